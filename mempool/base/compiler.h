@@ -1,0 +1,24 @@
+/* What weft needs from the compiler beyond C11. */
+#ifndef WEFT_BASE_COMPILER_H
+#define WEFT_BASE_COMPILER_H
+
+#include <stddef.h>
+
+#define CACHE_LINE 64
+
+#define LIKELY(condition)   __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE       inline __attribute__((always_inline))
+#define NOINLINE            __attribute__((noinline))
+#define COLD                __attribute__((cold, noinline))
+#define PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN_OF(a, b)      ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b)      ((a) > (b) ? (a) : (b))
+#define ROUND_UP(n, unit) (((n) + (unit)-1) / (unit) * (unit))
+
+#define CONTAINER_OF(pointer, type, member)                                                        \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#endif

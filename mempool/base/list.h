@@ -1,0 +1,60 @@
+/* An intrusive circular list. A node on no list points to itself, so removing it twice is safe. */
+#ifndef WEFT_BASE_LIST_H
+#define WEFT_BASE_LIST_H
+
+#include <stdbool.h>
+
+#include "mempool/base/compiler.h"
+
+struct list {
+	struct list *next;
+	struct list *prev;
+};
+
+static inline void list_init(struct list *list)
+{
+	list->next = list;
+	list->prev = list;
+}
+
+static inline bool list_empty(const struct list *list)
+{
+	return list->next == list;
+}
+
+static inline bool list_linked(const struct list *node)
+{
+	return node->next != node;
+}
+
+/* Also inserts before any node, given as @p list. */
+static inline void list_append(struct list *list, struct list *node)
+{
+	node->next = list;
+	node->prev = list->prev;
+	list->prev->next = node;
+	list->prev = node;
+}
+
+static inline void list_remove(struct list *node)
+{
+	node->prev->next = node->next;
+	node->next->prev = node->prev;
+	list_init(node);
+}
+
+/* Make @p to a list of everything that was on @p from. */
+static inline void list_take_all(struct list *to, struct list *from)
+{
+	list_append(from, to);
+	list_remove(from);
+}
+
+#define LIST_FIRST_OF(list, type, member) CONTAINER_OF((list)->next, type, member)
+
+/* The body may remove @p node, and no other. */
+#define list_for_each(node, list)                                                                  \
+	for (struct list *node = (list)->next, *node##_next = node->next; node != (list);          \
+	     node = node##_next, node##_next = node->next)
+
+#endif

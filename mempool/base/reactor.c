@@ -1,0 +1,207 @@
+#include "mempool/base/reactor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <rte_ring.h>
+
+#define RING_SLOTS   256U
+#define EPOLL_EVENTS 32
+
+static void mail_queue_init(struct mail_queue *queue)
+{
+	queue->head = NULL;
+	queue->tail = &queue->head;
+}
+
+static void clear_wake(struct watch *watch)
+{
+	eventfd_t count;
+
+	(void)eventfd_read(CONTAINER_OF(watch, struct reactor, wake_watch)->wake_fd, &count);
+}
+
+int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simulated_ns)
+{
+	*reactor = (struct reactor){.index = index, .simulated_ns = simulated_ns, .wake_fd = -1};
+	mail_queue_init(&reactor->inbox);
+	reactor_read_clock(reactor);
+	wheel_init(&reactor->wheel, reactor->now_ns);
+	reactor->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (reactor->epoll_fd < 0)
+		return -errno;
+	reactor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (reactor->wake_fd < 0)
+		return -errno;
+	return reactor_watch(reactor, reactor->wake_fd, &reactor->wake_watch, clear_wake);
+}
+
+void reactor_fini(struct reactor *reactor)
+{
+	for (uint32_t i = 0; i < MAX_REACTORS; i++)
+		free(reactor->routes[i].incoming);
+	if (reactor->wake_fd >= 0)
+		close(reactor->wake_fd);
+	if (reactor->epoll_fd >= 0)
+		close(reactor->epoll_fd);
+}
+
+static int add_route(struct reactor *from, struct reactor *to)
+{
+	struct reactor_route *route = &from->routes[to->index];
+	struct rte_ring *ring =
+	        aligned_alloc(RTE_CACHE_LINE_SIZE, (size_t)rte_ring_get_memsize(RING_SLOTS));
+
+	if (!ring)
+		return -ENOMEM;
+	route->to = to;
+	route->outgoing = ring;
+	to->routes[from->index].incoming = ring;
+	mail_queue_init(&route->backlog);
+	return rte_ring_init(ring, "weft_mail", RING_SLOTS, RING_F_SP_ENQ | RING_F_SC_DEQ);
+}
+
+int reactor_join(struct reactor *a, struct reactor *b)
+{
+	const int status = add_route(a, b);
+
+	return status ? status : add_route(b, a);
+}
+
+void reactor_read_clock(struct reactor *reactor)
+{
+	struct timespec now;
+
+	if (reactor->simulated_ns) {
+		reactor->now_ns = *reactor->simulated_ns;
+		return;
+	}
+	reactor->now_cycles = rte_rdtsc();
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	reactor->now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* The caller's write and this load are sequentially consistent, as are those of reactor_arm(). */
+static void wake(struct reactor *reactor)
+{
+	if (atomic_load(&reactor->asleep) && atomic_exchange(&reactor->asleep, false)) {
+		const int saved = errno;
+
+		(void)eventfd_write(reactor->wake_fd, 1);
+		errno = saved;
+	}
+}
+
+void reactor_signal(struct reactor *to, uint32_t signals)
+{
+	atomic_fetch_or(&to->signals, signals);
+	wake(to);
+}
+
+static void push_backlog(struct reactor *from, uint32_t to)
+{
+	struct reactor_route *route = &from->routes[to];
+	struct mail_queue *backlog = &route->backlog;
+
+	while (backlog->head) {
+		/* Once on the ring, the mail is the receiver's. */
+		struct mail *next = backlog->head->next;
+
+		if (rte_ring_sp_enqueue(route->outgoing, backlog->head) != 0)
+			break;
+		backlog->head = next;
+	}
+	if (backlog->head) {
+		from->backlogged |= UINT64_C(1) << to;
+	} else {
+		mail_queue_init(backlog);
+		from->backlogged &= ~(UINT64_C(1) << to);
+	}
+	atomic_fetch_or(&route->to->senders, UINT64_C(1) << from->index);
+	wake(route->to);
+}
+
+void reactor_send(struct reactor *from, uint32_t to, struct mail *mail, mail_fn *deliver)
+{
+	if (to == from->index) {
+		reactor_defer(from, mail, deliver);
+		return;
+	}
+	mail->deliver = deliver;
+	mail_queue_push(&from->routes[to].backlog, mail);
+	push_backlog(from, to);
+}
+
+void reactor_exchange_mail(struct reactor *reactor)
+{
+	void *mail[RING_SLOTS];
+
+	for (uint64_t left = reactor->backlogged; left; left &= left - 1)
+		push_backlog(reactor, (uint32_t)__builtin_ctzll(left));
+	for (uint64_t left = atomic_exchange(&reactor->senders, 0); left; left &= left - 1) {
+		struct rte_ring *ring = reactor->routes[__builtin_ctzll(left)].incoming;
+		const uint32_t count = rte_ring_sc_dequeue_burst(ring, mail, RING_SLOTS, NULL);
+
+		for (uint32_t i = 0; i < count; i++)
+			mail_queue_push(&reactor->inbox, mail[i]);
+	}
+}
+
+int reactor_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
+{
+	struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+
+	watch->ready = ready;
+	return epoll_ctl(reactor->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0 ? 0 : -errno;
+}
+
+void reactor_unwatch(struct reactor *reactor, int fd, struct watch *watch)
+{
+	struct epoll_event *events = reactor->dispatching;
+
+	(void)epoll_ctl(reactor->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+	for (int i = 0; events && i < EPOLL_EVENTS; i++)
+		if (events[i].data.ptr == watch)
+			events[i].data.ptr = NULL;
+}
+
+uint64_t reactor_arm(struct reactor *reactor)
+{
+	uint64_t until_ns = wheel_next(&reactor->wheel);
+
+	atomic_store(&reactor->asleep, true);
+	if (reactor->inbox.head || atomic_load(&reactor->senders) ||
+	    atomic_load(&reactor->signals) || until_ns <= reactor_tick(reactor)) {
+		reactor_disarm(reactor);
+		return 0;
+	}
+	/* Nothing tells a sender that a full ring has room again. */
+	if (reactor->backlogged)
+		until_ns = MIN_OF(until_ns, reactor->now_ns + 100 * NS_PER_US);
+	return until_ns;
+}
+
+void reactor_sleep(struct reactor *reactor, uint64_t until_ns)
+{
+	struct epoll_event events[EPOLL_EVENTS] = {0};
+	const uint64_t wait_ns = until_ns > reactor->now_ns ? until_ns - reactor->now_ns : 0;
+	const struct timespec wait = {.tv_sec = (time_t)(wait_ns / NS_PER_S),
+	                              .tv_nsec = (long)(wait_ns % NS_PER_S)};
+	const int count = epoll_pwait2(reactor->epoll_fd, events, EPOLL_EVENTS,
+	                               until_ns == NEVER ? NULL : &wait, NULL);
+
+	reactor_disarm(reactor);
+	reactor_read_clock(reactor);
+	reactor->dispatching = events;
+	for (int i = 0; i < count; i++) {
+		struct watch *watch = events[i].data.ptr;
+
+		if (watch)
+			watch->ready(watch);
+	}
+	reactor->dispatching = NULL;
+}

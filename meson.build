@@ -1,0 +1,72 @@
+project(
+  'weft',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release', 'debug=true', 'b_lto=true'],
+)
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  cc.get_supported_arguments(
+    '-Wconversion',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wold-style-definition',
+    '-Wformat=2',
+    '-Wundef',
+    '-Wvla',
+    '-Wwrite-strings',
+    '-Wpointer-arith',
+    # The fences order memory shared with other processes, which ThreadSanitizer never sees.
+    '-Wno-tsan',
+  ),
+  language: 'c',
+)
+
+dpdk = declare_dependency(
+  dependencies: dependency('libdpdk', version: '>=22.11', include_type: 'system'),
+  # Rings on C11 atomics, which ThreadSanitizer can follow.
+  compile_args: ['-DRTE_USE_C11_MEM_MODEL'],
+)
+numa = dependency('numa')
+threads = dependency('threads')
+
+public_includes = include_directories('engine/include')
+private_includes = include_directories('.')
+
+subdir('mempool')
+subdir('pmd')
+subdir('engine')
+
+# Tests link this to reach below the public header; everyone else links `weft_dep`.
+weft_internal = static_library(
+  'weft-internal',
+  mempool_sources + pmd_sources + engine_sources,
+  c_args: '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
+  include_directories: [public_includes, private_includes],
+  dependencies: [dpdk, numa, threads],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+weft_internal_dep = declare_dependency(
+  link_with: weft_internal,
+  include_directories: [public_includes, private_includes],
+  dependencies: [dpdk, numa, threads],
+)
+
+libweft = shared_library(
+  'weft',
+  link_whole: weft_internal,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'engine/weft.map',
+  link_depends: 'engine/weft.map',
+  dependencies: [dpdk, numa, threads],
+  version: meson.project_version(),
+)
+weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes)
+
+subdir('apps')
+subdir('tests')

@@ -1,0 +1,197 @@
+/*
+ * The queue-pair cut: what every driver offers the link above it.
+ *
+ * A driver moves bytes over reliable connections and reports events. It knows nothing of credits
+ * and never calls upwards. A device is one interface of one engine; it has a completion queue on
+ * each worker; a queue pair belongs to one completion queue, and to that worker's thread.
+ *
+ * Every driver promises:
+ * - Messages arrive once, whole and in order, and never before a WRITE that was posted earlier.
+ * - Each accepted request completes once: in the call itself, or by one event.
+ * - The peer may not see a request before the next flush().
+ * - A call that found no room is followed by an event on that queue pair once there is some.
+ * - What the peer sent and flushed before it disconnected comes before QP_DISCONNECTED, provided
+ *   that those sends had completed.
+ * - After disconnect(), whatever is unfinished completes, and then QP_DRAINED is the last event.
+ *   From then on every key of the queue pair is dead, and no memory lent to it is touched.
+ */
+#ifndef WEFT_PMD_QP_H
+#define WEFT_PMD_QP_H
+
+#include <weft/weft.h>
+
+#include "mempool/base/reactor.h"
+#include "mempool/keys.h"
+#include "mempool/span.h"
+
+struct region_table;
+
+#define QP_PRIVATE_MAX 56U
+
+/* What the link tells its peer in a connection request, an acceptance or a rejection. */
+struct qp_private {
+	uint32_t length;
+	uint8_t bytes[QP_PRIVATE_MAX];
+};
+
+/* Each driver's objects start with these. */
+struct qp_device {
+	const struct qp_driver *driver;
+};
+
+struct qp_cq {
+	const struct qp_driver *driver;
+};
+
+struct qp {
+	void *owner; /* the link's; given to connect() or accept() */
+};
+
+/* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
+struct qp_request {
+	struct qp_private private_data;
+};
+
+/* Memory that a peer can reach. The range's bytes have the addresses from `addr` up. */
+struct qp_window {
+	uint64_t key;
+	uint64_t addr;
+};
+
+enum qp_event_type {
+	QP_RECEIVED,     /* `data`, `length`. May come before QP_ESTABLISHED on the accepting side */
+	QP_SENT,         /* `length` more sends have completed */
+	QP_MOVED,        /* a pending read() or write() ended: `context`, `status` */
+	QP_EXPOSED,      /* a pending expose() ended: `context`, `status` */
+	QP_REVOKED,      /* a pending revoke() ended: `context`, `status` */
+	QP_WRITABLE,     /* there is room again */
+	QP_REQUEST,      /* `context` is a struct qp_request; there is no queue pair yet */
+	QP_ESTABLISHED,  /* `length`: the agreed timeout in ms, or 0. When dialled, `data` as below */
+	QP_REJECTED,     /* `data` is the peer's struct qp_private. Call disconnect() */
+	QP_DISCONNECTED, /* it broke or never opened: `status`. Call disconnect() */
+	QP_DRAINED,      /* call destroy() */
+};
+
+struct qp_event {
+	void *owner; /* of the queue pair */
+	union {
+		const void *data; /* lent until flush(); a peer may still be able to change it */
+		void *context;
+	};
+	uint32_t length;
+	int16_t status;
+	uint16_t type; /* enum qp_event_type */
+};
+
+/* What protocol code may know of a driver. */
+struct qp_caps {
+	uint32_t max_message; /* the longest SEND */
+	uint32_t direct_from; /* from this length, moving data by key beats copying it into a SEND */
+	uint16_t queue_depth; /* the default */
+	bool sends_complete_at_once; /* commit() is the completion: there is no QP_SENT */
+	bool exposes_scattered;      /* else expose() takes one contiguous range */
+	bool reads;                  /* has read(); exposing for KEY_READ is never pending */
+	bool aborts; /* has recall(), and a peer's use of a revoked key does no harm */
+	bool local;  /* both ends of a connection are on one completion queue */
+};
+
+struct qp_device_config {
+	struct weft_process self;
+	bool listens; /* requests come to the completion queue of reactor 0 */
+	bool any_user;
+	uint32_t timeout_ms;
+	uint32_t spare_mailboxes;
+	uint64_t mailbox_max_bytes;
+	const char *runtime_dir; /* NULL: the default */
+	struct reactor *control; /* for slow work; its thread is not running yet */
+	struct region_table *regions;
+	void *fabric; /* of a simulated driver */
+};
+
+struct qp_device_usage {
+	uint32_t mailboxes;
+	uint32_t spare_mailboxes;
+	uint32_t purgatory_mailboxes;
+};
+
+struct qp_params {
+	void *owner;
+	uint32_t receives; /* messages that the peer may have sent and this side not handed back */
+	uint32_t windows;  /* exposed at once */
+	struct qp_private private_data;
+};
+
+#define QP_PENDING 1 /* from expose() and revoke(): an event will tell */
+
+/* The result of read() and write(), which take a prefix of what they are given. */
+struct qp_progress {
+	int32_t bytes; /* zero: no room; negative: an errno, and nothing is pending */
+	bool pending;  /* QP_MOVED will tell, and the memory is lent until then */
+};
+
+struct qp_control_ops {
+	/* Called while no worker and no control thread runs. */
+	int (*open)(const struct qp_device_config *config, struct qp_device **device,
+	            struct weft_error *error);
+	int (*open_cq)(struct qp_device *device, struct reactor *reactor, struct qp_cq **cq);
+	/* Frees the completion queues too. Every queue pair and request has been ended. */
+	void (*close)(struct qp_device *device);
+
+	/* Optional, on the control thread. */
+	void (*stop_listening)(struct qp_device *device);
+	void (*reset)(struct qp_device *device);
+	void (*regions_changed)(struct qp_device *device);
+	/* Optional, on any thread: add to @p usage. */
+	void (*usage)(const struct qp_device *device, struct qp_device_usage *usage);
+
+	/* On the worker, and never slow. NULL means no memory; other failures are events. */
+	struct qp *(*connect)(struct qp_cq *cq, struct weft_nid to, const struct qp_params *params);
+	/* Takes the request unless it returns NULL. */
+	struct qp *(*accept)(struct qp_cq *cq, struct qp_request *request,
+	                     const struct qp_params *params);
+	void (*reject)(struct qp_cq *cq, struct qp_request *request, const struct qp_private *why);
+	void (*disconnect)(struct qp *qp);
+	void (*destroy)(struct qp *qp);
+	/* While paused, nothing from peers is received or placed. Other events still come. */
+	void (*pause)(struct qp_cq *cq, bool paused);
+	/* True: nothing is waiting, and what comes will wake the reactor. poll() disarms. */
+	bool (*arm)(struct qp_cq *cq);
+};
+
+/* For an established queue pair, until disconnect(). */
+struct qp_data_ops {
+	/* Where to write a message of @p length bytes, or NULL if there is no room. */
+	uint8_t *(*reserve)(struct qp *qp, uint32_t length);
+	/* Send it. No other call comes between the two. */
+	void (*commit)(struct qp *qp, uint32_t length);
+
+	/* @p local is not empty. Its iovec is lent like the memory; the span itself is copied. */
+	struct qp_progress (*write)(struct qp *qp, const struct span *local,
+	                            struct qp_window remote, void *context);
+	struct qp_progress (*read)(struct qp *qp, const struct span *local, struct qp_window remote,
+	                           void *context);
+	/* Complete what is pending for @p context soon, whatever the peer does. */
+	void (*recall)(struct qp *qp, void *context);
+
+	/*
+	 * Zero, QP_PENDING, or -ENOTSUP if peers cannot read this memory. @p window is set by the
+	 * time of success.
+	 */
+	int (*expose)(struct qp *qp, const struct span *span, enum key_access access,
+	              struct qp_window *window, void *context);
+	/* Zero, QP_PENDING, or -ECANCELED: done, but a recalled WRITE left the memory undefined. */
+	int (*revoke)(struct qp *qp, struct qp_window window, void *context);
+
+	/* Sets @p busy if it did work that has no event. Each call is followed by flush(). */
+	uint32_t (*poll)(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy);
+	/* Take back the buffers that poll() lent, and only then publish what was posted. */
+	void (*flush)(struct qp_cq *cq);
+};
+
+struct qp_driver {
+	struct qp_data_ops data;
+	struct qp_control_ops control;
+	struct qp_caps caps;
+};
+
+#endif

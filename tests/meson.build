@@ -1,0 +1,8 @@
+cmocka = dependency('cmocka')
+
+# Suite 'threads' marks the tests that also run under ThreadSanitizer.
+subdir('unit')
+subdir('driver')
+subdir('sim')
+subdir('api')
+subdir('apps')
