@@ -54,7 +54,7 @@ static int add_route(struct reactor *from, struct reactor *to)
 {
 	struct reactor_route *route = &from->routes[to->index];
 	struct rte_ring *ring =
-	        aligned_alloc(RTE_CACHE_LINE_SIZE, (size_t)rte_ring_get_memsize(RING_SLOTS));
+		aligned_alloc(RTE_CACHE_LINE_SIZE, (size_t)rte_ring_get_memsize(RING_SLOTS));
 
 	if (!ring)
 		return -ENOMEM;

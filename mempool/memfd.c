@@ -1,0 +1,213 @@
+#include "mempool/memfd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <linux/memfd.h>
+#include <numaif.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "mempool/base/log.h"
+
+/* Forbidding new writers also forbids punching holes. */
+#define READER_SEALS (F_SEAL_SHRINK | F_SEAL_FUTURE_WRITE)
+#define BLOCK_BYTES  512U
+
+void mapping_free(struct mapping *mapping)
+{
+	if (mapping->base)
+		munmap(mapping->base, mapping->length);
+	*mapping = (struct mapping){0};
+}
+
+void memfd_free(struct memfd *memfd)
+{
+	if (memfd->mapping.base)
+		close(memfd->fd);
+	mapping_free(&memfd->mapping);
+}
+
+static int map(int fd, uint64_t length, int protection, int node, struct mapping *mapping)
+{
+	const int populate = protection & PROT_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+	void *base = mmap(NULL, length, protection, MAP_SHARED, fd, 0);
+
+	if (base == MAP_FAILED)
+		return -errno;
+	*mapping = (struct mapping){.base = base, .length = length};
+	if (node >= 0 && node < 63) {
+		const unsigned long nodes = 1UL << node;
+
+		/* Containers often forbid this, and memory on another node still works. */
+		(void)mbind(base, length, MPOL_PREFERRED, &nodes, 64, 0);
+	}
+	/* A child of the host must not keep the pages alive after the host is gone. */
+	if (madvise(base, length, MADV_DONTFORK) != 0 || madvise(base, length, populate) != 0) {
+		mapping_free(mapping);
+		return -ENOMEM;
+	}
+	return 0;
+}
+
+static int make_on(const struct memfd_spec *spec, bool huge, struct memfd *memfd)
+{
+	const uint64_t page_size = huge ? HUGE_PAGE : (uint64_t)sysconf(_SC_PAGESIZE);
+	const uint64_t length = ROUND_UP(spec->length, page_size);
+	const int seals =
+		F_SEAL_SEAL | F_SEAL_GROW | (spec->peers_write ? F_SEAL_SHRINK : READER_SEALS);
+	const int fd = memfd_create(spec->name, MFD_CLOEXEC | MFD_ALLOW_SEALING |
+	                                                (huge ? MFD_HUGETLB | MFD_HUGE_2MB : 0));
+	int status;
+
+	*memfd = (struct memfd){.fd = fd, .page_size = page_size};
+	if (fd < 0)
+		return -errno;
+	status = ftruncate(fd, (off_t)length) == 0
+	                 ? map(fd, length, PROT_READ | PROT_WRITE, spec->node, &memfd->mapping)
+	                 : -errno;
+	if (status == 0 && fcntl(fd, F_ADD_SEALS, seals) != 0)
+		status = -errno;
+	if (status) {
+		mapping_free(&memfd->mapping);
+		close(fd);
+	}
+	return status;
+}
+
+int memfd_make(const struct memfd_spec *spec, struct memfd *memfd, struct weft_error *error)
+{
+	const uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+	int status;
+
+	/* A memfd is not charged up front, so one this large would end in the OOM killer. */
+	if (spec->length > memory)
+		return FAIL(error, -ENOMEM,
+		            "%" PRIu64 " bytes is more than this machine's memory; ask for less",
+		            spec->length);
+	if (spec->hugepages != WEFT_HUGEPAGES_NEVER) {
+		status = make_on(spec, true, memfd);
+		if (status == 0)
+			return 0;
+		if (spec->hugepages == WEFT_HUGEPAGES_REQUIRE && status != -EMFILE)
+			return FAIL(error, -ENOMEM,
+			            "too few hugepages: %" PRIu64
+			            " more of 2 MiB are needed; raise vm.nr_hugepages with sysctl, "
+			            "or do not require hugepages",
+			            ROUND_UP(spec->length, HUGE_PAGE) / HUGE_PAGE);
+	}
+	status = make_on(spec, false, memfd);
+	if (status)
+		error_set(error, "cannot make %" PRIu64 " bytes of shared memory: %s; %s",
+		          spec->length, strerror(-status),
+		          status == -EMFILE ? "raise ulimit -n" : "free memory or ask for less");
+	return status;
+}
+
+int memfd_seal_foreign(int fd, struct weft_error *error)
+{
+	const int seals = fcntl(fd, F_GET_SEALS);
+	struct stat file;
+
+	if (seals < 0 || fstat(fd, &file) != 0)
+		return FAIL(error, -EINVAL, "descriptor %d is no memfd; use memfd_create()", fd);
+	if (fallocate(fd, 0, 0, file.st_size) != 0)
+		return FAIL(error, -ENOMEM, "cannot allocate the memfd: %s; make it smaller",
+		            strerror(errno));
+	if ((seals & READER_SEALS) != READER_SEALS && fcntl(fd, F_ADD_SEALS, READER_SEALS) != 0)
+		return FAIL(error, -EINVAL,
+		            "cannot seal the memfd: %s; create it with MFD_ALLOW_SEALING",
+		            strerror(errno));
+	return 0;
+}
+
+/* One line of /proc/self/maps: "start-end rw-s offset major:minor inode name". */
+struct map_line {
+	uint64_t start;
+	uint64_t end;
+	uint64_t offset;
+	uint64_t inode;
+	dev_t device;
+	bool shared;
+};
+
+static struct map_line parse_map_line(char *at)
+{
+	struct map_line line;
+	unsigned int major;
+
+	line.start = strtoull(at, &at, 16);
+	line.end = strtoull(at + 1, &at, 16);
+	line.shared = at[4] == 's';
+	line.offset = strtoull(at + 5, &at, 16);
+	major = (unsigned int)strtoul(at, &at, 16);
+	line.device = makedev(major, (unsigned int)strtoul(at + 1, &at, 16));
+	line.inode = strtoull(at, NULL, 10);
+	return line;
+}
+
+bool memfd_is_mapped_at(int fd, uint64_t offset, const void *addr, uint64_t length)
+{
+	const uint64_t start = (uintptr_t)addr;
+	uint64_t checked = start;
+	size_t room = 0;
+	char *text = NULL;
+	struct stat file;
+	FILE *maps;
+
+	if (fstat(fd, &file) != 0 || offset > (uint64_t)file.st_size ||
+	    length > (uint64_t)file.st_size - offset)
+		return false;
+	maps = fopen("/proc/self/maps", "re");
+	if (!maps)
+		return false;
+	while (checked < start + length && getline(&text, &room, maps) > 0) {
+		const struct map_line line = parse_map_line(text);
+
+		if (line.start <= checked && checked < line.end && line.shared &&
+		    line.inode == file.st_ino && line.device == file.st_dev &&
+		    line.offset - line.start == offset - start)
+			checked = line.end;
+	}
+	free(text);
+	(void)fclose(maps);
+	return checked >= start + length;
+}
+
+/* The size of a file that has these seals and all of its pages, else zero. */
+static uint64_t sealed_size(int fd, int needed)
+{
+	const int seals = fcntl(fd, F_GET_SEALS);
+	struct stat file;
+
+	if (seals < 0 || (seals & needed) != needed || fstat(fd, &file) != 0 ||
+	    file.st_blocks * BLOCK_BYTES < file.st_size)
+		return 0;
+	return (uint64_t)file.st_size;
+}
+
+int memfd_map_writable(int fd, uint64_t length, struct mapping *mapping)
+{
+	const uint64_t rounded = ROUND_UP(length, (uint64_t)sysconf(_SC_PAGESIZE));
+	struct statfs filesystem;
+
+	/* The peer can still punch holes. Small pages then read as zero; hugepages may fault. */
+	if (sealed_size(fd, F_SEAL_SHRINK) != rounded || fstatfs(fd, &filesystem) != 0 ||
+	    filesystem.f_type != TMPFS_MAGIC)
+		return -EPROTO;
+	return map(fd, rounded, PROT_READ | PROT_WRITE, ANY_NODE, mapping);
+}
+
+int memfd_map_readable(int fd, struct mapping *mapping)
+{
+	const uint64_t length = sealed_size(fd, READER_SEALS);
+
+	return length ? map(fd, length, PROT_READ, ANY_NODE, mapping) : -EPROTO;
+}

@@ -1,0 +1,11 @@
+mempool_sources = files(
+  'base/log.c',
+  'base/reactor.c',
+  'base/slab.c',
+  'base/timer.c',
+  'keys.c',
+  'memfd.c',
+  'pool.c',
+  'region.c',
+  'span.c',
+)

@@ -1,0 +1,87 @@
+/*
+ * An engine's regions, found by address. Any thread may add or remove one under a mutex; workers
+ * look them up without it. A slot and its generation are a region's key.
+ */
+#ifndef WEFT_MEMPOOL_REGION_H
+#define WEFT_MEMPOOL_REGION_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "mempool/base/compiler.h"
+#include "mempool/memfd.h"
+
+#define REGION_SLOTS 256U
+
+struct region {
+	_Atomic uint32_t generation; /* odd while the slot is in use */
+	_Atomic bool shared;
+	_Atomic uintptr_t base;
+	_Atomic uint64_t length;
+	_Atomic uint64_t file_offset;
+	void *_Atomic pool_chunk;
+	/* Under the mutex. */
+	struct mapping owned; /* empty for the caller's memory */
+	int fd;
+};
+
+struct region_table {
+	pthread_mutex_t mutex;
+	enum weft_hugepages hugepages;
+	_Atomic uint64_t smallest_page;
+	_Atomic uint32_t slots_touched;
+	struct region slots[REGION_SLOTS];
+};
+
+/* A worker's copy of one region. Zeroed, it is of none. */
+struct region_view {
+	uintptr_t base;
+	uint64_t length;
+	uint64_t file_offset;
+	void *pool_chunk;
+	uint32_t slot;
+	uint32_t generation;
+	bool shared;
+};
+
+void region_table_init(struct region_table *table, enum weft_hugepages hugepages);
+void region_table_fini(struct region_table *table);
+
+/* A new shared region. One with a @p pool_chunk lasts as long as the table. */
+int region_alloc(struct region_table *table, uint64_t length, int node, void *pool_chunk,
+                 void **base, struct weft_error *error);
+int region_register(struct region_table *table, const struct weft_region_opts *opts,
+                    struct weft_error *error);
+int region_release(struct region_table *table, const void *base);
+
+/* A new descriptor of a shared region, or a negative errno: -ENOENT if it is gone. */
+int region_dup_fd(struct region_table *table, uint32_t slot, uint32_t generation);
+
+static inline uint32_t region_generation(const struct region_table *table, uint32_t slot)
+{
+	/* Pairs with the release that publishes the slot. */
+	return atomic_load_explicit(&table->slots[slot].generation, memory_order_acquire);
+}
+
+static inline bool region_view_covers(const struct region_view *view, const void *addr,
+                                      uint64_t length)
+{
+	const uintptr_t offset = (uintptr_t)addr - view->base;
+
+	return offset < view->length && length <= view->length - offset;
+}
+
+bool region_search(const struct region_table *table, const void *addr, uint64_t length,
+                   struct region_view *view);
+
+/* Whether one region holds all of the range. Keep @p view between calls: it is the cache. */
+static inline bool region_find(const struct region_table *table, const void *addr, uint64_t length,
+                               struct region_view *view)
+{
+	if (LIKELY(region_view_covers(view, addr, length) &&
+	           region_generation(table, view->slot) == view->generation))
+		return true;
+	return region_search(table, addr, length, view);
+}
+
+#endif
