@@ -1,0 +1,214 @@
+#include "engine/eal/cores.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rte_config.h>
+
+#include "mempool/base/log.h"
+
+struct placement {
+	cpu_set_t lcores;
+	cpu_set_t cores;
+};
+
+static bool take(const char **text, char expected)
+{
+	*text += strspn(*text, " \t");
+	if (**text != expected)
+		return false;
+	if (expected)
+		++*text;
+	return true;
+}
+
+static bool read_number(const char **text, size_t *number)
+{
+	char *end;
+
+	*text += strspn(*text, " \t");
+	if (!isdigit((unsigned char)**text))
+		return false;
+	*number = strtoul(*text, &end, 10);
+	*text = end;
+	return *number < CPU_SETSIZE;
+}
+
+/* "3" or "0-3" */
+static bool read_range(const char **text, cpu_set_t *set)
+{
+	size_t first;
+	size_t last;
+
+	if (!read_number(text, &first))
+		return false;
+	last = first;
+	if (take(text, '-') && !read_number(text, &last))
+		return false;
+	for (size_t core = first; core <= last; core++)
+		CPU_SET(core, set);
+	return first <= last;
+}
+
+/* "0-3,8" */
+static bool read_list(const char **text, cpu_set_t *set)
+{
+	do {
+		if (!read_range(text, set))
+			return false;
+	} while (take(text, ','));
+	return true;
+}
+
+/* A range, or a list in brackets. */
+static bool read_group(const char **text, cpu_set_t *set)
+{
+	CPU_ZERO(set);
+	return take(text, '(') ? read_list(text, set) && take(text, ')') : read_range(text, set);
+}
+
+/* "0@2,1@(4,6),8-9": lcores, each with its cores unless they have the same numbers. */
+static bool read_map(const char *text, struct placement *placement)
+{
+	do {
+		const char *start = text;
+		cpu_set_t group;
+
+		if (!read_group(&text, &group))
+			return false;
+		CPU_OR(&placement->lcores, &placement->lcores, &group);
+		/* EAL wants brackets round a range that is followed by cores. */
+		if (take(&text, '@') &&
+		    ((!take(&start, '(') && CPU_COUNT(&group) > 1) || !read_group(&text, &group)))
+			return false;
+		CPU_OR(&placement->cores, &placement->cores, &group);
+	} while (take(&text, ','));
+	return take(&text, '\0');
+}
+
+static bool read_mask(const char *text, cpu_set_t *set)
+{
+	size_t digits;
+
+	if (strncasecmp(text, "0x", 2) == 0)
+		text += 2;
+	digits = strlen(text);
+	if (digits > CPU_SETSIZE / 4 || strspn(text, "0123456789abcdefABCDEF") != digits)
+		return false;
+	for (size_t bit = 0; bit < digits * 4; bit++) {
+		const char digit[] = {text[digits - 1 - bit / 4], '\0'};
+
+		if (strtoul(digit, NULL, 16) >> bit % 4 & 1)
+			CPU_SET(bit, set);
+	}
+	return CPU_COUNT(set) > 0;
+}
+
+static const char *format_set(const cpu_set_t *set, char text[CORES_TEXT])
+{
+	size_t used = 0;
+
+	text[0] = '\0';
+	for (size_t core = 0; core < CPU_SETSIZE; core++) {
+		const size_t first = core;
+
+		if (!CPU_ISSET(core, set))
+			continue;
+		while (CPU_ISSET(core + 1, set))
+			core++;
+		used += (size_t)snprintf(text + used, CORES_TEXT - used, "%s%zu", used ? "," : "",
+		                         first);
+		if (core > first)
+			used += (size_t)snprintf(text + used, CORES_TEXT - used, "-%zu", core);
+	}
+	return text;
+}
+
+static cpu_set_t caller_affinity(void)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	(void)sched_getaffinity(0, sizeof(set), &set);
+	return set;
+}
+
+const char *cores_of_caller(char text[CORES_TEXT])
+{
+	const cpu_set_t set = caller_affinity();
+
+	return format_set(&set, text);
+}
+
+/* A pinned caller may still name other cores: only asking for all shows which the kernel grants. */
+static cpu_set_t grantable_cores(void)
+{
+	const cpu_set_t before = caller_affinity();
+	cpu_set_t set;
+
+	memset(&set, 0xff, sizeof(set));
+	(void)sched_setaffinity(0, sizeof(set), &set);
+	set = caller_affinity();
+	(void)sched_setaffinity(0, sizeof(before), &before);
+	return set;
+}
+
+static int read_placement(const struct core_options *options, struct placement *placement,
+                          struct weft_error *error)
+{
+	const char *list = options->list;
+
+	if (options->map) {
+		if (read_map(options->map, placement))
+			return 0;
+		return FAIL(
+			error, -EINVAL,
+			"'%s' is not a map of lcores to cores; write it like --lcores '0@2,1@(4,6)'",
+			options->map);
+	}
+	if (list && !(read_list(&list, &placement->cores) && take(&list, '\0')))
+		return FAIL(error, -EINVAL,
+		            "'%s' is not a list of cores below %d; write it like -l 0-1 or -l 0,2",
+		            options->list, CPU_SETSIZE);
+	if (options->mask && !read_mask(options->mask, &placement->cores))
+		return FAIL(error, -EINVAL, "'%s' is not a mask of cores; write it like -c 0x3",
+		            options->mask);
+	if (!options->list && !options->mask)
+		placement->cores = caller_affinity();
+	placement->lcores = placement->cores;
+	return 0;
+}
+
+int cores_check(const struct core_options *options, uint32_t *lcores, struct weft_error *error)
+{
+	const cpu_set_t grantable = grantable_cores();
+	const char *main_text = options->main_lcore;
+	struct placement placement = {0};
+	const int status = read_placement(options, &placement, error);
+	char text[CORES_TEXT];
+	size_t main_lcore;
+
+	if (status)
+		return status;
+	for (size_t core = 0; core < CPU_SETSIZE; core++)
+		if (CPU_ISSET(core, &placement.cores) && !CPU_ISSET(core, &grantable))
+			return FAIL(error, -EINVAL,
+			            "core %zu is not available to this process; choose from %s",
+			            core, format_set(&grantable, text));
+	for (size_t lcore = RTE_MAX_LCORE; lcore < CPU_SETSIZE; lcore++)
+		if (CPU_ISSET(lcore, &placement.lcores))
+			return FAIL(
+				error, -EINVAL,
+				"lcore %zu is past EAL's last, %d; map a lower one to the core, like --lcores 0@%zu",
+				lcore, RTE_MAX_LCORE - 1, lcore);
+	if (main_text && !(read_number(&main_text, &main_lcore) && *main_text == '\0' &&
+	                   CPU_ISSET(main_lcore, &placement.lcores)))
+		return FAIL(error, -EINVAL, "--main-lcore %s is not an lcore; choose from %s",
+		            options->main_lcore, format_set(&placement.lcores, text));
+	*lcores = (uint32_t)CPU_COUNT(&placement.lcores);
+	return 0;
+}

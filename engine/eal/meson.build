@@ -1,0 +1,8 @@
+eal_sources = files(
+  'arguments.c',
+  'cores.c',
+  'hugepages.c',
+  'lcores.c',
+  'start.c',
+  'transcript.c',
+)
