@@ -181,25 +181,22 @@ bool memfd_is_mapped_at(int fd, uint64_t offset, const void *addr, uint64_t leng
 	return checked >= start + length;
 }
 
-/* The size of a file that has these seals and all of its pages, else zero. */
-static uint64_t sealed_size(int fd, int needed)
+static bool has_seals(int fd, int needed)
 {
 	const int seals = fcntl(fd, F_GET_SEALS);
-	struct stat file;
 
-	if (seals < 0 || (seals & needed) != needed || fstat(fd, &file) != 0 ||
-	    file.st_blocks * BLOCK_BYTES < file.st_size)
-		return 0;
-	return (uint64_t)file.st_size;
+	return seals >= 0 && (seals & needed) == needed;
 }
 
 int memfd_map_writable(int fd, uint64_t length, struct mapping *mapping)
 {
 	const uint64_t rounded = ROUND_UP(length, (uint64_t)sysconf(_SC_PAGESIZE));
 	struct statfs filesystem;
+	struct stat file;
 
 	/* The peer can still punch holes. Small pages then read as zero; hugepages may fault. */
-	if (sealed_size(fd, F_SEAL_SHRINK) != rounded || fstatfs(fd, &filesystem) != 0 ||
+	if (!has_seals(fd, F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
+	    (uint64_t)file.st_size != rounded || fstatfs(fd, &filesystem) != 0 ||
 	    filesystem.f_type != TMPFS_MAGIC)
 		return -EPROTO;
 	return map(fd, rounded, PROT_READ | PROT_WRITE, ANY_NODE, mapping);
@@ -207,7 +204,10 @@ int memfd_map_writable(int fd, uint64_t length, struct mapping *mapping)
 
 int memfd_map_readable(int fd, struct mapping *mapping)
 {
-	const uint64_t length = sealed_size(fd, READER_SEALS);
+	struct stat file;
 
-	return length ? map(fd, length, PROT_READ, ANY_NODE, mapping) : -EPROTO;
+	if (!has_seals(fd, READER_SEALS) || fstat(fd, &file) != 0 || file.st_size == 0 ||
+	    file.st_blocks * BLOCK_BYTES < file.st_size)
+		return -EPROTO;
+	return map(fd, (uint64_t)file.st_size, PROT_READ, ANY_NODE, mapping);
 }

@@ -6,7 +6,7 @@
 #include "mempool/base/timer.h"
 
 #define LINES_PER_WINDOW 20U
-#define WINDOW_NS        (5 * NS_PER_S)
+#define WINDOW_NS        (5 * NS_PER_SECOND)
 
 /* Text from users and peers must not start a line of its own or drive a terminal. */
 PRINTF(2, 0) static void format_line(struct weft_error *line, const char *format, va_list args)

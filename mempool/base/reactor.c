@@ -82,7 +82,7 @@ void reactor_read_clock(struct reactor *reactor)
 	}
 	reactor->now_cycles = rte_rdtsc();
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	reactor->now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+	reactor->now_ns = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
 /* The caller's write and this load are sequentially consistent, as are those of reactor_arm(). */
@@ -189,8 +189,8 @@ void reactor_sleep(struct reactor *reactor, uint64_t until_ns)
 {
 	struct epoll_event events[EPOLL_EVENTS] = {0};
 	const uint64_t wait_ns = until_ns > reactor->now_ns ? until_ns - reactor->now_ns : 0;
-	const struct timespec wait = {.tv_sec = (time_t)(wait_ns / NS_PER_S),
-	                              .tv_nsec = (long)(wait_ns % NS_PER_S)};
+	const struct timespec wait = {.tv_sec = (time_t)(wait_ns / NS_PER_SECOND),
+	                              .tv_nsec = (long)(wait_ns % NS_PER_SECOND)};
 	const int count = epoll_pwait2(reactor->epoll_fd, events, EPOLL_EVENTS,
 	                               until_ns == NEVER ? NULL : &wait, NULL);
 

@@ -6,10 +6,10 @@
 
 #include "mempool/base/list.h"
 
-#define NS_PER_US UINT64_C(1000)
-#define NS_PER_MS UINT64_C(1000000)
-#define NS_PER_S  UINT64_C(1000000000)
-#define NEVER     UINT64_MAX
+#define NS_PER_US     UINT64_C(1000)
+#define NS_PER_MS     UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+#define NEVER         UINT64_MAX
 
 #define WHEEL_SLOTS  64U
 #define WHEEL_LEVELS 8U /* 48 bits of milliseconds: any 64-bit time in nanoseconds */
