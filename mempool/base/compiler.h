@@ -13,6 +13,9 @@
 #define COLD                __attribute__((cold, noinline))
 #define PRINTF(text, first) __attribute__((format(printf, text, first)))
 
+/* After copying out of memory that a peer can change: keeps the compiler from reading it again. */
+#define READ_ONCE_BARRIER() __asm__ volatile("" ::: "memory")
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN_OF(a, b)      ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b)      ((a) > (b) ? (a) : (b))

@@ -1,0 +1,5 @@
+subdir('loop')
+subdir('shm')
+subdir('sim')
+
+pmd_sources = loop_sources + shm_sources

@@ -1,0 +1,276 @@
+/* One single-producer ring of slots in each direction, with a ring of bytes for what is longer. */
+#include <errno.h>
+
+#include "pmd/shm/control.h"
+#include "pmd/shm/worker.h"
+
+/* So few are cheaper to poll than to park. */
+#define ALWAYS_ACTIVE     4U
+#define POLLS_BEFORE_PARK 1024U
+
+static uint64_t positions(uint32_t data, uint32_t slot)
+{
+	return (uint64_t)data << 32 | slot;
+}
+
+static ALWAYS_INLINE bool fits(const struct shm_conn *conn, uint32_t carried)
+{
+	return conn->tx_slot - conn->tx_slot_done < SHM_SLOTS &&
+	       (!carried || shm_data_end(shm_data_start(conn->tx_data, carried), carried) -
+	                                    conn->tx_data_done <=
+	                            SHM_DATA_BYTES);
+}
+
+/* Whether the peer has consumed more. */
+static bool read_progress(struct shm_conn *conn)
+{
+	/* Pairs with the release in shm_flush(). */
+	const uint64_t consumed =
+		atomic_load_explicit(&conn->theirs->consumed, memory_order_acquire);
+	const uint32_t slot = (uint32_t)consumed;
+	const uint32_t data = (uint32_t)(consumed >> 32);
+
+	if (consumed == positions(conn->tx_data_done, conn->tx_slot_done))
+		return false;
+	if (slot - conn->tx_slot_done > conn->tx_slot - conn->tx_slot_done ||
+	    data - conn->tx_data_done > conn->tx_data - conn->tx_data_done) {
+		shm_break(conn, -EPROTO);
+		return false;
+	}
+	conn->tx_slot_done = slot;
+	conn->tx_data_done = data;
+	return true;
+}
+
+static NOINLINE bool wait_for_room(struct shm_conn *conn, uint32_t carried)
+{
+	if (read_progress(conn) && fits(conn, carried))
+		return true;
+	conn->blocked = true;
+	shm_activate(conn);
+	return false;
+}
+
+bool shm_has_room(struct shm_conn *conn, uint32_t carried)
+{
+	/* While blocked, only the poll reads progress, so that it cannot miss any. */
+	return LIKELY(fits(conn, carried)) || (!conn->blocked && wait_for_room(conn, carried));
+}
+
+uint8_t *shm_reserve(struct qp *qp, uint32_t length)
+{
+	struct shm_conn *conn = conn_of(qp);
+
+	if (LIKELY(length <= SHM_SLOT_BYTES))
+		return shm_has_room(conn, 0) ? shm_next_slot(conn) : NULL;
+	return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
+}
+
+void shm_commit(struct qp *qp, uint32_t length)
+{
+	struct shm_conn *conn = conn_of(qp);
+
+	if (LIKELY(length <= SHM_SLOT_BYTES)) {
+		shm_publish(conn, SHM_SEND_INLINE, length);
+	} else {
+		shm_fill_data(conn, length);
+		shm_publish(conn, SHM_SEND_CARRIED, length);
+	}
+}
+
+static ALWAYS_INLINE const struct shm_slot *slot_at(const struct shm_conn *conn, uint32_t position)
+{
+	return &conn->theirs->slots[position % SHM_SLOTS];
+}
+
+/* Whether the slot at @p position has been written. */
+static ALWAYS_INLINE bool next_mark(const struct shm_conn *conn, uint32_t position, uint32_t *mark)
+{
+	/* Pairs with the release in the peer's shm_publish(). */
+	*mark = atomic_load_explicit(&slot_at(conn, position)->mark, memory_order_acquire);
+	return (*mark & 0xffU) == shm_lap(position);
+}
+
+static bool waits_for_progress(const struct shm_conn *conn)
+{
+	return conn->blocked || conn->loans_made != conn->loans_ended;
+}
+
+bool shm_has_news(const struct shm_conn *conn)
+{
+	const struct shm_loan *oldest = &conn->loans[conn->loans_ended % SHM_LOANS];
+	uint32_t mark;
+
+	return conn->lost || next_mark(conn, conn->rx_slot, &mark) ||
+	       (waits_for_progress(conn) &&
+	        conn->theirs->consumed != positions(conn->tx_data_done, conn->tx_slot_done)) ||
+	       (conn->loans_made != conn->loans_ended &&
+	        (int32_t)(conn->tx_slot_done - oldest->end) >= 0);
+}
+
+static const uint8_t *take_data(struct shm_conn *conn, uint32_t length)
+{
+	const uint32_t start = shm_data_start(conn->rx_data, length);
+
+	conn->rx_data = shm_data_end(start, length);
+	return &conn->theirs->data[start % SHM_DATA_BYTES];
+}
+
+/* The bytes copied, or a negative errno. */
+static NOINLINE int32_t take_write(struct shm_conn *conn, const struct shm_slot *slot,
+                                   uint32_t kind)
+{
+	struct shm_write write;
+
+	memcpy(&write, slot->bytes, sizeof(write));
+	READ_ONCE_BARRIER();
+	if (kind == SHM_WRITE_CARRIED && write.length <= SHM_PIECE_BYTES &&
+	    shm_place(conn, &write, take_data(conn, write.length)))
+		return (int32_t)write.length;
+	if (kind == SHM_WRITE_LENT && write.length <= SHM_SLICE_BYTES &&
+	    shm_place(conn, &write, NULL))
+		return (int32_t)write.length;
+	return -EPROTO;
+}
+
+/* The slot at `rx_slot` is known to be written, with @p mark. */
+static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, struct qp_event *events,
+                                      uint32_t max)
+{
+	uint32_t position = conn->rx_slot;
+	uint32_t count = 0;
+	uint32_t copied = 0;
+
+	do {
+		const struct shm_slot *slot = slot_at(conn, position++);
+		const uint32_t kind = mark >> 8 & 0xffU;
+		const uint32_t length = mark >> 16;
+		const uint8_t *data = slot->bytes;
+
+		if (UNLIKELY(kind != SHM_SEND_INLINE || length > SHM_SLOT_BYTES)) {
+			if (kind != SHM_SEND_CARRIED || length > SHM_MAX_MESSAGE) {
+				const int32_t bytes = take_write(conn, slot, kind);
+
+				if (bytes < 0) {
+					shm_break(conn, bytes);
+					break;
+				}
+				/* The sender refills a carried piece only once it is flushed. */
+				copied += (uint32_t)bytes + CACHE_LINE * 16;
+				if (copied >=
+				    (kind == SHM_WRITE_LENT ? SHM_SLICE_BYTES : SHM_PIECE_BYTES))
+					break;
+				continue;
+			}
+			data = take_data(conn, length);
+		}
+		events[count++] = (struct qp_event){.owner = conn->qp.owner,
+		                                    .data = data,
+		                                    .length = length,
+		                                    .type = QP_RECEIVED};
+	} while (count < max && next_mark(conn, position, &mark));
+	conn->rx_slot = position;
+	shm_soil(conn, DIRT_CONSUMED);
+	return count;
+}
+
+static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event *events,
+                                         uint32_t max)
+{
+	uint32_t count = 0;
+
+	if (read_progress(conn)) {
+		conn->idle_polls = 0;
+		if (conn->blocked) {
+			conn->blocked = false;
+			events[count++] =
+				(struct qp_event){.owner = conn->qp.owner, .type = QP_WRITABLE};
+		}
+	}
+	return count + shm_report_returned(conn, events + count, max - count);
+}
+
+static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *events,
+                                        uint32_t max, bool *busy)
+{
+	uint32_t count = 0;
+	uint32_t mark;
+
+	if (UNLIKELY(waits_for_progress(conn))) {
+		count = report_progress(conn, events, max);
+		if (count == max || conn->stopped)
+			return count;
+	}
+	if (next_mark(conn, conn->rx_slot, &mark)) {
+		/* After a pause the next slot is seldom ready, and looking may cost a miss. */
+		count += receive(conn, mark, events + count, conn->idle_polls ? 1 : max - count);
+		conn->idle_polls = 0;
+		*busy = true;
+	} else if (UNLIKELY(conn->lost)) {
+		shm_break(conn, conn->lost_status);
+	} else if (UNLIKELY(++conn->idle_polls >= POLLS_BEFORE_PARK)) {
+		conn->idle_polls = 1;
+		if (conn->cq->active_count > ALWAYS_ACTIVE)
+			shm_park(conn);
+	}
+	return count;
+}
+
+uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy)
+{
+	struct shm_cq *cq = cq_of(base);
+	uint32_t count = 0;
+
+	if (UNLIKELY(cq->armed))
+		shm_disarm(cq);
+	if (UNLIKELY(!list_empty(&cq->noticed))) {
+		*busy = true;
+		return shm_report_notices(cq, events, max);
+	}
+	if (UNLIKELY(cq->paused))
+		return 0;
+	if (UNLIKELY(atomic_load_explicit(&cq->hints->summary, memory_order_relaxed)))
+		shm_take_hints(cq);
+	list_for_each (link, &cq->active) {
+		count += poll_conn(CONTAINER_OF(link, struct shm_conn, active_link), events + count,
+		                   max - count, busy);
+		if (count == max) {
+			/* The next poll starts with those that this one did not reach. */
+			if (link_next != &cq->active) {
+				list_remove(&cq->active);
+				list_append(link_next, &cq->active);
+			}
+			break;
+		}
+	}
+	return count;
+}
+
+void shm_flush(struct qp_cq *base)
+{
+	struct shm_cq *cq = cq_of(base);
+	struct shm_conn *conn = cq->dirty;
+
+	if (!conn)
+		return;
+	for (; conn; conn = conn->next_dirty)
+		if ((conn->dirt & (DIRT_CONSUMED | DIRT_CLOSE)) == DIRT_CONSUMED)
+			atomic_store_explicit(&conn->ours->consumed,
+			                      positions(conn->rx_data, conn->rx_slot),
+			                      memory_order_release);
+	/* Pairs with the fence in the peer's shm_park(): one of us sees the other's store. */
+	atomic_thread_fence(memory_order_seq_cst);
+	while ((conn = cq->dirty)) {
+		const uint32_t dirt = conn->dirt;
+
+		cq->dirty = conn->next_dirty;
+		conn->dirt = 0;
+		if (UNLIKELY(dirt & DIRT_CLOSE))
+			reactor_send(cq->reactor, cq->device->config.control->index,
+			             &conn->end_mail, shm_on_close);
+		else if (UNLIKELY(
+				 atomic_load_explicit(&conn->theirs->parked, memory_order_relaxed) &
+				 dirt))
+			shm_alert_peer(conn);
+	}
+}

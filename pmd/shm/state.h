@@ -1,0 +1,194 @@
+/*
+ * The driver's objects. A connection has two owners: its worker has the queue pair, and the
+ * control thread has the session, which is the socket and every mapping. They only mail.
+ *
+ *   worker                        control
+ *   connect, accept or reject ->  handshake
+ *                             <-  opened, then at any time: lost
+ *   disconnect                ->  close
+ *                             <-  closed (its last mail)
+ *   destroy                   ->  free
+ */
+#ifndef WEFT_SHM_STATE_H
+#define WEFT_SHM_STATE_H
+
+#include <sys/un.h>
+
+#include "pmd/shm/wire.h"
+
+#define SHM_LOANS 128U
+
+struct shm_device {
+	struct qp_device base;
+	struct qp_device_config config;
+	char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+	struct shm_cq *cqs[MAX_REACTORS];
+
+	/* The control thread's. */
+	uint64_t peer_stamp;
+	uint64_t connection_stamp;
+	struct list sessions; /* oldest first */
+	uint32_t silent_sessions;
+	int listen_fd;
+	struct watch listen_watch;
+	struct timer listen_again;
+	struct memfd *spares;
+	uint32_t max_mailboxes;
+	_Atomic uint32_t spare_count;
+	_Atomic uint32_t mailbox_count; /* those in purgatory too */
+	_Atomic uint32_t purgatory_count;
+};
+
+struct shm_cq {
+	struct qp_cq base;
+	struct list active; /* polled on every pass; the others are parked */
+	struct list noticed;
+	struct shm_conn *dirty;
+	struct shm_hints *hints;
+	uint32_t active_count;
+	bool paused;
+	bool armed;
+	struct region_view last_source;
+	struct shm_device *device;
+	struct reactor *reactor;
+	struct shm_status *status;
+	struct memfd hints_file;
+	struct memfd status_file;
+	struct timer sweep;
+	uint64_t swept_asleep_ns;
+	uint32_t conn_count;
+	struct shm_conn *by_hint[SHM_HINTS];
+};
+
+/* A WRITE whose bytes the peer has yet to copy. */
+struct shm_loan {
+	void *context;
+	uint64_t key;
+	uint32_t end; /* the slot position after it */
+	enum {
+		LOAN_OUT,
+		LOAN_RECALLED,
+		LOAN_REPORTED
+	} state;
+};
+
+/* A peer's region, mapped here. */
+struct shm_remote {
+	struct mapping mapping;
+	struct mail mail;
+	struct shm_conn *conn;
+};
+
+/* Events that wait for the next poll, in the order that they are reported. */
+enum shm_notice {
+	NOTICE_REQUEST = 1U << 0,
+	NOTICE_ESTABLISHED = 1U << 1,
+	NOTICE_REJECTED = 1U << 2,
+	NOTICE_RECALLED = 1U << 3,
+	NOTICE_DISCONNECTED = 1U << 4,
+	NOTICE_DRAINED = 1U << 5,
+};
+
+/* What the next flush has to do. */
+enum shm_dirt {
+	DIRT_PRODUCED = SHM_WANTS_SLOTS,
+	DIRT_CONSUMED = SHM_WANTS_PROGRESS,
+	DIRT_CLOSE = 4,
+};
+
+enum session_state {
+	SESSION_NEW,
+	SESSION_SILENT,   /* accepted, and its request has not come */
+	SESSION_DECIDING, /* the link has its request */
+	SESSION_DIALLING,
+	SESSION_OPEN,
+	SESSION_LOST,      /* its worker has been told, or will be once it has the connection */
+	SESSION_PURGATORY, /* closed here, while the peer may still write to the mailbox */
+	SESSION_ENDED,
+};
+
+struct shm_session {
+	struct list link;
+	enum session_state state;
+	int fd;
+	struct watch watch;
+	struct timer timer;
+	bool dialled;
+	bool has_worker;
+	bool released;    /* no worker will mail it again */
+	bool peer_closed; /* and the socket is no longer watched */
+	struct shm_packet peer;
+	struct mapping mailbox;
+	struct mapping peer_hints;
+	struct mapping peer_status;
+	uint32_t retiring;
+	uint32_t announced[REGION_SLOTS];
+};
+
+struct shm_conn {
+	struct qp qp;
+	struct shm_cq *cq;
+	struct shm_half *ours; /* NULL unless open */
+	const struct shm_half *theirs;
+	uint32_t tx_slot;
+	uint32_t tx_data;
+	uint32_t tx_slot_done; /* as far as the peer was last seen to have consumed */
+	uint32_t tx_data_done;
+	uint32_t rx_slot;
+	uint32_t rx_data;
+	uint32_t idle_polls;
+	uint8_t dirt;
+	bool blocked;
+	bool lost; /* report it once the ring is empty */
+	bool stopped;
+	struct shm_conn *next_dirty;
+	struct list active_link;
+	uint32_t loans_made;
+	uint32_t loans_ended;
+	uint32_t alerted; /* the peer's parking that has had its alert */
+	uint32_t parkings;
+	struct key_table keys;
+
+	struct list notice_link;
+	uint32_t notices;
+	uint32_t hint;
+	int failure;
+	bool closing;
+	bool bell_watched;
+	struct watch bell_watch;
+	uint32_t shares_asked[REGION_SLOTS];
+	struct shm_loan loans[SHM_LOANS];
+
+	/* Written by one thread, then handed to the other by mail. */
+	struct shm_device *device;
+	struct weft_nid target;
+	struct qp_private our_private;
+	struct qp_request request; /* the peer's private data, whoever dialled */
+	int bell_fd;
+	uint32_t timeout_ms;
+	int lost_status; /* zero: rejected */
+	struct mail start_mail;
+	struct mail opened_mail;
+	struct mail lost_mail;
+	struct mail end_mail;
+
+	/* Shared. */
+	struct shm_remote *_Atomic remotes[REGION_SLOTS];
+	_Atomic uint64_t shares_wanted[REGION_SLOTS / 64];
+	_Atomic bool share_mailed;
+	struct mail share_mail;
+
+	struct shm_session session;
+};
+
+static inline struct shm_conn *conn_of(struct qp *qp)
+{
+	return CONTAINER_OF(qp, struct shm_conn, qp);
+}
+
+static inline struct shm_cq *cq_of(struct qp_cq *cq)
+{
+	return CONTAINER_OF(cq, struct shm_cq, base);
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* The parts of the driver that run on a worker. */
+#ifndef WEFT_SHM_WORKER_H
+#define WEFT_SHM_WORKER_H
+
+#include "pmd/shm/state.h"
+
+/* ring.c: slots out and in. */
+uint8_t *shm_reserve(struct qp *qp, uint32_t length);
+void shm_commit(struct qp *qp, uint32_t length);
+uint32_t shm_poll(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy);
+void shm_flush(struct qp_cq *cq);
+/* Whether there is a slot and @p carried bytes of data ring. If not, QP_WRITABLE will follow. */
+bool shm_has_room(struct shm_conn *conn, uint32_t carried);
+/* Whether polling the connection would find something. */
+bool shm_has_news(const struct shm_conn *conn);
+
+static inline void shm_soil(struct shm_conn *conn, enum shm_dirt dirt)
+{
+	if (!conn->dirt) {
+		conn->next_dirty = conn->cq->dirty;
+		conn->cq->dirty = conn;
+	}
+	conn->dirt |= (uint8_t)dirt;
+}
+
+static inline uint8_t *shm_next_slot(const struct shm_conn *conn)
+{
+	return conn->ours->slots[conn->tx_slot % SHM_SLOTS].bytes;
+}
+
+static inline uint8_t *shm_next_data(const struct shm_conn *conn, uint32_t length)
+{
+	return &conn->ours->data[shm_data_start(conn->tx_data, length) % SHM_DATA_BYTES];
+}
+
+static inline void shm_fill_data(struct shm_conn *conn, uint32_t length)
+{
+	conn->tx_data = shm_data_end(shm_data_start(conn->tx_data, length), length);
+}
+
+static inline void shm_publish(struct shm_conn *conn, enum shm_slot_kind kind, uint32_t length)
+{
+	const uint32_t position = conn->tx_slot++;
+
+	/* Pairs with the acquire in the peer's next_mark(). */
+	atomic_store_explicit(&conn->ours->slots[position % SHM_SLOTS].mark,
+	                      length << 16 | (uint32_t)kind << 8 | shm_lap(position),
+	                      memory_order_release);
+	shm_soil(conn, DIRT_PRODUCED);
+}
+
+/* transfer.c: bulk data by key. */
+struct qp_progress shm_write(struct qp *qp, const struct span *local, struct qp_window remote,
+                             void *context);
+struct qp_progress shm_read(struct qp *qp, const struct span *local, struct qp_window remote,
+                            void *context);
+void shm_recall(struct qp *qp, void *context);
+int shm_expose(struct qp *qp, const struct span *span, enum key_access access,
+               struct qp_window *window, void *context);
+int shm_revoke(struct qp *qp, struct qp_window window, void *context);
+/* Carry out the peer's WRITE, from @p carried if that is not NULL. False if it is malformed. */
+bool shm_place(struct shm_conn *conn, const struct shm_write *write, const uint8_t *carried);
+uint32_t shm_report_returned(struct shm_conn *conn, struct qp_event *events, uint32_t max);
+uint32_t shm_report_recalled(struct shm_conn *conn, struct qp_event *events, uint32_t max);
+void shm_recall_all(struct shm_conn *conn);
+
+/* activity.c: which connections to poll, and waking the peer. */
+void shm_activity_init(struct shm_cq *cq);
+void shm_activate(struct shm_conn *conn);
+void shm_deactivate(struct shm_conn *conn);
+void shm_park(struct shm_conn *conn);
+void shm_take_hints(struct shm_cq *cq);
+void shm_alert_peer(struct shm_conn *conn);
+int shm_watch_bell(struct shm_conn *conn);
+void shm_unwatch_bell(struct shm_conn *conn);
+void shm_pause(struct qp_cq *cq, bool paused);
+bool shm_arm(struct qp_cq *cq);
+void shm_disarm(struct shm_cq *cq);
+
+/* lifecycle.c: the worker's side of opening and closing. */
+struct qp *shm_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_params *params);
+struct qp *shm_accept(struct qp_cq *cq, struct qp_request *request, const struct qp_params *params);
+void shm_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_private *why);
+void shm_disconnect(struct qp *qp);
+void shm_destroy(struct qp *qp);
+void shm_notify(struct shm_conn *conn, enum shm_notice notice);
+uint32_t shm_report_notices(struct shm_cq *cq, struct qp_event *events, uint32_t max);
+/* Stop receiving, and report QP_DISCONNECTED. */
+void shm_break(struct shm_conn *conn, int status);
+/* From the control thread. */
+mail_fn shm_on_request;
+mail_fn shm_on_opened;
+mail_fn shm_on_lost;
+mail_fn shm_on_closed;
+
+#endif
