@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define START_NS (1000 * NS_PER_S) /* not zero, which code tends to read as "never" */
+#define START_NS (1000 * NS_PER_SECOND) /* not zero, which code tends to read as "never" */
 
 /* A simulation that ran out of memory would no longer follow its seed. */
 void *sim_allocate(size_t bytes)
