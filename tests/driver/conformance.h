@@ -1,0 +1,28 @@
+/* The one suite that holds every driver to pmd/qp.h. Each test's state is a struct pair. */
+#ifndef WEFT_TESTS_DRIVER_CONFORMANCE_H
+#define WEFT_TESTS_DRIVER_CONFORMANCE_H
+
+#include "tests/driver/rig.h"
+
+struct pair {
+	struct rig *rig;
+	const struct qp_driver *driver;
+	struct host *client;
+	struct host *server; /* the client again, for a local driver */
+	struct end *near;    /* the client's, which dialled */
+	struct end *far;
+};
+
+int pair_open(void **state);
+int pair_connect(void **state);
+int pair_close(void **state);
+
+#define WITH_HOSTS(test)      cmocka_unit_test_setup_teardown(test, pair_open, pair_close)
+#define WITH_CONNECTION(test) cmocka_unit_test_setup_teardown(test, pair_connect, pair_close)
+
+/* Each returns how many of its tests failed. */
+int run_connection_tests(void);
+int run_message_tests(void);
+int run_memory_tests(void);
+
+#endif

@@ -1,0 +1,121 @@
+/*
+ * Drivers with nothing above them. A rig steps every reactor from the test's thread, on a clock of
+ * its own, and writes down what each queue pair reports.
+ */
+#ifndef WEFT_TESTS_DRIVER_RIG_H
+#define WEFT_TESTS_DRIVER_RIG_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "mempool/region.h"
+#include "pmd/qp.h"
+#include "pmd/sim/sim.h"
+
+#define RIG_HOSTS      4U
+#define RIG_ENDS       64U
+#define RIG_RECEIVES   18U
+#define RIG_WINDOWS    8U
+#define RIG_TIMEOUT_MS 30000U
+#define RIG_MAX_STEPS  200000U
+
+/* Give one as the context of a call that may be pending. */
+struct outcome {
+	uint32_t pending;
+	int32_t status; /* the first failure */
+};
+
+struct host {
+	struct reactor worker;
+	struct reactor control;
+	struct region_table regions;
+	struct rig *rig;
+	struct weft_nid nid;
+	struct qp_device *device;
+	struct qp_cq *cq;
+	struct qp_request *requests[RIG_ENDS];
+	uint32_t request_count;
+	bool frozen; /* not stepped */
+};
+
+struct end;
+typedef void arrival_fn(struct end *end, const struct qp_event *event);
+
+struct end {
+	struct host *host;
+	struct qp *qp; /* NULL once it has drained */
+	struct qp_private answer;
+	arrival_fn *on_arrival; /* in place of checking for the next numbered message */
+	const void *arg;
+	uint32_t timeout_ms;
+	uint32_t events;
+	uint32_t sent;
+	uint32_t sends_completed;
+	uint32_t received;
+	int32_t failure; /* from QP_DISCONNECTED */
+	bool dialled;
+	bool established;
+	bool rejected;
+	bool disconnected;
+};
+
+struct rig {
+	const struct qp_driver *driver;
+	struct sim_fabric *fabric;
+	char runtime_dir[32];
+	char violation[160];
+	bool expects_violation;
+	uint32_t poll_max;
+	struct host *hosts[RIG_HOSTS];
+	uint32_t host_count;
+	struct end ends[RIG_ENDS];
+	uint32_t end_count;
+};
+
+struct rig *rig_create(const struct qp_driver *driver, uint64_t seed);
+/* Ends every connection and request first. */
+void rig_destroy(struct rig *rig);
+
+struct weft_nid rig_nid(uint32_t number);
+struct qp_device_config rig_config(const struct rig *rig, uint32_t number);
+struct host *rig_open(struct rig *rig, struct qp_device_config config);
+void rig_close(struct host *host);
+
+void rig_step(struct rig *rig);
+/* The control thread alone, which runs even while the worker sleeps. */
+void rig_step_control(struct host *host);
+/* Step for long enough that whatever can happen without a timer has happened. */
+void rig_settle(struct rig *rig);
+void rig_pass_ms(struct rig *rig, uint32_t ms);
+
+#define RIG_UNTIL(rig, condition)                                                                  \
+	for (uint32_t steps = 0; !(condition); steps++, rig_step(rig))                             \
+		if (steps == RIG_MAX_STEPS)                                                        \
+	fail_msg("never happened: %s", #condition)
+
+/* A new region. */
+uint8_t *host_memory(struct host *host, uint32_t length);
+struct qp_request *host_await_request(struct host *host);
+
+struct qp_private private_text(const char *text);
+struct end *end_dial(struct host *host, struct weft_nid to, const char *text);
+struct end *end_accept(struct host *host, struct qp_request *request, const char *text);
+/* Returns once both ends are established. */
+void end_join(struct host *from, struct host *to, struct end **dialler, struct end **acceptor);
+void end_disconnect(struct end *end);
+
+/* These wait for room. A message's bytes follow from its number and length. */
+bool end_try_send(struct end *end, uint32_t length);
+void end_send(struct end *end, uint32_t length);
+void end_move(struct end *end, enum key_access access, struct span local, struct qp_window remote,
+              struct outcome *outcome);
+struct qp_window end_expose(struct end *end, struct span span, enum key_access access);
+int end_revoke(struct end *end, struct qp_window window);
+/* A new region that the peer is ready to read in place, if the driver can. */
+uint8_t *end_shared_memory(struct end *end, uint32_t length);
+
+#endif

@@ -1,0 +1,319 @@
+/* Connection requests on shared memory: stamps, duplicates, NAKs, timeouts and bad input. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "pmd/shm/shm.h"
+#include "tests/driver/shm_mock.h"
+
+#define FIXED_SIZE (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+static void refuse(struct mock *mock, int error)
+{
+	mock_send_hello(mock);
+	mock_expect_nak(mock, error);
+}
+
+#define REFUSE_WITH(field, value, error)                                                           \
+	do {                                                                                       \
+		struct mock *wrong = mock_dial();                                                  \
+		wrong->hello.field = (value);                                                      \
+		refuse(wrong, error);                                                              \
+	} while (0)
+
+static void each_bad_field_of_a_request_gets_its_nak(void **state)
+{
+	(void)state;
+	REFUSE_WITH(packet.target_nid, 77, -ENXIO);
+	REFUSE_WITH(packet.peer_stamp, 0, -EPROTO);
+	REFUSE_WITH(packet.connection_stamp, 0, -EPROTO);
+	REFUSE_WITH(packet.timeout_ms, SHM_MIN_TIMEOUT_MS - 1, -ERANGE);
+	REFUSE_WITH(packet.timeout_ms, SHM_MAX_TIMEOUT_MS + 1, -ERANGE);
+	REFUSE_WITH(packet.hint, SHM_HINTS, -EPROTO);
+	REFUSE_WITH(packet.type, SHM_ACCEPT, -EPROTO);
+	REFUSE_WITH(packet.private_data.length, QP_PRIVATE_MAX + 1, -EPROTO);
+	REFUSE_WITH(fd_count, 0, -EPROTO);
+	REFUSE_WITH(fd_count, 2, -EPROTO);
+	assert_int_equal(scene_usage().mailboxes, 1);
+}
+
+static void refuse_bytes(const void *bytes, size_t length, int error)
+{
+	struct mock *mock = mock_dial();
+
+	assert_int_equal(send(mock->fd, bytes, length, 0), length);
+	mock_expect_nak(mock, error);
+}
+
+static void garbage_in_place_of_a_request_gets_a_nak(void **state)
+{
+	const struct shm_packet future = {.magic = SHM_MAGIC, .version = SHM_VERSION + 1};
+	const struct shm_packet two[2] = {{.magic = SHM_MAGIC, .version = SHM_VERSION}};
+
+	(void)state;
+	refuse_bytes("x", 1, -EPROTO);
+	refuse_bytes(&two[1], sizeof(two[1]), -EPROTO);
+	refuse_bytes(two, sizeof(two[0]) - 1, -EPROTO);
+	refuse_bytes(two, sizeof(two), -EPROTO);
+	refuse_bytes(&future, sizeof(future), -EPROTONOSUPPORT);
+}
+
+static void refuse_file(enum shm_packet_fd role, int fd)
+{
+	REFUSE_WITH(fds[role], fd, -EPROTO);
+	close(fd);
+}
+
+static void a_request_with_an_unsafe_file_gets_a_nak(void **state)
+{
+	int pipe_ends[2];
+
+	(void)state;
+	refuse_file(SHM_FD_HINTS, make_file(SMALL_PAGE, 0));
+	refuse_file(SHM_FD_HINTS, make_file(0, FIXED_SIZE));
+	refuse_file(SHM_FD_HINTS, make_file(2 * SMALL_PAGE, FIXED_SIZE));
+	refuse_file(SHM_FD_STATUS, make_file(SMALL_PAGE, 0));
+	refuse_file(SHM_FD_STATUS, make_file(0, FIXED_SIZE | F_SEAL_FUTURE_WRITE));
+	refuse_file(SHM_FD_BELL_OR_MAILBOX, make_file(SMALL_PAGE, FIXED_SIZE));
+	assert_int_equal(pipe(pipe_ends), 0);
+	refuse_file(SHM_FD_HINTS, pipe_ends[0]);
+	refuse_file(SHM_FD_BELL_OR_MAILBOX, pipe_ends[1]);
+}
+
+static void assert_dial_fails(struct mock *mock, const struct end *dialler, int status)
+{
+	(void)mock_hear(mock);
+	mock_send_hello(mock);
+	RIG_UNTIL(scene.rig, dialler->events);
+	assert_int_equal(dialler->failure, status);
+	assert_int_equal(scene_usage().mailboxes, 1);
+}
+
+static void an_acceptance_with_an_unsafe_mailbox_fails_the_dial(void **state)
+{
+	const int files[] = {make_file(sizeof(struct shm_mailbox), 0),
+	                     make_file(sizeof(struct shm_mailbox), F_SEAL_GROW),
+	                     make_file(sizeof(struct shm_mailbox) - SMALL_PAGE, FIXED_SIZE),
+	                     make_file(sizeof(struct shm_mailbox) + SMALL_PAGE, FIXED_SIZE)};
+	struct end *dialler;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+		struct mock *mock = mock_be_dialled(&dialler);
+
+		mock->hello.fds[SHM_FD_BELL_OR_MAILBOX] = files[i];
+		assert_dial_fails(mock, dialler, -ECONNREFUSED);
+		close(files[i]);
+	}
+}
+
+static void a_nak_or_a_wrong_answer_fails_the_dial(void **state)
+{
+	static const struct {
+		uint16_t type;
+		int32_t error;
+		uint32_t source;
+		int status;
+	} answers[] = {
+		{SHM_NAK, -ENOBUFS, MOCK_NUMBER, -ENOBUFS},
+		{SHM_NAK, -ESTALE, MOCK_NUMBER, -ECONNREFUSED},
+		{SHM_NAK, 0, MOCK_NUMBER, -ECONNREFUSED},
+		{SHM_NAK, INT32_MIN, MOCK_NUMBER, -ECONNREFUSED},
+		{SHM_REQUEST, 0, MOCK_NUMBER, -ECONNREFUSED},
+		{SHM_ACCEPT, 0, MOCK_NUMBER + 1, -ECONNREFUSED},
+	};
+	struct end *dialler;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(answers); i++) {
+		struct mock *mock = mock_be_dialled(&dialler);
+
+		mock->hello.packet.type = answers[i].type;
+		mock->hello.packet.error = answers[i].error;
+		mock->hello.packet.source_nid = rig_nid(answers[i].source).value;
+		assert_dial_fails(mock, dialler, answers[i].status);
+	}
+}
+
+static void an_unanswered_dial_times_out(void **state)
+{
+	struct end *dialler;
+
+	(void)state;
+	(void)mock_be_dialled(&dialler);
+	rig_pass_ms(scene.rig, RIG_TIMEOUT_MS - 100);
+	assert_int_equal(dialler->failure, 0);
+	rig_pass_ms(scene.rig, 200);
+	assert_int_equal(dialler->failure, -EHOSTDOWN);
+}
+
+static void the_larger_timeout_is_agreed(void **state)
+{
+	const uint32_t offers[] = {SHM_MIN_TIMEOUT_MS, 2 * RIG_TIMEOUT_MS};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(offers); i++) {
+		struct mock *mock = mock_dial();
+		struct end *dialler;
+
+		mock->hello.packet.timeout_ms = offers[i];
+		assert_int_equal(mock_join(mock)->timeout_ms, MAX_OF(offers[i], RIG_TIMEOUT_MS));
+
+		mock = mock_be_dialled(&dialler);
+		mock->hello.packet.timeout_ms = offers[i];
+		mock_send_hello(mock);
+		RIG_UNTIL(scene.rig, dialler->established);
+		assert_int_equal(dialler->timeout_ms, MAX_OF(offers[i], RIG_TIMEOUT_MS));
+	}
+}
+
+static struct shm_packet next_request_of_host(void)
+{
+	struct end *dialler;
+
+	return mock_hear(mock_be_dialled(&dialler));
+}
+
+static void stamps_rise_with_each_connection_and_each_reset(void **state)
+{
+	const struct shm_packet first = next_request_of_host();
+	const struct shm_packet second = next_request_of_host();
+
+	(void)state;
+	assert_true(first.peer_stamp != 0 && first.connection_stamp != 0);
+	assert_int_equal(second.peer_stamp, first.peer_stamp);
+	assert_true(second.connection_stamp > first.connection_stamp);
+	shm_driver.control.reset(scene.host->device);
+	assert_true(next_request_of_host().peer_stamp > first.peer_stamp);
+}
+
+static void a_newer_request_replaces_the_connection_of_its_lane(void **state)
+{
+	struct mock *other_lane = mock_dial();
+	const struct end *older = mock_join(mock_dial());
+	const struct end *neighbour;
+	const struct end *newer;
+
+	(void)state;
+	other_lane->hello.packet.lane = 1;
+	neighbour = mock_join(other_lane);
+	assert_int_equal(older->failure, 0);
+	newer = mock_join(mock_dial());
+	assert_int_equal(older->failure, -ECONNRESET);
+	assert_int_equal(neighbour->failure, 0);
+	assert_int_equal(newer->failure, 0);
+}
+
+static void a_duplicate_or_older_request_is_refused(void **state)
+{
+	const struct end *standing;
+	uint64_t stamp;
+
+	(void)state;
+	stamp = scene.connection_stamp = 50;
+	standing = mock_join(mock_dial());
+	REFUSE_WITH(packet.connection_stamp, stamp + 1, -EALREADY);
+	REFUSE_WITH(packet.connection_stamp, stamp, -EALREADY);
+	REFUSE_WITH(packet.peer_stamp, MOCK_STAMP - 1, -ESTALE);
+	assert_int_equal(standing->failure, 0);
+}
+
+static void a_restarted_peer_replaces_all_its_connections(void **state)
+{
+	struct mock *restarted = mock_dial(); /* with the lowest connection stamp */
+	struct mock *other_process = mock_dial();
+	const struct end *accepted = mock_join(mock_dial());
+	const struct end *unrelated;
+	struct end *dialled;
+
+	(void)state;
+	mock_send_hello(mock_be_dialled(&dialled));
+	RIG_UNTIL(scene.rig, dialled->established);
+	other_process->hello.packet.source_pid = WEFT_PID_INITIATOR | 5;
+	unrelated = mock_join(other_process);
+
+	restarted->hello.packet.peer_stamp++;
+	restarted->hello.packet.lane = 3;
+	assert_int_equal(mock_join(restarted)->failure, 0);
+	assert_int_equal(accepted->failure, -ECONNRESET);
+	assert_int_equal(dialled->failure, -ECONNRESET);
+	assert_int_equal(unrelated->failure, 0);
+}
+
+static void a_request_replaced_before_it_is_accepted_never_opens(void **state)
+{
+	struct qp_request *request;
+	const struct end *late;
+
+	(void)state;
+	mock_send_hello(mock_dial());
+	request = host_await_request(scene.host);
+	(void)mock_join(mock_dial());
+	late = end_accept(scene.host, request, "");
+	RIG_UNTIL(scene.rig, late->failure);
+	assert_false(late->established);
+	assert_int_equal(scene_usage().mailboxes, 2);
+}
+
+static void silent_callers_are_few_and_do_not_stay(void **state)
+{
+	struct mock *first = mock_dial();
+	struct mock *last = NULL;
+
+	(void)state;
+	for (uint32_t i = 0; i < 70; i++)
+		last = mock_dial();
+	mock_expect_end(first);
+	(void)mock_join(mock_dial());
+	rig_pass_ms(scene.rig, RIG_TIMEOUT_MS);
+	mock_expect_end(last);
+}
+
+static void a_nid_has_one_listener_and_a_dead_one_leaves_it_free(void **state)
+{
+	struct qp_device_config config = rig_config(scene.rig, 1);
+	const struct sockaddr_un address = scene_address(3);
+	const int dead = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	struct qp_device *device;
+	struct weft_error error;
+	struct end *near;
+	struct end *far;
+
+	(void)state;
+	config.control = &scene.host->control;
+	assert_int_equal(shm_driver.control.open(&config, &device, &error), -EADDRINUSE);
+	assert_non_null(strstr(error.text, "1@shm"));
+	(void)mock_join(mock_dial());
+
+	assert_int_equal(bind(dead, (const struct sockaddr *)&address, sizeof(address)), 0);
+	close(dead);
+	near = end_dial(scene.host, rig_nid(3), "");
+	RIG_UNTIL(scene.rig, near->failure);
+	assert_int_equal(near->failure, -EHOSTUNREACH);
+	end_join(scene.host, rig_open(scene.rig, rig_config(scene.rig, 3)), &near, &far);
+	rig_close(far->host);
+	assert_int_equal(access(address.sun_path, F_OK), -1);
+}
+
+int main(void)
+{
+	const struct CMUnitTest handshake[] = {
+		SCENE(each_bad_field_of_a_request_gets_its_nak),
+		SCENE(garbage_in_place_of_a_request_gets_a_nak),
+		SCENE(a_request_with_an_unsafe_file_gets_a_nak),
+		SCENE(an_acceptance_with_an_unsafe_mailbox_fails_the_dial),
+		SCENE(a_nak_or_a_wrong_answer_fails_the_dial),
+		SCENE(an_unanswered_dial_times_out),
+		SCENE(the_larger_timeout_is_agreed),
+		SCENE(stamps_rise_with_each_connection_and_each_reset),
+		SCENE(a_newer_request_replaces_the_connection_of_its_lane),
+		SCENE(a_duplicate_or_older_request_is_refused),
+		SCENE(a_restarted_peer_replaces_all_its_connections),
+		SCENE(a_request_replaced_before_it_is_accepted_never_opens),
+		SCENE(silent_callers_are_few_and_do_not_stay),
+		SCENE(a_nid_has_one_listener_and_a_dead_one_leaves_it_free),
+	};
+
+	return cmocka_run_group_tests(handshake, NULL, NULL);
+}
