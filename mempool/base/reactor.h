@@ -127,6 +127,15 @@ static inline void reactor_defer(struct reactor *reactor, struct mail *mail, mai
 	mail_queue_push(&reactor->inbox, mail);
 }
 
+/* Deliver on this thread before anything else: for mail that has more to do. */
+static inline void reactor_repeat(struct reactor *reactor, struct mail *mail)
+{
+	mail->next = reactor->inbox.head;
+	if (!mail->next)
+		reactor->inbox.tail = &mail->next;
+	reactor->inbox.head = mail;
+}
+
 /* Deliver on reactor @p to, which may be this one. Mail from one sender keeps its order. */
 void reactor_send(struct reactor *from, uint32_t to, struct mail *mail, mail_fn *deliver);
 

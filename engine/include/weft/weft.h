@@ -154,7 +154,8 @@ typedef void weft_log_fn(enum weft_log_level level, const char *line, void *arg)
  * Start DPDK's EAL with @p args (no program name, no closing "--"), adding what they leave open.
  * Only needed to pass arguments: weft_engine_create() adopts a running EAL or starts a small one.
  * The caller's affinity is restored. DPDK itself prints if it cannot parse an argument.
- * Thread: any. Errors: -EALREADY EAL runs; -EINVAL a wrong argument; -ENOMEM too few hugepages.
+ * Thread: any. Errors: -EALREADY EAL runs; -EINVAL a wrong argument; -ENOMEM too few hugepages;
+ *         -EMFILE too few descriptors for the lcores.
  */
 WEFT_API int weft_eal_start(const char *const *args, uint32_t count, struct weft_error *error);
 
