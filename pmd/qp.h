@@ -59,15 +59,16 @@ struct qp_window {
 };
 
 enum qp_event_type {
-	QP_RECEIVED,     /* `data`, `length`. May come before QP_ESTABLISHED on the accepting side */
-	QP_SENT,         /* `length` more sends have completed */
-	QP_MOVED,        /* a pending read() or write() ended: `context`, `status` */
-	QP_EXPOSED,      /* a pending expose() ended: `context`, `status` */
-	QP_REVOKED,      /* a pending revoke() ended: `context`, `status` */
-	QP_WRITABLE,     /* there is room again */
-	QP_REQUEST,      /* `context` is a struct qp_request; there is no queue pair yet */
-	QP_ESTABLISHED,  /* `length`: the agreed timeout in ms, or 0. When dialled, `data` as below */
-	QP_REJECTED,     /* `data` is the peer's struct qp_private. Call disconnect() */
+	QP_RECEIVED,    /* `data`, `length`. May come before QP_ESTABLISHED on the accepting side */
+	QP_SENT,        /* `length` more sends have completed */
+	QP_MOVED,       /* a pending read() or write() ended: `context`, `status` */
+	QP_EXPOSED,     /* a pending expose() ended: `context`, `status` */
+	QP_REVOKED,     /* a pending revoke() ended: `context`, `status` */
+	QP_WRITABLE,    /* there is room again */
+	QP_REQUEST,     /* `context` is a struct qp_request; there is no queue pair yet */
+	QP_ESTABLISHED, /* `length`: the agreed timeout in ms, or 0. When dialled, `data` as below
+	                 */
+	QP_REJECTED,    /* `data` is the peer's struct qp_private. Call disconnect() */
 	QP_DISCONNECTED, /* it broke or never opened: `status`. Call disconnect() */
 	QP_DRAINED,      /* call destroy() */
 };
@@ -86,8 +87,9 @@ struct qp_event {
 /* What protocol code may know of a driver. */
 struct qp_caps {
 	uint32_t max_message; /* the longest SEND */
-	uint32_t direct_from; /* from this length, moving data by key beats copying it into a SEND */
-	uint16_t queue_depth; /* the default */
+	uint32_t
+		direct_from; /* from this length, moving data by key beats copying it into a SEND */
+	uint16_t queue_depth;        /* the default */
 	bool sends_complete_at_once; /* commit() is the completion: there is no QP_SENT */
 	bool exposes_scattered;      /* else expose() takes one contiguous range */
 	bool reads;                  /* has read(); exposing for KEY_READ is never pending */
@@ -144,7 +146,10 @@ struct qp_control_ops {
 	/* Optional, on any thread: add to @p usage. */
 	void (*usage)(const struct qp_device *device, struct qp_device_usage *usage);
 
-	/* On the worker, and never slow. NULL means no memory; other failures are events. */
+	/*
+	 * On the worker, and never slow. NULL means no memory; other failures are events. A second
+	 * connection from one completion queue to one peer may displace the first.
+	 */
 	struct qp *(*connect)(struct qp_cq *cq, struct weft_nid to, const struct qp_params *params);
 	/* Takes the request unless it returns NULL. */
 	struct qp *(*accept)(struct qp_cq *cq, struct qp_request *request,

@@ -151,19 +151,29 @@ static inline uint32_t reactor_take_signals(struct reactor *reactor)
 
 void reactor_exchange_mail(struct reactor *reactor);
 
+/* Bring other threads' mail into the inbox. */
+static inline void reactor_collect(struct reactor *reactor)
+{
+	if (UNLIKELY(atomic_load_explicit(&reactor->senders, memory_order_relaxed) |
+	             reactor->backlogged))
+		reactor_exchange_mail(reactor);
+}
+
+static inline void reactor_deliver_next(struct reactor *reactor)
+{
+	struct mail *mail = mail_queue_pop(&reactor->inbox);
+
+	mail->deliver(mail, reactor);
+}
+
 /* Deliver up to @p budget pieces of mail, and return how many. */
 static inline uint32_t reactor_deliver(struct reactor *reactor, uint32_t budget)
 {
 	uint32_t delivered = 0;
 
-	if (UNLIKELY(atomic_load_explicit(&reactor->senders, memory_order_relaxed) |
-	             reactor->backlogged))
-		reactor_exchange_mail(reactor);
-	for (; delivered < budget && reactor->inbox.head; delivered++) {
-		struct mail *mail = mail_queue_pop(&reactor->inbox);
-
-		mail->deliver(mail, reactor);
-	}
+	reactor_collect(reactor);
+	for (; delivered < budget && reactor->inbox.head; delivered++)
+		reactor_deliver_next(reactor);
 	return delivered;
 }
 

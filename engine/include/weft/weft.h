@@ -75,13 +75,13 @@ WEFT_API const char *weft_process_format(struct weft_process process, char text[
 
 /** Later releases add types: ignore those you do not know. */
 enum weft_event_type {
-	WEFT_EVENT_PUT_DONE = 1, /* a weft_put() ended */
-	WEFT_EVENT_GET_DONE,     /* a weft_get() ended */
-	WEFT_EVENT_PUT_RECEIVED, /* a peer wrote into an entry */
-	WEFT_EVENT_GET_SERVED,   /* a peer read from an entry */
-	WEFT_EVENT_UNLINKED,     /* an entry ended by weft_unlink(), its deadline or shutdown */
-	WEFT_EVENT_PEER_UP,      /* the first connection to a peer opened */
-	WEFT_EVENT_PEER_DOWN,    /* its last one closed; `status` says why */
+	WEFT_EVENT_PUT_DONE = 1,   /* a weft_put() ended */
+	WEFT_EVENT_GET_DONE,       /* a weft_get() ended */
+	WEFT_EVENT_PUT_RECEIVED,   /* a peer wrote into an entry */
+	WEFT_EVENT_GET_SERVED,     /* a peer read from an entry */
+	WEFT_EVENT_UNLINKED,       /* an entry ended by weft_unlink(), its deadline or shutdown */
+	WEFT_EVENT_PEER_UP,        /* the first connection to a peer opened */
+	WEFT_EVENT_PEER_DOWN,      /* its last one closed; `status` says why */
 	WEFT_EVENT_PEER_RESTARTED, /* it came back without its state; PEER_UP follows */
 	WEFT_EVENT_CAN_SEND,       /* after -EAGAIN: `peer` takes operations again */
 	WEFT_EVENT_CAN_ALLOC,      /* after weft_buf_alloc() failed: try it again */
@@ -184,18 +184,18 @@ struct weft_engine_opts {
 	void *event_arg;
 	weft_log_fn *on_log;
 	void *log_arg;
-	const char *runtime_dir;   /* default: WEFT_RUNTIME_DIR, else a folder private to the user */
-	uint64_t pool_max_bytes;   /* all pool buffers together; default 256 MiB, at least 8 MiB */
+	const char *runtime_dir; /* default: WEFT_RUNTIME_DIR, else a folder private to the user */
+	uint64_t pool_max_bytes; /* all pool buffers together; default 256 MiB, at least 8 MiB */
 	uint64_t mailbox_max_bytes; /* shm mailboxes of one interface; default 256 MiB */
-	uint32_t wait_mode;        /* enum weft_wait_mode */
-	uint32_t hugepages;        /* enum weft_hugepages */
-	uint32_t op_timeout_ms;    /* default 30,000 */
-	uint32_t peer_timeout_ms;  /* silence that makes a peer down; default 30,000, at least 100 */
-	uint32_t max_ops;          /* in flight on each worker; default 16,384 */
-	uint32_t max_peer_ops;     /* of those, to one peer; default 1,024 */
-	uint32_t max_entries;      /* posted on each worker; default 131,072 */
-	uint32_t max_connections;  /* on each worker; default 2,048, at most 4,096 */
-	uint32_t queue_depth;      /* credits of a connection, 2 to 255; default 128 on shm */
+	uint32_t wait_mode;         /* enum weft_wait_mode */
+	uint32_t hugepages;         /* enum weft_hugepages */
+	uint32_t op_timeout_ms;     /* default 30,000 */
+	uint32_t peer_timeout_ms; /* silence that makes a peer down; default 30,000, at least 100 */
+	uint32_t max_ops;         /* in flight on each worker; default 16,384 */
+	uint32_t max_peer_ops;    /* of those, to one peer; default 1,024 */
+	uint32_t max_entries;     /* posted on each worker; default 131,072 */
+	uint32_t max_connections; /* on each worker; default 2,048, at most 4,096 */
+	uint32_t queue_depth;     /* credits of a connection, 2 to 255; default 128 on shm */
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
@@ -239,12 +239,12 @@ WEFT_API struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint
 typedef int weft_worker_fn(struct weft_worker *worker, void *arg);
 
 /**
- * Run @p main for every worker, each on its own EAL lcore, and wait for them all. Worker 0 runs
+ * Run @p body for every worker, each on its own EAL lcore, and wait for them all. Worker 0 runs
  * on the calling thread, pinned meanwhile if EAL was given cores. With NULL, workers serve until
- * weft_engine_stop(). Returns the first non-zero result of @p main, else zero.
+ * weft_engine_stop(). Returns the first non-zero result of @p body, else zero.
  * Thread: the one that started EAL. Errors: -ENODEV fewer idle lcores than workers.
  */
-WEFT_API int weft_engine_run(struct weft_engine *engine, weft_worker_fn *main, void *arg);
+WEFT_API int weft_engine_run(struct weft_engine *engine, weft_worker_fn *body, void *arg);
 
 /** From now on weft_wait() gives -ESHUTDOWN. Thread: any, or a signal handler. */
 WEFT_API void weft_engine_stop(struct weft_engine *engine);
@@ -310,8 +310,8 @@ struct weft_stats {
 	/* Since the start. */
 	uint64_t messages_sent;
 	uint64_t messages_received;
-	uint64_t dropped;      /* no entry matched, too long, or a stale answer */
-	uint64_t handed_over;  /* messages and operations passed to another worker */
+	uint64_t dropped;       /* no entry matched, too long, or a stale answer */
+	uint64_t handed_over;   /* messages and operations passed to another worker */
 	uint64_t credit_stalls; /* messages that had to queue */
 	uint64_t buffer_stalls; /* transfers that waited for a bounce buffer */
 	uint64_t noops_sent;
@@ -426,12 +426,13 @@ WEFT_API int weft_cancel(struct weft_worker *worker, struct weft_op_id id);
 
 /* ---- Entries: the target's side ---- */
 
-#define WEFT_ENTRY_PUT           0x01U /* peers may write */
-#define WEFT_ENTRY_GET           0x02U /* peers may read */
-#define WEFT_ENTRY_REMOTE_OFFSET 0x04U /* the initiator gives the offset; else each follows the last */
-#define WEFT_ENTRY_TRUNCATE      0x08U /* cut what is too long; else drop it */
-#define WEFT_ENTRY_AUTO_UNLINK   0x10U /* end when used up: the last event is WEFT_EVENT_FINAL */
-#define WEFT_ENTRY_NO_ACK        0x20U /* never acknowledge a PUT */
+#define WEFT_ENTRY_PUT 0x01U /* peers may write */
+#define WEFT_ENTRY_GET 0x02U /* peers may read */
+#define WEFT_ENTRY_REMOTE_OFFSET                                                                   \
+	0x04U /* the initiator gives the offset; else each follows the last */
+#define WEFT_ENTRY_TRUNCATE    0x08U /* cut what is too long; else drop it */
+#define WEFT_ENTRY_AUTO_UNLINK 0x10U /* end when used up: the last event is WEFT_EVENT_FINAL */
+#define WEFT_ENTRY_NO_ACK      0x20U /* never acknowledge a PUT */
 
 struct weft_entry {
 	uint32_t size;

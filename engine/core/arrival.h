@@ -1,0 +1,68 @@
+/*
+ * A message that could not be dealt with on the spot. It belongs to the worker of its connection,
+ * which moves its data. Its entry or operation may be on another, its owner, which reports it.
+ */
+#ifndef WEFT_CORE_ARRIVAL_H
+#define WEFT_CORE_ARRIVAL_H
+
+#include "engine/core/path.h"
+
+struct arrival {
+	struct xfer xfer; /* first: the link allocates it */
+	struct mail mail;
+	struct conn *conn;
+
+	/* While it looks for its entry. */
+	uint64_t unvisited; /* workers */
+	uint32_t retries_seen;
+
+	/* Set by the owner. */
+	struct weft_worker *owner;
+	struct entry *entry; /* or: */
+	struct op *op;
+	struct weft_event event;
+	bool wants_ack;
+	struct list of_entry;
+	_Atomic int aborted;
+
+	/* The connection's worker's. */
+	struct list link; /* on a lazy portal, or among the guests */
+	struct timer timer;
+	bool moving;
+	uint8_t uses; /* its event and its ACK */
+};
+
+/* route.c: finding its entry or operation, on any worker. */
+void route_arrival(struct xfer *held);
+/* Give waiting PUTs their chance at a new entry. */
+void route_entry_posted(struct weft_worker *worker, struct entry *entry);
+void route_retry(struct weft_worker *worker);
+/* Drop the connection's waiting PUTs: @p all, or those whose data has not come. */
+void route_drop_waiting(struct conn *conn, bool all);
+
+/* arrival.c: its transfer and its event. */
+struct arrival *arrival_init(struct xfer *held);
+/* On the owner, once `xfer.span`, `event` and `entry` or `op` are set. */
+void arrival_start(struct weft_worker *owner, struct arrival *arrival);
+void arrival_abort(struct arrival *arrival, int status);
+void arrivals_take_aborts(struct weft_worker *worker);
+/* From any worker: it has no data to move and no event. */
+void arrival_dismiss(struct weft_worker *here, struct arrival *arrival);
+/* Send an ACK in a held message's place, which is released afterwards. */
+void arrival_acknowledge(struct arrival *arrival, uint32_t accepted);
+
+static inline struct lnet_header ack_for(const struct lnet_header *put, uint32_t accepted)
+{
+	return (struct lnet_header){.type = LNET_ACK,
+	                            .handle = put->handle,
+	                            .match_bits = put->match_bits,
+	                            .length = accepted};
+}
+
+static inline bool ack_wanted(const struct lnet_header *header, const struct entry *entry)
+{
+	return header->handle != LNET_NO_HANDLE && header->type == LNET_PUT &&
+	       !(entry->flags & WEFT_ENTRY_NO_ACK);
+}
+
+#endif

@@ -1,0 +1,235 @@
+/* A link as the engine holds it: making one, and what follows from its opening and closing. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/core/arrival.h"
+#include "engine/core/op.h"
+#include "engine/core/peer.h"
+
+static struct link_config config_for(struct weft_worker *worker, const struct port *port)
+{
+	return (struct link_config){.worker = &worker->links,
+	                            .cq = port->cq,
+	                            .timeout_ms = worker->engine->opts.peer_timeout_ms,
+	                            .concurrent_sends = worker->engine->opts.concurrent_sends,
+	                            .arrival_size = sizeof(struct arrival),
+	                            .paused = port->paused};
+}
+
+/* A loopback goes by the name that it is called by. */
+static struct link_end end_for(const struct weft_worker *worker, const struct port *port,
+                               struct weft_process peer)
+{
+	struct link_end end = net_end(worker->engine, port->iface);
+
+	if (port->iface->driver->caps.local)
+		end.self = peer;
+	return end;
+}
+
+static void stop_lingering(struct timer *timer)
+{
+	route_drop_waiting(CONTAINER_OF(timer, struct conn, linger), true);
+}
+
+static struct conn *conn_new(struct weft_worker *worker, const struct port *port)
+{
+	if (worker->stats.connections >= worker->engine->opts.max_connections &&
+	    !port->iface->driver->caps.local) {
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING,
+		            "worker %u has no room for a connection; raise max_connections",
+		            worker->index);
+		return NULL;
+	}
+	return aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(struct conn), CACHE_LINE));
+}
+
+static void enrol(struct conn *conn, struct path *path, struct port *port, struct ticket *ticket)
+{
+	struct weft_worker *worker = path->worker;
+
+	conn->peer = path->node.id;
+	conn->worker = worker;
+	conn->port = port;
+	conn->path = path;
+	conn->ticket = ticket;
+	conn->opened = false;
+	list_init(&conn->awaiting);
+	timer_init(&conn->linger, stop_lingering);
+	list_append(&path->conns, &conn->of_path);
+	list_append(&worker->conns, &conn->of_worker);
+	timer_stop(&path->timer);
+	worker->stats.connections++;
+	worker_use_port(worker, port);
+}
+
+int conn_dial(struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+	struct port *port = path->port;
+	const bool local = port->iface->driver->caps.local;
+	const struct link_config config = config_for(worker, port);
+	const struct link_end end = end_for(worker, port, path->node.id);
+	const struct link_hello request =
+		hello_request(&end, path->terms, path->node.id.nid, path->incarnation);
+	struct conn *conn = conn_new(worker, port);
+	struct ticket *ticket = local ? NULL : ticket_new(worker, path->node.id);
+
+	if (!conn || (!local && !ticket) || link_dial(&conn->link, &config, &request) != 0) {
+		free(conn);
+		ticket_free(ticket);
+		return -ENOMEM;
+	}
+	worker->stats.connect_attempts++;
+	enrol(conn, path, port, ticket);
+	if (ticket)
+		peer_report_dialling(worker, ticket);
+	return 0;
+}
+
+void conn_reject(struct weft_worker *worker, const struct port *port, struct qp_request *request,
+                 const struct link_hello *hello, enum link_reject reason)
+{
+	const struct link_end end = net_end(worker->engine, port->iface);
+	const struct link_hello answer = hello_answer(&end, hello, reason);
+	const struct qp_private why = compact_encode_hello(&answer);
+
+	worker->stats.rejects_sent++;
+	port->iface->driver->control.reject(port->cq, request, &why);
+}
+
+void conn_accept(struct weft_worker *worker, struct port *port, struct qp_request *request,
+                 const struct link_hello *hello, struct ticket *ticket)
+{
+	const struct link_config config = config_for(worker, port);
+	const struct link_end end = end_for(worker, port, hello->source);
+	const struct link_hello answer = hello_answer(&end, hello, LINK_ACCEPTED);
+	struct conn *conn = worker->engine->phase == ENGINE_CLOSING ? NULL : conn_new(worker, port);
+	struct path *path;
+
+	if (conn && path_get(worker, hello->source, &path) == 0 &&
+	    link_accept(&conn->link, &config, request, hello, &answer) == 0) {
+		enrol(conn, path, port, ticket);
+		return;
+	}
+	free(conn);
+	conn_reject(worker, port, request, hello, REJECT_NO_RESOURCES);
+	if (ticket)
+		peer_report_closed(worker, ticket, -ENOBUFS);
+}
+
+static enum link_reject check_request(const struct weft_worker *worker, const struct port *port,
+                                      const struct link_hello *hello)
+{
+	const struct link_end end = net_end(worker->engine, port->iface);
+	const int route = net_route(worker->engine, hello->source);
+	const enum link_reject reason = hello_check_request(&end, hello);
+
+	/* Nobody may speak in this engine's own name. */
+	if (!reason && (route < 0 || worker->ports[route].iface->driver->caps.local))
+		return REJECT_FATAL;
+	return !reason && worker->refusing ? REJECT_NO_RESOURCES : reason;
+}
+
+void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_request *request)
+{
+	struct link_hello hello;
+	enum link_reject reason = REJECT_FATAL;
+	struct ticket *ticket;
+
+	if (compact_decode_hello(&request->private_data, &hello)) {
+		if (port->iface->driver->caps.local) {
+			conn_accept(worker, port, request, &hello, NULL);
+			return;
+		}
+		reason = check_request(worker, port, &hello);
+	}
+	if (reason == REJECT_FATAL)
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "refused %s: %s",
+		            PROCESS_TEXT(hello.source), hello_explain(reason));
+	ticket = reason ? NULL : ticket_new(worker, hello.source);
+	if (!ticket) {
+		conn_reject(worker, port, request, &hello, reason ? reason : REJECT_NO_RESOURCES);
+		return;
+	}
+	ticket->request = request;
+	ticket->hello = hello;
+	ticket->port = (uint32_t)(port - worker->ports);
+	peer_report_request(worker, ticket);
+}
+
+void conns_evict(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
+
+		if (conn->ticket && conn->ticket->evicted)
+			link_close(&conn->link, -ECONNRESET);
+	}
+}
+
+void link_on_open(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+
+	conn->opened = true;
+	if (conn->ticket)
+		peer_report_open(conn->worker, conn->ticket, link->theirs.incarnation);
+	path_conn_opened(conn);
+}
+
+void link_on_violation(struct link *link, const char *what)
+{
+	struct conn *conn = conn_of_link(link);
+
+	conn->worker->stats.protocol_errors++;
+	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING, "closing the connection to %s: %s",
+	            PROCESS_TEXT(conn->peer), what);
+}
+
+void link_on_closing(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+
+	if (link->failure == -EHOSTDOWN)
+		REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
+		            "%s was silent for %u ms; check that it runs and polls its workers",
+		            PROCESS_TEXT(conn->peer), link->timeout_ms);
+	path_conn_closing(conn);
+}
+
+void link_on_closed(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+	struct weft_worker *worker = conn->worker;
+
+	while (!list_empty(&conn->awaiting))
+		op_abort(LIST_FIRST_OF(&conn->awaiting, struct op, queue), link->failure);
+	/* Whole PUTs that wait on a lazy portal outlive their sender, for a while. */
+	route_drop_waiting(conn, false);
+	reactor_start_timer(&worker->reactor, &conn->linger, worker->engine->opts.op_timeout_ms);
+	if (conn->ticket)
+		peer_report_closed(worker, conn->ticket, link->failure);
+	conn->ticket = NULL;
+	list_remove(&conn->of_path);
+	path_retire(conn->path);
+	conn->path = NULL;
+}
+
+static void free_conn(struct mail *mail, struct reactor *here)
+{
+	struct conn *conn = CONTAINER_OF(mail, struct conn, mail);
+
+	worker_of(here)->stats.connections--;
+	list_remove(&conn->of_worker);
+	link_fini(&conn->link);
+	free(conn);
+}
+
+void link_on_unused(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+
+	timer_stop(&conn->linger);
+	reactor_defer(&conn->worker->reactor, &conn->mail, free_conn);
+}

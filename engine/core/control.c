@@ -1,0 +1,73 @@
+/* The engine's one thread of its own. It does all that is slow, so that no worker has to. */
+#include <signal.h>
+
+#include <rte_lcore.h>
+
+#include "engine/core/engine.h"
+
+#define BUDGET 64U
+
+static bool work(struct weft_engine *engine, uint32_t signals)
+{
+	struct reactor *control = &engine->control;
+	uint32_t done = reactor_deliver(control, BUDGET);
+
+	done += wheel_run(&control->wheel, reactor_tick(control), BUDGET);
+	if (signals & POOL_SIGNAL_GROW)
+		pool_grow(&engine->pool);
+	if (signals & CONTROL_SIGNAL_RESET)
+		nets_reset(engine);
+	for (uint32_t i = 0; i < engine->iface_count && (signals & CONTROL_SIGNAL_REGIONS); i++)
+		if (engine->ifaces[i].driver->control.regions_changed)
+			engine->ifaces[i].driver->control.regions_changed(engine->ifaces[i].device);
+	return done || signals || control->backlogged;
+}
+
+bool control_poll(struct weft_engine *engine)
+{
+	if (!engine->environment.simulated_ns)
+		reactor_sleep(&engine->control, 0);
+	return work(engine, reactor_take_signals(&engine->control));
+}
+
+void engine_poll_control(struct weft_engine *engine)
+{
+	control_poll(engine);
+}
+
+static void *run(void *arg)
+{
+	struct weft_engine *engine = arg;
+	uint32_t signals;
+
+	do {
+		reactor_sleep(&engine->control, reactor_arm(&engine->control));
+		signals = reactor_take_signals(&engine->control);
+		work(engine, signals);
+	} while (!(signals & CONTROL_SIGNAL_EXIT));
+	return NULL;
+}
+
+int control_start(struct weft_engine *engine)
+{
+	sigset_t all;
+	sigset_t before;
+	int status;
+
+	/* The thread inherits the mask. EAL keeps it off the workers' cores if there are others. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	status = rte_ctrl_thread_create(&engine->control_thread, "weft-control", NULL, run, engine);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	engine->control_started = status == 0;
+	return status;
+}
+
+void control_join(struct weft_engine *engine)
+{
+	if (!engine->control_started)
+		return;
+	reactor_signal(&engine->control, CONTROL_SIGNAL_EXIT);
+	pthread_join(engine->control_thread, NULL);
+	engine->control_started = false;
+}

@@ -1,0 +1,166 @@
+/* Making an engine, and running its workers. */
+#include "engine/core/engine.h"
+
+#include <stdlib.h>
+
+#include "engine/core/options.h"
+#include "engine/core/worker.h"
+#include "engine/eal/eal.h"
+
+#define SERVE_BUDGET 256U
+
+const char *weft_version(void)
+{
+	return WEFT_VERSION;
+}
+
+void engine_free(struct weft_engine *engine)
+{
+	for (uint32_t i = 0; i < engine->iface_count; i++)
+		engine->ifaces[i].driver->control.close(engine->ifaces[i].device);
+	for (uint32_t i = 0; i < engine->worker_count; i++)
+		worker_free(engine->workers[i]);
+	pool_fini(&engine->pool);
+	region_table_fini(&engine->regions);
+	reactor_fini(&engine->control);
+	free(engine);
+}
+
+static int build(struct weft_engine *engine, struct weft_error *error)
+{
+	const struct weft_engine_opts *opts = &engine->opts;
+	const bool simulated = engine->environment.simulated_ns;
+	/* Workers are the reactors from 0 up. */
+	int status =
+		reactor_init(&engine->control, opts->workers, engine->environment.simulated_ns);
+
+	engine->control.log = (struct log){.sink = opts->on_log, .arg = opts->log_arg};
+	region_table_init(&engine->regions, opts->hugepages);
+	pool_init(&engine->pool, &engine->regions, &engine->control, opts->pool_max_bytes);
+	if (status)
+		return FAIL(error, status, "cannot make an engine: %s; raise ulimit -n",
+		            strerror(-status));
+	for (uint32_t i = 0; i < opts->workers && !status; i++)
+		status = worker_create(engine, simulated ? ANY_NODE : eal_lcore_node(i), error);
+	if (!status)
+		status = nets_open(engine, error);
+	/* The caller's strings and arrays were lent for this call only. */
+	engine->opts.nids = NULL;
+	engine->opts.runtime_dir = NULL;
+	if (status || simulated)
+		return status;
+	status = control_start(engine);
+	return status ? FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
+	                     strerror(-status))
+	              : 0;
+}
+
+static int create(const struct weft_engine_opts *opts, const struct environment *environment,
+                  struct weft_engine **created, struct weft_error *error)
+{
+	struct weft_engine *engine = aligned_alloc(CACHE_LINE, sizeof(*engine));
+	int status;
+
+	if (!engine)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	memset(engine, 0, sizeof(*engine));
+	engine->opts = *opts;
+	engine->environment = *environment;
+	status = build(engine, error);
+	if (status)
+		engine_free(engine);
+	else
+		*created = engine;
+	return status;
+}
+
+int weft_engine_create(const struct weft_engine_opts *given, struct weft_engine **engine,
+                       struct weft_error *error)
+{
+	struct weft_engine_opts opts;
+	int status = options_read(given, &opts, error);
+
+	if (!status)
+		status = eal_adopt_or_start(error);
+	if (status)
+		return status;
+	if (!opts.workers)
+		opts.workers = MIN_OF(eal_lcore_count(), WEFT_MAX_WORKERS);
+	if (opts.hugepages == WEFT_HUGEPAGES_AUTO && eal_hugepages_refused())
+		opts.hugepages = WEFT_HUGEPAGES_NEVER;
+	return create(&opts, &(struct environment){0}, engine, error);
+}
+
+int engine_create_simulated(const struct weft_engine_opts *given,
+                            const struct environment *environment, struct weft_engine **engine,
+                            struct weft_error *error)
+{
+	struct weft_engine_opts opts;
+	const int status = options_read(given, &opts, error);
+
+	if (status)
+		return status;
+	opts.workers = MAX_OF(opts.workers, 1U);
+	opts.hugepages = WEFT_HUGEPAGES_NEVER;
+	return create(&opts, environment, engine, error);
+}
+
+int weft_engine_info(const struct weft_engine *engine, struct weft_engine_info *out)
+{
+	struct weft_engine_info info = {.workers = engine->worker_count,
+	                                .self = engine->ifaces[0].self,
+	                                .page_size = engine->regions.smallest_page,
+	                                .pool_bytes = engine->pool.bytes,
+	                                .wait_mode = engine->opts.wait_mode};
+	struct qp_device_usage usage = {0};
+
+	for (uint32_t i = 0; i < engine->iface_count; i++)
+		if (engine->ifaces[i].driver->control.usage)
+			engine->ifaces[i].driver->control.usage(engine->ifaces[i].device, &usage);
+	info.mailboxes = usage.mailboxes;
+	info.spare_mailboxes = usage.spare_mailboxes;
+	info.purgatory_mailboxes = usage.purgatory_mailboxes;
+	return sized_write(out, &info, sizeof(info));
+}
+
+struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index)
+{
+	return index < engine->worker_count ? engine->workers[index] : NULL;
+}
+
+void engine_signal_workers(struct weft_engine *engine, uint32_t signals)
+{
+	for (uint32_t i = 0; i < engine->worker_count; i++)
+		reactor_signal(&engine->workers[i]->reactor, signals);
+}
+
+void weft_engine_stop(struct weft_engine *engine)
+{
+	engine->stopped = true;
+	engine_signal_workers(engine, SIGNAL_STOP);
+}
+
+struct launch {
+	struct weft_engine *engine;
+	weft_worker_fn *body;
+	void *arg;
+};
+
+static int run_worker(uint32_t index, void *arg)
+{
+	const struct launch *launch = arg;
+	struct weft_worker *worker = launch->engine->workers[index];
+
+	if (launch->body)
+		return launch->body(worker, launch->arg);
+	while (weft_wait(worker, SERVE_BUDGET, WEFT_FOREVER) >= 0)
+		continue;
+	return 0;
+}
+
+int weft_engine_run(struct weft_engine *engine, weft_worker_fn *body, void *arg)
+{
+	struct launch launch = {.engine = engine, .body = body, .arg = arg};
+
+	return eal_run(engine->worker_count, run_worker, &launch);
+}

@@ -1,0 +1,139 @@
+/* Posting and unlinking. */
+#include "engine/core/entry.h"
+
+#include "engine/core/arrival.h"
+#include "engine/core/options.h"
+
+#define ENTRY_FLAGS (WEFT_ENTRY_NO_ACK * 2 - 1)
+
+void entry_free(struct entry *entry)
+{
+	timer_stop(&entry->timer);
+	entry->state = ENTRY_FREE;
+	entry->id += ID_GENERATION;
+	slab_give(&entry->worker->entries, entry);
+}
+
+static void emit_unlinked(struct mail *mail, struct reactor *here)
+{
+	struct entry *entry = CONTAINER_OF(mail, struct entry, mail);
+	const struct weft_event event = {.type = WEFT_EVENT_UNLINKED,
+	                                 .status = entry->status,
+	                                 .cookie = entry->cookie,
+	                                 .peer = entry->source,
+	                                 .match_bits = entry->match_bits,
+	                                 .portal = entry->portal,
+	                                 .flags = WEFT_EVENT_FINAL};
+
+	entry_free(entry);
+	worker_emit(worker_of(here), &event);
+}
+
+void entry_finish(struct entry *entry)
+{
+	reactor_defer(&entry->worker->reactor, &entry->mail, emit_unlinked);
+}
+
+static void unlink_entry(struct entry *entry, int status)
+{
+	if (entry->state == ENTRY_UNLINKED || entry->state == ENTRY_FREE)
+		return;
+	if (entry->state == ENTRY_POSTED)
+		match_remove(&entry->worker->matches, entry);
+	entry->state = ENTRY_UNLINKED;
+	entry->status = status;
+	timer_stop(&entry->timer);
+	if (list_empty(&entry->arrivals))
+		entry_finish(entry);
+	list_for_each (node, &entry->arrivals)
+		arrival_abort(CONTAINER_OF(node, struct arrival, of_entry), status);
+}
+
+static void time_out(struct timer *timer)
+{
+	struct entry *entry = CONTAINER_OF(timer, struct entry, timer);
+
+	entry->worker->stats.timeouts++;
+	unlink_entry(entry, -ETIMEDOUT);
+}
+
+static int check(const struct weft_entry *given, struct span *span)
+{
+	const int status = memory_read(given->addr, given->length, given->iov, given->iov_count,
+	                               UINT32_MAX, span);
+
+	if (status)
+		return status;
+	if ((given->flags & ~ENTRY_FLAGS) || !(given->flags & (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)) ||
+	    given->portal >= WEFT_PORTALS || given->max_size > span->length || given->reserved ||
+	    given->source.reserved)
+		return -EINVAL;
+	return 0;
+}
+
+int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct weft_entry_id *id)
+{
+	struct weft_entry resized;
+	struct entry *entry;
+	struct span span;
+	int status;
+
+	if (UNLIKELY(!given || given->size != sizeof(*given))) {
+		status = sized_read(&resized, sizeof(resized), given);
+		if (status)
+			return status;
+		given = &resized;
+	}
+	status = worker->refusing ? -ESHUTDOWN : check(given, &span);
+	if (status)
+		return status;
+	entry = slab_take(&worker->entries);
+	if (!entry)
+		return -ENOSPC;
+	if (UNLIKELY(!entry->worker)) {
+		entry->worker = worker;
+		entry->id = id_first(worker, slab_index(&worker->entries, entry));
+		list_init(&entry->arrivals);
+		timer_init(&entry->timer, time_out);
+	}
+	entry->match_bits = given->match_bits;
+	entry->ignore_bits = given->ignore_bits;
+	entry->source = given->source;
+	entry->span = span;
+	entry->cookie = given->cookie;
+	entry->flags = given->flags;
+	entry->portal = given->portal;
+	entry->threshold = given->threshold;
+	entry->max_size = given->max_size;
+	entry->offset = 0;
+	entry->state = ENTRY_POSTED;
+	match_insert(&worker->matches, entry);
+	if (given->timeout_ms)
+		reactor_start_timer(&worker->reactor, &entry->timer, given->timeout_ms);
+	if (id)
+		id->value = entry->id;
+	route_entry_posted(worker, entry);
+	return 0;
+}
+
+int weft_unlink(struct weft_worker *worker, struct weft_entry_id id)
+{
+	struct entry *entry = slab_find(&worker->entries, id_index(id.value));
+
+	if (!entry || entry->id != id.value || entry->state == ENTRY_FREE)
+		return -ENOENT;
+	unlink_entry(entry, -ECANCELED);
+	return 0;
+}
+
+void entries_unlink_all(struct weft_worker *worker)
+{
+	for (uint32_t i = 0; i < worker->entries.touched; i++)
+		unlink_entry(slab_at(&worker->entries, i), -ESHUTDOWN);
+}
+
+uint64_t weft_unique_bits(struct weft_worker *worker)
+{
+	return UNIQUE_MARK << 56 | (uint64_t)worker->index << UNIQUE_WORKER_SHIFT |
+	       worker->unique_bits++ % (UINT64_C(1) << UNIQUE_WORKER_SHIFT);
+}

@@ -1,0 +1,44 @@
+/* An entry's life after it is posted. */
+#ifndef WEFT_CORE_ENTRY_H
+#define WEFT_CORE_ENTRY_H
+
+#include "engine/core/worker.h"
+
+void entry_free(struct entry *entry);
+/* Defer WEFT_EVENT_UNLINKED. */
+void entry_finish(struct entry *entry);
+void entries_unlink_all(struct weft_worker *worker);
+
+static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,
+                                                   const struct lnet_header *header,
+                                                   const struct weft_process *source,
+                                                   struct claim claim)
+{
+	return (struct weft_event){.type = header->type == LNET_PUT ? WEFT_EVENT_PUT_RECEIVED
+	                                                            : WEFT_EVENT_GET_SERVED,
+	                           .cookie = entry->cookie,
+	                           .peer = *source,
+	                           .match_bits = header->match_bits,
+	                           .user_data = header->user_data,
+	                           .portal = header->portal,
+	                           .offset = claim.offset,
+	                           .length = claim.length,
+	                           .requested = header->length};
+}
+
+/* Deliver a message's event, which may be the entry's last. */
+static ALWAYS_INLINE void entry_emit(struct weft_worker *worker, struct entry *entry,
+                                     struct weft_event *event)
+{
+	if (UNLIKELY(entry->state != ENTRY_POSTED) && list_empty(&entry->arrivals)) {
+		if (entry->state == ENTRY_UNLINKED) {
+			entry_finish(entry);
+		} else if (entry->flags & WEFT_ENTRY_AUTO_UNLINK) {
+			event->flags = WEFT_EVENT_FINAL;
+			entry_free(entry);
+		}
+	}
+	worker_emit(worker, event);
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* The public face of the pool and the regions. */
+#include "engine/core/options.h"
+#include "engine/core/worker.h"
+
+int weft_buf_alloc(struct weft_worker *worker, size_t length, void **buffer)
+{
+	const int status = pool_alloc(&worker->buffers, length, buffer);
+
+	worker->buffer_wanted |= status == -EAGAIN || status == -ENOBUFS;
+	return status;
+}
+
+int weft_buf_free(struct weft_worker *worker, void *buffer)
+{
+	return pool_free(&worker->buffers, buffer);
+}
+
+int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
+                      struct weft_error *error)
+{
+	return region_alloc(&engine->regions, length, ANY_NODE, NULL, addr, error);
+}
+
+int weft_region_register(struct weft_engine *engine, const struct weft_region_opts *given,
+                         struct weft_error *error)
+{
+	struct weft_region_opts opts;
+	const int status = sized_read(&opts, sizeof(opts), given);
+
+	if (status || (opts.flags & ~WEFT_REGION_SHARED) || opts.reserved)
+		return FAIL(
+			error, status ? status : -EINVAL,
+			"the region's options are not this release's; check their size and flags");
+	return region_register(&engine->regions, &opts, error);
+}
+
+int weft_region_release(struct weft_engine *engine, void *addr)
+{
+	const int status = region_release(&engine->regions, addr);
+
+	if (status == 0)
+		reactor_signal(&engine->control, CONTROL_SIGNAL_REGIONS);
+	return status;
+}

@@ -1,0 +1,240 @@
+/* The engine's interfaces: opening them, choosing one, and quiesce and reset. */
+#include <errno.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "engine/core/path.h"
+#include "pmd/loop/loop.h"
+#include "pmd/shm/shm.h"
+
+/* LNet keeps the top four bits of a PID for flags. */
+#define PID_BITS 0x0fffffffU
+
+static void next_incarnation(const struct weft_engine *engine, struct iface *iface)
+{
+	const struct environment *environment = &engine->environment;
+	uint64_t stamp;
+
+	if (environment->simulated_ns) {
+		stamp = *environment->simulated_ns + environment->seed % NS_PER_US;
+	} else {
+		struct timespec now;
+
+		clock_gettime(CLOCK_REALTIME, &now);
+		stamp = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+	}
+	iface->incarnation = MAX_OF(stamp, iface->incarnation + 1);
+}
+
+/* 59 random bits, so that initiators need no agreement and no Linux process id to differ. */
+static struct weft_process invent_identity(const struct weft_engine *engine)
+{
+	uint64_t bits = (engine->environment.seed + 1) * HASH_MULTIPLIER;
+
+	while (!engine->environment.simulated_ns && getrandom(&bits, sizeof(bits), 0) < 0)
+		continue;
+	return (struct weft_process){.nid = nid_make(NET_SHM, 0, (uint32_t)bits | 1U << 31),
+	                             .pid = WEFT_PID_INITIATOR |
+	                                    ((uint32_t)(bits >> 32) & PID_BITS)};
+}
+
+static int open_iface(struct weft_engine *engine, const struct qp_driver *driver,
+                      struct weft_process self, bool listens, struct weft_error *error)
+{
+	const struct qp_device_config config = {.self = self,
+	                                        .listens = listens,
+	                                        .any_user =
+	                                                engine->opts.flags & WEFT_ENGINE_ANY_USER,
+	                                        .timeout_ms = engine->opts.peer_timeout_ms,
+	                                        .spare_mailboxes = engine->opts.spare_mailboxes,
+	                                        .mailbox_max_bytes = engine->opts.mailbox_max_bytes,
+	                                        .runtime_dir = engine->opts.runtime_dir,
+	                                        .control = &engine->control,
+	                                        .regions = &engine->regions,
+	                                        .fabric = engine->environment.fabric};
+	const uint32_t index = engine->iface_count;
+	struct iface *iface = &engine->ifaces[index];
+	int status = driver->control.open(&config, &iface->device, error);
+
+	if (status)
+		return status;
+	engine->iface_count++;
+	iface->self = self;
+	iface->driver = driver;
+	iface->listens = listens;
+	next_incarnation(engine, iface);
+	for (uint32_t i = 0; i < engine->worker_count; i++) {
+		struct weft_worker *worker = engine->workers[i];
+		struct port *port = &worker->ports[index];
+
+		port->iface = iface;
+		status = driver->control.open_cq(iface->device, &worker->reactor, &port->cq);
+		if (status)
+			return FAIL(error, status,
+			            "cannot open %s on worker %u: %s; raise ulimit -n",
+			            NID_TEXT(self.nid), i, strerror(-status));
+		if (listens)
+			worker_use_port(worker, port);
+	}
+	return 0;
+}
+
+int nets_open(struct weft_engine *engine, struct weft_error *error)
+{
+	const struct qp_driver *shm =
+		engine->environment.driver ? engine->environment.driver : &shm_driver;
+	const struct weft_process loopback = {nid_make(NET_LO, 0, 0), WEFT_PID_LISTENER, 0};
+	int status = 0;
+
+	for (uint32_t i = 0; i < engine->opts.nid_count && !status; i++) {
+		const struct weft_process self = {engine->opts.nids[i], WEFT_PID_LISTENER, 0};
+
+		if (nid_type(self.nid) != NET_SHM)
+			return FAIL(error, -EPROTONOSUPPORT,
+			            "this release has no driver for %s; use a NID like 7@shm",
+			            NID_TEXT(self.nid));
+		status = open_iface(engine, shm, self, true, error);
+	}
+	if (engine->opts.nid_count == 0)
+		status = open_iface(engine, shm, invent_identity(engine), false, error);
+	return status ? status : open_iface(engine, &loop_driver, loopback, false, error);
+}
+
+int net_route(const struct weft_engine *engine, struct weft_process peer)
+{
+	const int loopback = (int)engine->iface_count - 1;
+	int route = -ENETUNREACH;
+
+	if (peer.nid.value == engine->ifaces[loopback].self.nid.value)
+		return loopback;
+	/* Only a listener has an address. */
+	if (peer.pid != WEFT_PID_LISTENER && !(peer.pid & WEFT_PID_INITIATOR))
+		return -EINVAL;
+	for (int i = loopback - 1; i >= 0; i--) {
+		const struct iface *iface = &engine->ifaces[i];
+
+		if (process_equal(iface->self, peer))
+			return loopback;
+		/* An initiator is on every network of its type. */
+		if (nid_net(iface->self.nid) == nid_net(peer.nid) ||
+		    (nid_type(iface->self.nid) == nid_type(peer.nid) && route < 0 &&
+		     ((iface->self.pid | peer.pid) & WEFT_PID_INITIATOR)))
+			route = i;
+	}
+	return route;
+}
+
+struct link_end net_end(const struct weft_engine *engine, const struct iface *iface)
+{
+	const struct environment *environment = &engine->environment;
+	const struct weft_engine_opts *opts = &engine->opts;
+
+	return (struct link_end){
+		.self = iface->self,
+		.incarnation = iface->incarnation,
+		.best = {.version = environment->newest_version ? environment->newest_version
+	                                                        : COMPACT_VERSION,
+	                 .depth = opts->queue_depth ? (uint16_t)opts->queue_depth
+	                                            : iface->driver->caps.queue_depth,
+	                 .fragments = (uint16_t)opts->max_fragments},
+		.oldest_version =
+			environment->oldest_version ? environment->oldest_version : COMPACT_VERSION,
+		.max_message = iface->driver->caps.max_message};
+}
+
+static struct iface *find_iface(struct weft_engine *engine, struct weft_nid nid)
+{
+	for (uint32_t i = 0; i + 1 < engine->iface_count; i++)
+		if (engine->ifaces[i].self.nid.value == nid.value)
+			return &engine->ifaces[i];
+	return NULL;
+}
+
+static void announce_change(struct weft_engine *engine, struct iface *iface)
+{
+	iface->changes++;
+	engine_signal_workers(engine, SIGNAL_NETS);
+}
+
+static int set_paused(struct weft_engine *engine, struct weft_nid nid, bool paused)
+{
+	struct iface *iface = find_iface(engine, nid);
+
+	if (!iface)
+		return -ENODEV;
+	iface->paused = paused;
+	announce_change(engine, iface);
+	return 0;
+}
+
+int weft_net_quiesce(struct weft_engine *engine, struct weft_nid nid)
+{
+	return set_paused(engine, nid, true);
+}
+
+int weft_net_resume(struct weft_engine *engine, struct weft_nid nid)
+{
+	return set_paused(engine, nid, false);
+}
+
+int weft_net_reset(struct weft_engine *engine, struct weft_nid nid)
+{
+	struct iface *iface = find_iface(engine, nid);
+
+	if (!iface)
+		return -ENODEV;
+	iface->paused = false;
+	iface->reset_wanted = true;
+	reactor_signal(&engine->control, CONTROL_SIGNAL_RESET);
+	return 0;
+}
+
+void nets_reset(struct weft_engine *engine)
+{
+	for (struct iface *iface = engine->ifaces; iface < engine->ifaces + engine->iface_count;
+	     iface++) {
+		if (!atomic_exchange(&iface->reset_wanted, false))
+			continue;
+		if (iface->driver->control.reset)
+			iface->driver->control.reset(iface->device);
+		next_incarnation(engine, iface);
+		announce_change(engine, iface);
+	}
+}
+
+static void emit_changed(struct mail *mail, struct reactor *here)
+{
+	struct port *port = CONTAINER_OF(mail, struct port, changed.mail);
+
+	port->changed.queued = false;
+	worker_emit(worker_of(here), &(struct weft_event){.type = WEFT_EVENT_NET_CHANGED,
+	                                                  .peer = port->iface->self});
+}
+
+static void follow(struct weft_worker *worker, struct port *port)
+{
+	port->paused = port->iface->paused;
+	port->iface->driver->control.pause(port->cq, port->paused);
+	list_for_each (node, &worker->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
+
+		if (conn->port != port)
+			continue;
+		if (conn->link.ours.incarnation != port->iface->incarnation)
+			link_close(&conn->link, -ENETRESET);
+		link_pause(&conn->link, port->paused);
+	}
+	worker_notify(worker, &port->changed, emit_changed);
+}
+
+void worker_follow_nets(struct weft_worker *worker)
+{
+	for (struct port *port = worker->ports; port < worker->ports + worker->engine->iface_count;
+	     port++) {
+		const uint32_t changes = port->iface->changes;
+
+		if (changes != port->changes_seen)
+			follow(worker, port);
+		port->changes_seen = changes;
+	}
+}

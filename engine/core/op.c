@@ -1,0 +1,177 @@
+/* An operation from its start to its one final event. */
+#include "engine/core/op.h"
+
+#include <errno.h>
+
+#include "engine/core/arrival.h"
+
+static void time_out(struct timer *timer)
+{
+	struct op *op = CONTAINER_OF(timer, struct op, timer);
+
+	op->worker->stats.timeouts++;
+	op_abort(op, -ETIMEDOUT);
+}
+
+static void stop_awaiting(struct op *op)
+{
+	op->waiting &= (uint8_t)~OP_WAITS_ANSWER;
+	list_remove(&op->queue);
+}
+
+static void link_done(struct xfer *xfer)
+{
+	struct op *op = CONTAINER_OF(xfer, struct op, xfer);
+	const bool get = xfer->header.type == LNET_GET;
+
+	op->waiting &= (uint8_t)~OP_WAITS_LINK;
+	if (xfer->sent && op->delivery == WEFT_NEVER_SENT)
+		op->delivery = WEFT_MAYBE_DELIVERED;
+	if (xfer->status && op->delivery != WEFT_DELIVERED) {
+		op->status = op->status ? op->status : xfer->status;
+		stop_awaiting(op);
+	} else if (get && link_get_was_direct(xfer)) {
+		op->moved = xfer->moved;
+		op->delivery = WEFT_DELIVERED;
+	} else if (op->waiting & OP_WAITS_ANSWER) {
+		list_append(&conn_of_link(xfer->link)->awaiting, &op->queue);
+	} else if (!get && !op->wants_ack) {
+		op->moved = xfer->header.length;
+		op->status = 0;
+	}
+	op_settle(op);
+}
+
+COLD void op_init(struct weft_worker *worker, struct op *op)
+{
+	op->id = id_first(worker, slab_index(&worker->ops, op));
+	op->worker = worker;
+	op->xfer.done = link_done;
+	list_init(&op->queue);
+	timer_init(&op->timer, time_out);
+}
+
+void op_send(struct op *op, struct link *link)
+{
+	struct xfer *xfer = &op->xfer;
+
+	if (xfer->header.length > WEFT_MAX_MESSAGE) {
+		pieces_start(op);
+		return;
+	}
+	xfer->link = link;
+	op->waiting = OP_WAITS_LINK;
+	if (xfer->header.type == LNET_GET ? !link_get_was_direct(xfer) : op->wants_ack)
+		op->waiting |= OP_WAITS_ANSWER;
+	xfer->header.handle =
+		xfer->header.type == LNET_GET || op->wants_ack ? op->id : LNET_NO_HANDLE;
+	link_send(link, xfer);
+}
+
+void op_start(struct op *op)
+{
+	op->moved = 0;
+	op->delivery = WEFT_NEVER_SENT;
+	path_send(op->path, op);
+}
+
+void op_settle(struct op *op)
+{
+	if (op->waiting)
+		return;
+	timer_stop(&op->timer);
+	reactor_defer(&op->worker->reactor, &op->mail,
+	              op->whole   ? piece_done
+	              : op->owner ? relay_proxy_done
+	                          : op_emit_final);
+}
+
+/* Each branch ends in op_settle(), now or when the memory is out of the peer's reach. */
+void op_abort(struct op *op, int status)
+{
+	const uint32_t waiting = op->waiting;
+
+	if (!waiting)
+		return;
+	if (waiting & OP_WAITS_PROXY) {
+		relay_cancel(op, status);
+		return;
+	}
+	if (!op->status && op->delivery != WEFT_DELIVERED)
+		op->status = status;
+	op->waiting &= (uint8_t)~OP_WAITS_CONNECTION;
+	stop_awaiting(op);
+	if (waiting & OP_WAITS_REPLY_DATA)
+		arrival_abort(op->reply, status);
+	if (waiting & OP_WAITS_PIECES)
+		pieces_abort(op);
+	if (waiting & OP_WAITS_LINK)
+		link_abort(&op->xfer, status);
+	else
+		op_settle(op);
+}
+
+struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
+                          const struct weft_process *source)
+{
+	struct op *op = slab_find(&worker->ops, id_index(header->handle));
+
+	if (!op || op->id != header->handle || !(op->waiting & OP_WAITS_ANSWER) || !op->xfer.sent ||
+	    (op->xfer.header.type == LNET_GET) != (header->type == LNET_REPLY) ||
+	    header->length > op->xfer.header.length || !process_equal(op->path->node.id, *source))
+		return NULL;
+	stop_awaiting(op);
+	op->moved = header->length;
+	return op;
+}
+
+void op_dismiss(struct weft_worker *worker, struct op *op)
+{
+	struct path *path = op->path;
+
+	op_give(worker, op);
+	worker->stats.ops--;
+	path->ops--;
+	if (UNLIKELY(path->blocked | worker->ops_ran_out))
+		op_announce_room(worker);
+	if (UNLIKELY(!path->link))
+		path_retire(path);
+}
+
+void op_emit_final(struct mail *mail, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	const struct lnet_header *header = &op->xfer.header;
+	const struct weft_event event = {.type = header->type == LNET_PUT ? WEFT_EVENT_PUT_DONE
+	                                                                  : WEFT_EVENT_GET_DONE,
+	                                 .status = op->status,
+	                                 .cookie = op->cookie,
+	                                 .peer = op->path->node.id,
+	                                 .match_bits = header->match_bits,
+	                                 .user_data = header->user_data,
+	                                 .portal = header->portal,
+	                                 .offset = header->offset,
+	                                 .length = op->status ? 0 : op->moved,
+	                                 .requested = header->length,
+	                                 .flags = WEFT_EVENT_FINAL,
+	                                 .delivery = op->delivery};
+
+	op_dismiss(worker_of(here), op);
+	worker_emit(worker_of(here), &event);
+}
+
+int weft_cancel(struct weft_worker *worker, struct weft_op_id id)
+{
+	struct op *op = slab_find(&worker->ops, id_index(id.value));
+
+	if (!op || op->id != id.value || !op->path || op->whole || op->owner)
+		return -ENOENT;
+	op_abort(op, -ECANCELED);
+	return 0;
+}
+
+void ops_abort_all(struct weft_worker *worker)
+{
+	for (uint32_t i = 0; i < worker->ops.touched; i++)
+		op_abort(slab_at(&worker->ops, i), -ESHUTDOWN);
+}

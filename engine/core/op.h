@@ -1,0 +1,119 @@
+/* A PUT or a GET on the initiator's side. */
+#ifndef WEFT_CORE_OP_H
+#define WEFT_CORE_OP_H
+
+#include "engine/core/path.h"
+
+#define PIECES_AT_ONCE 4U
+/* Beyond `max_ops`, for peers that have none in flight: stuck peers cannot shut the rest out. */
+#define RESERVED_OPS 256U
+
+enum op_wait {
+	OP_WAITS_CONNECTION = 1U << 0, /* on its path's queue */
+	OP_WAITS_LINK = 1U << 1,
+	OP_WAITS_ANSWER = 1U << 2, /* on its connection's queue, once the link is done */
+	OP_WAITS_REPLY_DATA = 1U << 3,
+	OP_WAITS_PIECES = 1U << 4,
+	OP_WAITS_PROXY = 1U << 5, /* another worker has it, and only `cancelled` may be touched */
+};
+
+/* What the final event needs comes first: a short PUT touches nothing else. */
+struct op {
+	struct mail mail;
+	uint64_t id;
+	uint64_t cookie;
+	struct path *path; /* NULL while it is free */
+	int status;
+	uint32_t moved;
+	uint8_t delivery; /* enum weft_delivery, so far */
+	uint8_t waiting;  /* enum op_wait */
+	struct xfer xfer; /* its header and span are the operation's own, whole */
+
+	bool wants_ack;
+	struct weft_worker *worker;
+	struct list queue;
+	struct timer timer;
+	struct arrival *reply;
+	/* A piece has a `whole`, which has `pieces` and what they have not covered yet. */
+	struct op *whole;
+	struct op *pieces[PIECES_AT_ONCE];
+	uint32_t cut;
+	uint32_t links_lost; /* its path's count when it started */
+	/* A proxy has an `owner` on another worker. */
+	struct op *owner;
+	struct list of_proxies;
+	struct weft_process target;
+	_Atomic int cancelled;
+	struct {
+		int status;
+		uint32_t moved;
+		uint8_t delivery;
+	} by_proxy;
+};
+
+void op_init(struct weft_worker *worker, struct op *op);
+
+/* The slab has room for every operation and its pieces. */
+static ALWAYS_INLINE struct op *op_take(struct weft_worker *worker, struct path *path)
+{
+	struct op *op = slab_take(&worker->ops);
+
+	if (UNLIKELY(!op->id))
+		op_init(worker, op);
+	op->path = path;
+	op->status = 0;
+	return op;
+}
+
+static ALWAYS_INLINE void op_give(struct weft_worker *worker, struct op *op)
+{
+	op->path = NULL;
+	op->id += ID_GENERATION;
+	slab_give(&worker->ops, op);
+}
+
+/* Operations count against the limits; their pieces do not. */
+static ALWAYS_INLINE bool op_has_room(const struct weft_worker *worker, const struct path *path)
+{
+	return path->ops < worker->max_peer_ops &&
+	       (LIKELY(worker->stats.ops < worker->max_ops) ||
+	        (!path->ops && worker->stats.ops < worker->max_ops + RESERVED_OPS));
+}
+
+static ALWAYS_INLINE struct op *op_admit(struct weft_worker *worker, struct path *path)
+{
+	path->ops++;
+	worker->stats.ops++;
+	return op_take(worker, path);
+}
+
+/* op.c */
+/* With its header, span and `wants_ack` set. */
+void op_start(struct op *op);
+void op_send(struct op *op, struct link *link);
+void op_abort(struct op *op, int status);
+/* End it if it waits for nothing more. */
+void op_settle(struct op *op);
+/* Undo op_admit(). */
+void op_dismiss(struct weft_worker *worker, struct op *op);
+mail_fn op_emit_final;
+/* The operation that this ACK or REPLY answers, which then waits for no other; else NULL. */
+struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
+                          const struct weft_process *source);
+void ops_abort_all(struct weft_worker *worker);
+
+/* submit.c */
+void op_announce_room(struct weft_worker *worker);
+
+/* pieces.c */
+void pieces_start(struct op *whole);
+void pieces_abort(struct op *whole);
+mail_fn piece_done;
+
+/* relay.c */
+void relay_send(struct op *op);
+void relay_cancel(struct op *op, int status);
+void relay_take_cancels(struct weft_worker *worker);
+mail_fn relay_proxy_done;
+
+#endif

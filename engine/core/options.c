@@ -1,0 +1,147 @@
+#include "engine/core/options.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "engine/core/nid.h"
+#include "engine/link/hello.h"
+#include "mempool/pool.h"
+
+#define LARGEST_STRUCT 4096U
+#define MIB            (UINT64_C(1) << 20)
+
+/* A new field needs a default and a range below. */
+static_assert(sizeof(struct weft_engine_opts) == 128, "the options have no hidden padding");
+static_assert(sizeof(struct weft_op) == 88, "an operation has no hidden padding");
+static_assert(sizeof(struct weft_entry) == 96, "an entry has no hidden padding");
+static_assert(sizeof(struct weft_region_opts) == 40, "a region has no hidden padding");
+
+int sized_read(void *ours, size_t our_size, const void *theirs)
+{
+	const uint8_t *bytes = theirs;
+	uint32_t size = 0;
+
+	if (theirs)
+		memcpy(&size, theirs, sizeof(size));
+	if (size < sizeof(size) || size % sizeof(size))
+		return -EINVAL;
+	if (size > LARGEST_STRUCT)
+		return -E2BIG;
+	for (size_t i = our_size; i < size; i++)
+		if (bytes[i])
+			return -E2BIG;
+	memset(ours, 0, our_size);
+	memcpy(ours, theirs, MIN_OF(size, our_size));
+	return 0;
+}
+
+int sized_write(void *theirs, const void *ours, size_t our_size)
+{
+	uint32_t size = 0;
+
+	if (theirs)
+		memcpy(&size, theirs, sizeof(size));
+	if (size < sizeof(size) || size > LARGEST_STRUCT)
+		return -EINVAL;
+	memset(theirs, 0, size);
+	memcpy(theirs, ours, MIN_OF(size, our_size));
+	memcpy(theirs, &size, sizeof(size));
+	return 0;
+}
+
+int memory_read_iov(const struct iovec *iov, uint32_t count, uint32_t limit, struct span *span)
+{
+	uint32_t total = 0;
+
+	if (count > WEFT_MAX_IOV)
+		return -EMSGSIZE;
+	if (!iov)
+		return -EINVAL;
+	for (uint32_t i = 0; i < count; i++) {
+		if (iov[i].iov_len > limit - total)
+			return -EMSGSIZE;
+		if (!iov[i].iov_base && iov[i].iov_len)
+			return -EINVAL;
+		total += (uint32_t)iov[i].iov_len;
+	}
+	*span = span_of_iov(iov, total);
+	return 0;
+}
+
+#define SETTING(field, ...)                                                                        \
+	{                                                                                          \
+#field, offsetof(struct weft_engine_opts, field), __VA_ARGS__                      \
+	}
+
+/* A default of zero is settled later, by EAL or by the driver. */
+static const struct setting {
+	const char *name;
+	size_t offset;
+	uint32_t preset;
+	uint32_t least;
+	uint32_t most;
+} settings[] = {
+	SETTING(flags, 0, 0, WEFT_ENGINE_ANY_USER),
+	SETTING(nid_count, 0, 0, WEFT_MAX_NIDS),
+	SETTING(workers, 0, 1, WEFT_MAX_WORKERS),
+	SETTING(wait_mode, 0, 0, WEFT_WAIT_SLEEP),
+	SETTING(hugepages, 0, 0, WEFT_HUGEPAGES_NEVER),
+	SETTING(op_timeout_ms, 30000, 1, UINT32_MAX),
+	SETTING(peer_timeout_ms, 30000, 100, 3600000),
+	SETTING(max_ops, 16384, 1, 1U << 20),
+	SETTING(max_peer_ops, 1024, 1, 1U << 20),
+	SETTING(max_entries, 131072, 1, 1U << 23),
+	SETTING(max_connections, 2048, 1, 4096),
+	SETTING(queue_depth, 0, LINK_MIN_DEPTH, LINK_MAX_DEPTH),
+	SETTING(concurrent_sends, 0, 1, 2 * LINK_MAX_DEPTH),
+	SETTING(max_fragments, LINK_MAX_FRAGMENTS, 1, LINK_MAX_FRAGMENTS),
+	SETTING(spare_mailboxes, 2, 1, 4096),
+};
+
+static int check_nids(const struct weft_engine_opts *opts, struct weft_error *error)
+{
+	if (opts->nid_count && !opts->nids)
+		return FAIL(error, -EINVAL, "nid_count is set but nids is NULL; give the NIDs");
+	for (uint32_t i = 0; i < opts->nid_count; i++) {
+		if (!opts->nids[i].value)
+			return FAIL(error, -EINVAL, "a NID is zero; set it with weft_nid_parse()");
+		if (nid_type(opts->nids[i]) == NET_LO)
+			return FAIL(
+				error, -EINVAL,
+				"0@lo is always there and takes no listener; use a NID like 7@shm");
+		for (uint32_t j = 0; j < i; j++)
+			if (opts->nids[j].value == opts->nids[i].value)
+				return FAIL(error, -EINVAL, "NID %s is given twice; give it once",
+				            NID_TEXT(opts->nids[i]));
+	}
+	return 0;
+}
+
+int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
+                 struct weft_error *error)
+{
+	const int status = sized_read(opts, sizeof(*opts), given);
+
+	if (status)
+		return FAIL(error, status, "%s",
+		            status == -E2BIG
+		                    ? "the options use fields of a newer release; upgrade libweft"
+		                    : "the options have no size; set it to their sizeof");
+	for (const struct setting *s = settings; s < settings + ARRAY_SIZE(settings); s++) {
+		uint32_t *value = (uint32_t *)(void *)((uint8_t *)opts + s->offset);
+
+		if (*value == 0)
+			*value = s->preset;
+		else if (*value < s->least || *value > s->most)
+			return FAIL(error, -EINVAL, "%s is %u; give %u to %u, or 0 for the default",
+			            s->name, *value, s->least, s->most);
+	}
+	if (!opts->pool_max_bytes)
+		opts->pool_max_bytes = 256 * MIB;
+	if (!opts->mailbox_max_bytes)
+		opts->mailbox_max_bytes = 256 * MIB;
+	if (opts->pool_max_bytes < POOL_NODE_BYTES || opts->pool_max_bytes > MIB * MIB)
+		return FAIL(error, -EINVAL, "pool_max_bytes is %" PRIu64 "; give 8 MiB to 1 TiB",
+		            opts->pool_max_bytes);
+	return check_nids(opts, error);
+}

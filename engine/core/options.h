@@ -1,0 +1,34 @@
+/* What callers hand in: structs that carry their size, engine options, and memory. */
+#ifndef WEFT_CORE_OPTIONS_H
+#define WEFT_CORE_OPTIONS_H
+
+#include <errno.h>
+
+#include <weft/weft.h>
+
+#include "mempool/span.h"
+
+/* Copy the caller's struct, which starts with its size, into one of this release's size. */
+int sized_read(void *ours, size_t our_size, const void *theirs);
+/* The other way, as far as the caller's size allows. */
+int sized_write(void *theirs, const void *ours, size_t our_size);
+
+/* Check the options and fill in every default that needs no EAL and no driver. */
+int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
+                 struct weft_error *error);
+
+int memory_read_iov(const struct iovec *iov, uint32_t count, uint32_t limit, struct span *span);
+
+/* The memory of an operation or an entry, of at most @p limit bytes. */
+static inline int memory_read(void *addr, uint64_t length, const struct iovec *iov, uint32_t count,
+                              uint32_t limit, struct span *span)
+{
+	if (UNLIKELY(iov || count))
+		return addr || length ? -EINVAL : memory_read_iov(iov, count, limit, span);
+	if (UNLIKELY(length > limit))
+		return -EMSGSIZE;
+	*span = span_of(addr, (uint32_t)length);
+	return LIKELY(addr) || !length ? 0 : -EINVAL;
+}
+
+#endif

@@ -1,0 +1,286 @@
+#include "engine/core/peer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/core/path.h"
+
+/* A side that keeps winning the race without connecting may never get through. */
+#define RACES_BEFORE_GIVING_WAY 20U
+#define MAX_DEPARTED            4096U
+
+struct peer {
+	struct process_node node;
+	struct list tickets;
+	struct list departed;
+	uint64_t incarnation; /* zero until it has connected */
+	uint64_t former_incarnation;
+	uint32_t open;
+	uint32_t races;
+};
+
+struct ticket *ticket_new(struct weft_worker *worker, struct weft_process id)
+{
+	struct ticket *ticket = malloc(sizeof(*ticket));
+
+	if (!ticket)
+		return NULL;
+	*ticket = (struct ticket){.engine = worker->engine, .id = id, .worker = worker->index};
+	list_init(&ticket->of_peer);
+	worker->engine->tickets++;
+	return ticket;
+}
+
+void ticket_free(struct ticket *ticket)
+{
+	if (ticket)
+		ticket->engine->tickets--;
+	free(ticket);
+}
+
+uint32_t peer_home(const struct weft_engine *engine, struct weft_process id)
+{
+	return (uint32_t)(id.nid.value * HASH_MULTIPLIER >> 32) % engine->worker_count;
+}
+
+static struct peer *find(struct weft_worker *home, struct weft_process id)
+{
+	struct process_node *node = process_find(&home->peers, id);
+
+	return node ? CONTAINER_OF(node, struct peer, node) : NULL;
+}
+
+static void recall(struct weft_worker *home, struct peer *peer)
+{
+	home->departed_count -= list_linked(&peer->departed);
+	list_remove(&peer->departed);
+}
+
+static void forget(struct weft_worker *home, struct peer *peer)
+{
+	recall(home, peer);
+	process_remove(&home->peers, &peer->node);
+	free(peer);
+}
+
+static bool join(struct weft_worker *home, struct ticket *ticket)
+{
+	struct peer *peer = find(home, ticket->id);
+
+	if (!peer) {
+		peer = malloc(sizeof(*peer));
+		if (!peer)
+			return false;
+		*peer = (struct peer){.node.id = ticket->id};
+		list_init(&peer->tickets);
+		list_init(&peer->departed);
+		process_insert(&home->peers, &peer->node);
+	}
+	recall(home, peer);
+	ticket->peer = peer;
+	list_append(&peer->tickets, &ticket->of_peer);
+	return true;
+}
+
+static void leave(struct weft_worker *home, struct ticket *ticket)
+{
+	struct peer *peer = ticket->peer;
+
+	list_remove(&ticket->of_peer);
+	ticket_free(ticket);
+	if (!peer || !list_empty(&peer->tickets))
+		return;
+	/* An initiator that starts again is another process, so only a listener can restart. */
+	if (!peer->incarnation || (peer->node.id.pid & WEFT_PID_INITIATOR)) {
+		forget(home, peer);
+		return;
+	}
+	list_append(&home->departed, &peer->departed);
+	if (++home->departed_count > MAX_DEPARTED)
+		forget(home, LIST_FIRST_OF(&home->departed, struct peer, departed));
+}
+
+static void emit(struct weft_worker *home, struct weft_process id, enum weft_event_type type,
+                 int status)
+{
+	worker_emit(home, &(struct weft_event){.type = type, .status = status, .peer = id});
+}
+
+static void evict(const struct weft_worker *home, struct ticket *ticket)
+{
+	ticket->evicted = true;
+	worker_signal(home, ticket->worker, SIGNAL_EVICT);
+}
+
+/* The peer's connections are to a process that is gone. */
+static void take_down(struct weft_worker *home, struct peer *peer)
+{
+	list_for_each (node, &peer->tickets) {
+		struct ticket *ticket = CONTAINER_OF(node, struct ticket, of_peer);
+
+		if (ticket->open)
+			evict(home, ticket);
+		ticket->open = false;
+	}
+	peer->open = 0;
+	emit(home, peer->node.id, WEFT_EVENT_PEER_DOWN, -ECONNRESET);
+}
+
+static void on_accept(struct mail *mail, struct reactor *here)
+{
+	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
+	struct weft_worker *worker = worker_of(here);
+
+	conn_accept(worker, &worker->ports[ticket->port], ticket->request, &ticket->hello, ticket);
+}
+
+static const struct ticket *find_dialling(const struct peer *peer)
+{
+	list_for_each (node, &peer->tickets) {
+		const struct ticket *ticket = CONTAINER_OF(node, struct ticket, of_peer);
+
+		if (!ticket->request && !ticket->open && !ticket->evicted)
+			return ticket;
+	}
+	return NULL;
+}
+
+static enum link_reject judge(struct weft_worker *home, struct ticket *ticket)
+{
+	struct peer *peer = ticket->peer;
+	const struct ticket *dialling = find_dialling(peer);
+
+	if (peer->open && ticket->hello.incarnation != peer->incarnation) {
+		take_down(home, peer);
+		return REJECT_STALE;
+	}
+	if (dialling && ticket->id.nid.value < ticket->hello.target.value &&
+	    peer->races++ < RACES_BEFORE_GIVING_WAY)
+		return REJECT_RACE;
+	peer->races = 0;
+	/* A worker that is dialling has a use for the connection. */
+	ticket->worker =
+		dialling ? dialling->worker
+			 : (home->index + home->next_acceptor++) % home->engine->worker_count;
+	return LINK_ACCEPTED;
+}
+
+static void on_request(struct mail *mail, struct reactor *here)
+{
+	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
+	struct weft_worker *home = worker_of(here);
+	const enum link_reject reason =
+		join(home, ticket) ? judge(home, ticket) : REJECT_NO_RESOURCES;
+
+	if (reason) {
+		conn_reject(home, &home->ports[ticket->port], ticket->request, &ticket->hello,
+		            reason);
+		leave(home, ticket);
+	} else {
+		reactor_send(here, ticket->worker, mail, on_accept);
+	}
+}
+
+static void on_dialling(struct mail *mail, struct reactor *here)
+{
+	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
+
+	if (!join(worker_of(here), ticket))
+		evict(worker_of(here), ticket);
+}
+
+/* Mail gives one event at a time, so a restart takes three deliveries: down, restarted, up. */
+static void on_open(struct mail *mail, struct reactor *here)
+{
+	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, open_mail);
+	struct weft_worker *home = worker_of(here);
+	struct peer *peer = ticket->peer;
+	const bool stale = !peer || ticket->incarnation == peer->former_incarnation;
+
+	if (!stale && peer->incarnation && peer->incarnation != ticket->incarnation) {
+		reactor_repeat(here, mail);
+		if (peer->open) {
+			take_down(home, peer);
+			return;
+		}
+		peer->former_incarnation = peer->incarnation;
+		peer->incarnation = ticket->incarnation;
+		emit(home, ticket->id, WEFT_EVENT_PEER_RESTARTED, 0);
+		return;
+	}
+	home->queued_events -= ticket->worker == home->index;
+	if (stale) {
+		evict(home, ticket);
+		return;
+	}
+	peer->incarnation = ticket->incarnation;
+	ticket->open = true;
+	if (peer->open++ == 0)
+		emit(home, ticket->id, WEFT_EVENT_PEER_UP, 0);
+}
+
+static void on_closed(struct mail *mail, struct reactor *here)
+{
+	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, closed_mail);
+	const bool last = ticket->open && --ticket->peer->open == 0;
+	const struct weft_process id = ticket->id;
+	const int status = ticket->status;
+
+	leave(worker_of(here), ticket);
+	if (last)
+		emit(worker_of(here), id, WEFT_EVENT_PEER_DOWN, status);
+}
+
+static void mail_home(struct weft_worker *worker, const struct ticket *ticket, struct mail *mail,
+                      mail_fn *deliver)
+{
+	reactor_send(&worker->reactor, peer_home(worker->engine, ticket->id), mail, deliver);
+}
+
+void peer_report_request(struct weft_worker *worker, struct ticket *ticket)
+{
+	mail_home(worker, ticket, &ticket->first_mail, on_request);
+}
+
+void peer_report_dialling(struct weft_worker *worker, struct ticket *ticket)
+{
+	mail_home(worker, ticket, &ticket->first_mail, on_dialling);
+}
+
+void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_t incarnation)
+{
+	ticket->incarnation = incarnation;
+	worker->queued_events += peer_home(worker->engine, ticket->id) == worker->index;
+	mail_home(worker, ticket, &ticket->open_mail, on_open);
+}
+
+void peer_report_closed(struct weft_worker *worker, struct ticket *ticket, int status)
+{
+	ticket->status = status;
+	mail_home(worker, ticket, &ticket->closed_mail, on_closed);
+}
+
+int peer_find_worker(struct weft_worker *home, struct weft_process id)
+{
+	const struct peer *peer = find(home, id);
+	int found = -1;
+
+	if (!peer)
+		return -1;
+	/* The report that a connection has opened may still be on its way. */
+	list_for_each (node, &peer->tickets) {
+		const struct ticket *ticket = CONTAINER_OF(node, struct ticket, of_peer);
+
+		if (ticket->open)
+			return (int)ticket->worker;
+		if (!ticket->evicted)
+			found = (int)ticket->worker;
+	}
+	return found;
+}
+
+void peers_free(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->peers.all)
+		forget(worker, CONTAINER_OF(node, struct peer, node.all));
+}

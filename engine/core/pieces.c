@@ -1,0 +1,76 @@
+/* A transfer above LNet's limit goes as several operations, a few at a time. */
+#include <errno.h>
+
+#include "engine/core/op.h"
+
+static void start_piece(struct op *whole, struct op **place)
+{
+	const uint32_t length = MIN_OF(whole->xfer.header.length - whole->cut, WEFT_MAX_MESSAGE);
+	struct op *piece = *place = op_take(whole->worker, whole->path);
+
+	piece->whole = whole;
+	piece->wants_ack = true;
+	piece->xfer.header = whole->xfer.header;
+	piece->xfer.header.offset += whole->cut;
+	piece->xfer.header.length = length;
+	piece->xfer.header.piece = true;
+	piece->xfer.span = span_slice(whole->xfer.span, whole->cut, length);
+	piece->moved = 0;
+	piece->delivery = WEFT_NEVER_SENT;
+	whole->cut += length;
+	op_send(piece, whole->path->link);
+}
+
+static bool has_more(const struct op *whole)
+{
+	return !whole->status && whole->cut < whole->xfer.header.length;
+}
+
+void pieces_start(struct op *whole)
+{
+	whole->waiting = OP_WAITS_PIECES;
+	whole->cut = 0;
+	whole->links_lost = whole->path->links_lost;
+	for (uint32_t i = 0; i < PIECES_AT_ONCE && has_more(whole); i++)
+		start_piece(whole, &whole->pieces[i]);
+}
+
+void pieces_abort(struct op *whole)
+{
+	for (uint32_t i = 0; i < PIECES_AT_ONCE; i++)
+		if (whole->pieces[i])
+			op_abort(whole->pieces[i], whole->status);
+}
+
+void piece_done(struct mail *mail, struct reactor *here)
+{
+	struct op *piece = CONTAINER_OF(mail, struct op, mail);
+	struct op *whole = piece->whole;
+	struct op **place = whole->pieces;
+	int status = piece->status;
+
+	while (*place != piece)
+		place++;
+	*place = NULL;
+	whole->moved += piece->moved;
+	if (piece->delivery != WEFT_NEVER_SENT)
+		whole->delivery = WEFT_MAYBE_DELIVERED;
+	piece->whole = NULL;
+	op_give(worker_of(here), piece);
+	/* The rest must not go to a peer that has started again with an empty entry. */
+	if (!status && has_more(whole) && whole->path->links_lost != whole->links_lost)
+		status = -ECONNRESET;
+	if (status && !whole->status) {
+		whole->status = status;
+		pieces_abort(whole);
+	}
+	if (has_more(whole))
+		start_piece(whole, place);
+	for (uint32_t i = 0; i < PIECES_AT_ONCE; i++)
+		if (whole->pieces[i])
+			return;
+	if (!whole->status)
+		whole->delivery = WEFT_DELIVERED;
+	whole->waiting = 0;
+	op_settle(whole);
+}

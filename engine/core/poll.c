@@ -1,0 +1,273 @@
+/* The worker's loop, and the ways to wait in it. */
+#include <errno.h>
+#include <sched.h>
+#include <sys/timerfd.h>
+
+#include "engine/core/path.h"
+
+#define BURST           32U
+#define TIMERS_PER_POLL 64U
+#define QUIET_MAIL      256U /* that gives no event, for each poll */
+
+/* While spinning, the clock would cost more than the rest of a pass. */
+#define PASSES_PER_TICK 32U
+/* Adaptive waiting spins, then offers the core to whoever shares it, then sleeps. */
+#define SPIN_NS  (3 * NS_PER_US)
+#define YIELD_NS (100 * NS_PER_US)
+/* A yield this long went to a busy stranger. Sleepers get the core back sooner than yielders. */
+#define SLOW_YIELD_NS (500 * NS_PER_US)
+#define NO_YIELD_NS   (100 * NS_PER_MS)
+
+/* No piece of mail gives more than one event. */
+static ALWAYS_INLINE bool deliver_mail(struct weft_worker *worker)
+{
+	struct reactor *reactor = &worker->reactor;
+	uint32_t quiet = 0;
+
+	reactor_collect(reactor);
+	if (!reactor->inbox.head)
+		return false;
+	while (reactor->inbox.head && worker->budget && quiet < QUIET_MAIL) {
+		const uint32_t budget = worker->budget;
+
+		reactor_deliver_next(reactor);
+		quiet += worker->budget == budget;
+	}
+	return true;
+}
+
+static ALWAYS_INLINE bool run_links(struct weft_worker *worker)
+{
+	if (list_empty(&worker->links.scheduled))
+		return false;
+	link_worker_run(&worker->links);
+	return true;
+}
+
+static ALWAYS_INLINE void flush_ports(const struct weft_worker *worker)
+{
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		worker->polled[i]->cq->driver->data.flush(worker->polled[i]->cq);
+}
+
+static ALWAYS_INLINE bool poll_port(struct weft_worker *worker, struct port *port)
+{
+	/* Even with no budget: messages are then held, so the handler's own work cannot starve
+	 * them. */
+	const uint32_t max = MIN_OF(MAX_OF(worker->budget, 1U), BURST);
+	struct qp_event events[BURST];
+	bool busy = false;
+	const uint32_t count = port->cq->driver->data.poll(port->cq, events, max, &busy);
+
+	for (const struct qp_event *event = events; event < events + count; event++) {
+		if (UNLIKELY(event->type == QP_REQUEST))
+			conn_take_request(worker, port, event->context);
+		else
+			link_handle(event->owner, event);
+	}
+	return busy || count;
+}
+
+/* Returns whether there was work. */
+static bool pass(struct weft_worker *worker)
+{
+	const uint32_t signals = reactor_take_signals(&worker->reactor);
+	bool busy = signals;
+
+	if (UNLIKELY(signals))
+		worker_take_signals(worker, signals);
+	busy |= deliver_mail(worker);
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		busy |= poll_port(worker, worker->polled[i]);
+	busy |= run_links(worker);
+	if (busy) {
+		deliver_mail(worker);
+		run_links(worker);
+	}
+	flush_ports(worker);
+	return busy;
+}
+
+static bool run_timers(struct weft_worker *worker)
+{
+	struct reactor *reactor = &worker->reactor;
+
+	return UNLIKELY(reactor_tick(reactor) >= reactor->wheel.due_ns) &&
+	       wheel_run(&reactor->wheel, reactor->now_ns, TIMERS_PER_POLL);
+}
+
+/* Messages first: what has arrived by its deadline is not late. */
+static bool full_pass(struct weft_worker *worker)
+{
+	const bool busy = pass(worker);
+
+	if (!run_timers(worker))
+		return busy;
+	pass(worker);
+	return true;
+}
+
+static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
+{
+	if (UNLIKELY(worker->polling))
+		return -EDEADLK;
+	if (UNLIKELY(!budget))
+		return -EINVAL;
+	if (UNLIKELY(worker->armed)) {
+		worker->armed = false;
+		reactor_sleep(&worker->reactor, 0);
+	}
+	worker->polling = true;
+	worker->budget = MIN_OF(budget, INT32_MAX);
+	return (int)worker->budget;
+}
+
+static ALWAYS_INLINE int leave(struct weft_worker *worker, int granted)
+{
+	worker->polling = false;
+	return granted - (int)worker->budget;
+}
+
+int weft_poll(struct weft_worker *worker, uint32_t budget)
+{
+	const int granted = enter(worker, budget);
+
+	if (granted < 0)
+		return granted;
+	full_pass(worker);
+	return leave(worker, granted);
+}
+
+bool worker_step(struct weft_worker *worker)
+{
+	const int granted = enter(worker, UINT32_MAX);
+	const bool busy = full_pass(worker);
+
+	leave(worker, granted);
+	return busy;
+}
+
+void weft_flush(struct weft_worker *worker)
+{
+	/* A poll may still be reading what the drivers have lent, and flushes at its end. */
+	if (worker->polling)
+		return;
+	run_links(worker);
+	flush_ports(worker);
+}
+
+/* As reactor_arm(), for the drivers too. */
+static uint64_t arm(struct weft_worker *worker)
+{
+	if (!list_empty(&worker->links.scheduled) || worker->reactor.inbox.head)
+		return 0;
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		if (!worker->polled[i]->cq->driver->control.arm(worker->polled[i]->cq))
+			return 0;
+	return reactor_arm(&worker->reactor);
+}
+
+int weft_arm(struct weft_worker *worker)
+{
+	uint64_t until_ns;
+
+	if (worker->polling)
+		return -EDEADLK;
+	weft_flush(worker);
+	until_ns = arm(worker);
+	if (until_ns == 0)
+		return -EAGAIN;
+	worker->armed = true;
+	worker->stats.sleeps++;
+	if (until_ns != worker->timer_fd_ns) {
+		const uint64_t at = until_ns == NEVER ? 0 : until_ns;
+		const struct itimerspec when = {
+			.it_value = {.tv_sec = (time_t)(at / NS_PER_SECOND),
+		                     .tv_nsec = (long)(at % NS_PER_SECOND)}};
+
+		timerfd_settime(worker->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+		worker->timer_fd_ns = until_ns;
+	}
+	return 0;
+}
+
+static void sleep_until(struct weft_worker *worker, uint64_t deadline_ns)
+{
+	const uint64_t until_ns = arm(worker);
+
+	if (until_ns == 0)
+		return;
+	worker->stats.sleeps++;
+	reactor_sleep(&worker->reactor, MIN_OF(until_ns, deadline_ns));
+}
+
+static void yield(struct weft_worker *worker)
+{
+	const uint64_t before_ns = worker->reactor.now_ns;
+
+	sched_yield();
+	if (reactor_tick(&worker->reactor) - before_ns > SLOW_YIELD_NS)
+		worker->no_yield_until_ns = worker->reactor.now_ns + NO_YIELD_NS;
+}
+
+static void rest(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
+{
+	const struct weft_engine *engine = worker->engine;
+	const uint64_t now_ns = worker->reactor.now_ns;
+	const bool adaptive = engine->opts.wait_mode == WEFT_WAIT_ADAPTIVE;
+
+	if (engine->environment.pass_time)
+		engine->environment.pass_time(engine->environment.fabric);
+	else if (engine->opts.wait_mode == WEFT_WAIT_SPIN ||
+	         (adaptive && now_ns - idle_since_ns < SPIN_NS))
+		return;
+	else if (adaptive && now_ns - idle_since_ns < YIELD_NS &&
+	         now_ns >= worker->no_yield_until_ns)
+		yield(worker);
+	else
+		sleep_until(worker, deadline_ns);
+}
+
+static bool stopped(const struct weft_worker *worker)
+{
+	return atomic_load_explicit(&worker->engine->stopped, memory_order_relaxed);
+}
+
+static void wait_for_events(struct weft_worker *worker, uint64_t timeout_ns)
+{
+	const uint32_t granted = worker->budget;
+	const uint32_t passes =
+		worker->engine->opts.wait_mode == WEFT_WAIT_SLEEP ? 0 : PASSES_PER_TICK;
+	uint64_t idle_since_ns = worker->reactor.now_ns;
+	const uint64_t deadline_ns =
+		timeout_ns < NEVER - idle_since_ns ? idle_since_ns + timeout_ns : NEVER;
+
+	while (worker->reactor.now_ns < deadline_ns && !stopped(worker)) {
+		bool busy = false;
+
+		for (uint32_t i = 0; i < passes && !busy; i++)
+			busy = pass(worker);
+		if (worker->budget != granted)
+			return;
+		busy |= full_pass(worker);
+		if (worker->budget != granted)
+			return;
+		if (busy)
+			idle_since_ns = worker->reactor.now_ns;
+		else if (!stopped(worker))
+			rest(worker, idle_since_ns, deadline_ns);
+	}
+}
+
+int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns)
+{
+	int granted = stopped(worker) && !worker->polling ? -ESHUTDOWN : enter(worker, budget);
+
+	if (granted < 0)
+		return granted;
+	full_pass(worker);
+	if (worker->budget == (uint32_t)granted)
+		wait_for_events(worker, timeout_ns);
+	granted = leave(worker, granted);
+	return granted == 0 && stopped(worker) ? -ESHUTDOWN : granted;
+}

@@ -1,0 +1,107 @@
+/*
+ * A peer that only initiates cannot be dialled. A worker with no connection to it hands the
+ * operation, by way of the peer's home, to one that has, where a proxy carries it out.
+ */
+#include <errno.h>
+
+#include "engine/core/op.h"
+#include "engine/core/peer.h"
+
+static void on_result(struct mail *mail, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+
+	(void)here;
+	op->status = op->by_proxy.status;
+	op->moved = op->by_proxy.moved;
+	op->delivery = op->by_proxy.delivery;
+	op->waiting = 0;
+	op_settle(op);
+}
+
+static void give_back(struct reactor *here, struct op *op, int status)
+{
+	op->by_proxy.status = status;
+	reactor_send(here, op->worker->index, &op->mail, on_result);
+}
+
+static void on_carrier(struct mail *mail, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct weft_worker *worker = worker_of(here);
+	struct path *path = NULL;
+	struct op *proxy;
+	int status = op->cancelled;
+
+	if (!status && (path_get(worker, op->target, &path) != 0 ||
+	                worker->stats.ops >= worker->max_ops + RESERVED_OPS))
+		status = -ENOBUFS;
+	if (status) {
+		give_back(here, op, status);
+		return;
+	}
+	proxy = op_admit(worker, path);
+	proxy->owner = op;
+	proxy->xfer.header = op->xfer.header;
+	proxy->xfer.span = op->xfer.span;
+	proxy->wants_ack = op->wants_ack;
+	list_append(&worker->proxies, &proxy->of_proxies);
+	op_start(proxy);
+}
+
+static void on_home(struct mail *mail, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	const int carrier = peer_find_worker(worker_of(here), op->target);
+
+	if (carrier < 0)
+		give_back(here, op, -EHOSTUNREACH);
+	else
+		reactor_send(here, (uint32_t)carrier, mail, on_carrier);
+}
+
+void relay_send(struct op *op)
+{
+	struct weft_worker *worker = op->worker;
+
+	op->waiting = OP_WAITS_PROXY;
+	op->target = op->path->node.id;
+	op->cancelled = 0;
+	op->by_proxy.moved = 0;
+	op->by_proxy.delivery = WEFT_NEVER_SENT;
+	worker->stats.handed_over += worker->engine->worker_count > 1;
+	reactor_send(&worker->reactor, peer_home(worker->engine, op->target), &op->mail, on_home);
+}
+
+void relay_proxy_done(struct mail *mail, struct reactor *here)
+{
+	struct op *proxy = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = proxy->owner;
+
+	op->by_proxy.moved = proxy->moved;
+	op->by_proxy.delivery = proxy->delivery;
+	give_back(here, op, proxy->status);
+	list_remove(&proxy->of_proxies);
+	proxy->owner = NULL;
+	op_dismiss(worker_of(here), proxy);
+}
+
+/* A flag, and not mail: the operation may be on its way back, or not have arrived yet. */
+void relay_cancel(struct op *op, int status)
+{
+	if (op->cancelled)
+		return;
+	op->cancelled = status;
+	engine_signal_workers(op->worker->engine, SIGNAL_ABORTS);
+}
+
+void relay_take_cancels(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->proxies) {
+		struct op *proxy = CONTAINER_OF(node, struct op, of_proxies);
+		const int status = proxy->owner->cancelled;
+
+		if (status)
+			op_abort(proxy, status);
+	}
+}

@@ -1,0 +1,152 @@
+/* One CPU partition. Only its own thread touches it, apart from its reactor's mail and signals. */
+#ifndef WEFT_CORE_WORKER_H
+#define WEFT_CORE_WORKER_H
+
+#include "engine/core/engine.h"
+#include "engine/core/match.h"
+#include "engine/core/process_table.h"
+#include "engine/link/link.h"
+
+#define SIGNAL_WAKE   (1U << 0)
+#define SIGNAL_STOP   (1U << 1)
+#define SIGNAL_NETS   (1U << 2) /* an interface has changed */
+#define SIGNAL_ABORTS (1U << 3) /* work held for another worker is to be aborted */
+#define SIGNAL_EVICT  (1U << 4) /* a connection is to a peer's former incarnation */
+#define SIGNAL_RETRY  (1U << 5) /* see `retry_portals` */
+
+/*
+ * The id of an operation or an entry: a generation, the worker's index plus one, and a slab index.
+ * An operation's id is also its handle on the wire.
+ */
+#define ID_INDEX_BITS  24U
+#define ID_WORKER_BITS 6U
+#define ID_GENERATION  (UINT64_C(1) << (ID_INDEX_BITS + ID_WORKER_BITS))
+
+/* Unique match bits: a mark in the top byte, then the worker's index, then a count. */
+#define UNIQUE_MARK         UINT64_C(0x77)
+#define UNIQUE_WORKER_SHIFT 50U
+
+/* An event that is not about any one operation or entry. It is queued at most once. */
+struct notice {
+	struct mail mail;
+	bool queued;
+};
+
+/* An interface as one worker has it. */
+struct port {
+	struct iface *iface;
+	struct qp_cq *cq;
+	uint32_t changes_seen;
+	bool polled;
+	bool paused;
+	struct notice changed;
+};
+
+struct lazy_portal {
+	struct list waiting; /* arrivals, oldest first */
+	uint64_t wanted_by;  /* workers whose PUTs found no entry here */
+	uint32_t retries;
+};
+
+struct weft_worker {
+	weft_event_fn *on_event;
+	void *event_arg;
+	struct weft_engine *engine;
+	struct path *last_path;
+	uint32_t index;
+	uint32_t budget;        /* events that this poll may still deliver */
+	uint32_t queued_events; /* that a newer message's event must not overtake */
+	uint32_t max_ops;
+	uint32_t max_peer_ops;
+	bool polling;
+	bool refusing; /* the engine is being destroyed */
+	bool armed;
+	bool ops_ran_out;
+	uint32_t polled_count;
+	struct port *polled[MAX_IFACES];
+	struct weft_stats stats;
+	struct slab ops;
+	struct slab entries;
+	struct match_table matches;
+	struct reactor reactor;
+	struct link_worker links;
+
+	struct port ports[MAX_IFACES];
+	struct list conns;
+	struct list blocked_paths;
+	struct list proxies; /* operations sent for other workers */
+	struct list guests;  /* arrivals moving to or from other workers' memory */
+	struct notice room;
+	struct notice woken;
+	struct notice buffers_back;
+	bool buffer_wanted;
+	uint64_t unique_bits;
+	uint32_t next_acceptor;
+	struct lazy_portal lazy[WEFT_PORTALS];
+	_Atomic uint64_t retry_portals; /* set by any thread */
+	struct pool_cache buffers;
+	struct process_table paths;
+	struct process_table peers; /* those whose home this is */
+	struct list departed;       /* peers kept only to notice a restart */
+	uint32_t departed_count;
+
+	int timer_fd;
+	uint64_t timer_fd_ns;
+	struct watch timer_watch;
+	uint64_t no_yield_until_ns;
+};
+
+static inline struct weft_worker *worker_of(struct reactor *reactor)
+{
+	return CONTAINER_OF(reactor, struct weft_worker, reactor);
+}
+
+static inline uint64_t id_first(const struct weft_worker *worker, uint32_t index)
+{
+	return (uint64_t)(worker->index + 1) << ID_INDEX_BITS | index;
+}
+
+static inline uint32_t id_index(uint64_t id)
+{
+	return (uint32_t)id % (1U << ID_INDEX_BITS);
+}
+
+/* Past the last worker if the id is not one of ours. */
+static inline uint32_t id_worker(uint64_t id)
+{
+	return (uint32_t)(id >> ID_INDEX_BITS) % (1U << ID_WORKER_BITS) - 1;
+}
+
+/* The only way into the handler: at most once for each piece of mail, or while there is budget. */
+static inline void worker_emit(struct weft_worker *worker, const struct weft_event *event)
+{
+	worker->budget--;
+	worker->on_event(worker, event, worker->event_arg);
+}
+
+static inline void worker_notify(struct weft_worker *worker, struct notice *notice, mail_fn *emit)
+{
+	if (notice->queued)
+		return;
+	notice->queued = true;
+	reactor_defer(&worker->reactor, &notice->mail, emit);
+}
+
+static inline void worker_signal(const struct weft_worker *from, uint32_t to, uint32_t signals)
+{
+	reactor_signal(&from->engine->workers[to]->reactor, signals);
+}
+
+/* worker.c */
+int worker_create(struct weft_engine *engine, int node, struct weft_error *error);
+void worker_free(struct weft_worker *worker);
+void worker_use_port(struct weft_worker *worker, struct port *port);
+void worker_take_signals(struct weft_worker *worker, uint32_t signals);
+
+/* poll.c: one pass with no limit on events. Returns whether there was work. */
+bool worker_step(struct weft_worker *worker);
+
+/* net.c */
+void worker_follow_nets(struct weft_worker *worker);
+
+#endif

@@ -1,0 +1,200 @@
+/* Long payloads: exposing our memory, and moving data to and from the peer's. */
+#include <errno.h>
+
+#include "engine/link/internal.h"
+
+/* So that a frozen peer cannot keep the pool from the others. */
+#define MAX_BOUNCES 4U
+/* What a link may move before the others, and new messages, have a turn. */
+#define BYTES_PER_TURN (256U << 10)
+
+static bool window_free(const struct link *link)
+{
+	return link->windows < link->cookies.capacity;
+}
+
+static int expose(struct xfer *xfer, const struct span *span, enum key_access access)
+{
+	struct link *link = xfer->link;
+	const int status = link->driver->data.expose(link->qp, span, access, &xfer->window, xfer);
+
+	if (status >= 0) {
+		xfer->exposed = true;
+		link->windows++;
+	}
+	if (status == QP_PENDING)
+		xfer->waiting |= WAIT_EXPOSE;
+	return status;
+}
+
+bool xfer_offer(struct xfer *xfer)
+{
+	return xfer->exposed || (xfer->link->driver->caps.reads && window_free(xfer->link) &&
+	                         expose(xfer, &xfer->span, KEY_READ) == 0);
+}
+
+static bool take_bounce(struct xfer *xfer)
+{
+	struct link *link = xfer->link;
+
+	if (link->bounces == MAX_BOUNCES)
+		return false;
+	if (pool_alloc(link->worker->buffers, xfer->span.length, &xfer->bounce) != 0) {
+		link->worker->stats->buffer_stalls++;
+		if (!list_linked(&link->starved))
+			list_append(&link->worker->starved, &link->starved);
+		return false;
+	}
+	link->bounces++;
+	return true;
+}
+
+enum prepared xfer_prepare_sink(struct xfer *xfer)
+{
+	const struct link *link = xfer->link;
+
+	if (!xfer->exposed && !xfer->status) {
+		struct span sink = xfer->span;
+
+		if (!window_free(link))
+			return PREPARE_LATER;
+		if (!span_contiguous(&sink) && !link->driver->caps.exposes_scattered) {
+			if (!take_bounce(xfer))
+				return PREPARE_LATER;
+			sink = span_of(xfer->bounce, sink.length);
+		}
+		xfer_fail(xfer, MIN_OF(expose(xfer, &sink, KEY_WRITE), 0));
+	}
+	if (xfer->status)
+		return PREPARE_FAILED;
+	return xfer->waiting & WAIT_EXPOSE ? PREPARE_LATER : PREPARED;
+}
+
+void link_expose_sinks(struct link *link)
+{
+	while (link_running(link) && !list_empty(&link->sinks)) {
+		struct xfer *xfer = LIST_FIRST_OF(&link->sinks, struct xfer, turn);
+		const enum prepared prepared = xfer_prepare_sink(xfer);
+
+		if (prepared == PREPARE_LATER)
+			return;
+		xfer_dequeue(xfer);
+		if (prepared == PREPARE_FAILED) {
+			xfer_report_moved(xfer);
+			xfer_settle(xfer);
+			continue;
+		}
+		xfer->holds_credit = false;
+		link_note(link, &(struct link_note){.type = LINK_PUT_ACK,
+		                                    .cookie = xfer->peer_cookie,
+		                                    .sink_cookie = cookie_issue(xfer, COOKIE_SINK),
+		                                    .window = xfer->window,
+		                                    .status = (int32_t)xfer->span.length});
+	}
+}
+
+bool xfer_set_remote(struct xfer *xfer, const struct link_window *window)
+{
+	xfer->remote_key = window->key;
+	xfer->remote = window->fragments[0];
+	if (LIKELY(window->count == 1))
+		return true;
+	xfer->remote_list = xfer->remote_rest = slab_take(&xfer->link->fragment_lists);
+	if (xfer->remote_list)
+		memcpy(xfer->remote_list, window->fragments + 1,
+		       (window->count - 1) * sizeof(*window->fragments));
+	return xfer->remote_list;
+}
+
+static bool reads(const struct xfer *xfer)
+{
+	return xfer->role == XFER_RENDEZVOUS && xfer->header.type != LNET_GET;
+}
+
+void xfer_report_moved(struct xfer *xfer)
+{
+	const enum link_type type = xfer->role == XFER_OUTGOING ? LINK_PUT_DONE
+	                            : reads(xfer)               ? LINK_PUT_NAK
+	                                                        : LINK_GET_DONE;
+	/* Why this side gave up means nothing to the peer's caller. */
+	const int status = xfer->status == -EPROTO ? -EPROTO : -ECANCELED;
+
+	if (xfer->reported)
+		return;
+	xfer->reported = true;
+	link_note(xfer->link,
+	          &(struct link_note){.type = (uint8_t)type,
+	                              .cookie = xfer->peer_cookie,
+	                              .status = xfer->status ? status : (int32_t)xfer->moved});
+}
+
+static void finish_moving(struct xfer *xfer)
+{
+	xfer_dequeue(xfer);
+	/* A message cannot overtake a WRITE, but it can overtake a READ. */
+	if (!reads(xfer) || !xfer->moves_pending)
+		xfer_report_moved(xfer);
+	xfer_settle(xfer);
+}
+
+void xfer_start_moving(struct xfer *xfer, uint32_t length)
+{
+	xfer->unmoved = span_slice(xfer->span, 0, length);
+	if (length == 0 || xfer->status) {
+		finish_moving(xfer);
+		return;
+	}
+	xfer_enqueue(xfer, &xfer->link->moving);
+	link_schedule(xfer->link);
+}
+
+/* Post one request, which lies within one of the peer's fragments. Zero: there was no room. */
+static int32_t move_some(struct link *link, struct xfer *xfer)
+{
+	const struct qp_data_ops *ops = &link->driver->data;
+	struct span part = xfer->unmoved;
+	struct qp_window remote;
+	struct qp_progress progress;
+
+	while (xfer->remote.length == 0)
+		xfer->remote = *xfer->remote_rest++;
+	part.length = MIN_OF(part.length, xfer->remote.length);
+	remote = (struct qp_window){.key = xfer->remote_key, .addr = xfer->remote.addr};
+	progress = (reads(xfer) ? ops->read : ops->write)(link->qp, &part, remote, xfer);
+	if (progress.bytes <= 0)
+		return progress.bytes;
+	xfer->moves_pending += progress.pending;
+	xfer->moved += (uint32_t)progress.bytes;
+	xfer->remote.addr += (uint32_t)progress.bytes;
+	xfer->remote.length -= (uint32_t)progress.bytes;
+	span_advance(&xfer->unmoved, (uint32_t)progress.bytes);
+	return progress.bytes;
+}
+
+void link_move(struct link *link)
+{
+	uint32_t moved = 0;
+
+	while (link_running(link) && !list_empty(&link->moving)) {
+		struct xfer *xfer = LIST_FIRST_OF(&link->moving, struct xfer, turn);
+		int32_t bytes;
+
+		if (moved >= BYTES_PER_TURN) {
+			link_schedule(link);
+			return;
+		}
+		bytes = xfer->status ? xfer->status : move_some(link, xfer);
+		if (bytes == 0)
+			return;
+		if (bytes == -EPROTO) {
+			link_violation(link, "it named memory that it has not exposed");
+			return;
+		}
+		if (bytes < 0)
+			xfer_fail(xfer, bytes);
+		else
+			moved += (uint32_t)bytes;
+		if (bytes < 0 || xfer->unmoved.length == 0)
+			finish_moving(xfer);
+	}
+}

@@ -1,0 +1,260 @@
+#include "engine/link/compact.h"
+
+#include <assert.h>
+
+#define HELLO_MAGIC      0x6b6e696cU /* "link" */
+#define NOOP_BYTES       4U
+#define COMPLETION_BYTES 16U
+#define ACK_BYTES        24U
+#define REQUEST_BYTES    44U
+#define WINDOW_BYTES     16U
+#define FRAGMENT_BYTES   12U
+
+/* Every version keeps this layout, so that any two can tell each other what they speak. */
+struct compact_hello {
+	uint32_t magic;
+	uint16_t version;
+	uint8_t type;
+	uint8_t reason;
+	uint64_t source_nid;
+	uint64_t target_nid;
+	uint64_t incarnation;
+	uint64_t target_incarnation;
+	uint32_t source_pid;
+	uint32_t max_message;
+	uint16_t depth;
+	uint16_t fragments;
+	uint32_t reserved;
+};
+
+static_assert(sizeof(struct compact_hello) == QP_PRIVATE_MAX, "a hello has no padding");
+static_assert(sizeof(struct compact_header) == COMPACT_HEADER_BYTES, "a header has no padding");
+
+static void store32(uint8_t *to, uint32_t value)
+{
+	memcpy(to, &value, sizeof(value));
+}
+
+static void store64(uint8_t *to, uint64_t value)
+{
+	memcpy(to, &value, sizeof(value));
+}
+
+static uint32_t load32(const uint8_t *from)
+{
+	uint32_t value;
+
+	memcpy(&value, from, sizeof(value));
+	READ_ONCE_BARRIER();
+	return value;
+}
+
+static uint64_t load64(const uint8_t *from)
+{
+	uint64_t value;
+
+	memcpy(&value, from, sizeof(value));
+	READ_ONCE_BARRIER();
+	return value;
+}
+
+static uint32_t window_size(const struct link_window *window)
+{
+	return window->count ? WINDOW_BYTES + (window->count - 1) * FRAGMENT_BYTES : 0;
+}
+
+uint32_t compact_size(const struct link_message *message)
+{
+	switch (message->type) {
+	case LINK_NOOP:
+		return NOOP_BYTES;
+	case LINK_IMMEDIATE:
+		return COMPACT_HEADER_BYTES +
+		       (lnet_has_payload(&message->header) ? message->header.length : 0);
+	case LINK_PUT_REQ:
+	case LINK_GET_REQ:
+		return REQUEST_BYTES + window_size(&message->window);
+	case LINK_PUT_ACK:
+		return ACK_BYTES + window_size(&message->window);
+	default:
+		return COMPLETION_BYTES;
+	}
+}
+
+static void encode_window(uint8_t *to, const struct link_window *window)
+{
+	if (!window->count)
+		return;
+	store64(to, window->key);
+	store64(to + 8, window->fragments[0].addr);
+	to += WINDOW_BYTES;
+	for (uint32_t i = 1; i < window->count; i++, to += FRAGMENT_BYTES) {
+		store64(to, window->fragments[i].addr);
+		store32(to + 8, window->fragments[i].length);
+	}
+}
+
+void compact_encode(uint8_t *to, const struct link_message *message)
+{
+	const uint8_t start[NOOP_BYTES] = {message->type, 0, message->credits, 0};
+
+	switch (message->type) {
+	case LINK_NOOP:
+		memcpy(to, start, sizeof(start));
+		break;
+	case LINK_IMMEDIATE:
+		compact_encode_header(to, LINK_IMMEDIATE, message->credits, &message->header);
+		copy_bytes(to + COMPACT_HEADER_BYTES, message->payload,
+		           compact_size(message) - COMPACT_HEADER_BYTES);
+		break;
+	case LINK_PUT_REQ:
+	case LINK_GET_REQ:
+		compact_encode_header(to, message->type, message->credits, &message->header);
+		store64(to + 32, message->cookie);
+		store32(to + 40, message->header.length);
+		encode_window(to + REQUEST_BYTES, &message->window);
+		break;
+	case LINK_PUT_ACK:
+		memcpy(to, start, sizeof(start));
+		store32(to + 4, message->window.length);
+		store64(to + 8, message->cookie);
+		store64(to + 16, message->sink_cookie);
+		encode_window(to + ACK_BYTES, &message->window);
+		break;
+	default:
+		memcpy(to, start, sizeof(start));
+		store32(to + 4, (uint32_t)message->status);
+		store64(to + 8, message->cookie);
+	}
+}
+
+/* The first fragment has what the others leave of @p total. */
+static bool decode_window(const uint8_t *from, uint32_t length, uint32_t total,
+                          struct link_window *window, struct link_fragment *fragments)
+{
+	if (length < WINDOW_BYTES || (length - WINDOW_BYTES) % FRAGMENT_BYTES ||
+	    length > WINDOW_BYTES + (LINK_MAX_FRAGMENTS - 1) * FRAGMENT_BYTES ||
+	    total > WEFT_MAX_MESSAGE)
+		return false;
+	*window = (struct link_window){.key = load64(from),
+	                               .fragments = fragments,
+	                               .count = 1 + (length - WINDOW_BYTES) / FRAGMENT_BYTES,
+	                               .length = total};
+	fragments[0] = (struct link_fragment){.addr = load64(from + 8), .length = total};
+	from += WINDOW_BYTES;
+	for (uint32_t i = 1; i < window->count; i++, from += FRAGMENT_BYTES) {
+		fragments[i] =
+			(struct link_fragment){.addr = load64(from), .length = load32(from + 8)};
+		if (fragments[i].length > fragments[0].length)
+			return false;
+		fragments[0].length -= fragments[i].length;
+	}
+	return true;
+}
+
+static bool decode_request(const uint8_t *from, uint32_t length, const uint8_t *start,
+                           struct link_message *message, struct link_fragment *fragments)
+{
+	struct lnet_header *header = &message->header;
+
+	if (length < REQUEST_BYTES)
+		return false;
+	*header = (struct lnet_header){.type = start[1] & (uint8_t)~COMPACT_PIECE,
+	                               .piece = start[1] & COMPACT_PIECE,
+	                               .portal = start[3],
+	                               .offset = load32(from + 4),
+	                               .match_bits = load64(from + 8),
+	                               .handle = load64(from + 24),
+	                               .length = load32(from + 40)};
+	message->cookie = load64(from + 32);
+	if (header->portal >= WEFT_PORTALS || header->length > WEFT_MAX_MESSAGE)
+		return false;
+	if (message->type == LINK_PUT_REQ) {
+		header->user_data = load64(from + 16);
+		if (!lnet_has_payload(header))
+			return false;
+		if (length == REQUEST_BYTES)
+			return true;
+	} else if (header->type != LNET_GET) {
+		return false;
+	}
+	return decode_window(from + REQUEST_BYTES, length - REQUEST_BYTES, header->length,
+	                     &message->window, fragments);
+}
+
+bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *message,
+                    struct link_fragment fragments[LINK_MAX_FRAGMENTS])
+{
+	uint8_t start[NOOP_BYTES];
+
+	if (length < NOOP_BYTES)
+		return false;
+	store32(start, load32(from));
+	message->type = start[0];
+	message->credits = start[2];
+	message->window.count = 0;
+	switch (message->type) {
+	case LINK_NOOP:
+		return length == NOOP_BYTES;
+	case LINK_IMMEDIATE:
+		message->payload = from + COMPACT_HEADER_BYTES;
+		return compact_decode_immediate(from, length, &message->header, &message->credits);
+	case LINK_PUT_REQ:
+	case LINK_GET_REQ:
+		return decode_request(from, length, start, message, fragments);
+	case LINK_PUT_ACK:
+		if (length < ACK_BYTES)
+			return false;
+		message->cookie = load64(from + 8);
+		message->sink_cookie = load64(from + 16);
+		return decode_window(from + ACK_BYTES, length - ACK_BYTES, load32(from + 4),
+		                     &message->window, fragments);
+	case LINK_PUT_NAK:
+	case LINK_PUT_DONE:
+	case LINK_GET_DONE:
+		if (length != COMPLETION_BYTES)
+			return false;
+		message->status = (int32_t)load32(from + 4);
+		message->cookie = load64(from + 8);
+		return true;
+	default:
+		return false;
+	}
+}
+
+struct qp_private compact_encode_hello(const struct link_hello *hello)
+{
+	const struct compact_hello raw = {.magic = HELLO_MAGIC,
+	                                  .version = hello->terms.version,
+	                                  .type = hello->type,
+	                                  .reason = hello->reason,
+	                                  .source_nid = hello->source.nid.value,
+	                                  .target_nid = hello->target.value,
+	                                  .incarnation = hello->incarnation,
+	                                  .target_incarnation = hello->target_incarnation,
+	                                  .source_pid = hello->source.pid,
+	                                  .max_message = hello->max_message,
+	                                  .depth = hello->terms.depth,
+	                                  .fragments = hello->terms.fragments};
+	struct qp_private encoded = {.length = sizeof(raw)};
+
+	memcpy(encoded.bytes, &raw, sizeof(raw));
+	return encoded;
+}
+
+bool compact_decode_hello(const struct qp_private *from, struct link_hello *hello)
+{
+	struct compact_hello raw;
+
+	memcpy(&raw, from->bytes, sizeof(raw));
+	*hello = (struct link_hello){
+		.type = raw.type,
+		.reason = raw.reason,
+		.terms = {.version = raw.version, .depth = raw.depth, .fragments = raw.fragments},
+		.max_message = raw.max_message,
+		.source = {.nid = {raw.source_nid}, .pid = raw.source_pid},
+		.target = {raw.target_nid},
+		.incarnation = raw.incarnation,
+		.target_incarnation = raw.target_incarnation};
+	return from->length == sizeof(raw) && raw.magic == HELLO_MAGIC;
+}

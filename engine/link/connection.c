@@ -1,0 +1,274 @@
+/* A link's life: opening, signs of life from the peer, and closing. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/link/internal.h"
+
+/*
+ * Silence is counted in ticks and not read off the clock, so a worker that was itself stopped
+ * for a while does not blame its peers.
+ */
+#define TICKS_PER_TIMEOUT 5U
+#define NOOP_RECEIVES     2U
+
+void link_update_send_room(struct link *link)
+{
+	link->send_room = link_running(link) ? link->concurrent_sends -
+	                                               (link->sends_posted - link->sends_completed)
+	                                     : 0;
+}
+
+static void start_tick(struct link *link)
+{
+	reactor_start_timer(link->worker->reactor, &link->tick,
+	                    link->timeout_ms / TICKS_PER_TIMEOUT);
+}
+
+static void tick(struct timer *timer)
+{
+	struct link *link = CONTAINER_OF(timer, struct link, tick);
+	const bool deaf = link->paused && link->state == LINK_OPEN;
+
+	link->silent_ticks = link->heard || deaf ? 0 : link->silent_ticks + 1;
+	if (link->silent_ticks == TICKS_PER_TIMEOUT) {
+		link_close(link, -EHOSTDOWN);
+		return;
+	}
+	if (link->state == LINK_OPEN && !link->spoke)
+		link_send_keepalive(link);
+	else
+		link->keepalive_due = false;
+	link->heard = false;
+	link->spoke = false;
+	start_tick(link);
+}
+
+static void free_early(struct link *link)
+{
+	while (link->early) {
+		struct link_early *early = link->early;
+
+		link->early = early->next;
+		free(early);
+	}
+}
+
+void link_fini(struct link *link)
+{
+	list_remove(&link->scheduled);
+	list_remove(&link->starved);
+	free_early(link);
+	slab_fini(&link->arrivals);
+	slab_fini(&link->cookies);
+	slab_fini(&link->payloads);
+	slab_fini(&link->fragment_lists);
+	free(link->notes);
+}
+
+/* The credits bound everything that a peer can make this side keep. */
+static bool init(struct link *link, const struct link_config *config, const struct link_hello *ours)
+{
+	const struct qp_caps *caps = &config->cq->driver->caps;
+	const uint32_t depth = ours->terms.depth;
+
+	*link = (struct link){.driver = config->cq->driver,
+	                      .worker = config->worker,
+	                      .short_length = MIN_OF(caps->max_message - COMPACT_HEADER_BYTES,
+	                                             caps->direct_from - 1),
+	                      .paused = config->paused,
+	                      .concurrent_sends = config->concurrent_sends,
+	                      .timeout_ms = config->timeout_ms,
+	                      .terms = ours->terms,
+	                      .ours = *ours};
+	list_init(&link->answers);
+	list_init(&link->requests);
+	list_init(&link->sinks);
+	list_init(&link->moving);
+	list_init(&link->live);
+	list_init(&link->scheduled);
+	list_init(&link->starved);
+	timer_init(&link->tick, tick);
+	link->notes = reallocarray(NULL, 2 * (size_t)depth, sizeof(*link->notes));
+	return link->notes && !slab_init(&link->arrivals, 2 * depth + 1, config->arrival_size) &&
+	       !slab_init(&link->cookies, 2 * depth, sizeof(struct link_cookie)) &&
+	       !slab_init(&link->payloads, depth, caps->max_message) &&
+	       !slab_init(&link->fragment_lists, 2 * depth,
+	                  ours->terms.fragments * sizeof(struct link_fragment));
+}
+
+static struct qp_params params_of(struct link *link)
+{
+	return (struct qp_params){.owner = link,
+	                          .receives = 2U * link->terms.depth + NOOP_RECEIVES,
+	                          .windows = link->cookies.capacity,
+	                          .private_data = compact_encode_hello(&link->ours)};
+}
+
+static int begin(struct link *link, enum link_state state)
+{
+	if (!link->qp) {
+		link_fini(link);
+		return -ENOMEM;
+	}
+	link->state = (uint8_t)state;
+	start_tick(link);
+	return 0;
+}
+
+int link_dial(struct link *link, const struct link_config *config, const struct link_hello *request)
+{
+	if (init(link, config, request)) {
+		const struct qp_params params = params_of(link);
+
+		link->qp = link->driver->control.connect(config->cq, request->target, &params);
+	}
+	return begin(link, LINK_DIALLING);
+}
+
+int link_accept(struct link *link, const struct link_config *config, struct qp_request *request,
+                const struct link_hello *theirs, const struct link_hello *ours)
+{
+	if (init(link, config, ours)) {
+		const struct qp_params params = params_of(link);
+
+		link->theirs = *theirs;
+		link->qp = link->driver->control.accept(config->cq, request, &params);
+	}
+	return begin(link, LINK_ACCEPTING);
+}
+
+void link_close(struct link *link, int status)
+{
+	if (link->state > LINK_OPEN)
+		return;
+	link->state = LINK_CLOSING;
+	link->failure = status;
+	link->send_room = 0;
+	timer_stop(&link->tick);
+	link->driver->control.disconnect(link->qp);
+	link_on_closing(link);
+}
+
+COLD void link_violation(struct link *link, const char *what)
+{
+	if (link->state > LINK_OPEN)
+		return;
+	link_on_violation(link, what);
+	link_close(link, -EPROTO);
+}
+
+void link_pause(struct link *link, bool paused)
+{
+	link->paused = paused;
+	link_update_send_room(link);
+	link_schedule(link);
+}
+
+bool link_idle(const struct link *link)
+{
+	return link->state > LINK_OPEN || (list_empty(&link->live) && !link->note_count &&
+	                                   link->sends_posted == link->sends_completed);
+}
+
+static void keep_early(struct link *link, const struct qp_event *event)
+{
+	struct link_early **last = &link->early;
+	uint32_t count = 0;
+
+	for (; *last; last = &(*last)->next)
+		count++;
+	if (count == 2U * link->terms.depth + NOOP_RECEIVES) {
+		link_violation(link, "it sent without a credit");
+		return;
+	}
+	*last = malloc(sizeof(**last) + event->length);
+	if (!*last) {
+		link_close(link, -ENOBUFS);
+		return;
+	}
+	**last = (struct link_early){.length = event->length};
+	memcpy((*last)->bytes, event->data, event->length);
+}
+
+static void establish(struct link *link, const struct qp_event *event)
+{
+	if (link->state == LINK_DIALLING) {
+		if (!compact_decode_hello(event->data, &link->theirs) ||
+		    !hello_check_acceptance(&link->ours, &link->theirs)) {
+			link->theirs.type = 0;
+			link_violation(link, "it accepted with terms that were not offered");
+			return;
+		}
+		link->terms = link->theirs.terms;
+	}
+	/* Half or more, so that at most two NOOPs with credits are ever unread. */
+	link->credits = (struct link_credits){.send = link->terms.depth,
+	                                      .reserved = link->terms.depth,
+	                                      .peer = link->terms.depth,
+	                                      .high_water = (link->terms.depth + 1U) / 2};
+	if (!link->concurrent_sends)
+		link->concurrent_sends = link->terms.depth;
+	if (event->length)
+		link->timeout_ms = event->length;
+	link->state = LINK_OPEN;
+	link->silent_ticks = 0;
+	link_update_send_room(link);
+	start_tick(link);
+	link_on_open(link);
+	for (struct link_early *early = link->early; early && link->state == LINK_OPEN;
+	     early = early->next)
+		link_read(link, early->bytes, early->length);
+	free_early(link);
+}
+
+static void drained(struct link *link)
+{
+	link->driver->control.destroy(link->qp);
+	link->qp = NULL;
+	link->state = LINK_CLOSED;
+	/* Stands in for a held message, so that the link outlives the reports below. */
+	link->arrivals.in_use++;
+	link_fail_transfers(link);
+	link_on_closed(link);
+	if (--link->arrivals.in_use == 0)
+		link_on_unused(link);
+}
+
+NOINLINE void link_handle_state(struct link *link, const struct qp_event *event)
+{
+	if (link->state > LINK_OPEN) {
+		if (event->type == QP_DRAINED)
+			drained(link);
+		return;
+	}
+	switch (event->type) {
+	case QP_RECEIVED:
+		keep_early(link, event);
+		break;
+	case QP_SENT:
+		link->sends_completed += event->length;
+		link_update_send_room(link);
+		link_schedule(link);
+		break;
+	case QP_WRITABLE:
+		link_schedule(link);
+		break;
+	case QP_ESTABLISHED:
+		establish(link, event);
+		break;
+	case QP_REJECTED:
+		if (!compact_decode_hello(event->data, &link->theirs) ||
+		    link->theirs.type != HELLO_REJECT)
+			link->theirs =
+				(struct link_hello){.type = HELLO_REJECT, .reason = REJECT_FATAL};
+		link_close(link, -ECONNREFUSED);
+		break;
+	case QP_DISCONNECTED:
+		if (event->status == -EPROTO)
+			link_violation(link, "it corrupted the connection");
+		link_close(link, event->status);
+		break;
+	default:
+		xfer_handle(event);
+	}
+}

@@ -1,0 +1,108 @@
+#include "engine/link/hello.h"
+
+struct link_hello hello_request(const struct link_end *end, struct link_terms terms,
+                                struct weft_nid target, uint64_t target_incarnation)
+{
+	return (struct link_hello){.type = HELLO_REQUEST,
+	                           .terms = terms,
+	                           .max_message = end->max_message,
+	                           .source = end->self,
+	                           .target = target,
+	                           .incarnation = end->incarnation,
+	                           .target_incarnation = target_incarnation};
+}
+
+struct link_hello hello_answer(const struct link_end *end, const struct link_hello *request,
+                               enum link_reject reason)
+{
+	struct link_hello answer = hello_request(end, reason ? end->best : request->terms,
+	                                         request->source.nid, request->incarnation);
+
+	answer.type = reason ? HELLO_REJECT : HELLO_ACCEPT;
+	answer.reason = (uint8_t)reason;
+	return answer;
+}
+
+static bool workable(struct link_terms terms)
+{
+	return terms.depth >= LINK_MIN_DEPTH && terms.fragments > 0;
+}
+
+enum link_reject hello_check_request(const struct link_end *end, const struct link_hello *request)
+{
+	const uint64_t source = request->source.nid.value;
+
+	if (source == 0 || source == UINT64_MAX || request->source.pid == 0 ||
+	    request->incarnation == 0 || request->target.value != end->self.nid.value)
+		return REJECT_FATAL;
+	/* The network's type, which the top half of a NID holds beside its number. */
+	if (source >> 48 != end->self.nid.value >> 48)
+		return REJECT_FATAL;
+	if (request->terms.version < end->oldest_version ||
+	    request->terms.version > end->best.version)
+		return REJECT_VERSION;
+	if (request->target_incarnation && request->target_incarnation != end->incarnation)
+		return REJECT_STALE;
+	if (request->type != HELLO_REQUEST || !workable(request->terms))
+		return REJECT_FATAL;
+	if (request->terms.depth > end->best.depth)
+		return REJECT_DEPTH;
+	if (request->terms.fragments > end->best.fragments)
+		return REJECT_FRAGMENTS;
+	return request->max_message > end->max_message ? REJECT_FATAL : LINK_ACCEPTED;
+}
+
+bool hello_check_acceptance(const struct link_hello *request, const struct link_hello *answer)
+{
+	return answer->type == HELLO_ACCEPT && answer->terms.version == request->terms.version &&
+	       workable(answer->terms) && answer->terms.depth <= request->terms.depth &&
+	       answer->terms.fragments <= request->terms.fragments &&
+	       answer->max_message <= request->max_message && answer->incarnation != 0 &&
+	       answer->source.nid.value == request->target.value &&
+	       answer->target.value == request->source.nid.value &&
+	       answer->target_incarnation == request->incarnation;
+}
+
+static bool lower(uint16_t *ours, uint16_t theirs, uint16_t least)
+{
+	if (theirs >= *ours || theirs < least)
+		return false;
+	*ours = theirs;
+	return true;
+}
+
+bool hello_renegotiate(const struct link_end *end, const struct link_hello *rejection,
+                       struct link_terms *terms)
+{
+	switch (rejection->reason) {
+	case REJECT_STALE:
+		return true;
+	case REJECT_VERSION:
+	case REJECT_FATAL: /* all that an older listener knows to say of a newer version */
+		return lower(&terms->version, rejection->terms.version, end->oldest_version);
+	case REJECT_FRAGMENTS:
+		return lower(&terms->fragments, rejection->terms.fragments, 1);
+	case REJECT_DEPTH:
+		return lower(&terms->depth, rejection->terms.depth, LINK_MIN_DEPTH);
+	default:
+		return false;
+	}
+}
+
+const char *hello_explain(enum link_reject reason)
+{
+	switch (reason) {
+	case REJECT_NO_RESOURCES:
+		return "the listener is stopping or has no room; raise its max_connections";
+	case REJECT_VERSION:
+		return "the sides share no protocol version; run the same release on both";
+	case REJECT_STALE:
+		return "the incarnations do not settle; give each process its own NID";
+	case REJECT_FRAGMENTS:
+		return "the sides cannot agree on max_fragments; make it equal on both";
+	case REJECT_DEPTH:
+		return "the sides cannot agree on queue_depth; make it equal on both";
+	default:
+		return "the request is malformed or meant for another NID; check the address";
+	}
+}

@@ -1,0 +1,109 @@
+/* What a link sends and receives, apart from how it is encoded. */
+#ifndef WEFT_LINK_MESSAGE_H
+#define WEFT_LINK_MESSAGE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <weft/weft.h>
+
+enum lnet_type {
+	LNET_ACK,
+	LNET_PUT,
+	LNET_GET,
+	LNET_REPLY,
+};
+
+#define LNET_NO_HANDLE UINT64_MAX /* a PUT that wants no ACK */
+
+struct lnet_header {
+	uint64_t match_bits;
+	uint64_t user_data;
+	uint64_t handle; /* names the initiator's operation; an answer echoes it */
+	uint32_t offset;
+	uint32_t length; /* of the payload; a GET's is of its sink, an ACK's of what was accepted */
+	uint8_t type;    /* enum lnet_type */
+	uint8_t portal;
+	bool piece; /* of a transfer that is longer than one message */
+};
+
+static inline bool lnet_has_payload(const struct lnet_header *header)
+{
+	return header->type == LNET_PUT || header->type == LNET_REPLY;
+}
+
+enum link_type {
+	LINK_NOOP,
+	LINK_IMMEDIATE, /* `header` and `payload` */
+	LINK_PUT_REQ,   /* `header`, `cookie`; a `window` is an offer to read the source there */
+	LINK_PUT_NAK,   /* `cookie`, `status`: refused, or the bytes that were read from an offer */
+	LINK_PUT_ACK,   /* `cookie`, `sink_cookie`, `window` */
+	LINK_PUT_DONE,  /* `cookie` (the sink's), `status` */
+	LINK_GET_REQ,   /* `header`, `cookie`, `window` */
+	LINK_GET_DONE,  /* `cookie`, `status` */
+};
+
+#define LINK_MAX_FRAGMENTS 257U
+
+struct link_fragment {
+	uint64_t addr;
+	uint32_t length;
+};
+
+/* A peer's memory: fragments under one key. */
+struct link_window {
+	uint64_t key;
+	const struct link_fragment *fragments;
+	uint32_t count; /* zero: there is none */
+	uint32_t length;
+};
+
+struct link_message {
+	uint8_t type; /* enum link_type */
+	uint8_t credits;
+	int32_t status;
+	uint64_t cookie;
+	uint64_t sink_cookie;
+	const uint8_t *payload;
+	struct link_window window;
+	struct lnet_header header;
+};
+
+/* Why a listener refuses a connection. The numbers are o2iblnd's. */
+enum link_reject {
+	LINK_ACCEPTED,
+	REJECT_RACE,
+	REJECT_NO_RESOURCES,
+	REJECT_FATAL,
+	REJECT_VERSION,
+	REJECT_STALE,
+	REJECT_FRAGMENTS,
+	REJECT_DEPTH,
+};
+
+/* What the two sides of a connection must agree on. */
+struct link_terms {
+	uint16_t version;
+	uint16_t depth;
+	uint16_t fragments;
+};
+
+enum link_hello_type {
+	HELLO_REQUEST = 1,
+	HELLO_ACCEPT,
+	HELLO_REJECT,
+};
+
+/* The private data of a connection request and of its answer. */
+struct link_hello {
+	uint8_t type;   /* enum link_hello_type */
+	uint8_t reason; /* enum link_reject */
+	struct link_terms terms;
+	uint32_t max_message;
+	struct weft_process source;
+	struct weft_nid target;
+	uint64_t incarnation;
+	uint64_t target_incarnation; /* in a request, zero or the last one known */
+};
+
+#endif

@@ -1,0 +1,239 @@
+/* What comes in: credits, the peer's requests, and its answers to ours. */
+#include <errno.h>
+
+#include "engine/link/internal.h"
+
+static ALWAYS_INLINE bool take_credits(struct link *link, uint32_t credits)
+{
+	link->credits.send += credits;
+	if (UNLIKELY(link->credits.send > link->terms.depth)) {
+		link_violation(link, "it returned more credits than it had");
+		return false;
+	}
+	if (UNLIKELY(!list_empty(&link->requests) || !list_empty(&link->answers)))
+		link_schedule(link);
+	return true;
+}
+
+static ALWAYS_INLINE bool spend_peer_credit(struct link *link)
+{
+	if (UNLIKELY(!link->credits.peer)) {
+		link_violation(link, "it sent without a credit");
+		return false;
+	}
+	link->credits.peer--;
+	return true;
+}
+
+struct xfer *link_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload)
+{
+	/* The credit that the message spent stands for both of these. */
+	struct xfer *xfer = slab_take(&link->arrivals);
+
+	xfer->header = *header;
+	xfer->link = link;
+	xfer->role = XFER_EAGER;
+	xfer->holds_credit = true;
+	if (payload && lnet_has_payload(header)) {
+		xfer->payload = slab_take(&link->payloads);
+		copy_bytes(xfer->payload, payload, header->length);
+	}
+	if (link_owes_noop(link))
+		link_schedule(link);
+	return xfer;
+}
+
+static void take_request(struct link *link, const struct link_message *message)
+{
+	struct xfer *xfer;
+
+	if (!spend_peer_credit(link))
+		return;
+	xfer = link_hold(link, &message->header, NULL);
+	xfer->role = XFER_RENDEZVOUS;
+	xfer->peer_cookie = message->cookie;
+	xfer->offered = message->window.count;
+	if (xfer->offered && !xfer_set_remote(xfer, &message->window)) {
+		link_release(xfer);
+		link_violation(link, "it has more rendezvous open than its credits allow");
+		return;
+	}
+	link_on_rendezvous(xfer);
+}
+
+static void take_put_ack(struct link *link, const struct link_message *message, struct xfer *xfer)
+{
+	if (!xfer) {
+		link_note(link, &(struct link_note){.type = LINK_PUT_DONE,
+		                                    .cookie = message->sink_cookie,
+		                                    .status = -ECANCELED});
+		return;
+	}
+	xfer->peer_cookie = message->sink_cookie;
+	if (message->window.length > xfer->span.length || !xfer_set_remote(xfer, &message->window))
+		xfer_fail(xfer, -EPROTO);
+	xfer_start_moving(xfer, xfer->status ? 0 : message->window.length);
+}
+
+/* A peer's errno is only passed on where the API gives it a meaning. */
+static int peer_failure(int32_t status)
+{
+	return status == -ENODATA || status == -EPROTO ? status : -ECANCELED;
+}
+
+static void take_completion(struct link *link, const struct link_message *message,
+                            struct xfer *xfer)
+{
+	const uint32_t length = (uint32_t)message->status;
+
+	if (message->status < 0) {
+		xfer_fail(xfer, peer_failure(message->status));
+	} else if (length > xfer->span.length ||
+	           (message->type == LINK_PUT_DONE && length != xfer->span.length)) {
+		xfer_fail(xfer, -EPROTO);
+		link_violation(link, "it reported a length that it cannot have moved");
+	}
+	xfer->moved = length;
+	xfer_settle(xfer);
+}
+
+static void take_answer(struct link *link, const struct link_message *message)
+{
+	const enum cookie_kind kind = message->type == LINK_PUT_DONE   ? COOKIE_SINK
+	                              : message->type == LINK_GET_DONE ? COOKIE_GET
+	                                                               : COOKIE_SOURCE;
+	struct xfer *xfer;
+
+	if (!cookie_redeem(link, message->cookie, kind, &xfer)) {
+		link_violation(link, "it answered with an unknown cookie");
+		return;
+	}
+	if (kind == COOKIE_SINK)
+		link_return_credit(link);
+	else
+		link->credits.reserved++;
+	if (message->type == LINK_PUT_ACK)
+		take_put_ack(link, message, xfer);
+	else if (xfer)
+		take_completion(link, message, xfer);
+}
+
+static NOINLINE void read_other(struct link *link, const uint8_t *bytes, uint32_t length)
+{
+	struct link_message message;
+
+	if (!compact_decode(bytes, length, &message, link->worker->fragments) ||
+	    message.type == LINK_IMMEDIATE) {
+		link_violation(link, "it sent a malformed message");
+		return;
+	}
+	if (message.window.count > link->terms.fragments) {
+		link_violation(link, "it sent more fragments than were agreed");
+		return;
+	}
+	if (!take_credits(link, message.credits) || message.type == LINK_NOOP)
+		return;
+	if (message.type == LINK_PUT_REQ || message.type == LINK_GET_REQ)
+		take_request(link, &message);
+	else
+		take_answer(link, &message);
+}
+
+static ALWAYS_INLINE void read_message(struct link *link, const uint8_t *bytes, uint32_t length)
+{
+	struct lnet_header header;
+	uint8_t credits;
+
+	link->heard = true;
+	link->worker->stats->messages_received++;
+	if (UNLIKELY(!compact_decode_immediate(bytes, length, &header, &credits))) {
+		read_other(link, bytes, length);
+		return;
+	}
+	if ((credits && !take_credits(link, credits)) || !spend_peer_credit(link))
+		return;
+	if (LIKELY(!link_on_immediate(link, &header, bytes + COMPACT_HEADER_BYTES)))
+		link_return_credit(link);
+}
+
+void link_read(struct link *link, const uint8_t *bytes, uint32_t length)
+{
+	read_message(link, bytes, length);
+}
+
+void link_handle(struct link *link, const struct qp_event *event)
+{
+	if (LIKELY(event->type == QP_RECEIVED && link->state == LINK_OPEN))
+		read_message(link, event->data, event->length);
+	else
+		link_handle_state(link, event);
+}
+
+/* False if the message's connection has gone, which ends it. */
+static bool begin_rendezvous(struct xfer *xfer)
+{
+	xfer_begin(xfer->link, xfer);
+	if (xfer->link->state != LINK_CLOSED)
+		return true;
+	xfer_fail(xfer, xfer->link->failure);
+	xfer_settle(xfer);
+	return false;
+}
+
+void link_receive(struct xfer *xfer)
+{
+	struct link *link = xfer->link;
+
+	if (xfer->role == XFER_EAGER) {
+		xfer_begin(link, xfer);
+		span_write(&xfer->span, xfer->payload);
+		xfer->moved = xfer->span.length;
+		xfer_settle(xfer);
+	} else if (!begin_rendezvous(xfer)) {
+		return;
+	} else if (xfer->span.length == 0 || (xfer->offered && link->driver->caps.reads)) {
+		xfer_start_moving(xfer, xfer->span.length);
+	} else {
+		xfer_enqueue(xfer, &link->sinks);
+		link_schedule(link);
+	}
+}
+
+void link_serve(struct xfer *xfer)
+{
+	if (xfer->role == XFER_EAGER) {
+		xfer_drop_credit(xfer);
+		xfer->header = (struct lnet_header){.type = LNET_REPLY,
+		                                    .handle = xfer->header.handle,
+		                                    .length = xfer->span.length};
+		link_send(xfer->link, xfer);
+	} else if (begin_rendezvous(xfer)) {
+		xfer_start_moving(xfer, xfer->span.length);
+	}
+}
+
+void link_decline(struct xfer *xfer, int status)
+{
+	const bool get = xfer->header.type == LNET_GET;
+
+	xfer_drop_credit(xfer);
+	if (xfer->role == XFER_RENDEZVOUS)
+		link_note(xfer->link,
+		          &(struct link_note){.type = get ? LINK_GET_DONE : LINK_PUT_NAK,
+		                              .cookie = xfer->peer_cookie,
+		                              .status = get && !status ? -ENODATA : status});
+}
+
+void link_release(struct xfer *xfer)
+{
+	struct link *link = xfer->link;
+
+	xfer_drop_credit(xfer);
+	slab_give(&link->arrivals, xfer);
+	if (UNLIKELY(link->credits.withheld)) {
+		link->credits.withheld--;
+		link_return_credit(link);
+	}
+	if (UNLIKELY(link->state == LINK_CLOSED) && !link->arrivals.in_use)
+		link_on_unused(link);
+}
