@@ -1,0 +1,47 @@
+# The programs see the public header and this folder, and nothing else of the tree.
+apps_includes = include_directories('.')
+
+apps_shared = static_library(
+  'apps-shared',
+  files(
+    'bench/buffer.c',
+    'bench/protocol.c',
+    'bench/server.c',
+    'bench/service.c',
+    'bench/session.c',
+    'common/cli.c',
+    'common/startup.c',
+    'common/text.c',
+  ),
+  dependencies: [weft_dep, threads],
+)
+apps_dep = declare_dependency(
+  link_with: apps_shared,
+  include_directories: apps_includes,
+  dependencies: [weft_dep, threads],
+)
+
+weftd = executable('weftd', 'weftd/main.c', dependencies: apps_dep)
+
+weft_perf = executable(
+  'weft-perf',
+  files(
+    'perf/client.c',
+    'perf/content.c',
+    'perf/describe.c',
+    'perf/exchange.c',
+    'perf/local.c',
+    'perf/main.c',
+    'perf/measure.c',
+    'perf/options.c',
+    'perf/places.c',
+    'perf/plot.c',
+    'perf/record.c',
+    'perf/report.c',
+    'perf/samples.c',
+    'perf/stream.c',
+    'perf/ticks.c',
+    'perf/verify.c',
+  ),
+  dependencies: [apps_dep, dependency('jansson'), cc.find_library('m')],
+)

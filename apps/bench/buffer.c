@@ -1,0 +1,61 @@
+#include "bench/buffer.h"
+
+#include "common/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FILLER 0x5a
+
+const char *const buffer_kind_names[] = {
+	[BUFFER_POOL] = "pool",
+	[BUFFER_REGION] = "region",
+	[BUFFER_PLAIN] = "plain",
+	NULL,
+};
+
+int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_worker *worker,
+                 enum buffer_kind kind, uint64_t length, struct weft_error *error)
+{
+	char size[QUANTITY_TEXT];
+	void *bytes = NULL;
+	int rc;
+
+	if (buffer->bytes != NULL)
+		return 0;
+	if (length == 0)
+		length = 1;
+	if (kind == BUFFER_POOL && length > WEFT_MAX_MESSAGE)
+		kind = BUFFER_REGION;
+
+	if (kind == BUFFER_POOL)
+		rc = weft_buf_alloc(worker, length, &bytes);
+	else if (kind == BUFFER_REGION)
+		rc = weft_region_alloc(engine, length, &bytes, error);
+	else
+		rc = -posix_memalign(&bytes, (size_t)sysconf(_SC_PAGESIZE), length);
+	if (rc < 0 && kind != BUFFER_REGION)
+		explain(error, rc, "cannot get %s of %s memory: %s; free some, or lower --size",
+		        format_size(length, size), buffer_kind_names[kind], strerror(-rc));
+	if (rc < 0)
+		return rc;
+
+	/* Untouched pages would fault during the run, or all be the kernel's one zero page. */
+	memset(bytes, FILLER, length);
+	*buffer = (struct buffer){.bytes = bytes, .kind = kind};
+	return 0;
+}
+
+void buffer_free(struct buffer *buffer, struct weft_engine *engine, struct weft_worker *worker)
+{
+	if (buffer->bytes == NULL)
+		return;
+	if (buffer->kind == BUFFER_POOL)
+		weft_buf_free(worker, buffer->bytes);
+	else if (buffer->kind == BUFFER_REGION)
+		weft_region_release(engine, buffer->bytes);
+	else
+		free(buffer->bytes);
+	buffer->bytes = NULL;
+}

@@ -1,0 +1,88 @@
+/*
+ * What weft-perf and the benchmark service say to each other.
+ *
+ * The client PUTs a hello. The service sets aside an area of memory, posts it as a remote-offset
+ * entry, and PUTs a welcome. The client then PUTs to and GETs from the area as it likes. With
+ * BENCH_ECHO, each whole PUT is answered by one of the same length.
+ *
+ * A command is an empty PUT whose user data is BENCH_GOODBYE or a number of events. Once the
+ * area has had that many PUT events, the service sends a receipt: an empty PUT whose user data is
+ * the number of bytes that they reported.
+ */
+#ifndef APPS_BENCH_PROTOCOL_H
+#define APPS_BENCH_PROTOCOL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define BENCH_MAGIC 0x3168636e65626677U /* "wfbench1"; a new protocol takes a new one */
+
+#define BENCH_HELLO_PORTAL   60U
+#define BENCH_SESSION_PORTAL 61U
+
+#define BENCH_MAX_DEPTH  1024U
+#define BENCH_CORE_WORDS 16U
+#define BENCH_GOODBYE    UINT64_MAX
+
+enum bench_echo {
+	BENCH_NO_ECHO,
+	BENCH_ECHO,          /* from a buffer of its own, as a ping-pong benchmark does */
+	BENCH_ECHO_RECEIVED, /* the very bytes that arrived */
+	BENCH_ECHO_KINDS,
+};
+
+/* Both messages are little-endian 64-bit words and nothing else. */
+
+struct bench_hello {
+	uint64_t magic;
+	uint64_t welcome_bits; /* the match bits of the client's entries */
+	uint64_t receipt_bits;
+	uint64_t echo_bits;
+	uint64_t area_bytes;
+	uint64_t memory; /* enum buffer_kind */
+	uint64_t echo;   /* enum bench_echo */
+};
+
+enum bench_verdict {
+	BENCH_ACCEPTED,
+	BENCH_INVALID,
+	BENCH_BUSY,      /* too many clients, or too much memory lent to them */
+	BENCH_NO_MEMORY, /* the system had none */
+};
+
+struct bench_welcome {
+	uint64_t verdict;   /* enum bench_verdict */
+	uint64_t area_bits; /* the match bits of the service's entries */
+	uint64_t command_bits;
+	uint64_t page_size;
+	uint64_t wait_mode;
+	uint64_t cores[BENCH_CORE_WORDS]; /* a bit for each that the serving worker may run on */
+};
+
+/** Convert a message between host and wire order, in either direction. */
+void bench_swap(void *message, size_t bytes);
+
+/** Set a bit for each core that this thread may run on. */
+void bench_current_cores(uint64_t cores[BENCH_CORE_WORDS]);
+
+/*
+ * A ping's user data, which its echo repeats. A long one arrives in pieces, so it names its whole
+ * length, and a slot that no other ping in flight has.
+ */
+
+static inline uint64_t bench_ping(uint32_t slot, uint64_t length)
+{
+	return length << 32 | slot;
+}
+
+static inline uint32_t bench_ping_slot(uint64_t ping)
+{
+	return (uint32_t)(ping % BENCH_MAX_DEPTH);
+}
+
+static inline uint32_t bench_ping_length(uint64_t ping)
+{
+	return (uint32_t)(ping >> 32);
+}
+
+#endif

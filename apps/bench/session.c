@@ -1,0 +1,245 @@
+#include "bench/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define NO_RECEIPT UINT64_MAX
+
+bool hello_is_valid(const struct bench_hello *hello)
+{
+	return hello->magic == BENCH_MAGIC && hello->area_bytes <= WEFT_MAX_TRANSFER &&
+	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS;
+}
+
+uint64_t hello_cost(const struct bench_hello *hello)
+{
+	return hello->area_bytes * (hello->echo == BENCH_ECHO ? 2 : 1);
+}
+
+struct weft_op op_to_client(struct weft_process client, uint64_t match_bits, uint64_t cookie)
+{
+	return (struct weft_op){
+		.size = sizeof(struct weft_op),
+		.target = client,
+		.portal = BENCH_SESSION_PORTAL,
+		.match_bits = match_bits,
+		.cookie = cookie,
+	};
+}
+
+struct session *session_create(struct weft_engine *engine, struct weft_worker *worker,
+                               struct weft_process client, const struct bench_hello *hello)
+{
+	struct session *const session = calloc(1, sizeof(*session));
+
+	if (session == NULL)
+		return NULL;
+	session->state = SESSION_ALLOCATING;
+	session->engine = engine;
+	session->worker = worker;
+	session->client = client;
+	session->hello = *hello;
+	session->receipt_at = NO_RECEIPT;
+	session->echo = op_to_client(client, hello->echo_bits, cookie_make(session, ROLE_SENT));
+	return session;
+}
+
+void session_destroy(struct session *session)
+{
+	buffer_free(&session->area, session->engine, session->worker);
+	buffer_free(&session->echo_source, session->engine, session->worker);
+	free(session);
+}
+
+void session_close(struct session *session)
+{
+	if (session->state == SESSION_CLOSING)
+		return;
+	session->state = SESSION_CLOSING;
+	if (session->area_entry.value != 0)
+		weft_unlink(session->worker, session->area_entry);
+	if (session->command_entry.value != 0)
+		weft_unlink(session->worker, session->command_entry);
+}
+
+/* Returns whether the message is still owed. */
+static bool send_or_owe(struct session *session, const struct weft_op *op)
+{
+	const int rc = weft_put(session->worker, op, NULL);
+
+	if (rc == 0)
+		session->borrowed++;
+	else if (rc != -EAGAIN)
+		session_close(session);
+	return rc == -EAGAIN;
+}
+
+static void send_welcome(struct session *session)
+{
+	struct weft_op op = op_to_client(session->client, session->hello.welcome_bits,
+	                                 cookie_make(session, ROLE_SENT));
+
+	/* The ACK proves that the client outlived its hello, so a PEER_DOWN is yet to come. */
+	op.flags = WEFT_OP_ACK;
+	op.addr = &session->welcome;
+	op.length = sizeof(session->welcome);
+	session->owes_welcome = send_or_owe(session, &op);
+}
+
+static void send_receipt(struct session *session)
+{
+	struct weft_op op = op_to_client(session->client, session->hello.receipt_bits,
+	                                 cookie_make(session, ROLE_SENT));
+
+	op.user_data = session->bytes;
+	session->receipt_at = NO_RECEIPT;
+	session->owes_receipt = send_or_owe(session, &op);
+}
+
+static void send_echo(struct session *session, uint32_t slot)
+{
+	struct ping *const ping = &session->pings[slot];
+	const struct buffer *const source =
+		session->hello.echo == BENCH_ECHO ? &session->echo_source : &session->area;
+
+	session->echo.addr = source->bytes + ping->offset;
+	session->echo.length = ping->length;
+	session->echo.offset = ping->offset;
+	session->echo.user_data = bench_ping(slot, ping->length);
+	ping->owed = send_or_owe(session, &session->echo);
+}
+
+static int post(struct session *session, struct weft_entry entry, enum cookie_role role,
+                struct weft_entry_id *id)
+{
+	entry.size = sizeof(entry);
+	entry.source = session->client;
+	entry.portal = BENCH_SESSION_PORTAL;
+	entry.cookie = cookie_make(session, role);
+	const int rc = weft_post(session->worker, &entry, id);
+
+	if (rc == 0)
+		session->borrowed++;
+	return rc;
+}
+
+static int post_entries(struct session *session)
+{
+	const struct weft_entry area = {
+		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_GET | WEFT_ENTRY_REMOTE_OFFSET,
+		.match_bits = weft_unique_bits(session->worker),
+		.addr = session->area.bytes,
+		.length = session->hello.area_bytes,
+	};
+	const struct weft_entry commands = {
+		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
+		.match_bits = weft_unique_bits(session->worker),
+	};
+	const int rc = post(session, area, ROLE_AREA, &session->area_entry);
+
+	session->welcome.area_bits = area.match_bits;
+	session->welcome.command_bits = commands.match_bits;
+	return rc < 0 ? rc : post(session, commands, ROLE_COMMANDS, &session->command_entry);
+}
+
+static int allocate(struct session *session, struct buffer *buffer)
+{
+	struct weft_error ignored;
+
+	return buffer_alloc(buffer, session->engine, session->worker,
+	                    (enum buffer_kind)session->hello.memory, session->hello.area_bytes,
+	                    &ignored);
+}
+
+static void try_to_open(struct session *session)
+{
+	struct weft_engine_info info = {.size = sizeof(info)};
+	int rc = allocate(session, &session->area);
+
+	if (rc == 0 && session->hello.echo == BENCH_ECHO)
+		rc = allocate(session, &session->echo_source);
+	if (rc == -EAGAIN)
+		return;
+	if (rc == 0)
+		rc = post_entries(session);
+
+	weft_engine_info(session->engine, &info);
+	session->welcome.verdict = rc == 0 ? BENCH_ACCEPTED : BENCH_NO_MEMORY;
+	session->welcome.page_size = info.page_size;
+	session->welcome.wait_mode = info.wait_mode;
+	bench_current_cores(session->welcome.cores);
+	bench_swap(&session->welcome, sizeof(session->welcome));
+	session->state = SESSION_SERVING;
+	send_welcome(session);
+	if (rc < 0)
+		session_close(session);
+}
+
+void session_resume(struct session *session)
+{
+	if (session->state == SESSION_ALLOCATING) {
+		try_to_open(session);
+		return;
+	}
+	if (session->state == SESSION_SERVING && session->owes_welcome)
+		send_welcome(session);
+	if (session->state == SESSION_SERVING && session->owes_receipt)
+		send_receipt(session);
+	for (uint32_t slot = 0; slot < BENCH_MAX_DEPTH && session->state == SESSION_SERVING;
+	     slot++) {
+		if (session->pings[slot].owed)
+			send_echo(session, slot);
+	}
+}
+
+static void take_ping(struct session *session, const struct weft_event *event)
+{
+	const uint32_t slot = bench_ping_slot(event->user_data);
+	struct ping *const ping = &session->pings[slot];
+
+	if (ping->missing == 0) {
+		ping->owed = false;
+		ping->length = bench_ping_length(event->user_data);
+		ping->missing = ping->length;
+		ping->offset = event->offset;
+	} else if (event->offset < ping->offset) {
+		ping->offset = event->offset;
+	}
+	ping->missing -= event->length;
+	if (ping->missing != 0)
+		return;
+	/* The length is the client's word, and its pieces may have overlapped. */
+	if ((uint64_t)ping->offset + ping->length > session->hello.area_bytes)
+		session_close(session);
+	else
+		send_echo(session, slot);
+}
+
+static void take_command(struct session *session, uint64_t command)
+{
+	if (command == BENCH_GOODBYE)
+		session_close(session);
+	else if (session->events >= command)
+		send_receipt(session);
+	else
+		session->receipt_at = command;
+}
+
+void session_handle(struct session *session, const struct weft_event *event)
+{
+	if (event->flags & WEFT_EVENT_FINAL)
+		session->borrowed--;
+	if (event->status != 0)
+		session_close(session);
+	if (event->type != WEFT_EVENT_PUT_RECEIVED || session->state != SESSION_SERVING)
+		return;
+	if ((event->cookie & ROLE_MASK) == ROLE_COMMANDS) {
+		take_command(session, event->user_data);
+		return;
+	}
+	if (session->hello.echo != BENCH_NO_ECHO)
+		take_ping(session, event);
+	session->bytes += event->length;
+	if (++session->events == session->receipt_at)
+		send_receipt(session);
+}

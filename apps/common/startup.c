@@ -1,0 +1,122 @@
+#include "common/startup.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static struct weft_engine *engine_to_stop;
+
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+/* Returns what unmute() needs. */
+static int mute(FILE *stream)
+{
+	const int saved = fcntl(fileno(stream), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	const int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+	fflush(stream);
+	if (saved >= 0 && null >= 0)
+		dup2(null, fileno(stream));
+	if (null >= 0)
+		close(null);
+	return saved;
+}
+
+static void unmute(FILE *stream, int saved)
+{
+	fflush(stream);
+	if (saved >= 0) {
+		dup2(saved, fileno(stream));
+		close(saved);
+	}
+}
+
+int startup_eal(struct eal_args args, struct weft_error *error)
+{
+	raise_descriptor_limit();
+	if (args.count == 0)
+		return EXIT_SUCCESS;
+
+	/* DPDK answers a wrong argument with pages of usage. --log-level asks to hear it. */
+	const int output = mute(stdout);
+	const int errors = eal_args_value(args, "--log-level") == NULL ? mute(stderr) : -1;
+	const int rc = weft_eal_start(args.words, args.count, error);
+
+	unmute(stdout, output);
+	unmute(stderr, errors);
+	if (rc == 0)
+		return EXIT_SUCCESS;
+	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct weft_engine **engine,
+                   struct weft_error *error)
+{
+	opts.size = sizeof(opts);
+	if (args.count == 0)
+		opts.workers = 1;
+	return weft_engine_create(&opts, engine, error);
+}
+
+void advise_on_hugepages(struct eal_args args, uint64_t page_size)
+{
+	char size[QUANTITY_TEXT];
+
+	if (page_size > (uint64_t)sysconf(_SC_PAGESIZE))
+		return;
+	for (uint32_t i = 0; i < args.count; i++) {
+		if (strcmp(args.words[i], "--no-huge") == 0)
+			return;
+	}
+	say("running on %s pages; to get hugepages, as root: sysctl vm.nr_hugepages=256",
+	    format_size(page_size, size));
+}
+
+static void mask_stop_signals(int how)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGINT);
+	pthread_sigmask(how, &signals, NULL);
+}
+
+void hold_stop_signals(void)
+{
+	mask_stop_signals(SIG_BLOCK);
+}
+
+static void stop_engine(int signal_number)
+{
+	const int saved_errno = errno;
+
+	(void)signal_number;
+	weft_engine_stop(engine_to_stop);
+	errno = saved_errno;
+}
+
+void stop_on_signals(struct weft_engine *engine)
+{
+	const struct sigaction action = {.sa_handler = stop_engine, .sa_flags = SA_RESTART};
+
+	engine_to_stop = engine;
+	sigaction(SIGTERM, &action, NULL);
+	sigaction(SIGINT, &action, NULL);
+	mask_stop_signals(SIG_UNBLOCK);
+}

@@ -1,0 +1,98 @@
+#include "common/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The least value that three digits would round up to 1000. */
+#define NEXT_PREFIX 999.5
+
+PRINTF(1, 0) static void say_list(const char *format, va_list arguments)
+{
+	char line[1024];
+
+	vsnprintf(line, sizeof(line), format, arguments);
+	for (char *c = line; *c != '\0'; c++) {
+		if (iscntrl((unsigned char)*c))
+			*c = '?';
+	}
+	fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
+}
+
+void say(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	say_list(format, arguments);
+	va_end(arguments);
+}
+
+void usage_error(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	say_list(format, arguments);
+	va_end(arguments);
+	exit(EXIT_USAGE);
+}
+
+int explain(struct weft_error *error, int status, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(error->text, sizeof(error->text), format, arguments);
+	va_end(arguments);
+	return status;
+}
+
+int finish_output(int status)
+{
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return status;
+	say("cannot write to standard output; check where it leads");
+	return EXIT_FAILURE;
+}
+
+const char *format_size(uint64_t bytes, char text[QUANTITY_TEXT])
+{
+	static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+	size_t unit = 0;
+
+	for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < ARRAY_SIZE(units); unit++)
+		bytes /= 1024;
+	snprintf(text, QUANTITY_TEXT, "%" PRIu64 " %s", bytes, units[unit]);
+	return text;
+}
+
+static const char *format_scaled(double value, const char *const *prefixes, size_t count,
+                                 const char *unit, char text[QUANTITY_TEXT])
+{
+	size_t prefix = 0;
+
+	for (; value >= NEXT_PREFIX && prefix + 1 < count; prefix++)
+		value /= 1000;
+	snprintf(text, QUANTITY_TEXT, "%.*g %s%s", value < NEXT_PREFIX ? 3 : 6, value,
+	         prefixes[prefix], unit);
+	return text;
+}
+
+const char *format_decimal(double value, const char *unit, char text[QUANTITY_TEXT])
+{
+	static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+
+	return format_scaled(value, prefixes, ARRAY_SIZE(prefixes), unit, text);
+}
+
+const char *format_time(double ns, char text[QUANTITY_TEXT])
+{
+	static const char *const prefixes[] = {"n", "u", "m", ""};
+
+	return format_scaled(ns, prefixes, ARRAY_SIZE(prefixes), "s", text);
+}

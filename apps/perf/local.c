@@ -1,0 +1,218 @@
+#include "perf/local.h"
+
+#include "bench/server.h"
+#include "common/startup.h"
+#include "common/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Addresses that nobody would type. The process id tells concurrent runs apart. */
+#define FIRST_ADDRESS 1000000000U
+#define ADDRESS_STEP  10000000U /* above any process id; for a twin in another PID namespace */
+#define ADDRESS_TRIES 64U
+
+struct report {
+	int32_t status;
+	struct weft_nid nid;
+	struct weft_error error;
+};
+
+_Static_assert(sizeof(struct report) <= PIPE_BUF, "one write and one read carry a report");
+
+/* The two readers below need not catch mistakes: the parent's EAL reports them. */
+
+static void add_listed_cores(const char *list, cpu_set_t *cores)
+{
+	char *end;
+
+	for (;; list = end + 1) {
+		const unsigned long first = strtoul(list, &end, 10);
+		const unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+
+		for (unsigned long core = first; core <= last && core < CPU_SETSIZE; core++)
+			CPU_SET(core, cores);
+		if (*end != ',')
+			return;
+	}
+}
+
+static void add_masked_cores(const char *mask, cpu_set_t *cores)
+{
+	size_t core = 0;
+
+	for (size_t i = strlen(mask); i > 0 && isxdigit((unsigned char)mask[i - 1]); i--) {
+		const unsigned long digit = strtoul((const char[]){mask[i - 1], '\0'}, NULL, 16);
+
+		for (unsigned bit = 0; bit < 4 && core < CPU_SETSIZE; bit++, core++) {
+			if (digit >> bit & 1)
+				CPU_SET(core, cores);
+		}
+	}
+}
+
+/* The first named core that the parent's worker does not take; -1 if there is none. */
+static int spare_core(struct eal_args eal)
+{
+	const char *const list = eal_args_value(eal, "-l");
+	const char *const mask = eal_args_value(eal, "-c");
+	const char *const main_core = eal_args_value(eal, "--main-lcore");
+	long taken = main_core != NULL ? strtol(main_core, NULL, 0) : -1;
+	cpu_set_t cores;
+
+	CPU_ZERO(&cores);
+	if (list != NULL)
+		add_listed_cores(list, &cores);
+	else if (mask != NULL)
+		add_masked_cores(mask, &cores);
+	for (int core = 0; core < CPU_SETSIZE; core++) {
+		if (!CPU_ISSET((size_t)core, &cores) || core == taken)
+			continue;
+		if (taken >= 0)
+			return core;
+		taken = core;
+	}
+	return -1;
+}
+
+/* The parent's arguments, and after them what must differ: EAL heeds an option's last value. */
+static int start_child_eal(struct eal_args eal, struct weft_error *error)
+{
+	const char **const words = calloc(eal.count + 4, sizeof(*words));
+	const char *const prefix = eal_args_value(eal, "--file-prefix");
+	const int core = spare_core(eal);
+	char core_text[16];
+	char own_prefix[NAME_MAX];
+	uint32_t count = 0;
+
+	if (words == NULL)
+		return explain(error, -ENOMEM, "out of memory; free some");
+	for (; count < eal.count; count++)
+		words[count] = eal.words[count];
+	if (core >= 0) {
+		snprintf(core_text, sizeof(core_text), "%d", core);
+		words[count++] = "--main-lcore";
+		words[count++] = core_text;
+	}
+	if (prefix != NULL) {
+		snprintf(own_prefix, sizeof(own_prefix), "%s-server", prefix);
+		words[count++] = "--file-prefix";
+		words[count++] = own_prefix;
+	}
+	const int status = startup_eal((struct eal_args){words, count}, error);
+
+	free(words);
+	return status == EXIT_SUCCESS ? 0 : -EINVAL;
+}
+
+static int listen_anywhere(struct server *server, const struct options *options,
+                           struct report *report)
+{
+	const struct weft_engine_opts opts = {
+		.nids = &report->nid,
+		.nid_count = 1,
+		.workers = 1,
+		.wait_mode = options->wait_mode,
+	};
+	int rc = -EADDRINUSE;
+
+	for (uint32_t i = 0; i < ADDRESS_TRIES && rc == -EADDRINUSE; i++) {
+		char text[WEFT_NID_TEXT];
+
+		snprintf(text, sizeof(text), "%u@shm",
+		         FIRST_ADDRESS + i * ADDRESS_STEP + (uint32_t)getpid());
+		rc = weft_nid_parse(text, &report->nid, &report->error);
+		if (rc == 0)
+			rc = server_open(server, options->eal, opts, &report->error);
+	}
+	return rc;
+}
+
+static int run_child(const struct options *options, pid_t parent, int report_fd)
+{
+	struct report report = {0};
+	struct server server;
+
+	hold_stop_signals();
+	signal(SIGPIPE, SIG_IGN);
+	if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
+		return EXIT_FAILURE;
+	report.status = start_child_eal(options->eal, &report.error);
+	if (report.status == 0)
+		report.status = listen_anywhere(&server, options, &report);
+	/* If the parent is gone, its death signal is pending and ends server_run() at once. */
+	const bool reported = write(report_fd, &report, sizeof(report)) == sizeof(report);
+
+	if (report.status < 0 || server_run(&server, &report.error) < 0 || !reported)
+		return EXIT_FAILURE;
+	return EXIT_SUCCESS;
+}
+
+static int cannot_start(int cause, struct weft_error *error)
+{
+	return explain(error, -cause, "cannot start the second process: %s; check ulimit -u and -n",
+	               strerror(cause));
+}
+
+int local_start(struct local_server *local, const struct options *options, struct weft_error *error)
+{
+	const pid_t parent = getpid();
+	int ends[2];
+
+	/* Inherited as "ignore", it would leave nothing to wait for. */
+	signal(SIGCHLD, SIG_DFL);
+	if (pipe2(ends, O_CLOEXEC) != 0)
+		return cannot_start(errno, error);
+	*local = (struct local_server){.pid = fork(), .report_fd = ends[0]};
+	const int cause = errno;
+
+	if (local->pid == 0) {
+		close(ends[0]);
+		exit(run_child(options, parent, ends[1]));
+	}
+	close(ends[1]);
+	if (local->pid > 0)
+		return 0;
+	close(ends[0]);
+	return cannot_start(cause, error);
+}
+
+int local_await(const struct local_server *local, struct weft_nid *nid, struct weft_error *error)
+{
+	struct report report;
+
+	if (TEMP_FAILURE_RETRY(read(local->report_fd, &report, sizeof(report))) != sizeof(report))
+		return explain(
+			error, -ECHILD,
+			"the second process died while starting; run weftd with the same EAL arguments to see why");
+	*nid = report.nid;
+	*error = report.error;
+	return report.status;
+}
+
+int local_stop(const struct local_server *local, struct weft_error *error)
+{
+	int status = 0;
+
+	kill(local->pid, SIGTERM);
+	kill(local->pid, SIGCONT);
+	TEMP_FAILURE_RETRY(waitpid(local->pid, &status, 0));
+	close(local->report_fd);
+	if (WIFSIGNALED(status))
+		return explain(error, -ECHILD, "the second process died: %s",
+		               strsignal(WTERMSIG(status)));
+	if (WEXITSTATUS(status) != 0)
+		return explain(error, -ECHILD, "the second process ended with status %d",
+		               WEXITSTATUS(status));
+	return 0;
+}

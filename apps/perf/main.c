@@ -1,0 +1,115 @@
+/* weft-perf: latency, message rate and bandwidth between two processes. */
+#include "common/startup.h"
+#include "common/text.h"
+#include "perf/client.h"
+#include "perf/content.h"
+#include "perf/local.h"
+#include "perf/measure.h"
+#include "perf/options.h"
+#include "perf/plot.h"
+#include "perf/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_RESULTS 32U /* more than there are powers of two up to WEFT_MAX_TRANSFER */
+
+struct program {
+	const struct options *options;
+	struct client client;
+	struct content content;
+	struct result results[MAX_RESULTS];
+	uint32_t result_count;
+};
+
+static int measure_each_size(struct weft_worker *worker, void *arg)
+{
+	struct program *const program = arg;
+	const struct options *const options = program->options;
+	struct client *const client = &program->client;
+
+	client->worker = worker;
+	for (uint64_t size = options->first_size;; size *= 2) {
+		struct result *const result = &program->results[program->result_count];
+
+		if (!measure(client, options, &program->content, (uint32_t)size, result))
+			return 0;
+		if (program->result_count == 0 && !client->failed)
+			advise_on_hugepages(options->eal, result_page_size(result));
+		report_progress(options, result, program->result_count++);
+		if (client->failed || size >= options->last_size)
+			return 0;
+	}
+}
+
+static int run_client(struct program *program, struct weft_nid server, struct weft_error *error)
+{
+	struct client *const client = &program->client;
+
+	if (client_create(client, program->options, server, error) < 0)
+		return EXIT_FAILURE;
+	const int rc = weft_engine_run(client->engine, measure_each_size, program);
+
+	if (rc < 0)
+		client_fail(client, "cannot run the worker: %s; check the EAL's core list",
+		            strerror(-rc));
+	const bool failed = client->failed;
+
+	*error = client->failure;
+	client_destroy(client);
+	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int run_against_remote(struct program *program, struct weft_error *error)
+{
+	const int status = startup_eal(program->options->eal, error);
+
+	return status != EXIT_SUCCESS ? status
+	                              : run_client(program, program->options->target, error);
+}
+
+static int run_against_local(struct program *program, struct weft_error *error)
+{
+	struct local_server local;
+	struct weft_error late_error;
+	struct weft_nid server;
+
+	if (local_start(&local, program->options, error) < 0)
+		return EXIT_FAILURE;
+	int status = startup_eal(program->options->eal, error);
+
+	if (status == EXIT_SUCCESS)
+		status = local_await(&local, &server, error) < 0
+		                 ? EXIT_FAILURE
+		                 : run_client(program, server, error);
+	if (local_stop(&local, &late_error) < 0 && status == EXIT_SUCCESS) {
+		*error = late_error;
+		status = EXIT_FAILURE;
+	}
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	const struct options options = options_parse(argc, argv);
+	struct program program = {.options = &options};
+	struct weft_error error;
+	int status = EXIT_FAILURE;
+
+	if (plot_check_path(options.plot_path, &error) == 0 &&
+	    content_open(&program.content, &options, &error) == 0) {
+		status = (options.local ? run_against_local : run_against_remote)(&program, &error);
+		content_close(&program.content);
+	}
+	if (program.result_count > 0 &&
+	    !report_finish(&options, program.results, program.result_count) &&
+	    status == EXIT_SUCCESS)
+		status = explain(&error, EXIT_FAILURE,
+		                 "cannot write the results; check where standard output leads");
+	if (status == EXIT_SUCCESS && options.plot_path != NULL &&
+	    plot_write(&options, program.results, program.result_count, &error) < 0)
+		status = EXIT_FAILURE;
+	if (status != EXIT_SUCCESS)
+		say("%s", error.text);
+	return status;
+}

@@ -1,0 +1,127 @@
+#include "perf/measure.h"
+
+#include "perf/batch.h"
+#include "perf/ticks.h"
+#include "perf/verify.h"
+
+#include <string.h>
+
+#define WARM_UP_MESSAGES 10000U
+#define WARM_UP_NS       50000000U
+
+static uint64_t deadline_after(uint64_t ns)
+{
+	const uint64_t ticks = (uint64_t)((double)ns * ticks_per_ns());
+
+	return ns == 0 ? NO_DEADLINE : ticks_now() + ticks;
+}
+
+static struct tally run(struct batch batch, struct content *content, uint8_t *mirror)
+{
+	const struct options *const options = batch.options;
+
+	if (!options->verify) {
+		struct batch warm_up = batch;
+
+		warm_up.limit =
+			options->iters < WARM_UP_MESSAGES ? options->iters : WARM_UP_MESSAGES;
+		warm_up.deadline = deadline_after(WARM_UP_NS);
+		warm_up.samples = NULL;
+		batch_run(&warm_up);
+	}
+	batch.limit = options->iters;
+	if (options->rate != 0)
+		batch.interval = 1e9 * ticks_per_ns() / (double)options->rate;
+	batch.deadline = deadline_after(options->duration_ns);
+	return options->verify ? verify_run(&batch, content, mirror) : batch_run(&batch);
+}
+
+static void record_figures(struct result *result, struct tally tally, struct samples *samples)
+{
+	const double ns_per_tick = 1 / ticks_per_ns();
+
+	result->iters = tally.messages;
+	result->bytes = tally.bytes;
+	result->seconds = (double)tally.ticks * ns_per_tick / 1e9;
+	if (tally.ticks > 0) {
+		result->msgs_per_s = (double)tally.messages / result->seconds;
+		result->bytes_per_s = (double)tally.bytes / result->seconds;
+	}
+	result->response_ns = samples_summarize(samples, ns_per_tick);
+	result->half_rtt_ns = samples_summarize(samples, ns_per_tick / 2);
+}
+
+static void record_settings(struct result *result, const struct client *client)
+{
+	struct weft_engine_info info = {.size = sizeof(info)};
+
+	weft_engine_info(client->engine, &info);
+	result->target = client->server.nid;
+	result->client.page_size = info.page_size;
+	result->client.wait_mode = info.wait_mode;
+	bench_current_cores(result->client.cores);
+	result->server.page_size = client->welcome.page_size;
+	result->server.wait_mode = (uint32_t)client->welcome.wait_mode;
+	memcpy(result->server.cores, client->welcome.cores, sizeof(result->server.cores));
+}
+
+static uint32_t place_count(const struct options *options, uint32_t size)
+{
+	if (options->verify)
+		return verify_batch_length(options, size);
+	return options->rewrite ? options->depth : 1;
+}
+
+static enum bench_echo echo_kind(const struct options *options)
+{
+	if (!wants_echo(options))
+		return BENCH_NO_ECHO;
+	return options->verify ? BENCH_ECHO_RECEIVED : BENCH_ECHO;
+}
+
+bool measure(struct client *client, const struct options *options, struct content *content,
+             uint32_t size, struct result *result)
+{
+	const uint32_t count = place_count(options, size);
+	const uint64_t area_bytes = options->verify ? (uint64_t)count * size : size;
+	struct samples *const samples = samples_create();
+	struct buffer mirror = {0}; /* of the server's area */
+	struct places places = {0};
+
+	if (samples == NULL) {
+		client_fail(client, "out of memory; free some");
+		return false;
+	}
+	if (options->verify || wants_echo(options))
+		client_alloc(client, &mirror, options->memory, area_bytes);
+	const bool started = !client->failed &&
+	                     client_open_session(client, area_bytes, options->memory,
+	                                         echo_kind(options), mirror.bytes) &&
+	                     places_create(&places, client, options, count, size);
+
+	if (started) {
+		const struct batch batch = {.client = client,
+		                            .options = options,
+		                            .places = &places,
+		                            .samples = samples};
+
+		*result = (struct result){.size = size, .memory = places.memory.kind};
+		record_figures(result, run(batch, content, mirror.bytes), samples);
+		record_settings(result, client);
+	}
+	if (samples->incomplete)
+		client_fail(client, "out of memory for the samples; shorten the run");
+	client_close_session(client);
+	/* A failure that no operation reported, such as the server's death, still counts. */
+	result->errors = client->errors > 0 ? client->errors : client->failed;
+	places_destroy(&places, client);
+	buffer_free(&mirror, client->engine, client->worker);
+	samples_destroy(samples);
+	return started;
+}
+
+uint64_t result_page_size(const struct result *result)
+{
+	return result->client.page_size < result->server.page_size ? result->client.page_size
+	                                                           : result->server.page_size;
+}

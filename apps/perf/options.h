@@ -1,0 +1,72 @@
+/* weft-perf's command line. */
+#ifndef APPS_PERF_OPTIONS_H
+#define APPS_PERF_OPTIONS_H
+
+#include "bench/buffer.h"
+#include "common/cli.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <weft/weft.h>
+
+enum test {
+	TEST_LAT,
+	TEST_RATE,
+	TEST_BW
+};
+enum operation {
+	OP_PUT,
+	OP_GET
+};
+enum format {
+	FORMAT_TEXT,
+	FORMAT_JSON,
+	FORMAT_CSV
+};
+
+extern const char *const test_names[];
+extern const char *const operation_names[];
+
+struct options {
+	struct eal_args eal;
+	enum test test;
+	enum operation op;
+	struct weft_nid target; /* none with `local` */
+	bool local;
+	uint32_t wait_mode;
+
+	uint64_t first_size; /* a sweep doubles it up to `last_size` */
+	uint64_t last_size;
+	bool sweep;
+	uint64_t iters;       /* UINT64_MAX: no limit */
+	uint64_t duration_ns; /* 0: no limit */
+	uint32_t depth;
+	uint64_t rate; /* messages a second; 0: as many as possible */
+
+	enum buffer_kind memory;
+	uint32_t fragments;
+	bool rewrite;
+	bool verify;
+	const char *data_path;
+	const char *output_path;
+
+	enum format format;
+	const char *plot_path;
+};
+
+/** Exits on wrong usage, --help and --version. */
+struct options options_parse(int argc, char **argv);
+
+/** Whether the server answers each PUT with one of its own. */
+static inline bool wants_echo(const struct options *options)
+{
+	return options->test == TEST_LAT && options->op == OP_PUT;
+}
+
+/** Whether each message is timed, and not just the run. */
+static inline bool wants_samples(const struct options *options)
+{
+	return options->test == TEST_LAT || options->rate != 0;
+}
+
+#endif

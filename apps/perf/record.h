@@ -1,0 +1,19 @@
+/* A result for programs to read. JSON and CSV have the same fields. */
+#ifndef APPS_PERF_RECORD_H
+#define APPS_PERF_RECORD_H
+
+#include "perf/measure.h"
+#include "perf/options.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Both write to standard output, and return false on failure. */
+
+/** One object, or an array of them for a sweep. */
+bool record_write_json(const struct options *options, const struct result *results, uint32_t count);
+
+/** A header, and a row for each result. */
+bool record_write_csv(const struct options *options, const struct result *results, uint32_t count);
+
+#endif

@@ -1,0 +1,21 @@
+/* The processor's cycle counter, which is cheaper to read than the system's clock. */
+#ifndef APPS_PERF_TICKS_H
+#define APPS_PERF_TICKS_H
+
+#include <stdint.h>
+
+uint64_t monotonic_ns(void);
+
+static inline uint64_t ticks_now(void)
+{
+#ifdef __x86_64__
+	return __builtin_ia32_rdtsc();
+#else
+	return monotonic_ns();
+#endif
+}
+
+/** The first call takes 10 ms to measure it against CLOCK_MONOTONIC. */
+double ticks_per_ns(void);
+
+#endif
