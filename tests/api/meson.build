@@ -1,0 +1,23 @@
+# These tests see the public header and the shared library, as any program does.
+api_rig = static_library(
+  'api-rig',
+  'support/buffers.c',
+  'support/child.c',
+  'support/child_main.c',
+  'support/fresh.c',
+  'support/rig.c',
+  'support/routes.c',
+  'support/usage.c',
+  dependencies: [weft_dep, cmocka],
+)
+api_rig_dep = declare_dependency(link_with: api_rig, dependencies: [weft_dep, cmocka, threads])
+
+foreach name : [
+  'lazy',
+  'matching',
+  'pieces',
+  'transfers',
+]
+  program = executable('api-' + name, name + '.c', dependencies: api_rig_dep)
+  test('api-' + name, program, suite: name == 'threads' ? ['api', 'threads'] : 'api', timeout: 180)
+endforeach

@@ -1,0 +1,100 @@
+/* The test's side of a child. */
+#include "child.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static struct child children[8];
+static uint32_t child_count;
+
+struct child *child_start(uint32_t address)
+{
+	char address_text[16];
+	const char *argv[] = {program_invocation_name, rig_folder(), address_text, NULL};
+	posix_spawn_file_actions_t actions;
+	struct child *child;
+	int sockets[2];
+
+	assert_in_range(child_count, 0, COUNT_OF(children) - 1);
+	(void)snprintf(address_text, sizeof(address_text), "%u", address);
+	assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);
+	child = &children[child_count++];
+	*child = (struct child){.socket = sockets[0], .address = address};
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, sockets[1], CHILD_SOCKET);
+	assert_int_equal(
+		posix_spawn(&child->pid, "/proc/self/exe", &actions, NULL, (char **)argv, environ),
+		0);
+	posix_spawn_file_actions_destroy(&actions);
+	close(sockets[1]);
+	child_order(child, (struct order){.type = ORDER_START});
+	return child;
+}
+
+struct work *child_order(struct child *child, struct order order)
+{
+	struct work *work = work_new(NULL);
+
+	order.cookie = (uintptr_t)work;
+	assert_int_equal(send(child->socket, &order, sizeof(order), MSG_NOSIGNAL), sizeof(order));
+	child->unanswered++;
+	if (order.type != ORDER_PUT && order.type != ORDER_GET)
+		AWAIT(child->unanswered == 0);
+	return work;
+}
+
+int children_poll(void)
+{
+	struct report report;
+	int reports = 0;
+
+	for (struct child *child = children; child < children + child_count; child++)
+		for (; recv(child->socket, &report, sizeof(report), MSG_DONTWAIT) > 0; reports++)
+			if (report.event.type) {
+				work_record(NULL, &report.event)->intact = report.intact;
+			} else {
+				child->self = report.event.peer;
+				child->unanswered--;
+			}
+	return reports;
+}
+
+bool child_is_frozen(const struct child *child)
+{
+	siginfo_t info = {0};
+
+	assert_int_equal(waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT), 0);
+	return info.si_pid == child->pid;
+}
+
+void child_freeze(const struct child *child)
+{
+	assert_int_equal(kill(child->pid, SIGSTOP), 0);
+	AWAIT(child_is_frozen(child));
+}
+
+void child_thaw(const struct child *child)
+{
+	assert_int_equal(kill(child->pid, SIGCONT), 0);
+}
+
+void child_kill(struct child *child)
+{
+	if (child->pid > 0) {
+		kill(child->pid, SIGKILL);
+		waitpid(child->pid, NULL, 0);
+	}
+	child->pid = 0;
+}
+
+void children_end(void)
+{
+	for (; child_count; child_count--) {
+		child_kill(&children[child_count - 1]);
+		close(children[child_count - 1].socket);
+	}
+}

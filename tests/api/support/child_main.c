@@ -1,0 +1,239 @@
+/* The child's side: carry out orders, and sleep on the worker's descriptor between them. */
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "child.h"
+#include "usage.h"
+
+#define MUST(condition) ((condition) ? (void)0 : give_up(#condition))
+
+/* An order that has memory. Its address is the cookie. */
+struct task {
+	struct order order;
+	uint8_t *memory;
+};
+
+static struct {
+	const char *folder;
+	uint32_t address;
+	struct weft_engine *engine;
+	struct weft_worker *worker;
+	struct weft_op flood;
+	struct shared_mapping held[MAX_SHARED_MAPPINGS];
+	uint32_t held_count;
+	uint8_t *volatile trap;
+	size_t page_size;
+} self;
+
+static _Noreturn void give_up(const char *condition)
+{
+	(void)fprintf(stderr, "the child failed: %s\n", condition);
+	_exit(1);
+}
+
+static void send_report(const struct report *report)
+{
+	if (send(CHILD_SOCKET, report, sizeof(*report), MSG_NOSIGNAL) < 0)
+		_exit(0);
+}
+
+static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+{
+	struct task *task = (struct task *)(uintptr_t)event->cookie;
+	struct report report = {.event = *event};
+
+	(void)worker;
+	(void)arg;
+	if (event->type > WEFT_EVENT_UNLINKED || !task)
+		return;
+	report.event.cookie = task->order.cookie;
+	report.intact =
+		event->status == 0 && pattern_holds(task->memory, event->length, task->order.seed);
+	send_report(&report);
+}
+
+static void start_engine(void)
+{
+	const struct weft_nid nid = shm_process(self.address).nid;
+	const struct weft_engine_opts opts = {.size = sizeof(opts),
+	                                      .nids = &nid,
+	                                      .nid_count = self.address != 0,
+	                                      .on_event = on_event,
+	                                      .runtime_dir = self.folder};
+	struct weft_error error;
+
+	if (self.engine)
+		weft_engine_destroy(self.engine, 0);
+	if (weft_engine_create(&opts, &self.engine, &error) != 0)
+		give_up(error.text);
+	self.worker = weft_engine_worker(self.engine, 0);
+}
+
+/* This is how a child comes to be stopped in the very middle of a copy. */
+static void on_fault(int number, siginfo_t *info, void *context)
+{
+	(void)context;
+	if ((uintptr_t)info->si_addr - (uintptr_t)self.trap >= self.page_size) {
+		(void)signal(number, SIG_DFL);
+		return;
+	}
+	(void)mprotect(self.trap, self.page_size, PROT_READ | PROT_WRITE);
+	(void)raise(SIGSTOP);
+}
+
+static void set_trap(uint8_t *at)
+{
+	const struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
+
+	self.trap = at - (uintptr_t)at % self.page_size;
+	MUST(sigaction(SIGSEGV, &action, NULL) == 0);
+	MUST(mprotect(self.trap, self.page_size, PROT_NONE) == 0);
+}
+
+static struct task *new_task(const struct order *order)
+{
+	struct task *task = rig_keep(malloc(sizeof(*task)), free);
+	void *memory = MAP_FAILED;
+
+	if (order->memory == REGION)
+		MUST(weft_region_alloc(self.engine, order->length, &memory, NULL) == 0);
+	else
+		memory = mmap(NULL, order->length + 1, PROT_READ | PROT_WRITE,
+		              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	MUST(memory != MAP_FAILED);
+	*task = (struct task){.order = *order, .memory = memory};
+	if (order->is_source)
+		pattern_fill(memory, order->length, order->seed);
+	if (order->stop_at)
+		set_trap(task->memory + order->stop_at);
+	return task;
+}
+
+static void start_task(const struct task *task)
+{
+	const struct order *order = &task->order;
+	const struct weft_entry entry = {.size = sizeof(entry),
+	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_GET |
+	                                          WEFT_ENTRY_REMOTE_OFFSET,
+	                                 .portal = order->portal,
+	                                 .match_bits = order->match_bits,
+	                                 .cookie = (uintptr_t)task,
+	                                 .addr = task->memory,
+	                                 .length = order->length};
+	const struct weft_op op = {.size = sizeof(op),
+	                           .flags = order->type == ORDER_PUT ? WEFT_OP_ACK : 0,
+	                           .target = order->target,
+	                           .portal = order->portal,
+	                           .match_bits = order->match_bits,
+	                           .cookie = order->type == ORDER_FLOOD ? 0 : (uintptr_t)task,
+	                           .addr = task->memory,
+	                           .length = order->length};
+
+	if (order->type == ORDER_POST)
+		MUST(weft_post(self.worker, &entry, NULL) == 0);
+	else if (order->type == ORDER_FLOOD)
+		self.flood = op;
+	else
+		MUST((order->type == ORDER_PUT ? weft_put : weft_get)(self.worker, &op, NULL) == 0);
+}
+
+/* Second mappings of the same pages, which stay when the engine drops its own. */
+static void hold_mailboxes(void)
+{
+	struct shared_mapping mappings[MAX_SHARED_MAPPINGS];
+
+	for (; self.held_count; self.held_count--)
+		munmap(self.held[self.held_count - 1].base, self.held[self.held_count - 1].length);
+	for (uint32_t i = shared_mappings(mappings); i-- > 0;) {
+		struct shared_mapping *held = &self.held[self.held_count];
+
+		if (!mappings[i].writable || mappings[i].holds_data)
+			continue;
+		*held = mappings[i];
+		held->base = mremap(held->base, 0, held->length, MREMAP_MAYMOVE);
+		self.held_count += held->base != MAP_FAILED;
+	}
+	MUST(self.held_count > 0);
+}
+
+/* Most of a mailbox is idle, so the bytes go beside those that are in use as often as not. */
+static void scribble(const struct order *order)
+{
+	random_seed(order->seed);
+	for (const struct shared_mapping *held = self.held; held < self.held + self.held_count;
+	     held++)
+		for (uint32_t i = 0; i < order->length && i < held->length; i++) {
+			uint32_t at = order->length < held->length
+			                      ? random_below((uint32_t)held->length)
+			                      : i;
+
+			for (uint32_t tries = 0; order->length < held->length && i % 2 &&
+			                         !held->base[at] && tries < 500;
+			     tries++)
+				at = random_below((uint32_t)held->length);
+			held->base[at] = (uint8_t)random_below(256);
+		}
+}
+
+static void leave_process_behind(void)
+{
+	struct pollfd hang_up = {.fd = CHILD_SOCKET};
+
+	if (fork() == 0)
+		_exit(poll(&hang_up, 1, -1) != 1);
+}
+
+static void obey(const struct order *order)
+{
+	struct weft_engine_info info = {.size = sizeof(info)};
+
+	if (order->type == ORDER_START)
+		start_engine();
+	else if (order->type == ORDER_FORK)
+		leave_process_behind();
+	else if (order->type == ORDER_HOLD_MAILBOXES)
+		hold_mailboxes();
+	else if (order->type == ORDER_SCRIBBLE)
+		scribble(order);
+	else
+		start_task(new_task(order));
+	MUST(weft_engine_info(self.engine, &info) == 0);
+	send_report(&(struct report){.event.peer = info.self});
+}
+
+static void work_or_sleep(void)
+{
+	struct pollfd fds[] = {{.fd = CHILD_SOCKET, .events = POLLIN},
+	                       {.fd = weft_worker_fd(self.worker), .events = POLLIN}};
+
+	while (self.flood.size && weft_put(self.worker, &self.flood, NULL) == 0)
+		continue;
+	if (weft_poll(self.worker, 256) == 0 && weft_arm(self.worker) == 0)
+		(void)poll(fds, COUNT_OF(fds), -1);
+}
+
+void child_main(int argc, char **argv)
+{
+	struct order order;
+	ssize_t got;
+
+	if (argc != 3)
+		return;
+	/* A stopped child would not notice that the test is gone. */
+	MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
+	self.folder = argv[1];
+	self.address = (uint32_t)strtoul(argv[2], NULL, 10);
+	self.page_size = (size_t)sysconf(_SC_PAGESIZE);
+	while ((got = recv(CHILD_SOCKET, &order, sizeof(order), self.engine ? MSG_DONTWAIT : 0)) !=
+	       0)
+		if (got > 0)
+			obey(&order);
+		else
+			work_or_sleep();
+	_exit(0);
+}

@@ -1,0 +1,32 @@
+/* What this process holds, as the kernel tells it. */
+#ifndef WEFT_TESTS_API_USAGE_H
+#define WEFT_TESTS_API_USAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MAX_SHARED_MAPPINGS 512U
+
+/* A mapping of one of weft's memfds. */
+struct shared_mapping {
+	uint8_t *base;
+	size_t length;
+	uint64_t inode;
+	bool writable;
+	bool holds_data; /* a pool or a region, as opposed to a mailbox and the like */
+};
+
+uint32_t shared_mappings(struct shared_mapping mappings[MAX_SHARED_MAPPINGS]);
+uint64_t shared_bytes(void);
+
+/* Of any folder, "." and ".." aside. */
+uint32_t count_files(const char *path);
+uint32_t open_descriptors(void);
+uint32_t running_threads(void);
+
+/* The number after @p label, such as "VmRSS:", in a file like /proc/self/status. */
+uint64_t read_figure(const char *path, const char *label, int base);
+uint64_t free_hugepages(void);
+
+#endif

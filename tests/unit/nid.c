@@ -1,0 +1,144 @@
+#include <errno.h>
+#include <string.h>
+
+#include <weft/weft.h>
+
+#include "mempool/base/compiler.h"
+#include "tests/unit/unit.h"
+
+static void text_and_value_agree_with_lnet(void **state)
+{
+	static const struct {
+		const char *text;
+		uint64_t value;
+		const char *printed;
+	} cases[] = {
+		{"0@lo", 0x0009000000000000, "0@lo"},
+		{"192.168.1.2@tcp", 0x00020000c0a80102, "192.168.1.2@tcp"},
+		{"192.168.1.2@TCP0", 0x00020000c0a80102, "192.168.1.2@tcp"},
+		{"10.0.0.1@o2ib3", 0x000500030a000001, "10.0.0.1@o2ib3"},
+		{"255.255.255.255@O2iB65535", 0x0005ffffffffffff, "255.255.255.255@o2ib65535"},
+	};
+	char text[WEFT_NID_TEXT];
+	struct weft_nid nid;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(weft_nid_parse(cases[i].text, &nid, NULL), 0);
+		assert_int_equal(nid.value, cases[i].value);
+		assert_string_equal(weft_nid_format(nid, text), cases[i].printed);
+	}
+	assert_int_equal(weft_nid_parse("4294967295@SHM2", &nid, NULL), 0);
+	assert_string_equal(weft_nid_format(nid, text), "4294967295@shm2");
+}
+
+static void wrong_text_is_refused_in_one_line(void **state)
+{
+	static const char *const wrong[] = {
+		"",
+		"@",
+		"7",
+		"7@",
+		"@shm",
+		"7@foo",
+		"7@shm@shm",
+		"7@shmx",
+		"-1@shm",
+		"+7@shm",
+		" 7@shm",
+		"7@shm ",
+		"7@shm\n",
+		"7@shm-1",
+		"7@shm65536",
+		"4294967296@shm",
+		"99999999999999999999999@shm",
+		"1.2.3.4@shm",
+		"0@lo1",
+		"7@tcp",
+		"1.2.3@tcp",
+		"1.2.3.4.5@tcp",
+		"1.2.3.256@o2ib",
+		"1..2.3@o2ib",
+	};
+	struct weft_nid nid;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++) {
+		struct weft_error error = {""};
+
+		if (weft_nid_parse(wrong[i], &nid, &error) != -EINVAL)
+			fail_msg("'%s' was accepted", wrong[i]);
+		assert_non_null(strchr(error.text, ';'));
+		assert_null(strchr(error.text, '\n'));
+		assert_int_equal(weft_nid_parse(wrong[i], &nid, NULL), -EINVAL);
+	}
+}
+
+static void whatever_parses_survives_printing(void **state)
+{
+	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4@tcp12"};
+	static const char alphabet[] = "0123456789.@shmtcplo2ib -";
+	struct random random = random_start(0);
+	uint32_t parsed = 0;
+
+	(void)state;
+	for (uint32_t round = 0; round < 50000; round++) {
+		char text[WEFT_NID_TEXT] = "";
+		const char *seed = seeds[round % ARRAY_SIZE(seeds)];
+		struct weft_nid nid;
+		struct weft_nid again;
+
+		memcpy(text, seed, strlen(seed) + 1);
+		for (uint32_t edits = random_below(&random, 3); edits; edits--)
+			text[random_below(&random, (uint32_t)strlen(text) + 1)] =
+				alphabet[random_below(&random, sizeof(alphabet))];
+		if (weft_nid_parse(text, &nid, NULL) != 0)
+			continue;
+		assert_int_equal(weft_nid_parse(weft_nid_format(nid, text), &again, NULL), 0);
+		assert_int_equal(again.value, nid.value);
+		parsed++;
+	}
+	assert_in_range(parsed, 20000, 40000);
+}
+
+static void a_process_prints_as_in_lnet(void **state)
+{
+	struct weft_process process = {.pid = WEFT_PID_LISTENER};
+	char text[WEFT_PROCESS_TEXT];
+
+	(void)state;
+	assert_int_equal(weft_nid_parse("7@shm", &process.nid, NULL), 0);
+	assert_string_equal(weft_process_format(process, text), "12345-7@shm");
+	process.pid = WEFT_PID_INITIATOR | 42;
+	assert_string_equal(weft_process_format(process, text), "U42-7@shm");
+}
+
+static void any_value_prints_within_its_buffer(void **state)
+{
+	struct random random = random_start(1);
+
+	(void)state;
+	for (uint32_t round = 0; round < 20000; round++) {
+		const uint64_t value = random_next(&random) >> round % 16;
+		const struct weft_process process = {{value}, (uint32_t)random_next(&random), 0};
+		char nid_text[WEFT_NID_TEXT];
+		char text[WEFT_PROCESS_TEXT];
+
+		assert_ptr_equal(weft_nid_format(process.nid, nid_text), nid_text);
+		assert_in_range(strlen(nid_text), 1, sizeof(nid_text) - 1);
+		assert_non_null(strstr(weft_process_format(process, text), nid_text));
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(text_and_value_agree_with_lnet),
+		cmocka_unit_test(wrong_text_is_refused_in_one_line),
+		cmocka_unit_test(whatever_parses_survives_printing),
+		cmocka_unit_test(a_process_prints_as_in_lnet),
+		cmocka_unit_test(any_value_prints_within_its_buffer),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

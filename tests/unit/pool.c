@@ -1,0 +1,232 @@
+/* Buffer pools, with the test in the part of the control thread. */
+#include "mempool/pool.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "tests/unit/unit.h"
+
+#define WORKERS   3U
+#define MAX_BYTES (24U << 20)
+#define MOST      (MAX_BYTES / SMALL_PAGE)
+
+static struct {
+	struct reactor control;
+	struct reactor workers[WORKERS];
+	struct pool_cache caches[WORKERS];
+	struct region_table regions;
+	struct pool pool;
+	void *held[MOST];
+} rig;
+
+/* The last worker is on a node of its own, which need not exist. */
+static int open_pool(void **state)
+{
+	(void)state;
+	assert_int_equal(reactor_init(&rig.control, WORKERS, NULL), 0);
+	region_table_init(&rig.regions, WEFT_HUGEPAGES_NEVER);
+	pool_init(&rig.pool, &rig.regions, &rig.control, MAX_BYTES);
+	for (uint32_t i = 0; i < WORKERS; i++) {
+		assert_int_equal(reactor_init(&rig.workers[i], i, NULL), 0);
+		assert_int_equal(pool_cache_init(&rig.caches[i], &rig.pool, &rig.workers[i],
+		                                 i == WORKERS - 1, NULL),
+		                 0);
+	}
+	return 0;
+}
+
+static int close_pool(void **state)
+{
+	(void)state;
+	pool_fini(&rig.pool);
+	region_table_fini(&rig.regions);
+	reactor_fini(&rig.control);
+	for (uint32_t i = 0; i < WORKERS; i++)
+		reactor_fini(&rig.workers[i]);
+	return 0;
+}
+
+static bool signalled(struct reactor *reactor, uint32_t signal)
+{
+	return reactor_take_signals(reactor) & signal;
+}
+
+/* Take buffers on worker 0 up to the cap, and return how many. */
+static uint32_t exhaust(uint32_t length)
+{
+	uint32_t count = 0;
+
+	for (int status;
+	     (status = pool_alloc(&rig.caches[0], length, &rig.held[count])) != -ENOBUFS;) {
+		if (status == 0) {
+			memcpy(rig.held[count], &count, sizeof(count));
+			assert_in_range(++count, 1, MOST - 1);
+			continue;
+		}
+		assert_int_equal(status, -EAGAIN);
+		assert_true(signalled(&rig.control, POOL_SIGNAL_GROW));
+		pool_grow(&rig.pool);
+		assert_true(signalled(&rig.workers[0], POOL_SIGNAL_AVAILABLE));
+	}
+	return count;
+}
+
+static void grows_to_the_cap_and_no_further(void **state)
+{
+	const uint32_t count = exhaust(SMALL_PAGE);
+
+	(void)state;
+	assert_int_equal(rig.pool.bytes, MAX_BYTES);
+	assert_int_equal(count * SMALL_PAGE, MAX_BYTES - 2 * POOL_NODE_BYTES + HUGE_PAGE);
+	assert_int_equal(rig.caches[0].taken, count);
+	for (uint32_t i = 0; i < count; i++) {
+		assert_memory_equal(rig.held[i], &i, sizeof(i));
+		assert_int_equal(pool_free(&rig.caches[0], rig.held[i]), 0);
+	}
+	assert_int_equal(exhaust(SMALL_PAGE), count);
+}
+
+static void a_steady_rise_never_waits(void **state)
+{
+	void *buffer;
+
+	(void)state;
+	for (uint32_t i = 0; i < 3 * HUGE_PAGE / SMALL_PAGE; i++) {
+		assert_int_equal(pool_alloc(&rig.caches[0], 1, &buffer), 0);
+		if (i % 64 == 0 && signalled(&rig.control, POOL_SIGNAL_GROW))
+			pool_grow(&rig.pool);
+	}
+}
+
+static void buffers_are_aligned_and_long_enough(void **state)
+{
+	static const uint32_t lengths[] = {0, 1, 4096, 4097, 65536, 65537, WEFT_MAX_MESSAGE};
+	void *buffer;
+
+	(void)state;
+	for (uint32_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+		assert_int_equal(pool_alloc(&rig.caches[0], lengths[i], &rig.held[i]), 0);
+		assert_int_equal((uintptr_t)rig.held[i] % SMALL_PAGE, 0);
+		memset(rig.held[i], (int)i, lengths[i]);
+	}
+	for (uint32_t i = 0; i < ARRAY_SIZE(lengths); i++)
+		for (uint32_t at = 0; at < lengths[i]; at += SMALL_PAGE)
+			assert_int_equal(((uint8_t *)rig.held[i])[at], i);
+	assert_int_equal(pool_alloc(&rig.caches[0], WEFT_MAX_MESSAGE + 1, &buffer), -EMSGSIZE);
+}
+
+static void only_an_allocated_buffer_can_be_freed(void **state)
+{
+	void *region;
+	void *buffer;
+
+	assert_int_equal(region_alloc(&rig.regions, 1, ANY_NODE, NULL, &region, NULL), 0);
+	assert_int_equal(pool_alloc(&rig.caches[0], 65536, &buffer), 0);
+	assert_int_equal(pool_free(&rig.caches[0], NULL), -EINVAL);
+	assert_int_equal(pool_free(&rig.caches[0], state), -EINVAL);
+	assert_int_equal(pool_free(&rig.caches[0], region), -EINVAL);
+	assert_int_equal(pool_free(&rig.caches[0], (uint8_t *)buffer + SMALL_PAGE), -EINVAL);
+	assert_int_equal(pool_free(&rig.caches[0], (uint8_t *)buffer + 65536), -EINVAL);
+	assert_int_equal(pool_free(&rig.caches[0], buffer), 0);
+	assert_int_equal(pool_free(&rig.caches[0], buffer), -EINVAL);
+	assert_int_equal(pool_free(&rig.caches[1], buffer), -EINVAL);
+	assert_int_equal(rig.caches[0].taken, 0);
+}
+
+static void a_buffer_freed_elsewhere_reaches_the_starving_worker(void **state)
+{
+	(void)state;
+	for (uint32_t other = 1; other < WORKERS; other++) {
+		void *again;
+
+		exhaust(WEFT_MAX_MESSAGE);
+		(void)reactor_take_signals(&rig.workers[0]);
+		assert_int_equal(pool_free(&rig.caches[other], rig.held[other]), 0);
+		assert_true(signalled(&rig.workers[0], POOL_SIGNAL_AVAILABLE));
+		assert_int_equal(pool_alloc(&rig.caches[0], WEFT_MAX_MESSAGE, &again), 0);
+		assert_ptr_equal(again, rig.held[other]);
+	}
+}
+
+static void idle_caches_give_way_to_the_starving_worker(void **state)
+{
+	void *buffer;
+
+	(void)state;
+	assert_int_equal(pool_alloc(&rig.caches[1], 1, &buffer), 0);
+	exhaust(1);
+	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_SPILL));
+	(void)reactor_take_signals(&rig.workers[0]);
+	pool_cache_spill(&rig.caches[1]);
+	assert_true(signalled(&rig.workers[0], POOL_SIGNAL_AVAILABLE));
+	assert_int_equal(pool_alloc(&rig.caches[0], 1, &buffer), 0);
+}
+
+static void *_Atomic exchange[2048];
+static _Atomic uint32_t running;
+static _Atomic uint32_t faults;
+
+/* Each buffer holds its place in `exchange`, which a second owner would overwrite. */
+static void *churn(void *arg)
+{
+	struct pool_cache *cache = arg;
+	struct random random = random_start(cache->worker);
+
+	for (uint32_t step = 0; step < 100000; step++) {
+		const uint32_t place = random_below(&random, ARRAY_SIZE(exchange));
+		void *buffer = NULL;
+
+		if (signalled(&rig.workers[cache->worker], POOL_SIGNAL_SPILL))
+			pool_cache_spill(cache);
+		if (step % 3 && pool_alloc(cache, place % 64 ? 1 : 65536, &buffer) == 0)
+			*(uint32_t *)buffer = place;
+		buffer = atomic_exchange(&exchange[place], buffer);
+		if (buffer)
+			faults += *(uint32_t *)buffer != place || pool_free(cache, buffer) != 0;
+	}
+	running--;
+	reactor_signal(&rig.control, 1);
+	return NULL;
+}
+
+static void threads_trade_buffers_while_the_pool_grows(void **state)
+{
+	pthread_t threads[WORKERS];
+	int32_t taken = 0;
+
+	(void)state;
+	running = WORKERS;
+	for (uint32_t i = 0; i < WORKERS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, churn, &rig.caches[i]), 0);
+	while (running) {
+		reactor_sleep(&rig.control, reactor_arm(&rig.control));
+		if (signalled(&rig.control, POOL_SIGNAL_GROW))
+			pool_grow(&rig.pool);
+	}
+	for (uint32_t i = 0; i < WORKERS; i++) {
+		pthread_join(threads[i], NULL);
+		taken += rig.caches[i].taken;
+	}
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchange); i++)
+		taken -= exchange[i] != NULL;
+	assert_int_equal(faults, 0);
+	assert_int_equal(taken, 0);
+	assert_in_range(rig.pool.bytes, 2 * POOL_NODE_BYTES, MAX_BYTES);
+}
+
+#define POOL_TEST(name) cmocka_unit_test_setup_teardown(name, open_pool, close_pool)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		POOL_TEST(grows_to_the_cap_and_no_further),
+		POOL_TEST(a_steady_rise_never_waits),
+		POOL_TEST(buffers_are_aligned_and_long_enough),
+		POOL_TEST(only_an_allocated_buffer_can_be_freed),
+		POOL_TEST(a_buffer_freed_elsewhere_reaches_the_starving_worker),
+		POOL_TEST(idle_caches_give_way_to_the_starving_worker),
+		POOL_TEST(threads_trade_buffers_while_the_pool_grows),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
