@@ -1,0 +1,261 @@
+/* Deadlines, cancels and broken connections: after the final event, the memory is the caller's. */
+#include "tests/sim/scenario.h"
+
+#define LAST_STEP 60U /* a transfer has ended by then, more often than not */
+#define STEP_NS   (4 * NS_PER_US)
+
+static void take_back(struct job *job, const struct weft_event *event)
+{
+	const struct exchange *exchange = job->arg;
+	const bool is_sink =
+		event->type == WEFT_EVENT_GET_DONE || event->type == WEFT_EVENT_PUT_RECEIVED;
+
+	if (is_sink && event->status == 0)
+		assert_true(pattern_holds(job->memory.span, exchange->tag, 0));
+	if (job->ended)
+		pattern_fill(job->memory.span, CANARY, 0);
+}
+
+typedef void interruption_fn(const struct exchange *exchange);
+
+static void interrupt_once(struct node *a, struct node *b, struct shape shape, uint32_t steps_first,
+                           interruption_fn *interrupt)
+{
+	struct exchange exchange;
+
+	warm_up(a, b);
+	exchange = exchange_start(a, b, shape);
+	exchange.op->on_event = exchange.entry->on_event = take_back;
+	exchange.op->arg = exchange.entry->arg = &exchange;
+	while (steps_first--)
+		world_step(STEP_NS);
+	interrupt(&exchange);
+	UNTIL(exchange.op->ended);
+	world_settle();
+	job_unlink(exchange.entry);
+	UNTIL(exchange.entry->ended);
+	world_pass_ms(20);
+	assert_true(pattern_holds(exchange.op->memory.span, CANARY, 0));
+	assert_true(pattern_holds(exchange.entry->memory.span, CANARY, 0));
+	if (exchange.op->last.delivery == WEFT_NEVER_SENT)
+		assert_int_equal(exchange.entry->successes + exchange.entry->failures, 0);
+	if (exchange.op->successes && !shape.is_get)
+		assert_int_equal(exchange.entry->successes, 1);
+}
+
+static void interrupt_at_every_step(interruption_fn *interrupt, bool keeps_connection)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = START_NODE(2, .opts.workers = 2);
+
+	sim_tuning(world.fabric)->unreadable_percent = 50;
+	for (uint32_t steps = 0; steps < LAST_STEP; steps++)
+		for (uint32_t form = 0; form < 2; form++)
+			interrupt_once(a, b,
+			               (struct shape){.length = 9000,
+			                              .is_get = form,
+			                              .op_fragments = steps % 3 == 0 ? 4 : 0,
+			                              .entry_fragments = steps % 5 == 0 ? 4 : 0,
+			                              .entry_worker = steps % 2,
+			                              .timeout_ms = 50},
+			               steps, interrupt);
+	if (keeps_connection)
+		assert_int_equal(node_stats(a).connect_attempts, 1);
+	world_assert_idle();
+}
+
+/* The job must end with no help from the peer, which wakes only afterwards. */
+static void end_while_frozen(const struct job *job, struct node *peer,
+                             void (*end)(const struct job *))
+{
+	const uint64_t since_ns = world_now();
+
+	peer->frozen = true;
+	sim_hold(world.fabric, peer->self.nid, sim_chance(&world.random, 50) ? SIM_HOLD_WIRE : 0);
+	if (end)
+		end(job);
+	UNTIL(job->ended);
+	assert_true(world_now() - since_ns < (end ? 20 : 100) * NS_PER_MS);
+	peer->frozen = false;
+	sim_hold(world.fabric, peer->self.nid, 0);
+}
+
+static void cancel(const struct exchange *exchange)
+{
+	end_while_frozen(exchange->op, exchange->target, job_cancel);
+}
+
+static void unlink_entry(const struct exchange *exchange)
+{
+	end_while_frozen(exchange->entry, exchange->op->node, job_unlink);
+}
+
+static void await_deadline(const struct exchange *exchange)
+{
+	end_while_frozen(exchange->op, exchange->target, NULL);
+	assert_true(exchange->op->successes || exchange->op->last.status == -ETIMEDOUT);
+}
+
+static void break_connection(const struct exchange *exchange)
+{
+	assert_int_equal(sim_break(world.fabric, exchange->target->self.nid, 100), 1);
+	UNTIL(exchange->op->ended);
+	assert_true(exchange->op->successes || exchange->op->last.status == -ECONNRESET);
+}
+
+static void a_cancel_at_any_step_returns_the_memory(void **state)
+{
+	(void)state;
+	interrupt_at_every_step(cancel, world.driver->caps.aborts);
+}
+
+static void an_unlink_at_any_step_returns_the_memory(void **state)
+{
+	(void)state;
+	interrupt_at_every_step(unlink_entry, world.driver->caps.aborts);
+}
+
+static void a_deadline_at_any_step_returns_the_memory(void **state)
+{
+	(void)state;
+	interrupt_at_every_step(await_deadline, world.driver->caps.aborts);
+}
+
+static void a_break_at_any_step_returns_the_memory(void **state)
+{
+	(void)state;
+	interrupt_at_every_step(break_connection, false);
+}
+
+static void each_deadline_fires_at_its_own_time(void **state)
+{
+	static const uint32_t timeouts_ms[] = {300, 7, 2500, 64, 65, 1};
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange exchanges[ARRAY_SIZE(timeouts_ms)];
+	uint64_t start_ns;
+
+	(void)state;
+	warm_up(a, b);
+	start_ns = world_now();
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchanges[i] = EXCHANGE(a, b, .length = SHORT, .no_entry = true,
+		                        .timeout_ms = timeouts_ms[i]);
+	world_pass_ms(3000);
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+		exchange_fails(exchanges[i], -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+		assert_in_range(exchanges[i].op->ended_ns - start_ns, timeouts_ms[i] * NS_PER_MS,
+		                (timeouts_ms[i] + 4) * NS_PER_MS);
+	}
+	assert_int_equal(node_stats(a).timeouts, ARRAY_SIZE(exchanges));
+}
+
+static void what_ends_in_the_queue_was_never_sent_and_disturbs_nothing(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange ahead[20];
+	struct exchange late;
+	struct exchange cancelled;
+
+	(void)state;
+	warm_up(a, b);
+	b->frozen = true;
+	for (size_t i = 0; i < ARRAY_SIZE(ahead); i++)
+		ahead[i] = EXCHANGE(a, b, .length = SHORT);
+	late = EXCHANGE(a, b, .length = LONG, .timeout_ms = 5);
+	cancelled = EXCHANGE(a, b, .length = LONG, .is_get = true);
+	world_settle();
+	job_cancel(cancelled.op);
+	exchange_fails(cancelled, -ECANCELED, WEFT_NEVER_SENT);
+	exchange_fails(late, -ETIMEDOUT, WEFT_NEVER_SENT);
+	b->frozen = false;
+	for (size_t i = 0; i < ARRAY_SIZE(ahead); i++)
+		exchange_succeeds(ahead[i]);
+	world_settle();
+	assert_false(late.entry->ended || cancelled.entry->ended);
+}
+
+static void a_late_answer_does_not_end_the_next_operation(void **state)
+{
+	struct node *a = START_NODE(1, .opts.max_ops = 1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange first;
+	struct exchange next;
+
+	(void)state;
+	for (uint32_t is_get = 0; is_get < 2; is_get++) {
+		b->frozen = false;
+		warm_up(a, b);
+		b->frozen = true;
+		first = EXCHANGE(a, b, .length = SHORT, .is_get = is_get, .timeout_ms = 5);
+		exchange_fails(first, -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+		next = EXCHANGE(a, b, .length = SHORT, .is_get = is_get, .no_entry = true,
+		                .timeout_ms = 100);
+		b->frozen = false;
+		exchange_fails(next, -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+		assert_int_equal(first.entry->successes, 1);
+		assert_true(!is_get || pattern_holds(next.op->memory.span, BLANK, 0));
+	}
+	assert_int_equal(node_stats(a).dropped, 2);
+	assert_int_equal(node_stats(a).connect_attempts, 1);
+}
+
+static void without_aborts_a_cancel_takes_its_neighbours_along(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange cancelled;
+	struct exchange neighbour;
+
+	(void)state;
+	warm_up(a, b);
+	b->frozen = true;
+	cancelled = EXCHANGE(a, b, .length = LONG, .is_get = true);
+	neighbour = EXCHANGE(a, b, .length = SHORT);
+	world_settle();
+	job_cancel(cancelled.op);
+	exchange_fails(cancelled, -ECANCELED, WEFT_MAYBE_DELIVERED);
+	b->frozen = false;
+	if (world.driver->caps.aborts)
+		exchange_succeeds(neighbour);
+	else
+		exchange_fails(neighbour, -ECONNABORTED, WEFT_MAYBE_DELIVERED);
+}
+
+static void a_graceful_stop_finishes_what_is_in_flight(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange exchanges[20];
+	struct exchange hopeless;
+
+	(void)state;
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchanges[i] = EXCHANGE(a, b, .length = i % 2 ? SHORT : LONG, .is_get = i % 3 == 0,
+		                        .no_ack = i % 3 == 1);
+	hopeless = EXCHANGE(a, b, .length = SHORT, .no_entry = true);
+	node_stop(a, 200);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchange_succeeds(exchanges[i]);
+	exchange_fails(hopeless, -ESHUTDOWN, WEFT_MAYBE_DELIVERED);
+}
+
+int main(void)
+{
+	const struct CMUnitTest endings[] = {
+		SCENARIO(a_cancel_at_any_step_returns_the_memory),
+		SCENARIO(an_unlink_at_any_step_returns_the_memory),
+		SCENARIO(a_deadline_at_any_step_returns_the_memory),
+		SCENARIO(a_break_at_any_step_returns_the_memory),
+		SCENARIO(each_deadline_fires_at_its_own_time),
+		SCENARIO(what_ends_in_the_queue_was_never_sent_and_disturbs_nothing),
+		SCENARIO(a_late_answer_does_not_end_the_next_operation),
+		SCENARIO(without_aborts_a_cancel_takes_its_neighbours_along),
+		SCENARIO(a_graceful_stop_finishes_what_is_in_flight),
+	};
+	int failures = 0;
+
+	RUN_SCENARIOS(endings, ON_ALL, failures);
+	return failures != 0;
+}

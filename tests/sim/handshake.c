@@ -1,0 +1,290 @@
+/* Connection requests against a scripted peer: reject reasons, renegotiation and races. */
+#include "tests/sim/mock.h"
+
+#define RACES_BEFORE_GIVING_WAY 20U
+
+static struct node *node;
+static struct mock *mock;
+
+#define SEND(...) SEND_TO(node, mock->end.self.nid, __VA_ARGS__)
+
+#define ASSERT_VERDICT(field, value, reason)                                                       \
+	do {                                                                                       \
+		struct link_hello changed = mock_request(mock, node);                              \
+		changed.field = (value);                                                           \
+		assert_int_equal(mock_dial(mock, node, changed), reason);                          \
+	} while (0)
+
+static void open_both(void)
+{
+	node = PLAIN_NODE(2);
+	mock = mock_open(1);
+}
+
+static void a_malformed_or_misdirected_request_is_fatal(void **state)
+{
+	struct link_hello request;
+	struct qp_private data;
+
+	(void)state;
+	open_both();
+	ASSERT_VERDICT(target, world_nid(3), REJECT_FATAL);
+	ASSERT_VERDICT(source.nid.value, 0, REJECT_FATAL);
+	ASSERT_VERDICT(source.nid.value, UINT64_MAX, REJECT_FATAL);
+	ASSERT_VERDICT(source.nid.value, 1, REJECT_FATAL);
+	ASSERT_VERDICT(source.pid, 0, REJECT_FATAL);
+	ASSERT_VERDICT(incarnation, 0, REJECT_FATAL);
+	ASSERT_VERDICT(type, HELLO_ACCEPT, REJECT_FATAL);
+	ASSERT_VERDICT(terms.depth, 1, REJECT_FATAL);
+	ASSERT_VERDICT(terms.fragments, 0, REJECT_FATAL);
+	ASSERT_VERDICT(max_message, 4097, REJECT_FATAL);
+	request = mock_request(mock, node);
+	data = compact_encode_hello(&request);
+	data.length--;
+	assert_int_equal(mock_dial_raw(mock, node, data), REJECT_FATAL);
+	data.length++;
+	data.bytes[0]++;
+	assert_int_equal(mock_dial_raw(mock, node, data), REJECT_FATAL);
+	assert_int_equal(node_stats(node).rejects_sent, 12);
+	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], 0);
+}
+
+static void a_rejection_states_the_terms_that_would_do(void **state)
+{
+	(void)state;
+	node = START_NODE(2, .opts = {.queue_depth = 6, .max_fragments = 30});
+	mock = mock_open(1);
+	mock->end.best = (struct link_terms){COMPACT_VERSION, 5, 29};
+	ASSERT_VERDICT(terms.version, COMPACT_VERSION + 1, REJECT_VERSION);
+	assert_int_equal(mock->answer.terms.version, COMPACT_VERSION);
+	ASSERT_VERDICT(terms.depth, 7, REJECT_DEPTH);
+	assert_int_equal(mock->answer.terms.depth, 6);
+	ASSERT_VERDICT(terms.fragments, 31, REJECT_FRAGMENTS);
+	assert_int_equal(mock->answer.terms.fragments, 30);
+	ASSERT_VERDICT(target_incarnation, 5, REJECT_STALE);
+	ASSERT_VERDICT(target_incarnation, mock->answer.incarnation, LINK_ACCEPTED);
+	assert_int_equal(mock->answer.terms.depth, 5);
+	assert_int_equal(mock->answer.terms.fragments, 29);
+	assert_int_equal(mock->answer.target_incarnation, mock->end.incarnation);
+}
+
+static void a_full_listener_has_no_resources(void **state)
+{
+	(void)state;
+	node = START_NODE(2, .opts.max_connections = 1);
+	(void)mock_join(3, node);
+	mock = mock_open(1);
+	assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), REJECT_NO_RESOURCES);
+}
+
+static void a_listener_whose_driver_has_no_memory_says_so(void **state)
+{
+	struct exchange put;
+
+	(void)state;
+	node = PLAIN_NODE(2);
+	put = EXCHANGE(PLAIN_NODE(1), node, .length = SHORT);
+	UNTIL(node_counters(put.op->node)->connects == 1);
+	sim_tuning(world.fabric)->failure_percent = 100;
+	exchange_fails(put, -ECONNREFUSED, WEFT_NEVER_SENT);
+	assert_int_equal(node_stats(node).rejects_sent, 1);
+	exchange_fails(SEND_TO(node, world_nid(1), .length = SHORT), -ENOBUFS, WEFT_NEVER_SENT);
+}
+
+/* The old process's connection is still open, since its end was never heard of. */
+static void a_new_incarnation_closes_the_connections_of_the_old(void **state)
+{
+	struct link_hello request;
+	struct exchange unanswered;
+	struct mock *reborn;
+
+	(void)state;
+	node = PLAIN_NODE(2);
+	mock = mock_join(1, node);
+	unanswered = SEND(.length = SHORT);
+	(void)mock_expect(mock, LINK_IMMEDIATE);
+	reborn = mock_open(5);
+	request = mock_request(mock, node);
+	request.incarnation++;
+	if (mock_dial(reborn, node, request) != LINK_ACCEPTED) {
+		assert_int_equal(reborn->answer.reason, REJECT_STALE);
+		assert_int_equal(mock_dial(reborn, node, request), LINK_ACCEPTED);
+	}
+	exchange_fails(unanswered, -ECONNRESET, WEFT_MAYBE_DELIVERED);
+	world_settle();
+	assert_true(mock->closed && !reborn->closed);
+	assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 1);
+	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], 2);
+	(void)SEND(.length = SHORT);
+	(void)mock_expect(reborn, LINK_IMMEDIATE);
+}
+
+static struct link_hello reject(enum link_reject reason)
+{
+	const struct link_hello request = mock_await_request(mock);
+
+	mock_answer(mock, hello_answer(&mock->end, &request, reason));
+	return request;
+}
+
+static void a_dialler_lowers_its_terms_one_rejection_at_a_time(void **state)
+{
+	struct link_hello request;
+
+	(void)state;
+	node = START_NODE(2, .oldest_version = 1, .newest_version = 3);
+	mock = mock_open(1);
+	mock->end.best = (struct link_terms){.version = 2, .depth = 3, .fragments = 16};
+	for (uint32_t i = 0; i < DEPTH; i++)
+		(void)SEND(.length = SHORT);
+	assert_int_equal(reject(REJECT_VERSION).terms.version, 3);
+	mock->end.best.version = 1;
+	assert_int_equal(reject(REJECT_FATAL).terms.version, 2);
+	assert_int_equal(reject(REJECT_DEPTH).terms.depth, DEPTH);
+	assert_int_equal(reject(REJECT_FRAGMENTS).terms.fragments, LINK_MAX_FRAGMENTS);
+	mock->end.incarnation++;
+	(void)reject(REJECT_STALE);
+	request = mock_await_request(mock);
+	assert_memory_equal(&request.terms, &mock->end.best, sizeof(request.terms));
+	assert_true(request.target_incarnation == 0 ||
+	            request.target_incarnation == mock->end.incarnation);
+	mock_accept(mock);
+	assert_int_equal(mock_unread(mock), 3);
+}
+
+static void a_dialler_adopts_an_acceptance_with_lower_terms(void **state)
+{
+	struct link_hello request;
+
+	(void)state;
+	open_both();
+	for (uint32_t i = 0; i < DEPTH; i++)
+		(void)SEND(.length = SHORT);
+	request = mock_await_request(mock);
+	request.terms.depth = 2;
+	mock_answer(mock, hello_answer(&mock->end, &request, LINK_ACCEPTED));
+	assert_int_equal(mock_unread(mock), 2);
+}
+
+static void a_rejection_that_leaves_no_way_forward_fails_the_sends(void **state)
+{
+	static const enum link_reject reasons[] = {REJECT_NO_RESOURCES, REJECT_FATAL,
+	                                           REJECT_VERSION,      REJECT_FRAGMENTS,
+	                                           REJECT_DEPTH,        (enum link_reject)99};
+
+	(void)state;
+	open_both();
+	for (size_t i = 0; i < ARRAY_SIZE(reasons); i++) {
+		const struct exchange put = SEND(.length = SHORT);
+
+		(void)reject(reasons[i]);
+		exchange_fails(put, -ECONNREFUSED, WEFT_NEVER_SENT);
+		assert_int_equal(node_counters(node)->connects, i + 1);
+	}
+	assert_non_null(strstr(node->log, "queue_depth"));
+}
+
+static void a_listener_that_always_says_stale_is_given_up(void **state)
+{
+	struct exchange put;
+
+	(void)state;
+	open_both();
+	put = SEND(.length = SHORT);
+	for (;;) {
+		UNTIL(mock->request_count || put.op->ended);
+		if (put.op->ended)
+			break;
+		assert_true(mock->end.incarnation++ < 1100);
+		(void)reject(REJECT_STALE);
+	}
+	exchange_fails(put, -ECONNREFUSED, WEFT_NEVER_SENT);
+}
+
+#define ASSERT_ACCEPTANCE_REFUSED(field, value)                                                    \
+	do {                                                                                       \
+		const struct exchange put = SEND(.length = SHORT);                                 \
+		const struct link_hello request = mock_await_request(mock);                        \
+		struct link_hello answer = hello_answer(&mock->end, &request, LINK_ACCEPTED);      \
+		answer.field = (value);                                                            \
+		mock_answer(mock, answer);                                                         \
+		exchange_fails(put, -EPROTO, WEFT_NEVER_SENT);                                     \
+	} while (0)
+
+static void an_acceptance_of_what_was_not_offered_is_a_protocol_error(void **state)
+{
+	(void)state;
+	open_both();
+	ASSERT_ACCEPTANCE_REFUSED(type, HELLO_REQUEST);
+	ASSERT_ACCEPTANCE_REFUSED(terms.version, COMPACT_VERSION + 1);
+	ASSERT_ACCEPTANCE_REFUSED(terms.depth, DEPTH + 1);
+	ASSERT_ACCEPTANCE_REFUSED(terms.depth, 1);
+	ASSERT_ACCEPTANCE_REFUSED(terms.fragments, LINK_MAX_FRAGMENTS + 1);
+	ASSERT_ACCEPTANCE_REFUSED(max_message, 4097);
+	ASSERT_ACCEPTANCE_REFUSED(incarnation, 0);
+	ASSERT_ACCEPTANCE_REFUSED(target_incarnation, 5);
+	ASSERT_ACCEPTANCE_REFUSED(source.nid, world_nid(3));
+	ASSERT_ACCEPTANCE_REFUSED(target, world_nid(3));
+}
+
+static void the_higher_nid_wins_a_race_but_gives_way_after_twenty(void **state)
+{
+	(void)state;
+	open_both();
+	(void)SEND(.length = SHORT);
+	(void)mock_await_request(mock);
+	for (uint32_t race = 0; race < RACES_BEFORE_GIVING_WAY; race++)
+		assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), REJECT_RACE);
+	assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), LINK_ACCEPTED);
+	(void)reject(REJECT_RACE);
+	(void)mock_expect(mock, LINK_IMMEDIATE);
+}
+
+static void the_lower_nid_accepts_and_sends_over_the_winners_connection(void **state)
+{
+	(void)state;
+	node = PLAIN_NODE(2);
+	mock = mock_open(3);
+	(void)SEND(.length = SHORT);
+	(void)mock_await_request(mock);
+	assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), LINK_ACCEPTED);
+	(void)reject(REJECT_RACE);
+	(void)mock_expect(mock, LINK_IMMEDIATE);
+	world_pass_ms(WORLD_TIMEOUT_MS / 2);
+	assert_int_equal(node_counters(node)->connects, 1);
+}
+
+static void the_loser_tries_again_if_the_winner_never_comes(void **state)
+{
+	(void)state;
+	node = PLAIN_NODE(2);
+	mock = mock_open(3);
+	(void)SEND(.length = SHORT);
+	for (uint32_t race = 0; race < RACES_BEFORE_GIVING_WAY; race++)
+		(void)reject(REJECT_RACE);
+	mock_accept(mock);
+	(void)mock_expect(mock, LINK_IMMEDIATE);
+}
+
+int main(void)
+{
+	const struct CMUnitTest handshake[] = {
+		MOCK_SCENARIO(a_malformed_or_misdirected_request_is_fatal),
+		MOCK_SCENARIO(a_rejection_states_the_terms_that_would_do),
+		MOCK_SCENARIO(a_full_listener_has_no_resources),
+		MOCK_SCENARIO(a_listener_whose_driver_has_no_memory_says_so),
+		MOCK_SCENARIO(a_new_incarnation_closes_the_connections_of_the_old),
+		MOCK_SCENARIO(a_dialler_lowers_its_terms_one_rejection_at_a_time),
+		MOCK_SCENARIO(a_dialler_adopts_an_acceptance_with_lower_terms),
+		MOCK_SCENARIO(a_rejection_that_leaves_no_way_forward_fails_the_sends),
+		MOCK_SCENARIO(a_listener_that_always_says_stale_is_given_up),
+		MOCK_SCENARIO(an_acceptance_of_what_was_not_offered_is_a_protocol_error),
+		MOCK_SCENARIO(the_higher_nid_wins_a_race_but_gives_way_after_twenty),
+		MOCK_SCENARIO(the_lower_nid_accepts_and_sends_over_the_winners_connection),
+		MOCK_SCENARIO(the_loser_tries_again_if_the_winner_never_comes),
+	};
+	int failures = 0;
+
+	RUN_SCENARIOS(handshake, ON_STRICT | ON_ABORTING, failures);
+	return failures != 0;
+}

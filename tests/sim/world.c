@@ -1,0 +1,369 @@
+#include "tests/sim/world.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/core/environment.h"
+
+#define STEP_NS      (10 * NS_PER_US)
+#define SETTLE_STEPS 400U
+#define FINE_STEPS   2000U /* of a wait, before its strides become milliseconds */
+
+struct world world;
+
+static void fail_on_violation(const char *what, void *arg)
+{
+	(void)arg;
+	fail_msg("%s", what);
+}
+
+void world_open(const struct qp_driver *driver, uint64_t seed)
+{
+	world = (struct world){.driver = driver,
+	                       .fabric = sim_create(seed, fail_on_violation, NULL),
+	                       .random = {seed},
+	                       .verbose = getenv("WEFT_SIM_VERBOSE") != NULL};
+	list_init(&world.jobs);
+}
+
+void world_close(void)
+{
+	for (struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++)
+		if (node->engine)
+			node_stop(node, 0);
+	list_for_each (link, &world.jobs) {
+		struct job *job = CONTAINER_OF(link, struct job, link);
+
+		assert_int_equal(job->ended, job->accepted);
+		assert_true(!job->memory.block || memory_guards_intact(&job->memory));
+		memory_free(&job->memory, NULL);
+		free(job);
+	}
+	sim_destroy(world.fabric);
+}
+
+uint64_t world_now(void)
+{
+	return *sim_clock(world.fabric);
+}
+
+/* ---- Time ---- */
+
+static void poll_node(const struct node *node)
+{
+	const uint32_t workers = node->config.opts.workers;
+	const uint32_t first = sim_below(&world.random, workers);
+
+	engine_poll_control(node->engine);
+	for (uint32_t i = 0; i < workers; i++) {
+		const uint32_t budget = 1U << sim_below(&world.random, 7);
+
+		if (workers == 1 || sim_chance(&world.random, 80))
+			assert_in_range(weft_poll(node_worker(node, (first + i) % workers), budget),
+			                0, budget);
+	}
+}
+
+void world_step(uint64_t ns)
+{
+	sim_advance(world.fabric, ns);
+	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++)
+		if (node->engine && !node->frozen && !node->stopping)
+			poll_node(node);
+	if (world.step_mocks)
+		world.step_mocks();
+}
+
+void world_settle(void)
+{
+	for (uint32_t i = 0; i < SETTLE_STEPS; i++)
+		world_step(STEP_NS);
+}
+
+void world_pass_ms(uint32_t ms)
+{
+	for (uint32_t i = 0; i < ms; i++)
+		world_step(NS_PER_MS);
+}
+
+void world_wait_step(uint32_t steps, const char *condition)
+{
+	if (steps == WORLD_MAX_STEPS)
+		fail_msg("never happened: %s", condition);
+	world_step(steps < FINE_STEPS ? STEP_NS : NS_PER_MS);
+}
+
+static void pass_time(void *fabric)
+{
+	(void)fabric;
+	world_step(10 * STEP_NS);
+}
+
+void world_assert_idle(void)
+{
+	world_settle();
+	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++) {
+		struct weft_stats stats;
+
+		if (!node->engine)
+			continue;
+		stats = node_stats(node);
+		assert_int_equal(stats.ops, 0);
+		assert_int_equal(stats.entries, 0);
+		assert_int_equal(stats.waiting_puts, 0);
+		assert_int_equal(stats.buffers, 0);
+		assert_int_equal(stats.protocol_errors, 0);
+		assert_int_equal(node_counters(node)->windows, 0);
+		for (uint32_t i = 0; i < WORLD_WORKERS; i++)
+			assert_false(node->owed_can_send[i]);
+	}
+}
+
+/* ---- Events ---- */
+
+static void take_job_event(const struct weft_worker *worker, const struct weft_event *event)
+{
+	struct job *job = (struct job *)(uintptr_t)event->cookie;
+
+	assert_true(job->accepted && !job->ended);
+	assert_ptr_equal(worker, job->worker);
+	job->last = *event;
+	if (event->type != WEFT_EVENT_UNLINKED) {
+		job->successes += event->status == 0;
+		job->failures += event->status != 0;
+		job->bytes += event->status == 0 ? event->length : 0;
+	}
+	if (event->flags & WEFT_EVENT_FINAL) {
+		job->ended = true;
+		job->ended_ns = world_now();
+		memory_reclaim_iov(&job->memory);
+	} else {
+		assert_in_range(event->type, WEFT_EVENT_PUT_RECEIVED, WEFT_EVENT_GET_SERVED);
+	}
+	if (job->on_event)
+		job->on_event(job, event);
+}
+
+static void take_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+{
+	struct node *node = arg;
+
+	if (world.verbose)
+		print_message("%" PRIu64 " node %td.%u: event %u status %d bits %" PRIx64
+		              " length %u flags %u delivery %u\n",
+		              world_now(), node - world.nodes, weft_worker_index(worker),
+		              event->type, event->status, event->match_bits, event->length,
+		              event->flags, event->delivery);
+	world.digest = sim_mix(world.digest + world_now() + event->match_bits) ^ event->type ^
+	               (uint64_t)event->length << 8 ^ (uint64_t)event->status << 48;
+	assert_in_range(event->type, 1, EVENT_TYPES - 1);
+	node->events[event->type]++;
+	node->last[event->type] = *event;
+	if (event->type == WEFT_EVENT_CAN_SEND)
+		node->owed_can_send[weft_worker_index(worker)] = false;
+	if (event->type <= WEFT_EVENT_UNLINKED)
+		take_job_event(worker, event);
+}
+
+static void take_log_line(enum weft_log_level level, const char *line, void *arg)
+{
+	struct node *node = arg;
+	const size_t used = strlen(node->log);
+
+	(void)level;
+	if (world.verbose)
+		print_message("%" PRIu64 " node %td: %s\n", world_now(), node - world.nodes, line);
+	(void)snprintf(node->log + used, sizeof(node->log) - used, "%s\n", line);
+}
+
+/* ---- Nodes ---- */
+
+struct weft_nid world_nid(uint32_t number)
+{
+	char text[WEFT_NID_TEXT];
+	struct weft_nid nid;
+
+	(void)snprintf(text, sizeof(text), "%u@shm", number);
+	assert_int_equal(weft_nid_parse(text, &nid, NULL), 0);
+	return nid;
+}
+
+struct node *node_start(uint32_t number, struct node_config config)
+{
+	struct node *node = &world.nodes[number];
+	const struct weft_nid nid = world_nid(number);
+	const struct environment environment = {.simulated_ns = sim_clock(world.fabric),
+	                                        .driver = world.driver,
+	                                        .fabric = world.fabric,
+	                                        .pass_time = pass_time,
+	                                        .seed = sim_next(&world.random),
+	                                        .oldest_version = config.oldest_version,
+	                                        .newest_version = config.newest_version};
+	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_error error = {{0}};
+	struct weft_engine_opts opts;
+
+	config.opts.workers = MAX_OF(config.opts.workers, 1);
+	*node = (struct node){.config = config};
+	opts = config.opts;
+	opts.size = sizeof(opts);
+	opts.nids = &nid;
+	opts.nid_count = !config.initiator;
+	opts.on_event = take_event;
+	opts.on_log = take_log_line;
+	opts.event_arg = opts.log_arg = node;
+	opts.hugepages = WEFT_HUGEPAGES_NEVER;
+	opts.max_entries = 4096;
+	if (!opts.peer_timeout_ms)
+		opts.peer_timeout_ms = WORLD_TIMEOUT_MS;
+	if (engine_create_simulated(&opts, &environment, &node->engine, &error) != 0)
+		fail_msg("%s", error.text);
+	assert_int_equal(weft_engine_info(node->engine, &info), 0);
+	node->self = info.self;
+	return node;
+}
+
+void node_stop(struct node *node, uint32_t grace_ms)
+{
+	node->stopping = true;
+	weft_engine_destroy(node->engine, grace_ms);
+	node->engine = NULL;
+	list_for_each (link, &world.jobs) {
+		struct job *job = CONTAINER_OF(link, struct job, link);
+
+		if (job->node != node)
+			continue;
+		assert_int_equal(job->ended, job->accepted);
+		if (job->memory.pooled)
+			memory_free(&job->memory, NULL);
+	}
+}
+
+void node_kill(struct node *node)
+{
+	sim_kill(world.fabric, node->self.nid);
+	node_stop(node, 0);
+}
+
+struct node *node_restart(struct node *node)
+{
+	if (node->engine)
+		node_kill(node);
+	return node_start((uint32_t)(node - world.nodes), node->config);
+}
+
+struct weft_worker *node_worker(const struct node *node, uint32_t index)
+{
+	return weft_engine_worker(node->engine, index);
+}
+
+struct weft_stats node_stats(const struct node *node)
+{
+	struct weft_stats sum = {0};
+
+	for (uint32_t i = 0; i < node->config.opts.workers; i++) {
+		struct weft_stats one = {.size = sizeof(one)};
+
+		assert_int_equal(weft_worker_stats(node_worker(node, i), &one), 0);
+		sum.ops += one.ops;
+		sum.entries += one.entries;
+		sum.connections += one.connections;
+		sum.waiting_puts += one.waiting_puts;
+		sum.buffers += one.buffers;
+		sum.dropped += one.dropped;
+		sum.handed_over += one.handed_over;
+		sum.credit_stalls += one.credit_stalls;
+		sum.buffer_stalls += one.buffer_stalls;
+		sum.noops_sent += one.noops_sent;
+		sum.timeouts += one.timeouts;
+		sum.connect_attempts += one.connect_attempts;
+		sum.rejects_sent += one.rejects_sent;
+		sum.protocol_errors += one.protocol_errors;
+	}
+	return sum;
+}
+
+const struct sim_counters *node_counters(const struct node *node)
+{
+	return sim_counters(world.fabric, node->self.nid);
+}
+
+/* ---- Jobs ---- */
+
+static struct job *keep(struct memory memory)
+{
+	struct job *job = malloc(sizeof(*job));
+
+	if (!job)
+		abort();
+	*job = (struct job){.memory = memory};
+	list_append(&world.jobs, &job->link);
+	return job;
+}
+
+struct span world_keep(struct memory memory)
+{
+	return keep(memory)->memory.span;
+}
+
+struct job *job_new(struct node *node, uint32_t worker, struct memory memory)
+{
+	struct job *job = keep(memory);
+
+	job->node = node;
+	job->worker = node_worker(node, worker);
+	return job;
+}
+
+static int start_op(struct job *job, struct weft_op op, bool is_get)
+{
+	struct weft_op_id id = {0};
+	int status;
+
+	op.size = sizeof(op);
+	op.cookie = (uintptr_t)job;
+	MEMORY_LEND(&job->memory, &op);
+	status = (is_get ? weft_get : weft_put)(job->worker, &op, &id);
+	job->accepted = status == 0;
+	job->id = id.value;
+	if (status == -EAGAIN)
+		job->node->owed_can_send[weft_worker_index(job->worker)] = true;
+	return status;
+}
+
+int job_put(struct job *job, struct weft_op op)
+{
+	return start_op(job, op, false);
+}
+
+int job_get(struct job *job, struct weft_op op)
+{
+	return start_op(job, op, true);
+}
+
+int job_post(struct job *job, struct weft_entry entry)
+{
+	struct weft_entry_id id = {0};
+	int status;
+
+	entry.size = sizeof(entry);
+	entry.cookie = (uintptr_t)job;
+	MEMORY_LEND(&job->memory, &entry);
+	status = weft_post(job->worker, &entry, &id);
+	job->accepted = status == 0;
+	job->id = id.value;
+	return status;
+}
+
+void job_cancel(const struct job *job)
+{
+	assert_int_equal(weft_cancel(job->worker, (struct weft_op_id){job->id}),
+	                 job->ended ? -ENOENT : 0);
+}
+
+void job_unlink(const struct job *job)
+{
+	assert_int_equal(weft_unlink(job->worker, (struct weft_entry_id){job->id}),
+	                 job->ended ? -ENOENT : 0);
+}

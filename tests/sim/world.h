@@ -1,0 +1,122 @@
+/*
+ * Production engines on one simulated fabric, stepped from the test's thread. There is one world
+ * at a time. It holds every operation and entry to "exactly one final event".
+ */
+#ifndef WEFT_TESTS_SIM_WORLD_H
+#define WEFT_TESTS_SIM_WORLD_H
+
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "pmd/sim/random.h"
+#include "pmd/sim/sim.h"
+#include "tests/sim/memory.h"
+
+#define WORLD_NODES      8U
+#define WORLD_WORKERS    4U
+#define WORLD_TIMEOUT_MS 1000U /* every node's peer timeout, unless it says otherwise */
+#define WORLD_MAX_STEPS  40000U
+#define EVENT_TYPES      (WEFT_EVENT_NET_CHANGED + 1)
+
+struct node_config {
+	struct weft_engine_opts opts;
+	uint16_t oldest_version;
+	uint16_t newest_version;
+	bool initiator; /* has no NID of its own */
+};
+
+struct node {
+	struct weft_engine *engine; /* NULL while it is down */
+	struct node_config config;
+	struct weft_process self;
+	uint32_t events[EVENT_TYPES]; /* since it last started */
+	struct weft_event last[EVENT_TYPES];
+	bool owed_can_send[WORLD_WORKERS];
+	bool frozen; /* not polled */
+	bool stopping;
+	char log[4096];
+};
+
+struct job;
+typedef void job_fn(struct job *job, const struct weft_event *event);
+
+/* An operation or an entry. The world frees it. */
+struct job {
+	struct list link;
+	struct node *node;
+	struct weft_worker *worker;
+	struct memory memory;
+	uint64_t id;
+	job_fn *on_event;
+	void *arg;
+	struct weft_event last;
+	uint64_t ended_ns;
+	uint64_t bytes;     /* of the events that succeeded */
+	uint32_t successes; /* WEFT_EVENT_UNLINKED is neither */
+	uint32_t failures;
+	bool accepted;
+	bool ended;
+};
+
+struct world {
+	const struct qp_driver *driver;
+	struct sim_fabric *fabric;
+	struct sim_random random;
+	uint64_t digest; /* of every event */
+	struct node nodes[WORLD_NODES];
+	struct list jobs;
+	void (*step_mocks)(void);
+	bool verbose; /* WEFT_SIM_VERBOSE is set: print every event and log line */
+};
+
+extern struct world world;
+
+void world_open(const struct qp_driver *driver, uint64_t seed);
+/* Stops every node, and checks that each job has ended with its guard bytes intact. */
+void world_close(void);
+uint64_t world_now(void);
+
+/* Poll the workers of every node that runs, in a random order, with random budgets. */
+void world_step(uint64_t ns);
+/* Long enough for all that needs no timer. */
+void world_settle(void);
+void world_pass_ms(uint32_t ms);
+/* Step number @p steps of a wait. Strides grow, so that timers fire soon. */
+void world_wait_step(uint32_t steps, const char *condition);
+
+#define UNTIL(condition)                                                                           \
+	for (uint32_t steps = 0; !(condition); steps++)                                            \
+	world_wait_step(steps, #condition)
+
+/* With no operation, entry, buffer, window or protocol error left on any node that runs. */
+void world_assert_idle(void);
+
+struct weft_nid world_nid(uint32_t number);
+/* As NID @p number@shm. */
+struct node *node_start(uint32_t number, struct node_config config);
+void node_stop(struct node *node, uint32_t grace_ms);
+/* Peers get no goodbye. */
+void node_kill(struct node *node);
+struct node *node_restart(struct node *node);
+struct weft_worker *node_worker(const struct node *node, uint32_t index);
+/* The sum over its workers. */
+struct weft_stats node_stats(const struct node *node);
+const struct sim_counters *node_counters(const struct node *node);
+
+/* Free @p memory with the world, and check its guard bytes then. */
+struct span world_keep(struct memory memory);
+
+struct job *job_new(struct node *node, uint32_t worker, struct memory memory);
+/* These fill in the size, the cookie and the memory. */
+int job_put(struct job *job, struct weft_op op);
+int job_get(struct job *job, struct weft_op op);
+int job_post(struct job *job, struct weft_entry entry);
+void job_cancel(const struct job *job);
+void job_unlink(const struct job *job);
+
+#endif
