@@ -1,0 +1,91 @@
+/* A completion queue's ring. An entry has 64 or 128 bytes, and its fields are in the last 64. */
+#ifndef WEFT_PMD_MLX5_COMPLETION_RING_H
+#define WEFT_PMD_MLX5_COMPLETION_RING_H
+
+#include <endian.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <infiniband/mlx5dv.h>
+
+#include "mempool/base/compiler.h"
+#include "pmd/mlx5/barrier.h"
+
+#define CQE_NUMBER_MASK 0xffffffU /* QP numbers and the consumer counter have 24 bits */
+#define CQE_NO_QP       0U        /* a number that only a management queue pair can have */
+
+struct completion_ring {
+	uint8_t *fields; /* of entry 0 */
+	uint32_t taken;
+	uint32_t count;
+	uint32_t entry_bytes;
+	uint32_t events; /* that the completion channel has given */
+	uint32_t number;
+	__be32 *records;
+	uint8_t *registers;
+};
+
+/* -ENOTSUP for a layout that is not the known one. */
+int completion_ring_init(struct completion_ring *ring, const struct mlx5dv_cq *layout);
+
+static inline uint32_t cqe_opcode(const struct mlx5_cqe64 *cqe)
+{
+	return cqe->op_own >> 4;
+}
+
+static inline uint32_t cqe_qp_number(const struct mlx5_cqe64 *cqe)
+{
+	return be32toh(cqe->sop_drop_qpn) & CQE_NUMBER_MASK;
+}
+
+static inline uint16_t cqe_wqe_counter(const struct mlx5_cqe64 *cqe)
+{
+	return be16toh(cqe->wqe_counter);
+}
+
+static inline uint32_t cqe_length(const struct mlx5_cqe64 *cqe)
+{
+	return be32toh(cqe->byte_cnt);
+}
+
+/* Whether a short message is in the CQE, and its receive buffer was not written. */
+static inline bool cqe_holds_message(const struct mlx5_cqe64 *cqe)
+{
+	return cqe->op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64);
+}
+
+void cqe_copy_message(const struct mlx5_cqe64 *cqe, uint8_t *to);
+
+/* What a failed CQE's syndrome means. */
+enum ibv_wc_status cqe_failure(const struct mlx5_cqe64 *cqe);
+
+/* The entry at @p counter, if the NIC has finished writing it. */
+static ALWAYS_INLINE struct mlx5_cqe64 *completion_ring_at(const struct completion_ring *ring,
+                                                           uint32_t counter)
+{
+	struct mlx5_cqe64 *cqe =
+		(void *)(ring->fields + (size_t)(counter & (ring->count - 1)) * ring->entry_bytes);
+	const uint8_t op_own = *(const volatile uint8_t *)&cqe->op_own;
+	const bool odd_lap = counter & ring->count;
+
+	/* A new ring has the first lap's owner bit already, with the invalid opcode. */
+	if ((op_own & MLX5_CQE_OWNER_MASK) != odd_lap || op_own >> 4 == MLX5_CQE_INVALID)
+		return NULL;
+	mlx5_after_owning();
+	return cqe;
+}
+
+/* Let the NIC reuse the entries before `taken`. */
+static inline void completion_ring_hand_back(const struct completion_ring *ring)
+{
+	mlx5_before_handing_back();
+	*(volatile __be32 *)ring->records = htobe32(ring->taken & CQE_NUMBER_MASK);
+}
+
+/* Ask for an event once there is an entry at `taken`, even if there is one already. */
+void completion_ring_arm(const struct completion_ring *ring);
+
+/* Give CQE_NO_QP to the waiting entries of a destroyed queue pair, whose number may be reused. */
+void completion_ring_disown(const struct completion_ring *ring, uint32_t qp_number);
+
+#endif
