@@ -28,7 +28,10 @@ struct region_table;
 
 #define QP_PRIVATE_MAX 56U
 
-/* What the link tells its peer in a connection request, an acceptance or a rejection. */
+/*
+ * What the link tells its peer in a connection request, an acceptance or a rejection. It may
+ * arrive padded with zeros.
+ */
 struct qp_private {
 	uint32_t length;
 	uint8_t bytes[QP_PRIVATE_MAX];
@@ -50,6 +53,7 @@ struct qp {
 /* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
 struct qp_request {
 	struct qp_private private_data;
+	bool forbidden; /* by the driver's settings, which has logged why: reject it */
 };
 
 /* Memory that a peer can reach. The range's bytes have the addresses from `addr` up. */
@@ -93,8 +97,20 @@ struct qp_caps {
 	bool sends_complete_at_once; /* commit() is the completion: there is no QP_SENT */
 	bool exposes_scattered;      /* else expose() takes one contiguous range */
 	bool reads;                  /* has read(); exposing for KEY_READ is never pending */
-	bool aborts; /* has recall(), and a peer's use of a revoked key does no harm */
-	bool local;  /* both ends of a connection are on one completion queue */
+	bool aborts;         /* has recall(), and a peer's use of a revoked key does no harm */
+	bool local;          /* both ends of a connection are on one completion queue */
+	bool places_unasked; /* a device places WRITEs, even while this side is paused */
+};
+
+/* The settings of weft.h, with their defaults filled in. */
+struct qp_rdma_config {
+	enum weft_exposure exposure;
+	uint16_t port;
+	uint8_t retries;
+	uint8_t rnr_retries;
+	uint8_t type_of_service;
+	bool use_privileged_port;
+	bool require_privileged_port;
 };
 
 struct qp_device_config {
@@ -108,6 +124,7 @@ struct qp_device_config {
 	struct reactor *control; /* for slow work; its thread is not running yet */
 	struct region_table *regions;
 	void *fabric; /* of a simulated driver */
+	struct qp_rdma_config rdma;
 };
 
 struct qp_device_usage {
@@ -121,6 +138,7 @@ struct qp_params {
 	uint32_t receives; /* messages that the peer may have sent and this side not handed back */
 	uint32_t windows;  /* exposed at once */
 	struct qp_private private_data;
+	struct qp_private refusal; /* the rejection, if the driver finds no room after accept() */
 };
 
 #define QP_PENDING 1 /* from expose() and revoke(): an event will tell */
@@ -145,6 +163,9 @@ struct qp_control_ops {
 	void (*regions_changed)(struct qp_device *device);
 	/* Optional, on any thread: add to @p usage. */
 	void (*usage)(const struct qp_device *device, struct qp_device_usage *usage);
+
+	/* Optional, on any thread: the NID by which a device that has none is known to @p to. */
+	struct weft_nid (*source)(const struct qp_device *device, struct weft_nid to);
 
 	/*
 	 * On the worker, and never slow. NULL means no memory; other failures are events. A second
@@ -179,11 +200,14 @@ struct qp_data_ops {
 	void (*recall)(struct qp *qp, void *context);
 
 	/*
-	 * Zero, QP_PENDING, or -ENOTSUP if peers cannot read this memory. @p window is set by the
-	 * time of success.
+	 * Zero, QP_PENDING, -EAGAIN if there is no room, or -ENOTSUP if peers cannot read this
+	 * memory. @p window is set by the time of success, and opens no later than the next message
+	 * leaves.
 	 */
 	int (*expose)(struct qp *qp, const struct span *span, enum key_access access,
 	              struct qp_window *window, void *context);
+	/* Optional, just before revoke(): a driver that bounces brings the first bytes home. */
+	void (*collect)(struct qp *qp, struct qp_window window, uint32_t length);
 	/* Zero, QP_PENDING, or -ECANCELED: done, but a recalled WRITE left the memory undefined. */
 	int (*revoke)(struct qp *qp, struct qp_window window, void *context);
 

@@ -173,6 +173,26 @@ enum weft_hugepages {
 
 /** Let processes of other users connect over shared memory, and connect to them. */
 #define WEFT_ENGINE_ANY_USER 0x1U
+/** Put a checksum in each o2ib message. One that a peer sends is verified regardless. */
+#define WEFT_ENGINE_CHECKSUM 0x2U
+/** Connect over o2ib from a port below 1024, which takes CAP_NET_BIND_SERVICE. */
+#define WEFT_ENGINE_USE_PRIVILEGED_PORT 0x4U
+/** Refuse o2ib peers that do not. */
+#define WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT 0x8U
+
+enum weft_rdma_driver {
+	WEFT_RDMA_VERBS,
+	WEFT_RDMA_MLX5, /* falls back to verbs, with a line in the log, if it fails its own check */
+};
+
+/** How an RDMA peer is let into a sink. docs/rdma.md compares them. */
+enum weft_exposure {
+	WEFT_EXPOSE_AUTO,     /* a window where device and driver have them, else bounce buffers */
+	WEFT_EXPOSE_WINDOW,   /* a type 2 memory window for each transfer */
+	WEFT_EXPOSE_REGISTER, /* a registration for each transfer */
+	WEFT_EXPOSE_BOUNCE,   /* a copy out of buffers that belong to one connection */
+	WEFT_EXPOSE_POOL, /* standing keys: any peer can write all of the pool and the regions */
+};
 
 struct weft_engine_opts {
 	uint32_t size;
@@ -195,10 +215,18 @@ struct weft_engine_opts {
 	uint32_t max_peer_ops;    /* of those, to one peer; default 1,024 */
 	uint32_t max_entries;     /* posted on each worker; default 131,072 */
 	uint32_t max_connections; /* on each worker; default 2,048, at most 4,096 */
-	uint32_t queue_depth;     /* credits of a connection, 2 to 255; default 128 on shm */
+	uint32_t queue_depth;     /* credits of a connection, 2 to 255; default 128, on o2ib 32 */
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
+	uint32_t port;             /* to listen on and to dial; default 987 on o2ib */
+	uint32_t conns_per_peer;   /* that a worker opens to an o2ib peer, 1 to 16; default 1 */
+	uint32_t rdma_driver;      /* enum weft_rdma_driver */
+	uint32_t rdma_exposure;    /* enum weft_exposure */
+	uint32_t rdma_retries;     /* of a packet with no acknowledgement, 1 to 7; default 5 */
+	uint32_t rdma_rnr_retries; /* of a message with no receive, 1 to 7 (for ever); default 6 */
+	uint32_t rdma_tos;         /* type of service, up to 255; default: the system's */
+	uint32_t reserved;
 };
 
 /**
