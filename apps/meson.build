@@ -23,8 +23,10 @@ apps_dep = declare_dependency(
 
 weftd = executable('weftd', 'weftd/main.c', dependencies: apps_dep)
 
+perf_timing_sources = files('perf/samples.c', 'perf/ticks.c')
 weft_perf = executable(
   'weft-perf',
+  perf_timing_sources,
   files(
     'perf/client.c',
     'perf/content.c',
@@ -38,9 +40,7 @@ weft_perf = executable(
     'perf/plot.c',
     'perf/record.c',
     'perf/report.c',
-    'perf/samples.c',
     'perf/stream.c',
-    'perf/ticks.c',
     'perf/verify.c',
   ),
   dependencies: [apps_dep, dependency('jansson'), cc.find_library('m')],

@@ -1,0 +1,1 @@
+bare = executable('bare', 'bare.c', perf_timing_sources, dependencies: apps_dep)
