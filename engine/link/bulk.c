@@ -27,10 +27,18 @@ static int expose(struct xfer *xfer, const struct span *span, enum key_access ac
 	return status;
 }
 
+static bool exposable(const struct link *link, const struct span *span)
+{
+	return span_contiguous(span) || link->driver->caps.exposes_scattered;
+}
+
 bool xfer_offer(struct xfer *xfer)
 {
-	return xfer->exposed || (xfer->link->driver->caps.reads && window_free(xfer->link) &&
-	                         expose(xfer, &xfer->span, KEY_READ) == 0);
+	const struct link *link = xfer->link;
+
+	return xfer->exposed ||
+	       (link->driver->caps.reads && window_free(link) && exposable(link, &xfer->span) &&
+	        expose(xfer, &xfer->span, KEY_READ) == 0);
 }
 
 static bool take_bounce(struct xfer *xfer)
@@ -58,12 +66,13 @@ enum prepared xfer_prepare_sink(struct xfer *xfer)
 
 		if (!window_free(link))
 			return PREPARE_LATER;
-		if (!span_contiguous(&sink) && !link->driver->caps.exposes_scattered) {
+		if (!exposable(link, &sink)) {
 			if (!take_bounce(xfer))
 				return PREPARE_LATER;
 			sink = span_of(xfer->bounce, sink.length);
 		}
-		xfer_fail(xfer, MIN_OF(expose(xfer, &sink, KEY_WRITE), 0));
+		if (expose(xfer, &sink, KEY_WRITE) < 0)
+			xfer_fail(xfer, -ENOBUFS);
 	}
 	if (xfer->status)
 		return PREPARE_FAILED;

@@ -94,24 +94,33 @@ void xfer_settle(struct xfer *xfer)
 	xfer->done(xfer);
 }
 
+static void move_ended(struct xfer *xfer, int status)
+{
+	struct link *link = xfer->link;
+	/* It was recalled, or the peer took its source back. */
+	const bool withdrawn = status == -ECANCELED && link->driver->caps.aborts;
+
+	xfer->moves_pending--;
+	if (status && !withdrawn)
+		link_close(link, -ECONNRESET);
+	if (status)
+		xfer_fail(xfer, withdrawn ? status : link->failure);
+	if (xfer->header.type != LNET_GET && xfer->role == XFER_RENDEZVOUS &&
+	    !xfer->moves_pending && !(xfer->waiting & WAIT_TURN))
+		xfer_report_moved(xfer);
+}
+
 void xfer_handle(const struct qp_event *event)
 {
 	struct xfer *xfer = event->context;
 	struct link *link = xfer->link;
 
 	if (event->type == QP_MOVED) {
-		xfer->moves_pending--;
-		/* A request that fails takes its connection with it, or was recalled. */
-		if (event->status && !xfer->status)
-			link_close(link, -ECONNRESET);
-		xfer_fail(xfer, event->status ? link->failure : 0);
-		if (xfer->header.type != LNET_GET && xfer->role == XFER_RENDEZVOUS &&
-		    !xfer->moves_pending && !(xfer->waiting & WAIT_TURN))
-			xfer_report_moved(xfer);
+		move_ended(xfer, event->status);
 	} else if (event->type == QP_EXPOSED) {
 		xfer->waiting &= (uint8_t)~WAIT_EXPOSE;
 		if (event->status)
-			window_closed(xfer, event->status);
+			window_closed(xfer, -ENOBUFS);
 	} else {
 		xfer->waiting &= (uint8_t)~WAIT_REVOKE;
 		window_closed(xfer, event->status);

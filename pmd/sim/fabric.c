@@ -75,7 +75,7 @@ bool sim_require(const struct sim_device *device, bool kept, const char *rule)
 
 	if (kept)
 		return true;
-	(void)snprintf(text, sizeof(text), "node %u: %s", (uint32_t)device->nid.value, rule);
+	(void)snprintf(text, sizeof(text), "node %u: %s", (uint8_t)device->nid.value, rule);
 	device->fabric->on_violation(text, device->fabric->violation_arg);
 	return false;
 }

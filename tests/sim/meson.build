@@ -8,21 +8,22 @@ sim_world = static_library(
   dependencies: weft_sim_dep,
 )
 
-# The networks whose NIDs the nodes take. Each test runs on each.
-sim_networks = ['shm']
+# The networks that each test runs on. The scripted peer speaks only the compact encoding.
+engine_networks = ['shm']
+mock_networks = ['shm']
 
-foreach name : [
-  'credits',
-  'endings',
-  'handshake',
-  'peers',
-  'random',
-  'rendezvous',
-  'transfers',
-  'violations',
-]
+foreach name, networks : {
+  'credits': mock_networks,
+  'endings': engine_networks,
+  'handshake': mock_networks,
+  'peers': engine_networks,
+  'random': engine_networks,
+  'rendezvous': mock_networks,
+  'transfers': engine_networks,
+  'violations': mock_networks,
+}
   program = executable(name, name + '.c', link_with: sim_world, dependencies: weft_sim_dep)
-  foreach network : sim_networks
+  foreach network : networks
     test(
       name + '-' + network,
       program,

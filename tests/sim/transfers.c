@@ -119,16 +119,21 @@ static void scattered_sinks_take_turns_with_a_small_pool(void **state)
 	struct node *a = START_NODE(1, .opts = {.pool_max_bytes = 8U << 20, .queue_depth = 16});
 	struct node *b = START_NODE(2, .opts = {.pool_max_bytes = 8U << 20, .queue_depth = 16});
 	struct exchange exchanges[24];
+	void *taken[3];
 
 	(void)state;
+	/* One of its four longest buffers is left. */
+	for (size_t i = 0; i < ARRAY_SIZE(taken); i++)
+		assert_int_equal(weft_buf_alloc(node_worker(a, 0), WEFT_MAX_MESSAGE, &taken[i]), 0);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchanges[i] =
 			EXCHANGE(i % 2 ? a : b, i % 2 ? b : a, .length = 300000,
 		                 .is_get = i % 4 < 2, .op_fragments = 5, .entry_fragments = 7);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);
-	assert_int_equal(node_stats(a).buffer_stalls + node_stats(b).buffer_stalls > 0,
-	                 !world.driver->caps.exposes_scattered);
+	assert_int_equal(node_stats(a).buffer_stalls > 0, !world.driver->caps.exposes_scattered);
+	for (size_t i = 0; i < ARRAY_SIZE(taken); i++)
+		assert_int_equal(weft_buf_free(node_worker(a, 0), taken[i]), 0);
 	world_assert_idle();
 }
 

@@ -179,12 +179,25 @@ static void take_log_line(enum weft_log_level level, const char *line, void *arg
 
 /* ---- Nodes ---- */
 
+static const char *network_name(void)
+{
+	const char *name = getenv("WEFT_SIM_NETWORK");
+
+	return name ? name : "shm";
+}
+
+bool world_on_shm(void)
+{
+	return strcmp(network_name(), "shm") == 0;
+}
+
 struct weft_nid world_nid(uint32_t number)
 {
 	char text[WEFT_NID_TEXT];
 	struct weft_nid nid;
 
-	(void)snprintf(text, sizeof(text), "%u@shm", number);
+	(void)snprintf(text, sizeof(text), "%s%u@%s", world_on_shm() ? "" : "192.0.2.", number,
+	               network_name());
 	assert_int_equal(weft_nid_parse(text, &nid, NULL), 0);
 	return nid;
 }

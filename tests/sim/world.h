@@ -96,8 +96,10 @@ void world_wait_step(uint32_t steps, const char *condition);
 /* With no operation, entry, buffer, window or protocol error left on any node that runs. */
 void world_assert_idle(void);
 
+/* WEFT_SIM_NETWORK names the nodes' network, and so the encoding. The default is shm. */
+bool world_on_shm(void);
+/* Such as 7@shm or 192.0.2.7@o2ib. */
 struct weft_nid world_nid(uint32_t number);
-/* As NID @p number@shm. */
 struct node *node_start(uint32_t number, struct node_config config);
 void node_stop(struct node *node, uint32_t grace_ms);
 /* Peers get no goodbye. */
