@@ -11,7 +11,7 @@
 #define MIB            (UINT64_C(1) << 20)
 
 /* A new field needs a default and a range below. */
-static_assert(sizeof(struct weft_engine_opts) == 160, "the options have no hidden padding");
+static_assert(sizeof(struct weft_engine_opts) == 152, "the options have no hidden padding");
 static_assert(sizeof(struct weft_op) == 88, "an operation has no hidden padding");
 static_assert(sizeof(struct weft_entry) == 96, "an entry has no hidden padding");
 static_assert(sizeof(struct weft_region_opts) == 40, "a region has no hidden padding");
@@ -97,13 +97,11 @@ static const struct setting {
 	SETTING(max_fragments, LINK_MAX_FRAGMENTS, 1, LINK_MAX_FRAGMENTS),
 	SETTING(spare_mailboxes, 2, 1, 4096),
 	SETTING(port, 0, 1, UINT16_MAX),
-	SETTING(conns_per_peer, 1, 1, 16),
 	SETTING(rdma_driver, 0, 0, WEFT_RDMA_MLX5),
 	SETTING(rdma_exposure, 0, 0, WEFT_EXPOSE_POOL),
 	SETTING(rdma_retries, 5, 1, 7),
 	SETTING(rdma_rnr_retries, 6, 1, 7),
 	SETTING(rdma_tos, 0, 1, UINT8_MAX),
-	SETTING(reserved, 0, 0, 0),
 };
 
 static int check_nids(const struct weft_engine_opts *opts, struct weft_error *error)

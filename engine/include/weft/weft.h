@@ -220,13 +220,11 @@ struct weft_engine_opts {
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
 	uint32_t port;             /* to listen on and to dial; default 987 on o2ib */
-	uint32_t conns_per_peer;   /* that a worker opens to an o2ib peer, 1 to 16; default 1 */
 	uint32_t rdma_driver;      /* enum weft_rdma_driver */
 	uint32_t rdma_exposure;    /* enum weft_exposure */
 	uint32_t rdma_retries;     /* of a packet with no acknowledgement, 1 to 7; default 5 */
 	uint32_t rdma_rnr_retries; /* of a message with no receive, 1 to 7 (for ever); default 6 */
 	uint32_t rdma_tos;         /* type of service, up to 255; default: the system's */
-	uint32_t reserved;
 };
 
 /**
