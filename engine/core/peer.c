@@ -14,7 +14,6 @@ struct peer {
 	struct list tickets;
 	struct list departed;
 	uint64_t incarnation; /* zero until it has connected */
-	uint64_t former_incarnation;
 	uint32_t open;
 	uint32_t races;
 };
@@ -78,6 +77,7 @@ static bool join(struct weft_worker *home, struct ticket *ticket)
 	}
 	recall(home, peer);
 	ticket->peer = peer;
+	ticket->known_at_start = peer->incarnation;
 	list_append(&peer->tickets, &ticket->of_peer);
 	return true;
 }
@@ -189,13 +189,24 @@ static void on_dialling(struct mail *mail, struct reactor *here)
 		evict(worker_of(here), ticket);
 }
 
+/*
+ * Whether a later incarnation has connected since this connection was begun. A lower number alone
+ * does not prove that, because the peer's clock can be set back.
+ */
+static bool overtaken(const struct ticket *ticket)
+{
+	const uint64_t present = ticket->peer->incarnation;
+
+	return ticket->known_at_start != present && ticket->incarnation < present;
+}
+
 /* Mail gives one event at a time, so a restart takes three deliveries: down, restarted, up. */
 static void on_open(struct mail *mail, struct reactor *here)
 {
 	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, open_mail);
 	struct weft_worker *home = worker_of(here);
 	struct peer *peer = ticket->peer;
-	const bool stale = !peer || ticket->incarnation == peer->former_incarnation;
+	const bool stale = !peer || overtaken(ticket);
 
 	if (!stale && peer->incarnation && peer->incarnation != ticket->incarnation) {
 		reactor_repeat(here, mail);
@@ -203,7 +214,6 @@ static void on_open(struct mail *mail, struct reactor *here)
 			take_down(home, peer);
 			return;
 		}
-		peer->former_incarnation = peer->incarnation;
 		peer->incarnation = ticket->incarnation;
 		emit(home, ticket->id, WEFT_EVENT_PEER_RESTARTED, 0);
 		return;

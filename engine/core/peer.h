@@ -25,6 +25,7 @@ struct ticket {
 	/* The home worker's. */
 	struct peer *peer;
 	struct list of_peer;
+	uint64_t known_at_start; /* the peer's incarnation */
 	bool open;
 };
 
