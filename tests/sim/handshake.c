@@ -119,6 +119,47 @@ static void a_new_incarnation_closes_the_connections_of_the_old(void **state)
 	(void)mock_expect(reborn, LINK_IMMEDIATE);
 }
 
+static void a_former_incarnation_that_opens_late_does_not_displace_the_present(void **state)
+{
+	struct link_hello request;
+	struct mock *former;
+
+	(void)state;
+	node = START_NODE(2, .opts.workers = 2);
+	mock = mock_open(1);
+	former = mock_open(5);
+	request = mock_request(mock, node);
+	request.incarnation--;
+	sim_hold(world.fabric, node->self.nid, SIM_HOLD_ESTABLISHED);
+	assert_int_equal(mock_dial(former, node, request), LINK_ACCEPTED);
+	/* One worker waits for that connection, and the other dials. */
+	(void)SEND(.length = SHORT, .op_worker = 0);
+	(void)SEND(.length = SHORT, .op_worker = 1);
+	mock_accept(mock);
+	(void)mock_expect(mock, LINK_IMMEDIATE);
+	world_settle();
+	sim_hold(world.fabric, node->self.nid, 0);
+	world_settle();
+	assert_true(former->closed && !mock->closed);
+	assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 0);
+}
+
+/* Incarnations come from a wall clock, which can be set back. */
+static void a_restart_with_a_lower_or_an_earlier_incarnation_is_still_a_restart(void **state)
+{
+	static const uint64_t incarnations[] = {1000, 500, 1000, 500};
+
+	(void)state;
+	open_both();
+	for (uint32_t i = 0; i < ARRAY_SIZE(incarnations); i++) {
+		mock_hang_up(mock);
+		world_settle();
+		ASSERT_VERDICT(incarnation, incarnations[i], LINK_ACCEPTED);
+		assert_int_equal(mock_unread(mock), 0);
+		assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], i);
+	}
+}
+
 static struct link_hello reject(enum link_reject reason)
 {
 	const struct link_hello request = mock_await_request(mock);
@@ -274,6 +315,8 @@ int main(void)
 		MOCK_SCENARIO(a_full_listener_has_no_resources),
 		MOCK_SCENARIO(a_listener_whose_driver_has_no_memory_says_so),
 		MOCK_SCENARIO(a_new_incarnation_closes_the_connections_of_the_old),
+		MOCK_SCENARIO(a_former_incarnation_that_opens_late_does_not_displace_the_present),
+		MOCK_SCENARIO(a_restart_with_a_lower_or_an_earlier_incarnation_is_still_a_restart),
 		MOCK_SCENARIO(a_dialler_lowers_its_terms_one_rejection_at_a_time),
 		MOCK_SCENARIO(a_dialler_adopts_an_acceptance_with_lower_terms),
 		MOCK_SCENARIO(a_rejection_that_leaves_no_way_forward_fails_the_sends),

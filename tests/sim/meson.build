@@ -1,5 +1,6 @@
 sim_world = static_library(
   'sim-world',
+  'audit.c',
   'memory.c',
   'mock.c',
   'scenario.c',

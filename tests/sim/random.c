@@ -11,11 +11,13 @@
 #define NODES           4U
 #define ROUNDS          300U
 #define PEER_TIMEOUT_MS 200U
+#define ENDLESS_MS      3600000U
 #define HEALING_MS      1500U /* longer than any back-off */
 
 static uint64_t first_seed = 1;
 static uint64_t last_seed = 36;
 static uint64_t running_seed;
+static uint32_t peer_timeout_ms;
 static bool quiesced[WORLD_NODES];
 
 static uint32_t below(uint32_t bound)
@@ -36,7 +38,7 @@ static void set_lazy(const struct node *node, bool lazy)
 static void start_node(uint32_t number)
 {
 	struct node_config config = {.opts = {.workers = 1 + below(3),
-	                                      .peer_timeout_ms = PEER_TIMEOUT_MS,
+	                                      .peer_timeout_ms = peer_timeout_ms,
 	                                      .queue_depth = chance(50) ? 2 + below(15) : 0,
 	                                      .concurrent_sends = chance(30) ? 1 + below(8) : 0,
 	                                      .max_fragments = chance(30) ? 1 + below(257) : 0,
@@ -162,6 +164,27 @@ static void demand_progress(void)
 	world_assert_idle();
 }
 
+static void check_peer_events(uint32_t hazards)
+{
+	const uint32_t harmless = world.driver->caps.aborts ? HAZARDS_OF_ONE_TRANSFER : 0;
+
+	for (const struct node *node = &world.nodes[1]; node <= &world.nodes[NODES]; node++) {
+		if (!(hazards & ~harmless))
+			assert_int_equal(node->events[WEFT_EVENT_PEER_DOWN], 0);
+		if (!(hazards & (HAZARD_RESTARTS | HAZARD_RESETS)))
+			assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 0);
+	}
+}
+
+static uint32_t draw_hazards(void)
+{
+	if (chance(15))
+		return 0;
+	if (chance(15))
+		return HAZARDS_OF_ONE_TRANSFER;
+	return chance(20) ? ALL_HAZARDS : below(ALL_HAZARDS + 1);
+}
+
 static uint64_t run_seed(uint64_t seed)
 {
 	const struct qp_driver *const drivers[] = {&sim_driver, &sim_reading_driver,
@@ -172,12 +195,15 @@ static uint64_t run_seed(uint64_t seed)
 	running_seed = seed;
 	world_open(drivers[seed % ARRAY_SIZE(drivers)], seed);
 	workload_open();
-	hazards = chance(15) ? 0 : chance(20) ? ALL_HAZARDS : below(ALL_HAZARDS + 1);
+	hazards = draw_hazards();
+	/* Keepalives would wake a link that has forgotten to move on by itself. */
+	peer_timeout_ms = chance(50) ? PEER_TIMEOUT_MS : ENDLESS_MS;
 	for (uint32_t number = 1; number <= NODES; number++)
 		start_node(number);
 	run_under_faults(hazards);
 	heal();
 	demand_progress();
+	check_peer_events(hazards);
 	digest = world.digest ^ sim_trace(world.fabric);
 	world_close();
 	running_seed = 0;

@@ -3,6 +3,7 @@
 #define MAX_TRANSFERS   1024U
 #define PLAIN_PORTAL    4U
 #define LONG_TIMEOUT_MS 20000U
+#define MOST_POOLED     3 /* a scattered sink must still find a bounce buffer in the smallest pool */
 #define NOISE_BITS      0xffU
 #define CANARY          0xc0ffeeU
 #define BLANK           0xb1a2cU
@@ -90,11 +91,14 @@ static uint32_t random_length(void)
 	return WEFT_MAX_MESSAGE - 1 + (chance(50) ? below(3) : below(WEFT_MAX_MESSAGE * 3 / 2));
 }
 
-static struct memory random_memory(struct weft_worker *worker, uint32_t length)
+static struct memory random_memory(const struct node *node, uint32_t worker, uint32_t length)
 {
+	const bool may_pool = node_stats(node).buffers < MOST_POOLED;
+
 	if (chance(30))
 		return memory_plain(length, 1 + below(chance(50) ? 4 : WEFT_MAX_IOV));
-	return chance(30) ? memory_pooled(worker, length) : memory_plain(length, 0);
+	return may_pool && chance(30) ? memory_pooled(node_worker(node, worker), length)
+	                              : memory_plain(length, 0);
 }
 
 static uint32_t expected_length(const struct transfer *transfer)
@@ -180,7 +184,6 @@ static void on_op_event(struct job *job, const struct weft_event *event)
 
 static void post_entry(struct transfer *transfer)
 {
-	struct weft_worker *worker = node_worker(transfer->target, transfer->target_worker);
 	const bool in_pieces = transfer->length > WEFT_MAX_MESSAGE;
 	struct weft_entry entry = {.flags = (transfer->is_get ? WEFT_ENTRY_GET : WEFT_ENTRY_PUT) |
 	                                    WEFT_ENTRY_TRUNCATE,
@@ -199,7 +202,8 @@ static void post_entry(struct transfer *transfer)
 		entry.source = transfer->initiator;
 	transfer->entry_due = false;
 	transfer->entry = job_new(transfer->target, transfer->target_worker,
-	                          random_memory(worker, transfer->offset + transfer->room));
+	                          random_memory(transfer->target, transfer->target_worker,
+	                                        transfer->offset + transfer->room));
 	transfer->entry->on_event = on_entry_event;
 	transfer->entry->arg = transfer;
 	pattern_fill(transfer->entry->memory.span, transfer->is_get ? transfer->tag : BLANK, 0);
@@ -232,15 +236,17 @@ static int start_op(const struct transfer *transfer)
 {
 	const bool to_self = transfer->target == transfer->op->node;
 	struct weft_op op = {.flags = transfer->acknowledged && !transfer->is_get ? WEFT_OP_ACK : 0,
-	                     .target.nid = transfer->target->self.nid,
+	                     .target = transfer->target->self,
 	                     .portal = transfer->portal,
 	                     .offset = transfer->offset,
 	                     .match_bits = transfer->match_bits,
 	                     .user_data = transfer->is_get ? 0 : transfer->tag,
 	                     .timeout_ms = LONG_TIMEOUT_MS};
 
-	if (to_self && chance(50))
+	if (to_self && chance(50)) {
+		op.target.pid = 0;
 		assert_int_equal(weft_nid_parse("0@lo", &op.target.nid, NULL), 0);
+	}
 	if (hazards)
 		op.timeout_ms = strikes(HAZARD_DEADLINES, 20) ? 1 + below(5) : 2000;
 	return transfer->is_get ? job_get(transfer->op, op) : job_put(transfer->op, op);
@@ -251,14 +257,18 @@ void workload_start(struct node *initiator, uint32_t worker, struct node *target
 	struct transfer *transfer = &transfers[transfer_count];
 	int status;
 
-	if (transfer_count == MAX_TRANSFERS || target->config.initiator)
+	if (transfer_count == MAX_TRANSFERS)
 		return;
 	transfer_count++;
 	*transfer = (struct transfer){
-		.target = target, .initiator = initiator->self, .must_succeed = !hazards};
+		.target = target,
+		.initiator = initiator->self,
+		/* A node without a NID can be reached only once it has connected. */
+		.must_succeed = !hazards && (!target->config.initiator || target == initiator ||
+	                                     target->peer_up[initiator - world.nodes])};
 	draw_shape(transfer);
-	transfer->op = job_new(initiator, worker,
-	                       random_memory(node_worker(initiator, worker), transfer->length));
+	transfer->op =
+		job_new(initiator, worker, random_memory(initiator, worker, transfer->length));
 	transfer->op->on_event = on_op_event;
 	transfer->op->arg = transfer;
 	pattern_fill(transfer->op->memory.span, transfer->is_get ? BLANK : transfer->tag,

@@ -17,6 +17,7 @@ enum hazard {
 	HAZARD_RESTARTS = 1 << 6,
 	HAZARD_RESETS = 1 << 7,
 	HAZARD_NO_MEMORY = 1 << 8,
+	HAZARDS_OF_ONE_TRANSFER = HAZARD_BREAKS - 1,
 	ALL_HAZARDS = (1 << 9) - 1,
 };
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/core/environment.h"
+#include "tests/sim/audit.h"
 
 #define STEP_NS      (10 * NS_PER_US)
 #define SETTLE_STEPS 400U
@@ -58,10 +59,12 @@ static void poll_node(const struct node *node)
 	engine_poll_control(node->engine);
 	for (uint32_t i = 0; i < workers; i++) {
 		const uint32_t budget = 1U << sim_below(&world.random, 7);
+		struct weft_worker *worker = node_worker(node, (first + i) % workers);
 
-		if (workers == 1 || sim_chance(&world.random, 80))
-			assert_in_range(weft_poll(node_worker(node, (first + i) % workers), budget),
-			                0, budget);
+		if (workers > 1 && sim_chance(&world.random, 20))
+			continue;
+		assert_in_range(weft_poll(worker, budget), 0, budget);
+		audit_worker(worker, &(struct audit){0});
 	}
 }
 
@@ -100,9 +103,22 @@ static void pass_time(void *fabric)
 	world_step(10 * STEP_NS);
 }
 
+static bool books_balance(void)
+{
+	struct audit sums = {0};
+
+	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++)
+		for (uint32_t i = 0; node->engine && i < node->config.opts.workers; i++)
+			audit_worker(node_worker(node, i), &sums);
+	/* A mock keeps no books. */
+	return sums.held == 0 && (world.step_mocks || sums.send_credits == sums.peer_credits);
+}
+
 void world_assert_idle(void)
 {
 	world_settle();
+	/* A keepalive may be on its way with credits. */
+	UNTIL(books_balance());
 	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++) {
 		struct weft_stats stats;
 
@@ -145,6 +161,18 @@ static void take_job_event(const struct weft_worker *worker, const struct weft_e
 		job->on_event(job, event);
 }
 
+/* Up and down alternate, and a restart comes between them. */
+static void take_peer_event(struct node *node, const struct weft_event *event)
+{
+	bool *up;
+
+	if (event->peer.pid & WEFT_PID_INITIATOR)
+		return;
+	up = &node->peer_up[event->peer.nid.value % WORLD_NODES];
+	assert_int_equal(*up, event->type == WEFT_EVENT_PEER_DOWN);
+	*up = event->type == WEFT_EVENT_PEER_UP;
+}
+
 static void take_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	struct node *node = arg;
@@ -164,6 +192,8 @@ static void take_event(struct weft_worker *worker, const struct weft_event *even
 		node->owed_can_send[weft_worker_index(worker)] = false;
 	if (event->type <= WEFT_EVENT_UNLINKED)
 		take_job_event(worker, event);
+	else if (event->type <= WEFT_EVENT_PEER_RESTARTED)
+		take_peer_event(node, event);
 }
 
 static void take_log_line(enum weft_log_level level, const char *line, void *arg)
@@ -242,6 +272,7 @@ void node_stop(struct node *node, uint32_t grace_ms)
 	node->stopping = true;
 	weft_engine_destroy(node->engine, grace_ms);
 	node->engine = NULL;
+	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], node->events[WEFT_EVENT_PEER_DOWN]);
 	list_for_each (link, &world.jobs) {
 		struct job *job = CONTAINER_OF(link, struct job, link);
 

@@ -37,6 +37,7 @@ struct node {
 	uint32_t events[EVENT_TYPES]; /* since it last started */
 	struct weft_event last[EVENT_TYPES];
 	bool owed_can_send[WORLD_WORKERS];
+	bool peer_up[WORLD_NODES];
 	bool frozen; /* not polled */
 	bool stopping;
 	char log[4096];
@@ -93,7 +94,7 @@ void world_wait_step(uint32_t steps, const char *condition);
 	for (uint32_t steps = 0; !(condition); steps++)                                            \
 	world_wait_step(steps, #condition)
 
-/* With no operation, entry, buffer, window or protocol error left on any node that runs. */
+/* With every credit home, and no operation, entry, buffer, window or protocol error left. */
 void world_assert_idle(void);
 
 /* WEFT_SIM_NETWORK names the nodes' network, and so the encoding. The default is shm. */
