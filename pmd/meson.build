@@ -1,4 +1,5 @@
 subdir('loop')
+subdir('mlx5')
 subdir('shm')
 subdir('sim')
 

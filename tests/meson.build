@@ -3,6 +3,7 @@ cmocka = dependency('cmocka')
 # Suite 'threads' marks the tests that also run under ThreadSanitizer.
 subdir('unit')
 subdir('driver')
+subdir('mlx5')
 subdir('sim')
 subdir('api')
 subdir('bench')

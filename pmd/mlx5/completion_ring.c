@@ -57,27 +57,15 @@ enum ibv_wc_status cqe_failure(const struct mlx5_cqe64 *cqe)
 	return IBV_WC_GENERAL_ERR;
 }
 
-void completion_ring_arm(const struct completion_ring *ring)
+void completion_ring_arm(const struct completion_ring *ring, uint32_t events)
 {
 	/* The NIC ignores a request whose sequence number is from before its last event. */
 	const uint32_t request =
-		(ring->events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (ring->taken & CQE_NUMBER_MASK);
+		(events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (ring->taken & CQE_NUMBER_MASK);
 
 	*(volatile __be32 *)&ring->records[ARM_RECORD] = htobe32(request);
 	mlx5_around_register();
 	*(volatile __be64 *)(void *)(ring->registers + MLX5_CQ_DOORBELL) =
 		htobe64((uint64_t)request << 32 | ring->number);
 	mlx5_around_register();
-}
-
-void completion_ring_disown(const struct completion_ring *ring, uint32_t qp_number)
-{
-	for (uint32_t ahead = 0; ahead < ring->count; ahead++) {
-		struct mlx5_cqe64 *cqe = completion_ring_at(ring, ring->taken + ahead);
-
-		if (!cqe)
-			return;
-		if (cqe_qp_number(cqe) == qp_number)
-			cqe->sop_drop_qpn = htobe32(CQE_NO_QP);
-	}
 }

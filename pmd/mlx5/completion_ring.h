@@ -12,14 +12,12 @@
 #include "pmd/mlx5/barrier.h"
 
 #define CQE_NUMBER_MASK 0xffffffU /* QP numbers and the consumer counter have 24 bits */
-#define CQE_NO_QP       0U        /* a number that only a management queue pair can have */
 
 struct completion_ring {
 	uint8_t *fields; /* of entry 0 */
 	uint32_t taken;
 	uint32_t count;
 	uint32_t entry_bytes;
-	uint32_t events; /* that the completion channel has given */
 	uint32_t number;
 	__be32 *records;
 	uint8_t *registers;
@@ -38,9 +36,10 @@ static inline uint32_t cqe_qp_number(const struct mlx5_cqe64 *cqe)
 	return be32toh(cqe->sop_drop_qpn) & CQE_NUMBER_MASK;
 }
 
-static inline uint16_t cqe_wqe_counter(const struct mlx5_cqe64 *cqe)
+/* Of a send-side CQE that did not fail. */
+static inline uint32_t cqe_wqe_opcode(const struct mlx5_cqe64 *cqe)
 {
-	return be16toh(cqe->wqe_counter);
+	return be32toh(cqe->sop_drop_qpn) >> 24;
 }
 
 static inline uint32_t cqe_length(const struct mlx5_cqe64 *cqe)
@@ -60,10 +59,10 @@ void cqe_copy_message(const struct mlx5_cqe64 *cqe, uint8_t *to);
 enum ibv_wc_status cqe_failure(const struct mlx5_cqe64 *cqe);
 
 /* The entry at @p counter, if the NIC has finished writing it. */
-static ALWAYS_INLINE struct mlx5_cqe64 *completion_ring_at(const struct completion_ring *ring,
-                                                           uint32_t counter)
+static ALWAYS_INLINE const struct mlx5_cqe64 *completion_ring_at(const struct completion_ring *ring,
+                                                                 uint32_t counter)
 {
-	struct mlx5_cqe64 *cqe =
+	const struct mlx5_cqe64 *cqe =
 		(void *)(ring->fields + (size_t)(counter & (ring->count - 1)) * ring->entry_bytes);
 	const uint8_t op_own = *(const volatile uint8_t *)&cqe->op_own;
 	const bool odd_lap = counter & ring->count;
@@ -82,10 +81,10 @@ static inline void completion_ring_hand_back(const struct completion_ring *ring)
 	*(volatile __be32 *)ring->records = htobe32(ring->taken & CQE_NUMBER_MASK);
 }
 
-/* Ask for an event once there is an entry at `taken`, even if there is one already. */
-void completion_ring_arm(const struct completion_ring *ring);
-
-/* Give CQE_NO_QP to the waiting entries of a destroyed queue pair, whose number may be reused. */
-void completion_ring_disown(const struct completion_ring *ring, uint32_t qp_number);
+/*
+ * Ask for an event once there is an entry at `taken`, even if there is one already. @p events
+ * counts those that the completion channel has given.
+ */
+void completion_ring_arm(const struct completion_ring *ring, uint32_t events);
 
 #endif

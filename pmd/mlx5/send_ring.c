@@ -1,83 +1,93 @@
 #include "pmd/mlx5/send_ring.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
-/* With more, a full ring and an empty one could have the same 16-bit counters. */
+#include "pmd/mlx5/barrier.h"
+
+/* With more, a full ring and an empty one could have the same 16-bit counter. */
 #define MAX_BLOCKS 0x8000U
 
 int send_ring_init(struct send_ring *ring, const struct mlx5dv_qp *layout, uint32_t qp_number,
-                   struct doorbell *doorbell)
+                   const struct ibv_qp_cap *cap, struct doorbell *doorbell)
 {
 	const uint32_t blocks = layout->sq.wqe_cnt;
+	const uint32_t longest_send = wqe_blocks(wqe_inline_units(cap->max_inline_data));
+	const uint32_t longest = MAX_OF(longest_send, wqe_blocks(2 + cap->max_send_sge));
+	uint8_t *start = layout->sq.buf;
 
-	if (layout->sq.stride != WQE_BLOCK || blocks < wqe_write_blocks(WQE_MAX_POINTERS) ||
-	    blocks > MAX_BLOCKS || (blocks & (blocks - 1)))
+	if (layout->sq.stride != WQE_BLOCK || blocks > MAX_BLOCKS || (blocks & (blocks - 1)) ||
+	    !cap->max_send_wr || blocks / longest < cap->max_send_wr)
 		return -ENOTSUP;
-	*ring = (struct send_ring){.blocks = layout->sq.buf,
-	                           .marks = calloc(blocks, sizeof(*ring->marks)),
-	                           .mask = blocks - 1,
-	                           .qp_word = qp_number << 8,
+	*ring = (struct send_ring){.next = start,
+	                           .wraps_from = start + (blocks - longest_send) * WQE_BLOCK,
+	                           .qp_bits = (uint64_t)qp_number << 8,
+	                           .max_inline = cap->max_inline_data,
+	                           .unannounced = start,
+	                           .start = start,
+	                           .end = start + blocks * WQE_BLOCK,
 	                           .record = &layout->dbrec[MLX5_SND_DBR],
 	                           .doorbell = doorbell};
-	return ring->marks ? 0 : -ENOMEM;
+	return 0;
 }
 
-void send_ring_fini(struct send_ring *ring)
+/* The place that is @p bytes after @p from. */
+static uint8_t *after(const struct send_ring *ring, const uint8_t *from, size_t bytes)
 {
-	free(ring->marks);
-	ring->marks = NULL;
+	const size_t ring_bytes = (size_t)(ring->end - ring->start);
+
+	return ring->start + (((size_t)(from - ring->start) + bytes) & (ring_bytes - 1));
 }
 
-/* Of the WQE that is being built. A unit never straddles the ring's end. */
-static uint8_t *unit_at(const struct send_ring *ring, uint32_t unit)
+static void seal_and_wrap(struct send_ring *ring, uint64_t opcode, uint32_t units)
 {
-	return send_ring_block(ring, ring->head + unit / WQE_BLOCK_UNITS) +
-	       unit % WQE_BLOCK_UNITS * WQE_UNIT;
+	send_ring_seal(ring, opcode, units);
+	ring->next = after(ring, ring->newest, wqe_blocks(units) * WQE_BLOCK);
 }
 
-static void store64(uint8_t *to, uint64_t value)
+/* A unit never straddles the ring's end. */
+static void put_pointer(const struct send_ring *ring, uint32_t unit, const struct ibv_sge *source)
 {
-	const __be64 big = htobe64(value);
+	uint8_t *to = after(ring, ring->next, unit * WQE_UNIT);
 
-	memcpy(to, &big, sizeof(big));
-}
-
-static void put_pointer(uint8_t *to, const struct ibv_sge *source)
-{
 	wqe_store32(to, source->length);
 	wqe_store32(to + 4, source->lkey);
-	store64(to + 8, source->addr);
+	wqe_store64(to + 8, source->addr);
 }
 
-void send_ring_send_copy(struct send_ring *ring, const uint8_t *bytes, uint32_t length)
+static void send_inline(struct send_ring *ring, const uint8_t *bytes, uint32_t length)
 {
-	uint8_t *to = send_ring_block(ring, ring->head) + WQE_INLINE_AT;
-	const uint8_t *end = send_ring_block(ring, ring->mask) + WQE_BLOCK;
-	const uint32_t before_end = MIN_OF(length, (uint32_t)(end - to));
+	uint8_t *to = send_ring_place(ring);
+	const uint32_t before_end = MIN_OF(length, (uint32_t)(ring->end - to));
 
 	memcpy(to, bytes, before_end);
-	memcpy(ring->blocks, bytes + before_end, length - before_end);
-	send_ring_send_placed(ring, length);
+	memcpy(ring->start, bytes + before_end, length - before_end);
+	wqe_store32(ring->next + WQE_UNIT, length | MLX5_INLINE_SEG);
+	seal_and_wrap(ring, MLX5_OPCODE_SEND, wqe_inline_units(length));
 }
 
-void send_ring_send_from(struct send_ring *ring, const struct ibv_sge *source)
+void send_ring_send(struct send_ring *ring, const struct ibv_sge *source)
 {
-	put_pointer(unit_at(ring, 1), source);
-	send_ring_seal(ring, MLX5_OPCODE_SEND, 2);
+	if (source->length <= ring->max_inline) {
+		send_inline(ring, (const uint8_t *)(uintptr_t)source->addr, source->length);
+		return;
+	}
+	put_pointer(ring, 1, source);
+	seal_and_wrap(ring, MLX5_OPCODE_SEND, 2);
 }
 
 void send_ring_write(struct send_ring *ring, const struct ibv_sge *sources, uint32_t count,
                      uint64_t remote_addr, uint32_t remote_key)
 {
-	uint8_t *remote = unit_at(ring, 1);
+	uint8_t *remote = ring->next + WQE_UNIT;
+	uint32_t units = 2;
 
-	store64(remote, remote_addr);
-	wqe_store32(remote + 8, remote_key);
-	wqe_store32(remote + 12, 0);
-	for (uint32_t i = 0; i < count; i++)
-		put_pointer(unit_at(ring, 2 + i), &sources[i]);
-	send_ring_seal(ring, MLX5_OPCODE_RDMA_WRITE, 2 + count);
+	wqe_store64(remote, remote_addr);
+	wqe_store64(remote + 8, (uint64_t)remote_key << 32);
+	for (const struct ibv_sge *source = sources; source < sources + count; source++)
+		/* The NIC would read a length of zero as 2 GiB. */
+		if (source->length)
+			put_pointer(ring, units++, source);
+	seal_and_wrap(ring, MLX5_OPCODE_RDMA_WRITE, units);
 }
 
 /* A register takes whole 64-bit stores in rising order, which memcpy() does not promise. */
@@ -92,32 +102,32 @@ static ALWAYS_INLINE void copy_word(volatile uint64_t *to, const uint8_t *from)
 /* BlueFlame: the WQE itself goes to the register, which saves the NIC a read of the ring. */
 static void copy_to_register(const struct send_ring *ring, volatile uint64_t *to)
 {
-	for (uint16_t block = ring->newest; block != ring->head; block++) {
-		const uint8_t *from = send_ring_block(ring, block);
+	const uint8_t *block = ring->newest;
 
+	do {
 #pragma GCC unroll 8
 		for (uint32_t at = 0; at < WQE_BLOCK; at += sizeof(*to))
-			copy_word(to++, from + at);
-	}
+			copy_word(to++, block + at);
+		block = block + WQE_BLOCK == ring->end ? ring->start : block + WQE_BLOCK;
+	} while (block != ring->next);
 }
 
 void send_ring_announce(struct send_ring *ring)
 {
 	struct doorbell *doorbell = ring->doorbell;
-	volatile uint64_t *half =
-		(volatile uint64_t *)(void *)(doorbell->halves + doorbell->offset);
-	const uint32_t bytes = (uint16_t)(ring->head - ring->newest) * WQE_BLOCK;
-	const bool alone = ring->newest == ring->announced;
+	volatile uint64_t *half = (void *)(doorbell->halves + doorbell->offset);
+	const bool alone = ring->newest == ring->unannounced;
 
 	send_ring_signal(ring);
 	mlx5_before_announcing();
 	*(volatile __be32 *)ring->record = htobe32(ring->head);
 	mlx5_around_register();
-	if (alone && bytes <= doorbell->half_bytes)
+	if (alone && ring->newest[WQE_UNITS_AT] * WQE_UNIT <= doorbell->half_bytes)
 		copy_to_register(ring, half);
 	else
-		copy_word(half, send_ring_block(ring, ring->newest));
+		copy_word(half, ring->newest);
 	mlx5_around_register();
 	doorbell->offset ^= doorbell->half_bytes;
-	ring->announced = ring->head;
+	ring->unannounced = ring->next;
+	ring->newest = NULL;
 }
