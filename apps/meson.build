@@ -10,6 +10,7 @@ apps_shared = static_library(
     'bench/service.c',
     'bench/session.c',
     'common/cli.c',
+    'common/fabric.c',
     'common/startup.c',
     'common/text.c',
   ),
@@ -24,6 +25,7 @@ apps_dep = declare_dependency(
 weftd = executable('weftd', 'weftd/main.c', dependencies: apps_dep)
 
 perf_timing_sources = files('perf/samples.c', 'perf/ticks.c')
+perf_deps = [apps_dep, dependency('jansson'), cc.find_library('m')]
 weft_perf = executable(
   'weft-perf',
   perf_timing_sources,
@@ -36,6 +38,7 @@ weft_perf = executable(
     'perf/main.c',
     'perf/measure.c',
     'perf/options.c',
+    'perf/paths.c',
     'perf/places.c',
     'perf/plot.c',
     'perf/record.c',
@@ -43,5 +46,5 @@ weft_perf = executable(
     'perf/stream.c',
     'perf/verify.c',
   ),
-  dependencies: [apps_dep, dependency('jansson'), cc.find_library('m')],
+  dependencies: perf_deps,
 )

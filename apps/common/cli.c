@@ -13,13 +13,6 @@
 
 #define MAX_TIME_NS (365 * 86400e9)
 
-const char *const wait_mode_names[] = {
-	[WEFT_WAIT_ADAPTIVE] = "adaptive",
-	[WEFT_WAIT_SPIN] = "spin",
-	[WEFT_WAIT_SLEEP] = "sleep",
-	NULL,
-};
-
 struct unit {
 	const char *suffix;
 	uint64_t factor;
@@ -82,6 +75,8 @@ int cli_next(int argc, char **argv, const struct option *options)
 
 	if (option == ':')
 		usage_error("%s needs a value; see --help", word);
+	if (option == '?' && optopt >= CLI_FIRST_OPTION)
+		usage_error("'%s' takes no value; leave out the '=' and what follows", word);
 	if (option == '?')
 		usage_error(
 			"unknown option '%s'; see --help (EAL arguments come first and end at --)",
@@ -129,16 +124,17 @@ uint64_t cli_size(const char *option, const char *text, uint64_t max)
 	return bytes;
 }
 
-uint64_t cli_count(const char *option, const char *text, uint64_t max)
+uint64_t cli_range(const char *option, const char *text, uint64_t min, uint64_t max)
 {
 	static const struct unit units[] = {
 		{"", 1}, {"k", 1000}, {"m", 1000000}, {"g", 1000000000}, {NULL, 0},
 	};
 	uint64_t count;
 
-	if (!parse_scaled(text, units, &count) || count == 0 || count > max)
-		usage_error("%s '%s' is out of range; give a whole number from 1 to %" PRIu64,
-		            option, text, max);
+	if (!parse_scaled(text, units, &count) || count < min || count > max)
+		usage_error("%s '%s' is out of range; give a whole number from %" PRIu64
+		            " to %" PRIu64,
+		            option, text, min, max);
 	return count;
 }
 

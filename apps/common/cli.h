@@ -33,8 +33,13 @@ enum {
 /** Bytes, with an optional k, m or g that counts in 1024s. */
 uint64_t cli_size(const char *option, const char *text, uint64_t max);
 
-/** A number from 1 up, with an optional k, m or g that counts in 1000s. */
-uint64_t cli_count(const char *option, const char *text, uint64_t max);
+/** A whole number, with an optional k, m or g that counts in 1000s. */
+uint64_t cli_range(const char *option, const char *text, uint64_t min, uint64_t max);
+
+static inline uint64_t cli_count(const char *option, const char *text, uint64_t max)
+{
+	return cli_range(option, text, 1, max);
+}
 
 /** Nanoseconds, from a number of seconds or one with a unit. */
 uint64_t cli_time(const char *option, const char *text);
@@ -43,8 +48,5 @@ uint64_t cli_time(const char *option, const char *text);
 uint32_t cli_choice(const char *what, const char *text, const char *const *names);
 
 struct weft_nid cli_nid(const char *text);
-
-/** By enum weft_wait_mode, ending with NULL. */
-extern const char *const wait_mode_names[];
 
 #endif

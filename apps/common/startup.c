@@ -5,11 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+#define ADVISED_HUGEPAGES 256U /* as in config/60-weft-hugepages.conf */
 
 static struct weft_engine *engine_to_stop;
 
@@ -73,18 +76,32 @@ int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct we
 	return weft_engine_create(&opts, engine, error);
 }
 
-void advise_on_hugepages(struct eal_args args, uint64_t page_size)
+static unsigned long reserved_hugepages(void)
+{
+	FILE *const file = fopen("/proc/sys/vm/nr_hugepages", "re");
+	char text[32];
+
+	if (file == NULL)
+		return 0;
+	const bool has_text = fgets(text, sizeof(text), file) != NULL;
+
+	fclose(file);
+	return has_text ? strtoul(text, NULL, 10) : 0;
+}
+
+void advise_on_hugepages(struct eal_args args, const struct weft_engine_opts *opts,
+                         uint64_t page_size)
 {
 	char size[QUANTITY_TEXT];
 
-	if (page_size > (uint64_t)sysconf(_SC_PAGESIZE))
+	if (page_size > (uint64_t)sysconf(_SC_PAGESIZE) || opts->hugepages == WEFT_HUGEPAGES_NEVER)
 		return;
 	for (uint32_t i = 0; i < args.count; i++) {
 		if (strcmp(args.words[i], "--no-huge") == 0)
 			return;
 	}
-	say("running on %s pages; to get hugepages, as root: sysctl vm.nr_hugepages=256",
-	    format_size(page_size, size));
+	say("running on %s pages; to get hugepages, as root: sysctl vm.nr_hugepages=%lu",
+	    format_size(page_size, size), reserved_hugepages() + ADVISED_HUGEPAGES);
 }
 
 static void mask_stop_signals(int how)

@@ -17,9 +17,9 @@ int startup_eal(struct eal_args args, struct weft_error *error);
 int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct weft_engine **engine,
                    struct weft_error *error);
 
-/** One line on how to get hugepages, if @p page_size is a small one that the user did not ask for.
- */
-void advise_on_hugepages(struct eal_args args, uint64_t page_size);
+/** One line on how to get hugepages, if the pages are small and the user did not ask for that. */
+void advise_on_hugepages(struct eal_args args, const struct weft_engine_opts *opts,
+                         uint64_t page_size);
 
 /** Keep SIGTERM and SIGINT pending for this thread and those it starts. */
 void hold_stop_signals(void);

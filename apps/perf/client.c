@@ -26,15 +26,13 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
                   struct weft_error *error)
 {
-	const struct weft_engine_opts opts = {
-		.workers = 1,
-		.wait_mode = options->wait_mode,
-		.on_event = client_on_event,
-		.event_arg = client,
-		.on_log = on_log,
-		.log_arg = client,
-	};
+	struct weft_engine_opts opts = options->fabric;
 
+	opts.workers = 1;
+	opts.on_event = client_on_event;
+	opts.event_arg = client;
+	opts.on_log = on_log;
+	opts.log_arg = client;
 	*client = (struct client){
 		.server = {.nid = server, .pid = WEFT_PID_LISTENER},
 		.warning_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -59,6 +57,17 @@ void client_fail(struct client *client, const char *format, ...)
 	va_end(arguments);
 }
 
+/* The library's own account of a failure is closer to its cause than any advice of ours. */
+static void fail_to_reach(struct client *client, const char *nid, int status, const char *advice)
+{
+	pthread_mutex_lock(&client->warning_lock);
+	if (client->warning.text[0] != '\0')
+		client_fail(client, "cannot reach %s: %s", nid, client->warning.text);
+	else
+		client_fail(client, "cannot reach %s: %s; %s", nid, strerror(-status), advice);
+	pthread_mutex_unlock(&client->warning_lock);
+}
+
 static void fail_on_status(struct client *client, int status)
 {
 	char text[WEFT_NID_TEXT];
@@ -66,15 +75,16 @@ static void fail_on_status(struct client *client, int status)
 
 	switch (-status) {
 	case EHOSTUNREACH:
-		client_fail(
-			client,
-			"nothing listens at %s; start 'weftd --nid %s' with the same user and WEFT_RUNTIME_DIR, or use --local shm",
-			nid, nid);
+		client_fail(client,
+		            "nothing listens at %s; start 'weftd --nid %s' with the same %s", nid,
+		            nid,
+		            strstr(nid, "@shm") != NULL
+		                    ? "user and WEFT_RUNTIME_DIR, or use --local shm"
+		                    : "--port");
 		break;
 	case ENETUNREACH:
-		client_fail(client,
-		            "no interface reaches %s; use a NID on shared memory, such as 1@shm",
-		            nid);
+		fail_to_reach(client, nid, status,
+		              "use a NID on a network of this host, such as 1@shm");
 		break;
 	case ECONNRESET:
 	case ECANCELED:
@@ -88,10 +98,7 @@ static void fail_on_status(struct client *client, int status)
 		            nid);
 		break;
 	default:
-		pthread_mutex_lock(&client->warning_lock);
-		client_fail(client, "cannot reach %s: %s; %s", nid, strerror(-status),
-		            client->warning.text[0] != '\0' ? client->warning.text : "see its log");
-		pthread_mutex_unlock(&client->warning_lock);
+		fail_to_reach(client, nid, status, "see its log");
 		break;
 	}
 }

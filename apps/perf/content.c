@@ -1,6 +1,7 @@
 #include "perf/content.h"
 
 #include "common/text.h"
+#include "perf/paths.h"
 
 #include <errno.h>
 #include <string.h>
@@ -17,15 +18,13 @@ static int cannot_read(const struct content *content, int cause, struct weft_err
 
 static int cannot_write(const struct content *content, int cause, struct weft_error *error)
 {
-	return explain(error, -cause, "cannot write --output '%s': %s; name another place",
-	               content->output_path, strerror(cause));
+	return path_unwritable("--output", content->output_path, cause, error);
 }
 
-static int check_files(const struct content *content, const struct options *options,
-                       struct weft_error *error)
+static int check_data(const struct content *content, const struct options *options,
+                      struct weft_error *error)
 {
 	struct stat data;
-	struct stat output;
 
 	if (fstat(fileno(content->data), &data) != 0)
 		return cannot_read(content, errno, error);
@@ -35,11 +34,6 @@ static int check_files(const struct content *content, const struct options *opti
 		return explain(error, -ESPIPE,
 		               "--all reads --data '%s' once for each size; name a regular file",
 		               content->data_path);
-	if (content->output_path != NULL && stat(content->output_path, &output) == 0 &&
-	    S_ISREG(data.st_mode) && data.st_dev == output.st_dev && data.st_ino == output.st_ino)
-		return explain(error, -EINVAL,
-		               "--output '%s' would overwrite --data; name another file",
-		               content->output_path);
 	return 0;
 }
 
@@ -53,7 +47,7 @@ int content_open(struct content *content, const struct options *options, struct 
 	if (content->data == NULL)
 		return cannot_read(content, errno, error);
 
-	const int rc = check_files(content, options, error);
+	const int rc = check_data(content, options, error);
 
 	if (rc < 0)
 		content_close(content);

@@ -1,5 +1,6 @@
 #include "perf/describe.h"
 
+#include "common/fabric.h"
 #include "common/text.h"
 
 #include <stdarg.h>

@@ -17,10 +17,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Addresses that nobody would type. The process id tells concurrent runs apart. */
+/* Addresses that nobody would type. Taking the first free one reclaims what a killed run left. */
 #define FIRST_ADDRESS 1000000000U
-#define ADDRESS_STEP  10000000U /* above any process id; for a twin in another PID namespace */
-#define ADDRESS_TRIES 64U
+#define ADDRESS_TRIES 1024U
 
 struct report {
 	int32_t status;
@@ -118,19 +117,16 @@ static int start_child_eal(struct eal_args eal, struct weft_error *error)
 static int listen_anywhere(struct server *server, const struct options *options,
                            struct report *report)
 {
-	const struct weft_engine_opts opts = {
-		.nids = &report->nid,
-		.nid_count = 1,
-		.workers = 1,
-		.wait_mode = options->wait_mode,
-	};
+	struct weft_engine_opts opts = options->fabric;
 	int rc = -EADDRINUSE;
 
+	opts.nids = &report->nid;
+	opts.nid_count = 1;
+	opts.workers = 1;
 	for (uint32_t i = 0; i < ADDRESS_TRIES && rc == -EADDRINUSE; i++) {
 		char text[WEFT_NID_TEXT];
 
-		snprintf(text, sizeof(text), "%u@shm",
-		         FIRST_ADDRESS + i * ADDRESS_STEP + (uint32_t)getpid());
+		snprintf(text, sizeof(text), "%u@shm", FIRST_ADDRESS + i);
 		rc = weft_nid_parse(text, &report->nid, &report->error);
 		if (rc == 0)
 			rc = server_open(server, options->eal, opts, &report->error);
@@ -145,6 +141,8 @@ static int run_child(const struct options *options, pid_t parent, int report_fd)
 
 	hold_stop_signals();
 	signal(SIGPIPE, SIG_IGN);
+	/* A closed terminal ends the parent, and that ends this process in good order. */
+	signal(SIGHUP, SIG_IGN);
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
 		return EXIT_FAILURE;
 	report.status = start_child_eal(options->eal, &report.error);

@@ -6,6 +6,7 @@
 #include "perf/local.h"
 #include "perf/measure.h"
 #include "perf/options.h"
+#include "perf/paths.h"
 #include "perf/plot.h"
 #include "perf/report.h"
 
@@ -35,7 +36,9 @@ static int measure_each_size(struct weft_worker *worker, void *arg)
 		if (!measure(client, options, &program->content, (uint32_t)size, result))
 			return 0;
 		if (program->result_count == 0 && !client->failed)
-			advise_on_hugepages(options->eal, result_page_size(result));
+			advise_on_hugepages(options->eal, &options->fabric,
+			                    options->local ? result_page_size(result)
+			                                   : result->client.page_size);
 		report_progress(options, result, program->result_count++);
 		if (client->failed || size >= options->last_size)
 			return 0;
@@ -57,6 +60,8 @@ static int run_client(struct program *program, struct weft_nid server, struct we
 
 	*error = client->failure;
 	client_destroy(client);
+	if (!failed && client->warning.text[0] != '\0')
+		say("%s", client->warning.text);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -96,19 +101,20 @@ int main(int argc, char **argv)
 	struct weft_error error;
 	int status = EXIT_FAILURE;
 
-	if (plot_check_path(options.plot_path, &error) == 0 &&
+	if (paths_check(&options, &error) == 0 &&
 	    content_open(&program.content, &options, &error) == 0) {
 		status = (options.local ? run_against_local : run_against_remote)(&program, &error);
 		content_close(&program.content);
 	}
-	if (program.result_count > 0 &&
-	    !report_finish(&options, program.results, program.result_count) &&
-	    status == EXIT_SUCCESS)
-		status = explain(&error, EXIT_FAILURE,
-		                 "cannot write the results; check where standard output leads");
 	if (status == EXIT_SUCCESS && options.plot_path != NULL &&
 	    plot_write(&options, program.results, program.result_count, &error) < 0)
 		status = EXIT_FAILURE;
+	if (status != EXIT_USAGE &&
+	    !report_finish(&options, program.results, program.result_count,
+	                   status == EXIT_SUCCESS ? NULL : error.text) &&
+	    status == EXIT_SUCCESS)
+		status = explain(&error, EXIT_FAILURE,
+		                 "cannot write the results; check where standard output leads");
 	if (status != EXIT_SUCCESS)
 		say("%s", error.text);
 	return status;

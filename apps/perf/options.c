@@ -1,6 +1,7 @@
 #include "perf/options.h"
 
 #include "bench/protocol.h"
+#include "common/fabric.h"
 #include "common/text.h"
 
 #include <string.h>
@@ -28,7 +29,6 @@ static const char help[] =
 	"  --duration T      stop after T (default: 1s, or 200ms for each size of --all)\n"
 	"  --depth D         messages in flight, up to 1024\n"
 	"  --rate N          offer N messages a second, and time each from when it was due\n"
-	"  --wait MODE       adaptive (default), spin or sleep\n"
 	"\n"
 	"Data\n"
 	"  --verify          send a pattern that differs in each message, and check every byte\n"
@@ -42,7 +42,7 @@ static const char help[] =
 	"  --json, --csv     for programs to read\n"
 	"  --plot FILE.svg   draw the results against message size\n"
 	"  --help, --version\n"
-	"\n"
+	"\n" FABRIC_HELP "\n"
 	"Examples\n"
 	"  weft-perf -l 0-1 -- lat --local shm\n"
 	"  weft-perf bw 1@shm --all --plot bandwidth.svg\n"
@@ -69,7 +69,6 @@ enum key {
 	KEY_DURATION,
 	KEY_DEPTH,
 	KEY_RATE,
-	KEY_WAIT,
 	KEY_VERIFY,
 	KEY_DATA,
 	KEY_OUTPUT,
@@ -84,7 +83,7 @@ enum key {
 
 #define OPTION(key, name, argument) [key] = {name, argument, NULL, CLI_FIRST_OPTION + (key)}
 
-static const struct option known[KEYS + 1] = {
+static const struct option known[] = {
 	OPTION(KEY_LOCAL, "local", required_argument),
 	OPTION(KEY_OP, "op", required_argument),
 	OPTION(KEY_SIZE, "size", required_argument),
@@ -93,7 +92,6 @@ static const struct option known[KEYS + 1] = {
 	OPTION(KEY_DURATION, "duration", required_argument),
 	OPTION(KEY_DEPTH, "depth", required_argument),
 	OPTION(KEY_RATE, "rate", required_argument),
-	OPTION(KEY_WAIT, "wait", required_argument),
 	OPTION(KEY_VERIFY, "verify", no_argument),
 	OPTION(KEY_DATA, "data", required_argument),
 	OPTION(KEY_OUTPUT, "output", required_argument),
@@ -103,6 +101,7 @@ static const struct option known[KEYS + 1] = {
 	OPTION(KEY_JSON, "json", no_argument),
 	OPTION(KEY_CSV, "csv", no_argument),
 	OPTION(KEY_PLOT, "plot", required_argument),
+	FABRIC_OPTIONS_AND_END,
 };
 
 static const struct {
@@ -126,12 +125,14 @@ struct words {
 	const char *given[KEYS];
 };
 
-static struct words read_words(int argc, char **argv)
+static struct words read_words(int argc, char **argv, struct weft_engine_opts *fabric)
 {
 	struct words words = {0};
 	int option;
 
 	while ((option = cli_next(argc, argv, known)) != CLI_END) {
+		if (fabric_take_option(fabric, option, optarg))
+			continue;
 		if (option != CLI_WORD)
 			words.given[option - CLI_FIRST_OPTION] = optarg != NULL ? optarg : "";
 		else if (words.test == NULL)
@@ -195,8 +196,6 @@ static void parse_load(struct options *options, const char *const *given)
 		options->rate = cli_count("--rate", given[KEY_RATE], MAX_RATE);
 	if (given[KEY_OP] != NULL)
 		options->op = cli_choice("--op", given[KEY_OP], operation_names);
-	if (given[KEY_WAIT] != NULL)
-		options->wait_mode = cli_choice("--wait", given[KEY_WAIT], wait_mode_names);
 }
 
 static void parse_data(struct options *options, const char *const *given)
@@ -223,7 +222,7 @@ static void parse_data(struct options *options, const char *const *given)
 struct options options_parse(int argc, char **argv)
 {
 	struct options options = {.eal = cli_begin(&argc, &argv, help)};
-	const struct words words = read_words(argc, argv);
+	const struct words words = read_words(argc, argv, &options.fabric);
 
 	if (words.test == NULL)
 		usage_error("name a test, as in: weft-perf lat --local shm; see --help");

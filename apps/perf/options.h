@@ -33,7 +33,7 @@ struct options {
 	enum operation op;
 	struct weft_nid target; /* none with `local` */
 	bool local;
-	uint32_t wait_mode;
+	struct weft_engine_opts fabric;
 
 	uint64_t first_size; /* a sweep doubles it up to `last_size` */
 	uint64_t last_size;

@@ -2,14 +2,12 @@
 
 #include "common/text.h"
 #include "perf/describe.h"
+#include "perf/paths.h"
 
 #include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #define WIDTH  880
 #define HEIGHT 500
@@ -212,24 +210,6 @@ static void draw_series(const struct plot *plot, uint32_t line)
 	}
 }
 
-static int cannot_write(const char *path, int cause, struct weft_error *error)
-{
-	return explain(error, -cause, "cannot write --plot '%s': %s; name another place", path,
-	               strerror(cause));
-}
-
-int plot_check_path(const char *path, struct weft_error *error)
-{
-	char copy[PATH_MAX];
-
-	if (path == NULL || access(path, W_OK) == 0)
-		return 0;
-	snprintf(copy, sizeof(copy), "%s", path);
-	if (errno == ENOENT && access(dirname(copy), W_OK) == 0)
-		return 0;
-	return cannot_write(path, errno, error);
-}
-
 int plot_write(const struct options *options, const struct result *results, uint32_t count,
                struct weft_error *error)
 {
@@ -242,7 +222,7 @@ int plot_write(const struct options *options, const struct result *results, uint
 	};
 
 	if (plot.file == NULL)
-		return cannot_write(options->plot_path, errno, error);
+		return path_unwritable("--plot", options->plot_path, errno, error);
 	if (!wants_samples(options))
 		plot.axis.quantity =
 			options->test == TEST_RATE ? QUANTITY_MESSAGES : QUANTITY_BYTES;
@@ -260,6 +240,7 @@ int plot_write(const struct options *options, const struct result *results, uint
 
 	const bool written = !ferror(plot.file);
 
-	return fclose(plot.file) == 0 && written ? 0
-	                                         : cannot_write(options->plot_path, errno, error);
+	return fclose(plot.file) == 0 && written
+	               ? 0
+	               : path_unwritable("--plot", options->plot_path, errno, error);
 }

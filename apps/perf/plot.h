@@ -8,11 +8,7 @@
 #include <stdint.h>
 #include <weft/weft.h>
 
-/* Both return a negative errno on failure, and explain it in `error`. */
-
-/** Find out before a long sweep that its plot has nowhere to go. @p path may be NULL. */
-int plot_check_path(const char *path, struct weft_error *error);
-
+/** Returns a negative errno on failure, and explains it in @p error. */
 int plot_write(const struct options *options, const struct result *results, uint32_t count,
                struct weft_error *error);
 

@@ -1,7 +1,10 @@
 #include "perf/record.h"
 
+#include "common/fabric.h"
+#include "common/text.h"
 #include "perf/describe.h"
 
+#include <ctype.h>
 #include <jansson.h>
 #include <stdio.h>
 
@@ -85,16 +88,38 @@ static json_t *result_json(const struct options *options, const struct result *r
 	return NULL;
 }
 
-bool record_write_json(const struct options *options, const struct result *results, uint32_t count)
+/* A file's name need not be UTF-8, but JSON must be. */
+static json_t *text_json(const char *text)
+{
+	json_t *const valid = json_string(text);
+	struct weft_error ascii;
+
+	if (valid != NULL)
+		return valid;
+	explain(&ascii, 0, "%s", text);
+	for (char *c = ascii.text; *c != '\0'; c++) {
+		if (!isascii(*c))
+			*c = '?';
+	}
+	return json_string(ascii.text);
+}
+
+bool record_write_json(const struct options *options, const struct result *results, uint32_t count,
+                       const char *failure)
 {
 	json_t *const records = json_array();
 	int rc = 0;
 
 	for (uint32_t i = 0; i < count; i++)
 		rc |= json_array_append_new(records, result_json(options, &results[i]));
+	if (count == 0)
+		rc |= json_array_append_new(records, json_pack("{si}", "errors", 1));
+	json_t *const last = json_array_get(records, json_array_size(records) - 1);
+
+	if (failure != NULL)
+		rc |= json_object_set_new(last, "error", text_json(failure));
 	if (rc == 0)
-		rc = json_dumpf(options->sweep ? records : json_array_get(records, 0), stdout,
-		                JSON_INDENT(2) | DIGITS);
+		rc = json_dumpf(options->sweep ? records : last, stdout, JSON_INDENT(2) | DIGITS);
 	json_decref(records);
 	return rc == 0 && putchar('\n') != EOF;
 }

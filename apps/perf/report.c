@@ -40,11 +40,12 @@ static void print_row(const struct options *options, const struct result *result
 	printf(" %13s", format_decimal(result->msgs_per_s, "msg/s", text));
 	printf(" %11s", format_decimal(result->bytes_per_s, "B/s", text));
 	for (size_t i = 0; wants_samples(options) && i < ARRAY_SIZE(times); i++)
-		printf(" %8s", format_time(times[i], text));
+		printf(" %8s", result->iters > 0 ? format_time(times[i], text) : "-");
 	if (result->errors > 0)
 		printf("  FAILED, errors: %" PRIu64, result->errors);
 	else if (options->verify)
-		printf("  %" PRIu64 " bytes verified", result->bytes);
+		printf("  %" PRIu64 " byte%s verified", result->bytes,
+		       result->bytes == 1 ? "" : "s");
 	putchar('\n');
 }
 
@@ -65,9 +66,10 @@ void report_progress(const struct options *options, const struct result *result,
 	}
 }
 
-bool report_finish(const struct options *options, const struct result *results, uint32_t count)
+bool report_finish(const struct options *options, const struct result *results, uint32_t count,
+                   const char *failure)
 {
-	if (options->format == FORMAT_JSON && !record_write_json(options, results, count))
+	if (options->format == FORMAT_JSON && !record_write_json(options, results, count, failure))
 		return false;
 	if (options->format == FORMAT_CSV && !record_write_csv(options, results, count))
 		return false;

@@ -1,6 +1,7 @@
 /* weftd: a node that serves benchmarks. */
 #include "bench/server.h"
 #include "common/cli.h"
+#include "common/fabric.h"
 #include "common/startup.h"
 #include "common/text.h"
 
@@ -12,14 +13,13 @@
 #define DEFAULT_NID "1@shm"
 
 static const char help[] =
-	"Usage: weftd [EAL-ARGUMENTS --] [--nid NID]... [--wait MODE]\n"
+	"Usage: weftd [EAL-ARGUMENTS --] [--nid NID]... [OPTION]...\n"
 	"\n"
 	"Serve weft-perf's benchmarks until SIGTERM or SIGINT, then drain and exit.\n"
 	"\n"
-	"  --nid NID     listen on this address; up to 8 (default: " DEFAULT_NID ")\n"
-	"  --wait MODE   adaptive (default), spin or sleep\n"
+	"  --nid NID         listen on this address; up to 8 (default: " DEFAULT_NID ")\n"
 	"  --help, --version\n"
-	"\n"
+	"\n" FABRIC_HELP "\n"
 	"With EAL arguments, such as -l 2-3, each core gets a pinned worker. Without them\n"
 	"there is one worker, not pinned. WEFT_RUNTIME_DIR names the folder where processes\n"
 	"meet over shared memory.\n";
@@ -28,7 +28,7 @@ struct options {
 	struct eal_args eal;
 	struct weft_nid nids[WEFT_MAX_NIDS];
 	uint32_t nid_count;
-	uint32_t wait_mode;
+	struct weft_engine_opts fabric;
 };
 
 static void add_nid(struct options *options, const char *text)
@@ -47,13 +47,11 @@ static void add_nid(struct options *options, const char *text)
 static struct options parse_options(int argc, char **argv)
 {
 	enum {
-		OPTION_NID = CLI_FIRST_OPTION,
-		OPTION_WAIT
+		OPTION_NID = CLI_FIRST_OPTION
 	};
 	static const struct option known[] = {
 		{"nid", required_argument, NULL, OPTION_NID},
-		{"wait", required_argument, NULL, OPTION_WAIT},
-		{0},
+		FABRIC_OPTIONS_AND_END,
 	};
 	struct options options = {.eal = cli_begin(&argc, &argv, help)};
 	int option;
@@ -61,9 +59,7 @@ static struct options parse_options(int argc, char **argv)
 	while ((option = cli_next(argc, argv, known)) != CLI_END) {
 		if (option == OPTION_NID)
 			add_nid(&options, optarg);
-		else if (option == OPTION_WAIT)
-			options.wait_mode = cli_choice("--wait", optarg, wait_mode_names);
-		else
+		else if (!fabric_take_option(&options.fabric, option, optarg))
 			usage_error("unexpected '%s'; give an address as --nid NID", optarg);
 	}
 	if (options.nid_count == 0)
@@ -85,7 +81,7 @@ static void announce(const struct weft_engine *engine, const struct options *opt
 	char pages[QUANTITY_TEXT];
 
 	weft_engine_info(engine, &info);
-	advise_on_hugepages(options->eal, info.page_size);
+	advise_on_hugepages(options->eal, &options->fabric, info.page_size);
 	printf("weftd %s ready on", weft_version());
 	for (uint32_t i = 0; i < options->nid_count; i++)
 		printf(" %s", weft_nid_format(options->nids[i], nid));
@@ -96,13 +92,12 @@ static void announce(const struct weft_engine *engine, const struct options *opt
 
 static int serve(const struct options *options, struct weft_error *error)
 {
-	const struct weft_engine_opts opts = {
-		.nids = options->nids,
-		.nid_count = options->nid_count,
-		.wait_mode = options->wait_mode,
-		.on_log = on_log,
-	};
+	struct weft_engine_opts opts = options->fabric;
 	struct server server;
+
+	opts.nids = options->nids;
+	opts.nid_count = options->nid_count;
+	opts.on_log = on_log;
 	const int rc = server_open(&server, options->eal, opts, error);
 
 	if (rc < 0)

@@ -1,0 +1,100 @@
+#include "common/fabric.h"
+
+#include "common/text.h"
+
+#define MIN_CREDITS         2U
+#define MAX_RETRIES         7U
+#define MIN_PEER_TIMEOUT_MS 100U
+#define MAX_PEER_TIMEOUT_MS 3600000U
+
+const char *const wait_mode_names[] = {
+	[WEFT_WAIT_ADAPTIVE] = "adaptive",
+	[WEFT_WAIT_SPIN] = "spin",
+	[WEFT_WAIT_SLEEP] = "sleep",
+	NULL,
+};
+
+static const char *const hugepage_names[] = {
+	[WEFT_HUGEPAGES_AUTO] = "auto",
+	[WEFT_HUGEPAGES_REQUIRE] = "require",
+	[WEFT_HUGEPAGES_NEVER] = "never",
+	NULL,
+};
+
+static const char *const driver_names[] = {
+	[WEFT_RDMA_VERBS] = "verbs",
+	[WEFT_RDMA_MLX5] = "mlx5",
+	NULL,
+};
+
+static const char *const exposure_names[] = {
+	[WEFT_EXPOSE_AUTO] = "auto",         [WEFT_EXPOSE_WINDOW] = "window",
+	[WEFT_EXPOSE_REGISTER] = "register", [WEFT_EXPOSE_BOUNCE] = "bounce",
+	[WEFT_EXPOSE_POOL] = "pool",         NULL,
+};
+
+static uint32_t peer_timeout_ms(const char *text)
+{
+	const uint64_t ms = cli_time("--peer-timeout", text) / 1000000;
+
+	if (ms < MIN_PEER_TIMEOUT_MS || ms > MAX_PEER_TIMEOUT_MS)
+		usage_error("--peer-timeout '%s' is out of range; give 100ms to 1h", text);
+	return (uint32_t)ms;
+}
+
+static uint32_t privileged_port_flags(const char *text)
+{
+	static const char *const names[] = {"use", "require", NULL};
+	const bool required = cli_choice("--privileged-port", text, names) == 1;
+
+	return WEFT_ENGINE_USE_PRIVILEGED_PORT |
+	       (required ? WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT : 0);
+}
+
+bool fabric_take_option(struct weft_engine_opts *opts, int option, const char *value)
+{
+	switch (option) {
+	case FABRIC_WAIT:
+		opts->wait_mode = cli_choice("--wait", value, wait_mode_names);
+		break;
+	case FABRIC_HUGEPAGES:
+		opts->hugepages = cli_choice("--hugepages", value, hugepage_names);
+		break;
+	case FABRIC_CREDITS:
+		opts->queue_depth = (uint32_t)cli_range("--credits", value, MIN_CREDITS, UINT8_MAX);
+		break;
+	case FABRIC_PEER_TIMEOUT:
+		opts->peer_timeout_ms = peer_timeout_ms(value);
+		break;
+	case FABRIC_ANY_USER:
+		opts->flags |= WEFT_ENGINE_ANY_USER;
+		break;
+	case FABRIC_PORT:
+		opts->port = (uint32_t)cli_count("--port", value, UINT16_MAX);
+		break;
+	case FABRIC_DRIVER:
+		opts->rdma_driver = cli_choice("--driver", value, driver_names);
+		break;
+	case FABRIC_EXPOSURE:
+		opts->rdma_exposure = cli_choice("--exposure", value, exposure_names);
+		break;
+	case FABRIC_CHECKSUM:
+		opts->flags |= WEFT_ENGINE_CHECKSUM;
+		break;
+	case FABRIC_RETRIES:
+		opts->rdma_retries = (uint32_t)cli_count("--retries", value, MAX_RETRIES);
+		break;
+	case FABRIC_RNR_RETRIES:
+		opts->rdma_rnr_retries = (uint32_t)cli_count("--rnr-retries", value, MAX_RETRIES);
+		break;
+	case FABRIC_TOS:
+		opts->rdma_tos = (uint32_t)cli_count("--tos", value, UINT8_MAX);
+		break;
+	case FABRIC_PRIVILEGED_PORT:
+		opts->flags |= privileged_port_flags(value);
+		break;
+	default:
+		return false;
+	}
+	return true;
+}
