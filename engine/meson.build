@@ -27,6 +27,8 @@ engine_sources = eal_sources + files(
   'link/compact.c',
   'link/connection.c',
   'link/hello.c',
+  'link/o2ib.c',
+  'link/o2ib_hello.c',
   'link/receive.c',
   'link/send.c',
   'link/xfer.c',

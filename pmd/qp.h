@@ -46,9 +46,41 @@ struct qp_cq {
 	const struct qp_driver *driver;
 };
 
-struct qp {
-	void *owner; /* the link's; given to connect() or accept() */
+#define QP_SLOT_BYTES 60U
+
+/* A short message in one cache line. */
+struct qp_slot {
+	uint8_t bytes[QP_SLOT_BYTES];
+	_Atomic uint32_t mark; /* written last: length << 16, and bits of the driver's */
 };
+
+/*
+ * Slots that a driver may lend until it is next called. Filling one is the same as reserve() and
+ * commit(), without the calls.
+ */
+struct qp_stage {
+	struct qp_slot *next;
+	struct qp_slot *end;
+	uint32_t mark; /* the driver's bits */
+};
+
+struct qp {
+	void *owner;           /* the link's; given to connect() or accept() */
+	struct qp_stage stage; /* zero if the driver lends none */
+};
+
+static inline bool qp_can_stage(const struct qp *qp, uint32_t length)
+{
+	return qp->stage.next != qp->stage.end && length <= QP_SLOT_BYTES;
+}
+
+/* Send what has been written to `stage.next`. */
+static inline void qp_stage(struct qp *qp, uint32_t length)
+{
+	struct qp_slot *slot = qp->stage.next++;
+
+	atomic_store_explicit(&slot->mark, length << 16 | qp->stage.mark, memory_order_release);
+}
 
 /* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
 struct qp_request {

@@ -55,6 +55,7 @@ static inline struct lnet_header ack_for(const struct lnet_header *put, uint32_t
 {
 	return (struct lnet_header){.type = LNET_ACK,
 	                            .handle = put->handle,
+	                            .handle_owner = put->handle_owner,
 	                            .match_bits = put->match_bits,
 	                            .length = accepted};
 }

@@ -29,25 +29,43 @@ static NOINLINE bool acknowledge(struct link *link, const struct lnet_header *pu
 	return true;
 }
 
-static ALWAYS_INLINE bool take_put(struct conn *conn, const struct lnet_header *header,
-                                   const uint8_t *payload)
+static NOINLINE void scatter(const struct entry *entry, struct claim claim, const uint8_t *payload)
 {
-	struct weft_worker *worker = conn->worker;
-	struct entry *entry = match_find(&worker->matches, header, &conn->peer);
-	struct weft_event event;
+	const struct span sink = span_slice(entry->span, claim.offset, claim.length);
+
+	span_write(&sink, payload);
+}
+
+static ALWAYS_INLINE void place(struct weft_worker *worker, struct entry *entry, struct claim claim,
+                                const uint8_t *payload)
+{
+	match_consume(&worker->matches, entry, claim);
+	if (LIKELY(span_contiguous(&entry->span)))
+		copy_bytes(entry->span.base + claim.offset, payload, claim.length);
+	else
+		scatter(entry, claim, payload);
+}
+
+static ALWAYS_INLINE void announce(const struct conn *conn, struct entry *entry,
+                                   const struct lnet_header *header, struct claim claim)
+{
+	struct weft_event event = entry_event(entry, header, &conn->peer, claim);
+
+	entry_emit(conn->worker, entry, &event);
+}
+
+static bool take_put(struct conn *conn, const struct lnet_header *header, const uint8_t *payload)
+{
+	struct entry *entry = match_find(&conn->worker->matches, header, &conn->peer);
 	struct claim claim;
-	struct span sink;
 	bool held = false;
 
 	if (UNLIKELY(!entry || !match_measure(entry, header, &claim)))
 		return hold(&conn->link, header, payload);
-	match_consume(&worker->matches, entry, claim);
-	sink = span_slice(entry->span, claim.offset, claim.length);
-	span_write(&sink, payload);
-	if (UNLIKELY(ack_wanted(header, entry)))
+	place(conn->worker, entry, claim, payload);
+	if (ack_wanted(header, entry))
 		held = acknowledge(&conn->link, header, claim.length);
-	event = entry_event(entry, header, &conn->peer, claim);
-	entry_emit(worker, entry, &event);
+	announce(conn, entry, header, claim);
 	return held;
 }
 
@@ -55,8 +73,8 @@ static NOINLINE bool take_get(struct conn *conn, const struct lnet_header *heade
 {
 	struct weft_worker *worker = conn->worker;
 	struct entry *entry = match_find(&worker->matches, header, &conn->peer);
-	struct lnet_header reply = {.type = LNET_REPLY, .handle = header->handle};
-	struct weft_event event;
+	struct lnet_header reply = {
+		.type = LNET_REPLY, .handle = header->handle, .handle_owner = header->handle_owner};
 	struct claim claim;
 	struct span source;
 
@@ -67,8 +85,7 @@ static NOINLINE bool take_get(struct conn *conn, const struct lnet_header *heade
 	if (!link_try_send(&conn->link, &reply, &source))
 		return hold(&conn->link, header, NULL);
 	match_consume(&worker->matches, entry, claim);
-	event = entry_event(entry, header, &conn->peer, claim);
-	entry_emit(worker, entry, &event);
+	announce(conn, entry, header, claim);
 	return false;
 }
 
@@ -89,14 +106,50 @@ static NOINLINE bool take_answer(struct conn *conn, const struct lnet_header *he
 	return false;
 }
 
+static ALWAYS_INLINE bool may_emit(const struct weft_worker *worker)
+{
+	return worker->budget && !worker->queued_events;
+}
+
 bool link_on_immediate(struct link *link, const struct lnet_header *header, const uint8_t *payload)
 {
 	struct conn *conn = conn_of_link(link);
-	const bool may_emit = conn->worker->budget && !conn->worker->queued_events;
 
-	if (LIKELY(header->type == LNET_PUT && may_emit))
-		return take_put(conn, header, payload);
 	if (header->type == LNET_ACK || header->type == LNET_REPLY)
 		return take_answer(conn, header, payload);
-	return may_emit ? take_get(conn, header) : hold(link, header, payload);
+	if (!may_emit(conn->worker))
+		return hold(link, header, payload);
+	return header->type == LNET_PUT ? take_put(conn, header, payload) : take_get(conn, header);
+}
+
+/* The shortest way of all. On false, nothing has changed. */
+static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struct qp_event *event)
+{
+	struct conn *conn = conn_of_link(event->owner);
+	struct short_put put;
+	struct entry *entry;
+	struct claim claim;
+
+	if (UNLIKELY(!may_emit(worker) || !link_peek_put(&conn->link, event, &put)))
+		return false;
+	entry = match_find(&worker->matches, &put.header, &conn->peer);
+	if (UNLIKELY(!entry || !match_measure(entry, &put.header, &claim)))
+		return false;
+	link_take_put(&conn->link, &put);
+	place(worker, entry, claim, put.payload);
+	announce(conn, entry, &put.header, claim);
+	return true;
+}
+
+NOINLINE void port_handle(struct weft_worker *worker, struct port *port,
+                          const struct qp_event *events, uint32_t count)
+{
+	for (const struct qp_event *event = events; event < events + count; event++) {
+		if (LIKELY(event->type == QP_RECEIVED && take_short_put(worker, event)))
+			continue;
+		if (event->type == QP_REQUEST)
+			conn_take_request(worker, port, event->context);
+		else
+			link_handle(event->owner, event);
+	}
 }

@@ -130,12 +130,7 @@ void op_dismiss(struct weft_worker *worker, struct op *op)
 	struct path *path = op->path;
 
 	op_give(worker, op);
-	worker->stats.ops--;
-	path->ops--;
-	if (UNLIKELY(path->blocked | worker->ops_ran_out))
-		op_announce_room(worker);
-	if (UNLIKELY(!path->link))
-		path_retire(path);
+	op_uncount(worker, path);
 }
 
 void op_emit_final(struct mail *mail, struct reactor *here)
@@ -160,10 +155,20 @@ void op_emit_final(struct mail *mail, struct reactor *here)
 	worker_emit(worker_of(here), &event);
 }
 
+static bool awaits_its_event(const struct weft_worker *worker, uint64_t id)
+{
+	const uint64_t oldest = id_first(worker, ID_SENT) + worker->sent.head * ID_GENERATION;
+
+	return (id - oldest) % ID_GENERATION == 0 &&
+	       (id - oldest) / ID_GENERATION < worker->sent.tail - worker->sent.head;
+}
+
 int weft_cancel(struct weft_worker *worker, struct weft_op_id id)
 {
 	struct op *op = slab_find(&worker->ops, id_index(id.value));
 
+	if (awaits_its_event(worker, id.value))
+		return 0;
 	if (!op || op->id != id.value || !op->path || op->whole || op->owner)
 		return -ENOENT;
 	op_abort(op, -ECANCELED);

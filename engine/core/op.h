@@ -17,7 +17,6 @@ enum op_wait {
 	OP_WAITS_PROXY = 1U << 5, /* another worker has it, and only `cancelled` may be touched */
 };
 
-/* What the final event needs comes first: a short PUT touches nothing else. */
 struct op {
 	struct mail mail;
 	uint64_t id;
@@ -80,11 +79,29 @@ static ALWAYS_INLINE bool op_has_room(const struct weft_worker *worker, const st
 	        (!path->ops && worker->stats.ops < worker->max_ops + RESERVED_OPS));
 }
 
-static ALWAYS_INLINE struct op *op_admit(struct weft_worker *worker, struct path *path)
+static ALWAYS_INLINE void op_count(struct weft_worker *worker, struct path *path)
 {
 	path->ops++;
 	worker->stats.ops++;
+}
+
+static ALWAYS_INLINE struct op *op_admit(struct weft_worker *worker, struct path *path)
+{
+	op_count(worker, path);
 	return op_take(worker, path);
+}
+
+/* submit.c */
+void op_announce_room(struct weft_worker *worker);
+
+static ALWAYS_INLINE void op_uncount(struct weft_worker *worker, struct path *path)
+{
+	worker->stats.ops--;
+	path->ops--;
+	if (UNLIKELY(path->blocked | worker->ops_ran_out))
+		op_announce_room(worker);
+	if (UNLIKELY(!path->link))
+		path_retire(path);
 }
 
 /* op.c */
@@ -101,9 +118,6 @@ mail_fn op_emit_final;
 struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
                           const struct weft_process *source);
 void ops_abort_all(struct weft_worker *worker);
-
-/* submit.c */
-void op_announce_room(struct weft_worker *worker);
 
 /* pieces.c */
 void pieces_start(struct op *whole);

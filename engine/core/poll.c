@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <sys/timerfd.h>
 
-#include "engine/core/path.h"
+#include "engine/core/op.h"
 
 #define BURST           32U
 #define TIMERS_PER_POLL 64U
@@ -18,21 +18,45 @@
 #define SLOW_YIELD_NS (500 * NS_PER_US)
 #define NO_YIELD_NS   (100 * NS_PER_MS)
 
+static ALWAYS_INLINE void deliver_sent(struct weft_worker *worker)
+{
+	struct sent_ring *ring = &worker->sent;
+
+	while (!sent_is_empty(ring) && worker->budget) {
+		const struct sent_put *put = &ring->puts[ring->head++ % SENT_PUTS];
+
+		op_uncount(worker, put->path);
+		worker_emit(worker, &put->event);
+	}
+}
+
+static ALWAYS_INLINE bool has_deferred(const struct weft_worker *worker)
+{
+	return worker->reactor.inbox.head || !sent_is_empty(&worker->sent);
+}
+
 /* No piece of mail gives more than one event. */
-static ALWAYS_INLINE bool deliver_mail(struct weft_worker *worker)
+static NOINLINE void deliver_deferred(struct weft_worker *worker)
 {
 	struct reactor *reactor = &worker->reactor;
 	uint32_t quiet = 0;
 
-	reactor_collect(reactor);
-	if (!reactor->inbox.head)
-		return false;
+	deliver_sent(worker);
 	while (reactor->inbox.head && worker->budget && quiet < QUIET_MAIL) {
 		const uint32_t budget = worker->budget;
 
 		reactor_deliver_next(reactor);
 		quiet += worker->budget == budget;
+		deliver_sent(worker);
 	}
+}
+
+static ALWAYS_INLINE bool deliver_mail(struct weft_worker *worker)
+{
+	reactor_collect(&worker->reactor);
+	if (!has_deferred(worker))
+		return false;
+	deliver_deferred(worker);
 	return true;
 }
 
@@ -59,12 +83,8 @@ static ALWAYS_INLINE bool poll_port(struct weft_worker *worker, struct port *por
 	bool busy = false;
 	const uint32_t count = port->cq->driver->data.poll(port->cq, events, max, &busy);
 
-	for (const struct qp_event *event = events; event < events + count; event++) {
-		if (UNLIKELY(event->type == QP_REQUEST))
-			conn_take_request(worker, port, event->context);
-		else
-			link_handle(event->owner, event);
-	}
+	if (count)
+		port_handle(worker, port, events, count);
 	return busy || count;
 }
 
@@ -159,7 +179,7 @@ void weft_flush(struct weft_worker *worker)
 /* As reactor_arm(), for the drivers too. */
 static uint64_t arm(struct weft_worker *worker)
 {
-	if (!list_empty(&worker->links.scheduled) || worker->reactor.inbox.head)
+	if (!list_empty(&worker->links.scheduled) || has_deferred(worker))
 		return 0;
 	for (uint32_t i = 0; i < worker->polled_count; i++)
 		if (!worker->polled[i]->cq->driver->control.arm(worker->polled[i]->cq))

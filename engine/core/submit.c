@@ -114,33 +114,67 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	return 0;
 }
 
-/* A small PUT with no ACK, to the peer last used, is over as soon as it is in the ring. */
-int weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
+static ALWAYS_INLINE int keep_sent(struct weft_worker *worker, const struct weft_op *given,
+                                   struct weft_op_id *id)
 {
 	struct path *path = worker->last_path;
-	struct lnet_header header;
-	struct span span;
-	struct op *op;
+	const uint64_t position = worker->sent.tail++;
+	struct sent_put *put = &worker->sent.puts[position % SENT_PUTS];
 
-	if (UNLIKELY(!given || given->size != sizeof(*given) || !path || !path->link ||
-	             (given->flags | given->iov_count | given->target.reserved |
-	              given->portal / WEFT_PORTALS) ||
-	             given->iov || !given->addr || given->length > WEFT_MAX_MESSAGE ||
-	             !process_equal(path->node.id, target_of(given)) || !op_has_room(worker, path)))
-		return submit(worker, given, LNET_PUT, id);
-	span = span_of(given->addr, (uint32_t)given->length);
-	header = header_of(given, LNET_PUT, span.length);
-	if (UNLIKELY(!link_try_send(path->link, &header, &span)))
-		return submit(worker, given, LNET_PUT, id);
-	op = op_admit(worker, path);
-	op->cookie = given->cookie;
-	op->xfer.header = header;
-	op->moved = span.length;
-	op->delivery = WEFT_MAYBE_DELIVERED;
+	put->event = (struct weft_event){.type = WEFT_EVENT_PUT_DONE,
+	                                 .cookie = given->cookie,
+	                                 .peer = path->node.id,
+	                                 .match_bits = given->match_bits,
+	                                 .user_data = given->user_data,
+	                                 .portal = given->portal,
+	                                 .offset = given->offset,
+	                                 .length = (uint32_t)given->length,
+	                                 .requested = (uint32_t)given->length,
+	                                 .flags = WEFT_EVENT_FINAL,
+	                                 .delivery = WEFT_MAYBE_DELIVERED};
+	put->path = path;
+	op_count(worker, path);
 	if (id)
-		id->value = op->id;
-	reactor_defer(&worker->reactor, &op->mail, op_emit_final);
+		id->value = id_first(worker, ID_SENT) + position * ID_GENERATION;
 	return 0;
+}
+
+static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_op *given,
+                                  struct weft_op_id *id)
+{
+	const struct span span = span_of(given->addr, (uint32_t)given->length);
+	const struct lnet_header header = header_of(given, LNET_PUT, span.length);
+
+	if (UNLIKELY(given->length > WEFT_MAX_MESSAGE ||
+	             !link_try_send(worker->last_path->link, &header, &span)))
+		return submit(worker, given, LNET_PUT, id);
+	return keep_sent(worker, given, id);
+}
+
+/* A PUT with no ACK from one buffer, to the peer last used. */
+static ALWAYS_INLINE bool is_plain(const struct weft_op *given, const struct path *path)
+{
+	return given && given->size == sizeof(*given) && path && path->link &&
+	       !(given->flags | given->iov_count | given->target.reserved |
+	         given->portal / WEFT_PORTALS | (uintptr_t)given->iov) &&
+	       given->addr && process_equal(path->node.id, target_of(given));
+}
+
+int weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
+{
+	const struct path *path = worker->last_path;
+
+	/* The ring's events come before any mail, so they must not be younger than any. */
+	if (UNLIKELY(!is_plain(given, path) || !op_has_room(worker, path) ||
+	             worker->reactor.inbox.head || !sent_has_room(&worker->sent)))
+		return submit(worker, given, LNET_PUT, id);
+
+	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
+
+	if (UNLIKELY(given->length != header.length ||
+	             !link_try_stage(path->link, &header, given->addr)))
+		return put_by_driver(worker, given, id);
+	return keep_sent(worker, given, id);
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)

@@ -5,7 +5,8 @@
 #include "engine/core/engine.h"
 #include "engine/core/match.h"
 #include "engine/core/process_table.h"
-#include "engine/link/link.h"
+#include "engine/core/sent.h"
+#include "engine/link/short.h"
 
 #define SIGNAL_WAKE   (1U << 0)
 #define SIGNAL_STOP   (1U << 1)
@@ -21,6 +22,8 @@
 #define ID_INDEX_BITS  24U
 #define ID_WORKER_BITS 6U
 #define ID_GENERATION  (UINT64_C(1) << (ID_INDEX_BITS + ID_WORKER_BITS))
+/* No slab has this index. With it, the generation is a position in the ring of sent PUTs. */
+#define ID_SENT ((1U << ID_INDEX_BITS) - 1)
 
 /* Unique match bits: a mark in the top byte, then the worker's index, then a count. */
 #define UNIQUE_MARK         UINT64_C(0x77)
@@ -70,6 +73,7 @@ struct weft_worker {
 	struct match_table matches;
 	struct reactor reactor;
 	struct link_worker links;
+	struct sent_ring sent;
 
 	struct port ports[MAX_IFACES];
 	struct list conns;
@@ -145,6 +149,10 @@ void worker_take_signals(struct weft_worker *worker, uint32_t signals);
 
 /* poll.c: one pass with no limit on events. Returns whether there was work. */
 bool worker_step(struct weft_worker *worker);
+
+/* immediate.c: what a driver's poll gave. */
+void port_handle(struct weft_worker *worker, struct port *port, const struct qp_event *events,
+                 uint32_t count);
 
 /* net.c */
 void worker_follow_nets(struct weft_worker *worker);

@@ -37,7 +37,7 @@ bool xfer_offer(struct xfer *xfer)
 	const struct link *link = xfer->link;
 
 	return xfer->exposed ||
-	       (link->driver->caps.reads && window_free(link) && exposable(link, &xfer->span) &&
+	       (link->offers && window_free(link) && exposable(link, &xfer->span) &&
 	        expose(xfer, &xfer->span, KEY_READ) == 0);
 }
 

@@ -30,34 +30,6 @@ struct compact_hello {
 static_assert(sizeof(struct compact_hello) == QP_PRIVATE_MAX, "a hello has no padding");
 static_assert(sizeof(struct compact_header) == COMPACT_HEADER_BYTES, "a header has no padding");
 
-static void store32(uint8_t *to, uint32_t value)
-{
-	memcpy(to, &value, sizeof(value));
-}
-
-static void store64(uint8_t *to, uint64_t value)
-{
-	memcpy(to, &value, sizeof(value));
-}
-
-static uint32_t load32(const uint8_t *from)
-{
-	uint32_t value;
-
-	memcpy(&value, from, sizeof(value));
-	READ_ONCE_BARRIER();
-	return value;
-}
-
-static uint64_t load64(const uint8_t *from)
-{
-	uint64_t value;
-
-	memcpy(&value, from, sizeof(value));
-	READ_ONCE_BARRIER();
-	return value;
-}
-
 static uint32_t window_size(const struct link_window *window)
 {
 	return window->count ? WINDOW_BYTES + (window->count - 1) * FRAGMENT_BYTES : 0;
@@ -85,12 +57,12 @@ static void encode_window(uint8_t *to, const struct link_window *window)
 {
 	if (!window->count)
 		return;
-	store64(to, window->key);
-	store64(to + 8, window->fragments[0].addr);
+	store_le64(to, window->key);
+	store_le64(to + 8, window->fragments[0].addr);
 	to += WINDOW_BYTES;
 	for (uint32_t i = 1; i < window->count; i++, to += FRAGMENT_BYTES) {
-		store64(to, window->fragments[i].addr);
-		store32(to + 8, window->fragments[i].length);
+		store_le64(to, window->fragments[i].addr);
+		store_le32(to + 8, window->fragments[i].length);
 	}
 }
 
@@ -110,21 +82,21 @@ void compact_encode(uint8_t *to, const struct link_message *message)
 	case LINK_PUT_REQ:
 	case LINK_GET_REQ:
 		compact_encode_header(to, message->type, message->credits, &message->header);
-		store64(to + 32, message->cookie);
-		store32(to + 40, message->header.length);
+		store_le64(to + 32, message->cookie);
+		store_le32(to + 40, message->header.length);
 		encode_window(to + REQUEST_BYTES, &message->window);
 		break;
 	case LINK_PUT_ACK:
 		memcpy(to, start, sizeof(start));
-		store32(to + 4, message->window.length);
-		store64(to + 8, message->cookie);
-		store64(to + 16, message->sink_cookie);
+		store_le32(to + 4, message->window.length);
+		store_le64(to + 8, message->cookie);
+		store_le64(to + 16, message->sink_cookie);
 		encode_window(to + ACK_BYTES, &message->window);
 		break;
 	default:
 		memcpy(to, start, sizeof(start));
-		store32(to + 4, (uint32_t)message->status);
-		store64(to + 8, message->cookie);
+		store_le32(to + 4, (uint32_t)message->status);
+		store_le64(to + 8, message->cookie);
 	}
 }
 
@@ -136,20 +108,47 @@ static bool decode_window(const uint8_t *from, uint32_t length, uint32_t total,
 	    length > WINDOW_BYTES + (LINK_MAX_FRAGMENTS - 1) * FRAGMENT_BYTES ||
 	    total > WEFT_MAX_MESSAGE)
 		return false;
-	*window = (struct link_window){.key = load64(from),
+	*window = (struct link_window){.key = load_le64(from),
 	                               .fragments = fragments,
 	                               .count = 1 + (length - WINDOW_BYTES) / FRAGMENT_BYTES,
 	                               .length = total};
-	fragments[0] = (struct link_fragment){.addr = load64(from + 8), .length = total};
+	fragments[0] = (struct link_fragment){.addr = load_le64(from + 8), .length = total};
 	from += WINDOW_BYTES;
 	for (uint32_t i = 1; i < window->count; i++, from += FRAGMENT_BYTES) {
-		fragments[i] =
-			(struct link_fragment){.addr = load64(from), .length = load32(from + 8)};
+		fragments[i] = (struct link_fragment){.addr = load_le64(from),
+		                                      .length = load_le32(from + 8)};
 		if (fragments[i].length > fragments[0].length)
 			return false;
 		fragments[0].length -= fragments[i].length;
 	}
 	return true;
+}
+
+static bool decode_immediate(const uint8_t *from, uint32_t length, struct lnet_header *header,
+                             uint8_t *credits)
+{
+	if (length < COMPACT_HEADER_BYTES)
+		return false;
+
+	const uint32_t start = load_le32(from);
+
+	*credits = (uint8_t)(start >> 16);
+	*header = (struct lnet_header){.match_bits = COMPACT_LOAD(64, from, match_bits),
+	                               .user_data = COMPACT_LOAD(64, from, user_data),
+	                               .handle = COMPACT_LOAD(64, from, handle),
+	                               .offset = COMPACT_LOAD(32, from, offset),
+	                               .length = length - COMPACT_HEADER_BYTES,
+	                               .type = (uint8_t)(start >> 8 & ~COMPACT_PIECE),
+	                               .portal = (uint8_t)(start >> 24),
+	                               .piece = start >> 8 & COMPACT_PIECE};
+	if ((uint8_t)start != LINK_IMMEDIATE || header->portal >= WEFT_PORTALS)
+		return false;
+	if (LIKELY(lnet_has_payload(header)))
+		return true;
+	header->length = header->type == LNET_ACK ? header->offset : (uint32_t)header->user_data;
+	header->user_data = 0;
+	return header->type <= LNET_REPLY && length == COMPACT_HEADER_BYTES &&
+	       header->length <= WEFT_MAX_MESSAGE;
 }
 
 static bool decode_request(const uint8_t *from, uint32_t length, const uint8_t *start,
@@ -162,15 +161,15 @@ static bool decode_request(const uint8_t *from, uint32_t length, const uint8_t *
 	*header = (struct lnet_header){.type = start[1] & (uint8_t)~COMPACT_PIECE,
 	                               .piece = start[1] & COMPACT_PIECE,
 	                               .portal = start[3],
-	                               .offset = load32(from + 4),
-	                               .match_bits = load64(from + 8),
-	                               .handle = load64(from + 24),
-	                               .length = load32(from + 40)};
-	message->cookie = load64(from + 32);
+	                               .offset = load_le32(from + 4),
+	                               .match_bits = load_le64(from + 8),
+	                               .handle = load_le64(from + 24),
+	                               .length = load_le32(from + 40)};
+	message->cookie = load_le64(from + 32);
 	if (header->portal >= WEFT_PORTALS || header->length > WEFT_MAX_MESSAGE)
 		return false;
 	if (message->type == LINK_PUT_REQ) {
-		header->user_data = load64(from + 16);
+		header->user_data = load_le64(from + 16);
 		if (!lnet_has_payload(header))
 			return false;
 		if (length == REQUEST_BYTES)
@@ -189,33 +188,34 @@ bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *m
 
 	if (length < NOOP_BYTES)
 		return false;
-	store32(start, load32(from));
+	store_le32(start, load_le32(from));
 	message->type = start[0];
 	message->credits = start[2];
+	message->stray = false;
 	message->window.count = 0;
 	switch (message->type) {
 	case LINK_NOOP:
 		return length == NOOP_BYTES;
 	case LINK_IMMEDIATE:
 		message->payload = from + COMPACT_HEADER_BYTES;
-		return compact_decode_immediate(from, length, &message->header, &message->credits);
+		return decode_immediate(from, length, &message->header, &message->credits);
 	case LINK_PUT_REQ:
 	case LINK_GET_REQ:
 		return decode_request(from, length, start, message, fragments);
 	case LINK_PUT_ACK:
 		if (length < ACK_BYTES)
 			return false;
-		message->cookie = load64(from + 8);
-		message->sink_cookie = load64(from + 16);
-		return decode_window(from + ACK_BYTES, length - ACK_BYTES, load32(from + 4),
+		message->cookie = load_le64(from + 8);
+		message->sink_cookie = load_le64(from + 16);
+		return decode_window(from + ACK_BYTES, length - ACK_BYTES, load_le32(from + 4),
 		                     &message->window, fragments);
 	case LINK_PUT_NAK:
 	case LINK_PUT_DONE:
 	case LINK_GET_DONE:
 		if (length != COMPLETION_BYTES)
 			return false;
-		message->status = (int32_t)load32(from + 4);
-		message->cookie = load64(from + 8);
+		message->status = (int32_t)load_le32(from + 4);
+		message->cookie = load_le64(from + 8);
 		return true;
 	default:
 		return false;

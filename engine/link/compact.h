@@ -1,5 +1,5 @@
 /*
- * The compact encoding, for peers on one host: native byte order, and nothing that the connection
+ * The compact encoding, for peers on one host: little-endian, and nothing that the connection
  * already says. A header with 28 bytes of payload, or any rendezvous message, is 60 bytes.
  *
  *   all        0 link type, 1 LNet type and piece flag, 2 credits, 3 portal
@@ -13,6 +13,7 @@
 #ifndef WEFT_LINK_COMPACT_H
 #define WEFT_LINK_COMPACT_H
 
+#include "engine/link/bytes.h"
 #include "engine/link/message.h"
 #include "pmd/qp.h"
 
@@ -31,52 +32,47 @@ struct compact_header {
 	uint64_t handle;
 };
 
-#define COMPACT_STORE(to, field, value)                                                            \
-	memcpy((to) + offsetof(struct compact_header, field),                                      \
-	       &(__typeof__(((struct compact_header *)NULL)->field)){value},                       \
-	       sizeof(((struct compact_header *)NULL)->field))
+#define COMPACT_LOAD(bits, from, field)                                                            \
+	load_le##bits((from) + offsetof(struct compact_header, field))
+#define COMPACT_STORE(bits, to, field, value)                                                      \
+	store_le##bits((to) + offsetof(struct compact_header, field), value)
 
-/* Field by field: a copy of the whole would wait for the stores that built it. */
+/* Field by field, here and below: a copy of the whole would wait for the stores that built it. */
 static ALWAYS_INLINE void compact_encode_header(uint8_t *to, enum link_type type, uint8_t credits,
                                                 const struct lnet_header *header)
 {
-	COMPACT_STORE(to, link_type, (uint8_t)type);
-	COMPACT_STORE(to, lnet_type, (uint8_t)(header->type | (header->piece ? COMPACT_PIECE : 0)));
-	COMPACT_STORE(to, credits, credits);
-	COMPACT_STORE(to, portal, header->portal);
-	COMPACT_STORE(to, offset, header->type == LNET_ACK ? header->length : header->offset);
-	COMPACT_STORE(to, match_bits, header->match_bits);
-	COMPACT_STORE(to, user_data, header->type == LNET_GET ? header->length : header->user_data);
-	COMPACT_STORE(to, handle, header->handle);
+	const uint32_t lnet_type = header->type | (header->piece ? COMPACT_PIECE : 0);
+
+	store_le32(to, type | lnet_type << 8 | (uint32_t)credits << 16 |
+	                       (uint32_t)header->portal << 24);
+	COMPACT_STORE(32, to, offset, header->type == LNET_ACK ? header->length : header->offset);
+	COMPACT_STORE(64, to, match_bits, header->match_bits);
+	COMPACT_STORE(64, to, user_data,
+	              header->type == LNET_GET ? header->length : header->user_data);
+	COMPACT_STORE(64, to, handle, header->handle);
 }
 
-/* Whether @p length bytes are a well-formed IMMEDIATE. Reads each byte once. */
-static ALWAYS_INLINE bool compact_decode_immediate(const uint8_t *from, uint32_t length,
-                                                   struct lnet_header *header, uint8_t *credits)
+static ALWAYS_INLINE bool compact_peek_put(const uint8_t *from, uint32_t length,
+                                           struct short_put *put)
 {
-	struct compact_header raw;
-
 	if (length < COMPACT_HEADER_BYTES)
 		return false;
-	memcpy(&raw, from, sizeof(raw));
-	READ_ONCE_BARRIER();
-	*credits = raw.credits;
-	*header = (struct lnet_header){.match_bits = raw.match_bits,
-	                               .user_data = raw.user_data,
-	                               .handle = raw.handle,
-	                               .offset = raw.offset,
-	                               .length = length - COMPACT_HEADER_BYTES,
-	                               .type = raw.lnet_type & (uint8_t)~COMPACT_PIECE,
-	                               .portal = raw.portal,
-	                               .piece = raw.lnet_type & COMPACT_PIECE};
-	if (raw.link_type != LINK_IMMEDIATE || raw.portal >= WEFT_PORTALS)
-		return false;
-	if (LIKELY(lnet_has_payload(header)))
-		return true;
-	header->length = header->type == LNET_ACK ? raw.offset : (uint32_t)raw.user_data;
-	header->user_data = 0;
-	return header->type <= LNET_REPLY && length == COMPACT_HEADER_BYTES &&
-	       header->length <= WEFT_MAX_MESSAGE;
+
+	const uint32_t start = load_le32(from);
+
+	put->header = (struct lnet_header){.match_bits = COMPACT_LOAD(64, from, match_bits),
+	                                   .user_data = COMPACT_LOAD(64, from, user_data),
+	                                   .handle = LNET_NO_HANDLE,
+	                                   .offset = COMPACT_LOAD(32, from, offset),
+	                                   .length = length - COMPACT_HEADER_BYTES,
+	                                   .type = LNET_PUT,
+	                                   .portal = (uint8_t)(start >> 24)};
+	put->payload = from + COMPACT_HEADER_BYTES;
+	put->credits = (uint8_t)(start >> 16);
+	/* The two types, and the portal's spare bits. */
+	return (start & (0xffffU | ~(WEFT_PORTALS - 1) << 24)) ==
+	               (LNET_PUT << 8 | LINK_IMMEDIATE) &&
+	       COMPACT_LOAD(64, from, handle) == LNET_NO_HANDLE;
 }
 
 uint32_t compact_size(const struct link_message *message);

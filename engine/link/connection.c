@@ -10,6 +10,8 @@
  */
 #define TICKS_PER_TIMEOUT 5U
 #define NOOP_RECEIVES     2U
+/* A driver whose sends complete at once has flow control of its own, and any NOOP is cheap. */
+#define EARLY_HIGH_WATER 32U
 
 void link_update_send_room(struct link *link)
 {
@@ -69,17 +71,22 @@ void link_fini(struct link *link)
 static bool init(struct link *link, const struct link_config *config, const struct link_hello *ours)
 {
 	const struct qp_caps *caps = &config->cq->driver->caps;
+	const struct codec codec = codec_for(ours);
 	const uint32_t depth = ours->terms.depth;
+	const uint32_t longest = ours->max_message - codec.header_bytes;
 
-	*link = (struct link){.driver = config->cq->driver,
-	                      .worker = config->worker,
-	                      .short_length = MIN_OF(caps->max_message - COMPACT_HEADER_BYTES,
-	                                             caps->direct_from - 1),
-	                      .paused = config->paused,
-	                      .concurrent_sends = config->concurrent_sends,
-	                      .timeout_ms = config->timeout_ms,
-	                      .terms = ours->terms,
-	                      .ours = *ours};
+	*link = (struct link){
+		.driver = config->cq->driver,
+		.worker = config->worker,
+		.codec = codec,
+		/* Kernels choose by length alone, and expect the same of a peer. */
+		.short_length = codec.is_o2ib ? longest : MIN_OF(longest, caps->direct_from - 1),
+		.offers = caps->reads && !codec.is_o2ib,
+		.paused = config->paused,
+		.concurrent_sends = config->concurrent_sends,
+		.timeout_ms = config->timeout_ms,
+		.terms = ours->terms,
+		.ours = *ours};
 	list_init(&link->answers);
 	list_init(&link->requests);
 	list_init(&link->sinks);
@@ -101,7 +108,7 @@ static struct qp_params params_of(struct link *link)
 	return (struct qp_params){.owner = link,
 	                          .receives = 2U * link->terms.depth + NOOP_RECEIVES,
 	                          .windows = link->cookies.capacity,
-	                          .private_data = compact_encode_hello(&link->ours)};
+	                          .private_data = codec_encode_hello(&link->ours)};
 }
 
 static int begin(struct link *link, enum link_state state)
@@ -190,10 +197,29 @@ static void keep_early(struct link *link, const struct qp_event *event)
 	memcpy((*last)->bytes, event->data, event->length);
 }
 
+static struct link_credits first_credits(const struct link *link)
+{
+	const uint32_t depth = link->terms.depth;
+	const uint16_t noop_cost = link->codec.is_o2ib && link->terms.version == O2IB_OLD_VERSION;
+	/* Half or more, so that at most two NOOPs with credits are ever unread. */
+	uint32_t high_water = (depth + 1) / 2;
+
+	if (noop_cost)
+		high_water = depth - 1;
+	else if (link->driver->caps.sends_complete_at_once)
+		high_water = MIN_OF(high_water, EARLY_HIGH_WATER);
+	return (struct link_credits){.send = depth - noop_cost,
+	                             .reserved = depth,
+	                             .peer = depth,
+	                             .high_water = high_water,
+	                             .noop_cost = noop_cost,
+	                             .kept = noop_cost};
+}
+
 static void establish(struct link *link, const struct qp_event *event)
 {
 	if (link->state == LINK_DIALLING) {
-		if (!compact_decode_hello(event->data, &link->theirs) ||
+		if (!codec_decode_hello(link->ours.encoding, event->data, &link->theirs) ||
 		    !hello_check_acceptance(&link->ours, &link->theirs)) {
 			link->theirs.type = 0;
 			link_violation(link, "it accepted with terms that were not offered");
@@ -201,11 +227,9 @@ static void establish(struct link *link, const struct qp_event *event)
 		}
 		link->terms = link->theirs.terms;
 	}
-	/* Half or more, so that at most two NOOPs with credits are ever unread. */
-	link->credits = (struct link_credits){.send = link->terms.depth,
-	                                      .reserved = link->terms.depth,
-	                                      .peer = link->terms.depth,
-	                                      .high_water = (link->terms.depth + 1U) / 2};
+	if (link->codec.is_o2ib)
+		o2ib_ends_init(&link->codec.o2ib, &link->ours, &link->theirs, link->terms.version);
+	link->credits = first_credits(link);
 	if (!link->concurrent_sends)
 		link->concurrent_sends = link->terms.depth;
 	if (event->length)
@@ -257,7 +281,7 @@ NOINLINE void link_handle_state(struct link *link, const struct qp_event *event)
 		establish(link, event);
 		break;
 	case QP_REJECTED:
-		if (!compact_decode_hello(event->data, &link->theirs) ||
+		if (!codec_decode_hello(link->ours.encoding, event->data, &link->theirs) ||
 		    link->theirs.type != HELLO_REJECT)
 			link->theirs =
 				(struct link_hello){.type = HELLO_REJECT, .reason = REJECT_FATAL};

@@ -1,9 +1,13 @@
 #include "engine/link/hello.h"
 
+#include "engine/link/o2ib.h"
+
 struct link_hello hello_request(const struct link_end *end, struct link_terms terms,
                                 struct weft_nid target, uint64_t target_incarnation)
 {
 	return (struct link_hello){.type = HELLO_REQUEST,
+	                           .encoding = end->encoding,
+	                           .checksum = end->checksum,
 	                           .terms = terms,
 	                           .max_message = end->max_message,
 	                           .source = end->self,
@@ -12,12 +16,28 @@ struct link_hello hello_request(const struct link_end *end, struct link_terms te
 	                           .target_incarnation = target_incarnation};
 }
 
+static bool speaks(const struct link_end *end, uint16_t version)
+{
+	return version >= end->oldest_version && version <= end->best.version;
+}
+
+/* o2iblnd's old version has one depth only. */
+static uint16_t deepest(const struct link_end *end, uint16_t version)
+{
+	return end->encoding == ENCODING_O2IB && version == O2IB_OLD_VERSION ? O2IB_OLD_DEPTH
+	                                                                     : end->best.depth;
+}
+
 struct link_hello hello_answer(const struct link_end *end, const struct link_hello *request,
                                enum link_reject reason)
 {
 	struct link_hello answer = hello_request(end, reason ? end->best : request->terms,
 	                                         request->source.nid, request->incarnation);
 
+	if (reason && speaks(end, request->terms.version)) {
+		answer.terms.version = request->terms.version;
+		answer.terms.depth = deepest(end, request->terms.version);
+	}
 	answer.type = reason ? HELLO_REJECT : HELLO_ACCEPT;
 	answer.reason = (uint8_t)reason;
 	return answer;
@@ -38,14 +58,13 @@ enum link_reject hello_check_request(const struct link_end *end, const struct li
 	/* The network's type, which the top half of a NID holds beside its number. */
 	if (source >> 48 != end->self.nid.value >> 48)
 		return REJECT_FATAL;
-	if (request->terms.version < end->oldest_version ||
-	    request->terms.version > end->best.version)
+	if (!speaks(end, request->terms.version))
 		return REJECT_VERSION;
 	if (request->target_incarnation && request->target_incarnation != end->incarnation)
 		return REJECT_STALE;
 	if (request->type != HELLO_REQUEST || !workable(request->terms))
 		return REJECT_FATAL;
-	if (request->terms.depth > end->best.depth)
+	if (request->terms.depth > deepest(end, request->terms.version))
 		return REJECT_DEPTH;
 	if (request->terms.fragments > end->best.fragments)
 		return REJECT_FRAGMENTS;
@@ -79,7 +98,10 @@ bool hello_renegotiate(const struct link_end *end, const struct link_hello *reje
 		return true;
 	case REJECT_VERSION:
 	case REJECT_FATAL: /* all that an older listener knows to say of a newer version */
-		return lower(&terms->version, rejection->terms.version, end->oldest_version);
+		if (!lower(&terms->version, rejection->terms.version, end->oldest_version))
+			return false;
+		terms->depth = deepest(end, terms->version);
+		return true;
 	case REJECT_FRAGMENTS:
 		return lower(&terms->fragments, rejection->terms.fragments, 1);
 	case REJECT_DEPTH:
@@ -87,6 +109,11 @@ bool hello_renegotiate(const struct link_end *end, const struct link_hello *reje
 	default:
 		return false;
 	}
+}
+
+bool hello_is_from_weft(const struct link_hello *hello)
+{
+	return hello->encoding == ENCODING_COMPACT || o2ib_incarnation_is_weft(hello->incarnation);
 }
 
 const char *hello_explain(enum link_reject reason)
@@ -102,6 +129,10 @@ const char *hello_explain(enum link_reject reason)
 		return "the sides cannot agree on max_fragments; make it equal on both";
 	case REJECT_DEPTH:
 		return "the sides cannot agree on queue_depth; make it equal on both";
+	case REJECT_SERVICE:
+		return "it is not the LNet service; check the port";
+	case REJECT_EARLY:
+		return "it is still starting; try again";
 	default:
 		return "the request is malformed or meant for another NID; check the address";
 	}

@@ -14,6 +14,8 @@ struct link_end {
 	struct link_terms best; /* the most that it can do */
 	uint16_t oldest_version;
 	uint32_t max_message;
+	uint8_t encoding; /* enum link_encoding */
+	bool checksum;
 };
 
 struct link_hello hello_request(const struct link_end *end, struct link_terms terms,
@@ -31,6 +33,8 @@ bool hello_check_acceptance(const struct link_hello *request, const struct link_
 /* Lower @p terms to what a rejection asks for. False if asking again would not help. */
 bool hello_renegotiate(const struct link_end *end, const struct link_hello *rejection,
                        struct link_terms *terms);
+
+bool hello_is_from_weft(const struct link_hello *hello);
 
 /* The cause and the fix, for the log. */
 const char *hello_explain(enum link_reject reason);

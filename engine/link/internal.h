@@ -2,7 +2,7 @@
 #ifndef WEFT_LINK_INTERNAL_H
 #define WEFT_LINK_INTERNAL_H
 
-#include "engine/link/link.h"
+#include "engine/link/short.h"
 
 enum cookie_kind {
 	COOKIE_FREE,
@@ -33,22 +33,9 @@ struct link_early {
 	uint8_t bytes[];
 };
 
-static inline void link_schedule(struct link *link)
-{
-	if (!list_linked(&link->scheduled))
-		list_append(&link->worker->scheduled, &link->scheduled);
-}
-
 static inline bool link_running(const struct link *link)
 {
 	return link->state == LINK_OPEN && !link->paused;
-}
-
-static inline bool link_owes_noop(const struct link *link)
-{
-	/* With the rest of its credits held here, the peer would never reach the mark. */
-	return link->credits.owed >= link->credits.high_water ||
-	       (link->credits.owed && !link->credits.peer);
 }
 
 /* A credit goes back only with a free arrival to stand behind it. */

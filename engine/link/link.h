@@ -10,7 +10,7 @@
 #ifndef WEFT_LINK_LINK_H
 #define WEFT_LINK_LINK_H
 
-#include "engine/link/compact.h"
+#include "engine/link/codec.h"
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
 
@@ -92,6 +92,9 @@ struct link_credits {
 	uint32_t peer;
 	uint32_t withheld; /* until answers that are queued here have gone */
 	uint32_t high_water;
+	/* Version 0x11 charges for a NOOP, and keeps its last credit for one. */
+	uint16_t noop_cost;
+	uint16_t kept; /* that credit, while it is here; `send` does not count it */
 };
 
 struct link {
@@ -106,9 +109,11 @@ struct link {
 	bool heard;            /* since the last tick */
 	bool spoke;
 	bool paused;
+	bool offers; /* a long PUT's sink may read its source */
 	struct link_terms terms;
 	struct list answers; /* ACKs and REPLYs, which go first */
 	struct list requests;
+	struct codec codec;
 	struct slab arrivals; /* each starts with a struct xfer */
 
 	struct list sinks;  /* wait to be exposed */
@@ -203,57 +208,5 @@ void link_on_closed(struct link *link);
 void link_on_unused(struct link *link);
 /* The peer broke the protocol, and the link is about to close. */
 void link_on_violation(struct link *link, const char *what);
-
-/* ---- The short path ---- */
-
-static inline uint8_t link_take_owed(struct link *link)
-{
-	const uint32_t owed = link->credits.owed;
-
-	link->credits.peer += owed;
-	link->credits.owed = 0;
-	return (uint8_t)owed;
-}
-
-static ALWAYS_INLINE void link_commit(struct link *link, uint32_t length)
-{
-	link->driver->data.commit(link->qp, length);
-	link->spoke = true;
-	link->worker->stats->messages_sent++;
-	if (!link->driver->caps.sends_complete_at_once) {
-		link->sends_posted++;
-		link->send_room--;
-	}
-}
-
-/* An IMMEDIATE, whatever is queued. False if it lacks a credit or room. */
-static ALWAYS_INLINE bool link_emit_immediate(struct link *link, const struct lnet_header *header,
-                                              const struct span *payload)
-{
-	const uint32_t length = COMPACT_HEADER_BYTES + payload->length;
-	uint8_t *to;
-
-	if (UNLIKELY(!link->credits.send || !link->send_room))
-		return false;
-	to = link->driver->data.reserve(link->qp, length);
-	if (UNLIKELY(!to))
-		return false;
-	link->credits.send--;
-	compact_encode_header(to, LINK_IMMEDIATE, link_take_owed(link), header);
-	span_read(to + COMPACT_HEADER_BYTES, payload);
-	link_commit(link, length);
-	return true;
-}
-
-/* Send a short message now, with no transfer to track, unless it would have to wait its turn. */
-static ALWAYS_INLINE bool link_try_send(struct link *link, const struct lnet_header *header,
-                                        const struct span *payload)
-{
-	const bool request = header->type == LNET_PUT || header->type == LNET_GET;
-
-	return LIKELY(payload->length <= link->short_length && list_empty(&link->answers) &&
-	              (!request || list_empty(&link->requests))) &&
-	       link_emit_immediate(link, header, payload);
-}
 
 #endif

@@ -20,6 +20,9 @@ struct lnet_header {
 	uint64_t match_bits;
 	uint64_t user_data;
 	uint64_t handle; /* names the initiator's operation; an answer echoes it */
+	/* o2iblnd's handles have a second word, for the initiator's start. Zero: this side's. */
+	uint64_t handle_owner;
+	struct weft_nid destination; /* zero: the node that it is sent to */
 	uint32_t offset;
 	uint32_t length; /* of the payload; a GET's is of its sink, an ACK's of what was accepted */
 	uint8_t type;    /* enum lnet_type */
@@ -32,6 +35,13 @@ static inline bool lnet_has_payload(const struct lnet_header *header)
 	return header->type == LNET_PUT || header->type == LNET_REPLY;
 }
 
+/* A PUT that came whole and wants no ACK. */
+struct short_put {
+	struct lnet_header header;
+	const uint8_t *payload;
+	uint8_t credits;
+};
+
 enum link_type {
 	LINK_NOOP,
 	LINK_IMMEDIATE, /* `header` and `payload` */
@@ -42,6 +52,11 @@ enum link_type {
 	LINK_GET_REQ,   /* `header`, `cookie`, `window` */
 	LINK_GET_DONE,  /* `cookie`, `status` */
 };
+
+static inline bool link_type_has_header(enum link_type type)
+{
+	return type == LINK_IMMEDIATE || type == LINK_PUT_REQ || type == LINK_GET_REQ;
+}
 
 #define LINK_MAX_FRAGMENTS 257U
 
@@ -61,6 +76,7 @@ struct link_window {
 struct link_message {
 	uint8_t type; /* enum link_type */
 	uint8_t credits;
+	bool stray; /* well-formed, but for another node, portal or start than any here */
 	int32_t status;
 	uint64_t cookie;
 	uint64_t sink_cookie;
@@ -79,6 +95,13 @@ enum link_reject {
 	REJECT_STALE,
 	REJECT_FRAGMENTS,
 	REJECT_DEPTH,
+	REJECT_SERVICE,
+	REJECT_EARLY,
+};
+
+enum link_encoding {
+	ENCODING_COMPACT,
+	ENCODING_O2IB,
 };
 
 /* What the two sides of a connection must agree on. */
@@ -96,8 +119,10 @@ enum link_hello_type {
 
 /* The private data of a connection request and of its answer. */
 struct link_hello {
-	uint8_t type;   /* enum link_hello_type */
-	uint8_t reason; /* enum link_reject */
+	uint8_t type;     /* enum link_hello_type */
+	uint8_t reason;   /* enum link_reject */
+	uint8_t encoding; /* enum link_encoding */
+	bool checksum;    /* this side adds one to what it sends */
 	struct link_terms terms;
 	uint32_t max_message;
 	struct weft_process source;

@@ -3,19 +3,23 @@
 
 #include "engine/link/internal.h"
 
-static ALWAYS_INLINE bool take_credits(struct link *link, uint32_t credits)
+static bool take_credits(struct link *link, uint32_t returned)
 {
-	link->credits.send += credits;
-	if (UNLIKELY(link->credits.send > link->terms.depth)) {
+	struct link_credits *credits = &link->credits;
+	const uint32_t total = credits->send + credits->kept + returned;
+
+	if (UNLIKELY(total > link->terms.depth)) {
 		link_violation(link, "it returned more credits than it had");
 		return false;
 	}
-	if (UNLIKELY(!list_empty(&link->requests) || !list_empty(&link->answers)))
+	credits->kept = (uint16_t)MIN_OF(total, credits->noop_cost);
+	credits->send = total - credits->kept;
+	if (UNLIKELY(link_has_queued(link) || link_owes_noop(link) || link->keepalive_due))
 		link_schedule(link);
 	return true;
 }
 
-static ALWAYS_INLINE bool spend_peer_credit(struct link *link)
+static bool spend_peer_credit(struct link *link)
 {
 	if (UNLIKELY(!link->credits.peer)) {
 		link_violation(link, "it sent without a credit");
@@ -53,6 +57,12 @@ static void take_request(struct link *link, const struct link_message *message)
 	xfer->role = XFER_RENDEZVOUS;
 	xfer->peer_cookie = message->cookie;
 	xfer->offered = message->window.count;
+	if (UNLIKELY(message->stray)) {
+		link->worker->stats->dropped++;
+		link_decline(xfer, 0);
+		link_release(xfer);
+		return;
+	}
 	if (xfer->offered && !xfer_set_remote(xfer, &message->window)) {
 		link_release(xfer);
 		link_violation(link, "it has more rendezvous open than its credits allow");
@@ -118,53 +128,47 @@ static void take_answer(struct link *link, const struct link_message *message)
 		take_completion(link, message, xfer);
 }
 
-static NOINLINE void read_other(struct link *link, const uint8_t *bytes, uint32_t length)
+static void take_immediate(struct link *link, const struct link_message *message)
 {
-	struct link_message message;
-
-	if (!compact_decode(bytes, length, &message, link->worker->fragments) ||
-	    message.type == LINK_IMMEDIATE) {
-		link_violation(link, "it sent a malformed message");
+	if (!spend_peer_credit(link))
 		return;
-	}
-	if (message.window.count > link->terms.fragments) {
-		link_violation(link, "it sent more fragments than were agreed");
+	if (UNLIKELY(message->stray))
+		link->worker->stats->dropped++;
+	else if (link_on_immediate(link, &message->header, message->payload))
 		return;
-	}
-	if (!take_credits(link, message.credits) || message.type == LINK_NOOP)
-		return;
-	if (message.type == LINK_PUT_REQ || message.type == LINK_GET_REQ)
-		take_request(link, &message);
-	else
-		take_answer(link, &message);
-}
-
-static ALWAYS_INLINE void read_message(struct link *link, const uint8_t *bytes, uint32_t length)
-{
-	struct lnet_header header;
-	uint8_t credits;
-
-	link->heard = true;
-	link->worker->stats->messages_received++;
-	if (UNLIKELY(!compact_decode_immediate(bytes, length, &header, &credits))) {
-		read_other(link, bytes, length);
-		return;
-	}
-	if ((credits && !take_credits(link, credits)) || !spend_peer_credit(link))
-		return;
-	if (LIKELY(!link_on_immediate(link, &header, bytes + COMPACT_HEADER_BYTES)))
-		link_return_credit(link);
+	link_return_credit(link);
 }
 
 void link_read(struct link *link, const uint8_t *bytes, uint32_t length)
 {
-	read_message(link, bytes, length);
+	struct link_message message;
+	const char *fault =
+		codec_decode(&link->codec, bytes, length, &message, link->worker->fragments);
+
+	link->heard = true;
+	link->worker->stats->messages_received++;
+	if (!fault && message.window.count > link->terms.fragments)
+		fault = "it sent more fragments than were agreed";
+	if (UNLIKELY(fault)) {
+		link_violation(link, fault);
+		return;
+	}
+	if (!take_credits(link, message.credits))
+		return;
+	if (message.type == LINK_IMMEDIATE)
+		take_immediate(link, &message);
+	else if (message.type == LINK_PUT_REQ || message.type == LINK_GET_REQ)
+		take_request(link, &message);
+	else if (message.type != LINK_NOOP)
+		take_answer(link, &message);
+	else if (link->credits.noop_cost && spend_peer_credit(link))
+		link_return_credit(link);
 }
 
-void link_handle(struct link *link, const struct qp_event *event)
+NOINLINE void link_handle(struct link *link, const struct qp_event *event)
 {
 	if (LIKELY(event->type == QP_RECEIVED && link->state == LINK_OPEN))
-		read_message(link, event->data, event->length);
+		link_read(link, event->data, event->length);
 	else
 		link_handle_state(link, event);
 }
@@ -205,6 +209,7 @@ void link_serve(struct xfer *xfer)
 		xfer_drop_credit(xfer);
 		xfer->header = (struct lnet_header){.type = LNET_REPLY,
 		                                    .handle = xfer->header.handle,
+		                                    .handle_owner = xfer->header.handle_owner,
 		                                    .length = xfer->span.length};
 		link_send(xfer->link, xfer);
 	} else if (begin_rendezvous(xfer)) {

@@ -5,14 +5,17 @@
 
 static uint8_t *reserve(struct link *link, const struct link_message *message)
 {
-	return link->send_room ? link->driver->data.reserve(link->qp, compact_size(message)) : NULL;
+	return link_reserve(link, codec_size(&link->codec, message));
 }
 
 static void commit(struct link *link, uint8_t *to, struct link_message *message)
 {
+	const uint32_t length = codec_size(&link->codec, message);
+
 	message->credits = link_take_owed(link);
-	compact_encode(to, message);
-	link_commit(link, compact_size(message));
+	codec_encode(&link->codec, to, message);
+	codec_seal(&link->codec, to, length);
+	link_commit(link, length);
 }
 
 static bool emit(struct link *link, struct link_message *message)
@@ -66,7 +69,8 @@ static void send_notes(struct link *link)
 
 bool link_get_was_direct(const struct xfer *xfer)
 {
-	return xfer->header.length > xfer->link->short_length;
+	/* A router has no sink to write into. */
+	return xfer->header.length > xfer->link->short_length && !xfer->header.destination.value;
 }
 
 static bool start_eager(struct link *link, struct xfer *xfer)
@@ -105,11 +109,12 @@ static bool start_rendezvous(struct link *link, struct xfer *xfer, enum link_typ
 static bool start(struct link *link, struct xfer *xfer)
 {
 	const struct lnet_header *header = &xfer->header;
-	const bool fits = header->length <= link->driver->caps.max_message - COMPACT_HEADER_BYTES;
+	const bool fits = header->length <= link->ours.max_message - link->codec.header_bytes;
 
 	if (!link->credits.send || !link->send_room)
 		return false;
-	if (header->type == LNET_ACK || header->length <= link->short_length)
+	if (header->type == LNET_ACK || header->length <= link->short_length ||
+	    (header->type == LNET_GET && !link_get_was_direct(xfer)))
 		return start_eager(link, xfer);
 	if (header->type != LNET_GET) {
 		if (!(link->credits.reserved && xfer_offer(xfer)) && fits)
@@ -164,16 +169,29 @@ void link_send(struct link *link, struct xfer *xfer)
 	xfer_settle(xfer);
 }
 
-/* The peer keeps two receives for NOOPs, which cost no credit. */
+static bool may_send_noop(const struct link *link)
+{
+	const struct link_credits *credits = &link->credits;
+	const uint32_t until_older_ends = link->noop_ends[0] - link->sends_completed;
+
+	/* Were the last credit spent on a NOOP that returns none, both sides could be left dry. */
+	if (credits->noop_cost)
+		return credits->send || (credits->kept && credits->owed);
+	/* The peer keeps two receives for NOOPs that cost nothing. */
+	return until_older_ends == 0 || until_older_ends > link->concurrent_sends;
+}
+
 static void send_noop(struct link *link)
 {
+	struct link_credits *credits = &link->credits;
 	struct link_message noop = {.type = LINK_NOOP};
 
-	if ((int32_t)(link->noop_ends[0] - link->sends_completed) > 0 &&
-	    link->noop_ends[0] - link->sends_completed <= link->concurrent_sends)
+	if (!may_send_noop(link) || !emit(link, &noop))
 		return;
-	if (!emit(link, &noop))
-		return;
+	if (credits->send)
+		credits->send -= credits->noop_cost;
+	else
+		credits->kept = 0;
 	link->noop_ends[0] = link->noop_ends[1];
 	link->noop_ends[1] = link->sends_posted;
 	link->keepalive_due = false;

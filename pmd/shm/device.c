@@ -150,7 +150,7 @@ const struct qp_driver shm_driver = {
                     .arm = shm_arm},
 	.caps = {.max_message = SHM_MAX_MESSAGE,
                  .direct_from = 1024,
-                 .queue_depth = 128,
+                 .queue_depth = 255,
                  .sends_complete_at_once = true,
                  .exposes_scattered = true,
                  .reads = true,

@@ -85,6 +85,7 @@ void shm_disconnect(struct qp *qp)
 	conn->notices &= NOTICE_RECALLED;
 	stop(conn);
 	if (conn->ours) {
+		shm_end_stage(conn);
 		atomic_store(&conn->ours->closed, 1);
 		/* As for any revocation: it must be seen before the memory's next contents. */
 		rte_wmb();

@@ -8,6 +8,13 @@
 #define ALWAYS_ACTIVE     4U
 #define POLLS_BEFORE_PARK 1024U
 
+#if defined(__x86_64__)
+/* DPDK's baseline has no PREFETCHW, but every x86-64 processor runs it, at worst as a no-op. */
+#define PREFETCH_TO_WRITE(address) __asm__ volatile("prefetchw %0" ::"m"(*(const char *)(address)))
+#else
+#define PREFETCH_TO_WRITE(address) __builtin_prefetch(address, 1)
+#endif
+
 static uint64_t positions(uint32_t data, uint32_t slot)
 {
 	return (uint64_t)data << 32 | slot;
@@ -57,10 +64,62 @@ bool shm_has_room(struct shm_conn *conn, uint32_t carried)
 	return LIKELY(fits(conn, carried)) || (!conn->blocked && wait_for_room(conn, carried));
 }
 
+static ALWAYS_INLINE void lend_slots(struct shm_conn *conn, struct qp_slot *slots, uint32_t count)
+{
+	conn->lent = slots;
+	conn->qp.stage = (struct qp_stage){.next = slots,
+	                                   .end = slots + count,
+	                                   .mark = shm_mark(conn->tx_slot, SHM_SEND_INLINE, 0)};
+}
+
+/*
+ * A store to the ring waits for its line and holds up all later work, so a burst that is written
+ * in place pays one full miss for each message. Copied in from the stage, its misses overlap.
+ */
+static ALWAYS_INLINE void lend_stage(struct shm_conn *conn)
+{
+	const uint32_t free = SHM_SLOTS - (conn->tx_slot - conn->tx_slot_done);
+	const uint32_t this_lap = SHM_SLOTS - conn->tx_slot % SHM_SLOTS;
+
+	lend_slots(conn, conn->stage, MIN_OF(MIN_OF(free, this_lap), SHM_STAGE_SLOTS));
+}
+
+/* A lone message is likely to be answered. The answer goes straight into the ring. */
+static ALWAYS_INLINE void expect_answer(struct shm_conn *conn)
+{
+	struct qp_slot *slot = &conn->ours->slots[conn->tx_slot % SHM_SLOTS];
+
+	if (conn->lent || !fits(conn, 0))
+		return;
+	PREFETCH_TO_WRITE(slot);
+	lend_slots(conn, slot, 1);
+}
+
+void shm_publish_staged(struct shm_conn *conn)
+{
+	const struct qp_slot *from = conn->lent;
+	const uint32_t count = (uint32_t)(conn->qp.stage.next - from);
+	struct qp_slot *to = &conn->ours->slots[conn->tx_slot % SHM_SLOTS];
+
+	conn->lent = conn->qp.stage.next = conn->qp.stage.end = NULL;
+	if (count == 0)
+		return;
+	conn->tx_slot += count;
+	conn->dirt |= DIRT_PRODUCED;
+	if (from == to)
+		return;
+	/* The peer looks at none of them until the first has its mark. */
+	memcpy(to + 1, from + 1, (count - 1) * sizeof(*to));
+	memcpy(to->bytes, from->bytes, sizeof(to->bytes));
+	atomic_store_explicit(&to->mark, from->mark | (count - 1) << SHM_FOLLOWERS_SHIFT,
+	                      memory_order_release);
+}
+
 uint8_t *shm_reserve(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
 
+	shm_end_stage(conn);
 	if (LIKELY(length <= SHM_SLOT_BYTES))
 		return shm_has_room(conn, 0) ? shm_next_slot(conn) : NULL;
 	return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
@@ -72,13 +131,14 @@ void shm_commit(struct qp *qp, uint32_t length)
 
 	if (LIKELY(length <= SHM_SLOT_BYTES)) {
 		shm_publish(conn, SHM_SEND_INLINE, length);
+		lend_stage(conn);
 	} else {
 		shm_fill_data(conn, length);
 		shm_publish(conn, SHM_SEND_CARRIED, length);
 	}
 }
 
-static ALWAYS_INLINE const struct shm_slot *slot_at(const struct shm_conn *conn, uint32_t position)
+static ALWAYS_INLINE const struct qp_slot *slot_at(const struct shm_conn *conn, uint32_t position)
 {
 	return &conn->theirs->slots[position % SHM_SLOTS];
 }
@@ -117,8 +177,7 @@ static const uint8_t *take_data(struct shm_conn *conn, uint32_t length)
 }
 
 /* The bytes copied, or a negative errno. */
-static NOINLINE int32_t take_write(struct shm_conn *conn, const struct shm_slot *slot,
-                                   uint32_t kind)
+static NOINLINE int32_t take_write(struct shm_conn *conn, const struct qp_slot *slot, uint32_t kind)
 {
 	struct shm_write write;
 
@@ -142,11 +201,14 @@ static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, stru
 	uint32_t copied = 0;
 
 	do {
-		const struct shm_slot *slot = slot_at(conn, position++);
-		const uint32_t kind = mark >> 8 & 0xffU;
+		const struct qp_slot *slot = slot_at(conn, position++);
+		const uint32_t kind = mark >> 8 & 3U;
 		const uint32_t length = mark >> 16;
 		const uint8_t *data = slot->bytes;
 
+		for (uint32_t i = 0;
+		     UNLIKELY(i < (mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS)); i++)
+			__builtin_prefetch(slot_at(conn, position + i));
 		if (UNLIKELY(kind != SHM_SEND_INLINE || length > SHM_SLOT_BYTES)) {
 			if (kind != SHM_SEND_CARRIED || length > SHM_MAX_MESSAGE) {
 				const int32_t bytes = take_write(conn, slot, kind);
@@ -202,6 +264,8 @@ static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *
 			return count;
 	}
 	if (next_mark(conn, conn->rx_slot, &mark)) {
+		if (conn->idle_polls)
+			expect_answer(conn);
 		/* After a pause the next slot is seldom ready, and looking may cost a miss. */
 		count += receive(conn, mark, events + count, conn->idle_polls ? 1 : max - count);
 		conn->idle_polls = 0;
@@ -253,11 +317,15 @@ void shm_flush(struct qp_cq *base)
 
 	if (!conn)
 		return;
-	for (; conn; conn = conn->next_dirty)
-		if ((conn->dirt & (DIRT_CONSUMED | DIRT_CLOSE)) == DIRT_CONSUMED)
+	for (; conn; conn = conn->next_dirty) {
+		if (UNLIKELY(conn->dirt & DIRT_CLOSE))
+			continue;
+		shm_end_stage(conn);
+		if (conn->dirt & DIRT_CONSUMED)
 			atomic_store_explicit(&conn->ours->consumed,
 			                      positions(conn->rx_data, conn->rx_slot),
 			                      memory_order_release);
+	}
 	/* Pairs with the fence in the peer's shm_park(): one of us sees the other's store. */
 	atomic_thread_fence(memory_order_seq_cst);
 	while ((conn = cq->dirty)) {

@@ -16,7 +16,8 @@
 
 #include "pmd/shm/wire.h"
 
-#define SHM_LOANS 128U
+#define SHM_LOANS       128U
+#define SHM_STAGE_SLOTS 32U
 
 struct shm_device {
 	struct qp_device base;
@@ -141,6 +142,7 @@ struct shm_conn {
 	bool blocked;
 	bool lost; /* report it once the ring is empty */
 	bool stopped;
+	struct qp_slot *lent; /* where `qp.stage` began, or NULL. `tx_slot` is that slot's */
 	struct shm_conn *next_dirty;
 	struct list active_link;
 	uint32_t loans_made;
@@ -148,6 +150,7 @@ struct shm_conn {
 	uint32_t alerted; /* the peer's parking that has had its alert */
 	uint32_t parkings;
 	struct key_table keys;
+	alignas(CACHE_LINE) struct qp_slot stage[SHM_STAGE_SLOTS];
 
 	struct list notice_link;
 	uint32_t notices;

@@ -152,6 +152,7 @@ struct qp_progress shm_write(struct qp *qp, const struct span *local, struct qp_
 	const struct span first = span_of(local->base, MIN_OF(span_first(local), SHM_SLICE_BYTES));
 	struct shm_write write = {.sink = remote, .length = first.length};
 
+	shm_end_stage(conn);
 	/* A loan's end is an event, so one that is full needs no other. */
 	if (conn->loans_made - conn->loans_ended == SHM_LOANS || !shm_has_room(conn, 0))
 		return (struct qp_progress){0};

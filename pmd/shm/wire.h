@@ -11,7 +11,7 @@
 #define SHM_VERSION 1U
 
 #define SHM_SLOTS       512U
-#define SHM_SLOT_BYTES  60U
+#define SHM_SLOT_BYTES  QP_SLOT_BYTES
 #define SHM_DATA_BYTES  (64U << 10)
 #define SHM_MAX_MESSAGE 4416U        /* a 4 KiB block, and headers of the caller's and ours */
 #define SHM_PIECE_BYTES (16U << 10)  /* of a WRITE that is carried through the data ring */
@@ -31,15 +31,22 @@ enum shm_slot_kind {
 	SHM_WRITE_LENT,    /* struct shm_write; the bytes are in the sender's region */
 };
 
-struct shm_slot {
-	uint8_t bytes[SHM_SLOT_BYTES];
-	_Atomic uint32_t mark; /* written last: length << 16 | kind << 8 | lap */
-};
+/*
+ * A slot's mark is length << 16 | followers << 10 | kind << 8 | lap. The count of written slots
+ * that follow is only a hint, for fetching them all at once.
+ */
+#define SHM_FOLLOWERS_SHIFT 10U
+#define SHM_MAX_FOLLOWERS   63U
 
 /* Never that of the lap before, and not zero on the first. */
 static inline uint32_t shm_lap(uint32_t position)
 {
 	return (position / SHM_SLOTS + 1) & 0xffU;
+}
+
+static inline uint32_t shm_mark(uint32_t position, enum shm_slot_kind kind, uint32_t length)
+{
+	return length << 16 | (uint32_t)kind << 8 | shm_lap(position);
 }
 
 /* Where @p length bytes go when the data ring is at @p position: never across its end. */
@@ -71,7 +78,7 @@ struct shm_write {
 
 /* What one side writes. The other only reads it, and trusts none of it. */
 struct shm_half {
-	struct shm_slot slots[SHM_SLOTS];
+	struct qp_slot slots[SHM_SLOTS];
 	uint8_t data[SHM_DATA_BYTES];
 	/* How far the other half has been consumed: data position << 32 | slot position. */
 	alignas(SHM_APART) _Atomic uint64_t consumed;
@@ -86,7 +93,7 @@ struct shm_mailbox {
 	struct shm_half listener;
 };
 
-static_assert(sizeof(struct shm_slot) == CACHE_LINE, "a slot is one line");
+static_assert(sizeof(struct qp_slot) == CACHE_LINE, "a slot is one line");
 static_assert(sizeof(struct shm_write) <= SHM_SLOT_BYTES, "a descriptor is one slot");
 static_assert(sizeof(struct shm_mailbox) == 208U << 10, "the layout is part of the version");
 

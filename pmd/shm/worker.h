@@ -11,6 +11,7 @@ uint32_t shm_poll(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool 
 void shm_flush(struct qp_cq *cq);
 /* Whether there is a slot and @p carried bytes of data ring. If not, QP_WRITABLE will follow. */
 bool shm_has_room(struct shm_conn *conn, uint32_t carried);
+void shm_publish_staged(struct shm_conn *conn);
 /* Whether polling the connection would find something. */
 bool shm_has_news(const struct shm_conn *conn);
 
@@ -38,14 +39,20 @@ static inline void shm_fill_data(struct shm_conn *conn, uint32_t length)
 	conn->tx_data = shm_data_end(shm_data_start(conn->tx_data, length), length);
 }
 
+/* Before anything else is written to the ring. */
+static inline void shm_end_stage(struct shm_conn *conn)
+{
+	if (conn->lent)
+		shm_publish_staged(conn);
+}
+
 static inline void shm_publish(struct shm_conn *conn, enum shm_slot_kind kind, uint32_t length)
 {
 	const uint32_t position = conn->tx_slot++;
 
 	/* Pairs with the acquire in the peer's next_mark(). */
 	atomic_store_explicit(&conn->ours->slots[position % SHM_SLOTS].mark,
-	                      length << 16 | (uint32_t)kind << 8 | shm_lap(position),
-	                      memory_order_release);
+	                      shm_mark(position, kind, length), memory_order_release);
 	shm_soil(conn, DIRT_PRODUCED);
 }
 

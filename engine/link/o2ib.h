@@ -1,0 +1,198 @@
+/*
+ * o2iblnd's encoding, byte for byte. The message header may come in either byte order, and weft
+ * sends little-endian; the LNet header inside it is always little-endian.
+ */
+#ifndef WEFT_LINK_O2IB_H
+#define WEFT_LINK_O2IB_H
+
+#include "engine/link/bytes.h"
+#include "engine/link/message.h"
+#include "pmd/qp.h"
+
+#define O2IB_MAGIC       0x0be91b91U
+#define O2IB_VERSION     0x12U
+#define O2IB_OLD_VERSION 0x11U
+#define O2IB_OLD_DEPTH   8U
+#define O2IB_MAX_MESSAGE 4096U
+
+enum o2ib_type {
+	O2IB_CONNREQ = 0xc0,
+	O2IB_CONNACK,
+	O2IB_NOOP = 0xd0, /* and from here in the order of enum link_type */
+};
+
+/* Where the fields are, from the start of a message. */
+enum o2ib_offset {
+	O2IB_AT_MAGIC = 0,
+	O2IB_AT_VERSION = 4,
+	O2IB_AT_TYPE = 6,
+	O2IB_AT_CREDITS = 7,
+	O2IB_AT_LENGTH = 8,
+	O2IB_AT_CHECKSUM = 12,
+	O2IB_AT_SENDER = 16,
+	O2IB_AT_SENDER_INCARNATION = 24,
+	O2IB_AT_RECEIVER = 32,
+	O2IB_AT_RECEIVER_INCARNATION = 40,
+	O2IB_AT_BODY = 48,
+
+	LNET_AT_DESTINATION = O2IB_AT_BODY,
+	LNET_AT_SOURCE = 56,
+	LNET_AT_DESTINATION_PID = 64,
+	LNET_AT_SOURCE_PID = 68,
+	LNET_AT_TYPE = 72,
+	LNET_AT_PAYLOAD_LENGTH = 76,
+	LNET_AT_HANDLE_OWNER = 80,
+	LNET_AT_HANDLE = 88,
+	LNET_AT_MATCH_BITS = 96,
+	LNET_AT_PUT_USER_DATA = 104,
+	LNET_AT_PUT_PORTAL = 112,
+	LNET_AT_PUT_OFFSET = 116,
+	LNET_AT_GET_PORTAL = 104,
+	LNET_AT_GET_OFFSET = 108,
+	LNET_AT_GET_LENGTH = 112,
+	LNET_AT_ACK_LENGTH = 104,
+	O2IB_HEADER_BYTES = 120,
+};
+
+/* Between weft nodes, a reserved bit of the destination PID marks a piece. */
+#define O2IB_PIECE 0x40000000U
+
+/* What every message of one connection starts with. */
+struct o2ib_ends {
+	uint8_t outgoing[LNET_AT_TYPE];
+	uint8_t incoming[LNET_AT_TYPE];
+	uint64_t short_start; /* the first word of a PUT for the short way, without its credits */
+	uint32_t piece_mark;
+};
+
+void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
+                    const struct link_hello *theirs, uint16_t version);
+
+static ALWAYS_INLINE void o2ib_encode_start(uint8_t *to, const struct o2ib_ends *ends,
+                                            uint32_t fixed_bytes, enum link_type type,
+                                            uint8_t credits, uint32_t length)
+{
+	memcpy(to, ends->outgoing, fixed_bytes);
+	store_le16(to + O2IB_AT_TYPE, (uint16_t)((O2IB_NOOP + type) | (uint32_t)credits << 8));
+	store_le32(to + O2IB_AT_LENGTH, length);
+}
+
+static ALWAYS_INLINE void o2ib_encode_header(uint8_t *to, const struct o2ib_ends *ends,
+                                             enum link_type type, uint8_t credits, uint32_t length,
+                                             const struct lnet_header *header)
+{
+	const bool answer = header->type == LNET_ACK || header->type == LNET_REPLY;
+	uint64_t owner = header->handle_owner;
+
+	if (!answer && !owner)
+		owner = header->handle == LNET_NO_HANDLE
+		                ? LNET_NO_HANDLE
+		                : load_le64(ends->outgoing + O2IB_AT_SENDER_INCARNATION);
+	o2ib_encode_start(to, ends, LNET_AT_TYPE, type, credits, length);
+	if (UNLIKELY(header->destination.value))
+		store_le64(to + LNET_AT_DESTINATION, header->destination.value);
+	else if (UNLIKELY(header->piece))
+		store_le32(to + LNET_AT_DESTINATION_PID, WEFT_PID_LISTENER | ends->piece_mark);
+	store_le32(to + LNET_AT_TYPE, header->type);
+	store_le32(to + LNET_AT_PAYLOAD_LENGTH, lnet_has_payload(header) ? header->length : 0);
+	store_le64(to + LNET_AT_HANDLE_OWNER, owner);
+	store_le64(to + LNET_AT_HANDLE, header->handle);
+	store_le64(to + LNET_AT_MATCH_BITS, header->type == LNET_REPLY ? 0 : header->match_bits);
+	if (header->type == LNET_PUT) {
+		store_le64(to + LNET_AT_PUT_USER_DATA, header->user_data);
+		store_le32(to + LNET_AT_PUT_PORTAL, header->portal);
+		store_le32(to + LNET_AT_PUT_OFFSET, header->offset);
+		return;
+	}
+	memset(to + LNET_AT_GET_PORTAL, 0, O2IB_HEADER_BYTES - LNET_AT_GET_PORTAL);
+	if (header->type == LNET_GET) {
+		store_le32(to + LNET_AT_GET_PORTAL, header->portal);
+		store_le32(to + LNET_AT_GET_OFFSET, header->offset);
+		store_le32(to + LNET_AT_GET_LENGTH, header->length);
+	} else if (header->type == LNET_ACK) {
+		store_le32(to + LNET_AT_ACK_LENGTH, header->length);
+	}
+}
+
+static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint8_t *from,
+                                        uint32_t length, struct short_put *put)
+{
+	const uint32_t payload = length - O2IB_HEADER_BYTES;
+	uint64_t differs = 0;
+
+	if (payload > O2IB_MAX_MESSAGE - O2IB_HEADER_BYTES)
+		return false;
+
+	const uint64_t start = load_le64(from);
+	const uint32_t portal = load_le32(from + LNET_AT_PUT_PORTAL);
+
+#pragma GCC unroll 8
+	for (uint32_t at = O2IB_AT_SENDER; at < LNET_AT_TYPE; at += sizeof(differs)) {
+		uint64_t theirs;
+		uint64_t wanted;
+
+		memcpy(&theirs, from + at, sizeof(theirs));
+		memcpy(&wanted, ends->incoming + at, sizeof(wanted));
+		differs |= theirs ^ wanted;
+	}
+	put->header = (struct lnet_header){.match_bits = load_le64(from + LNET_AT_MATCH_BITS),
+	                                   .user_data = load_le64(from + LNET_AT_PUT_USER_DATA),
+	                                   .handle = LNET_NO_HANDLE,
+	                                   .offset = load_le32(from + LNET_AT_PUT_OFFSET),
+	                                   .length = payload,
+	                                   .type = LNET_PUT,
+	                                   .portal = (uint8_t)portal};
+	put->payload = from + O2IB_HEADER_BYTES;
+	put->credits = (uint8_t)(start >> 56);
+	/* The length's word also holds the checksum, which must be absent. */
+	return !differs && start << 8 == ends->short_start && portal < WEFT_PORTALS &&
+	       load_le64(from + O2IB_AT_LENGTH) == length &&
+	       load_le64(from + LNET_AT_TYPE) == ((uint64_t)payload << 32 | LNET_PUT) &&
+	       load_le64(from + LNET_AT_HANDLE) == LNET_NO_HANDLE;
+}
+
+uint32_t o2ib_size(const struct link_message *message);
+void o2ib_encode(uint8_t *to, const struct o2ib_ends *ends, const struct link_message *message);
+void o2ib_add_checksum(uint8_t *message, uint32_t length);
+
+/* NULL, or what is wrong. A window's fragments go to @p fragments; a payload stays in place. */
+const char *o2ib_decode(const struct o2ib_ends *ends, const uint8_t *from, uint32_t length,
+                        struct link_message *message,
+                        struct link_fragment fragments[LINK_MAX_FRAGMENTS]);
+
+/* A received message, cut to the length that it states. */
+struct o2ib_reader {
+	const uint8_t *bytes;
+	uint32_t length;
+	bool swapped;
+};
+
+/* NULL, or what is wrong with its magic, length or checksum. */
+const char *o2ib_open(struct o2ib_reader *reader, const uint8_t *from, uint32_t length);
+
+#define DEFINE_READ(bits)                                                                          \
+	static inline uint##bits##_t o2ib_read##bits(const struct o2ib_reader *reader,             \
+	                                             uint32_t at)                                  \
+	{                                                                                          \
+		const uint##bits##_t value = load_le##bits(reader->bytes + at);                    \
+                                                                                                   \
+		return reader->swapped ? __builtin_bswap##bits(value) : value;                     \
+	}
+
+DEFINE_READ(16)
+DEFINE_READ(32)
+DEFINE_READ(64)
+
+/* ---- o2ib_hello.c ---- */
+
+/*
+ * A kernel's incarnation is a time in microseconds. weft marks the top bits of its own, and a
+ * process that only initiates puts its PID there too.
+ */
+uint64_t o2ib_incarnation(uint32_t pid, uint64_t stamp_ns);
+bool o2ib_incarnation_is_weft(uint64_t incarnation);
+
+struct qp_private o2ib_encode_hello(const struct link_hello *hello);
+bool o2ib_decode_hello(const struct qp_private *from, struct link_hello *hello);
+
+#endif

@@ -1,0 +1,143 @@
+/* The link's way for short messages, which is inlined into the layer above. */
+#ifndef WEFT_LINK_SHORT_H
+#define WEFT_LINK_SHORT_H
+
+#include "engine/link/codec.h"
+#include "engine/link/link.h"
+
+static inline void link_schedule(struct link *link)
+{
+	if (!list_linked(&link->scheduled))
+		list_append(&link->worker->scheduled, &link->scheduled);
+}
+
+static inline bool link_has_queued(const struct link *link)
+{
+	return !list_empty(&link->answers) || !list_empty(&link->requests);
+}
+
+static inline bool link_owes_noop(const struct link *link)
+{
+	const struct link_credits *credits = &link->credits;
+
+	/* With the rest of its credits held here, the peer would never reach the mark. */
+	return credits->owed >= credits->high_water ||
+	       (credits->peer <= credits->noop_cost && credits->owed > credits->noop_cost);
+}
+
+static inline uint8_t link_take_owed(struct link *link)
+{
+	const uint32_t owed = link->credits.owed;
+
+	link->credits.peer += owed;
+	link->credits.owed = 0;
+	return (uint8_t)owed;
+}
+
+/* Where to write a message, or NULL. link_commit() is the next call. */
+static ALWAYS_INLINE uint8_t *link_reserve(struct link *link, uint32_t length)
+{
+	if (UNLIKELY(!link->send_room))
+		return NULL;
+	return qp_can_stage(link->qp, length) ? link->qp->stage.next->bytes
+	                                      : link->driver->data.reserve(link->qp, length);
+}
+
+static ALWAYS_INLINE void link_count_sent(struct link *link)
+{
+	link->spoke = true;
+	link->worker->stats->messages_sent++;
+}
+
+static ALWAYS_INLINE void link_commit(struct link *link, uint32_t length)
+{
+	if (qp_can_stage(link->qp, length))
+		qp_stage(link->qp, length);
+	else
+		link->driver->data.commit(link->qp, length);
+	link_count_sent(link);
+	if (!link->driver->caps.sends_complete_at_once) {
+		link->sends_posted++;
+		link->send_room--;
+	}
+}
+
+/* An IMMEDIATE, whatever is queued. False if it lacks a credit or room. */
+static ALWAYS_INLINE bool link_emit_immediate(struct link *link, const struct lnet_header *header,
+                                              const struct span *payload)
+{
+	const uint32_t start = link->codec.header_bytes;
+	const uint32_t length = start + payload->length;
+	uint8_t *to = LIKELY(link->credits.send) ? link_reserve(link, length) : NULL;
+
+	if (UNLIKELY(!to))
+		return false;
+	link->credits.send--;
+	codec_encode_immediate(&link->codec, to, link_take_owed(link), length, header);
+	span_read(to + start, payload);
+	codec_seal(&link->codec, to, length);
+	link_commit(link, length);
+	return true;
+}
+
+/* Send a short message now, with no transfer to track, unless it would have to wait its turn. */
+static ALWAYS_INLINE bool link_try_send(struct link *link, const struct lnet_header *header,
+                                        const struct span *payload)
+{
+	const bool request = header->type == LNET_PUT || header->type == LNET_GET;
+
+	return LIKELY(payload->length <= link->short_length && list_empty(&link->answers) &&
+	              (!request || list_empty(&link->requests))) &&
+	       link_emit_immediate(link, header, payload);
+}
+
+/*
+ * The same for a PUT of a word or two, if it can go without a single call. Drivers that lend a
+ * stage complete sends at once, and their slots are too short for any encoding but the compact.
+ */
+static ALWAYS_INLINE bool link_try_stage(struct link *link, const struct lnet_header *header,
+                                         const uint8_t *payload)
+{
+	struct qp *qp = link->qp;
+	struct qp_slot *slot = qp->stage.next;
+
+	if (UNLIKELY(slot == qp->stage.end || header->length < 8 || header->length > 16 ||
+	             !link->credits.send || !link->send_room || link_has_queued(link)))
+		return false;
+	link->credits.send--;
+	compact_encode_header(slot->bytes, LINK_IMMEDIATE, link_take_owed(link), header);
+	copy_bytes(slot->bytes + COMPACT_HEADER_BYTES, payload, header->length);
+	qp_stage(qp, COMPACT_HEADER_BYTES + header->length);
+	link_count_sent(link);
+	return true;
+}
+
+/*
+ * Whether a received message is a PUT that wants no ACK and needs nothing of the link but
+ * link_take_put(). This changes nothing, so any message can go to link_handle() instead.
+ */
+static ALWAYS_INLINE bool link_peek_put(const struct link *link, const struct qp_event *event,
+                                        struct short_put *put)
+{
+	return link->state == LINK_OPEN && link->credits.peer &&
+	       codec_peek_put(&link->codec, event->data, event->length, put) &&
+	       (!put->credits || link->credits.send + put->credits <= link->terms.depth);
+}
+
+/* Its own credit is owed again at once. */
+static ALWAYS_INLINE void link_take_put(struct link *link, const struct short_put *put)
+{
+	link->heard = true;
+	link->worker->stats->messages_received++;
+	link->credits.peer--;
+	link->credits.owed++;
+	if (put->credits) {
+		link->credits.send += put->credits;
+		if (UNLIKELY(link_has_queued(link)))
+			link_schedule(link);
+	}
+	if (UNLIKELY(link_owes_noop(link)))
+		link_schedule(link);
+}
+
+#endif
