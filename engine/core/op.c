@@ -32,6 +32,7 @@ static void link_done(struct xfer *xfer)
 		stop_awaiting(op);
 	} else if (get && link_get_was_direct(xfer)) {
 		op->moved = xfer->moved;
+		op->status = 0;
 		op->delivery = WEFT_DELIVERED;
 	} else if (op->waiting & OP_WAITS_ANSWER) {
 		list_append(&conn_of_link(xfer->link)->awaiting, &op->queue);
