@@ -202,7 +202,7 @@ static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, stru
 
 	do {
 		const struct qp_slot *slot = slot_at(conn, position++);
-		const uint32_t kind = mark >> 8 & 3U;
+		const uint32_t kind = mark >> 8 & 7U;
 		const uint32_t length = mark >> 16;
 		const uint8_t *data = slot->bytes;
 

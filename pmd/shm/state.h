@@ -17,7 +17,7 @@
 #include "pmd/shm/wire.h"
 
 #define SHM_LOANS       128U
-#define SHM_STAGE_SLOTS 32U
+#define SHM_STAGE_SLOTS (SHM_MAX_FOLLOWERS + 1)
 
 struct shm_device {
 	struct qp_device base;

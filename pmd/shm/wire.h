@@ -32,11 +32,11 @@ enum shm_slot_kind {
 };
 
 /*
- * A slot's mark is length << 16 | followers << 10 | kind << 8 | lap. The count of written slots
+ * A slot's mark is length << 16 | followers << 11 | kind << 8 | lap. The count of written slots
  * that follow is only a hint, for fetching them all at once.
  */
-#define SHM_FOLLOWERS_SHIFT 10U
-#define SHM_MAX_FOLLOWERS   63U
+#define SHM_FOLLOWERS_SHIFT 11U
+#define SHM_MAX_FOLLOWERS   31U
 
 /* Never that of the lap before, and not zero on the first. */
 static inline uint32_t shm_lap(uint32_t position)
