@@ -32,7 +32,9 @@ static void a_malformed_or_misdirected_request_is_fatal(void **state)
 	ASSERT_VERDICT(source.nid.value, 0, REJECT_FATAL);
 	ASSERT_VERDICT(source.nid.value, UINT64_MAX, REJECT_FATAL);
 	ASSERT_VERDICT(source.nid.value, 1, REJECT_FATAL);
+	ASSERT_VERDICT(source, node->self, REJECT_FATAL);
 	ASSERT_VERDICT(source.pid, 0, REJECT_FATAL);
+	ASSERT_VERDICT(source.pid, 77, REJECT_FATAL);
 	ASSERT_VERDICT(incarnation, 0, REJECT_FATAL);
 	ASSERT_VERDICT(type, HELLO_ACCEPT, REJECT_FATAL);
 	ASSERT_VERDICT(terms.depth, 1, REJECT_FATAL);
@@ -45,7 +47,7 @@ static void a_malformed_or_misdirected_request_is_fatal(void **state)
 	data.length++;
 	data.bytes[0]++;
 	assert_int_equal(mock_dial_raw(mock, node, data), REJECT_FATAL);
-	assert_int_equal(node_stats(node).rejects_sent, 12);
+	assert_int_equal(node_stats(node).rejects_sent, 14);
 	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], 0);
 }
 
@@ -307,6 +309,47 @@ static void the_loser_tries_again_if_the_winner_never_comes(void **state)
 	(void)mock_expect(mock, LINK_IMMEDIATE);
 }
 
+static void a_rejection_that_cannot_be_read_is_fatal(void **state)
+{
+	struct exchange put;
+
+	(void)state;
+	open_both();
+	put = SEND(.length = SHORT);
+	(void)mock_await_request(mock);
+	world.driver->control.reject(mock->cq, mock->requests[--mock->request_count],
+	                             &(struct qp_private){.length = 3});
+	exchange_fails(put, -ECONNREFUSED, WEFT_NEVER_SENT);
+	assert_int_equal(node_counters(node)->connects, 1);
+}
+
+static void only_so_many_departed_peers_are_remembered(void **state)
+{
+	const uint32_t remembered = 4096;
+	struct link_hello request;
+
+	(void)state;
+	open_both();
+	sim_tuning(world.fabric)->delay_ns = 1;
+	request = mock_request(mock, node);
+	for (uint32_t i = 0; i <= remembered; i++) {
+		request.source.nid = world_nid(WORLD_NODES * (i + 1));
+		assert_int_equal(mock_dial(mock, node, request), LINK_ACCEPTED);
+		UNTIL(node->events[WEFT_EVENT_PEER_UP] > i);
+		mock_hang_up(mock);
+		UNTIL(node->events[WEFT_EVENT_PEER_DOWN] > i);
+	}
+	request.incarnation++;
+	for (uint32_t newer = 2; newer > 0; newer--) {
+		request.source.nid = world_nid(WORLD_NODES * newer);
+		assert_int_equal(mock_dial(mock, node, request), LINK_ACCEPTED);
+		world_settle();
+		assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 1);
+		mock_hang_up(mock);
+		world_settle();
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest handshake[] = {
@@ -322,6 +365,8 @@ int main(void)
 		MOCK_SCENARIO(a_rejection_that_leaves_no_way_forward_fails_the_sends),
 		MOCK_SCENARIO(a_listener_that_always_says_stale_is_given_up),
 		MOCK_SCENARIO(an_acceptance_of_what_was_not_offered_is_a_protocol_error),
+		MOCK_SCENARIO(a_rejection_that_cannot_be_read_is_fatal),
+		MOCK_SCENARIO(only_so_many_departed_peers_are_remembered),
 		MOCK_SCENARIO(the_higher_nid_wins_a_race_but_gives_way_after_twenty),
 		MOCK_SCENARIO(the_lower_nid_accepts_and_sends_over_the_winners_connection),
 		MOCK_SCENARIO(the_loser_tries_again_if_the_winner_never_comes),

@@ -273,6 +273,105 @@ static void a_full_listener_refuses_until_a_connection_ends(void **state)
 	warm_up(late, server);
 }
 
+static void expect_peer_to_be_up(struct job *job, const struct weft_event *event)
+{
+	(void)event;
+	assert_int_equal(job->node->events[WEFT_EVENT_PEER_UP], 1);
+}
+
+static void early_data_outlives_a_sender_that_has_left(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange exchanges[8];
+
+	(void)state;
+	sim_hold(world.fabric, b->self.nid, SIM_HOLD_ESTABLISHED);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+		exchanges[i] = EXCHANGE(a, b, .length = 1 + 200 * i, .no_ack = true);
+		exchanges[i].entry->on_event = expect_peer_to_be_up;
+	}
+	node_stop(a, 100);
+	world_settle();
+	assert_int_equal(node_counters(b)->early_messages, ARRAY_SIZE(exchanges));
+	sim_hold(world.fabric, b->self.nid, 0);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+		exchange_succeeds(exchanges[i]);
+		assert_true(i == 0 ||
+		            exchanges[i].entry->ended_ns >= exchanges[i - 1].entry->ended_ns);
+	}
+	world_assert_idle();
+}
+
+static void a_quiesced_interface_moves_nothing_and_keeps_its_connections(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	struct exchange exchanges[24];
+
+	(void)state;
+	warm_up(a, b);
+	assert_int_equal(weft_net_quiesce(b->engine, b->self.nid), 0);
+	UNTIL(b->events[WEFT_EVENT_NET_CHANGED] == 1);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchanges[i] = EXCHANGE(i & 1 ? a : b, i & 1 ? b : a, .is_get = i & 2,
+		                        .length = i & 4 ? SHORT : LONG);
+	world_pass_ms(3 * WORLD_TIMEOUT_MS);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		assert_false(exchanges[i].op->ended || exchanges[i].entry->ended);
+	assert_int_equal(weft_net_resume(b->engine, b->self.nid), 0);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchange_succeeds(exchanges[i]);
+	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN] + b->events[WEFT_EVENT_PEER_DOWN], 0);
+	world_assert_idle();
+}
+
+static void a_whole_put_on_a_lazy_portal_outlives_its_sender_for_a_while(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = START_NODE(2, .opts.op_timeout_ms = 200);
+	struct exchange taken;
+
+	(void)state;
+	assert_int_equal(weft_portal_set_lazy(b->engine, PORTAL, 1), 0);
+	taken = EXCHANGE(a, b, .length = SHORT, .no_entry = true, .no_ack = true);
+	(void)EXCHANGE(a, b, .length = SHORT, .no_entry = true);
+	(void)EXCHANGE(a, b, .length = LONG, .no_entry = true);
+	UNTIL(node_stats(b).waiting_puts == 3);
+	node_kill(a);
+	world_pass_ms(150);
+	assert_int_equal(node_stats(b).waiting_puts, 2);
+	exchange_post(&taken);
+	exchange_succeeds(taken);
+	world_pass_ms(100);
+	assert_int_equal(node_stats(b).connections, 0);
+	world_assert_idle();
+}
+
+static void connects_that_cross_at_any_moment_on_any_workers_lose_nothing(void **state)
+{
+	struct node *nodes[] = {START_NODE(1, .opts.workers = 3), START_NODE(2, .opts.workers = 2)};
+	struct exchange exchanges[5];
+
+	(void)state;
+	for (uint32_t round = 0; round < 40; round++) {
+		for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+			exchanges[i] = EXCHANGE(nodes[i % 2], nodes[1 - i % 2], .length = SHORT,
+			                        .op_worker = i / 2);
+			for (uint32_t steps = sim_below(&world.random, 1 + round / 4); steps;
+			     steps--)
+				world_step(5 * NS_PER_US);
+		}
+		for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+			exchange_succeeds(exchanges[i]);
+		world_pass_ms(30);
+		(void)sim_break(world.fabric, nodes[0]->self.nid, 100);
+		UNTIL(node_stats(nodes[0]).connections + node_stats(nodes[1]).connections == 0);
+	}
+	assert_true(node_stats(nodes[1]).rejects_sent > 0);
+	assert_int_equal(node_stats(nodes[0]).rejects_sent, 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest peers[] = {
@@ -286,6 +385,10 @@ int main(void)
 		SCENARIO(a_reconnection_is_no_restart),
 		SCENARIO(a_reset_is_a_new_incarnation_that_keeps_its_entries),
 		SCENARIO(keepalives_hold_an_idle_connection_and_silence_ends_it),
+		SCENARIO(early_data_outlives_a_sender_that_has_left),
+		SCENARIO(a_quiesced_interface_moves_nothing_and_keeps_its_connections),
+		SCENARIO(a_whole_put_on_a_lazy_portal_outlives_its_sender_for_a_while),
+		SCENARIO(connects_that_cross_at_any_moment_on_any_workers_lose_nothing),
 		SCENARIO(the_smaller_queue_depth_holds_in_both_directions),
 		SCENARIO(the_newest_common_version_is_found_or_the_peer_refused),
 		SCENARIO(a_full_listener_refuses_until_a_connection_ends),

@@ -362,6 +362,77 @@ static void an_offered_source_is_read_and_then_released_by_a_nak(void **state)
 	world_assert_idle();
 }
 
+static void a_sink_whose_put_done_never_comes_has_a_deadline(void **state)
+{
+	struct link_message ack;
+	struct exchange put;
+
+	(void)state;
+	node = START_NODE(1, .opts.op_timeout_ms = 50);
+	mock = mock_join(2, node);
+	put = POST_AT(node, .length = LONG);
+	ack = request_put(put);
+	world_pass_ms(45);
+	assert_false(put.entry->ended);
+	world_pass_ms(15);
+	assert_int_equal(put.entry->last.status, -ETIMEDOUT);
+	assert_int_equal(mock->closed, !world.driver->caps.aborts);
+	if (!mock->closed) {
+		mock_move(mock, KEY_WRITE, mock_memory(LONG, put.tag), &ack.window);
+		MOCK_SEND(mock, .type = LINK_PUT_DONE, .cookie = ack.sink_cookie, .status = LONG);
+		assert_int_equal(mock_unread(mock), 0);
+	}
+	assert_true(pattern_holds(put.entry->memory.span, BLANK, 0));
+	world_assert_idle();
+}
+
+/* As a kernel does. Returns the GET, whose REPLY the node has accepted. */
+static struct exchange answer_on_the_other_connection(struct mock *other, struct link_message *ack)
+{
+	const struct exchange get = SEND(.length = SHORT, .is_get = true);
+	const uint64_t handle = mock_expect(mock, LINK_IMMEDIATE).header.handle;
+
+	MOCK_SEND(other, .type = LINK_PUT_REQ, .cookie = THEIR_COOKIE,
+	          .header = {.type = LNET_REPLY, .handle = handle, .length = SHORT});
+	*ack = mock_expect(other, LINK_PUT_ACK);
+	return get;
+}
+
+static void an_answer_may_come_on_another_workers_connection(void **state)
+{
+	struct link_message message;
+	struct exchange exchange;
+	struct mock *other;
+
+	(void)state;
+	node = START_NODE(1, .opts.workers = 2);
+	mock = mock_open(2);
+	other = mock_open(3);
+	exchange = SEND(.length = SHORT);
+	mock_accept(mock);
+	message = mock_expect(mock, LINK_IMMEDIATE);
+	/* Accepted connections go to each worker in turn. */
+	do {
+		assert_int_equal(mock_dial(other, node, mock_request(mock, node)), LINK_ACCEPTED);
+		world_settle();
+	} while (worker_stats(node, 1).connections == 0);
+	MOCK_SEND(other, .type = LINK_IMMEDIATE,
+	          .header = {.type = LNET_ACK, .handle = message.header.handle, .length = SHORT});
+	exchange_succeeds(exchange);
+
+	exchange = answer_on_the_other_connection(other, &message);
+	mock_move(other, KEY_WRITE, mock_memory(SHORT, exchange.tag), &message.window);
+	MOCK_SEND(other, .type = LINK_PUT_DONE, .cookie = message.sink_cookie, .status = SHORT);
+	exchange_succeeds(exchange);
+
+	exchange = answer_on_the_other_connection(other, &message);
+	job_cancel(exchange.op);
+	exchange_fails(exchange, -ECANCELED, WEFT_MAYBE_DELIVERED);
+	assert_int_equal(node_counters(node)->windows, 0);
+	assert_int_equal(node_stats(node).handed_over, 3);
+	assert_int_equal(mock_unread(mock), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest exchanges[] = {
@@ -376,6 +447,8 @@ int main(void)
 		MOCK_SCENARIO(a_direct_get_ends_with_get_done_and_no_reply),
 		MOCK_SCENARIO(either_form_is_accepted_at_any_length),
 		MOCK_SCENARIO(data_is_split_over_the_fragments_of_a_descriptor),
+		MOCK_SCENARIO(a_sink_whose_put_done_never_comes_has_a_deadline),
+		MOCK_SCENARIO(an_answer_may_come_on_another_workers_connection),
 		MOCK_SCENARIO(a_cancelled_request_leaves_a_tombstone_for_its_answer),
 	};
 	const struct CMUnitTest offers[] = {

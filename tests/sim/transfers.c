@@ -238,12 +238,8 @@ static void every_worker_sends_and_connections_spread_over_workers(void **state)
 		                        .length = i & 16 ? SHORT : LONG, .is_get = i & 32);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);
-	for (uint32_t i = 0; i < WORLD_WORKERS; i++) {
-		struct weft_stats stats = {.size = sizeof(stats)};
-
-		assert_int_equal(weft_worker_stats(node_worker(b, i), &stats), 0);
-		assert_int_equal(stats.connections, 1);
-	}
+	for (uint32_t i = 0; i < WORLD_WORKERS; i++)
+		assert_int_equal(worker_stats(b, i).connections, 1);
 	world_assert_idle();
 }
 

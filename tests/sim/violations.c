@@ -241,6 +241,25 @@ static void an_answer_longer_than_the_operation_overruns_nothing(void **state)
 	assert_true(memory_guards_intact(&get.op->memory));
 }
 
+static void early_messages_are_read_in_order_and_only_up_to_a_bad_one(void **state)
+{
+	const struct exchange before = POST_AT(node, .length = SHORT, .no_ack = true);
+	const struct exchange after = POST_AT(node, .length = SHORT, .no_ack = true);
+
+	(void)state;
+	sim_hold(world.fabric, node->self.nid, SIM_HOLD_ESTABLISHED);
+	connect_mock();
+	mock_put(mock, before);
+	MOCK_SEND(mock, .type = LINK_NOOP, .credits = 1);
+	mock_put(mock, after);
+	world_settle();
+	assert_false(before.entry->ended || mock->closed);
+	sim_hold(world.fabric, node->self.nid, 0);
+	expect_violation();
+	exchange_succeeds(before);
+	assert_false(after.entry->ended);
+}
+
 int main(void)
 {
 #define VIOLATION(test) cmocka_unit_test_setup_teardown(test, open_scene, close_scene)
@@ -248,6 +267,7 @@ int main(void)
 		VIOLATION(returning_more_credits_than_were_spent),
 		VIOLATION(sending_without_a_credit),
 		VIOLATION(flooding_before_the_connection_is_established),
+		VIOLATION(early_messages_are_read_in_order_and_only_up_to_a_bad_one),
 		VIOLATION(answering_with_a_cookie_that_was_never_issued),
 		VIOLATION(answering_twice_or_with_the_wrong_kind),
 		VIOLATION(reporting_a_length_that_cannot_have_moved),

@@ -302,14 +302,21 @@ struct weft_worker *node_worker(const struct node *node, uint32_t index)
 	return weft_engine_worker(node->engine, index);
 }
 
+struct weft_stats worker_stats(const struct node *node, uint32_t index)
+{
+	struct weft_stats stats = {.size = sizeof(stats)};
+
+	assert_int_equal(weft_worker_stats(node_worker(node, index), &stats), 0);
+	return stats;
+}
+
 struct weft_stats node_stats(const struct node *node)
 {
 	struct weft_stats sum = {0};
 
 	for (uint32_t i = 0; i < node->config.opts.workers; i++) {
-		struct weft_stats one = {.size = sizeof(one)};
+		const struct weft_stats one = worker_stats(node, i);
 
-		assert_int_equal(weft_worker_stats(node_worker(node, i), &one), 0);
 		sum.ops += one.ops;
 		sum.entries += one.entries;
 		sum.connections += one.connections;

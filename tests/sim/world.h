@@ -107,6 +107,7 @@ void node_stop(struct node *node, uint32_t grace_ms);
 void node_kill(struct node *node);
 struct node *node_restart(struct node *node);
 struct weft_worker *node_worker(const struct node *node, uint32_t index);
+struct weft_stats worker_stats(const struct node *node, uint32_t index);
 /* The sum over its workers. */
 struct weft_stats node_stats(const struct node *node);
 const struct sim_counters *node_counters(const struct node *node);
