@@ -160,7 +160,8 @@ static void parse_target(struct options *options, const struct words *words)
 	options->local = words->given[KEY_LOCAL] != NULL;
 	if (options->local == (words->target != NULL))
 		usage_error(
-			"give either the NID of a running weftd, such as 1@shm, or --local shm");
+			"%s; give either the NID of a running weftd, such as 1@shm, or --local shm",
+			options->local ? "there are two targets" : "there is no target");
 	if (options->local) {
 		cli_choice("--local", words->given[KEY_LOCAL], transports);
 		if (eal_args_value(options->eal, "--lcores") != NULL)

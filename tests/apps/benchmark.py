@@ -1,0 +1,66 @@
+"""The benchmark runs, and reads and judges its figures correctly. No test depends on a speed."""
+
+import json
+import sys
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from harness import BUILD, CORES, Case, Finished, main
+
+BENCH = Path(__file__).parents[1] / "bench/bench.py"
+
+# Listens as the server. As the client, it prints the row that the test chose.
+MOCK_UCX = f"""#!{sys.executable}
+import os, socket, sys
+assert os.environ["UCX_TLS"] == "sm"
+if sys.argv[1] == "-p":
+    socket.create_server(("127.0.0.1", int(sys.argv[2]))).accept()
+else:
+    print("iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr")
+    print(os.environ["MOCK_ROW"])
+"""
+
+
+class Benchmark(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        if len(CORES) < 2:
+            self.skipTest("needs two cores")
+        mock = self.folder / "ucx_perftest"
+        mock.write_text(MOCK_UCX)
+        mock.chmod(0o755)
+        self.environment["UCX_PERFTEST"] = str(mock)
+
+    def bench(self, arguments: str, ucx_row: str) -> Finished:
+        self.environment["MOCK_ROW"] = ucx_row
+        return self.execute([sys.executable, "-B", str(BENCH), "--build", str(BUILD),
+                             "--wait", "adaptive", "--seconds", "0.01", *arguments.split()])
+
+    def results(self, arguments: str, ucx_row: str) -> Any:
+        finished = self.bench(f"--json {arguments}", ucx_row)
+        return json.loads(self.assert_succeeded(finished))["results"]
+
+    def test_every_target_is_shown_and_a_slow_rival_is_beaten(self) -> None:
+        text = self.assert_succeeded(self.bench("--runs 1", "9,9e9,0,9e9,0,0,0,0.0001"))
+        self.assertRegex(text, r"\n\d+ of 10 targets met")
+        self.assertEqual([line.split()[-1] for line in text.splitlines()
+                          if "x ucx" in line and "mean" not in line], ["met"] * 5)
+
+    def test_a_fast_rival_is_not(self) -> None:
+        results = self.results("lat4k bw64k --runs 3", "9,0.001,0,0.002,0,0,0,1e12")
+        self.assertEqual([(result["medians"]["ucx"], result["met"]) for result in results],
+                         [(1, False), (2, None), (65536e12, False)])
+        for result in results:
+            self.assertEqual(len(result["runs"]["weft"]), 3)
+            self.assertEqual(result["value"],
+                             median(result["runs"]["weft"]) / result["medians"]["ucx"])
+
+    def test_a_result_that_cannot_be_read_is_a_failure(self) -> None:
+        finished = self.bench("lat4k --runs 1", "nonsense")
+        self.assertEqual(finished.returncode, 1)
+        self.assertRegex(finished.stderr, r"\Abench: cannot read .*'nonsense'; .*\n\Z")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Runs the built programs as a user would, and reports unittest's results as TAP."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+BUILD = Path(os.environ["WEFT_BUILD_DIR"])
+PATIENCE_S = 60  # only a failing test waits this long
+CORES = sorted(os.sched_getaffinity(0))
+NID = "7@shm"
+
+Process = subprocess.Popen[bytes]
+Finished = subprocess.CompletedProcess[str]
+
+
+def proc_stat(pid: int) -> list[str]:
+    """The fields after the name: the state is first."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def cpu_ticks(pid: int) -> int:
+    return sum(int(field) for field in proc_stat(pid)[11:13])
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return proc_stat(pid)[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def complaints(stderr: str) -> list[str]:
+    return [line for line in stderr.splitlines() if "to get hugepages" not in line]
+
+
+def stop(process: Process) -> None:
+    with process:
+        process.kill()
+
+
+class Case(unittest.TestCase):
+    """Each test has a folder to work in, and a runtime folder that it must leave empty."""
+
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="weft-")))
+        self.runtime = self.folder / "run"
+        self.programs = BUILD / "apps"
+        self.environment = {**os.environ, "WEFT_RUNTIME_DIR": str(self.runtime)}
+        self.launcher: list[str] = []  # put before each command
+        self.servers: list[Process] = []
+
+    def tearDown(self) -> None:
+        for server in self.servers:
+            if server.returncode is None:
+                server.terminate()
+                self.assert_succeeded(self.finish(server))
+        self.assertEqual(list(self.runtime.glob("*")), [])
+
+    def start(self, command: str | Sequence[str]) -> Process:
+        program, *arguments = command.split() if isinstance(command, str) else command
+        process = subprocess.Popen([*self.launcher, str(self.programs / program), *arguments],
+                                   cwd=self.folder, env=self.environment, stdin=subprocess.PIPE,
+                                   stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self.addCleanup(stop, process)
+        return process
+
+    def finish(self, process: Process, feed: bytes | None = None) -> Finished:
+        stdout, stderr = process.communicate(feed, timeout=PATIENCE_S)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout.decode(),
+                                           stderr.decode(errors="replace"))
+
+    def execute(self, command: str | Sequence[str]) -> Finished:
+        return self.finish(self.start(command))
+
+    def serve(self, arguments: str = f"--nid {NID}") -> Process:
+        """A weftd that is ready. Unless the test ends it, it must exit cleanly on SIGTERM."""
+        server = self.start(f"weftd {arguments}")
+        assert server.stdout is not None
+        self.greeting = server.stdout.readline().decode()
+        if " ready on " not in self.greeting:
+            self.fail(f"weftd did not start: {self.finish(server).stderr}")
+        self.servers.append(server)
+        return server
+
+    def measure(self, arguments: str) -> Any:
+        return json.loads(self.assert_succeeded(self.execute(f"weft-perf {arguments} --json")))
+
+    def wait_until(self, condition: Callable[[], bool], what: str) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            self.assertLess(time.monotonic(), deadline, f"gave up waiting until {what}")
+            time.sleep(0.005)
+
+    def await_traffic(self, server_pid: int) -> None:
+        """Only a stream of messages costs a server this much time."""
+        enough = cpu_ticks(server_pid) + 10
+        self.wait_until(lambda: cpu_ticks(server_pid) >= enough, "the server is busy")
+
+    def assert_succeeded(self, finished: Finished) -> str:
+        self.assertEqual(finished.returncode, 0, f"{finished.args}: {finished.stderr}")
+        return finished.stdout
+
+    def assert_failed(self, finished: Finished, status: int, cause: str) -> None:
+        """With one line, which gives the fix after the cause."""
+        lines = complaints(finished.stderr)
+        self.assertEqual((finished.returncode, len(lines)), (status, 1),
+                         f"{finished.args}: {finished.stderr}")
+        self.assertRegex(lines[0], rf"^weft[-a-z]+: .*{cause}")
+        self.assertRegex(lines[0], r"; \S")
+
+
+def main() -> None:
+    suites = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
+    tests = [test for suite in suites if isinstance(suite, unittest.TestSuite) for test in suite]
+    failed = False
+    print(f"1..{len(tests)}")
+    for number, test in enumerate(tests, 1):
+        assert isinstance(test, unittest.TestCase)
+        result = unittest.TestResult()
+        test.run(result)
+        faults = result.errors + result.failures
+        failed |= bool(faults)
+        skip = f" # SKIP {result.skipped[0][1]}" if result.skipped else ""
+        print(f"{'not ok' if faults else 'ok'} {number} {test.id().rpartition('.test_')[2]}{skip}",
+              flush=True)
+        for where, trace in faults:
+            print(where, trace, sep="\n", file=sys.stderr)
+    sys.exit(failed)
