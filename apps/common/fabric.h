@@ -7,21 +7,21 @@
 #include <stdbool.h>
 #include <weft/weft.h>
 
-#define FABRIC_HELP                                                                                \
-	"Fabric\n"                                                                                 \
-	"  --wait MODE       adaptive (default), spin or sleep\n"                                  \
-	"  --hugepages USE   auto (default), require or never\n"                                   \
-	"  --credits N       messages that a connection holds, 2 to 255\n"                         \
-	"  --peer-timeout T  silence after which a peer is down (default: 30s)\n"                  \
-	"  --any-user        talk to processes of other users over shared memory\n"                \
-	"\n"                                                                                       \
-	"RDMA\n"                                                                                   \
-	"  --port N          listen on and dial this port (default: 987)\n"                        \
-	"  --driver NAME     verbs (default) or mlx5\n"                                            \
-	"  --exposure MODE   auto (default), window, register, bounce or pool\n"                   \
-	"  --checksum        put a checksum in each message\n"                                     \
-	"  --retries N, --rnr-retries N, --tos N\n"                                                \
-	"  --privileged-port use|require\n"                                                        \
+#define FABRIC_HELP                                                                                      \
+	"Fabric\n"                                                                                       \
+	"  --wait MODE       adaptive (default), spin or sleep\n"                                        \
+	"  --hugepages USE   auto (default), require or never\n"                                         \
+	"  --credits N       messages that a connection holds, 2 to 255\n"                               \
+	"  --peer-timeout T  silence after which a peer is down (default: 30s); give it to both sides\n" \
+	"  --any-user        talk to processes of other users over shared memory\n"                      \
+	"\n"                                                                                             \
+	"RDMA\n"                                                                                         \
+	"  --port N          listen on and dial this port (default: 987)\n"                              \
+	"  --driver NAME     verbs (default) or mlx5\n"                                                  \
+	"  --exposure MODE   auto (default), window, register, bounce or pool\n"                         \
+	"  --checksum        put a checksum in each message\n"                                           \
+	"  --retries N, --rnr-retries N, --tos N\n"                                                      \
+	"  --privileged-port use|require\n"                                                              \
 	"                    dial from a port below 1024; require also refuses peers that do not\n"
 
 enum fabric_option {

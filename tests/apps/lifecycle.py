@@ -66,7 +66,7 @@ class Lifecycle(Case):
         self.serve()
 
     def test_a_frozen_weftd_times_out(self) -> None:
-        server = self.serve()
+        server = self.serve(f"--nid {NID} --peer-timeout 2")
         client = self.start_stream(server, "bw --peer-timeout 2")
         server.send_signal(signal.SIGSTOP)
         self.assert_run_failed(client, "does not answer")

@@ -126,7 +126,7 @@ def digits(value: float) -> str:
 
 def with_spread(values: list[float], unit: str) -> str:
     factor, name = scale_for(median(values), unit)
-    low, middle, high = (digits(pick(values) / factor) for pick in (min, median, max))
+    low, middle, high = (digits(v / factor) for v in (min(values), median(values), max(values)))
     return f"{middle} {name} ({low}-{high})"
 
 
@@ -195,7 +195,8 @@ def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
     ucx_perftest = shutil.which(os.environ.get("UCX_PERFTEST") or "ucx_perftest")
     if with_ucx and ucx_perftest is None:
         raise RunFailed("cannot find ucx_perftest; install ucx-utils, or correct UCX_PERFTEST")
-    contenders = Contenders(arguments.build, ucx_perftest or "", tuple(arguments.cores),
+    sender, receiver = arguments.cores
+    contenders = Contenders(arguments.build, ucx_perftest or "", (sender, receiver),
                             arguments.seconds, arguments.wait,
                             {**os.environ, "UCX_TLS": "sm", "WEFT_RUNTIME_DIR": runtime_dir})
     outcomes: list[Outcome] = []
