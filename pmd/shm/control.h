@@ -31,7 +31,10 @@ mail_fn shm_on_accept;
 mail_fn shm_on_reject;
 void shm_take_request(struct shm_conn *conn, struct shm_parcel *parcel);
 void shm_take_answer(struct shm_conn *conn, struct shm_parcel *parcel);
-void shm_send_nak(const struct shm_conn *conn, int status);
+/* Both say why in the log. The first sends a NAK; the second tells the worker, in the API's terms.
+ */
+void shm_refuse(const struct shm_conn *conn, int status);
+void shm_fail_dial(struct shm_conn *conn, int status);
 
 /* session.c: a connection's socket, from first to last. */
 /* Any thread. */

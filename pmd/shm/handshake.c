@@ -91,8 +91,7 @@ static const char *explain(int status)
 	}
 }
 
-/* Say why in the log, and give the worker one of the statuses that the API lists. */
-static void fail_dial(struct shm_conn *conn, int status)
+void shm_fail_dial(struct shm_conn *conn, int status)
 {
 	if (status == -ENOENT || status == -ECONNREFUSED || status == -ENOTDIR) {
 		shm_session_lose(conn, -EHOSTUNREACH);
@@ -102,7 +101,8 @@ static void fail_dial(struct shm_conn *conn, int status)
 		REACTOR_LOG(conn->device->config.control, WEFT_LOG_WARNING,
 		            "shm: no connection to %u@shm: %s", (uint32_t)conn->target.value,
 		            explain(status));
-		shm_session_lose(conn, status == -ENOBUFS ? status : -ECONNREFUSED);
+		shm_session_lose(conn, status == -ENOBUFS || status == -EMFILE ? -ENOBUFS
+		                                                               : -ECONNREFUSED);
 	}
 }
 
@@ -137,7 +137,7 @@ void shm_on_connect(struct mail *mail, struct reactor *here)
 	conn->session.has_worker = true;
 	status = send_request(conn);
 	if (status)
-		fail_dial(conn, status);
+		shm_fail_dial(conn, status);
 }
 
 void shm_take_answer(struct shm_conn *conn, struct shm_parcel *parcel)
@@ -157,23 +157,18 @@ void shm_take_answer(struct shm_conn *conn, struct shm_parcel *parcel)
 	if (status == 0)
 		status = shm_mailbox_adopt(conn, parcel->fds[SHM_FD_BELL_OR_MAILBOX]);
 	if (status)
-		fail_dial(conn, status);
+		shm_fail_dial(conn, status);
 	else
 		open_session(conn);
 }
 
-void shm_send_nak(const struct shm_conn *conn, int status)
+void shm_refuse(const struct shm_conn *conn, int status)
 {
 	struct shm_parcel nak = {.packet = {.type = SHM_NAK, .error = status}};
 
-	(void)shm_send(conn->session.fd, &nak);
-}
-
-static void log_refusal(const struct shm_conn *conn, int status)
-{
 	REACTOR_LOG(conn->device->config.control, WEFT_LOG_WARNING, "shm: refused a connection: %s",
 	            explain(status));
-	shm_send_nak(conn, status);
+	(void)shm_send(conn->session.fd, &nak);
 }
 
 /* Above zero if @p request replaces @p other, below if it is stale, zero if both may stand. */
@@ -224,7 +219,7 @@ void shm_take_request(struct shm_conn *conn, struct shm_parcel *parcel)
 	if (status == 0)
 		status = is_bell(*bell) ? resolve_duplicates(conn) : -EPROTO;
 	if (status) {
-		log_refusal(conn, status);
+		shm_refuse(conn, status);
 		shm_session_end(conn);
 		return;
 	}
@@ -245,7 +240,7 @@ static int send_acceptance(struct shm_conn *conn)
 	int status;
 
 	if (mailbox < 0) {
-		log_refusal(conn, mailbox);
+		shm_refuse(conn, mailbox);
 		return -ENOBUFS;
 	}
 	status = shm_send(conn->session.fd, &acceptance);

@@ -125,10 +125,7 @@ static void greet(struct shm_device *device, int fd)
 	if (shm_session_start(conn, fd, SESSION_SILENT) != 0) {
 		shm_session_end(conn);
 	} else if (!user_allowed(device, fd)) {
-		REACTOR_LOG(
-			device->config.control, WEFT_LOG_WARNING,
-			"shm: refused a process of another user; WEFT_ENGINE_ANY_USER allows it");
-		shm_send_nak(conn, -EACCES);
+		shm_refuse(conn, -EACCES);
 		shm_session_end(conn);
 	}
 }

@@ -69,7 +69,10 @@ int shm_receive(int fd, struct shm_parcel *parcel)
 	int status;
 
 	*parcel = (struct shm_parcel){0};
-	length = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	/* A peer that left a record unread causes one reset, ahead of all that it had sent. */
+	do
+		length = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	while (length < 0 && errno == ECONNRESET);
 	if (length < 0)
 		return errno == EAGAIN ? -EAGAIN : -ECONNRESET;
 	header = CMSG_FIRSTHDR(&message);

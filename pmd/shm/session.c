@@ -65,18 +65,18 @@ static void fail(struct shm_conn *conn, int status)
 	struct shm_session *session = &conn->session;
 	const bool malformed = status != -ECONNRESET;
 
-	if (session->state == SESSION_SILENT && malformed) {
-		REACTOR_LOG(conn->device->config.control, WEFT_LOG_WARNING,
-		            "shm: cannot read a connection request: %s", strerror(-status));
-		shm_send_nak(conn, status);
-	}
+	if (session->state == SESSION_SILENT && malformed)
+		shm_refuse(conn, status);
 	if (session->state == SESSION_SILENT || session->state == SESSION_PURGATORY) {
 		shm_session_end(conn);
 		return;
 	}
 	session->peer_closed = true;
 	unwatch(conn);
-	shm_session_lose(conn, status == -EMFILE ? -ENOBUFS : malformed ? -EPROTO : status);
+	if (session->state == SESSION_DIALLING)
+		shm_fail_dial(conn, status);
+	else
+		shm_session_lose(conn, malformed ? -EPROTO : status);
 }
 
 static void read_socket(struct watch *watch)
