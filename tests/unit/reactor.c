@@ -9,7 +9,7 @@
 
 #define REACTORS    3U
 #define LETTERS     20000U /* many times what a ring holds */
-#define PATIENCE_NS (20ULL * NS_PER_SECOND)
+#define PATIENCE_NS (20 * NS_PER_SECOND)
 
 struct letter {
 	struct mail mail;
