@@ -171,11 +171,13 @@ int region_release(struct region_table *table, const void *base)
 
 int region_dup_fd(struct region_table *table, uint32_t slot, uint32_t generation)
 {
+	const struct region *region = &table->slots[slot];
 	int fd = -ENOENT;
 
 	pthread_mutex_lock(&table->mutex);
-	if (table->slots[slot].generation == generation) {
-		fd = fcntl(table->slots[slot].fd, F_DUPFD_CLOEXEC, 0);
+	/* An empty slot has a generation too, and its descriptor's number is someone else's. */
+	if (region->generation == generation && in_use(region) && region->shared) {
+		fd = fcntl(region->fd, F_DUPFD_CLOEXEC, 0);
 		if (fd < 0)
 			fd = -errno;
 	}

@@ -97,6 +97,22 @@ static void an_old_key_does_not_open_the_next_region(void **state)
 	assert_int_equal(region_dup_fd(&table, old.slot, old.generation), -ENOENT);
 }
 
+static void an_empty_slot_gives_no_descriptor(void **state)
+{
+	struct region_view view = {0};
+	void *base;
+	const int fd = share_new_region(&base, &view);
+	int heir;
+
+	(void)state;
+	assert_int_equal(region_release(&table, base), 0);
+	heir = dup(fd);
+	assert_int_equal(region_dup_fd(&table, view.slot, region_generation(&table, view.slot)),
+	                 -ENOENT);
+	close(heir);
+	close(fd);
+}
+
 static void a_peer_can_read_a_region_and_nothing_more(void **state)
 {
 	struct region_view view = {0};
@@ -178,6 +194,7 @@ int main(void)
 		TABLE_TEST(lookups_agree_with_a_map_of_every_byte),
 		TABLE_TEST(a_full_table_takes_more_after_a_release),
 		TABLE_TEST(an_old_key_does_not_open_the_next_region),
+		TABLE_TEST(an_empty_slot_gives_no_descriptor),
 		TABLE_TEST(a_peer_can_read_a_region_and_nothing_more),
 		cmocka_unit_test(a_file_that_could_fault_is_not_mapped),
 		TABLE_TEST(a_reader_never_sees_half_of_a_change),
