@@ -33,8 +33,9 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 	struct op *proxy;
 	int status = op->cancelled;
 
+	/* Half of the reserve stays for this worker's own operations to other peers. */
 	if (!status && (path_get(worker, op->target, &path) != 0 ||
-	                worker->stats.ops >= worker->max_ops + RESERVED_OPS))
+	                worker->stats.ops >= worker->max_ops + RESERVED_OPS / 2))
 		status = -ENOBUFS;
 	if (status) {
 		give_back(here, op, status);
