@@ -141,7 +141,8 @@ static void emit_can_alloc(struct mail *mail, struct reactor *here)
 
 COLD void worker_take_signals(struct weft_worker *worker, uint32_t signals)
 {
-	if (signals & SIGNAL_WAKE)
+	/* A handler that wakes itself again would keep the engine from ever being destroyed. */
+	if ((signals & SIGNAL_WAKE) && !worker->refusing)
 		worker_notify(worker, &worker->woken, emit_wake);
 	if (signals & SIGNAL_NETS)
 		worker_follow_nets(worker);
