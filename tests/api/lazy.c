@@ -122,15 +122,35 @@ static void a_long_put_that_was_cancelled_while_waiting_is_not_delivered(void **
 	assert_int_equal(entry->successes, 0);
 }
 
-static void a_peer_that_leaves_takes_its_waiting_puts_along(void **state)
+/* A short PUT has come whole, and its sender may have been told that it was sent. */
+static void only_whole_puts_outlive_their_sender(void **state)
 {
 	const struct route *route = *state;
+	const struct weft_entry entry = {.flags = ONCE, .addr = plain(MIB), .length = MIB};
+	const struct work *posted;
 
 	assert_int_equal(weft_portal_set_lazy(route->to->engine, 0, 1), 0);
-	for (uint32_t i = 0; i < COUNT_OF(lengths); i++)
-		put_early(route, lengths[i], 0);
+	put_early(route, MIB, 0);
+	put_early(route, 8, 0);
 	node_stop(route->from, 0);
-	AWAIT(waiting(route) == 0 && stats_of(route->to->worker).connections == 0);
+	AWAIT(waiting(route) == 1);
+	posted = post(route->to->worker, entry);
+	AWAIT(posted->successes == 1 && stats_of(route->to->worker).connections == 0);
+	assert_int_equal(posted->bytes, 8);
+	assert_true(pattern_holds(entry.addr, 8, 0));
+}
+
+static void they_outlive_it_only_for_the_operation_timeout(void **state)
+{
+	const struct route route = {node_start(1, NULL),
+	                            node_start(2, &(struct weft_engine_opts){.op_timeout_ms = 50}),
+	                            shm_process(2)};
+
+	(void)state;
+	assert_int_equal(weft_portal_set_lazy(route.to->engine, 0, 1), 0);
+	put_early(&route, 8, 0);
+	node_stop(route.from, 0);
+	AWAIT(waiting(&route) == 0 && stats_of(route.to->worker).connections == 0);
 }
 
 int main(void)
@@ -141,7 +161,8 @@ int main(void)
 		ROUTE_TESTS(a_get_never_waits),
 		ROUTE_TESTS(turning_laziness_off_drops_those_that_wait),
 		ROUTE_TESTS(a_long_put_that_was_cancelled_while_waiting_is_not_delivered),
-		SHM_TEST(a_peer_that_leaves_takes_its_waiting_puts_along),
+		SHM_TEST(only_whole_puts_outlive_their_sender),
+		RIG_TEST(they_outlive_it_only_for_the_operation_timeout),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

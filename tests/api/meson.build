@@ -7,17 +7,32 @@ api_rig = static_library(
   'support/fresh.c',
   'support/rig.c',
   'support/routes.c',
+  'support/storm.c',
   'support/usage.c',
   dependencies: [weft_dep, cmocka],
 )
 api_rig_dep = declare_dependency(link_with: api_rig, dependencies: [weft_dep, cmocka, threads])
 
 foreach name : [
+  'arguments',
+  'contracts_buffers',
+  'contracts_endings',
+  'contracts_guest',
+  'contracts_isolation',
+  'control',
+  'cost',
+  'eal',
   'lazy',
   'matching',
+  'memory',
+  'peers',
   'pieces',
+  'polling',
+  'threads',
   'transfers',
+  'workers',
 ]
-  program = executable('api-' + name, name + '.c', dependencies: api_rig_dep)
-  test('api-' + name, program, suite: name == 'threads' ? ['api', 'threads'] : 'api', timeout: 180)
+  host_eal = name == 'contracts_guest' ? dpdk : []
+  program = executable('api-' + name, name + '.c', dependencies: [api_rig_dep, host_eal])
+  test('api-' + name, program, suite: name in ['eal', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
 endforeach

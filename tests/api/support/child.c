@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct child children[8];
+static struct child children[64];
 static uint32_t child_count;
 
 struct child *child_start(uint32_t address)
@@ -45,6 +45,20 @@ struct work *child_order(struct child *child, struct order order)
 	if (order.type != ORDER_PUT && order.type != ORDER_GET)
 		AWAIT(child->unanswered == 0);
 	return work;
+}
+
+void child_exchange(struct weft_worker *from, struct child *to, uint32_t length)
+{
+	const uint64_t bits = weft_unique_bits(from);
+	const struct work *entry = child_order(
+		to, (struct order){
+			    .type = ORDER_POST, .match_bits = bits, .length = length, .seed = 9});
+
+	ASSERT_ENDS(
+		put(from, op_to(to->self, bits, pattern_fill(plain(length), length, 9), length)),
+		0);
+	AWAIT(entry->events);
+	assert_true(entry->intact);
 }
 
 int children_poll(void)

@@ -13,11 +13,10 @@
 
 enum order_type {
 	ORDER_START, /* destroy the engine if there is one, and make another */
-	ORDER_POST,  /* an entry for PUT and GET with remote offsets, on portal 0 */
+	ORDER_POST,  /* an entry for PUT and GET with remote offsets */
 	ORDER_PUT,   /* acknowledged */
 	ORDER_GET,
 	ORDER_FLOOD,          /* keep PUTs in flight, as many as the engine takes */
-	ORDER_FORK,           /* leave a process behind that lasts until the test ends */
 	ORDER_HOLD_MAILBOXES, /* keep a mapping of all shared memory but pools and regions */
 	ORDER_SCRIBBLE,       /* write `length` random bytes into each of those */
 };
@@ -54,6 +53,9 @@ struct child *child_start(uint32_t address);
 
 /* Returns once the child has done it; for a PUT or GET, which may stop it, at once. */
 struct work *child_order(struct child *child, struct order order);
+
+/* Move @p length bytes from a new plain buffer to the child, and have it check them. */
+void child_exchange(struct weft_worker *from, struct child *to, uint32_t length);
 
 void child_freeze(const struct child *child);
 bool child_is_frozen(const struct child *child);

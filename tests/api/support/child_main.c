@@ -25,7 +25,7 @@ static struct {
 	struct weft_worker *worker;
 	struct weft_op flood;
 	struct shared_mapping held[MAX_SHARED_MAPPINGS];
-	uint32_t held_count;
+	uint32_t held_count; /* once there are some, the engine is no longer polled */
 	uint8_t *volatile trap;
 	size_t page_size;
 } self;
@@ -176,16 +176,9 @@ static void scribble(const struct order *order)
 			                         !held->base[at] && tries < 500;
 			     tries++)
 				at = random_below((uint32_t)held->length);
-			held->base[at] = (uint8_t)random_below(256);
+			/* Small numbers are the ones that pass for marks and types. */
+			held->base[at] = (uint8_t)random_below(order->seed % 2 ? 4 : 256);
 		}
-}
-
-static void leave_process_behind(void)
-{
-	struct pollfd hang_up = {.fd = CHILD_SOCKET};
-
-	if (fork() == 0)
-		_exit(poll(&hang_up, 1, -1) != 1);
 }
 
 static void obey(const struct order *order)
@@ -194,8 +187,6 @@ static void obey(const struct order *order)
 
 	if (order->type == ORDER_START)
 		start_engine();
-	else if (order->type == ORDER_FORK)
-		leave_process_behind();
 	else if (order->type == ORDER_HOLD_MAILBOXES)
 		hold_mailboxes();
 	else if (order->type == ORDER_SCRIBBLE)
@@ -229,8 +220,8 @@ void child_main(int argc, char **argv)
 	self.folder = argv[1];
 	self.address = (uint32_t)strtoul(argv[2], NULL, 10);
 	self.page_size = (size_t)sysconf(_SC_PAGESIZE);
-	while ((got = recv(CHILD_SOCKET, &order, sizeof(order), self.engine ? MSG_DONTWAIT : 0)) !=
-	       0)
+	while ((got = recv(CHILD_SOCKET, &order, sizeof(order),
+	                   self.engine && !self.held_count ? MSG_DONTWAIT : 0)) != 0)
 		if (got > 0)
 			obey(&order);
 		else

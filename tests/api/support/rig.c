@@ -344,6 +344,24 @@ struct work *post(struct weft_worker *worker, struct weft_entry entry)
 	return work;
 }
 
+struct work *post_window(struct weft_worker *worker, uint64_t bits, void *memory, uint32_t length)
+{
+	return post(worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_GET |
+	                                                 WEFT_ENTRY_REMOTE_OFFSET,
+	                                        .match_bits = bits,
+	                                        .addr = memory,
+	                                        .length = length});
+}
+
+struct weft_op op_to(struct weft_process target, uint64_t bits, void *memory, uint32_t length)
+{
+	return (struct weft_op){.flags = WEFT_OP_ACK,
+	                        .target = target,
+	                        .match_bits = bits,
+	                        .addr = memory,
+	                        .length = length};
+}
+
 int cancel(const struct work *op)
 {
 	return weft_cancel(op->worker, (struct weft_op_id){op->id});
@@ -352,6 +370,12 @@ int cancel(const struct work *op)
 int unlink_entry(const struct work *entry)
 {
 	return weft_unlink(entry->worker, (struct weft_entry_id){entry->id});
+}
+
+int await_end(const struct work *work)
+{
+	AWAIT(work->ended);
+	return work->last.status;
 }
 
 struct work *assert_ends(struct work *work, int status, const char *file, int line)

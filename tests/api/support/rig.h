@@ -19,13 +19,14 @@
 
 #include <weft/weft.h>
 
-#define KIB             1024U
-#define MIB             (1024U * KIB)
-#define MS              UINT64_C(1000000)
-#define PATIENCE_MS     20000U /* below the engine's default timeouts, so none ends a wait */
-#define NODE_WORKERS    4U
-#define EVENT_TYPES     (WEFT_EVENT_NET_CHANGED + 1)
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define KIB                1024U
+#define MIB                (1024U * KIB)
+#define MS                 UINT64_C(1000000)
+#define PATIENCE_MS        20000U /* below the engine's default timeouts, so none ends a wait */
+#define LONGEST_TIMEOUT_MS 3600000U
+#define NODE_WORKERS       4U
+#define EVENT_TYPES        (WEFT_EVENT_NET_CHANGED + 1)
+#define COUNT_OF(array)    (sizeof(array) / sizeof((array)[0]))
 
 /* An operation or an entry. Its cookie is its address. */
 struct work {
@@ -86,6 +87,10 @@ struct work *put(struct weft_worker *worker, struct weft_op op);
 struct work *get(struct weft_worker *worker, struct weft_op op);
 int try_post(struct weft_worker *worker, struct weft_entry entry, struct work **work);
 struct work *post(struct weft_worker *worker, struct weft_entry entry);
+/* An entry for any number of PUTs and GETs, at the offsets that they give. */
+struct work *post_window(struct weft_worker *worker, uint64_t bits, void *memory, uint32_t length);
+/* An acknowledged PUT, or a GET. */
+struct weft_op op_to(struct weft_process target, uint64_t bits, void *memory, uint32_t length);
 int cancel(const struct work *op);
 int unlink_entry(const struct work *entry);
 
@@ -103,6 +108,9 @@ uint64_t now_ns(void);
 #define AWAIT(condition)                                                                           \
 	for (const uint64_t limit_ns = now_ns() + PATIENCE_MS * MS; !(condition); turn())          \
 	_assert_true(now_ns() < limit_ns, "timed out before " #condition, __FILE__, __LINE__)
+
+/* Wait for the final event, and give its status. */
+int await_end(const struct work *work);
 
 /* Wait for the final event, and check its status. */
 #define ASSERT_ENDS(work, status) assert_ends(work, status, __FILE__, __LINE__)

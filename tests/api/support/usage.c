@@ -14,7 +14,6 @@ static struct shared_mapping parse_mapping(char *line)
 	mapping.base = (uint8_t *)start;
 	mapping.length = strtoull(line + 1, &line, 16) - start;
 	mapping.writable = line[2] == 'w';
-	mapping.inode = strtoull(strchr(strchr(line, ':'), ' '), NULL, 10);
 	return mapping;
 }
 
@@ -41,6 +40,20 @@ uint64_t shared_bytes(void)
 	return bytes;
 }
 
+uint32_t count_mappings(pid_t pid, const char *text, const char *unless)
+{
+	uint32_t count = 0;
+	char line[512];
+	FILE *maps;
+
+	(void)snprintf(line, sizeof(line), "/proc/%d/maps", pid);
+	maps = fopen(line, "re");
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, text) && !(unless && strstr(line, unless));
+	(void)fclose(maps);
+	return count;
+}
+
 uint32_t count_files(const char *path)
 {
 	DIR *folder = opendir(path);
@@ -60,24 +73,4 @@ uint32_t open_descriptors(void)
 uint32_t running_threads(void)
 {
 	return count_files("/proc/self/task");
-}
-
-uint64_t read_figure(const char *path, const char *label, int base)
-{
-	FILE *file = fopen(path, "re");
-	uint64_t figure = 0;
-	char line[256];
-
-	assert_non_null(file);
-	while (fgets(line, sizeof(line), file))
-		if (strncmp(line, label, strlen(label)) == 0)
-			figure = strtoull(line + strlen(label), NULL, base);
-	(void)fclose(file);
-	return figure;
-}
-
-uint64_t free_hugepages(void)
-{
-	return read_figure("/proc/meminfo", "HugePages_Free:", 10) -
-	       read_figure("/proc/meminfo", "HugePages_Rsvd:", 10);
 }

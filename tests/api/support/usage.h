@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define MAX_SHARED_MAPPINGS 512U
 
@@ -12,7 +13,6 @@
 struct shared_mapping {
 	uint8_t *base;
 	size_t length;
-	uint64_t inode;
 	bool writable;
 	bool holds_data; /* a pool or a region, as opposed to a mailbox and the like */
 };
@@ -20,13 +20,12 @@ struct shared_mapping {
 uint32_t shared_mappings(struct shared_mapping mappings[MAX_SHARED_MAPPINGS]);
 uint64_t shared_bytes(void);
 
+/* How many lines of the process's memory map hold @p text and, unless it is NULL, not @p unless. */
+uint32_t count_mappings(pid_t pid, const char *text, const char *unless);
+
 /* Of any folder, "." and ".." aside. */
 uint32_t count_files(const char *path);
 uint32_t open_descriptors(void);
 uint32_t running_threads(void);
-
-/* The number after @p label, such as "VmRSS:", in a file like /proc/self/status. */
-uint64_t read_figure(const char *path, const char *label, int base);
-uint64_t free_hugepages(void);
 
 #endif

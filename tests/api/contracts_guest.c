@@ -1,0 +1,246 @@
+/*
+ * Contract 6: the library is a guest in its process.
+ * Contract 7: nothing stays held after any exit, and the next start needs no clean-up.
+ */
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include <rte_eal.h>
+#include <rte_lcore.h>
+
+#include "support/child.h"
+#include "support/fresh.h"
+#include "support/usage.h"
+
+struct host {
+	cpu_set_t cores;
+	sigset_t blocked;
+	void (*handlers[NSIG])(int number);
+	int optind;
+};
+
+static struct host host_now(void)
+{
+	struct host host;
+
+	memset(&host, 0, sizeof(host));
+	host.optind = optind;
+	assert_int_equal(sched_getaffinity(0, sizeof(host.cores), &host.cores), 0);
+	assert_int_equal(pthread_sigmask(SIG_SETMASK, NULL, &host.blocked), 0);
+	for (int number = 1; number < NSIG; number++) {
+		struct sigaction action = {0};
+
+		(void)sigaction(number, NULL, &action);
+		host.handlers[number] = action.sa_handler;
+	}
+	return host;
+}
+
+static void assert_host_is(const struct host *before)
+{
+	const struct host now = host_now();
+
+	assert_true(CPU_EQUAL(&now.cores, &before->cores));
+	assert_memory_equal(&now.blocked, &before->blocked, sizeof(now.blocked));
+	assert_memory_equal(now.handlers, before->handlers, sizeof(now.handlers));
+	assert_int_equal(now.optind, before->optind);
+}
+
+static int do_nothing(struct weft_worker *worker, void *arg)
+{
+	(void)worker;
+	(void)arg;
+	return 0;
+}
+
+/* Includes a dropped message and a lost peer, which are worth a line in a log. */
+static void live_a_little(void)
+{
+	struct node *a = node_start(1, &(struct weft_engine_opts){.workers = 1});
+	struct node *b = node_start(0, NULL);
+	struct work *work;
+
+	greet(b->worker, a);
+	post_window(a->worker, 0, plain(MIB), MIB);
+	ASSERT_ENDS(put(b->worker, op_to(a->self, 0, memory_of(b, REGION, MIB), MIB)), 0);
+	work = put(b->worker, op_to(a->self, 1, NULL, 0));
+	AWAIT(stats_of(a->worker).dropped);
+	assert_int_equal(weft_engine_run(a->engine, do_nothing, NULL), 0);
+	node_stop(a, 0);
+	ASSERT_ENDS(work, -ECONNRESET);
+	node_stop(b, 0);
+}
+
+static void the_host_is_left_as_it_was(const void *arg)
+{
+	struct host before;
+	char line[32];
+
+	(void)arg;
+	optind = 5;
+	before = host_now();
+	(void)snprintf(line, sizeof(line), "-l %d", allowed_core(0));
+	assert_int_equal(start_eal(line, NULL), 0);
+	assert_host_is(&before);
+	live_a_little();
+	assert_host_is(&before);
+}
+
+static void an_engine_without_a_log_sink_prints_nothing(const void *arg)
+{
+	const struct weft_engine_opts opts = {.size = sizeof(opts), .runtime_dir = rig_folder()};
+	const struct weft_op op = {.size = sizeof(op), .target = process_at("0@lo")};
+	struct weft_engine *engine;
+	struct weft_worker *worker;
+
+	(void)arg;
+	assert_int_equal(weft_engine_create(&opts, &engine, NULL), 0);
+	worker = weft_engine_worker(engine, 0);
+	assert_int_equal(weft_put(worker, &op, NULL), 0);
+	AWAIT(weft_poll(worker, 8) >= 0 && stats_of(worker).dropped);
+	weft_engine_destroy(engine, 0);
+}
+
+/* The kernel would give a signal to any thread that had not blocked it, and so end the process. */
+static void its_threads_take_no_signals(const void *arg)
+{
+	sigset_t wanted;
+	int number;
+
+	(void)arg;
+	assert_int_equal(start_eal("", NULL), 0);
+	node_start(1, NULL);
+	sigemptyset(&wanted);
+	sigaddset(&wanted, SIGUSR1);
+	assert_int_equal(pthread_sigmask(SIG_BLOCK, &wanted, NULL), 0);
+	assert_int_equal(kill(getpid(), SIGUSR1), 0);
+	linger(20);
+	assert_int_equal(sigwait(&wanted, &number), 0);
+}
+
+static void engines_come_and_go_and_leave_nothing(const void *arg)
+{
+	uint32_t descriptors;
+	uint32_t threads;
+
+	(void)arg;
+	assert_int_equal(start_eal("", NULL), 0);
+	descriptors = open_descriptors();
+	threads = running_threads();
+	for (uint32_t i = 0; i < 10; i++) {
+		live_a_little();
+		assert_int_equal(open_descriptors(), descriptors);
+		assert_int_equal(shared_bytes(), 0);
+		assert_int_equal(count_files(rig_folder()), 0);
+		AWAIT(running_threads() == threads);
+	}
+}
+
+static void adopt(const void *arg)
+{
+	char map[32];
+	const char *args[] = {"host",     "--lcores",       map,  "--no-huge", "--no-shconf",
+	                      "--no-pci", "--no-telemetry", "-m", "16"};
+	struct weft_error error;
+	struct host before;
+
+	(void)arg;
+	(void)snprintf(map, sizeof(map), "(0,1)@%d", allowed_core(0));
+	assert_true(rte_eal_init(COUNT_OF(args), (char **)args) >= 0);
+	before = host_now();
+	assert_int_equal(start_eal("", &error), -EALREADY);
+	assert_explains(&error, "EAL");
+	assert_int_equal(node_start(5, NULL)->worker_count, 2);
+	live_a_little();
+	assert_host_is(&before);
+	assert_int_equal(rte_lcore_count(), 2);
+}
+
+static void the_hosts_own_eal_is_adopted(void **state)
+{
+	(void)state;
+	in_noisy_process(adopt, NULL);
+}
+
+static struct child *child_in_mid_transfer(struct node *node)
+{
+	struct child *child = child_start(2);
+	const struct order order = {
+		.type = ORDER_PUT, .memory = REGION, .target = node->self, .length = MIB};
+
+	post_window(node->worker, 0, plain(MIB), MIB);
+	ASSERT_ENDS(child_order(child, order), 0);
+	AWAIT(count_mappings(getpid(), "weft-region", NULL) == 1);
+	child_order(child, (struct order){.type = ORDER_FLOOD,
+	                                  .memory = REGION,
+	                                  .target = node->self,
+	                                  .length = MIB});
+	AWAIT(count_mappings(getpid(), "weft-region", NULL) == 2);
+	return child;
+}
+
+static void a_killed_process_leaves_nothing_held(const void *arg)
+{
+	struct node *node = node_start(1, NULL);
+	struct child *child;
+	uint32_t descriptors;
+	uint64_t bytes;
+
+	(void)arg;
+	AWAIT(info_of(node).spare_mailboxes == 2);
+	descriptors = open_descriptors();
+	bytes = shared_bytes();
+	child = child_in_mid_transfer(node);
+	/* Memory without a name goes when its last user does. */
+	assert_true(count_mappings(child->pid, " rw-s ", NULL) > 0);
+	assert_int_equal(count_mappings(child->pid, " rw-s ", "(deleted)"), 0);
+	child_kill(child);
+	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN]);
+	/* One is the test's own, to the child. */
+	AWAIT(shared_bytes() == bytes && open_descriptors() == descriptors + 1);
+	assert_int_equal(info_of(node).mailboxes + info_of(node).purgatory_mailboxes, 0);
+	child_exchange(node->worker, child_start(2), MIB);
+}
+
+static uint32_t inheritable_descriptors(void)
+{
+	uint32_t count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) == 0;
+	return count;
+}
+
+static void a_program_that_the_host_starts_inherits_nothing(const void *arg)
+{
+	struct node *node;
+	uint32_t before;
+
+	(void)arg;
+	assert_int_equal(start_eal("", NULL), 0);
+	before = inheritable_descriptors();
+	node = node_start(1, NULL);
+	memory_of(node, REGISTERED_SHARED, MIB);
+	child_exchange(node->worker, child_start(3), 8);
+	child_in_mid_transfer(node);
+	assert_int_equal(inheritable_descriptors(), before);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		FRESH_TEST(the_host_is_left_as_it_was),
+		FRESH_TEST(an_engine_without_a_log_sink_prints_nothing),
+		FRESH_TEST(its_threads_take_no_signals),
+		FRESH_TEST(engines_come_and_go_and_leave_nothing),
+		cmocka_unit_test(the_hosts_own_eal_is_adopted),
+		FRESH_TEST(a_killed_process_leaves_nothing_held),
+		FRESH_TEST(a_program_that_the_host_starts_inherits_nothing),
+	};
+
+	child_main(argc, argv);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
