@@ -53,6 +53,12 @@ static inline bool cqe_holds_message(const struct mlx5_cqe64 *cqe)
 	return cqe->op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64);
 }
 
+/* A SEND that is in its receive buffer: opcode and format in one test. */
+static inline bool cqe_is_plain_arrival(const struct mlx5_cqe64 *cqe)
+{
+	return cqe->op_own >> 2 == MLX5_CQE_RESP_SEND << 2;
+}
+
 void cqe_copy_message(const struct mlx5_cqe64 *cqe, uint8_t *to);
 
 /* What a failed CQE's syndrome means. */

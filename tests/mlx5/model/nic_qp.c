@@ -159,12 +159,14 @@ static void listen_in_step(struct nic_qp *qp)
 	uint8_t *half = doorbell->page + offset;
 	const uint64_t first = qp->sends.announced;
 	const uint64_t last = read_send_record(qp);
-	const uint64_t rung = take_doorbell(half);
+	uint64_t rung;
 
 	if (last == UINT64_MAX) {
-		REQUIRE(!rung, "a doorbell was rung with nothing new in the record");
+		REQUIRE(nic_load(half + 4, 3) != qp->shape.number,
+		        "a doorbell was rung with nothing new in the record");
 		return;
 	}
+	rung = take_doorbell(half);
 	REQUIRE(rung, "the send record moved and no doorbell was rung");
 	REQUIRE(memcmp(&rung, announced_block(qp, last), 8) == 0,
 	        "a doorbell is not the start of the last WQE");

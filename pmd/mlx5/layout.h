@@ -1,0 +1,27 @@
+/* Take a queue's rings over from libmlx5, which must not post to it or poll it from then on. */
+#ifndef WEFT_PMD_MLX5_LAYOUT_H
+#define WEFT_PMD_MLX5_LAYOUT_H
+
+#include <errno.h>
+
+#include <infiniband/mlx5dv.h>
+
+static inline int layout_of_cq(struct ibv_cq *cq, struct mlx5dv_cq *layout)
+{
+	struct mlx5dv_obj object = {.cq = {.in = cq, .out = layout}};
+
+	*layout = (struct mlx5dv_cq){0};
+	if (!mlx5dv_is_supported(cq->context->device))
+		return -ENOTSUP;
+	return -mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ);
+}
+
+static inline int layout_of_qp(struct ibv_qp *qp, struct mlx5dv_qp *layout)
+{
+	struct mlx5dv_obj object = {.qp = {.in = qp, .out = layout}};
+
+	*layout = (struct mlx5dv_qp){0};
+	return -mlx5dv_init_obj(&object, MLX5DV_OBJ_QP);
+}
+
+#endif

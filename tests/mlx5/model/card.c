@@ -1,0 +1,399 @@
+#include "tests/mlx5/model/card.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <rdma/rdma_cma.h>
+
+#include "mempool/base/list.h"
+#include "pmd/sim/random.h"
+#include "tests/mlx5/model/parts.h"
+
+#define HALF_BYTES 256U
+#define IDLE_US    50U
+
+/* The library's own function of this name. */
+#define UNDERNEATH(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+struct card_cq {
+	struct list link;
+	struct list qps;
+	struct ibv_cq *verbs;
+	struct nic_cq nic;
+	struct nic_register doorbell;
+};
+
+struct card_qp {
+	struct list link;
+	struct ibv_qp *verbs;
+	struct ibv_qp_cap cap;
+	struct nic_qp nic;
+	struct nic_register doorbell;
+	uint64_t serial; /* numbers are reused, and completions outlive their queue pair */
+	uint32_t in_flight;
+};
+
+static struct {
+	pthread_mutex_t mutex;
+	struct list cqs;
+	struct card_settings settings;
+	struct card_counters counters;
+	struct sim_random random;
+	uint64_t serial;
+	bool running;
+} card = {.mutex = PTHREAD_MUTEX_INITIALIZER, .cqs = {&card.cqs, &card.cqs}};
+
+static void lock(void)
+{
+	pthread_mutex_lock(&card.mutex);
+}
+
+static void unlock(void)
+{
+	pthread_mutex_unlock(&card.mutex);
+}
+
+static struct card_cq *find_cq(const struct ibv_cq *verbs, const struct ibv_comp_channel *channel)
+{
+	list_for_each (node, &card.cqs) {
+		struct card_cq *cq = CONTAINER_OF(node, struct card_cq, link);
+
+		if (verbs ? cq->verbs == verbs : cq->verbs->channel == channel)
+			return cq;
+	}
+	return NULL;
+}
+
+static struct card_qp *find_qp(struct card_cq *cq, const struct ibv_qp *verbs, uint64_t serial)
+{
+	list_for_each (node, &cq->qps) {
+		struct card_qp *qp = CONTAINER_OF(node, struct card_qp, link);
+
+		if (qp->verbs == verbs || qp->serial == serial)
+			return qp;
+	}
+	return NULL;
+}
+
+/* ---- Between the rings and the device underneath ---- */
+
+static void require_posted(int status)
+{
+	/* Other failures come from a device that is going away. */
+	REQUIRE(status != EINVAL && status != ENOMEM, "the device underneath refused a request");
+}
+
+static void pass_receives(struct card_qp *qp)
+{
+	struct ibv_sge buffer;
+	struct ibv_recv_wr wr = {.wr_id = qp->serial << 1, .sg_list = &buffer, .num_sge = 1};
+	struct ibv_recv_wr *bad;
+
+	while (nic_fetch_receive(&qp->nic, &buffer))
+		require_posted(ibv_post_recv(qp->verbs, &wr, &bad));
+}
+
+static void pass_send(struct card_qp *qp, struct nic_request *request)
+{
+	struct ibv_sge inline_data = {(uintptr_t)request->inline_bytes, request->inline_length, 0};
+	struct ibv_send_wr wr = {.wr_id = qp->serial << 1 | 1,
+	                         .sg_list = request->pointers,
+	                         .num_sge = (int)request->pointer_count,
+	                         .opcode = request->opcode,
+	                         .send_flags = IBV_SEND_SIGNALED,
+	                         .wr.rdma = {request->remote_addr, request->remote_key}};
+	struct ibv_send_wr *bad;
+
+	if (request->is_inline) {
+		wr.sg_list = &inline_data;
+		wr.num_sge = inline_data.length != 0;
+		wr.send_flags |= IBV_SEND_INLINE;
+		request->inline_bytes[0] ^= card.settings.defect == CARD_GARBLING;
+	}
+	card.counters.sends += request->opcode == IBV_WR_SEND;
+	card.counters.inline_sends += request->is_inline;
+	card.counters.writes += request->opcode == IBV_WR_RDMA_WRITE;
+	REQUIRE(qp->in_flight++ < qp->cap.max_send_wr, "more requests than the queue was made for");
+	require_posted(ibv_post_send(qp->verbs, &wr, &bad));
+}
+
+static void serve_qp(struct card_qp *qp, bool concurrent)
+{
+	struct nic_request request = {0};
+
+	qp->nic.concurrent = concurrent;
+	nic_qp_listen(&qp->nic);
+	card.counters.doorbells += qp->nic.doorbells;
+	card.counters.blueflames += qp->nic.blueflames;
+	qp->nic.doorbells = 0;
+	qp->nic.blueflames = 0;
+	pass_receives(qp);
+	while (card.settings.defect != CARD_DEAF &&
+	       !sim_chance(&card.random, card.settings.late_percent) &&
+	       nic_fetch_send(&qp->nic, &request))
+		pass_send(qp, &request);
+}
+
+static void serve_cq(struct card_cq *cq)
+{
+	struct ibv_wc wc;
+
+	while (ibv_poll_cq(cq->verbs, 1, &wc) == 1) {
+		struct card_qp *qp = find_qp(cq, NULL, wc.wr_id >> 1);
+
+		if (qp && (wc.wr_id & 1)) {
+			qp->in_flight--;
+			nic_finish_send(&qp->nic, wc.status);
+		} else if (qp) {
+			card.counters.receives += wc.status == IBV_WC_SUCCESS;
+			nic_finish_receive(&qp->nic, wc.status, wc.byte_len);
+		}
+	}
+	if (nic_cq_listen(&cq->nic) && card.settings.defect != CARD_MUTE) {
+		card.counters.events++;
+		eventfd_write(cq->verbs->channel->fd, 1);
+	}
+}
+
+static void serve(void)
+{
+	list_for_each (node, &card.cqs)
+		list_for_each (qp, &CONTAINER_OF(node, struct card_cq, link)->qps)
+			serve_qp(CONTAINER_OF(qp, struct card_qp, link), !card.settings.stepped);
+	list_for_each (node, &card.cqs)
+		serve_cq(CONTAINER_OF(node, struct card_cq, link));
+}
+
+static void *run(void *unused)
+{
+	lock();
+	while (!list_empty(&card.cqs) && !card.settings.stepped) {
+		serve();
+		unlock();
+		usleep(IDLE_US);
+		lock();
+	}
+	card.running = false;
+	unlock();
+	return unused;
+}
+
+static void keep_running(void)
+{
+	pthread_t thread;
+
+	if (card.running || card.settings.stepped || list_empty(&card.cqs))
+		return;
+	REQUIRE(pthread_create(&thread, NULL, run, NULL) == 0, "no thread");
+	pthread_detach(thread);
+	card.running = true;
+}
+
+void card_configure(const struct card_settings *settings)
+{
+	lock();
+	card.settings = *settings;
+	keep_running();
+	unlock();
+}
+
+void card_step(void)
+{
+	lock();
+	serve();
+	unlock();
+}
+
+struct card_counters card_count(void)
+{
+	struct card_counters counters;
+
+	lock();
+	counters = card.counters;
+	unlock();
+	return counters;
+}
+
+/* ---- In place of libmlx5 ---- */
+
+static uint32_t power_of_two_from(uint32_t least)
+{
+	uint32_t power = 1;
+
+	while (power < least)
+		power *= 2;
+	return power;
+}
+
+static void *allocate(size_t bytes)
+{
+	void *memory = calloc(1, bytes);
+
+	REQUIRE(memory, "out of memory");
+	return memory;
+}
+
+static struct mlx5dv_cq add_cq(struct ibv_cq *verbs)
+{
+	struct card_cq *cq = allocate(sizeof(*cq));
+	const int events = eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE);
+	const uint32_t most = card.settings.max_cqes;
+
+	/* Events are the model's to raise, and the device's own channel cannot be written. */
+	REQUIRE(verbs->channel && dup2(events, verbs->channel->fd) >= 0, "no completion channel");
+	close(events);
+	cq->verbs = verbs;
+	list_init(&cq->qps);
+	nic_cq_init(&cq->nic, most ? most : power_of_two_from((uint32_t)verbs->cqe),
+	            card.settings.wide_cqes ? 128 : 64);
+	nic_register_init(&cq->doorbell, HALF_BYTES);
+	list_append(&card.cqs, &cq->link);
+	keep_running();
+	return cq->nic.layout;
+}
+
+/* The least that holds what was asked for. libmlx5 adds room for binding windows. */
+static uint32_t send_blocks_for(const struct ibv_qp_cap *cap)
+{
+	const uint32_t bytes = MAX_OF(20 + cap->max_inline_data, 32 + 16 * cap->max_send_sge);
+
+	return power_of_two_from(cap->max_send_wr * ((bytes + 63) / 64));
+}
+
+static struct mlx5dv_qp add_qp(struct ibv_qp *verbs)
+{
+	struct card_cq *cq = find_cq(verbs->send_cq, NULL);
+	struct card_qp *qp = allocate(sizeof(*qp));
+	struct ibv_qp_init_attr made;
+	struct ibv_qp_attr attr;
+
+	REQUIRE(cq && verbs->recv_cq == verbs->send_cq, "a queue pair needs one direct CQ");
+	REQUIRE(ibv_query_qp(verbs, &attr, IBV_QP_CAP, &made) == 0, "cannot query a queue pair");
+	qp->verbs = verbs;
+	qp->cap = made.cap;
+	qp->serial = ++card.serial;
+	nic_register_init(&qp->doorbell, HALF_BYTES);
+	nic_qp_init(&qp->nic, &(struct nic_qp_shape){
+				      .number = verbs->qp_num,
+				      .send_blocks = send_blocks_for(&made.cap),
+				      .receive_slots = power_of_two_from(made.cap.max_recv_wr),
+				      .receive_stride = 16,
+				      .send_cq = &cq->nic,
+				      .receive_cq = &cq->nic,
+				      .doorbell = card.settings.shared_registers ? &cq->doorbell
+	                                                                         : &qp->doorbell});
+	list_append(&cq->qps, &qp->link);
+	return qp->nic.layout;
+}
+
+bool mlx5dv_is_supported(struct ibv_device *device)
+{
+	(void)device;
+	return card.settings.defect != CARD_FOREIGN;
+}
+
+int mlx5dv_init_obj(struct mlx5dv_obj *obj, uint64_t obj_type)
+{
+	lock();
+	if (obj_type & MLX5DV_OBJ_CQ)
+		*obj->cq.out = add_cq(obj->cq.in);
+	if (obj_type & MLX5DV_OBJ_QP) {
+		REQUIRE(!obj->qp.out->comp_mask, "comp_mask is an input too, and was not cleared");
+		*obj->qp.out = add_qp(obj->qp.in);
+	}
+	unlock();
+	return 0;
+}
+
+/* ---- Around libibverbs and librdmacm ---- */
+
+/* The NIC would find the receives that are posted by now, and so must the device underneath. */
+static void catch_up(void)
+{
+	lock();
+	if (!card.settings.stepped)
+		serve();
+	unlock();
+}
+
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	catch_up();
+	return UNDERNEATH(rdma_connect)(id, conn_param);
+}
+
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	catch_up();
+	return UNDERNEATH(rdma_accept)(id, conn_param);
+}
+
+/* Its rings are unmapped, so any later use faults. Its CQEs stay, as libmlx5 leaves them. */
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	struct card_cq *cq;
+	struct card_qp *own;
+
+	lock();
+	cq = find_cq(qp->send_cq, NULL);
+	own = cq ? find_qp(cq, qp, 0) : NULL;
+	if (own) {
+		serve_cq(cq);
+		list_remove(&own->link);
+		nic_qp_fini(&own->nic);
+		nic_register_fini(&own->doorbell);
+		free(own);
+	}
+	unlock();
+	return UNDERNEATH(ibv_destroy_qp)(qp);
+}
+
+int ibv_destroy_cq(struct ibv_cq *cq)
+{
+	struct card_cq *own;
+
+	lock();
+	own = find_cq(cq, NULL);
+	if (own) {
+		REQUIRE(list_empty(&own->qps), "a CQ was destroyed before its queue pairs");
+		list_remove(&own->link);
+		nic_cq_fini(&own->nic);
+		nic_register_fini(&own->doorbell);
+		free(own);
+	}
+	unlock();
+	return UNDERNEATH(ibv_destroy_cq)(cq);
+}
+
+static struct card_cq *find_cq_locked(const struct ibv_cq *verbs,
+                                      const struct ibv_comp_channel *channel)
+{
+	struct card_cq *cq;
+
+	lock();
+	cq = find_cq(verbs, channel);
+	unlock();
+	return cq;
+}
+
+int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	const struct card_cq *own = find_cq_locked(NULL, channel);
+	eventfd_t one;
+
+	if (!own)
+		return UNDERNEATH(ibv_get_cq_event)(channel, cq, cq_context);
+	*cq = own->verbs;
+	*cq_context = own->verbs->cq_context;
+	return eventfd_read(channel->fd, &one);
+}
+
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
+{
+	if (!find_cq_locked(cq, NULL))
+		UNDERNEATH(ibv_ack_cq_events)(cq, nevents);
+}
