@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -35,7 +36,10 @@ int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_
 		rc = weft_region_alloc(engine, length, &bytes, error);
 	else
 		rc = -posix_memalign(&bytes, (size_t)sysconf(_SC_PAGESIZE), length);
-	if (rc < 0 && kind != BUFFER_REGION)
+	if (rc == -ENOBUFS && kind == BUFFER_POOL)
+		explain(error, rc,
+		        "the buffer pool is full or cannot grow; wait for another run to finish, or raise ulimit -n");
+	else if (rc < 0 && kind != BUFFER_REGION)
 		explain(error, rc, "cannot get %s of %s memory: %s; free some, or lower --size",
 		        format_size(length, size), buffer_kind_names[kind], strerror(-rc));
 	if (rc < 0)

@@ -31,7 +31,7 @@ enum bench_echo {
 	BENCH_ECHO_KINDS,
 };
 
-/* Both messages are little-endian 64-bit words and nothing else. */
+/* Both messages are little-endian 64-bit words, but for the text that ends a welcome. */
 
 struct bench_hello {
 	uint64_t magic;
@@ -57,7 +57,10 @@ struct bench_welcome {
 	uint64_t page_size;
 	uint64_t wait_mode;
 	uint64_t cores[BENCH_CORE_WORDS]; /* a bit for each that the serving worker may run on */
+	char reason[256];                 /* for BENCH_NO_MEMORY; it need not end with a zero */
 };
+
+#define BENCH_WELCOME_WORD_BYTES offsetof(struct bench_welcome, reason)
 
 /** Convert a message between host and wire order, in either direction. */
 void bench_swap(void *message, size_t bytes);

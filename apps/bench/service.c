@@ -211,8 +211,8 @@ int bench_service_create(struct weft_engine *engine, struct bench_service **crea
 	pthread_mutex_init(&service->lock, NULL);
 	service->invalid.verdict = BENCH_INVALID;
 	service->busy.verdict = BENCH_BUSY;
-	bench_swap(&service->invalid, sizeof(service->invalid));
-	bench_swap(&service->busy, sizeof(service->busy));
+	bench_swap(&service->invalid, BENCH_WELCOME_WORD_BYTES);
+	bench_swap(&service->busy, BENCH_WELCOME_WORD_BYTES);
 
 	int rc = weft_portal_set_lazy(engine, BENCH_HELLO_PORTAL, 1);
 

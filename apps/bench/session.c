@@ -1,6 +1,9 @@
 #include "bench/session.h"
 
+#include "common/text.h"
+
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define NO_RECEIPT UINT64_MAX
@@ -142,33 +145,35 @@ static int post_entries(struct session *session)
 	return rc < 0 ? rc : post(session, commands, ROLE_COMMANDS, &session->command_entry);
 }
 
-static int allocate(struct session *session, struct buffer *buffer)
+static int allocate(struct session *session, struct buffer *buffer, struct weft_error *error)
 {
-	struct weft_error ignored;
-
 	return buffer_alloc(buffer, session->engine, session->worker,
 	                    (enum buffer_kind)session->hello.memory, session->hello.area_bytes,
-	                    &ignored);
+	                    error);
 }
 
 static void try_to_open(struct session *session)
 {
 	struct weft_engine_info info = {.size = sizeof(info)};
-	int rc = allocate(session, &session->area);
+	struct weft_error error;
+	int rc = allocate(session, &session->area, &error);
 
 	if (rc == 0 && session->hello.echo == BENCH_ECHO)
-		rc = allocate(session, &session->echo_source);
+		rc = allocate(session, &session->echo_source, &error);
 	if (rc == -EAGAIN)
 		return;
-	if (rc == 0)
-		rc = post_entries(session);
+	if (rc == 0 && (rc = post_entries(session)) < 0)
+		explain(&error, rc, "cannot post an entry; wait for another run to finish");
+	if (rc < 0)
+		snprintf(session->welcome.reason, sizeof(session->welcome.reason), "%.255s",
+		         error.text);
 
 	weft_engine_info(session->engine, &info);
 	session->welcome.verdict = rc == 0 ? BENCH_ACCEPTED : BENCH_NO_MEMORY;
 	session->welcome.page_size = info.page_size;
 	session->welcome.wait_mode = info.wait_mode;
 	bench_current_cores(session->welcome.cores);
-	bench_swap(&session->welcome, sizeof(session->welcome));
+	bench_swap(&session->welcome, BENCH_WELCOME_WORD_BYTES);
 	session->state = SESSION_SERVING;
 	send_welcome(session);
 	if (rc < 0)

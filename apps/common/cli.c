@@ -4,12 +4,14 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define MAX_TIME_NS (365 * 86400e9)
 
@@ -31,10 +33,23 @@ static void answer_questions(int argc, char *const *argv, const char *help)
 	}
 }
 
+/* Else a socket or shared memory would take the number, and get what is printed. */
+static void occupy_closed_streams(void)
+{
+	int fd;
+
+	do
+		fd = open("/dev/null", O_RDONLY);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	if (fd >= 0)
+		close(fd);
+}
+
 struct eal_args cli_begin(int *argc, char ***argv, const char *help)
 {
 	char **const words = *argv;
 
+	occupy_closed_streams();
 	answer_questions(*argc, words, help);
 	for (int i = 1; i < *argc; i++) {
 		if (strcmp(words[i], "--") != 0)

@@ -52,6 +52,8 @@ static void unmute(FILE *stream, int saved)
 int startup_eal(struct eal_args args, struct weft_error *error)
 {
 	raise_descriptor_limit();
+	/* Shared memory counts as a file, and a call that fails can be explained. */
+	signal(SIGXFSZ, SIG_IGN);
 	if (args.count == 0)
 		return EXIT_SUCCESS;
 

@@ -248,7 +248,8 @@ static void judge_welcome(struct client *client)
 			"%s has no room for another client of this size; wait for one to finish, or lower --size",
 			nid);
 	else if (verdict == BENCH_NO_MEMORY)
-		client_fail(client, "%s is out of memory; lower --size", nid);
+		client_fail(client, "%s has no memory for this run: %.*s", nid,
+		            (int)sizeof(client->welcome.reason), client->welcome.reason);
 	else if (verdict != BENCH_ACCEPTED || client->welcome.wait_mode > WEFT_WAIT_SLEEP)
 		client_fail(
 			client,
@@ -284,7 +285,7 @@ bool client_open_session(struct client *client, uint64_t area_bytes, enum buffer
 	bench_swap(&hello, sizeof(hello));
 	ask(client, &op);
 	unlink_entry(client, ENTRY_WELCOME);
-	bench_swap(&client->welcome, sizeof(client->welcome));
+	bench_swap(&client->welcome, BENCH_WELCOME_WORD_BYTES);
 	judge_welcome(client);
 	client->in_session = !client->failed;
 	return client->in_session;

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -179,10 +180,15 @@ int local_start(struct local_server *local, const struct options *options, struc
 		exit(run_child(options, parent, ends[1]));
 	}
 	close(ends[1]);
-	if (local->pid > 0)
-		return 0;
-	close(ends[0]);
-	return cannot_start(cause, error);
+	if (local->pid < 0) {
+		close(ends[0]);
+		return cannot_start(cause, error);
+	}
+	/* Both take this memory. One after the other, the second can tell how much is missing. */
+	if (eal_args_value(options->eal, "-m") != NULL ||
+	    eal_args_value(options->eal, "--socket-mem") != NULL)
+		TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, -1));
+	return 0;
 }
 
 int local_await(const struct local_server *local, struct weft_nid *nid, struct weft_error *error)

@@ -10,6 +10,7 @@
 #define SWEEP_DURATION_NS   UINT64_C(200000000)
 #define SWEEP_LAST_SIZE     (4U << 20)
 #define MAX_ITERS           UINT64_C(1000000000000)
+#define MAX_SOURCE_BYTES    (UINT64_C(4) << 30)
 #define MAX_RATE            UINT64_C(1000000000)
 
 static const char help[] =
@@ -218,6 +219,9 @@ static void parse_data(struct options *options, const char *const *given)
 		usage_error("--data cannot travel in empty messages; give a --size above 0");
 	if (options->rewrite && (options->test == TEST_LAT || options->op == OP_GET))
 		usage_error("--rewrite is for a stream of PUTs; use rate or bw, with --op put");
+	if (options->rewrite && options->depth * options->last_size > MAX_SOURCE_BYTES)
+		usage_error(
+			"--rewrite would need more than 4 GiB of sources; lower --size or --depth");
 }
 
 struct options options_parse(int argc, char **argv)

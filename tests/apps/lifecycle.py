@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import CORES, NID, Case, Process, is_running, main
 
 ENDLESS = "--duration 1h --json"
+MAX_CLIENTS = 64
 
 
 def holdings(pid: int) -> tuple[int, int]:
@@ -103,6 +104,15 @@ class Lifecycle(Case):
                    for test in ("lat", "bw") for op in ("put", "get") for nid in (NID, "7@shm1")]
         for client in clients:
             self.assertIn("6000300 bytes verified", self.assert_succeeded(self.finish(client)))
+
+    def test_a_client_of_a_full_weftd_is_told_so(self) -> None:
+        self.serve()
+        for index in range(MAX_CLIENTS):
+            self.start(f"weft-perf bw {NID} --size 1 --fragments 256 --data /dev/stdin "
+                       f"--output out{index}")
+        self.wait_until(lambda: len(list(self.folder.glob("out*"))) == MAX_CLIENTS,
+                        "all are in session")
+        self.assert_failed(self.execute(f"weft-perf lat {NID}"), 1, "no room for another client")
 
     def test_the_second_process_ends_with_the_first(self) -> None:
         for number in signal.SIGKILL, signal.SIGHUP:

@@ -42,6 +42,21 @@ class Limits(Case):
             if limit == 8 or finished.returncode != 0:
                 self.assert_failed(finished, 1, "ulimit")
 
+    def test_a_server_without_memory_says_why_and_serves_on(self) -> None:
+        self.launcher = ["prlimit", f"--fsize={128 << 20}"]
+        self.serve()
+        self.assert_failed(self.execute(f"weft-perf bw {NID} --size 256m --iters 1"), 1,
+                           "no memory for this run: .*too large")
+        self.assertTrue(self.measure(f"bw {NID} --iters 5 --verify")["verified"])
+
+    def test_closed_streams_are_not_reused(self) -> None:
+        self.launcher = ["sh", "-c", 'exec "$@" <&- >&-', "sh"]
+        server = self.start("weftd")
+        self.servers.append(server)
+        self.wait_until((self.runtime / "1@shm").exists, "weftd listens")
+        self.assertEqual({os.readlink(f"/proc/{server.pid}/fd/{fd}") for fd in (0, 1)},
+                         {"/dev/null"})
+
     def test_without_root(self) -> None:
         if os.geteuid() == 0:
             self.become_nobody()
@@ -83,6 +98,8 @@ class Limits(Case):
             self.skipTest("needs 64 free hugepages: sysctl vm.nr_hugepages=256")
         if os.geteuid() == 0:
             self.become_nobody()
+        self.assert_failed(self.execute(f"weft-perf -m {before * 3 // 2} -- bw --local shm"), 1,
+                           "MiB of hugepages")
         server = self.serve()
         self.assertGreater(self.measure(f"bw {NID} --iters 5 --verify")["page_size"], SMALL_PAGE)
         client = self.start(f"weft-perf bw {NID} --duration 1h")

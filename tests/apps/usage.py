@@ -33,6 +33,7 @@ WRONG_USAGE = {
     "weft-perf lat 1@shm --output copy": "add --data",
     "weft-perf bw 1@shm --data file --size 0": "empty messages",
     "weft-perf lat 1@shm --rewrite": "stream of PUTs",
+    "weft-perf bw 1@shm --rewrite --size 1g": "more than 4 GiB",
     "weft-perf lat 1@shm --port 65536": "from 1 to 65535",
     "weft-perf -l 0 lat --local shm": "EAL arguments come first",
     "weft-perf -l 0-x -- lat --local shm --json": "not a list of cores",
