@@ -19,11 +19,9 @@ static bool usable(const struct sim_qp *qp)
 	       require(qp, !qp->cq->reserved, "a call between reserve() and commit()");
 }
 
-static bool has_room(struct sim_qp *qp)
+static bool has_room(struct sim_qp *qp, uint32_t no_room_percent)
 {
-	struct sim_fabric *fabric = qp->connection->fabric;
-
-	if (!sim_chance(&fabric->random, fabric->tuning.no_room_percent))
+	if (!sim_chance(&qp->connection->fabric->random, no_room_percent))
 		return true;
 	(void)sim_notify(qp, &qp->completions, (struct qp_event){.type = QP_WRITABLE});
 	return false;
@@ -35,7 +33,7 @@ uint8_t *sim_reserve(struct qp *base, uint32_t length)
 
 	if (!usable(qp) ||
 	    !require(qp, length <= sim_caps(qp)->max_message, "too long a message") ||
-	    !has_room(qp))
+	    !has_room(qp, qp->connection->fabric->tuning.no_room_percent))
 		return NULL;
 	qp->cq->reserved = sim_new_work(qp, SIM_SEND, length);
 	return memset(qp->cq->reserved->bytes, UNWRITTEN, length);
@@ -74,7 +72,7 @@ static struct qp_progress post_transfer(struct sim_qp *qp, enum sim_work_kind ki
 	if (!usable(qp) || !require(qp, bytes > 0, "an empty transfer") ||
 	    !require(qp, kind == SIM_WRITE || sim_caps(qp)->reads, "read() without caps.reads"))
 		return (struct qp_progress){.bytes = -EINVAL};
-	if (!has_room(qp))
+	if (!has_room(qp, fabric->tuning.no_room_percent))
 		return (struct qp_progress){0};
 	if (sim_chance(&fabric->random, fabric->tuning.prefix_percent))
 		bytes = 1 + sim_below(&fabric->random, bytes);
@@ -152,6 +150,8 @@ int sim_expose(struct qp *base, const struct span *span, enum key_access access,
 		return -EINVAL;
 	if (access == KEY_READ && sim_chance(&fabric->random, fabric->tuning.unreadable_percent))
 		return -ENOTSUP;
+	if (access == KEY_WRITE && !has_room(qp, fabric->tuning.no_window_percent))
+		return -EAGAIN;
 	if (!require(qp, key_grant(&qp->keys, span, access, &opened.key), "too many windows"))
 		return -ENOBUFS;
 	opened.key |= (uint64_t)qp->connection->number << KEY_OWNER_BITS;

@@ -36,10 +36,16 @@ uint64_t sim_trace(const struct sim_fabric *fabric);
 struct sim_tuning {
 	uint32_t delay_ns;           /* of most steps at most; a few take eight times as long */
 	uint32_t no_room_percent;    /* of reserve(), read() and write() */
+	uint32_t no_window_percent;  /* of expose() for KEY_WRITE: -EAGAIN */
 	uint32_t prefix_percent;     /* of transfers: taken in part, or placed in parts */
 	uint32_t pending_percent;    /* of expose() and revoke() */
 	uint32_t unreadable_percent; /* of expose() for KEY_READ: -ENOTSUP */
 	uint32_t failure_percent;    /* of connect(), accept() and pending expose(): no memory */
+	/*
+	 * Keepalives to a host that has stopped use up its receives in the end. Once a message has
+	 * been unread for this long, an overrun only breaks the connection. Zero: never.
+	 */
+	uint32_t patience_ms;
 };
 
 struct sim_tuning *sim_tuning(struct sim_fabric *fabric);

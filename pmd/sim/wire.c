@@ -66,6 +66,15 @@ static void refuse(const struct sim_work *work, const char *why)
 	(void)sim_require(device, device->excused, why);
 }
 
+static bool stopped_reading(const struct sim_qp *qp)
+{
+	const struct sim_fabric *fabric = qp->connection->fabric;
+
+	return fabric->tuning.patience_ms && !list_empty(&qp->arrivals) &&
+	       sim_work_of(qp->arrivals.next)->due_ns + fabric->tuning.patience_ms * NS_PER_MS <
+	               fabric->now_ns;
+}
+
 static void carry_message(struct sim_work *work)
 {
 	struct sim_qp *receiver = work->qp->peer;
@@ -75,7 +84,13 @@ static void carry_message(struct sim_work *work)
 		return;
 	}
 	if (receiver->receives_left == 0) {
-		refuse(work, "a message overran the peer's receives");
+		/* Where sends complete at once, the driver has flow control of its own. */
+		if (sim_caps(receiver)->sends_complete_at_once)
+			return;
+		if (stopped_reading(receiver))
+			sim_cut(receiver->connection);
+		else
+			refuse(work, "a message overran the peer's receives");
 		return;
 	}
 	receiver->receives_left--;

@@ -254,8 +254,11 @@ uint32_t mock_unread(struct mock *mock)
 struct qp_window mock_expose(struct mock *mock, struct span span, enum key_access access)
 {
 	struct qp_window window = {0};
-	const int status = world.driver->data.expose(mock->qp, &span, access, &window, NULL);
+	int status;
 
+	do
+		status = world.driver->data.expose(mock->qp, &span, access, &window, NULL);
+	while (status == -EAGAIN);
 	assert_true(status >= 0);
 	mock->pending += status == QP_PENDING;
 	UNTIL(mock->pending == 0);

@@ -116,10 +116,12 @@ static void tune_fabric(uint32_t hazards)
 	*sim_tuning(world.fabric) =
 		(struct sim_tuning){.delay_ns = 1000U << below(7),
 	                            .no_room_percent = below(40),
+	                            .no_window_percent = below(40),
 	                            .prefix_percent = below(60),
 	                            .pending_percent = below(101),
 	                            .unreadable_percent = chance(50) ? below(101) : 0,
-	                            .failure_percent = hazards & HAZARD_NO_MEMORY ? 5 : 0};
+	                            .failure_percent = hazards & HAZARD_NO_MEMORY ? 5 : 0,
+	                            .patience_ms = peer_timeout_ms};
 }
 
 static void run_under_faults(uint32_t hazards)

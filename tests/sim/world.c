@@ -26,6 +26,7 @@ void world_open(const struct qp_driver *driver, uint64_t seed)
 	                       .random = {seed},
 	                       .verbose = getenv("WEFT_SIM_VERBOSE") != NULL};
 	list_init(&world.jobs);
+	sim_tuning(world.fabric)->no_window_percent = 10;
 }
 
 void world_close(void)
