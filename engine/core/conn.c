@@ -16,14 +16,17 @@ static struct link_config config_for(struct weft_worker *worker, const struct po
 	                            .paused = port->paused};
 }
 
-/* A loopback goes by the name that it is called by. */
+/* A loopback goes by the name that it is called by, and an initiator by its route's source. */
 static struct link_end end_for(const struct weft_worker *worker, const struct port *port,
                                struct weft_process peer)
 {
-	struct link_end end = net_end(worker->engine, port->iface);
+	const struct iface *iface = port->iface;
+	struct link_end end = net_end(worker->engine, iface);
 
-	if (port->iface->driver->caps.local)
+	if (iface->driver->caps.local)
 		end.self = peer;
+	else if (!iface->listens && iface->driver->control.source)
+		end.self.nid = iface->driver->control.source(iface->device, peer.nid);
 	return end;
 }
 
@@ -92,7 +95,7 @@ void conn_reject(struct weft_worker *worker, const struct port *port, struct qp_
 {
 	const struct link_end end = net_end(worker->engine, port->iface);
 	const struct link_hello answer = hello_answer(&end, hello, reason);
-	const struct qp_private why = compact_encode_hello(&answer);
+	const struct qp_private why = codec_encode_hello(&answer);
 
 	worker->stats.rejects_sent++;
 	port->iface->driver->control.reject(port->cq, request, &why);
@@ -133,18 +136,19 @@ static enum link_reject check_request(const struct weft_worker *worker, const st
 
 void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_request *request)
 {
+	const enum link_encoding encoding = net_end(worker->engine, port->iface).encoding;
 	struct link_hello hello;
 	enum link_reject reason = REJECT_FATAL;
 	struct ticket *ticket;
 
-	if (compact_decode_hello(&request->private_data, &hello)) {
+	if (codec_decode_hello(encoding, &request->private_data, &hello) && !request->forbidden) {
 		if (port->iface->driver->caps.local) {
 			conn_accept(worker, port, request, &hello, NULL);
 			return;
 		}
 		reason = check_request(worker, port, &hello);
 	}
-	if (reason == REJECT_FATAL)
+	if (reason == REJECT_FATAL && !request->forbidden)
 		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "refused %s: %s",
 		            PROCESS_TEXT(hello.source), hello_explain(reason));
 	ticket = reason ? NULL : ticket_new(worker, hello.source);

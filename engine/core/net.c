@@ -10,6 +10,11 @@
 /* LNet keeps the top four bits of a PID for flags. */
 #define PID_BITS 0x0fffffffU
 
+static bool speaks_o2ib(const struct iface *iface)
+{
+	return nid_type(iface->self.nid) == NET_O2IB;
+}
+
 static void next_incarnation(const struct weft_engine *engine, struct iface *iface)
 {
 	const struct environment *environment = &engine->environment;
@@ -23,6 +28,8 @@ static void next_incarnation(const struct weft_engine *engine, struct iface *ifa
 		clock_gettime(CLOCK_REALTIME, &now);
 		stamp = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 	}
+	if (speaks_o2ib(iface))
+		stamp = o2ib_incarnation(iface->self.pid, stamp);
 	iface->incarnation = MAX_OF(stamp, iface->incarnation + 1);
 }
 
@@ -128,18 +135,25 @@ struct link_end net_end(const struct weft_engine *engine, const struct iface *if
 {
 	const struct environment *environment = &engine->environment;
 	const struct weft_engine_opts *opts = &engine->opts;
+	const bool o2ib = speaks_o2ib(iface);
+	struct link_end end = {.self = iface->self,
+	                       .incarnation = iface->incarnation,
+	                       .best = {.version = o2ib ? O2IB_VERSION : COMPACT_VERSION,
+	                                .depth = opts->queue_depth
+	                                                 ? (uint16_t)opts->queue_depth
+	                                                 : iface->driver->caps.queue_depth,
+	                                .fragments = (uint16_t)opts->max_fragments},
+	                       .oldest_version = o2ib ? O2IB_OLD_VERSION : COMPACT_VERSION,
+	                       .max_message = iface->driver->caps.max_message,
+	                       .encoding = o2ib ? ENCODING_O2IB : ENCODING_COMPACT,
+	                       .checksum = opts->flags & WEFT_ENGINE_CHECKSUM};
 
-	return (struct link_end){
-		.self = iface->self,
-		.incarnation = iface->incarnation,
-		.best = {.version = environment->newest_version ? environment->newest_version
-	                                                        : COMPACT_VERSION,
-	                 .depth = opts->queue_depth ? (uint16_t)opts->queue_depth
-	                                            : iface->driver->caps.queue_depth,
-	                 .fragments = (uint16_t)opts->max_fragments},
-		.oldest_version =
-			environment->oldest_version ? environment->oldest_version : COMPACT_VERSION,
-		.max_message = iface->driver->caps.max_message};
+	if (environment->oldest_version)
+		end.oldest_version = environment->oldest_version;
+	if (environment->newest_version)
+		end.best.version = environment->newest_version;
+	end.best.depth = hello_deepest(&end, end.best.version);
+	return end;
 }
 
 static struct iface *find_iface(struct weft_engine *engine, struct weft_nid nid)

@@ -154,7 +154,9 @@ static enum link_reject judge(struct weft_worker *home, struct ticket *ticket)
 		take_down(home, peer);
 		return REJECT_STALE;
 	}
-	if (dialling && ticket->id.nid.value < ticket->hello.target.value &&
+	/* Kernels of different ages break the tie differently, so both connections stand. */
+	if (dialling && hello_is_from_weft(&ticket->hello) &&
+	    ticket->id.nid.value < ticket->hello.target.value &&
 	    peer->races++ < RACES_BEFORE_GIVING_WAY)
 		return REJECT_RACE;
 	peer->races = 0;

@@ -63,15 +63,19 @@ enum prepared xfer_prepare_sink(struct xfer *xfer)
 
 	if (!xfer->exposed && !xfer->status) {
 		struct span sink = xfer->span;
+		int status;
 
 		if (!window_free(link))
 			return PREPARE_LATER;
 		if (!exposable(link, &sink)) {
-			if (!take_bounce(xfer))
+			if (!xfer->bounce && !take_bounce(xfer))
 				return PREPARE_LATER;
 			sink = span_of(xfer->bounce, sink.length);
 		}
-		if (expose(xfer, &sink, KEY_WRITE) < 0)
+		status = expose(xfer, &sink, KEY_WRITE);
+		if (status == -EAGAIN)
+			return PREPARE_LATER;
+		if (status < 0)
 			xfer_fail(xfer, -ENOBUFS);
 	}
 	if (xfer->status)

@@ -26,12 +26,18 @@ static void start_tick(struct link *link)
 	                    link->timeout_ms / TICKS_PER_TIMEOUT);
 }
 
+/* o2iblnd's handshake agrees on no timeout, and an idle kernel says nothing for 100 s. */
+static bool expects_to_hear(const struct link *link)
+{
+	return link->state != LINK_OPEN ||
+	       (!link->paused && !(link->codec.is_o2ib && link_idle(link)));
+}
+
 static void tick(struct timer *timer)
 {
 	struct link *link = CONTAINER_OF(timer, struct link, tick);
-	const bool deaf = link->paused && link->state == LINK_OPEN;
 
-	link->silent_ticks = link->heard || deaf ? 0 : link->silent_ticks + 1;
+	link->silent_ticks = link->heard || !expects_to_hear(link) ? 0 : link->silent_ticks + 1;
 	if (link->silent_ticks == TICKS_PER_TIMEOUT) {
 		link_close(link, -EHOSTDOWN);
 		return;
@@ -100,7 +106,7 @@ static bool init(struct link *link, const struct link_config *config, const stru
 	       !slab_init(&link->cookies, 2 * depth, sizeof(struct link_cookie)) &&
 	       !slab_init(&link->payloads, depth, caps->max_message) &&
 	       !slab_init(&link->fragment_lists, 2 * depth,
-	                  ours->terms.fragments * sizeof(struct link_fragment));
+	                  link_most_fragments(link) * sizeof(struct link_fragment));
 }
 
 static struct qp_params params_of(struct link *link)
@@ -136,8 +142,12 @@ int link_accept(struct link *link, const struct link_config *config, struct qp_r
                 const struct link_hello *theirs, const struct link_hello *ours)
 {
 	if (init(link, config, ours)) {
-		const struct qp_params params = params_of(link);
+		struct qp_params params = params_of(link);
+		struct link_hello refusal = *ours;
 
+		refusal.type = HELLO_REJECT;
+		refusal.reason = REJECT_NO_RESOURCES;
+		params.refusal = codec_encode_hello(&refusal);
 		link->theirs = *theirs;
 		link->qp = link->driver->control.accept(config->cq, request, &params);
 	}

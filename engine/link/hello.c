@@ -22,10 +22,19 @@ static bool speaks(const struct link_end *end, uint16_t version)
 }
 
 /* o2iblnd's old version has one depth only. */
-static uint16_t deepest(const struct link_end *end, uint16_t version)
+static bool has_fixed_depth(enum link_encoding encoding, uint16_t version)
 {
-	return end->encoding == ENCODING_O2IB && version == O2IB_OLD_VERSION ? O2IB_OLD_DEPTH
-	                                                                     : end->best.depth;
+	return encoding == ENCODING_O2IB && version == O2IB_OLD_VERSION;
+}
+
+uint16_t hello_deepest(const struct link_end *end, uint16_t version)
+{
+	return has_fixed_depth(end->encoding, version) ? O2IB_OLD_DEPTH : end->best.depth;
+}
+
+static uint16_t shallowest(enum link_encoding encoding, uint16_t version)
+{
+	return has_fixed_depth(encoding, version) ? O2IB_OLD_DEPTH : LINK_MIN_DEPTH;
 }
 
 struct link_hello hello_answer(const struct link_end *end, const struct link_hello *request,
@@ -36,16 +45,17 @@ struct link_hello hello_answer(const struct link_end *end, const struct link_hel
 
 	if (reason && speaks(end, request->terms.version)) {
 		answer.terms.version = request->terms.version;
-		answer.terms.depth = deepest(end, request->terms.version);
+		answer.terms.depth = hello_deepest(end, request->terms.version);
 	}
 	answer.type = reason ? HELLO_REJECT : HELLO_ACCEPT;
 	answer.reason = (uint8_t)reason;
 	return answer;
 }
 
-static bool workable(struct link_terms terms)
+static bool workable(const struct link_hello *hello)
 {
-	return terms.depth >= LINK_MIN_DEPTH && terms.fragments > 0;
+	return hello->terms.depth >= shallowest(hello->encoding, hello->terms.version) &&
+	       hello->terms.fragments > 0;
 }
 
 enum link_reject hello_check_request(const struct link_end *end, const struct link_hello *request)
@@ -62,9 +72,9 @@ enum link_reject hello_check_request(const struct link_end *end, const struct li
 		return REJECT_VERSION;
 	if (request->target_incarnation && request->target_incarnation != end->incarnation)
 		return REJECT_STALE;
-	if (request->type != HELLO_REQUEST || !workable(request->terms))
+	if (request->type != HELLO_REQUEST || !workable(request))
 		return REJECT_FATAL;
-	if (request->terms.depth > deepest(end, request->terms.version))
+	if (request->terms.depth > hello_deepest(end, request->terms.version))
 		return REJECT_DEPTH;
 	if (request->terms.fragments > end->best.fragments)
 		return REJECT_FRAGMENTS;
@@ -74,7 +84,7 @@ enum link_reject hello_check_request(const struct link_end *end, const struct li
 bool hello_check_acceptance(const struct link_hello *request, const struct link_hello *answer)
 {
 	return answer->type == HELLO_ACCEPT && answer->terms.version == request->terms.version &&
-	       workable(answer->terms) && answer->terms.depth <= request->terms.depth &&
+	       workable(answer) && answer->terms.depth <= request->terms.depth &&
 	       answer->terms.fragments <= request->terms.fragments &&
 	       answer->max_message <= request->max_message && answer->incarnation != 0 &&
 	       answer->source.nid.value == request->target.value &&
@@ -100,12 +110,13 @@ bool hello_renegotiate(const struct link_end *end, const struct link_hello *reje
 	case REJECT_FATAL: /* all that an older listener knows to say of a newer version */
 		if (!lower(&terms->version, rejection->terms.version, end->oldest_version))
 			return false;
-		terms->depth = deepest(end, terms->version);
+		terms->depth = hello_deepest(end, terms->version);
 		return true;
 	case REJECT_FRAGMENTS:
 		return lower(&terms->fragments, rejection->terms.fragments, 1);
 	case REJECT_DEPTH:
-		return lower(&terms->depth, rejection->terms.depth, LINK_MIN_DEPTH);
+		return lower(&terms->depth, rejection->terms.depth,
+		             shallowest(end->encoding, terms->version));
 	default:
 		return false;
 	}

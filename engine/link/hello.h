@@ -18,6 +18,8 @@ struct link_end {
 	bool checksum;
 };
 
+uint16_t hello_deepest(const struct link_end *end, uint16_t version);
+
 struct link_hello hello_request(const struct link_end *end, struct link_terms terms,
                                 struct weft_nid target, uint64_t target_incarnation);
 

@@ -38,6 +38,12 @@ static inline bool link_running(const struct link *link)
 	return link->state == LINK_OPEN && !link->paused;
 }
 
+/* To o2iblnd the agreed number limits a source's WRITEs, and not a sink's descriptor. */
+static inline uint32_t link_most_fragments(const struct link *link)
+{
+	return link->codec.is_o2ib ? LINK_MAX_FRAGMENTS : link->terms.fragments;
+}
+
 /* A credit goes back only with a free arrival to stand behind it. */
 static inline void link_return_credit(struct link *link)
 {

@@ -147,7 +147,7 @@ void link_read(struct link *link, const uint8_t *bytes, uint32_t length)
 
 	link->heard = true;
 	link->worker->stats->messages_received++;
-	if (!fault && message.window.count > link->terms.fragments)
+	if (!fault && message.window.count > link_most_fragments(link))
 		fault = "it sent more fragments than were agreed";
 	if (UNLIKELY(fault)) {
 		link_violation(link, fault);

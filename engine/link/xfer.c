@@ -67,17 +67,25 @@ static void window_closed(struct xfer *xfer, int status)
 	link_schedule(xfer->link);
 }
 
+static int revoke_window(struct xfer *xfer)
+{
+	const struct link *link = xfer->link;
+	const struct qp_data_ops *ops = &link->driver->data;
+
+	/* On a closing link, draining is what kills the key. */
+	if (link->state != LINK_OPEN)
+		return QP_PENDING;
+	if (ops->collect)
+		ops->collect(link->qp, xfer->window, xfer->status ? 0 : xfer->moved);
+	return ops->revoke(link->qp, xfer->window, xfer);
+}
+
 void xfer_settle(struct xfer *xfer)
 {
-	struct link *link = xfer->link;
-
 	if (xfer->waiting || xfer->moves_pending)
 		return;
 	if (xfer->exposed) {
-		/* On a closing link, draining is what kills the key. */
-		const int status = link->state == LINK_OPEN
-		                           ? link->driver->data.revoke(link->qp, xfer->window, xfer)
-		                           : QP_PENDING;
+		const int status = revoke_window(xfer);
 
 		if (status == QP_PENDING) {
 			xfer->waiting = WAIT_REVOKE;
