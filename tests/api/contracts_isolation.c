@@ -166,8 +166,8 @@ static void a_killed_peer_fails_its_own_operations_and_no_others(void **state)
 	assert_true(entry->intact);
 }
 
-/* The child's own engine may not survive what it does to their shared pages, so it rests. */
-static void scribble_once(struct node *node, struct node *bystander, uint32_t seed, uint32_t bytes)
+static void scribble_once(struct node *node, struct node *bystander, enum order_type how,
+                          uint32_t seed)
 {
 	struct child *child = child_start(0);
 	uint8_t *memory = memset(plain(3 * MIB), CANARY, 3 * MIB);
@@ -179,10 +179,10 @@ static void scribble_once(struct node *node, struct node *bystander, uint32_t se
 	ASSERT_ENDS(child_order(child, order), 0);
 	child_order(child, (struct order){.type = ORDER_HOLD_MAILBOXES});
 	pending = get(node->worker, op_to(child->self, 0, memory + MIB, MIB));
-	for (uint32_t round = 0; round < 4; round++) {
-		child_order(child, (struct order){.type = ORDER_SCRIBBLE,
-		                                  .seed = 4 * seed + round,
-		                                  .length = bytes});
+	for (uint32_t round = 0; round < 3; round++) {
+		child_order(child, (struct order){.type = how,
+		                                  .seed = seed + round,
+		                                  .length = 20U << 3 * round});
 		put(node->worker, op_to(child->self, 0, memory, 3000));
 		assert_served(node, bystander);
 	}
@@ -195,14 +195,17 @@ static void scribble_once(struct node *node, struct node *bystander, uint32_t se
 
 static void scribbling_costs_only_the_scribblers_connection(void **state)
 {
-	static const uint32_t amounts[] = {300, 5000, 50000, UINT32_MAX};
+	/* Small numbers pass for marks and types, and large ones for no length at all. */
+	static const uint32_t first_fills[] = {0, 1, 254};
 	struct node *node = node_start(1, NULL);
 	struct node *bystander = node_start(2, NULL);
 
 	(void)state;
 	greet(bystander->worker, node);
-	for (uint32_t i = 0; i < 60 && stats_of(node->worker).protocol_errors < 3; i++)
-		scribble_once(node, bystander, i + 1, amounts[i % COUNT_OF(amounts)]);
+	for (uint32_t i = 0; i < COUNT_OF(first_fills); i++) {
+		scribble_once(node, bystander, ORDER_FILL, first_fills[i]);
+		scribble_once(node, bystander, ORDER_SCRIBBLE, random_below(UINT32_MAX));
+	}
 	assert_string_equal(bystander->history, "U");
 	assert_true(stats_of(node->worker).protocol_errors > 0);
 	AWAIT(stats_of(node->worker).connections == 1 && stats_of(node->worker).ops == 0);

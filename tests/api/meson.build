@@ -36,3 +36,16 @@ foreach name : [
   program = executable('api-' + name, name + '.c', dependencies: [api_rig_dep, host_eal])
   test('api-' + name, program, suite: name in ['eal', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
 endforeach
+
+example_tool = find_program('example.py')
+manual = files('../../docs/api.md')
+example = executable(
+  'api-example',
+  custom_target(
+    input: manual,
+    output: 'example.c',
+    command: [example_tool, 'extract', '@INPUT@', '@OUTPUT@'],
+  ),
+  dependencies: weft_dep,
+)
+test('api-example', example_tool, args: ['run', manual, example], suite: 'api', timeout: 90)

@@ -211,6 +211,34 @@ static void short_puts_without_an_ack_are_held_back_too(void **state)
 	AWAIT(node->seen[WEFT_EVENT_CAN_SEND] && entry->events == accepted);
 }
 
+static bool event_changed;
+
+static void send_until_refused(struct weft_worker *worker, const struct weft_event *event,
+                               void *arg)
+{
+	const struct weft_event before = *event;
+	const struct weft_op op = {.target = event->peer, .addr = arg, .length = 8};
+
+	if (event->type != WEFT_EVENT_PUT_DONE)
+		return;
+	while (try_op(worker, true, op, NULL) == 0)
+		continue;
+	event_changed |= memcmp(&before, event, sizeof(before)) != 0;
+}
+
+static void an_event_stays_as_it_is_while_its_handler_sends(void **state)
+{
+	const struct route *route = *state;
+	const struct work *entry = post_window(route->to->worker, 0, plain(8), 8);
+
+	greet(route->from->worker, route->to);
+	route->from->on_event = send_until_refused;
+	put(route->from->worker,
+	    (struct weft_op){.target = route->target, .addr = plain(8), .length = 8});
+	AWAIT(entry->events > 5000);
+	assert_false(event_changed);
+}
+
 static int nested[3];
 
 static void poll_again(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -266,6 +294,7 @@ int main(int argc, char **argv)
 		RIG_TEST(can_send_follows_back_pressure_once),
 		RIG_TEST(it_also_follows_when_another_peer_held_the_room),
 		RIG_TEST(short_puts_without_an_ack_are_held_back_too),
+		SHM_TEST(an_event_stays_as_it_is_while_its_handler_sends),
 		RIG_TEST(a_handler_cannot_poll_its_own_worker),
 		SHM_TEST(the_log_names_the_peer_and_the_cause_and_is_rate_limited),
 	};

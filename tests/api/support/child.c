@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct child children[64];
+static struct child children[16];
 static uint32_t child_count;
 
 struct child *child_start(uint32_t address)

@@ -161,24 +161,26 @@ static void hold_mailboxes(void)
 	MUST(self.held_count > 0);
 }
 
-/* Most of a mailbox is idle, so the bytes go beside those that are in use as often as not. */
-static void scribble(const struct order *order)
+/* Most of a mailbox is idle, so half of the bytes look for one that is in use. */
+static void scribble(const struct shared_mapping *held, uint32_t bytes)
+{
+	for (uint32_t i = 0; i < bytes; i++) {
+		uint32_t at = random_below((uint32_t)held->length);
+
+		for (uint32_t tries = 0; i % 2 && !held->base[at] && tries < 200; tries++)
+			at = random_below((uint32_t)held->length);
+		held->base[at] = (uint8_t)random_below(256);
+	}
+}
+
+static void spoil_mailboxes(const struct order *order)
 {
 	random_seed(order->seed);
-	for (const struct shared_mapping *held = self.held; held < self.held + self.held_count;
-	     held++)
-		for (uint32_t i = 0; i < order->length && i < held->length; i++) {
-			uint32_t at = order->length < held->length
-			                      ? random_below((uint32_t)held->length)
-			                      : i;
-
-			for (uint32_t tries = 0; order->length < held->length && i % 2 &&
-			                         !held->base[at] && tries < 500;
-			     tries++)
-				at = random_below((uint32_t)held->length);
-			/* Small numbers are the ones that pass for marks and types. */
-			held->base[at] = (uint8_t)random_below(order->seed % 2 ? 4 : 256);
-		}
+	for (uint32_t i = 0; i < self.held_count; i++)
+		if (order->type == ORDER_FILL)
+			memset(self.held[i].base, (int)order->seed, self.held[i].length);
+		else
+			scribble(&self.held[i], order->length);
 }
 
 static void obey(const struct order *order)
@@ -189,8 +191,8 @@ static void obey(const struct order *order)
 		start_engine();
 	else if (order->type == ORDER_HOLD_MAILBOXES)
 		hold_mailboxes();
-	else if (order->type == ORDER_SCRIBBLE)
-		scribble(order);
+	else if (order->type == ORDER_SCRIBBLE || order->type == ORDER_FILL)
+		spoil_mailboxes(order);
 	else
 		start_task(new_task(order));
 	MUST(weft_engine_info(self.engine, &info) == 0);
