@@ -32,8 +32,9 @@ dpdk = declare_dependency(
   # Rings on C11 atomics, which ThreadSanitizer can follow.
   compile_args: ['-DRTE_USE_C11_MEM_MODEL'],
 )
-numa = dependency('numa')
 threads = dependency('threads')
+rdma = [dependency('libibverbs'), dependency('librdmacm')]
+libraries = [dpdk, dependency('numa'), threads] + rdma
 
 public_includes = include_directories('engine/include')
 private_includes = include_directories('.')
@@ -48,14 +49,14 @@ weft_internal = static_library(
   mempool_sources + pmd_sources + engine_sources,
   c_args: '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
   include_directories: [public_includes, private_includes],
-  dependencies: [dpdk, numa, threads],
+  dependencies: libraries,
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
 weft_internal_dep = declare_dependency(
   link_with: weft_internal,
   include_directories: [public_includes, private_includes],
-  dependencies: [dpdk, numa, threads],
+  dependencies: libraries,
 )
 
 libweft = shared_library(
@@ -63,7 +64,7 @@ libweft = shared_library(
   link_whole: weft_internal,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'engine/weft.map',
   link_depends: 'engine/weft.map',
-  dependencies: [dpdk, numa, threads],
+  dependencies: libraries,
   version: meson.project_version(),
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes)

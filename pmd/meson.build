@@ -1,6 +1,8 @@
 subdir('loop')
 subdir('mlx5')
+subdir('rdma')
 subdir('shm')
 subdir('sim')
+subdir('verbs')
 
-pmd_sources = loop_sources + shm_sources
+pmd_sources = loop_sources + rdma_sources + shm_sources + verbs_sources

@@ -6,9 +6,11 @@
 #include "engine/core/path.h"
 #include "pmd/loop/loop.h"
 #include "pmd/shm/shm.h"
+#include "pmd/verbs/verbs.h"
 
 /* LNet keeps the top four bits of a PID for flags. */
-#define PID_BITS 0x0fffffffU
+#define PID_BITS  0x0fffffffU
+#define O2IB_PORT 987U
 
 static bool speaks_o2ib(const struct iface *iface)
 {
@@ -45,29 +47,64 @@ static struct weft_process invent_identity(const struct weft_engine *engine)
 	                                    ((uint32_t)(bits >> 32) & PID_BITS)};
 }
 
-static int open_iface(struct weft_engine *engine, const struct qp_driver *driver,
-                      struct weft_process self, bool listens, struct weft_error *error)
+static struct qp_device_config config_for(struct weft_engine *engine, struct weft_process self)
 {
-	const struct qp_device_config config = {.self = self,
-	                                        .listens = listens,
-	                                        .any_user =
-	                                                engine->opts.flags & WEFT_ENGINE_ANY_USER,
-	                                        .timeout_ms = engine->opts.peer_timeout_ms,
-	                                        .spare_mailboxes = engine->opts.spare_mailboxes,
-	                                        .mailbox_max_bytes = engine->opts.mailbox_max_bytes,
-	                                        .runtime_dir = engine->opts.runtime_dir,
-	                                        .control = &engine->control,
-	                                        .regions = &engine->regions,
-	                                        .fabric = engine->environment.fabric};
+	const struct weft_engine_opts *opts = &engine->opts;
+
+	return (struct qp_device_config){
+		.self = self,
+		.any_user = opts->flags & WEFT_ENGINE_ANY_USER,
+		.timeout_ms = opts->peer_timeout_ms,
+		.spare_mailboxes = opts->spare_mailboxes,
+		.mailbox_max_bytes = opts->mailbox_max_bytes,
+		.runtime_dir = opts->runtime_dir,
+		.control = &engine->control,
+		.regions = &engine->regions,
+		.fabric = engine->environment.fabric,
+		.rdma = {.exposure = opts->rdma_exposure,
+	                 .port = opts->port ? (uint16_t)opts->port : O2IB_PORT,
+	                 .retries = (uint8_t)opts->rdma_retries,
+	                 .rnr_retries = (uint8_t)opts->rdma_rnr_retries,
+	                 .type_of_service = (uint8_t)opts->rdma_tos,
+	                 .use_privileged_port = opts->flags & WEFT_ENGINE_USE_PRIVILEGED_PORT,
+	                 .require_privileged_port =
+	                         opts->flags & WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT}};
+}
+
+static int open_device(struct weft_engine *engine, const struct qp_device_config *config,
+                       struct qp_device **device, struct weft_error *error)
+{
+	const uint32_t type = nid_type(config->self.nid);
+
+	if (type == NET_LO)
+		return loop_driver.control.open(config, device, error);
+	if (type != NET_SHM && type != NET_O2IB)
+		return FAIL(
+			error, -EPROTONOSUPPORT,
+			"this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@o2ib",
+			NID_TEXT(config->self.nid));
+	if (engine->environment.driver)
+		return engine->environment.driver->control.open(config, device, error);
+	if (type == NET_SHM)
+		return shm_driver.control.open(config, device, error);
+	return verbs_driver.control.open(config, device, error);
+}
+
+static int open_iface(struct weft_engine *engine, struct weft_process self, bool listens,
+                      struct weft_error *error)
+{
+	struct qp_device_config config = config_for(engine, self);
 	const uint32_t index = engine->iface_count;
 	struct iface *iface = &engine->ifaces[index];
-	int status = driver->control.open(&config, &iface->device, error);
+	int status;
 
+	config.listens = listens;
+	status = open_device(engine, &config, &iface->device, error);
 	if (status)
 		return status;
 	engine->iface_count++;
 	iface->self = self;
-	iface->driver = driver;
+	iface->driver = iface->device->driver;
 	iface->listens = listens;
 	next_incarnation(engine, iface);
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
@@ -75,7 +112,7 @@ static int open_iface(struct weft_engine *engine, const struct qp_driver *driver
 		struct port *port = &worker->ports[index];
 
 		port->iface = iface;
-		status = driver->control.open_cq(iface->device, &worker->reactor, &port->cq);
+		status = iface->driver->control.open_cq(iface->device, &worker->reactor, &port->cq);
 		if (status)
 			return FAIL(error, status,
 			            "cannot open %s on worker %u: %s; raise ulimit -n",
@@ -86,25 +123,28 @@ static int open_iface(struct weft_engine *engine, const struct qp_driver *driver
 	return 0;
 }
 
+static int open_initiator(struct weft_engine *engine, struct weft_error *error)
+{
+	struct weft_process self = invent_identity(engine);
+	const int status = open_iface(engine, self, false, error);
+
+	/* Its address on o2ib depends on whom it dials. */
+	self.nid = nid_make(NET_O2IB, 0, 0);
+	return status || engine->environment.driver ? status
+	                                            : open_iface(engine, self, false, error);
+}
+
 int nets_open(struct weft_engine *engine, struct weft_error *error)
 {
-	const struct qp_driver *shm =
-		engine->environment.driver ? engine->environment.driver : &shm_driver;
 	const struct weft_process loopback = {nid_make(NET_LO, 0, 0), WEFT_PID_LISTENER, 0};
-	int status = 0;
+	int status = engine->opts.nid_count ? 0 : open_initiator(engine, error);
 
 	for (uint32_t i = 0; i < engine->opts.nid_count && !status; i++) {
 		const struct weft_process self = {engine->opts.nids[i], WEFT_PID_LISTENER, 0};
 
-		if (nid_type(self.nid) != NET_SHM)
-			return FAIL(error, -EPROTONOSUPPORT,
-			            "this release has no driver for %s; use a NID like 7@shm",
-			            NID_TEXT(self.nid));
-		status = open_iface(engine, shm, self, true, error);
+		status = open_iface(engine, self, true, error);
 	}
-	if (engine->opts.nid_count == 0)
-		status = open_iface(engine, shm, invent_identity(engine), false, error);
-	return status ? status : open_iface(engine, &loop_driver, loopback, false, error);
+	return status ? status : open_iface(engine, loopback, false, error);
 }
 
 int net_route(const struct weft_engine *engine, struct weft_process peer)

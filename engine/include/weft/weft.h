@@ -111,6 +111,7 @@ enum weft_delivery {
  *   -ECONNRESET    the peer died, closed or restarted
  *   -EHOSTDOWN     the peer was silent for the peer timeout
  *   -ECONNABORTED  the connection was closed to cancel another operation
+ *   -ENETDOWN      the RDMA device is missing, down or unusable; the log says why
  *   -ENETRESET     weft_net_reset()
  *   -ENODATA       the peer had no entry for a long GET
  *   -ENOBUFS       a configured limit left no room for the connection or the operation
@@ -215,7 +216,7 @@ struct weft_engine_opts {
 	uint32_t max_peer_ops;    /* of those, to one peer; default 1,024 */
 	uint32_t max_entries;     /* posted on each worker; default 131,072 */
 	uint32_t max_connections; /* on each worker; default 2,048, at most 4,096 */
-	uint32_t queue_depth;     /* credits of a connection, 2 to 255; default 128, on o2ib 32 */
+	uint32_t queue_depth;     /* credits of a connection, 2 to 255; default 255, on o2ib 32 */
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
@@ -232,7 +233,9 @@ struct weft_engine_opts {
  * connection set-up and pool growth, and takes no signals. Poll every worker from then on.
  * Thread: any. Ownership: @p opts is copied.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -EADDRINUSE a NID is taken;
- *         -EPROTONOSUPPORT no driver for a NID; -ENOMEM; those of the runtime folder.
+ *         -EPROTONOSUPPORT no driver for a NID; -ENOMEM; those of the runtime folder. For o2ib:
+ *         -ENODEV; -ENETDOWN; -EADDRNOTAVAIL no RDMA interface has the address; -EACCES a
+ *         privileged port; -ENOBUFS the memlock limit; -ENOTSUP the exposure mode.
  */
 WEFT_API int weft_engine_create(const struct weft_engine_opts *opts, struct weft_engine **engine,
                                 struct weft_error *error);

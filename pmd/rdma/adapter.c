@@ -1,0 +1,217 @@
+/* An open RDMA device: what it can do, and its async events. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "pmd/rdma/internal.h"
+
+/* What one connection of the default depth pins once it has bounced data both ways. */
+#define LEAST_PINNED_BYTES (160U * RC_MESSAGE_BYTES + RC_STAGING_BYTES + RC_BOUNCE_BYTES)
+
+static const char *name_of(const struct rc_adapter *adapter)
+{
+	return ibv_get_device_name(adapter->context->device);
+}
+
+int rc_check_port(const struct rc_adapter *adapter, struct weft_error *error)
+{
+	struct ibv_port_attr port = {0};
+
+	if (ibv_query_port(adapter->context, adapter->port, &port) == 0 &&
+	    port.state == IBV_PORT_ACTIVE)
+		return 0;
+	return FAIL(error, -ENETDOWN,
+	            "port %u of RDMA device %s is down; check its cable, its interface and, on "
+	            "InfiniBand, the subnet manager",
+	            adapter->port, name_of(adapter));
+}
+
+/*
+ * librdmacm keeps a removed device open until it next meets a new one, and the kernel cannot finish
+ * removing a software device while it is open. This does what a hardware driver does by itself.
+ */
+void rc_let_go(struct ibv_context *cm_context)
+{
+	const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	if (nothing < 0)
+		return;
+	(void)dup3(nothing, cm_context->cmd_fd, O_CLOEXEC);
+	(void)dup3(nothing, cm_context->async_fd, O_CLOEXEC);
+	close(nothing);
+}
+
+static void take_overrun(struct rc_device *device, struct rc_worker *worker)
+{
+	REACTOR_LOG(device->control, WEFT_LOG_ERROR,
+	            "the completion queue of worker %u failed; its connections are closed",
+	            worker->reactor->index);
+	worker->overrun = true;
+	list_for_each (node, &device->conns) {
+		struct rc_conn *conn = CONTAINER_OF(node, struct rc_conn, of_device);
+
+		if (conn->cq_entries && conn->worker == worker)
+			rc_break(conn, -ECONNRESET);
+	}
+}
+
+static void take_port_change(struct rc_adapter *adapter, const struct ibv_async_event *event)
+{
+	struct rc_device *device = adapter->device;
+	struct weft_error error;
+
+	if (event->element.port_num != adapter->port)
+		return;
+	if (event->event_type == IBV_EVENT_PORT_ACTIVE) {
+		REACTOR_LOG(device->control, WEFT_LOG_NOTICE, "port %u of RDMA device %s is up",
+		            adapter->port, name_of(adapter));
+		device->last_complaint.text[0] = '\0';
+	} else if (rc_check_port(adapter, &error) != 0) {
+		rc_complain(device, &error);
+		rc_break_all(device, -ENETDOWN);
+	}
+}
+
+static void take_qp_event(const struct ibv_async_event *event)
+{
+	struct rc_conn *conn = event->element.qp->qp_context;
+
+	if (event->event_type != IBV_EVENT_COMM_EST)
+		/* Apart from a fault of the device, the peer asked for what it may not have. */
+		rc_break(conn, event->event_type == IBV_EVENT_QP_FATAL ? -ECONNRESET : -EPROTO);
+	else if (conn->id)
+		/* Data has overtaken the last message of the handshake, which may be lost. */
+		(void)rdma_notify(conn->id, IBV_EVENT_COMM_EST);
+}
+
+/* One at a time, since an event may close the adapter. */
+static void on_async_event(struct watch *watch)
+{
+	struct rc_adapter *adapter = CONTAINER_OF(watch, struct rc_adapter, async);
+	struct ibv_async_event event;
+
+	if (ibv_get_async_event(adapter->context, &event) != 0) {
+		if (errno == EAGAIN)
+			return;
+		/* A device that was taken away leaves the descriptor readable for good. */
+		reactor_unwatch(adapter->device->control, adapter->context->async_fd, watch);
+		rc_lose_adapter(adapter->device, "failed");
+		return;
+	}
+	/* Only this thread destroys what the event names. */
+	ibv_ack_async_event(&event);
+	switch (event.event_type) {
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		take_qp_event(&event);
+		break;
+	case IBV_EVENT_CQ_ERR:
+		take_overrun(adapter->device, event.element.cq->cq_context);
+		break;
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_PORT_ACTIVE:
+		take_port_change(adapter, &event);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		rc_lose_adapter(adapter->device, "failed");
+		break;
+	default:
+		REACTOR_LOG(adapter->device->control, WEFT_LOG_DEBUG, "RDMA device %s: %s",
+		            name_of(adapter), ibv_event_type_str(event.event_type));
+	}
+}
+
+static int choose_exposure(struct rc_adapter *adapter, struct weft_error *error)
+{
+	const struct rc_device *device = adapter->device;
+	const bool has_windows = device->path->bind &&
+	                         (adapter->limits.device_cap_flags &
+	                          (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
+
+	adapter->exposure = device->settings.exposure;
+	if (adapter->exposure == WEFT_EXPOSE_AUTO)
+		adapter->exposure = has_windows ? WEFT_EXPOSE_WINDOW : WEFT_EXPOSE_BOUNCE;
+	if (adapter->exposure == WEFT_EXPOSE_WINDOW && !has_windows)
+		return FAIL(
+			error, -ENOTSUP,
+			"RDMA device %s has no type 2 memory windows; choose another exposure mode",
+			name_of(adapter));
+	return 0;
+}
+
+/* Only trying tells: the limit does not bind a process that has CAP_IPC_LOCK, on most devices. */
+static int try_pinning(struct rc_adapter *adapter, struct weft_error *error)
+{
+	struct rc_area area = {0};
+	const int status = rc_area_make(adapter, adapter->pd, LEAST_PINNED_BYTES, 0, &area, error);
+
+	(void)rc_unpin(adapter, &area.mr);
+	mapping_free(&area.mapping);
+	return status;
+}
+
+static int open_context(struct rc_adapter *adapter)
+{
+	int status;
+
+	adapter->context = ibv_open_device(adapter->cm_context->device);
+	if (!adapter->context)
+		return -errno;
+	status = -ibv_query_device(adapter->context, &adapter->limits);
+	if (!status)
+		status = rc_make_nonblocking(adapter->context->async_fd);
+	if (!status)
+		status = reactor_watch(adapter->device->control, adapter->context->async_fd,
+		                       &adapter->async, on_async_event);
+	if (status)
+		return status;
+	adapter->pd = ibv_alloc_pd(adapter->context);
+	return adapter->pd ? 0 : -errno;
+}
+
+/* The one that the anchor is bound to. rc_adapter_close() also undoes a failed call. */
+int rc_adapter_open(struct rc_device *device, struct weft_error *error)
+{
+	struct rc_adapter *adapter = calloc(1, sizeof(*adapter));
+	int status;
+
+	if (!adapter)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	device->adapter = adapter;
+	adapter->device = device;
+	adapter->cm_context = device->anchor->verbs;
+	adapter->port = device->anchor->port_num;
+	status = open_context(adapter);
+	if (status)
+		return FAIL(
+			error, status,
+			"cannot open RDMA device %s: %s; check ulimit -n and the permissions in "
+			"/dev/infiniband",
+			ibv_get_device_name(adapter->cm_context->device), strerror(-status));
+	status = rc_check_port(adapter, error);
+	if (!status)
+		status = choose_exposure(adapter, error);
+	return status ? status : try_pinning(adapter, error);
+}
+
+void rc_adapter_close(struct rc_device *device)
+{
+	struct rc_adapter *adapter = device->adapter;
+
+	if (!adapter)
+		return;
+	for (uint32_t slot = 0; slot < REGION_SLOTS; slot++)
+		(void)rc_unpin(adapter, &adapter->regions[slot].mr);
+	if (adapter->pd)
+		ibv_dealloc_pd(adapter->pd);
+	if (adapter->context) {
+		reactor_unwatch(device->control, adapter->context->async_fd, &adapter->async);
+		ibv_close_device(adapter->context);
+	}
+	free(adapter);
+	device->adapter = NULL;
+}

@@ -1,0 +1,188 @@
+/*
+ * Letting the peer write a sink. There are two choices: the place, which is the sink itself or the
+ * connection's bounce area; and the key, which is a window, a new registration or a standing one.
+ */
+#include <errno.h>
+
+#include "pmd/rdma/internal.h"
+
+#define UNITS_PER_BANK 64U
+#define UNIT_BYTES     (WEFT_MAX_MESSAGE / UNITS_PER_BANK)
+
+struct place {
+	uint8_t *base;
+	struct ibv_mr *mr; /* none if the transfer registers it */
+};
+
+static int take_bounce(struct rc_conn *conn, struct rc_exposure *exposure, struct place *place)
+{
+	const uint32_t units = ROUND_UP(exposure->sink.length, UNIT_BYTES) / UNIT_BYTES;
+	const uint64_t run = UINT64_MAX >> (UNITS_PER_BANK - units);
+
+	if (!conn->has_bounce) {
+		rc_ask_chore(conn, RC_MAKE_BOUNCE);
+		return -EAGAIN;
+	}
+	for (uint32_t bank = 0; bank < RC_BOUNCE_BANKS; bank++) {
+		for (uint32_t first = 0; first + units <= UNITS_PER_BANK; first++) {
+			if (conn->bounce_banks[bank] & run << first)
+				continue;
+			exposure->bank = bank;
+			exposure->bounce_units = run << first;
+			conn->bounce_banks[bank] |= exposure->bounce_units;
+			place->base = conn->bounce.mapping.base +
+			              (size_t)(bank * UNITS_PER_BANK + first) * UNIT_BYTES;
+			place->mr = conn->bounce.mr;
+			return 0;
+		}
+	}
+	return -EAGAIN;
+}
+
+static void return_bounce(struct rc_conn *conn, struct rc_exposure *exposure)
+{
+	conn->bounce_banks[exposure->bank] &= ~exposure->bounce_units;
+	exposure->bounce_units = 0;
+}
+
+static int choose_place(struct rc_conn *conn, struct rc_exposure *exposure, struct place *place)
+{
+	const struct span *sink = &exposure->sink;
+	enum rc_pinned pinned = RC_UNPINNED;
+
+	place->base = sink->base;
+	if (span_contiguous(sink) && conn->adapter->exposure == WEFT_EXPOSE_REGISTER)
+		return 0;
+	if (span_contiguous(sink))
+		pinned = rc_find_pinned(conn, sink->base, sink->length, &place->mr);
+	if (pinned == RC_UNPINNED)
+		return take_bounce(conn, exposure, place);
+	return pinned == RC_PINNED ? 0 : -EAGAIN;
+}
+
+static void bind_window(struct rc_conn *conn, struct rc_exposure *exposure, struct place place)
+{
+	const struct ibv_mw_bind_info range = {.mr = place.mr,
+	                                       .addr = (uintptr_t)place.base,
+	                                       .length = exposure->sink.length,
+	                                       .mw_access_flags = IBV_ACCESS_REMOTE_WRITE};
+
+	/* Providers name a window by the key that it had before the bind. */
+	exposure->mw->rkey = exposure->mw_key;
+	exposure->mw_key = ibv_inc_rkey(exposure->mw_key);
+	exposure->window.key = exposure->mw_key;
+	conn->device->path->bind(conn->qp, exposure->mw, exposure->mw_key, &range);
+	rc_touch(conn->qp);
+}
+
+static int register_place(struct rc_conn *conn, struct rc_exposure *exposure, struct place place)
+{
+	struct weft_error error;
+	const int status = rc_pin(conn->adapter, conn->pd, place.base, exposure->sink.length,
+	                          IBV_ACCESS_REMOTE_WRITE, &exposure->mr, &error);
+
+	if (!status) {
+		exposure->window.key = exposure->mr->rkey;
+		return 0;
+	}
+	return_bounce(conn, exposure);
+	/* At the memlock limit, the end of an earlier transfer makes room. */
+	if (status == -ENOBUFS && !list_empty(&conn->open_exposures))
+		return -EAGAIN;
+	REACTOR_LOG(conn->worker->reactor, WEFT_LOG_ERROR, "%s", error.text);
+	return status;
+}
+
+static int open_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
+{
+	struct place place = {0};
+	const int status = choose_place(conn, exposure, &place);
+
+	if (status)
+		return status;
+	exposure->window.addr = (uintptr_t)place.base;
+	if (!place.mr)
+		return register_place(conn, exposure, place);
+	if (exposure->mw)
+		bind_window(conn, exposure, place);
+	else
+		exposure->window.key = place.mr->rkey;
+	return 0;
+}
+
+int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
+              struct qp_window *window, void *context)
+{
+	struct rc_conn *conn = rc_qp_of(qp)->conn;
+	struct rc_exposure *exposure = NULL;
+	int status = -EAGAIN;
+
+	(void)context;
+	if (access != KEY_WRITE)
+		return -ENOTSUP;
+	if (span->length == 0 || span->length > WEFT_MAX_MESSAGE)
+		return -EMSGSIZE;
+	if (!list_empty(&conn->free_exposures)) {
+		exposure = LIST_FIRST_OF(&conn->free_exposures, struct rc_exposure, link);
+		exposure->sink = *span;
+		status = open_exposure(conn, exposure);
+	}
+	conn->starved |= status == -EAGAIN;
+	if (status)
+		return status;
+	list_remove(&exposure->link);
+	list_append(&conn->open_exposures, &exposure->link);
+	*window = exposure->window;
+	return 0;
+}
+
+/* Transfers mostly end in the order in which they began. */
+static struct rc_exposure *find(const struct rc_conn *conn, struct qp_window window)
+{
+	struct list *node = conn->open_exposures.next;
+
+	for (;; node = node->next) {
+		struct rc_exposure *exposure = CONTAINER_OF(node, struct rc_exposure, link);
+
+		if (exposure->window.key == window.key && exposure->window.addr == window.addr)
+			return exposure;
+	}
+}
+
+void rc_collect(struct qp *qp, struct qp_window window, uint32_t length)
+{
+	const struct rc_exposure *exposure = find(rc_qp_of(qp)->conn, window);
+	const struct span filled = span_slice(exposure->sink, 0, length);
+
+	if (exposure->bounce_units)
+		span_write(&filled, (const uint8_t *)(uintptr_t)window.addr);
+}
+
+void rc_free_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
+{
+	return_bounce(conn, exposure);
+	list_append(&conn->free_exposures, &exposure->link);
+}
+
+int rc_revoke(struct qp *qp, struct qp_window window, void *context)
+{
+	struct rc_conn *conn = rc_qp_of(qp)->conn;
+	struct rc_exposure *exposure = find(conn, window);
+
+	list_remove(&exposure->link);
+	if (exposure->mw) {
+		conn->device->path->invalidate(conn->qp, exposure->mw_key);
+		rc_add_work(conn, (struct rc_work){.invalidated = exposure, .context = context});
+		return QP_PENDING;
+	}
+	if (rc_unpin(conn->adapter, &exposure->mr) != 0) {
+		/* The key lives on, so only the end of the queue pair makes the sink safe. */
+		rc_fault(conn, -ECONNRESET);
+		exposure->context = context;
+		list_append(&conn->stuck_exposures, &exposure->link);
+		return QP_PENDING;
+	}
+	rc_free_exposure(conn, exposure);
+	rc_made_room(conn);
+	return 0;
+}

@@ -1,0 +1,12 @@
+rdma_sources = files(
+  'adapter.c',
+  'address.c',
+  'cm.c',
+  'device.c',
+  'expose.c',
+  'news.c',
+  'pin.c',
+  'queues.c',
+  'worker.c',
+  'write.c',
+)

@@ -1,0 +1,141 @@
+/* Registering memory: regions once for each adapter, and a connection's own areas. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "pmd/rdma/internal.h"
+
+static int explain(const struct rc_adapter *adapter, uint64_t length, int cause,
+                   struct weft_error *error)
+{
+	const uint64_t need_kib = ROUND_UP(adapter->pinned_bytes + length, 1024) / 1024;
+	struct rlimit limit;
+
+	if ((cause == ENOMEM || cause == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+	    limit.rlim_cur != RLIM_INFINITY)
+		return FAIL(error, -ENOBUFS,
+		            "the memlock limit is %" PRIu64 " KiB, and RDMA needs at least %" PRIu64
+		            " KiB; raise it with `ulimit -l unlimited` or LimitMEMLOCK=infinity",
+		            (uint64_t)limit.rlim_cur / 1024, need_kib);
+	return FAIL(error, cause == EFAULT ? -EFAULT : -ENOBUFS,
+	            "cannot register %" PRIu64 " bytes for RDMA: %s; %s", length, strerror(cause),
+	            cause == EFAULT ? "use memory that is writable and can be pinned"
+	                            : "free some memory");
+}
+
+int rc_pin(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t length,
+           unsigned int access, struct ibv_mr **mr, struct weft_error *error)
+{
+	*mr = ibv_reg_mr_iova2(pd, base, length, (uintptr_t)base, access | IBV_ACCESS_LOCAL_WRITE);
+	if (!*mr)
+		return explain(adapter, length, errno, error);
+	adapter->pinned_bytes += length;
+	return 0;
+}
+
+int rc_unpin(struct rc_adapter *adapter, struct ibv_mr **mr)
+{
+	uint64_t length;
+
+	if (!*mr)
+		return 0;
+	length = (*mr)->length;
+	if (ibv_dereg_mr(*mr) != 0)
+		return -EIO;
+	adapter->pinned_bytes -= length;
+	*mr = NULL;
+	return 0;
+}
+
+int rc_area_make(struct rc_adapter *adapter, struct ibv_pd *pd, uint64_t length,
+                 unsigned int access, struct rc_area *area, struct weft_error *error)
+{
+	void *base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (base == MAP_FAILED)
+		return FAIL(error, -ENOBUFS, "out of memory for RDMA buffers; free some");
+	area->mapping = (struct mapping){.base = base, .length = length};
+	return rc_pin(adapter, pd, base, length, access, &area->mr, error);
+}
+
+/* Of a registration that sinks lie in. Only the two modes with standing keys open it to peers. */
+static unsigned int sink_access(const struct rc_adapter *adapter)
+{
+	switch (adapter->exposure) {
+	case WEFT_EXPOSE_WINDOW:
+		return IBV_ACCESS_MW_BIND;
+	case WEFT_EXPOSE_REGISTER:
+		return 0;
+	default:
+		return IBV_ACCESS_REMOTE_WRITE;
+	}
+}
+
+static void unpin_released_regions(struct rc_device *device)
+{
+	struct rc_adapter *adapter = device->adapter;
+
+	for (uint32_t slot = 0; adapter && slot < REGION_SLOTS; slot++)
+		if (adapter->regions[slot].generation != region_generation(device->regions, slot))
+			(void)rc_unpin(adapter, &adapter->regions[slot].mr);
+}
+
+void rc_regions_changed(struct qp_device *device)
+{
+	unpin_released_regions(rc_device_of(device));
+}
+
+static void pin_region(struct rc_device *device, const struct region_view *view)
+{
+	struct rc_adapter *adapter = device->adapter;
+	struct rc_region *region = &adapter->regions[view->slot];
+	struct weft_error error;
+
+	if (region->generation == view->generation ||
+	    region_generation(device->regions, view->slot) != view->generation)
+		return;
+	unpin_released_regions(device);
+	if (rc_pin(adapter, adapter->pd, (void *)view->base, view->length, sink_access(adapter),
+	           &region->mr, &error) != 0)
+		REACTOR_LOG(device->control, WEFT_LOG_WARNING,
+		            "a region's data will be copied, because %s", error.text);
+	/* Pairs with the acquire in rc_find_pinned(). */
+	atomic_store_explicit(&region->generation, view->generation, memory_order_release);
+}
+
+static int make_bounce(struct rc_conn *conn, struct weft_error *error)
+{
+	struct rc_adapter *adapter = conn->adapter;
+	const int status = rc_area_make(adapter, conn->pd, RC_BOUNCE_BYTES, sink_access(adapter),
+	                                &conn->bounce, error);
+
+	/* There, each transfer registers its own part. */
+	if (adapter->exposure == WEFT_EXPOSE_REGISTER)
+		(void)rc_unpin(adapter, &conn->bounce.mr);
+	return status;
+}
+
+void rc_on_chore(struct mail *mail, struct reactor *here)
+{
+	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, chore_mail);
+	struct weft_error error;
+	int status = 0;
+
+	(void)here;
+	if (conn->is_over)
+		return;
+	if (conn->chore == RC_PIN_REGION)
+		pin_region(conn->device, &conn->chore_region);
+	else if (conn->chore == RC_MAKE_BOUNCE)
+		status = make_bounce(conn, &error);
+	else
+		status = rc_area_make(conn->adapter, conn->pd, RC_STAGING_BYTES, 0, &conn->staging,
+		                      &error);
+	if (status) {
+		rc_complain(conn->device, &error);
+		rc_break(conn, status);
+	} else {
+		rc_tell(conn, &conn->chore_done, rc_hear_chore_done);
+	}
+}

@@ -1,0 +1,268 @@
+/* Making and destroying a connection's queue pair, and its worker's completion queue. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include <rte_common.h>
+
+#include "pmd/rdma/internal.h"
+
+#define FIRST_CQ_ENTRIES 1024U
+#define WRITE_SLOTS      32U
+#define MOST_EXPOSURES   32U
+#define LEAST_SLOTS      2U
+#define REPOST_BATCH     16U
+
+static int cannot(const char *what, int cause, struct weft_error *error)
+{
+	return FAIL(error, -ENOBUFS,
+	            "cannot %s: %s; check ulimit -l and ulimit -n, or use fewer connections", what,
+	            strerror(cause));
+}
+
+/* ---- The completion queue: it exists while any queue pair has a share of it ---- */
+
+static void destroy_cq(struct rc_worker *worker)
+{
+	struct rc_cq *cq = worker->cq;
+
+	if (cq->verbs)
+		ibv_destroy_cq(cq->verbs);
+	if (worker->channel)
+		ibv_destroy_comp_channel(worker->channel);
+	if (cq->thread_domain)
+		ibv_dealloc_td(cq->thread_domain);
+	cq->verbs = NULL;
+	cq->thread_domain = NULL;
+	worker->channel = NULL;
+	worker->entries = 0;
+	worker->overrun = false;
+}
+
+static int create_cq(struct rc_worker *worker, struct ibv_context *context, uint32_t entries)
+{
+	struct rc_cq *cq = worker->cq;
+	const int vector = (int)worker->reactor->index % MAX_OF(context->num_comp_vectors, 1);
+
+	worker->channel = ibv_create_comp_channel(context);
+	if (!worker->channel || rc_make_nonblocking(worker->channel->fd) != 0)
+		return errno;
+	cq->verbs = ibv_create_cq(context, (int)entries, worker, worker->channel, vector);
+	if (!cq->verbs)
+		return errno;
+	cq->thread_domain = ibv_alloc_td(context, &(struct ibv_td_init_attr){0});
+	cq->wakeups = 0;
+	return cq->path->adopt_cq ? -cq->path->adopt_cq(cq) : 0;
+}
+
+/* A failure completes every request, signalled or not, so each slot needs an entry. */
+static int share_cq(struct rc_conn *conn, uint32_t slots, struct weft_error *error)
+{
+	struct rc_worker *worker = conn->worker;
+	const uint32_t fixed = worker->cq->path->fixed_cq_entries;
+	const uint32_t most = MIN_OF((uint32_t)conn->adapter->limits.max_cqe, fixed ? fixed : ~0U);
+	const uint32_t needed = worker->promised_entries + slots;
+	const uint32_t entries =
+		fixed ? most : MIN_OF(MAX_OF(rte_align32pow2(needed), FIRST_CQ_ENTRIES), most);
+	int cause;
+
+	if (needed > most || worker->overrun)
+		return FAIL(
+			error, -ENOBUFS,
+			"the completion queue of worker %u, of at most %u entries, has no room for "
+			"another connection; lower the queue depth or use more workers",
+			worker->reactor->index, most);
+	if (needed > worker->entries) {
+		cause = worker->entries ? ibv_resize_cq(worker->cq->verbs, (int)entries)
+		                        : create_cq(worker, conn->adapter->context, entries);
+		if (cause && !worker->entries)
+			destroy_cq(worker);
+		if (cause)
+			return cannot("make room for completions", abs(cause), error);
+		worker->entries = entries;
+	}
+	worker->promised_entries = needed;
+	conn->cq_entries = slots;
+	return 0;
+}
+
+/* ---- The queue pair ---- */
+
+static uint32_t send_queue_slots(const struct rc_conn *conn)
+{
+	/* A window takes one to bind and one to invalidate. */
+	const uint32_t windows =
+		conn->adapter->exposure == WEFT_EXPOSE_WINDOW ? 2 * conn->exposure_count : 0;
+
+	return conn->qp->send_mask + 1 + conn->write_slots + windows;
+}
+
+static int choose_sizes(struct rc_conn *conn, struct weft_error *error)
+{
+	const struct ibv_device_attr *limits = &conn->adapter->limits;
+	const uint32_t most = (uint32_t)limits->max_qp_wr;
+	const uint32_t receives = rte_align32pow2(conn->params.receives);
+	struct rc_qp *qp = conn->qp;
+
+	/* About half of the receives are for requests, and the peer's depth is ours. */
+	qp->send_mask = rte_align32pow2(MAX_OF(conn->params.receives / 2, 3U) - 1) - 1;
+	conn->write_slots = WRITE_SLOTS;
+	conn->exposure_count = MIN_OF(MAX_OF(conn->params.windows, LEAST_SLOTS), MOST_EXPOSURES);
+	while (send_queue_slots(conn) > most && conn->write_slots > LEAST_SLOTS) {
+		qp->send_mask /= 2;
+		conn->write_slots /= 2;
+		conn->exposure_count = MAX_OF(conn->exposure_count / 2, LEAST_SLOTS);
+	}
+	if (receives > most)
+		return FAIL(
+			error, -ENOBUFS,
+			"the RDMA device takes %u receives, and the queue depth needs %u; lower it",
+			most, receives);
+	conn->work_mask = rte_align32pow2(conn->write_slots + conn->exposure_count) - 1;
+	qp->receive_mask = receives - 1;
+	/* Only the spare buffers may wait to go back: the link has promised the others. */
+	qp->repost_batch = MIN_OF(receives - conn->params.receives + 1, REPOST_BATCH);
+	qp->cap = (struct ibv_qp_cap){.max_send_wr = send_queue_slots(conn),
+	                              .max_recv_wr = receives,
+	                              .max_send_sge =
+	                                      MIN_OF((uint32_t)limits->max_sge, RC_MAX_GATHER),
+	                              .max_recv_sge = 1,
+	                              .max_inline_data = RC_MAX_INLINE};
+	return 0;
+}
+
+static int make_domains(struct rc_conn *conn, struct weft_error *error)
+{
+	struct ibv_context *context = conn->adapter->context;
+	struct ibv_parent_domain_init_attr parent = {.td = conn->worker->cq->thread_domain};
+
+	/* A key opens its memory to every queue pair in its protection domain. */
+	conn->pd = conn->adapter->exposure == WEFT_EXPOSE_BOUNCE ? ibv_alloc_pd(context)
+	                                                         : conn->adapter->pd;
+	if (!conn->pd)
+		return cannot("make a protection domain", errno, error);
+	if (!parent.td)
+		return 0;
+	parent.pd = conn->pd;
+	conn->parent_domain = ibv_alloc_parent_domain(context, &parent);
+	return conn->parent_domain ? 0 : cannot("join a thread domain", errno, error);
+}
+
+static int make_buffers(struct rc_conn *conn, struct weft_error *error)
+{
+	struct rc_qp *qp = conn->qp;
+	const size_t receives = (size_t)qp->receive_mask + 1;
+	const size_t sends = (size_t)qp->send_mask + 1;
+	const int status =
+		rc_area_make(conn->adapter, conn->pd, (receives + sends) * RC_MESSAGE_BYTES, 0,
+	                     &conn->buffers, error);
+
+	if (status)
+		return status;
+	qp->lkey = conn->buffers.mr->lkey;
+	qp->receive_buffers = conn->buffers.mapping.base;
+	qp->send_buffers = qp->receive_buffers + receives * RC_MESSAGE_BYTES;
+	qp->burst_ends = calloc(sends, sizeof(*qp->burst_ends));
+	conn->held_lengths = calloc(receives, sizeof(*conn->held_lengths));
+	conn->works = calloc((size_t)conn->work_mask + 1, sizeof(*conn->works));
+	conn->exposures = calloc(conn->exposure_count, sizeof(*conn->exposures));
+	if (!qp->burst_ends || !conn->held_lengths || !conn->works || !conn->exposures)
+		return cannot("make a connection", ENOMEM, error);
+	return 0;
+}
+
+static int make_windows(struct rc_conn *conn, struct weft_error *error)
+{
+	for (uint32_t i = 0; i < conn->exposure_count; i++) {
+		struct rc_exposure *exposure = &conn->exposures[i];
+
+		exposure->mw = ibv_alloc_mw(conn->pd, IBV_MW_TYPE_2);
+		if (!exposure->mw)
+			return cannot("make a memory window", errno, error);
+		exposure->mw_key = exposure->mw->rkey;
+	}
+	return 0;
+}
+
+static int create_qp(struct rc_conn *conn, struct weft_error *error)
+{
+	const struct rc_path *path = conn->device->path;
+	struct rc_qp *qp = conn->qp;
+	int cause;
+
+	/* A device tells its inline limit only by refusing. */
+	for (;; qp->cap.max_inline_data /= 2) {
+		struct ibv_qp_init_attr attr = {.qp_context = conn,
+		                                .send_cq = qp->cq->verbs,
+		                                .recv_cq = qp->cq->verbs,
+		                                .cap = qp->cap,
+		                                .qp_type = IBV_QPT_RC};
+
+		qp->verbs =
+			ibv_create_qp(conn->parent_domain ? conn->parent_domain : conn->pd, &attr);
+		if (qp->verbs)
+			break;
+		if (errno != EINVAL || !qp->cap.max_inline_data)
+			return cannot("make a queue pair", errno, error);
+	}
+	cause = path->adopt_qp ? -path->adopt_qp(qp) : 0;
+	return cause ? cannot("take over a queue pair", cause, error) : 0;
+}
+
+int rc_make_queues(struct rc_conn *conn, struct weft_error *error)
+{
+	const struct ibv_qp_cap *cap = &conn->qp->cap;
+	int status = choose_sizes(conn, error);
+
+	if (!status)
+		status = share_cq(conn, cap->max_send_wr + cap->max_recv_wr, error);
+	if (!status)
+		status = make_domains(conn, error);
+	if (!status)
+		status = make_buffers(conn, error);
+	if (!status && conn->adapter->exposure == WEFT_EXPOSE_WINDOW)
+		status = make_windows(conn, error);
+	return status ? status : create_qp(conn, error);
+}
+
+void rc_destroy_queues(struct rc_conn *conn)
+{
+	struct ibv_qp *verbs = conn->qp->verbs;
+
+	if (verbs)
+		(void)ibv_modify_qp(verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+		                    IBV_QP_STATE);
+	/* A bound window holds on to its queue pair and its registration. */
+	for (uint32_t i = 0; conn->exposures && i < conn->exposure_count; i++) {
+		if (conn->exposures[i].mw)
+			ibv_dealloc_mw(conn->exposures[i].mw);
+		(void)rc_unpin(conn->adapter, &conn->exposures[i].mr);
+	}
+	if (verbs)
+		ibv_destroy_qp(verbs);
+	(void)rc_unpin(conn->adapter, &conn->bounce.mr);
+	(void)rc_unpin(conn->adapter, &conn->staging.mr);
+	(void)rc_unpin(conn->adapter, &conn->buffers.mr);
+	if (conn->parent_domain)
+		ibv_dealloc_pd(conn->parent_domain);
+	if (conn->pd && conn->pd != conn->adapter->pd)
+		ibv_dealloc_pd(conn->pd);
+}
+
+void rc_free_queues(struct rc_conn *conn)
+{
+	struct rc_worker *worker = conn->worker;
+
+	if (conn->device->path->free_qp)
+		conn->device->path->free_qp(conn->qp);
+	mapping_free(&conn->bounce.mapping);
+	mapping_free(&conn->staging.mapping);
+	mapping_free(&conn->buffers.mapping);
+	free(conn->exposures);
+	free(conn->works);
+	free(conn->held_lengths);
+	free(conn->qp->burst_ends);
+	free(conn->qp);
+	worker->promised_entries -= conn->cq_entries;
+	if (!worker->promised_entries)
+		destroy_cq(worker);
+}

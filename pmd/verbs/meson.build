@@ -1,0 +1,1 @@
+verbs_sources = files('verbs.c')

@@ -1,0 +1,279 @@
+/*
+ * The data path on ibv_post_send() and ibv_poll_cq(). Their extended forms are not used: rxe's lose
+ * and invent completions in rdma-core 44, and siw has none.
+ */
+#include "pmd/verbs/verbs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "pmd/rdma/rc.h"
+
+#define POLL_BATCH    32U
+#define RECEIVE_BATCH 16U
+
+/* A request's wr_id is its queue pair's address plus one of these. */
+enum kind {
+	KIND_RECEIVE,
+	KIND_SEND,
+	KIND_WORK,
+	KIND_MASK,
+};
+
+struct request {
+	struct ibv_send_wr wr;
+	struct ibv_sge pieces[RC_MAX_GATHER];
+};
+
+struct verbs_qp {
+	struct rc_qp rc;
+	struct request *burst; /* as long as the send queue */
+	uint32_t burst_length;
+	struct request *last_send;
+};
+
+struct verbs_cq {
+	struct rc_cq rc;
+	bool armed;
+	uint32_t wakeups_when_armed;
+	bool has_peeked;
+	struct ibv_wc peeked; /* taken by arm(), which has no other way to look */
+};
+
+static struct verbs_qp *verbs_qp_of(struct rc_qp *qp)
+{
+	return CONTAINER_OF(qp, struct verbs_qp, rc);
+}
+
+static struct verbs_cq *verbs_cq_of(struct rc_cq *cq)
+{
+	return CONTAINER_OF(cq, struct verbs_cq, rc);
+}
+
+static int adopt_cq(struct rc_cq *cq)
+{
+	verbs_cq_of(cq)->armed = false;
+	return 0;
+}
+
+static int adopt_qp(struct rc_qp *rc)
+{
+	struct verbs_qp *qp = verbs_qp_of(rc);
+
+	qp->burst = calloc(rc->cap.max_send_wr, sizeof(*qp->burst));
+	return qp->burst ? 0 : -ENOMEM;
+}
+
+static void free_qp(struct rc_qp *rc)
+{
+	free(verbs_qp_of(rc)->burst);
+}
+
+/* ---- Posting ---- */
+
+static ALWAYS_INLINE struct request *add_request(struct rc_qp *rc, enum kind kind,
+                                                 enum ibv_wr_opcode opcode, unsigned int flags,
+                                                 uint32_t pieces)
+{
+	struct verbs_qp *qp = verbs_qp_of(rc);
+	struct request *request = &qp->burst[qp->burst_length++];
+
+	request->wr.wr_id = (uintptr_t)rc + kind;
+	request->wr.next = &request[1].wr;
+	request->wr.sg_list = request->pieces;
+	request->wr.num_sge = (int)pieces;
+	request->wr.opcode = opcode;
+	request->wr.send_flags = flags;
+	request->wr.invalidate_rkey = 0;
+	return request;
+}
+
+static uint8_t *reserve(struct qp *base, uint32_t length)
+{
+	const struct rc_qp *qp = rc_qp_of(base);
+
+	(void)length;
+	return LIKELY(rc_can_send(qp)) ? rc_send_buffer(qp) : NULL;
+}
+
+static void commit(struct qp *base, uint32_t length)
+{
+	struct rc_qp *qp = rc_qp_of(base);
+	struct request *request =
+		add_request(qp, KIND_SEND, IBV_WR_SEND,
+	                    length <= qp->cap.max_inline_data ? IBV_SEND_INLINE : 0, 1);
+
+	request->pieces[0] = (struct ibv_sge){(uintptr_t)rc_send_buffer(qp), length, qp->lkey};
+	verbs_qp_of(qp)->last_send = request;
+	rc_count_send(qp);
+}
+
+static void add_write(struct rc_qp *qp, const struct ibv_sge *pieces, uint32_t count,
+                      struct qp_window remote)
+{
+	struct request *request =
+		add_request(qp, KIND_WORK, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, count);
+
+	memcpy(request->pieces, pieces, count * sizeof(*pieces));
+	request->wr.wr.rdma.remote_addr = remote.addr;
+	request->wr.wr.rdma.rkey = (uint32_t)remote.key;
+}
+
+static void add_bind(struct rc_qp *qp, struct ibv_mw *window, uint32_t key,
+                     const struct ibv_mw_bind_info *range)
+{
+	struct request *request = add_request(qp, KIND_WORK, IBV_WR_BIND_MW, 0, 0);
+
+	request->wr.bind_mw.mw = window;
+	request->wr.bind_mw.rkey = key;
+	request->wr.bind_mw.bind_info = *range;
+}
+
+static void add_invalidation(struct rc_qp *qp, uint32_t key)
+{
+	add_request(qp, KIND_WORK, IBV_WR_LOCAL_INV, IBV_SEND_SIGNALED, 0)->wr.invalidate_rkey =
+		key;
+}
+
+static NOINLINE void post_receives(struct rc_qp *qp)
+{
+	struct ibv_recv_wr chain[RECEIVE_BATCH];
+	struct ibv_sge buffers[RECEIVE_BATCH];
+	struct ibv_recv_wr *refused;
+
+	for (uint32_t left = rc_take_receives(qp); left;) {
+		const uint32_t count = MIN_OF(left, RECEIVE_BATCH);
+
+		for (uint32_t i = 0; i < count; i++, left--) {
+			const uint8_t *buffer = rc_receive_buffer(qp, qp->receives_posted - left);
+
+			buffers[i] =
+				(struct ibv_sge){(uintptr_t)buffer, RC_MESSAGE_BYTES, qp->lkey};
+			chain[i] =
+				(struct ibv_recv_wr){.wr_id = (uintptr_t)qp + KIND_RECEIVE,
+			                             .next = i + 1 < count ? &chain[i + 1] : NULL,
+			                             .sg_list = &buffers[i],
+			                             .num_sge = 1};
+		}
+		if (ibv_post_recv(qp->verbs, chain, &refused) != 0) {
+			rc_on_error(qp, IBV_WC_LOC_QP_OP_ERR);
+			return;
+		}
+	}
+}
+
+static ALWAYS_INLINE void post_burst(struct verbs_qp *qp)
+{
+	struct ibv_send_wr *refused;
+
+	if (rc_seal_sends(&qp->rc))
+		qp->last_send->wr.send_flags |= IBV_SEND_SIGNALED;
+	qp->burst[qp->burst_length - 1].wr.next = NULL;
+	qp->burst_length = 0;
+	if (UNLIKELY(ibv_post_send(qp->rc.verbs, &qp->burst->wr, &refused) != 0))
+		rc_on_error(&qp->rc, IBV_WC_LOC_QP_OP_ERR);
+}
+
+static void flush(struct qp_cq *cq)
+{
+	for (struct rc_qp *qp; (qp = rc_take_touched(rc_cq_of(cq)));) {
+		if (UNLIKELY(rc_receives_due(qp)))
+			post_receives(qp);
+		if (verbs_qp_of(qp)->burst_length)
+			post_burst(verbs_qp_of(qp));
+	}
+}
+
+/* ---- Polling ---- */
+
+static ALWAYS_INLINE uint32_t take(const struct ibv_wc *completion, struct qp_event *event)
+{
+	const enum kind kind = (enum kind)(completion->wr_id & KIND_MASK);
+	struct rc_qp *qp = (struct rc_qp *)(uintptr_t)(completion->wr_id - kind);
+
+	if (UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
+		rc_on_error(qp, completion->status);
+		return 0;
+	}
+	if (kind == KIND_SEND)
+		return rc_on_send(qp, event);
+	if (kind == KIND_WORK)
+		return rc_on_work(qp, event);
+	/* A WRITE with immediate data uses a receive, and its length is not of that buffer. */
+	if (UNLIKELY(completion->opcode != IBV_WC_RECV)) {
+		rc_on_error(qp, IBV_WC_LOC_LEN_ERR);
+		return rc_on_receive(qp, 0, event);
+	}
+	return rc_on_receive(qp, completion->byte_len, event);
+}
+
+static uint32_t reap(struct rc_cq *rc, struct qp_event *events, uint32_t max)
+{
+	struct verbs_cq *cq = verbs_cq_of(rc);
+	struct ibv_wc completions[POLL_BATCH];
+	uint32_t count = 0;
+
+	if (UNLIKELY(cq->has_peeked)) {
+		cq->has_peeked = false;
+		count = take(&cq->peeked, events);
+	}
+	while (count < max) {
+		const int wanted = (int)MIN_OF(max - count, POLL_BATCH);
+		const int taken = ibv_poll_cq(rc->verbs, wanted, completions);
+
+		for (int i = 0; i < taken; i++)
+			count += take(&completions[i], &events[count]);
+		if (taken < wanted)
+			break;
+	}
+	return count;
+}
+
+static uint32_t poll_events(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy)
+{
+	return rc_poll(rc_cq_of(cq), events, max, busy, reap);
+}
+
+static bool arm(struct rc_cq *rc)
+{
+	struct verbs_cq *cq = verbs_cq_of(rc);
+
+	/* A request stands until it has caused an event. */
+	if (!cq->armed || cq->wakeups_when_armed != rc->wakeups) {
+		cq->armed = ibv_req_notify_cq(rc->verbs, 0) == 0;
+		cq->wakeups_when_armed = rc->wakeups;
+	}
+	if (!cq->has_peeked)
+		cq->has_peeked = ibv_poll_cq(rc->verbs, 1, &cq->peeked) == 1;
+	return cq->armed && !cq->has_peeked;
+}
+
+static const struct rc_path path = {
+	.driver = &verbs_driver,
+	.cq_size = sizeof(struct verbs_cq),
+	.qp_size = sizeof(struct verbs_qp),
+	.adopt_cq = adopt_cq,
+	.adopt_qp = adopt_qp,
+	.free_qp = free_qp,
+	.reap = reap,
+	.arm = arm,
+	.write = add_write,
+	.bind = add_bind,
+	.invalidate = add_invalidation,
+};
+
+static int open_device(const struct qp_device_config *config, struct qp_device **device,
+                       struct weft_error *error)
+{
+	return rc_open(&path, config, device, error);
+}
+
+const struct qp_driver verbs_driver = {
+	.data = {.reserve = reserve,
+                 .commit = commit,
+                 .poll = poll_events,
+                 .flush = flush,
+                 RC_MEMORY_OPS},
+	.control = {.open = open_device, RC_CONTROL_OPS},
+	.caps = {RC_CAPS},
+};
