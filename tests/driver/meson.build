@@ -1,3 +1,5 @@
+subdir('mock')
+
 weft_sim = static_library('weft-sim', sim_sources, dependencies: weft_internal_dep)
 weft_sim_dep = declare_dependency(link_with: weft_sim, dependencies: [weft_internal_dep, cmocka])
 

@@ -1,0 +1,402 @@
+/* librdmacm, with InfiniBand's events, reason codes and padding of private data. */
+#include <arpa/inet.h>
+
+#include "tests/driver/mock/internal.h"
+
+#define NO_LISTENER    8
+#define BY_CONSUMER    28
+#define REQUEST_BYTES  56U
+#define RESPONSE_BYTES 196U
+#define REJECT_BYTES   148U
+
+struct channel {
+	struct rdma_event_channel cm;
+	struct mailbox box;
+	uint32_t ids;
+};
+
+struct id {
+	struct rdma_cm_id cm;
+	struct list all;
+	struct id *peer;
+	struct id *listener; /* until its request has been taken */
+	uint32_t qp_number;
+	uint32_t peer_qp_number;
+	uint32_t unacknowledged;
+	bool owns_port;
+	bool reuses_port;
+	bool listens;
+	bool connected;
+};
+
+static struct list ids = {&ids, &ids};
+static uint16_t last_port = 40000;
+/* librdmacm's own, for as long as any id is bound. */
+static struct ibv_context *shared_context;
+static struct ibv_pd *shared_pd;
+static uint32_t bound_ids;
+
+static struct id *id_of(struct rdma_cm_id *id)
+{
+	return CONTAINER_OF(id, struct id, cm);
+}
+
+static struct channel *channel_of(struct rdma_event_channel *channel)
+{
+	return CONTAINER_OF(channel, struct channel, cm);
+}
+
+static int fail(int cause)
+{
+	errno = cause;
+	return -1;
+}
+
+static struct letter *tell(struct id *id, enum rdma_cm_event_type type, int status)
+{
+	struct letter *letter = mailbox_post(&channel_of(id->cm.channel)->box, id);
+
+	letter->cm = (struct rdma_cm_event){.id = &id->cm, .event = type, .status = status};
+	return letter;
+}
+
+static void enclose(struct letter *letter, const void *data, uint8_t length, uint8_t room)
+{
+	REQUIRE(length <= room, "private data is too long");
+	if (length)
+		memcpy(letter->private_data, data, length);
+	letter->cm.param.conn.private_data = letter->private_data;
+	letter->cm.param.conn.private_data_len = room;
+}
+
+void cm_tell_all(enum rdma_cm_event_type type)
+{
+	list_for_each (node, &ids)
+		if (CONTAINER_OF(node, struct id, all)->cm.verbs)
+			tell(CONTAINER_OF(node, struct id, all), type, 0);
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+	LOCKED();
+	struct channel *channel;
+
+	errno = ENODEV;
+	channel = mock_state.absent ? NULL : mock_make(sizeof(*channel));
+	if (!channel)
+		return NULL;
+	mailbox_init(&channel->box);
+	channel->cm.fd = channel->box.fd;
+	return &channel->cm;
+}
+
+void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+	LOCKED();
+	REQUIRE(!channel_of(channel)->ids, "an event channel was destroyed before its ids");
+	mailbox_fini(&channel_of(channel)->box);
+	mock_free(channel);
+}
+
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+	struct letter *letter = mailbox_take(&channel_of(channel)->box);
+	LOCKED();
+
+	if (!letter)
+		return -1;
+	*event = &letter->cm;
+	id_of(letter->cm.id)->unacknowledged++;
+	id_of(letter->cm.id)->listener = NULL;
+	return 0;
+}
+
+int rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+	LOCKED();
+	id_of(event->id)->unacknowledged--;
+	free(CONTAINER_OF(event, struct letter, cm));
+	return 0;
+}
+
+int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
+                   enum rdma_port_space ps)
+{
+	LOCKED();
+	struct id *made = mock_make(sizeof(*made));
+
+	if (!made)
+		return -1;
+	made->cm = (struct rdma_cm_id){.channel = channel, .context = context, .ps = ps};
+	channel_of(channel)->ids++;
+	list_append(&ids, &made->all);
+	*id = &made->cm;
+	return 0;
+}
+
+static void part(struct id *id, const void *data, uint8_t length)
+{
+	if (!id->peer)
+		return;
+	if (id->connected && id->peer->connected)
+		tell(id->peer, RDMA_CM_EVENT_DISCONNECTED, 0);
+	else
+		enclose(tell(id->peer, RDMA_CM_EVENT_REJECTED, BY_CONSUMER), data, length,
+		        REJECT_BYTES);
+	id->peer->peer = NULL;
+	id->peer = NULL;
+}
+
+static void free_id(struct id *id)
+{
+	part(id, NULL, 0);
+	mailbox_purge(&channel_of(id->cm.channel)->box, id);
+	channel_of(id->cm.channel)->ids--;
+	if (id->cm.verbs && --bound_ids == 0) {
+		ibv_dealloc_pd(shared_pd);
+		ibv_close_device(shared_context);
+	}
+	list_remove(&id->all);
+	mock_free(id);
+}
+
+int rdma_destroy_id(struct rdma_cm_id *id)
+{
+	LOCKED();
+	REQUIRE(!id_of(id)->unacknowledged, "destroying an id would wait for its own event");
+	list_for_each (node, &ids)
+		if (CONTAINER_OF(node, struct id, all)->listener == id_of(id))
+			free_id(CONTAINER_OF(node, struct id, all));
+	free_id(id_of(id));
+	return 0;
+}
+
+int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen)
+{
+	LOCKED();
+	if (level == RDMA_OPTION_ID && optname == RDMA_OPTION_ID_TOS && optlen == 1)
+		mock_rdma.last_type_of_service = *(uint8_t *)optval;
+	else if (level == RDMA_OPTION_ID && optname == RDMA_OPTION_ID_REUSEADDR &&
+	         optlen == sizeof(int))
+		id_of(id)->reuses_port = true;
+	else
+		return fail(EINVAL);
+	return 0;
+}
+
+static struct id *find_owner(const struct sockaddr_in *at)
+{
+	list_for_each (node, &ids) {
+		struct id *id = CONTAINER_OF(node, struct id, all);
+		const struct sockaddr_in *own = &id->cm.route.addr.src_sin;
+
+		if (id->owns_port && own->sin_port == at->sin_port &&
+		    own->sin_addr.s_addr == at->sin_addr.s_addr)
+			return id;
+	}
+	return NULL;
+}
+
+static bool on_device(const struct sockaddr_in *at)
+{
+	return ntohl(at->sin_addr.s_addr) >> 24 == MOCK_FIRST_ADDRESS >> 24 && !mock_state.absent;
+}
+
+static void join_device(struct id *id, const struct sockaddr_in *at)
+{
+	const uint32_t failing_call = mock_rdma.failing_call;
+
+	mock_rdma.failing_call = 0;
+	if (bound_ids++ == 0) {
+		shared_context = ibv_open_device(&mock_device);
+		shared_pd = ibv_alloc_pd(shared_context);
+	}
+	mock_rdma.failing_call = failing_call;
+	id->cm.verbs = shared_context;
+	id->cm.pd = shared_pd;
+	id->cm.port_num = 1;
+	id->cm.route.addr.src_sin = *at;
+}
+
+int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+	LOCKED();
+	struct sockaddr_in at = *(struct sockaddr_in *)(void *)addr;
+	const struct id *owner = find_owner(&at);
+
+	if (!on_device(&at))
+		return fail(ENODEV);
+	if (owner && !(owner->reuses_port && id_of(id)->reuses_port))
+		return fail(EADDRINUSE);
+	if (!at.sin_port) {
+		last_port = last_port == UINT16_MAX ? 40000 : last_port + 1;
+		at.sin_port = htons(last_port);
+	}
+	join_device(id_of(id), &at);
+	id_of(id)->owns_port = true;
+	return 0;
+}
+
+__be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.src_sin.sin_port;
+}
+
+int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+	LOCKED();
+	(void)backlog;
+	id_of(id)->listens = true;
+	return 0;
+}
+
+int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
+                      int timeout_ms)
+{
+	LOCKED();
+	struct sockaddr_in first = {.sin_family = AF_INET, .sin_addr = {htonl(MOCK_FIRST_ADDRESS)}};
+
+	(void)timeout_ms;
+	if (!id->verbs && rdma_bind_addr(id, src_addr ? src_addr : (struct sockaddr *)&first) != 0)
+		return -1;
+	id->route.addr.dst_sin = *(struct sockaddr_in *)(void *)dst_addr;
+	if (on_device(&id->route.addr.dst_sin))
+		tell(id_of(id), RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+	else
+		tell(id_of(id), RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT);
+	return 0;
+}
+
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+	LOCKED();
+	(void)timeout_ms;
+	tell(id_of(id), RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	return 0;
+}
+
+int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
+{
+	LOCKED();
+	qp_attr->dest_qp_num = id_of(id)->peer_qp_number;
+	qp_attr->qp_access_flags = qp_attr->dest_qp_num ? IBV_ACCESS_REMOTE_WRITE : 0;
+	*qp_attr_mask = IBV_QP_STATE | (qp_attr->qp_state == IBV_QPS_INIT  ? IBV_QP_ACCESS_FLAGS
+	                                : qp_attr->qp_state == IBV_QPS_RTR ? IBV_QP_DEST_QPN
+	                                                                   : 0);
+	return qp_attr->qp_state == IBV_QPS_INIT || id_of(id)->peer ? 0 : fail(EINVAL);
+}
+
+/* librdmacm moves only a queue pair that it made. */
+static void advance(struct rdma_cm_id *id, enum ibv_qp_state last)
+{
+	for (enum ibv_qp_state state = IBV_QPS_INIT; id->qp && state <= last; state++) {
+		struct ibv_qp_attr attr = {.qp_state = state};
+		int mask;
+
+		(void)rdma_init_qp_attr(id, &attr, &mask);
+		(void)ibv_modify_qp(id->qp, &attr, mask);
+	}
+}
+
+int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	LOCKED();
+	id->qp = ibv_create_qp(pd ? pd : id->pd, qp_init_attr);
+	advance(id, IBV_QPS_INIT);
+	return id->qp ? 0 : -1;
+}
+
+void rdma_destroy_qp(struct rdma_cm_id *id)
+{
+	ibv_destroy_qp(id->qp);
+	id->qp = NULL;
+}
+
+static void name_qp(struct id *id, const struct rdma_conn_param *param)
+{
+	id->qp_number = id->cm.qp ? id->cm.qp->qp_num : param->qp_num;
+	id->peer->peer_qp_number = id->qp_number;
+}
+
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	LOCKED();
+	struct id *listener = find_owner(&id->route.addr.dst_sin);
+	struct rdma_cm_id *child;
+	struct letter *letter;
+
+	mock_rdma.last_connect = *conn_param;
+	mock_rdma.last_source_port = ntohs(rdma_get_src_port(id));
+	if (!listener || !listener->listens) {
+		enclose(tell(id_of(id), RDMA_CM_EVENT_REJECTED, NO_LISTENER), NULL, 0,
+		        REJECT_BYTES);
+		return 0;
+	}
+	if (rdma_create_id(listener->cm.channel, &child, listener->cm.context, id->ps) != 0)
+		return -1;
+	join_device(id_of(child), &id->route.addr.dst_sin);
+	child->route.addr.dst_sin = id->route.addr.src_sin;
+	id_of(child)->listener = listener;
+	id_of(child)->peer = id_of(id);
+	id_of(id)->peer = id_of(child);
+	name_qp(id_of(id), conn_param);
+	letter = tell(id_of(child), RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+	letter->cm.listen_id = &listener->cm;
+	enclose(letter, conn_param->private_data, conn_param->private_data_len, REQUEST_BYTES);
+	return 0;
+}
+
+int rdma_establish(struct rdma_cm_id *id)
+{
+	LOCKED();
+	struct id *peer = id_of(id)->peer;
+	struct queue_pair *qp = peer ? wire_find(peer->qp_number) : NULL;
+
+	if (!qp)
+		return fail(EINVAL);
+	id_of(id)->connected = true;
+	qp->awaits_first_packet = mock_rdma.loses_ready_to_use;
+	return qp->awaits_first_packet ? 0 : rdma_notify(&peer->cm, IBV_EVENT_COMM_EST);
+}
+
+int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+	LOCKED();
+	if (event != IBV_EVENT_COMM_EST || id_of(id)->connected)
+		return fail(EISCONN);
+	id_of(id)->connected = true;
+	tell(id_of(id), RDMA_CM_EVENT_ESTABLISHED, 0);
+	return 0;
+}
+
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	LOCKED();
+	struct id *peer = id_of(id)->peer;
+
+	if (!peer)
+		return fail(EINVAL);
+	name_qp(id_of(id), conn_param);
+	advance(id, IBV_QPS_RTS);
+	advance(&peer->cm, IBV_QPS_RTS);
+	enclose(tell(peer, peer->cm.qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE,
+	             0),
+	        conn_param->private_data, conn_param->private_data_len, RESPONSE_BYTES);
+	return peer->cm.qp ? rdma_establish(&peer->cm) : 0;
+}
+
+int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
+{
+	LOCKED();
+	part(id_of(id), private_data, private_data_len);
+	return 0;
+}
+
+int rdma_disconnect(struct rdma_cm_id *id)
+{
+	LOCKED();
+	if (id->qp)
+		ibv_modify_qp(id->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+	part(id_of(id), NULL, 0);
+	return 0;
+}

@@ -1,0 +1,255 @@
+/* The device and its contexts, and what all of the mock's objects need. */
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "tests/driver/mock/internal.h"
+
+#undef ibv_query_port
+
+#define DEFAULTS                                                                                   \
+	.max_cqe = 65535, .max_qp_wr = 16384, .max_sge = MOCK_MAX_SGE,                             \
+	.max_inline = MOCK_MAX_INLINE, .most_pinned = UINT64_MAX, .has_windows = true,             \
+	.has_thread_domains = true
+
+struct mock_rdma mock_rdma = {DEFAULTS};
+struct device_state mock_state;
+struct ibv_device mock_device = {.name = "mock0", .transport_type = IBV_TRANSPORT_IB};
+
+static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct list contexts = {&contexts, &contexts};
+
+int mock_lock(void)
+{
+	return pthread_mutex_lock(&mutex);
+}
+
+void mock_unlock(const int *unused)
+{
+	(void)unused;
+	pthread_mutex_unlock(&mutex);
+}
+
+void mock_abort(const char *what)
+{
+	(void)fprintf(stderr, "mock RDMA device: %s\n", what);
+	abort();
+}
+
+void *mock_make(size_t size)
+{
+	if (mock_rdma.failing_call && --mock_rdma.failing_call == 0) {
+		errno = ENOMEM;
+		return NULL;
+	}
+	mock_rdma.objects++;
+	return calloc(1, size);
+}
+
+void mock_free(void *object)
+{
+	mock_rdma.objects--;
+	free(object);
+}
+
+/* ---- Mailboxes ---- */
+
+void mailbox_init(struct mailbox *box)
+{
+	list_init(&box->letters);
+	box->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+	REQUIRE(box->fd >= 0, "out of descriptors");
+}
+
+static void take_out(struct mailbox *box, struct letter *letter)
+{
+	eventfd_t one;
+
+	(void)eventfd_read(box->fd, &one);
+	list_remove(&letter->link);
+}
+
+void mailbox_fini(struct mailbox *box)
+{
+	list_for_each (node, &box->letters)
+		free(CONTAINER_OF(node, struct letter, link));
+	close(box->fd);
+}
+
+struct letter *mailbox_post(struct mailbox *box, const void *subject)
+{
+	struct letter *letter = calloc(1, sizeof(*letter));
+
+	letter->subject = subject;
+	list_append(&box->letters, &letter->link);
+	(void)eventfd_write(box->fd, 1);
+	return letter;
+}
+
+void mailbox_purge(struct mailbox *box, const void *subject)
+{
+	list_for_each (node, &box->letters) {
+		struct letter *letter = CONTAINER_OF(node, struct letter, link);
+
+		if (letter->subject == subject) {
+			take_out(box, letter);
+			free(letter);
+		}
+	}
+}
+
+static struct letter *take_first(struct mailbox *box)
+{
+	LOCKED();
+	struct letter *letter = LIST_FIRST_OF(&box->letters, struct letter, link);
+
+	if (list_empty(&box->letters))
+		return NULL;
+	take_out(box, letter);
+	return letter;
+}
+
+struct letter *mailbox_take(struct mailbox *box)
+{
+	struct letter *letter;
+
+	while (!(letter = take_first(box)) && !(fcntl(box->fd, F_GETFL) & O_NONBLOCK))
+		(void)poll(&(struct pollfd){.fd = box->fd, .events = POLLIN}, 1, -1);
+	if (!letter)
+		errno = EAGAIN;
+	return letter;
+}
+
+/* ---- libibverbs ---- */
+
+const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	LOCKED();
+	struct context *context = mock_make(sizeof(*context));
+
+	if (!context)
+		return NULL;
+	mailbox_init(&context->async);
+	context->verbs.sz = sizeof(context->verbs);
+	context->verbs.context = (struct ibv_context){.device = device,
+	                                              .cmd_fd = -1,
+	                                              .async_fd = context->async.fd,
+	                                              .num_comp_vectors = 2,
+	                                              .abi_compat = __VERBS_ABI_IS_EXTENDED};
+	memory_add_ops(&context->verbs);
+	completions_add_ops(&context->verbs);
+	wire_add_ops(&context->verbs);
+	list_append(&contexts, &context->all);
+	return &context->verbs.context;
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+	LOCKED();
+	REQUIRE(!context_of(context)->users, "a context was closed before its objects");
+	list_remove(&context_of(context)->all);
+	mailbox_fini(&context_of(context)->async);
+	mock_free(context_of(context));
+	return 0;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	LOCKED();
+	(void)context;
+	*device_attr = (struct ibv_device_attr){
+		.max_cqe = mock_rdma.max_cqe,
+		.max_qp_wr = mock_rdma.max_qp_wr,
+		.max_sge = mock_rdma.max_sge,
+		.phys_port_cnt = 1,
+		.device_cap_flags = mock_rdma.has_windows ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0};
+	return 0;
+}
+
+int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+                   struct _compat_ibv_port_attr *port_attr)
+{
+	LOCKED();
+	(void)context;
+	REQUIRE(port_num == 1, "the device has one port");
+	((struct ibv_port_attr *)port_attr)->state =
+		mock_state.port_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+	return 0;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct letter *letter = mailbox_take(&context_of(context)->async);
+
+	if (!letter)
+		return -1;
+	*event = letter->async;
+	free(letter);
+	return 0;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	(void)event;
+}
+
+/* ---- The test's controls ---- */
+
+void mock_raise(struct ibv_context *context, struct ibv_async_event event, const void *subject)
+{
+	mailbox_post(&context_of(context)->async, subject)->async = event;
+}
+
+static void raise_everywhere(enum ibv_event_type type)
+{
+	list_for_each (node, &contexts)
+		mock_raise(&CONTAINER_OF(node, struct context, all)->verbs.context,
+		           (struct ibv_async_event){.event_type = type, .element.port_num = 1},
+		           NULL);
+}
+
+void mock_reset(void)
+{
+	LOCKED();
+	mock_rdma = (struct mock_rdma){DEFAULTS, .objects = mock_rdma.objects,
+	                               .pinned = mock_rdma.pinned};
+	mock_state = (struct device_state){0};
+}
+
+void mock_set_port(bool up)
+{
+	LOCKED();
+	mock_state.port_down = !up;
+	raise_everywhere(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+}
+
+void mock_set_present(bool present)
+{
+	LOCKED();
+	mock_state.absent = !present;
+	mock_state.failed = false;
+	if (!present)
+		cm_tell_all(RDMA_CM_EVENT_DEVICE_REMOVAL);
+}
+
+void mock_change_address(void)
+{
+	LOCKED();
+	cm_tell_all(RDMA_CM_EVENT_ADDR_CHANGE);
+}
+
+void mock_fail_device(void)
+{
+	LOCKED();
+	mock_state.failed = true;
+	mock_state.absent = true;
+	raise_everywhere(IBV_EVENT_DEVICE_FATAL);
+}

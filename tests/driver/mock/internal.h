@@ -1,0 +1,159 @@
+/* What the mock's files share. One mutex guards all of it. */
+#ifndef WEFT_TESTS_DRIVER_MOCK_INTERNAL_H
+#define WEFT_TESTS_DRIVER_MOCK_INTERNAL_H
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "mempool/base/list.h"
+#include "tests/driver/mock/mock.h"
+
+#define MOCK_MAX_SGE    16
+#define MOCK_MAX_INLINE 256U
+
+/* Holds the mutex, which is recursive, to the end of the block. */
+#define LOCKED() const int locked __attribute__((cleanup(mock_unlock), unused)) = mock_lock()
+int mock_lock(void);
+void mock_unlock(const int *unused);
+
+#define REQUIRE(condition, what) ((condition) ? (void)0 : mock_abort(what))
+_Noreturn void mock_abort(const char *what);
+
+/* Zeroed and counted. NULL, with errno, when its turn to fail has come. */
+void *mock_make(size_t size);
+void mock_free(void *object);
+
+/* Events behind a descriptor that is readable while there are some. */
+struct mailbox {
+	struct list letters;
+	int fd;
+};
+
+struct letter {
+	struct list link;
+	const void *subject;
+	union {
+		struct ibv_async_event async;
+		struct rdma_cm_event cm;
+		struct ibv_cq *cq;
+	};
+	uint8_t private_data[196];
+};
+
+void mailbox_init(struct mailbox *box);
+void mailbox_fini(struct mailbox *box);
+struct letter *mailbox_post(struct mailbox *box, const void *subject);
+void mailbox_purge(struct mailbox *box, const void *subject);
+/* Call without the mutex. Waits unless the descriptor is non-blocking. The caller frees it. */
+struct letter *mailbox_take(struct mailbox *box);
+
+struct device_state {
+	bool absent;
+	bool port_down;
+	bool failed;
+	bool wire_held;
+};
+
+extern struct device_state mock_state;
+
+struct context {
+	struct verbs_context verbs;
+	struct list all;
+	struct mailbox async;
+	uint32_t users;
+};
+
+struct domain {
+	struct ibv_pd pd;
+	struct domain *protection; /* itself, unless it is a parent domain */
+	uint32_t users;
+};
+
+/* A registration or a window. */
+struct key {
+	union {
+		struct ibv_mr mr;
+		struct ibv_mw mw;
+	};
+	struct list all;
+	struct domain *domain;
+	uint32_t value;
+	uint64_t addr;
+	uint64_t length;
+	unsigned int access;
+	bool is_window;
+	struct key *bound_over;
+	struct queue_pair *bound_to;
+	uint32_t windows;
+};
+
+struct queued_send {
+	struct ibv_send_wr wr;
+	struct ibv_sge pieces[MOCK_MAX_SGE];
+	uint8_t inlined[MOCK_MAX_INLINE];
+};
+
+struct queued_receive {
+	uint64_t wr_id;
+	struct ibv_sge buffer;
+};
+
+struct queue_pair {
+	struct ibv_qp qp;
+	struct list all;
+	struct ibv_qp_cap cap;
+	bool signals_all;
+	uint32_t peer_number;
+	unsigned int access;
+	struct queued_send *sends;
+	uint32_t sends_posted;
+	uint32_t sends_run;
+	uint32_t sends_freed;
+	struct queued_receive *receives;
+	uint32_t receives_posted;
+	uint32_t receives_used;
+	bool awaits_first_packet;
+	uint32_t windows;
+};
+
+static inline struct context *context_of(struct ibv_context *context)
+{
+	return CONTAINER_OF(context, struct context, verbs.context);
+}
+
+static inline struct domain *protection_of(struct ibv_pd *pd)
+{
+	return CONTAINER_OF(pd, struct domain, pd)->protection;
+}
+
+static inline struct queue_pair *queue_pair_of(struct ibv_qp *qp)
+{
+	return CONTAINER_OF(qp, struct queue_pair, qp);
+}
+
+/* device.c */
+extern struct ibv_device mock_device;
+void mock_raise(struct ibv_context *context, struct ibv_async_event event, const void *subject);
+
+/* memory.c */
+void memory_add_ops(struct verbs_context *verbs);
+void *memory_local(const struct queue_pair *qp, const struct ibv_sge *piece, unsigned int access);
+/* NULL if the key does not allow the WRITE. */
+void *memory_remote(const struct queue_pair *qp, uint32_t key, uint64_t addr, uint64_t length);
+void memory_bind(struct queue_pair *qp, const struct ibv_send_wr *wr);
+void memory_invalidate(struct queue_pair *qp, uint32_t key);
+
+/* completions.c */
+void completions_add_ops(struct verbs_context *verbs);
+void completions_promise(struct ibv_cq *cq, int entries);
+void completions_add(struct ibv_cq *cq, struct ibv_wc wc, uint32_t sends_freed);
+
+/* wire.c */
+void wire_add_ops(struct verbs_context *verbs);
+struct queue_pair *wire_find(uint32_t number);
+
+/* cm.c */
+void cm_tell_all(enum rdma_cm_event_type type);
+
+#endif

@@ -1,0 +1,58 @@
+/*
+ * libibverbs and librdmacm for one imaginary device, inside the test's own process. Linked first,
+ * its symbols take the place of theirs. The device has every address in 127.0.0.0/8.
+ *
+ * It is as strict as hardware where Soft-RoCE is lenient, and aborts on: a send queue that overruns
+ * (slots return only when a later completion is polled), a completion queue that could overrun, a
+ * wrong local key, or an object destroyed while in use. Any thread may call it.
+ */
+#ifndef WEFT_TESTS_DRIVER_MOCK_MOCK_H
+#define WEFT_TESTS_DRIVER_MOCK_MOCK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <rdma/rdma_cma.h>
+
+#define MOCK_FIRST_ADDRESS 0x7f000001U
+
+/* Change these only while no other thread uses the device. */
+struct mock_rdma {
+	int max_cqe;
+	int max_qp_wr;
+	int max_sge;
+	uint32_t max_inline;
+	uint64_t most_pinned;
+	bool has_windows;
+	bool has_thread_domains;
+	bool loses_ready_to_use; /* the handshake's last message */
+	uint32_t failing_call; /* counts down over the calls that make something; that one fails */
+
+	/* What has happened. */
+	uint32_t objects; /* alive, of any kind */
+	uint64_t pinned;
+	uint32_t registrations;
+	uint32_t doorbells;
+	uint32_t signalled;
+	uint32_t inlined;
+	uint32_t resizes;
+	struct rdma_conn_param last_connect;
+	uint16_t last_source_port;
+	uint8_t last_type_of_service;
+};
+
+extern struct mock_rdma mock_rdma;
+
+/* A working device with the default settings. */
+void mock_reset(void);
+/* While the wire is held, what is posted stays in its send queue. */
+void mock_hold_wire(bool held);
+void mock_set_port(bool up);
+void mock_set_present(bool present);
+void mock_change_address(void);
+/* The device stops: it raises its fatal event, and completes nothing more. */
+void mock_fail_device(void);
+/* Raise the error event of every completion queue. */
+void mock_fail_completion_queues(void);
+
+#endif

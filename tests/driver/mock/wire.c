@@ -1,0 +1,312 @@
+/* Queue pairs. A request runs as soon as it can, and waits for as long as its peer has no receive.
+ */
+#include "tests/driver/mock/internal.h"
+
+static struct list queue_pairs = {&queue_pairs, &queue_pairs};
+static uint32_t last_number = 0x100;
+
+struct queue_pair *wire_find(uint32_t number)
+{
+	list_for_each (node, &queue_pairs)
+		if (CONTAINER_OF(node, struct queue_pair, all)->qp.qp_num == number)
+			return CONTAINER_OF(node, struct queue_pair, all);
+	return NULL;
+}
+
+static void promise_entries(struct queue_pair *qp, int sign)
+{
+	completions_promise(qp->qp.send_cq, sign * (int)qp->cap.max_send_wr);
+	completions_promise(qp->qp.recv_cq, sign * (int)qp->cap.max_recv_wr);
+	CONTAINER_OF(qp->qp.pd, struct domain, pd)->users += (uint32_t)sign;
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	LOCKED();
+	const struct ibv_qp_cap cap = qp_init_attr->cap;
+	struct queue_pair *qp;
+
+	REQUIRE(MAX_OF(cap.max_send_wr, cap.max_recv_wr) <= (uint32_t)mock_rdma.max_qp_wr &&
+	                cap.max_send_sge <= (uint32_t)mock_rdma.max_sge,
+	        "a queue pair is past the device's limits");
+	errno = EINVAL;
+	qp = cap.max_inline_data <= mock_rdma.max_inline ? mock_make(sizeof(*qp)) : NULL;
+	if (!qp)
+		return NULL;
+	qp->qp = (struct ibv_qp){.context = pd->context,
+	                         .qp_context = qp_init_attr->qp_context,
+	                         .pd = pd,
+	                         .send_cq = qp_init_attr->send_cq,
+	                         .recv_cq = qp_init_attr->recv_cq,
+	                         .qp_num = ++last_number,
+	                         .qp_type = qp_init_attr->qp_type};
+	qp->cap = cap;
+	qp->signals_all = qp_init_attr->sq_sig_all;
+	qp->sends = calloc(cap.max_send_wr, sizeof(*qp->sends));
+	qp->receives = calloc(cap.max_recv_wr, sizeof(*qp->receives));
+	promise_entries(qp, 1);
+	list_append(&queue_pairs, &qp->all);
+	return &qp->qp;
+}
+
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
+                 struct ibv_qp_init_attr *init_attr)
+{
+	LOCKED();
+	(void)attr_mask;
+	*attr = (struct ibv_qp_attr){.qp_state = qp->state, .cap = queue_pair_of(qp)->cap};
+	*init_attr = (struct ibv_qp_init_attr){.cap = attr->cap};
+	return 0;
+}
+
+/* Of a failed request, hardware tells only these. */
+static struct ibv_wc failure(const struct queue_pair *qp, uint64_t wr_id, enum ibv_wc_status status)
+{
+	return (struct ibv_wc){.wr_id = wr_id,
+	                       .status = status,
+	                       .qp_num = qp->qp.qp_num,
+	                       .opcode = IBV_WC_DRIVER1,
+	                       .byte_len = UINT32_MAX};
+}
+
+static struct queued_send *next_send(struct queue_pair *qp)
+{
+	return &qp->sends[qp->sends_run % qp->cap.max_send_wr];
+}
+
+static void fail_send(struct queue_pair *qp, enum ibv_wc_status status)
+{
+	const struct ibv_wc wc = failure(qp, next_send(qp)->wr.wr_id, status);
+
+	completions_add(qp->qp.send_cq, wc, ++qp->sends_run);
+}
+
+static struct queued_receive *use_receive(struct queue_pair *qp)
+{
+	return &qp->receives[qp->receives_used++ % qp->cap.max_recv_wr];
+}
+
+static void enter_error(struct queue_pair *qp)
+{
+	qp->qp.state = IBV_QPS_ERR;
+	while (!mock_state.failed && qp->sends_run != qp->sends_posted)
+		fail_send(qp, IBV_WC_WR_FLUSH_ERR);
+	while (!mock_state.failed && qp->receives_used != qp->receives_posted)
+		completions_add(qp->qp.recv_cq,
+		                failure(qp, use_receive(qp)->wr_id, IBV_WC_WR_FLUSH_ERR), 0);
+}
+
+static void raise_on(struct queue_pair *qp, enum ibv_event_type type)
+{
+	mock_raise(qp->qp.context,
+	           (struct ibv_async_event){.event_type = type, .element.qp = &qp->qp}, qp);
+}
+
+static uint32_t length_of(const struct queued_send *send)
+{
+	uint32_t length = 0;
+
+	for (int i = 0; i < send->wr.num_sge; i++)
+		length += send->pieces[i].length;
+	return length;
+}
+
+static void gather(const struct queue_pair *qp, const struct queued_send *send, uint8_t *to)
+{
+	if (send->wr.send_flags & IBV_SEND_INLINE) {
+		memcpy(to, send->inlined, length_of(send));
+		return;
+	}
+	for (int i = 0; i < send->wr.num_sge; to += send->pieces[i++].length)
+		memcpy(to, memory_local(qp, &send->pieces[i], 0), send->pieces[i].length);
+}
+
+static enum ibv_wc_status deliver(const struct queue_pair *qp, struct queue_pair *peer,
+                                  const struct queued_send *send)
+{
+	const struct queued_receive *receive = use_receive(peer);
+	const struct ibv_wc wc = {.wr_id = receive->wr_id,
+	                          .opcode = IBV_WC_RECV,
+	                          .byte_len = length_of(send),
+	                          .qp_num = peer->qp.qp_num};
+
+	if (wc.byte_len > receive->buffer.length) {
+		completions_add(peer->qp.recv_cq, failure(peer, wc.wr_id, IBV_WC_LOC_LEN_ERR), 0);
+		enter_error(peer);
+		return IBV_WC_REM_INV_REQ_ERR;
+	}
+	gather(qp, send, memory_local(peer, &receive->buffer, IBV_ACCESS_LOCAL_WRITE));
+	completions_add(peer->qp.recv_cq, wc, 0);
+	return IBV_WC_SUCCESS;
+}
+
+static enum ibv_wc_status place(const struct queue_pair *qp, struct queue_pair *peer,
+                                const struct queued_send *send)
+{
+	uint8_t *to = memory_remote(peer, send->wr.wr.rdma.rkey, send->wr.wr.rdma.remote_addr,
+	                            length_of(send));
+
+	if (!to) {
+		raise_on(peer, IBV_EVENT_QP_ACCESS_ERR);
+		enter_error(peer);
+		return IBV_WC_REM_ACCESS_ERR;
+	}
+	gather(qp, send, to);
+	return IBV_WC_SUCCESS;
+}
+
+static enum ibv_wc_status execute(struct queue_pair *qp, struct queue_pair *peer,
+                                  const struct queued_send *send, enum ibv_wc_opcode *opcode)
+{
+	if (send->wr.opcode == IBV_WR_BIND_MW) {
+		*opcode = IBV_WC_BIND_MW;
+		memory_bind(qp, &send->wr);
+		return IBV_WC_SUCCESS;
+	}
+	if (send->wr.opcode == IBV_WR_LOCAL_INV) {
+		*opcode = IBV_WC_LOCAL_INV;
+		memory_invalidate(qp, send->wr.invalidate_rkey);
+		return IBV_WC_SUCCESS;
+	}
+	if (!peer || peer->qp.state == IBV_QPS_ERR || mock_state.port_down)
+		return IBV_WC_RETRY_EXC_ERR;
+	if (peer->awaits_first_packet)
+		raise_on(peer, IBV_EVENT_COMM_EST);
+	peer->awaits_first_packet = false;
+	*opcode = send->wr.opcode == IBV_WR_SEND ? IBV_WC_SEND : IBV_WC_RDMA_WRITE;
+	return send->wr.opcode == IBV_WR_SEND ? deliver(qp, peer, send) : place(qp, peer, send);
+}
+
+static bool must_wait(const struct queue_pair *peer, const struct queued_send *send)
+{
+	if (mock_state.wire_held || mock_state.failed)
+		return true;
+	return peer && peer->qp.state != IBV_QPS_ERR && send->wr.opcode == IBV_WR_SEND &&
+	       (peer->qp.state < IBV_QPS_RTR || peer->receives_used == peer->receives_posted);
+}
+
+static void run(struct queue_pair *qp)
+{
+	struct queue_pair *peer = qp ? wire_find(qp->peer_number) : NULL;
+
+	while (qp && qp->sends_run != qp->sends_posted && !must_wait(peer, next_send(qp))) {
+		const struct queued_send *send = next_send(qp);
+		struct ibv_wc wc = {.wr_id = send->wr.wr_id, .qp_num = qp->qp.qp_num};
+
+		wc.status = execute(qp, peer, send, &wc.opcode);
+		if (wc.status != IBV_WC_SUCCESS) {
+			fail_send(qp, wc.status);
+			enter_error(qp);
+			return;
+		}
+		qp->sends_run++;
+		if (qp->signals_all || (send->wr.send_flags & IBV_SEND_SIGNALED))
+			completions_add(qp->qp.send_cq, wc, qp->sends_run);
+	}
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	LOCKED();
+	struct queue_pair *pair = queue_pair_of(qp);
+
+	if (attr_mask & IBV_QP_DEST_QPN)
+		pair->peer_number = attr->dest_qp_num;
+	if (attr_mask & IBV_QP_ACCESS_FLAGS)
+		pair->access = attr->qp_access_flags;
+	if (!(attr_mask & IBV_QP_STATE))
+		return 0;
+	if (attr->qp_state == IBV_QPS_ERR)
+		enter_error(pair);
+	else if (attr->qp_state != qp->state + 1 && attr->qp_state != qp->state)
+		return EINVAL;
+	qp->state = attr->qp_state;
+	run(wire_find(pair->peer_number));
+	return 0;
+}
+
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	LOCKED();
+	struct queue_pair *pair = queue_pair_of(qp);
+
+	REQUIRE(!pair->windows, "a queue pair was destroyed under a bound window");
+	mailbox_purge(&context_of(qp->context)->async, pair);
+	promise_entries(pair, -1);
+	list_remove(&pair->all);
+	run(wire_find(pair->peer_number));
+	free(pair->sends);
+	free(pair->receives);
+	mock_free(pair);
+	return 0;
+}
+
+static void queue_send(struct queue_pair *qp, const struct ibv_send_wr *wr)
+{
+	struct queued_send *send = &qp->sends[qp->sends_posted++ % qp->cap.max_send_wr];
+	uint8_t *to = send->inlined;
+
+	REQUIRE(qp->sends_posted - qp->sends_freed <= qp->cap.max_send_wr, "a send queue overran");
+	REQUIRE((uint32_t)wr->num_sge <= qp->cap.max_send_sge, "a request has too many pieces");
+	REQUIRE(wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_WRITE ||
+	                wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV,
+	        "o2iblnd has no use for this request");
+	send->wr = *wr;
+	for (int i = 0; i < wr->num_sge; i++)
+		send->pieces[i] = wr->sg_list[i];
+	mock_rdma.signalled += !!(wr->send_flags & IBV_SEND_SIGNALED);
+	if (!(wr->send_flags & IBV_SEND_INLINE))
+		return;
+	REQUIRE(length_of(send) <= qp->cap.max_inline_data, "a request is too long to go inline");
+	for (int i = 0; i < wr->num_sge; to += wr->sg_list[i++].length)
+		memcpy(to, (const void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length);
+	mock_rdma.inlined++;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	LOCKED();
+	(void)bad_wr;
+	REQUIRE(qp->state >= IBV_QPS_RTS, "a send was posted before the queue pair was ready");
+	mock_rdma.doorbells++;
+	for (; wr; wr = wr->next)
+		queue_send(queue_pair_of(qp), wr);
+	if (qp->state == IBV_QPS_ERR)
+		enter_error(queue_pair_of(qp));
+	run(queue_pair_of(qp));
+	return 0;
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	LOCKED();
+	struct queue_pair *pair = queue_pair_of(qp);
+
+	(void)bad_wr;
+	REQUIRE(qp->state != IBV_QPS_RESET, "a receive was posted to a queue pair in reset");
+	for (; wr; wr = wr->next) {
+		REQUIRE(pair->receives_posted - pair->receives_used < pair->cap.max_recv_wr,
+		        "a receive queue overran");
+		REQUIRE(wr->num_sge == 1, "only receives of one piece are modelled");
+		pair->receives[pair->receives_posted++ % pair->cap.max_recv_wr] =
+			(struct queued_receive){wr->wr_id, *wr->sg_list};
+	}
+	if (qp->state == IBV_QPS_ERR)
+		enter_error(pair);
+	run(wire_find(pair->peer_number));
+	return 0;
+}
+
+void wire_add_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_send = post_send;
+	verbs->context.ops.post_recv = post_recv;
+}
+
+void mock_hold_wire(bool held)
+{
+	LOCKED();
+	mock_state.wire_held = held;
+	list_for_each (node, &queue_pairs)
+		run(CONTAINER_OF(node, struct queue_pair, all));
+}
