@@ -33,7 +33,7 @@ dpdk = declare_dependency(
   compile_args: ['-DRTE_USE_C11_MEM_MODEL'],
 )
 threads = dependency('threads')
-rdma = [dependency('libibverbs'), dependency('librdmacm')]
+rdma = [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx5')]
 libraries = [dpdk, dependency('numa'), threads] + rdma
 
 public_includes = include_directories('engine/include')

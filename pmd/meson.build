@@ -5,4 +5,4 @@ subdir('shm')
 subdir('sim')
 subdir('verbs')
 
-pmd_sources = loop_sources + rdma_sources + shm_sources + verbs_sources
+pmd_sources = loop_sources + mlx5_sources + rdma_sources + shm_sources + verbs_sources

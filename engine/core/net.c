@@ -5,6 +5,7 @@
 
 #include "engine/core/path.h"
 #include "pmd/loop/loop.h"
+#include "pmd/mlx5/mlx5.h"
 #include "pmd/shm/shm.h"
 #include "pmd/verbs/verbs.h"
 
@@ -71,6 +72,23 @@ static struct qp_device_config config_for(struct weft_engine *engine, struct wef
 	                         opts->flags & WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT}};
 }
 
+static int open_rdma(struct weft_engine *engine, const struct qp_device_config *config,
+                     struct qp_device **device, struct weft_error *error)
+{
+	const bool direct = engine->opts.rdma_driver == WEFT_RDMA_MLX5;
+	struct weft_error why;
+	int status;
+
+	if (direct && mlx5_driver.control.open(config, device, &why) == 0)
+		return 0;
+	status = verbs_driver.control.open(config, device, error);
+	/* If both fail, the cause is not the driver, and one message is enough. */
+	if (direct && !status)
+		REACTOR_LOG(&engine->control, WEFT_LOG_WARNING,
+		            "using the verbs driver in place of mlx5: %s", why.text);
+	return status;
+}
+
 static int open_device(struct weft_engine *engine, const struct qp_device_config *config,
                        struct qp_device **device, struct weft_error *error)
 {
@@ -87,7 +105,7 @@ static int open_device(struct weft_engine *engine, const struct qp_device_config
 		return engine->environment.driver->control.open(config, device, error);
 	if (type == NET_SHM)
 		return shm_driver.control.open(config, device, error);
-	return verbs_driver.control.open(config, device, error);
+	return open_rdma(engine, config, device, error);
 }
 
 static int open_iface(struct weft_engine *engine, struct weft_process self, bool listens,

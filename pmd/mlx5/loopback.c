@@ -234,7 +234,7 @@ static int check_every_address(struct weft_error *error)
 		int outcome;
 
 		if (!address || address->sin_family != AF_INET ||
-		    (one->ifa_flags & (wanted | IFF_LOOPBACK)) != wanted)
+		    (one->ifa_flags & wanted) != wanted)
 			continue;
 		outcome = check_address(ntohl(address->sin_addr.s_addr), passed, error);
 		if (outcome != -ENODEV)

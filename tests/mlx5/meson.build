@@ -12,6 +12,23 @@ foreach name, sources : {'layout': [], 'rings': [nic_sources, 'trap.c']}
   test('mlx5-' + name, program, suite: 'driver', timeout: 120)
 endforeach
 
+# Shared, so that it can be preloaded into the programs as they ship.
+mlx5_card = shared_library(
+  'mlx5-card',
+  'model/card.c',
+  nic_sources,
+  include_directories: private_includes,
+  dependencies: [rdma, threads],
+)
+# In the order in which they wrap each other.
+mlx5_model_dep = declare_dependency(
+  link_with: [mlx5_card, mock_rdma],
+  include_directories: private_includes,
+)
+
+mlx5_stream = executable('mlx5-stream', 'stream.c', dependencies: [mlx5_model_dep, weft_dep])
+test('mlx5-stream', mlx5_stream, args: ['8', '4000'], suite: 'driver', timeout: 120)
+
 # It compiles for itself, so a sanitizer build would only repeat it.
 if get_option('b_sanitize') == 'none'
   test(

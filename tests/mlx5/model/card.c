@@ -193,9 +193,21 @@ static void keep_running(void)
 	card.running = true;
 }
 
+/* The background thread leaves BlueFlame copies in the registers, unread. */
+static void fall_into_step(void)
+{
+	serve();
+	list_for_each (node, &card.cqs)
+		list_for_each (qp, &CONTAINER_OF(node, struct card_cq, link)->qps)
+			nic_register_clear(
+				CONTAINER_OF(qp, struct card_qp, link)->nic.shape.doorbell);
+}
+
 void card_configure(const struct card_settings *settings)
 {
 	lock();
+	if (settings->stepped && !card.settings.stepped)
+		fall_into_step();
 	card.settings = *settings;
 	keep_running();
 	unlock();

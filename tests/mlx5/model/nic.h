@@ -86,6 +86,7 @@ void nic_cq_age(struct nic_cq *cq, uint64_t counter);
 bool nic_cq_listen(struct nic_cq *cq);
 
 void nic_register_init(struct nic_register *doorbell, uint32_t half_bytes);
+void nic_register_clear(struct nic_register *doorbell);
 void nic_register_fini(struct nic_register *doorbell);
 
 void nic_qp_init(struct nic_qp *qp, const struct nic_qp_shape *shape);

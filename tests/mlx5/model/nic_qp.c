@@ -20,6 +20,12 @@ void nic_register_init(struct nic_register *doorbell, uint32_t half_bytes)
 		(struct nic_register){.page = nic_map(REGISTER_BYTES), .half_bytes = half_bytes};
 }
 
+void nic_register_clear(struct nic_register *doorbell)
+{
+	memset(doorbell->page, 0, REGISTER_BYTES);
+	doorbell->last_half = NULL;
+}
+
 void nic_register_fini(struct nic_register *doorbell)
 {
 	nic_unmap(doorbell->page, REGISTER_BYTES);

@@ -1,0 +1,285 @@
+#include "pmd/mlx5/mlx5.h"
+
+#include "pmd/mlx5/completion_ring.h"
+#include "pmd/mlx5/layout.h"
+#include "pmd/mlx5/loopback.h"
+#include "pmd/mlx5/receive_ring.h"
+#include "pmd/mlx5/send_ring.h"
+#include "pmd/rdma/rc.h"
+
+/* libmlx5 resizes a queue by a consumer counter that it no longer keeps, so ours never grows. */
+#define CQ_ENTRIES 65535U
+#define QP_BUCKETS 256U
+#define NO_QP      UINT32_MAX
+
+struct direct_qp {
+	struct rc_qp rc;
+	struct send_ring sends;
+	struct receive_ring receives;
+	bool staged; /* the reserved message is in its send buffer, not in its WQE */
+	uint32_t number;
+	struct direct_qp *next_in_bucket;
+	struct doorbell doorbell;
+};
+
+struct direct_cq {
+	struct rc_cq rc;
+	struct completion_ring ring;
+	uint32_t recent_number;
+	struct direct_qp *recent;
+	struct doorbell doorbell; /* the thread domain's */
+	struct direct_qp *buckets[QP_BUCKETS];
+};
+
+static struct direct_qp *direct_qp_of(struct rc_qp *qp)
+{
+	return CONTAINER_OF(qp, struct direct_qp, rc);
+}
+
+static struct direct_cq *direct_cq_of(struct rc_cq *cq)
+{
+	return CONTAINER_OF(cq, struct direct_cq, rc);
+}
+
+/* ---- Queues ---- */
+
+static int adopt_cq(struct rc_cq *rc)
+{
+	struct direct_cq *cq = direct_cq_of(rc);
+	struct mlx5dv_cq layout;
+	const int status = layout_of_cq(rc->verbs, &layout);
+
+	cq->recent_number = NO_QP;
+	cq->doorbell = (struct doorbell){0};
+	return status ? status : completion_ring_init(&cq->ring, &layout);
+}
+
+static int adopt_qp(struct rc_qp *rc)
+{
+	struct direct_qp *qp = direct_qp_of(rc);
+	const struct ibv_sge first = {(uintptr_t)rc->receive_buffers, RC_MESSAGE_BYTES, rc->lkey};
+	struct mlx5dv_qp layout;
+	int status = layout_of_qp(rc->verbs, &layout);
+
+	if (status)
+		return status;
+	qp->number = rc->verbs->qp_num;
+	qp->doorbell = (struct doorbell){.halves = layout.bf.reg, .half_bytes = layout.bf.size};
+	status = send_ring_init(&qp->sends, &layout, qp->number, &rc->cap, &qp->doorbell);
+	return status ? status
+	              : receive_ring_init(&qp->receives, &layout, &first, rc->receive_mask + 1);
+}
+
+/* Other threads may write any register but a thread domain's, so only that one takes BlueFlame. */
+static void choose_doorbell(struct direct_cq *cq, struct direct_qp *qp)
+{
+	if (cq->rc.thread_domain && !cq->doorbell.halves)
+		cq->doorbell = qp->doorbell;
+	if (cq->doorbell.halves == qp->doorbell.halves)
+		qp->sends.doorbell = &cq->doorbell;
+	else
+		qp->doorbell.half_bytes = 0;
+}
+
+/* Where the queue pair is linked, or where it would be. */
+static struct direct_qp **link_to(struct direct_cq *cq, uint32_t number)
+{
+	struct direct_qp **link = &cq->buckets[number % QP_BUCKETS];
+
+	while (*link && (*link)->number != number)
+		link = &(*link)->next_in_bucket;
+	return link;
+}
+
+static void attach(struct rc_qp *rc)
+{
+	struct direct_cq *cq = direct_cq_of(rc->cq);
+	struct direct_qp *qp = direct_qp_of(rc);
+
+	choose_doorbell(cq, qp);
+	*link_to(cq, qp->number) = qp;
+}
+
+static void detach(struct rc_qp *rc)
+{
+	struct direct_cq *cq = direct_cq_of(rc->cq);
+	const struct direct_qp *qp = direct_qp_of(rc);
+
+	*link_to(cq, qp->number) = qp->next_in_bucket;
+	cq->recent_number = NO_QP;
+}
+
+/* ---- Posting ---- */
+
+static uint8_t *reserve(struct qp *base, uint32_t length)
+{
+	struct direct_qp *qp = direct_qp_of(rc_qp_of(base));
+
+	if (UNLIKELY(!rc_can_send(&qp->rc)))
+		return NULL;
+	if (LIKELY(send_ring_can_place(&qp->sends, length)))
+		return send_ring_place(&qp->sends);
+	qp->staged = true;
+	return rc_send_buffer(&qp->rc);
+}
+
+static NOINLINE void commit_staged(struct direct_qp *qp, uint32_t length)
+{
+	const struct ibv_sge source = {(uintptr_t)rc_send_buffer(&qp->rc), length, qp->rc.lkey};
+
+	qp->staged = false;
+	send_ring_send(&qp->sends, &source);
+	rc_count_send(&qp->rc);
+}
+
+static void commit(struct qp *base, uint32_t length)
+{
+	struct direct_qp *qp = direct_qp_of(rc_qp_of(base));
+
+	if (UNLIKELY(qp->staged)) {
+		commit_staged(qp, length);
+		return;
+	}
+	send_ring_send_placed(&qp->sends, length);
+	rc_count_send(&qp->rc);
+}
+
+static void post_write(struct rc_qp *rc, const struct ibv_sge *pieces, uint32_t count,
+                       struct qp_window remote)
+{
+	struct send_ring *sends = &direct_qp_of(rc)->sends;
+
+	/* A WRITE ends a burst of SENDs, so the newest WQE is always one to signal. */
+	if (rc_seal_sends(rc))
+		send_ring_signal(sends);
+	send_ring_write(sends, pieces, count, remote.addr, (uint32_t)remote.key);
+	send_ring_signal(sends);
+}
+
+static void flush(struct qp_cq *base)
+{
+	struct rc_cq *cq = rc_cq_of(base);
+
+	for (struct rc_qp *rc = rc_take_touched(cq); rc; rc = rc_take_touched(cq)) {
+		struct direct_qp *qp = direct_qp_of(rc);
+
+		if (rc_receives_due(rc)) {
+			rc_take_receives(rc);
+			receive_ring_post(&qp->receives, rc->receives_posted);
+		}
+		if (send_ring_has_news(&qp->sends)) {
+			rc_seal_sends(rc);
+			send_ring_announce(&qp->sends);
+		}
+	}
+}
+
+/* ---- Polling ---- */
+
+static NOINLINE bool find_qp(struct direct_cq *cq, uint32_t number)
+{
+	cq->recent = *link_to(cq, number);
+	cq->recent_number = cq->recent ? number : NO_QP;
+	return cq->recent;
+}
+
+/* Any CQE but that of a plain arrival on the recent queue pair. Returns how many events it gave. */
+static NOINLINE uint32_t take_other(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
+                                    struct qp_event *event)
+{
+	struct rc_qp *qp;
+
+	if (cqe_qp_number(cqe) != cq->recent_number && !find_qp(cq, cqe_qp_number(cqe)))
+		return 0;
+	qp = &cq->recent->rc;
+	switch (cqe_opcode(cqe)) {
+	case MLX5_CQE_REQ:
+		return cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND ? rc_on_send(qp, event)
+		                                               : rc_on_work(qp, event);
+	case MLX5_CQE_RESP_SEND:
+	case MLX5_CQE_RESP_SEND_IMM:
+	case MLX5_CQE_RESP_SEND_INV:
+		if (cqe_holds_message(cqe))
+			cqe_copy_message(cqe, rc_arrival_buffer(qp));
+		return rc_on_receive(qp, cqe_length(cqe), event);
+	case MLX5_CQE_REQ_ERR:
+	case MLX5_CQE_RESP_ERR:
+		rc_on_error(qp, cqe_failure(cqe));
+		return 0;
+	default:
+		/* Such as a WRITE with immediate data, which uses up a receive and fills none. */
+		rc_on_error(qp, IBV_WC_GENERAL_ERR);
+		return 0;
+	}
+}
+
+static NOINLINE uint32_t take_all(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
+                                  struct qp_event *events, uint32_t max)
+{
+	struct qp_event *event = events;
+
+	do {
+		if (LIKELY(cqe_is_plain_arrival(cqe) && cqe_qp_number(cqe) == cq->recent_number))
+			event += rc_on_receive(&cq->recent->rc, cqe_length(cqe), event);
+		else
+			event += take_other(cq, cqe, event);
+		cq->ring.taken++;
+	} while (event < events + max && (cqe = completion_ring_at(&cq->ring, cq->ring.taken)));
+	completion_ring_hand_back(&cq->ring);
+	return (uint32_t)(event - events);
+}
+
+static ALWAYS_INLINE uint32_t reap(struct rc_cq *rc, struct qp_event *events, uint32_t max)
+{
+	struct direct_cq *cq = direct_cq_of(rc);
+	const struct mlx5_cqe64 *cqe = completion_ring_at(&cq->ring, cq->ring.taken);
+
+	return cqe && max ? take_all(cq, cqe, events, max) : 0;
+}
+
+static uint32_t poll_cq(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy)
+{
+	return rc_poll(rc_cq_of(cq), events, max, busy, reap);
+}
+
+static bool arm(struct rc_cq *rc)
+{
+	const struct completion_ring *ring = &direct_cq_of(rc)->ring;
+
+	if (completion_ring_at(ring, ring->taken))
+		return false;
+	completion_ring_arm(ring, rc->wakeups);
+	return true;
+}
+
+static const struct rc_path path = {
+	.driver = &mlx5_driver,
+	.cq_size = sizeof(struct direct_cq),
+	.qp_size = sizeof(struct direct_qp),
+	.fixed_cq_entries = CQ_ENTRIES,
+	.adopt_cq = adopt_cq,
+	.adopt_qp = adopt_qp,
+	.attach = attach,
+	.detach = detach,
+	.reap = reap,
+	.arm = arm,
+	.write = post_write,
+};
+
+static int open_device(const struct qp_device_config *config, struct qp_device **device,
+                       struct weft_error *error)
+{
+	const int status = mlx5_check_loopback((uint32_t)config->self.nid.value, error);
+
+	return status ? status : rc_open(&path, config, device, error);
+}
+
+const struct qp_driver mlx5_driver = {
+	.data = {.reserve = reserve,
+                 .commit = commit,
+                 .poll = poll_cq,
+                 .flush = flush,
+                 RC_MEMORY_OPS},
+	.control = {.open = open_device, RC_CONTROL_OPS},
+	.caps = {RC_CAPS},
+};

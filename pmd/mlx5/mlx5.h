@@ -1,0 +1,10 @@
+/* RDMA on ConnectX NICs, with a data path that writes WQEs and reads CQEs itself. */
+#ifndef WEFT_PMD_MLX5_H
+#define WEFT_PMD_MLX5_H
+
+#include "pmd/qp.h"
+
+/* Its open() fails unless a loopback works. The verbs driver then takes the same settings. */
+extern const struct qp_driver mlx5_driver;
+
+#endif

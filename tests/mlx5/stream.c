@@ -1,0 +1,150 @@
+/*
+ * Small PUTs from one engine to another, through the public API and the mlx5 driver, on one thread.
+ * All that either engine does for them happens inside a counted_*() function, and the model never
+ * runs there.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <weft/weft.h>
+
+#include "mempool/base/compiler.h"
+#include "tests/driver/mock/mock.h"
+#include "tests/mlx5/model/card.h"
+
+#define WARM_UP    1024U
+#define BUDGET     64U
+#define MOST_STEPS 1000U
+
+struct side {
+	struct weft_engine *engine;
+	struct weft_worker *worker;
+	struct weft_nid nid;
+	uint64_t events; /* of messages */
+};
+
+static struct side sender;
+static struct side receiver;
+static uint64_t source;
+static uint64_t sink;
+static struct weft_op put = {.size = sizeof(put), .addr = &source, .length = sizeof(source)};
+
+static void require(bool condition, const char *problem)
+{
+	if (condition)
+		return;
+	(void)fprintf(stderr, "mlx5-stream: %s\n", problem);
+	exit(1);
+}
+
+static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+{
+	(void)worker;
+	*(uint64_t *)arg += event->type <= WEFT_EVENT_PUT_RECEIVED && event->status == 0;
+}
+
+static void on_log(enum weft_log_level level, const char *line, void *arg)
+{
+	(void)arg;
+	require(level > WEFT_LOG_WARNING, line);
+}
+
+static void open_side(struct side *side, const char *nid)
+{
+	const struct weft_engine_opts opts = {.size = sizeof(opts),
+	                                      .nids = &side->nid,
+	                                      .nid_count = 1,
+	                                      .workers = 1,
+	                                      .on_event = on_event,
+	                                      .event_arg = &side->events,
+	                                      .on_log = on_log,
+	                                      .hugepages = WEFT_HUGEPAGES_NEVER,
+	                                      .rdma_driver = WEFT_RDMA_MLX5};
+	struct weft_error error;
+
+	require(weft_nid_parse(nid, &side->nid, &error) == 0, error.text);
+	require(weft_engine_create(&opts, &side->engine, &error) == 0, error.text);
+	side->worker = weft_engine_worker(side->engine, 0);
+}
+
+static void connect_sides(void)
+{
+	const struct weft_entry entry = {.size = sizeof(entry),
+	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
+	                                 .addr = &sink,
+	                                 .length = sizeof(sink)};
+
+	put.target.nid = receiver.nid;
+	require(weft_post(receiver.worker, &entry, NULL) == 0, "cannot post an entry");
+	require(weft_put(sender.worker, &put, NULL) == 0, "cannot start a PUT");
+	for (uint32_t ms = 0; !sender.events || !receiver.events; ms++) {
+		require(ms < 20000, "the engines did not connect");
+		weft_wait(sender.worker, BUDGET, 500000);
+		weft_wait(receiver.worker, BUDGET, 500000);
+	}
+}
+
+static NOINLINE int counted_send(uint32_t burst)
+{
+	struct weft_worker *worker = sender.worker;
+	int status = 0;
+
+	for (uint32_t i = 0; i < burst; i++)
+		status |= weft_put(worker, &put, NULL);
+	weft_flush(worker);
+	return status;
+}
+
+static NOINLINE void counted_poll(const struct side *side)
+{
+	weft_poll(side->worker, BUDGET);
+}
+
+static void stream(uint32_t burst, uint32_t messages)
+{
+	for (uint32_t sent = 0; sent < messages; sent += burst) {
+		const uint64_t goal = receiver.events + burst;
+
+		source++;
+		require(counted_send(burst) == 0, "a PUT was refused");
+		card_step();
+		for (uint32_t steps = 0; receiver.events < goal || sender.events < goal; steps++) {
+			require(steps < MOST_STEPS, "a PUT did not arrive");
+			counted_poll(&receiver);
+			card_step();
+			counted_poll(&sender);
+			card_step();
+		}
+		require(sink == source, "a PUT carried the wrong bytes");
+	}
+}
+
+/* callgrind drops what it has counted when it gets here. */
+static NOINLINE struct card_counters start_counting(void)
+{
+	return card_count();
+}
+
+int main(int argc, char **argv)
+{
+	const uint32_t burst = argc == 3 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
+	const uint32_t messages = argc == 3 ? (uint32_t)strtoul(argv[2], NULL, 10) : 0;
+	struct card_counters before;
+
+	require(burst && messages && messages % burst == 0,
+	        "give the burst, and a number of messages that is a multiple of it");
+	mock_reset();
+	open_side(&sender, "127.0.0.1@o2ib");
+	open_side(&receiver, "127.0.0.2@o2ib");
+	connect_sides();
+	card_configure(&(struct card_settings){.stepped = true});
+	stream(burst, WARM_UP);
+	before = start_counting();
+	stream(burst, messages);
+	require(card_count().inline_sends - before.inline_sends >= messages,
+	        "the messages did not go through the mlx5 rings");
+	card_configure(&(struct card_settings){0});
+	weft_engine_destroy(sender.engine, 0);
+	weft_engine_destroy(receiver.engine, 0);
+	return 0;
+}
