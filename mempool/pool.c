@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define NO_BUFFER UINT32_MAX
+#define RETRY_MS  500U
 
 static const struct pool_size {
 	uint32_t bytes;
@@ -34,6 +35,8 @@ struct pool_store {
 	_Atomic uint32_t total;
 	_Atomic bool growing;
 	_Atomic bool capped;
+	struct timer retry; /* the control thread's */
+	const struct pool *pool;
 	const struct pool_size *size;
 	struct pool_buffer *buffers;
 	int node;
@@ -80,6 +83,15 @@ static void wake_starving(const struct pool *pool, struct pool_store *store)
 		return;
 	for (uint64_t left = atomic_exchange(&store->starving, 0); left; left &= left - 1)
 		reactor_signal(pool->workers[__builtin_ctzll(left)], POOL_SIGNAL_AVAILABLE);
+}
+
+/* What stopped the growth, such as a lack of descriptors or of hugepages, may have passed. */
+static void allow_growth(struct timer *timer)
+{
+	struct pool_store *store = CONTAINER_OF(timer, struct pool_store, retry);
+
+	store->capped = false;
+	wake_starving(store->pool, store);
 }
 
 static int add_chunk(struct pool *pool, struct pool_store *store, uint64_t bytes,
@@ -146,7 +158,8 @@ static int find_store(struct pool *pool, const struct pool_size *size, int node,
 	store = aligned_alloc(CACHE_LINE, sizeof(*store));
 	if (!store)
 		return FAIL(error, -ENOMEM, "out of memory; free some");
-	*store = (struct pool_store){.top = NO_BUFFER, .size = size, .node = node};
+	*store = (struct pool_store){.top = NO_BUFFER, .pool = pool, .size = size, .node = node};
+	timer_init(&store->retry, allow_growth);
 	*found = pool->stores[pool->store_count++] = store;
 	store->buffers = calloc(pool->max_bytes / size->bytes, sizeof(*store->buffers));
 	if (!store->buffers)
@@ -175,9 +188,11 @@ static void grow_store(struct pool *pool, struct pool_store *store)
 
 	while (bytes && add_chunk(pool, store, bytes, &error) != 0)
 		bytes = bytes / 2 / HUGE_PAGE * HUGE_PAGE;
-	if (room && !bytes)
-		REACTOR_LOG(pool->control, WEFT_LOG_WARNING, "the pool stops growing: %s",
+	if (room && !bytes) {
+		REACTOR_LOG(pool->control, WEFT_LOG_WARNING, "the pool cannot grow: %s",
 		            error.text);
+		reactor_start_timer(pool->control, &store->retry, RETRY_MS);
+	}
 	store->capped = bytes == 0;
 	store->growing = false;
 	wake_starving(pool, store);

@@ -87,8 +87,8 @@ static int check_descriptors(uint32_t lcores, struct weft_error *error)
 		return 0;
 	return FAIL(
 		error, -EMFILE,
-		"EAL needs %u more descriptors for %u lcores and only %u are left; raise 'ulimit -n'",
-		needed, lcores, got);
+		"EAL needs %u more descriptors for its lcores and only %u are left; raise 'ulimit -n'",
+		needed, got);
 }
 
 static int record_failure(int eal_errno, const struct weft_error *cause)

@@ -49,6 +49,26 @@ static void the_pool_grows_to_its_cap_and_says_when_to_try_again(void **state)
 	assert_ptr_equal(again, buffer);
 }
 
+static void the_pool_grows_again_once_it_can(void **state)
+{
+	struct node *node = node_start(1, &(struct weft_engine_opts){.pool_max_bytes = CAP});
+	uint8_t *bytes = plain(300);
+	struct weft_region_opts opts = {.size = sizeof(opts), .addr = bytes, .length = 1};
+	void *buffer;
+
+	(void)state;
+	while (weft_region_register(node->engine, &opts, NULL) == 0)
+		opts.addr = (uint8_t *)opts.addr + 1;
+	exhaust(node, MIB, &buffer);
+	assert_true(node_logged(node, "the pool cannot grow: an engine has at most 256 regions"));
+	assert_int_equal(weft_region_release(node->engine, bytes), 0);
+	for (uint32_t told = node->seen[WEFT_EVENT_CAN_ALLOC];
+	     weft_buf_alloc(node->worker, MIB, &buffer) != 0;
+	     told = node->seen[WEFT_EVENT_CAN_ALLOC])
+		AWAIT(node->seen[WEFT_EVENT_CAN_ALLOC] > told);
+	assert_true(info_of(node).pool_bytes > 8 * MIB);
+}
+
 static void only_a_whole_buffer_of_this_engine_is_freed_and_only_once(void **state)
 {
 	struct node *node = node_start(1, NULL);
@@ -175,6 +195,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(the_pool_grows_to_its_cap_and_says_when_to_try_again),
+		RIG_TEST(the_pool_grows_again_once_it_can),
 		RIG_TEST(only_a_whole_buffer_of_this_engine_is_freed_and_only_once),
 		RIG_TEST(a_peer_lets_go_of_a_released_region),
 		RIG_TEST(a_wrong_region_is_refused_with_its_reason),
