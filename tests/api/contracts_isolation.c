@@ -179,7 +179,7 @@ static void scribble_once(struct node *node, struct node *bystander, enum order_
 	ASSERT_ENDS(child_order(child, order), 0);
 	child_order(child, (struct order){.type = ORDER_HOLD_MAILBOXES});
 	pending = get(node->worker, op_to(child->self, 0, memory + MIB, MIB));
-	for (uint32_t round = 0; round < 3; round++) {
+	for (uint32_t round = 0; round < (how == ORDER_FILL ? 1 : 3); round++) {
 		child_order(child, (struct order){.type = how,
 		                                  .seed = seed + round,
 		                                  .length = 20U << 3 * round});
@@ -195,17 +195,18 @@ static void scribble_once(struct node *node, struct node *bystander, enum order_
 
 static void scribbling_costs_only_the_scribblers_connection(void **state)
 {
-	/* Small numbers pass for marks and types, and large ones for no length at all. */
-	static const uint32_t first_fills[] = {0, 1, 254};
+	/* A low byte of one marks a slot as written; its kind and its length come next. */
+	static const uint32_t fills[] = {0,          UINT32_MAX, 0x01010101, 0xffffff01,
+	                                 0xffff0101, 0x10000201, 0x00000301, 0x00000401};
 	struct node *node = node_start(1, NULL);
 	struct node *bystander = node_start(2, NULL);
 
 	(void)state;
 	greet(bystander->worker, node);
-	for (uint32_t i = 0; i < COUNT_OF(first_fills); i++) {
-		scribble_once(node, bystander, ORDER_FILL, first_fills[i]);
+	for (uint32_t i = 0; i < COUNT_OF(fills); i++)
+		scribble_once(node, bystander, ORDER_FILL, fills[i]);
+	for (uint32_t i = 0; i < 3; i++)
 		scribble_once(node, bystander, ORDER_SCRIBBLE, random_below(UINT32_MAX));
-	}
 	assert_string_equal(bystander->history, "U");
 	assert_true(stats_of(node->worker).protocol_errors > 0);
 	AWAIT(stats_of(node->worker).connections == 1 && stats_of(node->worker).ops == 0);

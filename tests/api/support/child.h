@@ -19,7 +19,7 @@ enum order_type {
 	ORDER_FLOOD,          /* keep PUTs in flight, as many as the engine takes */
 	ORDER_HOLD_MAILBOXES, /* keep a mapping of all shared memory but pools and regions */
 	ORDER_SCRIBBLE,       /* write `length` random bytes into each of those */
-	ORDER_FILL,           /* fill them with the byte `seed` */
+	ORDER_FILL,           /* fill them with the word `seed` */
 };
 
 struct order {

@@ -173,12 +173,18 @@ static void scribble(const struct shared_mapping *held, uint32_t bytes)
 	}
 }
 
+static void fill(const struct shared_mapping *held, uint32_t word)
+{
+	for (size_t at = 0; at < held->length; at += sizeof(word))
+		memcpy(held->base + at, &word, sizeof(word));
+}
+
 static void spoil_mailboxes(const struct order *order)
 {
 	random_seed(order->seed);
 	for (uint32_t i = 0; i < self.held_count; i++)
 		if (order->type == ORDER_FILL)
-			memset(self.held[i].base, (int)order->seed, self.held[i].length);
+			fill(&self.held[i], order->seed);
 		else
 			scribble(&self.held[i], order->length);
 }
