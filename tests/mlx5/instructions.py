@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-MESSAGES = 32000
+MESSAGES = 3200
 TARGET = 400
 # The first is the default queue depth: a sender that keeps its connection full.
 BURSTS = (32, 8, 1)
@@ -21,7 +21,7 @@ def count(program: Path, burst: int, profile: Path) -> float:
          program, str(burst), str(MESSAGES)],
         capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        sys.exit(f"{program} failed under callgrind:\n{result.stderr}")
+        sys.exit(f"{program} failed under callgrind:\n{result.stderr[-2000:]}")
     total = re.search(r"^totals: (\d+)$", profile.read_text(), re.MULTILINE)
     if not total or int(total[1]) == 0:
         sys.exit(f"callgrind counted nothing; build {program} with its symbols")

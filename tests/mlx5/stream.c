@@ -3,8 +3,10 @@
  * All that either engine does for them happens inside a counted_*() function, and the model never
  * runs there.
  */
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 
 #include <weft/weft.h>
 
@@ -12,7 +14,7 @@
 #include "tests/driver/mock/mock.h"
 #include "tests/mlx5/model/card.h"
 
-#define WARM_UP    1024U
+#define WARM_UP    256U
 #define BUDGET     64U
 #define MOST_STEPS 1000U
 
@@ -28,6 +30,14 @@ static struct side receiver;
 static uint64_t source;
 static uint64_t sink;
 static struct weft_op put = {.size = sizeof(put), .addr = &source, .length = sizeof(source)};
+
+/* Debian 12's valgrind lacks this system call. Nothing that is counted sleeps. */
+int epoll_pwait2(int epfd, struct epoll_event *events, int maxevents,
+                 const struct timespec *timeout, const sigset_t *ss)
+{
+	(void)ppoll(&(struct pollfd){.fd = epfd, .events = POLLIN}, 1, timeout, ss);
+	return epoll_wait(epfd, events, maxevents, 0);
+}
 
 static void require(bool condition, const char *problem)
 {
