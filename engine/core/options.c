@@ -16,6 +16,12 @@ static_assert(sizeof(struct weft_op) == 88, "an operation has no hidden padding"
 static_assert(sizeof(struct weft_entry) == 96, "an entry has no hidden padding");
 static_assert(sizeof(struct weft_region_opts) == 40, "a region has no hidden padding");
 
+/* A size that splits a field, or that is the sizeof of a pointer, is no release's. */
+static bool is_a_size(uint32_t size)
+{
+	return size > sizeof(uint64_t) && size % sizeof(uint64_t) == 0;
+}
+
 int sized_read(void *ours, size_t our_size, const void *theirs)
 {
 	const uint8_t *bytes = theirs;
@@ -23,7 +29,7 @@ int sized_read(void *ours, size_t our_size, const void *theirs)
 
 	if (theirs)
 		memcpy(&size, theirs, sizeof(size));
-	if (size < sizeof(size) || size % sizeof(size))
+	if (!is_a_size(size))
 		return -EINVAL;
 	if (size > LARGEST_STRUCT)
 		return -E2BIG;
@@ -41,7 +47,7 @@ int sized_write(void *theirs, const void *ours, size_t our_size)
 
 	if (theirs)
 		memcpy(&size, theirs, sizeof(size));
-	if (size < sizeof(size) || size > LARGEST_STRUCT)
+	if (!is_a_size(size) || size > LARGEST_STRUCT)
 		return -EINVAL;
 	memset(theirs, 0, size);
 	memcpy(theirs, ours, MIN_OF(size, our_size));
@@ -132,7 +138,7 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 		return FAIL(error, status, "%s",
 		            status == -E2BIG
 		                    ? "the options use fields of a newer release; upgrade libweft"
-		                    : "the options have no size; set it to their sizeof");
+		                    : "the options have a wrong size; set it to their sizeof");
 	for (const struct setting *s = settings; s < settings + ARRAY_SIZE(settings); s++) {
 		uint32_t *value = (uint32_t *)(void *)((uint8_t *)opts + s->offset);
 

@@ -166,7 +166,8 @@ static void try_sizes(const struct node *node, sized_fn *call, const void *sized
 	assert_int_equal(call(node, resized(sized, known, 100000)), -E2BIG);
 	assert_int_equal(call(node, NULL), -EINVAL);
 	assert_int_equal(call(node, resized(sized, known, 0)), -EINVAL);
-	assert_int_equal(call(node, resized(sized, known, needed + 1)), -EINVAL);
+	assert_int_equal(call(node, resized(sized, known, needed + 4)), -EINVAL);
+	assert_int_equal(call(node, resized(sized, known, sizeof(sized))), -EINVAL);
 }
 
 static void structs_may_be_older_or_newer(void **state)

@@ -4,7 +4,8 @@
  * Rules that hold for every call:
  * - Success is zero or a count; failure is a negative errno. A refused call took nothing.
  * - A struct that starts with `size` grows only at its end. Set `size` to its sizeof and leave
- *   what you do not use zero, which means "default". Unknown non-zero bytes give -E2BIG.
+ *   what you do not use zero, which means "default". Unknown non-zero bytes give -E2BIG, and a
+ *   size that no release can have had gives -EINVAL.
  * - A call that takes a worker belongs to the one thread that polls that worker, event handler
  *   included, unless it says otherwise.
  */
@@ -73,7 +74,10 @@ WEFT_API const char *weft_process_format(struct weft_process process, char text[
 
 /* ---- Events ---- */
 
-/** Later releases add types: ignore those you do not know. */
+/**
+ * Later releases add types: ignore those you do not know. A peer's three PEER events all come on
+ * one worker, which need not be one that talks to it. The engine itself has none.
+ */
 enum weft_event_type {
 	WEFT_EVENT_PUT_DONE = 1,   /* a weft_put() ended */
 	WEFT_EVENT_GET_DONE,       /* a weft_get() ended */
@@ -84,7 +88,7 @@ enum weft_event_type {
 	WEFT_EVENT_PEER_DOWN,      /* its last one closed; `status` says why */
 	WEFT_EVENT_PEER_RESTARTED, /* it came back without its state; PEER_UP follows */
 	WEFT_EVENT_CAN_SEND,       /* after -EAGAIN: `peer` takes operations again */
-	WEFT_EVENT_CAN_ALLOC,      /* after weft_buf_alloc() failed: try it again */
+	WEFT_EVENT_CAN_ALLOC,      /* after weft_buf_alloc() failed: it may now succeed */
 	WEFT_EVENT_WAKE,           /* weft_wake() was called at least once */
 	WEFT_EVENT_NET_CHANGED,    /* this worker has quiesced, resumed or reset `peer.nid` */
 };
@@ -106,7 +110,7 @@ enum weft_delivery {
  *   -ETIMEDOUT     the deadline passed; LNet has no refusal, so also when no entry matched
  *   -ECANCELED     cancelled, unlinked, or withdrawn by the peer
  *   -ESHUTDOWN     the engine is being destroyed
- *   -EHOSTUNREACH  nothing listens at that address
+ *   -EHOSTUNREACH  nothing listens at that address, or that initiator is not connected
  *   -ECONNREFUSED  the peer refused the connection; the log says why
  *   -ECONNRESET    the peer died, closed or restarted
  *   -EHOSTDOWN     the peer was silent for the peer timeout
@@ -243,7 +247,7 @@ WEFT_API int weft_engine_create(const struct weft_engine_opts *opts, struct weft
 /**
  * Refuse new work, give what is in flight up to @p grace_ms to finish, cancel the rest, and free
  * everything, pool buffers and regions included. Every final event is delivered first, here.
- * Thread: any, once no other thread uses the engine or its workers.
+ * Thread: any, once no other thread uses the engine or its workers. @p engine may be NULL.
  */
 WEFT_API void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms);
 
@@ -313,7 +317,10 @@ WEFT_API int weft_poll(struct weft_worker *worker, uint32_t budget);
  */
 WEFT_API int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns);
 
-/** Push out what was started since the last poll. weft_poll() and weft_arm() do so too. */
+/**
+ * Push out what was started since the last poll: until then a peer may not see it. weft_poll(),
+ * weft_wait() and weft_arm() do so too.
+ */
 WEFT_API void weft_flush(struct weft_worker *worker);
 
 /** The descriptor for the host's epoll set. Do not read or close it. Thread: any. */
@@ -321,7 +328,8 @@ WEFT_API int weft_worker_fd(const struct weft_worker *worker);
 
 /**
  * Call last before sleeping. On zero, the descriptor becomes readable when there is work or a
- * deadline is due; weft_poll() clears it. Errors: -EAGAIN there is work now, so poll instead.
+ * deadline is due; the next weft_poll() clears it. It may also be readable for nothing.
+ * Errors: -EAGAIN there is work now, so poll instead; -EDEADLK called from the handler.
  */
 WEFT_API int weft_arm(struct weft_worker *worker);
 
@@ -436,10 +444,11 @@ struct weft_op_id {
 /**
  * Start a PUT, connecting if need be. Exactly one WEFT_EVENT_PUT_DONE follows. Never blocks.
  * Above WEFT_MAX_MESSAGE it goes as acknowledged pieces, which need an entry with
- * WEFT_ENTRY_REMOTE_OFFSET and no threshold.
+ * WEFT_ENTRY_REMOTE_OFFSET, no threshold and no `max_size`.
  * Ownership: the memory and the `iov` array are lent until the final event. @p id may be NULL.
  * Errors: -EAGAIN back-pressure, WEFT_EVENT_CAN_SEND follows; -ENETUNREACH no interface on that
- *         network; -EMSGSIZE past a limit; -EINVAL; -E2BIG; -ENOMEM; -ESHUTDOWN.
+ *         network; -EMSGSIZE past a limit; -EINVAL, also for a PID that is neither a listener's
+ *         nor an initiator's; -E2BIG; -ENOMEM; -ESHUTDOWN.
  */
 WEFT_API int weft_put(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
@@ -511,7 +520,8 @@ WEFT_API uint64_t weft_unique_bits(struct weft_worker *worker);
 
 /**
  * On a lazy portal, a PUT that matches nothing waits for an entry and holds its sender's credit.
- * Turning that off drops those that wait. Thread: any. Errors: -EINVAL no such portal.
+ * Turning that off drops those that wait. One that has come whole outlives its connection by
+ * `op_timeout_ms`. Thread: any. Errors: -EINVAL no such portal.
  */
 WEFT_API int weft_portal_set_lazy(struct weft_engine *engine, uint32_t portal, int lazy);
 
