@@ -1,6 +1,7 @@
 /* Connection requests on shared memory: stamps, duplicates, NAKs, timeouts and bad input. */
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -134,6 +135,38 @@ static void a_nak_or_a_wrong_answer_fails_the_dial(void **state)
 		mock->hello.packet.source_nid = rig_nid(answers[i].source).value;
 		assert_dial_fails(mock, dialler, answers[i].status);
 	}
+}
+
+static void keep_line(enum weft_log_level level, const char *line, void *arg)
+{
+	(void)level;
+	error_set(arg, "%s", line);
+}
+
+/* The listener hangs up without having read the request. */
+static void assert_dial_explained(struct shm_packet nak, const char *fix)
+{
+	static struct weft_error logged;
+	struct end *dialler;
+	struct mock *mock = mock_be_dialled(&dialler);
+
+	scene.host->control.log = (struct log){.sink = keep_line, .arg = &logged};
+	assert_int_equal(send(mock->fd, &nak, sizeof(nak), 0), sizeof(nak));
+	mock_hang_up(mock);
+	RIG_UNTIL(scene.rig, dialler->events);
+	assert_int_equal(dialler->failure, -ECONNREFUSED);
+	assert_non_null(strstr(logged.text, fix));
+}
+
+static void a_refusal_at_sight_or_by_another_version_is_explained(void **state)
+{
+	struct shm_packet nak = {
+		.magic = SHM_MAGIC, .version = SHM_VERSION, .type = SHM_NAK, .error = -EACCES};
+
+	(void)state;
+	assert_dial_explained(nak, "WEFT_ENGINE_ANY_USER");
+	nak.version++;
+	assert_dial_explained(nak, "the same release");
 }
 
 static void an_unanswered_dial_times_out(void **state)
@@ -304,6 +337,7 @@ int main(void)
 		SCENE(a_request_with_an_unsafe_file_gets_a_nak),
 		SCENE(an_acceptance_with_an_unsafe_mailbox_fails_the_dial),
 		SCENE(a_nak_or_a_wrong_answer_fails_the_dial),
+		SCENE(a_refusal_at_sight_or_by_another_version_is_explained),
 		SCENE(an_unanswered_dial_times_out),
 		SCENE(the_larger_timeout_is_agreed),
 		SCENE(stamps_rise_with_each_connection_and_each_reset),
