@@ -147,7 +147,8 @@ void rc_hear_answered(struct rc_conn *conn)
 
 void rc_hear_broke(struct rc_conn *conn)
 {
-	fail(conn, conn->cause);
+	/* A peer that closes says less than the completion that made it do so. */
+	fail(conn, conn->fault && conn->cause == -ECONNRESET ? conn->fault : conn->cause);
 }
 
 void rc_hear_chore_done(struct rc_conn *conn)

@@ -1,22 +1,6 @@
 #include "tests/driver/conformance.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-
-#include "pmd/loop/loop.h"
-#include "pmd/shm/shm.h"
-
-static const struct subject {
-	const char *name;
-	const struct qp_driver *driver;
-	uint32_t seeds;
-} subjects[] = {
-	{"loop", &loop_driver, 1},
-	{"shm", &shm_driver, 1},
-	{"sim", &sim_driver, 4},
-	{"sim-reading", &sim_reading_driver, 4},
-	{"sim-aborting", &sim_aborting_driver, 4},
-};
 
 static const struct subject *subject;
 static uint64_t seed;
@@ -29,7 +13,8 @@ int pair_open(void **state)
 		return -1;
 	*state = pair;
 	pair->driver = subject->driver;
-	pair->rig = rig_create(pair->driver, seed);
+	pair->rig = subject->exposure ? rig_create_rdma(pair->driver, subject->exposure)
+	                              : rig_create(pair->driver, seed);
 	pair->client = rig_open(pair->rig, rig_config(pair->rig, 1));
 	pair->server = pair->driver->caps.local ? pair->client
 	                                        : rig_open(pair->rig, rig_config(pair->rig, 2));
@@ -56,18 +41,14 @@ int pair_close(void **state)
 	return 0;
 }
 
-int main(int argc, char **argv)
+int conformance_run(const struct subject *chosen)
 {
 	int failures = 0;
 
-	for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(subjects); i++)
-		if (strcmp(argv[1], subjects[i].name) == 0)
-			subject = &subjects[i];
-	if (!subject) {
-		(void)fprintf(stderr, "usage: %s DRIVER\n", argv[0]);
-		return 2;
-	}
+	subject = chosen;
 	for (seed = 1; seed <= subject->seeds; seed++)
 		failures += run_connection_tests() + run_message_tests() + run_memory_tests();
-	return failures != 0;
+	if (subject->exposure)
+		failures += run_rdma_tests();
+	return failures;
 }

@@ -4,6 +4,13 @@
 
 #include "tests/driver/rig.h"
 
+struct subject {
+	const char *name;
+	const struct qp_driver *driver;
+	uint32_t seeds;
+	enum weft_exposure exposure; /* zero unless it is an RDMA driver */
+};
+
 struct pair {
 	struct rig *rig;
 	const struct qp_driver *driver;
@@ -21,8 +28,10 @@ int pair_close(void **state);
 #define WITH_CONNECTION(test) cmocka_unit_test_setup_teardown(test, pair_connect, pair_close)
 
 /* Each returns how many of its tests failed. */
+int conformance_run(const struct subject *chosen);
 int run_connection_tests(void);
 int run_message_tests(void);
 int run_memory_tests(void);
+int run_rdma_tests(void);
 
 #endif

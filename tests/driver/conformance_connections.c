@@ -9,8 +9,10 @@ _Static_assert(sizeof(LONGEST_TEXT) - 1 == QP_PRIVATE_MAX, "the text tests the l
 
 static void assert_private(const struct qp_private *data, const char *text)
 {
-	assert_int_equal(data->length, strlen(text));
-	assert_memory_equal(data->bytes, text, data->length);
+	const struct qp_private padded = private_text(text);
+
+	assert_in_range(data->length, padded.length, QP_PRIVATE_MAX);
+	assert_memory_equal(data->bytes, padded.bytes, data->length);
 }
 
 static void private_data_crosses_both_ways(void **state)
@@ -51,7 +53,8 @@ static void an_address_without_a_listener_is_unreachable(void **state)
 	(void)rig_open(pair->rig, config);
 	pair->driver->control.stop_listening(pair->server->device);
 	for (uint32_t number = 2; number <= 4; number++) {
-		const struct end *near = end_dial(pair->client, rig_nid(number), "");
+		const struct end *near =
+			end_dial(pair->client, rig_config(pair->rig, number).self.nid, "");
 
 		RIG_UNTIL(pair->rig, near->failure);
 		assert_int_equal(near->failure, -EHOSTUNREACH);
@@ -148,6 +151,8 @@ static void connections_are_independent(void **state)
 	for (uint32_t i = 1; i < ARRAY_SIZE(near); i++)
 		for (uint32_t sent = 0; sent < i; sent++)
 			end_send(near[i], 40);
+	RIG_UNTIL(pair->rig,
+	          far[0]->failure && far[1]->received + far[2]->received + far[3]->received >= 6);
 	rig_settle(pair->rig);
 	for (uint32_t i = 0; i < ARRAY_SIZE(near); i++) {
 		assert_int_equal(far[i]->received, i);
@@ -185,9 +190,7 @@ static void a_message_and_a_close_each_wake_a_sleeper(void **state)
 
 	fall_asleep(pair->server);
 	end_disconnect(pair->near);
-	rig_settle(pair->rig);
-	rig_step_control(pair->server);
-	assert_true(would_wake(pair->server));
+	RIG_UNTIL(pair->rig, (rig_step_control(pair->server), would_wake(pair->server)));
 }
 
 static void arming_fails_while_a_message_waits(void **state)
@@ -197,6 +200,7 @@ static void arming_fails_while_a_message_waits(void **state)
 	end_send(pair->near, 8);
 	pair->driver->data.flush(pair->client->cq);
 	pair->server->frozen = true;
+	RIG_UNTIL(pair->rig, pair->near->sends_completed == 1);
 	rig_settle(pair->rig);
 	assert_false(pair->driver->control.arm(pair->server->cq));
 }

@@ -34,44 +34,64 @@ static struct span scatter(uint8_t *memory, struct iovec iov[WEFT_MAX_IOV])
 	return span_of_iov(iov, total);
 }
 
-static void assert_data_landed(struct end *end, const struct qp_event *event)
+struct landing {
+	struct span sink;
+	struct qp_window window;
+	uint32_t offset;
+};
+
+static void collect_data(struct end *end, const struct qp_event *event)
 {
+	const struct qp_data_ops *data = &end->host->rig->driver->data;
+	const struct landing *landing = end->arg;
+
 	(void)event;
-	assert_true(pattern_holds(*(const struct span *)end->arg, DATA, 0));
+	if (data->collect)
+		data->collect(end->qp, landing->window, landing->offset + landing->sink.length);
+	assert_true(pattern_holds(landing->sink, DATA, 0));
 }
 
-/* As the link does it: the message that follows the WRITE says that the data is there. */
+/*
+ * As the link does it: the message that follows the WRITE says that the data is there. The sink
+ * starts @p offset bytes into the window, which is then revoked.
+ */
 static void write_then_send(const struct pair *pair, struct span source, struct span sink,
-                            struct qp_window window)
+                            struct qp_window window, uint32_t offset)
 {
+	const struct landing landing = {sink, window, offset};
 	struct outcome outcome = {0};
 
 	pattern_fill(source, DATA, 0);
-	pair->far->on_arrival = assert_data_landed;
-	pair->far->arg = &sink;
-	end_move(pair->near, KEY_WRITE, source, window, &outcome);
+	pair->far->on_arrival = collect_data;
+	pair->far->arg = &landing;
+	end_move(pair->near, KEY_WRITE, source,
+	         (struct qp_window){window.key, window.addr + offset}, &outcome);
 	end_send(pair->near, 16);
 	RIG_UNTIL(pair->rig, outcome.pending == 0);
 	pattern_fill(source, CANARY, 0);
 	RIG_UNTIL(pair->rig, pair->far->received == pair->near->sent);
 	pair->far->arg = NULL;
 	assert_int_equal(outcome.status, 0);
+	assert_int_equal(end_revoke(pair->far, window), 0);
 }
 
-static void write_every_length(const struct pair *pair, uint8_t *source)
+static void write_every_length(const struct pair *pair, uint8_t *source, uint8_t *sink)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
-		const struct span exposed = span_of(plain_sink + 1, lengths[i] + 2 * MARGIN);
-		const struct qp_window window = end_expose(pair->far, exposed, KEY_WRITE);
-		const struct qp_window inside = {.key = window.key, .addr = window.addr + MARGIN};
-		const uint32_t end = MARGIN + lengths[i];
+		const uint32_t offset = lengths[i] < LONGEST ? MARGIN : 0;
+		const struct span exposed = span_of(sink + 1, lengths[i] + 2 * offset);
+		const struct span after = span_of(sink + 1 + offset + lengths[i], MARGIN);
+		const struct span before = span_of(sink, 1 + offset);
 
-		pattern_fill(exposed, BLANK, 0);
+		pattern_fill(before, BLANK, 0);
+		pattern_fill(span_slice(exposed, offset, lengths[i]), BLANK, 0);
+		pattern_fill(after, BLANK, 0);
 		write_then_send(pair, span_of(source + 3, lengths[i]),
-		                span_slice(exposed, MARGIN, lengths[i]), inside);
-		assert_int_equal(end_revoke(pair->far, window), 0);
-		assert_true(pattern_holds(span_slice(exposed, 0, MARGIN), BLANK, 0));
-		assert_true(pattern_holds(span_slice(exposed, end, MARGIN), BLANK, end));
+		                span_slice(exposed, offset, lengths[i]),
+		                end_expose(pair->far, exposed, KEY_WRITE), offset);
+		/* A driver that bounces collects from the start of the window. */
+		assert_true(pair->driver->data.collect || pattern_holds(before, BLANK, 0));
+		assert_true(pattern_holds(after, BLANK, 0));
 	}
 }
 
@@ -79,13 +99,14 @@ static void a_write_from_a_region_lands_before_the_next_message(void **state)
 {
 	const struct pair *pair = *state;
 
-	write_every_length(pair, host_memory(pair->client, ROOM));
-	write_every_length(pair, end_shared_memory(pair->near, ROOM));
+	write_every_length(pair, host_memory(pair->client, ROOM), plain_sink);
+	write_every_length(pair, end_shared_memory(pair->near, ROOM),
+	                   host_memory(pair->server, ROOM));
 }
 
 static void a_write_from_plain_memory_lands_before_the_next_message(void **state)
 {
-	write_every_length(*state, plain_source);
+	write_every_length(*state, plain_source, plain_sink);
 }
 
 static void a_write_gathers_its_source(void **state)
@@ -99,7 +120,7 @@ static void a_write_gathers_its_source(void **state)
 		const struct span sink = span_of(plain_sink, source.length);
 
 		pattern_fill(sink, BLANK, 0);
-		write_then_send(pair, source, sink, end_expose(pair->far, sink, KEY_WRITE));
+		write_then_send(pair, source, sink, end_expose(pair->far, sink, KEY_WRITE), 0);
 	}
 }
 
@@ -113,7 +134,7 @@ static void a_write_fills_a_scattered_window(void **state)
 		skip();
 	pattern_fill(sink, BLANK, 0);
 	write_then_send(pair, span_of(end_shared_memory(pair->near, ROOM), sink.length), sink,
-	                end_expose(pair->far, sink, KEY_WRITE));
+	                end_expose(pair->far, sink, KEY_WRITE), 0);
 }
 
 static void every_window_has_its_own_key_and_comes_back(void **state)
@@ -129,8 +150,7 @@ static void every_window_has_its_own_key_and_comes_back(void **state)
 			                        KEY_WRITE);
 		for (uint32_t i = 0; i < RIG_WINDOWS; i++) {
 			write_then_send(pair, span_of(plain_source, size),
-			                span_of(plain_sink + i * size, size), windows[i]);
-			assert_int_equal(end_revoke(pair->far, windows[i]), 0);
+			                span_of(plain_sink + i * size, size), windows[i], 0);
 		}
 	}
 }
@@ -264,7 +284,7 @@ static void a_write_from_a_drained_source_never_passes_for_delivered(void **stat
 
 	pair->server->frozen = false;
 	RIG_UNTIL(pair->rig, pair->far->failure);
-	if (pair->far->received && end_revoke(pair->far, window) == 0)
+	if (pair->far->received && end_collect(pair->far, window, sink.length) == 0)
 		assert_true(pattern_holds(sink, DATA, 0));
 }
 
@@ -321,6 +341,8 @@ static void nothing_is_placed_during_a_pause(void **state)
 	const struct qp_window window = end_expose(pair->far, sink, KEY_WRITE);
 	struct outcome outcome = {0};
 
+	if (pair->driver->caps.places_unasked)
+		skip();
 	pattern_fill(source, DATA, 0);
 	pattern_fill(sink, BLANK, 0);
 	pair->driver->control.pause(pair->server->cq, true);
@@ -331,7 +353,7 @@ static void nothing_is_placed_during_a_pause(void **state)
 	assert_true(pattern_holds(sink, BLANK, 0));
 	pair->driver->control.pause(pair->server->cq, false);
 	RIG_UNTIL(pair->rig, outcome.pending == 0);
-	write_then_send(pair, source, sink, window);
+	write_then_send(pair, source, sink, window, 0);
 }
 
 int run_memory_tests(void)

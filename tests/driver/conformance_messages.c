@@ -39,7 +39,8 @@ static void stream_both_ways(const struct pair *pair)
 		keep_within_receives(pair, pair->far, pair->near);
 		end_send(pair->far, 1 + i % 130);
 	}
-	RIG_UNTIL(pair->rig, pair->near->sends_completed == count);
+	RIG_UNTIL(pair->rig,
+	          pair->near->sends_completed >= count && pair->far->sends_completed >= count);
 	rig_settle(pair->rig);
 	assert_int_equal(pair->near->sends_completed, count);
 	assert_int_equal(pair->far->sends_completed, count);
@@ -98,6 +99,7 @@ static void a_pause_holds_messages_and_the_close_behind_them(void **state)
 		end_send(pair->near, 50);
 	pair->driver->data.flush(pair->client->cq);
 	pair->server->frozen = true;
+	RIG_UNTIL(pair->rig, pair->near->sends_completed == 3);
 	rig_settle(pair->rig);
 	pair->driver->control.pause(pair->server->cq, true);
 	pair->server->frozen = false;

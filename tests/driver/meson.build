@@ -5,18 +5,40 @@ weft_sim_dep = declare_dependency(link_with: weft_sim, dependencies: [weft_inter
 
 driver_rig = static_library('driver-rig', 'rig.c', 'shm_mock.c', dependencies: weft_sim_dep)
 
-conformance = executable(
-  'conformance',
+conformance_suite = static_library(
+  'conformance-suite',
   'conformance.c',
   'conformance_connections.c',
   'conformance_memory.c',
   'conformance_messages.c',
-  link_with: driver_rig,
+  'conformance_rdma.c',
   dependencies: weft_sim_dep,
 )
+conformance_dep = declare_dependency(
+  link_with: [conformance_suite, driver_rig],
+  dependencies: weft_sim_dep,
+)
+
+# tests/guest runs the same program on a real device.
+conformance = executable('conformance', 'conformance_main.c', dependencies: conformance_dep)
 foreach driver : ['loop', 'shm', 'sim', 'sim-reading', 'sim-aborting']
   test('conformance-' + driver, conformance, args: driver, suite: 'driver')
 endforeach
+
+conformance_mock = executable(
+  'conformance-mock',
+  'conformance_main.c',
+  dependencies: [mock_rdma_dep, conformance_dep],
+)
+foreach driver : ['verbs-window', 'verbs-register', 'verbs-bounce', 'verbs-pool']
+  test('conformance-mock-' + driver, conformance_mock, args: driver, suite: 'driver')
+endforeach
+
+test(
+  'rdma_faults',
+  executable('rdma_faults', 'rdma_faults.c', dependencies: [mock_rdma_dep, conformance_dep]),
+  suite: 'driver',
+)
 
 foreach name : ['shm_handshake', 'shm_isolation', 'shm_mailboxes', 'sim_guards']
   program = executable(name, name + '.c', link_with: driver_rig, dependencies: weft_sim_dep)

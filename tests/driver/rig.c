@@ -1,16 +1,23 @@
 #include "tests/driver/rig.h"
 
+#include <arpa/inet.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tests/sim/pattern.h"
 
-#define STEP_NS      (5 * NS_PER_US)
-#define SETTLE_STEPS 500U
-#define POLL_EVENTS  16U
-#define BUDGET       64U
+#define STEP_NS               (5 * NS_PER_US)
+#define SETTLE_STEPS          500U
+#define POLL_EVENTS           16U
+#define BUDGET                64U
+#define RDMA_PORT             20987U
+#define REAL_PATIENCE_SECONDS 30
+#define REAL_SETTLE_NAPS      20U
+#define REAL_NAP_US           1000U
 
 static void note_violation(const char *what, void *arg)
 {
@@ -31,6 +38,30 @@ struct rig *rig_create(const struct qp_driver *driver, uint64_t seed)
 	                    .runtime_dir = "/tmp/weft-driver-XXXXXX",
 	                    .poll_max = POLL_EVENTS};
 	assert_non_null(mkdtemp(rig->runtime_dir));
+	return rig;
+}
+
+struct rig *rig_create_rdma(const struct qp_driver *driver, enum weft_exposure exposure)
+{
+	const char *given = dlsym(RTLD_DEFAULT, "mock_rdma") ? NULL : getenv("WEFT_RDMA_ADDRESSES");
+	const char *next = given ? given : "127.0.0.1 127.0.0.2 127.0.0.3 127.0.0.4";
+	struct rig *rig = rig_create(driver, 1);
+
+	rig->real_time = given;
+	rig->rdma = (struct qp_rdma_config){
+		.exposure = exposure, .port = RDMA_PORT, .retries = 5, .rnr_retries = 6};
+	for (uint32_t i = 0; i < RIG_HOSTS; i++) {
+		char text[INET_ADDRSTRLEN] = "";
+		struct in_addr address = {0};
+		int used = 0;
+
+		if (sscanf(next, "%15s%n", text, &used) != 1 ||
+		    inet_pton(AF_INET, text, &address) != 1)
+			fail_msg(
+				"WEFT_RDMA_ADDRESSES needs four IPv4 addresses of one RDMA interface");
+		rig->addresses[i] = ntohl(address.s_addr);
+		next += used;
+	}
 	return rig;
 }
 
@@ -61,13 +92,25 @@ struct weft_nid rig_nid(uint32_t number)
 
 struct qp_device_config rig_config(const struct rig *rig, uint32_t number)
 {
-	return (struct qp_device_config){.self = {.nid = rig_nid(number), .pid = WEFT_PID_LISTENER},
+	const struct weft_nid nid = rig_nid(rig->rdma.port ? rig->addresses[number - 1] : number);
+
+	return (struct qp_device_config){.self = {.nid = nid, .pid = WEFT_PID_LISTENER},
+	                                 .rdma = rig->rdma,
 	                                 .listens = true,
 	                                 .timeout_ms = RIG_TIMEOUT_MS,
 	                                 .spare_mailboxes = 2,
 	                                 .mailbox_max_bytes = 256U << 20,
 	                                 .runtime_dir = rig->runtime_dir,
 	                                 .fabric = rig->fabric};
+}
+
+static void keep_line(enum weft_log_level level, const char *line, void *arg)
+{
+	struct rig *rig = arg;
+
+	(void)level;
+	rig->log_lines++;
+	error_set(&rig->last_line, "%s", line);
 }
 
 struct host *rig_open(struct rig *rig, struct qp_device_config config)
@@ -81,6 +124,7 @@ struct host *rig_open(struct rig *rig, struct qp_device_config config)
 	assert_int_equal(reactor_init(&host->worker, 0, sim_clock(rig->fabric)), 0);
 	assert_int_equal(reactor_init(&host->control, 1, sim_clock(rig->fabric)), 0);
 	assert_int_equal(reactor_join(&host->worker, &host->control), 0);
+	host->worker.log = host->control.log = (struct log){.sink = keep_line, .arg = rig};
 	region_table_init(&host->regions, WEFT_HUGEPAGES_NEVER);
 	config.control = &host->control;
 	config.regions = &host->regions;
@@ -227,8 +271,20 @@ void rig_step(struct rig *rig)
 
 void rig_settle(struct rig *rig)
 {
-	for (uint32_t i = 0; i < SETTLE_STEPS; i++)
+	for (uint32_t i = 0; i < (rig->real_time ? REAL_SETTLE_NAPS : SETTLE_STEPS); i++) {
+		if (rig->real_time)
+			usleep(REAL_NAP_US);
 		rig_step(rig);
+	}
+}
+
+bool rig_gives_up(const struct rig *rig, struct patience *patience)
+{
+	if (!rig->real_time)
+		return patience->steps++ == RIG_MAX_STEPS;
+	if (!patience->deadline)
+		patience->deadline = time(NULL) + REAL_PATIENCE_SECONDS;
+	return time(NULL) > patience->deadline;
 }
 
 void rig_pass_ms(struct rig *rig, uint32_t ms)
@@ -378,10 +434,17 @@ struct qp_window end_expose(struct end *end, struct span span, enum key_access a
 	struct rig *rig = end->host->rig;
 	struct outcome outcome = {0};
 	struct qp_window window = {0};
-	const int result = rig->driver->data.expose(end->qp, &span, access, &window, &outcome);
+	int result;
 
+	while ((result = rig->driver->data.expose(end->qp, &span, access, &window, &outcome)) ==
+	       -EAGAIN)
+		await_event(end);
 	assert_false(access == KEY_READ && result == QP_PENDING);
 	assert_int_equal(await_outcome(rig, result, &outcome), 0);
+	/* The link would send the key behind the bind. Tests hand it over directly. */
+	rig->driver->data.flush(end->host->cq);
+	if (rig->real_time)
+		rig_settle(rig);
 	return window;
 }
 
@@ -391,6 +454,15 @@ int end_revoke(struct end *end, struct qp_window window)
 	struct outcome outcome = {0};
 
 	return await_outcome(rig, rig->driver->data.revoke(end->qp, window, &outcome), &outcome);
+}
+
+int end_collect(struct end *end, struct qp_window window, uint32_t length)
+{
+	const struct qp_data_ops *data = &end->host->rig->driver->data;
+
+	if (data->collect)
+		data->collect(end->qp, window, length);
+	return end_revoke(end, window);
 }
 
 uint8_t *end_shared_memory(struct end *end, uint32_t length)

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 #include <cmocka.h>
 
@@ -70,6 +71,11 @@ struct rig {
 	char violation[160];
 	bool expects_violation;
 	uint32_t poll_max;
+	struct qp_rdma_config rdma;
+	uint32_t addresses[RIG_HOSTS]; /* of RDMA hosts 1 and up */
+	bool real_time;                /* a kernel does part of the work */
+	uint32_t log_lines;
+	struct weft_error last_line;
 	struct host *hosts[RIG_HOSTS];
 	uint32_t host_count;
 	struct end ends[RIG_ENDS];
@@ -77,6 +83,8 @@ struct rig {
 };
 
 struct rig *rig_create(const struct qp_driver *driver, uint64_t seed);
+/* On the mock device if that is linked in, else on the four addresses in WEFT_RDMA_ADDRESSES. */
+struct rig *rig_create_rdma(const struct qp_driver *driver, enum weft_exposure exposure);
 /* Ends every connection and request first. */
 void rig_destroy(struct rig *rig);
 
@@ -92,9 +100,16 @@ void rig_step_control(struct host *host);
 void rig_settle(struct rig *rig);
 void rig_pass_ms(struct rig *rig, uint32_t ms);
 
+struct patience {
+	uint32_t steps;
+	time_t deadline;
+};
+
+bool rig_gives_up(const struct rig *rig, struct patience *patience);
+
 #define RIG_UNTIL(rig, condition)                                                                  \
-	for (uint32_t steps = 0; !(condition); steps++, rig_step(rig))                             \
-		if (steps == RIG_MAX_STEPS)                                                        \
+	for (struct patience patience = {0}; !(condition); rig_step(rig))                          \
+		if (rig_gives_up(rig, &patience))                                                  \
 	fail_msg("never happened: %s", #condition)
 
 /* A new region. */
@@ -115,6 +130,8 @@ void end_move(struct end *end, enum key_access access, struct span local, struct
               struct outcome *outcome);
 struct qp_window end_expose(struct end *end, struct span span, enum key_access access);
 int end_revoke(struct end *end, struct qp_window window);
+/* The same, for a sink of which the peer has written @p length bytes. */
+int end_collect(struct end *end, struct qp_window window, uint32_t length);
 /* A new region that the peer is ready to read in place, if the driver can. */
 uint8_t *end_shared_memory(struct end *end, uint32_t length);
 

@@ -9,4 +9,8 @@ mock_rdma = shared_library(
   include_directories: private_includes,
   dependencies: threads,
 )
-mock_rdma_dep = declare_dependency(link_with: mock_rdma, include_directories: private_includes)
+mock_rdma_dep = declare_dependency(
+  link_with: mock_rdma,
+  sources: files('linked.c'),
+  include_directories: private_includes,
+)

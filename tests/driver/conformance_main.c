@@ -1,0 +1,27 @@
+#include <stdio.h>
+
+#include "pmd/loop/loop.h"
+#include "pmd/shm/shm.h"
+#include "pmd/verbs/verbs.h"
+#include "tests/driver/conformance.h"
+
+static const struct subject subjects[] = {
+	{"loop", &loop_driver, 1, 0},
+	{"shm", &shm_driver, 1, 0},
+	{"sim", &sim_driver, 4, 0},
+	{"sim-reading", &sim_reading_driver, 4, 0},
+	{"sim-aborting", &sim_aborting_driver, 4, 0},
+	{"verbs-window", &verbs_driver, 1, WEFT_EXPOSE_WINDOW},
+	{"verbs-register", &verbs_driver, 1, WEFT_EXPOSE_REGISTER},
+	{"verbs-bounce", &verbs_driver, 1, WEFT_EXPOSE_BOUNCE},
+	{"verbs-pool", &verbs_driver, 1, WEFT_EXPOSE_POOL},
+};
+
+int main(int argc, char **argv)
+{
+	for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(subjects); i++)
+		if (strcmp(argv[1], subjects[i].name) == 0)
+			return conformance_run(&subjects[i]) != 0;
+	(void)fprintf(stderr, "usage: %s DRIVER\n", argv[0]);
+	return 2;
+}
