@@ -218,10 +218,10 @@ int shm_listen(struct shm_device *device, struct weft_error *error)
 		            "NID %s is already in use in %s; stop its process or pick another NID",
 		            strrchr(address.sun_path, '/') + 1, device->folder);
 	if (status)
-		return FAIL(
-			error, status,
-			"cannot listen at %s: %s; set WEFT_RUNTIME_DIR to a folder you can write",
-			address.sun_path, strerror(-status));
+		return FAIL(error, status, "cannot listen at %s: %s; %s", address.sun_path,
+		            strerror(-status),
+		            status == -EMFILE ? "raise ulimit -n"
+		                              : "set WEFT_RUNTIME_DIR to a folder you can write");
 	device->listen_fd = fd;
 	timer_init(&device->listen_again, watch_again);
 	watch_again(&device->listen_again);
