@@ -4,8 +4,9 @@
 
 #include "pmd/sim/fabric.h"
 
-#define UNWRITTEN      0xa5
-#define KEY_OWNER_BITS 48
+#define UNWRITTEN 0xa5
+/* A key has 32 bits, as on a NIC: its slot, under a digest of its connection and generation. */
+#define KEY_SLOTS 1024U
 
 static bool require(const struct sim_qp *qp, bool kept, const char *rule)
 {
@@ -138,6 +139,11 @@ static bool may_expose(const struct sim_qp *qp, const struct span *span, enum ke
 	               "expose() for reading without caps.reads");
 }
 
+static uint32_t wire_key(const struct sim_qp *qp, uint32_t slot, const struct key_grant *grant)
+{
+	return ((uint32_t)sim_mix(qp->connection->number) + grant->generation) * KEY_SLOTS + slot;
+}
+
 int sim_expose(struct qp *base, const struct span *span, enum key_access access,
                struct qp_window *window, void *context)
 {
@@ -154,7 +160,7 @@ int sim_expose(struct qp *base, const struct span *span, enum key_access access,
 		return -EAGAIN;
 	if (!require(qp, key_grant(&qp->keys, span, access, &opened.key), "too many windows"))
 		return -ENOBUFS;
-	opened.key |= (uint64_t)qp->connection->number << KEY_OWNER_BITS;
+	opened.key = wire_key(qp, key_slot(opened.key), key_find(&qp->keys, opened.key));
 	opened.addr = sim_window_addr(opened.key);
 	qp->cq->device->counters.exposures++;
 	qp->cq->device->counters.windows++;
@@ -173,9 +179,10 @@ int sim_expose(struct qp *base, const struct span *span, enum key_access access,
 
 struct key_grant *sim_find_window(const struct sim_qp *qp, uint64_t key)
 {
-	if (key >> KEY_OWNER_BITS != (uint16_t)qp->connection->number)
-		return NULL;
-	return key_find(&qp->keys, key);
+	const uint32_t slot = key % KEY_SLOTS;
+	struct key_grant *grant = slab_find(&qp->keys.grants, slot);
+
+	return grant && grant->access && wire_key(qp, slot, grant) == key ? grant : NULL;
 }
 
 int16_t sim_close_window(struct sim_qp *qp, uint64_t key)

@@ -25,7 +25,7 @@ static void audit_credits(const struct link *link)
 	assert_int_equal(credits->reserved + count_cookies(link, COOKIE_SOURCE) +
 	                         count_cookies(link, COOKIE_GET),
 	                 link->terms.depth);
-	assert_in_range(credits->send, 0, link->terms.depth);
+	assert_in_range(credits->send + credits->kept, 0, link->terms.depth);
 }
 
 static void audit_memory(const struct link *link)
@@ -53,7 +53,7 @@ void audit_worker(const struct weft_worker *worker, struct audit *sums)
 			continue;
 		audit_credits(link);
 		audit_memory(link);
-		sums->send_credits += link->credits.send;
+		sums->send_credits += link->credits.send + link->credits.kept;
 		sums->peer_credits += link->credits.peer;
 		sums->held += link->arrivals.in_use + link->cookies.in_use + link->payloads.in_use +
 		              link->fragment_lists.in_use + link->windows + link->bounces +

@@ -188,7 +188,7 @@ static void a_quiet_link_sends_keepalives_and_a_busy_one_none(void **state)
 	assert_int_equal(mock->credits_returned, 1);
 	assert_false(mock->closed);
 	world_pass_ms(WORLD_TIMEOUT_MS);
-	assert_true(mock->closed);
+	assert_int_equal(mock->closed, world_on_shm());
 }
 
 static void no_more_than_the_concurrent_sends_are_unfinished(void **state)

@@ -33,21 +33,24 @@ static void a_malformed_or_misdirected_request_is_fatal(void **state)
 	ASSERT_VERDICT(source.nid.value, UINT64_MAX, REJECT_FATAL);
 	ASSERT_VERDICT(source.nid.value, 1, REJECT_FATAL);
 	ASSERT_VERDICT(source, node->self, REJECT_FATAL);
-	ASSERT_VERDICT(source.pid, 0, REJECT_FATAL);
-	ASSERT_VERDICT(source.pid, 77, REJECT_FATAL);
 	ASSERT_VERDICT(incarnation, 0, REJECT_FATAL);
 	ASSERT_VERDICT(type, HELLO_ACCEPT, REJECT_FATAL);
 	ASSERT_VERDICT(terms.depth, 1, REJECT_FATAL);
 	ASSERT_VERDICT(terms.fragments, 0, REJECT_FATAL);
 	ASSERT_VERDICT(max_message, 4097, REJECT_FATAL);
 	request = mock_request(mock, node);
-	data = compact_encode_hello(&request);
+	data = mock_encode_hello(mock, &request);
 	data.length--;
 	assert_int_equal(mock_dial_raw(mock, node, data), REJECT_FATAL);
 	data.length++;
 	data.bytes[0]++;
 	assert_int_equal(mock_dial_raw(mock, node, data), REJECT_FATAL);
-	assert_int_equal(node_stats(node).rejects_sent, 14);
+	assert_int_equal(node_stats(node).rejects_sent, 12);
+	/* Only the compact hello has a field for it. */
+	if (world_on_shm()) {
+		ASSERT_VERDICT(source.pid, 0, REJECT_FATAL);
+		ASSERT_VERDICT(source.pid, 77, REJECT_FATAL);
+	}
 	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], 0);
 }
 
@@ -56,9 +59,9 @@ static void a_rejection_states_the_terms_that_would_do(void **state)
 	(void)state;
 	node = START_NODE(2, .opts = {.queue_depth = 6, .max_fragments = 30});
 	mock = mock_open(1);
-	mock->end.best = (struct link_terms){COMPACT_VERSION, 5, 29};
-	ASSERT_VERDICT(terms.version, COMPACT_VERSION + 1, REJECT_VERSION);
-	assert_int_equal(mock->answer.terms.version, COMPACT_VERSION);
+	mock->end.best = (struct link_terms){mock->end.best.version, 5, 29};
+	ASSERT_VERDICT(terms.version, mock->end.best.version + 1, REJECT_VERSION);
+	assert_int_equal(mock->answer.terms.version, mock->end.best.version);
 	ASSERT_VERDICT(terms.depth, 7, REJECT_DEPTH);
 	assert_int_equal(mock->answer.terms.depth, 6);
 	ASSERT_VERDICT(terms.fragments, 31, REJECT_FRAGMENTS);
@@ -211,9 +214,9 @@ static void a_dialler_adopts_an_acceptance_with_lower_terms(void **state)
 
 static void a_rejection_that_leaves_no_way_forward_fails_the_sends(void **state)
 {
-	static const enum link_reject reasons[] = {REJECT_NO_RESOURCES, REJECT_FATAL,
-	                                           REJECT_VERSION,      REJECT_FRAGMENTS,
-	                                           REJECT_DEPTH,        (enum link_reject)99};
+	static const enum link_reject reasons[] = {
+		REJECT_NO_RESOURCES, REJECT_FATAL,   REJECT_VERSION, REJECT_FRAGMENTS,
+		REJECT_DEPTH,        REJECT_SERVICE, REJECT_EARLY,   (enum link_reject)99};
 
 	(void)state;
 	open_both();
@@ -259,7 +262,7 @@ static void an_acceptance_of_what_was_not_offered_is_a_protocol_error(void **sta
 	(void)state;
 	open_both();
 	ASSERT_ACCEPTANCE_REFUSED(type, HELLO_REQUEST);
-	ASSERT_ACCEPTANCE_REFUSED(terms.version, COMPACT_VERSION + 1);
+	ASSERT_ACCEPTANCE_REFUSED(terms.version, request.terms.version + 1);
 	ASSERT_ACCEPTANCE_REFUSED(terms.depth, DEPTH + 1);
 	ASSERT_ACCEPTANCE_REFUSED(terms.depth, 1);
 	ASSERT_ACCEPTANCE_REFUSED(terms.fragments, LINK_MAX_FRAGMENTS + 1);
@@ -274,6 +277,7 @@ static void the_higher_nid_wins_a_race_but_gives_way_after_twenty(void **state)
 {
 	(void)state;
 	open_both();
+	mock->end.incarnation = o2ib_incarnation(WEFT_PID_LISTENER, 1000);
 	(void)SEND(.length = SHORT);
 	(void)mock_await_request(mock);
 	for (uint32_t race = 0; race < RACES_BEFORE_GIVING_WAY; race++)

@@ -9,19 +9,20 @@ sim_world = static_library(
   dependencies: weft_sim_dep,
 )
 
-# The networks that each test runs on. The scripted peer speaks only the compact encoding.
-engine_networks = ['shm']
-mock_networks = ['shm']
+# A test's network decides its encoding.
+both = ['shm', 'o2ib']
 
 foreach name, networks : {
-  'credits': mock_networks,
-  'endings': engine_networks,
-  'handshake': mock_networks,
-  'peers': engine_networks,
-  'random': engine_networks,
-  'rendezvous': mock_networks,
-  'transfers': engine_networks,
-  'violations': mock_networks,
+  'credits': both,
+  'endings': both,
+  'handshake': both,
+  'kernel': ['o2ib'],
+  'old_version': ['o2ib'],
+  'peers': both,
+  'random': both,
+  'rendezvous': both,
+  'transfers': both,
+  'violations': both,
 }
   program = executable(name, name + '.c', link_with: sim_world, dependencies: weft_sim_dep)
   foreach network : networks

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-#define MOCKS 2U
+#include "tests/wire/swap.h"
+
+#define MOCKS 3U
 
 static struct mock *mocks[MOCKS];
 static uint32_t mock_count;
@@ -13,12 +15,22 @@ static void take_message(struct mock *mock, const struct qp_event *event)
 
 	assert_true(mock->received - mock->taken < MOCK_INBOX);
 	memcpy(slot->bytes, event->data, event->length);
-	assert_true(compact_decode(slot->bytes, event->length, &slot->message, slot->fragments));
+	assert_null(codec_decode(&mock->codec, slot->bytes, event->length, &slot->message,
+	                         slot->fragments));
+	assert_true(!slot->message.stray || slot->message.header.destination.value ||
+	            mock->handle_owner);
 	mock->credits_returned += slot->message.credits;
 	if (slot->message.type == LINK_NOOP)
 		mock->noops++;
 	else
 		mock->received++;
+}
+
+static void agree(struct mock *mock, const struct link_hello *ours, const struct link_hello *theirs)
+{
+	mock->codec = codec_for(ours);
+	mock->peer_incarnation = theirs->incarnation;
+	o2ib_ends_init(&mock->codec.o2ib, ours, theirs, theirs->terms.version);
 }
 
 static void take_event(struct mock *mock, const struct qp_event *event)
@@ -39,7 +51,10 @@ static void take_event(struct mock *mock, const struct qp_event *event)
 	case QP_REJECTED:
 		mock->established = event->type == QP_ESTABLISHED;
 		mock->closed = !mock->established;
-		assert_true(!mock->dialled || compact_decode_hello(event->data, &mock->answer));
+		if (!mock->dialled)
+			break;
+		assert_true(codec_decode_hello(mock->end.encoding, event->data, &mock->answer));
+		agree(mock, &mock->request, &mock->answer);
 		break;
 	case QP_DISCONNECTED:
 		mock->closed = true;
@@ -73,6 +88,7 @@ struct mock *mock_open(uint32_t number)
 		.self = {.nid = world_nid(number), .pid = WEFT_PID_LISTENER},
 		.listens = true,
 		.fabric = world.fabric};
+	const uint16_t version = world_on_shm() ? COMPACT_VERSION : O2IB_VERSION;
 	struct mock *mock = aligned_alloc(CACHE_LINE, sizeof(*mock));
 
 	if (!mock || mock_count == MOCKS)
@@ -80,8 +96,9 @@ struct mock *mock_open(uint32_t number)
 	memset(mock, 0, sizeof(*mock));
 	mock->end = (struct link_end){.self = config.self,
 	                              .incarnation = 1000,
-	                              .best = {COMPACT_VERSION, DEPTH, LINK_MAX_FRAGMENTS},
-	                              .oldest_version = COMPACT_VERSION,
+	                              .best = {version, DEPTH, LINK_MAX_FRAGMENTS},
+	                              .oldest_version = version,
+	                              .encoding = world_on_shm() ? ENCODING_COMPACT : ENCODING_O2IB,
 	                              .max_message = world.driver->caps.max_message};
 	assert_int_equal(reactor_init(&mock->reactor, 0, sim_clock(world.fabric)), 0);
 	assert_int_equal(world.driver->control.open(&config, &mock->device, NULL), 0);
@@ -123,8 +140,11 @@ void mock_hang_up(struct mock *mock)
 
 static struct qp_params params_of(struct mock *mock, struct qp_private data)
 {
+	/* As a kernel posts them. */
+	const bool pays_for_noops = mock->end.best.version == O2IB_OLD_VERSION;
+
 	return (struct qp_params){.owner = mock,
-	                          .receives = 2 * DEPTH + 2,
+	                          .receives = 2 * DEPTH + (pays_for_noops ? 0 : 2),
 	                          .windows = MOCK_INBOX,
 	                          .private_data = data};
 }
@@ -132,6 +152,17 @@ static struct qp_params params_of(struct mock *mock, struct qp_private data)
 struct link_hello mock_request(const struct mock *mock, const struct node *node)
 {
 	return hello_request(&mock->end, mock->end.best, node->self.nid, 0);
+}
+
+struct qp_private mock_encode_hello(const struct mock *mock, const struct link_hello *hello)
+{
+	struct qp_private data = codec_encode_hello(hello);
+
+	if (mock->big_endian)
+		swap_o2ib(data.bytes);
+	/* As the RDMA connection manager pads it. */
+	data.length = QP_PRIVATE_MAX;
+	return data;
 }
 
 enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struct qp_private data)
@@ -149,7 +180,9 @@ enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struc
 
 enum link_reject mock_dial(struct mock *mock, const struct node *node, struct link_hello request)
 {
-	return mock_dial_raw(mock, node, compact_encode_hello(&request));
+	mock_hang_up(mock);
+	mock->request = request;
+	return mock_dial_raw(mock, node, mock_encode_hello(mock, &request));
 }
 
 struct mock *mock_join(uint32_t number, const struct node *node)
@@ -166,14 +199,16 @@ struct link_hello mock_await_request(struct mock *mock)
 	struct link_hello request;
 
 	UNTIL(mock->request_count > 0);
-	assert_true(compact_decode_hello(&mock->requests[0]->private_data, &request));
+	assert_true(
+		codec_decode_hello(mock->end.encoding, &mock->requests[0]->private_data, &request));
 	assert_int_equal(request.type, HELLO_REQUEST);
 	return request;
 }
 
 void mock_answer(struct mock *mock, struct link_hello answer)
 {
-	const struct qp_params params = params_of(mock, compact_encode_hello(&answer));
+	const struct qp_params params = params_of(mock, mock_encode_hello(mock, &answer));
+	const struct link_hello theirs = mock_await_request(mock);
 	struct qp_request *request = mock->requests[0];
 
 	for (uint32_t i = 1; i < mock->request_count; i++)
@@ -185,6 +220,7 @@ void mock_answer(struct mock *mock, struct link_hello answer)
 	}
 	mock_hang_up(mock);
 	mock->dialled = false;
+	agree(mock, &answer, &theirs);
 	mock->qp = world.driver->control.accept(mock->cq, request, &params);
 	UNTIL(mock->established || mock->closed);
 }
@@ -209,12 +245,25 @@ void mock_send_bytes(struct mock *mock, const void *bytes, uint32_t length)
 	world.driver->data.commit(mock->qp, length);
 }
 
+uint32_t mock_encode(const struct mock *mock, uint8_t *to, struct link_message message)
+{
+	const bool answer = message.header.type == LNET_ACK || message.header.type == LNET_REPLY;
+	const uint32_t length = codec_size(&mock->codec, &message);
+
+	if (!message.header.handle_owner)
+		message.header.handle_owner = answer ? mock->peer_incarnation : mock->handle_owner;
+	codec_encode(&mock->codec, to, &message);
+	codec_seal(&mock->codec, to, length);
+	if (mock->big_endian)
+		swap_o2ib(to);
+	return length;
+}
+
 void mock_send(struct mock *mock, struct link_message message)
 {
 	uint8_t bytes[4096];
 
-	compact_encode(bytes, &message);
-	mock_send_bytes(mock, bytes, compact_size(&message));
+	mock_send_bytes(mock, bytes, mock_encode(mock, bytes, message));
 }
 
 struct lnet_header header_for(struct exchange exchange)
@@ -276,6 +325,7 @@ void mock_move(struct mock *mock, enum key_access access, struct span local,
 		const struct qp_progress progress = (access == KEY_READ ? data->read : data->write)(
 			mock->qp, &local, remote, NULL);
 
+		assert_true(progress.bytes >= 0);
 		mock->pending += progress.pending;
 		span_advance(&local, (uint32_t)progress.bytes);
 		remote.addr += (uint32_t)progress.bytes;

@@ -5,7 +5,7 @@
 #ifndef WEFT_TESTS_SIM_MOCK_H
 #define WEFT_TESTS_SIM_MOCK_H
 
-#include "engine/link/compact.h"
+#include "engine/link/codec.h"
 #include "engine/link/hello.h"
 #include "tests/sim/scenario.h"
 
@@ -27,9 +27,16 @@ struct mock {
 	struct qp_request *requests[MOCK_REQUESTS];
 	uint32_t request_count;
 
+	/* On o2ib. */
+	uint64_t handle_owner; /* of its operations; zero: its incarnation */
+	bool big_endian;
+
 	/* Of the current connection. */
+	struct codec codec;
+	uint64_t peer_incarnation;
 	struct qp *qp;
-	struct link_hello answer; /* to its request */
+	struct link_hello request; /* its own */
+	struct link_hello answer;
 	uint32_t credits_returned;
 	uint32_t noops;
 	uint32_t pending; /* transfers and exposures */
@@ -46,12 +53,14 @@ int mock_scenario_close(void **state);
 #define MOCK_SCENARIO(test)                                                                        \
 	cmocka_unit_test_setup_teardown(test, scenario_open, mock_scenario_close)
 
+/* On o2ib its incarnation is like a kernel's. */
 struct mock *mock_open(uint32_t number);
 
 /* A request that @p node would accept. */
 struct link_hello mock_request(const struct mock *mock, const struct node *node);
 /* Hang up, dial, and return the verdict. */
 enum link_reject mock_dial(struct mock *mock, const struct node *node, struct link_hello request);
+struct qp_private mock_encode_hello(const struct mock *mock, const struct link_hello *hello);
 enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struct qp_private data);
 /* Open a mock that is connected to @p node. */
 struct mock *mock_join(uint32_t number, const struct node *node);
@@ -63,13 +72,15 @@ struct link_hello mock_await_request(struct mock *mock);
 void mock_answer(struct mock *mock, struct link_hello answer);
 void mock_accept(struct mock *mock);
 
+/* Returns the length. @p to has room for the longest message. */
+uint32_t mock_encode(const struct mock *mock, uint8_t *to, struct link_message message);
 void mock_send(struct mock *mock, struct link_message message);
 void mock_send_bytes(struct mock *mock, const void *bytes, uint32_t length);
 #define MOCK_SEND(mock, ...) mock_send(mock, (struct link_message){__VA_ARGS__})
 
 /* What an initiator would put in front of a message for the entry of @p exchange. */
 struct lnet_header header_for(struct exchange exchange);
-/* The whole of a short PUT to that entry. */
+/* The whole of a short PUT or GET for that entry. */
 void mock_put(struct mock *mock, struct exchange exchange);
 
 /* These pass over NOOPs, which are only counted. */

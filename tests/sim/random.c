@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/link/o2ib.h"
 #include "tests/sim/workload.h"
 
 #define NODES           4U
@@ -46,6 +47,10 @@ static void start_node(uint32_t number)
 	                                      .pool_max_bytes = chance(50) ? 8U << 20 : 0},
 	                             .initiator = number == NODES};
 
+	if (!world_on_shm()) {
+		config.opts.flags = chance(20) ? WEFT_ENGINE_CHECKSUM : 0;
+		config.newest_version = chance(20) ? O2IB_OLD_VERSION : 0;
+	}
 	/* Transfers that are under way name a worker. */
 	if (world.nodes[number].config.opts.workers)
 		config.opts.workers = world.nodes[number].config.opts.workers;

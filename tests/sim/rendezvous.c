@@ -457,6 +457,7 @@ int main(void)
 	int failures = 0;
 
 	RUN_SCENARIOS(exchanges, ON_ALL, failures);
-	RUN_SCENARIOS(offers, ON_READING | ON_ABORTING, failures);
+	if (world_on_shm())
+		RUN_SCENARIOS(offers, ON_READING | ON_ABORTING, failures);
 	return failures != 0;
 }

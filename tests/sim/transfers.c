@@ -1,4 +1,5 @@
 /* PUT and GET between two engines: every form of transfer, and both sides flat out. */
+#include "engine/link/o2ib.h"
 #include "tests/sim/scenario.h"
 
 static void every_length_and_layout_arrives_exactly(void **state)
@@ -78,13 +79,14 @@ static void a_short_put_is_one_message_and_exposes_nothing(void **state)
 
 static void a_long_put_is_read_in_place_or_else_written(void **state)
 {
+	const bool offers = world.driver->caps.reads && world_on_shm();
 	struct node *a = PLAIN_NODE(1);
 	struct node *b = PLAIN_NODE(2);
 
 	(void)state;
 	exchange_succeeds(EXCHANGE(a, b, .length = LONG));
-	assert_int_equal(node_counters(b)->reads > 0, world.driver->caps.reads);
-	assert_int_equal(node_counters(a)->writes > 0, !world.driver->caps.reads);
+	assert_int_equal(node_counters(b)->reads > 0, offers);
+	assert_int_equal(node_counters(a)->writes > 0, !offers);
 	sim_tuning(world.fabric)->unreadable_percent = 100;
 	exchange_succeeds(EXCHANGE(a, b, .length = LONG));
 	assert_true(node_counters(a)->writes > 0);
@@ -137,11 +139,11 @@ static void scattered_sinks_take_turns_with_a_small_pool(void **state)
 	world_assert_idle();
 }
 
-static void saturate(uint32_t queue_depth, uint32_t concurrent_sends)
+#define SATURATE(...) saturate((struct node_config){__VA_ARGS__})
+
+static void saturate(struct node_config config)
 {
 	static struct exchange exchanges[400];
-	const struct node_config config = {
-		.opts = {.queue_depth = queue_depth, .concurrent_sends = concurrent_sends}};
 	struct node *nodes[] = {node_start(1, config), node_start(2, config)};
 
 	warm_up(nodes[0], nodes[1]);
@@ -164,10 +166,12 @@ static void saturate(uint32_t queue_depth, uint32_t concurrent_sends)
 static void both_sides_saturate_each_other_without_deadlock(void **state)
 {
 	(void)state;
-	saturate(2, 1);
-	saturate(3, 0);
-	saturate(8, 0);
-	saturate(64, 2);
+	SATURATE(.opts = {.queue_depth = 2, .concurrent_sends = 1});
+	SATURATE(.opts.queue_depth = 3);
+	SATURATE(.opts.queue_depth = 8);
+	SATURATE(.opts = {.queue_depth = 64, .concurrent_sends = 2});
+	if (!world_on_shm())
+		SATURATE(.newest_version = O2IB_OLD_VERSION);
 }
 
 static void puts_waiting_on_a_lazy_portal_hold_their_credits(void **state)

@@ -157,7 +157,7 @@ static void reporting_a_length_that_cannot_have_moved(void **state)
 	assert_int_equal(exchange.entry->last.status, -EPROTO);
 }
 
-static void sending_a_malformed_message(void **state)
+static void sending_a_malformed_compact_message(void **state)
 {
 	static const struct link_fragment fragments[FRAGMENTS + 1] = {[1] = {.length = 2}};
 	static const struct {
@@ -197,6 +197,42 @@ static void sending_a_malformed_message(void **state)
 		                compact_size(&cases[i].message) + (uint32_t)cases[i].extra_bytes);
 		expect_violation();
 	}
+}
+
+/* A PUT that would otherwise take the short way. tests/wire has the decoder's other faults. */
+static void sending_a_malformed_o2ib_message(void **state)
+{
+	static const uint8_t spoiled[] = {O2IB_AT_MAGIC,      O2IB_AT_VERSION,
+	                                  O2IB_AT_LENGTH + 1, O2IB_AT_CHECKSUM,
+	                                  O2IB_AT_SENDER,     O2IB_AT_SENDER_INCARNATION,
+	                                  O2IB_AT_RECEIVER,   O2IB_AT_RECEIVER_INCARNATION,
+	                                  LNET_AT_TYPE + 1,   LNET_AT_PAYLOAD_LENGTH + 1};
+	const struct exchange put = POST_AT(node, .length = 8, .no_ack = true);
+	const struct link_message message = {.type = LINK_IMMEDIATE,
+	                                     .header = header_for(put),
+	                                     .payload = mock_memory(8, put.tag).base};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(spoiled); i++) {
+		uint8_t bytes[O2IB_MAX_MESSAGE];
+		const uint32_t length = mock_encode(mock, bytes, message);
+
+		bytes[spoiled[i]] ^= 1;
+		mock_send_bytes(mock, bytes, length);
+		expect_violation();
+		assert_false(put.entry->ended);
+	}
+	mock_put(mock, put);
+	exchange_succeeds(put);
+}
+
+static void sending_to_another_node_of_this_network(void **state)
+{
+	(void)state;
+	MOCK_SEND(mock, .type = LINK_IMMEDIATE,
+	          .header = {.type = LNET_PUT, .destination = bystander->self.nid});
+	expect_violation();
+	assert_non_null(strstr(node->log, "for another node"));
 }
 
 static void an_answer_for_another_peers_operation_is_dropped(void **state)
@@ -271,12 +307,20 @@ int main(void)
 		VIOLATION(answering_with_a_cookie_that_was_never_issued),
 		VIOLATION(answering_twice_or_with_the_wrong_kind),
 		VIOLATION(reporting_a_length_that_cannot_have_moved),
-		VIOLATION(sending_a_malformed_message),
 		VIOLATION(an_answer_for_another_peers_operation_is_dropped),
 		VIOLATION(an_answer_longer_than_the_operation_overruns_nothing),
+	};
+	const struct CMUnitTest compact[] = {VIOLATION(sending_a_malformed_compact_message)};
+	const struct CMUnitTest o2ib[] = {
+		VIOLATION(sending_a_malformed_o2ib_message),
+		VIOLATION(sending_to_another_node_of_this_network),
 	};
 	int failures = 0;
 
 	RUN_SCENARIOS(bad_peers, ON_ALL, failures);
+	if (world_on_shm())
+		RUN_SCENARIOS(compact, ON_ALL, failures);
+	else
+		RUN_SCENARIOS(o2ib, ON_ALL, failures);
 	return failures != 0;
 }

@@ -227,10 +227,10 @@ struct weft_nid world_nid(uint32_t number)
 	char text[WEFT_NID_TEXT];
 	struct weft_nid nid;
 
-	(void)snprintf(text, sizeof(text), "%s%u@%s", world_on_shm() ? "" : "192.0.2.", number,
+	(void)snprintf(text, sizeof(text), "%s@%s", world_on_shm() ? "0" : "192.0.2.0",
 	               network_name());
 	assert_int_equal(weft_nid_parse(text, &nid, NULL), 0);
-	return nid;
+	return (struct weft_nid){nid.value + number};
 }
 
 struct node *node_start(uint32_t number, struct node_config config)
@@ -249,6 +249,8 @@ struct node *node_start(uint32_t number, struct node_config config)
 	struct weft_engine_opts opts;
 
 	config.opts.workers = MAX_OF(config.opts.workers, 1);
+	/* An initiator's address on any other network comes from a real route. */
+	config.initiator &= world_on_shm();
 	*node = (struct node){.config = config};
 	opts = config.opts;
 	opts.size = sizeof(opts);
