@@ -22,8 +22,9 @@ bool loop_pair_overdue(const struct loop_pair *pair)
 	return now_ms() >= pair->deadline_ms;
 }
 
-int loop_pair_await(const struct loop_pair *pair, int fd)
+int loop_pair_await(struct loop_pair *pair, int fd)
 {
+	pair->deadline_ms = now_ms() + PATIENCE_MS;
 	for (uint64_t now = now_ms(); now < pair->deadline_ms; now = now_ms())
 		if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
 		         (int)(pair->deadline_ms - now)) == 1)
@@ -40,8 +41,7 @@ int loop_pair_bind(struct loop_pair *pair, uint32_t address)
 {
 	struct sockaddr_in any_port = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(address)};
 
-	*pair = (struct loop_pair){.events = rdma_create_event_channel(),
-	                           .deadline_ms = now_ms() + PATIENCE_MS};
+	*pair = (struct loop_pair){.events = rdma_create_event_channel()};
 	if (!pair->events || rdma_create_id(pair->events, &pair->listener, NULL, RDMA_PS_TCP) ||
 	    rdma_bind_addr(pair->listener, (struct sockaddr *)&any_port))
 		return failure();

@@ -28,8 +28,9 @@ int loop_pair_connect(struct loop_pair *pair, const struct ibv_qp_cap *cap);
 /* After any of them, whatever it gave. */
 void loop_pair_close(struct loop_pair *pair);
 
-/* The pair has a few seconds in all. Zero, or -ETIMEDOUT. */
-int loop_pair_await(const struct loop_pair *pair, int fd);
+/* Wait a few seconds for @p fd to be readable. Zero, or -ETIMEDOUT. */
+int loop_pair_await(struct loop_pair *pair, int fd);
+/* Whether those seconds of the last wait are over. */
 bool loop_pair_overdue(const struct loop_pair *pair);
 
 #endif

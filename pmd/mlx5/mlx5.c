@@ -252,7 +252,7 @@ static bool arm(struct rc_cq *rc)
 	return true;
 }
 
-static const struct rc_path path = {
+const struct rc_path mlx5_path = {
 	.driver = &mlx5_driver,
 	.cq_size = sizeof(struct direct_cq),
 	.qp_size = sizeof(struct direct_qp),
@@ -271,7 +271,7 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 {
 	const int status = mlx5_check_loopback((uint32_t)config->self.nid.value, error);
 
-	return status ? status : rc_open(&path, config, device, error);
+	return status ? status : rc_open(&mlx5_path, config, device, error);
 }
 
 const struct qp_driver mlx5_driver = {

@@ -4,7 +4,12 @@
 
 #include "pmd/qp.h"
 
+struct rc_path;
+
 /* Its open() fails unless a loopback works. The verbs driver then takes the same settings. */
 extern const struct qp_driver mlx5_driver;
+
+/* For rc_open(), which leaves the loopback out. */
+extern const struct rc_path mlx5_path;
 
 #endif

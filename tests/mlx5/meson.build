@@ -29,6 +29,40 @@ mlx5_model_dep = declare_dependency(
 mlx5_stream = executable('mlx5-stream', 'stream.c', dependencies: [mlx5_model_dep, weft_dep])
 test('mlx5-stream', mlx5_stream, args: ['8', '4000'], suite: 'driver', timeout: 120)
 
+# tests/guest runs this one on Soft-RoCE.
+mlx5_conformance = executable(
+  'mlx5-conformance',
+  'conformance.c',
+  'stepped.c',
+  link_with: mlx5_card,
+  dependencies: conformance_dep,
+)
+mlx5_conformance_mock = executable(
+  'mlx5-conformance-mock',
+  'conformance.c',
+  'stepped.c',
+  dependencies: [mlx5_model_dep, conformance_dep],
+  c_args: '-DON_MOCK',
+)
+foreach subject : ['bounce', 'register', 'pool', 'to-verbs', 'from-verbs']
+  test('conformance-mock-mlx5-' + subject, mlx5_conformance_mock, args: subject, suite: 'driver')
+endforeach
+
+mlx5_driver_test = executable(
+  'mlx5-driver',
+  'driver.c',
+  'stepped.c',
+  dependencies: [mlx5_model_dep, conformance_dep],
+)
+test('mlx5-driver', mlx5_driver_test, suite: 'driver', timeout: 120)
+
+mlx5_fallback = executable(
+  'mlx5-fallback',
+  'fallback.c',
+  dependencies: [mlx5_model_dep, weft_dep, cmocka],
+)
+test('mlx5-fallback', mlx5_fallback, suite: 'driver', timeout: 120)
+
 # It compiles for itself, so a sanitizer build would only repeat it.
 if get_option('b_sanitize') == 'none'
   test(

@@ -153,7 +153,7 @@ static void serve_cq(struct card_cq *cq)
 			nic_finish_receive(&qp->nic, wc.status, wc.byte_len);
 		}
 	}
-	if (nic_cq_listen(&cq->nic) && card.settings.defect != CARD_MUTE) {
+	if (nic_cq_listen(&cq->nic)) {
 		card.counters.events++;
 		eventfd_write(cq->verbs->channel->fd, 1);
 	}
@@ -253,14 +253,13 @@ static struct mlx5dv_cq add_cq(struct ibv_cq *verbs)
 {
 	struct card_cq *cq = allocate(sizeof(*cq));
 	const int events = eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE);
-	const uint32_t most = card.settings.max_cqes;
 
 	/* Events are the model's to raise, and the device's own channel cannot be written. */
 	REQUIRE(verbs->channel && dup2(events, verbs->channel->fd) >= 0, "no completion channel");
 	close(events);
 	cq->verbs = verbs;
 	list_init(&cq->qps);
-	nic_cq_init(&cq->nic, most ? most : power_of_two_from((uint32_t)verbs->cqe),
+	nic_cq_init(&cq->nic, power_of_two_from((uint32_t)verbs->cqe),
 	            card.settings.wide_cqes ? 128 : 64);
 	nic_register_init(&cq->doorbell, HALF_BYTES);
 	list_append(&card.cqs, &cq->link);

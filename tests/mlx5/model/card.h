@@ -16,7 +16,6 @@ enum card_defect {
 	CARD_FOREIGN,  /* is no mlx5 device */
 	CARD_DEAF,     /* ignores doorbells */
 	CARD_GARBLING, /* changes a byte of inline data */
-	CARD_MUTE,     /* raises no events */
 };
 
 struct card_settings {
@@ -24,7 +23,6 @@ struct card_settings {
 	bool wide_cqes;        /* of 128 bytes */
 	bool shared_registers; /* one for each completion queue; then ring one doorbell a step */
 	uint32_t late_percent; /* the chance, at each step, that a WQE is left waiting */
-	uint32_t max_cqes;     /* zero: as many as were asked for */
 	enum card_defect defect;
 };
 

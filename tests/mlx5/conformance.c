@@ -1,0 +1,50 @@
+/* The conformance suite on the mlx5 driver and the queue model, over the mock or a real device. */
+#include "tests/driver/conformance.h"
+
+#include <stdio.h>
+
+#include "tests/driver/mock/mock.h"
+#include "tests/mlx5/model/card.h"
+#include "tests/mlx5/model/nic.h"
+#include "tests/mlx5/stepped.h"
+
+static const struct variant {
+	const char *name;
+	enum weft_exposure exposure;
+	enum stepped_role verbs;
+	struct card_settings card;
+} variants[] = {
+	{"bounce", WEFT_EXPOSE_BOUNCE, NO_ADDRESSES, {.stepped = true, .late_percent = 30}},
+	{"register", WEFT_EXPOSE_REGISTER, NO_ADDRESSES, {.stepped = true, .wide_cqes = true}},
+	{"pool", WEFT_EXPOSE_POOL, NO_ADDRESSES, {.stepped = true}},
+	{"to-verbs", WEFT_EXPOSE_REGISTER, EVEN_ADDRESSES, {.stepped = true}},
+	{"from-verbs", WEFT_EXPOSE_BOUNCE, ODD_ADDRESSES, {.stepped = true, .wide_cqes = true}},
+};
+
+static int run(const struct variant *variant)
+{
+	const struct qp_driver driver = stepped_driver();
+	int failures;
+
+#ifdef ON_MOCK
+	mock_reset();
+#endif
+	card_configure(&variant->card);
+	stepped_use_verbs_for(variant->verbs);
+	failures = conformance_run(&(struct subject){.name = variant->name,
+	                                             .driver = &driver,
+	                                             .seeds = 1,
+	                                             .exposure = variant->exposure});
+	if (!card_count().sends || !card_count().receives)
+		nic_violation("the suite did not reach the rings");
+	return failures != 0;
+}
+
+int main(int argc, char **argv)
+{
+	for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(variants); i++)
+		if (strcmp(argv[1], variants[i].name) == 0)
+			return run(&variants[i]);
+	(void)fprintf(stderr, "usage: %s bounce|register|pool|to-verbs|from-verbs\n", argv[0]);
+	return 2;
+}

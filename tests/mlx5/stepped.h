@@ -1,0 +1,17 @@
+/* The mlx5 driver for a rig: the queue model takes a step after each flush() and each arm(). */
+#ifndef WEFT_TESTS_MLX5_STEPPED_H
+#define WEFT_TESTS_MLX5_STEPPED_H
+
+#include "pmd/qp.h"
+
+enum stepped_role {
+	NO_ADDRESSES,
+	ODD_ADDRESSES,
+	EVEN_ADDRESSES,
+};
+
+struct qp_driver stepped_driver(void);
+/* Hosts at these get the verbs driver instead, so that a pair can have one of each. */
+void stepped_use_verbs_for(enum stepped_role role);
+
+#endif
