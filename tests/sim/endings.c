@@ -39,6 +39,7 @@ static void interrupt_once(struct node *a, struct node *b, struct shape shape, u
 	assert_true(pattern_holds(exchange.entry->memory.span, CANARY, 0));
 	if (exchange.op->last.delivery == WEFT_NEVER_SENT)
 		assert_int_equal(exchange.entry->successes + exchange.entry->failures, 0);
+	assert_int_equal(exchange.op->successes, exchange.op->last.delivery == WEFT_DELIVERED);
 	if (exchange.op->successes && !shape.is_get)
 		assert_int_equal(exchange.entry->successes, 1);
 }

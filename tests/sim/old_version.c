@@ -67,6 +67,8 @@ static void the_last_credit_goes_only_to_a_noop_that_returns_some(void **state)
 {
 	(void)state;
 	join();
+	/* A NOOP may take the turn of a message that finds no room. */
+	sim_tuning(world.fabric)->no_room_percent = 0;
 	for (uint32_t i = 0; i < 2 * DEPTH; i++)
 		(void)SEND(.length = SHORT);
 	assert_int_equal(mock_unread(mock), DEPTH - 1);
