@@ -16,7 +16,7 @@ struct environment {
 };
 
 /* As weft_engine_create(), but with no EAL and no thread: the default is one worker. */
-int engine_create_simulated(const struct weft_engine_opts *opts,
+int engine_create_simulated(const struct weft_engine_opts *given,
                             const struct environment *environment, struct weft_engine **engine,
                             struct weft_error *error);
 

@@ -53,8 +53,10 @@ static inline void list_take_all(struct list *to, struct list *from)
 #define LIST_FIRST_OF(list, type, member) CONTAINER_OF((list)->next, type, member)
 
 /* The body may remove @p node, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares @p node */
 #define list_for_each(node, head)                                                                  \
 	for (struct list *node = (head)->next, *node##_next = node->next; node != (head);          \
 	     node = node##_next, node##_next = node->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

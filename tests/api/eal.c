@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "support/fresh.h"
 #include "support/usage.h"
@@ -49,6 +50,21 @@ static void wrong_arguments_are_explained_and_can_be_corrected(const void *arg)
 	assert_int_equal(start_eal("", &error), -EALREADY);
 	assert_explains(&error, "already");
 	assert_int_equal(node_start(1, NULL)->worker_count, 1);
+}
+
+static void a_heap_on_hugepages_is_made_or_asked_for(const void *arg)
+{
+	struct weft_error error;
+	const int status = start_eal("-m 16", &error);
+
+	(void)arg;
+	if (status) {
+		assert_int_equal(status, -ENOMEM);
+		assert_explains(&error, "nr_hugepages");
+	} else {
+		assert_true(count_mappings(getpid(), "memfd:seg", NULL) > 0);
+	}
+	greet(node_start(0, NULL)->worker, node_start(1, NULL));
 }
 
 static void too_few_descriptors_are_an_error_and_no_panic(const void *arg)
@@ -199,6 +215,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		FRESH_TEST(wrong_arguments_are_explained_and_can_be_corrected),
+		FRESH_TEST(a_heap_on_hugepages_is_made_or_asked_for),
 		FRESH_TEST(too_few_descriptors_are_an_error_and_no_panic),
 		FRESH_TEST(each_worker_runs_pinned_on_its_own_lcore),
 		FRESH_TEST(without_a_body_workers_serve_until_stopped),

@@ -156,7 +156,7 @@ static void *meddle(void *arg)
 		meddler->failed |= weft_region_alloc(engine, 4096, &region, NULL) ||
 		                   weft_engine_info(engine, &info) ||
 		                   weft_net_quiesce(engine, info.self.nid) ||
-		                   weft_portal_set_lazy(engine, 0, meddler->rounds % 2) ||
+		                   weft_portal_set_lazy(engine, 0, meddler->rounds % 2 == 0) ||
 		                   weft_net_resume(engine, info.self.nid) ||
 		                   weft_region_release(engine, region);
 		weft_wake(meddler->node->worker);
