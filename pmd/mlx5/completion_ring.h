@@ -53,12 +53,6 @@ static inline bool cqe_holds_message(const struct mlx5_cqe64 *cqe)
 	return cqe->op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64);
 }
 
-/* A SEND that is in its receive buffer: opcode and format in one test. */
-static inline bool cqe_is_plain_arrival(const struct mlx5_cqe64 *cqe)
-{
-	return cqe->op_own >> 2 == MLX5_CQE_RESP_SEND << 2;
-}
-
 void cqe_copy_message(const struct mlx5_cqe64 *cqe, uint8_t *to);
 
 /* What a failed CQE's syndrome means. */
@@ -78,6 +72,39 @@ static ALWAYS_INLINE const struct mlx5_cqe64 *completion_ring_at(const struct co
 		return NULL;
 	mlx5_after_owning();
 	return cqe;
+}
+
+/* Entries that follow each other up to the ring's end, and can be told by their last 8 bytes. */
+struct cqe_run {
+	const uint8_t *fields;
+	uint32_t most;
+	__be64 ending;
+};
+
+/* From `taken`, the SENDs for one queue pair that are in their receive buffers. */
+static ALWAYS_INLINE struct cqe_run completion_ring_arrivals(const struct completion_ring *ring,
+                                                             uint32_t qp_number)
+{
+	const uint32_t index = ring->taken & (ring->count - 1);
+	const bool odd_lap = ring->taken & ring->count;
+
+	return (struct cqe_run){
+		.fields = ring->fields + (size_t)index * ring->entry_bytes,
+		.most = ring->count - index,
+		.ending = htobe64((uint64_t)qp_number << 32 | MLX5_CQE_RESP_SEND << 4 | odd_lap)};
+}
+
+/* The entry at `fields`, if the NIC has written it and it belongs to the run. */
+static ALWAYS_INLINE const struct mlx5_cqe64 *cqe_run_peek(const struct cqe_run *run)
+{
+	/* The QP number, the opcode, the format and the owner bit. */
+	const __be64 telling = htobe64((uint64_t)CQE_NUMBER_MASK << 32 | 0xfd);
+	const void *ending = run->fields + offsetof(struct mlx5_cqe64, sop_drop_qpn);
+
+	if ((*(const volatile __be64 *)ending & telling) != run->ending)
+		return NULL;
+	mlx5_after_owning();
+	return (const void *)run->fields;
 }
 
 /* Let the NIC reuse the entries before `taken`. */

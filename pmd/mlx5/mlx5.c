@@ -10,7 +10,6 @@
 /* libmlx5 resizes a queue by a consumer counter that it no longer keeps, so ours never grows. */
 #define CQ_ENTRIES 65535U
 #define QP_BUCKETS 256U
-#define NO_QP      UINT32_MAX
 
 struct direct_qp {
 	struct rc_qp rc;
@@ -25,8 +24,6 @@ struct direct_qp {
 struct direct_cq {
 	struct rc_cq rc;
 	struct completion_ring ring;
-	uint32_t recent_number;
-	struct direct_qp *recent;
 	struct doorbell doorbell; /* the thread domain's */
 	struct direct_qp *buckets[QP_BUCKETS];
 };
@@ -49,7 +46,6 @@ static int adopt_cq(struct rc_cq *rc)
 	struct mlx5dv_cq layout;
 	const int status = layout_of_cq(rc->verbs, &layout);
 
-	cq->recent_number = NO_QP;
 	cq->doorbell = (struct doorbell){0};
 	return status ? status : completion_ring_init(&cq->ring, &layout);
 }
@@ -106,7 +102,6 @@ static void detach(struct rc_qp *rc)
 	const struct direct_qp *qp = direct_qp_of(rc);
 
 	*link_to(cq, qp->number) = qp->next_in_bucket;
-	cq->recent_number = NO_QP;
 }
 
 /* ---- Posting ---- */
@@ -176,22 +171,34 @@ static void flush(struct qp_cq *base)
 
 /* ---- Polling ---- */
 
-static NOINLINE bool find_qp(struct direct_cq *cq, uint32_t number)
+/* The same as rc_on_receive() for each of a run, at half the instructions. */
+static NOINLINE uint32_t take_arrivals(struct completion_ring *ring, struct direct_qp *qp,
+                                       struct qp_event *events, uint32_t max)
 {
-	cq->recent = *link_to(cq, number);
-	cq->recent_number = cq->recent ? number : NO_QP;
-	return cq->recent;
+	struct cqe_run run = completion_ring_arrivals(ring, qp->number);
+	const struct qp_event *end = events + MIN_OF(max, run.most);
+	const size_t entry_bytes = ring->entry_bytes;
+	struct rc_qp rc = qp->rc; /* which the compiler can keep in registers */
+	const struct mlx5_cqe64 *cqe;
+	uint32_t count;
+
+	for (; events < end && (cqe = cqe_run_peek(&run)); run.fields += entry_bytes)
+		*events++ = (struct qp_event){.owner = rc.base.owner,
+		                              .data = rc_receive_buffer(&rc, rc.received++),
+		                              .length = cqe_length(cqe),
+		                              .type = QP_RECEIVED};
+	count = rc.received - qp->rc.received;
+	ring->taken += count;
+	qp->rc.received = rc.received;
+	if (rc_receives_due(&qp->rc))
+		rc_touch(&qp->rc);
+	return count;
 }
 
-/* Any CQE but that of a plain arrival on the recent queue pair. Returns how many events it gave. */
-static NOINLINE uint32_t take_other(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
-                                    struct qp_event *event)
+/* Returns how many events it gave. */
+static ALWAYS_INLINE uint32_t take_one(struct rc_qp *qp, const struct mlx5_cqe64 *cqe,
+                                       struct qp_event *event)
 {
-	struct rc_qp *qp;
-
-	if (cqe_qp_number(cqe) != cq->recent_number && !find_qp(cq, cqe_qp_number(cqe)))
-		return 0;
-	qp = &cq->recent->rc;
 	switch (cqe_opcode(cqe)) {
 	case MLX5_CQE_REQ:
 		return cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND ? rc_on_send(qp, event)
@@ -199,7 +206,7 @@ static NOINLINE uint32_t take_other(struct direct_cq *cq, const struct mlx5_cqe6
 	case MLX5_CQE_RESP_SEND:
 	case MLX5_CQE_RESP_SEND_IMM:
 	case MLX5_CQE_RESP_SEND_INV:
-		if (cqe_holds_message(cqe))
+		if (UNLIKELY(cqe_holds_message(cqe)))
 			cqe_copy_message(cqe, rc_arrival_buffer(qp));
 		return rc_on_receive(qp, cqe_length(cqe), event);
 	case MLX5_CQE_REQ_ERR:
@@ -216,17 +223,25 @@ static NOINLINE uint32_t take_other(struct direct_cq *cq, const struct mlx5_cqe6
 static NOINLINE uint32_t take_all(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
                                   struct qp_event *events, uint32_t max)
 {
-	struct qp_event *event = events;
+	struct completion_ring *ring = &cq->ring;
+	const struct direct_qp *last = NULL;
+	uint32_t count = 0;
 
 	do {
-		if (LIKELY(cqe_is_plain_arrival(cqe) && cqe_qp_number(cqe) == cq->recent_number))
-			event += rc_on_receive(&cq->recent->rc, cqe_length(cqe), event);
-		else
-			event += take_other(cq, cqe, event);
-		cq->ring.taken++;
-	} while (event < events + max && (cqe = completion_ring_at(&cq->ring, cq->ring.taken)));
-	completion_ring_hand_back(&cq->ring);
-	return (uint32_t)(event - events);
+		struct direct_qp *qp = *link_to(cq, cqe_qp_number(cqe));
+		uint32_t arrivals = 0;
+
+		if (qp && qp == last && qp->rc.flowing && cqe_opcode(cqe) == MLX5_CQE_RESP_SEND)
+			arrivals = take_arrivals(ring, qp, events + count, max - count);
+		count += arrivals;
+		if (!arrivals) {
+			count += qp ? take_one(&qp->rc, cqe, events + count) : 0;
+			ring->taken++;
+		}
+		last = qp;
+	} while (count < max && (cqe = completion_ring_at(ring, ring->taken)));
+	completion_ring_hand_back(ring);
+	return count;
 }
 
 static ALWAYS_INLINE uint32_t reap(struct rc_cq *rc, struct qp_event *events, uint32_t max)

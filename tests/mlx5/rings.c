@@ -253,6 +253,7 @@ static void receive(uint32_t length)
 	const struct mlx5_cqe64 *cqe;
 	uint8_t message[BUFFER_BYTES];
 	struct ibv_sge posted;
+	struct cqe_run run;
 
 	receive_ring_post(&scene.receives, scene.arrivals++ + BUFFERS);
 	nic_qp_listen(&scene.qp);
@@ -264,7 +265,14 @@ static void receive(uint32_t length)
 	memcpy(buffer, message, length);
 	nic_finish_receive(&scene.qp, IBV_WC_SUCCESS, length);
 
+	run = completion_ring_arrivals(&scene.completions, QP_NUMBER ^ 0x800000);
+	assert_null(cqe_run_peek(&run));
+	run = completion_ring_arrivals(&scene.completions, QP_NUMBER);
+	assert_int_equal(run.most, CQ_ENTRIES - scene.completions.taken % CQ_ENTRIES);
 	cqe = take_completion();
+	assert_ptr_equal(cqe_run_peek(&run), cqe_holds_message(cqe) ? NULL : cqe);
+	run = completion_ring_arrivals(&scene.completions, QP_NUMBER);
+	assert_null(cqe_run_peek(&run));
 	assert_int_equal(cqe_opcode(cqe), MLX5_CQE_RESP_SEND);
 	assert_int_equal(cqe_length(cqe), length);
 	if (cqe_holds_message(cqe))

@@ -82,6 +82,8 @@ FAULTS = [
           "", MISREAD),
     Fault("new entries taken for real", "completion_ring.h",
           "|| op_own >> 4 == MLX5_CQE_INVALID", "", MISREAD),
+    Fault("a run takes scattered messages", "completion_ring.h", "| 0xfd)", "| 0xf1)", MISREAD),
+    Fault("a run forgets the lap", "completion_ring.h", "<< 4 | odd_lap)", "<< 4)", MISREAD),
     Fault("128-byte CQEs read from the front", "completion_ring.c", "+ layout->cqe_size -",
           "+ 64 -", MISREAD),
     Fault("long scatter ignored", "completion_ring.h", "| MLX5_INLINE_SCATTER_64", "", MISREAD),

@@ -50,7 +50,16 @@ static void require(bool condition, const char *problem)
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	(void)worker;
-	*(uint64_t *)arg += event->type <= WEFT_EVENT_PUT_RECEIVED && event->status == 0;
+	require(event->status == 0, "a PUT or its connection failed");
+	*(uint64_t *)arg += event->type <= WEFT_EVENT_PUT_RECEIVED;
+}
+
+/* The handler's instructions are counted too, so this one does the least. */
+static void on_counted_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+{
+	(void)worker;
+	(void)event;
+	++*(uint64_t *)arg;
 }
 
 static void on_log(enum weft_log_level level, const char *line, void *arg)
@@ -77,7 +86,8 @@ static void open_side(struct side *side, const char *nid)
 	side->worker = weft_engine_worker(side->engine, 0);
 }
 
-static void connect_sides(void)
+/* With a whole burst, so that later bursts meet the credits as this one left them. */
+static void connect_sides(uint32_t burst)
 {
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
@@ -86,8 +96,9 @@ static void connect_sides(void)
 
 	put.target.nid = receiver.nid;
 	require(weft_post(receiver.worker, &entry, NULL) == 0, "cannot post an entry");
-	require(weft_put(sender.worker, &put, NULL) == 0, "cannot start a PUT");
-	for (uint32_t ms = 0; !sender.events || !receiver.events; ms++) {
+	for (uint32_t i = 0; i < burst; i++)
+		require(weft_put(sender.worker, &put, NULL) == 0, "cannot start a PUT");
+	for (uint32_t ms = 0; sender.events < burst || receiver.events < burst; ms++) {
 		require(ms < 20000, "the engines did not connect");
 		weft_wait(sender.worker, BUDGET, 500000);
 		weft_wait(receiver.worker, BUDGET, 500000);
@@ -146,9 +157,11 @@ int main(int argc, char **argv)
 	mock_reset();
 	open_side(&sender, "127.0.0.1@o2ib");
 	open_side(&receiver, "127.0.0.2@o2ib");
-	connect_sides();
+	connect_sides(burst);
 	card_configure(&(struct card_settings){.stepped = true});
 	stream(burst, WARM_UP);
+	weft_worker_set_handler(sender.worker, on_counted_event, &sender.events);
+	weft_worker_set_handler(receiver.worker, on_counted_event, &receiver.events);
 	before = start_counting();
 	stream(burst, messages);
 	require(card_count().inline_sends - before.inline_sends >= messages,
