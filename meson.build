@@ -23,6 +23,8 @@ add_project_arguments(
     '-Wpointer-arith',
     # The fences order memory shared with other processes, which ThreadSanitizer never sees.
     '-Wno-tsan',
+    '-fno-tree-slp-vectorize',
+    '-fno-plt',
   ),
   language: 'c',
 )

@@ -82,6 +82,13 @@ static inline void qp_stage(struct qp *qp, uint32_t length)
 	atomic_store_explicit(&slot->mark, length << 16 | qp->stage.mark, memory_order_release);
 }
 
+static inline uint32_t qp_slot_length(const struct qp_slot *slot)
+{
+	const uint32_t length = atomic_load_explicit(&slot->mark, memory_order_relaxed) >> 16;
+
+	return MIN_OF(length, QP_SLOT_BYTES);
+}
+
 /* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
 struct qp_request {
 	struct qp_private private_data;
@@ -95,16 +102,17 @@ struct qp_window {
 };
 
 enum qp_event_type {
-	QP_RECEIVED,    /* `data`, `length`. May come before QP_ESTABLISHED on the accepting side */
-	QP_SENT,        /* `length` more sends have completed */
-	QP_MOVED,       /* a pending read() or write() ended: `context`, `status` */
-	QP_EXPOSED,     /* a pending expose() ended: `context`, `status` */
-	QP_REVOKED,     /* a pending revoke() ended: `context`, `status` */
-	QP_WRITABLE,    /* there is room again */
-	QP_REQUEST,     /* `context` is a struct qp_request; there is no queue pair yet */
-	QP_ESTABLISHED, /* `length`: the agreed timeout in ms, or 0. When dialled, `data` as below
-	                 */
-	QP_REJECTED,    /* `data` is the peer's struct qp_private. Call disconnect() */
+	QP_RECEIVED, /* `data`, `length`. May come before QP_ESTABLISHED on the accepting side */
+	QP_RECEIVED_SLOTS, /* the same for `length` slots at `data`, which the peer had staged */
+	QP_SENT,           /* `length` more sends have completed */
+	QP_MOVED,          /* a pending read() or write() ended: `context`, `status` */
+	QP_EXPOSED,        /* a pending expose() ended: `context`, `status` */
+	QP_REVOKED,        /* a pending revoke() ended: `context`, `status` */
+	QP_WRITABLE,       /* there is room again */
+	QP_REQUEST,        /* `context` is a struct qp_request; there is no queue pair yet */
+	QP_ESTABLISHED,  /* `length`: the agreed timeout in ms, or 0. When dialled, `data` as below
+	                  */
+	QP_REJECTED,     /* `data` is the peer's struct qp_private. Call disconnect() */
 	QP_DISCONNECTED, /* it broke or never opened: `status`. Call disconnect() */
 	QP_DRAINED,      /* call destroy() */
 };

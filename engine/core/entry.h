@@ -23,7 +23,10 @@ static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,
 	                           .portal = header->portal,
 	                           .offset = claim.offset,
 	                           .length = claim.length,
-	                           .requested = header->length};
+	                           .requested = header->length,
+	                           .status = 0,
+	                           .flags = 0,
+	                           .delivery = 0};
 }
 
 /* Deliver a message's event, which may be the entry's last. */

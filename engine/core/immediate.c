@@ -122,6 +122,16 @@ bool link_on_immediate(struct link *link, const struct lnet_header *header, cons
 	return header->type == LNET_PUT ? take_put(conn, header, payload) : take_get(conn, header);
 }
 
+/* match_measure() for the message that needs no cutting, whose length then waits for no load. */
+static ALWAYS_INLINE bool fits_whole(const struct entry *entry, const struct lnet_header *header,
+                                     struct claim *claim)
+{
+	claim->offset = entry->flags & WEFT_ENTRY_REMOTE_OFFSET ? header->offset : entry->offset;
+	claim->length = header->length;
+	return (uint64_t)claim->offset + claim->length <= entry->span.length &&
+	       (!entry->max_size || claim->length <= entry->max_size);
+}
+
 /* The shortest way of all. On false, nothing has changed. */
 static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struct qp_event *event)
 {
@@ -133,12 +143,72 @@ static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struc
 	if (UNLIKELY(!may_emit(worker) || !link_peek_put(&conn->link, event, &put)))
 		return false;
 	entry = match_find(&worker->matches, &put.header, &conn->peer);
-	if (UNLIKELY(!entry || !match_measure(entry, &put.header, &claim)))
+	if (UNLIKELY(!entry || !fits_whole(entry, &put.header, &claim)))
 		return false;
 	link_take_put(&conn->link, &put);
 	place(worker, entry, claim, put.payload);
 	announce(conn, entry, &put.header, claim);
 	return true;
+}
+
+/*
+ * Messages in a burst mostly go to one entry, which is then looked up once. A newer entry never
+ * takes its place, so it stays the right one while it is posted. Returns the first slot not taken.
+ */
+static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const struct qp_slot *first,
+                                                     const struct qp_slot *end)
+{
+	struct weft_worker *worker = conn->worker;
+	const struct qp_slot *slot = first;
+	struct short_put put;
+	struct claim claim = {0};
+
+	if (end - first > conn->link.credits.peer || !link_peek_slot(&conn->link, slot, &put))
+		return first;
+
+	struct entry *entry = match_find(&worker->matches, &put.header, &conn->peer);
+
+	if (!entry)
+		return first;
+
+	const uint64_t age = entry->age;
+	struct weft_event event = entry_event(entry, &put.header, &conn->peer, claim);
+
+	while (LIKELY(may_emit(worker) && fits_whole(entry, &put.header, &claim))) {
+		place(worker, entry, claim, put.payload);
+		event.user_data = put.header.user_data;
+		event.offset = claim.offset;
+		event.length = event.requested = claim.length;
+		entry_emit(worker, entry, &event);
+		if (UNLIKELY(++slot == end || entry->state != ENTRY_POSTED || entry->age != age ||
+		             !link_peek_slot(&conn->link, slot, &put) ||
+		             put.header.match_bits != event.match_bits ||
+		             put.header.portal != event.portal))
+			break;
+	}
+	link_count_taken(&conn->link, (uint32_t)(slot - first));
+	return slot;
+}
+
+static NOINLINE void take_slots(const struct qp_event *run)
+{
+	const struct qp_slot *slot = run->data;
+	const struct qp_slot *end = slot + run->length;
+
+	while (slot != end) {
+		const struct qp_slot *next = take_like_puts(conn_of_link(run->owner), slot, end);
+
+		if (next == slot) {
+			const struct qp_event one = {.owner = run->owner,
+			                             .data = slot->bytes,
+			                             .length = qp_slot_length(slot),
+			                             .type = QP_RECEIVED};
+
+			link_handle(one.owner, &one);
+			next++;
+		}
+		slot = next;
+	}
 }
 
 NOINLINE void port_handle(struct weft_worker *worker, struct port *port,
@@ -147,7 +217,9 @@ NOINLINE void port_handle(struct weft_worker *worker, struct port *port,
 	for (const struct qp_event *event = events; event < events + count; event++) {
 		if (LIKELY(event->type == QP_RECEIVED && take_short_put(worker, event)))
 			continue;
-		if (event->type == QP_REQUEST)
+		if (event->type == QP_RECEIVED_SLOTS)
+			take_slots(event);
+		else if (event->type == QP_REQUEST)
 			conn_take_request(worker, port, event->context);
 		else
 			link_handle(event->owner, event);

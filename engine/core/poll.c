@@ -5,7 +5,7 @@
 
 #include "engine/core/op.h"
 
-#define BURST           32U
+#define BURST           64U
 #define TIMERS_PER_POLL 64U
 #define QUIET_MAIL      256U /* that gives no event, for each poll */
 
@@ -21,12 +21,22 @@
 static ALWAYS_INLINE void deliver_sent(struct weft_worker *worker)
 {
 	struct sent_ring *ring = &worker->sent;
+	struct weft_event event = {.type = WEFT_EVENT_PUT_DONE,
+	                           .flags = WEFT_EVENT_FINAL,
+	                           .delivery = WEFT_MAYBE_DELIVERED};
 
 	while (!sent_is_empty(ring) && worker->budget) {
 		const struct sent_put *put = &ring->puts[ring->head++ % SENT_PUTS];
 
+		event.cookie = put->cookie;
+		event.peer = put->path->node.id;
+		event.match_bits = put->match_bits;
+		event.user_data = put->user_data;
+		event.portal = put->portal;
+		event.offset = put->offset;
+		event.length = event.requested = put->length;
 		op_uncount(worker, put->path);
-		worker_emit(worker, &put->event);
+		worker_emit(worker, &event);
 	}
 }
 
@@ -47,7 +57,8 @@ static NOINLINE void deliver_deferred(struct weft_worker *worker)
 
 		reactor_deliver_next(reactor);
 		quiet += worker->budget == budget;
-		deliver_sent(worker);
+		if (!sent_is_empty(&worker->sent))
+			return;
 	}
 }
 
@@ -137,6 +148,8 @@ static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
 		worker->armed = false;
 		reactor_sleep(&worker->reactor, 0);
 	}
+	if (worker->sent.burst.path)
+		burst_end(worker);
 	worker->polling = true;
 	worker->budget = MIN_OF(budget, INT32_MAX);
 	return (int)worker->budget;
@@ -172,6 +185,7 @@ void weft_flush(struct weft_worker *worker)
 	/* A poll may still be reading what the drivers have lent, and flushes at its end. */
 	if (worker->polling)
 		return;
+	burst_end(worker);
 	run_links(worker);
 	flush_ports(worker);
 }

@@ -5,20 +5,37 @@
 #ifndef WEFT_CORE_SENT_H
 #define WEFT_CORE_SENT_H
 
-#include <stdbool.h>
-
-#include <weft/weft.h>
+#include "pmd/qp.h"
 
 #define SENT_PUTS 256U
 
 struct sent_put {
-	struct weft_event event;
+	uint64_t cookie;
+	uint64_t match_bits;
+	uint64_t user_data;
+	uint32_t portal;
+	uint32_t offset;
 	struct path *path;
+	uint32_t length;
+};
+
+/*
+ * PUTs that follow each other to one peer, between two polls. The limits are checked and the
+ * credits taken for all of them at the start, and burst_end() gives back what was not used.
+ */
+struct burst {
+	struct sent_put *next;
+	struct sent_put *end;
+	struct qp *qp;
+	struct link *link;
+	struct path *path; /* NULL: there is no burst */
+	uint64_t like[3];  /* the size, flags and target of each struct weft_op in it */
 };
 
 struct sent_ring {
+	struct burst burst;
 	uint64_t head;
-	uint64_t tail;
+	uint64_t tail; /* counts the whole of a burst */
 	struct sent_put puts[SENT_PUTS];
 };
 
@@ -27,10 +44,17 @@ static inline bool sent_is_empty(const struct sent_ring *ring)
 	return ring->head == ring->tail;
 }
 
-/* One place is kept for the event that the handler may be reading. */
-static inline bool sent_has_room(const struct sent_ring *ring)
+static inline uint32_t sent_room(const struct sent_ring *ring)
 {
-	return ring->tail - ring->head < SENT_PUTS - 1;
+	return SENT_PUTS - (uint32_t)(ring->tail - ring->head);
 }
+
+static inline uint32_t burst_unused(const struct burst *burst)
+{
+	return (uint32_t)(burst->end - burst->next);
+}
+
+/* Call before anything else sends or polls. */
+void burst_end(struct weft_worker *worker);
 
 #endif

@@ -1,4 +1,6 @@
 /* weft_put() and weft_get(): checks, limits, and the short way for a small PUT. */
+#include <assert.h>
+
 #include "engine/core/op.h"
 #include "engine/core/options.h"
 
@@ -114,28 +116,69 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	return 0;
 }
 
+static ALWAYS_INLINE void record(struct sent_put *put, struct path *path,
+                                 const struct weft_op *given)
+{
+	put->cookie = given->cookie;
+	put->match_bits = given->match_bits;
+	put->user_data = given->user_data;
+	put->portal = given->portal;
+	put->offset = given->offset;
+	put->path = path;
+	put->length = (uint32_t)given->length;
+}
+
+static ALWAYS_INLINE uint64_t id_of_sent(const struct weft_worker *worker, uint64_t position)
+{
+	return id_first(worker, ID_SENT) + position * ID_GENERATION;
+}
+
+static NOINLINE void burst_begin(struct weft_worker *worker, const struct weft_op *like)
+{
+	struct sent_ring *ring = &worker->sent;
+	struct path *path = worker->last_path;
+	const uint32_t first = ring->tail % SENT_PUTS;
+	uint32_t count = MIN_OF(sent_room(ring), SENT_PUTS - first);
+
+	if (worker->stats.ops >= worker->max_ops)
+		return;
+	count = MIN_OF(count, worker->max_ops - worker->stats.ops);
+	count = link_begin_burst(path->link, MIN_OF(count, worker->max_peer_ops - path->ops));
+	ring->burst = (struct burst){.next = &ring->puts[first],
+	                             .end = &ring->puts[first + count],
+	                             .qp = path->link->qp,
+	                             .path = path,
+	                             .link = path->link};
+	memcpy(ring->burst.like, like, sizeof(ring->burst.like));
+	ring->tail += count;
+	path->ops += count;
+	worker->stats.ops += count;
+}
+
+void burst_end(struct weft_worker *worker)
+{
+	struct burst *burst = &worker->sent.burst;
+	const uint32_t unused = burst_unused(burst);
+
+	if (!burst->path)
+		return;
+	link_end_burst(burst->link, unused);
+	worker->sent.tail -= unused;
+	burst->path->ops -= unused;
+	worker->stats.ops -= unused;
+	burst->end = burst->next;
+	burst->path = NULL;
+}
+
 static ALWAYS_INLINE int keep_sent(struct weft_worker *worker, const struct weft_op *given,
                                    struct weft_op_id *id)
 {
-	struct path *path = worker->last_path;
 	const uint64_t position = worker->sent.tail++;
-	struct sent_put *put = &worker->sent.puts[position % SENT_PUTS];
 
-	put->event = (struct weft_event){.type = WEFT_EVENT_PUT_DONE,
-	                                 .cookie = given->cookie,
-	                                 .peer = path->node.id,
-	                                 .match_bits = given->match_bits,
-	                                 .user_data = given->user_data,
-	                                 .portal = given->portal,
-	                                 .offset = given->offset,
-	                                 .length = (uint32_t)given->length,
-	                                 .requested = (uint32_t)given->length,
-	                                 .flags = WEFT_EVENT_FINAL,
-	                                 .delivery = WEFT_MAYBE_DELIVERED};
-	put->path = path;
-	op_count(worker, path);
+	record(&worker->sent.puts[position % SENT_PUTS], worker->last_path, given);
+	op_count(worker, worker->last_path);
 	if (id)
-		id->value = id_first(worker, ID_SENT) + position * ID_GENERATION;
+		id->value = id_of_sent(worker, position);
 	return 0;
 }
 
@@ -148,36 +191,90 @@ static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_
 	if (UNLIKELY(given->length > WEFT_MAX_MESSAGE ||
 	             !link_try_send(worker->last_path->link, &header, &span)))
 		return submit(worker, given, LNET_PUT, id);
-	return keep_sent(worker, given, id);
+	keep_sent(worker, given, id);
+	/* A handler's PUTs alternate with the engine's own work, which would end a burst at once.
+	 */
+	if (!worker->polling && link_can_stage(worker->last_path->link, span.length))
+		burst_begin(worker, given);
+	return 0;
 }
 
-/* A PUT with no ACK from one buffer, to the peer last used. */
-static ALWAYS_INLINE bool is_plain(const struct weft_op *given, const struct path *path)
+/* From one buffer, to a portal that exists. */
+static ALWAYS_INLINE bool is_plain(const struct weft_op *given)
+{
+	return given->portal < WEFT_PORTALS && !(given->iov_count | (uintptr_t)given->iov) &&
+	       given->addr;
+}
+
+/* With no ACK, to the peer last used. */
+static ALWAYS_INLINE bool may_be_short(const struct weft_op *given, const struct path *path)
 {
 	return given && given->size == sizeof(*given) && path && path->link &&
-	       !(given->flags | given->iov_count | given->target.reserved |
-	         given->portal / WEFT_PORTALS | (uintptr_t)given->iov) &&
-	       given->addr && process_equal(path->node.id, target_of(given));
+	       !(given->flags | given->target.reserved) && is_plain(given) &&
+	       process_equal(path->node.id, target_of(given));
 }
 
-int weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
+static NOINLINE int put_alone(struct weft_worker *worker, const struct weft_op *given,
+                              struct weft_op_id *id)
 {
 	const struct path *path = worker->last_path;
 
 	/* The ring's events come before any mail, so they must not be younger than any. */
-	if (UNLIKELY(!is_plain(given, path) || !op_has_room(worker, path) ||
-	             worker->reactor.inbox.head || !sent_has_room(&worker->sent)))
+	if (UNLIKELY(!may_be_short(given, path) || !op_has_room(worker, path) ||
+	             worker->reactor.inbox.head || !sent_room(&worker->sent)))
 		return submit(worker, given, LNET_PUT, id);
+	if (!worker->polling || !link_can_stage(path->link, given->length))
+		return put_by_driver(worker, given, id);
 
 	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
 
-	if (UNLIKELY(given->length != header.length ||
-	             !link_try_stage(path->link, &header, given->addr)))
-		return put_by_driver(worker, given, id);
+	link_stage(path->link, &header, given->addr);
 	return keep_sent(worker, given, id);
+}
+
+static NOINLINE int put_after_burst(struct weft_worker *worker, const struct weft_op *given,
+                                    struct weft_op_id *id)
+{
+	burst_end(worker);
+	return put_alone(worker, given, id);
+}
+
+static ALWAYS_INLINE bool joins(const struct burst *burst, const struct weft_op *given)
+{
+	uint64_t words[ARRAY_SIZE(burst->like)];
+
+	static_assert(sizeof(words) == offsetof(struct weft_op, portal), "size, flags and target");
+	if (burst->next == burst->end || !given)
+		return false;
+	/* The first word has the size, which says whether there are others. */
+	memcpy(&words[0], given, sizeof(words[0]));
+	if (words[0] != burst->like[0])
+		return false;
+	memcpy(&words[1], &given->target, sizeof(given->target));
+	return words[1] == burst->like[1] && words[2] == burst->like[2] && is_plain(given) &&
+	       link_burst_takes(burst->qp, given->length);
+}
+
+int weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
+{
+	struct burst *burst = &worker->sent.burst;
+
+	if (!burst->path)
+		return put_alone(worker, given, id);
+	if (UNLIKELY(!joins(burst, given)))
+		return put_after_burst(worker, given, id);
+
+	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
+
+	link_fill_slot(burst->qp, 0, &header, given->addr);
+	if (id)
+		id->value = id_of_sent(worker, worker->sent.tail - burst_unused(burst));
+	record(burst->next++, burst->path, given);
+	return 0;
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
 {
+	burst_end(worker);
 	return submit(worker, given, LNET_GET, id);
 }

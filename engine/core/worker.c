@@ -183,6 +183,8 @@ int weft_worker_stats(const struct weft_worker *worker, struct weft_stats *out)
 {
 	struct weft_stats stats = worker->stats;
 
+	stats.ops -= burst_unused(&worker->sent.burst);
+	stats.messages_sent -= burst_unused(&worker->sent.burst);
 	stats.entries = worker->entries.in_use;
 	stats.buffers = worker->buffers.taken;
 	return sized_write(out, &stats, sizeof(stats));

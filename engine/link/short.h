@@ -92,24 +92,54 @@ static ALWAYS_INLINE bool link_try_send(struct link *link, const struct lnet_hea
 }
 
 /*
- * The same for a PUT of a word or two, if it can go without a single call. Drivers that lend a
- * stage complete sends at once, and their slots are too short for any encoding but the compact.
+ * A PUT of a word or two goes into the driver's stage without a single call. Drivers that lend one
+ * complete sends at once, and their slots are too short for any encoding but the compact.
  */
-static ALWAYS_INLINE bool link_try_stage(struct link *link, const struct lnet_header *header,
-                                         const uint8_t *payload)
+static ALWAYS_INLINE bool link_burst_takes(const struct qp *qp, uint64_t length)
 {
-	struct qp *qp = link->qp;
-	struct qp_slot *slot = qp->stage.next;
+	return qp->stage.next != qp->stage.end && length >= 8 && length <= 16;
+}
 
-	if (UNLIKELY(slot == qp->stage.end || header->length < 8 || header->length > 16 ||
-	             !link->credits.send || !link->send_room || link_has_queued(link)))
-		return false;
-	link->credits.send--;
-	compact_encode_header(slot->bytes, LINK_IMMEDIATE, link_take_owed(link), header);
-	copy_bytes(slot->bytes + COMPACT_HEADER_BYTES, payload, header->length);
+static ALWAYS_INLINE bool link_can_stage(const struct link *link, uint64_t length)
+{
+	return link_burst_takes(link->qp, length) && link->credits.send && link->send_room &&
+	       !link_has_queued(link);
+}
+
+static ALWAYS_INLINE void link_fill_slot(struct qp *qp, uint8_t credits,
+                                         const struct lnet_header *header, const uint8_t *payload)
+{
+	uint8_t *to = qp->stage.next->bytes;
+
+	compact_encode_header(to, LINK_IMMEDIATE, credits, header);
+	copy_bytes(to + COMPACT_HEADER_BYTES, payload, header->length);
 	qp_stage(qp, COMPACT_HEADER_BYTES + header->length);
+}
+
+static ALWAYS_INLINE void link_stage(struct link *link, const struct lnet_header *header,
+                                     const uint8_t *payload)
+{
+	link_fill_slot(link->qp, link_take_owed(link), header, payload);
+	link->credits.send--;
 	link_count_sent(link);
-	return true;
+}
+
+/* After link_can_stage(): take the credits for up to @p most calls of link_fill_slot(). */
+static inline uint32_t link_begin_burst(struct link *link, uint32_t most)
+{
+	const uint32_t count = MIN_OF(most, link->credits.send);
+
+	link->credits.send -= count;
+	link->worker->stats->messages_sent += count;
+	return count;
+}
+
+static inline void link_end_burst(struct link *link, uint32_t unused)
+{
+	link->credits.send += unused;
+	link->worker->stats->messages_sent -= unused;
+	if (link_has_queued(link))
+		link_schedule(link);
 }
 
 /*
@@ -124,20 +154,33 @@ static ALWAYS_INLINE bool link_peek_put(const struct link *link, const struct qp
 	       (!put->credits || link->credits.send + put->credits <= link->terms.depth);
 }
 
-/* Its own credit is owed again at once. */
-static ALWAYS_INLINE void link_take_put(struct link *link, const struct short_put *put)
+/* For @p count messages that were not held: their credits are owed again at once. */
+static ALWAYS_INLINE void link_count_taken(struct link *link, uint32_t count)
 {
 	link->heard = true;
-	link->worker->stats->messages_received++;
-	link->credits.peer--;
-	link->credits.owed++;
+	link->worker->stats->messages_received += count;
+	link->credits.peer -= count;
+	link->credits.owed += count;
+	if (UNLIKELY(link_owes_noop(link)))
+		link_schedule(link);
+}
+
+static ALWAYS_INLINE void link_take_put(struct link *link, const struct short_put *put)
+{
+	link_count_taken(link, 1);
 	if (put->credits) {
 		link->credits.send += put->credits;
 		if (UNLIKELY(link_has_queued(link)))
 			link_schedule(link);
 	}
-	if (UNLIKELY(link_owes_noop(link)))
-		link_schedule(link);
+}
+
+/* Like link_peek_put(), for a run of slots that link_count_taken() will settle together. */
+static ALWAYS_INLINE bool link_peek_slot(const struct link *link, const struct qp_slot *slot,
+                                         struct short_put *put)
+{
+	return link->state == LINK_OPEN &&
+	       compact_peek_put(slot->bytes, qp_slot_length(slot), put) && !put->credits;
 }
 
 #endif

@@ -192,23 +192,50 @@ static NOINLINE int32_t take_write(struct shm_conn *conn, const struct qp_slot *
 	return -EPROTO;
 }
 
-/* The slot at `rx_slot` is known to be written, with @p mark. */
-static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, struct qp_event *events,
-                                      uint32_t max)
+/* Where a poll puts its events. A run of slots is one event, but takes room for each message. */
+struct harvest {
+	struct qp_event *next;
+	uint32_t room;
+};
+
+static ALWAYS_INLINE uint32_t take_run(const struct shm_conn *conn, uint32_t position,
+                                       uint32_t followers, uint32_t room, struct qp_event *event)
+{
+	const struct qp_slot *slots = slot_at(conn, position);
+	const uint32_t count =
+		MIN_OF(MIN_OF(followers + 1, room), SHM_SLOTS - position % SHM_SLOTS);
+
+	for (uint32_t i = 1; i < count; i++)
+		__builtin_prefetch(&slots[i]);
+	*event = (struct qp_event){
+		.owner = conn->qp.owner, .data = slots, .length = count, .type = QP_RECEIVED_SLOTS};
+	return count;
+}
+
+/* Take up to @p max messages. The slot at `rx_slot` is known to be written, with @p mark. */
+static ALWAYS_INLINE void receive(struct shm_conn *conn, uint32_t mark, struct harvest *harvest,
+                                  uint32_t max)
 {
 	uint32_t position = conn->rx_slot;
 	uint32_t count = 0;
 	uint32_t copied = 0;
 
 	do {
-		const struct qp_slot *slot = slot_at(conn, position++);
+		const struct qp_slot *slot = slot_at(conn, position);
+		const uint32_t followers = mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS;
 		const uint32_t kind = mark >> 8 & 7U;
 		const uint32_t length = mark >> 16;
 		const uint8_t *data = slot->bytes;
 
-		for (uint32_t i = 0;
-		     UNLIKELY(i < (mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS)); i++)
-			__builtin_prefetch(slot_at(conn, position + i));
+		if (followers) {
+			const uint32_t taken =
+				take_run(conn, position, followers, max - count, harvest->next++);
+
+			position += taken;
+			count += taken;
+			continue;
+		}
+		position++;
 		if (UNLIKELY(kind != SHM_SEND_INLINE || length > SHM_SLOT_BYTES)) {
 			if (kind != SHM_SEND_CARRIED || length > SHM_MAX_MESSAGE) {
 				const int32_t bytes = take_write(conn, slot, kind);
@@ -226,14 +253,15 @@ static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, stru
 			}
 			data = take_data(conn, length);
 		}
-		events[count++] = (struct qp_event){.owner = conn->qp.owner,
-		                                    .data = data,
-		                                    .length = length,
-		                                    .type = QP_RECEIVED};
+		*harvest->next++ = (struct qp_event){.owner = conn->qp.owner,
+		                                     .data = data,
+		                                     .length = length,
+		                                     .type = QP_RECEIVED};
+		count++;
 	} while (count < max && next_mark(conn, position, &mark));
+	harvest->room -= count;
 	conn->rx_slot = position;
 	shm_soil(conn, DIRT_CONSUMED);
-	return count;
 }
 
 static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event *events,
@@ -252,22 +280,26 @@ static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event 
 	return count + shm_report_returned(conn, events + count, max - count);
 }
 
-static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *events,
-                                        uint32_t max, bool *busy)
+static ALWAYS_INLINE void poll_conn(struct shm_conn *conn, struct harvest *harvest, bool *busy)
 {
-	uint32_t count = 0;
 	uint32_t mark;
 
 	if (UNLIKELY(waits_for_progress(conn))) {
-		count = report_progress(conn, events, max);
-		if (count == max || conn->stopped)
-			return count;
+		const uint32_t count = report_progress(conn, harvest->next, harvest->room);
+
+		harvest->next += count;
+		harvest->room -= count;
+		if (!harvest->room || conn->stopped)
+			return;
 	}
 	if (next_mark(conn, conn->rx_slot, &mark)) {
-		if (conn->idle_polls)
-			expect_answer(conn);
 		/* After a pause the next slot is seldom ready, and looking may cost a miss. */
-		count += receive(conn, mark, events + count, conn->idle_polls ? 1 : max - count);
+		const bool lone =
+			conn->idle_polls && !(mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS);
+
+		if (lone)
+			expect_answer(conn);
+		receive(conn, mark, harvest, lone ? 1 : harvest->room);
 		conn->idle_polls = 0;
 		*busy = true;
 	} else if (UNLIKELY(conn->lost)) {
@@ -277,13 +309,12 @@ static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *
 		if (conn->cq->active_count > ALWAYS_ACTIVE)
 			shm_park(conn);
 	}
-	return count;
 }
 
 uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy)
 {
 	struct shm_cq *cq = cq_of(base);
-	uint32_t count = 0;
+	struct harvest harvest = {.next = events, .room = max};
 
 	if (UNLIKELY(cq->armed))
 		shm_disarm(cq);
@@ -296,9 +327,8 @@ uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, boo
 	if (UNLIKELY(atomic_load_explicit(&cq->hints->summary, memory_order_relaxed)))
 		shm_take_hints(cq);
 	list_for_each (link, &cq->active) {
-		count += poll_conn(CONTAINER_OF(link, struct shm_conn, active_link), events + count,
-		                   max - count, busy);
-		if (count == max) {
+		poll_conn(CONTAINER_OF(link, struct shm_conn, active_link), &harvest, busy);
+		if (!harvest.room) {
 			/* The next poll starts with those that this one did not reach. */
 			if (link_next != &cq->active) {
 				list_remove(&cq->active);
@@ -307,7 +337,7 @@ uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, boo
 			break;
 		}
 	}
-	return count;
+	return (uint32_t)(harvest.next - events);
 }
 
 void shm_flush(struct qp_cq *base)

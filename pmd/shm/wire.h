@@ -32,8 +32,8 @@ enum shm_slot_kind {
 };
 
 /*
- * A slot's mark is length << 16 | followers << 11 | kind << 8 | lap. The count of written slots
- * that follow is only a hint, for fetching them all at once.
+ * A slot's mark is length << 16 | followers << 11 | kind << 8 | lap. Followers are inline messages
+ * that were written with this one, and need no look at their own laps.
  */
 #define SHM_FOLLOWERS_SHIFT 11U
 #define SHM_MAX_FOLLOWERS   31U
