@@ -23,6 +23,7 @@ add_project_arguments(
     '-Wpointer-arith',
     # The fences order memory shared with other processes, which ThreadSanitizer never sees.
     '-Wno-tsan',
+    # Packing scalars into vectors lengthens the way of a small message.
     '-fno-tree-slp-vectorize',
     '-fno-plt',
   ),

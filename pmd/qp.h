@@ -74,6 +74,16 @@ static inline bool qp_can_stage(const struct qp *qp, uint32_t length)
 	return qp->stage.next != qp->stage.end && length <= QP_SLOT_BYTES;
 }
 
+/*
+ * Start taking the next slot's line from a peer that polls it, while its message is still being
+ * made. Only a real store does that: a prefetch is content with a shared copy.
+ */
+static inline void qp_claim_stage(const struct qp *qp)
+{
+	if (qp->stage.next != qp->stage.end)
+		*(volatile uint8_t *)qp->stage.next->bytes = 0;
+}
+
 /* Send what has been written to `stage.next`. */
 static inline void qp_stage(struct qp *qp, uint32_t length)
 {

@@ -145,9 +145,11 @@ static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struc
 	entry = match_find(&worker->matches, &put.header, &conn->peer);
 	if (UNLIKELY(!entry || !fits_whole(entry, &put.header, &claim)))
 		return false;
-	link_take_put(&conn->link, &put);
+	link_take_returned(&conn->link, put.credits);
 	place(worker, entry, claim, put.payload);
+	qp_claim_stage(conn->link.qp);
 	announce(conn, entry, &put.header, claim);
+	link_count_taken(&conn->link, 1);
 	return true;
 }
 

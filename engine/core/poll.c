@@ -15,8 +15,9 @@
 #define SPIN_NS  (3 * NS_PER_US)
 #define YIELD_NS (100 * NS_PER_US)
 /* A yield this long went to a busy stranger. Sleepers get the core back sooner than yielders. */
-#define SLOW_YIELD_NS (500 * NS_PER_US)
-#define NO_YIELD_NS   (100 * NS_PER_MS)
+#define SLOW_YIELD_NS        (500 * NS_PER_US)
+#define SHORTEST_NO_YIELD_NS (2 * NS_PER_MS)
+#define LONGEST_NO_YIELD_NS  (128 * NS_PER_MS)
 
 static ALWAYS_INLINE void deliver_sent(struct weft_worker *worker)
 {
@@ -240,8 +241,14 @@ static void yield(struct weft_worker *worker)
 	const uint64_t before_ns = worker->reactor.now_ns;
 
 	sched_yield();
-	if (reactor_tick(&worker->reactor) - before_ns > SLOW_YIELD_NS)
-		worker->no_yield_until_ns = worker->reactor.now_ns + NO_YIELD_NS;
+	if (reactor_tick(&worker->reactor) - before_ns <= SLOW_YIELD_NS)
+		return;
+	/* One stray task costs a short spell of sleeping; a stranger that stays, ever longer ones.
+	 */
+	worker->no_yield_ns = before_ns - worker->no_yield_until_ns < worker->no_yield_ns
+	                              ? MIN_OF(2 * worker->no_yield_ns, LONGEST_NO_YIELD_NS)
+	                              : SHORTEST_NO_YIELD_NS;
+	worker->no_yield_until_ns = worker->reactor.now_ns + worker->no_yield_ns;
 }
 
 static void rest(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)

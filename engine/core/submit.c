@@ -58,10 +58,10 @@ static ALWAYS_INLINE struct lnet_header header_of(const struct weft_op *given, e
 	                            .offset = given->offset,
 	                            .length = length,
 	                            .type = (uint8_t)type,
-	                            .portal = (uint8_t)given->portal};
+	                            .portal = (uint8_t)given->portal, .handle_owner = 0, .destination = {0}, .piece = false};
 }
 
-static int check(const struct weft_op *given, struct span *span)
+static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
 {
 	const int status = memory_read(given->addr, given->length, given->iov, given->iov_count,
 	                               WEFT_MAX_TRANSFER, span);
@@ -102,8 +102,12 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 		return push_back(worker, path);
 	op = op_admit(worker, path);
 	op->cookie = given->cookie;
+	/* Field by field: a copy of the whole would wait for the stores that built it. */
 	op->xfer.header = header_of(given, type, span.length);
-	op->xfer.span = span;
+	op->xfer.span.base = span.base;
+	op->xfer.span.rest = span.rest;
+	op->xfer.span.head = span.head;
+	op->xfer.span.length = span.length;
 	op->wants_ack = given->flags & WEFT_OP_ACK;
 	if (id)
 		id->value = op->id;
@@ -259,10 +263,8 @@ int weft_put(struct weft_worker *worker, const struct weft_op *given, struct wef
 {
 	struct burst *burst = &worker->sent.burst;
 
-	if (!burst->path)
-		return put_alone(worker, given, id);
-	if (UNLIKELY(!joins(burst, given)))
-		return put_after_burst(worker, given, id);
+	if (!joins(burst, given))
+		return burst->path ? put_after_burst(worker, given, id) : put_alone(worker, given, id);
 
 	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
 

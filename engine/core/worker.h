@@ -97,6 +97,7 @@ struct weft_worker {
 	int timer_fd;
 	uint64_t timer_fd_ns;
 	struct watch timer_watch;
+	uint64_t no_yield_ns;
 	uint64_t no_yield_until_ns;
 };
 

@@ -144,7 +144,8 @@ static inline void link_end_burst(struct link *link, uint32_t unused)
 
 /*
  * Whether a received message is a PUT that wants no ACK and needs nothing of the link but
- * link_take_put(). This changes nothing, so any message can go to link_handle() instead.
+ * link_take_returned() and link_count_taken(). This changes nothing, so any message can go to
+ * link_handle() instead.
  */
 static ALWAYS_INLINE bool link_peek_put(const struct link *link, const struct qp_event *event,
                                         struct short_put *put)
@@ -165,14 +166,11 @@ static ALWAYS_INLINE void link_count_taken(struct link *link, uint32_t count)
 		link_schedule(link);
 }
 
-static ALWAYS_INLINE void link_take_put(struct link *link, const struct short_put *put)
+static ALWAYS_INLINE void link_take_returned(struct link *link, uint32_t credits)
 {
-	link_count_taken(link, 1);
-	if (put->credits) {
-		link->credits.send += put->credits;
-		if (UNLIKELY(link_has_queued(link)))
-			link_schedule(link);
-	}
+	link->credits.send += credits;
+	if (UNLIKELY(link_has_queued(link)) && credits)
+		link_schedule(link);
 }
 
 /* Like link_peek_put(), for a run of slots that link_count_taken() will settle together. */

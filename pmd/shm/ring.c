@@ -8,13 +8,6 @@
 #define ALWAYS_ACTIVE     4U
 #define POLLS_BEFORE_PARK 1024U
 
-#if defined(__x86_64__)
-/* DPDK's baseline has no PREFETCHW, but every x86-64 processor runs it, at worst as a no-op. */
-#define PREFETCH_TO_WRITE(address) __asm__ volatile("prefetchw %0" ::"m"(*(const char *)(address)))
-#else
-#define PREFETCH_TO_WRITE(address) __builtin_prefetch(address, 1)
-#endif
-
 static uint64_t positions(uint32_t data, uint32_t slot)
 {
 	return (uint64_t)data << 32 | slot;
@@ -84,15 +77,11 @@ static ALWAYS_INLINE void lend_stage(struct shm_conn *conn)
 	lend_slots(conn, conn->stage, MIN_OF(MIN_OF(free, this_lap), SHM_STAGE_SLOTS));
 }
 
-/* A lone message is likely to be answered. The answer goes straight into the ring. */
+/* Where the last message was answered at once, this one's answer goes straight into the ring. */
 static ALWAYS_INLINE void expect_answer(struct shm_conn *conn)
 {
-	struct qp_slot *slot = &conn->ours->slots[conn->tx_slot % SHM_SLOTS];
-
-	if (conn->lent || !fits(conn, 0))
-		return;
-	PREFETCH_TO_WRITE(slot);
-	lend_slots(conn, slot, 1);
+	if (conn->answers && !conn->lent && fits(conn, 0))
+		lend_slots(conn, &conn->ours->slots[conn->tx_slot % SHM_SLOTS], 1);
 }
 
 void shm_publish_staged(struct shm_conn *conn)
@@ -149,6 +138,11 @@ static ALWAYS_INLINE bool next_mark(const struct shm_conn *conn, uint32_t positi
 	/* Pairs with the release in the peer's shm_publish(). */
 	*mark = atomic_load_explicit(&slot_at(conn, position)->mark, memory_order_acquire);
 	return (*mark & 0xffU) == shm_lap(position);
+}
+
+static ALWAYS_INLINE uint32_t followers_in(uint32_t mark)
+{
+	return mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS;
 }
 
 static bool waits_for_progress(const struct shm_conn *conn)
@@ -222,7 +216,7 @@ static ALWAYS_INLINE void receive(struct shm_conn *conn, uint32_t mark, struct h
 
 	do {
 		const struct qp_slot *slot = slot_at(conn, position);
-		const uint32_t followers = mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS;
+		const uint32_t followers = followers_in(mark);
 		const uint32_t kind = mark >> 8 & 7U;
 		const uint32_t length = mark >> 16;
 		const uint8_t *data = slot->bytes;
@@ -293,13 +287,12 @@ static ALWAYS_INLINE void poll_conn(struct shm_conn *conn, struct harvest *harve
 			return;
 	}
 	if (next_mark(conn, conn->rx_slot, &mark)) {
-		/* After a pause the next slot is seldom ready, and looking may cost a miss. */
-		const bool lone =
-			conn->idle_polls && !(mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS);
+		const bool alone = !followers_in(mark);
 
-		if (lone)
+		if (alone)
 			expect_answer(conn);
-		receive(conn, mark, harvest, lone ? 1 : harvest->room);
+		/* After a pause the next slot is seldom ready, and looking may cost a miss. */
+		receive(conn, mark, harvest, alone && conn->idle_polls ? 1 : harvest->room);
 		conn->idle_polls = 0;
 		*busy = true;
 	} else if (UNLIKELY(conn->lost)) {
@@ -351,10 +344,12 @@ void shm_flush(struct qp_cq *base)
 		if (UNLIKELY(conn->dirt & DIRT_CLOSE))
 			continue;
 		shm_end_stage(conn);
-		if (conn->dirt & DIRT_CONSUMED)
-			atomic_store_explicit(&conn->ours->consumed,
-			                      positions(conn->rx_data, conn->rx_slot),
-			                      memory_order_release);
+		if (!(conn->dirt & DIRT_CONSUMED))
+			continue;
+		conn->answers = conn->dirt & DIRT_PRODUCED;
+		atomic_store_explicit(&conn->ours->consumed,
+		                      positions(conn->rx_data, conn->rx_slot),
+		                      memory_order_release);
 	}
 	/* Pairs with the fence in the peer's shm_park(): one of us sees the other's store. */
 	atomic_thread_fence(memory_order_seq_cst);

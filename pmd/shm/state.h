@@ -139,6 +139,7 @@ struct shm_conn {
 	uint32_t rx_data;
 	uint32_t idle_polls;
 	uint8_t dirt;
+	bool answers; /* it sent in the same poll as it last received */
 	bool blocked;
 	bool lost; /* report it once the ring is empty */
 	bool stopped;
