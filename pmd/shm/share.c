@@ -8,7 +8,7 @@
 static void announce(struct shm_conn *conn, uint32_t slot)
 {
 	struct region_table *regions = conn->device->config.regions;
-	const uint32_t generation = region_generation(regions, slot);
+	const uint32_t generation = conn->shares_asked[slot];
 	struct shm_parcel parcel = {.packet = {.type = SHM_REGION,
 	                                       .region_slot = slot,
 	                                       .region_generation = generation},

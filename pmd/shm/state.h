@@ -160,7 +160,6 @@ struct shm_conn {
 	bool closing;
 	bool bell_watched;
 	struct watch bell_watch;
-	uint32_t shares_asked[REGION_SLOTS];
 	struct shm_loan loans[SHM_LOANS];
 
 	/* Written by one thread, then handed to the other by mail. */
@@ -178,6 +177,7 @@ struct shm_conn {
 
 	/* Shared. */
 	struct shm_remote *_Atomic remotes[REGION_SLOTS];
+	_Atomic uint32_t shares_asked[REGION_SLOTS]; /* generations */
 	_Atomic uint64_t shares_wanted[REGION_SLOTS / 64];
 	_Atomic bool share_mailed;
 	struct mail share_mail;
