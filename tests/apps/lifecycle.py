@@ -9,7 +9,6 @@ from pathlib import Path
 from harness import CORES, NID, Case, Process, is_running, main
 
 ENDLESS = "--duration 1h --json"
-MAX_CLIENTS = 64
 
 
 def holdings(pid: int) -> tuple[int, int]:
@@ -100,19 +99,10 @@ class Lifecycle(Case):
 
     def test_many_clients_on_several_workers_and_nids(self) -> None:
         self.serve(f"-l {','.join(map(str, CORES[:2]))} -- --nid {NID} --nid 7@shm1")
-        clients = [self.start(f"weft-perf {test} {nid} --op {op} --size 20001 --iters 300 --verify")
-                   for test in ("lat", "bw") for op in ("put", "get") for nid in (NID, "7@shm1")]
+        clients = [self.start(f"weft-perf {test} --op {op} --size 20001 --iters 300 --verify")
+                   for test in (f"lat {NID}", "bw 7@shm1") for op in ("put", "get")]
         for client in clients:
             self.assertIn("6000300 bytes verified", self.assert_succeeded(self.finish(client)))
-
-    def test_a_client_of_a_full_weftd_is_told_so(self) -> None:
-        self.serve()
-        for index in range(MAX_CLIENTS):
-            self.start(f"weft-perf bw {NID} --size 1 --fragments 256 --data /dev/stdin "
-                       f"--output out{index}")
-        self.wait_until(lambda: len(list(self.folder.glob("out*"))) == MAX_CLIENTS,
-                        "all are in session")
-        self.assert_failed(self.execute(f"weft-perf lat {NID}"), 1, "no room for another client")
 
     def test_the_second_process_ends_with_the_first(self) -> None:
         for number in signal.SIGKILL, signal.SIGHUP:

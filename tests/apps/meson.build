@@ -6,15 +6,25 @@ weft_perf_faulty = executable(
   dependencies: perf_deps,
 )
 
-foreach name : ['benchmark', 'data', 'lifecycle', 'limits', 'results', 'usage']
+apps_tests = {
+  'benchmark': [files('benchmark.py')],
+  'data': [files('data.py')],
+  'lifecycle': [files('lifecycle.py')],
+  'limits': [files('limits.py')],
+  'results': [files('results.py')],
+  'usage': [files('usage.py')],
+  # Programs start slowly under ThreadSanitizer, so it gets only the case with several workers.
+  'workers': [files('lifecycle.py'), 'several_workers'],
+}
+foreach name, arguments : apps_tests
   test(
     'apps-' + name,
     find_program('python3'),
-    args: ['-B', files(name + '.py')],
+    args: ['-B', arguments],
     env: {'WEFT_BUILD_DIR': meson.project_build_root()},
     depends: [weftd, weft_perf, weft_perf_faulty, bare],
     protocol: 'tap',
-    suite: 'apps',
+    suite: name == 'workers' ? ['apps', 'threads'] : 'apps',
     # It counts the machine's free hugepages.
     is_parallel: name != 'limits',
     timeout: 300,
