@@ -153,6 +153,7 @@ static struct qp_event take_request(struct sim_cq *cq)
 
 	list_remove(&connection->request_link);
 	cq->device->open_requests++;
+	connection->request.forbidden = connection->fabric->tuning.forbids_requests;
 	return (struct qp_event){.type = QP_REQUEST, .context = &connection->request};
 }
 

@@ -46,6 +46,7 @@ struct sim_tuning {
 	 * been unread for this long, an overrun only breaks the connection. Zero: never.
 	 */
 	uint32_t patience_ms;
+	bool forbids_requests;
 };
 
 struct sim_tuning *sim_tuning(struct sim_fabric *fabric);

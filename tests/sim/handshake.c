@@ -290,15 +290,19 @@ static void the_higher_nid_wins_a_race_but_gives_way_after_twenty(void **state)
 static void the_lower_nid_accepts_and_sends_over_the_winners_connection(void **state)
 {
 	(void)state;
-	node = PLAIN_NODE(2);
 	mock = mock_open(3);
-	(void)SEND(.length = SHORT);
-	(void)mock_await_request(mock);
-	assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), LINK_ACCEPTED);
-	(void)reject(REJECT_RACE);
-	(void)mock_expect(mock, LINK_IMMEDIATE);
-	world_pass_ms(WORLD_TIMEOUT_MS / 2);
-	assert_int_equal(node_counters(node)->connects, 1);
+	for (uint32_t worker = 0; worker < 2; worker++) {
+		node = START_NODE(2, .opts.workers = 2);
+		(void)SEND(.length = SHORT, .op_worker = worker);
+		(void)mock_await_request(mock);
+		world_settle();
+		assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), LINK_ACCEPTED);
+		(void)reject(REJECT_RACE);
+		(void)mock_expect(mock, LINK_IMMEDIATE);
+		world_pass_ms(WORLD_TIMEOUT_MS / 2);
+		assert_int_equal(node_counters(node)->connects, 1);
+		node_stop(node, 0);
+	}
 }
 
 static void the_loser_tries_again_if_the_winner_never_comes(void **state)
@@ -354,6 +358,47 @@ static void only_so_many_departed_peers_are_remembered(void **state)
 	}
 }
 
+static void sends_outlive_a_failed_dial_while_the_peers_own_is_opening(void **state)
+{
+	struct link_hello request;
+	struct mock *caller;
+
+	(void)state;
+	node = PLAIN_NODE(2);
+	mock = mock_open(3);
+	caller = mock_open(4);
+	(void)SEND(.length = SHORT);
+	request = mock_await_request(mock);
+	sim_hold(world.fabric, node->self.nid, SIM_HOLD_ESTABLISHED);
+	assert_int_equal(mock_dial(caller, node, mock_request(mock, node)), LINK_ACCEPTED);
+	request.terms.depth++;
+	mock_answer(mock, hello_answer(&mock->end, &request, LINK_ACCEPTED));
+	UNTIL(mock->closed);
+	sim_hold(world.fabric, node->self.nid, 0);
+	(void)mock_expect(caller, LINK_IMMEDIATE);
+}
+
+static void a_request_that_the_driver_forbids_is_fatal(void **state)
+{
+	(void)state;
+	open_both();
+	sim_tuning(world.fabric)->forbids_requests = true;
+	assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), REJECT_FATAL);
+}
+
+static void a_listener_that_is_stopping_takes_no_new_peer(void **state)
+{
+	struct exchange put;
+
+	(void)state;
+	node = PLAIN_NODE(2);
+	node->frozen = true;
+	put = SEND_TO(PLAIN_NODE(1), node->self.nid, .length = SHORT);
+	world_settle();
+	node_stop(node, 10);
+	exchange_fails(put, -ECONNREFUSED, WEFT_NEVER_SENT);
+}
+
 int main(void)
 {
 	const struct CMUnitTest handshake[] = {
@@ -371,6 +416,9 @@ int main(void)
 		MOCK_SCENARIO(an_acceptance_of_what_was_not_offered_is_a_protocol_error),
 		MOCK_SCENARIO(a_rejection_that_cannot_be_read_is_fatal),
 		MOCK_SCENARIO(only_so_many_departed_peers_are_remembered),
+		MOCK_SCENARIO(sends_outlive_a_failed_dial_while_the_peers_own_is_opening),
+		MOCK_SCENARIO(a_request_that_the_driver_forbids_is_fatal),
+		MOCK_SCENARIO(a_listener_that_is_stopping_takes_no_new_peer),
 		MOCK_SCENARIO(the_higher_nid_wins_a_race_but_gives_way_after_twenty),
 		MOCK_SCENARIO(the_lower_nid_accepts_and_sends_over_the_winners_connection),
 		MOCK_SCENARIO(the_loser_tries_again_if_the_winner_never_comes),

@@ -305,7 +305,7 @@ static void early_data_outlives_a_sender_that_has_left(void **state)
 
 static void a_quiesced_interface_moves_nothing_and_keeps_its_connections(void **state)
 {
-	struct node *a = PLAIN_NODE(1);
+	struct node *a = START_NODE(1, .opts.queue_depth = 2);
 	struct node *b = PLAIN_NODE(2);
 	struct exchange exchanges[24];
 

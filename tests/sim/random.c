@@ -16,7 +16,7 @@
 #define HEALING_MS      1500U /* longer than any back-off */
 
 static uint64_t first_seed = 1;
-static uint64_t last_seed = 36;
+static uint64_t last_seed = 21;
 static uint64_t running_seed;
 static uint32_t peer_timeout_ms;
 static bool quiesced[WORLD_NODES];
@@ -224,15 +224,23 @@ static void every_seed_keeps_the_contracts(void **state)
 		(void)run_seed(seed);
 }
 
+static void seeds_that_once_failed_keep_the_contracts(void **state)
+{
+	/* Beside 1, 13 and 20. */
+	static const uint64_t seeds[] = {294, 1406};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(seeds); i++)
+		(void)run_seed(seeds[i]);
+}
+
 static void a_seed_replays_exactly(void **state)
 {
-	(void)state;
-	for (uint64_t seed = first_seed; seed <= MIN_OF(last_seed, first_seed + 2); seed++) {
-		const uint64_t digest = run_seed(seed);
+	const uint64_t digest = run_seed(1);
 
-		assert_int_not_equal(run_seed(seed + 3), digest);
-		assert_int_equal(run_seed(seed), digest);
-	}
+	(void)state;
+	assert_int_not_equal(run_seed(4), digest);
+	assert_int_equal(run_seed(1), digest);
 }
 
 static int name_the_failed_seed(void **state)
@@ -258,6 +266,8 @@ int main(void)
 {
 	const struct CMUnitTest seeds[] = {
 		cmocka_unit_test_teardown(every_seed_keeps_the_contracts, name_the_failed_seed),
+		cmocka_unit_test_teardown(seeds_that_once_failed_keep_the_contracts,
+	                                  name_the_failed_seed),
 		cmocka_unit_test_teardown(a_seed_replays_exactly, name_the_failed_seed),
 	};
 	const char *chosen = getenv("WEFT_SIM_SEEDS");

@@ -433,6 +433,63 @@ static void an_answer_may_come_on_another_workers_connection(void **state)
 	assert_int_equal(mock_unread(mock), 0);
 }
 
+/* Only the revocation can tell whether a recalled WRITE has spoiled the sink. */
+static void a_break_during_revocation_fails_a_sink_that_could_be_spoiled(void **state)
+{
+	struct link_message ack;
+	struct exchange put;
+
+	(void)state;
+	join();
+	put = POST_AT(node, .length = LONG, .no_ack = true);
+	ack = request_put(put);
+	mock_move(mock, KEY_WRITE, mock_memory(LONG, put.tag), &ack.window);
+	sim_tuning(world.fabric)->pending_percent = 100;
+	sim_hold(world.fabric, node->self.nid, SIM_HOLD_COMPLETIONS);
+	MOCK_SEND(mock, .type = LINK_PUT_DONE, .cookie = ack.sink_cookie, .status = LONG);
+	world_settle();
+	assert_int_equal(sim_break(world.fabric, node->self.nid, 100), 1);
+	world_settle();
+	assert_false(put.entry->ended);
+	sim_hold(world.fabric, node->self.nid, 0);
+	UNTIL(put.entry->ended);
+	assert_int_equal(put.entry->last.status, world.driver->caps.aborts ? -ECONNRESET : 0);
+}
+
+static void a_stalled_peer_holds_few_bounce_buffers(void **state)
+{
+	const bool bounces = !world.driver->caps.exposes_scattered;
+
+	(void)state;
+	join();
+	for (uint32_t i = 0; i < DEPTH; i++)
+		MOCK_SEND(mock, .type = LINK_PUT_REQ,
+		          .header =
+		                  header_for(POST_AT(node, .length = LONG, .entry_fragments = 9)));
+	assert_int_equal(mock_unread(mock), bounces ? 4 : DEPTH);
+	assert_int_equal(node_stats(node).buffers, bounces ? 4 : 0);
+}
+
+static void one_poll_moves_only_part_of_a_long_queue(void **state)
+{
+	const uint32_t length = 300000;
+	struct link_window window;
+
+	(void)state;
+	join();
+	window = whole_window(mock_memory(length, BLANK), KEY_WRITE);
+	*sim_tuning(world.fabric) = (struct sim_tuning){.delay_ns = 1};
+	node->frozen = true;
+	for (uint32_t i = 0; i < DEPTH; i++)
+		MOCK_SEND(mock, .type = LINK_GET_REQ, .window = window,
+		          .header = header_for(POST_AT(node, .length = length, .is_get = true)));
+	world_settle();
+	assert_true(weft_poll(node_worker(node, 0), 64) >= 0);
+	assert_in_range(node_counters(node)->writes, 1, DEPTH / 2);
+	node->frozen = false;
+	assert_int_equal(mock_unread(mock), DEPTH);
+}
+
 int main(void)
 {
 	const struct CMUnitTest exchanges[] = {
@@ -449,6 +506,9 @@ int main(void)
 		MOCK_SCENARIO(data_is_split_over_the_fragments_of_a_descriptor),
 		MOCK_SCENARIO(a_sink_whose_put_done_never_comes_has_a_deadline),
 		MOCK_SCENARIO(an_answer_may_come_on_another_workers_connection),
+		MOCK_SCENARIO(a_break_during_revocation_fails_a_sink_that_could_be_spoiled),
+		MOCK_SCENARIO(a_stalled_peer_holds_few_bounce_buffers),
+		MOCK_SCENARIO(one_poll_moves_only_part_of_a_long_queue),
 		MOCK_SCENARIO(a_cancelled_request_leaves_a_tombstone_for_its_answer),
 	};
 	const struct CMUnitTest offers[] = {
