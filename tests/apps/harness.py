@@ -120,11 +120,11 @@ def main() -> None:
     """With an argument, runs only the tests that have it in their name."""
     suites = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
     tests = [test for suite in suites if isinstance(suite, unittest.TestSuite) for test in suite
-             if all(word in test.id() for word in sys.argv[1:])]
+             if isinstance(test, unittest.TestCase)
+             and all(word in test.id() for word in sys.argv[1:])]
     failed = not tests
     print(f"1..{len(tests)}")
     for number, test in enumerate(tests, 1):
-        assert isinstance(test, unittest.TestCase)
         result = unittest.TestResult()
         test.run(result)
         faults = result.errors + result.failures

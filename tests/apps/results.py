@@ -58,8 +58,8 @@ class Results(Case):
                          {"errors": 1, "error": finished.stderr.partition(": ")[2].strip()})
 
     def test_csv_has_a_row_for_each_size(self) -> None:
-        text = self.assert_succeeded(self.execute("weft-perf lat --local shm --all --iters 3 --csv"))
-        rows = list(csv.DictReader(text.splitlines()))
+        finished = self.execute("weft-perf lat --local shm --all --iters 3 --csv")
+        rows = list(csv.DictReader(self.assert_succeeded(finished).splitlines()))
         self.assertEqual([int(row["size"]) for row in rows], SWEEP)
         for row in rows:
             self.assertNotIn(None, [*row.keys(), *row.values()])
