@@ -171,27 +171,35 @@ static void flush(struct qp_cq *base)
 
 /* ---- Polling ---- */
 
-/* The same as rc_on_receive() for each of a run, at half the instructions. */
+/* The same as rc_on_receive() for each of a run, up to the end of either ring. */
 static NOINLINE uint32_t take_arrivals(struct completion_ring *ring, struct direct_qp *qp,
                                        struct qp_event *events, uint32_t max)
 {
+	struct rc_qp *rc = &qp->rc;
 	struct cqe_run run = completion_ring_arrivals(ring, qp->number);
-	const struct qp_event *end = events + MIN_OF(max, run.most);
+	const uint32_t buffers = rc->receive_mask + 1 - (rc->received & rc->receive_mask);
+	const struct qp_event *end = events + MIN_OF(MIN_OF(max, run.most), buffers);
+	const uint8_t *buffer = rc_receive_buffer(rc, rc->received);
 	const size_t entry_bytes = ring->entry_bytes;
-	struct rc_qp rc = qp->rc; /* which the compiler can keep in registers */
+	void *const owner = rc->base.owner;
+	struct qp_event *event = events;
 	const struct mlx5_cqe64 *cqe;
-	uint32_t count;
 
-	for (; events < end && (cqe = cqe_run_peek(&run)); run.fields += entry_bytes)
-		*events++ = (struct qp_event){.owner = rc.base.owner,
-		                              .data = rc_receive_buffer(&rc, rc.received++),
-		                              .length = cqe_length(cqe),
-		                              .type = QP_RECEIVED};
-	count = rc.received - qp->rc.received;
+	while (event < end && (cqe = cqe_run_peek(&run))) {
+		*event++ = (struct qp_event){.owner = owner,
+		                             .data = buffer,
+		                             .length = cqe_length(cqe),
+		                             .type = QP_RECEIVED};
+		buffer += RC_MESSAGE_BYTES;
+		run.fields += entry_bytes;
+	}
+
+	const uint32_t count = (uint32_t)(event - events);
+
 	ring->taken += count;
-	qp->rc.received = rc.received;
-	if (rc_receives_due(&qp->rc))
-		rc_touch(&qp->rc);
+	rc->received += count;
+	if (rc_receives_due(rc))
+		rc_touch(rc);
 	return count;
 }
 
@@ -224,21 +232,20 @@ static NOINLINE uint32_t take_all(struct direct_cq *cq, const struct mlx5_cqe64 
                                   struct qp_event *events, uint32_t max)
 {
 	struct completion_ring *ring = &cq->ring;
-	const struct direct_qp *last = NULL;
 	uint32_t count = 0;
 
 	do {
 		struct direct_qp *qp = *link_to(cq, cqe_qp_number(cqe));
 		uint32_t arrivals = 0;
 
-		if (qp && qp == last && qp->rc.flowing && cqe_opcode(cqe) == MLX5_CQE_RESP_SEND)
+		if (qp && qp->rc.flowing && cqe_opcode(cqe) == MLX5_CQE_RESP_SEND &&
+		    completion_ring_at(ring, ring->taken + 1))
 			arrivals = take_arrivals(ring, qp, events + count, max - count);
 		count += arrivals;
 		if (!arrivals) {
 			count += qp ? take_one(&qp->rc, cqe, events + count) : 0;
 			ring->taken++;
 		}
-		last = qp;
 	} while (count < max && (cqe = completion_ring_at(ring, ring->taken)));
 	completion_ring_hand_back(ring);
 	return count;

@@ -20,13 +20,14 @@ int send_ring_init(struct send_ring *ring, const struct mlx5dv_qp *layout, uint3
 		return -ENOTSUP;
 	*ring = (struct send_ring){.next = start,
 	                           .wraps_from = start + (blocks - longest_send) * WQE_BLOCK,
-	                           .qp_bits = (uint64_t)qp_number << 8,
 	                           .max_inline = cap->max_inline_data,
 	                           .unannounced = start,
 	                           .start = start,
 	                           .end = start + blocks * WQE_BLOCK,
 	                           .record = &layout->dbrec[MLX5_SND_DBR],
 	                           .doorbell = doorbell};
+	wqe_store32(ring->control, MLX5_OPCODE_SEND);
+	wqe_store32(ring->control + 4, qp_number << 8);
 	return 0;
 }
 
@@ -38,9 +39,10 @@ static uint8_t *after(const struct send_ring *ring, const uint8_t *from, size_t 
 	return ring->start + (((size_t)(from - ring->start) + bytes) & (ring_bytes - 1));
 }
 
-static void seal_and_wrap(struct send_ring *ring, uint64_t opcode, uint32_t units)
+static void seal_and_wrap(struct send_ring *ring, uint8_t opcode, uint32_t units)
 {
-	send_ring_seal(ring, opcode, units);
+	send_ring_seal(ring, units);
+	ring->newest[WQE_OPCODE_AT] = opcode;
 	ring->next = after(ring, ring->newest, wqe_blocks(units) * WQE_BLOCK);
 }
 

@@ -16,11 +16,13 @@
 
 #include "mempool/base/compiler.h"
 
-#define WQE_UNIT      16U
-#define WQE_BLOCK     64U
-#define WQE_UNITS_AT  7U
-#define WQE_FLAGS_AT  11U
-#define WQE_INLINE_AT 20U /* in a SEND: after the control unit and the length word */
+#define WQE_UNIT       16U
+#define WQE_BLOCK      64U
+#define WQE_COUNTER_AT 1U
+#define WQE_OPCODE_AT  3U
+#define WQE_UNITS_AT   7U
+#define WQE_FLAGS_AT   11U
+#define WQE_INLINE_AT  20U /* in a SEND: after the control unit and the length word */
 
 /* A doorbell register. Its two halves are written in turn, by all the rings that share it. */
 struct doorbell {
@@ -30,10 +32,10 @@ struct doorbell {
 };
 
 struct send_ring {
-	uint8_t *next;       /* the block at `head` */
-	uint8_t *wraps_from; /* from here, an inline SEND might reach the end */
-	uint8_t *newest;     /* the last WQE, until it is announced */
-	uint64_t qp_bits;    /* the QP number, placed for the first half of a control unit */
+	uint8_t *next;             /* the block at `head` */
+	uint8_t *wraps_from;       /* from here, an inline SEND might reach the end */
+	uint8_t *newest;           /* the last WQE, until it is announced */
+	uint8_t control[WQE_UNIT]; /* of a SEND, but for its counter and size */
 	uint32_t max_inline;
 	uint16_t head;
 	uint8_t *unannounced; /* `next` at the last doorbell */
@@ -73,18 +75,19 @@ static inline void wqe_store64(uint8_t *to, uint64_t value)
 	memcpy(to, &big, sizeof(big));
 }
 
-/* Put a control unit before what was written at `next`, and move on. The caller wraps `next`. */
-static ALWAYS_INLINE void send_ring_seal(struct send_ring *ring, uint64_t opcode, uint32_t units)
+/* Put a SEND's control unit before what was written at `next`, which the caller then wraps. */
+static ALWAYS_INLINE void send_ring_seal(struct send_ring *ring, uint32_t units)
 {
-	const uint64_t control = (uint64_t)ring->head << 40 | opcode << 32 | ring->qp_bits | units;
+	const __be16 counter = htobe16(ring->head);
 	const size_t blocks = wqe_blocks(units);
 	uint8_t *wqe = ring->next;
 
+	ring->head = (uint16_t)(ring->head + blocks);
 	ring->newest = wqe;
 	ring->next = wqe + blocks * WQE_BLOCK;
-	ring->head = (uint16_t)(ring->head + blocks);
-	wqe_store64(wqe, control);
-	wqe_store64(wqe + 8, 0);
+	memcpy(wqe, ring->control, sizeof(ring->control));
+	memcpy(wqe + WQE_COUNTER_AT, &counter, sizeof(counter));
+	wqe[WQE_UNITS_AT] = (uint8_t)units;
 }
 
 /* Whether a SEND can be written straight into its WQE, at send_ring_place(). */
@@ -102,7 +105,7 @@ static ALWAYS_INLINE void send_ring_send_placed(struct send_ring *ring, uint32_t
 {
 	uint8_t *wqe = ring->next;
 
-	send_ring_seal(ring, MLX5_OPCODE_SEND, wqe_inline_units(length));
+	send_ring_seal(ring, wqe_inline_units(length));
 	wqe_store32(wqe + WQE_UNIT, length | MLX5_INLINE_SEG);
 }
 

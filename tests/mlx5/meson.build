@@ -26,8 +26,15 @@ mlx5_model_dep = declare_dependency(
   include_directories: private_includes,
 )
 
-mlx5_stream = executable('mlx5-stream', 'stream.c', dependencies: [mlx5_model_dep, weft_dep])
-test('mlx5-stream', mlx5_stream, args: ['8', '4000'], suite: 'driver', timeout: 120)
+foreach name, args : {'bursts': [], 'stream': ['8', '4000']}
+  program = executable(
+    'mlx5-' + name,
+    name + '.c',
+    'engines.c',
+    dependencies: [mlx5_model_dep, weft_dep],
+  )
+  test('mlx5-' + name, program, args: args, suite: 'driver', timeout: 120)
+endforeach
 
 # tests/guest runs this one on Soft-RoCE.
 mlx5_conformance = executable(

@@ -4,26 +4,16 @@
  * runs there.
  */
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include <weft/weft.h>
-
 #include "mempool/base/compiler.h"
-#include "tests/driver/mock/mock.h"
+#include "tests/mlx5/engines.h"
 #include "tests/mlx5/model/card.h"
 
 #define WARM_UP    256U
 #define BUDGET     64U
 #define MOST_STEPS 1000U
-
-struct side {
-	struct weft_engine *engine;
-	struct weft_worker *worker;
-	struct weft_nid nid;
-	uint64_t events; /* of messages */
-};
 
 static struct side sender;
 static struct side receiver;
@@ -39,70 +29,12 @@ int epoll_pwait2(int epfd, struct epoll_event *events, int maxevents,
 	return epoll_wait(epfd, events, maxevents, 0);
 }
 
-static void require(bool condition, const char *problem)
-{
-	if (condition)
-		return;
-	(void)fprintf(stderr, "mlx5-stream: %s\n", problem);
-	exit(1);
-}
-
-static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
-{
-	(void)worker;
-	require(event->status == 0, "a PUT or its connection failed");
-	*(uint64_t *)arg += event->type <= WEFT_EVENT_PUT_RECEIVED;
-}
-
 /* The handler's instructions are counted too, so this one does the least. */
 static void on_counted_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	(void)worker;
 	(void)event;
 	++*(uint64_t *)arg;
-}
-
-static void on_log(enum weft_log_level level, const char *line, void *arg)
-{
-	(void)arg;
-	require(level > WEFT_LOG_WARNING, line);
-}
-
-static void open_side(struct side *side, const char *nid)
-{
-	const struct weft_engine_opts opts = {.size = sizeof(opts),
-	                                      .nids = &side->nid,
-	                                      .nid_count = 1,
-	                                      .workers = 1,
-	                                      .on_event = on_event,
-	                                      .event_arg = &side->events,
-	                                      .on_log = on_log,
-	                                      .hugepages = WEFT_HUGEPAGES_NEVER,
-	                                      .rdma_driver = WEFT_RDMA_MLX5};
-	struct weft_error error;
-
-	require(weft_nid_parse(nid, &side->nid, &error) == 0, error.text);
-	require(weft_engine_create(&opts, &side->engine, &error) == 0, error.text);
-	side->worker = weft_engine_worker(side->engine, 0);
-}
-
-/* With a whole burst, so that later bursts meet the credits as this one left them. */
-static void connect_sides(uint32_t burst)
-{
-	const struct weft_entry entry = {.size = sizeof(entry),
-	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
-	                                 .addr = &sink,
-	                                 .length = sizeof(sink)};
-
-	put.target.nid = receiver.nid;
-	require(weft_post(receiver.worker, &entry, NULL) == 0, "cannot post an entry");
-	for (uint32_t i = 0; i < burst; i++)
-		require(weft_put(sender.worker, &put, NULL) == 0, "cannot start a PUT");
-	for (uint32_t ms = 0; sender.events < burst || receiver.events < burst; ms++) {
-		require(ms < 20000, "the engines did not connect");
-		weft_wait(sender.worker, BUDGET, 500000);
-		weft_wait(receiver.worker, BUDGET, 500000);
-	}
 }
 
 static NOINLINE int counted_send(uint32_t burst)
@@ -150,15 +82,17 @@ int main(int argc, char **argv)
 {
 	const uint32_t burst = argc == 3 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
 	const uint32_t messages = argc == 3 ? (uint32_t)strtoul(argv[2], NULL, 10) : 0;
+	const struct weft_entry entry = {.size = sizeof(entry),
+	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
+	                                 .addr = &sink,
+	                                 .length = sizeof(sink)};
 	struct card_counters before;
 
 	require(burst && messages && messages % burst == 0,
 	        "give the burst, and a number of messages that is a multiple of it");
-	mock_reset();
-	open_side(&sender, "127.0.0.1@o2ib");
-	open_side(&receiver, "127.0.0.2@o2ib");
-	connect_sides(burst);
-	card_configure(&(struct card_settings){.stepped = true});
+	engines_open(&sender, &receiver, burst);
+	put.target.nid = receiver.nid;
+	require(weft_post(receiver.worker, &entry, NULL) == 0, "cannot post an entry");
 	stream(burst, WARM_UP);
 	weft_worker_set_handler(sender.worker, on_counted_event, &sender.events);
 	weft_worker_set_handler(receiver.worker, on_counted_event, &receiver.events);
@@ -166,8 +100,6 @@ int main(int argc, char **argv)
 	stream(burst, messages);
 	require(card_count().inline_sends - before.inline_sends >= messages,
 	        "the messages did not go through the mlx5 rings");
-	card_configure(&(struct card_settings){0});
-	weft_engine_destroy(sender.engine, 0);
-	weft_engine_destroy(receiver.engine, 0);
+	engines_close(&sender, &receiver);
 	return 0;
 }
