@@ -138,6 +138,8 @@ struct qp_event {
 	uint16_t type; /* enum qp_event_type */
 };
 
+#define QP_SHORT_READ (16U << 10)
+
 /* What protocol code may know of a driver. */
 struct qp_caps {
 	uint32_t max_message; /* the longest SEND */
@@ -147,6 +149,7 @@ struct qp_caps {
 	bool sends_complete_at_once; /* commit() is the completion: there is no QP_SENT */
 	bool exposes_scattered;      /* else expose() takes one contiguous range */
 	bool reads;                  /* has read(); exposing for KEY_READ is never pending */
+	bool reads_at_once;  /* read() is never pending, and takes QP_SHORT_READ bytes whole */
 	bool aborts;         /* has recall(), and a peer's use of a revoked key does no harm */
 	bool local;          /* both ends of a connection are on one completion queue */
 	bool places_unasked; /* a device places WRITEs, even while this side is paused */

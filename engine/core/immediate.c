@@ -132,6 +132,28 @@ static ALWAYS_INLINE bool fits_whole(const struct entry *entry, const struct lne
 	       (!entry->max_size || claim->length <= entry->max_size);
 }
 
+bool link_on_offer(struct link *link, const struct link_message *message, bool *held)
+{
+	struct conn *conn = conn_of_link(link);
+	const struct lnet_header *header = &message->header;
+	struct entry *entry = match_find(&conn->worker->matches, header, &conn->peer);
+	struct claim claim;
+
+	if (!may_emit(conn->worker) || !entry || header->piece ||
+	    !fits_whole(entry, header, &claim))
+		return false;
+
+	const struct span sink = span_slice(entry->span, claim.offset, claim.length);
+
+	if (!link_read_offer(link, &message->window, &sink))
+		return false;
+	match_consume(&conn->worker->matches, entry, claim);
+	*held = ack_wanted(header, entry) && acknowledge(link, header, claim.length);
+	qp_claim_stage(link->qp);
+	announce(conn, entry, header, claim);
+	return true;
+}
+
 /* The shortest way of all. On false, nothing has changed. */
 static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struct qp_event *event)
 {

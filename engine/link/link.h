@@ -185,6 +185,8 @@ void link_abort(struct xfer *xfer, int status);
 
 /* Keep the IMMEDIATE that is being reported, and its credit. @p payload may be NULL. */
 struct xfer *link_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload);
+/* Within link_on_offer(). On false the sink is undefined, and the long way will say why. */
+bool link_read_offer(struct link *link, const struct link_window *offer, const struct span *sink);
 /* Take a held message's payload into `span`. */
 void link_receive(struct xfer *xfer);
 /* Answer a held GET from `span`. */
@@ -199,6 +201,8 @@ void link_release(struct xfer *xfer);
 void link_on_open(struct link *link);
 /* Returns whether it called link_hold(). @p payload is valid during the call. */
 bool link_on_immediate(struct link *link, const struct lnet_header *header, const uint8_t *payload);
+/* Whether it took the whole of an offered PUT with link_read_offer(). It may link_hold() too. */
+bool link_on_offer(struct link *link, const struct link_message *message, bool *held);
 /* A PUT_REQ or GET_REQ, already held. */
 void link_on_rendezvous(struct xfer *xfer);
 void link_on_closing(struct link *link);

@@ -47,11 +47,37 @@ struct xfer *link_hold(struct link *link, const struct lnet_header *header, cons
 	return xfer;
 }
 
+bool link_read_offer(struct link *link, const struct link_window *offer, const struct span *sink)
+{
+	const struct qp_window source = {.key = offer->key, .addr = offer->fragments[0].addr};
+
+	return link->driver->data.read(link->qp, sink, source, NULL).bytes == (int32_t)sink->length;
+}
+
+/* A block of a few KiB is copied sooner than a transfer could be set up for it. */
+static bool take_short_offer(struct link *link, const struct link_message *message)
+{
+	const struct link_note done = {.type = LINK_PUT_NAK,
+	                               .cookie = message->cookie,
+	                               .status = (int32_t)message->header.length};
+	bool held = false;
+
+	if (message->header.type != LNET_PUT || message->window.count != 1 ||
+	    message->header.length - 1 >= QP_SHORT_READ || !link->driver->caps.reads_at_once ||
+	    !link_running(link) || !list_empty(&link->moving) ||
+	    !link_on_offer(link, message, &held))
+		return false;
+	if (!held)
+		link_return_credit(link);
+	link_note(link, &done);
+	return true;
+}
+
 static void take_request(struct link *link, const struct link_message *message)
 {
 	struct xfer *xfer;
 
-	if (!spend_peer_credit(link))
+	if (!spend_peer_credit(link) || take_short_offer(link, message))
 		return;
 	xfer = link_hold(link, &message->header, NULL);
 	xfer->role = XFER_RENDEZVOUS;

@@ -154,5 +154,6 @@ const struct qp_driver shm_driver = {
                  .sends_complete_at_once = true,
                  .exposes_scattered = true,
                  .reads = true,
+                 .reads_at_once = true,
                  .aborts = true},
 };
