@@ -133,7 +133,7 @@ static void poll_side(const struct side *side)
 
 int main(void)
 {
-	engines_open(&sender, &receiver, 1);
+	engines_open(&sender, &receiver);
 	weft_worker_set_handler(sender.worker, on_done, NULL);
 	weft_worker_set_handler(receiver.worker, on_arrival, NULL);
 	for (uint32_t i = 0; i < PORTALS * BITS; i++)

@@ -48,24 +48,30 @@ static void open_side(struct side *side, const char *nid)
 	side->worker = weft_engine_worker(side->engine, 0);
 }
 
-void engines_open(struct side *sender, struct side *receiver, uint32_t burst)
+static void greet(const struct side *from, const struct side *to)
 {
 	const struct weft_entry entry = {
 		.size = sizeof(entry), .flags = WEFT_ENTRY_PUT, .portal = WEFT_PORTALS - 1};
-	struct weft_op put = {.size = sizeof(put), .portal = entry.portal};
+	const struct weft_op put = {
+		.size = sizeof(put), .target.nid = to->nid, .portal = entry.portal};
+	const uint64_t goal = from->events + 1;
 
+	require(weft_post(to->worker, &entry, NULL) == 0, "cannot post an entry");
+	require(weft_put(from->worker, &put, NULL) == 0, "cannot start a PUT");
+	for (uint32_t naps = 0; from->events < goal || to->events < goal; naps++) {
+		require(naps < MOST_NAPS, "the engines did not connect");
+		weft_wait(from->worker, 1, NAP_NS);
+		weft_wait(to->worker, 1, NAP_NS);
+	}
+}
+
+void engines_open(struct side *sender, struct side *receiver)
+{
 	mock_reset();
 	open_side(sender, "127.0.0.1@o2ib");
 	open_side(receiver, "127.0.0.2@o2ib");
-	put.target.nid = receiver->nid;
-	require(weft_post(receiver->worker, &entry, NULL) == 0, "cannot post an entry");
-	for (uint32_t i = 0; i < burst; i++)
-		require(weft_put(sender->worker, &put, NULL) == 0, "cannot start a PUT");
-	for (uint32_t naps = 0; sender->events < burst || receiver->events < burst; naps++) {
-		require(naps < MOST_NAPS, "the engines did not connect");
-		weft_wait(sender->worker, burst, NAP_NS);
-		weft_wait(receiver->worker, burst, NAP_NS);
-	}
+	greet(sender, receiver);
+	greet(receiver, sender);
 	card_configure(&(struct card_settings){.stepped = true});
 }
 

@@ -16,8 +16,8 @@ struct side {
 /* Ends the process unless @p condition holds. */
 void require(bool condition, const char *problem);
 
-/* Sends one burst to portal 63 to connect them. From then on, only card_step() drives the model. */
-void engines_open(struct side *sender, struct side *receiver, uint32_t burst);
+/* The sender then holds all of its credits, and only card_step() drives the model. */
+void engines_open(struct side *sender, struct side *receiver);
 void engines_close(const struct side *sender, const struct side *receiver);
 
 #endif

@@ -7,18 +7,32 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 MESSAGES = 3200
 TARGET = 400
-# The first is the default queue depth: a sender that keeps its connection full.
-BURSTS = (32, 8, 1)
 
 
-def count(program: Path, burst: int, profile: Path) -> float:
+class Pattern(NamedTuple):
+    name: str
+    burst: int
+    owed: int = 0
+
+
+# The target is for the first: a sender that keeps a connection of the default depth full.
+PATTERNS = (
+    Pattern("32 for each doorbell", 32),
+    Pattern("32, of which one waits for a credit", 32, owed=1),
+    Pattern("8 for each doorbell", 8),
+    Pattern("one at a time", 1),
+)
+
+
+def count(program: Path, pattern: Pattern, profile: Path) -> float:
     result = subprocess.run(
         ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--collect-atstart=no",
          "--toggle-collect=counted_*", "--zero-before=start_counting*", "--fair-sched=yes",
-         program, str(burst), str(MESSAGES)],
+         program, str(pattern.burst), str(MESSAGES), str(pattern.owed)],
         capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"{program} failed under callgrind:\n{result.stderr[-2000:]}")
@@ -36,13 +50,16 @@ def main() -> int:
     program = options.build / "tests/mlx5/mlx5-stream"
 
     print("mlx5 direct on the queue model: instructions for an 8 B PUT, sent, completed and received")
+    met = True
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.keep or Path(scratch)
-        counts = [count(program, burst, folder / f"callgrind.out.{burst}") for burst in BURSTS]
-    met = counts[0] <= TARGET
-    for burst, instructions in zip(BURSTS, counts):
-        verdict = f"   target {TARGET}: {'met' if met else 'MISSED'}" if burst == BURSTS[0] else ""
-        print(f"  {burst:2} for each doorbell {instructions:6.0f}{verdict}")
+        for index, pattern in enumerate(PATTERNS):
+            profile = Path(options.keep or scratch) / f"callgrind.out.{index}"
+            instructions = count(program, pattern, profile)
+            line = f"  {pattern.name:36} {instructions:5.0f}"
+            if index == 0:
+                met = instructions <= TARGET
+                line += f"   at most {TARGET}: {'met' if met else 'MISSED'}"
+            print(line, flush=True)
     return 0 if met else 1
 
 

@@ -80,8 +80,9 @@ static NOINLINE struct card_counters start_counting(void)
 
 int main(int argc, char **argv)
 {
-	const uint32_t burst = argc == 3 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
-	const uint32_t messages = argc == 3 ? (uint32_t)strtoul(argv[2], NULL, 10) : 0;
+	const uint32_t burst = argc == 4 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
+	const uint32_t messages = argc == 4 ? (uint32_t)strtoul(argv[2], NULL, 10) : 0;
+	const uint32_t owed = argc == 4 ? (uint32_t)strtoul(argv[3], NULL, 10) : 0;
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
 	                                 .addr = &sink,
@@ -89,10 +90,11 @@ int main(int argc, char **argv)
 	struct card_counters before;
 
 	require(burst && messages && messages % burst == 0,
-	        "give the burst, and a number of messages that is a multiple of it");
-	engines_open(&sender, &receiver, burst);
+	        "give the burst, a multiple of it to send, and the credits to leave owed before");
+	engines_open(&sender, &receiver);
 	put.target.nid = receiver.nid;
 	require(weft_post(receiver.worker, &entry, NULL) == 0, "cannot post an entry");
+	stream(1, owed);
 	stream(burst, WARM_UP);
 	weft_worker_set_handler(sender.worker, on_counted_event, &sender.events);
 	weft_worker_set_handler(receiver.worker, on_counted_event, &receiver.events);
