@@ -11,6 +11,13 @@ struct stream {
 	uint32_t next_place;
 };
 
+/* Kept out of line so that the handler needs no frame for it. */
+__attribute__((noinline)) static void
+on_rare_event(struct weft_worker *worker, const struct weft_event *event, struct client *client)
+{
+	client_on_event(worker, event, client);
+}
+
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	struct stream *const stream = arg;
@@ -19,16 +26,19 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 		stream->client->ops--;
 		stream->places->at[event->cookie].lent = false;
 	} else {
-		client_on_event(worker, event, stream->client);
+		on_rare_event(worker, event, stream->client);
 	}
 }
 
-static void fill_window(struct stream *stream, const struct options *options)
+/* Inlined once for each value of @p rewrite: at 8 bytes, this loop is a tenth of the cost. */
+__attribute__((always_inline)) static inline void
+fill_window(struct stream *stream, const struct options *options, bool rewrite)
 {
 	struct client *const client = stream->client;
 	struct weft_worker *const worker = client->worker;
-	const bool is_put = options->op == OP_PUT;
-	const bool rewrite = options->rewrite;
+	__typeof__(weft_put) *const start = options->op == OP_PUT ? weft_put : weft_get;
+	struct place *const places = stream->places->at;
+	const uint32_t place_count = stream->places->count;
 	const uint64_t left = stream->limit - stream->sent;
 	const uint32_t room = options->depth - client->ops;
 	const uint32_t wanted = left < room ? (uint32_t)left : room;
@@ -36,15 +46,14 @@ static void fill_window(struct stream *stream, const struct options *options)
 	uint32_t started = 0;
 
 	for (; started < wanted; started++) {
-		struct place *const place = &stream->places->at[next];
+		struct place *const place = &places[next];
 
 		if (rewrite) {
 			if (place->lent)
 				break;
 			places_fill(stream->places, next, (uint8_t)(stream->sent + started));
 		}
-		const int rc = is_put ? weft_put(worker, &place->op, NULL)
-		                      : weft_get(worker, &place->op, NULL);
+		const int rc = start(worker, &place->op, NULL);
 
 		if (rc < 0) {
 			if (rc != -EAGAIN)
@@ -56,7 +65,7 @@ static void fill_window(struct stream *stream, const struct options *options)
 			/* Let the peer copy this one while we write the next. */
 			weft_flush(worker);
 		}
-		if (++next == stream->places->count)
+		if (++next == place_count)
 			next = 0;
 	}
 	stream->next_place = next;
@@ -79,7 +88,10 @@ struct tally stream_run(const struct batch *batch)
 
 	weft_worker_set_handler(client->worker, on_event, &stream);
 	while (stream.sent < stream.limit && !client->failed) {
-		fill_window(&stream, batch->options);
+		if (batch->options->rewrite)
+			fill_window(&stream, batch->options, true);
+		else
+			fill_window(&stream, batch->options, false);
 		if (!client->failed)
 			client_wait(client);
 		if (stream.sent > 0 && ticks_now() >= batch->deadline)

@@ -149,8 +149,9 @@ static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
 		worker->armed = false;
 		reactor_sleep(&worker->reactor, 0);
 	}
+	/* The peer works on the rest of a burst while its events are delivered here. */
 	if (worker->sent.burst.path)
-		burst_end(worker);
+		weft_flush(worker);
 	worker->polling = true;
 	worker->budget = MIN_OF(budget, INT32_MAX);
 	return (int)worker->budget;

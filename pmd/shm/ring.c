@@ -108,17 +108,26 @@ uint8_t *shm_reserve(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
 
+	const bool bursting = conn->lent == conn->stage;
+
 	shm_end_stage(conn);
-	if (LIKELY(length <= SHM_SLOT_BYTES))
-		return shm_has_room(conn, 0) ? shm_next_slot(conn) : NULL;
-	return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
+	if (UNLIKELY(length > SHM_SLOT_BYTES))
+		return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
+	if (!shm_has_room(conn, 0))
+		return NULL;
+	if (!bursting)
+		return shm_next_slot(conn);
+	lend_stage(conn);
+	return conn->stage->bytes;
 }
 
 void shm_commit(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
 
-	if (LIKELY(length <= SHM_SLOT_BYTES)) {
+	if (qp_can_stage(qp, length)) {
+		qp_stage(qp, length);
+	} else if (LIKELY(length <= SHM_SLOT_BYTES)) {
 		shm_publish(conn, SHM_SEND_INLINE, length);
 		lend_stage(conn);
 	} else {
