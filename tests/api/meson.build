@@ -15,6 +15,7 @@ api_rig_dep = declare_dependency(link_with: api_rig, dependencies: [weft_dep, cm
 
 foreach name : [
   'arguments',
+  'bursts',
   'contracts_buffers',
   'contracts_endings',
   'contracts_guest',
