@@ -89,18 +89,23 @@ void rc_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_pri
 	rc_mail_control(conn, &conn->start, rc_on_refusal);
 }
 
+static void forget_unflushed(struct rc_qp *qp)
+{
+	struct rc_qp **link = &qp->cq->touched;
+
+	while (*link != qp)
+		link = &(*link)->next_touched;
+	*link = qp->next_touched;
+	qp->touched = false;
+}
+
 void rc_disconnect(struct qp *base)
 {
 	struct rc_qp *qp = rc_qp_of(base);
 	struct rc_conn *conn = qp->conn;
 
-	/* What has not been flushed never leaves. */
-	for (struct rc_qp **next = &qp->cq->touched; qp->touched; next = &(*next)->next_touched) {
-		if (*next == qp) {
-			*next = qp->next_touched;
-			qp->touched = false;
-		}
-	}
+	if (qp->touched)
+		forget_unflushed(qp);
 	conn->closing = true;
 	rc_update_flowing(conn);
 	rc_mail_control(conn, &conn->stop, rc_on_stop);

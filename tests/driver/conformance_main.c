@@ -17,11 +17,20 @@ static const struct subject subjects[] = {
 	{"verbs-pool", &verbs_driver, 1, WEFT_EXPOSE_POOL},
 };
 
+static int run(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(subjects); i++)
+		if (strcmp(name, subjects[i].name) == 0)
+			return conformance_run(&subjects[i]) != 0;
+	(void)fprintf(stderr, "no driver is called '%s'\n", name);
+	return 2;
+}
+
 int main(int argc, char **argv)
 {
-	for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(subjects); i++)
-		if (strcmp(argv[1], subjects[i].name) == 0)
-			return conformance_run(&subjects[i]) != 0;
-	(void)fprintf(stderr, "usage: %s DRIVER\n", argv[0]);
-	return 2;
+	int status = run(argc > 1 ? argv[1] : "");
+
+	for (int i = 2; i < argc; i++)
+		status |= run(argv[i]);
+	return status;
 }

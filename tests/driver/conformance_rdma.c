@@ -137,6 +137,23 @@ static void a_key_is_useless_to_another_peer(void **state)
 	assert_true(pattern_holds(sink, DATA, 0));
 }
 
+static void a_message_too_long_for_a_receive_ends_only_its_connection(void **state)
+{
+	const struct pair *pair = *state;
+	struct end *other;
+	struct end *its_far;
+
+	end_join(pair->client, pair->server, &other, &its_far);
+	/* The next buffer supplies the byte too many. */
+	assert_non_null(pair->driver->data.reserve(pair->near->qp, pair->driver->caps.max_message));
+	pair->driver->data.commit(pair->near->qp, pair->driver->caps.max_message + 1);
+	pair->near->sent++;
+	RIG_UNTIL(pair->rig, pair->near->failure && pair->far->failure);
+	assert_int_equal(pair->far->received, 0);
+	end_send(other, 100);
+	RIG_UNTIL(pair->rig, its_far->received == 1);
+}
+
 static int compare_keys(const void *a, const void *b)
 {
 	return memcmp(a, b, sizeof(uint64_t));
@@ -249,6 +266,7 @@ int run_rdma_tests(void)
 		WITH_CONNECTION(the_key_of_a_drained_connection_opens_nothing_on_the_next),
 		WITH_CONNECTION(a_write_one_byte_too_long_is_refused),
 		WITH_CONNECTION(a_key_is_useless_to_another_peer),
+		WITH_CONNECTION(a_message_too_long_for_a_receive_ends_only_its_connection),
 		WITH_CONNECTION(a_windows_key_is_not_soon_reused),
 		WITH_CONNECTION(a_lack_of_room_to_expose_ends_with_an_event),
 		WITH_CONNECTION(a_released_region_is_registered_afresh),

@@ -1,0 +1,143 @@
+/* Whole engines over RDMA, where timing has to be exact: crossing, cancelling and restarting. */
+#include "tests/api/support/buffers.h"
+#include "tests/guest/as_o2ib.h"
+
+#define LENGTH 200000U
+
+static void both_sides_may_connect_at_once(void **state)
+{
+	struct node *nodes[] = {node_start(1, NULL), node_start(2, NULL)};
+	uint8_t *sinks[] = {plain(LENGTH), plain(LENGTH)};
+
+	(void)state;
+	for (uint32_t round = 1; round <= 5; round++) {
+		struct work *puts[2];
+
+		for (uint32_t i = 0; i < 2; i++) {
+			post_window(nodes[1 - i]->worker, round, sinks[i], LENGTH);
+			puts[i] = put(nodes[i]->worker,
+			              op_to(nodes[1 - i]->self, round,
+			                    pattern_fill(plain(LENGTH), LENGTH, 2 * round + i),
+			                    LENGTH));
+		}
+		for (uint32_t i = 0; i < 2; i++) {
+			ASSERT_ENDS(puts[i], 0);
+			assert_true(pattern_holds(sinks[i], LENGTH, 2 * round + i));
+			assert_true(stats_of(nodes[i]->worker).connect_attempts >= round);
+		}
+		assert_int_equal(
+			weft_net_reset(nodes[round % 2]->engine, nodes[round % 2]->self.nid), 0);
+		AWAIT(!stats_of(nodes[0]->worker).connections &&
+		      !stats_of(nodes[1]->worker).connections);
+	}
+}
+
+/* The target has the GET and its key, and sleeps through the end of the operation. */
+static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
+{
+	struct node *target = node_start(1, NULL);
+	struct node *reader = node_start(2, NULL);
+	uint8_t *source = pattern_fill(memory_of(target, kind, LENGTH), LENGTH, 1);
+	uint8_t *sink = memory_of(reader, kind, LENGTH);
+	const struct work *entry = post_window(target->worker, 1, source, LENGTH);
+	struct weft_op op = op_to(target->self, 1, sink, LENGTH);
+	uint64_t sent;
+	struct work *late;
+
+	/* Afterwards all memory is registered, so the target's WRITE is the first thing it does. */
+	ASSERT_ENDS(get(reader->worker, op), 0);
+	AWAIT(entry->events == 1);
+	target->frozen = ALL_WORKERS;
+	sent = stats_of(reader->worker).messages_sent;
+	op.timeout_ms = timeout_ms;
+	late = get(reader->worker, op);
+	AWAIT(stats_of(reader->worker).messages_sent > sent);
+	if (!timeout_ms) {
+		linger(100);
+		assert_int_equal(cancel(late), 0);
+	}
+	ASSERT_ENDS(late, timeout_ms ? -ETIMEDOUT : -ECANCELED);
+	assert_int_equal(late->last.delivery, WEFT_MAYBE_DELIVERED);
+	memset(sink, CANARY, LENGTH);
+
+	target->frozen = 0;
+	AWAIT(entry->events == 2 && target->seen[WEFT_EVENT_PEER_DOWN]);
+	op.timeout_ms = 0;
+	op.addr = plain(LENGTH);
+	ASSERT_ENDS(get(reader->worker, op), 0);
+	assert_true(pattern_holds(op.addr, LENGTH, 1));
+	assert_true(all_bytes_are(sink, LENGTH, CANARY));
+	node_stop(target, 0);
+	node_stop(reader, 0);
+}
+
+static void a_late_write_never_lands_in_any_mode(void **state)
+{
+	(void)state;
+	for (enum weft_exposure mode = WEFT_EXPOSE_WINDOW; mode <= WEFT_EXPOSE_POOL; mode++) {
+		choose_exposure(mode);
+		end_a_get_early(POOL, 0);
+		end_a_get_early(POOL, 400);
+		end_a_get_early(PLAIN, 0);
+	}
+	choose_exposure(WEFT_EXPOSE_AUTO);
+}
+
+static void a_short_answer_leaves_the_rest_of_a_bounced_sink(void **state)
+{
+	struct node *target = node_start(1, NULL);
+	struct node *reader = node_start(2, NULL);
+	uint8_t *sink = memset(plain(LENGTH), CANARY, LENGTH);
+
+	(void)state;
+	post(target->worker, (struct weft_entry){.flags = WEFT_ENTRY_GET | WEFT_ENTRY_TRUNCATE,
+	                                         .addr = pattern_fill(plain(5001), 5001, 1),
+	                                         .length = 5001});
+	assert_int_equal(
+		ASSERT_ENDS(get(reader->worker, op_to(target->self, 0, sink, LENGTH)), 0)->bytes,
+		5001);
+	assert_true(pattern_holds(sink, 5001, 1));
+	assert_true(all_bytes_are(sink + 5001, LENGTH - 5001, CANARY));
+}
+
+static void a_restart_is_reported(void **state)
+{
+	struct node *steady = node_start(1, NULL);
+	struct node *other = node_start(2, NULL);
+
+	(void)state;
+	greet(steady->worker, other);
+	node_stop(other, 0);
+	AWAIT(steady->seen[WEFT_EVENT_PEER_DOWN]);
+	greet(steady->worker, node_start(2, NULL));
+	AWAIT(strlen(steady->history) == 4);
+	assert_string_equal(steady->history, "UDRU");
+}
+
+static void an_initiator_is_answered_at_its_own_identity(void **state)
+{
+	struct node *server = node_start(1, NULL);
+	struct node *clients[] = {node_start(0, NULL), node_start(0, NULL)};
+
+	(void)state;
+	for (uint32_t i = 0; i < 2; i++)
+		greet(clients[i]->worker, server);
+	for (uint32_t i = 0; i < 2; i++) {
+		greet(server->worker, clients[i]);
+		assert_int_equal(clients[i]->seen[WEFT_EVENT_PUT_RECEIVED], 1);
+	}
+	assert_string_equal(server->history, "UU");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		RIG_TEST(both_sides_may_connect_at_once),
+		RIG_TEST(a_late_write_never_lands_in_any_mode),
+		RIG_TEST(a_short_answer_leaves_the_rest_of_a_bounced_sink),
+		RIG_TEST(a_restart_is_reported),
+		RIG_TEST(an_initiator_is_answered_at_its_own_identity),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

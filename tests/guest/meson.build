@@ -1,0 +1,62 @@
+as_o2ib_dep = declare_dependency(
+  sources: files('as_o2ib.c'),
+  link_args: [
+    '-Wl,--wrap=weft_nid_parse',
+    '-Wl,--wrap=weft_engine_create',
+    '-Wl,--wrap=weft_engine_info',
+  ],
+  include_directories: private_includes,
+  dependencies: api_rig_dep,
+)
+
+# ---- On the mock device, so also under the sanitizers ----
+
+on_mock = [mock_rdma_dep, as_o2ib_dep]
+test('o2ib-engines', executable('o2ib-engines-mock', 'engines.c', dependencies: on_mock), suite: 'o2ib')
+
+# Exposure modes by their numbers in weft.h.
+foreach name, modes : {'pieces': [0], 'threads': [0], 'transfers': [1, 2, 3, 4]}
+  program = executable('o2ib-@0@-mock'.format(name), '../api' / name + '.c', dependencies: on_mock)
+  foreach mode : modes
+    test(
+      'o2ib-@0@-@1@'.format(name, mode),
+      program,
+      env: {'WEFT_TEST_EXPOSURE': mode.to_string()},
+      suite: name == 'threads' ? ['o2ib', 'threads'] : 'o2ib',
+      timeout: 180,
+    )
+  endforeach
+endforeach
+
+# ---- Suite 'rdma': each test boots the guest, or uses the device that it is pointed at ----
+
+on_rdma = find_program('on-rdma')
+on_rdma_options = {'suite': 'rdma', 'is_parallel': false, 'timeout': 600}
+
+test(
+  'rdma-conformance',
+  on_rdma,
+  args: [conformance, 'verbs-window', 'verbs-register', 'verbs-bounce', 'verbs-pool'],
+  kwargs: on_rdma_options,
+)
+test(
+  'rdma-engines',
+  on_rdma,
+  args: executable('o2ib-engines', 'engines.c', dependencies: as_o2ib_dep),
+  kwargs: on_rdma_options,
+)
+
+python_environment = [
+  'WEFT_BUILD_DIR=' + meson.project_build_root(),
+  'PYTHONPATH=' + meson.project_source_root() / 'tests/apps',
+]
+foreach name : ['transfers', 'peers', 'wire']
+  test(
+    'rdma-' + name,
+    name == 'wire' ? find_program('env') : on_rdma,
+    args: ['env', python_environment, 'python3', '-B', files('rdma_@0@.py'.format(name))],
+    depends: [weftd, weft_perf],
+    protocol: 'tap',
+    kwargs: on_rdma_options,
+  )
+endforeach

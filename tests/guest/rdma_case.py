@@ -1,0 +1,32 @@
+"""weftd and weft-perf on the device that has the addresses in WEFT_RDMA_ADDRESSES."""
+
+import os
+import subprocess
+
+from harness import Case, Process
+
+ADDRESSES = os.environ["WEFT_RDMA_ADDRESSES"].split()
+IN_GUEST = "WEFT_GUEST" in os.environ
+NID = f"{ADDRESSES[0]}@o2ib"
+PORT = "--port 20987"
+MIB = 1 << 20
+
+
+def run(command: str) -> str:
+    return subprocess.run(command.split(), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+class RdmaCase(Case):
+    def assert_arrives(self, content: bytes, arguments: str, nid: str = NID) -> None:
+        (self.folder / "in").write_bytes(content)
+        result = self.measure(f"{arguments} {nid} {PORT} --data in --verify --output out")
+        self.assertEqual((result["bytes"], result["errors"], result["verified"]),
+                         (len(content), 0, True), arguments)
+        self.assertTrue((self.folder / "out").read_bytes() == content, arguments)
+
+    def start_stream(self, server: Process, arguments: str, nid: str = NID) -> Process:
+        client = self.start(f"weft-perf {arguments} {nid} {PORT} --duration 1h --json")
+        # A connection alone costs an emulated server what a stream costs a real one.
+        for _ in range(4):
+            self.await_traffic(server.pid)
+        return client

@@ -1,0 +1,168 @@
+"""Peers that differ, crowd, die and return; a link and a device that do; and bad input."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import unittest
+from pathlib import Path
+
+from harness import BUILD, Process, main
+from rdma_case import IN_GUEST, MIB, NID, PORT, RdmaCase, run
+
+CONTENT = random.Random(1).randbytes(MIB + 3)
+FAR_NID = "198.51.100.2@o2ib"
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+guest_only = unittest.skipUnless(IN_GUEST, "it changes interfaces, which only the guest allows")
+
+
+def await_line(server: Process, text: str) -> None:
+    assert server.stderr is not None
+    if not any(text in line.decode() for line in server.stderr):
+        raise AssertionError(f"weftd never said '{text}'")
+
+
+class Peers(RdmaCase):
+    def assert_run_failed(self, client: Process) -> None:
+        finished = self.finish(client)
+        self.assertEqual(finished.returncode, 1, finished.stderr)
+        self.assertGreater(json.loads(finished.stdout)["errors"], 0)
+
+    def test_mismatched_depths_and_modes(self) -> None:
+        self.serve(f"--nid {NID} {PORT} --credits 8 --exposure bounce")
+        for op, depth in ("put", 255), ("get", 255), ("put", 2), ("get", 3):
+            self.assert_arrives(CONTENT, f"bw --op {op} --credits {depth} --size 5001 --depth 64")
+
+    def test_two_clients_at_one_address(self) -> None:
+        self.serve(f"--nid {NID} {PORT}")
+        clients = [self.start(f"weft-perf bw {NID} {PORT} --size 65537 --data /dev/stdin "
+                              f"--output out{index}") for index in range(2)]
+        self.wait_until(lambda: len(list(self.folder.glob("out*"))) == 2, "both are in session")
+        contents = [random.Random(index).randbytes(2 * MIB) for index in range(2)]
+        for client, content in zip(clients, contents):
+            assert client.stdin is not None
+            client.stdin.write(content[:MIB])
+        for index, (client, content) in enumerate(zip(clients, contents)):
+            self.assert_succeeded(self.finish(client, content[MIB:]))
+            self.assertTrue((self.folder / f"out{index}").read_bytes() == content)
+
+    def test_a_server_killed_and_restarted_in_mid_transfer(self) -> None:
+        for op in "put", "get":
+            server = self.serve(f"--nid {NID} {PORT}")
+            self.assert_arrives(CONTENT, f"bw --op {op}")
+            client = self.start_stream(server, f"bw --op {op}")
+            server.kill()
+            server.wait()
+            self.assert_run_failed(client)
+        self.assert_failed(self.execute(f"weft-perf lat {NID} {PORT}"), 1, "nothing listens")
+
+    def test_a_client_killed_or_frozen_in_mid_transfer(self) -> None:
+        server = self.serve(f"--nid {NID} {PORT}")
+        for op, number in ("put", signal.SIGKILL), ("get", signal.SIGKILL), ("put", signal.SIGSTOP):
+            self.start_stream(server, f"bw --op {op}").send_signal(number)
+            self.assert_arrives(CONTENT, f"bw --op {op}")
+
+    @unittest.skipUnless(os.geteuid() == 0, "a privileged port takes root")
+    def test_privileged_ports(self) -> None:
+        server = self.serve(f"--nid {NID} --privileged-port require --tos 32")
+        self.assert_failed(self.execute(f"weft-perf lat {NID}"), 1, "refused")
+        await_line(server, "have it use a privileged port")
+        result = self.measure(f"lat {NID} --iters 5 --privileged-port use --tos 32 --retries 7")
+        self.assertEqual(result["iters"], 5)
+
+
+@guest_only
+class Devices(RdmaCase):
+    """The server is on rxe1, across a wire from the client's rxe0."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        if not Path("/sys/class/infiniband/rxe1").exists():
+            subprocess.run(Path(__file__).with_name("two-devices"), check=True)
+
+    def assert_run_failed(self, client: Process) -> None:
+        self.assertEqual(self.finish(client).returncode, 1)
+
+    def test_the_link_down_and_up(self) -> None:
+        server = self.serve(f"--nid {FAR_NID} {PORT}")
+        client = self.start_stream(server, "bw", FAR_NID)
+        run("ip link set v1 down")
+        self.assert_run_failed(client)
+        await_line(server, "is down")
+        self.assert_failed(self.execute(f"weftd --nid {FAR_NID}"), 1, "is down")
+        self.assert_failed(self.execute(f"weft-perf lat {FAR_NID} {PORT}"), 1, "is down")
+        run("ip link set v1 up")
+        run("ip route replace 198.51.100.1 dev v1 src 198.51.100.2 table 10")
+        self.wait_until(lambda: run("rdma link").count("state ACTIVE") == 2, "the ports are up")
+        self.assert_arrives(CONTENT, "bw", FAR_NID)
+
+    def test_the_servers_device_deleted_and_added_again(self) -> None:
+        server = self.serve(f"--nid {FAR_NID} {PORT}")
+        client = self.start_stream(server, "bw --op get --peer-timeout 3", FAR_NID)
+        run("rdma link delete rxe1")
+        await_line(server, "rxe1 was removed")
+        self.assert_run_failed(client)
+        self.assert_failed(self.execute(f"weftd --nid {FAR_NID}"), 1, "v1, which is no RDMA")
+        run("rdma link add rxe1 type rxe netdev v1")
+        await_line(server, "listening at 198.51.100.2 again")
+        self.assert_arrives(CONTENT, "bw", FAR_NID)
+
+    def test_the_only_device_deleted_and_added_again(self) -> None:
+        run("rdma link delete rxe1")
+        server = self.serve(f"--nid {NID} {PORT}")
+        client = self.start_stream(server, "bw")
+        run("rdma link delete rxe0")
+        self.assert_run_failed(client)
+        for command in f"weftd --nid {NID}", f"weft-perf lat {NID}":
+            self.assert_failed(self.execute(command), 1, "no usable RDMA device")
+        run("rdma link add rxe0 type rxe netdev v0")
+        run("rdma link add rxe1 type rxe netdev v1")
+        await_line(server, "again, on rxe0")
+        self.assert_arrives(CONTENT, "bw --op get")
+
+
+class BadInput(RdmaCase):
+    def become_nobody(self, memlock_kib: int) -> None:
+        """From a copy of the programs, since the tree may be closed to other users."""
+        copy = self.folder / "copy"
+        (copy / "apps").mkdir(parents=True)
+        for path in BUILD / "libweft.so.0", BUILD / "apps/weftd", BUILD / "apps/weft-perf":
+            shutil.copy(path, copy / path.relative_to(BUILD))
+        self.programs = copy / "apps"
+        self.launcher = ["prlimit", f"--memlock={memlock_kib << 10}"]
+        if os.geteuid() == 0:
+            self.launcher += NOBODY
+            self.folder.chmod(0o777)
+            self.environment["WEFT_RUNTIME_DIR"] = str(self.folder / "run-nobody")
+            if IN_GUEST:
+                for node in Path("/dev/infiniband").iterdir():
+                    node.chmod(0o666)
+
+    def test_addresses(self) -> None:
+        self.assert_failed(self.execute(f"weftd --nid 203.0.113.9@o2ib {PORT}"), 1,
+                           "not an address of this host")
+        self.assert_failed(self.execute(f"weftd --nid 127.0.0.1@o2ib {PORT}"), 1,
+                           "lo, which is no RDMA interface")
+        self.serve(f"--nid {NID} {PORT}")
+        self.assert_failed(self.execute(f"weftd --nid {NID} {PORT}"), 1, "is in use")
+
+    def test_a_low_memlock_limit_without_root(self) -> None:
+        self.serve(f"--nid {NID} {PORT}")
+        self.become_nobody(64)
+        for command in f"weftd --nid {NID} --port 20988", f"weft-perf lat {NID} {PORT}":
+            self.assert_failed(self.execute(command), 1,
+                               r"memlock limit is 64 KiB, and RDMA needs at least \d+ KiB; .*ulimit")
+
+    def test_debians_memlock_limit_is_enough_without_root(self) -> None:
+        self.become_nobody(8192)
+        self.assert_failed(self.execute(f"weftd --nid {NID}"), 1, "port 987 is privileged")
+        self.serve(f"--nid {NID} {PORT}")
+        for op in "put", "get":
+            self.assert_arrives(CONTENT * 9, f"bw --op {op}")
+
+
+if __name__ == "__main__":
+    main()
