@@ -1,0 +1,125 @@
+"""Measure weft beside perftest on one RDMA device, and judge each ratio of medians.
+
+Both have the same two cores, spin, and take turns in short runs. weft has its default exposure
+mode. The exit status is 1 if a run fails; a missed target is only reported.
+"""
+
+import argparse
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from bench import DEPTH, MIB, Goal, judge, with_spread
+from contenders import RUN_TIMEOUT_S, Contenders, Figures, RunFailed, last_line
+
+PORT = 20987
+TESTS = {"lat8": Goal("8 B half round trip", "p50", "perftest", 1.15),
+         "bw1m": Goal("1 MiB bandwidth", "bandwidth", "perftest", 0.9)}
+
+
+class RdmaContenders(Contenders):
+    address = os.environ.get("WEFT_RDMA_ADDRESSES", "").partition(" ")[0]
+    exposure = "auto"
+    count = 0  # of weft's latest run: perftest gives a median only for a count
+
+    def weft_over_rdma(self, name: str) -> Figures:
+        nid = f"{self.address}@o2ib"
+        options = ["--port", PORT, "--wait", "spin", "--exposure", self.exposure]
+        with self.server([self.build / "apps/weftd", "-l", self.cores[1], "--", "--nid", nid,
+                          *options]) as weftd:
+            if weftd.stdout is None or not weftd.stdout.readline():
+                raise RunFailed(f"weftd did not start at {nid}; run it by hand to see why")
+            figures = self.weft_perf("-l", self.cores[0], "--", "lat" if name == "lat8" else "bw",
+                                     nid, "--duration", self.seconds, *options)
+        self.count = max(2 * DEPTH, (self.weft_record or {})["iters"])
+        return figures
+
+    def perftest(self, name: str) -> Figures:
+        size = 8 if name == "lat8" else MIB
+        command = [*(["ib_send_lat"] if name == "lat8" else ["ib_write_bw", "-t", DEPTH, "-Q", 1]),
+                   "-R", "-F", "-p", PORT, "-s", size, "-n", self.count]
+        with self.server(["taskset", "-c", self.cores[1], *command]) as server:
+            deadline = time.monotonic() + RUN_TIMEOUT_S
+            while f"LISTEN ps TCP pid {server.pid} " not in self.output_of(
+                    ["rdma", "resource", "show", "cm_id"]):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RunFailed(f"{command[0]} did not listen; run it by hand to see why")
+            output = self.output_of(["taskset", "-c", self.cores[0], *command, self.address])
+        row = re.search(rf"^ *{size} +{self.count} .*", output, re.MULTILINE)
+        if row is None:
+            raise RunFailed(f"cannot read {command[0]}'s result '{last_line(output)}'")
+        columns = [float(column) for column in row[0].split()]
+        # Its t_typical in microseconds, or its average in units of 2^20 bytes a second.
+        return {"p50": 1000 * columns[4]} if name == "lat8" else {"bandwidth": MIB * columns[3]}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench rdma", description=__doc__)
+    parser.add_argument("tests", nargs="*", metavar="TEST",
+                        help=f"any of {', '.join(TESTS)} (default: both)")
+    parser.add_argument("--runs", type=int, default=5, metavar="N",
+                        help="of each contender in each test (default: 5)")
+    parser.add_argument("--seconds", type=float, default=1, metavar="T",
+                        help="about how long a run measures (default: 1)")
+    parser.add_argument("--exposure", choices=("auto", "window", "register", "bounce", "pool"),
+                        default="auto", help="weft's mode (default: auto)")
+    parser.add_argument("--json", action="store_true", help="print every run, for programs")
+    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
+                        help="where the programs were built (default: build)")
+    arguments = parser.parse_args()
+    for name in arguments.tests:
+        if name not in TESTS:
+            parser.error(f"no test is called {name!r}; use {', '.join(TESTS)}")
+    if arguments.runs < 1 or not 0 < arguments.seconds <= 60:
+        parser.error("--runs must be at least 1, and --seconds above 0 and at most 60")
+    if len(os.sched_getaffinity(0)) < 2:
+        parser.error("this needs two cores; allow it a second one")
+    return arguments
+
+
+def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
+    sender, receiver = sorted(os.sched_getaffinity(0))[:2]
+    contenders = RdmaContenders(arguments.build, "", (sender, receiver), arguments.seconds, "spin",
+                                {**os.environ, "WEFT_RUNTIME_DIR": runtime_dir})
+    contenders.exposure = arguments.exposure
+    outcomes = []
+    for name in arguments.tests or TESTS:
+        figures: dict[str, list[Figures]] = {"weft": [], "perftest": []}
+        for _ in range(arguments.runs):
+            figures["weft"].append(contenders.weft_over_rdma(name))
+            figures["perftest"].append(contenders.perftest(name))
+        outcome = judge(name, TESTS[name], figures)
+        outcomes.append(asdict(outcome))
+        if not arguments.json:
+            print(f"{outcome.goal.title:20}",
+                  *(f"{who} {with_spread(runs, outcome.unit):24}"
+                    for who, runs in outcome.runs.items()),
+                  f"{outcome.value:.2f} x, target {outcome.goal.target}:",
+                  "met" if outcome.met else "MISSED", flush=True)
+    device = "emulated Soft-RoCE" if "WEFT_GUEST" in os.environ else contenders.address
+    setting = {"device": device, "exposure": arguments.exposure, "runs": arguments.runs,
+               "seconds": arguments.seconds}
+    print(json.dumps({"setting": setting, "results": outcomes}, indent=2) if arguments.json else
+          "median (least-most); " + ", ".join(f"{key} {value}" for key, value in setting.items()))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    try:
+        with tempfile.TemporaryDirectory(prefix="weft-bench-") as runtime_dir:
+            run_tests(arguments, runtime_dir)
+    except RunFailed as failure:
+        print(f"bench: {failure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
