@@ -45,7 +45,7 @@ static inline struct conn *conn_of_link(struct link *link)
 
 /* path.c */
 /* Find or make the path. It lasts until the next poll, and as long as it is used. */
-int path_get(struct weft_worker *worker, struct weft_process id, struct path **path);
+int path_get(struct weft_worker *worker, struct weft_process id, struct path **found);
 /* Call when it may have no operation and no connection left. */
 void path_retire(struct path *path);
 /* Send a new operation, or keep it until there is a connection. */

@@ -184,7 +184,7 @@ static bool decode_request(const uint8_t *from, uint32_t length, const uint8_t *
 bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *message,
                     struct link_fragment fragments[LINK_MAX_FRAGMENTS])
 {
-	uint8_t start[NOOP_BYTES];
+	uint8_t start[NOOP_BYTES] = {0};
 
 	if (length < NOOP_BYTES)
 		return false;

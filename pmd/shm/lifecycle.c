@@ -27,17 +27,16 @@ static bool attach(struct shm_conn *conn, struct shm_cq *cq, const struct qp_par
 	return true;
 }
 
-struct qp *shm_connect(struct qp_cq *base, struct weft_nid to, const struct qp_params *params)
+struct qp *shm_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_params *params)
 {
-	struct shm_cq *cq = cq_of(base);
-	struct shm_conn *conn = shm_conn_new(cq->device);
+	struct shm_conn *conn = shm_conn_new(cq_of(cq)->device);
 
-	if (!conn || !attach(conn, cq, params)) {
+	if (!conn || !attach(conn, cq_of(cq), params)) {
 		free(conn);
 		return NULL;
 	}
 	conn->target = to;
-	mail_control(cq, &conn->start_mail, shm_on_connect);
+	mail_control(conn->cq, &conn->start_mail, shm_on_connect);
 	return &conn->qp;
 }
 

@@ -38,7 +38,7 @@ static void drop_peer_pages(struct shm_conn *conn)
 	conn->bell_fd = -1;
 }
 
-void shm_session_end(struct shm_conn *conn)
+static void let_go(struct shm_conn *conn)
 {
 	struct shm_session *session = &conn->session;
 
@@ -54,7 +54,12 @@ void shm_session_end(struct shm_conn *conn)
 	}
 	shm_mailbox_free(conn);
 	drop_peer_pages(conn);
-	if (session->released) {
+}
+
+void shm_session_end(struct shm_conn *conn)
+{
+	let_go(conn);
+	if (conn->session.released) {
 		key_table_fini(&conn->keys);
 		free(conn);
 	}
@@ -151,7 +156,7 @@ void shm_on_close(struct mail *mail, struct reactor *here)
 		drop_peer_pages(conn);
 		shm_purgatory_enter(conn);
 	} else {
-		shm_session_end(conn);
+		let_go(conn);
 	}
 	reactor_send(here, conn->cq->reactor->index, mail, shm_on_closed);
 }

@@ -47,8 +47,8 @@ void sim_commit(struct qp *base, uint32_t length)
 	struct sim_work *work = qp->cq->reserved;
 
 	qp->cq->reserved = NULL;
-	if (!require(qp, work && work->qp == qp && length <= work->length,
-	             "commit() of more than was reserved")) {
+	if (!work || work->qp != qp || length > work->length) {
+		(void)require(qp, false, "commit() of more than was reserved");
 		free(work);
 		return;
 	}
