@@ -1,6 +1,7 @@
 """Measure weft beside UCX and the machine's bare limits, and judge each ratio of medians.
 
 The contenders take turns in short runs, so that a machine whose speed drifts treats them alike.
+A round during which the two cores moved nearer or further apart is run again.
 The exit status is 1 if a run fails; a missed target is only reported.
 """
 
@@ -23,6 +24,8 @@ KIB = 1 << 10
 MIB = 1 << 20
 DEPTH = 16  # weft-perf's default for bw
 UNITS = {"p50": "ns", "mean": "ns", "rate": "msg/s", "bandwidth": "B/s", "cpu": "%"}
+MOVED = 1.5  # times the distance between the cores
+TRIES = 4
 LOWER_IS_BETTER = {"p50", "mean", "cpu"}
 
 
@@ -46,6 +49,7 @@ class Outcome:
     goal: Goal
     unit: str
     runs: dict[str, list[float]]
+    hops_ns: list[float]  # the bare half round trip of each round, if it has a comparison
     medians: dict[str, float]
     value: float  # the ratio of medians, or weft's median where there is nothing to divide by
     met: bool | None
@@ -92,25 +96,40 @@ TESTS = {
 }
 
 
-def judge(name: str, goal: Goal, figures: dict[str, list[Figures]]) -> Outcome:
+def judge(name: str, goal: Goal, figures: dict[str, list[Figures]],
+          hops_ns: list[float]) -> Outcome:
     runs = {who: [run[goal.figure] for run in own] for who, own in figures.items()}
     medians = {who: median(values) for who, values in runs.items()}
     value = medians["weft"] / (medians[goal.against] if goal.against else 1)
     met = None
     if goal.target is not None:
         met = value <= goal.target if goal.figure in LOWER_IS_BETTER else value >= goal.target
-    return Outcome(name, goal, UNITS[goal.figure], runs, medians, value, met)
+    return Outcome(name, goal, UNITS[goal.figure], runs, hops_ns, medians, value, met)
+
+
+def steady_round(test: Test, order: list[str],
+                 contenders: Contenders) -> tuple[dict[str, Figures], float]:
+    """Whether a round counts depends on the bare probes alone, never on its results."""
+    for _ in range(TRIES):
+        results, hops = {}, [contenders.hop_ns()]
+        for who in order:
+            results[who] = test.contenders[who](contenders)
+            hops.append(contenders.hop_ns())
+        if max(hops) < MOVED * min(hops):
+            break
+    return results, median(hops)
 
 
 def measure(name: str, contenders: Contenders, rounds: int) -> list[Outcome]:
     test = TESTS[name]
-    figures: dict[str, list[Figures]] = {who: [] for who in test.contenders}
-    order = list(figures)
-    for _ in range(rounds):
-        for who in order:
-            figures[who].append(test.contenders[who](contenders))
-        order.reverse()
-    return [judge(name, goal, figures) for goal in test.goals]
+    order = list(test.contenders)
+    if order == ["weft"]:
+        alone = {"weft": [test.contenders["weft"](contenders) for _ in range(rounds)]}
+        return [judge(name, goal, alone, []) for goal in test.goals]
+    with contenders.cores_awake():
+        results = [steady_round(test, order[::(-1) ** turn], contenders) for turn in range(rounds)]
+    figures = {who: [own[who] for own, _ in results] for who in order}
+    return [judge(name, goal, figures, [hop for _, hop in results]) for goal in test.goals]
 
 
 def scale_for(value: float, unit: str) -> tuple[float, str]:

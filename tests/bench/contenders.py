@@ -7,9 +7,10 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,11 @@ Figures = dict[str, float]
 
 RUN_TIMEOUT_S = 60
 IDLE_S = 1.0
+HOP_S = 0.005
+KEEP_AWAKE = """import os, sys
+os.sched_setaffinity(0, [int(sys.argv[1])])
+os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+while os.getppid() == int(sys.argv[2]): pass"""
 
 
 class RunFailed(Exception):
@@ -90,6 +96,20 @@ class Contenders:
             finally:
                 process.kill()
 
+    @contextmanager
+    def cores_awake(self) -> Iterator[None]:
+        """A hypervisor may move a core whenever it halts, which is between any two runs."""
+        with ExitStack() as fillers:
+            # Anything that yields or sleeps would meet the fillers, and be measured with them.
+            for core in self.cores if self.wait == "spin" else ():
+                fillers.enter_context(
+                    self.server([sys.executable, "-c", KEEP_AWAKE, core, os.getpid()]))
+            yield
+
+    def hop_ns(self) -> float:
+        """How far apart the two cores are just now."""
+        return self.bare("lat", 8, 1, HOP_S)["p50"]
+
     def weft_perf(self, *arguments: object) -> Figures:
         record = json.loads(self.output_of([self.build / "apps/weft-perf", *arguments, "--json"]))
         self.weft_record = record
@@ -141,6 +161,7 @@ class Contenders:
         version = re.search(r"\d+\.\d+\.\d+", text)
         return version[0] if version else "of unknown version"
 
-    def bare(self, test: str, size: int, depth: int) -> Figures:
+    def bare(self, test: str, size: int, depth: int, seconds: float | None = None) -> Figures:
         return figures_of(json.loads(self.output_of(
-            [self.build / "tests/bench/bare", test, size, depth, self.seconds, *self.cores])))
+            [self.build / "tests/bench/bare", test, size, depth, seconds or self.seconds,
+             *self.cores])))
