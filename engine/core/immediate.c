@@ -2,6 +2,8 @@
  * The short way for a small message: from the driver's buffer to its sink and its event, with
  * nothing kept. Whatever does not fit that way is held, and takes the long way through route.c.
  */
+#include <assert.h>
+
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
 #include "engine/core/op.h"
@@ -235,10 +237,77 @@ static NOINLINE void take_slots(const struct qp_event *run)
 	}
 }
 
+/* An event's length and type, for one comparison. */
+static ALWAYS_INLINE uint64_t shape_of(const struct qp_event *event)
+{
+	uint64_t shape;
+
+	static_assert(offsetof(struct qp_event, length) + sizeof(shape) == sizeof(*event), "last");
+	memcpy(&shape, (const uint8_t *)event + offsetof(struct qp_event, length), sizeof(shape));
+	return shape;
+}
+
+/* take_like_puts() for o2ib, where each message is an event. Returns how many it took. */
+static NOINLINE uint32_t take_like_o2ib_puts(const struct qp_event *first, uint32_t count)
+{
+	struct conn *conn = conn_of_link(first->owner);
+	struct weft_worker *worker = conn->worker;
+	const struct qp_event *end = first + MIN_OF(count, conn->link.credits.peer);
+	const struct qp_event *next = first;
+	struct o2ib_model_put model;
+	struct claim claim = {0};
+	struct short_put put;
+
+	if (!may_emit(worker) || !conn->link.codec.is_o2ib ||
+	    !link_peek_put(&conn->link, first, &put))
+		return 0;
+
+	struct entry *entry = match_find(&worker->matches, &put.header, &conn->peer);
+
+	if (!entry || !fits_whole(entry, &put.header, &claim))
+		return 0;
+
+	const uint64_t age = entry->age;
+	const uint64_t shape = shape_of(first);
+	struct weft_event event = entry_event(entry, &put.header, &conn->peer, claim);
+
+	o2ib_take_as_model(&model, first->data);
+	link_take_returned(&conn->link, put.credits);
+	do {
+		place(worker, entry, claim, put.payload);
+		event.user_data = put.header.user_data;
+		event.offset = claim.offset;
+		entry_emit(worker, entry, &event);
+		if (UNLIKELY(++next == end || shape_of(next) != shape ||
+		             next->owner != &conn->link || conn->link.state != LINK_OPEN ||
+		             !o2ib_follows_model(&model, next->data)))
+			break;
+		o2ib_peek_follower(next->data, &put);
+	} while (LIKELY(entry->state == ENTRY_POSTED && entry->age == age && may_emit(worker) &&
+	                fits_whole(entry, &put.header, &claim)));
+	link_count_taken(&conn->link, (uint32_t)(next - first));
+	return (uint32_t)(next - first);
+}
+
+static ALWAYS_INLINE bool starts_o2ib_run(const struct qp_event *event, const struct qp_event *end)
+{
+	return event + 1 < end && event[1].owner == event->owner && event->type == QP_RECEIVED &&
+	       conn_of_link(event->owner)->link.codec.is_o2ib;
+}
+
 NOINLINE void port_handle(struct weft_worker *worker, struct port *port,
                           const struct qp_event *events, uint32_t count)
 {
 	for (const struct qp_event *event = events; event < events + count; event++) {
+		const uint32_t taken =
+			starts_o2ib_run(event, events + count)
+				? take_like_o2ib_puts(event, (uint32_t)(events + count - event))
+				: 0;
+
+		if (taken) {
+			event += taken - 1;
+			continue;
+		}
 		if (LIKELY(event->type == QP_RECEIVED && take_short_put(worker, event)))
 			continue;
 		if (event->type == QP_RECEIVED_SLOTS)

@@ -28,6 +28,7 @@ struct burst {
 	struct sent_put *end;
 	struct qp *qp;
 	struct link *link;
+	uint64_t bound;    /* link_burst_bound() */
 	struct path *path; /* NULL: there is no burst */
 	uint64_t like[3];  /* the size, flags and target of each struct weft_op in it */
 };

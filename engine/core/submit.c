@@ -58,7 +58,10 @@ static ALWAYS_INLINE struct lnet_header header_of(const struct weft_op *given, e
 	                            .offset = given->offset,
 	                            .length = length,
 	                            .type = (uint8_t)type,
-	                            .portal = (uint8_t)given->portal, .handle_owner = 0, .destination = {0}, .piece = false};
+	                            .portal = (uint8_t)given->portal,
+	                            .handle_owner = 0,
+	                            .destination = {0},
+	                            .piece = false};
 }
 
 static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
@@ -152,7 +155,8 @@ static NOINLINE void burst_begin(struct weft_worker *worker, const struct weft_o
 	                             .end = &ring->puts[first + count],
 	                             .qp = path->link->qp,
 	                             .path = path,
-	                             .link = path->link};
+	                             .link = path->link,
+	                             .bound = link_burst_bound(path->link)};
 	memcpy(ring->burst.like, like, sizeof(ring->burst.like));
 	ring->tail += count;
 	path->ops += count;
@@ -198,7 +202,7 @@ static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_
 	keep_sent(worker, given, id);
 	/* A handler's PUTs alternate with the engine's own work, which would end a burst at once.
 	 */
-	if (!worker->polling && link_can_stage(worker->last_path->link, span.length))
+	if (!worker->polling && link_can_burst(worker->last_path->link, span.length))
 		burst_begin(worker, given);
 	return 0;
 }
@@ -255,8 +259,37 @@ static ALWAYS_INLINE bool joins(const struct burst *burst, const struct weft_op 
 	if (words[0] != burst->like[0])
 		return false;
 	memcpy(&words[1], &given->target, sizeof(given->target));
-	return words[1] == burst->like[1] && words[2] == burst->like[2] && is_plain(given) &&
-	       link_burst_takes(burst->qp, given->length);
+	return words[1] == burst->like[1] && words[2] == burst->like[2] && is_plain(given);
+}
+
+static ALWAYS_INLINE int keep_in_burst(struct weft_worker *worker, const struct weft_op *given,
+                                       struct weft_op_id *id)
+{
+	struct burst *burst = &worker->sent.burst;
+
+	if (id)
+		id->value = id_of_sent(worker, worker->sent.tail - burst_unused(burst));
+	record(burst->next++, burst->path, given);
+	return 0;
+}
+
+static NOINLINE int put_in_o2ib_burst(struct weft_worker *worker, const struct weft_op *given,
+                                      struct weft_op_id *id)
+{
+	struct link *link = worker->sent.burst.link;
+	uint8_t *to = given->length < worker->sent.burst.bound
+	                      ? link_reserve_in_burst(link, (uint32_t)given->length)
+	                      : NULL;
+
+	if (UNLIKELY(!to))
+		return put_after_burst(worker, given, id);
+
+	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
+	const void *payload = given->addr;
+
+	keep_in_burst(worker, given, id);
+	link_commit_in_burst(link, to, &header, payload);
+	return 0;
 }
 
 int weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
@@ -264,15 +297,15 @@ int weft_put(struct weft_worker *worker, const struct weft_op *given, struct wef
 	struct burst *burst = &worker->sent.burst;
 
 	if (!joins(burst, given))
-		return burst->path ? put_after_burst(worker, given, id) : put_alone(worker, given, id);
+		return burst->path ? put_after_burst(worker, given, id)
+		                   : put_alone(worker, given, id);
+	if (!link_burst_takes(burst->qp, given->length))
+		return put_in_o2ib_burst(worker, given, id);
 
 	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
 
 	link_fill_slot(burst->qp, 0, &header, given->addr);
-	if (id)
-		id->value = id_of_sent(worker, worker->sent.tail - burst_unused(burst));
-	record(burst->next++, burst->path, given);
-	return 0;
+	return keep_in_burst(worker, given, id);
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)

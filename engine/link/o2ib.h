@@ -151,6 +151,52 @@ static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint
 	       load_le64(from + LNET_AT_HANDLE) == LNET_NO_HANDLE;
 }
 
+typedef uint64_t o2ib_chunk __attribute__((vector_size(16)));
+
+/* The start of a PUT that o2ib_peek_put() took, to tell those like it with few instructions. */
+struct o2ib_model_put {
+	o2ib_chunk chunks[LNET_AT_MATCH_BITS / sizeof(o2ib_chunk)];
+	uint64_t match_bits;
+	uint32_t portal;
+};
+
+static ALWAYS_INLINE void o2ib_take_as_model(struct o2ib_model_put *model, const uint8_t *from)
+{
+	memcpy(model->chunks, from, sizeof(model->chunks));
+	((uint8_t *)model->chunks)[O2IB_AT_CREDITS] = 0;
+	model->match_bits = load_le64(from + LNET_AT_MATCH_BITS);
+	model->portal = load_le32(from + LNET_AT_PUT_PORTAL);
+}
+
+/*
+ * Whether a message of the model's length returns no credits, and differs from it in nothing but
+ * its offset, user data and payload.
+ */
+static ALWAYS_INLINE bool o2ib_follows_model(const struct o2ib_model_put *model,
+                                             const uint8_t *from)
+{
+	o2ib_chunk differs = {0};
+
+#pragma GCC unroll 8
+	for (size_t i = 0; i < ARRAY_SIZE(model->chunks); i++) {
+		o2ib_chunk chunk;
+
+		memcpy(&chunk, from + i * sizeof(chunk), sizeof(chunk));
+		differs |= chunk ^ model->chunks[i];
+	}
+	return !(differs[0] | differs[1]) &&
+	       load_le64(from + LNET_AT_MATCH_BITS) == model->match_bits &&
+	       load_le32(from + LNET_AT_PUT_PORTAL) == model->portal;
+}
+
+/* Turn the model's @p put into its follower's. */
+static ALWAYS_INLINE void o2ib_peek_follower(const uint8_t *from, struct short_put *put)
+{
+	put->header.user_data = load_le64(from + LNET_AT_PUT_USER_DATA);
+	put->header.offset = load_le32(from + LNET_AT_PUT_OFFSET);
+	put->payload = from + O2IB_HEADER_BYTES;
+}
+
 uint32_t o2ib_size(const struct link_message *message);
 void o2ib_encode(uint8_t *to, const struct o2ib_ends *ends, const struct link_message *message);
 void o2ib_add_checksum(uint8_t *message, uint32_t length);

@@ -124,7 +124,45 @@ static ALWAYS_INLINE void link_stage(struct link *link, const struct lnet_header
 	link_count_sent(link);
 }
 
-/* After link_can_stage(): take the credits for up to @p most calls of link_fill_slot(). */
+static ALWAYS_INLINE bool link_is_plain_o2ib(const struct link *link)
+{
+	/* link_commit_in_burst() adds no checksum, and counts every send as unfinished. */
+	return link->codec.is_o2ib && !link->codec.checksum &&
+	       !link->driver->caps.sends_complete_at_once;
+}
+
+static ALWAYS_INLINE bool link_can_burst(const struct link *link, uint64_t length)
+{
+	return link_can_stage(link, length) || (link_is_plain_o2ib(link) && !link_has_queued(link));
+}
+
+/* A shorter PUT of a burst may go through the next two calls in place of link_fill_slot(). */
+static inline uint32_t link_burst_bound(const struct link *link)
+{
+	return link_is_plain_o2ib(link) ? link->short_length + 1 : 0;
+}
+
+static ALWAYS_INLINE uint8_t *link_reserve_in_burst(struct link *link, uint32_t length)
+{
+	if (UNLIKELY(!link->send_room))
+		return NULL;
+	return link->driver->data.reserve(link->qp, O2IB_HEADER_BYTES + length);
+}
+
+static ALWAYS_INLINE void link_commit_in_burst(struct link *link, uint8_t *to,
+                                               const struct lnet_header *header,
+                                               const uint8_t *payload)
+{
+	const uint32_t length = O2IB_HEADER_BYTES + header->length;
+
+	o2ib_encode_header(to, &link->codec.o2ib, LINK_IMMEDIATE, 0, length, header);
+	copy_bytes(to + O2IB_HEADER_BYTES, payload, header->length);
+	link->sends_posted++;
+	link->send_room--;
+	link->driver->data.commit(link->qp, length);
+}
+
+/* After link_can_burst(): take the credits for up to @p most PUTs. */
 static inline uint32_t link_begin_burst(struct link *link, uint32_t most)
 {
 	const uint32_t count = MIN_OF(most, link->credits.send);

@@ -12,6 +12,7 @@ struct tally {
 	uint32_t refused;
 	uint32_t accepted;
 	uint32_t short_way;
+	uint32_t followers;
 };
 
 /* Sized exactly, so that a sanitizer sees any read past its end. */
@@ -70,6 +71,21 @@ static void assert_same_put(const struct short_put *put, const struct link_messa
 	assert_true(put->header.portal == header->portal);
 }
 
+/* Whether @p bytes would be taken as a follower of the undamaged message. */
+static bool follows(const struct codec *codec, const struct frame *good, const uint8_t *bytes,
+                    uint32_t length, struct short_put *put)
+{
+	struct o2ib_model_put model;
+
+	if (!codec->is_o2ib || length != good->length ||
+	    !codec_peek_put(codec, good->bytes, length, put))
+		return false;
+	o2ib_take_as_model(&model, good->bytes);
+	o2ib_peek_follower(bytes, put);
+	put->credits = 0;
+	return o2ib_follows_model(&model, bytes);
+}
+
 static void damage(const struct codec *codec, const struct frame *good, struct tally *tally)
 {
 	for (uint32_t round = 0; round < ROUNDS; round++) {
@@ -86,6 +102,11 @@ static void damage(const struct codec *codec, const struct frame *good, struct t
 			assert_safe(&message, bytes, length);
 		if (codec_peek_put(codec, bytes, length, &put)) {
 			tally->short_way++;
+			assert_null(fault);
+			assert_same_put(&put, &message);
+		}
+		if (follows(codec, good, bytes, length, &put)) {
+			tally->followers++;
 			assert_null(fault);
 			assert_same_put(&put, &message);
 		}
@@ -113,9 +134,14 @@ static void damage_every_message(bool compact)
 			good.length = codec_size(&codec, &message);
 		}
 		damage(&codec, &good, &tally);
+		if (!compact && good.bytes[O2IB_AT_CREDITS]) {
+			good.bytes[O2IB_AT_CREDITS] = 0;
+			damage(&codec, &good, &tally);
+		}
 	}
 	assert_true(tally.refused > ROUNDS && tally.accepted > ROUNDS);
 	assert_true(tally.short_way > ROUNDS / 4);
+	assert_true(compact || tally.followers > ROUNDS / 8);
 }
 
 static void o2ib_messages_are_refused_or_safe_and_both_ways_agree(void **state)
