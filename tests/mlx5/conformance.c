@@ -40,11 +40,20 @@ static int run(const struct variant *variant)
 	return failures != 0;
 }
 
+static int run_named(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(variants); i++)
+		if (strcmp(name, variants[i].name) == 0)
+			return run(&variants[i]);
+	(void)fputs("name any of: bounce register pool to-verbs from-verbs\n", stderr);
+	return 2;
+}
+
 int main(int argc, char **argv)
 {
-	for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(variants); i++)
-		if (strcmp(argv[1], variants[i].name) == 0)
-			return run(&variants[i]);
-	(void)fprintf(stderr, "usage: %s bounce|register|pool|to-verbs|from-verbs\n", argv[0]);
-	return 2;
+	int status = argc > 1 ? 0 : run_named("");
+
+	for (int i = 1; i < argc; i++)
+		status |= run_named(argv[i]);
+	return status;
 }

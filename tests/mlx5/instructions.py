@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Count the instructions of a small message on the mlx5 driver, with callgrind on the queue model."""
+"""Count a small message's instructions on the mlx5 driver, with callgrind and the queue model."""
 
 import argparse
 import re
@@ -43,13 +43,13 @@ def count(program: Path, pattern: Pattern, profile: Path) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench mlx5", description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="an optimised build")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave callgrind's files here")
     options = parser.parse_args()
     program = options.build / "tests/mlx5/mlx5-stream"
 
-    print("mlx5 direct on the queue model: instructions for an 8 B PUT, sent, completed and received")
+    print("mlx5 on the queue model: instructions for an 8 B PUT, sent, completed and received")
     met = True
     with tempfile.TemporaryDirectory() as scratch:
         for index, pattern in enumerate(PATTERNS):

@@ -36,14 +36,6 @@ foreach name, args : {'bursts': [], 'stream': ['8', '4000', '1']}
   test('mlx5-' + name, program, args: args, suite: 'driver', timeout: 120)
 endforeach
 
-# tests/guest runs this one on Soft-RoCE.
-mlx5_conformance = executable(
-  'mlx5-conformance',
-  'conformance.c',
-  'stepped.c',
-  link_with: mlx5_card,
-  dependencies: conformance_dep,
-)
 mlx5_conformance_mock = executable(
   'mlx5-conformance-mock',
   'conformance.c',
@@ -81,3 +73,34 @@ if get_option('b_sanitize') == 'none'
     timeout: 300,
   )
 endif
+
+# ---- The model on Soft-RoCE, against the verbs driver ----
+
+mlx5_conformance = executable(
+  'mlx5-conformance',
+  'conformance.c',
+  'stepped.c',
+  link_with: mlx5_card,
+  dependencies: conformance_dep,
+)
+test(
+  'rdma-mlx5-conformance',
+  on_rdma,
+  args: [mlx5_conformance, 'to-verbs', 'from-verbs'],
+  kwargs: on_rdma_options,
+)
+test(
+  'rdma-mlx5-programs',
+  on_rdma,
+  args: [
+    'env',
+    'WEFT_BUILD_DIR=' + meson.project_build_root(),
+    'PYTHONPATH=@0@/tests/apps:@0@/tests/guest'.format(meson.project_source_root()),
+    'python3',
+    '-B',
+    files('bridged.py'),
+  ],
+  depends: [weftd, weft_perf, mlx5_card],
+  protocol: 'tap',
+  kwargs: on_rdma_options,
+)
