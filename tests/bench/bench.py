@@ -13,7 +13,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
@@ -97,14 +97,14 @@ TESTS = {
 
 
 def judge(name: str, goal: Goal, figures: dict[str, list[Figures]],
-          hops_ns: list[float]) -> Outcome:
+          hops_ns: Sequence[float] = ()) -> Outcome:
     runs = {who: [run[goal.figure] for run in own] for who, own in figures.items()}
     medians = {who: median(values) for who, values in runs.items()}
     value = medians["weft"] / (medians[goal.against] if goal.against else 1)
     met = None
     if goal.target is not None:
         met = value <= goal.target if goal.figure in LOWER_IS_BETTER else value >= goal.target
-    return Outcome(name, goal, UNITS[goal.figure], runs, hops_ns, medians, value, met)
+    return Outcome(name, goal, UNITS[goal.figure], runs, list(hops_ns), medians, value, met)
 
 
 def steady_round(test: Test, order: list[str],
@@ -125,7 +125,7 @@ def measure(name: str, contenders: Contenders, rounds: int) -> list[Outcome]:
     order = list(test.contenders)
     if order == ["weft"]:
         alone = {"weft": [test.contenders["weft"](contenders) for _ in range(rounds)]}
-        return [judge(name, goal, alone, []) for goal in test.goals]
+        return [judge(name, goal, alone) for goal in test.goals]
     with contenders.cores_awake():
         results = [steady_round(test, order[::(-1) ** turn], contenders) for turn in range(rounds)]
     figures = {who: [own[who] for own, _ in results] for who in order}
