@@ -41,8 +41,8 @@ class RdmaContenders(Contenders):
 
     def perftest(self, name: str) -> Figures:
         size = 8 if name == "lat8" else MIB
-        command = [*(["ib_send_lat"] if name == "lat8" else ["ib_write_bw", "-t", DEPTH, "-Q", 1]),
-                   "-R", "-F", "-p", PORT, "-s", size, "-n", self.count]
+        program = "ib_send_lat" if name == "lat8" else f"ib_write_bw -t {DEPTH} -Q 1"
+        command = f"{program} -R -F -p {PORT} -s {size} -n {self.count}".split()
         with self.server(["taskset", "-c", self.cores[1], *command]) as server:
             deadline = time.monotonic() + RUN_TIMEOUT_S
             while f"LISTEN ps TCP pid {server.pid} " not in self.output_of(
@@ -93,7 +93,7 @@ def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
         for _ in range(arguments.runs):
             figures["weft"].append(contenders.weft_over_rdma(name))
             figures["perftest"].append(contenders.perftest(name))
-        outcome = judge(name, TESTS[name], figures)
+        outcome = judge(name, TESTS[name], figures, [])
         outcomes.append(asdict(outcome))
         if not arguments.json:
             print(f"{outcome.goal.title:20}",

@@ -1,9 +1,11 @@
 """weftd and weft-perf on the device that has the addresses in WEFT_RDMA_ADDRESSES."""
 
+import json
 import os
+import select
 import subprocess
 
-from harness import Case, Process
+from harness import PATIENCE_S, Case, Process
 
 ADDRESSES = os.environ["WEFT_RDMA_ADDRESSES"].split()
 IN_GUEST = "WEFT_GUEST" in os.environ
@@ -12,8 +14,8 @@ PORT = "--port 20987"
 MIB = 1 << 20
 
 
-def run(command: str) -> str:
-    return subprocess.run(command.split(), check=True, stdout=subprocess.PIPE, text=True).stdout
+def run(command: str) -> None:
+    subprocess.run(command.split(), check=True, timeout=PATIENCE_S)
 
 
 class RdmaCase(Case):
@@ -30,3 +32,19 @@ class RdmaCase(Case):
         for _ in range(4):
             self.await_traffic(server.pid)
         return client
+
+    def assert_run_failed(self, client: Process) -> None:
+        finished = self.finish(client)
+        self.assertEqual(finished.returncode, 1, finished.stderr)
+        self.assertGreater(json.loads(finished.stdout)["errors"], 0, finished.stderr)
+
+    def await_line(self, server: Process, text: str) -> None:
+        said = bytearray()
+
+        def has_said_it() -> bool:
+            assert server.stderr is not None
+            if select.select([server.stderr], [], [], 0)[0]:
+                said.extend(os.read(server.stderr.fileno(), 4096))
+            return text.encode() in said
+
+        self.wait_until(has_said_it, f"weftd says '{text}'")

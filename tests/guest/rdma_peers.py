@@ -1,6 +1,5 @@
 """Peers that differ, crowd, die and return; a link and a device that do; and bad input."""
 
-import json
 import os
 import random
 import shutil
@@ -9,7 +8,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import BUILD, Process, main
+from harness import BUILD, main
 from rdma_case import IN_GUEST, MIB, NID, PORT, RdmaCase, run
 
 CONTENT = random.Random(1).randbytes(MIB + 3)
@@ -19,18 +18,7 @@ NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 guest_only = unittest.skipUnless(IN_GUEST, "it changes interfaces, which only the guest allows")
 
 
-def await_line(server: Process, text: str) -> None:
-    assert server.stderr is not None
-    if not any(text in line.decode() for line in server.stderr):
-        raise AssertionError(f"weftd never said '{text}'")
-
-
 class Peers(RdmaCase):
-    def assert_run_failed(self, client: Process) -> None:
-        finished = self.finish(client)
-        self.assertEqual(finished.returncode, 1, finished.stderr)
-        self.assertGreater(json.loads(finished.stdout)["errors"], 0)
-
     def test_mismatched_depths_and_modes(self) -> None:
         self.serve(f"--nid {NID} {PORT} --credits 8 --exposure bounce")
         for op, depth in ("put", 255), ("get", 255), ("put", 2), ("get", 3):
@@ -69,49 +57,46 @@ class Peers(RdmaCase):
     def test_privileged_ports(self) -> None:
         server = self.serve(f"--nid {NID} --privileged-port require --tos 32")
         self.assert_failed(self.execute(f"weft-perf lat {NID}"), 1, "refused")
-        await_line(server, "have it use a privileged port")
+        self.await_line(server, "have it use a privileged port")
         result = self.measure(f"lat {NID} --iters 5 --privileged-port use --tos 32 --retries 7")
         self.assertEqual(result["iters"], 5)
 
 
 @guest_only
 class Devices(RdmaCase):
-    """The server is on rxe1, across a wire from the client's rxe0."""
-
-    def setUp(self) -> None:
-        super().setUp()
-        if not Path("/sys/class/infiniband/rxe1").exists():
-            subprocess.run(Path(__file__).with_name("two-devices"), check=True)
-
-    def assert_run_failed(self, client: Process) -> None:
-        self.assertEqual(self.finish(client).returncode, 1)
+    def assert_recovers(self, nid: str) -> None:
+        """The kernel takes a moment to give a port its addresses back."""
+        probe = f"weft-perf lat {nid} {PORT} --iters 1"
+        self.wait_until(lambda: self.execute(probe).returncode == 0, "the server answers")
+        for op in "put", "get":
+            self.assert_arrives(CONTENT, f"bw --op {op}", nid)
 
     def test_the_link_down_and_up(self) -> None:
-        server = self.serve(f"--nid {FAR_NID} {PORT}")
-        client = self.start_stream(server, "bw", FAR_NID)
+        """Without the far end of its veth pair, rxe0 has no carrier."""
+        server = self.serve(f"--nid {NID} {PORT}")
+        client = self.start_stream(server, "bw")
         run("ip link set v1 down")
         self.assert_run_failed(client)
-        await_line(server, "is down")
-        self.assert_failed(self.execute(f"weftd --nid {FAR_NID}"), 1, "is down")
-        self.assert_failed(self.execute(f"weft-perf lat {FAR_NID} {PORT}"), 1, "is down")
+        self.await_line(server, "is down")
+        for command in f"weftd --nid {NID}", f"weft-perf lat {NID} {PORT}":
+            self.assert_failed(self.execute(command), 1, "is down")
         run("ip link set v1 up")
-        run("ip route replace 198.51.100.1 dev v1 src 198.51.100.2 table 10")
-        self.wait_until(lambda: run("rdma link").count("state ACTIVE") == 2, "the ports are up")
-        self.assert_arrives(CONTENT, "bw", FAR_NID)
+        self.assert_recovers(NID)
 
     def test_the_servers_device_deleted_and_added_again(self) -> None:
+        """It runs last of these, as it leaves the second device."""
+        subprocess.run(Path(__file__).with_name("two-devices"), check=True)
         server = self.serve(f"--nid {FAR_NID} {PORT}")
         client = self.start_stream(server, "bw --op get --peer-timeout 3", FAR_NID)
         run("rdma link delete rxe1")
-        await_line(server, "rxe1 was removed")
+        self.await_line(server, "rxe1 was removed")
         self.assert_run_failed(client)
         self.assert_failed(self.execute(f"weftd --nid {FAR_NID}"), 1, "v1, which is no RDMA")
         run("rdma link add rxe1 type rxe netdev v1")
-        await_line(server, "listening at 198.51.100.2 again")
-        self.assert_arrives(CONTENT, "bw", FAR_NID)
+        self.await_line(server, "listening at 198.51.100.2 again")
+        self.assert_recovers(FAR_NID)
 
     def test_the_only_device_deleted_and_added_again(self) -> None:
-        run("rdma link delete rxe1")
         server = self.serve(f"--nid {NID} {PORT}")
         client = self.start_stream(server, "bw")
         run("rdma link delete rxe0")
@@ -119,9 +104,8 @@ class Devices(RdmaCase):
         for command in f"weftd --nid {NID}", f"weft-perf lat {NID}":
             self.assert_failed(self.execute(command), 1, "no usable RDMA device")
         run("rdma link add rxe0 type rxe netdev v0")
-        run("rdma link add rxe1 type rxe netdev v1")
-        await_line(server, "again, on rxe0")
-        self.assert_arrives(CONTENT, "bw --op get")
+        self.await_line(server, "again, on rxe0")
+        self.assert_recovers(NID)
 
 
 class BadInput(RdmaCase):
