@@ -69,8 +69,14 @@ static void send_notes(struct link *link)
 
 bool link_get_was_direct(const struct xfer *xfer)
 {
-	/* A router has no sink to write into. */
-	return xfer->header.length > xfer->link->short_length && !xfer->header.destination.value;
+	const struct link *link = xfer->link;
+
+	/*
+	 * A router has no sink to write into. A kernel whose answer is shorter than the sink leaves
+	 * out its last WRITE, yet reports the bytes as moved. A REPLY's sink has the exact length.
+	 */
+	return xfer->header.length > link->short_length && !xfer->header.destination.value &&
+	       hello_is_from_weft(&link->theirs);
 }
 
 static bool start_eager(struct link *link, struct xfer *xfer)

@@ -21,6 +21,22 @@ static struct weft_nid foreign_nid(void)
 	return nid_make(NET_TCP, 1, 0xc6336401);
 }
 
+/* The entry that @p get reads has @p length bytes. */
+static void answer_long_get(struct exchange get, uint32_t length)
+{
+	const uint64_t handle = mock_expect(mock, LINK_IMMEDIATE).header.handle;
+	struct link_message ack;
+
+	MOCK_SEND(mock, .type = LINK_PUT_REQ,
+	          .header = {.type = LNET_REPLY, .handle = handle, .length = length});
+	ack = mock_expect(mock, LINK_PUT_ACK);
+	assert_int_equal(ack.window.length, length);
+	mock_move(mock, KEY_WRITE, mock_memory(length, get.tag), &ack.window);
+	MOCK_SEND(mock, .type = LINK_PUT_DONE, .cookie = ack.sink_cookie,
+	          .status = (int32_t)length);
+	exchange_succeeds(get);
+}
+
 /* A long PUT and a long GET in each direction: every type that has a field to swap. */
 static void use_every_long_form(void)
 {
@@ -51,11 +67,7 @@ static void use_every_long_form(void)
 	MOCK_SEND(mock, .type = LINK_PUT_DONE, .cookie = message.sink_cookie, .status = LONG);
 	exchange_succeeds(exchange);
 
-	exchange = SEND(.length = LONG, .is_get = true);
-	message = mock_expect(mock, LINK_GET_REQ);
-	mock_move(mock, KEY_WRITE, mock_memory(LONG, exchange.tag), &message.window);
-	MOCK_SEND(mock, .type = LINK_GET_DONE, .cookie = message.cookie, .status = LONG);
-	exchange_succeeds(exchange);
+	answer_long_get(SEND(.length = LONG, .is_get = true), LONG);
 }
 
 static void use_every_form(void)
@@ -114,7 +126,8 @@ static void each_side_chooses_whether_to_add_checksums(void **state)
 static void the_form_of_a_message_follows_from_its_length_alone(void **state)
 {
 	(void)state;
-	join();
+	node = PLAIN_NODE(2);
+	mock = mock_join_as_weft(1, node);
 	(void)SEND(.length = 3976);
 	(void)SEND(.length = 3976, .is_get = true);
 	(void)SEND(.length = 3977);
@@ -124,6 +137,14 @@ static void the_form_of_a_message_follows_from_its_length_alone(void **state)
 	(void)mock_expect(mock, LINK_PUT_REQ);
 	(void)mock_expect(mock, LINK_GET_REQ);
 	assert_int_equal(node_counters(node)->exposures, 1);
+}
+
+/* Lustre 2.17.0 answers such a GET_REQ with success and no data. */
+static void a_kernel_is_never_shown_a_sink_longer_than_its_answer(void **state)
+{
+	(void)state;
+	join();
+	answer_long_get(SEND(.length = LONG, .room = LONG - 7, .is_get = true), LONG - 7);
 }
 
 static void an_answer_echoes_both_words_of_the_handle(void **state)
@@ -223,7 +244,8 @@ static void a_get_for_another_destination_goes_eager(void **state)
 	struct lnet_header sent;
 
 	(void)state;
-	join();
+	node = PLAIN_NODE(2);
+	mock = mock_join_as_weft(1, node);
 	get.header.destination = foreign_nid();
 	get.span = mock_memory(LONG, BLANK);
 	link_send(&LIST_FIRST_OF(&node_worker(node, 0)->conns, struct conn, of_worker)->link, &get);
@@ -337,6 +359,7 @@ int main(void)
 		MOCK_SCENARIO(a_big_endian_peer_dials_rejects_and_accepts),
 		MOCK_SCENARIO(each_side_chooses_whether_to_add_checksums),
 		MOCK_SCENARIO(the_form_of_a_message_follows_from_its_length_alone),
+		MOCK_SCENARIO(a_kernel_is_never_shown_a_sink_longer_than_its_answer),
 		MOCK_SCENARIO(an_answer_echoes_both_words_of_the_handle),
 		MOCK_SCENARIO(a_get_writes_no_more_than_its_descriptor_covers),
 		MOCK_SCENARIO(stray_messages_are_dropped_and_their_credits_return),

@@ -185,13 +185,29 @@ enum link_reject mock_dial(struct mock *mock, const struct node *node, struct li
 	return mock_dial_raw(mock, node, mock_encode_hello(mock, &request));
 }
 
-struct mock *mock_join(uint32_t number, const struct node *node)
+void mock_pose_as_weft(struct mock *mock)
 {
-	struct mock *mock = mock_open(number);
+	mock->end.incarnation = o2ib_incarnation(WEFT_PID_LISTENER, mock->end.incarnation);
+}
 
+static struct mock *join(struct mock *mock, const struct node *node)
+{
 	assert_int_equal(mock_dial(mock, node, mock_request(mock, node)), LINK_ACCEPTED);
 	world_settle();
 	return mock;
+}
+
+struct mock *mock_join(uint32_t number, const struct node *node)
+{
+	return join(mock_open(number), node);
+}
+
+struct mock *mock_join_as_weft(uint32_t number, const struct node *node)
+{
+	struct mock *mock = mock_open(number);
+
+	mock_pose_as_weft(mock);
+	return join(mock, node);
 }
 
 struct link_hello mock_await_request(struct mock *mock)

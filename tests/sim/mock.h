@@ -56,6 +56,9 @@ int mock_scenario_close(void **state);
 /* On o2ib its incarnation is like a kernel's. */
 struct mock *mock_open(uint32_t number);
 
+/* Call before it connects. Only such a peer is sent a GET_REQ. */
+void mock_pose_as_weft(struct mock *mock);
+
 /* A request that @p node would accept. */
 struct link_hello mock_request(const struct mock *mock, const struct node *node);
 /* Hang up, dial, and return the verdict. */
@@ -64,6 +67,7 @@ struct qp_private mock_encode_hello(const struct mock *mock, const struct link_h
 enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struct qp_private data);
 /* Open a mock that is connected to @p node. */
 struct mock *mock_join(uint32_t number, const struct node *node);
+struct mock *mock_join_as_weft(uint32_t number, const struct node *node);
 void mock_hang_up(struct mock *mock);
 
 /* The oldest request that has not been answered. */

@@ -9,7 +9,7 @@ static struct mock *mock;
 static void join(void)
 {
 	node = PLAIN_NODE(1);
-	mock = mock_join(2, node);
+	mock = mock_join_as_weft(2, node);
 }
 
 #define SEND(...) SEND_TO(node, mock->end.self.nid, __VA_ARGS__)

@@ -25,6 +25,7 @@ static int open_scene(void **state)
 	assert_int_equal(weft_portal_set_lazy(node->engine, PORTAL, 1), 0);
 	waiting = EXCHANGE(bystander, node, .length = LONG, .no_entry = true);
 	mock = mock_open(2);
+	mock_pose_as_weft(mock);
 	mock->end.best.fragments = FRAGMENTS;
 	sim_excuse(world.fabric, mock->end.self.nid);
 	violations = 0;
