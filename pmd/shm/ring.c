@@ -53,8 +53,12 @@ static NOINLINE bool wait_for_room(struct shm_conn *conn, uint32_t carried)
 
 bool shm_has_room(struct shm_conn *conn, uint32_t carried)
 {
-	/* While blocked, only the poll reads progress, so that it cannot miss any. */
-	return LIKELY(fits(conn, carried)) || (!conn->blocked && wait_for_room(conn, carried));
+	/*
+	 * While blocked, only the poll reads progress, so that it cannot miss any. A paused one
+	 * reads none, and will see that of what is sent now.
+	 */
+	return LIKELY(fits(conn, carried)) ||
+	       ((!conn->blocked || conn->cq->paused) && wait_for_room(conn, carried));
 }
 
 static ALWAYS_INLINE void lend_slots(struct shm_conn *conn, struct qp_slot *slots, uint32_t count)

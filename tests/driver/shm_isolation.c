@@ -283,6 +283,25 @@ static void a_released_region_is_retired_and_its_slot_serves_the_next(void **sta
 	}
 }
 
+/* A quiesced link goes on sending keepalives, however full its ring was at the time. */
+static void a_sender_that_was_blocked_finds_room_during_a_pause(void **state)
+{
+	struct end *writer = scene.bystander;
+	uint32_t events;
+
+	(void)state;
+	while (end_try_send(writer, 8))
+		continue;
+	shm_driver.control.pause(writer->host->cq, true);
+	for (uint32_t i = 0; i < 2 * SHM_SLOTS; i++) {
+		RIG_UNTIL(scene.rig, scene.bystander_peer->received == writer->sent);
+		assert_true(end_try_send(writer, 8));
+	}
+	events = writer->events;
+	shm_driver.control.pause(writer->host->cq, false);
+	RIG_UNTIL(scene.rig, writer->events > events);
+}
+
 int main(void)
 {
 	const struct CMUnitTest isolation[] = {
@@ -295,6 +314,7 @@ int main(void)
 		SCENE(false_hints_and_bells_cause_no_events),
 		SCENE(a_peer_that_never_consumes_or_answers_its_bell_stalls_nobody),
 		SCENE(a_released_region_is_retired_and_its_slot_serves_the_next),
+		SCENE(a_sender_that_was_blocked_finds_room_during_a_pause),
 	};
 
 	return cmocka_run_group_tests(isolation, NULL, NULL);
