@@ -86,13 +86,16 @@ const char *eal_args_value(struct eal_args args, const char *name)
 int cli_next(int argc, char **argv, const struct option *options)
 {
 	const char *const word = optind < argc ? argv[optind] : "";
-	const int option = getopt_long(argc, argv, "-:", options, NULL);
+	int index = -1;
+	const int option = getopt_long(argc, argv, "-:", options, &index);
+	/* getopt takes any prefix, whose meaning would change with the next option added. */
+	const bool cut_short = index >= 0 && strcspn(word + 2, "=") != strlen(options[index].name);
 
 	if (option == ':')
 		usage_error("%s needs a value; see --help", word);
 	if (option == '?' && optopt >= CLI_FIRST_OPTION)
 		usage_error("'%s' takes no value; leave out the '=' and what follows", word);
-	if (option == '?')
+	if (option == '?' || cut_short)
 		usage_error(
 			"unknown option '%s'; see --help (EAL arguments come first and end at --)",
 			word);

@@ -42,6 +42,8 @@ WRONG_USAGE = {
     "weftd 1@shm": "as --nid NID",
     "weftd --nid 0@lo": "takes no listener",
     "weftd --nid 1@shm --nid 1@SHM": "given twice",
+    "weftd --check": "unknown option '--check'",
+    "weft-perf lat 1@shm --dur=1": "unknown option '--dur=1'",
     "weftd --wait never": "use adaptive, spin or sleep",
     "weftd --credits 1": "from 2 to 255",
     "weftd --peer-timeout 99ms": "100ms to 1h",
