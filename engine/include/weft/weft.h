@@ -319,7 +319,8 @@ WEFT_API int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t tim
 
 /**
  * Push out what was started since the last poll: until then a peer may not see it. weft_poll(),
- * weft_wait() and weft_arm() do so too.
+ * weft_wait() and weft_arm() do so too. In the handler it does nothing: what is started there may
+ * not leave until that poll ends, even if its final event comes first.
  */
 WEFT_API void weft_flush(struct weft_worker *worker);
 
