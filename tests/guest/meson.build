@@ -50,7 +50,7 @@ python_environment = [
   'WEFT_BUILD_DIR=' + meson.project_build_root(),
   'PYTHONPATH=' + meson.project_source_root() / 'tests/apps',
 ]
-foreach name : []
+foreach name : ['transfers', 'peers', 'wire']
   test(
     'rdma-' + name,
     name == 'wire' ? find_program('env') : on_rdma,
