@@ -154,7 +154,7 @@ static int allocate(struct session *session, struct buffer *buffer, struct weft_
 
 static void try_to_open(struct session *session)
 {
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 	struct weft_error error;
 	int rc = allocate(session, &session->area, &error);
 

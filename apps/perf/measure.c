@@ -53,7 +53,7 @@ static void record_figures(struct result *result, struct tally tally, struct sam
 
 static void record_settings(struct result *result, const struct client *client)
 {
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 
 	weft_engine_info(client->engine, &info);
 	result->target = client->server.nid;

@@ -76,7 +76,7 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 
 static void announce(const struct weft_engine *engine, const struct options *options)
 {
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 	char nid[WEFT_NID_TEXT];
 	char pages[QUANTITY_TEXT];
 

@@ -105,13 +105,13 @@ int engine_create_simulated(const struct weft_engine_opts *given,
 	return create(&opts, environment, engine, error);
 }
 
-int weft_engine_info(const struct weft_engine *engine, struct weft_engine_info *out)
+int weft_engine_info(const struct weft_engine *engine, struct weft_info *out)
 {
-	struct weft_engine_info info = {.workers = engine->worker_count,
-	                                .self = engine->ifaces[0].self,
-	                                .page_size = engine->regions.smallest_page,
-	                                .pool_bytes = engine->pool.bytes,
-	                                .wait_mode = engine->opts.wait_mode};
+	struct weft_info info = {.workers = engine->worker_count,
+	                         .self = engine->ifaces[0].self,
+	                         .page_size = engine->regions.smallest_page,
+	                         .pool_bytes = engine->pool.bytes,
+	                         .wait_mode = engine->opts.wait_mode};
 	struct qp_device_usage usage = {0};
 
 	for (uint32_t i = 0; i < engine->iface_count; i++)

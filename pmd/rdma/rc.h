@@ -237,19 +237,19 @@ static ALWAYS_INLINE uint32_t rc_poll(struct rc_cq *cq, struct qp_event *events,
 
 int rc_open(const struct rc_path *path, const struct qp_device_config *config,
             struct qp_device **device, struct weft_error *error);
-int rc_open_cq(struct qp_device *device, struct reactor *reactor, struct qp_cq **cq);
+int rc_open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq **opened);
 void rc_close(struct qp_device *device);
-void rc_stop_listening(struct qp_device *device);
+void rc_stop_listening(struct qp_device *base);
 void rc_regions_changed(struct qp_device *device);
 struct weft_nid rc_source(const struct qp_device *device, struct weft_nid to);
-struct qp *rc_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_params *params);
+struct qp *rc_connect(struct qp_cq *base, struct weft_nid to, const struct qp_params *params);
 struct qp *rc_accept(struct qp_cq *cq, struct qp_request *request, const struct qp_params *params);
 void rc_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_private *why);
-void rc_disconnect(struct qp *qp);
-void rc_destroy(struct qp *qp);
+void rc_disconnect(struct qp *base);
+void rc_destroy(struct qp *base);
 void rc_pause(struct qp_cq *cq, bool paused);
 bool rc_arm(struct qp_cq *cq);
-struct qp_progress rc_write(struct qp *qp, const struct span *local, struct qp_window remote,
+struct qp_progress rc_write(struct qp *base, const struct span *local, struct qp_window remote,
                             void *context);
 int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
               struct qp_window *window, void *context);

@@ -7,8 +7,8 @@
 /* ring.c: slots out and in. */
 uint8_t *shm_reserve(struct qp *qp, uint32_t length);
 void shm_commit(struct qp *qp, uint32_t length);
-uint32_t shm_poll(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy);
-void shm_flush(struct qp_cq *cq);
+uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy);
+void shm_flush(struct qp_cq *base);
 /* Whether there is a slot and @p carried bytes of data ring. If not, QP_WRITABLE will follow. */
 bool shm_has_room(struct shm_conn *conn, uint32_t carried);
 void shm_publish_staged(struct shm_conn *conn);

@@ -192,9 +192,9 @@ static void structs_may_be_older_or_newer(void **state)
 static void results_fill_the_callers_size_and_no_more(void **state)
 {
 	const struct node *node = node_start(1, NULL);
-	const uint32_t shorter = offsetof(struct weft_engine_info, page_size);
+	const uint32_t shorter = offsetof(struct weft_info, page_size);
 	const uint32_t longer = sizeof(struct weft_stats) + 16;
-	struct weft_engine_info *info = memset(plain(sizeof(*info)), CANARY, sizeof(*info));
+	struct weft_info *info = memset(plain(sizeof(*info)), CANARY, sizeof(*info));
 	struct weft_stats *stats = memset(plain(longer), CANARY, longer);
 
 	(void)state;

@@ -169,7 +169,7 @@ static void required_hugepages_are_used_or_asked_for(void **state)
 	const struct weft_engine_opts opts = {.size = sizeof(opts),
 	                                      .hugepages = WEFT_HUGEPAGES_REQUIRE,
 	                                      .runtime_dir = rig_folder()};
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 	struct weft_engine *engine;
 	struct weft_error error;
 	const int status = weft_engine_create(&opts, &engine, &error);

@@ -150,7 +150,7 @@ static void *meddle(void *arg)
 	struct weft_engine *engine = meddler->node->engine;
 
 	for (; !meddler->done; meddler->rounds++) {
-		struct weft_engine_info info = {.size = sizeof(info)};
+		struct weft_info info = {.size = sizeof(info)};
 		void *region;
 
 		meddler->failed |= weft_region_alloc(engine, 4096, &region, NULL) ||

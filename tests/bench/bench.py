@@ -237,11 +237,11 @@ def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
           ", ".join(f"{key} {value}" for key, value in setting.items() if value is not None))
 
 
-def main() -> int:
-    arguments = parse_arguments()
+def run_benchmark(run: Callable[[argparse.Namespace, str], None],
+                  arguments: argparse.Namespace) -> int:
     try:
         with tempfile.TemporaryDirectory(prefix="weft-bench-") as runtime_dir:
-            run_tests(arguments, runtime_dir)
+            run(arguments, runtime_dir)
     except RunFailed as failure:
         print(f"bench: {failure}", file=sys.stderr)
         return 1
@@ -251,4 +251,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_benchmark(run_tests, parse_arguments()))

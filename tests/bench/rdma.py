@@ -9,12 +9,11 @@ import json
 import os
 import re
 import sys
-import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import DEPTH, MIB, Goal, judge, with_spread
+from bench import DEPTH, MIB, Goal, judge, run_benchmark, with_spread
 from contenders import RUN_TIMEOUT_S, Contenders, Figures, RunFailed, last_line
 
 PORT = 20987
@@ -29,7 +28,7 @@ class RdmaContenders(Contenders):
 
     def weft_over_rdma(self, name: str) -> Figures:
         nid = f"{self.address}@o2ib"
-        options = ["--port", PORT, "--wait", "spin", "--exposure", self.exposure]
+        options = ["--port", str(PORT), "--wait", "spin", "--exposure", self.exposure]
         with self.server([self.build / "apps/weftd", "-l", self.cores[1], "--", "--nid", nid,
                           *options]) as weftd:
             if weftd.stdout is None or not weftd.stdout.readline():
@@ -108,18 +107,5 @@ def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
           "median (least-most); " + ", ".join(f"{key} {value}" for key, value in setting.items()))
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    try:
-        with tempfile.TemporaryDirectory(prefix="weft-bench-") as runtime_dir:
-            run_tests(arguments, runtime_dir)
-    except RunFailed as failure:
-        print(f"bench: {failure}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_benchmark(run_tests, parse_arguments()))

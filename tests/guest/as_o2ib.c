@@ -15,11 +15,11 @@
 int __real_weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_error *error);
 int __real_weft_engine_create(const struct weft_engine_opts *opts, struct weft_engine **engine,
                               struct weft_error *error);
-int __real_weft_engine_info(const struct weft_engine *engine, struct weft_engine_info *info);
+int __real_weft_engine_info(const struct weft_engine *engine, struct weft_info *info);
 int __wrap_weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_error *error);
 int __wrap_weft_engine_create(const struct weft_engine_opts *opts, struct weft_engine **engine,
                               struct weft_error *error);
-int __wrap_weft_engine_info(const struct weft_engine *engine, struct weft_engine_info *info);
+int __wrap_weft_engine_info(const struct weft_engine *engine, struct weft_info *info);
 
 static bool on_mock_device(void)
 {
@@ -71,7 +71,7 @@ int __wrap_weft_engine_create(const struct weft_engine_opts *opts, struct weft_e
 }
 
 /* An initiator that dials its own host comes from the first address. */
-int __wrap_weft_engine_info(const struct weft_engine *engine, struct weft_engine_info *info)
+int __wrap_weft_engine_info(const struct weft_engine *engine, struct weft_info *info)
 {
 	const int status = __real_weft_engine_info(engine, info);
 

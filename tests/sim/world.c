@@ -244,7 +244,7 @@ struct node *node_start(uint32_t number, struct node_config config)
 	                                        .seed = sim_next(&world.random),
 	                                        .oldest_version = config.oldest_version,
 	                                        .newest_version = config.newest_version};
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 	struct weft_error error = {{0}};
 	struct weft_engine_opts opts;
 

@@ -220,7 +220,7 @@ struct weft_engine_opts {
 	uint32_t max_peer_ops;    /* of those, to one peer; default 1,024 */
 	uint32_t max_entries;     /* posted on each worker; default 131,072 */
 	uint32_t max_connections; /* on each worker; default 2,048, at most 4,096 */
-	uint32_t queue_depth;     /* credits of a connection, 2 to 255; default 255, on o2ib 32 */
+	uint32_t queue_depth;     /* credits, 2 to 255; default 255 on shm, 32 on o2ib */
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
@@ -251,7 +251,7 @@ WEFT_API int weft_engine_create(const struct weft_engine_opts *opts, struct weft
  */
 WEFT_API void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms);
 
-struct weft_engine_info {
+struct weft_info {
 	uint32_t size;
 	uint32_t workers;
 	struct weft_process self; /* the first NID, or the identity that an initiator took */
@@ -264,7 +264,7 @@ struct weft_engine_info {
 };
 
 /** Fill @p info, up to its `size`. Thread: any. Errors: -EINVAL no size. */
-WEFT_API int weft_engine_info(const struct weft_engine *engine, struct weft_engine_info *info);
+WEFT_API int weft_engine_info(const struct weft_engine *engine, struct weft_info *info);
 
 /** Worker @p index, or NULL past the last. Thread: any. */
 WEFT_API struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index);

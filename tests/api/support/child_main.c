@@ -191,7 +191,7 @@ static void spoil_mailboxes(const struct order *order)
 
 static void obey(const struct order *order)
 {
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 
 	if (order->type == ORDER_START)
 		start_engine();

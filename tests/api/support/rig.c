@@ -235,9 +235,9 @@ void node_stop(struct node *node, uint32_t grace_ms)
 	node->engine = NULL;
 }
 
-struct weft_engine_info info_of(const struct node *node)
+struct weft_info info_of(const struct node *node)
 {
-	struct weft_engine_info info = {.size = sizeof(info)};
+	struct weft_info info = {.size = sizeof(info)};
 
 	assert_int_equal(weft_engine_info(node->engine, &info), 0);
 	return info;

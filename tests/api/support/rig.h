@@ -74,7 +74,7 @@ struct weft_process shm_process(uint32_t address);
 struct node *node_start(uint32_t address, const struct weft_engine_opts *opts);
 void node_stop(struct node *node, uint32_t grace_ms);
 bool node_logged(struct node *node, const char *text);
-struct weft_engine_info info_of(const struct node *node);
+struct weft_info info_of(const struct node *node);
 struct weft_stats stats_of(const struct weft_worker *worker);
 
 /* Exchange one acknowledged PUT, on the last portal. */
