@@ -89,7 +89,8 @@ int cli_next(int argc, char **argv, const struct option *options)
 	int index = -1;
 	const int option = getopt_long(argc, argv, "-:", options, &index);
 	/* getopt takes any prefix, whose meaning would change with the next option added. */
-	const bool cut_short = index >= 0 && strcspn(word + 2, "=") != strlen(options[index].name);
+	const bool cut_short =
+		index >= 0 && strcspn(word, "=") != strlen("--") + strlen(options[index].name);
 
 	if (option == ':')
 		usage_error("%s needs a value; see --help", word);
