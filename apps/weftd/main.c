@@ -70,7 +70,7 @@ static struct options parse_options(int argc, char **argv)
 static void on_log(enum weft_log_level level, const char *line, void *arg)
 {
 	(void)arg;
-	if (level <= WEFT_LOG_WARNING)
+	if (level <= WEFT_LOG_NOTICE)
 		say("%s", line);
 }
 
