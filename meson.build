@@ -50,7 +50,10 @@ subdir('engine')
 weft_internal = static_library(
   'weft-internal',
   mempool_sources + pmd_sources + engine_sources,
-  c_args: '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
+  c_args: [
+    '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
+    get_option('b_lto') ? '-ffat-lto-objects' : [],
+  ],
   include_directories: [public_includes, private_includes],
   dependencies: libraries,
   gnu_symbol_visibility: 'hidden',
@@ -58,6 +61,9 @@ weft_internal = static_library(
 )
 weft_internal_dep = declare_dependency(
   link_with: weft_internal,
+  # Optimising the whole library again for each such test would triple the time of a build.
+  compile_args: '-fno-lto',
+  link_args: '-fno-lto',
   include_directories: [public_includes, private_includes],
   dependencies: libraries,
 )

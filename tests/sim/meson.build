@@ -29,7 +29,8 @@ foreach name, networks : {
     test(
       name + '-' + network,
       program,
-      env: {'WEFT_SIM_NETWORK': network},
+      # Each seed makes new engines, and filling all of their heap would take most of the time.
+      env: {'WEFT_SIM_NETWORK': network, 'MALLOC_PERTURB_': '0'},
       suite: 'sim',
       timeout: 120,
     )
