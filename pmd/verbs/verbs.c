@@ -34,6 +34,8 @@ struct verbs_qp {
 
 struct verbs_cq {
 	struct rc_cq rc;
+	/* The one arrival since the last flush() came from here. It is compared, never followed. */
+	const void *lone_sender;
 	bool armed;
 	uint32_t wakeups_when_armed;
 	bool has_peeked;
@@ -88,6 +90,18 @@ static ALWAYS_INLINE struct request *add_request(struct rc_qp *rc, enum kind kin
 	return request;
 }
 
+static ALWAYS_INLINE void post_burst(struct verbs_qp *qp)
+{
+	struct ibv_send_wr *refused;
+
+	if (rc_seal_sends(&qp->rc))
+		qp->last_send->wr.send_flags |= IBV_SEND_SIGNALED;
+	qp->burst[qp->burst_length - 1].wr.next = NULL;
+	qp->burst_length = 0;
+	if (UNLIKELY(ibv_post_send(qp->rc.verbs, &qp->burst->wr, &refused) != 0))
+		rc_on_error(&qp->rc, IBV_WC_LOC_QP_OP_ERR);
+}
+
 static uint8_t *reserve(struct qp *base, uint32_t length)
 {
 	const struct rc_qp *qp = rc_qp_of(base);
@@ -99,6 +113,7 @@ static uint8_t *reserve(struct qp *base, uint32_t length)
 static void commit(struct qp *base, uint32_t length)
 {
 	struct rc_qp *qp = rc_qp_of(base);
+	struct verbs_cq *cq = verbs_cq_of(qp->cq);
 	struct request *request =
 		add_request(qp, KIND_SEND, IBV_WR_SEND,
 	                    length <= qp->cap.max_inline_data ? IBV_SEND_INLINE : 0, 1);
@@ -106,6 +121,11 @@ static void commit(struct qp *base, uint32_t length)
 	request->pieces[0] = (struct ibv_sge){(uintptr_t)rc_send_buffer(qp), length, qp->lkey};
 	verbs_qp_of(qp)->last_send = request;
 	rc_count_send(qp);
+	/* A peer that sent one message probably waits for this. Its credits may need the receives.
+	 */
+	if (cq->lone_sender == base->owner && !rc_receives_due(qp))
+		post_burst(verbs_qp_of(qp));
+	cq->lone_sender = NULL;
 }
 
 static void add_write(struct rc_qp *qp, const struct ibv_sge *pieces, uint32_t count,
@@ -162,20 +182,9 @@ static NOINLINE void post_receives(struct rc_qp *qp)
 	}
 }
 
-static ALWAYS_INLINE void post_burst(struct verbs_qp *qp)
-{
-	struct ibv_send_wr *refused;
-
-	if (rc_seal_sends(&qp->rc))
-		qp->last_send->wr.send_flags |= IBV_SEND_SIGNALED;
-	qp->burst[qp->burst_length - 1].wr.next = NULL;
-	qp->burst_length = 0;
-	if (UNLIKELY(ibv_post_send(qp->rc.verbs, &qp->burst->wr, &refused) != 0))
-		rc_on_error(&qp->rc, IBV_WC_LOC_QP_OP_ERR);
-}
-
 static void flush(struct qp_cq *cq)
 {
+	verbs_cq_of(rc_cq_of(cq))->lone_sender = NULL;
 	for (struct rc_qp *qp; (qp = rc_take_touched(rc_cq_of(cq)));) {
 		if (UNLIKELY(rc_receives_due(qp)))
 			post_receives(qp);
@@ -229,9 +238,20 @@ static uint32_t reap(struct rc_cq *rc, struct qp_event *events, uint32_t max)
 	return count;
 }
 
+/* The completion of our last message often comes just before the answer to it. */
+static ALWAYS_INLINE bool is_lone_arrival(const struct qp_event *events, uint32_t count)
+{
+	return (count == 1 || (count == 2 && events[0].type == QP_SENT)) &&
+	       events[count - 1].type == QP_RECEIVED;
+}
+
 static uint32_t poll_events(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy)
 {
-	return rc_poll(rc_cq_of(cq), events, max, busy, reap);
+	const uint32_t count = rc_poll(rc_cq_of(cq), events, max, busy, reap);
+
+	if (is_lone_arrival(events, count))
+		verbs_cq_of(rc_cq_of(cq))->lone_sender = events[count - 1].owner;
+	return count;
 }
 
 static bool arm(struct rc_cq *rc)

@@ -263,6 +263,31 @@ static void a_burst_is_one_doorbell_and_one_completion(void **state)
 	assert_int_equal(mock_rdma.inlined, 5);
 }
 
+static void answer_thrice(struct end *end, const struct qp_event *event)
+{
+	const uint32_t before = mock_rdma.doorbells;
+	const uint32_t *early_doorbells = end->arg;
+
+	(void)event;
+	for (uint32_t i = 0; i < 3; i++)
+		assert_true(end_try_send(end, 128));
+	assert_int_equal(mock_rdma.doorbells - before, *early_doorbells);
+}
+
+static void only_the_first_answer_to_a_lone_message_leaves_before_the_flush(void **state)
+{
+	(void)state;
+	connect_hosts();
+	far->on_arrival = answer_thrice;
+	far->arg = &(uint32_t){1};
+	assert_true(end_try_send(near, 128));
+	RIG_UNTIL(rig, near->received == 3 && far->sends_completed == 3);
+
+	far->arg = &(uint32_t){0};
+	assert_true(end_try_send(near, 128) && end_try_send(near, 128));
+	RIG_UNTIL(rig, near->received == 9);
+}
+
 static void a_region_is_registered_once_and_until_released(void **state)
 {
 	struct span sink;
@@ -475,6 +500,7 @@ int main(void)
 		FAULT(a_completion_queue_grows_and_then_refuses),
 		FAULT(a_region_past_the_memlock_limit_is_copied),
 		FAULT(a_burst_is_one_doorbell_and_one_completion),
+		FAULT(only_the_first_answer_to_a_lone_message_leaves_before_the_flush),
 		FAULT(a_region_is_registered_once_and_until_released),
 		FAULT(settings_reach_the_connection_manager),
 		FAULT(a_removed_device_is_used_again_on_its_return),
