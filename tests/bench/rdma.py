@@ -1,7 +1,8 @@
 """Measure weft beside perftest on one RDMA device, and judge each ratio of medians.
 
 Both have the same two cores, spin, and take turns in short runs. weft has its default exposure
-mode. The exit status is 1 if a run fails; a missed target is only reported.
+mode. Latency is judged against 8 B, and perftest also runs at the length that weft has on the wire.
+The exit status is 1 if a run fails; a missed target is only reported.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from bench import DEPTH, MIB, Goal, judge, run_benchmark, with_spread
 from contenders import RUN_TIMEOUT_S, Contenders, Figures, RunFailed, last_line
 
 PORT = 20987
+WIRE_BYTES = 128  # of an 8 B PUT, with o2iblnd's headers
 TESTS = {"lat8": Goal("8 B half round trip", "p50", "perftest", 1.15),
          "bw1m": Goal("1 MiB bandwidth", "bandwidth", "perftest", 0.9)}
 
@@ -38,8 +40,7 @@ class RdmaContenders(Contenders):
         self.count = max(2 * DEPTH, (self.weft_record or {})["iters"])
         return figures
 
-    def perftest(self, name: str) -> Figures:
-        size = 8 if name == "lat8" else MIB
+    def perftest(self, name: str, size: int) -> Figures:
         program = "ib_send_lat" if name == "lat8" else f"ib_write_bw -t {DEPTH} -Q 1"
         command = f"{program} -R -F -p {PORT} -s {size} -n {self.count}".split()
         with self.server(["taskset", "-c", self.cores[1], *command]) as server:
@@ -88,10 +89,13 @@ def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
     contenders.exposure = arguments.exposure
     outcomes = []
     for name in arguments.tests or TESTS:
-        figures: dict[str, list[Figures]] = {"weft": [], "perftest": []}
+        sizes = ({"perftest": 8, f"at {WIRE_BYTES} B": WIRE_BYTES} if name == "lat8"
+                 else {"perftest": MIB})
+        figures: dict[str, list[Figures]] = {who: [] for who in ("weft", *sizes)}
         for _ in range(arguments.runs):
             figures["weft"].append(contenders.weft_over_rdma(name))
-            figures["perftest"].append(contenders.perftest(name))
+            for who, size in sizes.items():
+                figures[who].append(contenders.perftest(name, size))
         outcome = judge(name, TESTS[name], figures, [])
         outcomes.append(asdict(outcome))
         if not arguments.json:
