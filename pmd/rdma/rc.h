@@ -236,9 +236,9 @@ static ALWAYS_INLINE uint32_t rc_poll(struct rc_cq *cq, struct qp_event *events,
 /* ---- The rest of a struct qp_driver ---- */
 
 int rc_open(const struct rc_path *path, const struct qp_device_config *config,
-            struct qp_device **device, struct weft_error *error);
+            struct qp_device **opened, struct weft_error *error);
 int rc_open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq **opened);
-void rc_close(struct qp_device *device);
+void rc_close(struct qp_device *base);
 void rc_stop_listening(struct qp_device *base);
 void rc_regions_changed(struct qp_device *device);
 struct weft_nid rc_source(const struct qp_device *device, struct weft_nid to);
