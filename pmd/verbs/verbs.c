@@ -121,8 +121,7 @@ static void commit(struct qp *base, uint32_t length)
 	request->pieces[0] = (struct ibv_sge){(uintptr_t)rc_send_buffer(qp), length, qp->lkey};
 	verbs_qp_of(qp)->last_send = request;
 	rc_count_send(qp);
-	/* A peer that sent one message probably waits for this. Its credits may need the receives.
-	 */
+	/* A lone message's sender probably waits for this. Its credits may need the receives. */
 	if (cq->lone_sender == base->owner && !rc_receives_due(qp))
 		post_burst(verbs_qp_of(qp));
 	cq->lone_sender = NULL;
