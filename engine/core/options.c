@@ -11,7 +11,7 @@
 #define MIB            (UINT64_C(1) << 20)
 
 /* A new field needs a default and a range below. */
-static_assert(sizeof(struct weft_engine_opts) == 152, "the options have no hidden padding");
+static_assert(sizeof(struct weft_engine_opts) == 184, "the options have no hidden padding");
 static_assert(sizeof(struct weft_op) == 88, "an operation has no hidden padding");
 static_assert(sizeof(struct weft_entry) == 96, "an entry has no hidden padding");
 static_assert(sizeof(struct weft_region_opts) == 40, "a region has no hidden padding");
@@ -87,7 +87,7 @@ static const struct setting {
 	uint32_t least;
 	uint32_t most;
 } settings[] = {
-	SETTING(flags, 0, 0, 2 * WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT - 1),
+	SETTING(flags, 0, 0, 2 * WEFT_ENGINE_ROUTER - 1),
 	SETTING(nid_count, 0, 0, WEFT_MAX_NIDS),
 	SETTING(workers, 0, 1, WEFT_MAX_WORKERS),
 	SETTING(wait_mode, 0, 0, WEFT_WAIT_SLEEP),
@@ -108,6 +108,8 @@ static const struct setting {
 	SETTING(rdma_retries, 5, 1, 7),
 	SETTING(rdma_rnr_retries, 6, 1, 7),
 	SETTING(rdma_tos, 0, 1, UINT8_MAX),
+	SETTING(route_count, 0, 0, WEFT_MAX_ROUTES),
+	SETTING(router_credits, 8, 1, LINK_MAX_DEPTH),
 };
 
 static int check_nids(const struct weft_engine_opts *opts, struct weft_error *error)

@@ -28,6 +28,8 @@ extern "C" {
 #define WEFT_MAX_TRANSFER (1U << 30)
 #define WEFT_MAX_WORKERS  63U
 #define WEFT_MAX_NIDS     8U
+#define WEFT_MAX_RAILS    16U /* of one peer; further NIDs are not used */
+#define WEFT_MAX_ROUTES   64U
 
 struct weft_engine;
 struct weft_worker;
@@ -72,11 +74,26 @@ WEFT_API const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEX
 /** The same for a process: "12345-7@shm", with a leading U for an initiator. */
 WEFT_API const char *weft_process_format(struct weft_process process, char text[WEFT_PROCESS_TEXT]);
 
+/** A way to a network that this engine is not on. */
+struct weft_route {
+	uint32_t net;      /* the top 32 bits of that network's NIDs */
+	uint32_t priority; /* the lowest that works is used; equals share the traffic */
+	struct weft_nid gateway;
+};
+
+/**
+ * Read a route such as "o2ib1=192.0.2.9@tcp", or with a priority, "tcp2=192.0.2.9@tcp:1".
+ * Thread: any. Errors: -EINVAL, explained in @p error unless that is NULL.
+ */
+WEFT_API int weft_route_parse(const char *text, struct weft_route *route, struct weft_error *error);
+
 /* ---- Events ---- */
 
 /**
  * Later releases add types: ignore those you do not know. A peer's three PEER events all come on
- * one worker, which need not be one that talks to it. The engine itself has none.
+ * one worker, which need not be one that talks to it. The engine itself has none, and neither has
+ * a peer behind a router. A peer with several NIDs goes by its primary one, except in the events
+ * of an operation, which repeat its target.
  */
 enum weft_event_type {
 	WEFT_EVENT_PUT_DONE = 1,   /* a weft_put() ended */
@@ -117,6 +134,8 @@ enum weft_delivery {
  *   -ECONNABORTED  the connection was closed to cancel another operation
  *   -ENETDOWN      the RDMA device is missing, down or unusable; the log says why
  *   -ENETRESET     weft_net_reset()
+ *   -ENETUNREACH   the gateways answer, but none of them routes to that network now
+ *   -EREMCHG       for PEER_DOWN: the peer is still there, and now goes by its primary NID
  *   -ENODATA       the peer had no entry for a long GET
  *   -ENOBUFS       a configured limit left no room for the connection or the operation
  *   -EPROTO        the peer broke the protocol
@@ -180,10 +199,14 @@ enum weft_hugepages {
 #define WEFT_ENGINE_ANY_USER 0x1U
 /** Put a checksum in each o2ib message. One that a peer sends is verified regardless. */
 #define WEFT_ENGINE_CHECKSUM 0x2U
-/** Connect over o2ib from a port below 1024, which takes CAP_NET_BIND_SERVICE. */
+/** Connect only from ports below 1024, which takes CAP_NET_BIND_SERVICE. tcp always tries to. */
 #define WEFT_ENGINE_USE_PRIVILEGED_PORT 0x4U
-/** Refuse o2ib peers that do not. */
+/** Refuse peers that do not. */
 #define WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT 0x8U
+/** Take each NID for a peer of its own, and ask peers to do the same with this engine's. */
+#define WEFT_ENGINE_NO_DISCOVERY 0x10U
+/** Forward messages between the engine's networks, as an LNet router. */
+#define WEFT_ENGINE_ROUTER 0x20U
 
 enum weft_rdma_driver {
 	WEFT_RDMA_VERBS,
@@ -224,12 +247,17 @@ struct weft_engine_opts {
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
-	uint32_t port;             /* to listen on and to dial; default 987 on o2ib */
+	uint32_t port;             /* to listen on and to dial; default 987 on o2ib, 988 on tcp */
 	uint32_t rdma_driver;      /* enum weft_rdma_driver */
 	uint32_t rdma_exposure;    /* enum weft_exposure */
 	uint32_t rdma_retries;     /* of a packet with no acknowledgement, 1 to 7; default 5 */
 	uint32_t rdma_rnr_retries; /* of a message with no receive, 1 to 7 (for ever); default 6 */
 	uint32_t rdma_tos;         /* type of service, up to 255; default: the system's */
+	const struct weft_route *routes;
+	uint32_t route_count;
+	uint32_t router_credits;   /* messages of one connection being forwarded; default 8 */
+	uint64_t router_max_bytes; /* pool buffers for forwarding; default half of the pool */
+	uint64_t lazy_max_bytes;   /* PUTs from tcp that wait for an entry; default 64 MiB */
 };
 
 /**
@@ -237,9 +265,9 @@ struct weft_engine_opts {
  * connection set-up and pool growth, and takes no signals. Poll every worker from then on.
  * Thread: any. Ownership: @p opts is copied.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -EADDRINUSE a NID is taken;
- *         -EPROTONOSUPPORT no driver for a NID; -ENOMEM; those of the runtime folder. For o2ib:
- *         -ENODEV; -ENETDOWN; -EADDRNOTAVAIL no RDMA interface has the address; -EACCES a
- *         privileged port; -ENOBUFS the memlock limit; -ENOTSUP the exposure mode.
+ *         -EPROTONOSUPPORT no driver for a NID; -ENOMEM; those of the runtime folder;
+ *         -EADDRNOTAVAIL no interface has the address; -EACCES a privileged port. For o2ib:
+ *         -ENODEV; -ENETDOWN; -ENOBUFS the memlock limit; -ENOTSUP the exposure mode.
  */
 WEFT_API int weft_engine_create(const struct weft_engine_opts *opts, struct weft_engine **engine,
                                 struct weft_error *error);
@@ -261,6 +289,7 @@ struct weft_info {
 	uint32_t mailboxes;           /* in use by connections */
 	uint32_t spare_mailboxes;     /* ready for new ones */
 	uint32_t purgatory_mailboxes; /* closed, but their peer may still write to them */
+	uint64_t callers_dropped;     /* tcp connections that were closed before their hello */
 };
 
 /** Fill @p info, up to its `size`. Thread: any. Errors: -EINVAL no size. */
@@ -358,6 +387,8 @@ struct weft_stats {
 	uint64_t rejects_sent;
 	uint64_t protocol_errors;
 	uint64_t sleeps;
+	uint64_t resent;    /* never left by one rail or gateway, and were given to another */
+	uint64_t forwarded; /* as a router */
 };
 
 /** Fill @p stats, up to its `size`. Errors: -EINVAL no size. */
@@ -447,8 +478,8 @@ struct weft_op_id {
  * Above WEFT_MAX_MESSAGE it goes as acknowledged pieces, which need an entry with
  * WEFT_ENTRY_REMOTE_OFFSET, no threshold and no `max_size`.
  * Ownership: the memory and the `iov` array are lent until the final event. @p id may be NULL.
- * Errors: -EAGAIN back-pressure, WEFT_EVENT_CAN_SEND follows; -ENETUNREACH no interface on that
- *         network; -EMSGSIZE past a limit; -EINVAL, also for a PID that is neither a listener's
+ * Errors: -EAGAIN back-pressure, WEFT_EVENT_CAN_SEND follows; -ENETUNREACH no interface or route
+ *         for it; -EMSGSIZE past a limit; -EINVAL, also for a PID that is neither a listener's
  *         nor an initiator's; -E2BIG; -ENOMEM; -ESHUTDOWN.
  */
 WEFT_API int weft_put(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
@@ -520,11 +551,54 @@ WEFT_API int weft_unlink(struct weft_worker *worker, struct weft_entry_id id);
 WEFT_API uint64_t weft_unique_bits(struct weft_worker *worker);
 
 /**
- * On a lazy portal, a PUT that matches nothing waits for an entry and holds its sender's credit.
- * Turning that off drops those that wait. One that has come whole outlives its connection by
- * `op_timeout_ms`. Thread: any. Errors: -EINVAL no such portal.
+ * On a lazy portal, a PUT that matches nothing waits for an entry and holds its sender's credit,
+ * or on tcp a part of `lazy_max_bytes`. Turning that off drops those that wait. One that has come
+ * whole outlives its connection by `op_timeout_ms`. Thread: any. Errors: -EINVAL no such portal.
  */
 WEFT_API int weft_portal_set_lazy(struct weft_engine *engine, uint32_t portal, int lazy);
+
+/* ---- Nodes ----
+ *
+ * A ping is a GET of WEFT_PING_BYTES from these bits of portal 0. Every LNet node answers it. The
+ * engine does so by itself, and messages with these bits reach no entry there.
+ */
+
+#define WEFT_PING_PORTAL 0U
+#define WEFT_PING_BITS   UINT64_C(0x8000000000000000)
+#define WEFT_PING_BYTES  3960U
+
+#define WEFT_NODE_MULTI_RAIL 0x1U /* its NIDs are one peer */
+#define WEFT_NODE_ROUTER     0x2U
+
+#define WEFT_RAIL_UP 0x1U
+
+struct weft_rail {
+	struct weft_nid nid;
+	uint32_t flags; /* WEFT_RAIL_UP */
+	uint32_t reserved;
+};
+
+struct weft_node {
+	uint32_t size;
+	uint32_t flags; /* WEFT_NODE_* */
+	uint32_t pid;
+	uint32_t rail_count;
+	struct weft_rail rails[WEFT_MAX_RAILS]; /* the primary is first */
+};
+
+/**
+ * Fill @p node, up to its `size`, from the @p length bytes that a ping brought. A rail is up if
+ * the node says so. Thread: any. Errors: -EPROTO they are no ping block; -EINVAL no size.
+ */
+WEFT_API int weft_ping_read(const void *block, size_t length, struct weft_node *node);
+
+/**
+ * The same from what discovery has learned of @p peer (PID 0: the listener), with its rail over
+ * shared memory if it has one. A rail is up if this worker can send on it now.
+ * Errors: -ENOENT this worker knows nothing of the peer; -EINVAL no size.
+ */
+WEFT_API int weft_peer_info(struct weft_worker *worker, struct weft_process peer,
+                            struct weft_node *node);
 
 #ifdef __cplusplus
 }
