@@ -1,23 +1,26 @@
-/* An engine that runs the benchmark service until a signal stops it. */
+/* An engine that runs the benchmark service, and selftest if asked, until a signal stops it. */
 #ifndef APPS_BENCH_SERVER_H
 #define APPS_BENCH_SERVER_H
 
 #include "bench/service.h"
 #include "common/cli.h"
+#include "selftest/node.h"
 
 #include <weft/weft.h>
 
 struct server {
 	struct weft_engine *engine;
 	struct bench_service *service;
+	struct st_node *selftest; /* or NULL */
 };
 
 /**
- * Listen, after startup_eal() and with the stop signals held.
- * Errors, explained in @p error: those of weft_engine_create() and bench_service_create().
+ * Listen, after startup_eal() and with the stop signals held. Selftest is on unless its
+ * sessions' timeout is zero.
+ * Errors, explained in @p error: those of weft_engine_create() and of creating the services.
  */
 int server_open(struct server *server, struct eal_args eal, struct weft_engine_opts opts,
-                struct weft_error *error);
+                uint32_t selftest_timeout_s, struct weft_error *error);
 
 /** Serve until SIGTERM or SIGINT, drain, and close. Errors: those of weft_engine_run(). */
 int server_run(struct server *server, struct weft_error *error);

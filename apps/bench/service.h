@@ -14,6 +14,9 @@ struct bench_service;
 int bench_service_create(struct weft_engine *engine, struct bench_service **created,
                          struct weft_error *error);
 
+/** That handler, for one that takes its place to pass events on. @p arg is the service. */
+void bench_service_handle(struct weft_worker *worker, const struct weft_event *event, void *arg);
+
 void bench_service_destroy(struct bench_service *service);
 
 #endif

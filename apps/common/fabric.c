@@ -51,9 +51,51 @@ static uint32_t privileged_port_flags(const char *text)
 	       (required ? WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT : 0);
 }
 
-bool fabric_take_option(struct weft_engine_opts *opts, int option, const char *value)
+static void add_nid(struct fabric *fabric, const char *text)
 {
+	const struct weft_nid nid = cli_nid(text);
+
+	for (uint32_t i = 0; i < fabric->opts.nid_count; i++) {
+		if (fabric->nids[i].value == nid.value)
+			usage_error("--nid %s is given twice; remove one", text);
+	}
+	if (fabric->opts.nid_count == WEFT_MAX_NIDS)
+		usage_error("--nid %s is one too many; give at most %u", text, WEFT_MAX_NIDS);
+	fabric->nids[fabric->opts.nid_count++] = nid;
+}
+
+uint64_t fabric_allowance(const char *option, const char *text)
+{
+	const uint64_t bytes = cli_size(option, text, FABRIC_MAX_BYTES);
+
+	if (bytes == 0)
+		usage_error("%s cannot be 0; give a size such as 64m", option);
+	return bytes;
+}
+
+struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric)
+{
+	struct weft_engine_opts opts = fabric->opts;
+
+	opts.nids = opts.nid_count > 0 ? fabric->nids : NULL;
+	opts.routes = opts.route_count > 0 ? fabric->routes : NULL;
+	return opts;
+}
+
+bool fabric_take_option(struct fabric *fabric, int option, const char *value)
+{
+	struct weft_engine_opts *const opts = &fabric->opts;
+
 	switch (option) {
+	case FABRIC_NID:
+		add_nid(fabric, value);
+		break;
+	case FABRIC_NO_DISCOVERY:
+		opts->flags |= WEFT_ENGINE_NO_DISCOVERY;
+		break;
+	case FABRIC_LAZY_MEMORY:
+		opts->lazy_max_bytes = fabric_allowance("--lazy-memory", value);
+		break;
 	case FABRIC_WAIT:
 		opts->wait_mode = cli_choice("--wait", value, wait_mode_names);
 		break;

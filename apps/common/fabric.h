@@ -9,20 +9,33 @@
 
 #define FABRIC_HELP                                                                                      \
 	"Fabric\n"                                                                                       \
+	"  --nid NID         listen on this address; up to 8\n"                                          \
+	"  --no-discovery    take each NID for a peer of its own\n"                                      \
 	"  --wait MODE       adaptive (default), spin or sleep\n"                                        \
 	"  --hugepages USE   auto (default), require or never\n"                                         \
 	"  --credits N       messages that a connection holds, 2 to 255\n"                               \
 	"  --peer-timeout T  silence after which a peer is down (default: 30s); give it to both sides\n" \
 	"  --any-user        talk to processes of other users over shared memory\n"                      \
 	"\n"                                                                                             \
+	"TCP and RDMA\n"                                                                                 \
+	"  --port N          listen on and dial this port (default: 988 on tcp, 987 on o2ib)\n"          \
+	"  --privileged-port use|require\n"                                                              \
+	"                    dial only from ports below 1024; require also refuses peers that do not\n"  \
+	"  --lazy-memory S   for PUTs from tcp that wait for an entry (default: 64m)\n"                  \
+	"\n"                                                                                             \
 	"RDMA\n"                                                                                         \
-	"  --port N          listen on and dial this port (default: 987)\n"                              \
 	"  --driver NAME     verbs (default) or mlx5\n"                                                  \
 	"  --exposure MODE   auto (default), window, register, bounce or pool\n"                         \
 	"  --checksum        put a checksum in each message\n"                                           \
-	"  --retries N, --rnr-retries N, --tos N\n"                                                      \
-	"  --privileged-port use|require\n"                                                              \
-	"                    dial from a port below 1024; require also refuses peers that do not\n"
+	"  --retries N, --rnr-retries N, --tos N\n"
+
+#define FABRIC_MAX_BYTES (UINT64_C(1024) << 30) /* of any allowance of memory */
+
+struct fabric {
+	struct weft_engine_opts opts; /* with the counts of the lists, but not their addresses */
+	struct weft_nid nids[WEFT_MAX_NIDS];
+	struct weft_route routes[WEFT_MAX_ROUTES];
+};
 
 enum fabric_option {
 	FABRIC_WAIT = 2 * CLI_FIRST_OPTION, /* above a program's own */
@@ -38,6 +51,9 @@ enum fabric_option {
 	FABRIC_RNR_RETRIES,
 	FABRIC_TOS,
 	FABRIC_PRIVILEGED_PORT,
+	FABRIC_NID,
+	FABRIC_NO_DISCOVERY,
+	FABRIC_LAZY_MEMORY,
 };
 
 /** Ends a program's table for cli_next(). */
@@ -56,11 +72,20 @@ enum fabric_option {
 	{"rnr-retries", required_argument, NULL, FABRIC_RNR_RETRIES},         \
 	{"tos", required_argument, NULL, FABRIC_TOS},                         \
 	{"privileged-port", required_argument, NULL, FABRIC_PRIVILEGED_PORT}, \
+	{"nid", required_argument, NULL, FABRIC_NID},                         \
+	{"no-discovery", no_argument, NULL, FABRIC_NO_DISCOVERY},             \
+	{"lazy-memory", required_argument, NULL, FABRIC_LAZY_MEMORY},         \
 	{0}
 /* clang-format on */
 
 /** Returns false if @p option, from cli_next(), is none of these. Exits on a wrong value. */
-bool fabric_take_option(struct weft_engine_opts *opts, int option, const char *value);
+bool fabric_take_option(struct fabric *fabric, int option, const char *value);
+
+/** The result points into @p fabric. */
+struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric);
+
+/** An allowance of memory. Zero would mean the engine's default, so it is refused. */
+uint64_t fabric_allowance(const char *option, const char *text);
 
 /** By enum weft_wait_mode, ending with NULL. */
 extern const char *const wait_mode_names[];

@@ -26,7 +26,7 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
                   struct weft_error *error)
 {
-	struct weft_engine_opts opts = options->fabric;
+	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
 
 	opts.workers = 1;
 	opts.on_event = client_on_event;

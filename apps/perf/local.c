@@ -118,7 +118,7 @@ static int start_child_eal(struct eal_args eal, struct weft_error *error)
 static int listen_anywhere(struct server *server, const struct options *options,
                            struct report *report)
 {
-	struct weft_engine_opts opts = options->fabric;
+	struct weft_engine_opts opts = options->fabric.opts;
 	int rc = -EADDRINUSE;
 
 	opts.nids = &report->nid;
@@ -130,7 +130,7 @@ static int listen_anywhere(struct server *server, const struct options *options,
 		snprintf(text, sizeof(text), "%u@shm", FIRST_ADDRESS + i);
 		rc = weft_nid_parse(text, &report->nid, &report->error);
 		if (rc == 0)
-			rc = server_open(server, options->eal, opts, &report->error);
+			rc = server_open(server, options->eal, opts, 0, &report->error);
 	}
 	return rc;
 }

@@ -36,7 +36,7 @@ static int measure_each_size(struct weft_worker *worker, void *arg)
 		if (!measure(client, options, &program->content, (uint32_t)size, result))
 			return 0;
 		if (program->result_count == 0 && !client->failed)
-			advise_on_hugepages(options->eal, &options->fabric,
+			advise_on_hugepages(options->eal, &options->fabric.opts,
 			                    options->local ? result_page_size(result)
 			                                   : result->client.page_size);
 		report_progress(options, result, program->result_count++);

@@ -126,7 +126,7 @@ struct words {
 	const char *given[KEYS];
 };
 
-static struct words read_words(int argc, char **argv, struct weft_engine_opts *fabric)
+static struct words read_words(int argc, char **argv, struct fabric *fabric)
 {
 	struct words words = {0};
 	int option;

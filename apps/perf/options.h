@@ -4,6 +4,7 @@
 
 #include "bench/buffer.h"
 #include "common/cli.h"
+#include "common/fabric.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -33,7 +34,7 @@ struct options {
 	enum operation op;
 	struct weft_nid target; /* none with `local` */
 	bool local;
-	struct weft_engine_opts fabric;
+	struct fabric fabric;
 
 	uint64_t first_size; /* a sweep doubles it up to `last_size` */
 	uint64_t last_size;

@@ -1,4 +1,4 @@
-/* weftd: a node that serves benchmarks. */
+/* weftd: an LNet node that serves benchmarks, and on request selftest and routing. */
 #include "bench/server.h"
 #include "common/cli.h"
 #include "common/fabric.h"
@@ -12,12 +12,24 @@
 
 #define DEFAULT_NID "1@shm"
 
+#define DEFAULT_SELFTEST_TIMEOUT_S 100U /* a kernel's */
+#define MAX_ROUTER_CREDITS         65535U
+#define NS_PER_S                   1000000000U
+
 static const char help[] =
 	"Usage: weftd [EAL-ARGUMENTS --] [--nid NID]... [OPTION]...\n"
 	"\n"
-	"Serve weft-perf's benchmarks until SIGTERM or SIGINT, then drain and exit.\n"
+	"Be an LNet node that serves weft-perf's benchmarks, on " DEFAULT_NID
+	" unless NIDs are given.\n"
+	"On SIGTERM or SIGINT, drain and exit.\n"
 	"\n"
-	"  --nid NID         listen on this address; up to 8 (default: " DEFAULT_NID ")\n"
+	"  --selftest        be a test node for Lustre's lst; any peer can then make it send traffic\n"
+	"  --selftest-timeout T\n"
+	"                    silence after which a console's session ends (default: 100s)\n"
+	"  --router          forward messages between the networks of the NIDs\n"
+	"  --router-credits N\n"
+	"                    messages of one connection that are being forwarded (default: 8)\n"
+	"  --router-memory S buffers for forwarding (default: 128m)\n"
 	"  --help, --version\n"
 	"\n" FABRIC_HELP "\n"
 	"With EAL arguments, such as -l 2-3, each core gets a pinned worker. Without them\n"
@@ -26,44 +38,82 @@ static const char help[] =
 
 struct options {
 	struct eal_args eal;
-	struct weft_nid nids[WEFT_MAX_NIDS];
-	uint32_t nid_count;
-	struct weft_engine_opts fabric;
+	struct fabric fabric;
+	bool selftest;
+	uint32_t selftest_timeout_s;
 };
 
-static void add_nid(struct options *options, const char *text)
-{
-	const struct weft_nid nid = cli_nid(text);
+enum {
+	OPTION_SELFTEST = CLI_FIRST_OPTION,
+	OPTION_SELFTEST_TIMEOUT,
+	OPTION_ROUTER,
+	OPTION_ROUTER_CREDITS,
+	OPTION_ROUTER_MEMORY,
+};
 
-	for (uint32_t i = 0; i < options->nid_count; i++) {
-		if (options->nids[i].value == nid.value)
-			usage_error("--nid %s is given twice; remove one", text);
+static uint32_t selftest_timeout_s(const char *text)
+{
+	const uint64_t ns = cli_time("--selftest-timeout", text);
+
+	if (ns % NS_PER_S != 0 || ns / NS_PER_S > 86400)
+		usage_error(
+			"--selftest-timeout '%s' is out of range; give whole seconds, up to 24h",
+			text);
+	return (uint32_t)(ns / NS_PER_S);
+}
+
+static void take_option(struct options *options, int option, const char *value)
+{
+	struct weft_engine_opts *const opts = &options->fabric.opts;
+
+	switch (option) {
+	case OPTION_SELFTEST:
+		options->selftest = true;
+		break;
+	case OPTION_SELFTEST_TIMEOUT:
+		options->selftest_timeout_s = selftest_timeout_s(value);
+		break;
+	case OPTION_ROUTER:
+		opts->flags |= WEFT_ENGINE_ROUTER;
+		break;
+	case OPTION_ROUTER_CREDITS:
+		opts->router_credits =
+			(uint32_t)cli_count("--router-credits", value, MAX_ROUTER_CREDITS);
+		break;
+	case OPTION_ROUTER_MEMORY:
+		opts->router_max_bytes = fabric_allowance("--router-memory", value);
+		break;
+	default:
+		if (!fabric_take_option(&options->fabric, option, value))
+			usage_error("unexpected '%s'; give an address as --nid NID", value);
 	}
-	if (options->nid_count == WEFT_MAX_NIDS)
-		usage_error("--nid %s is one too many; give at most %u", text, WEFT_MAX_NIDS);
-	options->nids[options->nid_count++] = nid;
 }
 
 static struct options parse_options(int argc, char **argv)
 {
-	enum {
-		OPTION_NID = CLI_FIRST_OPTION
-	};
 	static const struct option known[] = {
-		{"nid", required_argument, NULL, OPTION_NID},
+		{"selftest", no_argument, NULL, OPTION_SELFTEST},
+		{"selftest-timeout", required_argument, NULL, OPTION_SELFTEST_TIMEOUT},
+		{"router", no_argument, NULL, OPTION_ROUTER},
+		{"router-credits", required_argument, NULL, OPTION_ROUTER_CREDITS},
+		{"router-memory", required_argument, NULL, OPTION_ROUTER_MEMORY},
 		FABRIC_OPTIONS_AND_END,
 	};
 	struct options options = {.eal = cli_begin(&argc, &argv, help)};
+	const struct weft_engine_opts *const opts = &options.fabric.opts;
 	int option;
 
-	while ((option = cli_next(argc, argv, known)) != CLI_END) {
-		if (option == OPTION_NID)
-			add_nid(&options, optarg);
-		else if (!fabric_take_option(&options.fabric, option, optarg))
-			usage_error("unexpected '%s'; give an address as --nid NID", optarg);
-	}
-	if (options.nid_count == 0)
-		add_nid(&options, DEFAULT_NID);
+	while ((option = cli_next(argc, argv, known)) != CLI_END)
+		take_option(&options, option, optarg);
+	if (opts->nid_count == 0)
+		fabric_take_option(&options.fabric, FABRIC_NID, DEFAULT_NID);
+	if (!(opts->flags & WEFT_ENGINE_ROUTER) &&
+	    (opts->router_credits != 0 || opts->router_max_bytes != 0))
+		usage_error("--router-credits and --router-memory are for a router; add --router");
+	if (!options.selftest && options.selftest_timeout_s != 0)
+		usage_error("--selftest-timeout is for a test node; add --selftest");
+	if (options.selftest && options.selftest_timeout_s == 0)
+		options.selftest_timeout_s = DEFAULT_SELFTEST_TIMEOUT_S;
 	return options;
 }
 
@@ -81,10 +131,10 @@ static void announce(const struct weft_engine *engine, const struct options *opt
 	char pages[QUANTITY_TEXT];
 
 	weft_engine_info(engine, &info);
-	advise_on_hugepages(options->eal, &options->fabric, info.page_size);
+	advise_on_hugepages(options->eal, &options->fabric.opts, info.page_size);
 	printf("weftd %s ready on", weft_version());
-	for (uint32_t i = 0; i < options->nid_count; i++)
-		printf(" %s", weft_nid_format(options->nids[i], nid));
+	for (uint32_t i = 0; i < options->fabric.opts.nid_count; i++)
+		printf(" %s", weft_nid_format(options->fabric.nids[i], nid));
 	printf(": %u worker%s, %s wait, %s pages\n", info.workers, info.workers == 1 ? "" : "s",
 	       wait_mode_names[info.wait_mode], format_size(info.page_size, pages));
 	fflush(stdout);
@@ -92,13 +142,11 @@ static void announce(const struct weft_engine *engine, const struct options *opt
 
 static int serve(const struct options *options, struct weft_error *error)
 {
-	struct weft_engine_opts opts = options->fabric;
+	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
 	struct server server;
 
-	opts.nids = options->nids;
-	opts.nid_count = options->nid_count;
 	opts.on_log = on_log;
-	const int rc = server_open(&server, options->eal, opts, error);
+	const int rc = server_open(&server, options->eal, opts, options->selftest_timeout_s, error);
 
 	if (rc < 0)
 		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;

@@ -1,0 +1,336 @@
+#include "selftest/framework.h"
+
+#include "common/alarm.h"
+#include "selftest/call.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_CONCURRENCY   1024U
+#define MAX_LOOPS         16384U /* destinations times concurrency, over all tests */
+#define MAX_DEAD_SESSIONS 16U
+
+void st_framework_reap(struct st_framework *framework)
+{
+	struct st_session **link = &framework->dead;
+
+	while (*link != NULL) {
+		struct st_session *const session = *link;
+
+		if (st_session_batches(session, true) > 0) {
+			link = &session->next;
+		} else {
+			*link = session->next;
+			st_session_destroy(session);
+		}
+	}
+}
+
+void st_framework_end_session(struct st_framework *framework)
+{
+	struct st_session *const session = framework->session;
+
+	if (session == NULL)
+		return;
+	st_session_stop(session);
+	session->next = framework->dead;
+	framework->dead = session;
+	framework->session = NULL;
+	st_framework_reap(framework);
+}
+
+void st_framework_fini(struct st_framework *framework)
+{
+	if (framework->session != NULL)
+		st_session_destroy(framework->session);
+	while (framework->dead != NULL) {
+		struct st_session *const session = framework->dead;
+
+		framework->dead = session->next;
+		st_session_destroy(session);
+	}
+}
+
+static uint32_t dead_sessions(const struct st_framework *framework)
+{
+	uint32_t count = 0;
+
+	for (const struct st_session *dead = framework->dead; dead != NULL; dead = dead->next)
+		count++;
+	return count;
+}
+
+static uint64_t loops_held(const struct st_framework *framework)
+{
+	uint64_t count = framework->session->loops;
+
+	for (const struct st_session *dead = framework->dead; dead != NULL; dead = dead->next)
+		count += dead->loops;
+	return count;
+}
+
+static void watch_console(struct st_framework *framework);
+
+static void take_alarm(struct st_handler *handler, const struct weft_event *event)
+{
+	struct st_framework *const framework = OWNER_OF(handler, struct st_framework, alarm);
+
+	(void)event;
+	framework->alarm_is_set = false;
+	watch_console(framework);
+}
+
+static void watch_console(struct st_framework *framework)
+{
+	const uint64_t silent_ms = clock_ms() - framework->heard_ms;
+	const uint64_t timeout_ms = framework->timeout_s * UINT64_C(1000);
+
+	if (framework->session == NULL || framework->alarm_is_set)
+		return;
+	if (silent_ms >= timeout_ms) {
+		st_framework_end_session(framework);
+		return;
+	}
+	framework->alarm.take = take_alarm;
+	framework->alarm_is_set =
+		alarm_set(framework->worker, ST_ANSWER_PORTAL, st_cookie(&framework->alarm),
+	                  (uint32_t)(timeout_ms - silent_ms), NULL) == 0;
+}
+
+static bool is_current(const struct st_framework *framework, const struct st_message *request)
+{
+	const struct st_session *const session = framework->session;
+
+	return session != NULL && session->id.console == request->session.console &&
+	       session->id.stamp == request->session.stamp;
+}
+
+static uint32_t describe(const struct st_framework *framework, struct st_message *reply)
+{
+	if (framework->session == NULL)
+		return ESRCH;
+	reply->about.timeout_s = framework->timeout_s;
+	reply->about.batches = st_session_batches(framework->session, false);
+	memcpy(reply->about.name, framework->session->name, ST_NAME_BYTES);
+	return 0;
+}
+
+static uint32_t make_session(struct st_framework *framework, const struct st_message *request)
+{
+	if (request->session.console == ST_NO_SESSION.console)
+		return EINVAL;
+	if (request->features & ~ST_BYTE_LENGTHS)
+		return EPROTO;
+	if (is_current(framework, request)) {
+		framework->session->references++;
+		return 0;
+	}
+	if ((framework->session != NULL && !request->about.force) ||
+	    dead_sessions(framework) >= MAX_DEAD_SESSIONS)
+		return EBUSY;
+	struct st_session *const session = st_session_create(request);
+
+	if (session == NULL)
+		return ENOMEM;
+	st_framework_end_session(framework);
+	framework->session = session;
+	return 0;
+}
+
+static uint32_t remove_session(struct st_framework *framework, const struct st_message *request)
+{
+	if (!is_current(framework, request))
+		return framework->session == NULL ? ESRCH : EBUSY;
+	if (--framework->session->references == 0)
+		st_framework_end_session(framework);
+	return 0;
+}
+
+static uint32_t report(const struct st_framework *framework, const struct st_message *request,
+                       uint64_t counters[ST_COUNTERS])
+{
+	const struct st_session *const session = framework->session;
+
+	if (!is_current(framework, request))
+		return ESRCH;
+	for (uint32_t which = 0; which < ST_COUNTERS; which++) {
+		counters[which] = 0;
+		for (uint32_t i = 0; i < framework->runner_count; i++)
+			counters[which] += st_counted(framework->runners[i]->counters, which);
+	}
+	counters[ST_SESSION_MS] = clock_ms() - session->started_ms;
+	counters[ST_ACTIVE_BATCHES] = st_session_batches(session, true);
+	counters[ST_DEAD_SESSIONS] = dead_sessions(framework);
+	counters[ST_BRW_ERRORS] = session->brw_errors;
+	counters[ST_PING_ERRORS] = session->ping_errors;
+	return 0;
+}
+
+/* What the client will ask its servers for. */
+static struct st_brw brw_of(const struct st_message *request)
+{
+	struct st_brw brw = request->test.brw;
+
+	if (!(request->features & ST_BYTE_LENGTHS))
+		brw.length = brw.length <= WEFT_MAX_MESSAGE / ST_PAGE_BYTES
+		                     ? brw.length * ST_PAGE_BYTES
+		                     : 0;
+	/* Released kernels do not know it, and it differs only in what the sink does. */
+	if (brw.check == ST_CHECK_DISCARD)
+		brw.check = ST_CHECK_NONE;
+	return brw;
+}
+
+static uint32_t judge_test(const struct st_framework *framework, const struct st_message *request)
+{
+	const struct st_test_spec *const spec = &request->test;
+	const struct st_brw brw = brw_of(request);
+
+	if (spec->loops == 0 || spec->concurrency == 0 || spec->concurrency > MAX_CONCURRENCY ||
+	    (spec->service != ST_SERVICE_BRW && spec->service != ST_SERVICE_PING))
+		return EINVAL;
+	if (!is_current(framework, request))
+		return ENOENT;
+	if (spec->is_client) {
+		if (spec->destinations == 0 ||
+		    (spec->service == ST_SERVICE_BRW && !st_brw_is_safe(&brw, request->features)))
+			return EINVAL;
+		if (loops_held(framework) + (uint64_t)spec->destinations * spec->concurrency >
+		    MAX_LOOPS)
+			return ENOMEM;
+	}
+	return st_session_may_add(framework->session, spec->batch);
+}
+
+static uint32_t add_test(struct st_framework *framework, const struct st_message *request,
+                         struct st_plan *plan)
+{
+	const uint32_t status = judge_test(framework, request);
+
+	if (status != 0)
+		return status;
+	if (request->test.is_client)
+		plan->bulk = (struct st_brw){
+			.direction = ST_WRITE,
+			.check = ST_CHECK_NONE,
+			.length = st_list_bytes(request->test.destinations, request->features),
+		};
+	else
+		st_session_add(framework->session, &request->test, NULL);
+	return 0;
+}
+
+static uint32_t add_client(struct st_framework *framework, const struct st_message *request,
+                           const struct weft_process *destinations)
+{
+	struct st_session *const session = framework->session;
+	struct st_test_setup setup = {
+		.spec = request->test,
+		.features = request->features,
+		.destinations = destinations,
+		.errors = request->test.service == ST_SERVICE_BRW ? &session->brw_errors
+	                                                          : &session->ping_errors,
+		.runners = framework->runners,
+		.runner_count = framework->runner_count,
+	};
+
+	setup.spec.brw = brw_of(request);
+	struct st_test *const test = st_test_create(&setup);
+
+	if (test == NULL)
+		return ENOMEM;
+	st_session_add(session, &request->test, test);
+	return 0;
+}
+
+static uint32_t take_destinations(struct st_framework *framework, const struct st_message *request,
+                                  const uint8_t *list, uint32_t length)
+{
+	/* Again, since other requests were served while the list travelled. */
+	uint32_t status = judge_test(framework, request);
+
+	if (status != 0)
+		return status;
+	struct weft_process *const destinations =
+		calloc(request->test.destinations, sizeof(*destinations));
+
+	if (destinations == NULL)
+		return ENOMEM;
+	for (uint32_t i = 0; i < request->test.destinations; i++) {
+		if (!st_list_read(list, length, request->big_endian, i, &destinations[i]))
+			status = EINVAL;
+	}
+	if (status == 0)
+		status = add_client(framework, request, destinations);
+	free(destinations);
+	return status;
+}
+
+static bool features_fit(const struct st_framework *framework, const struct st_message *request)
+{
+	if (request->type == ST_MAKE_SESSION || request->type == ST_DEBUG)
+		return true;
+	if (framework->session != NULL)
+		return request->features == framework->session->features;
+	return !(request->features & ~ST_BYTE_LENGTHS);
+}
+
+static uint32_t serve(struct st_framework *framework, const struct st_message *request,
+                      struct st_message *reply, struct st_plan *plan)
+{
+	uint32_t status;
+
+	switch (request->type) {
+	case ST_MAKE_SESSION:
+		status = make_session(framework, request);
+		if (status == 0)
+			reply->about.timeout_s = framework->timeout_s;
+		else
+			describe(framework, reply);
+		return status;
+	case ST_REMOVE_SESSION:
+		return remove_session(framework, request);
+	case ST_BATCH:
+		if (!is_current(framework, request))
+			return ESRCH;
+		return st_session_control(framework->session, request, &reply->batch.active);
+	case ST_STATISTICS:
+		return report(framework, request, reply->counters);
+	case ST_ADD_TEST:
+		return add_test(framework, request, plan);
+	default:
+		return describe(framework, reply);
+	}
+}
+
+/* From these two, a console tells whether the node is its own, another's or free. */
+static void sign(const struct st_framework *framework, struct st_message *reply)
+{
+	const struct st_session *const session = framework->session;
+
+	reply->session = session != NULL ? session->id : ST_NO_SESSION;
+	reply->features = session != NULL ? session->features : ST_BYTE_LENGTHS;
+}
+
+static struct st_plan begin(void *arg, const struct st_message *request, struct st_message *reply)
+{
+	struct st_framework *const framework = arg;
+	struct st_plan plan = {0};
+
+	reply->status =
+		features_fit(framework, request) ? serve(framework, request, reply, &plan) : EPROTO;
+	sign(framework, reply);
+	framework->heard_ms = clock_ms();
+	watch_console(framework);
+	return plan;
+}
+
+static void fetched(void *arg, const struct st_message *request, const uint8_t *bulk,
+                    uint32_t length, struct st_message *reply)
+{
+	reply->status = take_destinations(arg, request, bulk, length);
+	sign(arg, reply);
+}
+
+const struct st_service_ops st_framework_services = {.begin = begin, .fetched = fetched};

@@ -1,0 +1,302 @@
+#include "selftest/runner.h"
+
+#include "common/alarm.h"
+#include "selftest/call.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* After an RPC that got no answer, so that a loop to nowhere does not spin. */
+#define PAUSE_MS 100U
+/* Cancelling a transfer can cost its connection, which the console may be using. */
+#define GRACE_MS 500U
+
+enum order {
+	ORDER_RUN,
+	ORDER_STOP,
+	ORDER_ABORT,
+};
+
+struct loop {
+	struct st_call call;
+	struct st_turn turn;
+	struct st_handler pause;
+	struct st_share *share;
+	uint32_t left; /* RPCs, unless the test is endless */
+	uint8_t *sink;
+};
+
+/* The loops of one test on one worker. */
+struct st_share {
+	LIST_ENTRY(st_share) link;
+	struct st_test *test;
+	struct st_runner *runner;
+	struct loop *loops;
+	uint32_t loop_count;
+	uint32_t going;
+};
+
+struct st_test {
+	struct st_test_spec spec;
+	_Atomic uint32_t *errors;
+	_Atomic uint32_t order; /* enum order */
+	_Atomic uint32_t active;
+	struct loop *loops;
+	uint32_t loop_count;
+	uint32_t share_count;
+	struct st_share shares[];
+};
+
+static bool is_stopping(const struct st_test *test)
+{
+	return atomic_load_explicit(&test->order, memory_order_relaxed) != ORDER_RUN;
+}
+
+/* The controller may free the test as soon as this has counted. */
+static void end_loop(struct loop *loop)
+{
+	struct st_share *const share = loop->share;
+	struct weft_worker *const controller = share->runner->controller;
+
+	if (--share->going == 0)
+		LIST_REMOVE(share, link);
+	if (atomic_fetch_sub(&share->test->active, 1) == 1)
+		weft_wake(controller);
+}
+
+/* Returns whether the loop has another RPC to make. */
+static bool count_rpc(struct loop *loop, bool failed)
+{
+	struct st_test *const test = loop->share->test;
+	const bool endless = test->spec.loops > INT32_MAX;
+
+	if (failed)
+		atomic_fetch_add_explicit(test->errors, 1, memory_order_relaxed);
+	return (endless || --loop->left > 0) && !(failed && test->spec.stop_on_error) &&
+	       !is_stopping(test);
+}
+
+static void take_failure(struct loop *loop, int status)
+{
+	struct st_runner *const runner = loop->share->runner;
+
+	if (status == -ESHUTDOWN || (status == -ECANCELED && is_stopping(loop->share->test))) {
+		end_loop(loop);
+		return;
+	}
+	st_count(runner->counters, status == -ETIMEDOUT ? ST_RPCS_EXPIRED : ST_RPC_ERRORS, 1);
+	if (!count_rpc(loop, true) || alarm_set(runner->worker, ST_ANSWER_PORTAL,
+	                                        st_cookie(&loop->pause), PAUSE_MS, NULL) < 0)
+		end_loop(loop);
+}
+
+static bool attempt(struct st_turn *turn)
+{
+	struct loop *const loop = OWNER_OF(turn, struct loop, turn);
+	struct st_runner *const runner = loop->share->runner;
+
+	if (is_stopping(loop->share->test)) {
+		end_loop(loop);
+		return true;
+	}
+	if (loop->call.brw.direction == ST_READ) {
+		loop->sink = st_sink_alloc(&runner->queue, turn->lane, loop->call.brw.length);
+		if (loop->sink == NULL)
+			return false;
+		loop->call.bulk = loop->sink;
+	}
+	const int rc = st_call_start(&loop->call);
+
+	if (rc == 0) {
+		st_count(runner->counters, ST_RPCS_SENT, 1);
+		return true;
+	}
+	st_sink_free(&runner->queue, turn->lane, &loop->sink);
+	if (rc != -EAGAIN)
+		take_failure(loop, rc);
+	return rc != -EAGAIN;
+}
+
+static void take_pause_end(struct st_handler *handler, const struct weft_event *event)
+{
+	struct loop *const loop = OWNER_OF(handler, struct loop, pause);
+
+	(void)event;
+	st_queue_submit(&loop->share->runner->queue, &loop->turn);
+}
+
+static void take_call_end(struct st_call *call)
+{
+	struct loop *const loop = OWNER_OF(call, struct loop, call);
+	struct st_queue *const queue = &loop->share->runner->queue;
+
+	/* Those that waited go first. */
+	st_sink_free(queue, loop->turn.lane, &loop->sink);
+	st_queue_resume(queue);
+	if (call->status != 0)
+		take_failure(loop, call->status);
+	else if (count_rpc(loop, call->refusal != 0))
+		st_queue_submit(queue, &loop->turn);
+	else
+		end_loop(loop);
+}
+
+static bool must_abort(const struct st_share *share)
+{
+	return atomic_load(&share->test->order) == ORDER_ABORT;
+}
+
+static void take_grace_end(struct st_handler *handler, const struct weft_event *event)
+{
+	struct st_runner *const runner = OWNER_OF(handler, struct st_runner, grace);
+
+	(void)event;
+	runner->in_grace = false;
+	for (struct st_share *share = LIST_FIRST(&runner->running); share != NULL;
+	     share = LIST_NEXT(share, link)) {
+		for (uint32_t i = 0; i < share->loop_count && must_abort(share); i++)
+			st_call_abort(&share->loops[i].call, -ECANCELED);
+	}
+}
+
+static struct st_share *take_ordered(struct st_runner *runner)
+{
+	pthread_mutex_lock(&runner->lock);
+	struct st_share *const share = LIST_FIRST(&runner->ordered);
+
+	if (share != NULL)
+		LIST_REMOVE(share, link);
+	pthread_mutex_unlock(&runner->lock);
+	return share;
+}
+
+static void start_share(struct st_runner *runner, struct st_share *share)
+{
+	/* The share may be gone once its last loop has been submitted. */
+	struct loop *const end = share->loops + share->loop_count;
+
+	share->going = share->loop_count;
+	LIST_INSERT_HEAD(&runner->running, share, link);
+	for (struct loop *loop = share->loops; loop < end; loop++) {
+		loop->left = share->test->spec.loops;
+		st_queue_submit(&runner->queue, &loop->turn);
+	}
+}
+
+void st_runner_follow_orders(struct st_runner *runner)
+{
+	struct st_share *share;
+
+	while ((share = take_ordered(runner)) != NULL)
+		start_share(runner, share);
+	st_queue_resume(&runner->queue);
+	for (share = LIST_FIRST(&runner->running); share != NULL && !runner->in_grace;
+	     share = LIST_NEXT(share, link)) {
+		runner->in_grace = must_abort(share) &&
+		                   alarm_set(runner->worker, ST_ANSWER_PORTAL,
+		                             st_cookie(&runner->grace), GRACE_MS, NULL) == 0;
+	}
+}
+
+void st_runner_init(struct st_runner *runner, struct weft_worker *worker,
+                    struct weft_worker *controller, struct st_counters *counters, uint8_t *pattern,
+                    uint32_t max_sinks)
+{
+	*runner = (struct st_runner){
+		.worker = worker,
+		.controller = controller,
+		.counters = counters,
+		.pattern = pattern,
+		.grace.take = take_grace_end,
+	};
+	st_queue_init(&runner->queue, worker, max_sinks);
+	pthread_mutex_init(&runner->lock, NULL);
+}
+
+void st_runner_fini(struct st_runner *runner)
+{
+	pthread_mutex_destroy(&runner->lock);
+}
+
+static void set_up_loop(struct loop *loop, struct st_share *share, struct weft_process server,
+                        uint32_t features)
+{
+	struct st_runner *const runner = share->runner;
+
+	loop->call = (struct st_call){
+		.worker = runner->worker,
+		.server = server,
+		.features = features,
+		.timeout_ms = ST_RPC_TIMEOUT_MS,
+		.brw = share->test->spec.brw,
+		.bulk = runner->pattern,
+		.done = take_call_end,
+	};
+	loop->turn.lane = st_queue_lane(&runner->queue, server);
+	loop->turn.attempt = attempt;
+	loop->pause.take = take_pause_end;
+	loop->share = share;
+}
+
+struct st_test *st_test_create(const struct st_test_setup *setup)
+{
+	const uint32_t loop_count = setup->spec.destinations * setup->spec.concurrency;
+	const uint32_t share_count =
+		loop_count < setup->runner_count ? loop_count : setup->runner_count;
+	struct st_test *const test = calloc(1, sizeof(*test) + share_count * sizeof(*test->shares));
+	struct loop *next = calloc(loop_count, sizeof(*next));
+
+	if (test == NULL || next == NULL) {
+		free(test);
+		free(next);
+		return NULL;
+	}
+	test->spec = setup->spec;
+	test->errors = setup->errors;
+	test->loops = next;
+	test->loop_count = loop_count;
+	test->share_count = share_count;
+	for (uint32_t index = 0; index < share_count; index++) {
+		struct st_share *const share = &test->shares[index];
+
+		*share = (struct st_share){
+			.test = test, .runner = setup->runners[index], .loops = next};
+		for (uint32_t i = index; i < loop_count; i += share_count, share->loop_count++)
+			set_up_loop(next++, share, setup->destinations[i / setup->spec.concurrency],
+			            setup->features);
+	}
+	return test;
+}
+
+void st_test_destroy(struct st_test *test)
+{
+	if (test != NULL)
+		free(test->loops);
+	free(test);
+}
+
+void st_test_run(struct st_test *test)
+{
+	atomic_store(&test->order, ORDER_RUN);
+	atomic_store(&test->active, test->loop_count);
+	for (struct st_share *share = test->shares; share < test->shares + test->share_count;
+	     share++) {
+		pthread_mutex_lock(&share->runner->lock);
+		LIST_INSERT_HEAD(&share->runner->ordered, share, link);
+		pthread_mutex_unlock(&share->runner->lock);
+		weft_wake(share->runner->worker);
+	}
+}
+
+void st_test_stop(struct st_test *test, bool force)
+{
+	if (force || !is_stopping(test))
+		atomic_store(&test->order, force ? ORDER_ABORT : ORDER_STOP);
+	for (uint32_t i = 0; i < test->share_count; i++)
+		weft_wake(test->shares[i].runner->worker);
+}
+
+uint32_t st_test_active(const struct st_test *test)
+{
+	return atomic_load(&test->active);
+}

@@ -1,0 +1,236 @@
+#include "selftest/wire.h"
+
+#include <endian.h>
+#include <string.h>
+
+#define MAGIC 0xeeb0f00dU
+
+#define LIST_ENTRY_BYTES 12U
+#define LIST_PER_PAGE    (ST_PAGE_BYTES / LIST_ENTRY_BYTES)
+
+/* Fields follow each other without padding. One description of a layout serves both directions. */
+struct cursor {
+	const uint8_t *from; /* NULL while encoding */
+	uint8_t *to;
+	uint32_t at;
+	bool big_endian;
+};
+
+static uint64_t load(const uint8_t *bytes, uint32_t width, bool big_endian)
+{
+	uint64_t raw = 0;
+
+	memcpy(&raw, bytes, width);
+	return big_endian ? be64toh(raw) >> (64 - 8 * width) : le64toh(raw);
+}
+
+static void wide(struct cursor *cursor, uint32_t width, uint64_t *value)
+{
+	if (cursor->from != NULL) {
+		*value = load(cursor->from + cursor->at, width, cursor->big_endian);
+	} else {
+		const uint64_t raw = htole64(*value);
+
+		memcpy(cursor->to + cursor->at, &raw, width);
+	}
+	cursor->at += width;
+}
+
+static void narrow(struct cursor *cursor, uint32_t width, uint32_t *value)
+{
+	uint64_t widened = *value;
+
+	wide(cursor, width, &widened);
+	*value = (uint32_t)widened;
+}
+
+static void u32(struct cursor *cursor, uint32_t *value)
+{
+	narrow(cursor, sizeof(*value), value);
+}
+
+static void u64(struct cursor *cursor, uint64_t *value)
+{
+	wide(cursor, sizeof(*value), value);
+}
+
+static void name(struct cursor *cursor, char text[ST_NAME_BYTES])
+{
+	/* The last byte stays zero. */
+	if (cursor->from != NULL)
+		memcpy(text, cursor->from + cursor->at, ST_NAME_BYTES - 1);
+	else
+		memcpy(cursor->to + cursor->at, text, ST_NAME_BYTES - 1);
+	cursor->at += ST_NAME_BYTES;
+}
+
+static void visit_test(struct cursor *cursor, struct st_test_spec *test, uint32_t features)
+{
+	u64(cursor, &test->batch);
+	u32(cursor, &test->service);
+	u32(cursor, &test->loops);
+	u32(cursor, &test->concurrency);
+	narrow(cursor, 1, &test->is_client);
+	narrow(cursor, 1, &test->stop_on_error);
+	u32(cursor, &test->destinations);
+	if (test->service != ST_SERVICE_BRW)
+		return;
+	if (features & ST_BYTE_LENGTHS) {
+		/* An offset follows, which places the client's buffer and changes no message. */
+		narrow(cursor, 2, &test->brw.direction);
+		narrow(cursor, 2, &test->brw.check);
+		u32(cursor, &test->brw.length);
+	} else {
+		u32(cursor, &test->brw.direction);
+		u32(cursor, &test->brw.length);
+		u32(cursor, &test->brw.check);
+	}
+}
+
+static void visit_counters(struct cursor *cursor, uint64_t counters[ST_COUNTERS])
+{
+	for (uint32_t i = 0; i < ST_COUNTERS; i++) {
+		const bool is_bytes =
+			i == ST_BULK_FETCHED || i == ST_BULK_PUT || i >= ST_BYTES_SENT;
+
+		wide(cursor, is_bytes ? 8 : 4, &counters[i]);
+	}
+}
+
+static void visit_body(struct cursor *cursor, struct st_message *message)
+{
+	switch (message->type) {
+	case ST_MAKE_SESSION:
+		u32(cursor, &message->about.force);
+		name(cursor, message->about.name);
+		break;
+	case ST_REPLY_TO(ST_MAKE_SESSION):
+	case ST_REPLY_TO(ST_DEBUG):
+		u32(cursor, &message->about.timeout_s);
+		if (message->type == ST_REPLY_TO(ST_DEBUG))
+			u32(cursor, &message->about.batches);
+		name(cursor, message->about.name);
+		break;
+	case ST_BATCH:
+		u64(cursor, &message->batch.id);
+		u32(cursor, &message->batch.op);
+		u32(cursor, &message->batch.test);
+		u32(cursor, &message->batch.force);
+		break;
+	case ST_REPLY_TO(ST_BATCH):
+		u32(cursor, &message->batch.active);
+		break;
+	case ST_REPLY_TO(ST_STATISTICS):
+		visit_counters(cursor, message->counters);
+		break;
+	case ST_ADD_TEST:
+		visit_test(cursor, &message->test, message->features);
+		break;
+	case ST_BRW:
+		u32(cursor, &message->brw.direction);
+		u32(cursor, &message->brw.length);
+		u32(cursor, &message->brw.check);
+		break;
+	case ST_PING:
+	case ST_REPLY_TO(ST_PING):
+		u32(cursor, &message->ping.magic);
+		u32(cursor, &message->ping.sequence);
+		if (message->type == ST_PING) {
+			u64(cursor, &message->ping.seconds);
+			u64(cursor, &message->ping.nanoseconds);
+		}
+		break;
+	default:
+		break;
+	}
+}
+
+static void visit(struct cursor *cursor, struct st_message *message)
+{
+	uint32_t magic = MAGIC;
+	uint64_t reserved = 0;
+
+	u32(cursor, &magic);
+	u32(cursor, &message->version);
+	u32(cursor, &message->type);
+	u64(cursor, &reserved);
+	u32(cursor, &message->features);
+	if (message->type % 2 == 0)
+		u64(cursor, &message->reply_bits);
+	else
+		u32(cursor, &message->status);
+	if (message->type == ST_ADD_TEST || message->type == ST_BRW)
+		u64(cursor, &message->bulk_bits);
+	if (message->type < ST_BRW) {
+		u64(cursor, &message->session.console);
+		u64(cursor, &message->session.stamp);
+	}
+	visit_body(cursor, message);
+}
+
+bool st_decode(const uint8_t bytes[ST_MESSAGE_BYTES], struct st_message *message)
+{
+	struct cursor cursor = {.from = bytes, .big_endian = load(bytes, 4, true) == MAGIC};
+
+	if (load(bytes, 4, cursor.big_endian) != MAGIC)
+		return false;
+	memset(message, 0, sizeof(*message));
+	message->big_endian = cursor.big_endian;
+	visit(&cursor, message);
+	return true;
+}
+
+void st_encode(const struct st_message *message, uint8_t bytes[ST_MESSAGE_BYTES])
+{
+	struct cursor cursor = {.to = memset(bytes, 0, ST_MESSAGE_BYTES)};
+	struct st_message copy = *message;
+
+	visit(&cursor, &copy);
+}
+
+enum st_service st_service_of(uint32_t type)
+{
+	switch (type) {
+	case ST_MAKE_SESSION:
+		return ST_SERVICE_MAKE_SESSION;
+	case ST_REMOVE_SESSION:
+		return ST_SERVICE_REMOVE_SESSION;
+	case ST_BATCH:
+		return ST_SERVICE_BATCH;
+	case ST_STATISTICS:
+		return ST_SERVICE_STATISTICS;
+	case ST_ADD_TEST:
+		return ST_SERVICE_ADD_TEST;
+	case ST_DEBUG:
+		return ST_SERVICE_DEBUG;
+	case ST_BRW:
+		return ST_SERVICE_BRW;
+	case ST_PING:
+		return ST_SERVICE_PING;
+	default:
+		return ST_NO_SERVICE;
+	}
+}
+
+uint32_t st_list_bytes(uint32_t count, uint32_t features)
+{
+	if (features & ST_BYTE_LENGTHS)
+		return count * LIST_ENTRY_BYTES;
+	return (count + LIST_PER_PAGE - 1) / LIST_PER_PAGE * ST_PAGE_BYTES;
+}
+
+bool st_list_read(const uint8_t *list, uint32_t length, bool big_endian, uint32_t index,
+                  struct weft_process *destination)
+{
+	const uint32_t at =
+		index / LIST_PER_PAGE * ST_PAGE_BYTES + index % LIST_PER_PAGE * LIST_ENTRY_BYTES;
+
+	if (at + sizeof(destination->nid) > length)
+		return false;
+	*destination = (struct weft_process){.nid = {load(list + at, 8, big_endian)},
+	                                     .pid = WEFT_PID_LISTENER};
+	/* A length in bytes leaves out each page's padding, so it can cut off the last PID. */
+	if (at + LIST_ENTRY_BYTES <= length)
+		destination->pid = (uint32_t)load(list + at + 8, 4, big_endian);
+	return true;
+}

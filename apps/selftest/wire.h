@@ -1,0 +1,180 @@
+/*
+ * The messages of lnet_selftest. A requester PUTs 160 bytes, the server moves the bulk if there is
+ * any, and then PUTs 160 bytes back. Each is in its sender's byte order; ours is little-endian.
+ */
+#ifndef APPS_SELFTEST_WIRE_H
+#define APPS_SELFTEST_WIRE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <weft/weft.h>
+
+#define ST_MESSAGE_BYTES 160U
+#define ST_NAME_BYTES    32U
+#define ST_VERSION       1U
+#define ST_PING_MAGIC    0xbabefaceU
+#define ST_PAGE_BYTES    4096U /* where the protocol counts in pages */
+
+/* The only feature: bulk lengths count bytes, and not pages. */
+#define ST_BYTE_LENGTHS 0x1U
+
+#define ST_TEST_PORTAL      50U
+#define ST_FRAMEWORK_PORTAL 51U
+#define ST_ANSWER_PORTAL    52U /* replies and bulk */
+
+#define ST_RPC_TIMEOUT_MS 64000U
+
+/* Of requests. A reply's type is one more. */
+enum st_type {
+	ST_MAKE_SESSION = 0,
+	ST_REMOVE_SESSION = 2,
+	ST_BATCH = 4,
+	ST_STATISTICS = 6,
+	ST_ADD_TEST = 8,
+	ST_DEBUG = 10,
+	ST_BRW = 12,
+	ST_PING = 14,
+};
+
+#define ST_REPLY_TO(type) ((type) + 1)
+
+/* A request's match bits. */
+enum st_service {
+	ST_SERVICE_DEBUG,
+	ST_SERVICE_MAKE_SESSION,
+	ST_SERVICE_REMOVE_SESSION,
+	ST_SERVICE_BATCH,
+	ST_SERVICE_ADD_TEST,
+	ST_SERVICE_STATISTICS,
+	ST_SERVICE_BRW = 11,
+	ST_SERVICE_PING,
+	ST_NO_SERVICE,
+};
+
+enum st_batch_op {
+	ST_RUN = 1,
+	ST_STOP,
+	ST_QUERY,
+};
+
+/* As the client sees it. */
+enum st_direction {
+	ST_READ = 1,
+	ST_WRITE,
+};
+
+enum st_check {
+	ST_CHECK_NONE = 1,
+	ST_CHECK_SIMPLE,
+	ST_CHECK_FULL,
+	ST_CHECK_DISCARD,
+};
+
+/* In the order of a statistics reply. */
+enum st_counter {
+	ST_SESSION_MS,
+	ST_ACTIVE_BATCHES,
+	ST_DEAD_SESSIONS,
+	ST_BRW_ERRORS,
+	ST_PING_ERRORS,
+	ST_RPC_ERRORS,
+	ST_RPCS_SENT,
+	ST_RPCS_RECEIVED,
+	ST_RPCS_DROPPED,
+	ST_RPCS_EXPIRED,
+	ST_BULK_FETCHED,
+	ST_BULK_PUT,
+	ST_MESSAGES_IN_USE,
+	ST_MESSAGES_PEAK,
+	ST_MESSAGE_ERRORS,
+	ST_MESSAGES_SENT,
+	ST_MESSAGES_RECEIVED,
+	ST_MESSAGES_ROUTED,
+	ST_MESSAGES_DROPPED,
+	ST_BYTES_SENT,
+	ST_BYTES_RECEIVED,
+	ST_BYTES_ROUTED,
+	ST_BYTES_DROPPED,
+	ST_COUNTERS,
+};
+
+struct st_session_id {
+	uint64_t console; /* a NID */
+	uint64_t stamp;
+};
+
+#define ST_NO_SESSION ((struct st_session_id){UINT64_MAX, UINT64_MAX})
+
+struct st_brw {
+	uint32_t direction; /* enum st_direction */
+	uint32_t check;     /* enum st_check */
+	uint32_t length;
+};
+
+struct st_test_spec {
+	uint64_t batch;
+	uint32_t service; /* ST_SERVICE_BRW or ST_SERVICE_PING */
+	uint32_t loops;   /* negative, as a signed number: for ever */
+	uint32_t concurrency;
+	uint32_t is_client;
+	uint32_t stop_on_error;
+	uint32_t destinations;
+	struct st_brw brw; /* without ST_BYTE_LENGTHS, its length counts pages */
+};
+
+struct st_message {
+	uint32_t version;
+	uint32_t type;
+	uint32_t features;
+	bool big_endian; /* as it came, and so is its sender's bulk */
+
+	uint64_t reply_bits; /* of a request */
+	uint64_t bulk_bits;
+	uint32_t status; /* of a reply: a positive errno */
+	struct st_session_id session;
+	union {
+		struct {
+			uint32_t force;
+			uint32_t timeout_s;
+			uint32_t batches;
+			char name[ST_NAME_BYTES];
+		} about; /* make session and debug */
+		struct {
+			uint64_t id;
+			uint32_t op; /* enum st_batch_op */
+			uint32_t test;
+			uint32_t force;
+			uint32_t active;
+		} batch;
+		struct st_test_spec test;
+		struct st_brw brw;
+		struct {
+			uint32_t magic;
+			uint32_t sequence;
+			uint64_t seconds;
+			uint64_t nanoseconds;
+		} ping;
+		uint64_t counters[ST_COUNTERS];
+	};
+};
+
+/** Returns false if the bytes are no selftest message. Unknown types have only their header. */
+bool st_decode(const uint8_t bytes[ST_MESSAGE_BYTES], struct st_message *message);
+void st_encode(const struct st_message *message, uint8_t bytes[ST_MESSAGE_BYTES]);
+
+/** The service that takes requests of this type. */
+enum st_service st_service_of(uint32_t type);
+
+static inline uint32_t st_portal_of(enum st_service service)
+{
+	return service < ST_SERVICE_BRW ? ST_FRAMEWORK_PORTAL : ST_TEST_PORTAL;
+}
+
+/** How much a console offers for fetching as a list of @p count destinations. */
+uint32_t st_list_bytes(uint32_t count, uint32_t features);
+
+/** Read one from the @p length bytes of such a list. Returns false if it is not there. */
+bool st_list_read(const uint8_t *list, uint32_t length, bool big_endian, uint32_t index,
+                  struct weft_process *destination);
+
+#endif

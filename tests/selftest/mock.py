@@ -1,0 +1,220 @@
+"""The other nodes of a selftest session, written from the protocol's offsets and not from weft."""
+
+import itertools
+import queue
+import struct
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from harness import BUILD, PATIENCE_S, Case, Process
+
+MAGIC, PING_MAGIC, PATTERN = 0xEEB0F00D, 0xBABEFACE, 0xEEB0EEB1EEB2EEB3
+TEST_PORTAL, FRAMEWORK_PORTAL, ANSWER_PORTAL = 50, 51, 52
+DEBUG, MAKE, REMOVE, BATCH, ADD, STAT, BRW, PING = 0, 1, 2, 3, 4, 5, 11, 12
+TYPES = {DEBUG: 10, MAKE: 0, REMOVE: 2, BATCH: 4, ADD: 8, STAT: 6, BRW: 12, PING: 14}
+RUN, STOP, QUERY = 1, 2, 3
+READ, WRITE = 1, 2
+NONE, SIMPLE, FULL, DISCARD = 1, 2, 3, 4
+FOREVER = -1
+NO_SESSION = (2**64 - 1, -1)
+SESSION = (0x00020000C0000201, 77)
+COUNTERS = ("ms batches dead brw_errors ping_errors errors rpcs_sent rpcs_received rpcs_dropped "
+            "expired fetched put in_use peak lnet_errors sent received routed dropped "
+            "bytes_sent bytes_received").split()
+
+Session = tuple[int, int]
+
+
+def nid_value(nid: str) -> int:
+    address, network = nid.split("@")
+    if network == "shm":
+        return 240 << 48 | int(address)
+    return 2 << 48 | int.from_bytes(bytes(map(int, address.split("."))), "big")
+
+
+def pattern(length: int, order: str = "<") -> bytes:
+    return struct.pack(f"{order}Q", PATTERN) * (length // 8) + bytes(length % 8)
+
+
+@dataclass
+class Message:
+    """One that weft sent, so it is little-endian."""
+
+    raw: bytes
+
+    def at(self, offset: int, layout: str = "I") -> Any:
+        values = struct.unpack_from(f"<{layout}", self.raw, offset)
+        return values[0] if len(values) == 1 else values
+
+    @property
+    def status(self) -> Any:
+        return self.at(24)
+
+    @property
+    def session(self) -> Any:
+        return self.at(28, "Qq")
+
+
+class Mock:
+    """A node that the test speaks for. Its `order`, `version` and `features` go in each message."""
+
+    def __init__(self, case: Case, nid: str, port: int = 0) -> None:
+        self.case, self.nid = case, nid
+        self.order, self.version, self.features = "<", 1, 1
+        self.bits = itertools.count(1)
+        self.process: Process = case.start([str(BUILD / "tests/selftest/puppet"), nid, str(port)])
+        assert self.process.stdout is not None
+        if self.process.stdout.readline() != b"ready\n":
+            case.fail(f"the puppet did not start: {case.finish(self.process).stderr}")
+        self.lock = threading.Lock()
+        self.mail: dict[tuple[int, int], queue.Queue[bytes]] = defaultdict(queue.Queue)
+        self.reader = threading.Thread(target=self.sort_mail, daemon=True)
+        self.reader.start()
+
+    def close(self) -> None:
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+        self.case.assertEqual(self.process.wait(PATIENCE_S), 0)
+        self.reader.join()
+
+    def box(self, portal: int, bits: int) -> queue.Queue[bytes]:
+        with self.lock:
+            return self.mail[portal, bits]
+
+    def sort_mail(self) -> None:
+        assert self.process.stdout is not None
+        for line in self.process.stdout:
+            verb, portal, bits, data = line.decode().split(" ")
+            if verb != "failed":
+                self.box(int(portal), int(bits)).put(bytes.fromhex(data))
+
+    def do(self, verb: str, whom: str | int, portal: int, bits: int, data: bytes | int) -> None:
+        assert self.process.stdin is not None
+        text = data.hex() if isinstance(data, bytes) else data
+        self.process.stdin.write(f"{verb} {whom} {portal} {bits} {text}\n".encode())
+        self.process.stdin.flush()
+
+    def take(self, bits: int, portal: int = ANSWER_PORTAL) -> bytes:
+        return self.box(portal, bits).get(timeout=PATIENCE_S)
+
+    def offer(self, data: bytes | int, count: int = 1) -> int:
+        """Bytes to fetch, or room for so many. Returns the match bits."""
+        bits = next(self.bits)
+        self.do("source" if isinstance(data, bytes) else "sink", count, ANSWER_PORTAL, bits, data)
+        return bits
+
+    def sync(self) -> None:
+        """Commands are obeyed in order, so this one's outcome shows that the others have been."""
+        bits = self.offer(1)
+        self.do("put", self.nid, ANSWER_PORTAL, bits, b"x")
+        self.take(bits)
+
+    def encode(self, kind: int, layout: str, *fields: Any) -> bytes:
+        return struct.pack(f"{self.order}III8xI{layout}", MAGIC, self.version, kind, self.features,
+                           *fields).ljust(160, b"\0")
+
+    def send(self, node: str, service: int, message: bytes) -> None:
+        self.do("put", node, FRAMEWORK_PORTAL if service < 10 else TEST_PORTAL, service, message)
+
+    def ask(self, node: str, service: int, layout: str, *fields: Any) -> int:
+        """Returns the bits that the reply comes to."""
+        bits = self.offer(160)
+        self.send(node, service, self.encode(TYPES[service], f"Q{layout}", bits, *fields))
+        return bits
+
+    def call(self, node: str, service: int, layout: str, *fields: Any) -> Message:
+        reply = Message(self.take(self.ask(node, service, layout, *fields)))
+        self.case.assertEqual((len(reply.raw), reply.at(0, "III")),
+                              (160, (MAGIC, 1, TYPES[service] + 1)))
+        return reply
+
+    # As a client.
+
+    def ping(self, node: str, sequence: int = 0) -> Message:
+        return self.call(node, PING, "II", PING_MAGIC, sequence)
+
+    def brw(self, node: str, bulk_bits: int, direction: int, length: int, check: int) -> Any:
+        return self.call(node, BRW, "QIII", bulk_bits, direction, length, check).status
+
+    def write(self, node: str, data: bytes, check: int) -> Any:
+        return self.brw(node, self.offer(data), WRITE, len(data), check)
+
+    # As a server.
+
+    def listen(self, service: int, count: int = 64) -> None:
+        self.do("sink", count, TEST_PORTAL, service, 160)
+        self.sync()
+
+    def request(self, service: int) -> Message:
+        return Message(self.take(service, TEST_PORTAL))
+
+    def reply(self, node: str, request: Message, layout: str, *fields: Any) -> None:
+        self.do("put", node, ANSWER_PORTAL, request.at(24, "Q"),
+                self.encode(request.at(8) + 1, layout, *fields))
+
+    # As a console.
+
+    def make(self, node: str, session: Session = SESSION, force: int = 0,
+             name: bytes = b"trial") -> Message:
+        return self.call(node, MAKE, "QqI32s", *session, force, name)
+
+    def remove(self, node: str, session: Session = SESSION) -> Message:
+        return self.call(node, REMOVE, "Qq", *session)
+
+    def debug(self, node: str) -> Message:
+        return self.call(node, DEBUG, "Qq", *NO_SESSION)
+
+    def add(self, node: str, servers: list[str] | None, brw: tuple[int, int, int] | None = None, *,
+            loops: int = 1, concurrency: int = 1, batch: int = 1, stop_on_error: bool = False,
+            session: Session = SESSION, service: int | None = None) -> Any:
+        """A test of (direction, length, check), or of pings. Without servers, the node is one."""
+        entries = [struct.pack(f"{self.order}QI", nid_value(nid), 12345) for nid in servers or []]
+        pages = b"".join(b"".join(entries[first:first + 341]).ljust(4096, b"\0")
+                         for first in range(0, len(entries), 341))
+        bulk_bits = self.offer(pages[:12 * len(entries)] if self.features else pages)
+        direction, length, check = brw or (0, 0, 0)
+        layout, parameters = (("HHI", (direction, check, length)) if self.features else
+                              ("III", (direction, length // 4096, check)))
+        return self.call(node, ADD, f"QQqQIiIBBI{layout}", bulk_bits, *session, batch,
+                         service or (BRW if brw else PING), loops, concurrency,
+                         servers is not None, stop_on_error, len(entries), *parameters).status
+
+    def batch(self, node: str, op: int, batch: int = 1, test: int = 0, force: int = 0,
+              session: Session = SESSION) -> Message:
+        return self.call(node, BATCH, "QqQIII", *session, batch, op, test, force)
+
+    def active(self, node: str, batch: int = 1, test: int = 0) -> Any:
+        reply = self.batch(node, QUERY, batch, test)
+        self.case.assertEqual(reply.status, 0)
+        return reply.at(44)
+
+    def await_rest(self, node: str, batch: int = 1) -> None:
+        self.case.wait_until(lambda: self.active(node, batch) == 0, "the batch has ended")
+
+    def run(self, node: str, batch: int = 1) -> None:
+        self.case.assertEqual(self.batch(node, RUN, batch).status, 0)
+
+    def stat(self, node: str, session: Session = SESSION) -> dict[str, int]:
+        reply = self.call(node, STAT, "Qq", *session)
+        self.case.assertEqual(reply.status, 0)
+        return dict(zip(COUNTERS, reply.at(44, "10I2Q7I2Q")))
+
+
+class SelftestCase(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.mocks: list[Mock] = []
+
+    def tearDown(self) -> None:
+        for mock in self.mocks:
+            mock.close()
+        super().tearDown()
+
+    def mock(self, nid: str, port: int = 0) -> Mock:
+        self.mocks.append(Mock(self, nid, port))
+        return self.mocks[-1]
+
+    def assert_has(self, found: dict[str, Any], **expected: Any) -> None:
+        self.assertEqual({key: found[key] for key in expected}, expected)
