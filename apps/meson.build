@@ -12,6 +12,7 @@ apps_shared = static_library(
     'common/alarm.c',
     'common/cli.c',
     'common/fabric.c',
+    'common/network.c',
     'common/startup.c',
     'common/text.c',
     'selftest/call.c',
@@ -41,6 +42,9 @@ weft_perf = executable(
   'weft-perf',
   perf_timing_sources,
   files(
+    'perf/area.c',
+    'perf/batch.c',
+    'perf/calls.c',
     'perf/client.c',
     'perf/content.c',
     'perf/describe.c',

@@ -6,8 +6,12 @@
  * BENCH_ECHO, each whole PUT is answered by one of the same length.
  *
  * A command is an empty PUT whose user data is BENCH_GOODBYE or a number of events. Once the
- * area has had that many PUT events, the service sends a receipt: an empty PUT whose user data is
- * the number of bytes that they reported.
+ * area has had that many PUT events, the service sends a receipt: an empty PUT whose user data
+ * says how many it has had.
+ *
+ * Any message may pass any other, and any may be lost with its rail or router. So a receipt holds
+ * totals and can be asked for again, and a client that has lost something says hello anew. The
+ * service also sends receipts unasked, with an ACK, and ends a session whose client misses several.
  */
 #ifndef APPS_BENCH_PROTOCOL_H
 #define APPS_BENCH_PROTOCOL_H
@@ -15,14 +19,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BENCH_MAGIC 0x3168636e65626677U /* "wfbench1"; a new protocol takes a new one */
+#define BENCH_MAGIC 0x3268636e65626677U /* "wfbench2"; a new protocol takes a new one */
 
 #define BENCH_HELLO_PORTAL   60U
 #define BENCH_SESSION_PORTAL 61U
 
-#define BENCH_MAX_DEPTH  1024U
-#define BENCH_CORE_WORDS 16U
-#define BENCH_GOODBYE    UINT64_MAX
+#define BENCH_MAX_DEPTH    1024U
+#define BENCH_CORE_WORDS   16U
+#define BENCH_MIN_PROBE_MS 100U
+#define BENCH_MAX_PROBE_MS 3600000U
+#define BENCH_GOODBYE      UINT64_MAX
 
 enum bench_echo {
 	BENCH_NO_ECHO,
@@ -39,8 +45,11 @@ struct bench_hello {
 	uint64_t receipt_bits;
 	uint64_t echo_bits;
 	uint64_t area_bytes;
-	uint64_t memory; /* enum buffer_kind */
-	uint64_t echo;   /* enum bench_echo */
+	uint64_t memory;   /* enum buffer_kind */
+	uint64_t echo;     /* enum bench_echo */
+	uint64_t probe_ms; /* between the receipts that are not asked for */
+	uint64_t run;      /* the same in all hellos of one process */
+	uint64_t serial;   /* higher in each */
 };
 
 enum bench_verdict {
@@ -67,6 +76,19 @@ void bench_swap(void *message, size_t bytes);
 
 /** Set a bit for each core that this thread may run on. */
 void bench_current_cores(uint64_t cores[BENCH_CORE_WORDS]);
+
+/* A receipt's user data: the events, and their bytes modulo a prime, which no usual size hides in.
+ */
+
+static inline uint64_t bench_receipt(uint64_t events, uint64_t bytes)
+{
+	return events << 16 | bytes % 65521;
+}
+
+static inline uint64_t bench_receipt_events(uint64_t receipt)
+{
+	return receipt >> 16;
+}
 
 /*
  * A ping's user data, which its echo repeats. A long one arrives in pieces, so it names its whole

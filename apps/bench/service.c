@@ -18,6 +18,8 @@ struct seat {
 	struct session *session;
 	struct weft_process client;
 	uint64_t cost;
+	uint64_t run; /* of its hello */
+	uint64_t serial;
 	bool evicted; /* the worker is to close the session when it next wakes */
 };
 
@@ -60,7 +62,12 @@ static bool take_seat(struct bench_service *service, struct session *session)
 	                      service->payload_bytes + cost <= MAX_PAYLOAD_BYTES;
 
 	if (has_room) {
-		*seat = (struct seat){session->worker, session, session->client, cost, false};
+		*seat = (struct seat){.worker = session->worker,
+		                      .session = session,
+		                      .client = session->client,
+		                      .cost = cost,
+		                      .run = session->hello.run,
+		                      .serial = session->hello.serial};
 		service->payload_bytes += cost;
 	}
 	pthread_mutex_unlock(&service->lock);
@@ -86,13 +93,32 @@ static void retire_if_ended(struct bench_service *service, struct session *sessi
 		retire(service, session);
 }
 
+static bool belongs_to(const struct seat *seat, struct weft_process client)
+{
+	return seat->worker != NULL && seat->client.nid.value == client.nid.value &&
+	       seat->client.pid == client.pid;
+}
+
+/* A hello that its client gave up on may come after the next one. */
+static bool is_overtaken(struct bench_service *service, struct weft_process client,
+                         const struct bench_hello *hello)
+{
+	bool overtaken = false;
+
+	pthread_mutex_lock(&service->lock);
+	for (const struct seat *seat = service->seats; seat < service->seats + MAX_CLIENTS; seat++)
+		overtaken |= belongs_to(seat, client) && seat->run == hello->run &&
+		             seat->serial > hello->serial;
+	pthread_mutex_unlock(&service->lock);
+	return overtaken;
+}
+
 /* The news of a peer may reach another worker than the one that has its session. */
 static void evict(struct bench_service *service, struct weft_process client)
 {
 	pthread_mutex_lock(&service->lock);
 	for (struct seat *seat = service->seats; seat < service->seats + MAX_CLIENTS; seat++) {
-		if (seat->worker != NULL && seat->client.nid.value == client.nid.value &&
-		    seat->client.pid == client.pid) {
+		if (belongs_to(seat, client)) {
 			seat->evicted = true;
 			weft_wake(seat->worker);
 		}
@@ -133,6 +159,8 @@ static void refuse(struct weft_worker *worker, struct weft_process client,
 static void admit(struct bench_service *service, struct weft_worker *worker,
                   struct weft_process client, const struct bench_hello *hello)
 {
+	if (is_overtaken(service, client, hello))
+		return;
 	/* One session for each client: a new one replaces the last. */
 	evict(service, client);
 	struct session *const session = session_create(service->engine, worker, client, hello);
@@ -169,7 +197,9 @@ __attribute__((noinline)) static void on_rare_event(struct bench_service *servic
 {
 	switch (event->type) {
 	case WEFT_EVENT_PEER_DOWN:
-		evict(service, event->peer);
+		/* One that only changed its name keeps its session, which can still expire. */
+		if (event->status != -EREMCHG)
+			evict(service, event->peer);
 		break;
 	case WEFT_EVENT_WAKE:
 	case WEFT_EVENT_CAN_SEND:

@@ -1,17 +1,20 @@
 #include "bench/session.h"
 
+#include "common/alarm.h"
 #include "common/text.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NO_RECEIPT UINT64_MAX
+#define NO_RECEIPT        UINT64_MAX
+#define MAX_MISSED_PROBES 3U /* one or two may go down with a rail */
 
 bool hello_is_valid(const struct bench_hello *hello)
 {
 	return hello->magic == BENCH_MAGIC && hello->area_bytes <= WEFT_MAX_TRANSFER &&
-	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS;
+	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS &&
+	       hello->probe_ms >= BENCH_MIN_PROBE_MS && hello->probe_ms <= BENCH_MAX_PROBE_MS;
 }
 
 uint64_t hello_cost(const struct bench_hello *hello)
@@ -63,6 +66,8 @@ void session_close(struct session *session)
 		weft_unlink(session->worker, session->area_entry);
 	if (session->command_entry.value != 0)
 		weft_unlink(session->worker, session->command_entry);
+	if (session->alarm.value != 0)
+		weft_unlink(session->worker, session->alarm);
 }
 
 /* Returns whether the message is still owed. */
@@ -82,21 +87,52 @@ static void send_welcome(struct session *session)
 	struct weft_op op = op_to_client(session->client, session->hello.welcome_bits,
 	                                 cookie_make(session, ROLE_SENT));
 
-	/* The ACK proves that the client outlived its hello, so a PEER_DOWN is yet to come. */
 	op.flags = WEFT_OP_ACK;
+	op.timeout_ms = (uint32_t)session->hello.probe_ms * MAX_MISSED_PROBES;
 	op.addr = &session->welcome;
 	op.length = sizeof(session->welcome);
 	session->owes_welcome = send_or_owe(session, &op);
 }
 
-static void send_receipt(struct session *session)
+static struct weft_op receipt_op(struct session *session)
 {
 	struct weft_op op = op_to_client(session->client, session->hello.receipt_bits,
 	                                 cookie_make(session, ROLE_SENT));
 
-	op.user_data = session->bytes;
-	session->receipt_at = NO_RECEIPT;
+	op.user_data = bench_receipt(session->events, session->bytes);
+	return op;
+}
+
+static void send_receipt(struct session *session)
+{
+	const struct weft_op op = receipt_op(session);
+
 	session->owes_receipt = send_or_owe(session, &op);
+}
+
+static int set_alarm(struct session *session)
+{
+	const int rc =
+		alarm_set(session->worker, BENCH_SESSION_PORTAL, cookie_make(session, ROLE_ALARM),
+	                  (uint32_t)session->hello.probe_ms, &session->alarm);
+
+	if (rc == 0)
+		session->borrowed++;
+	return rc;
+}
+
+/* No event tells of the death of a client that is behind a router. */
+static void probe(struct session *session)
+{
+	struct weft_op op = receipt_op(session);
+
+	if (session->missed_probes++ == MAX_MISSED_PROBES || set_alarm(session) < 0) {
+		session_close(session);
+		return;
+	}
+	op.flags = WEFT_OP_ACK;
+	op.timeout_ms = (uint32_t)session->hello.probe_ms;
+	send_or_owe(session, &op);
 }
 
 static void send_echo(struct session *session, uint32_t slot)
@@ -138,11 +174,13 @@ static int post_entries(struct session *session)
 		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
 		.match_bits = weft_unique_bits(session->worker),
 	};
-	const int rc = post(session, area, ROLE_AREA, &session->area_entry);
+	int rc = post(session, area, ROLE_AREA, &session->area_entry);
 
 	session->welcome.area_bits = area.match_bits;
 	session->welcome.command_bits = commands.match_bits;
-	return rc < 0 ? rc : post(session, commands, ROLE_COMMANDS, &session->command_entry);
+	if (rc == 0)
+		rc = post(session, commands, ROLE_COMMANDS, &session->command_entry);
+	return rc < 0 ? rc : set_alarm(session);
 }
 
 static int allocate(struct session *session, struct buffer *buffer, struct weft_error *error)
@@ -230,13 +268,32 @@ static void take_command(struct session *session, uint64_t command)
 		session->receipt_at = command;
 }
 
+/* A message that broke off may have taken only its rail with it, so the client decides. */
+__attribute__((noinline)) static void take_failure(struct session *session,
+                                                   const struct weft_event *event)
+{
+	if (session->state != SESSION_SERVING)
+		return;
+	if ((event->cookie & ROLE_MASK) == ROLE_ALARM)
+		probe(session);
+	else if (event->type == WEFT_EVENT_UNLINKED || event->status == -EHOSTUNREACH)
+		session_close(session);
+}
+
 void session_handle(struct session *session, const struct weft_event *event)
 {
 	if (event->flags & WEFT_EVENT_FINAL)
 		session->borrowed--;
-	if (event->status != 0)
-		session_close(session);
-	if (event->type != WEFT_EVENT_PUT_RECEIVED || session->state != SESSION_SERVING)
+	if (event->status != 0) {
+		take_failure(session, event);
+		return;
+	}
+	if (event->type != WEFT_EVENT_PUT_RECEIVED) {
+		if (event->delivery == WEFT_DELIVERED)
+			session->missed_probes = 0;
+		return;
+	}
+	if (session->state != SESSION_SERVING)
 		return;
 	if ((event->cookie & ROLE_MASK) == ROLE_COMMANDS) {
 		take_command(session, event->user_data);

@@ -13,6 +13,7 @@
 enum cookie_role {
 	ROLE_AREA,
 	ROLE_COMMANDS,
+	ROLE_ALARM,
 	ROLE_SENT,  /* by a session */
 	ROLE_HELLO, /* the address is not a session's */
 	ROLE_REFUSAL,
@@ -58,6 +59,8 @@ struct session {
 	struct buffer echo_source;
 	struct weft_entry_id area_entry;
 	struct weft_entry_id command_entry;
+	struct weft_entry_id alarm;
+	uint32_t missed_probes;
 	struct bench_welcome welcome;
 	bool owes_welcome;
 	bool owes_receipt;

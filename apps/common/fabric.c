@@ -2,10 +2,11 @@
 
 #include "common/text.h"
 
-#define MIN_CREDITS         2U
-#define MAX_RETRIES         7U
-#define MIN_PEER_TIMEOUT_MS 100U
-#define MAX_PEER_TIMEOUT_MS 3600000U
+#define MIN_CREDITS        2U
+#define MAX_RETRIES        7U
+#define MIN_TIMEOUT_MS     100U
+#define MAX_TIMEOUT_MS     3600000U
+#define DEFAULT_TIMEOUT_MS 30000U /* the engine's, for both */
 
 const char *const wait_mode_names[] = {
 	[WEFT_WAIT_ADAPTIVE] = "adaptive",
@@ -33,13 +34,24 @@ static const char *const exposure_names[] = {
 	[WEFT_EXPOSE_POOL] = "pool",         NULL,
 };
 
-static uint32_t peer_timeout_ms(const char *text)
+static uint32_t timeout_ms(const char *option, const char *text)
 {
-	const uint64_t ms = cli_time("--peer-timeout", text) / 1000000;
+	const uint64_t ms = cli_time(option, text) / 1000000;
 
-	if (ms < MIN_PEER_TIMEOUT_MS || ms > MAX_PEER_TIMEOUT_MS)
-		usage_error("--peer-timeout '%s' is out of range; give 100ms to 1h", text);
+	if (ms < MIN_TIMEOUT_MS || ms > MAX_TIMEOUT_MS)
+		usage_error("%s '%s' is out of range; give 100ms to 1h", option, text);
 	return (uint32_t)ms;
+}
+
+uint32_t fabric_peer_timeout_ms(const struct fabric *fabric)
+{
+	return fabric->opts.peer_timeout_ms != 0 ? fabric->opts.peer_timeout_ms
+	                                         : DEFAULT_TIMEOUT_MS;
+}
+
+uint32_t fabric_op_timeout_ms(const struct fabric *fabric)
+{
+	return fabric->opts.op_timeout_ms != 0 ? fabric->opts.op_timeout_ms : DEFAULT_TIMEOUT_MS;
 }
 
 static uint32_t privileged_port_flags(const char *text)
@@ -106,7 +118,10 @@ bool fabric_take_option(struct fabric *fabric, int option, const char *value)
 		opts->queue_depth = (uint32_t)cli_range("--credits", value, MIN_CREDITS, UINT8_MAX);
 		break;
 	case FABRIC_PEER_TIMEOUT:
-		opts->peer_timeout_ms = peer_timeout_ms(value);
+		opts->peer_timeout_ms = timeout_ms("--peer-timeout", value);
+		break;
+	case FABRIC_OP_TIMEOUT:
+		opts->op_timeout_ms = timeout_ms("--op-timeout", value);
 		break;
 	case FABRIC_ANY_USER:
 		opts->flags |= WEFT_ENGINE_ANY_USER;

@@ -15,6 +15,7 @@
 	"  --hugepages USE   auto (default), require or never\n"                                         \
 	"  --credits N       messages that a connection holds, 2 to 255\n"                               \
 	"  --peer-timeout T  silence after which a peer is down (default: 30s); give it to both sides\n" \
+	"  --op-timeout T    time after which a message counts as lost (default: 30s)\n"                 \
 	"  --any-user        talk to processes of other users over shared memory\n"                      \
 	"\n"                                                                                             \
 	"TCP and RDMA\n"                                                                                 \
@@ -42,6 +43,7 @@ enum fabric_option {
 	FABRIC_HUGEPAGES,
 	FABRIC_CREDITS,
 	FABRIC_PEER_TIMEOUT,
+	FABRIC_OP_TIMEOUT,
 	FABRIC_ANY_USER,
 	FABRIC_PORT,
 	FABRIC_DRIVER,
@@ -63,6 +65,7 @@ enum fabric_option {
 	{"hugepages", required_argument, NULL, FABRIC_HUGEPAGES},             \
 	{"credits", required_argument, NULL, FABRIC_CREDITS},                 \
 	{"peer-timeout", required_argument, NULL, FABRIC_PEER_TIMEOUT},       \
+	{"op-timeout", required_argument, NULL, FABRIC_OP_TIMEOUT},           \
 	{"any-user", no_argument, NULL, FABRIC_ANY_USER},                     \
 	{"port", required_argument, NULL, FABRIC_PORT},                       \
 	{"driver", required_argument, NULL, FABRIC_DRIVER},                   \
@@ -83,6 +86,10 @@ bool fabric_take_option(struct fabric *fabric, int option, const char *value);
 
 /** The result points into @p fabric. */
 struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric);
+
+/* These two as they hold, given or not. */
+uint32_t fabric_peer_timeout_ms(const struct fabric *fabric);
+uint32_t fabric_op_timeout_ms(const struct fabric *fabric);
 
 /** An allowance of memory. Zero would mean the engine's default, so it is refused. */
 uint64_t fabric_allowance(const char *option, const char *text);

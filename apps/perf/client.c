@@ -1,16 +1,18 @@
 #include "perf/client.h"
 
+#include "common/network.h"
 #include "common/startup.h"
+#include "perf/ticks.h"
+#include "selftest/events.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#define EVENT_BUDGET     256U
-#define SILENCE_NS       UINT64_C(35000000000) /* longer than any operation's own deadline */
-#define HELLO_TIMEOUT_MS 10000U
+#define EVENT_BUDGET          256U
+#define GREETING_MS           10000U
+#define MAX_SETBACKS_IN_A_ROW 4U
 
 static void on_log(enum weft_log_level level, const char *line, void *arg)
 {
@@ -23,8 +25,28 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 	pthread_mutex_unlock(&client->warning_lock);
 }
 
+/*
+ * A kernel discovers its client before it answers, by dialling PID 12345 at the client's address.
+ * Where we cannot listen there, a weft server still answers an initiator.
+ */
+static bool create_for_callback(struct client *client, struct weft_engine_opts opts)
+{
+	const struct weft_nid own =
+		network_source(client->gateway.value != 0 ? client->gateway : client->server.nid);
+	struct weft_error error;
+
+	opts.nids = &own;
+	opts.nid_count = 1;
+	if (own.value == 0)
+		return false;
+	if (startup_engine(client->options->eal, opts, &client->engine, &error) == 0)
+		return true;
+	say("a kernel will not answer, since it cannot dial back: %s", error.text);
+	return false;
+}
+
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
-                  struct weft_error *error)
+                  uint32_t port, struct weft_error *error)
 {
 	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
 
@@ -33,10 +55,18 @@ int client_create(struct client *client, const struct options *options, struct w
 	opts.event_arg = client;
 	opts.on_log = on_log;
 	opts.log_arg = client;
+	if (port != 0)
+		opts.port = port;
 	*client = (struct client){
+		.options = options,
 		.server = {.nid = server, .pid = WEFT_PID_LISTENER},
+		.gateway = network_gateway(&options->fabric, server),
 		.warning_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
+	/* Shared memory fails only with the process behind it. */
+	client->resilient = client->gateway.value != 0 || !network_is(server, "shm");
+	if (options->selftest && opts.nid_count == 0 && create_for_callback(client, opts))
+		return 0;
 	return startup_engine(options->eal, opts, &client->engine, error);
 }
 
@@ -68,6 +98,23 @@ static void fail_to_reach(struct client *client, const char *nid, int status, co
 	pthread_mutex_unlock(&client->warning_lock);
 }
 
+static void fail_for_nobody(struct client *client, const char *nid)
+{
+	char gateway[WEFT_NID_TEXT];
+
+	if (client->gateway.value != 0)
+		client_fail(client,
+		            "no gateway to %s answers; start a router at %s, with the same --port",
+		            nid, weft_nid_format(client->gateway, gateway));
+	else
+		client_fail(client,
+		            "nothing listens at %s; start 'weftd --nid %s%s' with the same %s", nid,
+		            nid, client->options->selftest ? " --selftest" : "",
+		            network_is(client->server.nid, "shm")
+		                    ? "user and WEFT_RUNTIME_DIR, or use --local shm"
+		                    : "--port");
+}
+
 static void fail_on_status(struct client *client, int status)
 {
 	char text[WEFT_NID_TEXT];
@@ -75,16 +122,14 @@ static void fail_on_status(struct client *client, int status)
 
 	switch (-status) {
 	case EHOSTUNREACH:
-		client_fail(client,
-		            "nothing listens at %s; start 'weftd --nid %s' with the same %s", nid,
-		            nid,
-		            strstr(nid, "@shm") != NULL
-		                    ? "user and WEFT_RUNTIME_DIR, or use --local shm"
-		                    : "--port");
+		fail_for_nobody(client, nid);
 		break;
 	case ENETUNREACH:
-		fail_to_reach(client, nid, status,
-		              "use a NID on a network of this host, such as 1@shm");
+		fail_to_reach(
+			client, nid, status,
+			client->gateway.value != 0
+				? "check that a gateway is a router on that network"
+				: "use a NID on a network of this host, such as 1@shm, or give a --route");
 		break;
 	case ECONNRESET:
 	case ECANCELED:
@@ -94,8 +139,11 @@ static void fail_on_status(struct client *client, int status)
 	case ETIMEDOUT:
 	case EHOSTDOWN:
 		client_fail(client,
-		            "%s does not answer; check that it is a weftd, and that it is running",
-		            nid);
+		            "%s does not answer; check that it %s, and that it is running%s", nid,
+		            client->options->selftest
+		                    ? "has 'weftd --selftest' or the lnet_selftest module"
+		                    : "is a weftd",
+		            client->gateway.value != 0 ? " with a route back" : "");
 		break;
 	default:
 		fail_to_reach(client, nid, status, "see its log");
@@ -109,51 +157,111 @@ void client_fail_operation(struct client *client, int status)
 	fail_on_status(client, status);
 }
 
+/* As opposed to one that tells of the peer itself, or of having no way to it at all. */
+static bool may_be_of_a_rail(int status)
+{
+	return status == -ETIMEDOUT || status == -ECONNRESET || status == -EHOSTDOWN ||
+	       status == -ECONNABORTED || status == -ECANCELED || status == -ENETRESET ||
+	       status == -ENETDOWN;
+}
+
+void client_suffer(struct client *client, int status)
+{
+	if (!client->resilient || !may_be_of_a_rail(status))
+		client_fail_operation(client, status);
+	else if (client->setback == 0)
+		client->setback = status;
+}
+
+bool client_try_again(struct client *client)
+{
+	if (++client->setbacks_in_a_row > MAX_SETBACKS_IN_A_ROW)
+		client_fail_operation(client, client->setback);
+	client->setback = 0;
+	return !client->failed;
+}
+
+uint32_t client_patience_ms(const struct client *client)
+{
+	return fabric_op_timeout_ms(&client->options->fabric);
+}
+
+uint32_t client_greeting_ms(const struct client *client)
+{
+	return client_patience_ms(client) < GREETING_MS ? client_patience_ms(client) : GREETING_MS;
+}
+
+void client_look_at_rails(struct client *client)
+{
+	(void)client;
+}
+
+/* Events name the server by its primary NID, and may be of a gateway or a stranger instead. */
+static bool is_server(const struct client *client, struct weft_process peer)
+{
+	return peer.pid == client->server.pid &&
+	       (peer.nid.value == client->server.nid.value ||
+	        (client->node.rail_count > 0 && peer.nid.value == client->node.rails[0].nid.value));
+}
+
+static void take_arrival(struct client *client, const struct weft_event *event)
+{
+	if (event->status != 0) {
+		client_suffer(client, event->status);
+	} else if (event->cookie == ENTRY_WELCOME) {
+		client->welcomed = true;
+	} else if (event->cookie == ENTRY_RECEIPT && event->user_data > client->receipt) {
+		client->receipt = event->user_data;
+		client->receipt_ticks = ticks_now();
+	}
+}
+
 void client_on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	struct client *const client = arg;
 
 	(void)worker;
+	if (st_dispatch(event))
+		return;
 	switch (event->type) {
 	case WEFT_EVENT_PUT_DONE:
 	case WEFT_EVENT_GET_DONE:
 		client->ops--;
-		if (event->status != 0)
-			client_fail_operation(client, event->status);
+		if (event->status == 0)
+			break;
+		client_suffer(client, event->status);
+		client->maybe_delivered +=
+			!client->failed && event->delivery == WEFT_MAYBE_DELIVERED;
 		break;
 	case WEFT_EVENT_PUT_RECEIVED:
-		if (event->status != 0)
-			client_fail_operation(client, event->status);
-		if (event->cookie == ENTRY_RECEIPT)
-			client->bytes_confirmed = event->user_data;
-		if (event->cookie != ENTRY_ECHO)
-			client->answered = true;
+		take_arrival(client, event);
 		break;
 	case WEFT_EVENT_UNLINKED:
 		client->entries[event->cookie].value = 0;
 		break;
 	case WEFT_EVENT_PEER_DOWN:
-		fail_on_status(client, event->status != 0 ? event->status : -ECONNRESET);
+		if (event->status == -EREMCHG)
+			client_look_at_rails(client);
+		else if (is_server(client, event->peer))
+			fail_on_status(client, event->status != 0 ? event->status : -ECONNRESET);
 		break;
 	default:
 		break;
 	}
 }
 
-void client_wait(struct client *client)
-{
-	const int rc = weft_wait(client->worker, EVENT_BUDGET, SILENCE_NS);
-
-	if (rc <= 0)
-		fail_on_status(client, rc == 0 ? -ETIMEDOUT : rc);
-}
-
-void client_wait_for(struct client *client, uint64_t timeout_ns)
+bool client_wait_for(struct client *client, uint64_t timeout_ns)
 {
 	const int rc = weft_wait(client->worker, EVENT_BUDGET, timeout_ns);
 
 	if (rc < 0)
 		fail_on_status(client, rc);
+	return rc > 0;
+}
+
+void client_wait(struct client *client)
+{
+	client_wait_for(client, WEFT_FOREVER);
 }
 
 void client_settle(struct client *client)
@@ -179,168 +287,4 @@ bool client_alloc(struct client *client, struct buffer *buffer, enum buffer_kind
 			client_fail(client, "%s", error.text);
 	}
 	return false;
-}
-
-/* One operation, from start to final event. */
-static bool perform(struct client *client, enum operation kind, const struct weft_op *op)
-{
-	while (!client->failed) {
-		const int rc = (kind == OP_PUT ? weft_put : weft_get)(client->worker, op, NULL);
-
-		if (rc == 0) {
-			client->ops++;
-			break;
-		}
-		if (rc == -EAGAIN)
-			client_wait(client);
-		else
-			client_fail_operation(client, rc);
-	}
-	client_settle(client);
-	return !client->failed;
-}
-
-static bool ask(struct client *client, const struct weft_op *question)
-{
-	client->answered = false;
-	perform(client, OP_PUT, question);
-	while (!client->answered && !client->failed)
-		client_wait(client);
-	return !client->failed;
-}
-
-/* Returns the entry's match bits. */
-static uint64_t post(struct client *client, enum client_entry which, void *sink, uint64_t length)
-{
-	const struct weft_entry entry = {
-		.size = sizeof(entry),
-		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
-		.portal = BENCH_SESSION_PORTAL,
-		.match_bits = weft_unique_bits(client->worker),
-		.cookie = which,
-		.addr = sink,
-		.length = length,
-	};
-	const int rc = weft_post(client->worker, &entry, &client->entries[which]);
-
-	if (rc < 0)
-		client_fail(client, "cannot post an entry: %s", strerror(-rc));
-	return entry.match_bits;
-}
-
-static void unlink_entry(struct client *client, enum client_entry which)
-{
-	if (client->entries[which].value != 0)
-		weft_unlink(client->worker, client->entries[which]);
-	while (client->entries[which].value != 0)
-		client_wait(client);
-}
-
-static void judge_welcome(struct client *client)
-{
-	char text[WEFT_NID_TEXT];
-	const char *const nid = weft_nid_format(client->server.nid, text);
-	const uint64_t verdict = client->welcome.verdict;
-
-	if (verdict == BENCH_BUSY)
-		client_fail(
-			client,
-			"%s has no room for another client of this size; wait for one to finish, or lower --size",
-			nid);
-	else if (verdict == BENCH_NO_MEMORY)
-		client_fail(client, "%s has no memory for this run: %.*s", nid,
-		            (int)sizeof(client->welcome.reason), client->welcome.reason);
-	else if (verdict != BENCH_ACCEPTED || client->welcome.wait_mode > WEFT_WAIT_SLEEP)
-		client_fail(
-			client,
-			"%s speaks another benchmark protocol; run the same version at both ends",
-			nid);
-}
-
-bool client_open_session(struct client *client, uint64_t area_bytes, enum buffer_kind memory,
-                         enum bench_echo echo, void *echo_sink)
-{
-	struct bench_hello hello = {
-		.magic = BENCH_MAGIC,
-		.area_bytes = area_bytes,
-		.memory = memory,
-		.echo = echo,
-	};
-	const struct weft_op op = {
-		.size = sizeof(op),
-		.flags = WEFT_OP_ACK,
-		.target = client->server,
-		.portal = BENCH_HELLO_PORTAL,
-		.addr = &hello,
-		.length = sizeof(hello),
-		.timeout_ms = HELLO_TIMEOUT_MS,
-	};
-
-	client->events_sent = 0;
-	client->bytes_sent = 0;
-	hello.welcome_bits = post(client, ENTRY_WELCOME, &client->welcome, sizeof(client->welcome));
-	hello.receipt_bits = post(client, ENTRY_RECEIPT, NULL, 0);
-	if (echo != BENCH_NO_ECHO)
-		hello.echo_bits = post(client, ENTRY_ECHO, echo_sink, area_bytes);
-	bench_swap(&hello, sizeof(hello));
-	ask(client, &op);
-	unlink_entry(client, ENTRY_WELCOME);
-	bench_swap(&client->welcome, BENCH_WELCOME_WORD_BYTES);
-	judge_welcome(client);
-	client->in_session = !client->failed;
-	return client->in_session;
-}
-
-struct weft_op client_area_op(const struct client *client)
-{
-	return (struct weft_op){
-		.size = sizeof(struct weft_op),
-		.target = client->server,
-		.portal = BENCH_SESSION_PORTAL,
-		.match_bits = client->welcome.area_bits,
-	};
-}
-
-static struct weft_op command_op(const struct client *client, uint64_t command)
-{
-	struct weft_op op = client_area_op(client);
-
-	op.match_bits = client->welcome.command_bits;
-	op.user_data = command;
-	return op;
-}
-
-void client_close_session(struct client *client)
-{
-	const struct weft_op goodbye = command_op(client, BENCH_GOODBYE);
-
-	if (client->in_session)
-		perform(client, OP_PUT, &goodbye);
-	client->in_session = false;
-	unlink_entry(client, ENTRY_RECEIPT);
-	unlink_entry(client, ENTRY_ECHO);
-}
-
-bool client_transfer(struct client *client, enum operation kind, void *bytes, uint64_t length)
-{
-	struct weft_op op = client_area_op(client);
-
-	op.flags = kind == OP_PUT ? WEFT_OP_ACK : 0;
-	op.addr = bytes;
-	op.length = length;
-	return perform(client, kind, &op);
-}
-
-bool client_await_receipt(struct client *client, uint64_t events, uint64_t bytes)
-{
-	client->events_sent += events;
-	client->bytes_sent += bytes;
-	const struct weft_op op = command_op(client, client->events_sent);
-
-	if (ask(client, &op) && client->bytes_confirmed != client->bytes_sent)
-		client_fail(client,
-		            "the server got %" PRIu64 " bytes of %" PRIu64
-		            "; this is a bug in weft",
-		            client->bytes_confirmed, client->bytes_sent);
-	return !client->failed;
 }

@@ -1,4 +1,8 @@
-/* weft-perf's side of the benchmark protocol. Its calls block, and the first failure is kept. */
+/*
+ * weft-perf's engine, and what becomes of its failures. The first is kept, and ends the run.
+ * But where another rail or router may take over, a lost message is only a setback: the pass that
+ * met it ends, and the run goes on if the server can still be reached.
+ */
 #ifndef APPS_PERF_CLIENT_H
 #define APPS_PERF_CLIENT_H
 
@@ -24,26 +28,41 @@ struct client {
 	struct weft_worker *worker;
 	uint32_t ops; /* that await their final event */
 	bool failed;
-	uint64_t errors; /* operations that failed, and messages that arrived changed */
+	int setback;              /* the status of the first one in this pass, or zero */
+	uint64_t errors;          /* operations that failed, and messages that arrived changed */
+	uint64_t maybe_delivered; /* messages of which a setback left that open */
 
+	const struct options *options;
 	struct weft_engine *engine;
 	struct weft_process server;
+	struct weft_nid gateway; /* zero unless the server is behind a router */
+	struct weft_node node;   /* the server's rails, when last looked at */
+	bool resilient;          /* it has setbacks */
+	uint32_t setbacks_in_a_row;
+
+	/* The benchmark protocol's. */
 	struct weft_entry_id entries[CLIENT_ENTRIES]; /* zero while not posted */
-	bool answered;                                /* the awaited welcome or receipt is here */
+	struct bench_hello hello;
+	void *echo_sink;
+	bool welcomed;
 	bool in_session;
 	struct bench_welcome welcome;
 	uint64_t events_sent; /* to the area in this session, by streams of PUTs */
 	uint64_t bytes_sent;
-	uint64_t bytes_confirmed;
+	uint64_t receipt;       /* the one with the highest count */
+	uint64_t receipt_ticks; /* when it came */
 
 	struct weft_error failure;
 	pthread_mutex_t warning_lock;
 	struct weft_error warning; /* the library's latest */
 };
 
-/** Make the engine. The caller sets `worker` from the thread that polls it. */
+/**
+ * Make the engine. A @p port other than zero replaces that of the options. The caller sets
+ * `worker` from the thread that polls it.
+ */
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
-                  struct weft_error *error);
+                  uint32_t port, struct weft_error *error);
 void client_destroy(struct client *client);
 
 void client_fail(struct client *client, const char *format, ...) PRINTF(2, 3);
@@ -51,37 +70,41 @@ void client_fail(struct client *client, const char *format, ...) PRINTF(2, 3);
 /** Count an operation that was refused or ended with @p status, and say what that means. */
 void client_fail_operation(struct client *client, int status);
 
+/** A message was lost with @p status. That is a setback if it can be, and else a failure. */
+void client_suffer(struct client *client, int status);
+
+/** Whether the pass may go on. */
+static inline bool client_is_well(const struct client *client)
+{
+	return !client->failed && client->setback == 0;
+}
+
+/** Put a setback behind, unless there have been too many with no good pass between them. */
+bool client_try_again(struct client *client);
+
+/** How long an answer may take. */
+uint32_t client_patience_ms(const struct client *client);
+
+/** The same for the first answer, which tells whether a service is there at all. */
+uint32_t client_greeting_ms(const struct client *client);
+
 /** The usual handler. A workload that sets its own passes on the events that are not its own. */
 void client_on_event(struct weft_worker *worker, const struct weft_event *event, void *arg);
 
-/** Wait for events. A server that stays silent for long is a failure. */
+/** Wait for events that are sure to come. */
 void client_wait(struct client *client);
 
-/** The same, but give up without failing after @p timeout_ns. */
-void client_wait_for(struct client *client, uint64_t timeout_ns);
+/** Wait for up to @p timeout_ns. Returns whether there were events. */
+bool client_wait_for(struct client *client, uint64_t timeout_ns);
 
 /** Wait for the final event of every operation, which comes even after a failure. */
 void client_settle(struct client *client);
 
-/* The calls that return a bool return whether the client is still without a failure. */
-
+/** Returns whether the client is still without a failure. */
 bool client_alloc(struct client *client, struct buffer *buffer, enum buffer_kind kind,
                   uint64_t length);
 
-/** Ask for an area. With an echo, @p echo_sink is as long as the area, and lent until closing. */
-bool client_open_session(struct client *client, uint64_t area_bytes, enum buffer_kind memory,
-                         enum bench_echo echo, void *echo_sink);
-
-/** Also cleans up after a client_open_session() that failed. */
-void client_close_session(struct client *client);
-
-/** An operation on the session's area, still without memory. */
-struct weft_op client_area_op(const struct client *client);
-
-/** Move the start of the area to or from @p bytes, in one acknowledged operation. */
-bool client_transfer(struct client *client, enum operation kind, void *bytes, uint64_t length);
-
-/** Wait until the server has had this many more events, and check the bytes that they reported. */
-bool client_await_receipt(struct client *client, uint64_t events, uint64_t bytes);
+/** Bring `node` up to date, if anything is known. */
+void client_look_at_rails(struct client *client);
 
 #endif

@@ -1,6 +1,7 @@
 #include "perf/describe.h"
 
 #include "common/fabric.h"
+#include "common/network.h"
 #include "common/text.h"
 
 #include <stdarg.h>
@@ -17,11 +18,49 @@ PRINTF(2, 3) static void append(char text[DESCRIPTION_TEXT], const char *format,
 	va_end(arguments);
 }
 
-const char *describe_transport(const struct result *result, char text[WEFT_NID_TEXT])
+/* Shared memory takes all traffic while it is up. Other rails share it. */
+static bool carries(const struct weft_node *node, uint32_t index)
 {
-	const char *const at = strchr(weft_nid_format(result->target, text), '@');
+	const struct weft_nid nid = node->rails[index].nid;
 
-	return at != NULL ? at + 1 : text;
+	if (!(node->rails[index].flags & WEFT_RAIL_UP))
+		return false;
+	for (uint32_t i = 0; i < node->rail_count; i++) {
+		const struct weft_nid other = node->rails[i].nid;
+
+		if (!(node->rails[i].flags & WEFT_RAIL_UP))
+			continue;
+		if ((network_is(other, "shm") && !network_is(nid, "shm")) ||
+		    (i < index && network_of(other) == network_of(nid)))
+			return false;
+	}
+	return true;
+}
+
+const char *describe_transport(const struct result *result, char text[DESCRIPTION_TEXT])
+{
+	char nid[WEFT_NID_TEXT];
+
+	text[0] = '\0';
+	for (uint32_t i = 0; i < result->rails.rail_count && result->gateway.value == 0; i++) {
+		if (carries(&result->rails, i))
+			append(text, "%s%s", text[0] != '\0' ? "+" : "",
+			       network_name(result->rails.rails[i].nid, nid));
+	}
+	if (text[0] == '\0')
+		append(text, "%s", network_name(result->target, nid));
+	if (result->gateway.value != 0)
+		append(text, " via %s", network_name(result->gateway, nid));
+	return text;
+}
+
+static const char *describe_load(const struct options *options)
+{
+	if (!options->selftest)
+		return options->op == OP_PUT ? "PUT" : "GET";
+	if (options->test != TEST_BW)
+		return "selftest ping";
+	return options->op == OP_PUT ? "selftest write" : "selftest read";
 }
 
 const char *describe_test(const struct options *options, const struct result *result,
@@ -32,10 +71,11 @@ const char *describe_test(const struct options *options, const struct result *re
 		[TEST_RATE] = "message rate",
 		[TEST_BW] = "bandwidth",
 	};
-	char nid[WEFT_NID_TEXT];
+	char transport[DESCRIPTION_TEXT];
 
-	snprintf(text, DESCRIPTION_TEXT, "%s %s over %s", options->op == OP_PUT ? "PUT" : "GET",
-	         subjects[options->test], describe_transport(result, nid));
+	text[0] = '\0';
+	append(text, "%s %s over %s", describe_load(options), subjects[options->test],
+	       describe_transport(result, transport));
 	return text;
 }
 
@@ -75,10 +115,11 @@ const char *describe_setting(const struct options *options, const struct result 
 		append(text, "source rewritten, ");
 	append(text, "cores ");
 	append_cores(text, &result->client);
-	append(text, " and ");
+	if (!options->selftest)
+		append(text, " and ");
 	append_cores(text, &result->server);
 	append(text, ", %s wait", wait_mode_names[result->client.wait_mode]);
-	if (result->server.wait_mode != result->client.wait_mode)
+	if (!options->selftest && result->server.wait_mode != result->client.wait_mode)
 		append(text, " (server: %s)", wait_mode_names[result->server.wait_mode]);
 	append(text, ", %s pages, weft %s", format_size(result_page_size(result), quantity),
 	       weft_version());

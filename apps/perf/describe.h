@@ -7,8 +7,8 @@
 
 #define DESCRIPTION_TEXT 512U
 
-/** The network's part of the target's NID, such as "shm". Points into @p text. */
-const char *describe_transport(const struct result *result, char text[WEFT_NID_TEXT]);
+/** The networks that carried the traffic: "shm", "tcp+tcp1", or "o2ib via tcp". */
+const char *describe_transport(const struct result *result, char text[DESCRIPTION_TEXT]);
 
 /** "PUT latency over shm" */
 const char *describe_test(const struct options *options, const struct result *result,

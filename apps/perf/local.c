@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,8 +24,12 @@
 #define FIRST_ADDRESS 1000000000U
 #define ADDRESS_TRIES 1024U
 
+#define LOOPBACK_NID       "127.0.0.1@tcp"
+#define SELFTEST_TIMEOUT_S 100U /* any: weft-perf makes no session */
+
 struct report {
 	int32_t status;
+	uint32_t port;
 	struct weft_nid nid;
 	struct weft_error error;
 };
@@ -115,22 +121,59 @@ static int start_child_eal(struct eal_args eal, struct weft_error *error)
 	return status == EXIT_SUCCESS ? 0 : -EINVAL;
 }
 
+/* One that was free a moment ago. */
+static int find_port(uint32_t *port, struct weft_error *error)
+{
+	struct sockaddr_in address = {.sin_family = AF_INET,
+	                              .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+	socklen_t length = sizeof(address);
+	const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	const bool found = fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 &&
+	                   getsockname(fd, (struct sockaddr *)&address, &length) == 0;
+	const int cause = errno;
+
+	if (fd >= 0)
+		close(fd);
+	if (!found)
+		return explain(
+			error, -EIO,
+			"cannot find a free port on 127.0.0.1: %s; check ulimit -n, and that lo is up",
+			strerror(cause));
+	*port = ntohs(address.sin_port);
+	return 0;
+}
+
+static int choose_address(const struct options *options, uint32_t try, struct report *report)
+{
+	char text[WEFT_NID_TEXT] = LOOPBACK_NID;
+
+	report->port = options->fabric.opts.port;
+	if (options->local == LOCAL_SHM)
+		snprintf(text, sizeof(text), "%u@shm", FIRST_ADDRESS + try);
+	else if (report->port == 0 && find_port(&report->port, &report->error) < 0)
+		return -EIO;
+	return weft_nid_parse(text, &report->nid, &report->error);
+}
+
+/* It has this one NID and no routes, so no other network can carry the traffic. */
 static int listen_anywhere(struct server *server, const struct options *options,
                            struct report *report)
 {
 	struct weft_engine_opts opts = options->fabric.opts;
+	const uint32_t tries = options->local == LOCAL_TCP && opts.port != 0 ? 1 : ADDRESS_TRIES;
 	int rc = -EADDRINUSE;
 
 	opts.nids = &report->nid;
 	opts.nid_count = 1;
+	opts.route_count = 0;
 	opts.workers = 1;
-	for (uint32_t i = 0; i < ADDRESS_TRIES && rc == -EADDRINUSE; i++) {
-		char text[WEFT_NID_TEXT];
-
-		snprintf(text, sizeof(text), "%u@shm", FIRST_ADDRESS + i);
-		rc = weft_nid_parse(text, &report->nid, &report->error);
+	for (uint32_t i = 0; i < tries && rc == -EADDRINUSE; i++) {
+		rc = choose_address(options, i, report);
+		opts.port = report->port;
 		if (rc == 0)
-			rc = server_open(server, options->eal, opts, 0, &report->error);
+			rc = server_open(server, options->eal, opts,
+			                 options->selftest ? SELFTEST_TIMEOUT_S : 0,
+			                 &report->error);
 	}
 	return rc;
 }
@@ -191,7 +234,8 @@ int local_start(struct local_server *local, const struct options *options, struc
 	return 0;
 }
 
-int local_await(const struct local_server *local, struct weft_nid *nid, struct weft_error *error)
+int local_await(const struct local_server *local, struct weft_nid *nid, uint32_t *port,
+                struct weft_error *error)
 {
 	struct report report;
 
@@ -200,6 +244,7 @@ int local_await(const struct local_server *local, struct weft_nid *nid, struct w
 			error, -ECHILD,
 			"the second process died while starting; run weftd with the same EAL arguments to see why");
 	*nid = report.nid;
+	*port = report.port;
 	*error = report.error;
 	return report.status;
 }

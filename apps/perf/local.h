@@ -18,8 +18,9 @@ struct local_server {
 int local_start(struct local_server *local, const struct options *options,
                 struct weft_error *error);
 
-/** Wait until it listens. */
-int local_await(const struct local_server *local, struct weft_nid *nid, struct weft_error *error);
+/** Wait until it listens. Over shared memory, @p port is that of the options. */
+int local_await(const struct local_server *local, struct weft_nid *nid, uint32_t *port,
+                struct weft_error *error);
 
 /** Stop it and wait for it. It is an error if it did not end cleanly. */
 int local_stop(const struct local_server *local, struct weft_error *error);

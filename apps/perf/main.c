@@ -45,11 +45,12 @@ static int measure_each_size(struct weft_worker *worker, void *arg)
 	}
 }
 
-static int run_client(struct program *program, struct weft_nid server, struct weft_error *error)
+static int run_client(struct program *program, struct weft_nid server, uint32_t port,
+                      struct weft_error *error)
 {
 	struct client *const client = &program->client;
 
-	if (client_create(client, program->options, server, error) < 0)
+	if (client_create(client, program->options, server, port, error) < 0)
 		return EXIT_FAILURE;
 	const int rc = weft_engine_run(client->engine, measure_each_size, program);
 
@@ -70,7 +71,7 @@ static int run_against_remote(struct program *program, struct weft_error *error)
 	const int status = startup_eal(program->options->eal, error);
 
 	return status != EXIT_SUCCESS ? status
-	                              : run_client(program, program->options->target, error);
+	                              : run_client(program, program->options->target, 0, error);
 }
 
 static int run_against_local(struct program *program, struct weft_error *error)
@@ -78,15 +79,16 @@ static int run_against_local(struct program *program, struct weft_error *error)
 	struct local_server local;
 	struct weft_error late_error;
 	struct weft_nid server;
+	uint32_t port;
 
 	if (local_start(&local, program->options, error) < 0)
 		return EXIT_FAILURE;
 	int status = startup_eal(program->options->eal, error);
 
 	if (status == EXIT_SUCCESS)
-		status = local_await(&local, &server, error) < 0
+		status = local_await(&local, &server, &port, error) < 0
 		                 ? EXIT_FAILURE
-		                 : run_client(program, server, error);
+		                 : run_client(program, server, port, error);
 	if (local_stop(&local, &late_error) < 0 && status == EXIT_SUCCESS) {
 		*error = late_error;
 		status = EXIT_FAILURE;

@@ -1,5 +1,6 @@
 #include "perf/measure.h"
 
+#include "perf/area.h"
 #include "perf/batch.h"
 #include "perf/ticks.h"
 #include "perf/verify.h"
@@ -33,7 +34,8 @@ static struct tally run(struct batch batch, struct content *content, uint8_t *mi
 	if (options->rate != 0)
 		batch.interval = 1e9 * ticks_per_ns() / (double)options->rate;
 	batch.deadline = deadline_after(options->duration_ns);
-	return options->verify ? verify_run(&batch, content, mirror) : batch_run(&batch);
+	return options->verify && !options->selftest ? verify_run(&batch, content, mirror)
+	                                             : batch_run(&batch);
 }
 
 static void record_figures(struct result *result, struct tally tally, struct samples *samples)
@@ -51,12 +53,15 @@ static void record_figures(struct result *result, struct tally tally, struct sam
 	result->half_rtt_ns = samples_summarize(samples, ns_per_tick / 2);
 }
 
-static void record_settings(struct result *result, const struct client *client)
+static void record_settings(struct result *result, struct client *client)
 {
 	struct weft_info info = {.size = sizeof(info)};
 
 	weft_engine_info(client->engine, &info);
+	client_look_at_rails(client);
 	result->target = client->server.nid;
+	result->gateway = client->gateway;
+	result->rails = client->node;
 	result->client.page_size = info.page_size;
 	result->client.wait_mode = info.wait_mode;
 	bench_current_cores(result->client.cores);
@@ -79,41 +84,56 @@ static enum bench_echo echo_kind(const struct options *options)
 	return options->verify ? BENCH_ECHO_RECEIVED : BENCH_ECHO;
 }
 
+static bool open_area(struct client *client, struct places *places, struct buffer *mirror,
+                      uint32_t size)
+{
+	const struct options *const options = client->options;
+	const uint32_t count = place_count(options, size);
+	const uint64_t area_bytes = options->verify ? (uint64_t)count * size : size;
+
+	if (options->verify || wants_echo(options))
+		client_alloc(client, mirror, options->memory, area_bytes);
+	return !client->failed &&
+	       area_open(client, area_bytes, options->memory, echo_kind(options), mirror->bytes) &&
+	       places_create(places, client, options, count, size);
+}
+
 bool measure(struct client *client, const struct options *options, struct content *content,
              uint32_t size, struct result *result)
 {
-	const uint32_t count = place_count(options, size);
-	const uint64_t area_bytes = options->verify ? (uint64_t)count * size : size;
 	struct samples *const samples = samples_create();
 	struct buffer mirror = {0}; /* of the server's area */
 	struct places places = {0};
+	struct calls calls = {0};
 
 	if (samples == NULL) {
 		client_fail(client, "out of memory; free some");
 		return false;
 	}
-	if (options->verify || wants_echo(options))
-		client_alloc(client, &mirror, options->memory, area_bytes);
-	const bool started = !client->failed &&
-	                     client_open_session(client, area_bytes, options->memory,
-	                                         echo_kind(options), mirror.bytes) &&
-	                     places_create(&places, client, options, count, size);
+	client->maybe_delivered = 0;
+	const bool started = options->selftest ? calls_create(&calls, client, size)
+	                                       : open_area(client, &places, &mirror, size);
 
 	if (started) {
 		const struct batch batch = {.client = client,
 		                            .options = options,
 		                            .places = &places,
+		                            .calls = options->selftest ? &calls : NULL,
 		                            .samples = samples};
 
-		*result = (struct result){.size = size, .memory = places.memory.kind};
+		*result = (struct result){.size = size,
+		                          .memory = options->selftest ? calls.memory.kind
+		                                                      : places.memory.kind};
 		record_figures(result, run(batch, content, mirror.bytes), samples);
 		record_settings(result, client);
+		result->maybe_delivered = client->maybe_delivered;
 	}
 	if (samples->incomplete)
 		client_fail(client, "out of memory for the samples; shorten the run");
-	client_close_session(client);
+	area_close(client);
 	/* A failure that no operation reported, such as the server's death, still counts. */
 	result->errors = client->errors > 0 ? client->errors : client->failed;
+	calls_destroy(&calls);
 	places_destroy(&places, client);
 	buffer_free(&mirror, client->engine, client->worker);
 	samples_destroy(samples);
@@ -122,6 +142,7 @@ bool measure(struct client *client, const struct options *options, struct conten
 
 uint64_t result_page_size(const struct result *result)
 {
-	return result->client.page_size < result->server.page_size ? result->client.page_size
-	                                                           : result->server.page_size;
+	return result->server.page_size == 0 || result->client.page_size < result->server.page_size
+	               ? result->client.page_size
+	               : result->server.page_size;
 }

@@ -23,15 +23,18 @@ struct result {
 	uint64_t iters;
 	uint64_t bytes;
 	uint64_t errors;
+	uint64_t maybe_delivered;
 	double seconds;
 	double msgs_per_s;
 	double bytes_per_s;
 	struct summary half_rtt_ns; /* both only if wants_samples() */
 	struct summary response_ns;
 	struct weft_nid target;
+	struct weft_nid gateway; /* zero if there is none */
+	struct weft_node rails;
 	enum buffer_kind memory;
 	struct setting client;
-	struct setting server;
+	struct setting server; /* all zero with --selftest, which does not tell */
 };
 
 /**

@@ -2,9 +2,9 @@
 
 #include "bench/protocol.h"
 #include "common/fabric.h"
+#include "common/network.h"
 #include "common/text.h"
-
-#include <string.h>
+#include "selftest/wire.h"
 
 #define DEFAULT_DURATION_NS UINT64_C(1000000000)
 #define SWEEP_DURATION_NS   UINT64_C(200000000)
@@ -14,7 +14,7 @@
 #define MAX_RATE            UINT64_C(1000000000)
 
 static const char help[] =
-	"Usage: weft-perf [EAL-ARGUMENTS --] lat|rate|bw (NID | --local shm) [OPTION]...\n"
+	"Usage: weft-perf [EAL-ARGUMENTS --] lat|rate|bw (NID | --local shm|tcp) [OPTION]...\n"
 	"\n"
 	"Measure against the weftd at NID, or against a second process that --local starts.\n"
 	"\n"
@@ -23,6 +23,8 @@ static const char help[] =
 	"  bw                bytes a second     (default: 1 MiB, depth 16)\n"
 	"\n"
 	"Load\n"
+	"  --selftest        use the target's lnet_selftest, as a Lustre kernel has it: ping RPCs for\n"
+	"                    lat and rate, and brw RPCs of up to 1m for bw\n"
 	"  --op put|get      the operation (default: put)\n"
 	"  --size S          bytes in a message, from 0 to 1g\n"
 	"  --all             each power of two from 1 B to 4 MiB\n"
@@ -63,6 +65,7 @@ static const struct {
 
 enum key {
 	KEY_LOCAL,
+	KEY_SELFTEST,
 	KEY_OP,
 	KEY_SIZE,
 	KEY_ALL,
@@ -86,6 +89,7 @@ enum key {
 
 static const struct option known[] = {
 	OPTION(KEY_LOCAL, "local", required_argument),
+	OPTION(KEY_SELFTEST, "selftest", no_argument),
 	OPTION(KEY_OP, "op", required_argument),
 	OPTION(KEY_SIZE, "size", required_argument),
 	OPTION(KEY_ALL, "all", no_argument),
@@ -117,6 +121,9 @@ static const struct {
 	{KEY_JSON, KEY_CSV, "both set the format"},
 	{KEY_REWRITE, KEY_VERIFY, "both write the source"},
 	{KEY_REWRITE, KEY_DATA, "both write the source"},
+	{KEY_SELFTEST, KEY_DATA, "both choose the bytes"},
+	{KEY_SELFTEST, KEY_REWRITE, "both choose the bytes"},
+	{KEY_SELFTEST, KEY_FRAGMENTS, "both lay out the memory"},
 };
 
 /* The command line as text. An option that was not given is NULL. */
@@ -155,24 +162,29 @@ static struct words read_words(int argc, char **argv, struct fabric *fabric)
 
 static void parse_target(struct options *options, const struct words *words)
 {
-	static const char *const transports[] = {"shm", NULL};
-	char nid[WEFT_NID_TEXT];
+	static const char *const transports[] = {"shm", "tcp", NULL};
+	const bool local = words->given[KEY_LOCAL] != NULL;
 
-	options->local = words->given[KEY_LOCAL] != NULL;
-	if (options->local == (words->target != NULL))
+	if (local == (words->target != NULL))
 		usage_error(
 			"%s; give either the NID of a running weftd, such as 1@shm, or --local shm",
-			options->local ? "there are two targets" : "there is no target");
-	if (options->local) {
-		cli_choice("--local", words->given[KEY_LOCAL], transports);
+			local ? "there are two targets" : "there is no target");
+	if (local) {
+		options->local =
+			LOCAL_SHM + cli_choice("--local", words->given[KEY_LOCAL], transports);
 		if (eal_args_value(options->eal, "--lcores") != NULL)
 			usage_error(
 				"--local cannot share out --lcores; name the cores with -l or -c");
 		return;
 	}
 	options->target = cli_nid(words->target);
-	if (strcmp(weft_nid_format(options->target, nid), "0@lo") == 0)
-		usage_error("0@lo is this process itself; give the NID of a weftd, or --local shm");
+	bool is_own = network_is(options->target, "lo");
+
+	for (uint32_t i = 0; i < options->fabric.opts.nid_count; i++)
+		is_own |= options->fabric.nids[i].value == options->target.value;
+	if (is_own)
+		usage_error("%s is this process itself; give the NID of a weftd, or --local shm",
+		            words->target);
 }
 
 static void parse_load(struct options *options, const char *const *given)
@@ -224,6 +236,30 @@ static void parse_data(struct options *options, const char *const *given)
 			"--rewrite would need more than 4 GiB of sources; lower --size or --depth");
 }
 
+static void fit_to_selftest(struct options *options, const char *const *given)
+{
+	static const enum key of_bulk[] = {KEY_SIZE, KEY_ALL, KEY_VERIFY, KEY_MEMORY};
+
+	options->selftest = true;
+	if (options->test != TEST_BW) {
+		for (size_t i = 0; i < ARRAY_SIZE(of_bulk); i++) {
+			if (given[of_bulk[i]] != NULL)
+				usage_error("--%s is for bulk, which a selftest ping lacks; use bw",
+				            known[of_bulk[i]].name);
+		}
+		if (options->op == OP_GET)
+			usage_error("a selftest ping is a PUT each way; use bw for --op get");
+		options->first_size = options->last_size = ST_MESSAGE_BYTES;
+	} else if (options->sweep) {
+		options->first_size = sizeof(uint64_t);
+		options->last_size = WEFT_MAX_MESSAGE;
+	} else if (options->first_size == 0 || options->first_size > WEFT_MAX_MESSAGE ||
+	           options->first_size % sizeof(uint64_t) != 0) {
+		usage_error("selftest cannot move --size %s; give a multiple of 8, from 8 to 1m",
+		            given[KEY_SIZE]);
+	}
+}
+
 struct options options_parse(int argc, char **argv)
 {
 	struct options options = {.eal = cli_begin(&argc, &argv, help)};
@@ -235,6 +271,8 @@ struct options options_parse(int argc, char **argv)
 	parse_target(&options, &words);
 	parse_load(&options, words.given);
 	parse_data(&options, words.given);
+	if (words.given[KEY_SELFTEST] != NULL)
+		fit_to_selftest(&options, words.given);
 	if (words.given[KEY_JSON] != NULL)
 		options.format = FORMAT_JSON;
 	if (words.given[KEY_CSV] != NULL)

@@ -19,6 +19,11 @@ enum operation {
 	OP_PUT,
 	OP_GET
 };
+enum local {
+	LOCAL_NONE,
+	LOCAL_SHM,
+	LOCAL_TCP
+};
 enum format {
 	FORMAT_TEXT,
 	FORMAT_JSON,
@@ -33,7 +38,8 @@ struct options {
 	enum test test;
 	enum operation op;
 	struct weft_nid target; /* none with `local` */
-	bool local;
+	enum local local;
+	bool selftest;
 	struct fabric fabric;
 
 	uint64_t first_size; /* a sweep doubles it up to `last_size` */
@@ -61,7 +67,7 @@ struct options options_parse(int argc, char **argv);
 /** Whether the server answers each PUT with one of its own. */
 static inline bool wants_echo(const struct options *options)
 {
-	return options->test == TEST_LAT && options->op == OP_PUT;
+	return options->test == TEST_LAT && options->op == OP_PUT && !options->selftest;
 }
 
 /** Whether each message is timed, and not just the run. */

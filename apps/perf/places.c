@@ -1,5 +1,7 @@
 #include "perf/places.h"
 
+#include "perf/area.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,15 +62,25 @@ bool places_create(struct places *places, struct client *client, const struct op
 	for (uint32_t index = 0; index < count; index++) {
 		struct weft_op *const op = &places->at[index].op;
 
-		*op = client_area_op(client);
+		*op = area_op(client);
 		op->cookie = index;
 		if (options->verify)
 			op->offset = index * size;
-		if (options->op == OP_PUT && options->rate != 0 && !wants_echo(options))
+		/* Where messages can be lost, only an ACK says whose bytes have to be right. */
+		if (options->op == OP_PUT && !wants_echo(options) &&
+		    (options->rate != 0 || (options->verify && client->resilient)))
 			op->flags = WEFT_OP_ACK;
 		places_set_length(places, index, size);
 	}
 	return true;
+}
+
+void places_aim(struct places *places, const struct client *client)
+{
+	for (uint32_t index = 0; index < places->count; index++) {
+		places->at[index].op.match_bits = area_op(client).match_bits;
+		places->at[index].doubtful = false;
+	}
 }
 
 void places_destroy(struct places *places, struct client *client)

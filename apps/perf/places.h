@@ -17,6 +17,7 @@ struct place {
 	struct weft_op op; /* its cookie is the place's index */
 	uint32_t length;
 	bool lent;
+	bool doubtful; /* its operation failed */
 };
 
 struct places {
@@ -32,6 +33,9 @@ struct places {
 bool places_create(struct places *places, struct client *client, const struct options *options,
                    uint32_t count, uint32_t size);
 void places_destroy(struct places *places, struct client *client);
+
+/** Direct the operations at the client's present area, and forget what became of the last. */
+void places_aim(struct places *places, const struct client *client);
 
 /** Make a place's message @p length bytes long, at most the size it was created with. */
 void places_set_length(struct places *places, uint32_t index, uint32_t length);

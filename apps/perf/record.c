@@ -43,6 +43,7 @@ static json_t *count_json(uint64_t count)
 static json_t *result_json(const struct options *options, const struct result *result)
 {
 	char nid[WEFT_NID_TEXT];
+	char transport[DESCRIPTION_TEXT];
 	json_t *const record = json_object();
 	int rc = 0;
 
@@ -52,6 +53,7 @@ static json_t *result_json(const struct options *options, const struct result *r
 	rc |= json_object_set_new(record, "iters", count_json(result->iters));
 	rc |= json_object_set_new(record, "bytes", count_json(result->bytes));
 	rc |= json_object_set_new(record, "errors", count_json(result->errors));
+	rc |= json_object_set_new(record, "maybe_delivered", count_json(result->maybe_delivered));
 	rc |= json_object_set_new(record, "seconds", json_real(result->seconds));
 	rc |= json_object_set_new(record, "msgs_per_s", json_real(result->msgs_per_s));
 	rc |= json_object_set_new(record, "bytes_per_s", json_real(result->bytes_per_s));
@@ -69,14 +71,17 @@ static json_t *result_json(const struct options *options, const struct result *r
 	rc |= json_object_set_new(record, "memory", json_string(buffer_kind_names[result->memory]));
 	rc |= json_object_set_new(record, "fragments", count_json(options->fragments));
 	rc |= json_object_set_new(record, "rewrite", json_boolean(options->rewrite));
+	rc |= json_object_set_new(record, "selftest", json_boolean(options->selftest));
 	rc |= json_object_set_new(record, "target",
 	                          json_string(weft_nid_format(result->target, nid)));
 	rc |= json_object_set_new(record, "transport",
-	                          json_string(describe_transport(result, nid)));
+	                          json_string(describe_transport(result, transport)));
 	rc |= json_object_set_new(record, "wait",
 	                          json_string(wait_mode_names[result->client.wait_mode]));
 	rc |= json_object_set_new(record, "server_wait",
-	                          json_string(wait_mode_names[result->server.wait_mode]));
+	                          options->selftest
+	                                  ? json_null()
+	                                  : json_string(wait_mode_names[result->server.wait_mode]));
 	rc |= json_object_set_new(record, "cores",
 	                          json_pack("{so so}", "client", cores_json(&result->client),
 	                                    "server", cores_json(&result->server)));

@@ -46,6 +46,8 @@ static void print_row(const struct options *options, const struct result *result
 	else if (options->verify)
 		printf("  %" PRIu64 " byte%s verified", result->bytes,
 		       result->bytes == 1 ? "" : "s");
+	if (result->maybe_delivered > 0)
+		printf("  (%" PRIu64 " more may have been delivered)", result->maybe_delivered);
 	putchar('\n');
 }
 

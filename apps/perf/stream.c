@@ -1,3 +1,4 @@
+#include "perf/area.h"
 #include "perf/batch.h"
 #include "perf/ticks.h"
 
@@ -9,13 +10,31 @@ struct stream {
 	uint64_t sent;
 	uint64_t limit;
 	uint32_t next_place;
+	uint64_t failed; /* of those sent */
+	uint64_t failed_bytes;
+	uint64_t failed_events;
 };
+
+/* The target has one event for each piece. */
+static uint64_t events_for(uint64_t length)
+{
+	return length == 0 ? 1 : (length + WEFT_MAX_MESSAGE - 1) / WEFT_MAX_MESSAGE;
+}
 
 /* Kept out of line so that the handler needs no frame for it. */
 __attribute__((noinline)) static void
-on_rare_event(struct weft_worker *worker, const struct weft_event *event, struct client *client)
+on_rare_event(struct weft_worker *worker, const struct weft_event *event, struct stream *stream)
 {
-	client_on_event(worker, event, client);
+	if (event->type <= WEFT_EVENT_GET_DONE) {
+		struct place *const place = &stream->places->at[event->cookie];
+
+		place->lent = false;
+		place->doubtful = true;
+		stream->failed++;
+		stream->failed_bytes += place->length;
+		stream->failed_events += events_for(place->length);
+	}
+	client_on_event(worker, event, stream->client);
 }
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -26,7 +45,7 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 		stream->client->ops--;
 		stream->places->at[event->cookie].lent = false;
 	} else {
-		on_rare_event(worker, event, stream->client);
+		on_rare_event(worker, event, stream);
 	}
 }
 
@@ -73,21 +92,38 @@ fill_window(struct stream *stream, const struct options *options, bool rewrite)
 	client->ops += started;
 }
 
-/* The target has one event for each piece. */
-static uint64_t events_for(uint64_t length)
+/* Leaves in @p tally the PUTs that the server has had, and the time until it said so. */
+static void confirm(const struct stream *stream, struct tally *tally, uint64_t start, uint64_t last)
 {
-	return length == 0 ? 1 : (length + WEFT_MAX_MESSAGE - 1) / WEFT_MAX_MESSAGE;
+	struct client *const client = stream->client;
+	const uint64_t size = stream->places->at[0].length;
+	const struct shipment shipment = {
+		.events = (stream->sent - 1) * events_for(size) + events_for(last),
+		.bytes = tally->bytes + stream->failed_bytes,
+		.doubtful_events = stream->failed_events,
+	};
+	const uint64_t missing = area_await_receipt(client, shipment);
+
+	if (client->receipt_ticks > start + tally->ticks)
+		tally->ticks = client->receipt_ticks - start;
+	if (client->failed || missing <= stream->failed_events)
+		return;
+	/* These left without an ACK, on a rail that then died. */
+	const uint64_t lost = (missing - stream->failed_events) / events_for(size);
+
+	client->maybe_delivered += lost;
+	tally->messages -= lost;
+	tally->bytes -= lost * size < tally->bytes ? lost * size : tally->bytes;
 }
 
 struct tally stream_run(const struct batch *batch)
 {
 	struct client *const client = batch->client;
 	struct stream stream = {.client = client, .places = batch->places, .limit = batch->limit};
-	const uint64_t errors_before = client->errors;
 	const uint64_t start = ticks_now();
 
 	weft_worker_set_handler(client->worker, on_event, &stream);
-	while (stream.sent < stream.limit && !client->failed) {
+	while (stream.sent < stream.limit && client_is_well(client)) {
 		if (batch->options->rewrite)
 			fill_window(&stream, batch->options, true);
 		else
@@ -100,18 +136,19 @@ struct tally stream_run(const struct batch *batch)
 	client_settle(client);
 	weft_worker_set_handler(client->worker, client_on_event, client);
 
-	const uint64_t errors = client->errors - errors_before;
-
-	if (stream.sent <= errors)
+	if (stream.sent == 0)
 		return (struct tally){0};
 
 	/* Only the last message can be short: the end of a file. */
-	const uint64_t whole = stream.sent - errors - 1;
-	const uint64_t size = batch->places->at[0].length;
-	const uint64_t last = batch->places->at[whole % batch->places->count].length;
-	const uint64_t bytes = whole * size + last;
+	const uint64_t last = batch->places->at[(stream.sent - 1) % batch->places->count].length;
+	struct tally tally = {
+		.messages = stream.sent - stream.failed,
+		.bytes = (stream.sent - 1) * batch->places->at[0].length + last -
+	                 stream.failed_bytes,
+		.ticks = ticks_now() - start,
+	};
 
 	if (batch->options->op == OP_PUT)
-		client_await_receipt(client, whole * events_for(size) + events_for(last), bytes);
-	return (struct tally){.messages = whole + 1, .bytes = bytes, .ticks = ticks_now() - start};
+		confirm(&stream, &tally, start, last);
+	return tally;
 }

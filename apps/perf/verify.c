@@ -1,5 +1,6 @@
 #include "perf/verify.h"
 
+#include "perf/area.h"
 #include "perf/ticks.h"
 
 #include <inttypes.h>
@@ -15,6 +16,7 @@ struct verifier {
 	uint32_t size;
 	uint8_t *expected;
 	uint8_t *mirror;
+	bool collected; /* the mirror holds what arrived of the last pass */
 	struct tally total;
 };
 
@@ -44,7 +46,7 @@ static bool prepare(const struct verifier *verifier, uint32_t messages, uint64_t
 
 	if (is_get) {
 		memcpy(verifier->mirror, verifier->expected, length);
-		if (!client_transfer(whole->client, OP_PUT, verifier->mirror, length))
+		if (!area_transfer(whole->client, OP_PUT, verifier->mirror, length))
 			return false;
 	}
 	spoil_mirror(verifier, length);
@@ -57,6 +59,19 @@ static bool prepare(const struct verifier *verifier, uint32_t messages, uint64_t
 	return true;
 }
 
+/* Reading again does no harm, so a setback here leaves the area as good as it was. */
+static void fetch_area(const struct verifier *verifier, uint64_t length)
+{
+	struct client *const client = verifier->whole->client;
+	const int setback = client->setback;
+
+	client->setback = 0;
+	while (!area_transfer(client, OP_GET, verifier->mirror, length) && !client->failed &&
+	       client_try_again(client))
+		continue;
+	client->setback = setback;
+}
+
 /* Bring what arrived at the sink into the mirror. An echo is there already. */
 static bool collect(const struct verifier *verifier, struct tally batch)
 {
@@ -67,7 +82,7 @@ static bool collect(const struct verifier *verifier, struct tally batch)
 			places_read(whole->places, i,
 			            verifier->mirror + (size_t)i * verifier->size);
 	} else if (!wants_echo(whole->options)) {
-		client_transfer(whole->client, OP_GET, verifier->mirror, batch.bytes);
+		fetch_area(verifier, batch.bytes);
 	}
 	return !whole->client->failed;
 }
@@ -79,7 +94,8 @@ static void compare(const struct verifier *verifier, struct tally batch)
 	for (uint32_t i = 0; i < batch.messages; i++) {
 		size_t at = (size_t)i * verifier->size;
 
-		if (memcmp(verifier->mirror + at, verifier->expected + at,
+		if (verifier->whole->places->at[i].doubtful ||
+		    memcmp(verifier->mirror + at, verifier->expected + at,
 		           verifier->whole->places->at[i].length) == 0)
 			continue;
 		while (verifier->mirror[at] == verifier->expected[at])
@@ -91,6 +107,52 @@ static void compare(const struct verifier *verifier, struct tally batch)
 		            verifier->total.bytes + at, verifier->total.messages + i,
 		            verifier->mirror[at], verifier->expected[at]);
 	}
+}
+
+/* The places that a stream had sent from before its setback: those that it moved, and the rest. */
+static struct tally extent_of(const struct places *places, struct tally moved, uint64_t limit)
+{
+	struct tally extent = {0};
+
+	for (uint64_t sure = 0; sure < moved.messages && extent.messages < limit;
+	     extent.messages++) {
+		sure += !places->at[extent.messages].doubtful;
+		extent.bytes += places->at[extent.messages].length;
+	}
+	return extent;
+}
+
+/*
+ * After a setback the whole batch travels again. What was reported as delivered before it is
+ * still compared, where the pass says which messages those are.
+ */
+static struct tally move_and_compare(struct verifier *verifier, const struct batch *batch,
+                                     uint64_t length)
+{
+	struct client *const client = batch->client;
+	struct tally moved = {0};
+
+	while (batch_recover(batch)) {
+		if (!prepare(verifier, (uint32_t)batch->limit, length))
+			continue;
+		moved = batch_pass(batch);
+		verifier->total.ticks += moved.ticks;
+
+		const bool whole = client->setback == 0;
+		const struct tally extent =
+			whole ? moved : extent_of(batch->places, moved, batch->limit);
+
+		verifier->collected = !client->failed &&
+		                      (whole || !wants_samples(batch->options)) &&
+		                      collect(verifier, extent);
+		if (verifier->collected)
+			compare(verifier, extent);
+		if (whole) {
+			client->setbacks_in_a_row = 0;
+			return moved;
+		}
+	}
+	return (struct tally){0};
 }
 
 /* Returns the number of messages that it moved, or a negative errno explained in @p error. */
@@ -108,19 +170,16 @@ static int64_t run_batch(struct verifier *verifier, struct weft_error *error)
 		return length;
 	if (size > 0)
 		batch.limit = ((uint64_t)length + size - 1) / size;
-	if (batch.limit == 0 || !prepare(verifier, (uint32_t)batch.limit, (uint64_t)length))
+	if (batch.limit == 0)
 		return 0;
 
-	const struct tally moved = batch_run(&batch);
-	int rc = 0;
+	const struct tally moved = move_and_compare(verifier, &batch, (uint64_t)length);
+	const int rc = verifier->collected ? content_save(verifier->content, verifier->mirror,
+	                                                  moved.bytes, error)
+	                                   : 0;
 
-	if (!batch.client->failed && collect(verifier, moved)) {
-		compare(verifier, moved);
-		rc = content_save(verifier->content, verifier->mirror, moved.bytes, error);
-	}
 	verifier->total.messages += moved.messages;
 	verifier->total.bytes += moved.bytes;
-	verifier->total.ticks += moved.ticks;
 	return rc < 0 ? rc : (int64_t)moved.messages;
 }
 

@@ -13,7 +13,6 @@
 #define DEFAULT_NID "1@shm"
 
 #define DEFAULT_SELFTEST_TIMEOUT_S 100U /* a kernel's */
-#define MAX_ROUTER_CREDITS         65535U
 #define NS_PER_S                   1000000000U
 
 static const char help[] =
@@ -77,8 +76,7 @@ static void take_option(struct options *options, int option, const char *value)
 		opts->flags |= WEFT_ENGINE_ROUTER;
 		break;
 	case OPTION_ROUTER_CREDITS:
-		opts->router_credits =
-			(uint32_t)cli_count("--router-credits", value, MAX_ROUTER_CREDITS);
+		opts->router_credits = (uint32_t)cli_count("--router-credits", value, UINT8_MAX);
 		break;
 	case OPTION_ROUTER_MEMORY:
 		opts->router_max_bytes = fabric_allowance("--router-memory", value);

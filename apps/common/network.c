@@ -1,0 +1,59 @@
+#include "common/network.h"
+
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define ANY_PORT 988U /* routes do not depend on it */
+
+const char *network_name(struct weft_nid nid, char text[WEFT_NID_TEXT])
+{
+	const char *const at = strchr(weft_nid_format(nid, text), '@');
+
+	return at != NULL ? at + 1 : text;
+}
+
+bool network_is(struct weft_nid nid, const char *kind)
+{
+	char text[WEFT_NID_TEXT];
+
+	return strncmp(network_name(nid, text), kind, strlen(kind)) == 0;
+}
+
+struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid target)
+{
+	const struct weft_route *best = NULL;
+
+	for (uint32_t i = 0; i < fabric->opts.route_count; i++) {
+		const struct weft_route *const route = &fabric->routes[i];
+
+		if (route->net == network_of(target) &&
+		    (best == NULL || route->priority < best->priority))
+			best = route;
+	}
+	return best != NULL ? best->gateway : (struct weft_nid){0};
+}
+
+struct weft_nid network_source(struct weft_nid neighbour)
+{
+	const struct sockaddr_in to = {.sin_family = AF_INET,
+	                               .sin_port = htons(ANY_PORT),
+	                               .sin_addr.s_addr = htonl((uint32_t)neighbour.value)};
+	struct sockaddr_in from = {0};
+	socklen_t length = sizeof(from);
+	const int fd =
+		network_is(neighbour, "tcp") ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+
+	if (fd < 0)
+		return (struct weft_nid){0};
+	/* Connecting a datagram socket only looks up the route. */
+	const bool found = connect(fd, (const struct sockaddr *)&to, sizeof(to)) == 0 &&
+	                   getsockname(fd, (struct sockaddr *)&from, &length) == 0;
+	const uint32_t address = ntohl(from.sin_addr.s_addr);
+
+	close(fd);
+	if (!found || address == (uint32_t)neighbour.value || address >> 24 == IN_LOOPBACKNET)
+		return (struct weft_nid){0};
+	return (struct weft_nid){(uint64_t)network_of(neighbour) << 32 | address};
+}

@@ -1,0 +1,262 @@
+#include "perf/area.h"
+
+#include "common/alarm.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define NS_PER_MS   UINT64_C(1000000)
+#define REMINDER_MS 250U /* between requests for a receipt that is overdue */
+#define HELLO_TRIES 3U   /* once the server is known to be there */
+
+/* One operation, from start to final event. */
+static bool perform(struct client *client, enum operation kind, const struct weft_op *op)
+{
+	while (!client->failed) {
+		const int rc = (kind == OP_PUT ? weft_put : weft_get)(client->worker, op, NULL);
+
+		if (rc == 0) {
+			client->ops++;
+			break;
+		}
+		if (rc == -EAGAIN)
+			client_wait(client);
+		else
+			client_fail_operation(client, rc);
+	}
+	client_settle(client);
+	return client_is_well(client);
+}
+
+/* Returns false once the time has come. */
+static bool wait_until(struct client *client, uint64_t deadline_ms)
+{
+	const uint64_t now = clock_ms();
+
+	if (now < deadline_ms)
+		client_wait_for(client, (deadline_ms - now) * NS_PER_MS);
+	return now < deadline_ms;
+}
+
+/* Returns the entry's match bits. */
+static uint64_t post(struct client *client, enum client_entry which, void *sink, uint64_t length)
+{
+	const struct weft_entry entry = {
+		.size = sizeof(entry),
+		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
+		.portal = BENCH_SESSION_PORTAL,
+		.match_bits = weft_unique_bits(client->worker),
+		.cookie = which,
+		.addr = sink,
+		.length = length,
+	};
+	const int rc = weft_post(client->worker, &entry, &client->entries[which]);
+
+	if (rc < 0)
+		client_fail(client, "cannot post an entry: %s", strerror(-rc));
+	return entry.match_bits;
+}
+
+static void unlink_entry(struct client *client, enum client_entry which)
+{
+	if (client->entries[which].value != 0)
+		weft_unlink(client->worker, client->entries[which]);
+	while (client->entries[which].value != 0)
+		client_wait(client);
+}
+
+static void leave(struct client *client)
+{
+	client->in_session = false;
+	unlink_entry(client, ENTRY_RECEIPT);
+	unlink_entry(client, ENTRY_ECHO);
+}
+
+static void judge_welcome(struct client *client)
+{
+	char text[WEFT_NID_TEXT];
+	const char *const nid = weft_nid_format(client->server.nid, text);
+	const uint64_t verdict = client->welcome.verdict;
+
+	if (verdict == BENCH_BUSY)
+		client_fail(
+			client,
+			"%s has no room for another client of this size; wait for one to finish, or lower --size",
+			nid);
+	else if (verdict == BENCH_NO_MEMORY)
+		client_fail(client, "%s has no memory for this run: %.*s", nid,
+		            (int)sizeof(client->welcome.reason), client->welcome.reason);
+	else if (verdict != BENCH_ACCEPTED || client->welcome.wait_mode > WEFT_WAIT_SLEEP)
+		client_fail(
+			client,
+			"%s speaks another benchmark protocol; run the same version at both ends",
+			nid);
+}
+
+static void await_welcome(struct client *client)
+{
+	const uint64_t deadline_ms = clock_ms() + client_patience_ms(client);
+
+	while (!client->welcomed && client_is_well(client)) {
+		if (!wait_until(client, deadline_ms))
+			client_suffer(client, -ETIMEDOUT);
+	}
+}
+
+static void say_hello(struct client *client)
+{
+	struct bench_hello hello = client->hello;
+	const struct weft_op op = {
+		.size = sizeof(op),
+		.flags = WEFT_OP_ACK,
+		.target = client->server,
+		.portal = BENCH_HELLO_PORTAL,
+		.addr = &hello,
+		.length = sizeof(hello),
+		.timeout_ms = client_greeting_ms(client),
+	};
+
+	client->setback = 0;
+	client->welcomed = false;
+	client->events_sent = 0;
+	client->bytes_sent = 0;
+	client->receipt = 0;
+	hello.serial = ++client->hello.serial;
+	hello.welcome_bits = post(client, ENTRY_WELCOME, &client->welcome, sizeof(client->welcome));
+	hello.receipt_bits = post(client, ENTRY_RECEIPT, NULL, 0);
+	if (hello.echo != BENCH_NO_ECHO)
+		hello.echo_bits = post(client, ENTRY_ECHO, client->echo_sink, hello.area_bytes);
+	bench_swap(&hello, sizeof(hello));
+	perform(client, OP_PUT, &op);
+	await_welcome(client);
+	unlink_entry(client, ENTRY_WELCOME);
+}
+
+static bool enter(struct client *client)
+{
+	uint32_t tries = client->hello.serial == 0 ? 1 : HELLO_TRIES;
+
+	do {
+		leave(client);
+		say_hello(client);
+	} while (client->setback != 0 && !client->failed && --tries > 0);
+	if (client->setback != 0)
+		client_fail_operation(client, client->setback);
+	bench_swap(&client->welcome, BENCH_WELCOME_WORD_BYTES);
+	judge_welcome(client);
+	client_look_at_rails(client);
+	client->in_session = !client->failed;
+	return client->in_session;
+}
+
+bool area_open(struct client *client, uint64_t bytes, enum buffer_kind memory, enum bench_echo echo,
+               void *echo_sink)
+{
+	client->hello.magic = BENCH_MAGIC;
+	if (client->hello.serial == 0)
+		client->hello.run = clock_ms();
+	client->hello.probe_ms = fabric_peer_timeout_ms(&client->options->fabric);
+	client->hello.area_bytes = bytes;
+	client->hello.memory = memory;
+	client->hello.echo = echo;
+	client->echo_sink = echo_sink;
+	return enter(client);
+}
+
+bool area_replace(struct client *client)
+{
+	return client_try_again(client) && enter(client);
+}
+
+struct weft_op area_op(const struct client *client)
+{
+	return (struct weft_op){
+		.size = sizeof(struct weft_op),
+		.target = client->server,
+		.portal = BENCH_SESSION_PORTAL,
+		.match_bits = client->welcome.area_bits,
+	};
+}
+
+static void command(struct client *client, uint64_t word, uint32_t flags)
+{
+	struct weft_op op = area_op(client);
+
+	op.flags = flags;
+	op.match_bits = client->welcome.command_bits;
+	op.user_data = word;
+	perform(client, OP_PUT, &op);
+}
+
+void area_close(struct client *client)
+{
+	/* With an ACK, so that it has arrived before the engine goes. If lost, the session expires.
+	 */
+	if (client->in_session)
+		command(client, BENCH_GOODBYE, WEFT_OP_ACK);
+	leave(client);
+}
+
+bool area_transfer(struct client *client, enum operation kind, void *bytes, uint64_t length)
+{
+	struct weft_op op = area_op(client);
+
+	op.flags = kind == OP_PUT ? WEFT_OP_ACK : 0;
+	op.addr = bytes;
+	op.length = length;
+	return perform(client, kind, &op);
+}
+
+static uint64_t confirmed(const struct client *client)
+{
+	return bench_receipt_events(client->receipt);
+}
+
+/* A PUT without an ACK can be lost in silence, and so can a command or a receipt. */
+static void await_count(struct client *client, uint64_t events)
+{
+	uint64_t seen = confirmed(client);
+	uint32_t waited_ms = 0;
+
+	command(client, events, 0);
+	while (confirmed(client) < events && !client->failed) {
+		const uint64_t deadline_ms = clock_ms() + REMINDER_MS;
+
+		while (confirmed(client) < events && !client->failed &&
+		       wait_until(client, deadline_ms))
+			continue;
+		if (confirmed(client) >= events)
+			return;
+		waited_ms = confirmed(client) == seen ? waited_ms + REMINDER_MS : 0;
+		seen = confirmed(client);
+		/* After a setback, the missing ones have an explanation. */
+		if (waited_ms > (client->setback != 0 ? REMINDER_MS : client_patience_ms(client))) {
+			client_suffer(client, -ETIMEDOUT);
+			return;
+		}
+		command(client, 0, 0);
+	}
+}
+
+uint64_t area_await_receipt(struct client *client, struct shipment shipment)
+{
+	client->events_sent += shipment.events;
+	client->bytes_sent += shipment.bytes;
+	await_count(client, client->events_sent - shipment.doubtful_events);
+
+	if (confirmed(client) > client->events_sent) {
+		client_fail(client,
+		            "the server got %" PRIu64 " messages of %" PRIu64
+		            ", so some came twice; this is a bug in weft",
+		            confirmed(client), client->events_sent);
+		return 0;
+	}
+	if (confirmed(client) == client->events_sent &&
+	    client->receipt != bench_receipt(client->events_sent, client->bytes_sent))
+		client_fail(client,
+		            "the server got every message, but not their %" PRIu64
+		            " bytes; this is a bug in weft",
+		            client->bytes_sent);
+	return client->events_sent - confirmed(client);
+}
