@@ -235,6 +235,15 @@ static COLD int starve(const struct pool_cache *cache, struct pool_shelf *shelf)
 	                                                                         : -EAGAIN;
 }
 
+uint32_t pool_buffer_bytes(uint32_t length)
+{
+	const struct pool_size *size = sizes;
+
+	while (length > size->bytes)
+		size++;
+	return size->bytes;
+}
+
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 {
 	struct pool_shelf *shelf = cache->shelves;

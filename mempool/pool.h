@@ -55,6 +55,9 @@ void pool_fini(struct pool *pool);
 int pool_cache_init(struct pool_cache *cache, struct pool *pool, struct reactor *reactor, int node,
                     struct weft_error *error);
 
+/* The size of the buffer that pool_alloc() gives for @p length, which is within its limit. */
+uint32_t pool_buffer_bytes(uint32_t length);
+
 /* -EAGAIN while growing, -ENOBUFS at the cap: POOL_SIGNAL_AVAILABLE follows both. */
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer);
 int pool_free(struct pool_cache *cache, void *buffer);

@@ -155,8 +155,8 @@ struct qp_caps {
 	bool places_unasked; /* a device places WRITEs, even while this side is paused */
 };
 
-/* The settings of weft.h, with their defaults filled in. */
-struct qp_rdma_config {
+/* weft.h's settings for o2ib and tcp, with their defaults filled in. */
+struct qp_inet_config {
 	enum weft_exposure exposure;
 	uint16_t port;
 	uint8_t retries;
@@ -177,13 +177,14 @@ struct qp_device_config {
 	struct reactor *control; /* for slow work; its thread is not running yet */
 	struct region_table *regions;
 	void *fabric; /* of a simulated driver */
-	struct qp_rdma_config rdma;
+	struct qp_inet_config inet;
 };
 
 struct qp_device_usage {
 	uint32_t mailboxes;
 	uint32_t spare_mailboxes;
 	uint32_t purgatory_mailboxes;
+	uint64_t callers_dropped;
 };
 
 struct qp_params {

@@ -60,7 +60,7 @@ void arrival_acknowledge(struct arrival *arrival, uint32_t accepted)
 {
 	struct xfer *xfer = &arrival->xfer;
 
-	xfer->header = ack_for(&xfer->header, accepted);
+	xfer->header = lnet_answer(&xfer->header, accepted);
 	xfer->done = ack_done;
 	link_send(xfer->link, xfer);
 }
@@ -134,6 +134,20 @@ static void on_matched(struct mail *mail, struct reactor *here)
 		link_receive(xfer);
 	if (arrival->moving)
 		reactor_start_timer(here, &arrival->timer, worker->engine->opts.op_timeout_ms);
+}
+
+void arrival_move(struct arrival *arrival, struct span span, xfer_fn *done)
+{
+	struct weft_worker *worker = arrival->conn->worker;
+	struct xfer *xfer = &arrival->xfer;
+
+	xfer->span = span;
+	xfer->done = done;
+	reactor_start_timer(&worker->reactor, &arrival->timer, worker->engine->opts.op_timeout_ms);
+	if (xfer->header.type == LNET_GET)
+		link_serve(xfer);
+	else
+		link_receive(xfer);
 }
 
 void arrival_start(struct weft_worker *owner, struct arrival *arrival)

@@ -26,19 +26,20 @@ struct arrival {
 	_Atomic int aborted;
 
 	/* The connection's worker's. */
-	struct list link; /* on a lazy portal, or among the guests */
+	struct list link; /* on a lazy portal, among the guests, or waiting to be forwarded */
+	void *buffer;     /* where the engine itself takes it */
 	struct timer timer;
 	bool moving;
 	uint8_t uses; /* its event and its ACK */
 };
 
-/* route.c: finding its entry or operation, on any worker. */
-void route_arrival(struct xfer *held);
+/* dispatch.c: finding its entry or operation, on any worker. */
+void dispatch_arrival(struct xfer *held);
 /* Give waiting PUTs their chance at a new entry. */
-void route_entry_posted(struct weft_worker *worker, struct entry *entry);
-void route_retry(struct weft_worker *worker);
+void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry);
+void dispatch_retry(struct weft_worker *worker);
 /* Drop the connection's waiting PUTs: @p all, or those whose data has not come. */
-void route_drop_waiting(struct conn *conn, bool all);
+void dispatch_drop_waiting(struct conn *conn, bool all);
 
 /* arrival.c: its transfer and its event. */
 struct arrival *arrival_init(struct xfer *held);
@@ -46,18 +47,27 @@ struct arrival *arrival_init(struct xfer *held);
 void arrival_start(struct weft_worker *owner, struct arrival *arrival);
 void arrival_abort(struct arrival *arrival, int status);
 void arrivals_take_aborts(struct weft_worker *worker);
+/* For the engine itself: serve or receive it. @p done stops the timer. */
+void arrival_move(struct arrival *arrival, struct span span, xfer_fn *done);
 /* From any worker: it has no data to move and no event. */
 void arrival_dismiss(struct weft_worker *here, struct arrival *arrival);
 /* Send an ACK in a held message's place, which is released afterwards. */
 void arrival_acknowledge(struct arrival *arrival, uint32_t accepted);
 
-static inline struct lnet_header ack_for(const struct lnet_header *put, uint32_t accepted)
+/* responder.c: false if there is no memory for it. */
+bool responder_take(struct arrival *arrival);
+
+/* forward.c */
+void forward_take(struct arrival *arrival);
+void forward_resume(struct weft_worker *worker);
+void forward_drop_waiting(struct conn *conn);
+
+/* Its sender, by the NID that it used. */
+static inline struct weft_process arrival_source(const struct arrival *arrival)
 {
-	return (struct lnet_header){.type = LNET_ACK,
-	                            .handle = put->handle,
-	                            .handle_owner = put->handle_owner,
-	                            .match_bits = put->match_bits,
-	                            .length = accepted};
+	const struct lnet_header *header = &arrival->xfer.header;
+
+	return lnet_is_routed(header) ? lnet_source(header) : arrival->conn->rail;
 }
 
 static inline bool ack_wanted(const struct lnet_header *header, const struct entry *entry)

@@ -6,6 +6,12 @@
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
 
+/*
+ * A stream's answers queue behind its requests. Two sides that flood each other stay out of a
+ * deadlock because each can hold all that the other may have in flight.
+ */
+#define MOST_HELD_FOR(peer_ops) (MIN_OF(MAX_OF(peer_ops, 1024U), 16384U) * PIECES_AT_ONCE + 512)
+
 static struct link_config config_for(struct weft_worker *worker, const struct port *port)
 {
 	return (struct link_config){.worker = &worker->links,
@@ -13,6 +19,7 @@ static struct link_config config_for(struct weft_worker *worker, const struct po
 	                            .timeout_ms = worker->engine->opts.peer_timeout_ms,
 	                            .concurrent_sends = worker->engine->opts.concurrent_sends,
 	                            .arrival_size = sizeof(struct arrival),
+	                            .most_held = MOST_HELD_FOR(worker->max_peer_ops),
 	                            .paused = port->paused};
 }
 
@@ -25,14 +32,14 @@ static struct link_end end_for(const struct weft_worker *worker, const struct po
 
 	if (iface->driver->caps.local)
 		end.self = peer;
-	else if (!iface->listens && iface->driver->control.source)
-		end.self.nid = iface->driver->control.source(iface->device, peer.nid);
+	else
+		end.self.nid = net_source(iface, peer.nid);
 	return end;
 }
 
 static void stop_lingering(struct timer *timer)
 {
-	route_drop_waiting(CONTAINER_OF(timer, struct conn, linger), true);
+	dispatch_drop_waiting(CONTAINER_OF(timer, struct conn, linger), true);
 }
 
 static struct conn *conn_new(struct weft_worker *worker, const struct port *port)
@@ -51,12 +58,16 @@ static void enrol(struct conn *conn, struct path *path, struct port *port, struc
 {
 	struct weft_worker *worker = path->worker;
 
-	conn->peer = path->node.id;
+	conn->peer = conn->rail = path->node.id;
 	conn->worker = worker;
 	conn->port = port;
 	conn->path = path;
 	conn->ticket = ticket;
-	conn->opened = false;
+	conn->discovery = NULL;
+	conn->ready = false;
+	conn->forwarding = 0;
+	list_init(&conn->to_forward);
+	list_init(&conn->of_forward_queue);
 	list_init(&conn->awaiting);
 	timer_init(&conn->linger, stop_lingering);
 	list_append(&path->conns, &conn->of_path);
@@ -101,15 +112,36 @@ void conn_reject(struct weft_worker *worker, const struct port *port, struct qp_
 	port->iface->driver->control.reject(port->cq, request, &why);
 }
 
+static bool join(struct weft_worker *worker, const struct port *port, struct qp_request *request,
+                 const struct link_hello *hello)
+{
+	const struct path *path = path_find(worker, hello->source);
+
+	if (!path)
+		return false;
+	list_for_each (node, &path->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (conn->port == port && sock_join(&conn->link, request, hello))
+			return true;
+	}
+	return false;
+}
+
 void conn_accept(struct weft_worker *worker, struct port *port, struct qp_request *request,
                  const struct link_hello *hello, struct ticket *ticket)
 {
 	const struct link_config config = config_for(worker, port);
 	const struct link_end end = end_for(worker, port, hello->source);
 	const struct link_hello answer = hello_answer(&end, hello, LINK_ACCEPTED);
-	struct conn *conn = worker->engine->phase == ENGINE_CLOSING ? NULL : conn_new(worker, port);
+	struct conn *conn;
 	struct path *path;
 
+	if (ticket && join(worker, port, request, hello)) {
+		peer_report_closed(worker, ticket, 0);
+		return;
+	}
+	conn = worker->engine->phase == ENGINE_CLOSING ? NULL : conn_new(worker, port);
 	if (conn && path_get(worker, hello->source, &path) == 0 &&
 	    link_accept(&conn->link, &config, request, hello, &answer) == 0) {
 		enrol(conn, path, port, ticket);
@@ -125,11 +157,11 @@ static enum link_reject check_request(const struct weft_worker *worker, const st
                                       const struct link_hello *hello)
 {
 	const struct link_end end = net_end(worker->engine, port->iface);
-	const int route = net_route(worker->engine, hello->source);
+	const int iface = net_iface_for(worker->engine, hello->source, 0);
 	const enum link_reject reason = hello_check_request(&end, hello);
 
 	/* Nobody may speak in this engine's own name. */
-	if (!reason && (route < 0 || worker->ports[route].iface->driver->caps.local))
+	if (!reason && (iface < 0 || worker->ports[iface].iface->driver->caps.local))
 		return REJECT_FATAL;
 	return !reason && worker->refusing ? REJECT_NO_RESOURCES : reason;
 }
@@ -146,6 +178,10 @@ void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_
 			conn_accept(worker, port, request, &hello, NULL);
 			return;
 		}
+		/* On tcp the acceptor request has named the target, and the hello's is not checked.
+		 */
+		if (encoding == ENCODING_SOCK)
+			hello.target = port->iface->self.nid;
 		reason = check_request(worker, port, &hello);
 	}
 	if (reason == REJECT_FATAL && !request->forbidden)
@@ -176,7 +212,6 @@ void link_on_open(struct link *link)
 {
 	struct conn *conn = conn_of_link(link);
 
-	conn->opened = true;
 	if (conn->ticket)
 		peer_report_open(conn->worker, conn->ticket, link->theirs.incarnation);
 	path_conn_opened(conn);
@@ -188,7 +223,7 @@ void link_on_violation(struct link *link, const char *what)
 
 	conn->worker->stats.protocol_errors++;
 	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING, "closing the connection to %s: %s",
-	            PROCESS_TEXT(conn->peer), what);
+	            PROCESS_TEXT(conn->rail), what);
 }
 
 void link_on_closing(struct link *link)
@@ -198,7 +233,7 @@ void link_on_closing(struct link *link)
 	if (link->failure == -EHOSTDOWN)
 		REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
 		            "%s was silent for %u ms; check that it runs and polls its workers",
-		            PROCESS_TEXT(conn->peer), link->timeout_ms);
+		            PROCESS_TEXT(conn->rail), link->timeout_ms);
 	path_conn_closing(conn);
 }
 
@@ -210,7 +245,7 @@ void link_on_closed(struct link *link)
 	while (!list_empty(&conn->awaiting))
 		op_abort(LIST_FIRST_OF(&conn->awaiting, struct op, queue), link->failure);
 	/* Whole PUTs that wait on a lazy portal outlive their sender, for a while. */
-	route_drop_waiting(conn, false);
+	dispatch_drop_waiting(conn, false);
 	reactor_start_timer(&worker->reactor, &conn->linger, worker->engine->opts.op_timeout_ms);
 	if (conn->ticket)
 		peer_report_closed(worker, conn->ticket, link->failure);

@@ -46,9 +46,11 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 		status = nets_open(engine, error);
 	/* The caller's strings and arrays were lent for this call only. */
 	engine->opts.nids = NULL;
+	engine->opts.routes = NULL;
 	engine->opts.runtime_dir = NULL;
 	if (status || simulated)
 		return status;
+	nets_watch_carriers(engine);
 	status = control_start(engine);
 	return status ? FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
 	                     strerror(-status))
@@ -65,6 +67,8 @@ static int create(const struct weft_engine_opts *opts, const struct environment 
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	memset(engine, 0, sizeof(*engine));
 	engine->opts = *opts;
+	for (uint32_t i = 0; i < opts->route_count; i++)
+		engine->routes[i] = opts->routes[i];
 	engine->environment = *environment;
 	status = build(engine, error);
 	if (status)
@@ -120,6 +124,7 @@ int weft_engine_info(const struct weft_engine *engine, struct weft_info *out)
 	info.mailboxes = usage.mailboxes;
 	info.spare_mailboxes = usage.spare_mailboxes;
 	info.purgatory_mailboxes = usage.purgatory_mailboxes;
+	info.callers_dropped = usage.callers_dropped;
 	return sized_write(out, &info, sizeof(info));
 }
 

@@ -7,8 +7,8 @@
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
 
-/* The configured NIDs, one for a process that has none on shared memory, and the loopback. */
-#define MAX_IFACES (WEFT_MAX_NIDS + 2)
+/* The configured NIDs, or an initiator's one of each kind, and the loopback. */
+#define MAX_IFACES (WEFT_MAX_NIDS + 1)
 
 /* The control thread's signals. */
 #define CONTROL_SIGNAL_EXIT    (1U << 0)
@@ -20,9 +20,11 @@ struct iface {
 	const struct qp_driver *driver;
 	struct qp_device *device;
 	bool listens;
+	uint32_t netmask;
 	_Atomic uint64_t incarnation;
 	_Atomic uint32_t changes;
 	_Atomic bool paused;
+	_Atomic bool down; /* watched only on a router */
 	_Atomic bool reset_wanted;
 };
 
@@ -41,14 +43,28 @@ struct weft_engine {
 	uint32_t worker_count;
 	uint32_t iface_count;
 	struct iface ifaces[MAX_IFACES]; /* the loopback is last */
+	struct weft_route routes[WEFT_MAX_ROUTES];
+	uint64_t host; /* the same for all processes under one kernel */
+	uint32_t started_s;
+	struct timer carrier_timer; /* the control thread's */
 	struct environment environment;
 	bool control_started;
 	pthread_t control_thread;
-	_Atomic uint32_t tickets;
+	_Atomic uint32_t tickets; /* and all else that travels between workers by itself */
 	struct region_table regions;
 	struct pool pool;
 	struct reactor control;
 };
+
+static inline bool engine_discovers(const struct weft_engine *engine)
+{
+	return !(engine->opts.flags & WEFT_ENGINE_NO_DISCOVERY);
+}
+
+static inline bool engine_routes(const struct weft_engine *engine)
+{
+	return engine->opts.flags & WEFT_ENGINE_ROUTER;
+}
 
 /* engine.c */
 void engine_free(struct weft_engine *engine);
@@ -62,10 +78,17 @@ bool control_poll(struct weft_engine *engine);
 
 /* net.c */
 int nets_open(struct weft_engine *engine, struct weft_error *error);
-/* The interface that reaches @p peer, or a negative errno. */
-int net_route(const struct weft_engine *engine, struct weft_process peer);
+/* The interface for a neighbour, or a negative errno. @p turn picks among those that suit. */
+int net_iface_for(const struct weft_engine *engine, struct weft_process peer, uint32_t turn);
+/* The interface that goes by that name, or NULL. */
+const struct iface *net_find_own(const struct weft_engine *engine, struct weft_process id);
+/* The NID by which @p to knows the interface. */
+struct weft_nid net_source(const struct iface *iface, struct weft_nid to);
 struct link_end net_end(const struct weft_engine *engine, const struct iface *iface);
-/* On the control thread. */
+void net_next_incarnation(const struct weft_engine *engine, struct iface *iface);
+
+/* net_control.c, on the control thread */
 void nets_reset(struct weft_engine *engine);
+void nets_watch_carriers(struct weft_engine *engine);
 
 #endif

@@ -112,7 +112,7 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 		reactor_start_timer(&worker->reactor, &entry->timer, given->timeout_ms);
 	if (id)
 		id->value = entry->id;
-	route_entry_posted(worker, entry);
+	dispatch_entry_posted(worker, entry);
 	return 0;
 }
 

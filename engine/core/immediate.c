@@ -1,17 +1,18 @@
 /*
  * The short way for a small message: from the driver's buffer to its sink and its event, with
- * nothing kept. Whatever does not fit that way is held, and takes the long way through route.c.
+ * nothing kept. Whatever does not fit that way is held, and takes the long way through dispatch.c.
  */
 #include <assert.h>
 
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
 #include "engine/core/op.h"
+#include "engine/core/ping.h"
 
 static NOINLINE bool hold(struct link *link, const struct lnet_header *header,
                           const uint8_t *payload)
 {
-	route_arrival(link_hold(link, header, payload));
+	dispatch_arrival(link_hold(link, header, payload));
 	return true;
 }
 
@@ -19,11 +20,11 @@ static NOINLINE bool hold(struct link *link, const struct lnet_header *header,
 static NOINLINE bool acknowledge(struct link *link, const struct lnet_header *put,
                                  uint32_t accepted)
 {
-	const struct lnet_header ack = ack_for(put, accepted);
+	const struct lnet_header ack = lnet_answer(put, accepted);
 	const struct span nothing = span_of(NULL, 0);
 	struct xfer *held;
 
-	if (link_try_send(link, &ack, &nothing))
+	if (link_try_send_any(link, &ack, &nothing))
 		return false;
 	held = link_hold(link, put, NULL);
 	link_decline(held, 0);
@@ -75,16 +76,15 @@ static NOINLINE bool take_get(struct conn *conn, const struct lnet_header *heade
 {
 	struct weft_worker *worker = conn->worker;
 	struct entry *entry = match_find(&worker->matches, header, &conn->peer);
-	struct lnet_header reply = {
-		.type = LNET_REPLY, .handle = header->handle, .handle_owner = header->handle_owner};
+	struct lnet_header reply;
 	struct claim claim;
 	struct span source;
 
 	if (!entry || !match_measure(entry, header, &claim))
 		return hold(&conn->link, header, NULL);
 	source = span_slice(entry->span, claim.offset, claim.length);
-	reply.length = claim.length;
-	if (!link_try_send(&conn->link, &reply, &source))
+	reply = lnet_answer(header, claim.length);
+	if (!link_try_send_any(&conn->link, &reply, &source))
 		return hold(&conn->link, header, NULL);
 	match_consume(&worker->matches, entry, claim);
 	announce(conn, entry, header, claim);
@@ -94,7 +94,7 @@ static NOINLINE bool take_get(struct conn *conn, const struct lnet_header *heade
 static NOINLINE bool take_answer(struct conn *conn, const struct lnet_header *header,
                                  const uint8_t *payload)
 {
-	struct op *op = op_take_answer(conn->worker, header, &conn->peer);
+	struct op *op = op_take_answer(conn->worker, header, &conn->rail);
 
 	if (!op)
 		return hold(&conn->link, header, payload);
@@ -117,9 +117,11 @@ bool link_on_immediate(struct link *link, const struct lnet_header *header, cons
 {
 	struct conn *conn = conn_of_link(link);
 
-	if (header->type == LNET_ACK || header->type == LNET_REPLY)
+	if (UNLIKELY(lnet_is_routed(header)))
+		return hold(link, header, payload);
+	if (lnet_is_answer(header))
 		return take_answer(conn, header, payload);
-	if (!may_emit(conn->worker))
+	if (!may_emit(conn->worker) || UNLIKELY(is_ping_or_push(header)))
 		return hold(link, header, payload);
 	return header->type == LNET_PUT ? take_put(conn, header, payload) : take_get(conn, header);
 }
@@ -141,8 +143,8 @@ bool link_on_offer(struct link *link, const struct link_message *message, bool *
 	struct entry *entry = match_find(&conn->worker->matches, header, &conn->peer);
 	struct claim claim;
 
-	if (!may_emit(conn->worker) || !entry || header->piece ||
-	    !fits_whole(entry, header, &claim))
+	if (!may_emit(conn->worker) || !entry || header->piece || lnet_is_routed(header) ||
+	    is_ping_or_push(header) || !fits_whole(entry, header, &claim))
 		return false;
 
 	const struct span sink = span_slice(entry->span, claim.offset, claim.length);

@@ -64,14 +64,18 @@ static inline struct entry **match_bucket(const struct match_table *table, uint3
 	return &table->buckets[key * HASH_MULTIPLIER >> table->shift];
 }
 
+/* identity.c: whether the entry names another rail of @p source. */
+bool match_source_is_alias(const struct entry *entry, struct weft_process source);
+
 static ALWAYS_INLINE bool entry_accepts(const struct entry *entry, const struct lnet_header *header,
                                         const struct weft_process *source)
 {
 	return !((entry->match_bits ^ header->match_bits) & ~entry->ignore_bits) &&
 	       entry->portal == header->portal &&
 	       (entry->flags & (header->type == LNET_PUT ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET)) &&
-	       (!entry->source.nid.value || entry->source.nid.value == source->nid.value) &&
-	       (!entry->source.pid || entry->source.pid == source->pid);
+	       (!entry->source.pid || entry->source.pid == source->pid) &&
+	       (!entry->source.nid.value || entry->source.nid.value == source->nid.value ||
+	        match_source_is_alias(entry, *source));
 }
 
 static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,

@@ -1,9 +1,12 @@
-/* The engine's interfaces: opening them, choosing one, and quiesce and reset. */
+/* The engine's interfaces: opening them, and choosing one. */
 #include <errno.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <time.h>
 
+#include "engine/core/gateway.h"
 #include "engine/core/path.h"
+#include "pmd/inet/inet.h"
 #include "pmd/loop/loop.h"
 #include "pmd/mlx5/mlx5.h"
 #include "pmd/shm/shm.h"
@@ -13,12 +16,16 @@
 #define PID_BITS  0x0fffffffU
 #define O2IB_PORT 987U
 
-static bool speaks_o2ib(const struct iface *iface)
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
+
+static enum link_encoding encoding_of(struct weft_nid nid)
 {
-	return nid_type(iface->self.nid) == NET_O2IB;
+	return nid_type(nid) == NET_O2IB  ? ENCODING_O2IB
+	       : nid_type(nid) == NET_TCP ? ENCODING_SOCK
+	                                  : ENCODING_COMPACT;
 }
 
-static void next_incarnation(const struct weft_engine *engine, struct iface *iface)
+void net_next_incarnation(const struct weft_engine *engine, struct iface *iface)
 {
 	const struct environment *environment = &engine->environment;
 	uint64_t stamp;
@@ -31,7 +38,8 @@ static void next_incarnation(const struct weft_engine *engine, struct iface *ifa
 		clock_gettime(CLOCK_REALTIME, &now);
 		stamp = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 	}
-	if (speaks_o2ib(iface))
+	/* The marks by which weft nodes know each other serve on tcp too. */
+	if (encoding_of(iface->self.nid) != ENCODING_COMPACT)
 		stamp = o2ib_incarnation(iface->self.pid, stamp);
 	iface->incarnation = MAX_OF(stamp, iface->incarnation + 1);
 }
@@ -51,6 +59,7 @@ static struct weft_process invent_identity(const struct weft_engine *engine)
 static struct qp_device_config config_for(struct weft_engine *engine, struct weft_process self)
 {
 	const struct weft_engine_opts *opts = &engine->opts;
+	const uint16_t well_known = nid_type(self.nid) == NET_TCP ? SOCK_PORT : O2IB_PORT;
 
 	return (struct qp_device_config){
 		.self = self,
@@ -62,8 +71,8 @@ static struct qp_device_config config_for(struct weft_engine *engine, struct wef
 		.control = &engine->control,
 		.regions = &engine->regions,
 		.fabric = engine->environment.fabric,
-		.rdma = {.exposure = opts->rdma_exposure,
-	                 .port = opts->port ? (uint16_t)opts->port : O2IB_PORT,
+		.inet = {.exposure = opts->rdma_exposure,
+	                 .port = opts->port ? (uint16_t)opts->port : well_known,
 	                 .retries = (uint8_t)opts->rdma_retries,
 	                 .rnr_retries = (uint8_t)opts->rdma_rnr_retries,
 	                 .type_of_service = (uint8_t)opts->rdma_tos,
@@ -96,10 +105,12 @@ static int open_device(struct weft_engine *engine, const struct qp_device_config
 
 	if (type == NET_LO)
 		return loop_driver.control.open(config, device, error);
+	if (type == NET_TCP)
+		return sock_driver.control.open(config, device, error);
 	if (type != NET_SHM && type != NET_O2IB)
 		return FAIL(
 			error, -EPROTONOSUPPORT,
-			"this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@o2ib",
+			"this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@tcp",
 			NID_TEXT(config->self.nid));
 	if (engine->environment.driver)
 		return engine->environment.driver->control.open(config, device, error);
@@ -114,6 +125,7 @@ static int open_iface(struct weft_engine *engine, struct weft_process self, bool
 	struct qp_device_config config = config_for(engine, self);
 	const uint32_t index = engine->iface_count;
 	struct iface *iface = &engine->ifaces[index];
+	struct inet_interface found;
 	int status;
 
 	config.listens = listens;
@@ -124,7 +136,10 @@ static int open_iface(struct weft_engine *engine, struct weft_process self, bool
 	iface->self = self;
 	iface->driver = iface->device->driver;
 	iface->listens = listens;
-	next_incarnation(engine, iface);
+	net_next_incarnation(engine, iface);
+	if (listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
+	    inet_find_interface(inet_address_of(self.nid), &found) == 0)
+		iface->netmask = found.netmask;
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		struct weft_worker *worker = engine->workers[i];
 		struct port *port = &worker->ports[index];
@@ -143,13 +158,30 @@ static int open_iface(struct weft_engine *engine, struct weft_process self, bool
 
 static int open_initiator(struct weft_engine *engine, struct weft_error *error)
 {
+	static const enum net_type networks[] = {NET_O2IB, NET_TCP};
 	struct weft_process self = invent_identity(engine);
-	const int status = open_iface(engine, self, false, error);
+	int status = open_iface(engine, self, false, error);
 
-	/* Its address on o2ib depends on whom it dials. */
-	self.nid = nid_make(NET_O2IB, 0, 0);
-	return status || engine->environment.driver ? status
-	                                            : open_iface(engine, self, false, error);
+	/* Its address on these depends on whom it dials. */
+	for (size_t i = 0; i < ARRAY_SIZE(networks) && !status && !engine->environment.driver;
+	     i++) {
+		self.nid = nid_make(networks[i], 0, 0);
+		status = open_iface(engine, self, false, error);
+	}
+	return status;
+}
+
+/* It only spares a look for shared memory where there can be none, so zero will do. */
+static uint64_t identify_host(void)
+{
+	FILE *file = fopen(BOOT_ID, "re");
+	uint64_t host = 0;
+
+	for (int c; file && (c = fgetc(file)) != EOF;)
+		host = (host + (uint64_t)c) * HASH_MULTIPLIER;
+	if (file)
+		(void)fclose(file);
+	return host;
 }
 
 int nets_open(struct weft_engine *engine, struct weft_error *error)
@@ -162,48 +194,87 @@ int nets_open(struct weft_engine *engine, struct weft_error *error)
 
 		status = open_iface(engine, self, true, error);
 	}
-	return status ? status : open_iface(engine, loopback, false, error);
+	if (!status)
+		status = open_iface(engine, loopback, false, error);
+	if (!engine->environment.simulated_ns) {
+		engine->host = identify_host();
+		engine->started_s = (uint32_t)time(NULL);
+	}
+	return status ? status : routes_check(engine, error);
 }
 
-int net_route(const struct weft_engine *engine, struct weft_process peer)
+const struct iface *net_find_own(const struct weft_engine *engine, struct weft_process id)
 {
-	const int loopback = (int)engine->iface_count - 1;
-	int route = -ENETUNREACH;
+	for (uint32_t i = 0; i < engine->iface_count; i++)
+		if (process_equal(engine->ifaces[i].self, id))
+			return &engine->ifaces[i];
+	return NULL;
+}
 
-	if (peer.nid.value == engine->ifaces[loopback].self.nid.value)
-		return loopback;
+/* Zero if the interface cannot reach the peer at all. */
+static uint32_t suitability(const struct iface *iface, struct weft_process peer)
+{
+	const struct weft_nid own = iface->self.nid;
+
+	if (nid_net(own) == nid_net(peer.nid))
+		return (own.value ^ peer.nid.value) & iface->netmask ? 2 : 3;
+	/* An initiator is on every network of its type. */
+	return nid_type(own) == nid_type(peer.nid) &&
+	       ((iface->self.pid | peer.pid) & WEFT_PID_INITIATOR);
+}
+
+int net_iface_for(const struct weft_engine *engine, struct weft_process peer, uint32_t turn)
+{
+	const uint32_t loopback = engine->iface_count - 1;
+	uint32_t suited[MAX_IFACES];
+	uint32_t count = 0;
+	uint32_t best = 1;
+
+	if (peer.nid.value == engine->ifaces[loopback].self.nid.value || net_find_own(engine, peer))
+		return (int)loopback;
 	/* Only a listener has an address. */
 	if (peer.pid != WEFT_PID_LISTENER && !(peer.pid & WEFT_PID_INITIATOR))
 		return -EINVAL;
-	for (int i = loopback - 1; i >= 0; i--) {
-		const struct iface *iface = &engine->ifaces[i];
+	for (uint32_t i = 0; i < loopback; i++) {
+		const uint32_t score = suitability(&engine->ifaces[i], peer);
 
-		if (process_equal(iface->self, peer))
-			return loopback;
-		/* An initiator is on every network of its type. */
-		if (nid_net(iface->self.nid) == nid_net(peer.nid) ||
-		    (nid_type(iface->self.nid) == nid_type(peer.nid) && route < 0 &&
-		     ((iface->self.pid | peer.pid) & WEFT_PID_INITIATOR)))
-			route = i;
+		if (score > best)
+			count = 0;
+		if (score >= best)
+			suited[count++] = i;
+		best = MAX_OF(best, score);
 	}
-	return route;
+	return count && !routes_reach(engine, peer.nid) ? (int)suited[turn % count] : -ENETUNREACH;
+}
+
+struct weft_nid net_source(const struct iface *iface, struct weft_nid to)
+{
+	return !iface->listens && iface->driver->control.source
+	               ? iface->driver->control.source(iface->device, to)
+	               : iface->self.nid;
 }
 
 struct link_end net_end(const struct weft_engine *engine, const struct iface *iface)
 {
+	static const struct {
+		uint16_t oldest;
+		uint16_t newest;
+	} versions[] = {[ENCODING_COMPACT] = {COMPACT_VERSION, COMPACT_VERSION},
+	                [ENCODING_O2IB] = {O2IB_OLD_VERSION, O2IB_VERSION},
+	                [ENCODING_SOCK] = {SOCK_OLD_VERSION, SOCK_VERSION}};
 	const struct environment *environment = &engine->environment;
 	const struct weft_engine_opts *opts = &engine->opts;
-	const bool o2ib = speaks_o2ib(iface);
+	const enum link_encoding encoding = encoding_of(iface->self.nid);
 	struct link_end end = {.self = iface->self,
 	                       .incarnation = iface->incarnation,
-	                       .best = {.version = o2ib ? O2IB_VERSION : COMPACT_VERSION,
+	                       .best = {.version = versions[encoding].newest,
 	                                .depth = opts->queue_depth
 	                                                 ? (uint16_t)opts->queue_depth
 	                                                 : iface->driver->caps.queue_depth,
 	                                .fragments = (uint16_t)opts->max_fragments},
-	                       .oldest_version = o2ib ? O2IB_OLD_VERSION : COMPACT_VERSION,
+	                       .oldest_version = versions[encoding].oldest,
 	                       .max_message = iface->driver->caps.max_message,
-	                       .encoding = o2ib ? ENCODING_O2IB : ENCODING_COMPACT,
+	                       .encoding = (uint8_t)encoding,
 	                       .checksum = opts->flags & WEFT_ENGINE_CHECKSUM};
 
 	if (environment->oldest_version)
@@ -212,101 +283,4 @@ struct link_end net_end(const struct weft_engine *engine, const struct iface *if
 		end.best.version = environment->newest_version;
 	end.best.depth = hello_deepest(&end, end.best.version);
 	return end;
-}
-
-static struct iface *find_iface(struct weft_engine *engine, struct weft_nid nid)
-{
-	for (uint32_t i = 0; i + 1 < engine->iface_count; i++)
-		if (engine->ifaces[i].self.nid.value == nid.value)
-			return &engine->ifaces[i];
-	return NULL;
-}
-
-static void announce_change(struct weft_engine *engine, struct iface *iface)
-{
-	iface->changes++;
-	engine_signal_workers(engine, SIGNAL_NETS);
-}
-
-static int set_paused(struct weft_engine *engine, struct weft_nid nid, bool paused)
-{
-	struct iface *iface = find_iface(engine, nid);
-
-	if (!iface)
-		return -ENODEV;
-	iface->paused = paused;
-	announce_change(engine, iface);
-	return 0;
-}
-
-int weft_net_quiesce(struct weft_engine *engine, struct weft_nid nid)
-{
-	return set_paused(engine, nid, true);
-}
-
-int weft_net_resume(struct weft_engine *engine, struct weft_nid nid)
-{
-	return set_paused(engine, nid, false);
-}
-
-int weft_net_reset(struct weft_engine *engine, struct weft_nid nid)
-{
-	struct iface *iface = find_iface(engine, nid);
-
-	if (!iface)
-		return -ENODEV;
-	iface->paused = false;
-	iface->reset_wanted = true;
-	reactor_signal(&engine->control, CONTROL_SIGNAL_RESET);
-	return 0;
-}
-
-void nets_reset(struct weft_engine *engine)
-{
-	for (struct iface *iface = engine->ifaces; iface < engine->ifaces + engine->iface_count;
-	     iface++) {
-		if (!atomic_exchange(&iface->reset_wanted, false))
-			continue;
-		if (iface->driver->control.reset)
-			iface->driver->control.reset(iface->device);
-		next_incarnation(engine, iface);
-		announce_change(engine, iface);
-	}
-}
-
-static void emit_changed(struct mail *mail, struct reactor *here)
-{
-	struct port *port = CONTAINER_OF(mail, struct port, changed.mail);
-
-	port->changed.queued = false;
-	worker_emit(worker_of(here), &(struct weft_event){.type = WEFT_EVENT_NET_CHANGED,
-	                                                  .peer = port->iface->self});
-}
-
-static void follow(struct weft_worker *worker, struct port *port)
-{
-	port->paused = port->iface->paused;
-	port->iface->driver->control.pause(port->cq, port->paused);
-	list_for_each (node, &worker->conns) {
-		struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
-
-		if (conn->port != port)
-			continue;
-		if (conn->link.ours.incarnation != port->iface->incarnation)
-			link_close(&conn->link, -ENETRESET);
-		link_pause(&conn->link, port->paused);
-	}
-	worker_notify(worker, &port->changed, emit_changed);
-}
-
-void worker_follow_nets(struct weft_worker *worker)
-{
-	for (struct port *port = worker->ports; port < worker->ports + worker->engine->iface_count;
-	     port++) {
-		const uint32_t changes = port->iface->changes;
-
-		if (changes != port->changes_seen)
-			follow(worker, port);
-		port->changes_seen = changes;
-	}
 }

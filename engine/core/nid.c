@@ -1,4 +1,4 @@
-/* NIDs as text: address@network, as LNet writes them. */
+/* NIDs and routes as text. A NID is address@network, as LNet writes it. */
 #include "engine/core/nid.h"
 
 #include <arpa/inet.h>
@@ -79,6 +79,60 @@ int weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_error *er
 	return FAIL(error, -EINVAL,
 	            "NID '%.64s' names an unknown network; use shm, lo, tcp or o2ib, like 7@shm",
 	            text);
+}
+
+static bool parse_net(const char *text, uint32_t *net)
+{
+	for (const struct net_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++) {
+		const size_t length = strlen(kind->name);
+		uint32_t number = 0;
+
+		if (kind->type == NET_LO || strncasecmp(text, kind->name, length) != 0 ||
+		    (text[length] && !parse_number(text + length, UINT16_MAX, &number)))
+			continue;
+		*net = nid_net(nid_make(kind->type, (uint16_t)number, 0));
+		return true;
+	}
+	return false;
+}
+
+int weft_route_parse(const char *text, struct weft_route *route, struct weft_error *error)
+{
+	struct weft_route parsed = {0};
+	char copy[3 * WEFT_NID_TEXT];
+	char *rest = copy;
+	const char *net;
+	const char *gateway;
+	int status;
+
+	if (!text || snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy) ||
+	    !strchr(copy, '='))
+		return FAIL(
+			error, -EINVAL,
+			"'%.64s' is not a route; write network=gateway, like o2ib=192.0.2.9@tcp",
+			text ? text : "");
+	net = strsep(&rest, "=");
+	gateway = strsep(&rest, ":");
+	if (!parse_net(net, &parsed.net))
+		return FAIL(error, -EINVAL,
+		            "route '%s' names an unknown network; use tcp, o2ib or shm, like tcp1",
+		            text);
+	if (rest && !parse_number(rest, UINT32_MAX, &parsed.priority))
+		return FAIL(
+			error, -EINVAL,
+			"route '%s' has a wrong priority; give a whole number, 0 for the first choice",
+			text);
+	status = weft_nid_parse(gateway, &parsed.gateway, error);
+	if (!status)
+		*route = parsed;
+	return status;
+}
+
+const char *net_format(uint32_t net, char text[WEFT_NID_TEXT])
+{
+	const char *at = strchr(weft_nid_format((struct weft_nid){(uint64_t)net << 32}, text), '@');
+
+	return at ? at + 1 : text;
 }
 
 const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT])

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "engine/core/arrival.h"
+#include "engine/core/identity.h"
 
 static void time_out(struct timer *timer)
 {
@@ -22,7 +23,7 @@ static void stop_awaiting(struct op *op)
 static void link_done(struct xfer *xfer)
 {
 	struct op *op = CONTAINER_OF(xfer, struct op, xfer);
-	const bool get = xfer->header.type == LNET_GET;
+	const bool get = xfer->header.type == LNET_GET && !op->forwarded;
 
 	op->waiting &= (uint8_t)~OP_WAITS_LINK;
 	if (xfer->sent && op->delivery == WEFT_NEVER_SENT)
@@ -57,34 +58,110 @@ void op_send(struct op *op, struct link *link)
 	struct xfer *xfer = &op->xfer;
 
 	if (xfer->header.length > WEFT_MAX_MESSAGE) {
+		op_go_by(op, conn_of_link(link)->path);
 		pieces_start(op);
 		return;
 	}
 	xfer->link = link;
 	op->waiting = OP_WAITS_LINK;
-	if (xfer->header.type == LNET_GET ? !link_get_was_direct(xfer) : op->wants_ack)
-		op->waiting |= OP_WAITS_ANSWER;
-	xfer->header.handle =
-		xfer->header.type == LNET_GET || op->wants_ack ? op->id : LNET_NO_HANDLE;
+	if (LIKELY(!op->forwarded)) {
+		const bool get = xfer->header.type == LNET_GET;
+
+		if (get ? !link_get_was_direct(xfer) : op->wants_ack)
+			op->waiting |= OP_WAITS_ANSWER;
+		xfer->header.handle = get || op->wants_ack ? op->id : LNET_NO_HANDLE;
+	}
 	link_send(link, xfer);
+}
+
+void op_stop_waiting(struct op *op)
+{
+	list_remove(&op->queue);
+	op->waiting = 0;
+}
+
+void op_go_by(struct op *op, struct path *hop)
+{
+	if (op->hop)
+		return;
+	op->hop = hop;
+	hop->load++;
+}
+
+static void begin(struct op *op)
+{
+	op->moved = 0;
+	op->delivery = WEFT_NEVER_SENT;
+	op->resends_left = MAX_RESENDS;
 }
 
 void op_start(struct op *op)
 {
-	op->moved = 0;
-	op->delivery = WEFT_NEVER_SENT;
-	path_send(op->path, op);
+	begin(op);
+	if (UNLIKELY(op->owner))
+		path_send_here(op->path, op);
+	else
+		path_send(op->path, op);
+}
+
+/* Only what cannot have arrived: LNet has no way to tell a copy from its original. */
+static COLD bool resend(struct op *op)
+{
+	if (op->delivery != WEFT_NEVER_SENT || !op->resends_left || !blames_the_way(op->status) ||
+	    op->whole || op->owner || op->pinned || !path_has_ways(op->path))
+		return false;
+	op->resends_left--;
+	op->status = 0;
+	op->worker->stats.resent++;
+	ways_send(op->path, op);
+	return true;
 }
 
 void op_settle(struct op *op)
 {
 	if (op->waiting)
 		return;
+	if (UNLIKELY(op->hop)) {
+		op->hop->load--;
+		path_retire(op->hop);
+		op->hop = NULL;
+	}
+	if (UNLIKELY(op->status) && resend(op))
+		return;
 	timer_stop(&op->timer);
 	reactor_defer(&op->worker->reactor, &op->mail,
-	              op->whole   ? piece_done
-	              : op->owner ? relay_proxy_done
-	                          : op_emit_final);
+	              op->whole    ? piece_done
+	              : op->owner  ? relay_proxy_done
+	              : op->errand ? op->errand
+	                           : op_emit_final);
+}
+
+struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t timeout_ms)
+{
+	struct weft_worker *worker = path->worker;
+	struct op *op;
+
+	if (worker->errands == MAX_ERRANDS || worker->engine->phase == ENGINE_CLOSING)
+		return NULL;
+	worker->errands++;
+	path->holds++;
+	op = op_take(worker, path);
+	op->errand = done;
+	op->errand_arg = arg;
+	begin(op);
+	reactor_start_timer(&worker->reactor, &op->timer, timeout_ms);
+	return op;
+}
+
+void *errand_give(struct op *op)
+{
+	op->worker->errands--;
+	path_release(op->path);
+	op->errand = NULL;
+	op->pinned = false;
+	op->forwarded = false;
+	op_give(op->worker, op);
+	return op->errand_arg;
 }
 
 /* Each branch ends in op_settle(), now or when the memory is out of the peer's reach. */
@@ -94,6 +171,8 @@ void op_abort(struct op *op, int status)
 
 	if (!waiting)
 		return;
+	if (!blames_the_way(status))
+		op->resends_left = 0;
 	if (waiting & OP_WAITS_PROXY) {
 		relay_cancel(op, status);
 		return;
@@ -112,6 +191,17 @@ void op_abort(struct op *op, int status)
 		op_settle(op);
 }
 
+/* A router may pick any rail of the target's, and nothing is known here of those. */
+static bool may_answer(const struct op *op, const struct lnet_header *answer,
+                       const struct weft_process *source)
+{
+	if (UNLIKELY(lnet_is_routed(&op->xfer.header) || lnet_is_routed(answer)))
+		return lnet_is_routed(&op->xfer.header) && lnet_is_routed(answer);
+	return process_equal(op->path->node.id, *source) ||
+	       process_equal(conn_of_link(op->xfer.link)->rail, *source) ||
+	       identity_includes(op->path->identity, *source);
+}
+
 struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
                           const struct weft_process *source)
 {
@@ -119,7 +209,7 @@ struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *
 
 	if (!op || op->id != header->handle || !(op->waiting & OP_WAITS_ANSWER) || !op->xfer.sent ||
 	    (op->xfer.header.type == LNET_GET) != (header->type == LNET_REPLY) ||
-	    header->length > op->xfer.header.length || !process_equal(op->path->node.id, *source))
+	    header->length > op->xfer.header.length || !may_answer(op, header, source))
 		return NULL;
 	stop_awaiting(op);
 	op->moved = header->length;
@@ -170,7 +260,7 @@ int weft_cancel(struct weft_worker *worker, struct weft_op_id id)
 
 	if (awaits_its_event(worker, id.value))
 		return 0;
-	if (!op || op->id != id.value || !op->path || op->whole || op->owner)
+	if (!op || op->id != id.value || !op->path || op->whole || op->owner || op->errand)
 		return -ENOENT;
 	op_abort(op, -ECANCELED);
 	return 0;

@@ -2,14 +2,20 @@
 #ifndef WEFT_CORE_OP_H
 #define WEFT_CORE_OP_H
 
+#include <errno.h>
+
 #include "engine/core/path.h"
 
 #define PIECES_AT_ONCE 4U
 /* Beyond `max_ops`, for peers that have none in flight: stuck peers cannot shut the rest out. */
 #define RESERVED_OPS 256U
+/* The engine's own operations, which count against no limit of the host's. */
+#define MAX_ERRANDS 16384U
+/* More than there are ways, most of the time, but two sides that keep closing must not loop. */
+#define MAX_RESENDS 4U
 
 enum op_wait {
-	OP_WAITS_CONNECTION = 1U << 0, /* on its path's queue */
+	OP_WAITS_CONNECTION = 1U << 0, /* on a path's queue */
 	OP_WAITS_LINK = 1U << 1,
 	OP_WAITS_ANSWER = 1U << 2, /* on its connection's queue, once the link is done */
 	OP_WAITS_REPLY_DATA = 1U << 3,
@@ -29,6 +35,12 @@ struct op {
 	struct xfer xfer; /* its header and span are the operation's own, whole */
 
 	bool wants_ack;
+	bool pinned;    /* to its path's own NID */
+	bool forwarded; /* its header is another node's, and so is any answer */
+	uint8_t resends_left;
+	struct path *hop; /* where it counts as load, if anywhere */
+	mail_fn *errand;  /* in place of the final event */
+	void *errand_arg;
 	struct weft_worker *worker;
 	struct list queue;
 	struct timer timer;
@@ -37,7 +49,7 @@ struct op {
 	struct op *whole;
 	struct op *pieces[PIECES_AT_ONCE];
 	uint32_t cut;
-	uint32_t links_lost; /* its path's count when it started */
+	uint32_t links_lost; /* its hop's count when it started */
 	/* A proxy has an `owner` on another worker. */
 	struct op *owner;
 	struct list of_proxies;
@@ -104,10 +116,20 @@ static ALWAYS_INLINE void op_uncount(struct weft_worker *worker, struct path *pa
 		path_retire(path);
 }
 
+/* Whether a failure is the fault of the way that was taken, and not a verdict on the operation. */
+static inline bool blames_the_way(int status)
+{
+	return status && status != -ETIMEDOUT && status != -ECANCELED && status != -ESHUTDOWN &&
+	       status != -ENODATA;
+}
+
 /* op.c */
 /* With its header, span and `wants_ack` set. */
 void op_start(struct op *op);
 void op_send(struct op *op, struct link *link);
+/* Take it off the queue where it waits for a connection. */
+void op_stop_waiting(struct op *op);
+void op_go_by(struct op *op, struct path *hop);
 void op_abort(struct op *op, int status);
 /* End it if it waits for nothing more. */
 void op_settle(struct op *op);
@@ -118,6 +140,10 @@ mail_fn op_emit_final;
 struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
                           const struct weft_process *source);
 void ops_abort_all(struct weft_worker *worker);
+/* An operation of the engine's own, with its timer running, or NULL. @p done gets its mail. */
+struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t timeout_ms);
+/* Returns that @p arg. */
+void *errand_give(struct op *op);
 
 /* pieces.c */
 void pieces_start(struct op *whole);
@@ -125,7 +151,7 @@ void pieces_abort(struct op *whole);
 mail_fn piece_done;
 
 /* relay.c */
-void relay_send(struct op *op);
+void relay_send(struct op *op, struct path *hop);
 void relay_cancel(struct op *op, int status);
 void relay_take_cancels(struct weft_worker *worker);
 mail_fn relay_proxy_done;

@@ -157,5 +157,17 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 	if (opts->pool_max_bytes < POOL_NODE_BYTES || opts->pool_max_bytes > MIB * MIB)
 		return FAIL(error, -EINVAL, "pool_max_bytes is %" PRIu64 "; give 8 MiB to 1 TiB",
 		            opts->pool_max_bytes);
+	if (!opts->lazy_max_bytes)
+		opts->lazy_max_bytes = 64 * MIB;
+	if (!opts->router_max_bytes)
+		opts->router_max_bytes = opts->pool_max_bytes / 2;
+	if (opts->router_max_bytes < MIB || opts->router_max_bytes > opts->pool_max_bytes)
+		return FAIL(error, -EINVAL,
+		            "router_max_bytes is %" PRIu64
+		            "; give 1 MiB up to pool_max_bytes, %" PRIu64,
+		            opts->router_max_bytes, opts->pool_max_bytes);
+	if (opts->route_count && !opts->routes)
+		return FAIL(error, -EINVAL,
+		            "route_count is set but routes is NULL; give the routes");
 	return check_nids(opts, error);
 }

@@ -1,4 +1,7 @@
-/* One worker's way to one peer: its connections, and the operations that wait for one. */
+/*
+ * One worker's dealings with one (NID, PID): the operations addressed to it, and as a hop, the
+ * connections to it and what waits for one.
+ */
 #ifndef WEFT_CORE_PATH_H
 #define WEFT_CORE_PATH_H
 
@@ -6,16 +9,42 @@
 
 struct path {
 	struct process_node node;
-	struct link *link; /* an open one, for all that is sent */
+	struct link *link; /* for all that is addressed to it; NULL if each operation must choose */
 	uint32_t ops;
-	uint32_t links_lost;
 	bool blocked; /* it owes WEFT_EVENT_CAN_SEND */
 	struct weft_worker *worker;
-	struct port *port;
-	struct list conns;
-	struct list waiting; /* operations */
 	struct list blocked_link;
 	struct timer timer; /* dials again, or frees an unused path */
+	uint32_t holds;     /* by the engine's own work */
+	uint32_t node_flags;
+
+	/* As a choice of ways. */
+	struct identity *identity;
+	struct list stranded; /* operations, until some way is ready */
+	struct list of_stranded;
+	uint64_t stranded_at; /* the worker's count of failures when the first came */
+	uint32_t turn;
+	struct list of_borrowers;
+
+	/* As a hop. */
+	struct port *port; /* NULL if it is not a neighbour */
+	struct link *open; /* its own, ready for traffic */
+	struct list conns;
+	struct list waiting;   /* operations that must go by it */
+	struct list borrowers; /* paths whose `link` is its `open` */
+	uint32_t load;         /* operations that were given to it by choice */
+	uint32_t links_lost;
+	bool wanted; /* by stranded operations */
+	bool gateway;
+	bool scouting;
+	bool relayed; /* it is a kernel on tcp, whose one link is on its home worker */
+	bool is_weft; /* so any worker may have a link */
+	uint32_t checked_at;
+	uint32_t port_turn;
+	uint32_t failures; /* since it was last ready */
+	int failure;
+	uint64_t failed_at;
+	uint64_t next_probe_ns;
 	uint64_t next_dial_ns;
 	uint32_t backoff_ms;
 	uint32_t renegotiations;
@@ -25,17 +54,24 @@ struct path {
 
 struct conn {
 	struct link link;
-	struct weft_process peer;
+	struct weft_process peer; /* by its primary NID */
+	struct weft_process rail; /* as the handshake named it */
 	struct weft_worker *worker;
 	struct port *port;
 	struct path *path;     /* until it is closed */
 	struct ticket *ticket; /* the same; a loopback has none */
+	struct discovery *discovery;
 	struct list of_path;
 	struct list of_worker;
 	struct list awaiting; /* operations that were sent on it, and want an answer */
 	struct timer linger;
 	struct mail mail;
-	bool opened;
+	bool ready;
+
+	/* On a router. */
+	struct list to_forward; /* arrivals */
+	struct list of_forward_queue;
+	uint32_t forwarding;
 };
 
 static inline struct conn *conn_of_link(struct link *link)
@@ -43,17 +79,53 @@ static inline struct conn *conn_of_link(struct link *link)
 	return CONTAINER_OF(link, struct conn, link);
 }
 
+static inline bool path_has_ways(const struct path *path)
+{
+	return path->identity || !path->port;
+}
+
+static inline bool path_is_dialable(const struct path *path)
+{
+	return !(path->node.id.pid & WEFT_PID_INITIATOR) || path->port->iface->driver->caps.local;
+}
+
 /* path.c */
+struct path *path_find(struct weft_worker *worker, struct weft_process id);
 /* Find or make the path. It lasts until the next poll, and as long as it is used. */
 int path_get(struct weft_worker *worker, struct weft_process id, struct path **found);
 /* Call when it may have no operation and no connection left. */
 void path_retire(struct path *path);
-/* Send a new operation, or keep it until there is a connection. */
+/* Undo one of `holds`. */
+void path_release(struct path *path);
+void path_borrow_link(struct path *path, struct path *hop);
+/* Set `link` from what the path itself has. */
+void path_reset_link(struct path *path);
+void path_follow_identity(struct weft_worker *worker, struct weft_process id);
+/* Send a new operation to the peer, by whichever way is best. */
 struct op;
 void path_send(struct path *path, struct op *op);
-void path_conn_opened(struct conn *conn);
-void path_conn_closing(struct conn *conn);
 void paths_free(struct weft_worker *worker);
+
+/* hop.c */
+/* Choose the interface, and start from its best terms. */
+void path_aim(struct path *path);
+/* Send to this very NID, or keep the operation until there is a connection. */
+void path_send_here(struct path *path, struct op *op);
+void path_connect_if_needed(struct path *path);
+/* Dial as soon as the back-off allows. */
+void path_want(struct path *path);
+/* Dial unless it has failed lately. Returns whether a connection is being made. */
+bool path_probe(struct path *path);
+void path_failed(struct path *path, int status);
+void path_scouted(struct path *path, int status, bool is_weft);
+void path_conn_opened(struct conn *conn);
+void path_conn_ready(struct conn *conn);
+void path_conn_closing(struct conn *conn);
+
+/* ways.c */
+void ways_send(struct path *path, struct op *op);
+/* Some hop has become ready or has failed. */
+void ways_changed(struct weft_worker *worker);
 
 /* conn.c */
 int conn_dial(struct path *path);

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "engine/core/identity.h"
 #include "engine/core/path.h"
+#include "engine/core/presence.h"
 
 /* A side that keeps winning the race without connecting may never get through. */
 #define RACES_BEFORE_GIVING_WAY 20U
@@ -13,7 +15,9 @@ struct peer {
 	struct process_node node;
 	struct list tickets;
 	struct list departed;
-	uint64_t incarnation; /* zero until it has connected */
+	uint64_t incarnation;  /* zero until it has connected */
+	uint64_t connected_ns; /* when that was last confirmed */
+	struct visit *visit;   /* while any connection is open */
 	uint32_t open;
 	uint32_t races;
 };
@@ -100,10 +104,27 @@ static void leave(struct weft_worker *home, struct ticket *ticket)
 		forget(home, LIST_FIRST_OF(&home->departed, struct peer, departed));
 }
 
-static void emit(struct weft_worker *home, struct weft_process id, enum weft_event_type type,
-                 int status)
+static void go_down(struct weft_worker *home, struct peer *peer, int status)
 {
-	worker_emit(home, &(struct weft_event){.type = type, .status = status, .peer = id});
+	presence_leave(home, peer->visit, status);
+	peer->visit = NULL;
+}
+
+static void go_up(struct weft_worker *home, struct peer *peer, uint64_t restarted_after_ns)
+{
+	peer->visit = presence_enter(home, identity_primary(home, peer->node.id, peer->incarnation),
+	                             restarted_after_ns);
+}
+
+void peer_follow_identity(struct weft_worker *worker, struct weft_process id)
+{
+	struct peer *peer = find(worker, id);
+
+	if (!peer || !peer->visit ||
+	    process_equal(peer->visit->peer, identity_primary(worker, id, peer->incarnation)))
+		return;
+	go_down(worker, peer, -EREMCHG);
+	go_up(worker, peer, 0);
 }
 
 static void evict(const struct weft_worker *home, struct ticket *ticket)
@@ -123,7 +144,7 @@ static void take_down(struct weft_worker *home, struct peer *peer)
 		ticket->open = false;
 	}
 	peer->open = 0;
-	emit(home, peer->node.id, WEFT_EVENT_PEER_DOWN, -ECONNRESET);
+	go_down(home, peer, -ECONNRESET);
 }
 
 static void on_accept(struct mail *mail, struct reactor *here)
@@ -145,25 +166,48 @@ static const struct ticket *find_dialling(const struct peer *peer)
 	return NULL;
 }
 
+/* The first connection of the TCP link that this one is a further lane of. */
+static const struct ticket *find_first_lane(const struct ticket *lane)
+{
+	list_for_each (node, &lane->peer->tickets) {
+		const struct ticket *ticket = CONTAINER_OF(node, struct ticket, of_peer);
+
+		if (ticket != lane && ticket->request && lane->hello.bundle &&
+		    ticket->hello.bundle == lane->hello.bundle && ticket->port == lane->port &&
+		    ticket->hello.incarnation == lane->hello.incarnation)
+			return ticket;
+	}
+	return NULL;
+}
+
 static enum link_reject judge(struct weft_worker *home, struct ticket *ticket)
 {
 	struct peer *peer = ticket->peer;
 	const struct ticket *dialling = find_dialling(peer);
+	const struct ticket *first_lane = find_first_lane(ticket);
+	const bool weft = hello_is_from_weft(&ticket->hello);
+	const bool tcp = ticket->hello.encoding == ENCODING_SOCK;
 
 	if (peer->open && ticket->hello.incarnation != peer->incarnation) {
 		take_down(home, peer);
 		return REJECT_STALE;
 	}
-	/* Kernels of different ages break the tie differently, so both connections stand. */
-	if (dialling && hello_is_from_weft(&ticket->hello) &&
-	    ticket->id.nid.value < ticket->hello.target.value &&
+	if (first_lane) {
+		ticket->worker = first_lane->worker;
+		return LINK_ACCEPTED;
+	}
+	/* On o2ib, kernels of different ages break the tie differently, so both connections stand.
+	 */
+	if (dialling && (weft || tcp) && ticket->id.nid.value < ticket->hello.target.value &&
 	    peer->races++ < RACES_BEFORE_GIVING_WAY)
 		return REJECT_RACE;
 	peer->races = 0;
-	/* A worker that is dialling has a use for the connection. */
-	ticket->worker =
-		dialling ? dialling->worker
-			 : (home->index + home->next_acceptor++) % home->engine->worker_count;
+	if (tcp && !weft)
+		ticket->worker = home->index;
+	else if (dialling) /* that worker has a use for the connection */
+		ticket->worker = dialling->worker;
+	else
+		ticket->worker = (home->index + home->next_acceptor++) % home->engine->worker_count;
 	return LINK_ACCEPTED;
 }
 
@@ -202,22 +246,18 @@ static bool overtaken(const struct ticket *ticket)
 	return ticket->known_at_start != present && ticket->incarnation < present;
 }
 
-/* Mail gives one event at a time, so a restart takes three deliveries: down, restarted, up. */
 static void on_open(struct mail *mail, struct reactor *here)
 {
 	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, open_mail);
 	struct weft_worker *home = worker_of(here);
 	struct peer *peer = ticket->peer;
 	const bool stale = !peer || overtaken(ticket);
+	const bool restarted =
+		!stale && peer->incarnation && peer->incarnation != ticket->incarnation;
 
-	if (!stale && peer->incarnation && peer->incarnation != ticket->incarnation) {
+	if (restarted && peer->open) {
 		reactor_repeat(here, mail);
-		if (peer->open) {
-			take_down(home, peer);
-			return;
-		}
-		peer->incarnation = ticket->incarnation;
-		emit(home, ticket->id, WEFT_EVENT_PEER_RESTARTED, 0);
+		take_down(home, peer);
 		return;
 	}
 	home->queued_events -= ticket->worker == home->index;
@@ -228,19 +268,17 @@ static void on_open(struct mail *mail, struct reactor *here)
 	peer->incarnation = ticket->incarnation;
 	ticket->open = true;
 	if (peer->open++ == 0)
-		emit(home, ticket->id, WEFT_EVENT_PEER_UP, 0);
+		go_up(home, peer, restarted ? MAX_OF(peer->connected_ns, 1U) : 0);
+	peer->connected_ns = here->now_ns;
 }
 
 static void on_closed(struct mail *mail, struct reactor *here)
 {
 	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, closed_mail);
-	const bool last = ticket->open && --ticket->peer->open == 0;
-	const struct weft_process id = ticket->id;
-	const int status = ticket->status;
 
+	if (ticket->open && --ticket->peer->open == 0)
+		go_down(worker_of(here), ticket->peer, ticket->status);
 	leave(worker_of(here), ticket);
-	if (last)
-		emit(worker_of(here), id, WEFT_EVENT_PEER_DOWN, status);
 }
 
 static void mail_home(struct weft_worker *worker, const struct ticket *ticket, struct mail *mail,

@@ -1,6 +1,6 @@
 /*
- * What all workers must agree on about a peer: its incarnation, whether it is up, and who wins a
- * race to connect. That lives on the peer's home worker, which each connection keeps informed.
+ * What all workers must agree on about one rail of a peer: its incarnation, whether it is up, and
+ * who wins a race to connect. That lives on its home worker, which each connection keeps informed.
  */
 #ifndef WEFT_CORE_PEER_H
 #define WEFT_CORE_PEER_H
@@ -42,6 +42,8 @@ void peer_report_closed(struct weft_worker *worker, struct ticket *ticket, int s
 
 /* On the home worker: one that has a connection to the peer, or -1. */
 int peer_find_worker(struct weft_worker *home, struct weft_process id);
+/* On any worker, from mail: the rail may now count for another primary NID. */
+void peer_follow_identity(struct weft_worker *worker, struct weft_process id);
 void peers_free(struct weft_worker *worker);
 
 #endif

@@ -1,4 +1,4 @@
-/* A transfer above LNet's limit goes as several operations, a few at a time. */
+/* A transfer above LNet's limit goes as several operations, a few at a time, by one hop. */
 #include <errno.h>
 
 #include "engine/core/op.h"
@@ -18,7 +18,7 @@ static void start_piece(struct op *whole, struct op **place)
 	piece->moved = 0;
 	piece->delivery = WEFT_NEVER_SENT;
 	whole->cut += length;
-	op_send(piece, whole->path->link);
+	op_send(piece, whole->hop->open);
 }
 
 static bool has_more(const struct op *whole)
@@ -30,7 +30,7 @@ void pieces_start(struct op *whole)
 {
 	whole->waiting = OP_WAITS_PIECES;
 	whole->cut = 0;
-	whole->links_lost = whole->path->links_lost;
+	whole->links_lost = whole->hop->links_lost;
 	for (uint32_t i = 0; i < PIECES_AT_ONCE && has_more(whole); i++)
 		start_piece(whole, &whole->pieces[i]);
 }
@@ -58,7 +58,7 @@ void piece_done(struct mail *mail, struct reactor *here)
 	piece->whole = NULL;
 	op_give(worker_of(here), piece);
 	/* The rest must not go to a peer that has started again with an empty entry. */
-	if (!status && has_more(whole) && whole->path->links_lost != whole->links_lost)
+	if (!status && has_more(whole) && whole->hop->links_lost != whole->links_lost)
 		status = -ECONNRESET;
 	if (status && !whole->status) {
 		whole->status = status;

@@ -1,6 +1,6 @@
 /*
- * A peer that only initiates cannot be dialled. A worker with no connection to it hands the
- * operation, by way of the peer's home, to one that has, where a proxy carries it out.
+ * A peer that only initiates cannot be dialled, and a kernel on tcp takes one link only. A worker
+ * with none hands the operation, by way of the peer's home, to one where a proxy carries it out.
  */
 #include <errno.h>
 
@@ -16,6 +16,8 @@ static void on_result(struct mail *mail, struct reactor *here)
 	op->moved = op->by_proxy.moved;
 	op->delivery = op->by_proxy.delivery;
 	op->waiting = 0;
+	if (blames_the_way(op->status) && !op->hop->scouting)
+		path_failed(op->hop, op->status);
 	op_settle(op);
 }
 
@@ -45,6 +47,8 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 	proxy->owner = op;
 	proxy->xfer.header = op->xfer.header;
 	proxy->xfer.span = op->xfer.span;
+	proxy->pinned = true;
+	proxy->forwarded = op->forwarded;
 	proxy->wants_ack = op->wants_ack;
 	list_append(&worker->proxies, &proxy->of_proxies);
 	op_start(proxy);
@@ -55,18 +59,21 @@ static void on_home(struct mail *mail, struct reactor *here)
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
 	const int carrier = peer_find_worker(worker_of(here), op->target);
 
-	if (carrier < 0)
+	if (carrier < 0 && !(op->target.pid & WEFT_PID_INITIATOR))
+		on_carrier(mail, here);
+	else if (carrier < 0)
 		give_back(here, op, -EHOSTUNREACH);
 	else
 		reactor_send(here, (uint32_t)carrier, mail, on_carrier);
 }
 
-void relay_send(struct op *op)
+void relay_send(struct op *op, struct path *hop)
 {
 	struct weft_worker *worker = op->worker;
 
 	op->waiting = OP_WAITS_PROXY;
-	op->target = op->path->node.id;
+	op_go_by(op, hop);
+	op->target = hop->node.id;
 	op->cancelled = 0;
 	op->by_proxy.moved = 0;
 	op->by_proxy.delivery = WEFT_NEVER_SENT;
@@ -84,6 +91,8 @@ void relay_proxy_done(struct mail *mail, struct reactor *here)
 	give_back(here, op, proxy->status);
 	list_remove(&proxy->of_proxies);
 	proxy->owner = NULL;
+	proxy->pinned = false;
+	proxy->forwarded = false;
 	op_dismiss(worker_of(here), proxy);
 }
 

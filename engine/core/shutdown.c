@@ -35,7 +35,7 @@ static bool in_flight(const struct weft_engine *engine)
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		const struct weft_worker *worker = engine->workers[i];
 
-		if (worker->stats.ops)
+		if (worker->stats.ops || worker->forwarding)
 			return true;
 		list_for_each (node, &worker->conns)
 			if (!link_idle(&CONTAINER_OF(node, struct conn, of_worker)->link))
@@ -64,8 +64,9 @@ static void close_connections(struct weft_worker *worker)
 		struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
 
 		link_close(&conn->link, -ESHUTDOWN);
+		forward_drop_waiting(conn);
 		if (conn->link.state == LINK_CLOSED)
-			route_drop_waiting(conn, true);
+			dispatch_drop_waiting(conn, true);
 	}
 }
 
@@ -85,7 +86,7 @@ static void cancel_all(struct weft_engine *engine)
 			struct weft_worker *worker = engine->workers[i];
 
 			close_connections(worker);
-			left |= worker->stats.ops || worker->entries.in_use ||
+			left |= worker->stats.ops || worker->errands || worker->entries.in_use ||
 			        worker->stats.connections;
 		}
 		if (step(engine))

@@ -60,8 +60,11 @@ static ALWAYS_INLINE struct lnet_header header_of(const struct weft_op *given, e
 	                            .type = (uint8_t)type,
 	                            .portal = (uint8_t)given->portal,
 	                            .handle_owner = 0,
+	                            .piece = false,
+	                            .destination_pid = 0,
 	                            .destination = {0},
-	                            .piece = false};
+	                            .source = {0},
+	                            .source_pid = 0};
 }
 
 static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
@@ -190,6 +193,19 @@ static ALWAYS_INLINE int keep_sent(struct weft_worker *worker, const struct weft
 	return 0;
 }
 
+static NOINLINE int put_by_other_means(struct weft_worker *worker, const struct weft_op *given,
+                                       struct weft_op_id *id)
+{
+	const struct span span = span_of(given->addr, (uint32_t)given->length);
+	const struct lnet_header header = header_of(given, LNET_PUT, span.length);
+	struct link *link = worker->last_path->link;
+
+	if (link->bundle && given->length <= WEFT_MAX_MESSAGE &&
+	    sock_try_send(link, &header, &span))
+		return keep_sent(worker, given, id);
+	return submit(worker, given, LNET_PUT, id);
+}
+
 static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_op *given,
                                   struct weft_op_id *id)
 {
@@ -198,7 +214,7 @@ static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_
 
 	if (UNLIKELY(given->length > WEFT_MAX_MESSAGE ||
 	             !link_try_send(worker->last_path->link, &header, &span)))
-		return submit(worker, given, LNET_PUT, id);
+		return put_by_other_means(worker, given, id);
 	keep_sent(worker, given, id);
 	/* A handler's PUTs alternate with the engine's own work, which would end a burst at once.
 	 */

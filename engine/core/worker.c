@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "engine/core/arrival.h"
+#include "engine/core/gateway.h"
+#include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/options.h"
 #include "engine/core/peer.h"
@@ -39,11 +41,17 @@ static void init_lists(struct weft_worker *worker)
 	list_init(&worker->proxies);
 	list_init(&worker->guests);
 	list_init(&worker->departed);
+	list_init(&worker->identities);
+	list_init(&worker->stranded);
+	list_init(&worker->forward_queue);
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
 		list_init(&worker->lazy[portal].waiting);
 	process_table_init(&worker->paths);
 	process_table_init(&worker->peers);
-	link_worker_init(&worker->links, &worker->reactor, &worker->buffers, &worker->stats);
+	process_table_init(&worker->presences);
+	process_table_init(&worker->aliases);
+	link_worker_init(&worker->links, &worker->reactor, &worker->buffers, &worker->stats,
+	                 worker->engine->opts.lazy_max_bytes / worker->engine->opts.workers);
 }
 
 static int open_reactor(struct weft_worker *worker)
@@ -69,7 +77,7 @@ static int open_reactor(struct weft_worker *worker)
 static int open_tables(struct weft_worker *worker)
 {
 	const struct weft_engine_opts *opts = &worker->engine->opts;
-	const uint32_t ops = (opts->max_ops + RESERVED_OPS) * (1 + PIECES_AT_ONCE);
+	const uint32_t ops = (opts->max_ops + RESERVED_OPS) * (1 + PIECES_AT_ONCE) + MAX_ERRANDS;
 
 	if (slab_init(&worker->ops, ops, ROUND_UP(sizeof(struct op), CACHE_LINE)) ||
 	    slab_init(&worker->entries, opts->max_entries,
@@ -90,6 +98,8 @@ int worker_create(struct weft_engine *engine, int node, struct weft_error *error
 	worker->index = engine->worker_count;
 	worker->max_ops = engine->opts.max_ops;
 	worker->max_peer_ops = engine->opts.max_peer_ops;
+	worker->forward_room =
+		MAX_OF(engine->opts.router_max_bytes / engine->opts.workers, WEFT_MAX_MESSAGE);
 	worker->timer_fd = -1;
 	worker->timer_fd_ns = NEVER;
 	weft_worker_set_handler(worker, engine->opts.on_event, engine->opts.event_arg);
@@ -102,6 +112,7 @@ int worker_create(struct weft_engine *engine, int node, struct weft_error *error
 		            worker->index, strerror(-status));
 	/* A late message for an earlier start of this process must not match. */
 	worker->unique_bits = worker->reactor.now_ns;
+	gateways_start_checks(worker);
 	if (open_tables(worker) != 0)
 		return FAIL(error, -ENOMEM, "out of memory; lower max_ops or max_entries");
 	return pool_cache_init(&worker->buffers, &engine->pool, &worker->reactor, node, error);
@@ -111,6 +122,7 @@ void worker_free(struct weft_worker *worker)
 {
 	paths_free(worker);
 	peers_free(worker);
+	identities_free(worker);
 	match_table_fini(&worker->matches);
 	slab_fini(&worker->entries);
 	slab_fini(&worker->ops);
@@ -153,11 +165,12 @@ COLD void worker_take_signals(struct weft_worker *worker, uint32_t signals)
 	if (signals & SIGNAL_EVICT)
 		conns_evict(worker);
 	if (signals & SIGNAL_RETRY)
-		route_retry(worker);
+		dispatch_retry(worker);
 	if (signals & POOL_SIGNAL_SPILL)
 		pool_cache_spill(&worker->buffers);
 	if (signals & POOL_SIGNAL_AVAILABLE) {
 		link_worker_buffers_available(&worker->links);
+		forward_resume(worker);
 		if (worker->buffer_wanted)
 			worker_notify(worker, &worker->buffers_back, emit_can_alloc);
 		worker->buffer_wanted = false;

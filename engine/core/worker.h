@@ -93,6 +93,22 @@ struct weft_worker {
 	struct process_table peers; /* those whose home this is */
 	struct list departed;       /* peers kept only to notice a restart */
 	uint32_t departed_count;
+	struct process_table presences; /* of peers whose primary NID's home this is */
+	struct process_table aliases;
+	struct list identities; /* oldest first */
+	uint32_t identity_count;
+	uint32_t errands; /* operations of the engine's own */
+
+	struct list stranded; /* paths */
+	struct notice ways_changed;
+	uint64_t failures;    /* of hops, ever */
+	uint64_t routes_down; /* a bit for each route whose gateway will not serve it */
+	struct timer gateway_timer;
+	uint32_t gateway_ticks;
+
+	struct list forward_queue; /* connections whose next message waits for a buffer */
+	uint64_t forward_room;
+	uint32_t forwarding;
 
 	int timer_fd;
 	uint64_t timer_fd_ns;
@@ -155,7 +171,7 @@ bool worker_step(struct weft_worker *worker);
 void port_handle(struct weft_worker *worker, struct port *port, const struct qp_event *events,
                  uint32_t count);
 
-/* net.c */
+/* net_control.c */
 void worker_follow_nets(struct weft_worker *worker);
 
 #endif

@@ -49,8 +49,7 @@ static bool take_bounce(struct xfer *xfer)
 		return false;
 	if (pool_alloc(link->worker->buffers, xfer->span.length, &xfer->bounce) != 0) {
 		link->worker->stats->buffer_stalls++;
-		if (!list_linked(&link->starved))
-			list_append(&link->worker->starved, &link->starved);
+		list_enlist(&link->worker->starved, &link->starved);
 		return false;
 	}
 	link->bounces++;

@@ -6,6 +6,7 @@
 #define WEFT_LINK_BYTES_H
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define DEFINE_FIELD(bits)                                                                         \
@@ -19,6 +20,13 @@
 	static inline void store_le##bits(uint8_t *to, uint##bits##_t value)                       \
 	{                                                                                          \
 		((struct field##bits *)to)->value = htole##bits(value);                            \
+	}                                                                                          \
+	/* For a field in its sender's order. */                                                   \
+	static inline uint##bits##_t load##bits(const uint8_t *from, bool swapped)                 \
+	{                                                                                          \
+		const uint##bits##_t value = load_le##bits(from);                                  \
+                                                                                                   \
+		return swapped ? __builtin_bswap##bits(value) : value;                             \
 	}
 
 DEFINE_FIELD(16)

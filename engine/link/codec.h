@@ -1,15 +1,18 @@
-/* The choice between the two encodings. Nothing else in the link knows which one it speaks. */
+/* The choice between the encodings. Nothing else in the link knows which one it speaks. */
 #ifndef WEFT_LINK_CODEC_H
 #define WEFT_LINK_CODEC_H
 
 #include "engine/link/compact.h"
 #include "engine/link/o2ib.h"
+#include "engine/link/sock/wire.h"
 
 struct codec {
 	uint32_t header_bytes; /* before an IMMEDIATE's payload */
 	bool is_o2ib;
 	bool checksum;
-	struct o2ib_ends o2ib; /* known once the link is open */
+	/* Known once the link is open. */
+	struct o2ib_ends o2ib;
+	struct lnet_ends lnet;
 };
 
 static inline struct codec codec_for(const struct link_hello *ours)
@@ -21,18 +24,29 @@ static inline struct codec codec_for(const struct link_hello *ours)
 	                      .checksum = is_o2ib && ours->checksum};
 }
 
+/* What a message grows by, for addresses that the compact encoding otherwise leaves out. */
+static inline uint32_t codec_route_bytes(const struct codec *codec,
+                                         const struct lnet_header *header)
+{
+	return UNLIKELY(lnet_is_routed(header)) && !codec->is_o2ib ? COMPACT_ROUTE_BYTES : 0;
+}
+
 static inline uint32_t codec_size(const struct codec *codec, const struct link_message *message)
 {
-	return codec->is_o2ib ? o2ib_size(message) : compact_size(message);
+	return codec->is_o2ib ? o2ib_size(message)
+	                      : compact_size(message) + codec_route_bytes(codec, &message->header);
 }
 
 static inline void codec_encode(const struct codec *codec, uint8_t *to,
                                 const struct link_message *message)
 {
-	if (codec->is_o2ib)
+	if (codec->is_o2ib) {
 		o2ib_encode(to, &codec->o2ib, message);
-	else
-		compact_encode(to, message);
+		return;
+	}
+	compact_encode(to, message);
+	if (UNLIKELY(lnet_is_routed(&message->header)))
+		compact_encode_route(to, compact_size(message), &codec->lnet, &message->header);
 }
 
 /* All but the payload of an IMMEDIATE that is @p length bytes long. */
@@ -74,6 +88,8 @@ static ALWAYS_INLINE bool codec_peek_put(const struct codec *codec, const uint8_
 
 static inline struct qp_private codec_encode_hello(const struct link_hello *hello)
 {
+	if (hello->encoding == ENCODING_SOCK)
+		return sock_encode_hello(hello);
 	return hello->encoding == ENCODING_O2IB ? o2ib_encode_hello(hello)
 	                                        : compact_encode_hello(hello);
 }
@@ -81,6 +97,8 @@ static inline struct qp_private codec_encode_hello(const struct link_hello *hell
 static inline bool codec_decode_hello(enum link_encoding encoding, const struct qp_private *from,
                                       struct link_hello *hello)
 {
+	if (encoding == ENCODING_SOCK)
+		return sock_decode_hello(from, hello);
 	return encoding == ENCODING_O2IB ? o2ib_decode_hello(from, hello)
 	                                 : compact_decode_hello(from, hello);
 }

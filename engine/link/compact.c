@@ -9,6 +9,8 @@
 #define REQUEST_BYTES    44U
 #define WINDOW_BYTES     16U
 #define FRAGMENT_BYTES   12U
+#define ROUTE_AT_OWNER   LNET_AT_TYPE
+#define TYPE_BITS        (COMPACT_ROUTED - 1)
 
 /* Every version keeps this layout, so that any two can tell each other what they speak. */
 struct compact_hello {
@@ -41,8 +43,7 @@ uint32_t compact_size(const struct link_message *message)
 	case LINK_NOOP:
 		return NOOP_BYTES;
 	case LINK_IMMEDIATE:
-		return COMPACT_HEADER_BYTES +
-		       (lnet_has_payload(&message->header) ? message->header.length : 0);
+		return COMPACT_HEADER_BYTES + lnet_payload_length(&message->header);
 	case LINK_PUT_REQ:
 	case LINK_GET_REQ:
 		return REQUEST_BYTES + window_size(&message->window);
@@ -100,6 +101,15 @@ void compact_encode(uint8_t *to, const struct link_message *message)
 	}
 }
 
+void compact_encode_route(uint8_t *message, uint32_t length, const struct lnet_ends *ends,
+                          const struct lnet_header *header)
+{
+	message[offsetof(struct compact_header, lnet_type)] =
+		header->type | (header->piece ? COMPACT_PIECE : 0) | COMPACT_ROUTED;
+	lnet_store_route(message + length, ends, header);
+	store_le64(message + length + ROUTE_AT_OWNER, lnet_handle_owner(ends, header));
+}
+
 /* The first fragment has what the others leave of @p total. */
 static bool decode_window(const uint8_t *from, uint32_t length, uint32_t total,
                           struct link_window *window, struct link_fragment *fragments)
@@ -138,7 +148,7 @@ static bool decode_immediate(const uint8_t *from, uint32_t length, struct lnet_h
 	                               .handle = COMPACT_LOAD(64, from, handle),
 	                               .offset = COMPACT_LOAD(32, from, offset),
 	                               .length = length - COMPACT_HEADER_BYTES,
-	                               .type = (uint8_t)(start >> 8 & ~COMPACT_PIECE),
+	                               .type = (uint8_t)(start >> 8 & TYPE_BITS),
 	                               .portal = (uint8_t)(start >> 24),
 	                               .piece = start >> 8 & COMPACT_PIECE};
 	if ((uint8_t)start != LINK_IMMEDIATE || header->portal >= WEFT_PORTALS)
@@ -158,7 +168,7 @@ static bool decode_request(const uint8_t *from, uint32_t length, const uint8_t *
 
 	if (length < REQUEST_BYTES)
 		return false;
-	*header = (struct lnet_header){.type = start[1] & (uint8_t)~COMPACT_PIECE,
+	*header = (struct lnet_header){.type = start[1] & TYPE_BITS,
 	                               .piece = start[1] & COMPACT_PIECE,
 	                               .portal = start[3],
 	                               .offset = load_le32(from + 4),
@@ -181,6 +191,25 @@ static bool decode_request(const uint8_t *from, uint32_t length, const uint8_t *
 	                     &message->window, fragments);
 }
 
+static bool decode_addressed(const uint8_t *from, uint32_t length, const uint8_t *start,
+                             struct link_message *message, struct link_fragment *fragments)
+{
+	struct lnet_header *header = &message->header;
+	const uint32_t route = start[1] & COMPACT_ROUTED ? COMPACT_ROUTE_BYTES : 0;
+
+	if (length < route)
+		return false;
+	length -= route;
+	if (message->type == LINK_IMMEDIATE
+	            ? !decode_immediate(from, length, header, &message->credits)
+	            : !decode_request(from, length, start, message, fragments))
+		return false;
+	if (LIKELY(!route))
+		return true;
+	header->handle_owner = load_le64(from + length + ROUTE_AT_OWNER);
+	return lnet_load_route(from + length, header) && message->type != LINK_GET_REQ;
+}
+
 bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *message,
                     struct link_fragment fragments[LINK_MAX_FRAGMENTS])
 {
@@ -197,11 +226,10 @@ bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *m
 	case LINK_NOOP:
 		return length == NOOP_BYTES;
 	case LINK_IMMEDIATE:
-		message->payload = from + COMPACT_HEADER_BYTES;
-		return decode_immediate(from, length, &message->header, &message->credits);
 	case LINK_PUT_REQ:
 	case LINK_GET_REQ:
-		return decode_request(from, length, start, message, fragments);
+		message->payload = from + COMPACT_HEADER_BYTES;
+		return decode_addressed(from, length, start, message, fragments);
 	case LINK_PUT_ACK:
 		if (length < ACK_BYTES)
 			return false;

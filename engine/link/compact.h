@@ -2,24 +2,26 @@
  * The compact encoding, for peers on one host: little-endian, and nothing that the connection
  * already says. A header with 28 bytes of payload, or any rendezvous message, is 60 bytes.
  *
- *   all        0 link type, 1 LNet type and piece flag, 2 credits, 3 portal
+ *   all        0 link type, 1 LNet type and flags, 2 credits, 3 portal
  *   LNet       4 offset (ACK: length), 8 match bits, 16 user data (GET: length), 24 handle
  *   IMMEDIATE  32 payload
  *   PUT_REQ, GET_REQ   32 cookie, 40 length, 44 window (optional in a PUT_REQ)
  *   PUT_ACK            4 length, 8 cookie, 16 sink cookie, 24 window
  *   NAK and DONE       4 status, 8 cookie
  *   window     key, first address, then address and length of each further fragment
+ *   routed     at the very end: the addresses as in LNet's header, then the handle's owner
  */
 #ifndef WEFT_LINK_COMPACT_H
 #define WEFT_LINK_COMPACT_H
 
-#include "engine/link/bytes.h"
-#include "engine/link/message.h"
+#include "engine/link/lnet.h"
 #include "pmd/qp.h"
 
 #define COMPACT_VERSION      1U
 #define COMPACT_HEADER_BYTES 32U
 #define COMPACT_PIECE        0x80U
+#define COMPACT_ROUTED       0x40U
+#define COMPACT_ROUTE_BYTES  32U
 
 struct compact_header {
 	uint8_t link_type;
@@ -74,6 +76,10 @@ static ALWAYS_INLINE bool compact_peek_put(const uint8_t *from, uint32_t length,
 	               (LNET_PUT << 8 | LINK_IMMEDIATE) &&
 	       COMPACT_LOAD(64, from, handle) == LNET_NO_HANDLE;
 }
+
+/* Add the route to a finished message of @p length bytes, not counting the route's own. */
+void compact_encode_route(uint8_t *message, uint32_t length, const struct lnet_ends *ends,
+                          const struct lnet_header *header);
 
 uint32_t compact_size(const struct link_message *message);
 void compact_encode(uint8_t *to, const struct link_message *message);

@@ -63,6 +63,10 @@ static void free_early(struct link *link)
 
 void link_fini(struct link *link)
 {
+	if (link->bundle) {
+		sock_fini(link);
+		return;
+	}
 	list_remove(&link->scheduled);
 	list_remove(&link->starved);
 	free_early(link);
@@ -130,6 +134,8 @@ static int begin(struct link *link, enum link_state state)
 
 int link_dial(struct link *link, const struct link_config *config, const struct link_hello *request)
 {
+	if (request->encoding == ENCODING_SOCK)
+		return sock_dial(link, config, request);
 	if (init(link, config, request)) {
 		const struct qp_params params = params_of(link);
 
@@ -141,6 +147,8 @@ int link_dial(struct link *link, const struct link_config *config, const struct 
 int link_accept(struct link *link, const struct link_config *config, struct qp_request *request,
                 const struct link_hello *theirs, const struct link_hello *ours)
 {
+	if (ours->encoding == ENCODING_SOCK)
+		return sock_accept(link, config, request, theirs, ours);
 	if (init(link, config, ours)) {
 		struct qp_params params = params_of(link);
 		struct link_hello refusal = *ours;
@@ -177,12 +185,18 @@ COLD void link_violation(struct link *link, const char *what)
 void link_pause(struct link *link, bool paused)
 {
 	link->paused = paused;
+	if (link->bundle) {
+		sock_pause(link);
+		return;
+	}
 	link_update_send_room(link);
 	link_schedule(link);
 }
 
 bool link_idle(const struct link *link)
 {
+	if (link->bundle)
+		return sock_idle(link);
 	return link->state > LINK_OPEN || (list_empty(&link->live) && !link->note_count &&
 	                                   link->sends_posted == link->sends_completed);
 }
@@ -239,6 +253,7 @@ static void establish(struct link *link, const struct qp_event *event)
 	}
 	if (link->codec.is_o2ib)
 		o2ib_ends_init(&link->codec.o2ib, &link->ours, &link->theirs, link->terms.version);
+	link->codec.lnet = lnet_ends_of(&link->ours, &link->theirs);
 	link->credits = first_credits(link);
 	if (!link->concurrent_sends)
 		link->concurrent_sends = link->terms.depth;

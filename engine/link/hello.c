@@ -144,6 +144,11 @@ const char *hello_explain(enum link_reject reason)
 		return "it is not the LNet service; check the port";
 	case REJECT_EARLY:
 		return "it is still starting; try again";
+	case REJECT_HUNG_UP:
+		return "it hung up; check the NID, its network number and the port";
+	case REJECT_HIGH_PORT:
+		return "it hung up; check the NID, or it takes only privileged ports: run as root or "
+		       "with CAP_NET_BIND_SERVICE";
 	default:
 		return "the request is malformed or meant for another NID; check the address";
 	}

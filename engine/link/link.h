@@ -6,6 +6,8 @@
  *   long PUT or REPLY            PUT_REQ, then PUT_ACK, WRITE and PUT_DONE; or PUT_NAK
  *   the same, offered            PUT_REQ, then READ and PUT_NAK with the length
  *   long GET                     GET_REQ, then WRITE and GET_DONE
+ *
+ * On TCP, sock/ stands behind the same calls and reports.
  */
 #ifndef WEFT_LINK_LINK_H
 #define WEFT_LINK_LINK_H
@@ -21,19 +23,21 @@ struct link_worker {
 	struct reactor *reactor;
 	struct pool_cache *buffers;
 	struct weft_stats *stats;
+	uint64_t spool_room;       /* what is left of the allowance for parked PUTs */
+	struct list spool_waiters; /* bundles */
 	struct link_fragment fragments[LINK_MAX_FRAGMENTS]; /* of the message being read */
 };
 
 enum xfer_role {
 	XFER_OUTGOING,
 	XFER_EAGER,      /* came as an IMMEDIATE */
-	XFER_RENDEZVOUS, /* came as a PUT_REQ or a GET_REQ */
+	XFER_RENDEZVOUS, /* came as a PUT_REQ or a GET_REQ, or on TCP ahead of its payload */
 };
 
 /* What a transfer waits for. Answers and local completions come in either order. */
 enum xfer_wait {
 	WAIT_TURN = 1U << 0,   /* on one of the link's queues */
-	WAIT_ANSWER = 1U << 1, /* the peer has its cookie */
+	WAIT_ANSWER = 1U << 1, /* the peer has its cookie, or its payload is in the stream */
 	WAIT_EXPOSE = 1U << 2,
 	WAIT_REVOKE = 1U << 3,
 };
@@ -74,6 +78,11 @@ struct xfer {
 	struct link_fragment *remote_rest;
 	struct link_fragment *remote_list;
 	struct span unmoved;
+	/* On TCP. */
+	struct lane *lane; /* while its payload is the one being read or written there */
+	uint8_t *spool;    /* a parked PUT's payload */
+	bool parked;
+	bool allocated; /* and not from the slab */
 };
 
 enum link_state {
@@ -111,7 +120,8 @@ struct link {
 	bool paused;
 	bool offers; /* a long PUT's sink may read its source */
 	struct link_terms terms;
-	struct list answers; /* ACKs and REPLYs, which go first */
+	struct bundle *bundle; /* on TCP */
+	struct list answers;   /* ACKs and REPLYs, which go first */
 	struct list requests;
 	struct codec codec;
 	struct slab arrivals; /* each starts with a struct xfer */
@@ -149,13 +159,14 @@ struct link_config {
 	uint32_t timeout_ms;
 	uint32_t concurrent_sends; /* zero: the agreed depth */
 	uint32_t arrival_size;
+	uint32_t most_held; /* where no credits limit that */
 	bool paused;
 };
 
 /* ---- Calls from above ---- */
 
 void link_worker_init(struct link_worker *worker, struct reactor *reactor,
-                      struct pool_cache *buffers, struct weft_stats *stats);
+                      struct pool_cache *buffers, struct weft_stats *stats, uint64_t spool_bytes);
 /* Give each scheduled link one turn. */
 void link_worker_run(struct link_worker *worker);
 void link_worker_buffers_available(struct link_worker *worker);
@@ -187,6 +198,8 @@ void link_abort(struct xfer *xfer, int status);
 struct xfer *link_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload);
 /* Within link_on_offer(). On false the sink is undefined, and the long way will say why. */
 bool link_read_offer(struct link *link, const struct link_window *offer, const struct span *sink);
+/* A held PUT will wait a long time, and should not hold up what comes after it. */
+void link_park(struct xfer *xfer);
 /* Take a held message's payload into `span`. */
 void link_receive(struct xfer *xfer);
 /* Answer a held GET from `span`. */

@@ -22,17 +22,62 @@ struct lnet_header {
 	uint64_t handle; /* names the initiator's operation; an answer echoes it */
 	/* o2iblnd's handles have a second word, for the initiator's start. Zero: this side's. */
 	uint64_t handle_owner;
-	struct weft_nid destination; /* zero: the node that it is sent to */
 	uint32_t offset;
 	uint32_t length; /* of the payload; a GET's is of its sink, an ACK's of what was accepted */
 	uint8_t type;    /* enum lnet_type */
 	uint8_t portal;
 	bool piece; /* of a transfer that is longer than one message */
+	/* Only for a message that passes a router. A zero source is the sending end of the link. */
+	uint32_t destination_pid;
+	struct weft_nid destination;
+	struct weft_nid source;
+	uint32_t source_pid;
 };
 
 static inline bool lnet_has_payload(const struct lnet_header *header)
 {
 	return header->type == LNET_PUT || header->type == LNET_REPLY;
+}
+
+static inline uint32_t lnet_payload_length(const struct lnet_header *header)
+{
+	return lnet_has_payload(header) ? header->length : 0;
+}
+
+static inline bool lnet_is_answer(const struct lnet_header *header)
+{
+	return header->type == LNET_ACK || header->type == LNET_REPLY;
+}
+
+static inline bool lnet_is_routed(const struct lnet_header *header)
+{
+	return header->destination.value;
+}
+
+static inline struct weft_process lnet_destination(const struct lnet_header *header)
+{
+	return (struct weft_process){.nid = header->destination, .pid = header->destination_pid};
+}
+
+static inline struct weft_process lnet_source(const struct lnet_header *header)
+{
+	return (struct weft_process){.nid = header->source, .pid = header->source_pid};
+}
+
+/* The ACK of a PUT, or the REPLY to a GET. It goes back the way that the request came. */
+static inline struct lnet_header lnet_answer(const struct lnet_header *request, uint32_t length)
+{
+	const bool put = request->type == LNET_PUT;
+
+	return (struct lnet_header){.type = put ? LNET_ACK : LNET_REPLY,
+	                            .handle = request->handle,
+	                            .handle_owner = request->handle_owner,
+	                            .match_bits = put ? request->match_bits : 0,
+	                            .length = length,
+	                            .destination = request->source,
+	                            .destination_pid = request->source_pid,
+	                            .source = request->destination,
+	                            .source_pid = request->destination_pid};
 }
 
 /* A PUT that came whole and wants no ACK. */
@@ -76,7 +121,7 @@ struct link_window {
 struct link_message {
 	uint8_t type; /* enum link_type */
 	uint8_t credits;
-	bool stray; /* well-formed, but for another node, portal or start than any here */
+	bool stray; /* well-formed, but for another portal or start than any here */
 	int32_t status;
 	uint64_t cookie;
 	uint64_t sink_cookie;
@@ -97,11 +142,15 @@ enum link_reject {
 	REJECT_DEPTH,
 	REJECT_SERVICE,
 	REJECT_EARLY,
+	/* What a TCP listener may have meant by hanging up. */
+	REJECT_HUNG_UP = 0x80,
+	REJECT_HIGH_PORT,
 };
 
 enum link_encoding {
 	ENCODING_COMPACT,
 	ENCODING_O2IB,
+	ENCODING_SOCK,
 };
 
 /* What the two sides of a connection must agree on. */
@@ -129,6 +178,11 @@ struct link_hello {
 	struct weft_nid target;
 	uint64_t incarnation;
 	uint64_t target_incarnation; /* in a request, zero or the last one known */
+	/* On TCP. */
+	uint8_t lane; /* enum lane_type, from this side's point of view */
+	bool swapped;
+	uint32_t bundle; /* the same for all the lanes of a link that weft dials */
+	uint32_t timeout_ms;
 };
 
 #endif

@@ -16,7 +16,7 @@ static_assert(O2IB_NOOP + LINK_GET_DONE == 0xd7, "the types are in o2iblnd's ord
 static void write_ends(uint8_t *to, const struct link_hello *sender,
                        const struct link_hello *receiver, uint16_t version)
 {
-	memset(to, 0, LNET_AT_TYPE);
+	memset(to, 0, O2IB_AT_BODY);
 	store_le32(to + O2IB_AT_MAGIC, O2IB_MAGIC);
 	store_le16(to + O2IB_AT_VERSION, version);
 	to[O2IB_AT_TYPE] = O2IB_NOOP + LINK_IMMEDIATE;
@@ -24,11 +24,10 @@ static void write_ends(uint8_t *to, const struct link_hello *sender,
 	store_le64(to + O2IB_AT_SENDER_INCARNATION, sender->incarnation);
 	store_le64(to + O2IB_AT_RECEIVER, receiver->source.nid.value);
 	store_le64(to + O2IB_AT_RECEIVER_INCARNATION, receiver->incarnation);
-	store_le64(to + LNET_AT_DESTINATION, receiver->source.nid.value);
-	store_le64(to + LNET_AT_SOURCE, sender->source.nid.value);
 	/* The connection says which process it is, and a kernel knows no other PID. */
-	store_le32(to + LNET_AT_DESTINATION_PID, WEFT_PID_LISTENER);
-	store_le32(to + LNET_AT_SOURCE_PID, WEFT_PID_LISTENER);
+	lnet_store_addresses(to + O2IB_AT_BODY,
+	                     (struct weft_process){receiver->source.nid, WEFT_PID_LISTENER, 0},
+	                     (struct weft_process){sender->source.nid, WEFT_PID_LISTENER, 0});
 }
 
 void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
@@ -38,7 +37,7 @@ void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
 	write_ends(ends->incoming, theirs, ours, version);
 	/* No word shifted left is odd: the old version's credit rules never take the short way. */
 	ends->short_start = version == O2IB_VERSION ? load_le64(ends->incoming) << 8 : 1;
-	ends->piece_mark = o2ib_incarnation_is_weft(theirs->incarnation) ? O2IB_PIECE : 0;
+	ends->lnet = lnet_ends_of(ours, theirs);
 }
 
 static uint32_t descriptor_size(const struct link_window *window)
@@ -52,8 +51,7 @@ uint32_t o2ib_size(const struct link_message *message)
 	case LINK_NOOP:
 		return O2IB_AT_BODY;
 	case LINK_IMMEDIATE:
-		return O2IB_HEADER_BYTES +
-		       (lnet_has_payload(&message->header) ? message->header.length : 0);
+		return O2IB_HEADER_BYTES + lnet_payload_length(&message->header);
 	case LINK_PUT_REQ:
 		return REQUEST_BYTES;
 	case LINK_GET_REQ:
@@ -171,81 +169,32 @@ static const char *decode_descriptor(const struct o2ib_reader *reader, uint32_t 
 	return NULL;
 }
 
-/* The part that depends on the type. Returns the portal, which may be past the last. */
-static uint32_t decode_operation(const uint8_t *from, struct lnet_header *header)
-{
-	if (header->type != LNET_REPLY)
-		header->match_bits = load_le64(from + LNET_AT_MATCH_BITS);
-	switch (header->type) {
-	case LNET_PUT:
-		header->user_data = load_le64(from + LNET_AT_PUT_USER_DATA);
-		header->offset = load_le32(from + LNET_AT_PUT_OFFSET);
-		return load_le32(from + LNET_AT_PUT_PORTAL);
-	case LNET_GET:
-		header->offset = load_le32(from + LNET_AT_GET_OFFSET);
-		header->length = load_le32(from + LNET_AT_GET_LENGTH);
-		return load_le32(from + LNET_AT_GET_PORTAL);
-	case LNET_ACK:
-		header->length = load_le32(from + LNET_AT_ACK_LENGTH);
-		return 0;
-	default:
-		return 0;
-	}
-}
-
 static uint64_t expected(const struct o2ib_ends *ends, enum o2ib_offset at)
 {
 	return load_le64(ends->incoming + at);
 }
 
-static const char *decode_addresses(const struct o2ib_ends *ends, const uint8_t *from,
-                                    struct link_message *message)
-{
-	const uint64_t self = expected(ends, LNET_AT_DESTINATION);
-	const uint64_t destination = load_le64(from + LNET_AT_DESTINATION);
-
-	message->header.piece = load_le32(from + LNET_AT_DESTINATION_PID) & ends->piece_mark;
-	message->stray |= load_le64(from + LNET_AT_SOURCE) != expected(ends, LNET_AT_SOURCE);
-	if (destination == self)
-		return NULL;
-	/* The top half of a NID is its network. */
-	if (destination >> 32 == self >> 32 || message->type == LINK_GET_REQ)
-		return "it sent a message that is for another node";
-	message->header.destination.value = destination;
-	message->stray = true;
-	return NULL;
-}
-
 static const char *decode_header(const struct o2ib_ends *ends, const struct o2ib_reader *reader,
                                  struct link_message *message)
 {
-	const uint8_t *from = reader->bytes;
 	struct lnet_header *header = &message->header;
-	uint32_t type;
-	uint32_t portal;
+	const char *fault;
 
 	if (reader->length < (message->type == LINK_IMMEDIATE ? O2IB_HEADER_BYTES : REQUEST_BYTES))
 		return TOO_SHORT;
-	type = load_le32(from + LNET_AT_TYPE);
-	*header = (struct lnet_header){.type = (uint8_t)type,
-	                               .length = load_le32(from + LNET_AT_PAYLOAD_LENGTH),
-	                               .handle_owner = load_le64(from + LNET_AT_HANDLE_OWNER),
-	                               .handle = load_le64(from + LNET_AT_HANDLE)};
-	if (type > LNET_REPLY || (message->type == LINK_GET_REQ && type != LNET_GET) ||
+	fault = lnet_decode(reader->bytes + O2IB_AT_BODY, &ends->lnet, header, &message->stray);
+	if (fault)
+		return fault;
+	if ((message->type == LINK_GET_REQ && header->type != LNET_GET) ||
 	    (message->type == LINK_PUT_REQ && !lnet_has_payload(header)))
 		return "it sent an LNet message of a wrong type";
-	if (header->length && !lnet_has_payload(header))
-		return "it sent a payload with an ACK or a GET";
-	if (message->type == LINK_IMMEDIATE && header->length > reader->length - O2IB_HEADER_BYTES)
+	if (message->type == LINK_IMMEDIATE &&
+	    lnet_payload_length(header) > reader->length - O2IB_HEADER_BYTES)
 		return "it sent less payload than it stated";
-	portal = decode_operation(from, header);
-	if (header->length > WEFT_MAX_MESSAGE)
-		return "it sent an LNet message of more than 1 MiB";
-	header->portal = (uint8_t)(portal % WEFT_PORTALS);
-	message->stray = portal >= WEFT_PORTALS ||
-	                 ((type == LNET_ACK || type == LNET_REPLY) &&
-	                  header->handle_owner != expected(ends, O2IB_AT_RECEIVER_INCARNATION));
-	return decode_addresses(ends, from, message);
+	if (message->type == LINK_GET_REQ && lnet_is_routed(header) &&
+	    header->destination.value != ends->lnet.self.nid.value)
+		return "it sent a message that is for another node";
+	return NULL;
 }
 
 static const char *decode_request(const struct o2ib_ends *ends, const struct o2ib_reader *reader,

@@ -5,8 +5,7 @@
 #ifndef WEFT_LINK_O2IB_H
 #define WEFT_LINK_O2IB_H
 
-#include "engine/link/bytes.h"
-#include "engine/link/message.h"
+#include "engine/link/lnet.h"
 #include "pmd/qp.h"
 
 #define O2IB_MAGIC       0x0be91b91U
@@ -34,35 +33,16 @@ enum o2ib_offset {
 	O2IB_AT_RECEIVER = 32,
 	O2IB_AT_RECEIVER_INCARNATION = 40,
 	O2IB_AT_BODY = 48,
-
-	LNET_AT_DESTINATION = O2IB_AT_BODY,
-	LNET_AT_SOURCE = 56,
-	LNET_AT_DESTINATION_PID = 64,
-	LNET_AT_SOURCE_PID = 68,
-	LNET_AT_TYPE = 72,
-	LNET_AT_PAYLOAD_LENGTH = 76,
-	LNET_AT_HANDLE_OWNER = 80,
-	LNET_AT_HANDLE = 88,
-	LNET_AT_MATCH_BITS = 96,
-	LNET_AT_PUT_USER_DATA = 104,
-	LNET_AT_PUT_PORTAL = 112,
-	LNET_AT_PUT_OFFSET = 116,
-	LNET_AT_GET_PORTAL = 104,
-	LNET_AT_GET_OFFSET = 108,
-	LNET_AT_GET_LENGTH = 112,
-	LNET_AT_ACK_LENGTH = 104,
-	O2IB_HEADER_BYTES = 120,
+	O2IB_AFTER_ADDRESSES = O2IB_AT_BODY + LNET_AT_TYPE,
+	O2IB_HEADER_BYTES = O2IB_AT_BODY + LNET_HEADER_BYTES,
 };
-
-/* Between weft nodes, a reserved bit of the destination PID marks a piece. */
-#define O2IB_PIECE 0x40000000U
 
 /* What every message of one connection starts with. */
 struct o2ib_ends {
-	uint8_t outgoing[LNET_AT_TYPE];
-	uint8_t incoming[LNET_AT_TYPE];
+	uint8_t outgoing[O2IB_AFTER_ADDRESSES];
+	uint8_t incoming[O2IB_AFTER_ADDRESSES];
 	uint64_t short_start; /* the first word of a PUT for the short way, without its credits */
-	uint32_t piece_mark;
+	struct lnet_ends lnet;
 };
 
 void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
@@ -81,37 +61,8 @@ static ALWAYS_INLINE void o2ib_encode_header(uint8_t *to, const struct o2ib_ends
                                              enum link_type type, uint8_t credits, uint32_t length,
                                              const struct lnet_header *header)
 {
-	const bool answer = header->type == LNET_ACK || header->type == LNET_REPLY;
-	uint64_t owner = header->handle_owner;
-
-	if (!answer && !owner)
-		owner = header->handle == LNET_NO_HANDLE
-		                ? LNET_NO_HANDLE
-		                : load_le64(ends->outgoing + O2IB_AT_SENDER_INCARNATION);
-	o2ib_encode_start(to, ends, LNET_AT_TYPE, type, credits, length);
-	if (UNLIKELY(header->destination.value))
-		store_le64(to + LNET_AT_DESTINATION, header->destination.value);
-	else if (UNLIKELY(header->piece))
-		store_le32(to + LNET_AT_DESTINATION_PID, WEFT_PID_LISTENER | ends->piece_mark);
-	store_le32(to + LNET_AT_TYPE, header->type);
-	store_le32(to + LNET_AT_PAYLOAD_LENGTH, lnet_has_payload(header) ? header->length : 0);
-	store_le64(to + LNET_AT_HANDLE_OWNER, owner);
-	store_le64(to + LNET_AT_HANDLE, header->handle);
-	store_le64(to + LNET_AT_MATCH_BITS, header->type == LNET_REPLY ? 0 : header->match_bits);
-	if (header->type == LNET_PUT) {
-		store_le64(to + LNET_AT_PUT_USER_DATA, header->user_data);
-		store_le32(to + LNET_AT_PUT_PORTAL, header->portal);
-		store_le32(to + LNET_AT_PUT_OFFSET, header->offset);
-		return;
-	}
-	memset(to + LNET_AT_GET_PORTAL, 0, O2IB_HEADER_BYTES - LNET_AT_GET_PORTAL);
-	if (header->type == LNET_GET) {
-		store_le32(to + LNET_AT_GET_PORTAL, header->portal);
-		store_le32(to + LNET_AT_GET_OFFSET, header->offset);
-		store_le32(to + LNET_AT_GET_LENGTH, header->length);
-	} else if (header->type == LNET_ACK) {
-		store_le32(to + LNET_AT_ACK_LENGTH, header->length);
-	}
+	o2ib_encode_start(to, ends, O2IB_AFTER_ADDRESSES, type, credits, length);
+	lnet_encode(to + O2IB_AT_BODY, &ends->lnet, header);
 }
 
 static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint8_t *from,
@@ -124,10 +75,10 @@ static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint
 		return false;
 
 	const uint64_t start = load_le64(from);
-	const uint32_t portal = load_le32(from + LNET_AT_PUT_PORTAL);
+	const uint32_t portal = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL);
 
 #pragma GCC unroll 8
-	for (uint32_t at = O2IB_AT_SENDER; at < LNET_AT_TYPE; at += sizeof(differs)) {
+	for (uint32_t at = O2IB_AT_SENDER; at < O2IB_AFTER_ADDRESSES; at += sizeof(differs)) {
 		uint64_t theirs;
 		uint64_t wanted;
 
@@ -135,27 +86,29 @@ static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint
 		memcpy(&wanted, ends->incoming + at, sizeof(wanted));
 		differs |= theirs ^ wanted;
 	}
-	put->header = (struct lnet_header){.match_bits = load_le64(from + LNET_AT_MATCH_BITS),
-	                                   .user_data = load_le64(from + LNET_AT_PUT_USER_DATA),
-	                                   .handle = LNET_NO_HANDLE,
-	                                   .offset = load_le32(from + LNET_AT_PUT_OFFSET),
-	                                   .length = payload,
-	                                   .type = LNET_PUT,
-	                                   .portal = (uint8_t)portal};
+	put->header = (struct lnet_header){
+		.match_bits = load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS),
+		.user_data = load_le64(from + O2IB_AT_BODY + LNET_AT_PUT_USER_DATA),
+		.handle = LNET_NO_HANDLE,
+		.offset = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_OFFSET),
+		.length = payload,
+		.type = LNET_PUT,
+		.portal = (uint8_t)portal};
 	put->payload = from + O2IB_HEADER_BYTES;
 	put->credits = (uint8_t)(start >> 56);
 	/* The length's word also holds the checksum, which must be absent. */
 	return !differs && start << 8 == ends->short_start && portal < WEFT_PORTALS &&
 	       load_le64(from + O2IB_AT_LENGTH) == length &&
-	       load_le64(from + LNET_AT_TYPE) == ((uint64_t)payload << 32 | LNET_PUT) &&
-	       load_le64(from + LNET_AT_HANDLE) == LNET_NO_HANDLE;
+	       load_le64(from + O2IB_AT_BODY + LNET_AT_TYPE) ==
+	               ((uint64_t)payload << 32 | LNET_PUT) &&
+	       load_le64(from + O2IB_AT_BODY + LNET_AT_HANDLE) == LNET_NO_HANDLE;
 }
 
 typedef uint64_t o2ib_chunk __attribute__((vector_size(16)));
 
 /* The start of a PUT that o2ib_peek_put() took, to tell those like it with few instructions. */
 struct o2ib_model_put {
-	o2ib_chunk chunks[LNET_AT_MATCH_BITS / sizeof(o2ib_chunk)];
+	o2ib_chunk chunks[(O2IB_AT_BODY + LNET_AT_MATCH_BITS) / sizeof(o2ib_chunk)];
 	uint64_t match_bits;
 	uint32_t portal;
 };
@@ -164,8 +117,8 @@ static ALWAYS_INLINE void o2ib_take_as_model(struct o2ib_model_put *model, const
 {
 	memcpy(model->chunks, from, sizeof(model->chunks));
 	((uint8_t *)model->chunks)[O2IB_AT_CREDITS] = 0;
-	model->match_bits = load_le64(from + LNET_AT_MATCH_BITS);
-	model->portal = load_le32(from + LNET_AT_PUT_PORTAL);
+	model->match_bits = load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS);
+	model->portal = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL);
 }
 
 /*
@@ -185,15 +138,15 @@ static ALWAYS_INLINE bool o2ib_follows_model(const struct o2ib_model_put *model,
 		differs |= chunk ^ model->chunks[i];
 	}
 	return !(differs[0] | differs[1]) &&
-	       load_le64(from + LNET_AT_MATCH_BITS) == model->match_bits &&
-	       load_le32(from + LNET_AT_PUT_PORTAL) == model->portal;
+	       load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS) == model->match_bits &&
+	       load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL) == model->portal;
 }
 
 /* Turn the model's @p put into its follower's. */
 static ALWAYS_INLINE void o2ib_peek_follower(const uint8_t *from, struct short_put *put)
 {
-	put->header.user_data = load_le64(from + LNET_AT_PUT_USER_DATA);
-	put->header.offset = load_le32(from + LNET_AT_PUT_OFFSET);
+	put->header.user_data = load_le64(from + O2IB_AT_BODY + LNET_AT_PUT_USER_DATA);
+	put->header.offset = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_OFFSET);
 	put->payload = from + O2IB_HEADER_BYTES;
 }
 
@@ -220,9 +173,7 @@ const char *o2ib_open(struct o2ib_reader *reader, const uint8_t *from, uint32_t 
 	static inline uint##bits##_t o2ib_read##bits(const struct o2ib_reader *reader,             \
 	                                             uint32_t at)                                  \
 	{                                                                                          \
-		const uint##bits##_t value = load_le##bits(reader->bytes + at);                    \
-                                                                                                   \
-		return reader->swapped ? __builtin_bswap##bits(value) : value;                     \
+		return load##bits(reader->bytes + at, reader->swapped);                            \
 	}
 
 DEFINE_READ(16)

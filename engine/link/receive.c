@@ -31,9 +31,12 @@ static bool spend_peer_credit(struct link *link)
 
 struct xfer *link_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload)
 {
-	/* The credit that the message spent stands for both of these. */
-	struct xfer *xfer = slab_take(&link->arrivals);
+	struct xfer *xfer;
 
+	if (link->bundle)
+		return sock_hold(link, header, payload);
+	/* The credit that the message spent stands for both of these. */
+	xfer = slab_take(&link->arrivals);
 	xfer->header = *header;
 	xfer->link = link;
 	xfer->role = XFER_EAGER;
@@ -210,11 +213,20 @@ static bool begin_rendezvous(struct xfer *xfer)
 	return false;
 }
 
+void link_park(struct xfer *xfer)
+{
+	/* Elsewhere it holds one credit of many. */
+	if (xfer->link->bundle)
+		sock_park(xfer);
+}
+
 void link_receive(struct xfer *xfer)
 {
 	struct link *link = xfer->link;
 
-	if (xfer->role == XFER_EAGER) {
+	if (link->bundle) {
+		sock_receive(xfer);
+	} else if (xfer->role == XFER_EAGER) {
 		xfer_begin(link, xfer);
 		span_write(&xfer->span, xfer->payload);
 		xfer->moved = xfer->span.length;
@@ -233,10 +245,7 @@ void link_serve(struct xfer *xfer)
 {
 	if (xfer->role == XFER_EAGER) {
 		xfer_drop_credit(xfer);
-		xfer->header = (struct lnet_header){.type = LNET_REPLY,
-		                                    .handle = xfer->header.handle,
-		                                    .handle_owner = xfer->header.handle_owner,
-		                                    .length = xfer->span.length};
+		xfer->header = lnet_answer(&xfer->header, xfer->span.length);
 		link_send(xfer->link, xfer);
 	} else if (begin_rendezvous(xfer)) {
 		xfer_start_moving(xfer, xfer->span.length);
@@ -247,6 +256,10 @@ void link_decline(struct xfer *xfer, int status)
 {
 	const bool get = xfer->header.type == LNET_GET;
 
+	if (xfer->link->bundle) {
+		sock_decline(xfer);
+		return;
+	}
 	xfer_drop_credit(xfer);
 	if (xfer->role == XFER_RENDEZVOUS)
 		link_note(xfer->link,
@@ -259,6 +272,10 @@ void link_release(struct xfer *xfer)
 {
 	struct link *link = xfer->link;
 
+	if (link->bundle) {
+		sock_release(xfer);
+		return;
+	}
 	xfer_drop_credit(xfer);
 	slab_give(&link->arrivals, xfer);
 	if (UNLIKELY(link->credits.withheld)) {

@@ -75,7 +75,7 @@ bool link_get_was_direct(const struct xfer *xfer)
 	 * A router has no sink to write into. A kernel whose answer is shorter than the sink leaves
 	 * out its last WRITE, yet reports the bytes as moved. A REPLY's sink has the exact length.
 	 */
-	return xfer->header.length > link->short_length && !xfer->header.destination.value &&
+	return xfer->header.length > link->short_length && !lnet_is_routed(&xfer->header) &&
 	       hello_is_from_weft(&link->theirs);
 }
 
@@ -115,7 +115,8 @@ static bool start_rendezvous(struct link *link, struct xfer *xfer, enum link_typ
 static bool start(struct link *link, struct xfer *xfer)
 {
 	const struct lnet_header *header = &xfer->header;
-	const bool fits = header->length <= link->ours.max_message - link->codec.header_bytes;
+	const bool fits = header->length + codec_route_bytes(&link->codec, header) <=
+	                  link->ours.max_message - link->codec.header_bytes;
 
 	if (!link->credits.send || !link->send_room)
 		return false;
@@ -164,6 +165,10 @@ void link_send(struct link *link, struct xfer *xfer)
 	const bool request = xfer->header.type == LNET_PUT || xfer->header.type == LNET_GET;
 	const bool first = list_empty(&link->answers) && (!request || list_empty(&link->requests));
 
+	if (link->bundle) {
+		sock_send(link, xfer);
+		return;
+	}
 	xfer_begin(link, xfer);
 	xfer->role = XFER_OUTGOING;
 	if (link->state == LINK_CLOSED) {
@@ -250,11 +255,13 @@ void link_worker_buffers_available(struct link_worker *worker)
 }
 
 void link_worker_init(struct link_worker *worker, struct reactor *reactor,
-                      struct pool_cache *buffers, struct weft_stats *stats)
+                      struct pool_cache *buffers, struct weft_stats *stats, uint64_t spool_bytes)
 {
+	list_init(&worker->spool_waiters);
 	list_init(&worker->scheduled);
 	list_init(&worker->starved);
 	worker->reactor = reactor;
 	worker->buffers = buffers;
 	worker->stats = stats;
+	worker->spool_room = spool_bytes;
 }

@@ -3,12 +3,11 @@
 #define WEFT_LINK_SHORT_H
 
 #include "engine/link/codec.h"
-#include "engine/link/link.h"
+#include "engine/link/sock/sock.h"
 
 static inline void link_schedule(struct link *link)
 {
-	if (!list_linked(&link->scheduled))
-		list_append(&link->worker->scheduled, &link->scheduled);
+	list_enlist(&link->worker->scheduled, &link->scheduled);
 }
 
 static inline bool link_has_queued(const struct link *link)
@@ -67,7 +66,8 @@ static ALWAYS_INLINE bool link_emit_immediate(struct link *link, const struct ln
                                               const struct span *payload)
 {
 	const uint32_t start = link->codec.header_bytes;
-	const uint32_t length = start + payload->length;
+	const uint32_t route = codec_route_bytes(&link->codec, header);
+	const uint32_t length = start + payload->length + route;
 	uint8_t *to = LIKELY(link->credits.send) ? link_reserve(link, length) : NULL;
 
 	if (UNLIKELY(!to))
@@ -75,6 +75,8 @@ static ALWAYS_INLINE bool link_emit_immediate(struct link *link, const struct ln
 	link->credits.send--;
 	codec_encode_immediate(&link->codec, to, link_take_owed(link), length, header);
 	span_read(to + start, payload);
+	if (UNLIKELY(route))
+		compact_encode_route(to, length - route, &link->codec.lnet, header);
 	codec_seal(&link->codec, to, length);
 	link_commit(link, length);
 	return true;
@@ -89,6 +91,14 @@ static ALWAYS_INLINE bool link_try_send(struct link *link, const struct lnet_hea
 	return LIKELY(payload->length <= link->short_length && list_empty(&link->answers) &&
 	              (!request || list_empty(&link->requests))) &&
 	       link_emit_immediate(link, header, payload);
+}
+
+/* The same on any link. It is apart because a call makes the compiler keep @p header in memory. */
+static ALWAYS_INLINE bool link_try_send_any(struct link *link, const struct lnet_header *header,
+                                            const struct span *payload)
+{
+	return link->bundle ? sock_try_send(link, header, payload)
+	                    : link_try_send(link, header, payload);
 }
 
 /*

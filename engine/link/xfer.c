@@ -175,6 +175,10 @@ void link_abort(struct xfer *xfer, int status)
 {
 	struct link *link = xfer->link;
 
+	if (link->bundle) {
+		sock_abort(xfer, status);
+		return;
+	}
 	/* Only its key is left to die: it has finished first. */
 	if (xfer->waiting & WAIT_REVOKE)
 		return;

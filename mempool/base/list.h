@@ -36,6 +36,13 @@ static inline void list_append(struct list *list, struct list *node)
 	list->prev = node;
 }
 
+/* Unless it is on a list already. */
+static inline void list_enlist(struct list *list, struct list *node)
+{
+	if (!list_linked(node))
+		list_append(list, node);
+}
+
 static inline void list_remove(struct list *node)
 {
 	node->prev->next = node->next;

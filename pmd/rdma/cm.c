@@ -128,8 +128,8 @@ static int bind_privileged(const struct rc_conn *conn, uint32_t source, struct w
 static int bind_source(struct rc_conn *conn, struct weft_error *error)
 {
 	struct rc_device *device = conn->device;
-	const uint32_t own = rc_address_of(device->nid);
-	const uint32_t source = own ? own : rc_route_from(conn->peer_address);
+	const uint32_t own = inet_address_of(device->nid);
+	const uint32_t source = own ? own : inet_route_from(conn->peer_address);
 	int status;
 
 	if (!source)
@@ -155,7 +155,8 @@ static int bind_source(struct rc_conn *conn, struct weft_error *error)
 
 static void dial(struct rc_conn *conn)
 {
-	struct sockaddr_in to = rc_socket_address(conn->peer_address, conn->device->settings.port);
+	struct sockaddr_in to =
+		inet_socket_address(conn->peer_address, conn->device->settings.port);
 	struct weft_error error;
 	const int status = bind_source(conn, &error);
 

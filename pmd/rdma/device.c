@@ -157,7 +157,7 @@ int rc_open(const struct rc_path *path, const struct qp_device_config *config,
 	struct rc_device *device;
 	int status = 0;
 
-	if (config->rdma.exposure == WEFT_EXPOSE_WINDOW && !path->bind)
+	if (config->inet.exposure == WEFT_EXPOSE_WINDOW && !path->bind)
 		return FAIL(error, -ENOTSUP,
 		            "this driver cannot bind memory windows; choose another exposure mode");
 	device = malloc(sizeof(*device));
@@ -165,7 +165,7 @@ int rc_open(const struct rc_path *path, const struct qp_device_config *config,
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	*device = (struct rc_device){.base.driver = path->driver,
 	                             .path = path,
-	                             .settings = config->rdma,
+	                             .settings = config->inet,
 	                             .nid = config->self.nid,
 	                             .control = config->control,
 	                             .regions = config->regions,
@@ -173,7 +173,7 @@ int rc_open(const struct rc_path *path, const struct qp_device_config *config,
 	list_init(&device->conns);
 	timer_init(&device->retry, retry);
 	if (device->listens)
-		status = attach(device, rc_address_of(device->nid), error);
+		status = attach(device, inet_address_of(device->nid), error);
 	if (status)
 		rc_close(&device->base);
 	else

@@ -53,7 +53,7 @@ struct rc_adapter {
 struct rc_device {
 	struct qp_device base;
 	const struct rc_path *path;
-	struct qp_rdma_config settings;
+	struct qp_inet_config settings;
 	struct weft_nid nid; /* its address is zero if the process only initiates */
 	struct reactor *control;
 	struct region_table *regions;
@@ -206,19 +206,9 @@ static inline struct rc_device *rc_device_of(struct qp_device *device)
 	return CONTAINER_OF(device, struct rc_device, base);
 }
 
-static inline uint32_t rc_address_of(struct weft_nid nid)
-{
-	return (uint32_t)nid.value;
-}
-
 /* ---- On the control thread ---- */
 
 /* address.c */
-struct sockaddr_in rc_socket_address(uint32_t address, uint16_t port);
-const char *rc_address_text(uint32_t address, char text[INET_ADDRSTRLEN]);
-#define ADDRESS_TEXT(address) rc_address_text(address, (char[INET_ADDRSTRLEN]){0})
-/* The local address from which the system reaches @p address, or zero. Any thread. */
-uint32_t rc_route_from(uint32_t address);
 /* Bind to a device, with the settings' type of service. */
 int rc_bind(const struct rc_device *device, struct rdma_cm_id *id, uint32_t address, uint16_t port,
             struct weft_error *error);

@@ -14,7 +14,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "pmd/qp.h"
+#include "pmd/inet/inet.h"
 
 #define RC_MESSAGE_BYTES 4096U
 #define RC_MAX_GATHER    8U   /* pieces of one WRITE */
@@ -241,7 +241,6 @@ int rc_open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq **o
 void rc_close(struct qp_device *base);
 void rc_stop_listening(struct qp_device *base);
 void rc_regions_changed(struct qp_device *device);
-struct weft_nid rc_source(const struct qp_device *device, struct weft_nid to);
 struct qp *rc_connect(struct qp_cq *base, struct weft_nid to, const struct qp_params *params);
 struct qp *rc_accept(struct qp_cq *cq, struct qp_request *request, const struct qp_params *params);
 void rc_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_private *why);
@@ -259,7 +258,7 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 /* All but open(), which calls rc_open(). */
 #define RC_CONTROL_OPS                                                                             \
 	.open_cq = rc_open_cq, .close = rc_close, .stop_listening = rc_stop_listening,             \
-	.regions_changed = rc_regions_changed, .source = rc_source, .connect = rc_connect,         \
+	.regions_changed = rc_regions_changed, .source = inet_source, .connect = rc_connect,       \
 	.accept = rc_accept, .reject = rc_reject, .disconnect = rc_disconnect,                     \
 	.destroy = rc_destroy, .pause = rc_pause, .arm = rc_arm
 

@@ -68,7 +68,7 @@ struct qp *rc_connect(struct qp_cq *base, struct weft_nid to, const struct qp_pa
 	if (!conn)
 		return NULL;
 	conn->dialled = true;
-	conn->peer_address = rc_address_of(to);
+	conn->peer_address = inet_address_of(to);
 	qp = start(cq, conn, params);
 	if (!qp)
 		free(conn);

@@ -48,7 +48,7 @@ struct rig *rig_create_rdma(const struct qp_driver *driver, enum weft_exposure e
 	struct rig *rig = rig_create(driver, 1);
 
 	rig->real_time = given;
-	rig->rdma = (struct qp_rdma_config){
+	rig->rdma = (struct qp_inet_config){
 		.exposure = exposure, .port = RDMA_PORT, .retries = 5, .rnr_retries = 6};
 	for (uint32_t i = 0; i < RIG_HOSTS; i++) {
 		char text[INET_ADDRSTRLEN] = "";
@@ -95,7 +95,7 @@ struct qp_device_config rig_config(const struct rig *rig, uint32_t number)
 	const struct weft_nid nid = rig_nid(rig->rdma.port ? rig->addresses[number - 1] : number);
 
 	return (struct qp_device_config){.self = {.nid = nid, .pid = WEFT_PID_LISTENER},
-	                                 .rdma = rig->rdma,
+	                                 .inet = rig->rdma,
 	                                 .listens = true,
 	                                 .timeout_ms = RIG_TIMEOUT_MS,
 	                                 .spare_mailboxes = 2,

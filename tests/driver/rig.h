@@ -71,7 +71,7 @@ struct rig {
 	char violation[160];
 	bool expects_violation;
 	uint32_t poll_max;
-	struct qp_rdma_config rdma;
+	struct qp_inet_config rdma;
 	uint32_t addresses[RIG_HOSTS]; /* of RDMA hosts 1 and up */
 	bool real_time;                /* a kernel does part of the work */
 	uint32_t log_lines;

@@ -29,6 +29,8 @@ static void both_sides_may_connect_at_once(void **state)
 			weft_net_reset(nodes[round % 2]->engine, nodes[round % 2]->self.nid), 0);
 		AWAIT(!stats_of(nodes[0]->worker).connections &&
 		      !stats_of(nodes[1]->worker).connections);
+		/* A connection that closed during discovery has left a back-off. */
+		linger(20);
 	}
 }
 

@@ -209,8 +209,9 @@ static void stray_messages_are_dropped_and_their_credits_return(void **state)
 	join();
 	theirs = POST_AT(node, .no_ack = true);
 	put.header = header_for(theirs);
-	send_with_word(put, LNET_AT_PUT_PORTAL, PORTAL + WEFT_PORTALS);
-	send_with_word(put, LNET_AT_SOURCE, 99);
+	send_with_word(put, O2IB_AT_BODY + LNET_AT_PUT_PORTAL, PORTAL + WEFT_PORTALS);
+	put.header.destination = (struct weft_nid){UINT64_MAX};
+	mock_send(mock, put);
 	put.header.destination = foreign_nid();
 	mock_send(mock, put);
 	put.type = LINK_PUT_REQ;
@@ -237,7 +238,6 @@ static void note_done(struct xfer *xfer)
 	xfer->done = NULL;
 }
 
-/* The public API has no routes, so this goes to the link itself. */
 static void a_get_for_another_destination_goes_eager(void **state)
 {
 	struct xfer get = {.header = {.type = LNET_GET, .length = LONG}, .done = note_done};
@@ -264,8 +264,9 @@ static void a_piece_carries_no_mark_for_a_kernel(void **state)
 	assert_int_equal(mock_expect(mock, LINK_PUT_REQ).header.length, WEFT_MAX_MESSAGE);
 	assert_int_equal(mock_expect(mock, LINK_IMMEDIATE).header.offset, WEFT_MAX_MESSAGE);
 	for (uint32_t i = 0; i < mock->received; i++)
-		assert_int_equal(load_le32(mock->inbox[i].bytes + LNET_AT_DESTINATION_PID),
-		                 WEFT_PID_LISTENER);
+		assert_int_equal(
+			load_le32(mock->inbox[i].bytes + O2IB_AT_BODY + LNET_AT_DESTINATION_PID),
+			WEFT_PID_LISTENER);
 }
 
 static void several_connections_make_one_peer(void **state)

@@ -203,11 +203,16 @@ static void sending_a_malformed_compact_message(void **state)
 /* A PUT that would otherwise take the short way. tests/wire has the decoder's other faults. */
 static void sending_a_malformed_o2ib_message(void **state)
 {
-	static const uint8_t spoiled[] = {O2IB_AT_MAGIC,      O2IB_AT_VERSION,
-	                                  O2IB_AT_LENGTH + 1, O2IB_AT_CHECKSUM,
-	                                  O2IB_AT_SENDER,     O2IB_AT_SENDER_INCARNATION,
-	                                  O2IB_AT_RECEIVER,   O2IB_AT_RECEIVER_INCARNATION,
-	                                  LNET_AT_TYPE + 1,   LNET_AT_PAYLOAD_LENGTH + 1};
+	static const uint8_t spoiled[] = {O2IB_AT_MAGIC,
+	                                  O2IB_AT_VERSION,
+	                                  O2IB_AT_LENGTH + 1,
+	                                  O2IB_AT_CHECKSUM,
+	                                  O2IB_AT_SENDER,
+	                                  O2IB_AT_SENDER_INCARNATION,
+	                                  O2IB_AT_RECEIVER,
+	                                  O2IB_AT_RECEIVER_INCARNATION,
+	                                  O2IB_AT_BODY + LNET_AT_TYPE + 1,
+	                                  O2IB_AT_BODY + LNET_AT_PAYLOAD_LENGTH + 1};
 	const struct exchange put = POST_AT(node, .length = 8, .no_ack = true);
 	const struct link_message message = {.type = LINK_IMMEDIATE,
 	                                     .header = header_for(put),

@@ -261,6 +261,7 @@ struct node *node_start(uint32_t number, struct node_config config)
 	opts.event_arg = opts.log_arg = node;
 	opts.hugepages = WEFT_HUGEPAGES_NEVER;
 	opts.max_entries = 4096;
+	opts.flags |= config.discovers ? 0 : WEFT_ENGINE_NO_DISCOVERY;
 	if (!opts.peer_timeout_ms)
 		opts.peer_timeout_ms = WORLD_TIMEOUT_MS;
 	if (engine_create_simulated(&opts, &environment, &node->engine, &error) != 0)

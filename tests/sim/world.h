@@ -28,6 +28,7 @@ struct node_config {
 	uint16_t oldest_version;
 	uint16_t newest_version;
 	bool initiator; /* has no NID of its own */
+	bool discovers; /* else it sends no message but those of the test */
 };
 
 struct node {

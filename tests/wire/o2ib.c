@@ -220,7 +220,7 @@ static void each_fault_is_named(void **state)
 		{FRAME_GET_REQ, 52, 0x20000, "another node"},
 		{FRAME_PUT, 72, 4, "wrong type"},
 		{FRAME_PUT, 72, 0x101, "wrong type"},
-		{FRAME_PUT_REQ, 72, LNET_GET, "wrong type"},
+		{FRAME_PUT_REQ, 72, LNET_GET, "payload with"},
 		{FRAME_GET_REQ, 72, LNET_PUT, "wrong type"},
 		{FRAME_PUT, 72, LNET_ACK, "payload with"},
 		{FRAME_GET_REQ, 76, 1, "payload with"},

@@ -4,8 +4,21 @@
  */
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
+#include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/options.h"
+
+/* Each worker goes by what it knows itself, which may be a moment behind the others. */
+static struct weft_process sender_of(struct weft_worker *here, const struct arrival *arrival)
+{
+	const struct conn *conn = arrival->conn;
+
+	if (lnet_is_routed(&arrival->xfer.header))
+		return identity_primary(here, lnet_source(&arrival->xfer.header), 0);
+	return here == conn->worker
+	               ? conn->peer
+	               : identity_primary(here, conn->rail, conn->link.theirs.incarnation);
+}
 
 static bool may_wait(const struct weft_worker *worker, const struct lnet_header *header)
 {
@@ -21,7 +34,7 @@ static void drop(struct weft_worker *here, struct arrival *arrival, const char *
 		REACTOR_LOG(&here->reactor, WEFT_LOG_NOTICE,
 		            "dropped a %s of %u bytes from %s to portal %u, bits 0x%llx: %s",
 		            header->type == LNET_PUT ? "PUT" : "GET", header->length,
-		            PROCESS_TEXT(arrival->conn->peer), header->portal,
+		            PROCESS_TEXT(arrival_source(arrival)), header->portal,
 		            (unsigned long long)header->match_bits, why);
 	arrival_dismiss(here, arrival);
 }
@@ -29,6 +42,7 @@ static void drop(struct weft_worker *here, struct arrival *arrival, const char *
 static void take(struct weft_worker *owner, struct arrival *arrival, struct entry *entry)
 {
 	const struct lnet_header *header = &arrival->xfer.header;
+	const struct weft_process sender = sender_of(owner, arrival);
 	struct claim claim;
 
 	if (!match_measure(entry, header, &claim)) {
@@ -41,7 +55,7 @@ static void take(struct weft_worker *owner, struct arrival *arrival, struct entr
 	}
 	match_consume(&owner->matches, entry, claim);
 	arrival->entry = entry;
-	arrival->event = entry_event(entry, header, &arrival->conn->peer, claim);
+	arrival->event = entry_event(entry, header, &sender, claim);
 	arrival->wants_ack = ack_wanted(header, entry);
 	arrival->xfer.span = span_slice(entry->span, claim.offset, claim.length);
 	list_append(&entry->arrivals, &arrival->of_entry);
@@ -50,8 +64,8 @@ static void take(struct weft_worker *owner, struct arrival *arrival, struct entr
 
 static bool try_here(struct weft_worker *here, struct arrival *arrival)
 {
-	struct entry *entry =
-		match_find(&here->matches, &arrival->xfer.header, &arrival->conn->peer);
+	const struct weft_process sender = sender_of(here, arrival);
+	struct entry *entry = match_find(&here->matches, &arrival->xfer.header, &sender);
 
 	if (entry)
 		take(here, arrival, entry);
@@ -71,6 +85,7 @@ static void give_up(struct weft_worker *worker, struct arrival *arrival)
 	}
 	list_append(&worker->lazy[arrival->xfer.header.portal].waiting, &arrival->link);
 	worker->stats.waiting_puts++;
+	link_park(&arrival->xfer);
 }
 
 static void search(struct weft_worker *worker, struct arrival *arrival);
@@ -136,7 +151,7 @@ static void on_answer(struct mail *mail, struct reactor *here)
 	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
 	const struct lnet_header *header = &arrival->xfer.header;
 	struct weft_worker *owner = worker_of(here);
-	struct op *op = op_take_answer(owner, header, &arrival->conn->peer);
+	struct op *op = op_take_answer(owner, header, &arrival->conn->rail);
 
 	if (!op) {
 		drop(owner, arrival, NULL);
@@ -153,14 +168,41 @@ static void on_answer(struct mail *mail, struct reactor *here)
 	}
 }
 
-void route_arrival(struct xfer *held)
+/* Returns whether a routed message has come to its end here, and has been left to the caller. */
+static bool is_for_this_node(struct arrival *arrival)
+{
+	const struct lnet_header *header = &arrival->xfer.header;
+	const struct conn *conn = arrival->conn;
+	/* A kernel does not check the PID on a connection's own NID, and renames a high port's. */
+	const struct iface *iface =
+		header->destination.value == conn->link.ours.source.nid.value
+			? conn->port->iface
+			: net_find_own(conn->worker->engine, lnet_destination(header));
+
+	if (!iface) {
+		forward_take(arrival);
+		return false;
+	}
+	if (lnet_is_answer(header) && header->handle_owner != iface->incarnation) {
+		drop(conn->worker, arrival, NULL);
+		return false;
+	}
+	return true;
+}
+
+void dispatch_arrival(struct xfer *held)
 {
 	struct arrival *arrival = arrival_init(held);
 	struct weft_worker *worker = arrival->conn->worker;
 	const uint32_t owner = id_worker(held->header.handle);
 
-	if (held->header.type == LNET_PUT || held->header.type == LNET_GET) {
-		search(worker, arrival);
+	if (UNLIKELY(lnet_is_routed(&held->header)) && !is_for_this_node(arrival))
+		return;
+	if (!lnet_is_answer(&held->header)) {
+		if (LIKELY(!is_ping_or_push(&held->header)))
+			search(worker, arrival);
+		else if (!responder_take(arrival))
+			drop(worker, arrival, "out of memory");
 	} else if (owner == worker->index || owner >= worker->engine->worker_count) {
 		on_answer(&arrival->mail, &worker->reactor);
 	} else {
@@ -171,7 +213,7 @@ void route_arrival(struct xfer *held)
 
 void link_on_rendezvous(struct xfer *xfer)
 {
-	route_arrival(xfer);
+	dispatch_arrival(xfer);
 }
 
 static struct arrival *stop_waiting(struct weft_worker *worker, struct list *node)
@@ -187,14 +229,15 @@ static void ask_to_retry(struct weft_worker *worker, uint32_t portal)
 	reactor_signal(&worker->reactor, SIGNAL_RETRY);
 }
 
-void route_entry_posted(struct weft_worker *worker, struct entry *entry)
+void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
 {
 	struct lazy_portal *portal = &worker->lazy[entry->portal];
 
 	list_for_each (node, &portal->waiting) {
 		const struct arrival *arrival = CONTAINER_OF(node, struct arrival, link);
+		const struct weft_process sender = sender_of(worker, arrival);
 
-		if (entry_accepts(entry, &arrival->xfer.header, &arrival->conn->peer))
+		if (entry_accepts(entry, &arrival->xfer.header, &sender))
 			take(worker, stop_waiting(worker, node), entry);
 		if (entry->state != ENTRY_POSTED)
 			return;
@@ -204,7 +247,7 @@ void route_entry_posted(struct weft_worker *worker, struct entry *entry)
 		             entry->portal);
 }
 
-void route_retry(struct weft_worker *worker)
+void dispatch_retry(struct weft_worker *worker)
 {
 	for (uint64_t left = atomic_exchange(&worker->retry_portals, 0); left; left &= left - 1) {
 		struct lazy_portal *portal = &worker->lazy[__builtin_ctzll(left)];
@@ -217,7 +260,7 @@ void route_retry(struct weft_worker *worker)
 	}
 }
 
-void route_drop_waiting(struct conn *conn, bool all)
+void dispatch_drop_waiting(struct conn *conn, bool all)
 {
 	struct weft_worker *worker = conn->worker;
 

@@ -1,0 +1,196 @@
+#include "engine/core/discover.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/core/gateway.h"
+#include "engine/core/identity.h"
+#include "engine/core/op.h"
+
+enum purpose {
+	TO_MEET,
+	TO_SCOUT,
+	TO_CHECK,
+};
+
+struct discovery {
+	struct news news;
+	enum purpose purpose;
+	struct path *path;
+	struct conn *conn; /* to meet on, until it closes */
+	uint8_t block[WEFT_PING_BYTES];
+};
+
+static void finish(struct discovery *discovery)
+{
+	struct conn *conn = discovery->conn;
+
+	if (conn) {
+		conn->discovery = NULL;
+		path_conn_ready(conn);
+	}
+	path_release(discovery->path);
+	free(discovery);
+}
+
+/* Traffic waits for a meeting, so it is short. A scout also waits for the home worker's dial. */
+static uint32_t patience_ms(const struct discovery *discovery)
+{
+	const uint32_t timeout_ms = discovery->path->worker->engine->opts.peer_timeout_ms;
+
+	return discovery->purpose == TO_MEET    ? timeout_ms / 2
+	       : discovery->purpose == TO_SCOUT ? timeout_ms * 2
+	                                        : timeout_ms;
+}
+
+static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, mail_fn *done)
+{
+	struct op *op = errand_take(discovery->path, done, discovery, patience_ms(discovery));
+
+	if (!op)
+		return false;
+	op->xfer.header = (struct lnet_header){.type = (uint8_t)type,
+	                                       .portal = WEFT_PING_PORTAL,
+	                                       .match_bits = WEFT_PING_BITS,
+	                                       .length = length};
+	op->xfer.span = span_of(discovery->block, length);
+	op->wants_ack = true;
+	op->pinned = true;
+	if (discovery->conn)
+		op_send(op, &discovery->conn->link);
+	else if (discovery->purpose == TO_SCOUT)
+		relay_send(op, discovery->path);
+	else
+		path_send_here(discovery->path, op);
+	return true;
+}
+
+static void on_pushed(struct mail *mail, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+
+	(void)here;
+	finish(errand_give(op));
+}
+
+/* An initiator is one peer to a weft node by the addresses from which it would dial its rails. */
+static void add_own_sources(const struct conn *conn, const struct ping *theirs, struct ping *ours)
+{
+	const struct weft_engine *engine = conn->worker->engine;
+
+	ours->features |= PING_ONE_PEER;
+	ping_add_rail(ours, conn->link.ours.source.nid, true);
+	for (uint32_t i = 0; i < theirs->count; i++) {
+		const struct weft_process rail = {theirs->rails[i].nid, WEFT_PID_LISTENER, 0};
+		const int index = net_iface_for(engine, rail, 0);
+		const struct weft_nid source =
+			index < 0 ? (struct weft_nid){0}
+				  : net_source(&engine->ifaces[index], rail.nid);
+
+		if ((uint32_t)source.value)
+			ping_add_rail(ours, source, true);
+	}
+}
+
+static bool wants_push(const struct conn *conn, const struct ping *theirs)
+{
+	const bool weft = hello_is_from_weft(&conn->link.theirs);
+
+	if (!engine_discovers(conn->worker->engine) ||
+	    !(ping_node_flags(theirs->features) & WEFT_NODE_MULTI_RAIL))
+		return false;
+	if (!conn->port->iface->listens)
+		return weft && (theirs->count > 1 || theirs->shm.nid.value);
+	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
+	return !weft || conn->link.ours.type == HELLO_REQUEST;
+}
+
+static void push(struct news *news)
+{
+	struct discovery *discovery = CONTAINER_OF(news, struct discovery, news);
+	const struct conn *conn = discovery->conn;
+
+	if (conn && wants_push(conn, &news->ping)) {
+		struct ping ours = ping_of_engine(conn->worker->engine,
+		                                  hello_is_from_weft(&conn->link.theirs));
+
+		if (!conn->port->iface->listens)
+			add_own_sources(conn, &news->ping, &ours);
+		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
+			return;
+	}
+	finish(discovery);
+}
+
+static void on_pinged(struct mail *mail, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	const int status = op->status;
+	const uint32_t length = status ? 0 : op->moved;
+	struct discovery *discovery = errand_give(op);
+	struct ping *ping = &discovery->news.ping;
+	struct path *path = discovery->path;
+	const bool understood = ping_decode(discovery->block, length, path->node.id.nid, ping);
+
+	if (understood)
+		path->node_flags = ping_node_flags(ping->features);
+	if (path->gateway && (understood || status == 0 || status == -ETIMEDOUT))
+		gateway_take_ping(path, understood ? ping : NULL);
+	if (discovery->purpose == TO_SCOUT)
+		path_scouted(path, status == -ETIMEDOUT ? -EHOSTDOWN : status,
+		             understood && ping->from_weft);
+	if (understood && discovery->purpose == TO_MEET)
+		identity_learn(worker_of(here), path->node.id, &discovery->news, push);
+	else
+		finish(discovery);
+}
+
+static bool begin(struct path *path, struct conn *conn, enum purpose purpose)
+{
+	struct discovery *discovery = malloc(sizeof(*discovery));
+
+	if (!discovery)
+		return false;
+	discovery->purpose = purpose;
+	discovery->path = path;
+	discovery->conn = conn;
+	if (conn)
+		conn->discovery = discovery;
+	if (ask(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged)) {
+		path->holds++;
+		return true;
+	}
+	if (conn)
+		conn->discovery = NULL;
+	free(discovery);
+	return false;
+}
+
+bool discover_conn(struct conn *conn)
+{
+	struct path *path = conn->path;
+	const struct weft_process id = path->node.id;
+
+	/* An initiator pushes if it has anything to say. */
+	if (!path->gateway && (!engine_discovers(conn->worker->engine) || !conn->ticket ||
+	                       !nid_is_on_network(id.nid) || (id.pid & WEFT_PID_INITIATOR)))
+		return false;
+	return begin(path, conn, TO_MEET);
+}
+
+void discover_conn_closing(struct conn *conn)
+{
+	if (conn->discovery)
+		conn->discovery->conn = NULL;
+	conn->discovery = NULL;
+}
+
+bool discover_scout(struct path *path)
+{
+	return begin(path, NULL, TO_SCOUT);
+}
+
+void discover_check(struct path *gateway)
+{
+	(void)begin(gateway, NULL, TO_CHECK);
+}

@@ -1,0 +1,15 @@
+/* Asking a peer who it is: a ping, and then a push that says the same of this engine. */
+#ifndef WEFT_CORE_DISCOVER_H
+#define WEFT_CORE_DISCOVER_H
+
+#include "engine/core/path.h"
+
+/* On a connection that has just opened. If it returns true, path_conn_ready() follows. */
+bool discover_conn(struct conn *conn);
+void discover_conn_closing(struct conn *conn);
+/* By way of the peer's home, before this worker dials it. On true, path_scouted() follows. */
+bool discover_scout(struct path *path);
+/* Ping a gateway that can be reached, to see whether it still routes. */
+void discover_check(struct path *gateway);
+
+#endif

@@ -1,0 +1,23 @@
+/* Routes, and whether their gateways will route. Each worker checks the gateways that it uses. */
+#ifndef WEFT_CORE_GATEWAY_H
+#define WEFT_CORE_GATEWAY_H
+
+#include "engine/core/ping.h"
+
+struct path;
+
+/* Once the interfaces are open. */
+int routes_check(const struct weft_engine *engine, struct weft_error *error);
+bool routes_reach(const struct weft_engine *engine, struct weft_nid nid);
+bool routes_use(const struct weft_engine *engine, struct weft_process gateway);
+
+static inline struct weft_process route_gateway(const struct weft_route *route)
+{
+	return (struct weft_process){.nid = route->gateway, .pid = WEFT_PID_LISTENER};
+}
+
+void gateways_start_checks(struct weft_worker *worker);
+/* NULL: it gave no answer. */
+void gateway_take_ping(struct path *gateway, const struct ping *ping);
+
+#endif

@@ -1,0 +1,282 @@
+/* Keeping a connection to a neighbour: dialling, backing off, and what waits meanwhile. */
+#include <errno.h>
+
+#include "engine/core/discover.h"
+#include "engine/core/identity.h"
+#include "engine/core/op.h"
+#include "engine/core/peer.h"
+
+#define FIRST_BACKOFF_MS   10U
+#define LONGEST_BACKOFF_MS 250U
+#define MAX_RENEGOTIATIONS 8U
+#define MOST_DOUBLINGS     16U
+
+static void forget_terms(struct path *path)
+{
+	path->terms = net_end(path->worker->engine, path->port->iface).best;
+	path->renegotiations = 0;
+}
+
+void path_aim(struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+	struct port *port =
+		&worker->ports[net_iface_for(worker->engine, path->node.id, path->port_turn)];
+
+	path->port = port;
+	forget_terms(path);
+}
+
+static void fail_waiting(struct path *path, int status)
+{
+	while (!list_empty(&path->waiting))
+		op_abort(LIST_FIRST_OF(&path->waiting, struct op, queue), status);
+}
+
+static void delay_dial(struct path *path)
+{
+	path->backoff_ms =
+		MIN_OF(MAX_OF(2 * path->backoff_ms, FIRST_BACKOFF_MS), LONGEST_BACKOFF_MS);
+	path->next_dial_ns = reactor_tick(&path->worker->reactor) + path->backoff_ms * NS_PER_MS;
+}
+
+/* Nothing waits for a probe, so a rail that stays down gets them ever more seldom. */
+static void distrust(struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+	const uint32_t longest_ms =
+		MAX_OF(worker->engine->opts.peer_timeout_ms / 4, LONGEST_BACKOFF_MS);
+	const uint32_t wait_ms = FIRST_BACKOFF_MS << MIN_OF(path->failures, MOST_DOUBLINGS);
+
+	path->failures++;
+	path->next_probe_ns =
+		reactor_tick(&worker->reactor) + MIN_OF(wait_ms, longest_ms) * NS_PER_MS;
+	path->relayed = false;
+	path->is_weft = false;
+	ways_changed(worker);
+}
+
+void path_failed(struct path *path, int status)
+{
+	path->failure = status;
+	path->failed_at = ++path->worker->failures;
+	path->wanted = false;
+	distrust(path);
+}
+
+static void back_off(struct path *path, int status)
+{
+	delay_dial(path);
+	path_failed(path, status);
+	/* It may be this end of the rail that is broken. */
+	path->port_turn++;
+	path_aim(path);
+	fail_waiting(path, status);
+	path_retire(path);
+}
+
+static bool connecting(const struct path *path)
+{
+	list_for_each (node, &path->conns) {
+		const struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (conn->link.state <= LINK_OPEN && !conn->ready)
+			return true;
+	}
+	return path->scouting;
+}
+
+/* A kernel takes one set of TCP connections from a peer, and closes all of them if one closes. */
+static bool must_scout(const struct path *path)
+{
+	return nid_type(path->node.id.nid) == NET_TCP && !path->is_weft &&
+	       !path->port->iface->driver->caps.local &&
+	       peer_home(path->worker->engine, path->node.id) != path->worker->index;
+}
+
+static void dial(struct path *path)
+{
+	path->wanted = false;
+	if (must_scout(path)) {
+		path->scouting = discover_scout(path);
+		if (!path->scouting)
+			back_off(path, -ENOBUFS);
+	} else if (conn_dial(path) != 0) {
+		back_off(path, -ENOBUFS);
+	}
+}
+
+void path_connect_if_needed(struct path *path)
+{
+	struct reactor *reactor = &path->worker->reactor;
+
+	if (path->open || path->relayed || connecting(path) ||
+	    path->worker->engine->phase == ENGINE_CLOSING) {
+		path->wanted = false;
+		return;
+	}
+	if (list_empty(&path->waiting) && !path->wanted)
+		return;
+	if (!path_is_dialable(path))
+		fail_waiting(path, -EHOSTUNREACH);
+	else if (reactor_tick(reactor) < path->next_dial_ns)
+		timer_start(&reactor->wheel, &path->timer, path->next_dial_ns);
+	else
+		dial(path);
+}
+
+void path_want(struct path *path)
+{
+	path->wanted = true;
+	path_connect_if_needed(path);
+}
+
+bool path_probe(struct path *path)
+{
+	if (path_is_dialable(path) && path->worker->reactor.now_ns >= path->next_probe_ns &&
+	    !path->worker->refusing)
+		path_want(path);
+	return connecting(path) || path->wanted;
+}
+
+void path_send_here(struct path *path, struct op *op)
+{
+	if (path->open) {
+		op_send(op, path->open);
+	} else if (!op->owner &&
+	           (path->relayed || (!path_is_dialable(path) && !connecting(path)))) {
+		relay_send(op, path);
+	} else {
+		path->relayed = false;
+		op->waiting = OP_WAITS_CONNECTION;
+		list_append(&path->waiting, &op->queue);
+		path_connect_if_needed(path);
+	}
+}
+
+/* What was addressed to the peer may, now that it is known, have a better way. */
+static void become_ready(struct path *path)
+{
+	struct list waiting;
+
+	path->failures = 0;
+	path->backoff_ms = 0;
+	path->next_dial_ns = 0;
+	path->next_probe_ns = 0;
+	path->wanted = false;
+	ways_changed(path->worker);
+	list_take_all(&waiting, &path->waiting);
+	while (!list_empty(&waiting)) {
+		struct op *op = LIST_FIRST_OF(&waiting, struct op, queue);
+
+		op_stop_waiting(op);
+		if (op->pinned || op->forwarded || op->hop)
+			path_send_here(path, op);
+		else
+			path_send(path, op);
+	}
+}
+
+void path_scouted(struct path *path, int status, bool is_weft)
+{
+	path->scouting = false;
+	if (path->open)
+		return;
+	if (status) {
+		back_off(path, status);
+	} else if (is_weft) {
+		path->is_weft = true;
+		path_want(path);
+	} else {
+		path->relayed = true;
+		become_ready(path);
+	}
+}
+
+void path_conn_ready(struct conn *conn)
+{
+	struct path *path = conn->path;
+
+	if (conn->ready || conn->link.state != LINK_OPEN)
+		return;
+	conn->ready = true;
+	path->relayed = false;
+	if (!path->open) {
+		path->open = &conn->link;
+		/* A peer that knows only one of this engine's NIDs expects to hear from that one.
+		 */
+		path->port = conn->port;
+		path_reset_link(path);
+	}
+	forget_terms(path);
+	become_ready(path);
+}
+
+void path_conn_opened(struct conn *conn)
+{
+	const struct link *link = &conn->link;
+
+	conn->path->incarnation = link->theirs.incarnation;
+	conn->peer = identity_primary(conn->worker, conn->rail, link->theirs.incarnation);
+	/* A peer that dials has said who it is before its traffic, or is about to. */
+	if (!discover_conn(conn) || link->ours.type != HELLO_REQUEST)
+		path_conn_ready(conn);
+}
+
+static void take_rejection(struct path *path, const struct link_hello *rejection)
+{
+	const struct link_end end = net_end(path->worker->engine, path->port->iface);
+
+	path->incarnation = rejection->incarnation;
+	if (rejection->reason == REJECT_RACE) {
+		/* The peer's own connection will most likely be here before then. */
+		path->next_dial_ns =
+			reactor_tick(&path->worker->reactor) + FIRST_BACKOFF_MS * NS_PER_MS;
+		/* A kernel on tcp says the same for as long as it has connections that are dead. */
+		if (rejection->encoding == ENCODING_SOCK && !hello_is_from_weft(rejection)) {
+			delay_dial(path);
+			distrust(path);
+		}
+	} else if (path->renegotiations++ == MAX_RENEGOTIATIONS ||
+	           !hello_renegotiate(&end, rejection, &path->terms)) {
+		REACTOR_LOG(&path->worker->reactor, WEFT_LOG_WARNING,
+		            "%s refused the connection: %s", PROCESS_TEXT(path->node.id),
+		            hello_explain(rejection->reason));
+		back_off(path, -ECONNREFUSED);
+	}
+}
+
+static void lose_link(struct path *path)
+{
+	path->open = NULL;
+	path->links_lost++;
+	list_for_each (node, &path->conns) {
+		struct conn *other = CONTAINER_OF(node, struct conn, of_path);
+
+		if (other->link.state == LINK_OPEN && other->ready)
+			path->open = &other->link;
+	}
+	path_reset_link(path);
+	while (!list_empty(&path->borrowers))
+		path_reset_link(LIST_FIRST_OF(&path->borrowers, struct path, of_borrowers));
+	if (!path->open)
+		distrust(path);
+}
+
+void path_conn_closing(struct conn *conn)
+{
+	struct path *path = conn->path;
+	const struct link *link = &conn->link;
+
+	discover_conn_closing(conn);
+	if (path->open == link)
+		lose_link(path);
+	if (!conn->ready && link->ours.type == HELLO_REQUEST) {
+		if (link->theirs.type == HELLO_REJECT)
+			take_rejection(path, &link->theirs);
+		else if (!connecting(path) && !path->open)
+			back_off(path, link->failure);
+	}
+	ways_changed(path->worker);
+	path_connect_if_needed(path);
+}

@@ -1,0 +1,258 @@
+#include "engine/core/identity.h"
+
+#include <stdlib.h>
+
+#include "engine/core/path.h"
+#include "engine/core/peer.h"
+
+#define MAX_IDENTITIES 4096U
+
+static struct alias *find_alias(struct weft_worker *worker, struct weft_process id)
+{
+	struct process_node *node =
+		worker->identity_count ? process_find(&worker->aliases, id) : NULL;
+
+	return node ? CONTAINER_OF(node, struct alias, node) : NULL;
+}
+
+struct identity *identity_find(struct weft_worker *worker, struct weft_process id)
+{
+	const struct alias *alias = find_alias(worker, id);
+
+	return alias && alias != &alias->identity->shm ? alias->identity : NULL;
+}
+
+struct weft_process identity_primary(struct weft_worker *worker, struct weft_process id,
+                                     uint64_t incarnation)
+{
+	const struct alias *alias = find_alias(worker, id);
+
+	if (!alias ||
+	    (alias == &alias->identity->shm && incarnation != alias->identity->shm_incarnation))
+		return id;
+	return alias->identity->rails[0].node.id;
+}
+
+/* A zero PID is any. */
+static bool goes_by(const struct alias *alias, struct weft_process id)
+{
+	return alias->identity && alias->node.id.nid.value == id.nid.value &&
+	       (!id.pid || alias->node.id.pid == id.pid);
+}
+
+bool identity_includes(const struct identity *identity, struct weft_process id)
+{
+	if (!identity)
+		return false;
+	for (uint32_t i = 0; i < identity->count; i++)
+		if (goes_by(&identity->rails[i], id))
+			return true;
+	return goes_by(&identity->shm, id);
+}
+
+COLD bool match_source_is_alias(const struct entry *entry, struct weft_process source)
+{
+	return identity_includes(identity_find(entry->worker, source), entry->source);
+}
+
+/* Whatever this worker has under that name now belongs to another peer, or to none. */
+static void follow(struct weft_worker *worker, struct weft_process id)
+{
+	if (!id.nid.value)
+		return;
+	path_follow_identity(worker, id);
+	peer_follow_identity(worker, id);
+}
+
+static void follow_all(struct weft_worker *worker, const struct identity *identity)
+{
+	for (uint32_t i = 0; i < identity->count; i++)
+		follow(worker, identity->rails[i].node.id);
+	follow(worker, identity->shm.node.id);
+}
+
+static void remove_alias(struct weft_worker *worker, struct alias *alias)
+{
+	if (alias->identity)
+		process_remove(&worker->aliases, &alias->node);
+	alias->identity = NULL;
+}
+
+static void retire(struct weft_worker *worker, struct identity *identity, struct list *retired)
+{
+	for (uint32_t i = 0; i < identity->count; i++)
+		remove_alias(worker, &identity->rails[i]);
+	remove_alias(worker, &identity->shm);
+	list_remove(&identity->link);
+	list_append(retired, &identity->link);
+	worker->identity_count--;
+}
+
+static void add_alias(struct weft_worker *worker, struct identity *identity, struct alias *alias,
+                      struct weft_process id)
+{
+	struct alias *rival = find_alias(worker, id);
+
+	if (rival)
+		remove_alias(worker, rival);
+	*alias = (struct alias){.node.id = id, .identity = identity};
+	process_insert(&worker->aliases, &alias->node);
+}
+
+static struct weft_process rail_of(const struct ping *ping, uint32_t index)
+{
+	return (struct weft_process){.nid = ping->rails[index].nid, .pid = ping->pid};
+}
+
+static bool has_several_rails(const struct ping *ping)
+{
+	return ping->count > 1 || ping->shm.nid.value;
+}
+
+static struct identity *create(struct weft_worker *worker, const struct ping *ping)
+{
+	struct identity *identity =
+		calloc(1, sizeof(*identity) + ping->count * sizeof(struct alias));
+
+	if (!identity)
+		return NULL;
+	identity->node_flags = ping_node_flags(ping->features);
+	identity->count = ping->count;
+	identity->shm_incarnation = ping->shm_incarnation;
+	list_append(&worker->identities, &identity->link);
+	worker->identity_count++;
+	for (uint32_t i = 0; i < ping->count; i++)
+		add_alias(worker, identity, &identity->rails[i], rail_of(ping, i));
+	if (ping->shm.nid.value)
+		add_alias(worker, identity, &identity->shm, ping->shm);
+	return identity;
+}
+
+/* The newest word on a NID holds, and ends whatever identity had it. */
+static void install(struct weft_worker *worker, const struct ping *ping)
+{
+	const struct identity *created = NULL;
+	struct list retired;
+
+	list_init(&retired);
+	for (uint32_t i = 0; i < ping->count; i++) {
+		struct identity *former = identity_find(worker, rail_of(ping, i));
+
+		if (former)
+			retire(worker, former, &retired);
+	}
+	if (has_several_rails(ping)) {
+		if (worker->identity_count == MAX_IDENTITIES)
+			retire(worker, LIST_FIRST_OF(&worker->identities, struct identity, link),
+			       &retired);
+		created = create(worker, ping);
+	}
+	if (created)
+		follow_all(worker, created);
+	list_for_each (node, &retired) {
+		follow_all(worker, CONTAINER_OF(node, struct identity, link));
+		free(CONTAINER_OF(node, struct identity, link));
+	}
+}
+
+static void on_spread(struct mail *mail, struct reactor *here)
+{
+	struct news *news = CONTAINER_OF(mail, struct news, mail);
+
+	worker_of(here)->engine->tickets--;
+	news->spread(news);
+}
+
+static void on_news(struct mail *mail, struct reactor *here)
+{
+	const struct news *news = CONTAINER_OF(mail, struct news, mail);
+	struct weft_worker *worker = worker_of(here);
+
+	install(worker, &news->ping);
+	if (worker->index + 1 < worker->engine->worker_count)
+		reactor_send(here, worker->index + 1, mail, on_news);
+	else
+		reactor_send(here, news->origin, mail, on_spread);
+}
+
+/* All news takes the same road, so every worker hears it in the same order. */
+static void send_round(struct weft_worker *worker, struct news *news, news_fn *spread)
+{
+	news->origin = worker->index;
+	news->spread = spread;
+	worker->engine->tickets++;
+	reactor_send(&worker->reactor, 0, &news->mail, on_news);
+}
+
+/* An initiator lists the addresses that it can dial from just now. Its name must outlast that. */
+static void keep_known_rails(struct weft_worker *worker, struct ping *ping)
+{
+	const struct ping said = *ping;
+	const struct identity *known = NULL;
+
+	for (uint32_t i = 0; i < said.count && !known; i++)
+		known = identity_find(worker, rail_of(&said, i));
+	ping->count = 0;
+	for (uint32_t i = 0; known && i < known->count; i++)
+		ping_add_rail(ping, known->rails[i].node.id.nid, true);
+	for (uint32_t i = 0; i < said.count; i++)
+		ping_add_rail(ping, said.rails[i].nid, true);
+}
+
+static bool claims_this_engine(const struct weft_engine *engine, const struct ping *ping)
+{
+	for (uint32_t i = 0; i < ping->count; i++)
+		if (net_find_own(engine, rail_of(ping, i)))
+			return true;
+	return false;
+}
+
+static void keep_only(struct ping *ping, struct weft_nid nid)
+{
+	ping->count = 1;
+	ping->rails[0].nid = nid;
+	ping->shm = (struct weft_process){0};
+}
+
+void identity_learn(struct weft_worker *worker, struct weft_process sender, struct news *news,
+                    news_fn *spread)
+{
+	const struct weft_engine *engine = worker->engine;
+	struct ping *ping = &news->ping;
+
+	ping->pid = sender.pid;
+	if (ping->host != engine->host)
+		ping->shm = (struct weft_process){0};
+	if (!(ping_node_flags(ping->features) & WEFT_NODE_MULTI_RAIL) ||
+	    !ping_lists(ping, sender.nid) || claims_this_engine(engine, ping))
+		keep_only(ping, sender.nid);
+	if (sender.pid & WEFT_PID_INITIATOR)
+		keep_known_rails(worker, ping);
+	if (engine_discovers(engine) && nid_is_on_network(sender.nid) &&
+	    (has_several_rails(ping) || identity_find(worker, sender)))
+		send_round(worker, news, spread);
+	else
+		spread(news);
+}
+
+static void free_news(struct news *news)
+{
+	free(news);
+}
+
+void identity_forget(struct weft_worker *worker, struct weft_process id)
+{
+	struct news *news = identity_find(worker, id) ? calloc(1, sizeof(*news)) : NULL;
+
+	if (!news)
+		return;
+	news->ping.pid = id.pid;
+	keep_only(&news->ping, id.nid);
+	send_round(worker, news, free_news);
+}
+
+void identities_free(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->identities)
+		free(CONTAINER_OF(node, struct identity, link));
+}

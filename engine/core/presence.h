@@ -1,0 +1,30 @@
+/*
+ * Whether a peer is up, which it is while any of its rails is. That is counted, and its events
+ * come, on the home worker of its primary NID.
+ */
+#ifndef WEFT_CORE_PRESENCE_H
+#define WEFT_CORE_PRESENCE_H
+
+#include "engine/core/worker.h"
+
+/* One rail's part in that, from presence_enter() to presence_leave(). */
+struct visit {
+	struct weft_process peer;
+	uint64_t since_ns;
+	/* If the rail has found a new incarnation: when it last saw the old one connect. Else zero.
+	 */
+	uint64_t restarted_after_ns;
+	int status;
+	bool counted;
+	bool holds_events;
+	struct mail entering;
+	struct mail leaving;
+};
+
+/* Both are called from mail, whose one event they may be. NULL means no memory. */
+struct visit *presence_enter(struct weft_worker *worker, struct weft_process peer,
+                             uint64_t restarted_after_ns);
+/* @p visit may be NULL. */
+void presence_leave(struct weft_worker *worker, struct visit *visit, int status);
+
+#endif

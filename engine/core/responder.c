@@ -1,0 +1,87 @@
+/* Answering pings and taking pushes. The host hears of neither. */
+#include <stdlib.h>
+
+#include "engine/core/arrival.h"
+#include "engine/core/identity.h"
+
+struct push {
+	struct news news;
+	struct arrival *arrival;
+	uint8_t block[];
+};
+
+static void end(struct arrival *arrival)
+{
+	timer_stop(&arrival->timer);
+	free(arrival->buffer);
+	link_release(&arrival->xfer);
+}
+
+static void on_answered(struct xfer *xfer)
+{
+	end(CONTAINER_OF(xfer, struct arrival, xfer));
+}
+
+static void answer_ping(struct arrival *arrival)
+{
+	const struct lnet_header *header = &arrival->xfer.header;
+	const struct link *link = &arrival->conn->link;
+	const bool routed = lnet_is_routed(header);
+	struct ping ping = ping_of_engine(arrival->conn->worker->engine,
+	                                  !routed && hello_is_from_weft(&link->theirs));
+	uint32_t length;
+	uint32_t offset;
+
+	ping_add_rail(&ping, routed ? header->destination : link->ours.source.nid, true);
+	length = ping_encode(arrival->buffer, &ping);
+	offset = MIN_OF(header->offset, length);
+	arrival_move(arrival,
+	             span_of((uint8_t *)arrival->buffer + offset,
+	                     MIN_OF(header->length, length - offset)),
+	             on_answered);
+}
+
+/* The peer's traffic follows the ACK, so by then every worker must know its name. */
+static void acknowledge(struct news *news)
+{
+	struct arrival *arrival = CONTAINER_OF(news, struct push, news)->arrival;
+
+	if (arrival->xfer.header.handle == LNET_NO_HANDLE) {
+		end(arrival);
+		return;
+	}
+	free(arrival->buffer);
+	arrival_acknowledge(arrival, arrival->xfer.moved);
+}
+
+static void on_pushed(struct xfer *xfer)
+{
+	struct arrival *arrival = CONTAINER_OF(xfer, struct arrival, xfer);
+	const struct weft_process sender = arrival_source(arrival);
+	struct push *push = arrival->buffer;
+
+	timer_stop(&arrival->timer);
+	push->arrival = arrival;
+	if (xfer->status)
+		end(arrival);
+	else if (ping_decode(push->block, xfer->moved, sender.nid, &push->news.ping))
+		identity_learn(arrival->conn->worker, sender, &push->news, acknowledge);
+	else
+		acknowledge(&push->news);
+}
+
+bool responder_take(struct arrival *arrival)
+{
+	const bool get = arrival->xfer.header.type == LNET_GET;
+	const uint32_t length = MIN_OF(arrival->xfer.header.length, WEFT_PING_BYTES);
+
+	arrival->buffer = malloc(get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);
+	if (!arrival->buffer)
+		return false;
+	if (get)
+		answer_ping(arrival);
+	else
+		arrival_move(arrival, span_of(((struct push *)arrival->buffer)->block, length),
+		             on_pushed);
+	return true;
+}

@@ -1,0 +1,265 @@
+/*
+ * Choosing among a peer's rails, or the gateways to its network. A way is healthy while it has an
+ * open link, so traffic never waits on a doubtful one: that is dialled on the side, and taken back
+ * when it answers.
+ */
+#include <errno.h>
+
+#include "engine/core/gateway.h"
+#include "engine/core/identity.h"
+#include "engine/core/op.h"
+#include "engine/core/options.h"
+
+#define MAX_WAYS WEFT_MAX_ROUTES
+
+/* The lowest rank wins. A route's priority lies between these. */
+#define RANK_RELAYED  (UINT64_C(1) << 1)
+#define RANK_NETWORK  UINT64_C(1)
+#define RANK_PRIORITY 2U
+#define RANK_QUIESCED (UINT64_C(1) << 40)
+#define NO_RANK       UINT64_MAX
+
+struct way {
+	struct path *hop;
+	uint64_t rank;
+	bool routed;
+	int refusal; /* its link is open, but must not be used */
+};
+
+struct ways {
+	uint32_t count;
+	struct way all[MAX_WAYS];
+};
+
+static struct way *add_way(struct ways *ways, struct weft_worker *worker, struct weft_process id,
+                           uint64_t rank)
+{
+	struct path *hop;
+
+	if (path_get(worker, id, &hop) != 0 || !hop->port || hop->port->iface->driver->caps.local)
+		return NULL;
+	ways->all[ways->count] =
+		(struct way){.hop = hop, .rank = rank + (hop->port->paused ? RANK_QUIESCED : 0)};
+	return &ways->all[ways->count++];
+}
+
+static void add_rails(struct ways *ways, const struct path *path, bool forwarding)
+{
+	const struct identity *identity = path->identity;
+	struct way *shm = identity->shm.identity && !forwarding
+	                          ? add_way(ways, path->worker, identity->shm.node.id, 0)
+	                          : NULL;
+
+	if (shm && shm->hop->open &&
+	    shm->hop->open->theirs.incarnation != identity->shm_incarnation)
+		shm->refusal = -EHOSTUNREACH;
+	for (uint32_t i = 0; i < identity->count; i++) {
+		const struct weft_process rail = identity->rails[i].node.id;
+
+		/* The sender chose the network, and may have no route to the peer's others. */
+		if (!forwarding || nid_net(rail.nid) == nid_net(path->node.id.nid))
+			add_way(ways, path->worker, rail, RANK_NETWORK);
+	}
+	/* Another worker is the only way to an initiator that has not connected to this one. */
+	for (struct way *way = ways->all; way < ways->all + ways->count; way++)
+		way->rank += !path_is_dialable(way->hop) && !way->hop->open ? RANK_RELAYED : 0;
+}
+
+static void add_gateways(struct ways *ways, const struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+	const struct weft_engine *engine = worker->engine;
+
+	for (uint32_t i = 0; i < engine->opts.route_count; i++) {
+		const struct weft_route *route = &engine->routes[i];
+		struct way *way = route->net == nid_net(path->node.id.nid)
+		                          ? add_way(ways, worker, route_gateway(route),
+		                                    (uint64_t)route->priority << RANK_PRIORITY)
+		                          : NULL;
+
+		if (!way)
+			continue;
+		way->routed = true;
+		if ((worker->routes_down >> i & 1) && (way->hop->open || way->hop->relayed))
+			way->refusal = -ENETUNREACH;
+	}
+}
+
+static void list_ways(struct ways *ways, const struct path *path, const struct op *op)
+{
+	ways->count = 0;
+	if (path->identity)
+		add_rails(ways, path, op->forwarded);
+	if (!ways->count)
+		add_gateways(ways, path);
+}
+
+static bool is_ready(const struct way *way)
+{
+	const struct path *hop = way->hop;
+
+	if (way->refusal)
+		return false;
+	return hop->open || hop->relayed ||
+	       (!path_is_dialable(hop) && hop->worker->reactor.now_ns >= hop->next_probe_ns);
+}
+
+/* The least loaded of the best that are ready: a rail that has stopped soon gets no more. */
+static const struct way *choose(struct path *path, const struct ways *ways)
+{
+	const struct way *best = NULL;
+	uint64_t hoped_for = NO_RANK;
+
+	path->turn++;
+	for (uint32_t i = 0; i < ways->count; i++) {
+		const struct way *way = &ways->all[(path->turn + i) % ways->count];
+
+		if (is_ready(way)) {
+			if (!best || way->rank < best->rank ||
+			    (way->rank == best->rank && way->hop->load < best->hop->load))
+				best = way;
+		} else if (!way->refusal && path_probe(way->hop) && !way->hop->failures) {
+			hoped_for = MIN_OF(hoped_for, way->rank);
+		}
+	}
+	return best && best->rank <= hoped_for ? best : NULL;
+}
+
+static void go(struct path *path, const struct way *way, struct op *op)
+{
+	struct lnet_header *header = &op->xfer.header;
+	struct path *hop = way->hop;
+	const struct weft_process nobody = {0};
+	const struct weft_process destination = way->routed     ? path->node.id
+	                                        : op->forwarded ? hop->node.id
+	                                                        : nobody;
+
+	header->destination = destination.nid;
+	header->destination_pid = destination.pid;
+	/* Nothing beats shared memory, so there is nothing more to choose while its link lasts. */
+	if (!way->routed && way->rank == 0 && hop->open)
+		path_borrow_link(path, hop);
+	op_go_by(op, hop);
+	path_send_here(hop, op);
+}
+
+static struct op *first_stranded(const struct path *path)
+{
+	return list_empty(&path->stranded) ? NULL
+	                                   : LIST_FIRST_OF(&path->stranded, struct op, queue);
+}
+
+/* Zero while some way has yet to be tried for those that wait; else why they fail. */
+static int try_harder(const struct path *path, const struct ways *ways)
+{
+	int status = -ENETUNREACH;
+	bool hope = false;
+
+	for (const struct way *way = ways->all; way < ways->all + ways->count; way++) {
+		if (way->refusal)
+			continue;
+		if (way->hop->failed_at > path->stranded_at || !path_is_dialable(way->hop)) {
+			status = way->hop->failure ? way->hop->failure : -EHOSTUNREACH;
+			continue;
+		}
+		path_want(way->hop);
+		hope = true;
+	}
+	return hope ? 0 : status;
+}
+
+static void review(struct path *path)
+{
+	for (struct op *op; (op = first_stranded(path)) != NULL;) {
+		const struct way *way;
+		struct ways ways;
+		int status;
+
+		/* Discovery may have left it with one rail. */
+		if (!path_has_ways(path)) {
+			op_stop_waiting(op);
+			path_send_here(path, op);
+			continue;
+		}
+		list_ways(&ways, path, op);
+		way = choose(path, &ways);
+		if (way) {
+			op_stop_waiting(op);
+			go(path, way, op);
+			continue;
+		}
+		status = try_harder(path, &ways);
+		if (!status)
+			return;
+		op->resends_left = 0;
+		op_abort(op, status);
+	}
+	list_remove(&path->of_stranded);
+}
+
+void ways_send(struct path *path, struct op *op)
+{
+	const bool first = list_empty(&path->stranded);
+
+	op->waiting = OP_WAITS_CONNECTION;
+	list_append(&path->stranded, &op->queue);
+	if (!first)
+		return;
+	path->stranded_at = path->worker->failures;
+	list_enlist(&path->worker->stranded, &path->of_stranded);
+	review(path);
+}
+
+static void review_all(struct mail *mail, struct reactor *here)
+{
+	struct weft_worker *worker = worker_of(here);
+	struct list paths;
+
+	CONTAINER_OF(mail, struct notice, mail)->queued = false;
+	list_take_all(&paths, &worker->stranded);
+	while (!list_empty(&paths)) {
+		struct path *path = LIST_FIRST_OF(&paths, struct path, of_stranded);
+
+		list_remove(&path->of_stranded);
+		list_append(&worker->stranded, &path->of_stranded);
+		review(path);
+	}
+}
+
+void ways_changed(struct weft_worker *worker)
+{
+	if (!list_empty(&worker->stranded))
+		worker_notify(worker, &worker->ways_changed, review_all);
+}
+
+static struct weft_rail describe_rail(struct weft_worker *worker, struct weft_process id,
+                                      uint64_t incarnation)
+{
+	const struct path *hop = path_find(worker, id);
+	const bool up =
+		hop && (hop->open ? !incarnation || hop->open->theirs.incarnation == incarnation
+	                          : hop->relayed);
+
+	return (struct weft_rail){.nid = id.nid, .flags = up ? WEFT_RAIL_UP : 0};
+}
+
+int weft_peer_info(struct weft_worker *worker, struct weft_process peer, struct weft_node *out)
+{
+	const struct weft_process id = {peer.nid, peer.pid ? peer.pid : WEFT_PID_LISTENER, 0};
+	const struct identity *identity = identity_find(worker, id);
+	const struct path *path = path_find(worker, id);
+	struct weft_node node = {.pid = id.pid};
+
+	if (!identity && !path)
+		return -ENOENT;
+	node.flags = identity ? identity->node_flags : path->node_flags;
+	if (!identity)
+		node.rails[node.rail_count++] = describe_rail(worker, id, 0);
+	for (uint32_t i = 0; identity && i < identity->count; i++)
+		node.rails[node.rail_count++] =
+			describe_rail(worker, identity->rails[i].node.id, 0);
+	if (identity && identity->shm.identity && node.rail_count < WEFT_MAX_RAILS)
+		node.rails[node.rail_count++] =
+			describe_rail(worker, identity->shm.node.id, identity->shm_incarnation);
+	return sized_write(out, &node, sizeof(node));
+}

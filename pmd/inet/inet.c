@@ -1,0 +1,68 @@
+#include "pmd/inet/inet.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <unistd.h>
+
+struct sockaddr_in inet_socket_address(uint32_t address, uint16_t port)
+{
+	return (struct sockaddr_in){
+		.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(address)}};
+}
+
+const char *inet_text(uint32_t address, char text[INET_ADDRSTRLEN])
+{
+	return inet_ntop(AF_INET, &(struct in_addr){htonl(address)}, text, INET_ADDRSTRLEN);
+}
+
+/* Connecting a datagram socket looks up the route, and sends nothing. */
+uint32_t inet_route_from(uint32_t address)
+{
+	const struct sockaddr_in to = inet_socket_address(address, 1);
+	struct sockaddr_in from = {0};
+	socklen_t length = sizeof(from);
+	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return 0;
+	if (connect(fd, (const struct sockaddr *)&to, sizeof(to)) == 0)
+		(void)getsockname(fd, (struct sockaddr *)&from, &length);
+	close(fd);
+	return ntohl(from.sin_addr.s_addr);
+}
+
+struct weft_nid inet_source(const struct qp_device *device, struct weft_nid to)
+{
+	const uint32_t address = inet_address_of(to);
+
+	(void)device;
+	return (struct weft_nid){to.value - address + inet_route_from(address)};
+}
+
+static uint32_t address_in(const struct sockaddr *any)
+{
+	const struct sockaddr_in *inet = (const void *)any;
+
+	return inet && inet->sin_family == AF_INET ? ntohl(inet->sin_addr.s_addr) : 0;
+}
+
+int inet_find_interface(uint32_t address, struct inet_interface *interface)
+{
+	struct ifaddrs *all;
+	int status = -EADDRNOTAVAIL;
+
+	if (getifaddrs(&all) != 0)
+		return -errno;
+	for (const struct ifaddrs *one = all; one && status && address; one = one->ifa_next) {
+		if (address_in(one->ifa_addr) != address)
+			continue;
+		(void)snprintf(interface->name, sizeof(interface->name), "%s", one->ifa_name);
+		interface->netmask = address_in(one->ifa_netmask);
+		interface->running = one->ifa_flags & IFF_RUNNING;
+		status = 0;
+	}
+	freeifaddrs(all);
+	return status;
+}

@@ -1,0 +1,1 @@
+tcp_sources = files('tcp.c')

@@ -1,0 +1,173 @@
+#include "pmd/tcp/tcp.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define LOW_PORTS (INET_FIRST_FREE_PORT - INET_LOWEST_DIAL_PORT)
+/* Each try is four system calls on a worker, and weft peers are content with any port. */
+#define CASUAL_TRIES 64U
+
+static void set(int fd, int level, int option, int value)
+{
+	(void)setsockopt(fd, level, option, &value, sizeof(value));
+}
+
+static int give_up(int fd)
+{
+	const int status = -errno;
+
+	close(fd);
+	return status;
+}
+
+static int open_at(struct tcp_end at)
+{
+	const struct sockaddr_in address = inet_socket_address(at.address, at.port);
+	const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return -errno;
+	/* The link gathers by itself. Accepted sockets inherit this. */
+	set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	if (at.port)
+		set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	else
+		set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ? fd : give_up(fd);
+}
+
+static int explain(int status, struct tcp_end at, struct weft_error *error)
+{
+	if (status == -EADDRINUSE)
+		return FAIL(error, status,
+		            "TCP port %u at %s is in use; stop its owner, or choose another port",
+		            at.port, ADDRESS_TEXT(at.address));
+	if (status == -EACCES)
+		return FAIL(error, status,
+		            "TCP port %u is privileged; run as root or with CAP_NET_BIND_SERVICE, "
+		            "or use a port from 1024 up",
+		            at.port);
+	if (status == -EADDRNOTAVAIL)
+		return FAIL(error, status,
+		            "%s is not an address of this host; use one that `ip address` shows",
+		            ADDRESS_TEXT(at.address));
+	return FAIL(error, status, "cannot listen at %s: %s; raise ulimit -n",
+	            ADDRESS_TEXT(at.address), strerror(-status));
+}
+
+int tcp_listen(struct tcp_end at, struct weft_error *error)
+{
+	/* These would bind, but no peer can dial them. */
+	const bool nobodys = at.address == INADDR_ANY || at.address == INADDR_BROADCAST ||
+	                     IN_MULTICAST(at.address);
+	int fd = nobodys ? -EADDRNOTAVAIL : open_at(at);
+
+	if (fd >= 0 && listen(fd, SOMAXCONN) != 0)
+		fd = give_up(fd);
+	return fd >= 0 ? fd : explain(fd, at, error);
+}
+
+int tcp_accept(int listener, struct tcp_end *caller)
+{
+	struct sockaddr_in from = {0};
+	socklen_t length = sizeof(from);
+	const int fd =
+		accept4(listener, (struct sockaddr *)&from, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	*caller = (struct tcp_end){ntohl(from.sin_addr.s_addr), ntohs(from.sin_port)};
+	return fd >= 0 ? fd : -errno;
+}
+
+static int dial_from(struct tcp_end from, struct tcp_end to)
+{
+	const struct sockaddr_in address = inet_socket_address(to.address, to.port);
+	const int fd = open_at(from);
+
+	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ||
+	    errno == EINPROGRESS)
+		return fd;
+	return give_up(fd);
+}
+
+static bool is_taken(int status)
+{
+	return status == -EADDRINUSE || status == -EADDRNOTAVAIL;
+}
+
+static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to)
+{
+	int fd = -EADDRINUSE;
+
+	for (uint32_t tries = dialler->insists ? LOW_PORTS : CASUAL_TRIES; tries && is_taken(fd);
+	     tries--) {
+		const uint16_t port =
+			(uint16_t)(INET_LOWEST_DIAL_PORT + dialler->turn++ % LOW_PORTS);
+
+		/* With nobody listening there, the socket would connect to itself. */
+		if (port != to.port)
+			fd = dial_from((struct tcp_end){from, port}, to);
+	}
+	return fd;
+}
+
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool *privileged)
+{
+	const int fd = dialler->unprivileged ? -EACCES : dial_privileged(dialler, from, to);
+
+	dialler->unprivileged = fd == -EACCES;
+	*privileged = fd >= 0;
+	if (dialler->insists || (!dialler->unprivileged && !is_taken(fd)))
+		return fd;
+	return dial_from((struct tcp_end){from, 0}, to);
+}
+
+void tcp_set_timeout(int fd, uint32_t timeout_ms)
+{
+	set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)timeout_ms);
+}
+
+static ssize_t failure(void)
+{
+	return errno == EAGAIN || errno == EINTR ? 0 : -errno;
+}
+
+/* The plain calls spare the kernel the import of a vector, which shows in a round trip. */
+ssize_t tcp_send(int fd, struct iovec *parts, uint32_t count)
+{
+	const struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+	const ssize_t sent = count == 1 ? send(fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL)
+	                                : sendmsg(fd, &message, MSG_NOSIGNAL);
+
+	return sent >= 0 ? sent : failure();
+}
+
+ssize_t tcp_receive(int fd, struct iovec *parts, uint32_t count)
+{
+	struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+	const ssize_t received = count == 1 ? recv(fd, parts->iov_base, parts->iov_len, 0)
+	                                    : recvmsg(fd, &message, 0);
+
+	if (received == 0)
+		return -ECONNRESET;
+	return received > 0 ? received : failure();
+}
+
+bool tcp_is_drained(int fd)
+{
+	int unacknowledged = 0;
+
+	(void)ioctl(fd, SIOCOUTQ, &unacknowledged);
+	return unacknowledged == 0;
+}
+
+void tcp_abort(int fd)
+{
+	const struct linger at_once = {.l_onoff = 1};
+
+	(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+	close(fd);
+}
