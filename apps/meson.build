@@ -1,6 +1,7 @@
 # The programs see the public header and this folder, and nothing else of the tree.
 apps_includes = include_directories('.')
 
+apps_libraries = [weft_dep, threads, dependency('jansson')]
 apps_shared = static_library(
   'apps-shared',
   files(
@@ -12,9 +13,11 @@ apps_shared = static_library(
     'common/alarm.c',
     'common/cli.c',
     'common/fabric.c',
+    'common/json.c',
     'common/network.c',
     'common/startup.c',
     'common/text.c',
+    'common/warning.c',
     'selftest/call.c',
     'selftest/framework.c',
     'selftest/node.c',
@@ -26,18 +29,24 @@ apps_shared = static_library(
     'selftest/session.c',
     'selftest/wire.c',
   ),
-  dependencies: [weft_dep, threads],
+  dependencies: apps_libraries,
 )
 apps_dep = declare_dependency(
   link_with: apps_shared,
   include_directories: apps_includes,
-  dependencies: [weft_dep, threads],
+  dependencies: apps_libraries,
 )
 
 weftd = executable('weftd', 'weftd/main.c', dependencies: apps_dep)
 
+weftctl = executable(
+  'weftctl',
+  files('weftctl/main.c', 'weftctl/output.c', 'weftctl/ping.c'),
+  dependencies: apps_dep,
+)
+
 perf_timing_sources = files('perf/samples.c', 'perf/ticks.c')
-perf_deps = [apps_dep, dependency('jansson'), cc.find_library('m')]
+perf_deps = [apps_dep, cc.find_library('m')]
 weft_perf = executable(
   'weft-perf',
   perf_timing_sources,

@@ -76,6 +76,16 @@ static void add_nid(struct fabric *fabric, const char *text)
 	fabric->nids[fabric->opts.nid_count++] = nid;
 }
 
+static void add_route(struct fabric *fabric, const char *text)
+{
+	struct weft_error error;
+
+	if (fabric->opts.route_count == WEFT_MAX_ROUTES)
+		usage_error("--route %s is one too many; give at most %u", text, WEFT_MAX_ROUTES);
+	if (weft_route_parse(text, &fabric->routes[fabric->opts.route_count++], &error) < 0)
+		usage_error("%s", error.text);
+}
+
 uint64_t fabric_allowance(const char *option, const char *text)
 {
 	const uint64_t bytes = cli_size(option, text, FABRIC_MAX_BYTES);
@@ -101,6 +111,9 @@ bool fabric_take_option(struct fabric *fabric, int option, const char *value)
 	switch (option) {
 	case FABRIC_NID:
 		add_nid(fabric, value);
+		break;
+	case FABRIC_ROUTE:
+		add_route(fabric, value);
 		break;
 	case FABRIC_NO_DISCOVERY:
 		opts->flags |= WEFT_ENGINE_NO_DISCOVERY;

@@ -10,6 +10,8 @@
 #define FABRIC_HELP                                                                                      \
 	"Fabric\n"                                                                                       \
 	"  --nid NID         listen on this address; up to 8\n"                                          \
+	"  --route NET=GATEWAY[:PRIORITY]\n"                                                             \
+	"                    reach a network through a router, as in o2ib=192.0.2.9@tcp; up to 64\n"     \
 	"  --no-discovery    take each NID for a peer of its own\n"                                      \
 	"  --wait MODE       adaptive (default), spin or sleep\n"                                        \
 	"  --hugepages USE   auto (default), require or never\n"                                         \
@@ -54,6 +56,7 @@ enum fabric_option {
 	FABRIC_TOS,
 	FABRIC_PRIVILEGED_PORT,
 	FABRIC_NID,
+	FABRIC_ROUTE,
 	FABRIC_NO_DISCOVERY,
 	FABRIC_LAZY_MEMORY,
 };
@@ -76,6 +79,7 @@ enum fabric_option {
 	{"tos", required_argument, NULL, FABRIC_TOS},                         \
 	{"privileged-port", required_argument, NULL, FABRIC_PRIVILEGED_PORT}, \
 	{"nid", required_argument, NULL, FABRIC_NID},                         \
+	{"route", required_argument, NULL, FABRIC_ROUTE},                     \
 	{"no-discovery", no_argument, NULL, FABRIC_NO_DISCOVERY},             \
 	{"lazy-memory", required_argument, NULL, FABRIC_LAZY_MEMORY},         \
 	{0}

@@ -14,17 +14,6 @@
 #define GREETING_MS           10000U
 #define MAX_SETBACKS_IN_A_ROW 4U
 
-static void on_log(enum weft_log_level level, const char *line, void *arg)
-{
-	struct client *const client = arg;
-
-	if (level > WEFT_LOG_WARNING)
-		return;
-	pthread_mutex_lock(&client->warning_lock);
-	explain(&client->warning, 0, "%s", line);
-	pthread_mutex_unlock(&client->warning_lock);
-}
-
 /*
  * A kernel discovers its client before it answers, by dialling PID 12345 at the client's address.
  * Where we cannot listen there, a weft server still answers an initiator.
@@ -53,16 +42,14 @@ int client_create(struct client *client, const struct options *options, struct w
 	opts.workers = 1;
 	opts.on_event = client_on_event;
 	opts.event_arg = client;
-	opts.on_log = on_log;
-	opts.log_arg = client;
 	if (port != 0)
 		opts.port = port;
 	*client = (struct client){
 		.options = options,
 		.server = {.nid = server, .pid = WEFT_PID_LISTENER},
 		.gateway = network_gateway(&options->fabric, server),
-		.warning_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
+	warning_attach(&client->warning, &opts);
 	/* Shared memory fails only with the process behind it. */
 	client->resilient = client->gateway.value != 0 || !network_is(server, "shm");
 	if (options->selftest && opts.nid_count == 0 && create_for_callback(client, opts))
@@ -87,15 +74,14 @@ void client_fail(struct client *client, const char *format, ...)
 	va_end(arguments);
 }
 
-/* The library's own account of a failure is closer to its cause than any advice of ours. */
 static void fail_to_reach(struct client *client, const char *nid, int status, const char *advice)
 {
-	pthread_mutex_lock(&client->warning_lock);
-	if (client->warning.text[0] != '\0')
-		client_fail(client, "cannot reach %s: %s", nid, client->warning.text);
+	struct weft_error warning;
+
+	if (warning_read(&client->warning, &warning))
+		client_fail(client, "cannot reach %s: %s", nid, warning.text);
 	else
 		client_fail(client, "cannot reach %s: %s; %s", nid, strerror(-status), advice);
-	pthread_mutex_unlock(&client->warning_lock);
 }
 
 static void fail_for_nobody(struct client *client, const char *nid)
@@ -193,7 +179,10 @@ uint32_t client_greeting_ms(const struct client *client)
 
 void client_look_at_rails(struct client *client)
 {
-	(void)client;
+	struct weft_node node = {.size = sizeof(node)};
+
+	if (weft_peer_info(client->worker, client->server, &node) == 0)
+		client->node = node;
 }
 
 /* Events name the server by its primary NID, and may be of a gateway or a stranger instead. */

@@ -9,9 +9,9 @@
 #include "bench/buffer.h"
 #include "bench/protocol.h"
 #include "common/text.h"
+#include "common/warning.h"
 #include "perf/options.h"
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <weft/weft.h>
@@ -53,8 +53,7 @@ struct client {
 	uint64_t receipt_ticks; /* when it came */
 
 	struct weft_error failure;
-	pthread_mutex_t warning_lock;
-	struct weft_error warning; /* the library's latest */
+	struct warning warning;
 };
 
 /**

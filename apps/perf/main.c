@@ -10,6 +10,7 @@
 #include "perf/plot.h"
 #include "perf/report.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,20 +50,22 @@ static int run_client(struct program *program, struct weft_nid server, uint32_t 
                       struct weft_error *error)
 {
 	struct client *const client = &program->client;
+	int rc = client_create(client, program->options, server, port, error);
 
-	if (client_create(client, program->options, server, port, error) < 0)
-		return EXIT_FAILURE;
-	const int rc = weft_engine_run(client->engine, measure_each_size, program);
+	if (rc < 0)
+		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	rc = weft_engine_run(client->engine, measure_each_size, program);
 
 	if (rc < 0)
 		client_fail(client, "cannot run the worker: %s; check the EAL's core list",
 		            strerror(-rc));
 	const bool failed = client->failed;
+	struct weft_error warning;
 
 	*error = client->failure;
 	client_destroy(client);
-	if (!failed && client->warning.text[0] != '\0')
-		say("%s", client->warning.text);
+	if (!failed && warning_read(&client->warning, &warning))
+		say("%s", warning.text);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

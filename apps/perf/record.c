@@ -1,10 +1,10 @@
 #include "perf/record.h"
 
 #include "common/fabric.h"
+#include "common/json.h"
 #include "common/text.h"
 #include "perf/describe.h"
 
-#include <ctype.h>
 #include <jansson.h>
 #include <stdio.h>
 
@@ -91,22 +91,6 @@ static json_t *result_json(const struct options *options, const struct result *r
 		return record;
 	json_decref(record);
 	return NULL;
-}
-
-/* A file's name need not be UTF-8, but JSON must be. */
-static json_t *text_json(const char *text)
-{
-	json_t *const valid = json_string(text);
-	struct weft_error ascii;
-
-	if (valid != NULL)
-		return valid;
-	explain(&ascii, 0, "%s", text);
-	for (char *c = ascii.text; *c != '\0'; c++) {
-		if (!isascii(*c))
-			*c = '?';
-	}
-	return json_string(ascii.text);
 }
 
 bool record_write_json(const struct options *options, const struct result *results, uint32_t count,

@@ -1,33 +1,40 @@
 /*
- * Linked into weft-perf with --wrap, this makes one message of a run go to or come from the place
- * of the one before. Every count stays right, so only comparing the bytes can tell.
+ * Linked into weft-perf with --wrap, this spoils one message of a run, in a way that its size
+ * chooses. A misplaced one goes to or comes from the place of the one before: every count stays
+ * right, so only comparing the bytes can tell. A lost one matches nothing at the server.
  */
 #include <weft/weft.h>
 
-#define MESSAGE_SIZE 4097U
-#define VICTIM       2U
+#define MISPLACED_SIZE  4097U
+#define MISPLACED_INDEX 2U
+#define LOST_SIZE       4099U
+#define LOST_INDEX      7U
 
 typedef int start_fn(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
 start_fn __real_weft_put, __real_weft_get, __wrap_weft_put, __wrap_weft_get;
 
-static struct weft_op misplaced(struct weft_op op)
+static struct weft_op spoiled(struct weft_op op)
 {
-	if (op.length == MESSAGE_SIZE && op.offset == VICTIM * MESSAGE_SIZE)
-		op.offset -= MESSAGE_SIZE;
+	static uint32_t count;
+
+	if (op.length == MISPLACED_SIZE && op.offset == MISPLACED_INDEX * MISPLACED_SIZE)
+		op.offset -= MISPLACED_SIZE;
+	if (op.length == LOST_SIZE && count++ == LOST_INDEX)
+		op.match_bits = 0;
 	return op;
 }
 
 int __wrap_weft_put(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id)
 {
-	const struct weft_op changed = misplaced(*op);
+	const struct weft_op changed = spoiled(*op);
 
 	return __real_weft_put(worker, &changed, id);
 }
 
 int __wrap_weft_get(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id)
 {
-	const struct weft_op changed = misplaced(*op);
+	const struct weft_op changed = spoiled(*op);
 
 	return __real_weft_get(worker, &changed, id);
 }

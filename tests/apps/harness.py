@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,13 @@ def is_running(pid: int) -> bool:
         return proc_stat(pid)[0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def free_port() -> int:
+    """One that is free on every address."""
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
 
 
 def complaints(stderr: str) -> list[str]:
@@ -106,6 +114,9 @@ class Case(unittest.TestCase):
     def assert_succeeded(self, finished: Finished) -> str:
         self.assertEqual(finished.returncode, 0, f"{finished.args}: {finished.stderr}")
         return finished.stdout
+
+    def assert_has(self, found: dict[str, Any], **expected: Any) -> None:
+        self.assertEqual({key: found[key] for key in expected}, expected)
 
     def assert_failed(self, finished: Finished, status: int, cause: str) -> None:
         """With one line, which gives the fix after the cause."""

@@ -6,12 +6,16 @@ weft_perf_faulty = executable(
   dependencies: perf_deps,
 )
 
+puppet = executable('puppet', 'puppet.c', dependencies: weft_dep)
+
 apps_tests = {
   'benchmark': [files('benchmark.py')],
   'data': [files('data.py')],
   'lifecycle': [files('lifecycle.py')],
   'limits': [files('limits.py')],
+  'network': [files('network.py')],
   'results': [files('results.py')],
+  'sessions': [files('sessions.py')],
   'usage': [files('usage.py')],
   # Programs start slowly under ThreadSanitizer, so it gets only the case with several workers.
   'workers': [files('lifecycle.py'), 'several_workers'],
@@ -22,7 +26,7 @@ foreach name, arguments : apps_tests
     find_program('python3'),
     args: ['-B', arguments],
     env: {'WEFT_BUILD_DIR': meson.project_build_root()},
-    depends: [weftd, weft_perf, weft_perf_faulty, bare],
+    depends: [weftd, weft_perf, weftctl, weft_perf_faulty, puppet, bare],
     protocol: 'tap',
     suite: name == 'workers' ? ['apps', 'threads'] : 'apps',
     # It counts the machine's free hugepages.

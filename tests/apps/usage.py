@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness import CORES, NID, Case, main
 
+PROGRAMS = "weftd", "weft-perf", "weftctl"
 WRONG_USAGE = {
     "weft-perf": "name a test",
     "weft-perf speed 1@shm": "cannot be 'speed'; use lat, rate or bw",
@@ -35,10 +36,22 @@ WRONG_USAGE = {
     "weft-perf lat 1@shm --rewrite": "stream of PUTs",
     "weft-perf bw 1@shm --rewrite --size 1g": "more than 4 GiB",
     "weft-perf lat 1@shm --port 65536": "from 1 to 65535",
+    "weft-perf lat 1@shm --nid 1@shm": "this process itself",
+    "weft-perf lat 1@shm --selftest --size 8": "--size is for bulk",
+    "weft-perf rate 1@shm --selftest --op get": "use bw for --op get",
+    "weft-perf bw 1@shm --selftest --size 4097": "a multiple of 8, from 8 to 1m",
+    "weft-perf bw 1@shm --selftest --size 2m": "a multiple of 8, from 8 to 1m",
+    "weft-perf bw 1@shm --selftest --data file": "both choose the bytes",
     "weft-perf -l 0 lat --local shm": "EAL arguments come first",
     "weft-perf -l 0-x -- lat --local shm --json": "not a list of cores",
     "weft-perf -l 1023 -- lat --local shm": "core 1023",
     "weft-perf --nonsense -- lat --local shm": "not an EAL option",
+    "weftctl": "name a verb",
+    "weftctl poke 1@shm": "use ping or discover",
+    "weftctl ping --json": "the NID is missing",
+    "weftctl ping 1@shm 2@shm": "unexpected '2@shm'",
+    "weftctl discover nowhere --json": "'nowhere'",
+    "weftctl ping 1@shm --route tcp1": "'tcp1'",
     "weftd 1@shm": "as --nid NID",
     "weftd --nid 0@lo": "takes no listener",
     "weftd --nid 1@shm --nid 1@SHM": "given twice",
@@ -47,6 +60,10 @@ WRONG_USAGE = {
     "weftd --wait never": "use adaptive, spin or sleep",
     "weftd --credits 1": "from 2 to 255",
     "weftd --peer-timeout 99ms": "100ms to 1h",
+    "weftd --lazy-memory 0": "cannot be 0",
+    "weftd --router-credits 4": "add --router",
+    "weftd --selftest-timeout 5": "add --selftest",
+    "weftd --selftest --selftest-timeout 1.5": "whole seconds",
     "weftd --exposure all": "use auto, window",
     "weftd -l 1023 --": "core 1023",
     "weftd --no-huge --in-memory --": "keep one",
@@ -55,7 +72,7 @@ WRONG_USAGE = {
 
 class Usage(Case):
     def test_help_and_version_start_no_eal(self) -> None:
-        for program in "weftd", "weft-perf":
+        for program in PROGRAMS:
             text = self.assert_succeeded(self.execute(f"{program} -l 1023 -- --help"))
             self.assertRegex(text, rf"(?s)\AUsage: {program} .*\n\Z")
             text = self.assert_succeeded(self.execute(f"{program} -l 1023 -- --version"))
@@ -63,7 +80,7 @@ class Usage(Case):
 
     def test_the_manual_has_every_option(self) -> None:
         manual = (Path(__file__).parents[2] / "docs/programs.md").read_text()
-        for program in "weftd", "weft-perf":
+        for program in PROGRAMS:
             options = set(re.findall(r"--[a-z][-a-z]+", self.execute(f"{program} --help").stdout))
             self.assertIn("--wait", options)
             self.assertEqual([option for option in options if f"`{option}" not in manual], [])

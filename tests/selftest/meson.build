@@ -1,7 +1,6 @@
-puppet = executable('puppet', 'puppet.c', dependencies: weft_dep)
-
 selftest_tests = {
   'node': [files('node.py')],
+  'perf': [files('perf.py')],
   # Programs start slowly under ThreadSanitizer, so it gets only the case with several workers.
   'workers': [files('node.py'), 'several_workers'],
 }

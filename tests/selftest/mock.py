@@ -1,14 +1,11 @@
 """The other nodes of a selftest session, written from the protocol's offsets and not from weft."""
 
-import itertools
-import queue
 import struct
-import threading
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from harness import BUILD, PATIENCE_S, Case, Process
+from harness import Case
+from puppet import Puppet
 
 MAGIC, PING_MAGIC, PATTERN = 0xEEB0F00D, 0xBABEFACE, 0xEEB0EEB1EEB2EEB3
 TEST_PORTAL, FRAMEWORK_PORTAL, ANSWER_PORTAL = 50, 51, 52
@@ -57,59 +54,10 @@ class Message:
         return self.at(28, "Qq")
 
 
-class Mock:
-    """A node that the test speaks for. Its `order`, `version` and `features` go in each message."""
+class Mock(Puppet):
+    """Its `order`, `version` and `features` go in each message."""
 
-    def __init__(self, case: Case, nid: str, port: int = 0) -> None:
-        self.case, self.nid = case, nid
-        self.order, self.version, self.features = "<", 1, 1
-        self.bits = itertools.count(1)
-        self.process: Process = case.start([str(BUILD / "tests/selftest/puppet"), nid, str(port)])
-        assert self.process.stdout is not None
-        if self.process.stdout.readline() != b"ready\n":
-            case.fail(f"the puppet did not start: {case.finish(self.process).stderr}")
-        self.lock = threading.Lock()
-        self.mail: dict[tuple[int, int], queue.Queue[bytes]] = defaultdict(queue.Queue)
-        self.reader = threading.Thread(target=self.sort_mail, daemon=True)
-        self.reader.start()
-
-    def close(self) -> None:
-        assert self.process.stdin is not None
-        self.process.stdin.close()
-        self.case.assertEqual(self.process.wait(PATIENCE_S), 0)
-        self.reader.join()
-
-    def box(self, portal: int, bits: int) -> queue.Queue[bytes]:
-        with self.lock:
-            return self.mail[portal, bits]
-
-    def sort_mail(self) -> None:
-        assert self.process.stdout is not None
-        for line in self.process.stdout:
-            verb, portal, bits, data = line.decode().split(" ")
-            if verb != "failed":
-                self.box(int(portal), int(bits)).put(bytes.fromhex(data))
-
-    def do(self, verb: str, whom: str | int, portal: int, bits: int, data: bytes | int) -> None:
-        assert self.process.stdin is not None
-        text = data.hex() if isinstance(data, bytes) else data
-        self.process.stdin.write(f"{verb} {whom} {portal} {bits} {text}\n".encode())
-        self.process.stdin.flush()
-
-    def take(self, bits: int, portal: int = ANSWER_PORTAL) -> bytes:
-        return self.box(portal, bits).get(timeout=PATIENCE_S)
-
-    def offer(self, data: bytes | int, count: int = 1) -> int:
-        """Bytes to fetch, or room for so many. Returns the match bits."""
-        bits = next(self.bits)
-        self.do("source" if isinstance(data, bytes) else "sink", count, ANSWER_PORTAL, bits, data)
-        return bits
-
-    def sync(self) -> None:
-        """Commands are obeyed in order, so this one's outcome shows that the others have been."""
-        bits = self.offer(1)
-        self.do("put", self.nid, ANSWER_PORTAL, bits, b"x")
-        self.take(bits)
+    order, version, features = "<", 1, 1
 
     def encode(self, kind: int, layout: str, *fields: Any) -> bytes:
         return struct.pack(f"{self.order}III8xI{layout}", MAGIC, self.version, kind, self.features,
@@ -213,8 +161,5 @@ class SelftestCase(Case):
         super().tearDown()
 
     def mock(self, nid: str, port: int = 0) -> Mock:
-        self.mocks.append(Mock(self, nid, port))
+        self.mocks.append(Mock(self, nid, ANSWER_PORTAL, port))
         return self.mocks[-1]
-
-    def assert_has(self, found: dict[str, Any], **expected: Any) -> None:
-        self.assertEqual({key: found[key] for key in expected}, expected)

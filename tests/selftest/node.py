@@ -5,7 +5,7 @@ import itertools
 import signal
 import time
 
-from harness import CORES, main
+from harness import CORES, free_port, main
 from mock import (ANSWER_PORTAL, BRW, DISCARD, FOREVER, FULL, MAKE, NO_SESSION, NONE, PING,
                   PING_MAGIC, QUERY, READ, RUN, SESSION, SIMPLE, STAT, STOP, WRITE, Message,
                   SelftestCase, pattern)
@@ -213,15 +213,19 @@ class Node(SelftestCase):
     def test_each_of_a_long_list_of_servers_is_tried(self) -> None:
         self.begin()
         console = self.console
-        # Only the last is there, and its entry is on the list's second page.
-        servers = ["1000@shm"] * 341 + [A]
+        console.listen(BRW)
+        # The first is not there, and the last one's entry is on the list's second page.
+        servers = ["1000@shm", *[A] * 340, CONSOLE]
         for console.features in 0, 1:
             console.make(A)
             self.assertEqual(console.add(A, servers, (READ, 8192, FULL)), 0)
             before = console.stat(A)["put"]
             console.run(A)
+            request = console.request(BRW)
+            self.assertEqual(request.at(20, "I20xI"), (console.features, 8192))
+            console.reply(A, request, "I", errno.EIO)
             console.await_rest(A)
-            self.assert_has(console.stat(A), brw_errors=341, put=before + 8192)
+            self.assert_has(console.stat(A), brw_errors=2, put=before + 340 * 8192)
             console.remove(A)
 
     def test_a_flood_is_refused_and_stalls_nobody_else(self) -> None:
@@ -269,6 +273,23 @@ class Node(SelftestCase):
         console.run(A, 2)
         self.wait_until(lambda: console.stat(A)["rpcs_sent"] > rpcs + 20, "it is under way")
         # tearDown() now ends both in mid-run.
+
+    def test_a_session_over_tcp(self) -> None:
+        port = free_port()
+        nodes = "127.0.0.2@tcp", "127.0.0.3@tcp"
+        console = self.mock("127.0.0.1@tcp", port)
+        for node, server in nodes, nodes[::-1]:
+            self.serve(f"--nid {node} --port {port} --selftest")
+            console.make(node)
+            for brw in None, *itertools.product((READ, WRITE), (4096, MIB), (FULL,)):
+                self.assertEqual(console.add(node, [server], brw, loops=3, concurrency=8), 0)
+        for node in nodes:
+            console.run(node)
+        for node in nodes:
+            console.await_rest(node)
+        for node in nodes:
+            self.assert_has(console.stat(node), ping_errors=0, brw_errors=0, rpcs_sent=120,
+                            put=24 * (4096 + MIB))
 
     def test_shutdown_finishes_the_rpcs_under_way(self) -> None:
         self.begin()

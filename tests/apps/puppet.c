@@ -1,6 +1,6 @@
 /*
- * An LNet node that does what its standard input says, so that a script can play a console, a
- * client or a server. It knows nothing of selftest. Usage: puppet NID PORT
+ * An LNet node that does what its standard input says, so that a script can play the other
+ * side of any protocol. Usage: puppet NID PORT
  *
  *   put    NID PORTAL BITS HEX       prints nothing
  *   get    NID PORTAL BITS LENGTH    prints "fetched PORTAL BITS HEX"
