@@ -20,15 +20,17 @@ static struct presence *find(struct weft_worker *home, struct weft_process id)
 	return node ? CONTAINER_OF(node, struct presence, node) : NULL;
 }
 
-static struct presence *find_or_make(struct weft_worker *home, struct weft_process id)
+static struct presence *find_or_make(struct weft_worker *home, const struct visit *visit)
 {
-	struct presence *presence = find(home, id);
+	struct presence *presence = find(home, visit->peer);
 
 	if (presence)
 		return presence;
 	presence = calloc(1, sizeof(*presence));
 	if (presence) {
-		presence->node.id = id;
+		presence->node.id = visit->peer;
+		/* A restart that this rail has missed must not end what begins now. */
+		presence->restarted_ns = visit->restarted_after_ns ? 0 : visit->since_ns;
 		process_insert(&home->presences, &presence->node);
 	}
 	return presence;
@@ -45,7 +47,7 @@ static void on_entering(struct mail *mail, struct reactor *here)
 {
 	struct visit *visit = CONTAINER_OF(mail, struct visit, entering);
 	struct weft_worker *home = worker_of(here);
-	struct presence *presence = find_or_make(home, visit->peer);
+	struct presence *presence = find_or_make(home, visit);
 
 	/* Each rail notices a restart by itself. Only the first to do so brings news. */
 	if (presence && visit->restarted_after_ns &&

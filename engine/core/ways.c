@@ -17,7 +17,6 @@
 #define RANK_NETWORK  UINT64_C(1)
 #define RANK_PRIORITY 2U
 #define RANK_QUIESCED (UINT64_C(1) << 40)
-#define NO_RANK       UINT64_MAX
 
 struct way {
 	struct path *hop;
@@ -108,21 +107,20 @@ static bool is_ready(const struct way *way)
 static const struct way *choose(struct path *path, const struct ways *ways)
 {
 	const struct way *best = NULL;
-	uint64_t hoped_for = NO_RANK;
+	bool better_coming = false;
 
 	path->turn++;
 	for (uint32_t i = 0; i < ways->count; i++) {
 		const struct way *way = &ways->all[(path->turn + i) % ways->count];
 
-		if (is_ready(way)) {
-			if (!best || way->rank < best->rank ||
-			    (way->rank == best->rank && way->hop->load < best->hop->load))
-				best = way;
-		} else if (!way->refusal && path_probe(way->hop) && !way->hop->failures) {
-			hoped_for = MIN_OF(hoped_for, way->rank);
-		}
+		if (is_ready(way) && (!best || way->rank < best->rank ||
+		                      (way->rank == best->rank && way->hop->load < best->hop->load)))
+			best = way;
 	}
-	return best && best->rank <= hoped_for ? best : NULL;
+	for (const struct way *way = ways->all; best && way < ways->all + ways->count; way++)
+		if (way->rank <= best->rank && !is_ready(way) && !way->refusal && path_probe(way->hop))
+			better_coming |= way->rank < best->rank && !way->hop->failures;
+	return better_coming ? NULL : best;
 }
 
 static void go(struct path *path, const struct way *way, struct op *op)

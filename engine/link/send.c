@@ -120,7 +120,7 @@ static bool start(struct link *link, struct xfer *xfer)
 
 	if (!link->credits.send || !link->send_room)
 		return false;
-	if (header->type == LNET_ACK || header->length <= link->short_length ||
+	if (header->type == LNET_ACK || (header->length <= link->short_length && fits) ||
 	    (header->type == LNET_GET && !link_get_was_direct(xfer)))
 		return start_eager(link, xfer);
 	if (header->type != LNET_GET) {

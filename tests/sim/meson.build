@@ -1,6 +1,7 @@
 sim_world = static_library(
   'sim-world',
   'audit.c',
+  'ledger.c',
   'memory.c',
   'mock.c',
   'scenario.c',
@@ -19,8 +20,10 @@ foreach name, networks : {
   'kernel': ['o2ib'],
   'old_version': ['o2ib'],
   'peers': both,
+  'rails': ['o2ib'],
   'random': both,
   'rendezvous': both,
+  'routers': ['o2ib'],
   'transfers': both,
   'violations': both,
 }

@@ -108,12 +108,18 @@ struct exchange exchange_send(struct node *from, struct weft_nid to, struct shap
 	return exchange;
 }
 
-struct exchange exchange_start(struct node *from, struct node *to, struct shape shape)
+struct exchange exchange_start_by(struct node *from, struct node *to, struct weft_nid nid,
+                                  struct shape shape)
 {
 	struct exchange exchange = exchange_expect(to, shape);
 
-	start_op(&exchange, from, to->self.nid);
+	start_op(&exchange, from, nid);
 	return exchange;
+}
+
+struct exchange exchange_start(struct node *from, struct node *to, struct shape shape)
+{
+	return exchange_start_by(from, to, to->self.nid, shape);
 }
 
 void exchange_succeeds(struct exchange exchange)

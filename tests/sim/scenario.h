@@ -41,6 +41,9 @@ struct exchange {
 #define POST_AT(to, ...)        exchange_expect(to, (struct shape){__VA_ARGS__})
 
 struct exchange exchange_start(struct node *from, struct node *to, struct shape shape);
+/* By another of its NIDs than the first. */
+struct exchange exchange_start_by(struct node *from, struct node *to, struct weft_nid nid,
+                                  struct shape shape);
 /* Only the operation, or only the entry. */
 struct exchange exchange_send(struct node *from, struct weft_nid to, struct shape shape);
 struct exchange exchange_expect(struct node *to, struct shape shape);

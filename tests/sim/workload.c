@@ -265,7 +265,7 @@ void workload_start(struct node *initiator, uint32_t worker, struct node *target
 		.initiator = initiator->self,
 		/* A node without a NID can be reached only once it has connected. */
 		.must_succeed = !hazards && (!target->config.initiator || target == initiator ||
-	                                     target->peer_up[initiator - world.nodes])};
+	                                     node_sees_up(target, initiator->self.nid))};
 	draw_shape(transfer);
 	transfer->op =
 		job_new(initiator, worker, random_memory(initiator, worker, transfer->length));

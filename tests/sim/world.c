@@ -162,16 +162,32 @@ static void take_job_event(const struct weft_worker *worker, const struct weft_e
 		job->on_event(job, event);
 }
 
+static size_t place_of(const struct node *node, struct weft_nid peer)
+{
+	size_t place = 0;
+
+	while (place < ARRAY_SIZE(node->peers_up) && node->peers_up[place].value != peer.value)
+		place++;
+	return place;
+}
+
+bool node_sees_up(const struct node *node, struct weft_nid peer)
+{
+	return place_of(node, peer) < ARRAY_SIZE(node->peers_up);
+}
+
 /* Up and down alternate, and a restart comes between them. */
 static void take_peer_event(struct node *node, const struct weft_event *event)
 {
-	bool *up;
+	const struct weft_nid nobody = {0};
 
 	if (event->peer.pid & WEFT_PID_INITIATOR)
 		return;
-	up = &node->peer_up[event->peer.nid.value % WORLD_NODES];
-	assert_int_equal(*up, event->type == WEFT_EVENT_PEER_DOWN);
-	*up = event->type == WEFT_EVENT_PEER_UP;
+	assert_int_equal(node_sees_up(node, event->peer.nid), event->type == WEFT_EVENT_PEER_DOWN);
+	if (event->type == WEFT_EVENT_PEER_UP)
+		node->peers_up[place_of(node, nobody)] = event->peer.nid;
+	else if (event->type == WEFT_EVENT_PEER_DOWN)
+		node->peers_up[place_of(node, event->peer.nid)] = nobody;
 }
 
 static void take_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -233,10 +249,26 @@ struct weft_nid world_nid(uint32_t number)
 	return (struct weft_nid){nid.value + number};
 }
 
+static void read_addresses(struct node *node, struct weft_route *routes, uint32_t *route_count)
+{
+	char text[256];
+
+	(void)snprintf(text, sizeof(text), "%s %s", node->config.nids ? node->config.nids : "",
+	               node->config.routes ? node->config.routes : "");
+	for (char *rest = text, *word; (word = strsep(&rest, " ")) != NULL;) {
+		if (strchr(word, '='))
+			assert_int_equal(weft_route_parse(word, &routes[(*route_count)++], NULL),
+			                 0);
+		else if (*word)
+			assert_int_equal(weft_nid_parse(word, &node->nids[node->nid_count++], NULL),
+			                 0);
+	}
+}
+
 struct node *node_start(uint32_t number, struct node_config config)
 {
 	struct node *node = &world.nodes[number];
-	const struct weft_nid nid = world_nid(number);
+	struct weft_route routes[WORLD_NODES];
 	const struct environment environment = {.simulated_ns = sim_clock(world.fabric),
 	                                        .driver = world.driver,
 	                                        .fabric = world.fabric,
@@ -254,8 +286,12 @@ struct node *node_start(uint32_t number, struct node_config config)
 	*node = (struct node){.config = config};
 	opts = config.opts;
 	opts.size = sizeof(opts);
-	opts.nids = &nid;
-	opts.nid_count = !config.initiator;
+	read_addresses(node, routes, &opts.route_count);
+	if (!config.initiator && !config.nids)
+		node->nids[node->nid_count++] = world_nid(number);
+	opts.nids = node->nids;
+	opts.nid_count = node->nid_count;
+	opts.routes = routes;
 	opts.on_event = take_event;
 	opts.on_log = take_log_line;
 	opts.event_arg = opts.log_arg = node;
@@ -291,6 +327,8 @@ void node_stop(struct node *node, uint32_t grace_ms)
 void node_kill(struct node *node)
 {
 	sim_kill(world.fabric, node->self.nid);
+	for (uint32_t i = 1; i < node->nid_count; i++)
+		sim_kill(world.fabric, node->nids[i]);
 	node_stop(node, 0);
 }
 
@@ -331,6 +369,8 @@ struct weft_stats node_stats(const struct node *node)
 		sum.credit_stalls += one.credit_stalls;
 		sum.buffer_stalls += one.buffer_stalls;
 		sum.noops_sent += one.noops_sent;
+		sum.resent += one.resent;
+		sum.forwarded += one.forwarded;
 		sum.timeouts += one.timeouts;
 		sum.connect_attempts += one.connect_attempts;
 		sum.rejects_sent += one.rejects_sent;

@@ -27,6 +27,8 @@ struct node_config {
 	struct weft_engine_opts opts;
 	uint16_t oldest_version;
 	uint16_t newest_version;
+	const char *nids; /* parted by spaces; default: the one that world_nid() gives */
+	const char *routes;
 	bool initiator; /* has no NID of its own */
 	bool discovers; /* else it sends no message but those of the test */
 };
@@ -38,8 +40,10 @@ struct node {
 	uint32_t events[EVENT_TYPES]; /* since it last started */
 	struct weft_event last[EVENT_TYPES];
 	bool owed_can_send[WORLD_WORKERS];
-	bool peer_up[WORLD_NODES];
-	bool frozen; /* not polled */
+	struct weft_nid nids[WEFT_MAX_NIDS];
+	uint32_t nid_count;
+	struct weft_nid peers_up[WORLD_NODES * WEFT_MAX_NIDS]; /* zero in the free places */
+	bool frozen;                                           /* not polled */
 	bool stopping;
 	char log[4096];
 };
@@ -107,6 +111,8 @@ void node_stop(struct node *node, uint32_t grace_ms);
 /* Peers get no goodbye. */
 void node_kill(struct node *node);
 struct node *node_restart(struct node *node);
+/* Whether the last of its events about that listener was WEFT_EVENT_PEER_UP. */
+bool node_sees_up(const struct node *node, struct weft_nid peer);
 struct weft_worker *node_worker(const struct node *node, uint32_t index);
 struct weft_stats worker_stats(const struct node *node, uint32_t index);
 /* The sum over its workers. */

@@ -1,0 +1,448 @@
+/* Discovery and Multi-Rail. */
+#include <stdlib.h>
+
+#include "tests/sim/ledger.h"
+#include "tests/sim/mock.h"
+
+#define A0 "192.0.2.1@o2ib"
+#define A1 "198.51.100.1@o2ib1"
+#define B0 "192.0.2.2@o2ib"
+#define B1 "198.51.100.2@o2ib1"
+
+#define RAILED(number, ...) START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
+
+static struct ledger ledger;
+
+static struct weft_node known_to(const struct node *node, uint32_t worker, const char *nid)
+{
+	struct weft_node known = {.size = sizeof(known)};
+
+	assert_int_equal(weft_peer_info(node_worker(node, worker),
+	                                (struct weft_process){.nid = nid_of(nid)}, &known),
+	                 0);
+	return known;
+}
+
+static void a_peer_with_two_nids_is_one_to_every_worker(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1, .opts.workers = 3);
+	struct node *b = RAILED(2, B0 " " B1, .opts.workers = 3);
+
+	(void)state;
+	for (uint32_t i = 0; i < 12; i++) {
+		const struct exchange exchange = exchange_start_by(
+			a, b, nid_of(B1),
+			(struct shape){.length = SHORT, .op_worker = i % 3, .entry_worker = i % 2});
+
+		exchange_succeeds(exchange);
+		assert_int_equal(exchange.entry->last.peer.nid.value, nid_of(A0).value);
+		assert_int_equal(exchange.op->last.peer.nid.value, nid_of(B1).value);
+	}
+	world_settle();
+	for (uint32_t worker = 0; worker < 3; worker++) {
+		const struct weft_node known = known_to(b, worker, A1);
+
+		assert_int_equal(known.flags, WEFT_NODE_MULTI_RAIL);
+		assert_int_equal(known.rail_count, 2);
+		assert_int_equal(known.rails[0].nid.value, nid_of(A0).value);
+	}
+	assert_true(node_sees_up(a, nid_of(B0)) && !node_sees_up(a, nid_of(B1)));
+	assert_true(node_sees_up(b, nid_of(A0)) && !node_sees_up(b, nid_of(A1)));
+	assert_int_equal(a->last[WEFT_EVENT_PEER_DOWN].status, -EREMCHG);
+	world_assert_idle();
+}
+
+static void an_entry_for_one_nid_takes_the_peers_others_and_nobody_else(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+	struct node *stranger = RAILED(3, "192.0.2.3@o2ib");
+	struct job *entry = job_new(b, 0, memory_plain(0, 0));
+
+	(void)state;
+	assert_int_equal(job_post(entry, (struct weft_entry){.flags = WEFT_ENTRY_PUT,
+	                                                     .source.nid = nid_of(A1),
+	                                                     .portal = PORTAL,
+	                                                     .ignore_bits = UINT64_MAX}),
+	                 0);
+	for (uint32_t i = 0; i < 6; i++)
+		exchange_succeeds(SEND_TO(a, b->self.nid, .length = 0));
+	exchange_fails(SEND_TO(stranger, b->self.nid, .timeout_ms = 100), -ETIMEDOUT,
+	               WEFT_MAYBE_DELIVERED);
+	assert_int_equal(entry->successes, 6);
+}
+
+static void assert_spread(const char *one, const char *other)
+{
+	const uint64_t before[] = {sends_of(one), sends_of(other)};
+
+	ledger_assert_clean(&ledger, 60);
+	assert_in_range(sends_of(one) - before[0], 30, 200);
+	assert_in_range(sends_of(other) - before[1], 30, 200);
+}
+
+static void traffic_spreads_over_networks_and_over_one_networks_nids(void **state)
+{
+	(void)state;
+	ledger_open(&ledger, RAILED(1, A0 " " A1), RAILED(2, B0 " " B1), B0);
+	ledger_assert_clean(&ledger, 4);
+	assert_spread(A0, A1);
+
+	ledger_open(&ledger, RAILED(3, "192.0.2.3@o2ib 192.0.2.13@o2ib"),
+	            RAILED(4, "192.0.2.4@o2ib 192.0.2.14@o2ib"), "192.0.2.4@o2ib");
+	ledger_assert_clean(&ledger, 4);
+	assert_spread("192.0.2.3@o2ib", "192.0.2.13@o2ib");
+	assert_spread("192.0.2.4@o2ib", "192.0.2.14@o2ib");
+	world_assert_idle();
+}
+
+static void a_cut_rail_is_avoided_and_taken_back(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1, .opts.queue_depth = 2);
+	struct node *b = RAILED(2, B0 " " B1);
+	struct tally tally;
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	ledger_open(&ledger, a, b, B0);
+	ledger_run(&ledger, 16, 100, 50);
+	ledger_fill(&ledger, 16);
+	cut(B0);
+	ledger_run(&ledger, 16, 2000, 50);
+	tally = ledger_close(&ledger);
+	assert_in_range(tally.longest_gap_ns, 0, 2 * NS_PER_SECOND);
+	assert_in_range(tally.doubtful, 1, 4);
+	assert_int_equal(tally.never_sent, 0);
+	assert_true(node_stats(a).resent > 0);
+	assert_int_equal(known_to(a, 0, B0).rails[0].flags, 0);
+	ledger_assert_clean(&ledger, 20);
+
+	heal(B0);
+	ledger_run(&ledger, 2, 2000, 100);
+	assert_int_equal(ledger_close(&ledger).doubtful, 0);
+	assert_int_equal(known_to(a, 0, B0).rails[0].flags, WEFT_RAIL_UP);
+	assert_spread(A0, A1);
+	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN] + b->events[WEFT_EVENT_PEER_DOWN], 0);
+}
+
+static void a_rail_that_is_down_from_the_start_delays_nothing(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	uint64_t start_ns;
+
+	(void)state;
+	ledger_open(&ledger, a, RAILED(2, B0 " " B1), B0);
+	cut(B1);
+	start_ns = world_now();
+	ledger_assert_clean(&ledger, 30);
+	assert_in_range(world_now() - start_ns, 0, 100 * NS_PER_MS);
+	heal(B1);
+}
+
+static void with_every_rail_gone_an_operation_was_never_sent(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+
+	(void)state;
+	warm_up(a, b);
+	node_stop(b, 0);
+	UNTIL(!node_sees_up(a, nid_of(B0)));
+	exchange_fails(SEND_TO(a, nid_of(B1), .length = LONG), -EHOSTUNREACH, WEFT_NEVER_SENT);
+	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN], 1);
+}
+
+static void an_operation_that_waits_for_a_rail_keeps_its_deadline(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+	struct exchange cancelled;
+
+	(void)state;
+	warm_up(a, b);
+	sim_break(world.fabric, nid_of(B0), 100);
+	sim_break(world.fabric, nid_of(B1), 100);
+	UNTIL(!node_sees_up(a, nid_of(B0)));
+	b->frozen = true;
+	cancelled = SEND_TO(a, b->self.nid, .length = SHORT);
+	exchange_fails(SEND_TO(a, b->self.nid, .timeout_ms = 50), -ETIMEDOUT, WEFT_NEVER_SENT);
+	job_cancel(cancelled.op);
+	exchange_fails(cancelled, -ECANCELED, WEFT_NEVER_SENT);
+	b->frozen = false;
+}
+
+static void a_restart_is_one_event_however_many_rails_notice(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1, .opts.workers = 2);
+	struct node *b = RAILED(2, B0 " " B1);
+
+	(void)state;
+	for (uint32_t restarts = 0; restarts < 3; restarts++) {
+		ledger_open(&ledger, a, b, B0);
+		ledger_run(&ledger, 8, 1500, 100);
+		(void)ledger_close(&ledger);
+		assert_spread(A0, A1);
+		assert_int_equal(a->events[WEFT_EVENT_PEER_RESTARTED], restarts);
+		assert_int_equal(a->events[WEFT_EVENT_PEER_UP], restarts + 1);
+		node_restart(b);
+	}
+}
+
+static void a_nid_that_passes_to_another_process_gets_none_of_the_first_ones_traffic(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+	struct node *heir;
+
+	(void)state;
+	ledger_open(&ledger, a, b, B0);
+	ledger_assert_clean(&ledger, 10);
+	node_stop(b, 0);
+	UNTIL(!node_sees_up(a, nid_of(B0)));
+	b = RAILED(2, B0);
+	heir = RAILED(3, B1);
+	ledger_assert_clean(&ledger, 30);
+	assert_int_equal(node_stats(heir).dropped, 0);
+	assert_int_equal(known_to(a, 0, B0).rail_count, 1);
+	exchange_succeeds(EXCHANGE(a, heir, .length = SHORT));
+	assert_true(node_sees_up(a, b->self.nid) && node_sees_up(a, heir->self.nid));
+}
+
+static void shared_memory_is_found_preferred_and_survived(void **state)
+{
+	struct node *a = RAILED(1, A0 " 1@shm");
+	struct node *b = RAILED(2, "2@shm " B0, .opts.workers = 2);
+	struct exchange exchange;
+	uint64_t on_network;
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	ledger_open(&ledger, a, b, B0);
+	ledger_assert_clean(&ledger, 1);
+	on_network = sends_of(A0) + sends_of(B0);
+	ledger_assert_clean(&ledger, 60);
+	exchange =
+		exchange_start_by(b, a, nid_of(A0), (struct shape){.length = 2 * WEFT_MAX_MESSAGE});
+	exchange_succeeds(exchange);
+	assert_int_equal(exchange.op->last.peer.nid.value, nid_of(A0).value);
+	assert_int_equal(sends_of(A0) + sends_of(B0), on_network);
+	assert_true(node_sees_up(b, nid_of(A0)) && !node_sees_up(b, nid_of("1@shm")));
+
+	cut("2@shm");
+	world_pass_ms(2 * WORLD_TIMEOUT_MS);
+	ledger_assert_clean(&ledger, 20);
+	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN], 0);
+	heal("2@shm");
+}
+
+/* As when the peer is in a container with a runtime folder of its own. */
+static void another_process_at_the_peers_shm_nid_is_not_the_peer(void **state)
+{
+	struct node *a = RAILED(1, A0 " 1@shm");
+	struct node *b = RAILED(2, B0 " 2@shm");
+
+	(void)state;
+	ledger_open(&ledger, a, b, B0);
+	ledger_assert_clean(&ledger, 4);
+	assert_int_equal(weft_net_reset(b->engine, nid_of("2@shm")), 0);
+	world_settle();
+	ledger_run(&ledger, 2, 100, 20);
+	assert_int_equal(ledger_close(&ledger).delivered, 10);
+	assert_int_equal(known_to(a, 0, B0).rails[1].flags, 0);
+	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of("2@shm")));
+}
+
+static void without_discovery_each_nid_is_a_peer(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = START_NODE(2, .nids = B0 " " B1);
+
+	(void)state;
+	ledger_open(&ledger, a, b, B1);
+	ledger_assert_clean(&ledger, 20);
+	assert_int_equal(sends_of(A0) + sends_of(B0), 0);
+	assert_true(node_sees_up(a, nid_of(B1)) && node_sees_up(b, nid_of(A1)));
+}
+
+/* Captured from Lustre 2.17.0 at 192.0.2.2@o2ib. */
+static const uint8_t kernel_block[] = {0x67, 0x6e, 0x69, 0x70, 0x1e, 0, 0, 0, 0x39, 0x30, 0, 0, 2,
+                                       0,    0,    0,    0,    0,    0, 0, 0, 0,    9,    0, 2, 0,
+                                       0,    0,    0,    0,    0,    0, 2, 2, 0,    0xc0, 0, 0, 5,
+                                       0,    0xde, 0xc0, 0xaa, 0x15, 0, 0, 0, 0};
+
+static void answer(struct mock *mock, const struct lnet_header *request, uint32_t length)
+{
+	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = lnet_answer(request, length),
+	          .payload = kernel_block);
+}
+
+static void a_kernel_is_pinged_and_pushed_to_before_its_traffic(void **state)
+{
+	struct node *a = RAILED(1, A0 " 1@shm " A1);
+	struct mock *kernel = mock_open(2);
+	const struct exchange exchange = SEND_TO(a, nid_of(B0), .length = SHORT);
+	struct weft_node pushed = {.size = sizeof(pushed)};
+	struct link_message message;
+
+	(void)state;
+	mock_accept(kernel);
+	message = mock_expect(kernel, LINK_IMMEDIATE);
+	assert_true(message.header.type == LNET_GET && message.header.portal == 0 &&
+	            message.header.match_bits == WEFT_PING_BITS);
+	answer(kernel, &message.header, sizeof(kernel_block));
+
+	message = mock_expect(kernel, LINK_IMMEDIATE);
+	/* The loopback and two NIDs, with no word of shared memory. */
+	assert_int_equal(message.header.length, 64);
+	assert_memory_equal(message.payload, kernel_block, 12);
+	assert_int_equal(weft_ping_read(message.payload, 64, &pushed), 0);
+	assert_int_equal(pushed.rails[1].nid.value, nid_of(A1).value);
+	world_settle();
+	assert_int_equal(mock_unread(kernel), 0);
+	answer(kernel, &message.header, 64);
+	assert_int_equal(mock_expect(kernel, LINK_IMMEDIATE).header.match_bits,
+	                 exchange.match_bits);
+}
+
+static void a_peer_that_answers_no_ping_still_gets_its_traffic(void **state)
+{
+	struct mock *mute = mock_open(2);
+	const struct exchange exchange = SEND_TO(RAILED(1, A0), nid_of(B0), .length = SHORT);
+
+	(void)state;
+	mock_accept(mute);
+	assert_int_equal(mock_expect(mute, LINK_IMMEDIATE).header.match_bits, WEFT_PING_BITS);
+	assert_int_equal(mock_expect(mute, LINK_IMMEDIATE).header.match_bits, exchange.match_bits);
+}
+
+static void a_ping_may_be_cut_or_start_anywhere(void **state)
+{
+	struct node *a = START_NODE(1, .nids = A0 " 1@shm");
+	struct mock *kernel = mock_join(2, a);
+	static const uint32_t cases[][3] = {
+		{0, 272, 48}, {0, 20, 20}, {32, 272, 16}, {48, 8, 0}, {UINT32_MAX, 8, 0}};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		MOCK_SEND(kernel, .type = LINK_IMMEDIATE,
+		          .header = {.type = LNET_GET,
+		                     .match_bits = WEFT_PING_BITS,
+		                     .offset = cases[i][0],
+		                     .length = cases[i][1]});
+		assert_int_equal(mock_expect(kernel, LINK_IMMEDIATE).header.length, cases[i][2]);
+	}
+}
+
+static void push(struct mock *kernel, const char *first, const char *second)
+{
+	uint8_t block[sizeof(kernel_block) + 16] = {0};
+	struct link_message message;
+
+	memcpy(block, kernel_block, sizeof(kernel_block));
+	store_le32(block + 12, 3);
+	store_le64(block + 32, nid_of(first).value);
+	store_le64(block + 48, nid_of(second).value);
+	MOCK_SEND(kernel, .type = LINK_IMMEDIATE, .payload = block,
+	          .header = {
+			  .type = LNET_PUT, .match_bits = WEFT_PING_BITS, .length = sizeof(block)});
+	do
+		message = mock_expect(kernel, LINK_IMMEDIATE);
+	while (message.header.type == LNET_GET);
+	assert_true(message.header.type == LNET_ACK && message.header.length == sizeof(block));
+}
+
+static void a_push_is_believed_only_about_its_sender(void **state)
+{
+	struct node *a = RAILED(1, A0);
+	struct mock *kernel = mock_join(2, a);
+	static const char *const lies[][2] = {
+		{B1, "192.0.2.9@o2ib"}, {B0, A0}, {B0, "1@shm"}, {B0, B0}};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(lies); i++) {
+		push(kernel, lies[i][0], lies[i][1]);
+		assert_int_equal(known_to(a, 0, B0).rail_count, 1);
+	}
+	push(kernel, B1, B0);
+	assert_int_equal(known_to(a, 0, B0).rails[0].nid.value, nid_of(B1).value);
+}
+
+static void upset(struct node *node)
+{
+	const struct weft_nid nid = node->nids[sim_below(&world.random, node->nid_count)];
+
+	switch (sim_below(&world.random, 5)) {
+	case 0:
+		sim_hold(world.fabric, nid, SIM_HOLD_WIRE);
+		break;
+	case 1:
+		(void)sim_break(world.fabric, nid, 70);
+		break;
+	case 2:
+		assert_int_equal(weft_net_reset(node->engine, nid), 0);
+		break;
+	default:
+		sim_hold(world.fabric, nid, 0);
+	}
+}
+
+/* WEFT_SIM_ROUNDS makes it longer. */
+static void the_books_balance_under_any_faults(void **state)
+{
+	static struct ledger back;
+	const char *given = getenv("WEFT_SIM_ROUNDS");
+	const uint64_t rounds = given ? strtoull(given, NULL, 10) : 2;
+	struct node *nodes[] = {
+		RAILED(1, A0 " " A1 " 1@shm", .opts = {.workers = 2, .peer_timeout_ms = 100}),
+		RAILED(2, B1 " 2@shm " B0, .opts = {.workers = 3, .peer_timeout_ms = 100})};
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	ledger_open(&ledger, nodes[0], nodes[1], B0);
+	ledger_open(&back, nodes[1], nodes[0], A1);
+	for (uint64_t round = 0; round < rounds; round++) {
+		for (uint32_t i = 0; i < 40; i++) {
+			ledger_fill(&ledger, 8);
+			ledger_fill(&back, 8);
+			for (uint32_t steps = sim_below(&world.random, 20); steps; steps--)
+				world_step(10 * NS_PER_US);
+			upset(nodes[sim_below(&world.random, 2)]);
+			world_pass_ms(sim_below(&world.random, 30));
+		}
+		for (uint32_t i = 0; i < 6; i++)
+			sim_hold(world.fabric, nodes[i % 2]->nids[i / 2], 0);
+		(void)ledger_close(&ledger);
+		(void)ledger_close(&back);
+		world_pass_ms(300);
+		ledger_assert_clean(&ledger, 10);
+		ledger_assert_clean(&back, 10);
+	}
+	world_assert_idle();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SCENARIO(a_peer_with_two_nids_is_one_to_every_worker),
+		SCENARIO(an_entry_for_one_nid_takes_the_peers_others_and_nobody_else),
+		SCENARIO(traffic_spreads_over_networks_and_over_one_networks_nids),
+		SCENARIO(a_cut_rail_is_avoided_and_taken_back),
+		SCENARIO(a_rail_that_is_down_from_the_start_delays_nothing),
+		SCENARIO(with_every_rail_gone_an_operation_was_never_sent),
+		SCENARIO(an_operation_that_waits_for_a_rail_keeps_its_deadline),
+		SCENARIO(a_restart_is_one_event_however_many_rails_notice),
+		SCENARIO(a_nid_that_passes_to_another_process_gets_none_of_the_first_ones_traffic),
+		SCENARIO(shared_memory_is_found_preferred_and_survived),
+		SCENARIO(another_process_at_the_peers_shm_nid_is_not_the_peer),
+		SCENARIO(without_discovery_each_nid_is_a_peer),
+		MOCK_SCENARIO(a_kernel_is_pinged_and_pushed_to_before_its_traffic),
+		MOCK_SCENARIO(a_peer_that_answers_no_ping_still_gets_its_traffic),
+		MOCK_SCENARIO(a_ping_may_be_cut_or_start_anywhere),
+		MOCK_SCENARIO(a_push_is_believed_only_about_its_sender),
+		SCENARIO(the_books_balance_under_any_faults),
+	};
+	int failures = 0;
+
+	RUN_SCENARIOS(tests, ON_STRICT | ON_ABORTING, failures);
+	return failures != 0;
+}

@@ -1,0 +1,288 @@
+/* Sending through routers, and being one. */
+#include <stdlib.h>
+
+#include "tests/sim/ledger.h"
+
+#define NEAR    "192.0.2.1@o2ib"
+#define FAR     "198.51.100.2@o2ib1"
+#define R_NEAR  "192.0.2.3@o2ib"
+#define R_FAR   "198.51.100.3@o2ib1"
+#define S_NEAR  "192.0.2.4@o2ib"
+#define S_FAR   "198.51.100.4@o2ib1"
+#define BY_R    "o2ib1=" R_NEAR
+#define BY_S    "o2ib1=" S_NEAR
+#define BY_BOTH BY_R " " BY_S
+
+#define END(number, ...) START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
+#define ROUTER(number, ...)                                                                        \
+	START_NODE(number, .discovers = true, .opts.flags = WEFT_ENGINE_ROUTER, .nids = __VA_ARGS__)
+
+static struct ledger ledger;
+
+static void exchange_all_kinds(struct node *from, struct node *to)
+{
+	static const uint32_t lengths[] = {0,    SHORT, 1023, 3976, 3977,
+	                                   4033, 4064,  4065, LONG, WEFT_MAX_MESSAGE + 5};
+
+	for (uint32_t i = 0; i < 2 * ARRAY_SIZE(lengths); i++) {
+		const struct exchange exchange =
+			EXCHANGE(from, to, .length = lengths[i / 2], .is_get = i % 2,
+		                 .op_fragments = i > 1 ? i % 3 : 0);
+
+		exchange_succeeds(exchange);
+		if (lengths[i / 2] <= WEFT_MAX_MESSAGE)
+			assert_memory_equal(&exchange.entry->last.peer, &from->self,
+			                    sizeof(from->self));
+	}
+	exchange_succeeds(EXCHANGE(from, to, .length = LONG, .room = SHORT));
+	exchange_succeeds(EXCHANGE(from, to, .length = LONG, .room = SHORT, .is_get = true));
+	exchange_succeeds(EXCHANGE(from, to, .length = SHORT, .no_ack = true));
+}
+
+/* Answers go back the way that they came, so the far end needs no route for them. */
+static void every_kind_of_message_passes_a_router(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+	struct node *far = END(2, FAR);
+	const struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.workers = 2);
+
+	(void)state;
+	exchange_all_kinds(near, far);
+	world_assert_idle();
+	assert_int_equal(node_stats(router).forwarded, 2 * 24 + 1);
+	assert_true(node_sees_up(near, nid_of(R_NEAR)) && !node_sees_up(near, far->self.nid));
+}
+
+static void two_routers_in_a_row_join_shared_memory_to_a_far_network(void **state)
+{
+	struct node *near = END(1, "1@shm", .routes = "o2ib1=4@shm");
+	struct node *far = END(2, FAR, .routes = "shm=" R_FAR);
+
+	(void)state;
+	(void)ROUTER(4, "4@shm " S_NEAR, .routes = BY_R);
+	(void)ROUTER(3, R_NEAR " " R_FAR, .routes = "shm=" S_NEAR);
+	exchange_all_kinds(near, far);
+	exchange_all_kinds(far, near);
+	world_assert_idle();
+}
+
+static void a_router_answers_for_its_own_far_nid(void **state)
+{
+	struct node *near = START_NODE(1, .nids = NEAR, .routes = BY_R);
+
+	(void)state;
+	ledger_open(&ledger, near, ROUTER(3, R_NEAR " " R_FAR), R_FAR);
+	ledger_assert_clean(&ledger, 20);
+	assert_int_equal(node_stats(ledger.to).forwarded, 0);
+}
+
+static void equal_routes_share_and_a_dead_router_is_avoided_until_it_returns(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_BOTH, .opts.queue_depth = 2);
+	struct node *r = ROUTER(3, R_NEAR " " R_FAR);
+	const struct node *s = ROUTER(4, S_NEAR " " S_FAR);
+	struct tally tally;
+
+	(void)state;
+	ledger_open(&ledger, near, END(2, FAR), FAR);
+	world_settle();
+	ledger_assert_clean(&ledger, 40);
+	assert_in_range(node_stats(r).forwarded, 30, 50);
+	assert_in_range(node_stats(s).forwarded, 30, 50);
+
+	ledger_run(&ledger, 16, 50, 50);
+	ledger_fill(&ledger, 16);
+	node_kill(r);
+	ledger_run(&ledger, 16, 2000, 50);
+	tally = ledger_close(&ledger);
+	assert_in_range(tally.longest_gap_ns, 0, 2 * NS_PER_SECOND);
+	assert_in_range(tally.doubtful, 1, 4);
+	assert_int_equal(tally.never_sent, 0);
+	assert_true(node_stats(near).resent > 0);
+
+	node_restart(r);
+	world_pass_ms(2 * WORLD_TIMEOUT_MS);
+	ledger_assert_clean(&ledger, 40);
+	assert_in_range(node_stats(r).forwarded, 30, 50);
+}
+
+static void a_lower_priority_serves_only_while_the_higher_cannot(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_S ":7 " BY_R ":2", .opts.workers = 2);
+	struct node *r = ROUTER(3, R_NEAR " " R_FAR);
+	const struct node *s = ROUTER(4, S_NEAR " " S_FAR);
+	uint64_t by_spare;
+
+	(void)state;
+	ledger_open(&ledger, near, END(2, FAR), FAR);
+	ledger_assert_clean(&ledger, 20);
+	assert_int_equal(node_stats(s).forwarded, 0);
+
+	assert_int_equal(weft_net_quiesce(r->engine, nid_of(R_FAR)), 0);
+	world_pass_ms(2 * WORLD_TIMEOUT_MS);
+	assert_non_null(
+		strstr(near->log, "not using " R_NEAR " for o2ib1: its interfaces there are down"));
+	ledger_assert_clean(&ledger, 20);
+	by_spare = node_stats(s).forwarded;
+	assert_int_equal(by_spare, 40);
+
+	assert_int_equal(weft_net_resume(r->engine, nid_of(R_FAR)), 0);
+	world_pass_ms(WORLD_TIMEOUT_MS);
+	ledger_assert_clean(&ledger, 20);
+	assert_int_equal(node_stats(s).forwarded, by_spare);
+}
+
+static void a_gateway_that_is_missing_or_no_router_gets_nothing(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+	const struct node *idler;
+
+	(void)state;
+	exchange_fails(SEND_TO(near, nid_of(FAR), .length = SHORT), -EHOSTUNREACH, WEFT_NEVER_SENT);
+	idler = END(3, R_NEAR " " R_FAR);
+	exchange_fails(SEND_TO(near, nid_of(FAR), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
+	assert_non_null(strstr(near->log, "it does not route; make it a router"));
+	assert_int_equal(node_stats(idler).dropped, 0);
+	assert_int_equal(job_put(job_new(near, 0, memory_plain(0, 0)),
+	                         (struct weft_op){.target.nid = nid_of("203.0.113.1@o2ib2")}),
+	                 -ENETUNREACH);
+}
+
+static void what_a_router_cannot_pass_on_is_dropped_and_counted(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R " o2ib2=" R_NEAR);
+	struct node *far = END(2, FAR);
+	const struct node *router = ROUTER(3, R_NEAR " " R_FAR);
+	static const char *const nowhere[] = {"198.51.100.9@o2ib1", "203.0.113.1@o2ib2"};
+
+	(void)state;
+	for (uint32_t i = 0; i < 4; i++)
+		exchange_fails(SEND_TO(near, nid_of(nowhere[i / 2]), .length = i % 2 ? LONG : SHORT,
+		                       .timeout_ms = 400),
+		               -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+	assert_int_equal(node_stats(router).dropped, 4);
+	assert_non_null(strstr(router->log, "add a route"));
+	exchange_succeeds(EXCHANGE(near, far, .length = LONG));
+	world_assert_idle();
+}
+
+static void start_toward_a_stopped_node(struct node *from, struct node *to, uint32_t length,
+                                        struct exchange *exchanges, uint32_t count)
+{
+	to->frozen = true;
+	for (uint32_t i = 0; i < count; i++)
+		exchanges[i] = EXCHANGE(from, to, .length = length);
+	world_pass_ms(100);
+}
+
+static void a_peer_gets_only_its_credits_and_stalls_no_other(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+	struct node *other = END(5, "192.0.2.5@o2ib", .routes = BY_R);
+	struct node *slow = END(2, FAR);
+	const struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.router_credits = 3);
+	struct exchange exchanges[20];
+
+	(void)state;
+	warm_up(near, slow);
+	start_toward_a_stopped_node(near, slow, LONG, exchanges, ARRAY_SIZE(exchanges));
+	assert_int_equal(node_stats(router).buffers, 3);
+	exchange_succeeds(EXCHANGE(other, END(6, "198.51.100.6@o2ib1"), .length = LONG));
+	slow->frozen = false;
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchange_succeeds(exchanges[i]);
+	world_assert_idle();
+}
+
+static void buffers_stay_within_their_limit_and_nothing_is_lost(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+	struct node *slow = END(2, FAR);
+	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.router_max_bytes = 2U << 20);
+	struct exchange exchanges[6];
+
+	(void)state;
+	warm_up(near, slow);
+	start_toward_a_stopped_node(near, slow, 100000, exchanges, ARRAY_SIZE(exchanges));
+	assert_int_equal(node_stats(router).buffers, 2);
+	assert_true(node_stats(router).buffer_stalls > 0);
+	slow->frozen = false;
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchange_succeeds(exchanges[i]);
+
+	/* It stops in good order with its queues full. */
+	start_toward_a_stopped_node(near, slow, 100000, exchanges, ARRAY_SIZE(exchanges));
+	node_stop(router, 0);
+	slow->frozen = false;
+}
+
+static void the_last_hop_uses_every_rail_on_that_network(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	ledger_open(&ledger, near, END(2, FAR " 198.51.100.12@o2ib1"), FAR);
+	ledger_assert_clean(&ledger, 4);
+	ledger_assert_clean(&ledger, 60);
+	assert_true(sends_of(FAR) >= 15 && sends_of("198.51.100.12@o2ib1") >= 15);
+}
+
+/* WEFT_SIM_ROUNDS makes it longer. */
+static void the_books_balance_while_routers_come_and_go(void **state)
+{
+	static struct ledger back;
+	const char *given = getenv("WEFT_SIM_ROUNDS");
+	const uint64_t rounds = given ? strtoull(given, NULL, 10) : 1;
+	struct node *nodes[] = {
+		END(1, NEAR, .routes = BY_BOTH, .opts.workers = 2, .opts.peer_timeout_ms = 100),
+		END(2, FAR, .routes = "o2ib=" R_FAR " o2ib=" S_FAR, .opts.peer_timeout_ms = 100),
+		ROUTER(3, R_NEAR " " R_FAR, .opts.workers = 2, .opts.peer_timeout_ms = 100),
+		ROUTER(4, S_FAR " " S_NEAR, .opts.router_credits = 1, .opts.peer_timeout_ms = 100)};
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	ledger_open(&ledger, nodes[0], nodes[1], FAR);
+	ledger_open(&back, nodes[1], nodes[0], NEAR);
+	for (uint64_t round = 0; round < rounds; round++) {
+		for (uint32_t i = 0; i < 20; i++) {
+			struct node *router = nodes[2 + sim_below(&world.random, 2)];
+
+			ledger_fill(&ledger, 8 + 2 * i);
+			ledger_fill(&back, 8 + 2 * i);
+			for (uint32_t steps = sim_below(&world.random, 30); steps; steps--)
+				world_step(10 * NS_PER_US);
+			if (sim_chance(&world.random, 15))
+				node_restart(router);
+			else
+				(void)sim_break(world.fabric, router->nids[i % 2], 50);
+			world_pass_ms(sim_below(&world.random, 30));
+		}
+		(void)ledger_close(&ledger);
+		(void)ledger_close(&back);
+		world_pass_ms(300);
+		ledger_assert_clean(&ledger, 10);
+		ledger_assert_clean(&back, 10);
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SCENARIO(every_kind_of_message_passes_a_router),
+		SCENARIO(two_routers_in_a_row_join_shared_memory_to_a_far_network),
+		SCENARIO(a_router_answers_for_its_own_far_nid),
+		SCENARIO(equal_routes_share_and_a_dead_router_is_avoided_until_it_returns),
+		SCENARIO(a_lower_priority_serves_only_while_the_higher_cannot),
+		SCENARIO(a_gateway_that_is_missing_or_no_router_gets_nothing),
+		SCENARIO(what_a_router_cannot_pass_on_is_dropped_and_counted),
+		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
+		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
+		SCENARIO(the_last_hop_uses_every_rail_on_that_network),
+		SCENARIO(the_books_balance_while_routers_come_and_go),
+	};
+	int failures = 0;
+
+	RUN_SCENARIOS(tests, ON_STRICT | ON_ABORTING, failures);
+	return failures != 0;
+}
