@@ -59,17 +59,23 @@ static bool prepare(const struct verifier *verifier, uint32_t messages, uint64_t
 	return true;
 }
 
-/* Reading again does no harm, so a setback here leaves the area as good as it was. */
-static void fetch_area(const struct verifier *verifier, uint64_t length)
+/*
+ * Reading again does no harm, so one setback here leaves the area as good as it was. A second
+ * stands: the session may be gone.
+ */
+static bool fetch_area(const struct verifier *verifier, uint64_t length)
 {
 	struct client *const client = verifier->whole->client;
 	const int setback = client->setback;
 
-	client->setback = 0;
-	while (!area_transfer(client, OP_GET, verifier->mirror, length) && !client->failed &&
-	       client_try_again(client))
-		continue;
-	client->setback = setback;
+	for (uint32_t tries = 0; tries < 2 && !client->failed; tries++) {
+		client->setback = 0;
+		if (length == 0 || area_transfer(client, OP_GET, verifier->mirror, length)) {
+			client->setback = setback;
+			return true;
+		}
+	}
+	return false;
 }
 
 /* Bring what arrived at the sink into the mirror. An echo is there already. */
@@ -82,7 +88,7 @@ static bool collect(const struct verifier *verifier, struct tally batch)
 			places_read(whole->places, i,
 			            verifier->mirror + (size_t)i * verifier->size);
 	} else if (!wants_echo(whole->options)) {
-		fetch_area(verifier, batch.bytes);
+		return fetch_area(verifier, batch.bytes);
 	}
 	return !whole->client->failed;
 }
@@ -147,7 +153,7 @@ static struct tally move_and_compare(struct verifier *verifier, const struct bat
 		                      collect(verifier, extent);
 		if (verifier->collected)
 			compare(verifier, extent);
-		if (whole) {
+		if (client->setback == 0) {
 			client->setbacks_in_a_row = 0;
 			return moved;
 		}

@@ -84,7 +84,7 @@ static int ping(struct inquiry *inquiry)
 }
 
 /* With lnetctl's names for what it also shows. */
-static json_t *node_json(const struct weft_node *node)
+static json_t *node_json(const struct weft_node *node, const char *if_not_up)
 {
 	json_t *const rails = json_array();
 	char nid[WEFT_NID_TEXT];
@@ -94,7 +94,7 @@ static json_t *node_json(const struct weft_node *node)
 		if (json_array_append_new(
 			    rails,
 			    json_pack("{ss ss}", "nid", weft_nid_format(rail->nid, nid), "status",
-		                      rail->flags & WEFT_RAIL_UP ? "up" : "down")) != 0) {
+		                      rail->flags & WEFT_RAIL_UP ? "up" : if_not_up)) != 0) {
 			json_decref(rails);
 			return NULL;
 		}
@@ -131,7 +131,7 @@ static int inquire(const struct command *command, bool discovers, json_t **answe
 	if (rc == 0 && discovers)
 		rc = weft_peer_info(inquiry.worker, inquiry.target, &inquiry.node);
 	if (rc == 0)
-		*answer = node_json(&inquiry.node);
+		*answer = node_json(&inquiry.node, discovers ? "not connected" : "down");
 	else
 		status = explain_failure(&inquiry, rc, error);
 	weft_engine_destroy(inquiry.engine, rc == 0 ? GRACE_MS : 0);
