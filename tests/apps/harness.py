@@ -9,6 +9,7 @@ import tempfile
 import time
 import unittest
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -127,17 +128,26 @@ class Case(unittest.TestCase):
         self.assertRegex(lines[0], r"; \S")
 
 
-def main() -> None:
-    """With an argument, runs only the tests that have it in their name."""
+def outcome(test: unittest.TestCase) -> unittest.TestResult:
+    result = unittest.TestResult()
+    test.run(result)
+    return result
+
+
+def main(at_once: int = 1) -> None:
+    """With an argument, runs only the tests that have it in their name.
+
+    Tests that mostly wait can run several at once.
+    """
     suites = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
     tests = [test for suite in suites if isinstance(suite, unittest.TestSuite) for test in suite
              if isinstance(test, unittest.TestCase)
              and all(word in test.id() for word in sys.argv[1:])]
     failed = not tests
     print(f"1..{len(tests)}")
-    for number, test in enumerate(tests, 1):
-        result = unittest.TestResult()
-        test.run(result)
+    results = (map(outcome, tests) if at_once == 1 else
+               ThreadPoolExecutor(at_once).map(outcome, tests))
+    for number, (test, result) in enumerate(zip(tests, results), 1):
         faults = result.errors + result.failures
         failed |= bool(faults)
         skip = f" # SKIP {result.skipped[0][1]}" if result.skipped else ""

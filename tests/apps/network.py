@@ -2,7 +2,9 @@
 
 import json
 import random
+import signal
 import socket
+import time
 
 from harness import BUILD, NID, Case, Process, free_port, main
 
@@ -98,17 +100,26 @@ ping:
 
     def test_a_verified_run_outlives_one_of_two_routers(self) -> None:
         routers = self.start_routers()
-        server = self.serve(f"--nid {SERVER} {BACK} {self.port}")
+        self.serve(f"--nid {SERVER} {BACK} {self.port}")
         self.assertIn("router: true", self.ask(f"ping {next(iter(GATEWAYS))}"))
         self.assertEqual(self.rails(f"ping {SERVER} {THERE}"), {SERVER: "up"})
-        client = self.start(f"weft-perf bw {SERVER} {THERE} {self.port} --size 64k --verify "
-                            "--duration 1.5 --op-timeout 1 --json")
-        self.await_traffic(server.pid)
+        content = random.Random(6).randbytes(1 << 20)
+        client = self.start(f"weft-perf bw {SERVER} {THERE} {self.port} --size 16k --op-timeout 1 "
+                            "--data /dev/stdin --output out --json")
+        self.wait_until((self.folder / "out").exists, "the client is in session")
+        # Frozen first, so that it takes some messages with it.
+        routers[0].send_signal(signal.SIGSTOP)
+        assert client.stdin is not None
+        client.stdin.write(content)
+        client.stdin.close()
+        client.stdin = None
+        time.sleep(0.2)
         routers[0].kill()
         routers[0].wait()
         self.assert_has(json.loads(self.assert_succeeded(self.finish(client))), verified=True,
                         transport="tcp1 via tcp")
+        self.assertTrue((self.folder / "out").read_bytes() == content)
 
 
 if __name__ == "__main__":
-    main()
+    main(at_once=3)

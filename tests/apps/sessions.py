@@ -26,7 +26,8 @@ class Sessions(Case):
         """Returns the bits that its welcome comes to."""
         bits = self.client.offer(WELCOME_BYTES)
         self.client.do("put", NID, HELLO_PORTAL, 0, struct.pack(
-            "<8s9Q", b"wfbench2", bits, receipt_bits, 0, AREA_BYTES, REGION, 0, probe_ms, 1, serial))
+            "<8s9Q", b"wfbench2", bits, receipt_bits, 0, AREA_BYTES, REGION, 0, probe_ms, 1,
+            serial))
         return bits
 
     def welcome(self, bits: int) -> tuple[int, ...]:
@@ -55,4 +56,4 @@ class Sessions(Case):
 
 
 if __name__ == "__main__":
-    main()
+    main(at_once=2)

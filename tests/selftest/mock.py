@@ -133,10 +133,10 @@ class Mock(Puppet):
               session: Session = SESSION) -> Message:
         return self.call(node, BATCH, "QqQIII", *session, batch, op, test, force)
 
-    def active(self, node: str, batch: int = 1, test: int = 0) -> Any:
+    def active(self, node: str, batch: int = 1, test: int = 0) -> int:
         reply = self.batch(node, QUERY, batch, test)
         self.case.assertEqual(reply.status, 0)
-        return reply.at(44)
+        return int(reply.at(44))
 
     def await_rest(self, node: str, batch: int = 1) -> None:
         self.case.wait_until(lambda: self.active(node, batch) == 0, "the batch has ended")

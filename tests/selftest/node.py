@@ -116,7 +116,8 @@ class Node(SelftestCase):
                                  [False, fails, True, False], at)
         self.assertEqual(client.write(A, pattern(64, "<"), FULL), errno.EBADMSG)
         self.assertNotEqual(client.brw(A, client.offer(pattern(8, ">")), WRITE, 4096, FULL), 0)
-        for request in (0, 8, FULL), (3, 8, FULL), (READ, 0, FULL), (READ, MIB + 1, FULL), (1, 8, 5):
+        for request in ((0, 8, FULL), (3, 8, FULL), (READ, 0, FULL), (READ, MIB + 1, FULL),
+                        (READ, 8, 5)):
             self.assertEqual(client.brw(A, 0, *request), errno.EINVAL, request)
 
     def test_what_is_no_request_gets_no_reply(self) -> None:
@@ -260,19 +261,24 @@ class Node(SelftestCase):
         for node in A, B:
             self.assert_has(console.stat(node), ping_errors=0, brw_errors=0, errors=0,
                             rpcs_sent=rpcs, put=bulk, fetched=bulk + 5 * 12)
-        # What lst stat divides by the time. The rest is the console's own traffic.
-        after = console.stat(A)
-        chat = after["rpcs_received"] - before["rpcs_received"] - rpcs
-        for way in "sent", "received":
-            self.assertEqual(after[f"bytes_{way}"] - before[f"bytes_{way}"],
-                             2 * bulk + 160 * (2 * rpcs + chat))
-            self.assertEqual(after[way] - before[way], 2 * rpcs + 3 * 2 * 603 + chat)
+
+        def rates_are_true() -> bool:
+            """What lst stat divides by the time. The chat is the console's own traffic."""
+            grown = {key: count - before[key] for key, count in console.stat(A).items()}
+            chat = grown["rpcs_received"] - rpcs
+            return all(grown[f"bytes_{way}"] == 2 * bulk + 160 * (2 * rpcs + chat) and
+                       grown[way] == 2 * rpcs + 3 * 2 * 603 + chat for way in ("sent", "received"))
+
+        # A worker counts a message only after it has left.
+        self.wait_until(rates_are_true, "every message is counted once")
 
         self.assertEqual(console.add(A, [B], (READ, MIB, FULL), loops=FOREVER, concurrency=8,
                                      batch=2), 0)
         console.run(A, 2)
         self.wait_until(lambda: console.stat(A)["rpcs_sent"] > rpcs + 20, "it is under way")
-        # tearDown() now ends both in mid-run.
+        for process in self.servers:
+            process.terminate()
+            self.assert_succeeded(self.finish(process))
 
     def test_a_session_over_tcp(self) -> None:
         port = free_port()
@@ -316,4 +322,4 @@ class Node(SelftestCase):
 
 
 if __name__ == "__main__":
-    main()
+    main(at_once=4)

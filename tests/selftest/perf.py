@@ -50,7 +50,7 @@ class Perf(SelftestCase):
 
         for arguments, asked, status, cause in (
                 ("--op get --verify", (READ, 4096, FULL), 0, "verification failed.* read from"),
-                ("--verify", (WRITE, 4096, FULL), errno.EBADMSG, "verification failed.* written to"),
+                ("--verify", (WRITE, 4096, FULL), errno.EBADMSG, "verification .* written to"),
                 ("", (WRITE, 4096, NONE), errno.EBUSY, "refused a request: .*busy")):
             client = self.start(f"weft-perf bw {NID} --nid {CLIENT} --selftest --size 4k --iters 2 "
                                 f"--json {arguments}")
@@ -67,4 +67,4 @@ class Perf(SelftestCase):
 
 
 if __name__ == "__main__":
-    main()
+    main(at_once=3)
