@@ -127,6 +127,9 @@ static int inquire(const struct command *command, bool discovers, json_t **answe
 		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 	inquiry.worker = weft_engine_worker(inquiry.engine, 0);
 	rc = ping(&inquiry);
+	/* The engine does not discover beyond a router, so there the ping says all that is known.
+	 */
+	discovers &= network_gateway(&command->fabric, inquiry.target.nid).value == 0;
 	/* The engine discovers a peer before it lets the first message go. */
 	if (rc == 0 && discovers)
 		rc = weft_peer_info(inquiry.worker, inquiry.target, &inquiry.node);

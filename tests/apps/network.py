@@ -102,7 +102,7 @@ ping:
         routers = self.start_routers()
         self.serve(f"--nid {SERVER} {BACK} {self.port}")
         self.assertIn("router: true", self.ask(f"ping {next(iter(GATEWAYS))}"))
-        self.assertEqual(self.rails(f"ping {SERVER} {THERE}"), {SERVER: "up"})
+        self.assertEqual(self.rails(f"discover {SERVER} {THERE}"), {SERVER: "up"})
         content = random.Random(6).randbytes(1 << 20)
         client = self.start(f"weft-perf bw {SERVER} {THERE} {self.port} --size 16k --op-timeout 1 "
                             "--data /dev/stdin --output out --json")
