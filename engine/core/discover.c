@@ -9,6 +9,7 @@
 
 enum purpose {
 	TO_MEET,
+	TO_MEET_AFAR,
 	TO_SCOUT,
 	TO_CHECK,
 };
@@ -29,6 +30,10 @@ static void finish(struct discovery *discovery)
 		conn->discovery = NULL;
 		path_conn_ready(conn);
 	}
+	if (discovery->purpose == TO_MEET_AFAR) {
+		discovery->path->meeting_first = false;
+		ways_changed(discovery->path->worker);
+	}
 	path_release(discovery->path);
 	free(discovery);
 }
@@ -38,9 +43,9 @@ static uint32_t patience_ms(const struct discovery *discovery)
 {
 	const uint32_t timeout_ms = discovery->path->worker->engine->opts.peer_timeout_ms;
 
-	return discovery->purpose == TO_MEET    ? timeout_ms / 2
-	       : discovery->purpose == TO_SCOUT ? timeout_ms * 2
-	                                        : timeout_ms;
+	return discovery->purpose == TO_SCOUT   ? timeout_ms * 2
+	       : discovery->purpose == TO_CHECK ? timeout_ms
+	                                        : timeout_ms / 2;
 }
 
 static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, mail_fn *done)
@@ -55,11 +60,13 @@ static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t lengt
 	                                       .length = length};
 	op->xfer.span = span_of(discovery->block, length);
 	op->wants_ack = true;
-	op->pinned = true;
+	op->pinned = discovery->purpose != TO_MEET_AFAR;
 	if (discovery->conn)
 		op_send(op, &discovery->conn->link);
 	else if (discovery->purpose == TO_SCOUT)
 		relay_send(op, discovery->path);
+	else if (discovery->purpose == TO_MEET_AFAR)
+		ways_send(discovery->path, op);
 	else
 		path_send_here(discovery->path, op);
 	return true;
@@ -92,13 +99,16 @@ static void add_own_sources(const struct conn *conn, const struct ping *theirs, 
 	}
 }
 
-static bool wants_push(const struct conn *conn, const struct ping *theirs)
+static bool wants_push(const struct discovery *discovery, const struct ping *theirs)
 {
-	const bool weft = hello_is_from_weft(&conn->link.theirs);
+	const struct conn *conn = discovery->conn;
+	const bool weft = conn && hello_is_from_weft(&conn->link.theirs);
 
-	if (!engine_discovers(conn->worker->engine) ||
+	if (!engine_discovers(discovery->path->worker->engine) ||
 	    !(ping_node_flags(theirs->features) & WEFT_NODE_MULTI_RAIL))
 		return false;
+	if (!conn)
+		return discovery->purpose == TO_MEET_AFAR;
 	if (!conn->port->iface->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
 	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
@@ -110,11 +120,11 @@ static void push(struct news *news)
 	struct discovery *discovery = CONTAINER_OF(news, struct discovery, news);
 	const struct conn *conn = discovery->conn;
 
-	if (conn && wants_push(conn, &news->ping)) {
-		struct ping ours = ping_of_engine(conn->worker->engine,
-		                                  hello_is_from_weft(&conn->link.theirs));
+	if (wants_push(discovery, &news->ping)) {
+		struct ping ours = ping_of_engine(discovery->path->worker->engine,
+		                                  conn && hello_is_from_weft(&conn->link.theirs));
 
-		if (!conn->port->iface->listens)
+		if (conn && !conn->port->iface->listens)
 			add_own_sources(conn, &news->ping, &ours);
 		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
 			return;
@@ -139,7 +149,7 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 	if (discovery->purpose == TO_SCOUT)
 		path_scouted(path, status == -ETIMEDOUT ? -EHOSTDOWN : status,
 		             understood && ping->from_weft);
-	if (understood && discovery->purpose == TO_MEET)
+	if (understood && discovery->purpose <= TO_MEET_AFAR)
 		identity_learn(worker_of(here), path->node.id, &discovery->news, push);
 	else
 		finish(discovery);
@@ -183,6 +193,25 @@ void discover_conn_closing(struct conn *conn)
 	if (conn->discovery)
 		conn->discovery->conn = NULL;
 	conn->discovery = NULL;
+}
+
+/*
+ * Its messages may leave by any of this engine's NIDs. No connection tells when such a peer has
+ * restarted and forgotten that, so it is told again as long as there is traffic.
+ */
+void discover_afar(struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+	const struct weft_engine *engine = worker->engine;
+	const bool first = !path->next_meeting_ns;
+
+	if (worker->reactor.now_ns < path->next_meeting_ns)
+		return;
+	path->next_meeting_ns = worker->reactor.now_ns + engine->opts.peer_timeout_ms * NS_PER_MS;
+	if (engine_discovers(engine) && ping_of_engine(engine, false).count > 1 &&
+	    !(path->node.id.pid & WEFT_PID_INITIATOR) && routes_reach(engine, path->node.id.nid) &&
+	    begin(path, NULL, TO_MEET_AFAR))
+		path->meeting_first = first;
 }
 
 bool discover_scout(struct path *path)

@@ -9,6 +9,8 @@ bool discover_conn(struct conn *conn);
 void discover_conn_closing(struct conn *conn);
 /* By way of the peer's home, before this worker dials it. On true, path_scouted() follows. */
 bool discover_scout(struct path *path);
+/* Before each operation to a peer behind a router. It may set `meeting_first`. */
+void discover_afar(struct path *path);
 /* Ping a gateway that can be reached, to see whether it still routes. */
 void discover_check(struct path *gateway);
 

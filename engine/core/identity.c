@@ -5,7 +5,7 @@
 #include "engine/core/path.h"
 #include "engine/core/peer.h"
 
-#define MAX_IDENTITIES 4096U
+#define MAX_IDENTITIES 65536U
 
 static struct alias *find_alias(struct weft_worker *worker, struct weft_process id)
 {

@@ -24,6 +24,8 @@ struct path {
 	struct list of_stranded;
 	uint64_t stranded_at; /* the worker's count of failures when the first came */
 	uint32_t turn;
+	uint64_t next_meeting_ns; /* with a peer behind a router; zero before the first */
+	bool meeting_first;
 	struct list of_borrowers;
 
 	/* As a hop. */

@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 
+#include "engine/core/discover.h"
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
@@ -21,8 +22,8 @@
 struct way {
 	struct path *hop;
 	uint64_t rank;
-	bool routed;
-	int refusal; /* its link is open, but must not be used */
+	struct weft_process beyond; /* for a gateway, the NID that it is to reach */
+	int refusal;                /* its link is open, but must not be used */
 };
 
 struct ways {
@@ -64,21 +65,20 @@ static void add_rails(struct ways *ways, const struct path *path, bool forwardin
 		way->rank += !path_is_dialable(way->hop) && !way->hop->open ? RANK_RELAYED : 0;
 }
 
-static void add_gateways(struct ways *ways, const struct path *path)
+static void add_gateways(struct ways *ways, struct weft_worker *worker, struct weft_process beyond)
 {
-	struct weft_worker *worker = path->worker;
 	const struct weft_engine *engine = worker->engine;
 
 	for (uint32_t i = 0; i < engine->opts.route_count; i++) {
 		const struct weft_route *route = &engine->routes[i];
-		struct way *way = route->net == nid_net(path->node.id.nid)
+		struct way *way = route->net == nid_net(beyond.nid)
 		                          ? add_way(ways, worker, route_gateway(route),
 		                                    (uint64_t)route->priority << RANK_PRIORITY)
 		                          : NULL;
 
 		if (!way)
 			continue;
-		way->routed = true;
+		way->beyond = beyond;
 		if ((worker->routes_down >> i & 1) && (way->hop->open || way->hop->relayed))
 			way->refusal = -ENETUNREACH;
 	}
@@ -90,7 +90,10 @@ static void list_ways(struct ways *ways, const struct path *path, const struct o
 	if (path->identity)
 		add_rails(ways, path, op->forwarded);
 	if (!ways->count)
-		add_gateways(ways, path);
+		add_gateways(ways, path->worker, path->node.id);
+	/* The primary NID, by which events name a peer, may be on a network with no route. */
+	for (uint32_t i = 0; !ways->count && path->identity && i < path->identity->count; i++)
+		add_gateways(ways, path->worker, path->identity->rails[i].node.id);
 }
 
 static bool is_ready(const struct way *way)
@@ -113,12 +116,14 @@ static const struct way *choose(struct path *path, const struct ways *ways)
 	for (uint32_t i = 0; i < ways->count; i++) {
 		const struct way *way = &ways->all[(path->turn + i) % ways->count];
 
-		if (is_ready(way) && (!best || way->rank < best->rank ||
-		                      (way->rank == best->rank && way->hop->load < best->hop->load)))
+		if (is_ready(way) &&
+		    (!best || way->rank < best->rank ||
+		     (way->rank == best->rank && way->hop->load < best->hop->load)))
 			best = way;
 	}
 	for (const struct way *way = ways->all; best && way < ways->all + ways->count; way++)
-		if (way->rank <= best->rank && !is_ready(way) && !way->refusal && path_probe(way->hop))
+		if (way->rank <= best->rank && !is_ready(way) && !way->refusal &&
+		    path_probe(way->hop))
 			better_coming |= way->rank < best->rank && !way->hop->failures;
 	return better_coming ? NULL : best;
 }
@@ -127,15 +132,14 @@ static void go(struct path *path, const struct way *way, struct op *op)
 {
 	struct lnet_header *header = &op->xfer.header;
 	struct path *hop = way->hop;
-	const struct weft_process nobody = {0};
-	const struct weft_process destination = way->routed     ? path->node.id
-	                                        : op->forwarded ? hop->node.id
-	                                                        : nobody;
+	const bool routed = way->beyond.nid.value;
+	const struct weft_process destination =
+		op->forwarded && !routed ? hop->node.id : way->beyond;
 
 	header->destination = destination.nid;
 	header->destination_pid = destination.pid;
 	/* Nothing beats shared memory, so there is nothing more to choose while its link lasts. */
-	if (!way->routed && way->rank == 0 && hop->open)
+	if (!routed && way->rank == 0 && hop->open)
 		path_borrow_link(path, hop);
 	op_go_by(op, hop);
 	path_send_here(hop, op);
@@ -179,6 +183,8 @@ static void review(struct path *path)
 			path_send_here(path, op);
 			continue;
 		}
+		if (path->meeting_first && !op->errand)
+			return;
 		list_ways(&ways, path, op);
 		way = choose(path, &ways);
 		if (way) {
@@ -197,10 +203,14 @@ static void review(struct path *path)
 
 void ways_send(struct path *path, struct op *op)
 {
-	const bool first = list_empty(&path->stranded);
+	bool first;
 
+	if (UNLIKELY(!path->port) && !op->errand)
+		discover_afar(path);
+	/* Discovery goes ahead of what waits for it. */
+	first = list_empty(&path->stranded) || (op->errand && !op->forwarded);
 	op->waiting = OP_WAITS_CONNECTION;
-	list_append(&path->stranded, &op->queue);
+	list_append(first ? path->stranded.next : &path->stranded, &op->queue);
 	if (!first)
 		return;
 	path->stranded_at = path->worker->failures;

@@ -188,6 +188,22 @@ static void a_restart_is_one_event_however_many_rails_notice(void **state)
 	}
 }
 
+static void a_restart_that_a_later_rail_notices_ends_nothing_that_has_begun(void **state)
+{
+	struct node *b = RAILED(2, B0 " " B1);
+	struct node *a = RAILED(1, A1);
+
+	(void)state;
+	ledger_open(&ledger, a, b, B1);
+	ledger_assert_clean(&ledger, 1);
+	node_stop(a, 0);
+	UNTIL(b->events[WEFT_EVENT_PEER_DOWN]);
+	ledger_open(&ledger, RAILED(1, A0 " " A1), b, B0);
+	ledger_assert_clean(&ledger, 4);
+	assert_spread(A0, A1);
+	assert_int_equal(b->events[WEFT_EVENT_PEER_DOWN], 1);
+}
+
 static void a_nid_that_passes_to_another_process_gets_none_of_the_first_ones_traffic(void **state)
 {
 	struct node *a = RAILED(1, A0 " " A1);
@@ -431,6 +447,7 @@ int main(void)
 		SCENARIO(with_every_rail_gone_an_operation_was_never_sent),
 		SCENARIO(an_operation_that_waits_for_a_rail_keeps_its_deadline),
 		SCENARIO(a_restart_is_one_event_however_many_rails_notice),
+		SCENARIO(a_restart_that_a_later_rail_notices_ends_nothing_that_has_begun),
 		SCENARIO(a_nid_that_passes_to_another_process_gets_none_of_the_first_ones_traffic),
 		SCENARIO(shared_memory_is_found_preferred_and_survived),
 		SCENARIO(another_process_at_the_peers_shm_nid_is_not_the_peer),

@@ -228,6 +228,31 @@ static void the_last_hop_uses_every_rail_on_that_network(void **state)
 	assert_true(sends_of(FAR) >= 15 && sends_of("198.51.100.12@o2ib1") >= 15);
 }
 
+static void a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids(void **state)
+{
+	/* The far end has no route to the primary NID. */
+	struct node *near =
+		END(1, "203.0.113.1@o2ib2 " NEAR, .routes = BY_R " o2ib1=203.0.113.4@o2ib2");
+	struct node *far = END(2, FAR, .routes = "o2ib=" R_FAR);
+	const struct node *routers[] = {ROUTER(3, R_NEAR " " R_FAR),
+	                                ROUTER(4, "203.0.113.4@o2ib2 " S_FAR)};
+
+	(void)state;
+	world_settle();
+	for (uint32_t life = 0; life < 2; life++) {
+		for (uint32_t i = 0; i < 8; i++) {
+			const struct exchange exchange = EXCHANGE(near, far, .length = SHORT);
+
+			exchange_succeeds(exchange);
+			assert_int_equal(exchange.entry->last.peer.nid.value, near->self.nid.value);
+		}
+		exchange_succeeds(EXCHANGE(far, near, .length = LONG));
+		node_restart(far);
+		world_pass_ms(3 * WORLD_TIMEOUT_MS);
+	}
+	assert_true(node_stats(routers[0]).forwarded >= 8 && node_stats(routers[1]).forwarded >= 8);
+}
+
 /* WEFT_SIM_ROUNDS makes it longer. */
 static void the_books_balance_while_routers_come_and_go(void **state)
 {
@@ -279,6 +304,7 @@ int main(void)
 		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
 		SCENARIO(the_last_hop_uses_every_rail_on_that_network),
+		SCENARIO(a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids),
 		SCENARIO(the_books_balance_while_routers_come_and_go),
 	};
 	int failures = 0;

@@ -1,0 +1,193 @@
+"""Rails and routers that fail in mid-transfer, between network namespaces of the test's own."""
+
+import collections
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from harness import BUILD, CORES, Case, Process, main, stop
+
+# Long enough for a busy machine, and short enough to move over within two seconds.
+TIMEOUT = "--peer-timeout 1s"
+NETWORKS = {"tcp": "192.0.2", "tcp1": "198.51.100"}
+BUSY_BYTES = 20_000_000
+UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
+
+Account = list[tuple[str, int, float]]
+
+
+def nid(host: int, network: str) -> str:
+    return f"{NETWORKS[network]}.{host}@{network}"
+
+
+class Failover(Case):
+    """Host N has the address N on each network that it joins. Each network is a bridge."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        if not shutil.which("ip"):
+            self.skipTest("ip is missing; install iproute2")
+        if subprocess.run([*UNSHARE, "true"], check=False, capture_output=True).returncode:
+            self.skipTest("this user may not make network namespaces")
+        self.hosts = {0: self.hold(UNSHARE)}
+        for network in NETWORKS:
+            self.ip(0, f"link add {network} up type bridge")
+
+    def hold(self, command: list[str]) -> int:
+        """A process that keeps a namespace alive."""
+        holder = subprocess.Popen([*command, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE,
+                                  stdout=subprocess.PIPE)
+        self.addCleanup(stop, holder)
+        assert holder.stdout is not None
+        holder.stdout.readline()
+        return holder.pid
+
+    def entering(self, host: int) -> list[str]:
+        return ["nsenter", "--user", "--net", "--preserve-credentials", "-t", str(self.hosts[host])]
+
+    def ip(self, host: int, *commands: str) -> None:
+        subprocess.run([*self.entering(host), "ip", "-batch", "-"], input="\n".join(commands),
+                       text=True, check=True)
+
+    def join(self, host: int, *networks: str) -> None:
+        self.hosts[host] = self.hold([*self.entering(0), "unshare", "--net"])
+        for network in networks:
+            self.ip(0, f"link add {network}h{host} master {network} up type veth "
+                       f"peer name {network} netns {self.hosts[host]}")
+            self.ip(host, f"address add {NETWORKS[network]}.{host}/24 dev {network}",
+                    f"link set {network} up", "link set lo up")
+
+    def on(self, host: int) -> "Failover":
+        self.launcher = self.entering(host)
+        return self
+
+    def received_bytes(self, host: int, network: str) -> int:
+        lines = Path(f"/proc/{self.hosts[host]}/net/dev").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.split()[0] == f"{network}:")
+
+    def await_traffic_at(self, host: int, network: str) -> None:
+        enough = self.received_bytes(host, network) + BUSY_BYTES
+        self.wait_until(lambda: self.received_bytes(host, network) >= enough,
+                        f"host {host} is busy on {network}")
+
+    def courier(self, host: int, arguments: str) -> Process:
+        account = self.folder / f"account{host}"
+        with account.open("wb") as output:
+            process = subprocess.Popen([*self.entering(host), str(BUILD / "tests/net/courier"),
+                                        *f"{arguments} {TIMEOUT}".split()],
+                                       env=self.environment, stdout=output)
+        self.addCleanup(stop, process)
+        self.wait_until(lambda: account.stat().st_size > 0, "the courier is ready")
+        return process
+
+    def account_of(self, host: int, courier: Process) -> Account:
+        courier.terminate()
+        self.assertEqual(courier.wait(), 0)
+        lines = (line.split() for line in (self.folder / f"account{host}").read_text().splitlines())
+        return [(verdict, int(number), float(at)) for verdict, number, at in lines
+                if verdict != "ready"]
+
+    def assert_accounts_agree(self, sender: Process, receiver: Process, fault_s: float) -> None:
+        sent = self.account_of(1, sender)
+        arrived = self.account_of(2, receiver)
+        verdicts = collections.Counter(verdict for verdict, _, _ in sent + arrived)
+        copies = collections.Counter(number for _, number, _ in arrived)
+        whole = {number for verdict, number, _ in arrived if verdict == "received"}
+        self.assertEqual((verdicts["corrupt"], verdicts["never-sent"], max(copies.values())),
+                         (0, 0, 1))
+        self.assertLessEqual({number for verdict, number, _ in sent if verdict == "delivered"}, whole)
+        self.assertGreater(verdicts["doubtful"], 0)
+        times = [at for verdict, _, at in sent if verdict == "delivered"]
+        pause = max(later - earlier for earlier, later in zip(times, times[1:]))
+        moved = max(at for verdict, _, at in sent if verdict == "doubtful") - fault_s
+        print(f"# {dict(verdicts)}; all had moved over after {moved:.2f} s, "
+              f"and the longest pause was {pause:.3f} s", file=sys.stderr)
+
+    def lose_a_rail(self, sender_options: str, cut: str, heal: str) -> None:
+        self.join(1, *NETWORKS)
+        self.join(2, *NETWORKS)
+        receiver = self.courier(2, f"--nid {nid(2, 'tcp')} --nid {nid(2, 'tcp1')}")
+        sender = self.courier(1, f"{nid(2, 'tcp')} {sender_options}")
+        self.await_traffic_at(2, "tcp1")
+        self.await_traffic_at(2, "tcp")
+        fault_s = time.monotonic()
+        self.ip(0, cut)
+        self.wait_until(lambda: "doubtful" in (self.folder / "account1").read_text(),
+                        "the sender gives the rail up")
+        self.await_traffic_at(2, "tcp1")
+        self.ip(0, heal)
+        self.await_traffic_at(2, "tcp")
+        self.assert_accounts_agree(sender, receiver, fault_s)
+
+    def test_a_rail_that_falls_silent_is_left_and_taken_back(self) -> None:
+        self.lose_a_rail(f"--nid {nid(1, 'tcp')} --nid {nid(1, 'tcp1')}",
+                         "link set tcph2 nomaster", "link set tcph2 master tcp")
+
+    def test_an_initiator_whose_rail_loses_its_carrier_does_the_same(self) -> None:
+        self.lose_a_rail("", "link set tcph1 down", "link set tcph1 up")
+
+    def router(self, host: int, eal: str = "") -> Process:
+        return self.on(host).serve(
+            f"{eal} --router --nid {nid(host, 'tcp')} --nid {nid(host, 'tcp1')} {TIMEOUT}")
+
+    def join_two_routers(self) -> None:
+        self.join(1, "tcp")
+        self.join(2, "tcp1")
+        self.join(3, *NETWORKS)
+        self.join(4, *NETWORKS)
+
+    def test_a_router_that_is_killed_is_left_and_taken_back(self) -> None:
+        self.join_two_routers()
+        victim = self.router(3)
+        self.router(4)
+        receiver = self.courier(2, f"--nid {nid(2, 'tcp1')}")
+        sender = self.courier(1, f"{nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} "
+                                 f"--route tcp1={nid(4, 'tcp')}")
+        self.await_traffic_at(4, "tcp")
+        self.await_traffic_at(3, "tcp")
+        # Stopped first, so that it is sure to hold some messages when it dies.
+        fault_s = time.monotonic()
+        victim.send_signal(signal.SIGSTOP)
+        self.await_traffic_or_doubt()
+        victim.kill()
+        victim.wait()
+        self.await_traffic_at(4, "tcp")
+        self.router(3)
+        self.await_traffic_at(3, "tcp")
+        self.assert_accounts_agree(sender, receiver, fault_s)
+
+    def await_traffic_or_doubt(self) -> None:
+        before = self.received_bytes(4, "tcp")
+        self.wait_until(lambda: self.received_bytes(4, "tcp") > before + BUSY_BYTES
+                        or "doubtful" in (self.folder / "account1").read_text(),
+                        "the sender has gone on")
+
+    def test_a_router_whose_far_side_is_down_says_so(self) -> None:
+        self.join_two_routers()
+        self.router(3)
+        self.ip(0, "link set tcp1h3 down")
+        ping = f"weftctl ping {nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} --timeout 1"
+        self.wait_until(lambda: "interfaces there are down" in self.on(1).execute(ping).stderr,
+                        "the route is refused")
+
+    def test_several_workers_everywhere_verify_through_both_gateways(self) -> None:
+        eal = f"--lcores=(0-2)@({CORES[0]}-{CORES[-1]}) --"
+        self.join_two_routers()
+        self.router(3, eal)
+        self.router(4, eal)
+        self.on(2).serve(f"{eal} --nid {nid(2, 'tcp1')} --route tcp={nid(3, 'tcp1')} "
+                         f"--route tcp={nid(4, 'tcp1')}")
+        for test, size in (("bw", "300k"), ("lat", "64")):
+            result = self.on(1).measure(f"{test} {nid(2, 'tcp1')} --verify --size {size} --iters 60 "
+                                        f"--route tcp1={nid(3, 'tcp')} --route tcp1={nid(4, 'tcp')}")
+            self.assertEqual((result["iters"], result["errors"]), (60, 0))
+        self.on(3).serve(f"{eal} --nid {nid(3, 'tcp')} --nid {nid(3, 'tcp1')} --nid 3@shm --port 999")
+        self.assertEqual(self.on(4).measure(f"bw {nid(3, 'tcp1')} --verify --size 300k --iters 60 "
+                                            "--port 999")["errors"], 0)
+
+
+if __name__ == "__main__":
+    main()
