@@ -98,12 +98,12 @@ static bool is_taken(int status)
 	return status == -EADDRINUSE || status == -EADDRNOTAVAIL;
 }
 
-static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to)
+static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to,
+                           uint32_t tries)
 {
 	int fd = -EADDRINUSE;
 
-	for (uint32_t tries = dialler->insists ? LOW_PORTS : CASUAL_TRIES; tries && is_taken(fd);
-	     tries--) {
+	for (; tries && is_taken(fd); tries--) {
 		const uint16_t port =
 			(uint16_t)(INET_LOWEST_DIAL_PORT + dialler->turn++ % LOW_PORTS);
 
@@ -114,13 +114,15 @@ static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tc
 	return fd;
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool *privileged)
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool insist,
+             bool *privileged)
 {
-	const int fd = dialler->unprivileged ? -EACCES : dial_privileged(dialler, from, to);
+	const uint32_t tries = insist ? LOW_PORTS : CASUAL_TRIES;
+	const int fd = dialler->unprivileged ? -EACCES : dial_privileged(dialler, from, to, tries);
 
 	dialler->unprivileged = fd == -EACCES;
 	*privileged = fd >= 0;
-	if (dialler->insists || (!dialler->unprivileged && !is_taken(fd)))
+	if (insist || (!dialler->unprivileged && !is_taken(fd)))
 		return fd;
 	return dial_from((struct tcp_end){from, 0}, to);
 }

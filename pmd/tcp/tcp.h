@@ -15,14 +15,14 @@ struct tcp_end {
 struct tcp_dialler {
 	uint32_t turn;
 	bool unprivileged; /* it has found out that it may not have a low one */
-	bool insists;      /* on a low one */
 };
 
 /* These three return a descriptor. */
 int tcp_listen(struct tcp_end at, struct weft_error *error);
 int tcp_accept(int listener, struct tcp_end *caller);
-/* The socket becomes writable once it has connected or failed. */
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool *privileged);
+/* The socket becomes writable once it has connected or failed. @p insist: on a low port. */
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool insist,
+             bool *privileged);
 
 /* Fail the socket when bytes stay unacknowledged, or the peer's window shut, for this long. */
 void tcp_set_timeout(int fd, uint32_t timeout_ms);

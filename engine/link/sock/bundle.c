@@ -49,6 +49,7 @@ static bool init(struct link *link, const struct link_config *config, const stru
 	                          .arrival_size = config->arrival_size,
 	                          .most_held = config->most_held};
 	list_init(&bundle->changed);
+	list_init(&bundle->unspooled);
 	list_init(&bundle->spool_wait);
 	link->qp = &bundle->qp;
 	return !slab_init(&link->arrivals, ARRIVALS_AT_HAND, config->arrival_size) &&
@@ -71,7 +72,7 @@ int sock_dial(struct link *link, const struct link_config *config, const struct 
 	link->state = LINK_DIALLING;
 	link->ours.bundle = ++link->bundle->port->device->bundles;
 	bundle_start_ticking(link->bundle);
-	status = lane_dial(link->bundle, LANE_CONTROL);
+	status = lane_dial(link->bundle, LANE_CONTROL, false);
 	if (status)
 		bundle_end(link->bundle, status);
 	return 0;
@@ -181,6 +182,17 @@ void bundle_lane_ended(struct lane *lane, int failure)
 		link_close(bundle->link, bundle->ending);
 }
 
+/* A kernel takes each connection from a high port for a process of its own. */
+static void dial_bulk_lanes(struct bundle *bundle)
+{
+	const bool to_kernel = !hello_is_from_weft(&bundle->link->theirs);
+
+	if (to_kernel && !bundle->privileged)
+		return;
+	(void)lane_dial(bundle, LANE_BULK_IN, to_kernel);
+	(void)lane_dial(bundle, LANE_BULK_OUT, to_kernel);
+}
+
 /* A listener that will not have this side says nothing: it hangs up. */
 static void take_first_answer(struct lane *lane, const struct link_hello *answer, int status)
 {
@@ -200,13 +212,10 @@ static void take_first_answer(struct lane *lane, const struct link_hello *answer
 		link->theirs = *answer;
 		/* No lane that the peer dials belongs to this link, unless it is a kernel's. */
 		link->theirs.bundle = 0;
-		if (answer->type == HELLO_REJECT) {
+		if (answer->type == HELLO_REJECT)
 			link_close(link, -ECONNREFUSED);
-		} else if (bundle->privileged || hello_is_from_weft(answer)) {
-			/* Else the kernel would take each lane for a process of its own. */
-			(void)lane_dial(bundle, LANE_BULK_IN);
-			(void)lane_dial(bundle, LANE_BULK_OUT);
-		}
+		else
+			dial_bulk_lanes(bundle);
 	}
 }
 

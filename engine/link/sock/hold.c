@@ -11,19 +11,6 @@ static bool is_full(const struct slab *slab)
 	return slab->in_use == slab->capacity;
 }
 
-/* Holding cannot fail, so this comes before each message is read. */
-bool bundle_can_hold(struct bundle *bundle)
-{
-	const struct link *link = bundle->link;
-
-	if (UNLIKELY(is_full(&link->arrivals)) && !bundle->spare) {
-		bundle->spare = calloc(1, bundle->arrival_size);
-		if (!bundle->spare)
-			return false;
-	}
-	return !is_full(&link->payloads) && bundle->held - bundle->parked < bundle->most_held;
-}
-
 struct xfer *sock_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload)
 {
 	struct bundle *bundle = link->bundle;
@@ -85,8 +72,36 @@ static void give_spool(struct xfer *xfer)
 	}
 }
 
+/* A short PUT that waits gives up its place among the few payloads that a link can hold. */
+static void spool_payload(struct xfer *xfer)
+{
+	if (!take_spool(xfer))
+		return;
+	memcpy(xfer->spool, xfer->payload, xfer->header.length);
+	slab_give(&xfer->link->payloads, xfer->payload);
+	xfer->payload = NULL;
+	list_remove(&xfer->turn);
+}
+
+/* Holding cannot fail, so this comes before each message is read. */
+bool bundle_can_hold(struct bundle *bundle)
+{
+	const struct link *link = bundle->link;
+
+	if (UNLIKELY(is_full(&link->arrivals)) && !bundle->spare) {
+		bundle->spare = calloc(1, bundle->arrival_size);
+		if (!bundle->spare)
+			return false;
+	}
+	if (UNLIKELY(is_full(&link->payloads)) && !list_empty(&bundle->unspooled))
+		spool_payload(LIST_FIRST_OF(&bundle->unspooled, struct xfer, turn));
+	return !is_full(&link->payloads) && bundle->held - bundle->parked < bundle->most_held;
+}
+
 static void drop_payload(struct xfer *xfer)
 {
+	if (xfer->payload && xfer->parked)
+		list_remove(&xfer->turn);
 	if (xfer->payload)
 		slab_give(&xfer->link->payloads, xfer->payload);
 	if (xfer->spool)
@@ -108,12 +123,11 @@ bool lane_spool(struct lane *lane)
 
 void sock_park(struct xfer *xfer)
 {
-	xfer->parked = true;
-	if (xfer->payload && take_spool(xfer)) {
-		memcpy(xfer->spool, xfer->payload, xfer->header.length);
-		slab_give(&xfer->link->payloads, xfer->payload);
-		xfer->payload = NULL;
+	if (xfer->payload && !xfer->parked) {
+		list_append(&xfer->link->bundle->unspooled, &xfer->turn);
+		spool_payload(xfer);
 	}
+	xfer->parked = true;
 	bundle_resume(xfer->link->bundle);
 }
 

@@ -188,8 +188,11 @@ static uint32_t fill(struct lane *lane, bool *more)
 	uint32_t placed;
 
 	*more = (size_t)received == room;
-	if (received < 0)
+	if (UNLIKELY(received < 0)) {
+		/* Nothing above has heard of the frame that the stream ended in. */
+		lane->bundle->link->worker->stats->dropped += buffered(&lane->in) > 0;
 		bundle_lane_ended(lane, (int)received);
+	}
 	if (received <= 0)
 		return 0;
 	placed = MIN_OF((uint32_t)received, lane->sink.length);

@@ -84,7 +84,7 @@ static void append_hello(struct lane *lane)
 	lane->out.end += HELLO_BYTES;
 }
 
-int lane_dial(struct bundle *bundle, enum lane_type type)
+int lane_dial(struct bundle *bundle, enum lane_type type, bool needs_low_port)
 {
 	const struct link_hello *ours = &bundle->link->ours;
 	struct sock_port *port = bundle->port;
@@ -95,6 +95,7 @@ int lane_dial(struct bundle *bundle, enum lane_type type)
 	if (!lane)
 		return status ? status : -ENOMEM;
 	lane->fd = tcp_dial(&port->dialler, inet_address_of(ours->source.nid), to,
+	                    needs_low_port || port->device->settings.use_privileged_port,
 	                    &bundle->privileged);
 	if (lane->fd < 0)
 		return lane->fd;

@@ -45,6 +45,15 @@ static bool is_being_read_out(const struct bundle *bundle)
 	return bundle->stalled && !bundle->link->paused && !list_linked(&bundle->spool_wait);
 }
 
+/* On a busy worker, what has come may wait for its turn for longer than a tick. */
+static bool has_unread(const struct bundle *bundle)
+{
+	for (uint32_t i = 0; i < bundle->lane_count; i++)
+		if (list_linked(&bundle->lanes[i]->to_read))
+			return true;
+	return false;
+}
+
 static void send_keepalive(struct bundle *bundle)
 {
 	struct lane *lane = bundle_find_lane(bundle, LANE_BULK_IN);
@@ -60,7 +69,7 @@ static void tick(struct timer *timer)
 {
 	struct link *link = CONTAINER_OF(timer, struct link, tick);
 	struct bundle *bundle = link->bundle;
-	const bool heard = link->heard;
+	const bool heard = link->heard || has_unread(bundle);
 
 	link->heard = false;
 	reactor_start_timer(link->worker->reactor, timer, bundle->tick_ms);

@@ -80,8 +80,7 @@ static int open_port(struct qp_device *base, struct reactor *reactor, struct qp_
 	                           .device = device,
 	                           .reactor = reactor,
 	                           .epoll_fd = -1,
-	                           .dialler = {.turn = (uint32_t)(reactor->now_ns / NS_PER_US),
-	                                       .insists = device->settings.use_privileged_port}};
+	                           .dialler = {.turn = (uint32_t)(reactor->now_ns / NS_PER_US)}};
 	list_init(&port->to_read);
 	list_init(&port->to_write);
 	list_init(&port->changed);

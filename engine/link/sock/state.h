@@ -136,6 +136,7 @@ struct bundle {
 	uint32_t parked; /* of those, paid for out of the allowance */
 	uint32_t most_held;
 	uint64_t spooled_bytes;
+	struct list unspooled; /* short parked ones that the allowance had no room for */
 	struct list spool_wait;
 	bool stalled; /* some lane is */
 };
@@ -157,7 +158,7 @@ int port_open_epoll(struct sock_port *port);
 
 /* lane.c */
 /* Zero or a negative errno. */
-int lane_dial(struct bundle *bundle, enum lane_type type);
+int lane_dial(struct bundle *bundle, enum lane_type type, bool needs_low_port);
 /* False if there is no room, and then the request is not taken. */
 bool lane_accept(struct bundle *bundle, struct qp_request *request,
                  const struct link_hello *theirs);
