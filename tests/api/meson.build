@@ -13,6 +13,7 @@ api_rig = static_library(
 )
 api_rig_dep = declare_dependency(link_with: api_rig, dependencies: [weft_dep, cmocka, threads])
 
+api_programs = {}
 foreach name : [
   'arguments',
   'bursts',
@@ -35,6 +36,7 @@ foreach name : [
 ]
   host_eal = name == 'contracts_guest' ? dpdk : []
   program = executable('api-' + name, name + '.c', dependencies: [api_rig_dep, host_eal])
+  api_programs += {name: program}
   test('api-' + name, program, suite: name in ['eal', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
 endforeach
 

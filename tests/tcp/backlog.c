@@ -1,0 +1,460 @@
+/* What waits behind a stream that does not move, and what becomes of it. */
+#include <unistd.h>
+
+#include "groups.h"
+
+/* More mebibytes than the two sockets of a connection hold. */
+#define TOO_MANY 8U
+
+static const struct weft_engine_opts defaults;
+static const struct mock kernel;
+
+static uint32_t waiting(const struct node *node)
+{
+	return stats_of(node->worker).waiting_puts;
+}
+
+static struct node *lazy_node(uint64_t allowance)
+{
+	struct node *node = quiet_node((struct weft_engine_opts){.lazy_max_bytes = allowance});
+
+	assert_int_equal(weft_portal_set_lazy(node->engine, 0, 1), 0);
+	return node;
+}
+
+static struct work *post_once(const struct node *node, uint64_t bits, void *sink, uint32_t length)
+{
+	return post(node->worker,
+	            (struct weft_entry){.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_TRUNCATE |
+	                                         WEFT_ENTRY_AUTO_UNLINK,
+	                                .threshold = 1,
+	                                .match_bits = bits,
+	                                .addr = sink,
+	                                .length = length});
+}
+
+static void collect(const struct node *node, uint64_t bits, uint32_t length)
+{
+	uint8_t *sink = plain(length);
+
+	assert_int_equal(ASSERT_ENDS(post_once(node, bits, sink, length), 0)->last.length, length);
+	assert_true(pattern_holds(sink, length, (uint32_t)bits));
+}
+
+struct jam {
+	struct work *works[TOO_MANY];
+	uint8_t *sources[TOO_MANY];
+};
+
+/* The mock reads none of these PUTs. */
+static struct jam jam_up(const struct node *node)
+{
+	struct jam jam;
+
+	for (uint32_t i = 0; i < TOO_MANY; i++)
+		jam.works[i] = put_to_mock(node, i, jam.sources[i] = plain(MIB), MIB);
+	assert_rests(node);
+	assert_false(jam.works[TOO_MANY - 1]->ended);
+	return jam;
+}
+
+static void small_messages_pass_bulk_that_is_stuck_both_ways(void **state)
+{
+	const struct node *node = quiet_node(defaults);
+	const struct lanes lanes = mock_dial_all(kernel);
+
+	(void)state;
+	jam_up(node);
+	post_window(node->worker, 0, plain(MIB), MIB);
+	wire_say(lanes.out, header_of(kernel, (struct message){PUT, .length = MIB}));
+	put_to_mock(node, 99, plain(8), 8);
+	mock_expect_put(lanes.control, 99, 8);
+	mock_exchange(node, lanes.control, lanes.control);
+	for (uint32_t i = 0; i < TOO_MANY; i++)
+		mock_expect_put(lanes.in, i, MIB);
+}
+
+static void a_cancel_in_mid_frame_frees_the_source_and_keeps_the_stream_in_step(void **state)
+{
+	const struct node *node = quiet_node(defaults);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	const struct jam jam = jam_up(node);
+	struct work *small = put_to_mock(node, 98, plain(8), 8);
+	uint32_t cut = 0;
+
+	(void)state;
+	assert_int_equal(cancel(small), 0);
+	assert_int_equal(ASSERT_ENDS(small, -ECANCELED)->last.delivery, WEFT_NEVER_SENT);
+	for (uint32_t i = TOO_MANY; i-- > 0;) {
+		cancel(jam.works[i]);
+		cut += await_end(jam.works[i]) && jam.works[i]->last.delivery != WEFT_NEVER_SENT;
+		memset(jam.sources[i], CANARY, MIB);
+	}
+	assert_in_range(cut, 0, 1);
+	put_to_mock(node, 99, plain(MIB), MIB);
+	for (uint32_t i = 0; jam.works[i]->last.delivery != WEFT_NEVER_SENT; i++)
+		mock_expect_put(wire, i, MIB);
+	mock_expect_put(wire, 99, MIB);
+	assert_string_equal(node->history, "U");
+}
+
+/* The socket fills at another place in each round: in a header, a payload or between frames. */
+static void what_was_never_sent_does_not_arrive(void **state)
+{
+	enum {
+		PUTS = 1000,
+		LONGEST = 20 * KIB,
+		LAST = PUTS
+	};
+	const struct node *node = quiet_node(defaults);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	struct weft_op op = {.target = process_of(MOCK_HOST), .addr = plain(LONGEST)};
+	struct work *works[PUTS];
+
+	(void)state;
+	for (uint32_t round = 0; round < 4; round++) {
+		for (uint32_t i = 0; i < PUTS; i++) {
+			op.match_bits = i;
+			op.length = random_below(LONGEST);
+			works[i] = put(node->worker, op);
+		}
+		linger(5);
+		for (uint32_t i = 0; i < PUTS; i++)
+			cancel(works[i]);
+		put_to_mock(node, LAST, NULL, 0);
+		for (uint32_t i = 0; i < PUTS; i++) {
+			await_end(works[i]);
+			if (works[i]->last.delivery != WEFT_NEVER_SENT)
+				assert_int_equal(mock_receive(wire).bits, i);
+		}
+		assert_int_equal(works[PUTS - 1]->last.delivery, WEFT_NEVER_SENT);
+		mock_expect_put(wire, LAST, 0);
+	}
+}
+
+static void a_lost_link_says_which_had_not_begun(void **state)
+{
+	struct node *node = quiet_node(defaults);
+	struct wire *wire = mock_dial(kernel, CONTROL);
+	const struct jam jam = jam_up(node);
+	uint32_t begun = 0;
+
+	(void)state;
+	/* A violation closes it in good order, so all that had left still arrives. */
+	wire_send(wire, "junk", 4);
+	ASSERT_ENDS(jam.works[TOO_MANY - 1], -EPROTO);
+	for (uint32_t i = 0; i < TOO_MANY; i++) {
+		await_end(jam.works[i]);
+		begun += jam.works[i]->last.delivery != WEFT_NEVER_SENT;
+	}
+	assert_in_range(begun, 1, TOO_MANY - 1);
+	assert_int_equal((wire_await_end(wire) - 1) / (HEADER_BYTES + MIB) + 1, begun);
+}
+
+static void an_unlink_frees_the_source_of_a_reply(void **state)
+{
+	const struct node *node = quiet_node(defaults);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	uint8_t *source = pattern_fill(plain(MIB), MIB, 1);
+	struct work *entry = post_window(node->worker, 0, source, MIB);
+	uint32_t replies = 0;
+
+	(void)state;
+	for (uint32_t i = 0; i < TOO_MANY; i++)
+		mock_send(wire, (struct message){GET, MIB, .handle = {1, i}});
+	assert_rests(node);
+	assert_int_equal(unlink_entry(entry), 0);
+	ASSERT_ENDS(entry, -ECANCELED);
+	memset(source, CANARY, MIB);
+	put_to_mock(node, 99, NULL, 0);
+	for (struct message next; (next = mock_receive(wire)).type == REPLY; replies++)
+		assert_true(pattern_holds(next.payload, MIB, 1));
+	assert_in_range(replies, entry->successes, entry->successes + 1);
+	assert_in_range(replies, 1, TOO_MANY - 1);
+}
+
+static void a_sink_is_taken_back_in_mid_frame(void **state)
+{
+	enum {
+		LENGTH = 200 * KIB,
+		FIRST = 70 * KIB
+	};
+	const struct node *node = quiet_node(defaults);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	const uint8_t *payload = pattern_fill(plain(LENGTH), LENGTH, 1);
+
+	(void)state;
+	for (uint32_t is_put = 0; is_put < 2; is_put++) {
+		uint8_t *sink = plain(LENGTH);
+		struct work *work =
+			is_put ? post_window(node->worker, 0, sink, LENGTH)
+			       : get(node->worker, op_to(process_of(MOCK_HOST), 0, sink, LENGTH));
+		struct message message = is_put ? (struct message){PUT, LENGTH, .handle = {1, 2}}
+		                                : mock_receive(wire);
+
+		message.type = is_put ? PUT : REPLY;
+		message.cookie = 5;
+		wire_say(wire, header_of(kernel, message));
+		wire_send(wire, payload, FIRST);
+		AWAIT(pattern_holds(sink, FIRST, 1));
+		assert_int_equal(is_put ? unlink_entry(work) : cancel(work), 0);
+		assert_int_equal(ASSERT_ENDS(work, -ECANCELED)->successes, 0);
+		memset(sink, CANARY, LENGTH);
+		wire_send(wire, payload + FIRST, LENGTH - FIRST);
+		/* The cookie is still owed, and the ACK is not. */
+		assert_int_equal(mock_receive(wire).cookie, 5);
+		mock_exchange(node, wire, wire);
+		assert_true(all_bytes_are(sink, LENGTH, CANARY));
+	}
+	assert_string_equal(node->history, "U");
+}
+
+static void unmatched_puts_block_nothing_while_the_allowance_lasts(void **state)
+{
+	static const uint32_t lengths[] = {0, 8, 8 * KIB, 8 * KIB + 1, 100 * KIB};
+	const uint32_t count = 60 * COUNT_OF(lengths);
+	const struct node *node = lazy_node(0);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+
+	(void)state;
+	for (uint32_t i = 0; i < count; i++)
+		mock_send(wire, (struct message){PUT, lengths[i % COUNT_OF(lengths)], .bits = i});
+	mock_exchange(node, wire, wire);
+	assert_int_equal(waiting(node), count);
+	for (uint32_t i = count; i-- > 0;)
+		collect(node, i, lengths[i % COUNT_OF(lengths)]);
+}
+
+static void fill_allowance(uint32_t length, uint32_t count)
+{
+	enum {
+		ALLOWANCE = 40 * KIB
+	};
+	struct node *node = lazy_node(ALLOWANCE);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	const struct wire *other = mock_dial((struct mock){.host = 3}, CONTROL);
+	const struct work *behind = post_once(node, count, NULL, 0);
+
+	for (uint32_t i = 0; i <= count; i++)
+		mock_send(wire, (struct message){PUT, i < count ? length : 0, .bits = i});
+	assert_rests(node);
+	assert_in_range(waiting(node), 2, count - 1);
+	assert_false(behind->ended);
+	/* One peer cannot have it all. */
+	mock_send(other, (struct message){PUT, 9 * KIB, .bits = count + 1});
+	mock_exchange(node, other, other);
+	for (uint32_t i = 0; i < count; i++)
+		collect(node, i, length);
+	AWAIT(behind->ended);
+	assert_int_equal(stats_of(node->worker).dropped, 0);
+	node_stop(node, 0);
+}
+
+static void they_block_their_own_stream_when_it_is_spent_and_none_is_lost(void **state)
+{
+	(void)state;
+	fill_allowance(9 * KIB, 5);
+	fill_allowance(100, 200);
+}
+
+static void they_stop_blocking_when_others_give_it_back(void **state)
+{
+	enum {
+		SHORT_ONES = 70,
+		LENGTH = 90 * KIB
+	};
+	const struct node *node = lazy_node(2 * LENGTH + KIB);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	const struct work *behind = post_once(node, SHORT_ONES, NULL, 0);
+
+	(void)state;
+	mock_send(wire, (struct message){PUT, LENGTH, .bits = 999});
+	for (uint32_t i = 0; i <= SHORT_ONES; i++)
+		mock_send(wire, (struct message){PUT, 8, .bits = i});
+	assert_rests(node);
+	assert_false(behind->ended);
+	collect(node, 999, LENGTH);
+	AWAIT(behind->ended);
+	for (uint32_t i = 0; i < SHORT_ONES; i++)
+		collect(node, i, 8);
+}
+
+static void an_entry_may_come_while_a_put_is_being_read_aside(void **state)
+{
+	enum {
+		LENGTH = 50 * KIB,
+		FIRST = 20 * KIB
+	};
+	static const uint32_t rooms[] = {0, FIRST - 1, FIRST, FIRST + 1, LENGTH};
+	const struct node *node = lazy_node(0);
+	const struct wire *wire = mock_dial(kernel, CONTROL);
+	const uint8_t *payload = pattern_fill(plain(LENGTH), LENGTH, 1);
+
+	(void)state;
+	for (uint32_t i = 0; i < COUNT_OF(rooms); i++) {
+		uint8_t *sink = plain(LENGTH + 1);
+		struct work *entry;
+
+		wire_say(wire, header_of(kernel, (struct message){PUT, LENGTH, .handle = {1, 2}}));
+		wire_send(wire, payload, FIRST);
+		AWAIT(waiting(node) == 1);
+		linger(1);
+		entry = post_once(node, 0, sink, rooms[i]);
+		wire_send(wire, payload + FIRST, LENGTH - FIRST);
+		assert_int_equal(mock_receive(wire).length, rooms[i]);
+		ASSERT_ENDS(entry, 0);
+		assert_memory_equal(sink, payload, rooms[i]);
+		assert_true(all_bytes_are(sink + rooms[i], LENGTH + 1 - rooms[i], 0));
+	}
+}
+
+static void only_whole_puts_outlive_their_sender(void **state)
+{
+	struct node *node = lazy_node(0);
+	struct wire *wire = mock_dial(kernel, CONTROL);
+
+	(void)state;
+	mock_send(wire, (struct message){PUT, 50 * KIB, .bits = 1});
+	wire_say(wire, header_of(kernel, (struct message){PUT, 50 * KIB, .bits = 2}));
+	AWAIT(waiting(node) == 2);
+	wire_close(wire);
+	AWAIT(waiting(node) == 1);
+	collect(node, 1, 50 * KIB);
+	AWAIT(stats_of(node->worker).connections == 0);
+}
+
+static void flood_each_other(struct node *const nodes[2], uint32_t length)
+{
+	enum {
+		OPS = 1024
+	};
+	struct work *works[2 * OPS];
+	uint8_t *memory = plain(length);
+
+	for (uint32_t i = 0; i < 2; i++)
+		post_window(nodes[i]->worker, length, memory, length);
+	for (uint32_t i = 0; i < 2 * OPS; i++)
+		works[i] = start_op(nodes[i % 2]->worker, i / 2 % 2,
+		                    op_to(nodes[1 - i % 2]->self, length, memory, length));
+	for (uint32_t i = 0; i < 2 * OPS; i++)
+		assert_int_equal(ASSERT_ENDS(works[i], 0)->last.length, length);
+}
+
+static void two_sides_that_flood_each_other_do_not_deadlock(void **state)
+{
+	struct node *const nodes[] = {tcp_node(1, defaults), tcp_node(2, defaults)};
+
+	(void)state;
+	greet(nodes[0]->worker, nodes[1]);
+	flood_each_other(nodes, 900);
+	flood_each_other(nodes, 8 * KIB);
+	flood_each_other(nodes, 40 * KIB);
+}
+
+static void *leave_gracefully(void *engine)
+{
+	weft_engine_destroy(engine, PATIENCE_MS);
+	return NULL;
+}
+
+static void what_was_sent_before_a_graceful_exit_arrives(void **state)
+{
+	struct node *node = quiet_node(defaults);
+	const struct lanes lanes = mock_dial_all(kernel);
+	const struct bytes keepalive = header_of(kernel, (struct message){NOOP, .cookie = 1});
+	struct weft_engine *engine = node->engine;
+	pthread_t thread;
+
+	(void)state;
+	jam_up(node);
+	put_to_mock(node, 99, plain(8), 8);
+	node->engine = NULL;
+	node->frozen = ALL_WORKERS;
+	assert_int_equal(pthread_create(&thread, NULL, leave_gracefully, engine), 0);
+	for (uint32_t i = 0; i < TOO_MANY; i++) {
+		/* To a closed socket, this brings a reset, and the loss of what it had not sent. */
+		usleep(5000);
+		wire_offer(lanes.in, keepalive.at, keepalive.length);
+		mock_expect_put(lanes.in, i, MIB);
+	}
+	mock_expect_put(lanes.control, 99, 8);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+/* The host polls seldom, and has other peers to serve. */
+static void what_a_peer_sent_before_it_left_is_read_to_the_end(void **state)
+{
+	enum {
+		PEERS = 4,
+		PUTS = 20,
+		PAST_ITS_PATIENCE_US = 110000
+	};
+	struct node *node = quiet_node(defaults);
+	const struct work *entry = post_window(node->worker, 0, plain(KIB), KIB);
+	struct lanes peers[PEERS];
+
+	(void)state;
+	for (uint32_t i = 0; i < PEERS; i++)
+		peers[i] = mock_dial_all((struct mock){.host = 10 + i});
+	node->frozen = ALL_WORKERS;
+	for (uint32_t i = 0; i < PEERS; i++)
+		wire_close(peers[i].control);
+	for (uint32_t i = 0; i < PEERS * PUTS; i++)
+		mock_send(peers[i % PEERS].out, (struct message){PUT, .length = KIB});
+	for (uint32_t i = 0; i < 3; i++) {
+		usleep(PAST_ITS_PATIENCE_US);
+		weft_poll(node->worker, 1);
+	}
+	node->frozen = 0;
+	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == PEERS);
+	assert_int_equal(entry->successes, PEERS * PUTS);
+}
+
+static void every_worker_reaches_a_kernel_by_its_one_link(void **state)
+{
+	const struct node *node = quiet_node((struct weft_engine_opts){.workers = 3});
+	const struct lanes lanes = mock_dial_all(kernel);
+	uint32_t links = 0;
+
+	(void)state;
+	for (uint32_t i = 0; i < node->worker_count; i++) {
+		uint8_t *sink = plain(50 * KIB);
+		struct work *work =
+			get(node->workers[i], op_to(process_of(MOCK_HOST), i, sink, 50 * KIB));
+		struct message asked;
+
+		/* A worker first pings to learn what the peer is. */
+		do {
+			asked = mock_receive(lanes.control);
+			asked.type = REPLY;
+			mock_send(lanes.out, asked);
+		} while (asked.bits == WEFT_PING_BITS);
+		ASSERT_ENDS(work, 0);
+		assert_true(pattern_holds(sink, 50 * KIB, i));
+		links += stats_of(node->workers[i]).connections;
+	}
+	assert_int_equal(links, 1);
+}
+
+int test_backlog(void)
+{
+	const struct CMUnitTest tests[] = {
+		RIG_TEST(small_messages_pass_bulk_that_is_stuck_both_ways),
+		RIG_TEST(a_cancel_in_mid_frame_frees_the_source_and_keeps_the_stream_in_step),
+		RIG_TEST(what_was_never_sent_does_not_arrive),
+		RIG_TEST(a_lost_link_says_which_had_not_begun),
+		RIG_TEST(an_unlink_frees_the_source_of_a_reply),
+		RIG_TEST(a_sink_is_taken_back_in_mid_frame),
+		RIG_TEST(unmatched_puts_block_nothing_while_the_allowance_lasts),
+		RIG_TEST(they_block_their_own_stream_when_it_is_spent_and_none_is_lost),
+		RIG_TEST(they_stop_blocking_when_others_give_it_back),
+		RIG_TEST(an_entry_may_come_while_a_put_is_being_read_aside),
+		RIG_TEST(only_whole_puts_outlive_their_sender),
+		RIG_TEST(two_sides_that_flood_each_other_do_not_deadlock),
+		RIG_TEST(what_was_sent_before_a_graceful_exit_arrives),
+		RIG_TEST(what_a_peer_sent_before_it_left_is_read_to_the_end),
+		RIG_TEST(every_worker_reaches_a_kernel_by_its_one_link),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
