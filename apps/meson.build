@@ -37,6 +37,9 @@ apps_dep = declare_dependency(
   dependencies: apps_libraries,
 )
 
+subdir('block')
+subdir('nbd')
+
 weftd = executable('weftd', 'weftd/main.c', dependencies: apps_dep)
 
 weftctl = executable(
