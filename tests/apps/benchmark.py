@@ -13,7 +13,7 @@ BENCH = Path(__file__).parents[1] / "bench/bench.py"
 # Listens as the server. As the client, it prints the row that the test chose.
 MOCK_UCX = f"""#!{sys.executable}
 import os, socket, sys
-assert os.environ["UCX_TLS"] == "sm"
+assert os.environ["UCX_TLS"] == os.environ.get("MOCK_TLS", "sm")
 if sys.argv[1] == "-p":
     socket.create_server(("127.0.0.1", int(sys.argv[2]))).accept()
 else:
@@ -46,6 +46,13 @@ class Benchmark(Case):
         self.assertRegex(text, r"\n\d+ of 10 targets met")
         self.assertEqual([line.split()[-1] for line in text.splitlines()
                           if "x ucx" in line and "mean" not in line], ["met"] * 5)
+
+    def test_tcp_has_three_targets_of_its_own(self) -> None:
+        self.environment["MOCK_TLS"] = "tcp"
+        results = self.results("tcp --runs 1", "9,9e9,0,9e9,0,0,0,0.0001")
+        self.assertEqual([(result["goal"]["target"], result["met"]) for result in results],
+                         [(0.85, True), (None, None), (10, True), (2, True)])
+        self.assertTrue(all(result["medians"]["bare"] > 0 for result in results))
 
     def test_a_fast_rival_is_not(self) -> None:
         results = self.results("lat4k bw64k --runs 3", "9,0.001,0,0.002,0,0,0,1e12")

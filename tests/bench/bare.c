@@ -9,6 +9,9 @@
 #include "perf/ticks.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -16,8 +19,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,12 +33,14 @@
 #define LAST_MESSAGE UINT64_MAX
 
 static const char help[] =
-	"Usage: bare lat|rate|memcpy|rewrite SIZE DEPTH TIME CORE CORE\n"
+	"Usage: bare TEST SIZE DEPTH TIME CORE CORE\n"
 	"\n"
 	"  lat       ping-pong of 8 bytes through two rings of 64-byte slots\n"
 	"  rate      a stream of 8-byte messages through one such ring\n"
 	"  memcpy    SIZE bytes copied again and again by one process\n"
-	"  rewrite   one process fills DEPTH buffers in turn, and the other copies each out\n";
+	"  rewrite   one process fills DEPTH buffers in turn, and the other copies each out\n"
+	"  tcp-lat   ping-pong of SIZE bytes through polled sockets on loopback\n"
+	"  tcp-flow  a stream through them, with DEPTH messages of SIZE bytes in each call\n";
 
 struct slot {
 	alignas(64) _Atomic uint64_t number; /* of the message, from 1 */
@@ -55,6 +62,8 @@ struct run {
 	uint64_t depth;
 	uint64_t sent;
 	struct samples *samples;
+	int near; /* the sender's socket */
+	int far;
 };
 
 static _Noreturn void fail(const char *what)
@@ -200,17 +209,102 @@ static void copy_rewritten(const struct run *run)
 	}
 }
 
-static const char *const test_names[] = {"lat", "rate", "memcpy", "rewrite", NULL};
+static void connect_sockets(struct run *run)
+{
+	struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	struct sockaddr *const any = (struct sockaddr *)&at;
+	socklen_t length = sizeof(at);
+	const int listener = socket(AF_INET, SOCK_STREAM, 0);
+	const int on = 1;
+
+	run->near = socket(AF_INET, SOCK_STREAM, 0);
+	if (setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) != 0 ||
+	    setsockopt(run->near, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) != 0 ||
+	    bind(listener, any, length) != 0 || listen(listener, 1) != 0 ||
+	    getsockname(listener, any, &length) != 0 || connect(run->near, any, length) != 0)
+		fail("connect on loopback");
+	run->far = accept(listener, NULL, NULL);
+	if (run->far < 0)
+		fail("accept on loopback");
+	close(listener);
+}
+
+static void socket_send(int fd, const uint8_t *from, uint64_t length)
+{
+	for (uint64_t done = 0; done < length;) {
+		const ssize_t sent =
+			send(fd, from + done, length - done, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+		if (sent < 0 && errno != EAGAIN)
+			fail("send");
+		done += sent > 0 ? (uint64_t)sent : 0;
+	}
+}
+
+/* False at the end of the stream. */
+static bool socket_receive(int fd, uint8_t *to, uint64_t length)
+{
+	for (uint64_t done = 0; done < length;) {
+		const ssize_t received = recv(fd, to + done, length - done, MSG_DONTWAIT);
+
+		if (received == 0 || (received < 0 && errno != EAGAIN))
+			return false;
+		done += received > 0 ? (uint64_t)received : 0;
+	}
+	return true;
+}
+
+static void send_socket_pings(struct run *run, uint64_t deadline)
+{
+	for (uint64_t last = ticks_now(); last < deadline; run->sent++) {
+		socket_send(run->near, run->sources, run->size);
+		if (!socket_receive(run->near, run->sources, run->size))
+			fail("hear the echo");
+		const uint64_t now = ticks_now();
+
+		samples_add(run->samples, now - last);
+		last = now;
+	}
+}
+
+static void echo_socket_pings(const struct run *run)
+{
+	while (socket_receive(run->far, run->sink, run->size))
+		socket_send(run->far, run->sink, run->size);
+}
+
+static void send_socket_stream(struct run *run, uint64_t deadline)
+{
+	int unsent = 0;
+
+	for (; ticks_now() < deadline; run->sent += run->depth)
+		socket_send(run->near, run->sources, run->depth * run->size);
+	/* Waiting for the last acknowledgement too would measure the timer that delays it. */
+	while (ioctl(run->near, SIOCOUTQNSD, &unsent) == 0 && unsent > 0)
+		;
+}
+
+static void take_socket_stream(const struct run *run)
+{
+	while (socket_receive(run->far, run->sink, run->depth * run->size))
+		;
+}
+
+static const char *const test_names[] = {"lat",     "rate",     "memcpy", "rewrite",
+                                         "tcp-lat", "tcp-flow", NULL};
 
 /* In the order of their names. */
 static const struct test {
 	void (*send)(struct run *run, uint64_t deadline); /* returns once all is delivered */
 	void (*receive)(const struct run *run);           /* NULL: there is no second process */
+	bool on_sockets;
 } tests[] = {
-	{send_pings, echo_pings},
-	{send_stream, take_stream},
-	{copy_alone, NULL},
-	{send_rewritten, copy_rewritten},
+	{send_pings, echo_pings, false},
+	{send_stream, take_stream, false},
+	{copy_alone, NULL, false},
+	{send_rewritten, copy_rewritten, false},
+	{send_socket_pings, echo_socket_pings, true},
+	{send_socket_stream, take_socket_stream, true},
 };
 
 static void start_receiver(const struct test *test, const struct run *run, const char *core)
@@ -251,7 +345,7 @@ static void measure(const struct test *test, struct run *run, uint64_t ns)
 	const struct summary half = samples_summarize(run->samples, 0.5 / ticks_per_ns());
 
 	printf("{\"msgs_per_s\": %.1f, \"bytes_per_s\": %.1f", rate, rate * (double)run->size);
-	if (test->send == send_pings)
+	if (test->send == send_pings || test->send == send_socket_pings)
 		printf(", \"half_rtt_ns\": {\"p50\": %.2f, \"avg\": %.2f}", half.p50, half.avg);
 	puts("}");
 }
@@ -271,7 +365,9 @@ int main(int argc, char **argv)
 	};
 
 	run.sources = map_shared(run.depth * run.size);
-	run.sink = map_shared(run.size);
+	run.sink = map_shared(test->on_sockets ? run.depth * run.size : run.size);
+	if (test->on_sockets)
+		connect_sockets(&run);
 	if (test->receive != NULL)
 		start_receiver(test, &run, argv[6]);
 	pin(argv[5]);
@@ -280,7 +376,10 @@ int main(int argc, char **argv)
 		fail("keep the samples");
 	measure(test, &run, ns);
 	samples_destroy(run.samples);
-	ring_send(run.forth, run.sent + 1, LAST_MESSAGE);
+	if (test->on_sockets)
+		shutdown(run.near, SHUT_WR);
+	else
+		ring_send(run.forth, run.sent + 1, LAST_MESSAGE);
 	wait(NULL);
 	return finish_output(EXIT_SUCCESS);
 }

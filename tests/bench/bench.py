@@ -23,6 +23,7 @@ from contenders import Contenders, Figures, RunFailed
 KIB = 1 << 10
 MIB = 1 << 20
 DEPTH = 16  # weft-perf's default for bw
+RATE_DEPTH = 128  # and for rate
 UNITS = {"p50": "ns", "mean": "ns", "rate": "msg/s", "bandwidth": "B/s", "cpu": "%"}
 MOVED = 1.5  # times the distance between the cores
 TRIES = 4
@@ -41,6 +42,7 @@ class Goal:
 class Test:
     contenders: dict[str, Callable[[Contenders], Figures]]
     goals: list[Goal]
+    transport: str = "shm"
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,26 @@ TESTS = {
                     [Goal("round trip on one core", "p50", None, 50000),
                      Goal("  its mean", "mean", None, 50000)]),
     "idle": Test({"weft": Contenders.idle_weftd}, [Goal("idle weftd, of a core", "cpu", None, 1)]),
+    "tcp-lat8": Test({"weft": lambda run: run.weft("lat", 8),
+                      "ucx": lambda run: run.ucx("tag_lat", 8, 8e4),
+                      "bare": lambda run: run.bare("tcp-lat", 8, 1)},
+                     [Goal("tcp 8 B half round trip", "p50", "ucx", 0.85),
+                      Goal("  its mean", "mean", "ucx", None)], "tcp"),
+    "tcp-rate8": Test({"weft": lambda run: run.weft("rate", 8),
+                       "ucx": lambda run: run.ucx("tag_bw", 8, 1.7e5),
+                       "bare": lambda run: run.bare("tcp-flow", 8, RATE_DEPTH)},
+                      [Goal("tcp 8 B a second", "rate", "ucx", 10.0)], "tcp"),
+    "tcp-bw1m": Test({"weft": lambda run: run.weft("bw", MIB),
+                      "ucx": lambda run: run.ucx("tag_bw", MIB, 1.3e3),
+                      "bare": lambda run: run.bare("tcp-flow", MIB, 1)},
+                     [Goal("tcp 1 MiB bandwidth", "bandwidth", "ucx", 2.0)], "tcp"),
 }
+TRANSPORTS = ("shm", "tcp")
+
+
+def tests_named(words: list[str]) -> list[str]:
+    return [name for word in words for name, test in TESTS.items()
+            if word in (name, test.transport)]
 
 
 def judge(name: str, goal: Goal, figures: dict[str, list[Figures]],
@@ -123,6 +144,7 @@ def steady_round(test: Test, order: list[str],
 def measure(name: str, contenders: Contenders, rounds: int) -> list[Outcome]:
     test = TESTS[name]
     order = list(test.contenders)
+    contenders.use(test.transport)
     if order == ["weft"]:
         alone = {"weft": [test.contenders["weft"](contenders) for _ in range(rounds)]}
         return [judge(name, goal, alone) for goal in test.goals]
@@ -184,7 +206,8 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench", description=__doc__,
         epilog="UCX_PERFTEST names the ucx_perftest to use (default: the one on PATH).")
     parser.add_argument("tests", nargs="*", metavar="TEST",
-                        help=f"any of {', '.join(TESTS)} (default: all)")
+                        help=f"shm (the default) or tcp for all tests of that transport, "
+                             f"or any of {', '.join(TESTS)}")
     parser.add_argument("--runs", type=int, default=5, metavar="N",
                         help="of each contender in each test (default: 5)")
     parser.add_argument("--seconds", type=float, default=0.2, metavar="T",
@@ -199,8 +222,8 @@ def parse_arguments() -> argparse.Namespace:
                         help="where the programs were built (default: build)")
     arguments = parser.parse_args()
     for name in arguments.tests:
-        if name not in TESTS:
-            parser.error(f"no test is called {name!r}; use {', '.join(TESTS)}")
+        if not tests_named([name]):
+            parser.error(f"no test is called {name!r}; use {', '.join([*TRANSPORTS, *TESTS])}")
     if arguments.runs < 1 or not 0 < arguments.seconds <= 60:
         parser.error("--runs must be at least 1, and --seconds above 0 and at most 60")
     if len(set(arguments.cores) & os.sched_getaffinity(0)) != 2:
@@ -209,15 +232,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_tests(arguments: argparse.Namespace, runtime_dir: str) -> None:
-    names = arguments.tests or list(TESTS)
+    names = tests_named(arguments.tests or ["shm"])
     with_ucx = any("ucx" in TESTS[name].contenders for name in names)
     ucx_perftest = shutil.which(os.environ.get("UCX_PERFTEST") or "ucx_perftest")
     if with_ucx and ucx_perftest is None:
         raise RunFailed("cannot find ucx_perftest; install ucx-utils, or correct UCX_PERFTEST")
     sender, receiver = arguments.cores
     contenders = Contenders(arguments.build, ucx_perftest or "", (sender, receiver),
-                            arguments.seconds, arguments.wait,
-                            {**os.environ, "UCX_TLS": "sm", "WEFT_RUNTIME_DIR": runtime_dir})
+                            arguments.seconds, arguments.wait, {"WEFT_RUNTIME_DIR": runtime_dir})
     outcomes: list[Outcome] = []
 
     if not arguments.json:

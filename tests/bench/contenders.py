@@ -20,6 +20,7 @@ Figures = dict[str, float]
 RUN_TIMEOUT_S = 60
 IDLE_S = 1.0
 HOP_S = 0.005
+UCX_SETTINGS = {"shm": {"UCX_TLS": "sm"}, "tcp": {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}}
 KEEP_AWAKE = """import os, sys
 os.sched_setaffinity(0, [int(sys.argv[1])])
 os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
@@ -75,6 +76,12 @@ class Contenders:
     wait: str
     environment: dict[str, str]
     weft_record: dict[str, Any] | None = None  # the latest, for its version and page size
+    transport: str = "shm"
+
+    def use(self, transport: str) -> None:
+        self.transport = transport
+        self.environment = {**os.environ, **UCX_SETTINGS[transport],
+                            "WEFT_RUNTIME_DIR": self.environment["WEFT_RUNTIME_DIR"]}
 
     def output_of(self, command: Sequence[object]) -> str:
         words = [str(word) for word in command]
@@ -117,8 +124,8 @@ class Contenders:
 
     def weft(self, test: str, size: int, *options: object) -> Figures:
         return self.weft_perf("-l", "{},{}".format(*self.cores), "--main-lcore", self.cores[0],
-                              "--", test, "--local", "shm", "--size", size, "--wait", self.wait,
-                              "--duration", self.seconds, *options)
+                              "--", test, "--local", self.transport, "--size", size,
+                              "--wait", self.wait, "--duration", self.seconds, *options)
 
     def weft_on_one_core(self) -> Figures:
         half = self.weft_perf("-l", self.cores[0], "--", "lat", "--local", "shm",
