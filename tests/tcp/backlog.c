@@ -121,7 +121,7 @@ static void what_was_never_sent_does_not_arrive(void **state)
 		linger(5);
 		for (uint32_t i = 0; i < PUTS; i++)
 			cancel(works[i]);
-		put_to_mock(node, LAST, NULL, 0);
+		put_to_mock(node, LAST, plain(1), 0);
 		for (uint32_t i = 0; i < PUTS; i++) {
 			await_end(works[i]);
 			if (works[i]->last.delivery != WEFT_NEVER_SENT)
@@ -151,6 +151,20 @@ static void a_lost_link_says_which_had_not_begun(void **state)
 	assert_int_equal((wire_await_end(wire) - 1) / (HEADER_BYTES + MIB) + 1, begun);
 }
 
+static void a_kernel_that_takes_nothing_is_down(void **state)
+{
+	const struct node *node =
+		quiet_node((struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
+	uint8_t *source = plain(MIB);
+	struct work *last = NULL;
+
+	(void)state;
+	mock_dial(kernel, CONTROL);
+	for (uint32_t i = 0; i < TOO_MANY; i++)
+		last = put_to_mock(node, 0, source, MIB);
+	assert_int_equal(ASSERT_ENDS(last, -EHOSTDOWN)->last.delivery, WEFT_NEVER_SENT);
+}
+
 static void an_unlink_frees_the_source_of_a_reply(void **state)
 {
 	const struct node *node = quiet_node(defaults);
@@ -166,7 +180,7 @@ static void an_unlink_frees_the_source_of_a_reply(void **state)
 	assert_int_equal(unlink_entry(entry), 0);
 	ASSERT_ENDS(entry, -ECANCELED);
 	memset(source, CANARY, MIB);
-	put_to_mock(node, 99, NULL, 0);
+	put_to_mock(node, 99, plain(1), 0);
 	for (struct message next; (next = mock_receive(wire)).type == REPLY; replies++)
 		assert_true(pattern_holds(next.payload, MIB, 1));
 	assert_in_range(replies, entry->successes, entry->successes + 1);
@@ -253,7 +267,7 @@ static void fill_allowance(uint32_t length, uint32_t count)
 static void they_block_their_own_stream_when_it_is_spent_and_none_is_lost(void **state)
 {
 	(void)state;
-	fill_allowance(9 * KIB, 5);
+	fill_allowance(9 * KIB, 12);
 	fill_allowance(100, 200);
 }
 
@@ -443,6 +457,7 @@ int test_backlog(void)
 		RIG_TEST(a_cancel_in_mid_frame_frees_the_source_and_keeps_the_stream_in_step),
 		RIG_TEST(what_was_never_sent_does_not_arrive),
 		RIG_TEST(a_lost_link_says_which_had_not_begun),
+		RIG_TEST(a_kernel_that_takes_nothing_is_down),
 		RIG_TEST(an_unlink_frees_the_source_of_a_reply),
 		RIG_TEST(a_sink_is_taken_back_in_mid_frame),
 		RIG_TEST(unmatched_puts_block_nothing_while_the_allowance_lasts),

@@ -6,7 +6,7 @@
 #include "groups.h"
 
 static const struct weft_engine_opts defaults;
-static const struct weft_engine_opts impatient = {.peer_timeout_ms = NO_HELLO_MS};
+static const struct weft_engine_opts impatient = {.peer_timeout_ms = SHORT_TIMEOUT_MS};
 static const struct mock kernel;
 
 static void assert_still_serves(const struct node *node)

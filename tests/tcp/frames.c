@@ -67,7 +67,7 @@ static void and_on_that_to_a_listener(void **state)
 	struct lanes lanes;
 
 	(void)state;
-	put_to_mock(node, 9, NULL, 0);
+	put_to_mock(node, 9, plain(1), 0);
 	lanes = mock_answer_all(listener, mock_pick_up(listener));
 	mock_expect_put(lanes.control, 9, 0);
 	assert_sorted_by_length(node, lanes);
@@ -176,7 +176,7 @@ static void expect_keepalives(const struct wire *wire)
 static void a_kernel_gets_keepalives_and_owes_none(void **state)
 {
 	const struct node *node =
-		quiet_node((struct weft_engine_opts){.peer_timeout_ms = NO_HELLO_MS});
+		quiet_node((struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
 	const struct lanes lanes = mock_dial_all(kernel);
 	const struct wire *old = mock_dial((struct mock){.host = 3, .version = 2}, ANY);
 
@@ -192,20 +192,21 @@ static void a_kernel_gets_keepalives_and_owes_none(void **state)
 static void a_weft_node_gets_them_as_often_as_it_asks(void **state)
 {
 	(void)state;
-	quiet_node((struct weft_engine_opts){.peer_timeout_ms = LONGEST_TIMEOUT_MS});
+	quiet_node(defaults);
 	expect_keepalives(
 		mock_dial((struct mock){.incarnation = WEFT_START, .timeout_ms = 1}, CONTROL));
 }
 
 static void a_weft_node_that_sends_none_is_down(void **state)
 {
-	struct node *node = tcp_node(1, (struct weft_engine_opts){.peer_timeout_ms = NO_HELLO_MS});
+	struct node *node =
+		tcp_node(1, (struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
 	struct node *peer = tcp_node(2, defaults);
 	struct work *work;
 
 	(void)state;
 	greet(node->worker, peer);
-	linger(NO_HELLO_MS * 3 / 2);
+	linger(SHORT_TIMEOUT_MS * 3 / 2);
 	assert_string_equal(node->history, "U");
 	peer->frozen = ALL_WORKERS;
 	work = put(node->worker, op_to(peer->self, 0, NULL, 0));

@@ -137,7 +137,8 @@ static void a_wrong_answer_fails_the_dial(void **state)
 
 static void so_does_no_answer(void **state)
 {
-	struct node *node = quiet_node((struct weft_engine_opts){.peer_timeout_ms = NO_HELLO_MS});
+	struct node *node =
+		quiet_node((struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
 	const struct wire *listener;
 	struct work *work;
 

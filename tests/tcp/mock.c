@@ -42,6 +42,8 @@ struct node *tcp_node(uint32_t host, struct weft_engine_opts opts)
 struct node *quiet_node(struct weft_engine_opts opts)
 {
 	opts.flags |= WEFT_ENGINE_NO_DISCOVERY;
+	if (!opts.peer_timeout_ms)
+		opts.peer_timeout_ms = LONGEST_TIMEOUT_MS;
 	return tcp_node(WEFT_HOST, opts);
 }
 
@@ -463,8 +465,8 @@ struct message mock_receive(const struct wire *wire)
 	                                     : message.type == ACK ? 80
 	                                                           : 88,
 	                                     4);
-	if (has_payload(&message) && message.length) {
-		message.payload = plain(message.length);
+	if (has_payload(&message)) {
+		message.payload = plain(message.length + 1);
 		receive(wire, message.payload, message.length);
 	}
 	return message;

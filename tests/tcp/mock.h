@@ -11,10 +11,10 @@
 #define WEFT_HOST 2U
 #define MOCK_HOST 1U
 
-#define KERNEL_START UINT64_C(0x18f48c7860000000)
-#define WEFT_START   UINT64_C(0xd0f48c7860000000) /* marked as a weft node's */
-#define NO_HANDLE    UINT64_MAX
-#define NO_HELLO_MS  500U /* a peer timeout that a loaded machine does not reach by itself */
+#define KERNEL_START     UINT64_C(0x18f48c7860000000)
+#define WEFT_START       UINT64_C(0xd0f48c7860000000) /* marked as a weft node's */
+#define NO_HANDLE        UINT64_MAX
+#define SHORT_TIMEOUT_MS 500U /* a peer timeout that a loaded machine does not reach by itself */
 
 enum lane {
 	ANY,
@@ -96,7 +96,7 @@ struct weft_process process_of(uint32_t host);
 
 /* Listen at @p host, or with zero only initiate. */
 struct node *tcp_node(uint32_t host, struct weft_engine_opts opts);
-/* At WEFT_HOST, and without discovery, so that it sends only what the test asks for. */
+/* At WEFT_HOST, without discovery and by default without keepalives: it sends only what it must. */
 struct node *quiet_node(struct weft_engine_opts opts);
 /* A PUT without ACK to MOCK_HOST. */
 struct work *put_to_mock(const struct node *node, uint64_t bits, void *memory, uint32_t length);
