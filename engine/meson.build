@@ -52,4 +52,10 @@ engine_sources = eal_sources + files(
   'link/sock/port.c',
   'link/sock/wire.c',
   'link/xfer.c',
+  'rpc/call.c',
+  'rpc/client.c',
+  'rpc/layer.c',
+  'rpc/server.c',
+  'rpc/sessions.c',
+  'rpc/transfer.c',
 )

@@ -244,6 +244,8 @@ void link_on_closed(struct link *link)
 
 	while (!list_empty(&conn->awaiting))
 		op_abort(LIST_FIRST_OF(&conn->awaiting, struct op, queue), link->failure);
+	if (worker->layer && conn->ready)
+		worker->layer->lose_link(worker, conn->rail);
 	/* Whole PUTs that wait on a lazy portal outlive their sender, for a while. */
 	dispatch_drop_waiting(conn, false);
 	reactor_start_timer(&worker->reactor, &conn->linger, worker->engine->opts.op_timeout_ms);

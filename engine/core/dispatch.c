@@ -105,15 +105,14 @@ static void on_unmatched(struct mail *mail, struct reactor *here)
 
 static void travel(struct weft_worker *here, struct arrival *arrival)
 {
-	const uint64_t bits = arrival->xfer.header.match_bits;
-	uint32_t next = (uint32_t)(bits >> UNIQUE_WORKER_SHIFT) % MAX_REACTORS;
+	uint32_t next = unique_bits_worker(arrival->xfer.header.match_bits);
 
 	if (!arrival->unvisited) {
 		reactor_send(&here->reactor, arrival->conn->worker->index, &arrival->mail,
 		             on_unmatched);
 		return;
 	}
-	if (bits >> 56 != UNIQUE_MARK || !(arrival->unvisited >> next & 1))
+	if (!(arrival->unvisited >> next & 1))
 		next = (uint32_t)__builtin_ctzll(arrival->unvisited);
 	arrival->unvisited &= ~(UINT64_C(1) << next);
 	here->stats.handed_over++;

@@ -126,6 +126,13 @@ int weft_unlink(struct weft_worker *worker, struct weft_entry_id id)
 	return 0;
 }
 
+bool entry_is_used_up(const struct weft_worker *worker, struct weft_entry_id id)
+{
+	const struct entry *entry = slab_find(&worker->entries, id_index(id.value));
+
+	return entry && entry->id == id.value && entry->state == ENTRY_USED_UP;
+}
+
 void entries_unlink_all(struct weft_worker *worker)
 {
 	for (uint32_t i = 0; i < worker->entries.touched; i++)

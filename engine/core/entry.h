@@ -7,6 +7,8 @@
 void entry_free(struct entry *entry);
 /* Defer WEFT_EVENT_UNLINKED. */
 void entry_finish(struct entry *entry);
+/* Whether it will take no more messages, though some may still be moving. */
+bool entry_is_used_up(const struct weft_worker *worker, struct weft_entry_id id);
 void entries_unlink_all(struct weft_worker *worker);
 
 static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,

@@ -35,7 +35,8 @@ static bool in_flight(const struct weft_engine *engine)
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		const struct weft_worker *worker = engine->workers[i];
 
-		if (worker->stats.ops || worker->forwarding)
+		if (worker->stats.ops || worker->forwarding ||
+		    (worker->layer && worker->layer->is_busy(worker)))
 			return true;
 		list_for_each (node, &worker->conns)
 			if (!link_idle(&CONTAINER_OF(node, struct conn, of_worker)->link))
@@ -77,6 +78,8 @@ static void cancel_all(struct weft_engine *engine)
 	engine->phase = ENGINE_CLOSING;
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		weft_flush(engine->workers[i]);
+		if (engine->workers[i]->layer)
+			(void)engine->workers[i]->layer->wind_up(engine->workers[i]);
 		ops_abort_all(engine->workers[i]);
 		entries_unlink_all(engine->workers[i]);
 	}
@@ -86,6 +89,7 @@ static void cancel_all(struct weft_engine *engine)
 			struct weft_worker *worker = engine->workers[i];
 
 			close_connections(worker);
+			left |= worker->layer && worker->layer->wind_up(worker);
 			left |= worker->stats.ops || worker->errands || worker->entries.in_use ||
 			        worker->stats.connections;
 		}

@@ -21,7 +21,8 @@ static void ignore_event(struct weft_worker *worker, const struct weft_event *ev
 
 void weft_worker_set_handler(struct weft_worker *worker, weft_event_fn *on_event, void *arg)
 {
-	worker->on_event = on_event ? on_event : ignore_event;
+	*(worker->layer ? &worker->layer->host_on_event : &worker->on_event) =
+		on_event ? on_event : ignore_event;
 	worker->event_arg = arg;
 }
 
@@ -120,6 +121,8 @@ int worker_create(struct weft_engine *engine, int node, struct weft_error *error
 
 void worker_free(struct weft_worker *worker)
 {
+	if (worker->layer)
+		worker->layer->free(worker);
 	paths_free(worker);
 	peers_free(worker);
 	identities_free(worker);

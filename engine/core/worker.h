@@ -51,6 +51,18 @@ struct lazy_portal {
 	uint32_t retries;
 };
 
+/* What is built on the public calls, and puts a handler of its own before the host's. */
+struct layer {
+	weft_event_fn *host_on_event;
+	/* A link that has carried traffic has closed, and what was on it may be lost. */
+	void (*lose_link)(struct weft_worker *worker, struct weft_process neighbour);
+	/* While the engine is being destroyed: whether to wait, and then whether anything is left.
+	 */
+	bool (*is_busy)(const struct weft_worker *worker);
+	bool (*wind_up)(struct weft_worker *worker);
+	void (*free)(struct weft_worker *worker);
+};
+
 struct weft_worker {
 	weft_event_fn *on_event;
 	void *event_arg;
@@ -75,6 +87,7 @@ struct weft_worker {
 	struct link_worker links;
 	struct sent_ring sent;
 
+	struct layer *layer;
 	struct port ports[MAX_IFACES];
 	struct list conns;
 	struct list blocked_paths;
@@ -136,6 +149,13 @@ static inline uint32_t id_index(uint64_t id)
 static inline uint32_t id_worker(uint64_t id)
 {
 	return (uint32_t)(id >> ID_INDEX_BITS) % (1U << ID_WORKER_BITS) - 1;
+}
+
+/* The same for match bits. */
+static inline uint32_t unique_bits_worker(uint64_t bits)
+{
+	return bits >> 56 == UNIQUE_MARK ? (uint32_t)(bits >> UNIQUE_WORKER_SHIFT) % MAX_REACTORS
+	                                 : MAX_REACTORS - 1;
 }
 
 /* The only way into the handler: at most once for each piece of mail, or while there is budget. */

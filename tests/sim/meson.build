@@ -24,6 +24,7 @@ foreach name, networks : {
   'random': both,
   'rendezvous': both,
   'routers': ['o2ib'],
+  'rpc': both,
   'transfers': both,
   'violations': both,
 }

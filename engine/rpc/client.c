@@ -1,0 +1,209 @@
+/* A client and its session. */
+#include "engine/rpc/client.h"
+
+#include <stdlib.h>
+
+#include "engine/core/gateway.h"
+#include "engine/core/identity.h"
+#include "engine/core/options.h"
+#include "engine/core/path.h"
+
+#define DEFAULT_DEPTH  128U
+#define HELLO_EVERY_MS 250U
+/* After a failure the engine paces its dials by itself. */
+#define HELLO_AGAIN_MS 10U
+
+void client_pause(struct weft_client *client, uint32_t ms)
+{
+	reactor_start_timer(&client->worker->reactor, &client->pause, ms);
+}
+
+static void hello_sent(struct listener *listener, const struct weft_event *event)
+{
+	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_hello_sent);
+
+	client->hello_op.value = 0;
+	if (!client->in_session)
+		client_pause(client, event->status ? HELLO_AGAIN_MS : HELLO_EVERY_MS);
+	client_free_if_done(client);
+}
+
+static void welcomed(struct listener *listener, const struct weft_event *event)
+{
+	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_welcome);
+
+	client->welcome_entry.value = 0;
+	if (!event->status && event->length == SESSION_BYTES && !client->closed) {
+		client->session = session_name_load(client->welcome);
+		client->sessions++;
+		client->in_session = true;
+		timer_stop(&client->pause);
+		calls_take_back(client);
+	}
+	client_advance(client);
+	client_free_if_done(client);
+}
+
+static int await_welcome(struct weft_client *client)
+{
+	const struct weft_entry entry = {.size = sizeof(entry),
+	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
+	                                 .source = client->opts.server,
+	                                 .portal = REPLY_PORTAL,
+	                                 .threshold = 1,
+	                                 .match_bits = weft_unique_bits(client->worker),
+	                                 .cookie = (uintptr_t)&client->on_welcome,
+	                                 .addr = client->welcome,
+	                                 .length = sizeof(client->welcome)};
+
+	client->hello_bits = entry.match_bits;
+	return weft_post(client->worker, &entry, &client->welcome_entry);
+}
+
+/* Any of its copies may be the one that is answered. */
+static void say_hello(struct weft_client *client)
+{
+	const int status = client->welcome_entry.value ? 0 : await_welcome(client);
+	const struct weft_op op = {.size = sizeof(op),
+	                           .target = client->opts.server,
+	                           .portal = REQUEST_PORTAL,
+	                           .match_bits = client->opts.service,
+	                           .user_data = client->hello_bits,
+	                           .cookie = (uintptr_t)&client->on_hello_sent,
+	                           .addr = client->hello,
+	                           .length = sizeof(client->hello)};
+
+	store_le32(client->hello + HEAD_AT_MAGIC, MAGIC_HELLO);
+	session_name_store(client->hello + HEAD_AT_SESSION, client->session);
+	if (status || weft_put(client->worker, &op, &client->hello_op) != 0)
+		client_pause(client, HELLO_AGAIN_MS);
+}
+
+void client_advance(struct weft_client *client)
+{
+	if (client->closed || timer_running(&client->pause))
+		return;
+	if (LIKELY(client->in_session))
+		calls_send(client);
+	else if (client->calls.in_use && !client->hello_op.value)
+		say_hello(client);
+}
+
+static void end_pause(struct timer *timer)
+{
+	client_advance(CONTAINER_OF(timer, struct weft_client, pause));
+}
+
+void client_doubt(struct weft_client *client)
+{
+	if (!client->in_session)
+		return;
+	client->in_session = false;
+	client_pause(client, 0);
+}
+
+/* A new session costs a slow call nothing: the server lets it finish first. */
+static void check_patience(struct timer *timer)
+{
+	struct weft_client *client = CONTAINER_OF(timer, struct weft_client, patience);
+	struct reactor *reactor = &client->worker->reactor;
+	uint64_t due_ns;
+
+	if (list_empty(&client->sent))
+		return;
+	due_ns = calls_oldest_sent_ns(client) + client->opts.patience_ms * NS_PER_MS;
+	if (due_ns <= reactor->now_ns)
+		client_doubt(client);
+	else
+		timer_start(&reactor->wheel, timer, due_ns);
+}
+
+void client_lose_link(struct weft_client *client, struct weft_process neighbour)
+{
+	const struct weft_engine *engine = client->worker->engine;
+	const struct weft_process server = client->opts.server;
+
+	if (!list_empty(&client->sent) &&
+	    (process_equal(neighbour, server) ||
+	     identity_includes(identity_find(client->worker, server), neighbour) ||
+	     (routes_reach(engine, server.nid) && routes_use(engine, neighbour))))
+		client_doubt(client);
+}
+
+static int read_options(struct weft_worker *worker, const struct weft_client_opts *given,
+                        struct weft_client_opts *opts)
+{
+	const int status = worker->refusing ? -ESHUTDOWN : sized_read(opts, sizeof(*opts), given);
+	struct path *path;
+
+	if (status)
+		return status;
+	if (opts->depth > WEFT_RPC_MAX_DEPTH || !opts->server.nid.value || opts->server.reserved)
+		return -EINVAL;
+	if (!opts->depth)
+		opts->depth = DEFAULT_DEPTH;
+	if (!opts->patience_ms)
+		opts->patience_ms = MAX_OF(worker->engine->opts.op_timeout_ms / 4, 1U);
+	if (!opts->server.pid)
+		opts->server.pid = WEFT_PID_LISTENER;
+	return path_get(worker, opts->server, &path);
+}
+
+int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *given,
+                     struct weft_client **opened)
+{
+	struct weft_client_opts opts;
+	struct weft_client *client;
+	const int status = read_options(worker, given, &opts);
+
+	if (status)
+		return status;
+	client = rpc_attach(worker) ? malloc(sizeof(*client)) : NULL;
+	if (!client)
+		return -ENOMEM;
+	*client = (struct weft_client){.worker = worker,
+	                               .opts = opts,
+	                               .on_hello_sent = {hello_sent},
+	                               .on_welcome = {welcomed}};
+	if (slab_init(&client->calls, opts.depth, call_size()) != 0) {
+		free(client);
+		return -ENOMEM;
+	}
+	list_init(&client->queued);
+	list_init(&client->sent);
+	timer_init(&client->pause, end_pause);
+	timer_init(&client->patience, check_patience);
+	list_append(&rpc_of(worker)->clients, &client->link);
+	*opened = client;
+	return 0;
+}
+
+static void free_client(struct mail *mail, struct reactor *here)
+{
+	struct weft_client *client = CONTAINER_OF(mail, struct weft_client, freeing.mail);
+
+	(void)here;
+	timer_stop(&client->pause);
+	timer_stop(&client->patience);
+	list_remove(&client->link);
+	slab_fini(&client->calls);
+	free(client);
+}
+
+void client_free_if_done(struct weft_client *client)
+{
+	if (UNLIKELY(client->closed) && !client->calls.in_use && !client->hello_op.value &&
+	    !client->welcome_entry.value)
+		worker_notify(client->worker, &client->freeing, free_client);
+}
+
+void weft_client_close(struct weft_client *client)
+{
+	if (!client || client->closed)
+		return;
+	client->closed = true;
+	calls_cancel(client, client->worker->refusing ? -ESHUTDOWN : -ECANCELED);
+	(void)weft_cancel(client->worker, client->hello_op);
+	(void)weft_unlink(client->worker, client->welcome_entry);
+	client_free_if_done(client);
+}

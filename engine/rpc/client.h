@@ -1,0 +1,48 @@
+/* The calling side. */
+#ifndef WEFT_RPC_CLIENT_H
+#define WEFT_RPC_CLIENT_H
+
+#include "engine/rpc/layer.h"
+
+struct weft_client {
+	struct weft_worker *worker;
+	struct weft_client_opts opts;
+	struct slab calls;
+	struct list queued;
+	struct list sent; /* oldest first */
+	struct timer pause;
+	struct timer patience;
+	struct list link;
+	struct notice freeing;
+	bool closed;
+
+	bool in_session;
+	uint32_t sessions; /* so far */
+	struct session_name session;
+	struct listener on_hello_sent;
+	struct listener on_welcome;
+	struct weft_op_id hello_op; /* these two are zero once they have ended */
+	struct weft_entry_id welcome_entry;
+	uint64_t hello_bits;
+	uint8_t hello[HEAD_BYTES];
+	uint8_t welcome[SESSION_BYTES];
+};
+
+/* client.c */
+/* Send what is queued, or first ask for a session. */
+void client_advance(struct weft_client *client);
+void client_pause(struct weft_client *client, uint32_t ms);
+/* Some request or reply may be lost, or late: send no more until there is a new session. */
+void client_doubt(struct weft_client *client);
+void client_lose_link(struct weft_client *client, struct weft_process neighbour);
+void client_free_if_done(struct weft_client *client);
+
+/* call.c */
+void calls_send(struct weft_client *client);
+/* The server is done with all that was sent. */
+void calls_take_back(struct weft_client *client);
+void calls_cancel(struct weft_client *client, int status);
+uint64_t calls_oldest_sent_ns(const struct weft_client *client);
+size_t call_size(void);
+
+#endif

@@ -1,0 +1,68 @@
+#include "engine/rpc/layer.h"
+
+#include <stdlib.h>
+
+#include "engine/rpc/client.h"
+#include "engine/rpc/server.h"
+
+static void take_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+{
+	struct listener *listener = (struct listener *)(uintptr_t)event->cookie;
+
+	if (event->type <= WEFT_EVENT_UNLINKED &&
+	    (event->portal == REQUEST_PORTAL || event->portal == REPLY_PORTAL))
+		listener->hear(listener, event);
+	else
+		worker->layer->host_on_event(worker, event, arg);
+}
+
+static void lose_link(struct weft_worker *worker, struct weft_process neighbour)
+{
+	list_for_each (node, &rpc_of(worker)->clients)
+		client_lose_link(CONTAINER_OF(node, struct weft_client, link), neighbour);
+}
+
+static bool is_busy(const struct weft_worker *worker)
+{
+	list_for_each (node, &rpc_of(worker)->clients)
+		if (!list_empty(&CONTAINER_OF(node, struct weft_client, link)->sent))
+			return true;
+	return false;
+}
+
+static bool wind_up(struct weft_worker *worker)
+{
+	struct rpc *rpc = rpc_of(worker);
+
+	list_for_each (node, &rpc->clients)
+		weft_client_close(CONTAINER_OF(node, struct weft_client, link));
+	if (rpc->server)
+		server_try_again(rpc->server);
+	return !list_empty(&rpc->clients);
+}
+
+static void free_layer(struct weft_worker *worker)
+{
+	server_free(rpc_of(worker)->server);
+	free(rpc_of(worker));
+}
+
+struct rpc *rpc_attach(struct weft_worker *worker)
+{
+	struct rpc *rpc = rpc_of(worker);
+
+	if (rpc)
+		return rpc;
+	rpc = malloc(sizeof(*rpc));
+	if (!rpc)
+		return NULL;
+	*rpc = (struct rpc){.layer = {.host_on_event = worker->on_event,
+	                              .lose_link = lose_link,
+	                              .is_busy = is_busy,
+	                              .wind_up = wind_up,
+	                              .free = free_layer}};
+	list_init(&rpc->clients);
+	worker->layer = &rpc->layer;
+	worker->on_event = take_event;
+	return rpc;
+}

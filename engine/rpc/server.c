@@ -1,0 +1,281 @@
+/* Services, and the buffers that their requests arrive in. */
+#include "engine/rpc/server.h"
+
+#include <stdlib.h>
+
+#include "engine/core/options.h"
+
+/* More than a burst can take before its events come. The lazy portal catches the rest. */
+#define POSTED       128U
+#define MOST_SPARE   256U
+#define MOST_RUNNING 4096U
+#define MAX_SESSIONS 16384U
+
+static listener_fn request_came;
+
+static int post_buffer(struct server *server)
+{
+	struct weft_entry entry = {.size = sizeof(entry),
+	                           .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK |
+	                                    WEFT_ENTRY_NO_ACK,
+	                           .portal = REQUEST_PORTAL,
+	                           .threshold = 1,
+	                           .ignore_bits = UINT64_MAX,
+	                           .length = LONGEST_REQUEST};
+	struct request *request;
+	int status;
+
+	if (list_empty(&server->spare)) {
+		request = aligned_alloc(CACHE_LINE, sizeof(*request));
+		if (!request)
+			return -ENOMEM;
+		list_append(&server->spare, &request->link);
+		server->spare_count++;
+	}
+	request = CONTAINER_OF(server->spare.prev, struct request, link);
+	request->server = server;
+	request->listener.hear = request_came;
+	entry.cookie = (uintptr_t)&request->listener;
+	entry.addr = request->bytes;
+	status = weft_post(server->worker, &entry, NULL);
+	if (status)
+		return status;
+	list_remove(&request->link);
+	list_append(&server->requests, &request->link);
+	server->spare_count--;
+	server->posted++;
+	return 0;
+}
+
+static int top_up(struct server *server)
+{
+	const uint32_t wanted = MAX_OF(MIN_OF(POSTED, server->worker->entries.capacity / 2), 1U);
+	int status = 0;
+
+	while (server->posted < wanted && !status)
+		status = post_buffer(server);
+	/* With none posted, no request would come to prompt another try. */
+	if (UNLIKELY(!server->posted) && !server->worker->refusing)
+		reactor_start_timer(&server->worker->reactor, &server->timer, 1);
+	return server->posted ? 0 : status;
+}
+
+static void tick(struct timer *timer)
+{
+	struct server *server = CONTAINER_OF(timer, struct server, timer);
+
+	(void)top_up(server);
+	server_try_again(server);
+}
+
+void server_recycle(struct request *request)
+{
+	struct server *server = request->server;
+
+	list_remove(&request->link);
+	if (server->spare_count == MOST_SPARE) {
+		free(request);
+		return;
+	}
+	list_append(&server->spare, &request->link);
+	server->spare_count++;
+}
+
+void server_pass(struct request *request, uint32_t worker, mail_fn *deliver)
+{
+	struct weft_worker *from = request->server->worker;
+
+	list_remove(&request->link);
+	from->engine->tickets++;
+	from->stats.handed_over++;
+	reactor_send(&from->reactor, worker, &request->mail, deliver);
+}
+
+bool server_adopt(struct weft_worker *worker, struct request *request)
+{
+	worker->engine->tickets--;
+	request->server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
+	if (!request->server)
+		return false;
+	list_append(&request->server->requests, &request->link);
+	return true;
+}
+
+static struct weft_service_opts *find_service(struct server *server, uint64_t service)
+{
+	for (uint32_t i = 0; i < server->service_count; i++)
+		if (server->services[i].service == service)
+			return &server->services[i];
+	return NULL;
+}
+
+/* @p owns: its session, if there is one, is on this worker. */
+static void run(struct request *request, bool owns)
+{
+	struct server *server = request->server;
+	const struct weft_service_opts *service = find_service(server, request->service);
+	struct session *session =
+		owns ? session_find(server, session_name_load(request->bytes + HEAD_AT_SESSION))
+		     : NULL;
+
+	if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_HELLO) {
+		sessions_take_hello(request, session);
+	} else if (!session || session->hello) {
+		request_answer(request, VERDICT_STALE, 0);
+	} else if (!service) {
+		request_answer(request, VERDICT_NO_SERVICE, 0);
+	} else if (server->running >= MOST_RUNNING ||
+	           session->request_count >= WEFT_RPC_MAX_DEPTH) {
+		request_answer(request, VERDICT_BUSY, 0);
+	} else {
+		session_join(session, request);
+		request->counted = true;
+		server->running++;
+		service->on_request(server->worker, &request->shown, service->arg);
+	}
+}
+
+static void on_returned(struct mail *mail, struct reactor *here)
+{
+	struct request *request = CONTAINER_OF(mail, struct request, mail);
+
+	(void)server_adopt(worker_of(here), request);
+	run(request, false);
+}
+
+static void on_owner(struct mail *mail, struct reactor *here)
+{
+	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct weft_worker *worker = worker_of(here);
+
+	if (server_adopt(worker, request)) {
+		rpc_count_callback(worker);
+		run(request, true);
+		return;
+	}
+	worker->engine->tickets++;
+	reactor_send(here, request->origin, mail, on_returned);
+}
+
+static bool read_head(struct request *request, const struct weft_event *event)
+{
+	const uint8_t *head = request->bytes;
+	struct weft_request *shown = &request->shown;
+
+	if (event->length < HEAD_BYTES ||
+	    (load_le32(head) != MAGIC_CALL && load_le32(head) != MAGIC_HELLO))
+		return false;
+	*shown = (struct weft_request){.peer = event->peer,
+	                               .bytes = head + HEAD_BYTES,
+	                               .length = load_le32(head + HEAD_AT_REQUEST_LENGTH),
+	                               .data_length = load_le32(head + HEAD_AT_DATA_LENGTH),
+	                               .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM)};
+	if (shown->length > WEFT_RPC_MAX_REQUEST || shown->data_length > WEFT_MAX_MESSAGE ||
+	    shown->reply_room > WEFT_MAX_MESSAGE ||
+	    event->length != data_offset(shown->length) + eager_length(shown->data_length))
+		return false;
+	if (shown->data_length <= WEFT_RPC_EAGER_DATA)
+		shown->data = head + data_offset(shown->length);
+	request->service = event->match_bits;
+	request->bits = event->user_data;
+	request->origin = request->server->worker->index;
+	request->session = NULL;
+	request->counted = false;
+	request->lost = false;
+	request->pulling = false;
+	return true;
+}
+
+static void request_came(struct listener *listener, const struct weft_event *event)
+{
+	struct request *request = CONTAINER_OF(listener, struct request, listener);
+	struct server *server = request->server;
+	struct weft_worker *worker = server->worker;
+	uint32_t owner;
+
+	if (!(event->flags & WEFT_EVENT_FINAL))
+		return;
+	server->posted--;
+	(void)top_up(server);
+	if (UNLIKELY(event->status || !read_head(request, event))) {
+		if (!event->status) {
+			worker->stats.dropped++;
+			REACTOR_LOG(
+				&worker->reactor, WEFT_LOG_NOTICE,
+				"dropped a malformed request from %s; run the same release on both",
+				PROCESS_TEXT(event->peer));
+		}
+		server_recycle(request);
+		return;
+	}
+	owner = unique_bits_worker(load_le64(request->bytes + HEAD_AT_SESSION));
+	if (LIKELY(owner == worker->index) || owner >= worker->engine->worker_count)
+		run(request, owner == worker->index);
+	else
+		server_pass(request, owner, on_owner);
+}
+
+static struct server *server_new(struct weft_worker *worker)
+{
+	struct server *server = calloc(1, sizeof(*server));
+
+	if (!server || slab_init(&server->sessions, MAX_SESSIONS, sizeof(struct session)) != 0) {
+		free(server);
+		return NULL;
+	}
+	server->worker = worker;
+	list_init(&server->requests);
+	list_init(&server->spare);
+	list_init(&server->waiting);
+	list_init(&server->sessions_by_age);
+	timer_init(&server->timer, tick);
+	return server;
+}
+
+void server_free(struct server *server)
+{
+	if (!server)
+		return;
+	list_for_each (node, &server->requests)
+		free(CONTAINER_OF(node, struct request, link));
+	list_for_each (node, &server->spare)
+		free(CONTAINER_OF(node, struct request, link));
+	timer_stop(&server->timer);
+	slab_fini(&server->sessions);
+	free(server);
+}
+
+int weft_service_open(struct weft_worker *worker, const struct weft_service_opts *given)
+{
+	struct weft_service_opts opts;
+	struct server *server;
+	struct rpc *rpc;
+	int status = worker->refusing ? -ESHUTDOWN : sized_read(&opts, sizeof(opts), given);
+
+	if (status || !opts.on_request)
+		return status ? status : -EINVAL;
+	rpc = rpc_attach(worker);
+	if (rpc && !rpc->server)
+		rpc->server = server_new(worker);
+	server = rpc ? rpc->server : NULL;
+	if (!server)
+		return -ENOMEM;
+	if (find_service(server, opts.service))
+		return -EEXIST;
+	status = server->service_count == MAX_SERVICES ? -ENOSPC : top_up(server);
+	if (status)
+		return status;
+	server->services[server->service_count++] = opts;
+	return weft_portal_set_lazy(worker->engine, REQUEST_PORTAL, 1);
+}
+
+int weft_service_close(struct weft_worker *worker, uint32_t service)
+{
+	struct server *server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
+	struct weft_service_opts *place = server ? find_service(server, service) : NULL;
+
+	if (!place)
+		return -ENOENT;
+	*place = server->services[--server->service_count];
+	return 0;
+}

@@ -1,0 +1,109 @@
+/*
+ * A server's sessions. Forgetting one that runs nothing is always safe: its requests are then
+ * refused, and its client asks for another. So none needs a timer.
+ */
+#include "engine/rpc/server.h"
+
+struct session *session_find(struct server *server, struct session_name name)
+{
+	struct session *session = slab_find(&server->sessions, name.slot);
+
+	return session && name.id && session->id == name.id ? session : NULL;
+}
+
+static void forget(struct server *server, struct session *session)
+{
+	list_remove(&session->link);
+	session->id = 0;
+	slab_give(&server->sessions, session);
+}
+
+/* There are more sessions than running requests, so one is idle. */
+static void make_room(struct server *server)
+{
+	struct list *node = server->sessions_by_age.next;
+
+	while (CONTAINER_OF(node, struct session, link)->request_count)
+		node = node->next;
+	forget(server, CONTAINER_OF(node, struct session, link));
+}
+
+static void welcome(struct request *hello)
+{
+	struct server *server = hello->server;
+	struct session *session;
+
+	if (server->sessions.in_use == server->sessions.capacity)
+		make_room(server);
+	session = slab_take(&server->sessions);
+	*session = (struct session){.id = weft_unique_bits(server->worker)};
+	list_init(&session->requests);
+	list_append(&server->sessions_by_age, &session->link);
+	session_name_store(
+		hello->bytes,
+		(struct session_name){session->id, slab_index(&server->sessions, session)});
+	request_answer(hello, VERDICT_REPLY, SESSION_BYTES);
+}
+
+static void on_origin(struct mail *mail, struct reactor *here)
+{
+	struct request *hello = CONTAINER_OF(mail, struct request, mail);
+
+	(void)server_adopt(worker_of(here), hello);
+	welcome(hello);
+}
+
+/* The new session goes where the client's connection is now. */
+static void start_anew(struct request *hello)
+{
+	if (hello->origin == hello->server->worker->index)
+		welcome(hello);
+	else
+		server_pass(hello, hello->origin, on_origin);
+}
+
+static void end_if_drained(struct server *server, struct session *session)
+{
+	struct request *hello = session->hello;
+
+	if (LIKELY(!hello) || session->request_count)
+		return;
+	forget(server, session);
+	start_anew(hello);
+}
+
+void sessions_take_hello(struct request *hello, struct session *former)
+{
+	if (!former) {
+		start_anew(hello);
+		return;
+	}
+	if (former->hello)
+		server_recycle(former->hello);
+	former->hello = hello;
+	/* The client may have taken their data away, and LNet would not say so. */
+	list_for_each (node, &former->requests)
+		request_stop_pulling(CONTAINER_OF(node, struct request, of_session));
+	end_if_drained(hello->server, former);
+}
+
+void session_join(struct session *session, struct request *request)
+{
+	request->session = session;
+	list_append(&session->requests, &request->of_session);
+	session->request_count++;
+	list_remove(&session->link);
+	list_append(&request->server->sessions_by_age, &session->link);
+}
+
+void session_leave(struct request *request)
+{
+	struct session *session = request->session;
+
+	if (!session)
+		return;
+	request->session = NULL;
+	list_remove(&request->of_session);
+	session->request_count--;
+	end_if_drained(request->server, session);
+}

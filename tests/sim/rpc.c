@@ -1,0 +1,475 @@
+/* The RPC layer, with a service that stores values in cells and may be as slow as a test likes. */
+#include <stdlib.h>
+
+#include <weft/rpc.h>
+
+#include "tests/sim/ledger.h"
+
+#define SERVICE   0x7e57U
+#define CELLS     4U
+#define MAX_CALLS 2048U
+#define MAX_HELD  600U
+
+struct order {
+	uint32_t serial; /* also the pattern of its data and of its reply */
+	uint32_t cell;
+};
+
+struct record {
+	struct order order;
+	struct weft_call_id id;
+	struct weft_outcome outcome;
+	struct span data;
+	struct span reply;
+	uint32_t runs;
+	uint32_t callbacks;
+};
+
+struct task {
+	struct weft_request *request;
+	struct order order;
+	uint8_t *memory;
+	bool whole;
+};
+
+static struct {
+	struct record records[MAX_CALLS];
+	uint32_t count;
+	uint32_t open;
+	uint32_t cells[CELLS];
+	struct task *held[MAX_HELD];
+	uint32_t held_count;
+	uint32_t tasks;
+	bool holds; /* a request is carried out only by release() */
+} books;
+
+static void free_task(int status, void *arg)
+{
+	struct task *task = arg;
+
+	(void)status;
+	books.tasks--;
+	free(task->memory);
+	free(task);
+}
+
+/* Orders for one cell are made one after the other, so a lower serial is a late write. */
+static void carry_out(struct task *task)
+{
+	const uint32_t room = task->request->reply_room;
+
+	if (task->whole) {
+		books.records[task->order.serial].runs++;
+		if (task->order.cell < CELLS) {
+			assert_true(books.cells[task->order.cell] <= task->order.serial);
+			books.cells[task->order.cell] = task->order.serial;
+		}
+	}
+	pattern_fill(span_of(task->memory, room), task->order.serial, 0);
+	weft_request_reply(task->request, -(int32_t)task->order.serial, task->memory, room + 1,
+	                   free_task, task);
+}
+
+static void pulled(int status, void *arg)
+{
+	struct task *task = arg;
+
+	task->whole = status == 0;
+	assert_true(status || pattern_holds(span_of(task->memory, task->request->data_length),
+	                                    task->order.serial, 0));
+	if (books.holds && books.held_count < MAX_HELD)
+		books.held[books.held_count++] = task;
+	else
+		carry_out(task);
+}
+
+static void on_request(struct weft_worker *worker, struct weft_request *request, void *arg)
+{
+	struct task *task = malloc(sizeof(*task));
+
+	(void)worker;
+	(void)arg;
+	assert_int_equal(request->length, sizeof(struct order));
+	assert_int_equal(request->data == NULL, request->data_length > WEFT_RPC_EAGER_DATA);
+	*task = (struct task){
+		.request = request,
+		.order = *(const struct order *)request->bytes,
+		.memory = malloc(MAX_OF(request->data_length, request->reply_room) + 1)};
+	books.tasks++;
+	weft_request_pull(request, task->memory, pulled, task);
+}
+
+static void release(uint32_t index)
+{
+	struct task *task = books.held[index];
+
+	books.held[index] = books.held[--books.held_count];
+	carry_out(task);
+}
+
+static void release_all(void)
+{
+	books.holds = false;
+	while (books.held_count)
+		release(0);
+}
+
+static struct node *serving(struct node *node)
+{
+	const struct weft_service_opts opts = {sizeof(opts), SERVICE, on_request, NULL};
+
+	for (uint32_t i = 0; i < node->config.opts.workers; i++)
+		assert_int_equal(weft_service_open(node_worker(node, i), &opts), 0);
+	return node;
+}
+
+static struct weft_client *client_of(const struct node *node, struct weft_nid server,
+                                     struct weft_client_opts opts)
+{
+	struct weft_client *client;
+
+	opts.size = sizeof(opts);
+	opts.service = SERVICE;
+	opts.server.nid = server;
+	assert_int_equal(weft_client_open(node_worker(node, 0), &opts, &client), 0);
+	return client;
+}
+
+#define CLIENT(node, server, ...)    client_of(node, server, (struct weft_client_opts){__VA_ARGS__})
+#define PLAIN_CLIENT(number, server) CLIENT(PLAIN_NODE(number), server, .depth = 0)
+
+static void on_outcome(const struct weft_outcome *outcome, void *arg)
+{
+	struct record *record = arg;
+
+	assert_int_equal(record->callbacks++, 0);
+	record->outcome = *outcome;
+	books.open--;
+	if (!outcome->status) {
+		assert_int_equal(outcome->result, -(int32_t)record->order.serial);
+		assert_int_equal(outcome->length, record->reply.length);
+		assert_true(record->runs && pattern_holds(record->reply, record->order.serial, 0));
+	}
+	/* The memory is the caller's again. */
+	pattern_fill(record->data, CANARY, 0);
+	pattern_fill(record->reply, CANARY, 0);
+}
+
+static struct record *start_call(struct weft_client *client, uint32_t cell, struct weft_call call)
+{
+	struct record *record = &books.records[++books.count];
+
+	assert_in_range(books.count, 1, MAX_CALLS - 1);
+	*record = (struct record){.order = {books.count, cell},
+	                          .data = world_keep(memory_plain(call.data_length, 0)),
+	                          .reply = world_keep(memory_plain(call.reply_length, 0))};
+	pattern_fill(record->data, books.count, 0);
+	call.size = sizeof(call);
+	call.request = &record->order;
+	call.request_length = sizeof(record->order);
+	call.data = record->data.base;
+	call.reply = record->reply.base;
+	call.done = on_outcome;
+	call.arg = record;
+	assert_int_equal(weft_call(client, &call, &record->id), 0);
+	assert_int_equal(record->callbacks, 0);
+	books.open++;
+	return record;
+}
+
+#define CALL_AT(client, cell, ...) start_call(client, cell, (struct weft_call){__VA_ARGS__})
+#define CALL(client, ...)          CALL_AT(client, CELLS, __VA_ARGS__)
+
+static void assert_outcome(const struct record *record, int status, enum weft_delivery delivery,
+                           uint32_t runs)
+{
+	UNTIL(record->callbacks);
+	assert_int_equal(record->outcome.status, status);
+	assert_int_equal(record->outcome.delivery, delivery);
+	assert_int_equal(record->runs, runs);
+}
+
+static void succeeds(const struct record *record)
+{
+	assert_outcome(record, 0, WEFT_DELIVERED, 1);
+}
+
+static int open_books(void **state)
+{
+	memset(&books, 0, sizeof(books));
+	return scenario_open(state);
+}
+
+static int close_books(void **state)
+{
+	release_all();
+	world_settle();
+	for (const struct record *record = books.records + 1; record <= books.records + books.count;
+	     record++) {
+		assert_true(!record->callbacks || pattern_holds(record->reply, CANARY, 0));
+		assert_true(record->outcome.delivery != WEFT_NEVER_SENT || !record->runs);
+	}
+	scenario_close(state);
+	assert_int_equal(books.open + books.tasks, 0);
+	return 0;
+}
+
+static void data_and_replies_of_every_size_arrive_whole(void **state)
+{
+	static const uint32_t lengths[] = {0, 1, 4096, 4097, LONG, WEFT_MAX_MESSAGE};
+	struct node *server = serving(START_NODE(1, .opts.workers = 2));
+	struct node *caller = START_NODE(2, .initiator = true);
+	struct weft_client *clients[] = {CLIENT(caller, server->self.nid, .depth = 0),
+	                                 CLIENT(server, server->self.nid, .depth = 0)};
+
+	(void)state;
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(lengths); i++)
+		succeeds(CALL(clients[i % 2], .data_length = lengths[i / 2],
+		              .reply_length = lengths[(i / 2 + 2 + i % 2) % ARRAY_SIZE(lengths)]));
+	/* The host's own traffic goes on beside it, and it sees no other. */
+	exchange_succeeds(EXCHANGE(caller, server, .length = SHORT));
+	assert_int_equal(server->events[WEFT_EVENT_PUT_RECEIVED], 1);
+	assert_int_equal(caller->events[WEFT_EVENT_PUT_DONE], 1);
+}
+
+static void a_client_may_start_before_its_server_and_its_service(void **state)
+{
+	struct weft_client *client = PLAIN_CLIENT(2, world_nid(1));
+	const struct record *early = CALL(client, .data_length = LONG);
+	struct node *server;
+
+	(void)state;
+	assert_outcome(CALL(client, .timeout_ms = 700), -ETIMEDOUT, WEFT_NEVER_SENT, 0);
+	server = PLAIN_NODE(1);
+	world_pass_ms(600);
+	serving(server);
+	world_pass_ms(260);
+	assert_int_equal(early->callbacks, 1);
+	succeeds(early);
+
+	assert_int_equal(weft_service_close(node_worker(server, 0), SERVICE), 0);
+	assert_int_equal(weft_service_close(node_worker(server, 0), SERVICE), -ENOENT);
+	early = CALL(client, .reply_length = SHORT);
+	assert_outcome(CALL(client, .timeout_ms = 150), -ETIMEDOUT, WEFT_NEVER_SENT, 0);
+	serving(server);
+	succeeds(early);
+}
+
+static void a_restart_repeats_only_the_calls_that_allow_it(void **state)
+{
+	struct node *server = serving(PLAIN_NODE(1));
+	struct weft_client *client = PLAIN_CLIENT(2, server->self.nid);
+	const struct record *once;
+	const struct record *again;
+
+	(void)state;
+	books.holds = true;
+	once = CALL(client, .reply_length = SHORT);
+	again = CALL(client, .flags = WEFT_CALL_RETRY, .data_length = LONG);
+	UNTIL(books.held_count == 2);
+	sim_kill(world.fabric, server->self.nid);
+	release_all();
+	node_stop(server, 0);
+	serving(node_restart(server));
+	assert_outcome(once, -ECONNRESET, WEFT_MAYBE_DELIVERED, 1);
+	assert_outcome(again, 0, WEFT_DELIVERED, 2);
+
+	/* With nothing in flight, the stale session is refused before anything runs. */
+	serving(node_restart(server));
+	world_pass_ms(2 * WORLD_TIMEOUT_MS);
+	succeeds(CALL(client, .data_length = SHORT));
+}
+
+static void nothing_overtakes_a_call_that_was_given_up(void **state)
+{
+	struct node *server = serving(START_NODE(1, .opts.workers = 3));
+	struct weft_client *client = PLAIN_CLIENT(2, server->self.nid);
+
+	(void)state;
+	for (uint32_t round = 0; round < 3; round++) {
+		const struct record *old;
+		const struct record *newer;
+
+		books.holds = true;
+		old = CALL_AT(client, 0, .data_length = round ? LONG : SHORT, .timeout_ms = 200);
+		UNTIL(books.held_count);
+		books.holds = false;
+		if (round == 1)
+			assert_int_equal(weft_call_cancel(client, old->id), 0);
+		assert_outcome(old, round == 1 ? -ECANCELED : -ETIMEDOUT, WEFT_MAYBE_DELIVERED, 0);
+		assert_int_equal(weft_call_cancel(client, old->id), -ENOENT);
+		/* The next connection goes to another worker. */
+		if (round == 2)
+			(void)sim_break(world.fabric, server->self.nid, 100);
+		newer = CALL_AT(client, 0, .data_length = SHORT);
+		world_pass_ms(600);
+		assert_int_equal(newer->runs, 0);
+		release_all();
+		succeeds(newer);
+	}
+}
+
+static void a_slow_call_runs_once_however_little_patience_there_is(void **state)
+{
+	const struct node *server = serving(PLAIN_NODE(1));
+	const struct record *slow;
+
+	(void)state;
+	books.holds = true;
+	slow = CALL(CLIENT(PLAIN_NODE(2), server->self.nid, .patience_ms = 20),
+	            .reply_length = LONG);
+	world_pass_ms(900);
+	release_all();
+	succeeds(slow);
+}
+
+static void limits_push_back_and_lose_nothing(void **state)
+{
+	const struct node *server =
+		serving(START_NODE(1, .opts = {.max_peer_ops = 2, .queue_depth = 2}));
+	const struct node *caller = START_NODE(2, .opts.max_peer_ops = 3);
+	struct weft_client *client = CLIENT(caller, server->self.nid, .depth = 40);
+	struct weft_call call = {.size = sizeof(call), .done = on_outcome};
+
+	(void)state;
+	for (uint32_t i = 0; i < 40; i++)
+		(void)CALL(client, .data_length = i % 2 ? 5000 : 0, .reply_length = i % 3 * 3000);
+	assert_int_equal(weft_call(client, &call, NULL), -EAGAIN);
+	for (uint32_t i = 1; i <= 40; i++)
+		succeeds(&books.records[i]);
+
+	call.request_length = WEFT_RPC_MAX_REQUEST + 1;
+	assert_int_equal(weft_call(client, &call, NULL), -EMSGSIZE);
+	call.request_length = 1;
+	assert_int_equal(weft_call(client, &call, NULL), -EINVAL);
+}
+
+static void closing_or_destroying_ends_every_call(void **state)
+{
+	const struct node *server = serving(PLAIN_NODE(1));
+	struct node *caller = PLAIN_NODE(2);
+	struct weft_client *closed = CLIENT(caller, server->self.nid, .depth = 0);
+	const struct record *calls[3];
+
+	(void)state;
+	books.holds = true;
+	calls[0] = CALL(closed, .reply_length = LONG);
+	calls[1] = CALL(CLIENT(caller, server->self.nid, .depth = 0), .data_length = LONG);
+	calls[2] = CALL(CLIENT(caller, world_nid(5), .depth = 0), .data_length = LONG);
+	UNTIL(books.held_count == 2);
+	weft_client_close(closed);
+	assert_outcome(calls[0], -ECANCELED, WEFT_MAYBE_DELIVERED, 0);
+	node_stop(caller, 5);
+	assert_outcome(calls[1], -ESHUTDOWN, WEFT_MAYBE_DELIVERED, 0);
+	assert_outcome(calls[2], -ESHUTDOWN, WEFT_NEVER_SENT, 0);
+}
+
+static void a_malformed_request_is_dropped_and_service_goes_on(void **state)
+{
+	const struct node *server = serving(START_NODE(1, .opts.workers = 2));
+	struct node *stranger = PLAIN_NODE(3);
+	static const uint32_t heads[][4] = {{0, 0, 0, 0},
+	                                    {0x31637277, 8, 0, 0},
+	                                    {0x31637277, UINT32_MAX - 6, 0, 0},
+	                                    {0x31637277, 0, 100, 0},
+	                                    {0x31637277, 0, UINT32_MAX, 0},
+	                                    {0x31637277, 0, 0, UINT32_MAX}};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(heads) + 2; i++) {
+		const bool whole = i < ARRAY_SIZE(heads);
+		struct job *job = job_new(stranger, 0,
+		                          memory_plain(whole   ? 32
+		                                       : i % 2 ? 31
+		                                               : LONG,
+		                                       0));
+
+		memset(job->memory.span.base, 0, 31);
+		memcpy(job->memory.span.base, heads[whole ? i : 1], sizeof(heads[0]));
+		assert_int_equal(
+			job_put(job, (struct weft_op){.target = server->self, .portal = 60}), 0);
+	}
+	UNTIL(node_stats(server).dropped == ARRAY_SIZE(heads) + 2);
+	succeeds(CALL(PLAIN_CLIENT(2, server->self.nid), .data_length = SHORT));
+}
+
+static struct record *random_call(struct weft_client *client, uint32_t cell)
+{
+	static const uint32_t lengths[] = {0, SHORT, 4096, 9000};
+
+	return CALL_AT(client, cell, .flags = sim_chance(&world.random, 70) ? WEFT_CALL_RETRY : 0,
+	               .data_length = lengths[sim_below(&world.random, 4)],
+	               .reply_length = lengths[sim_below(&world.random, 4)],
+	               .timeout_ms = 5 + sim_below(&world.random, 400));
+}
+
+static void upset(const struct node *server, struct weft_client *client, struct record *record)
+{
+	const struct weft_nid rail = server->nids[sim_below(&world.random, server->nid_count)];
+	const uint32_t draw = sim_below(&world.random, 100);
+
+	if (draw < 3)
+		(void)sim_break(world.fabric, rail, 60);
+	else if (draw < 20)
+		sim_hold(world.fabric, rail, draw < 7 ? SIM_HOLD_WIRE : 0);
+	else if (draw < 24)
+		(void)weft_call_cancel(client, record->id);
+	else if (draw < 70 && books.held_count)
+		release(sim_below(&world.random, books.held_count));
+	books.holds = sim_chance(&world.random, 30);
+}
+
+/* WEFT_SIM_ROUNDS makes it longer. */
+static void no_late_write_lands_under_any_faults(void **state)
+{
+	const bool railed = !world_on_shm();
+	const char *given = getenv("WEFT_SIM_ROUNDS");
+	const struct node *server = serving(
+		START_NODE(1, .discovers = true, .opts = {.workers = 3, .peer_timeout_ms = 100},
+	                   .nids = railed ? "192.0.2.1@o2ib 192.0.2.11@o2ib" : NULL));
+	struct weft_client *client =
+		CLIENT(START_NODE(2, .discovers = true, .opts.peer_timeout_ms = 100),
+	               server->self.nid, .patience_ms = 30);
+	struct record *last[CELLS] = {0};
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	for (uint64_t step = 1500 * (given ? strtoull(given, NULL, 10) : 1);
+	     step && books.count < MAX_CALLS - 2 * CELLS; step--) {
+		const uint32_t cell = sim_below(&world.random, CELLS);
+
+		if (!last[cell] || last[cell]->callbacks)
+			last[cell] = random_call(client, cell);
+		upset(server, client, last[cell]);
+		world_step(sim_chance(&world.random, 30) ? 5 * NS_PER_MS : 10 * NS_PER_US);
+	}
+	for (uint32_t i = 0; i < server->nid_count; i++)
+		sim_hold(world.fabric, server->nids[i], 0);
+	release_all();
+	UNTIL(!books.open);
+	world_pass_ms(300);
+	for (uint32_t cell = 0; cell < CELLS; cell++)
+		succeeds(CALL_AT(client, cell, .data_length = LONG));
+	assert_true(books.count > 20);
+}
+
+#define RPC_SCENARIO(test) cmocka_unit_test_setup_teardown(test, open_books, close_books)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		RPC_SCENARIO(data_and_replies_of_every_size_arrive_whole),
+		RPC_SCENARIO(a_client_may_start_before_its_server_and_its_service),
+		RPC_SCENARIO(a_restart_repeats_only_the_calls_that_allow_it),
+		RPC_SCENARIO(nothing_overtakes_a_call_that_was_given_up),
+		RPC_SCENARIO(a_slow_call_runs_once_however_little_patience_there_is),
+		RPC_SCENARIO(limits_push_back_and_lose_nothing),
+		RPC_SCENARIO(closing_or_destroying_ends_every_call),
+		RPC_SCENARIO(a_malformed_request_is_dropped_and_service_goes_on),
+		RPC_SCENARIO(no_late_write_lands_under_any_faults),
+	};
+	int failures = 0;
+
+	RUN_SCENARIOS(tests, world_on_shm() ? ON_ABORTING : ON_STRICT, failures);
+	return failures != 0;
+}
