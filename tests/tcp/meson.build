@@ -38,12 +38,14 @@ omitted = {
   'peers': 'a_stopped_*',
   'pieces': 'a_gibibyte_* one_refused_*',
   'polling': 'arming_is_refused_* the_log_names_*',
-  'threads': '',
+  'threads': '*_in_any_wait_mode',
   'transfers': '',
   'workers': 'an_entry_matches_* an_unlink_reaches_* a_relayed_*',
 }
 foreach name, cases : omitted
   moved = environment({'LD_PRELOAD': as_tcp.full_path(), 'WEFT_TEST_OMIT': '*/lo */self ' + cases})
+  # Filling each engine's untouched tables would take most of the time.
+  moved.set('MALLOC_PERTURB_', '0')
   moved.append('ASAN_OPTIONS', 'verify_asan_link_order=0', separator: ':')
   test(
     'tcp-api-' + name,

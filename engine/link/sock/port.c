@@ -148,10 +148,10 @@ static void scan(struct sock_port *port, uint64_t now_ns)
 	struct epoll_event events[SCAN_EVENTS];
 	const int count = epoll_wait(port->epoll_fd, events, SCAN_EVENTS, 0);
 
-	port->next_scan_ns =
-		count > 0 && events[0].data.ptr != port->hot ? 0 : now_ns + SCAN_EVERY_NS;
 	for (int i = 0; i < count; i++)
 		take_readiness(port, events[i].data.ptr, events[i].events);
+	port->next_scan_ns =
+		count > 0 && events[0].data.ptr != port->hot ? 0 : now_ns + SCAN_EVERY_NS;
 }
 
 static bool read_lanes(struct sock_port *port, uint64_t now_ns)
