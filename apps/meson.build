@@ -40,7 +40,7 @@ apps_dep = declare_dependency(
 subdir('block')
 subdir('nbd')
 
-weftd = executable('weftd', 'weftd/main.c', dependencies: apps_dep)
+weftd = executable('weftd', 'weftd/main.c', block_sources, dependencies: [apps_dep, liburing])
 
 weftctl = executable(
   'weftctl',

@@ -7,8 +7,9 @@
 
 #define DRAIN_MS          2000U
 #define SELFTEST_DRAIN_MS 1000U /* of those */
+#define GUEST_DRAIN_MS    500U  /* likewise */
 
-static void close_server(struct server *server, uint32_t grace_ms)
+void server_close(struct server *server, uint32_t grace_ms)
 {
 	weft_engine_destroy(server->engine, grace_ms);
 	bench_service_destroy(server->service);
@@ -57,20 +58,27 @@ int server_open(struct server *server, struct eal_args eal, struct weft_engine_o
 	if (rc == 0 && selftest_timeout_s != 0)
 		rc = add_selftest(server, selftest_timeout_s, error);
 	if (rc < 0)
-		close_server(server, 0);
+		server_close(server, 0);
 	return rc;
 }
 
 int server_run(struct server *server, struct weft_error *error)
 {
 	stop_on_signals(server->engine);
-	const int rc = weft_engine_run(server->engine, NULL, NULL);
+	const int rc = weft_engine_run(server->engine, server->guest.serve, server->guest.arg);
+	uint32_t grace_ms = DRAIN_MS;
 
 	hold_stop_signals();
 	/* An RPC takes several operations, and an engine that drains starts no more. */
-	if (server->selftest != NULL)
+	if (server->guest.drain != NULL) {
+		server->guest.drain(server->guest.arg, GUEST_DRAIN_MS);
+		grace_ms -= GUEST_DRAIN_MS;
+	}
+	if (server->selftest != NULL) {
 		st_node_drain(server->selftest, SELFTEST_DRAIN_MS);
-	close_server(server, server->selftest != NULL ? DRAIN_MS - SELFTEST_DRAIN_MS : DRAIN_MS);
+		grace_ms -= SELFTEST_DRAIN_MS;
+	}
+	server_close(server, grace_ms);
 	if (rc < 0)
 		explain(error, rc, "cannot run the workers: %s; check the EAL's core list",
 		        strerror(-rc));

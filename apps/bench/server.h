@@ -8,10 +8,18 @@
 
 #include <weft/weft.h>
 
+/* A further service, which needs a loop of its own. */
+struct server_guest {
+	weft_worker_fn *serve;
+	void (*drain)(void *arg, uint32_t grace_ms);
+	void *arg;
+};
+
 struct server {
 	struct weft_engine *engine;
 	struct bench_service *service;
-	struct st_node *selftest; /* or NULL */
+	struct st_node *selftest;  /* or NULL */
+	struct server_guest guest; /* may be set before server_run() */
 };
 
 /**
@@ -24,5 +32,8 @@ int server_open(struct server *server, struct eal_args eal, struct weft_engine_o
 
 /** Serve until SIGTERM or SIGINT, drain, and close. Errors: those of weft_engine_run(). */
 int server_run(struct server *server, struct weft_error *error);
+
+/** Close a server that will not run. */
+void server_close(struct server *server, uint32_t grace_ms);
 
 #endif

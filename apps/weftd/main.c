@@ -1,5 +1,6 @@
-/* weftd: an LNet node that serves benchmarks, and on request selftest and routing. */
+/* weftd: an LNet node that serves benchmarks, and on request storage, selftest and routing. */
 #include "bench/server.h"
+#include "block/target.h"
 #include "common/cli.h"
 #include "common/fabric.h"
 #include "common/startup.h"
@@ -22,6 +23,9 @@ static const char help[] =
 	" unless NIDs are given.\n"
 	"On SIGTERM or SIGINT, drain and exit.\n"
 	"\n"
+	"  --export NAME=PATH|ram:SIZE[,ro][,allow=NID]...\n"
+	"                    serve a file, a block device or memory to weft-nbd, read-only with\n"
+	"                    ro, and only to the NIDs allowed if there are any; up to 64\n"
 	"  --selftest        be a test node for Lustre's lst; any peer can then make it send traffic\n"
 	"  --selftest-timeout T\n"
 	"                    silence after which a console's session ends (default: 100s)\n"
@@ -38,12 +42,14 @@ static const char help[] =
 struct options {
 	struct eal_args eal;
 	struct fabric fabric;
+	struct export_specs *exports;
 	bool selftest;
 	uint32_t selftest_timeout_s;
 };
 
 enum {
-	OPTION_SELFTEST = CLI_FIRST_OPTION,
+	OPTION_EXPORT = CLI_FIRST_OPTION,
+	OPTION_SELFTEST,
 	OPTION_SELFTEST_TIMEOUT,
 	OPTION_ROUTER,
 	OPTION_ROUTER_CREDITS,
@@ -66,6 +72,9 @@ static void take_option(struct options *options, int option, const char *value)
 	struct weft_engine_opts *const opts = &options->fabric.opts;
 
 	switch (option) {
+	case OPTION_EXPORT:
+		export_specs_add(options->exports, value);
+		break;
 	case OPTION_SELFTEST:
 		options->selftest = true;
 		break;
@@ -90,6 +99,7 @@ static void take_option(struct options *options, int option, const char *value)
 static struct options parse_options(int argc, char **argv)
 {
 	static const struct option known[] = {
+		{"export", required_argument, NULL, OPTION_EXPORT},
 		{"selftest", no_argument, NULL, OPTION_SELFTEST},
 		{"selftest-timeout", required_argument, NULL, OPTION_SELFTEST_TIMEOUT},
 		{"router", no_argument, NULL, OPTION_ROUTER},
@@ -97,7 +107,8 @@ static struct options parse_options(int argc, char **argv)
 		{"router-memory", required_argument, NULL, OPTION_ROUTER_MEMORY},
 		FABRIC_OPTIONS_AND_END,
 	};
-	struct options options = {.eal = cli_begin(&argc, &argv, help)};
+	static struct export_specs exports;
+	struct options options = {.eal = cli_begin(&argc, &argv, help), .exports = &exports};
 	const struct weft_engine_opts *const opts = &options.fabric.opts;
 	int option;
 
@@ -138,7 +149,9 @@ static void announce(const struct weft_engine *engine, const struct options *opt
 	fflush(stdout);
 }
 
-static int serve(const struct options *options, struct weft_error *error)
+/* @p target is NULL if there are no exports. */
+static int serve(const struct options *options, struct block_target *target,
+                 struct weft_error *error)
 {
 	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
 	struct server server;
@@ -148,6 +161,14 @@ static int serve(const struct options *options, struct weft_error *error)
 
 	if (rc < 0)
 		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	if (target != NULL) {
+		if (block_target_attach(target, server.engine, error) < 0) {
+			server_close(&server, 0);
+			return EXIT_FAILURE;
+		}
+		server.guest =
+			(struct server_guest){block_target_serve, block_target_drain, target};
+	}
 	announce(server.engine, options);
 	return server_run(&server, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -155,6 +176,7 @@ static int serve(const struct options *options, struct weft_error *error)
 int main(int argc, char **argv)
 {
 	const struct options options = parse_options(argc, argv);
+	struct block_target *target = NULL;
 	struct weft_error error;
 
 	/* Losing the reader of its log is no reason to drop the clients. */
@@ -162,8 +184,12 @@ int main(int argc, char **argv)
 	hold_stop_signals();
 	int status = startup_eal(options.eal, &error);
 
+	if (status == EXIT_SUCCESS && options.exports->count > 0 &&
+	    block_target_create(options.exports, &target, &error) < 0)
+		status = EXIT_FAILURE;
 	if (status == EXIT_SUCCESS)
-		status = serve(&options, &error);
+		status = serve(&options, target, &error);
+	block_target_destroy(target);
 	if (status != EXIT_SUCCESS)
 		say("%s", error.text);
 	return status;

@@ -1,0 +1,40 @@
+/* Exports on a file or a device, through one io_uring for each worker. */
+#ifndef APPS_BLOCK_DISK_H
+#define APPS_BLOCK_DISK_H
+
+#include "block/job.h"
+
+#include <liburing.h>
+
+/* One worker's jobs that wait for one export to be durable. */
+struct sync_group {
+	struct job_queue waiting;
+	struct job_queue covered; /* by the sync in flight, which began after they had come */
+	uint32_t ticket;
+};
+
+struct disk {
+	struct io_uring ring;
+	bool is_open;
+	uint32_t in_flight;
+	uint64_t ticketed; /* a bit for each group that waits for its turn */
+	struct sync_group groups[MAX_EXPORTS];
+};
+
+/** Errors are explained in @p error. */
+int disk_open(struct disk *disk, struct weft_error *error);
+
+/** Once nothing is in flight. Does nothing if it was never opened. */
+void disk_close(struct disk *disk);
+
+/** Take a request that has been checked. */
+void disk_serve(struct station *station, struct block_export *export, struct weft_request *request,
+                const struct block_request *asked);
+
+/** Submit what is new, and go on with what has completed. Returns whether anything had. */
+bool disk_work(struct station *station);
+
+/** Sleep until the ring or the worker has work. */
+void disk_sleep(struct station *station);
+
+#endif

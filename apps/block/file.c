@@ -1,0 +1,115 @@
+#include "block/file.h"
+
+#include "block/identity.h"
+#include "common/alarm.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LOCK_WAIT_MS 3000U
+#define LOCK_NAP_US  10000U
+
+static int refuse(const struct export_spec *spec, int code, struct weft_error *error)
+{
+	const char *fix = "check the path";
+
+	if (code == ENOENT)
+		fix = "check the path, or make the file with truncate -s SIZE";
+	else if (code == EMFILE)
+		fix = "raise ulimit -n";
+	else if (code == EACCES || code == EPERM || code == EROFS || code == ETXTBSY)
+		fix = spec->read_only ? "check its permissions"
+		                      : "check its permissions, or add ,ro";
+	return explain(error, -code, "cannot export '%.300s': %s; %s", spec->path, strerror(code),
+	               fix);
+}
+
+static bool is_same(int fd, const struct stat *file)
+{
+	struct stat other;
+
+	if (fd < 0 || fstat(fd, &other) != 0)
+		return false;
+	if (S_ISBLK(file->st_mode))
+		return S_ISBLK(other.st_mode) && other.st_rdev == file->st_rdev;
+	return other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+/*
+ * The kernel keeps a killed target's lock until the last of its writes has ended, so none of them
+ * can land on one of ours. O_EXCL also keeps writers off a mounted device.
+ */
+static int try_to_lock(struct block_export *export, bool is_device)
+{
+	const struct export_spec *const spec = export->spec;
+	const int access = spec->read_only ? O_RDONLY : O_RDWR | (is_device ? O_EXCL : 0);
+
+	if (export->fd < 0)
+		export->fd = open(spec->path, access | O_CLOEXEC);
+	if (export->fd < 0 ||
+	    flock(export->fd, LOCK_NB | (spec->read_only ? LOCK_SH : LOCK_EX)) != 0)
+		return errno == EWOULDBLOCK ? -EBUSY : -errno;
+	return 0;
+}
+
+static int measure(struct block_export *export, bool is_device, struct weft_error *error)
+{
+	const struct export_spec *const spec = export->spec;
+	const off_t size = lseek(export->fd, 0, SEEK_END);
+	int sector = 1;
+	int is_protected = 0;
+
+	if (size < 0 || (is_device && (ioctl(export->fd, BLKSSZGET, &sector) != 0 ||
+	                               ioctl(export->fd, BLKROGET, &is_protected) != 0)))
+		return refuse(spec, errno, error);
+	if (is_protected && !spec->read_only)
+		return refuse(spec, EROFS, error);
+	if (size == 0)
+		return explain(error, -ENODATA, "cannot export '%.300s': it is empty; %s",
+		               spec->path,
+		               is_device ? "attach a medium" : "size it with truncate -s SIZE");
+	export->size = (uint64_t)size;
+	export->sector = (uint32_t)sector;
+	export->store_id = identity_of_store(export->fd);
+	return 0;
+}
+
+int file_open(struct block_export *exports, uint32_t index, struct weft_error *error)
+{
+	struct block_export *const export = &exports[index];
+	const struct export_spec *const spec = export->spec;
+	const uint64_t deadline_ms = clock_ms() + LOCK_WAIT_MS;
+	struct stat file;
+	int rc;
+
+	/* Before opening, which would block on a pipe. */
+	if (stat(spec->path, &file) != 0)
+		return refuse(spec, errno, error);
+	if (!S_ISREG(file.st_mode) && !S_ISBLK(file.st_mode))
+		return explain(error, -ENOTBLK,
+		               "cannot export '%.300s': it is a %s; name a file or a block device",
+		               spec->path, S_ISDIR(file.st_mode) ? "folder" : "special file");
+	for (const struct block_export *other = exports; other < export; other++) {
+		if (is_same(other->fd, &file) && !(spec->read_only && other->spec->read_only))
+			return explain(
+				error, -EEXIST,
+				"cannot export '%.300s' twice; remove one, or add ,ro to both",
+				spec->path);
+	}
+	while ((rc = try_to_lock(export, S_ISBLK(file.st_mode))) == -EBUSY &&
+	       clock_ms() < deadline_ms)
+		usleep(LOCK_NAP_US);
+	if (rc == -EBUSY)
+		return explain(
+			error, rc,
+			"cannot export '%.300s': it is in use; stop its other user or unmount it, or try again once a killed weftd's writes have ended",
+			spec->path);
+	return rc < 0 ? refuse(spec, -rc, error) : measure(export, S_ISBLK(file.st_mode), error);
+}

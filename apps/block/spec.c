@@ -1,0 +1,92 @@
+#include "block/spec.h"
+
+#include "common/cli.h"
+#include "common/text.h"
+
+#include <string.h>
+
+#define RAM_PREFIX    "ram:"
+#define ALLOW_PREFIX  "allow="
+#define MAX_RAM_BYTES (UINT64_C(64) << 40)
+
+/* What follows @p prefix, or NULL. */
+static const char *after(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+/* Copies up to the next comma, and returns where that is, or the end. */
+static const char *take_field(const struct export_spec *spec, const char *text,
+                              char field[PATH_MAX])
+{
+	const size_t length = strcspn(text, ",");
+
+	if (length >= PATH_MAX)
+		usage_error("--export %s is too long; give a path of less than %d bytes",
+		            spec->name, PATH_MAX);
+	memcpy(field, text, length);
+	field[length] = '\0';
+	return text + length;
+}
+
+static void take_store(struct export_spec *spec, const char *field)
+{
+	const char *const size = after(field, RAM_PREFIX);
+
+	if (size == NULL) {
+		memcpy(spec->path, field, strlen(field) + 1);
+		return;
+	}
+	spec->ram_bytes = cli_size("--export size", size, MAX_RAM_BYTES);
+	if (spec->ram_bytes == 0)
+		usage_error("--export %s cannot have size 0; give one such as ram:64m", spec->name);
+}
+
+static void take_option(struct export_spec *spec, const char *field)
+{
+	const char *const nid = after(field, ALLOW_PREFIX);
+
+	if (strcmp(field, "ro") == 0)
+		spec->read_only = true;
+	else if (nid == NULL)
+		usage_error(
+			"--export %s has the unknown option '%s'; use ro or allow=NID, and a symbolic link for a path with a comma",
+			spec->name, field);
+	else if (spec->allowed_count == MAX_ALLOWED)
+		usage_error("--export %s allows too many NIDs; give at most %u", spec->name,
+		            MAX_ALLOWED);
+	else
+		spec->allowed[spec->allowed_count++] = cli_nid(nid);
+}
+
+void export_specs_add(struct export_specs *specs, const char *text)
+{
+	const size_t name_length = strcspn(text, "=");
+	const char *rest = text + name_length;
+	char field[PATH_MAX];
+
+	if (name_length == 0 || rest[0] == '\0' || rest[1] == '\0' || rest[1] == ',')
+		usage_error(
+			"--export '%.300s' lacks a name or a store; write NAME=PATH or NAME=ram:SIZE",
+			text);
+	if (name_length > BLOCK_MAX_NAME)
+		usage_error("--export '%.20s...' has too long a name; give at most %u bytes", text,
+		            BLOCK_MAX_NAME);
+	if (specs->count == MAX_EXPORTS)
+		usage_error("--export '%.300s' is one too many; give at most %u", text,
+		            MAX_EXPORTS);
+	struct export_spec *const spec = &specs->items[specs->count++];
+
+	*spec = (struct export_spec){0};
+	memcpy(spec->name, text, name_length);
+	for (const struct export_spec *other = specs->items; other < spec; other++) {
+		if (strcmp(other->name, spec->name) == 0)
+			usage_error("--export %s is given twice; rename one", spec->name);
+	}
+	rest = take_field(spec, rest + 1, field);
+	take_store(spec, field);
+	while (*rest != '\0') {
+		rest = take_field(spec, rest + 1, field);
+		take_option(spec, field);
+	}
+}

@@ -1,0 +1,30 @@
+/* What --export asks for. A wrong value ends the program with EXIT_USAGE. */
+#ifndef APPS_BLOCK_SPEC_H
+#define APPS_BLOCK_SPEC_H
+
+#include "block/protocol.h"
+
+#include <limits.h>
+#include <stdbool.h>
+
+#define MAX_EXPORTS 64U
+#define MAX_ALLOWED 64U
+
+struct export_spec {
+	char name[BLOCK_MAX_NAME + 1];
+	char path[PATH_MAX]; /* empty for RAM */
+	uint64_t ram_bytes;
+	bool read_only;
+	uint32_t allowed_count; /* zero admits everyone */
+	struct weft_nid allowed[MAX_ALLOWED];
+};
+
+struct export_specs {
+	uint32_t count;
+	struct export_spec items[MAX_EXPORTS];
+};
+
+/** Add NAME=PATH or NAME=ram:SIZE, with any of ",ro" and ",allow=NID". */
+void export_specs_add(struct export_specs *specs, const char *text);
+
+#endif

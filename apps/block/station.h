@@ -1,0 +1,40 @@
+/* The target's state: what the workers share, and each one's own. */
+#ifndef APPS_BLOCK_STATION_H
+#define APPS_BLOCK_STATION_H
+
+#include "block/disk.h"
+#include "block/job.h"
+#include "block/seeker.h"
+
+#include <stdalign.h>
+
+struct station {
+	alignas(64) struct block_target *target;
+	struct weft_worker *worker;
+	/* What has not ended is answered with BLOCK_STALE, so clients bring it to the next target.
+	 */
+	bool closing;
+	struct jobs jobs;
+	struct job_queue zeroing; /* of RAM */
+	struct disk disk;
+	struct sought sought;
+};
+
+struct block_target {
+	uint64_t first_handle; /* random, so that those of an earlier start name nothing */
+	uint32_t export_count;
+	uint32_t station_count;
+	uint32_t wait_mode;
+	bool has_files;
+	struct station *stations;
+	struct block_export exports[MAX_EXPORTS];
+	struct block_opened opened[MAX_EXPORTS];
+	struct seeker seeker;
+};
+
+static inline void request_end(struct weft_request *request, int32_t result)
+{
+	weft_request_reply(request, result, NULL, 0, NULL, NULL);
+}
+
+#endif
