@@ -1,0 +1,62 @@
+/* A real weftd in a folder of its own, and clients of its block service. */
+#ifndef WEFT_TESTS_BLOCK_RIG_H
+#define WEFT_TESTS_BLOCK_RIG_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "block/protocol.h"
+#include "tests/unit/unit.h"
+
+#define MIB (1U << 20)
+
+/* An engine of its own, so the target takes it for another process. */
+struct client {
+	struct weft_engine *engine;
+	struct weft_worker *worker;
+	struct weft_client *rpc;
+	bool frozen; /* not polled */
+};
+
+struct answer {
+	bool has_come;
+	struct weft_outcome outcome;
+};
+
+int rig_setup(void **state);
+int rig_teardown(void **state);
+
+#define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)
+
+/* Runs a shell command in the test's folder, and returns whether it succeeded. */
+bool shell(const char *command);
+
+/*
+ * Runs a shell command that ends by executing "$WEFTD" on 1@shm, and waits until that is ready.
+ * $CORE0 and $CORE1 are cores that it may use.
+ */
+pid_t target_start(const char *command);
+
+/* Unless @p signal is SIGKILL, the target must exit with 0. */
+void target_stop(int signal);
+
+/* @p nids, to listen on, ends with NULL, or is NULL. */
+struct client *client_start(const char *const *nids);
+
+/* Polls each client that is not frozen once, and fails a test that has taken too long. */
+void turn(void);
+
+/* @p bytes are the data of a WRITE, or else @p room bytes for the reply. */
+void ask(struct client *client, struct block_request request, void *bytes, uint32_t room,
+         struct answer *answer);
+
+/* The service's result. */
+int32_t await(const struct answer *answer);
+
+/* These ask and await. */
+int32_t call_raw(struct client *client, struct weft_call call);
+int32_t call(struct client *client, struct block_request request, void *bytes);
+int32_t try_open(struct client *client, const char *name, struct block_opened *opened);
+struct block_opened open_export(struct client *client, const char *name);
+
+#endif
