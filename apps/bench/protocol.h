@@ -21,8 +21,8 @@
 
 #define BENCH_MAGIC 0x3268636e65626677U /* "wfbench2"; a new protocol takes a new one */
 
-#define BENCH_HELLO_PORTAL   60U
-#define BENCH_SESSION_PORTAL 61U
+#define BENCH_HELLO_PORTAL   58U
+#define BENCH_SESSION_PORTAL 59U
 
 #define BENCH_MAX_DEPTH    1024U
 #define BENCH_CORE_WORDS   16U

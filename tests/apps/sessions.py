@@ -6,7 +6,7 @@ from pathlib import Path
 from harness import NID, Case, main
 from puppet import Puppet
 
-HELLO_PORTAL, SESSION_PORTAL = 60, 61
+HELLO_PORTAL, SESSION_PORTAL = 58, 59
 WELCOME_BYTES = 424
 AREA_BYTES = 7 << 20
 REGION = 1
