@@ -57,11 +57,6 @@ void arrival_acknowledge(struct arrival *arrival, uint32_t accepted);
 /* responder.c: false if there is no memory for it. */
 bool responder_take(struct arrival *arrival);
 
-/* forward.c */
-void forward_take(struct arrival *arrival);
-void forward_resume(struct weft_worker *worker);
-void forward_drop_waiting(struct conn *conn);
-
 /* Its sender, by the NID that it used. */
 static inline struct weft_process arrival_source(const struct arrival *arrival)
 {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/core/arrival.h"
+#include "engine/core/forward.h"
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
 
@@ -263,6 +264,7 @@ static void free_conn(struct mail *mail, struct reactor *here)
 
 	worker_of(here)->stats.connections--;
 	list_remove(&conn->of_worker);
+	forward_forget_conn(conn);
 	link_fini(&conn->link);
 	free(conn);
 }

@@ -18,7 +18,8 @@ struct discovery {
 	struct news news;
 	enum purpose purpose;
 	struct path *path;
-	struct conn *conn; /* to meet on, until it closes */
+	uint64_t incarnation; /* of that connection */
+	struct conn *conn;    /* to meet on, until it closes */
 	uint8_t block[WEFT_PING_BYTES];
 };
 
@@ -108,7 +109,8 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 	    !(ping_node_flags(theirs->features) & WEFT_NODE_MULTI_RAIL))
 		return false;
 	if (!conn)
-		return discovery->purpose == TO_MEET_AFAR;
+		return discovery->purpose == TO_MEET_AFAR &&
+		       ping_of_engine(discovery->path->worker->engine, false).count > 1;
 	if (!conn->port->iface->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
 	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
@@ -132,6 +134,13 @@ static void push(struct news *news)
 	finish(discovery);
 }
 
+/* A ping may wait behind a router's other work. A weft node shows all the same that it runs. */
+static bool is_only_busy(const struct path *gateway)
+{
+	return gateway->open && hello_is_from_weft(&gateway->open->theirs) &&
+	       link_is_lively(gateway->open);
+}
+
 static void on_pinged(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
@@ -142,15 +151,18 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 	struct path *path = discovery->path;
 	const bool understood = ping_decode(discovery->block, length, path->node.id.nid, ping);
 
-	if (understood)
+	if (understood) {
 		path->node_flags = ping_node_flags(ping->features);
-	if (path->gateway && (understood || status == 0 || status == -ETIMEDOUT))
+		path->answered = true;
+	}
+	if (path->gateway && (status == 0 || (status == -ETIMEDOUT && !is_only_busy(path))))
 		gateway_take_ping(path, understood ? ping : NULL);
 	if (discovery->purpose == TO_SCOUT)
 		path_scouted(path, status == -ETIMEDOUT ? -EHOSTDOWN : status,
 		             understood && ping->from_weft);
 	if (understood && discovery->purpose <= TO_MEET_AFAR)
-		identity_learn(worker_of(here), path->node.id, &discovery->news, push);
+		identity_learn(worker_of(here), path->node.id, discovery->incarnation,
+		               &discovery->news, push);
 	else
 		finish(discovery);
 }
@@ -164,6 +176,7 @@ static bool begin(struct path *path, struct conn *conn, enum purpose purpose)
 	discovery->purpose = purpose;
 	discovery->path = path;
 	discovery->conn = conn;
+	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
 	if (conn)
 		conn->discovery = discovery;
 	if (ask(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged)) {
@@ -196,8 +209,8 @@ void discover_conn_closing(struct conn *conn)
 }
 
 /*
- * Its messages may leave by any of this engine's NIDs. No connection tells when such a peer has
- * restarted and forgotten that, so it is told again as long as there is traffic.
+ * Either side's messages may come from any of its NIDs. No connection tells when such a peer has
+ * restarted and forgotten that, so they meet again as long as there is traffic.
  */
 void discover_afar(struct path *path)
 {
@@ -208,9 +221,8 @@ void discover_afar(struct path *path)
 	if (worker->reactor.now_ns < path->next_meeting_ns)
 		return;
 	path->next_meeting_ns = worker->reactor.now_ns + engine->opts.peer_timeout_ms * NS_PER_MS;
-	if (engine_discovers(engine) && ping_of_engine(engine, false).count > 1 &&
-	    !(path->node.id.pid & WEFT_PID_INITIATOR) && routes_reach(engine, path->node.id.nid) &&
-	    begin(path, NULL, TO_MEET_AFAR))
+	if (engine_discovers(engine) && !(path->node.id.pid & WEFT_PID_INITIATOR) &&
+	    routes_reach(engine, path->node.id.nid) && begin(path, NULL, TO_MEET_AFAR))
 		path->meeting_first = first;
 }
 

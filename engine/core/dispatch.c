@@ -4,6 +4,7 @@
  */
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
+#include "engine/core/forward.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/options.h"
@@ -167,6 +168,15 @@ static void on_answer(struct mail *mail, struct reactor *here)
 	}
 }
 
+/* A router may bring an answer to another interface than the one that its request left by. */
+static bool is_own_incarnation(const struct weft_engine *engine, uint64_t incarnation)
+{
+	for (uint32_t i = 0; i < engine->iface_count; i++)
+		if (engine->ifaces[i].incarnation == incarnation)
+			return true;
+	return false;
+}
+
 /* Returns whether a routed message has come to its end here, and has been left to the caller. */
 static bool is_for_this_node(struct arrival *arrival)
 {
@@ -182,7 +192,8 @@ static bool is_for_this_node(struct arrival *arrival)
 		forward_take(arrival);
 		return false;
 	}
-	if (lnet_is_answer(header) && header->handle_owner != iface->incarnation) {
+	if (lnet_is_answer(header) &&
+	    !is_own_incarnation(conn->worker->engine, header->handle_owner)) {
 		drop(conn->worker, arrival, NULL);
 		return false;
 	}

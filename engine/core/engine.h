@@ -45,7 +45,7 @@ struct weft_engine {
 	struct iface ifaces[MAX_IFACES]; /* the loopback is last */
 	struct weft_route routes[WEFT_MAX_ROUTES];
 	uint64_t host; /* the same for all processes under one kernel */
-	uint32_t started_s;
+	uint64_t started_ns;
 	struct timer carrier_timer; /* the control thread's */
 	struct environment environment;
 	bool control_started;
@@ -85,7 +85,6 @@ const struct iface *net_find_own(const struct weft_engine *engine, struct weft_p
 /* The NID by which @p to knows the interface. */
 struct weft_nid net_source(const struct iface *iface, struct weft_nid to);
 struct link_end net_end(const struct weft_engine *engine, const struct iface *iface);
-void net_next_incarnation(const struct weft_engine *engine, struct iface *iface);
 
 /* net_control.c, on the control thread */
 void nets_reset(struct weft_engine *engine);

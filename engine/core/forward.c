@@ -1,24 +1,43 @@
-/*
- * A router's work: take a whole message into a pool buffer, and send it on with its header
- * untouched. Without a credit or a buffer it stays unread, which holds its sender back.
- */
-#include <errno.h>
+#include "engine/core/forward.h"
 
-#include "engine/core/arrival.h"
 #include "engine/core/op.h"
 
-static uint32_t price_of(const struct arrival *arrival)
+#define MAX_FORWARDS (MAX_ERRANDS / 2)
+/*
+ * A connection's messages come in one line, so those for a destination that has stopped taking any
+ * would hold up all the rest. After this long they need no credit, and are put aside.
+ */
+#define STALL_MS       100U
+#define MOST_PUT_ASIDE (MAX_FORWARDS / 16)
+
+struct forward {
+	struct mail mail;
+	struct path *destination;
+	struct port *port;
+	struct conn *conn;       /* while it holds one of that one's credits */
+	struct list of_worker;   /* the same */
+	struct arrival *arrival; /* until its payload is here */
+	void *buffer;
+	uint32_t price;
+};
+
+static uint32_t price_of(const struct lnet_header *header)
 {
-	const uint32_t length = lnet_payload_length(&arrival->xfer.header);
+	const uint32_t length = lnet_payload_length(header);
 
 	return length ? pool_buffer_bytes(length) : 0;
 }
 
-static void drop(struct arrival *arrival, const char *why)
+/* Each interface has its own, or two routers could each fill up with messages for the other. */
+static uint64_t room_of_a_port(const struct weft_engine *engine)
 {
-	struct weft_worker *worker = arrival->conn->worker;
-	const struct lnet_header *header = &arrival->xfer.header;
+	return MAX_OF(engine->opts.router_max_bytes / engine->worker_count / engine->opts.nid_count,
+	              WEFT_MAX_MESSAGE);
+}
 
+static void count_drop(struct weft_worker *worker, const struct lnet_header *header,
+                       const char *why)
+{
 	worker->stats.dropped++;
 	if (!worker->refusing)
 		REACTOR_LOG(&worker->reactor, WEFT_LOG_NOTICE,
@@ -27,55 +46,69 @@ static void drop(struct arrival *arrival, const char *why)
 		            PROCESS_TEXT(lnet_destination(header)), why);
 }
 
-static void finish(struct arrival *arrival, int status)
+static void return_credit(struct forward *forward)
 {
-	struct conn *conn = arrival->conn;
-	struct weft_worker *worker = conn->worker;
+	struct conn *conn = forward->conn;
 
-	if (status)
-		drop(arrival, strerror(-status));
-	else
-		worker->stats.forwarded++;
-	if (arrival->buffer)
-		pool_free(&worker->buffers, arrival->buffer);
-	worker->forward_room += price_of(arrival);
-	worker->forwarding--;
+	if (!conn)
+		return;
+	forward->conn = NULL;
+	list_remove(&forward->of_worker);
 	conn->forwarding--;
-	if (!list_empty(&conn->to_forward))
-		list_enlist(&worker->forward_queue, &conn->of_forward_queue);
-	link_release(&arrival->xfer);
+}
+
+static void finish(struct forward *forward, const struct lnet_header *header, int status)
+{
+	struct path *destination = forward->destination;
+	struct weft_worker *worker = destination->worker;
+
+	if (status) {
+		count_drop(worker, header, strerror(-status));
+	} else {
+		worker->stats.forwarded++;
+		destination->forwarded_ns = worker->reactor.now_ns;
+	}
+	if (forward->buffer)
+		pool_free(&worker->buffers, forward->buffer);
+	forward->port->forward_bytes -= forward->price;
+	destination->forward_bytes -= forward->price;
+	destination->forwards--;
+	path_release(destination);
+	return_credit(forward);
+	slab_give(&worker->forwards, forward);
 	forward_resume(worker);
 }
 
 static void on_sent(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	const struct lnet_header header = op->xfer.header;
 	const int status = op->status;
 
 	(void)here;
-	finish(errand_give(op), status);
+	finish(errand_give(op), &header, status);
 }
 
 static void send_on(struct mail *mail, struct reactor *here)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
-	struct weft_worker *worker = worker_of(here);
-	const struct xfer *xfer = &arrival->xfer;
-	struct path *path = NULL;
-	const int status = xfer->status ? xfer->status
-	                                : path_get(worker, lnet_destination(&xfer->header), &path);
-	struct op *op =
-		status ? NULL
-		       : errand_take(path, on_sent, arrival, worker->engine->opts.op_timeout_ms);
+	struct forward *forward = CONTAINER_OF(mail, struct forward, mail);
+	struct xfer *xfer = &forward->arrival->xfer;
+	const struct lnet_header header = xfer->header;
+	const int status = xfer->status;
+	struct path *path = forward->destination;
+	struct op *op = status ? NULL
+	                       : errand_take(path, on_sent, forward,
+	                                     worker_of(here)->engine->opts.op_timeout_ms);
 
+	link_release(xfer);
 	if (!op) {
-		finish(arrival, status ? status : -ENOBUFS);
+		finish(forward, &header, status ? status : -ENOBUFS);
 		return;
 	}
 	op->forwarded = true;
 	op->wants_ack = false;
-	op->xfer.header = xfer->header;
-	op->xfer.span = xfer->span;
+	op->xfer.header = header;
+	op->xfer.span = span_of(forward->buffer, lnet_payload_length(&header));
 	/* A link that the path has borrowed leads to a NID that the header does not name. */
 	if (path_has_ways(path))
 		ways_send(path, op);
@@ -86,47 +119,123 @@ static void send_on(struct mail *mail, struct reactor *here)
 static void on_received(struct xfer *xfer)
 {
 	struct arrival *arrival = CONTAINER_OF(xfer, struct arrival, xfer);
+	struct forward *forward = arrival->buffer;
 
 	timer_stop(&arrival->timer);
-	reactor_defer(&arrival->conn->worker->reactor, &arrival->mail, send_on);
+	reactor_defer(&arrival->conn->worker->reactor, &forward->mail, send_on);
 }
 
-static bool begin(struct weft_worker *worker, struct arrival *arrival)
+static void receive(struct arrival *arrival, struct forward *forward)
 {
 	struct xfer *xfer = &arrival->xfer;
-	const uint32_t length = lnet_payload_length(&xfer->header);
 
-	arrival->buffer = NULL;
-	if (price_of(arrival) > worker->forward_room || worker->forwarding == MAX_ERRANDS / 2 ||
-	    (length && pool_alloc(&worker->buffers, length, &arrival->buffer) != 0)) {
-		worker->stats.buffer_stalls++;
-		return false;
-	}
 	list_remove(&arrival->link);
-	worker->forward_room -= price_of(arrival);
-	worker->forwarding++;
-	arrival->conn->forwarding++;
+	arrival->buffer = forward;
 	if (lnet_has_payload(&xfer->header)) {
-		arrival_move(arrival, span_of(arrival->buffer, length), on_received);
-		return true;
+		arrival_move(arrival, span_of(forward->buffer, xfer->header.length), on_received);
+		return;
 	}
 	link_decline(xfer, 0);
 	xfer->status = 0;
-	xfer->span = span_of(NULL, 0);
 	on_received(xfer);
+}
+
+/* False if there is no buffer for it. */
+static bool begin(struct arrival *arrival, struct path *destination, bool on_credit)
+{
+	struct conn *conn = arrival->conn;
+	struct weft_worker *worker = conn->worker;
+	const uint32_t price = price_of(&arrival->xfer.header);
+	struct forward *forward;
+	void *buffer = NULL;
+
+	if (conn->port->forward_bytes + price > room_of_a_port(worker->engine) ||
+	    worker->forwards.in_use == MAX_FORWARDS ||
+	    (price && pool_alloc(&worker->buffers, price, &buffer) != 0)) {
+		worker->stats.buffer_stalls++;
+		return false;
+	}
+	forward = slab_take(&worker->forwards);
+	*forward = (struct forward){.destination = destination,
+	                            .port = conn->port,
+	                            .conn = on_credit ? conn : NULL,
+	                            .arrival = arrival,
+	                            .buffer = buffer,
+	                            .price = price};
+	if (on_credit) {
+		conn->forwarding++;
+		list_append(&worker->forwards_on_credit, &forward->of_worker);
+	}
+	conn->port->forward_bytes += price;
+	destination->forward_bytes += price;
+	if (destination->forwards++ == 0)
+		destination->forwarded_ns = worker->reactor.now_ns;
+	destination->holds++;
+	receive(arrival, forward);
 	return true;
 }
 
-/* False if it lacks a buffer. */
+static uint64_t stalled_ms(const struct path *destination)
+{
+	return destination->forwards
+	               ? (destination->worker->reactor.now_ns - destination->forwarded_ns) /
+	                         NS_PER_MS
+	               : 0;
+}
+
+static bool may_put_aside(const struct path *destination)
+{
+	return destination->forwards < MOST_PUT_ASIDE &&
+	       destination->forward_bytes < room_of_a_port(destination->worker->engine) / 2;
+}
+
+static bool refuse(struct arrival *arrival, const char *why)
+{
+	list_remove(&arrival->link);
+	count_drop(arrival->conn->worker, &arrival->xfer.header, why);
+	arrival_dismiss(arrival->conn->worker, arrival);
+	return true;
+}
+
+/* Whether it has left the head of its connection's line. */
+static bool admit(struct arrival *arrival)
+{
+	const struct conn *conn = arrival->conn;
+	const struct weft_engine *engine = conn->worker->engine;
+	const struct weft_process to = lnet_destination(&arrival->xfer.header);
+	struct path *destination;
+
+	if (!engine_routes(engine) || engine->phase == ENGINE_CLOSING)
+		return refuse(arrival, "this node is no router; correct the sender's routes");
+	if (nid_net(to.nid) == nid_net(conn->link.ours.source.nid))
+		return refuse(arrival,
+		              "it came from that very network; correct the sender's routes");
+	if (path_get(conn->worker, to, &destination) != 0 ||
+	    (destination->port && destination->port->iface->driver->caps.local))
+		return refuse(arrival, "there is no way to that process; add a route");
+	if (stalled_ms(destination) < STALL_MS)
+		return conn->forwarding < engine->opts.router_credits &&
+		       begin(arrival, destination, true);
+	if (may_put_aside(destination) && begin(arrival, destination, false))
+		return true;
+	return stalled_ms(destination) >= engine->opts.peer_timeout_ms / 4 &&
+	       refuse(arrival, "it takes nothing, and its share of the buffers is full; check it");
+}
+
+static void watch_for_stalls(struct weft_worker *worker)
+{
+	if (worker->forwards.in_use && !timer_running(&worker->forward_timer))
+		reactor_start_timer(&worker->reactor, &worker->forward_timer, STALL_MS / 2);
+}
+
+/* Whether its line is empty now. */
 static bool take_turn(struct conn *conn)
 {
-	struct weft_worker *worker = conn->worker;
-
 	while (!list_empty(&conn->to_forward) &&
-	       conn->forwarding < worker->engine->opts.router_credits)
-		if (!begin(worker, LIST_FIRST_OF(&conn->to_forward, struct arrival, link)))
-			return false;
-	return true;
+	       admit(LIST_FIRST_OF(&conn->to_forward, struct arrival, link)))
+		continue;
+	watch_for_stalls(conn->worker);
+	return list_empty(&conn->to_forward);
 }
 
 void forward_resume(struct weft_worker *worker)
@@ -136,43 +245,51 @@ void forward_resume(struct weft_worker *worker)
 			list_remove(node);
 }
 
-void forward_drop_waiting(struct conn *conn)
+static void check_stalls(struct timer *timer)
 {
-	list_remove(&conn->of_forward_queue);
-	list_for_each (node, &conn->to_forward) {
-		list_remove(node);
-		conn->worker->stats.dropped++;
-		arrival_dismiss(conn->worker, CONTAINER_OF(node, struct arrival, link));
+	struct weft_worker *worker = CONTAINER_OF(timer, struct weft_worker, forward_timer);
+
+	list_for_each (node, &worker->forwards_on_credit) {
+		struct forward *forward = CONTAINER_OF(node, struct forward, of_worker);
+
+		if (stalled_ms(forward->destination) >= STALL_MS)
+			return_credit(forward);
 	}
-}
-
-static const char *objection(const struct arrival *arrival)
-{
-	struct weft_worker *worker = arrival->conn->worker;
-	const struct weft_process destination = lnet_destination(&arrival->xfer.header);
-	struct path *path;
-
-	if (!engine_routes(worker->engine) || worker->engine->phase == ENGINE_CLOSING)
-		return "this node is no router; correct the sender's routes";
-	if (nid_net(destination.nid) == nid_net(arrival->conn->link.ours.source.nid))
-		return "it came from that very network; correct the sender's routes";
-	if (path_get(worker, destination, &path) != 0 ||
-	    (path->port && path->port->iface->driver->caps.local))
-		return "there is no way to that process; add a route";
-	return NULL;
+	forward_resume(worker);
+	watch_for_stalls(worker);
 }
 
 void forward_take(struct arrival *arrival)
 {
 	struct conn *conn = arrival->conn;
-	const char *why = objection(arrival);
 
-	if (why) {
-		drop(arrival, why);
-		arrival_dismiss(conn->worker, arrival);
-		return;
-	}
 	list_append(&conn->to_forward, &arrival->link);
 	if (!list_linked(&conn->of_forward_queue) && !take_turn(conn))
 		list_append(&conn->worker->forward_queue, &conn->of_forward_queue);
+}
+
+void forward_drop_waiting(struct conn *conn)
+{
+	list_remove(&conn->of_forward_queue);
+	list_for_each (node, &conn->to_forward)
+		(void)refuse(CONTAINER_OF(node, struct arrival, link), "this node is stopping");
+}
+
+void forward_forget_conn(struct conn *conn)
+{
+	if (!conn->forwarding)
+		return;
+	list_for_each (node, &conn->worker->forwards_on_credit)
+		if (CONTAINER_OF(node, struct forward, of_worker)->conn == conn)
+			return_credit(CONTAINER_OF(node, struct forward, of_worker));
+}
+
+int forward_init(struct weft_worker *worker)
+{
+	list_init(&worker->forward_queue);
+	list_init(&worker->forwards_on_credit);
+	timer_init(&worker->forward_timer, check_stalls);
+	return engine_routes(worker->engine)
+	               ? slab_init(&worker->forwards, MAX_FORWARDS, sizeof(struct forward))
+	               : 0;
 }

@@ -31,7 +31,7 @@ static int check_route(const struct weft_engine *engine, const struct weft_route
 {
 	const int iface = net_iface_for(engine, route_gateway(route), 0);
 
-	if (!route->net || route->net >> 16 == NET_LO)
+	if (!route->net || route->net >> 16 == NET_LO || route->reserved)
 		return FAIL(error, -EINVAL,
 		            "a route leads to no network; set it with weft_route_parse()");
 	for (uint32_t i = 0; i < engine->iface_count; i++)

@@ -127,6 +127,8 @@ void path_connect_if_needed(struct path *path)
 
 void path_want(struct path *path)
 {
+	if (!path->wanted && !connecting(path))
+		path->wanted_ns = reactor_tick(&path->worker->reactor);
 	path->wanted = true;
 	path_connect_if_needed(path);
 }
@@ -139,9 +141,21 @@ bool path_probe(struct path *path)
 	return connecting(path) || path->wanted;
 }
 
+/* Its owner chose this rail, perhaps before the discovery that has now shown it to be another's. */
+static bool is_astray(const struct path *path, const struct op *proxy)
+{
+	const struct weft_process meant = proxy->owner->meant;
+
+	return !lnet_is_routed(&proxy->xfer.header) && !process_equal(meant, path->node.id) &&
+	       !identity_includes(identity_find(path->worker, meant), path->node.id);
+}
+
 void path_send_here(struct path *path, struct op *op)
 {
-	if (path->open) {
+	if (path->open && op->owner && is_astray(path, op)) {
+		op->status = -EHOSTUNREACH;
+		op_settle(op);
+	} else if (path->open) {
 		op_send(op, path->open);
 	} else if (!op->owner &&
 	           (path->relayed || (!path_is_dialable(path) && !connecting(path)))) {
@@ -159,6 +173,7 @@ static void become_ready(struct path *path)
 {
 	struct list waiting;
 
+	path->answered = true;
 	path->failures = 0;
 	path->backoff_ms = 0;
 	path->next_dial_ns = 0;
@@ -170,7 +185,7 @@ static void become_ready(struct path *path)
 		struct op *op = LIST_FIRST_OF(&waiting, struct op, queue);
 
 		op_stop_waiting(op);
-		if (op->pinned || op->forwarded || op->hop)
+		if (op_keeps_to_its_nid(op) || op->forwarded || op->hop)
 			path_send_here(path, op);
 		else
 			path_send(path, op);
@@ -218,8 +233,9 @@ void path_conn_opened(struct conn *conn)
 
 	conn->path->incarnation = link->theirs.incarnation;
 	conn->peer = identity_primary(conn->worker, conn->rail, link->theirs.incarnation);
-	/* A peer that dials has said who it is before its traffic, or is about to. */
-	if (!discover_conn(conn) || link->ours.type != HELLO_REQUEST)
+	/* A caller's NID is all that matters, unless it would take the traffic of other NIDs too.
+	 */
+	if (!discover_conn(conn) || (link->ours.type != HELLO_REQUEST && !conn->path->identity))
 		path_conn_ready(conn);
 }
 
@@ -243,6 +259,9 @@ static void take_rejection(struct path *path, const struct link_hello *rejection
 		            "%s refused the connection: %s", PROCESS_TEXT(path->node.id),
 		            hello_explain(rejection->reason));
 		back_off(path, -ECONNREFUSED);
+	} else {
+		/* A probe has nothing waiting, and is to be seen through all the same. */
+		path->wanted = true;
 	}
 }
 
@@ -257,8 +276,7 @@ static void lose_link(struct path *path)
 			path->open = &other->link;
 	}
 	path_reset_link(path);
-	while (!list_empty(&path->borrowers))
-		path_reset_link(LIST_FIRST_OF(&path->borrowers, struct path, of_borrowers));
+	path_recall_link(path);
 	if (!path->open)
 		distrust(path);
 }

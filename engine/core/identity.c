@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/core/incarnation.h"
 #include "engine/core/path.h"
 #include "engine/core/peer.h"
 
@@ -22,15 +23,35 @@ struct identity *identity_find(struct weft_worker *worker, struct weft_process i
 	return alias && alias != &alias->identity->shm ? alias->identity : NULL;
 }
 
+static const struct identity *find_vouching(struct weft_worker *worker, struct weft_process id,
+                                            uint64_t incarnation)
+{
+	const struct alias *alias = find_alias(worker, id);
+	const struct identity *identity = alias ? alias->identity : NULL;
+
+	if (!identity || !incarnation)
+		return identity;
+	/* Met through a router, it has shown no start. It has then named no shm NID either. */
+	return !identity->start || identity->start == incarnation_start(id, incarnation) ? identity
+	                                                                                 : NULL;
+}
+
+bool identity_vouches(struct weft_worker *worker, struct weft_process id, uint64_t incarnation)
+{
+	return find_vouching(worker, id, incarnation);
+}
+
+bool identity_lists(struct weft_worker *worker, struct weft_process id)
+{
+	return find_alias(worker, id);
+}
+
 struct weft_process identity_primary(struct weft_worker *worker, struct weft_process id,
                                      uint64_t incarnation)
 {
-	const struct alias *alias = find_alias(worker, id);
+	const struct identity *identity = find_vouching(worker, id, incarnation);
 
-	if (!alias ||
-	    (alias == &alias->identity->shm && incarnation != alias->identity->shm_incarnation))
-		return id;
-	return alias->identity->rails[0].node.id;
+	return identity ? identity->rails[0].node.id : id;
 }
 
 /* A zero PID is any. */
@@ -109,8 +130,9 @@ static bool has_several_rails(const struct ping *ping)
 	return ping->count > 1 || ping->shm.nid.value;
 }
 
-static struct identity *create(struct weft_worker *worker, const struct ping *ping)
+static struct identity *create(struct weft_worker *worker, const struct news *news)
 {
+	const struct ping *ping = &news->ping;
 	struct identity *identity =
 		calloc(1, sizeof(*identity) + ping->count * sizeof(struct alias));
 
@@ -118,7 +140,9 @@ static struct identity *create(struct weft_worker *worker, const struct ping *pi
 		return NULL;
 	identity->node_flags = ping_node_flags(ping->features);
 	identity->count = ping->count;
-	identity->shm_incarnation = ping->shm_incarnation;
+	identity->start = news->start;
+	identity->met_on = news->met_on;
+	identity->is_weft = ping->from_weft;
 	list_append(&worker->identities, &identity->link);
 	worker->identity_count++;
 	for (uint32_t i = 0; i < ping->count; i++)
@@ -129,8 +153,9 @@ static struct identity *create(struct weft_worker *worker, const struct ping *pi
 }
 
 /* The newest word on a NID holds, and ends whatever identity had it. */
-static void install(struct weft_worker *worker, const struct ping *ping)
+static void install(struct weft_worker *worker, const struct news *news)
 {
+	const struct ping *ping = &news->ping;
 	const struct identity *created = NULL;
 	struct list retired;
 
@@ -145,7 +170,7 @@ static void install(struct weft_worker *worker, const struct ping *ping)
 		if (worker->identity_count == MAX_IDENTITIES)
 			retire(worker, LIST_FIRST_OF(&worker->identities, struct identity, link),
 			       &retired);
-		created = create(worker, ping);
+		created = create(worker, news);
 	}
 	if (created)
 		follow_all(worker, created);
@@ -168,7 +193,7 @@ static void on_news(struct mail *mail, struct reactor *here)
 	const struct news *news = CONTAINER_OF(mail, struct news, mail);
 	struct weft_worker *worker = worker_of(here);
 
-	install(worker, &news->ping);
+	install(worker, news);
 	if (worker->index + 1 < worker->engine->worker_count)
 		reactor_send(here, worker->index + 1, mail, on_news);
 	else
@@ -214,14 +239,18 @@ static void keep_only(struct ping *ping, struct weft_nid nid)
 	ping->shm = (struct weft_process){0};
 }
 
-void identity_learn(struct weft_worker *worker, struct weft_process sender, struct news *news,
-                    news_fn *spread)
+void identity_learn(struct weft_worker *worker, struct weft_process sender, uint64_t incarnation,
+                    struct news *news, news_fn *spread)
 {
 	const struct weft_engine *engine = worker->engine;
 	struct ping *ping = &news->ping;
 
 	ping->pid = sender.pid;
-	if (ping->host != engine->host)
+	news->start = incarnation_start(sender, incarnation);
+	news->met_on = nid_net(sender.nid);
+	/* Only its start tells a listener from any other process at that shm NID. */
+	if (ping->host != engine->host || ping->shm.pid != sender.pid ||
+	    (!news->start && !(sender.pid & WEFT_PID_INITIATOR)))
 		ping->shm = (struct weft_process){0};
 	if (!(ping_node_flags(ping->features) & WEFT_NODE_MULTI_RAIL) ||
 	    !ping_lists(ping, sender.nid) || claims_this_engine(engine, ping))

@@ -17,8 +17,9 @@ struct identity {
 	struct list link;
 	uint32_t node_flags;
 	uint32_t count;
-	/* The process at that shm NID is this peer only if its handshake shows this incarnation. */
-	uint64_t shm_incarnation;
+	uint64_t start;  /* incarnation_start(): a link that shows another is not to this peer */
+	uint32_t met_on; /* a network */
+	bool is_weft;
 	struct alias shm;
 	struct alias rails[]; /* the primary is first */
 };
@@ -30,13 +31,16 @@ typedef void news_fn(struct news *news);
 struct news {
 	struct mail mail;
 	struct ping ping;
+	uint64_t start;
+	uint32_t met_on;
 	uint32_t origin;
 	news_fn *spread; /* on the origin, once every worker knows */
 };
 
-/* Learn from `news->ping`, which came from @p sender. @p spread may run within the call. */
-void identity_learn(struct weft_worker *worker, struct weft_process sender, struct news *news,
-                    news_fn *spread);
+/* Learn from `news->ping`, which came from @p sender over a link that shows @p incarnation, or zero
+ * through a router. @p spread may run within the call. */
+void identity_learn(struct weft_worker *worker, struct weft_process sender, uint64_t incarnation,
+                    struct news *news, news_fn *spread);
 /* An initiator that has left never comes back under the same name. */
 void identity_forget(struct weft_worker *worker, struct weft_process id);
 void identities_free(struct weft_worker *worker);
@@ -46,6 +50,10 @@ struct identity *identity_find(struct weft_worker *worker, struct weft_process i
 /* The name that events give to @p id, whose link shows @p incarnation. */
 struct weft_process identity_primary(struct weft_worker *worker, struct weft_process id,
                                      uint64_t incarnation);
+/* Whether @p id is a rail of some peer, and that is the process behind such a link. */
+bool identity_vouches(struct weft_worker *worker, struct weft_process id, uint64_t incarnation);
+/* The same, whatever the link. */
+bool identity_lists(struct weft_worker *worker, struct weft_process id);
 bool identity_includes(const struct identity *identity, struct weft_process id);
 
 #endif

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "engine/core/gateway.h"
+#include "engine/core/incarnation.h"
 #include "engine/core/path.h"
 #include "pmd/inet/inet.h"
 #include "pmd/loop/loop.h"
@@ -25,23 +26,16 @@ static enum link_encoding encoding_of(struct weft_nid nid)
 	                                  : ENCODING_COMPACT;
 }
 
-void net_next_incarnation(const struct weft_engine *engine, struct iface *iface)
+static uint64_t start_time(const struct environment *environment)
 {
-	const struct environment *environment = &engine->environment;
-	uint64_t stamp;
+	struct timespec now;
 
-	if (environment->simulated_ns) {
-		stamp = *environment->simulated_ns + environment->seed % NS_PER_US;
-	} else {
-		struct timespec now;
-
-		clock_gettime(CLOCK_REALTIME, &now);
-		stamp = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
-	}
-	/* The marks by which weft nodes know each other serve on tcp too. */
-	if (encoding_of(iface->self.nid) != ENCODING_COMPACT)
-		stamp = o2ib_incarnation(iface->self.pid, stamp);
-	iface->incarnation = MAX_OF(stamp, iface->incarnation + 1);
+	if (environment->simulated_ns)
+		return (*environment->simulated_ns + environment->seed % NS_PER_US + 1)
+		       << INCARNATION_RESET_BITS;
+	clock_gettime(CLOCK_REALTIME, &now);
+	return ((uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec) >>
+	       INCARNATION_RESET_BITS << INCARNATION_RESET_BITS;
 }
 
 /* 59 random bits, so that initiators need no agreement and no Linux process id to differ. */
@@ -136,7 +130,10 @@ static int open_iface(struct weft_engine *engine, struct weft_process self, bool
 	iface->self = self;
 	iface->driver = iface->device->driver;
 	iface->listens = listens;
-	net_next_incarnation(engine, iface);
+	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */
+	iface->incarnation = encoding_of(self.nid) == ENCODING_COMPACT
+	                             ? engine->started_ns
+	                             : o2ib_incarnation(self.pid, engine->started_ns);
 	if (listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
 	    inet_find_interface(inet_address_of(self.nid), &found) == 0)
 		iface->netmask = found.netmask;
@@ -187,8 +184,11 @@ static uint64_t identify_host(void)
 int nets_open(struct weft_engine *engine, struct weft_error *error)
 {
 	const struct weft_process loopback = {nid_make(NET_LO, 0, 0), WEFT_PID_LISTENER, 0};
-	int status = engine->opts.nid_count ? 0 : open_initiator(engine, error);
+	int status;
 
+	engine->started_ns = start_time(&engine->environment);
+	engine->host = engine->environment.simulated_ns ? 0 : identify_host();
+	status = engine->opts.nid_count ? 0 : open_initiator(engine, error);
 	for (uint32_t i = 0; i < engine->opts.nid_count && !status; i++) {
 		const struct weft_process self = {engine->opts.nids[i], WEFT_PID_LISTENER, 0};
 
@@ -196,10 +196,6 @@ int nets_open(struct weft_engine *engine, struct weft_error *error)
 	}
 	if (!status)
 		status = open_iface(engine, loopback, false, error);
-	if (!engine->environment.simulated_ns) {
-		engine->host = identify_host();
-		engine->started_s = (uint32_t)time(NULL);
-	}
 	return status ? status : routes_check(engine, error);
 }
 

@@ -61,7 +61,7 @@ void nets_reset(struct weft_engine *engine)
 			continue;
 		if (iface->driver->control.reset)
 			iface->driver->control.reset(iface->device);
-		net_next_incarnation(engine, iface);
+		iface->incarnation++;
 		announce_change(engine, iface);
 	}
 }
@@ -110,6 +110,8 @@ static void follow(struct weft_worker *worker, struct port *port)
 		if (conn->link.ours.incarnation != port->iface->incarnation)
 			link_close(&conn->link, -ENETRESET);
 		link_pause(&conn->link, port->paused);
+		if (conn->path)
+			path_recall_link(conn->path);
 	}
 	worker_notify(worker, &port->changed, emit_changed);
 }

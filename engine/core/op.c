@@ -80,6 +80,12 @@ void op_stop_waiting(struct op *op)
 	op->waiting = 0;
 }
 
+/* Whoever pings a NID wants to hear of that one. */
+bool op_keeps_to_its_nid(const struct op *op)
+{
+	return op->pinned || (is_ping_or_push(&op->xfer.header) && op->path->port);
+}
+
 void op_go_by(struct op *op, struct path *hop)
 {
 	if (op->hop)
@@ -98,7 +104,7 @@ static void begin(struct op *op)
 void op_start(struct op *op)
 {
 	begin(op);
-	if (UNLIKELY(op->owner))
+	if (UNLIKELY(op_keeps_to_its_nid(op)))
 		path_send_here(op->path, op);
 	else
 		path_send(op->path, op);
@@ -108,7 +114,7 @@ void op_start(struct op *op)
 static COLD bool resend(struct op *op)
 {
 	if (op->delivery != WEFT_NEVER_SENT || !op->resends_left || !blames_the_way(op->status) ||
-	    op->whole || op->owner || op->pinned || !path_has_ways(op->path))
+	    op->whole || op_keeps_to_its_nid(op) || !path_has_ways(op->path))
 		return false;
 	op->resends_left--;
 	op->status = 0;

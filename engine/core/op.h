@@ -38,8 +38,9 @@ struct op {
 	bool pinned;    /* to its path's own NID */
 	bool forwarded; /* its header is another node's, and so is any answer */
 	uint8_t resends_left;
-	struct path *hop; /* where it counts as load, if anywhere */
-	mail_fn *errand;  /* in place of the final event */
+	uint64_t stranded_at; /* its worker's count of failures when it began to wait for a way */
+	struct path *hop;     /* where it counts as load, if anywhere */
+	mail_fn *errand;      /* in place of the final event */
 	void *errand_arg;
 	struct weft_worker *worker;
 	struct list queue;
@@ -54,6 +55,7 @@ struct op {
 	struct op *owner;
 	struct list of_proxies;
 	struct weft_process target;
+	struct weft_process meant; /* of which `target` was a rail when it set out */
 	_Atomic int cancelled;
 	struct {
 		int status;
@@ -129,6 +131,8 @@ void op_start(struct op *op);
 void op_send(struct op *op, struct link *link);
 /* Take it off the queue where it waits for a connection. */
 void op_stop_waiting(struct op *op);
+/* Whether it goes to the very NID that its path has, whatever other rails there are. */
+bool op_keeps_to_its_nid(const struct op *op);
 void op_go_by(struct op *op, struct path *hop);
 void op_abort(struct op *op, int status);
 /* End it if it waits for nothing more. */

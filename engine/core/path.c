@@ -9,6 +9,8 @@
 
 /* How long an unused path remembers its back-off. */
 #define LINGER_MS 1000U
+/* A router's peers can name any number of destinations. */
+#define MOST_LINGERING 8192U
 
 static void free_path(struct path *path)
 {
@@ -19,6 +21,7 @@ static void free_path(struct path *path)
 	list_remove(&path->of_stranded);
 	list_remove(&path->of_borrowers);
 	process_remove(&path->worker->paths, &path->node);
+	path->worker->path_count--;
 	free(path);
 }
 
@@ -41,13 +44,17 @@ static void time_out(struct timer *timer)
 void path_retire(struct path *path)
 {
 	struct reactor *reactor = &path->worker->reactor;
+	uint64_t until_ns;
 
-	/* A rail that has failed is remembered past its next probe. */
-	if (unused(path))
-		timer_start(
-			&reactor->wheel, &path->timer,
-			MAX_OF(reactor_tick(reactor), path->identity ? path->next_probe_ns : 0) +
-				LINGER_MS * NS_PER_MS);
+	if (!unused(path))
+		return;
+	until_ns = reactor_tick(reactor);
+	/* A failed rail is remembered past its next probe, and a far peer past its next meeting. */
+	if (path->worker->path_count <= MOST_LINGERING)
+		until_ns = MAX_OF(MAX_OF(until_ns, path->next_meeting_ns),
+		                  path->identity ? path->next_probe_ns : 0) +
+		           LINGER_MS * NS_PER_MS;
+	timer_start(&reactor->wheel, &path->timer, until_ns);
 }
 
 void path_release(struct path *path)
@@ -106,6 +113,7 @@ int path_get(struct weft_worker *worker, struct weft_process id, struct path **f
 	if (iface >= 0)
 		path_aim(path);
 	process_insert(&worker->paths, &path->node);
+	worker->path_count++;
 	path_retire(path);
 	*found = path;
 	return 0;
@@ -125,6 +133,12 @@ void path_reset_link(struct path *path)
 	path_retire(path);
 }
 
+void path_recall_link(struct path *hop)
+{
+	while (!list_empty(&hop->borrowers))
+		path_reset_link(LIST_FIRST_OF(&hop->borrowers, struct path, of_borrowers));
+}
+
 void path_follow_identity(struct weft_worker *worker, struct weft_process id)
 {
 	struct path *path = path_find(worker, id);
@@ -133,8 +147,7 @@ void path_follow_identity(struct weft_worker *worker, struct weft_process id)
 		return;
 	path->identity = identity_find(worker, id);
 	path_reset_link(path);
-	while (!list_empty(&path->borrowers))
-		path_reset_link(LIST_FIRST_OF(&path->borrowers, struct path, of_borrowers));
+	path_recall_link(path);
 	list_for_each (node, &path->conns) {
 		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
 

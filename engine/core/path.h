@@ -17,12 +17,17 @@ struct path {
 	struct timer timer; /* dials again, or frees an unused path */
 	uint32_t holds;     /* by the engine's own work */
 	uint32_t node_flags;
+	bool answered; /* at some time */
+
+	/* As a router's destination. */
+	uint32_t forwards;
+	uint64_t forward_bytes;
+	uint64_t forwarded_ns; /* when it last took one, or was given the first */
 
 	/* As a choice of ways. */
 	struct identity *identity;
 	struct list stranded; /* operations, until some way is ready */
 	struct list of_stranded;
-	uint64_t stranded_at; /* the worker's count of failures when the first came */
 	uint32_t turn;
 	uint64_t next_meeting_ns; /* with a peer behind a router; zero before the first */
 	bool meeting_first;
@@ -46,6 +51,7 @@ struct path {
 	uint32_t failures; /* since it was last ready */
 	int failure;
 	uint64_t failed_at;
+	uint64_t wanted_ns; /* when the present attempt began */
 	uint64_t next_probe_ns;
 	uint64_t next_dial_ns;
 	uint32_t backoff_ms;
@@ -102,6 +108,7 @@ void path_release(struct path *path);
 void path_borrow_link(struct path *path, struct path *hop);
 /* Set `link` from what the path itself has. */
 void path_reset_link(struct path *path);
+void path_recall_link(struct path *hop);
 void path_follow_identity(struct weft_worker *worker, struct weft_process id);
 /* Send a new operation to the peer, by whichever way is best. */
 struct op;
@@ -125,6 +132,7 @@ void path_conn_ready(struct conn *conn);
 void path_conn_closing(struct conn *conn);
 
 /* ways.c */
+void ways_init(struct weft_worker *worker);
 void ways_send(struct path *path, struct op *op);
 /* Some hop has become ready or has failed. */
 void ways_changed(struct weft_worker *worker);

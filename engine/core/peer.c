@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/core/identity.h"
+#include "engine/core/incarnation.h"
 #include "engine/core/path.h"
 #include "engine/core/presence.h"
 
@@ -112,16 +113,24 @@ static void go_down(struct weft_worker *home, struct peer *peer, int status)
 
 static void go_up(struct weft_worker *home, struct peer *peer, uint64_t restarted_after_ns)
 {
-	peer->visit = presence_enter(home, identity_primary(home, peer->node.id, peer->incarnation),
-	                             restarted_after_ns);
+	const struct weft_process id = peer->node.id;
+
+	peer->visit = presence_enter(
+		home, (struct sighting){.peer = identity_primary(home, id, peer->incarnation),
+	                                .incarnation = peer->incarnation,
+	                                .start = incarnation_start(id, peer->incarnation),
+	                                .has_rails = identity_vouches(home, id, peer->incarnation),
+	                                .restarted_after_ns = restarted_after_ns});
 }
 
 void peer_follow_identity(struct weft_worker *worker, struct weft_process id)
 {
 	struct peer *peer = find(worker, id);
 
+	/* A link to a former start is about to close, and gets no name of its own for that. */
 	if (!peer || !peer->visit ||
-	    process_equal(peer->visit->peer, identity_primary(worker, id, peer->incarnation)))
+	    (identity_lists(worker, id) && !identity_vouches(worker, id, peer->incarnation)) ||
+	    process_equal(peer->visit->seen.peer, identity_primary(worker, id, peer->incarnation)))
 		return;
 	go_down(worker, peer, -EREMCHG);
 	go_up(worker, peer, 0);

@@ -20,8 +20,7 @@ enum block_offset {
 	TRAILER_AT_PID = 4,
 	TRAILER_AT_HOST = 8,
 	TRAILER_AT_NID = 16,
-	TRAILER_AT_INCARNATION = 24,
-	TRAILER_BYTES = 32,
+	TRAILER_BYTES = 24,
 };
 
 bool ping_lists(const struct ping *ping, struct weft_nid nid)
@@ -45,7 +44,7 @@ struct ping ping_of_engine(const struct weft_engine *engine, bool with_trailer)
 	struct ping ping = {
 		.features = PING_HAS_STATUS | (engine_routes(engine) ? 0 : PING_NO_ROUTING) |
 	                    (discovers && engine->ifaces[0].listens ? PING_ONE_PEER : 0),
-		.sequence = engine->started_s,
+		.sequence = (uint32_t)(engine->started_ns / NS_PER_SECOND),
 		.pid = with_trailer ? engine->ifaces[0].self.pid : WEFT_PID_LISTENER,
 		.from_weft = with_trailer,
 		.host = engine->host};
@@ -54,10 +53,8 @@ struct ping ping_of_engine(const struct weft_engine *engine, bool with_trailer)
 	     iface < engine->ifaces + engine->iface_count; iface++) {
 		if (iface->listens)
 			ping_add_rail(&ping, iface->self.nid, !iface->paused && !iface->down);
-		if (nid_type(iface->self.nid) == NET_SHM && discovers && !ping.shm.nid.value) {
+		if (nid_type(iface->self.nid) == NET_SHM && discovers && !ping.shm.nid.value)
 			ping.shm = iface->self;
-			ping.shm_incarnation = iface->incarnation;
-		}
 	}
 	return ping;
 }
@@ -85,7 +82,6 @@ uint32_t ping_encode(uint8_t to[PING_OWN_MAXIMUM], const struct ping *ping)
 	store_le32(next + TRAILER_AT_PID, ping->shm.pid);
 	store_le64(next + TRAILER_AT_HOST, ping->host);
 	store_le64(next + TRAILER_AT_NID, ping->shm.nid.value);
-	store_le64(next + TRAILER_AT_INCARNATION, ping->shm_incarnation);
 	return (uint32_t)(next - to) + TRAILER_BYTES;
 }
 
@@ -96,10 +92,8 @@ static void decode_trailer(const uint8_t *from, struct ping *ping)
 
 	ping->from_weft = true;
 	ping->host = load_le64(from + TRAILER_AT_HOST);
-	if (nid_type(shm.nid) == NET_SHM) {
+	if (nid_type(shm.nid) == NET_SHM)
 		ping->shm = shm;
-		ping->shm_incarnation = load_le64(from + TRAILER_AT_INCARNATION);
-	}
 }
 
 bool ping_decode(const uint8_t *from, size_t length, struct weft_nid wanted, struct ping *ping)

@@ -6,10 +6,15 @@
 #include "engine/core/identity.h"
 #include "engine/core/peer.h"
 
+#define MAX_ABSENT 4096U
+
 struct presence {
 	struct process_node node;
 	uint32_t rails;
 	bool announced;
+	struct list absent;
+	uint64_t incarnation; /* as last seen; zero once its restart has been reported */
+	uint64_t start;
 	uint64_t restarted_ns;
 };
 
@@ -20,20 +25,45 @@ static struct presence *find(struct weft_worker *home, struct weft_process id)
 	return node ? CONTAINER_OF(node, struct presence, node) : NULL;
 }
 
-static struct presence *find_or_make(struct weft_worker *home, const struct visit *visit)
+static void recall(struct weft_worker *home, struct presence *presence)
 {
-	struct presence *presence = find(home, visit->peer);
+	home->absent_count -= list_linked(&presence->absent);
+	list_remove(&presence->absent);
+}
 
-	if (presence)
+static void forget(struct weft_worker *home, struct presence *presence)
+{
+	recall(home, presence);
+	process_remove(&home->presences, &presence->node);
+	free(presence);
+}
+
+static struct presence *find_or_make(struct weft_worker *home, struct weft_process id)
+{
+	struct presence *presence = find(home, id);
+
+	if (presence) {
+		recall(home, presence);
 		return presence;
+	}
 	presence = calloc(1, sizeof(*presence));
 	if (presence) {
-		presence->node.id = visit->peer;
-		/* A restart that this rail has missed must not end what begins now. */
-		presence->restarted_ns = visit->restarted_after_ns ? 0 : visit->since_ns;
+		presence->node.id = id;
+		list_init(&presence->absent);
 		process_insert(&home->presences, &presence->node);
 	}
 	return presence;
+}
+
+static bool has_restarted(const struct presence *presence, const struct sighting *seen)
+{
+	if (!presence->incarnation)
+		return false;
+	if (seen->start || presence->start)
+		return seen->has_rails ? seen->start != presence->start
+		                       : seen->incarnation != presence->incarnation;
+	/* A kernel's rails each notice by themselves. Only the first to do so brings news. */
+	return seen->restarted_after_ns && seen->restarted_after_ns >= presence->restarted_ns;
 }
 
 static void emit(struct weft_worker *home, struct weft_process id, enum weft_event_type type,
@@ -47,20 +77,17 @@ static void on_entering(struct mail *mail, struct reactor *here)
 {
 	struct visit *visit = CONTAINER_OF(mail, struct visit, entering);
 	struct weft_worker *home = worker_of(here);
-	struct presence *presence = find_or_make(home, visit);
+	struct presence *presence = find_or_make(home, visit->seen.peer);
 
-	/* Each rail notices a restart by itself. Only the first to do so brings news. */
-	if (presence && visit->restarted_after_ns &&
-	    visit->restarted_after_ns >= presence->restarted_ns) {
+	if (presence && has_restarted(presence, &visit->seen)) {
 		reactor_repeat(here, mail);
 		if (presence->announced) {
 			presence->announced = false;
-			emit(home, visit->peer, WEFT_EVENT_PEER_DOWN, -ECONNRESET);
+			emit(home, visit->seen.peer, WEFT_EVENT_PEER_DOWN, -ECONNRESET);
 			return;
 		}
-		presence->restarted_ns = visit->since_ns;
-		visit->restarted_after_ns = 0;
-		emit(home, visit->peer, WEFT_EVENT_PEER_RESTARTED, 0);
+		presence->incarnation = 0;
+		emit(home, visit->seen.peer, WEFT_EVENT_PEER_RESTARTED, 0);
 		return;
 	}
 	home->queued_events -= visit->holds_events;
@@ -68,24 +95,40 @@ static void on_entering(struct mail *mail, struct reactor *here)
 		return;
 	visit->counted = true;
 	presence->rails++;
+	presence->incarnation = visit->seen.incarnation;
+	presence->start = visit->seen.start;
 	if (!presence->announced) {
+		/* A restart that a later rail notices must not end what begins now. */
+		presence->restarted_ns = visit->since_ns;
 		presence->announced = true;
-		emit(home, visit->peer, WEFT_EVENT_PEER_UP, 0);
+		emit(home, visit->seen.peer, WEFT_EVENT_PEER_UP, 0);
 	}
+}
+
+/* Only a listener can come back, and only under its primary NID. */
+static void leave(struct weft_worker *home, struct presence *presence, int status)
+{
+	if (status == -EREMCHG || (presence->node.id.pid & WEFT_PID_INITIATOR)) {
+		forget(home, presence);
+		return;
+	}
+	presence->announced = false;
+	list_append(&home->absent, &presence->absent);
+	if (++home->absent_count > MAX_ABSENT)
+		forget(home, LIST_FIRST_OF(&home->absent, struct presence, absent));
 }
 
 static void on_leaving(struct mail *mail, struct reactor *here)
 {
 	struct visit *visit = CONTAINER_OF(mail, struct visit, leaving);
 	struct weft_worker *home = worker_of(here);
-	struct presence *presence = visit->counted ? find(home, visit->peer) : NULL;
-	const struct weft_process id = visit->peer;
+	struct presence *presence = visit->counted ? find(home, visit->seen.peer) : NULL;
+	const struct weft_process id = visit->seen.peer;
 	const int status = visit->status;
 
 	free(visit);
 	if (presence && --presence->rails == 0) {
-		process_remove(&home->presences, &presence->node);
-		free(presence);
+		leave(home, presence, status);
 		if ((id.pid & WEFT_PID_INITIATOR) && status != -EREMCHG)
 			identity_forget(home, id);
 		emit(home, id, WEFT_EVENT_PEER_DOWN, status);
@@ -97,7 +140,7 @@ static void on_leaving(struct mail *mail, struct reactor *here)
 static void tell_home(struct weft_worker *worker, const struct visit *visit, struct mail *mail,
                       mail_fn *deliver)
 {
-	const uint32_t home = peer_home(worker->engine, visit->peer);
+	const uint32_t home = peer_home(worker->engine, visit->seen.peer);
 
 	if (home != worker->index) {
 		reactor_send(&worker->reactor, home, mail, deliver);
@@ -107,17 +150,16 @@ static void tell_home(struct weft_worker *worker, const struct visit *visit, str
 	reactor_repeat(&worker->reactor, mail);
 }
 
-struct visit *presence_enter(struct weft_worker *worker, struct weft_process peer,
-                             uint64_t restarted_after_ns)
+struct visit *presence_enter(struct weft_worker *worker, struct sighting seen)
 {
 	struct visit *visit = malloc(sizeof(*visit));
 
 	if (!visit)
 		return NULL;
-	*visit = (struct visit){.peer = peer,
+	*visit = (struct visit){.seen = seen,
 	                        .since_ns = worker->reactor.now_ns,
-	                        .restarted_after_ns = restarted_after_ns,
-	                        .holds_events = peer_home(worker->engine, peer) == worker->index};
+	                        .holds_events =
+	                                peer_home(worker->engine, seen.peer) == worker->index};
 	worker->engine->tickets++;
 	worker->queued_events += visit->holds_events;
 	tell_home(worker, visit, &visit->entering, on_entering);
@@ -130,4 +172,10 @@ void presence_leave(struct weft_worker *worker, struct visit *visit, int status)
 		return;
 	visit->status = status;
 	tell_home(worker, visit, &visit->leaving, on_leaving);
+}
+
+void presences_free(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->presences.all)
+		forget(worker, CONTAINER_OF(node, struct presence, node.all));
 }

@@ -35,9 +35,10 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 	struct op *proxy;
 	int status = op->cancelled;
 
-	/* Half of the reserve stays for this worker's own operations to other peers. */
-	if (!status && (path_get(worker, op->target, &path) != 0 ||
-	                worker->stats.ops >= worker->max_ops + RESERVED_OPS / 2))
+	/* Half of the reserve stays for this worker's own operations, and for discovery. */
+	if (!status &&
+	    (path_get(worker, op->target, &path) != 0 ||
+	     worker->stats.ops >= worker->max_ops + (op->pinned ? RESERVED_OPS : RESERVED_OPS / 2)))
 		status = -ENOBUFS;
 	if (status) {
 		give_back(here, op, status);
@@ -57,9 +58,10 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 static void on_home(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
-	const int carrier = peer_find_worker(worker_of(here), op->target);
+	const bool dialable = !(op->target.pid & WEFT_PID_INITIATOR);
+	const int carrier = dialable ? -1 : peer_find_worker(worker_of(here), op->target);
 
-	if (carrier < 0 && !(op->target.pid & WEFT_PID_INITIATOR))
+	if (dialable)
 		on_carrier(mail, here);
 	else if (carrier < 0)
 		give_back(here, op, -EHOSTUNREACH);
@@ -74,6 +76,7 @@ void relay_send(struct op *op, struct path *hop)
 	op->waiting = OP_WAITS_PROXY;
 	op_go_by(op, hop);
 	op->target = hop->node.id;
+	op->meant = op->path->node.id;
 	op->cancelled = 0;
 	op->by_proxy.moved = 0;
 	op->by_proxy.delivery = WEFT_NEVER_SENT;

@@ -65,7 +65,9 @@ static void on_pushed(struct xfer *xfer)
 	if (xfer->status)
 		end(arrival);
 	else if (ping_decode(push->block, xfer->moved, sender.nid, &push->news.ping))
-		identity_learn(arrival->conn->worker, sender, &push->news, acknowledge);
+		identity_learn(arrival->conn->worker, sender,
+		               lnet_is_routed(&xfer->header) ? 0 : xfer->link->theirs.incarnation,
+		               &push->news, acknowledge);
 	else
 		acknowledge(&push->news);
 }

@@ -4,6 +4,7 @@
 
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
+#include "engine/core/forward.h"
 #include "engine/core/op.h"
 
 #define NAP_US 50U
@@ -35,7 +36,7 @@ static bool in_flight(const struct weft_engine *engine)
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		const struct weft_worker *worker = engine->workers[i];
 
-		if (worker->stats.ops || worker->forwarding ||
+		if (worker->stats.ops || worker->forwards.in_use ||
 		    (worker->layer && worker->layer->is_busy(worker)))
 			return true;
 		list_for_each (node, &worker->conns)
@@ -90,8 +91,8 @@ static void cancel_all(struct weft_engine *engine)
 
 			close_connections(worker);
 			left |= worker->layer && worker->layer->wind_up(worker);
-			left |= worker->stats.ops || worker->errands || worker->entries.in_use ||
-			        worker->stats.connections;
+			left |= worker->stats.ops || worker->errands || worker->forwards.in_use ||
+			        worker->entries.in_use || worker->stats.connections;
 		}
 		if (step(engine))
 			left = true;

@@ -12,6 +12,8 @@
 #include "engine/core/options.h"
 
 #define MAX_WAYS WEFT_MAX_ROUTES
+/* How long traffic waits for a better way that is being dialled, while a worse one is ready. */
+#define WAIT_FOR_BETTER_MS 100U
 
 /* The lowest rank wins. A route's priority lies between these. */
 #define RANK_RELAYED  (UINT64_C(1) << 1)
@@ -49,15 +51,18 @@ static void add_rails(struct ways *ways, const struct path *path, bool forwardin
 	struct way *shm = identity->shm.identity && !forwarding
 	                          ? add_way(ways, path->worker, identity->shm.node.id, 0)
 	                          : NULL;
+	/* A kernel takes an initiator on another network for another node, or for a restart. */
+	const bool one_network = !identity->is_weft && !path->worker->engine->ifaces[0].listens;
 
 	if (shm && shm->hop->open &&
-	    shm->hop->open->theirs.incarnation != identity->shm_incarnation)
+	    !identity_vouches(path->worker, shm->hop->node.id, shm->hop->open->theirs.incarnation))
 		shm->refusal = -EHOSTUNREACH;
 	for (uint32_t i = 0; i < identity->count; i++) {
 		const struct weft_process rail = identity->rails[i].node.id;
 
 		/* The sender chose the network, and may have no route to the peer's others. */
-		if (!forwarding || nid_net(rail.nid) == nid_net(path->node.id.nid))
+		if (forwarding ? nid_net(rail.nid) == nid_net(path->node.id.nid)
+		               : !one_network || nid_net(rail.nid) == identity->met_on)
 			add_way(ways, path->worker, rail, RANK_NETWORK);
 	}
 	/* Another worker is the only way to an initiator that has not connected to this one. */
@@ -106,6 +111,12 @@ static bool is_ready(const struct way *way)
 	       (!path_is_dialable(hop) && hop->worker->reactor.now_ns >= hop->next_probe_ns);
 }
 
+static bool is_promising(const struct path *hop)
+{
+	return !hop->failures &&
+	       hop->worker->reactor.now_ns - hop->wanted_ns < WAIT_FOR_BETTER_MS * NS_PER_MS;
+}
+
 /* The least loaded of the best that are ready: a rail that has stopped soon gets no more. */
 static const struct way *choose(struct path *path, const struct ways *ways)
 {
@@ -124,7 +135,10 @@ static const struct way *choose(struct path *path, const struct ways *ways)
 	for (const struct way *way = ways->all; best && way < ways->all + ways->count; way++)
 		if (way->rank <= best->rank && !is_ready(way) && !way->refusal &&
 		    path_probe(way->hop))
-			better_coming |= way->rank < best->rank && !way->hop->failures;
+			better_coming |= way->rank < best->rank && is_promising(way->hop);
+	if (better_coming && !timer_running(&path->worker->ways_timer))
+		reactor_start_timer(&path->worker->reactor, &path->worker->ways_timer,
+		                    WAIT_FOR_BETTER_MS / 2);
 	return better_coming ? NULL : best;
 }
 
@@ -151,23 +165,26 @@ static struct op *first_stranded(const struct path *path)
 	                                   : LIST_FIRST_OF(&path->stranded, struct op, queue);
 }
 
-/* Zero while some way has yet to be tried for those that wait; else why they fail. */
-static int try_harder(const struct path *path, const struct ways *ways)
+/* Zero while some way has yet to be tried for the operation; else why it fails. */
+static int try_harder(const struct op *op, const struct ways *ways)
 {
 	int status = -ENETUNREACH;
-	bool hope = false;
 
-	for (const struct way *way = ways->all; way < ways->all + ways->count; way++) {
+	for (const struct way *way = ways->all; way < ways->all + ways->count && status; way++) {
+		const struct path *hop = way->hop;
+
 		if (way->refusal)
 			continue;
-		if (way->hop->failed_at > path->stranded_at || !path_is_dialable(way->hop)) {
-			status = way->hop->failure ? way->hop->failure : -EHOSTUNREACH;
-			continue;
-		}
-		path_want(way->hop);
-		hope = true;
+		if (path_is_dialable(hop) && hop->failed_at <= op->stranded_at)
+			status = 0;
+		else
+			status = hop->failure ? hop->failure : -EHOSTUNREACH;
 	}
-	return hope ? 0 : status;
+	/* One that has refused may be back long before a silent one is given up. */
+	for (const struct way *way = ways->all; way < ways->all + ways->count && !status; way++)
+		if (!way->refusal && path_is_dialable(way->hop))
+			path_want(way->hop);
+	return status;
 }
 
 static void review(struct path *path)
@@ -192,7 +209,7 @@ static void review(struct path *path)
 			go(path, way, op);
 			continue;
 		}
-		status = try_harder(path, &ways);
+		status = try_harder(op, &ways);
 		if (!status)
 			return;
 		op->resends_left = 0;
@@ -210,10 +227,10 @@ void ways_send(struct path *path, struct op *op)
 	/* Discovery goes ahead of what waits for it. */
 	first = list_empty(&path->stranded) || (op->errand && !op->forwarded);
 	op->waiting = OP_WAITS_CONNECTION;
+	op->stranded_at = path->worker->failures;
 	list_append(first ? path->stranded.next : &path->stranded, &op->queue);
 	if (!first)
 		return;
-	path->stranded_at = path->worker->failures;
 	list_enlist(&path->worker->stranded, &path->of_stranded);
 	review(path);
 }
@@ -240,14 +257,30 @@ void ways_changed(struct weft_worker *worker)
 		worker_notify(worker, &worker->ways_changed, review_all);
 }
 
+static void stop_waiting_for_better(struct timer *timer)
+{
+	ways_changed(CONTAINER_OF(timer, struct weft_worker, ways_timer));
+}
+
+void ways_init(struct weft_worker *worker)
+{
+	list_init(&worker->stranded);
+	timer_init(&worker->ways_timer, stop_waiting_for_better);
+}
+
 static struct weft_rail describe_rail(struct weft_worker *worker, struct weft_process id,
-                                      uint64_t incarnation)
+                                      bool is_shm)
 {
 	const struct path *hop = path_find(worker, id);
-	const bool up =
-		hop && (hop->open ? !incarnation || hop->open->theirs.incarnation == incarnation
-	                          : hop->relayed);
+	bool up = hop && (hop->open ? !is_shm || identity_vouches(worker, id,
+	                                                          hop->open->theirs.incarnation)
+	                            : hop->relayed);
+	struct ways gateways;
 
+	gateways.count = 0;
+	add_gateways(&gateways, worker, id);
+	for (uint32_t i = 0; i < gateways.count; i++)
+		up |= is_ready(&gateways.all[i]);
 	return (struct weft_rail){.nid = id.nid, .flags = up ? WEFT_RAIL_UP : 0};
 }
 
@@ -258,16 +291,15 @@ int weft_peer_info(struct weft_worker *worker, struct weft_process peer, struct 
 	const struct path *path = path_find(worker, id);
 	struct weft_node node = {.pid = id.pid};
 
-	if (!identity && !path)
+	if (!identity && (!path || !path->answered))
 		return -ENOENT;
 	node.flags = identity ? identity->node_flags : path->node_flags;
 	if (!identity)
-		node.rails[node.rail_count++] = describe_rail(worker, id, 0);
+		node.rails[node.rail_count++] = describe_rail(worker, id, false);
 	for (uint32_t i = 0; identity && i < identity->count; i++)
 		node.rails[node.rail_count++] =
-			describe_rail(worker, identity->rails[i].node.id, 0);
+			describe_rail(worker, identity->rails[i].node.id, false);
 	if (identity && identity->shm.identity && node.rail_count < WEFT_MAX_RAILS)
-		node.rails[node.rail_count++] =
-			describe_rail(worker, identity->shm.node.id, identity->shm_incarnation);
+		node.rails[node.rail_count++] = describe_rail(worker, identity->shm.node.id, true);
 	return sized_write(out, &node, sizeof(node));
 }

@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include "engine/core/arrival.h"
+#include "engine/core/forward.h"
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/options.h"
 #include "engine/core/peer.h"
+#include "engine/core/presence.h"
 
 static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
@@ -43,8 +45,8 @@ static void init_lists(struct weft_worker *worker)
 	list_init(&worker->guests);
 	list_init(&worker->departed);
 	list_init(&worker->identities);
-	list_init(&worker->stranded);
-	list_init(&worker->forward_queue);
+	list_init(&worker->absent);
+	ways_init(worker);
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
 		list_init(&worker->lazy[portal].waiting);
 	process_table_init(&worker->paths);
@@ -80,7 +82,8 @@ static int open_tables(struct weft_worker *worker)
 	const struct weft_engine_opts *opts = &worker->engine->opts;
 	const uint32_t ops = (opts->max_ops + RESERVED_OPS) * (1 + PIECES_AT_ONCE) + MAX_ERRANDS;
 
-	if (slab_init(&worker->ops, ops, ROUND_UP(sizeof(struct op), CACHE_LINE)) ||
+	if (forward_init(worker) ||
+	    slab_init(&worker->ops, ops, ROUND_UP(sizeof(struct op), CACHE_LINE)) ||
 	    slab_init(&worker->entries, opts->max_entries,
 	              ROUND_UP(sizeof(struct entry), CACHE_LINE)))
 		return -ENOMEM;
@@ -99,8 +102,6 @@ int worker_create(struct weft_engine *engine, int node, struct weft_error *error
 	worker->index = engine->worker_count;
 	worker->max_ops = engine->opts.max_ops;
 	worker->max_peer_ops = engine->opts.max_peer_ops;
-	worker->forward_room =
-		MAX_OF(engine->opts.router_max_bytes / engine->opts.workers, WEFT_MAX_MESSAGE);
 	worker->timer_fd = -1;
 	worker->timer_fd_ns = NEVER;
 	weft_worker_set_handler(worker, engine->opts.on_event, engine->opts.event_arg);
@@ -125,10 +126,12 @@ void worker_free(struct weft_worker *worker)
 		worker->layer->free(worker);
 	paths_free(worker);
 	peers_free(worker);
+	presences_free(worker);
 	identities_free(worker);
 	match_table_fini(&worker->matches);
 	slab_fini(&worker->entries);
 	slab_fini(&worker->ops);
+	slab_fini(&worker->forwards);
 	if (worker->timer_fd >= 0)
 		close(worker->timer_fd);
 	reactor_fini(&worker->reactor);

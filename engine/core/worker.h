@@ -43,6 +43,7 @@ struct port {
 	bool polled;
 	bool paused;
 	struct notice changed;
+	uint64_t forward_bytes; /* that came in by it */
 };
 
 struct lazy_portal {
@@ -103,10 +104,13 @@ struct weft_worker {
 	_Atomic uint64_t retry_portals; /* set by any thread */
 	struct pool_cache buffers;
 	struct process_table paths;
+	uint32_t path_count;
 	struct process_table peers; /* those whose home this is */
 	struct list departed;       /* peers kept only to notice a restart */
 	uint32_t departed_count;
 	struct process_table presences; /* of peers whose primary NID's home this is */
+	struct list absent;             /* presences kept only to notice a restart */
+	uint32_t absent_count;
 	struct process_table aliases;
 	struct list identities; /* oldest first */
 	uint32_t identity_count;
@@ -114,14 +118,16 @@ struct weft_worker {
 
 	struct list stranded; /* paths */
 	struct notice ways_changed;
+	struct timer ways_timer;
 	uint64_t failures;    /* of hops, ever */
 	uint64_t routes_down; /* a bit for each route whose gateway will not serve it */
 	struct timer gateway_timer;
 	uint32_t gateway_ticks;
 
-	struct list forward_queue; /* connections whose next message waits for a buffer */
-	uint64_t forward_room;
-	uint32_t forwarding;
+	struct list forward_queue; /* connections whose next message has to wait */
+	struct slab forwards;
+	struct list forwards_on_credit;
+	struct timer forward_timer;
 
 	int timer_fd;
 	uint64_t timer_fd_ns;

@@ -37,6 +37,7 @@ static void tick(struct timer *timer)
 {
 	struct link *link = CONTAINER_OF(timer, struct link, tick);
 
+	link->unheard_ticks = link->heard ? 0 : link->unheard_ticks + 1;
 	link->silent_ticks = link->heard || !expects_to_hear(link) ? 0 : link->silent_ticks + 1;
 	if (link->silent_ticks == TICKS_PER_TIMEOUT) {
 		link_close(link, -EHOSTDOWN);

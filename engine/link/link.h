@@ -145,6 +145,7 @@ struct link {
 	uint32_t bounces;
 	bool keepalive_due;
 	uint32_t silent_ticks;
+	uint32_t unheard_ticks; /* whether or not it was expected to speak */
 	uint32_t timeout_ms;
 	struct timer tick;
 	struct link_early *early; /* came before the connection was established */
@@ -183,6 +184,12 @@ void link_pause(struct link *link, bool paused);
 void link_fini(struct link *link);
 /* Whether closing now would lose nothing. */
 bool link_idle(const struct link *link);
+
+/* Whether a peer that sends keepalives has been heard of late. A TCP link would have closed. */
+static inline bool link_is_lively(const struct link *link)
+{
+	return link->unheard_ticks < 3;
+}
 
 /* Any event of the link's queue pair. */
 void link_handle(struct link *link, const struct qp_event *event);

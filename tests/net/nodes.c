@@ -158,6 +158,7 @@ static void one_nid_is_enough_to_find_shared_memory(void **state)
 	(void)state;
 	assert_int_equal(caller.nid.value, process_at("127.0.0.1@tcp").nid.value);
 	assert_int_equal(caller.pid, client->self.pid);
+	AWAIT(known(client->worker, address).rails[1].flags);
 	/* With TCP stopped, only the other rail can carry these. */
 	assert_int_equal(weft_net_quiesce(server->engine, address.nid), 0);
 	AWAIT(server->seen[WEFT_EVENT_NET_CHANGED] == 3);

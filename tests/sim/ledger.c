@@ -144,6 +144,14 @@ void ledger_assert_clean(struct ledger *ledger, uint32_t count)
 	assert_int_equal(ledger_close(ledger).delivered, count);
 }
 
+void exchange_is_prompt(struct exchange exchange)
+{
+	const uint64_t start_ns = world_now();
+
+	exchange_succeeds(exchange);
+	assert_in_range(exchange.op->ended_ns - start_ns, 0, WORLD_TIMEOUT_MS / 2 * NS_PER_MS);
+}
+
 uint64_t sends_of(const char *nid)
 {
 	return sim_counters(world.fabric, nid_of(nid))->sends;

@@ -42,6 +42,9 @@ struct tally ledger_close(struct ledger *ledger);
 /* With no fault, @p count transfers are all delivered. */
 void ledger_assert_clean(struct ledger *ledger, uint32_t count);
 
+/* It succeeds long before any timeout could have helped. */
+void exchange_is_prompt(struct exchange exchange);
+
 /* Messages that the interface has sent. */
 uint64_t sends_of(const char *nid);
 void cut(const char *nid);

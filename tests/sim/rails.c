@@ -183,7 +183,7 @@ static void a_restart_is_one_event_however_many_rails_notice(void **state)
 		(void)ledger_close(&ledger);
 		assert_spread(A0, A1);
 		assert_int_equal(a->events[WEFT_EVENT_PEER_RESTARTED], restarts);
-		assert_int_equal(a->events[WEFT_EVENT_PEER_UP], restarts + 1);
+		assert_true(node_sees_up(a, nid_of(B0)) && !node_sees_up(a, nid_of(B1)));
 		node_restart(b);
 	}
 }
@@ -260,7 +260,9 @@ static void another_process_at_the_peers_shm_nid_is_not_the_peer(void **state)
 	(void)state;
 	ledger_open(&ledger, a, b, B0);
 	ledger_assert_clean(&ledger, 4);
-	assert_int_equal(weft_net_reset(b->engine, nid_of("2@shm")), 0);
+	(void)sim_break(world.fabric, nid_of("2@shm"), 100);
+	sim_kill(world.fabric, nid_of("2@shm"));
+	(void)RAILED(3, "2@shm");
 	world_settle();
 	ledger_run(&ledger, 2, 100, 20);
 	assert_int_equal(ledger_close(&ledger).delivered, 10);
@@ -383,6 +385,100 @@ static void a_push_is_believed_only_about_its_sender(void **state)
 	assert_int_equal(known_to(a, 0, B0).rails[0].nid.value, nid_of(B1).value);
 }
 
+static void an_heir_that_dials_in_is_not_taken_for_the_former_owner(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+	struct node *heir;
+
+	(void)state;
+	ledger_open(&ledger, a, b, B0);
+	ledger_assert_clean(&ledger, 10);
+	node_stop(b, 0);
+	UNTIL(!node_sees_up(a, nid_of(B0)));
+	heir = RAILED(3, B1);
+	(void)exchange_start_by(heir, a, nid_of(A1), (struct shape){.length = SHORT});
+	UNTIL(node_sees_up(a, nid_of(B1)));
+	exchange_fails(SEND_TO(a, nid_of(B0), .length = SHORT), -EHOSTUNREACH, WEFT_NEVER_SENT);
+	assert_false(node_sees_up(a, nid_of(B0)));
+	assert_int_equal(node_stats(heir).dropped, 0);
+}
+
+static void a_rail_that_has_refused_is_dialled_again_while_another_is_silent(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+
+	(void)state;
+	warm_up(a, b);
+	node_stop(b, 0);
+	(void)RAILED(2, B1);
+	cut(B1);
+	UNTIL(!node_sees_up(a, nid_of(B0)));
+	(void)SEND_TO(a, nid_of(B0), .length = SHORT);
+	world_pass_ms(50);
+	exchange_is_prompt(EXCHANGE(a, RAILED(3, B0), .length = SHORT));
+	heal(B1);
+}
+
+/* Only one rail connects to each start, and never the same as to the start before. */
+static void a_restart_is_reported_once_under_the_primary_whichever_rail_finds_it(void **state)
+{
+	static const char *const rails[] = {B0, B1, "2@shm"};
+	struct node *a = RAILED(1, A0 " " A1 " 1@shm");
+	struct node *b = RAILED(2, B0 " " B1 " 2@shm");
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	warm_up(a, b);
+	for (uint32_t restarts = 1; restarts <= 4; restarts++) {
+		node_stop(b, 0);
+		UNTIL(!node_sees_up(a, nid_of(B0)));
+		node_restart(b);
+		sim_hold(world.fabric, nid_of(rails[restarts % 2]), SIM_HOLD_REQUESTS);
+		warm_up(a, b);
+		heal(rails[restarts % 2]);
+		world_pass_ms(50);
+		assert_int_equal(a->events[WEFT_EVENT_PEER_RESTARTED], restarts);
+		assert_int_equal(a->last[WEFT_EVENT_PEER_RESTARTED].peer.nid.value,
+		                 nid_of(B0).value);
+	}
+}
+
+static void resetting_or_quiescing_one_rail_leaves_the_peer_up(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1 " 1@shm");
+	struct node *b = RAILED(2, B0 " " B1 " 2@shm");
+
+	(void)state;
+	ledger_open(&ledger, a, b, B0);
+	ledger_assert_clean(&ledger, 10);
+	assert_int_equal(weft_net_quiesce(a->engine, nid_of("1@shm")), 0);
+	world_settle();
+	ledger_assert_clean(&ledger, 10);
+	assert_int_equal(weft_net_reset(b->engine, nid_of(B0)), 0);
+	world_pass_ms(100);
+	ledger_assert_clean(&ledger, 4);
+	assert_spread(A0, A1);
+	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN] + a->events[WEFT_EVENT_PEER_RESTARTED], 0);
+	assert_int_equal(weft_net_resume(a->engine, nid_of("1@shm")), 0);
+}
+
+static void a_ping_keeps_to_the_nid_that_it_names(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct job *ping = job_new(a, 0, memory_plain(WEFT_PING_BYTES, 0));
+
+	(void)state;
+	(void)RAILED(2, B0 " " B1);
+	assert_int_equal(job_get(ping, (struct weft_op){.target.nid = nid_of(B1),
+	                                                .match_bits = WEFT_PING_BITS}),
+	                 0);
+	UNTIL(ping->ended);
+	assert_int_equal(ping->last.status, 0);
+	assert_int_equal(sim_counters(world.fabric, nid_of(A0))->connects, 0);
+}
+
 static void upset(struct node *node)
 {
 	const struct weft_nid nid = node->nids[sim_below(&world.random, node->nid_count)];
@@ -456,6 +552,11 @@ int main(void)
 		MOCK_SCENARIO(a_peer_that_answers_no_ping_still_gets_its_traffic),
 		MOCK_SCENARIO(a_ping_may_be_cut_or_start_anywhere),
 		MOCK_SCENARIO(a_push_is_believed_only_about_its_sender),
+		SCENARIO(an_heir_that_dials_in_is_not_taken_for_the_former_owner),
+		SCENARIO(a_rail_that_has_refused_is_dialled_again_while_another_is_silent),
+		SCENARIO(a_restart_is_reported_once_under_the_primary_whichever_rail_finds_it),
+		SCENARIO(resetting_or_quiescing_one_rail_leaves_the_peer_up),
+		SCENARIO(a_ping_keeps_to_the_nid_that_it_names),
 		SCENARIO(the_books_balance_under_any_faults),
 	};
 	int failures = 0;

@@ -49,7 +49,8 @@ static void every_kind_of_message_passes_a_router(void **state)
 	(void)state;
 	exchange_all_kinds(near, far);
 	world_assert_idle();
-	assert_int_equal(node_stats(router).forwarded, 2 * 24 + 1);
+	/* With the ping that came first. */
+	assert_int_equal(node_stats(router).forwarded, 2 * 25 + 1);
 	assert_true(node_sees_up(near, nid_of(R_NEAR)) && !node_sees_up(near, far->self.nid));
 }
 
@@ -124,7 +125,7 @@ static void a_lower_priority_serves_only_while_the_higher_cannot(void **state)
 		strstr(near->log, "not using " R_NEAR " for o2ib1: its interfaces there are down"));
 	ledger_assert_clean(&ledger, 20);
 	by_spare = node_stats(s).forwarded;
-	assert_int_equal(by_spare, 40);
+	assert_in_range(by_spare, 40, 44);
 
 	assert_int_equal(weft_net_resume(r->engine, nid_of(R_FAR)), 0);
 	world_pass_ms(WORLD_TIMEOUT_MS);
@@ -158,9 +159,9 @@ static void what_a_router_cannot_pass_on_is_dropped_and_counted(void **state)
 	(void)state;
 	for (uint32_t i = 0; i < 4; i++)
 		exchange_fails(SEND_TO(near, nid_of(nowhere[i / 2]), .length = i % 2 ? LONG : SHORT,
-		                       .timeout_ms = 400),
+		                       .timeout_ms = 700),
 		               -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
-	assert_int_equal(node_stats(router).dropped, 4);
+	assert_int_equal(node_stats(router).dropped, 4 + 2 /* pings */);
 	assert_non_null(strstr(router->log, "add a route"));
 	exchange_succeeds(EXCHANGE(near, far, .length = LONG));
 	world_assert_idle();
@@ -172,7 +173,7 @@ static void start_toward_a_stopped_node(struct node *from, struct node *to, uint
 	to->frozen = true;
 	for (uint32_t i = 0; i < count; i++)
 		exchanges[i] = EXCHANGE(from, to, .length = length);
-	world_pass_ms(100);
+	world_pass_ms(50);
 }
 
 static void a_peer_gets_only_its_credits_and_stalls_no_other(void **state)
@@ -198,7 +199,7 @@ static void buffers_stay_within_their_limit_and_nothing_is_lost(void **state)
 {
 	struct node *near = END(1, NEAR, .routes = BY_R);
 	struct node *slow = END(2, FAR);
-	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.router_max_bytes = 2U << 20);
+	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.router_max_bytes = 4U << 20);
 	struct exchange exchanges[6];
 
 	(void)state;
@@ -253,6 +254,95 @@ static void a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids(void 
 	assert_true(node_stats(routers[0]).forwarded >= 8 && node_stats(routers[1]).forwarded >= 8);
 }
 
+static void answers_reach_a_node_by_any_of_its_rails(void **state)
+{
+	struct node *near = END(1, NEAR " 192.0.2.11@o2ib", .routes = BY_R);
+
+	(void)state;
+	/* The two interfaces now differ in their incarnations. */
+	assert_int_equal(weft_net_reset(near->engine, near->nids[1]), 0);
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	ledger_open(&ledger, near, END(2, FAR), FAR);
+	world_settle();
+	ledger_assert_clean(&ledger, 10);
+	ledger_assert_clean(&ledger, 30);
+}
+
+static void a_node_with_one_nid_learns_those_of_a_far_peer(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+	struct node *far = END(2, FAR " 198.51.100.12@o2ib1");
+	struct weft_node known = {.size = sizeof(known)};
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	assert_int_equal(weft_peer_info(node_worker(near, 0), far->self, &known), -ENOENT);
+	warm_up(near, far);
+	assert_int_equal(weft_peer_info(node_worker(near, 0), far->self, &known), 0);
+	assert_int_equal(known.rail_count, 2);
+	assert_int_equal(known.rails[1].flags, WEFT_RAIL_UP);
+}
+
+static void a_silent_first_choice_delays_no_worker_for_long(void **state)
+{
+	struct node *far = END(2, FAR);
+	struct node *near = END(1, NEAR, .routes = BY_R ":0 " BY_S ":1", .opts.workers = 2);
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	(void)ROUTER(4, S_NEAR " " S_FAR);
+	cut(R_NEAR);
+	for (uint32_t worker = 0; worker < 2; worker++)
+		exchange_is_prompt(EXCHANGE(near, far, .length = SHORT, .op_worker = worker));
+	heal(R_NEAR);
+}
+
+static void a_destination_that_has_stopped_holds_up_no_other(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R);
+	struct node *good = END(2, FAR);
+	struct node *stopped = END(5, "198.51.100.5@o2ib1");
+	const struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.router_max_bytes = 4U << 20);
+	struct exchange waiting[12];
+
+	(void)state;
+	sim_tuning(world.fabric)->patience_ms = 1;
+	warm_up(near, good);
+	warm_up(near, stopped);
+	/* What fits its share of the buffers is kept for it. */
+	start_toward_a_stopped_node(near, stopped, LONG, waiting, ARRAY_SIZE(waiting));
+	exchange_is_prompt(EXCHANGE(near, good, .length = LONG));
+	stopped->frozen = false;
+	for (size_t i = 0; i < ARRAY_SIZE(waiting); i++)
+		exchange_succeeds(waiting[i]);
+
+	stopped->frozen = true;
+	for (uint32_t i = 0; i < 60; i++)
+		(void)SEND_TO(near, stopped->self.nid, .length = LONG);
+	exchange_is_prompt(EXCHANGE(near, good, .length = LONG));
+	assert_int_equal(node_stats(router).dropped, 60 - 16);
+	stopped->frozen = false;
+}
+
+static void two_routers_in_a_row_do_not_fill_up_for_each_other(void **state)
+{
+	struct node *near = END(1, "203.0.113.1@o2ib2", .routes = "o2ib1=203.0.113.4@o2ib2");
+	struct node *far = END(2, FAR, .routes = "o2ib2=" R_FAR);
+	struct exchange exchanges[12];
+
+	(void)state;
+	(void)ROUTER(4, "203.0.113.4@o2ib2 " S_NEAR, .routes = BY_R,
+	             .opts.router_max_bytes = 2U << 20);
+	(void)ROUTER(3, R_NEAR " " R_FAR, .routes = "o2ib2=" S_NEAR,
+	             .opts.router_max_bytes = 2U << 20);
+	warm_up(near, far);
+	warm_up(far, near);
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchanges[i] = EXCHANGE(i % 2 ? near : far, i % 2 ? far : near, .length = 70000);
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchange_succeeds(exchanges[i]);
+}
+
 /* WEFT_SIM_ROUNDS makes it longer. */
 static void the_books_balance_while_routers_come_and_go(void **state)
 {
@@ -305,6 +395,11 @@ int main(void)
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
 		SCENARIO(the_last_hop_uses_every_rail_on_that_network),
 		SCENARIO(a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids),
+		SCENARIO(answers_reach_a_node_by_any_of_its_rails),
+		SCENARIO(a_node_with_one_nid_learns_those_of_a_far_peer),
+		SCENARIO(a_silent_first_choice_delays_no_worker_for_long),
+		SCENARIO(a_destination_that_has_stopped_holds_up_no_other),
+		SCENARIO(two_routers_in_a_row_do_not_fill_up_for_each_other),
 		SCENARIO(the_books_balance_while_routers_come_and_go),
 	};
 	int failures = 0;

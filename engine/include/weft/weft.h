@@ -79,6 +79,7 @@ struct weft_route {
 	uint32_t net;      /* the top 32 bits of that network's NIDs */
 	uint32_t priority; /* the lowest that works is used; equals share the traffic */
 	struct weft_nid gateway;
+	uint64_t reserved;
 };
 
 /**
@@ -594,8 +595,8 @@ WEFT_API int weft_ping_read(const void *block, size_t length, struct weft_node *
 
 /**
  * The same from what discovery has learned of @p peer (PID 0: the listener), with its rail over
- * shared memory if it has one. A rail is up if this worker can send on it now.
- * Errors: -ENOENT this worker knows nothing of the peer; -EINVAL no size.
+ * shared memory if it has one. A rail is up if this worker has a link to it, or a gateway.
+ * Errors: -ENOENT this worker has not heard from the peer of late; -EINVAL no size.
  */
 WEFT_API int weft_peer_info(struct weft_worker *worker, struct weft_process peer,
                             struct weft_node *node);
