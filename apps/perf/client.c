@@ -22,16 +22,13 @@ static bool create_for_callback(struct client *client, struct weft_engine_opts o
 {
 	const struct weft_nid own =
 		network_source(client->gateway.value != 0 ? client->gateway : client->server.nid);
-	struct weft_error error;
 
 	opts.nids = &own;
 	opts.nid_count = 1;
 	if (own.value == 0)
 		return false;
-	if (startup_engine(client->options->eal, opts, &client->engine, &error) == 0)
-		return true;
-	say("a kernel will not answer, since it cannot dial back: %s", error.text);
-	return false;
+	return startup_engine(client->options->eal, opts, &client->engine,
+	                      &client->not_listening) == 0;
 }
 
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
@@ -119,8 +116,15 @@ static void fail_on_status(struct client *client, int status)
 		break;
 	case ECONNRESET:
 	case ECANCELED:
-		client_fail(client,
-		            "the server at %s stopped or died during the run; start it again", nid);
+		if (client->not_listening.text[0])
+			client_fail(client,
+			            "%s hung up, as a kernel does if it cannot dial back: %s", nid,
+			            client->not_listening.text);
+		else
+			client_fail(
+				client,
+				"the server at %s stopped or died during the run; start it again",
+				nid);
 		break;
 	case ETIMEDOUT:
 	case EHOSTDOWN:

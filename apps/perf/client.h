@@ -34,6 +34,7 @@ struct client {
 
 	const struct options *options;
 	struct weft_engine *engine;
+	struct weft_error not_listening; /* why not, if it tried to */
 	struct weft_process server;
 	struct weft_nid gateway; /* zero unless the server is behind a router */
 	struct weft_node node;   /* the server's rails, when last looked at */

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Take the example out of the manual, or run it and compare its output with the manual's.
+"""Take an example out of a manual, or run it and compare its output with the manual's.
 
-example.py extract MANUAL SOURCE
-example.py run MANUAL PROGRAM
+example.py extract MANUAL NUMBER SOURCE
+example.py run MANUAL NUMBER PROGRAM
 """
 
 import os
@@ -13,12 +13,10 @@ import tempfile
 from pathlib import Path
 
 
-def only_block(manual: str, language: str) -> str:
+def block(manual: str, language: str, number: int) -> str:
     text = Path(manual).read_text(encoding="utf-8")
     blocks: list[str] = re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    if len(blocks) != 1:
-        sys.exit(f"{manual} has {len(blocks)} blocks marked {language}; it must have one")
-    return blocks[0]
+    return blocks[number - 1]
 
 
 def run(program: str, expected: str) -> None:
@@ -30,11 +28,11 @@ def run(program: str, expected: str) -> None:
         sys.exit(f"the example printed {printed!r}, but the manual shows {expected!r}")
 
 
-def main(action: str, manual: str, path: str) -> None:
+def main(action: str, manual: str, number: str, path: str) -> None:
     if action == "extract":
-        Path(path).write_text(only_block(manual, "c"), encoding="utf-8")
+        Path(path).write_text(block(manual, "c", int(number)), encoding="utf-8")
     else:
-        run(path, only_block(manual, "text"))
+        run(path, block(manual, "text", int(number)))
 
 
 if __name__ == "__main__":

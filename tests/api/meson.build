@@ -41,14 +41,20 @@ foreach name : [
 endforeach
 
 example_tool = find_program('example.py')
-manual = files('../../docs/api.md')
-example = executable(
-  'api-example',
-  custom_target(
-    input: manual,
-    output: 'example.c',
-    command: [example_tool, 'extract', '@INPUT@', '@OUTPUT@'],
-  ),
-  dependencies: weft_dep,
-)
-test('api-example', example_tool, args: ['run', manual, example], suite: 'api', timeout: 90)
+foreach name, source : {
+  'example': ['api.md', '1', []],
+  'example-epoll': ['embedding.md', '1', []],
+  'example-dpdk': ['embedding.md', '2', dpdk],
+}
+  manual = files('../../docs' / source[0])
+  example = executable(
+    'api-' + name,
+    custom_target(
+      input: manual,
+      output: name + '.c',
+      command: [example_tool, 'extract', '@INPUT@', source[1], '@OUTPUT@'],
+    ),
+    dependencies: [weft_dep, source[2]],
+  )
+  test('api-' + name, example_tool, args: ['run', manual, source[1], example], suite: 'api', timeout: 90)
+endforeach
