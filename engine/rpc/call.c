@@ -190,7 +190,7 @@ static int post(struct call *call, uint64_t bits, bool for_reply)
 		.portal = REPLY_PORTAL,
 		.threshold = 1,
 		.match_bits = bits,
-		.cookie = (uintptr_t)(for_reply ? &call->on_reply : &call->on_data),
+		.cookie = cookie_of(for_reply ? &call->on_reply : &call->on_data),
 		.addr = for_reply ? given->reply : (void *)(uintptr_t)given->data,
 		.length = for_reply ? given->reply_length : given->data_length};
 	const int status = weft_post(call->client->worker, &entry,
@@ -209,7 +209,7 @@ static int put_request(struct call *call, uint64_t bits)
 	                           .portal = REQUEST_PORTAL,
 	                           .match_bits = client->opts.service,
 	                           .user_data = bits,
-	                           .cookie = (uintptr_t)&call->on_sent,
+	                           .cookie = cookie_of(&call->on_sent),
 	                           .addr = with_data ? NULL : call->head,
 	                           .length = with_data ? 0 : call->parts[0].iov_len,
 	                           .iov = with_data ? call->parts : NULL,

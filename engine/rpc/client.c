@@ -52,7 +52,7 @@ static int await_welcome(struct weft_client *client)
 	                                 .portal = REPLY_PORTAL,
 	                                 .threshold = 1,
 	                                 .match_bits = weft_unique_bits(client->worker),
-	                                 .cookie = (uintptr_t)&client->on_welcome,
+	                                 .cookie = cookie_of(&client->on_welcome),
 	                                 .addr = client->welcome,
 	                                 .length = sizeof(client->welcome)};
 
@@ -69,7 +69,7 @@ static void say_hello(struct weft_client *client)
 	                           .portal = REQUEST_PORTAL,
 	                           .match_bits = client->opts.service,
 	                           .user_data = client->hello_bits,
-	                           .cookie = (uintptr_t)&client->on_hello_sent,
+	                           .cookie = cookie_of(&client->on_hello_sent),
 	                           .addr = client->hello,
 	                           .length = sizeof(client->hello)};
 

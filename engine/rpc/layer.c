@@ -7,9 +7,10 @@
 
 static void take_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
-	struct listener *listener = (struct listener *)(uintptr_t)event->cookie;
+	const uint64_t address = event->cookie ^ COOKIE_MARK;
+	struct listener *listener = (struct listener *)(uintptr_t)address;
 
-	if (event->type <= WEFT_EVENT_UNLINKED &&
+	if (address >> 56 == 0 &&
 	    (event->portal == REQUEST_PORTAL || event->portal == REPLY_PORTAL))
 		listener->hear(listener, event);
 	else

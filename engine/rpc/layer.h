@@ -15,6 +15,14 @@ struct listener {
 	listener_fn *hear;
 };
 
+/* No address has these bits, and they keep a host that strays onto its portals from a crash. */
+#define COOKIE_MARK (UINT64_C(0xa7) << 56)
+
+static inline uint64_t cookie_of(const struct listener *listener)
+{
+	return COOKIE_MARK | (uintptr_t)listener;
+}
+
 struct rpc {
 	struct layer layer;
 	struct list clients;

@@ -35,7 +35,7 @@ static int post_buffer(struct server *server)
 	request = CONTAINER_OF(server->spare.prev, struct request, link);
 	request->server = server;
 	request->listener.hear = request_came;
-	entry.cookie = (uintptr_t)&request->listener;
+	entry.cookie = cookie_of(&request->listener);
 	entry.addr = request->bytes;
 	status = weft_post(server->worker, &entry, NULL);
 	if (status)

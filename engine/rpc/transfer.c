@@ -83,7 +83,7 @@ static void prepare(struct request *request, const void *memory, uint32_t length
 	                                     .target = request->shown.peer,
 	                                     .portal = REPLY_PORTAL,
 	                                     .match_bits = request->bits,
-	                                     .cookie = (uintptr_t)&request->listener,
+	                                     .cookie = cookie_of(&request->listener),
 	                                     /* The short way wants an address, even of nothing. */
 	                                     .addr = length ? (void *)(uintptr_t)memory : request,
 	                                     .length = length};

@@ -230,6 +230,10 @@ static void data_and_replies_of_every_size_arrive_whole(void **state)
 	exchange_succeeds(EXCHANGE(caller, server, .length = SHORT));
 	assert_int_equal(server->events[WEFT_EVENT_PUT_RECEIVED], 1);
 	assert_int_equal(caller->events[WEFT_EVENT_PUT_DONE], 1);
+	assert_int_equal(job_put(job_new(caller, 0, memory_plain(0, 0)),
+	                         (struct weft_op){.target = server->self, .portal = 61}),
+	                 0);
+	UNTIL(caller->events[WEFT_EVENT_PUT_DONE] == 2);
 }
 
 static void a_client_may_start_before_its_server_and_its_service(void **state)

@@ -2,8 +2,8 @@
  * Calls and their replies, with bulk data that the server moves, deadlines and retry.
  *
  * The rules of weft.h hold. Clients, services and requests belong to their worker's thread, and
- * callbacks run where the event handler does, never within the call that asked for them. An engine
- * that uses this header gives up portals 60 and 61: their events do not reach the handler.
+ * callbacks run where the event handler does, never within the call that asked for them. Each
+ * counts as an event, so weft_wait() returns after it. Leave portals 60 and 61 to this layer.
  *
  * The server runs no request of a client's once that client has sent it again, or has been told
  * that it failed: it has either ended before the client's next one starts, or never starts.
