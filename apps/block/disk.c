@@ -11,7 +11,9 @@
 
 /* One fallocate() holds the file's lock throughout, and a drain has to wait for it. */
 #define MAX_FALLOCATE (64U << 20)
-#define RESUBMIT_MS   1
+/* The kernel copies what is cached on the submitting thread, unless told not to. */
+#define MAX_INLINE  (64U << 10)
+#define RESUBMIT_MS 1
 
 /* What a job has in the ring. Each way of zeroing falls back to the next. */
 enum step {
@@ -101,6 +103,8 @@ static void submit(struct job *job)
 		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
 	else
 		prepare_zeroing(sqe, job);
+	if (left > MAX_INLINE)
+		io_uring_sqe_set_flags(sqe, IOSQE_ASYNC);
 	io_uring_sqe_set_data(sqe, job);
 	disk->in_flight++;
 }

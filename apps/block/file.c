@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LOCK_WAIT_MS 3000U
+#define LOCK_WAIT_MS 2000U
 #define LOCK_NAP_US  10000U
 
 static int refuse(const struct export_spec *spec, int code, struct weft_error *error)

@@ -18,10 +18,10 @@
 #define HASH_START UINT64_C(0xcbf29ce484222325)
 #define HASH_PRIME UINT64_C(0x100000001b3)
 
-static uint64_t mix(uint64_t hash, const void *bytes, size_t length)
+static uint64_t mix(uint64_t hash, const uint64_t *facts, size_t count)
 {
-	for (size_t i = 0; i < length; i++)
-		hash = (hash ^ ((const uint8_t *)bytes)[i]) * HASH_PRIME;
+	for (size_t i = 0; i < count * 8; i++)
+		hash = (hash ^ (uint8_t)(facts[i / 8] >> i % 8 * 8)) * HASH_PRIME;
 	return hash;
 }
 
@@ -29,7 +29,7 @@ static uint64_t mix(uint64_t hash, const void *bytes, size_t length)
 static bool mix_file(uint64_t *hash, const char *path)
 {
 	const int fd = open(path, O_RDONLY | O_CLOEXEC);
-	char text[256];
+	uint64_t text[32] = {0};
 
 	if (fd < 0)
 		return false;
@@ -38,7 +38,7 @@ static bool mix_file(uint64_t *hash, const char *path)
 	close(fd);
 	if (length <= 1)
 		return false;
-	*hash = mix(*hash, text, (size_t)length);
+	*hash = mix(*hash, text, ARRAY_SIZE(text));
 	return true;
 }
 
@@ -50,7 +50,9 @@ uint64_t identity_random(void)
 	if (getrandom(&number, sizeof(number), 0) == sizeof(number))
 		return number;
 	clock_gettime(CLOCK_REALTIME, &now);
-	return mix(HASH_START ^ (uint64_t)getpid(), &now, sizeof(now));
+	const uint64_t facts[] = {(uint64_t)getpid(), (uint64_t)now.tv_sec, (uint64_t)now.tv_nsec};
+
+	return mix(HASH_START, facts, ARRAY_SIZE(facts));
 }
 
 uint64_t identity_of_boot(void)
@@ -83,7 +85,7 @@ static uint64_t identity_of_device(int fd, dev_t device)
 	}
 	/* Its number may mean another disk after a restart, or once a loop device is reused. */
 	ioctl(fd, BLKGETDISKSEQ, &facts[2]);
-	return mix(hash, facts, sizeof(facts));
+	return mix(hash, facts, ARRAY_SIZE(facts));
 }
 
 uint64_t identity_of_store(int fd)
@@ -109,5 +111,5 @@ uint64_t identity_of_store(int fd)
 		has_birth ? file.stx_btime.tv_nsec : 0,
 	};
 
-	return mix(HASH_START, facts, sizeof(facts));
+	return mix(HASH_START, facts, ARRAY_SIZE(facts));
 }

@@ -57,7 +57,7 @@ struct block_extent {
 };
 
 enum block_error {
-	BLOCK_STALE = 1, /* nothing was done: open the export again */
+	BLOCK_STALE = 1, /* the target has restarted, or is stopping: open again, and repeat */
 	BLOCK_NO_EXPORT,
 	BLOCK_FORBIDDEN, /* to this NID */
 	BLOCK_INVALID,

@@ -55,7 +55,7 @@ int ram_open(struct block_export *export, struct weft_engine *engine, struct wef
 		               "export %s needs %s of memory, and %" PRIu64
 		               " MiB are available; ask for less, or export a file",
 		               name, format_size(export->size, size), available >> 20);
-	export->written = calloc(howmany(export->size, WORD_SPAN), sizeof(*export->written));
+	export->written = calloc(export->size / WORD_SPAN + 1, sizeof(*export->written));
 	if (export->written == NULL)
 		return explain(error, -ENOMEM, "no memory for export %s; free some", name);
 	const int rc = weft_region_alloc(engine, export->size, &memory, &cause);

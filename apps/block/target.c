@@ -100,8 +100,9 @@ int block_target_attach(struct block_target *target, struct weft_engine *engine,
 	target->wait_mode = info.wait_mode;
 	target->stations =
 		aligned_alloc(alignof(struct station), info.workers * sizeof(struct station));
-	int rc = target->stations != NULL ? finish_exports(target, engine, error)
-	                                  : out_of_memory(error);
+	if (target->stations == NULL)
+		return out_of_memory(error);
+	int rc = finish_exports(target, engine, error);
 
 	for (uint32_t i = 0; i < info.workers && rc == 0; i++)
 		rc = add_station(target, weft_engine_worker(engine, i), info.workers, error);

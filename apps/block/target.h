@@ -10,7 +10,7 @@ struct block_target;
  * Open and lock the files. This may wait for a predecessor, so it comes before the engine listens.
  * Ownership: @p specs outlives the target, which is to be destroyed after a failure too.
  */
-int block_target_create(const struct export_specs *specs, struct block_target **target,
+int block_target_create(const struct export_specs *specs, struct block_target **created,
                         struct weft_error *error);
 
 /** Make the RAM exports and offer the service on every worker, with the stop signals held. */

@@ -10,7 +10,15 @@ block_env = {
   'PYTHONPATH': meson.current_source_dir() / '../apps',
 }
 
-test('block-target', block_test, env: block_env, depends: weftd, suite: 'block', timeout: 300)
+test(
+  'block-target',
+  block_test,
+  args: '-*several_workers*',
+  env: block_env,
+  depends: weftd,
+  suite: 'block',
+  timeout: 300,
+)
 test(
   'block-workers',
   block_test,

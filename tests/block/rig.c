@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -18,6 +19,7 @@ static struct {
 	char folder[32];
 	time_t deadline;
 	pid_t target;
+	uint32_t port;
 	uint32_t client_count;
 	struct client clients[MAX_CLIENTS];
 } rig;
@@ -39,6 +41,21 @@ static void name_cores(void)
 	}
 }
 
+static void name_port(void)
+{
+	struct sockaddr_in address = {.sin_family = AF_INET};
+	socklen_t length = sizeof(address);
+	const int fd = socket(AF_INET, SOCK_STREAM, 0);
+	char text[8];
+
+	assert_int_equal(bind(fd, (struct sockaddr *)&address, length), 0);
+	assert_int_equal(getsockname(fd, (struct sockaddr *)&address, &length), 0);
+	close(fd);
+	rig.port = ntohs(address.sin_port);
+	snprintf(text, sizeof(text), "%u", rig.port);
+	setenv("PORT", text, 1);
+}
+
 int rig_setup(void **state)
 {
 	char runtime[48];
@@ -51,6 +68,7 @@ int rig_setup(void **state)
 	snprintf(runtime, sizeof(runtime), "%s/run", rig.folder);
 	setenv("WEFT_RUNTIME_DIR", runtime, 1);
 	name_cores();
+	name_port();
 	rig.deadline = time(NULL) + PATIENCE_S;
 	return 0;
 }
@@ -125,12 +143,13 @@ static void ignore_event(struct weft_worker *worker, const struct weft_event *ev
 	(void)arg;
 }
 
-struct client *client_start(const char *const *nids)
+struct client *client_of(const char *server, const char *const *nids)
 {
 	struct client *client = &rig.clients[rig.client_count++];
 	struct weft_nid own[WEFT_MAX_NIDS];
 	struct weft_engine_opts opts = {.size = sizeof(opts),
 	                                .workers = 1,
+	                                .port = rig.port,
 	                                .on_event = ignore_event,
 	                                .hugepages = WEFT_HUGEPAGES_NEVER};
 	struct weft_client_opts service = {
@@ -145,7 +164,7 @@ struct client *client_start(const char *const *nids)
 	if (weft_engine_create(&opts, &client->engine, &error) < 0)
 		fail_msg("%s", error.text);
 	client->worker = weft_engine_worker(client->engine, 0);
-	assert_int_equal(weft_nid_parse("1@shm", &service.server.nid, NULL), 0);
+	assert_int_equal(weft_nid_parse(server, &service.server.nid, NULL), 0);
 	assert_int_equal(weft_client_open(client->worker, &service, &client->rpc), 0);
 	return client;
 }

@@ -32,8 +32,8 @@ int rig_teardown(void **state);
 bool shell(const char *command);
 
 /*
- * Runs a shell command that ends by executing "$WEFTD" on 1@shm, and waits until that is ready.
- * $CORE0 and $CORE1 are cores that it may use.
+ * Runs a shell command that ends by executing "$WEFTD", and waits until that is ready.
+ * $CORE0 and $CORE1 are cores that it may use, and $PORT is the clients' for tcp.
  */
 pid_t target_start(const char *command);
 
@@ -41,7 +41,12 @@ pid_t target_start(const char *command);
 void target_stop(int signal);
 
 /* @p nids, to listen on, ends with NULL, or is NULL. */
-struct client *client_start(const char *const *nids);
+struct client *client_of(const char *server, const char *const *nids);
+
+static inline struct client *client_start(const char *const *nids)
+{
+	return client_of("1@shm", nids);
+}
 
 /* Polls each client that is not frozen once, and fails a test that has taken too long. */
 void turn(void);

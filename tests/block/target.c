@@ -1,4 +1,7 @@
-/* weftd's exports, as a client on weft/rpc.h sees them. An argument selects tests by pattern. */
+/*
+ * weftd's exports, as a client on weft/rpc.h sees them.
+ * An argument is a pattern of tests to run, or after a "-", to leave out.
+ */
 #include <endian.h>
 #include <signal.h>
 #include <stdio.h>
@@ -340,6 +343,19 @@ static void only_allowed_nids_are_served_even_with_a_handle(void **state)
 	}
 }
 
+static void any_rail_of_a_peer_over_tcp_admits_it(void **state)
+{
+	(void)state;
+	target_start(
+		"truncate -s 8m f && " TWO_WORKERS "--port $PORT --nid 127.0.0.1@tcp "
+		"--export file=f,allow=127.0.0.3@tcp1 --export ram=ram:8m,allow=127.0.0.2@tcp");
+	struct client *client = client_of(
+		"127.0.0.1@tcp", (const char *[]){"127.0.0.2@tcp", "127.0.0.3@tcp1", NULL});
+
+	follow_model((struct client *[]){client, client}, "file", 10);
+	follow_model((struct client *[]){client, client}, "ram", 10);
+}
+
 static void a_restart_makes_handles_stale_and_shows_what_is_gone(void **state)
 {
 	static const char command[] = WEFTD "--export ram=ram:1m --export kept=f --export new=g";
@@ -509,6 +525,7 @@ int main(int argc, char **argv)
 		RIG_TEST(holes_come_and_go),
 		RIG_TEST(bad_requests_are_refused_and_the_client_goes_on),
 		RIG_TEST(only_allowed_nids_are_served_even_with_a_handle),
+		RIG_TEST(any_rail_of_a_peer_over_tcp_admits_it),
 		RIG_TEST(a_restart_makes_handles_stale_and_shows_what_is_gone),
 		RIG_TEST(a_frozen_flood_holds_up_neither_others_nor_the_exit),
 		RIG_TEST(writes_under_way_at_sigterm_are_done_or_can_be_sent_again),
@@ -519,7 +536,9 @@ int main(int argc, char **argv)
 
 	for (size_t i = 0; i < sizeof(noise); i += sizeof(uint64_t))
 		memcpy(noise + i, &(uint64_t){random_next(&random)}, sizeof(uint64_t));
-	if (argc > 1)
+	if (argc > 1 && argv[1][0] == '-')
+		cmocka_set_skip_filter(argv[1] + 1);
+	else if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
