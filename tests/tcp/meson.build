@@ -31,7 +31,7 @@ omitted = {
   'contracts_buffers': 'a_stopped_*',
   'contracts_endings': '*_without_a_credit_* what_ends_unanswered_*',
   'contracts_guest': 'a_* an_* its_* the_*',
-  'contracts_isolation': '*_credits relayed_* mailboxes_* a_killed_* scribbling_* *_a_region_*',
+  'contracts_isolation': '*_credits mailboxes_* a_killed_* scribbling_* *_a_region_*',
   'control': '',
   'lazy': 'waiting_puts_* a_long_put_* only_whole_*',
   'matching': 'an_unmatched_long_get_* each_of_100000_*',
