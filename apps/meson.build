@@ -40,6 +40,8 @@ apps_dep = declare_dependency(
 subdir('block')
 subdir('nbd')
 
+weft_nbd = executable('weft-nbd', nbd_sources, dependencies: apps_dep)
+
 weftd = executable('weftd', 'weftd/main.c', block_sources, dependencies: [apps_dep, liburing])
 
 weftctl = executable(

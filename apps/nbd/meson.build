@@ -1,0 +1,13 @@
+nbd_sources = files(
+  'connection.c',
+  'gateway.c',
+  'handshake.c',
+  'idle.c',
+  'listener.c',
+  'main.c',
+  'options.c',
+  'piece.c',
+  'reply.c',
+  'request.c',
+  'volume.c',
+)

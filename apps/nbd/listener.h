@@ -1,0 +1,36 @@
+/* The socket that NBD clients connect to. */
+#ifndef APPS_NBD_LISTENER_H
+#define APPS_NBD_LISTENER_H
+
+#include <netdb.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <weft/weft.h>
+
+struct address {
+	const char *text;
+	const char *path; /* NULL for TCP */
+	char host[NI_MAXHOST];
+	uint16_t port;
+};
+
+/** From unix:PATH or HOST:PORT, which must outlive it. Exits on wrong usage. */
+void address_parse(struct address *address, const char *text);
+
+struct listener {
+	const struct address *address;
+	int fd;
+	ino_t inode;                /* of the Unix socket */
+	char name[NI_MAXHOST + 16]; /* as given, but with the port that 0 stood for */
+};
+
+int listener_open(struct listener *listener, const struct address *address,
+                  struct weft_error *error);
+
+/** A non-blocking socket, or a negative errno. */
+int listener_accept(const struct listener *listener);
+
+/** May be repeated. */
+void listener_close(struct listener *listener);
+
+#endif

@@ -1,0 +1,55 @@
+/* weft-nbd: a gateway from NBD clients to an export of a weftd. */
+#include "common/startup.h"
+#include "common/text.h"
+#include "nbd/gateway.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void announce(const struct gateway *gateway)
+{
+	const struct options *const options = gateway->options;
+	struct weft_info info = {.size = sizeof(info)};
+
+	weft_engine_info(gateway->engine, &info);
+	advise_on_hugepages(options->eal, &options->fabric.opts, info.page_size);
+	printf("weft-nbd %s ready on %s: '%s' of %s, %s wait\n", weft_version(),
+	       gateway->listener.name, options->export_name, gateway->volume.target,
+	       wait_mode_names[info.wait_mode]);
+	fflush(stdout);
+}
+
+static int serve(const struct options *options, struct weft_error *error)
+{
+	struct gateway gateway;
+	int rc = gateway_open(&gateway, options, error);
+
+	if (rc == 0) {
+		announce(&gateway);
+		rc = gateway_run(&gateway, error);
+	}
+	gateway_close(&gateway);
+	if (rc == 0)
+		return EXIT_SUCCESS;
+	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+	struct options options;
+	struct weft_error error;
+
+	options_parse(&options, argc, argv);
+	/* Losing the reader of its log is no reason to drop the clients. */
+	signal(SIGPIPE, SIG_IGN);
+	gateway_hold_signals();
+	int status = startup_eal(options.eal, &error);
+
+	if (status == EXIT_SUCCESS)
+		status = serve(&options, &error);
+	if (status != EXIT_SUCCESS)
+		say("%s", error.text);
+	return status;
+}

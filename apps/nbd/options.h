@@ -1,0 +1,20 @@
+/* weft-nbd's command line. */
+#ifndef APPS_NBD_OPTIONS_H
+#define APPS_NBD_OPTIONS_H
+
+#include "common/fabric.h"
+#include "nbd/listener.h"
+
+struct options {
+	struct eal_args eal;
+	struct fabric fabric;
+	struct weft_nid target;
+	const char *export_name;
+	struct address listen;
+	uint32_t hold_ms;
+};
+
+/** Exits on wrong usage. */
+void options_parse(struct options *options, int argc, char **argv);
+
+#endif
