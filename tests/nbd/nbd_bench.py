@@ -1,0 +1,205 @@
+"""Measure fio through weft-nbd, shared memory and a RAM target, beside fio straight to nbdkit.
+
+Both are filled first, and take turns in short runs. All processes share two cores, unpinned.
+The exit status is 1 if a run fails; a missed target is only reported.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import median
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
+
+from bench import digits, run_benchmark, with_spread
+from contenders import RUN_TIMEOUT_S, RunFailed, last_line
+
+SIZE = 256 << 20
+RAMP_MS = 200
+PACKAGES = {"fio": "fio", "nbdkit": "nbdkit", "nbdcopy": "libnbd-bin"}
+# Copies until it is told to stop, and then ends the copy that is under way.
+BULK_COPY = """trap 'kill $!; exit' TERM
+while :; do nbdcopy --no-extents --connections=1 "$0" null: & wait $! || exit; done"""
+
+
+@dataclass(frozen=True)
+class Test:
+    title: str
+    job: str
+    unit: str  # which also says what is measured
+    target: float | None
+    beside_copy: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    test: Test
+    runs: dict[str, list[float]]
+    ratio: float  # of the medians
+    met: bool | None
+
+
+TESTS = {
+    "deep": Test("4 KiB reads, depth 32", "--rw=randread --bs=4k --iodepth=32", "IOPS", 1.5),
+    "single": Test("4 KiB reads, depth 1", "--rw=randread --bs=4k --iodepth=1", "IOPS", 0.8),
+    "bulk": Test("1 MiB reads, depth 4", "--rw=read --bs=1m --iodepth=4", "B/s", 0.9),
+    "tail": Test("4 KiB p99 beside a copy", "--rw=randread --bs=4k --iodepth=1", "ns", None, True),
+    "write": Test("4 KiB writes, depth 32", "--rw=randwrite --bs=4k --iodepth=32", "IOPS", None),
+    "bulkwrite": Test("1 MiB writes, depth 4", "--rw=write --bs=1m --iodepth=4", "B/s", None),
+}
+
+
+def output_of(command: Sequence[str], seconds: float = 0) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True,
+                              timeout=RUN_TIMEOUT_S + seconds, check=False)
+    except subprocess.TimeoutExpired as error:
+        raise RunFailed(str(error)) from error
+    if done.returncode != 0:
+        raise RunFailed(f"'{' '.join(command)}' failed: {last_line(done.stderr or done.stdout)}")
+    return done.stdout
+
+
+@contextmanager
+def running(*command: object) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen([str(word) for word in command], text=True, stdout=subprocess.PIPE,
+                          stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+            if process.poll() is not None:
+                raise RunFailed(f"{command[0]} ended early; run it by hand to see why")
+        finally:
+            process.terminate()
+
+
+def start_servers(stack: ExitStack, arguments: argparse.Namespace, folder: Path) -> dict[str, str]:
+    """Returns the URI of each contender."""
+    apps, wait = arguments.build / "apps", ("--wait", arguments.wait)
+    for command in ((apps / "weftd", "--nid", "1@shm", "--export", f"disk=ram:{SIZE}", *wait),
+                    (apps / "weft-nbd", "--target", "1@shm", "--export", "disk",
+                     "--listen", f"unix:{folder}/weft", *wait)):
+        server = stack.enter_context(running(*command))
+        if server.stdout is None or not server.stdout.readline():
+            raise RunFailed(f"{command[0]} did not start; run it by hand to see why")
+    nbdkit = stack.enter_context(running("nbdkit", "--foreground", "--unix", folder / "nbdkit",
+                                         "--pidfile", folder / "ready", "memory", SIZE))
+    while not (folder / "ready").exists():
+        if nbdkit.poll() is not None:
+            raise RunFailed("nbdkit did not start; run 'nbdkit -f memory 1M' to see why")
+        time.sleep(0.005)
+    return {who: f"nbd+unix:///?socket={folder / who}" for who in ("weft", "nbdkit")}
+
+
+def fio(uri: str, job: str, seconds: float = 0) -> dict[str, float]:
+    """Its figures by unit."""
+    timing = f"--time_based --ramp_time={RAMP_MS}ms --runtime={round(1000 * seconds)}ms"
+    output = output_of(["fio", "--name=job", "--ioengine=nbd", f"--uri={uri}", f"--size={SIZE}",
+                        "--output-format=json", "--lat_percentiles=1", *job.split(),
+                        *(timing.split() if seconds else ())], seconds)
+    (report,) = json.loads(output[output.index("{"):])["jobs"]
+    side = report["write" if "write" in job else "read"]
+    if report["error"] != 0 or side["total_ios"] == 0:
+        raise RunFailed(f"fio {job} moved nothing, or met error {report['error']}; run it by hand")
+    return {"IOPS": side["iops"], "B/s": side["bw_bytes"],
+            "ns": side["lat_ns"]["percentile"]["99.000000"]}
+
+
+def run_once(test: Test, uri: str, seconds: float) -> float:
+    with running("sh", "-c", BULK_COPY, uri) if test.beside_copy else nullcontext():
+        return fio(uri, test.job, seconds)[test.unit]
+
+
+def measure(name: str, uris: dict[str, str], arguments: argparse.Namespace) -> Outcome:
+    test = TESTS[name]
+    runs: dict[str, list[float]] = {who: [] for who in uris}
+    for turn in range(arguments.runs):
+        for who in list(uris)[::(-1) ** turn]:
+            runs[who].append(run_once(test, uris[who], arguments.seconds))
+    ratio = median(runs["weft"]) / median(runs["nbdkit"])
+    return Outcome(name, test, runs, ratio, None if test.target is None else ratio >= test.target)
+
+
+def print_columns(*cells: str) -> None:
+    widths = (24, 25, 25, 22, 9, 0)
+    print(" ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip(), flush=True)
+
+
+def print_outcome(outcome: Outcome) -> None:
+    test, runs = outcome.test, outcome.runs
+    rounds = [ours / theirs for ours, theirs in zip(runs["weft"], runs["nbdkit"])]
+    print_columns(test.title, *(with_spread(values, test.unit) for values in runs.values()),
+                  f"{outcome.ratio:.2f} x ({min(rounds):.2f}-{max(rounds):.2f})",
+                  f">= {digits(test.target)} x" if test.target else "",
+                  {True: "met", False: "MISSED", None: ""}[outcome.met])
+
+
+def run_tests(arguments: argparse.Namespace, folder: str) -> None:
+    for tool, package in PACKAGES.items():
+        if shutil.which(tool) is None:
+            raise RunFailed(f"cannot find {tool}; install {package}")
+    if not (arguments.build / "apps/weft-nbd").exists():
+        raise RunFailed(f"{arguments.build} has no weft-nbd; run ./dev build, or correct --build")
+    os.sched_setaffinity(0, arguments.cores)
+    os.environ["WEFT_RUNTIME_DIR"] = f"{folder}/run"
+    outcomes = []
+    with ExitStack() as stack:
+        uris = start_servers(stack, arguments, Path(folder))
+        for uri in uris.values():
+            fio(uri, "--rw=write --bs=1m --iodepth=4 --refill_buffers")
+        if not arguments.json:
+            print_columns("median (least-most)", "weft", "nbdkit", "ratio (of each round)",
+                          "target")
+        for name in arguments.tests or TESTS:
+            outcomes.append(measure(name, uris, arguments))
+            if not arguments.json:
+                print_outcome(outcomes[-1])
+    setting = {"nbdkit": output_of(["nbdkit", "--version"]).split()[1],
+               "fio": output_of(["fio", "--version"]).strip().removeprefix("fio-"),
+               "cores": arguments.cores, "wait": arguments.wait, "runs": arguments.runs,
+               "seconds": arguments.seconds}
+    if arguments.json:
+        print(json.dumps({"setting": setting, "results": [asdict(o) for o in outcomes]}, indent=2))
+        return
+    verdicts = [outcome.met for outcome in outcomes if outcome.met is not None]
+    print(f"\n{sum(verdicts)} of {len(verdicts)} targets met;",
+          ", ".join(f"{key} {value}" for key, value in setting.items()))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench nbd", description=__doc__)
+    parser.add_argument("tests", nargs="*", metavar="TEST",
+                        help=f"any of {', '.join(TESTS)} (default: all)")
+    parser.add_argument("--runs", type=int, default=5, metavar="N",
+                        help="of each contender in each test (default: 5)")
+    parser.add_argument("--seconds", type=float, default=1.0, metavar="T",
+                        help="how long a run measures (default: 1)")
+    parser.add_argument("--cores", type=int, nargs=2, metavar="CORE",
+                        default=sorted(os.sched_getaffinity(0))[:2],
+                        help="for all processes together (default: the first two)")
+    parser.add_argument("--wait", choices=("spin", "adaptive", "sleep"), default="adaptive",
+                        help="the mode of gateway and target (default: adaptive)")
+    parser.add_argument("--json", action="store_true", help="print every run, for programs")
+    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
+                        help="where the programs were built (default: build)")
+    arguments = parser.parse_args()
+    for name in arguments.tests:
+        if name not in TESTS:
+            parser.error(f"no test is called {name!r}; use {', '.join(TESTS)}")
+    if arguments.runs < 1 or not 0.01 <= arguments.seconds <= 60:
+        parser.error("--runs must be at least 1, and --seconds from 0.01 to 60")
+    if len(set(arguments.cores) & os.sched_getaffinity(0)) != 2:
+        parser.error("--cores must be two different cores that this process may use")
+    return arguments
+
+
+if __name__ == "__main__":
+    sys.exit(run_benchmark(run_tests, parse_arguments()))
