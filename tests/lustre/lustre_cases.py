@@ -1,0 +1,348 @@
+"""weft's programs, in this guest, against Lustre's LNet in the other one."""
+
+import functools
+import itertools
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from harness import BUILD, Case, Process, main
+from lustre_agent import FIRST, SECOND, WEFT_HOST
+from lustre_kernel import Kernel, Load, Peer, Session, Setup
+
+KIB = 1 << 10
+MIB = 1 << 20
+SIZES = (4 * KIB, 16 * KIB, 64 * KIB + 8, 256 * KIB, MIB)
+MIXED = (Load("ping", loops=8), Load("read", 4 * KIB), Load("write", 4 * KIB),
+         Load("read", 256 * KIB, 1), Load("write", 256 * KIB, 1))
+LARGEST = (Load("read", MIB, 1), Load("write", MIB, 1))
+FAULT_COUNTERS = re.compile(r"errors|drop_count|resend_count|.*(timeout|error|dropped)_count")
+# The kernel logs it as an error when a caller offers more credits than its own 8.
+DEPTH_NEGOTIATION = "queue depth too large: +32 "
+
+the_kernel = functools.cache(Kernel)
+unused_hosts = itertools.count(20)
+departed: set[str] = set()  # the kernel may well complain that it cannot reach these addresses
+
+
+def address_of(nid: str) -> str:
+    return nid.partition("@")[0]
+
+
+class LustreCase(Case):
+    """The kernel outlives a test, so each weft node gets an address that it has never seen."""
+
+    setup: Setup
+
+    def id(self) -> str:
+        return f"{super().id()} ({type(self).__name__})"
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.kernel = the_kernel()
+        self.kernel.start(self.setup)
+        self.kernel.take_complaints()
+        self.expected_complaints = [DEPTH_NEGOTIATION]
+        self.hosts = 0
+
+    def tearDown(self) -> None:
+        complaints = self.kernel.take_complaints()
+        super().tearDown()
+        self.assert_expected(complaints)
+
+    def assert_expected(self, complaints: list[str]) -> None:
+        others = [line for line in complaints
+                  if not any(re.search(pattern, line) for pattern in self.expected_complaints)
+                  and departed.isdisjoint(re.findall(r"192\.0\.2\.\d+", line))]
+        self.assertFalse(others, "in the kernel's log")
+
+    def restart_kernel(self) -> None:
+        self.assert_expected(self.kernel.take_complaints())
+        self.kernel.stop()
+        self.kernel.take_complaints()  # it has some at every shutdown
+        self.kernel.start(self.setup)
+
+    def new_nid(self, net: str) -> str:
+        address = f"192.0.2.{next(unused_hosts)}"
+        subprocess.run(["ip", "address", "add", f"{address}/24", "dev", "v0"], check=True)
+        self.addCleanup(departed.add, address)
+        # Or the kernel would go on probing a node that has gone.
+        self.addCleanup(self.kernel.attempt, f"lnetctl peer del --prim_nid {address}@{net}")
+        return f"{address}@{net}"
+
+    def start(self, command: str | Sequence[str]) -> Process:
+        """As if on a host of its own, so that shared memory is no short cut."""
+        self.hosts += 1
+        self.environment["WEFT_RUNTIME_DIR"] = str(self.folder / f"run{self.hosts}")
+        return super().start(command)
+
+    def serve_selftest(self, *nids: str, options: str = "") -> Process:
+        return self.serve(f"{options} --selftest " + " ".join(f"--nid {nid}" for nid in nids))
+
+    def become_nobody(self) -> None:
+        """From a copy of the programs, since the tree may be closed to other users."""
+        self.programs = self.folder / "apps"
+        self.programs.mkdir()
+        for name in "libweft.so.0", "apps/weftctl", "apps/weft-perf":
+            shutil.copy(BUILD / name, self.folder / name)
+        self.folder.chmod(0o777)
+        self.launcher = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+    def ask(self, arguments: str) -> Any:
+        output = self.assert_succeeded(self.execute(f"weftctl {arguments} --json"))
+        (answer,) = json.loads(output)[arguments.split()[0]]
+        return answer
+
+    def assert_describes(self, answer: Any, nids: Sequence[str]) -> None:
+        self.assertEqual(answer["primary nid"], nids[0])
+        self.assertEqual([rail["nid"] for rail in answer["peer ni"]], list(nids))
+        self.assertIn("up", [rail["status"] for rail in answer["peer ni"]])
+        self.assertTrue(answer["Multi-Rail"])
+
+    @contextmanager
+    def kernel_moves(self, **least: int) -> Iterator[None]:
+        """The kernel's own counters must rise by this much, and those of faults not at all."""
+        before = self.kernel.counters()
+        yield
+        rise = {name: value - before[name] for name, value in self.kernel.counters().items()}
+        self.assertEqual({name: count for name, count in rise.items()
+                          if count and FAULT_COUNTERS.fullmatch(name)}, {})
+        for name, amount in least.items():
+            self.assertGreaterEqual(rise[name], amount, name)
+
+    def assert_batch_passes(self, session: Session, client: str, loads: Sequence[Load]) -> None:
+        there = sum(load.bytes_to_server() for load in loads)
+        back = sum(load.bytes_to_client() for load in loads)
+        sent, received = (there, back) if client == "kernel" else (back, there)
+        with self.kernel_moves(send_length=sent, recv_length=received):
+            session.run(client, loads)
+            self.assertEqual(session.errors(), {}, loads)
+
+    def assert_lst_passes(self, nid: str, loads: Sequence[Load] = MIXED) -> None:
+        with self.kernel.session(nid) as session:
+            for client in "kernel", "weft":
+                self.assert_batch_passes(session, client, loads)
+
+    def assert_perf_passes(self, arguments: str, size: int, iters: int) -> None:
+        for op, counter in ("put", "recv_length"), ("get", "send_length"):
+            with self.kernel_moves(**{counter: size * iters}):
+                result = self.measure(f"{arguments} --selftest --op {op} --size {size} "
+                                      f"--iters {iters} --verify")
+            self.assertEqual((result["bytes"], result["errors"], result["verified"]),
+                             (size * iters, 0, True))
+
+
+class Suites:
+    """Out of the loader's sight, which would run the class in here too."""
+
+    class OneNet(LustreCase):
+        """A kernel with one NID, and the settings that it comes with."""
+
+        net: str
+        other_net: str
+
+        def setUp(self) -> None:
+            self.kernel_nid = f"{FIRST}@{self.net}"
+            self.setup = Setup((self.kernel_nid,))
+            super().setUp()
+            self.nid = self.new_nid(self.net)
+
+        def test_lnetctl_pings_and_discovers_weftd(self) -> None:
+            self.serve(f"--nid {self.nid}")
+            with self.kernel_moves(send_count=3, recv_count=3):
+                self.assertEqual(self.kernel.ping(self.nid), [self.nid])
+                self.assertEqual(self.kernel.discover(self.nid), Peer([self.nid], True))
+
+        def test_a_weftd_without_discovery_is_not_multi_rail(self) -> None:
+            self.serve_selftest(self.nid, self.new_nid(self.net), options="--no-discovery")
+            self.assert_lst_passes(self.nid, MIXED[:3])
+            self.assertEqual(self.kernel.peer(self.nid).nids, [self.nid])
+
+        def test_a_weftd_with_several_nids_is_one_peer(self) -> None:
+            nids = [self.nid, self.new_nid(self.net), self.new_nid(self.other_net)]
+            self.serve_selftest("7@shm", *nids)
+            self.assertCountEqual(self.kernel.ping(nids[1]), nids)
+            for peer in self.kernel.discover(nids[0]), self.kernel.peer(nids[1]):
+                self.assertEqual((peer.nids[0], set(peer.nids), peer.multi_rail),
+                                 (nids[0], set(nids), True))
+            self.assert_lst_passes(self.nid)
+            for nid in nids[:2]:
+                self.assertGreater(self.kernel.sent_to(nid), 20, nid)
+
+        def test_weftctl_pings_and_discovers_the_kernel(self) -> None:
+            self.assert_describes(self.ask(f"ping {self.kernel_nid}"), [self.kernel_nid])
+            nids = [self.nid, self.new_nid(self.net)]
+            self.assert_describes(
+                self.ask(f"discover {self.kernel_nid} --nid {nids[0]} --nid {nids[1]}"),
+                [self.kernel_nid])
+            # It leaves while the kernel is calling back.
+            departed.update(map(address_of, nids))
+            # Only weft's push can have told it this.
+            self.assertEqual(self.kernel.peer(nids[1]), Peer(nids, True))
+
+        def run_every_size(self, client: str) -> None:
+            self.serve_selftest(self.nid)
+            with self.kernel.session(self.nid) as session:
+                self.assert_batch_passes(session, client, [Load("ping", loops=25)])
+                for size in SIZES:
+                    self.assert_batch_passes(session, client,
+                                             [Load("read", size), Load("write", size)])
+
+        def test_lst_with_weft_as_server(self) -> None:
+            self.run_every_size("kernel")
+
+        def test_lst_with_weft_as_client(self) -> None:
+            self.run_every_size("weft")
+
+        def test_weft_finds_the_damage_that_the_kernel_injects(self) -> None:
+            inject = "echo {} >/sys/module/lnet_selftest/parameters/brw_inject_errors".format
+            self.expected_complaints += ["brw_status: 74", "Remote error 74"]
+            self.serve_selftest(self.nid)
+            self.addCleanup(self.kernel.run, inject(0))
+            # A server tells its client, which counts the error.
+            for client, kind, counted_by in (("weft", "read", self.nid),
+                                             ("kernel", "write", self.kernel_nid)):
+                with self.kernel.session(self.nid) as session:
+                    self.kernel.run(inject(1))
+                    session.run(client, [Load(kind, 64 * KIB)])
+                    self.assertEqual(session.errors().get(counted_by), 1)
+            self.kernel.run(inject(1))
+            finished = self.execute(f"weft-perf bw {self.kernel_nid} --selftest --op get --verify "
+                                    f"--size 64k --iters 16 --depth 1 --nid {self.new_nid(self.net)} --json")
+            self.assertEqual((finished.returncode, json.loads(finished.stdout)["errors"]), (1, 1))
+
+        def test_weft_perf_against_the_kernels_selftest(self) -> None:
+            self.assert_perf_passes(f"bw {self.kernel_nid} --nid {self.nid}", MIB, 16)
+            self.assert_perf_passes(f"bw {self.kernel_nid}", 4 * KIB, 200)
+            with self.kernel_moves(recv_count=50, send_count=50):
+                result = self.measure(f"lat {self.kernel_nid} --selftest --iters 50")
+            self.assertEqual((result["iters"], result["errors"]), (50, 0))
+
+        def test_a_weftd_with_two_workers(self) -> None:
+            self.serve_selftest(self.nid, options="-l 0-1 --")
+            self.assertIn("2 workers", self.greeting)
+            self.assert_lst_passes(self.nid)
+
+        def test_weftd_restarts(self) -> None:
+            for end in subprocess.Popen.kill, subprocess.Popen.terminate, None:
+                server = self.serve_selftest(self.nid)
+                self.assertEqual(self.kernel.ping(self.nid), [self.nid])
+                self.assert_lst_passes(self.nid, [Load("read", 64 * KIB), Load("write", 64 * KIB)])
+                if end:
+                    end(server)
+                    server.wait()
+
+        def test_the_kernel_restarts(self) -> None:
+            self.serve_selftest(self.nid)
+            self.assert_lst_passes(self.nid, MIXED[:3])
+            self.restart_kernel()
+            self.assertEqual(self.kernel.discover(self.nid), Peer([self.nid], True))
+            self.assert_lst_passes(self.nid)
+
+        def test_through_a_weft_router(self) -> None:
+            far_gateway, far = self.new_nid(self.other_net), self.new_nid(self.other_net)
+            self.serve(f"--router --nid {self.nid} --nid {far_gateway}")
+            route = f"--route {self.net}={far_gateway}"
+            self.serve_selftest(far, options=route)
+            with self.kernel.route(self.other_net, self.nid):
+                self.wait_until(lambda: "state: up" in self.kernel.run("lnetctl route show -v"),
+                                "the kernel takes the route for usable")
+                self.assertEqual(self.kernel.ping(far), [far])
+                self.assert_lst_passes(far, MIXED[:3] + LARGEST)
+                own = f"--nid {self.new_nid(self.other_net)}"
+                self.assert_describes(self.ask(f"ping {self.kernel_nid} {own} {route}"),
+                                      [self.kernel_nid])
+
+
+class O2ib(Suites.OneNet):
+    net, other_net = "o2ib", "tcp"
+
+    def test_without_root(self) -> None:
+        self.become_nobody()
+        self.assert_perf_passes(f"bw {self.kernel_nid}", 64 * KIB, 16)
+
+
+class Tcp(Suites.OneNet):
+    net, other_net = "tcp", "o2ib"
+
+    def test_without_root_the_error_names_the_port(self) -> None:
+        self.become_nobody()
+        self.assert_failed(self.execute(f"weftctl ping {self.kernel_nid}"), 1,
+                           "(privileged|below 1024)")
+        self.assertRegex("\n".join(self.kernel.take_complaints()), "insecure port")
+
+
+class TunedRouter(LustreCase):
+    """A kernel with three NIDs that routes, opens more connections, and accepts any port."""
+
+    setup = Setup((f"{FIRST}@tcp", f"{SECOND}@tcp", f"{FIRST}@o2ib"), conns_per_peer=3,
+                  accept="all", routing=True)
+
+    def test_weftctl_learns_all_the_kernels_nids(self) -> None:
+        for nid in self.setup.nids[1:]:
+            for verb in "ping", "discover":
+                own = self.new_nid(nid.partition("@")[2])
+                answer = self.ask(f"{verb} {nid} --nid {own}")
+                if verb == "discover":
+                    departed.add(address_of(own))
+                self.assert_describes(answer, self.setup.nids)
+                self.assertTrue(answer["router"])
+
+    def test_both_sides_on_both_networks(self) -> None:
+        nids = [self.new_nid("o2ib"), self.new_nid("tcp")]
+        self.serve_selftest(*nids)
+        self.assert_lst_passes(nids[0])
+        for nid in nids:
+            self.assertGreater(self.kernel.sent_to(nid), 20, nid)
+
+    def test_more_connections_over_tcp(self) -> None:
+        nid = self.new_nid("tcp")
+        self.serve_selftest(nid)
+        self.assert_lst_passes(nid)
+        sockets = self.kernel.run(f"ss -Htn state established dst {address_of(nid)}")
+        # From each of the kernel's two NIDs: one for control, and some for bulk each way.
+        self.assertEqual(len(sockets.splitlines()), 2 * (1 + 2 * self.setup.conns_per_peer), sockets)
+
+    def test_more_connections_over_o2ib(self) -> None:
+        nid = self.new_nid("o2ib")
+        self.serve_selftest(nid)
+        self.assert_lst_passes(nid)
+        ids = self.kernel.run("rdma resource show cm_id")
+        self.assertEqual(len(re.findall(rf"state CONNECT .*dst-addr {address_of(nid)}:", ids)),
+                         self.setup.conns_per_peer, ids)
+
+    def test_without_root_over_tcp(self) -> None:
+        # It must not dial the kernel's o2ib rail, where it would displace a weftd at its address.
+        self.expected_complaints = []
+        # Before it answers a PUT, the kernel discovers its sender's address, at port 988.
+        self.serve(f"--nid 192.0.2.{WEFT_HOST}@tcp")
+        self.become_nobody()
+        self.assert_describes(self.ask(f"ping {FIRST}@tcp"), self.setup.nids)
+        self.assert_perf_passes(f"bw {FIRST}@tcp", MIB, 8)
+
+    def test_weft_reaches_weft_through_a_kernel_that_has_restarted(self) -> None:
+        servers = {net: self.new_nid(net) for net in ("tcp", "o2ib")}
+        other = {"tcp": "o2ib", "o2ib": "tcp"}
+        for net, nid in servers.items():
+            self.serve(f"--nid {nid} --route {other[net]}={FIRST}@{net} --peer-timeout 20")
+
+        def have_called() -> bool:
+            peers = self.kernel.run("lnetctl peer list")
+            return all(nid in peers for nid in servers.values())
+
+        self.wait_until(have_called, "both have called their gateway")
+        self.restart_kernel()
+        self.wait_until(have_called, "both have called their gateway again")
+        for net, op in itertools.product(servers, ("put", "get")):
+            with self.kernel_moves(route_length=4 * MIB):
+                result = self.measure(f"bw {servers[other[net]]} --op {op} --iters 4 --verify --nid "
+                                      f"{self.new_nid(net)} --route {other[net]}={FIRST}@{net}")
+            self.assertEqual((result["bytes"], result["verified"]), (4 * MIB, True))
+
+
+if __name__ == "__main__":
+    main()
