@@ -212,7 +212,7 @@ bool lane_read(struct lane *lane)
 
 	while (digest(lane) == HUNGRY && more && total < LANE_BYTES_PER_TURN)
 		total += fill(lane, &more);
-	if (UNLIKELY(!lane->watched || lane->blocked) && !lane->stalled)
+	if (UNLIKELY((!lane->watched && !lane->spun_on) || lane->blocked) && !lane->stalled)
 		lane_watch(lane);
 	return total || quota != lane->bundle->port->quota;
 }

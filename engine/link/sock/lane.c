@@ -44,7 +44,7 @@ static void set_events(struct lane *lane, uint32_t events)
 void lane_watch(struct lane *lane)
 {
 	if (lane->state != LANE_ENDED)
-		set_events(lane, (lane->stalled ? 0 : EPOLLIN) |
+		set_events(lane, (lane->stalled || lane->spun_on ? 0 : EPOLLIN) |
 		                         (lane->blocked || lane->state == LANE_CONNECTING ? EPOLLOUT
 		                                                                          : 0));
 }

@@ -10,7 +10,10 @@
 #define SCAN_EVENTS 64
 /* Asking epoll takes longer than a round trip over shared memory, which must not wait for it. */
 #define SCAN_EVERY_NS (4 * NS_PER_US)
-#define HOT_NS        (200 * NS_PER_US)
+#define SCAN_BUSY_NS  (16 * NS_PER_US) /* while the hot lane has something each time */
+/* epoll costs each packet's sender some time. A lane that is read this often leaves its set. */
+#define SPIN_AFTER_READS 32U
+#define HOT_NS           (200 * NS_PER_US)
 
 static struct sock_device *device_of(struct qp_device *device)
 {
@@ -126,8 +129,32 @@ static bool has_work(const struct sock_port *port)
 	       !list_empty(&port->changed) || !list_empty(&port->callers);
 }
 
+static void set_hot(struct sock_port *port, struct lane *lane)
+{
+	struct lane *former = port->hot;
+
+	port->hot = lane;
+	port->hot_reads = 0;
+	if (former && former->spun_on) {
+		former->spun_on = false;
+		lane_watch(former);
+	}
+}
+
+static void count_read(struct sock_port *port, struct lane *lane, uint64_t now_ns)
+{
+	if (lane != port->hot)
+		set_hot(port, lane);
+	port->hot_until_ns = now_ns + HOT_NS;
+	if (++port->hot_reads == SPIN_AFTER_READS) {
+		lane->spun_on = true;
+		lane_watch(lane);
+	}
+}
+
 static bool arm(struct qp_cq *cq)
 {
+	set_hot(port_of(cq), port_of(cq)->hot);
 	return !has_work(port_of(cq));
 }
 
@@ -168,8 +195,8 @@ static bool read_lanes(struct sock_port *port, uint64_t now_ns)
 			lane_greet(lane);
 			busy = true;
 		} else if (lane_read(lane)) {
-			port->hot = lane->state == LANE_OPEN ? lane : NULL;
-			port->hot_until_ns = now_ns + HOT_NS;
+			if (lane->state == LANE_OPEN)
+				count_read(port, lane, now_ns);
 			busy = true;
 		}
 	}
@@ -200,18 +227,21 @@ static uint32_t poll_port(struct qp_cq *cq, struct qp_event *events, uint32_t ma
 {
 	struct sock_port *port = port_of(cq);
 	const uint64_t now_ns = reactor_tick(port->reactor);
+	bool read;
 
 	*busy = has_work(port);
 	while (!list_empty(&port->changed))
 		bundle_follow_change(LIST_FIRST_OF(&port->changed, struct bundle, changed));
 	if (port->hot && (port->hot->stalled || now_ns > port->hot_until_ns))
-		port->hot = NULL;
+		set_hot(port, NULL);
 	if (port->hot)
 		list_enlist(&port->to_read, &port->hot->to_read);
-	if (now_ns >= port->next_scan_ns)
-		scan(port, now_ns);
 	port->quota = max;
-	*busy |= read_lanes(port, now_ns) || has_work(port);
+	/* The answer to what the hot lane has brought should not wait for epoll. */
+	read = port->hot && read_lanes(port, now_ns);
+	if (now_ns >= port->next_scan_ns + (read ? SCAN_BUSY_NS : 0))
+		scan(port, now_ns);
+	*busy |= read_lanes(port, now_ns) || read || has_work(port);
 	return report_callers(port, events, max);
 }
 

@@ -59,6 +59,7 @@ struct sock_port {
 	struct reactor *reactor;
 	struct lane *hot; /* read without asking epoll, while data keeps coming */
 	uint64_t hot_until_ns;
+	uint32_t hot_reads; /* in a row */
 	uint64_t next_scan_ns;
 	uint32_t quota; /* messages that this poll may still report */
 	struct list to_read;
@@ -89,6 +90,7 @@ struct lane {
 	uint8_t type;  /* enum lane_type */
 	uint8_t state; /* enum lane_state */
 	bool swapped;
+	bool spun_on;     /* so epoll need not tell of its input */
 	uint32_t watched; /* its epoll events */
 
 	bool stalled; /* it reads nothing until bundle_resume() */
