@@ -169,7 +169,7 @@ int weft_poll(struct weft_worker *worker, uint32_t budget)
 
 	if (granted < 0)
 		return granted;
-	full_pass(worker);
+	worker->was_busy |= full_pass(worker);
 	return leave(worker, granted);
 }
 
@@ -252,22 +252,44 @@ static void yield(struct weft_worker *worker)
 	worker->no_yield_until_ns = worker->reactor.now_ns + worker->no_yield_ns;
 }
 
+/* Whether the time has come to sleep. Until then, adaptive waiting may yield here. */
+static bool is_sleepy(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t spin_ns)
+{
+	const enum weft_wait_mode mode = worker->engine->opts.wait_mode;
+	const uint64_t now_ns = worker->reactor.now_ns;
+
+	if (mode != WEFT_WAIT_ADAPTIVE)
+		return mode == WEFT_WAIT_SLEEP;
+	if (now_ns - idle_since_ns < spin_ns)
+		return false;
+	if (now_ns - idle_since_ns >= YIELD_NS || now_ns < worker->no_yield_until_ns)
+		return true;
+	yield(worker);
+	return false;
+}
+
 static void rest(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
 {
-	const struct weft_engine *engine = worker->engine;
-	const uint64_t now_ns = worker->reactor.now_ns;
-	const bool adaptive = engine->opts.wait_mode == WEFT_WAIT_ADAPTIVE;
+	const struct environment *environment = &worker->engine->environment;
 
-	if (engine->environment.pass_time)
-		engine->environment.pass_time(engine->environment.fabric);
-	else if (engine->opts.wait_mode == WEFT_WAIT_SPIN ||
-	         (adaptive && now_ns - idle_since_ns < SPIN_NS))
-		return;
-	else if (adaptive && now_ns - idle_since_ns < YIELD_NS &&
-	         now_ns >= worker->no_yield_until_ns)
-		yield(worker);
-	else
+	if (environment->pass_time)
+		environment->pass_time(environment->fabric);
+	else if (is_sleepy(worker, idle_since_ns, SPIN_NS))
 		sleep_until(worker, deadline_ns);
+}
+
+int weft_rest(struct weft_worker *worker, int had_work)
+{
+	if (worker->polling)
+		return -EDEADLK;
+	weft_flush(worker);
+	if (had_work || worker->was_busy) {
+		worker->was_busy = false;
+		worker->idle_since_ns = reactor_tick(&worker->reactor);
+		return -EAGAIN;
+	}
+	/* A turn of the host's loop has taken as long as the spin would. */
+	return is_sleepy(worker, worker->idle_since_ns, 0) ? weft_arm(worker) : -EAGAIN;
 }
 
 static bool stopped(const struct weft_worker *worker)

@@ -77,6 +77,7 @@ struct weft_worker {
 	bool polling;
 	bool refusing; /* the engine is being destroyed */
 	bool armed;
+	bool was_busy; /* since weft_rest() */
 	bool ops_ran_out;
 	uint32_t polled_count;
 	struct port *polled[MAX_IFACES];
@@ -132,6 +133,7 @@ struct weft_worker {
 	int timer_fd;
 	uint64_t timer_fd_ns;
 	struct watch timer_watch;
+	uint64_t idle_since_ns; /* for weft_rest() */
 	uint64_t no_yield_ns;
 	uint64_t no_yield_until_ns;
 };

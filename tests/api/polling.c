@@ -32,6 +32,29 @@ static struct node *sleeper_start(uint32_t address)
 	                  &(struct weft_engine_opts){.peer_timeout_ms = LONGEST_TIMEOUT_MS});
 }
 
+static void a_host_rests_as_the_wait_mode_says(void **state)
+{
+	(void)state;
+	for (uint32_t mode = WEFT_WAIT_ADAPTIVE; mode <= WEFT_WAIT_SLEEP; mode++) {
+		struct weft_worker *worker =
+			node_start(1 + mode, &(struct weft_engine_opts){.wait_mode = mode})->worker;
+
+		assert_int_equal(weft_rest(worker, 1), -EAGAIN);
+		weft_wake(worker);
+		assert_int_equal(weft_poll(worker, 4), 1);
+		assert_int_equal(weft_rest(worker, 0), -EAGAIN);
+		linger(2);
+		if (mode == WEFT_WAIT_SPIN) {
+			for (uint32_t i = 0; i < 3; i++)
+				assert_int_equal(weft_rest(worker, 0), -EAGAIN);
+			continue;
+		}
+		AWAIT(weft_rest(worker, 0) == 0 && !readable(worker, 0));
+		weft_wake(worker);
+		assert_true(readable(worker, PATIENCE_MS));
+	}
+}
+
 static void a_poll_keeps_to_its_budget_and_events_to_their_order(void **state)
 {
 	enum {
@@ -286,6 +309,7 @@ static void the_log_names_the_peer_and_the_cause_and_is_rate_limited(void **stat
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
+		RIG_TEST(a_host_rests_as_the_wait_mode_says),
 		ROUTE_TESTS(a_poll_keeps_to_its_budget_and_events_to_their_order),
 		RIG_TEST(the_descriptor_wakes_a_host_for_each_step_of_a_transfer),
 		RIG_TEST(a_message_a_wake_and_a_deadline_each_make_it_readable),

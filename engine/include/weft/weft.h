@@ -159,7 +159,7 @@ struct weft_event {
 
 /**
  * Runs only inside weft_poll(), weft_wait() and weft_engine_destroy(). It may call anything
- * but those three and weft_arm().
+ * but those three, weft_arm() and weft_rest().
  */
 typedef void weft_event_fn(struct weft_worker *worker, const struct weft_event *event, void *arg);
 
@@ -363,6 +363,13 @@ WEFT_API int weft_worker_fd(const struct weft_worker *worker);
  * Errors: -EAGAIN there is work now, so poll instead; -EDEADLK called from the handler.
  */
 WEFT_API int weft_arm(struct weft_worker *worker);
+
+/**
+ * weft_arm() for a loop that is to wait in the engine's wait mode. Call it on each turn, saying
+ * whether the host had work of its own. It gives -EAGAIN, perhaps after yielding the core, until
+ * both have been idle for long enough to sleep.
+ */
+WEFT_API int weft_rest(struct weft_worker *worker, int had_work);
 
 /** Make the worker deliver WEFT_EVENT_WAKE. Thread: any, or a signal handler. */
 WEFT_API void weft_wake(struct weft_worker *worker);
