@@ -25,9 +25,8 @@ from contenders import RUN_TIMEOUT_S, RunFailed, last_line
 SIZE = 256 << 20
 RAMP_MS = 200
 PACKAGES = {"fio": "fio", "nbdkit": "nbdkit", "nbdcopy": "libnbd-bin"}
-# Copies until it is told to stop, and then ends the copy that is under way.
-BULK_COPY = """trap 'kill $!; exit' TERM
-while :; do nbdcopy --no-extents --connections=1 "$0" null: & wait $! || exit; done"""
+# On SIGTERM it finishes the copy that is under way: nbdkit 1.32 can die with a killed client.
+BULK_COPY = 'trap exit TERM; while nbdcopy --no-extents --connections=1 "$0" null:; do :; done'
 
 
 @dataclass(frozen=True)
