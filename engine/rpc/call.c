@@ -26,6 +26,7 @@ struct call {
 	bool may_run;     /* the server has not said that it is done with it */
 	uint32_t pending; /* final events */
 	uint32_t session;
+	uint64_t bits;
 	uint64_t sent_ns;
 	struct listener on_sent;
 	struct listener on_reply;
@@ -45,6 +46,33 @@ size_t call_size(void)
 uint64_t calls_oldest_sent_ns(const struct weft_client *client)
 {
 	return LIST_FIRST_OF(&client->sent, struct call, link)->sent_ns;
+}
+
+uint32_t calls_list(const struct weft_client *client, uint8_t *to)
+{
+	uint32_t length = 0;
+
+	list_for_each (node, &client->sent) {
+		store_le64(to + length, CONTAINER_OF(node, struct call, link)->bits);
+		length += sizeof(uint64_t);
+	}
+	return length;
+}
+
+void calls_refresh(struct weft_client *client, const uint8_t *bits, uint32_t length)
+{
+	for (uint32_t at = 0; at + sizeof(uint64_t) <= length; at += sizeof(uint64_t)) {
+		list_for_each (node, &client->sent) {
+			struct call *call = CONTAINER_OF(node, struct call, link);
+
+			if (call->bits != load_le64(bits + at))
+				continue;
+			call->sent_ns = client->worker->reactor.now_ns;
+			list_remove(node);
+			list_append(&client->sent, node);
+			break;
+		}
+	}
 }
 
 static void finish(struct call *call)
@@ -252,12 +280,13 @@ static bool attempt(struct call *call)
 			end_attempt(call);
 		return false;
 	}
+	call->bits = bits;
 	call->session = client->sessions;
 	call->sent_ns = reactor_tick(reactor);
 	list_remove(&call->link);
 	list_append(&client->sent, &call->link);
 	if (!timer_running(&client->patience))
-		reactor_start_timer(reactor, &client->patience, client->opts.patience_ms);
+		reactor_start_timer(reactor, &client->patience, client->opts.patience_ms / 2);
 	return true;
 }
 
@@ -335,7 +364,7 @@ int weft_call(struct weft_client *client, const struct weft_call *theirs, struct
 	int status = sized_read(&given, sizeof(given), theirs);
 
 	if (!status)
-		status = client->closed || worker->refusing ? -ESHUTDOWN : check(&given);
+		status = client->stopped || worker->refusing ? -ESHUTDOWN : check(&given);
 	if (status)
 		return status;
 	call = slab_take(&client->calls);

@@ -33,7 +33,11 @@ static void welcomed(struct listener *listener, const struct weft_event *event)
 	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_welcome);
 
 	client->welcome_entry.value = 0;
-	if (!event->status && event->length == SESSION_BYTES && !client->closed) {
+	if (client->probing) {
+		client->probing = false;
+		if (!event->status)
+			calls_refresh(client, client->welcome, event->length);
+	} else if (!event->status && event->length == SESSION_BYTES && !client->stopped) {
 		client->session = session_name_load(client->welcome);
 		client->sessions++;
 		client->in_session = true;
@@ -61,7 +65,7 @@ static int await_welcome(struct weft_client *client)
 }
 
 /* Any of its copies may be the one that is answered. */
-static void say_hello(struct weft_client *client)
+static void ask(struct weft_client *client, uint32_t magic, uint32_t data_length)
 {
 	const int status = client->welcome_entry.value ? 0 : await_welcome(client);
 	const struct weft_op op = {.size = sizeof(op),
@@ -71,9 +75,12 @@ static void say_hello(struct weft_client *client)
 	                           .user_data = client->hello_bits,
 	                           .cookie = cookie_of(&client->on_hello_sent),
 	                           .addr = client->hello,
-	                           .length = sizeof(client->hello)};
+	                           .length = HEAD_BYTES + data_length};
 
-	store_le32(client->hello + HEAD_AT_MAGIC, MAGIC_HELLO);
+	store_le32(client->hello + HEAD_AT_MAGIC, magic);
+	store_le32(client->hello + HEAD_AT_DATA_LENGTH, data_length);
+	store_le32(client->hello + HEAD_AT_REPLY_ROOM, sizeof(client->welcome));
+	client->probing = !status && magic == MAGIC_PROBE;
 	session_name_store(client->hello + HEAD_AT_SESSION, client->session);
 	if (status || weft_put(client->worker, &op, &client->hello_op) != 0)
 		client_pause(client, HELLO_AGAIN_MS);
@@ -81,12 +88,12 @@ static void say_hello(struct weft_client *client)
 
 void client_advance(struct weft_client *client)
 {
-	if (client->closed || timer_running(&client->pause))
+	if (client->stopped || timer_running(&client->pause))
 		return;
 	if (LIKELY(client->in_session))
 		calls_send(client);
-	else if (client->calls.in_use && !client->hello_op.value)
-		say_hello(client);
+	else if (client->calls.in_use && !client->hello_op.value && !client->probing)
+		ask(client, MAGIC_HELLO, 0);
 }
 
 static void end_pause(struct timer *timer)
@@ -99,23 +106,34 @@ void client_doubt(struct weft_client *client)
 	if (!client->in_session)
 		return;
 	client->in_session = false;
+	if (client->probing)
+		(void)weft_unlink(client->worker, client->welcome_entry);
 	client_pause(client, 0);
 }
 
-/* A new session costs a slow call nothing: the server lets it finish first. */
+/* A new session would hold up every later call, so a slow one first gets a probe. */
 static void check_patience(struct timer *timer)
 {
 	struct weft_client *client = CONTAINER_OF(timer, struct weft_client, patience);
 	struct reactor *reactor = &client->worker->reactor;
-	uint64_t due_ns;
+	const uint64_t patience_ns = client->opts.patience_ms * NS_PER_MS;
+	uint64_t waited_ns;
 
-	if (list_empty(&client->sent))
+	if (list_empty(&client->sent) || !client->in_session)
 		return;
-	due_ns = calls_oldest_sent_ns(client) + client->opts.patience_ms * NS_PER_MS;
-	if (due_ns <= reactor->now_ns)
+	waited_ns = reactor->now_ns - calls_oldest_sent_ns(client);
+	/* The probe gets its own time, however late this worker is. */
+	if (waited_ns >= patience_ns &&
+	    client->probed_ns > calls_oldest_sent_ns(client) + patience_ns / 2) {
 		client_doubt(client);
-	else
-		timer_start(&reactor->wheel, timer, due_ns);
+	} else if (waited_ns >= patience_ns / 2) {
+		client->probed_ns = reactor->now_ns + 1;
+		if (!client->hello_op.value)
+			ask(client, MAGIC_PROBE, calls_list(client, client->hello + HEAD_BYTES));
+		timer_start(&reactor->wheel, timer, reactor->now_ns + patience_ns / 2);
+	} else {
+		timer_start(&reactor->wheel, timer, reactor->now_ns + patience_ns / 2 - waited_ns);
+	}
 }
 
 void client_lose_link(struct weft_client *client, struct weft_process neighbour)
@@ -178,11 +196,8 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 	return 0;
 }
 
-static void free_client(struct mail *mail, struct reactor *here)
+void client_free(struct weft_client *client)
 {
-	struct weft_client *client = CONTAINER_OF(mail, struct weft_client, freeing.mail);
-
-	(void)here;
 	timer_stop(&client->pause);
 	timer_stop(&client->patience);
 	list_remove(&client->link);
@@ -190,20 +205,38 @@ static void free_client(struct mail *mail, struct reactor *here)
 	free(client);
 }
 
+static void free_from_mail(struct mail *mail, struct reactor *here)
+{
+	(void)here;
+	client_free(CONTAINER_OF(mail, struct weft_client, freeing.mail));
+}
+
+static bool is_done(const struct weft_client *client)
+{
+	return !client->calls.in_use && !client->hello_op.value && !client->welcome_entry.value;
+}
+
 void client_free_if_done(struct weft_client *client)
 {
-	if (UNLIKELY(client->closed) && !client->calls.in_use && !client->hello_op.value &&
-	    !client->welcome_entry.value)
-		worker_notify(client->worker, &client->freeing, free_client);
+	if (UNLIKELY(client->closed) && is_done(client))
+		worker_notify(client->worker, &client->freeing, free_from_mail);
+}
+
+bool client_stop(struct weft_client *client)
+{
+	client->stopped = true;
+	client->in_session = false;
+	calls_cancel(client, client->worker->refusing ? -ESHUTDOWN : -ECANCELED);
+	(void)weft_cancel(client->worker, client->hello_op);
+	(void)weft_unlink(client->worker, client->welcome_entry);
+	return !is_done(client) || client->closed;
 }
 
 void weft_client_close(struct weft_client *client)
 {
-	if (!client || client->closed)
+	if (!client)
 		return;
 	client->closed = true;
-	calls_cancel(client, client->worker->refusing ? -ESHUTDOWN : -ECANCELED);
-	(void)weft_cancel(client->worker, client->hello_op);
-	(void)weft_unlink(client->worker, client->welcome_entry);
+	(void)client_stop(client);
 	client_free_if_done(client);
 }

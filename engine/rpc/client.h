@@ -12,20 +12,23 @@ struct weft_client {
 	struct list sent; /* oldest first */
 	struct timer pause;
 	struct timer patience;
+	uint64_t probed_ns;
 	struct list link;
 	struct notice freeing;
-	bool closed;
+	bool stopped;
+	bool closed; /* by the host, which may do that at any time until the engine is gone */
 
 	bool in_session;
 	uint32_t sessions; /* so far */
 	struct session_name session;
+	bool probing; /* with what follows, which otherwise serves the hello */
 	struct listener on_hello_sent;
 	struct listener on_welcome;
 	struct weft_op_id hello_op; /* these two are zero once they have ended */
 	struct weft_entry_id welcome_entry;
 	uint64_t hello_bits;
-	uint8_t hello[HEAD_BYTES];
-	uint8_t welcome[SESSION_BYTES];
+	uint8_t hello[HEAD_BYTES + LONGEST_PROBE];
+	uint8_t welcome[LONGEST_PROBE];
 };
 
 /* client.c */
@@ -35,6 +38,9 @@ void client_pause(struct weft_client *client, uint32_t ms);
 /* Some request or reply may be lost, or late: send no more until there is a new session. */
 void client_doubt(struct weft_client *client);
 void client_lose_link(struct weft_client *client, struct weft_process neighbour);
+/* Cancel all that it does. Returns whether some of that has yet to end. */
+bool client_stop(struct weft_client *client);
+void client_free(struct weft_client *client);
 void client_free_if_done(struct weft_client *client);
 
 /* call.c */
@@ -43,6 +49,10 @@ void calls_send(struct weft_client *client);
 void calls_take_back(struct weft_client *client);
 void calls_cancel(struct weft_client *client, int status);
 uint64_t calls_oldest_sent_ns(const struct weft_client *client);
+/* Write the bits of those that have been sent, and return the length. */
+uint32_t calls_list(const struct weft_client *client, uint8_t *to);
+/* The server is working on these: count them as sent just now. */
+void calls_refresh(struct weft_client *client, const uint8_t *bits, uint32_t length);
 size_t call_size(void);
 
 #endif

@@ -34,16 +34,19 @@ static bool is_busy(const struct weft_worker *worker)
 static bool wind_up(struct weft_worker *worker)
 {
 	struct rpc *rpc = rpc_of(worker);
+	bool left = false;
 
 	list_for_each (node, &rpc->clients)
-		weft_client_close(CONTAINER_OF(node, struct weft_client, link));
+		left |= client_stop(CONTAINER_OF(node, struct weft_client, link));
 	if (rpc->server)
 		server_try_again(rpc->server);
-	return !list_empty(&rpc->clients);
+	return left;
 }
 
 static void free_layer(struct weft_worker *worker)
 {
+	list_for_each (node, &rpc_of(worker)->clients)
+		client_free(CONTAINER_OF(node, struct weft_client, link));
 	server_free(rpc_of(worker)->server);
 	free(rpc_of(worker));
 }

@@ -122,6 +122,8 @@ static void run(struct request *request, bool owns)
 		sessions_take_hello(request, session);
 	} else if (!session || session->hello) {
 		request_answer(request, VERDICT_STALE, 0);
+	} else if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_PROBE) {
+		session_take_probe(session, request);
 	} else if (!service) {
 		request_answer(request, VERDICT_NO_SERVICE, 0);
 	} else if (server->running >= MOST_RUNNING ||
@@ -163,7 +165,8 @@ static bool read_head(struct request *request, const struct weft_event *event)
 	struct weft_request *shown = &request->shown;
 
 	if (event->length < HEAD_BYTES ||
-	    (load_le32(head) != MAGIC_CALL && load_le32(head) != MAGIC_HELLO))
+	    (load_le32(head) != MAGIC_CALL && load_le32(head) != MAGIC_HELLO &&
+	     load_le32(head) != MAGIC_PROBE))
 		return false;
 	*shown = (struct weft_request){.peer = event->peer,
 	                               .bytes = head + HEAD_BYTES,

@@ -68,6 +68,7 @@ bool server_adopt(struct weft_worker *worker, struct request *request);
 struct session *session_find(struct server *server, struct session_name name);
 void session_join(struct session *session, struct request *request);
 void session_leave(struct request *request);
+void session_take_probe(const struct session *session, struct request *probe);
 void sessions_take_hello(struct request *hello, struct session *former);
 
 /* transfer.c */

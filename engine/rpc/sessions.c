@@ -87,6 +87,31 @@ void sessions_take_hello(struct request *hello, struct session *former)
 	end_if_drained(hello->server, former);
 }
 
+static bool is_running(const struct session *session, uint64_t bits)
+{
+	list_for_each (node, &session->requests)
+		if (CONTAINER_OF(node, struct request, of_session)->bits == bits)
+			return true;
+	return false;
+}
+
+void session_take_probe(const struct session *session, struct request *probe)
+{
+	const uint8_t *asked = probe->bytes + HEAD_BYTES;
+	const size_t count = MIN_OF(probe->shown.data_length, LONGEST_PROBE) / sizeof(uint64_t);
+	uint32_t length = 0;
+
+	for (size_t i = 0; probe->shown.data && i < count; i++) {
+		const uint64_t bits = load_le64(asked + i * sizeof(uint64_t));
+
+		if (is_running(session, bits)) {
+			store_le64(probe->bytes + length, bits);
+			length += sizeof(uint64_t);
+		}
+	}
+	request_answer(probe, VERDICT_REPLY, length);
+}
+
 void session_join(struct session *session, struct request *request)
 {
 	request->session = session;

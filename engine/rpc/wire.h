@@ -8,6 +8,8 @@
  *
  * Requests belong to a session. A client in any doubt asks for a new one with a hello, which the
  * server answers only when it has ended the old one's requests, and it starts no more of those.
+ * Before it doubts a slow call it sends a probe, whose data are the bits of such calls. The reply
+ * has those that the server is working on.
  */
 #ifndef WEFT_RPC_WIRE_H
 #define WEFT_RPC_WIRE_H
@@ -22,6 +24,7 @@
 
 #define MAGIC_CALL  0x31637277U /* "wrc1" */
 #define MAGIC_HELLO 0x31687277U /* "wrh1" */
+#define MAGIC_PROBE 0x31707277U /* "wrp1" */
 
 enum head_offset {
 	HEAD_AT_MAGIC = 0,
@@ -33,6 +36,7 @@ enum head_offset {
 	HEAD_BYTES = HEAD_AT_SESSION + SESSION_BYTES,
 };
 
+#define LONGEST_PROBE   (WEFT_RPC_MAX_DEPTH * sizeof(uint64_t))
 #define LONGEST_REQUEST (HEAD_BYTES + WEFT_RPC_MAX_REQUEST + WEFT_RPC_EAGER_DATA)
 
 enum verdict {

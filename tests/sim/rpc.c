@@ -313,18 +313,41 @@ static void nothing_overtakes_a_call_that_was_given_up(void **state)
 	}
 }
 
-static void a_slow_call_runs_once_however_little_patience_there_is(void **state)
+static void a_slow_call_runs_once_and_holds_up_no_other(void **state)
 {
 	const struct node *server = serving(PLAIN_NODE(1));
+	struct weft_client *client = CLIENT(PLAIN_NODE(2), server->self.nid, .patience_ms = 20);
 	const struct record *slow;
 
 	(void)state;
 	books.holds = true;
-	slow = CALL(CLIENT(PLAIN_NODE(2), server->self.nid, .patience_ms = 20),
-	            .reply_length = LONG);
-	world_pass_ms(900);
+	slow = CALL(client, .reply_length = LONG);
+	world_pass_ms(500);
+	books.holds = false;
+	succeeds(CALL(client, .data_length = LONG));
 	release_all();
 	succeeds(slow);
+}
+
+static void a_call_that_vanishes_is_sent_again(void **state)
+{
+	struct node *near =
+		START_NODE(1, .nids = "192.0.2.1@o2ib", .routes = "o2ib1=192.0.2.3@o2ib");
+	struct node *far = serving(
+		START_NODE(2, .nids = "198.51.100.2@o2ib1", .routes = "o2ib=198.51.100.3@o2ib1"));
+	struct weft_client *client = CLIENT(near, far->self.nid, .patience_ms = 100);
+	const struct record *lost;
+
+	(void)state;
+	(void)START_NODE(3, .nids = "192.0.2.3@o2ib 198.51.100.3@o2ib1",
+	                 .opts.flags = WEFT_ENGINE_ROUTER);
+	succeeds(CALL(client, .data_length = LONG));
+	/* Behind a router, no link tells of this. */
+	node_stop(far, 0);
+	lost = CALL(client, .flags = WEFT_CALL_RETRY, .timeout_ms = 1000);
+	world_pass_ms(20);
+	serving(node_restart(far));
+	succeeds(lost);
 }
 
 static void limits_push_back_and_lose_nothing(void **state)
@@ -348,6 +371,12 @@ static void limits_push_back_and_lose_nothing(void **state)
 	assert_int_equal(weft_call(client, &call, NULL), -EINVAL);
 }
 
+static void close_client(const struct weft_outcome *outcome, void *client)
+{
+	assert_int_equal(outcome->status, -ESHUTDOWN);
+	weft_client_close(client);
+}
+
 static void closing_or_destroying_ends_every_call(void **state)
 {
 	const struct node *server = serving(PLAIN_NODE(1));
@@ -360,6 +389,13 @@ static void closing_or_destroying_ends_every_call(void **state)
 	calls[0] = CALL(closed, .reply_length = LONG);
 	calls[1] = CALL(CLIENT(caller, server->self.nid, .depth = 0), .data_length = LONG);
 	calls[2] = CALL(CLIENT(caller, world_nid(5), .depth = 0), .data_length = LONG);
+	assert_int_equal(
+		weft_call(CLIENT(caller, world_nid(6), .depth = 0),
+	                  &(struct weft_call){.size = sizeof(struct weft_call),
+	                                      .done = close_client,
+	                                      .arg = CLIENT(caller, world_nid(7), .depth = 0)},
+	                  NULL),
+		0);
 	UNTIL(books.held_count == 2);
 	weft_client_close(closed);
 	assert_outcome(calls[0], -ECANCELED, WEFT_MAYBE_DELIVERED, 0);
@@ -466,7 +502,8 @@ int main(void)
 		RPC_SCENARIO(a_client_may_start_before_its_server_and_its_service),
 		RPC_SCENARIO(a_restart_repeats_only_the_calls_that_allow_it),
 		RPC_SCENARIO(nothing_overtakes_a_call_that_was_given_up),
-		RPC_SCENARIO(a_slow_call_runs_once_however_little_patience_there_is),
+		RPC_SCENARIO(a_slow_call_runs_once_and_holds_up_no_other),
+		RPC_SCENARIO(a_call_that_vanishes_is_sent_again),
 		RPC_SCENARIO(limits_push_back_and_lose_nothing),
 		RPC_SCENARIO(closing_or_destroying_ends_every_call),
 		RPC_SCENARIO(a_malformed_request_is_dropped_and_service_goes_on),

@@ -5,8 +5,8 @@
  * callbacks run where the event handler does, never within the call that asked for them. Each
  * counts as an event, so weft_wait() returns after it. Leave portals 60 and 61 to this layer.
  *
- * The server runs no request of a client's once that client has sent it again, or has been told
- * that it failed: it has either ended before the client's next one starts, or never starts.
+ * An attempt that a client has repeated or given up never overtakes that client's later calls: in
+ * one server process it has either been replied to before they start, or never starts.
  */
 #ifndef WEFT_RPC_H
 #define WEFT_RPC_H
@@ -30,7 +30,8 @@ struct weft_client_opts {
 	uint32_t service;
 	struct weft_process server; /* PID 0: the listener */
 	uint32_t depth;             /* open calls; default 128 */
-	/* A call with no reply for this long may have been lost. Default: `op_timeout_ms` / 4. */
+	/* A call is taken for lost when the server has not vouched for it this long. Default:
+	 * `op_timeout_ms` / 4. */
 	uint32_t patience_ms;
 };
 
@@ -86,7 +87,9 @@ struct weft_call_id {
 /**
  * Start a call. Its callback runs exactly once. One that is known not to have run is sent again
  * until its deadline, whatever its flags. Calls that are open together may run in any order.
- * Ownership: `data` and `reply` are lent until the callback. @p id may be NULL.
+ * Ownership: `data` and `reply` are lent until the callback. If a service pulls straight into what
+ * it stores, keep the data of a failed call unchanged until a later call has its reply: the pull
+ * fails, but a server that was stopped may still read on. @p id may be NULL.
  * Errors: -EAGAIN `depth` calls are open, so try again once a callback has begun; -EMSGSIZE;
  *         -EINVAL; -E2BIG; -ESHUTDOWN.
  */
