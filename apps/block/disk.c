@@ -162,10 +162,13 @@ static void end_sync(struct job *job, int32_t result)
 	struct block_export *const export = job->export;
 	struct sync_group *const group = &station->disk.groups[export_index(job)];
 
+	/* A file system that cannot be written has no way to sync, and no need. */
+	if (export->spec->read_only && (result == -EINVAL || result == -EROFS))
+		result = 0;
 	if (result < 0 && !atomic_exchange(&export->failed, true))
 		say("export %s may have lost writes, and now fails every request: %s; repair '%s' and restart",
 		    export->spec->name, strerror(-result), export->spec->path);
-	const int32_t answer = atomic_load(&export->failed) ? block_error_of(result) : 0;
+	const int32_t answer = atomic_load(&export->failed) ? BLOCK_LOST : 0;
 
 	atomic_fetch_add(&export->served_ticket, 1);
 	for (uint64_t left = atomic_load(&export->ticket_holders) & ~worker_bit(station); left != 0;

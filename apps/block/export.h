@@ -10,6 +10,9 @@ struct block_export {
 	const struct export_spec *spec;
 	uint64_t size;
 	uint64_t store_id;
+	_Atomic uint32_t era;
+	_Atomic uint32_t changes[2];
+	_Atomic uint32_t openings;
 
 	/* RAM. */
 	uint8_t *memory;

@@ -1,5 +1,6 @@
 #include "block/job.h"
 
+#include "block/opening.h"
 #include "block/station.h"
 
 #include <endian.h>
@@ -64,6 +65,9 @@ struct job *job_create(struct station *station, struct block_export *export,
 	                    .flags = asked->flags,
 	                    .offset = asked->offset,
 	                    .length = asked->length};
+	if (asked->command == BLOCK_TRIM || asked->command == BLOCK_ZERO ||
+	    (asked->command == BLOCK_WRITE && request->data != NULL))
+		opening_note_change(job);
 	return job;
 }
 
@@ -177,6 +181,7 @@ static void release(struct job *job)
 {
 	struct jobs *const jobs = &job->station->jobs;
 
+	opening_end_change(job);
 	if (job->buffer != NULL)
 		weft_buf_free(job->station->worker, job->buffer);
 	if (job->account != NULL)
@@ -191,6 +196,7 @@ static void on_pulled(int status, void *arg)
 
 	job->station->jobs.lent--;
 	job->broken = status != 0;
+	opening_note_change(job);
 	job->next(job);
 }
 
@@ -204,6 +210,12 @@ void job_pull(struct job *job, void *sink, job_fn *pulled)
 void job_end(struct job *job, int32_t result)
 {
 	request_end(job->request, result);
+	release(job);
+}
+
+void job_end_with(struct job *job, const void *reply, uint32_t length)
+{
+	weft_request_reply(job->request, 0, reply, length, NULL, NULL);
 	release(job);
 }
 

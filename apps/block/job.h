@@ -33,7 +33,9 @@ struct job {
 	uint32_t length;
 	uint32_t done; /* bytes of the range; for EXTENTS, of the reply */
 	uint32_t step; /* the store's own */
-	bool broken;   /* its pull, or its search for holes, failed */
+	uint32_t era;
+	bool is_change;
+	bool broken; /* its pull, or its search for holes, failed */
 };
 
 STAILQ_HEAD(job_queue, job);
@@ -73,6 +75,9 @@ void job_pull(struct job *job, void *sink, job_fn *pulled);
 
 /** Reply with zero or an enum block_error, and free the job. */
 void job_end(struct job *job, int32_t result);
+
+/** Reply with bytes that outlive the engine, and free the job. */
+void job_end_with(struct job *job, const void *reply, uint32_t length);
 
 /** Reply with the first `done` bytes of the buffer, and free the job once they have left. */
 void job_send(struct job *job);

@@ -3,6 +3,7 @@ block_sources = files(
   'file.c',
   'identity.c',
   'job.c',
+  'opening.c',
   'ram.c',
   'seeker.c',
   'service.c',

@@ -65,6 +65,7 @@ enum block_error {
 	BLOCK_IS_READ_ONLY,
 	BLOCK_NO_SPACE,
 	BLOCK_IO_ERROR,
+	BLOCK_LOST, /* a sync has failed, so what was not flushed may be gone */
 };
 
 static_assert(sizeof(struct block_request) == 24, "a request has no padding");

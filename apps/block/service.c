@@ -1,5 +1,6 @@
 #include "block/service.h"
 
+#include "block/opening.h"
 #include "block/ram.h"
 #include "block/station.h"
 
@@ -36,10 +37,9 @@ static bool admits(const struct export_spec *spec, struct weft_worker *worker,
 	       has_listed_rail(spec, worker, peer);
 }
 
-static void open_export(const struct station *station, struct weft_request *request,
-                        uint32_t name_length)
+static void open_export(struct station *station, struct weft_request *request, uint32_t name_length)
 {
-	const struct block_target *const target = station->target;
+	struct block_target *const target = station->target;
 	const char *const name = (const char *)request->bytes + sizeof(struct block_request);
 
 	if (name_length != request->length - sizeof(struct block_request) ||
@@ -53,11 +53,15 @@ static void open_export(const struct station *station, struct weft_request *requ
 
 		if (strlen(spec->name) != name_length || memcmp(spec->name, name, name_length) != 0)
 			continue;
-		if (admits(spec, station->worker, request->peer))
-			weft_request_reply(request, 0, &target->opened[i],
-			                   sizeof(target->opened[i]), NULL, NULL);
-		else
+		if (!admits(spec, station->worker, request->peer)) {
 			request_end(request, BLOCK_FORBIDDEN);
+			return;
+		}
+		struct job *const job = job_create(station, &target->exports[i], request,
+		                                   &(struct block_request){.command = BLOCK_OPEN});
+
+		if (job != NULL)
+			opening_begin(job);
 		return;
 	}
 	request_end(request, BLOCK_NO_EXPORT);
@@ -94,13 +98,14 @@ static int32_t objection(const struct station *station, const struct block_expor
 	    (asked->offset > export->size || asked->length > export->size - asked->offset))
 		return BLOCK_OUT_OF_RANGE;
 	/* Reads too: the kernel may have dropped the pages that it could not write. */
-	return atomic_load_explicit(&export->failed, memory_order_relaxed) ? BLOCK_IO_ERROR : 0;
+	return atomic_load_explicit(&export->failed, memory_order_relaxed) ? BLOCK_LOST : 0;
 }
 
 static bool has_nothing_to_do(const struct block_export *export, const struct block_request *asked)
 {
+	/* A file that is read-only now may still have writes of an earlier start in the cache. */
 	if (asked->command == BLOCK_FLUSH)
-		return export_is_ram(export) || export->spec->read_only;
+		return export_is_ram(export);
 	return asked->length == 0;
 }
 

@@ -16,6 +16,7 @@ struct station {
 	bool closing;
 	struct jobs jobs;
 	struct job_queue zeroing; /* of RAM */
+	struct job_queue opening;
 	struct disk disk;
 	struct sought sought;
 };

@@ -2,6 +2,7 @@
 
 #include "block/file.h"
 #include "block/identity.h"
+#include "block/opening.h"
 #include "block/ram.h"
 #include "block/service.h"
 #include "block/station.h"
@@ -78,6 +79,7 @@ static int add_station(struct block_target *target, struct weft_worker *worker, 
 
 	*station = (struct station){.target = target, .worker = worker};
 	STAILQ_INIT(&station->zeroing);
+	STAILQ_INIT(&station->opening);
 	STAILQ_INIT(&station->sought.ended);
 	if (jobs_init(&station->jobs, workers) < 0)
 		return out_of_memory(error);
@@ -122,6 +124,7 @@ static bool take_turn(struct station *station)
 	busy |= ram_work(station);
 	busy |= disk_work(station);
 	busy |= seeker_collect(station);
+	busy |= opening_work(station);
 	return busy;
 }
 

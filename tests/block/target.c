@@ -407,6 +407,27 @@ static void a_frozen_flood_holds_up_neither_others_nor_the_exit(void **state)
 	target_stop(SIGTERM);
 }
 
+static void an_open_waits_for_the_changes_of_whoever_came_before(void **state)
+{
+	(void)state;
+	target_start("truncate -s 8m f && " WEFTD "--export file=f --export ram=ram:1m");
+	struct client *const former = client_start(NULL);
+	struct client *const successor = client_start(NULL);
+	const struct block_opened export = open_export(former, "file");
+
+	(void)open_export(successor, "ram");
+	/* The write waits its turn behind more syncs than one client may have under way. */
+	for (uint32_t i = 0; i < FLOOD - 1; i++)
+		ask(former, with(request(export, BLOCK_ZERO, MIB, 4096), BLOCK_FUA), NULL, 0,
+		    &flood[i]);
+	ask(former, request(export, BLOCK_WRITE, 0, 512), noise, 512, &flood[FLOOD - 1]);
+	(void)open_export(former, "ram");
+	assert_int_equal(call(successor,
+	                      request(open_export(successor, "file"), BLOCK_READ, 0, 512), scratch),
+	                 0);
+	assert_same(scratch, noise, 512);
+}
+
 static void writes_under_way_at_sigterm_are_done_or_can_be_sent_again(void **state)
 {
 	const uint32_t each = DISK_BYTES / 256;
@@ -507,10 +528,10 @@ static void after_a_failed_sync_nothing_is_vouched_for(void **state)
 	for (uint32_t i = 0; i < 8; i++)
 		ask(client, request(export, BLOCK_FLUSH, 0, 0), NULL, 0, &flood[i]);
 	for (uint32_t i = 0; i < 8; i++)
-		assert_in_range(await(&flood[i]), BLOCK_NO_SPACE, BLOCK_IO_ERROR);
+		assert_int_equal(await(&flood[i]), BLOCK_LOST);
 	for (enum block_command command = BLOCK_READ; command <= BLOCK_EXTENTS; command++)
 		assert_int_equal(call(client, request(export, command, 0, 512), scratch),
-		                 BLOCK_IO_ERROR);
+		                 BLOCK_LOST);
 	assert_int_equal(call(client, request(open_export(client, "ram"), BLOCK_FLUSH, 0, 0), NULL),
 	                 0);
 }
@@ -526,6 +547,7 @@ int main(int argc, char **argv)
 		RIG_TEST(bad_requests_are_refused_and_the_client_goes_on),
 		RIG_TEST(only_allowed_nids_are_served_even_with_a_handle),
 		RIG_TEST(any_rail_of_a_peer_over_tcp_admits_it),
+		RIG_TEST(an_open_waits_for_the_changes_of_whoever_came_before),
 		RIG_TEST(a_restart_makes_handles_stale_and_shows_what_is_gone),
 		RIG_TEST(a_frozen_flood_holds_up_neither_others_nor_the_exit),
 		RIG_TEST(writes_under_way_at_sigterm_are_done_or_can_be_sent_again),
