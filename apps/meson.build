@@ -60,6 +60,7 @@ weft_perf = executable(
     'perf/batch.c',
     'perf/calls.c',
     'perf/client.c',
+    'perf/console.c',
     'perf/content.c',
     'perf/describe.c',
     'perf/exchange.c',

@@ -50,6 +50,7 @@ static void take_end(struct st_call *rpc)
 
 int calls_start(struct calls *calls, uint32_t index)
 {
+	console_keep(&calls->console);
 	return st_call_start(&calls->at[index].rpc);
 }
 
@@ -109,6 +110,9 @@ bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 		client_fail(client, "out of memory; free some");
 		return false;
 	}
+	console_open(&calls->console, client, is_brw);
+	if (client->failed)
+		return false;
 	greet(calls);
 	if (!client_alloc(client, &calls->memory, options->memory,
 	                  size + (calls->count - 1) * stride))
@@ -130,6 +134,7 @@ bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 
 void calls_destroy(struct calls *calls)
 {
+	console_close(&calls->console);
 	if (calls->client != NULL)
 		buffer_free(&calls->memory, calls->client->engine, calls->client->worker);
 	free(calls->at);

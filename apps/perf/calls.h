@@ -4,6 +4,7 @@
 
 #include "bench/buffer.h"
 #include "perf/client.h"
+#include "perf/console.h"
 #include "selftest/call.h"
 
 #include <stdbool.h>
@@ -16,6 +17,7 @@ struct call {
 
 struct calls {
 	struct client *client;
+	struct console console;
 	struct call *at;
 	uint32_t count;
 	uint32_t size; /* bytes that each counts for */

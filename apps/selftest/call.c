@@ -16,6 +16,8 @@ bool st_brw_is_safe(const struct st_brw *brw, uint32_t features)
 
 static uint32_t type_of(const struct st_call *call)
 {
+	if (call->order != NULL)
+		return call->order->type;
 	return call->brw.direction != 0 ? ST_BRW : ST_PING;
 }
 
@@ -46,7 +48,7 @@ static bool answers(const struct st_call *call, const struct st_message *reply)
 {
 	if (reply->type != ST_REPLY_TO(type_of(call)))
 		return false;
-	return reply->status != 0 || type_of(call) == ST_BRW ||
+	return reply->status != 0 || type_of(call) != ST_PING ||
 	       (reply->ping.magic == ST_PING_MAGIC && reply->ping.sequence == call->sequence);
 }
 
@@ -114,18 +116,17 @@ static void post(struct st_call *call, uint32_t access, uint64_t bits, void *byt
 
 static void write_request(struct st_call *call, uint64_t bulk_bits)
 {
-	struct st_message request = {
-		.version = ST_VERSION,
-		.type = type_of(call),
-		.features = call->features,
-		.reply_bits = call->reply_bits,
-		.bulk_bits = bulk_bits,
-	};
+	struct st_message request = call->order != NULL ? *call->order : (struct st_message){0};
 	struct timespec now;
 
+	request.version = ST_VERSION;
+	request.type = type_of(call);
+	request.features = call->features;
+	request.reply_bits = call->reply_bits;
+	request.bulk_bits = bulk_bits;
 	if (request.type == ST_BRW) {
 		request.brw = call->brw;
-	} else {
+	} else if (request.type == ST_PING) {
 		clock_gettime(CLOCK_REALTIME_COARSE, &now);
 		request.ping.magic = ST_PING_MAGIC;
 		request.ping.sequence = ++call->sequence;
@@ -142,7 +143,7 @@ int st_call_start(struct st_call *call)
 	const struct weft_op op = {
 		.size = sizeof(op),
 		.target = call->server,
-		.portal = ST_TEST_PORTAL,
+		.portal = st_portal_of(st_service_of(type_of(call))),
 		.match_bits = st_service_of(type_of(call)),
 		.cookie = st_cookie(&call->handler),
 		.addr = call->request,

@@ -1,4 +1,4 @@
-/* The client's side of one ping or brw RPC. */
+/* The client's side of one RPC. */
 #ifndef APPS_SELFTEST_CALL_H
 #define APPS_SELFTEST_CALL_H
 
@@ -15,8 +15,9 @@ struct st_call {
 	struct weft_process server;
 	uint32_t features;
 	uint32_t timeout_ms;
-	struct st_brw brw; /* all zero for a ping */
-	uint8_t *bulk;     /* a source that holds the pattern, or a sink */
+	struct st_brw brw;              /* all zero for a ping */
+	uint8_t *bulk;                  /* a source that holds the pattern, or a sink */
+	const struct st_message *order; /* in their place: a console's request, with no bulk */
 	void (*done)(struct st_call *call);
 
 	/* The outcome. At most one of them is not zero. */

@@ -31,6 +31,10 @@ def nid_value(nid: str) -> int:
     return 2 << 48 | int.from_bytes(bytes(map(int, address.split("."))), "big")
 
 
+def portal_of(service: int) -> int:
+    return FRAMEWORK_PORTAL if service < 10 else TEST_PORTAL
+
+
 def pattern(length: int, order: str = "<") -> bytes:
     return struct.pack(f"{order}Q", PATTERN) * (length // 8) + bytes(length % 8)
 
@@ -64,7 +68,7 @@ class Mock(Puppet):
                            *fields).ljust(160, b"\0")
 
     def send(self, node: str, service: int, message: bytes) -> None:
-        self.do("put", node, FRAMEWORK_PORTAL if service < 10 else TEST_PORTAL, service, message)
+        self.do("put", node, portal_of(service), service, message)
 
     def ask(self, node: str, service: int, layout: str, *fields: Any) -> int:
         """Returns the bits that the reply comes to."""
@@ -92,11 +96,11 @@ class Mock(Puppet):
     # As a server.
 
     def listen(self, service: int, count: int = 64) -> None:
-        self.do("sink", count, TEST_PORTAL, service, 160)
+        self.do("sink", count, portal_of(service), service, 160)
         self.sync()
 
     def request(self, service: int) -> Message:
-        return Message(self.take(service, TEST_PORTAL))
+        return Message(self.take(service, portal_of(service)))
 
     def reply(self, node: str, request: Message, layout: str, *fields: Any) -> None:
         self.do("put", node, ANSWER_PORTAL, request.at(24, "Q"),

@@ -4,8 +4,8 @@ import errno
 import json
 
 from harness import NID, main
-from mock import (ANSWER_PORTAL, BRW, FULL, NONE, PING, READ, WRITE, Message, Mock, SelftestCase,
-                  pattern)
+from mock import (ADD, ANSWER_PORTAL, BRW, FULL, MAKE, NONE, PING, READ, REMOVE, WRITE, Message,
+                  Mock, SelftestCase, pattern)
 
 CLIENT = "8@shm"
 
@@ -13,6 +13,12 @@ CLIENT = "8@shm"
 def echo(server: Mock) -> None:
     request = server.request(PING)
     server.reply(CLIENT, request, "III", 0, *request.at(32, "II"))
+
+
+def obey(server: Mock, service: int, status: int = 0) -> Message:
+    request = server.request(service)
+    server.reply(CLIENT, request, "I", status)
+    return request
 
 
 class Perf(SelftestCase):
@@ -42,8 +48,8 @@ class Perf(SelftestCase):
 
     def test_what_a_server_gets_and_what_its_faults_come_to(self) -> None:
         server = self.mock(NID)
-        server.listen(PING)
-        server.listen(BRW)
+        for service in MAKE, ADD, REMOVE, PING, BRW:
+            server.listen(service)
 
         def spoil(request: Message) -> None:
             server.do("put", CLIENT, ANSWER_PORTAL, request.at(32, "Q"), pattern(4088) + bytes(8))
@@ -54,6 +60,11 @@ class Perf(SelftestCase):
                 ("", (WRITE, 4096, NONE), errno.EBUSY, "refused a request: .*busy")):
             client = self.start(f"weft-perf bw {NID} --nid {CLIENT} --selftest --size 4k --iters 2 "
                                 f"--json {arguments}")
+            # A kernel serves only within a session, but it need not be this client's.
+            obey(server, MAKE, status and errno.EBUSY)
+            if status == 0:
+                self.assertEqual([obey(server, ADD).at(64, "I8xB") for _ in range(2)],
+                                 [(PING, 0), (BRW, 0)])
             echo(server)
             # The second is never answered, and must not keep the client waiting.
             request, _ = server.request(BRW), server.request(BRW)
@@ -61,6 +72,8 @@ class Perf(SelftestCase):
             if status == 0:
                 spoil(request)
             server.reply(CLIENT, request, "I", status)
+            if status == 0:
+                obey(server, REMOVE)
             finished = self.finish(client)
             self.assert_failed(finished, 1, cause)
             self.assert_has(json.loads(finished.stdout), errors=1, verified=False)
