@@ -19,6 +19,7 @@
 #define EPOLL_EVENTS 64
 #define TICK_MS      50
 #define DRAIN_MS     5000U
+#define FLUSH_MS     1000U /* the end of the drain, which a stalled client must not use up */
 #define SILENT_MS    1000U /* after which a handshake gives way to a new client */
 #define SAY_FULL_MS  60000U
 /* Each size of buffer grows by doubling and never shrinks, so this is well above what is used. */
@@ -227,7 +228,7 @@ static void flush_at_last(struct gateway *gateway)
 		return;
 	*flush = (struct io){.done = on_last_flush,
 	                     .command = BLOCK_FLUSH,
-	                     .deadline_ms = UINT32_MAX + clock_ms()};
+	                     .deadline_ms = gateway->drain_until_ms + DRAIN_MS};
 	volume_submit(&gateway->volume, flush);
 	while (flush->done != NULL && gateway->volume.state == VOLUME_OPEN &&
 	       clock_ms() < gateway->drain_until_ms)
@@ -239,7 +240,7 @@ static void drain(struct gateway *gateway)
 	struct volume *const volume = &gateway->volume;
 	struct connection *connection;
 
-	while (gateway->clients > 0 && clock_ms() < gateway->drain_until_ms)
+	while (gateway->clients > 0 && clock_ms() + FLUSH_MS < gateway->drain_until_ms)
 		turn(gateway);
 	flush_at_last(gateway);
 	if (volume_is_dirty(volume) && volume->state != VOLUME_LOST)

@@ -240,6 +240,9 @@ static void on_opened(const struct weft_outcome *outcome, void *arg)
 		open_export(volume);
 		return;
 	}
+	/* The target is stopping. The next tick asks its successor. */
+	if (outcome->result == BLOCK_STALE)
+		return;
 	volume->refusal = outcome->result == 0 && outcome->length != sizeof(volume->reply)
 	                          ? BLOCK_INVALID
 	                          : outcome->result;
@@ -274,6 +277,7 @@ static void open_export(struct volume *volume)
 
 void volume_doubt(struct volume *volume)
 {
+	volume->refusal = 0;
 	if (volume->state != VOLUME_OPEN)
 		return;
 	volume->state = VOLUME_CLOSED;

@@ -133,6 +133,16 @@ class Failures(GatewayCase):
         self.start_gateway()
         self.assertEqual(self.attach().read(0, 4), bytes(4))
 
+    def test_a_target_that_is_stopped_in_good_order(self) -> None:
+        self.start_on_file()
+        client = self.attach()
+        self.assertEqual(client.write(0, b"one"), 0)
+        self.target.terminate()
+        self.assert_succeeded(self.finish(self.target))
+        client.send_write(3, b"two")
+        self.start_target("disk")
+        self.assertEqual((client.receive().error, client.read(0, 6)), (0, b"onetwo"))
+
     def test_a_resized_file(self) -> None:
         self.start_on_file()
         client = self.attach()
