@@ -65,6 +65,7 @@ class LustreCase(Case):
         self.kernel.stop()
         self.kernel.take_complaints()  # it has some at every shutdown
         self.kernel.start(self.setup)
+        self.expected_complaints.append("Stale connection request")  # how weft learns of it
 
     def new_nid(self, net: str) -> str:
         address = f"192.0.2.{next(unused_hosts)}"
@@ -212,12 +213,14 @@ class Suites:
                     self.assertEqual(session.errors().get(counted_by), 1)
             self.kernel.run(inject(1))
             finished = self.execute(f"weft-perf bw {self.kernel_nid} --selftest --op get --verify "
-                                    f"--size 64k --iters 16 --depth 1 --nid {self.new_nid(self.net)} --json")
+                                    f"--size 64k --iters 16 --depth 1 --json "
+                                    f"--nid {self.new_nid(self.net)}")
             self.assertEqual((finished.returncode, json.loads(finished.stdout)["errors"]), (1, 1))
 
         def test_weft_perf_against_the_kernels_selftest(self) -> None:
+            self.kernel.reload_selftest()
             self.assert_perf_passes(f"bw {self.kernel_nid} --nid {self.nid}", MIB, 16)
-            self.assert_perf_passes(f"bw {self.kernel_nid}", 4 * KIB, 200)
+            self.assert_perf_passes(f"bw {self.kernel_nid}", 4 * KIB, 600)
             with self.kernel_moves(recv_count=50, send_count=50):
                 result = self.measure(f"lat {self.kernel_nid} --selftest --iters 50")
             self.assertEqual((result["iters"], result["errors"]), (50, 0))
@@ -305,7 +308,7 @@ class TunedRouter(LustreCase):
         self.assert_lst_passes(nid)
         sockets = self.kernel.run(f"ss -Htn state established dst {address_of(nid)}")
         # From each of the kernel's two NIDs: one for control, and some for bulk each way.
-        self.assertEqual(len(sockets.splitlines()), 2 * (1 + 2 * self.setup.conns_per_peer), sockets)
+        self.assertEqual(sockets.count("\n"), 2 * (1 + 2 * self.setup.conns_per_peer), sockets)
 
     def test_more_connections_over_o2ib(self) -> None:
         nid = self.new_nid("o2ib")
@@ -339,8 +342,9 @@ class TunedRouter(LustreCase):
         self.wait_until(have_called, "both have called their gateway again")
         for net, op in itertools.product(servers, ("put", "get")):
             with self.kernel_moves(route_length=4 * MIB):
-                result = self.measure(f"bw {servers[other[net]]} --op {op} --iters 4 --verify --nid "
-                                      f"{self.new_nid(net)} --route {other[net]}={FIRST}@{net}")
+                result = self.measure(f"bw {servers[other[net]]} --op {op} --iters 4 --verify "
+                                      f"--nid {self.new_nid(net)} "
+                                      f"--route {other[net]}={FIRST}@{net}")
             self.assertEqual((result["bytes"], result["verified"]), (4 * MIB, True))
 
 

@@ -15,6 +15,7 @@ RPC_BYTES = 160
 FEWEST_ROUTER_BUFFERS = "tiny_router_buffers=512 small_router_buffers=4096 large_router_buffers=256"
 NO_CALLERS = "ipproto tcp sport 988 blackhole"
 WAIT_S = 30  # for one answer: enough for an emulator, and a failing test ends soon
+LOAD_SELFTEST = f"insmod lnet_selftest.ko brw_srv_workitems=256 rpc_timeout={WAIT_S}"
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,12 @@ class Kernel:
                  # Only routing that the module is loaded with begins at once.
                  "lnetctl lnet configure --all",
                  f"ip rule delete {NO_CALLERS}",
-                 f"insmod lnet_selftest.ko brw_srv_workitems=256 rpc_timeout={WAIT_S}")
+                 LOAD_SELFTEST)
         self.setup = setup
+
+    def reload_selftest(self) -> None:
+        """An lst session leaves request buffers behind, which a client must not count on."""
+        self.run("rmmod lnet_selftest", LOAD_SELFTEST)
 
     def take_complaints(self) -> list[str]:
         """LNet's warnings and errors since the last call, and the kernel's own alarms."""
