@@ -334,7 +334,7 @@ class TunedRouter(LustreCase):
             self.serve(f"--nid {nid} --route {other[net]}={FIRST}@{net} --peer-timeout 20")
 
         def have_called() -> bool:
-            peers = self.kernel.run("lnetctl peer list")
+            peers = self.kernel.attempt("lnetctl peer list")[1]  # it fails while there are none
             return all(nid in peers for nid in servers.values())
 
         self.wait_until(have_called, "both have called their gateway")
