@@ -240,10 +240,10 @@ static enum step step(struct connection *connection)
 
 static void note_silence(struct connection *connection)
 {
-	if (connection->pieces_taken > 0 || connection->current != NULL)
+	if (connection->current != NULL)
 		return;
 	connection->overdue = false;
-	if (connection->gateway->drain_until_ms != 0)
+	if (connection->gateway->drain_until_ms != 0 && connection->pieces_taken == 0)
 		connection_end_input(connection);
 }
 

@@ -43,9 +43,10 @@ struct connection {
 	uint32_t filled;
 	uint32_t skip; /* bytes of input to throw away */
 	uint32_t calls;
-	uint32_t writing; /* of those calls */
-	bool long_writes; /* the latest request was one */
-	bool overdue;     /* the latest call timed out, and the client has not been idle since */
+	uint32_t writing;    /* of those calls */
+	uint32_t bare_calls; /* of those, with no buffer */
+	bool long_writes;    /* the latest request was one */
+	bool overdue; /* the latest call timed out, and the socket has not been empty since */
 	SLIST_HEAD(, request) free_requests;
 	struct piece_list free_pieces;
 	uint32_t pieces_taken;

@@ -18,8 +18,7 @@
 #define POLL_BUDGET  256U
 #define EPOLL_EVENTS 64
 #define TICK_MS      50
-#define DRAIN_MS     5000U
-#define FLUSH_MS     1000U /* the end of the drain, which a stalled client must not use up */
+#define DRAIN_MS     5000U /* for the clients, and as long again for the last flush */
 #define SILENT_MS    1000U /* after which a handshake gives way to a new client */
 #define SAY_FULL_MS  60000U
 /* Each size of buffer grows by doubling and never shrinks, so this is well above what is used. */
@@ -128,8 +127,8 @@ static void take_signal(struct gateway *gateway)
 		say_counts(gateway);
 		return;
 	}
-	/* A second one ends the wait. */
-	gateway->drain_until_ms = clock_ms() + (gateway->drain_until_ms == 0 ? DRAIN_MS : 0);
+	gateway->hurried = gateway->drain_until_ms != 0;
+	gateway->drain_until_ms = clock_ms() + DRAIN_MS;
 	listener_close(&gateway->listener);
 	gateway->listener_paused = false;
 	wake_all(gateway);
@@ -200,17 +199,12 @@ static void turn(struct gateway *gateway)
 
 	if (needs_ticks(gateway))
 		tick(gateway);
-	bool busy = weft_poll(gateway->worker, POLL_BUDGET) > 0;
-
-	busy |= serve_ready(gateway);
-	if (busy)
-		weft_flush(gateway->worker);
-	else if (idle_rest(&gateway->idle) && weft_arm(gateway->worker) == 0)
+	gateway->had_work |= weft_poll(gateway->worker, POLL_BUDGET) > 0;
+	gateway->had_work |= serve_ready(gateway);
+	if (weft_rest(gateway->worker, gateway->had_work) == 0)
 		timeout_ms = needs_ticks(gateway) ? TICK_MS : -1;
-	busy |= take_events(gateway, timeout_ms);
-	busy |= serve_ready(gateway);
-	if (busy)
-		idle_end(&gateway->idle);
+	gateway->had_work = take_events(gateway, timeout_ms);
+	gateway->had_work |= serve_ready(gateway);
 }
 
 static void on_last_flush(struct io *io, uint32_t error)
@@ -228,10 +222,9 @@ static void flush_at_last(struct gateway *gateway)
 		return;
 	*flush = (struct io){.done = on_last_flush,
 	                     .command = BLOCK_FLUSH,
-	                     .deadline_ms = gateway->drain_until_ms + DRAIN_MS};
+	                     .deadline_ms = clock_ms() + DRAIN_MS};
 	volume_submit(&gateway->volume, flush);
-	while (flush->done != NULL && gateway->volume.state == VOLUME_OPEN &&
-	       clock_ms() < gateway->drain_until_ms)
+	while (flush->done != NULL && gateway->volume.state == VOLUME_OPEN && !gateway->hurried)
 		turn(gateway);
 }
 
@@ -240,7 +233,7 @@ static void drain(struct gateway *gateway)
 	struct volume *const volume = &gateway->volume;
 	struct connection *connection;
 
-	while (gateway->clients > 0 && clock_ms() + FLUSH_MS < gateway->drain_until_ms)
+	while (gateway->clients > 0 && !gateway->hurried && clock_ms() < gateway->drain_until_ms)
 		turn(gateway);
 	flush_at_last(gateway);
 	if (volume_is_dirty(volume) && volume->state != VOLUME_LOST)
@@ -327,8 +320,7 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 {
 	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
 
-	*gateway = (struct gateway){
-		.options = options, .idle.mode = opts.wait_mode, .epoll_fd = -1, .signal_fd = -1};
+	*gateway = (struct gateway){.options = options, .epoll_fd = -1, .signal_fd = -1};
 	TAILQ_INIT(&gateway->connections);
 	STAILQ_INIT(&gateway->ready);
 	opts.workers = 1;

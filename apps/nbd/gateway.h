@@ -2,7 +2,6 @@
 #ifndef APPS_NBD_GATEWAY_H
 #define APPS_NBD_GATEWAY_H
 
-#include "nbd/idle.h"
 #include "nbd/options.h"
 #include "nbd/volume.h"
 
@@ -16,7 +15,6 @@ struct gateway {
 	struct weft_worker *worker;
 	struct listener listener;
 	struct volume volume;
-	struct idle idle;
 	int epoll_fd;
 	int signal_fd;
 	TAILQ_HEAD(, connection) connections; /* oldest first */
@@ -28,6 +26,8 @@ struct gateway {
 	uint64_t tick_ms;
 	uint64_t drain_until_ms; /* zero while it serves */
 	uint64_t said_full_ms;
+	bool hurried; /* by a second signal */
+	bool had_work;
 	bool listener_paused;
 	bool handshakes_wait;
 	struct io last_flush;

@@ -111,7 +111,8 @@ static bool departed_client_writes(const struct gateway *gateway)
 	for (other = TAILQ_FIRST(&gateway->connections); other != NULL;
 	     other = TAILQ_NEXT(other, link)) {
 		if (other->hung_up && other->phase == PHASE_TRANSMISSION &&
-		    (other->input_ended ? other->writing > 0 : other->ready || other->calls > 0))
+		    (other->input_ended ? other->writing > 0
+		                        : other->output_ended || other->ready || other->calls > 0))
 			return true;
 	}
 	return false;

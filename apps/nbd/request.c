@@ -9,6 +9,8 @@
 #include <sys/param.h>
 
 #define EXTENTS_BYTES 4096U
+/* These can be slow at no cost to their client, and the target has few slots for all clients. */
+#define MAX_BARE_CALLS 8U
 /* For those that waited in the socket while others timed out: enough to find a target back. */
 #define OVERDUE_HOLD_MS 500U
 
@@ -91,6 +93,7 @@ static void on_done(struct io *io, uint32_t error)
 	struct connection *const connection = piece->connection;
 
 	connection->calls--;
+	connection->bare_calls -= piece->charge == 0;
 	connection->writing -= io_writes(io);
 	connection->overdue = io->timed_out;
 	reply_for(piece, error);
@@ -108,6 +111,7 @@ static void submit(struct connection *connection, struct piece *piece)
 	if (request->left == 0)
 		connection->current = NULL;
 	connection->calls++;
+	connection->bare_calls += piece->charge == 0;
 	connection->writing += io_writes(&piece->io);
 	piece->io.deadline_ms =
 		clock_ms() + (connection->overdue ? MIN(hold_ms, OVERDUE_HOLD_MS) : hold_ms);
@@ -149,6 +153,8 @@ static enum step cut(struct connection *connection, struct request *request)
 {
 	const struct command *const command = &commands[request->command];
 
+	if (buffer_length(request) == 0 && connection->bare_calls == MAX_BARE_CALLS)
+		return STEP_BLOCKED;
 	if (request->command == NBD_CMD_READ && request->left > BLOCK_MAX_IO &&
 	    !connection->structured && connection->stream.request == NULL) {
 		if (connection->calls > 0)

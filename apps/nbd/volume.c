@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#define MAX_CALLS       (WEFT_RPC_MAX_DEPTH - 1) /* the last is for OPEN */
 #define OPEN_TIMEOUT_MS 30000U
 
 static void open_export(struct volume *volume);
@@ -76,16 +75,8 @@ static uint32_t take_answer(struct volume *volume, struct io *io,
 		say("%s serves '%s' again", volume->target, volume->name);
 	volume->missed = false;
 	volume->answers++;
-	if (outcome->result != 0) {
-		const bool sync_failed =
-			io->command == BLOCK_FLUSH ||
-			((io->flags & BLOCK_FUA) && outcome->result == BLOCK_IO_ERROR);
-
-		/* A kernel drops the pages that it could not write, and the next flush succeeds. */
-		if (sync_failed && (io->over_unflushed || volume_is_dirty(volume)))
-			lose(volume, "the target failed to flush it");
+	if (outcome->result != 0)
 		return nbd_error(outcome->result);
-	}
 	/* The rest of the buffer holds some earlier request's bytes. */
 	if (io->command == BLOCK_READ && outcome->length != io->length)
 		return NBD_EIO;
@@ -98,12 +89,47 @@ static uint32_t take_answer(struct volume *volume, struct io *io,
 	return 0;
 }
 
+/*
+ * A target that was stopped while it pulled into RAM reads on when it wakes, and would store the
+ * buffer's next contents. That is over once an OPEN made from now on has its reply.
+ */
+static void keep_buffer(struct volume *volume, struct io *io)
+{
+	volume->kept[volume->kept_count++] = io->buffer;
+	io->buffer = NULL;
+	volume_doubt(volume);
+}
+
+/* Returns whether all are gone. */
+static bool free_kept_buffers(struct volume *volume)
+{
+	if (volume->kept_count > volume->kept_before_open)
+		return false;
+	while (volume->kept_count > 0)
+		weft_buf_free(volume->worker, volume->kept[--volume->kept_count]);
+	return true;
+}
+
+/* A kernel drops the pages that it could not write, so a later flush that succeeds proves nothing.
+ */
+static bool reports_loss(const struct io *io, int32_t result)
+{
+	return (result == BLOCK_LOST ||
+	        (io->command == BLOCK_FLUSH && result != 0 && result != BLOCK_STALE)) &&
+	       (io->over_unflushed || volume_is_dirty(io->volume));
+}
+
 static void on_outcome(const struct weft_outcome *outcome, void *arg)
 {
 	struct io *const io = arg;
 	struct volume *const volume = io->volume;
 
 	volume->calls--;
+	if (outcome->status != 0 && outcome->delivery != WEFT_NEVER_SENT &&
+	    io->command == BLOCK_WRITE && io->length > WEFT_RPC_EAGER_DATA)
+		keep_buffer(volume, io);
+	if (outcome->status == 0 && !has_ended(volume) && reports_loss(io, outcome->result))
+		lose(volume, "the target failed to flush it");
 	if (has_ended(volume)) {
 		io->done(io, final_error(volume));
 	} else if (outcome->status != 0) {
@@ -161,7 +187,7 @@ static void dispatch(struct volume *volume)
 	struct io *io;
 
 	while ((io = TAILQ_FIRST(&volume->queue)) != NULL && volume->state != VOLUME_CLOSED &&
-	       (volume->calls < MAX_CALLS || has_ended(volume))) {
+	       (volume->calls < VOLUME_MAX_CALLS || has_ended(volume))) {
 		dequeue(volume, io);
 		if (has_ended(volume))
 			io->done(io, final_error(volume));
@@ -236,7 +262,7 @@ static void on_opened(const struct weft_outcome *outcome, void *arg)
 	volume->opening = false;
 	if (has_ended(volume))
 		return;
-	if (outcome->status != 0) {
+	if (outcome->status != 0 || !free_kept_buffers(volume)) {
 		open_export(volume);
 		return;
 	}
@@ -272,6 +298,7 @@ static void open_export(struct volume *volume)
 	                               .arg = volume};
 
 	memcpy(request.name, volume->name, length);
+	volume->kept_before_open = volume->kept_count;
 	volume->opening = weft_call(volume->client, &call, NULL) == 0;
 }
 
@@ -308,7 +335,7 @@ int volume_start(struct volume *volume, struct weft_worker *worker, struct weft_
 	                                      .server.nid = target,
 	                                      .depth = WEFT_RPC_MAX_DEPTH};
 
-	*volume = (struct volume){.name = name};
+	*volume = (struct volume){.worker = worker, .name = name};
 	TAILQ_INIT(&volume->queue);
 	weft_nid_format(target, volume->target);
 	const int rc = weft_client_open(worker, &opts, &volume->client);

@@ -10,6 +10,8 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#define VOLUME_MAX_CALLS (WEFT_RPC_MAX_DEPTH - 1) /* the last is for OPEN */
+
 struct io;
 
 /** @p error is zero or an enum nbd_error. May run within volume_submit(). */
@@ -18,7 +20,7 @@ typedef void io_fn(struct io *io, uint32_t error);
 /** One call of the block service. */
 struct io {
 	io_fn *done;
-	void *buffer;
+	void *buffer; /* from the pool; if a WRITE fails, the volume may keep it and leave NULL */
 	uint64_t offset;
 	uint64_t deadline_ms;
 	uint32_t length;
@@ -42,6 +44,7 @@ enum volume_state {
 };
 
 struct volume {
+	struct weft_worker *worker;
 	struct weft_client *client;
 	const char *name;
 	char target[WEFT_NID_TEXT];
@@ -59,6 +62,10 @@ struct volume {
 	uint32_t calls;
 	uint32_t waiting;
 	TAILQ_HEAD(io_queue, io) queue;
+	/* Buffers of failed writes. No call is made while there are any, which bounds them. */
+	void *kept[VOLUME_MAX_CALLS];
+	uint32_t kept_count;
+	uint32_t kept_before_open;
 };
 
 static inline bool io_writes(const struct io *io)

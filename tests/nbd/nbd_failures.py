@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 import uuid
 from pathlib import Path
 
@@ -25,6 +26,11 @@ class Failures(GatewayCase):
     def start_on_file(self) -> None:
         self.disk = self.make_file("disk", 16 * MIB)
         self.start_both("disk")
+
+    def start_with_hold(self, hold: str) -> None:
+        self.start_gateway(f"--hold {hold}")
+        self.start_target()
+        self.wait_until(lambda: bool(self.said("opened")), "it has opened the export")
 
     def restart(self, store: str = "disk") -> None:
         self.kill(self.target)
@@ -120,6 +126,53 @@ class Failures(GatewayCase):
         self.target.send_signal(signal.SIGCONT)
         for client in clients:
             self.assertEqual([client.receive().data() for _ in range(500)], [b"\0"] * 500)
+
+    def test_a_client_has_few_calls_without_data(self) -> None:
+        self.start_both()
+        client = self.attach()
+        self.freeze_target()
+        client.socket.sendall(b"".join(client.header(nbd.ZERO, 0, MIB) for _ in range(64)))
+        self.await_counts(calls=8)
+        self.target.send_signal(signal.SIGCONT)
+        self.assertEqual([client.receive().error for _ in range(64)], [0] * 64)
+
+    def test_a_failed_writes_buffer_is_kept_until_the_target_answers(self) -> None:
+        self.start_with_hold("300ms")
+        client = self.attach()
+        # On a busy machine, a target that is there can miss so short a deadline too.
+        self.wait_until(lambda: client.write(0, bytes(MIB)) == 0, "a write succeeds")
+        self.freeze_target()
+        self.assertEqual([client.write(at, b"x" * MIB) for at in (0, MIB)], [nbd.EIO] * 2)
+        self.await_counts(buffers=1, calls=0, waiting=0)
+        self.target.send_signal(signal.SIGCONT)
+        self.await_counts(buffers=0)
+        self.wait_until(lambda: client.write(0, bytes(MIB)) == 0, "it recovers")
+
+    def test_a_fresh_request_is_held_in_full_after_another_has_failed(self) -> None:
+        self.start_with_hold("1s")
+        client = self.attach()
+        self.freeze_target()
+        client.send(nbd.READ, 0, 1)
+        time.sleep(0.7)
+        client.send(nbd.READ, 1, 1)
+        self.assertEqual(client.receive().error, nbd.EIO)
+        self.counts()
+        start = time.monotonic()
+        client.send(nbd.READ, 2, 1)
+        self.assertEqual([client.receive().error, client.receive().error], [nbd.EIO] * 2)
+        self.assertGreater(time.monotonic() - start, 0.9)
+        self.target.send_signal(signal.SIGCONT)
+
+    def test_a_deaf_client_does_not_prevent_the_last_flush(self) -> None:
+        self.start_on_file()
+        client = self.attach()
+        self.assertEqual(client.write(0, b"unflushed"), 0)
+        client.send(nbd.READ, 0, 16 * MIB)
+        client.take(1)
+        self.gateway.terminate()
+        finished = self.finish(self.gateway)
+        self.assert_succeeded(finished)
+        self.assertNotIn("not flushed", finished.stderr)
 
     def test_a_restarted_ram_export(self) -> None:
         self.start_both()
@@ -239,4 +292,4 @@ class Failures(GatewayCase):
 
 
 if __name__ == "__main__":
-    main(at_once=4)
+    main(at_once=6)
