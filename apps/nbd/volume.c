@@ -110,8 +110,7 @@ static bool free_kept_buffers(struct volume *volume)
 	return true;
 }
 
-/* A kernel drops the pages that it could not write, so a later flush that succeeds proves nothing.
- */
+/* A kernel drops the pages that it could not write, so no later flush makes up for it. */
 static bool reports_loss(const struct io *io, int32_t result)
 {
 	return (result == BLOCK_LOST ||
