@@ -45,6 +45,7 @@ private_includes = include_directories('.')
 subdir('mempool')
 subdir('pmd')
 subdir('engine')
+libraries += admin_libraries + config_libraries
 
 # Tests link this to reach below the public header; everyone else links `weft_dep`.
 weft_internal = static_library(

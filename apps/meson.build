@@ -1,23 +1,18 @@
 # The programs see the public header and this folder, and nothing else of the tree.
 apps_includes = include_directories('.')
 
+subdir('common')
+
 apps_libraries = [weft_dep, threads, dependency('jansson')]
 apps_shared = static_library(
   'apps-shared',
+  common_sources,
   files(
     'bench/buffer.c',
     'bench/protocol.c',
     'bench/server.c',
     'bench/service.c',
     'bench/session.c',
-    'common/alarm.c',
-    'common/cli.c',
-    'common/fabric.c',
-    'common/json.c',
-    'common/network.c',
-    'common/startup.c',
-    'common/text.c',
-    'common/warning.c',
     'selftest/call.c',
     'selftest/framework.c',
     'selftest/node.c',
@@ -38,7 +33,10 @@ apps_dep = declare_dependency(
 )
 
 subdir('block')
+subdir('doctor')
 subdir('nbd')
+subdir('nfs')
+subdir('weftctl')
 
 weft_nbd = executable('weft-nbd', nbd_sources, dependencies: apps_dep)
 
@@ -46,8 +44,8 @@ weftd = executable('weftd', 'weftd/main.c', block_sources, dependencies: [apps_d
 
 weftctl = executable(
   'weftctl',
-  files('weftctl/main.c', 'weftctl/output.c', 'weftctl/ping.c'),
-  dependencies: apps_dep,
+  weftctl_sources + doctor_sources,
+  dependencies: [apps_dep, weftctl_libraries],
 )
 
 perf_timing_sources = files('perf/samples.c', 'perf/ticks.c')

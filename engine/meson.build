@@ -1,6 +1,9 @@
+subdir('admin')
+subdir('config')
 subdir('eal')
+subdir('rpcrdma')
 
-engine_sources = eal_sources + files(
+engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources + files(
   'core/arrival.c',
   'core/conn.c',
   'core/control.c',

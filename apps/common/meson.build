@@ -1,0 +1,10 @@
+common_sources = files(
+  'alarm.c',
+  'cli.c',
+  'fabric.c',
+  'json.c',
+  'network.c',
+  'startup.c',
+  'text.c',
+  'warning.c',
+)

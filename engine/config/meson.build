@@ -1,0 +1,2 @@
+config_sources = files()
+config_libraries = []

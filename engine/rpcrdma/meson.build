@@ -1,0 +1,1 @@
+rpcrdma_sources = files()
