@@ -11,7 +11,7 @@
 #define MIB            (UINT64_C(1) << 20)
 
 /* A new field needs a default and a range below. */
-static_assert(sizeof(struct weft_engine_opts) == 184, "the options have no hidden padding");
+static_assert(sizeof(struct weft_engine_opts) == 200, "the options have no hidden padding");
 static_assert(sizeof(struct weft_op) == 88, "an operation has no hidden padding");
 static_assert(sizeof(struct weft_entry) == 96, "an entry has no hidden padding");
 static_assert(sizeof(struct weft_region_opts) == 40, "a region has no hidden padding");
@@ -87,7 +87,7 @@ static const struct setting {
 	uint32_t least;
 	uint32_t most;
 } settings[] = {
-	SETTING(flags, 0, 0, 2 * WEFT_ENGINE_ROUTER - 1),
+	SETTING(flags, 0, 0, 2 * WEFT_ENGINE_CONTROL - 1),
 	SETTING(nid_count, 0, 0, WEFT_MAX_NIDS),
 	SETTING(workers, 0, 1, WEFT_MAX_WORKERS),
 	SETTING(wait_mode, 0, 0, WEFT_WAIT_SLEEP),
@@ -110,6 +110,7 @@ static const struct setting {
 	SETTING(rdma_tos, 0, 1, UINT8_MAX),
 	SETTING(route_count, 0, 0, WEFT_MAX_ROUTES),
 	SETTING(router_credits, 8, 1, LINK_MAX_DEPTH),
+	SETTING(peer_count, 0, 0, WEFT_MAX_PEERS),
 };
 
 static int check_nids(const struct weft_engine_opts *opts, struct weft_error *error)
@@ -169,5 +170,10 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 	if (opts->route_count && !opts->routes)
 		return FAIL(error, -EINVAL,
 		            "route_count is set but routes is NULL; give the routes");
+	if (opts->peer_count && !opts->peers)
+		return FAIL(error, -EINVAL, "peer_count is set but peers is NULL; give the peers");
+	if (opts->reserved)
+		return FAIL(error, -E2BIG,
+		            "the options use fields of a newer release; upgrade libweft");
 	return check_nids(opts, error);
 }

@@ -30,6 +30,7 @@ extern "C" {
 #define WEFT_MAX_NIDS     8U
 #define WEFT_MAX_RAILS    16U /* of one peer; further NIDs are not used */
 #define WEFT_MAX_ROUTES   64U
+#define WEFT_MAX_PEERS    4096U /* that are configured; discovery finds any number */
 
 struct weft_engine;
 struct weft_worker;
@@ -87,6 +88,11 @@ struct weft_route {
  * Thread: any. Errors: -EINVAL, explained in @p error unless that is NULL.
  */
 WEFT_API int weft_route_parse(const char *text, struct weft_route *route, struct weft_error *error);
+
+/** NIDs that are one peer, whatever discovery says of them. All are on tcp or o2ib. */
+struct weft_peer {
+	struct weft_nid nids[WEFT_MAX_RAILS]; /* the primary is first, and zeros are last */
+};
 
 /* ---- Events ---- */
 
@@ -208,6 +214,8 @@ enum weft_hugepages {
 #define WEFT_ENGINE_NO_DISCOVERY 0x10U
 /** Forward messages between the engine's networks, as an LNet router. */
 #define WEFT_ENGINE_ROUTER 0x20U
+/** Answer weftctl on a socket in the runtime folder, and DPDK's telemetry if EAL has that on. */
+#define WEFT_ENGINE_CONTROL 0x40U
 
 enum weft_rdma_driver {
 	WEFT_RDMA_VERBS,
@@ -259,6 +267,9 @@ struct weft_engine_opts {
 	uint32_t router_credits;   /* messages of one connection being forwarded; default 8 */
 	uint64_t router_max_bytes; /* pool buffers for forwarding; default half of the pool */
 	uint64_t lazy_max_bytes;   /* PUTs from tcp that wait for an entry; default 64 MiB */
+	const struct weft_peer *peers;
+	uint32_t peer_count;
+	uint32_t reserved;
 };
 
 /**
