@@ -40,6 +40,8 @@ subdir('weftctl')
 
 weft_nbd = executable('weft-nbd', nbd_sources, dependencies: apps_dep)
 
+weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep)
+
 weftd = executable('weftd', 'weftd/main.c', block_sources, dependencies: [apps_dep, liburing])
 
 weftctl = executable(

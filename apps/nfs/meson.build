@@ -1,1 +1,1 @@
-nfs_sources = files()
+nfs_sources = files('main.c')
