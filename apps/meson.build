@@ -36,18 +36,34 @@ subdir('block')
 subdir('doctor')
 subdir('nbd')
 subdir('nfs')
-subdir('weftctl')
 
-weft_nbd = executable('weft-nbd', nbd_sources, dependencies: apps_dep)
+# A meson.build in weftctl/ would put a folder where the program goes.
+weftctl_sources = files('weftctl/main.c', 'weftctl/output.c', 'weftctl/ping.c')
+weftctl_libraries = []
 
-weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep)
+installed = {
+  'install': true,
+  # Under another prefix, the loader may not look where the library is.
+  'install_rpath': get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
+}
 
-weftd = executable('weftd', 'weftd/main.c', block_sources, dependencies: [apps_dep, liburing])
+weft_nbd = executable('weft-nbd', nbd_sources, dependencies: apps_dep, kwargs: installed)
+
+weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep, kwargs: installed)
+
+weftd = executable(
+  'weftd',
+  'weftd/main.c',
+  block_sources,
+  dependencies: [apps_dep, liburing],
+  kwargs: installed,
+)
 
 weftctl = executable(
   'weftctl',
   weftctl_sources + doctor_sources,
   dependencies: [apps_dep, weftctl_libraries],
+  kwargs: installed,
 )
 
 perf_timing_sources = files('perf/samples.c', 'perf/ticks.c')
@@ -77,4 +93,5 @@ weft_perf = executable(
     'perf/verify.c',
   ),
   dependencies: perf_deps,
+  kwargs: installed,
 )
