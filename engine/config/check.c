@@ -1,0 +1,161 @@
+/* Whether NIDs, routes and peers fit together, judged without an engine. */
+#include <stdlib.h>
+
+#include "engine/config/reader.h"
+#include "engine/core/nid.h"
+#include "engine/core/options.h"
+
+struct check {
+	const struct report *report;
+	const struct weft_engine_opts *opts;
+	const struct origins *origins;
+};
+
+struct rail {
+	struct weft_nid nid;
+	struct place at;
+};
+
+/* The index of the first own NID on @p net, or -1. */
+static int own_on(const struct weft_engine_opts *opts, uint32_t net)
+{
+	for (uint32_t i = 0; i < opts->nid_count; i++)
+		if (nid_net(opts->nids[i]) == net)
+			return (int)i;
+	return -1;
+}
+
+static bool is_own(const struct weft_engine_opts *opts, struct weft_nid nid)
+{
+	for (uint32_t i = 0; i < opts->nid_count; i++)
+		if (opts->nids[i].value == nid.value)
+			return true;
+	return nid_type(nid) == NET_LO;
+}
+
+static int check_route(const struct check *check, uint32_t index)
+{
+	const struct weft_engine_opts *opts = check->opts;
+	const struct origins *origins = check->origins;
+	const struct weft_route *route = &opts->routes[index];
+	const int own = own_on(opts, route->net);
+
+	if (!route->net || route->net >> 16 == NET_LO || route->reserved)
+		return REFUSE(check->report, origins->route_nets[index],
+		              "a route leads to no network; set it with weft_route_parse()");
+	if (own >= 0)
+		return REFUSE(check->report, origins->route_nets[index],
+		              "%s%s is on %s, which needs no route; remove the route",
+		              NID_TEXT(opts->nids[own]), LINE_TEXT(origins->nids[own]),
+		              NET_TEXT(route->net));
+	/* An initiator is on every network. */
+	if (is_own(opts, route->gateway) ||
+	    (opts->nid_count && own_on(opts, nid_net(route->gateway)) < 0))
+		return REFUSE(check->report, origins->gateways[index],
+		              "gateway %s is not a neighbour; give another node's NID on a network "
+		              "that this one is on",
+		              NID_TEXT(route->gateway));
+	for (uint32_t i = 0; i < opts->route_count; i++) {
+		if (opts->routes[i].net == nid_net(route->gateway))
+			return REFUSE(check->report, origins->gateways[index],
+			              "gateway %s is not a neighbour, since a route%s leads to its "
+			              "network; remove one of the two",
+			              NID_TEXT(route->gateway), LINE_TEXT(origins->route_nets[i]));
+		if (i < index && opts->routes[i].net == route->net &&
+		    opts->routes[i].gateway.value == route->gateway.value)
+			return REFUSE(check->report, origins->gateways[index],
+			              "the route to %s by %s is given twice%s; give it once",
+			              NET_TEXT(route->net), NID_TEXT(route->gateway),
+			              LINE_TEXT(origins->gateways[i]));
+	}
+	return 0;
+}
+
+static int by_nid_and_line(const void *left, const void *right)
+{
+	const struct rail *a = left;
+	const struct rail *b = right;
+
+	if (a->nid.value != b->nid.value)
+		return a->nid.value < b->nid.value ? -1 : 1;
+	return (a->at.line > b->at.line) - (a->at.line < b->at.line);
+}
+
+/* @p rails has room for the own NIDs and those of every peer. */
+static int check_nids(const struct check *check, struct rail *rails)
+{
+	const struct weft_engine_opts *opts = check->opts;
+	const struct origins *origins = check->origins;
+	size_t count = 0;
+
+	for (uint32_t i = 0; i < opts->nid_count; i++)
+		rails[count++] = (struct rail){opts->nids[i], origins->nids[i]};
+	for (uint32_t i = 0; i < opts->peer_count; i++) {
+		for (uint32_t j = 0; j < WEFT_MAX_RAILS; j++) {
+			const struct weft_nid nid = opts->peers[i].nids[j];
+			const struct place at =
+				origins->peers ? origins->peers[i][j] : (struct place){0};
+
+			if (j && !nid.value)
+				break;
+			if (!nid_is_on_network(nid))
+				return REFUSE(
+					check->report, at,
+					"%s cannot be a configured peer's; give NIDs on tcp or o2ib",
+					NID_TEXT(nid));
+			rails[count++] = (struct rail){nid, at};
+		}
+	}
+	qsort(rails, count, sizeof(*rails), by_nid_and_line);
+	for (size_t i = 1; i < count; i++)
+		if (rails[i].nid.value == rails[i - 1].nid.value)
+			return REFUSE(check->report, rails[i].at,
+			              "%s is given twice%s; a NID belongs to one node, so keep one",
+			              NID_TEXT(rails[i].nid), LINE_TEXT(rails[i - 1].at));
+	return 0;
+}
+
+static int check_router(const struct check *check)
+{
+	const struct weft_engine_opts *opts = check->opts;
+
+	/* A file without NIDs may get them from flags, or be imported into an engine. */
+	if (!(opts->flags & WEFT_ENGINE_ROUTER) || (check->report->file && !opts->nid_count))
+		return 0;
+	for (uint32_t i = 1; i < opts->nid_count; i++)
+		if (nid_net(opts->nids[i]) != nid_net(opts->nids[0]))
+			return 0;
+	if (!check->report->file)
+		return REFUSE(check->report, (struct place){0},
+		              "a router joins networks; give it NIDs on two or more");
+	return REFUSE(
+		check->report, check->origins->settings[SET_ROUTER],
+		"a router joins networks, but net has only %s%s; add another, or turn routing off",
+		NET_TEXT(nid_net(opts->nids[0])), LINE_TEXT(check->origins->nids[0]));
+}
+
+int config_check_topology(const struct report *report, const struct weft_engine_opts *opts,
+                          const struct origins *origins)
+{
+	const struct check check = {report, opts, origins};
+	struct rail *rails =
+		calloc(WEFT_MAX_NIDS + (size_t)opts->peer_count * WEFT_MAX_RAILS, sizeof(*rails));
+	int status = rails ? check_nids(&check, rails) : report_no_memory(report);
+
+	free(rails);
+	if (!status)
+		status = check_router(&check);
+	for (uint32_t i = 0; i < opts->route_count && !status; i++)
+		status = check_route(&check, i);
+	return status;
+}
+
+int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error)
+{
+	static const struct origins nowhere;
+	struct weft_engine_opts whole;
+	const int status = options_read(opts, &whole, error);
+
+	return status ? status
+	              : config_check_topology(&(struct report){.error = error}, &whole, &nowhere);
+}

@@ -1,0 +1,78 @@
+/* The stores that weftd serves. */
+#include <string.h>
+
+#include "engine/config/reader.h"
+
+#define MAX_RAM_BYTES (UINT64_C(64) << 40)
+
+static int check_name(const struct report *report, const struct doc_export *first,
+                      const struct doc_export *entry)
+{
+	const struct value *name = &entry->name;
+
+	if (!*name->text || strlen(name->text) > WEFT_MAX_EXPORT_NAME)
+		return REFUSE(report, name->at, "it is empty or too long; give 1 to %u bytes",
+		              WEFT_MAX_EXPORT_NAME);
+	for (const struct doc_export *other = first; other < entry; other++)
+		if (strcmp(other->name.text, name->text) == 0)
+			return REFUSE(report, name->at, "'%.64s' is given twice%s; rename one",
+			              name->text, LINE_TEXT(other->name.at));
+	return 0;
+}
+
+static int read_store(const struct report *report, const struct doc_export *entry,
+                      struct weft_export *export)
+{
+	const struct scalar_rule size = {SCALAR_BYTES, 1, MAX_RAM_BYTES, NULL};
+	const char *path = entry->path.text;
+
+	if (!path && !entry->ram.text)
+		return REFUSE(report, entry->at,
+		              "this entry has no 'path' and no 'ram'; add one of them");
+	if (path && entry->ram.text)
+		return REFUSE(report, entry->ram.at, "path%s names the store too; keep one",
+		              LINE_TEXT(entry->path.at));
+	if (scalar_check_path(report, &entry->path))
+		return -EINVAL;
+	export->path = path;
+	return scalar_read(report, &entry->ram, size, &export->ram_bytes);
+}
+
+static int read_allowed(const struct report *report, const struct doc_list *list,
+                        struct weft_nid *nids)
+{
+	char *const *texts = list->items;
+
+	/* Taking out the last NID must not open the export to all. */
+	if (list->at.line && !list->count)
+		return REFUSE(report, list->at,
+		              "the list is empty; add a NID, or remove the key to admit everyone");
+	for (uint32_t i = 0; i < list->count; i++)
+		if (config_read_nid(report, &(struct value){list->at, texts[i]}, &nids[i]))
+			return -EINVAL;
+	return 0;
+}
+
+int config_read_exports(struct reader *reader)
+{
+	const struct scalar_rule yes_or_no = {.kind = SCALAR_SWITCH};
+	struct weft_config *config = reader->config;
+	const struct doc_export *entries = config->document->exports.items;
+
+	config->export_count = config->document->exports.count;
+	for (uint32_t i = 0; i < config->export_count; i++) {
+		struct weft_export *export = &config->exports[i];
+		uint64_t read_only = 0;
+
+		if (check_name(reader->report, entries, &entries[i]) ||
+		    read_store(reader->report, &entries[i], export) ||
+		    scalar_read(reader->report, &entries[i].read_only, yes_or_no, &read_only) ||
+		    read_allowed(reader->report, &entries[i].allowed, config->allowed[i]))
+			return -EINVAL;
+		export->name = entries[i].name.text;
+		export->allowed = config->allowed[i];
+		export->allowed_count = entries[i].allowed.count;
+		export->flags = read_only ? WEFT_EXPORT_READ_ONLY : 0;
+	}
+	return 0;
+}

@@ -1,0 +1,90 @@
+/*
+ * weft's configuration file: YAML in the shape of `lnetctl export`, as docs/configuration.md
+ * describes it. weft.h's rules hold here too. No call starts EAL, and any thread may make any.
+ */
+#ifndef WEFT_CONFIG_H
+#define WEFT_CONFIG_H
+
+#include <weft/weft.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEFT_MAX_CONFIG_BYTES (16U << 20)
+#define WEFT_MAX_EXPORTS      64U
+#define WEFT_MAX_EXPORT_NAME  255U /* bytes */
+#define WEFT_MAX_ALLOWED      64U  /* NIDs of one export */
+
+/** A file that has been read and found right. It owns all that the calls below point to. */
+struct weft_config;
+
+/**
+ * Read the file at @p path. An interface that has no NID beside it is looked up on this host.
+ * Errors, explained in @p error unless that is NULL: -EINVAL, with the file, line and key;
+ *         -EFBIG more than WEFT_MAX_CONFIG_BYTES; -ENOMEM; those of open() and read().
+ */
+WEFT_API int weft_config_load(const char *path, struct weft_config **config,
+                              struct weft_error *error);
+
+/** The same from @p length bytes of text, which messages call @p name. */
+WEFT_API int weft_config_parse(const char *text, size_t length, const char *name,
+                               struct weft_config **config, struct weft_error *error);
+
+/** @p config may be NULL. */
+WEFT_API void weft_config_free(struct weft_config *config);
+
+/**
+ * Fill @p opts, up to its `size`. What the file leaves out is zero, as are the handlers.
+ * Errors: -EINVAL no size; -E2BIG the file sets a field that lies beyond it.
+ */
+WEFT_API int weft_config_engine_opts(const struct weft_config *config,
+                                     struct weft_engine_opts *opts);
+
+/** Line @p index of those for the user, on settings that have no effect; NULL past the last. */
+WEFT_API const char *weft_config_note(const struct weft_config *config, uint32_t index);
+
+/** What is for the program around the engine. Later releases add fields at the end. */
+struct weft_host_config {
+	const char *cores;           /* for EAL's -l, such as "2-3"; or NULL */
+	uint32_t selftest;           /* non-zero: be a node of lnet_selftest */
+	uint32_t selftest_timeout_s; /* zero if not given */
+};
+
+WEFT_API const struct weft_host_config *weft_config_host(const struct weft_config *config);
+
+#define WEFT_EXPORT_READ_ONLY 0x1U
+
+/** A store that weftd serves. Later releases add fields at the end. */
+struct weft_export {
+	const char *name;
+	const char *path; /* NULL for RAM */
+	uint64_t ram_bytes;
+	const struct weft_nid *allowed;
+	uint32_t allowed_count; /* zero admits everyone */
+	uint32_t flags;         /* WEFT_EXPORT_* */
+};
+
+/** Export @p index, or NULL past the last. */
+WEFT_API const struct weft_export *weft_config_export(const struct weft_config *config,
+                                                      uint32_t index);
+
+/**
+ * Find what weft_engine_create() would refuse in @p opts on any host, such as after changing them.
+ * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG.
+ */
+WEFT_API int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error);
+
+/**
+ * Write YAML that loads as @p opts, but for the handlers and WEFT_ENGINE_CONTROL.
+ * Ownership: free() @p text, which ends with a NUL.
+ * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -ENOMEM.
+ */
+WEFT_API int weft_config_format(const struct weft_engine_opts *opts, char **text,
+                                struct weft_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

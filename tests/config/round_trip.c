@@ -1,0 +1,156 @@
+/* Seeded properties: what is formatted reads back, and damaged text is read or explained. */
+#include <errno.h>
+
+#include "engine/config/settings.h"
+#include "engine/core/nid.h"
+#include "tests/config/support.h"
+
+#define ROUNDS     300U
+#define MOST_PEERS 5U
+
+struct sample {
+	struct settings settings;
+	struct weft_nid nids[WEFT_MAX_NIDS];
+	struct weft_route routes[WEFT_MAX_ROUTES];
+	struct weft_peer peers[MOST_PEERS];
+	uint32_t addresses; /* given out so far */
+};
+
+/* An end of the range, a round number, or any. */
+static uint64_t draw_number(struct random *random, struct scalar_rule rule)
+{
+	const uint64_t any = rule.least + random_next(random) % (rule.most - rule.least + 1);
+	const uint64_t picks[] = {rule.least, rule.most, any, MAX_OF(any >> 20 << 20, rule.least),
+	                          MAX_OF(any / 1000 * 1000, rule.least)};
+
+	return picks[random_below(random, ARRAY_SIZE(picks))];
+}
+
+static void draw_settings(struct random *random, struct settings *settings)
+{
+	static const char *const folders[] = {
+		"/run/weft", "/a: b #c", "/'\"\\", "/line\nbreak\t", "/caf\xc3\xa9 ", "/[x]{y}*&!",
+	};
+	struct weft_engine_opts *opts = &settings->opts;
+
+	for (const struct setting *s = config_settings; s < config_settings + SETTINGS; s++)
+		if (s->offset < sizeof(*opts) && s->rule.kind != SCALAR_WORDS &&
+		    random_below(random, 2))
+			setting_put(settings, s,
+			            s->bit ? random_below(random, 2)
+			                   : draw_number(random, s->rule));
+	if (random_below(random, 2))
+		opts->runtime_dir = folders[random_below(random, ARRAY_SIZE(folders))];
+	opts->router_max_bytes = MIN_OF(opts->router_max_bytes,
+	                                opts->pool_max_bytes ? opts->pool_max_bytes : 256 * MIB);
+}
+
+static struct weft_nid draw_nid(struct random *random, struct sample *sample, uint32_t types)
+{
+	static const enum net_type all[] = {NET_TCP, NET_O2IB, NET_SHM};
+
+	return nid_make(all[random_below(random, types)], (uint16_t)random_below(random, 2),
+	                random_below(random, 1U << 20) << 12 | ++sample->addresses);
+}
+
+static struct weft_engine_opts *draw(struct random *random, struct sample *sample)
+{
+	struct weft_engine_opts *opts = &sample->settings.opts;
+	bool on_several = false;
+
+	*sample = (struct sample){.settings.opts = {.size = sizeof(*opts),
+	                                            .nids = sample->nids,
+	                                            .routes = sample->routes,
+	                                            .peers = sample->peers}};
+	draw_settings(random, &sample->settings);
+	opts->nid_count = random_below(random, WEFT_MAX_NIDS + 1);
+	for (uint32_t i = 0; i < opts->nid_count; i++) {
+		sample->nids[i] = draw_nid(random, sample, 3);
+		on_several |= nid_net(sample->nids[i]) != nid_net(sample->nids[0]);
+	}
+	if (!on_several)
+		opts->flags &= ~WEFT_ENGINE_ROUTER;
+	opts->route_count = opts->nid_count ? random_below(random, 4) : 0;
+	for (uint32_t i = 0; i < opts->route_count; i++)
+		sample->routes[i] = (struct weft_route){
+			.net = nid_net(draw_nid(random, sample, 3)) + 2,
+			.priority = (uint32_t)random_next(random) >> random_below(random, 32),
+			.gateway = {sample->nids[0].value ^ (i + 1) << 9}};
+	opts->peer_count = random_below(random, MOST_PEERS + 1);
+	for (uint32_t i = 0; i < opts->peer_count; i++)
+		for (uint32_t j = 1 + random_below(random, WEFT_MAX_RAILS); j-- > 0;)
+			sample->peers[i].nids[j] = draw_nid(random, sample, 2);
+	return opts;
+}
+
+static char *format(const struct weft_engine_opts *opts)
+{
+	struct weft_error error;
+	char *text = NULL;
+
+	if (weft_config_format(opts, &text, &error) != 0)
+		fail_msg("%s", error.text);
+	return text;
+}
+
+static void what_is_formatted_reads_back(void **state)
+{
+	struct random random = random_start(1);
+	struct sample sample;
+
+	(void)state;
+	for (uint32_t round = 0; round < ROUNDS; round++) {
+		const struct weft_engine_opts *opts = draw(&random, &sample);
+		char *text = format(opts);
+		struct weft_config *config = parse(text);
+
+		assert_non_null(strstr(text, "version: 1\n"));
+		assert_same_opts(opts_of(config), *opts);
+		assert_null(weft_config_note(config, 0));
+		weft_config_free(config);
+		free(text);
+	}
+}
+
+static void damage_is_read_or_explained(void **state)
+{
+	static const char marks[] = "\n\t :-#&*![]{},'\"|>?%@0\xff";
+	struct random random = random_start(2);
+	struct sample sample;
+	uint32_t refused = 0;
+
+	(void)state;
+	for (uint32_t round = 0; round < ROUNDS; round++) {
+		char *text = format(draw(&random, &sample));
+		const uint32_t length = (uint32_t)strlen(text);
+		struct weft_config *config = NULL;
+		struct weft_error error;
+
+		for (uint32_t i = random_below(&random, 3); i < 3; i++)
+			text[random_below(&random, length)] =
+				marks[random_below(&random, sizeof(marks))];
+		const int status = weft_config_parse(text, length, FILE_NAME, &config, &error);
+
+		if (status) {
+			assert_int_equal(status, -EINVAL);
+			assert_null(config);
+			assert_memory_equal(error.text, FILE_NAME ":", sizeof(FILE_NAME));
+			assert_in_range(error.text[sizeof(FILE_NAME)], '1', '9');
+			assert_non_null(strstr(error.text, "; "));
+			refused++;
+		}
+		weft_config_free(config);
+		free(text);
+	}
+	assert_in_range(refused, ROUNDS / 2, ROUNDS);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(what_is_formatted_reads_back),
+		cmocka_unit_test(damage_is_read_or_explained),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
