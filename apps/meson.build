@@ -53,9 +53,9 @@ weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep, kwargs: i
 
 weftd = executable(
   'weftd',
-  'weftd/main.c',
+  files('weftd/main.c', 'weftd/options.c'),
   block_sources,
-  dependencies: [apps_dep, liburing],
+  dependencies: [apps_dep, liburing, dependency('libsystemd')],
   kwargs: installed,
 )
 

@@ -69,6 +69,8 @@ int server_run(struct server *server, struct weft_error *error)
 	uint32_t grace_ms = DRAIN_MS;
 
 	hold_stop_signals();
+	if (server->on_stop != NULL)
+		server->on_stop();
 	/* An RPC takes several operations, and an engine that drains starts no more. */
 	if (server->guest.drain != NULL) {
 		server->guest.drain(server->guest.arg, GUEST_DRAIN_MS);

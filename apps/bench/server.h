@@ -19,7 +19,8 @@ struct server {
 	struct weft_engine *engine;
 	struct bench_service *service;
 	struct st_node *selftest;  /* or NULL */
-	struct server_guest guest; /* may be set before server_run() */
+	struct server_guest guest; /* these two may be set before server_run() */
+	void (*on_stop)(void);     /* before it drains */
 };
 
 /**

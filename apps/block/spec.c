@@ -3,11 +3,15 @@
 #include "common/cli.h"
 #include "common/text.h"
 
+#include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
 #define RAM_PREFIX    "ram:"
 #define ALLOW_PREFIX  "allow="
 #define MAX_RAM_BYTES (UINT64_C(64) << 40)
+
+static_assert(WEFT_MAX_EXPORT_NAME == BLOCK_MAX_NAME, "a configured name fits the protocol");
 
 /* What follows @p prefix, or NULL. */
 static const char *after(const char *text, const char *prefix)
@@ -88,5 +92,23 @@ void export_specs_add(struct export_specs *specs, const char *text)
 	while (*rest != '\0') {
 		rest = take_field(spec, rest + 1, field);
 		take_option(spec, field);
+	}
+}
+
+void export_specs_copy(struct export_specs *specs, const struct weft_config *config)
+{
+	const struct weft_export *given;
+
+	for (specs->count = 0; (given = weft_config_export(config, specs->count)) != NULL;) {
+		struct export_spec *const spec = &specs->items[specs->count++];
+
+		*spec = (struct export_spec){.ram_bytes = given->ram_bytes,
+		                             .read_only = given->flags & WEFT_EXPORT_READ_ONLY,
+		                             .allowed_count = given->allowed_count};
+		snprintf(spec->name, sizeof(spec->name), "%s", given->name);
+		snprintf(spec->path, sizeof(spec->path), "%s",
+		         given->path != NULL ? given->path : "");
+		memcpy(spec->allowed, given->allowed,
+		       given->allowed_count * sizeof(*spec->allowed));
 	}
 }

@@ -1,4 +1,4 @@
-/* What --export asks for. A wrong value ends the program with EXIT_USAGE. */
+/* What --export or the configuration asks for. A wrong value ends the program with EXIT_USAGE. */
 #ifndef APPS_BLOCK_SPEC_H
 #define APPS_BLOCK_SPEC_H
 
@@ -6,9 +6,10 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <weft/config.h>
 
-#define MAX_EXPORTS 64U
-#define MAX_ALLOWED 64U
+#define MAX_EXPORTS WEFT_MAX_EXPORTS
+#define MAX_ALLOWED WEFT_MAX_ALLOWED
 
 struct export_spec {
 	char name[BLOCK_MAX_NAME + 1];
@@ -26,5 +27,8 @@ struct export_specs {
 
 /** Add NAME=PATH or NAME=ram:SIZE, with any of ",ro" and ",allow=NID". */
 void export_specs_add(struct export_specs *specs, const char *text);
+
+/** Take the exports of a configuration file, in place of any others. */
+void export_specs_copy(struct export_specs *specs, const struct weft_config *config);
 
 #endif

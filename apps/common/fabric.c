@@ -161,10 +161,33 @@ bool fabric_take_option(struct fabric *fabric, int option, const char *value)
 		opts->rdma_tos = (uint32_t)cli_count("--tos", value, UINT8_MAX);
 		break;
 	case FABRIC_PRIVILEGED_PORT:
+		opts->flags &= ~WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT;
 		opts->flags |= privileged_port_flags(value);
 		break;
 	default:
 		return false;
 	}
+	if (option < FABRIC_NID)
+		fabric->given[option - FABRIC_WAIT] = value != NULL ? value : "";
 	return true;
+}
+
+void fabric_underlay(struct fabric *fabric, const struct weft_engine_opts *base)
+{
+	const struct weft_engine_opts flags = fabric->opts;
+
+	fabric->opts = *base;
+	if (flags.nid_count > 0)
+		fabric->opts.nid_count = flags.nid_count;
+	for (uint32_t i = 0; flags.nid_count == 0 && i < base->nid_count; i++)
+		fabric->nids[i] = base->nids[i];
+	if (flags.route_count > 0)
+		fabric->opts.route_count = flags.route_count;
+	for (uint32_t i = 0; flags.route_count == 0 && i < base->route_count; i++)
+		fabric->routes[i] = base->routes[i];
+	/* Again, since an option that names the default leaves no trace in its field. */
+	for (int option = FABRIC_WAIT; option < FABRIC_NID; option++) {
+		if (fabric->given[option - FABRIC_WAIT] != NULL)
+			fabric_take_option(fabric, option, fabric->given[option - FABRIC_WAIT]);
+	}
 }

@@ -34,12 +34,6 @@
 
 #define FABRIC_MAX_BYTES (UINT64_C(1024) << 30) /* of any allowance of memory */
 
-struct fabric {
-	struct weft_engine_opts opts; /* with the counts of the lists, but not their addresses */
-	struct weft_nid nids[WEFT_MAX_NIDS];
-	struct weft_route routes[WEFT_MAX_ROUTES];
-};
-
 enum fabric_option {
 	FABRIC_WAIT = 2 * CLI_FIRST_OPTION, /* above a program's own */
 	FABRIC_HUGEPAGES,
@@ -55,10 +49,17 @@ enum fabric_option {
 	FABRIC_RNR_RETRIES,
 	FABRIC_TOS,
 	FABRIC_PRIVILEGED_PORT,
-	FABRIC_NID,
-	FABRIC_ROUTE,
 	FABRIC_NO_DISCOVERY,
 	FABRIC_LAZY_MEMORY,
+	FABRIC_NID, /* the lists are last */
+	FABRIC_ROUTE,
+};
+
+struct fabric {
+	struct weft_engine_opts opts; /* with the counts of the lists, but not their addresses */
+	struct weft_nid nids[WEFT_MAX_NIDS];
+	struct weft_route routes[WEFT_MAX_ROUTES];
+	const char *given[FABRIC_NID - FABRIC_WAIT]; /* the text of the other options, or NULL */
 };
 
 /** Ends a program's table for cli_next(). */
@@ -87,6 +88,12 @@ enum fabric_option {
 
 /** Returns false if @p option, from cli_next(), is none of these. Exits on a wrong value. */
 bool fabric_take_option(struct fabric *fabric, int option, const char *value);
+
+/**
+ * Take from @p base whatever no option has set. A list is taken whole or not at all.
+ * Ownership: its peers and runtime folder are lent.
+ */
+void fabric_underlay(struct fabric *fabric, const struct weft_engine_opts *base);
 
 /** The result points into @p fabric. */
 struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric);

@@ -4,6 +4,7 @@ common_sources = files(
   'fabric.c',
   'json.c',
   'network.c',
+  'node.c',
   'startup.c',
   'text.c',
   'warning.c',

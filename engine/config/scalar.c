@@ -131,9 +131,6 @@ int scalar_read(const struct report *report, const struct value *value, struct s
 	if (rule.kind == SCALAR_CHOICE)
 		for (size_t i = 0; i <= rule.most; i++)
 			report_list(allowed, sizeof(allowed), rule.names[i], i, rule.most + 1);
-	else if (rule.kind != SCALAR_SWITCH && rule.most == UINT64_MAX)
-		(void)snprintf(allowed, sizeof(allowed), "%s above zero%s",
-		               quantities[rule.kind].name, quantities[rule.kind].examples);
 	else if (rule.kind != SCALAR_SWITCH)
 		(void)snprintf(allowed, sizeof(allowed), "%s from %s to %s%s",
 		               quantities[rule.kind].name, SCALAR_AS_TEXT(rule, rule.least),

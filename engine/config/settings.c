@@ -8,6 +8,7 @@
 #include "engine/core/options.h"
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
+#include "pmd/shm/wire.h"
 
 #define MIB     (UINT64_C(1) << 20)
 #define TIB     (UINT64_C(1) << 40)
@@ -70,10 +71,10 @@ const struct setting config_settings[SETTINGS] = {
 
 	[SET_HUGEPAGES]        = {IN(POOL, "hugepages"), CHOICE(hugepages, hugepages)},
 	[SET_POOL_MEMORY]      = {IN(POOL, "memory"), BYTES(pool_max_bytes, POOL_NODE_BYTES, TIB)},
-	[SET_LAZY_MEMORY]      = {IN(POOL, "lazy_memory"), BYTES(lazy_max_bytes, 1, UINT64_MAX)},
+	[SET_LAZY_MEMORY]      = {IN(POOL, "lazy_memory"), BYTES(lazy_max_bytes, 1, TIB)},
 
 	[SET_ANY_USER]         = {IN(SHM, "any_user"), FLAG(ANY_USER)},
-	[SET_MAILBOX_MEMORY]   = {IN(SHM, "mailbox_memory"), BYTES(mailbox_max_bytes, 1, UINT64_MAX)},
+	[SET_MAILBOX_MEMORY]   = {IN(SHM, "mailbox_memory"), BYTES(mailbox_max_bytes, sizeof(struct shm_mailbox), TIB)},
 	[SET_SPARE_MAILBOXES]  = {IN(SHM, "spare_mailboxes"), COUNT(spare_mailboxes, 1, 4096)},
 
 	[SET_DRIVER]           = {IN(RDMA, "driver"), CHOICE(rdma_driver, drivers)},

@@ -70,7 +70,7 @@ WEFT_API const struct weft_export *weft_config_export(const struct weft_config *
                                                       uint32_t index);
 
 /**
- * Find what weft_engine_create() would refuse in @p opts on any host, such as after changing them.
+ * Check the ranges of @p opts, and that its NIDs, routes and peers fit together, as for a file.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG.
  */
 WEFT_API int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error);

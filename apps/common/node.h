@@ -1,0 +1,32 @@
+/* What a node is to be: its configuration file, and the command line on top of that. */
+#ifndef APPS_COMMON_NODE_H
+#define APPS_COMMON_NODE_H
+
+#include "common/cli.h"
+#include "common/fabric.h"
+
+#include <weft/config.h>
+
+#define NODE_DEFAULT_NID "1@shm"
+
+struct node {
+	struct weft_config *file; /* or NULL */
+	struct fabric fabric;
+	struct eal_args eal; /* with the file's cores, unless the command line names some */
+	const char **words;  /* behind those */
+	char *core_map;
+};
+
+/**
+ * @p path may be NULL. The file's notes go to standard error. Close @p node after a failure too.
+ * Returns an exit status, and explains any but EXIT_SUCCESS in @p error.
+ */
+int node_open(struct node *node, const char *path, struct eal_args eal, const struct fabric *flags,
+              struct weft_error *error);
+
+/** Whether the result fits together. Returns as node_open() does. */
+int node_check(const struct node *node, struct weft_error *error);
+
+void node_close(struct node *node);
+
+#endif
