@@ -55,7 +55,7 @@ WRONG_USAGE = {
     "weftd 1@shm": "as --nid NID",
     "weftd --nid 0@lo": "takes no listener",
     "weftd --nid 1@shm --nid 1@SHM": "given twice",
-    "weftd --check": "unknown option '--check'",
+    "weftd --config a --config b": "--config is given twice",
     "weft-perf lat 1@shm --dur=1": "unknown option '--dur=1'",
     "weftd --wait never": "use adaptive, spin or sleep",
     "weftd --credits 1": "from 2 to 255",
@@ -79,7 +79,8 @@ class Usage(Case):
             self.assertRegex(text, rf"\A{program} \d+\.\d+\.\d+\n\Z")
 
     def test_the_manual_has_every_option(self) -> None:
-        manual = (Path(__file__).parents[2] / "docs/programs.md").read_text()
+        manual = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+                         for page in ("programs", "operating", "configuration"))
         for program in PROGRAMS:
             options = set(re.findall(r"--[a-z][-a-z]+", self.execute(f"{program} --help").stdout))
             self.assertIn("--wait", options)
