@@ -102,6 +102,8 @@ static inline uint32_t qp_slot_length(const struct qp_slot *slot)
 /* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
 struct qp_request {
 	struct qp_private private_data;
+	struct weft_nid from; /* as the driver sees it, if it is one for RPC-over-RDMA */
+	uint16_t from_port;
 	bool forbidden; /* by the driver's settings, which has logged why: reject it */
 };
 
@@ -152,6 +154,7 @@ struct qp_caps {
 	bool reads_at_once;  /* read() is never pending, and takes QP_SHORT_READ bytes whole */
 	bool aborts;         /* has recall(), and a peer's use of a revoked key does no harm */
 	bool local;          /* both ends of a connection are on one completion queue */
+	bool wide_keys;      /* keys pass 32 bits, and only shared regions can be read */
 	bool places_unasked; /* a device places WRITEs, even while this side is paused */
 };
 
@@ -164,6 +167,9 @@ struct qp_inet_config {
 	uint8_t type_of_service;
 	bool use_privileged_port;
 	bool require_privileged_port;
+	/* On RDMA, READs go only where one side asked to issue them and the other to serve them. */
+	bool issues_reads;
+	bool serves_reads;
 };
 
 struct qp_device_config {
@@ -191,7 +197,14 @@ struct qp_params {
 	void *owner;
 	uint32_t receives; /* messages that the peer may have sent and this side not handed back */
 	uint32_t windows;  /* exposed at once */
+	/* Not zero: this many must fit whatever their sizes, since none closes before all are open.
+	 */
+	uint32_t windows_together;
+	uint32_t lane; /* not zero: it displaces only a connection with the same number */
+	uint16_t port; /* to dial, if not the device's */
 	struct qp_private private_data;
+	struct qp_private
+		if_revocable;      /* if not empty: in its place, if peers can revoke our keys */
 	struct qp_private refusal; /* the rejection, if the driver finds no room after accept() */
 };
 
@@ -244,6 +257,8 @@ struct qp_data_ops {
 	uint8_t *(*reserve)(struct qp *qp, uint32_t length);
 	/* Send it. No other call comes between the two. */
 	void (*commit)(struct qp *qp, uint32_t length);
+	/* Optional: the same, and it may revoke @p key of a peer that has said that it can be. */
+	void (*commit_revoking)(struct qp *qp, uint32_t length, uint32_t key);
 
 	/* @p local is not empty. Its iovec is lent like the memory; the span itself is copied. */
 	struct qp_progress (*write)(struct qp *qp, const struct span *local,

@@ -4,6 +4,7 @@
 #include <rte_lcore.h>
 
 #include "engine/core/engine.h"
+#include "engine/rpcrdma/hooks.h"
 
 #define BUDGET 64U
 
@@ -20,6 +21,8 @@ static bool work(struct weft_engine *engine, uint32_t signals)
 	for (uint32_t i = 0; i < engine->iface_count && (signals & CONTROL_SIGNAL_REGIONS); i++)
 		if (engine->ifaces[i].driver->control.regions_changed)
 			engine->ifaces[i].driver->control.regions_changed(engine->ifaces[i].device);
+	if (signals & CONTROL_SIGNAL_REGIONS)
+		rpcrdma_regions_changed(engine);
 	return done || signals || control->backlogged;
 }
 

@@ -16,6 +16,7 @@ const char *weft_version(void)
 
 void engine_free(struct weft_engine *engine)
 {
+	rpcrdma_free(engine);
 	for (uint32_t i = 0; i < engine->iface_count; i++)
 		engine->ifaces[i].driver->control.close(engine->ifaces[i].device);
 	for (uint32_t i = 0; i < engine->worker_count; i++)
@@ -23,6 +24,7 @@ void engine_free(struct weft_engine *engine)
 	pool_fini(&engine->pool);
 	region_table_fini(&engine->regions);
 	reactor_fini(&engine->control);
+	free(engine->runtime_dir);
 	free(engine);
 }
 
@@ -40,6 +42,9 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 	if (status)
 		return FAIL(error, status, "cannot make an engine: %s; raise ulimit -n",
 		            strerror(-status));
+	engine->runtime_dir = opts->runtime_dir ? strdup(opts->runtime_dir) : NULL;
+	if (opts->runtime_dir && !engine->runtime_dir)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
 	for (uint32_t i = 0; i < opts->workers && !status; i++)
 		status = worker_create(engine, simulated ? ANY_NODE : eal_lcore_node(i), error);
 	if (!status)

@@ -44,7 +44,9 @@ struct weft_engine {
 	uint32_t iface_count;
 	struct iface ifaces[MAX_IFACES]; /* the loopback is last */
 	struct weft_route routes[WEFT_MAX_ROUTES];
-	uint64_t host; /* the same for all processes under one kernel */
+	struct rpcrdma_device *_Atomic rpcrdma_devices;
+	char *runtime_dir; /* a copy of the option's, for devices that open later */
+	uint64_t host;     /* the same for all processes under one kernel */
 	uint64_t started_ns;
 	struct timer carrier_timer; /* the control thread's */
 	struct environment environment;
@@ -78,6 +80,13 @@ bool control_poll(struct weft_engine *engine);
 
 /* net.c */
 int nets_open(struct weft_engine *engine, struct weft_error *error);
+/* What an initiator goes by. */
+struct weft_process net_invent_identity(const struct weft_engine *engine);
+struct qp_device_config net_device_config(struct weft_engine *engine, struct weft_process self);
+/* With the driver for its NID. @p here is the calling thread's, for the log. */
+int net_open_device(struct weft_engine *engine, struct reactor *here,
+                    const struct qp_device_config *config, struct qp_device **device,
+                    struct weft_error *error);
 /* The interface for a neighbour, or a negative errno. @p turn picks among those that suit. */
 int net_iface_for(const struct weft_engine *engine, struct weft_process peer, uint32_t turn);
 /* The interface that goes by that name, or NULL. */

@@ -39,7 +39,7 @@ static uint64_t start_time(const struct environment *environment)
 }
 
 /* 59 random bits, so that initiators need no agreement and no Linux process id to differ. */
-static struct weft_process invent_identity(const struct weft_engine *engine)
+struct weft_process net_invent_identity(const struct weft_engine *engine)
 {
 	uint64_t bits = (engine->environment.seed + 1) * HASH_MULTIPLIER;
 
@@ -50,7 +50,7 @@ static struct weft_process invent_identity(const struct weft_engine *engine)
 	                                    ((uint32_t)(bits >> 32) & PID_BITS)};
 }
 
-static struct qp_device_config config_for(struct weft_engine *engine, struct weft_process self)
+struct qp_device_config net_device_config(struct weft_engine *engine, struct weft_process self)
 {
 	const struct weft_engine_opts *opts = &engine->opts;
 	const uint16_t well_known = nid_type(self.nid) == NET_TCP ? SOCK_PORT : O2IB_PORT;
@@ -61,7 +61,7 @@ static struct qp_device_config config_for(struct weft_engine *engine, struct wef
 		.timeout_ms = opts->peer_timeout_ms,
 		.spare_mailboxes = opts->spare_mailboxes,
 		.mailbox_max_bytes = opts->mailbox_max_bytes,
-		.runtime_dir = opts->runtime_dir,
+		.runtime_dir = engine->runtime_dir,
 		.control = &engine->control,
 		.regions = &engine->regions,
 		.fabric = engine->environment.fabric,
@@ -75,8 +75,9 @@ static struct qp_device_config config_for(struct weft_engine *engine, struct wef
 	                         opts->flags & WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT}};
 }
 
-static int open_rdma(struct weft_engine *engine, const struct qp_device_config *config,
-                     struct qp_device **device, struct weft_error *error)
+static int open_rdma(struct weft_engine *engine, struct reactor *here,
+                     const struct qp_device_config *config, struct qp_device **device,
+                     struct weft_error *error)
 {
 	const bool direct = engine->opts.rdma_driver == WEFT_RDMA_MLX5;
 	struct weft_error why;
@@ -87,13 +88,14 @@ static int open_rdma(struct weft_engine *engine, const struct qp_device_config *
 	status = verbs_driver.control.open(config, device, error);
 	/* If both fail, the cause is not the driver, and one message is enough. */
 	if (direct && !status)
-		REACTOR_LOG(&engine->control, WEFT_LOG_WARNING,
-		            "using the verbs driver in place of mlx5: %s", why.text);
+		REACTOR_LOG(here, WEFT_LOG_WARNING, "using the verbs driver in place of mlx5: %s",
+		            why.text);
 	return status;
 }
 
-static int open_device(struct weft_engine *engine, const struct qp_device_config *config,
-                       struct qp_device **device, struct weft_error *error)
+int net_open_device(struct weft_engine *engine, struct reactor *here,
+                    const struct qp_device_config *config, struct qp_device **device,
+                    struct weft_error *error)
 {
 	const uint32_t type = nid_type(config->self.nid);
 
@@ -110,20 +112,20 @@ static int open_device(struct weft_engine *engine, const struct qp_device_config
 		return engine->environment.driver->control.open(config, device, error);
 	if (type == NET_SHM)
 		return shm_driver.control.open(config, device, error);
-	return open_rdma(engine, config, device, error);
+	return open_rdma(engine, here, config, device, error);
 }
 
 static int open_iface(struct weft_engine *engine, struct weft_process self, bool listens,
                       struct weft_error *error)
 {
-	struct qp_device_config config = config_for(engine, self);
+	struct qp_device_config config = net_device_config(engine, self);
 	const uint32_t index = engine->iface_count;
 	struct iface *iface = &engine->ifaces[index];
 	struct inet_interface found;
 	int status;
 
 	config.listens = listens;
-	status = open_device(engine, &config, &iface->device, error);
+	status = net_open_device(engine, &engine->control, &config, &iface->device, error);
 	if (status)
 		return status;
 	engine->iface_count++;
@@ -156,7 +158,7 @@ static int open_iface(struct weft_engine *engine, struct weft_process self, bool
 static int open_initiator(struct weft_engine *engine, struct weft_error *error)
 {
 	static const enum net_type networks[] = {NET_O2IB, NET_TCP};
-	struct weft_process self = invent_identity(engine);
+	struct weft_process self = net_invent_identity(engine);
 	int status = open_iface(engine, self, false, error);
 
 	/* Its address on these depends on whom it dials. */

@@ -96,7 +96,7 @@ static ALWAYS_INLINE bool poll_port(struct weft_worker *worker, struct port *por
 	const uint32_t count = port->cq->driver->data.poll(port->cq, events, max, &busy);
 
 	if (count)
-		port_handle(worker, port, events, count);
+		(LIKELY(port->iface) ? port_handle : rpcrdma_handle)(worker, port, events, count);
 	return busy || count;
 }
 

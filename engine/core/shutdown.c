@@ -36,7 +36,7 @@ static bool in_flight(const struct weft_engine *engine)
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		const struct weft_worker *worker = engine->workers[i];
 
-		if (worker->stats.ops || worker->forwards.in_use ||
+		if (worker->stats.ops || worker->forwards.in_use || rpcrdma_is_busy(worker) ||
 		    (worker->layer && worker->layer->is_busy(worker)))
 			return true;
 		list_for_each (node, &worker->conns)
@@ -81,6 +81,7 @@ static void cancel_all(struct weft_engine *engine)
 		weft_flush(engine->workers[i]);
 		if (engine->workers[i]->layer)
 			(void)engine->workers[i]->layer->wind_up(engine->workers[i]);
+		rpcrdma_wind_up(engine->workers[i]);
 		ops_abort_all(engine->workers[i]);
 		entries_unlink_all(engine->workers[i]);
 	}
@@ -115,6 +116,7 @@ void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 	for (uint32_t i = 0; i < engine->iface_count; i++)
 		if (engine->ifaces[i].driver->control.stop_listening)
 			engine->ifaces[i].driver->control.stop_listening(engine->ifaces[i].device);
+	rpcrdma_stop_listening(engine);
 	drain(engine, grace_ms);
 	cancel_all(engine);
 	engine_free(engine);

@@ -46,6 +46,7 @@ static void init_lists(struct weft_worker *worker)
 	list_init(&worker->departed);
 	list_init(&worker->identities);
 	list_init(&worker->absent);
+	list_init(&worker->rpcrdma.conns);
 	ways_init(worker);
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
 		list_init(&worker->lazy[portal].waiting);
@@ -177,6 +178,7 @@ COLD void worker_take_signals(struct weft_worker *worker, uint32_t signals)
 	if (signals & POOL_SIGNAL_AVAILABLE) {
 		link_worker_buffers_available(&worker->links);
 		forward_resume(worker);
+		rpcrdma_buffers_available(worker);
 		if (worker->buffer_wanted)
 			worker_notify(worker, &worker->buffers_back, emit_can_alloc);
 		worker->buffer_wanted = false;

@@ -7,6 +7,7 @@
 #include "engine/core/process_table.h"
 #include "engine/core/sent.h"
 #include "engine/link/short.h"
+#include "engine/rpcrdma/hooks.h"
 
 #define SIGNAL_WAKE   (1U << 0)
 #define SIGNAL_STOP   (1U << 1)
@@ -37,7 +38,7 @@ struct notice {
 
 /* An interface as one worker has it. */
 struct port {
-	struct iface *iface;
+	struct iface *iface; /* NULL: it is RPC-over-RDMA's */
 	struct qp_cq *cq;
 	uint32_t changes_seen;
 	bool polled;
@@ -80,7 +81,7 @@ struct weft_worker {
 	bool was_busy; /* since weft_rest() */
 	bool ops_ran_out;
 	uint32_t polled_count;
-	struct port *polled[MAX_IFACES];
+	struct port *polled[MAX_IFACES + RPCRDMA_PORTS];
 	struct weft_stats stats;
 	struct slab ops;
 	struct slab entries;
@@ -90,6 +91,7 @@ struct weft_worker {
 	struct sent_ring sent;
 
 	struct layer *layer;
+	struct rpcrdma_worker rpcrdma;
 	struct port ports[MAX_IFACES];
 	struct list conns;
 	struct list blocked_paths;

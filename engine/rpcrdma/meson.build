@@ -1,1 +1,10 @@
-rpcrdma_sources = files()
+rpcrdma_sources = files(
+  'call.c',
+  'conn.c',
+  'devices.c',
+  'offer.c',
+  'receive.c',
+  'reply.c',
+  'request.c',
+  'wire.c',
+)

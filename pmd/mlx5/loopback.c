@@ -82,8 +82,8 @@ static void post(struct check *check, uint32_t length, bool writes)
 	const struct ibv_sge whole = piece(check, source, length);
 
 	if (writes)
-		send_ring_write(&check->sends, halves, 2, (uintptr_t)check->memory.sink,
-		                check->pair.mr->rkey);
+		send_ring_transfer(&check->sends, MLX5_OPCODE_RDMA_WRITE, halves, 2,
+		                   (uintptr_t)check->memory.sink, check->pair.mr->rkey);
 	send_ring_send(&check->sends, &whole);
 	send_ring_announce(&check->sends);
 }

@@ -139,15 +139,26 @@ static void commit(struct qp *base, uint32_t length)
 	rc_count_send(&qp->rc);
 }
 
-static void post_write(struct rc_qp *rc, const struct ibv_sge *pieces, uint32_t count,
-                       struct qp_window remote)
+static void commit_revoking(struct qp *base, uint32_t length, uint32_t key)
+{
+	struct direct_qp *qp = direct_qp_of(rc_qp_of(base));
+
+	commit(base, length);
+	if (qp->rc.can_invalidate)
+		send_ring_invalidate(&qp->sends, key);
+}
+
+static void post_transfer(struct rc_qp *rc, enum ibv_wr_opcode opcode, const struct ibv_sge *pieces,
+                          uint32_t count, struct qp_window remote)
 {
 	struct send_ring *sends = &direct_qp_of(rc)->sends;
 
-	/* A WRITE ends a burst of SENDs, so the newest WQE is always one to signal. */
+	/* A transfer ends a burst of SENDs, so the newest WQE is always one to signal. */
 	if (rc_seal_sends(rc))
 		send_ring_signal(sends);
-	send_ring_write(sends, pieces, count, remote.addr, (uint32_t)remote.key);
+	send_ring_transfer(
+		sends, opcode == IBV_WR_RDMA_READ ? MLX5_OPCODE_RDMA_READ : MLX5_OPCODE_RDMA_WRITE,
+		pieces, count, remote.addr, (uint32_t)remote.key);
 	send_ring_signal(sends);
 }
 
@@ -209,8 +220,10 @@ static ALWAYS_INLINE uint32_t take_one(struct rc_qp *qp, const struct mlx5_cqe64
 {
 	switch (cqe_opcode(cqe)) {
 	case MLX5_CQE_REQ:
-		return cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND ? rc_on_send(qp, event)
-		                                               : rc_on_work(qp, event);
+		return cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND ||
+		                       cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND_INVAL
+		               ? rc_on_send(qp, event)
+		               : rc_on_work(qp, event);
 	case MLX5_CQE_RESP_SEND:
 	case MLX5_CQE_RESP_SEND_IMM:
 	case MLX5_CQE_RESP_SEND_INV:
@@ -285,7 +298,7 @@ const struct rc_path mlx5_path = {
 	.detach = detach,
 	.reap = reap,
 	.arm = arm,
-	.write = post_write,
+	.transfer = post_transfer,
 };
 
 static int open_device(const struct qp_device_config *config, struct qp_device **device,
@@ -299,6 +312,7 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 const struct qp_driver mlx5_driver = {
 	.data = {.reserve = reserve,
                  .commit = commit,
+                 .commit_revoking = commit_revoking,
                  .poll = poll_cq,
                  .flush = flush,
                  RC_MEMORY_OPS},

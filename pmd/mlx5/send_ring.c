@@ -77,8 +77,8 @@ void send_ring_send(struct send_ring *ring, const struct ibv_sge *source)
 	seal_and_wrap(ring, MLX5_OPCODE_SEND, 2);
 }
 
-void send_ring_write(struct send_ring *ring, const struct ibv_sge *sources, uint32_t count,
-                     uint64_t remote_addr, uint32_t remote_key)
+void send_ring_transfer(struct send_ring *ring, uint8_t opcode, const struct ibv_sge *sources,
+                        uint32_t count, uint64_t remote_addr, uint32_t remote_key)
 {
 	uint8_t *remote = ring->next + WQE_UNIT;
 	uint32_t units = 2;
@@ -89,7 +89,7 @@ void send_ring_write(struct send_ring *ring, const struct ibv_sge *sources, uint
 		/* The NIC would read a length of zero as 2 GiB. */
 		if (source->length)
 			put_pointer(ring, units++, source);
-	seal_and_wrap(ring, MLX5_OPCODE_RDMA_WRITE, units);
+	seal_and_wrap(ring, opcode, units);
 }
 
 /* A register takes whole 64-bit stores in rising order, which memcpy() does not promise. */

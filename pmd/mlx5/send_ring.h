@@ -22,6 +22,7 @@
 #define WQE_OPCODE_AT  3U
 #define WQE_UNITS_AT   7U
 #define WQE_FLAGS_AT   11U
+#define WQE_KEY_AT     12U
 #define WQE_INLINE_AT  20U /* in a SEND: after the control unit and the length word */
 
 /* A doorbell register. Its two halves are written in turn, by all the rings that share it. */
@@ -111,8 +112,16 @@ static ALWAYS_INLINE void send_ring_send_placed(struct send_ring *ring, uint32_t
 
 /* Inline if it is short enough. Otherwise the NIC reads @p source later. */
 void send_ring_send(struct send_ring *ring, const struct ibv_sge *source);
-void send_ring_write(struct send_ring *ring, const struct ibv_sge *sources, uint32_t count,
-                     uint64_t remote_addr, uint32_t remote_key);
+/* A READ or a WRITE. */
+void send_ring_transfer(struct send_ring *ring, uint8_t opcode, const struct ibv_sge *sources,
+                        uint32_t count, uint64_t remote_addr, uint32_t remote_key);
+
+/* Have the last WQE, a SEND, invalidate a key of the peer's. */
+static inline void send_ring_invalidate(const struct send_ring *ring, uint32_t key)
+{
+	ring->newest[WQE_OPCODE_AT] = MLX5_OPCODE_SEND_INVAL;
+	wqe_store32(ring->newest + WQE_KEY_AT, key);
+}
 
 /* Ask for a CQE for the last WQE, which has not been announced yet. */
 static inline void send_ring_signal(const struct send_ring *ring)

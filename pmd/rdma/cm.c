@@ -6,6 +6,7 @@
 
 #define RESOLVE_MS              2000
 #define MOST_UNDECIDED_REQUESTS 4096U
+#define MOST_READS              254U /* to librdmacm, 255 means "as many as the device can" */
 #define FIRST_PRIVILEGED_PORT   512U
 #define REJECTED_BY_CONSUMER    28 /* InfiniBand's reason codes */
 #define REJECTED_AS_STALE       10
@@ -17,6 +18,8 @@ struct rc_conn *rc_conn_new(struct rc_device *device)
 	if (!conn)
 		return NULL;
 	conn->device = device;
+	conn->reads = (struct rc_reads){.served = device->settings.serves_reads ? MOST_READS : 0,
+	                                .issued = device->settings.issues_reads ? MOST_READS : 0};
 	list_init(&conn->of_device);
 	list_init(&conn->of_worker);
 	list_init(&conn->reporting);
@@ -82,9 +85,11 @@ static int enter_state(const struct rc_conn *conn, enum ibv_qp_state state)
 
 	if (rdma_init_qp_attr(conn->id, &attr, &mask) != 0)
 		return -errno;
-	/* o2iblnd has no READ, whatever a peer's request asked for. */
-	attr.max_rd_atomic = 0;
-	attr.max_dest_rd_atomic = 0;
+	/* What was agreed, whatever a peer's request asked for. */
+	attr.max_rd_atomic = conn->reads.issued;
+	attr.max_dest_rd_atomic = conn->reads.served;
+	attr.qp_access_flags &= IBV_ACCESS_REMOTE_WRITE;
+	attr.qp_access_flags |= conn->reads.served ? IBV_ACCESS_REMOTE_READ : 0;
 	return -ibv_modify_qp(conn->qp->verbs, &attr, mask);
 }
 
@@ -95,12 +100,20 @@ static bool make_ready(const struct rc_conn *conn)
 	       enter_state(conn, IBV_QPS_RTS) == 0;
 }
 
+static void limit_reads(struct rc_conn *conn, int served, int issued)
+{
+	conn->reads.served = (uint8_t)MIN_OF(conn->reads.served, served);
+	conn->reads.issued = (uint8_t)MIN_OF(conn->reads.issued, issued);
+}
+
 static void make_queues(struct rc_conn *conn)
 {
 	struct weft_error error;
 	int status;
 
 	conn->adapter = conn->device->adapter;
+	limit_reads(conn, conn->adapter->limits.max_qp_rd_atom,
+	            conn->adapter->limits.max_qp_init_rd_atom);
 	status = rc_make_queues(conn, &error);
 	if (status)
 		give_up(conn, status, &error);
@@ -155,8 +168,9 @@ static int bind_source(struct rc_conn *conn, struct weft_error *error)
 
 static void dial(struct rc_conn *conn)
 {
-	struct sockaddr_in to =
-		inet_socket_address(conn->peer_address, conn->device->settings.port);
+	struct sockaddr_in to = inet_socket_address(
+		conn->peer_address,
+		conn->params.port ? conn->params.port : conn->device->settings.port);
 	struct weft_error error;
 	const int status = bind_source(conn, &error);
 
@@ -190,9 +204,14 @@ void rc_on_start(struct mail *mail, struct reactor *here)
 void rc_on_proceed(struct mail *mail, struct reactor *here)
 {
 	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, proceed);
-	const struct qp_private *hello = &conn->params.private_data;
+	const struct qp_params *params = &conn->params;
+	const struct qp_private *hello = params->if_revocable.length && conn->exposures[0].mw
+	                                         ? &params->if_revocable
+	                                         : &params->private_data;
 	struct rdma_conn_param param = {.private_data = hello->bytes,
 	                                .private_data_len = (uint8_t)hello->length,
+	                                .responder_resources = conn->reads.served,
+	                                .initiator_depth = conn->reads.issued,
 	                                .flow_control = 1,
 	                                .retry_count = conn->device->settings.retries,
 	                                .rnr_retry_count = conn->device->settings.rnr_retries,
@@ -244,6 +263,7 @@ struct cm_event {
 	struct rdma_cm_id *id;
 	enum rdma_cm_event_type type;
 	int status;
+	struct rc_reads reads; /* the peer's offer, as seen from this side */
 	struct qp_private private_data;
 };
 
@@ -260,7 +280,10 @@ static void take_request(struct rc_device *device, const struct cm_event *event)
 	conn->id = event->id;
 	conn->id->context = conn;
 	conn->peer_address = ntohl(from->sin_addr.s_addr);
+	limit_reads(conn, event->reads.served, event->reads.issued);
 	conn->request.private_data = event->private_data;
+	conn->request.from.value = device->nid.value >> 32 << 32 | conn->peer_address;
+	conn->request.from_port = ntohs(from->sin_port);
 	conn->request.forbidden = device->settings.require_privileged_port &&
 	                          ntohs(from->sin_port) >= IPPORT_RESERVED;
 	if (conn->request.forbidden)
@@ -309,6 +332,7 @@ static void take_conn_event(struct rc_conn *conn, const struct cm_event *event)
 		make_queues(conn);
 		break;
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		limit_reads(conn, event->reads.served, event->reads.issued);
 		if (make_ready(conn) && rdma_establish(conn->id) == 0)
 			take_answer(conn, event);
 		else
@@ -359,7 +383,10 @@ void rc_on_cm_events(struct watch *watch)
 	if (rdma_get_cm_event(device->channel, &lent) != 0)
 		return;
 	param = &lent->param.conn;
-	event = (struct cm_event){.id = lent->id, .type = lent->event, .status = lent->status};
+	event = (struct cm_event){.id = lent->id,
+	                          .type = lent->event,
+	                          .status = lent->status,
+	                          .reads = {param->responder_resources, param->initiator_depth}};
 	if (param->private_data) {
 		event.private_data.length = MIN_OF(param->private_data_len, QP_PRIVATE_MAX);
 		memcpy(event.private_data.bytes, param->private_data, event.private_data.length);

@@ -1,5 +1,5 @@
 /*
- * Letting the peer write a sink. There are two choices: the place, which is the sink itself or the
+ * Letting the peer reach memory. There are two choices: the place, which is that memory or the
  * connection's bounce area; and the key, which is a window, a new registration or a standing one.
  */
 #include <errno.h>
@@ -14,16 +14,21 @@ struct place {
 	struct ibv_mr *mr; /* none if the transfer registers it */
 };
 
+static unsigned int remote_access(const struct rc_exposure *exposure)
+{
+	return exposure->access == KEY_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+}
+
 static int take_bounce(struct rc_conn *conn, struct rc_exposure *exposure, struct place *place)
 {
-	const uint32_t units = ROUND_UP(exposure->sink.length, UNIT_BYTES) / UNIT_BYTES;
+	const uint32_t units = ROUND_UP(exposure->span.length, UNIT_BYTES) / UNIT_BYTES;
 	const uint64_t run = UINT64_MAX >> (UNITS_PER_BANK - units);
 
 	if (!conn->has_bounce) {
 		rc_ask_chore(conn, RC_MAKE_BOUNCE);
 		return -EAGAIN;
 	}
-	for (uint32_t bank = 0; bank < RC_BOUNCE_BANKS; bank++) {
+	for (uint32_t bank = 0; bank < conn->bank_count; bank++) {
 		for (uint32_t first = 0; first + units <= UNITS_PER_BANK; first++) {
 			if (conn->bounce_banks[bank] & run << first)
 				continue;
@@ -33,6 +38,8 @@ static int take_bounce(struct rc_conn *conn, struct rc_exposure *exposure, struc
 			place->base = conn->bounce.mapping.base +
 			              (size_t)(bank * UNITS_PER_BANK + first) * UNIT_BYTES;
 			place->mr = conn->bounce.mr;
+			if (exposure->access == KEY_READ)
+				span_read(place->base, &exposure->span);
 			return 0;
 		}
 	}
@@ -47,14 +54,14 @@ static void return_bounce(struct rc_conn *conn, struct rc_exposure *exposure)
 
 static int choose_place(struct rc_conn *conn, struct rc_exposure *exposure, struct place *place)
 {
-	const struct span *sink = &exposure->sink;
+	const struct span *span = &exposure->span;
 	enum rc_pinned pinned = RC_UNPINNED;
 
-	place->base = sink->base;
-	if (span_contiguous(sink) && conn->adapter->exposure == WEFT_EXPOSE_REGISTER)
+	place->base = span->base;
+	if (span_contiguous(span) && conn->adapter->exposure == WEFT_EXPOSE_REGISTER)
 		return 0;
-	if (span_contiguous(sink))
-		pinned = rc_find_pinned(conn, sink->base, sink->length, &place->mr);
+	if (span_contiguous(span))
+		pinned = rc_find_pinned(conn, span->base, span->length, &place->mr);
 	if (pinned == RC_UNPINNED)
 		return take_bounce(conn, exposure, place);
 	return pinned == RC_PINNED ? 0 : -EAGAIN;
@@ -64,13 +71,15 @@ static void bind_window(struct rc_conn *conn, struct rc_exposure *exposure, stru
 {
 	const struct ibv_mw_bind_info range = {.mr = place.mr,
 	                                       .addr = (uintptr_t)place.base,
-	                                       .length = exposure->sink.length,
-	                                       .mw_access_flags = IBV_ACCESS_REMOTE_WRITE};
+	                                       .length = exposure->span.length,
+	                                       .mw_access_flags = remote_access(exposure)};
 
 	/* Providers name a window by the key that it had before the bind. */
 	exposure->mw->rkey = exposure->mw_key;
 	exposure->mw_key = ibv_inc_rkey(exposure->mw_key);
 	exposure->window.key = exposure->mw_key;
+	exposure->next_send = conn->qp->sends;
+	exposure->invalidated = false;
 	conn->device->path->bind(conn->qp, exposure->mw, exposure->mw_key, &range);
 	rc_touch(conn->qp);
 }
@@ -78,8 +87,8 @@ static void bind_window(struct rc_conn *conn, struct rc_exposure *exposure, stru
 static int register_place(struct rc_conn *conn, struct rc_exposure *exposure, struct place place)
 {
 	struct weft_error error;
-	const int status = rc_pin(conn->adapter, conn->pd, place.base, exposure->sink.length,
-	                          IBV_ACCESS_REMOTE_WRITE, &exposure->mr, &error);
+	const int status = rc_pin(conn->adapter, conn->pd, place.base, exposure->span.length,
+	                          remote_access(exposure), &exposure->mr, &error);
 
 	if (!status) {
 		exposure->window.key = exposure->mr->rkey;
@@ -96,8 +105,13 @@ static int register_place(struct rc_conn *conn, struct rc_exposure *exposure, st
 static int open_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
 {
 	struct place place = {0};
-	const int status = choose_place(conn, exposure, &place);
+	int status;
 
+	/* With no invalidation of ours behind it, its last bind has a slot until that SEND is done.
+	 */
+	if (exposure->invalidated && conn->qp->sends_done - exposure->next_send - 1 > INT32_MAX)
+		return -EAGAIN;
+	status = choose_place(conn, exposure, &place);
 	if (status)
 		return status;
 	exposure->window.addr = (uintptr_t)place.base;
@@ -118,13 +132,14 @@ int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
 	int status = -EAGAIN;
 
 	(void)context;
-	if (access != KEY_WRITE)
+	if (access == KEY_READ && !conn->device->settings.serves_reads)
 		return -ENOTSUP;
 	if (span->length == 0 || span->length > WEFT_MAX_MESSAGE)
 		return -EMSGSIZE;
 	if (!list_empty(&conn->free_exposures)) {
 		exposure = LIST_FIRST_OF(&conn->free_exposures, struct rc_exposure, link);
-		exposure->sink = *span;
+		exposure->span = *span;
+		exposure->access = access;
 		status = open_exposure(conn, exposure);
 	}
 	conn->starved |= status == -EAGAIN;
@@ -152,7 +167,7 @@ static struct rc_exposure *find(const struct rc_conn *conn, struct qp_window win
 void rc_collect(struct qp *qp, struct qp_window window, uint32_t length)
 {
 	const struct rc_exposure *exposure = find(rc_qp_of(qp)->conn, window);
-	const struct span filled = span_slice(exposure->sink, 0, length);
+	const struct span filled = span_slice(exposure->span, 0, length);
 
 	if (exposure->bounce_units)
 		span_write(&filled, (const uint8_t *)(uintptr_t)window.addr);
@@ -164,13 +179,25 @@ void rc_free_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
 	list_append(&conn->free_exposures, &exposure->link);
 }
 
+void rc_on_invalidated(struct rc_qp *qp, uint32_t key)
+{
+	list_for_each (node, &qp->conn->open_exposures) {
+		struct rc_exposure *exposure = CONTAINER_OF(node, struct rc_exposure, link);
+
+		if (exposure->mw_key == key) {
+			exposure->invalidated = exposure->mw;
+			return;
+		}
+	}
+}
+
 int rc_revoke(struct qp *qp, struct qp_window window, void *context)
 {
 	struct rc_conn *conn = rc_qp_of(qp)->conn;
 	struct rc_exposure *exposure = find(conn, window);
 
 	list_remove(&exposure->link);
-	if (exposure->mw) {
+	if (exposure->mw && !exposure->invalidated) {
 		conn->device->path->invalidate(conn->qp, exposure->mw_key);
 		rc_add_work(conn, (struct rc_work){.invalidated = exposure, .context = context});
 		return QP_PENDING;

@@ -25,8 +25,9 @@
 
 #define RC_STAGING_BYTES WEFT_MAX_MESSAGE
 /* Two, so that a sink that waits for a credit never keeps the peer's longest PUT out. */
-#define RC_BOUNCE_BANKS 2U
-#define RC_BOUNCE_BYTES (RC_BOUNCE_BANKS * WEFT_MAX_MESSAGE)
+#define RC_BOUNCE_BANKS      2U
+#define RC_MOST_BOUNCE_BANKS 16U
+#define RC_BOUNCE_BYTES      (RC_BOUNCE_BANKS * WEFT_MAX_MESSAGE)
 
 /* The control thread's registration of a region. Workers read it once `generation` matches. */
 struct rc_region {
@@ -114,20 +115,24 @@ struct rc_area {
 struct rc_exposure {
 	struct list link;
 	struct qp_window window;
-	struct span sink;
+	struct span span;
+	enum key_access access;
 	void *context; /* while it is stuck */
 	struct ibv_mw *mw;
-	uint32_t mw_key;   /* of its last bind */
-	struct ibv_mr *mr; /* registered for this transfer */
+	uint32_t mw_key;    /* of its last bind */
+	uint32_t next_send; /* as of that bind */
+	bool invalidated;   /* by the peer */
+	struct ibv_mr *mr;  /* registered for this transfer */
 	uint32_t bank;
-	uint64_t bounce_units; /* a bit for each; zero if the sink is written in place */
+	uint64_t bounce_units; /* a bit for each; zero if the memory is used in place */
 };
 
 /* A signalled request other than a SEND. */
 struct rc_work {
 	struct rc_exposure *invalidated;
 	void *context;
-	uint32_t staged_bytes; /* not zero: its source was copied, and nobody waits */
+	uint32_t staged_bytes; /* not zero: it goes through the staging ring */
+	struct span home;      /* of a staged READ; nobody waits for a staged WRITE */
 };
 
 enum rc_chore {
@@ -135,6 +140,12 @@ enum rc_chore {
 	RC_PIN_REGION,
 	RC_MAKE_STAGING,
 	RC_MAKE_BOUNCE,
+};
+
+/* How many READs may be under way each way: IRD and ORD. */
+struct rc_reads {
+	uint8_t served;
+	uint8_t issued;
 };
 
 struct rc_conn {
@@ -159,12 +170,14 @@ struct rc_conn {
 	struct rc_area buffers, staging, bounce;
 	struct rc_exposure *exposures;
 	uint32_t exposure_count;
-	uint32_t write_slots;
+	uint32_t bank_count;
+	uint32_t transfer_slots;
 	uint32_t work_mask;
 	struct rc_work *works;
 	uint32_t *held_lengths;
 	uint32_t cq_entries;
 	struct qp_private answer;
+	struct rc_reads reads;
 	int cause; /* of `broke` */
 	bool has_started;
 	bool was_answered;
@@ -190,13 +203,13 @@ struct rc_conn {
 	uint32_t held;
 	uint32_t works_posted;
 	uint32_t works_done;
-	uint32_t writes;
+	uint32_t transfers;
 	uint32_t staged_in;
 	uint32_t staged_out;
 	struct list free_exposures; /* oldest first, so that keys come round slowly */
 	struct list open_exposures;
 	struct list stuck_exposures; /* could not be revoked */
-	uint64_t bounce_banks[RC_BOUNCE_BANKS];
+	uint64_t bounce_banks[RC_MOST_BOUNCE_BANKS];
 	enum rc_chore chore;
 	struct region_view chore_region;
 };
@@ -272,7 +285,7 @@ void rc_mail_control(struct rc_conn *conn, struct mail *mail, mail_fn *deliver);
 void rc_ask_chore(struct rc_conn *conn, enum rc_chore chore);
 void rc_made_room(struct rc_conn *conn);
 
-/* write.c */
+/* transfer.c */
 enum rc_pinned {
 	RC_PINNED,
 	RC_PINNING, /* an event will follow */

@@ -7,6 +7,6 @@ rdma_sources = files(
   'news.c',
   'pin.c',
   'queues.c',
+  'transfer.c',
   'worker.c',
-  'write.c',
 )

@@ -27,7 +27,10 @@ static int explain(const struct rc_adapter *adapter, uint64_t length, int cause,
 int rc_pin(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t length,
            unsigned int access, struct ibv_mr **mr, struct weft_error *error)
 {
-	*mr = ibv_reg_mr_iova2(pd, base, length, (uintptr_t)base, access | IBV_ACCESS_LOCAL_WRITE);
+	/* What is only to be read may be constant. */
+	if (access != IBV_ACCESS_REMOTE_READ)
+		access |= IBV_ACCESS_LOCAL_WRITE;
+	*mr = ibv_reg_mr_iova2(pd, base, length, (uintptr_t)base, access);
 	if (!*mr)
 		return explain(adapter, length, errno, error);
 	adapter->pinned_bytes += length;
@@ -68,7 +71,8 @@ static unsigned int sink_access(const struct rc_adapter *adapter)
 	case WEFT_EXPOSE_REGISTER:
 		return 0;
 	default:
-		return IBV_ACCESS_REMOTE_WRITE;
+		return IBV_ACCESS_REMOTE_WRITE |
+		       (adapter->device->settings.serves_reads ? IBV_ACCESS_REMOTE_READ : 0);
 	}
 }
 
@@ -107,8 +111,8 @@ static void pin_region(struct rc_device *device, const struct region_view *view)
 static int make_bounce(struct rc_conn *conn, struct weft_error *error)
 {
 	struct rc_adapter *adapter = conn->adapter;
-	const int status = rc_area_make(adapter, conn->pd, RC_BOUNCE_BYTES, sink_access(adapter),
-	                                &conn->bounce, error);
+	const int status = rc_area_make(adapter, conn->pd, conn->bank_count * WEFT_MAX_MESSAGE,
+	                                sink_access(adapter), &conn->bounce, error);
 
 	/* There, each transfer registers its own part. */
 	if (adapter->exposure == WEFT_EXPOSE_REGISTER)

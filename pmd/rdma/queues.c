@@ -6,11 +6,12 @@
 
 #include "pmd/rdma/internal.h"
 
-#define FIRST_CQ_ENTRIES 1024U
-#define WRITE_SLOTS      32U
-#define MOST_EXPOSURES   32U
-#define LEAST_SLOTS      2U
-#define REPOST_BATCH     16U
+#define FIRST_CQ_ENTRIES     1024U
+#define TRANSFER_SLOTS       32U
+#define MOST_EXPOSURES       32U
+#define MOST_JOINT_EXPOSURES 64U
+#define LEAST_SLOTS          2U
+#define REPOST_BATCH         16U
 
 static int cannot(const char *what, int cause, struct weft_error *error)
 {
@@ -93,7 +94,7 @@ static uint32_t send_queue_slots(const struct rc_conn *conn)
 	const uint32_t windows =
 		conn->adapter->exposure == WEFT_EXPOSE_WINDOW ? 2 * conn->exposure_count : 0;
 
-	return conn->qp->send_mask + 1 + conn->write_slots + windows;
+	return conn->qp->send_mask + 1 + conn->transfer_slots + windows;
 }
 
 static int choose_sizes(struct rc_conn *conn, struct weft_error *error)
@@ -101,26 +102,32 @@ static int choose_sizes(struct rc_conn *conn, struct weft_error *error)
 	const struct ibv_device_attr *limits = &conn->adapter->limits;
 	const uint32_t most = (uint32_t)limits->max_qp_wr;
 	const uint32_t receives = rte_align32pow2(conn->params.receives);
+	const uint32_t together = conn->params.windows_together;
+	const uint32_t least = MAX_OF(together, LEAST_SLOTS);
 	struct rc_qp *qp = conn->qp;
 
 	/* About half of the receives are for requests, and the peer's depth is ours. */
 	qp->send_mask = rte_align32pow2(MAX_OF(conn->params.receives / 2, 3U) - 1) - 1;
-	conn->write_slots = WRITE_SLOTS;
-	conn->exposure_count = MIN_OF(MAX_OF(conn->params.windows, LEAST_SLOTS), MOST_EXPOSURES);
-	while (send_queue_slots(conn) > most && conn->write_slots > LEAST_SLOTS) {
+	conn->transfer_slots = TRANSFER_SLOTS;
+	conn->exposure_count = MIN_OF(MAX_OF(conn->params.windows, least),
+	                              together ? MOST_JOINT_EXPOSURES : MOST_EXPOSURES);
+	/* However the others of a set lie, they leave one bank whole for the last. */
+	conn->bank_count = MIN_OF(MAX_OF(together, RC_BOUNCE_BANKS), RC_MOST_BOUNCE_BANKS);
+	while (send_queue_slots(conn) > most && conn->transfer_slots > LEAST_SLOTS) {
 		qp->send_mask /= 2;
-		conn->write_slots /= 2;
-		conn->exposure_count = MAX_OF(conn->exposure_count / 2, LEAST_SLOTS);
+		conn->transfer_slots /= 2;
+		conn->exposure_count = MAX_OF(conn->exposure_count / 2, least);
 	}
 	if (receives > most)
 		return FAIL(
 			error, -ENOBUFS,
 			"the RDMA device takes %u receives, and the queue depth needs %u; lower it",
 			most, receives);
-	conn->work_mask = rte_align32pow2(conn->write_slots + conn->exposure_count) - 1;
+	conn->work_mask = rte_align32pow2(conn->transfer_slots + conn->exposure_count) - 1;
 	qp->receive_mask = receives - 1;
 	/* Only the spare buffers may wait to go back: the link has promised the others. */
 	qp->repost_batch = MIN_OF(receives - conn->params.receives + 1, REPOST_BATCH);
+	qp->can_invalidate = limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	qp->cap = (struct ibv_qp_cap){.max_send_wr = send_queue_slots(conn),
 	                              .max_recv_wr = receives,
 	                              .max_send_sge =

@@ -5,8 +5,8 @@
  * A data path supplies reserve(), commit(), poll() and flush() from the inline parts below, and a
  * struct rc_path for the rest. Its own state follows ours: its objects start with these.
  *
- * The send queue has separate shares for SENDs, WRITEs and windows, all counted here, so a data
- * path never finds it full. Every WRITE and invalidation is signalled, and the last SEND of a
+ * The send queue has separate shares for SENDs, transfers and windows, all counted here, so a data
+ * path never finds it full. Every READ, WRITE and invalidation is signalled, and the last SEND of a
  * burst; binds and other SENDs are not. A completion gives at most one event.
  */
 #ifndef WEFT_PMD_RDMA_RC_H
@@ -17,7 +17,7 @@
 #include "pmd/inet/inet.h"
 
 #define RC_MESSAGE_BYTES 4096U
-#define RC_MAX_GATHER    8U   /* pieces of one WRITE */
+#define RC_MAX_GATHER    8U   /* pieces of one READ or WRITE */
 #define RC_MAX_INLINE    220U /* with its headers, four of a ConnectX's 64-byte blocks */
 
 struct rc_path;
@@ -57,6 +57,7 @@ struct rc_qp {
 	uint32_t lkey; /* of both kinds of buffer */
 	uint32_t receives_posted;
 	uint32_t repost_batch;
+	bool can_invalidate; /* the device has SEND with invalidation */
 	struct ibv_qp *verbs;
 	struct ibv_qp_cap cap; /* what pmd/rdma relies on; the device may have granted more */
 	struct rc_conn *conn;
@@ -88,8 +89,8 @@ struct rc_path {
 	bool (*arm)(struct rc_cq *cq);
 
 	/* Each adds one request for the next flush(). */
-	void (*write)(struct rc_qp *qp, const struct ibv_sge *pieces, uint32_t count,
-	              struct qp_window remote);
+	void (*transfer)(struct rc_qp *qp, enum ibv_wr_opcode opcode, const struct ibv_sge *pieces,
+	                 uint32_t count, struct qp_window remote);
 	/* Both NULL if the path cannot bind windows. */
 	void (*bind)(struct rc_qp *qp, struct ibv_mw *window, uint32_t key,
 	             const struct ibv_mw_bind_info *range);
@@ -215,7 +216,9 @@ static ALWAYS_INLINE uint32_t rc_on_send(struct rc_qp *qp, struct qp_event *even
 	return 1;
 }
 
-/* A WRITE or an invalidation. */
+/* The message that is about to be reported has invalidated one of our keys. */
+void rc_on_invalidated(struct rc_qp *qp, uint32_t key);
+/* A READ, a WRITE or an invalidation. */
 uint32_t rc_on_work(struct rc_qp *qp, struct qp_event *event);
 /* Any completion that failed, and any post. It gives no event at once. */
 COLD void rc_on_error(struct rc_qp *qp, enum ibv_wc_status status);
@@ -250,6 +253,8 @@ void rc_pause(struct qp_cq *cq, bool paused);
 bool rc_arm(struct qp_cq *cq);
 struct qp_progress rc_write(struct qp *base, const struct span *local, struct qp_window remote,
                             void *context);
+struct qp_progress rc_read(struct qp *base, const struct span *local, struct qp_window remote,
+                           void *context);
 int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
               struct qp_window *window, void *context);
 void rc_collect(struct qp *qp, struct qp_window window, uint32_t length);
@@ -263,10 +268,11 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 	.destroy = rc_destroy, .pause = rc_pause, .arm = rc_arm
 
 #define RC_MEMORY_OPS                                                                              \
-	.write = rc_write, .expose = rc_expose, .collect = rc_collect, .revoke = rc_revoke
+	.write = rc_write, .read = rc_read, .expose = rc_expose, .collect = rc_collect,            \
+	.revoke = rc_revoke
 
 #define RC_CAPS                                                                                    \
 	.max_message = RC_MESSAGE_BYTES, .direct_from = RC_MESSAGE_BYTES, .queue_depth = 32,       \
-	.exposes_scattered = true, .places_unasked = true
+	.exposes_scattered = true, .reads = true, .places_unasked = true
 
 #endif

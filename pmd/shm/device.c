@@ -155,5 +155,6 @@ const struct qp_driver shm_driver = {
                  .exposes_scattered = true,
                  .reads = true,
                  .reads_at_once = true,
+                 .wide_keys = true,
                  .aborts = true},
 };

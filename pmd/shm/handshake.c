@@ -18,7 +18,7 @@ static struct shm_parcel introduction(const struct shm_conn *conn, enum shm_pack
 	                   .target_nid = conn->target.value,
 	                   .peer_stamp = device->peer_stamp,
 	                   .connection_stamp = device->connection_stamp,
-	                   .lane = conn->cq->reactor->index,
+	                   .lane = conn->lane,
 	                   .timeout_ms = device->config.timeout_ms,
 	                   .hint = conn->hint,
 	                   .private_data = conn->our_private},
@@ -226,6 +226,7 @@ void shm_take_request(struct shm_conn *conn, struct shm_parcel *parcel)
 	conn->bell_fd = *bell;
 	*bell = -1;
 	conn->target.value = parcel->packet.source_nid;
+	conn->request.from = conn->target;
 	conn->device->silent_sessions--;
 	conn->session.state = SESSION_DECIDING;
 	conn->session.released = false;

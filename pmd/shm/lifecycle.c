@@ -36,6 +36,7 @@ struct qp *shm_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_par
 		return NULL;
 	}
 	conn->target = to;
+	conn->lane = params->lane ? params->lane : conn->cq->reactor->index;
 	mail_control(conn->cq, &conn->start_mail, shm_on_connect);
 	return &conn->qp;
 }

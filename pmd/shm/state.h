@@ -165,6 +165,7 @@ struct shm_conn {
 	/* Written by one thread, then handed to the other by mail. */
 	struct shm_device *device;
 	struct weft_nid target;
+	uint32_t lane;
 	struct qp_private our_private;
 	struct qp_request request; /* the peer's private data, whoever dialled */
 	int bell_fd;

@@ -137,7 +137,7 @@ struct shm_packet {
 	uint64_t peer_stamp;       /* one start of the sender's interface */
 	uint64_t connection_stamp; /* rises with each connection it dials */
 	uint32_t source_pid;
-	uint32_t lane; /* the dialling worker: each has at most one connection to a peer */
+	uint32_t lane; /* mostly the dialling worker: each has at most one connection to a peer */
 	uint32_t timeout_ms;
 	uint32_t hint; /* the bit to set for this connection */
 	int32_t error;

@@ -110,15 +110,16 @@ static uint8_t *reserve(struct qp *base, uint32_t length)
 	return LIKELY(rc_can_send(qp)) ? rc_send_buffer(qp) : NULL;
 }
 
-static void commit(struct qp *base, uint32_t length)
+static ALWAYS_INLINE void add_send(struct qp *base, uint32_t length, enum ibv_wr_opcode opcode,
+                                   uint32_t key)
 {
 	struct rc_qp *qp = rc_qp_of(base);
 	struct verbs_cq *cq = verbs_cq_of(qp->cq);
-	struct request *request =
-		add_request(qp, KIND_SEND, IBV_WR_SEND,
-	                    length <= qp->cap.max_inline_data ? IBV_SEND_INLINE : 0, 1);
+	struct request *request = add_request(
+		qp, KIND_SEND, opcode, length <= qp->cap.max_inline_data ? IBV_SEND_INLINE : 0, 1);
 
 	request->pieces[0] = (struct ibv_sge){(uintptr_t)rc_send_buffer(qp), length, qp->lkey};
+	request->wr.invalidate_rkey = key;
 	verbs_qp_of(qp)->last_send = request;
 	rc_count_send(qp);
 	/* A lone message's sender probably waits for this. Its credits may need the receives. */
@@ -127,11 +128,23 @@ static void commit(struct qp *base, uint32_t length)
 	cq->lone_sender = NULL;
 }
 
-static void add_write(struct rc_qp *qp, const struct ibv_sge *pieces, uint32_t count,
-                      struct qp_window remote)
+static void commit(struct qp *base, uint32_t length)
 {
-	struct request *request =
-		add_request(qp, KIND_WORK, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, count);
+	add_send(base, length, IBV_WR_SEND, 0);
+}
+
+static void commit_revoking(struct qp *base, uint32_t length, uint32_t key)
+{
+	if (rc_qp_of(base)->can_invalidate)
+		add_send(base, length, IBV_WR_SEND_WITH_INV, key);
+	else
+		commit(base, length);
+}
+
+static void add_transfer(struct rc_qp *qp, enum ibv_wr_opcode opcode, const struct ibv_sge *pieces,
+                         uint32_t count, struct qp_window remote)
+{
+	struct request *request = add_request(qp, KIND_WORK, opcode, IBV_SEND_SIGNALED, count);
 
 	memcpy(request->pieces, pieces, count * sizeof(*pieces));
 	request->wr.wr.rdma.remote_addr = remote.addr;
@@ -212,6 +225,8 @@ static ALWAYS_INLINE uint32_t take(const struct ibv_wc *completion, struct qp_ev
 		rc_on_error(qp, IBV_WC_LOC_LEN_ERR);
 		return rc_on_receive(qp, 0, event);
 	}
+	if (UNLIKELY(completion->wc_flags & IBV_WC_WITH_INV))
+		rc_on_invalidated(qp, completion->invalidated_rkey);
 	return rc_on_receive(qp, completion->byte_len, event);
 }
 
@@ -276,7 +291,7 @@ static const struct rc_path path = {
 	.free_qp = free_qp,
 	.reap = reap,
 	.arm = arm,
-	.write = add_write,
+	.transfer = add_transfer,
 	.bind = add_bind,
 	.invalidate = add_invalidation,
 };
@@ -290,6 +305,7 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 const struct qp_driver verbs_driver = {
 	.data = {.reserve = reserve,
                  .commit = commit,
+                 .commit_revoking = commit_revoking,
                  .poll = poll_events,
                  .flush = flush,
                  RC_MEMORY_OPS},

@@ -48,8 +48,12 @@ struct rig *rig_create_rdma(const struct qp_driver *driver, enum weft_exposure e
 	struct rig *rig = rig_create(driver, 1);
 
 	rig->real_time = given;
-	rig->rdma = (struct qp_inet_config){
-		.exposure = exposure, .port = RDMA_PORT, .retries = 5, .rnr_retries = 6};
+	rig->rdma = (struct qp_inet_config){.exposure = exposure,
+	                                    .port = RDMA_PORT,
+	                                    .retries = 5,
+	                                    .rnr_retries = 6,
+	                                    .issues_reads = true,
+	                                    .serves_reads = true};
 	for (uint32_t i = 0; i < RIG_HOSTS; i++) {
 		char text[INET_ADDRSTRLEN] = "";
 		struct in_addr address = {0};

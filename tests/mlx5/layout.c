@@ -132,7 +132,8 @@ static void writes_match(void **state)
 
 		for (uint32_t i = 0; i < count; i++)
 			pointers[i] = random_pointer();
-		send_ring_write(&ring, pointers, count, remote.addr, remote.lkey);
+		send_ring_transfer(&ring, MLX5_OPCODE_RDMA_WRITE, pointers, count, remote.addr,
+		                   remote.lkey);
 		send_ring_signal(&ring);
 		expect_control(counter, MLX5_OPCODE_RDMA_WRITE, qp_number, MLX5_WQE_CTRL_CQ_UPDATE,
 		               header + count * sizeof(struct mlx5_wqe_data_seg));

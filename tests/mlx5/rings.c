@@ -154,7 +154,8 @@ static void post_write(uint32_t count)
 		else
 			request->pointers[request->pointer_count++] = pointers[i];
 	}
-	send_ring_write(&scene.sends, pointers, count, request->remote_addr, request->remote_key);
+	send_ring_transfer(&scene.sends, MLX5_OPCODE_RDMA_WRITE, pointers, count,
+	                   request->remote_addr, request->remote_key);
 }
 
 static void post_any(void)

@@ -70,7 +70,8 @@ struct weft_rpcrdma_opts {
 	uint32_t credits;      /* open calls of the side that dials; default 64 */
 	uint32_t back_credits; /* open calls of the other side; default 16 */
 	uint32_t inline_bytes; /* the longest SEND: 1,024, 2,048, 3,072 or, by default, 4,096 */
-	/* Pool buffers for one connection's requests; further calls wait. Default 16 MiB. */
+	/* Once a connection's requests hold this much of the pool, its calls wait. Default 16 MiB.
+	 */
 	uint32_t request_max_bytes;
 	weft_rpcrdma_accept_fn *on_accept;   /* a listener needs it */
 	weft_rpcrdma_state_fn *on_state;     /* a listener needs it */
@@ -91,7 +92,7 @@ WEFT_API int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_r
  * Start dialling. Calls may be made at once. A worker's first connection over each kind of network
  * makes system calls here.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -EPROTONOSUPPORT; -ENOMEM;
- *         -ENOBUFS `max_connections` are open; -ESHUTDOWN; those of the runtime folder.
+ *         -ESHUTDOWN; those of the runtime folder.
  */
 WEFT_API int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_rpcrdma_opts *opts,
                                   struct weft_rpcrdma_conn **conn, struct weft_error *error);
@@ -104,12 +105,11 @@ WEFT_API int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_
  */
 WEFT_API void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn);
 
-#define WEFT_RPCRDMA_OPEN         0x1U
-#define WEFT_RPCRDMA_INVALIDATION 0x2U /* replies may invalidate a key of their call */
+#define WEFT_RPCRDMA_OPEN 0x1U
 
 struct weft_rpcrdma_info {
 	uint32_t size;
-	uint32_t flags; /* WEFT_RPCRDMA_* */
+	uint32_t flags; /* WEFT_RPCRDMA_OPEN */
 	struct weft_nid peer;
 	uint32_t peer_port;
 	/* The longest message that needs no chunk, each way. It is 996 until they are agreed. */
@@ -156,7 +156,8 @@ struct weft_rpcrdma_call {
 	uint32_t reply_iov_count;
 	/* Optional: an argument that may go as a read chunk, if the call does not fit inline. */
 	struct weft_rpcrdma_item argument;
-	void *result; /* optional: a write chunk, for the first result that may be placed directly */
+	void *result; /* optional: a write chunk, for the first result that may be placed directly
+	               */
 	uint32_t result_room; /* up to WEFT_MAX_MESSAGE */
 	uint32_t timeout_ms;  /* for all attempts together; default: the engine's */
 	weft_rpcrdma_call_fn *done;

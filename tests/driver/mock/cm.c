@@ -69,6 +69,14 @@ static void enclose(struct letter *letter, const void *data, uint8_t length, uin
 	letter->cm.param.conn.private_data_len = room;
 }
 
+/* What one side serves is what the other may issue. */
+static void pass_on(struct letter *letter, const struct rdma_conn_param *param, uint8_t room)
+{
+	enclose(letter, param->private_data, param->private_data_len, room);
+	letter->cm.param.conn.responder_resources = param->initiator_depth;
+	letter->cm.param.conn.initiator_depth = param->responder_resources;
+}
+
 void cm_tell_all(enum rdma_cm_event_type type)
 {
 	list_for_each (node, &ids)
@@ -280,9 +288,10 @@ int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *q
 	LOCKED();
 	qp_attr->dest_qp_num = id_of(id)->peer_qp_number;
 	qp_attr->qp_access_flags = qp_attr->dest_qp_num ? IBV_ACCESS_REMOTE_WRITE : 0;
-	*qp_attr_mask = IBV_QP_STATE | (qp_attr->qp_state == IBV_QPS_INIT  ? IBV_QP_ACCESS_FLAGS
-	                                : qp_attr->qp_state == IBV_QPS_RTR ? IBV_QP_DEST_QPN
-	                                                                   : 0);
+	*qp_attr_mask = IBV_QP_STATE | (qp_attr->qp_state == IBV_QPS_INIT ? IBV_QP_ACCESS_FLAGS
+	                                : qp_attr->qp_state == IBV_QPS_RTR
+	                                        ? IBV_QP_DEST_QPN | IBV_QP_MAX_DEST_RD_ATOMIC
+	                                        : IBV_QP_MAX_QP_RD_ATOMIC);
 	return qp_attr->qp_state == IBV_QPS_INIT || id_of(id)->peer ? 0 : fail(EINVAL);
 }
 
@@ -342,7 +351,7 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 	name_qp(id_of(id), conn_param);
 	letter = tell(id_of(child), RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 	letter->cm.listen_id = &listener->cm;
-	enclose(letter, conn_param->private_data, conn_param->private_data_len, REQUEST_BYTES);
+	pass_on(letter, conn_param, REQUEST_BYTES);
 	return 0;
 }
 
@@ -379,9 +388,10 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 	name_qp(id_of(id), conn_param);
 	advance(id, IBV_QPS_RTS);
 	advance(&peer->cm, IBV_QPS_RTS);
-	enclose(tell(peer, peer->cm.qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE,
+	mock_rdma.last_accept = *conn_param;
+	pass_on(tell(peer, peer->cm.qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE,
 	             0),
-	        conn_param->private_data, conn_param->private_data_len, RESPONSE_BYTES);
+	        conn_param, RESPONSE_BYTES);
 	return peer->cm.qp ? rdma_establish(&peer->cm) : 0;
 }
 

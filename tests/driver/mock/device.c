@@ -11,7 +11,7 @@
 #undef ibv_query_port
 
 #define DEFAULTS                                                                                   \
-	.max_cqe = 65535, .max_qp_wr = 16384, .max_sge = MOCK_MAX_SGE,                             \
+	.max_cqe = 65535, .max_qp_wr = 16384, .max_sge = MOCK_MAX_SGE, .max_reads = 16,            \
 	.max_inline = MOCK_MAX_INLINE, .most_pinned = UINT64_MAX, .has_windows = true,             \
 	.has_thread_domains = true
 
@@ -169,8 +169,11 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		.max_cqe = mock_rdma.max_cqe,
 		.max_qp_wr = mock_rdma.max_qp_wr,
 		.max_sge = mock_rdma.max_sge,
+		.max_qp_rd_atom = mock_rdma.max_reads,
+		.max_qp_init_rd_atom = mock_rdma.max_reads,
 		.phys_port_cnt = 1,
-		.device_cap_flags = mock_rdma.has_windows ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0};
+		.device_cap_flags = IBV_DEVICE_MEM_MGT_EXTENSIONS |
+	                            (mock_rdma.has_windows ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0)};
 	return 0;
 }
 

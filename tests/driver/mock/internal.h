@@ -106,6 +106,8 @@ struct queue_pair {
 	bool signals_all;
 	uint32_t peer_number;
 	unsigned int access;
+	uint8_t reads_issued;
+	uint8_t reads_served;
 	struct queued_send *sends;
 	uint32_t sends_posted;
 	uint32_t sends_run;
@@ -139,8 +141,9 @@ void mock_raise(struct ibv_context *context, struct ibv_async_event event, const
 /* memory.c */
 void memory_add_ops(struct verbs_context *verbs);
 void *memory_local(const struct queue_pair *qp, const struct ibv_sge *piece, unsigned int access);
-/* NULL if the key does not allow the WRITE. */
-void *memory_remote(const struct queue_pair *qp, uint32_t key, uint64_t addr, uint64_t length);
+/* NULL if the key does not allow that. */
+void *memory_remote(const struct queue_pair *qp, uint32_t key, uint64_t addr, uint64_t length,
+                    unsigned int access);
 void memory_bind(struct queue_pair *qp, const struct ibv_send_wr *wr);
 void memory_invalidate(struct queue_pair *qp, uint32_t key);
 

@@ -188,12 +188,13 @@ void *memory_local(const struct queue_pair *qp, const struct ibv_sge *piece, uns
 	return (void *)(uintptr_t)piece->addr;
 }
 
-void *memory_remote(const struct queue_pair *qp, uint32_t key, uint64_t addr, uint64_t length)
+void *memory_remote(const struct queue_pair *qp, uint32_t key, uint64_t addr, uint64_t length,
+                    unsigned int access)
 {
 	const struct key *found = find(qp, key);
 
-	if (!allows(found, addr, length, IBV_ACCESS_REMOTE_WRITE) ||
-	    (found->is_window && found->bound_to != qp) || !(qp->access & IBV_ACCESS_REMOTE_WRITE))
+	if (!allows(found, addr, length, access) || (found->is_window && found->bound_to != qp) ||
+	    !(qp->access & access))
 		return NULL;
 	return (void *)(uintptr_t)addr;
 }

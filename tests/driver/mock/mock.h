@@ -21,6 +21,7 @@ struct mock_rdma {
 	int max_cqe;
 	int max_qp_wr;
 	int max_sge;
+	int max_reads;
 	uint32_t max_inline;
 	uint64_t most_pinned;
 	bool has_windows;
@@ -36,7 +37,11 @@ struct mock_rdma {
 	uint32_t signalled;
 	uint32_t inlined;
 	uint32_t resizes;
+	uint32_t reads;
+	uint32_t local_invalidations;
+	uint32_t remote_invalidations;
 	struct rdma_conn_param last_connect;
+	struct rdma_conn_param last_accept;
 	uint16_t last_source_port;
 	uint8_t last_type_of_service;
 };

@@ -125,10 +125,10 @@ static enum ibv_wc_status deliver(const struct queue_pair *qp, struct queue_pair
                                   const struct queued_send *send)
 {
 	const struct queued_receive *receive = use_receive(peer);
-	const struct ibv_wc wc = {.wr_id = receive->wr_id,
-	                          .opcode = IBV_WC_RECV,
-	                          .byte_len = length_of(send),
-	                          .qp_num = peer->qp.qp_num};
+	struct ibv_wc wc = {.wr_id = receive->wr_id,
+	                    .opcode = IBV_WC_RECV,
+	                    .byte_len = length_of(send),
+	                    .qp_num = peer->qp.qp_num};
 
 	if (wc.byte_len > receive->buffer.length) {
 		completions_add(peer->qp.recv_cq, failure(peer, wc.wr_id, IBV_WC_LOC_LEN_ERR), 0);
@@ -136,23 +136,50 @@ static enum ibv_wc_status deliver(const struct queue_pair *qp, struct queue_pair
 		return IBV_WC_REM_INV_REQ_ERR;
 	}
 	gather(qp, send, memory_local(peer, &receive->buffer, IBV_ACCESS_LOCAL_WRITE));
+	if (send->wr.opcode == IBV_WR_SEND_WITH_INV) {
+		wc.wc_flags = IBV_WC_WITH_INV;
+		wc.invalidated_rkey = send->wr.invalidate_rkey;
+		memory_invalidate(peer, wc.invalidated_rkey);
+		mock_rdma.remote_invalidations++;
+	}
 	completions_add(peer->qp.recv_cq, wc, 0);
 	return IBV_WC_SUCCESS;
 }
 
-static enum ibv_wc_status place(const struct queue_pair *qp, struct queue_pair *peer,
-                                const struct queued_send *send)
+static void scatter(const struct queue_pair *qp, const struct queued_send *send,
+                    const uint8_t *from)
 {
-	uint8_t *to = memory_remote(peer, send->wr.wr.rdma.rkey, send->wr.wr.rdma.remote_addr,
-	                            length_of(send));
+	for (int i = 0; i < send->wr.num_sge; from += send->pieces[i++].length)
+		memcpy(memory_local(qp, &send->pieces[i], IBV_ACCESS_LOCAL_WRITE), from,
+		       send->pieces[i].length);
+}
 
-	if (!to) {
+static enum ibv_wc_status transfer(const struct queue_pair *qp, struct queue_pair *peer,
+                                   const struct queued_send *send)
+{
+	const bool reads = send->wr.opcode == IBV_WR_RDMA_READ;
+	uint8_t *remote = memory_remote(peer, send->wr.wr.rdma.rkey, send->wr.wr.rdma.remote_addr,
+	                                length_of(send),
+	                                reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
+
+	REQUIRE(!reads || (qp->reads_issued && qp->reads_issued <= peer->reads_served),
+	        "a queue pair may issue no READ, or more than its peer serves");
+	if (!remote) {
 		raise_on(peer, IBV_EVENT_QP_ACCESS_ERR);
 		enter_error(peer);
 		return IBV_WC_REM_ACCESS_ERR;
 	}
-	gather(qp, send, to);
+	if (reads)
+		scatter(qp, send, remote);
+	else
+		gather(qp, send, remote);
+	mock_rdma.reads += reads;
 	return IBV_WC_SUCCESS;
+}
+
+static bool is_message(const struct ibv_send_wr *wr)
+{
+	return wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_INV;
 }
 
 static enum ibv_wc_status execute(struct queue_pair *qp, struct queue_pair *peer,
@@ -166,6 +193,7 @@ static enum ibv_wc_status execute(struct queue_pair *qp, struct queue_pair *peer
 	if (send->wr.opcode == IBV_WR_LOCAL_INV) {
 		*opcode = IBV_WC_LOCAL_INV;
 		memory_invalidate(qp, send->wr.invalidate_rkey);
+		mock_rdma.local_invalidations++;
 		return IBV_WC_SUCCESS;
 	}
 	if (!peer || peer->qp.state == IBV_QPS_ERR || mock_state.port_down)
@@ -173,15 +201,17 @@ static enum ibv_wc_status execute(struct queue_pair *qp, struct queue_pair *peer
 	if (peer->awaits_first_packet)
 		raise_on(peer, IBV_EVENT_COMM_EST);
 	peer->awaits_first_packet = false;
-	*opcode = send->wr.opcode == IBV_WR_SEND ? IBV_WC_SEND : IBV_WC_RDMA_WRITE;
-	return send->wr.opcode == IBV_WR_SEND ? deliver(qp, peer, send) : place(qp, peer, send);
+	*opcode = is_message(&send->wr)                 ? IBV_WC_SEND
+	          : send->wr.opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ
+	                                                : IBV_WC_RDMA_WRITE;
+	return is_message(&send->wr) ? deliver(qp, peer, send) : transfer(qp, peer, send);
 }
 
 static bool must_wait(const struct queue_pair *peer, const struct queued_send *send)
 {
 	if (mock_state.wire_held || mock_state.failed)
 		return true;
-	return peer && peer->qp.state != IBV_QPS_ERR && send->wr.opcode == IBV_WR_SEND &&
+	return peer && peer->qp.state != IBV_QPS_ERR && is_message(&send->wr) &&
 	       (peer->qp.state < IBV_QPS_RTR || peer->receives_used == peer->receives_posted);
 }
 
@@ -214,6 +244,12 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 		pair->peer_number = attr->dest_qp_num;
 	if (attr_mask & IBV_QP_ACCESS_FLAGS)
 		pair->access = attr->qp_access_flags;
+	if (attr_mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		pair->reads_served = attr->max_dest_rd_atomic;
+	if (attr_mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		pair->reads_issued = attr->max_rd_atomic;
+	REQUIRE(MAX_OF(pair->reads_served, pair->reads_issued) <= mock_rdma.max_reads,
+	        "a queue pair is past the device's limit on READs");
 	if (!(attr_mask & IBV_QP_STATE))
 		return 0;
 	if (attr->qp_state == IBV_QPS_ERR)
@@ -248,9 +284,10 @@ static void queue_send(struct queue_pair *qp, const struct ibv_send_wr *wr)
 
 	REQUIRE(qp->sends_posted - qp->sends_freed <= qp->cap.max_send_wr, "a send queue overran");
 	REQUIRE((uint32_t)wr->num_sge <= qp->cap.max_send_sge, "a request has too many pieces");
-	REQUIRE(wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_WRITE ||
-	                wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV,
-	        "o2iblnd has no use for this request");
+	REQUIRE(is_message(wr) || wr->opcode == IBV_WR_RDMA_READ ||
+	                wr->opcode == IBV_WR_RDMA_WRITE || wr->opcode == IBV_WR_BIND_MW ||
+	                wr->opcode == IBV_WR_LOCAL_INV,
+	        "weft has no use for this request");
 	send->wr = *wr;
 	for (int i = 0; i < wr->num_sge; i++)
 		send->pieces[i] = wr->sg_list[i];

@@ -105,6 +105,7 @@ static void pass_send(struct card_qp *qp, struct nic_request *request)
 	                         .num_sge = (int)request->pointer_count,
 	                         .opcode = request->opcode,
 	                         .send_flags = IBV_SEND_SIGNALED,
+	                         .invalidate_rkey = request->invalidated_key,
 	                         .wr.rdma = {request->remote_addr, request->remote_key}};
 	struct ibv_send_wr *bad;
 

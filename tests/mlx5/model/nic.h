@@ -69,6 +69,7 @@ struct nic_request {
 	enum ibv_wr_opcode opcode;
 	uint64_t remote_addr;
 	uint32_t remote_key;
+	uint32_t invalidated_key;
 	uint32_t pointer_count;
 	struct ibv_sge pointers[NIC_MAX_POINTERS];
 	bool is_inline;

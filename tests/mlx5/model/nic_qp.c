@@ -10,8 +10,10 @@
 #define END_OF_LIST    0x100U
 
 enum {
+	OPCODE_SEND_INVALIDATE = 0x01,
 	OPCODE_WRITE = 0x08,
-	OPCODE_SEND = 0x0a
+	OPCODE_SEND = 0x0a,
+	OPCODE_READ = 0x10,
 };
 
 void nic_register_init(struct nic_register *doorbell, uint32_t half_bytes)
@@ -104,7 +106,7 @@ static uint64_t take_announced(struct nic_qp *qp)
 	REQUIRE(nic_load(control + 4, 3) == qp->shape.number, "a WQE has a wrong QP number");
 	REQUIRE(control[7] && control[7] * UNIT <= NIC_MAX_WQE_BYTES, "a WQE has a wrong size");
 	REQUIRE(!control[0] && !nic_load(control + 8, 3) && !(control[11] & ~WANTS_CQE) &&
-	                !nic_load(control + 12, 4),
+	                (control[3] == OPCODE_SEND_INVALIDATE || !nic_load(control + 12, 4)),
 	        "a control segment has stray bits");
 	qp->sends.announced += blocks_of(control);
 	REQUIRE(qp->sends.announced - qp->sends.freed <= qp->shape.send_blocks,
@@ -215,16 +217,31 @@ static struct ibv_sge decode_pointer(const uint8_t *at)
 	return pointer;
 }
 
+static enum ibv_wr_opcode decode_opcode(uint8_t opcode)
+{
+	switch (opcode) {
+	case OPCODE_SEND_INVALIDATE:
+		return IBV_WR_SEND_WITH_INV;
+	case OPCODE_WRITE:
+		return IBV_WR_RDMA_WRITE;
+	case OPCODE_READ:
+		return IBV_WR_RDMA_READ;
+	default:
+		REQUIRE(opcode == OPCODE_SEND, "a WQE has a wrong opcode");
+		return IBV_WR_SEND;
+	}
+}
+
 static void decode(const uint8_t *wqe, struct nic_request *request)
 {
 	const uint8_t *end = wqe + wqe[7] * UNIT;
 	const uint8_t *at = wqe + UNIT;
 
-	REQUIRE(wqe[3] == OPCODE_SEND || wqe[3] == OPCODE_WRITE, "a WQE has a wrong opcode");
-	request->opcode = wqe[3] == OPCODE_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+	request->opcode = decode_opcode(wqe[3]);
+	request->invalidated_key = (uint32_t)nic_load(wqe + 12, 4);
 	request->is_inline = false;
 	request->pointer_count = 0;
-	if (wqe[3] == OPCODE_WRITE) {
+	if (wqe[3] == OPCODE_WRITE || wqe[3] == OPCODE_READ) {
 		REQUIRE(at < end && !nic_load(at + 12, 4), "a remote address has stray bits");
 		request->remote_addr = nic_load(at, 8);
 		request->remote_key = (uint32_t)nic_load(at + 8, 4);

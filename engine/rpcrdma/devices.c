@@ -1,0 +1,283 @@
+/* The devices that carry RPC-over-RDMA: a listener is on every worker, a dialler on one. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "engine/core/options.h"
+#include "engine/rpcrdma/conn.h"
+
+#define DEFAULT_CREDITS       64U
+#define DEFAULT_BACK_CREDITS  16U
+#define DEFAULT_REQUEST_BYTES (16U << 20)
+
+static_assert(sizeof(struct weft_rpcrdma_opts) == 64, "the options have no hidden padding");
+
+struct rpcrdma_device {
+	struct rpcrdma_device *next;
+	struct qp_device *driver_device;
+	bool listens;
+	struct weft_rpcrdma_opts opts; /* a listener's */
+	uint32_t next_worker;
+	struct port ports[]; /* one for each worker that it is on */
+};
+
+/* A connection request on its way to the worker that is to have it. */
+struct caller {
+	struct mail mail;
+	struct rpcrdma_device *device;
+	struct qp_request *request;
+};
+
+static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_opts *opts,
+                     struct weft_error *error)
+{
+	const int status = sized_read(opts, sizeof(*opts), given);
+
+	if (status)
+		return FAIL(error, status, "the options are not this release's; check their size");
+	if (nid_type(opts->nid) != NET_SHM && nid_type(opts->nid) != NET_O2IB)
+		return FAIL(error, -EPROTONOSUPPORT,
+		            "RPC-over-RDMA cannot use %s; give a NID like 192.0.2.1@o2ib or 7@shm",
+		            NID_TEXT(opts->nid));
+	if (opts->port > UINT16_MAX)
+		return FAIL(error, -EINVAL, "port is %u; give at most 65535", opts->port);
+	if (MAX_OF(opts->credits, opts->back_credits) > WEFT_RPCRDMA_MAX_CREDITS)
+		return FAIL(error, -EINVAL, "credits or back_credits is too high; give at most %u",
+		            WEFT_RPCRDMA_MAX_CREDITS);
+	if (opts->inline_bytes % INLINE_UNIT_BYTES || opts->inline_bytes > INLINE_MOST_BYTES)
+		return FAIL(error, -EINVAL, "inline_bytes is %u; give 1024, 2048, 3072 or 4096",
+		            opts->inline_bytes);
+	if (!opts->port && nid_type(opts->nid) == NET_O2IB)
+		opts->port = WEFT_RPCRDMA_PORT;
+	if (!opts->credits)
+		opts->credits = DEFAULT_CREDITS;
+	if (!opts->back_credits)
+		opts->back_credits = DEFAULT_BACK_CREDITS;
+	if (!opts->inline_bytes)
+		opts->inline_bytes = INLINE_MOST_BYTES;
+	if (!opts->request_max_bytes)
+		opts->request_max_bytes = DEFAULT_REQUEST_BYTES;
+	return 0;
+}
+
+static void close_device(struct rpcrdma_device *device)
+{
+	if (device->driver_device)
+		device->driver_device->driver->control.close(device->driver_device);
+	free(device);
+}
+
+static int open_ports(struct rpcrdma_device *device, struct weft_worker *const *workers,
+                      uint32_t count, struct weft_error *error)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		const int status = device->driver_device->driver->control.open_cq(
+			device->driver_device, &workers[i]->reactor, &device->ports[i].cq);
+
+		if (status)
+			return FAIL(error, status,
+			            "cannot open RPC-over-RDMA on worker %u: %s; raise ulimit -n",
+			            workers[i]->index, strerror(-status));
+	}
+	for (uint32_t i = 0; i < count; i++)
+		worker_use_port(workers[i], &device->ports[i]);
+	return 0;
+}
+
+static int open_device(const struct qp_device_config *config, struct weft_worker *const *workers,
+                       uint32_t count, struct rpcrdma_device **opened, struct weft_error *error)
+{
+	struct weft_engine *engine = workers[0]->engine;
+	struct rpcrdma_device *device = calloc(1, sizeof(*device) + count * sizeof(struct port));
+	int status;
+
+	if (!device)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	status = net_open_device(engine, &workers[0]->reactor, config, &device->driver_device,
+	                         error);
+	if (!status)
+		status = open_ports(device, workers, count, error);
+	if (status) {
+		close_device(device);
+		return status;
+	}
+	device->listens = config->listens;
+	device->next = engine->rpcrdma_devices;
+	while (!atomic_compare_exchange_weak(&engine->rpcrdma_devices, &device->next, device))
+		continue;
+	*opened = device;
+	return 0;
+}
+
+/* ---- Listening ---- */
+
+static uint32_t count_listeners(const struct weft_engine *engine)
+{
+	uint32_t count = 0;
+
+	for (const struct rpcrdma_device *device = engine->rpcrdma_devices; device;
+	     device = device->next)
+		count += device->listens;
+	return count;
+}
+
+static int open_listener(struct weft_engine *engine, const struct weft_rpcrdma_opts *opts,
+                         struct weft_error *error)
+{
+	struct qp_device_config config =
+		net_device_config(engine, (struct weft_process){opts->nid, WEFT_PID_LISTENER, 0});
+	struct rpcrdma_device *device;
+	int status;
+
+	config.listens = true;
+	config.inet.port = (uint16_t)opts->port;
+	config.inet.issues_reads = true;
+	/* A responder exposes nothing, and this mode sets nothing up for it. */
+	config.inet.exposure = WEFT_EXPOSE_REGISTER;
+	status = open_device(&config, engine->workers, engine->worker_count, &device, error);
+	if (!status)
+		device->opts = *opts;
+	return status;
+}
+
+int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_opts *given,
+                        struct weft_error *error)
+{
+	struct weft_rpcrdma_opts opts;
+	int status = read_opts(given, &opts, error);
+
+	if (status)
+		return status;
+	if (!opts.on_accept || !opts.on_state)
+		return FAIL(error, -EINVAL,
+		            "a listener has no callbacks; set on_accept and on_state");
+	if (engine->phase != ENGINE_RUNNING)
+		return FAIL(error, -ESHUTDOWN,
+		            "the engine is being destroyed; listen on a new one");
+	if (count_listeners(engine) == RPCRDMA_LISTENERS)
+		return FAIL(error, -ENOSPC, "an engine has at most %u RPC listeners; use fewer",
+		            RPCRDMA_LISTENERS);
+
+	/* A listening device joins the control thread's descriptors and timers. */
+	const bool threaded = engine->control_started;
+
+	control_join(engine);
+	status = open_listener(engine, &opts, error);
+
+	const int restarted = threaded ? control_start(engine) : 0;
+
+	return restarted
+	               ? FAIL(error, restarted,
+	                      "cannot start a thread: %s; destroy the engine, and raise ulimit -u",
+	                      strerror(-restarted))
+	               : status;
+}
+
+static void take_caller(struct mail *mail, struct reactor *here)
+{
+	struct caller *caller = CONTAINER_OF(mail, struct caller, mail);
+	const struct rpcrdma_device *device = caller->device;
+
+	conn_accept_peer(worker_of(here), device->ports[here->index].cq, caller->request,
+	                 &device->opts);
+	worker_of(here)->engine->tickets--;
+	free(caller);
+}
+
+/* Requests come to worker 0. */
+static void take_request(struct weft_worker *worker, struct port *port, struct qp_request *request)
+{
+	struct rpcrdma_device *device = CONTAINER_OF(port, struct rpcrdma_device, ports);
+	struct caller *caller = malloc(sizeof(*caller));
+
+	if (!caller) {
+		conn_reject_peer(worker, port->cq, request);
+		return;
+	}
+	*caller = (struct caller){.device = device, .request = request};
+	worker->engine->tickets++;
+	reactor_send(&worker->reactor, device->next_worker++ % worker->engine->worker_count,
+	             &caller->mail, take_caller);
+}
+
+void rpcrdma_handle(struct weft_worker *worker, struct port *port, const struct qp_event *events,
+                    uint32_t count)
+{
+	for (const struct qp_event *event = events; event < events + count; event++)
+		if (event->type == QP_REQUEST)
+			take_request(worker, port, event->context);
+		else
+			conn_handle(event->owner, event);
+}
+
+/* ---- Dialling. A device that does not listen leaves the control thread alone until it dials ----
+ */
+
+static int open_dialler(struct weft_worker *worker, enum net_type type,
+                        struct rpcrdma_device **device, struct weft_error *error)
+{
+	struct weft_process self = net_invent_identity(worker->engine);
+	struct qp_device_config config;
+
+	if (type != NET_SHM)
+		self.nid = nid_make(type, 0, 0);
+	config = net_device_config(worker->engine, self);
+	config.inet.serves_reads = true;
+	return open_device(&config, &worker, 1, device, error);
+}
+
+int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_rpcrdma_opts *given,
+                         struct weft_rpcrdma_conn **conn, struct weft_error *error)
+{
+	struct weft_rpcrdma_opts opts;
+	int status = read_opts(given, &opts, error);
+
+	if (status)
+		return status;
+	if (worker->refusing)
+		return FAIL(error, -ESHUTDOWN,
+		            "the engine is being destroyed; dial from a new one");
+
+	struct rpcrdma_device **device = &worker->rpcrdma.diallers[nid_type(opts.nid) == NET_SHM];
+
+	status = *device ? 0 : open_dialler(worker, nid_type(opts.nid), device, error);
+	if (status)
+		return status;
+	*conn = rpcrdma_conn_new(worker, (*device)->ports[0].cq, &opts, true);
+	if (!*conn)
+		return FAIL(error, -ENOMEM, "out of memory; lower the credits");
+	conn_dial_peer(*conn);
+	return 0;
+}
+
+/* ---- The engine as a whole ---- */
+
+void rpcrdma_regions_changed(struct weft_engine *engine)
+{
+	for (const struct rpcrdma_device *device = engine->rpcrdma_devices; device;
+	     device = device->next)
+		if (device->driver_device->driver->control.regions_changed)
+			device->driver_device->driver->control.regions_changed(
+				device->driver_device);
+}
+
+void rpcrdma_stop_listening(struct weft_engine *engine)
+{
+	for (const struct rpcrdma_device *device = engine->rpcrdma_devices; device;
+	     device = device->next)
+		if (device->listens)
+			device->driver_device->driver->control.stop_listening(
+				device->driver_device);
+}
+
+void rpcrdma_free(struct weft_engine *engine)
+{
+	struct rpcrdma_device *next;
+
+	for (uint32_t i = 0; i < engine->worker_count; i++)
+		list_for_each (node, &engine->workers[i]->rpcrdma.conns)
+			rpcrdma_conn_free(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker));
+	for (struct rpcrdma_device *device = engine->rpcrdma_devices; device; device = next) {
+		next = device->next;
+		close_device(device);
+	}
+}

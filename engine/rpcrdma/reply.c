@@ -1,0 +1,218 @@
+/* A reply: its results go to their write chunks, and the rest inline or to the reply chunk. */
+#include <assert.h>
+
+#include "engine/rpcrdma/message.h"
+#include "engine/rpcrdma/request.h"
+
+static_assert(sizeof(struct weft_rpcrdma_reply) == 48, "a reply has no hidden padding");
+
+static void deliver(struct mail *mail, struct reactor *here)
+{
+	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct weft_rpcrdma_conn *conn = request->public.conn;
+	weft_rpcrdma_sent_fn *const done = request->done;
+	void *const arg = request->arg;
+	const int status = request->sent ? request->status : -ECONNRESET;
+
+	(void)here;
+	request_free(request);
+	conn_pump(conn);
+	conn_count_callback(conn);
+	done(status, arg);
+}
+
+void reply_finish(struct request *request)
+{
+	if (request->done)
+		reactor_defer(&request->public.conn->worker->reactor, &request->mail, deliver);
+	else
+		request_free(request);
+}
+
+/* ---- Sending ---- */
+
+static bool send_reply(struct request *request)
+{
+	struct weft_rpcrdma_conn *conn = request->public.conn;
+	const struct move *end = request->moves + request->move_count;
+	const uint32_t header_length = header_bytes(&request->header);
+	uint32_t length = 0;
+	uint8_t *body;
+
+	for (const struct move *move = request->moves; move < end; move++)
+		length += move->local.length;
+	body = conn_reserve(conn, &request->header, header_length, length);
+	if (!body)
+		return false;
+	for (const struct move *move = request->moves; move < end; move++)
+		if (!move->chunk)
+			span_read(body + move->at, &move->local);
+	if (request->invalidates)
+		conn->driver->data.commit_revoking(conn->qp, header_length + length,
+		                                   request->invalidated);
+	else
+		conn->driver->data.commit(conn->qp, header_length + length);
+	return true;
+}
+
+void replies_pump(struct weft_rpcrdma_conn *conn)
+{
+	struct responder *responder = &conn->responder;
+
+	while (!list_empty(&responder->replying) && conn->state == CONN_OPEN &&
+	       responder->finishing < responder->credits) {
+		struct request *request = LIST_FIRST_OF(&responder->replying, struct request, link);
+
+		if (!request_post_moves(request) || !send_reply(request))
+			return;
+		list_remove(&request->link);
+		request->sent = true;
+		responder->unanswered--;
+		responder->finishing++;
+		conn->silent_ticks = 0;
+		if (!request->transfers)
+			reply_finish(request);
+	}
+}
+
+/* ---- Planning ---- */
+
+static void start_answer(struct request *request)
+{
+	struct rdma_header *header = &request->header;
+
+	request_release(request);
+	request->answered = true;
+	request->move_count = request->moves_posted = 0;
+	header->credits =
+		MIN_OF(MAX_OF(header->credits, 1U), request->public.conn->responder.credits);
+	header->read_count = 0;
+}
+
+static void queue_answer(struct request *request)
+{
+	if (request_is_live(request))
+		list_append(&request->public.conn->responder.replying, &request->link);
+	else
+		reply_finish(request);
+}
+
+void reply_with_error(struct request *request, enum rdma_error error)
+{
+	start_answer(request);
+	request->header.type = RDMA_ERROR;
+	request->header.error = error;
+	request->invalidates = false;
+	queue_answer(request);
+}
+
+/* Leave in each segment the number of bytes that it gets. False if they do not all fit. */
+static bool fill(struct rdma_header *header, const struct chunk *chunk, uint32_t length)
+{
+	for (uint32_t i = 0; i < chunk->count; i++) {
+		struct segment *segment = &header->segments[chunk->first + i];
+
+		segment->length = MIN_OF(segment->length, length);
+		length -= segment->length;
+	}
+	return length == 0;
+}
+
+/* Returns whether the peer offered enough room. */
+static bool plan(struct request *request, const struct span *message,
+                 const struct weft_rpcrdma_item *results)
+{
+	struct rdma_header *header = &request->header;
+	uint32_t from = 0; /* in the message */
+	uint32_t rest = 0; /* the length of what is no result */
+	bool fits = true;
+
+	for (uint32_t i = 0; i < header->write_count; i++) {
+		const struct weft_rpcrdma_item result = results[i];
+
+		/* A chunk with no segment asks for its result inline. */
+		if (!header->writes[i].count)
+			continue;
+		fits &= fill(header, &header->writes[i], result.length);
+		if (!result.length)
+			continue;
+		request->moves[request->move_count++] =
+			(struct move){span_slice(*message, from, result.offset - from), NULL, rest};
+		request->moves[request->move_count++] = (struct move){
+			span_slice(*message, result.offset, result.length), &header->writes[i], 0};
+		rest += result.offset - from;
+		from = result.offset + xdr_padded(result.length);
+	}
+	request->moves[request->move_count++] =
+		(struct move){span_slice(*message, from, message->length - from), NULL, rest};
+	rest += message->length - from;
+
+	const uint32_t room = request->public.conn->terms.send_bytes;
+	const bool is_short = header_bytes(header) + rest <= room;
+
+	header->type = is_short ? RDMA_MSG : RDMA_NOMSG;
+	for (uint32_t i = 0; i < request->move_count && !is_short; i += 2)
+		request->moves[i].chunk = &header->reply;
+	return fits && header_bytes(header) <= room &&
+	       (header->has_reply ? fill(header, &header->reply, is_short ? 0 : rest) : is_short);
+}
+
+/* One for each write chunk. */
+static int read_results(const struct weft_rpcrdma_reply *reply, uint32_t chunks, uint32_t length,
+                        struct weft_rpcrdma_item *results)
+{
+	uint32_t end = RPC_LEAST_BYTES;
+
+	if (reply->result_count && !reply->results)
+		return -EINVAL;
+	for (uint32_t i = 0; i < MIN_OF(reply->result_count, chunks); i++) {
+		const int status = item_check(reply->results[i], end, length);
+
+		if (status)
+			return status;
+		results[i] = reply->results[i];
+		if (results[i].length)
+			end = results[i].offset + xdr_padded(results[i].length);
+	}
+	return 0;
+}
+
+int weft_rpcrdma_reply(struct weft_rpcrdma_request *public, const struct weft_rpcrdma_reply *given)
+{
+	struct weft_rpcrdma_item results[WEFT_RPCRDMA_MAX_CHUNKS] = {0};
+	struct weft_rpcrdma_conn *conn = public->conn;
+	struct request *request = request_of(public);
+	struct weft_rpcrdma_reply reply;
+	struct span message;
+	uint32_t xid;
+	int status = sized_read(&reply, sizeof(reply), given);
+
+	if (!status)
+		status = message_read(reply.iov, reply.iov_count, request->reply_iov, &message);
+	if (!status)
+		status = read_results(&reply, request->header.write_count, message.length, results);
+	if (status)
+		return status;
+	if (reply.reserved || !rpc_read_start(&message, RPC_REPLY, &xid) ||
+	    xid != request->header.xid)
+		return -EINVAL;
+	request->done = reply.done;
+	request->arg = reply.arg;
+	start_answer(request);
+	if (plan(request, &message, results)) {
+		queue_answer(request);
+	} else {
+		request->status = -EMSGSIZE;
+		reply_with_error(request, ERR_CHUNK);
+	}
+	conn_pump(conn);
+	return 0;
+}
+
+void weft_rpcrdma_refuse(struct weft_rpcrdma_request *request)
+{
+	struct weft_rpcrdma_conn *conn = request->conn;
+
+	reply_with_error(request_of(request), ERR_CHUNK);
+	conn_pump(conn);
+}

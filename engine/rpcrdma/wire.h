@@ -1,0 +1,113 @@
+/* RPC-over-RDMA's transport header (RFC 8166) and its connection private data (RFC 8797). */
+#ifndef WEFT_RPCRDMA_WIRE_H
+#define WEFT_RPCRDMA_WIRE_H
+
+#include <weft/rpcrdma.h>
+
+#include "pmd/qp.h"
+
+#define RPCRDMA_VERSION 1U
+
+#define XDR_UNIT           4U
+#define RPC_LEAST_BYTES    8U  /* the XID and the direction */
+#define HEADER_FIXED_BYTES 16U /* as far as the type */
+#define HEADER_PLAIN_BYTES 28U /* with no chunk */
+#define INLINE_UNIT_BYTES  1024U
+#define INLINE_MOST_BYTES  4096U
+
+enum rpc_direction {
+	RPC_CALL,
+	RPC_REPLY,
+};
+
+enum rdma_type {
+	RDMA_MSG = 0,
+	RDMA_NOMSG = 1,
+	RDMA_DONE = 3, /* retired, and never answered */
+	RDMA_ERROR = 4,
+};
+
+enum rdma_error {
+	ERR_VERS = 1,
+	ERR_CHUNK = 2,
+};
+
+struct segment {
+	uint32_t handle;
+	uint32_t length;
+	uint64_t offset;
+};
+
+struct chunk {
+	uint32_t position; /* of a read chunk */
+	uint32_t length;   /* of its segments together, or UINT32_MAX if that is more */
+	uint16_t first;
+	uint16_t count;
+};
+
+/* The segments are in the order of the wire. */
+struct rdma_header {
+	uint32_t xid;
+	uint32_t version;
+	uint32_t credits;
+	uint32_t type;
+	uint32_t error;
+	uint16_t segment_count;
+	uint8_t read_count;
+	uint8_t write_count;
+	bool has_reply;
+	struct chunk reads[WEFT_RPCRDMA_MAX_CHUNKS + 1]; /* the first may be at position zero */
+	struct chunk writes[WEFT_RPCRDMA_MAX_CHUNKS];
+	struct chunk reply;
+	struct segment segments[WEFT_RPCRDMA_MAX_SEGMENTS];
+};
+
+static inline uint32_t xdr_padded(uint32_t length)
+{
+	return ROUND_UP(length, XDR_UNIT);
+}
+
+static inline bool header_has_chunks(const struct rdma_header *header)
+{
+	return header->read_count || header->write_count || header->has_reply;
+}
+
+/* An RDMA_MSG with no chunk. The unused arrays are left as they are. */
+static inline void header_start(struct rdma_header *header, uint32_t xid, uint32_t credits)
+{
+	memset(header, 0, offsetof(struct rdma_header, reads));
+	header->xid = xid;
+	header->version = RPCRDMA_VERSION;
+	header->credits = credits;
+}
+
+/* Begin @p chunk, and add to it. The caller keeps within the limits. */
+void header_open_chunk(const struct rdma_header *header, struct chunk *chunk, uint32_t position);
+void header_add_segment(struct rdma_header *header, struct chunk *chunk, struct segment segment);
+
+uint32_t header_bytes(const struct rdma_header *header);
+void header_encode(const struct rdma_header *header, uint8_t *to);
+
+/*
+ * Returns the header's length, or zero if it is malformed. The fixed fields are filled even then:
+ * @p length is at least HEADER_FIXED_BYTES. No byte is read twice.
+ */
+uint32_t header_decode(const uint8_t *from, uint32_t length, struct rdma_header *header);
+
+/* Whether two segments that the responder may write name the same bytes. */
+bool header_sinks_overlap(const struct rdma_header *header);
+
+/* Whether @p message can be RPC in that direction. If so, @p xid is its XID. */
+bool rpc_read_start(const struct span *message, enum rpc_direction direction, uint32_t *xid);
+
+struct rdma_terms {
+	uint32_t send_bytes;
+	uint32_t receive_bytes;
+	bool invalidation;
+};
+
+struct qp_private terms_encode(struct rdma_terms terms);
+/* What is missing or unknown means the protocol's defaults. */
+struct rdma_terms terms_decode(const struct qp_private *data);
+
+#endif
