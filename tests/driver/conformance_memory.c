@@ -171,7 +171,7 @@ static struct span readable_source(const struct pair *pair)
 
 	if (!pair->driver->caps.reads)
 		skip();
-	source = span_of(end_shared_memory(pair->far, ROOM) + 5, LONGEST + MARGIN);
+	source = span_of(end_shared_memory(pair->far, ROOM) + 5, LONGEST);
 	pattern_fill(source, DATA, 0);
 	return source;
 }
@@ -185,8 +185,11 @@ static void a_read_fetches_any_part_into_any_sink(void **state)
 	const struct span scattered = scatter(plain_sink, iov);
 
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
-		assert_int_equal(read_all(pair, span_of(plain_sink + 1, lengths[i]), inside), 0);
-		assert_true(pattern_holds(span_of(plain_sink + 1, lengths[i]), DATA, MARGIN));
+		const struct span sink =
+			span_of(plain_sink + 1, MIN_OF(lengths[i], LONGEST - MARGIN));
+
+		assert_int_equal(read_all(pair, sink, inside), 0);
+		assert_true(pattern_holds(sink, DATA, MARGIN));
 	}
 	assert_int_equal(read_all(pair, scattered, window), 0);
 	assert_true(pattern_holds(scattered, DATA, 0));

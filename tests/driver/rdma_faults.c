@@ -325,6 +325,7 @@ static void settings_reach_the_connection_manager(void **state)
 	verbs_driver.control.reject(server->cq, request, &(struct qp_private){0});
 
 	rig->rdma.use_privileged_port = true;
+	rig->rdma.issues_reads = rig->rdma.serves_reads = false;
 	rig->rdma.retries = 3;
 	rig->rdma.rnr_retries = 2;
 	rig->rdma.type_of_service = 106;

@@ -472,7 +472,8 @@ int end_collect(struct end *end, struct qp_window window, uint32_t length)
 uint8_t *end_shared_memory(struct end *end, uint32_t length)
 {
 	struct rig *rig = end->host->rig;
-	const struct span span = span_of(host_memory(end->host, length), length);
+	const struct span span =
+		span_of(host_memory(end->host, length), MIN_OF(length, WEFT_MAX_MESSAGE));
 	struct qp_window window;
 
 	if (rig->driver->caps.reads) {

@@ -1,0 +1,41 @@
+rpcrdma_service = static_library('rpcrdma-service', 'service.c', dependencies: weft_sim_dep)
+rpcrdma_dep = declare_dependency(link_with: rpcrdma_service, dependencies: weft_sim_dep)
+rpcrdma_options = {'suite': 'rpcrdma', 'timeout': 180}
+
+test(
+  'rpcrdma-wire',
+  executable('rpcrdma-wire', 'wire.c', '../wire/frame.c', dependencies: weft_sim_dep),
+  kwargs: rpcrdma_options,
+)
+
+# Diallers on o2ib all have one address, by which the simulator can tell only one of them.
+foreach name, network : {'calls': 'shm', 'faults': 'shm', 'strangers': 'o2ib'}
+  program = executable(
+    'rpcrdma-@0@-sim'.format(name),
+    [name + '.c', 'bed_sim.c'],
+    link_with: sim_world,
+    dependencies: rpcrdma_dep,
+  )
+  test(
+    'rpcrdma-@0@-sim'.format(name),
+    program,
+    env: {'WEFT_SIM_NETWORK': network, 'MALLOC_PERTURB_': '0'},
+    kwargs: rpcrdma_options,
+  )
+endforeach
+
+rpcrdma_calls = executable('rpcrdma-calls', 'calls.c', 'bed_real.c', dependencies: rpcrdma_dep)
+test('rpcrdma-calls-shm', rpcrdma_calls, args: 'shm', kwargs: rpcrdma_options)
+
+foreach name, subjects : {
+  'calls': ['verbs-window', 'verbs-register', 'verbs-bounce', 'verbs-pool', 'mlx5-bounce', 'mlx5-register'],
+  'devices': ['verbs'],
+}
+  program = executable(
+    'rpcrdma-@0@-mock'.format(name),
+    [name + '.c', 'bed_real.c'],
+    c_args: '-DON_MOCK',
+    dependencies: [mlx5_model_dep, rpcrdma_dep],
+  )
+  test('rpcrdma-@0@-mock'.format(name), program, args: subjects, kwargs: rpcrdma_options)
+endforeach

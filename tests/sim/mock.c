@@ -15,6 +15,11 @@ static void take_message(struct mock *mock, const struct qp_event *event)
 
 	assert_true(mock->received - mock->taken < MOCK_INBOX);
 	memcpy(slot->bytes, event->data, event->length);
+	slot->length = event->length;
+	if (mock->is_raw) {
+		mock->received++;
+		return;
+	}
 	assert_null(codec_decode(&mock->codec, slot->bytes, event->length, &slot->message,
 	                         slot->fragments));
 	assert_true(!slot->message.stray || slot->message.header.destination.value ||
@@ -51,7 +56,9 @@ static void take_event(struct mock *mock, const struct qp_event *event)
 	case QP_REJECTED:
 		mock->established = event->type == QP_ESTABLISHED;
 		mock->closed = !mock->established;
-		if (!mock->dialled)
+		if (mock->dialled)
+			mock->raw_answer = *(const struct qp_private *)event->data;
+		if (!mock->dialled || mock->is_raw)
 			break;
 		assert_true(codec_decode_hello(mock->end.encoding, event->data, &mock->answer));
 		agree(mock, &mock->request, &mock->answer);
@@ -165,15 +172,20 @@ struct qp_private mock_encode_hello(const struct mock *mock, const struct link_h
 	return data;
 }
 
-enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struct qp_private data)
+void mock_connect(struct mock *mock, struct weft_nid to, struct qp_private data)
 {
 	const struct qp_params params = params_of(mock, data);
 
 	mock_hang_up(mock);
 	mock->dialled = true;
 	mock->answer = (struct link_hello){0};
-	mock->qp = world.driver->control.connect(mock->cq, node->self.nid, &params);
+	mock->qp = world.driver->control.connect(mock->cq, to, &params);
 	UNTIL(mock->established || mock->closed);
+}
+
+enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struct qp_private data)
+{
+	mock_connect(mock, node->self.nid, data);
 	assert_int_equal(mock->answer.type, mock->established ? HELLO_ACCEPT : HELLO_REJECT);
 	return mock->answer.reason;
 }
@@ -221,24 +233,41 @@ struct link_hello mock_await_request(struct mock *mock)
 	return request;
 }
 
-void mock_answer(struct mock *mock, struct link_hello answer)
+static struct qp_request *take_request(struct mock *mock)
 {
-	const struct qp_params params = params_of(mock, mock_encode_hello(mock, &answer));
-	const struct link_hello theirs = mock_await_request(mock);
+	UNTIL(mock->request_count > 0);
+
 	struct qp_request *request = mock->requests[0];
 
 	for (uint32_t i = 1; i < mock->request_count; i++)
 		mock->requests[i - 1] = mock->requests[i];
 	mock->request_count--;
+	return request;
+}
+
+void mock_accept_raw(struct mock *mock, struct qp_private data)
+{
+	const struct qp_params params = params_of(mock, data);
+	struct qp_request *request = take_request(mock);
+
+	mock_hang_up(mock);
+	mock->dialled = false;
+	mock->qp = world.driver->control.accept(mock->cq, request, &params);
+	UNTIL(mock->established || mock->closed);
+}
+
+void mock_answer(struct mock *mock, struct link_hello answer)
+{
+	const struct qp_private data = mock_encode_hello(mock, &answer);
+	const struct link_hello theirs = mock_await_request(mock);
+
 	if (answer.type == HELLO_REJECT) {
-		world.driver->control.reject(mock->cq, request, &params.private_data);
+		world.driver->control.reject(mock->cq, take_request(mock), &data);
 		return;
 	}
 	mock_hang_up(mock);
-	mock->dialled = false;
 	agree(mock, &answer, &theirs);
-	mock->qp = world.driver->control.accept(mock->cq, request, &params);
-	UNTIL(mock->established || mock->closed);
+	mock_accept_raw(mock, data);
 }
 
 void mock_accept(struct mock *mock)
@@ -299,12 +328,17 @@ void mock_put(struct mock *mock, struct exchange exchange)
 	          .payload = mock_memory(exchange.shape.length, exchange.tag).base);
 }
 
+const struct mock_message *mock_receive(struct mock *mock)
+{
+	UNTIL(mock->taken < mock->received || mock->closed);
+	assert_true(mock->taken < mock->received);
+	return &mock->inbox[mock->taken++ % MOCK_INBOX];
+}
+
 struct link_message mock_expect(struct mock *mock, enum link_type type)
 {
-	const struct link_message *message = &mock->inbox[mock->taken % MOCK_INBOX].message;
+	const struct link_message *message = &mock_receive(mock)->message;
 
-	UNTIL(mock->taken < mock->received || mock->closed);
-	assert_true(mock->taken++ < mock->received);
 	assert_int_equal(message->type, type);
 	return *message;
 }

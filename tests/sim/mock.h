@@ -16,6 +16,7 @@
 struct mock_message {
 	struct link_message message;
 	struct link_fragment fragments[LINK_MAX_FRAGMENTS];
+	uint32_t length;
 	uint8_t bytes[4096];
 };
 
@@ -26,6 +27,7 @@ struct mock {
 	struct qp_cq *cq;
 	struct qp_request *requests[MOCK_REQUESTS];
 	uint32_t request_count;
+	bool is_raw; /* it speaks another protocol, so nothing is decoded */
 
 	/* On o2ib. */
 	uint64_t handle_owner; /* of its operations; zero: its incarnation */
@@ -37,6 +39,7 @@ struct mock {
 	struct qp *qp;
 	struct link_hello request; /* its own */
 	struct link_hello answer;
+	struct qp_private raw_answer;
 	uint32_t credits_returned;
 	uint32_t noops;
 	uint32_t pending; /* transfers and exposures */
@@ -65,6 +68,7 @@ struct link_hello mock_request(const struct mock *mock, const struct node *node)
 enum link_reject mock_dial(struct mock *mock, const struct node *node, struct link_hello request);
 struct qp_private mock_encode_hello(const struct mock *mock, const struct link_hello *hello);
 enum link_reject mock_dial_raw(struct mock *mock, const struct node *node, struct qp_private data);
+void mock_connect(struct mock *mock, struct weft_nid to, struct qp_private data);
 /* Open a mock that is connected to @p node. */
 struct mock *mock_join(uint32_t number, const struct node *node);
 struct mock *mock_join_as_weft(uint32_t number, const struct node *node);
@@ -75,6 +79,7 @@ struct link_hello mock_await_request(struct mock *mock);
 /* Accept or reject that request, by the type of @p answer. */
 void mock_answer(struct mock *mock, struct link_hello answer);
 void mock_accept(struct mock *mock);
+void mock_accept_raw(struct mock *mock, struct qp_private data);
 
 /* Returns the length. @p to has room for the longest message. */
 uint32_t mock_encode(const struct mock *mock, uint8_t *to, struct link_message message);
@@ -88,6 +93,7 @@ struct lnet_header header_for(struct exchange exchange);
 void mock_put(struct mock *mock, struct exchange exchange);
 
 /* These pass over NOOPs, which are only counted. */
+const struct mock_message *mock_receive(struct mock *mock);
 struct link_message mock_expect(struct mock *mock, enum link_type type);
 uint32_t mock_unread(struct mock *mock);
 

@@ -1,0 +1,82 @@
+/* What shows only at the device, on the mock. */
+#include "tests/driver/mock/mock.h"
+#include "tests/rpcrdma/service.h"
+
+#define SERVER 0U
+#define CLIENT 1U
+#define LONG   50001U
+
+static void only_a_lone_window_is_invalidated_by_the_reply(void **state)
+{
+	(void)state;
+	for (uint32_t has_windows = 0; has_windows < 2; has_windows++) {
+		mock_reset();
+		mock_rdma.has_windows = has_windows;
+
+		struct party *server = LISTEN(SERVER, AS_IS);
+		struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+
+		errand_succeeds(CALL(client, .call.item = LONG, .pooled = true));
+		errand_succeeds(CALL(client, .reply.item = LONG, .result_room = LONG));
+		assert_int_equal(mock_rdma.remote_invalidations, 2 * has_windows);
+		assert_int_equal(mock_rdma.local_invalidations, 0);
+		errand_succeeds(CALL(client, .call.item = LONG, .result_room = LONG));
+		assert_int_equal(mock_rdma.remote_invalidations, 2 * has_windows);
+		assert_int_equal(mock_rdma.local_invalidations, 2 * has_windows);
+		party_stop(client, 0);
+		party_stop(server, 0);
+	}
+}
+
+static void reads_go_one_way_and_within_the_limit_of_the_device(void **state)
+{
+	(void)state;
+	mock_rdma.max_reads = 2;
+	LISTEN(SERVER, AS_IS);
+
+	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+
+	errand_succeeds(CALL(client, .call.item = LONG, .fragments = 4));
+	assert_true(mock_rdma.reads >= 4);
+	assert_int_equal(mock_rdma.last_connect.responder_resources, 2);
+	assert_int_equal(mock_rdma.last_connect.initiator_depth, 0);
+	assert_int_equal(mock_rdma.last_accept.responder_resources, 0);
+	assert_int_equal(mock_rdma.last_accept.initiator_depth, 2);
+}
+
+static void a_device_may_go_and_come_back(void **state)
+{
+	struct party *server = LISTEN(SERVER, AS_IS);
+	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+
+	(void)state;
+	errand_succeeds(CALL(client, .call.item = LONG));
+	server->holds = true;
+
+	const struct errand *once = CALL(client, .result_room = LONG);
+	const struct errand *repeated = CALL(client, .call.item = LONG, .reply.item = LONG,
+	                                     .result_room = LONG, .pooled = true, .retry = true);
+
+	WAIT_FOR(server->held_count == 2);
+	mock_set_present(false);
+	/* Nothing holds the device but each side's event channel. */
+	WAIT_FOR(once->ended && server->closings && mock_rdma.objects == 2);
+	assert_int_not_equal(once->outcome.status, 0);
+	party_answer(server);
+	mock_set_present(true);
+	errand_succeeds(repeated);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		SERVICE_TEST(only_a_lone_window_is_invalidated_by_the_reply),
+		SERVICE_TEST(reads_go_one_way_and_within_the_limit_of_the_device),
+		SERVICE_TEST(a_device_may_go_and_come_back),
+	};
+	int failures = 0;
+
+	while (bed_next_round(argc, argv))
+		failures += cmocka_run_group_tests(tests, NULL, NULL);
+	return failures != 0;
+}
