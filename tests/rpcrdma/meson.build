@@ -39,3 +39,10 @@ foreach name, subjects : {
   )
   test('rpcrdma-@0@-mock'.format(name), program, args: subjects, kwargs: rpcrdma_options)
 endforeach
+
+executable(
+  'rpcrdma-null',
+  ['null_main.c', 'null_tirpc.c', 'null_weft.c'],
+  include_directories: private_includes,
+  dependencies: [weft_dep, dependency('libtirpc', include_type: 'system')],
+)
