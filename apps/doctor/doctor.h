@@ -12,7 +12,7 @@
 	"Doctor\n"                                                                                 \
 	"  --config FILE     the node to judge the host for; EAL and fabric options override it\n" \
 	"  --peers N         estimate the memory for N peers (default: 64)\n"                      \
-	"  --root DIR        read copies of another host's /proc and /sys under DIR\n"
+	"  --root DIR        read /proc, /sys and /dev under DIR\n"
 
 /* All zero is the default. */
 struct doctor_options {

@@ -1,6 +1,7 @@
 config_sources = files(
   'check.c',
   'config.c',
+  'estimate.c',
   'exports.c',
   'format.c',
   'lustre.c',

@@ -2,11 +2,12 @@
 
 #include <inttypes.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+#include "engine/eal/cores.h"
 
 #define DIGITS "0123456789"
 #define KIB    UINT64_C(1024)
@@ -164,33 +165,12 @@ int scalar_check_path(const struct report *report, const struct value *value)
 		value->text, PATH_MAX);
 }
 
-static bool parse_cores(const char *text, cpu_set_t *cores)
-{
-	do {
-		uint64_t first = 0;
-		uint64_t last = 0;
-
-		text += strspn(text, " ");
-		if (!take_digits(&text, &first, NULL))
-			return false;
-		if (*text != '-')
-			last = first;
-		else if (text++, !take_digits(&text, &last, NULL))
-			return false;
-		if (first > last || last >= CPU_SETSIZE)
-			return false;
-		for (uint64_t core = first; core <= last; core++)
-			CPU_SET(core, cores);
-	} while (*text++ == ',');
-	return !text[-1];
-}
-
 int scalar_read_cores(const struct report *report, const struct value *value, uint32_t *count)
 {
 	cpu_set_t cores;
 
 	CPU_ZERO(&cores);
-	if (!parse_cores(value->text, &cores))
+	if (!cores_read_list(value->text, &cores))
 		return REFUSE(report, value->at,
 		              "'%.64s' is not allowed; give cores from 0 to %d, like 2 or 2-3,6",
 		              value->text, CPU_SETSIZE - 1);

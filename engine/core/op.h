@@ -10,7 +10,8 @@
 /* Beyond `max_ops`, for peers that have none in flight: stuck peers cannot shut the rest out. */
 #define RESERVED_OPS 256U
 /* The engine's own operations, which count against no limit of the host's. */
-#define MAX_ERRANDS 16384U
+#define MAX_ERRANDS       16384U
+#define OP_SLOTS(max_ops) (((max_ops) + RESERVED_OPS) * (1 + PIECES_AT_ONCE) + MAX_ERRANDS)
 /* More than there are ways, most of the time, but two sides that keep closing must not loop. */
 #define MAX_RESENDS 4U
 

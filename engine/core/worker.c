@@ -81,7 +81,7 @@ static int open_reactor(struct weft_worker *worker)
 static int open_tables(struct weft_worker *worker)
 {
 	const struct weft_engine_opts *opts = &worker->engine->opts;
-	const uint32_t ops = (opts->max_ops + RESERVED_OPS) * (1 + PIECES_AT_ONCE) + MAX_ERRANDS;
+	const uint32_t ops = OP_SLOTS(opts->max_ops);
 
 	if (forward_init(worker) ||
 	    slab_init(&worker->ops, ops, ROUND_UP(sizeof(struct op), CACHE_LINE)) ||

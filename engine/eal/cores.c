@@ -64,6 +64,11 @@ static bool read_list(const char **text, cpu_set_t *set)
 	return true;
 }
 
+bool cores_read_list(const char *text, cpu_set_t *set)
+{
+	return read_list(&text, set) && take(&text, '\0');
+}
+
 /* A range, or a list in brackets. */
 static bool read_group(const char **text, cpu_set_t *set)
 {
@@ -170,7 +175,7 @@ static int read_placement(const struct core_options *options, struct placement *
 			"'%s' is not a map of lcores to cores; write it like --lcores '0@2,1@(4,6)'",
 			options->map);
 	}
-	if (list && !(read_list(&list, &placement->cores) && take(&list, '\0')))
+	if (list && !cores_read_list(list, &placement->cores))
 		return FAIL(error, -EINVAL,
 		            "'%s' is not a list of cores below %d; write it like -l 0-1 or -l 0,2",
 		            options->list, CPU_SETSIZE);

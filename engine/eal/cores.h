@@ -3,6 +3,7 @@
 #define WEFT_EAL_CORES_H
 
 #include <sched.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <weft/weft.h>
@@ -19,6 +20,9 @@ struct core_options {
 
 /* Check that EAL can read them and the kernel will grant them, and count the lcores. */
 int cores_check(const struct core_options *options, uint32_t *lcores, struct weft_error *error);
+
+/* Add the cores of a list such as "0-3,8" to @p set. Returns false if it is no such list. */
+bool cores_read_list(const char *text, cpu_set_t *set);
 
 /* Write the calling thread's affinity, such as "0-3,8", and return @p text. */
 const char *cores_of_caller(char text[CORES_TEXT]);

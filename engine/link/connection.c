@@ -9,7 +9,6 @@
  * for a while does not blame its peers.
  */
 #define TICKS_PER_TIMEOUT 5U
-#define NOOP_RECEIVES     2U
 /* A driver whose sends complete at once has flow control of its own, and any NOOP is cheap. */
 #define EARLY_HIGH_WATER 32U
 
@@ -117,7 +116,7 @@ static bool init(struct link *link, const struct link_config *config, const stru
 static struct qp_params params_of(struct link *link)
 {
 	return (struct qp_params){.owner = link,
-	                          .receives = 2U * link->terms.depth + NOOP_RECEIVES,
+	                          .receives = link_receives(link->terms.depth),
 	                          .windows = link->cookies.capacity,
 	                          .private_data = codec_encode_hello(&link->ours)};
 }
@@ -209,7 +208,7 @@ static void keep_early(struct link *link, const struct qp_event *event)
 
 	for (; *last; last = &(*last)->next)
 		count++;
-	if (count == 2U * link->terms.depth + NOOP_RECEIVES) {
+	if (count == link_receives(link->terms.depth)) {
 		link_violation(link, "it sent without a credit");
 		return;
 	}

@@ -44,6 +44,12 @@ static inline uint32_t link_most_fragments(const struct link *link)
 	return link->codec.is_o2ib ? LINK_MAX_FRAGMENTS : link->terms.fragments;
 }
 
+/* For requests, for answers, and two for NOOPs. */
+static inline uint32_t link_receives(uint32_t depth)
+{
+	return 2 * depth + 2;
+}
+
 /* A credit goes back only with a free arrival to stand behind it. */
 static inline void link_return_credit(struct link *link)
 {

@@ -19,6 +19,7 @@
 #define WEFT_PMD_RDMA_INTERNAL_H
 
 #include <rdma/rdma_cma.h>
+#include <rte_common.h>
 
 #include "mempool/region.h"
 #include "pmd/rdma/rc.h"
@@ -28,6 +29,18 @@
 #define RC_BOUNCE_BANKS      2U
 #define RC_MOST_BOUNCE_BANKS 16U
 #define RC_BOUNCE_BYTES      (RC_BOUNCE_BANKS * WEFT_MAX_MESSAGE)
+
+/* The message buffers of a connection that needs @p receives. */
+static inline uint32_t rc_receive_buffers(uint32_t receives)
+{
+	return rte_align32pow2(receives);
+}
+
+/* About half of the receives are for requests, and the peer's depth is ours. */
+static inline uint32_t rc_send_buffers(uint32_t receives)
+{
+	return rte_align32pow2(MAX_OF(receives / 2, 3U) - 1);
+}
 
 /* The control thread's registration of a region. Workers read it once `generation` matches. */
 struct rc_region {

@@ -101,13 +101,12 @@ static int choose_sizes(struct rc_conn *conn, struct weft_error *error)
 {
 	const struct ibv_device_attr *limits = &conn->adapter->limits;
 	const uint32_t most = (uint32_t)limits->max_qp_wr;
-	const uint32_t receives = rte_align32pow2(conn->params.receives);
+	const uint32_t receives = rc_receive_buffers(conn->params.receives);
 	const uint32_t together = conn->params.windows_together;
 	const uint32_t least = MAX_OF(together, LEAST_SLOTS);
 	struct rc_qp *qp = conn->qp;
 
-	/* About half of the receives are for requests, and the peer's depth is ours. */
-	qp->send_mask = rte_align32pow2(MAX_OF(conn->params.receives / 2, 3U) - 1) - 1;
+	qp->send_mask = rc_send_buffers(conn->params.receives) - 1;
 	conn->transfer_slots = TRANSFER_SLOTS;
 	conn->exposure_count = MIN_OF(MAX_OF(conn->params.windows, least),
 	                              together ? MOST_JOINT_EXPOSURES : MOST_EXPOSURES);

@@ -22,6 +22,16 @@ static inline struct weft_config *parse(const char *text)
 	return config;
 }
 
+static inline struct weft_config *load(const char *path)
+{
+	struct weft_config *config = NULL;
+	struct weft_error error;
+
+	if (weft_config_load(path, &config, &error) != 0)
+		fail_msg("%s", error.text);
+	return config;
+}
+
 static inline struct weft_engine_opts opts_of(const struct weft_config *config)
 {
 	struct weft_engine_opts opts = {.size = sizeof(opts)};

@@ -83,6 +83,26 @@ WEFT_API int weft_config_check(const struct weft_engine_opts *opts, struct weft_
 WEFT_API int weft_config_format(const struct weft_engine_opts *opts, char **text,
                                 struct weft_error *error);
 
+/** For an engine on one NUMA node. Regions, EAL, code and the kernel's own memory come on top. */
+struct weft_estimate {
+	uint32_t size;
+	uint32_t max_peers;  /* that `max_connections` and `mailbox_max_bytes` admit */
+	uint64_t idle_bytes; /* with the peers connected and quiet */
+	uint64_t busy_bytes; /* with the pool, the tables and each connection's buffers full */
+	uint64_t first_pool_bytes; /* of the idle bytes, those that can be on hugepages */
+	uint64_t pool_bytes;       /* the same of the busy ones */
+	uint64_t locked_bytes;     /* that RDMA can count against the memlock limit */
+	uint64_t descriptors;      /* of the connections */
+};
+
+/**
+ * Fill @p estimate, up to its `size`, for @p peers that each have a connection to every NID of
+ * @p opts. No `workers` counts as one.
+ * Errors, explained in @p error unless that is NULL: -EINVAL, also for no NID; -E2BIG.
+ */
+WEFT_API int weft_config_estimate(const struct weft_engine_opts *opts, uint32_t peers,
+                                  struct weft_estimate *estimate, struct weft_error *error);
+
 #ifdef __cplusplus
 }
 #endif

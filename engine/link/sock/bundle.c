@@ -4,9 +4,6 @@
 
 #include "engine/link/sock/state.h"
 
-#define ARRIVALS_AT_HAND 256U
-#define HELD_PAYLOADS    64U
-
 void sock_fini(struct link *link)
 {
 	struct bundle *bundle = link->bundle;

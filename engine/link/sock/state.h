@@ -17,6 +17,9 @@
 /* A kernel opens a control connection, and up to conns_per_peer of each bulk type. */
 #define MAX_LANES 33U
 
+#define ARRIVALS_AT_HAND 256U
+#define HELD_PAYLOADS    64U
+
 struct sock_device {
 	struct qp_device base;
 	struct weft_process self;
