@@ -7,6 +7,8 @@
 
 #include <cyaml/cyaml.h>
 
+#include <weft/config.h>
+
 #include "engine/config/report.h"
 
 #define CONFIG_VERSION 1U
@@ -20,6 +22,12 @@ struct doc_list {
 	struct place at;
 	void *items;
 	uint32_t count;
+};
+
+/* libcyaml makes an array of bare pointers of them, which leaves no room for their places. */
+struct doc_texts {
+	struct doc_list list;
+	struct place places[WEFT_MAX_ALLOWED];
 };
 
 enum section_id {
@@ -125,7 +133,7 @@ struct doc_export {
 	struct value path;
 	struct value ram;
 	struct value read_only;
-	struct doc_list allowed; /* of char * */
+	struct doc_texts allowed;
 };
 
 struct document {

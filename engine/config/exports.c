@@ -38,9 +38,10 @@ static int read_store(const struct report *report, const struct doc_export *entr
 	return scalar_read(report, &entry->ram, size, &export->ram_bytes);
 }
 
-static int read_allowed(const struct report *report, const struct doc_list *list,
+static int read_allowed(const struct report *report, const struct doc_texts *allowed,
                         struct weft_nid *nids)
 {
+	const struct doc_list *list = &allowed->list;
 	char *const *texts = list->items;
 
 	/* Taking out the last NID must not open the export to all. */
@@ -48,7 +49,8 @@ static int read_allowed(const struct report *report, const struct doc_list *list
 		return REFUSE(report, list->at,
 		              "the list is empty; add a NID, or remove the key to admit everyone");
 	for (uint32_t i = 0; i < list->count; i++)
-		if (config_read_nid(report, &(struct value){list->at, texts[i]}, &nids[i]))
+		if (config_read_nid(report, &(struct value){allowed->places[i], texts[i]},
+		                    &nids[i]))
 			return -EINVAL;
 	return 0;
 }
@@ -71,7 +73,7 @@ int config_read_exports(struct reader *reader)
 			return -EINVAL;
 		export->name = entries[i].name.text;
 		export->allowed = config->allowed[i];
-		export->allowed_count = entries[i].allowed.count;
+		export->allowed_count = entries[i].allowed.list.count;
 		export->flags = read_only ? WEFT_EXPORT_READ_ONLY : 0;
 	}
 	return 0;

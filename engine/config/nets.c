@@ -13,7 +13,7 @@ int config_read_nid(const struct report *report, const struct value *value, stru
 {
 	struct weft_error cause;
 
-	if (weft_nid_parse(value->text, nid, &cause))
+	if (weft_nid_parse(scalar_trim(value), nid, &cause))
 		return REFUSE(report, value->at, "%s", cause.text);
 	return 0;
 }
@@ -25,7 +25,7 @@ static int read_net_name(const struct report *report, const struct value *value,
 
 	/* Only a route has a network's name by itself. */
 	if (strchr(value->text, '=') ||
-	    snprintf(text, sizeof(text), "%s=0@lo", value->text) >= (int)sizeof(text) ||
+	    snprintf(text, sizeof(text), "%s=0@lo", scalar_trim(value)) >= (int)sizeof(text) ||
 	    weft_route_parse(text, &route, NULL))
 		return REFUSE(
 			report, value->at,

@@ -10,6 +10,7 @@
 #include "engine/eal/cores.h"
 
 #define DIGITS "0123456789"
+#define BLANKS " \t\n"
 #define KIB    UINT64_C(1024)
 
 /* Lists end with a NULL suffix. */
@@ -86,7 +87,7 @@ static bool parse_quantity(const char *text, enum scalar_kind kind, uint64_t *nu
 	if (!take_digits(&text, number, NULL))
 		return false;
 	/* In a count, the point of 1.000 could as well mark thousands. */
-	if (*text == '.' && kind != SCALAR_COUNT) {
+	if (*text == '.' && (kind != SCALAR_COUNT || strspn(text + 1, DIGITS) != 3)) {
 		text++;
 		if (!take_digits(&text, number, &scale))
 			return false;
@@ -122,12 +123,21 @@ static bool parse(const char *text, struct scalar_rule rule, uint64_t *number)
 	return true;
 }
 
+char *scalar_trim(const struct value *value)
+{
+	char *start = value->text + strspn(value->text, BLANKS);
+
+	for (size_t length = strlen(start); length && strchr(BLANKS, start[length - 1]); length--)
+		start[length - 1] = '\0';
+	return start;
+}
+
 int scalar_read(const struct report *report, const struct value *value, struct scalar_rule rule,
                 uint64_t *number)
 {
 	char allowed[128] = "true or false";
 
-	if (!value->text || parse(value->text, rule, number))
+	if (!value->text || parse(scalar_trim(value), rule, number))
 		return 0;
 	if (rule.kind == SCALAR_CHOICE)
 		for (size_t i = 0; i <= rule.most; i++)

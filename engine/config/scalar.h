@@ -23,6 +23,9 @@ struct scalar_rule {
 	const char *const *names; /* of choices 0 to `most` */
 };
 
+/* Drop the blanks around a value that is there, which quotes have kept. */
+char *scalar_trim(const struct value *value);
+
 /* An absent value leaves @p number as it is. */
 int scalar_read(const struct report *report, const struct value *value, struct scalar_rule rule,
                 uint64_t *number);

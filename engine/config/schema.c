@@ -99,7 +99,7 @@ static const cyaml_schema_field_t export_fields[] = {
 	TEXT("path", OPTIONAL, doc_export, path),
 	TEXT("ram", OPTIONAL, doc_export, ram),
 	TEXT("read_only", OPTIONAL, doc_export, read_only),
-	LIST("allow", doc_export, allowed, char *, &text_item, WEFT_MAX_ALLOWED),
+	LIST("allow", doc_export, allowed.list, char *, &text_item, WEFT_MAX_ALLOWED),
 	CYAML_FIELD_END,
 };
 static const cyaml_schema_value_t export_item = ITEM(doc_export, export_fields);

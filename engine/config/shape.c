@@ -146,11 +146,17 @@ static int walk_mapping(const struct walk *walk, const yaml_node_t *node,
 	return status;
 }
 
+static void *item_slot(struct doc_list *list, const cyaml_schema_value_t *entry, size_t index)
+{
+	if (entry->type == CYAML_STRING)
+		return &CONTAINER_OF(list, struct doc_texts, list)->places[index];
+	return (uint8_t *)list->items + index * entry->data_size;
+}
+
 static int walk_list(const struct walk *walk, const yaml_node_t *node,
                      const cyaml_schema_value_t *schema, struct place at, struct doc_list *list)
 {
 	const cyaml_schema_value_t *entry = schema->sequence.entry;
-	uint8_t *data = list && entry->type == CYAML_MAPPING ? list->items : NULL;
 	int status = 0;
 
 	if (node->type != YAML_SEQUENCE_NODE)
@@ -166,8 +172,7 @@ static int walk_list(const struct walk *walk, const yaml_node_t *node,
 			return REFUSE(walk->report, at,
 			              "this entry is one too many; give at most %u",
 			              schema->sequence.max);
-		status = walk_value(walk, item, entry, at,
-		                    data ? data + i * entry->data_size : NULL);
+		status = walk_value(walk, item, entry, at, list ? item_slot(list, entry, i) : NULL);
 	}
 	return status;
 }

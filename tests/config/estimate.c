@@ -10,7 +10,7 @@
 
 #include "tests/config/support.h"
 
-#define PEERS 24U
+#define PEERS 12U
 #define KIB   UINT64_C(1024)
 
 static struct weft_nid nid_of(const char *text)

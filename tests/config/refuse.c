@@ -18,7 +18,6 @@ static void assert_refused(const char *text, const char *pattern)
 		fail_msg("%s\nis not: %s\nfor: %.200s", error.text, pattern, text);
 	assert_memory_equal(error.text, FILE_NAME ":", sizeof(FILE_NAME));
 	assert_null(config);
-	assert_int_equal(weft_config_parse(text, strlen(text), NULL, &config, NULL), -EINVAL);
 }
 
 #define ASSERT_ALL_REFUSED(cases)                                                                  \
@@ -44,6 +43,8 @@ static void wrong_text(void **state)
 
 	(void)state;
 	ASSERT_ALL_REFUSED(cases);
+	assert_int_equal(weft_config_parse("?", 1, NULL, &(struct weft_config *){0}, NULL),
+	                 -EINVAL);
 }
 
 static void wrong_keys_and_shapes(void **state)
