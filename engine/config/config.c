@@ -6,6 +6,7 @@
 
 #include "engine/config/reader.h"
 #include "engine/config/shape.h"
+#include "engine/config/syntax.h"
 #include "engine/core/options.h"
 #include "mempool/base/log.h"
 
@@ -55,6 +56,8 @@ int weft_config_parse(const char *text, size_t length, const char *name,
 	status = shape_load(&report, length ? text : "", length, &made->schema, &made->document);
 	if (!status && made->document)
 		status = interpret(made, &report);
+	if (status == -EINVAL)
+		syntax_blame_pasting(&report, text, length);
 	if (!status)
 		status = report_finish(&report);
 	made->notes = report.notes;

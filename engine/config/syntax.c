@@ -1,5 +1,7 @@
 #include "engine/config/syntax.h"
 
+#include <string.h>
+
 #define MAX_ANCHORS 256U /* each is compared with all the others */
 
 struct source {
@@ -119,4 +121,25 @@ int syntax_parse(const struct report *report, const char *text, size_t length,
 	status = yaml_parser_load(&source.parser, tree) ? 0 : explain(&source);
 	yaml_parser_delete(&source.parser);
 	return status;
+}
+
+void syntax_blame_pasting(const struct report *report, const char *text, size_t length)
+{
+	struct place at = {.line = 1};
+	bool may_be_meant = false; /* in a comment, or in quotes */
+
+	for (size_t i = 0; i + 1 < length; i++) {
+		const char *cause = NULL;
+
+		if (memcmp(text + i, "\xc2\xa0", 2) == 0)
+			cause = "a no-break space is no space to YAML; type a plain one";
+		else if (memcmp(text + i, "``", 2) == 0)
+			cause = "this is Markdown's fence, and not YAML; remove the line";
+		if (cause && !may_be_meant) {
+			report_error(report, at, "%s", cause);
+			return;
+		}
+		at.line += text[i] == '\n';
+		may_be_meant = text[i] != '\n' && (may_be_meant || strchr("#'\"", text[i]));
+	}
 }

@@ -14,6 +14,9 @@
 int syntax_parse(const struct report *report, const char *text, size_t length,
                  yaml_document_t *tree);
 
+/* After a refusal: if the text has a mark of having been pasted from a page, name that instead. */
+void syntax_blame_pasting(const struct report *report, const char *text, size_t length);
+
 static inline uint32_t syntax_line(yaml_mark_t mark)
 {
 	return (uint32_t)mark.line + 1;

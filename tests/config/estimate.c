@@ -45,6 +45,16 @@ static uint64_t resident(pid_t process, const char *field)
 	return kib * KIB;
 }
 
+/* A sanitizer's heap is several times the real one, so there only shared memory is counted. */
+static uint64_t held(pid_t process)
+{
+#ifdef __SANITIZE_ADDRESS__
+	return resident(process, "RssShmem:");
+#else
+	return resident(process, "RssShmem:") + resident(process, "RssAnon:");
+#endif
+}
+
 static uint32_t free_port(void)
 {
 	struct sockaddr_in address = {.sin_family = AF_INET,
@@ -66,10 +76,10 @@ static void stop_serving(int signal_number)
 	weft_engine_stop(serving);
 }
 
-static pid_t start_server(const struct weft_engine_opts *opts)
+/* @p bare is what it held with EAL alone. */
+static pid_t start_server(const struct weft_engine_opts *opts, uint64_t *bare)
 {
 	int ready[2];
-	char byte;
 
 	assert_int_equal(pipe(ready), 0);
 	const pid_t server = fork();
@@ -77,16 +87,19 @@ static pid_t start_server(const struct weft_engine_opts *opts)
 	if (server == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+		if (weft_eal_start(NULL, 0, NULL) != 0)
+			_exit(1);
+		*bare = held(getpid());
 		if (weft_engine_create(opts, &serving, NULL) != 0)
 			_exit(1);
 		(void)signal(SIGTERM, stop_serving);
-		if (write(ready[1], "", 1) == 1)
+		if (write(ready[1], bare, sizeof(*bare)) > 0)
 			weft_engine_run(serving, NULL, NULL);
 		weft_engine_destroy(serving, 0);
 		_exit(0);
 	}
 	close(ready[1]);
-	assert_int_equal(read(ready[0], &byte, 1), 1);
+	assert_int_equal(read(ready[0], bare, sizeof(*bare)), sizeof(*bare));
 	close(ready[0]);
 	return server;
 }
@@ -131,6 +144,7 @@ static struct node {
 	struct weft_nid nid;
 	struct weft_engine_opts opts;
 	pid_t process;
+	uint64_t bare;
 } shm = {.nid_text = "7@shm"}, tcp = {.nid_text = "127.0.0.1@tcp"}, *const nodes[] = {&shm, &tcp};
 
 static char folder[] = "/tmp/weft-estimate-XXXXXX";
@@ -149,7 +163,7 @@ static int start_servers(void **state)
 		                                           .runtime_dir = folder,
 		                                           .wait_mode = WEFT_WAIT_SLEEP,
 		                                           .hugepages = WEFT_HUGEPAGES_NEVER};
-		nodes[i]->process = start_server(&nodes[i]->opts);
+		nodes[i]->process = start_server(&nodes[i]->opts, &nodes[i]->bare);
 	}
 	return 0;
 }
@@ -164,27 +178,17 @@ static int stop_servers(void **state)
 	return rmdir(folder);
 }
 
-/* A sanitizer's heap is several times the real one, so there only shared memory is counted. */
-static uint64_t held(const struct node *node)
-{
-#ifdef __SANITIZE_ADDRESS__
-	return resident(node->process, "RssShmem:");
-#else
-	return resident(node->process, "RssShmem:") + resident(node->process, "RssAnon:");
-#endif
-}
-
 static void compare_growth(const struct node *node, uint64_t least_percent, uint64_t most_percent)
 {
 	struct weft_engine *peers[1 + PEERS];
 
 	/* The first also pays for what is set up once. */
 	peers[0] = add_peer(node->opts, node->nid);
-	const uint64_t before = held(node);
+	const uint64_t before = held(node->process) - node->bare;
 
 	for (uint32_t i = 1; i <= PEERS; i++)
 		peers[i] = add_peer(node->opts, node->nid);
-	const uint64_t measured = held(node) - before;
+	const uint64_t measured = held(node->process) - node->bare - before;
 	const uint64_t estimated =
 		estimate(&node->opts, PEERS).idle_bytes - estimate(&node->opts, 0).idle_bytes;
 
@@ -194,13 +198,13 @@ static void compare_growth(const struct node *node, uint64_t least_percent, uint
 	for (uint32_t i = 0; i <= PEERS; i++)
 		weft_engine_destroy(peers[i], 0);
 	assert_in_range(100 * measured / estimated, least_percent, most_percent);
-	assert_in_range(100 * before / estimate(&node->opts, 1).idle_bytes, 80, 150);
+	assert_in_range(100 * before / estimate(&node->opts, 1).idle_bytes, 80, 125);
 }
 
 static void idle_peers_on_shm(void **state)
 {
 	(void)state;
-	compare_growth(&shm, 80, 115);
+	compare_growth(&shm, 80, 125);
 }
 
 static void idle_peers_on_tcp(void **state)

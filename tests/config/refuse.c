@@ -32,6 +32,8 @@ static void wrong_text(void **state)
 		{"global:\n  runtime_dir: '/a\n\n", "4: * (line 2); check * the quotes*"},
 		{"\r\n\r\nexport: [{name: caf\xe9}]\r\n", "3: *; save the file as text in UTF-8"},
 		{"global: {port: 1}\n---\ncpt: {wait: spin}\n", "3: a second document begins; *"},
+		{"# a\xc2\xa0note\nversion:\xc2\xa0 1\nnet:\n", "2: a no-break space *"},
+		{"```yaml\nversion: 1\n```\n", "1: this is Markdown's fence, *"},
 		{"global: *none\n", "1: *; define each &anchor once*"},
 		{"rdma: &r {tos: 1}\nglobal: {<<: *r}\n", "2: <<: merge keys are not read; *"},
 		{"options lnet networks=tcp\n",
