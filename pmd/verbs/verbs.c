@@ -225,7 +225,8 @@ static ALWAYS_INLINE uint32_t take(const struct ibv_wc *completion, struct qp_ev
 		rc_on_error(qp, IBV_WC_LOC_LEN_ERR);
 		return rc_on_receive(qp, 0, event);
 	}
-	if (UNLIKELY(completion->wc_flags & IBV_WC_WITH_INV))
+	/* Soft-RoCE says it with the kernel's bit, which here has a meaning only for datagrams. */
+	if (UNLIKELY(completion->wc_flags & (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)))
 		rc_on_invalidated(qp, completion->invalidated_rkey);
 	return rc_on_receive(qp, completion->byte_len, event);
 }

@@ -137,7 +137,9 @@ static enum ibv_wc_status deliver(const struct queue_pair *qp, struct queue_pair
 	}
 	gather(qp, send, memory_local(peer, &receive->buffer, IBV_ACCESS_LOCAL_WRITE));
 	if (send->wr.opcode == IBV_WR_SEND_WITH_INV) {
-		wc.wc_flags = IBV_WC_WITH_INV;
+		/* Every other time, as Soft-RoCE says it. */
+		wc.wc_flags =
+			mock_rdma.remote_invalidations % 2 ? IBV_WC_IP_CSUM_OK : IBV_WC_WITH_INV;
 		wc.invalidated_rkey = send->wr.invalidate_rkey;
 		memory_invalidate(peer, wc.invalidated_rkey);
 		mock_rdma.remote_invalidations++;
