@@ -22,8 +22,9 @@
 #define TEXT(name, flags, type, member) TEXT_AT(name, flags, offsetof(struct type, member))
 #define LIST(name, type, member, item_type, item_schema, most)                                     \
 	{                                                                                          \
-		.key = (name), .data_offset = offsetof(struct type, member.items),                 \
-		.count_offset = offsetof(struct type, member.count),                               \
+		.key = (name),                                                                     \
+		.data_offset = offsetof(struct type, member) + offsetof(struct doc_list, items),   \
+		.count_offset = offsetof(struct type, member) + offsetof(struct doc_list, count),  \
 		.count_size = sizeof(uint32_t),                                                    \
 		.value = {CYAML_VALUE_SEQUENCE(MAY_BE_EMPTY, item_type, item_schema, 0, most)},    \
 	}

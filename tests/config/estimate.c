@@ -92,7 +92,7 @@ static pid_t start_server(const struct weft_engine_opts *opts, uint64_t *bare)
 		*bare = held(getpid());
 		if (weft_engine_create(opts, &serving, NULL) != 0)
 			_exit(1);
-		(void)signal(SIGTERM, stop_serving);
+		sigaction(SIGTERM, &(struct sigaction){.sa_handler = stop_serving}, NULL);
 		if (write(ready[1], bare, sizeof(*bare)) > 0)
 			weft_engine_run(serving, NULL, NULL);
 		weft_engine_destroy(serving, 0);
