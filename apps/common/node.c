@@ -60,6 +60,35 @@ static bool add_cores(struct node *node)
 	return node->words[1] != NULL;
 }
 
+static bool is_self(const struct fabric *fabric, const struct weft_peer *peer)
+{
+	for (uint32_t own = 0; own < fabric->opts.nid_count; own++) {
+		for (uint32_t rail = 0; rail < WEFT_MAX_RAILS; rail++) {
+			if (peer->nids[rail].value == fabric->nids[own].value)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Nodes that share a file tell by --nid which of its peers they are. False if memory ran out. */
+static bool leave_out_self(struct node *node)
+{
+	struct weft_engine_opts *const opts = &node->fabric.opts;
+	uint32_t kept = 0;
+
+	node->peers = calloc(opts->peer_count + 1, sizeof(*node->peers));
+	if (node->peers == NULL)
+		return false;
+	for (uint32_t i = 0; i < opts->peer_count; i++) {
+		if (!is_self(&node->fabric, &opts->peers[i]))
+			node->peers[kept++] = opts->peers[i];
+	}
+	opts->peers = node->peers;
+	opts->peer_count = kept;
+	return true;
+}
+
 static int read_file(struct node *node, const char *path, struct weft_error *error)
 {
 	struct weft_engine_opts opts = {.size = sizeof(opts)};
@@ -75,8 +104,9 @@ static int read_file(struct node *node, const char *path, struct weft_error *err
 	for (uint32_t i = 0; (note = weft_config_note(node->file, i)) != NULL; i++)
 		say("%s", note);
 	fabric_underlay(&node->fabric, &opts);
-	return add_cores(node) ? EXIT_SUCCESS
-	                       : explain(error, EXIT_FAILURE, "out of memory; free some");
+	if (!add_cores(node) || !leave_out_self(node))
+		return explain(error, EXIT_FAILURE, "out of memory; free some");
+	return EXIT_SUCCESS;
 }
 
 int node_open(struct node *node, const char *path, struct eal_args eal, const struct fabric *flags,
@@ -103,6 +133,7 @@ int node_check(const struct node *node, struct weft_error *error)
 
 void node_close(struct node *node)
 {
+	free(node->peers);
 	free(node->core_map);
 	free(node->words);
 	weft_config_free(node->file);

@@ -15,6 +15,7 @@ struct node {
 	struct eal_args eal; /* with the file's cores, unless the command line names some */
 	const char **words;  /* behind those */
 	char *core_map;
+	struct weft_peer *peers;
 };
 
 /**

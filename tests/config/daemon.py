@@ -67,6 +67,10 @@ class Daemon(Case):
         self.assert_failed(self.execute("weftd --config node.yaml --check --nid 7@shm"), 2,
                            "a router joins networks")
 
+    def test_nodes_share_a_file_and_differ_in_a_flag(self) -> None:
+        self.write("peer: [{primary nid: 192.0.2.1@tcp}, {primary nid: 192.0.2.2@tcp}]\n")
+        self.assertIn(" 1 peer,", self.check("--nid 192.0.2.2@tcp"))
+
     def test_a_wrong_file_starts_nothing(self) -> None:
         self.assert_failed(self.execute("weftd --config node.yaml"), 1, "node.yaml: No such file")
         self.write(SHM + "global:\n  peer_credits: 300\n")

@@ -97,11 +97,13 @@ class Doctor(Case):
 
     def test_limits(self) -> None:
         report = self.examine(limits("8388608 8388608", "64 100"), f"{RDMA} --nid 7@shm")
-        self.assert_finds(report, ("memlock", "failed", "sudo prlimit --memlock=unlimited --pid $$"),
+        self.assert_finds(report,
+                          ("memlock", "failed", "sudo prlimit --memlock=unlimited --pid $$"),
                           ("descriptors", "failed", "sudo prlimit --nofile=192 --pid $$"))
 
     def test_a_capability_lifts_memlock_but_not_in_a_user_namespace(self) -> None:
-        root: dict[str, object] = {**limits("65536 unlimited"), "proc/self/status": "CapEff:\t000001ffffffffff"}
+        root: dict[str, object] = {**limits("65536 unlimited"),
+                                   "proc/self/status": "CapEff:\t000001ffffffffff"}
         self.assert_finds(self.examine({**root, "proc/self/uid_map": "  0  0 4294967295"},
                                        "--nid 127.0.0.1@o2ib"))
         self.assert_finds(self.examine({**root, "proc/self/uid_map": "  0  1000  1"}),
