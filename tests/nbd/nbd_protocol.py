@@ -124,6 +124,16 @@ class Protocol(GatewayCase):
                           client.ask(nbd.ZERO, 0, 4).error], [nbd.EPERM] * 3)
         self.assertEqual(client.read(0, 4), b"kept")
 
+    def test_a_configured_export_keeps_its_guards(self) -> None:
+        (self.folder / "node.yaml").write_text(
+            "export: [{name: disk, ram: 1m, read_only: true, allow: [9@shm]}]")
+        self.serve(f"--nid {NID} --config node.yaml")
+        self.start_gateway()
+        self.wait_until(lambda: bool(self.said("does not allow")), "a stranger is refused")
+        self.kill(self.gateway)
+        self.start_gateway("--nid 9@shm")
+        self.assertEqual(self.attach().write(0, b"lost"), nbd.EPERM)
+
     def test_a_full_disk(self) -> None:
         (self.folder / "small").mkdir()
         self.start_gateway()
