@@ -271,7 +271,8 @@ struct qp_data_ops {
 	/*
 	 * Zero, QP_PENDING, -EAGAIN if there is no room, or -ENOTSUP if peers cannot read this
 	 * memory. @p window is set by the time of success, and opens no later than the next message
-	 * leaves.
+	 * leaves. With `windows_together`, only the caller knows whether a window will close and
+	 * make room, so a lack that nothing else can end is -ENOBUFS.
 	 */
 	int (*expose)(struct qp *qp, const struct span *span, enum key_access access,
 	              struct qp_window *window, void *context);

@@ -229,6 +229,11 @@ void requester_take_reply(struct weft_rpcrdma_conn *conn, const struct rdma_head
 
 /* ---- Starting ---- */
 
+static bool others_are_open(const struct requester *requester)
+{
+	return !list_empty(&requester->sent) || !list_empty(&requester->ending);
+}
+
 void requester_pump(struct weft_rpcrdma_conn *conn)
 {
 	struct requester *requester = &conn->requester;
@@ -240,8 +245,13 @@ void requester_pump(struct weft_rpcrdma_conn *conn)
 
 		if (status == -EBUSY && !timer_running(&requester->retry))
 			reactor_start_timer(&conn->worker->reactor, &requester->retry, RETRY_MS);
-		if (status == -EAGAIN || status == -EBUSY)
+		if (status == -EAGAIN || status == -EBUSY ||
+		    (status == -ENOBUFS && others_are_open(requester)))
 			return;
+		if (status == -ENOBUFS)
+			REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_ERROR,
+			            "cannot expose the memory of an RPC to %s; raise ulimit -l",
+			            NID_TEXT(conn->opts.nid));
 		if (status) {
 			end(call, status);
 			continue;
@@ -308,7 +318,7 @@ int weft_rpcrdma_call(struct weft_rpcrdma_conn *conn, const struct weft_rpcrdma_
 
 	if (status || worker->refusing)
 		return status ? status : -ESHUTDOWN;
-	if (conn->parting || (!conn->dialled && (!conn->qp || conn->state == CONN_DRAINING)))
+	if (conn->parting || (!conn->dialled && (!conn->qp || conn_is_closing(conn))))
 		return -ENOTCONN;
 	call = slab_take(&requester->calls);
 	if (!call)

@@ -39,7 +39,7 @@ void conn_retire(struct weft_rpcrdma_conn *conn)
 
 void conn_break(struct weft_rpcrdma_conn *conn, int status)
 {
-	if (conn->state != CONN_OPENING && conn->state != CONN_OPEN)
+	if (conn->state == CONN_DOWN || conn->state == CONN_DRAINING)
 		return;
 	conn->state = CONN_DRAINING;
 	conn->epoch++;
@@ -87,16 +87,31 @@ static void go_down(struct weft_rpcrdma_conn *conn)
 	conn_retire(conn);
 }
 
+static void watch_peer(struct weft_rpcrdma_conn *conn)
+{
+	reactor_start_timer(&conn->worker->reactor, &conn->timer,
+	                    conn->worker->engine->opts.peer_timeout_ms / TICKS_PER_TIMEOUT);
+}
+
 static void part(struct weft_rpcrdma_conn *conn, int status)
 {
-	if (conn->parting)
-		return;
-	conn->parting = status;
+	if (!conn->parting)
+		conn->parting = status;
 	timer_stop(&conn->timer);
 	if (conn->state == CONN_DOWN)
-		requester_reset(conn, status);
+		requester_reset(conn, conn->parting);
 	else
-		conn_break(conn, status);
+		conn_break(conn, conn->parting);
+}
+
+/* Disconnecting would discard replies that their callbacks have said have left. */
+static void linger(struct weft_rpcrdma_conn *conn)
+{
+	conn->state = CONN_LINGERING;
+	conn->parting = -ECANCELED;
+	conn->epoch++;
+	conn->silent_ticks = 0;
+	watch_peer(conn);
 }
 
 void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn)
@@ -104,7 +119,10 @@ void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn)
 	if (!conn)
 		return;
 	conn->closed = true;
-	part(conn, -ECANCELED);
+	if (!conn->dialled && conn->state == CONN_OPEN && conn->unfinished_sends)
+		linger(conn);
+	else
+		part(conn, -ECANCELED);
 	conn_retire(conn);
 }
 
@@ -120,12 +138,6 @@ static bool responder_waits(const struct responder *responder)
 {
 	return responder->transfers || !list_empty(&responder->pulling) ||
 	       !list_empty(&responder->replying);
-}
-
-static void watch_peer(struct weft_rpcrdma_conn *conn)
-{
-	reactor_start_timer(&conn->worker->reactor, &conn->timer,
-	                    conn->worker->engine->opts.peer_timeout_ms / TICKS_PER_TIMEOUT);
 }
 
 /* Counting ticks, a process that was itself stopped does not blame its peer. */
@@ -334,6 +346,8 @@ void conn_handle(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
 		break;
 	case QP_SENT:
 		conn->unfinished_sends -= event->length;
+		if (conn->state == CONN_LINGERING && !conn->unfinished_sends)
+			conn_break(conn, conn->parting);
 		break;
 	case QP_MOVED:
 		conn->silent_ticks = 0;

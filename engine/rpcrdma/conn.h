@@ -5,6 +5,7 @@
 #ifndef WEFT_RPCRDMA_CONN_H
 #define WEFT_RPCRDMA_CONN_H
 
+#include <assert.h>
 #include <errno.h>
 
 #include "engine/core/worker.h"
@@ -16,6 +17,7 @@ enum conn_state {
 	CONN_DOWN, /* it has no queue pair */
 	CONN_OPENING,
 	CONN_OPEN,
+	CONN_LINGERING, /* closed by its owner, with replies still on their way */
 	CONN_DRAINING,
 };
 
@@ -70,6 +72,7 @@ struct weft_rpcrdma_conn {
 
 /* On a driver with wide keys, a segment's offset carries their upper half above this bit. */
 #define WIDE_KEY_SHIFT 40U
+static_assert(REGION_SLOTS <= 256, "a key has no more bits than that leaves");
 
 /* conn.c */
 /* NULL means no memory. */
@@ -90,6 +93,11 @@ void conn_retire(struct weft_rpcrdma_conn *conn);
 
 /* receive.c */
 void conn_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32_t length);
+
+static inline bool conn_is_closing(const struct weft_rpcrdma_conn *conn)
+{
+	return conn->state == CONN_LINGERING || conn->state == CONN_DRAINING;
+}
 
 /* Where to write what follows @p header, or NULL if there is no room. */
 static inline uint8_t *conn_reserve(struct weft_rpcrdma_conn *conn,

@@ -209,9 +209,9 @@ void rpcrdma_handle(struct weft_worker *worker, struct port *port, const struct 
 			conn_handle(event->owner, event);
 }
 
-/* ---- Dialling. A device that does not listen leaves the control thread alone until it dials ----
- */
+/* ---- Dialling ---- */
 
+/* A device that does not listen leaves the control thread alone until it dials. */
 static int open_dialler(struct weft_worker *worker, enum net_type type,
                         struct rpcrdma_device **device, struct weft_error *error)
 {

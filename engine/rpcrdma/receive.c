@@ -2,7 +2,7 @@
 #include "engine/rpcrdma/call.h"
 #include "engine/rpcrdma/request.h"
 
-/* The backchannel's messages have no chunks, so their direction can be read at once. */
+/* No reply has a read chunk, and none in the backchannel has any. */
 static bool is_backward(const struct weft_rpcrdma_conn *conn, const struct rdma_header *header,
                         const struct span *body)
 {
@@ -10,8 +10,11 @@ static bool is_backward(const struct weft_rpcrdma_conn *conn, const struct rdma_
 
 	if (header->type == RDMA_ERROR)
 		return !conn->dialled;
-	return header->type == RDMA_MSG && !header_has_chunks(header) &&
-	       rpc_read_start(body, conn->dialled ? RPC_CALL : RPC_REPLY, &xid);
+	if (header->type == RDMA_NOMSG)
+		return conn->dialled && header->read_count;
+	if (conn->dialled)
+		return rpc_read_start(body, RPC_CALL, &xid);
+	return !header_has_chunks(header) && rpc_read_start(body, RPC_REPLY, &xid);
 }
 
 static COLD void take_malformed(struct weft_rpcrdma_conn *conn, const struct rdma_header *header)
@@ -30,7 +33,7 @@ void conn_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32
 	struct rdma_header header;
 	uint32_t header_length;
 
-	if (conn->state == CONN_DRAINING)
+	if (conn_is_closing(conn))
 		return;
 	conn->worker->stats.messages_received++;
 	if (length < HEADER_FIXED_BYTES || length > INLINE_MOST_BYTES) {

@@ -259,26 +259,34 @@ void responder_take_moved(const struct qp_event *event)
 	settle(request);
 }
 
+static bool start_pulling(struct responder *responder)
+{
+	struct request *request = LIST_FIRST_OF(&responder->arrived, struct request, link);
+
+	if (request->header.read_count && !take_buffers(request))
+		return false;
+	assemble(request);
+	list_remove(&request->link);
+	list_append(&responder->pulling, &request->link);
+	return true;
+}
+
 void responder_pump(struct weft_rpcrdma_conn *conn)
 {
 	struct responder *responder = &conn->responder;
 
-	/* Replies first: they give memory back. */
+	/* Replies first: they give memory back. So does a call that is refused once fetched. */
 	replies_pump(conn);
-	while (!list_empty(&responder->arrived) && conn->state == CONN_OPEN) {
-		struct request *request = LIST_FIRST_OF(&responder->arrived, struct request, link);
+	while (conn->state == CONN_OPEN) {
+		while (!list_empty(&responder->arrived) && start_pulling(responder))
+			continue;
+		if (list_empty(&responder->pulling))
+			return;
 
-		if (request->header.read_count && !take_buffers(request))
-			break;
-		assemble(request);
-		list_remove(&request->link);
-		list_append(&responder->pulling, &request->link);
-	}
-	while (!list_empty(&responder->pulling) && conn->state == CONN_OPEN) {
 		struct request *request = LIST_FIRST_OF(&responder->pulling, struct request, link);
 
 		if (!request_post_moves(request))
-			break;
+			return;
 		list_remove(&request->link);
 		settle(request);
 	}
@@ -348,7 +356,8 @@ static bool admit(struct request *request, const struct span *body)
 	const struct rdma_header *header = &request->header;
 	const struct chunk *base = base_chunk(header);
 
-	if ((header->type == RDMA_NOMSG) != (base != NULL) || header_sinks_overlap(header))
+	if ((header->type == RDMA_NOMSG) != (base != NULL) || header_sinks_overlap(header) ||
+	    (request->public.conn->dialled && header_has_chunks(header)))
 		return false;
 	request->base_length = base ? base->length : body->length;
 	request->public.length = measure(header, request->base_length);

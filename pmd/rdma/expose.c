@@ -97,19 +97,20 @@ static int register_place(struct rc_conn *conn, struct rc_exposure *exposure, st
 	return_bounce(conn, exposure);
 	/* At the memlock limit, the end of an earlier transfer makes room. */
 	if (status == -ENOBUFS && !list_empty(&conn->open_exposures))
-		return -EAGAIN;
+		return conn->params.windows_together ? -ENOBUFS : -EAGAIN;
 	REACTOR_LOG(conn->worker->reactor, WEFT_LOG_ERROR, "%s", error.text);
 	return status;
 }
 
 static int open_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
 {
+	const struct rc_qp *qp = conn->qp;
 	struct place place = {0};
 	int status;
 
-	/* With no invalidation of ours behind it, its last bind has a slot until that SEND is done.
-	 */
-	if (exposure->invalidated && conn->qp->sends_done - exposure->next_send - 1 > INT32_MAX)
+	/* With no invalidation of ours behind it, its bind has a slot until that SEND is done. */
+	if (exposure->invalidated &&
+	    exposure->next_send - qp->sends_done < qp->sends - qp->sends_done)
 		return -EAGAIN;
 	status = choose_place(conn, exposure, &place);
 	if (status)

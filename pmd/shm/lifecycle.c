@@ -24,6 +24,7 @@ static bool attach(struct shm_conn *conn, struct shm_cq *cq, const struct qp_par
 	conn->cq = cq;
 	conn->qp.owner = params->owner;
 	conn->our_private = params->private_data;
+	conn->must_lend = params->windows_together;
 	return true;
 }
 

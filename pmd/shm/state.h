@@ -159,6 +159,8 @@ struct shm_conn {
 	int failure;
 	bool closing;
 	bool bell_watched;
+	bool must_lend;    /* its owner cannot carry what the peer is to read */
+	uint64_t asked_ns; /* when it last asked to share a region */
 	struct watch bell_watch;
 	struct shm_loan loans[SHM_LOANS];
 

@@ -12,11 +12,17 @@
 
 /* A shorter fragment is cheaper to carry with its neighbours than to lend. */
 #define SHORTEST_LOAN 1024U
+#define ASK_AGAIN_NS  (100 * NS_PER_MS)
 
 static COLD void ask_to_share(struct shm_conn *conn, const struct region_view *view)
 {
-	if (conn->shares_asked[view->slot] == view->generation)
+	const uint64_t now_ns = conn->cq->reactor->now_ns;
+
+	/* Either side may have lacked a descriptor, and the peer does not say so. */
+	if (conn->shares_asked[view->slot] == view->generation &&
+	    (!conn->must_lend || now_ns - conn->asked_ns < ASK_AGAIN_NS))
 		return;
+	conn->asked_ns = now_ns;
 	conn->shares_asked[view->slot] = view->generation;
 	conn->shares_wanted[view->slot / 64] |= UINT64_C(1) << view->slot % 64;
 	if (!atomic_exchange(&conn->share_mailed, true))

@@ -88,7 +88,8 @@ struct weft_engine *bed_start(uint32_t number, struct weft_engine_opts opts)
 	opts.hugepages = WEFT_HUGEPAGES_NEVER;
 	opts.max_entries = opts.max_ops = 1024;
 	opts.rdma_driver = strstr(subject, "mlx5") ? WEFT_RDMA_MLX5 : WEFT_RDMA_VERBS;
-	opts.rdma_exposure = exposure();
+	if (!opts.rdma_exposure)
+		opts.rdma_exposure = exposure();
 	if (weft_engine_create(&opts, &engines[number], &error) != 0)
 		fail_msg("%s", error.text);
 	return engines[number];

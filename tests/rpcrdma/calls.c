@@ -233,6 +233,18 @@ static void a_listener_chooses_its_callers_and_spreads_them(void **state)
 	assert_int_equal(server->closings, 0);
 }
 
+static void a_reply_that_has_left_outruns_the_close(void **state)
+{
+	struct party *server = LISTEN(SERVER, AS_IS);
+	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+
+	(void)state;
+	server->hangs_up = true;
+	errand_succeeds(CALL(client, .call.item = LONG));
+	WAIT_FOR(client->closings);
+	errand_succeeds(CALL(client, BULK_BOTH_WAYS));
+}
+
 static void held_requests_have_a_bounded_amount_of_memory(void **state)
 {
 	struct party *server = LISTEN(SERVER, .rpc.request_max_bytes = 2 * MIB);
@@ -378,6 +390,7 @@ int main(int argc, char **argv)
 		SERVICE_TEST(a_call_that_is_given_up_takes_its_memory_back),
 		SERVICE_TEST(a_client_waits_for_its_server_and_outlives_it),
 		SERVICE_TEST(a_listener_chooses_its_callers_and_spreads_them),
+		SERVICE_TEST(a_reply_that_has_left_outruns_the_close),
 		SERVICE_TEST(held_requests_have_a_bounded_amount_of_memory),
 		SERVICE_TEST(small_pools_only_slow_it_down),
 		SERVICE_TEST(closing_or_destroying_ends_every_call),

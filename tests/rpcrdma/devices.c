@@ -1,4 +1,6 @@
 /* What shows only at the device, on the mock. */
+#include "engine/rpcrdma/conn.h"
+#include "pmd/rdma/rc.h"
 #include "tests/driver/mock/mock.h"
 #include "tests/rpcrdma/service.h"
 
@@ -44,6 +46,44 @@ static void reads_go_one_way_and_within_the_limit_of_the_device(void **state)
 	assert_int_equal(mock_rdma.last_accept.initiator_depth, 2);
 }
 
+static void a_window_may_lie_unused_for_billions_of_calls(void **state)
+{
+	(void)state;
+	LISTEN(SERVER, AS_IS);
+
+	struct party *client = DIAL(CLIENT, SERVER, .rpc.credits = 1);
+
+	for (uint32_t i = 0; i < 16; i++)
+		errand_succeeds(CALL(client, .result_room = 8));
+	WAIT_FOR(!client->conn->unfinished_sends);
+
+	struct rc_qp *qp = rc_qp_of(client->conn->qp);
+
+	qp->sends = qp->sends_sealed = qp->sends_done += 3U << 30;
+	errand_succeeds(CALL(client, .result_room = 8, .timeout_ms = 10000));
+}
+
+static void at_the_memlock_limit_a_call_waits_for_others_but_not_for_itself(void **state)
+{
+	(void)state;
+	LISTEN(SERVER, AS_IS);
+
+	struct party *client = DIAL(CLIENT, SERVER, .engine.rdma_exposure = WEFT_EXPOSE_REGISTER);
+
+	errand_succeeds(CALL(client, .call.item = 0));
+	mock_rdma.most_pinned = mock_rdma.pinned + MIB;
+
+	const struct errand *first = CALL(client, .result_room = MIB / 2 + LONG);
+	const struct errand *second = CALL(client, .result_room = MIB / 2 + LONG);
+	const struct errand *too_long =
+		CALL(client, .result_room = MIB / 2, .spare_room = MIB, .timeout_ms = 10000);
+
+	errand_succeeds(CALL(client, .result_room = LONG));
+	errand_succeeds(first);
+	errand_succeeds(second);
+	errand_ends(too_long, -ENOBUFS, WEFT_NEVER_SENT);
+}
+
 static void a_device_may_go_and_come_back(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
@@ -72,6 +112,8 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		SERVICE_TEST(only_a_lone_window_is_invalidated_by_the_reply),
 		SERVICE_TEST(reads_go_one_way_and_within_the_limit_of_the_device),
+		SERVICE_TEST(a_window_may_lie_unused_for_billions_of_calls),
+		SERVICE_TEST(at_the_memlock_limit_a_call_waits_for_others_but_not_for_itself),
 		SERVICE_TEST(a_device_may_go_and_come_back),
 	};
 	int failures = 0;

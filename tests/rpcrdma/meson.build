@@ -26,6 +26,12 @@ endforeach
 
 rpcrdma_calls = executable('rpcrdma-calls', 'calls.c', 'bed_real.c', dependencies: rpcrdma_dep)
 test('rpcrdma-calls-shm', rpcrdma_calls, args: 'shm', kwargs: rpcrdma_options)
+test(
+  'rpcrdma-shm',
+  executable('rpcrdma-shm', 'shm.c', 'bed_real.c', dependencies: rpcrdma_dep),
+  args: 'shm',
+  kwargs: rpcrdma_options,
+)
 
 foreach name, subjects : {
   'calls': ['verbs-window', 'verbs-register', 'verbs-bounce', 'verbs-pool', 'mlx5-bounce', 'mlx5-register'],

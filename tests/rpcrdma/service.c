@@ -118,6 +118,8 @@ static void on_sent(int status, void *arg)
 
 	lent->party->replies_lent--;
 	lent->party->last_sent = status;
+	if (lent->party->hangs_up)
+		party_hang_up(lent->party);
 	while (lent->count)
 		give_memory(lent->worker, lent->iov[--lent->count].iov_base);
 	free(lent);

@@ -43,6 +43,7 @@ struct party {
 	bool turns_away; /* callers */
 	bool holds;      /* requests, until party_answer() */
 	bool pooled;     /* its replies */
+	bool hangs_up;   /* in the callback of a reply */
 	bool is_open;
 	uint32_t openings;
 	uint32_t closings;

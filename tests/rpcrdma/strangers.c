@@ -341,6 +341,23 @@ static void worse_closes_only_that_connection(void **state)
 	party_settles(server);
 }
 
+static void a_close_waits_for_its_last_reply_but_not_for_ever(void **state)
+{
+	struct party *server = LISTEN(WEFT, AS_IS);
+	struct mock *mock = call_weft();
+
+	(void)state;
+	server->holds = true;
+	send_call(mock, WORDS(FIXED(MSG), NO_CHUNKS), (struct order){0});
+	UNTIL(server->held_count);
+	sim_hold(world.fabric, bed_nid(WEFT), SIM_HOLD_WIRE);
+	party_answer(server);
+	party_hang_up(server);
+	world_pass_ms(2 * WORLD_TIMEOUT_MS);
+	assert_int_equal(party_stats(server).connections, 0);
+	sim_hold(world.fabric, bed_nid(WEFT), 0);
+}
+
 static void a_caller_that_freezes_in_mid_transfer_is_dropped(void **state)
 {
 	const struct party *server = LISTEN(WEFT, AS_IS);
@@ -382,6 +399,23 @@ static void any_grant_is_kept_between_one_and_the_request(void **state)
 	send_call(mock, WORDS(XID, 1, 2, MSG, NO_CHUNKS), (struct order){0});
 	expect(mock, WORDS(XID, 1, 1, MSG, NO_CHUNKS), PLAIN_REPLY);
 	assert_int_equal(party_info(client).credits, 6);
+}
+
+static void a_callback_with_chunks_gets_err_chunk(void **state)
+{
+	struct mock *mock = open_stranger();
+	struct party *client = DIAL(WEFT, STRANGER, AS_IS);
+	const struct errand *namesake = CALL(client, .xid = XID);
+
+	(void)state;
+	mock_accept_raw(mock, as_linux);
+	mock_receive(mock);
+	send_call(mock, WORDS(XID, 1, 2, MSG, 0, 0, 1, 1, NOWHERE(9000)), (struct order){0});
+	expect(mock, WORDS(XID, 1, 2, ERROR, 2), 0);
+	send_words(mock, WORDS(XID, 1, 2, NOMSG, 1, 0, NOWHERE(9000), NO_CHUNKS), NULL, 0);
+	expect(mock, WORDS(XID, 1, 2, ERROR, 2), 0);
+	send_reply(mock, WORDS(FIXED(MSG), NO_CHUNKS));
+	errand_succeeds(namesake);
 }
 
 static void rdma_error_fails_the_call_and_returns_its_credit(void **state)
@@ -481,8 +515,10 @@ int main(int argc, char **argv)
 		SERVICE_TEST(bad_chunk_lists_get_err_chunk),
 		SERVICE_TEST(what_needs_no_answer_gets_none),
 		SERVICE_TEST(worse_closes_only_that_connection),
+		SERVICE_TEST(a_close_waits_for_its_last_reply_but_not_for_ever),
 		SERVICE_TEST(a_caller_that_freezes_in_mid_transfer_is_dropped),
 		SERVICE_TEST(any_grant_is_kept_between_one_and_the_request),
+		SERVICE_TEST(a_callback_with_chunks_gets_err_chunk),
 		SERVICE_TEST(rdma_error_fails_the_call_and_returns_its_credit),
 		SERVICE_TEST(a_reply_that_claims_what_was_not_offered_closes_the_connection),
 		SERVICE_TEST(chunks_are_revoked_before_the_caller_sees_the_reply),

@@ -70,8 +70,7 @@ struct weft_rpcrdma_opts {
 	uint32_t credits;      /* open calls of the side that dials; default 64 */
 	uint32_t back_credits; /* open calls of the other side; default 16 */
 	uint32_t inline_bytes; /* the longest SEND: 1,024, 2,048, 3,072 or, by default, 4,096 */
-	/* Once a connection's requests hold this much of the pool, its calls wait. Default 16 MiB.
-	 */
+	/* While a connection's requests hold this much pool, its calls wait. Default 16 MiB. */
 	uint32_t request_max_bytes;
 	weft_rpcrdma_accept_fn *on_accept;   /* a listener needs it */
 	weft_rpcrdma_state_fn *on_state;     /* a listener needs it */
@@ -100,6 +99,7 @@ WEFT_API int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_
 /**
  * Disconnect for good. `on_state` and `on_request` are not called again. The callbacks of calls and
  * of replies still follow, and requests that you hold are still to be answered or dropped.
+ * On the side that accepted, replies that have left get up to `peer_timeout_ms` to arrive.
  * weft_engine_destroy() closes what is left, with no `on_state`, and frees those requests.
  * @p conn may be NULL.
  */
@@ -134,6 +134,7 @@ struct weft_rpcrdma_outcome {
 	 *   -EREMOTEIO        the peer answered ERR_CHUNK, most likely for want of room
 	 *   -EPROTONOSUPPORT  the peer answered ERR_VERS
 	 *   -EMSGSIZE         the reply came inline, and is longer than its room
+	 *   -ENOBUFS          its memory could not be exposed, for the memlock limit
 	 */
 	int32_t status;
 	uint32_t delivery; /* enum weft_delivery: WEFT_NEVER_SENT means that it has not run */
@@ -156,8 +157,8 @@ struct weft_rpcrdma_call {
 	uint32_t reply_iov_count;
 	/* Optional: an argument that may go as a read chunk, if the call does not fit inline. */
 	struct weft_rpcrdma_item argument;
-	void *result; /* optional: a write chunk, for the first result that may be placed directly
-	               */
+	/* Optional: a write chunk, for the first result that may be placed directly. */
+	void *result;
 	uint32_t result_room; /* up to WEFT_MAX_MESSAGE */
 	uint32_t timeout_ms;  /* for all attempts together; default: the engine's */
 	weft_rpcrdma_call_fn *done;
@@ -171,7 +172,8 @@ struct weft_rpcrdma_call {
  * Ownership: the memory is lent until the callback; the iovec arrays are copied.
  * Errors: -EAGAIN `credits` or `back_credits` calls are open, so try again once a callback has
  *         begun; -EEXIST a call with that XID is open; -ENOTCONN the connection was accepted and
- *         has closed; -EMSGSIZE past a limit; -EINVAL; -E2BIG; -ESHUTDOWN.
+ *         has closed, or is still in `on_accept`; -EMSGSIZE past a limit; -EINVAL; -E2BIG;
+ * -ESHUTDOWN.
  */
 WEFT_API int weft_rpcrdma_call(struct weft_rpcrdma_conn *conn,
                                const struct weft_rpcrdma_call *call);
