@@ -233,13 +233,19 @@ static void a_listener_chooses_its_callers_and_spreads_them(void **state)
 	assert_int_equal(server->closings, 0);
 }
 
+static void hang_up_once_answered(struct party *server)
+{
+	if (server->requests == server->openings && !server->replies_lent)
+		party_hang_up(server);
+}
+
 static void a_reply_that_has_left_outruns_the_close(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
 	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
 
 	(void)state;
-	server->hangs_up = true;
+	server->meddle = hang_up_once_answered;
 	errand_succeeds(CALL(client, .call.item = LONG));
 	WAIT_FOR(client->closings);
 	errand_succeeds(CALL(client, BULK_BOTH_WAYS));

@@ -1,5 +1,6 @@
 /* Seeded storms: both directions at once, while connections break and either side restarts. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/rpcrdma/service.h"
 #include "tests/sim/world.h"
@@ -11,6 +12,7 @@
 
 static struct sim_random *const dice = &world.random;
 static struct party *parties[1 + CLIENTS];
+static const struct errand *latest[1 + CLIENTS];
 static uint32_t successes, failures;
 
 static void start(uint32_t number)
@@ -39,7 +41,33 @@ static const struct errand *call(struct party *party)
 	return errand_start(party, order);
 }
 
-static void upset(struct party *party, const struct errand *latest)
+static void cancel_latest(const struct party *party)
+{
+	const struct errand *errand = latest[party->number];
+
+	if (errand && !errand->ended && !errand->refusal && party->conn)
+		(void)weft_rpcrdma_cancel(party->conn, errand->order.xid);
+}
+
+/* From inside a callback. */
+static void meddle(struct party *party)
+{
+	const uint32_t choice = sim_below(dice, 200);
+
+	if (choice < 10 && party->conn) {
+		call(party);
+	} else if (choice < 12) {
+		cancel_latest(party);
+	} else if (choice < 20) {
+		party_answer(party);
+	} else if (choice == 20) {
+		party_hang_up(party);
+		if (!party->listens)
+			(void)weft_rpcrdma_connect(party->worker, &party->opts, &party->conn, NULL);
+	}
+}
+
+static void upset(struct party *party)
 {
 	const struct weft_nid listener = bed_nid(SERVER);
 	const uint32_t choice = sim_below(dice, 1000);
@@ -48,8 +76,8 @@ static void upset(struct party *party, const struct errand *latest)
 		sim_break(world.fabric, listener, 50);
 	} else if (choice < 25) {
 		sim_hold(world.fabric, listener, sim_chance(dice, 80) ? 0 : sim_below(dice, 16));
-	} else if (choice < 35 && latest && !latest->ended && !latest->refusal && party->conn) {
-		(void)weft_rpcrdma_cancel(party->conn, latest->order.xid);
+	} else if (choice < 35) {
+		cancel_latest(party);
 	} else if (choice < 45) {
 		party->holds = true;
 	} else if (choice < 100) {
@@ -70,8 +98,7 @@ static void upset(struct party *party, const struct errand *latest)
 
 static void storm(void)
 {
-	const struct errand *latest[1 + CLIENTS] = {0};
-
+	memset(latest, 0, sizeof(latest));
 	sim_tuning(world.fabric)->failure_percent = 2;
 	for (uint32_t step = 0; step < STEPS; step++) {
 		const uint32_t number = sim_below(dice, 1 + CLIENTS);
@@ -84,9 +111,12 @@ static void storm(void)
 		else if (latest[number] && latest[number]->ended)
 			latest[number] = NULL;
 		party->pooled = sim_chance(dice, 50);
-		upset(party, latest[number]);
+		party->meddle = meddle;
+		upset(party);
 		world_step(sim_chance(dice, 20) ? 2 * NS_PER_MS : 10 * NS_PER_US);
 	}
+	for (uint32_t number = 0; number <= CLIENTS; number++)
+		parties[number]->meddle = NULL;
 	sim_tuning(world.fabric)->failure_percent = 0;
 	sim_hold(world.fabric, bed_nid(SERVER), 0);
 }

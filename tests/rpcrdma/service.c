@@ -103,6 +103,12 @@ static uint8_t *gather(const struct iovec *iov, uint32_t length)
 	return bytes;
 }
 
+static void end_callback(struct party *party)
+{
+	if (party->meddle)
+		party->meddle(party);
+}
+
 /* ---- Answering ---- */
 
 struct lent_reply {
@@ -118,10 +124,9 @@ static void on_sent(int status, void *arg)
 
 	lent->party->replies_lent--;
 	lent->party->last_sent = status;
-	if (lent->party->hangs_up)
-		party_hang_up(lent->party);
 	while (lent->count)
 		give_memory(lent->worker, lent->iov[--lent->count].iov_base);
+	end_callback(lent->party);
 	free(lent);
 }
 
@@ -177,12 +182,12 @@ static void on_request(struct weft_rpcrdma_request *request, void *arg)
 	struct party *party = arg;
 
 	party->requests++;
-	if (!party->holds) {
-		answer(party, request);
-		return;
-	}
 	assert_true(party->held_count < MOST_HELD);
-	party->held[party->held_count++] = request;
+	if (party->holds)
+		party->held[party->held_count++] = request;
+	else
+		answer(party, request);
+	end_callback(party);
 }
 
 struct weft_rpcrdma_request *party_take(struct party *party)
@@ -247,6 +252,7 @@ static void on_outcome(const struct weft_rpcrdma_outcome *outcome, void *arg)
 	if (outcome->status == 0)
 		check_reply(errand);
 	free_memory(errand);
+	end_callback(errand->party);
 }
 
 struct errand *errand_start(struct party *party, struct order order)
@@ -355,15 +361,16 @@ static void on_state(struct weft_rpcrdma_conn *conn, int status, void *arg)
 		party->is_open = status == 0;
 	if (status == 0) {
 		party->openings++;
-		return;
+	} else {
+		party->closings++;
+		party->last_closing = status;
 	}
-	party->closings++;
-	party->last_closing = status;
-	if (!party->listens)
-		return;
-	weft_rpcrdma_close(conn);
-	if (conn == party->conn)
-		party->conn = NULL;
+	if (status && party->listens) {
+		weft_rpcrdma_close(conn);
+		if (conn == party->conn)
+			party->conn = NULL;
+	}
+	end_callback(party);
 }
 
 static struct party *party_start(uint32_t number, uint32_t listener, struct party_config config)

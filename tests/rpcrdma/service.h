@@ -43,8 +43,8 @@ struct party {
 	bool turns_away; /* callers */
 	bool holds;      /* requests, until party_answer() */
 	bool pooled;     /* its replies */
-	bool hangs_up;   /* in the callback of a reply */
 	bool is_open;
+	void (*meddle)(struct party *party); /* optional: at the end of every callback */
 	uint32_t openings;
 	uint32_t closings;
 	int last_closing;

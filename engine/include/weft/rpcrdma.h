@@ -99,7 +99,7 @@ WEFT_API int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_
 /**
  * Disconnect for good. `on_state` and `on_request` are not called again. The callbacks of calls and
  * of replies still follow, and requests that you hold are still to be answered or dropped.
- * On the side that accepted, replies that have left get up to `peer_timeout_ms` to arrive.
+ * On the side that accepted, replies that have left get about `peer_timeout_ms` to arrive.
  * weft_engine_destroy() closes what is left, with no `on_state`, and frees those requests.
  * @p conn may be NULL.
  */
