@@ -1,4 +1,5 @@
 mempool_sources = files(
+  'base/folder.c',
   'base/log.c',
   'base/reactor.c',
   'base/slab.c',

@@ -180,7 +180,7 @@ struct qp_device_config {
 	uint32_t spare_mailboxes;
 	uint64_t mailbox_max_bytes;
 	const char *runtime_dir; /* NULL: the default */
-	struct reactor *control; /* for slow work; its thread is not running yet */
+	struct reactor *control; /* for slow work */
 	struct region_table *regions;
 	void *fabric; /* of a simulated driver */
 	struct qp_inet_config inet;
@@ -217,12 +217,16 @@ struct qp_progress {
 };
 
 struct qp_control_ops {
-	/* Called while no worker and no control thread runs. */
+	/* On the control thread if that runs. A reactor's own thread may be running too. */
 	int (*open)(const struct qp_device_config *config, struct qp_device **device,
 	            struct weft_error *error);
 	int (*open_cq)(struct qp_device *device, struct reactor *reactor, struct qp_cq **cq);
 	/* Frees the completion queues too. Every queue pair and request has been ended. */
 	void (*close)(struct qp_device *device);
+
+	/* Optional, on a worker that will outlive the device: its last call. It has no queue pair.
+	 */
+	void (*leave_cq)(struct qp_cq *cq);
 
 	/* Optional, on the control thread. */
 	void (*stop_listening)(struct qp_device *device);

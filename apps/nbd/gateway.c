@@ -324,6 +324,7 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 	TAILQ_INIT(&gateway->connections);
 	STAILQ_INIT(&gateway->ready);
 	opts.workers = 1;
+	opts.flags |= WEFT_ENGINE_CONTROL;
 	opts.pool_max_bytes = POOL_MAX_BYTES;
 	opts.on_event = on_event;
 	opts.event_arg = gateway;

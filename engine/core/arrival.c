@@ -102,6 +102,7 @@ struct arrival *arrival_init(struct xfer *held)
 
 	arrival->conn = conn_of_link(held->link);
 	arrival->entry = NULL;
+	arrival->since_ns = arrival->conn->worker->reactor.now_ns;
 	arrival->wants_ack = false;
 	arrival->uses = 1;
 	atomic_store_explicit(&arrival->aborted, 0, memory_order_relaxed);

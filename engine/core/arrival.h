@@ -29,12 +29,16 @@ struct arrival {
 	struct list link; /* on a lazy portal, among the guests, or waiting to be forwarded */
 	void *buffer;     /* where the engine itself takes it */
 	struct timer timer;
+	uint64_t since_ns;
+	const struct fault *delayed_by;
 	bool moving;
 	uint8_t uses; /* its event and its ACK */
 };
 
 /* dispatch.c: finding its entry or operation, on any worker. */
 void dispatch_arrival(struct xfer *held);
+/* The same, past the fault rules. */
+void dispatch_admitted(struct arrival *arrival);
 /* Give waiting PUTs their chance at a new entry. */
 void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry);
 void dispatch_retry(struct weft_worker *worker);

@@ -65,7 +65,10 @@ static void enrol(struct conn *conn, struct path *path, struct port *port, struc
 	conn->path = path;
 	conn->ticket = ticket;
 	conn->discovery = NULL;
-	conn->ready = false;
+	conn->serial = ++worker->conns_made;
+	conn->long_transfers = 0;
+	conn->told = worker->topology.sequence;
+	conn->ready = conn->parting = conn->answered = conn->parted = conn->leaving = false;
 	conn->forwarding = 0;
 	list_init(&conn->to_forward);
 	list_init(&conn->of_forward_queue);
@@ -143,7 +146,7 @@ void conn_accept(struct weft_worker *worker, struct port *port, struct qp_reques
 		return;
 	}
 	conn = worker->engine->phase == ENGINE_CLOSING ? NULL : conn_new(worker, port);
-	if (conn && path_get(worker, hello->source, &path) == 0 &&
+	if (conn && path_get(worker, hello->source, &path) == 0 && path_may_use(path, port) &&
 	    link_accept(&conn->link, &config, request, hello, &answer) == 0) {
 		enrol(conn, path, port, ticket);
 		return;
@@ -158,9 +161,11 @@ static enum link_reject check_request(const struct weft_worker *worker, const st
                                       const struct link_hello *hello)
 {
 	const struct link_end end = net_end(worker->engine, port->iface);
-	const int iface = net_iface_for(worker->engine, hello->source, 0);
+	const int iface = net_iface_for(&worker->topology, hello->source, 0);
 	const enum link_reject reason = hello_check_request(&end, hello);
 
+	if (!reason && !port->accepts)
+		return REJECT_NO_RESOURCES;
 	/* Nobody may speak in this engine's own name. */
 	if (!reason && (iface < 0 || worker->ports[iface].iface->driver->caps.local))
 		return REJECT_FATAL;
@@ -196,7 +201,17 @@ void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_
 	ticket->request = request;
 	ticket->hello = hello;
 	ticket->port = (uint32_t)(port - worker->ports);
+	port->iface->requests++;
 	peer_report_request(worker, ticket);
+}
+
+void conn_end(struct conn *conn, int status)
+{
+	link_close(&conn->link, status);
+	faults_release(conn);
+	forward_drop_waiting(conn);
+	if (conn->link.state == LINK_CLOSED)
+		dispatch_drop_waiting(conn, true);
 }
 
 void conns_evict(struct weft_worker *worker)
@@ -245,7 +260,7 @@ void link_on_closed(struct link *link)
 
 	while (!list_empty(&conn->awaiting))
 		op_abort(LIST_FIRST_OF(&conn->awaiting, struct op, queue), link->failure);
-	if (worker->layer && conn->ready)
+	if (worker->layer && conn->ready && !conn->parted)
 		worker->layer->lose_link(worker, conn->rail);
 	/* Whole PUTs that wait on a lazy portal outlive their sender, for a while. */
 	dispatch_drop_waiting(conn, false);
@@ -254,6 +269,7 @@ void link_on_closed(struct link *link)
 		peer_report_closed(worker, conn->ticket, link->failure);
 	conn->ticket = NULL;
 	list_remove(&conn->of_path);
+	link_counts_add(&conn->path->counts, &link->counts);
 	path_retire(conn->path);
 	conn->path = NULL;
 }
@@ -263,6 +279,7 @@ static void free_conn(struct mail *mail, struct reactor *here)
 	struct conn *conn = CONTAINER_OF(mail, struct conn, mail);
 
 	worker_of(here)->stats.connections--;
+	worker_move_bookmark(conn->worker, &conn->of_worker);
 	list_remove(&conn->of_worker);
 	forward_forget_conn(conn);
 	link_fini(&conn->link);

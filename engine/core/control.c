@@ -8,6 +8,14 @@
 
 #define BUDGET 64U
 
+static void follow_regions(struct weft_engine *engine)
+{
+	for (struct iface *iface = engine->ifaces; iface < engine->ifaces + MAX_IFACES; iface++)
+		if (iface->device && iface->driver->control.regions_changed)
+			iface->driver->control.regions_changed(iface->device);
+	rpcrdma_regions_changed(engine);
+}
+
 static bool work(struct weft_engine *engine, uint32_t signals)
 {
 	struct reactor *control = &engine->control;
@@ -18,11 +26,12 @@ static bool work(struct weft_engine *engine, uint32_t signals)
 		pool_grow(&engine->pool);
 	if (signals & CONTROL_SIGNAL_RESET)
 		nets_reset(engine);
-	for (uint32_t i = 0; i < engine->iface_count && (signals & CONTROL_SIGNAL_REGIONS); i++)
-		if (engine->ifaces[i].driver->control.regions_changed)
-			engine->ifaces[i].driver->control.regions_changed(engine->ifaces[i].device);
 	if (signals & CONTROL_SIGNAL_REGIONS)
-		rpcrdma_regions_changed(engine);
+		follow_regions(engine);
+	if (signals & CONTROL_SIGNAL_CALL) {
+		engine->call.result = engine->call.body(engine, engine->call.arg);
+		sem_post(&engine->call.done);
+	}
 	return done || signals || control->backlogged;
 }
 
@@ -36,6 +45,25 @@ bool control_poll(struct weft_engine *engine)
 void engine_poll_control(struct weft_engine *engine)
 {
 	control_poll(engine);
+}
+
+int control_call(struct weft_engine *engine, control_fn *body, void *arg)
+{
+	struct control_call *call = &engine->call;
+	int result;
+
+	/* In a simulation, and while the engine is destroyed, one thread does everything. */
+	if (!engine->control_started)
+		return body(engine, arg);
+	pthread_mutex_lock(&call->turn);
+	call->body = body;
+	call->arg = arg;
+	reactor_signal(&engine->control, CONTROL_SIGNAL_CALL);
+	while (sem_wait(&call->done) != 0)
+		continue;
+	result = call->result;
+	pthread_mutex_unlock(&call->turn);
+	return result;
 }
 
 static void *run(void *arg)

@@ -12,6 +12,7 @@ enum purpose {
 	TO_MEET_AFAR,
 	TO_SCOUT,
 	TO_CHECK,
+	TO_ANNOUNCE,
 };
 
 struct discovery {
@@ -84,16 +85,16 @@ static void on_pushed(struct mail *mail, struct reactor *here)
 /* An initiator is one peer to a weft node by the addresses from which it would dial its rails. */
 static void add_own_sources(const struct conn *conn, const struct ping *theirs, struct ping *ours)
 {
-	const struct weft_engine *engine = conn->worker->engine;
+	const struct weft_worker *worker = conn->worker;
 
 	ours->features |= PING_ONE_PEER;
 	ping_add_rail(ours, conn->link.ours.source.nid, true);
 	for (uint32_t i = 0; i < theirs->count; i++) {
 		const struct weft_process rail = {theirs->rails[i].nid, WEFT_PID_LISTENER, 0};
-		const int index = net_iface_for(engine, rail, 0);
+		const int index = net_iface_for(&worker->topology, rail, 0);
 		const struct weft_nid source =
 			index < 0 ? (struct weft_nid){0}
-				  : net_source(&engine->ifaces[index], rail.nid);
+				  : net_source(worker->ports[index].iface, rail.nid);
 
 		if ((uint32_t)source.value)
 			ping_add_rail(ours, source, true);
@@ -110,7 +111,7 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 		return false;
 	if (!conn)
 		return discovery->purpose == TO_MEET_AFAR &&
-		       ping_of_engine(discovery->path->worker->engine, false).count > 1;
+		       ping_of_engine(discovery->path->worker, false).count > 1;
 	if (!conn->port->iface->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
 	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
@@ -123,7 +124,7 @@ static void push(struct news *news)
 	const struct conn *conn = discovery->conn;
 
 	if (wants_push(discovery, &news->ping)) {
-		struct ping ours = ping_of_engine(discovery->path->worker->engine,
+		struct ping ours = ping_of_engine(discovery->path->worker,
 		                                  conn && hello_is_from_weft(&conn->link.theirs));
 
 		if (conn && !conn->port->iface->listens)
@@ -167,16 +168,25 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 		finish(discovery);
 }
 
-static bool begin(struct path *path, struct conn *conn, enum purpose purpose)
+static struct discovery *make(struct path *path, struct conn *conn, enum purpose purpose)
 {
 	struct discovery *discovery = malloc(sizeof(*discovery));
 
 	if (!discovery)
-		return false;
+		return NULL;
 	discovery->purpose = purpose;
 	discovery->path = path;
 	discovery->conn = conn;
 	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
+	return discovery;
+}
+
+static bool begin(struct path *path, struct conn *conn, enum purpose purpose)
+{
+	struct discovery *discovery = make(path, conn, purpose);
+
+	if (!discovery)
+		return false;
 	if (conn)
 		conn->discovery = discovery;
 	if (ask(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged)) {
@@ -222,7 +232,7 @@ void discover_afar(struct path *path)
 		return;
 	path->next_meeting_ns = worker->reactor.now_ns + engine->opts.peer_timeout_ms * NS_PER_MS;
 	if (engine_discovers(engine) && !(path->node.id.pid & WEFT_PID_INITIATOR) &&
-	    routes_reach(engine, path->node.id.nid) && begin(path, NULL, TO_MEET_AFAR))
+	    routes_reach(&worker->topology, path->node.id.nid) && begin(path, NULL, TO_MEET_AFAR))
 		path->meeting_first = first;
 }
 
@@ -234,4 +244,30 @@ bool discover_scout(struct path *path)
 void discover_check(struct path *gateway)
 {
 	(void)begin(gateway, NULL, TO_CHECK);
+}
+
+static void on_announced(struct mail *mail, struct reactor *here)
+{
+	(void)here;
+	free(errand_give(CONTAINER_OF(mail, struct op, mail)));
+}
+
+void discover_announce(struct conn *conn)
+{
+	const struct weft_worker *worker = conn->worker;
+	const bool weft = hello_is_from_weft(&conn->link.theirs);
+	struct discovery *discovery;
+	struct ping ours;
+
+	if (conn->link.state != LINK_OPEN || conn->told == worker->topology.sequence ||
+	    !engine_discovers(worker->engine) || !conn->ticket ||
+	    !nid_is_on_network(conn->rail.nid) ||
+	    !(weft || (conn->path->node_flags & WEFT_NODE_MULTI_RAIL)))
+		return;
+	conn->told = worker->topology.sequence;
+	ours = ping_of_engine(worker, weft);
+	discovery = make(conn->path, conn, TO_ANNOUNCE);
+	if (discovery &&
+	    !ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_announced))
+		free(discovery);
 }

@@ -13,5 +13,7 @@ bool discover_scout(struct path *path);
 void discover_afar(struct path *path);
 /* Ping a gateway that can be reached, to see whether it still routes. */
 void discover_check(struct path *gateway);
+/* Push the NIDs, if they have changed since the peer heard of them on this connection. */
+void discover_announce(struct conn *conn);
 
 #endif

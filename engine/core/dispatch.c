@@ -169,10 +169,10 @@ static void on_answer(struct mail *mail, struct reactor *here)
 }
 
 /* A router may bring an answer to another interface than the one that its request left by. */
-static bool is_own_incarnation(const struct weft_engine *engine, uint64_t incarnation)
+static bool is_own_incarnation(const struct weft_worker *worker, uint64_t incarnation)
 {
-	for (uint32_t i = 0; i < engine->iface_count; i++)
-		if (engine->ifaces[i].incarnation == incarnation)
+	for (const struct port *port = worker->ports; port < worker->ports + MAX_IFACES; port++)
+		if (port->cq && port->iface->incarnation == incarnation)
 			return true;
 	return false;
 }
@@ -186,23 +186,22 @@ static bool is_for_this_node(struct arrival *arrival)
 	const struct iface *iface =
 		header->destination.value == conn->link.ours.source.nid.value
 			? conn->port->iface
-			: net_find_own(conn->worker->engine, lnet_destination(header));
+			: net_find_own(&conn->worker->topology, lnet_destination(header));
 
 	if (!iface) {
 		forward_take(arrival);
 		return false;
 	}
-	if (lnet_is_answer(header) &&
-	    !is_own_incarnation(conn->worker->engine, header->handle_owner)) {
+	if (lnet_is_answer(header) && !is_own_incarnation(conn->worker, header->handle_owner)) {
 		drop(conn->worker, arrival, NULL);
 		return false;
 	}
 	return true;
 }
 
-void dispatch_arrival(struct xfer *held)
+void dispatch_admitted(struct arrival *arrival)
 {
-	struct arrival *arrival = arrival_init(held);
+	const struct xfer *held = &arrival->xfer;
 	struct weft_worker *worker = arrival->conn->worker;
 	const uint32_t owner = id_worker(held->header.handle);
 
@@ -219,6 +218,14 @@ void dispatch_arrival(struct xfer *held)
 		worker->stats.handed_over++;
 		reactor_send(&worker->reactor, owner, &arrival->mail, on_answer);
 	}
+}
+
+void dispatch_arrival(struct xfer *held)
+{
+	struct arrival *arrival = arrival_init(held);
+
+	if (LIKELY(!arrival->conn->worker->has_faults) || !faults_take(arrival))
+		dispatch_admitted(arrival);
 }
 
 void link_on_rendezvous(struct xfer *xfer)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "engine/admin/admin.h"
 #include "engine/core/options.h"
 #include "engine/core/worker.h"
 #include "engine/eal/eal.h"
@@ -17,14 +18,17 @@ const char *weft_version(void)
 void engine_free(struct weft_engine *engine)
 {
 	rpcrdma_free(engine);
-	for (uint32_t i = 0; i < engine->iface_count; i++)
-		engine->ifaces[i].driver->control.close(engine->ifaces[i].device);
+	admin_free(engine);
+	engine->topology.iface_count = 0;
+	nets_close_unused(engine);
 	for (uint32_t i = 0; i < engine->worker_count; i++)
 		worker_free(engine->workers[i]);
 	pool_fini(&engine->pool);
 	region_table_fini(&engine->regions);
 	reactor_fini(&engine->control);
 	free(engine->runtime_dir);
+	free(engine->roster.peers);
+	sem_destroy(&engine->call.done);
 	free(engine);
 }
 
@@ -49,21 +53,29 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 		status = worker_create(engine, simulated ? ANY_NODE : eal_lcore_node(i), error);
 	if (!status)
 		status = nets_open(engine, error);
+	if (!status)
+		status = change_set_up(engine, error);
+	if (!status && (opts->flags & WEFT_ENGINE_CONTROL))
+		status = admin_open(engine, error);
 	/* The caller's strings and arrays were lent for this call only. */
 	engine->opts.nids = NULL;
 	engine->opts.routes = NULL;
+	engine->opts.peers = NULL;
 	engine->opts.runtime_dir = NULL;
 	if (status || simulated)
 		return status;
 	nets_watch_carriers(engine);
 	status = control_start(engine);
-	return status ? FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
-	                     strerror(-status))
-	              : 0;
+	if (status)
+		return FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
+		            strerror(-status));
+	admin_publish(engine);
+	return 0;
 }
 
-static int create(const struct weft_engine_opts *opts, const struct environment *environment,
-                  struct weft_engine **created, struct weft_error *error)
+static int create(const struct weft_engine_opts *given, const struct weft_engine_opts *opts,
+                  const struct environment *environment, struct weft_engine **created,
+                  struct weft_error *error)
 {
 	struct weft_engine *engine = aligned_alloc(CACHE_LINE, sizeof(*engine));
 	int status;
@@ -72,8 +84,12 @@ static int create(const struct weft_engine_opts *opts, const struct environment 
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	memset(engine, 0, sizeof(*engine));
 	engine->opts = *opts;
+	(void)sized_read(&engine->given, sizeof(engine->given), given);
 	for (uint32_t i = 0; i < opts->route_count; i++)
-		engine->routes[i] = opts->routes[i];
+		engine->topology.routes[engine->topology.route_count++] = opts->routes[i];
+	engine->listens = opts->nid_count;
+	engine->topology_lock = engine->call.turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	(void)sem_init(&engine->call.done, 0, 0);
 	engine->environment = *environment;
 	status = build(engine, error);
 	if (status)
@@ -97,7 +113,7 @@ int weft_engine_create(const struct weft_engine_opts *given, struct weft_engine 
 		opts.workers = MIN_OF(eal_lcore_count(), WEFT_MAX_WORKERS);
 	if (opts.hugepages == WEFT_HUGEPAGES_AUTO && eal_hugepages_refused())
 		opts.hugepages = WEFT_HUGEPAGES_NEVER;
-	return create(&opts, &(struct environment){0}, engine, error);
+	return create(given, &opts, &(struct environment){0}, engine, error);
 }
 
 int engine_create_simulated(const struct weft_engine_opts *given,
@@ -111,21 +127,28 @@ int engine_create_simulated(const struct weft_engine_opts *given,
 		return status;
 	opts.workers = MAX_OF(opts.workers, 1U);
 	opts.hugepages = WEFT_HUGEPAGES_NEVER;
-	return create(&opts, environment, engine, error);
+	return create(given, &opts, environment, engine, error);
 }
 
 int weft_engine_info(const struct weft_engine *engine, struct weft_info *out)
 {
 	struct weft_info info = {.workers = engine->worker_count,
-	                         .self = engine->ifaces[0].self,
 	                         .page_size = engine->regions.smallest_page,
 	                         .pool_bytes = engine->pool.bytes,
-	                         .wait_mode = engine->opts.wait_mode};
+	                         .wait_mode = engine->opts.wait_mode,
+	                         .changing = engine->change.stage != CHANGE_NONE};
+	pthread_mutex_t *lock = (pthread_mutex_t *)&engine->topology_lock;
 	struct qp_device_usage usage = {0};
 
-	for (uint32_t i = 0; i < engine->iface_count; i++)
-		if (engine->ifaces[i].driver->control.usage)
-			engine->ifaces[i].driver->control.usage(engine->ifaces[i].device, &usage);
+	pthread_mutex_lock(lock);
+	info.self = engine->topology.ifaces[0]->self;
+	for (uint32_t i = 0; i < engine->topology.iface_count; i++) {
+		const struct iface *iface = engine->topology.ifaces[i];
+
+		if (iface->driver->control.usage)
+			iface->driver->control.usage(iface->device, &usage);
+	}
+	pthread_mutex_unlock(lock);
 	info.mailboxes = usage.mailboxes;
 	info.spare_mailboxes = usage.spare_mailboxes;
 	info.purgatory_mailboxes = usage.purgatory_mailboxes;

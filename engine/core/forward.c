@@ -29,9 +29,12 @@ static uint32_t price_of(const struct lnet_header *header)
 }
 
 /* Each interface has its own, or two routers could each fill up with messages for the other. */
-static uint64_t room_of_a_port(const struct weft_engine *engine)
+static uint64_t room_of_a_port(const struct weft_worker *worker)
 {
-	return MAX_OF(engine->opts.router_max_bytes / engine->worker_count / engine->opts.nid_count,
+	const struct weft_engine *engine = worker->engine;
+	const uint32_t nids = worker->topology.iface_count - 1;
+
+	return MAX_OF(engine->opts.router_max_bytes / engine->worker_count / nids,
 	              WEFT_MAX_MESSAGE);
 }
 
@@ -149,7 +152,7 @@ static bool begin(struct arrival *arrival, struct path *destination, bool on_cre
 	struct forward *forward;
 	void *buffer = NULL;
 
-	if (conn->port->forward_bytes + price > room_of_a_port(worker->engine) ||
+	if (conn->port->forward_bytes + price > room_of_a_port(worker) ||
 	    worker->forwards.in_use == MAX_FORWARDS ||
 	    (price && pool_alloc(&worker->buffers, price, &buffer) != 0)) {
 		worker->stats.buffer_stalls++;
@@ -186,7 +189,7 @@ static uint64_t stalled_ms(const struct path *destination)
 static bool may_put_aside(const struct path *destination)
 {
 	return destination->forwards < MOST_PUT_ASIDE &&
-	       destination->forward_bytes < room_of_a_port(destination->worker->engine) / 2;
+	       destination->forward_bytes < room_of_a_port(destination->worker) / 2;
 }
 
 static bool refuse(struct arrival *arrival, const char *why)
@@ -272,7 +275,7 @@ void forward_drop_waiting(struct conn *conn)
 {
 	list_remove(&conn->of_forward_queue);
 	list_for_each (node, &conn->to_forward)
-		(void)refuse(CONTAINER_OF(node, struct arrival, link), "this node is stopping");
+		(void)refuse(CONTAINER_OF(node, struct arrival, link), "its interface is closing");
 }
 
 void forward_forget_conn(struct conn *conn)

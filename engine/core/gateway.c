@@ -10,64 +10,67 @@
 /* A gateway that does not route is asked at each tick, and the others at every fourth. */
 #define TICKS_PER_CHECK 4U
 
-bool routes_reach(const struct weft_engine *engine, struct weft_nid nid)
+bool routes_reach(const struct topology *topology, struct weft_nid nid)
 {
-	for (uint32_t i = 0; i < engine->opts.route_count; i++)
-		if (engine->routes[i].net == nid_net(nid))
+	for (uint32_t i = 0; i < topology->route_count; i++)
+		if (topology->routes[i].net == nid_net(nid))
 			return true;
 	return false;
 }
 
-bool routes_use(const struct weft_engine *engine, struct weft_process gateway)
+bool routes_use(const struct topology *topology, struct weft_process gateway)
 {
-	for (uint32_t i = 0; i < engine->opts.route_count; i++)
-		if (process_equal(route_gateway(&engine->routes[i]), gateway))
+	for (uint32_t i = 0; i < topology->route_count; i++)
+		if (process_equal(route_gateway(&topology->routes[i]), gateway))
 			return true;
 	return false;
 }
 
-static int check_route(const struct weft_engine *engine, const struct weft_route *route,
-                       struct weft_error *error)
+static int check_route(const struct weft_engine *engine, const struct topology *topology,
+                       const struct weft_route *route, struct weft_error *error)
 {
-	const int iface = net_iface_for(engine, route_gateway(route), 0);
+	const int slot = net_iface_for(topology, route_gateway(route), 0);
 
 	if (!route->net || route->net >> 16 == NET_LO || route->reserved)
 		return FAIL(error, -EINVAL,
 		            "a route leads to no network; set it with weft_route_parse()");
-	for (uint32_t i = 0; i < engine->iface_count; i++)
-		if (engine->ifaces[i].listens && nid_net(engine->ifaces[i].self.nid) == route->net)
+	for (uint32_t i = 0; i < topology->iface_count; i++) {
+		const struct iface *iface = topology->ifaces[i];
+
+		if (iface->listens && nid_net(iface->self.nid) == route->net)
 			return FAIL(error, -EINVAL,
 			            "%s is on %s, which needs no route; remove the route",
-			            NID_TEXT(engine->ifaces[i].self.nid), NET_TEXT(route->net));
-	if (iface < 0 || engine->ifaces[iface].driver->caps.local)
+			            NID_TEXT(iface->self.nid), NET_TEXT(route->net));
+	}
+	if (slot < 0 || engine->ifaces[slot].driver->caps.local)
 		return FAIL(error, -EINVAL,
 		            "gateway %s is not a neighbour; give another node's NID on a network "
-		            "that this one is on",
+		            "that this one is on, or remove the route",
 		            NID_TEXT(route->gateway));
-	for (const struct weft_route *other = engine->routes; other < route; other++)
-		if (other->net == route->net && other->gateway.value == route->gateway.value)
-			return FAIL(error, -EINVAL,
-			            "the route to %s by %s is given twice; give it once",
-			            NET_TEXT(route->net), NID_TEXT(route->gateway));
+	if (&topology->routes[topology_find_route(topology, route)] != route)
+		return FAIL(error, -EINVAL, "the route to %s by %s is given twice; give it once",
+		            NET_TEXT(route->net), NID_TEXT(route->gateway));
 	return 0;
 }
 
-static bool is_on_several_networks(const struct weft_engine *engine)
+static bool is_on_several_networks(const struct topology *topology)
 {
-	for (uint32_t i = 1; i < engine->opts.nid_count; i++)
-		if (nid_net(engine->ifaces[i].self.nid) != nid_net(engine->ifaces[0].self.nid))
+	for (uint32_t i = 1; i < topology->iface_count; i++)
+		if (topology->ifaces[i]->listens && nid_net(topology->ifaces[i]->self.nid) !=
+		                                            nid_net(topology->ifaces[0]->self.nid))
 			return true;
 	return false;
 }
 
-int routes_check(const struct weft_engine *engine, struct weft_error *error)
+int routes_check(const struct weft_engine *engine, const struct topology *topology,
+                 struct weft_error *error)
 {
 	int status = 0;
 
-	if (engine_routes(engine) && !is_on_several_networks(engine))
+	if (engine_routes(engine) && !is_on_several_networks(topology))
 		return FAIL(error, -EINVAL, "a router joins networks; give it NIDs on two or more");
-	for (uint32_t i = 0; i < engine->opts.route_count && !status; i++)
-		status = check_route(engine, &engine->routes[i], error);
+	for (uint32_t i = 0; i < topology->route_count && !status; i++)
+		status = check_route(engine, topology, &topology->routes[i], error);
 	return status;
 }
 
@@ -92,10 +95,9 @@ static const char *objection(const struct ping *ping, uint32_t net)
 void gateway_take_ping(struct path *gateway, const struct ping *ping)
 {
 	struct weft_worker *worker = gateway->worker;
-	const struct weft_engine *engine = worker->engine;
 
-	for (uint32_t i = 0; i < engine->opts.route_count; i++) {
-		const struct weft_route *route = &engine->routes[i];
+	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
+		const struct weft_route *route = &worker->topology.routes[i];
 		const uint64_t bit = UINT64_C(1) << i;
 		const char *why = objection(ping, route->net);
 
@@ -111,7 +113,7 @@ void gateway_take_ping(struct path *gateway, const struct ping *ping)
 
 static void check(struct weft_worker *worker, uint32_t index)
 {
-	const struct weft_process id = route_gateway(&worker->engine->routes[index]);
+	const struct weft_process id = route_gateway(&worker->topology.routes[index]);
 	const bool due =
 		worker->gateway_ticks % TICKS_PER_CHECK == 0 || (worker->routes_down >> index & 1);
 	struct path *gateway;
@@ -133,18 +135,34 @@ static void tick(struct timer *timer)
 	struct weft_worker *worker = CONTAINER_OF(timer, struct weft_worker, gateway_timer);
 	const struct weft_engine_opts *opts = &worker->engine->opts;
 
-	if (worker->refusing)
+	if (worker->refusing || !worker->topology.route_count)
 		return;
 	worker->gateway_ticks++;
-	for (uint32_t i = 0; i < opts->route_count; i++)
+	for (uint32_t i = 0; i < worker->topology.route_count; i++)
 		check(worker, i);
 	reactor_start_timer(&worker->reactor, timer,
 	                    MIN_OF(opts->peer_timeout_ms, LONGEST_CHECK_MS) / TICKS_PER_CHECK);
 }
 
-void gateways_start_checks(struct weft_worker *worker)
+void gateways_init(struct weft_worker *worker)
 {
 	timer_init(&worker->gateway_timer, tick);
-	if (worker->engine->opts.route_count)
+}
+
+void gateways_follow(struct weft_worker *worker, const struct topology *before)
+{
+	uint64_t down = 0;
+
+	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
+		const int was = topology_find_route(before, &worker->topology.routes[i]);
+
+		if (was >= 0) {
+			down |= (worker->routes_down >> was & 1) << i;
+			continue;
+		}
+		/* The next tick asks every gateway, and comes now. */
+		worker->gateway_ticks |= TICKS_PER_CHECK - 1;
 		reactor_start_timer(&worker->reactor, &worker->gateway_timer, 0);
+	}
+	worker->routes_down = down;
 }

@@ -7,16 +7,19 @@
 struct path;
 
 /* Once the interfaces are open. */
-int routes_check(const struct weft_engine *engine, struct weft_error *error);
-bool routes_reach(const struct weft_engine *engine, struct weft_nid nid);
-bool routes_use(const struct weft_engine *engine, struct weft_process gateway);
+int routes_check(const struct weft_engine *engine, const struct topology *topology,
+                 struct weft_error *error);
+bool routes_reach(const struct topology *topology, struct weft_nid nid);
+bool routes_use(const struct topology *topology, struct weft_process gateway);
 
 static inline struct weft_process route_gateway(const struct weft_route *route)
 {
 	return (struct weft_process){.nid = route->gateway, .pid = WEFT_PID_LISTENER};
 }
 
-void gateways_start_checks(struct weft_worker *worker);
+void gateways_init(struct weft_worker *worker);
+/* The worker has taken a new topology. */
+void gateways_follow(struct weft_worker *worker, const struct topology *before);
 /* NULL: it gave no answer. */
 void gateway_take_ping(struct path *gateway, const struct ping *ping);
 

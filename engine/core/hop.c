@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "engine/core/discover.h"
+#include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
@@ -20,11 +21,11 @@ static void forget_terms(struct path *path)
 void path_aim(struct path *path)
 {
 	struct weft_worker *worker = path->worker;
-	struct port *port =
-		&worker->ports[net_iface_for(worker->engine, path->node.id, path->port_turn)];
+	const int slot = net_iface_for(&worker->topology, path->node.id, path->port_turn);
 
-	path->port = port;
-	forget_terms(path);
+	path->port = slot < 0 ? NULL : &worker->ports[slot];
+	if (path->port)
+		forget_terms(path);
 }
 
 static void fail_waiting(struct path *path, int status)
@@ -80,7 +81,7 @@ static bool connecting(const struct path *path)
 	list_for_each (node, &path->conns) {
 		const struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
 
-		if (conn->link.state <= LINK_OPEN && !conn->ready)
+		if (conn->link.state <= LINK_OPEN && !conn->ready && !conn->leaving)
 			return true;
 	}
 	return path->scouting;
@@ -110,7 +111,9 @@ void path_connect_if_needed(struct path *path)
 {
 	struct reactor *reactor = &path->worker->reactor;
 
-	if (path->open || path->relayed || connecting(path) ||
+	if (!path->port)
+		fail_waiting(path, -ENETUNREACH);
+	if (!path->port || path->open || path->relayed || connecting(path) ||
 	    path->worker->engine->phase == ENGINE_CLOSING) {
 		path->wanted = false;
 		return;
@@ -197,8 +200,8 @@ void path_scouted(struct path *path, int status, bool is_weft)
 	path->scouting = false;
 	if (path->open)
 		return;
-	if (status) {
-		back_off(path, status);
+	if (status || !path->port) {
+		back_off(path, status ? status : -ENETUNREACH);
 	} else if (is_weft) {
 		path->is_weft = true;
 		path_want(path);
@@ -212,7 +215,7 @@ void path_conn_ready(struct conn *conn)
 {
 	struct path *path = conn->path;
 
-	if (conn->ready || conn->link.state != LINK_OPEN)
+	if (conn->ready || conn->leaving || conn->link.state != LINK_OPEN)
 		return;
 	conn->ready = true;
 	path->relayed = false;
@@ -233,6 +236,8 @@ void path_conn_opened(struct conn *conn)
 
 	conn->path->incarnation = link->theirs.incarnation;
 	conn->peer = identity_primary(conn->worker, conn->rail, link->theirs.incarnation);
+	if (conn->leaving)
+		return;
 	/* A caller's NID is all that matters, unless it would take the traffic of other NIDs too.
 	 */
 	if (!discover_conn(conn) || (link->ours.type != HELLO_REQUEST && !conn->path->identity))
@@ -268,11 +273,10 @@ static void take_rejection(struct path *path, const struct link_hello *rejection
 static void lose_link(struct path *path)
 {
 	path->open = NULL;
-	path->links_lost++;
 	list_for_each (node, &path->conns) {
 		struct conn *other = CONTAINER_OF(node, struct conn, of_path);
 
-		if (other->link.state == LINK_OPEN && other->ready)
+		if (other->link.state == LINK_OPEN && other->ready && !other->leaving)
 			path->open = &other->link;
 	}
 	path_reset_link(path);
@@ -289,12 +293,52 @@ void path_conn_closing(struct conn *conn)
 	discover_conn_closing(conn);
 	if (path->open == link)
 		lose_link(path);
-	if (!conn->ready && link->ours.type == HELLO_REQUEST) {
+	if (!conn->ready && !conn->leaving && link->ours.type == HELLO_REQUEST) {
 		if (link->theirs.type == HELLO_REJECT)
 			take_rejection(path, &link->theirs);
 		else if (!connecting(path) && !path->open)
 			back_off(path, link->failure);
 	}
 	ways_changed(path->worker);
+	path_connect_if_needed(path);
+}
+
+bool path_may_use(const struct path *path, const struct port *port)
+{
+	const struct weft_worker *worker = path->worker;
+	const int slot = net_iface_for(&worker->topology, path->node.id, 0);
+
+	return slot >= 0 && !port->leaving &&
+	       port_is_local(&worker->ports[slot]) == port_is_local(port);
+}
+
+void path_conn_leaves(struct conn *conn)
+{
+	struct path *path = conn->path;
+
+	conn->leaving = true;
+	if (path->open == &conn->link)
+		lose_link(path);
+	ways_changed(path->worker);
+}
+
+void path_follow_topology(struct path *path)
+{
+	list_for_each (node, &path->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (!path_may_use(path, conn->port))
+			path_conn_leaves(conn);
+	}
+	if (!path->port || !path_may_use(path, path->port)) {
+		path->relayed = false;
+		path_aim(path);
+		/* The peer has done nothing to be distrusted for. */
+		path->next_probe_ns = 0;
+		if (path->open)
+			path->port = conn_of_link(path->open)->port;
+	}
+	path->gateway = routes_use(&path->worker->topology, path->node.id);
+	path_reset_link(path);
 	path_connect_if_needed(path);
 }

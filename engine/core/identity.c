@@ -29,7 +29,7 @@ static const struct identity *find_vouching(struct weft_worker *worker, struct w
 	const struct alias *alias = find_alias(worker, id);
 	const struct identity *identity = alias ? alias->identity : NULL;
 
-	if (!identity || !incarnation)
+	if (!identity || !incarnation || (identity->configured && alias != &identity->shm))
 		return identity;
 	/* Met through a router, it has shown no start. It has then named no shm NID either. */
 	return !identity->start || identity->start == incarnation_start(id, incarnation) ? identity
@@ -143,7 +143,10 @@ static struct identity *create(struct weft_worker *worker, const struct news *ne
 	identity->start = news->start;
 	identity->met_on = news->met_on;
 	identity->is_weft = ping->from_weft;
-	list_append(&worker->identities, &identity->link);
+	identity->sequence = ping->sequence;
+	identity->configured = news->kind == NEWS_CONFIGURED;
+	list_append(identity->configured ? &worker->configured : &worker->identities,
+	            &identity->link);
 	worker->identity_count++;
 	for (uint32_t i = 0; i < ping->count; i++)
 		add_alias(worker, identity, &identity->rails[i], rail_of(ping, i));
@@ -166,7 +169,8 @@ static void install(struct weft_worker *worker, const struct news *news)
 		if (former)
 			retire(worker, former, &retired);
 	}
-	if (has_several_rails(ping)) {
+	if (news->kind == NEWS_CONFIGURED ||
+	    (news->kind == NEWS_DISCOVERED && has_several_rails(ping))) {
 		if (worker->identity_count == MAX_IDENTITIES)
 			retire(worker, LIST_FIRST_OF(&worker->identities, struct identity, link),
 			       &retired);
@@ -178,6 +182,57 @@ static void install(struct weft_worker *worker, const struct news *news)
 		follow_all(worker, CONTAINER_OF(node, struct identity, link));
 		free(CONTAINER_OF(node, struct identity, link));
 	}
+}
+
+/* Discovery adds to a configured peer only what the configuration cannot say. */
+static void respect_configuration(struct weft_worker *worker, struct news *news)
+{
+	const struct identity *own = identity_find(worker, news->sender);
+	const struct ping said = news->ping;
+
+	news->ping.count = 0;
+	if (own && own->configured) {
+		news->kind = NEWS_CONFIGURED;
+		for (uint32_t i = 0; i < own->count; i++)
+			ping_add_rail(&news->ping, own->rails[i].node.id.nid, true);
+		return;
+	}
+	for (uint32_t i = 0; i < said.count; i++) {
+		const struct identity *owner = identity_find(worker, rail_of(&said, i));
+
+		if (!owner || !owner->configured)
+			news->ping.rails[news->ping.count++] = said.rails[i];
+	}
+}
+
+/* Word of two changes may come by different rails, and so in either order. */
+static bool is_outdated(struct weft_worker *worker, const struct news *news)
+{
+	const struct identity *known = identity_find(worker, news->sender);
+
+	return known && known->start && known->start == news->start &&
+	       news->ping.sequence < known->sequence;
+}
+
+void identity_install(struct weft_worker *worker, const struct news *news)
+{
+	struct news here = *news;
+
+	if (news->kind == NEWS_DISCOVERED)
+		respect_configuration(worker, &here);
+	if (!is_outdated(worker, &here))
+		install(worker, &here);
+}
+
+struct news identity_news_of(const struct weft_peer *peer, enum news_kind kind)
+{
+	struct news news = {
+		.ping = {.features = PING_ONE_PEER | PING_NO_ROUTING, .pid = WEFT_PID_LISTENER},
+		.kind = kind};
+
+	for (uint32_t i = 0; i < peer_nid_count(peer); i++)
+		ping_add_rail(&news.ping, peer->nids[i], true);
+	return news;
 }
 
 static void on_spread(struct mail *mail, struct reactor *here)
@@ -193,17 +248,16 @@ static void on_news(struct mail *mail, struct reactor *here)
 	const struct news *news = CONTAINER_OF(mail, struct news, mail);
 	struct weft_worker *worker = worker_of(here);
 
-	install(worker, news);
+	identity_install(worker, news);
 	if (worker->index + 1 < worker->engine->worker_count)
 		reactor_send(here, worker->index + 1, mail, on_news);
 	else
-		reactor_send(here, news->origin, mail, on_spread);
+		reactor_send(here, news->origin->index, mail, on_spread);
 }
 
-/* All news takes the same road, so every worker hears it in the same order. */
-static void send_round(struct weft_worker *worker, struct news *news, news_fn *spread)
+void identity_send_round(struct weft_worker *worker, struct news *news, news_fn *spread)
 {
-	news->origin = worker->index;
+	news->origin = worker;
 	news->spread = spread;
 	worker->engine->tickets++;
 	reactor_send(&worker->reactor, 0, &news->mail, on_news);
@@ -224,10 +278,10 @@ static void keep_known_rails(struct weft_worker *worker, struct ping *ping)
 		ping_add_rail(ping, said.rails[i].nid, true);
 }
 
-static bool claims_this_engine(const struct weft_engine *engine, const struct ping *ping)
+static bool claims_this_engine(const struct weft_worker *worker, const struct ping *ping)
 {
 	for (uint32_t i = 0; i < ping->count; i++)
-		if (net_find_own(engine, rail_of(ping, i)))
+		if (net_find_own(&worker->topology, rail_of(ping, i)))
 			return true;
 	return false;
 }
@@ -246,6 +300,8 @@ void identity_learn(struct weft_worker *worker, struct weft_process sender, uint
 	struct ping *ping = &news->ping;
 
 	ping->pid = sender.pid;
+	news->kind = NEWS_DISCOVERED;
+	news->sender = sender;
 	news->start = incarnation_start(sender, incarnation);
 	news->met_on = nid_net(sender.nid);
 	/* Only its start tells a listener from any other process at that shm NID. */
@@ -253,13 +309,13 @@ void identity_learn(struct weft_worker *worker, struct weft_process sender, uint
 	    (!news->start && !(sender.pid & WEFT_PID_INITIATOR)))
 		ping->shm = (struct weft_process){0};
 	if (!(ping_node_flags(ping->features) & WEFT_NODE_MULTI_RAIL) ||
-	    !ping_lists(ping, sender.nid) || claims_this_engine(engine, ping))
+	    !ping_lists(ping, sender.nid) || claims_this_engine(worker, ping))
 		keep_only(ping, sender.nid);
 	if (sender.pid & WEFT_PID_INITIATOR)
 		keep_known_rails(worker, ping);
 	if (engine_discovers(engine) && nid_is_on_network(sender.nid) &&
 	    (has_several_rails(ping) || identity_find(worker, sender)))
-		send_round(worker, news, spread);
+		identity_send_round(worker, news, spread);
 	else
 		spread(news);
 }
@@ -277,11 +333,13 @@ void identity_forget(struct weft_worker *worker, struct weft_process id)
 		return;
 	news->ping.pid = id.pid;
 	keep_only(&news->ping, id.nid);
-	send_round(worker, news, free_news);
+	identity_send_round(worker, news, free_news);
 }
 
 void identities_free(struct weft_worker *worker)
 {
 	list_for_each (node, &worker->identities)
+		free(CONTAINER_OF(node, struct identity, link));
+	list_for_each (node, &worker->configured)
 		free(CONTAINER_OF(node, struct identity, link));
 }

@@ -17,9 +17,11 @@ struct identity {
 	struct list link;
 	uint32_t node_flags;
 	uint32_t count;
-	uint64_t start;  /* incarnation_start(): a link that shows another is not to this peer */
-	uint32_t met_on; /* a network */
+	uint64_t start;    /* incarnation_start(): a link that shows another is not to this peer */
+	uint32_t met_on;   /* a network; zero for a configured peer that has not been met */
+	uint32_t sequence; /* of the ping block that it was made from */
 	bool is_weft;
+	bool configured;
 	struct alias shm;
 	struct alias rails[]; /* the primary is first */
 };
@@ -28,12 +30,20 @@ struct identity {
 struct news;
 typedef void news_fn(struct news *news);
 
+enum news_kind {
+	NEWS_DISCOVERED,
+	NEWS_CONFIGURED,
+	NEWS_UNCONFIGURED,
+};
+
 struct news {
 	struct mail mail;
 	struct ping ping;
 	uint64_t start;
 	uint32_t met_on;
-	uint32_t origin;
+	enum news_kind kind;
+	struct weft_process sender;
+	struct weft_worker *origin;
 	news_fn *spread; /* on the origin, once every worker knows */
 };
 
@@ -41,6 +51,11 @@ struct news {
  * through a router. @p spread may run within the call. */
 void identity_learn(struct weft_worker *worker, struct weft_process sender, uint64_t incarnation,
                     struct news *news, news_fn *spread);
+struct news identity_news_of(const struct weft_peer *peer, enum news_kind kind);
+/* All news takes the same road, so every worker hears it in the same order. */
+void identity_send_round(struct weft_worker *worker, struct news *news, news_fn *spread);
+/* On this worker alone. */
+void identity_install(struct weft_worker *worker, const struct news *news);
 /* An initiator that has left never comes back under the same name. */
 void identity_forget(struct weft_worker *worker, struct weft_process id);
 void identities_free(struct weft_worker *worker);

@@ -94,7 +94,9 @@ static NOINLINE bool take_get(struct conn *conn, const struct lnet_header *heade
 static NOINLINE bool take_answer(struct conn *conn, const struct lnet_header *header,
                                  const uint8_t *payload)
 {
-	struct op *op = op_take_answer(conn->worker, header, &conn->rail);
+	struct op *op = UNLIKELY(conn->worker->has_faults)
+	                        ? NULL
+	                        : op_take_answer(conn->worker, header, &conn->rail);
 
 	if (!op)
 		return hold(&conn->link, header, payload);
@@ -175,7 +177,7 @@ static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struc
 	place(worker, entry, claim, put.payload);
 	qp_claim_stage(conn->link.qp);
 	announce(conn, entry, &put.header, claim);
-	link_count_taken(&conn->link, 1);
+	link_count_taken(&conn->link, 1, claim.length);
 	return true;
 }
 
@@ -190,6 +192,7 @@ static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const st
 	const struct qp_slot *slot = first;
 	struct short_put put;
 	struct claim claim = {0};
+	uint32_t bytes = 0;
 
 	if (end - first > conn->link.credits.peer || !link_peek_slot(&conn->link, slot, &put))
 		return first;
@@ -207,6 +210,7 @@ static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const st
 		event.user_data = put.header.user_data;
 		event.offset = claim.offset;
 		event.length = event.requested = claim.length;
+		bytes += claim.length;
 		entry_emit(worker, entry, &event);
 		if (UNLIKELY(++slot == end || entry->state != ENTRY_POSTED || entry->age != age ||
 		             !link_peek_slot(&conn->link, slot, &put) ||
@@ -214,7 +218,7 @@ static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const st
 		             put.header.portal != event.portal))
 			break;
 	}
-	link_count_taken(&conn->link, (uint32_t)(slot - first));
+	link_count_taken(&conn->link, (uint32_t)(slot - first), bytes);
 	return slot;
 }
 
@@ -287,7 +291,8 @@ static NOINLINE uint32_t take_like_o2ib_puts(const struct qp_event *first, uint3
 		o2ib_peek_follower(next->data, &put);
 	} while (LIKELY(entry->state == ENTRY_POSTED && entry->age == age && may_emit(worker) &&
 	                fits_whole(entry, &put.header, &claim)));
-	link_count_taken(&conn->link, (uint32_t)(next - first));
+	link_count_taken(&conn->link, (uint32_t)(next - first),
+	                 (uint64_t)(next - first) * event.length);
 	return (uint32_t)(next - first);
 }
 

@@ -115,57 +115,96 @@ int net_open_device(struct weft_engine *engine, struct reactor *here,
 	return open_rdma(engine, here, config, device, error);
 }
 
-static int open_iface(struct weft_engine *engine, struct weft_process self, bool listens,
-                      struct weft_error *error)
+static int open_cqs(struct weft_engine *engine, struct iface *iface, struct weft_error *error)
 {
-	struct qp_device_config config = net_device_config(engine, self);
-	const uint32_t index = engine->iface_count;
-	struct iface *iface = &engine->ifaces[index];
-	struct inet_interface found;
-	int status;
-
-	config.listens = listens;
-	status = net_open_device(engine, &engine->control, &config, &iface->device, error);
-	if (status)
-		return status;
-	engine->iface_count++;
-	iface->self = self;
-	iface->driver = iface->device->driver;
-	iface->listens = listens;
-	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */
-	iface->incarnation = encoding_of(self.nid) == ENCODING_COMPACT
-	                             ? engine->started_ns
-	                             : o2ib_incarnation(self.pid, engine->started_ns);
-	if (listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
-	    inet_find_interface(inet_address_of(self.nid), &found) == 0)
-		iface->netmask = found.netmask;
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
-		struct weft_worker *worker = engine->workers[i];
-		struct port *port = &worker->ports[index];
+		const int status = iface->driver->control.open_cq(
+			iface->device, &engine->workers[i]->reactor, &iface->cqs[i]);
 
-		port->iface = iface;
-		status = iface->driver->control.open_cq(iface->device, &worker->reactor, &port->cq);
 		if (status)
 			return FAIL(error, status,
 			            "cannot open %s on worker %u: %s; raise ulimit -n",
-			            NID_TEXT(self.nid), i, strerror(-status));
-		if (listens)
-			worker_use_port(worker, port);
+			            NID_TEXT(iface->self.nid), i, strerror(-status));
 	}
 	return 0;
+}
+
+/* It becomes the last of @p topology. After a failure, nets_close_unused() may have work. */
+static int open_iface(struct weft_engine *engine, struct topology *topology,
+                      struct weft_process self, bool listens, struct weft_error *error)
+{
+	struct qp_device_config config = net_device_config(engine, self);
+	struct iface *iface = engine->ifaces;
+	struct inet_interface found;
+	struct qp_device *device;
+	int status;
+
+	config.listens = listens;
+	status = net_open_device(engine, &engine->control, &config, &device, error);
+	if (status)
+		return status;
+	while (iface->device)
+		iface++;
+	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */
+	*iface = (struct iface){.self = self,
+	                        .driver = device->driver,
+	                        .device = device,
+	                        .slot = (uint32_t)(iface - engine->ifaces),
+	                        .listens = listens,
+	                        .incarnation =
+	                                encoding_of(self.nid) == ENCODING_COMPACT
+	                                        ? engine->started_ns
+	                                        : o2ib_incarnation(self.pid, engine->started_ns)};
+	if (listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
+	    inet_find_interface(inet_address_of(self.nid), &found) == 0)
+		iface->netmask = found.netmask;
+	topology->ifaces[topology->iface_count++] = iface;
+	return open_cqs(engine, iface, error);
+}
+
+int net_add(struct weft_engine *engine, struct topology *topology, struct weft_nid nid,
+            struct weft_error *error)
+{
+	struct iface *loopback = topology->ifaces[topology->iface_count - 1];
+	int status;
+
+	if (topology->iface_count == MAX_IFACES)
+		return FAIL(error, -ENOSPC, "an engine has at most %u NIDs; delete one",
+		            WEFT_MAX_NIDS);
+	topology->iface_count--;
+	status = open_iface(engine, topology, (struct weft_process){nid, WEFT_PID_LISTENER, 0},
+	                    true, error);
+	topology->ifaces[topology->iface_count++] = loopback;
+	return status;
+}
+
+void net_stop_listening(const struct iface *iface)
+{
+	if (iface->driver->control.stop_listening)
+		iface->driver->control.stop_listening(iface->device);
+}
+
+void nets_close_unused(struct weft_engine *engine)
+{
+	for (struct iface *iface = engine->ifaces; iface < engine->ifaces + MAX_IFACES; iface++) {
+		if (!iface->device || topology_has(&engine->topology, iface))
+			continue;
+		iface->driver->control.close(iface->device);
+		iface->device = NULL;
+	}
 }
 
 static int open_initiator(struct weft_engine *engine, struct weft_error *error)
 {
 	static const enum net_type networks[] = {NET_O2IB, NET_TCP};
 	struct weft_process self = net_invent_identity(engine);
-	int status = open_iface(engine, self, false, error);
+	int status = open_iface(engine, &engine->topology, self, false, error);
 
 	/* Its address on these depends on whom it dials. */
 	for (size_t i = 0; i < ARRAY_SIZE(networks) && !status && !engine->environment.driver;
 	     i++) {
 		self.nid = nid_make(networks[i], 0, 0);
-		status = open_iface(engine, self, false, error);
+		status = open_iface(engine, &engine->topology, self, false, error);
 	}
 	return status;
 }
@@ -189,23 +228,24 @@ int nets_open(struct weft_engine *engine, struct weft_error *error)
 	int status;
 
 	engine->started_ns = start_time(&engine->environment);
+	engine->topology.sequence = (uint32_t)(engine->started_ns / NS_PER_SECOND);
 	engine->host = engine->environment.simulated_ns ? 0 : identify_host();
 	status = engine->opts.nid_count ? 0 : open_initiator(engine, error);
 	for (uint32_t i = 0; i < engine->opts.nid_count && !status; i++) {
 		const struct weft_process self = {engine->opts.nids[i], WEFT_PID_LISTENER, 0};
 
-		status = open_iface(engine, self, true, error);
+		status = open_iface(engine, &engine->topology, self, true, error);
 	}
 	if (!status)
-		status = open_iface(engine, loopback, false, error);
-	return status ? status : routes_check(engine, error);
+		status = open_iface(engine, &engine->topology, loopback, false, error);
+	return status;
 }
 
-const struct iface *net_find_own(const struct weft_engine *engine, struct weft_process id)
+const struct iface *net_find_own(const struct topology *topology, struct weft_process id)
 {
-	for (uint32_t i = 0; i < engine->iface_count; i++)
-		if (process_equal(engine->ifaces[i].self, id))
-			return &engine->ifaces[i];
+	for (uint32_t i = 0; i < topology->iface_count; i++)
+		if (process_equal(topology->ifaces[i]->self, id))
+			return topology->ifaces[i];
 	return NULL;
 }
 
@@ -221,28 +261,29 @@ static uint32_t suitability(const struct iface *iface, struct weft_process peer)
 	       ((iface->self.pid | peer.pid) & WEFT_PID_INITIATOR);
 }
 
-int net_iface_for(const struct weft_engine *engine, struct weft_process peer, uint32_t turn)
+int net_iface_for(const struct topology *topology, struct weft_process peer, uint32_t turn)
 {
-	const uint32_t loopback = engine->iface_count - 1;
+	const struct iface *loopback = topology->ifaces[topology->iface_count - 1];
 	uint32_t suited[MAX_IFACES];
 	uint32_t count = 0;
 	uint32_t best = 1;
 
-	if (peer.nid.value == engine->ifaces[loopback].self.nid.value || net_find_own(engine, peer))
-		return (int)loopback;
+	if (peer.nid.value == loopback->self.nid.value || net_find_own(topology, peer))
+		return (int)loopback->slot;
 	/* Only a listener has an address. */
 	if (peer.pid != WEFT_PID_LISTENER && !(peer.pid & WEFT_PID_INITIATOR))
 		return -EINVAL;
-	for (uint32_t i = 0; i < loopback; i++) {
-		const uint32_t score = suitability(&engine->ifaces[i], peer);
+	for (uint32_t i = 0; i + 1 < topology->iface_count; i++) {
+		const uint32_t score = suitability(topology->ifaces[i], peer);
 
 		if (score > best)
 			count = 0;
 		if (score >= best)
-			suited[count++] = i;
+			suited[count++] = topology->ifaces[i]->slot;
 		best = MAX_OF(best, score);
 	}
-	return count && !routes_reach(engine, peer.nid) ? (int)suited[turn % count] : -ENETUNREACH;
+	return count && !routes_reach(topology, peer.nid) ? (int)suited[turn % count]
+	                                                  : -ENETUNREACH;
 }
 
 struct weft_nid net_source(const struct iface *iface, struct weft_nid to)

@@ -6,57 +6,50 @@
 
 #define CARRIER_CHECK_MS 250U
 
-static struct iface *find_iface(struct weft_engine *engine, struct weft_nid nid)
-{
-	for (uint32_t i = 0; i + 1 < engine->iface_count; i++)
-		if (engine->ifaces[i].self.nid.value == nid.value)
-			return &engine->ifaces[i];
-	return NULL;
-}
-
 static void announce_change(struct weft_engine *engine, struct iface *iface)
 {
 	iface->changes++;
 	engine_signal_workers(engine, SIGNAL_NETS);
 }
 
-static int set_paused(struct weft_engine *engine, struct weft_nid nid, bool paused)
+static int control(struct weft_engine *engine, struct weft_nid nid, bool paused, bool reset)
 {
-	struct iface *iface = find_iface(engine, nid);
+	struct iface *iface;
 
-	if (!iface)
-		return -ENODEV;
-	iface->paused = paused;
-	announce_change(engine, iface);
-	return 0;
+	pthread_mutex_lock(&engine->topology_lock);
+	iface = topology_find(&engine->topology, nid);
+	if (iface)
+		iface->paused = paused;
+	if (iface && reset) {
+		iface->reset_wanted = true;
+		reactor_signal(&engine->control, CONTROL_SIGNAL_RESET);
+	} else if (iface) {
+		announce_change(engine, iface);
+	}
+	pthread_mutex_unlock(&engine->topology_lock);
+	return iface ? 0 : -ENODEV;
 }
 
 int weft_net_quiesce(struct weft_engine *engine, struct weft_nid nid)
 {
-	return set_paused(engine, nid, true);
+	return control(engine, nid, true, false);
 }
 
 int weft_net_resume(struct weft_engine *engine, struct weft_nid nid)
 {
-	return set_paused(engine, nid, false);
+	return control(engine, nid, false, false);
 }
 
 int weft_net_reset(struct weft_engine *engine, struct weft_nid nid)
 {
-	struct iface *iface = find_iface(engine, nid);
-
-	if (!iface)
-		return -ENODEV;
-	iface->paused = false;
-	iface->reset_wanted = true;
-	reactor_signal(&engine->control, CONTROL_SIGNAL_RESET);
-	return 0;
+	return control(engine, nid, false, true);
 }
 
 void nets_reset(struct weft_engine *engine)
 {
-	for (struct iface *iface = engine->ifaces; iface < engine->ifaces + engine->iface_count;
-	     iface++) {
+	for (uint32_t i = 0; i < engine->topology.iface_count; i++) {
+		struct iface *iface = engine->topology.ifaces[i];
+
 		if (!atomic_exchange(&iface->reset_wanted, false))
 			continue;
 		if (iface->driver->control.reset)
@@ -70,8 +63,8 @@ static void check_carriers(struct timer *timer)
 {
 	struct weft_engine *engine = CONTAINER_OF(timer, struct weft_engine, carrier_timer);
 
-	for (struct iface *iface = engine->ifaces; iface < engine->ifaces + engine->iface_count;
-	     iface++) {
+	for (uint32_t i = 0; i < engine->topology.iface_count; i++) {
+		struct iface *iface = engine->topology.ifaces[i];
 		struct inet_interface found;
 
 		if (nid_is_on_network(iface->self.nid) &&
@@ -98,6 +91,11 @@ static void emit_changed(struct mail *mail, struct reactor *here)
 	                                                  .peer = port->iface->self});
 }
 
+void port_report_change(struct weft_worker *worker, struct port *port)
+{
+	worker_notify(worker, &port->changed, emit_changed);
+}
+
 static void follow(struct weft_worker *worker, struct port *port)
 {
 	port->paused = port->iface->paused;
@@ -113,13 +111,13 @@ static void follow(struct weft_worker *worker, struct port *port)
 		if (conn->path)
 			path_recall_link(conn->path);
 	}
-	worker_notify(worker, &port->changed, emit_changed);
+	port_report_change(worker, port);
 }
 
 void worker_follow_nets(struct weft_worker *worker)
 {
-	for (struct port *port = worker->ports; port < worker->ports + worker->engine->iface_count;
-	     port++) {
+	for (uint32_t i = 0; i < worker->topology.iface_count; i++) {
+		struct port *port = &worker->ports[worker->topology.ifaces[i]->slot];
 		const uint32_t changes = port->iface->changes;
 
 		if (changes != port->changes_seen)

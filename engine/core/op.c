@@ -59,7 +59,7 @@ void op_send(struct op *op, struct link *link)
 
 	if (xfer->header.length > WEFT_MAX_MESSAGE) {
 		op_go_by(op, conn_of_link(link)->path);
-		pieces_start(op);
+		pieces_start(op, conn_of_link(link));
 		return;
 	}
 	xfer->link = link;
@@ -111,10 +111,10 @@ void op_start(struct op *op)
 }
 
 /* Only what cannot have arrived: LNet has no way to tell a copy from its original. */
-static COLD bool resend(struct op *op)
+static COLD bool resend(struct op *op, bool detoured)
 {
 	if (op->delivery != WEFT_NEVER_SENT || !op->resends_left || !blames_the_way(op->status) ||
-	    op->whole || op_keeps_to_its_nid(op) || !path_has_ways(op->path))
+	    op->whole || op_keeps_to_its_nid(op) || !(detoured || path_has_ways(op->path)))
 		return false;
 	op->resends_left--;
 	op->status = 0;
@@ -125,14 +125,17 @@ static COLD bool resend(struct op *op)
 
 void op_settle(struct op *op)
 {
+	bool detoured = false;
+
 	if (op->waiting)
 		return;
 	if (UNLIKELY(op->hop)) {
+		detoured = op->hop != op->path;
 		op->hop->load--;
 		path_retire(op->hop);
 		op->hop = NULL;
 	}
-	if (UNLIKELY(op->status) && resend(op))
+	if (UNLIKELY(op->status) && resend(op, detoured))
 		return;
 	timer_stop(&op->timer);
 	reactor_defer(&op->worker->reactor, &op->mail,
@@ -155,7 +158,7 @@ struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t tim
 	op->errand = done;
 	op->errand_arg = arg;
 	begin(op);
-	reactor_start_timer(&worker->reactor, &op->timer, timeout_ms);
+	op_start_timer(op, timeout_ms);
 	return op;
 }
 

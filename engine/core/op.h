@@ -46,12 +46,13 @@ struct op {
 	struct weft_worker *worker;
 	struct list queue;
 	struct timer timer;
+	uint64_t started_ns;
 	struct arrival *reply;
 	/* A piece has a `whole`, which has `pieces` and what they have not covered yet. */
 	struct op *whole;
 	struct op *pieces[PIECES_AT_ONCE];
 	uint32_t cut;
-	uint32_t links_lost; /* its hop's count when it started */
+	uint32_t conn_serial; /* of the connection that its pieces keep to */
 	/* A proxy has an `owner` on another worker. */
 	struct op *owner;
 	struct list of_proxies;
@@ -106,6 +107,12 @@ static ALWAYS_INLINE struct op *op_admit(struct weft_worker *worker, struct path
 	return op_take(worker, path);
 }
 
+static inline void op_start_timer(struct op *op, uint32_t timeout_ms)
+{
+	reactor_start_timer(&op->worker->reactor, &op->timer, timeout_ms);
+	op->started_ns = op->worker->reactor.now_ns;
+}
+
 /* submit.c */
 void op_announce_room(struct weft_worker *worker);
 
@@ -151,7 +158,7 @@ struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t tim
 void *errand_give(struct op *op);
 
 /* pieces.c */
-void pieces_start(struct op *whole);
+void pieces_start(struct op *whole, struct conn *conn);
 void pieces_abort(struct op *whole);
 mail_fn piece_done;
 

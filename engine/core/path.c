@@ -20,6 +20,7 @@ static void free_path(struct path *path)
 	list_remove(&path->blocked_link);
 	list_remove(&path->of_stranded);
 	list_remove(&path->of_borrowers);
+	worker_move_bookmark(path->worker, &path->node.all);
 	process_remove(&path->worker->paths, &path->node);
 	path->worker->path_count--;
 	free(path);
@@ -90,9 +91,9 @@ int path_get(struct weft_worker *worker, struct weft_process id, struct path **f
 		return 0;
 	}
 	identity = identity_find(worker, id);
-	iface = net_iface_for(worker->engine, id, 0);
+	iface = net_iface_for(&worker->topology, id, 0);
 	if (iface < 0 &&
-	    (iface != -ENETUNREACH || (!identity && !routes_reach(worker->engine, id.nid))))
+	    (iface != -ENETUNREACH || (!identity && !routes_reach(&worker->topology, id.nid))))
 		return iface;
 	path = malloc(sizeof(*path));
 	if (!path)
@@ -100,7 +101,7 @@ int path_get(struct weft_worker *worker, struct weft_process id, struct path **f
 	*path = (struct path){.node.id = id,
 	                      .worker = worker,
 	                      .identity = identity,
-	                      .gateway = routes_use(worker->engine, id)};
+	                      .gateway = routes_use(&worker->topology, id)};
 	list_init(&path->blocked_link);
 	list_init(&path->stranded);
 	list_init(&path->of_stranded);
@@ -110,8 +111,7 @@ int path_get(struct weft_worker *worker, struct weft_process id, struct path **f
 	list_init(&path->borrowers);
 	timer_init(&path->timer, time_out);
 	path->port_turn = place_among_rails(path);
-	if (iface >= 0)
-		path_aim(path);
+	path_aim(path);
 	process_insert(&worker->paths, &path->node);
 	worker->path_count++;
 	path_retire(path);

@@ -37,11 +37,11 @@ struct path {
 	struct port *port; /* NULL if it is not a neighbour */
 	struct link *open; /* its own, ready for traffic */
 	struct list conns;
-	struct list waiting;   /* operations that must go by it */
-	struct list borrowers; /* paths whose `link` is its `open` */
-	uint32_t load;         /* operations that were given to it by choice */
-	uint32_t links_lost;
-	bool wanted; /* by stranded operations */
+	struct list waiting;       /* operations that must go by it */
+	struct list borrowers;     /* paths whose `link` is its `open` */
+	uint32_t load;             /* operations that were given to it by choice */
+	struct link_counts counts; /* of its connections that have closed */
+	bool wanted;               /* by stranded operations */
 	bool gateway;
 	bool scouting;
 	bool relayed; /* it is a kernel on tcp, whose one link is on its home worker */
@@ -74,7 +74,14 @@ struct conn {
 	struct list awaiting; /* operations that were sent on it, and want an answer */
 	struct timer linger;
 	struct mail mail;
+	uint32_t serial;
+	uint32_t long_transfers; /* that have more pieces to send on it */
+	uint32_t told;           /* the sequence of the NIDs when the peer last heard of them */
 	bool ready;
+	bool leaving;  /* it takes no new operations */
+	bool parting;  /* a farewell has been sent */
+	bool answered; /* that has ended */
+	bool parted;   /* both sides have agreed to its end */
 
 	/* On a router. */
 	struct list to_forward; /* arrivals */
@@ -87,6 +94,11 @@ static inline struct conn *conn_of_link(struct link *link)
 	return CONTAINER_OF(link, struct conn, link);
 }
 
+static inline bool port_is_local(const struct port *port)
+{
+	return port->iface->driver->caps.local;
+}
+
 static inline bool path_has_ways(const struct path *path)
 {
 	return path->identity || !path->port;
@@ -94,7 +106,8 @@ static inline bool path_has_ways(const struct path *path)
 
 static inline bool path_is_dialable(const struct path *path)
 {
-	return !(path->node.id.pid & WEFT_PID_INITIATOR) || path->port->iface->driver->caps.local;
+	return !(path->node.id.pid & WEFT_PID_INITIATOR) ||
+	       (path->port && port_is_local(path->port));
 }
 
 /* path.c */
@@ -116,7 +129,7 @@ void path_send(struct path *path, struct op *op);
 void paths_free(struct weft_worker *worker);
 
 /* hop.c */
-/* Choose the interface, and start from its best terms. */
+/* Choose the interface, if it is a neighbour, and start from its best terms. */
 void path_aim(struct path *path);
 /* Send to this very NID, or keep the operation until there is a connection. */
 void path_send_here(struct path *path, struct op *op);
@@ -130,6 +143,10 @@ void path_scouted(struct path *path, int status, bool is_weft);
 void path_conn_opened(struct conn *conn);
 void path_conn_ready(struct conn *conn);
 void path_conn_closing(struct conn *conn);
+/* Whether the worker's topology lets the path be reached by that interface. */
+bool path_may_use(const struct path *path, const struct port *port);
+void path_conn_leaves(struct conn *conn);
+void path_follow_topology(struct path *path);
 
 /* ways.c */
 void ways_init(struct weft_worker *worker);
@@ -145,6 +162,8 @@ void conn_accept(struct weft_worker *worker, struct port *port, struct qp_reques
 void conn_reject(struct weft_worker *worker, const struct port *port, struct qp_request *request,
                  const struct link_hello *hello, enum link_reject reason);
 void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_request *request);
+/* Close it and drop what it holds. Repeat that until it has been freed. */
+void conn_end(struct conn *conn, int status);
 void conns_evict(struct weft_worker *worker);
 
 #endif

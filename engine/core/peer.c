@@ -160,8 +160,10 @@ static void on_accept(struct mail *mail, struct reactor *here)
 {
 	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
 	struct weft_worker *worker = worker_of(here);
+	struct port *port = &worker->ports[ticket->port];
 
-	conn_accept(worker, &worker->ports[ticket->port], ticket->request, &ticket->hello, ticket);
+	conn_accept(worker, port, ticket->request, &ticket->hello, ticket);
+	port->iface->requests--;
 }
 
 static const struct ticket *find_dialling(const struct peer *peer)
@@ -230,6 +232,7 @@ static void on_request(struct mail *mail, struct reactor *here)
 	if (reason) {
 		conn_reject(home, &home->ports[ticket->port], ticket->request, &ticket->hello,
 		            reason);
+		home->ports[ticket->port].iface->requests--;
 		leave(home, ticket);
 	} else {
 		reactor_send(here, ticket->worker, mail, on_accept);

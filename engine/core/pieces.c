@@ -3,7 +3,7 @@
 
 #include "engine/core/op.h"
 
-static void start_piece(struct op *whole, struct op **place)
+static void start_piece(struct op *whole, struct op **place, struct conn *conn)
 {
 	const uint32_t length = MIN_OF(whole->xfer.header.length - whole->cut, WEFT_MAX_MESSAGE);
 	struct op *piece = *place = op_take(whole->worker, whole->path);
@@ -18,7 +18,7 @@ static void start_piece(struct op *whole, struct op **place)
 	piece->moved = 0;
 	piece->delivery = WEFT_NEVER_SENT;
 	whole->cut += length;
-	op_send(piece, whole->hop->open);
+	op_send(piece, &conn->link);
 }
 
 static bool has_more(const struct op *whole)
@@ -26,13 +26,26 @@ static bool has_more(const struct op *whole)
 	return !whole->status && whole->cut < whole->xfer.header.length;
 }
 
-void pieces_start(struct op *whole)
+/* NULL once it has closed. */
+static struct conn *conn_of_pieces(const struct op *whole)
+{
+	list_for_each (node, &whole->hop->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (conn->serial == whole->conn_serial && conn->link.state == LINK_OPEN)
+			return conn;
+	}
+	return NULL;
+}
+
+void pieces_start(struct op *whole, struct conn *conn)
 {
 	whole->waiting = OP_WAITS_PIECES;
 	whole->cut = 0;
-	whole->links_lost = whole->hop->links_lost;
+	whole->conn_serial = conn->serial;
+	conn->long_transfers++;
 	for (uint32_t i = 0; i < PIECES_AT_ONCE && has_more(whole); i++)
-		start_piece(whole, &whole->pieces[i]);
+		start_piece(whole, &whole->pieces[i], conn);
 }
 
 void pieces_abort(struct op *whole)
@@ -47,6 +60,7 @@ void piece_done(struct mail *mail, struct reactor *here)
 	struct op *piece = CONTAINER_OF(mail, struct op, mail);
 	struct op *whole = piece->whole;
 	struct op **place = whole->pieces;
+	struct conn *conn = conn_of_pieces(whole);
 	int status = piece->status;
 
 	while (*place != piece)
@@ -58,19 +72,21 @@ void piece_done(struct mail *mail, struct reactor *here)
 	piece->whole = NULL;
 	op_give(worker_of(here), piece);
 	/* The rest must not go to a peer that has started again with an empty entry. */
-	if (!status && has_more(whole) && whole->hop->links_lost != whole->links_lost)
+	if (!status && has_more(whole) && !conn)
 		status = -ECONNRESET;
 	if (status && !whole->status) {
 		whole->status = status;
 		pieces_abort(whole);
 	}
 	if (has_more(whole))
-		start_piece(whole, place);
+		start_piece(whole, place, conn);
 	for (uint32_t i = 0; i < PIECES_AT_ONCE; i++)
 		if (whole->pieces[i])
 			return;
 	if (!whole->status)
 		whole->delivery = WEFT_DELIVERED;
+	if (conn)
+		conn->long_transfers--;
 	whole->waiting = 0;
 	op_settle(whole);
 }

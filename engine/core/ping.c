@@ -1,6 +1,7 @@
 #include "engine/core/ping.h"
 
 #include "engine/core/options.h"
+#include "engine/core/worker.h"
 #include "engine/link/bytes.h"
 
 #define PING_MAGIC    0x70696e67U
@@ -37,20 +38,22 @@ void ping_add_rail(struct ping *ping, struct weft_nid nid, bool up)
 		ping->rails[ping->count++] = (struct weft_rail){nid, up ? WEFT_RAIL_UP : 0, 0};
 }
 
-struct ping ping_of_engine(const struct weft_engine *engine, bool with_trailer)
+struct ping ping_of_engine(const struct weft_worker *worker, bool with_trailer)
 {
+	const struct weft_engine *engine = worker->engine;
+	const struct topology *topology = &worker->topology;
 	const bool discovers = engine_discovers(engine);
-	/* A restart is the only way in which the list changes, so the start time always rises. */
-	struct ping ping = {
-		.features = PING_HAS_STATUS | (engine_routes(engine) ? 0 : PING_NO_ROUTING) |
-	                    (discovers && engine->ifaces[0].listens ? PING_ONE_PEER : 0),
-		.sequence = (uint32_t)(engine->started_ns / NS_PER_SECOND),
-		.pid = with_trailer ? engine->ifaces[0].self.pid : WEFT_PID_LISTENER,
-		.from_weft = with_trailer,
-		.host = engine->host};
+	struct ping ping = {.features = PING_HAS_STATUS |
+	                                (engine_routes(engine) ? 0 : PING_NO_ROUTING) |
+	                                (discovers && engine->listens ? PING_ONE_PEER : 0),
+	                    .sequence = topology->sequence,
+	                    .pid = with_trailer ? topology->ifaces[0]->self.pid : WEFT_PID_LISTENER,
+	                    .from_weft = with_trailer,
+	                    .host = engine->host};
 
-	for (const struct iface *iface = engine->ifaces;
-	     iface < engine->ifaces + engine->iface_count; iface++) {
+	for (uint32_t i = 0; i < topology->iface_count; i++) {
+		const struct iface *iface = topology->ifaces[i];
+
 		if (iface->listens)
 			ping_add_rail(&ping, iface->self.nid, !iface->paused && !iface->down);
 		if (nid_type(iface->self.nid) == NET_SHM && discovers && !ping.shm.nid.value)

@@ -30,7 +30,7 @@ static inline bool is_ping_or_push(const struct lnet_header *header)
 }
 
 /* This engine. An initiator has no NIDs of its own but those that its connections give it. */
-struct ping ping_of_engine(const struct weft_engine *engine, bool with_trailer);
+struct ping ping_of_engine(const struct weft_worker *worker, bool with_trailer);
 /* Unless it is listed, of no use to a peer, or there is no room. */
 void ping_add_rail(struct ping *ping, struct weft_nid nid, bool up);
 bool ping_lists(const struct ping *ping, struct weft_nid nid);

@@ -113,6 +113,7 @@ static bool pass(struct weft_worker *worker)
 		busy |= poll_port(worker, worker->polled[i]);
 	busy |= run_links(worker);
 	if (busy) {
+		worker->worked = COUNTING;
 		deliver_mail(worker);
 		run_links(worker);
 	}
@@ -128,12 +129,32 @@ static bool run_timers(struct weft_worker *worker)
 	       wheel_run(&reactor->wheel, reactor->now_ns, TIMERS_PER_POLL);
 }
 
+static void count_time(struct weft_worker *worker)
+{
+	const uint64_t passed_ns = worker->reactor.now_ns - worker->counted_ns;
+
+	*(worker->worked ? &worker->stats.busy_ns : &worker->stats.idle_ns) += passed_ns;
+	worker->counted_ns = worker->reactor.now_ns;
+	worker->worked = false;
+}
+
+/* After a sleep, which has read the clock. */
+static void count_sleep(struct weft_worker *worker)
+{
+	worker->worked = false;
+	count_time(worker);
+}
+
 /* Messages first: what has arrived by its deadline is not late. */
 static bool full_pass(struct weft_worker *worker)
 {
 	const bool busy = pass(worker);
+	const bool fired = run_timers(worker);
 
-	if (!run_timers(worker))
+	/* The clock moves only every few microseconds, and this reads none of its own. */
+	if (COUNTING && UNLIKELY(worker->reactor.now_ns != worker->counted_ns))
+		count_time(worker);
+	if (!fired)
 		return busy;
 	pass(worker);
 	return true;
@@ -148,6 +169,7 @@ static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
 	if (UNLIKELY(worker->armed)) {
 		worker->armed = false;
 		reactor_sleep(&worker->reactor, 0);
+		count_sleep(worker);
 	}
 	/* The peer works on the rest of a burst while its events are delivered here. */
 	if (worker->sent.burst.path)
@@ -235,6 +257,7 @@ static void sleep_until(struct weft_worker *worker, uint64_t deadline_ns)
 		return;
 	worker->stats.sleeps++;
 	reactor_sleep(&worker->reactor, MIN_OF(until_ns, deadline_ns));
+	count_sleep(worker);
 }
 
 static void yield(struct weft_worker *worker)

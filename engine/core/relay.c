@@ -49,6 +49,7 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 	proxy->xfer.header = op->xfer.header;
 	proxy->xfer.span = op->xfer.span;
 	proxy->pinned = true;
+	proxy->started_ns = here->now_ns;
 	proxy->forwarded = op->forwarded;
 	proxy->wants_ack = op->wants_ack;
 	list_append(&worker->proxies, &proxy->of_proxies);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/core/arrival.h"
+#include "engine/core/farewell.h"
 #include "engine/core/identity.h"
 
 struct push {
@@ -27,8 +28,8 @@ static void answer_ping(struct arrival *arrival)
 	const struct lnet_header *header = &arrival->xfer.header;
 	const struct link *link = &arrival->conn->link;
 	const bool routed = lnet_is_routed(header);
-	struct ping ping = ping_of_engine(arrival->conn->worker->engine,
-	                                  !routed && hello_is_from_weft(&link->theirs));
+	struct ping ping =
+		ping_of_engine(arrival->conn->worker, !routed && hello_is_from_weft(&link->theirs));
 	uint32_t length;
 	uint32_t offset;
 
@@ -77,6 +78,8 @@ bool responder_take(struct arrival *arrival)
 	const bool get = arrival->xfer.header.type == LNET_GET;
 	const uint32_t length = MIN_OF(arrival->xfer.header.length, WEFT_PING_BYTES);
 
+	if (farewell_take(arrival))
+		return true;
 	arrival->buffer = malloc(get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);
 	if (!arrival->buffer)
 		return false;

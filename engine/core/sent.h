@@ -27,6 +27,7 @@ struct burst {
 	struct sent_put *next;
 	struct sent_put *end;
 	struct qp *qp;
+	uint64_t bytes;
 	struct link *link;
 	uint64_t bound;    /* link_burst_bound() */
 	struct path *path; /* NULL: there is no burst */

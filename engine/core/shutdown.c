@@ -2,9 +2,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "engine/core/arrival.h"
+#include "engine/admin/admin.h"
 #include "engine/core/entry.h"
-#include "engine/core/forward.h"
 #include "engine/core/op.h"
 
 #define NAP_US 50U
@@ -60,18 +59,6 @@ static void drain(struct weft_engine *engine, uint32_t grace_ms)
 	}
 }
 
-static void close_connections(struct weft_worker *worker)
-{
-	list_for_each (node, &worker->conns) {
-		struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
-
-		link_close(&conn->link, -ESHUTDOWN);
-		forward_drop_waiting(conn);
-		if (conn->link.state == LINK_CLOSED)
-			dispatch_drop_waiting(conn, true);
-	}
-}
-
 static void cancel_all(struct weft_engine *engine)
 {
 	bool left;
@@ -90,7 +77,8 @@ static void cancel_all(struct weft_engine *engine)
 		for (uint32_t i = 0; i < engine->worker_count; i++) {
 			struct weft_worker *worker = engine->workers[i];
 
-			close_connections(worker);
+			list_for_each (node, &worker->conns)
+				conn_end(CONTAINER_OF(node, struct conn, of_worker), -ESHUTDOWN);
 			left |= worker->layer && worker->layer->wind_up(worker);
 			left |= worker->stats.ops || worker->errands || worker->forwards.in_use ||
 			        worker->entries.in_use || worker->stats.connections;
@@ -106,16 +94,17 @@ void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 {
 	if (!engine)
 		return;
+	admin_withdraw(engine);
 	control_join(engine);
+	admin_close(engine);
 	engine->phase = ENGINE_DRAINING;
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		engine->workers[i]->refusing = true;
 		/* The short way of weft_put() checks nothing else. */
 		engine->workers[i]->last_path = NULL;
 	}
-	for (uint32_t i = 0; i < engine->iface_count; i++)
-		if (engine->ifaces[i].driver->control.stop_listening)
-			engine->ifaces[i].driver->control.stop_listening(engine->ifaces[i].device);
+	for (uint32_t i = 0; i < engine->topology.iface_count; i++)
+		net_stop_listening(engine->topology.ifaces[i]);
 	rpcrdma_stop_listening(engine);
 	drain(engine, grace_ms);
 	cancel_all(engine);

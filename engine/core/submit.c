@@ -120,9 +120,8 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	op_start(op);
 	/* Reading the clock can wait until the message is on its way. */
 	if (op->waiting)
-		reactor_start_timer(&worker->reactor, &op->timer,
-		                    given->timeout_ms ? given->timeout_ms
-		                                      : worker->engine->opts.op_timeout_ms);
+		op_start_timer(op, given->timeout_ms ? given->timeout_ms
+		                                     : worker->engine->opts.op_timeout_ms);
 	return 0;
 }
 
@@ -173,7 +172,7 @@ void burst_end(struct weft_worker *worker)
 
 	if (!burst->path)
 		return;
-	link_end_burst(burst->link, unused);
+	link_end_burst(burst->link, unused, burst->bytes);
 	worker->sent.tail -= unused;
 	burst->path->ops -= unused;
 	worker->stats.ops -= unused;
@@ -285,6 +284,7 @@ static ALWAYS_INLINE int keep_in_burst(struct weft_worker *worker, const struct 
 
 	if (id)
 		id->value = id_of_sent(worker, worker->sent.tail - burst_unused(burst));
+	burst->bytes += COUNTING ? given->length : 0;
 	record(burst->next++, burst->path, given);
 	return 0;
 }

@@ -52,7 +52,8 @@ static void add_rails(struct ways *ways, const struct path *path, bool forwardin
 	                          ? add_way(ways, path->worker, identity->shm.node.id, 0)
 	                          : NULL;
 	/* A kernel takes an initiator on another network for another node, or for a restart. */
-	const bool one_network = !identity->is_weft && !path->worker->engine->ifaces[0].listens;
+	const bool one_network =
+		identity->met_on && !identity->is_weft && !path->worker->engine->listens;
 
 	if (shm && shm->hop->open &&
 	    !identity_vouches(path->worker, shm->hop->node.id, shm->hop->open->theirs.incarnation))
@@ -72,10 +73,8 @@ static void add_rails(struct ways *ways, const struct path *path, bool forwardin
 
 static void add_gateways(struct ways *ways, struct weft_worker *worker, struct weft_process beyond)
 {
-	const struct weft_engine *engine = worker->engine;
-
-	for (uint32_t i = 0; i < engine->opts.route_count; i++) {
-		const struct weft_route *route = &engine->routes[i];
+	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
+		const struct weft_route *route = &worker->topology.routes[i];
 		struct way *way = route->net == nid_net(beyond.nid)
 		                          ? add_way(ways, worker, route_gateway(route),
 		                                    (uint64_t)route->priority << RANK_PRIORITY)
@@ -194,8 +193,10 @@ static void review(struct path *path)
 		struct ways ways;
 		int status;
 
-		/* Discovery may have left it with one rail. */
+		/* Discovery may have left it with one rail, or a change made it a neighbour. */
 		if (!path_has_ways(path)) {
+			op->xfer.header.destination =
+				op->forwarded ? path->node.id.nid : (struct weft_nid){0};
 			op_stop_waiting(op);
 			path_send_here(path, op);
 			continue;

@@ -45,6 +45,8 @@ static void init_lists(struct weft_worker *worker)
 	list_init(&worker->guests);
 	list_init(&worker->departed);
 	list_init(&worker->identities);
+	list_init(&worker->configured);
+	list_init(&worker->delayed);
 	list_init(&worker->absent);
 	list_init(&worker->rpcrdma.conns);
 	ways_init(worker);
@@ -115,7 +117,8 @@ int worker_create(struct weft_engine *engine, int node, struct weft_error *error
 		            worker->index, strerror(-status));
 	/* A late message for an earlier start of this process must not match. */
 	worker->unique_bits = worker->reactor.now_ns;
-	gateways_start_checks(worker);
+	worker->counted_ns = worker->reactor.now_ns;
+	gateways_init(worker);
 	if (open_tables(worker) != 0)
 		return FAIL(error, -ENOMEM, "out of memory; lower max_ops or max_entries");
 	return pool_cache_init(&worker->buffers, &engine->pool, &worker->reactor, node, error);
@@ -144,6 +147,17 @@ void worker_use_port(struct weft_worker *worker, struct port *port)
 	if (!port->polled)
 		worker->polled[worker->polled_count++] = port;
 	port->polled = true;
+}
+
+void worker_drop_port(struct weft_worker *worker, struct port *port)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		if (worker->polled[i] != port)
+			worker->polled[kept++] = worker->polled[i];
+	worker->polled_count = kept;
+	port->polled = false;
 }
 
 static void emit_wake(struct mail *mail, struct reactor *here)
@@ -200,13 +214,21 @@ int weft_worker_fd(const struct weft_worker *worker)
 	return worker->reactor.epoll_fd;
 }
 
-int weft_worker_stats(const struct weft_worker *worker, struct weft_stats *out)
+struct weft_stats worker_read_stats(const struct weft_worker *worker)
 {
 	struct weft_stats stats = worker->stats;
 
 	stats.ops -= burst_unused(&worker->sent.burst);
 	stats.messages_sent -= burst_unused(&worker->sent.burst);
+	stats.bytes_sent += worker->sent.burst.path ? worker->sent.burst.bytes : 0;
 	stats.entries = worker->entries.in_use;
 	stats.buffers = worker->buffers.taken;
+	return stats;
+}
+
+int weft_worker_stats(const struct weft_worker *worker, struct weft_stats *out)
+{
+	const struct weft_stats stats = worker_read_stats(worker);
+
 	return sized_write(out, &stats, sizeof(stats));
 }

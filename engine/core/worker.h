@@ -43,6 +43,8 @@ struct port {
 	uint32_t changes_seen;
 	bool polled;
 	bool paused;
+	bool accepts; /* requests to connect: every worker has the interface */
+	bool leaving; /* it has been deleted */
 	struct notice changed;
 	uint64_t forward_bytes; /* that came in by it */
 };
@@ -80,6 +82,9 @@ struct weft_worker {
 	bool armed;
 	bool was_busy; /* since weft_rest() */
 	bool ops_ran_out;
+	bool has_faults;
+	bool worked;         /* since `counted_ns` */
+	uint64_t counted_ns; /* as busy or as idle */
 	uint32_t polled_count;
 	struct port *polled[MAX_IFACES + RPCRDMA_PORTS];
 	struct weft_stats stats;
@@ -93,7 +98,13 @@ struct weft_worker {
 	struct layer *layer;
 	struct rpcrdma_worker rpcrdma;
 	struct port ports[MAX_IFACES];
+	struct topology topology;
+	struct follower follower;
+	struct list *bookmark; /* the next path or connection that an inspection will look at */
 	struct list conns;
+	uint32_t conns_made;
+	struct list delayed; /* arrivals, by fault rules */
+	uint32_t delayed_count;
 	struct list blocked_paths;
 	struct list proxies; /* operations sent for other workers */
 	struct list guests;  /* arrivals moving to or from other workers' memory */
@@ -116,6 +127,7 @@ struct weft_worker {
 	uint32_t absent_count;
 	struct process_table aliases;
 	struct list identities; /* oldest first */
+	struct list configured; /* further ones, which are never forgotten */
 	uint32_t identity_count;
 	uint32_t errands; /* operations of the engine's own */
 
@@ -188,10 +200,20 @@ static inline void worker_signal(const struct weft_worker *from, uint32_t to, ui
 	reactor_signal(&from->engine->workers[to]->reactor, signals);
 }
 
+/* For a path or a connection that is being freed. */
+static inline void worker_move_bookmark(struct weft_worker *worker, const struct list *node)
+{
+	if (worker->bookmark == node)
+		worker->bookmark = node->next;
+}
+
 /* worker.c */
 int worker_create(struct weft_engine *engine, int node, struct weft_error *error);
 void worker_free(struct weft_worker *worker);
 void worker_use_port(struct weft_worker *worker, struct port *port);
+void worker_drop_port(struct weft_worker *worker, struct port *port);
+/* As weft_worker_stats(). */
+struct weft_stats worker_read_stats(const struct weft_worker *worker);
 void worker_take_signals(struct weft_worker *worker, uint32_t signals);
 
 /* poll.c: one pass with no limit on events. Returns whether there was work. */
@@ -202,6 +224,7 @@ void port_handle(struct weft_worker *worker, struct port *port, const struct qp_
                  uint32_t count);
 
 /* net_control.c */
+void port_report_change(struct weft_worker *worker, struct port *port);
 void worker_follow_nets(struct weft_worker *worker);
 
 #endif

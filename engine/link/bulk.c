@@ -134,6 +134,10 @@ void xfer_report_moved(struct xfer *xfer)
 	if (xfer->reported)
 		return;
 	xfer->reported = true;
+	if (!xfer->status && type == LINK_PUT_NAK)
+		LINK_COUNT(xfer->link, bytes_received, xfer->moved);
+	else if (!xfer->status)
+		LINK_COUNT(xfer->link, bytes_sent, xfer->moved);
 	link_note(xfer->link,
 	          &(struct link_note){.type = (uint8_t)type,
 	                              .cookie = xfer->peer_cookie,

@@ -255,6 +255,7 @@ static void establish(struct link *link, const struct qp_event *event)
 		o2ib_ends_init(&link->codec.o2ib, &link->ours, &link->theirs, link->terms.version);
 	link->codec.lnet = lnet_ends_of(&link->ours, &link->theirs);
 	link->credits = first_credits(link);
+	link->lowest_credits = link->credits.send;
 	if (!link->concurrent_sends)
 		link->concurrent_sends = link->terms.depth;
 	if (event->length)

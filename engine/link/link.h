@@ -106,6 +106,39 @@ struct link_credits {
 	uint16_t kept; /* that credit, while it is here; `send` does not count it */
 };
 
+/* The part of its worker's counters that is one link's. */
+struct link_counts {
+	uint64_t messages_sent;
+	uint64_t bytes_sent;
+	uint64_t messages_received;
+	uint64_t bytes_received;
+	uint64_t credit_stalls;
+};
+
+static inline void link_counts_add(struct link_counts *sum, const struct link_counts *more)
+{
+	sum->messages_sent += more->messages_sent;
+	sum->bytes_sent += more->bytes_sent;
+	sum->messages_received += more->messages_received;
+	sum->bytes_received += more->bytes_received;
+	sum->credit_stalls += more->credit_stalls;
+}
+
+/* Only the benchmark that measures what counting costs is built without it. */
+#ifdef WEFT_UNCOUNTED
+#define COUNTING false
+#else
+#define COUNTING true
+#endif
+
+#define LINK_COUNT(link, counter, amount)                                                          \
+	do {                                                                                       \
+		const uint64_t counted = COUNTING ? (amount) : 0;                                  \
+                                                                                                   \
+		(link)->counts.counter += counted;                                                 \
+		(link)->worker->stats->counter += counted;                                         \
+	} while (0)
+
 struct link {
 	struct qp *qp;
 	const struct qp_driver *driver;
@@ -120,6 +153,8 @@ struct link {
 	bool paused;
 	bool offers; /* a long PUT's sink may read its source */
 	struct link_terms terms;
+	uint32_t lowest_credits; /* before some came back */
+	struct link_counts counts;
 	struct bundle *bundle; /* on TCP */
 	struct list answers;   /* ACKs and REPLYs, which go first */
 	struct list requests;
@@ -184,6 +219,9 @@ void link_pause(struct link *link, bool paused);
 void link_fini(struct link *link);
 /* Whether closing now would lose nothing. */
 bool link_idle(const struct link *link);
+
+/* Messages that wait for a credit or for room, counting each queue up to @p most. */
+uint32_t link_count_queued(const struct link *link, uint32_t most);
 
 /* Whether a peer that sends keepalives has been heard of late. A TCP link would have closed. */
 static inline bool link_is_lively(const struct link *link)

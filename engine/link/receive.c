@@ -12,6 +12,7 @@ static bool take_credits(struct link *link, uint32_t returned)
 		link_violation(link, "it returned more credits than it had");
 		return false;
 	}
+	link_note_lowest_credits(link);
 	credits->kept = (uint16_t)MIN_OF(total, credits->noop_cost);
 	credits->send = total - credits->kept;
 	if (UNLIKELY(link_has_queued(link) || link_owes_noop(link) || link->keepalive_due))
@@ -72,6 +73,7 @@ static bool take_short_offer(struct link *link, const struct link_message *messa
 		return false;
 	if (!held)
 		link_return_credit(link);
+	LINK_COUNT(link, bytes_received, message->header.length);
 	link_note(link, &done);
 	return true;
 }
@@ -131,6 +133,10 @@ static void take_completion(struct link *link, const struct link_message *messag
 	           (message->type == LINK_PUT_DONE && length != xfer->span.length)) {
 		xfer_fail(xfer, -EPROTO);
 		link_violation(link, "it reported a length that it cannot have moved");
+	} else if (message->type == LINK_PUT_NAK) {
+		LINK_COUNT(link, bytes_sent, length);
+	} else {
+		LINK_COUNT(link, bytes_received, length);
 	}
 	xfer->moved = length;
 	xfer_settle(xfer);
@@ -161,6 +167,7 @@ static void take_immediate(struct link *link, const struct link_message *message
 {
 	if (!spend_peer_credit(link))
 		return;
+	LINK_COUNT(link, bytes_received, lnet_payload_length(&message->header));
 	if (UNLIKELY(message->stray))
 		link->worker->stats->dropped++;
 	else if (link_on_immediate(link, &message->header, message->payload))
@@ -175,7 +182,7 @@ void link_read(struct link *link, const uint8_t *bytes, uint32_t length)
 		codec_decode(&link->codec, bytes, length, &message, link->worker->fragments);
 
 	link->heard = true;
-	link->worker->stats->messages_received++;
+	LINK_COUNT(link, messages_received, 1);
 	if (!fault && message.window.count > link_most_fragments(link))
 		fault = "it sent more fragments than were agreed";
 	if (UNLIKELY(fault)) {

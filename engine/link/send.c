@@ -174,10 +174,17 @@ void link_send(struct link *link, struct xfer *xfer)
 	if (link->state == LINK_CLOSED) {
 		xfer_fail(xfer, link->failure);
 	} else if (!first || !start(link, xfer)) {
-		link->worker->stats->credit_stalls++;
+		LINK_COUNT(link, credit_stalls, 1);
 		xfer_enqueue(xfer, request ? &link->requests : &link->answers);
 	}
 	xfer_settle(xfer);
+}
+
+uint32_t link_count_queued(const struct link *link, uint32_t most)
+{
+	if (link->bundle)
+		return sock_count_queued(link, most);
+	return list_count(&link->answers, most) + list_count(&link->requests, most);
 }
 
 static bool may_send_noop(const struct link *link)

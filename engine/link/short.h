@@ -45,7 +45,7 @@ static ALWAYS_INLINE uint8_t *link_reserve(struct link *link, uint32_t length)
 static ALWAYS_INLINE void link_count_sent(struct link *link)
 {
 	link->spoke = true;
-	link->worker->stats->messages_sent++;
+	LINK_COUNT(link, messages_sent, 1);
 }
 
 static ALWAYS_INLINE void link_commit(struct link *link, uint32_t length)
@@ -79,6 +79,7 @@ static ALWAYS_INLINE bool link_emit_immediate(struct link *link, const struct ln
 		compact_encode_route(to, length - route, &link->codec.lnet, header);
 	codec_seal(&link->codec, to, length);
 	link_commit(link, length);
+	LINK_COUNT(link, bytes_sent, payload->length);
 	return true;
 }
 
@@ -132,6 +133,7 @@ static ALWAYS_INLINE void link_stage(struct link *link, const struct lnet_header
 	link_fill_slot(link->qp, link_take_owed(link), header, payload);
 	link->credits.send--;
 	link_count_sent(link);
+	LINK_COUNT(link, bytes_sent, header->length);
 }
 
 static ALWAYS_INLINE bool link_is_plain_o2ib(const struct link *link)
@@ -178,14 +180,15 @@ static inline uint32_t link_begin_burst(struct link *link, uint32_t most)
 	const uint32_t count = MIN_OF(most, link->credits.send);
 
 	link->credits.send -= count;
-	link->worker->stats->messages_sent += count;
+	LINK_COUNT(link, messages_sent, count);
 	return count;
 }
 
-static inline void link_end_burst(struct link *link, uint32_t unused)
+static inline void link_end_burst(struct link *link, uint32_t unused, uint64_t bytes)
 {
 	link->credits.send += unused;
-	link->worker->stats->messages_sent -= unused;
+	LINK_COUNT(link, messages_sent, -(uint64_t)unused);
+	LINK_COUNT(link, bytes_sent, bytes);
 	if (link_has_queued(link))
 		link_schedule(link);
 }
@@ -204,18 +207,27 @@ static ALWAYS_INLINE bool link_peek_put(const struct link *link, const struct qp
 }
 
 /* For @p count messages that were not held: their credits are owed again at once. */
-static ALWAYS_INLINE void link_count_taken(struct link *link, uint32_t count)
+static ALWAYS_INLINE void link_count_taken(struct link *link, uint32_t count, uint64_t bytes)
 {
 	link->heard = true;
-	link->worker->stats->messages_received += count;
+	LINK_COUNT(link, messages_received, count);
+	LINK_COUNT(link, bytes_received, bytes);
 	link->credits.peer -= count;
 	link->credits.owed += count;
 	if (UNLIKELY(link_owes_noop(link)))
 		link_schedule(link);
 }
 
+/* Credits only fall until some come back, so that is the one time to look. */
+static ALWAYS_INLINE void link_note_lowest_credits(struct link *link)
+{
+	if (COUNTING && UNLIKELY(link->credits.send < link->lowest_credits))
+		link->lowest_credits = link->credits.send;
+}
+
 static ALWAYS_INLINE void link_take_returned(struct link *link, uint32_t credits)
 {
+	link_note_lowest_credits(link);
 	link->credits.send += credits;
 	if (UNLIKELY(link_has_queued(link)) && credits)
 		link_schedule(link);

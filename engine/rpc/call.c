@@ -18,6 +18,7 @@ struct call {
 	struct weft_outcome outcome;
 	struct list link;
 	struct timer deadline;
+	uint64_t started_ns;
 	bool open;
 	bool decided;
 	bool may_have_run; /* in an attempt that is over */
@@ -41,6 +42,17 @@ struct call {
 size_t call_size(void)
 {
 	return sizeof(struct call);
+}
+
+bool call_look_at(const struct weft_client *client, uint32_t index, struct call_view *view)
+{
+	const struct call *call = slab_at(&client->calls, index);
+
+	*view = (struct call_view){.started_ns = call->started_ns,
+	                           .deadline = &call->deadline,
+	                           .length = call->given.request_length + call->given.data_length,
+	                           .sent = call->pending};
+	return call->open && !call->decided;
 }
 
 uint64_t calls_oldest_sent_ns(const struct weft_client *client)
@@ -384,6 +396,7 @@ int weft_call(struct weft_client *client, const struct weft_call *theirs, struct
 	reactor_start_timer(&worker->reactor, &call->deadline,
 	                    given.timeout_ms ? given.timeout_ms
 	                                     : worker->engine->opts.op_timeout_ms);
+	call->started_ns = worker->reactor.now_ns;
 	return 0;
 }
 

@@ -138,13 +138,13 @@ static void check_patience(struct timer *timer)
 
 void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 {
-	const struct weft_engine *engine = client->worker->engine;
+	const struct topology *topology = &client->worker->topology;
 	const struct weft_process server = client->opts.server;
 
 	if (!list_empty(&client->sent) &&
 	    (process_equal(neighbour, server) ||
 	     identity_includes(identity_find(client->worker, server), neighbour) ||
-	     (routes_reach(engine, server.nid) && routes_use(engine, neighbour))))
+	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour))))
 		client_doubt(client);
 }
 

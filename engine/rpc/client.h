@@ -55,4 +55,14 @@ uint32_t calls_list(const struct weft_client *client, uint8_t *to);
 void calls_refresh(struct weft_client *client, const uint8_t *bits, uint32_t length);
 size_t call_size(void);
 
+struct call_view {
+	uint64_t started_ns;
+	const struct timer *deadline;
+	uint32_t length;
+	bool sent;
+};
+
+/* False if that place of `calls` has none that waits. */
+bool call_look_at(const struct weft_client *client, uint32_t index, struct call_view *view);
+
 #endif

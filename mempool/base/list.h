@@ -3,6 +3,7 @@
 #define WEFT_BASE_LIST_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "mempool/base/compiler.h"
 
@@ -55,6 +56,16 @@ static inline void list_take_all(struct list *to, struct list *from)
 {
 	list_append(from, to);
 	list_remove(from);
+}
+
+/* Its length, or @p most if it is longer. */
+static inline uint32_t list_count(const struct list *list, uint32_t most)
+{
+	uint32_t count = 0;
+
+	for (const struct list *node = list->next; node != list && count < most; node = node->next)
+		count++;
+	return count;
 }
 
 #define LIST_FIRST_OF(list, type, member) CONTAINER_OF((list)->next, type, member)

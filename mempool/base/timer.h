@@ -52,6 +52,12 @@ static inline void timer_stop(struct timer *timer)
 	list_remove(&timer->link);
 }
 
+/* When a running timer was asked to fire, to within a tick. */
+static inline uint64_t timer_due_ns(const struct timer *timer)
+{
+	return (timer->tick - 1) * NS_PER_MS;
+}
+
 static inline bool timer_running(const struct timer *timer)
 {
 	return list_linked(&timer->link);

@@ -5,7 +5,6 @@
 #include "pmd/shm/state.h"
 
 /* listener.c: the runtime folder and the sockets in it. */
-int shm_find_folder(struct shm_device *device, struct weft_error *error);
 int shm_listen(struct shm_device *device, struct weft_error *error);
 void shm_stop_listening(struct qp_device *base);
 /* A connected socket, or a negative errno. */

@@ -60,7 +60,7 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	device->connection_stamp = 1;
 	list_init(&device->sessions);
 	stamp(device);
-	status = shm_find_folder(device, error);
+	status = folder_find(config->runtime_dir, device->folder, error);
 	if (status == 0)
 		status = shm_mailboxes_init(device, error);
 	if (status == 0 && config->listens)
@@ -107,6 +107,11 @@ static int open_cq(struct qp_device *device, struct reactor *reactor, struct qp_
 	return 0;
 }
 
+static void leave_cq(struct qp_cq *cq)
+{
+	timer_stop(&cq_of(cq)->sweep);
+}
+
 static void reset_device(struct qp_device *device)
 {
 	stamp(device_of(device));
@@ -136,6 +141,7 @@ const struct qp_driver shm_driver = {
                  .flush = shm_flush},
 	.control = {.open = open_device,
                     .open_cq = open_cq,
+                    .leave_cq = leave_cq,
                     .close = close_device,
                     .stop_listening = shm_stop_listening,
                     .reset = reset_device,

@@ -1,60 +1,15 @@
 /* Each listening NID is a socket of that name in the runtime folder. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "pmd/shm/control.h"
 
-#define LONGEST_NAME      sizeof("/4294967295@shm65535")
-#define ACCEPTS_PER_WAKE  16U
-#define MAX_SILENT        64U
-#define LISTEN_AGAIN_MS   100U
-#define FOLDER_LOCK_TRIES 2000U
-
-static int make_folder(const char *folder, bool ours_alone, struct weft_error *error)
-{
-	struct stat found;
-
-	if (mkdir(folder, 0700) != 0 && errno != EEXIST)
-		return FAIL(error, -errno,
-		            "cannot make the runtime folder %s: %s; set WEFT_RUNTIME_DIR to "
-		            "one you can write",
-		            folder, strerror(errno));
-	/* Anyone can take a name in /tmp. */
-	if (ours_alone && (lstat(folder, &found) != 0 || !S_ISDIR(found.st_mode) ||
-	                   found.st_uid != geteuid() || (found.st_mode & (S_IWGRP | S_IWOTH))))
-		return FAIL(error, -EACCES,
-		            "the runtime folder %s is not private to this user; remove it or set "
-		            "WEFT_RUNTIME_DIR",
-		            folder);
-	return 0;
-}
-
-int shm_find_folder(struct shm_device *device, struct weft_error *error)
-{
-	const size_t room = sizeof(device->folder) - LONGEST_NAME;
-	const char *named = device->config.runtime_dir;
-
-	if (!named)
-		named = secure_getenv("WEFT_RUNTIME_DIR");
-	if (!named || !*named) {
-		/* Not XDG_RUNTIME_DIR: a service and a login shell must find each other. */
-		(void)snprintf(device->folder, room, "/tmp/weft-%u", geteuid());
-		return make_folder(device->folder, true, error);
-	}
-	if (strlen(named) > room)
-		return FAIL(error, -ENAMETOOLONG,
-		            "the runtime folder's name is too long for a socket; set "
-		            "WEFT_RUNTIME_DIR to one of at most %zu bytes, not %s",
-		            room, named);
-	memcpy(device->folder, named, strlen(named) + 1);
-	return make_folder(device->folder, false, error);
-}
+#define ACCEPTS_PER_WAKE 16U
+#define MAX_SILENT       64U
+#define LISTEN_AGAIN_MS  100U
 
 static struct sockaddr_un address_of(const struct shm_device *device, struct weft_nid nid)
 {
@@ -62,7 +17,7 @@ static struct sockaddr_un address_of(const struct shm_device *device, struct wef
 	char *end = stpcpy(address.sun_path, device->folder);
 
 	/* A precision of zero prints nothing for network 0. */
-	(void)snprintf(end, LONGEST_NAME, "/%u@shm%.0u", (uint32_t)nid.value,
+	(void)snprintf(end, LONGEST_SOCKET_NAME, "/%u@shm%.0u", (uint32_t)nid.value,
 	               (uint16_t)(nid.value >> 32));
 	return address;
 }
@@ -163,22 +118,6 @@ static void watch_again(struct timer *timer)
 		reactor_start_timer(control, timer, LISTEN_AGAIN_MS);
 }
 
-/* Keeps two starting processes from both finding one socket stale. Closing it unlocks. */
-static int lock_folder(const char *folder)
-{
-	const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	if (fd < 0)
-		return -errno;
-	for (uint32_t i = 0; i < FOLDER_LOCK_TRIES; i++) {
-		if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-			return fd;
-		usleep(1000);
-	}
-	close(fd);
-	return -EBUSY;
-}
-
 static int claim(const struct shm_device *device, int fd, const struct sockaddr_un *address)
 {
 	const int probe = shm_dial(device, device->config.self.nid);
@@ -205,7 +144,7 @@ static int claim(const struct shm_device *device, int fd, const struct sockaddr_
 int shm_listen(struct shm_device *device, struct weft_error *error)
 {
 	const struct sockaddr_un address = address_of(device, device->config.self.nid);
-	const int lock = lock_folder(device->folder);
+	const int lock = folder_lock(device->folder);
 	const int fd = lock < 0 ? lock : new_socket();
 	const int status = fd < 0 ? fd : claim(device, fd, &address);
 

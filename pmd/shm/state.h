@@ -12,8 +12,7 @@
 #ifndef WEFT_SHM_STATE_H
 #define WEFT_SHM_STATE_H
 
-#include <sys/un.h>
-
+#include "mempool/base/folder.h"
 #include "pmd/shm/wire.h"
 
 #define SHM_LOANS       128U
@@ -22,7 +21,7 @@
 struct shm_device {
 	struct qp_device base;
 	struct qp_device_config config;
-	char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+	char folder[FOLDER_TEXT];
 	struct shm_cq *cqs[MAX_REACTORS];
 
 	/* The control thread's. */

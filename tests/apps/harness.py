@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -64,13 +65,17 @@ class Case(unittest.TestCase):
         self.environment = {**os.environ, "WEFT_RUNTIME_DIR": str(self.runtime)}
         self.launcher: list[str] = []  # put before each command
         self.servers: list[Process] = []
+        self.started: list[Process] = []
 
     def tearDown(self) -> None:
         for server in self.servers:
             if server.returncode is None:
                 server.terminate()
                 self.assert_succeeded(self.finish(server))
-        self.assertEqual(list(self.runtime.glob("*")), [])
+        # A killed process's control socket stays until the next engine starts.
+        excused = {f"{process.pid}.0.control" for process in self.started
+                   if process.returncode == -signal.SIGKILL}
+        self.assertEqual([path for path in self.runtime.glob("*") if path.name not in excused], [])
 
     def start(self, command: str | Sequence[str]) -> Process:
         program, *arguments = command.split() if isinstance(command, str) else command
@@ -78,6 +83,7 @@ class Case(unittest.TestCase):
                                    cwd=self.folder, env=self.environment, stdin=subprocess.PIPE,
                                    stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self.addCleanup(stop, process)
+        self.started.append(process)
         return process
 
     def finish(self, process: Process, feed: bytes | None = None) -> Finished:

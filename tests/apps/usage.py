@@ -47,7 +47,7 @@ WRONG_USAGE = {
     "weft-perf -l 1023 -- lat --local shm": "core 1023",
     "weft-perf --nonsense -- lat --local shm": "not an EAL option",
     "weftctl": "name a verb",
-    "weftctl poke 1@shm": "use ping or discover",
+    "weftctl poke 1@shm": "use engines, net, .* or doctor",
     "weftctl ping --json": "the NID is missing",
     "weftctl ping 1@shm 2@shm": "unexpected '2@shm'",
     "weftctl discover nowhere --json": "'nowhere'",
@@ -101,7 +101,7 @@ class Usage(Case):
     def test_a_nid_in_use_stays_with_its_owner(self) -> None:
         self.serve()
         self.assert_failed(self.execute(f"weftd --nid 8@shm --nid {NID}"), 1, "already in use")
-        self.assertEqual([path.name for path in self.runtime.iterdir()], [NID])
+        self.assertEqual([path.name for path in self.runtime.glob("*@*")], [NID])
         self.assertEqual(self.measure(f"lat {NID} --iters 10")["iters"], 10)
 
     def test_too_few_hugepages(self) -> None:

@@ -107,6 +107,7 @@ int main(int argc, char **argv)
 			target.nid = cli_nid(optarg);
 	opts = fabric_engine_opts(&fabric);
 	opts.on_event = on_event;
+	opts.flags |= WEFT_ENGINE_CONTROL;
 	hold_stop_signals();
 	if (startup_engine(eal, opts, &engine, &error) != 0) {
 		(void)fprintf(stderr, "courier: %s\n", error.text);

@@ -1,6 +1,7 @@
 /* Discovery and Multi-Rail. */
 #include <stdlib.h>
 
+#include "engine/core/ping.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/mock.h"
 
@@ -322,6 +323,38 @@ static void a_kernel_is_pinged_and_pushed_to_before_its_traffic(void **state)
 	                 exchange.match_bits);
 }
 
+static void a_kernel_is_told_of_a_deleted_nid_with_a_higher_sequence(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct mock *kernel = mock_open(2);
+	const struct weft_nid deleted = nid_of(A1);
+	const struct weft_change change = {.size = sizeof(change),
+	                                   .flags = WEFT_CHANGE_DELETE,
+	                                   .nids = &deleted,
+	                                   .nid_count = 1};
+	struct link_message message;
+	struct ping before;
+	struct ping after;
+
+	(void)state;
+	(void)SEND_TO(a, nid_of(B0), .length = SHORT);
+	mock_accept(kernel);
+	message = mock_expect(kernel, LINK_IMMEDIATE);
+	answer(kernel, &message.header, sizeof(kernel_block));
+	message = mock_expect(kernel, LINK_IMMEDIATE);
+	assert_true(ping_decode(message.payload, message.header.length, deleted, &before));
+	answer(kernel, &message.header, message.header.length);
+	(void)mock_expect(kernel, LINK_IMMEDIATE);
+
+	assert_int_equal(weft_engine_change(a->engine, &change, NULL), 0);
+	message = mock_expect(kernel, LINK_IMMEDIATE);
+	assert_true(is_ping_or_push(&message.header) && !message.header.user_data);
+	assert_true(ping_decode(message.payload, message.header.length, deleted, &after));
+	assert_true(ping_lists(&before, deleted) && !ping_lists(&after, deleted) &&
+	            !after.from_weft);
+	assert_true(after.sequence > before.sequence);
+}
+
 static void a_peer_that_answers_no_ping_still_gets_its_traffic(void **state)
 {
 	struct mock *mute = mock_open(2);
@@ -549,6 +582,7 @@ int main(void)
 		SCENARIO(another_process_at_the_peers_shm_nid_is_not_the_peer),
 		SCENARIO(without_discovery_each_nid_is_a_peer),
 		MOCK_SCENARIO(a_kernel_is_pinged_and_pushed_to_before_its_traffic),
+		MOCK_SCENARIO(a_kernel_is_told_of_a_deleted_nid_with_a_higher_sequence),
 		MOCK_SCENARIO(a_peer_that_answers_no_ping_still_gets_its_traffic),
 		MOCK_SCENARIO(a_ping_may_be_cut_or_start_anywhere),
 		MOCK_SCENARIO(a_push_is_believed_only_about_its_sender),

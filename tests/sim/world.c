@@ -58,7 +58,7 @@ static void poll_node(const struct node *node)
 	const uint32_t first = sim_below(&world.random, workers);
 
 	engine_poll_control(node->engine);
-	for (uint32_t i = 0; i < workers; i++) {
+	for (uint32_t i = 0; i < workers && !node->unpolled; i++) {
 		const uint32_t budget = 1U << sim_below(&world.random, 7);
 		struct weft_worker *worker = node_worker(node, (first + i) % workers);
 

@@ -44,6 +44,7 @@ struct node {
 	uint32_t nid_count;
 	struct weft_nid peers_up[WORLD_NODES * WEFT_MAX_NIDS]; /* zero in the free places */
 	bool frozen;                                           /* not polled */
+	bool unpolled;                                         /* its workers alone */
 	bool stopping;
 	char log[4096];
 };

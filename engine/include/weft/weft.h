@@ -114,7 +114,7 @@ enum weft_event_type {
 	WEFT_EVENT_CAN_SEND,       /* after -EAGAIN: `peer` takes operations again */
 	WEFT_EVENT_CAN_ALLOC,      /* after weft_buf_alloc() failed: it may now succeed */
 	WEFT_EVENT_WAKE,           /* weft_wake() was called at least once */
-	WEFT_EVENT_NET_CHANGED,    /* this worker has quiesced, resumed or reset `peer.nid` */
+	WEFT_EVENT_NET_CHANGED,    /* this worker has followed a change to its own `peer.nid` */
 };
 
 /** The last event of its operation or entry: the memory is the caller's again. */
@@ -139,7 +139,8 @@ enum weft_delivery {
  *   -ECONNRESET    the peer died, closed or restarted
  *   -EHOSTDOWN     the peer was silent for the peer timeout
  *   -ECONNABORTED  the connection was closed to cancel another operation
- *   -ENETDOWN      the RDMA device is missing, down or unusable; the log says why
+ *   -ENETDOWN      the RDMA device is missing, down or unusable, and the log says why; or the
+ *                  interface was deleted
  *   -ENETRESET     weft_net_reset()
  *   -ENETUNREACH   the gateways answer, but none of them routes to that network now
  *   -EREMCHG       for PEER_DOWN: the peer is still there, and now goes by its primary NID
@@ -302,10 +303,20 @@ struct weft_info {
 	uint32_t spare_mailboxes;     /* ready for new ones */
 	uint32_t purgatory_mailboxes; /* closed, but their peer may still write to them */
 	uint64_t callers_dropped;     /* tcp connections that were closed before their hello */
+	uint32_t changing;            /* non-zero until every worker has followed the last change */
+	uint32_t reserved;
 };
 
 /** Fill @p info, up to its `size`. Thread: any. Errors: -EINVAL no size. */
 WEFT_API int weft_engine_info(const struct weft_engine *engine, struct weft_info *info);
+
+#define WEFT_RUNTIME_DIR_TEXT 32U
+
+/**
+ * The default runtime folder: WEFT_RUNTIME_DIR, else the user's own, whose name is then written
+ * into @p text. It need not exist. Thread: any.
+ */
+WEFT_API const char *weft_runtime_dir(char text[WEFT_RUNTIME_DIR_TEXT]);
 
 /** Worker @p index, or NULL past the last. Thread: any. */
 WEFT_API struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index);
@@ -334,6 +345,36 @@ WEFT_API int weft_net_quiesce(struct weft_engine *engine, struct weft_nid nid);
 WEFT_API int weft_net_resume(struct weft_engine *engine, struct weft_nid nid);
 /** Close every connection and resume as a new incarnation. Entries stay posted. */
 WEFT_API int weft_net_reset(struct weft_engine *engine, struct weft_nid nid);
+
+/** Delete what is listed; else add it. A peer that is given by its primary NID alone goes whole. */
+#define WEFT_CHANGE_DELETE 0x1U
+/** Pass over what is so already, and let a route that exists take the new priority. */
+#define WEFT_CHANGE_IF_NEEDED 0x2U
+
+struct weft_change {
+	uint32_t size;
+	uint32_t flags; /* WEFT_CHANGE_* */
+	const struct weft_nid *nids;
+	const struct weft_route *routes;
+	const struct weft_peer *peers; /* one that is configured gains or loses the further NIDs */
+	uint32_t nid_count;
+	uint32_t route_count;
+	uint32_t peer_count;
+	uint32_t reserved;
+};
+
+/**
+ * Add or delete NIDs, routes and configured peers: all of them, or on failure none. It waits for
+ * the engine's own thread, but not for the workers, which follow as they are polled; see `changing`
+ * in weft_engine_info(). Each reports WEFT_EVENT_NET_CHANGED for each NID. What is in flight on a
+ * deleted NID has 5 s to finish, or the peer timeout if that is shorter.
+ * Thread: any, but not in the log function. Ownership: @p change is copied.
+ * Errors, explained in @p error unless that is NULL: -EBUSY the last change is being followed;
+ *         -EEXIST; -ENOENT; -ENOSPC past a limit; -EINVAL, also for the last NID, or any of an
+ *         engine that only initiates; -ESHUTDOWN; those of weft_engine_create() for a NID.
+ */
+WEFT_API int weft_engine_change(struct weft_engine *engine, const struct weft_change *change,
+                                struct weft_error *error);
 
 /* ---- Workers ---- */
 
@@ -406,8 +447,13 @@ struct weft_stats {
 	uint64_t rejects_sent;
 	uint64_t protocol_errors;
 	uint64_t sleeps;
-	uint64_t resent;    /* never left by one rail or gateway, and were given to another */
-	uint64_t forwarded; /* as a router */
+	uint64_t resent;     /* never left by one rail or gateway, and were given to another */
+	uint64_t forwarded;  /* as a router */
+	uint64_t bytes_sent; /* of payload */
+	uint64_t bytes_received;
+	/* The time from one poll's end to the next one's is busy if that poll found work. */
+	uint64_t busy_ns;
+	uint64_t idle_ns; /* the rest, and all sleep in the engine's own ways of waiting */
 };
 
 /** Fill @p stats, up to its `size`. Errors: -EINVAL no size. */

@@ -102,7 +102,8 @@ static enum appetite take_message(struct lane *lane, const uint8_t *frame)
 	bundle->port->quota--;
 	bundle->jammed_ticks = 0;
 	link->heard = true;
-	link->worker->stats->messages_received++;
+	LINK_COUNT(link, messages_received, 1);
+	LINK_COUNT(link, bytes_received, payload);
 	link->worker->stats->dropped += stray;
 	if (lane->bulky) {
 		begin_payload(lane, &header, stray);

@@ -74,7 +74,8 @@ static bool append(struct lane *lane, const struct lnet_header *header, const st
 	lnet_store_addresses(to + FRAME_BYTES, ends->peer, ends->self);
 	lnet_encode(to + FRAME_BYTES, ends, header);
 	span_read(to + FRAME_HEADER_BYTES, payload);
-	lane->bundle->link->worker->stats->messages_sent++;
+	LINK_COUNT(lane->bundle->link, messages_sent, 1);
+	LINK_COUNT(lane->bundle->link, bytes_sent, lnet_payload_length(header));
 	return true;
 }
 
@@ -134,11 +135,21 @@ void sock_send(struct link *link, struct xfer *xfer)
 	} else {
 		struct lane *lane = lane_for(link->bundle, payload.length);
 
-		link->worker->stats->credit_stalls += lane->blocked;
+		LINK_COUNT(link, credit_stalls, lane->blocked);
 		xfer_enqueue(xfer,
 		             lnet_is_answer(&xfer->header) ? &lane->answers : &lane->requests);
 		schedule(lane);
 	}
+}
+
+uint32_t sock_count_queued(const struct link *link, uint32_t most)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < link->bundle->lane_count; i++)
+		count += list_count(&link->bundle->lanes[i]->answers, most) +
+		         list_count(&link->bundle->lanes[i]->requests, most);
+	return count;
 }
 
 static void gather_noops(struct lane *lane)

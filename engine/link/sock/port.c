@@ -79,11 +79,13 @@ static int open_port(struct qp_device *base, struct reactor *reactor, struct qp_
 	if (!port)
 		return -ENOMEM;
 	/* Processes that start at different ports seldom meet on one. */
-	*port = (struct sock_port){.base.driver = &sock_driver,
-	                           .device = device,
-	                           .reactor = reactor,
-	                           .epoll_fd = -1,
-	                           .dialler = {.turn = (uint32_t)(reactor->now_ns / NS_PER_US)}};
+	*port = (struct sock_port){
+		.base.driver = &sock_driver,
+		.device = device,
+		.reactor = reactor,
+		.epoll_fd = -1,
+		.dialler = {.turn = (uint32_t)(device->control->now_ns / NS_PER_US) +
+	                            reactor->index}};
 	list_init(&port->to_read);
 	list_init(&port->to_write);
 	list_init(&port->changed);
@@ -91,6 +93,14 @@ static int open_port(struct qp_device *base, struct reactor *reactor, struct qp_
 	device->ports[device->port_count++] = port;
 	*cq = &port->base;
 	return device->listener >= 0 ? port_open_epoll(port) : 0;
+}
+
+static void leave_port(struct qp_cq *cq)
+{
+	struct sock_port *port = port_of(cq);
+
+	if (port->epoll_fd >= 0)
+		reactor_unwatch(port->reactor, port->epoll_fd, &port->watch);
 }
 
 static void stop_listening(struct qp_device *device)
@@ -262,6 +272,7 @@ const struct qp_driver sock_driver = {
 	.data = {.poll = poll_port, .flush = flush_port},
 	.control = {.open = open_device,
                     .open_cq = open_port,
+                    .leave_cq = leave_port,
                     .close = close_device,
                     .stop_listening = stop_listening,
                     .usage = add_usage,

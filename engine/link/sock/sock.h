@@ -23,6 +23,7 @@ int sock_accept(struct link *link, const struct link_config *config, struct qp_r
 void sock_pause(struct link *link);
 void sock_fini(struct link *link);
 bool sock_idle(const struct link *link);
+uint32_t sock_count_queued(const struct link *link, uint32_t most);
 bool sock_try_send(struct link *link, const struct lnet_header *header, const struct span *payload);
 void sock_send(struct link *link, struct xfer *xfer);
 void sock_abort(struct xfer *xfer, int status);

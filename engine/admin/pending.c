@@ -1,0 +1,186 @@
+/* What each unfinished operation and message waits for. */
+#include "engine/admin/inspect.h"
+#include "engine/core/arrival.h"
+#include "engine/rpc/client.h"
+
+static enum wait wait_of_xfer(const struct xfer *xfer)
+{
+	const struct link *link = xfer->link;
+	const bool outgoing = xfer->role == XFER_OUTGOING;
+
+	if (link->state > LINK_OPEN)
+		return WAITS_FOR_CLOSE;
+	if (link->paused)
+		return WAITS_FOR_RESUME;
+	if (link->bundle)
+		return outgoing ? WAITS_FOR_ROOM : WAITS_FOR_DATA;
+	if (xfer->waiting & WAIT_ANSWER)
+		return outgoing ? WAITS_FOR_ANSWER : WAITS_FOR_DATA;
+	if (!(xfer->waiting & WAIT_TURN))
+		return WAITS_FOR_DATA;
+	if (outgoing && !xfer->sent && (!link->credits.send || !link->credits.reserved))
+		return WAITS_FOR_CREDIT;
+	if (list_linked(&link->starved))
+		return WAITS_FOR_BUFFER;
+	return outgoing && !xfer->sent ? WAITS_FOR_ROOM : WAITS_FOR_DATA;
+}
+
+static enum wait wait_of_op(const struct op *op)
+{
+	if (op->waiting & OP_WAITS_PROXY)
+		return WAITS_FOR_WORKER;
+	if (op->waiting & OP_WAITS_CONNECTION)
+		return WAITS_FOR_CONNECTION;
+	if (op->waiting & OP_WAITS_LINK)
+		return wait_of_xfer(&op->xfer);
+	return op->waiting & OP_WAITS_ANSWER ? WAITS_FOR_ANSWER : WAITS_FOR_DATA;
+}
+
+/* A long transfer waits for whatever one of its pieces does. */
+static const struct op *part_in_flight(const struct op *op)
+{
+	for (uint32_t i = 0; (op->waiting & OP_WAITS_PIECES) && i < PIECES_AT_ONCE; i++)
+		if (op->pieces[i] && op->pieces[i]->waiting)
+			return op->pieces[i];
+	return op;
+}
+
+static struct op_row row_for(const struct weft_worker *worker, const struct lnet_header *header,
+                             uint64_t since_ns, const struct timer *deadline)
+{
+	const uint64_t now_ns = worker->reactor.now_ns;
+
+	return (struct op_row){.age_ns = now_ns - since_ns,
+	                       .left_ns = timer_running(deadline)
+	                                          ? MAX_OF(timer_due_ns(deadline), now_ns) - now_ns
+	                                          : NEVER,
+	                       .match_bits = header->match_bits,
+	                       .length = header->length,
+	                       .type = header->type,
+	                       .portal = header->portal};
+}
+
+static void add(struct slice *slice, struct weft_process peer, const struct op_row *op)
+{
+	slice_add(slice, &(struct row){.kind = ROW_OP, .peer = peer, .op = *op});
+}
+
+void pending_add_op(struct slice *slice, const struct op *op)
+{
+	const struct op *part;
+	struct op_row row;
+
+	if (!op->path || !op->waiting || op->whole)
+		return;
+	part = part_in_flight(op);
+	row = row_for(op->worker, &op->xfer.header, op->started_ns, &op->timer);
+	row.wait = wait_of_op(part);
+	row.origin = op->owner       ? ORIGIN_WORKER
+	             : op->forwarded ? ORIGIN_ROUTER
+	             : op->errand    ? ORIGIN_DISCOVERY
+	                             : ORIGIN_HOST;
+	row.cookie = op->cookie;
+	if (op->hop)
+		row.via = op->hop->node.id.nid;
+	else if (op->waiting & (OP_WAITS_LINK | OP_WAITS_ANSWER))
+		row.via = conn_of_link(op->xfer.link)->rail.nid;
+	add(slice, op->path->node.id, &row);
+}
+
+static void add_call(struct slice *slice, const struct weft_client *client,
+                     const struct call_view *call)
+{
+	const struct lnet_header header = {.match_bits = client->opts.service,
+	                                   .length = call->length};
+	struct op_row row = row_for(client->worker, &header, call->started_ns, call->deadline);
+
+	row.origin = ORIGIN_CALL;
+	row.wait = call->sent           ? WAITS_FOR_ANSWER
+	           : client->in_session ? WAITS_FOR_ROOM
+	                                : WAITS_FOR_SESSION;
+	add(slice, client->opts.server, &row);
+}
+
+bool pending_add_calls(struct slice *slice, const struct weft_worker *worker)
+{
+	struct slice_place *place = &slice->place;
+	uint32_t skipped = 0;
+
+	if (!rpc_of(worker))
+		return true;
+	list_for_each (node, &rpc_of(worker)->clients) {
+		const struct weft_client *client = CONTAINER_OF(node, struct weft_client, link);
+		struct call_view call;
+
+		if (skipped++ < place->client)
+			continue;
+		for (uint32_t steps = 0;
+		     steps < SLICE_STEPS && place->index < client->calls.touched; steps++)
+			if (call_look_at(client, place->index++, &call))
+				add_call(slice, client, &call);
+		if (place->index >= client->calls.touched) {
+			place->client++;
+			place->index = 0;
+		}
+		return false;
+	}
+	return true;
+}
+
+static void add_arrival(struct slice *slice, const struct arrival *arrival, enum wait wait)
+{
+	const struct lnet_header *header = &arrival->xfer.header;
+	struct op_row row =
+		row_for(arrival->conn->worker, header, arrival->since_ns, &arrival->timer);
+
+	/* One that is on its way out has become the answer, and has its addresses turned round. */
+	const struct weft_process peer =
+		arrival->xfer.role == XFER_OUTGOING && lnet_is_routed(header)
+			? lnet_destination(header)
+			: arrival_source(arrival);
+
+	row.via = arrival->conn->rail.nid;
+	row.origin = ORIGIN_PEER;
+	row.wait = wait;
+	add(slice, peer, &row);
+}
+
+static bool is_an_op(const struct weft_worker *worker, const struct xfer *xfer)
+{
+	const struct slab *ops = &worker->ops;
+
+	return (uintptr_t)xfer - (uintptr_t)ops->objects < (size_t)ops->touched * ops->object_size;
+}
+
+void pending_add_arrivals(struct slice *slice, const struct conn *conn)
+{
+	list_for_each (node, &conn->link.live) {
+		const struct xfer *xfer = CONTAINER_OF(node, struct xfer, live);
+
+		/* A parked PUT on tcp is listed with its portal. */
+		if (!is_an_op(conn->worker, xfer) && !xfer->parked)
+			add_arrival(slice, CONTAINER_OF(xfer, struct arrival, xfer),
+			            wait_of_xfer(xfer));
+	}
+	list_for_each (node, &conn->to_forward)
+		add_arrival(slice, CONTAINER_OF(node, struct arrival, link), WAITS_FOR_FORWARD);
+}
+
+static uint32_t add_while_room(struct slice *slice, const struct list *arrivals, enum wait wait)
+{
+	uint32_t count = 0;
+
+	for (const struct list *node = arrivals->next;
+	     node != arrivals && slice->count < SLICE_ROWS; node = node->next, count++)
+		add_arrival(slice, CONTAINER_OF(node, struct arrival, link), wait);
+	return count;
+}
+
+void pending_add_parked(struct slice *slice, struct weft_worker *worker)
+{
+	uint32_t listed = add_while_room(slice, &worker->delayed, WAITS_FOR_DELAY);
+
+	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
+		listed += add_while_room(slice, &worker->lazy[portal].waiting, WAITS_FOR_MATCH);
+	slice->place.omitted += worker->stats.waiting_puts + worker->delayed_count - listed;
+}

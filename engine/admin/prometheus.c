@@ -1,0 +1,99 @@
+/* The counters in Prometheus's text format. No label's value has a character that needs escaping.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/admin/counters.h"
+
+#define NAME_TEXT 64U
+
+static void introduce(FILE *out, const char *name, const char *meaning, bool is_level)
+{
+	(void)fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, meaning, name,
+	              is_level ? "gauge" : "counter");
+}
+
+/* Prometheus wants times in seconds. */
+static void write_of_workers(FILE *out, const struct survey *survey, const struct counter *counter)
+{
+	const char *unit = strstr(counter->name, "_ns");
+	char name[NAME_TEXT];
+
+	(void)snprintf(name, sizeof(name), "weft_%.*s%s%s",
+	               unit ? (int)(unit - counter->name) : (int)NAME_TEXT / 2, counter->name,
+	               unit ? "_seconds" : "", counter->is_level ? "" : "_total");
+	introduce(out, name, counter->meaning, counter->is_level);
+	for (uint32_t i = 0; i < survey->engine->worker_count; i++) {
+		const long long value = counter_read(counter, &survey->stats[i]);
+		const lldiv_t seconds = lldiv(value, NS_PER_SECOND);
+
+		/* Not %f, whose point is the host's locale's. */
+		if (unit)
+			(void)fprintf(out, "%s{worker=\"%u\"} %lld.%09lld\n", name, i, seconds.quot,
+			              seconds.rem);
+		else
+			(void)fprintf(out, "%s{worker=\"%u\"} %lld\n", name, i, value);
+	}
+}
+
+static void write_of_peer(FILE *out, const char *name, const json_t *peer, long long value)
+{
+	(void)fprintf(out, "%s{peer=\"%s\"} %lld\n", name,
+	              json_string_value(json_object_get(peer, "primary nid")), value);
+}
+
+static void write_of_peers(FILE *out, const json_t *peers)
+{
+	const json_t *peer;
+	size_t i;
+
+	introduce(out, "weft_peer_up", "Whether some rail of the peer is up", true);
+	json_array_foreach(peers, i, peer)
+		write_of_peer(out, "weft_peer_up", peer,
+	                      strcmp(json_string_value(json_object_get(peer, "state")),
+	                             rail_state_name(RAIL_UP)) == 0);
+	for (const struct counter *counter = link_counters; counter->name; counter++) {
+		char name[NAME_TEXT];
+
+		(void)snprintf(name, sizeof(name), "weft_peer_%s_total", counter->name);
+		introduce(out, name, counter->meaning, false);
+		json_array_foreach(peers, i, peer)
+			write_of_peer(out, name, peer,
+		                      json_integer_value(json_object_get(
+					      json_object_get(peer, "statistics"), counter->name)));
+	}
+}
+
+static void write_all(FILE *out, const struct survey *survey, const json_t *peers)
+{
+	introduce(out, "weft_worker_polled",
+	          "Whether the worker answered; if not, its figures are its last", true);
+	for (uint32_t i = 0; i < survey->engine->worker_count; i++)
+		(void)fprintf(out, "weft_worker_polled{worker=\"%u\"} %d\n", i,
+		              !(survey->missing >> i & 1));
+	for (const struct counter *counter = worker_counters; counter->name; counter++)
+		write_of_workers(out, survey, counter);
+	introduce(out, "weft_pool_bytes", "Memory of the buffer pool", true);
+	(void)fprintf(out, "weft_pool_bytes %llu\n",
+	              (unsigned long long)survey->engine->pool.bytes);
+	write_of_peers(out, peers);
+}
+
+json_t *report_metrics(struct survey *survey, bool verbose)
+{
+	json_t *peers = report_peers(survey, true);
+	json_t *answer = NULL;
+	char *text = NULL;
+	size_t length = 0;
+	FILE *out = peers ? open_memstream(&text, &length) : NULL;
+
+	(void)verbose;
+	if (out) {
+		write_all(out, survey, peers);
+		if (!(ferror(out) | fclose(out)))
+			answer = json_string(text);
+	}
+	free(text);
+	json_decref(peers);
+	return answer;
+}

@@ -1,0 +1,177 @@
+/* What the engine has been set up with: nets, routes, fault rules and options. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include <weft/config.h>
+
+#include "engine/admin/report.h"
+#include "engine/admin/request.h"
+#include "pmd/inet/inet.h"
+
+/* The loopback is last, and no NID of the engine's. */
+static uint32_t nid_count(const struct weft_engine *engine)
+{
+	return engine->listens ? engine->topology.iface_count - 1 : 0;
+}
+
+json_t *report_engine(struct survey *survey, bool verbose)
+{
+	const struct weft_engine *engine = survey->engine;
+	json_t *nids = json_array();
+
+	(void)verbose;
+	for (uint32_t i = 0; i < nid_count(engine); i++)
+		nids = with_item(nids, json_string(NID_TEXT(engine->topology.ifaces[i]->self.nid)));
+	return json_pack("{so* ss si so}", "program", json_string(program_invocation_short_name),
+	                 "version", weft_version(), "workers", engine->worker_count, "nids", nids);
+}
+
+static json_t *tunables_of(struct weft_engine *engine, const struct iface *iface)
+{
+	const struct link_end end = net_end(engine, iface);
+	json_t *tunables = json_pack("{si}", "peer_timeout_ms", engine->opts.peer_timeout_ms);
+
+	if (end.encoding != ENCODING_SOCK)
+		tunables = with_field(tunables, "peer_credits", json_integer(end.best.depth));
+	if (nid_is_on_network(iface->self.nid))
+		tunables =
+			with_field(tunables, "port",
+		                   json_integer(net_device_config(engine, iface->self).inet.port));
+	return tunables;
+}
+
+static json_t *describe_iface(struct weft_engine *engine, const struct iface *iface, bool verbose)
+{
+	struct inet_interface found = {.running = true};
+	const bool lost = iface->listens && nid_is_on_network(iface->self.nid) &&
+	                  !engine->environment.driver &&
+	                  (inet_find_interface(inet_address_of(iface->self.nid), &found) != 0 ||
+	                   !found.running);
+	json_t *item = json_pack("{ss ss}", "nid", NID_TEXT(iface->self.nid), "status",
+	                         rail_state_name(lost            ? RAIL_DOWN
+	                                         : iface->paused ? RAIL_QUIESCED
+	                                                         : RAIL_UP));
+
+	if (found.name[0])
+		item = with_field(item, "interfaces",
+		                  json_pack("{so*}", "0", json_string(found.name)));
+	if (!verbose)
+		return item;
+	item = with_field(item, "listens", json_boolean(iface->listens));
+	return with_field(item, "tunables", tunables_of(engine, iface));
+}
+
+static uint32_t net_at(const struct topology *topology, uint32_t index)
+{
+	return nid_net(topology->ifaces[index]->self.nid);
+}
+
+json_t *report_nets(struct survey *survey, bool verbose)
+{
+	const struct topology *topology = &survey->engine->topology;
+	json_t *nets = json_array();
+	uint32_t listed = 0;
+
+	for (uint32_t first = 0; first < topology->iface_count; first++) {
+		json_t *ifaces;
+
+		if (listed >> first & 1)
+			continue;
+		ifaces = json_array();
+		for (uint32_t i = first; i < topology->iface_count; i++) {
+			if (net_at(topology, i) != net_at(topology, first))
+				continue;
+			ifaces = with_item(ifaces, describe_iface(survey->engine,
+			                                          topology->ifaces[i], verbose));
+			listed |= 1U << i;
+		}
+		nets = with_item(nets,
+		                 json_pack("{ss so}", "net type", NET_TEXT(net_at(topology, first)),
+		                           "local NI(s)", ifaces));
+	}
+	return nets;
+}
+
+json_t *report_routes(struct survey *survey, bool verbose)
+{
+	const struct topology *topology = &survey->engine->topology;
+	enum rail_state states[WEFT_MAX_ROUTES] = {0};
+	json_t *routes = json_array();
+
+	(void)verbose;
+	for (size_t i = 0; i < survey->count; i++) {
+		const struct route_row *row = &survey->rows[i].route;
+		const int index = topology_find_route(topology, &row->route);
+
+		if (index >= 0)
+			states[index] = MAX_OF(states[index], row->state);
+	}
+	for (uint32_t i = 0; i < topology->route_count; i++) {
+		const struct weft_route *route = &topology->routes[i];
+
+		routes = with_item(routes, json_pack("{ss ss sI ss}", "net", NET_TEXT(route->net),
+		                                     "gateway", NID_TEXT(route->gateway),
+		                                     "priority", (json_int_t)route->priority,
+		                                     "state", rail_state_name(states[i])));
+	}
+	return routes;
+}
+
+static json_t *describe_fault(const struct fault *fault)
+{
+	const struct fault_rule *rule = &fault->rule;
+	json_t *item =
+		json_pack("{si ss ss* ss* ss* sI}", "id", fault->id, "action",
+	                  fault_action_names[rule->action], "source",
+	                  rule->source.value ? NID_TEXT(rule->source) : NULL, "dest",
+	                  rule->destination.value ? NID_TEXT(rule->destination) : NULL, "message",
+	                  rule->type == FAULT_ANY ? NULL : message_names[rule->type], "rate",
+	                  (json_int_t)rule->rate);
+
+	if (rule->portal != FAULT_ANY)
+		item = with_field(item, "portal", json_integer(rule->portal));
+	if (rule->most)
+		item = with_field(item, "count", json_integer(rule->most));
+	if (rule->delay_ms)
+		item = with_field(item, "latency_ms", json_integer(rule->delay_ms));
+	item = with_field(item, "matched", json_integer((json_int_t)fault->matched));
+	return with_field(item, "hit", json_integer((json_int_t)fault_hits(fault)));
+}
+
+json_t *report_faults(struct survey *survey, bool verbose)
+{
+	const struct topology *topology = &survey->engine->topology;
+	json_t *rules = json_array();
+
+	(void)verbose;
+	for (uint32_t i = 0; i < topology->fault_count; i++)
+		rules = with_item(rules, describe_fault(topology->faults[i]));
+	return rules;
+}
+
+/* A file that leaves the defaults out follows them from release to release. */
+json_t *report_export(struct survey *survey, bool verbose)
+{
+	const struct weft_engine *engine = survey->engine;
+	struct weft_engine_opts opts = verbose ? engine->opts : engine->given;
+	struct weft_nid nids[WEFT_MAX_NIDS];
+	struct weft_error error;
+	json_t *answer;
+	char *text;
+
+	opts.size = sizeof(opts);
+	opts.nid_count = nid_count(engine);
+	for (uint32_t i = 0; i < opts.nid_count; i++)
+		nids[i] = engine->topology.ifaces[i]->self.nid;
+	opts.nids = nids;
+	opts.routes = engine->topology.routes;
+	opts.route_count = engine->topology.route_count;
+	opts.peers = engine->roster.peers;
+	opts.peer_count = engine->roster.count;
+	opts.runtime_dir = engine->runtime_dir;
+	if (weft_config_format(&opts, &text, &error) != 0)
+		return json_pack("{ss}", "error", error.text);
+	answer = json_string(text);
+	free(text);
+	return answer;
+}

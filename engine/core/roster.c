@@ -1,0 +1,161 @@
+#include "engine/core/roster.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/core/engine.h"
+
+struct weft_peer *roster_find(const struct roster *roster, struct weft_nid primary)
+{
+	for (uint32_t i = 0; i < roster->count; i++)
+		if (roster->peers[i].nids[0].value == primary.value)
+			return &roster->peers[i];
+	return NULL;
+}
+
+/* WEFT_MAX_RAILS if it is not there. */
+static uint32_t place_of(const struct weft_peer *peer, struct weft_nid nid)
+{
+	uint32_t place = 0;
+
+	while (place < WEFT_MAX_RAILS && peer->nids[place].value != nid.value)
+		place++;
+	return place;
+}
+
+static int check_given(const struct weft_peer *given, struct weft_error *error)
+{
+	const uint32_t count = peer_nid_count(given);
+
+	for (uint32_t i = 0; i < WEFT_MAX_RAILS; i++) {
+		const struct weft_nid nid = given->nids[i];
+
+		if (!count || (i >= count && nid.value))
+			return FAIL(
+				error, -EINVAL,
+				"a peer has a zero NID before its last; list them from the start");
+		if (i < count && nid_type(nid) != NET_TCP && nid_type(nid) != NET_O2IB)
+			return FAIL(error, -EINVAL,
+			            "%s cannot be configured for a peer; give NIDs on tcp or o2ib",
+			            NID_TEXT(nid));
+	}
+	return 0;
+}
+
+static int add(struct roster *roster, const struct weft_peer *given, bool if_needed,
+               struct weft_error *error)
+{
+	struct weft_peer *peer = roster_find(roster, given->nids[0]);
+	bool grew = !peer;
+
+	if (!peer && roster->count == WEFT_MAX_PEERS)
+		return FAIL(error, -ENOSPC,
+		            "an engine has at most %u configured peers; delete some",
+		            WEFT_MAX_PEERS);
+	if (!peer) {
+		peer = &roster->peers[roster->count++];
+		*peer = (struct weft_peer){.nids = {given->nids[0]}};
+	}
+	for (uint32_t i = 1; i < peer_nid_count(given); i++) {
+		const uint32_t count = peer_nid_count(peer);
+
+		if (place_of(peer, given->nids[i]) < count)
+			continue;
+		if (count == WEFT_MAX_RAILS)
+			return FAIL(error, -ENOSPC, "peer %s has %u NIDs, the most; delete one",
+			            NID_TEXT(peer->nids[0]), WEFT_MAX_RAILS);
+		peer->nids[count] = given->nids[i];
+		grew = true;
+	}
+	return grew || if_needed
+	               ? 0
+	               : FAIL(error, -EEXIST, "peer %s is configured like that already; leave it",
+	                      NID_TEXT(peer->nids[0]));
+}
+
+static int delete (struct roster *roster, const struct weft_peer *given, bool if_needed,
+                   struct weft_error *error)
+{
+	struct weft_peer *peer = roster_find(roster, given->nids[0]);
+
+	if (!peer)
+		return if_needed ? 0
+		                 : FAIL(error, -ENOENT,
+		                        "%s is not the primary NID of a configured peer; see "
+		                        "weftctl peer show",
+		                        NID_TEXT(given->nids[0]));
+	for (uint32_t i = 1; i < peer_nid_count(given); i++) {
+		uint32_t place = place_of(peer, given->nids[i]);
+
+		if (place == WEFT_MAX_RAILS && !if_needed)
+			return FAIL(error, -ENOENT, "peer %s has no NID %s; see weftctl peer show",
+			            NID_TEXT(peer->nids[0]), NID_TEXT(given->nids[i]));
+		if (place == 0 || place == WEFT_MAX_RAILS)
+			continue;
+		for (; place + 1 < WEFT_MAX_RAILS; place++)
+			peer->nids[place] = peer->nids[place + 1];
+		peer->nids[place].value = 0;
+	}
+	if (peer_nid_count(given) == 1) {
+		roster->count--;
+		memmove(peer, peer + 1,
+		        (size_t)(roster->peers + roster->count - peer) * sizeof(*peer));
+	}
+	return 0;
+}
+
+int roster_edit(const struct roster *roster, const struct weft_change *change,
+                struct roster *edited, struct weft_error *error)
+{
+	int status = 0;
+
+	edited->count = roster->count;
+	edited->peers = calloc(roster->count + change->peer_count + 1, sizeof(*edited->peers));
+	if (!edited->peers)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	for (uint32_t i = 0; i < roster->count; i++)
+		edited->peers[i] = roster->peers[i];
+	for (uint32_t i = 0; i < change->peer_count && !status; i++) {
+		status = check_given(&change->peers[i], error);
+		if (!status)
+			status = (change->flags & WEFT_CHANGE_DELETE ? delete : add)(
+				edited, &change->peers[i], change->flags & WEFT_CHANGE_IF_NEEDED,
+				error);
+	}
+	return status;
+}
+
+static int compare_nids(const void *a, const void *b)
+{
+	const struct weft_nid *one = a;
+	const struct weft_nid *other = b;
+
+	return (one->value > other->value) - (one->value < other->value);
+}
+
+int roster_check(const struct roster *roster, const struct topology *topology,
+                 struct weft_error *error)
+{
+	struct weft_nid *all = calloc(roster->count + 1, sizeof(*roster->peers));
+	size_t count = 0;
+	int status = 0;
+
+	if (!all)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	for (uint32_t i = 0; i < roster->count; i++)
+		for (uint32_t j = 0; j < peer_nid_count(&roster->peers[i]); j++)
+			all[count++] = roster->peers[i].nids[j];
+	qsort(all, count, sizeof(*all), compare_nids);
+	for (size_t i = 0; i < count && !status; i++) {
+		if (topology_find(topology, all[i]))
+			status = FAIL(error, -EINVAL,
+			              "%s would be both this engine's and a peer's; give it to one",
+			              NID_TEXT(all[i]));
+		else if (i && all[i].value == all[i - 1].value)
+			status =
+				FAIL(error, -EINVAL, "%s would belong to two peers; give it to one",
+			             NID_TEXT(all[i]));
+	}
+	free(all);
+	return status;
+}
