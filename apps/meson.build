@@ -38,8 +38,19 @@ subdir('nbd')
 subdir('nfs')
 
 # A meson.build in weftctl/ would put a folder where the program goes.
-weftctl_sources = files('weftctl/main.c', 'weftctl/output.c', 'weftctl/ping.c')
-weftctl_libraries = []
+weftctl_sources = files(
+  'weftctl/change.c',
+  'weftctl/engine.c',
+  'weftctl/fault.c',
+  'weftctl/file.c',
+  'weftctl/main.c',
+  'weftctl/names.c',
+  'weftctl/output.c',
+  'weftctl/ping.c',
+  'weftctl/show.c',
+  'weftctl/top.c',
+)
+weftctl_libraries = [dependency('yaml-0.1'), cc.find_library('m')]
 
 installed = {
   'install': true,

@@ -109,7 +109,7 @@ static int inquire(const struct command *command, bool discovers, json_t **answe
 {
 	struct inquiry inquiry = {
 		.command = command,
-		.target = {.nid = cli_nid(command->operands[0]), .pid = WEFT_PID_LISTENER},
+		.target = {.nid = cli_nid(command->operand), .pid = WEFT_PID_LISTENER},
 		.node.size = sizeof(inquiry.node),
 	};
 	struct weft_engine_opts opts = fabric_engine_opts(&command->fabric);

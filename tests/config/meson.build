@@ -3,7 +3,7 @@ foreach name : ['estimate', 'lustre', 'read', 'refuse', 'round_trip']
   test('config-' + name, program, workdir: meson.project_source_root(), suite: 'config', timeout: 120)
 endforeach
 
-foreach name : ['daemon']
+foreach name : ['daemon', 'doctor']
   test(
     'config-' + name,
     find_program('python3'),

@@ -1,0 +1,56 @@
+#include "weftctl/names.h"
+
+#include "common/network.h"
+#include "common/text.h"
+
+struct weft_nid cli_network(const char *text)
+{
+	static const char *const zeros[] = {"0.0.0.0", "0"};
+	struct weft_error on_it;
+	struct weft_nid nid;
+
+	for (size_t i = 0; i < ARRAY_SIZE(zeros); i++) {
+		explain(&on_it, 0, "%s@%s", zeros[i], text);
+		if (weft_nid_parse(on_it.text, &nid, NULL) == 0)
+			return nid;
+	}
+	usage_error("--net '%s' is no network; use tcp, o2ib or shm, like tcp1", text);
+}
+
+json_t *nid_json(struct weft_nid nid)
+{
+	char text[WEFT_NID_TEXT];
+
+	return json_string(weft_nid_format(nid, text));
+}
+
+json_t *nids_json(const struct weft_nid *nids, uint32_t count)
+{
+	json_t *const list = json_array();
+
+	for (uint32_t i = 0; i < count; i++) {
+		if (json_array_append_new(list, nid_json(nids[i])) != 0) {
+			json_decref(list);
+			return NULL;
+		}
+	}
+	return list;
+}
+
+json_t *route_json(const struct weft_route *route)
+{
+	char net[WEFT_NID_TEXT];
+	char gateway[WEFT_NID_TEXT];
+
+	return json_sprintf("%s=%s:%u",
+	                    network_name((struct weft_nid){(uint64_t)route->net << 32}, net),
+	                    weft_nid_format(route->gateway, gateway), route->priority);
+}
+
+struct weft_nid nid_in(const json_t *object, const char *key)
+{
+	struct weft_nid nid = {0};
+
+	(void)weft_nid_parse(json_string_value(json_object_get(object, key)), &nid, NULL);
+	return nid;
+}

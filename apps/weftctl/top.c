@@ -1,0 +1,254 @@
+/* top: what the counters have gained from one reading to the next. */
+#include "common/text.h"
+#include "weftctl/engine.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NS_PER_S     1000000000U
+#define MOST_PEERS   20U /* in the table */
+#define MOST_SAMPLES 1000000U
+#define CLEAR_SCREEN "\033[H\033[J"
+
+static const struct {
+	const char *counter;
+	const char *rate;
+	const char *heading;
+	const char *unit;
+} columns[] = {
+	{"messages_sent", "messages_sent_per_s", "SENT", "/s"},
+	{"messages_received", "messages_received_per_s", "RECEIVED", "/s"},
+	{"bytes_sent", "bytes_sent_per_s", "OUT", "B/s"},
+	{"bytes_received", "bytes_received_per_s", "IN", "B/s"},
+	{"credit_stalls", "credit_stalls_per_s", "CREDIT STALLS", "/s"},
+	{"buffer_stalls", "buffer_stalls_per_s", "BUFFER STALLS", "/s"}, /* of workers alone */
+};
+
+struct reading {
+	json_t *stats;
+	json_t *peers; /* by name, each its counters */
+	double at_s;
+};
+
+static double figure(const json_t *object, const char *key)
+{
+	return json_number_value(json_object_get(object, key));
+}
+
+/* A worker that is not polled is shown as such. */
+static int ask(const struct engine *engine, const char *what, json_t **answer,
+               struct weft_error *error)
+{
+	const int status = engine_ask(engine, json_pack("{ss sb}", "ask", what, "verbose", true),
+	                              answer, error);
+
+	return *answer != NULL ? EXIT_SUCCESS : status;
+}
+
+static int take_reading(const struct engine *engine, struct reading *reading,
+                        struct weft_error *error)
+{
+	json_t *peers = NULL;
+	struct timespec now;
+	int status;
+
+	*reading = (struct reading){.peers = json_object()};
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	reading->at_s = (double)now.tv_sec + (double)now.tv_nsec / NS_PER_S;
+	status = ask(engine, "stats", &reading->stats, error);
+	if (status == EXIT_SUCCESS)
+		status = ask(engine, "peers", &peers, error);
+	for (size_t i = 0; i < json_array_size(peers); i++) {
+		const json_t *const peer = json_array_get(peers, i);
+
+		json_object_set(reading->peers,
+		                json_string_value(json_object_get(peer, "primary nid")),
+		                json_object_get(peer, "statistics"));
+	}
+	json_decref(peers);
+	return status;
+}
+
+static void free_reading(const struct reading *reading)
+{
+	json_decref(reading->stats);
+	json_decref(reading->peers);
+}
+
+/* ---- A sample ---- */
+
+/* A peer that was forgotten in between has started from zero. */
+static double gain(const json_t *before, const json_t *after, const char *counter)
+{
+	const double difference = figure(after, counter) - figure(before, counter);
+
+	return difference < 0 ? figure(after, counter) : difference;
+}
+
+static json_t *with_rates(json_t *line, const json_t *before, const json_t *after, double seconds)
+{
+	json_object_set(line, "ops", json_object_get(after, "ops"));
+	for (size_t i = 0; i < ARRAY_SIZE(columns); i++)
+		if (json_object_get(after, columns[i].counter) != NULL)
+			json_object_set_new(
+				line, columns[i].rate,
+				json_integer(llround(gain(before, after, columns[i].counter) /
+			                             seconds)));
+	return line;
+}
+
+static json_t *sample_workers(const json_t *before, const json_t *after, double seconds)
+{
+	json_t *const lines = json_array();
+
+	for (size_t i = 0; i < json_array_size(after); i++) {
+		const json_t *const then = json_array_get(before, i);
+		const json_t *const now = json_array_get(after, i);
+		const double busy = gain(then, now, "busy_ns");
+		const double all = busy + gain(then, now, "idle_ns");
+
+		json_array_append_new(
+			lines, with_rates(json_pack("{si sO sI}", "worker", (int)i, "polled",
+		                                    json_object_get(now, "polled"), "busy_percent",
+		                                    all > 0 ? llround(100 * busy / all) : 0),
+		                          then, now, seconds));
+	}
+	return lines;
+}
+
+static double traffic_of(const json_t *line)
+{
+	return figure(line, "messages_sent_per_s") + figure(line, "messages_received_per_s");
+}
+
+/* The busiest is first. */
+static json_t *sample_peers(const json_t *before, json_t *after, double seconds)
+{
+	json_t *const lines = json_array();
+	const char *name;
+	json_t *now;
+
+	json_object_foreach(after, name, now)
+	{
+		json_t *const line = with_rates(json_pack("{ss}", "peer", name),
+		                                json_object_get(before, name), now, seconds);
+		size_t place = json_array_size(lines);
+
+		while (place > 0 && traffic_of(json_array_get(lines, place - 1)) < traffic_of(line))
+			place--;
+		json_array_insert_new(lines, place, line);
+	}
+	return lines;
+}
+
+static json_t *sample_of(const struct reading *before, const struct reading *after)
+{
+	const double seconds = after->at_s - before->at_s;
+
+	return json_pack("{sI so so}", "interval_ms", llround(1000 * seconds), "workers",
+	                 sample_workers(json_object_get(before->stats, "workers"),
+	                                json_object_get(after->stats, "workers"), seconds),
+	                 "peers", sample_peers(before->peers, after->peers, seconds));
+}
+
+/* ---- The table ---- */
+
+static void print_headings(size_t count)
+{
+	printf(" %6s", "OPS");
+	for (size_t i = 0; i < count; i++)
+		printf(" %*s", (int)fmax(10, (double)strlen(columns[i].heading)),
+		       columns[i].heading);
+	putchar('\n');
+}
+
+static void print_rates(const json_t *line, size_t count)
+{
+	char text[QUANTITY_TEXT];
+
+	printf(" %6.0f", figure(line, "ops"));
+	for (size_t i = 0; i < count; i++)
+		printf(" %*s", (int)fmax(10, (double)strlen(columns[i].heading)),
+		       format_decimal(figure(line, columns[i].rate), columns[i].unit, text));
+	putchar('\n');
+}
+
+static void print_sample(const json_t *sample)
+{
+	const json_t *const workers = json_object_get(sample, "workers");
+	const json_t *const peers = json_object_get(sample, "peers");
+
+	printf("%s%-6s %10s", isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "", "WORKER", "BUSY");
+	print_headings(ARRAY_SIZE(columns));
+	for (size_t i = 0; i < json_array_size(workers); i++) {
+		const json_t *const line = json_array_get(workers, i);
+
+		if (json_is_true(json_object_get(line, "polled")))
+			printf("%-6zu %9.0f%%", i, figure(line, "busy_percent"));
+		else
+			printf("%-6zu %10s", i, "not polled");
+		print_rates(line, ARRAY_SIZE(columns));
+	}
+	printf("\n%-31s", "PEER");
+	print_headings(ARRAY_SIZE(columns) - 1);
+	for (size_t i = 0; i < json_array_size(peers) && i < MOST_PEERS; i++) {
+		printf("%-31s",
+		       json_string_value(json_object_get(json_array_get(peers, i), "peer")));
+		print_rates(json_array_get(peers, i), ARRAY_SIZE(columns) - 1);
+	}
+	if (json_array_size(peers) > MOST_PEERS)
+		printf("and %zu less busy ones\n", json_array_size(peers) - MOST_PEERS);
+	putchar('\n');
+}
+
+/* With @p samples they are kept there, and else printed. A zero @p count is no limit. */
+static int watch(const struct engine *engine, uint64_t interval_ns, uint64_t count, json_t *samples,
+                 struct weft_error *error)
+{
+	const struct timespec pause = {(time_t)(interval_ns / NS_PER_S),
+	                               (long)(interval_ns % NS_PER_S)};
+	struct reading before;
+	int status = take_reading(engine, &before, error);
+
+	for (uint64_t i = 0;
+	     status == EXIT_SUCCESS && (count == 0 || i < count) && fflush(stdout) == 0; i++) {
+		struct reading after;
+		json_t *sample;
+
+		nanosleep(&pause, NULL);
+		status = take_reading(engine, &after, error);
+		sample = status == EXIT_SUCCESS ? sample_of(&before, &after) : NULL;
+		if (sample != NULL && samples != NULL)
+			json_array_append(samples, sample);
+		else if (sample != NULL)
+			print_sample(sample);
+		json_decref(sample);
+		free_reading(&before);
+		before = after;
+	}
+	free_reading(&before);
+	return status;
+}
+
+int verb_top(const struct command *command, json_t **answer, struct weft_error *error)
+{
+	const char *const *const flags = command->flags;
+	const bool as_json = flags[FLAG_JSON] != NULL;
+	const uint64_t interval_ns = flags[FLAG_INTERVAL] != NULL
+	                                     ? cli_time("--interval", flags[FLAG_INTERVAL])
+	                                     : NS_PER_S;
+	/* JSON is one value, which must end. */
+	const uint64_t count = flags[FLAG_COUNT] != NULL
+	                               ? cli_count("--count", flags[FLAG_COUNT], MOST_SAMPLES)
+	                               : as_json;
+	struct engine engine;
+	const int status = engine_find(command, &engine, error);
+
+	if (status != EXIT_SUCCESS)
+		return status;
+	*answer = as_json ? json_array() : json_null();
+	return watch(&engine, interval_ns, count, as_json ? *answer : NULL, error);
+}

@@ -1,0 +1,363 @@
+/* Nets, routes and peers that come and go under traffic, each transfer of which is checked. */
+#include <stdlib.h>
+
+#include "tests/admin/support.h"
+
+#define A2     "192.0.2.11@o2ib"
+#define R_NEAR "192.0.2.3@o2ib"
+#define R_FAR  "198.51.100.3@o2ib1"
+#define S_NEAR "192.0.2.4@o2ib"
+#define S_FAR  "198.51.100.4@o2ib1"
+#define BY_R   "o2ib1=" R_NEAR
+#define BY_S   "o2ib1=" S_NEAR
+
+#define DEPTH      6U
+#define BUSY_STEPS 40U /* of a change, in which traffic never pauses */
+
+#define NODE(number, ...)   START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
+#define ROUTER(number, ...) NODE(number, __VA_ARGS__, .opts.flags = WEFT_ENGINE_ROUTER)
+
+static struct ledger there;
+static struct ledger back;
+
+static void keep_busy(uint64_t ns)
+{
+	ledger_fill(&there, DEPTH);
+	if (back.from)
+		ledger_fill(&back, DEPTH);
+	world_step(ns);
+}
+
+static void change_under_traffic(const struct node *node, uint32_t flags, const char *words)
+{
+	for (uint32_t steps = sim_below(&world.random, BUSY_STEPS); steps; steps--)
+		keep_busy(10 * NS_PER_US);
+	assert_int_equal(change_start(node, flags, words), 0);
+	for (uint32_t steps = 0; steps < BUSY_STEPS || is_changing(node); steps++) {
+		assert_in_range(steps, 0, WORLD_MAX_STEPS);
+		keep_busy(steps < BUSY_STEPS ? 10 * NS_PER_US : NS_PER_MS);
+	}
+}
+
+static void assert_nothing_lost(struct ledger *ledger)
+{
+	const uint32_t count = ledger->count;
+
+	assert_int_equal(ledger_close(ledger).delivered, count);
+}
+
+static void change_losing_nothing(const struct node *node, uint32_t flags, const char *words)
+{
+	change_under_traffic(node, flags, words);
+	assert_nothing_lost(&there);
+	assert_nothing_lost(&back);
+}
+
+static void open_both_ways(struct node *a, const char *at_a, struct node *b, const char *at_b)
+{
+	ledger_open(&there, a, b, at_b);
+	ledger_open(&back, b, a, at_a);
+}
+
+static void open_one_way(struct node *a, struct node *b, const char *at_b)
+{
+	ledger_open(&there, a, b, at_b);
+	back = (struct ledger){0};
+}
+
+/* The first round dials what is new. */
+static void assert_carries(struct ledger *ledger, const char *nid)
+{
+	uint64_t before;
+
+	ledger_assert_clean(ledger, 12);
+	before = sends_of(nid);
+	ledger_assert_clean(ledger, 24);
+	assert_in_range(sends_of(nid) - before, 6, 500);
+}
+
+static uint32_t rails_known(const struct node *node, const char *nid)
+{
+	struct weft_node known = {.size = sizeof(known)};
+
+	world_settle();
+	return weft_peer_info(node_worker(node, 0), (struct weft_process){.nid = nid_of(nid)},
+	                      &known)
+	               ? 0
+	               : known.rail_count;
+}
+
+static void a_net_comes_and_goes_and_nothing_is_lost(void **state)
+{
+	struct node *a = NODE(1, A0, .opts.workers = 1 + sim_below(&world.random, 3));
+	struct node *b = NODE(2, B0 " " B1, .opts.workers = 1 + sim_below(&world.random, 2),
+	                      .opts.queue_depth = 2);
+
+	(void)state;
+	open_both_ways(a, A0, b, B0);
+	for (uint32_t round = 1; round <= 2; round++) {
+		change_losing_nothing(a, ADD, A1);
+		assert_int_equal(rails_known(b, A0), 2);
+		assert_carries(&there, A1);
+		assert_carries(&back, A1);
+		change_losing_nothing(a, DELETE, A1);
+		assert_int_equal(rails_known(b, A0), 1);
+		assert_int_equal(a->events[WEFT_EVENT_NET_CHANGED],
+		                 2 * round * a->config.opts.workers);
+	}
+	assert_int_equal(a->last[WEFT_EVENT_NET_CHANGED].peer.nid.value, nid_of(A1).value);
+	assert_int_equal(b->events[WEFT_EVENT_PEER_RESTARTED], 0);
+	assert_true(node_sees_up(b, nid_of(A0)) && !node_sees_up(b, nid_of(A1)));
+	world_assert_idle();
+}
+
+static void so_do_shared_memory_and_a_second_nid_on_one_net(void **state)
+{
+	struct node *a = NODE(1, A0, .opts.workers = 2);
+	struct node *b = NODE(2, B0 " 2@shm");
+
+	(void)state;
+	open_both_ways(a, A0, b, B0);
+	change_losing_nothing(a, ADD, "1@shm");
+	assert_carries(&back, "1@shm");
+	change_losing_nothing(a, DELETE, "1@shm");
+	change_losing_nothing(a, ADD, A2);
+	assert_carries(&back, A2);
+	change_losing_nothing(a, DELETE, A2);
+	world_assert_idle();
+}
+
+static void the_primary_nid_can_go_too(void **state)
+{
+	struct node *a = NODE(1, A0 " " A2);
+	struct node *b = NODE(2, B0);
+
+	(void)state;
+	open_both_ways(a, A2, b, B0);
+	change_losing_nothing(a, DELETE, A0);
+	a->self.nid = nid_of(A2);
+	ledger_assert_clean(&there, 4);
+	assert_true(node_sees_up(b, nid_of(A2)) && !node_sees_up(b, nid_of(A0)));
+}
+
+static void what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent(void **state)
+{
+	struct node *a = START_NODE(1, .nids = A0 " " A1);
+	struct node *b = START_NODE(2, .nids = B1);
+	struct tally tally;
+
+	(void)state;
+	open_one_way(b, a, A1);
+	ledger_assert_clean(&there, 1);
+	change_under_traffic(a, DELETE, A1);
+	tally = ledger_close(&there);
+	assert_int_equal(tally.doubtful, 0);
+	assert_true(tally.delivered && tally.never_sent);
+	exchange_fails(SEND_TO(a, nid_of(B1), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
+}
+
+static void long_transfers_finish_on_the_net_that_is_deleted(void **state)
+{
+	struct node *a = START_NODE(1, .nids = A0 " " A1);
+	struct node *b = START_NODE(2, .nids = B1);
+	const struct shape shape = {.length = 5 * WEFT_MAX_MESSAGE};
+	const bool by_the_peer = sim_chance(&world.random, 50);
+	struct exchange exchange;
+
+	(void)state;
+	warm_up(a, b);
+	exchange = by_the_peer ? exchange_start_by(b, a, nid_of(A1), shape)
+	                       : exchange_start(a, b, shape);
+	change(a, DELETE, A1);
+	exchange_succeeds(exchange);
+}
+
+static void a_frozen_peer_holds_a_deletion_up_for_a_while_only(void **state)
+{
+	struct node *a = START_NODE(1, .nids = A0 " " A1);
+	struct node *b = START_NODE(2, .nids = B1);
+	struct exchange stuck;
+
+	(void)state;
+	warm_up(a, b);
+	b->frozen = true;
+	stuck = SEND_TO(a, b->self.nid, .length = LONG);
+	assert_int_equal(change_start(a, DELETE, A1), 0);
+	world_pass_ms(WORLD_TIMEOUT_MS / 2);
+	assert_int_equal(change_start(a, ADD, A2), -EBUSY);
+	world_pass_ms(WORLD_TIMEOUT_MS / 2 + 50);
+	assert_false(is_changing(a));
+	assert_true(stuck.op->ended && stuck.op->last.delivery == WEFT_MAYBE_DELIVERED);
+	b->frozen = false;
+}
+
+static void routes_come_and_go_and_nothing_is_lost(void **state)
+{
+	struct node *near = NODE(1, A0, .opts.workers = 2);
+	struct node *far = NODE(2, B1);
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	(void)ROUTER(4, S_NEAR " " S_FAR);
+	open_one_way(near, far, B1);
+	change(near, ADD, BY_R);
+	change_losing_nothing(near, ADD, BY_S);
+	assert_carries(&there, S_FAR);
+	change_losing_nothing(near, DELETE, BY_R);
+
+	const uint64_t forwarded = node_stats(&world.nodes[3]).forwarded;
+
+	ledger_assert_clean(&there, 12);
+	assert_int_equal(node_stats(&world.nodes[3]).forwarded, forwarded);
+	change(near, DELETE, BY_S);
+	exchange_fails(SEND_TO(near, nid_of(B1), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
+	/* What was behind a router becomes a neighbour. */
+	change(near, ADD, A1);
+	assert_carries(&there, A1);
+}
+
+static void a_router_gains_and_loses_a_net_while_it_forwards(void **state)
+{
+	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.workers = 2);
+
+	(void)state;
+	open_one_way(NODE(1, A0, .routes = BY_R), NODE(2, B1), B1);
+	change_losing_nothing(router, ADD, S_FAR " 3@shm");
+	change_losing_nothing(router, DELETE, R_FAR " 3@shm");
+	assert_carries(&there, S_FAR);
+}
+
+static void a_configured_peer_is_one_without_discovery(void **state)
+{
+	const struct weft_peer peer = {{nid_of(A0), nid_of(A1)}};
+	struct node *a = START_NODE(1, .nids = A0 " " A1, .opts.workers = 2);
+	struct node *b =
+		START_NODE(2, .nids = B0 " " B1, .opts.peers = &peer, .opts.peer_count = 1);
+	const struct exchange exchange =
+		exchange_start_by(a, b, nid_of(B1), (struct shape){.length = SHORT});
+
+	(void)state;
+	exchange_succeeds(exchange);
+	assert_int_equal(exchange.entry->last.peer.nid.value, nid_of(A0).value);
+	open_both_ways(a, A0, b, B0);
+	change_losing_nothing(a, ADD, "[" B0 "," B1 "]");
+	assert_carries(&there, A1);
+	change_losing_nothing(a, DELETE, "[" B0 "," B1 "]");
+	assert_int_equal(rails_known(a, B0), 1);
+	/* The other side still lists the NID that goes. */
+	change_losing_nothing(a, DELETE, A1);
+	assert_int_equal(rails_known(b, A0), 2);
+}
+
+static void discovery_does_not_overrule_a_configured_peer(void **state)
+{
+	struct node *a = NODE(1, A0 " " A1);
+	struct node *b = NODE(2, B0 " " B1);
+
+	(void)state;
+	change(a, ADD, "[" B0 "]");
+	open_one_way(a, b, B0);
+	ledger_assert_clean(&there, 12);
+	exchange_succeeds(exchange_start_by(a, b, nid_of(B1), (struct shape){.length = SHORT}));
+	assert_int_equal(rails_known(a, B0), 1);
+	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of(B1)));
+}
+
+static void a_refused_change_changes_nothing(void **state)
+{
+	static const struct {
+		uint32_t flags;
+		const char *words;
+		int status;
+		const char *cause;
+	} cases[] = {
+		{ADD, A2 " " A0, -EEXIST, "already"},
+		{ADD, A2 " " B0, -EADDRINUSE, "has this NID"},
+		{ADD, A2 " 0@lo", -EINVAL, "takes no listener"},
+		{ADD, A2 " " A1, -EINVAL, "needs no route"},
+		{ADD, A2 " " BY_R, -EEXIST, "already"},
+		{ADD, A2 " tcp=192.0.2.9@tcp1", -EINVAL, "not a neighbour"},
+		{ADD, A2 " [" B0 "," A2 "]", -EINVAL, "both this engine's"},
+		{ADD, A2 " [" B0 "," B1 "] [" S_NEAR "," B1 "]", -EINVAL, "two peers"},
+		{ADD, A2 " [" B0 ",2@shm]", -EINVAL, "tcp or o2ib"},
+		{ADD, "2@shm 3@shm 4@shm 5@shm 6@shm 7@shm 8@shm", -ENOSPC, "at most 8"},
+		{DELETE, A0, -EINVAL, "not a neighbour"},
+		{DELETE, A0 " 1@shm " BY_R, -EINVAL, "last NID"},
+		{DELETE, "1@shm " A2, -ENOENT, "not a NID"},
+		{DELETE, "1@shm " BY_S, -ENOENT, "no route"},
+		{DELETE, "1@shm [" B0 "]", -ENOENT, "configured peer"},
+		{4, A2, -EINVAL, "unknown flag"},
+	};
+	struct node *a = NODE(1, A0 " 1@shm", .routes = BY_R);
+	struct node *b = NODE(2, B0);
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(change_start(a, cases[i].flags, cases[i].words), cases[i].status);
+		if (!strstr(refusal.text, cases[i].cause))
+			fail_msg("%s: %s", cases[i].words, refusal.text);
+		assert_false(is_changing(a));
+	}
+	exchange_fails(SEND_TO(b, nid_of(A2), .length = SHORT), -EHOSTUNREACH, WEFT_NEVER_SENT);
+	warm_up(b, a);
+	assert_int_equal(rails_known(b, A0), 2);
+	change(a, WEFT_CHANGE_IF_NEEDED, A0 " " BY_R);
+	change(a, DELETE | WEFT_CHANGE_IF_NEEDED, A2 " " BY_S " [" B0 "]");
+	assert_int_equal(a->events[WEFT_EVENT_NET_CHANGED], 0);
+}
+
+/* With connections that break, the books must still be right. Then the world ends in mid-change. */
+static void changes_at_random_on_both_sides_keep_the_books(void **state)
+{
+	static const char *const extras[2][4] = {{A1, A2, "1@shm", "[" B0 "," B1 "]"},
+	                                         {B1, S_NEAR, "2@shm", "[" A0 "]"}};
+	struct node *nodes[] = {NODE(1, A0, .opts.workers = 2), NODE(2, B0, .opts.workers = 3)};
+	uint32_t present[2] = {0};
+
+	(void)state;
+	open_both_ways(nodes[0], A0, nodes[1], B0);
+	for (uint32_t step = 0; step < 250; step++) {
+		const uint32_t side = sim_below(&world.random, 2);
+		const uint32_t extra = sim_below(&world.random, ARRAY_SIZE(extras[0]));
+
+		if (sim_chance(&world.random, 25) && !is_changing(nodes[side])) {
+			assert_int_equal(change_start(nodes[side], present[side] >> extra & 1,
+			                              extras[side][extra]),
+			                 0);
+			present[side] ^= 1U << extra;
+		}
+		if (sim_chance(&world.random, 2))
+			sim_break(world.fabric, nodes[side]->self.nid, 50);
+		keep_busy(sim_chance(&world.random, 70) ? 20 * NS_PER_US : 3 * NS_PER_MS);
+	}
+	assert_true(ledger_close(&there).delivered && ledger_close(&back).delivered);
+	UNTIL(!is_changing(nodes[0]) && !is_changing(nodes[1]));
+	ledger_assert_clean(&there, 12);
+	ledger_assert_clean(&back, 12);
+	world_assert_idle();
+	assert_int_equal(change_start(nodes[0], present[0] & 1, A1), 0);
+	for (uint32_t steps = sim_below(&world.random, 20); steps; steps--)
+		keep_busy(10 * NS_PER_US);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SCENARIO(a_net_comes_and_goes_and_nothing_is_lost),
+		SCENARIO(so_do_shared_memory_and_a_second_nid_on_one_net),
+		SCENARIO(the_primary_nid_can_go_too),
+		SCENARIO(what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent),
+		SCENARIO(long_transfers_finish_on_the_net_that_is_deleted),
+		SCENARIO(a_frozen_peer_holds_a_deletion_up_for_a_while_only),
+		SCENARIO(routes_come_and_go_and_nothing_is_lost),
+		SCENARIO(a_router_gains_and_loses_a_net_while_it_forwards),
+		SCENARIO(a_configured_peer_is_one_without_discovery),
+		SCENARIO(discovery_does_not_overrule_a_configured_peer),
+		SCENARIO(a_refused_change_changes_nothing),
+		SCENARIO(changes_at_random_on_both_sides_keep_the_books),
+	};
+	int failures = 0;
+
+	RUN_SCENARIOS(tests, ON_STRICT | ON_ABORTING, failures);
+	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
