@@ -1,6 +1,7 @@
 #include "nbd/gateway.h"
 
 #include "common/alarm.h"
+#include "common/gateways.h"
 #include "common/startup.h"
 #include "common/text.h"
 #include "nbd/connection.h"
@@ -44,13 +45,6 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 		wake_all(gateway);
 	else if (event->type == WEFT_EVENT_PEER_DOWN && event->peer.pid == WEFT_PID_LISTENER)
 		volume_doubt(&gateway->volume);
-}
-
-static void on_log(enum weft_log_level level, const char *line, void *arg)
-{
-	(void)arg;
-	if (level <= WEFT_LOG_WARNING)
-		say("%s", line);
 }
 
 static int watch(const struct gateway *gateway, int operation, int fd, uint32_t events, void *tag)
@@ -270,24 +264,6 @@ int gateway_run(struct gateway *gateway, struct weft_error *error)
 	              : 0;
 }
 
-static sigset_t own_signals(void)
-{
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGUSR1);
-	return signals;
-}
-
-void gateway_hold_signals(void)
-{
-	const sigset_t signals = own_signals();
-
-	pthread_sigmask(SIG_BLOCK, &signals, NULL);
-}
-
 /* Descriptors are given lowest first, so the latest says how many are in use. */
 static uint32_t room_for_clients(int latest_fd)
 {
@@ -302,10 +278,8 @@ static uint32_t room_for_clients(int latest_fd)
 
 static int open_epoll(struct gateway *gateway, struct weft_error *error)
 {
-	const sigset_t signals = own_signals();
-
 	gateway->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	gateway->signal_fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	gateway->signal_fd = gateway_open_signals();
 	if (gateway->epoll_fd < 0 || gateway->signal_fd < 0 ||
 	    watch(gateway, EPOLL_CTL_ADD, gateway->signal_fd, EPOLLIN, &gateway->signal_fd) < 0 ||
 	    watch(gateway, EPOLL_CTL_ADD, gateway->listener.fd, EPOLLIN, &gateway->listener) < 0 ||
@@ -328,7 +302,7 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 	opts.pool_max_bytes = POOL_MAX_BYTES;
 	opts.on_event = on_event;
 	opts.event_arg = gateway;
-	opts.on_log = on_log;
+	opts.on_log = gateway_log;
 	int rc = listener_open(&gateway->listener, &options->listen, error);
 
 	if (rc == 0)

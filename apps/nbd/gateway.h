@@ -33,9 +33,6 @@ struct gateway {
 	struct io last_flush;
 };
 
-/** Keep the signals that it answers pending, for this thread and those it starts. */
-void gateway_hold_signals(void);
-
 /** Close it even if this fails. */
 int gateway_open(struct gateway *gateway, const struct options *options, struct weft_error *error);
 

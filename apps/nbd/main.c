@@ -1,10 +1,10 @@
 /* weft-nbd: a gateway from NBD clients to an export of a weftd. */
+#include "common/gateways.h"
 #include "common/startup.h"
 #include "common/text.h"
 #include "nbd/gateway.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -42,8 +42,6 @@ int main(int argc, char **argv)
 	struct weft_error error;
 
 	options_parse(&options, argc, argv);
-	/* Losing the reader of its log is no reason to drop the clients. */
-	signal(SIGPIPE, SIG_IGN);
 	gateway_hold_signals();
 	int status = startup_eal(options.eal, &error);
 

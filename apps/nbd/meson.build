@@ -2,7 +2,6 @@ nbd_sources = files(
   'connection.c',
   'gateway.c',
   'handshake.c',
-  'listener.c',
   'main.c',
   'options.c',
   'piece.c',

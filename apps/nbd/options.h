@@ -3,7 +3,7 @@
 #define APPS_NBD_OPTIONS_H
 
 #include "common/fabric.h"
-#include "nbd/listener.h"
+#include "common/listener.h"
 
 struct options {
 	struct eal_args eal;

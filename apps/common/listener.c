@@ -1,4 +1,4 @@
-#include "nbd/listener.h"
+#include "common/listener.h"
 
 #include "common/cli.h"
 #include "common/text.h"
@@ -48,7 +48,7 @@ void address_parse(struct address *address, const char *text)
 	address->port = (uint16_t)cli_range("the port of --listen", colon + 1, 0, UINT16_MAX);
 }
 
-static void set_option(int fd, int level, int name, int value)
+void socket_set(int fd, int level, int name, int value)
 {
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
@@ -61,7 +61,7 @@ static int listen_at(const struct sockaddr *where, socklen_t length)
 	if (fd < 0)
 		return -errno;
 	if (where->sa_family != AF_UNIX)
-		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+		socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	/* Whoever can connect has the disk. The mode that is set before bind() is the file's. */
 	if ((where->sa_family != AF_UNIX || fchmod(fd, S_IRUSR | S_IWUSR) == 0) &&
 	    bind(fd, where, length) == 0 && listen(fd, SOMAXCONN) == 0)
@@ -181,10 +181,10 @@ int listener_accept(const struct listener *listener)
 	if (fd < 0)
 		return -errno;
 	if (listener->address->path != NULL) {
-		set_option(fd, SOL_SOCKET, SO_SNDBUF, UNIX_SEND_BUFFER);
+		socket_set(fd, SOL_SOCKET, SO_SNDBUF, UNIX_SEND_BUFFER);
 	} else {
-		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-		set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+		socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+		socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	}
 	return fd;
 }

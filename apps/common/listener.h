@@ -1,6 +1,6 @@
-/* The socket that NBD clients connect to. */
-#ifndef APPS_NBD_LISTENER_H
-#define APPS_NBD_LISTENER_H
+/* The socket that a gateway's clients connect to. */
+#ifndef APPS_COMMON_LISTENER_H
+#define APPS_COMMON_LISTENER_H
 
 #include <netdb.h>
 #include <stdint.h>
@@ -32,5 +32,8 @@ int listener_accept(const struct listener *listener);
 
 /** May be repeated. */
 void listener_close(struct listener *listener);
+
+/** For an integer option that the socket can do without. */
+void socket_set(int fd, int level, int name, int value);
 
 #endif
