@@ -1,12 +1,60 @@
 /* weft-nfs: a gateway between NFS over RDMA and NFS over TCP. */
-#include "common/cli.h"
-#include "common/text.h"
+#include "common/gateways.h"
+#include "common/startup.h"
+#include "nfs/dial.h"
+#include "nfs/gateway.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+static void announce(const struct gateway *gateway)
+{
+	const struct options *const options = gateway->options;
+	const bool listens_on_tcp = options->listen.scheme == SCHEME_TCP;
+	struct weft_info info = {.size = sizeof(info)};
+
+	weft_engine_info(gateway->engine, &info);
+	advise_on_hugepages(options->eal, &options->fabric.opts, info.page_size);
+	if (!listens_on_tcp && !dial_is_privileged(&options->server))
+		say("cannot dial from privileged ports; run as root or with CAP_NET_BIND_SERVICE, or export with 'insecure'");
+	printf("weft-nfs %s ready on %s: %s for %s, %s wait\n", weft_version(),
+	       listens_on_tcp ? gateway->listener.name : options->listen.text, options->server.text,
+	       options->only_this_host ? "this host only" : "the allowed clients",
+	       wait_mode_names[info.wait_mode]);
+	fflush(stdout);
+}
+
+static int serve(struct options *options, struct weft_error *error)
+{
+	struct gateway gateway;
+
+	if (options_resolve(options, error) < 0)
+		return EXIT_FAILURE;
+	int rc = gateway_open(&gateway, options, error);
+
+	if (rc == 0) {
+		announce(&gateway);
+		rc = gateway_run(&gateway, error);
+	}
+	gateway_close(&gateway);
+	if (rc == 0)
+		return EXIT_SUCCESS;
+	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}
 
 int main(int argc, char **argv)
 {
-	cli_begin(&argc, &argv, "Usage: weft-nfs [EAL-ARGUMENTS --] --listen URL --server URL\n");
-	say("this build relays nothing yet; use a later one");
-	return EXIT_FAILURE;
+	struct options options;
+	struct weft_error error;
+
+	options_parse(&options, argc, argv);
+	gateway_hold_signals();
+	int status = startup_eal(options.eal, &error);
+
+	if (status == EXIT_SUCCESS)
+		status = serve(&options, &error);
+	if (status != EXIT_SUCCESS)
+		say("%s", error.text);
+	return status;
 }

@@ -1,1 +1,18 @@
-nfs_sources = files('main.c')
+# These take plain buffers and do no I/O.
+nfs_parser_sources = files('binding.c', 'operations.c', 'rpc.c', 'shape.c')
+
+nfs_sources = nfs_parser_sources + files(
+  'allow.c',
+  'calls.c',
+  'dial.c',
+  'door.c',
+  'gateway.c',
+  'inbox.c',
+  'main.c',
+  'options.c',
+  'outbox.c',
+  'requests.c',
+  'session.c',
+  'store.c',
+  'url.c',
+)

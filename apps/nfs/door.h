@@ -1,0 +1,12 @@
+/* Listening for clients, and deciding which of them get a session. */
+#ifndef APPS_NFS_DOOR_H
+#define APPS_NFS_DOOR_H
+
+#include "nfs/gateway.h"
+
+int door_open(struct gateway *gateway, struct weft_error *error);
+
+/** Take one client from the TCP listener. Returns false if that is not possible for now. */
+bool door_accept_tcp(struct gateway *gateway);
+
+#endif

@@ -1,0 +1,139 @@
+#include "nfs/options.h"
+
+#include "common/text.h"
+
+#include <weft/rpcrdma.h>
+
+#define DEFAULT_CREDITS 64U
+/* A COMMIT can take long, and giving up on it only brings it back. */
+#define DEFAULT_OP_TIMEOUT_MS 180000U
+
+static const char help[] =
+	"Usage: weft-nfs [EAL-ARGUMENTS --] --listen URL --server URL [OPTION]...\n"
+	"\n"
+	"Relay NFS between RDMA clients and a TCP server, or TCP clients and an RDMA server.\n"
+	"On SIGTERM or SIGINT, drain and exit. On SIGUSR1, print one line of counts.\n"
+	"\n"
+	"  --listen URL      where clients connect\n"
+	"  --server URL      the NFS server, which need not run yet\n"
+	"                    One is tcp://HOST[:PORT] (default: 2049). The other is\n"
+	"                    rdma://HOST[:PORT] (default: 20049), or shm://NUMBER on one host.\n"
+	"  --allow NET       serve this address or network, such as 192.0.2.0/24; up to 1024\n"
+	"                    (default: only this host)\n"
+	"  --any-port        also serve TCP clients whose port is not privileged\n"
+	"  --help, --version\n"
+	"\n"
+	"Fabric\n"
+	"  --wait MODE       adaptive (default), spin or sleep\n"
+	"  --hugepages USE   auto (default), require or never\n"
+	"  --credits N       open calls of one client, 1 to 255 (default: 64)\n"
+	"  --peer-timeout T  time after which a silent or stalled peer is dropped (default: 30s)\n"
+	"  --op-timeout T    the same for a call over RDMA that has no reply (default: 3m)\n"
+	"  --any-user        talk to processes of other users over shared memory\n"
+	"\n"
+	"RDMA\n"
+	"  --port N          of an rdma:// address that has none\n"
+	"  --driver NAME     verbs (default) or mlx5\n"
+	"  --exposure MODE   toward a server: auto (default), window, register, bounce or pool\n"
+	"  --retries N, --rnr-retries N, --tos N\n"
+	"\n"
+	"There is one worker. An EAL argument such as -l 2 pins it. WEFT_RUNTIME_DIR names\n"
+	"the folder where processes meet over shared memory.\n";
+
+enum {
+	OPTION_LISTEN = CLI_FIRST_OPTION,
+	OPTION_SERVER,
+	OPTION_ALLOW,
+	OPTION_ANY_PORT,
+	OPTION_CREDITS,
+};
+
+static const struct option known[] = {
+	{"listen", required_argument, NULL, OPTION_LISTEN},
+	{"server", required_argument, NULL, OPTION_SERVER},
+	{"allow", required_argument, NULL, OPTION_ALLOW},
+	{"any-port", no_argument, NULL, OPTION_ANY_PORT},
+	{"credits", required_argument, NULL, OPTION_CREDITS},
+	/* The fabric's other options are LNet's. */
+	{"wait", required_argument, NULL, FABRIC_WAIT},
+	{"hugepages", required_argument, NULL, FABRIC_HUGEPAGES},
+	{"peer-timeout", required_argument, NULL, FABRIC_PEER_TIMEOUT},
+	{"op-timeout", required_argument, NULL, FABRIC_OP_TIMEOUT},
+	{"any-user", no_argument, NULL, FABRIC_ANY_USER},
+	{"port", required_argument, NULL, FABRIC_PORT},
+	{"driver", required_argument, NULL, FABRIC_DRIVER},
+	{"exposure", required_argument, NULL, FABRIC_EXPOSURE},
+	{"retries", required_argument, NULL, FABRIC_RETRIES},
+	{"rnr-retries", required_argument, NULL, FABRIC_RNR_RETRIES},
+	{"tos", required_argument, NULL, FABRIC_TOS},
+	{0},
+};
+
+static void take_once(const char *option, const char **text, const char *value)
+{
+	if (*text != NULL)
+		usage_error("%s is given twice; run one weft-nfs for each", option);
+	*text = value;
+}
+
+static void take_urls(struct options *options, const char *listen, const char *server)
+{
+	const uint32_t given_port = options->fabric.opts.port;
+	const uint16_t rdma_port = (uint16_t)(given_port != 0 ? given_port : WEFT_RPCRDMA_PORT);
+
+	if (listen == NULL)
+		usage_error("the address is missing; add --listen URL, such as rdma://192.0.2.1");
+	if (server == NULL)
+		usage_error("the server is missing; add --server URL, such as tcp://127.0.0.1");
+	url_parse(&options->listen, "--listen", listen, rdma_port);
+	url_parse(&options->server, "--server", server, rdma_port);
+	if ((options->listen.scheme == SCHEME_TCP) == (options->server.scheme == SCHEME_TCP))
+		usage_error("there is no relay from %s to %s; give tcp:// for exactly one of them",
+		            listen, server);
+	if (options->server.address.port == 0)
+		usage_error("--server %s has no port; give one from 1 to 65535", server);
+	if (options->listen.scheme == SCHEME_SHM && options->allow.count > 0)
+		usage_error("clients on shared memory have no address; leave out --allow");
+	if (options->listen.scheme != SCHEME_TCP && options->any_port)
+		usage_error("only TCP clients are judged by their port; leave out --any-port");
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+	const char *listen = NULL;
+	const char *server = NULL;
+	int option;
+
+	*options = (struct options){.eal = cli_begin(&argc, &argv, help),
+	                            .fabric.opts.op_timeout_ms = DEFAULT_OP_TIMEOUT_MS,
+	                            .credits = DEFAULT_CREDITS};
+	while ((option = cli_next(argc, argv, known)) != CLI_END) {
+		if (option == OPTION_LISTEN)
+			take_once("--listen", &listen, optarg);
+		else if (option == OPTION_SERVER)
+			take_once("--server", &server, optarg);
+		else if (option == OPTION_ALLOW)
+			allow_add(&options->allow, optarg);
+		else if (option == OPTION_ANY_PORT)
+			options->any_port = true;
+		else if (option == OPTION_CREDITS)
+			options->credits =
+				(uint32_t)cli_count("--credits", optarg, WEFT_RPCRDMA_MAX_CREDITS);
+		else if (!fabric_take_option(&options->fabric, option, optarg))
+			usage_error("unexpected '%s'; see --help", optarg);
+	}
+	take_urls(options, listen, server);
+	options->only_this_host = options->allow.count == 0;
+}
+
+int options_resolve(struct options *options, struct weft_error *error)
+{
+	int rc = url_resolve(&options->server, error);
+
+	/* A TCP listener tries each address of its host in turn. */
+	if (rc == 0 && options->listen.scheme != SCHEME_TCP)
+		rc = url_resolve(&options->listen, error);
+	if (rc == 0 && options->only_this_host && options->listen.scheme != SCHEME_SHM)
+		rc = allow_this_host(&options->allow, error);
+	return rc;
+}

@@ -1,0 +1,56 @@
+#include "nfs/rpc.h"
+
+#define RPC_VERSION      2U
+#define MSG_ACCEPTED     0U
+#define SUCCESS          0U
+#define SYSTEM_ERR       5U
+#define RPCSEC_GSS       6U
+#define GSS_DATA         0U
+#define GSS_SERVICE_NONE 1U
+
+/* RFC 2203. Under `sec=krb5`, the body is as it is without GSS. */
+static bool gss_hides_body(struct xdr credential)
+{
+	xdr_skip(&credential, 2 * XDR_UNIT); /* its length and version */
+	const uint32_t procedure = xdr_word(&credential);
+
+	xdr_skip(&credential, XDR_UNIT);
+	return procedure != GSS_DATA || xdr_word(&credential) != GSS_SERVICE_NONE;
+}
+
+struct rpc_procedure rpc_read_call(struct xdr *xdr)
+{
+	struct rpc_procedure procedure;
+
+	xdr_skip(xdr, RPC_LEAST_BYTES);
+	const uint32_t version = xdr_word(xdr);
+
+	procedure.program = xdr_word(xdr);
+	procedure.version = xdr_word(xdr);
+	procedure.number = xdr_word(xdr);
+	const bool hidden = xdr_word(xdr) == RPCSEC_GSS && gss_hides_body(*xdr);
+
+	xdr_skip_opaque(xdr);
+	xdr_skip(xdr, XDR_UNIT); /* the verifier's flavour */
+	xdr_skip_opaque(xdr);
+	return version != RPC_VERSION || hidden || xdr->failed ? (struct rpc_procedure){0}
+	                                                       : procedure;
+}
+
+bool rpc_read_reply(struct xdr *xdr)
+{
+	xdr_skip(xdr, RPC_LEAST_BYTES);
+	if (xdr_word(xdr) != MSG_ACCEPTED)
+		return false;
+	xdr_skip(xdr, XDR_UNIT);
+	xdr_skip_opaque(xdr);
+	return xdr_word(xdr) == SUCCESS && !xdr->failed;
+}
+
+void rpc_write_failure(uint32_t xid, uint32_t words[RPC_FAILURE_WORDS])
+{
+	const uint32_t reply[RPC_FAILURE_WORDS] = {
+		htonl(xid), htonl(RPC_REPLY), htonl(MSG_ACCEPTED), 0, 0, htonl(SYSTEM_ERR)};
+
+	memcpy(words, reply, sizeof(reply));
+}

@@ -1,0 +1,32 @@
+/* The headers of ONC RPC messages (RFC 5531). */
+#ifndef APPS_NFS_RPC_H
+#define APPS_NFS_RPC_H
+
+#include "nfs/xdr.h"
+
+#define RPC_LEAST_BYTES        8U   /* the XID and the direction */
+#define RPC_REPLY_HEADER_BYTES 432U /* with the longest verifier, and a range of versions */
+#define RPC_FAILURE_WORDS      6U
+
+enum rpc_direction {
+	RPC_CALL,
+	RPC_REPLY,
+};
+
+/** All zero if the call is malformed, or if GSS wraps or replaces its body. */
+struct rpc_procedure {
+	uint32_t program;
+	uint32_t version;
+	uint32_t number;
+};
+
+/** Moves from a call's start to its arguments. */
+struct rpc_procedure rpc_read_call(struct xdr *xdr);
+
+/** Moves from a reply's start to its results. Returns false if it has none. */
+bool rpc_read_reply(struct xdr *xdr);
+
+/** A reply that says SYSTEM_ERR. */
+void rpc_write_failure(uint32_t xid, uint32_t words[RPC_FAILURE_WORDS]);
+
+#endif
