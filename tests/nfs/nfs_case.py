@@ -1,0 +1,55 @@
+"""Starting weft-nfs, and reading what it says."""
+
+import os
+import re
+import select
+import signal
+
+from harness import Case, Process
+
+
+class Gateway:
+    def __init__(self, case: Case, arguments: str) -> None:
+        """Unless the test ends it, it must exit cleanly on SIGTERM."""
+        self.case = case
+        self.process: Process = case.start(f"weft-nfs {arguments}")
+        self.log = ""
+        case.servers.append(self.process)
+
+    def await_ready(self) -> "Gateway":
+        assert self.process.stdout is not None
+        self.greeting = self.process.stdout.readline().decode()
+        if " ready on " not in self.greeting:
+            self.case.fail(f"weft-nfs did not start: {self.case.finish(self.process).stderr}")
+        return self
+
+    @property
+    def port(self) -> int:
+        return int(self.greeting.split()[4].split(":")[-2])
+
+    def await_line(self, pattern: str) -> str:
+        """Each line is found once."""
+        def has_said_it() -> bool:
+            assert self.process.stderr is not None
+            if select.select([self.process.stderr], [], [], 0)[0]:
+                self.log += os.read(self.process.stderr.fileno(), 65536).decode()
+            return re.search(f"{pattern}.*\n", self.log) is not None
+
+        self.case.wait_until(has_said_it, f"weft-nfs says '{pattern}'")
+        found = re.search(f".*{pattern}.*\n", self.log)
+        assert found is not None
+        self.log = self.log.replace(found[0], "", 1)
+        return found[0]
+
+    def counts(self) -> dict[str, int]:
+        self.process.send_signal(signal.SIGUSR1)
+        return {name: int(value)
+                for name, value in re.findall(r"(\w+)=(\d+)", self.await_line("counts: "))}
+
+    def await_counts(self, **expected: int) -> None:
+        self.case.wait_until(lambda: expected.items() <= self.counts().items(),
+                             f"the counts are {expected}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()

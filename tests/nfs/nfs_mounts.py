@@ -1,0 +1,224 @@
+"""In the guest: Linux's NFS client, through weft-nfs, to Linux's NFS server."""
+
+import hashlib
+import json
+import os
+import random
+import shutil
+import signal
+import struct
+import subprocess
+import time
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+from harness import Case, main, stop
+from nfs_case import Gateway
+from nfs_guest import (EXPORT, GATEWAY_PORTS, PATIENCE_S, gateway_arguments, mounted, run,
+                       start_server)
+
+TREE = Path(__file__).resolve().parents[2]
+SOURCES = Path("/tmp/sources")
+HOST = "192.0.2.2"
+MIB = 1 << 20
+NAMES = sorted(f"file-{number}" for number in range(5000))
+# Of fio's files, by the length of a transfer.
+SIZES = {length: length * (3 if length < 100000 else 1)
+         for length in (1, 3, 511, 3777, 4095, 4097, 65537, MIB - 1, MIB)}
+FIO_HEADER_BYTES = 64
+NOISE = random.Random(1).randbytes(200001)
+ACL = "system.posix_acl_access"
+# The owner, 332 users, the group, the mask and others. That is too long to go inline, and a
+# little more would be too long for Linux 6.1's server.
+LONG_ACL = struct.pack("<I", 2) + b"".join(
+    struct.pack("<HHi", tag, 4, number) for tag, number in
+    ((1, -1), *((2, user) for user in range(1, 333)), (4, -1), (16, -1), (32, -1)))
+
+
+def checksums(folder: Path) -> dict[Path, str]:
+    return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in folder.rglob("*") if path.is_file()}
+
+
+def ports_toward_server() -> set[str]:
+    """Of the connections to knfsd's TCP port, 0x801."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    return {own.partition(":")[2] for _, own, peer, *_ in rows if peer.endswith(":0801")}
+
+
+def mount(version: str, proto: str, host: str = HOST) -> AbstractContextManager[Path]:
+    return mounted(version, proto, host, GATEWAY_PORTS[proto])
+
+
+class Mounts(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.name = self.id().rpartition(".")[2]
+        self.served = EXPORT / self.name
+        self.served.mkdir()
+
+    def start_gateway(self, proto: str, options: str = "", host: str = HOST) -> Gateway:
+        return Gateway(self, f"{gateway_arguments(proto, host)} --hugepages never {options}")
+
+    def assert_fio_verifies(self, folder: Path) -> None:
+        jobs = [f"--name={length} --bs={length} --size={SIZES[length]} "
+                + ("--verify=crc32c" if length >= FIO_HEADER_BYTES else
+                   "--verify=pattern --verify_pattern=0x5ac317") for length in SIZES]
+        jobs.append("--name=mixed --bsrange=65-100000 --bs_unaligned --size=512k --verify=crc32c "
+                    "--ioengine=libaio --iodepth=8")
+        output = run("fio", "--output-format=json", "--thread", f"--directory={folder}",
+                     "--direct=1", "--rw=write", "--fallocate=none", "--verify_state_save=0",
+                     "--disk_util=0", "--gtod_reduce=1", "--clocksource=clock_gettime",
+                     *" ".join(jobs).split())
+        reports = json.loads(output[output.index("{"):])["jobs"]
+        self.assertEqual([(job["error"], job["read"]["io_bytes"]) for job in reports[:-1]],
+                         [(0, size) for size in SIZES.values()])
+        self.assertGreater(reports[-1]["read"]["io_bytes"], MIB // 4)
+
+    def assert_recalled(self, gateway: Gateway, folder: Path) -> None:
+        """The server's own write waits until the client has given its delegation back."""
+        own = self.served / "delegated"
+        own.write_text("old")
+        with (folder / own.name).open() as file:
+            self.assertEqual(file.read(), "old")
+            self.assertRegex(Path("/proc/locks").read_text(), f"DELEG .*:{own.stat().st_ino} ")
+            before = gateway.counts()["callbacks"]
+            started = time.monotonic()
+            own.write_text("newer")
+            self.assertLess(time.monotonic() - started,
+                            int(Path("/proc/sys/fs/lease-break-time").read_text()) - 1)
+            self.assertGreater(gateway.counts()["callbacks"], before)
+        self.assertEqual((folder / own.name).read_text(), "newer")
+
+    def assert_works(self, version: str, proto: str, options: str = "") -> None:
+        gateway = self.start_gateway(proto, options).await_ready()
+        far = "./" * 2040 + "odd"  # too long to go inline
+        with mount(version, proto) as root:
+            folder = root / self.name
+            (folder / "odd").write_bytes(NOISE)
+            (folder / "near").symlink_to("odd")
+            (folder / "far").symlink_to(far)
+            if version == "3":
+                os.setxattr(folder / "odd", ACL, LONG_ACL)
+                self.assertEqual(os.getxattr(self.served / "odd", ACL), LONG_ACL)
+            if version != "4.0":
+                run("cp", "-r", SOURCES, folder / "tree")
+                self.assert_fio_verifies(folder)
+        self.assertTrue((self.served / "odd").read_bytes() == NOISE)
+
+        # A new mount has nothing in its cache.
+        with mount(version, proto) as root:
+            self.assertEqual([os.readlink(folder / name) for name in ("near", "far")], ["odd", far])
+            for name in "near", "far":
+                self.assertTrue((folder / name).read_bytes() == NOISE, name)
+            self.assertEqual(sorted(os.listdir(root / "many")), NAMES)
+            if version != "4.0":
+                run("cp", "-r", folder / "tree", self.folder / "back")
+                for copy in self.served / "tree", self.folder / "back":
+                    self.assertEqual(checksums(copy), EXPECTED)
+            if version in ("4.1", "4.2"):
+                self.assert_recalled(gateway, folder)
+        gateway.await_counts(clients=0, buffers=0, failed=0)
+        self.assertEqual(gateway.log, "")
+
+    # They run in the order of their names, so the server's grace period passes under version 3.
+
+    def test_v3_rdma_client(self) -> None:
+        self.assert_works("3", "rdma")
+
+    def test_v3_tcp_client(self) -> None:
+        self.assert_works("3", "tcp")
+
+    def test_v40_rdma_client(self) -> None:
+        self.assert_works("4.0", "rdma", "--credits 1")
+
+    def test_v40_tcp_client(self) -> None:
+        self.assert_works("4.0", "tcp", "--exposure bounce")
+
+    def test_v41_rdma_client(self) -> None:
+        self.assert_works("4.1", "rdma")
+
+    def test_v41_tcp_client(self) -> None:
+        self.assert_works("4.1", "tcp")
+
+    def test_v42_rdma_client(self) -> None:
+        self.assert_works("4.2", "rdma")
+
+    def test_v42_tcp_client(self) -> None:
+        self.assert_works("4.2", "tcp", "--exposure register")
+
+    def test_when_killed_in_mid_copy_it_loses_nothing(self) -> None:
+        hosts = {"rdma": HOST, "tcp": "192.0.2.3"}
+        content = random.Random(2).randbytes(4 * MIB)
+        (self.served / "source").write_bytes(content)
+        gateways = [self.start_gateway(proto, host=host) for proto, host in hosts.items()]
+        with ExitStack() as stack:
+            for gateway in gateways:
+                gateway.await_ready()
+            # Two mounts of one minor version would share their connections.
+            roots = [stack.enter_context(mount(version, proto, hosts[proto])) for version, proto in
+                     (("3", "rdma"), ("4.1", "rdma"), ("3", "tcp"), ("4.2", "tcp"))]
+            targets = [self.served / root.name for root in roots]
+            copies = [subprocess.Popen(["dd", f"if={root / self.name}/source", "bs=300001",
+                                        f"of={root / self.name / root.name}", "iflag=direct",
+                                        "oflag=direct", "status=none"]) for root in roots]
+            for copy in copies:
+                self.addCleanup(stop, copy)
+            self.wait_until(lambda: all(target.exists() and target.stat().st_size > 0
+                                        for target in targets), "every copy is under way")
+            ports = ports_toward_server()
+            for gateway in gateways:
+                gateway.kill()
+            self.assertLess(max(target.stat().st_size for target in targets), len(content))
+            for gateway in [self.start_gateway(proto, host=host) for proto, host in hosts.items()]:
+                gateway.await_ready()
+            for copy, target in zip(copies, targets):
+                self.assertEqual(copy.wait(PATIENCE_S), 0)
+                self.assertTrue(target.read_bytes() == content, target)
+            self.assertEqual((len(ports), ports_toward_server()), (2, ports))
+
+    def test_wire_is_captured_between_two_devices(self) -> None:
+        """For nfs_kernel.py. This rewires the guest, so it is the last."""
+        run(TREE / "tests/guest/two-devices")
+        kernel, weft = "198.51.100.1", "198.51.100.2"
+        gateways = [self.start_gateway("rdma", f"--allow {kernel}", weft),
+                    Gateway(self, gateway_arguments("tcp", HOST, kernel))]
+        for name in NAMES[:50]:
+            (self.served / name).touch()
+        tcpdump = subprocess.Popen(
+            ["tcpdump", "-Z", "root", "-i", "v0", "-B", "32768", "--immediate-mode", "-w",
+             os.environ["WEFT_NFS_CAPTURE"], "udp port 4791"], stderr=subprocess.PIPE)
+        self.addCleanup(stop, tcpdump)
+        assert tcpdump.stderr is not None and b"listening" in tcpdump.stderr.readline()
+        for gateway, proto, host in zip(gateways, ("rdma", "tcp"), (weft, HOST)):
+            gateway.await_ready()
+            for version in "3", "4.1":
+                name = f"{proto}{version}"
+                with mount(version, proto, host) as root:
+                    folder = root / self.name
+                    (folder / name).write_bytes(NOISE[:20001])
+                    run("dd", f"if={folder / name}", "of=/dev/null", "bs=20001", "iflag=direct")
+                    self.assertIn(name, os.listdir(folder))
+                    if version == "3":
+                        os.setxattr(folder / name, ACL, LONG_ACL)
+                    else:
+                        self.assert_recalled(gateway, folder)
+                        (self.served / "delegated").unlink()
+        tcpdump.send_signal(signal.SIGINT)
+        tcpdump.communicate()
+
+    def test_unlisted_rdma_client_is_refused(self) -> None:
+        gateway = self.start_gateway("rdma", "--allow 192.0.2.4").await_ready()
+        with self.assertRaisesRegex(RuntimeError, "refused"), mount("4.1", "rdma"):
+            pass
+        gateway.await_line("refused 192.0.2.[12], which is not allowed")
+
+
+if __name__ == "__main__":
+    start_server()
+    shutil.copytree(TREE / "pmd", SOURCES)
+    EXPECTED = checksums(SOURCES)
+    (EXPORT / "many").mkdir()
+    for file_name in NAMES:
+        os.mknod(f"{EXPORT}/many/{file_name}")
+    main()

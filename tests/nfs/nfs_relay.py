@@ -1,0 +1,351 @@
+"""Two gateways back to back over shared memory, between a test's own TCP client and TCP server."""
+
+import os
+import random
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from harness import PATIENCE_S, Case, main
+from nfs_case import Gateway
+
+MIB = 1 << 20
+LONGEST = MIB + 65536
+LAST = 1 << 31
+NFS, CALLBACK, OTHER = 100003, 0x40000000, 400000
+GETATTR, READ, WRITE = 1, 6, 7
+SYSTEM_ERR = 5
+NOISE = random.Random(1).randbytes(2 * MIB)
+LENGTHS = (0, 1, 3, 2999, 3900, 4096, 20001, 65535, MIB - 130, MIB - 1, MIB)
+
+
+def may_bind_low_ports() -> bool:
+    capabilities = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
+    return bool(int(capabilities, 16) & 1 << 10)
+
+
+def words(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}I", *values)
+
+
+def opaque(content: bytes) -> bytes:
+    return words(len(content)) + content + bytes(-len(content) % 4)
+
+
+def call(xid: int, number: int = GETATTR, body: bytes = b"", program: int = NFS,
+         version: int = 3) -> bytes:
+    return words(xid, 0, 2, program, version, number, 0, 0, 0, 0) + body
+
+
+def reply(xid: int, body: bytes = b"", status: int = 0) -> bytes:
+    return words(xid, 1, 0, 0, 0, status) + body
+
+
+def read3(xid: int, length: int) -> tuple[bytes, bytes]:
+    return (call(xid, READ, opaque(b"file") + words(0, 0, length)),
+            reply(xid, words(0, 0, length, 1) + opaque(NOISE[xid:xid + length])))
+
+
+def write3(xid: int, length: int) -> tuple[bytes, bytes]:
+    data = opaque(NOISE[xid:xid + length])
+    return call(xid, WRITE, opaque(b"file") + words(0, 0, length, 0) + data), reply(xid, words(0))
+
+
+def compound(xid: int, length: int) -> tuple[bytes, bytes]:
+    """A WRITE, a READ and a GETFH, so that something follows the data each way."""
+    data, stateid = opaque(NOISE[xid:xid + length]), bytes(16)
+    return (call(xid, 1, opaque(b"tag") + words(2, 3, 38) + stateid + words(0, 0, 0) + data
+                 + words(25) + stateid + words(0, 0, length, 10), version=4),
+            reply(xid, words(0) + opaque(b"tag") + words(3, 38, 0, length, 0, 7, 7, 25, 0, 1) + data
+                  + words(10, 0) + opaque(b"handle")))
+
+
+class Stream:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        connection.settimeout(PATIENCE_S)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def send(self, *records: bytes) -> None:
+        self.socket.sendall(b"".join(words(LAST | len(record)) + record for record in records))
+
+    def read(self, length: int) -> bytes:
+        content = bytearray()
+        while len(content) < length:
+            if not (more := self.socket.recv(length - len(content))):
+                raise ConnectionResetError
+            content += more
+        return bytes(content)
+
+    def receive(self) -> bytes:
+        (mark,) = struct.unpack(">I", self.read(4))
+        assert mark & LAST
+        return self.read(mark - LAST)
+
+
+class Relay(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.streams: list[Stream] = []
+        self.listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        self.listener.settimeout(PATIENCE_S)
+        self.threads = self.enterContext(ThreadPoolExecutor(1))
+
+    def tearDown(self) -> None:
+        for stream in self.streams:
+            stream.socket.close()
+        super().tearDown()
+
+    def start_back(self) -> Gateway:
+        port = self.listener.getsockname()[1]
+        return Gateway(self, f"--listen shm://7 --server tcp://127.0.0.1:{port} --wait sleep")
+
+    def start_both(self, options: str = "--any-port") -> None:
+        self.back = self.start_back()
+        self.front = Gateway(
+            self, f"--listen tcp://127.0.0.1:0 --server shm://7 --wait sleep {options}")
+        self.back.await_ready()
+        self.front.await_ready()
+
+    def dial(self, address: str = "127.0.0.1", port: int = 0) -> Stream:
+        self.streams.append(Stream(socket.create_connection(("127.0.0.1", self.front.port),
+                                                            source_address=(address, port))))
+        return self.streams[-1]
+
+    def accept(self) -> Stream:
+        self.streams.append(Stream(self.listener.accept()[0]))
+        return self.streams[-1]
+
+    def connect(self) -> tuple[Stream, Stream]:
+        client, server = self.dial(), self.accept()
+        self.assert_relayed(client, server, call(0), reply(0))
+        return client, server
+
+    def assert_relayed(self, caller: Stream, answerer: Stream, question: bytes,
+                       answer: bytes) -> None:
+        for sender, receiver, record in (caller, answerer, question), (answerer, caller, answer):
+            sender.send(record)
+            self.assertTrue(receiver.receive() == record, f"a record of {len(record)} bytes")
+
+    def assert_closed(self, *streams: Stream) -> None:
+        for stream in streams:
+            self.assertRaises(ConnectionResetError, stream.read, 1)
+
+    def assert_idle(self) -> None:
+        for gateway in self.front, self.back:
+            gateway.await_counts(clients=0, buffers=0, open=0)
+
+    def test_records_arrive_unchanged(self) -> None:
+        self.start_both()
+        client, server = self.connect()
+        for xid, length in enumerate(LENGTHS):
+            for exchange in read3, write3, compound:
+                self.assert_relayed(client, server, *exchange(xid, length))
+        # A short read, a failed one, and the longest records of a program that is not known.
+        self.assert_relayed(client, server, read3(1, MIB)[0], read3(1, 5)[1])
+        self.assert_relayed(client, server, read3(1, MIB)[0], reply(1, words(70, 0)))
+        self.assert_relayed(client, server, call(2, 1, NOISE[:LONGEST - 40], OTHER),
+                            reply(2, NOISE[:LONGEST - 24]))
+
+        record, answer = write3(3, 20001)
+        stream = b"".join((words(1), record[:1], words(0), words(9000), record[1:9001],
+                           words(len(record) - 9001), record[9001:], words(LAST)))
+        for piece in [stream[i:i + 1] for i in range(20)] + [stream[20:-2], stream[-2:]]:
+            client.socket.sendall(piece)
+            time.sleep(0.001)
+        self.assertTrue(server.receive() == record)
+        server.send(reply(99), answer)
+        self.assertEqual(client.receive(), answer)
+        self.front.await_counts(buffers=0, open=0, failed=0)
+
+    def test_callbacks_pass_calls_that_wait_for_credits(self) -> None:
+        self.start_both("--any-port --credits 4")
+        client, server = self.connect()
+        client.send(call(1), *(call(xid) for xid in range(1, 101)))
+        self.assertEqual([server.receive() for _ in range(4)], [call(xid) for xid in range(1, 5)])
+        self.assert_relayed(server, client, call(1, 1, NOISE[:3000], CALLBACK), reply(1, b"back"))
+        self.back.await_counts(open=4, callbacks=1)
+        server.send(call(2, 1, NOISE[:5000], CALLBACK))
+        self.assertEqual(server.receive(), reply(2, status=SYSTEM_ERR))
+
+        server.send(*(reply(xid) for xid in (4, 3, 2, 1)))
+        for xid in range(5, 101):
+            self.assertEqual(server.receive(), call(xid))
+            server.send(reply(xid))
+        self.assertEqual([client.receive() for _ in range(100)],
+                         [reply(xid) for xid in (4, 3, 2, 1, *range(5, 101))])
+
+    def test_stalled_peers_hold_bounded_memory_and_stop_nobody_else(self) -> None:
+        self.start_both()
+        client, server = self.connect()
+        count = 48
+        sending = self.threads.submit(client.send, *(write3(xid, MIB)[0] for xid in range(count)))
+        self.wait_until(lambda: self.front.counts()["open"] >= 7, "the writes pile up")
+        self.assert_relayed(*self.connect(), *compound(1, MIB))
+        self.assertFalse(sending.done())
+        self.assertLess(self.front.counts()["buffers"], 32)
+        self.assertLess(self.back.counts()["buffers"], 8)
+        for xid in range(count):
+            self.assertTrue(server.receive() == write3(xid, MIB)[0])
+            server.send(reply(xid))
+        self.assertEqual({client.receive() for _ in range(count)}, set(map(reply, range(count))))
+
+        # Now it is the client that does not read, and then it leaves.
+        def answer() -> None:
+            with suppress(ConnectionError):
+                while True:
+                    server.send(read3(struct.unpack_from(">I", server.receive())[0], MIB)[1])
+
+        calls = self.front.counts()["calls"]
+        client.send(*(read3(xid, MIB)[0] for xid in range(count)))
+        answering = self.threads.submit(answer)
+        self.wait_until(lambda: self.front.counts()["calls"] > calls + 7, "the replies pile up")
+        self.assert_relayed(*self.connect(), *compound(1, MIB))
+        self.assertLess(self.front.counts()["calls"], calls + count)
+        for stream in self.streams[::2]:
+            stream.socket.close()
+        answering.result()
+        self.assert_idle()
+
+    def test_each_side_takes_the_other_with_it(self) -> None:
+        self.start_both()
+        client, server = self.connect()
+        client.send(call(1), call(2))
+        server.receive(), server.receive()
+        server.send(reply(1))
+        server.socket.close()
+        self.assertEqual(client.receive(), reply(1))
+        self.assert_closed(client)
+        self.back.await_line("has failed: Connection reset by peer; check the server")
+
+        client, server = self.connect()
+        client.send(write3(1, MIB)[0])
+        server.receive()
+        client.socket.sendall(words(LAST | 400, 2, 0))
+        client.socket.close()
+        self.assert_closed(server)
+        self.assert_idle()
+
+        client, server = self.connect()
+        self.back.kill()
+        self.assert_closed(client, server, self.dial())
+        self.back = self.start_back().await_ready()
+        self.connect()[0].socket.close()
+        self.listener.close()
+        self.assert_closed(self.dial())
+        self.back.await_line("Connection refused; check the server")
+        self.assert_idle()
+
+    def test_an_unanswered_call_closes_the_connection(self) -> None:
+        self.start_both("--any-port --op-timeout 100ms")
+        client, server = self.dial(), self.accept()
+        client.send(call(1))
+        self.assert_closed(client)
+        self.front.await_line("timed out")
+        self.assert_idle()
+        server.socket.close()
+
+    def test_sigterm_lets_open_calls_finish(self) -> None:
+        self.start_both()
+        client, server = self.connect()
+        client.send(read3(1, MIB)[0])
+        server.receive()
+        for gateway in self.front, self.back:
+            gateway.process.terminate()
+            gateway.counts()
+        self.assertRaises(ConnectionRefusedError, self.wait_until, lambda: not self.dial(), "shut")
+        client.send(call(2))
+        server.send(read3(1, MIB)[1])
+        self.assertTrue(client.receive() == read3(1, MIB)[1])
+        self.assert_closed(client, server)
+        for gateway in self.front, self.back:
+            self.assert_succeeded(self.finish(gateway.process))
+
+    def test_bad_records_cost_their_connection(self) -> None:
+        self.start_both()
+        bystander = self.connect()
+        for stream, fault in ((words(LAST | LONGEST + 4), "longer than 1088 KiB"),
+                              (words(8, 1, 0, LONGEST - 4), "longer than 1088 KiB"),
+                              (words(LAST | 4), "a length that no RPC has"),
+                              (words(LAST | 41), "a length that no RPC has"),
+                              (words(LAST | 8, 1, 2), "neither a call nor a reply")):
+            client, server = self.connect()
+            client.socket.sendall(stream)
+            self.assert_closed(client, server)
+            self.front.await_line(f"for 127.0.0.1, .* from the client .*{fault}.*; ")
+        client, server = self.connect()
+        server.socket.sendall(b"HTTP/1.1 400")
+        self.assert_closed(server, client)
+        self.back.await_line("from the server is longer")
+
+        # Replies that the caller has no room for, or whose data is cut short, fail their call.
+        client, server = bystander
+        for question, answer in ((call(1), reply(1, NOISE[:8000])),
+                                 (read3(1, 9000)[0], read3(1, 9001)[1]),
+                                 (read3(1, 9000)[0], read3(1, 9000)[1][:-4])):
+            client.send(question)
+            server.receive()
+            server.send(answer)
+            self.assertEqual(client.receive(), reply(1, status=SYSTEM_ERR))
+        self.assert_relayed(client, server, words(1, 0), words(1, 1))
+        self.back.await_counts(failed=3, clients=1, buffers=0)
+
+    def test_only_allowed_clients_are_served(self) -> None:
+        self.start_both("--any-port --allow 127.0.0.2 --allow 127.0.0.12/30 --allow ::/0")
+        for host in 1, 3, 11, 16:
+            self.assert_closed(self.dial(f"127.0.0.{host}"))
+            self.front.await_line(f"refused 127.0.0.{host}, .*; .*--allow 127.0.0.{host}")
+        for host in 2, 12, 15:
+            self.assert_relayed(self.dial(f"127.0.0.{host}"), self.accept(), call(1), reply(1))
+        for _ in range(20):
+            self.assert_closed(self.dial())
+        self.front.await_counts(clients=3, refused=24)
+        self.assertEqual(self.front.log.count("refused"), 6)
+
+    def test_ports_must_be_privileged(self) -> None:
+        self.start_both("")
+        self.assertIn("for this host only", self.front.greeting)
+        client = self.dial()
+        if client.socket.getsockname()[1] < 1024:
+            self.skipTest("this host gives out ports below 1024")
+        self.assert_closed(client)
+        self.front.await_line("not privileged; .*--any-port")
+        if not may_bind_low_ports():
+            self.skipTest("the rest needs CAP_NET_BIND_SERVICE")
+        # Its address keeps this port apart from the gateways' and from other runs'.
+        address = socket.inet_ntoa(words(127 << 24 | os.getpid()))
+        client, server = self.dial(address, 600), self.accept()
+        self.assert_relayed(client, server, call(1), reply(1))
+        self.assertIn(server.socket.getpeername()[1], range(665, 1024))
+
+    def test_wrong_options_are_explained(self) -> None:
+        tcp, shm = "--listen tcp://127.0.0.1:0", "--server shm://7"
+        for arguments, cause in (
+                (shm, "address is missing"), (tcp, "server is missing"),
+                (f"{tcp} {tcp} {shm}", "given twice"),
+                (f"{tcp} --server tcp://127.0.0.1", "no relay"),
+                (f"--listen shm://1 {shm}", "no relay"),
+                *((f"--listen {url} {shm}", "no address")
+                  for url in ("127.0.0.1", "udp://x", "tcp://", "tcp://::1", "tcp://[::1",
+                              "tcp://127.0.0.1/export")),
+                (f"--listen tcp://127.0.0.1:65536 {shm}", "out of range"),
+                (f"{tcp} --server shm://seven", "out of range"),
+                ("--listen shm://1 --server tcp://127.0.0.1:0", "has no port"),
+                ("--listen shm://1 --server tcp://127.0.0.1:1 --allow ::1", "have no address"),
+                ("--listen shm://1 --server tcp://127.0.0.1:1 --any-port", "only TCP clients"),
+                (f"{tcp} {shm} --allow client", "no address or network"),
+                (f"{tcp} {shm} --allow 127.0.0.0/33", "out of range"),
+                (f"{tcp} {shm} --credits 256", "out of range"),
+                (f"{tcp} {shm} --nid 1@shm", "unknown option")):
+            with self.subTest(arguments):
+                self.assert_failed(self.execute(f"weft-nfs {arguments}"), 2, cause)
+        taken = self.listener.getsockname()[1]
+        self.assert_failed(self.execute(f"weft-nfs --listen TCP://127.0.0.1:{taken} {shm}"), 1,
+                           "in use")
+
+
+if __name__ == "__main__":
+    main(at_once=4)
