@@ -37,7 +37,6 @@ dpdk = declare_dependency(
 )
 threads = dependency('threads')
 rdma = [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx5')]
-libraries = [dpdk, dependency('numa'), threads] + rdma
 
 public_includes = include_directories('engine/include')
 private_includes = include_directories('.')
@@ -45,7 +44,9 @@ private_includes = include_directories('.')
 subdir('mempool')
 subdir('pmd')
 subdir('engine')
-libraries += admin_libraries + config_libraries
+
+system_libraries = [dependency('numa'), threads] + rdma + admin_libraries + config_libraries
+libraries = [dpdk] + system_libraries
 
 # Tests link this to reach below the public header; everyone else links `weft_dep`.
 weft_internal = static_library(
@@ -76,8 +77,22 @@ libweft = shared_library(
   link_depends: 'engine/weft.map',
   dependencies: libraries,
   version: meson.project_version(),
+  install: true,
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes)
 
-subdir('apps')
-subdir('tests')
+subdir('packaging/library')
+
+programs = get_option('programs').disable_auto_if(meson.is_subproject()).allowed()
+tests = get_option('tests').disable_auto_if(meson.is_subproject()).require(
+  programs,
+  error_message: 'the tests run the programs; add -Dprograms=enabled',
+).allowed()
+
+if programs
+  subdir('apps')
+  subdir('packaging/programs')
+endif
+if tests
+  subdir('tests')
+endif

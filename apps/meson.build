@@ -54,6 +54,8 @@ weftctl_libraries = [dependency('yaml-0.1'), cc.find_library('m')]
 
 installed = {
   'install': true,
+  # Else meson makes room for the one below with a relative folder, which the loader would search.
+  'build_rpath': meson.project_build_root(),
   # Under another prefix, the loader may not look where the library is.
   'install_rpath': get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
 }

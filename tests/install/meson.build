@@ -1,0 +1,17 @@
+# It builds for itself, so a sanitizer build would only repeat it.
+if get_option('b_sanitize') == 'none'
+  test(
+    'new-user',
+    find_program('throw-away'),
+    args: ['python3', '-B', files('new_user.py')],
+    env: {
+      'WEFT_BUILD_DIR': meson.project_build_root(),
+      'PYTHONPATH': '@0@/tests/apps:@0@/tests/api'.format(meson.project_source_root()),
+    },
+    protocol: 'tap',
+    suite: 'install',
+    is_parallel: false,
+    priority: 2,
+    timeout: 600,
+  )
+endif
