@@ -9,7 +9,6 @@ weft_perf_faulty = executable(
 puppet = executable('puppet', 'puppet.c', dependencies: weft_dep)
 
 apps_tests = {
-  'benchmark': [files('benchmark.py')],
   'data': [files('data.py')],
   'lifecycle': [files('lifecycle.py')],
   'limits': [files('limits.py')],
@@ -20,6 +19,10 @@ apps_tests = {
   # Programs start slowly under ThreadSanitizer, so it gets only the case with several workers.
   'workers': [files('lifecycle.py'), 'several_workers'],
 }
+# It tests the benchmark's script. The others run the same programs under the sanitizers.
+if get_option('b_sanitize') == 'none'
+  apps_tests += {'benchmark': [files('benchmark.py')]}
+endif
 foreach name, arguments : apps_tests
   test(
     'apps-' + name,
@@ -31,6 +34,8 @@ foreach name, arguments : apps_tests
     suite: name == 'workers' ? ['apps', 'threads'] : 'apps',
     # It counts the machine's free hugepages.
     is_parallel: name != 'limits',
+    # What runs alone goes first, and then what takes long, so that no core waits for it.
+    priority: name == 'limits' ? 2 : 1,
     timeout: 300,
   )
 endforeach

@@ -28,35 +28,12 @@ foreach name, modes : {'pieces': [0], 'threads': [0], 'transfers': [1, 2, 3, 4]}
   endforeach
 endforeach
 
-# ---- Suite 'rdma': each test boots the guest, or uses the device that it is pointed at ----
+# ---- For the tests of suite 'rdma' ----
 
 on_rdma = find_program('on-rdma')
 on_rdma_options = {'suite': 'rdma', 'is_parallel': false, 'timeout': 600}
-
-test(
-  'rdma-conformance',
-  on_rdma,
-  args: [conformance, 'verbs-window', 'verbs-register', 'verbs-bounce', 'verbs-pool'],
-  kwargs: on_rdma_options,
-)
-test(
-  'rdma-engines',
-  on_rdma,
-  args: executable('o2ib-engines', 'engines.c', dependencies: as_o2ib_dep),
-  kwargs: on_rdma_options,
-)
 
 python_environment = [
   'WEFT_BUILD_DIR=' + meson.project_build_root(),
   'PYTHONPATH=' + meson.project_source_root() / 'tests/apps',
 ]
-foreach name : ['transfers', 'peers', 'wire']
-  test(
-    'rdma-' + name,
-    name == 'wire' ? find_program('env') : on_rdma,
-    args: ['env', python_environment, 'python3', '-B', files('rdma_@0@.py'.format(name))],
-    depends: [weftd, weft_perf],
-    protocol: 'tap',
-    kwargs: on_rdma_options,
-  )
-endforeach

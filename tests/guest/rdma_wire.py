@@ -52,7 +52,7 @@ class Wire(unittest.TestCase):
 
     def test_tshark_decodes_every_message_as_lnet(self) -> None:
         self.pcap = Path(self.enterContext(tempfile.TemporaryDirectory(dir=BUILD))) / "own.pcap"
-        subprocess.run([HERE / "boot", "env", f"WEFT_BUILD_DIR={BUILD}",
+        subprocess.run([HERE / "on-rdma", "env", f"WEFT_BUILD_DIR={BUILD}",
                         f"PYTHONPATH={os.environ['PYTHONPATH']}", "python3", "-B", __file__,
                         self.pcap], check=True, stdout=sys.stderr)
 

@@ -74,7 +74,7 @@ if get_option('b_sanitize') == 'none'
   )
 endif
 
-# ---- The model on Soft-RoCE, against the verbs driver ----
+# ---- The model on Soft-RoCE, against the verbs driver: tests/rdma runs it ----
 
 mlx5_conformance = executable(
   'mlx5-conformance',
@@ -82,25 +82,4 @@ mlx5_conformance = executable(
   'stepped.c',
   link_with: mlx5_card,
   dependencies: conformance_dep,
-)
-test(
-  'rdma-mlx5-conformance',
-  on_rdma,
-  args: [mlx5_conformance, 'to-verbs', 'from-verbs'],
-  kwargs: on_rdma_options,
-)
-test(
-  'rdma-mlx5-programs',
-  on_rdma,
-  args: [
-    'env',
-    'WEFT_BUILD_DIR=' + meson.project_build_root(),
-    'PYTHONPATH=@0@/tests/apps:@0@/tests/guest'.format(meson.project_source_root()),
-    'python3',
-    '-B',
-    files('bridged.py'),
-  ],
-  depends: [weftd, weft_perf, mlx5_card],
-  protocol: 'tap',
-  kwargs: on_rdma_options,
 )

@@ -8,15 +8,7 @@ foreach name : ['clients', 'failures', 'protocol']
     depends: [weftd, weft_nbd, nbd_faulty_target],
     protocol: 'tap',
     suite: 'nbd',
+    priority: 1,
     timeout: 300,
   )
 endforeach
-
-test(
-  'rdma-nbd',
-  on_rdma,
-  args: ['env', python_environment, 'python3', '-B', files('nbd_rdma.py')],
-  depends: [weftd, weft_nbd],
-  protocol: 'tap',
-  kwargs: on_rdma_options,
-)
