@@ -107,7 +107,7 @@ class Case(unittest.TestCase):
     def measure(self, arguments: str) -> Any:
         return json.loads(self.assert_succeeded(self.execute(f"weft-perf {arguments} --json")))
 
-    def wait_until(self, condition: Callable[[], bool], what: str) -> None:
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
             self.assertLess(time.monotonic(), deadline, f"gave up waiting until {what}")
