@@ -188,7 +188,7 @@ static void install(struct weft_worker *worker, const struct news *news)
 static void respect_configuration(struct weft_worker *worker, struct news *news)
 {
 	const struct identity *own = identity_find(worker, news->sender);
-	const struct ping said = news->ping;
+	const uint32_t listed = news->ping.count;
 
 	news->ping.count = 0;
 	if (own && own->configured) {
@@ -197,11 +197,11 @@ static void respect_configuration(struct weft_worker *worker, struct news *news)
 			ping_add_rail(&news->ping, own->rails[i].node.id.nid, true);
 		return;
 	}
-	for (uint32_t i = 0; i < said.count; i++) {
-		const struct identity *owner = identity_find(worker, rail_of(&said, i));
+	for (uint32_t i = 0; i < listed; i++) {
+		const struct identity *owner = identity_find(worker, rail_of(&news->ping, i));
 
 		if (!owner || !owner->configured)
-			news->ping.rails[news->ping.count++] = said.rails[i];
+			news->ping.rails[news->ping.count++] = news->ping.rails[i];
 	}
 }
 
