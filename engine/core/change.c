@@ -55,14 +55,23 @@ int change_check_ready(const struct weft_engine *engine, struct weft_error *erro
 	return 0;
 }
 
+static void retire(struct iface *iface)
+{
+	net_stop_listening(iface);
+	/* What is in flight on it could not finish otherwise. */
+	iface->changes += atomic_exchange(&iface->paused, false);
+}
+
 void change_begin(struct weft_engine *engine, const struct topology *topology)
 {
-	for (uint32_t i = 0; i < engine->topology.iface_count; i++)
-		if (!topology_has(topology, engine->topology.ifaces[i]))
-			net_stop_listening(engine->topology.ifaces[i]);
+	const struct topology before = engine->topology;
+
 	pthread_mutex_lock(&engine->topology_lock);
 	engine->topology = *topology;
 	pthread_mutex_unlock(&engine->topology_lock);
+	for (uint32_t i = 0; i < before.iface_count; i++)
+		if (!topology_has(topology, before.ifaces[i]))
+			retire(before.ifaces[i]);
 	engine->change.topology = *topology;
 	engine->tickets++;
 	begin_stage(engine, CHANGE_ADOPT);

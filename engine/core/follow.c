@@ -9,10 +9,9 @@
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 
-#define QUIET_MS                                                                                   \
-	20U /* for what is still in a socket, and for a kernel, which takes no farewell            \
-	     */
-#define LOOK_MS 1U
+/* For what is still in a socket, and for a kernel, which takes no farewell. */
+#define QUIET_MS 20U
+#define LOOK_MS  1U
 
 static struct conn *conn_at(struct list *node)
 {
@@ -58,6 +57,8 @@ static void on_spread(struct news *news)
 
 static void adopt(struct weft_worker *worker, const struct change *change)
 {
+	/* This is the last that it hears of those that are deleted. */
+	worker_follow_nets(worker);
 	take_topology(worker, &change->topology);
 	worker_follow_nets(worker);
 	faults_follow(worker);

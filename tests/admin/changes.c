@@ -140,6 +140,18 @@ static void the_primary_nid_can_go_too(void **state)
 	assert_true(node_sees_up(b, nid_of(A2)) && !node_sees_up(b, nid_of(A0)));
 }
 
+static void a_quiesced_net_drains_when_it_is_deleted(void **state)
+{
+	struct node *a = NODE(1, A0 " " A1, .opts.workers = 2);
+
+	(void)state;
+	open_both_ways(a, A0, NODE(2, B0 " " B1), B0);
+	assert_carries(&back, A1);
+	keep_busy(10 * NS_PER_US);
+	assert_int_equal(weft_net_quiesce(a->engine, nid_of(A1)), 0);
+	change_losing_nothing(a, DELETE, A1);
+}
+
 static void what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent(void **state)
 {
 	struct node *a = START_NODE(1, .nids = A0 " " A1);
@@ -346,6 +358,7 @@ int main(void)
 		SCENARIO(a_net_comes_and_goes_and_nothing_is_lost),
 		SCENARIO(so_do_shared_memory_and_a_second_nid_on_one_net),
 		SCENARIO(the_primary_nid_can_go_too),
+		SCENARIO(a_quiesced_net_drains_when_it_is_deleted),
 		SCENARIO(what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent),
 		SCENARIO(long_transfers_finish_on_the_net_that_is_deleted),
 		SCENARIO(a_frozen_peer_holds_a_deletion_up_for_a_while_only),
