@@ -13,6 +13,7 @@ enum purpose {
 	TO_SCOUT,
 	TO_CHECK,
 	TO_ANNOUNCE,
+	TO_ANNOUNCE_AFAR,
 };
 
 struct discovery {
@@ -21,6 +22,7 @@ struct discovery {
 	struct path *path;
 	uint64_t incarnation; /* of that connection */
 	struct conn *conn;    /* to meet on, until it closes */
+	bool renames;         /* it tells the peer that this engine has another primary NID */
 	uint8_t block[WEFT_PING_BYTES];
 };
 
@@ -62,12 +64,12 @@ static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t lengt
 	                                       .length = length};
 	op->xfer.span = span_of(discovery->block, length);
 	op->wants_ack = true;
-	op->pinned = discovery->purpose != TO_MEET_AFAR;
+	op->pinned = discovery->purpose != TO_MEET_AFAR && discovery->purpose != TO_ANNOUNCE_AFAR;
 	if (discovery->conn)
 		op_send(op, &discovery->conn->link);
 	else if (discovery->purpose == TO_SCOUT)
 		relay_send(op, discovery->path);
-	else if (discovery->purpose == TO_MEET_AFAR)
+	else if (!op->pinned)
 		ways_send(discovery->path, op);
 	else
 		path_send_here(discovery->path, op);
@@ -111,7 +113,8 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 		return false;
 	if (!conn)
 		return discovery->purpose == TO_MEET_AFAR &&
-		       ping_of_engine(discovery->path->worker, false).count > 1;
+		       (discovery->path->worker->follower.had_other_nids ||
+		        ping_of_engine(discovery->path->worker, false).count > 1);
 	if (!conn->port->iface->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
 	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
@@ -177,6 +180,7 @@ static struct discovery *make(struct path *path, struct conn *conn, enum purpose
 	discovery->purpose = purpose;
 	discovery->path = path;
 	discovery->conn = conn;
+	discovery->renames = purpose >= TO_ANNOUNCE && path->worker->follower.renamed;
 	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
 	return discovery;
 }
@@ -248,15 +252,29 @@ void discover_check(struct path *gateway)
 
 static void on_announced(struct mail *mail, struct reactor *here)
 {
-	(void)here;
-	free(errand_give(CONTAINER_OF(mail, struct op, mail)));
+	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct discovery *discovery = errand_give(op);
+	struct weft_worker *worker = worker_of(here);
+
+	/* The peer can no longer reply to what it has received under the former name. */
+	if (discovery->renames && worker->layer)
+		worker->layer->lose_link(worker, discovery->path->node.id);
+	free(discovery);
+}
+
+static void announce(struct path *path, struct conn *conn, const struct ping *ours)
+{
+	struct discovery *discovery = make(path, conn, conn ? TO_ANNOUNCE : TO_ANNOUNCE_AFAR);
+
+	if (discovery &&
+	    !ask(discovery, LNET_PUT, ping_encode(discovery->block, ours), on_announced))
+		free(discovery);
 }
 
 void discover_announce(struct conn *conn)
 {
 	const struct weft_worker *worker = conn->worker;
 	const bool weft = hello_is_from_weft(&conn->link.theirs);
-	struct discovery *discovery;
 	struct ping ours;
 
 	if (conn->link.state != LINK_OPEN || conn->told == worker->topology.sequence ||
@@ -266,8 +284,16 @@ void discover_announce(struct conn *conn)
 		return;
 	conn->told = worker->topology.sequence;
 	ours = ping_of_engine(worker, weft);
-	discovery = make(conn->path, conn, TO_ANNOUNCE);
-	if (discovery &&
-	    !ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_announced))
-		free(discovery);
+	announce(conn->path, conn, &ours);
+}
+
+void discover_announce_afar(struct path *path)
+{
+	struct ping ours;
+
+	if (path->port || !path->next_meeting_ns || !engine_discovers(path->worker->engine) ||
+	    !(path->node_flags & WEFT_NODE_MULTI_RAIL))
+		return;
+	ours = ping_of_engine(path->worker, false);
+	announce(path, NULL, &ours);
 }

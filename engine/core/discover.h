@@ -15,5 +15,7 @@ void discover_afar(struct path *path);
 void discover_check(struct path *gateway);
 /* Push the NIDs, if they have changed since the peer heard of them on this connection. */
 void discover_announce(struct conn *conn);
+/* The same after a change of NIDs, if the peer is behind a router and has been met. */
+void discover_announce_afar(struct path *path);
 
 #endif

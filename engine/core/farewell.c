@@ -27,7 +27,7 @@ static void on_answered(struct mail *mail, struct reactor *here)
 
 	(void)here;
 	conn->answered = true;
-	conn->parted |= status == 0;
+	conn->parted |= status == 0 && !conn->worker->follower.renamed;
 }
 
 void farewell_send(struct conn *conn, uint32_t timeout_ms)

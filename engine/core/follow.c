@@ -55,8 +55,28 @@ static void on_spread(struct news *news)
 	news->origin->follower.news_out--;
 }
 
+/* Zero if it is on no network. */
+static uint64_t name_among_peers(const struct topology *topology)
+{
+	for (uint32_t i = 0; i < topology->iface_count; i++)
+		if (nid_is_on_network(topology->ifaces[i]->self.nid))
+			return topology->ifaces[i]->self.nid.value;
+	return 0;
+}
+
+static void compare_nids(struct weft_worker *worker, const struct topology *after)
+{
+	struct follower *follower = &worker->follower;
+	const uint64_t name = name_among_peers(&worker->topology);
+
+	follower->has_other_nids = after->sequence != worker->topology.sequence;
+	follower->had_other_nids |= follower->has_other_nids;
+	follower->renamed = name && name != name_among_peers(after);
+}
+
 static void adopt(struct weft_worker *worker, const struct change *change)
 {
+	compare_nids(worker, &change->topology);
 	/* This is the last that it hears of those that are deleted. */
 	worker_follow_nets(worker);
 	take_topology(worker, &change->topology);
@@ -178,6 +198,18 @@ static bool has_parted(struct weft_worker *worker)
 	return done;
 }
 
+/* ---- Announcing ---- */
+
+static void announce(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->conns)
+		discover_announce(conn_at(node));
+	if (!worker->follower.has_other_nids)
+		return;
+	list_for_each (node, &worker->paths.all)
+		discover_announce_afar(CONTAINER_OF(node, struct path, node.all));
+}
+
 /* ---- Stages ---- */
 
 static void look(struct timer *timer)
@@ -205,8 +237,7 @@ void follow_change(struct mail *mail, struct reactor *here)
 	else if (change->stage == CHANGE_PART)
 		accept_peers(worker, true);
 	else
-		list_for_each (node, &worker->conns)
-			discover_announce(conn_at(node));
+		announce(worker);
 	timer_init(&follower->timer, look);
 	look(&follower->timer);
 }

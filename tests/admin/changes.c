@@ -1,6 +1,8 @@
 /* Nets, routes and peers that come and go under traffic, each transfer of which is checked. */
 #include <stdlib.h>
 
+#include <weft/rpc.h>
+
 #include "tests/admin/support.h"
 
 #define A2     "192.0.2.11@o2ib"
@@ -138,6 +140,96 @@ static void the_primary_nid_can_go_too(void **state)
 	a->self.nid = nid_of(A2);
 	ledger_assert_clean(&there, 4);
 	assert_true(node_sees_up(b, nid_of(A2)) && !node_sees_up(b, nid_of(A0)));
+}
+
+static void assert_known_as(struct node *node, struct node *by, const char *nid)
+{
+	const struct exchange exchange = EXCHANGE(node, by, .length = SHORT, .no_ack = true);
+
+	exchange_succeeds(exchange);
+	assert_int_equal(exchange.entry->last.peer.nid.value, nid_of(nid).value);
+}
+
+static void a_peer_behind_a_router_hears_of_the_next_primary(void **state)
+{
+	struct node *near = NODE(1, A0 " " A2, .routes = BY_R);
+	struct node *far = NODE(2, B1, .routes = "o2ib=" R_FAR);
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	assert_known_as(near, far, A0);
+	change(near, DELETE, A0);
+	world_settle();
+	assert_known_as(near, far, A2);
+	near->self.nid = nid_of(A2);
+}
+
+static struct weft_request *held;
+static uint32_t requests;
+static int call_status;
+
+static void hold_the_first(struct weft_worker *worker, struct weft_request *request, void *arg)
+{
+	(void)worker;
+	(void)arg;
+	if (requests++)
+		weft_request_reply(request, 0, NULL, 0, NULL, NULL);
+	else
+		held = request;
+}
+
+static void keep_status(const struct weft_outcome *outcome, void *arg)
+{
+	(void)arg;
+	call_status = outcome->status;
+}
+
+/* The reply goes to the name that its request came under. */
+static void assert_call_outlives_the_primary(struct node *from, const struct node *server)
+{
+	const struct weft_service_opts service = {.size = sizeof(service),
+	                                          .on_request = hold_the_first};
+	const struct weft_client_opts opts = {.size = sizeof(opts), .server = server->self};
+	const struct weft_call call = {
+		.size = sizeof(call), .flags = WEFT_CALL_RETRY, .done = keep_status};
+	struct weft_client *client;
+	uint64_t start_ns;
+
+	requests = 0;
+	call_status = 1;
+	assert_int_equal(weft_service_open(node_worker(server, 0), &service), 0);
+	assert_int_equal(weft_client_open(node_worker(from, 0), &opts, &client), 0);
+	assert_int_equal(weft_call(client, &call, NULL), 0);
+	UNTIL(requests);
+	change(from, DELETE, A0);
+	world_settle();
+	start_ns = world_now();
+	weft_request_reply(held, 0, NULL, 0, NULL, NULL);
+	UNTIL(call_status != 1);
+	assert_int_equal(call_status, 0);
+	/* The client's own patience is 7.5 s. */
+	assert_in_range(world_now() - start_ns, 0, 2 * NS_PER_SECOND);
+	from->self.nid = from->nids[1];
+}
+
+static void a_call_on_another_net_outlives_the_primary(void **state)
+{
+	(void)state;
+	assert_call_outlives_the_primary(NODE(1, A0 " " A1), NODE(2, B1));
+}
+
+static void so_does_one_whose_only_connection_goes(void **state)
+{
+	(void)state;
+	assert_call_outlives_the_primary(NODE(1, A0 " " A2), NODE(2, B0));
+}
+
+static void and_one_through_a_router(void **state)
+{
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR);
+	assert_call_outlives_the_primary(NODE(1, A0 " " A2, .routes = BY_R),
+	                                 NODE(2, B1, .routes = "o2ib=" R_FAR));
 }
 
 static void a_quiesced_net_drains_when_it_is_deleted(void **state)
@@ -358,6 +450,10 @@ int main(void)
 		SCENARIO(a_net_comes_and_goes_and_nothing_is_lost),
 		SCENARIO(so_do_shared_memory_and_a_second_nid_on_one_net),
 		SCENARIO(the_primary_nid_can_go_too),
+		SCENARIO(a_peer_behind_a_router_hears_of_the_next_primary),
+		SCENARIO(a_call_on_another_net_outlives_the_primary),
+		SCENARIO(so_does_one_whose_only_connection_goes),
+		SCENARIO(and_one_through_a_router),
 		SCENARIO(a_quiesced_net_drains_when_it_is_deleted),
 		SCENARIO(what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent),
 		SCENARIO(long_transfers_finish_on_the_net_that_is_deleted),
