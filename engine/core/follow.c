@@ -200,8 +200,23 @@ static bool has_parted(struct weft_worker *worker)
 
 /* ---- Announcing ---- */
 
-static void announce(struct weft_worker *worker)
+/* Discovery was overruled, and would not come again before the next connection. */
+static void meet_again(struct weft_worker *worker, const struct ping *former)
 {
+	for (uint32_t i = 0; i < former->count; i++) {
+		const struct path *path = path_find(
+			worker, (struct weft_process){former->rails[i].nid, former->pid, 0});
+
+		if (path && path->open && !conn_of_link(path->open)->discovery)
+			(void)discover_conn(conn_of_link(path->open));
+	}
+}
+
+static void announce(struct weft_worker *worker, const struct change *change)
+{
+	for (uint32_t i = 0; i < change->news_count; i++)
+		if (change->news[i].kind == NEWS_UNCONFIGURED)
+			meet_again(worker, &change->news[i].ping);
 	list_for_each (node, &worker->conns)
 		discover_announce(conn_at(node));
 	if (!worker->follower.has_other_nids)
@@ -237,7 +252,7 @@ void follow_change(struct mail *mail, struct reactor *here)
 	else if (change->stage == CHANGE_PART)
 		accept_peers(worker, true);
 	else
-		announce(worker);
+		announce(worker, change);
 	timer_init(&follower->timer, look);
 	look(&follower->timer);
 }

@@ -365,6 +365,10 @@ static void discovery_does_not_overrule_a_configured_peer(void **state)
 	exchange_succeeds(exchange_start_by(a, b, nid_of(B1), (struct shape){.length = SHORT}));
 	assert_int_equal(rails_known(a, B0), 1);
 	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of(B1)));
+	/* Once that is forgotten, discovery has its say without a new connection. */
+	change_losing_nothing(a, DELETE, "[" B0 "]");
+	assert_int_equal(rails_known(a, B0), 2);
+	assert_false(node_sees_up(a, nid_of(B1)));
 }
 
 static void a_refused_change_changes_nothing(void **state)
