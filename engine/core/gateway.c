@@ -30,6 +30,9 @@ static int check_route(const struct weft_engine *engine, const struct topology *
                        const struct weft_route *route, struct weft_error *error)
 {
 	const int slot = net_iface_for(topology, route_gateway(route), 0);
+	const bool is_neighbour = slot >= 0 && !engine->ifaces[slot].driver->caps.local;
+	const bool is_in_force =
+		topology != &engine->topology && topology_find_route(&engine->topology, route) >= 0;
 
 	if (!route->net || route->net >> 16 == NET_LO || route->reserved)
 		return FAIL(error, -EINVAL,
@@ -42,7 +45,11 @@ static int check_route(const struct weft_engine *engine, const struct topology *
 			            "%s is on %s, which needs no route; remove the route",
 			            NID_TEXT(iface->self.nid), NET_TEXT(route->net));
 	}
-	if (slot < 0 || engine->ifaces[slot].driver->caps.local)
+	if (!is_neighbour && is_in_force)
+		return FAIL(error, -EINVAL,
+		            "the route to %s would lose its gateway %s; delete the route first",
+		            NET_TEXT(route->net), NID_TEXT(route->gateway));
+	if (!is_neighbour)
 		return FAIL(error, -EINVAL,
 		            "gateway %s is not a neighbour; give another node's NID on a network "
 		            "that this one is on, or remove the route",

@@ -389,7 +389,7 @@ static void a_refused_change_changes_nothing(void **state)
 		{ADD, A2 " [" B0 "," B1 "] [" S_NEAR "," B1 "]", -EINVAL, "two peers"},
 		{ADD, A2 " [" B0 ",2@shm]", -EINVAL, "tcp or o2ib"},
 		{ADD, "2@shm 3@shm 4@shm 5@shm 6@shm 7@shm 8@shm", -ENOSPC, "at most 8"},
-		{DELETE, A0, -EINVAL, "not a neighbour"},
+		{DELETE, A0, -EINVAL, "delete the route first"},
 		{DELETE, A0 " 1@shm " BY_R, -EINVAL, "last NID"},
 		{DELETE, "1@shm " A2, -ENOENT, "not a NID"},
 		{DELETE, "1@shm " BY_S, -ENOENT, "no route"},
