@@ -18,25 +18,50 @@ static int change(const struct command *command, const char *how, const char *ke
 /* ---- Nets ---- */
 
 /* A configuration file can say the same, so its reader is the one that looks the address up. */
-static int look_up(const struct command *command, json_t **nids, struct weft_error *error)
+static bool look_up(const char *net, const char *name, size_t length, struct weft_nid *nid)
 {
-	const char *const net = command->flags[FLAG_NET];
-	json_t *const file = json_pack("{s[{ss s[{s{ss}}]}]}", "net", "net type", net,
-	                               "local NI(s)", "interfaces", "0", command->flags[FLAG_IF]);
+	json_t *const file = json_pack("{s[{ss s[{s{ss%}}]}]}", "net", "net type", net,
+	                               "local NI(s)", "interfaces", "0", name, length);
 	char *const text = json_dumps(file, 0);
 	struct weft_engine_opts opts = {.size = sizeof(opts)};
 	struct weft_config *config = NULL;
-	int rc = text != NULL ? weft_config_parse(text, strlen(text), "--if", &config, error)
-	                      : explain(error, -1, "--if is not text; give a name such as eth0");
+	const bool found = text != NULL &&
+	                   weft_config_parse(text, strlen(text), NULL, &config, NULL) == 0 &&
+	                   weft_config_engine_opts(config, &opts) == 0 && opts.nid_count == 1;
 
-	if (rc == 0)
-		rc = weft_config_engine_opts(config, &opts);
-	if (rc == 0)
-		*nids = nids_json(opts.nids, opts.nid_count);
+	if (found)
+		*nid = opts.nids[0];
 	weft_config_free(config);
 	free(text);
 	json_decref(file);
-	return rc == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+	return found;
+}
+
+static int nids_of_interfaces(const struct command *command, json_t **nids,
+                              struct weft_error *error)
+{
+	char text[WEFT_NID_TEXT];
+	const char *const net = network_name(cli_network(command->flags[FLAG_NET]), text);
+	const char *list = command->flags[FLAG_IF];
+	struct weft_nid found[WEFT_MAX_NIDS];
+	uint32_t count = 0;
+
+	if (strncmp(net, "tcp", 3) != 0 && strncmp(net, "o2ib", 4) != 0)
+		usage_error("--if is for tcp and o2ib; give --nid, like 7@shm");
+	do {
+		const size_t length = strcspn(list, ",");
+
+		if (count == WEFT_MAX_NIDS)
+			usage_error("--if names too many; give at most %u", WEFT_MAX_NIDS);
+		if (!look_up(net, list, length, &found[count++]))
+			return explain(
+				error, EXIT_FAILURE,
+				"this host has no interface '%.*s' with an IPv4 address; name one that 'ip -4 address' lists, or give --nid",
+				(int)length, list);
+		list += length;
+	} while (*list++ == ',');
+	*nids = nids_json(found, count);
+	return EXIT_SUCCESS;
 }
 
 /* @p nids stays NULL if the command names a whole network. */
@@ -49,7 +74,7 @@ static int nids_given(const struct command *command, json_t **nids, struct weft_
 		usage_error(
 			"--if goes with --net, in place of --nid; write it like --net tcp --if eth0");
 	if (command->flags[FLAG_IF] != NULL)
-		return look_up(command, nids, error);
+		return nids_of_interfaces(command, nids, error);
 	for (uint32_t i = 0; net != NULL && i < command->nid_count; i++)
 		if (network_of(command->nids[i]) != network)
 			usage_error("a --nid is not on --net %s; leave --net out", net);

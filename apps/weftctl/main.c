@@ -54,7 +54,7 @@ static const char help[] =
 	"\n"
 	"Nets, peers and routes\n"
 	"  --net NET         a network, such as tcp1\n"
-	"  --if NAME         an interface of this host, such as eth0\n"
+	"  --if NAME         interfaces of this host, such as eth0 or eth0,eth1\n"
 	"  --prim_nid NID    a peer's primary NID\n"
 	"  --gateway NID     a router on one of the engine's networks\n"
 	"  --priority N      the lowest that works is used (default: 0)\n"

@@ -60,7 +60,7 @@ class Verbs(Operator):
         self.assert_has(shown["net"][0]["local NI(s)"][0], status="up", interfaces={0: "lo"})
         self.assert_succeeded(self.ctl(f"ping {OWN} {self.port}"))
         self.assert_failed(self.ctl("net add --nid 9@shm,192.0.2.77@tcp"), 1, "192.0.2.77")
-        self.assert_failed(self.ctl("net add --net tcp --if nothing0"), 1, "nothing0")
+        self.assert_failed(self.ctl("net add --net tcp --if lo,nothing0"), 1, "no interface 'nothing0'")
         self.do("net del --net tcp")
         self.do("net del --nid 8@shm")
         self.assert_failed(self.ctl("net del --net tcp"), 1, "not on tcp")
@@ -159,6 +159,7 @@ class Verbs(Operator):
             "net list": "show, add or del",
             "net add": "needs an address",
             "net add --if lo": "goes with --net",
+            "net add --net lo --if lo": "for tcp and o2ib",
             "net del --net tcp --nid 1@shm": "not on --net",
             "net show --net ib": "no network",
             "net show --port 1": "--port is not for net show",
