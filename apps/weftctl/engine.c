@@ -232,7 +232,7 @@ int engines_list(const struct command *command, json_t **answer, struct weft_err
 
 /* ---- Choosing ---- */
 
-static bool has_nid(const json_t *self, struct weft_nid nid)
+bool engine_has_nid(const json_t *self, struct weft_nid nid)
 {
 	const json_t *const nids = json_object_get(self, "nids");
 	char text[WEFT_NID_TEXT];
@@ -254,7 +254,7 @@ static uint32_t choose(struct roll *roll, const char *choice, struct weft_nid ni
 
 	for (int i;
 	     nid.value != 0 && fitting == 0 && (i = roll_hear(roll, chosen->timeout_ms)) >= 0;) {
-		fitting = has_nid(roll->selves[i], nid);
+		fitting = engine_has_nid(roll->selves[i], nid);
 		*chosen = roll->engines[i];
 	}
 	for (uint32_t i = 0; nid.value == 0 && i < roll->count; i++) {

@@ -28,4 +28,7 @@ int engine_find_and_ask(const struct command *command, json_t *request, json_t *
 
 int engines_list(const struct command *command, json_t **answer, struct weft_error *error);
 
+/* @p self is an engine's answer to "engine", or NULL. */
+bool engine_has_nid(const json_t *self, struct weft_nid nid);
+
 #endif

@@ -26,8 +26,17 @@ int verb_export(const struct command *command, json_t **answer, struct weft_erro
 	return status;
 }
 
+/* The reader skips the node's own entry only if the file has its NIDs too. */
+static bool is_the_engine(const struct weft_peer *peer, const json_t *self)
+{
+	for (uint32_t i = 0; i < WEFT_MAX_RAILS && peer->nids[i].value != 0; i++)
+		if (engine_has_nid(self, peer->nids[i]))
+			return true;
+	return false;
+}
+
 /* A peer that is to be deleted goes by its primary NID alone. */
-static json_t *request_for(const struct weft_engine_opts *opts, bool deletes)
+static json_t *request_for(const struct weft_engine_opts *opts, const json_t *self, bool deletes)
 {
 	json_t *const routes = json_array();
 	json_t *const peers = json_array();
@@ -38,6 +47,8 @@ static json_t *request_for(const struct weft_engine_opts *opts, bool deletes)
 	for (uint32_t i = 0; i < opts->peer_count; i++) {
 		uint32_t count = 1;
 
+		if (is_the_engine(&opts->peers[i], self))
+			continue;
 		while (!deletes && count < WEFT_MAX_RAILS && opts->peers[i].nids[count].value != 0)
 			count++;
 		status |= json_array_append_new(peers, nids_json(opts->peers[i].nids, count));
@@ -112,6 +123,7 @@ static int import(const struct command *command, const struct weft_config *confi
 	const bool deletes = command->flags[FLAG_DEL] != NULL;
 	struct weft_engine_opts opts = {.size = sizeof(opts)};
 	json_t *export = NULL;
+	json_t *self = NULL;
 	json_t *done = NULL;
 	struct engine engine;
 	int status = engine_find(command, &engine, error);
@@ -120,8 +132,10 @@ static int import(const struct command *command, const struct weft_config *confi
 	if (status == EXIT_SUCCESS && !deletes)
 		status = engine_ask(&engine, json_pack("{ss sb}", "ask", "export", "verbose", true),
 		                    &export, error);
+	if (status == EXIT_SUCCESS && !deletes)
+		status = engine_ask(&engine, json_pack("{ss}", "ask", "engine"), &self, error);
 	if (status == EXIT_SUCCESS)
-		status = engine_ask(&engine, request_for(&opts, deletes), &done, error);
+		status = engine_ask(&engine, request_for(&opts, self, deletes), &done, error);
 	if (status == EXIT_SUCCESS) {
 		json_t *const notes = json_array();
 
@@ -136,6 +150,7 @@ static int import(const struct command *command, const struct weft_config *confi
 		json_decref(notes);
 	}
 	json_decref(export);
+	json_decref(self);
 	json_decref(done);
 	return status;
 }

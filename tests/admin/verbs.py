@@ -136,6 +136,13 @@ class Verbs(Operator):
         self.assertEqual(self.nids(), [NID, "127.0.0.1@tcp3", "0@lo"])
         self.assertEqual([route["net"] for route in self.show("route show")], ["o2ib7"])
 
+    def test_a_list_of_peers_that_all_nodes_share_is_imported(self) -> None:
+        self.serve(f"--nid {OWN} {self.port}")
+        (self.folder / "peers.yaml").write_text(yaml.safe_dump({"peer": [
+            {"primary nid": PEER[1], "peer ni": [{"nid": OWN}]}, {"primary nid": PEER[0]}]}))
+        self.do("import peers.yaml")
+        self.assertEqual([peer["primary nid"] for peer in self.show("peer")], [PEER[0]])
+
     def test_an_engine_is_chosen_among_several_and_a_dead_one_is_forgotten(self) -> None:
         self.assert_failed(self.ctl("stats show"), 1, "no engine with a control socket")
         killed = self.serve(f"--nid {OWN} {self.port}")
