@@ -18,6 +18,23 @@ bool conn_is_drained(const struct conn *conn)
 	return conn->link.state > LINK_OPEN || (!conn->long_transfers && link_idle(&conn->link));
 }
 
+bool conn_awaits_router(const struct conn *conn)
+{
+	if (conn->link.state != LINK_OPEN)
+		return false;
+	list_for_each (node, &conn->awaiting)
+		if (lnet_is_routed(&CONTAINER_OF(node, struct op, queue)->xfer.header))
+			return true;
+	list_for_each (node, &conn->link.live) {
+		const struct xfer *xfer = CONTAINER_OF(node, struct xfer, live);
+
+		if (xfer->role == XFER_OUTGOING && lnet_is_routed(&xfer->header) &&
+		    !lnet_is_answer(&xfer->header))
+			return true;
+	}
+	return conn->long_transfers && conn->path->gateway;
+}
+
 /* An operation ends before its connection is freed. */
 static void on_answered(struct mail *mail, struct reactor *here)
 {

@@ -14,5 +14,7 @@ void farewell_send(struct conn *conn, uint32_t timeout_ms);
 bool farewell_take(struct arrival *arrival);
 /* Whether this side has nothing on it but the engine's own pings and pushes. */
 bool conn_is_drained(const struct conn *conn);
+/* Whether a router has yet to bring the answer to something that leaves by it. */
+bool conn_awaits_router(const struct conn *conn);
 
 #endif

@@ -119,6 +119,20 @@ static bool must_go(const struct conn *conn)
 	return conn->port->leaving || (conn->path && !path_may_use(conn->path, conn->port));
 }
 
+/*
+ * After a farewell a router sends nothing more, and it may choose any worker's connection for an
+ * answer. So none says farewell before all have theirs.
+ */
+static bool routers_have_answered(const struct weft_worker *worker)
+{
+	if (worker->refusing || worker->reactor.now_ns >= worker->follower.grace_end_ns)
+		return true;
+	list_for_each (node, &worker->conns)
+		if (must_go(conn_at(node)) && conn_awaits_router(conn_at(node)))
+			return false;
+	return true;
+}
+
 /* Tell its peer, and return whether both sides are done with it. */
 static bool take_leave(struct conn *conn)
 {
@@ -227,12 +241,30 @@ static void announce(struct weft_worker *worker, const struct change *change)
 
 /* ---- Stages ---- */
 
+static bool has_ended(struct weft_worker *worker, enum change_stage stage)
+{
+	if (stage == CHANGE_ADOPT)
+		return !worker->follower.news_out && routers_have_answered(worker);
+	return stage != CHANGE_PART || has_parted(worker);
+}
+
+/* The routers get the first half at most, so that one far peer cannot use up everyone's. */
+static void extend_grace(struct weft_worker *worker, enum change_stage stage)
+{
+	struct follower *follower = &worker->follower;
+	const uint64_t now_ns = worker->reactor.now_ns;
+
+	follower->grace_end_ns =
+		(stage == CHANGE_PART ? MAX_OF(follower->grace_end_ns, now_ns) : now_ns) +
+		grace_ms(worker) * NS_PER_MS / 2;
+}
+
 static void look(struct timer *timer)
 {
 	struct weft_worker *worker = CONTAINER_OF(timer, struct weft_worker, follower.timer);
 	struct weft_engine *engine = worker->engine;
 
-	if (engine->change.stage == CHANGE_PART ? has_parted(worker) : !worker->follower.news_out)
+	if (has_ended(worker, engine->change.stage))
 		reactor_send(&worker->reactor, engine->control.index, &worker->follower.mail,
 		             change_on_followed);
 	else
@@ -246,7 +278,7 @@ void follow_change(struct mail *mail, struct reactor *here)
 	const struct change *change = &worker->engine->change;
 
 	follower->quiet_since_ns = reactor_tick(here);
-	follower->grace_end_ns = here->now_ns + grace_ms(worker) * NS_PER_MS;
+	extend_grace(worker, change->stage);
 	if (change->stage == CHANGE_ADOPT)
 		adopt(worker, change);
 	else if (change->stage == CHANGE_PART)

@@ -320,6 +320,18 @@ static void routes_come_and_go_and_nothing_is_lost(void **state)
 	assert_carries(&there, A1);
 }
 
+static void answers_come_back_through_a_router_to_a_nid_that_goes(void **state)
+{
+	struct node *near = START_NODE(1, .nids = A0 " " A2, .routes = BY_R, .opts.workers = 2);
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR, .opts.workers = 1 + sim_below(&world.random, 2));
+	open_one_way(near, START_NODE(2, .nids = B1), B1);
+	assert_carries(&there, A0);
+	change_losing_nothing(near, DELETE, A0);
+	near->self.nid = nid_of(A2);
+}
+
 static void a_router_gains_and_loses_a_net_while_it_forwards(void **state)
 {
 	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.workers = 2);
@@ -463,6 +475,7 @@ int main(void)
 		SCENARIO(long_transfers_finish_on_the_net_that_is_deleted),
 		SCENARIO(a_frozen_peer_holds_a_deletion_up_for_a_while_only),
 		SCENARIO(routes_come_and_go_and_nothing_is_lost),
+		SCENARIO(answers_come_back_through_a_router_to_a_nid_that_goes),
 		SCENARIO(a_router_gains_and_loses_a_net_while_it_forwards),
 		SCENARIO(a_configured_peer_is_one_without_discovery),
 		SCENARIO(discovery_does_not_overrule_a_configured_peer),
