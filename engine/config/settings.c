@@ -7,6 +7,7 @@
 #include "engine/core/nid.h"
 #include "engine/core/options.h"
 #include "engine/link/hello.h"
+#include "mempool/base/folder.h"
 #include "mempool/pool.h"
 #include "pmd/shm/wire.h"
 
@@ -120,6 +121,17 @@ void setting_put(struct settings *settings, const struct setting *setting, uint6
 		*(uint32_t *)field |= setting->bit;
 }
 
+static int check_runtime_dir(const struct report *report, const struct value *value)
+{
+	const size_t room = FOLDER_TEXT - LONGEST_SOCKET_NAME;
+
+	if (strlen(value->text) > room)
+		return REFUSE(report, value->at,
+		              "it is too long to hold a socket; give a path of at most %zu bytes",
+		              room);
+	return scalar_check_path(report, value);
+}
+
 static int take(struct reader *reader, enum setting_id id, const struct value *value)
 {
 	const struct setting *setting = &config_settings[id];
@@ -132,7 +144,7 @@ static int take(struct reader *reader, enum setting_id id, const struct value *v
 	if (setting->rule.kind == SCALAR_WORDS) {
 		memcpy((uint8_t *)&reader->config->settings + setting->offset, &value->text,
 		       sizeof(value->text));
-		return id == SET_RUNTIME_DIR ? scalar_check_path(reader->report, value) : 0;
+		return id == SET_RUNTIME_DIR ? check_runtime_dir(reader->report, value) : 0;
 	}
 	if (scalar_read(reader->report, value, setting->rule, &number))
 		return -EINVAL;

@@ -78,6 +78,14 @@ class Daemon(Case):
                            "node.yaml:3: peer_credits: '300' .* from 2 to 255")
         self.assertFalse(self.runtime.exists())
 
+    def test_check_admits_the_longest_runtime_dir_that_starts_and_no_longer(self) -> None:
+        longest = f"{self.folder}/".ljust(87, "x")
+        self.write(f"global: {{runtime_dir: {longest}x}}\n")
+        self.assert_failed(self.execute("weftd --config node.yaml --check"), 2,
+                           "node.yaml:1: runtime_dir: .* at most 87 bytes")
+        self.write(f"global: {{runtime_dir: {longest}}}\n")
+        self.serve("--config node.yaml")
+
     def test_notes_go_to_standard_error(self) -> None:
         self.write("global:\n  numa_range: 0\n")
         checked = self.execute("weftd --config node.yaml --check")
