@@ -85,6 +85,9 @@ static int serve(const struct options *options, struct block_target *target,
 	const int rc =
 		server_open(&server, options->node.eal, opts, options->selftest_timeout_s, error);
 
+	if (rc == -ENOSPC && opts.max_entries != 0)
+		return explain(error, EXIT_USAGE,
+		               "max_entries leaves no room for weftd's own services; raise it");
 	if (rc < 0)
 		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 	if (target != NULL) {

@@ -86,6 +86,10 @@ class Daemon(Case):
         self.write(f"global: {{runtime_dir: {longest}}}\n")
         self.serve("--config node.yaml")
 
+    def test_too_few_entries_are_named(self) -> None:
+        self.write("global: {max_entries: 1}\n")
+        self.assert_failed(self.execute("weftd --config node.yaml"), 2, "max_entries .* raise it")
+
     def test_notes_go_to_standard_error(self) -> None:
         self.write("global:\n  numa_range: 0\n")
         checked = self.execute("weftd --config node.yaml --check")
