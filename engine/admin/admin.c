@@ -16,7 +16,10 @@ struct admin {
 	struct list surveying; /* tasks; the first has the survey */
 	struct list changing;  /* tasks; those that are not applied wait for their turn */
 	struct admin_socket *socket;
+	bool closed;
 };
+
+static const struct weft_error stopping = {"the engine is stopping; start it again"};
 
 typedef int apply_fn(struct task *task, struct weft_error *error);
 
@@ -217,6 +220,10 @@ void task_submit(struct weft_engine *engine, struct task *task)
 	task->fault_id = 0;
 	list_init(&task->link);
 	timer_init(&task->deadline, lose_patience);
+	if (admin->closed) {
+		finish(task, outcome_of_error(&stopping));
+		return;
+	}
 	if (!handler->topics && !handler->apply) {
 		report(task, 0);
 		return;
@@ -247,38 +254,40 @@ void admin_publish(struct weft_engine *engine)
 		telemetry_add(engine);
 }
 
-void admin_withdraw(struct weft_engine *engine)
-{
-	if (engine->admin)
-		telemetry_remove(engine);
-}
-
 static void refuse_all(struct list *tasks)
 {
-	static const struct weft_error error = {"the engine is stopping; start it again"};
-
 	list_for_each (node, tasks)
-		finish(CONTAINER_OF(node, struct task, link), outcome_of_error(&error));
+		finish(CONTAINER_OF(node, struct task, link), outcome_of_error(&stopping));
 }
 
-void admin_close(struct weft_engine *engine)
+static int close_down(struct weft_engine *engine, void *arg)
 {
 	struct admin *admin = engine->admin;
 
-	if (!admin)
-		return;
+	(void)arg;
+	admin->closed = true;
 	survey_end(&admin->survey);
 	refuse_all(&admin->surveying);
 	refuse_all(&admin->changing);
 	socket_close(admin->socket);
 	admin->socket = NULL;
+	return 0;
+}
+
+void admin_close(struct weft_engine *engine)
+{
+	if (!engine->admin)
+		return;
+	/* First, since telemetry may be waiting for workers that nobody polls any more. */
+	(void)control_call(engine, close_down, NULL);
+	telemetry_remove(engine);
 }
 
 void admin_free(struct weft_engine *engine)
 {
 	if (!engine->admin)
 		return;
-	admin_close(engine);
+	(void)close_down(engine, NULL);
 	survey_fini(&engine->admin->survey);
 	free(engine->admin);
 }

@@ -11,8 +11,7 @@ int admin_open(struct weft_engine *engine, struct weft_error *error);
 void admin_publish(struct weft_engine *engine);
 /* Every worker has followed a change. */
 void admin_changed(struct weft_engine *engine);
-void admin_withdraw(struct weft_engine *engine);
-/* Refuse what has not been answered, and leave the runtime folder. */
+/* From the destroying thread: refuse all requests, and leave the runtime folder and telemetry. */
 void admin_close(struct weft_engine *engine);
 void admin_free(struct weft_engine *engine);
 

@@ -94,9 +94,8 @@ void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 {
 	if (!engine)
 		return;
-	admin_withdraw(engine);
-	control_join(engine);
 	admin_close(engine);
+	control_join(engine);
 	engine->phase = ENGINE_DRAINING;
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		engine->workers[i]->refusing = true;

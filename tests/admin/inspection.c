@@ -1,6 +1,7 @@
 /* What an engine says of itself, its fault rules, and the requests that ask for both. */
 #include <stdlib.h>
 
+#include "engine/admin/admin.h"
 #include "engine/admin/task.h"
 #include "tests/admin/support.h"
 
@@ -268,6 +269,18 @@ static void a_worker_that_is_not_polled_is_named_and_nothing_changes(void **stat
 	assert_int_equal(json_array_size(at(ask(a, "{'ask': 'engine'}"), "nids")), 1);
 }
 
+static void an_engine_that_is_ending_keeps_nobody_waiting_for_its_workers(void **state)
+{
+	struct node *a = WATCHED(1, .nids = A0);
+
+	(void)state;
+	admin_close(a->engine);
+	a->unpolled = true;
+	assert_null(ask(a, "{'ask': 'stats'}"));
+	assert_non_null(strstr(TEXT(outcome, "error"), "is stopping"));
+	a->unpolled = false;
+}
+
 static void a_wrong_request_is_refused_with_its_cause(void **state)
 {
 	static const char *const cases[][2] = {
@@ -317,6 +330,7 @@ int main(void)
 		SCENARIO(every_byte_is_counted_once_on_each_side),
 		SCENARIO(rules_drop_delay_and_disconnect_just_what_they_name),
 		SCENARIO(a_worker_that_is_not_polled_is_named_and_nothing_changes),
+		SCENARIO(an_engine_that_is_ending_keeps_nobody_waiting_for_its_workers),
 	};
 	const struct CMUnitTest bouncing[] = {SCENARIO(a_sink_that_must_bounce_waits_for_a_buffer)};
 	int failures = cmocka_run_group_tests(once, NULL, NULL);
