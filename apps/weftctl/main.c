@@ -112,7 +112,7 @@ static const struct verb {
 	{"peer", "show", "", "peer", SHOWS | TAKES_NIDS, verb_peer_show},
 	{"peer", "add", "", NULL, OF_A_PEER, verb_peer_add},
 	{"peer", "del", "", NULL, OF_A_PEER, verb_peer_del},
-	{"route", "show", "", "route", SHOWS | OF_A_ROUTE, verb_route_show},
+	{"route", "show", "", "route", OF_A_ROUTE | TAKES(VERBOSE), verb_route_show},
 	{"route", "add", "", NULL, OF_A_ROUTE | TAKES(PRIORITY), verb_route_add},
 	{"route", "del", "", NULL, OF_A_ROUTE, verb_route_del},
 	{"stats", "show", "", "statistics", SHOWS | TAKES(PROMETHEUS), verb_stats_show},

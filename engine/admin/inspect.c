@@ -14,8 +14,10 @@ static struct list *next_of(struct weft_worker *worker, struct slice *slice, str
 	struct list *node = slice->place.begun ? worker->bookmark : list->next;
 
 	slice->place.begun = true;
-	worker->bookmark = node == list ? NULL : node->next;
-	return node == list ? NULL : node;
+	if (node == list)
+		node = NULL;
+	worker->bookmark = node ? node->next : NULL;
+	return node;
 }
 
 /* Leaves room for all the rows of one more object. */

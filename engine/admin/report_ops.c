@@ -102,6 +102,7 @@ json_t *report_ops(struct survey *survey, bool verbose)
 	survey_sort(survey, oldest_first);
 	for (size_t i = 0; i < listed; i++)
 		list = with_item(list, describe(&survey->rows[i]));
-	return json_pack("{sI so so}", "count", (json_int_t)(survey->count + survey->omitted),
-	                 "summary", summary, "pending", list);
+	return json_pack("{sI so so}", "count",
+	                 (json_int_t)survey->count + (json_int_t)survey->omitted, "summary",
+	                 summary, "pending", list);
 }
