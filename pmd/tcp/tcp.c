@@ -1,6 +1,7 @@
 #include "pmd/tcp/tcp.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
@@ -11,7 +12,7 @@
 /* Each try is four system calls on a worker, and weft peers are content with any port. */
 #define CASUAL_TRIES 64U
 
-static void set(int fd, int level, int option, int value)
+static void set_option(int fd, int level, int option, int value)
 {
 	(void)setsockopt(fd, level, option, &value, sizeof(value));
 }
@@ -32,11 +33,11 @@ static int open_at(struct tcp_end at)
 	if (fd < 0)
 		return -errno;
 	/* The link gathers by itself. Accepted sockets inherit this. */
-	set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	if (at.port)
-		set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	else
-		set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ? fd : give_up(fd);
 }
 
@@ -129,7 +130,7 @@ int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool
 
 void tcp_set_timeout(int fd, uint32_t timeout_ms)
 {
-	set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)timeout_ms);
+	set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)timeout_ms);
 }
 
 static ssize_t failure(void)
@@ -166,10 +167,54 @@ bool tcp_is_drained(int fd)
 	return unacknowledged == 0;
 }
 
+void tcp_close(int fd)
+{
+	close(fd);
+}
+
 void tcp_abort(int fd)
 {
 	const struct linger at_once = {.l_onoff = 1};
 
 	(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
 	close(fd);
+}
+
+static int or_errno(int result)
+{
+	return result >= 0 ? result : -errno;
+}
+
+int tcp_reserve(int listener)
+{
+	return or_errno(fcntl(listener, F_DUPFD_CLOEXEC, 0));
+}
+
+int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
+{
+	return reactor_watch(reactor, fd, watch, ready);
+}
+
+void tcp_unwatch(struct reactor *reactor, int fd, struct watch *watch)
+{
+	reactor_unwatch(reactor, fd, watch);
+}
+
+int tcp_set_open(void)
+{
+	return or_errno(epoll_create1(EPOLL_CLOEXEC));
+}
+
+int tcp_set_change(int set, int fd, uint32_t events_before, struct epoll_event wanted)
+{
+	const int change = !wanted.events  ? EPOLL_CTL_DEL
+	                   : events_before ? EPOLL_CTL_MOD
+	                                   : EPOLL_CTL_ADD;
+
+	return or_errno(epoll_ctl(set, change, fd, &wanted));
+}
+
+int tcp_set_scan(int set, struct epoll_event *events, int most)
+{
+	return or_errno(epoll_wait(set, events, most, 0));
 }

@@ -1,7 +1,11 @@
-/* A byte stream: non-blocking TCP sockets. Failures are negative errnos. */
+/*
+ * A byte stream: non-blocking TCP sockets. Failures are negative errnos. Its descriptors go to no
+ * other call, so that a simulation can link pmd/sim/socket.c in its place.
+ */
 #ifndef WEFT_PMD_TCP_H
 #define WEFT_PMD_TCP_H
 
+#include <sys/epoll.h>
 #include <sys/types.h>
 
 #include "pmd/inet/inet.h"
@@ -34,7 +38,22 @@ ssize_t tcp_receive(int fd, struct iovec *parts, uint32_t count);
 /* Whether the peer's host has acknowledged all that was sent. */
 bool tcp_is_drained(int fd);
 
+void tcp_close(int fd);
 /* Close, and forget what has not been sent: it must not arrive when the network heals. */
 void tcp_abort(int fd);
+
+/* A descriptor that is only there to be closed, when there is no other. */
+int tcp_reserve(int listener);
+
+/* As reactor_watch(), for a socket or a set. */
+int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready);
+void tcp_unwatch(struct reactor *reactor, int fd, struct watch *watch);
+
+/* Sockets that are waited for together, as with epoll. Open returns a descriptor. */
+int tcp_set_open(void);
+/* No events take the socket out of the set, and then not even a hang-up is reported. */
+int tcp_set_change(int set, int fd, uint32_t events_before, struct epoll_event wanted);
+/* Never waits. */
+int tcp_set_scan(int set, struct epoll_event *events, int most);
 
 #endif

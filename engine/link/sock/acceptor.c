@@ -1,8 +1,6 @@
 /* Listening, on the control thread. A caller reaches a worker only once its hello is whole. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "engine/link/sock/state.h"
 
@@ -20,7 +18,7 @@ static void count_drop(struct sock_device *device, struct tcp_end from, const ch
 
 static void stop_listening_to(struct caller *caller)
 {
-	reactor_unwatch(caller->device->control, caller->fd, &caller->watch);
+	tcp_unwatch(caller->device->control, caller->fd, &caller->watch);
 	timer_stop(&caller->timer);
 	list_remove(&caller->link);
 	caller->device->caller_count--;
@@ -29,7 +27,7 @@ static void stop_listening_to(struct caller *caller)
 static void hang_up(struct caller *caller)
 {
 	stop_listening_to(caller);
-	close(caller->fd);
+	tcp_close(caller->fd);
 	free(caller);
 }
 
@@ -147,12 +145,12 @@ static void greet(struct sock_device *device, int fd, struct tcp_end from)
 		device->settings.require_privileged_port && from.port >= INET_FIRST_FREE_PORT;
 	struct caller *caller = forbidden ? NULL : calloc(1, sizeof(*caller));
 
-	if (!caller || reactor_watch(device->control, fd, &caller->watch, hear) != 0) {
+	if (!caller || tcp_watch(device->control, fd, &caller->watch, hear) != 0) {
 		count_drop(device, from,
 		           forbidden ? "its port is not privileged; have it use one below 1024"
 		                     : "out of memory; free some");
 		free(caller);
-		close(fd);
+		tcp_close(fd);
 		return;
 	}
 	if (device->caller_count == MAX_CALLERS)
@@ -170,7 +168,7 @@ static void greet(struct sock_device *device, int fd, struct tcp_end from)
 static void take_spare(struct sock_device *device)
 {
 	if (device->spare < 0)
-		device->spare = fcntl(device->listener, F_DUPFD_CLOEXEC, 0);
+		device->spare = tcp_reserve(device->listener);
 }
 
 /* Out of descriptors, accept() fails whether or not anyone calls. The spare one finds out. */
@@ -180,14 +178,14 @@ static int accept_without_descriptors(struct sock_device *device, struct tcp_end
 
 	if (device->spare < 0)
 		return -EMFILE;
-	close(device->spare);
+	tcp_close(device->spare);
 	device->spare = -1;
 	fd = tcp_accept(device->listener, from);
 	if (fd >= 0 && device->caller_count) {
 		make_room(device);
 	} else if (fd >= 0) {
 		count_drop(device, *from, "out of descriptors; raise ulimit -n");
-		close(fd);
+		tcp_close(fd);
 		fd = -ECONNABORTED;
 	}
 	take_spare(device);
@@ -210,7 +208,7 @@ static void accept_callers(struct watch *watch)
 			return;
 		} else if (fd != -ECONNABORTED) {
 			/* The listener stays readable, so it must not be watched for now. */
-			reactor_unwatch(device->control, device->listener, watch);
+			tcp_unwatch(device->control, device->listener, watch);
 			reactor_start_timer(device->control, &device->rest, REST_MS);
 			return;
 		}
@@ -222,7 +220,7 @@ static void end_rest(struct timer *timer)
 	struct sock_device *device = CONTAINER_OF(timer, struct sock_device, rest);
 
 	take_spare(device);
-	if (reactor_watch(device->control, device->listener, &device->watch, accept_callers) != 0)
+	if (tcp_watch(device->control, device->listener, &device->watch, accept_callers) != 0)
 		reactor_start_timer(device->control, timer, REST_MS);
 }
 
@@ -245,10 +243,10 @@ void acceptor_close(struct sock_device *device)
 	list_for_each (node, &device->callers)
 		hang_up(CONTAINER_OF(node, struct caller, link));
 	timer_stop(&device->rest);
-	reactor_unwatch(device->control, device->listener, &device->watch);
+	tcp_unwatch(device->control, device->listener, &device->watch);
 	if (device->spare >= 0)
-		close(device->spare);
-	close(device->listener);
+		tcp_close(device->spare);
+	tcp_close(device->listener);
 	device->listener = -1;
 }
 
@@ -269,5 +267,5 @@ void caller_reject(struct qp_cq *cq, struct qp_request *request, const struct qp
 
 	(void)cq;
 	say_last(fd, refusal.bytes, refusal.length);
-	close(fd);
+	tcp_close(fd);
 }

@@ -1,8 +1,6 @@
 /* One TCP connection of a link: making it, its hello, and its place in the epoll set. */
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <unistd.h>
 
 #include "engine/link/sock/state.h"
 
@@ -29,13 +27,11 @@ static struct lane *lane_new(struct bundle *bundle, enum lane_type type)
 
 static void set_events(struct lane *lane, uint32_t events)
 {
-	struct epoll_event event = {.events = events, .data.ptr = lane};
-	/* epoll reports a hang-up whatever it is asked for. */
-	const int change = !events ? EPOLL_CTL_DEL : lane->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+	const struct epoll_event wanted = {.events = events, .data.ptr = lane};
 
 	if (events == lane->watched)
 		return;
-	if (epoll_ctl(lane->bundle->port->epoll_fd, change, lane->fd, &event) == 0)
+	if (tcp_set_change(lane->bundle->port->epoll_fd, lane->fd, lane->watched, wanted) == 0)
 		lane->watched = events;
 	else
 		bundle_end(lane->bundle, -ENOMEM);
@@ -61,7 +57,7 @@ void lane_close(struct lane *lane, bool abort)
 	if (abort)
 		tcp_abort(lane->fd);
 	else
-		close(lane->fd);
+		tcp_close(lane->fd);
 	list_remove(&lane->to_read);
 	list_remove(&lane->to_write);
 	if (port->hot == lane)

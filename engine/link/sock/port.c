@@ -1,8 +1,6 @@
 /* The TCP link as an interface, and each worker's loop over its sockets. */
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <unistd.h>
 
 #include "engine/link/sock/state.h"
 
@@ -60,12 +58,12 @@ int port_open_epoll(struct sock_port *port)
 
 	if (port->epoll_fd >= 0)
 		return 0;
-	port->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	port->epoll_fd = tcp_set_open();
 	if (port->epoll_fd < 0)
-		return -errno;
-	status = reactor_watch(port->reactor, port->epoll_fd, &port->watch, on_wake);
+		return port->epoll_fd;
+	status = tcp_watch(port->reactor, port->epoll_fd, &port->watch, on_wake);
 	if (status) {
-		close(port->epoll_fd);
+		tcp_close(port->epoll_fd);
 		port->epoll_fd = -1;
 	}
 	return status;
@@ -100,7 +98,7 @@ static void leave_port(struct qp_cq *cq)
 	struct sock_port *port = port_of(cq);
 
 	if (port->epoll_fd >= 0)
-		reactor_unwatch(port->reactor, port->epoll_fd, &port->watch);
+		tcp_unwatch(port->reactor, port->epoll_fd, &port->watch);
 }
 
 static void stop_listening(struct qp_device *device)
@@ -115,7 +113,7 @@ static void close_device(struct qp_device *base)
 	acceptor_close(device);
 	for (uint32_t i = 0; i < device->port_count; i++) {
 		if (device->ports[i]->epoll_fd >= 0)
-			close(device->ports[i]->epoll_fd);
+			tcp_close(device->ports[i]->epoll_fd);
 		free(device->ports[i]);
 	}
 	free(device);
@@ -183,7 +181,7 @@ static void take_readiness(struct sock_port *port, struct lane *lane, uint32_t e
 static void scan(struct sock_port *port, uint64_t now_ns)
 {
 	struct epoll_event events[SCAN_EVENTS];
-	const int count = epoll_wait(port->epoll_fd, events, SCAN_EVENTS, 0);
+	const int count = tcp_set_scan(port->epoll_fd, events, SCAN_EVENTS);
 
 	for (int i = 0; i < count; i++)
 		take_readiness(port, events[i].data.ptr, events[i].events);
