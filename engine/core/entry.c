@@ -99,7 +99,8 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 	entry->match_bits = given->match_bits;
 	entry->ignore_bits = given->ignore_bits;
 	entry->source = given->source;
-	entry->span = span;
+	/* Offsets are added to it, which C does not allow on NULL. */
+	entry->span = span.base ? span : span_of(entry, 0);
 	entry->cookie = given->cookie;
 	entry->flags = given->flags;
 	entry->portal = given->portal;
