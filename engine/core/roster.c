@@ -27,6 +27,8 @@ static int check_given(const struct weft_peer *given, struct weft_error *error)
 {
 	const uint32_t count = peer_nid_count(given);
 
+	if (given->reserved)
+		return FAIL(error, -E2BIG, "a peer has fields of a newer release; upgrade libweft");
 	for (uint32_t i = 0; i < WEFT_MAX_RAILS; i++) {
 		const struct weft_nid nid = given->nids[i];
 
@@ -136,7 +138,7 @@ static int compare_nids(const void *a, const void *b)
 int roster_check(const struct roster *roster, const struct topology *topology,
                  struct weft_error *error)
 {
-	struct weft_nid *all = calloc(roster->count + 1, sizeof(*roster->peers));
+	struct weft_nid *all = calloc((size_t)roster->count * WEFT_MAX_RAILS + 1, sizeof(*all));
 	size_t count = 0;
 	int status = 0;
 

@@ -345,7 +345,7 @@ static void a_router_gains_and_loses_a_net_while_it_forwards(void **state)
 
 static void a_configured_peer_is_one_without_discovery(void **state)
 {
-	const struct weft_peer peer = {{nid_of(A0), nid_of(A1)}};
+	const struct weft_peer peer = {.nids = {nid_of(A0), nid_of(A1)}};
 	struct node *a = START_NODE(1, .nids = A0 " " A1, .opts.workers = 2);
 	struct node *b =
 		START_NODE(2, .nids = B0 " " B1, .opts.peers = &peer, .opts.peer_count = 1);
@@ -408,6 +408,9 @@ static void a_refused_change_changes_nothing(void **state)
 		{DELETE, "1@shm [" B0 "]", -ENOENT, "configured peer"},
 		{4, A2, -EINVAL, "unknown flag"},
 	};
+	const struct weft_peer newer_peer = {.nids = {nid_of(B0)}, .reserved = 1};
+	const struct weft_change newer = {
+		.size = sizeof(newer), .peers = &newer_peer, .peer_count = 1};
 	struct node *a = NODE(1, A0 " 1@shm", .routes = BY_R);
 	struct node *b = NODE(2, B0);
 
@@ -418,6 +421,7 @@ static void a_refused_change_changes_nothing(void **state)
 			fail_msg("%s: %s", cases[i].words, refusal.text);
 		assert_false(is_changing(a));
 	}
+	assert_int_equal(weft_engine_change(a->engine, &newer, NULL), -E2BIG);
 	exchange_fails(SEND_TO(b, nid_of(A2), .length = SHORT), -EHOSTUNREACH, WEFT_NEVER_SENT);
 	warm_up(b, a);
 	assert_int_equal(rails_known(b, A0), 2);

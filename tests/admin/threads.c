@@ -182,7 +182,7 @@ static void nets_routes_and_peers_come_and_go_under_traffic(void **state)
 	const struct weft_nid extras[] = {nid_of("127.0.1.1@tcp1"), nid_of("1@shm")};
 	const struct weft_nid theirs[] = {nid_of("127.0.0.2@tcp"), nid_of("127.0.1.2@tcp1"),
 	                                  nid_of("2@shm")};
-	const struct weft_peer peer = {{theirs[0]}};
+	const struct weft_peer peer = {.nids = {theirs[0]}};
 	struct weft_route route;
 	const struct weft_change changes[] = {
 		{.nids = &extras[0], .nid_count = 1},

@@ -92,6 +92,7 @@ WEFT_API int weft_route_parse(const char *text, struct weft_route *route, struct
 /** NIDs that are one peer, whatever discovery says of them. All are on tcp or o2ib. */
 struct weft_peer {
 	struct weft_nid nids[WEFT_MAX_RAILS]; /* the primary is first, and zeros are last */
+	uint64_t reserved;
 };
 
 /* ---- Events ---- */
