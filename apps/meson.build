@@ -1,11 +1,13 @@
 # The programs see the public header and this folder, and nothing else of the tree.
 apps_includes = include_directories('.')
 
+subdir('block')
 subdir('common')
 
-apps_libraries = [weft_dep, threads, dependency('jansson')]
+apps_libraries = [threads, dependency('jansson'), liburing]
 apps_shared = static_library(
   'apps-shared',
+  block_sources,
   common_sources,
   files(
     'bench/buffer.c',
@@ -24,15 +26,17 @@ apps_shared = static_library(
     'selftest/session.c',
     'selftest/wire.c',
   ),
+  include_directories: public_includes,
   dependencies: apps_libraries,
 )
-apps_dep = declare_dependency(
+# Tests link these with the library's insides, and so without `weft_dep`.
+apps_parts_dep = declare_dependency(
   link_with: apps_shared,
   include_directories: apps_includes,
   dependencies: apps_libraries,
 )
+apps_dep = declare_dependency(dependencies: [apps_parts_dep, weft_dep])
 
-subdir('block')
 subdir('doctor')
 subdir('nbd')
 subdir('nfs')
@@ -67,8 +71,7 @@ weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep, kwargs: i
 weftd = executable(
   'weftd',
   files('weftd/main.c', 'weftd/options.c'),
-  block_sources,
-  dependencies: [apps_dep, liburing, dependency('libsystemd')],
+  dependencies: [apps_dep, dependency('libsystemd')],
   kwargs: installed,
 )
 

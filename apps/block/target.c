@@ -128,15 +128,20 @@ static bool take_turn(struct station *station)
 	return busy;
 }
 
+bool block_target_turn(struct block_target *target, const struct weft_worker *worker)
+{
+	return take_turn(&target->stations[weft_worker_index(worker)]);
+}
+
 int block_target_serve(struct weft_worker *worker, void *arg)
 {
-	const struct block_target *const target = arg;
+	struct block_target *const target = arg;
 	struct station *const station = &target->stations[weft_worker_index(worker)];
 	const uint32_t patience = target->wait_mode == WEFT_WAIT_ADAPTIVE ? ADAPTIVE_TURNS : 0;
 	uint32_t idle_turns = 0;
 
 	for (;;) {
-		const bool busy = take_turn(station);
+		const bool busy = block_target_turn(target, worker);
 		/* weft_wait() would sleep through the ring's completions. */
 		const bool in_kernel = station->disk.in_flight > 0;
 		const int events = weft_wait(worker, BUDGET, busy || in_kernel ? 0 : WEFT_FOREVER);

@@ -17,6 +17,9 @@ int block_target_create(const struct export_specs *specs, struct block_target **
 int block_target_attach(struct block_target *target, struct weft_engine *engine,
                         struct weft_error *error);
 
+/** What a worker does between two polls. Returns false only if all that is left waits for one. */
+bool block_target_turn(struct block_target *target, const struct weft_worker *worker);
+
 /** The body for weft_engine_run(), whose argument is the target. */
 int block_target_serve(struct weft_worker *worker, void *arg);
 

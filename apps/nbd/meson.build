@@ -1,11 +1,2 @@
-nbd_sources = files(
-  'connection.c',
-  'gateway.c',
-  'handshake.c',
-  'main.c',
-  'options.c',
-  'piece.c',
-  'reply.c',
-  'request.c',
-  'volume.c',
-)
+nbd_protocol_sources = files('connection.c', 'handshake.c', 'piece.c', 'reply.c', 'request.c', 'volume.c')
+nbd_sources = nbd_protocol_sources + files('gateway.c', 'main.c', 'options.c')

@@ -41,6 +41,7 @@ void dispatch_arrival(struct xfer *held);
 void dispatch_admitted(struct arrival *arrival);
 /* Give waiting PUTs their chance at a new entry. */
 void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry);
+void dispatch_retry_everywhere(struct weft_engine *engine);
 void dispatch_retry(struct weft_worker *worker);
 /* Drop the connection's waiting PUTs: @p all, or those whose data has not come. */
 void dispatch_drop_waiting(struct conn *conn, bool all);
@@ -58,8 +59,8 @@ void arrival_dismiss(struct weft_worker *here, struct arrival *arrival);
 /* Send an ACK in a held message's place, which is released afterwards. */
 void arrival_acknowledge(struct arrival *arrival, uint32_t accepted);
 
-/* responder.c: false if there is no memory for it. */
-bool responder_take(struct arrival *arrival);
+/* responder.c */
+void responder_take(struct arrival *arrival);
 
 /* Its sender, by the NID that it used. */
 static inline struct weft_process arrival_source(const struct arrival *arrival)

@@ -180,11 +180,12 @@ int change_set_up(struct weft_engine *engine, struct weft_error *error)
 		struct weft_worker *worker = engine->workers[i];
 
 		follow_first_topology(worker);
-		for (uint32_t j = 0; j < engine->roster.count; j++) {
+		for (uint32_t j = 0; j < engine->roster.count && !status; j++) {
 			const struct news news =
 				identity_news_of(&engine->roster.peers[j], NEWS_CONFIGURED);
 
-			identity_install(worker, &news);
+			if (!identity_install(worker, &news))
+				status = FAIL(error, -ENOMEM, "out of memory; free some");
 		}
 	}
 	return status;

@@ -68,6 +68,8 @@ static void enrol(struct conn *conn, struct path *path, struct port *port, struc
 	conn->serial = ++worker->conns_made;
 	conn->long_transfers = 0;
 	conn->told = worker->topology.sequence;
+	timer_init(&conn->meeting, NULL);
+	conn->meets_again = false;
 	conn->ready = conn->parting = conn->answered = conn->parted = conn->leaving = false;
 	conn->forwarding = 0;
 	list_init(&conn->to_forward);

@@ -7,6 +7,8 @@
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
 
+#define MEET_AGAIN_MS 100U
+
 enum purpose {
 	TO_MEET,
 	TO_MEET_AFAR,
@@ -26,6 +28,26 @@ struct discovery {
 	uint8_t block[WEFT_PING_BYTES];
 };
 
+static bool begin(struct path *path, struct conn *conn, enum purpose purpose);
+static void meet_later(struct conn *conn);
+
+static void meet_again(struct timer *timer)
+{
+	struct conn *conn = CONTAINER_OF(timer, struct conn, meeting);
+
+	if (conn->discovery || !begin(conn->path, conn, TO_MEET))
+		meet_later(conn);
+}
+
+/* Else the two would take each other's rails for strangers for as long as the connection lasts. */
+static void meet_later(struct conn *conn)
+{
+	conn->meets_again = true;
+	conn->meeting.fire = meet_again;
+	if (conn->link.state == LINK_OPEN && !conn->worker->refusing)
+		reactor_start_timer(&conn->worker->reactor, &conn->meeting, MEET_AGAIN_MS);
+}
+
 static void finish(struct discovery *discovery)
 {
 	struct conn *conn = discovery->conn;
@@ -33,6 +55,7 @@ static void finish(struct discovery *discovery)
 	if (conn) {
 		conn->discovery = NULL;
 		path_conn_ready(conn);
+		discover_announce(conn);
 	}
 	if (discovery->purpose == TO_MEET_AFAR) {
 		discovery->path->meeting_first = false;
@@ -40,6 +63,15 @@ static void finish(struct discovery *discovery)
 	}
 	path_release(discovery->path);
 	free(discovery);
+}
+
+/* A kernel that has not answered once will not do so later. */
+static void fail(struct discovery *discovery, int status)
+{
+	if (discovery->conn &&
+	    (status == -ENOMEM || hello_is_from_weft(&discovery->conn->link.theirs)))
+		meet_later(discovery->conn);
+	finish(discovery);
 }
 
 /* Traffic waits for a meeting, so it is short. A scout also waits for the home worker's dial. */
@@ -76,12 +108,29 @@ static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t lengt
 	return true;
 }
 
+static void conclude(struct news *news)
+{
+	struct discovery *discovery = CONTAINER_OF(news, struct discovery, news);
+
+	if (news->lost)
+		fail(discovery, -ENOMEM);
+	else
+		finish(discovery);
+}
+
 static void on_pushed(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	const int status = op->status;
+	struct discovery *discovery = errand_give(op);
 
-	(void)here;
-	finish(errand_give(op));
+	discovery->news.knows_us = true;
+	if (status)
+		fail(discovery, status);
+	else if (discovery->news.ping.shm.nid.value)
+		identity_send_round(worker_of(here), &discovery->news, conclude);
+	else
+		finish(discovery);
 }
 
 /* An initiator is one peer to a weft node by the addresses from which it would dial its rails. */
@@ -118,7 +167,7 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 	if (!conn->port->iface->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
 	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
-	return !weft || conn->link.ours.type == HELLO_REQUEST;
+	return !weft || conn->link.ours.type == HELLO_REQUEST || conn->meets_again;
 }
 
 static void push(struct news *news)
@@ -126,7 +175,7 @@ static void push(struct news *news)
 	struct discovery *discovery = CONTAINER_OF(news, struct discovery, news);
 	const struct conn *conn = discovery->conn;
 
-	if (wants_push(discovery, &news->ping)) {
+	if (!news->lost && wants_push(discovery, &news->ping)) {
 		struct ping ours = ping_of_engine(discovery->path->worker,
 		                                  conn && hello_is_from_weft(&conn->link.theirs));
 
@@ -134,8 +183,9 @@ static void push(struct news *news)
 			add_own_sources(conn, &news->ping, &ours);
 		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
 			return;
+		news->lost = true;
 	}
-	finish(discovery);
+	conclude(news);
 }
 
 /* A ping may wait behind a router's other work. A weft node shows all the same that it runs. */
@@ -167,6 +217,8 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 	if (understood && discovery->purpose <= TO_MEET_AFAR)
 		identity_learn(worker_of(here), path->node.id, discovery->incarnation,
 		               &discovery->news, push);
+	else if (status)
+		fail(discovery, status);
 	else
 		finish(discovery);
 }
@@ -177,6 +229,7 @@ static struct discovery *make(struct path *path, struct conn *conn, enum purpose
 
 	if (!discovery)
 		return NULL;
+	discovery->news = (struct news){0};
 	discovery->purpose = purpose;
 	discovery->path = path;
 	discovery->conn = conn;
@@ -185,22 +238,29 @@ static struct discovery *make(struct path *path, struct conn *conn, enum purpose
 	return discovery;
 }
 
-static bool begin(struct path *path, struct conn *conn, enum purpose purpose)
+/* Its first question. If that cannot be asked, it is freed. */
+static bool set_out(struct discovery *discovery, enum lnet_type type, uint32_t length,
+                    mail_fn *done)
 {
-	struct discovery *discovery = make(path, conn, purpose);
+	struct conn *conn = discovery->conn;
 
-	if (!discovery)
-		return false;
 	if (conn)
 		conn->discovery = discovery;
-	if (ask(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged)) {
-		path->holds++;
+	if (ask(discovery, type, length, done)) {
+		discovery->path->holds++;
 		return true;
 	}
 	if (conn)
 		conn->discovery = NULL;
 	free(discovery);
 	return false;
+}
+
+static bool begin(struct path *path, struct conn *conn, enum purpose purpose)
+{
+	struct discovery *discovery = make(path, conn, purpose);
+
+	return discovery && set_out(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged);
 }
 
 bool discover_conn(struct conn *conn)
@@ -212,7 +272,10 @@ bool discover_conn(struct conn *conn)
 	if (!path->gateway && (!engine_discovers(conn->worker->engine) || !conn->ticket ||
 	                       !nid_is_on_network(id.nid) || (id.pid & WEFT_PID_INITIATOR)))
 		return false;
-	return begin(path, conn, TO_MEET);
+	if (begin(path, conn, TO_MEET))
+		return true;
+	meet_later(conn);
+	return false;
 }
 
 void discover_conn_closing(struct conn *conn)
@@ -220,6 +283,7 @@ void discover_conn_closing(struct conn *conn)
 	if (conn->discovery)
 		conn->discovery->conn = NULL;
 	conn->discovery = NULL;
+	timer_stop(&conn->meeting);
 }
 
 /*
@@ -253,22 +317,25 @@ void discover_check(struct path *gateway)
 static void on_announced(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	const int status = op->status;
 	struct discovery *discovery = errand_give(op);
 	struct weft_worker *worker = worker_of(here);
 
 	/* The peer can no longer reply to what it has received under the former name. */
 	if (discovery->renames && worker->layer)
 		worker->layer->lose_link(worker, discovery->path->node.id);
-	free(discovery);
+	if (status)
+		fail(discovery, status);
+	else
+		finish(discovery);
 }
 
-static void announce(struct path *path, struct conn *conn, const struct ping *ours)
+static bool announce(struct path *path, struct conn *conn, const struct ping *ours)
 {
 	struct discovery *discovery = make(path, conn, conn ? TO_ANNOUNCE : TO_ANNOUNCE_AFAR);
 
-	if (discovery &&
-	    !ask(discovery, LNET_PUT, ping_encode(discovery->block, ours), on_announced))
-		free(discovery);
+	return discovery &&
+	       set_out(discovery, LNET_PUT, ping_encode(discovery->block, ours), on_announced);
 }
 
 void discover_announce(struct conn *conn)
@@ -277,6 +344,9 @@ void discover_announce(struct conn *conn)
 	const bool weft = hello_is_from_weft(&conn->link.theirs);
 	struct ping ours;
 
+	/* A push says that the peer is known here, so it waits for the meeting. */
+	if (conn->discovery || timer_running(&conn->meeting))
+		return;
 	if (conn->link.state != LINK_OPEN || conn->told == worker->topology.sequence ||
 	    !engine_discovers(worker->engine) || !conn->ticket ||
 	    !nid_is_on_network(conn->rail.nid) ||
@@ -284,7 +354,8 @@ void discover_announce(struct conn *conn)
 		return;
 	conn->told = worker->topology.sequence;
 	ours = ping_of_engine(worker, weft);
-	announce(conn->path, conn, &ours);
+	if (!announce(conn->path, conn, &ours))
+		meet_later(conn);
 }
 
 void discover_announce_afar(struct path *path)
@@ -295,5 +366,5 @@ void discover_announce_afar(struct path *path)
 	    !(path->node_flags & WEFT_NODE_MULTI_RAIL))
 		return;
 	ours = ping_of_engine(path->worker, false);
-	announce(path, NULL, &ours);
+	(void)announce(path, NULL, &ours);
 }

@@ -210,8 +210,8 @@ void dispatch_admitted(struct arrival *arrival)
 	if (!lnet_is_answer(&held->header)) {
 		if (LIKELY(!is_ping_or_push(&held->header)))
 			search(worker, arrival);
-		else if (!responder_take(arrival))
-			drop(worker, arrival, "out of memory");
+		else
+			responder_take(arrival);
 	} else if (owner == worker->index || owner >= worker->engine->worker_count) {
 		on_answer(&arrival->mail, &worker->reactor);
 	} else {
@@ -262,6 +262,13 @@ void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
 	for (; portal->wanted_by; portal->wanted_by &= portal->wanted_by - 1)
 		ask_to_retry(worker->engine->workers[__builtin_ctzll(portal->wanted_by)],
 		             entry->portal);
+}
+
+void dispatch_retry_everywhere(struct weft_engine *engine)
+{
+	for (uint64_t left = engine->lazy_portals; left; left &= left - 1)
+		for (uint32_t i = 0; i < engine->worker_count; i++)
+			ask_to_retry(engine->workers[i], (uint32_t)__builtin_ctzll(left));
 }
 
 void dispatch_retry(struct weft_worker *worker)

@@ -52,6 +52,10 @@ static void take_topology(struct weft_worker *worker, const struct topology *top
 
 static void on_spread(struct news *news)
 {
+	if (news->lost)
+		REACTOR_LOG(&news->origin->reactor, WEFT_LOG_ERROR,
+		            "no memory for the configured peer %s; delete it and add it again",
+		            NID_TEXT(news->ping.rails[0].nid));
 	news->origin->follower.news_out--;
 }
 

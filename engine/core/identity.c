@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/core/arrival.h"
 #include "engine/core/incarnation.h"
 #include "engine/core/path.h"
 #include "engine/core/peer.h"
@@ -130,14 +131,10 @@ static bool has_several_rails(const struct ping *ping)
 	return ping->count > 1 || ping->shm.nid.value;
 }
 
-static struct identity *create(struct weft_worker *worker, const struct news *news)
+static void fill(struct weft_worker *worker, struct identity *identity, const struct news *news)
 {
 	const struct ping *ping = &news->ping;
-	struct identity *identity =
-		calloc(1, sizeof(*identity) + ping->count * sizeof(struct alias));
 
-	if (!identity)
-		return NULL;
 	identity->node_flags = ping_node_flags(ping->features);
 	identity->count = ping->count;
 	identity->start = news->start;
@@ -152,16 +149,24 @@ static struct identity *create(struct weft_worker *worker, const struct news *ne
 		add_alias(worker, identity, &identity->rails[i], rail_of(ping, i));
 	if (ping->shm.nid.value)
 		add_alias(worker, identity, &identity->shm, ping->shm);
-	return identity;
 }
 
 /* The newest word on a NID holds, and ends whatever identity had it. */
-static void install(struct weft_worker *worker, const struct news *news)
+static bool install(struct weft_worker *worker, const struct news *news)
 {
 	const struct ping *ping = &news->ping;
-	const struct identity *created = NULL;
+	const struct identity *known = identity_find(worker, news->sender);
+	const bool creates = news->kind == NEWS_CONFIGURED ||
+	                     (news->kind == NEWS_DISCOVERED && has_several_rails(ping));
+	struct identity *created =
+		creates ? calloc(1, sizeof(*created) + ping->count * sizeof(struct alias)) : NULL;
 	struct list retired;
 
+	if (creates && !created)
+		return false;
+	if (created)
+		created->knows_us =
+			news->knows_us || (known && known->knows_us && known->start == news->start);
 	list_init(&retired);
 	for (uint32_t i = 0; i < ping->count; i++) {
 		struct identity *former = identity_find(worker, rail_of(ping, i));
@@ -169,19 +174,18 @@ static void install(struct weft_worker *worker, const struct news *news)
 		if (former)
 			retire(worker, former, &retired);
 	}
-	if (news->kind == NEWS_CONFIGURED ||
-	    (news->kind == NEWS_DISCOVERED && has_several_rails(ping))) {
+	if (created) {
 		if (worker->identity_count == MAX_IDENTITIES)
 			retire(worker, LIST_FIRST_OF(&worker->identities, struct identity, link),
 			       &retired);
-		created = create(worker, news);
-	}
-	if (created)
+		fill(worker, created, news);
 		follow_all(worker, created);
+	}
 	list_for_each (node, &retired) {
 		follow_all(worker, CONTAINER_OF(node, struct identity, link));
 		free(CONTAINER_OF(node, struct identity, link));
 	}
+	return true;
 }
 
 /* Discovery adds to a configured peer only what the configuration cannot say. */
@@ -214,14 +218,13 @@ static bool is_outdated(struct weft_worker *worker, const struct news *news)
 	       news->ping.sequence < known->sequence;
 }
 
-void identity_install(struct weft_worker *worker, const struct news *news)
+bool identity_install(struct weft_worker *worker, const struct news *news)
 {
 	struct news here = *news;
 
 	if (news->kind == NEWS_DISCOVERED)
 		respect_configuration(worker, &here);
-	if (!is_outdated(worker, &here))
-		install(worker, &here);
+	return is_outdated(worker, &here) || install(worker, &here);
 }
 
 struct news identity_news_of(const struct weft_peer *peer, enum news_kind kind)
@@ -240,15 +243,17 @@ static void on_spread(struct mail *mail, struct reactor *here)
 	struct news *news = CONTAINER_OF(mail, struct news, mail);
 
 	worker_of(here)->engine->tickets--;
+	/* An entry may be waiting for that peer under another of its names. */
+	dispatch_retry_everywhere(worker_of(here)->engine);
 	news->spread(news);
 }
 
 static void on_news(struct mail *mail, struct reactor *here)
 {
-	const struct news *news = CONTAINER_OF(mail, struct news, mail);
+	struct news *news = CONTAINER_OF(mail, struct news, mail);
 	struct weft_worker *worker = worker_of(here);
 
-	identity_install(worker, news);
+	news->lost |= !identity_install(worker, news);
 	if (worker->index + 1 < worker->engine->worker_count)
 		reactor_send(here, worker->index + 1, mail, on_news);
 	else

@@ -22,6 +22,7 @@ struct identity {
 	uint32_t sequence; /* of the ping block that it was made from */
 	bool is_weft;
 	bool configured;
+	bool knows_us; /* so it would know this engine on shared memory too */
 	struct alias shm;
 	struct alias rails[]; /* the primary is first */
 };
@@ -42,6 +43,8 @@ struct news {
 	uint64_t start;
 	uint32_t met_on;
 	enum news_kind kind;
+	bool knows_us; /* it has pushed, or has acknowledged a push */
+	bool lost;     /* some worker had no memory for it */
 	struct weft_process sender;
 	struct weft_worker *origin;
 	news_fn *spread; /* on the origin, once every worker knows */
@@ -54,8 +57,8 @@ void identity_learn(struct weft_worker *worker, struct weft_process sender, uint
 struct news identity_news_of(const struct weft_peer *peer, enum news_kind kind);
 /* All news takes the same road, so every worker hears it in the same order. */
 void identity_send_round(struct weft_worker *worker, struct news *news, news_fn *spread);
-/* On this worker alone. */
-void identity_install(struct weft_worker *worker, const struct news *news);
+/* On this worker alone. False if there is no memory, and then nothing has changed. */
+bool identity_install(struct weft_worker *worker, const struct news *news);
 /* An initiator that has left never comes back under the same name. */
 void identity_forget(struct weft_worker *worker, struct weft_process id);
 void identities_free(struct weft_worker *worker);

@@ -73,11 +73,13 @@ struct conn {
 	struct list of_worker;
 	struct list awaiting; /* operations that were sent on it, and want an answer */
 	struct timer linger;
+	struct timer meeting; /* makes up for one that has failed */
 	struct mail mail;
 	uint32_t serial;
 	uint32_t long_transfers; /* that have more pieces to send on it */
 	uint32_t told;           /* the sequence of the NIDs when the peer last heard of them */
 	bool ready;
+	bool meets_again;
 	bool leaving;  /* it takes no new operations */
 	bool parting;  /* a farewell has been sent */
 	bool answered; /* that has ended */

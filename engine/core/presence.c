@@ -12,6 +12,7 @@ struct presence {
 	struct process_node node;
 	uint32_t rails;
 	bool announced;
+	bool had_rails; /* so `incarnation` may be that of another rail */
 	struct list absent;
 	uint64_t incarnation; /* as last seen; zero once its restart has been reported */
 	uint64_t start;
@@ -60,8 +61,9 @@ static bool has_restarted(const struct presence *presence, const struct sighting
 	if (!presence->incarnation)
 		return false;
 	if (seen->start || presence->start)
-		return seen->has_rails ? seen->start != presence->start
-		                       : seen->incarnation != presence->incarnation;
+		return seen->has_rails || presence->had_rails
+		               ? seen->start != presence->start
+		               : seen->incarnation != presence->incarnation;
 	/* A kernel's rails each notice by themselves. Only the first to do so brings news. */
 	return seen->restarted_after_ns && seen->restarted_after_ns >= presence->restarted_ns;
 }
@@ -97,6 +99,7 @@ static void on_entering(struct mail *mail, struct reactor *here)
 	presence->rails++;
 	presence->incarnation = visit->seen.incarnation;
 	presence->start = visit->seen.start;
+	presence->had_rails = visit->seen.has_rails;
 	if (!presence->announced) {
 		/* A restart that a later rail notices must not end what begins now. */
 		presence->restarted_ns = visit->since_ns;

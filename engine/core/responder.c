@@ -1,4 +1,5 @@
 /* Answering pings and taking pushes. The host hears of neither. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "engine/core/arrival.h"
@@ -16,6 +17,19 @@ static void end(struct arrival *arrival)
 	timer_stop(&arrival->timer);
 	free(arrival->buffer);
 	link_release(&arrival->xfer);
+}
+
+/* Without memory. A neighbour's traffic waits for the answer, and a new connection comes sooner. */
+static void give_up(struct arrival *arrival)
+{
+	struct weft_worker *worker = arrival->conn->worker;
+
+	worker->stats.dropped++;
+	REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "no memory to answer %s; free some",
+	            PROCESS_TEXT(arrival_source(arrival)));
+	if (!lnet_is_routed(&arrival->xfer.header))
+		link_close(&arrival->conn->link, -ENOBUFS);
+	end(arrival);
 }
 
 static void on_answered(struct xfer *xfer)
@@ -47,12 +61,14 @@ static void acknowledge(struct news *news)
 {
 	struct arrival *arrival = CONTAINER_OF(news, struct push, news)->arrival;
 
-	if (arrival->xfer.header.handle == LNET_NO_HANDLE) {
+	if (news->lost) {
+		give_up(arrival);
+	} else if (arrival->xfer.header.handle == LNET_NO_HANDLE) {
 		end(arrival);
-		return;
+	} else {
+		free(arrival->buffer);
+		arrival_acknowledge(arrival, arrival->xfer.moved);
 	}
-	free(arrival->buffer);
-	arrival_acknowledge(arrival, arrival->xfer.moved);
 }
 
 static void on_pushed(struct xfer *xfer)
@@ -63,6 +79,7 @@ static void on_pushed(struct xfer *xfer)
 
 	timer_stop(&arrival->timer);
 	push->arrival = arrival;
+	push->news = (struct news){.knows_us = true};
 	if (xfer->status)
 		end(arrival);
 	else if (ping_decode(push->block, xfer->moved, sender.nid, &push->news.ping))
@@ -73,20 +90,20 @@ static void on_pushed(struct xfer *xfer)
 		acknowledge(&push->news);
 }
 
-bool responder_take(struct arrival *arrival)
+void responder_take(struct arrival *arrival)
 {
 	const bool get = arrival->xfer.header.type == LNET_GET;
 	const uint32_t length = MIN_OF(arrival->xfer.header.length, WEFT_PING_BYTES);
 
 	if (farewell_take(arrival))
-		return true;
+		return;
 	arrival->buffer = malloc(get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);
-	if (!arrival->buffer)
-		return false;
-	if (get)
+	if (!arrival->buffer) {
+		link_decline(&arrival->xfer, 0);
+		give_up(arrival);
+	} else if (get)
 		answer_ping(arrival);
 	else
 		arrival_move(arrival, span_of(((struct push *)arrival->buffer)->block, length),
 		             on_pushed);
-	return true;
 }

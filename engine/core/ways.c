@@ -48,7 +48,7 @@ static struct way *add_way(struct ways *ways, struct weft_worker *worker, struct
 static void add_rails(struct ways *ways, const struct path *path, bool forwarding)
 {
 	const struct identity *identity = path->identity;
-	struct way *shm = identity->shm.identity && !forwarding
+	struct way *shm = identity->shm.identity && identity->knows_us && !forwarding
 	                          ? add_way(ways, path->worker, identity->shm.node.id, 0)
 	                          : NULL;
 	/* A kernel takes an initiator on another network for another node, or for a restart. */

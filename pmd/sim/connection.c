@@ -24,8 +24,9 @@ static void open_end(struct sim_qp *qp, struct sim_cq *cq, const struct qp_param
 	qp->base.owner = params->owner;
 	qp->cq = cq;
 	qp->receives_left = params->receives;
-	if (key_table_init(&qp->keys, params->windows) != 0)
-		abort();
+	for (uint32_t tries = 1; key_table_init(&qp->keys, params->windows) != 0; tries++)
+		if (tries == ALLOCATION_TRIES)
+			abort();
 	list_append(&cq->qps, &qp->link);
 	cq->device->counters.queue_pairs++;
 }

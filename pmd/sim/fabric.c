@@ -6,14 +6,20 @@
 
 #define START_NS (1000 * NS_PER_SECOND) /* not zero, which code tends to read as "never" */
 
-/* A simulation that ran out of memory would no longer follow its seed. */
+void *sim_allocate_raw(size_t bytes)
+{
+	for (uint32_t i = 0; i < ALLOCATION_TRIES; i++) {
+		void *memory = malloc(bytes + !bytes);
+
+		if (memory)
+			return memory;
+	}
+	abort();
+}
+
 void *sim_allocate(size_t bytes)
 {
-	void *memory = calloc(1, bytes);
-
-	if (!memory)
-		abort();
-	return memory;
+	return memset(sim_allocate_raw(bytes), 0, bytes);
 }
 
 struct sim_fabric *sim_create(uint64_t seed, sim_violation_fn *on_violation, void *arg)

@@ -5,6 +5,8 @@
 #include "pmd/sim/random.h"
 #include "pmd/sim/sim.h"
 
+#define ALLOCATION_TRIES 100U /* see sim_allocate() */
+
 struct sim_fabric {
 	uint64_t now_ns;
 	uint64_t trace;
@@ -151,7 +153,6 @@ static inline uint64_t sim_window_addr(uint64_t key)
 }
 
 /* fabric.c */
-void *sim_allocate(size_t bytes);
 uint64_t sim_soon(struct sim_fabric *fabric);
 void sim_record(struct sim_fabric *fabric, uint64_t value);
 /* Report that @p device broke @p rule, unless @p kept. Returns @p kept. */

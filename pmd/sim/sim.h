@@ -32,6 +32,10 @@ void sim_advance(struct sim_fabric *fabric, uint64_t ns);
 /* A digest of every message and event so far, with their times. */
 uint64_t sim_trace(const struct sim_fabric *fabric);
 
+/* For a simulation's own use. They never fail, even where a test makes malloc() fail at random. */
+void *sim_allocate(size_t bytes);
+void *sim_allocate_raw(size_t bytes); /* not zeroed */
+
 /* How awkward the fabric is. It may be changed at any time. */
 struct sim_tuning {
 	uint32_t delay_ns;           /* of most steps at most; a few take eight times as long */
@@ -47,6 +51,7 @@ struct sim_tuning {
 	 */
 	uint32_t patience_ms;
 	bool forbids_requests;
+	bool excuses_all; /* as sim_excuse(): a side that is lied to misuses keys and credits too */
 };
 
 struct sim_tuning *sim_tuning(struct sim_fabric *fabric);

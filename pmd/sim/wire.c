@@ -63,7 +63,7 @@ static void refuse(const struct sim_work *work, const char *why)
 	const struct sim_device *device = qp->cq ? qp->cq->device : qp->peer->cq->device;
 
 	sim_cut(qp->connection);
-	(void)sim_require(device, device->excused, why);
+	(void)sim_require(device, device->excused || device->fabric->tuning.excuses_all, why);
 }
 
 static bool stopped_reading(const struct sim_qp *qp)

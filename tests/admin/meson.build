@@ -1,13 +1,13 @@
 admin_support = static_library('admin-support', 'support.c', dependencies: weft_sim_dep)
 
-foreach name : ['changes', 'inspection']
+foreach name : ['changes', 'inspection', 'meetings']
   test(
     'admin-' + name,
     executable(
       'admin-' + name,
       name + '.c',
-      link_with: [admin_support, sim_world],
-      dependencies: weft_sim_dep,
+      link_with: admin_support,
+      dependencies: sim_world_dep,
     ),
     # As for the other simulations.
     env: {'WEFT_SIM_NETWORK': 'o2ib', 'MALLOC_PERTURB_': '0'},

@@ -9,12 +9,11 @@ test(
 )
 
 # Diallers on o2ib all have one address, by which the simulator can tell only one of them.
-foreach name, network : {'calls': 'shm', 'faults': 'shm', 'strangers': 'o2ib'}
+foreach name, network : {'calls': 'shm', 'strangers': 'o2ib'}
   program = executable(
     'rpcrdma-@0@-sim'.format(name),
     [name + '.c', 'bed_sim.c'],
-    link_with: sim_world,
-    dependencies: rpcrdma_dep,
+    dependencies: [rpcrdma_dep, sim_world_dep],
   )
   test(
     'rpcrdma-@0@-sim'.format(name),

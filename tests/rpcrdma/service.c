@@ -6,21 +6,13 @@
 
 #include "engine/rpcrdma/wire.h"
 #include "pmd/sim/random.h"
+#include "pmd/sim/sim.h"
 
 static struct party parties[BED_ENGINES];
 static struct errand *errands;
 static uint32_t xids_used;
 
 /* ---- Messages ---- */
-
-static void *allocate(size_t length)
-{
-	void *memory = malloc(length + !length);
-
-	if (!memory)
-		abort();
-	return memory;
-}
 
 uint32_t form_length(struct form form)
 {
@@ -30,7 +22,7 @@ uint32_t form_length(struct form form)
 static uint8_t *make_message(uint32_t xid, enum rpc_direction direction, struct form form)
 {
 	const uint32_t words = form_length(form) / XDR_UNIT;
-	uint32_t *message = allocate(form_length(form));
+	uint32_t *message = sim_allocate_raw(form_length(form));
 
 	for (uint32_t i = 0; i < words; i++)
 		message[i] = (i + 1) * 0x9e3779b1U ^ (2 * xid + direction) * 0x85ebca6bU;
@@ -71,8 +63,9 @@ static void *take_memory(struct weft_worker *worker, size_t length)
 {
 	void *memory;
 
-	return worker && length && weft_buf_alloc(worker, length, &memory) == 0 ? memory
-	                                                                        : allocate(length);
+	return worker && length && weft_buf_alloc(worker, length, &memory) == 0
+	               ? memory
+	               : sim_allocate_raw(length);
 }
 
 static void give_memory(struct weft_worker *worker, void *memory)
@@ -97,7 +90,7 @@ static void scatter(struct weft_worker *worker, struct iovec *iov, uint32_t coun
 static uint8_t *gather(const struct iovec *iov, uint32_t length)
 {
 	const struct span span = span_of_iov(iov, length);
-	uint8_t *bytes = allocate(length);
+	uint8_t *bytes = sim_allocate_raw(length);
 
 	span_read(bytes, &span);
 	return bytes;
@@ -156,7 +149,7 @@ static void answer(struct party *party, struct weft_rpcrdma_request *request)
 {
 	const struct form form = check_request(request);
 	uint8_t *bytes = service_reply_bytes(request->xid, form);
-	struct lent_reply *lent = allocate(sizeof(*lent));
+	struct lent_reply *lent = sim_allocate_raw(sizeof(*lent));
 	const struct weft_rpcrdma_item result = {form.head, form.item};
 
 	*lent = (struct lent_reply){.party = party,
@@ -257,7 +250,7 @@ static void on_outcome(const struct weft_rpcrdma_outcome *outcome, void *arg)
 
 struct errand *errand_start(struct party *party, struct order order)
 {
-	struct errand *errand = allocate(sizeof(*errand));
+	struct errand *errand = sim_allocate_raw(sizeof(*errand));
 
 	order = with_defaults(order);
 	order.xid = order.xid ? order.xid : ++xids_used;

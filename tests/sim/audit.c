@@ -1,7 +1,7 @@
 #include "tests/sim/audit.h"
 
 #include "engine/core/path.h"
-#include "engine/link/internal.h"
+#include "engine/link/sock/state.h"
 #include "tests/sim/world.h"
 
 static uint32_t count_cookies(const struct link *link, enum cookie_kind kind)
@@ -51,6 +51,11 @@ void audit_worker(const struct weft_worker *worker, struct audit *sums)
 
 		if (link->state != LINK_OPEN)
 			continue;
+		if (link->bundle) {
+			sums->held += link->bundle->held + link->payloads.in_use +
+			              (link->bundle->spooled_bytes > 0);
+			continue;
+		}
 		audit_credits(link);
 		audit_memory(link);
 		sums->send_credits += link->credits.send + link->credits.kept;

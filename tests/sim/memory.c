@@ -3,18 +3,10 @@
 #include <stdlib.h>
 
 #include "pmd/sim/random.h"
+#include "pmd/sim/sim.h"
 
 #define GUARD_BYTES 3U
 #define GUARD       0xee
-
-static void *allocate(size_t bytes)
-{
-	void *block = malloc(bytes);
-
-	if (!block)
-		abort();
-	return block;
-}
 
 static void cut_into_fragments(struct memory *memory, uint32_t length)
 {
@@ -36,9 +28,9 @@ static void cut_into_fragments(struct memory *memory, uint32_t length)
 
 struct memory memory_plain(uint32_t length, uint32_t fragments)
 {
-	struct memory memory = {.block =
-	                                allocate(length + (MAX_OF(fragments, 1) + 1) * GUARD_BYTES),
-	                        .iov_count = fragments};
+	struct memory memory = {
+		.block = sim_allocate_raw(length + (MAX_OF(fragments, 1) + 1) * GUARD_BYTES),
+		.iov_count = fragments};
 
 	memset(memory.block, GUARD, GUARD_BYTES);
 	if (fragments == 0) {
@@ -46,8 +38,8 @@ struct memory memory_plain(uint32_t length, uint32_t fragments)
 		memset(memory.span.base + length, GUARD, GUARD_BYTES);
 		return memory;
 	}
-	memory.iov = allocate(fragments * sizeof(struct iovec));
-	memory.lent_iov = allocate(fragments * sizeof(struct iovec));
+	memory.iov = sim_allocate_raw(fragments * sizeof(struct iovec));
+	memory.lent_iov = sim_allocate_raw(fragments * sizeof(struct iovec));
 	cut_into_fragments(&memory, length);
 	memory.span = span_of_iov(memory.iov, length);
 	return memory;

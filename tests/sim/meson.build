@@ -5,8 +5,15 @@ sim_world = static_library(
   'memory.c',
   'mock.c',
   'scenario.c',
-  'workload.c',
   'world.c',
+  dependencies: weft_sim_dep,
+)
+
+sim_world_dep = declare_dependency(
+  link_with: sim_world,
+  # Whole, so that the linker never looks for the real sockets.
+  link_whole: static_library('sim-streams', sim_stream_sources, dependencies: weft_internal_dep),
+  link_args: '-Wl,--wrap=madvise',
   dependencies: weft_sim_dep,
 )
 
@@ -21,14 +28,13 @@ foreach name, networks : {
   'old_version': ['o2ib'],
   'peers': both,
   'rails': ['o2ib'],
-  'random': both,
   'rendezvous': both,
   'routers': ['o2ib'],
   'rpc': both,
   'transfers': both,
   'violations': both,
 }
-  program = executable(name, name + '.c', link_with: sim_world, dependencies: weft_sim_dep)
+  program = executable(name, name + '.c', dependencies: sim_world_dep)
   foreach network : networks
     test(
       name + '-' + network,

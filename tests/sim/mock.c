@@ -31,7 +31,7 @@ static void take_message(struct mock *mock, const struct qp_event *event)
 		mock->received++;
 }
 
-static void agree(struct mock *mock, const struct link_hello *ours, const struct link_hello *theirs)
+void mock_agree(struct mock *mock, const struct link_hello *ours, const struct link_hello *theirs)
 {
 	mock->codec = codec_for(ours);
 	mock->peer_incarnation = theirs->incarnation;
@@ -61,7 +61,7 @@ static void take_event(struct mock *mock, const struct qp_event *event)
 		if (!mock->dialled || mock->is_raw)
 			break;
 		assert_true(codec_decode_hello(mock->end.encoding, event->data, &mock->answer));
-		agree(mock, &mock->request, &mock->answer);
+		mock_agree(mock, &mock->request, &mock->answer);
 		break;
 	case QP_DISCONNECTED:
 		mock->closed = true;
@@ -85,6 +85,8 @@ static void step_mocks(void)
 
 		for (uint32_t j = 0; j < count; j++)
 			take_event(mocks[i], &events[j]);
+		while (mocks[i]->refuses && mocks[i]->request_count)
+			mock_reject_raw(mocks[i], (struct qp_private){0});
 		world.driver->data.flush(mocks[i]->cq);
 	}
 }
@@ -115,7 +117,7 @@ struct mock *mock_open(uint32_t number)
 	return mock;
 }
 
-int mock_scenario_close(void **state)
+void mock_close_all(void)
 {
 	const struct qp_private why = {0};
 
@@ -131,6 +133,11 @@ int mock_scenario_close(void **state)
 		reactor_fini(&mock->reactor);
 		free(mock);
 	}
+}
+
+int mock_scenario_close(void **state)
+{
+	mock_close_all();
 	return scenario_close(state);
 }
 
@@ -256,17 +263,22 @@ void mock_accept_raw(struct mock *mock, struct qp_private data)
 	UNTIL(mock->established || mock->closed);
 }
 
+void mock_reject_raw(struct mock *mock, struct qp_private data)
+{
+	world.driver->control.reject(mock->cq, take_request(mock), &data);
+}
+
 void mock_answer(struct mock *mock, struct link_hello answer)
 {
 	const struct qp_private data = mock_encode_hello(mock, &answer);
 	const struct link_hello theirs = mock_await_request(mock);
 
 	if (answer.type == HELLO_REJECT) {
-		world.driver->control.reject(mock->cq, take_request(mock), &data);
+		mock_reject_raw(mock, data);
 		return;
 	}
 	mock_hang_up(mock);
-	agree(mock, &answer, &theirs);
+	mock_agree(mock, &answer, &theirs);
 	mock_accept_raw(mock, data);
 }
 

@@ -27,7 +27,8 @@ struct mock {
 	struct qp_cq *cq;
 	struct qp_request *requests[MOCK_REQUESTS];
 	uint32_t request_count;
-	bool is_raw; /* it speaks another protocol, so nothing is decoded */
+	bool refuses; /* every caller, at once */
+	bool is_raw;  /* it speaks another protocol, so nothing is decoded */
 
 	/* On o2ib. */
 	uint64_t handle_owner; /* of its operations; zero: its incarnation */
@@ -51,6 +52,7 @@ struct mock {
 	struct mock_message inbox[MOCK_INBOX];
 };
 
+void mock_close_all(void);
 /* Use in place of SCENARIO. */
 int mock_scenario_close(void **state);
 #define MOCK_SCENARIO(test)                                                                        \
@@ -80,6 +82,9 @@ struct link_hello mock_await_request(struct mock *mock);
 void mock_answer(struct mock *mock, struct link_hello answer);
 void mock_accept(struct mock *mock);
 void mock_accept_raw(struct mock *mock, struct qp_private data);
+void mock_reject_raw(struct mock *mock, struct qp_private data);
+/* Set the codec, as a mock that is not raw does by itself. */
+void mock_agree(struct mock *mock, const struct link_hello *ours, const struct link_hello *theirs);
 
 /* Returns the length. @p to has room for the longest message. */
 uint32_t mock_encode(const struct mock *mock, uint8_t *to, struct link_message message);

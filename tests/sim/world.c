@@ -5,10 +5,14 @@
 #include <stdlib.h>
 
 #include "engine/core/environment.h"
+#include "engine/core/worker.h"
+#include "pmd/inet/inet.h"
+#include "pmd/sim/stream.h"
 #include "tests/sim/audit.h"
 
 #define STEP_NS      (10 * NS_PER_US)
 #define SETTLE_STEPS 400U
+#define START_TRIES  1000U
 #define FINE_STEPS   2000U /* of a wait, before its strides become milliseconds */
 
 struct world world;
@@ -26,6 +30,7 @@ void world_open(const struct qp_driver *driver, uint64_t seed)
 	                       .random = {seed},
 	                       .verbose = getenv("WEFT_SIM_VERBOSE") != NULL};
 	list_init(&world.jobs);
+	streams_open(world.fabric);
 	sim_tuning(world.fabric)->no_window_percent = 10;
 }
 
@@ -42,12 +47,55 @@ void world_close(void)
 		memory_free(&job->memory, NULL);
 		free(job);
 	}
+	streams_close();
 	sim_destroy(world.fabric);
+	world.fabric = NULL;
 }
+
+/* The linker's --wrap. Backing every page of every pool would take half of a simulation's time. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+int __real_madvise(void *at, size_t bytes, int advice);
+int __wrap_madvise(void *at, size_t bytes, int advice);
+int __wrap_madvise(void *at, size_t bytes, int advice)
+{
+	return world.fabric ? 0 : __real_madvise(at, bytes, advice);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 uint64_t world_now(void)
 {
 	return *sim_clock(world.fabric);
+}
+
+/* ---- Faults ---- */
+
+static bool is_stream(struct weft_nid nid)
+{
+	return nid_type(nid) == NET_TCP;
+}
+
+void wire_hold(struct weft_nid nid, uint32_t holds)
+{
+	if (is_stream(nid))
+		streams_hold(inet_address_of(nid), holds & SIM_HOLD_WIRE);
+	else
+		sim_hold(world.fabric, nid, holds);
+}
+
+void wire_break(struct weft_nid nid, uint32_t percent)
+{
+	if (is_stream(nid))
+		streams_break(inet_address_of(nid), percent);
+	else
+		(void)sim_break(world.fabric, nid, percent);
+}
+
+static void wire_kill(struct weft_nid nid)
+{
+	if (is_stream(nid))
+		streams_kill(inet_address_of(nid));
+	else
+		sim_kill(world.fabric, nid);
 }
 
 /* ---- Time ---- */
@@ -57,6 +105,7 @@ static void poll_node(const struct node *node)
 	const uint32_t workers = node->config.opts.workers;
 	const uint32_t first = sim_below(&world.random, workers);
 
+	streams_serve(&node->engine->control);
 	engine_poll_control(node->engine);
 	for (uint32_t i = 0; i < workers && !node->unpolled; i++) {
 		const uint32_t budget = 1U << sim_below(&world.random, 7);
@@ -65,6 +114,8 @@ static void poll_node(const struct node *node)
 		if (workers > 1 && sim_chance(&world.random, 20))
 			continue;
 		assert_in_range(weft_poll(worker, budget), 0, budget);
+		if (node->after_poll)
+			node->after_poll(worker);
 		audit_worker(worker, &(struct audit){0});
 	}
 }
@@ -72,8 +123,9 @@ static void poll_node(const struct node *node)
 void world_step(uint64_t ns)
 {
 	sim_advance(world.fabric, ns);
+	streams_advance();
 	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++)
-		if (node->engine && !node->frozen && !node->stopping)
+		if (node_runs(node))
 			poll_node(node);
 	if (world.step_mocks)
 		world.step_mocks();
@@ -115,6 +167,18 @@ static bool books_balance(void)
 	return sums.held == 0 && (world.step_mocks || sums.send_credits == sums.peer_credits);
 }
 
+bool node_is_idle(const struct node *node)
+{
+	const struct weft_stats stats = node_stats(node);
+	uint32_t windows = node->config.initiator ? node_counters(node)->windows : 0;
+
+	for (uint32_t i = 0; i < node->nid_count; i++)
+		if (!is_stream(node->nids[i]))
+			windows += sim_counters(world.fabric, node->nids[i])->windows;
+	return !stats.ops && stats.entries <= node->standing_entries && !stats.waiting_puts &&
+	       !stats.buffers && !windows;
+}
+
 void world_assert_idle(void)
 {
 	world_settle();
@@ -126,12 +190,12 @@ void world_assert_idle(void)
 		if (!node->engine)
 			continue;
 		stats = node_stats(node);
-		assert_int_equal(stats.ops, 0);
-		assert_int_equal(stats.entries, 0);
-		assert_int_equal(stats.waiting_puts, 0);
-		assert_int_equal(stats.buffers, 0);
+		if (!node_is_idle(node))
+			fail_msg("node %td has %u operations, %u entries, %u waiting PUTs and %d "
+			         "buffers, or a window",
+			         node - world.nodes, stats.ops, stats.entries, stats.waiting_puts,
+			         stats.buffers);
 		assert_int_equal(stats.protocol_errors, 0);
-		assert_int_equal(node_counters(node)->windows, 0);
 		for (uint32_t i = 0; i < WORLD_WORKERS; i++)
 			assert_false(node->owed_can_send[i]);
 	}
@@ -228,7 +292,7 @@ static void take_log_line(enum weft_log_level level, const char *line, void *arg
 
 static const char *network_name(void)
 {
-	const char *name = getenv("WEFT_SIM_NETWORK");
+	const char *name = world.network ? world.network : getenv("WEFT_SIM_NETWORK");
 
 	return name ? name : "shm";
 }
@@ -300,11 +364,24 @@ struct node *node_start(uint32_t number, struct node_config config)
 	opts.flags |= config.discovers ? 0 : WEFT_ENGINE_NO_DISCOVERY;
 	if (!opts.peer_timeout_ms)
 		opts.peer_timeout_ms = WORLD_TIMEOUT_MS;
-	if (engine_create_simulated(&opts, &environment, &node->engine, &error) != 0)
-		fail_msg("%s", error.text);
+	for (uint32_t tries = 1;; tries++) {
+		const int status =
+			engine_create_simulated(&opts, &environment, &node->engine, &error);
+
+		if (status == 0)
+			break;
+		/* A test may be making allocations fail. */
+		if (status != -ENOMEM || tries == START_TRIES)
+			fail_msg("%s", error.text);
+	}
 	assert_int_equal(weft_engine_info(node->engine, &info), 0);
 	node->self = info.self;
 	return node;
+}
+
+bool node_runs(const struct node *node)
+{
+	return node->engine && !node->frozen && !node->stopping;
 }
 
 void node_stop(struct node *node, uint32_t grace_ms)
@@ -326,9 +403,9 @@ void node_stop(struct node *node, uint32_t grace_ms)
 
 void node_kill(struct node *node)
 {
-	sim_kill(world.fabric, node->self.nid);
+	wire_kill(node->self.nid);
 	for (uint32_t i = 1; i < node->nid_count; i++)
-		sim_kill(world.fabric, node->nids[i]);
+		wire_kill(node->nids[i]);
 	node_stop(node, 0);
 }
 
@@ -388,10 +465,8 @@ const struct sim_counters *node_counters(const struct node *node)
 
 static struct job *keep(struct memory memory)
 {
-	struct job *job = malloc(sizeof(*job));
+	struct job *job = sim_allocate_raw(sizeof(*job));
 
-	if (!job)
-		abort();
 	*job = (struct job){.memory = memory};
 	list_append(&world.jobs, &job->link);
 	return job;

@@ -46,6 +46,8 @@ struct node {
 	bool frozen;                                           /* not polled */
 	bool unpolled;                                         /* its workers alone */
 	bool stopping;
+	uint32_t standing_entries;                      /* the most that its services keep posted */
+	void (*after_poll)(struct weft_worker *worker); /* optional: the rest of its host's loop */
 	char log[4096];
 };
 
@@ -72,6 +74,7 @@ struct job {
 
 struct world {
 	const struct qp_driver *driver;
+	const char *network; /* of world_nid(); default: WEFT_SIM_NETWORK, or else shm */
 	struct sim_fabric *fabric;
 	struct sim_random random;
 	uint64_t digest; /* of every event */
@@ -100,14 +103,21 @@ void world_wait_step(uint32_t steps, const char *condition);
 	for (uint32_t steps = 0; !(condition); steps++)                                            \
 	world_wait_step(steps, #condition)
 
+/* Of a running node: whether it has no operation, entry, buffer or window. */
+bool node_is_idle(const struct node *node);
 /* With every credit home, and no operation, entry, buffer, window or protocol error left. */
 void world_assert_idle(void);
 
-/* WEFT_SIM_NETWORK names the nodes' network, and so the encoding. The default is shm. */
+/* As sim_hold() and sim_break(), for an interface on any network. */
+void wire_hold(struct weft_nid nid, uint32_t holds);
+void wire_break(struct weft_nid nid, uint32_t percent);
+
 bool world_on_shm(void);
 /* Such as 7@shm or 192.0.2.7@o2ib. */
 struct weft_nid world_nid(uint32_t number);
 struct node *node_start(uint32_t number, struct node_config config);
+/* Whether its host is there to make calls. */
+bool node_runs(const struct node *node);
 void node_stop(struct node *node, uint32_t grace_ms);
 /* Peers get no goodbye. */
 void node_kill(struct node *node);

@@ -1,4 +1,4 @@
-#include "tests/sim/workload.h"
+#include "tests/soak/transfers.h"
 
 #define MAX_TRANSFERS   1024U
 #define PLAIN_PORTAL    4U
@@ -31,46 +31,13 @@ struct transfer {
 static struct transfer transfers[MAX_TRANSFERS];
 static uint32_t transfer_count;
 static uint32_t tags_used;
-static uint32_t hazards;
 static bool finishing;
 
-static uint32_t below(uint32_t bound)
-{
-	return sim_below(&world.random, bound);
-}
-
-static bool chance(uint32_t percent)
-{
-	return sim_chance(&world.random, percent);
-}
-
-static bool strikes(enum hazard hazard, uint32_t percent)
-{
-	return (hazards & hazard) && chance(percent);
-}
-
-static bool runs(const struct node *node)
-{
-	return node->engine && !node->frozen && !node->stopping;
-}
-
-struct node *random_running_node(void)
-{
-	struct node *node = &world.nodes[1 + below(4)];
-
-	return runs(node) ? node : NULL;
-}
-
-void workload_open(void)
+void transfers_open(void)
 {
 	transfer_count = 0;
 	tags_used = 0;
 	finishing = false;
-}
-
-void workload_set_hazards(uint32_t new_hazards)
-{
-	hazards = new_hazards;
 }
 
 /* Most lengths sit near a point where the protocol changes. */
@@ -116,7 +83,7 @@ static void take_back(struct job *job)
 static void act_from_handler(void)
 {
 	if (chance(15))
-		workload_act();
+		transfers_act();
 }
 
 static void on_entry_event(struct job *job, const struct weft_event *event)
@@ -149,7 +116,8 @@ static void assert_documented_failure(const struct weft_event *event)
 {
 	static const uintmax_t statuses[] = {ETIMEDOUT,  ECANCELED, ESHUTDOWN,    EHOSTUNREACH,
 	                                     ECONNRESET, EHOSTDOWN, ECONNABORTED, ECONNREFUSED,
-	                                     ENETRESET,  ENODATA,   ENOBUFS};
+	                                     ENETRESET,  ENODATA,   ENOBUFS,      ENETDOWN,
+	                                     ENETUNREACH};
 	bool documented = false;
 
 	for (size_t i = 0; i < ARRAY_SIZE(statuses); i++)
@@ -164,6 +132,7 @@ static void on_op_event(struct job *job, const struct weft_event *event)
 	const bool answered = transfer->is_get || transfer->acknowledged;
 
 	assert_int_equal(event->type, transfer->is_get ? WEFT_EVENT_GET_DONE : WEFT_EVENT_PUT_DONE);
+	count_outcome(&soak.transfers, event->status);
 	if (event->status != 0) {
 		if (transfer->must_succeed)
 			fail_msg("transfer %u failed with status %d", transfer->tag, event->status);
@@ -225,7 +194,7 @@ static void draw_shape(struct transfer *transfer)
 		transfer->room = chance(20) ? 0 : below(transfer->length);
 	transfer->portal = chance(30) ? LAZY_PORTAL : PLAIN_PORTAL;
 	transfer->match_bits = (uint64_t)transfer->tag << 8 | below(NOISE_BITS);
-	if (runs(target) && chance(30))
+	if (node_runs(target) && chance(30))
 		transfer->match_bits =
 			weft_unique_bits(node_worker(target, transfer->target_worker));
 	else if (chance(30))
@@ -247,12 +216,12 @@ static int start_op(const struct transfer *transfer)
 		op.target.pid = 0;
 		assert_int_equal(weft_nid_parse("0@lo", &op.target.nid, NULL), 0);
 	}
-	if (hazards)
+	if (soak.hazards)
 		op.timeout_ms = strikes(HAZARD_DEADLINES, 20) ? 1 + below(5) : 2000;
 	return transfer->is_get ? job_get(transfer->op, op) : job_put(transfer->op, op);
 }
 
-void workload_start(struct node *initiator, uint32_t worker, struct node *target)
+void transfers_start(struct node *initiator, uint32_t worker, struct node *target)
 {
 	struct transfer *transfer = &transfers[transfer_count];
 	int status;
@@ -264,8 +233,9 @@ void workload_start(struct node *initiator, uint32_t worker, struct node *target
 		.target = target,
 		.initiator = initiator->self,
 		/* A node without a NID can be reached only once it has connected. */
-		.must_succeed = !hazards && (!target->config.initiator || target == initiator ||
-	                                     node_sees_up(target, initiator->self.nid))};
+		.must_succeed =
+			!soak.hazards && (!target->config.initiator || target == initiator ||
+	                                  node_sees_up(target, initiator->self.nid))};
 	draw_shape(transfer);
 	transfer->op =
 		job_new(initiator, worker, random_memory(initiator, worker, transfer->length));
@@ -275,16 +245,17 @@ void workload_start(struct node *initiator, uint32_t worker, struct node *target
 	             transfer->offset);
 	if (!transfer->is_get && transfer->portal == LAZY_PORTAL)
 		transfer->entry_due = true;
-	else if (runs(target) && !strikes(HAZARD_NO_ENTRY, 10))
+	else if (node_runs(target) && !strikes(HAZARD_NO_ENTRY, 10))
 		post_entry(transfer);
 	status = start_op(transfer);
-	assert_true(status == 0 || status == -EAGAIN);
+	assert_true(status == 0 || status == -EAGAIN ||
+	            (status == -ENOMEM && (soak.hazards & HAZARD_NO_MEMORY)));
 }
 
 static void post_due_entries(uint32_t most)
 {
 	for (uint32_t i = 0; i < transfer_count && most; i++) {
-		if (transfers[i].entry_due && runs(transfers[i].target)) {
+		if (transfers[i].entry_due && node_runs(transfers[i].target)) {
 			post_entry(&transfers[i]);
 			most--;
 		}
@@ -293,19 +264,19 @@ static void post_due_entries(uint32_t most)
 
 static bool under_way(const struct job *job)
 {
-	return job && job->accepted && !job->ended && runs(job->node);
+	return job && job->accepted && !job->ended && node_runs(job->node);
 }
 
-void workload_act(void)
+void transfers_act(void)
 {
-	struct node *initiator = random_running_node();
-	struct node *target = &world.nodes[1 + below(4)];
+	struct node *initiator = random_running_host();
+	struct node *target = &world.nodes[1 + below(HOSTS)];
 	const struct transfer *recent;
 
 	if (finishing)
 		return;
 	if (initiator && chance(60))
-		workload_start(initiator, below(initiator->config.opts.workers), target);
+		transfers_start(initiator, below(initiator->config.opts.workers), target);
 	if (chance(15))
 		post_due_entries(1 + below(2));
 	if (transfer_count == 0)
@@ -366,7 +337,7 @@ static void check_both_ends(const struct transfer *transfer)
 		fail_msg("transfer %u was acknowledged, and yet it did not arrive", transfer->tag);
 }
 
-void workload_finish(void)
+void transfers_finish(void)
 {
 	finishing = true;
 	post_due_entries(UINT32_MAX);

@@ -1,0 +1,90 @@
+/* What the two halves of the simulated streams share: the calls, and the wire. */
+#ifndef WEFT_PMD_SIM_SOCKET_H
+#define WEFT_PMD_SIM_SOCKET_H
+
+#include "pmd/sim/fabric.h"
+#include "pmd/sim/stream.h"
+#include "pmd/tcp/tcp.h"
+
+#define MAX_DESCRIPTORS 4096
+#define MAX_HELD        32U
+#define RING_BYTES      (256U << 10)
+
+/* One direction. The counts only grow: read <= arrived <= written. */
+struct pipe {
+	uint8_t *ring;
+	uint32_t first_window;
+	uint64_t read;
+	uint64_t arrived;
+	uint64_t written;
+};
+
+/* What each side buffers. It grows as Linux's does, or long transfers would take too many steps. */
+static inline uint32_t pipe_window(const struct pipe *pipe)
+{
+	return (uint32_t)MIN_OF(pipe->first_window + pipe->read / 8, RING_BYTES / 2);
+}
+
+enum socket_kind {
+	SOCKET_STREAM,
+	SOCKET_LISTENER,
+	SOCKET_SET,
+	SOCKET_RESERVE,
+};
+
+struct socket {
+	enum socket_kind kind;
+	struct tcp_end own;
+	struct list link;    /* a listener: among them. A stream: among those to be accepted */
+	struct list members; /* of a set; or a listener's streams to be accepted */
+
+	struct socket *set;
+	struct list of_set;
+	struct epoll_event wanted;
+	const struct reactor *reactor;
+	struct watch *watch;
+	struct list watched;
+
+	/* Of a stream. */
+	struct stream *stream;
+	struct socket *peer;
+	struct pipe out;
+	uint64_t due_ns;   /* when more of `out` may cross */
+	uint64_t moved_ns; /* when some last did, or there was none */
+	uint64_t reset_ns; /* when word of a reset arrives, or NEVER */
+	uint32_t timeout_ms;
+	int failure;
+	bool closed;
+	bool at_end; /* the peer's close has arrived */
+};
+
+struct stream {
+	struct list link;
+	struct socket dialler;
+	struct socket acceptor;
+	bool dialling;
+	bool cut; /* nothing crosses any more */
+};
+
+struct streams {
+	struct sim_fabric *fabric;
+	struct list all;
+	struct list listeners;
+	struct list watched;
+	uint32_t held[MAX_HELD]; /* addresses, and zero in the free places */
+	uint16_t ports_used;
+	struct socket *descriptors[MAX_DESCRIPTORS];
+};
+
+extern struct streams streams;
+
+/* stream.c */
+void socket_init(struct socket *socket, enum socket_kind kind, struct tcp_end own);
+struct socket *stream_dial(struct tcp_end from, struct tcp_end to);
+/* What is on its way is lost, and the other end soon hears of it. */
+void stream_reset(struct socket *from);
+struct socket *find_listener(struct tcp_end at);
+/* It takes no more callers, and resets those that wait. */
+void listener_stop(struct socket *listener);
+
+#endif

@@ -1,0 +1,225 @@
+/*
+ * Seeded runs of production engines, with random work under random faults.
+ * WEFT_SIM_SEEDS=FIRST or FIRST-LAST replaces the fixed set.
+ */
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/soak/transfers.h"
+
+#define ROUNDS     300U
+#define ENDLESS_MS 3600000U
+#define HEALING_MS 600U /* longer than any back-off */
+#define STRIDE_MS  4U
+
+struct soak soak;
+
+static uint64_t first_seed = 1;
+static uint64_t last_seed = 100;
+static uint64_t running_seed;
+
+static void pass_ms(uint32_t ms)
+{
+	for (uint32_t passed = 0; passed < ms; passed += STRIDE_MS)
+		world_step(MIN_OF(ms - passed, STRIDE_MS) * NS_PER_MS);
+}
+
+static void set_hazards(uint32_t hazards)
+{
+	struct sim_tuning *tuning = sim_tuning(world.fabric);
+
+	soak.hazards = hazards;
+	tuning->delay_ns = 1000U << below(7);
+	tuning->no_room_percent = below(40);
+	tuning->no_window_percent = below(40);
+	tuning->prefix_percent = below(60);
+	tuning->pending_percent = below(101);
+	tuning->unreadable_percent = chance(50) ? below(91) : 0;
+	tuning->failure_percent = strikes(HAZARD_NO_MEMORY, 70) ? 5 : 0;
+	tuning->patience_ms = soak.peer_timeout_ms;
+	allocations_fail(strikes(HAZARD_NO_MEMORY, 70) ? 1 + below(8) : 0);
+}
+
+static void run_under_faults(uint32_t hazards)
+{
+	set_hazards(hazards);
+	for (uint32_t round = 0; round < ROUNDS; round++) {
+		for (uint32_t acts = chance(3) ? 20 : below(2); acts; acts--)
+			transfers_act();
+		nodes_act();
+		nodes_cause_a_fault();
+		for (uint32_t steps = below(6); steps; steps--)
+			world_step(below(30 * NS_PER_US));
+		if (hazards && chance(2))
+			pass_ms(below(chance(30) ? 2 * PEER_TIMEOUT_MS : 20));
+	}
+}
+
+static bool all_idle(void)
+{
+	for (uint32_t number = 1; number <= soak.nodes; number++) {
+		struct weft_info info = {.size = sizeof(info)};
+
+		weft_engine_info(world.nodes[number].engine, &info);
+		if (info.changing || !node_is_idle(&world.nodes[number]))
+			return false;
+	}
+	return true;
+}
+
+/* A router may still hold messages, and a worker may have a rail left to try. */
+static void await_idleness(uint32_t for_ms)
+{
+	for (uint32_t ms = 0, idle_ms = 0; ms < 10000 && idle_ms < for_ms; ms += STRIDE_MS) {
+		pass_ms(STRIDE_MS);
+		idle_ms = all_idle() ? idle_ms + STRIDE_MS : 0;
+	}
+	world_assert_idle();
+}
+
+static void heal_all(void)
+{
+	set_hazards(0);
+	nodes_heal();
+	transfers_finish();
+	/* Drop the PUTs whose entries were unlinked or went down with their node. */
+	nodes_set_lazy(false);
+	nodes_finish();
+	await_idleness(HEALING_MS);
+	nodes_set_lazy(true);
+}
+
+/* More than any connection has credits, so that a lost credit or buffer shows. */
+static void demand_progress(void)
+{
+	for (struct node *from = &world.nodes[1]; from <= &world.nodes[HOSTS]; from++)
+		for (uint32_t worker = 0; worker < from->config.opts.workers; worker++)
+			for (uint32_t i = 0; i < 4 * HOSTS; i++)
+				transfers_start(from, worker, &world.nodes[1 + i % HOSTS]);
+	transfers_finish();
+	await_idleness(HEALING_MS / 2);
+}
+
+static void check_peer_events(uint32_t hazards)
+{
+	const bool aborts = world.driver->caps.aborts && soak.layout == LAYOUT_FLAT &&
+	                    strcmp(world.network, "tcp") != 0;
+	const uint32_t harmless = aborts ? HAZARDS_OF_ONE_TRANSFER : 0;
+
+	for (const struct node *node = &world.nodes[1]; node <= &world.nodes[soak.nodes]; node++) {
+		/* A peer with rails may go down under the name by which it was first met. */
+		if (!(hazards & ~harmless) && soak.layout == LAYOUT_FLAT)
+			assert_int_equal(node->events[WEFT_EVENT_PEER_DOWN], 0);
+		if (!(hazards & (HAZARD_RESTARTS | HAZARD_RESETS)))
+			assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 0);
+	}
+}
+
+static uint32_t draw_hazards(void)
+{
+	if (chance(15))
+		return 0;
+	if (chance(15))
+		return HAZARDS_OF_ONE_TRANSFER;
+	return chance(20) ? ALL_HAZARDS : below(ALL_HAZARDS + 1);
+}
+
+static uint64_t run_seed(uint64_t seed)
+{
+	const struct qp_driver *const drivers[] = {&sim_driver, &sim_reading_driver,
+	                                           &sim_aborting_driver};
+	uint32_t hazards;
+	uint64_t digest;
+
+	running_seed = seed;
+	world_open(drivers[seed % ARRAY_SIZE(drivers)], seed);
+	transfers_open();
+	layout_draw();
+	hazards = draw_hazards();
+	/* Keepalives would wake a link that has forgotten to move on by itself. */
+	soak.peer_timeout_ms =
+		soak.layout == LAYOUT_FLAT && chance(50) ? ENDLESS_MS : PEER_TIMEOUT_MS;
+	if (world.verbose)
+		print_message("layout %u on %s, hazards %x, peer timeout %u ms\n", soak.layout,
+		              world.network, hazards, soak.peer_timeout_ms);
+	nodes_open();
+	run_under_faults(hazards);
+	heal_all();
+	demand_progress();
+	check_peer_events(hazards);
+	digest = world.digest ^ sim_trace(world.fabric);
+	nodes_close();
+	world_close();
+	running_seed = 0;
+	return digest;
+}
+
+static void tell(const char *name, struct outcomes outcomes, uint64_t seeds)
+{
+	print_message("%s: %" PRIu64 " succeeded, and %" PRIu64 " failed\n", name,
+	              outcomes.successes, outcomes.failures);
+	assert_true(seeds < 50 ||
+	            (outcomes.successes > 5 * seeds && outcomes.failures > seeds / 2));
+}
+
+static void every_seed_keeps_the_contracts(void **state)
+{
+	(void)state;
+	for (uint64_t seed = first_seed; seed <= last_seed; seed++)
+		(void)run_seed(seed);
+	tell("transfers", soak.transfers, last_seed + 1 - first_seed);
+	tell("RPC-over-RDMA calls", soak.calls, last_seed + 1 - first_seed);
+	tell("block calls", soak.blocks, last_seed + 1 - first_seed);
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+	const uint64_t digest = run_seed(1);
+
+	(void)state;
+	assert_int_not_equal(run_seed(4), digest);
+	assert_int_equal(run_seed(1), digest);
+}
+
+static int name_the_failed_seed(void **state)
+{
+	(void)state;
+	allocations_fail(0);
+	if (running_seed)
+		print_error("replay it with WEFT_SIM_SEEDS=%" PRIu64 " WEFT_SIM_VERBOSE=1\n",
+		            running_seed);
+	return 0;
+}
+
+static bool read_seeds(const char *text)
+{
+	char *end;
+
+	first_seed = last_seed = strtoull(text, &end, 10);
+	if (*end == '-')
+		last_seed = strtoull(end + 1, &end, 10);
+	return *end == '\0' && first_seed > 0 && first_seed <= last_seed;
+}
+
+int main(void)
+{
+	const struct CMUnitTest seeds[] = {
+		cmocka_unit_test_teardown(every_seed_keeps_the_contracts, name_the_failed_seed),
+		cmocka_unit_test_teardown(a_seed_replays_exactly, name_the_failed_seed),
+	};
+	const char *chosen = getenv("WEFT_SIM_SEEDS");
+
+	if (chosen && !read_seeds(chosen)) {
+		(void)fprintf(stderr, "WEFT_SIM_SEEDS takes a seed or a range, such as 1-1000\n");
+		return 2;
+	}
+	/* Each seed then finds its heap backed already. */
+	mallopt(M_MMAP_THRESHOLD, 32 << 20);
+	mallopt(M_TRIM_THRESHOLD, 1 << 30);
+	/* Chosen seeds are for hunting, where a second run would only be in the way. */
+	if (chosen)
+		cmocka_set_test_filter("every_seed*");
+	return cmocka_run_group_tests(seeds, NULL, NULL);
+}

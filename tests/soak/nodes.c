@@ -1,0 +1,139 @@
+/* The lives of the nodes and their tenants, and what befalls them. */
+#include "tests/soak/transfers.h"
+
+static const struct tenant *const tenants[] = {&calls_tenant, &blocks_tenant};
+
+#define EACH_TENANT(call)                                                                          \
+	for (size_t tenant = 0; tenant < ARRAY_SIZE(tenants); tenant++)                            \
+	tenants[tenant]->call
+
+static void start(uint32_t number)
+{
+	/* An engine has many allocations, and its tenants would only give up. */
+	const uint32_t failing = allocations_fail(strikes(HAZARD_NO_MEMORY, 30));
+	struct node *node = node_start(number, layout_config(number));
+
+	allocations_fail(0);
+	assert_int_equal(weft_portal_set_lazy(node->engine, LAZY_PORTAL, true), 0);
+	EACH_TENANT(started(node));
+	allocations_fail(failing);
+}
+
+static uint32_t interfaces_of(const struct node *node)
+{
+	return MAX_OF(node->nid_count, 1U);
+}
+
+static struct weft_nid interface_of(const struct node *node, uint32_t index)
+{
+	return index ? node->nids[index] : node->self.nid;
+}
+
+static struct weft_nid any_interface(const struct node *node)
+{
+	return interface_of(node, below(interfaces_of(node)));
+}
+
+static void release_wires(const struct node *node)
+{
+	for (uint32_t i = 0; i < interfaces_of(node); i++)
+		wire_hold(interface_of(node, i), 0);
+}
+
+static void stop(struct node *node, bool killed)
+{
+	release_wires(node);
+	node->stopping = true;
+	EACH_TENANT(stopping(node, killed));
+	if (killed)
+		node_kill(node);
+	else
+		node_stop(node, below(5));
+	EACH_TENANT(stopped(node));
+}
+
+static void heal_node(uint32_t number)
+{
+	struct node *node = &world.nodes[number];
+
+	if (!node->engine)
+		start(number);
+	for (uint32_t i = 0; i < interfaces_of(node); i++)
+		assert_int_equal(weft_net_resume(node->engine, interface_of(node, i)), 0);
+	node->frozen = false;
+	release_wires(node);
+}
+
+/* The host may stop while its NIC goes on, or the other way round. */
+static void freeze(struct node *node)
+{
+	const uint32_t holds = below(16);
+
+	node->frozen = holds == 0 || chance(40);
+	wire_hold(any_interface(node), holds);
+}
+
+static void disturb_interface(const struct node *node)
+{
+	const struct weft_nid nid = any_interface(node);
+
+	assert_int_equal((chance(50) ? weft_net_reset : weft_net_quiesce)(node->engine, nid), 0);
+}
+
+void nodes_cause_a_fault(void)
+{
+	struct node *node = &world.nodes[1 + below(soak.nodes)];
+
+	if (chance(2 * soak.nodes))
+		heal_node(1 + below(soak.nodes));
+	if (!node_runs(node))
+		return;
+	if (strikes(HAZARD_BREAKS, 3))
+		wire_break(any_interface(node), 40);
+	else if (strikes(HAZARD_FREEZES, 2))
+		freeze(node);
+	else if (strikes(HAZARD_RESETS, 2))
+		disturb_interface(node);
+	else if (strikes(HAZARD_CHANGES, 6))
+		layout_change(node);
+	else if (strikes(HAZARD_RESTARTS, 1))
+		stop(node, chance(50));
+}
+
+void nodes_open(void)
+{
+	EACH_TENANT(open());
+	/* Routers first, so that without a fault every first try succeeds. */
+	for (uint32_t number = soak.nodes; number > 0; number--)
+		start(number);
+}
+
+void nodes_act(void)
+{
+	EACH_TENANT(act());
+}
+
+void nodes_heal(void)
+{
+	for (uint32_t number = 1; number <= soak.nodes; number++)
+		heal_node(number);
+}
+
+void nodes_finish(void)
+{
+	EACH_TENANT(finish());
+}
+
+void nodes_set_lazy(bool lazy)
+{
+	for (uint32_t number = 1; number <= soak.nodes; number++)
+		assert_int_equal(
+			weft_portal_set_lazy(world.nodes[number].engine, LAZY_PORTAL, lazy), 0);
+}
+
+void nodes_close(void)
+{
+	for (uint32_t number = 1; number <= soak.nodes; number++)
+		stop(&world.nodes[number], false);
+	EACH_TENANT(close());
+}
