@@ -1,7 +1,7 @@
 #include "tests/nfs/exchanges.h"
 
 /* clang-format off */
-const struct exchange exchanges[EXCHANGES] = {
+const struct nfs_exchange exchanges[EXCHANGES] = {
 	[V3_ACCESS] = {
 		"1d40f2f70000000000000002000186a30000000300000004000000010000001c0000000000000005"
 		"6e6f6465310000000000000000000000000000000000000000000000000000080100010000000000"

@@ -20,11 +20,11 @@ enum exchange_name {
 	EXCHANGES,
 };
 
-struct exchange {
+struct nfs_exchange {
 	const char *call;
 	const char *reply; /* a READ's lacks its 20,001 bytes, which went in a write chunk */
 };
 
-extern const struct exchange exchanges[EXCHANGES];
+extern const struct nfs_exchange exchanges[EXCHANGES];
 
 #endif

@@ -1,0 +1,18 @@
+/* A block target on a simulated node, with a writable export "a" and a read-only one "b". */
+#ifndef WEFT_TESTS_FUZZ_TARGET_H
+#define WEFT_TESTS_FUZZ_TARGET_H
+
+#include "block/protocol.h"
+#include "tests/fuzz/fuzz.h"
+
+#define TARGET       1U
+#define CLIENT       2U
+#define EXPORT_BYTES ((1U << 20) + 70001)
+
+/* Opens the stage, with a node for a client too. */
+void target_open(void);
+void target_close(void);
+/* Mostly within the export, or near its end. */
+uint64_t target_draw_offset(void);
+
+#endif
