@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
-# Suite 'threads' marks the tests that also run under ThreadSanitizer.
+# All run under AddressSanitizer, but for those that need a guest or an unsanitized build. Suite
+# 'threads' also runs under ThreadSanitizer, and suites 'api' and 'release' in the optimised build.
 subdir('unit')
 subdir('driver')
 subdir('sim')

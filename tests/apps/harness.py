@@ -22,6 +22,8 @@ NID = "7@shm"
 Process = subprocess.Popen[bytes]
 Finished = subprocess.CompletedProcess[str]
 
+long = unittest.skipUnless(os.environ.get("WEFT_TEST_LONG"), "it is slow; ./dev test --long runs it")
+
 
 def proc_stat(pid: int) -> list[str]:
     """The fields after the name: the state is first."""

@@ -31,7 +31,7 @@ foreach name, arguments : apps_tests
     env: {'WEFT_BUILD_DIR': meson.project_build_root()},
     depends: [weftd, weft_perf, weftctl, weft_perf_faulty, puppet, bare],
     protocol: 'tap',
-    suite: name == 'workers' ? ['apps', 'threads'] : 'apps',
+    suite: ['apps'] + {'benchmark': ['release'], 'workers': ['threads']}.get(name, []),
     # It counts the machine's free hugepages.
     is_parallel: name != 'limits',
     # What runs alone goes first, and then what takes long, so that no core waits for it.

@@ -8,7 +8,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import BUILD, main
+from harness import BUILD, long, main
 from rdma_case import IN_GUEST, MIB, NID, PORT, RdmaCase, run
 
 CONTENT = random.Random(1).randbytes(MIB + 3)
@@ -47,6 +47,7 @@ class Peers(RdmaCase):
             self.assert_run_failed(client)
         self.assert_failed(self.execute(f"weft-perf lat {NID} {PORT}"), 1, "nothing listens")
 
+    @long
     def test_a_client_killed_or_frozen_in_mid_transfer(self) -> None:
         server = self.serve(f"--nid {NID} {PORT}")
         for op, number in ("put", signal.SIGKILL), ("get", signal.SIGKILL), ("put", signal.SIGSTOP):
@@ -71,6 +72,7 @@ class Devices(RdmaCase):
         for op in "put", "get":
             self.assert_arrives(CONTENT, f"bw --op {op}", nid)
 
+    @long
     def test_the_link_down_and_up(self) -> None:
         """Without the far end of its veth pair, rxe0 has no carrier."""
         server = self.serve(f"--nid {NID} {PORT}")
@@ -96,6 +98,7 @@ class Devices(RdmaCase):
         self.await_line(server, "listening at 198.51.100.2 again")
         self.assert_recovers(FAR_NID)
 
+    @long
     def test_the_only_device_deleted_and_added_again(self) -> None:
         server = self.serve(f"--nid {NID} {PORT}")
         client = self.start_stream(server, "bw")
@@ -140,6 +143,7 @@ class BadInput(RdmaCase):
             self.assert_failed(self.execute(command), 1,
                                r"memlock limit is 64 KiB, and RDMA needs at least \d+ KiB; .*ulimit")
 
+    @long
     def test_debians_memlock_limit_is_enough_without_root(self) -> None:
         self.become_nobody(8192)
         self.assert_failed(self.execute(f"weftd --nid {NID}"), 1, "port 987 is privileged")

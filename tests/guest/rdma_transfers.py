@@ -2,7 +2,7 @@
 
 import random
 
-from harness import main
+from harness import long, main
 from rdma_case import MIB, NID, PORT, RdmaCase
 
 
@@ -26,12 +26,14 @@ class Transfers(RdmaCase):
     def test_windows(self) -> None:
         self.move_files("window", "put")
 
+    @long
     def test_a_registration_for_each_transfer(self) -> None:
         self.move_files("register", "get")
 
     def test_bounce_buffers(self) -> None:
         self.move_files("bounce", "put")
 
+    @long
     def test_the_pool_under_standing_keys(self) -> None:
         self.move_files("pool", "get")
 
@@ -40,6 +42,7 @@ class Transfers(RdmaCase):
         for op in "put", "get":
             self.assert_arrives(b"", f"bw --op {op} --size 1")
 
+    @long
     def test_every_power_of_two_with_checksums_and_asleep(self) -> None:
         options = f"{PORT} --checksum --wait sleep"
         self.serve(f"--nid {NID} {options}")

@@ -9,7 +9,7 @@ if get_option('b_sanitize') == 'none'
       'PYTHONPATH': '@0@/tests/apps:@0@/tests/api'.format(meson.project_source_root()),
     },
     protocol: 'tap',
-    suite: 'install',
+    suite: ['install', 'release'],
     is_parallel: false,
     priority: 2,
     timeout: 600,

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from example import block
-from harness import PATIENCE_S, Case, main
+from harness import PATIENCE_S, Case, long, main
 from newcomer import AS_USER, TREE, Newcomer
 
 PROGRAMS = ["weft-nbd", "weft-nfs", "weft-perf", "weftctl", "weftd"]
@@ -140,6 +140,7 @@ class Clone(Installed):
 
 
 class Subproject(Installed):
+    @long
     def test_the_manuals_subproject_builds_the_example(self) -> None:
         (self.folder / "subprojects").mkdir()
         (self.folder / "subprojects/weft.wrap").write_text(

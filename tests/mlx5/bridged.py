@@ -2,7 +2,7 @@
 
 import random
 
-from harness import BUILD, Finished, Process, complaints, main
+from harness import BUILD, Finished, Process, complaints, long, main
 from rdma_case import IN_GUEST, MIB, NID, PORT, RdmaCase
 
 MODEL = ["env", f"LD_PRELOAD={BUILD / 'tests/mlx5/libmlx5-card.so'}"]
@@ -32,11 +32,13 @@ class Bridged(RdmaCase):
         self.serve_directly("--wait sleep")
         self.move_files()
 
+    @long
     def test_a_direct_client_that_registers_each_transfer(self) -> None:
         self.serve(f"--nid {NID} {PORT}")
         self.launcher = MODEL
         self.move_files("--driver mlx5 --exposure register")
 
+    @long
     def test_a_direct_server_with_pool_keys_outlives_a_killed_client(self) -> None:
         server = self.serve_directly("--exposure pool")
         self.start_stream(server, "bw --op get").kill()

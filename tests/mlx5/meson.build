@@ -69,7 +69,7 @@ if get_option('b_sanitize') == 'none'
     find_program('seeded_faults.py'),
     args: cc.cmd_array(),
     protocol: 'tap',
-    suite: 'driver',
+    suite: ['driver', 'release'],
     timeout: 300,
   )
 endif

@@ -17,7 +17,7 @@
 struct soak soak;
 
 static uint64_t first_seed = 1;
-static uint64_t last_seed = 100;
+static uint64_t last_seed = 300;
 static uint64_t running_seed;
 
 static void pass_ms(uint32_t ms)

@@ -6,4 +6,11 @@ soak = executable(
   link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
   dependencies: [rpcrdma_dep, sim_world_dep, apps_parts_dep],
 )
-test('soak', soak, suite: 'sim', timeout: 600)
+test(
+  'soak',
+  soak,
+  env: get_option('b_sanitize') == 'none' ? {} : {'WEFT_SIM_SEEDS': '1001-1030'},
+  suite: ['sim', 'release'],
+  priority: 1,
+  timeout: 600,
+)
