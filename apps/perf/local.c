@@ -254,8 +254,10 @@ int local_stop(const struct local_server *local, struct weft_error *error)
 	int status = 0;
 
 	kill(local->pid, SIGTERM);
-	kill(local->pid, SIGCONT);
-	TEMP_FAILURE_RETRY(waitpid(local->pid, &status, 0));
+	/* An unneeded SIGCONT can cancel the stop that LeakSanitizer awaits at exit, for ever. */
+	while (TEMP_FAILURE_RETRY(waitpid(local->pid, &status, WUNTRACED)) > 0 &&
+	       WIFSTOPPED(status))
+		kill(local->pid, SIGCONT);
 	close(local->report_fd);
 	if (WIFSIGNALED(status))
 		return explain(error, -ECHILD, "the second process died: %s",

@@ -22,9 +22,9 @@ class Lifecycle(Case):
         self.await_traffic(server.pid)
         return client
 
-    def start_local_stream(self) -> tuple[Process, int]:
+    def start_local_stream(self, arguments: str = "") -> tuple[Process, int]:
         """weft-perf, and the id of its second process."""
-        client = self.start(f"weft-perf bw --local shm {ENDLESS}")
+        client = self.start(f"weft-perf bw --local shm {ENDLESS} {arguments}")
         self.wait_until(lambda: any(self.runtime.glob("*")), "the second process listens")
         child = int(Path(f"/proc/{client.pid}/task/{client.pid}/children").read_text())
         self.await_traffic(child)
@@ -113,6 +113,12 @@ class Lifecycle(Case):
             client.kill()
             self.wait_until(lambda: not is_running(child), "the second process has ended")
             self.assertEqual(list(self.runtime.iterdir()), [])
+
+    def test_a_frozen_second_process_is_woken_to_end(self) -> None:
+        client, child = self.start_local_stream("--peer-timeout 2")
+        os.kill(child, signal.SIGSTOP)
+        self.assert_run_failed(client, "does not answer")
+        self.assertFalse(is_running(child))
 
     def test_the_next_local_run_reclaims_a_killed_ones_socket(self) -> None:
         client, child = self.start_local_stream()
