@@ -1,0 +1,352 @@
+/*
+ * A client or a server that checks every byte and every final event, in an epoll loop that has no
+ * timeout. It takes orders on standard input, answers each with its counts, and ends with that
+ * input.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include <jansson.h>
+
+#include "common/fabric.h"
+#include "common/startup.h"
+#include "common/text.h"
+#include "tests/trials/loads.h"
+
+#define PORTAL       9U
+#define SINKS        8U
+#define MOST_DEPTH   1024U
+#define MOST_TARGETS 2U
+#define MOST_SENDERS 64U
+#define SOURCE       0U /* the number of what a server lets clients GET */
+#define SLOW_US      20000U
+
+static const char help[] =
+	"Usage: partner [TARGET]... [OPTION]...\n"
+	"Keep PUTs and GETs in flight to each TARGET, or without one serve them.\n\n"
+	"  --depth N    operations in flight to each target\n"
+	"  --longest S  of a message\n"
+	"  --count N    operations in all\n"
+	"  --only-puts\n"
+	"  --pool S     the cap of the pool\n"
+	"  --paused\n\n"
+	"Orders: ? (none), p (pause), g (go on), s (poll slowly), h (hoard the pool),\n"
+	"r (release and check the memory of failed work)\n\n" FABRIC_HELP;
+
+#define COUNTS(X)                                                                                  \
+	X(started)                                                                                 \
+	X(ended)                                                                                   \
+	X(corrupt)                                                                                 \
+	X(downs)                                                                                   \
+	X(last_down)                                                                               \
+	X(restarts)                                                                                \
+	X(wakeups)                                                                                 \
+	X(needless_wakeups)                                                                        \
+	X(senders)                                                                                 \
+	X(last_newcomer) /* how many PUTs had been served before the latest sender's first */
+
+static struct {
+#define X(name) json_int_t name;
+	COUNTS(X)
+#undef X
+	json_int_t successes[MOST_TARGETS];
+	json_int_t failures[MOST_TARGETS];
+} counts;
+
+struct slot {
+	struct load load;
+	uint64_t number;
+	uint32_t target;
+	bool is_open;
+};
+
+static struct {
+	struct weft_process targets[MOST_TARGETS];
+	uint32_t target_count;
+	uint32_t depth;
+	uint32_t longest;
+	json_int_t count;
+	bool only_puts;
+	bool paused;
+	bool slow;
+	bool is_ending;
+} plan = {.depth = 8, .longest = WEFT_MAX_MESSAGE, .count = INT64_MAX};
+
+static struct weft_worker *worker;
+static struct slot slots[MOST_TARGETS * MOST_DEPTH];
+static uint32_t senders[MOST_SENDERS];
+
+/* ---- Work ---- */
+
+static uint32_t length_of(uint64_t number)
+{
+	static const uint32_t lengths[] = {8, 800, 4096, 8200, 240000, 56, WEFT_MAX_MESSAGE};
+
+	return MIN(lengths[number % ARRAY_SIZE(lengths)], plan.longest);
+}
+
+static int start_op(struct slot *slot)
+{
+	const bool is_get = !plan.only_puts && slot->number % 3 == 0;
+	struct weft_op op = {.size = sizeof(op),
+	                     .flags = is_get ? 0 : WEFT_OP_ACK,
+	                     .target = plan.targets[slot->target],
+	                     .portal = PORTAL,
+	                     .user_data = is_get ? 0 : slot->number,
+	                     .cookie = (uintptr_t)slot,
+	                     .length = length_of(slot->number)};
+
+	slot->load = load_take(worker, (uint32_t)op.length, slot->number % 2);
+	load_fill(slot->load, slot->number);
+	op.addr = slot->load.words;
+	return (is_get ? weft_get : weft_put)(worker, &op, NULL);
+}
+
+static int post_sink(struct slot *slot)
+{
+	struct weft_entry entry = {.size = sizeof(entry),
+	                           .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
+	                           .portal = PORTAL,
+	                           .threshold = 1,
+	                           .cookie = (uintptr_t)slot,
+	                           .length = plan.longest};
+
+	slot->load = load_take(worker, plan.longest, slot->number % 2);
+	entry.addr = slot->load.words;
+	return weft_post(worker, &entry, NULL);
+}
+
+static void fill_slots(void)
+{
+	const uint32_t used = plan.target_count ? plan.target_count * plan.depth : SINKS;
+
+	for (struct slot *slot = slots; slot < slots + used && !plan.paused; slot++) {
+		if (slot->is_open || counts.started == plan.count)
+			continue;
+		slot->number = (uint64_t)getpid() << 40 | (uint64_t)counts.started;
+		slot->target = plan.target_count ? (uint32_t)(slot - slots) / plan.depth : 0;
+		if ((plan.target_count ? start_op : post_sink)(slot) != 0)
+			abort();
+		slot->is_open = true;
+		counts.started++;
+	}
+}
+
+static void note_sender(uint32_t pid)
+{
+	for (json_int_t i = 0; i < counts.senders; i++)
+		if (senders[i] == pid)
+			return;
+	counts.last_newcomer = counts.ended;
+	if (counts.senders < MOST_SENDERS)
+		senders[counts.senders++] = pid;
+}
+
+static bool is_right(const struct slot *slot, const struct weft_event *event)
+{
+	const struct load moved = {slot->load.words, event->length, false};
+
+	if (event->type != WEFT_EVENT_PUT_RECEIVED)
+		return event->length == slot->load.length &&
+		       load_holds(moved,
+		                  event->type == WEFT_EVENT_GET_DONE ? SOURCE : slot->number);
+	note_sender(event->peer.pid);
+	return event->length == length_of(event->user_data) && load_holds(moved, event->user_data);
+}
+
+static void end(struct slot *slot, const struct weft_event *event)
+{
+	if (!slot->is_open)
+		abort();
+	slot->is_open = false;
+	if (event->status) {
+		counts.failures[slot->target]++;
+		(plan.is_ending ? load_give : load_quarantine)(worker, slot->load);
+	} else {
+		counts.successes[slot->target]++;
+		counts.corrupt += !is_right(slot, event);
+		load_give(worker, slot->load);
+	}
+	counts.ended++;
+}
+
+static void on_event(struct weft_worker *own, const struct weft_event *event, void *arg)
+{
+	(void)own;
+	(void)arg;
+	if (event->type <= WEFT_EVENT_UNLINKED && event->cookie)
+		end((struct slot *)(uintptr_t)event->cookie, event);
+	counts.restarts += event->type == WEFT_EVENT_PEER_RESTARTED;
+	if (event->type == WEFT_EVENT_PEER_DOWN) {
+		counts.downs++;
+		counts.last_down = -event->status;
+	}
+}
+
+static void offer_source(struct weft_engine *engine)
+{
+	struct weft_entry entry = {.size = sizeof(entry),
+	                           .flags = WEFT_ENTRY_GET | WEFT_ENTRY_REMOTE_OFFSET,
+	                           .portal = PORTAL,
+	                           .length = WEFT_MAX_MESSAGE};
+
+	if (weft_region_alloc(engine, entry.length, &entry.addr, NULL) != 0 ||
+	    weft_post(worker, &entry, NULL) != 0 || weft_portal_set_lazy(engine, PORTAL, 1) != 0)
+		abort();
+	load_fill((struct load){entry.addr, WEFT_MAX_MESSAGE, false}, SOURCE);
+}
+
+/* ---- Orders ---- */
+
+static struct weft_stats stats_now(void)
+{
+	struct weft_stats stats = {.size = sizeof(stats)};
+
+	weft_worker_stats(worker, &stats);
+	return stats;
+}
+
+static void report(bool releases)
+{
+	const json_int_t spoiled = releases ? loads_release(worker) : 0;
+	const struct weft_stats stats = stats_now();
+	json_t *all =
+		json_pack("{sI s[II] s[II] sI sI sI sI sI sI}", "spoiled", spoiled, "successes",
+	                  counts.successes[0], counts.successes[1], "failures", counts.failures[0],
+	                  counts.failures[1], "ops", (json_int_t)stats.ops, "entries",
+	                  (json_int_t)stats.entries, "connections", (json_int_t)stats.connections,
+	                  "waiting_puts", (json_int_t)stats.waiting_puts, "buffers",
+	                  (json_int_t)stats.buffers, "stalls", (json_int_t)stats.credit_stalls);
+
+#define X(name) json_object_set_new(all, #name, json_integer(counts.name));
+	COUNTS(X)
+#undef X
+	json_dumpf(all, stdout, 0);
+	json_decref(all);
+	(void)puts("");
+	(void)fflush(stdout);
+}
+
+static void hoard(void)
+{
+	void *buffer;
+
+	for (size_t length = WEFT_MAX_MESSAGE; length >= 4096; length /= 16)
+		while (weft_buf_alloc(worker, length, &buffer) != -ENOBUFS)
+			continue;
+}
+
+/* Returns false at the end of the input. */
+static bool obey(void)
+{
+	char order;
+
+	if (read(STDIN_FILENO, &order, 1) != 1)
+		return false;
+	plan.paused = order == 'p' || (plan.paused && order != 'g');
+	plan.slow = order == 's' || (plan.slow && order != 'g');
+	if (order == 'h')
+		hoard();
+	report(order == 'r');
+	return true;
+}
+
+/* ---- The loop ---- */
+
+static void count_wakeup(void)
+{
+	const struct weft_stats before = stats_now();
+	const int events = weft_poll(worker, 1);
+
+	counts.wakeups++;
+	counts.needless_wakeups +=
+		!events && stats_now().messages_received == before.messages_received;
+}
+
+static void loop(void)
+{
+	const int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	const int fds[] = {STDIN_FILENO, weft_worker_fd(worker)};
+
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+		epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fds[i],
+		          &(struct epoll_event){EPOLLIN, {.fd = fds[i]}});
+	for (;;) {
+		struct epoll_event ready;
+
+		fill_slots();
+		const bool sleeps =
+			weft_poll(worker, plan.slow ? 1 : 64) == 0 && weft_arm(worker) == 0;
+
+		if (plan.slow)
+			usleep(SLOW_US);
+		if (epoll_wait(epoll_fd, &ready, 1, sleeps ? -1 : 0) != 1)
+			continue;
+		if (ready.data.fd == STDIN_FILENO && !obey())
+			return;
+		if (ready.data.fd != STDIN_FILENO && sleeps)
+			count_wakeup();
+	}
+}
+
+static void read_options(int argc, char **argv, struct fabric *fabric)
+{
+	static const struct option known[] = {{"depth", required_argument, NULL, 'd'},
+	                                      {"longest", required_argument, NULL, 'l'},
+	                                      {"count", required_argument, NULL, 'c'},
+	                                      {"only-puts", no_argument, NULL, 'o'},
+	                                      {"pool", required_argument, NULL, 'm'},
+	                                      {"paused", no_argument, NULL, 'p'},
+	                                      FABRIC_OPTIONS_AND_END};
+
+	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;) {
+		if (option == 'd')
+			plan.depth = (uint32_t)cli_count("--depth", optarg, MOST_DEPTH);
+		else if (option == 'l')
+			plan.longest = (uint32_t)cli_size("--longest", optarg, WEFT_MAX_MESSAGE);
+		else if (option == 'c')
+			plan.count = (json_int_t)cli_count("--count", optarg, UINT32_MAX);
+		else if (option == 'm')
+			fabric->opts.pool_max_bytes = fabric_allowance("--pool", optarg);
+		else if (option == CLI_WORD && plan.target_count < MOST_TARGETS)
+			plan.targets[plan.target_count++].nid = cli_nid(optarg);
+		else
+			(void)fabric_take_option(fabric, option, optarg);
+		plan.only_puts |= option == 'o';
+		plan.paused |= option == 'p';
+	}
+}
+
+int main(int argc, char **argv)
+{
+	const struct eal_args eal = cli_begin(&argc, &argv, help);
+	struct fabric fabric = {0};
+	struct weft_engine_opts opts;
+	struct weft_engine *engine;
+	struct weft_error error;
+
+	read_options(argc, argv, &fabric);
+	opts = fabric_engine_opts(&fabric);
+	opts.on_event = on_event;
+	if (startup_eal(eal, &error) != 0 || startup_engine(eal, opts, &engine, &error) != 0) {
+		say("%s", error.text);
+		return EXIT_FAILURE;
+	}
+	worker = weft_engine_worker(engine, 0);
+	if (!plan.target_count)
+		offer_source(engine);
+	report(false);
+	loop();
+	/* The pool goes with the engine. */
+	counts.corrupt += loads_release(worker);
+	plan.is_ending = true;
+	weft_engine_destroy(engine, 0);
+	if (counts.corrupt || counts.started != counts.ended)
+		say("%lld corrupt, %lld without an end", counts.corrupt,
+		    counts.started - counts.ended);
+	return counts.corrupt || counts.started != counts.ended;
+}

@@ -1,0 +1,308 @@
+"""Real processes that die, restart, freeze and flood, on the network that WEFT_TRIAL_NETWORK names.
+
+With WEFT_TRIAL_SHARE=N, each trial has an Nth of its rounds.
+"""
+
+import errno
+import json
+import os
+import random
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+import unittest
+from pathlib import Path
+from typing import Any
+
+from harness import BUILD, PATIENCE_S, Case, free_port, main
+
+NETWORK = os.environ.get("WEFT_TRIAL_NETWORK", "o2ib")
+SHARE = int(os.environ.get("WEFT_TRIAL_SHARE", "100"))
+NIDS = {"shm": ["1@shm", "2@shm"], "tcp": ["127.0.0.2@tcp", "127.0.0.3@tcp"],
+        "o2ib": [f"{address}@o2ib" for address in os.environ.get("WEFT_RDMA_ADDRESSES", "").split()]}
+SERVER, OTHER, *_ = NIDS[NETWORK]
+EMULATED = "WEFT_GUEST" in os.environ
+TIMEOUT_S = 3 if EMULATED else 1
+MIB = 1 << 20
+UNSHARE = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc",
+           "--ipc"]
+
+
+def share_of(rounds: int, least: int = 2) -> int:
+    return max(rounds // SHARE, least)
+
+
+class Partner:
+    """A process of partner.c."""
+
+    def __init__(self, case: "Trial", arguments: str) -> None:
+        self.case = case
+        self.process = case.start(
+            f"{BUILD}/tests/trials/partner {arguments} --port {case.port} --hugepages never")
+        self.is_ready = False
+
+    def read_counts(self) -> Any:
+        assert self.process.stdout is not None
+        self.case.assertTrue(select.select([self.process.stdout], [], [], PATIENCE_S)[0], "it hangs")
+        line = self.process.stdout.readline()
+        self.case.assertTrue(line, line or self.case.finish(self.process).stderr)
+        return json.loads(line)
+
+    def order(self, order: str = "?") -> Any:
+        if not self.is_ready:
+            self.read_counts()
+        self.is_ready = True
+        assert self.process.stdin is not None
+        os.write(self.process.stdin.fileno(), order.encode())
+        return self.read_counts()
+
+    def await_counts(self, **expected: int) -> None:
+        def differences() -> dict[str, int]:
+            counts = self.order()
+            return {key: counts[key] for key, value in expected.items() if counts[key] != value}
+
+        self.case.wait_until(lambda: not differences(), f"it has {expected}")
+
+    def await_progress(self, target: int = 0, by: int = 10) -> None:
+        enough = self.order()["successes"][target] + by
+        self.case.wait_until(lambda: self.order()["successes"][target] >= enough, "it makes progress")
+
+    def holdings(self) -> tuple[int, int]:
+        """Its sockets, and the mailboxes that it has mapped."""
+        proc = Path(f"/proc/{self.process.pid}")
+        return (proc.joinpath("maps").read_text().count("weft-mailbox"),
+                sum(path.is_socket() for path in proc.joinpath("fd").iterdir()))
+
+    def resident_bytes(self) -> int:
+        """Without what it maps of its peers' memory."""
+        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
+        assert found is not None
+        return int(found[1]) << 10
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.case.finish(self.process)
+
+    def end(self) -> None:
+        """Its status says whether each piece of work had one final event, and the right bytes."""
+        self.case.assert_succeeded(self.case.finish(self.process))
+
+    def end_quietly(self) -> Any:
+        """Of a client. Returns its last counts."""
+        self.order("p")
+        self.await_counts(ops=0)
+        counts = self.order("r")
+        self.case.assert_has(counts, corrupt=0, spoiled=0, buffers=0, ended=counts["started"])
+        self.end()
+        return counts
+
+
+class Trial(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.port = free_port()
+        self.dice = random.Random(1)
+
+    def server(self, arguments: str = "", nid: str = SERVER) -> Partner:
+        server = Partner(self, f"--nid {nid} {arguments}")
+        server.order()
+        return server
+
+    def client(self, arguments: str = "") -> Partner:
+        return Partner(self, f"{SERVER} {arguments}")
+
+    def pause_a_moment(self) -> None:
+        time.sleep(self.dice.random() * 0.02)
+
+    def assert_back_at_the_start(self, server: Partner, holdings: tuple[int, int]) -> None:
+        server.order("g")
+        server.await_counts(connections=0, ops=0, waiting_puts=0, entries=9)
+        self.wait_until(lambda: all(now <= then for now, then in zip(server.holdings(), holdings)),
+                        f"it holds no more than {holdings}")
+        counts = server.order("r")
+        self.assert_has(counts, corrupt=0, spoiled=0)
+        self.assertLessEqual(counts["buffers"], 8)
+        server.end()
+
+    def holdings_at_rest(self, server: Partner) -> tuple[int, int]:
+        """With both spare mailboxes, which come soon after its start."""
+        self.wait_until(lambda: NETWORK != "shm" or server.holdings()[0] == 2, "it has its spares")
+        return server.holdings()
+
+
+class Everywhere(Trial):
+    def test_a_client_is_killed_again_and_again(self) -> None:
+        server = self.server()
+        holdings = self.holdings_at_rest(server)
+        bystander = self.client()
+        for _ in range(share_of(200)):
+            victim = self.client()
+            victim.order()
+            if self.dice.random() < 0.8:
+                victim.await_progress(by=1)
+                self.pause_a_moment()
+            victim.kill()
+        bystander.await_progress()
+        self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
+        self.assert_back_at_the_start(server, holdings)
+
+    def test_a_server_restarts_under_load(self) -> None:
+        other = self.server(nid=OTHER)
+        holdings = self.holdings_at_rest(other)
+        client = self.client(OTHER)
+        rounds = share_of(50)
+        for _ in range(rounds + 1):
+            server = self.server()
+            server.await_progress(by=1)
+            client.await_progress()
+            self.pause_a_moment()
+            self.assert_has(server.order(), corrupt=0)
+            server.kill()
+        server = self.server()
+        server.await_progress()
+        counts = client.end_quietly()
+        self.assertEqual((counts["restarts"], counts["failures"][1]), (rounds + 1, 0))
+        server.end()
+        self.assert_back_at_the_start(other, holdings)
+
+    def test_a_stopped_peer_wakes_after_the_deadline(self) -> None:
+        server = self.server(f"--op-timeout {TIMEOUT_S / 4}")
+        holdings = self.holdings_at_rest(server)
+        client = self.client(f"--op-timeout {TIMEOUT_S / 4}")
+        for _ in range(share_of(20, 1)):
+            for sleeper, owner in (server, client), (client, server):
+                client.order("g")
+                client.await_progress()
+                self.pause_a_moment()
+                failures = client.order()["failures"][0]
+                sleeper.process.send_signal(signal.SIGSTOP)
+                if owner is client:
+                    self.wait_until(lambda: client.order()["failures"][0] > failures, "one fails")
+                    client.order("p")
+                    client.await_counts(ops=0)
+                else:
+                    time.sleep(TIMEOUT_S / 3)
+                sleeper.process.send_signal(signal.SIGCONT)
+                owner.order("g")
+                client.await_progress()
+                self.assert_has(owner.order("r"), spoiled=0, corrupt=0)
+                self.assert_has(sleeper.order(), corrupt=0)
+        client.end_quietly()
+        self.assert_back_at_the_start(server, holdings)
+
+    def test_a_frozen_peer_is_down_and_a_slow_one_is_not(self) -> None:
+        # Nothing but the peer timeout can end an operation within the test's patience.
+        options = f"--peer-timeout {TIMEOUT_S} --op-timeout 1h --longest 8200"
+        server = self.server(options)
+        holdings = self.holdings_at_rest(server)
+        client = self.client(f"{options} --depth 600 --only-puts")
+        client.await_progress()
+        server.order("s")
+        time.sleep(2.5 * TIMEOUT_S)
+        counts = client.order()
+        self.assert_has(counts, downs=0, failures=[0, 0], ops=600)
+        self.assertTrue(NETWORK == "tcp" or counts["stalls"] > 0)
+        server.order("g")
+        server.process.send_signal(signal.SIGSTOP)
+        client.await_counts(downs=1, last_down=errno.EHOSTDOWN)
+        server.process.send_signal(signal.SIGCONT)
+        client.await_progress()
+        self.assert_has(client.end_quietly(), restarts=0)
+        self.assert_back_at_the_start(server, holdings)
+
+    def test_a_new_peer_is_served_by_a_full_pool(self) -> None:
+        server = self.server("--pool 8m")
+        bulk = self.client("--depth 16")
+        bulk.await_progress()
+        server.order("h")
+        self.assertIn(SERVER, self.assert_succeeded(
+            self.execute(f"weftctl ping {SERVER} --port {self.port} --timeout {PATIENCE_S}")))
+        newcomer = self.client()
+        for client in newcomer, bulk:
+            client.await_progress()
+            self.assert_has(client.end_quietly(), failures=[0, 0])
+        server.end()
+
+
+class OnTheHost(Trial):
+    def test_a_crowd_floods_a_server_that_posts_nothing(self) -> None:
+        crowd, depth = share_of(32, 8), 64
+        server = self.server("--paused --lazy-memory 8m")
+        holdings = self.holdings_at_rest(server)
+        resident = server.resident_bytes()
+        clients = [self.client(f"--only-puts --depth {depth} --count {3 * depth}") for _ in range(crowd)]
+        for client in clients:
+            client.await_counts(ops=depth)
+        server.await_counts(connections=crowd)
+        time.sleep(max(5 / SHARE, 0.5))
+        # Each offers 12 MB.
+        self.assertLess(server.resident_bytes() - resident, 8 * MIB + crowd * MIB + 8 * MIB)
+        server.order("g")
+        for client in clients:
+            client.await_counts(ended=3 * depth)
+            self.assert_has(client.end_quietly(), failures=[0, 0])
+        counts = server.order()
+        # Nobody's later messages overtake all of somebody else's first ones.
+        self.assertEqual(counts["senders"], crowd)
+        self.assertLess(counts["last_newcomer"], crowd * depth)
+        self.assert_back_at_the_start(server, holdings)
+
+    def test_an_epoll_loop_is_woken_for_each_operation_and_for_nothing_else(self) -> None:
+        # No keepalive or deadline comes in time to make up for a lost wake-up.
+        options, count = "--peer-timeout 1h --op-timeout 1h --longest 800", share_of(100000)
+        server = self.server(options)
+        client = self.client(f"{options} --depth 1 --count {count}")
+        client.await_counts(ended=count)
+        time.sleep(0.3)
+        before = [partner.order() for partner in (client, server)]
+        time.sleep(0.5)
+        for partner, counts in zip((client, server), before):
+            self.assertEqual(partner.order()["wakeups"], counts["wakeups"])
+            self.assertLess(counts["needless_wakeups"], 20 + count // 100)
+        self.assert_has(client.end_quietly(), failures=[0, 0])
+        server.end()
+
+    def begin_a_handshake(self) -> None:
+        if NETWORK == "tcp":
+            caller = socket.create_connection((SERVER.partition("@")[0], self.port))
+            caller.send(bytes.fromhex("0071ceac01"))
+        else:
+            caller = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            caller.connect(str(next(self.runtime.glob(f"{SERVER}*"))))
+        self.enterContext(caller)
+
+    def test_sigterm_with_peers_flooding_frozen_and_half_connected(self) -> None:
+        # Waiting for any of them would outlast the test's patience.
+        options = f"--port {self.port} --peer-timeout 1h --op-timeout 1h"
+        weftd = self.serve(f"--nid {SERVER} {options}")
+        frozen = self.start(f"weft-perf bw {SERVER} --op get --duration 1h {options}")
+        self.await_traffic(weftd.pid)
+        frozen.send_signal(signal.SIGSTOP)
+        flooding = self.start(f"weft-perf rate {SERVER} --duration 1h {options}")
+        self.await_traffic(weftd.pid)
+        self.begin_a_handshake()
+        weftd.terminate()
+        self.assert_succeeded(self.finish(weftd))
+        frozen.send_signal(signal.SIGCONT)
+        self.assertEqual([self.finish(client).returncode for client in (flooding, frozen)], [1, 1])
+
+    @unittest.skipIf(subprocess.run([*UNSHARE, "true"], check=False, capture_output=True).returncode,
+                     "this host allows no user namespaces")
+    def test_peers_in_namespaces_of_their_own(self) -> None:
+        self.launcher = UNSHARE
+        server = self.server()
+        bystander, victim = self.client(), self.client()
+        victim.await_progress(by=50)
+        victim.kill()
+        server.await_counts(downs=1)
+        bystander.await_progress(by=50)
+        self.assert_has(bystander.end_quietly(), failures=[0, 0])
+        server.await_counts(connections=0, corrupt=0)
+        server.end()
+
+
+if __name__ == "__main__":
+    main()
