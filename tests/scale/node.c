@@ -90,7 +90,7 @@ void serve_until_order(struct weft_engine **engines, uint32_t count, uint64_t *b
 		const bool was_busy = *busy_until_ns;
 
 		while (now_ns() < *busy_until_ns)
-			for (uint32_t turn = 0; turn < MAX(count, 64); turn++)
+			for (uint32_t turn = 0; count && turn < MAX(count, 64); turn++)
 				weft_poll(weft_engine_worker(engines[turn % count], 0), 256);
 		*busy_until_ns = 0;
 		for (uint32_t i = 0; i < count; i++) {
