@@ -48,14 +48,14 @@ subdir('engine')
 system_libraries = [dependency('numa'), threads] + rdma + admin_libraries + config_libraries
 libraries = [dpdk] + system_libraries
 
+# For tests that link without LTO, and for the warnings of the passes that LTO would put off.
+fat_objects = get_option('b_lto') ? ['-ffat-lto-objects'] : []
+
 # Tests link this to reach below the public header; everyone else links `weft_dep`.
 weft_internal = static_library(
   'weft-internal',
   mempool_sources + pmd_sources + engine_sources,
-  c_args: [
-    '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
-    get_option('b_lto') ? '-ffat-lto-objects' : [],
-  ],
+  c_args: ['-DWEFT_VERSION="@0@"'.format(meson.project_version()), fat_objects],
   include_directories: [public_includes, private_includes],
   dependencies: libraries,
   gnu_symbol_visibility: 'hidden',

@@ -26,6 +26,7 @@ apps_shared = static_library(
     'selftest/session.c',
     'selftest/wire.c',
   ),
+  c_args: fat_objects,
   include_directories: public_includes,
   dependencies: apps_libraries,
 )
@@ -58,6 +59,7 @@ weftctl_libraries = [dependency('yaml-0.1'), cc.find_library('m')]
 
 installed = {
   'install': true,
+  'c_args': fat_objects,
   # Else meson makes room for the one below with a relative folder, which the loader would search.
   'build_rpath': meson.project_build_root(),
   # Under another prefix, the loader may not look where the library is.
