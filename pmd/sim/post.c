@@ -158,6 +158,8 @@ int sim_expose(struct qp *base, const struct span *span, enum key_access access,
 		return -ENOTSUP;
 	if (access == KEY_WRITE && !has_room(qp, fabric->tuning.no_window_percent))
 		return -EAGAIN;
+	if (sim_chance(&fabric->random, fabric->tuning.failure_percent))
+		return -ENOBUFS;
 	if (!require(qp, key_grant(&qp->keys, span, access, &opened.key), "too many windows"))
 		return -ENOBUFS;
 	opened.key = wire_key(qp, key_slot(opened.key), key_find(&qp->keys, opened.key));

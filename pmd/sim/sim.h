@@ -44,7 +44,7 @@ struct sim_tuning {
 	uint32_t prefix_percent;     /* of transfers: taken in part, or placed in parts */
 	uint32_t pending_percent;    /* of expose() and revoke() */
 	uint32_t unreadable_percent; /* of expose() for KEY_READ: -ENOTSUP */
-	uint32_t failure_percent;    /* of connect(), accept() and pending expose(): no memory */
+	uint32_t failure_percent;    /* of connect(), accept() and expose(): no memory */
 	/*
 	 * Keepalives to a host that has stopped use up its receives in the end. Once a message has
 	 * been unread for this long, an overrun only breaks the connection. Zero: never.
