@@ -67,7 +67,7 @@ static void enrol(struct conn *conn, struct path *path, struct port *port, struc
 	conn->discovery = NULL;
 	conn->serial = ++worker->conns_made;
 	conn->long_transfers = 0;
-	conn->told = worker->topology.sequence;
+	conn->told = conn->heard = worker->topology.sequence;
 	timer_init(&conn->meeting, NULL);
 	conn->meets_again = false;
 	conn->ready = conn->parting = conn->answered = conn->parted = conn->leaving = false;

@@ -24,6 +24,7 @@ struct discovery {
 	struct path *path;
 	uint64_t incarnation; /* of that connection */
 	struct conn *conn;    /* to meet on, until it closes */
+	uint32_t told;        /* the sequence of the block that it pushes */
 	bool renames;         /* it tells the peer that this engine has another primary NID */
 	uint8_t block[WEFT_PING_BYTES];
 };
@@ -118,16 +119,25 @@ static void conclude(struct news *news)
 		finish(discovery);
 }
 
+static void note_acknowledgement(struct discovery *discovery)
+{
+	discovery->news.heard = discovery->told;
+	if (discovery->conn)
+		discovery->conn->heard = discovery->told;
+}
+
 static void on_pushed(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
 	const int status = op->status;
 	struct discovery *discovery = errand_give(op);
 
-	discovery->news.knows_us = true;
-	if (status)
+	if (status) {
 		fail(discovery, status);
-	else if (discovery->news.ping.shm.nid.value)
+		return;
+	}
+	note_acknowledgement(discovery);
+	if (discovery->news.ping.shm.nid.value)
 		identity_send_round(worker_of(here), &discovery->news, conclude);
 	else
 		finish(discovery);
@@ -152,6 +162,12 @@ static void add_own_sources(const struct conn *conn, const struct ping *theirs, 
 	}
 }
 
+/* A list that leaves out the NID that it comes from would make a weft peer forget all the rest. */
+static bool would_disown(const struct conn *conn)
+{
+	return conn->port->leaving && hello_is_from_weft(&conn->link.theirs);
+}
+
 static bool wants_push(const struct discovery *discovery, const struct ping *theirs)
 {
 	const struct conn *conn = discovery->conn;
@@ -164,6 +180,8 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 		return discovery->purpose == TO_MEET_AFAR &&
 		       (discovery->path->worker->follower.had_other_nids ||
 		        ping_of_engine(discovery->path->worker, false).count > 1);
+	if (would_disown(conn))
+		return false;
 	if (!conn->port->iface->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
 	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
@@ -181,6 +199,7 @@ static void push(struct news *news)
 
 		if (conn && !conn->port->iface->listens)
 			add_own_sources(conn, &news->ping, &ours);
+		discovery->told = ours.sequence;
 		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
 			return;
 		news->lost = true;
@@ -320,22 +339,31 @@ static void on_announced(struct mail *mail, struct reactor *here)
 	const int status = op->status;
 	struct discovery *discovery = errand_give(op);
 	struct weft_worker *worker = worker_of(here);
+	const struct identity *identity = identity_find(worker, discovery->path->node.id);
 
 	/* The peer can no longer reply to what it has received under the former name. */
 	if (discovery->renames && worker->layer)
 		worker->layer->lose_link(worker, discovery->path->node.id);
-	if (status)
+	if (status) {
 		fail(discovery, status);
-	else
-		finish(discovery);
+		return;
+	}
+	note_acknowledgement(discovery);
+	/* Only a meeting lets the other workers know that shared memory may be used. */
+	if (discovery->conn && identity && identity->shm.identity &&
+	    !identity_knows_our_shm(identity, worker))
+		meet_later(discovery->conn);
+	finish(discovery);
 }
 
 static bool announce(struct path *path, struct conn *conn, const struct ping *ours)
 {
 	struct discovery *discovery = make(path, conn, conn ? TO_ANNOUNCE : TO_ANNOUNCE_AFAR);
 
-	return discovery &&
-	       set_out(discovery, LNET_PUT, ping_encode(discovery->block, ours), on_announced);
+	if (!discovery)
+		return false;
+	discovery->told = ours->sequence;
+	return set_out(discovery, LNET_PUT, ping_encode(discovery->block, ours), on_announced);
 }
 
 void discover_announce(struct conn *conn)
@@ -345,7 +373,7 @@ void discover_announce(struct conn *conn)
 	struct ping ours;
 
 	/* A push says that the peer is known here, so it waits for the meeting. */
-	if (conn->discovery || timer_running(&conn->meeting))
+	if (conn->discovery || timer_running(&conn->meeting) || would_disown(conn))
 		return;
 	if (conn->link.state != LINK_OPEN || conn->told == worker->topology.sequence ||
 	    !engine_discovers(worker->engine) || !conn->ticket ||

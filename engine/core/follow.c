@@ -68,6 +68,14 @@ static uint64_t name_among_peers(const struct topology *topology)
 	return 0;
 }
 
+static uint64_t shm_name(const struct topology *topology)
+{
+	for (uint32_t i = 0; i < topology->iface_count; i++)
+		if (nid_type(topology->ifaces[i]->self.nid) == NET_SHM)
+			return topology->ifaces[i]->self.nid.value;
+	return 0;
+}
+
 static void compare_nids(struct weft_worker *worker, const struct topology *after)
 {
 	struct follower *follower = &worker->follower;
@@ -76,6 +84,8 @@ static void compare_nids(struct weft_worker *worker, const struct topology *afte
 	follower->has_other_nids = after->sequence != worker->topology.sequence;
 	follower->had_other_nids |= follower->has_other_nids;
 	follower->renamed = name && name != name_among_peers(after);
+	if (shm_name(after) != shm_name(&worker->topology))
+		follower->shm_sequence = after->sequence;
 }
 
 static void adopt(struct weft_worker *worker, const struct change *change)

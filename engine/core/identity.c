@@ -165,8 +165,8 @@ static bool install(struct weft_worker *worker, const struct news *news)
 	if (creates && !created)
 		return false;
 	if (created)
-		created->knows_us =
-			news->knows_us || (known && known->knows_us && known->start == news->start);
+		created->heard = MAX_OF(news->heard,
+		                        known && known->start == news->start ? known->heard : 0);
 	list_init(&retired);
 	for (uint32_t i = 0; i < ping->count; i++) {
 		struct identity *former = identity_find(worker, rail_of(ping, i));

@@ -20,9 +20,9 @@ struct identity {
 	uint64_t start;    /* incarnation_start(): a link that shows another is not to this peer */
 	uint32_t met_on;   /* a network; zero for a configured peer that has not been met */
 	uint32_t sequence; /* of the ping block that it was made from */
+	uint32_t heard;    /* this engine's latest that it is known to have had, or zero */
 	bool is_weft;
 	bool configured;
-	bool knows_us; /* so it would know this engine on shared memory too */
 	struct alias shm;
 	struct alias rails[]; /* the primary is first */
 };
@@ -43,8 +43,8 @@ struct news {
 	uint64_t start;
 	uint32_t met_on;
 	enum news_kind kind;
-	bool knows_us; /* it has pushed, or has acknowledged a push */
-	bool lost;     /* some worker had no memory for it */
+	uint32_t heard; /* as in the identity, if it has pushed or has acknowledged a push */
+	bool lost;      /* some worker had no memory for it */
 	struct weft_process sender;
 	struct weft_worker *origin;
 	news_fn *spread; /* on the origin, once every worker knows */
@@ -73,5 +73,12 @@ bool identity_vouches(struct weft_worker *worker, struct weft_process id, uint64
 /* The same, whatever the link. */
 bool identity_lists(struct weft_worker *worker, struct weft_process id);
 bool identity_includes(const struct identity *identity, struct weft_process id);
+
+/* Else it would take this engine for a stranger on shared memory. */
+static inline bool identity_knows_our_shm(const struct identity *identity,
+                                          const struct weft_worker *worker)
+{
+	return identity->heard && identity->heard >= worker->follower.shm_sequence;
+}
 
 #endif

@@ -77,7 +77,8 @@ struct conn {
 	struct mail mail;
 	uint32_t serial;
 	uint32_t long_transfers; /* that have more pieces to send on it */
-	uint32_t told;           /* the sequence of the NIDs when the peer last heard of them */
+	uint32_t told;           /* the sequence of the NIDs when the peer was last told of them */
+	uint32_t heard;          /* the latest that it has acknowledged, or else the first */
 	bool ready;
 	bool meets_again;
 	bool leaving;  /* it takes no new operations */

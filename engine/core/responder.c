@@ -79,7 +79,7 @@ static void on_pushed(struct xfer *xfer)
 
 	timer_stop(&arrival->timer);
 	push->arrival = arrival;
-	push->news = (struct news){.knows_us = true};
+	push->news = (struct news){.heard = arrival->conn->heard};
 	if (xfer->status)
 		end(arrival);
 	else if (ping_decode(push->block, xfer->moved, sender.nid, &push->news.ping))

@@ -48,9 +48,9 @@ static struct way *add_way(struct ways *ways, struct weft_worker *worker, struct
 static void add_rails(struct ways *ways, const struct path *path, bool forwarding)
 {
 	const struct identity *identity = path->identity;
-	struct way *shm = identity->shm.identity && identity->knows_us && !forwarding
-	                          ? add_way(ways, path->worker, identity->shm.node.id, 0)
-	                          : NULL;
+	const bool shares = identity->shm.identity && !forwarding &&
+	                    identity_knows_our_shm(identity, path->worker);
+	struct way *shm = shares ? add_way(ways, path->worker, identity->shm.node.id, 0) : NULL;
 	/* A kernel takes an initiator on another network for another node, or for a restart. */
 	const bool one_network =
 		identity->met_on && !identity->is_weft && !path->worker->engine->listens;

@@ -252,6 +252,61 @@ static void shared_memory_is_found_preferred_and_survived(void **state)
 	heal("2@shm");
 }
 
+static void add_nid(const struct node *node, const char *text)
+{
+	const struct weft_nid nid = nid_of(text);
+	const struct weft_change change = {.size = sizeof(change), .nids = &nid, .nid_count = 1};
+
+	assert_int_equal(weft_engine_change(node->engine, &change, NULL), 0);
+}
+
+/* Each side is known to the other by its primary NID, and in the end only shm is used. */
+static void assert_move_to_shared_memory(struct node *a, struct node *b)
+{
+	uint64_t on_network = 0;
+
+	for (uint32_t round = 0; round < 3; round++) {
+		world_pass_ms(round ? 150 : 5);
+		on_network = sends_of(A0) + sends_of(B0);
+		for (uint32_t i = 0; i < 8; i++) {
+			struct node *from = i < 4 ? a : b;
+			struct node *to = i < 4 ? b : a;
+			const struct exchange exchange = exchange_start_by(
+				from, to, to->self.nid, (struct shape){.length = SHORT});
+
+			exchange_succeeds(exchange);
+			assert_int_equal(exchange.entry->last.peer.nid.value, from->self.nid.value);
+		}
+	}
+	assert_int_equal(sends_of(A0) + sends_of(B0), on_network);
+}
+
+static void a_shm_nid_that_is_added_while_apart_waits_until_the_peer_knows_it(void **state)
+{
+	struct node *a = RAILED(1, A0);
+	struct node *b = RAILED(2, B0 " 2@shm");
+
+	(void)state;
+	exchange_succeeds(exchange_start_by(a, b, b->self.nid, (struct shape){.length = SHORT}));
+	(void)sim_break(world.fabric, nid_of(A0), 100);
+	world_settle();
+	add_nid(a, "1@shm");
+	assert_move_to_shared_memory(a, b);
+}
+
+static void shm_nids_that_are_added_in_turn_come_into_use(void **state)
+{
+	struct node *a = RAILED(1, A0);
+	struct node *b = RAILED(2, B0);
+
+	(void)state;
+	exchange_succeeds(exchange_start_by(a, b, b->self.nid, (struct shape){.length = SHORT}));
+	add_nid(a, "1@shm");
+	world_pass_ms(150);
+	add_nid(b, "2@shm");
+	assert_move_to_shared_memory(a, b);
+}
+
 /* As when the peer is in a container with a runtime folder of its own. */
 static void another_process_at_the_peers_shm_nid_is_not_the_peer(void **state)
 {
@@ -579,6 +634,8 @@ int main(void)
 		SCENARIO(a_restart_that_a_later_rail_notices_ends_nothing_that_has_begun),
 		SCENARIO(a_nid_that_passes_to_another_process_gets_none_of_the_first_ones_traffic),
 		SCENARIO(shared_memory_is_found_preferred_and_survived),
+		SCENARIO(a_shm_nid_that_is_added_while_apart_waits_until_the_peer_knows_it),
+		SCENARIO(shm_nids_that_are_added_in_turn_come_into_use),
 		SCENARIO(another_process_at_the_peers_shm_nid_is_not_the_peer),
 		SCENARIO(without_discovery_each_nid_is_a_peer),
 		MOCK_SCENARIO(a_kernel_is_pinged_and_pushed_to_before_its_traffic),
