@@ -35,7 +35,7 @@ struct follower {
 	uint64_t traffic; /* on connections that must go */
 	uint64_t quiet_since_ns;
 	uint32_t news_out;
-	uint32_t shm_sequence; /* of the latest change to the shm NID that pings name */
+	uint32_t shm_sequence; /* since which pings name the present shm NID */
 	bool has_other_nids;   /* by this change */
 	bool had_other_nids;   /* at any time, which peers may remember */
 	bool renamed; /* by this change: what peers send to the former primary NID is lost */

@@ -40,13 +40,18 @@ static void meet_again(struct timer *timer)
 		meet_later(conn);
 }
 
-/* Else the two would take each other's rails for strangers for as long as the connection lasts. */
-static void meet_later(struct conn *conn)
+static void meet_after(struct conn *conn, uint32_t ms)
 {
 	conn->meets_again = true;
 	conn->meeting.fire = meet_again;
 	if (conn->link.state == LINK_OPEN && !conn->worker->refusing)
-		reactor_start_timer(&conn->worker->reactor, &conn->meeting, MEET_AGAIN_MS);
+		reactor_start_timer(&conn->worker->reactor, &conn->meeting, ms);
+}
+
+/* Else the two would take each other's rails for strangers for as long as the connection lasts. */
+static void meet_later(struct conn *conn)
+{
+	meet_after(conn, MEET_AGAIN_MS);
 }
 
 static void finish(struct discovery *discovery)
@@ -352,7 +357,7 @@ static void on_announced(struct mail *mail, struct reactor *here)
 	/* Only a meeting lets the other workers know that shared memory may be used. */
 	if (discovery->conn && identity && identity->shm.identity &&
 	    !identity_knows_our_shm(identity, worker))
-		meet_later(discovery->conn);
+		meet_after(discovery->conn, 0);
 	finish(discovery);
 }
 

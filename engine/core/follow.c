@@ -84,7 +84,7 @@ static void compare_nids(struct weft_worker *worker, const struct topology *afte
 	follower->has_other_nids = after->sequence != worker->topology.sequence;
 	follower->had_other_nids |= follower->has_other_nids;
 	follower->renamed = name && name != name_among_peers(after);
-	if (shm_name(after) != shm_name(&worker->topology))
+	if (shm_name(after) && shm_name(after) != shm_name(&worker->topology))
 		follower->shm_sequence = after->sequence;
 }
 
