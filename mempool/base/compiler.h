@@ -17,6 +17,7 @@
 #define READ_ONCE_BARRIER() __asm__ volatile("" ::: "memory")
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+/* These evaluate an argument twice. */
 #define MIN_OF(a, b)      ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b)      ((a) > (b) ? (a) : (b))
 #define ROUND_UP(n, unit) (((n) + (unit)-1) / (unit) * (unit))

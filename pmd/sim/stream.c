@@ -75,8 +75,10 @@ struct socket *stream_dial(struct tcp_end from, struct tcp_end to)
 
 void stream_reset(struct socket *from)
 {
+	const uint64_t soon_ns = sim_soon(streams.fabric);
+
 	from->stream->cut = true;
-	from->peer->reset_ns = MIN_OF(from->peer->reset_ns, sim_soon(streams.fabric));
+	from->peer->reset_ns = MIN_OF(from->peer->reset_ns, soon_ns);
 }
 
 struct socket *find_listener(struct tcp_end at)

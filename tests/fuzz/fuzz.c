@@ -70,8 +70,9 @@ uint32_t feed_damage(void *bytes, uint32_t length, uint32_t room)
 		if (kind == 0) {
 			length = at;
 		} else if (kind == 1) {
-			length +=
-				feed_copy(message + length, MIN_OF(feed_below(64), room - length));
+			const uint32_t more = feed_below(64);
+
+			length += feed_copy(message + length, MIN_OF(more, room - length));
 		} else if (length) {
 			feed_copy(message + at, MIN_OF(1U << (kind / 2 - 1), length - at));
 		}

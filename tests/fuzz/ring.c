@@ -196,10 +196,11 @@ static void scribble(void)
 		: kind == 6 ? mailbox + (size_t)LINE * feed_below(sizeof(struct shm_mailbox) / LINE)
 			    : draw_line();
 	const uint32_t at = feed_below(LINE);
+	const uint32_t length = 1 + feed_below(8);
 
 	if (kind == 5)
 		memmove(line, draw_line(), LINE);
-	feed_copy(line + at, MIN_OF(1 + feed_below(8), LINE - at));
+	feed_copy(line + at, MIN_OF(length, LINE - at));
 }
 
 static uint32_t connections(void)

@@ -326,7 +326,8 @@ struct order order_random(struct sim_random *random, uint32_t longest)
 
 	order.reply = random_form(random, longest);
 	if (sim_chance(random, 60))
-		order.result_room = MIN_OF(order.reply.item + random_length(random, 5000), MIB);
+		order.result_room = order.reply.item + random_length(random, 5000);
+	order.result_room = MIN_OF(order.result_room, MIB);
 	order.spare_room = (int32_t)random_length(random, 5000);
 	order.fragments = 1 + sim_below(random, WEFT_RPCRDMA_MAX_IOV);
 	order.pooled = sim_chance(random, 50);
