@@ -230,6 +230,16 @@ void path_conn_ready(struct conn *conn)
 	become_ready(path);
 }
 
+/*
+ * A caller's NID is all that matters, unless it would take the traffic of other NIDs too, or be
+ * refused as a gateway for what it said on a former connection.
+ */
+static bool waits_for_meeting(const struct conn *conn)
+{
+	return conn->link.ours.type == HELLO_REQUEST || conn->path->identity ||
+	       (conn->path->gateway && conn->worker->routes_down);
+}
+
 void path_conn_opened(struct conn *conn)
 {
 	const struct link *link = &conn->link;
@@ -238,9 +248,7 @@ void path_conn_opened(struct conn *conn)
 	conn->peer = identity_primary(conn->worker, conn->rail, link->theirs.incarnation);
 	if (conn->leaving)
 		return;
-	/* A caller's NID is all that matters, unless it would take the traffic of other NIDs too.
-	 */
-	if (!discover_conn(conn) || (link->ours.type != HELLO_REQUEST && !conn->path->identity))
+	if (!discover_conn(conn) || !waits_for_meeting(conn))
 		path_conn_ready(conn);
 }
 

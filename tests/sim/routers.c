@@ -149,6 +149,23 @@ static void a_gateway_that_is_missing_or_no_router_gets_nothing(void **state)
 	                 -ENETUNREACH);
 }
 
+static void a_gateway_that_dials_in_is_asked_again_before_it_is_refused(void **state)
+{
+	struct node *near = START_NODE(1, .nids = NEAR, .routes = BY_R);
+	struct node *idler = START_NODE(3, .nids = R_NEAR " " R_FAR);
+	struct node *far = START_NODE(2, .nids = FAR);
+	struct node *router;
+
+	(void)state;
+	exchange_fails(SEND_TO(near, nid_of(FAR), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
+	node_kill(idler);
+	UNTIL(!node_sees_up(near, nid_of(R_NEAR)));
+	router = START_NODE(4, .nids = R_NEAR " " R_FAR, .opts.flags = WEFT_ENGINE_ROUTER);
+	(void)EXCHANGE(router, near, .length = SHORT);
+	UNTIL(node_sees_up(near, nid_of(R_NEAR)));
+	exchange_succeeds(EXCHANGE(near, far, .length = SHORT));
+}
+
 static void what_a_router_cannot_pass_on_is_dropped_and_counted(void **state)
 {
 	struct node *near = END(1, NEAR, .routes = BY_R " o2ib2=" R_NEAR);
@@ -390,6 +407,7 @@ int main(void)
 		SCENARIO(equal_routes_share_and_a_dead_router_is_avoided_until_it_returns),
 		SCENARIO(a_lower_priority_serves_only_while_the_higher_cannot),
 		SCENARIO(a_gateway_that_is_missing_or_no_router_gets_nothing),
+		SCENARIO(a_gateway_that_dials_in_is_asked_again_before_it_is_refused),
 		SCENARIO(what_a_router_cannot_pass_on_is_dropped_and_counted),
 		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
