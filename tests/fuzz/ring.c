@@ -214,6 +214,17 @@ static uint32_t connections(void)
 	return stats[0].connections + stats[1].connections;
 }
 
+/* A dial that was under way outlives a reset, and needs another. */
+static void close_connections(void)
+{
+	do {
+		was_reset = false;
+		assert_int_equal(weft_net_reset(engines[1], nids[1]), 0);
+		for (uint32_t turn = 0; (connections() && turn < 100) || !was_reset; turn++)
+			usleep(1);
+	} while (connections());
+}
+
 static void run(void)
 {
 	/* Whatever the last input did, a new connection works. */
@@ -237,10 +248,7 @@ static void run(void)
 	for (uint32_t i = 0; i < work_count; i++)
 		end(&works[i]);
 	await_all();
-	assert_int_equal(weft_net_reset(engines[1], nids[1]), 0);
-	while (connections() || !was_reset)
-		usleep(1);
-	was_reset = false;
+	close_connections();
 }
 
 const struct fuzz_target fuzz_target = {open_target, run, close_target};

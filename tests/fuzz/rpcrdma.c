@@ -24,6 +24,7 @@ static struct weft_rpcrdma_conn *conn;
 static struct rdma_header heard; /* the victim's latest call */
 static uint32_t lent_count;
 static uint32_t memory[MOST_BYTES / XDR_UNIT]; /* the stranger's */
+static struct qp_window windows[2];            /* onto that, to read and to write, once exposed */
 
 /* ---- The victim ---- */
 
@@ -150,6 +151,7 @@ static void open_connection(void)
 	const struct weft_rpcrdma_opts opts = options_for(STRANGER);
 
 	terms.length = feed_damage(terms.bytes, terms.length, QP_PRIVATE_MAX);
+	memset(windows, 0, sizeof(windows));
 	close_conn();
 	if (feed_one_in(2)) {
 		assert_int_equal(weft_rpcrdma_connect(node_worker(node, 0), &opts, &conn, NULL), 0);
@@ -163,15 +165,16 @@ static void draw_chunk(struct rdma_header *header, struct chunk *chunk, enum key
                        uint32_t position)
 {
 	const struct span span = span_of(memory, sizeof(memory));
-	struct qp_window window = {0};
+	struct qp_window *window = &windows[access == KEY_WRITE];
 
-	(void)world.driver->data.expose(mock->qp, &span, access, &window, NULL);
+	if (!window->key)
+		(void)world.driver->data.expose(mock->qp, &span, access, window, NULL);
 	header_open_chunk(header, chunk, position);
 	for (uint32_t count = 1 + feed_below(3); count; count--)
 		header_add_segment(header, chunk,
-		                   (struct segment){(uint32_t)window.key,
+		                   (struct segment){(uint32_t)window->key,
 		                                    feed_length(MOST_BYTES / 3),
-		                                    window.addr + chunk->length});
+		                                    window->addr + chunk->length});
 }
 
 static void draw_call(struct rdma_header *header)
