@@ -201,6 +201,15 @@ def describe_setting(contenders: Contenders, rounds: int, with_ucx: bool) -> dic
             "wait": contenders.wait, "runs": rounds, "seconds": contenders.seconds}
 
 
+def add_run_options(parser: argparse.ArgumentParser, runs: int, seconds: float) -> None:
+    parser.add_argument("--runs", type=int, default=runs, metavar="N",
+                        help="of each contender in each test (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=seconds, metavar="T",
+                        help="about how long a run measures (default: %(default)g)")
+    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
+                        help="where the programs were built (default: %(default)s)")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench", description=__doc__,
@@ -208,18 +217,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("tests", nargs="*", metavar="TEST",
                         help=f"shm (the default) or tcp for all tests of that transport, "
                              f"or any of {', '.join(TESTS)}")
-    parser.add_argument("--runs", type=int, default=5, metavar="N",
-                        help="of each contender in each test (default: 5)")
-    parser.add_argument("--seconds", type=float, default=0.2, metavar="T",
-                        help="about how long a run measures (default: 0.2)")
     parser.add_argument("--cores", type=int, nargs=2, metavar="CORE",
                         default=sorted(os.sched_getaffinity(0))[:2],
                         help="the sender's and the receiver's (default: the first two)")
     parser.add_argument("--wait", choices=("spin", "adaptive", "sleep"), default="spin",
                         help="weft's mode on two cores (default: spin, as UCX does)")
     parser.add_argument("--json", action="store_true", help="print every run, for programs")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built (default: build)")
+    add_run_options(parser, runs=5, seconds=0.2)
     arguments = parser.parse_args()
     for name in arguments.tests:
         if not tests_named([name]):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median, quantiles
 
-from bench import Test, run_benchmark, steady_round, with_spread
+from bench import Test, add_run_options, run_benchmark, steady_round, with_spread
 from contenders import Contenders
 
 TARGET = 0.98
@@ -38,14 +38,9 @@ def run(arguments: argparse.Namespace, runtime_dir: str) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench counters", description=__doc__)
-    parser.add_argument("--runs", type=int, default=101, metavar="N",
-                        help="of each build (default: 101)")
-    parser.add_argument("--seconds", type=float, default=0.1, metavar="T",
-                        help="how long a run measures (default: 0.1)")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built (default: build)")
     parser.add_argument("--uncounted", type=Path, default=Path("build-uncounted"), metavar="FOLDER",
                         help="the same without counters (default: build-uncounted)")
+    add_run_options(parser, runs=101, seconds=0.1)
     arguments = parser.parse_args()
     if arguments.runs < 2 or not 0.01 <= arguments.seconds <= 60:
         parser.error("--runs must be at least 2, and --seconds from 0.01 to 60")

@@ -12,9 +12,8 @@ import re
 import sys
 import time
 from dataclasses import asdict
-from pathlib import Path
 
-from bench import DEPTH, MIB, Goal, judge, run_benchmark, with_spread
+from bench import DEPTH, MIB, Goal, add_run_options, judge, run_benchmark, with_spread
 from contenders import RUN_TIMEOUT_S, Contenders, Figures, RunFailed, last_line
 
 PORT = 20987
@@ -62,15 +61,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench rdma", description=__doc__)
     parser.add_argument("tests", nargs="*", metavar="TEST",
                         help=f"any of {', '.join(TESTS)} (default: both)")
-    parser.add_argument("--runs", type=int, default=5, metavar="N",
-                        help="of each contender in each test (default: 5)")
-    parser.add_argument("--seconds", type=float, default=1, metavar="T",
-                        help="about how long a run measures (default: 1)")
     parser.add_argument("--exposure", choices=("auto", "window", "register", "bounce", "pool"),
                         default="auto", help="weft's mode (default: auto)")
     parser.add_argument("--json", action="store_true", help="print every run, for programs")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built (default: build)")
+    add_run_options(parser, runs=5, seconds=1)
     arguments = parser.parse_args()
     for name in arguments.tests:
         if name not in TESTS:

@@ -19,7 +19,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
 
-from bench import digits, run_benchmark, with_spread
+from bench import add_run_options, digits, run_benchmark, with_spread
 from contenders import RUN_TIMEOUT_S, RunFailed, last_line
 
 SIZE = 256 << 20
@@ -177,18 +177,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench nbd", description=__doc__)
     parser.add_argument("tests", nargs="*", metavar="TEST",
                         help=f"any of {', '.join(TESTS)} (default: all)")
-    parser.add_argument("--runs", type=int, default=5, metavar="N",
-                        help="of each contender in each test (default: 5)")
-    parser.add_argument("--seconds", type=float, default=1.0, metavar="T",
-                        help="how long a run measures (default: 1)")
     parser.add_argument("--cores", type=int, nargs=2, metavar="CORE",
                         default=sorted(os.sched_getaffinity(0))[:2],
                         help="for all processes together (default: the first two)")
     parser.add_argument("--wait", choices=("spin", "adaptive", "sleep"), default="adaptive",
                         help="the mode of gateway and target (default: adaptive)")
     parser.add_argument("--json", action="store_true", help="print every run, for programs")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built (default: build)")
+    add_run_options(parser, runs=5, seconds=1.0)
     arguments = parser.parse_args()
     for name in arguments.tests:
         if name not in TESTS:

@@ -17,7 +17,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
 
-from bench import run_benchmark, with_spread
+from bench import add_run_options, run_benchmark, with_spread
 from contenders import RunFailed
 from nfs_guest import (EXPORT, GATEWAY_PORTS, SERVER, gateway_arguments, mounted, run,
                        start_server)
@@ -127,20 +127,16 @@ def run_tests(arguments: argparse.Namespace, _: str) -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev bench nfs", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench nfs", description=__doc__,
+                                     epilog="The guest sees only a build that is in this tree.")
     parser.add_argument("tests", nargs="*", metavar="TEST",
                         help=f"any of {', '.join(TESTS)} (default: all)")
-    parser.add_argument("--runs", type=int, default=5, metavar="N",
-                        help="of each contender in each test (default: 5)")
-    parser.add_argument("--seconds", type=float, default=2.0, metavar="T",
-                        help="how long a run measures (default: 2)")
     parser.add_argument("--depth", type=int, default=4, metavar="N",
                         help="transfers at once (default: 4)")
     parser.add_argument("--wait", choices=("spin", "adaptive", "sleep"), default="adaptive",
                         help="the gateways' mode (default: adaptive)")
     parser.add_argument("--json", action="store_true", help="print every run, for programs")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built, in this tree (default: build)")
+    add_run_options(parser, runs=5, seconds=2.0)
     arguments = parser.parse_args()
     for name in arguments.tests:
         if name not in TESTS:

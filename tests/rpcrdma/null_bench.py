@@ -13,7 +13,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
 
-from bench import run_benchmark, with_spread
+from bench import add_run_options, run_benchmark, with_spread
 from contenders import RUN_TIMEOUT_S, RunFailed, last_line
 
 TARGET = 10
@@ -58,12 +58,7 @@ def run(arguments: argparse.Namespace, folder: str) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, metavar="N",
-                        help="of each contender (default: 5)")
-    parser.add_argument("--seconds", type=float, default=0.5, metavar="T",
-                        help="how long a run measures (default: 0.5)")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built (default: build)")
+    add_run_options(parser, runs=5, seconds=0.5)
     arguments = parser.parse_args()
     if arguments.runs < 1 or not 0.01 <= arguments.seconds <= 60:
         parser.error("--runs must be at least 1, and --seconds from 0.01 to 60")

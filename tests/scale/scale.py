@@ -16,7 +16,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
 
-from bench import run_benchmark, with_spread
+from bench import add_run_options, run_benchmark, with_spread
 from contenders import RunFailed, free_port
 
 KIB = 1 << 10
@@ -159,16 +159,11 @@ def run(arguments: argparse.Namespace, folder: str) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench scale", description=__doc__)
-    parser.add_argument("--runs", type=int, default=11, metavar="N",
-                        help="of each side of a comparison (default: 11)")
-    parser.add_argument("--seconds", type=float, default=0.2, metavar="T",
-                        help="how long a run measures (default: 0.2)")
     parser.add_argument("--peers", type=int, default=1000, metavar="N",
                         help="in the crowd, up to 1,000, which take 2 GB (default: 1000)")
     parser.add_argument("--cycles", type=int, default=5000, metavar="N",
                         help="of connecting and leaving (default: 5000)")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="FOLDER",
-                        help="where the programs were built (default: build)")
+    add_run_options(parser, runs=11, seconds=0.2)
     arguments = parser.parse_args()
     if not (arguments.runs >= 1 and 0.01 <= arguments.seconds <= 60 and 1 <= arguments.peers <= 1000
             and 1 <= arguments.cycles <= 100000):
