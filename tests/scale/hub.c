@@ -11,6 +11,7 @@
 
 #include "common/text.h"
 #include "perf/samples.h"
+#include "perf/ticks.h"
 #include "tests/scale/node.h"
 
 #define MOST_OPS   131072U
@@ -80,9 +81,9 @@ static double stream(uint32_t first, uint32_t peers, uint32_t depth, uint32_t ms
 
 	/* The first round wakes the peers, and fills the window. */
 	for (uint32_t round = 0; round < 2; round++) {
-		start_ns = now_ns();
+		start_ns = monotonic_ns();
 		ended[SHORT] = 0;
-		while (now_ns() - start_ns < ms * MS_NS / (round ? 1 : 4)) {
+		while (monotonic_ns() - start_ns < ms * MS_NS / (round ? 1 : 4)) {
 			for (uint32_t polls = 0; polls < 16; polls++) {
 				for (; open_ops[SHORT] < depth;
 				     next = next + 1 == peers ? 0 : next + 1)
@@ -91,7 +92,7 @@ static double stream(uint32_t first, uint32_t peers, uint32_t depth, uint32_t ms
 			}
 		}
 	}
-	const double each_ns = (double)(now_ns() - start_ns) / (double)ended[SHORT];
+	const double each_ns = (double)(monotonic_ns() - start_ns) / (double)ended[SHORT];
 
 	drain();
 	return each_ns;
@@ -102,8 +103,8 @@ static double ping(uint32_t peer, uint32_t bulk, uint32_t ms)
 	struct samples *samples = samples_create();
 
 	(void)stream(peer, 1, 1, 8);
-	for (const uint64_t end_ns = now_ns() + ms * MS_NS; now_ns() < end_ns;) {
-		const uint64_t start_ns = now_ns();
+	for (const uint64_t end_ns = monotonic_ns() + ms * MS_NS; monotonic_ns() < end_ns;) {
+		const uint64_t start_ns = monotonic_ns();
 
 		put(peer, 64, MEASURED);
 		while (open_ops[SHORT]) {
@@ -111,7 +112,7 @@ static double ping(uint32_t peer, uint32_t bulk, uint32_t ms)
 				put(peer, WEFT_MAX_MESSAGE, MEASURED);
 			weft_poll(worker, 256);
 		}
-		samples_add(samples, now_ns() - start_ns);
+		samples_add(samples, monotonic_ns() - start_ns);
 	}
 	drain();
 	const double p99 = samples_summarize(samples, 1).p99;

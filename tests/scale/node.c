@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/cli.h"
 #include "common/startup.h"
 #include "common/text.h"
+#include "perf/ticks.h"
 
 #define MOST_ENGINES 256U
 #define LINGER_NS    20000000U
@@ -37,14 +37,6 @@ struct weft_nid nid_of(uint32_t number)
 	else
 		snprintf(text, sizeof(text), "127.1.%u.%u@tcp", number / 250, number % 250 + 1);
 	return cli_nid(text);
-}
-
-uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
 
 struct weft_engine *engine_start(struct weft_engine_opts opts)
@@ -89,7 +81,7 @@ void serve_until_order(struct weft_engine **engines, uint32_t count, uint64_t *b
 	while (!fds[count].revents) {
 		const bool was_busy = *busy_until_ns;
 
-		while (now_ns() < *busy_until_ns)
+		while (monotonic_ns() < *busy_until_ns)
 			for (uint32_t turn = 0; count && turn < MAX(count, 64); turn++)
 				weft_poll(weft_engine_worker(engines[turn % count], 0), 256);
 		*busy_until_ns = 0;
@@ -116,7 +108,7 @@ static void keep_busy(struct weft_worker *worker, const struct weft_event *event
 	(void)arg;
 	if (event->type == WEFT_EVENT_PUT_RECEIVED && event->user_data == MEASURED &&
 	    seen++ % 64 == 0)
-		crowd_busy_until_ns = now_ns() + LINGER_NS;
+		crowd_busy_until_ns = monotonic_ns() + LINGER_NS;
 }
 
 static int crowd(uint32_t first, uint32_t count)
@@ -203,15 +195,15 @@ static void *run_twin(void *arg)
 	sched_setaffinity(0, sizeof(own), &own);
 	weft_worker_set_handler(twin->worker, count_success, &twin->ended);
 	post_sink(twin->worker, op.match_bits);
-	const uint64_t start_ns = now_ns();
+	const uint64_t start_ns = monotonic_ns();
 
-	for (uint64_t started = 0; now_ns() - start_ns < twin->duration_ns;) {
+	for (uint64_t started = 0; monotonic_ns() - start_ns < twin->duration_ns;) {
 		for (uint32_t i = 0; i < 64; i++)
 			started += weft_put(twin->worker, &op, NULL) == 0;
 		while (twin->ended < started)
 			weft_poll(twin->worker, 256);
 	}
-	twin->rate = (double)twin->ended * SECOND_NS / (double)(now_ns() - start_ns);
+	twin->rate = (double)twin->ended * SECOND_NS / (double)(monotonic_ns() - start_ns);
 	return NULL;
 }
 

@@ -16,8 +16,6 @@ struct weft_nid nid_of(uint32_t number);
 struct weft_engine *engine_start(struct weft_engine_opts opts);
 void post_sink(struct weft_worker *worker, uint64_t bits);
 
-uint64_t now_ns(void);
-
 /* Poll these engines, and sleep unless @p busy_until_ns says not to, until there is an order. */
 void serve_until_order(struct weft_engine **engines, uint32_t count, uint64_t *busy_until_ns);
 
