@@ -60,11 +60,7 @@ class Partner:
         return self.read_counts()
 
     def await_counts(self, **expected: int) -> None:
-        def differences() -> dict[str, int]:
-            counts = self.order()
-            return {key: counts[key] for key, value in expected.items() if counts[key] != value}
-
-        self.case.wait_until(lambda: not differences(), f"it has {expected}")
+        self.case.wait_until(lambda: expected.items() <= self.order().items(), f"it has {expected}")
 
     def await_progress(self, target: int = 0, by: int = 10) -> None:
         enough = self.order()["successes"][target] + by
