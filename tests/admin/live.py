@@ -85,9 +85,12 @@ class Live(Operator):
                          (16, {"2@shm"}))
         self.assertEqual(reasons, {line["waits for"]: line["count"] for line in self.ops["summary"]})
         # Those that had left wait for one thing or the other, by how far they had come.
-        self.assertEqual(set(reasons) - {"answer", "data"}, {"credit"})
-        self.assertIn(reasons["credit"], range(1, 16))
-        self.assertEqual(self.rail("2@shm")["connections"][0]["min_tx_credits"], 0)
+        (held_by,) = set(reasons) - {"answer", "data"}
+        connection = self.rail("2@shm")["connections"][0]
+        # A long message's bytes can fill the ring before the credits run out.
+        self.assertIn(held_by, ["credit", "room"] if connection["available_tx_credits"] else ["credit"])
+        self.assertIn(reasons[held_by], range(1, 16))
+        self.assertEqual(connection["min_tx_credits"], 0)
         self.assert_failed(self.ctl(f"ops --engine {receiver.pid} --timeout 100ms"), 1,
                            "gave no answer")
         receiver.send_signal(signal.SIGCONT)
