@@ -35,7 +35,11 @@ class Gateway:
                 self.log += os.read(self.process.stderr.fileno(), 65536).decode()
             return re.search(f"{pattern}.*\n", self.log) is not None
 
-        self.case.wait_until(has_said_it, f"weft-nfs says '{pattern}'")
+        try:
+            self.case.wait_until(has_said_it, f"weft-nfs says '{pattern}'")
+        except AssertionError as failure:
+            failure.add_note(f"it said:\n{self.log}")
+            raise
         found = re.search(f".*{pattern}.*\n", self.log)
         assert found is not None
         self.log = self.log.replace(found[0], "", 1)
