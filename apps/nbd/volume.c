@@ -175,7 +175,7 @@ static void send_call(struct volume *volume, struct io *io)
 	io->generation = volume->generation;
 	io->writes_before = volume->writes;
 	io->over_unflushed = volume_is_dirty(volume);
-	if (weft_call(volume->client, &call, NULL) == 0)
+	if (weft_call_start(volume->client, &call, NULL) == 0)
 		volume->calls++;
 	else
 		io->done(io, NBD_EIO);
@@ -298,7 +298,7 @@ static void open_export(struct volume *volume)
 
 	memcpy(request.name, volume->name, length);
 	volume->kept_before_open = volume->kept_count;
-	volume->opening = weft_call(volume->client, &call, NULL) == 0;
+	volume->opening = weft_call_start(volume->client, &call, NULL) == 0;
 }
 
 void volume_doubt(struct volume *volume)

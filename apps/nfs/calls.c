@@ -132,7 +132,7 @@ static bool take_rooms(struct call *call)
 	const struct call_plan *const plan = &call->plan;
 	struct weft_rpcrdma_info info = {.size = sizeof(info)};
 
-	weft_rpcrdma_info(call->session->conn, &info);
+	weft_rpcrdma_conn_info(call->session->conn, &info);
 	const bool chunked = plan->reply_bytes > info.receive_inline && plan->result_bytes > 0;
 
 	/* Room for whatever can come inline costs nothing. */
@@ -159,7 +159,7 @@ static int start(struct call *call)
 		.done = on_outcome,
 		.arg = call,
 	};
-	const int rc = weft_rpcrdma_call(call->session->conn, &spec);
+	const int rc = weft_rpcrdma_call_start(call->session->conn, &spec);
 
 	if (rc < 0)
 		give_rooms(call);

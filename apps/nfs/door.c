@@ -42,7 +42,7 @@ static int accept_rdma(struct weft_worker *worker, struct weft_rpcrdma_conn *con
 	char name[INET6_ADDRSTRLEN] = "a client on shared memory";
 
 	(void)worker;
-	weft_rpcrdma_info(conn, &info);
+	weft_rpcrdma_conn_info(conn, &info);
 	if (gateway->options->listen.scheme == SCHEME_RDMA) {
 		client = client_of_ipv4(htonl((uint32_t)info.peer.value), (uint16_t)info.peer_port);
 		client_format(&client, name);

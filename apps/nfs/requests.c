@@ -105,7 +105,7 @@ static int relay_reply(struct request *request)
 		.arg = request,
 	};
 
-	return found < 0 ? found : weft_rpcrdma_reply(request->origin, &reply);
+	return found < 0 ? found : weft_rpcrdma_answer(request->origin, &reply);
 }
 
 void requests_answer(struct session *session, uint32_t xid, struct message record)

@@ -368,7 +368,8 @@ static void write_head(struct call *call)
 		(struct iovec){(void *)(uintptr_t)given->data, eager_length(given->data_length)};
 }
 
-int weft_call(struct weft_client *client, const struct weft_call *theirs, struct weft_call_id *id)
+int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
+                    struct weft_call_id *id)
 {
 	struct weft_worker *worker = client->worker;
 	struct weft_call given;

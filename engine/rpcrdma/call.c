@@ -308,7 +308,7 @@ static int read_call(struct call *call, const struct weft_rpcrdma_call *given)
 	return find_call(&call->conn->requester, call->outcome.xid) ? -EEXIST : 0;
 }
 
-int weft_rpcrdma_call(struct weft_rpcrdma_conn *conn, const struct weft_rpcrdma_call *given)
+int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn, const struct weft_rpcrdma_call *given)
 {
 	struct requester *requester = &conn->requester;
 	struct weft_worker *worker = conn->worker;

@@ -378,7 +378,7 @@ void conn_handle(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
 	conn_pump(conn);
 }
 
-int weft_rpcrdma_info(const struct weft_rpcrdma_conn *conn, struct weft_rpcrdma_info *out)
+int weft_rpcrdma_conn_info(const struct weft_rpcrdma_conn *conn, struct weft_rpcrdma_info *out)
 {
 	const struct weft_rpcrdma_info info = {
 		.flags = conn->state == CONN_OPEN ? WEFT_RPCRDMA_OPEN : 0,

@@ -177,7 +177,7 @@ static int read_results(const struct weft_rpcrdma_reply *reply, uint32_t chunks,
 	return 0;
 }
 
-int weft_rpcrdma_reply(struct weft_rpcrdma_request *public, const struct weft_rpcrdma_reply *given)
+int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_rpcrdma_reply *given)
 {
 	struct weft_rpcrdma_item results[WEFT_RPCRDMA_MAX_CHUNKS] = {0};
 	struct weft_rpcrdma_conn *conn = public->conn;

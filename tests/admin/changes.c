@@ -199,7 +199,7 @@ static void assert_call_outlives_the_primary(struct node *from, const struct nod
 	call_status = 1;
 	assert_int_equal(weft_service_open(node_worker(server, 0), &service), 0);
 	assert_int_equal(weft_client_open(node_worker(from, 0), &opts, &client), 0);
-	assert_int_equal(weft_call(client, &call, NULL), 0);
+	assert_int_equal(weft_call_start(client, &call, NULL), 0);
 	UNTIL(requests);
 	change(from, DELETE, A0);
 	world_settle();

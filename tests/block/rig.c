@@ -193,7 +193,7 @@ static void start(struct client *client, struct weft_call call, struct answer *a
 	call.flags = WEFT_CALL_RETRY;
 	call.done = on_done;
 	call.arg = answer;
-	assert_int_equal(weft_call(client->rpc, &call, NULL), 0);
+	assert_int_equal(weft_call_start(client->rpc, &call, NULL), 0);
 }
 
 void ask(struct client *client, struct block_request request, void *bytes, uint32_t room,

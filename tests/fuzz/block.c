@@ -23,7 +23,7 @@ static void start(struct weft_client *client, struct weft_call call)
 	call.size = sizeof(call);
 	call.done = on_outcome;
 	call.arg = (void *)(uintptr_t)call.reply_length;
-	calls_open += weft_call(client, &call, NULL) == 0;
+	calls_open += weft_call_start(client, &call, NULL) == 0;
 }
 
 static struct weft_client *open_client(void)

@@ -79,7 +79,7 @@ static void call(void)
 	spec.result = lent->result.iov_base;
 	spec.result_room = (uint32_t)lent->result.iov_len;
 	spec.arg = lent;
-	if (weft_rpcrdma_call(conn, &spec) != 0)
+	if (weft_rpcrdma_call_start(conn, &spec) != 0)
 		take_back(0, lent);
 }
 
@@ -105,7 +105,7 @@ static void on_request(struct weft_rpcrdma_request *request, void *arg)
 	}
 	assert_true(length == request->length && length >= RPC_LEAST_BYTES &&
 	            length % XDR_UNIT == 0);
-	assert_int_equal(weft_rpcrdma_reply(request, &reply), 0);
+	assert_int_equal(weft_rpcrdma_answer(request, &reply), 0);
 }
 
 static void close_conn(void)

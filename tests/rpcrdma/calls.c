@@ -372,13 +372,13 @@ static void bad_calls_and_replies_are_refused_at_once(void **state)
 	                                         .results = &result,
 	                                         .result_count = 1};
 
-	assert_int_equal(weft_rpcrdma_reply(server->held[0], &reply), -EINVAL);
+	assert_int_equal(weft_rpcrdma_answer(server->held[0], &reply), -EINVAL);
 	result = (struct weft_rpcrdma_item){0};
 	iov.iov_len = 15;
-	assert_int_equal(weft_rpcrdma_reply(server->held[0], &reply), -EINVAL);
+	assert_int_equal(weft_rpcrdma_answer(server->held[0], &reply), -EINVAL);
 	iov.iov_len = 16;
 	*(uint8_t *)iov.iov_base = 1;
-	assert_int_equal(weft_rpcrdma_reply(server->held[0], &reply), -EINVAL);
+	assert_int_equal(weft_rpcrdma_answer(server->held[0], &reply), -EINVAL);
 	free(iov.iov_base);
 	party_answer(server);
 	errand_succeeds(good);

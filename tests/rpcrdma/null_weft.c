@@ -87,7 +87,7 @@ static void on_request(struct weft_rpcrdma_request *request, void *arg)
 	                memcmp(request->iov[0].iov_base, slot->call, sizeof(slot->call)) == 0,
 	        "a call is not a null call");
 	encode_reply(slot->reply, request->xid);
-	require(weft_rpcrdma_reply(request, &reply) == 0, "cannot reply");
+	require(weft_rpcrdma_answer(request, &reply) == 0, "cannot reply");
 }
 
 static void serve(void)
@@ -135,7 +135,7 @@ static void send_call(struct slot *slot)
 
 	unsent--;
 	encode_call(slot->call, ++xids_used);
-	require(weft_rpcrdma_call(server, &call) == 0, "cannot call");
+	require(weft_rpcrdma_call_start(server, &call) == 0, "cannot call");
 }
 
 static void dial(void)

@@ -167,7 +167,7 @@ static void answer(struct party *party, struct weft_rpcrdma_request *request)
 	                                         .arg = lent};
 
 	party->replies_lent++;
-	assert_int_equal(weft_rpcrdma_reply(request, &reply), 0);
+	assert_int_equal(weft_rpcrdma_answer(request, &reply), 0);
 }
 
 static void on_request(struct weft_rpcrdma_request *request, void *arg)
@@ -283,7 +283,7 @@ struct errand *errand_start(struct party *party, struct order order)
 	                                       .done = on_outcome,
 	                                       .arg = errand};
 
-	errand->refusal = weft_rpcrdma_call(party->conn, &call);
+	errand->refusal = weft_rpcrdma_call_start(party->conn, &call);
 	party->calls_open += !errand->refusal;
 	if (errand->refusal)
 		free_memory(errand);
@@ -426,7 +426,7 @@ struct weft_rpcrdma_info party_info(const struct party *party)
 {
 	struct weft_rpcrdma_info info = {.size = sizeof(info)};
 
-	assert_int_equal(weft_rpcrdma_info(party->conn, &info), 0);
+	assert_int_equal(weft_rpcrdma_conn_info(party->conn, &info), 0);
 	return info;
 }
 

@@ -64,7 +64,7 @@ struct errand {
 	struct iovec iov[WEFT_RPCRDMA_MAX_IOV];
 	struct iovec reply_iov[WEFT_RPCRDMA_MAX_IOV];
 	uint8_t *result;
-	int refusal; /* what weft_rpcrdma_call() returned */
+	int refusal; /* what weft_rpcrdma_call_start() returned */
 	bool ended;
 	struct weft_rpcrdma_outcome outcome;
 };

@@ -171,7 +171,7 @@ static struct record *start_call(struct weft_client *client, uint32_t cell, stru
 	call.reply = record->reply.base;
 	call.done = on_outcome;
 	call.arg = record;
-	assert_int_equal(weft_call(client, &call, &record->id), 0);
+	assert_int_equal(weft_call_start(client, &call, &record->id), 0);
 	assert_int_equal(record->callbacks, 0);
 	books.open++;
 	return record;
@@ -361,14 +361,14 @@ static void limits_push_back_and_lose_nothing(void **state)
 	(void)state;
 	for (uint32_t i = 0; i < 40; i++)
 		(void)CALL(client, .data_length = i % 2 ? 5000 : 0, .reply_length = i % 3 * 3000);
-	assert_int_equal(weft_call(client, &call, NULL), -EAGAIN);
+	assert_int_equal(weft_call_start(client, &call, NULL), -EAGAIN);
 	for (uint32_t i = 1; i <= 40; i++)
 		succeeds(&books.records[i]);
 
 	call.request_length = WEFT_RPC_MAX_REQUEST + 1;
-	assert_int_equal(weft_call(client, &call, NULL), -EMSGSIZE);
+	assert_int_equal(weft_call_start(client, &call, NULL), -EMSGSIZE);
 	call.request_length = 1;
-	assert_int_equal(weft_call(client, &call, NULL), -EINVAL);
+	assert_int_equal(weft_call_start(client, &call, NULL), -EINVAL);
 }
 
 static void close_client(const struct weft_outcome *outcome, void *client)
@@ -389,13 +389,13 @@ static void closing_or_destroying_ends_every_call(void **state)
 	calls[0] = CALL(closed, .reply_length = LONG);
 	calls[1] = CALL(CLIENT(caller, server->self.nid, .depth = 0), .data_length = LONG);
 	calls[2] = CALL(CLIENT(caller, world_nid(5), .depth = 0), .data_length = LONG);
-	assert_int_equal(
-		weft_call(CLIENT(caller, world_nid(6), .depth = 0),
-	                  &(struct weft_call){.size = sizeof(struct weft_call),
-	                                      .done = close_client,
-	                                      .arg = CLIENT(caller, world_nid(7), .depth = 0)},
-	                  NULL),
-		0);
+	assert_int_equal(weft_call_start(CLIENT(caller, world_nid(6), .depth = 0),
+	                                 &(struct weft_call){
+						 .size = sizeof(struct weft_call),
+						 .done = close_client,
+						 .arg = CLIENT(caller, world_nid(7), .depth = 0)},
+	                                 NULL),
+	                 0);
 	UNTIL(books.held_count == 2);
 	weft_client_close(closed);
 	assert_outcome(calls[0], -ECANCELED, WEFT_MAYBE_DELIVERED, 0);

@@ -157,7 +157,7 @@ static void start_call(struct place *place, enum block_command command, bool mus
 		spec.reply = opens ? (void *)&client->opened : call->memory.base;
 		spec.reply_length = opens ? sizeof(client->opened) : place->length;
 	}
-	assert_int_equal(weft_call(client->rpc, &spec, &call->id), 0);
+	assert_int_equal(weft_call_start(client->rpc, &spec, &call->id), 0);
 	place->call = call;
 	client->calls_open++;
 }

@@ -93,8 +93,8 @@ struct weft_call_id {
  * Errors: -EAGAIN `depth` calls are open, so try again once a callback has begun; -EMSGSIZE;
  *         -EINVAL; -E2BIG; -ESHUTDOWN.
  */
-WEFT_API int weft_call(struct weft_client *client, const struct weft_call *call,
-                       struct weft_call_id *id);
+WEFT_API int weft_call_start(struct weft_client *client, const struct weft_call *call,
+                             struct weft_call_id *id);
 
 /** End a call early. Its callback still follows. Errors: -ENOENT it has had its callback. */
 WEFT_API int weft_call_cancel(struct weft_client *client, struct weft_call_id id);

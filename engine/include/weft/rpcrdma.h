@@ -121,8 +121,8 @@ struct weft_rpcrdma_info {
 };
 
 /** Fill @p info, up to its `size`. Errors: -EINVAL no size. */
-WEFT_API int weft_rpcrdma_info(const struct weft_rpcrdma_conn *conn,
-                               struct weft_rpcrdma_info *info);
+WEFT_API int weft_rpcrdma_conn_info(const struct weft_rpcrdma_conn *conn,
+                                    struct weft_rpcrdma_info *info);
 
 /* ---- Calling ---- */
 
@@ -175,8 +175,8 @@ struct weft_rpcrdma_call {
  *         has closed, or is still in `on_accept`; -EMSGSIZE past a limit; -EINVAL; -E2BIG;
  * -ESHUTDOWN.
  */
-WEFT_API int weft_rpcrdma_call(struct weft_rpcrdma_conn *conn,
-                               const struct weft_rpcrdma_call *call);
+WEFT_API int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn,
+                                     const struct weft_rpcrdma_call *call);
 
 /** End a call early. Its callback still follows. Errors: -ENOENT it has had its callback. */
 WEFT_API int weft_rpcrdma_cancel(struct weft_rpcrdma_conn *conn, uint32_t xid);
@@ -211,8 +211,8 @@ struct weft_rpcrdma_reply {
  * Errors, after which the request is still open: -EINVAL, also for another XID; -EMSGSIZE past a
  *         limit; -E2BIG.
  */
-WEFT_API int weft_rpcrdma_reply(struct weft_rpcrdma_request *request,
-                                const struct weft_rpcrdma_reply *reply);
+WEFT_API int weft_rpcrdma_answer(struct weft_rpcrdma_request *request,
+                                 const struct weft_rpcrdma_reply *reply);
 
 /** End the request with ERR_CHUNK, which fails the peer's call. */
 WEFT_API void weft_rpcrdma_refuse(struct weft_rpcrdma_request *request);
