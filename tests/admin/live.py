@@ -70,7 +70,8 @@ class Live(Operator):
         self.assert_nothing_lost()
 
     def test_ops_names_what_a_frozen_peer_holds_up(self) -> None:
-        sender, receiver = self.couriers("2@shm --nid 1@shm --credits 4", "--nid 2@shm")
+        # A long message's bytes could fill the ring before the credits run out.
+        sender, receiver = self.couriers("2@shm --nid 1@shm --credits 4 --short", "--nid 2@shm --short")
         (sample,) = self.show("top --interval 50ms --engine 1@shm")
         self.assertEqual(sample["peers"][0]["peer"], "2@shm")
         receiver.send_signal(signal.SIGSTOP)
@@ -84,12 +85,9 @@ class Live(Operator):
         self.assertEqual((self.ops["count"], {op["peer"] for op in self.ops["pending"]}),
                          (16, {"2@shm"}))
         self.assertEqual(reasons, {line["waits for"]: line["count"] for line in self.ops["summary"]})
-        # Those that had left wait for one thing or the other, by how far they had come.
-        (held_by,) = set(reasons) - {"answer", "data"}
+        self.assertEqual(set(reasons), {"answer", "credit"})
         connection = self.rail("2@shm")["connections"][0]
-        # A long message's bytes can fill the ring before the credits run out.
-        self.assertIn(held_by, ["credit", "room"] if connection["available_tx_credits"] else ["credit"])
-        self.assertIn(reasons[held_by], range(1, 16))
+        self.assertEqual(connection["available_tx_credits"], 0)
         self.assertEqual(connection["min_tx_credits"], 0)
         self.assert_failed(self.ctl(f"ops --engine {receiver.pid} --timeout 100ms"), 1,
                            "gave no answer")

@@ -16,18 +16,21 @@
 #define SLOTS  16U
 #define WORDS  (WEFT_MAX_MESSAGE / sizeof(uint64_t))
 
-static const char help[] = "Usage: courier [TARGET] [OPTION]...\n"
-			   "Send to TARGET, or without one receive.\n\n" FABRIC_HELP;
+static const char help[] =
+	"Usage: courier [TARGET] [OPTION]...\n"
+	"Send to TARGET, or without one receive.\n\n"
+	"  --short  only messages of one word; give it to both sides\n" FABRIC_HELP;
 
 static struct weft_process target;
 static uint64_t slots[SLOTS][WORDS];
 static uint64_t numbered;
+static bool only_short;
 
 static uint32_t words_of(uint64_t number)
 {
 	static const uint32_t words[] = {1, 100, 512, 1025, 30000, 7, WORDS};
 
-	return words[number % (sizeof(words) / sizeof(*words))];
+	return only_short ? 1 : words[number % (sizeof(words) / sizeof(*words))];
 }
 
 static uint64_t word_of(uint64_t number, uint32_t index)
@@ -95,7 +98,8 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 
 int main(int argc, char **argv)
 {
-	static const struct option known[] = {FABRIC_OPTIONS_AND_END};
+	static const struct option known[] = {{"short", no_argument, NULL, 's'},
+	                                      FABRIC_OPTIONS_AND_END};
 	const struct eal_args eal = cli_begin(&argc, &argv, help);
 	struct fabric fabric = {0};
 	struct weft_engine_opts opts;
@@ -103,7 +107,9 @@ int main(int argc, char **argv)
 	struct weft_error error;
 
 	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;)
-		if (!fabric_take_option(&fabric, option, optarg))
+		if (option == 's')
+			only_short = true;
+		else if (!fabric_take_option(&fabric, option, optarg))
 			target.nid = cli_nid(optarg);
 	opts = fabric_engine_opts(&fabric);
 	opts.on_event = on_event;
