@@ -40,6 +40,7 @@ struct pool_store {
 	const struct pool_size *size;
 	struct pool_buffer *buffers;
 	int node;
+	alignas(CACHE_LINE) _Atomic uint32_t leased[POOL_TENANTS];
 };
 
 struct pool_chunk {
@@ -205,6 +206,12 @@ void pool_grow(struct pool *pool)
 			grow_store(pool, pool->stores[i]);
 }
 
+static void ask_to_grow(const struct pool *pool, struct pool_store *store)
+{
+	if (!store->capped && !atomic_exchange(&store->growing, true))
+		reactor_signal(pool->control, POOL_SIGNAL_GROW);
+}
+
 static void refill(const struct pool *pool, struct pool_shelf *shelf)
 {
 	struct pool_store *store = shelf->store;
@@ -213,9 +220,8 @@ static void refill(const struct pool *pool, struct pool_shelf *shelf)
 	while (shelf->count < store->size->cached / 2 && (buffer = store_pop(store)) != NO_BUFFER)
 		shelf->buffers[shelf->count++] = buffer;
 	/* Start early, so that a steady rise in use never has to wait. */
-	if ((!shelf->count || store->free < (int32_t)(store->total / 4)) && !store->capped &&
-	    !atomic_exchange(&store->growing, true))
-		reactor_signal(pool->control, POOL_SIGNAL_GROW);
+	if (!shelf->count || store->free < (int32_t)(store->total / 4))
+		ask_to_grow(pool, store);
 }
 
 static COLD int starve(const struct pool_cache *cache, struct pool_shelf *shelf)
@@ -235,24 +241,28 @@ static COLD int starve(const struct pool_cache *cache, struct pool_shelf *shelf)
 	                                                                         : -EAGAIN;
 }
 
+static size_t size_for(uint32_t length)
+{
+	size_t size = 0;
+
+	while (length > sizes[size].bytes)
+		size++;
+	return size;
+}
+
 uint32_t pool_buffer_bytes(uint32_t length)
 {
-	const struct pool_size *size = sizes;
-
-	while (length > size->bytes)
-		size++;
-	return size->bytes;
+	return sizes[size_for(length)].bytes;
 }
 
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 {
-	struct pool_shelf *shelf = cache->shelves;
+	struct pool_shelf *shelf;
 	struct pool_buffer *taken;
 
 	if (length > WEFT_MAX_MESSAGE)
 		return -EMSGSIZE;
-	for (const struct pool_size *size = sizes; length > size->bytes; size++)
-		shelf++;
+	shelf = &cache->shelves[size_for((uint32_t)length)];
 	if (UNLIKELY(!shelf->count)) {
 		int status;
 
@@ -314,4 +324,41 @@ int pool_free(struct pool_cache *cache, void *buffer)
 	else if (UNLIKELY(shelf->count == store->size->cached))
 		spill(cache->pool, shelf, shelf->count / 2);
 	return 0;
+}
+
+static bool take_part(struct pool_store *store, uint32_t tenant, uint32_t among)
+{
+	const uint32_t part = MAX_OF(store->total / among, 1U);
+	uint32_t leased = store->leased[tenant];
+
+	do
+		if (leased >= part)
+			return false;
+	while (!atomic_compare_exchange_weak(&store->leased[tenant], &leased, leased + 1));
+	return true;
+}
+
+int pool_lease(struct pool_cache *cache, uint32_t tenant, uint32_t among, uint32_t length,
+               void **buffer)
+{
+	struct pool_store *store = cache->shelves[size_for(length)].store;
+	int status;
+
+	if (!take_part(store, tenant, among)) {
+		store->starving |= UINT64_C(1) << cache->worker;
+		ask_to_grow(cache->pool, store);
+		/* A lease that ended before the bit was set woke nobody. */
+		if (!take_part(store, tenant, among))
+			return -EAGAIN;
+	}
+	status = pool_alloc(cache, length, buffer);
+	if (status)
+		store->leased[tenant]--;
+	return status;
+}
+
+void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer)
+{
+	cache->shelves[size_for(length)].store->leased[tenant]--;
+	(void)pool_free(cache, buffer);
 }

@@ -10,6 +10,7 @@
 
 #define POOL_SIZES       3U
 #define POOL_CACHE_SLOTS 64U
+#define POOL_TENANTS     32U
 #define POOL_NODE_BYTES  (8U << 20) /* what each node starts with */
 
 /* Reactor signals. The lower bits are the engine's. */
@@ -61,6 +62,12 @@ uint32_t pool_buffer_bytes(uint32_t length);
 /* -EAGAIN while growing, -ENOBUFS at the cap: POOL_SIGNAL_AVAILABLE follows both. */
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer);
 int pool_free(struct pool_cache *cache, void *buffer);
+
+/* The same for one of @p among tenants. Beyond its part of that size's buffers it gets -EAGAIN. */
+int pool_lease(struct pool_cache *cache, uint32_t tenant, uint32_t among, uint32_t length,
+               void **buffer);
+/* On the same worker. */
+void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer);
 
 void pool_cache_spill(struct pool_cache *cache);
 void pool_grow(struct pool *pool);

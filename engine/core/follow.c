@@ -154,8 +154,7 @@ static bool take_leave(struct conn *conn)
 		return conn->link.state > LINK_OPEN;
 	if (hello_is_from_weft(&conn->link.theirs) && !conn->parting)
 		farewell_send(conn, grace_ms(conn->worker));
-	return conn->parting == conn->answered && conn_is_drained(conn) &&
-	       !conn->link.arrivals.in_use;
+	return conn->parting == conn->answered && conn_is_drained(conn) && !link_held(&conn->link);
 }
 
 static bool leavers_are_quiet(struct weft_worker *worker)

@@ -1,5 +1,7 @@
 #include "engine/core/forward.h"
 
+#include <assert.h>
+
 #include "engine/core/op.h"
 
 #define MAX_FORWARDS (MAX_ERRANDS / 2)
@@ -28,14 +30,27 @@ static uint32_t price_of(const struct lnet_header *header)
 	return length ? pool_buffer_bytes(length) : 0;
 }
 
-/* Each interface has its own, or two routers could each fill up with messages for the other. */
+static uint32_t count_nids(const struct weft_worker *worker)
+{
+	return worker->topology.iface_count - 1;
+}
+
+/*
+ * Each interface has its own room, and its own part of each size of buffer. Otherwise two routers
+ * could each fill up with messages for the other.
+ */
 static uint64_t room_of_a_port(const struct weft_worker *worker)
 {
 	const struct weft_engine *engine = worker->engine;
-	const uint32_t nids = worker->topology.iface_count - 1;
 
-	return MAX_OF(engine->opts.router_max_bytes / engine->worker_count / nids,
+	return MAX_OF(engine->opts.router_max_bytes / engine->worker_count / count_nids(worker),
 	              WEFT_MAX_MESSAGE);
+}
+
+static uint32_t tenant_of(const struct weft_worker *worker, const struct port *port)
+{
+	static_assert(MAX_IFACES <= POOL_TENANTS, "each interface is a tenant of the pool");
+	return (uint32_t)(port - worker->ports);
 }
 
 static void count_drop(struct weft_worker *worker, const struct lnet_header *header,
@@ -72,7 +87,8 @@ static void finish(struct forward *forward, const struct lnet_header *header, in
 		destination->forwarded_ns = worker->reactor.now_ns;
 	}
 	if (forward->buffer)
-		pool_free(&worker->buffers, forward->buffer);
+		pool_end_lease(&worker->buffers, tenant_of(worker, forward->port), forward->price,
+		               forward->buffer);
 	forward->port->forward_bytes -= forward->price;
 	destination->forward_bytes -= forward->price;
 	destination->forwards--;
@@ -149,12 +165,15 @@ static bool begin(struct arrival *arrival, struct path *destination, bool on_cre
 	struct conn *conn = arrival->conn;
 	struct weft_worker *worker = conn->worker;
 	const uint32_t price = price_of(&arrival->xfer.header);
+	/* What is put aside leaves half of the interface's part to the rest. */
+	const uint32_t among = count_nids(worker) * (on_credit ? 1 : 2);
 	struct forward *forward;
 	void *buffer = NULL;
 
 	if (conn->port->forward_bytes + price > room_of_a_port(worker) ||
 	    worker->forwards.in_use == MAX_FORWARDS ||
-	    (price && pool_alloc(&worker->buffers, price, &buffer) != 0)) {
+	    (price && pool_lease(&worker->buffers, tenant_of(worker, conn->port), among, price,
+	                         &buffer) != 0)) {
 		worker->stats.buffer_stalls++;
 		return false;
 	}

@@ -71,6 +71,7 @@ void link_fini(struct link *link)
 	list_remove(&link->starved);
 	free_early(link);
 	slab_fini(&link->arrivals);
+	slab_fini(&link->routed_arrivals);
 	slab_fini(&link->cookies);
 	slab_fini(&link->payloads);
 	slab_fini(&link->fragment_lists);
@@ -95,6 +96,7 @@ static bool init(struct link *link, const struct link_config *config, const stru
 		.paused = config->paused,
 		.concurrent_sends = config->concurrent_sends,
 		.timeout_ms = config->timeout_ms,
+		.most_held = config->most_held,
 		.terms = ours->terms,
 		.ours = *ours};
 	list_init(&link->answers);
@@ -280,7 +282,8 @@ static void drained(struct link *link)
 	link->arrivals.in_use++;
 	link_fail_transfers(link);
 	link_on_closed(link);
-	if (--link->arrivals.in_use == 0)
+	link->arrivals.in_use--;
+	if (!link_held(link))
 		link_on_unused(link);
 }
 

@@ -54,9 +54,10 @@ static inline uint32_t link_receives(uint32_t depth)
 static inline void link_return_credit(struct link *link)
 {
 	struct link_credits *credits = &link->credits;
+	const uint32_t promised = credits->peer + credits->owed;
 
-	if (UNLIKELY(link->arrivals.capacity - link->arrivals.in_use <=
-	             credits->peer + credits->owed)) {
+	if (UNLIKELY(slab_room(&link->arrivals) <= promised) &&
+	    slab_room(&link->arrivals) + slab_room(&link->routed_arrivals) <= promised) {
 		credits->withheld++;
 		return;
 	}

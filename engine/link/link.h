@@ -82,7 +82,7 @@ struct xfer {
 	struct lane *lane; /* while its payload is the one being read or written there */
 	uint8_t *spool;    /* a parked PUT's payload */
 	bool parked;
-	bool allocated; /* and not from the slab */
+	bool allocated; /* and not from `arrivals`; on other links too */
 };
 
 enum link_state {
@@ -169,6 +169,8 @@ struct link {
 	struct slab cookies;
 	struct slab payloads;
 	struct slab fragment_lists;
+	struct slab routed_arrivals; /* more of them, once a router has brought a request */
+	uint32_t most_held;
 	struct link_note *notes; /* a ring of messages that need no credit */
 	uint32_t first_note;
 	uint32_t note_count;
@@ -195,7 +197,7 @@ struct link_config {
 	uint32_t timeout_ms;
 	uint32_t concurrent_sends; /* zero: the agreed depth */
 	uint32_t arrival_size;
-	uint32_t most_held; /* where no credits limit that */
+	uint32_t most_held; /* on TCP, and from a router */
 	bool paused;
 };
 
@@ -219,6 +221,12 @@ void link_pause(struct link *link, bool paused);
 void link_fini(struct link *link);
 /* Whether closing now would lose nothing. */
 bool link_idle(const struct link *link);
+
+/* Messages that the layer above has not released, on a link with credits. */
+static inline uint32_t link_held(const struct link *link)
+{
+	return link->arrivals.in_use + link->routed_arrivals.in_use;
+}
 
 /* Messages that wait for a credit or for room, counting each queue up to @p most. */
 uint32_t link_count_queued(const struct link *link, uint32_t most);

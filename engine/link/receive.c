@@ -30,6 +30,29 @@ static bool spend_peer_credit(struct link *link)
 	return true;
 }
 
+/*
+ * Through routers, the far end's answers queue behind its requests, as on a stream. If both ends
+ * withheld credits while their own answers wait, neither's could pass. Without memory they still
+ * do.
+ */
+static COLD void make_room_for_routed(struct link *link)
+{
+	(void)slab_init(&link->routed_arrivals, link->most_held, link->arrivals.object_size);
+}
+
+static struct xfer *take_arrival(struct link *link, const struct lnet_header *header)
+{
+	struct xfer *xfer = slab_take(&link->arrivals);
+
+	if (UNLIKELY(lnet_is_routed(header)) && !link->routed_arrivals.capacity)
+		make_room_for_routed(link);
+	if (UNLIKELY(!xfer)) {
+		xfer = slab_take(&link->routed_arrivals);
+		xfer->allocated = true;
+	}
+	return xfer;
+}
+
 struct xfer *link_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload)
 {
 	struct xfer *xfer;
@@ -37,7 +60,7 @@ struct xfer *link_hold(struct link *link, const struct lnet_header *header, cons
 	if (link->bundle)
 		return sock_hold(link, header, payload);
 	/* The credit that the message spent stands for both of these. */
-	xfer = slab_take(&link->arrivals);
+	xfer = take_arrival(link, header);
 	xfer->header = *header;
 	xfer->link = link;
 	xfer->role = XFER_EAGER;
@@ -284,11 +307,11 @@ void link_release(struct xfer *xfer)
 		return;
 	}
 	xfer_drop_credit(xfer);
-	slab_give(&link->arrivals, xfer);
+	slab_give(UNLIKELY(xfer->allocated) ? &link->routed_arrivals : &link->arrivals, xfer);
 	if (UNLIKELY(link->credits.withheld)) {
 		link->credits.withheld--;
 		link_return_credit(link);
 	}
-	if (UNLIKELY(link->state == LINK_CLOSED) && !link->arrivals.in_use)
+	if (UNLIKELY(link->state == LINK_CLOSED) && !link_held(link))
 		link_on_unused(link);
 }

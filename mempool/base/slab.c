@@ -8,9 +8,12 @@ int slab_init(struct slab *slab, uint32_t capacity, size_t object_size)
 {
 	const size_t bytes = ROUND_UP(capacity * object_size, CACHE_LINE);
 
-	*slab = (struct slab){.object_size = (uint32_t)object_size, .capacity = capacity};
-	slab->objects = aligned_alloc(CACHE_LINE, bytes);
-	return slab->objects ? 0 : -ENOMEM;
+	*slab = (struct slab){.object_size = (uint32_t)object_size,
+	                      .objects = aligned_alloc(CACHE_LINE, bytes)};
+	if (!slab->objects)
+		return -ENOMEM;
+	slab->capacity = capacity;
+	return 0;
 }
 
 void slab_fini(struct slab *slab)

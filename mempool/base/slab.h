@@ -38,6 +38,11 @@ static inline void *slab_find(const struct slab *slab, uint32_t index)
 	return index < slab->touched ? slab_at(slab, index) : NULL;
 }
 
+static inline uint32_t slab_room(const struct slab *slab)
+{
+	return slab->capacity - slab->in_use;
+}
+
 /* NULL when all are in use. */
 static inline void *slab_take(struct slab *slab)
 {

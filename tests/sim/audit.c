@@ -13,13 +13,21 @@ static uint32_t count_cookies(const struct link *link, enum cookie_kind kind)
 	return count;
 }
 
+static uint32_t count_holders(const struct slab *arrivals)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < arrivals->touched; i++)
+		count += ((const struct xfer *)slab_at(arrivals, i))->holds_credit;
+	return count;
+}
+
 static void audit_credits(const struct link *link)
 {
 	const struct link_credits *credits = &link->credits;
-	uint32_t held = count_cookies(link, COOKIE_SINK);
+	const uint32_t held = count_cookies(link, COOKIE_SINK) + count_holders(&link->arrivals) +
+	                      count_holders(&link->routed_arrivals);
 
-	for (uint32_t i = 0; i < link->arrivals.touched; i++)
-		held += ((const struct xfer *)slab_at(&link->arrivals, i))->holds_credit;
 	assert_int_equal(credits->peer + credits->owed + credits->withheld + held,
 	                 link->terms.depth);
 	assert_int_equal(credits->reserved + count_cookies(link, COOKIE_SOURCE) +
@@ -60,7 +68,7 @@ void audit_worker(const struct weft_worker *worker, struct audit *sums)
 		audit_memory(link);
 		sums->send_credits += link->credits.send + link->credits.kept;
 		sums->peer_credits += link->credits.peer;
-		sums->held += link->arrivals.in_use + link->cookies.in_use + link->payloads.in_use +
+		sums->held += link_held(link) + link->cookies.in_use + link->payloads.in_use +
 		              link->fragment_lists.in_use + link->windows + link->bounces +
 		              link->credits.withheld;
 	}

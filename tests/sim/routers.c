@@ -341,23 +341,55 @@ static void a_destination_that_has_stopped_holds_up_no_other(void **state)
 	stopped->frozen = false;
 }
 
+/* A client on each side starts @p count transfers at once, with a server on the other. */
+static void flood_both_ways(struct weft_engine_opts router, uint32_t count, struct shape shape)
+{
+	static struct exchange exchanges[400];
+	struct node *clients[] = {END(1, "203.0.113.1@o2ib2", .routes = "o2ib1=203.0.113.4@o2ib2"),
+	                          END(2, FAR, .routes = "o2ib2=" R_FAR)};
+	struct node *servers[] = {END(5, "198.51.100.5@o2ib1"), END(6, "203.0.113.6@o2ib2")};
+
+	router.flags = WEFT_ENGINE_ROUTER;
+	(void)END(4, "203.0.113.4@o2ib2 " S_NEAR, .routes = BY_R, .opts = router);
+	(void)END(3, R_NEAR " " R_FAR, .routes = "o2ib2=" S_NEAR, .opts = router);
+	for (uint32_t side = 0; side < 2; side++)
+		warm_up(clients[side], servers[side]);
+	assert_in_range(2 * count, 0, ARRAY_SIZE(exchanges));
+	for (uint32_t i = 0; i < 2 * count; i++)
+		exchanges[i] = exchange_start(clients[i % 2], servers[i % 2], shape);
+	/* A router takes 100 ms to notice a stall. */
+	for (uint32_t i = 0; i < 2 * count; i++) {
+		const uint64_t start_ns = world_now();
+
+		while (!exchanges[i].op->ended)
+			world_step(10 * NS_PER_US);
+		assert_in_range(world_now() - start_ns, 0, 90 * NS_PER_MS);
+	}
+	for (uint32_t i = 0; i < 2 * count; i++)
+		exchange_succeeds(exchanges[i]);
+}
+
 static void two_routers_in_a_row_do_not_fill_up_for_each_other(void **state)
 {
-	struct node *near = END(1, "203.0.113.1@o2ib2", .routes = "o2ib1=203.0.113.4@o2ib2");
-	struct node *far = END(2, FAR, .routes = "o2ib2=" R_FAR);
-	struct exchange exchanges[12];
-
 	(void)state;
-	(void)ROUTER(4, "203.0.113.4@o2ib2 " S_NEAR, .routes = BY_R,
-	             .opts.router_max_bytes = 2U << 20);
-	(void)ROUTER(3, R_NEAR " " R_FAR, .routes = "o2ib2=" S_NEAR,
-	             .opts.router_max_bytes = 2U << 20);
-	warm_up(near, far);
-	warm_up(far, near);
-	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
-		exchanges[i] = EXCHANGE(i % 2 ? near : far, i % 2 ? far : near, .length = 70000);
-	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
-		exchange_succeeds(exchanges[i]);
+	flood_both_ways((struct weft_engine_opts){.router_max_bytes = 2U << 20}, 6,
+	                (struct shape){.length = 70000});
+}
+
+/* That pool has 32 buffers of this size, which is just the share of one direction. */
+static void one_direction_does_not_take_all_buffers_of_a_size(void **state)
+{
+	(void)state;
+	flood_both_ways((struct weft_engine_opts){.pool_max_bytes = 8U << 20, .router_credits = 64},
+	                200, (struct shape){.length = 5000});
+}
+
+/* Each server must go on reading while its answers wait behind requests for the other. */
+static void servers_that_owe_many_answers_do_not_block_the_routers(void **state)
+{
+	(void)state;
+	flood_both_ways((struct weft_engine_opts){.router_max_bytes = 2U << 20}, 100,
+	                (struct shape){.length = 70000, .is_get = true});
 }
 
 /* WEFT_SIM_ROUNDS makes it longer. */
@@ -418,6 +450,8 @@ int main(void)
 		SCENARIO(a_silent_first_choice_delays_no_worker_for_long),
 		SCENARIO(a_destination_that_has_stopped_holds_up_no_other),
 		SCENARIO(two_routers_in_a_row_do_not_fill_up_for_each_other),
+		SCENARIO(one_direction_does_not_take_all_buffers_of_a_size),
+		SCENARIO(servers_that_owe_many_answers_do_not_block_the_routers),
 		SCENARIO(the_books_balance_while_routers_come_and_go),
 	};
 	int failures = 0;

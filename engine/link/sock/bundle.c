@@ -32,6 +32,7 @@ static bool init(struct link *link, const struct link_config *config, const stru
 	                      .short_length = UINT32_MAX,
 	                      .paused = config->paused,
 	                      .timeout_ms = config->timeout_ms,
+	                      .most_held = config->most_held,
 	                      .terms = ours->terms,
 	                      .ours = *ours};
 	link->ours.timeout_ms = config->timeout_ms;
@@ -43,8 +44,7 @@ static bool init(struct link *link, const struct link_config *config, const stru
 		return false;
 	*bundle = (struct bundle){.link = link,
 	                          .port = CONTAINER_OF(config->cq, struct sock_port, base),
-	                          .arrival_size = config->arrival_size,
-	                          .most_held = config->most_held};
+	                          .arrival_size = config->arrival_size};
 	list_init(&bundle->changed);
 	list_init(&bundle->unspooled);
 	list_init(&bundle->spool_wait);

@@ -6,11 +6,6 @@
 
 #include "engine/link/sock/state.h"
 
-static bool is_full(const struct slab *slab)
-{
-	return slab->in_use == slab->capacity;
-}
-
 struct xfer *sock_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload)
 {
 	struct bundle *bundle = link->bundle;
@@ -88,14 +83,14 @@ bool bundle_can_hold(struct bundle *bundle)
 {
 	const struct link *link = bundle->link;
 
-	if (UNLIKELY(is_full(&link->arrivals)) && !bundle->spare) {
+	if (UNLIKELY(!slab_room(&link->arrivals)) && !bundle->spare) {
 		bundle->spare = calloc(1, bundle->arrival_size);
 		if (!bundle->spare)
 			return false;
 	}
-	if (UNLIKELY(is_full(&link->payloads)) && !list_empty(&bundle->unspooled))
+	if (UNLIKELY(!slab_room(&link->payloads)) && !list_empty(&bundle->unspooled))
 		spool_payload(LIST_FIRST_OF(&bundle->unspooled, struct xfer, turn));
-	return !is_full(&link->payloads) && bundle->held - bundle->parked < bundle->most_held;
+	return slab_room(&link->payloads) && bundle->held - bundle->parked < link->most_held;
 }
 
 static void drop_payload(struct xfer *xfer)

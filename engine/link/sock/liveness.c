@@ -82,7 +82,7 @@ static void tick(struct timer *timer)
 	} else if (stopped_in_a_frame(bundle)) {
 		link_violation(link, "it stopped in the middle of a message");
 	} else if (overdue(bundle, &bundle->jammed_ticks,
-	                   !link->paused && bundle->held - bundle->parked >= bundle->most_held)) {
+	                   !link->paused && bundle->held - bundle->parked >= link->most_held)) {
 		link_violation(link, "it keeps asking, and does not read the answers");
 	} else if (link->state == LINK_OPEN) {
 		send_keepalive(bundle);

@@ -139,7 +139,6 @@ struct bundle {
 	uint32_t arrival_size;
 	uint32_t held;
 	uint32_t parked; /* of those, paid for out of the allowance */
-	uint32_t most_held;
 	uint64_t spooled_bytes;
 	struct list unspooled; /* short parked ones that the allowance had no room for */
 	struct list spool_wait;
