@@ -2,6 +2,7 @@
 
 import socket
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from harness import PATIENCE_S
@@ -60,6 +61,9 @@ class Client:
         self.open: dict[int, Reply] = {}
 
     def close(self) -> None:
+        """A child that another test is starting may hold a copy, which close() would leave open."""
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()
 
     def take(self, length: int) -> bytes:

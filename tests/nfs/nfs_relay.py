@@ -69,6 +69,12 @@ class Stream:
         connection.settimeout(PATIENCE_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    def close(self) -> None:
+        """A child that another test is starting may hold a copy, which close() would leave open."""
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
+
     def send(self, *records: bytes) -> None:
         self.socket.sendall(b"".join(words(LAST | len(record)) + record for record in records))
 
@@ -90,13 +96,17 @@ class Relay(Case):
     def setUp(self) -> None:
         super().setUp()
         self.streams: list[Stream] = []
-        self.listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        # This keeps the port from other tests once the listener is shut down.
+        holder = self.enterContext(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        self.listener = self.enterContext(socket.create_server(holder.getsockname()))
         self.listener.settimeout(PATIENCE_S)
         self.threads = self.enterContext(ThreadPoolExecutor(1))
 
     def tearDown(self) -> None:
         for stream in self.streams:
-            stream.socket.close()
+            stream.close()
         super().tearDown()
 
     def start_back(self) -> Gateway:
@@ -206,7 +216,7 @@ class Relay(Case):
         self.assert_relayed(*self.connect(), *compound(1, MIB))
         self.assertLess(self.front.counts()["calls"], calls + count)
         for stream in self.streams[::2]:
-            stream.socket.close()
+            stream.close()
         answering.result()
         self.assert_idle()
 
@@ -216,7 +226,7 @@ class Relay(Case):
         client.send(call(1), call(2))
         server.receive(), server.receive()
         server.send(reply(1))
-        server.socket.close()
+        server.close()
         self.assertEqual(client.receive(), reply(1))
         self.assert_closed(client)
         self.back.await_line("has failed: Connection reset by peer; check the server")
@@ -225,7 +235,7 @@ class Relay(Case):
         client.send(write3(1, MIB)[0])
         server.receive()
         client.socket.sendall(words(LAST | 400, 2, 0))
-        client.socket.close()
+        client.close()
         self.assert_closed(server)
         self.assert_idle()
 
@@ -233,8 +243,8 @@ class Relay(Case):
         self.back.kill()
         self.assert_closed(client, server, self.dial())
         self.back = self.start_back().await_ready()
-        self.connect()[0].socket.close()
-        self.listener.close()
+        self.connect()[0].close()
+        self.listener.shutdown(socket.SHUT_RDWR)
         self.assert_closed(self.dial())
         self.back.await_line("Connection refused; check the server")
         self.assert_idle()
@@ -246,7 +256,7 @@ class Relay(Case):
         self.assert_closed(client)
         self.front.await_line("timed out")
         self.assert_idle()
-        server.socket.close()
+        server.close()
 
     def test_sigterm_lets_open_calls_finish(self) -> None:
         self.start_both()
