@@ -191,11 +191,11 @@ int listener_accept(const struct listener *listener)
 
 void listener_close(struct listener *listener)
 {
+	if (listener->fd < 0)
+		return;
 	const char *const path = listener->address->path;
 	struct stat file;
 
-	if (listener->fd < 0)
-		return;
 	/* Someone may have removed it, and started a successor. */
 	if (path != NULL && lstat(path, &file) == 0 && file.st_ino == listener->inode)
 		unlink(path);

@@ -30,7 +30,7 @@ int listener_open(struct listener *listener, const struct address *address,
 /** A non-blocking socket, or a negative errno. */
 int listener_accept(const struct listener *listener);
 
-/** May be repeated. */
+/** Does nothing if `fd` is negative, so it may be repeated. */
 void listener_close(struct listener *listener);
 
 /** For an integer option that the socket can do without. */

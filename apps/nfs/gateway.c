@@ -86,8 +86,7 @@ static void pause_listener(struct gateway *gateway, bool paused)
 
 static void close_listener(struct gateway *gateway)
 {
-	if (gateway->listener.fd >= 0)
-		listener_close(&gateway->listener);
+	listener_close(&gateway->listener);
 	gateway->listener_paused = false;
 }
 

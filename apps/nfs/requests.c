@@ -53,9 +53,7 @@ void requests_add(struct weft_rpcrdma_request *origin, void *arg)
 	struct request *const request = TAILQ_FIRST(&session->requests.unused);
 	struct xdr call = xdr_open(origin->iov, origin->length);
 
-	if (request == NULL)
-		session_lose(session, SIDE_RDMA, -ENOBUFS);
-	if (request == NULL || !session_takes_calls(session, SIDE_RDMA)) {
+	if (!session_takes_calls(session, SIDE_RDMA)) {
 		weft_rpcrdma_drop(origin);
 		return;
 	}

@@ -17,7 +17,7 @@ struct request {
 	struct message reply;
 };
 
-/* A credit is the peer's again while its reply may still be on loan. */
+/* The library holds no more: a credit is the peer's again while its reply may still be on loan. */
 #define MAX_REQUESTS (2 * WEFT_RPCRDMA_MAX_CREDITS)
 
 struct requests {
