@@ -1,8 +1,11 @@
 #include "common/gateways.h"
 
+#include "common/startup.h"
 #include "common/text.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/signalfd.h>
 
 static sigset_t own_signals(void)
@@ -16,7 +19,7 @@ static sigset_t own_signals(void)
 	return signals;
 }
 
-void gateway_hold_signals(void)
+static void hold_signals(void)
 {
 	const sigset_t signals = own_signals();
 
@@ -37,4 +40,25 @@ void gateway_log(enum weft_log_level level, const char *line, void *arg)
 	(void)arg;
 	if (level <= WEFT_LOG_WARNING)
 		say("%s", line);
+}
+
+static int exit_status(int rc)
+{
+	if (rc == 0)
+		return EXIT_SUCCESS;
+	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int gateway_main(struct eal_args eal, gateway_serve_fn *serve, void *options)
+{
+	struct weft_error error;
+
+	hold_signals();
+	int status = startup_eal(eal, &error);
+
+	if (status == EXIT_SUCCESS)
+		status = exit_status(serve(options, &error));
+	if (status != EXIT_SUCCESS)
+		say("%s", error.text);
+	return status;
 }

@@ -1,13 +1,18 @@
-/* What the gateways share: their signals, and their log. */
+/* A gateway as a process: its start, its signals, its log and its exit status. */
 #ifndef APPS_COMMON_GATEWAYS_H
 #define APPS_COMMON_GATEWAYS_H
 
+#include "common/cli.h"
+
 #include <weft/weft.h>
 
-/** Keep SIGTERM, SIGINT and SIGUSR1 pending, for this thread and those it starts. */
-void gateway_hold_signals(void);
+/** Returns zero, or a negative errno that it explains. -EINVAL stands for wrong usage. */
+typedef int gateway_serve_fn(void *options, struct weft_error *error);
 
-/** A signalfd for those, or -1. */
+/** Start EAL and call @p serve, with SIGTERM, SIGINT and SIGUSR1 held. Returns the exit status. */
+int gateway_main(struct eal_args eal, gateway_serve_fn *serve, void *options);
+
+/** A signalfd for those signals, or -1. */
 int gateway_open_signals(void);
 
 /** Says the engine's warnings and errors. */

@@ -5,6 +5,7 @@ common_sources = files(
   'gateways.c',
   'json.c',
   'listener.c',
+  'loop.c',
   'network.c',
   'node.c',
   'startup.c',

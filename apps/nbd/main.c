@@ -4,9 +4,7 @@
 #include "common/text.h"
 #include "nbd/gateway.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static void announce(const struct gateway *gateway)
 {
@@ -21,7 +19,7 @@ static void announce(const struct gateway *gateway)
 	fflush(stdout);
 }
 
-static int serve(const struct options *options, struct weft_error *error)
+static int serve(void *options, struct weft_error *error)
 {
 	struct gateway gateway;
 	int rc = gateway_open(&gateway, options, error);
@@ -31,23 +29,13 @@ static int serve(const struct options *options, struct weft_error *error)
 		rc = gateway_run(&gateway, error);
 	}
 	gateway_close(&gateway);
-	if (rc == 0)
-		return EXIT_SUCCESS;
-	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	return rc;
 }
 
 int main(int argc, char **argv)
 {
 	struct options options;
-	struct weft_error error;
 
 	options_parse(&options, argc, argv);
-	gateway_hold_signals();
-	int status = startup_eal(options.eal, &error);
-
-	if (status == EXIT_SUCCESS)
-		status = serve(&options, &error);
-	if (status != EXIT_SUCCESS)
-		say("%s", error.text);
-	return status;
+	return gateway_main(options.eal, serve, &options);
 }

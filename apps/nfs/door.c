@@ -13,7 +13,7 @@ static bool admits(struct gateway *gateway, const struct client *client, const c
 	const struct options *const options = gateway->options;
 	const enum scheme scheme = options->listen.scheme;
 
-	if (gateway->drain_until_ms != 0)
+	if (gateway->loop.drain_until_ms != 0)
 		return false;
 	if (scheme != SCHEME_SHM && !allow_has(&options->allow, client))
 		gateway_complain(gateway,
@@ -52,18 +52,20 @@ static int accept_rdma(struct weft_worker *worker, struct weft_rpcrdma_conn *con
 	return *arg != NULL ? 0 : -ECONNREFUSED;
 }
 
-bool door_accept_tcp(struct gateway *gateway)
+void door_accept_tcp(struct loop *loop)
 {
-	const int fd = listener_accept(&gateway->listener);
+	struct gateway *const gateway = (struct gateway *)loop;
+	const int fd = listener_accept(&loop->listener);
 	struct sockaddr_storage peer = {0};
 	socklen_t length = sizeof(peer);
 	char name[INET6_ADDRSTRLEN];
 
 	if (fd == -EAGAIN || fd == -ECONNABORTED)
-		return true;
+		return;
 	if (fd < 0) {
 		gateway_complain(gateway, "new clients wait: %s; raise ulimit -n", strerror(-fd));
-		return false;
+		loop_pause_listener(loop, true);
+		return;
 	}
 	const bool is_there = getpeername(fd, (struct sockaddr *)&peer, &length) == 0;
 	const struct client client = client_of_socket((const struct sockaddr *)&peer);
@@ -72,7 +74,6 @@ bool door_accept_tcp(struct gateway *gateway)
 		session_open_for_tcp(gateway, fd, name);
 	else
 		close(fd);
-	return true;
 }
 
 int door_open(struct gateway *gateway, struct weft_error *error)
@@ -81,8 +82,8 @@ int door_open(struct gateway *gateway, struct weft_error *error)
 	struct weft_rpcrdma_opts opts = gateway_rdma_opts(gateway, url);
 
 	if (url->scheme == SCHEME_TCP)
-		return listener_open(&gateway->listener, &url->address, error);
+		return listener_open(&gateway->loop.listener, &url->address, error);
 	opts.on_accept = accept_rdma;
 	opts.arg = gateway;
-	return weft_rpcrdma_listen(gateway->engine, &opts, error);
+	return weft_rpcrdma_listen(gateway->loop.engine, &opts, error);
 }

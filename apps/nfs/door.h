@@ -6,7 +6,7 @@
 
 int door_open(struct gateway *gateway, struct weft_error *error);
 
-/** Take one client from the TCP listener. Returns false if that is not possible for now. */
-bool door_accept_tcp(struct gateway *gateway);
+/** Take one client from the TCP listener. */
+void door_accept_tcp(struct loop *loop);
 
 #endif

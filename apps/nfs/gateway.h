@@ -1,7 +1,8 @@
-/* The gateway's loop: one epoll set for the listener, the sessions, signals and the worker. */
+/* The gateway as a whole: its sessions, its counts, and its end. */
 #ifndef APPS_NFS_GATEWAY_H
 #define APPS_NFS_GATEWAY_H
 
+#include "common/loop.h"
 #include "common/text.h"
 #include "nfs/options.h"
 #include "nfs/store.h"
@@ -19,23 +20,14 @@ struct counts {
 };
 
 struct gateway {
+	struct loop loop;
 	const struct options *options;
-	struct weft_engine *engine;
 	struct store store;
-	struct listener listener; /* for TCP clients */
-	int epoll_fd;
-	int signal_fd;
 	TAILQ_HEAD(, session) sessions;
-	STAILQ_HEAD(, session) ready;
-	uint32_t ready_count;
 	uint32_t clients;
 	uint32_t parting; /* sessions that have a time to end */
 	uint32_t complaints;
 	uint64_t complaints_until_ms;
-	uint64_t tick_ms;
-	uint64_t drain_until_ms; /* zero while it serves */
-	bool had_work;
-	bool listener_paused;
 	struct counts counts;
 };
 
@@ -46,9 +38,6 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 int gateway_run(struct gateway *gateway, struct weft_error *error);
 
 void gateway_close(struct gateway *gateway);
-
-/** epoll_ctl() on its set. */
-int gateway_watch(const struct gateway *gateway, int operation, int fd, uint32_t events, void *tag);
 
 /** For connections whose argument is to be a session. */
 struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const struct url *url);

@@ -4,9 +4,7 @@
 #include "nfs/dial.h"
 #include "nfs/gateway.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static void announce(const struct gateway *gateway)
 {
@@ -14,47 +12,38 @@ static void announce(const struct gateway *gateway)
 	const bool listens_on_tcp = options->listen.scheme == SCHEME_TCP;
 	struct weft_info info = {.size = sizeof(info)};
 
-	weft_engine_info(gateway->engine, &info);
+	weft_engine_info(gateway->loop.engine, &info);
 	advise_on_hugepages(options->eal, &options->fabric.opts, info.page_size);
 	if (!listens_on_tcp && !dial_is_privileged(&options->server))
 		say("cannot dial from privileged ports; run as root or with CAP_NET_BIND_SERVICE, or export with 'insecure'");
 	printf("weft-nfs %s ready on %s: %s for %s, %s wait\n", weft_version(),
-	       listens_on_tcp ? gateway->listener.name : options->listen.text, options->server.text,
+	       listens_on_tcp ? gateway->loop.listener.name : options->listen.text,
+	       options->server.text,
 	       options->only_this_host ? "this host only" : "the allowed clients",
 	       wait_mode_names[info.wait_mode]);
 	fflush(stdout);
 }
 
-static int serve(struct options *options, struct weft_error *error)
+static int serve(void *options, struct weft_error *error)
 {
 	struct gateway gateway;
+	int rc = options_resolve(options, error);
 
-	if (options_resolve(options, error) < 0)
-		return EXIT_FAILURE;
-	int rc = gateway_open(&gateway, options, error);
-
+	if (rc < 0)
+		return rc;
+	rc = gateway_open(&gateway, options, error);
 	if (rc == 0) {
 		announce(&gateway);
 		rc = gateway_run(&gateway, error);
 	}
 	gateway_close(&gateway);
-	if (rc == 0)
-		return EXIT_SUCCESS;
-	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	return rc;
 }
 
 int main(int argc, char **argv)
 {
 	struct options options;
-	struct weft_error error;
 
 	options_parse(&options, argc, argv);
-	gateway_hold_signals();
-	int status = startup_eal(options.eal, &error);
-
-	if (status == EXIT_SUCCESS)
-		status = serve(&options, &error);
-	if (status != EXIT_SUCCESS)
-		say("%s", error.text);
-	return status;
+	return gateway_main(options.eal, serve, &options);
 }

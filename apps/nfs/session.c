@@ -17,11 +17,7 @@
 
 void session_wake(struct session *session)
 {
-	if (session->is_ready)
-		return;
-	session->is_ready = true;
-	STAILQ_INSERT_TAIL(&session->gateway->ready, session, ready_link);
-	session->gateway->ready_count++;
+	loop_wake(&session->gateway->loop, &session->task);
 }
 
 void session_complain(const struct session *session, const char *format, ...)
@@ -38,7 +34,7 @@ void session_complain(const struct session *session, const char *format, ...)
 bool session_takes_calls(const struct session *session, enum side from)
 {
 	return session->fd >= 0 && session->conn != NULL &&
-	       (from != session->client_side || session->gateway->drain_until_ms == 0);
+	       (from != session->client_side || session->gateway->loop.drain_until_ms == 0);
 }
 
 void session_count_call(const struct session *session, enum side from)
@@ -110,13 +106,11 @@ void session_lose(struct session *session, enum side side, int status)
 
 void session_tick(struct session *session)
 {
-	const uint64_t drain_until_ms = session->gateway->drain_until_ms;
-	const uint64_t now_ms = clock_ms();
+	const struct loop *const loop = &session->gateway->loop;
 
-	if ((session->parting_ms != 0 && now_ms >= session->parting_ms) ||
-	    (drain_until_ms != 0 && now_ms >= drain_until_ms))
+	if ((session->parting_ms != 0 && clock_ms() >= session->parting_ms) || !loop_has_time(loop))
 		end(session);
-	else if (drain_until_ms != 0 && session->parting_ms == 0 && !is_busy(session))
+	else if (loop->drain_until_ms != 0 && session->parting_ms == 0 && !is_busy(session))
 		part(session);
 }
 
@@ -165,8 +159,10 @@ void session_on_state(struct weft_rpcrdma_conn *conn, int status, void *arg)
 	session_wake(session);
 }
 
-void session_notice(struct session *session, uint32_t events)
+void session_notice(struct task *task, uint32_t events)
 {
+	struct session *const session = (struct session *)task;
+
 	session->hung_up |= events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
 	session->readable |= (events & EPOLLIN) || session->hung_up;
 	session->writable |= events & EPOLLOUT;
@@ -245,9 +241,11 @@ static void transmit(struct session *session)
 		session_wake(session);
 }
 
-void session_serve(struct session *session)
+void session_serve(struct task *task)
 {
-	session->is_ready = false;
+	struct session *const session = (struct session *)task;
+
+	task->ready = false;
 	/* Until the RDMA side is open, its inline sizes are not known. */
 	if (session->fd >= 0 && session->conn_opened)
 		receive(session);
@@ -257,7 +255,7 @@ void session_serve(struct session *session)
 	if (session->fd >= 0)
 		return;
 	forget_socket(session);
-	if (session->conn == NULL && !is_busy(session) && !session->is_ready)
+	if (session->conn == NULL && !is_busy(session) && !task->ready)
 		free_session(session);
 }
 
@@ -296,8 +294,8 @@ static void adopt_socket(struct session *session, int fd)
 	socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
 	socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
 	socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, timeout_ms);
-	if (gateway_watch(gateway, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
-	                  session) < 0)
+	if (loop_watch(&gateway->loop, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
+	               &session->task) < 0)
 		session_lose(session, SIDE_TCP, -errno);
 }
 

@@ -17,10 +17,9 @@ enum side {
 };
 
 struct session {
+	struct task task;
 	struct gateway *gateway;
 	TAILQ_ENTRY(session) link;
-	STAILQ_ENTRY(session) ready_link;
-	bool is_ready;
 	enum side client_side;
 	char client[INET6_ADDRSTRLEN];
 	int fd;                         /* -1 once that side has closed */
@@ -47,12 +46,12 @@ struct session *session_open_for_rdma(struct gateway *gateway, struct weft_rpcrd
 weft_rpcrdma_state_fn session_on_state;
 
 /** What epoll said of its socket. */
-void session_notice(struct session *session, uint32_t events);
+void session_notice(struct task *task, uint32_t events);
 
 void session_wake(struct session *session);
 
 /** One turn: a system call each way at most. It may free the session. */
-void session_serve(struct session *session);
+void session_serve(struct task *task);
 
 /** That side has failed. Nothing that the session holds is freed before its next turn. */
 void session_lose(struct session *session, enum side side, int status);
