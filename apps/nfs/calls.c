@@ -96,6 +96,7 @@ static void on_outcome(const struct weft_rpcrdma_outcome *outcome, void *arg)
 
 	switch (outcome->status) {
 	case 0:
+		call->session->server_answered |= call->session->client_side == SIDE_TCP;
 		relay_reply(call, outcome->reply_length, outcome->result_length);
 		break;
 	case -EREMOTEIO:

@@ -117,6 +117,7 @@ void requests_answer(struct session *session, uint32_t xid, struct message recor
 		return;
 	}
 	TAILQ_REMOVE(&session->requests.unanswered, request, link);
+	session->server_answered |= session->client_side == SIDE_RDMA;
 	request->reply = record;
 	if (relay_reply(request) == 0)
 		return;

@@ -97,8 +97,8 @@ void session_lose(struct session *session, enum side side, int status)
 		end(session);
 		return;
 	}
-	/* Servers hang up on idle clients. */
-	if (is_busy(session) || status != -ECONNRESET)
+	/* Servers hang up on idle clients; one that has never answered is turning this one away. */
+	if (!session->server_answered || is_busy(session) || status != -ECONNRESET)
 		session_complain(session, "the connection to %s has failed: %s; check the server",
 		                 session->gateway->options->server.text, strerror(-status));
 	part(session);

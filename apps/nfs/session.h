@@ -25,6 +25,7 @@ struct session {
 	int fd;                         /* -1 once that side has closed */
 	struct weft_rpcrdma_conn *conn; /* likewise NULL */
 	bool conn_opened;
+	bool server_answered;
 	bool readable;
 	bool writable;
 	bool hung_up;

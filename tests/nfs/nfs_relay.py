@@ -249,6 +249,22 @@ class Relay(Case):
         self.back.await_line("Connection refused; check the server")
         self.assert_idle()
 
+    def test_a_server_that_hangs_up_is_logged_unless_it_has_served(self) -> None:
+        self.start_both()
+        for leaver in 0, 1:
+            streams = self.connect()
+            self.back.await_counts(open=0)
+            streams[leaver].close()
+            self.assert_closed(streams[1 - leaver])
+            self.assert_idle()
+        self.assertNotIn("has failed", self.front.log + self.back.log)
+
+        client = self.dial()
+        self.accept().close()
+        self.assert_closed(client)
+        for gateway in self.front, self.back:
+            gateway.await_line("has failed: Connection reset by peer; check the server")
+
     def test_an_unanswered_call_closes_the_connection(self) -> None:
         self.start_both("--any-port --op-timeout 100ms")
         client, server = self.dial(), self.accept()
