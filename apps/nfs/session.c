@@ -88,20 +88,35 @@ static void part(struct session *session)
 	session->gateway->parting++;
 }
 
+static void give_up(struct session *session, enum side side)
+{
+	/* A call of a client that has left must not land after those of its next connection. */
+	if (side == session->client_side)
+		end(session);
+	else
+		part(session);
+}
+
+static bool is_routine(const struct session *session, enum side side, int status)
+{
+	if (side == session->client_side)
+		return status == -ECONNRESET || status == -EPIPE;
+	/* Servers hang up on idle clients; one that has never answered is turning this one away. */
+	return status == -ECONNRESET && session->server_answered && !is_busy(session);
+}
+
 void session_lose(struct session *session, enum side side, int status)
 {
+	const bool is_client = side == session->client_side;
+
 	if (!is_open(session, side))
 		return;
-	/* A call of a client that has left must not land after those of its next connection. */
-	if (side == session->client_side) {
-		end(session);
-		return;
-	}
-	/* Servers hang up on idle clients; one that has never answered is turning this one away. */
-	if (!session->server_answered || is_busy(session) || status != -ECONNRESET)
-		session_complain(session, "the connection to %s has failed: %s; check the server",
-		                 session->gateway->options->server.text, strerror(-status));
-	part(session);
+	if (!is_routine(session, side, status))
+		session_complain(session, "the connection to %s has failed: %s; check the %s",
+		                 is_client ? "the client" : session->gateway->options->server.text,
+		                 strerror(-status),
+		                 is_client ? "client and its network" : "server");
+	give_up(session, side);
 }
 
 void session_tick(struct session *session)
@@ -116,14 +131,9 @@ void session_tick(struct session *session)
 
 static void refuse_record(struct session *session, const char *fault)
 {
-	const bool from_client = session->client_side == SIDE_TCP;
-
 	session_complain(session, "closing, since a record from the %s %s",
-	                 from_client ? "client" : "server", fault);
-	if (from_client)
-		end(session);
-	else
-		part(session);
+	                 session->client_side == SIDE_TCP ? "client" : "server", fault);
+	give_up(session, SIDE_TCP);
 }
 
 static void forget_socket(struct session *session)
@@ -159,6 +169,16 @@ void session_on_state(struct weft_rpcrdma_conn *conn, int status, void *arg)
 	session_wake(session);
 }
 
+static int why_hung_up(int fd, uint32_t events)
+{
+	int error = 0;
+	socklen_t length = sizeof(error);
+
+	if (events & EPOLLERR)
+		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length);
+	return error != 0 ? -error : -ECONNRESET;
+}
+
 void session_notice(struct task *task, uint32_t events)
 {
 	struct session *const session = (struct session *)task;
@@ -167,8 +187,8 @@ void session_notice(struct task *task, uint32_t events)
 	session->readable |= (events & EPOLLIN) || session->hung_up;
 	session->writable |= events & EPOLLOUT;
 	/* That cannot wait until it is next read, as a server's last replies can. */
-	if (session->hung_up && session->client_side == SIDE_TCP)
-		end(session);
+	if (session->hung_up && session->client_side == SIDE_TCP && session->fd >= 0)
+		session_lose(session, SIDE_TCP, why_hung_up(session->fd, events));
 	session_wake(session);
 }
 
@@ -295,8 +315,13 @@ static void adopt_socket(struct session *session, int fd)
 	socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
 	socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, timeout_ms);
 	if (loop_watch(&gateway->loop, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
-	               &session->task) < 0)
-		session_lose(session, SIDE_TCP, -errno);
+	               &session->task) < 0) {
+		session_complain(
+			session,
+			"cannot watch a socket: %s; free some memory, or raise fs.epoll.max_user_watches",
+			strerror(errno));
+		give_up(session, SIDE_TCP);
+	}
 }
 
 void session_open_for_tcp(struct gateway *gateway, int fd, const char *name)

@@ -109,12 +109,13 @@ class Relay(Case):
             stream.close()
         super().tearDown()
 
-    def start_back(self) -> Gateway:
+    def start_back(self, options: str = "") -> Gateway:
         port = self.listener.getsockname()[1]
-        return Gateway(self, f"--listen shm://7 --server tcp://127.0.0.1:{port} --wait sleep")
+        return Gateway(
+            self, f"--listen shm://7 --server tcp://127.0.0.1:{port} --wait sleep {options}")
 
-    def start_both(self, options: str = "--any-port") -> None:
-        self.back = self.start_back()
+    def start_both(self, options: str = "--any-port", back_options: str = "") -> None:
+        self.back = self.start_back(back_options)
         self.front = Gateway(
             self, f"--listen tcp://127.0.0.1:0 --server shm://7 --wait sleep {options}")
         self.back.await_ready()
@@ -273,6 +274,26 @@ class Relay(Case):
         self.front.await_line("timed out")
         self.assert_idle()
         server.close()
+
+    def test_an_unanswered_callback_is_blamed_on_the_client(self) -> None:
+        self.start_both(back_options="--op-timeout 100ms")
+        server = self.connect()[1]
+        server.send(call(1, 1, program=CALLBACK))
+        self.assert_closed(server)
+        self.back.await_line("to the client has failed: Connection timed out; check the client")
+        self.assert_idle()
+
+    def test_a_client_that_takes_no_data_is_logged(self) -> None:
+        self.start_both("--any-port --peer-timeout 2s")
+        client, server = self.connect()
+        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        question, answer = read3(1, MIB)
+        client.send(question)
+        server.receive()
+        server.send(answer)
+        self.assert_closed(server)
+        self.front.await_line("for 127.0.0.1, .* client has failed: Connection timed out; ")
+        self.assert_idle()
 
     def test_sigterm_lets_open_calls_finish(self) -> None:
         self.start_both()
