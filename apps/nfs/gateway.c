@@ -47,9 +47,13 @@ struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const 
 
 static void for_each_session(struct gateway *gateway, void (*action)(struct session *))
 {
+	struct session *next;
+
 	for (struct session *session = TAILQ_FIRST(&gateway->sessions); session != NULL;
-	     session = TAILQ_NEXT(session, link))
+	     session = next) {
+		next = TAILQ_NEXT(session, link);
 		action(session);
+	}
 }
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -99,10 +103,14 @@ static const struct loop_hooks hooks = {
 static int serve(struct weft_worker *worker, void *arg)
 {
 	struct gateway *const gateway = arg;
+	struct loop *const loop = &gateway->loop;
 
 	(void)worker;
-	while (gateway->loop.drain_until_ms == 0 || gateway->clients > 0)
-		loop_turn(&gateway->loop, &hooks);
+	while (loop->drain_until_ms == 0 || (gateway->clients > 0 && loop_has_time(loop)))
+		loop_turn(loop, &hooks);
+	/* Replies to a stalled RDMA client linger, so the engine's end is left to cancel them. */
+	for_each_session(gateway, session_end);
+	loop_serve_ready(loop, &hooks);
 	return 0;
 }
 
@@ -133,4 +141,5 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 void gateway_close(struct gateway *gateway)
 {
 	loop_close(&gateway->loop);
+	for_each_session(gateway, session_free);
 }

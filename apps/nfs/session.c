@@ -75,7 +75,7 @@ static void close_side(struct session *session, enum side side)
 	session_wake(session);
 }
 
-static void end(struct session *session)
+void session_end(struct session *session)
 {
 	close_side(session, SIDE_TCP);
 	close_side(session, SIDE_RDMA);
@@ -92,7 +92,7 @@ static void give_up(struct session *session, enum side side)
 {
 	/* A call of a client that has left must not land after those of its next connection. */
 	if (side == session->client_side)
-		end(session);
+		session_end(session);
 	else
 		part(session);
 }
@@ -121,11 +121,10 @@ void session_lose(struct session *session, enum side side, int status)
 
 void session_tick(struct session *session)
 {
-	const struct loop *const loop = &session->gateway->loop;
-
-	if ((session->parting_ms != 0 && clock_ms() >= session->parting_ms) || !loop_has_time(loop))
-		end(session);
-	else if (loop->drain_until_ms != 0 && session->parting_ms == 0 && !is_busy(session))
+	if (session->parting_ms != 0 && clock_ms() >= session->parting_ms)
+		session_end(session);
+	else if (session->gateway->loop.drain_until_ms != 0 && session->parting_ms == 0 &&
+	         !is_busy(session))
 		part(session);
 }
 
@@ -145,7 +144,7 @@ static void forget_socket(struct session *session)
 	requests_abandon(session);
 }
 
-static void free_session(struct session *session)
+void session_free(struct session *session)
 {
 	struct gateway *const gateway = session->gateway;
 
@@ -276,7 +275,7 @@ void session_serve(struct task *task)
 		return;
 	forget_socket(session);
 	if (session->conn == NULL && !is_busy(session) && !task->ready)
-		free_session(session);
+		session_free(session);
 }
 
 /* ---- Opening ---- */

@@ -57,6 +57,12 @@ void session_serve(struct task *task);
 /** That side has failed. Nothing that the session holds is freed before its next turn. */
 void session_lose(struct session *session, enum side side, int status);
 
+/** Close both sides now. */
+void session_end(struct session *session);
+
+/** For one that has outlasted the engine, and with it its buffers. */
+void session_free(struct session *session);
+
 /** Call it often while the session is parting, or the gateway is draining. */
 void session_tick(struct session *session);
 

@@ -4,8 +4,10 @@ import os
 import re
 import select
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from harness import Case, Process
+from harness import Case, Process, proc_stat
 
 
 class Gateway:
@@ -53,6 +55,15 @@ class Gateway:
     def await_counts(self, **expected: int) -> None:
         self.case.wait_until(lambda: expected.items() <= self.counts().items(),
                              f"the counts are {expected}")
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            self.case.wait_until(lambda: proc_stat(self.process.pid)[0] == "T", "it has stopped")
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
         self.process.kill()

@@ -311,6 +311,18 @@ class Relay(Case):
         for gateway in self.front, self.back:
             self.assert_succeeded(self.finish(gateway.process))
 
+    def test_sigterm_does_not_wait_out_a_stalled_rdma_client(self) -> None:
+        self.start_both(back_options="--peer-timeout 1h")
+        client, server = self.connect()
+        exchanges = [read3(xid, MIB) for xid in range(1, 5)]
+        client.send(*(question for question, _ in exchanges))
+        for _ in exchanges:
+            server.receive()
+        with self.front.frozen():
+            server.send(*(answer for _, answer in exchanges))
+            self.back.process.terminate()
+            self.assert_succeeded(self.finish(self.back.process))
+
     def test_bad_records_cost_their_connection(self) -> None:
         self.start_both()
         bystander = self.connect()
