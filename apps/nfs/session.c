@@ -102,7 +102,8 @@ static bool is_routine(const struct session *session, enum side side, int status
 	if (side == session->client_side)
 		return status == -ECONNRESET || status == -EPIPE;
 	/* Servers hang up on idle clients; one that has never answered is turning this one away. */
-	return status == -ECONNRESET && session->server_answered && !is_busy(session);
+	return status == -ECONNRESET && session->server_answered && !session->unsent &&
+	       !is_busy(session);
 }
 
 void session_lose(struct session *session, enum side side, int status)
@@ -249,12 +250,22 @@ static void receive(struct session *session)
 		session_wake(session);
 }
 
+/* Replies that the server sent before it closed are still in the socket, ahead of its end. */
+static void read_to_end(struct session *session)
+{
+	session->unsent = session->hung_up = session->readable = true;
+	outbox_discard(&session->outbox);
+	session_wake(session);
+}
+
 static void transmit(struct session *session)
 {
 	const int rc = outbox_send(&session->outbox, session->fd);
 
-	session->writable = rc == 0;
-	if (rc < 0 && rc != -EAGAIN)
+	session->writable = rc != -EAGAIN;
+	if ((rc == -ECONNRESET || rc == -EPIPE) && session->client_side == SIDE_RDMA)
+		read_to_end(session);
+	else if (rc < 0 && rc != -EAGAIN)
 		session_lose(session, SIDE_TCP, rc);
 	else if (rc == 0 && !outbox_is_empty(&session->outbox))
 		session_wake(session);

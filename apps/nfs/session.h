@@ -29,6 +29,7 @@ struct session {
 	bool readable;
 	bool writable;
 	bool hung_up;
+	bool unsent;         /* the server had gone before it took all that was for it */
 	uint64_t parting_ms; /* when the client's side is to close, once the server's has */
 	struct account records;
 	struct outbox outbox;

@@ -250,6 +250,25 @@ class Relay(Case):
         self.back.await_line("Connection refused; check the server")
         self.assert_idle()
 
+    def test_a_failed_send_loses_no_reply_that_had_arrived(self) -> None:
+        self.start_both()
+        client, server = self.connect()
+        # It takes more than one read, and fits a socket that is not read.
+        question, answer = read3(1, 30000)
+        client.send(question)
+        server.receive()
+        with self.back.frozen():
+            server.send(answer)
+            server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            server.socket.close()
+            client.send(call(2))
+            self.front.await_counts(calls=3)
+            self.front.counts()  # a turn later, the call has left
+        self.assertTrue(client.receive() == answer)
+        self.assert_closed(client)
+        self.back.await_line("has failed: Connection reset by peer; check the server")
+        self.assert_idle()
+
     def test_a_server_that_hangs_up_is_logged_unless_it_has_served(self) -> None:
         self.start_both()
         for leaver in 0, 1:
