@@ -16,18 +16,18 @@ static bool admits(struct gateway *gateway, const struct client *client, const c
 	if (gateway->loop.drain_until_ms != 0)
 		return false;
 	if (scheme != SCHEME_SHM && !allow_has(&options->allow, client))
-		gateway_complain(gateway,
-		                 "refused %s, which is not allowed; to serve it, add --allow %s",
-		                 name, name);
+		complain(&gateway->strangers,
+		         "refused %s, which is not allowed; to serve it, add --allow %s", name,
+		         name);
 	else if (scheme == SCHEME_TCP && !options->any_port && client->port >= IPPORT_RESERVED)
-		gateway_complain(gateway,
-		                 "refused %s, whose port %u is not privileged; mount without "
-		                 "noresvport, or add --any-port",
-		                 name, client->port);
+		complain(&gateway->strangers,
+		         "refused %s, whose port %u is not privileged; mount without "
+		         "noresvport, or add --any-port",
+		         name, client->port);
 	else if (gateway->clients == MAX_CLIENTS)
-		gateway_complain(gateway,
-		                 "refused %s, since %u clients are connected; run another weft-nfs",
-		                 name, MAX_CLIENTS);
+		complain(&gateway->faults,
+		         "refused %s, since %u clients are connected; run another weft-nfs", name,
+		         MAX_CLIENTS);
 	else
 		return true;
 	gateway->counts.refused++;
@@ -63,7 +63,7 @@ void door_accept_tcp(struct loop *loop)
 	if (fd == -EAGAIN || fd == -ECONNABORTED)
 		return;
 	if (fd < 0) {
-		gateway_complain(gateway, "new clients wait: %s; raise ulimit -n", strerror(-fd));
+		complain(&gateway->faults, "new clients wait: %s; raise ulimit -n", strerror(-fd));
 		loop_pause_listener(loop, true);
 		return;
 	}

@@ -1,36 +1,14 @@
 #include "nfs/gateway.h"
 
-#include "common/alarm.h"
 #include "nfs/door.h"
 #include "nfs/session.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
-#define COMPLAINTS    10U
-#define COMPLAINTS_MS 30000U
 /* Of an RDMA client's calls that have been fetched, and that the server has not yet taken. */
 #define REQUEST_MAX_BYTES (4U << 20)
 /* Each size of buffer grows by doubling and never shrinks, so this is well above what is used. */
 #define POOL_MAX_BYTES (UINT64_C(8) << 30)
-
-void gateway_complain(struct gateway *gateway, const char *format, ...)
-{
-	char text[2 * sizeof(struct weft_error)];
-	va_list arguments;
-
-	if (clock_ms() >= gateway->complaints_until_ms) {
-		gateway->complaints_until_ms = clock_ms() + COMPLAINTS_MS;
-		gateway->complaints = 0;
-	}
-	if (gateway->complaints == COMPLAINTS)
-		return;
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	say("%s%s", text, ++gateway->complaints == COMPLAINTS ? " (no more for a while)" : "");
-}
 
 struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const struct url *url)
 {

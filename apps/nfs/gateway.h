@@ -3,7 +3,7 @@
 #define APPS_NFS_GATEWAY_H
 
 #include "common/loop.h"
-#include "common/text.h"
+#include "nfs/complaints.h"
 #include "nfs/options.h"
 #include "nfs/store.h"
 
@@ -26,8 +26,8 @@ struct gateway {
 	TAILQ_HEAD(, session) sessions;
 	uint32_t clients;
 	uint32_t parting; /* sessions that have a time to end */
-	uint32_t complaints;
-	uint64_t complaints_until_ms;
+	struct complaints faults;
+	struct complaints strangers; /* apart, so that one who keeps dialling hides no fault */
 	struct counts counts;
 };
 
@@ -41,8 +41,5 @@ void gateway_close(struct gateway *gateway);
 
 /** For connections whose argument is to be a session. */
 struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const struct url *url);
-
-/** Say something that a peer can provoke, unless too much has been said of late. */
-void gateway_complain(struct gateway *gateway, const char *format, ...) PRINTF(2, 3);
 
 #endif

@@ -4,6 +4,7 @@ nfs_parser_sources = files('binding.c', 'operations.c', 'rpc.c', 'shape.c')
 nfs_sources = nfs_parser_sources + files(
   'allow.c',
   'calls.c',
+  'complaints.c',
   'dial.c',
   'door.c',
   'gateway.c',

@@ -28,7 +28,7 @@ void session_complain(const struct session *session, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	gateway_complain(session->gateway, "for %s, %s", session->client, text);
+	complain(&session->gateway->faults, "for %s, %s", session->client, text);
 }
 
 bool session_takes_calls(const struct session *session, enum side from)
@@ -296,7 +296,7 @@ static struct session *new_session(struct gateway *gateway, enum side client_sid
 	struct session *const session = calloc(1, sizeof(*session));
 
 	if (session == NULL) {
-		gateway_complain(gateway, "refused %s for want of memory; free some", name);
+		complain(&gateway->faults, "refused %s for want of memory; free some", name);
 		return NULL;
 	}
 	session->gateway = gateway;

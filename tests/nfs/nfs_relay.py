@@ -382,6 +382,8 @@ class Relay(Case):
             self.assert_closed(self.dial())
         self.front.await_counts(clients=3, refused=24)
         self.assertEqual(self.front.log.count("refused"), 6)
+        self.dial("127.0.0.2").socket.sendall(words(LAST | 4))
+        self.front.await_line("for 127.0.0.2, .* a length that no RPC has")
 
     def test_ports_must_be_privileged(self) -> None:
         self.start_both("")
