@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import socket
 import struct
 import time
@@ -114,10 +115,12 @@ class Relay(Case):
         return Gateway(
             self, f"--listen shm://7 --server tcp://127.0.0.1:{port} --wait sleep {options}")
 
+    def start_front(self, options: str) -> Gateway:
+        return Gateway(self, f"--listen tcp://127.0.0.1:0 --server shm://7 --wait sleep {options}")
+
     def start_both(self, options: str = "--any-port", back_options: str = "") -> None:
         self.back = self.start_back(back_options)
-        self.front = Gateway(
-            self, f"--listen tcp://127.0.0.1:0 --server shm://7 --wait sleep {options}")
+        self.front = self.start_front(options)
         self.back.await_ready()
         self.front.await_ready()
 
@@ -330,17 +333,18 @@ class Relay(Case):
         for gateway in self.front, self.back:
             self.assert_succeeded(self.finish(gateway.process))
 
-    def test_sigterm_does_not_wait_out_a_stalled_rdma_client(self) -> None:
-        self.start_both(back_options="--peer-timeout 1h")
-        client, server = self.connect()
-        exchanges = [read3(xid, MIB) for xid in range(1, 5)]
-        client.send(*(question for question, _ in exchanges))
-        for _ in exchanges:
+    def test_a_second_signal_cancels_open_calls(self) -> None:
+        self.start_both()
+        for gateway in self.front, self.back:
+            if gateway is self.back:
+                self.front = self.start_front("--any-port").await_ready()
+            client, server = self.connect()
+            client.send(read3(1, MIB)[0])
             server.receive()
-        with self.front.frozen():
-            server.send(*(answer for _, answer in exchanges))
-            self.back.process.terminate()
-            self.assert_succeeded(self.finish(self.back.process))
+            gateway.process.terminate()
+            gateway.process.send_signal(signal.SIGINT)
+            self.assert_succeeded(self.finish(gateway.process))
+            self.assert_closed(client, server)
 
     def test_bad_records_cost_their_connection(self) -> None:
         self.start_both()
