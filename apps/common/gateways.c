@@ -35,13 +35,6 @@ int gateway_open_signals(void)
 	return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
-void gateway_log(enum weft_log_level level, const char *line, void *arg)
-{
-	(void)arg;
-	if (level <= WEFT_LOG_WARNING)
-		say("%s", line);
-}
-
 static int exit_status(int rc)
 {
 	if (rc == 0)

@@ -1,4 +1,4 @@
-/* A gateway as a process: its start, its signals, its log and its exit status. */
+/* A gateway as a process: its start, its signals and its exit status. */
 #ifndef APPS_COMMON_GATEWAYS_H
 #define APPS_COMMON_GATEWAYS_H
 
@@ -14,8 +14,5 @@ int gateway_main(struct eal_args eal, gateway_serve_fn *serve, void *options);
 
 /** A signalfd for those signals, or -1. */
 int gateway_open_signals(void);
-
-/** Says the engine's warnings and errors. */
-weft_log_fn gateway_log;
 
 #endif

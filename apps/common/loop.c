@@ -16,11 +16,18 @@ void loop_init(struct loop *loop)
 	STAILQ_INIT(&loop->ready);
 }
 
+static void on_log(enum weft_log_level level, const char *line, void *arg)
+{
+	(void)arg;
+	if (level <= WEFT_LOG_WARNING)
+		say("%s", line);
+}
+
 int loop_start_engine(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
                       struct weft_error *error)
 {
 	opts.workers = 1;
-	opts.on_log = gateway_log;
+	opts.on_log = on_log;
 	const int rc = startup_engine(eal, opts, &loop->engine, error);
 
 	if (rc == 0)

@@ -17,11 +17,11 @@
 /* By edge, so that to stop reading takes no system call. */
 static int watch(struct connection *connection, int operation)
 {
-	struct epoll_event event = {.events = EPOLLET | EPOLLIN | EPOLLRDHUP |
-	                                      (connection->watches_room ? EPOLLOUT : 0),
-	                            .data.ptr = connection};
+	const uint32_t events =
+		EPOLLET | EPOLLIN | EPOLLRDHUP | (connection->watches_room ? EPOLLOUT : 0);
 
-	return epoll_ctl(connection->gateway->epoll_fd, operation, connection->fd, &event);
+	return loop_watch(&connection->gateway->loop, operation, connection->fd, events,
+	                  &connection->task);
 }
 
 int connection_open(struct gateway *gateway, int fd)
@@ -58,7 +58,7 @@ static void destroy(struct connection *connection)
 	TAILQ_REMOVE(&gateway->connections, connection, link);
 	gateway->clients--;
 	/* A handshake or the listener may have waited for this. */
-	gateway->tick_ms = 0;
+	gateway->loop.tick_ms = 0;
 	close(connection->fd);
 	free(connection);
 }
@@ -96,8 +96,10 @@ void connection_abort(struct connection *connection)
 	connection_end_input(connection);
 }
 
-void connection_notice(struct connection *connection, uint32_t events)
+void connection_notice(struct task *task, uint32_t events)
 {
+	struct connection *const connection = (struct connection *)task;
+
 	connection->readable |= (events & ~(uint32_t)EPOLLOUT) != 0;
 	connection->hung_up |= (events & EPOLLRDHUP) != 0;
 	if (events & EPOLLOUT)
@@ -243,7 +245,7 @@ static void note_silence(struct connection *connection)
 	if (connection->current != NULL)
 		return;
 	connection->overdue = false;
-	if (connection->gateway->drain_until_ms != 0 && connection->pieces_taken == 0)
+	if (connection->gateway->loop.drain_until_ms != 0 && connection->pieces_taken == 0)
 		connection_end_input(connection);
 }
 
@@ -271,16 +273,18 @@ static void take_input(struct connection *connection)
 	}
 }
 
-void connection_serve(struct connection *connection)
+void connection_serve(struct task *task)
 {
+	struct connection *const connection = (struct connection *)task;
+
 	/* It still counts as ready, since the pieces that this frees are used right below. */
 	if (has_output(connection) && !connection->congested)
 		send_output(connection);
-	connection->ready = false;
+	task->ready = false;
 	take_input(connection);
 	if (has_output(connection) && !connection->congested)
 		connection_wake(connection);
-	if (connection->input_ended && !connection->ready && connection->pieces_taken == 0 &&
+	if (connection->input_ended && !task->ready && connection->pieces_taken == 0 &&
 	    !has_output(connection))
 		destroy(connection);
 }

@@ -16,11 +16,10 @@ enum phase {
 };
 
 struct connection {
+	struct task task;
 	struct gateway *gateway;
 	TAILQ_ENTRY(connection) link;
-	STAILQ_ENTRY(connection) ready_link;
 	int fd;
-	bool ready;
 	bool readable;
 	bool congested;    /* the socket takes nothing now */
 	bool watches_room; /* epoll reports when it does */
@@ -77,21 +76,17 @@ static inline uint32_t input_length(const struct connection *connection)
 /** Have the loop call connection_serve(). */
 static inline void connection_wake(struct connection *connection)
 {
-	if (connection->ready)
-		return;
-	connection->ready = true;
-	connection->gateway->ready_count++;
-	STAILQ_INSERT_TAIL(&connection->gateway->ready, connection, ready_link);
+	loop_wake(&connection->gateway->loop, &connection->task);
 }
 
 /** Takes @p fd even if it fails. */
 int connection_open(struct gateway *gateway, int fd);
 
 /** Take what epoll has reported. */
-void connection_notice(struct connection *connection, uint32_t events);
+void connection_notice(struct task *task, uint32_t events);
 
 /** Do a bounded amount of its work. Frees it once it has ended and its pieces are back. */
-void connection_serve(struct connection *connection);
+void connection_serve(struct task *task);
 
 /** Ownership: the piece is released when its message has left. */
 void connection_send(struct connection *connection, struct piece *piece);

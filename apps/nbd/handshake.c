@@ -111,8 +111,9 @@ static bool departed_client_writes(const struct gateway *gateway)
 	for (other = TAILQ_FIRST(&gateway->connections); other != NULL;
 	     other = TAILQ_NEXT(other, link)) {
 		if (other->hung_up && other->phase == PHASE_TRANSMISSION &&
-		    (other->input_ended ? other->writing > 0
-		                        : other->output_ended || other->ready || other->calls > 0))
+		    (other->input_ended
+		             ? other->writing > 0
+		             : other->output_ended || other->task.ready || other->calls > 0))
 			return true;
 	}
 	return false;
@@ -337,7 +338,7 @@ void handshake_greet(struct connection *connection)
 
 enum step handshake_step(struct connection *connection)
 {
-	if (connection->gateway->drain_until_ms != 0 || connection->output_ended) {
+	if (connection->gateway->loop.drain_until_ms != 0 || connection->output_ended) {
 		connection_abort(connection);
 		return STEP_BLOCKED;
 	}

@@ -11,10 +11,10 @@ static void announce(const struct gateway *gateway)
 	const struct options *const options = gateway->options;
 	struct weft_info info = {.size = sizeof(info)};
 
-	weft_engine_info(gateway->engine, &info);
+	weft_engine_info(gateway->loop.engine, &info);
 	advise_on_hugepages(options->eal, &options->fabric.opts, info.page_size);
 	printf("weft-nbd %s ready on %s: '%s' of %s, %s wait\n", weft_version(),
-	       gateway->listener.name, options->export_name, gateway->volume.target,
+	       gateway->loop.listener.name, options->export_name, gateway->volume.target,
 	       wait_mode_names[info.wait_mode]);
 	fflush(stdout);
 }

@@ -41,7 +41,7 @@ struct piece *piece_take(struct connection *connection, uint32_t length)
 	void *buffer = NULL;
 
 	if (piece == NULL || held > MOST_BYTES || borrowed_if(connection, held) > LENDABLE_BYTES ||
-	    (length > 0 && weft_buf_alloc(connection->gateway->worker, length, &buffer) < 0))
+	    (length > 0 && weft_buf_alloc(connection->gateway->loop.worker, length, &buffer) < 0))
 		return NULL;
 	STAILQ_REMOVE_HEAD(&connection->free_pieces, link);
 	connection->pieces_taken++;
@@ -58,7 +58,7 @@ void piece_release(struct piece *piece)
 	struct connection *const connection = piece->connection;
 
 	if (piece->io.buffer != NULL)
-		weft_buf_free(connection->gateway->worker, piece->io.buffer);
+		weft_buf_free(connection->gateway->loop.worker, piece->io.buffer);
 	hold(connection, connection->held - piece->charge);
 	connection->pieces_taken--;
 	STAILQ_INSERT_HEAD(&connection->free_pieces, piece, link);

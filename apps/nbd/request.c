@@ -33,7 +33,7 @@ static uint32_t check(const struct connection *connection, const struct request 
 {
 	const struct block_opened *const export = &connection->gateway->volume.export;
 
-	if (connection->gateway->drain_until_ms != 0)
+	if (connection->gateway->loop.drain_until_ms != 0)
 		return NBD_ESHUTDOWN;
 	if (request->command >= ARRAY_SIZE(commands))
 		return NBD_EINVAL;

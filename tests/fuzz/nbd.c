@@ -18,13 +18,12 @@ static void open_target(void)
 	struct weft_error error;
 
 	target_open();
-	gateway = (struct gateway){.options = &options,
-	                           .engine = world.nodes[CLIENT].engine,
-	                           .worker = node_worker(&world.nodes[CLIENT], 0),
-	                           .epoll_fd = epoll_create1(0)};
+	gateway = (struct gateway){.options = &options};
+	loop_init(&gateway.loop);
+	gateway.loop.worker = node_worker(&world.nodes[CLIENT], 0);
+	gateway.loop.epoll_fd = epoll_create1(0);
 	TAILQ_INIT(&gateway.connections);
-	STAILQ_INIT(&gateway.ready);
-	if (volume_start(&gateway.volume, gateway.worker, world_nid(TARGET), "a", &error) != 0)
+	if (volume_start(&gateway.volume, gateway.loop.worker, world_nid(TARGET), "a", &error) != 0)
 		fail_msg("%s", error.text);
 	STAGE_UNTIL(gateway.volume.state == VOLUME_OPEN);
 }
@@ -33,7 +32,7 @@ static void close_target(void)
 {
 	volume_stop(&gateway.volume);
 	target_close();
-	close(gateway.epoll_fd);
+	close(gateway.loop.epoll_fd);
 }
 
 /* Returns whether the connection has gone. */
@@ -41,18 +40,12 @@ static bool take_turn(void)
 {
 	struct epoll_event event;
 
-	if (epoll_wait(gateway.epoll_fd, &event, 1, 0) == 1)
+	if (epoll_wait(gateway.loop.epoll_fd, &event, 1, 0) == 1)
 		connection_notice(event.data.ptr, event.events);
 	/* As after WEFT_EVENT_CAN_ALLOC. */
 	if (gateway.clients)
 		connection_wake(TAILQ_FIRST(&gateway.connections));
-	if (gateway.ready_count) {
-		struct connection *connection = STAILQ_FIRST(&gateway.ready);
-
-		STAILQ_REMOVE_HEAD(&gateway.ready, ready_link);
-		gateway.ready_count--;
-		connection_serve(connection);
-	}
+	loop_serve_ready(&gateway.loop, &(const struct loop_hooks){.serve = connection_serve});
 	return !gateway.clients;
 }
 
