@@ -202,9 +202,12 @@ static void on_pulled(int status, void *arg)
 
 void job_pull(struct job *job, void *sink, job_fn *pulled)
 {
+	const int rc = weft_request_pull(job->request, sink, job->length, on_pulled, job);
+
 	job->next = pulled;
 	job->station->jobs.lent++;
-	weft_request_pull(job->request, sink, on_pulled, job);
+	if (rc != 0)
+		on_pulled(rc, job);
 }
 
 void job_end(struct job *job, int32_t result)

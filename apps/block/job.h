@@ -70,7 +70,7 @@ struct job *job_create(struct station *station, struct block_export *export,
 /** Call @p start in the job's turn, with a pool buffer unless @p buffer_bytes is zero. */
 void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start);
 
-/** As weft_request_pull(); @p pulled follows whether or not it worked, and `broken` says which. */
+/** Pull `length` bytes. @p pulled follows whether or not it worked, and `broken` says which. */
 void job_pull(struct job *job, void *sink, job_fn *pulled);
 
 /** Reply with zero or an enum block_error, and free the job. */

@@ -132,6 +132,7 @@ static void run(struct request *request, bool owns)
 	} else {
 		session_join(session, request);
 		request->counted = true;
+		request->pull_begun = false;
 		server->running++;
 		service->on_request(server->worker, &request->shown, service->arg);
 	}

@@ -28,6 +28,7 @@ struct request {
 	struct list of_session;
 	bool counted; /* among the running */
 	bool lost;
+	bool pull_begun;
 
 	/* Its pull or its reply. */
 	struct weft_op transfer;

@@ -94,11 +94,20 @@ static void prepare(struct request *request, const void *memory, uint32_t length
 	list_init(&request->of_waiting);
 }
 
-void weft_request_pull(struct weft_request *shown, void *sink, weft_moved_fn *done, void *arg)
+int weft_request_pull(struct weft_request *shown, void *sink, size_t length, weft_moved_fn *done,
+                      void *arg)
 {
 	struct request *request = CONTAINER_OF(shown, struct request, shown);
 
+	if (!done || (length && !sink))
+		return -EINVAL;
+	if (length < shown->data_length)
+		return -EMSGSIZE;
+	/* The client lets its data be read once. */
+	if (request->pull_begun)
+		return -EALREADY;
 	prepare(request, sink, shown->data_length, done, arg);
+	request->pull_begun = true;
 	request->pulling = true;
 	if (shown->data) {
 		copy_bytes(sink, shown->data, shown->data_length);
@@ -108,6 +117,7 @@ void weft_request_pull(struct weft_request *shown, void *sink, weft_moved_fn *do
 	} else {
 		try_transfer(request);
 	}
+	return 0;
 }
 
 void request_stop_pulling(struct request *request)
@@ -129,11 +139,15 @@ void request_answer(struct request *request, enum verdict verdict, uint32_t leng
 	try_transfer(request);
 }
 
-void weft_request_reply(struct weft_request *shown, int32_t result, const void *reply,
-                        uint32_t length, weft_moved_fn *done, void *arg)
+int weft_request_reply(struct weft_request *shown, int32_t result, const void *reply,
+                       uint32_t length, weft_moved_fn *done, void *arg)
 {
 	struct request *request = CONTAINER_OF(shown, struct request, shown);
 
+	if (length && !reply)
+		return -EINVAL;
+	if (request->pulling)
+		return -EBUSY;
 	prepare(request, reply, request->lost ? 0 : MIN_OF(length, shown->reply_room), done, arg);
 	request->transfer.user_data =
 		request->lost ? (uint64_t)VERDICT_LOST << 32 : (uint32_t)result;
@@ -145,4 +159,5 @@ void weft_request_reply(struct weft_request *shown, int32_t result, const void *
 		session_leave(request);
 	}
 	try_transfer(request);
+	return 0;
 }

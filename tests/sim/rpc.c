@@ -41,6 +41,7 @@ static struct {
 	uint32_t held_count;
 	uint32_t tasks;
 	bool holds; /* a request is carried out only by release() */
+	bool misuses;
 } books;
 
 static void free_task(int status, void *arg)
@@ -66,8 +67,9 @@ static void carry_out(struct task *task)
 		}
 	}
 	pattern_fill(span_of(task->memory, room), task->order.serial, 0);
-	weft_request_reply(task->request, -(int32_t)task->order.serial, task->memory, room + 1,
-	                   free_task, task);
+	assert_int_equal(weft_request_reply(task->request, -(int32_t)task->order.serial,
+	                                    task->memory, room + 1, free_task, task),
+	                 0);
 }
 
 static void pulled(int status, void *arg)
@@ -83,6 +85,28 @@ static void pulled(int status, void *arg)
 		carry_out(task);
 }
 
+static void misuse_before_pull(struct task *task)
+{
+	struct weft_request *request = task->request;
+	const uint32_t length = request->data_length;
+
+	assert_int_equal(weft_request_pull(request, task->memory, length - 1, pulled, task),
+	                 -EMSGSIZE);
+	assert_int_equal(weft_request_pull(request, NULL, length, pulled, task), -EINVAL);
+	assert_int_equal(weft_request_pull(request, task->memory, length, NULL, NULL), -EINVAL);
+	assert_int_equal(weft_request_reply(request, 0, NULL, 1, free_task, task), -EINVAL);
+}
+
+static void misuse_during_pull(struct task *task)
+{
+	struct weft_request *request = task->request;
+
+	assert_int_equal(
+		weft_request_pull(request, task->memory, request->data_length, pulled, task),
+		-EALREADY);
+	assert_int_equal(weft_request_reply(request, 0, NULL, 0, free_task, task), -EBUSY);
+}
+
 static void on_request(struct weft_worker *worker, struct weft_request *request, void *arg)
 {
 	struct task *task = malloc(sizeof(*task));
@@ -96,7 +120,12 @@ static void on_request(struct weft_worker *worker, struct weft_request *request,
 		.order = *(const struct order *)request->bytes,
 		.memory = malloc(MAX_OF(request->data_length, request->reply_room) + 1)};
 	books.tasks++;
-	weft_request_pull(request, task->memory, pulled, task);
+	if (books.misuses)
+		misuse_before_pull(task);
+	assert_int_equal(
+		weft_request_pull(request, task->memory, request->data_length, pulled, task), 0);
+	if (books.misuses)
+		misuse_during_pull(task);
 }
 
 static void release(uint32_t index)
@@ -371,6 +400,16 @@ static void limits_push_back_and_lose_nothing(void **state)
 	assert_int_equal(weft_call_start(client, &call, NULL), -EINVAL);
 }
 
+static void a_refused_pull_or_reply_leaves_the_request_as_it_was(void **state)
+{
+	struct weft_client *client = PLAIN_CLIENT(2, serving(PLAIN_NODE(1))->self.nid);
+
+	(void)state;
+	books.misuses = true;
+	succeeds(CALL(client, .data_length = 1, .reply_length = 8));
+	succeeds(CALL(client, .data_length = LONG, .reply_length = 8));
+}
+
 static void close_client(const struct weft_outcome *outcome, void *client)
 {
 	assert_int_equal(outcome->status, -ESHUTDOWN);
@@ -505,6 +544,7 @@ int main(void)
 		RPC_SCENARIO(a_slow_call_runs_once_and_holds_up_no_other),
 		RPC_SCENARIO(a_call_that_vanishes_is_sent_again),
 		RPC_SCENARIO(limits_push_back_and_lose_nothing),
+		RPC_SCENARIO(a_refused_pull_or_reply_leaves_the_request_as_it_was),
 		RPC_SCENARIO(closing_or_destroying_ends_every_call),
 		RPC_SCENARIO(a_malformed_request_is_dropped_and_service_goes_on),
 		RPC_SCENARIO(no_late_write_lands_under_any_faults),

@@ -137,19 +137,24 @@ WEFT_API int weft_service_close(struct weft_worker *worker, uint32_t service);
 typedef void weft_moved_fn(int status, void *arg);
 
 /**
- * Fetch all of the request's data into @p sink, and reply only after @p done. If that reports a
- * failure, the sink's bytes are undefined; reply all the same, with anything, and the client takes
- * its call for lost.
+ * Fetch all of the request's data into @p sink, which has room for @p length bytes, and reply only
+ * after @p done. If that reports a failure, the sink's bytes are undefined; reply all the same,
+ * with anything, and the client takes its call for lost.
+ * Ownership: @p sink is lent until @p done.
+ * Errors, after which the request is as it was: -EMSGSIZE @p length is less than `data_length`;
+ *         -EALREADY it has had its one pull; -EINVAL no sink or no @p done.
  */
-WEFT_API void weft_request_pull(struct weft_request *request, void *sink, weft_moved_fn *done,
-                                void *arg);
+WEFT_API int weft_request_pull(struct weft_request *request, void *sink, size_t length,
+                               weft_moved_fn *done, void *arg);
 
 /**
  * End the request. What is longer than its `reply_room` is cut.
  * Ownership: @p reply is lent until @p done, which may be NULL if the memory outlives the engine.
+ * Errors, after which the request is still open: -EBUSY its pull has not ended; -EINVAL a length
+ *         without memory.
  */
-WEFT_API void weft_request_reply(struct weft_request *request, int32_t result, const void *reply,
-                                 uint32_t length, weft_moved_fn *done, void *arg);
+WEFT_API int weft_request_reply(struct weft_request *request, int32_t result, const void *reply,
+                                uint32_t length, weft_moved_fn *done, void *arg);
 
 #ifdef __cplusplus
 }
