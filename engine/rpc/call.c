@@ -326,7 +326,10 @@ void calls_cancel(struct weft_client *client, int status)
 
 static void time_out(struct timer *timer)
 {
-	abort_call(CONTAINER_OF(timer, struct call, deadline), -ETIMEDOUT);
+	struct call *call = CONTAINER_OF(timer, struct call, deadline);
+
+	call->client->worker->stats.timeouts++;
+	abort_call(call, -ETIMEDOUT);
 }
 
 static int check(const struct weft_call *given)

@@ -410,6 +410,22 @@ static void a_refused_pull_or_reply_leaves_the_request_as_it_was(void **state)
 	succeeds(CALL(client, .data_length = LONG, .reply_length = 8));
 }
 
+static void a_deadline_counts_as_one_timeout(void **state)
+{
+	const struct node *server = serving(PLAIN_NODE(1));
+	const struct node *caller = PLAIN_NODE(2);
+	struct weft_client *client = CLIENT(caller, server->self.nid, .depth = 0);
+	struct weft_stats stats = {.size = sizeof(stats)};
+
+	(void)state;
+	succeeds(CALL(client, .reply_length = 8));
+	books.holds = true;
+	assert_outcome(CALL(client, .timeout_ms = 20), -ETIMEDOUT, WEFT_MAYBE_DELIVERED, 0);
+	assert_int_equal(weft_worker_stats(node_worker(caller, 0), &stats), 0);
+	assert_int_equal(stats.timeouts, 1);
+	release_all();
+}
+
 static void close_client(const struct weft_outcome *outcome, void *client)
 {
 	assert_int_equal(outcome->status, -ESHUTDOWN);
@@ -545,6 +561,7 @@ int main(void)
 		RPC_SCENARIO(a_call_that_vanishes_is_sent_again),
 		RPC_SCENARIO(limits_push_back_and_lose_nothing),
 		RPC_SCENARIO(a_refused_pull_or_reply_leaves_the_request_as_it_was),
+		RPC_SCENARIO(a_deadline_counts_as_one_timeout),
 		RPC_SCENARIO(closing_or_destroying_ends_every_call),
 		RPC_SCENARIO(a_malformed_request_is_dropped_and_service_goes_on),
 		RPC_SCENARIO(no_late_write_lands_under_any_faults),
