@@ -38,6 +38,7 @@ engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources 
   'core/responder.c',
   'core/roster.c',
   'core/shutdown.c',
+  'core/sized.c',
   'core/submit.c',
   'core/topology.c',
   'core/ways.c',

@@ -7,7 +7,7 @@
 #include "engine/config/reader.h"
 #include "engine/config/shape.h"
 #include "engine/config/syntax.h"
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "mempool/base/log.h"
 
 static int interpret(struct weft_config *config, struct report *report)
@@ -121,15 +121,7 @@ void weft_config_free(struct weft_config *config)
 
 int weft_config_engine_opts(const struct weft_config *config, struct weft_engine_opts *opts)
 {
-	const uint8_t *ours = (const uint8_t *)&config->settings.opts;
-	const int status = sized_write(opts, ours, sizeof(*opts));
-
-	if (status)
-		return status;
-	for (size_t i = opts->size; i < sizeof(*opts); i++)
-		if (ours[i])
-			return -E2BIG;
-	return 0;
+	return SIZED_WRITE_ALL(opts, &config->settings.opts);
 }
 
 const char *weft_config_note(const struct weft_config *config, uint32_t index)

@@ -7,6 +7,7 @@
 #include "engine/core/op.h"
 #include "engine/core/options.h"
 #include "engine/core/path.h"
+#include "engine/core/sized.h"
 #include "engine/link/internal.h"
 #include "engine/link/sock/state.h"
 #include "pmd/rdma/internal.h"
@@ -136,7 +137,7 @@ int weft_config_estimate(const struct weft_engine_opts *given, uint32_t peers,
 		return FAIL(error, -EINVAL, "the options have no NID; give one on each network");
 	const struct weft_estimate estimate = estimate_for(&opts, peers);
 
-	if (sized_write(out, &estimate, sizeof(estimate)))
+	if (SIZED_WRITE(out, &estimate))
 		return FAIL(error, -EINVAL, "the estimate has a wrong size; set it to its sizeof");
 	return 0;
 }

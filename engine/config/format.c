@@ -6,6 +6,7 @@
 #include "engine/config/settings.h"
 #include "engine/core/nid.h"
 #include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "mempool/base/log.h"
 
 static const struct scalar_rule whole_number = {.kind = SCALAR_COUNT};
@@ -155,7 +156,7 @@ int weft_config_format(const struct weft_engine_opts *opts, char **text, struct 
 	if (status)
 		return status;
 	/* Again, without the defaults. */
-	(void)sized_read(&settings.opts, sizeof(settings.opts), opts);
+	(void)SIZED_READ(&settings.opts, opts);
 	const char *given = settings.opts.runtime_dir;
 	char folder[PATH_MAX];
 

@@ -1,15 +1,12 @@
 #include "engine/core/change.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "engine/admin/admin.h"
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
-#include "engine/core/options.h"
-
-static_assert(sizeof(struct weft_change) == 48, "a change has no hidden padding");
+#include "engine/core/sized.h"
 
 static void begin_stage(struct weft_engine *engine, enum change_stage stage)
 {
@@ -208,7 +205,7 @@ int weft_engine_change(struct weft_engine *engine, const struct weft_change *giv
 {
 	struct order order = {.error = error};
 	const struct weft_change *change = &order.change;
-	const int status = sized_read(&order.change, sizeof(order.change), given);
+	const int status = SIZED_READ(&order.change, given);
 
 	if (status || change->reserved)
 		return FAIL(

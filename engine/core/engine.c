@@ -5,6 +5,7 @@
 
 #include "engine/admin/admin.h"
 #include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "engine/core/worker.h"
 #include "engine/eal/eal.h"
 
@@ -84,7 +85,7 @@ static int create(const struct weft_engine_opts *given, const struct weft_engine
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	memset(engine, 0, sizeof(*engine));
 	engine->opts = *opts;
-	(void)sized_read(&engine->given, sizeof(engine->given), given);
+	(void)SIZED_READ(&engine->given, given);
 	for (uint32_t i = 0; i < opts->route_count; i++)
 		engine->topology.routes[engine->topology.route_count++] = opts->routes[i];
 	engine->listens = opts->nid_count;
@@ -153,7 +154,7 @@ int weft_engine_info(const struct weft_engine *engine, struct weft_info *out)
 	info.spare_mailboxes = usage.spare_mailboxes;
 	info.purgatory_mailboxes = usage.purgatory_mailboxes;
 	info.callers_dropped = usage.callers_dropped;
-	return sized_write(out, &info, sizeof(info));
+	return SIZED_WRITE(out, &info);
 }
 
 struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index)

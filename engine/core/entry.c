@@ -3,6 +3,7 @@
 
 #include "engine/core/arrival.h"
 #include "engine/core/options.h"
+#include "engine/core/sized.h"
 
 #define ENTRY_FLAGS (WEFT_ENTRY_NO_ACK * 2 - 1)
 
@@ -79,7 +80,7 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 	int status;
 
 	if (UNLIKELY(!given || given->size != sizeof(*given))) {
-		status = sized_read(&resized, sizeof(resized), given);
+		status = SIZED_READ(&resized, given);
 		if (status)
 			return status;
 		given = &resized;

@@ -1,5 +1,5 @@
 /* The public face of the pool and the regions. */
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "engine/core/worker.h"
 
 int weft_buf_alloc(struct weft_worker *worker, size_t length, void **buffer)
@@ -25,7 +25,7 @@ int weft_region_register(struct weft_engine *engine, const struct weft_region_op
                          struct weft_error *error)
 {
 	struct weft_region_opts opts;
-	const int status = sized_read(&opts, sizeof(opts), given);
+	const int status = SIZED_READ(&opts, given);
 
 	if (status || (opts.flags & ~WEFT_REGION_SHARED) || opts.reserved)
 		return FAIL(

@@ -4,56 +4,14 @@
 #include <inttypes.h>
 
 #include "engine/core/nid.h"
+#include "engine/core/sized.h"
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
 
-#define LARGEST_STRUCT 4096U
-#define MIB            (UINT64_C(1) << 20)
+#define MIB (UINT64_C(1) << 20)
 
 /* A new field needs a default and a range below. */
 static_assert(sizeof(struct weft_engine_opts) == 200, "the options have no hidden padding");
-static_assert(sizeof(struct weft_op) == 88, "an operation has no hidden padding");
-static_assert(sizeof(struct weft_entry) == 96, "an entry has no hidden padding");
-static_assert(sizeof(struct weft_region_opts) == 40, "a region has no hidden padding");
-
-/* A size that splits a field, or that is the sizeof of a pointer, is no release's. */
-static bool is_a_size(uint32_t size)
-{
-	return size > sizeof(uint64_t) && size % sizeof(uint64_t) == 0;
-}
-
-int sized_read(void *ours, size_t our_size, const void *theirs)
-{
-	const uint8_t *bytes = theirs;
-	uint32_t size = 0;
-
-	if (theirs)
-		memcpy(&size, theirs, sizeof(size));
-	if (!is_a_size(size))
-		return -EINVAL;
-	if (size > LARGEST_STRUCT)
-		return -E2BIG;
-	for (size_t i = our_size; i < size; i++)
-		if (bytes[i])
-			return -E2BIG;
-	memset(ours, 0, our_size);
-	memcpy(ours, theirs, MIN_OF(size, our_size));
-	return 0;
-}
-
-int sized_write(void *theirs, const void *ours, size_t our_size)
-{
-	uint32_t size = 0;
-
-	if (theirs)
-		memcpy(&size, theirs, sizeof(size));
-	if (!is_a_size(size) || size > LARGEST_STRUCT)
-		return -EINVAL;
-	memset(theirs, 0, size);
-	memcpy(theirs, ours, MIN_OF(size, our_size));
-	memcpy(theirs, &size, sizeof(size));
-	return 0;
-}
 
 int memory_read_iov(const struct iovec *iov, uint32_t count, uint32_t limit, struct span *span)
 {
@@ -135,7 +93,7 @@ static int check_nids(const struct weft_engine_opts *opts, struct weft_error *er
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
                  struct weft_error *error)
 {
-	const int status = sized_read(opts, sizeof(*opts), given);
+	const int status = SIZED_READ(opts, given);
 
 	if (status)
 		return FAIL(error, status, "%s",

@@ -1,4 +1,4 @@
-/* What callers hand in: structs that carry their size, engine options, and memory. */
+/* What callers hand in: engine options, and memory. */
 #ifndef WEFT_CORE_OPTIONS_H
 #define WEFT_CORE_OPTIONS_H
 
@@ -7,11 +7,6 @@
 #include <weft/weft.h>
 
 #include "mempool/span.h"
-
-/* Copy the caller's struct, which starts with its size, into one of this release's size. */
-int sized_read(void *ours, size_t our_size, const void *theirs);
-/* The other way, as far as the caller's size allows. */
-int sized_write(void *theirs, const void *ours, size_t our_size);
 
 /* Check the options and fill in every default that needs no EAL and no driver. */
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,

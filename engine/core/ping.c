@@ -1,6 +1,6 @@
 #include "engine/core/ping.h"
 
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "engine/core/worker.h"
 #include "engine/link/bytes.h"
 
@@ -149,5 +149,5 @@ int weft_ping_read(const void *block, size_t length, struct weft_node *out)
 	memcpy(node.rails, ping.rails, sizeof(node.rails));
 	if (ping.shm.nid.value && node.rail_count < WEFT_MAX_RAILS)
 		node.rails[node.rail_count++] = (struct weft_rail){ping.shm.nid, WEFT_RAIL_UP, 0};
-	return sized_write(out, &node, sizeof(node));
+	return SIZED_WRITE(out, &node);
 }

@@ -3,6 +3,7 @@
 
 #include "engine/core/op.h"
 #include "engine/core/options.h"
+#include "engine/core/sized.h"
 
 static void emit_room(struct mail *mail, struct reactor *here)
 {
@@ -93,7 +94,7 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	int status;
 
 	if (UNLIKELY(!given || given->size != sizeof(*given))) {
-		status = sized_read(&resized, sizeof(resized), given);
+		status = SIZED_READ(&resized, given);
 		if (status)
 			return status;
 		given = &resized;

@@ -9,7 +9,7 @@
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 
 #define MAX_WAYS WEFT_MAX_ROUTES
 /* How long traffic waits for a better way that is being dialled, while a worse one is ready. */
@@ -302,5 +302,5 @@ int weft_peer_info(struct weft_worker *worker, struct weft_process peer, struct 
 			describe_rail(worker, identity->rails[i].node.id, false);
 	if (identity && identity->shm.identity && node.rail_count < WEFT_MAX_RAILS)
 		node.rails[node.rail_count++] = describe_rail(worker, identity->shm.node.id, true);
-	return sized_write(out, &node, sizeof(node));
+	return SIZED_WRITE(out, &node);
 }

@@ -10,9 +10,9 @@
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
-#include "engine/core/options.h"
 #include "engine/core/peer.h"
 #include "engine/core/presence.h"
+#include "engine/core/sized.h"
 
 static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
@@ -230,5 +230,5 @@ int weft_worker_stats(const struct weft_worker *worker, struct weft_stats *out)
 {
 	const struct weft_stats stats = worker_read_stats(worker);
 
-	return sized_write(out, &stats, sizeof(stats));
+	return SIZED_WRITE(out, &stats);
 }

@@ -1,14 +1,11 @@
 /* A call: one attempt at a time, each a PUT and an entry or two, until it has an outcome. */
-#include <assert.h>
 
 #include "engine/core/entry.h"
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "engine/rpc/client.h"
 
 #define SHORT_PAUSE_MS 2U
 #define LONG_PAUSE_MS  100U
-
-static_assert(sizeof(struct weft_call) == 64, "a call has no hidden padding");
 
 struct call {
 	struct mail mail;
@@ -377,7 +374,7 @@ int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
 	struct weft_worker *worker = client->worker;
 	struct weft_call given;
 	struct call *call;
-	int status = sized_read(&given, sizeof(given), theirs);
+	int status = SIZED_READ(&given, theirs);
 
 	if (!status)
 		status = client->stopped || worker->refusing ? -ESHUTDOWN : check(&given);

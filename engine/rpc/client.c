@@ -5,8 +5,8 @@
 
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
-#include "engine/core/options.h"
 #include "engine/core/path.h"
+#include "engine/core/sized.h"
 
 #define DEFAULT_DEPTH  128U
 #define HELLO_EVERY_MS 250U
@@ -151,7 +151,7 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 static int read_options(struct weft_worker *worker, const struct weft_client_opts *given,
                         struct weft_client_opts *opts)
 {
-	const int status = worker->refusing ? -ESHUTDOWN : sized_read(opts, sizeof(*opts), given);
+	const int status = worker->refusing ? -ESHUTDOWN : SIZED_READ(opts, given);
 	struct path *path;
 
 	if (status)

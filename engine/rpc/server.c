@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 
 /* More than a burst can take before its events come. The lazy portal catches the rest. */
 #define POSTED       128U
@@ -254,7 +254,7 @@ int weft_service_open(struct weft_worker *worker, const struct weft_service_opts
 	struct weft_service_opts opts;
 	struct server *server;
 	struct rpc *rpc;
-	int status = worker->refusing ? -ESHUTDOWN : sized_read(&opts, sizeof(opts), given);
+	int status = worker->refusing ? -ESHUTDOWN : SIZED_READ(&opts, given);
 
 	if (status || !opts.on_request)
 		return status ? status : -EINVAL;

@@ -1,13 +1,10 @@
 /* A call's life: queued, sent, its keys revoked, and its callback. */
 #include "engine/rpcrdma/call.h"
-
-#include <assert.h>
+#include "engine/core/sized.h"
 
 #include "engine/rpcrdma/message.h"
 
 #define RETRY_MS 1U
-
-static_assert(sizeof(struct weft_rpcrdma_call) == 72, "a call has no hidden padding");
 
 static struct list *bucket_of(struct requester *requester, uint32_t xid)
 {
@@ -314,7 +311,7 @@ int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn, const struct weft_rp
 	struct weft_worker *worker = conn->worker;
 	struct weft_rpcrdma_call spec;
 	struct call *call;
-	int status = sized_read(&spec, sizeof(spec), given);
+	int status = SIZED_READ(&spec, given);
 
 	if (status || worker->refusing)
 		return status ? status : -ESHUTDOWN;

@@ -1,7 +1,7 @@
 /* A connection's life: opening, watching the peer, closing, and dialling again. */
 #include <stdlib.h>
 
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "engine/rpcrdma/call.h"
 #include "engine/rpcrdma/request.h"
 
@@ -390,5 +390,5 @@ int weft_rpcrdma_conn_info(const struct weft_rpcrdma_conn *conn, struct weft_rpc
 		.calls = conn->requester.calls.in_use,
 		.requests = conn->responder.requests.in_use};
 
-	return sized_write(out, &info, sizeof(info));
+	return SIZED_WRITE(out, &info);
 }

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "engine/core/options.h"
+#include "engine/core/sized.h"
 #include "engine/rpcrdma/conn.h"
 
 #define DEFAULT_CREDITS       64U
@@ -30,7 +30,7 @@ struct caller {
 static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_opts *opts,
                      struct weft_error *error)
 {
-	const int status = sized_read(opts, sizeof(*opts), given);
+	const int status = SIZED_READ(opts, given);
 
 	if (status)
 		return FAIL(error, status, "the options are not this release's; check their size");

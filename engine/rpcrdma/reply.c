@@ -1,10 +1,8 @@
 /* A reply: its results go to their write chunks, and the rest inline or to the reply chunk. */
-#include <assert.h>
 
+#include "engine/core/sized.h"
 #include "engine/rpcrdma/message.h"
 #include "engine/rpcrdma/request.h"
-
-static_assert(sizeof(struct weft_rpcrdma_reply) == 48, "a reply has no hidden padding");
 
 static void deliver(struct mail *mail, struct reactor *here)
 {
@@ -185,7 +183,7 @@ int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_r
 	struct weft_rpcrdma_reply reply;
 	struct span message;
 	uint32_t xid;
-	int status = sized_read(&reply, sizeof(reply), given);
+	int status = SIZED_READ(&reply, given);
 
 	if (!status)
 		status = message_read(reply.iov, reply.iov_count, request->reply_iov, &message);

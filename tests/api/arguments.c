@@ -153,24 +153,23 @@ static uint8_t *resized(const void *sized, size_t known, uint32_t size)
 	return memcpy(copy, &size, sizeof(size));
 }
 
-/* An older caller's struct ends at @p needed. */
-static void try_sizes(const struct node *node, sized_fn *call, const void *sized, uint32_t known,
-                      uint32_t needed)
+static void try_sizes(const struct node *node, sized_fn *call, const void *sized, uint32_t known)
 {
 	uint8_t *newer = resized(sized, known, known + 16);
 
-	assert_int_equal(call(node, resized(sized, known, needed)), 0);
+	assert_int_equal(call(node, resized(sized, known, known)), 0);
 	assert_int_equal(call(node, newer), 0);
 	newer[known + 15] = 1;
 	assert_int_equal(call(node, newer), -E2BIG);
 	assert_int_equal(call(node, resized(sized, known, 100000)), -E2BIG);
 	assert_int_equal(call(node, NULL), -EINVAL);
 	assert_int_equal(call(node, resized(sized, known, 0)), -EINVAL);
-	assert_int_equal(call(node, resized(sized, known, needed + 4)), -EINVAL);
+	assert_int_equal(call(node, resized(sized, known, known + 4)), -EINVAL);
+	assert_int_equal(call(node, resized(sized, known, known - 8)), -EINVAL);
 	assert_int_equal(call(node, resized(sized, known, sizeof(sized))), -EINVAL);
 }
 
-static void structs_may_be_older_or_newer(void **state)
+static void structs_may_be_newer_but_not_cut_short(void **state)
 {
 	const struct node *node = node_start(1, NULL);
 	const struct weft_op op = {.target = node->self};
@@ -180,28 +179,25 @@ static void structs_may_be_older_or_newer(void **state)
 
 	(void)state;
 	weft_worker_set_handler(node->worker, NULL, NULL);
-	try_sizes(node, call_put, &op, sizeof(op), offsetof(struct weft_op, portal));
-	try_sizes(node, call_get, &op, sizeof(op), offsetof(struct weft_op, portal));
-	try_sizes(node, call_post, &entry, sizeof(entry), offsetof(struct weft_entry, portal));
-	try_sizes(node, call_register, &region, sizeof(region),
-	          offsetof(struct weft_region_opts, fd_offset));
-	try_sizes(node, call_create, &opts, sizeof(opts),
-	          offsetof(struct weft_engine_opts, pool_max_bytes));
+	try_sizes(node, call_put, &op, sizeof(op));
+	try_sizes(node, call_get, &op, sizeof(op));
+	try_sizes(node, call_post, &entry, sizeof(entry));
+	try_sizes(node, call_register, &region, sizeof(region));
+	try_sizes(node, call_create, &opts, sizeof(opts));
 }
 
 static void results_fill_the_callers_size_and_no_more(void **state)
 {
 	const struct node *node = node_start(1, NULL);
-	const uint32_t shorter = offsetof(struct weft_info, page_size);
+	const uint32_t shorter = sizeof(struct weft_info) - 8;
 	const uint32_t longer = sizeof(struct weft_stats) + 16;
 	struct weft_info *info = memset(plain(sizeof(*info)), CANARY, sizeof(*info));
 	struct weft_stats *stats = memset(plain(longer), CANARY, longer);
 
 	(void)state;
 	info->size = shorter;
-	assert_int_equal(weft_engine_info(node->engine, info), 0);
-	assert_true(info->size == shorter && info->workers == 1);
-	assert_true(all_bytes_are(&info->page_size, sizeof(*info) - shorter, CANARY));
+	assert_int_equal(weft_engine_info(node->engine, info), -EINVAL);
+	assert_true(all_bytes_are(&info->workers, sizeof(*info) - sizeof(info->size), CANARY));
 	stats->size = longer;
 	assert_int_equal(weft_worker_stats(node->worker, stats), 0);
 	assert_true(stats->size == longer && all_bytes_are(stats + 1, 16, 0));
@@ -297,7 +293,7 @@ int main(void)
 		RIG_TEST(wrong_operations_and_entries_are_refused),
 		RIG_TEST(made_up_ids_name_nothing),
 		RIG_TEST(entries_stop_at_their_limit),
-		RIG_TEST(structs_may_be_older_or_newer),
+		RIG_TEST(structs_may_be_newer_but_not_cut_short),
 		RIG_TEST(results_fill_the_callers_size_and_no_more),
 		RIG_TEST(wrong_options_are_explained_and_leave_nothing),
 		RIG_TEST(running_out_of_descriptors_at_any_point_leaves_nothing),

@@ -139,14 +139,15 @@ static void every_key_of_version_1(void **state)
 		.router_credits = 24,
 		.router_max_bytes = 5 * MIB,
 	};
-	struct weft_engine_opts older = {.size = offsetof(struct weft_engine_opts, lazy_max_bytes)};
+	struct weft_engine_opts cut_short = {.size = sizeof(cut_short) - 8, .workers = 99};
 
 	(void)state;
 	assert_same_opts(opts_of(config), meant);
 	assert_string_equal(weft_config_host(config)->cores, "2-4,9");
 	assert_true(weft_config_host(config)->selftest);
 	assert_int_equal(weft_config_host(config)->selftest_timeout_s, 120);
-	assert_int_equal(weft_config_engine_opts(config, &older), -E2BIG);
+	assert_int_equal(weft_config_engine_opts(config, &cut_short), -EINVAL);
+	assert_int_equal(cut_short.workers, 99);
 	weft_config_free(config);
 }
 

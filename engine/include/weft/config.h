@@ -36,7 +36,7 @@ WEFT_API void weft_config_free(struct weft_config *config);
 
 /**
  * Fill @p opts, up to its `size`. What the file leaves out is zero, as are the handlers.
- * Errors: -EINVAL no size; -E2BIG the file sets a field that lies beyond it.
+ * Errors, which leave @p opts as it was: -EINVAL no size; -E2BIG the file sets a field beyond it.
  */
 WEFT_API int weft_config_engine_opts(const struct weft_config *config,
                                      struct weft_engine_opts *opts);

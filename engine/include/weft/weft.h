@@ -5,7 +5,7 @@
  * - Success is zero or a count; failure is a negative errno. A refused call took nothing.
  * - A struct that starts with `size` grows only at its end. Set `size` to its sizeof and leave
  *   what you do not use zero, which means "default". Unknown non-zero bytes give -E2BIG, and a
- *   size that no release can have had gives -EINVAL.
+ *   size that no release can have had, such as one below the first release's, gives -EINVAL.
  * - A call that takes a worker belongs to the one thread that polls that worker, event handler
  *   included, unless it says otherwise.
  */
