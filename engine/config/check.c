@@ -40,7 +40,7 @@ static int check_route(const struct check *check, uint32_t index)
 	const struct weft_route *route = &opts->routes[index];
 	const int own = own_on(opts, route->net);
 
-	if (!route->net || route->net >> 16 == NET_LO || route->reserved)
+	if (!route->net || route->net >> 16 == NET_LO)
 		return REFUSE(check->report, origins->route_nets[index],
 		              "a route leads to no network; set it with weft_route_parse()");
 	if (own >= 0)

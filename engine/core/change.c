@@ -6,6 +6,7 @@
 #include "engine/admin/admin.h"
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
+#include "engine/core/options.h"
 #include "engine/core/sized.h"
 
 static void begin_stage(struct weft_engine *engine, enum change_stage stage)
@@ -205,7 +206,7 @@ int weft_engine_change(struct weft_engine *engine, const struct weft_change *giv
 {
 	struct order order = {.error = error};
 	const struct weft_change *change = &order.change;
-	const int status = SIZED_READ(&order.change, given);
+	int status = SIZED_READ(&order.change, given);
 
 	if (status || change->reserved)
 		return FAIL(
@@ -224,5 +225,7 @@ int weft_engine_change(struct weft_engine *engine, const struct weft_change *giv
 		            "the change is too long; give at most %u NIDs, %u routes "
 		            "and %u peers",
 		            WEFT_MAX_NIDS, WEFT_MAX_ROUTES, WEFT_MAX_PEERS);
-	return control_call(engine, carry_out, &order);
+	status = options_check_reserved(change->routes, change->route_count, change->peers,
+	                                change->peer_count, error);
+	return status ? status : control_call(engine, carry_out, &order);
 }

@@ -66,10 +66,9 @@ static int check(const struct weft_entry *given, struct span *span)
 	if (status)
 		return status;
 	if ((given->flags & ~ENTRY_FLAGS) || !(given->flags & (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)) ||
-	    given->portal >= WEFT_PORTALS || given->max_size > span->length || given->reserved ||
-	    given->source.reserved)
+	    given->portal >= WEFT_PORTALS || given->max_size > span->length)
 		return -EINVAL;
-	return 0;
+	return given->reserved || given->source.reserved ? -E2BIG : 0;
 }
 
 int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct weft_entry_id *id)

@@ -34,7 +34,7 @@ static int check_route(const struct weft_engine *engine, const struct topology *
 	const bool is_in_force =
 		topology != &engine->topology && topology_find_route(&engine->topology, route) >= 0;
 
-	if (!route->net || route->net >> 16 == NET_LO || route->reserved)
+	if (!route->net || route->net >> 16 == NET_LO)
 		return FAIL(error, -EINVAL,
 		            "a route leads to no network; set it with weft_route_parse()");
 	for (uint32_t i = 0; i < topology->iface_count; i++) {

@@ -25,12 +25,14 @@ int weft_region_register(struct weft_engine *engine, const struct weft_region_op
                          struct weft_error *error)
 {
 	struct weft_region_opts opts;
-	const int status = SIZED_READ(&opts, given);
+	int status = SIZED_READ(&opts, given);
 
-	if (status || (opts.flags & ~WEFT_REGION_SHARED) || opts.reserved)
+	if (!status && opts.reserved)
+		status = -E2BIG;
+	if (status || (opts.flags & ~WEFT_REGION_SHARED))
 		return FAIL(
 			error, status ? status : -EINVAL,
-			"the region's options are not this release's; check their size and flags");
+			"the region's options are not this release's; check size, flags and reserved");
 	return region_register(&engine->regions, &opts, error);
 }
 

@@ -90,10 +90,27 @@ static int check_nids(const struct weft_engine_opts *opts, struct weft_error *er
 	return 0;
 }
 
+int options_check_reserved(const struct weft_route *routes, uint32_t route_count,
+                           const struct weft_peer *peers, uint32_t peer_count,
+                           struct weft_error *error)
+{
+	uint64_t reserved = 0;
+
+	for (uint32_t i = 0; i < route_count; i++)
+		reserved |= routes[i].reserved;
+	for (uint32_t i = 0; i < peer_count; i++)
+		reserved |= peers[i].reserved;
+	if (reserved)
+		return FAIL(error, -E2BIG,
+		            "a route or a peer has fields of a newer release; leave "
+		            "reserved zero, or upgrade libweft");
+	return 0;
+}
+
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
                  struct weft_error *error)
 {
-	const int status = SIZED_READ(opts, given);
+	int status = SIZED_READ(opts, given);
 
 	if (status)
 		return FAIL(error, status, "%s",
@@ -133,5 +150,7 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 	if (opts->reserved)
 		return FAIL(error, -E2BIG,
 		            "the options use fields of a newer release; upgrade libweft");
-	return check_nids(opts, error);
+	status = options_check_reserved(opts->routes, opts->route_count, opts->peers,
+	                                opts->peer_count, error);
+	return status ? status : check_nids(opts, error);
 }

@@ -11,6 +11,9 @@
 /* Check the options and fill in every default that needs no EAL and no driver. */
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
                  struct weft_error *error);
+int options_check_reserved(const struct weft_route *routes, uint32_t route_count,
+                           const struct weft_peer *peers, uint32_t peer_count,
+                           struct weft_error *error);
 
 int memory_read_iov(const struct iovec *iov, uint32_t count, uint32_t limit, struct span *span);
 

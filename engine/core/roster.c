@@ -27,8 +27,6 @@ static int check_given(const struct weft_peer *given, struct weft_error *error)
 {
 	const uint32_t count = peer_nid_count(given);
 
-	if (given->reserved)
-		return FAIL(error, -E2BIG, "a peer has fields of a newer release; upgrade libweft");
 	for (uint32_t i = 0; i < WEFT_MAX_RAILS; i++) {
 		const struct weft_nid nid = given->nids[i];
 

@@ -68,6 +68,12 @@ static ALWAYS_INLINE struct lnet_header header_of(const struct weft_op *given, e
 	                            .source_pid = 0};
 }
 
+/* Out of line, so that telling the causes apart costs accepted work nothing. */
+static COLD int refusal_of(const struct weft_op *given)
+{
+	return given->target.reserved ? -E2BIG : -EINVAL;
+}
+
 static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
 {
 	const int status = memory_read(given->addr, given->length, given->iov, given->iov_count,
@@ -77,7 +83,7 @@ static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
 		return status;
 	if ((given->flags & ~WEFT_OP_ACK) || given->portal >= WEFT_PORTALS ||
 	    given->target.reserved || !given->target.nid.value)
-		return -EINVAL;
+		return refusal_of(given);
 	/* A piece's offset has 32 bits. */
 	return span->length > WEFT_MAX_MESSAGE && span->length > UINT32_MAX - given->offset
 	               ? -EMSGSIZE

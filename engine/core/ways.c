@@ -292,6 +292,8 @@ int weft_peer_info(struct weft_worker *worker, struct weft_process peer, struct 
 	const struct path *path = path_find(worker, id);
 	struct weft_node node = {.pid = id.pid};
 
+	if (peer.reserved)
+		return -E2BIG;
 	if (!identity && (!path || !path->answered))
 		return -ENOENT;
 	node.flags = identity ? identity->node_flags : path->node_flags;

@@ -156,7 +156,9 @@ static int read_options(struct weft_worker *worker, const struct weft_client_opt
 
 	if (status)
 		return status;
-	if (opts->depth > WEFT_RPC_MAX_DEPTH || !opts->server.nid.value || opts->server.reserved)
+	if (opts->server.reserved)
+		return -E2BIG;
+	if (opts->depth > WEFT_RPC_MAX_DEPTH || !opts->server.nid.value)
 		return -EINVAL;
 	if (!opts->depth)
 		opts->depth = DEFAULT_DEPTH;

@@ -185,14 +185,15 @@ int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_r
 	uint32_t xid;
 	int status = SIZED_READ(&reply, given);
 
+	if (!status && reply.reserved)
+		status = -E2BIG;
 	if (!status)
 		status = message_read(reply.iov, reply.iov_count, request->reply_iov, &message);
 	if (!status)
 		status = read_results(&reply, request->header.write_count, message.length, results);
 	if (status)
 		return status;
-	if (reply.reserved || !rpc_read_start(&message, RPC_REPLY, &xid) ||
-	    xid != request->header.xid)
+	if (!rpc_read_start(&message, RPC_REPLY, &xid) || xid != request->header.xid)
 		return -EINVAL;
 	request->done = reply.done;
 	request->arg = reply.arg;

@@ -1,6 +1,8 @@
 /* Wrong arguments, and structs of other sizes. */
 #include <sys/resource.h>
 
+#include <weft/rpc.h>
+
 #include "support/buffers.h"
 #include "support/usage.h"
 
@@ -17,7 +19,7 @@ static const struct {
 	{-EINVAL, {.flags = 1U << 31, .addr = &byte, .length = 1}},
 	{-EINVAL, {.portal = WEFT_PORTALS, .addr = &byte, .length = 1}},
 	{-EINVAL, {.portal = 256, .addr = &byte, .length = 1}},
-	{-EINVAL, {.target.reserved = 1, .addr = &byte, .length = 1}},
+	{-E2BIG, {.target.reserved = 1, .addr = &byte, .length = 1}},
 	{-EINVAL, {.length = 1}},
 	{-EINVAL, {.iov_count = 1}},
 	{-EINVAL, {.addr = &byte, .length = 1, .iov = one, .iov_count = 1}},
@@ -186,6 +188,37 @@ static void structs_may_be_newer_but_not_cut_short(void **state)
 	try_sizes(node, call_create, &opts, sizeof(opts));
 }
 
+static void a_reserved_field_is_a_newer_releases_everywhere(void **state)
+{
+	const struct node *node = node_start(1, NULL);
+	const struct weft_process process = {.nid = node->self.nid, .reserved = 1};
+	const struct weft_route route = {.reserved = 1};
+	const struct weft_entry entry = {
+		.size = sizeof(entry), .flags = WEFT_ENTRY_PUT, .reserved = 1};
+	const struct weft_region_opts region = {
+		.size = sizeof(region), .addr = &byte, .length = 1, .reserved = 1};
+	const struct weft_engine_opts opts = {.size = sizeof(opts),
+	                                      .runtime_dir = rig_folder(),
+	                                      .routes = &route,
+	                                      .route_count = 1};
+	const struct weft_change change = {.size = sizeof(change),
+	                                   .flags = WEFT_CHANGE_DELETE,
+	                                   .routes = &route,
+	                                   .route_count = 1};
+	const struct weft_client_opts client_opts = {.size = sizeof(client_opts),
+	                                             .server = process};
+	struct weft_node found = {.size = sizeof(found)};
+	struct weft_client *client;
+
+	(void)state;
+	assert_int_equal(call_post(node, &entry), -E2BIG);
+	assert_int_equal(call_register(node, &region), -E2BIG);
+	assert_int_equal(call_create(node, &opts), -E2BIG);
+	assert_int_equal(weft_engine_change(node->engine, &change, NULL), -E2BIG);
+	assert_int_equal(weft_client_open(node->worker, &client_opts, &client), -E2BIG);
+	assert_int_equal(weft_peer_info(node->worker, process, &found), -E2BIG);
+}
+
 static void results_fill_the_callers_size_and_no_more(void **state)
 {
 	const struct node *node = node_start(1, NULL);
@@ -294,6 +327,7 @@ int main(void)
 		RIG_TEST(made_up_ids_name_nothing),
 		RIG_TEST(entries_stop_at_their_limit),
 		RIG_TEST(structs_may_be_newer_but_not_cut_short),
+		RIG_TEST(a_reserved_field_is_a_newer_releases_everywhere),
 		RIG_TEST(results_fill_the_callers_size_and_no_more),
 		RIG_TEST(wrong_options_are_explained_and_leave_nothing),
 		RIG_TEST(running_out_of_descriptors_at_any_point_leaves_nothing),

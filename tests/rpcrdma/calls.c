@@ -371,6 +371,7 @@ static void bad_calls_and_replies_are_refused_at_once(void **state)
 	                                         .iov_count = 1,
 	                                         .results = &result,
 	                                         .result_count = 1};
+	const struct weft_rpcrdma_reply newer = {.size = sizeof(newer), .reserved = 1};
 
 	assert_int_equal(weft_rpcrdma_answer(server->held[0], &reply), -EINVAL);
 	result = (struct weft_rpcrdma_item){0};
@@ -379,6 +380,7 @@ static void bad_calls_and_replies_are_refused_at_once(void **state)
 	iov.iov_len = 16;
 	*(uint8_t *)iov.iov_base = 1;
 	assert_int_equal(weft_rpcrdma_answer(server->held[0], &reply), -EINVAL);
+	assert_int_equal(weft_rpcrdma_answer(server->held[0], &newer), -E2BIG);
 	free(iov.iov_base);
 	party_answer(server);
 	errand_succeeds(good);

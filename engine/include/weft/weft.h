@@ -6,6 +6,8 @@
  * - A struct that starts with `size` grows only at its end. Set `size` to its sizeof and leave
  *   what you do not use zero, which means "default". Unknown non-zero bytes give -E2BIG, and a
  *   size that no release can have had, such as one below the first release's, gives -EINVAL.
+ * - Leave `reserved` fields zero. Later releases may use them, so any other value gives -E2BIG,
+ *   in every struct. An unknown flag gives -EINVAL.
  * - A call that takes a worker belongs to the one thread that polls that worker, event handler
  *   included, unless it says otherwise.
  */
@@ -372,7 +374,7 @@ struct weft_change {
  * Thread: any, but not in the log function. Ownership: @p change is copied.
  * Errors, explained in @p error unless that is NULL: -EBUSY the last change is being followed;
  *         -EEXIST; -ENOENT; -ENOSPC past a limit; -EINVAL, also for the last NID, or any of an
- *         engine that only initiates; -ESHUTDOWN; those of weft_engine_create() for a NID.
+ *         engine that only initiates; -E2BIG; -ESHUTDOWN; those of weft_engine_create() for a NID.
  */
 WEFT_API int weft_engine_change(struct weft_engine *engine, const struct weft_change *change,
                                 struct weft_error *error);
@@ -661,7 +663,7 @@ WEFT_API int weft_ping_read(const void *block, size_t length, struct weft_node *
 /**
  * The same from what discovery has learned of @p peer (PID 0: the listener), with its rail over
  * shared memory if it has one. A rail is up if this worker has a link to it, or a gateway.
- * Errors: -ENOENT this worker has not heard from the peer of late; -EINVAL no size.
+ * Errors: -ENOENT this worker has not heard from the peer of late; -EINVAL no size; -E2BIG.
  */
 WEFT_API int weft_peer_info(struct weft_worker *worker, struct weft_process peer,
                             struct weft_node *node);
