@@ -1,9 +1,11 @@
-/* Whether NIDs, routes and peers fit together, judged without an engine. */
+#include "engine/config/check.h"
+
 #include <stdlib.h>
 
 #include "engine/config/reader.h"
 #include "engine/core/nid.h"
 #include "engine/core/options.h"
+#include "engine/core/roster.h"
 
 struct check {
 	const struct report *report;
@@ -14,6 +16,7 @@ struct check {
 struct rail {
 	struct weft_nid nid;
 	struct place at;
+	const struct weft_peer *owner; /* NULL: this engine */
 };
 
 /* The index of the first own NID on @p net, or -1. */
@@ -30,7 +33,20 @@ static bool is_own(const struct weft_engine_opts *opts, struct weft_nid nid)
 	for (uint32_t i = 0; i < opts->nid_count; i++)
 		if (opts->nids[i].value == nid.value)
 			return true;
-	return nid_type(nid) == NET_LO;
+	return false;
+}
+
+static bool is_tcp_or_o2ib(struct weft_nid nid)
+{
+	return nid_type(nid) == NET_TCP || nid_type(nid) == NET_O2IB;
+}
+
+static bool is_neighbour(const struct weft_engine_opts *opts, struct weft_nid nid)
+{
+	/* An initiator is on every network that has a driver. */
+	if (!opts->nid_count)
+		return is_tcp_or_o2ib(nid) || nid_type(nid) == NET_SHM;
+	return !is_own(opts, nid) && own_on(opts, nid_net(nid)) >= 0;
 }
 
 static int check_route(const struct check *check, uint32_t index)
@@ -48,12 +64,10 @@ static int check_route(const struct check *check, uint32_t index)
 		              "%s%s is on %s, which needs no route; remove the route",
 		              NID_TEXT(opts->nids[own]), LINE_TEXT(origins->nids[own]),
 		              NET_TEXT(route->net));
-	/* An initiator is on every network. */
-	if (is_own(opts, route->gateway) ||
-	    (opts->nid_count && own_on(opts, nid_net(route->gateway)) < 0))
+	if (!is_neighbour(opts, route->gateway))
 		return REFUSE(check->report, origins->gateways[index],
 		              "gateway %s is not a neighbour; give another node's NID on a network "
-		              "that this one is on",
+		              "that this one is on, or remove the route",
 		              NID_TEXT(route->gateway));
 	for (uint32_t i = 0; i < opts->route_count; i++) {
 		if (opts->routes[i].net == nid_net(route->gateway))
@@ -81,6 +95,40 @@ static int by_nid_and_line(const void *left, const void *right)
 	return (a->at.line > b->at.line) - (a->at.line < b->at.line);
 }
 
+/* @p places may be NULL. */
+static int check_peer(const struct report *report, const struct weft_peer *peer,
+                      const struct place *places)
+{
+	const uint32_t count = peer_nid_count(peer);
+
+	for (uint32_t i = 0; i < WEFT_MAX_RAILS; i++) {
+		const struct weft_nid nid = peer->nids[i];
+		const struct place at = places ? places[i] : (struct place){0};
+
+		if (!count || (i >= count && nid.value))
+			return REFUSE(
+				report, at,
+				"a peer has a zero NID before its last; list them from the start");
+		if (i < count && !is_tcp_or_o2ib(nid))
+			return REFUSE(report, at,
+			              "%s cannot be a configured peer's; give NIDs on tcp or o2ib",
+			              NID_TEXT(nid));
+	}
+	return 0;
+}
+
+static int refuse_twice(const struct report *report, const struct rail *first,
+                        const struct rail *second)
+{
+	const char *why = first->owner == second->owner ? ""
+	                  : first->owner && second->owner
+	                          ? "it cannot belong to two peers, so "
+	                          : "it cannot be both this engine's and a peer's, so ";
+
+	return REFUSE(report, second->at, "%s is given twice%s; %skeep one", NID_TEXT(second->nid),
+	              LINE_TEXT(first->at), why);
+}
+
 /* @p rails has room for the own NIDs and those of every peer. */
 static int check_nids(const struct check *check, struct rail *rails)
 {
@@ -89,29 +137,21 @@ static int check_nids(const struct check *check, struct rail *rails)
 	size_t count = 0;
 
 	for (uint32_t i = 0; i < opts->nid_count; i++)
-		rails[count++] = (struct rail){opts->nids[i], origins->nids[i]};
+		rails[count++] = (struct rail){opts->nids[i], origins->nids[i], NULL};
 	for (uint32_t i = 0; i < opts->peer_count; i++) {
-		for (uint32_t j = 0; j < WEFT_MAX_RAILS; j++) {
-			const struct weft_nid nid = opts->peers[i].nids[j];
-			const struct place at =
-				origins->peers ? origins->peers[i][j] : (struct place){0};
+		const struct weft_peer *peer = &opts->peers[i];
+		const struct place *places = origins->peers ? origins->peers[i] : NULL;
 
-			if (j && !nid.value)
-				break;
-			if (!nid_is_on_network(nid))
-				return REFUSE(
-					check->report, at,
-					"%s cannot be a configured peer's; give NIDs on tcp or o2ib",
-					NID_TEXT(nid));
-			rails[count++] = (struct rail){nid, at};
-		}
+		if (check_peer(check->report, peer, places))
+			return -EINVAL;
+		for (uint32_t j = 0; j < peer_nid_count(peer); j++)
+			rails[count++] = (struct rail){
+				peer->nids[j], places ? places[j] : (struct place){0}, peer};
 	}
 	qsort(rails, count, sizeof(*rails), by_nid_and_line);
 	for (size_t i = 1; i < count; i++)
 		if (rails[i].nid.value == rails[i - 1].nid.value)
-			return REFUSE(check->report, rails[i].at,
-			              "%s is given twice%s; a NID belongs to one node, so keep one",
-			              NID_TEXT(rails[i].nid), LINE_TEXT(rails[i - 1].at));
+			return refuse_twice(check->report, &rails[i - 1], &rails[i]);
 	return 0;
 }
 
@@ -150,12 +190,22 @@ int config_check_topology(const struct report *report, const struct weft_engine_
 	return status;
 }
 
-int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error)
+int config_check_fit(const struct weft_engine_opts *opts, struct weft_error *error)
 {
 	static const struct origins nowhere;
+
+	return config_check_topology(&(struct report){.error = error}, opts, &nowhere);
+}
+
+int config_check_peer(const struct weft_peer *peer, struct weft_error *error)
+{
+	return check_peer(&(struct report){.error = error}, peer, NULL);
+}
+
+int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error)
+{
 	struct weft_engine_opts whole;
 	const int status = options_read(opts, &whole, error);
 
-	return status ? status
-	              : config_check_topology(&(struct report){.error = error}, &whole, &nowhere);
+	return status ? status : config_check_fit(&whole, error);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/admin/admin.h"
-#include "engine/core/gateway.h"
+#include "engine/config/check.h"
 #include "engine/core/identity.h"
 #include "engine/core/options.h"
 #include "engine/core/sized.h"
@@ -115,6 +115,23 @@ static int add_nets(struct weft_engine *engine, struct topology *topology,
 	return status;
 }
 
+static int check_result(const struct weft_engine *engine, const struct topology *topology,
+                        const struct roster *roster, struct weft_error *error)
+{
+	struct weft_nid nids[MAX_IFACES];
+	struct weft_engine_opts result = {.flags = engine->opts.flags,
+	                                  .nids = nids,
+	                                  .routes = topology->routes,
+	                                  .route_count = topology->route_count,
+	                                  .peers = roster->peers,
+	                                  .peer_count = roster->count};
+
+	for (uint32_t i = 0; i < topology->iface_count; i++)
+		if (topology->ifaces[i]->listens)
+			nids[result.nid_count++] = topology->ifaces[i]->self.nid;
+	return config_check_fit(&result, error);
+}
+
 static int edit(struct weft_engine *engine, const struct weft_change *change,
                 struct topology *topology, struct roster *roster, struct weft_error *error)
 {
@@ -130,9 +147,7 @@ static int edit(struct weft_engine *engine, const struct weft_change *change,
 		status = change->flags & WEFT_CHANGE_DELETE
 		                 ? topology_remove_nets(topology, change, error)
 		                 : add_nets(engine, topology, change, error);
-	if (!status)
-		status = routes_check(engine, topology, error);
-	return status ? status : roster_check(roster, topology, error);
+	return status ? status : check_result(engine, topology, roster, error);
 }
 
 int change_apply(struct weft_engine *engine, const struct weft_change *change,
@@ -170,10 +185,6 @@ int change_set_up(struct weft_engine *engine, struct weft_error *error)
 	                                  .peer_count = engine->opts.peer_count};
 	int status = roster_edit(&(struct roster){0}, &peers, &engine->roster, error);
 
-	if (!status)
-		status = routes_check(engine, &engine->topology, error);
-	if (!status)
-		status = roster_check(&engine->roster, &engine->topology, error);
 	for (uint32_t i = 0; i < engine->worker_count && !status; i++) {
 		struct weft_worker *worker = engine->workers[i];
 

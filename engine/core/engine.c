@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/admin/admin.h"
+#include "engine/config/check.h"
 #include "engine/core/options.h"
 #include "engine/core/sized.h"
 #include "engine/core/worker.h"
@@ -107,6 +108,8 @@ int weft_engine_create(const struct weft_engine_opts *given, struct weft_engine 
 	int status = options_read(given, &opts, error);
 
 	if (!status)
+		status = config_check_fit(&opts, error);
+	if (!status)
 		status = eal_adopt_or_start(error);
 	if (status)
 		return status;
@@ -122,8 +125,10 @@ int engine_create_simulated(const struct weft_engine_opts *given,
                             struct weft_error *error)
 {
 	struct weft_engine_opts opts;
-	const int status = options_read(given, &opts, error);
+	int status = options_read(given, &opts, error);
 
+	if (!status)
+		status = config_check_fit(&opts, error);
 	if (status)
 		return status;
 	opts.workers = MAX_OF(opts.workers, 1U);

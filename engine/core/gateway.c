@@ -1,7 +1,5 @@
 #include "engine/core/gateway.h"
 
-#include <errno.h>
-
 #include "engine/core/discover.h"
 #include "engine/core/peer.h"
 
@@ -24,61 +22,6 @@ bool routes_use(const struct topology *topology, struct weft_process gateway)
 		if (process_equal(route_gateway(&topology->routes[i]), gateway))
 			return true;
 	return false;
-}
-
-static int check_route(const struct weft_engine *engine, const struct topology *topology,
-                       const struct weft_route *route, struct weft_error *error)
-{
-	const int slot = net_iface_for(topology, route_gateway(route), 0);
-	const bool is_neighbour = slot >= 0 && !engine->ifaces[slot].driver->caps.local;
-	const bool is_in_force =
-		topology != &engine->topology && topology_find_route(&engine->topology, route) >= 0;
-
-	if (!route->net || route->net >> 16 == NET_LO)
-		return FAIL(error, -EINVAL,
-		            "a route leads to no network; set it with weft_route_parse()");
-	for (uint32_t i = 0; i < topology->iface_count; i++) {
-		const struct iface *iface = topology->ifaces[i];
-
-		if (iface->listens && nid_net(iface->self.nid) == route->net)
-			return FAIL(error, -EINVAL,
-			            "%s is on %s, which needs no route; remove the route",
-			            NID_TEXT(iface->self.nid), NET_TEXT(route->net));
-	}
-	if (!is_neighbour && is_in_force)
-		return FAIL(error, -EINVAL,
-		            "the route to %s would lose its gateway %s; delete the route first",
-		            NET_TEXT(route->net), NID_TEXT(route->gateway));
-	if (!is_neighbour)
-		return FAIL(error, -EINVAL,
-		            "gateway %s is not a neighbour; give another node's NID on a network "
-		            "that this one is on, or remove the route",
-		            NID_TEXT(route->gateway));
-	if (&topology->routes[topology_find_route(topology, route)] != route)
-		return FAIL(error, -EINVAL, "the route to %s by %s is given twice; give it once",
-		            NET_TEXT(route->net), NID_TEXT(route->gateway));
-	return 0;
-}
-
-static bool is_on_several_networks(const struct topology *topology)
-{
-	for (uint32_t i = 1; i < topology->iface_count; i++)
-		if (topology->ifaces[i]->listens && nid_net(topology->ifaces[i]->self.nid) !=
-		                                            nid_net(topology->ifaces[0]->self.nid))
-			return true;
-	return false;
-}
-
-int routes_check(const struct weft_engine *engine, const struct topology *topology,
-                 struct weft_error *error)
-{
-	int status = 0;
-
-	if (engine_routes(engine) && !is_on_several_networks(topology))
-		return FAIL(error, -EINVAL, "a router joins networks; give it NIDs on two or more");
-	for (uint32_t i = 0; i < topology->route_count && !status; i++)
-		status = check_route(engine, topology, &topology->routes[i], error);
-	return status;
 }
 
 /* NULL, or why the gateway is of no use. One that is not on the network is taken to know a way. */

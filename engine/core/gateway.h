@@ -6,9 +6,6 @@
 
 struct path;
 
-/* Once the interfaces are open. */
-int routes_check(const struct weft_engine *engine, const struct topology *topology,
-                 struct weft_error *error);
 bool routes_reach(const struct topology *topology, struct weft_nid nid);
 bool routes_use(const struct topology *topology, struct weft_process gateway);
 

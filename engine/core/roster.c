@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "engine/config/check.h"
 #include "engine/core/engine.h"
 
 struct weft_peer *roster_find(const struct roster *roster, struct weft_nid primary)
@@ -21,25 +22,6 @@ static uint32_t place_of(const struct weft_peer *peer, struct weft_nid nid)
 	while (place < WEFT_MAX_RAILS && peer->nids[place].value != nid.value)
 		place++;
 	return place;
-}
-
-static int check_given(const struct weft_peer *given, struct weft_error *error)
-{
-	const uint32_t count = peer_nid_count(given);
-
-	for (uint32_t i = 0; i < WEFT_MAX_RAILS; i++) {
-		const struct weft_nid nid = given->nids[i];
-
-		if (!count || (i >= count && nid.value))
-			return FAIL(
-				error, -EINVAL,
-				"a peer has a zero NID before its last; list them from the start");
-		if (i < count && nid_type(nid) != NET_TCP && nid_type(nid) != NET_O2IB)
-			return FAIL(error, -EINVAL,
-			            "%s cannot be configured for a peer; give NIDs on tcp or o2ib",
-			            NID_TEXT(nid));
-	}
-	return 0;
 }
 
 static int add(struct roster *roster, const struct weft_peer *given, bool if_needed,
@@ -116,46 +98,11 @@ int roster_edit(const struct roster *roster, const struct weft_change *change,
 	for (uint32_t i = 0; i < roster->count; i++)
 		edited->peers[i] = roster->peers[i];
 	for (uint32_t i = 0; i < change->peer_count && !status; i++) {
-		status = check_given(&change->peers[i], error);
+		status = config_check_peer(&change->peers[i], error);
 		if (!status)
 			status = (change->flags & WEFT_CHANGE_DELETE ? delete : add)(
 				edited, &change->peers[i], change->flags & WEFT_CHANGE_IF_NEEDED,
 				error);
 	}
-	return status;
-}
-
-static int compare_nids(const void *a, const void *b)
-{
-	const struct weft_nid *one = a;
-	const struct weft_nid *other = b;
-
-	return (one->value > other->value) - (one->value < other->value);
-}
-
-int roster_check(const struct roster *roster, const struct topology *topology,
-                 struct weft_error *error)
-{
-	struct weft_nid *all = calloc((size_t)roster->count * WEFT_MAX_RAILS + 1, sizeof(*all));
-	size_t count = 0;
-	int status = 0;
-
-	if (!all)
-		return FAIL(error, -ENOMEM, "out of memory; free some");
-	for (uint32_t i = 0; i < roster->count; i++)
-		for (uint32_t j = 0; j < peer_nid_count(&roster->peers[i]); j++)
-			all[count++] = roster->peers[i].nids[j];
-	qsort(all, count, sizeof(*all), compare_nids);
-	for (size_t i = 0; i < count && !status; i++) {
-		if (topology_find(topology, all[i]))
-			status = FAIL(error, -EINVAL,
-			              "%s would be both this engine's and a peer's; give it to one",
-			              NID_TEXT(all[i]));
-		else if (i && all[i].value == all[i - 1].value)
-			status =
-				FAIL(error, -EINVAL, "%s would belong to two peers; give it to one",
-			             NID_TEXT(all[i]));
-	}
-	free(all);
 	return status;
 }

@@ -21,9 +21,6 @@ static inline uint32_t peer_nid_count(const struct weft_peer *peer)
 /* Make @p edited, whose `peers` the caller frees whatever the result. */
 int roster_edit(const struct roster *roster, const struct weft_change *change,
                 struct roster *edited, struct weft_error *error);
-/* No NID may have two owners, this engine included. */
-int roster_check(const struct roster *roster, const struct topology *topology,
-                 struct weft_error *error);
 struct weft_peer *roster_find(const struct roster *roster, struct weft_nid primary);
 
 #endif

@@ -72,6 +72,30 @@ int topology_edit_routes(struct topology *topology, const struct weft_change *ch
 	return status;
 }
 
+static bool is_on(const struct topology *topology, uint32_t net)
+{
+	for (uint32_t i = 0; i < topology->iface_count; i++)
+		if (nid_net(topology->ifaces[i]->self.nid) == net)
+			return true;
+	return false;
+}
+
+/* "Not a neighbour" would blame the route, and not the deletion of @p gone. */
+static int check_gateways_stay(const struct topology *topology, struct weft_nid gone,
+                               struct weft_error *error)
+{
+	for (uint32_t i = 0; i < topology->route_count; i++) {
+		const struct weft_route *route = &topology->routes[i];
+
+		if (nid_net(route->gateway) == nid_net(gone) && !is_on(topology, nid_net(gone)))
+			return FAIL(
+				error, -EINVAL,
+				"the route to %s would lose its gateway %s; delete the route first",
+				NET_TEXT(route->net), NID_TEXT(route->gateway));
+	}
+	return 0;
+}
+
 int topology_remove_nets(struct topology *topology, const struct weft_change *change,
                          struct weft_error *error)
 {
@@ -92,6 +116,8 @@ int topology_remove_nets(struct topology *topology, const struct weft_change *ch
 			return FAIL(error, -EINVAL,
 			            "%s is the engine's last NID; add another before deleting it",
 			            NID_TEXT(*nid));
+		if (check_gateways_stay(topology, *nid, error))
+			return -EINVAL;
 	}
 	return 0;
 }

@@ -1,6 +1,7 @@
 /* Wrong arguments, and structs of other sizes. */
 #include <sys/resource.h>
 
+#include <weft/config.h>
 #include <weft/rpc.h>
 
 #include "support/buffers.h"
@@ -300,6 +301,40 @@ static void wrong_options_are_explained_and_leave_nothing(void **state)
 	greet(node_start(0, NULL)->worker, node);
 }
 
+static void the_check_and_creation_agree(void **state)
+{
+	const struct weft_nid a = process_at("192.0.2.1@tcp").nid;
+	const struct weft_nid b = process_at("192.0.2.2@tcp").nid;
+	const struct weft_peer peers[] = {{.nids = {a, b}},
+	                                  {.nids = {a, b}},
+	                                  {.nids = {a, {0}, b}},
+	                                  {.nids = {a}, .reserved = 1},
+	                                  {.nids = {a, b, b}}};
+	const struct weft_route by_nobody = {.net = (uint32_t)(a.value >> 32)};
+	const struct {
+		int status;
+		const char *word;
+		struct weft_engine_opts opts;
+	} cases[] = {
+		{0, "", {.peers = peers, .peer_count = 1}},
+		{-EINVAL, "two peers", {.peers = peers, .peer_count = 2}},
+		{-EINVAL, "zero NID", {.peers = peers + 2, .peer_count = 1}},
+		{-E2BIG, "newer release", {.peers = peers + 3, .peer_count = 1}},
+		{-EINVAL, "twice", {.peers = peers + 4, .peer_count = 1}},
+		{-EINVAL, "not a neighbour", {.routes = &by_nobody, .route_count = 1}},
+	};
+
+	(void)state;
+	node_stop(node_start(0, NULL), 0);
+	for (uint32_t i = 0; i < COUNT_OF(cases); i++) {
+		struct weft_engine_opts opts = cases[i].opts;
+
+		opts.size = sizeof(opts);
+		assert_int_equal(weft_config_check(&opts, NULL), cases[i].status);
+		assert_int_equal(try_create(opts, cases[i].word), cases[i].status);
+	}
+}
+
 static void running_out_of_descriptors_at_any_point_leaves_nothing(void **state)
 {
 	const struct weft_nid nid = shm_process(1).nid;
@@ -330,6 +365,7 @@ int main(void)
 		RIG_TEST(a_reserved_field_is_a_newer_releases_everywhere),
 		RIG_TEST(results_fill_the_callers_size_and_no_more),
 		RIG_TEST(wrong_options_are_explained_and_leave_nothing),
+		RIG_TEST(the_check_and_creation_agree),
 		RIG_TEST(running_out_of_descriptors_at_any_point_leaves_nothing),
 	};
 

@@ -71,7 +71,8 @@ WEFT_API const struct weft_export *weft_config_export(const struct weft_config *
 
 /**
  * Check the ranges of @p opts, and that its NIDs, routes and peers fit together, as for a file.
- * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG.
+ * weft_engine_create() makes the same checks first.
+ * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -ENOMEM.
  */
 WEFT_API int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error);
 

@@ -268,10 +268,10 @@ struct weft_engine_opts {
 	uint32_t rdma_tos;         /* type of service, up to 255; default: the system's */
 	const struct weft_route *routes;
 	uint32_t route_count;
-	uint32_t router_credits;   /* messages of one connection being forwarded; default 8 */
-	uint64_t router_max_bytes; /* pool buffers for forwarding; default half of the pool */
-	uint64_t lazy_max_bytes;   /* PUTs from tcp that wait for an entry; default 64 MiB */
-	const struct weft_peer *peers;
+	uint32_t router_credits;       /* messages of one connection being forwarded; default 8 */
+	uint64_t router_max_bytes;     /* pool buffers for forwarding; default half of the pool */
+	uint64_t lazy_max_bytes;       /* PUTs from tcp that wait for an entry; default 64 MiB */
+	const struct weft_peer *peers; /* no NID may be given twice */
 	uint32_t peer_count;
 	uint32_t reserved;
 };
