@@ -111,17 +111,28 @@ int memfd_make(const struct memfd_spec *spec, struct memfd *memfd, struct weft_e
 	return status;
 }
 
-int memfd_seal_foreign(int fd, struct weft_error *error)
+static bool has_seals(int fd, int needed)
 {
 	const int seals = fcntl(fd, F_GET_SEALS);
+
+	return seals >= 0 && (seals & needed) == needed;
+}
+
+int memfd_fill_foreign(int fd, struct weft_error *error)
+{
 	struct stat file;
 
-	if (seals < 0 || fstat(fd, &file) != 0)
+	if (fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &file) != 0)
 		return FAIL(error, -EINVAL, "descriptor %d is no memfd; use memfd_create()", fd);
 	if (fallocate(fd, 0, 0, file.st_size) != 0)
 		return FAIL(error, -ENOMEM, "cannot allocate the memfd: %s; make it smaller",
 		            strerror(errno));
-	if ((seals & READER_SEALS) != READER_SEALS && fcntl(fd, F_ADD_SEALS, READER_SEALS) != 0)
+	return 0;
+}
+
+int memfd_seal_foreign(int fd, struct weft_error *error)
+{
+	if (!has_seals(fd, READER_SEALS) && fcntl(fd, F_ADD_SEALS, READER_SEALS) != 0)
 		return FAIL(error, -EINVAL,
 		            "cannot seal the memfd: %s; create it with MFD_ALLOW_SEALING",
 		            strerror(errno));
@@ -179,13 +190,6 @@ bool memfd_is_mapped_at(int fd, uint64_t offset, const void *addr, uint64_t leng
 	free(text);
 	(void)fclose(maps);
 	return checked >= start + length;
-}
-
-static bool has_seals(int fd, int needed)
-{
-	const int seals = fcntl(fd, F_GET_SEALS);
-
-	return seals >= 0 && (seals & needed) == needed;
 }
 
 int memfd_map_writable(int fd, uint64_t length, struct mapping *mapping)

@@ -34,7 +34,9 @@ struct memfd_spec {
 int memfd_make(const struct memfd_spec *spec, struct memfd *memfd, struct weft_error *error);
 void memfd_free(struct memfd *memfd);
 
-/* Allocate the caller's file in full, and seal it like one of ours that peers only read. */
+/* Allocate all of a caller's file, so that no peer can fault on it. */
+int memfd_fill_foreign(int fd, struct weft_error *error);
+/* Then keep it so. This cannot be undone. */
 int memfd_seal_foreign(int fd, struct weft_error *error);
 
 /* Whether @p length bytes at @p addr are a shared mapping of @p fd from @p offset. */

@@ -62,11 +62,17 @@ static int find_slot(struct region_table *table, const struct region_view *wante
 static int add(struct region_table *table, const struct region_view *view,
                const struct memfd *backing, struct weft_error *error)
 {
+	const bool is_callers_file = view->shared && !backing->mapping.base;
+	int status;
 	int slot;
 
 	pthread_mutex_lock(&table->mutex);
 	slot = find_slot(table, view, error);
-	if (slot >= 0) {
+	status = MIN_OF(slot, 0);
+	/* Seals are for good, so they come when nothing else can refuse. */
+	if (!status && is_callers_file)
+		status = memfd_seal_foreign(backing->fd, error);
+	if (!status) {
 		struct region *region = &table->slots[slot];
 
 		region->shared = view->shared;
@@ -82,7 +88,7 @@ static int add(struct region_table *table, const struct region_view *view,
 			table->smallest_page = MIN_OF(table->smallest_page, backing->page_size);
 	}
 	pthread_mutex_unlock(&table->mutex);
-	return MIN_OF(slot, 0);
+	return status;
 }
 
 int region_alloc(struct region_table *table, uint64_t length, int node, void *pool_chunk,
@@ -111,22 +117,32 @@ int region_alloc(struct region_table *table, uint64_t length, int node, void *po
 	return status;
 }
 
+static int out_of_descriptors(struct weft_error *error)
+{
+	return FAIL(error, -EMFILE, "out of descriptors; raise ulimit -n");
+}
+
 /* Our own descriptor of the file behind a shared region, or a negative errno. */
 static int adopt_file(const struct weft_region_opts *opts, struct weft_error *error)
 {
 	int fd;
 
+	errno = 0;
 	/* Peers read the file and not the address: a mismatch would send the wrong bytes. */
-	if (!memfd_is_mapped_at(opts->fd, opts->fd_offset, opts->addr, opts->length))
+	if (!memfd_is_mapped_at(opts->fd, opts->fd_offset, opts->addr, opts->length)) {
+		/* Looking takes a descriptor too. */
+		if (errno == EMFILE)
+			return out_of_descriptors(error);
 		return FAIL(error, -EINVAL,
 		            "the memory is not a MAP_SHARED mapping of descriptor %d at that "
 		            "offset; check fd and fd_offset, or leave out WEFT_REGION_SHARED",
 		            opts->fd);
-	fd = memfd_seal_foreign(opts->fd, error);
+	}
+	fd = memfd_fill_foreign(opts->fd, error);
 	if (fd)
 		return fd;
 	fd = fcntl(opts->fd, F_DUPFD_CLOEXEC, 0);
-	return fd >= 0 ? fd : FAIL(error, -EMFILE, "out of descriptors; raise ulimit -n");
+	return fd >= 0 ? fd : out_of_descriptors(error);
 }
 
 int region_register(struct region_table *table, const struct weft_region_opts *opts,

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/unit/unit.h"
@@ -157,6 +158,43 @@ static void a_file_that_could_fault_is_not_mapped(void **state)
 	close(sparse);
 }
 
+static int register_without_descriptors(const struct weft_region_opts *opts)
+{
+	struct rlimit usual;
+	int status;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max}), 0);
+	status = region_register(&table, opts, NULL);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+	return status;
+}
+
+static void a_refused_file_is_not_sealed(void **state)
+{
+	struct weft_region_opts opts = {
+		.length = 4096, .fd = memfd_create("test", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+
+	(void)state;
+	assert_int_equal(ftruncate(opts.fd, (off_t)opts.length), 0);
+	opts.addr = mmap(NULL, opts.length, PROT_READ | PROT_WRITE, MAP_SHARED, opts.fd, 0);
+	assert_int_equal(region_register(&table, &opts, NULL), 0);
+	opts.flags = WEFT_REGION_SHARED;
+	assert_int_equal(region_register(&table, &opts, NULL), -EEXIST);
+	assert_int_equal(region_release(&table, opts.addr), 0);
+	assert_int_equal(register_without_descriptors(&opts), -EMFILE);
+	for (uint32_t i = 0; i < REGION_SLOTS; i++)
+		assert_int_equal(add(i, 1), 0);
+	assert_int_equal(region_register(&table, &opts, NULL), -ENOSPC);
+	assert_int_equal(fcntl(opts.fd, F_GET_SEALS), 0);
+
+	assert_int_equal(region_release(&table, arena), 0);
+	assert_int_equal(region_register(&table, &opts, NULL), 0);
+	assert_int_equal(fcntl(opts.fd, F_GET_SEALS), F_SEAL_SHRINK | F_SEAL_FUTURE_WRITE);
+	munmap(opts.addr, opts.length);
+	close(opts.fd);
+}
+
 /* One slot changes between two ranges that both hold the byte that is looked up. */
 static void *flip_slot(void *done)
 {
@@ -197,6 +235,7 @@ int main(void)
 		TABLE_TEST(an_empty_slot_gives_no_descriptor),
 		TABLE_TEST(a_peer_can_read_a_region_and_nothing_more),
 		cmocka_unit_test(a_file_that_could_fault_is_not_mapped),
+		TABLE_TEST(a_refused_file_is_not_sealed),
 		TABLE_TEST(a_reader_never_sees_half_of_a_change),
 	};
 

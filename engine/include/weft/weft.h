@@ -481,7 +481,8 @@ WEFT_API int weft_buf_free(struct weft_worker *worker, void *buffer);
 
 /**
  * Make a zeroed shared region, on hugepages where the engine uses them.
- * Thread: any; it makes system calls. Errors: -ENOMEM; -ENOSPC 256 regions exist; -EINVAL.
+ * Thread: any; it makes system calls.
+ * Errors: -ENOMEM; -EMFILE; -ENOSPC 256 regions exist, the pool's chunks among them; -EINVAL.
  */
 WEFT_API int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
                                struct weft_error *error);
@@ -501,9 +502,11 @@ struct weft_region_opts {
 
 /**
  * Register the caller's own memory. A shared region's file is allocated in full and sealed
- * against shrinking and against new writers; peers can read all of that file.
+ * against shrinking and against new writers; peers can read all of that file. A refused one is
+ * left unsealed.
  * Thread: any. Ownership: the memory stays mapped until released; the descriptor is duplicated.
- * Errors: -EINVAL; -EEXIST it overlaps a region; -ENOSPC 256 regions exist.
+ * Errors: -EINVAL; -E2BIG; -EEXIST it overlaps a region; -ENOMEM the file cannot be allocated;
+ *         -EMFILE; -ENOSPC 256 regions exist, the pool's chunks among them.
  */
 WEFT_API int weft_region_register(struct weft_engine *engine, const struct weft_region_opts *opts,
                                   struct weft_error *error);
