@@ -142,6 +142,6 @@ void entries_unlink_all(struct weft_worker *worker)
 
 uint64_t weft_unique_bits(struct weft_worker *worker)
 {
-	return UNIQUE_MARK << 56 | (uint64_t)worker->index << UNIQUE_WORKER_SHIFT |
+	return WEFT_UNIQUE_BITS_MARK | (uint64_t)worker->index << UNIQUE_WORKER_SHIFT |
 	       worker->unique_bits++ % (UINT64_C(1) << UNIQUE_WORKER_SHIFT);
 }

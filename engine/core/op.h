@@ -7,11 +7,9 @@
 #include "engine/core/path.h"
 
 #define PIECES_AT_ONCE 4U
-/* Beyond `max_ops`, for peers that have none in flight: stuck peers cannot shut the rest out. */
-#define RESERVED_OPS 256U
 /* The engine's own operations, which count against no limit of the host's. */
 #define MAX_ERRANDS       16384U
-#define OP_SLOTS(max_ops) (((max_ops) + RESERVED_OPS) * (1 + PIECES_AT_ONCE) + MAX_ERRANDS)
+#define OP_SLOTS(max_ops) (((max_ops) + WEFT_EXTRA_OPS) * (1 + PIECES_AT_ONCE) + MAX_ERRANDS)
 /* More than there are ways, most of the time, but two sides that keep closing must not loop. */
 #define MAX_RESENDS 4U
 
@@ -92,7 +90,7 @@ static ALWAYS_INLINE bool op_has_room(const struct weft_worker *worker, const st
 {
 	return path->ops < worker->max_peer_ops &&
 	       (LIKELY(worker->stats.ops < worker->max_ops) ||
-	        (!path->ops && worker->stats.ops < worker->max_ops + RESERVED_OPS));
+	        (!path->ops && worker->stats.ops < worker->max_ops + WEFT_EXTRA_OPS));
 }
 
 static ALWAYS_INLINE void op_count(struct weft_worker *worker, struct path *path)

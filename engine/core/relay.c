@@ -36,9 +36,9 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 	int status = op->cancelled;
 
 	/* Half of the reserve stays for this worker's own operations, and for discovery. */
-	if (!status &&
-	    (path_get(worker, op->target, &path) != 0 ||
-	     worker->stats.ops >= worker->max_ops + (op->pinned ? RESERVED_OPS : RESERVED_OPS / 2)))
+	if (!status && (path_get(worker, op->target, &path) != 0 ||
+	                worker->stats.ops >= worker->max_ops + (op->pinned ? WEFT_EXTRA_OPS
+	                                                                   : WEFT_EXTRA_OPS / 2)))
 		status = -ENOBUFS;
 	if (status) {
 		give_back(here, op, status);

@@ -27,7 +27,6 @@
 #define ID_SENT ((1U << ID_INDEX_BITS) - 1)
 
 /* Unique match bits: a mark in the top byte, then the worker's index, then a count. */
-#define UNIQUE_MARK         UINT64_C(0x77)
 #define UNIQUE_WORKER_SHIFT 50U
 
 /* An event that is not about any one operation or entry. It is queued at most once. */
@@ -176,8 +175,9 @@ static inline uint32_t id_worker(uint64_t id)
 /* The same for match bits. */
 static inline uint32_t unique_bits_worker(uint64_t bits)
 {
-	return bits >> 56 == UNIQUE_MARK ? (uint32_t)(bits >> UNIQUE_WORKER_SHIFT) % MAX_REACTORS
-	                                 : MAX_REACTORS - 1;
+	return (bits & WEFT_UNIQUE_BITS_MASK) == WEFT_UNIQUE_BITS_MARK
+	               ? (uint32_t)(bits >> UNIQUE_WORKER_SHIFT) % MAX_REACTORS
+	               : MAX_REACTORS - 1;
 }
 
 /* The only way into the handler: at most once for each piece of mail, or while there is budget. */

@@ -224,7 +224,7 @@ static int post(struct call *call, uint64_t bits, bool for_reply)
 		.size = sizeof(entry),
 		.flags = (for_reply ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET) | WEFT_ENTRY_AUTO_UNLINK,
 		.source = call->client->opts.server,
-		.portal = REPLY_PORTAL,
+		.portal = WEFT_RPC_REPLY_PORTAL,
 		.threshold = 1,
 		.match_bits = bits,
 		.cookie = cookie_of(for_reply ? &call->on_reply : &call->on_data),
@@ -243,7 +243,7 @@ static int put_request(struct call *call, uint64_t bits)
 	const bool with_data = call->parts[1].iov_len;
 	const struct weft_op op = {.size = sizeof(op),
 	                           .target = client->opts.server,
-	                           .portal = REQUEST_PORTAL,
+	                           .portal = WEFT_RPC_REQUEST_PORTAL,
 	                           .match_bits = client->opts.service,
 	                           .user_data = bits,
 	                           .cookie = cookie_of(&call->on_sent),

@@ -53,7 +53,7 @@ static int await_welcome(struct weft_client *client)
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
 	                                 .source = client->opts.server,
-	                                 .portal = REPLY_PORTAL,
+	                                 .portal = WEFT_RPC_REPLY_PORTAL,
 	                                 .threshold = 1,
 	                                 .match_bits = weft_unique_bits(client->worker),
 	                                 .cookie = cookie_of(&client->on_welcome),
@@ -70,7 +70,7 @@ static void ask(struct weft_client *client, uint32_t magic, uint32_t data_length
 	const int status = client->welcome_entry.value ? 0 : await_welcome(client);
 	const struct weft_op op = {.size = sizeof(op),
 	                           .target = client->opts.server,
-	                           .portal = REQUEST_PORTAL,
+	                           .portal = WEFT_RPC_REQUEST_PORTAL,
 	                           .match_bits = client->opts.service,
 	                           .user_data = client->hello_bits,
 	                           .cookie = cookie_of(&client->on_hello_sent),

@@ -11,7 +11,7 @@ static void take_event(struct weft_worker *worker, const struct weft_event *even
 	struct listener *listener = (struct listener *)(uintptr_t)address;
 
 	if (address >> 56 == 0 &&
-	    (event->portal == REQUEST_PORTAL || event->portal == REPLY_PORTAL))
+	    (event->portal == WEFT_RPC_REQUEST_PORTAL || event->portal == WEFT_RPC_REPLY_PORTAL))
 		listener->hear(listener, event);
 	else
 		worker->layer->host_on_event(worker, event, arg);

@@ -18,7 +18,7 @@ static int post_buffer(struct server *server)
 	struct weft_entry entry = {.size = sizeof(entry),
 	                           .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK |
 	                                    WEFT_ENTRY_NO_ACK,
-	                           .portal = REQUEST_PORTAL,
+	                           .portal = WEFT_RPC_REQUEST_PORTAL,
 	                           .threshold = 1,
 	                           .ignore_bits = UINT64_MAX,
 	                           .length = LONGEST_REQUEST};
@@ -270,7 +270,7 @@ int weft_service_open(struct weft_worker *worker, const struct weft_service_opts
 	if (status)
 		return status;
 	server->services[server->service_count++] = opts;
-	return weft_portal_set_lazy(worker->engine, REQUEST_PORTAL, 1);
+	return weft_portal_set_lazy(worker->engine, WEFT_RPC_REQUEST_PORTAL, 1);
 }
 
 int weft_service_close(struct weft_worker *worker, uint32_t service)

@@ -81,7 +81,7 @@ static void prepare(struct request *request, const void *memory, uint32_t length
 {
 	request->transfer = (struct weft_op){.size = sizeof(struct weft_op),
 	                                     .target = request->shown.peer,
-	                                     .portal = REPLY_PORTAL,
+	                                     .portal = WEFT_RPC_REPLY_PORTAL,
 	                                     .match_bits = request->bits,
 	                                     .cookie = cookie_of(&request->listener),
 	                                     /* The short way wants an address, even of nothing. */

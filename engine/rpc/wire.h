@@ -19,9 +19,6 @@
 #include "engine/link/bytes.h"
 #include "mempool/base/compiler.h"
 
-#define REQUEST_PORTAL 60U
-#define REPLY_PORTAL   61U
-
 #define MAGIC_CALL  0x31637277U /* "wrc1" */
 #define MAGIC_HELLO 0x31687277U /* "wrh1" */
 #define MAGIC_PROBE 0x31707277U /* "wrp1" */

@@ -113,6 +113,28 @@ static void entries_stop_at_their_limit(void **state)
 	greet(node->worker, node);
 }
 
+static void idle_peers_share_the_extra_operations(void **state)
+{
+	const struct node *node = node_start(1, &(struct weft_engine_opts){.max_ops = 1});
+	struct weft_op op = {.size = sizeof(op), .flags = WEFT_OP_ACK};
+
+	(void)state;
+	weft_worker_set_handler(node->worker, NULL, NULL);
+	for (uint32_t i = 0; i <= 1 + WEFT_EXTRA_OPS; i++) {
+		op.target = shm_process(2 + i);
+		assert_int_equal(weft_put(node->worker, &op, NULL),
+		                 i < 1 + WEFT_EXTRA_OPS ? 0 : -EAGAIN);
+		assert_int_equal(weft_put(node->worker, &op, NULL), -EAGAIN);
+	}
+}
+
+static void unique_bits_bear_the_published_mark(void **state)
+{
+	(void)state;
+	assert_int_equal(weft_unique_bits(node_start(1, NULL)->worker) & WEFT_UNIQUE_BITS_MASK,
+	                 WEFT_UNIQUE_BITS_MARK);
+}
+
 typedef int sized_fn(const struct node *node, const void *sized);
 
 static int call_put(const struct node *node, const void *sized)
@@ -361,6 +383,8 @@ int main(void)
 		RIG_TEST(wrong_operations_and_entries_are_refused),
 		RIG_TEST(made_up_ids_name_nothing),
 		RIG_TEST(entries_stop_at_their_limit),
+		RIG_TEST(idle_peers_share_the_extra_operations),
+		RIG_TEST(unique_bits_bear_the_published_mark),
 		RIG_TEST(structs_may_be_newer_but_not_cut_short),
 		RIG_TEST(a_reserved_field_is_a_newer_releases_everywhere),
 		RIG_TEST(results_fill_the_callers_size_and_no_more),

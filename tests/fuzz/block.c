@@ -107,7 +107,7 @@ static void put_raw(void)
 	const uint32_t data_length = magic == MAGIC_PROBE ? 8 * feed_below(8) : call.data_length;
 	struct weft_op op = {.size = sizeof(op),
 	                     .target.nid = world_nid(TARGET),
-	                     .portal = REQUEST_PORTAL,
+	                     .portal = WEFT_RPC_REQUEST_PORTAL,
 	                     .match_bits = BLOCK_SERVICE,
 	                     .user_data = magic == MAGIC_HELLO ? 1 : 2 + feed_below(2),
 	                     .addr = message};
@@ -129,7 +129,7 @@ static struct weft_entry_id post(uint64_t bits, void *at, uint32_t length)
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_GET |
 	                                          WEFT_ENTRY_REMOTE_OFFSET | WEFT_ENTRY_TRUNCATE,
-	                                 .portal = REPLY_PORTAL,
+	                                 .portal = WEFT_RPC_REPLY_PORTAL,
 	                                 .match_bits = bits,
 	                                 .addr = at,
 	                                 .length = length};

@@ -3,7 +3,7 @@
  *
  * The rules of weft.h hold. Clients, services and requests belong to their worker's thread, and
  * callbacks run where the event handler does, never within the call that asked for them. Each
- * counts as an event, so weft_wait() returns after it. Leave portals 60 and 61 to this layer.
+ * counts as an event, so weft_wait() returns after it.
  *
  * An attempt that a client has repeated or given up never overtakes that client's later calls: in
  * one server process it has either been replied to before they start, or never starts.
@@ -20,6 +20,10 @@ extern "C" {
 #define WEFT_RPC_MAX_REQUEST 512U
 #define WEFT_RPC_EAGER_DATA  4096U /* data up to this long travels with its request */
 #define WEFT_RPC_MAX_DEPTH   256U
+
+/** Leave these portals to this layer. */
+#define WEFT_RPC_REQUEST_PORTAL 60U
+#define WEFT_RPC_REPLY_PORTAL   61U
 
 /* ---- Calling ---- */
 

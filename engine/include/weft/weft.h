@@ -8,6 +8,7 @@
  *   size that no release can have had, such as one below the first release's, gives -EINVAL.
  * - Leave `reserved` fields zero. Later releases may use them, so any other value gives -E2BIG,
  *   in every struct. An unknown flag gives -EINVAL.
+ * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the layout, and never change.
  * - A call that takes a worker belongs to the one thread that polls that worker, event handler
  *   included, unless it says otherwise.
  */
@@ -33,6 +34,9 @@ extern "C" {
 #define WEFT_MAX_RAILS    16U /* of one peer; further NIDs are not used */
 #define WEFT_MAX_ROUTES   64U
 #define WEFT_MAX_PEERS    4096U /* that are configured; discovery finds any number */
+
+/** Beyond `max_ops`, one for each peer with none in flight, so that stuck peers block no other. */
+#define WEFT_EXTRA_OPS 256U
 
 struct weft_engine;
 struct weft_worker;
@@ -252,11 +256,11 @@ struct weft_engine_opts {
 	uint32_t hugepages;         /* enum weft_hugepages */
 	uint32_t op_timeout_ms;     /* default 30,000 */
 	uint32_t peer_timeout_ms; /* silence that makes a peer down; default 30,000, at least 100 */
-	uint32_t max_ops;         /* in flight on each worker; default 16,384 */
-	uint32_t max_peer_ops;    /* of those, to one peer; default 1,024 */
-	uint32_t max_entries;     /* posted on each worker; default 131,072 */
-	uint32_t max_connections; /* on each worker; default 2,048, at most 4,096 */
-	uint32_t queue_depth;     /* credits, 2 to 255; default 255 on shm, 32 on o2ib */
+	uint32_t max_ops;      /* in flight on each worker, plus WEFT_EXTRA_OPS; default 16,384 */
+	uint32_t max_peer_ops; /* of those, to one peer; default 1,024 */
+	uint32_t max_entries;  /* posted on each worker; default 131,072 */
+	uint32_t max_connections;  /* on each worker; default 2,048, at most 4,096 */
+	uint32_t queue_depth;      /* credits, 2 to 255; default 255 on shm, 32 on o2ib */
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
@@ -519,7 +523,7 @@ WEFT_API int weft_region_release(struct weft_engine *engine, void *addr);
 
 /* ---- Operations: the initiator's side ---- */
 
-/** A PUT is done only when the target has acknowledged it. */
+/** A PUT is done only when the target has acknowledged it. A GET ignores this. */
 #define WEFT_OP_ACK 0x1U
 
 struct weft_op {
@@ -614,6 +618,10 @@ WEFT_API int weft_post(struct weft_worker *worker, const struct weft_entry *entr
  * Errors: -ENOENT it has had its final event, or is another worker's.
  */
 WEFT_API int weft_unlink(struct weft_worker *worker, struct weft_entry_id id);
+
+/** Bits with this top byte are weft_unique_bits()'s to give out: choose your own outside them. */
+#define WEFT_UNIQUE_BITS_MASK UINT64_C(0xff00000000000000)
+#define WEFT_UNIQUE_BITS_MARK UINT64_C(0x7700000000000000)
 
 /**
  * Match bits that this engine gives out once. They name the worker, so a message that arrives
