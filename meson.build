@@ -55,7 +55,11 @@ fat_objects = get_option('b_lto') ? ['-ffat-lto-objects'] : []
 weft_internal = static_library(
   'weft-internal',
   mempool_sources + pmd_sources + engine_sources,
-  c_args: ['-DWEFT_VERSION="@0@"'.format(meson.project_version()), fat_objects],
+  c_args: [
+    '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
+    '-DPROJECT_VERSION_NUMBER=WEFT_VERSION_OF(@0@)'.format(meson.project_version().replace('.', ',')),
+    fat_objects,
+  ],
   include_directories: [public_includes, private_includes],
   dependencies: libraries,
   gnu_symbol_visibility: 'hidden',

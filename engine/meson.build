@@ -41,6 +41,7 @@ engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources 
   'core/sized.c',
   'core/submit.c',
   'core/topology.c',
+  'core/version.c',
   'core/ways.c',
   'core/worker.c',
   'link/bulk.c',

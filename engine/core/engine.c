@@ -12,11 +12,6 @@
 
 #define SERVE_BUDGET 256U
 
-const char *weft_version(void)
-{
-	return WEFT_VERSION;
-}
-
 void engine_free(struct weft_engine *engine)
 {
 	rpcrdma_free(engine);

@@ -1,4 +1,5 @@
 /* Wrong arguments, and structs of other sizes. */
+#include <stdio.h>
 #include <sys/resource.h>
 
 #include <weft/config.h>
@@ -377,6 +378,18 @@ static void running_out_of_descriptors_at_any_point_leaves_nothing(void **state)
 	}
 }
 
+static void the_version_is_the_headers(void **state)
+{
+	char text[32];
+
+	(void)state;
+	(void)snprintf(text, sizeof(text), "%d.%d.%d", WEFT_VERSION_MAJOR, WEFT_VERSION_MINOR,
+	               WEFT_VERSION_PATCH);
+	assert_string_equal(weft_version(), text);
+	assert_int_equal(weft_version_number(), WEFT_VERSION_NUMBER);
+	assert_true(WEFT_VERSION_OF(1, 0, 0) > WEFT_VERSION_OF(0, 999, 999));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -391,6 +404,7 @@ int main(void)
 		RIG_TEST(wrong_options_are_explained_and_leave_nothing),
 		RIG_TEST(the_check_and_creation_agree),
 		RIG_TEST(running_out_of_descriptors_at_any_point_leaves_nothing),
+		cmocka_unit_test(the_version_is_the_headers),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

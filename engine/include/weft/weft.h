@@ -25,6 +25,15 @@ extern "C" {
 
 #define WEFT_API __attribute__((visibility("default")))
 
+#define WEFT_VERSION_MAJOR 0
+#define WEFT_VERSION_MINOR 1
+#define WEFT_VERSION_PATCH 0
+
+/** A number that rises with each release, for `#if` and for weft_version_number(). */
+#define WEFT_VERSION_OF(major, minor, patch) (1000000U * (major) + 1000U * (minor) + (patch))
+#define WEFT_VERSION_NUMBER                                                                        \
+	WEFT_VERSION_OF(WEFT_VERSION_MAJOR, WEFT_VERSION_MINOR, WEFT_VERSION_PATCH)
+
 #define WEFT_PORTALS      64U
 #define WEFT_MAX_IOV      256U
 #define WEFT_MAX_MESSAGE  (1U << 20) /* longer transfers are cut into pieces of this size */
@@ -43,6 +52,12 @@ struct weft_worker;
 
 /** The library's version, such as "0.1.0". */
 WEFT_API const char *weft_version(void);
+
+/**
+ * The same as a number. The library may be older than this header: test it before reading a field
+ * that a later release added to a struct that the library hands out. Thread: any.
+ */
+WEFT_API uint32_t weft_version_number(void);
 
 /** Why a set-up call failed: one line with the cause and the fix. */
 struct weft_error {
