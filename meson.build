@@ -81,6 +81,8 @@ libweft = shared_library(
   link_depends: 'engine/weft.map',
   dependencies: libraries,
   version: meson.project_version(),
+  # The interface never breaks, so this stays when the major version rises.
+  soversion: '0',
   install: true,
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes)

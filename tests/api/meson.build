@@ -40,6 +40,8 @@ foreach name : [
   test('api-' + name, program, suite: name in ['eal', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
 endforeach
 
+test('api-symbols', find_program('symbols.py'), args: libweft, suite: 'api')
+
 example_tool = find_program('example.py')
 foreach name, source : {
   'example': ['api.md', '1', []],
