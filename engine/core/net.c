@@ -13,8 +13,6 @@
 #include "pmd/shm/shm.h"
 #include "pmd/verbs/verbs.h"
 
-/* LNet keeps the top four bits of a PID for flags. */
-#define PID_BITS  0x0fffffffU
 #define O2IB_PORT 987U
 
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"

@@ -14,6 +14,9 @@ enum lnet_type {
 	LNET_REPLY,
 };
 
+/* LNet keeps the top four bits of a PID for flags. */
+#define PID_BITS 0x0fffffffU
+
 #define LNET_NO_HANDLE UINT64_MAX /* a PUT that wants no ACK */
 
 struct lnet_header {

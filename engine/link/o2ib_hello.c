@@ -4,7 +4,6 @@
 #define MARK_SHIFT     60U
 #define MARK_LISTENER  UINT64_C(0xd)
 #define MARK_INITIATOR UINT64_C(0xe)
-#define PID_BITS       0x0fffffffU
 
 #define TERMS_BYTES 8U
 #define HELLO_BYTES (O2IB_AT_BODY + TERMS_BYTES)

@@ -124,7 +124,6 @@ void sim_recall(struct qp *base, void *context)
 
 	if (!usable(qp) || !require(qp, sim_caps(qp)->aborts, "recall() without caps.aborts"))
 		return;
-	qp->cq->device->counters.recalls++;
 	recall_from(qp, &qp->posted, context);
 	recall_from(qp, &qp->wire, context);
 	recall_from(qp, &qp->reads, context);

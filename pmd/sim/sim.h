@@ -87,7 +87,6 @@ struct sim_counters {
 	uint64_t sends;
 	uint64_t writes;
 	uint64_t reads;
-	uint64_t recalls;
 	uint64_t exposures;
 	uint64_t early_messages; /* received before QP_ESTABLISHED */
 };
