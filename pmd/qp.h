@@ -56,7 +56,7 @@ struct qp_slot {
 
 /*
  * Slots that a driver may lend until it is next called. Filling one is the same as reserve() and
- * commit(), without the calls.
+ * commit(), without the calls. When they are full, a reserve() alone may lend more.
  */
 struct qp_stage {
 	struct qp_slot *next;

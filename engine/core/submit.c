@@ -296,6 +296,23 @@ static ALWAYS_INLINE int keep_in_burst(struct weft_worker *worker, const struct 
 	return 0;
 }
 
+static ALWAYS_INLINE int put_in_stage(struct weft_worker *worker, const struct weft_op *given,
+                                      struct weft_op_id *id)
+{
+	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
+
+	link_fill_slot(worker->sent.burst.qp, 0, &header, given->addr);
+	return keep_in_burst(worker, given, id);
+}
+
+static NOINLINE int put_in_next_stage(struct weft_worker *worker, const struct weft_op *given,
+                                      struct weft_op_id *id)
+{
+	return link_renew_stage(worker->sent.burst.link, given->length)
+	               ? put_in_stage(worker, given, id)
+	               : put_after_burst(worker, given, id);
+}
+
 static NOINLINE int put_in_o2ib_burst(struct weft_worker *worker, const struct weft_op *given,
                                       struct weft_op_id *id)
 {
@@ -305,7 +322,7 @@ static NOINLINE int put_in_o2ib_burst(struct weft_worker *worker, const struct w
 	                      : NULL;
 
 	if (UNLIKELY(!to))
-		return put_after_burst(worker, given, id);
+		return put_in_next_stage(worker, given, id);
 
 	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
 	const void *payload = given->addr;
@@ -322,13 +339,8 @@ int weft_put(struct weft_worker *worker, const struct weft_op *given, struct wef
 	if (!joins(burst, given))
 		return burst->path ? put_after_burst(worker, given, id)
 		                   : put_alone(worker, given, id);
-	if (!link_burst_takes(burst->qp, given->length))
-		return put_in_o2ib_burst(worker, given, id);
-
-	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
-
-	link_fill_slot(burst->qp, 0, &header, given->addr);
-	return keep_in_burst(worker, given, id);
+	return link_burst_takes(burst->qp, given->length) ? put_in_stage(worker, given, id)
+	                                                  : put_in_o2ib_burst(worker, given, id);
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)

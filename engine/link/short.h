@@ -106,9 +106,23 @@ static ALWAYS_INLINE bool link_try_send_any(struct link *link, const struct lnet
  * A PUT of a word or two goes into the driver's stage without a single call. Drivers that lend one
  * complete sends at once, and their slots are too short for any encoding but the compact.
  */
+static ALWAYS_INLINE bool is_a_word_or_two(uint64_t length)
+{
+	return length >= 8 && length <= 16;
+}
+
 static ALWAYS_INLINE bool link_burst_takes(const struct qp *qp, uint64_t length)
 {
-	return qp->stage.next != qp->stage.end && length >= 8 && length <= 16;
+	return qp->stage.next != qp->stage.end && is_a_word_or_two(length);
+}
+
+/* When a burst has filled the stage. Whether link_burst_takes() holds again. */
+static inline bool link_renew_stage(const struct link *link, uint64_t length)
+{
+	struct qp *qp = link->qp;
+
+	return qp->stage.next && is_a_word_or_two(length) &&
+	       link->driver->data.reserve(qp, QP_SLOT_BYTES) && link_burst_takes(qp, length);
 }
 
 static ALWAYS_INLINE bool link_can_stage(const struct link *link, uint64_t length)
