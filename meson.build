@@ -26,6 +26,8 @@ add_project_arguments(
     # Packing scalars into vectors lengthens the way of a small message.
     '-fno-tree-slp-vectorize',
     '-fno-plt',
+    # Without it, a prefetch for writing only reads.
+    '-mprfchw',
   ),
   language: 'c',
 )

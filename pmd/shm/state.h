@@ -39,6 +39,13 @@ struct shm_device {
 	_Atomic uint32_t purgatory_count;
 };
 
+/* Messages too long for the stage's slots, gathered for one connection at a time. */
+struct shm_batch {
+	struct shm_conn *conn; /* or NULL */
+	uint32_t length;
+	alignas(SHM_BATCH_PREFIX) uint8_t bytes[SHM_BATCH_BYTES];
+};
+
 struct shm_cq {
 	struct qp_cq base;
 	struct list active; /* polled on every pass; the others are parked */
@@ -57,6 +64,7 @@ struct shm_cq {
 	struct timer sweep;
 	uint64_t swept_asleep_ns;
 	uint32_t conn_count;
+	struct shm_batch batch;
 	struct shm_conn *by_hint[SHM_HINTS];
 };
 
@@ -136,9 +144,11 @@ struct shm_conn {
 	uint32_t tx_data_done;
 	uint32_t rx_slot;
 	uint32_t rx_data;
+	uint32_t rx_batched; /* bytes already taken of the batch at `rx_slot` */
 	uint32_t idle_polls;
 	uint8_t dirt;
-	bool answers; /* it sent in the same poll as it last received */
+	bool answers;  /* it sent in the same poll as it last received */
+	bool batching; /* it has the worker's batch, and then no stage */
 	bool blocked;
 	bool lost; /* report it once the ring is empty */
 	bool stopped;

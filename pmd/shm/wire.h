@@ -29,7 +29,16 @@ enum shm_slot_kind {
 	SHM_SEND_CARRIED,  /* the message is next in the data ring */
 	SHM_WRITE_CARRIED, /* struct shm_write; the bytes are next in the data ring */
 	SHM_WRITE_LENT,    /* struct shm_write; the bytes are in the sender's region */
+	SHM_SEND_BATCH,    /* several messages are next in the data ring, each after its length */
 };
+
+#define SHM_BATCH_BYTES  4096U
+#define SHM_BATCH_PREFIX 8U /* a 32-bit length, and padding that keeps the message aligned */
+
+static inline uint32_t shm_batched_bytes(uint32_t length)
+{
+	return SHM_BATCH_PREFIX + ROUND_UP(length, SHM_BATCH_PREFIX);
+}
 
 /*
  * A slot's mark is length << 16 | followers << 11 | kind << 8 | lap. Followers are inline messages

@@ -4,16 +4,43 @@
 
 #include "pmd/shm/state.h"
 
-/* ring.c: slots out and in. */
+/* produce.c */
 uint8_t *shm_reserve(struct qp *qp, uint32_t length);
 void shm_commit(struct qp *qp, uint32_t length);
-uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy);
 void shm_flush(struct qp_cq *base);
 /* Whether there is a slot and @p carried bytes of data ring. If not, QP_WRITABLE will follow. */
 bool shm_has_room(struct shm_conn *conn, uint32_t carried);
 void shm_publish_staged(struct shm_conn *conn);
+void shm_publish_batch(struct shm_cq *cq);
+/* Whether the peer has consumed more. */
+bool shm_read_progress(struct shm_conn *conn);
+
+/* consume.c */
+uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy);
 /* Whether polling the connection would find something. */
 bool shm_has_news(const struct shm_conn *conn);
+
+static inline uint64_t shm_positions(uint32_t data, uint32_t slot)
+{
+	return (uint64_t)data << 32 | slot;
+}
+
+static ALWAYS_INLINE bool shm_fits(const struct shm_conn *conn, uint32_t carried)
+{
+	return conn->tx_slot - conn->tx_slot_done < SHM_SLOTS &&
+	       (!carried || shm_data_end(shm_data_start(conn->tx_data, carried), carried) -
+	                                    conn->tx_data_done <=
+	                            SHM_DATA_BYTES);
+}
+
+static ALWAYS_INLINE void shm_lend_slots(struct shm_conn *conn, struct qp_slot *slots,
+                                         uint32_t count)
+{
+	conn->lent = slots;
+	conn->qp.stage = (struct qp_stage){.next = slots,
+	                                   .end = slots + count,
+	                                   .mark = shm_mark(conn->tx_slot, SHM_SEND_INLINE, 0)};
+}
 
 static inline void shm_soil(struct shm_conn *conn, enum shm_dirt dirt)
 {
@@ -44,6 +71,8 @@ static inline void shm_end_stage(struct shm_conn *conn)
 {
 	if (conn->lent)
 		shm_publish_staged(conn);
+	else if (UNLIKELY(conn->batching))
+		shm_publish_batch(conn->cq);
 }
 
 static inline void shm_publish(struct shm_conn *conn, enum shm_slot_kind kind, uint32_t length)

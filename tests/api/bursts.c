@@ -43,11 +43,11 @@ static struct work *post_words(const struct route *route, uint64_t bits, uint8_t
 }
 
 /* Mostly like the one before, so that bursts form and are broken in every way. */
-static void vary(struct weft_op *op)
+static void vary(struct weft_op *op, uint32_t longest)
 {
 	if (random_below(12) == 0)
-		op->length = random_below(40);
-	else if (random_below(4) == 0)
+		op->length = random_below(longest);
+	else if (random_below(longest / 10) == 0)
 		op->length = 8 + random_below(9);
 	if (random_below(20) == 0)
 		op->portal ^= 1;
@@ -68,17 +68,15 @@ static void assert_describes(const struct weft_event *event, const struct weft_o
 	assert_int_equal(event->requested, op->length);
 }
 
-static void run_mixed(uint32_t queue_depth)
+static void run_mixed(uint32_t queue_depth, uint32_t longest)
 {
-	enum {
-		ROOM = 40 * PUTS
-	};
+	const uint32_t room = longest * PUTS;
 	static struct weft_op ops[PUTS];
 	static struct work *puts[PUTS];
 	const struct route route = connected(
 		&(struct weft_engine_opts){.queue_depth = queue_depth, .max_peer_ops = PUTS});
-	uint8_t *source = pattern_fill(plain(ROOM), ROOM, queue_depth);
-	uint8_t *sink = plain(ROOM);
+	uint8_t *source = pattern_fill(plain(room), room, queue_depth);
+	uint8_t *sink = plain(room);
 	struct weft_op op = word_to(&route, 0, source);
 	struct work *entries[4];
 
@@ -89,10 +87,10 @@ static void run_mixed(uint32_t queue_depth)
 		                                 .portal = i / 2,
 		                                 .match_bits = i % 2,
 		                                 .addr = sink,
-		                                 .length = ROOM});
+		                                 .length = room});
 	route.to->on_event = keep_event;
 	for (uint32_t i = 0; i < PUTS; i++) {
-		vary(&op);
+		vary(&op, longest);
 		op.addr = source + op.offset;
 		ops[i] = op;
 		puts[i] = put(route.from->worker, op);
@@ -109,7 +107,7 @@ static void run_mixed(uint32_t queue_depth)
 		                 (uintptr_t)entries[ops[i].portal * 2 + ops[i].match_bits]);
 	}
 	assert_memory_equal(sink, source, op.offset);
-	assert_true(all_bytes_are(sink + op.offset, ROOM - op.offset, 0));
+	assert_true(all_bytes_are(sink + op.offset, room - op.offset, 0));
 	assert_int_equal(stats_of(route.from->worker).ops, 0);
 	route.to->on_event = NULL;
 }
@@ -117,13 +115,56 @@ static void run_mixed(uint32_t queue_depth)
 static void mixed_puts_arrive_in_order_with_their_own_events(void **state)
 {
 	(void)state;
-	run_mixed(0);
+	run_mixed(0, 40);
 }
 
 static void they_do_so_with_few_credits_too(void **state)
 {
 	(void)state;
-	run_mixed(5);
+	run_mixed(5, 40);
+}
+
+/* These go in batches or alone, and fill the ring of bytes. */
+static void they_do_so_when_longer_than_a_slot(void **state)
+{
+	(void)state;
+	run_mixed(0, 600);
+}
+
+static void batches_to_two_peers_keep_apart_and_keep_to_a_budget(void **state)
+{
+	const struct route first = connected(NULL);
+	const struct route second = {first.from, node_start(3, NULL), shm_process(3)};
+	const struct route *routes[] = {&first, &second};
+	const size_t each = (size_t)30 * 80;
+	uint8_t *source = pattern_fill(plain(2 * each), 2 * each, 1);
+	uint8_t *sink = plain(2 * each);
+	struct work *entries[2];
+
+	(void)state;
+	greet(first.from->worker, second.to);
+	for (size_t side = 0; side < 2; side++)
+		entries[side] = post(routes[side]->to->worker,
+		                     (struct weft_entry){.flags = ONCE,
+		                                         .threshold = 30,
+		                                         .addr = sink + side * each,
+		                                         .length = each});
+	for (size_t i = 0; i < 60; i++) {
+		const size_t side = i / 10 % 2;
+		struct weft_op op = word_to(routes[side], 0,
+		                            source + side * each + (i / 20 * 10 + i % 10) * 80);
+
+		op.length = 80;
+		put(first.from->worker, op);
+	}
+	weft_flush(first.from->worker);
+	for (int left = 30, taken; left > 0; left -= taken) {
+		taken = weft_poll(first.to->worker, 3);
+		assert_in_range(taken, 1, 3);
+	}
+	ASSERT_ENDS(entries[0], 0);
+	ASSERT_ENDS(entries[1], 0);
+	assert_memory_equal(sink, source, 2 * each);
 }
 
 static void a_burst_to_two_peers_keeps_them_apart(void **state)
@@ -299,6 +340,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(mixed_puts_arrive_in_order_with_their_own_events),
 		RIG_TEST(they_do_so_with_few_credits_too),
+		RIG_TEST(they_do_so_when_longer_than_a_slot),
+		RIG_TEST(batches_to_two_peers_keep_apart_and_keep_to_a_budget),
 		RIG_TEST(a_burst_to_two_peers_keeps_them_apart),
 		RIG_TEST(a_burst_counts_only_what_was_sent_and_stops_at_the_limit),
 		RIG_TEST(a_wrong_put_is_refused_within_a_burst),

@@ -54,13 +54,19 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 	static const struct {
 		uint32_t kind;
 		uint32_t length;
+		uint32_t prefix;
 		uint64_t sink_addr;
 		uint32_t bytes;
 		struct qp_window source;
 	} slots[] = {
 		{.kind = SHM_SEND_INLINE, .length = SHM_SLOT_BYTES + 1},
 		{.kind = SHM_SEND_CARRIED, .length = SHM_MAX_MESSAGE + 1},
-		{.kind = SHM_WRITE_LENT + 1},
+		{.kind = SHM_SEND_BATCH + 1},
+		{.kind = SHM_SEND_BATCH},
+		{.kind = SHM_SEND_BATCH, .length = SHM_BATCH_PREFIX + 1},
+		{.kind = SHM_SEND_BATCH, .length = SHM_BATCH_BYTES + SHM_BATCH_PREFIX},
+		{.kind = SHM_SEND_BATCH, .length = 64, .prefix = 64 - SHM_BATCH_PREFIX + 1},
+		{.kind = SHM_SEND_BATCH, .length = 64, .prefix = UINT32_MAX},
 		{.kind = SHM_WRITE_CARRIED, .bytes = SHM_PIECE_BYTES + 1},
 		{.kind = SHM_WRITE_CARRIED, .bytes = SINK + 1},
 		{.kind = SHM_WRITE_CARRIED, .sink_addr = SINK, .bytes = 1},
@@ -84,6 +90,7 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 
 		show_region(mock, 0, make_file(SMALL_PAGE, READ_ONLY));
 		assert_int_equal(end->failure, 0);
+		memcpy(mock->half->data, &slots[i].prefix, sizeof(slots[i].prefix));
 		mock_publish(mock, slots[i].kind, slots[i].length, &write);
 		assert_broken(end);
 		assert_true(pattern_holds(span_of(memory, sizeof(memory)), CANARY, 0));

@@ -1,143 +1,17 @@
-/* One single-producer ring of slots in each direction, with a ring of bytes for what is longer. */
+/* Reading the peer's rings, of which nothing is trusted. */
 #include <errno.h>
 
-#include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
 /* So few are cheaper to poll than to park. */
 #define ALWAYS_ACTIVE     4U
 #define POLLS_BEFORE_PARK 1024U
 
-static uint64_t positions(uint32_t data, uint32_t slot)
-{
-	return (uint64_t)data << 32 | slot;
-}
-
-static ALWAYS_INLINE bool fits(const struct shm_conn *conn, uint32_t carried)
-{
-	return conn->tx_slot - conn->tx_slot_done < SHM_SLOTS &&
-	       (!carried || shm_data_end(shm_data_start(conn->tx_data, carried), carried) -
-	                                    conn->tx_data_done <=
-	                            SHM_DATA_BYTES);
-}
-
-/* Whether the peer has consumed more. */
-static bool read_progress(struct shm_conn *conn)
-{
-	/* Pairs with the release in shm_flush(). */
-	const uint64_t consumed =
-		atomic_load_explicit(&conn->theirs->consumed, memory_order_acquire);
-	const uint32_t slot = (uint32_t)consumed;
-	const uint32_t data = (uint32_t)(consumed >> 32);
-
-	if (consumed == positions(conn->tx_data_done, conn->tx_slot_done))
-		return false;
-	if (slot - conn->tx_slot_done > conn->tx_slot - conn->tx_slot_done ||
-	    data - conn->tx_data_done > conn->tx_data - conn->tx_data_done) {
-		shm_break(conn, -EPROTO);
-		return false;
-	}
-	conn->tx_slot_done = slot;
-	conn->tx_data_done = data;
-	return true;
-}
-
-static NOINLINE bool wait_for_room(struct shm_conn *conn, uint32_t carried)
-{
-	if (read_progress(conn) && fits(conn, carried))
-		return true;
-	conn->blocked = true;
-	shm_activate(conn);
-	return false;
-}
-
-bool shm_has_room(struct shm_conn *conn, uint32_t carried)
-{
-	/*
-	 * While blocked, only the poll reads progress, so that it cannot miss any. A paused one
-	 * reads none, and will see that of what is sent now.
-	 */
-	return LIKELY(fits(conn, carried)) ||
-	       ((!conn->blocked || conn->cq->paused) && wait_for_room(conn, carried));
-}
-
-static ALWAYS_INLINE void lend_slots(struct shm_conn *conn, struct qp_slot *slots, uint32_t count)
-{
-	conn->lent = slots;
-	conn->qp.stage = (struct qp_stage){.next = slots,
-	                                   .end = slots + count,
-	                                   .mark = shm_mark(conn->tx_slot, SHM_SEND_INLINE, 0)};
-}
-
-/*
- * A store to the ring waits for its line and holds up all later work, so a burst that is written
- * in place pays one full miss for each message. Copied in from the stage, its misses overlap.
- */
-static ALWAYS_INLINE void lend_stage(struct shm_conn *conn)
-{
-	const uint32_t free = SHM_SLOTS - (conn->tx_slot - conn->tx_slot_done);
-	const uint32_t this_lap = SHM_SLOTS - conn->tx_slot % SHM_SLOTS;
-
-	lend_slots(conn, conn->stage, MIN_OF(MIN_OF(free, this_lap), SHM_STAGE_SLOTS));
-}
-
 /* Where the last message was answered at once, this one's answer goes straight into the ring. */
 static ALWAYS_INLINE void expect_answer(struct shm_conn *conn)
 {
-	if (conn->answers && !conn->lent && fits(conn, 0))
-		lend_slots(conn, &conn->ours->slots[conn->tx_slot % SHM_SLOTS], 1);
-}
-
-void shm_publish_staged(struct shm_conn *conn)
-{
-	const struct qp_slot *from = conn->lent;
-	const uint32_t count = (uint32_t)(conn->qp.stage.next - from);
-	struct qp_slot *to = &conn->ours->slots[conn->tx_slot % SHM_SLOTS];
-
-	conn->lent = conn->qp.stage.next = conn->qp.stage.end = NULL;
-	if (count == 0)
-		return;
-	conn->tx_slot += count;
-	conn->dirt |= DIRT_PRODUCED;
-	if (from == to)
-		return;
-	/* The peer looks at none of them until the first has its mark. */
-	memcpy(to + 1, from + 1, (count - 1) * sizeof(*to));
-	memcpy(to->bytes, from->bytes, sizeof(to->bytes));
-	atomic_store_explicit(&to->mark, from->mark | (count - 1) << SHM_FOLLOWERS_SHIFT,
-	                      memory_order_release);
-}
-
-uint8_t *shm_reserve(struct qp *qp, uint32_t length)
-{
-	struct shm_conn *conn = conn_of(qp);
-
-	const bool bursting = conn->lent == conn->stage;
-
-	shm_end_stage(conn);
-	if (UNLIKELY(length > SHM_SLOT_BYTES))
-		return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
-	if (!shm_has_room(conn, 0))
-		return NULL;
-	if (!bursting)
-		return shm_next_slot(conn);
-	lend_stage(conn);
-	return conn->stage->bytes;
-}
-
-void shm_commit(struct qp *qp, uint32_t length)
-{
-	struct shm_conn *conn = conn_of(qp);
-
-	if (qp_can_stage(qp, length)) {
-		qp_stage(qp, length);
-	} else if (LIKELY(length <= SHM_SLOT_BYTES)) {
-		shm_publish(conn, SHM_SEND_INLINE, length);
-		lend_stage(conn);
-	} else {
-		shm_fill_data(conn, length);
-		shm_publish(conn, SHM_SEND_CARRIED, length);
-	}
+	if (conn->answers && !conn->lent && !conn->batching && shm_fits(conn, 0))
+		shm_lend_slots(conn, &conn->ours->slots[conn->tx_slot % SHM_SLOTS], 1);
 }
 
 static ALWAYS_INLINE const struct qp_slot *slot_at(const struct shm_conn *conn, uint32_t position)
@@ -170,7 +44,7 @@ bool shm_has_news(const struct shm_conn *conn)
 
 	return conn->lost || next_mark(conn, conn->rx_slot, &mark) ||
 	       (waits_for_progress(conn) &&
-	        conn->theirs->consumed != positions(conn->tx_data_done, conn->tx_slot_done)) ||
+	        conn->theirs->consumed != shm_positions(conn->tx_data_done, conn->tx_slot_done)) ||
 	       (conn->loans_made != conn->loans_ended &&
 	        (int32_t)(conn->tx_slot_done - oldest->end) >= 0);
 }
@@ -219,6 +93,38 @@ static ALWAYS_INLINE uint32_t take_run(const struct shm_conn *conn, uint32_t pos
 	return count;
 }
 
+/* Up to @p most of a batch's messages, or -EPROTO. `rx_batched` is zero once it has no more. */
+static NOINLINE int32_t take_batch(struct shm_conn *conn, uint32_t total, struct qp_event *events,
+                                   uint32_t most)
+{
+	const uint8_t *bytes =
+		&conn->theirs->data[shm_data_start(conn->rx_data, total) % SHM_DATA_BYTES];
+	uint32_t at = conn->rx_batched;
+	uint32_t count = 0;
+
+	if (total > SHM_BATCH_BYTES || total % SHM_BATCH_PREFIX || at >= total)
+		return -EPROTO;
+	for (uint32_t line = at; line < total; line += CACHE_LINE)
+		__builtin_prefetch(bytes + line);
+	while (at < total && count < most) {
+		uint32_t length;
+
+		memcpy(&length, bytes + at, sizeof(length));
+		READ_ONCE_BARRIER();
+		if (length > total - at - SHM_BATCH_PREFIX)
+			return -EPROTO;
+		events[count++] = (struct qp_event){.owner = conn->qp.owner,
+		                                    .data = bytes + at + SHM_BATCH_PREFIX,
+		                                    .length = length,
+		                                    .type = QP_RECEIVED};
+		at += shm_batched_bytes(length);
+	}
+	conn->rx_batched = at % total;
+	if (at == total)
+		(void)take_data(conn, total);
+	return (int32_t)count;
+}
+
 /* Take up to @p max messages. The slot at `rx_slot` is known to be written, with @p mark. */
 static ALWAYS_INLINE void receive(struct shm_conn *conn, uint32_t mark, struct harvest *harvest,
                                   uint32_t max)
@@ -244,6 +150,19 @@ static ALWAYS_INLINE void receive(struct shm_conn *conn, uint32_t mark, struct h
 		}
 		position++;
 		if (UNLIKELY(kind != SHM_SEND_INLINE || length > SHM_SLOT_BYTES)) {
+			if (kind == SHM_SEND_BATCH) {
+				const int32_t taken =
+					take_batch(conn, length, harvest->next, max - count);
+
+				if (taken < 0) {
+					shm_break(conn, taken);
+					break;
+				}
+				harvest->next += taken;
+				count += (uint32_t)taken;
+				position -= conn->rx_batched != 0;
+				continue;
+			}
 			if (kind != SHM_SEND_CARRIED || length > SHM_MAX_MESSAGE) {
 				const int32_t bytes = take_write(conn, slot, kind);
 
@@ -276,7 +195,7 @@ static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event 
 {
 	uint32_t count = 0;
 
-	if (read_progress(conn)) {
+	if (shm_read_progress(conn)) {
 		conn->idle_polls = 0;
 		if (conn->blocked) {
 			conn->blocked = false;
@@ -344,39 +263,4 @@ uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, boo
 		}
 	}
 	return (uint32_t)(harvest.next - events);
-}
-
-void shm_flush(struct qp_cq *base)
-{
-	struct shm_cq *cq = cq_of(base);
-	struct shm_conn *conn = cq->dirty;
-
-	if (!conn)
-		return;
-	for (; conn; conn = conn->next_dirty) {
-		if (UNLIKELY(conn->dirt & DIRT_CLOSE))
-			continue;
-		shm_end_stage(conn);
-		if (!(conn->dirt & DIRT_CONSUMED))
-			continue;
-		conn->answers = conn->dirt & DIRT_PRODUCED;
-		atomic_store_explicit(&conn->ours->consumed,
-		                      positions(conn->rx_data, conn->rx_slot),
-		                      memory_order_release);
-	}
-	/* Pairs with the fence in the peer's shm_park(): one of us sees the other's store. */
-	atomic_thread_fence(memory_order_seq_cst);
-	while ((conn = cq->dirty)) {
-		const uint32_t dirt = conn->dirt;
-
-		cq->dirty = conn->next_dirty;
-		conn->dirt = 0;
-		if (UNLIKELY(dirt & DIRT_CLOSE))
-			reactor_send(cq->reactor, cq->device->config.control->index,
-			             &conn->end_mail, shm_on_close);
-		else if (UNLIKELY(
-				 atomic_load_explicit(&conn->theirs->parked, memory_order_relaxed) &
-				 dirt))
-			shm_alert_peer(conn);
-	}
 }
