@@ -41,6 +41,7 @@ struct pool_store {
 	struct pool_buffer *buffers;
 	int node;
 	alignas(CACHE_LINE) _Atomic uint32_t leased[POOL_TENANTS];
+	_Atomic uint64_t awaiting_lease; /* a bit for each worker */
 };
 
 struct pool_chunk {
@@ -78,12 +79,18 @@ static uint32_t store_pop(struct pool_store *store)
 	return (uint32_t)top;
 }
 
-static void wake_starving(const struct pool *pool, struct pool_store *store)
+static void wake(const struct pool *pool, _Atomic uint64_t *workers)
 {
-	if (!store->starving)
+	if (!*workers)
 		return;
-	for (uint64_t left = atomic_exchange(&store->starving, 0); left; left &= left - 1)
+	for (uint64_t left = atomic_exchange(workers, 0); left; left &= left - 1)
 		reactor_signal(pool->workers[__builtin_ctzll(left)], POOL_SIGNAL_AVAILABLE);
+}
+
+static void wake_all(const struct pool *pool, struct pool_store *store)
+{
+	wake(pool, &store->starving);
+	wake(pool, &store->awaiting_lease);
 }
 
 /* What stopped the growth, such as a lack of descriptors or of hugepages, may have passed. */
@@ -92,7 +99,7 @@ static void allow_growth(struct timer *timer)
 	struct pool_store *store = CONTAINER_OF(timer, struct pool_store, retry);
 
 	store->capped = false;
-	wake_starving(store->pool, store);
+	wake_all(store->pool, store);
 }
 
 static int add_chunk(struct pool *pool, struct pool_store *store, uint64_t bytes,
@@ -196,7 +203,7 @@ static void grow_store(struct pool *pool, struct pool_store *store)
 	}
 	store->capped = bytes == 0;
 	store->growing = false;
-	wake_starving(pool, store);
+	wake_all(pool, store);
 }
 
 void pool_grow(struct pool *pool)
@@ -241,6 +248,15 @@ static COLD int starve(const struct pool_cache *cache, struct pool_shelf *shelf)
 	                                                                         : -EAGAIN;
 }
 
+/* Zero if the shelf has a buffer now. */
+static int stock(const struct pool_cache *cache, struct pool_shelf *shelf)
+{
+	if (LIKELY(shelf->count))
+		return 0;
+	refill(cache->pool, shelf);
+	return shelf->count ? 0 : starve(cache, shelf);
+}
+
 static size_t size_for(uint32_t length)
 {
 	size_t size = 0;
@@ -259,18 +275,14 @@ int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 {
 	struct pool_shelf *shelf;
 	struct pool_buffer *taken;
+	int status;
 
 	if (length > WEFT_MAX_MESSAGE)
 		return -EMSGSIZE;
 	shelf = &cache->shelves[size_for((uint32_t)length)];
-	if (UNLIKELY(!shelf->count)) {
-		int status;
-
-		refill(cache->pool, shelf);
-		status = shelf->count ? 0 : starve(cache, shelf);
-		if (status)
-			return status;
-	}
+	status = stock(cache, shelf);
+	if (status)
+		return status;
 	taken = &shelf->store->buffers[shelf->buffers[--shelf->count]];
 	atomic_store_explicit(&taken->allocated, true, memory_order_relaxed);
 	cache->taken++;
@@ -284,7 +296,7 @@ static void spill(const struct pool *pool, struct pool_shelf *shelf, uint32_t ke
 		return;
 	while (shelf->count > keep)
 		store_push(shelf->store, shelf->buffers[--shelf->count]);
-	wake_starving(pool, shelf->store);
+	wake(pool, &shelf->store->starving);
 }
 
 void pool_cache_spill(struct pool_cache *cache)
@@ -315,7 +327,7 @@ int pool_free(struct pool_cache *cache, void *buffer)
 	shelf = &cache->shelves[store->size - sizes];
 	if (UNLIKELY(shelf->store != store)) {
 		store_push(store, number);
-		wake_starving(cache->pool, store);
+		wake(cache->pool, &store->starving);
 		return 0;
 	}
 	shelf->buffers[shelf->count++] = number;
@@ -326,39 +338,42 @@ int pool_free(struct pool_cache *cache, void *buffer)
 	return 0;
 }
 
-static bool take_part(struct pool_store *store, uint32_t tenant, uint32_t among)
+static bool take_part(struct pool_store *store, struct pool_terms terms)
 {
-	const uint32_t part = MAX_OF(store->total / among, 1U);
-	uint32_t leased = store->leased[tenant];
+	const uint32_t part = MAX_OF(store->total / terms.among, 1U);
+	uint32_t leased = store->leased[terms.tenant];
 
 	do
 		if (leased >= part)
 			return false;
-	while (!atomic_compare_exchange_weak(&store->leased[tenant], &leased, leased + 1));
+	while (!atomic_compare_exchange_weak(&store->leased[terms.tenant], &leased, leased + 1));
 	return true;
 }
 
-int pool_lease(struct pool_cache *cache, uint32_t tenant, uint32_t among, uint32_t length,
-               void **buffer)
+int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer)
 {
-	struct pool_store *store = cache->shelves[size_for(length)].store;
-	int status;
+	struct pool_shelf *shelf = &cache->shelves[size_for(length)];
+	struct pool_store *store = shelf->store;
+	const int status = stock(cache, shelf);
 
-	if (!take_part(store, tenant, among)) {
-		store->starving |= UINT64_C(1) << cache->worker;
-		ask_to_grow(cache->pool, store);
+	if (status)
+		return status;
+	if (!take_part(store, terms)) {
+		store->awaiting_lease |= UINT64_C(1) << cache->worker;
+		if ((uint64_t)store->total * store->size->bytes < terms.ceiling)
+			ask_to_grow(cache->pool, store);
 		/* A lease that ended before the bit was set woke nobody. */
-		if (!take_part(store, tenant, among))
+		if (!take_part(store, terms))
 			return -EAGAIN;
 	}
-	status = pool_alloc(cache, length, buffer);
-	if (status)
-		store->leased[tenant]--;
-	return status;
+	return pool_alloc(cache, length, buffer);
 }
 
 void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer)
 {
-	cache->shelves[size_for(length)].store->leased[tenant]--;
+	struct pool_store *store = cache->shelves[size_for(length)].store;
+
+	store->leased[tenant]--;
 	(void)pool_free(cache, buffer);
+	wake(cache->pool, &store->awaiting_lease);
 }

@@ -63,9 +63,14 @@ uint32_t pool_buffer_bytes(uint32_t length);
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer);
 int pool_free(struct pool_cache *cache, void *buffer);
 
-/* The same for one of @p among tenants. Beyond its part of that size's buffers it gets -EAGAIN. */
-int pool_lease(struct pool_cache *cache, uint32_t tenant, uint32_t among, uint32_t length,
-               void **buffer);
+struct pool_terms {
+	uint32_t tenant;
+	uint32_t among;   /* it gets this part of the buffers of each size */
+	uint64_t ceiling; /* a size that has this many bytes does not grow for a larger part */
+};
+
+/* The same for a tenant, which gets -EAGAIN beyond its part. */
+int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer);
 /* On the same worker. */
 void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer);
 

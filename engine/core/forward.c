@@ -166,14 +166,15 @@ static bool begin(struct arrival *arrival, struct path *destination, bool on_cre
 	struct weft_worker *worker = conn->worker;
 	const uint32_t price = price_of(&arrival->xfer.header);
 	/* What is put aside leaves half of the interface's part to the rest. */
-	const uint32_t among = count_nids(worker) * (on_credit ? 1 : 2);
+	const struct pool_terms terms = {.tenant = tenant_of(worker, conn->port),
+	                                 .among = count_nids(worker) * (on_credit ? 1 : 2),
+	                                 .ceiling = worker->engine->opts.router_max_bytes};
 	struct forward *forward;
 	void *buffer = NULL;
 
 	if (conn->port->forward_bytes + price > room_of_a_port(worker) ||
 	    worker->forwards.in_use == MAX_FORWARDS ||
-	    (price && pool_lease(&worker->buffers, tenant_of(worker, conn->port), among, price,
-	                         &buffer) != 0)) {
+	    (price && pool_lease(&worker->buffers, terms, price, &buffer) != 0)) {
 		worker->stats.buffer_stalls++;
 		return false;
 	}

@@ -89,24 +89,41 @@ static void grows_to_the_cap_and_no_further(void **state)
 static void a_tenant_gets_its_part_and_is_woken_for_more(void **state)
 {
 	const uint32_t length = WEFT_MAX_MESSAGE;
+	const struct pool_terms terms = {.tenant = 3, .among = 2, .ceiling = 8U << 20};
+	const struct pool_terms other = {.tenant = 4, .among = 2};
 	void *buffer;
 
 	(void)state;
 	/* The node starts with four of this size. */
 	for (uint32_t i = 0; i < 2; i++)
-		assert_int_equal(pool_lease(&rig.caches[0], 3, 2, length, &rig.held[i]), 0);
-	assert_int_equal(pool_lease(&rig.caches[1], 3, 2, length, &buffer), -EAGAIN);
-	assert_int_equal(pool_lease(&rig.caches[0], 4, 2, length, &buffer), 0);
+		assert_int_equal(pool_lease(&rig.caches[0], terms, length, &rig.held[i]), 0);
+	assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), -EAGAIN);
+	assert_int_equal(pool_lease(&rig.caches[0], other, length, &buffer), 0);
 	assert_false(signalled(&rig.workers[1], POOL_SIGNAL_AVAILABLE));
 	pool_end_lease(&rig.caches[0], 3, length, rig.held[0]);
 	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_AVAILABLE));
-	assert_int_equal(pool_lease(&rig.caches[1], 3, 2, length, &buffer), 0);
+	assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), 0);
 
-	assert_int_equal(pool_lease(&rig.caches[1], 3, 2, length, &buffer), -EAGAIN);
+	assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), -EAGAIN);
 	assert_true(signalled(&rig.control, POOL_SIGNAL_GROW));
 	pool_grow(&rig.pool);
 	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_AVAILABLE));
-	assert_int_equal(pool_lease(&rig.caches[1], 3, 2, length, &buffer), 0);
+	for (uint32_t i = 0; i < 2; i++)
+		assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), 0);
+}
+
+static void a_lease_refused_at_the_ceiling_neither_grows_nor_stops_a_spill(void **state)
+{
+	const struct pool_terms terms = {.among = 4, .ceiling = 4U << 20};
+	void *buffer;
+
+	(void)state;
+	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), 0);
+	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), -EAGAIN);
+	assert_false(signalled(&rig.control, POOL_SIGNAL_GROW));
+	while (pool_alloc(&rig.caches[0], WEFT_MAX_MESSAGE, &buffer) == 0)
+		continue;
+	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_SPILL));
 }
 
 static void a_steady_rise_never_waits(void **state)
@@ -244,6 +261,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		POOL_TEST(grows_to_the_cap_and_no_further),
 		POOL_TEST(a_tenant_gets_its_part_and_is_woken_for_more),
+		POOL_TEST(a_lease_refused_at_the_ceiling_neither_grows_nor_stops_a_spill),
 		POOL_TEST(a_steady_rise_never_waits),
 		POOL_TEST(buffers_are_aligned_and_long_enough),
 		POOL_TEST(only_an_allocated_buffer_can_be_freed),

@@ -173,7 +173,7 @@ struct weft_rpcrdma_call {
  * Errors: -EAGAIN `credits` or `back_credits` calls are open, so try again once a callback has
  *         begun; -EEXIST a call with that XID is open; -ENOTCONN the connection was accepted and
  *         has closed, or is still in `on_accept`; -EMSGSIZE past a limit; -EINVAL; -E2BIG;
- * -ESHUTDOWN.
+ *         -ESHUTDOWN.
  */
 WEFT_API int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn,
                                      const struct weft_rpcrdma_call *call);
