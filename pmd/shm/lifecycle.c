@@ -103,6 +103,8 @@ void shm_destroy(struct qp *qp)
 
 	conn->cq->by_hint[conn->hint] = NULL;
 	conn->cq->conn_count--;
+	if (conn->cq->batch.last == conn)
+		conn->cq->batch.last = NULL;
 	mail_control(conn->cq, &conn->end_mail, shm_on_free);
 }
 

@@ -92,6 +92,7 @@ void shm_publish_batch(struct shm_cq *cq)
 
 	conn->batching = false;
 	batch->conn = NULL;
+	batch->used = MAX_OF(batch->used, batch->length);
 	if (!batch->length)
 		return;
 	memcpy(shm_next_data(conn, batch->length), batch->bytes, batch->length);
@@ -118,7 +119,12 @@ static NOINLINE uint8_t *reserve_carried(struct shm_conn *conn, uint32_t length)
 		return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
 	if (batch->conn)
 		shm_publish_batch(conn->cq);
-	batch->conn = conn;
+	/* Padding is sent as it is, and must show no peer what another was sent. */
+	if (batch->last != conn) {
+		memset(batch->bytes, 0, batch->used);
+		batch->used = 0;
+	}
+	batch->last = batch->conn = conn;
 	batch->length = 0;
 	conn->batching = true;
 	return batch->bytes + SHM_BATCH_PREFIX;

@@ -41,7 +41,9 @@ struct shm_device {
 
 /* Messages too long for the stage's slots, gathered for one connection at a time. */
 struct shm_batch {
-	struct shm_conn *conn; /* or NULL */
+	struct shm_conn *conn;       /* or NULL */
+	const struct shm_conn *last; /* whose bytes are in it, or NULL once that one has closed */
+	uint32_t used;               /* the most of them */
 	uint32_t length;
 	alignas(SHM_BATCH_PREFIX) uint8_t bytes[SHM_BATCH_BYTES];
 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "pmd/shm/shm.h"
+#include "pmd/shm/state.h"
 #include "pmd/sim/random.h"
 #include "tests/driver/shm_mock.h"
 #include "tests/sim/pattern.h"
@@ -95,6 +96,27 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 		assert_broken(end);
 		assert_true(pattern_holds(span_of(memory, sizeof(memory)), CANARY, 0));
 	}
+}
+
+static void a_batch_shows_its_peer_nothing_of_another(void **state)
+{
+	struct mock *mock = mock_dial();
+	struct qp *qp = mock_join(mock)->qp;
+	struct end *other = scene.bystander_peer;
+	const struct shm_conn *conn = conn_of(qp);
+
+	(void)state;
+	for (size_t i = 0; i < 10; i++)
+		assert_true(end_try_send(other, 300));
+	assert_true(conn_of(other->qp)->batching);
+	for (size_t i = 0; i < 10; i++) {
+		memset(shm_driver.data.reserve(qp, 65), 0, 65);
+		shm_driver.data.commit(qp, 65);
+	}
+	rig_settle(scene.rig);
+	assert_int_equal(conn->tx_slot, 2);
+	for (size_t i = 0; i < conn->tx_data; i++)
+		assert_true(conn->ours->data[i] == 0 || conn->ours->data[i] == 65);
 }
 
 static void claiming_to_have_consumed_too_much_breaks_the_connection(void **state)
@@ -313,6 +335,7 @@ int main(void)
 {
 	const struct CMUnitTest isolation[] = {
 		SCENE(a_malformed_slot_breaks_the_connection),
+		SCENE(a_batch_shows_its_peer_nothing_of_another),
 		SCENE(claiming_to_have_consumed_too_much_breaks_the_connection),
 		SCENE(garbage_or_an_unsafe_region_on_the_socket_breaks_the_connection),
 		SCENE(a_peer_that_scribbles_on_its_mailbox_harms_nobody_else),
