@@ -67,6 +67,15 @@ def latency(name: str, size: int, ucx_rate: float, target: float) -> Test:
     return test
 
 
+def rate(size: int, target: float | None) -> Test:
+    test = Test({"weft": lambda run: run.weft("rate", size),
+                 "ucx": lambda run: run.ucx("tag_bw", size, 1.2e7 if size < 256 else 6e6)},
+                [Goal(f"{size} B messages a second", "rate", "ucx", target)])
+    if size == 8:
+        test.contenders["bare"] = lambda run: run.bare("rate", size, 1)
+    return test
+
+
 def bandwidth(name: str, size: int, ucx_rate: float, target: float) -> Test:
     return Test({"weft": lambda run: run.weft("bw", size),
                  "ucx": lambda run: run.ucx("tag_bw", size, ucx_rate),
@@ -83,10 +92,9 @@ def rewritten(name: str, size: int) -> Test:
 TESTS = {
     "lat8": latency("8 B", 8, 3e6, 0.95),
     "lat4k": latency("4 KiB", 4 * KIB, 8e5, 1.0),
-    "rate8": Test({"weft": lambda run: run.weft("rate", 8),
-                   "ucx": lambda run: run.ucx("tag_bw", 8, 1.2e7),
-                   "bare": lambda run: run.bare("rate", 8, 1)},
-                  [Goal("8 B messages a second", "rate", "ucx", 2.0)]),
+    "rate8": rate(8, 2.0),
+    "rate32": rate(32, None),
+    "rate256": rate(256, None),
     "bw64k": bandwidth("64 KiB", 64 * KIB, 1e5, 3.0),
     "bw1m": bandwidth("1 MiB", MIB, 1.5e4, 1.15),
     "rewrite64k": rewritten("64 KiB", 64 * KIB),
