@@ -44,6 +44,8 @@ def is_running(pid: int) -> bool:
 def free_port() -> int:
     """One that is free on every address."""
     with socket.socket() as probe:
+        # A child that another thread is starting may hold a copy of it a moment longer.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("", 0))
         return int(probe.getsockname()[1])
 
