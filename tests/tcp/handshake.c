@@ -168,6 +168,19 @@ static void a_link_does_without_bulk_lanes_that_are_refused(void **state)
 	mock_exchange(node, control, control);
 }
 
+static void a_bulk_lane_of_weft_begins_no_link(void **state)
+{
+	const struct mock weft = {.incarnation = WEFT_START};
+	struct node *node = quiet_node(defaults);
+	struct wire *control;
+
+	(void)state;
+	assert_int_equal(lane_named_by_weft(mock_ask(weft, BULK_IN)), REFUSED);
+	assert_int_equal(stats_of(node->worker).connections, 0);
+	control = mock_dial(weft, CONTROL);
+	mock_exchange(node, mock_dial(weft, BULK_OUT), control);
+}
+
 static void a_frame_may_come_with_the_answer(void **state)
 {
 	struct node *node = quiet_node(defaults);
@@ -413,6 +426,7 @@ int test_handshake(void)
 		RIG_TEST(a_wrong_answer_fails_the_dial),
 		RIG_TEST(so_does_no_answer),
 		RIG_TEST(a_link_does_without_bulk_lanes_that_are_refused),
+		RIG_TEST(a_bulk_lane_of_weft_begins_no_link),
 		RIG_TEST(a_frame_may_come_with_the_answer),
 		RIG_TEST(weft_wins_a_race_against_a_lower_nid),
 		RIG_TEST(weft_loses_one_against_a_higher_nid),

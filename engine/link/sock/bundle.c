@@ -78,6 +78,9 @@ int sock_dial(struct link *link, const struct link_config *config, const struct 
 int sock_accept(struct link *link, const struct link_config *config, struct qp_request *request,
                 const struct link_hello *theirs, const struct link_hello *ours)
 {
+	/* It could not join its link. In another, it would take that one's keepalives with it. */
+	if (theirs->bundle && theirs->lane != LANE_CONTROL)
+		return -ENOMEM;
 	if (!init(link, config, ours) || !lane_accept(link->bundle, request, theirs)) {
 		sock_fini(link);
 		return -ENOMEM;
