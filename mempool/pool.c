@@ -350,6 +350,12 @@ static bool take_part(struct pool_store *store, struct pool_terms terms)
 	return true;
 }
 
+/* Most of what is added for a larger part stays unused, and no size ever gives memory back. */
+static bool may_grow_for_a_part(const struct pool *pool, const struct pool_store *store)
+{
+	return pool->bytes + (uint64_t)store->total * store->size->bytes <= pool->max_bytes / 4 * 3;
+}
+
 int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer)
 {
 	struct pool_shelf *shelf = &cache->shelves[size_for(length)];
@@ -360,7 +366,7 @@ int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t lengt
 		return status;
 	if (!take_part(store, terms)) {
 		store->awaiting_lease |= UINT64_C(1) << cache->worker;
-		if ((uint64_t)store->total * store->size->bytes < terms.ceiling)
+		if (may_grow_for_a_part(cache->pool, store))
 			ask_to_grow(cache->pool, store);
 		/* A lease that ended before the bit was set woke nobody. */
 		if (!take_part(store, terms))

@@ -65,8 +65,7 @@ int pool_free(struct pool_cache *cache, void *buffer);
 
 struct pool_terms {
 	uint32_t tenant;
-	uint32_t among;   /* it gets this part of the buffers of each size */
-	uint64_t ceiling; /* a size that has this many bytes does not grow for a larger part */
+	uint32_t among; /* it gets this part of the buffers of each size */
 };
 
 /* The same for a tenant, which gets -EAGAIN beyond its part. */

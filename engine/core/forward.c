@@ -167,8 +167,7 @@ static bool begin(struct arrival *arrival, struct path *destination, bool on_cre
 	const uint32_t price = price_of(&arrival->xfer.header);
 	/* What is put aside leaves half of the interface's part to the rest. */
 	const struct pool_terms terms = {.tenant = tenant_of(worker, conn->port),
-	                                 .among = count_nids(worker) * (on_credit ? 1 : 2),
-	                                 .ceiling = worker->engine->opts.router_max_bytes};
+	                                 .among = count_nids(worker) * (on_credit ? 1 : 2)};
 	struct forward *forward;
 	void *buffer = NULL;
 

@@ -7,7 +7,7 @@
 #include "tests/unit/unit.h"
 
 #define WORKERS   3U
-#define MAX_BYTES (24U << 20)
+#define MAX_BYTES (32U << 20)
 #define MOST      (MAX_BYTES / SMALL_PAGE)
 
 static struct {
@@ -89,7 +89,7 @@ static void grows_to_the_cap_and_no_further(void **state)
 static void a_tenant_gets_its_part_and_is_woken_for_more(void **state)
 {
 	const uint32_t length = WEFT_MAX_MESSAGE;
-	const struct pool_terms terms = {.tenant = 3, .among = 2, .ceiling = 8U << 20};
+	const struct pool_terms terms = {.tenant = 3, .among = 2};
 	const struct pool_terms other = {.tenant = 4, .among = 2};
 	void *buffer;
 
@@ -112,15 +112,20 @@ static void a_tenant_gets_its_part_and_is_woken_for_more(void **state)
 		assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), 0);
 }
 
-static void a_lease_refused_at_the_ceiling_neither_grows_nor_stops_a_spill(void **state)
+static void refused_leases_leave_a_quarter_and_do_not_stop_a_spill(void **state)
 {
-	const struct pool_terms terms = {.among = 4, .ceiling = 4U << 20};
+	const struct pool_terms terms = {.among = 64};
 	void *buffer;
 
 	(void)state;
 	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), 0);
-	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), -EAGAIN);
-	assert_false(signalled(&rig.control, POOL_SIGNAL_GROW));
+	for (uint32_t i = 0; i < 4; i++) {
+		assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer),
+		                 -EAGAIN);
+		pool_grow(&rig.pool);
+	}
+	/* One doubling of its 4 MiB. A second would leave an eighth. */
+	assert_int_equal(rig.pool.bytes, 2 * POOL_NODE_BYTES + (4U << 20));
 	while (pool_alloc(&rig.caches[0], WEFT_MAX_MESSAGE, &buffer) == 0)
 		continue;
 	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_SPILL));
@@ -261,7 +266,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		POOL_TEST(grows_to_the_cap_and_no_further),
 		POOL_TEST(a_tenant_gets_its_part_and_is_woken_for_more),
-		POOL_TEST(a_lease_refused_at_the_ceiling_neither_grows_nor_stops_a_spill),
+		POOL_TEST(refused_leases_leave_a_quarter_and_do_not_stop_a_spill),
 		POOL_TEST(a_steady_rise_never_waits),
 		POOL_TEST(buffers_are_aligned_and_long_enough),
 		POOL_TEST(only_an_allocated_buffer_can_be_freed),
