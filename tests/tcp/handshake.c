@@ -168,6 +168,20 @@ static void a_link_does_without_bulk_lanes_that_are_refused(void **state)
 	mock_exchange(node, control, control);
 }
 
+static void a_refusal_by_a_successor_ends_the_dial(void **state)
+{
+	const struct mock successor = {.incarnation = WEFT_START + 1};
+	struct node *node = quiet_node(defaults);
+	const struct wire *listener = wire_listen(weft_like);
+	struct work *work = start_dial(node);
+
+	(void)state;
+	wire_say(mock_pick_up(listener), hello_of(weft_like, CONTROL));
+	wire_say(mock_pick_up(listener), hello_of(successor, REFUSED));
+	wire_close(mock_pick_up(listener));
+	assert_never_sent(work, -ECONNRESET);
+}
+
 static void a_bulk_lane_of_weft_begins_no_link(void **state)
 {
 	const struct mock weft = {.incarnation = WEFT_START};
@@ -426,6 +440,7 @@ int test_handshake(void)
 		RIG_TEST(a_wrong_answer_fails_the_dial),
 		RIG_TEST(so_does_no_answer),
 		RIG_TEST(a_link_does_without_bulk_lanes_that_are_refused),
+		RIG_TEST(a_refusal_by_a_successor_ends_the_dial),
 		RIG_TEST(a_bulk_lane_of_weft_begins_no_link),
 		RIG_TEST(a_frame_may_come_with_the_answer),
 		RIG_TEST(weft_wins_a_race_against_a_lower_nid),

@@ -219,6 +219,12 @@ static void take_first_answer(struct lane *lane, const struct link_hello *answer
 	}
 }
 
+/* A refusal in another protocol names no incarnation. */
+static bool is_from_a_successor(const struct link *link, const struct link_hello *answer)
+{
+	return answer && answer->incarnation && answer->incarnation != link->theirs.incarnation;
+}
+
 void bundle_lane_greeted(struct lane *lane, const struct link_hello *answer, int status)
 {
 	struct bundle *bundle = lane->bundle;
@@ -227,10 +233,10 @@ void bundle_lane_greeted(struct lane *lane, const struct link_hello *answer, int
 	link->heard = true;
 	if (lane == bundle->lanes[0])
 		take_first_answer(lane, answer, status);
+	else if (is_from_a_successor(link, answer))
+		link_close(link, -ECONNRESET);
 	else if (lane->state != LANE_OPEN) /* any frame may go on the lanes that remain */
 		lane_close(lane, false);
-	else if (answer->incarnation != link->theirs.incarnation)
-		link_close(link, -ECONNRESET);
 	if (link->state == LINK_DIALLING && !any_lane(bundle, LANE_CONNECTING, LANE_GREETING))
 		open_link(bundle);
 }
