@@ -14,6 +14,8 @@
 #define HEALING_MS 600U /* longer than any back-off */
 #define STRIDE_MS  4U
 
+#define REPLAYED_SEEDS 16U
+
 struct soak soak;
 
 static uint64_t first_seed = 1;
@@ -176,11 +178,15 @@ static void every_seed_keeps_the_contracts(void **state)
 
 static void a_seed_replays_exactly(void **state)
 {
-	const uint64_t digest = run_seed(1);
+	uint64_t digests[REPLAYED_SEEDS];
 
 	(void)state;
-	assert_int_not_equal(run_seed(4), digest);
-	assert_int_equal(run_seed(1), digest);
+	for (uint32_t i = 0; i < REPLAYED_SEEDS; i++)
+		digests[i] = run_seed(first_seed + i);
+	assert_int_not_equal(digests[0], digests[1]);
+	/* Backwards, so that nothing which a seed leaves behind can help. */
+	for (uint32_t i = REPLAYED_SEEDS; i--;)
+		assert_int_equal(run_seed(first_seed + i), digests[i]);
 }
 
 static int name_the_failed_seed(void **state)
