@@ -44,8 +44,9 @@ class Benchmark(Case):
     def test_every_target_is_shown_and_a_slow_rival_is_beaten(self) -> None:
         text = self.assert_succeeded(self.bench("--runs 1", "9,9e9,0,9e9,0,0,0,0.0001"))
         self.assertRegex(text, r"\n\d+ of 10 targets met")
-        self.assertEqual([line.split()[-1] for line in text.splitlines()
-                          if "x ucx" in line and "mean" not in line], ["met"] * 5)
+        beside_ucx = [line for line in text.splitlines() if "x ucx" in line]
+        self.assertEqual([line.split()[-1] for line in beside_ucx if "= " in line], ["met"] * 5)
+        self.assertEqual(sum("messages a second" in line for line in beside_ucx), 3)
 
     def test_tcp_has_three_targets_of_its_own(self) -> None:
         self.environment["MOCK_TLS"] = "tcp"
