@@ -15,7 +15,7 @@ fuzz_targets = {
   'compact': {'source': 'link.c', 'c_args': '-DNETWORK="shm"'},
   'config': {'runs': 10000},
   'control': {},
-  'nbd': {'more': nbd_protocol_sources},
+  'nbd': {'more': nbd_protocol_sources, 'link_args': '-Wl,--wrap=weft_put'},
   'nfs': {'more': nfs_parser_sources + files('../nfs/exchanges.c', '../wire/frame.c'), 'runs': 50000},
   'o2iblnd': {'source': 'link.c', 'c_args': '-DNETWORK="o2ib"'},
   'ping': {'runs': 100000},

@@ -1,8 +1,13 @@
-/* An NBD client's options and requests, through the gateway's connection to a block target. */
+/*
+ * An NBD client's options and requests, through the gateway's connection to a block target. The
+ * input chooses which are damaged: those, or the target's replies.
+ */
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/alarm.h"
+#include "engine/rpc/wire.h"
 #include "nbd/connection.h"
 #include "nbd/wire.h"
 #include "tests/fuzz/target.h"
@@ -12,25 +17,51 @@
 static const struct options options = {.export_name = "a", .hold_ms = 30000};
 static struct gateway gateway;
 static int client_fd;
+static bool damages_replies;
+
+/* In a copy, since a read is sent from the export itself. A long one is cut short by that. */
+static void damage_reply(struct weft_op *reply)
+{
+	static uint8_t copies[WEFT_RPC_MAX_DEPTH][8192];
+	static uint32_t turn;
+	uint8_t *copy = copies[turn++ % ARRAY_SIZE(copies)];
+	const uint32_t length = (uint32_t)MIN_OF(reply->length, sizeof(*copies));
+
+	memcpy(copy, reply->addr, length);
+	reply->addr = copy;
+	reply->length = feed_damage(copy, length, sizeof(*copies));
+	/* A result or a verdict, known or just out of range. */
+	if (feed_one_in(4))
+		reply->user_data = feed_below(BLOCK_LOST + 3) - 1;
+	else if (feed_one_in(4))
+		reply->user_data = (uint64_t)feed_below(VERDICT_NO_SERVICE + 2) << 32;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's --wrap */
+__typeof__(weft_put) __real_weft_put, __wrap_weft_put;
+
+int __wrap_weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
+{
+	struct weft_op op = *given;
+
+	if (damages_replies && op.portal == WEFT_RPC_REPLY_PORTAL && feed_one_in(2))
+		damage_reply(&op);
+	return __real_weft_put(worker, &op, id);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static void open_target(void)
 {
-	struct weft_error error;
-
 	target_open();
 	gateway = (struct gateway){.options = &options};
 	loop_init(&gateway.loop);
 	gateway.loop.worker = node_worker(&world.nodes[CLIENT], 0);
 	gateway.loop.epoll_fd = epoll_create1(0);
 	TAILQ_INIT(&gateway.connections);
-	if (volume_start(&gateway.volume, gateway.loop.worker, world_nid(TARGET), "a", &error) != 0)
-		fail_msg("%s", error.text);
-	STAGE_UNTIL(gateway.volume.state == VOLUME_OPEN);
 }
 
 static void close_target(void)
 {
-	volume_stop(&gateway.volume);
 	target_close();
 	close(gateway.loop.epoll_fd);
 }
@@ -42,6 +73,7 @@ static bool take_turn(void)
 
 	if (epoll_wait(gateway.loop.epoll_fd, &event, 1, 0) == 1)
 		connection_notice(event.data.ptr, event.events);
+	volume_tick(&gateway.volume, clock_ms());
 	/* As after WEFT_EVENT_CAN_ALLOC. */
 	if (gateway.clients)
 		connection_wake(TAILQ_FIRST(&gateway.connections));
@@ -78,7 +110,10 @@ static uint8_t *draw_option(uint8_t *start, uint32_t option)
 
 static uint8_t *draw_request(uint8_t *at)
 {
-	const uint16_t command = (uint16_t)feed_below(NBD_CMD_BLOCK_STATUS + 2);
+	/* Of the replies to I/O, the gateway parses only extents. */
+	const uint16_t command = damages_replies && feed_one_in(2)
+	                                 ? NBD_CMD_BLOCK_STATUS
+	                                 : (uint16_t)feed_below(NBD_CMD_BLOCK_STATUS + 2);
 	const uint32_t length = feed_length(command == NBD_CMD_WRITE ? MOST_DATA : UINT32_MAX - 1);
 
 	at = put16(put32(at, NBD_REQUEST_MAGIC), (uint16_t)(feed_one_in(2) ? feed_below(32) : 0));
@@ -90,18 +125,29 @@ static uint8_t *draw_request(uint8_t *at)
 static void say(uint8_t *bytes, const uint8_t *end, uint32_t room)
 {
 	static uint8_t waste[1 << 20];
+	const uint32_t length = (uint32_t)(end - bytes);
 
-	(void)!send(client_fd, bytes, feed_damage(bytes, (uint32_t)(end - bytes), room),
+	(void)!send(client_fd, bytes, damages_replies ? length : feed_damage(bytes, length, room),
 	            MSG_NOSIGNAL);
 	for (uint32_t turns = feed_below(4); turns; turns--) {
 		take_turn();
-		world_step(10 * NS_PER_US);
+		stage_step();
 	}
 	if (!feed_one_in(4))
 		(void)!recv(client_fd, waste, sizeof(waste), 0);
 }
 
-static void run(void)
+/* Chance would seldom find the way to extents. */
+static uint32_t choose_option(uint32_t index)
+{
+	static const uint32_t to_extents[] = {NBD_OPT_STRUCTURED_REPLY, NBD_OPT_SET_META_CONTEXT};
+
+	if (!damages_replies)
+		return (NBD_OPT_GO + feed_below(12)) % 12;
+	return index < ARRAY_SIZE(to_extents) && !feed_one_in(8) ? to_extents[index] : NBD_OPT_GO;
+}
+
+static void play_client(void)
 {
 	static uint8_t bytes[MOST_DATA + 256];
 	bool transmits = false;
@@ -112,16 +158,34 @@ static void run(void)
 	assert_int_equal(connection_open(&gateway, ends[0]), 0);
 	say(bytes, put32(bytes, NBD_FLAG_FIXED_NEWSTYLE ^ feed_below(4)), sizeof(bytes));
 	for (uint32_t i = 0; i < 64 && feed_has_more() && gateway.clients; i++) {
-		const uint32_t option = transmits ? 0 : (NBD_OPT_GO + feed_below(12)) % 12;
+		const uint32_t option = transmits ? 0 : choose_option(i);
 
 		say(bytes, transmits ? draw_request(bytes) : draw_option(bytes, option),
 		    sizeof(bytes));
 		transmits |= option == NBD_OPT_GO || option == NBD_OPT_EXPORT_NAME;
 	}
 	close(client_fd);
-	STAGE_UNTIL(take_turn());
+}
+
+/* Each input has a volume of its own, since damage can end one for good. */
+static void run(void)
+{
+	struct volume *volume = &gateway.volume;
+	const bool may_lose = feed_one_in(2);
+	struct weft_error error;
+
+	damages_replies = may_lose;
+	if (volume_start(volume, gateway.loop.worker, world_nid(TARGET), "a", &error) != 0)
+		fail_msg("%s", error.text);
+	/* With no limit, since damage can put it off for as long as the input lasts. */
+	while (volume->opening && feed_has_more())
+		world_step(5 * NS_PER_MS);
+	play_client();
+	damages_replies = false;
+	STAGE_UNTIL(take_turn() && volume->state != VOLUME_CLOSED);
+	assert_true(volume->state == VOLUME_OPEN || may_lose);
+	volume_stop(volume);
 	STAGE_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
-	assert_int_equal(gateway.volume.state, VOLUME_OPEN);
 	assert_int_equal(gateway.borrowed, 0);
 }
 
