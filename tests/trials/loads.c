@@ -1,5 +1,6 @@
 #include "tests/trials/loads.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #define QUARANTINED 64U
@@ -8,6 +9,7 @@
 static struct load quarantine[QUARANTINED];
 static uint32_t quarantined;
 static uint32_t spoiled;
+static uint32_t pool_buffers;
 
 struct load load_take(struct weft_worker *worker, uint32_t length, bool pooled)
 {
@@ -18,6 +20,7 @@ struct load load_take(struct weft_worker *worker, uint32_t length, bool pooled)
 		bytes = malloc(length);
 	if (!bytes)
 		abort();
+	pool_buffers += pooled;
 	return (struct load){bytes, length, pooled};
 }
 
@@ -27,6 +30,21 @@ void load_give(struct weft_worker *worker, struct load load)
 		free(load.words);
 	else if (weft_buf_free(worker, load.words) != 0)
 		abort();
+	pool_buffers -= load.pooled;
+}
+
+void loads_hoard(struct weft_worker *worker)
+{
+	void *buffer;
+
+	for (size_t length = WEFT_MAX_MESSAGE; length >= 4096; length /= 16)
+		for (int status; (status = weft_buf_alloc(worker, length, &buffer)) != -ENOBUFS;)
+			pool_buffers += status == 0;
+}
+
+uint32_t loads_pooled(void)
+{
+	return pool_buffers;
 }
 
 static uint64_t word_of(uint64_t number, uint32_t index)
@@ -40,18 +58,19 @@ void load_fill(struct load load, uint64_t number)
 		load.words[i] = word_of(number, i);
 }
 
-bool load_holds(struct load load, uint64_t number)
+bool load_holds(struct load load, uint64_t number, uint32_t offset)
 {
+	const uint32_t first = offset / sizeof(uint64_t);
 	uint64_t difference = 0;
 
 	for (uint32_t i = 0; i < load.length / sizeof(uint64_t); i++)
-		difference |= load.words[i] ^ word_of(number, i);
+		difference |= load.words[i] ^ word_of(number, first + i);
 	return !difference;
 }
 
 static void release(struct weft_worker *worker, struct load *place)
 {
-	spoiled += !load_holds(*place, CANARY);
+	spoiled += !load_holds(*place, CANARY, 0);
 	load_give(worker, *place);
 	*place = (struct load){0};
 }

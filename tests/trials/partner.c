@@ -3,7 +3,6 @@
  * timeout. It takes orders on standard input, answers each with its counts, and ends with that
  * input.
  */
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -22,7 +21,9 @@
 #define MOST_DEPTH   1024U
 #define MOST_TARGETS 2U
 #define MOST_SENDERS 64U
-#define SOURCE       0U /* the number of what a server lets clients GET */
+#define SOURCE       0U         /* the number of what a server lets clients GET */
+#define OFFSETS      (1U << 17) /* in it, a word apart */
+#define SERIAL_BITS  40U        /* of a message's number; the sender's PID is above them */
 #define SLOW_US      20000U
 
 static const char help[] =
@@ -31,11 +32,14 @@ static const char help[] =
 	"  --depth N    operations in flight to each target\n"
 	"  --longest S  of a message\n"
 	"  --count N    operations in all\n"
+	"  --deadline T of those to the first target\n"
 	"  --only-puts\n"
+	"  --only-gets\n"
 	"  --pool S     the cap of the pool\n"
 	"  --paused\n\n"
 	"Orders: ? (none), p (pause), g (go on), s (poll slowly), h (hoard the pool),\n"
-	"r (release and check the memory of failed work)\n\n" FABRIC_HELP;
+	"r (release and check the memory of failed work),\n"
+	"w (go on, and answer only once all operations have ended)\n\n" FABRIC_HELP;
 
 #define COUNTS(X)                                                                                  \
 	X(started)                                                                                 \
@@ -47,7 +51,8 @@ static const char help[] =
 	X(wakeups)                                                                                 \
 	X(needless_wakeups)                                                                        \
 	X(senders)                                                                                 \
-	X(last_newcomer) /* how many PUTs had been served before the latest sender's first */
+	X(last_newcomer)  /* how many PUTs had been served before the latest sender's first */     \
+	X(first_follower) /* and before the first that was not among its sender's first --depth */
 
 static struct {
 #define X(name) json_int_t name;
@@ -70,9 +75,12 @@ static struct {
 	uint32_t depth;
 	uint32_t longest;
 	json_int_t count;
+	uint32_t deadline_ms;
 	bool only_puts;
+	bool only_gets;
 	bool paused;
 	bool slow;
+	bool owes_answer;
 	bool is_ending;
 } plan = {.depth = 8, .longest = WEFT_MAX_MESSAGE, .count = INT64_MAX};
 
@@ -89,16 +97,24 @@ static uint32_t length_of(uint64_t number)
 	return MIN(lengths[number % ARRAY_SIZE(lengths)], plan.longest);
 }
 
+/* Each GET has bytes of its own, so that a reply to another one shows. */
+static uint32_t offset_of(uint64_t number)
+{
+	return (uint32_t)((number + (number >> SERIAL_BITS)) % OFFSETS * sizeof(uint64_t));
+}
+
 static int start_op(struct slot *slot)
 {
-	const bool is_get = !plan.only_puts && slot->number % 3 == 0;
+	const bool is_get = plan.only_gets || (!plan.only_puts && slot->number % 3 == 0);
 	struct weft_op op = {.size = sizeof(op),
 	                     .flags = is_get ? 0 : WEFT_OP_ACK,
 	                     .target = plan.targets[slot->target],
 	                     .portal = PORTAL,
+	                     .offset = is_get ? offset_of(slot->number) : 0,
 	                     .user_data = is_get ? 0 : slot->number,
 	                     .cookie = (uintptr_t)slot,
-	                     .length = length_of(slot->number)};
+	                     .length = length_of(slot->number),
+	                     .timeout_ms = slot->target ? 0 : plan.deadline_ms};
 
 	slot->load = load_take(worker, (uint32_t)op.length, slot->number % 2);
 	load_fill(slot->load, slot->number);
@@ -127,7 +143,7 @@ static void fill_slots(void)
 	for (struct slot *slot = slots; slot < slots + used && !plan.paused; slot++) {
 		if (slot->is_open || counts.started == plan.count)
 			continue;
-		slot->number = (uint64_t)getpid() << 40 | (uint64_t)counts.started;
+		slot->number = (uint64_t)getpid() << SERIAL_BITS | (uint64_t)counts.started;
 		slot->target = plan.target_count ? (uint32_t)(slot - slots) / plan.depth : 0;
 		if ((plan.target_count ? start_op : post_sink)(slot) != 0)
 			abort();
@@ -136,8 +152,10 @@ static void fill_slots(void)
 	}
 }
 
-static void note_sender(uint32_t pid)
+static void note_turn(uint32_t pid, uint64_t number)
 {
+	if (!counts.first_follower && number % (UINT64_C(1) << SERIAL_BITS) >= plan.depth)
+		counts.first_follower = counts.ended;
 	for (json_int_t i = 0; i < counts.senders; i++)
 		if (senders[i] == pid)
 			return;
@@ -150,12 +168,15 @@ static bool is_right(const struct slot *slot, const struct weft_event *event)
 {
 	const struct load moved = {slot->load.words, event->length, false};
 
-	if (event->type != WEFT_EVENT_PUT_RECEIVED)
-		return event->length == slot->load.length &&
-		       load_holds(moved,
-		                  event->type == WEFT_EVENT_GET_DONE ? SOURCE : slot->number);
-	note_sender(event->peer.pid);
-	return event->length == length_of(event->user_data) && load_holds(moved, event->user_data);
+	if (event->type == WEFT_EVENT_PUT_RECEIVED) {
+		note_turn(event->peer.pid, event->user_data);
+		/* The sender compares this length, from the ACK, with its own. */
+		return event->length == event->requested && load_holds(moved, event->user_data, 0);
+	}
+	return event->length == slot->load.length &&
+	       (event->type == WEFT_EVENT_GET_DONE
+	                ? load_holds(moved, SOURCE, offset_of(slot->number))
+	                : load_holds(moved, slot->number, 0));
 }
 
 static void end(struct slot *slot, const struct weft_event *event)
@@ -192,12 +213,12 @@ static void offer_source(struct weft_engine *engine)
 	struct weft_entry entry = {.size = sizeof(entry),
 	                           .flags = WEFT_ENTRY_GET | WEFT_ENTRY_REMOTE_OFFSET,
 	                           .portal = PORTAL,
-	                           .length = WEFT_MAX_MESSAGE};
+	                           .length = WEFT_MAX_MESSAGE + OFFSETS * sizeof(uint64_t)};
 
 	if (weft_region_alloc(engine, entry.length, &entry.addr, NULL) != 0 ||
 	    weft_post(worker, &entry, NULL) != 0 || weft_portal_set_lazy(engine, PORTAL, 1) != 0)
 		abort();
-	load_fill((struct load){entry.addr, WEFT_MAX_MESSAGE, false}, SOURCE);
+	load_fill((struct load){entry.addr, (uint32_t)entry.length, false}, SOURCE);
 }
 
 /* ---- Orders ---- */
@@ -222,6 +243,7 @@ static void report(bool releases)
 	                  "waiting_puts", (json_int_t)stats.waiting_puts, "buffers",
 	                  (json_int_t)stats.buffers, "stalls", (json_int_t)stats.credit_stalls);
 
+	json_object_set_new(all, "pooled", json_integer(loads_pooled()));
 #define X(name) json_object_set_new(all, #name, json_integer(counts.name));
 	COUNTS(X)
 #undef X
@@ -231,15 +253,6 @@ static void report(bool releases)
 	(void)fflush(stdout);
 }
 
-static void hoard(void)
-{
-	void *buffer;
-
-	for (size_t length = WEFT_MAX_MESSAGE; length >= 4096; length /= 16)
-		while (weft_buf_alloc(worker, length, &buffer) != -ENOBUFS)
-			continue;
-}
-
 /* Returns false at the end of the input. */
 static bool obey(void)
 {
@@ -247,11 +260,16 @@ static bool obey(void)
 
 	if (read(STDIN_FILENO, &order, 1) != 1)
 		return false;
-	plan.paused = order == 'p' || (plan.paused && order != 'g');
+	plan.paused = order == 'p' || (plan.paused && order != 'g' && order != 'w');
 	plan.slow = order == 's' || (plan.slow && order != 'g');
+	plan.owes_answer = order == 'w';
 	if (order == 'h')
-		hoard();
-	report(order == 'r');
+		loads_hoard(worker);
+	/* So that no answer falls between the end of one piece of work and the start of the next.
+	 */
+	fill_slots();
+	if (!plan.owes_answer)
+		report(order == 'r');
 	return true;
 }
 
@@ -279,6 +297,10 @@ static void loop(void)
 		struct epoll_event ready;
 
 		fill_slots();
+		if (plan.owes_answer && counts.ended == plan.count) {
+			plan.owes_answer = false;
+			report(false);
+		}
 		const bool sleeps =
 			weft_poll(worker, plan.slow ? 1 : 64) == 0 && weft_arm(worker) == 0;
 
@@ -298,7 +320,9 @@ static void read_options(int argc, char **argv, struct fabric *fabric)
 	static const struct option known[] = {{"depth", required_argument, NULL, 'd'},
 	                                      {"longest", required_argument, NULL, 'l'},
 	                                      {"count", required_argument, NULL, 'c'},
+	                                      {"deadline", required_argument, NULL, 't'},
 	                                      {"only-puts", no_argument, NULL, 'o'},
+	                                      {"only-gets", no_argument, NULL, 'g'},
 	                                      {"pool", required_argument, NULL, 'm'},
 	                                      {"paused", no_argument, NULL, 'p'},
 	                                      FABRIC_OPTIONS_AND_END};
@@ -310,6 +334,8 @@ static void read_options(int argc, char **argv, struct fabric *fabric)
 			plan.longest = (uint32_t)cli_size("--longest", optarg, WEFT_MAX_MESSAGE);
 		else if (option == 'c')
 			plan.count = (json_int_t)cli_count("--count", optarg, UINT32_MAX);
+		else if (option == 't')
+			plan.deadline_ms = (uint32_t)(cli_time("--deadline", optarg) / 1000000);
 		else if (option == 'm')
 			fabric->opts.pool_max_bytes = fabric_allowance("--pool", optarg);
 		else if (option == CLI_WORD && plan.target_count < MOST_TARGETS)
@@ -317,6 +343,7 @@ static void read_options(int argc, char **argv, struct fabric *fabric)
 		else
 			(void)fabric_take_option(fabric, option, optarg);
 		plan.only_puts |= option == 'o';
+		plan.only_gets |= option == 'g';
 		plan.paused |= option == 'p';
 	}
 }

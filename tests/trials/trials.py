@@ -3,6 +3,7 @@
 With WEFT_TRIAL_SHARE=N, each trial has an Nth of its rounds.
 """
 
+import contextlib
 import errno
 import json
 import os
@@ -14,6 +15,8 @@ import socket
 import subprocess
 import time
 import unittest
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,9 @@ NIDS = {"shm": ["1@shm", "2@shm"], "tcp": ["127.0.0.2@tcp", "127.0.0.3@tcp"],
 SERVER, OTHER, *_ = NIDS[NETWORK]
 EMULATED = "WEFT_GUEST" in os.environ
 TIMEOUT_S = 3 if EMULATED else 1
+LATENESS_S = 5  # for a busy host, and still far from the default timeouts of 30 s
+GRACE_S = 2  # weftd's, after SIGTERM
+SINKS = 8  # as in partner.c
 MIB = 1 << 20
 UNSHARE = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc",
            "--ipc"]
@@ -66,15 +72,35 @@ class Partner:
         enough = self.order()["successes"][target] + by
         self.case.wait_until(lambda: self.order()["successes"][target] >= enough, "it makes progress")
 
-    def holdings(self) -> tuple[int, int]:
-        """Its sockets, and the mailboxes that it has mapped."""
-        proc = Path(f"/proc/{self.process.pid}")
-        return (proc.joinpath("maps").read_text().count("weft-mailbox"),
-                sum(path.is_socket() for path in proc.joinpath("fd").iterdir()))
+    def proc(self) -> Path:
+        pid = self.process.pid
+        if self.case.launcher:
+            pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        return Path(f"/proc/{pid}")
+
+    def holdings(self) -> Counter[str]:
+        """Its descriptors and weft's mappings by kind, without its own pool, which only grows."""
+        held: Counter[str] = Counter()
+        for path in self.proc().joinpath("fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                held["open " + re.sub(r":\[\d+]| \(deleted\)", "", os.readlink(path))] += 1
+        for access, name in re.findall(r" (r.)-s .* (/memfd:weft-\w+)",
+                                       self.proc().joinpath("maps").read_text()):
+            if (access, name) == ("rw", "/memfd:weft-pool"):
+                held[f"open {name}"] -= 1
+            else:
+                held[f"mapped {name}"] += 1
+        return +held
+
+    def await_holdings(self, most: Counter[str]) -> None:
+        try:
+            self.case.wait_until(lambda: not self.holdings() - most, "it lets go")
+        except AssertionError:
+            self.case.fail(f"it keeps {dict(self.holdings() - most)}")
 
     def resident_bytes(self) -> int:
         """Without what it maps of its peers' memory."""
-        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
+        found = re.search(r"RssAnon:\s*(\d+)", self.proc().joinpath("status").read_text())
         assert found is not None
         return int(found[1]) << 10
 
@@ -113,19 +139,24 @@ class Trial(Case):
     def pause_a_moment(self) -> None:
         time.sleep(self.dice.random() * 0.02)
 
-    def assert_back_at_the_start(self, server: Partner, holdings: tuple[int, int]) -> None:
+    @contextlib.contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.assertLess(time.monotonic() - start, seconds + LATENESS_S, f"it was due in {seconds} s")
+
+    def assert_back_at_the_start(self, server: Partner, holdings: Counter[str]) -> None:
         server.order("g")
-        server.await_counts(connections=0, ops=0, waiting_puts=0, entries=9)
-        self.wait_until(lambda: all(now <= then for now, then in zip(server.holdings(), holdings)),
-                        f"it holds no more than {holdings}")
+        server.await_counts(connections=0, ops=0, waiting_puts=0, entries=SINKS + 1)
+        server.await_holdings(holdings)
         counts = server.order("r")
-        self.assert_has(counts, corrupt=0, spoiled=0)
-        self.assertLessEqual(counts["buffers"], 8)
+        self.assert_has(counts, corrupt=0, spoiled=0, buffers=counts["pooled"])
         server.end()
 
-    def holdings_at_rest(self, server: Partner) -> tuple[int, int]:
+    def holdings_at_rest(self, server: Partner) -> Counter[str]:
         """With both spare mailboxes, which come soon after its start."""
-        self.wait_until(lambda: NETWORK != "shm" or server.holdings()[0] == 2, "it has its spares")
+        self.wait_until(lambda: NETWORK != "shm" or server.holdings()["mapped /memfd:weft-mailbox"] == 2,
+                        "it has its spares")
         return server.holdings()
 
 
@@ -161,56 +192,89 @@ class Everywhere(Trial):
         server.await_progress()
         counts = client.end_quietly()
         self.assertEqual((counts["restarts"], counts["failures"][1]), (rounds + 1, 0))
-        server.end()
+        # This one was never at rest, so it is held to the other's start.
+        self.assert_back_at_the_start(server, holdings)
         self.assert_back_at_the_start(other, holdings)
 
-    def test_a_stopped_peer_wakes_after_the_deadline(self) -> None:
+    def assert_canaries_survive(self, owner: Partner, sleeper: Partner, client: Partner) -> None:
+        sleeper.process.send_signal(signal.SIGCONT)
+        owner.order("g")
+        client.await_progress()
+        self.assert_has(owner.order("r"), spoiled=0, corrupt=0)
+        self.assert_has(sleeper.order(), corrupt=0)
+
+    def test_a_stopped_server_wakes_after_the_deadline(self) -> None:
+        server, other = self.server(), self.server(nid=OTHER)
+        holdings = self.holdings_at_rest(server)
+        client = self.client(f"{OTHER} --deadline {TIMEOUT_S / 4}")
+        for _ in range(share_of(20, 1)):
+            client.await_progress()
+            self.pause_a_moment()
+            failures = client.order()["failures"][0]
+            server.process.send_signal(signal.SIGSTOP)
+            self.wait_until(lambda: client.order()["failures"][0] > failures, "one fails")
+            client.await_progress(target=1)
+            client.order("p")
+            client.await_counts(ops=0)
+            self.assert_canaries_survive(client, server, client)
+        self.assertEqual(client.end_quietly()["failures"][1], 0)
+        self.assert_back_at_the_start(server, holdings)
+        self.assert_back_at_the_start(other, holdings)
+
+    def test_a_stopped_client_wakes_after_the_deadline(self) -> None:
         server = self.server(f"--op-timeout {TIMEOUT_S / 4}")
         holdings = self.holdings_at_rest(server)
-        client = self.client(f"--op-timeout {TIMEOUT_S / 4}")
+        # Unless it has more to send than its sockets hold, it would stop between messages.
+        depth = 128 if NETWORK == "tcp" else 8
+        client = self.client(f"--depth {depth} --deadline {TIMEOUT_S}")
+        # Short messages arrive whole, so a busy host cannot make them miss the server's deadline.
+        bystander = self.client("--longest 800 --depth 1")
+
+        def stop_in_mid_copy() -> bool:
+            """Not every stop finds a sink half filled."""
+            client.await_progress()
+            self.pause_a_moment()
+            failures = server.order()["failures"][0]
+            client.process.send_signal(signal.SIGSTOP)
+            time.sleep(TIMEOUT_S / 3)
+            bystander.await_progress()
+            has_failed: bool = server.order()["failures"][0] > failures
+            self.assert_canaries_survive(server, client, client)
+            return has_failed
+
         for _ in range(share_of(20, 1)):
-            for sleeper, owner in (server, client), (client, server):
-                client.order("g")
-                client.await_progress()
-                self.pause_a_moment()
-                failures = client.order()["failures"][0]
-                sleeper.process.send_signal(signal.SIGSTOP)
-                if owner is client:
-                    self.wait_until(lambda: client.order()["failures"][0] > failures, "one fails")
-                    client.order("p")
-                    client.await_counts(ops=0)
-                else:
-                    time.sleep(TIMEOUT_S / 3)
-                sleeper.process.send_signal(signal.SIGCONT)
-                owner.order("g")
-                client.await_progress()
-                self.assert_has(owner.order("r"), spoiled=0, corrupt=0)
-                self.assert_has(sleeper.order(), corrupt=0)
+            self.wait_until(stop_in_mid_copy, "a sink fails")
         client.end_quietly()
+        self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
         self.assert_back_at_the_start(server, holdings)
 
     def test_a_frozen_peer_is_down_and_a_slow_one_is_not(self) -> None:
         # Nothing but the peer timeout can end an operation within the test's patience.
         options = f"--peer-timeout {TIMEOUT_S} --op-timeout 1h --longest 8200"
-        server = self.server(options)
+        server, other = self.server(options), self.server(options, OTHER)
         holdings = self.holdings_at_rest(server)
-        client = self.client(f"{options} --depth 600 --only-puts")
+        client = self.client(f"{OTHER} {options} --depth 600 --only-puts")
         client.await_progress()
         server.order("s")
         time.sleep(2.5 * TIMEOUT_S)
         counts = client.order()
-        self.assert_has(counts, downs=0, failures=[0, 0], ops=600)
+        self.assert_has(counts, downs=0, failures=[0, 0], ops=2 * 600)
         self.assertTrue(NETWORK == "tcp" or counts["stalls"] > 0)
         server.order("g")
         server.process.send_signal(signal.SIGSTOP)
-        client.await_counts(downs=1, last_down=errno.EHOSTDOWN)
+        with self.within(TIMEOUT_S):
+            client.await_counts(downs=1, last_down=errno.EHOSTDOWN)
+        client.await_progress(target=1)
         server.process.send_signal(signal.SIGCONT)
         client.await_progress()
-        self.assert_has(client.end_quietly(), restarts=0)
+        counts = client.end_quietly()
+        self.assertEqual((counts["restarts"], counts["failures"][1]), (0, 0))
         self.assert_back_at_the_start(server, holdings)
+        self.assert_back_at_the_start(other, holdings)
 
     def test_a_new_peer_is_served_by_a_full_pool(self) -> None:
         server = self.server("--pool 8m")
+        holdings = self.holdings_at_rest(server)
         bulk = self.client("--depth 16")
         bulk.await_progress()
         server.order("h")
@@ -220,13 +284,13 @@ class Everywhere(Trial):
         for client in newcomer, bulk:
             client.await_progress()
             self.assert_has(client.end_quietly(), failures=[0, 0])
-        server.end()
+        self.assert_back_at_the_start(server, holdings)
 
 
 class OnTheHost(Trial):
     def test_a_crowd_floods_a_server_that_posts_nothing(self) -> None:
         crowd, depth = share_of(32, 8), 64
-        server = self.server("--paused --lazy-memory 8m")
+        server = self.server(f"--paused --lazy-memory 8m --depth {depth}")
         holdings = self.holdings_at_rest(server)
         resident = server.resident_bytes()
         clients = [self.client(f"--only-puts --depth {depth} --count {3 * depth}") for _ in range(crowd)]
@@ -236,30 +300,42 @@ class OnTheHost(Trial):
         time.sleep(max(5 / SHARE, 0.5))
         # Each offers 12 MB.
         self.assertLess(server.resident_bytes() - resident, 8 * MIB + crowd * MIB + 8 * MIB)
+        bystander = self.client("--only-gets")
+        bystander.await_progress()
+        self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
+        # On tcp, those that do not fit are still in their sockets.
+        least = crowd * depth if NETWORK == "shm" else crowd
+        self.wait_until(lambda: server.order()["waiting_puts"] >= least, "their PUTs wait")
+        waiting = server.order()["waiting_puts"]
         server.order("g")
         for client in clients:
             client.await_counts(ended=3 * depth)
             self.assert_has(client.end_quietly(), failures=[0, 0])
         counts = server.order()
+        # Those that waited go first, though the other sinks may still be filling with the last.
+        self.assertGreater(counts["first_follower"], waiting - SINKS)
         # Nobody's later messages overtake all of somebody else's first ones.
         self.assertEqual(counts["senders"], crowd)
         self.assertLess(counts["last_newcomer"], crowd * depth)
         self.assert_back_at_the_start(server, holdings)
 
     def test_an_epoll_loop_is_woken_for_each_operation_and_for_nothing_else(self) -> None:
-        # No keepalive or deadline comes in time to make up for a lost wake-up.
+        # No keepalive, deadline, order or third peer comes to make up for a lost wake-up.
         options, count = "--peer-timeout 1h --op-timeout 1h --longest 800", share_of(100000)
         server = self.server(options)
-        client = self.client(f"{options} --depth 1 --count {count}")
-        client.await_counts(ended=count)
+        holdings = self.holdings_at_rest(server)
+        client = self.client(f"{options} --depth 1 --count {count} --paused")
+        self.assert_has(client.order("w"), ended=count)
         time.sleep(0.3)
         before = [partner.order() for partner in (client, server)]
         time.sleep(0.5)
+        # Connecting takes a few. On shm, a bell may also ring for what has been taken already.
+        allowed = 20 + (count // 100 if NETWORK == "shm" else 0)
         for partner, counts in zip((client, server), before):
             self.assertEqual(partner.order()["wakeups"], counts["wakeups"])
-            self.assertLess(counts["needless_wakeups"], 20 + count // 100)
+            self.assertLess(counts["needless_wakeups"], allowed)
         self.assert_has(client.end_quietly(), failures=[0, 0])
-        server.end()
+        self.assert_back_at_the_start(server, holdings)
 
     def begin_a_handshake(self) -> None:
         if NETWORK == "tcp":
@@ -280,8 +356,9 @@ class OnTheHost(Trial):
         flooding = self.start(f"weft-perf rate {SERVER} --duration 1h {options}")
         self.await_traffic(weftd.pid)
         self.begin_a_handshake()
-        weftd.terminate()
-        self.assert_succeeded(self.finish(weftd))
+        with self.within(GRACE_S):
+            weftd.terminate()
+            self.assert_succeeded(self.finish(weftd))
         frozen.send_signal(signal.SIGCONT)
         self.assertEqual([self.finish(client).returncode for client in (flooding, frozen)], [1, 1])
 
@@ -290,14 +367,14 @@ class OnTheHost(Trial):
     def test_peers_in_namespaces_of_their_own(self) -> None:
         self.launcher = UNSHARE
         server = self.server()
+        holdings = self.holdings_at_rest(server)
         bystander, victim = self.client(), self.client()
         victim.await_progress(by=50)
         victim.kill()
         server.await_counts(downs=1)
         bystander.await_progress(by=50)
         self.assert_has(bystander.end_quietly(), failures=[0, 0])
-        server.await_counts(connections=0, corrupt=0)
-        server.end()
+        self.assert_back_at_the_start(server, holdings)
 
 
 if __name__ == "__main__":
