@@ -32,6 +32,9 @@ static void welcomed(struct listener *listener, const struct weft_event *event)
 {
 	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_welcome);
 
+	/* It has been unlinked meanwhile, so the answer is no longer wanted. */
+	if (!(event->flags & WEFT_EVENT_FINAL))
+		return;
 	client->welcome_entry.value = 0;
 	if (client->probing) {
 		client->probing = false;

@@ -3,6 +3,7 @@
 
 #include <weft/rpc.h>
 
+#include "engine/rpc/client.h"
 #include "tests/sim/ledger.h"
 
 #define SERVICE   0x7e57U
@@ -459,6 +460,37 @@ static void closing_or_destroying_ends_every_call(void **state)
 	assert_outcome(calls[2], -ESHUTDOWN, WEFT_NEVER_SENT, 0);
 }
 
+/* An entry that is unlinked while its message waits for a poll gives two events. */
+static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
+{
+	const struct node *server = serving(PLAIN_NODE(1));
+	struct node *caller = PLAIN_NODE(2);
+	struct weft_client *client = CLIENT(caller, server->self.nid, .patience_ms = 100);
+
+	(void)state;
+	books.holds = true;
+	(void)CALL(client, .reply_length = 8);
+	while (!client->probing)
+		world_step(10 * NS_PER_US);
+	UNTIL(!client->hello_op.value);
+	caller->unpolled = true;
+	world_settle();
+	assert_true(client->probing);
+	/* Each of these events uses up a poll. */
+	for (uint32_t i = 0; i < 2; i++)
+		job_unlink(POST_AT(caller, .length = 0).entry);
+	assert_int_equal(weft_poll(node_worker(caller, 0), 1), 1);
+	client_doubt(client);
+	world_pass_ms(2);
+	assert_int_equal(weft_poll(node_worker(caller, 0), 1), 1);
+	caller->unpolled = false;
+	world_settle();
+	weft_client_close(client);
+	world_settle();
+	assert_int_equal(node_stats(caller).entries, 0);
+	release_all();
+}
+
 static void a_malformed_request_is_dropped_and_service_goes_on(void **state)
 {
 	const struct node *server = serving(START_NODE(1, .opts.workers = 2));
@@ -563,6 +595,7 @@ int main(void)
 		RPC_SCENARIO(a_refused_pull_or_reply_leaves_the_request_as_it_was),
 		RPC_SCENARIO(a_deadline_counts_as_one_timeout),
 		RPC_SCENARIO(closing_or_destroying_ends_every_call),
+		RPC_SCENARIO(a_probe_given_up_as_its_answer_comes_leaves_no_entry),
 		RPC_SCENARIO(a_malformed_request_is_dropped_and_service_goes_on),
 		RPC_SCENARIO(no_late_write_lands_under_any_faults),
 	};
