@@ -137,14 +137,13 @@ static void on_matched(struct mail *mail, struct reactor *here)
 		reactor_start_timer(here, &arrival->timer, worker->engine->opts.op_timeout_ms);
 }
 
-void arrival_move(struct arrival *arrival, struct span span, xfer_fn *done)
+void arrival_move(struct arrival *arrival, struct span span, uint32_t timeout_ms, xfer_fn *done)
 {
-	struct weft_worker *worker = arrival->conn->worker;
 	struct xfer *xfer = &arrival->xfer;
 
 	xfer->span = span;
 	xfer->done = done;
-	reactor_start_timer(&worker->reactor, &arrival->timer, worker->engine->opts.op_timeout_ms);
+	reactor_start_timer(&arrival->conn->worker->reactor, &arrival->timer, timeout_ms);
 	if (xfer->header.type == LNET_GET)
 		link_serve(xfer);
 	else

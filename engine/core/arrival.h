@@ -53,7 +53,7 @@ void arrival_start(struct weft_worker *owner, struct arrival *arrival);
 void arrival_abort(struct arrival *arrival, int status);
 void arrivals_take_aborts(struct weft_worker *worker);
 /* For the engine itself: serve or receive it. @p done stops the timer. */
-void arrival_move(struct arrival *arrival, struct span span, xfer_fn *done);
+void arrival_move(struct arrival *arrival, struct span span, uint32_t timeout_ms, xfer_fn *done);
 /* From any worker: it has no data to move and no event. */
 void arrival_dismiss(struct weft_worker *here, struct arrival *arrival);
 /* Send an ACK in a held message's place, which is released afterwards. */

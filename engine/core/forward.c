@@ -151,7 +151,8 @@ static void receive(struct arrival *arrival, struct forward *forward)
 	list_remove(&arrival->link);
 	arrival->buffer = forward;
 	if (lnet_has_payload(&xfer->header)) {
-		arrival_move(arrival, span_of(forward->buffer, xfer->header.length), on_received);
+		arrival_move(arrival, span_of(forward->buffer, xfer->header.length),
+		             arrival->conn->worker->engine->opts.op_timeout_ms, on_received);
 		return;
 	}
 	link_decline(xfer, 0);

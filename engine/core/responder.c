@@ -32,6 +32,14 @@ static void give_up(struct arrival *arrival)
 	end(arrival);
 }
 
+/* A peer holds its traffic back for a share of the peer timeout, and does not ask again before. */
+static uint32_t patience_ms(const struct arrival *arrival)
+{
+	const struct weft_engine_opts *opts = &arrival->conn->worker->engine->opts;
+
+	return MAX_OF(opts->op_timeout_ms, opts->peer_timeout_ms);
+}
+
 static void on_answered(struct xfer *xfer)
 {
 	end(CONTAINER_OF(xfer, struct arrival, xfer));
@@ -53,7 +61,7 @@ static void answer_ping(struct arrival *arrival)
 	arrival_move(arrival,
 	             span_of((uint8_t *)arrival->buffer + offset,
 	                     MIN_OF(header->length, length - offset)),
-	             on_answered);
+	             patience_ms(arrival), on_answered);
 }
 
 /* The peer's traffic follows the ACK, so by then every worker must know its name. */
@@ -105,5 +113,5 @@ void responder_take(struct arrival *arrival)
 		answer_ping(arrival);
 	else
 		arrival_move(arrival, span_of(((struct push *)arrival->buffer)->block, length),
-		             on_pushed);
+		             patience_ms(arrival), on_pushed);
 }
