@@ -40,7 +40,8 @@ static void set_hazards(uint32_t hazards)
 	tuning->pending_percent = below(101);
 	tuning->unreadable_percent = chance(50) ? below(91) : 0;
 	tuning->failure_percent = strikes(HAZARD_NO_MEMORY, 70) ? 5 : 0;
-	tuning->patience_ms = soak.peer_timeout_ms;
+	/* Where traffic has filled the receives, the first keepalive is one too many. */
+	tuning->patience_ms = soak.peer_timeout_ms / 6;
 	allocations_fail(strikes(HAZARD_NO_MEMORY, 70) ? 1 + below(8) : 0);
 }
 
