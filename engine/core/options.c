@@ -51,7 +51,7 @@ static const struct setting {
 	SETTING(wait_mode, 0, 0, WEFT_WAIT_SLEEP),
 	SETTING(hugepages, 0, 0, WEFT_HUGEPAGES_NEVER),
 	SETTING(op_timeout_ms, 30000, 1, UINT32_MAX),
-	SETTING(peer_timeout_ms, 30000, 100, 3600000),
+	SETTING(peer_timeout_ms, 30000, 100, LONGEST_PEER_TIMEOUT_MS),
 	SETTING(max_ops, 16384, 1, 1U << 20),
 	SETTING(max_peer_ops, 1024, 1, 1U << 20),
 	SETTING(max_entries, 131072, 1, 1U << 23),

@@ -8,6 +8,8 @@
 
 #include "mempool/span.h"
 
+#define LONGEST_PEER_TIMEOUT_MS 3600000U
+
 /* Check the options and fill in every default that needs no EAL and no driver. */
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
                  struct weft_error *error);

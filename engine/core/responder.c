@@ -5,6 +5,10 @@
 #include "engine/core/arrival.h"
 #include "engine/core/farewell.h"
 #include "engine/core/identity.h"
+#include "engine/core/options.h"
+
+/* A peer holds its traffic back for up to twice its own timeout, and does not ask again before. */
+#define PATIENCE_MS (2 * LONGEST_PEER_TIMEOUT_MS)
 
 struct push {
 	struct news news;
@@ -32,14 +36,6 @@ static void give_up(struct arrival *arrival)
 	end(arrival);
 }
 
-/* A peer holds its traffic back for a share of the peer timeout, and does not ask again before. */
-static uint32_t patience_ms(const struct arrival *arrival)
-{
-	const struct weft_engine_opts *opts = &arrival->conn->worker->engine->opts;
-
-	return MAX_OF(opts->op_timeout_ms, opts->peer_timeout_ms);
-}
-
 static void on_answered(struct xfer *xfer)
 {
 	end(CONTAINER_OF(xfer, struct arrival, xfer));
@@ -61,7 +57,7 @@ static void answer_ping(struct arrival *arrival)
 	arrival_move(arrival,
 	             span_of((uint8_t *)arrival->buffer + offset,
 	                     MIN_OF(header->length, length - offset)),
-	             patience_ms(arrival), on_answered);
+	             PATIENCE_MS, on_answered);
 }
 
 /* The peer's traffic follows the ACK, so by then every worker must know its name. */
@@ -113,5 +109,5 @@ void responder_take(struct arrival *arrival)
 		answer_ping(arrival);
 	else
 		arrival_move(arrival, span_of(((struct push *)arrival->buffer)->block, length),
-		             patience_ms(arrival), on_pushed);
+		             PATIENCE_MS, on_pushed);
 }

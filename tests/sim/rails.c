@@ -552,10 +552,10 @@ static void resetting_or_quiescing_one_rail_leaves_the_peer_up(void **state)
 	assert_int_equal(weft_net_resume(a->engine, nid_of("1@shm")), 0);
 }
 
-static void the_answer_to_a_ping_outlasts_the_operation_timeout(void **state)
+static void the_answer_to_a_ping_outlasts_the_timeouts_of_its_sender(void **state)
 {
-	struct node *a = START_NODE(1, .opts.queue_depth = 2);
-	struct node *b = START_NODE(2, .opts.op_timeout_ms = 20);
+	struct node *a = START_NODE(1, .opts = {.queue_depth = 2, .peer_timeout_ms = 100});
+	struct node *b = START_NODE(2, .opts = {.op_timeout_ms = 20, .peer_timeout_ms = 100});
 	struct job *ping = job_new(a, 0, memory_plain(WEFT_PING_BYTES, 0));
 
 	(void)state;
@@ -568,7 +568,7 @@ static void the_answer_to_a_ping_outlasts_the_operation_timeout(void **state)
 	assert_int_equal(job_get(ping, (struct weft_op){.target.nid = b->self.nid,
 	                                                .match_bits = WEFT_PING_BITS}),
 	                 0);
-	world_pass_ms(100);
+	world_pass_ms(300);
 	assert_false(ping->ended);
 	assert_int_equal(weft_portal_set_lazy(a->engine, PORTAL, 0), 0);
 	UNTIL(ping->ended);
@@ -670,7 +670,7 @@ int main(void)
 		SCENARIO(a_rail_that_has_refused_is_dialled_again_while_another_is_silent),
 		SCENARIO(a_restart_is_reported_once_under_the_primary_whichever_rail_finds_it),
 		SCENARIO(resetting_or_quiescing_one_rail_leaves_the_peer_up),
-		SCENARIO(the_answer_to_a_ping_outlasts_the_operation_timeout),
+		SCENARIO(the_answer_to_a_ping_outlasts_the_timeouts_of_its_sender),
 		SCENARIO(a_ping_keeps_to_the_nid_that_it_names),
 		SCENARIO(the_books_balance_under_any_faults),
 	};
