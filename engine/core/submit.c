@@ -313,7 +313,8 @@ static NOINLINE int put_in_next_stage(struct weft_worker *worker, const struct w
 	               : put_after_burst(worker, given, id);
 }
 
-static NOINLINE int put_in_o2ib_burst(struct weft_worker *worker, const struct weft_op *given,
+/* An o2ib burst never has a stage. Any other has filled its own, or this PUT does not suit it. */
+static NOINLINE int put_without_stage(struct weft_worker *worker, const struct weft_op *given,
                                       struct weft_op_id *id)
 {
 	struct link *link = worker->sent.burst.link;
@@ -340,7 +341,7 @@ int weft_put(struct weft_worker *worker, const struct weft_op *given, struct wef
 		return burst->path ? put_after_burst(worker, given, id)
 		                   : put_alone(worker, given, id);
 	return link_burst_takes(burst->qp, given->length) ? put_in_stage(worker, given, id)
-	                                                  : put_in_o2ib_burst(worker, given, id);
+	                                                  : put_without_stage(worker, given, id);
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)

@@ -102,15 +102,15 @@ static ALWAYS_INLINE bool link_try_send_any(struct link *link, const struct lnet
 	                    : link_try_send(link, header, payload);
 }
 
-/*
- * A PUT of a word or two goes into the driver's stage without a single call. Drivers that lend one
- * complete sends at once, and their slots are too short for any encoding but the compact.
- */
 static ALWAYS_INLINE bool is_a_word_or_two(uint64_t length)
 {
 	return length >= 8 && length <= 16;
 }
 
+/*
+ * A PUT of a word or two goes into the driver's stage without a single call. Drivers that lend one
+ * complete sends at once, and their slots are too short for any encoding but the compact.
+ */
 static ALWAYS_INLINE bool link_burst_takes(const struct qp *qp, uint64_t length)
 {
 	return qp->stage.next != qp->stage.end && is_a_word_or_two(length);
