@@ -470,7 +470,8 @@ static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
 	(void)state;
 	books.holds = true;
 	(void)CALL(client, .reply_length = 8);
-	while (!client->probing)
+	/* UNTIL()'s later steps would be too long to stop while it probes. */
+	for (uint32_t steps = 0; steps < 100000 && !client->probing; steps++)
 		world_step(10 * NS_PER_US);
 	UNTIL(!client->hello_op.value);
 	caller->unpolled = true;
