@@ -119,8 +119,9 @@ static int add_chunk(struct pool *pool, struct pool_store *store, uint64_t bytes
 		return status;
 	}
 	pool->chunks = chunk;
-	pool->bytes += bytes;
+	/* In this order, for pool_may_ever_give(). */
 	store->total += count;
+	pool->bytes += bytes;
 	for (uint32_t i = count; i-- > 0;) {
 		store->buffers[chunk->first + i].addr =
 			(uint8_t *)base + (size_t)i * store->size->bytes;
@@ -231,6 +232,11 @@ static void refill(const struct pool *pool, struct pool_shelf *shelf)
 		ask_to_grow(pool, store);
 }
 
+static bool is_at_its_cap(const struct pool *pool)
+{
+	return pool->max_bytes - pool->bytes < HUGE_PAGE;
+}
+
 static COLD int starve(const struct pool_cache *cache, struct pool_shelf *shelf)
 {
 	const struct pool *pool = cache->pool;
@@ -244,8 +250,7 @@ static COLD int starve(const struct pool_cache *cache, struct pool_shelf *shelf)
 	for (uint32_t i = 0; i < pool->worker_count && !known; i++)
 		if (i != cache->worker)
 			reactor_signal(pool->workers[i], POOL_SIGNAL_SPILL);
-	return shelf->store->capped || pool->max_bytes - pool->bytes < HUGE_PAGE ? -ENOBUFS
-	                                                                         : -EAGAIN;
+	return shelf->store->capped || is_at_its_cap(pool) ? -ENOBUFS : -EAGAIN;
 }
 
 /* Zero if the shelf has a buffer now. */
@@ -269,6 +274,12 @@ static size_t size_for(uint32_t length)
 uint32_t pool_buffer_bytes(uint32_t length)
 {
 	return sizes[size_for(length)].bytes;
+}
+
+bool pool_may_ever_give(const struct pool_cache *cache, uint32_t count, uint32_t length)
+{
+	return !is_at_its_cap(cache->pool) ||
+	       count <= cache->shelves[size_for(length)].store->total;
 }
 
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)

@@ -58,6 +58,8 @@ int pool_cache_init(struct pool_cache *cache, struct pool *pool, struct reactor 
 
 /* The size of the buffer that pool_alloc() gives for @p length, which is within its limit. */
 uint32_t pool_buffer_bytes(uint32_t length);
+/* False if waiting for @p count such buffers at once is in vain, even if all come back. */
+bool pool_may_ever_give(const struct pool_cache *cache, uint32_t count, uint32_t length);
 
 /* -EAGAIN while growing, -ENOBUFS at the cap: POOL_SIGNAL_AVAILABLE follows both. */
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer);

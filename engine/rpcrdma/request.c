@@ -119,32 +119,42 @@ static void assemble(struct request *request)
 	append(request, base);
 }
 
+/* Of a request that was given no buffer for @p length. */
+static COLD int give_buffers_back(struct request *request, uint32_t length)
+{
+	struct weft_worker *worker = request->public.conn->worker;
+	uint32_t alike = 1;
+
+	for (uint32_t i = 0; i < request->buffer_count; i++)
+		alike += pool_buffer_bytes((uint32_t)request->buffers[i].iov_len) ==
+		         pool_buffer_bytes(length);
+	request_release(request);
+	worker->stats.buffer_stalls++;
+	return pool_may_ever_give(&worker->buffers, alike, length) ? -EAGAIN : -ENOBUFS;
+}
+
 /* All of them or none: two requests that each had half would wait for each other. */
-static bool take_buffers(struct request *request)
+static int take_buffers(struct request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 	const struct rdma_header *header = &request->header;
 
 	if (conn->responder.buffer_bytes >= conn->opts.request_max_bytes)
-		return false;
+		return -EAGAIN;
 	for (uint32_t i = 0; i < header->read_count; i++) {
 		for (uint32_t left = xdr_padded(header->reads[i].length); left;) {
 			struct iovec *buffer = &request->buffers[request->buffer_count];
 
 			buffer->iov_len = MIN_OF(left, WEFT_MAX_MESSAGE);
-			if (pool_alloc(&conn->worker->buffers, buffer->iov_len,
-			               &buffer->iov_base)) {
-				request_release(request);
-				conn->worker->stats.buffer_stalls++;
-				return false;
-			}
+			if (pool_alloc(&conn->worker->buffers, buffer->iov_len, &buffer->iov_base))
+				return give_buffers_back(request, (uint32_t)buffer->iov_len);
 			request->buffer_count++;
 			conn->responder.buffer_bytes +=
 				pool_buffer_bytes((uint32_t)buffer->iov_len);
 			left -= (uint32_t)buffer->iov_len;
 		}
 	}
-	return true;
+	return 0;
 }
 
 /* ---- Handing it over ---- */
@@ -262,12 +272,18 @@ void responder_take_moved(const struct qp_event *event)
 static bool start_pulling(struct responder *responder)
 {
 	struct request *request = LIST_FIRST_OF(&responder->arrived, struct request, link);
+	const int status = request->header.read_count ? take_buffers(request) : 0;
 
-	if (request->header.read_count && !take_buffers(request))
+	if (status == -EAGAIN)
 		return false;
-	assemble(request);
 	list_remove(&request->link);
-	list_append(&responder->pulling, &request->link);
+	if (status) {
+		refuse(request, ERR_CHUNK,
+		       "its chunks need more buffers than the pool has; raise pool_max_bytes");
+	} else {
+		assemble(request);
+		list_append(&responder->pulling, &request->link);
+	}
 	return true;
 }
 

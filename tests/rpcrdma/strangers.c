@@ -294,6 +294,33 @@ static void bad_chunk_lists_get_err_chunk(void **state)
 	expect(mock, &just_enough, PLAIN_REPLY);
 }
 
+/* Each chunk takes a buffer of 1 MiB, and the least pool has four. */
+static void a_call_that_the_pool_can_never_hold_gets_err_chunk(void **state)
+{
+	const uint32_t chunk = 68 * KIB;
+	const struct party *server = LISTEN(WEFT, .engine.pool_max_bytes = 8 * MIB);
+	struct mock *mock = call_weft();
+	uint8_t *call = service_call_bytes(XID, (struct order){.call = {LEAST_HEAD, 4 * chunk}});
+	const struct qp_window w = lend(mock, call + LEAST_HEAD, 4 * chunk);
+
+	(void)state;
+	send_words(mock,
+	           WORDS(FIXED(NOMSG), 1, 0, NOWHERE(chunk), 1, chunk, NOWHERE(chunk), 1, 2 * chunk,
+	                 NOWHERE(chunk), 1, 3 * chunk, NOWHERE(chunk), 1, 4 * chunk, NOWHERE(chunk),
+	                 NO_CHUNKS),
+	           NULL, 0);
+	expect(mock, WORDS(FIXED(ERROR), 2), 0);
+	send_words(mock,
+	           WORDS(FIXED(MSG), 1, LEAST_HEAD, SEGMENT(w, 0, chunk), 1, LEAST_HEAD + chunk,
+	                 SEGMENT(w, chunk, chunk), 1, LEAST_HEAD + 2 * chunk,
+	                 SEGMENT(w, 2 * (uint64_t)chunk, chunk), 1, LEAST_HEAD + 3 * chunk,
+	                 SEGMENT(w, 3 * (uint64_t)chunk, chunk), NO_CHUNKS),
+	           call, LEAST_HEAD);
+	expect(mock, WORDS(FIXED(MSG), NO_CHUNKS), PLAIN_REPLY);
+	assert_int_equal(server->requests, 1);
+	free(call);
+}
+
 static void what_needs_no_answer_gets_none(void **state)
 {
 	const struct party *server = LISTEN(WEFT, AS_IS);
@@ -513,6 +540,7 @@ int main(int argc, char **argv)
 		SERVICE_TEST(segments_fill_in_order_and_padding_is_not_written),
 		SERVICE_TEST(another_version_gets_err_vers),
 		SERVICE_TEST(bad_chunk_lists_get_err_chunk),
+		SERVICE_TEST(a_call_that_the_pool_can_never_hold_gets_err_chunk),
 		SERVICE_TEST(what_needs_no_answer_gets_none),
 		SERVICE_TEST(worse_closes_only_that_connection),
 		SERVICE_TEST(a_close_waits_for_its_last_reply_but_not_for_ever),
