@@ -7,6 +7,7 @@
 #include "engine/core/nid.h"
 #include "engine/core/options.h"
 #include "engine/core/sized.h"
+#include "mempool/base/folder.h"
 #include "mempool/base/log.h"
 
 static const struct scalar_rule whole_number = {.kind = SCALAR_COUNT};
@@ -166,6 +167,11 @@ int weft_config_format(const struct weft_engine_opts *opts, char **text, struct 
 			            "cannot find runtime_dir; give a path that starts with /");
 		settings.opts.runtime_dir = folder;
 	}
+	if (given && strlen(settings.opts.runtime_dir) > LONGEST_FOLDER)
+		return FAIL(
+			error, -EINVAL,
+			"runtime_dir is too long to hold a socket; give a path of at most %zu bytes",
+			LONGEST_FOLDER);
 	switch (save(&settings, text)) {
 	case CYAML_OK:
 		return 0;

@@ -123,12 +123,10 @@ void setting_put(struct settings *settings, const struct setting *setting, uint6
 
 static int check_runtime_dir(const struct report *report, const struct value *value)
 {
-	const size_t room = FOLDER_TEXT - LONGEST_SOCKET_NAME;
-
-	if (strlen(value->text) > room)
+	if (strlen(value->text) > LONGEST_FOLDER)
 		return REFUSE(report, value->at,
 		              "it is too long to hold a socket; give a path of at most %zu bytes",
-		              room);
+		              LONGEST_FOLDER);
 	return scalar_check_path(report, value);
 }
 

@@ -7,6 +7,7 @@
 #include "engine/core/sized.h"
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
+#include "pmd/shm/wire.h"
 
 #define MIB (UINT64_C(1) << 20)
 
@@ -107,6 +108,19 @@ int options_check_reserved(const struct weft_route *routes, uint32_t route_count
 	return 0;
 }
 
+static int read_size(const char *name, uint64_t *bytes, uint64_t preset, uint64_t least,
+                     struct weft_error *error)
+{
+	if (*bytes == 0)
+		*bytes = preset;
+	else if (*bytes < least || *bytes > MIB * MIB)
+		return FAIL(error, -EINVAL,
+		            "%s is %" PRIu64 "; give %" PRIu64
+		            " bytes to 1 TiB, or 0 for the default",
+		            name, *bytes, least);
+	return 0;
+}
+
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
                  struct weft_error *error)
 {
@@ -126,15 +140,11 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 			return FAIL(error, -EINVAL, "%s is %u; give %u to %u, or 0 for the default",
 			            s->name, *value, s->least, s->most);
 	}
-	if (!opts->pool_max_bytes)
-		opts->pool_max_bytes = 256 * MIB;
-	if (!opts->mailbox_max_bytes)
-		opts->mailbox_max_bytes = 256 * MIB;
-	if (opts->pool_max_bytes < POOL_NODE_BYTES || opts->pool_max_bytes > MIB * MIB)
-		return FAIL(error, -EINVAL, "pool_max_bytes is %" PRIu64 "; give 8 MiB to 1 TiB",
-		            opts->pool_max_bytes);
-	if (!opts->lazy_max_bytes)
-		opts->lazy_max_bytes = 64 * MIB;
+	if (read_size("pool_max_bytes", &opts->pool_max_bytes, 256 * MIB, POOL_NODE_BYTES, error) ||
+	    read_size("mailbox_max_bytes", &opts->mailbox_max_bytes, 256 * MIB,
+	              sizeof(struct shm_mailbox), error) ||
+	    read_size("lazy_max_bytes", &opts->lazy_max_bytes, 64 * MIB, 1, error))
+		return -EINVAL;
 	if (!opts->router_max_bytes)
 		opts->router_max_bytes = opts->pool_max_bytes / 2;
 	if (opts->router_max_bytes < MIB || opts->router_max_bytes > opts->pool_max_bytes)

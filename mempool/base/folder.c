@@ -51,15 +51,14 @@ static int make_folder(const char *folder, bool ours_alone, struct weft_error *e
 
 int folder_find(const char *named, char folder[FOLDER_TEXT], struct weft_error *error)
 {
-	const size_t room = FOLDER_TEXT - LONGEST_SOCKET_NAME;
 	char own[WEFT_RUNTIME_DIR_TEXT];
 	const char *name = or_the_users_own(named, own);
 
-	if (strlen(name) > room)
+	if (strlen(name) > LONGEST_FOLDER)
 		return FAIL(error, -ENAMETOOLONG,
 		            "the runtime folder's name is too long for a socket; set "
 		            "WEFT_RUNTIME_DIR to one of at most %zu bytes, not %s",
-		            room, name);
+		            LONGEST_FOLDER, name);
 	memcpy(folder, name, strlen(name) + 1);
 	return make_folder(folder, name == own, error);
 }

@@ -313,6 +313,8 @@ static void wrong_options_are_explained_and_leave_nothing(void **state)
 		{-EINVAL, "peer_timeout_ms", {.peer_timeout_ms = 99}},
 		{-EINVAL, "pool_max_bytes", {.pool_max_bytes = MIB}},
 		{-EINVAL, "mailbox_max_bytes", {.mailbox_max_bytes = 1}},
+		{-EINVAL, "mailbox_max_bytes", {.mailbox_max_bytes = (UINT64_C(1) << 40) + 1}},
+		{-EINVAL, "lazy_max_bytes", {.lazy_max_bytes = UINT64_MAX}},
 		{-ENOTDIR, "WEFT_RUNTIME_DIR", {.runtime_dir = "/dev/null/weft"}},
 	};
 	struct node *node = node_start(1, NULL);

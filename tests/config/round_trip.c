@@ -145,11 +145,31 @@ static void damage_is_read_or_explained(void **state)
 	assert_in_range(refused, ROUNDS / 2, ROUNDS);
 }
 
+static void what_would_not_load_is_not_formatted(void **state)
+{
+	char folder[89] = {0};
+	const struct weft_engine_opts cases[] = {
+		{.size = sizeof(cases[0]), .runtime_dir = folder},
+		{.size = sizeof(cases[0]), .lazy_max_bytes = UINT64_MAX},
+		{.size = sizeof(cases[0]), .mailbox_max_bytes = UINT64_MAX},
+		{.size = sizeof(cases[0]), .mailbox_max_bytes = 1},
+	};
+	char *text;
+
+	(void)state;
+	memset(folder, '/', sizeof(folder) - 1);
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		assert_int_equal(weft_config_format(&cases[i], &text, NULL), -EINVAL);
+	folder[sizeof(folder) - 2] = '\0';
+	free(format(cases));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(what_is_formatted_reads_back),
 		cmocka_unit_test(damage_is_read_or_explained),
+		cmocka_unit_test(what_would_not_load_is_not_formatted),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -77,7 +77,8 @@ WEFT_API const struct weft_export *weft_config_export(const struct weft_config *
 WEFT_API int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error);
 
 /**
- * Write YAML that loads as @p opts, but for the handlers and WEFT_ENGINE_CONTROL.
+ * Write YAML that loads as @p opts, but for the handlers and WEFT_ENGINE_CONTROL. It may not load
+ * if weft_config_check() refuses them.
  * Ownership: free() @p text, which ends with a NUL.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -ENOMEM.
  */
