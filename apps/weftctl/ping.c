@@ -133,6 +133,10 @@ static int inquire(const struct command *command, bool discovers, json_t **answe
 	/* The engine discovers a peer before it lets the first message go. */
 	if (rc == 0 && discovers)
 		rc = weft_peer_info(inquiry.worker, inquiry.target, &inquiry.node);
+	/* A node that has only shm, and no discovery, names no NID of its own. */
+	if (rc == 0 && inquiry.node.rail_count == 0)
+		inquiry.node.rails[inquiry.node.rail_count++] =
+			(struct weft_rail){.nid = inquiry.target.nid, .flags = WEFT_RAIL_UP};
 	if (rc == 0)
 		*answer = node_json(&inquiry.node, discovers ? "not connected" : "down");
 	else

@@ -51,6 +51,12 @@ ping:
         self.assertEqual((next(iter(rails)), set(rails)), (SERVER, {SERVER, SECOND_RAIL, NID}))
         self.assertEqual(self.rails(f"discover {SECOND_RAIL} --no-discovery"), {SECOND_RAIL: "up"})
 
+    def test_a_node_that_names_no_nid_goes_by_the_one_that_was_pinged(self) -> None:
+        self.serve(f"--nid {NID} --no-discovery")
+        self.assertIn(f"primary nid: {NID}\n", self.ask(f"ping {NID}"))
+        for verb in "ping", "discover":
+            self.assertEqual(self.rails(f"{verb} {NID}"), {NID: "up"})
+
     def test_a_ping_that_fails(self) -> None:
         finished = self.execute(f"weftctl ping {SERVER} {self.port} --json")
         self.assert_failed(finished, 1, f"nothing listens at {SERVER}")
