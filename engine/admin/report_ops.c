@@ -79,7 +79,7 @@ static json_t *describe(const struct row *row)
 	if (op->via.value && op->via.value != row->peer.nid.value)
 		item = with_field(item, "via", json_string(NID_TEXT(op->via)));
 	if (op->left_ns != NEVER)
-		item = with_field(item, "deadline_ms", json_integer(in_ms(op->left_ns)));
+		item = with_field(item, "left_ms", json_integer(in_ms(op->left_ns)));
 	if (call)
 		return with_field(item, "service", hexadecimal(op->match_bits));
 	if (op->type == LNET_PUT || op->type == LNET_GET) {

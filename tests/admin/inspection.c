@@ -95,7 +95,7 @@ static void a_frozen_peer_shows_in_operations_and_credits(void **state)
 	assert_string_equal(TEXT(answer, "peer"), B0);
 	assert_string_equal(TEXT(answer, "type"), "put");
 	assert_in_range(NUMBER(answer, "age_ms"), 100, 120);
-	assert_in_range(NUMBER(answer, "age_ms") + NUMBER(answer, "deadline_ms"), 29997, 30000);
+	assert_in_range(NUMBER(answer, "age_ms") + NUMBER(answer, "left_ms"), 29997, 30000);
 	assert_int_equal(strtoull(TEXT(answer, "cookie"), NULL, 16), (uintptr_t)exchanges[0].op);
 
 	answer = at(ask(a, "{'ask': 'peers', 'verbose': true}"), "0/peer ni/0/connections/0");
