@@ -8,6 +8,8 @@
  *   size that no release can have had, such as one below the first release's, gives -EINVAL.
  * - Leave `reserved` fields zero. Later releases may use them, so any other value gives -E2BIG,
  *   in every struct. An unknown flag gives -EINVAL.
+ * - Later releases may add errors, statuses, enum values and flags to what the library hands out.
+ *   Test flags by mask, and take an unknown negative status for a failure.
  * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the layout, and never change.
  * - A call that takes a worker belongs to the one thread that polls that worker, event handler
  *   included, unless it says otherwise.
@@ -265,7 +267,7 @@ struct weft_engine_opts {
 	weft_log_fn *on_log;
 	void *log_arg;
 	const char *runtime_dir; /* default: WEFT_RUNTIME_DIR, else a folder private to the user */
-	uint64_t pool_max_bytes; /* all pool buffers together; default 256 MiB, at least 8 MiB */
+	uint64_t pool_max_bytes; /* all pool buffers together; default 256 MiB, 8 MiB to 1 TiB */
 	uint64_t mailbox_max_bytes; /* shm mailboxes of one interface; default 256 MiB */
 	uint32_t wait_mode;         /* enum weft_wait_mode */
 	uint32_t hugepages;         /* enum weft_hugepages */
@@ -676,7 +678,7 @@ struct weft_node {
 	uint32_t size;
 	uint32_t flags; /* WEFT_NODE_* */
 	uint32_t pid;
-	uint32_t rail_count;
+	uint32_t rail_count; /* zero if it names none, as on shm without discovery */
 	struct weft_rail rails[WEFT_MAX_RAILS]; /* the primary is first */
 };
 
