@@ -17,6 +17,7 @@
 #include "tests/trials/loads.h"
 
 #define PORTAL       9U
+#define KEYED_PORTAL 10U
 #define SINKS        8U
 #define MOST_DEPTH   1024U
 #define MOST_TARGETS 2U
@@ -33,6 +34,7 @@ static const char help[] =
 	"  --longest S  of a message\n"
 	"  --count N    operations in all\n"
 	"  --deadline T of those to the first target\n"
+	"  --key N      go for what a server offers under its key\n"
 	"  --only-puts\n"
 	"  --only-gets\n"
 	"  --pool S     the cap of the pool\n"
@@ -50,6 +52,8 @@ static const char help[] =
 	X(restarts)                                                                                \
 	X(wakeups)                                                                                 \
 	X(needless_wakeups)                                                                        \
+	X(sinks)                                                                                   \
+	X(key) /* a server's, from weft_unique_bits() */                                           \
 	X(senders)                                                                                 \
 	X(last_newcomer)  /* how many PUTs had been served before the latest sender's first */     \
 	X(first_follower) /* and before the first that was not among its sender's first --depth */
@@ -76,6 +80,7 @@ static struct {
 	uint32_t longest;
 	json_int_t count;
 	uint32_t deadline_ms;
+	uint64_t key;
 	bool only_puts;
 	bool only_gets;
 	bool paused;
@@ -109,7 +114,8 @@ static int start_op(struct slot *slot)
 	struct weft_op op = {.size = sizeof(op),
 	                     .flags = is_get ? 0 : WEFT_OP_ACK,
 	                     .target = plan.targets[slot->target],
-	                     .portal = PORTAL,
+	                     .portal = plan.key ? KEYED_PORTAL : PORTAL,
+	                     .match_bits = plan.key,
 	                     .offset = is_get ? offset_of(slot->number) : 0,
 	                     .user_data = is_get ? 0 : slot->number,
 	                     .cookie = (uintptr_t)slot,
@@ -208,17 +214,36 @@ static void on_event(struct weft_worker *own, const struct weft_event *event, vo
 	}
 }
 
-static void offer_source(struct weft_engine *engine)
+static void offer(uint32_t flags, uint64_t key, struct load load)
 {
-	struct weft_entry entry = {.size = sizeof(entry),
-	                           .flags = WEFT_ENTRY_GET | WEFT_ENTRY_REMOTE_OFFSET,
-	                           .portal = PORTAL,
-	                           .length = WEFT_MAX_MESSAGE + OFFSETS * sizeof(uint64_t)};
+	const struct weft_entry entry = {.size = sizeof(entry),
+	                                 .flags = flags | WEFT_ENTRY_REMOTE_OFFSET,
+	                                 .portal = key ? KEYED_PORTAL : PORTAL,
+	                                 .match_bits = key,
+	                                 .addr = load.words,
+	                                 .length = load.length};
 
-	if (weft_region_alloc(engine, entry.length, &entry.addr, NULL) != 0 ||
-	    weft_post(worker, &entry, NULL) != 0 || weft_portal_set_lazy(engine, PORTAL, 1) != 0)
+	if (weft_post(worker, &entry, NULL) != 0)
 		abort();
-	load_fill((struct load){entry.addr, (uint32_t)entry.length, false}, SOURCE);
+}
+
+static void begin_serving(struct weft_engine *engine)
+{
+	static uint64_t reply_room[WEFT_MAX_MESSAGE / sizeof(uint64_t)];
+	const uint64_t key = weft_unique_bits(worker);
+	struct load source = {.length = WEFT_MAX_MESSAGE + OFFSETS * sizeof(uint64_t)};
+	void *region;
+
+	if (weft_region_alloc(engine, source.length, &region, NULL) != 0 ||
+	    weft_portal_set_lazy(engine, PORTAL, 1) != 0)
+		abort();
+	source.words = region;
+	load_fill(source, SOURCE);
+	offer(WEFT_ENTRY_GET, 0, source);
+	offer(WEFT_ENTRY_GET, key, source);
+	offer(WEFT_ENTRY_PUT, key, (struct load){reply_room, sizeof(reply_room), false});
+	counts.key = (json_int_t)key;
+	counts.sinks = SINKS;
 }
 
 /* ---- Orders ---- */
@@ -243,6 +268,7 @@ static void report(bool releases)
 	                  "waiting_puts", (json_int_t)stats.waiting_puts, "buffers",
 	                  (json_int_t)stats.buffers, "stalls", (json_int_t)stats.credit_stalls);
 
+	json_object_set_new(all, "dropped", json_integer((json_int_t)stats.dropped));
 	json_object_set_new(all, "pooled", json_integer(loads_pooled()));
 #define X(name) json_object_set_new(all, #name, json_integer(counts.name));
 	COUNTS(X)
@@ -317,15 +343,12 @@ static void loop(void)
 
 static void read_options(int argc, char **argv, struct fabric *fabric)
 {
-	static const struct option known[] = {{"depth", required_argument, NULL, 'd'},
-	                                      {"longest", required_argument, NULL, 'l'},
-	                                      {"count", required_argument, NULL, 'c'},
-	                                      {"deadline", required_argument, NULL, 't'},
-	                                      {"only-puts", no_argument, NULL, 'o'},
-	                                      {"only-gets", no_argument, NULL, 'g'},
-	                                      {"pool", required_argument, NULL, 'm'},
-	                                      {"paused", no_argument, NULL, 'p'},
-	                                      FABRIC_OPTIONS_AND_END};
+	static const struct option known[] = {
+		{"depth", required_argument, NULL, 'd'}, {"longest", required_argument, NULL, 'l'},
+		{"count", required_argument, NULL, 'c'}, {"deadline", required_argument, NULL, 't'},
+		{"key", required_argument, NULL, 'k'},   {"only-puts", no_argument, NULL, 'o'},
+		{"only-gets", no_argument, NULL, 'g'},   {"pool", required_argument, NULL, 'm'},
+		{"paused", no_argument, NULL, 'p'},      FABRIC_OPTIONS_AND_END};
 
 	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;) {
 		if (option == 'd')
@@ -336,6 +359,8 @@ static void read_options(int argc, char **argv, struct fabric *fabric)
 			plan.count = (json_int_t)cli_count("--count", optarg, UINT32_MAX);
 		else if (option == 't')
 			plan.deadline_ms = (uint32_t)(cli_time("--deadline", optarg) / 1000000);
+		else if (option == 'k')
+			plan.key = cli_count("--key", optarg, INT64_MAX);
 		else if (option == 'm')
 			fabric->opts.pool_max_bytes = fabric_allowance("--pool", optarg);
 		else if (option == CLI_WORD && plan.target_count < MOST_TARGETS)
@@ -365,7 +390,7 @@ int main(int argc, char **argv)
 	}
 	worker = weft_engine_worker(engine, 0);
 	if (!plan.target_count)
-		offer_source(engine);
+		begin_serving(engine);
 	report(false);
 	loop();
 	/* The pool goes with the engine. */

@@ -31,7 +31,7 @@ EMULATED = "WEFT_GUEST" in os.environ
 TIMEOUT_S = 3 if EMULATED else 1
 LATENESS_S = 5  # for a busy host, and still far from the default timeouts of 30 s
 GRACE_S = 2  # weftd's, after SIGTERM
-SINKS = 8  # as in partner.c
+OFFERS = 3  # a server's entries besides its sinks
 MIB = 1 << 20
 UNSHARE = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc",
            "--ipc"]
@@ -146,8 +146,8 @@ class Trial(Case):
         self.assertLess(time.monotonic() - start, seconds + LATENESS_S, f"it was due in {seconds} s")
 
     def assert_back_at_the_start(self, server: Partner, holdings: Counter[str]) -> None:
-        server.order("g")
-        server.await_counts(connections=0, ops=0, waiting_puts=0, entries=SINKS + 1)
+        entries = server.order("g")["sinks"] + OFFERS
+        server.await_counts(connections=0, ops=0, waiting_puts=0, entries=entries)
         server.await_holdings(holdings)
         counts = server.order("r")
         self.assert_has(counts, corrupt=0, spoiled=0, buffers=counts["pooled"])
@@ -176,19 +176,31 @@ class Everywhere(Trial):
         self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
         self.assert_back_at_the_start(server, holdings)
 
+    def assert_key_outcome(self, server: Partner, key: int, successes: int) -> None:
+        """A GET and two PUTs, as a peer would fetch and reply. LNet refuses by dropping them."""
+        dropped = server.order()["dropped"]
+        client = self.client(f"--key {key} --count 3 --longest 800")
+        server.await_counts(dropped=dropped + 3 - successes)
+        client.await_counts(ended=successes)
+        self.assert_has(client.order(), successes=[successes, 0])
+        client.end()
+
     def test_a_server_restarts_under_load(self) -> None:
         other = self.server(nid=OTHER)
         holdings = self.holdings_at_rest(other)
         client = self.client(OTHER)
         rounds = share_of(50)
+        server = self.server()
         for _ in range(rounds + 1):
-            server = self.server()
             server.await_progress(by=1)
             client.await_progress()
             self.pause_a_moment()
-            self.assert_has(server.order(), corrupt=0)
+            old = server.order()
+            self.assert_has(old, corrupt=0)
             server.kill()
-        server = self.server()
+            server = self.server()
+            self.assert_key_outcome(server, old["key"], successes=0)
+        self.assert_key_outcome(server, server.order()["key"], successes=3)
         server.await_progress()
         counts = client.end_quietly()
         self.assertEqual((counts["restarts"], counts["failures"][1]), (rounds + 1, 0))
@@ -313,7 +325,7 @@ class OnTheHost(Trial):
             self.assert_has(client.end_quietly(), failures=[0, 0])
         counts = server.order()
         # Those that waited go first, though the other sinks may still be filling with the last.
-        self.assertGreater(counts["first_follower"], waiting - SINKS)
+        self.assertGreater(counts["first_follower"], waiting - counts["sinks"])
         # Nobody's later messages overtake all of somebody else's first ones.
         self.assertEqual(counts["senders"], crowd)
         self.assertLess(counts["last_newcomer"], crowd * depth)
@@ -324,6 +336,11 @@ class OnTheHost(Trial):
         options, count = "--peer-timeout 1h --op-timeout 1h --longest 800", share_of(100000)
         server = self.server(options)
         holdings = self.holdings_at_rest(server)
+        bystander = self.client(options)
+        bystander.await_progress()
+        bystander.order("p")
+        bystander.await_counts(ops=0)
+        earlier = server.order()["needless_wakeups"]
         client = self.client(f"{options} --depth 1 --count {count} --paused")
         self.assert_has(client.order("w"), ended=count)
         time.sleep(0.3)
@@ -331,10 +348,13 @@ class OnTheHost(Trial):
         time.sleep(0.5)
         # Connecting takes a few. On shm, a bell may also ring for what has been taken already.
         allowed = 20 + (count // 100 if NETWORK == "shm" else 0)
-        for partner, counts in zip((client, server), before):
+        for partner, counts, start in zip((client, server), before, (0, earlier)):
             self.assertEqual(partner.order()["wakeups"], counts["wakeups"])
-            self.assertLess(counts["needless_wakeups"], allowed)
-        self.assert_has(client.end_quietly(), failures=[0, 0])
+            self.assertLess(counts["needless_wakeups"] - start, allowed)
+        bystander.order("g")
+        bystander.await_progress()
+        for partner in client, bystander:
+            self.assert_has(partner.end_quietly(), failures=[0, 0], downs=0)
         self.assert_back_at_the_start(server, holdings)
 
     def begin_a_handshake(self) -> None:
@@ -349,18 +369,26 @@ class OnTheHost(Trial):
     def test_sigterm_with_peers_flooding_frozen_and_half_connected(self) -> None:
         # Waiting for any of them would outlast the test's patience.
         options = f"--port {self.port} --peer-timeout 1h --op-timeout 1h"
-        weftd = self.serve(f"--nid {SERVER} {options}")
+        weftd, other = self.serve(f"--nid {SERVER} {options}"), self.server(nid=OTHER)
+        holdings = self.holdings_at_rest(other)
         frozen = self.start(f"weft-perf bw {SERVER} --op get --duration 1h {options}")
         self.await_traffic(weftd.pid)
         frozen.send_signal(signal.SIGSTOP)
         flooding = self.start(f"weft-perf rate {SERVER} --duration 1h {options}")
         self.await_traffic(weftd.pid)
+        # weftd has no entry for this one's operations, but each must still have its one end.
+        bystander = self.client(OTHER)
+        bystander.await_progress(target=1)
         self.begin_a_handshake()
         with self.within(GRACE_S):
             weftd.terminate()
             self.assert_succeeded(self.finish(weftd))
         frozen.send_signal(signal.SIGCONT)
         self.assertEqual([self.finish(client).returncode for client in (flooding, frozen)], [1, 1])
+        bystander.await_counts(downs=1)
+        bystander.await_progress(target=1)
+        self.assertEqual(bystander.end_quietly()["failures"][1], 0)
+        self.assert_back_at_the_start(other, holdings)
 
     @unittest.skipIf(subprocess.run([*UNSHARE, "true"], check=False, capture_output=True).returncode,
                      "this host allows no user namespaces")
