@@ -131,6 +131,7 @@ void target_stop(int signal)
 {
 	const pid_t target = rig.target;
 
+	assert_true(target > 0);
 	rig.target = 0;
 	assert_int_equal(kill(target, signal), 0);
 	assert_int_equal(reap(target), signal == SIGKILL ? SIGKILL : 0);

@@ -171,7 +171,8 @@ static int start_servers(void **state)
 static int stop_servers(void **state)
 {
 	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++) {
+	/* This runs after a failed start too, and pid 0 means the whole process group. */
+	for (size_t i = 0; i < ARRAY_SIZE(nodes) && nodes[i]->process > 0; i++) {
 		kill(nodes[i]->process, SIGTERM);
 		waitpid(nodes[i]->process, NULL, 0);
 	}

@@ -87,12 +87,14 @@ bool child_is_frozen(const struct child *child)
 
 void child_freeze(const struct child *child)
 {
+	assert_true(child->pid > 0);
 	assert_int_equal(kill(child->pid, SIGSTOP), 0);
 	AWAIT(child_is_frozen(child));
 }
 
 void child_thaw(const struct child *child)
 {
+	assert_true(child->pid > 0);
 	assert_int_equal(kill(child->pid, SIGCONT), 0);
 }
 
