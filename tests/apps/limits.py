@@ -24,6 +24,8 @@ class Limits(Case):
         os.chown(self.folder, NOBODY, NOBODY)
         self.programs = self.folder
         self.environment["LD_LIBRARY_PATH"] = str(self.folder)
+        # A coverage build complains on standard error when it cannot write its counts.
+        self.environment["GCOV_PREFIX"] = str(self.folder)
         self.launcher = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
     def test_weftd_serves_under_64_descriptors(self) -> None:
