@@ -226,6 +226,7 @@ static bool admit(struct arrival *arrival)
 	const struct conn *conn = arrival->conn;
 	const struct weft_engine *engine = conn->worker->engine;
 	const struct weft_process to = lnet_destination(&arrival->xfer.header);
+	const struct weft_nid from = arrival->xfer.header.source;
 	struct path *destination;
 
 	if (!engine_routes(engine) || engine->phase == ENGINE_CLOSING)
@@ -233,6 +234,9 @@ static bool admit(struct arrival *arrival)
 	if (nid_net(to.nid) == nid_net(conn->link.ours.source.nid))
 		return refuse(arrival,
 		              "it came from that very network; correct the sender's routes");
+	/* Whatever its PID, the destination would take it for this router's own word. */
+	if (nid_net(from) == nid_net(to.nid) && topology_find(&conn->worker->topology, from))
+		return refuse(arrival, "its source is this router's own NID; check the sender");
 	if (path_get(conn->worker, to, &destination) != 0 ||
 	    (destination->port && destination->port->iface->driver->caps.local))
 		return refuse(arrival, "there is no way to that process; add a route");

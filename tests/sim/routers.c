@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "tests/sim/ledger.h"
+#include "tests/sim/mock.h"
 
 #define NEAR    "192.0.2.1@o2ib"
 #define FAR     "198.51.100.2@o2ib1"
@@ -182,6 +183,30 @@ static void what_a_router_cannot_pass_on_is_dropped_and_counted(void **state)
 	assert_non_null(strstr(router->log, "add a route"));
 	exchange_succeeds(EXCHANGE(near, far, .length = LONG));
 	world_assert_idle();
+}
+
+static void a_router_passes_on_nothing_in_its_own_name(void **state)
+{
+	const struct node *far = END(2, FAR);
+	const struct node *router = ROUTER(3, R_NEAR " " R_FAR);
+	struct mock *mock = mock_join(1, router);
+	struct lnet_header header = {.type = LNET_PUT,
+	                             .handle = LNET_NO_HANDLE,
+	                             .destination = far->self.nid,
+	                             .destination_pid = far->self.pid,
+	                             .source = nid_of(R_FAR),
+	                             .source_pid = WEFT_PID_LISTENER};
+
+	(void)state;
+	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header);
+	header.source_pid = WEFT_PID_INITIATOR | 7;
+	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header);
+	/* This is how another process on the router's host appears. */
+	header.source = nid_of(R_NEAR);
+	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header);
+	UNTIL(node_stats(router).forwarded + node_stats(router).dropped == 3);
+	assert_int_equal(node_stats(router).dropped, 2);
+	assert_non_null(strstr(router->log, "this router's own NID"));
 }
 
 static void start_toward_a_stopped_node(struct node *from, struct node *to, uint32_t length,
@@ -441,6 +466,7 @@ int main(void)
 		SCENARIO(a_gateway_that_is_missing_or_no_router_gets_nothing),
 		SCENARIO(a_gateway_that_dials_in_is_asked_again_before_it_is_refused),
 		SCENARIO(what_a_router_cannot_pass_on_is_dropped_and_counted),
+		MOCK_SCENARIO(a_router_passes_on_nothing_in_its_own_name),
 		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
 		SCENARIO(the_last_hop_uses_every_rail_on_that_network),
