@@ -1,5 +1,6 @@
 common_sources = files(
   'alarm.c',
+  'allow.c',
   'cli.c',
   'fabric.c',
   'gateways.c',

@@ -2,7 +2,7 @@
 #ifndef APPS_NFS_DIAL_H
 #define APPS_NFS_DIAL_H
 
-#include "nfs/allow.h"
+#include "common/allow.h"
 #include "nfs/url.h"
 
 /**

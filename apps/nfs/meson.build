@@ -2,7 +2,6 @@
 nfs_parser_sources = files('binding.c', 'operations.c', 'rpc.c', 'shape.c')
 
 nfs_sources = nfs_parser_sources + files(
-  'allow.c',
   'calls.c',
   'complaints.c',
   'dial.c',

@@ -2,8 +2,8 @@
 #ifndef APPS_NFS_OPTIONS_H
 #define APPS_NFS_OPTIONS_H
 
+#include "common/allow.h"
 #include "common/fabric.h"
-#include "nfs/allow.h"
 #include "nfs/url.h"
 
 struct options {

@@ -1,6 +1,6 @@
-/* The clients that may use the gateway. The server cannot tell them apart. */
-#ifndef APPS_NFS_ALLOW_H
-#define APPS_NFS_ALLOW_H
+/* The IP addresses that may use a gateway, which the server behind it cannot tell apart. */
+#ifndef APPS_COMMON_ALLOW_H
+#define APPS_COMMON_ALLOW_H
 
 #include <netinet/in.h>
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-#include "nfs/allow.h"
+#include "common/allow.h"
 
 #include "common/cli.h"
 #include "common/text.h"
