@@ -14,7 +14,7 @@ const char *describe_transport(const struct result *result, char text[DESCRIPTIO
 const char *describe_test(const struct options *options, const struct result *result,
                           char text[DESCRIPTION_TEXT]);
 
-/** "depth 1, cores 0 and 1, adaptive wait, 4 KiB pages, weft 0.1.0" */
+/** "depth 1, cores 0 and 1, adaptive wait, 4 KiB pages, weft 0.2.0" */
 const char *describe_setting(const struct options *options, const struct result *result,
                              char text[DESCRIPTION_TEXT]);
 

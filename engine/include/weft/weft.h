@@ -28,7 +28,7 @@ extern "C" {
 #define WEFT_API __attribute__((visibility("default")))
 
 #define WEFT_VERSION_MAJOR 0
-#define WEFT_VERSION_MINOR 1
+#define WEFT_VERSION_MINOR 2
 #define WEFT_VERSION_PATCH 0
 
 /** A number that rises with each release, for `#if` and for weft_version_number(). */
@@ -52,7 +52,7 @@ extern "C" {
 struct weft_engine;
 struct weft_worker;
 
-/** The library's version, such as "0.1.0". */
+/** The library's version, such as "0.2.0". */
 WEFT_API const char *weft_version(void);
 
 /**
