@@ -23,7 +23,7 @@ static bool in_use(const struct region *region)
 static void vacate(struct region *region)
 {
 	region->generation++;
-	if (region->shared)
+	if (region->fd >= 0)
 		close(region->fd);
 	mapping_free(&region->owned);
 }
@@ -98,7 +98,8 @@ int region_alloc(struct region_table *table, uint64_t length, int node, void *po
 	                                .length = length,
 	                                .node = node,
 	                                .hugepages = table->hugepages};
-	struct region_view view = {.pool_chunk = pool_chunk, .shared = true};
+	struct region_view view = {.pool_chunk = pool_chunk,
+	                           .shared = !(pool_chunk && table->private_pool)};
 	struct memfd memfd;
 	int status;
 

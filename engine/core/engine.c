@@ -39,6 +39,7 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 
 	engine->control.log = (struct log){.sink = opts->on_log, .arg = opts->log_arg};
 	region_table_init(&engine->regions, opts->hugepages);
+	engine->regions.private_pool = opts->flags & WEFT_ENGINE_PRIVATE_POOL;
 	pool_init(&engine->pool, &engine->regions, &engine->control, opts->pool_max_bytes);
 	if (status)
 		return FAIL(error, status, "cannot make an engine: %s; raise ulimit -n",

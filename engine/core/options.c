@@ -46,7 +46,7 @@ static const struct setting {
 	uint32_t least;
 	uint32_t most;
 } settings[] = {
-	SETTING(flags, 0, 0, 2 * WEFT_ENGINE_CONTROL - 1),
+	SETTING(flags, 0, 0, 2 * WEFT_ENGINE_PRIVATE_POOL - 1),
 	SETTING(nid_count, 0, 0, WEFT_MAX_NIDS),
 	SETTING(workers, 0, 1, WEFT_MAX_WORKERS),
 	SETTING(wait_mode, 0, 0, WEFT_WAIT_SLEEP),

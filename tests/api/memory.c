@@ -110,6 +110,37 @@ static void a_peer_lets_go_of_a_released_region(void **state)
 	}
 }
 
+/* Move @p source to the child by a PUT, and then by the child's GET. */
+static void send_both_ways(struct node *node, struct child *child, uint8_t *source, uint32_t seed)
+{
+	struct order order = {.type = ORDER_POST, .match_bits = seed, .length = MIB, .seed = seed};
+	const struct work *entry = child_order(child, order);
+
+	pattern_fill(source, MIB, seed);
+	ASSERT_ENDS(put(node->worker, op_to(child->self, seed, source, MIB)), 0);
+	AWAIT(entry->events == 1);
+	assert_true(entry->intact);
+	post_window(node->worker, seed, source, MIB);
+	order.type = ORDER_GET;
+	order.target = node->self;
+	assert_true(ASSERT_ENDS(child_order(child, order), 0)->intact);
+}
+
+static void no_peer_maps_a_private_pool(void **state)
+{
+	struct node *node =
+		node_start(1, &(struct weft_engine_opts){.flags = WEFT_ENGINE_PRIVATE_POOL});
+	struct child *child = child_start(2);
+	const uint32_t own_chunks = count_mappings(child->pid, "weft-pool", NULL);
+
+	(void)state;
+	send_both_ways(node, child, memory_of(node, POOL, MIB), 1);
+	/* Regions are announced in order, so a pool chunk would be mapped before this one is. */
+	send_both_ways(node, child, memory_of(node, REGION, MIB), 2);
+	AWAIT(count_mappings(child->pid, "weft-region", NULL));
+	assert_int_equal(count_mappings(child->pid, "weft-pool", NULL), own_chunks);
+}
+
 static void assert_refused(const struct node *node, struct weft_region_opts opts, int status,
                            const char *word)
 {
@@ -198,6 +229,7 @@ int main(int argc, char **argv)
 		RIG_TEST(the_pool_grows_again_once_it_can),
 		RIG_TEST(only_a_whole_buffer_of_this_engine_is_freed_and_only_once),
 		RIG_TEST(a_peer_lets_go_of_a_released_region),
+		RIG_TEST(no_peer_maps_a_private_pool),
 		RIG_TEST(a_wrong_region_is_refused_with_its_reason),
 		RIG_TEST(regions_run_out_and_come_back),
 		RIG_TEST(required_hugepages_are_used_or_asked_for),

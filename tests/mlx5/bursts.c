@@ -78,7 +78,7 @@ static void on_arrival(struct weft_worker *worker, const struct weft_event *even
 	require(describes(event, op), "an arrival is not the next PUT");
 	require(event->cookie == sink->cookie, "a PUT went to a wrong entry");
 	require(memcmp(sink->bytes + op->offset, message->bytes, op->length) == 0, "wrong bytes");
-	require(event->flags == (last ? WEFT_EVENT_FINAL : 0), "an entry ended at a wrong time");
+	require(!!(event->flags & WEFT_EVENT_FINAL) == last, "an entry ended at a wrong time");
 	if (last)
 		post(op->portal, op->match_bits);
 }

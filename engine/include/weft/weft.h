@@ -143,6 +143,8 @@ enum weft_event_type {
 
 /** The last event of its operation or entry: the memory is the caller's again. */
 #define WEFT_EVENT_FINAL 0x1U
+/** On PUT_RECEIVED and GET_SERVED: the message came over tcp or o2ib from a port below 1024. */
+#define WEFT_EVENT_PRIVILEGED 0x2U
 
 /** What is known of a finished PUT or GET. */
 enum weft_delivery {
@@ -184,7 +186,7 @@ struct weft_event {
 	uint32_t offset;    /* where in the entry; for an operation, the offset it asked for */
 	uint32_t length;    /* bytes moved; for a PUT without ACK, bytes sent */
 	uint32_t requested; /* bytes the initiator asked to move */
-	uint32_t flags;     /* WEFT_EVENT_FINAL */
+	uint32_t flags;     /* WEFT_EVENT_FINAL, WEFT_EVENT_PRIVILEGED */
 	uint32_t delivery;  /* enum weft_delivery, for PUT_DONE and GET_DONE */
 };
 
@@ -241,6 +243,11 @@ enum weft_hugepages {
 #define WEFT_ENGINE_ROUTER 0x20U
 /** Answer weftctl on a socket in the runtime folder, and DPDK's telemetry if EAL has that on. */
 #define WEFT_ENGINE_CONTROL 0x40U
+/**
+ * Never let a shm peer map the pool, not even one of the same user. Set it when peers must not see
+ * each other's data. A transfer from a pool buffer then costs two copies, as from plain memory.
+ */
+#define WEFT_ENGINE_PRIVATE_POOL 0x80U
 
 enum weft_rdma_driver {
 	WEFT_RDMA_VERBS,
