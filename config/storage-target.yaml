@@ -14,11 +14,13 @@ net:
 export:
   - name: scratch
     ram: 1g                   # taken at the start, and lost at exit
-  - name: image
+    allow: any                # every client on the network
+    insecure: true            # also those that are not root, and so have no port below 1024
+  - name: image               # no allow: served over shared memory only
     path: /srv/image.raw
     read_only: true
   - name: disk
     path: /dev/vg/disk
-    allow:                    # against mistakes: NIDs are not authenticated
+    allow:                    # only these NIDs, and only from ports below 1024
       - 192.0.2.7@tcp
       - 192.0.2.8@tcp

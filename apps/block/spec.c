@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #define RAM_PREFIX    "ram:"
 #define ALLOW_PREFIX  "allow="
@@ -52,13 +53,17 @@ static void take_option(struct export_spec *spec, const char *field)
 
 	if (strcmp(field, "ro") == 0)
 		spec->read_only = true;
+	else if (strcmp(field, "insecure") == 0)
+		spec->insecure = true;
 	else if (nid == NULL)
 		usage_error(
-			"--export %s has the unknown option '%s'; use ro or allow=NID, and a symbolic link for a path with a comma",
+			"--export %s has the unknown option '%s'; use ro, allow=NID, allow=any or insecure, and a symbolic link for a path with a comma",
 			spec->name, field);
-	else if (spec->allowed_count == MAX_ALLOWED)
+	else if (spec->allowed_count + spec->allow_any == MAX_ALLOWED)
 		usage_error("--export %s allows too many NIDs; give at most %u", spec->name,
 		            MAX_ALLOWED);
+	else if (strcasecmp(nid, "any") == 0)
+		spec->allow_any = true;
 	else
 		spec->allowed[spec->allowed_count++] = cli_nid(nid);
 }
@@ -104,6 +109,8 @@ void export_specs_copy(struct export_specs *specs, const struct weft_config *con
 
 		*spec = (struct export_spec){.ram_bytes = given->ram_bytes,
 		                             .read_only = given->flags & WEFT_EXPORT_READ_ONLY,
+		                             .allow_any = given->flags & WEFT_EXPORT_ALLOW_ANY,
+		                             .insecure = given->flags & WEFT_EXPORT_INSECURE,
 		                             .allowed_count = given->allowed_count};
 		snprintf(spec->name, sizeof(spec->name), "%s", given->name);
 		snprintf(spec->path, sizeof(spec->path), "%s",

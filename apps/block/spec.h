@@ -16,7 +16,9 @@ struct export_spec {
 	char path[PATH_MAX]; /* empty for RAM */
 	uint64_t ram_bytes;
 	bool read_only;
-	uint32_t allowed_count; /* zero admits everyone */
+	bool allow_any;         /* serve every client on tcp and o2ib */
+	bool insecure;          /* serve network clients whose source port is not privileged */
+	uint32_t allowed_count; /* if zero and not `allow_any`, serve over shared memory only */
 	struct weft_nid allowed[MAX_ALLOWED];
 };
 
@@ -25,7 +27,7 @@ struct export_specs {
 	struct export_spec items[MAX_EXPORTS];
 };
 
-/** Add NAME=PATH or NAME=ram:SIZE, with any of ",ro" and ",allow=NID". */
+/** Add NAME=PATH or NAME=ram:SIZE, with any of ",ro", ",allow=NID|any" and ",insecure". */
 void export_specs_add(struct export_specs *specs, const char *text);
 
 /** Take the exports of a configuration file, in place of any others. */

@@ -1,6 +1,7 @@
 /* weftd: an LNet node that serves benchmarks, and on request storage, selftest and routing. */
 #include "bench/server.h"
 #include "block/target.h"
+#include "common/network.h"
 #include "common/startup.h"
 #include "common/text.h"
 #include "weftd/options.h"
@@ -53,6 +54,28 @@ static void announce_stop(void)
 	sd_notify(0, "STOPPING=1");
 }
 
+static bool has_network_nid(const struct fabric *fabric)
+{
+	for (uint32_t i = 0; i < fabric->opts.nid_count; i++) {
+		if (network_is(fabric->nids[i], "tcp") || network_is(fabric->nids[i], "o2ib"))
+			return true;
+	}
+	return false;
+}
+
+static void warn_of_local_exports(const struct options *options)
+{
+	if (!has_network_nid(&options->node.fabric))
+		return;
+	for (uint32_t i = 0; i < options->exports.count; i++) {
+		const struct export_spec *const spec = &options->exports.items[i];
+
+		if (spec->allowed_count == 0 && !spec->allow_any)
+			say("export %s names no client, so it is not served over the network; add allow=NID or allow=any to --export, or 'allow:' to its entry in the file",
+			    spec->name);
+	}
+}
+
 /* The file may be meant for another host, so a missing store is no failure. */
 static int summarise(const struct options *options)
 {
@@ -73,6 +96,15 @@ static int summarise(const struct options *options)
 	return finish_output(EXIT_SUCCESS);
 }
 
+static bool has_restricted_export(const struct export_specs *exports)
+{
+	for (uint32_t i = 0; i < exports->count; i++) {
+		if (exports->items[i].allowed_count > 0)
+			return true;
+	}
+	return false;
+}
+
 /* @p target is NULL if there are no exports. */
 static int serve(const struct options *options, struct block_target *target,
                  struct weft_error *error)
@@ -82,6 +114,9 @@ static int serve(const struct options *options, struct block_target *target,
 
 	opts.on_log = on_log;
 	opts.flags |= WEFT_ENGINE_CONTROL;
+	/* Pool buffers hold the data of every export, which not every client may read. */
+	if (has_restricted_export(&options->exports))
+		opts.flags |= WEFT_ENGINE_PRIVATE_POOL;
 	const int rc =
 		server_open(&server, options->node.eal, opts, options->selftest_timeout_s, error);
 
@@ -127,6 +162,8 @@ int main(int argc, char **argv)
 	struct weft_error error;
 	int status = options_read(&options, argc, argv, &error);
 
+	if (status == EXIT_SUCCESS)
+		warn_of_local_exports(&options);
 	if (status == EXIT_SUCCESS && !options.check_only)
 		status = run(&options, &error);
 	if (status != EXIT_SUCCESS)

@@ -24,7 +24,7 @@ struct doc_list {
 	uint32_t count;
 };
 
-/* libcyaml makes an array of bare pointers of them, which leaves no room for their places. */
+/* A list of strings. libcyaml saves and frees it as bare pointers, so the places are apart. */
 struct doc_texts {
 	struct doc_list list;
 	struct place places[WEFT_MAX_ALLOWED];
@@ -133,6 +133,7 @@ struct doc_export {
 	struct value path;
 	struct value ram;
 	struct value read_only;
+	struct value insecure;
 	struct doc_texts allowed;
 };
 

@@ -1,5 +1,6 @@
 /* The stores that weftd serves. */
 #include <string.h>
+#include <strings.h>
 
 #include "engine/config/reader.h"
 
@@ -39,42 +40,58 @@ static int read_store(const struct report *report, const struct doc_export *entr
 }
 
 static int read_allowed(const struct report *report, const struct doc_texts *allowed,
-                        struct weft_nid *nids)
+                        struct weft_nid *nids, struct weft_export *export)
 {
 	const struct doc_list *list = &allowed->list;
 	char *const *texts = list->items;
 
-	/* Taking out the last NID must not open the export to all. */
+	/* Taking out the last NID must not open the export to every shared-memory client. */
 	if (list->at.line && !list->count)
-		return REFUSE(report, list->at,
-		              "the list is empty; add a NID, or remove the key to admit everyone");
-	for (uint32_t i = 0; i < list->count; i++)
-		if (config_read_nid(report, &(struct value){allowed->places[i], texts[i]},
-		                    &nids[i]))
+		return REFUSE(
+			report, list->at,
+			"the list is empty; add a NID or 'any', or remove the key to serve over "
+			"shared memory only");
+	export->allowed = nids;
+	for (uint32_t i = 0; i < list->count; i++) {
+		const struct value value = {allowed->places[i], texts[i]};
+
+		if (strcasecmp(scalar_trim(&value), "any") == 0)
+			export->flags |= WEFT_EXPORT_ALLOW_ANY;
+		else if (config_read_nid(report, &value, &nids[export->allowed_count++]))
 			return -EINVAL;
+	}
 	return 0;
+}
+
+static int read_flag(const struct report *report, const struct value *value, uint32_t flag,
+                     struct weft_export *export)
+{
+	uint64_t on = 0;
+	const int status =
+		scalar_read(report, value, (struct scalar_rule){.kind = SCALAR_SWITCH}, &on);
+
+	if (on)
+		export->flags |= flag;
+	return status;
 }
 
 int config_read_exports(struct reader *reader)
 {
-	const struct scalar_rule yes_or_no = {.kind = SCALAR_SWITCH};
+	const struct report *report = reader->report;
 	struct weft_config *config = reader->config;
 	const struct doc_export *entries = config->document->exports.items;
 
 	config->export_count = config->document->exports.count;
 	for (uint32_t i = 0; i < config->export_count; i++) {
+		const struct doc_export *entry = &entries[i];
 		struct weft_export *export = &config->exports[i];
-		uint64_t read_only = 0;
 
-		if (check_name(reader->report, entries, &entries[i]) ||
-		    read_store(reader->report, &entries[i], export) ||
-		    scalar_read(reader->report, &entries[i].read_only, yes_or_no, &read_only) ||
-		    read_allowed(reader->report, &entries[i].allowed, config->allowed[i]))
+		if (check_name(report, entries, entry) || read_store(report, entry, export) ||
+		    read_flag(report, &entry->read_only, WEFT_EXPORT_READ_ONLY, export) ||
+		    read_flag(report, &entry->insecure, WEFT_EXPORT_INSECURE, export) ||
+		    read_allowed(report, &entry->allowed, config->allowed[i], export))
 			return -EINVAL;
-		export->name = entries[i].name.text;
-		export->allowed = config->allowed[i];
-		export->allowed_count = entries[i].allowed.list.count;
-		export->flags = read_only ? WEFT_EXPORT_READ_ONLY : 0;
+		export->name = entry->name.text;
 	}
 	return 0;
 }

@@ -100,6 +100,9 @@ static const cyaml_schema_field_t export_fields[] = {
 	TEXT("path", OPTIONAL, doc_export, path),
 	TEXT("ram", OPTIONAL, doc_export, ram),
 	TEXT("read_only", OPTIONAL, doc_export, read_only),
+	TEXT("insecure", OPTIONAL, doc_export, insecure),
+	/* libcyaml cannot load "a string or a list", so it skips the key and shape.c loads it. */
+	CYAML_FIELD_IGNORE("allow", OPTIONAL),
 	LIST("allow", doc_export, allowed.list, char *, &text_item, WEFT_MAX_ALLOWED),
 	CYAML_FIELD_END,
 };

@@ -1,9 +1,11 @@
 /*
  * The tree is walked twice beside the schema: before libcyaml, to explain what does not fit it,
- * and afterwards, to give the loaded values their places and to note Lustre's own keys.
+ * and afterwards, to give the loaded values their places, to load lists of strings, and to note
+ * Lustre's own keys.
  */
 #include "engine/config/shape.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -81,12 +83,14 @@ static int refuse_with_keys(const struct walk *walk, struct place at, const char
                             const cyaml_schema_field_t *fields)
 {
 	char keys[320] = "";
+	const char *names[SETTINGS];
 	size_t count = 0;
 
-	while (fields[count].key)
-		count++;
+	for (; fields->key; fields++)
+		if (fields->value.type != CYAML_IGNORE)
+			names[count++] = fields->key;
 	for (size_t i = 0; i < count; i++)
-		report_list(keys, sizeof(keys), fields[i].key, i, count);
+		report_list(keys, sizeof(keys), names[i], i, count);
 	return REFUSE(walk->report, at, "%s; use %s", cause, keys);
 }
 
@@ -123,7 +127,8 @@ static int walk_mapping(const struct walk *walk, const yaml_node_t *node,
 				walk->report, here,
 				"merge keys are not read; write the keys out, or give the alias "
 				"as the whole value");
-		while (fields[i].key && strcasecmp(fields[i].key, here.key) != 0)
+		while (fields[i].key && (fields[i].value.type == CYAML_IGNORE ||
+		                         strcasecmp(fields[i].key, here.key) != 0))
 			i++;
 		if (!fields[i].key) {
 			if (lustre_skip_key(data ? walk->report : NULL, at.key ? at.key : "",
@@ -146,11 +151,29 @@ static int walk_mapping(const struct walk *walk, const yaml_node_t *node,
 	return status;
 }
 
-static void *item_slot(struct doc_list *list, const cyaml_schema_value_t *entry, size_t index)
+static int append_text(const struct walk *walk, const yaml_node_t *node, struct place at,
+                       struct doc_list *list)
 {
+	if (!list->items)
+		list->items = calloc(WEFT_MAX_ALLOWED, sizeof(char *));
+	char *text = list->items ? strdup(text_of(node)) : NULL;
+
+	if (!text)
+		return report_no_memory(walk->report);
+	CONTAINER_OF(list, struct doc_texts, list)->places[list->count] = at;
+	((char **)list->items)[list->count++] = text;
+	return 0;
+}
+
+static int walk_item(const struct walk *walk, const yaml_node_t *node,
+                     const cyaml_schema_value_t *entry, struct place at, struct doc_list *list,
+                     size_t index)
+{
+	if (!list)
+		return walk_value(walk, node, entry, at, NULL);
 	if (entry->type == CYAML_STRING)
-		return &CONTAINER_OF(list, struct doc_texts, list)->places[index];
-	return (uint8_t *)list->items + index * entry->data_size;
+		return append_text(walk, node, at, list);
+	return walk_value(walk, node, entry, at, (uint8_t *)list->items + index * entry->data_size);
 }
 
 static int walk_list(const struct walk *walk, const yaml_node_t *node,
@@ -159,6 +182,9 @@ static int walk_list(const struct walk *walk, const yaml_node_t *node,
 	const cyaml_schema_value_t *entry = schema->sequence.entry;
 	int status = 0;
 
+	/* One string stands for a list of one. */
+	if (node->type == YAML_SCALAR_NODE && entry->type == CYAML_STRING)
+		return walk_item(walk, node, entry, at, list, 0);
 	if (node->type != YAML_SEQUENCE_NODE)
 		return REFUSE(
 			walk->report, at,
@@ -172,7 +198,7 @@ static int walk_list(const struct walk *walk, const yaml_node_t *node,
 			return REFUSE(walk->report, at,
 			              "this entry is one too many; give at most %u",
 			              schema->sequence.max);
-		status = walk_value(walk, item, entry, at, list ? item_slot(list, entry, i) : NULL);
+		status = walk_item(walk, item, entry, at, list, i);
 	}
 	return status;
 }

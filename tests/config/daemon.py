@@ -59,6 +59,15 @@ class Daemon(Case):
         self.assert_failed(self.execute("weftd --config node.yaml"), 1, "/no,ne")
         self.assertIn(" 1 export\n", self.check("--export c=ram:1m"))
 
+    def test_an_export_that_no_network_client_can_use_is_named(self) -> None:
+        exports = ("--export a=ram:1m,insecure --export b=ram:1m,allow=any "
+                   "--export c=ram:1m,allow=127.0.0.1@tcp,insecure")
+        server = self.serve(f"--nid 127.0.0.1@tcp --port {free_port()} --hugepages never {exports}")
+        server.terminate()
+        self.assertRegex(self.finish(server).stderr,
+                         r"\Aweftd: export a names no client.* allow=NID or allow=any .*\n\Z")
+        self.assertEqual(self.execute(f"weftd --check {exports}").stderr, "")
+
     def test_check_judges_the_file_and_the_flags_together(self) -> None:
         self.write((EXAMPLES / "router.yaml").read_text())
         self.assertEqual(

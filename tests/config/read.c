@@ -92,6 +92,41 @@ static void lists_of_the_examples(void **state)
 	weft_config_free(target);
 }
 
+static void who_may_use_an_export(void **state)
+{
+	static const struct {
+		const char *keys;
+		uint32_t flags;
+		uint32_t nids;
+	} cases[] = {
+		{"insecure: no", 0, 0},
+		{"allow: any", WEFT_EXPORT_ALLOW_ANY, 0},
+		{"Allow: [' ANY '], insecure: yes", WEFT_EXPORT_ALLOW_ANY | WEFT_EXPORT_INSECURE,
+	         0},
+		{"allow: [any, 7@shm]", WEFT_EXPORT_ALLOW_ANY, 1},
+		{"allow: 7@shm, insecure: true", WEFT_EXPORT_INSECURE, 1},
+		{"allow: *both", 0, 2},
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		char text[256];
+
+		(void)snprintf(
+			text, sizeof(text),
+			"export: [{name: a, ram: 1m, allow: &both [7@shm, 8@shm]}, {%s, name: b, ram: 1m}]",
+			cases[i].keys);
+		struct weft_config *config = parse(text);
+		const struct weft_export *export = weft_config_export(config, 1);
+
+		assert_int_equal(export->flags, cases[i].flags);
+		assert_int_equal(export->allowed_count, cases[i].nids);
+		if (cases[i].nids)
+			assert_nid(export->allowed[0], "7@shm");
+		weft_config_free(config);
+	}
+}
+
 /* Stored files depend on this text: add to it, and change nothing. */
 static void every_key_of_version_1(void **state)
 {
@@ -216,6 +251,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_example_loads_also_as_windows_saves_it),
 		cmocka_unit_test(lists_of_the_examples),
+		cmocka_unit_test(who_may_use_an_export),
 		cmocka_unit_test(every_key_of_version_1),
 		cmocka_unit_test(the_manual_has_every_key),
 		cmocka_unit_test(spellings_read_as_meant),

@@ -54,6 +54,8 @@ struct weft_host_config {
 WEFT_API const struct weft_host_config *weft_config_host(const struct weft_config *config);
 
 #define WEFT_EXPORT_READ_ONLY 0x1U
+#define WEFT_EXPORT_ALLOW_ANY 0x2U /* serve every client on tcp and o2ib */
+#define WEFT_EXPORT_INSECURE  0x4U /* serve network clients whose source port is not privileged */
 
 /** A store that weftd serves. Later releases add fields at the end. */
 struct weft_export {
@@ -61,7 +63,7 @@ struct weft_export {
 	const char *path; /* NULL for RAM */
 	uint64_t ram_bytes;
 	const struct weft_nid *allowed;
-	uint32_t allowed_count; /* zero admits everyone */
+	uint32_t allowed_count; /* if zero, network clients need WEFT_EXPORT_ALLOW_ANY */
 	uint32_t flags;         /* WEFT_EXPORT_* */
 };
 
