@@ -68,5 +68,6 @@ engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources 
   'rpc/layer.c',
   'rpc/server.c',
   'rpc/sessions.c',
+  'rpc/staging.c',
   'rpc/transfer.c',
 )

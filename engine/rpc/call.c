@@ -76,6 +76,7 @@ void calls_refresh(struct weft_client *client, const uint8_t *bits, uint32_t len
 
 			if (call->bits != load_le64(bits + at))
 				continue;
+			client_note_progress(client);
 			call->sent_ns = client->worker->reactor.now_ns;
 			list_remove(node);
 			list_append(&client->sent, node);
@@ -91,9 +92,9 @@ static void finish(struct call *call)
 	weft_call_fn *done = call->given.done;
 	void *arg = call->given.arg;
 
-	outcome.delivery = !outcome.status      ? WEFT_DELIVERED
-	                   : call->may_have_run ? WEFT_MAYBE_DELIVERED
-	                                        : WEFT_NEVER_SENT;
+	outcome.delivery = !outcome.status || outcome.status == -EMSGSIZE ? WEFT_DELIVERED
+	                   : call->may_have_run                           ? WEFT_MAYBE_DELIVERED
+	                                                                  : WEFT_NEVER_SENT;
 	call->open = false;
 	call->id += ID_GENERATION;
 	slab_give(&client->calls, call);
@@ -170,20 +171,35 @@ static void request_sent(struct listener *listener, const struct weft_event *eve
 	count_ended(call);
 }
 
+static void take_reply(struct call *call, const struct weft_event *event)
+{
+	const uint32_t verdict = (uint32_t)(event->user_data >> 32);
+
+	decide(call, (struct weft_outcome){.status = verdict ? -EMSGSIZE : 0,
+	                                   .result = (int32_t)event->user_data,
+	                                   .length = event->length,
+	                                   .full_length = verdict ? verdict & ~VERDICT_TOO_LONG
+	                                                          : event->length});
+}
+
 static void take_verdict(struct call *call, const struct weft_event *event)
 {
 	const uint64_t verdict = event->status ? VERDICT_LOST : event->user_data >> 32;
 
 	call->may_run = false;
 	/* A reply that has beaten a cancel stands. */
-	if (LIKELY(verdict == VERDICT_REPLY))
-		decide(call, (struct weft_outcome){.result = (int32_t)event->user_data,
-		                                   .length = event->length});
-	else if (verdict == VERDICT_STALE)
+	if (LIKELY(verdict == VERDICT_REPLY) || (verdict & VERDICT_TOO_LONG)) {
+		client_note_progress(call->client);
+		take_reply(call, event);
+		return;
+	}
+	if (verdict == VERDICT_STALE)
 		doubt(call);
-	else if (verdict != VERDICT_BUSY && verdict != VERDICT_NO_SERVICE)
+	else if (verdict == VERDICT_BUSY)
+		client_note_progress(call->client);
+	else if (verdict != VERDICT_NO_SERVICE)
 		call->may_have_run = true;
-	if (UNLIKELY(verdict != VERDICT_REPLY) && call->client->in_session)
+	if (call->client->in_session)
 		client_pause(call->client,
 		             verdict == VERDICT_NO_SERVICE ? LONG_PAUSE_MS : SHORT_PAUSE_MS);
 }

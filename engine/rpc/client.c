@@ -2,6 +2,7 @@
 #include "engine/rpc/client.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
@@ -28,6 +29,22 @@ static void hello_sent(struct listener *listener, const struct weft_event *event
 	client_free_if_done(client);
 }
 
+static int await_welcome(struct weft_client *client, uint64_t bits)
+{
+	const struct weft_entry entry = {.size = sizeof(entry),
+	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
+	                                 .source = client->opts.server,
+	                                 .portal = WEFT_RPC_REPLY_PORTAL,
+	                                 .threshold = 1,
+	                                 .match_bits = bits,
+	                                 .cookie = cookie_of(&client->on_welcome),
+	                                 .addr = client->welcome,
+	                                 .length = sizeof(client->welcome)};
+
+	client->hello_bits = bits;
+	return weft_post(client->worker, &entry, &client->welcome_entry);
+}
+
 static void welcomed(struct listener *listener, const struct weft_event *event)
 {
 	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_welcome);
@@ -40,6 +57,11 @@ static void welcomed(struct listener *listener, const struct weft_event *event)
 		client->probing = false;
 		if (!event->status)
 			calls_refresh(client, client->welcome, event->length);
+	} else if (!event->status && event->user_data >> 32 == VERDICT_BUSY && !client->stopped) {
+		/* The server holds a later copy of the hello, and will answer it to the same bits.
+		 */
+		client_note_progress(client);
+		(void)await_welcome(client, client->hello_bits);
 	} else if (!event->status && event->length == SESSION_BYTES && !client->stopped) {
 		client->session = session_name_load(client->welcome);
 		client->sessions++;
@@ -51,26 +73,13 @@ static void welcomed(struct listener *listener, const struct weft_event *event)
 	client_free_if_done(client);
 }
 
-static int await_welcome(struct weft_client *client)
-{
-	const struct weft_entry entry = {.size = sizeof(entry),
-	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
-	                                 .source = client->opts.server,
-	                                 .portal = WEFT_RPC_REPLY_PORTAL,
-	                                 .threshold = 1,
-	                                 .match_bits = weft_unique_bits(client->worker),
-	                                 .cookie = cookie_of(&client->on_welcome),
-	                                 .addr = client->welcome,
-	                                 .length = sizeof(client->welcome)};
-
-	client->hello_bits = entry.match_bits;
-	return weft_post(client->worker, &entry, &client->welcome_entry);
-}
-
 /* Any of its copies may be the one that is answered. */
-static void ask(struct weft_client *client, uint32_t magic, uint32_t data_length)
+static void ask(struct weft_client *client, uint32_t magic, uint32_t request_length,
+                uint32_t data_length)
 {
-	const int status = client->welcome_entry.value ? 0 : await_welcome(client);
+	const int status = client->welcome_entry.value
+	                           ? 0
+	                           : await_welcome(client, weft_unique_bits(client->worker));
 	const struct weft_op op = {.size = sizeof(op),
 	                           .target = client->opts.server,
 	                           .portal = WEFT_RPC_REQUEST_PORTAL,
@@ -78,15 +87,22 @@ static void ask(struct weft_client *client, uint32_t magic, uint32_t data_length
 	                           .user_data = client->hello_bits,
 	                           .cookie = cookie_of(&client->on_hello_sent),
 	                           .addr = client->hello,
-	                           .length = HEAD_BYTES + data_length};
+	                           .length = data_offset(request_length) + data_length};
 
 	store_le32(client->hello + HEAD_AT_MAGIC, magic);
+	store_le32(client->hello + HEAD_AT_REQUEST_LENGTH, request_length);
 	store_le32(client->hello + HEAD_AT_DATA_LENGTH, data_length);
 	store_le32(client->hello + HEAD_AT_REPLY_ROOM, sizeof(client->welcome));
 	client->probing = !status && magic == MAGIC_PROBE;
 	session_name_store(client->hello + HEAD_AT_SESSION, client->session);
 	if (status || weft_put(client->worker, &op, &client->hello_op) != 0)
 		client_pause(client, HELLO_AGAIN_MS);
+}
+
+static void send_hello(struct weft_client *client)
+{
+	store_le64(client->hello + HEAD_BYTES, client->key);
+	ask(client, MAGIC_HELLO, HELLO_KEY_BYTES, 0);
 }
 
 void client_advance(struct weft_client *client)
@@ -96,7 +112,7 @@ void client_advance(struct weft_client *client)
 	if (LIKELY(client->in_session))
 		calls_send(client);
 	else if (client->calls.in_use && !client->hello_op.value && !client->probing)
-		ask(client, MAGIC_HELLO, 0);
+		send_hello(client);
 }
 
 static void end_pause(struct timer *timer)
@@ -132,7 +148,7 @@ static void check_patience(struct timer *timer)
 	} else if (waited_ns >= patience_ns / 2) {
 		client->probed_ns = reactor->now_ns + 1;
 		if (!client->hello_op.value)
-			ask(client, MAGIC_PROBE, calls_list(client, client->hello + HEAD_BYTES));
+			ask(client, MAGIC_PROBE, 0, calls_list(client, client->hello + HEAD_BYTES));
 		timer_start(&reactor->wheel, timer, reactor->now_ns + patience_ns / 2);
 	} else {
 		timer_start(&reactor->wheel, timer, reactor->now_ns + patience_ns / 2 - waited_ns);
@@ -186,9 +202,11 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 		return -ENOMEM;
 	*client = (struct weft_client){.worker = worker,
 	                               .opts = opts,
+	                               .progress_ns = reactor_tick(&worker->reactor),
 	                               .on_hello_sent = {hello_sent},
 	                               .on_welcome = {welcomed}};
-	if (slab_init(&client->calls, opts.depth, call_size()) != 0) {
+	if (getrandom(&client->key, sizeof(client->key), 0) != sizeof(client->key) ||
+	    slab_init(&client->calls, opts.depth, call_size()) != 0) {
 		free(client);
 		return -ENOMEM;
 	}
@@ -199,6 +217,11 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 	list_append(&rpc_of(worker)->clients, &client->link);
 	*opened = client;
 	return 0;
+}
+
+uint64_t weft_client_silence_ms(const struct weft_client *client)
+{
+	return (reactor_tick(&client->worker->reactor) - client->progress_ns) / NS_PER_MS;
 }
 
 void client_free(struct weft_client *client)

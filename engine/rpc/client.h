@@ -13,6 +13,8 @@ struct weft_client {
 	struct timer pause;
 	struct timer patience;
 	uint64_t probed_ns;
+	uint64_t progress_ns; /* see weft_client_silence_ms() */
+	uint64_t key;         /* for its hellos */
 	struct list link;
 	struct notice freeing;
 	bool stopped;
@@ -30,6 +32,11 @@ struct weft_client {
 	uint8_t hello[HEAD_BYTES + LONGEST_PROBE];
 	uint8_t welcome[LONGEST_PROBE];
 };
+
+static inline void client_note_progress(struct weft_client *client)
+{
+	client->progress_ns = client->worker->reactor.now_ns;
+}
 
 /* client.c */
 /* Send what is queued, or first ask for a session. */

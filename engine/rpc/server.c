@@ -114,9 +114,7 @@ static void run(struct request *request, bool owns)
 {
 	struct server *server = request->server;
 	const struct weft_service_opts *service = find_service(server, request->service);
-	struct session *session =
-		owns ? session_find(server, session_name_load(request->bytes + HEAD_AT_SESSION))
-		     : NULL;
+	struct session *session = owns ? session_of(request) : NULL;
 
 	if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_HELLO) {
 		sessions_take_hello(request, session);
@@ -173,7 +171,8 @@ static bool read_head(struct request *request, const struct weft_event *event)
 	                               .bytes = head + HEAD_BYTES,
 	                               .length = load_le32(head + HEAD_AT_REQUEST_LENGTH),
 	                               .data_length = load_le32(head + HEAD_AT_DATA_LENGTH),
-	                               .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM)};
+	                               .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM),
+	                               .flags = event->flags & WEFT_EVENT_PRIVILEGED};
 	if (shown->length > WEFT_RPC_MAX_REQUEST || shown->data_length > WEFT_MAX_MESSAGE ||
 	    shown->reply_room > WEFT_MAX_MESSAGE ||
 	    event->length != data_offset(shown->length) + eager_length(shown->data_length))
@@ -232,6 +231,7 @@ static struct server *server_new(struct weft_worker *worker)
 	list_init(&server->spare);
 	list_init(&server->waiting);
 	list_init(&server->sessions_by_age);
+	staging_init(&server->staging);
 	timer_init(&server->timer, tick);
 	return server;
 }
@@ -246,6 +246,7 @@ void server_free(struct server *server)
 		free(CONTAINER_OF(node, struct request, link));
 	timer_stop(&server->timer);
 	slab_fini(&server->sessions);
+	staging_fini(&server->staging);
 	free(server);
 }
 

@@ -3,15 +3,21 @@
 #define WEFT_RPC_SERVER_H
 
 #include "engine/rpc/layer.h"
+#include "engine/rpc/staging.h"
 
 #define MAX_SERVICES 16U
 
 struct session {
 	struct list link; /* least recently used first */
 	uint64_t id;      /* zero while the slot is free */
+	struct weft_process peer;
+	uint64_t key;    /* from its hello; zero if that had none */
+	bool is_trusted; /* its hello was, so every request must be: see is_trusted() */
 	struct list requests;
 	uint32_t request_count;
-	struct request *hello; /* it is ending, and this is answered when it has */
+	uint32_t staged_bytes;
+	struct list queued_pulls; /* that wait for `staged_bytes` to fall */
+	struct request *hello;    /* it is ending, and this is answered when it has */
 };
 
 /* Also the buffer that it is received into. */
@@ -33,6 +39,8 @@ struct request {
 	/* Its pull or its reply. */
 	struct weft_op transfer;
 	bool pulling;
+	void *sink;   /* where a staged pull's data goes once it is whole; else NULL */
+	void *staged; /* its staging buffer, once it has one */
 	struct weft_op_id op;
 	struct list of_waiting;
 	int status;
@@ -55,6 +63,7 @@ struct server {
 	struct timer timer;
 	struct slab sessions;
 	struct list sessions_by_age;
+	struct staging staging;
 };
 
 /* server.c */
@@ -66,7 +75,8 @@ void server_pass(struct request *request, uint32_t worker, mail_fn *deliver);
 bool server_adopt(struct weft_worker *worker, struct request *request);
 
 /* sessions.c */
-struct session *session_find(struct server *server, struct session_name name);
+/* The session that the request names, or NULL if there is none or it is another peer's. */
+struct session *session_of(const struct request *request);
 void session_join(struct session *session, struct request *request);
 void session_leave(struct request *request);
 void session_take_probe(const struct session *session, struct request *probe);

@@ -4,11 +4,44 @@
  */
 #include "engine/rpc/server.h"
 
-struct session *session_find(struct server *server, struct session_name name)
-{
-	struct session *session = slab_find(&server->sessions, name.slot);
+#include "engine/core/identity.h"
 
-	return session && name.id && session->id == name.id ? session : NULL;
+/* Whether it came from a privileged port. */
+static bool is_trusted(const struct request *request)
+{
+	return request->shown.flags != 0;
+}
+
+/* Zero for anything but a hello with a key. */
+static uint64_t hello_key(const struct request *request)
+{
+	return load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_HELLO &&
+	                       request->shown.length == HELLO_KEY_BYTES
+	               ? load_le64(request->bytes + HEAD_BYTES)
+	               : 0;
+}
+
+/* Discovery may have given the peer another primary NID since its hello. */
+static bool is_from_owner(const struct session *session, const struct request *request)
+{
+	const struct weft_process peer = request->shown.peer;
+
+	if (session->is_trusted && !is_trusted(request))
+		return false;
+	return LIKELY(process_equal(session->peer, peer)) ||
+	       identity_includes(identity_find(request->server->worker, peer), session->peer);
+}
+
+struct session *session_of(const struct request *request)
+{
+	const struct session_name name = session_name_load(request->bytes + HEAD_AT_SESSION);
+	struct session *session = slab_find(&request->server->sessions, name.slot);
+
+	if (!session || !name.id || session->id != name.id)
+		return NULL;
+	if (is_from_owner(session, request))
+		return session;
+	return session->key && session->key == hello_key(request) ? session : NULL;
 }
 
 static void forget(struct server *server, struct session *session)
@@ -36,8 +69,12 @@ static void welcome(struct request *hello)
 	if (server->sessions.in_use == server->sessions.capacity)
 		make_room(server);
 	session = slab_take(&server->sessions);
-	*session = (struct session){.id = weft_unique_bits(server->worker)};
+	*session = (struct session){.id = weft_unique_bits(server->worker),
+	                            .peer = hello->shown.peer,
+	                            .key = hello_key(hello),
+	                            .is_trusted = is_trusted(hello)};
 	list_init(&session->requests);
+	list_init(&session->queued_pulls);
 	list_append(&server->sessions_by_age, &session->link);
 	session_name_store(
 		hello->bytes,
@@ -78,8 +115,9 @@ void sessions_take_hello(struct request *hello, struct session *former)
 		start_anew(hello);
 		return;
 	}
+	/* The client repeats its hello, and learns from this that the server is alive. */
 	if (former->hello)
-		server_recycle(former->hello);
+		request_answer(former->hello, VERDICT_BUSY, 0);
 	former->hello = hello;
 	/* The client may have taken their data away, and LNet would not say so. */
 	list_for_each (node, &former->requests)

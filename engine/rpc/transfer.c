@@ -1,9 +1,37 @@
 /* What a server moves for a request: its data in, and its reply out. */
+#include <string.h>
+
 #include "engine/rpc/server.h"
 
 #define AGAIN_MS 1U
 /* A reply to a call that was given up gets no ACK, and a new session waits this long for it. */
 #define LAST_ACK_MS 1000U
+
+/* So that a client which stops answering pulls cannot hold all of a worker's staging buffers. */
+#define MAX_SESSION_STAGED_BYTES (8U << 20)
+
+static void try_transfer(struct request *request);
+
+/* Hand the data to the service if it is whole, and let the session's next pulls start. */
+static void unstage(struct request *request, int status)
+{
+	struct session *session = request->session;
+	const uint32_t length = request->shown.data_length;
+
+	if (!status)
+		memcpy(request->sink, request->staged, length);
+	staging_give(&request->server->staging, request->staged, length);
+	request->staged = NULL;
+	session->staged_bytes -= staging_size(length);
+	while (!list_empty(&session->queued_pulls) &&
+	       session->staged_bytes < MAX_SESSION_STAGED_BYTES) {
+		struct request *next =
+			LIST_FIRST_OF(&session->queued_pulls, struct request, of_waiting);
+
+		list_remove(&next->of_waiting);
+		try_transfer(next);
+	}
+}
 
 static void finish(struct request *request, int status)
 {
@@ -11,9 +39,13 @@ static void finish(struct request *request, int status)
 	void *arg = request->arg;
 
 	if (request->pulling) {
+		if (request->staged)
+			unstage(request, status);
 		request->pulling = false;
 		request->lost |= status != 0;
 	} else {
+		if (UNLIKELY(request->transfer.user_data >> 32 & VERDICT_TOO_LONG) && !status)
+			status = -EMSGSIZE;
 		session_leave(request);
 		request->server->running -= request->counted;
 		server_recycle(request);
@@ -46,21 +78,49 @@ static void finish_later(struct request *request, int status)
 	reactor_defer(&request->server->worker->reactor, &request->mail, finish_from_mail);
 }
 
-static void try_transfer(struct request *request)
+static void try_again_soon(struct request *request)
 {
 	struct server *server = request->server;
-	struct weft_worker *worker = server->worker;
-	const int status =
-		(request->pulling ? weft_get : weft_put)(worker, &request->transfer, &request->op);
 
-	/* A refusal that cannot go is not kept: nothing limits those. */
-	if (UNLIKELY(status == -EAGAIN) && request->counted) {
-		list_append(&server->waiting, &request->of_waiting);
-		if (!timer_running(&server->timer))
-			reactor_start_timer(&worker->reactor, &server->timer, AGAIN_MS);
-	} else if (UNLIKELY(status)) {
-		finish_later(request, status);
+	list_append(&server->waiting, &request->of_waiting);
+	if (!timer_running(&server->timer))
+		reactor_start_timer(&server->worker->reactor, &server->timer, AGAIN_MS);
+}
+
+/* Returns false if the pull has to wait for a staging buffer, and has been queued for that. */
+static bool stage(struct request *request)
+{
+	struct session *session = request->session;
+	const uint32_t length = request->shown.data_length;
+
+	if (session->staged_bytes >= MAX_SESSION_STAGED_BYTES) {
+		list_append(&session->queued_pulls, &request->of_waiting);
+		return false;
 	}
+	request->staged = staging_take(&request->server->staging, length);
+	if (!request->staged) {
+		try_again_soon(request);
+		return false;
+	}
+	session->staged_bytes += staging_size(length);
+	request->transfer.addr = request->staged;
+	return true;
+}
+
+static void try_transfer(struct request *request)
+{
+	struct weft_worker *worker = request->server->worker;
+	int status;
+
+	/* A worker that is shutting down refuses the GET, which then needs no buffer. */
+	if (request->sink && !request->staged && !worker->refusing && !stage(request))
+		return;
+	status = (request->pulling ? weft_get : weft_put)(worker, &request->transfer, &request->op);
+	/* A refusal that cannot go is not kept: nothing limits those. */
+	if (UNLIKELY(status == -EAGAIN) && request->counted)
+		try_again_soon(request);
+	else if (UNLIKELY(status))
+		finish_later(request, status);
 }
 
 void server_try_again(struct server *server)
@@ -89,13 +149,15 @@ static void prepare(struct request *request, const void *memory, uint32_t length
 	                                     .length = length};
 	request->listener.hear = moved;
 	request->op.value = 0;
+	request->sink = NULL;
+	request->staged = NULL;
 	request->done = done;
 	request->arg = arg;
 	list_init(&request->of_waiting);
 }
 
-int weft_request_pull(struct weft_request *shown, void *sink, size_t length, weft_moved_fn *done,
-                      void *arg)
+static int pull(struct weft_request *shown, void *sink, size_t length, bool in_place,
+                weft_moved_fn *done, void *arg)
 {
 	struct request *request = CONTAINER_OF(shown, struct request, shown);
 
@@ -115,9 +177,22 @@ int weft_request_pull(struct weft_request *shown, void *sink, size_t length, wef
 	} else if (request->session->hello) {
 		finish_later(request, -ECONNRESET);
 	} else {
+		request->sink = in_place ? NULL : sink;
 		try_transfer(request);
 	}
 	return 0;
+}
+
+int weft_request_pull(struct weft_request *request, void *sink, size_t length, weft_moved_fn *done,
+                      void *arg)
+{
+	return pull(request, sink, length, false, done, arg);
+}
+
+int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t length,
+                               weft_moved_fn *done, void *arg)
+{
+	return pull(request, sink, length, true, done, arg);
 }
 
 void request_stop_pulling(struct request *request)
@@ -139,6 +214,18 @@ void request_answer(struct request *request, enum verdict verdict, uint32_t leng
 	try_transfer(request);
 }
 
+static COLD void mark_too_long(struct request *request, uint32_t length)
+{
+	request->transfer.user_data |=
+		(uint64_t)(VERDICT_TOO_LONG | MIN_OF(length, ~VERDICT_TOO_LONG)) << 32;
+	/* Without a callback, the log is the only way to tell the service. */
+	if (!request->done)
+		REACTOR_LOG(
+			&request->server->worker->reactor, WEFT_LOG_WARNING,
+			"a reply of %u bytes to %s fails its call, which has room for %u; keep within reply_room",
+			length, PROCESS_TEXT(request->shown.peer), request->shown.reply_room);
+}
+
 int weft_request_reply(struct weft_request *shown, int32_t result, const void *reply,
                        uint32_t length, weft_moved_fn *done, void *arg)
 {
@@ -151,6 +238,8 @@ int weft_request_reply(struct weft_request *shown, int32_t result, const void *r
 	prepare(request, reply, request->lost ? 0 : MIN_OF(length, shown->reply_room), done, arg);
 	request->transfer.user_data =
 		request->lost ? (uint64_t)VERDICT_LOST << 32 : (uint32_t)result;
+	if (UNLIKELY(length > shown->reply_room) && !request->lost)
+		mark_too_long(request, length);
 	/* The next session's welcome must not overtake it, or a slow call would never end. */
 	if (UNLIKELY(request->session->hello)) {
 		request->transfer.flags = WEFT_OP_ACK;

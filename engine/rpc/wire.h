@@ -10,6 +10,9 @@
  * server answers only when it has ended the old one's requests, and it starts no more of those.
  * Before it doubts a slow call it sends a probe, whose data are the bits of such calls. The reply
  * has those that the server is working on.
+ *
+ * A session serves only the peer that it was granted to. A hello carries a random key as its
+ * request, with which a client can still end its old session after its own address has changed.
  */
 #ifndef WEFT_RPC_WIRE_H
 #define WEFT_RPC_WIRE_H
@@ -40,9 +43,14 @@ enum verdict {
 	VERDICT_REPLY, /* to a hello, with the new session */
 	VERDICT_LOST,  /* its data could not be fetched, and it has ended */
 	VERDICT_STALE, /* this and the next two: it has not run */
-	VERDICT_BUSY,
+	VERDICT_BUSY,  /* to a hello: the old session still has requests running */
 	VERDICT_NO_SERVICE,
 };
+
+/* In place of a verdict: the reply did not fit, and the other 31 bits are its full length. */
+#define VERDICT_TOO_LONG 0x80000000U
+
+#define HELLO_KEY_BYTES 8U
 
 /* The id is unique bits, so it names the worker and no other start of the server has it. */
 struct session_name {

@@ -69,7 +69,7 @@ static void carry_out(struct task *task)
 	}
 	pattern_fill(span_of(task->memory, room), task->order.serial, 0);
 	assert_int_equal(weft_request_reply(task->request, -(int32_t)task->order.serial,
-	                                    task->memory, room + 1, free_task, task),
+	                                    task->memory, room, free_task, task),
 	                 0);
 }
 
@@ -359,6 +359,61 @@ static void a_slow_call_runs_once_and_holds_up_no_other(void **state)
 	succeeds(slow);
 }
 
+static void silence_tells_a_slow_server_from_a_dead_one(void **state)
+{
+	struct node *server = serving(PLAIN_NODE(1));
+	struct weft_client *client = CLIENT(PLAIN_NODE(2), server->self.nid, .patience_ms = 100);
+
+	(void)state;
+	books.holds = true;
+	(void)CALL(client, .flags = WEFT_CALL_RETRY, .timeout_ms = 6000);
+	world_pass_ms(1500);
+	assert_in_range(weft_client_silence_ms(client), 0, 100);
+	/* The server now holds back a new session until the slow request has ended. */
+	client_doubt(client);
+	world_pass_ms(1500);
+	assert_false(client->in_session);
+	assert_in_range(weft_client_silence_ms(client), 0, 300);
+	sim_kill(world.fabric, server->self.nid);
+	release_all();
+	node_stop(server, 0);
+	world_pass_ms(1500);
+	assert_in_range(weft_client_silence_ms(client), 1500, 1900);
+	UNTIL(!books.open);
+}
+
+static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
+{
+	const struct node *server = serving(START_NODE(1, .opts.workers = 2));
+	struct weft_client *owner = PLAIN_CLIENT(2, server->self.nid);
+	struct weft_client *other = PLAIN_CLIENT(3, server->self.nid);
+	const struct record *slow;
+
+	(void)state;
+	books.holds = true;
+	slow = CALL(owner, .reply_length = 8);
+	UNTIL(books.held_count);
+	books.holds = false;
+	/* Its call is refused, and the hello that follows does not end the owner's session. */
+	other->session = owner->session;
+	other->in_session = true;
+	succeeds(CALL(other, .reply_length = 8));
+	assert_true(other->session.id != owner->session.id);
+	succeeds(CALL(owner, .reply_length = 8));
+	assert_int_equal(owner->sessions, 1);
+
+	/* With the owner's key, it is the owner at a new address, and waits for the slow call. */
+	other->session = owner->session;
+	other->key = owner->key;
+	const struct record *later = CALL(other, .reply_length = 8);
+
+	world_pass_ms(600);
+	assert_int_equal(later->runs, 0);
+	release_all();
+	succeeds(slow);
+	succeeds(later);
+}
+
 static void a_call_that_vanishes_is_sent_again(void **state)
 {
 	struct node *near =
@@ -591,6 +646,8 @@ int main(void)
 		RPC_SCENARIO(a_restart_repeats_only_the_calls_that_allow_it),
 		RPC_SCENARIO(nothing_overtakes_a_call_that_was_given_up),
 		RPC_SCENARIO(a_slow_call_runs_once_and_holds_up_no_other),
+		RPC_SCENARIO(silence_tells_a_slow_server_from_a_dead_one),
+		RPC_SCENARIO(a_session_serves_only_the_peer_that_it_was_granted_to),
 		RPC_SCENARIO(a_call_that_vanishes_is_sent_again),
 		RPC_SCENARIO(limits_push_back_and_lose_nothing),
 		RPC_SCENARIO(a_refused_pull_or_reply_leaves_the_request_as_it_was),

@@ -114,11 +114,8 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 		if (call->command > BLOCK_READ && outcome->delivery != WEFT_NEVER_SENT)
 			place->is_known = false;
 	}
-	/* A target that was stopped may still read the data of a failed write. */
-	if (succeeded || call->command != BLOCK_WRITE) {
-		call->tag = CANARY;
-		pattern_fill(call->memory, CANARY, 0);
-	}
+	call->tag = CANARY;
+	pattern_fill(call->memory, CANARY, 0);
 }
 
 static void start_call(struct place *place, enum block_command command, bool must_succeed)

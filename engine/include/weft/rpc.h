@@ -34,8 +34,9 @@ struct weft_client_opts {
 	uint32_t service;
 	struct weft_process server; /* PID 0: the listener */
 	uint32_t depth;             /* open calls; default 128 */
-	/* A call is taken for lost when the server has not vouched for it this long. Default:
-	 * `op_timeout_ms` / 4. */
+	/* Treat a call as lost after this long without its reply, or a confirmation that the server
+	 * is working on it. The client asks for one at half this time. Default: `op_timeout_ms`
+	 * / 4. */
 	uint32_t patience_ms;
 };
 
@@ -52,16 +53,26 @@ WEFT_API int weft_client_open(struct weft_worker *worker, const struct weft_clie
  */
 WEFT_API void weft_client_close(struct weft_client *client);
 
+/**
+ * The time since the server last replied to this client, or confirmed that it is working on its
+ * calls; at first, since the client was opened. It tells a slow server from a dead one: for a slow
+ * one it stays below about `patience_ms` while calls are open.
+ */
+WEFT_API uint64_t weft_client_silence_ms(const struct weft_client *client);
+
 /** Valid only during the callback. Later releases add fields at the end. */
 struct weft_outcome {
 	/*
-	 * Zero: the service has replied. Else -ETIMEDOUT, -ECANCELED, -ESHUTDOWN, or -ECONNRESET
-	 * for a call without WEFT_CALL_RETRY whose request or reply was lost.
+	 * Zero: the service has replied. -EMSGSIZE: it has replied with more than `reply_length`
+	 * bytes; `result` is valid, and the buffer has the first `length` of `full_length` bytes.
+	 * Else -ETIMEDOUT, -ECANCELED, -ESHUTDOWN, or -ECONNRESET for a call without
+	 * WEFT_CALL_RETRY whose request or reply was lost.
 	 */
 	int32_t status;
-	uint32_t delivery; /* enum weft_delivery: WEFT_NEVER_SENT means that it has not run */
-	int32_t result;    /* the service's own */
-	uint32_t length;   /* of the reply */
+	uint32_t delivery;    /* enum weft_delivery: WEFT_NEVER_SENT means that it has not run */
+	int32_t result;       /* the service's own */
+	uint32_t length;      /* bytes in the reply buffer */
+	uint32_t full_length; /* bytes that the service replied with, at most INT32_MAX */
 };
 
 typedef void weft_call_fn(const struct weft_outcome *outcome, void *arg);
@@ -91,9 +102,7 @@ struct weft_call_id {
 /**
  * Start a call. Its callback runs exactly once. One that is known not to have run is sent again
  * until its deadline, whatever its flags. Calls that are open together may run in any order.
- * Ownership: `data` and `reply` are lent until the callback. If a service pulls straight into what
- * it stores, keep the data of a failed call unchanged until a later call has its reply: the pull
- * fails, but a server that was stopped may still read on. @p id may be NULL.
+ * Ownership: `data` and `reply` are lent until the callback. @p id may be NULL.
  * Errors: -EAGAIN `depth` calls are open, so try again once a callback has begun; -EMSGSIZE;
  *         -EINVAL; -E2BIG; -ESHUTDOWN.
  */
@@ -113,6 +122,7 @@ struct weft_request {
 	uint32_t length;
 	uint32_t data_length;
 	uint32_t reply_room;
+	uint32_t flags; /* WEFT_EVENT_PRIVILEGED, as in the event that brought it */
 };
 
 /** Reply to each request once, in this call or at any later time. */
@@ -142,7 +152,7 @@ typedef void weft_moved_fn(int status, void *arg);
 
 /**
  * Fetch all of the request's data into @p sink, which has room for @p length bytes, and reply only
- * after @p done. If that reports a failure, the sink's bytes are undefined; reply all the same,
+ * after @p done. If that reports a failure, the sink is unchanged; reply all the same,
  * with anything, and the client takes its call for lost.
  * Ownership: @p sink is lent until @p done.
  * Errors, after which the request is as it was: -EMSGSIZE @p length is less than `data_length`;
@@ -152,7 +162,15 @@ WEFT_API int weft_request_pull(struct weft_request *request, void *sink, size_t 
                                weft_moved_fn *done, void *arg);
 
 /**
- * End the request. What is longer than its `reply_room` is cut.
+ * The same with one copy less, for a sink that the service throws away after a failure. The sink
+ * may then hold anything, even what the caller has put into its buffer since it gave up the call.
+ */
+WEFT_API int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t length,
+                                        weft_moved_fn *done, void *arg);
+
+/**
+ * End the request. A reply that is longer than its `reply_room` fails the call with -EMSGSIZE, and
+ * @p done gets that status too; without @p done, a warning is logged.
  * Ownership: @p reply is lent until @p done, which may be NULL if the memory outlives the engine.
  * Errors, after which the request is still open: -EBUSY its pull has not ended; -EINVAL a length
  *         without memory.

@@ -1,0 +1,79 @@
+#include "engine/rpc/staging.h"
+
+#include <stdlib.h>
+
+#include <weft/rpc.h>
+
+#define SMALLEST        (2 * WEFT_RPC_EAGER_DATA)
+#define MAX_USED_BYTES  (128U << 20)
+#define MAX_SPARE_BYTES (32U << 20)
+
+_Static_assert(SMALLEST << (STAGING_SIZES - 1) == WEFT_MAX_MESSAGE, "the sizes cover all data");
+
+static uint32_t size_index(uint32_t length)
+{
+	uint32_t index = 0;
+
+	while (SMALLEST << index < length)
+		index++;
+	return index;
+}
+
+uint32_t staging_size(uint32_t length)
+{
+	return SMALLEST << size_index(length);
+}
+
+void staging_init(struct staging *staging)
+{
+	*staging = (struct staging){0};
+	for (uint32_t i = 0; i < STAGING_SIZES; i++)
+		list_init(&staging->spare[i]);
+}
+
+/* A spare buffer starts with its list node. */
+static void free_spare_buffers(struct staging *staging)
+{
+	for (uint32_t i = 0; i < STAGING_SIZES; i++) {
+		list_for_each (node, &staging->spare[i])
+			free(node);
+		list_init(&staging->spare[i]);
+	}
+	staging->spare_bytes = 0;
+}
+
+void staging_fini(struct staging *staging)
+{
+	free_spare_buffers(staging);
+}
+
+void *staging_take(struct staging *staging, uint32_t length)
+{
+	struct list *const spare = &staging->spare[size_index(length)];
+	const uint32_t size = staging_size(length);
+	struct list *buffer = spare->prev;
+
+	if (staging->used_bytes >= MAX_USED_BYTES)
+		return NULL;
+	if (list_empty(spare)) {
+		buffer = aligned_alloc(CACHE_LINE, size);
+	} else {
+		list_remove(buffer);
+		staging->spare_bytes -= size;
+	}
+	if (buffer)
+		staging->used_bytes += size;
+	return buffer;
+}
+
+void staging_give(struct staging *staging, void *buffer, uint32_t length)
+{
+	const uint32_t size = staging_size(length);
+
+	/* Starting afresh lets the spare buffers follow a change in the sizes that are pulled. */
+	if (staging->spare_bytes + size > MAX_SPARE_BYTES)
+		free_spare_buffers(staging);
+	list_append(&staging->spare[size_index(length)], buffer);
+	staging->spare_bytes += size;
+	staging->used_bytes -= size;
+}
