@@ -31,7 +31,9 @@ static enum rail_state state_of(const struct path *path)
 	if (!path)
 		return RAIL_UNUSED;
 	if (path->open || path->relayed)
-		return path->port && path->port->paused ? RAIL_QUIESCED : RAIL_UP;
+		return path->port && path->port->paused ? RAIL_QUIESCED
+		       : path_is_down(path)             ? RAIL_DOWN
+		                                        : RAIL_UP;
 	if (!path->port)
 		return routes_reach(&path->worker->topology, path->node.id.nid) ? RAIL_ROUTED
 		                                                                : RAIL_UNUSED;

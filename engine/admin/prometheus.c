@@ -64,6 +64,18 @@ static void write_of_peers(FILE *out, const json_t *peers)
 	}
 }
 
+static void write_of_nis(FILE *out, const struct weft_engine *engine)
+{
+	introduce(out, "weft_ni_up", "Whether the local interface is up, as pings report it", true);
+	for (uint32_t i = 0; i < engine->topology.iface_count; i++) {
+		const struct iface *iface = engine->topology.ifaces[i];
+
+		if (iface->listens)
+			(void)fprintf(out, "weft_ni_up{nid=\"%s\"} %d\n", NID_TEXT(iface->self.nid),
+			              ni_status_of(engine, iface) == NI_UP);
+	}
+}
+
 static void write_all(FILE *out, const struct survey *survey, const json_t *peers)
 {
 	introduce(out, "weft_worker_polled",
@@ -76,6 +88,7 @@ static void write_all(FILE *out, const struct survey *survey, const json_t *peer
 	introduce(out, "weft_pool_bytes", "Memory of the buffer pool", true);
 	(void)fprintf(out, "weft_pool_bytes %llu\n",
 	              (unsigned long long)survey->engine->pool.bytes);
+	write_of_nis(out, survey->engine);
 	write_of_peers(out, peers);
 }
 

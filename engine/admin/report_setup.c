@@ -6,7 +6,6 @@
 
 #include "engine/admin/report.h"
 #include "engine/admin/request.h"
-#include "pmd/inet/inet.h"
 
 /* The loopback is last, and no NID of the engine's. */
 static uint32_t nid_count(const struct weft_engine *engine)
@@ -42,19 +41,17 @@ static json_t *tunables_of(struct weft_engine *engine, const struct iface *iface
 
 static json_t *describe_iface(struct weft_engine *engine, const struct iface *iface, bool verbose)
 {
-	struct inet_interface found = {.running = true};
-	const bool lost = iface->listens && nid_is_on_network(iface->self.nid) &&
-	                  !engine->environment.driver &&
-	                  (inet_find_interface(inet_address_of(iface->self.nid), &found) != 0 ||
-	                   !found.running);
-	json_t *item = json_pack("{ss ss}", "nid", NID_TEXT(iface->self.nid), "status",
-	                         rail_state_name(lost            ? RAIL_DOWN
-	                                         : iface->paused ? RAIL_QUIESCED
-	                                                         : RAIL_UP));
+	const enum ni_status status = ni_status_of(engine, iface);
+	const enum rail_state state = status == NI_UP         ? RAIL_UP
+	                              : status == NI_QUIESCED ? RAIL_QUIESCED
+	                                                      : RAIL_DOWN;
+	json_t *item = json_pack("{ss ss ss*}", "nid", NID_TEXT(iface->self.nid), "status",
+	                         rail_state_name(state), "cause",
+	                         state == RAIL_DOWN ? ni_status_cause(status) : NULL);
 
-	if (found.name[0])
+	if (iface->ni.interface[0] && status != NI_NO_ADDRESS)
 		item = with_field(item, "interfaces",
-		                  json_pack("{so*}", "0", json_string(found.name)));
+		                  json_pack("{so*}", "0", json_string(iface->ni.interface)));
 	if (!verbose)
 		return item;
 	item = with_field(item, "listens", json_boolean(iface->listens));

@@ -171,6 +171,32 @@ static int give_peer(const char *command, const char *params, struct rte_tel_dat
 	return status;
 }
 
+static int give_nis(const char *command, const char *params, struct rte_tel_data *data)
+{
+	json_t *nets = ask(params, ASK_NETS);
+
+	(void)command;
+	if (!nets)
+		return -1;
+	rte_tel_data_start_array(data, RTE_TEL_STRING_VAL);
+	for (size_t i = 0; i < json_array_size(nets); i++) {
+		const json_t *nis = json_object_get(json_array_get(nets, i), "local NI(s)");
+
+		for (size_t j = 0; j < json_array_size(nis); j++) {
+			const json_t *ni = json_array_get(nis, j);
+			char text[RTE_TEL_MAX_STRING_LEN];
+
+			/* DPDK allows no '@' or '.' in the keys of a dictionary. */
+			(void)snprintf(text, sizeof(text), "%s %s",
+			               json_string_value(json_object_get(ni, "nid")),
+			               json_string_value(json_object_get(ni, "status")));
+			rte_tel_data_add_array_string(data, text);
+		}
+	}
+	json_decref(nets);
+	return 0;
+}
+
 static void register_commands(void)
 {
 	rte_telemetry_register_cmd("/weft/engines", give_engines,
@@ -179,6 +205,8 @@ static void register_commands(void)
 	                           "Returns the sums of the counters. Parameters: [engine]");
 	rte_telemetry_register_cmd("/weft/worker", give_worker,
 	                           "Returns a worker's counters. Parameters: index[,engine]");
+	rte_telemetry_register_cmd("/weft/nis", give_nis,
+	                           "Returns each local NID and its status. Parameters: [engine]");
 	rte_telemetry_register_cmd("/weft/peers", give_peers,
 	                           "Returns the names of the peers. Parameters: [engine]");
 	rte_telemetry_register_cmd("/weft/peer", give_peer,

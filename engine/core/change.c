@@ -70,6 +70,7 @@ void change_begin(struct weft_engine *engine, const struct topology *topology)
 	for (uint32_t i = 0; i < before.iface_count; i++)
 		if (!topology_has(topology, before.ifaces[i]))
 			retire(before.ifaces[i]);
+	ni_monitor_refresh(engine);
 	engine->change.topology = *topology;
 	engine->tickets++;
 	begin_stage(engine, CHANGE_ADOPT);

@@ -26,6 +26,8 @@ static bool work(struct weft_engine *engine, uint32_t signals)
 		pool_grow(&engine->pool);
 	if (signals & CONTROL_SIGNAL_RESET)
 		nets_reset(engine);
+	if (signals & CONTROL_SIGNAL_STATUS)
+		ni_monitor_refresh(engine);
 	if (signals & CONTROL_SIGNAL_REGIONS)
 		follow_regions(engine);
 	if (signals & CONTROL_SIGNAL_CALL) {

@@ -6,6 +6,7 @@
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
+#include "engine/core/peer_status.h"
 
 #define MEET_AGAIN_MS 100U
 
@@ -14,6 +15,7 @@ enum purpose {
 	TO_MEET_AFAR,
 	TO_SCOUT,
 	TO_CHECK,
+	TO_PROBE,
 	TO_ANNOUNCE,
 	TO_ANNOUNCE_AFAR,
 };
@@ -24,7 +26,8 @@ struct discovery {
 	struct path *path;
 	uint64_t incarnation; /* of that connection */
 	struct conn *conn;    /* to meet on, until it closes */
-	uint32_t told;        /* the sequence of the block that it pushes */
+	uint32_t told;        /* the sequence of the topology that it pushes */
+	bool status_only;     /* the peer knows these NIDs already */
 	bool renames;         /* it tells the peer that this engine has another primary NID */
 	uint8_t block[WEFT_PING_BYTES];
 };
@@ -67,6 +70,8 @@ static void finish(struct discovery *discovery)
 		discovery->path->meeting_first = false;
 		ways_changed(discovery->path->worker);
 	}
+	if (discovery->purpose == TO_PROBE)
+		discovery->path->probing = false;
 	path_release(discovery->path);
 	free(discovery);
 }
@@ -85,9 +90,9 @@ static uint32_t patience_ms(const struct discovery *discovery)
 {
 	const uint32_t timeout_ms = discovery->path->worker->engine->opts.peer_timeout_ms;
 
-	return discovery->purpose == TO_SCOUT   ? timeout_ms * 2
-	       : discovery->purpose == TO_CHECK ? timeout_ms
-	                                        : timeout_ms / 2;
+	if (discovery->purpose == TO_CHECK || discovery->purpose == TO_PROBE)
+		return timeout_ms;
+	return discovery->purpose == TO_SCOUT ? timeout_ms * 2 : timeout_ms / 2;
 }
 
 static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, mail_fn *done)
@@ -151,7 +156,7 @@ static void on_pushed(struct mail *mail, struct reactor *here)
 /* An initiator is one peer to a weft node by the addresses from which it would dial its rails. */
 static void add_own_sources(const struct conn *conn, const struct ping *theirs, struct ping *ours)
 {
-	const struct weft_worker *worker = conn->worker;
+	struct weft_worker *worker = conn->worker;
 
 	ours->features |= PING_ONE_PEER;
 	ping_add_rail(ours, conn->link.ours.source.nid, true);
@@ -161,7 +166,10 @@ static void add_own_sources(const struct conn *conn, const struct ping *theirs, 
 		const struct weft_nid source =
 			index < 0 ? (struct weft_nid){0}
 				  : net_source(worker->ports[index].iface, rail.nid);
+		const struct path *hop = path_find(worker, rail);
 
+		if (hop && hop->open && ni_link_is_down(conn_of_link(hop->open)->ni))
+			ping_add_rail(ours, hop->open->ours.source.nid, false);
 		if ((uint32_t)source.value)
 			ping_add_rail(ours, source, true);
 	}
@@ -204,7 +212,7 @@ static void push(struct news *news)
 
 		if (conn && !conn->port->iface->listens)
 			add_own_sources(conn, &news->ping, &ours);
-		discovery->told = ours.sequence;
+		discovery->told = discovery->path->worker->topology.sequence;
 		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
 			return;
 		news->lost = true;
@@ -233,8 +241,10 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 		path->node_flags = ping_node_flags(ping->features);
 		path->answered = true;
 	}
-	if (path->gateway && (status == 0 || (status == -ETIMEDOUT && !is_only_busy(path))))
-		gateway_take_ping(path, understood ? ping : NULL);
+	if (understood && discovery->purpose != TO_MEET_AFAR)
+		peer_status_take_answer(path, ping);
+	else if (path->gateway && (status == 0 || (status == -ETIMEDOUT && !is_only_busy(path))))
+		gateway_take_ping(path, NULL);
 	if (discovery->purpose == TO_SCOUT)
 		path_scouted(path, status == -ETIMEDOUT ? -EHOSTDOWN : status,
 		             understood && ping->from_weft);
@@ -257,6 +267,7 @@ static struct discovery *make(struct path *path, struct conn *conn, enum purpose
 	discovery->purpose = purpose;
 	discovery->path = path;
 	discovery->conn = conn;
+	discovery->status_only = false;
 	discovery->renames = purpose >= TO_ANNOUNCE && path->worker->follower.renamed;
 	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
 	return discovery;
@@ -338,6 +349,12 @@ void discover_check(struct path *gateway)
 	(void)begin(gateway, NULL, TO_CHECK);
 }
 
+bool discover_probe(struct path *path)
+{
+	path->probing = begin(path, NULL, TO_PROBE);
+	return path->probing;
+}
+
 static void on_announced(struct mail *mail, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
@@ -349,6 +366,13 @@ static void on_announced(struct mail *mail, struct reactor *here)
 	/* The peer can no longer reply to what it has received under the former name. */
 	if (discovery->renames && worker->layer)
 		worker->layer->lose_link(worker, discovery->path->node.id);
+	/* Finishing then pushes the status again. */
+	if (status == -ETIMEDOUT && discovery->conn && discovery->status_only)
+		discovery->conn->told_status = worker->status_changes - 1;
+	if (discovery->status_only) {
+		finish(discovery);
+		return;
+	}
 	if (status) {
 		fail(discovery, status);
 		return;
@@ -361,43 +385,71 @@ static void on_announced(struct mail *mail, struct reactor *here)
 	finish(discovery);
 }
 
-static bool announce(struct path *path, struct conn *conn, const struct ping *ours)
+static bool announce(struct path *path, struct conn *conn, bool status_only)
 {
+	const struct weft_worker *worker = path->worker;
 	struct discovery *discovery = make(path, conn, conn ? TO_ANNOUNCE : TO_ANNOUNCE_AFAR);
+	struct ping ours = ping_of_engine(worker, conn && hello_is_from_weft(&conn->link.theirs));
 
 	if (!discovery)
 		return false;
-	discovery->told = ours->sequence;
-	return set_out(discovery, LNET_PUT, ping_encode(discovery->block, ours), on_announced);
+	/* A kernel drops a push without this bit, which it sets itself even with discovery off. */
+	ours.features |= PING_MULTI_RAIL;
+	discovery->told = worker->topology.sequence;
+	discovery->status_only = status_only;
+	discovery->renames &= !status_only;
+	return set_out(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_announced);
+}
+
+static bool takes_nids(const struct conn *conn)
+{
+	return engine_discovers(conn->worker->engine) && nid_is_on_network(conn->rail.nid) &&
+	       (hello_is_from_weft(&conn->link.theirs) ||
+	        (conn->path->node_flags & WEFT_NODE_MULTI_RAIL));
+}
+
+/*
+ * Any neighbour may have a route through a router, whether it discovers or not, and on shared
+ * memory too. A connection that cannot send now is told when that changes.
+ */
+static bool lacks_status(const struct conn *conn)
+{
+	const struct weft_worker *worker = conn->worker;
+
+	return conn->told_status != worker->status_changes && !worker->refusing &&
+	       (takes_nids(conn) || engine_routes(worker->engine)) && !conn->port->paused &&
+	       !conn->port->leaving && !ni_link_is_down(conn->ni);
 }
 
 void discover_announce(struct conn *conn)
 {
 	const struct weft_worker *worker = conn->worker;
-	const bool weft = hello_is_from_weft(&conn->link.theirs);
-	struct ping ours;
+	bool lacks_nids;
 
 	/* A push says that the peer is known here, so it waits for the meeting. */
-	if (conn->discovery || timer_running(&conn->meeting) || would_disown(conn))
+	if (conn->link.state != LINK_OPEN || !conn->ticket || conn->discovery ||
+	    timer_running(&conn->meeting) || would_disown(conn))
 		return;
-	if (conn->link.state != LINK_OPEN || conn->told == worker->topology.sequence ||
-	    !engine_discovers(worker->engine) || !conn->ticket ||
-	    !nid_is_on_network(conn->rail.nid) ||
-	    !(weft || (conn->path->node_flags & WEFT_NODE_MULTI_RAIL)))
+	lacks_nids = conn->told != worker->topology.sequence && takes_nids(conn);
+	if (!lacks_nids && !lacks_status(conn))
 		return;
+	conn->told_status = worker->status_changes;
+	/* An initiator's list depends on the peer's, so it pings first. */
+	if (!conn->port->iface->listens) {
+		if (conn->path->identity && hello_is_from_weft(&conn->link.theirs))
+			meet_after(conn, 0);
+		return;
+	}
 	conn->told = worker->topology.sequence;
-	ours = ping_of_engine(worker, weft);
-	if (!announce(conn->path, conn, &ours))
-		meet_later(conn);
+	if (announce(conn->path, conn, !lacks_nids))
+		return;
+	conn->told_status--;
+	meet_later(conn);
 }
 
 void discover_announce_afar(struct path *path)
 {
-	struct ping ours;
-
-	if (path->port || !path->next_meeting_ns || !engine_discovers(path->worker->engine) ||
-	    !(path->node_flags & WEFT_NODE_MULTI_RAIL))
-		return;
-	ours = ping_of_engine(path->worker, false);
-	(void)announce(path, NULL, &ours);
+	if (!path->port && path->next_meeting_ns && engine_discovers(path->worker->engine) &&
+	    (path->node_flags & WEFT_NODE_MULTI_RAIL))
+		(void)announce(path, NULL, false);
 }

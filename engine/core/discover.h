@@ -13,7 +13,9 @@ bool discover_scout(struct path *path);
 void discover_afar(struct path *path);
 /* Ping a gateway that can be reached, to see whether it still routes. */
 void discover_check(struct path *gateway);
-/* Push the NIDs, if they have changed since the peer heard of them on this connection. */
+/* Ping a peer that is connected, only to hear from it. `probing` is set until that has ended. */
+bool discover_probe(struct path *path);
+/* Push the NIDs, if they or their status have changed since the last push on this connection. */
 void discover_announce(struct conn *conn);
 /* The same after a change of NIDs, if the peer is behind a router and has been met. */
 void discover_announce_afar(struct path *path);

@@ -16,6 +16,7 @@ void engine_free(struct weft_engine *engine)
 {
 	rpcrdma_free(engine);
 	admin_free(engine);
+	ni_monitor_close(engine);
 	engine->topology.iface_count = 0;
 	nets_close_unused(engine);
 	for (uint32_t i = 0; i < engine->worker_count; i++)
@@ -60,9 +61,10 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 	engine->opts.routes = NULL;
 	engine->opts.peers = NULL;
 	engine->opts.runtime_dir = NULL;
+	if (!status)
+		ni_monitor_refresh(engine);
 	if (status || simulated)
 		return status;
-	nets_watch_carriers(engine);
 	status = control_start(engine);
 	if (status)
 		return FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",

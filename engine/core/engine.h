@@ -7,7 +7,9 @@
 #include "engine/core/change.h"
 #include "engine/core/environment.h"
 #include "engine/core/fault.h"
+#include "engine/core/ni_status.h"
 #include "engine/core/nid.h"
+#include "engine/core/reach.h"
 #include "engine/core/roster.h"
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
@@ -17,6 +19,7 @@
 #define CONTROL_SIGNAL_REGIONS (1U << 1)
 #define CONTROL_SIGNAL_RESET   (1U << 2)
 #define CONTROL_SIGNAL_CALL    (1U << 3)
+#define CONTROL_SIGNAL_STATUS  (1U << 4) /* call ni_monitor_refresh() */
 
 struct iface {
 	struct weft_process self;
@@ -29,7 +32,8 @@ struct iface {
 	_Atomic uint64_t incarnation;
 	_Atomic uint32_t changes;
 	_Atomic bool paused;
-	_Atomic bool down; /* watched only on a router */
+	struct ni ni;
+	struct reach reach;
 	_Atomic bool reset_wanted;
 	_Atomic uint32_t requests; /* to connect, on their way between workers */
 };
@@ -77,7 +81,7 @@ struct weft_engine {
 	char *runtime_dir; /* a copy of the option's, for devices that open later */
 	uint64_t host;     /* the same for all processes under one kernel */
 	uint64_t started_ns;
-	struct timer carrier_timer; /* the control thread's */
+	struct ni_monitor monitor;
 	struct environment environment;
 	bool control_started;
 	pthread_t control_thread;
@@ -134,6 +138,5 @@ struct link_end net_end(const struct weft_engine *engine, const struct iface *if
 
 /* net_control.c, on the control thread */
 void nets_reset(struct weft_engine *engine);
-void nets_watch_carriers(struct weft_engine *engine);
 
 #endif

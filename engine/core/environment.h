@@ -4,12 +4,16 @@
 
 #include "pmd/qp.h"
 
+struct inet_interface;
+
 struct environment {
 	const uint64_t *simulated_ns;
 	const struct qp_driver *driver; /* stands in for the shared-memory driver */
 	void *fabric;
 	void (*pass_time)(void *fabric); /* called wherever the engine would wait */
-	uint64_t seed;                   /* for all that the engine picks at random */
+	/* Stands in for inet_find_interface(). Without it, every interface is up. */
+	int (*find_interface)(uint32_t address, struct inet_interface *found);
+	uint64_t seed; /* for all that the engine picks at random */
 	/* The link versions to speak, in place of the real ones; zero keeps those. */
 	uint16_t oldest_version;
 	uint16_t newest_version;

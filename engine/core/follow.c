@@ -123,6 +123,7 @@ void follow_first_topology(struct weft_worker *worker)
 {
 	take_topology(worker, &worker->engine->topology);
 	accept_peers(worker, false);
+	reach_start(worker);
 }
 
 /* ---- Parting ---- */

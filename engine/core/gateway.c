@@ -1,6 +1,7 @@
 #include "engine/core/gateway.h"
 
 #include "engine/core/discover.h"
+#include "engine/core/failover.h"
 #include "engine/core/peer.h"
 
 /* A kernel router calls a network down after 110 s without a ping from it. */
@@ -42,6 +43,21 @@ static const char *objection(const struct ping *ping, uint32_t net)
 	return why;
 }
 
+/* Every worker keeps its own verdict, and the gateway's home worker logs it. */
+static void log_change(const struct path *gateway, const struct weft_route *route, const char *why)
+{
+	struct weft_worker *worker = gateway->worker;
+
+	if (peer_home(worker->engine, gateway->node.id) != worker->index)
+		return;
+	if (why)
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "not using %s for %s: %s",
+		            NID_TEXT(route->gateway), NET_TEXT(route->net), why);
+	else
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_NOTICE, "using %s for %s again",
+		            NID_TEXT(route->gateway), NET_TEXT(route->net));
+}
+
 void gateway_take_ping(struct path *gateway, const struct ping *ping)
 {
 	struct weft_worker *worker = gateway->worker;
@@ -51,12 +67,14 @@ void gateway_take_ping(struct path *gateway, const struct ping *ping)
 		const uint64_t bit = UINT64_C(1) << i;
 		const char *why = objection(ping, route->net);
 
-		if (route->gateway.value != gateway->node.id.nid.value)
+		if (route->gateway.value != gateway->node.id.nid.value ||
+		    !why == !(worker->routes_down & bit))
 			continue;
-		if (why && !(worker->routes_down & bit))
-			REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "not using %s for %s: %s",
-			            NID_TEXT(route->gateway), NET_TEXT(route->net), why);
-		worker->routes_down = why ? worker->routes_down | bit : worker->routes_down & ~bit;
+		log_change(gateway, route, why);
+		worker->routes_down ^= bit;
+		worker->routes_left &= ~bit;
+		if (why)
+			failover_schedule(worker);
 	}
 	ways_changed(worker);
 }
@@ -102,12 +120,14 @@ void gateways_init(struct weft_worker *worker)
 void gateways_follow(struct weft_worker *worker, const struct topology *before)
 {
 	uint64_t down = 0;
+	uint64_t left = 0;
 
 	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
 		const int was = topology_find_route(before, &worker->topology.routes[i]);
 
 		if (was >= 0) {
 			down |= (worker->routes_down >> was & 1) << i;
+			left |= (worker->routes_left >> was & 1) << i;
 			continue;
 		}
 		/* The next tick asks every gateway, and comes now. */
@@ -115,4 +135,6 @@ void gateways_follow(struct weft_worker *worker, const struct topology *before)
 		reactor_start_timer(&worker->reactor, &worker->gateway_timer, 0);
 	}
 	worker->routes_down = down;
+	worker->routes_left = left;
+	failover_follow_routes(worker);
 }

@@ -17,7 +17,7 @@ static inline struct weft_process route_gateway(const struct weft_route *route)
 void gateways_init(struct weft_worker *worker);
 /* The worker has taken a new topology. */
 void gateways_follow(struct weft_worker *worker, const struct topology *before);
-/* NULL: it gave no answer. */
+/* Follow the gateway's answer or its push. NULL: it gave no answer. */
 void gateway_take_ping(struct path *gateway, const struct ping *ping);
 
 #endif

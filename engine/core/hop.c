@@ -18,12 +18,41 @@ static void forget_terms(struct path *path)
 	path->renegotiations = 0;
 }
 
+/* The next interface in turn that suits the peer and has its carrier, or NULL. */
+static struct port *find_working_port(const struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+
+	for (uint32_t i = 0; i < worker->topology.iface_count; i++) {
+		const int slot =
+			net_iface_for(&worker->topology, path->node.id, path->port_turn + i);
+
+		if (slot >= 0 && !ni_link_is_down(&worker->ports[slot].iface->ni))
+			return &worker->ports[slot];
+	}
+	return NULL;
+}
+
+/* A peer with several rails on the network is reached by its others, each from its own interface.
+ */
+static bool may_change_port(const struct path *path)
+{
+	const struct identity *identity = path->identity;
+	uint32_t on_network = 0;
+
+	for (uint32_t i = 0; identity && i < identity->count; i++)
+		on_network += nid_net(identity->rails[i].node.id.nid) == nid_net(path->node.id.nid);
+	return on_network <= 1 && path_is_dialable(path) && find_working_port(path);
+}
+
 void path_aim(struct path *path)
 {
 	struct weft_worker *worker = path->worker;
 	const int slot = net_iface_for(&worker->topology, path->node.id, path->port_turn);
 
 	path->port = slot < 0 ? NULL : &worker->ports[slot];
+	if (path->port && ni_link_is_down(&path->port->iface->ni) && may_change_port(path))
+		path->port = find_working_port(path);
 	if (path->port)
 		forget_terms(path);
 }
@@ -244,6 +273,10 @@ void path_conn_opened(struct conn *conn)
 {
 	const struct link *link = &conn->link;
 
+	conn->ni = ni_of_source(conn->worker->engine, conn->port->iface, link->ours.source.nid);
+	conn->told_status = conn->worker->status_changes;
+	reach_heard(conn);
+	conn->path->said_down = false;
 	conn->path->incarnation = link->theirs.incarnation;
 	conn->peer = identity_primary(conn->worker, conn->rail, link->theirs.incarnation);
 	if (conn->leaving)
@@ -278,17 +311,36 @@ static void take_rejection(struct path *path, const struct link_hello *rejection
 	}
 }
 
-static void lose_link(struct path *path)
+/* Without its carrier, a connection serves only while no other interface could. */
+static bool is_usable(const struct conn *conn)
 {
-	path->open = NULL;
-	list_for_each (node, &path->conns) {
-		struct conn *other = CONTAINER_OF(node, struct conn, of_path);
+	return conn->link.state == LINK_OPEN && conn->ready && !conn->leaving &&
+	       !(ni_link_is_down(conn->ni) && may_change_port(conn->path));
+}
 
-		if (other->link.state == LINK_OPEN && other->ready && !other->leaving)
-			path->open = &other->link;
+static struct link *find_usable_link(const struct path *path)
+{
+	struct link *found = NULL;
+
+	list_for_each (node, &path->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (is_usable(conn) && (!found || !ni_link_is_down(conn->ni)))
+			found = &conn->link;
 	}
+	return found;
+}
+
+static void use_link(struct path *path, struct link *link)
+{
+	path->open = link;
 	path_reset_link(path);
 	path_recall_link(path);
+}
+
+static void lose_link(struct path *path)
+{
+	use_link(path, find_usable_link(path));
 	if (!path->open)
 		distrust(path);
 }
@@ -298,6 +350,7 @@ void path_conn_closing(struct conn *conn)
 	struct path *path = conn->path;
 	const struct link *link = &conn->link;
 
+	reach_conn_closing(conn);
 	discover_conn_closing(conn);
 	if (path->open == link)
 		lose_link(path);
@@ -309,6 +362,36 @@ void path_conn_closing(struct conn *conn)
 	}
 	ways_changed(path->worker);
 	path_connect_if_needed(path);
+}
+
+bool path_is_down(const struct path *hop)
+{
+	return hop->said_down || (hop->open ? ni_link_is_down(conn_of_link(hop->open)->ni)
+	                                    : hop->port && ni_link_is_down(&hop->port->iface->ni));
+}
+
+void path_follow_status(struct path *path)
+{
+	struct link *link;
+
+	if (!path->port || (path->open && !ni_link_is_down(conn_of_link(path->open)->ni)))
+		return;
+	link = find_usable_link(path);
+	if (link == path->open) {
+		/* An interface that is back is tried at once, and not after the back-off. */
+		path->next_probe_ns = 0;
+		if (!link && ni_link_is_down(&path->port->iface->ni))
+			path_aim(path);
+		return;
+	}
+	use_link(path, link);
+	if (link) {
+		path->port = conn_of_link(link)->port;
+		become_ready(path);
+	} else {
+		path_aim(path);
+		path_want(path);
+	}
 }
 
 bool path_may_use(const struct path *path, const struct port *port)
@@ -347,6 +430,7 @@ void path_follow_topology(struct path *path)
 			path->port = conn_of_link(path->open)->port;
 	}
 	path->gateway = routes_use(&path->worker->topology, path->node.id);
+	path->stalled = false;
 	path_reset_link(path);
 	path_connect_if_needed(path);
 }

@@ -1,15 +1,14 @@
-/* Changes to the engine's interfaces: quiesce, reset, and a lost carrier. */
+/* Changes to the engine's interfaces: quiesce and reset, and how a worker follows any change. */
 #include <errno.h>
 
-#include "engine/core/path.h"
-#include "pmd/inet/inet.h"
-
-#define CARRIER_CHECK_MS 250U
+#include "engine/core/discover.h"
+#include "engine/core/failover.h"
 
 static void announce_change(struct weft_engine *engine, struct iface *iface)
 {
 	iface->changes++;
 	engine_signal_workers(engine, SIGNAL_NETS);
+	reactor_signal(&engine->control, CONTROL_SIGNAL_STATUS);
 }
 
 static int control(struct weft_engine *engine, struct weft_nid nid, bool paused, bool reset)
@@ -59,29 +58,6 @@ void nets_reset(struct weft_engine *engine)
 	}
 }
 
-static void check_carriers(struct timer *timer)
-{
-	struct weft_engine *engine = CONTAINER_OF(timer, struct weft_engine, carrier_timer);
-
-	for (uint32_t i = 0; i < engine->topology.iface_count; i++) {
-		struct iface *iface = engine->topology.ifaces[i];
-		struct inet_interface found;
-
-		if (nid_is_on_network(iface->self.nid) &&
-		    inet_find_interface(inet_address_of(iface->self.nid), &found) == 0)
-			iface->down = !found.running;
-	}
-	reactor_start_timer(&engine->control, timer, CARRIER_CHECK_MS);
-}
-
-/* Nodes stop using a router that says that its far side is down. */
-void nets_watch_carriers(struct weft_engine *engine)
-{
-	timer_init(&engine->carrier_timer, check_carriers);
-	if (engine_routes(engine))
-		check_carriers(&engine->carrier_timer);
-}
-
 static void emit_changed(struct mail *mail, struct reactor *here)
 {
 	struct port *port = CONTAINER_OF(mail, struct port, changed.mail);
@@ -114,8 +90,20 @@ static void follow(struct weft_worker *worker, struct port *port)
 	port_report_change(worker, port);
 }
 
+static void follow_status(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->paths.all)
+		path_follow_status(CONTAINER_OF(node, struct path, node.all));
+	list_for_each (node, &worker->conns)
+		discover_announce(CONTAINER_OF(node, struct conn, of_worker));
+	ways_changed(worker);
+	failover_schedule(worker);
+}
+
 void worker_follow_nets(struct weft_worker *worker)
 {
+	const uint32_t status_changes = worker->engine->monitor.changes;
+
 	for (uint32_t i = 0; i < worker->topology.iface_count; i++) {
 		struct port *port = &worker->ports[worker->topology.ifaces[i]->slot];
 		const uint32_t changes = port->iface->changes;
@@ -124,4 +112,9 @@ void worker_follow_nets(struct weft_worker *worker)
 			follow(worker, port);
 		port->changes_seen = changes;
 	}
+	if (status_changes == worker->status_changes)
+		return;
+	worker->status_changes = status_changes;
+	if (!worker->refusing)
+		follow_status(worker);
 }

@@ -31,6 +31,7 @@ struct path {
 	uint32_t turn;
 	uint64_t next_meeting_ns; /* with a peer behind a router; zero before the first */
 	bool meeting_first;
+	uint64_t routes_tried_ns; /* when it was last pinged through routes that are down, or 0 */
 	struct list of_borrowers;
 
 	/* As a hop. */
@@ -44,8 +45,16 @@ struct path {
 	bool wanted;               /* by stranded operations */
 	bool gateway;
 	bool scouting;
-	bool relayed; /* it is a kernel on tcp, whose one link is on its home worker */
-	bool is_weft; /* so any worker may have a link */
+	bool relayed;             /* it is a kernel on tcp, whose one link is on its home worker */
+	bool is_weft;             /* so any worker may have a link */
+	bool probing;             /* a ping of discover_probe() is waiting for its answer */
+	bool said_down;           /* the peer reports this NID as down */
+	uint32_t status_sequence; /* of the peer's latest report */
+	uint64_t status_start;    /* incarnation_start() of the process that made it */
+	bool stalled;             /* a gateway that is sent to, and sends nothing back */
+	uint32_t stall_ticks;
+	uint64_t seen_received; /* messages, as of the last such tick */
+	uint64_t sent_at_ping;
 	uint32_t checked_at;
 	uint32_t port_turn;
 	uint32_t failures; /* since it was last ready */
@@ -66,6 +75,7 @@ struct conn {
 	struct weft_process rail; /* as the handshake named it */
 	struct weft_worker *worker;
 	struct port *port;
+	const struct ni *ni;   /* once it has opened */
 	struct path *path;     /* until it is closed */
 	struct ticket *ticket; /* the same; a loopback has none */
 	struct discovery *discovery;
@@ -79,6 +89,7 @@ struct conn {
 	uint32_t long_transfers; /* that have more pieces to send on it */
 	uint32_t told;           /* the sequence of the NIDs when the peer was last told of them */
 	uint32_t heard;          /* the latest that it has acknowledged, or else the first */
+	uint32_t told_status;    /* the worker's `status_changes` at the last push */
 	bool ready;
 	bool meets_again;
 	bool leaving;  /* it takes no new operations */
@@ -150,12 +161,19 @@ void path_conn_closing(struct conn *conn);
 bool path_may_use(const struct path *path, const struct port *port);
 void path_conn_leaves(struct conn *conn);
 void path_follow_topology(struct path *path);
+/* A local interface has lost its carrier or its address, or has got it back. */
+void path_follow_status(struct path *path);
+/* Whether either end reports the interface that the hop uses as down. */
+bool path_is_down(const struct path *hop);
 
 /* ways.c */
 void ways_init(struct weft_worker *worker);
 void ways_send(struct path *path, struct op *op);
 /* Some hop has become ready or has failed. */
 void ways_changed(struct weft_worker *worker);
+/* Whether there is a way that is connected and not down: to that peer, or to that network. */
+bool ways_reach_peer(const struct path *path);
+bool ways_reach_network(struct weft_worker *worker, uint32_t net);
 
 /* conn.c */
 int conn_dial(struct path *path);

@@ -46,7 +46,7 @@ struct ping ping_of_engine(const struct weft_worker *worker, bool with_trailer)
 	struct ping ping = {.features = PING_HAS_STATUS |
 	                                (engine_routes(engine) ? 0 : PING_NO_ROUTING) |
 	                                (discovers && engine->listens ? PING_ONE_PEER : 0),
-	                    .sequence = topology->sequence,
+	                    .sequence = topology->sequence + engine->monitor.changes,
 	                    .pid = with_trailer ? topology->ifaces[0]->self.pid : WEFT_PID_LISTENER,
 	                    .from_weft = with_trailer,
 	                    .host = engine->host};
@@ -55,7 +55,7 @@ struct ping ping_of_engine(const struct weft_worker *worker, bool with_trailer)
 		const struct iface *iface = topology->ifaces[i];
 
 		if (iface->listens)
-			ping_add_rail(&ping, iface->self.nid, !iface->paused && !iface->down);
+			ping_add_rail(&ping, iface->self.nid, ni_status_of(engine, iface) == NI_UP);
 		if (nid_type(iface->self.nid) == NET_SHM && discovers && !ping.shm.nid.value)
 			ping.shm = iface->self;
 	}

@@ -13,7 +13,8 @@
 
 struct ping {
 	uint32_t features;
-	uint32_t sequence;
+	uint32_t sequence; /* rises when the NIDs change, and on a weft node when their status does
+	                    */
 	uint32_t pid;
 	uint32_t count;
 	struct weft_rail rails[WEFT_MAX_RAILS]; /* on networks; the primary is first */

@@ -6,12 +6,14 @@
 #include "engine/core/farewell.h"
 #include "engine/core/identity.h"
 #include "engine/core/options.h"
+#include "engine/core/peer_status.h"
 
 /* A peer holds its traffic back for up to twice its own timeout, and does not ask again before. */
 #define PATIENCE_MS (2 * LONGEST_PEER_TIMEOUT_MS)
 
 struct push {
 	struct news news;
+	struct peer_status status;
 	struct arrival *arrival;
 	uint8_t block[];
 };
@@ -75,23 +77,36 @@ static void acknowledge(struct news *news)
 	}
 }
 
+static void learn_nids(struct peer_status *status)
+{
+	identity_learn(status->origin, status->sender, status->incarnation,
+	               &CONTAINER_OF(status, struct push, status)->news, acknowledge);
+}
+
 static void on_pushed(struct xfer *xfer)
 {
 	struct arrival *arrival = CONTAINER_OF(xfer, struct arrival, xfer);
 	const struct weft_process sender = arrival_source(arrival);
+	const bool routed = lnet_is_routed(&xfer->header);
 	struct push *push = arrival->buffer;
 
 	timer_stop(&arrival->timer);
 	push->arrival = arrival;
 	push->news = (struct news){.heard = arrival->conn->heard};
+	push->status =
+		(struct peer_status){.ping = &push->news.ping,
+	                             .sender = sender,
+	                             .incarnation = routed ? 0 : xfer->link->theirs.incarnation,
+	                             .origin = arrival->conn->worker,
+	                             .done = learn_nids};
 	if (xfer->status)
 		end(arrival);
-	else if (ping_decode(push->block, xfer->moved, sender.nid, &push->news.ping))
-		identity_learn(arrival->conn->worker, sender,
-		               lnet_is_routed(&xfer->header) ? 0 : xfer->link->theirs.incarnation,
-		               &push->news, acknowledge);
-	else
+	else if (!ping_decode(push->block, xfer->moved, sender.nid, &push->news.ping))
 		acknowledge(&push->news);
+	else if (routed)
+		learn_nids(&push->status);
+	else
+		peer_status_spread(&push->status);
 }
 
 void responder_take(struct arrival *arrival)
@@ -99,6 +114,8 @@ void responder_take(struct arrival *arrival)
 	const bool get = arrival->xfer.header.type == LNET_GET;
 	const uint32_t length = MIN_OF(arrival->xfer.header.length, WEFT_PING_BYTES);
 
+	/* A router must not answer that it is cut off from the network that the ping came by. */
+	reach_heard(arrival->conn);
 	if (farewell_take(arrival))
 		return;
 	arrival->buffer = malloc(get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);

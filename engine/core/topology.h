@@ -17,7 +17,7 @@ struct topology {
 	uint32_t iface_count;
 	uint32_t route_count;
 	uint32_t fault_count;
-	uint32_t sequence;                /* of the ping block: it rises when the NIDs change */
+	uint32_t sequence;                /* rises when the NIDs change */
 	struct iface *ifaces[MAX_IFACES]; /* the primary is first, and the loopback last */
 	struct fault *faults[MAX_FAULTS];
 	struct weft_route routes[WEFT_MAX_ROUTES];

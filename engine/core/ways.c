@@ -6,6 +6,7 @@
 #include <errno.h>
 
 #include "engine/core/discover.h"
+#include "engine/core/failover.h"
 #include "engine/core/gateway.h"
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
@@ -14,12 +15,16 @@
 #define MAX_WAYS WEFT_MAX_ROUTES
 /* How long traffic waits for a better way that is being dialled, while a worse one is ready. */
 #define WAIT_FOR_BETTER_MS 100U
+/* The part of the peer timeout that traffic waits for a route that is down: 1 s by default. */
+#define ROUTE_WAITS_PER_TIMEOUT 30U
 
 /* The lowest rank wins. A route's priority lies between these. */
 #define RANK_RELAYED  (UINT64_C(1) << 1)
 #define RANK_NETWORK  UINT64_C(1)
 #define RANK_PRIORITY 2U
-#define RANK_QUIESCED (UINT64_C(1) << 40)
+#define RANK_STALLED  (UINT64_C(1) << 40)
+#define RANK_QUIESCED (UINT64_C(1) << 41)
+#define RANK_DOWN     (UINT64_C(1) << 42)
 
 struct way {
 	struct path *hop;
@@ -40,8 +45,8 @@ static struct way *add_way(struct ways *ways, struct weft_worker *worker, struct
 
 	if (path_get(worker, id, &hop) != 0 || !hop->port || hop->port->iface->driver->caps.local)
 		return NULL;
-	ways->all[ways->count] =
-		(struct way){.hop = hop, .rank = rank + (hop->port->paused ? RANK_QUIESCED : 0)};
+	rank += (hop->port->paused ? RANK_QUIESCED : 0) + (path_is_down(hop) ? RANK_DOWN : 0);
+	ways->all[ways->count] = (struct way){.hop = hop, .rank = rank};
 	return &ways->all[ways->count++];
 }
 
@@ -83,6 +88,7 @@ static void add_gateways(struct ways *ways, struct weft_worker *worker, struct w
 		if (!way)
 			continue;
 		way->beyond = beyond;
+		way->rank += way->hop->stalled ? RANK_STALLED : 0;
 		if ((worker->routes_down >> i & 1) && (way->hop->open || way->hop->relayed))
 			way->refusal = -ENETUNREACH;
 	}
@@ -116,6 +122,12 @@ static bool is_promising(const struct path *hop)
 	       hop->worker->reactor.now_ns - hop->wanted_ns < WAIT_FOR_BETTER_MS * NS_PER_MS;
 }
 
+static void review_soon(struct weft_worker *worker)
+{
+	if (!timer_running(&worker->ways_timer))
+		reactor_start_timer(&worker->reactor, &worker->ways_timer, WAIT_FOR_BETTER_MS / 2);
+}
+
 /* The least loaded of the best that are ready: a rail that has stopped soon gets no more. */
 static const struct way *choose(struct path *path, const struct ways *ways)
 {
@@ -135,9 +147,8 @@ static const struct way *choose(struct path *path, const struct ways *ways)
 		if (way->rank <= best->rank && !is_ready(way) && !way->refusal &&
 		    path_probe(way->hop))
 			better_coming |= way->rank < best->rank && is_promising(way->hop);
-	if (better_coming && !timer_running(&path->worker->ways_timer))
-		reactor_start_timer(&path->worker->reactor, &path->worker->ways_timer,
-		                    WAIT_FOR_BETTER_MS / 2);
+	if (better_coming)
+		review_soon(path->worker);
 	return better_coming ? NULL : best;
 }
 
@@ -156,6 +167,56 @@ static void go(struct path *path, const struct way *way, struct op *op)
 		path_borrow_link(path, hop);
 	op_go_by(op, hop);
 	path_send_here(hop, op);
+}
+
+static void forget_ping(struct mail *mail, struct reactor *here)
+{
+	(void)here;
+	(void)errand_give(CONTAINER_OF(mail, struct op, mail));
+}
+
+static bool may_be_cut_off(const struct way *way)
+{
+	return way->refusal && way->beyond.nid.value && way->hop->open &&
+	       hello_is_from_weft(&way->hop->open->theirs) &&
+	       (way->hop->node_flags & WEFT_NODE_ROUTER);
+}
+
+/*
+ * A weft router calls a network down when none of the peers that it knows there answers. This one
+ * may be new to it, so it is pinged through each such router. If it answers, the router pushes that
+ * the network is up.
+ */
+static void try_down_routes(struct path *path, const struct ways *ways)
+{
+	const uint64_t now_ns = path->worker->reactor.now_ns;
+	const uint32_t timeout_ms = path->worker->engine->opts.peer_timeout_ms;
+
+	if (path->routes_tried_ns && now_ns - path->routes_tried_ns < timeout_ms * NS_PER_MS)
+		return;
+	for (const struct way *way = ways->all; way < ways->all + ways->count; way++) {
+		struct op *op = may_be_cut_off(way)
+		                        ? errand_take(path, forget_ping, NULL, timeout_ms / 4)
+		                        : NULL;
+
+		if (!op)
+			continue;
+		op->xfer.header = (struct lnet_header){
+			.type = LNET_GET, .portal = WEFT_PING_PORTAL, .match_bits = WEFT_PING_BITS};
+		op->xfer.span = span_of(NULL, 0);
+		op->resends_left = 0;
+		go(path, way, op);
+		path->routes_tried_ns = MAX_OF(now_ns, 1U);
+	}
+}
+
+static bool awaits_down_routes(const struct path *path)
+{
+	const uint32_t wait_ms =
+		path->worker->engine->opts.peer_timeout_ms / ROUTE_WAITS_PER_TIMEOUT;
+
+	return path->routes_tried_ns && path->worker->reactor.now_ns - path->routes_tried_ns <
+	                                        MAX_OF(wait_ms, WAIT_FOR_BETTER_MS) * NS_PER_MS;
 }
 
 static struct op *first_stranded(const struct path *path)
@@ -204,6 +265,8 @@ static void review(struct path *path)
 		if (path->meeting_first && !op->errand)
 			return;
 		list_ways(&ways, path, op);
+		if (UNLIKELY(path->worker->routes_down))
+			try_down_routes(path, &ways);
 		way = choose(path, &ways);
 		if (way) {
 			op_stop_waiting(op);
@@ -213,6 +276,10 @@ static void review(struct path *path)
 		status = try_harder(op, &ways);
 		if (!status)
 			return;
+		if (awaits_down_routes(path)) {
+			review_soon(path->worker);
+			return;
+		}
 		op->resends_left = 0;
 		op_abort(op, status);
 	}
@@ -267,6 +334,51 @@ void ways_init(struct weft_worker *worker)
 {
 	list_init(&worker->stranded);
 	timer_init(&worker->ways_timer, stop_waiting_for_better);
+	failover_init(worker);
+}
+
+static bool any_is_up(const struct ways *ways)
+{
+	for (const struct way *way = ways->all; way < ways->all + ways->count; way++)
+		if (!way->refusal && way->rank < RANK_STALLED &&
+		    (way->hop->open || way->hop->relayed))
+			return true;
+	return false;
+}
+
+bool ways_reach_network(struct weft_worker *worker, uint32_t net)
+{
+	struct ways gateways;
+
+	gateways.count = 0;
+	add_gateways(&gateways, worker, (struct weft_process){.nid = {(uint64_t)net << 32}});
+	return any_is_up(&gateways);
+}
+
+/* A route names one NID of its gateway, so the gateway's other rails are no way for it. */
+static bool routes_have_other_gateways(const struct path *gateway)
+{
+	const struct topology *topology = &gateway->worker->topology;
+
+	for (uint32_t i = 0; i < topology->route_count; i++)
+		if (process_equal(route_gateway(&topology->routes[i]), gateway->node.id) &&
+		    !ways_reach_network(gateway->worker, topology->routes[i].net))
+			return false;
+	return true;
+}
+
+bool ways_reach_peer(const struct path *path)
+{
+	struct ways rails;
+
+	if (path->open && !path_is_down(path))
+		return true;
+	if (path->gateway)
+		return routes_have_other_gateways(path);
+	rails.count = 0;
+	if (path->identity)
+		add_rails(&rails, path, false);
+	return any_is_up(&rails);
 }
 
 static struct weft_rail describe_rail(struct weft_worker *worker, struct weft_process id,
@@ -278,10 +390,11 @@ static struct weft_rail describe_rail(struct weft_worker *worker, struct weft_pr
 	                            : hop->relayed);
 	struct ways gateways;
 
+	up = up && !path_is_down(hop);
 	gateways.count = 0;
 	add_gateways(&gateways, worker, id);
 	for (uint32_t i = 0; i < gateways.count; i++)
-		up |= is_ready(&gateways.all[i]);
+		up |= is_ready(&gateways.all[i]) && !path_is_down(gateways.all[i].hop);
 	return (struct weft_rail){.nid = id.nid, .flags = up ? WEFT_RAIL_UP : 0};
 }
 

@@ -46,6 +46,7 @@ struct port {
 	bool leaving; /* it has been deleted */
 	struct notice changed;
 	uint64_t forward_bytes; /* that came in by it */
+	struct reach_port reach;
 };
 
 struct lazy_portal {
@@ -137,6 +138,11 @@ struct weft_worker {
 	uint64_t routes_down; /* a bit for each route whose gateway will not serve it */
 	struct timer gateway_timer;
 	uint32_t gateway_ticks;
+	uint64_t routes_left; /* of `routes_down`, those whose calls have been told */
+	struct timer failover_timer;
+	struct timer stall_timer;
+	struct timer reach_timer;
+	uint32_t status_changes; /* of the engine's interfaces, that it has followed */
 
 	struct list forward_queue; /* connections whose next message has to wait */
 	struct slab forwards;

@@ -187,6 +187,7 @@ struct link {
 	struct timer tick;
 	struct link_early *early; /* came before the connection was established */
 	int failure;
+	bool host_refused; /* the dial failed because nothing listens there, so the host is up */
 	struct link_hello ours;
 	struct link_hello theirs; /* of type HELLO_REJECT if that is how the link failed */
 };

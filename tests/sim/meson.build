@@ -31,6 +31,7 @@ foreach name, networks : {
   'rendezvous': both,
   'routers': ['o2ib'],
   'rpc': both,
+  'status': ['o2ib'],
   'transfers': both,
   'violations': both,
 }

@@ -98,6 +98,29 @@ static void wire_kill(struct weft_nid nid)
 		sim_kill(world.fabric, nid);
 }
 
+void node_set_link(struct node *node, struct weft_nid nid, enum world_link link)
+{
+	for (uint32_t i = 0; i < node->nid_count; i++)
+		if (node->nids[i].value == nid.value)
+			node->links[i] = link;
+	wire_hold(nid, link == LINK_IS_UP ? 0 : SIM_HOLD_WIRE);
+	reactor_signal(&node->engine->control, CONTROL_SIGNAL_STATUS);
+}
+
+static int find_interface(uint32_t address, struct inet_interface *found)
+{
+	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++) {
+		for (uint32_t i = 0; node->engine && i < node->nid_count; i++) {
+			if (inet_address_of(node->nids[i]) != address)
+				continue;
+			found->running = node->links[i] == LINK_IS_UP;
+			return node->links[i] == LINK_HAS_NO_ADDRESS ? -EADDRNOTAVAIL : 0;
+		}
+	}
+	found->running = true;
+	return 0;
+}
+
 /* ---- Time ---- */
 
 static void poll_node(const struct node *node)
@@ -337,6 +360,7 @@ struct node *node_start(uint32_t number, struct node_config config)
 	                                        .driver = world.driver,
 	                                        .fabric = world.fabric,
 	                                        .pass_time = pass_time,
+	                                        .find_interface = find_interface,
 	                                        .seed = sim_next(&world.random),
 	                                        .oldest_version = config.oldest_version,
 	                                        .newest_version = config.newest_version};

@@ -33,6 +33,12 @@ struct node_config {
 	bool discovers; /* else it sends no message but those of the test */
 };
 
+enum world_link {
+	LINK_IS_UP,
+	LINK_HAS_NO_CARRIER,
+	LINK_HAS_NO_ADDRESS,
+};
+
 struct node {
 	struct weft_engine *engine; /* NULL while it is down */
 	struct node_config config;
@@ -42,6 +48,7 @@ struct node {
 	bool owed_can_send[WORLD_WORKERS];
 	struct weft_nid nids[WEFT_MAX_NIDS];
 	uint32_t nid_count;
+	enum world_link links[WEFT_MAX_NIDS];
 	struct weft_nid peers_up[WORLD_NODES * WEFT_MAX_NIDS]; /* zero in the free places */
 	bool frozen;                                           /* not polled */
 	bool unpolled;                                         /* its workers alone */
@@ -111,6 +118,9 @@ void world_assert_idle(void);
 /* As sim_hold() and sim_break(), for an interface on any network. */
 void wire_hold(struct weft_nid nid, uint32_t holds);
 void wire_break(struct weft_nid nid, uint32_t percent);
+
+/* Tell the node, as its kernel would. Nothing crosses the interface unless it is up. */
+void node_set_link(struct node *node, struct weft_nid nid, enum world_link link);
 
 bool world_on_shm(void);
 /* Such as 7@shm or 192.0.2.7@o2ib. */

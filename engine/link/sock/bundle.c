@@ -202,6 +202,7 @@ static void take_first_answer(struct lane *lane, const struct link_hello *answer
 	if (status == -EPROTO) {
 		link_violation(link, "it answered as another node, or for another connection");
 	} else if (status && lane->state == LANE_CONNECTING && status != -ECONNRESET) {
+		link->host_refused = status == -ECONNREFUSED;
 		link_close(link, status_of(bundle, status));
 	} else if (status) {
 		link->theirs = (struct link_hello){.type = HELLO_REJECT,
