@@ -21,6 +21,19 @@ void calls_init(struct session *session)
 	}
 }
 
+/* Linux counts its XIDs in the host's byte order, others in the wire's. */
+static struct call_bucket *bucket_of(struct calls *calls, uint32_t xid)
+{
+	return &calls->by_xid[(xid ^ xid >> 24) % XID_BUCKETS];
+}
+
+static void write_xid(struct message *message, uint32_t xid)
+{
+	const uint32_t word = htonl(xid);
+
+	memcpy(message->pieces[0].iov_base, &word, sizeof(word));
+}
+
 static void give_rooms(struct call *call)
 {
 	for (uint32_t i = 0; i < ROOMS; i++)
@@ -38,6 +51,12 @@ static void finish(struct call *call)
 	session_wake(session);
 }
 
+static void abandon(struct call *call)
+{
+	LIST_REMOVE(call, of_bucket);
+	finish(call);
+}
+
 /* ---- The reply ---- */
 
 static void on_reply_sent(struct parcel *parcel, bool sent)
@@ -48,6 +67,7 @@ static void on_reply_sent(struct parcel *parcel, bool sent)
 
 static void send_reply(struct call *call, uint32_t count, uint32_t length)
 {
+	LIST_REMOVE(call, of_bucket);
 	call->parcel = (struct parcel){
 		.pieces = call->pieces, .count = count, .length = length, .done = on_reply_sent};
 	message_give(&call->session->records, &call->record);
@@ -57,11 +77,9 @@ static void send_reply(struct call *call, uint32_t count, uint32_t length)
 /* Closing the connection would only bring the same call back. */
 static void fail(struct call *call, const char *cause)
 {
-	struct xdr record = message_xdr(&call->record);
-
 	session_complain(call->session, "a call fails with SYSTEM_ERR, because %s", cause);
 	call->session->gateway->counts.failed++;
-	rpc_write_failure(xdr_word(&record), call->failure);
+	rpc_write_failure(call->xid, call->failure);
 	call->pieces[0] = (struct iovec){call->failure, sizeof(call->failure)};
 	send_reply(call, 1, sizeof(call->failure));
 }
@@ -82,6 +100,7 @@ static void relay_reply(struct call *call, uint32_t length, uint32_t result_leng
 		     "its reply has no place for the data that came with it; check the server");
 		return;
 	}
+	write_xid(&call->rooms[ROOM_REPLY], call->xid);
 	piece += pieces_slice(piece, reply, 0, gap.offset);
 	piece += pieces_slice(piece, call->rooms[ROOM_RESULT].pieces, 0, gap.length);
 	if (padded > gap.length)
@@ -108,17 +127,48 @@ static void on_outcome(const struct weft_rpcrdma_outcome *outcome, void *arg)
 		break;
 	default:
 		session_lose(call->session, SIDE_RDMA, outcome->status);
-		finish(call);
+		abandon(call);
 	}
 }
 
 /* ---- The call ---- */
 
-void calls_add(struct session *session, struct message record)
+static bool is_unanswered(struct calls *calls, uint32_t xid)
+{
+	const struct call *call = LIST_FIRST(bucket_of(calls, xid));
+
+	while (call != NULL && call->xid != xid)
+		call = LIST_NEXT(call, of_bucket);
+	return call != NULL;
+}
+
+/*
+ * The server may have ignored the first copy, which then holds its credit and its chunks for as
+ * long as the connection lasts. So a retransmission needs a new one, as with Linux's RDMA client.
+ */
+static void take_retransmission(struct session *session, struct message record)
+{
+	session_complain(session,
+	                 "closing, so that the %s can send an unanswered call again; check the %s",
+	                 session->client_side == SIDE_TCP ? "client" : "server",
+	                 session->client_side == SIDE_TCP ? "server" : "client");
+	message_give(&session->records, &record);
+	session_part(session);
+}
+
+void calls_add(struct session *session, uint32_t xid, struct message record)
 {
 	struct calls *const calls = &session->calls;
 	struct call *const call = STAILQ_FIRST(&calls->unused);
 
+	if (is_unanswered(calls, xid)) {
+		take_retransmission(session, record);
+		return;
+	}
+	if (session->xid_mask != 0 && !rpc_is_signed(message_xdr(&record)))
+		write_xid(&record, xid ^ session->xid_mask);
+	call->xid = xid;
+	LIST_INSERT_HEAD(bucket_of(calls, xid), call, of_bucket);
 	STAILQ_REMOVE_HEAD(&calls->unused, link);
 	calls->count++;
 	call->record = record;
@@ -184,10 +234,8 @@ void calls_start(struct session *session)
 			     "a callback cannot have chunks, and it is too long to go without; "
 			     "check the server");
 		} else {
-			/* With -EEXIST it is a repeat, and the first will be answered. */
-			if (rc != -EEXIST)
-				session_lose(session, SIDE_RDMA, rc);
-			finish(call);
+			session_lose(session, SIDE_RDMA, rc);
+			abandon(call);
 		}
 	}
 }

@@ -17,7 +17,9 @@ enum room {
 struct call {
 	struct parcel parcel; /* its reply */
 	STAILQ_ENTRY(call) link;
+	LIST_ENTRY(call) of_bucket; /* until it has its outcome */
 	struct session *session;
+	uint32_t xid; /* as the TCP side has it */
 	struct call_plan plan;
 	struct message record;
 	struct message rooms[ROOMS];
@@ -28,7 +30,10 @@ struct call {
 /* Some more than any credits, so that callbacks' replies can pass calls that wait. */
 #define MAX_CALLS (WEFT_RPCRDMA_MAX_CREDITS + 65U)
 
+#define XID_BUCKETS 64U
+
 struct calls {
+	LIST_HEAD(call_bucket, call) by_xid[XID_BUCKETS];
 	STAILQ_HEAD(, call) unused;
 	STAILQ_HEAD(, call) waiting; /* for a credit, or for room */
 	struct account rooms;
@@ -43,7 +48,8 @@ static inline bool calls_are_full(const struct calls *calls)
 	return calls->count == MAX_CALLS;
 }
 
-void calls_add(struct session *session, struct message record);
+/** Takes the record. A retransmission of an unanswered call makes the session part. */
+void calls_add(struct session *session, uint32_t xid, struct message record);
 
 /** Start those that wait, as far as they can be. Without a connection, they are dropped. */
 void calls_start(struct session *session);

@@ -2,16 +2,21 @@
 #ifndef APPS_NFS_DIAL_H
 #define APPS_NFS_DIAL_H
 
-#include "common/allow.h"
+#include "nfs/ports.h"
 #include "nfs/url.h"
 
-/**
- * A non-blocking socket that is connecting, or a negative errno. Its port is a privileged one if
- * the process may take those, and the same for @p client each time that it is free.
- */
-int dial_server(const struct url *server, const struct client *client);
+#define DIAL_FIRST_PRIVILEGED_PORT (IPPORT_RESERVED - PORT_COUNT)
 
-/** Whether the process may take privileged ports. */
-bool dial_is_privileged(const struct url *server);
+/** The first of the PORT_COUNT ports to dial from: privileged ones, if the process may. */
+uint16_t dial_first_port(const struct url *server);
+
+/** A non-blocking socket for dial_server(), or a negative errno. */
+int dial_open_socket(const struct url *server);
+
+/** Errors: -EADDRINUSE, after which another port may be tried; those of bind(). */
+int dial_bind(int fd, const struct url *server, uint32_t port);
+
+/** Start connecting. Returns zero or a negative errno. */
+int dial_server(int fd, const struct url *server);
 
 #endif

@@ -19,11 +19,13 @@ static bool admits(struct gateway *gateway, const struct client *client, const c
 		complain(&gateway->strangers,
 		         "refused %s, which is not allowed; to serve it, add --allow %s", name,
 		         name);
-	else if (scheme == SCHEME_TCP && !options->any_port && client->port >= IPPORT_RESERVED)
-		complain(&gateway->strangers,
-		         "refused %s, whose port %u is not privileged; mount without "
-		         "noresvport, or add --any-port",
-		         name, client->port);
+	else if (scheme != SCHEME_SHM && !options->any_port && client->port >= IPPORT_RESERVED)
+		complain(
+			&gateway->strangers, "refused %s, whose port %u is not privileged; %s",
+			name, client->port,
+			scheme == SCHEME_TCP
+				? "mount without noresvport, or add --any-port"
+				: "Linux's never is on RDMA, so add --any-port if you trust every user of that host");
 	else if (gateway->clients == MAX_CLIENTS)
 		complain(&gateway->faults,
 		         "refused %s, since %u clients are connected; run another weft-nfs", name,
@@ -71,7 +73,7 @@ void door_accept_tcp(struct loop *loop)
 	const struct client client = client_of_socket((const struct sockaddr *)&peer);
 
 	if (is_there && admits(gateway, &client, client_format(&client, name)))
-		session_open_for_tcp(gateway, fd, name);
+		session_open_for_tcp(gateway, fd, &client, name);
 	else
 		close(fd);
 }

@@ -1,5 +1,6 @@
 #include "nfs/gateway.h"
 
+#include "nfs/dial.h"
 #include "nfs/door.h"
 #include "nfs/session.h"
 
@@ -60,7 +61,7 @@ static void say_counts(const struct loop *loop)
 
 static bool needs_ticks(const struct loop *loop)
 {
-	return ((const struct gateway *)loop)->parting > 0;
+	return ((const struct gateway *)loop)->timed > 0;
 }
 
 static void tick(struct loop *loop, uint64_t now_ms)
@@ -112,12 +113,17 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 	if (rc < 0)
 		return rc;
 	gateway->store.worker = gateway->loop.worker;
+	if (options->server.scheme == SCHEME_TCP)
+		gateway->first_port = dial_first_port(&options->server);
 	rc = door_open(gateway, error);
+	if (rc == 0)
+		rc = nlm_start(options, &gateway->nlm, error);
 	return rc < 0 ? rc : loop_open_epoll(&gateway->loop, error);
 }
 
 void gateway_close(struct gateway *gateway)
 {
+	nlm_stop(gateway->nlm);
 	loop_close(&gateway->loop);
 	for_each_session(gateway, session_free);
 }

@@ -4,7 +4,9 @@
 
 #include "common/loop.h"
 #include "nfs/complaints.h"
+#include "nfs/nlm.h"
 #include "nfs/options.h"
+#include "nfs/ports.h"
 #include "nfs/store.h"
 
 #include <sys/queue.h>
@@ -25,10 +27,13 @@ struct gateway {
 	struct store store;
 	TAILQ_HEAD(, session) sessions;
 	uint32_t clients;
-	uint32_t parting; /* sessions that have a time to end */
+	uint32_t timed; /* sessions that have a deadline */
 	struct complaints faults;
 	struct complaints strangers; /* apart, so that one who keeps dialling hides no fault */
 	struct counts counts;
+	struct nlm *nlm;     /* or NULL */
+	uint16_t first_port; /* of `ports`, toward a TCP server */
+	struct ports ports;
 };
 
 /** Close it even if this fails. */

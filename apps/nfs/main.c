@@ -14,7 +14,7 @@ static void announce(const struct gateway *gateway)
 
 	weft_engine_info(gateway->loop.engine, &info);
 	advise_on_hugepages(options->eal, &options->fabric.opts, info.page_size);
-	if (!listens_on_tcp && !dial_is_privileged(&options->server))
+	if (!listens_on_tcp && gateway->first_port != DIAL_FIRST_PRIVILEGED_PORT)
 		say("cannot dial from privileged ports; run as root or with CAP_NET_BIND_SERVICE, or export with 'insecure'");
 	printf("weft-nfs %s ready on %s: %s for %s, %s wait\n", weft_version(),
 	       listens_on_tcp ? gateway->loop.listener.name : options->listen.text,

@@ -1,5 +1,5 @@
 # These take plain buffers and do no I/O.
-nfs_parser_sources = files('binding.c', 'operations.c', 'rpc.c', 'shape.c')
+nfs_parser_sources = files('binding.c', 'nlm_wire.c', 'operations.c', 'ports.c', 'rpc.c', 'shape.c')
 
 nfs_sources = nfs_parser_sources + files(
   'calls.c',
@@ -9,6 +9,7 @@ nfs_sources = nfs_parser_sources + files(
   'gateway.c',
   'inbox.c',
   'main.c',
+  'nlm.c',
   'options.c',
   'outbox.c',
   'requests.c',

@@ -20,7 +20,8 @@ static const char help[] =
 	"                    rdma://HOST[:PORT] (default: 20049), or shm://NUMBER on one host.\n"
 	"  --allow NET       serve this address or network, such as 192.0.2.0/24; up to 1024\n"
 	"                    (default: only this host)\n"
-	"  --any-port        also serve TCP clients whose port is not privileged\n"
+	"  --any-port        also serve clients whose port is not privileged, as Linux's are on\n"
+	"                    RDMA; any user of an allowed host can then claim any user's id\n"
 	"  --help, --version\n"
 	"\n"
 	"Fabric\n"
@@ -94,8 +95,8 @@ static void take_urls(struct options *options, const char *listen, const char *s
 		usage_error("--server %s has no port; give one from 1 to 65535", server);
 	if (options->listen.scheme == SCHEME_SHM && options->allow.count > 0)
 		usage_error("clients on shared memory have no address; leave out --allow");
-	if (options->listen.scheme != SCHEME_TCP && options->any_port)
-		usage_error("only TCP clients are judged by their port; leave out --any-port");
+	if (options->listen.scheme == SCHEME_SHM && options->any_port)
+		usage_error("only TCP clients and RDMA clients have a port; leave out --any-port");
 }
 
 void options_parse(struct options *options, int argc, char **argv)
@@ -126,10 +127,23 @@ void options_parse(struct options *options, int argc, char **argv)
 	options->only_this_host = options->allow.count == 0;
 }
 
+static int locate_server(struct options *options, struct weft_error *error)
+{
+	const struct client server =
+		client_of_socket((const struct sockaddr *)&options->server.socket_address);
+	struct allow_list own = {0};
+	const int rc = allow_this_host(&own, error);
+
+	options->server_is_local = allow_has(&own, &server);
+	return rc;
+}
+
 int options_resolve(struct options *options, struct weft_error *error)
 {
 	int rc = url_resolve(&options->server, error);
 
+	if (rc == 0 && options->server.scheme != SCHEME_SHM)
+		rc = locate_server(options, error);
 	/* A TCP listener tries each address of its host in turn. */
 	if (rc == 0 && options->listen.scheme != SCHEME_TCP)
 		rc = url_resolve(&options->listen, error);

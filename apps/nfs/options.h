@@ -14,7 +14,8 @@ struct options {
 	struct allow_list allow;
 	uint32_t credits;
 	bool any_port;
-	bool only_this_host; /* there was no --allow */
+	bool only_this_host;  /* there was no --allow */
+	bool server_is_local; /* it has one of this host's addresses */
 };
 
 /** Exits on wrong usage. */

@@ -53,6 +53,8 @@ void requests_add(struct weft_rpcrdma_request *origin, void *arg)
 	struct request *const request = TAILQ_FIRST(&session->requests.unused);
 	struct xdr call = xdr_open(origin->iov, origin->length);
 
+	if (session->client_side == SIDE_RDMA && session_takes_calls(session, SIDE_RDMA))
+		session_note_xid(session, origin->xid);
 	if (!session_takes_calls(session, SIDE_RDMA)) {
 		weft_rpcrdma_drop(origin);
 		return;

@@ -1,9 +1,5 @@
 #include "nfs/rpc.h"
 
-#define RPC_VERSION      2U
-#define MSG_ACCEPTED     0U
-#define SUCCESS          0U
-#define SYSTEM_ERR       5U
 #define RPCSEC_GSS       6U
 #define GSS_DATA         0U
 #define GSS_SERVICE_NONE 1U
@@ -37,20 +33,26 @@ struct rpc_procedure rpc_read_call(struct xdr *xdr)
 	                                                       : procedure;
 }
 
+bool rpc_is_signed(struct xdr call)
+{
+	xdr_skip(&call, RPC_LEAST_BYTES + 4 * XDR_UNIT);
+	return xdr_word(&call) == RPCSEC_GSS;
+}
+
 bool rpc_read_reply(struct xdr *xdr)
 {
 	xdr_skip(xdr, RPC_LEAST_BYTES);
-	if (xdr_word(xdr) != MSG_ACCEPTED)
+	if (xdr_word(xdr) != RPC_MSG_ACCEPTED)
 		return false;
 	xdr_skip(xdr, XDR_UNIT);
 	xdr_skip_opaque(xdr);
-	return xdr_word(xdr) == SUCCESS && !xdr->failed;
+	return xdr_word(xdr) == RPC_SUCCESS && !xdr->failed;
 }
 
 void rpc_write_failure(uint32_t xid, uint32_t words[RPC_FAILURE_WORDS])
 {
 	const uint32_t reply[RPC_FAILURE_WORDS] = {
-		htonl(xid), htonl(RPC_REPLY), htonl(MSG_ACCEPTED), 0, 0, htonl(SYSTEM_ERR)};
+		htonl(xid), htonl(RPC_REPLY), htonl(RPC_MSG_ACCEPTED), 0, 0, htonl(RPC_SYSTEM_ERR)};
 
 	memcpy(words, reply, sizeof(reply));
 }

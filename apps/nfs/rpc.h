@@ -8,6 +8,17 @@
 #define RPC_REPLY_HEADER_BYTES 432U /* with the longest verifier, and a range of versions */
 #define RPC_FAILURE_WORDS      6U
 
+#define RPC_VERSION      2U
+#define RPC_MSG_ACCEPTED 0U
+
+enum rpc_accept_status {
+	RPC_SUCCESS = 0,
+	RPC_PROG_UNAVAIL = 1,
+	RPC_PROC_UNAVAIL = 3,
+	RPC_GARBAGE_ARGS = 4,
+	RPC_SYSTEM_ERR = 5,
+};
+
 enum rpc_direction {
 	RPC_CALL,
 	RPC_REPLY,
@@ -22,6 +33,9 @@ struct rpc_procedure {
 
 /** Moves from a call's start to its arguments. */
 struct rpc_procedure rpc_read_call(struct xdr *xdr);
+
+/** Whether the call has an RPCSEC_GSS credential, whose signature covers the XID. */
+bool rpc_is_signed(struct xdr call);
 
 /** Moves from a reply's start to its results. Returns false if it has none. */
 bool rpc_read_reply(struct xdr *xdr);

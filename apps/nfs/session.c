@@ -51,6 +51,19 @@ void session_send(struct session *session, struct parcel *parcel)
 	session_wake(session);
 }
 
+static void set_deadline(struct session *session, uint64_t deadline_ms)
+{
+	session->gateway->timed -= session->deadline_ms != 0;
+	session->gateway->timed += deadline_ms != 0;
+	session->deadline_ms = deadline_ms;
+}
+
+static void start_peer_timeout(struct session *session)
+{
+	set_deadline(session,
+	             clock_ms() + fabric_peer_timeout_ms(&session->gateway->options->fabric));
+}
+
 /* ---- Closing ---- */
 
 static bool is_open(const struct session *session, enum side side)
@@ -71,6 +84,9 @@ static void close_side(struct session *session, enum side side)
 	} else if (session->fd >= 0) {
 		close(session->fd);
 		session->fd = -1;
+		if (session->port != NULL)
+			port_release(session->port, clock_ms());
+		session->port = NULL;
 	}
 	session_wake(session);
 }
@@ -81,11 +97,11 @@ void session_end(struct session *session)
 	close_side(session, SIDE_RDMA);
 }
 
-static void part(struct session *session)
+void session_part(struct session *session)
 {
 	close_side(session, session->client_side == SIDE_TCP ? SIDE_RDMA : SIDE_TCP);
-	session->parting_ms = clock_ms() + PARTING_MS;
-	session->gateway->parting++;
+	session->parting = true;
+	set_deadline(session, clock_ms() + PARTING_MS);
 }
 
 static void give_up(struct session *session, enum side side)
@@ -94,7 +110,7 @@ static void give_up(struct session *session, enum side side)
 	if (side == session->client_side)
 		session_end(session);
 	else
-		part(session);
+		session_part(session);
 }
 
 static bool is_routine(const struct session *session, enum side side, int status)
@@ -120,13 +136,22 @@ void session_lose(struct session *session, enum side side, int status)
 	give_up(session, side);
 }
 
+static void meet_deadline(struct session *session)
+{
+	set_deadline(session, 0);
+	if (session->parting)
+		session_end(session);
+	else if (!session->server_answered)
+		session_lose(session, SIDE_RDMA, -ETIMEDOUT);
+}
+
 void session_tick(struct session *session)
 {
-	if (session->parting_ms != 0 && clock_ms() >= session->parting_ms)
-		session_end(session);
-	else if (session->gateway->loop.drain_until_ms != 0 && session->parting_ms == 0 &&
+	if (session->deadline_ms != 0 && clock_ms() >= session->deadline_ms)
+		meet_deadline(session);
+	else if (session->gateway->loop.drain_until_ms != 0 && !session->parting &&
 	         !is_busy(session))
-		part(session);
+		session_part(session);
 }
 
 static void refuse_record(struct session *session, const char *fault)
@@ -151,7 +176,7 @@ void session_free(struct session *session)
 
 	TAILQ_REMOVE(&gateway->sessions, session, link);
 	gateway->clients--;
-	gateway->parting -= session->parting_ms != 0;
+	set_deadline(session, 0);
 	free(session);
 }
 
@@ -210,7 +235,7 @@ static bool pass_record(struct session *session)
 	if (direction == RPC_REPLY)
 		requests_answer(session, xid, record);
 	else if (session_takes_calls(session, SIDE_TCP))
-		calls_add(session, record);
+		calls_add(session, xid, record);
 	else
 		message_give(&session->records, &record);
 	return true;
@@ -230,6 +255,13 @@ static bool pass_records(struct session *session)
 		              "and wsize of 1 MiB at most");
 	else if (state == INBOX_MISSHAPEN)
 		refuse_record(session, "has a length that no RPC has; check that it speaks NFS");
+	/*
+	 * A new RDMA connection has one credit. If the server ignores its first call, later ones
+	 * fill the session, and the retransmission that would end the wait is never read.
+	 */
+	else if (state != INBOX_HUNGRY && session->client_side == SIDE_TCP &&
+	         !session->server_answered && session->deadline_ms == 0)
+		start_peer_timeout(session);
 	return state == INBOX_HUNGRY;
 }
 
@@ -334,7 +366,23 @@ static void adopt_socket(struct session *session, int fd)
 	}
 }
 
-void session_open_for_tcp(struct gateway *gateway, int fd, const char *name)
+/*
+ * Linux's RDMA server keys its reply cache by address and XID, with no port, so it would take two
+ * clients' calls with one XID for a retransmission. Each address gets XIDs of its own. The mask is
+ * the same after a reconnection or a restart, so true retransmissions are still recognised.
+ */
+static uint32_t xid_mask_of(const struct client *client)
+{
+	const uint32_t golden_ratio = 0x9e3779b1U;
+	uint32_t mask = 0;
+
+	for (uint32_t i = 0; i < ARRAY_SIZE(client->address.s6_addr32); i++)
+		mask = (mask ^ ntohl(client->address.s6_addr32[i])) * golden_ratio;
+	return mask;
+}
+
+void session_open_for_tcp(struct gateway *gateway, int fd, const struct client *client,
+                          const char *name)
 {
 	struct session *const session = new_session(gateway, SIDE_TCP, name);
 	struct weft_rpcrdma_opts opts = gateway_rdma_opts(gateway, &gateway->options->server);
@@ -344,13 +392,71 @@ void session_open_for_tcp(struct gateway *gateway, int fd, const char *name)
 		close(fd);
 		return;
 	}
+	if (gateway->options->server.scheme == SCHEME_RDMA)
+		session->xid_mask = xid_mask_of(client);
 	opts.arg = session;
 	if (weft_rpcrdma_connect(gateway->store.worker, &opts, &session->conn, &error) < 0) {
 		session_complain(session, "%s", error.text);
 		session->conn = NULL;
-		part(session);
+		session_part(session);
 	}
 	adopt_socket(session, fd);
+}
+
+static void fail_to_dial(struct session *session, int status)
+{
+	session_complain(session, "cannot connect to %s: %s; %s",
+	                 session->gateway->options->server.text, strerror(-status),
+	                 status == -EADDRINUSE ? "free some of the ports that it dials from"
+	                 : status == -EMFILE   ? "raise ulimit -n"
+	                                       : "check the server");
+	session_part(session);
+}
+
+static int bind_index(struct session *session, uint32_t index, uint32_t xid)
+{
+	struct gateway *const gateway = session->gateway;
+	struct port_use *const use = &gateway->ports.uses[index];
+
+	if (use->session != NULL)
+		session_end(use->session);
+	const int rc =
+		dial_bind(session->fd, &gateway->options->server, gateway->first_port + index);
+
+	if (rc == 0) {
+		port_take(use, session, session->address, xid);
+		session->port = use;
+	}
+	return rc;
+}
+
+/* @p earlier is the index of the port to try first, or -1. */
+static void dial(struct session *session, int earlier, uint32_t xid)
+{
+	const struct gateway *const gateway = session->gateway;
+	uint16_t indexes[PORT_COUNT];
+	const uint32_t count =
+		ports_list_free(&gateway->ports, session->address, clock_ms(), indexes);
+	int rc = earlier >= 0 ? bind_index(session, (uint32_t)earlier, xid) : -EADDRINUSE;
+
+	for (uint32_t i = 0; i < count && rc == -EADDRINUSE; i++)
+		rc = bind_index(session, indexes[i], xid);
+	if (rc == 0)
+		rc = dial_server(session->fd, &gateway->options->server);
+	if (rc == 0)
+		adopt_socket(session, session->fd);
+	else
+		fail_to_dial(session, rc);
+}
+
+void session_note_xid(struct session *session, uint32_t xid)
+{
+	if (session->port != NULL) {
+		port_note_call(session->port, xid);
+		return;
+	}
+	set_deadline(session, 0);
+	dial(session, ports_find_earlier(&session->gateway->ports, session->address, xid), xid);
 }
 
 struct session *session_open_for_rdma(struct gateway *gateway, struct weft_rpcrdma_conn *conn,
@@ -360,18 +466,19 @@ struct session *session_open_for_rdma(struct gateway *gateway, struct weft_rpcrd
 
 	if (session == NULL)
 		return NULL;
-	const int fd = dial_server(&gateway->options->server, client);
+	const int fd = dial_open_socket(&gateway->options->server);
 
 	session->conn = conn;
-	if (fd >= 0) {
-		adopt_socket(session, fd);
+	session->address = ntohl(client->address.s6_addr32[3]);
+	if (fd < 0) {
+		fail_to_dial(session, fd);
 		return session;
 	}
-	session_complain(session, "cannot connect to %s: %s; %s", gateway->options->server.text,
-	                 strerror(-fd),
-	                 fd == -EADDRINUSE ? "free some ports below 1024"
-	                 : fd == -EMFILE   ? "raise ulimit -n"
-	                                   : "check the server");
-	part(session);
+	session->fd = fd;
+	/* An RDMA client's port depends on its first call. On shared memory there is no address. */
+	if (gateway->options->listen.scheme == SCHEME_RDMA)
+		start_peer_timeout(session);
+	else
+		dial(session, -1, 0);
 	return session;
 }

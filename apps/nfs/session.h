@@ -29,8 +29,12 @@ struct session {
 	bool readable;
 	bool writable;
 	bool hung_up;
-	bool unsent;         /* the server had gone before it took all that was for it */
-	uint64_t parting_ms; /* when the client's side is to close, once the server's has */
+	bool unsent;  /* the server had gone before it took all that was for it */
+	bool parting; /* the server's side has closed, and the client's will at the deadline */
+	uint64_t deadline_ms;  /* or zero */
+	uint32_t address;      /* an RDMA client's, in the host's byte order */
+	uint32_t xid_mask;     /* XORed into the XIDs of a TCP client's calls */
+	struct port_use *port; /* toward a TCP server, from dialling until the socket closes */
 	struct account records;
 	struct outbox outbox;
 	struct inbox inbox;
@@ -39,7 +43,8 @@ struct session {
 };
 
 /** Takes @p fd, even if it fails. */
-void session_open_for_tcp(struct gateway *gateway, int fd, const char *name);
+void session_open_for_tcp(struct gateway *gateway, int fd, const struct client *client,
+                          const char *name);
 
 /** Returns NULL if there is no memory. The result is the argument of the connection's callbacks. */
 struct session *session_open_for_rdma(struct gateway *gateway, struct weft_rpcrdma_conn *conn,
@@ -58,13 +63,19 @@ void session_serve(struct task *task);
 /** That side has failed. Nothing that the session holds is freed before its next turn. */
 void session_lose(struct session *session, enum side side, int status);
 
+/** Close the server's side, and soon after the client's, which then reconnects and retransmits. */
+void session_part(struct session *session);
+
+/** An RDMA client has made a call. The first dials the server, and may fail the session. */
+void session_note_xid(struct session *session, uint32_t xid);
+
 /** Close both sides now. */
 void session_end(struct session *session);
 
 /** For one that has outlasted the engine, and with it its buffers. */
 void session_free(struct session *session);
 
-/** Call it often while the session is parting, or the gateway is draining. */
+/** Call it often while the session has a deadline, or the gateway is draining. */
 void session_tick(struct session *session);
 
 void session_send(struct session *session, struct parcel *parcel);

@@ -13,6 +13,18 @@ test(
 )
 
 test(
+  'nfs-ports',
+  executable(
+    'nfs-ports',
+    'ports.c',
+    nfs_parser_sources,
+    include_directories: apps_includes,
+    dependencies: [weft_internal_dep, cmocka],
+  ),
+  suite: 'nfs',
+)
+
+test(
   'nfs-relay',
   find_program('env'),
   args: [python_environment, 'python3', '-B', files('nfs_relay.py')],

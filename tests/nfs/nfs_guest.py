@@ -28,6 +28,9 @@ def start_server() -> None:
     run("mount", "-t", "tmpfs", "export", EXPORT)
     Path("/proc/fs/nfsd/max_block_size").write_text(f"{1 << 20}\n")
     run("rpcbind")
+    for name in "sm", "sm.bak":
+        Path("/var/lib/nfs", name).mkdir()
+    run("rpc.statd", "--no-notify")
     run("exportfs", "-i", "-o", "rw,secure,no_root_squash,no_subtree_check,fsid=0", f"*:{EXPORT}")
     run("rpc.mountd")
     run("rpc.nfsd", "--grace-time", 10, "--rdma=20049", 8)
@@ -36,7 +39,8 @@ def start_server() -> None:
 def gateway_arguments(proto: str, host: str, server: str = SERVER) -> str:
     """For clients that use `proto`."""
     other = "tcp" if proto == "rdma" else "rdma"
-    return f"--listen {proto}://{host}:{GATEWAY_PORTS[proto]} --server {other}://{server}"
+    return (f"--listen {proto}://{host}:{GATEWAY_PORTS[proto]} --server {other}://{server}"
+            + (" --any-port" if proto == "rdma" else ""))
 
 
 @contextmanager
@@ -46,7 +50,7 @@ def mounted(version: str, proto: str, host: str, port: int, extra: str = "") -> 
     options = f"vers={version},proto={proto},port={port},retry=0,{extra}"
     if version == "3":
         run("mount.nfs", f"{host}:{EXPORT}", folder, "-o",
-            f"{options},mounthost={SERVER},mountproto=tcp,nolock")
+            f"{options},mounthost={SERVER},mountproto=tcp")
     else:
         run("mount.nfs", f"{host}:/", folder, "-o", options)
     try:

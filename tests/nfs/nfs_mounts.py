@@ -1,11 +1,14 @@
 """In the guest: Linux's NFS client, through weft-nfs, to Linux's NFS server."""
 
+import errno
+import fcntl
 import hashlib
 import json
 import os
 import random
 import shutil
 import signal
+import socket
 import struct
 import subprocess
 import time
@@ -16,6 +19,7 @@ from harness import Case, main, stop
 from nfs_case import Gateway
 from nfs_guest import (EXPORT, GATEWAY_PORTS, PATIENCE_S, gateway_arguments, mounted, run,
                        start_server)
+from nfs_rpc import LAST, NFS, Stream, call, opaque, reply, words
 
 TREE = Path(__file__).resolve().parents[2]
 SOURCES = Path("/tmp/sources")
@@ -26,6 +30,7 @@ NAMES = sorted(f"file-{number}" for number in range(5000))
 SIZES = {length: length * (3 if length < 100000 else 1)
          for length in (1, 3, 511, 3777, 4095, 4097, 65537, MIB - 1, MIB)}
 FIO_HEADER_BYTES = 64
+NLM, GARBAGE_ARGS = 100021, 4
 NOISE = random.Random(1).randbytes(200001)
 ACL = "system.posix_acl_access"
 # The owner, 332 users, the group, the mask and others. That is too long to go inline, and a
@@ -50,6 +55,26 @@ def mount(version: str, proto: str, host: str = HOST) -> AbstractContextManager[
     return mounted(version, proto, host, GATEWAY_PORTS[proto])
 
 
+def create4(xid: int, parent: str, name: str) -> bytes:
+    """A v4.0 call by root that makes a directory: PUTROOTFH, LOOKUP and CREATE."""
+    credential = words(1) + opaque(words(0) + opaque(b"test") + words(0, 0, 0))
+    return (words(xid, 0, 2, NFS, 4, 1) + credential + words(0, 0) + opaque(b"") + words(0, 3, 24, 15)
+            + opaque(parent.encode()) + words(6, 2) + opaque(name.encode()) + words(0, 0))
+
+
+def lock_error(path: Path) -> int:
+    """Have another process try for an exclusive lock, and exit. Returns the errno, or zero."""
+    child = os.fork()
+    if child == 0:
+        signal.alarm(60)
+        try:
+            fcntl.lockf(os.open(path, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os._exit(error.errno or 1)
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 class Mounts(Case):
     def setUp(self) -> None:
         super().setUp()
@@ -59,6 +84,11 @@ class Mounts(Case):
 
     def start_gateway(self, proto: str, options: str = "", host: str = HOST) -> Gateway:
         return Gateway(self, f"{gateway_arguments(proto, host)} --hugepages never {options}")
+
+    def dial(self, host: str, port: int, source: str = "") -> Stream:
+        stream = Stream(socket.create_connection((host, port), source_address=(source, 0)))
+        self.addCleanup(stream.close)
+        return stream
 
     def assert_fio_verifies(self, folder: Path) -> None:
         jobs = [f"--name={length} --bs={length} --size={SIZES[length]} "
@@ -122,6 +152,56 @@ class Mounts(Case):
         self.assertEqual(gateway.log, "")
 
     # They run in the order of their names, so the server's grace period passes under version 3.
+
+    def test_v3_with_a_gateway_on_another_host_locks_fail(self) -> None:
+        far = "203.0.113.2"
+        run("ip", "netns", "add", "far")
+        self.addCleanup(run, "ip", "netns", "delete", "far")
+        run("ip", "link", "add", "near", "up", "type", "veth", "peer", "name", "far", "netns", "far")
+        run("ip", "address", "add", "203.0.113.1/24", "dev", "near")
+        run("ip", "-n", "far", "address", "add", f"{far}/24", "dev", "far")
+        run("ip", "-n", "far", "link", "set", "far", "up")
+        run("ip", "-n", "far", "link", "set", "lo", "up")
+        (self.served / "file").write_text("text")
+        # Soft-RoCE does not work in a network namespace, so the way out is shared memory.
+        Gateway(self, f"--listen shm://7 --server tcp://{HOST} --hugepages never").await_ready()
+        for port, first in (111, ":"), (4045, "mkdir /run/rpcbind; rpcbind"):
+            self.launcher = ["ip", "netns", "exec", "far", "sh", "-ec",
+                             f'mount -t tmpfs run /run; {first}; exec "$@"', "-"]
+            gateway = Gateway(self, f"--listen tcp://{far}:{GATEWAY_PORTS['tcp']} --server shm://7 "
+                                    "--allow 203.0.113.1 --hugepages never").await_ready()
+            # Bad input costs its connection, and connections that stay silent keep nobody out.
+            for record in words(LAST | 4), words(LAST | 100000), words(40):
+                stream = self.dial(far, port)
+                stream.socket.sendall(record)
+                self.assertRaises(ConnectionResetError, stream.read, 1)
+            for _ in range(40):
+                stream = self.dial(far, port)
+            stream.send(call(1, 2, words(2000), NLM, 4), call(2, 2, opaque(b"odd"), NLM, 4))
+            self.assertEqual([stream.receive(), stream.receive()],
+                             [reply(1, status=GARBAGE_ARGS), reply(2, opaque(b"odd") + words(2))])
+            gateway.await_line("refused an NFSv3 lock")
+            with mount("3", "tcp", far) as root:
+                self.assertEqual(lock_error(root / self.name / "file"), errno.ENOLCK)
+                self.assertEqual((root / self.name / "file").read_text(), "text")
+            gateway.await_line("refused an NFSv3 lock, .*; mount with version 4")
+            gateway.process.terminate()
+            self.assert_succeeded(self.finish(gateway.process))
+
+    def test_v3_with_gateways_on_the_servers_host_locks_work(self) -> None:
+        """The server takes the two mounts for two clients, since their addresses differ."""
+        hosts = {"rdma": HOST, "tcp": "192.0.2.3"}
+        (self.served / "file").touch()
+        for gateway in [self.start_gateway(proto, host=host) for proto, host in hosts.items()]:
+            gateway.await_ready()
+        with ExitStack() as stack:
+            files = [stack.enter_context(mount("3", proto, host)) / self.name / "file"
+                     for proto, host in hosts.items()]
+            for holder, other in files, files[::-1]:
+                with holder.open("r+") as file:
+                    fcntl.lockf(file, fcntl.LOCK_EX)
+                    self.assertEqual(lock_error(other), errno.EAGAIN)
+                self.assertEqual(lock_error(other), 0)
 
     def test_v3_rdma_client(self) -> None:
         self.assert_works("3", "rdma")
@@ -206,6 +286,55 @@ class Mounts(Case):
                         (self.served / "delegated").unlink()
         tcpdump.send_signal(signal.SIGINT)
         tcpdump.communicate()
+
+    def test_unprivileged_rdma_client_is_refused(self) -> None:
+        arguments = gateway_arguments("rdma", HOST).replace(" --any-port", "")
+        gateway = Gateway(self, arguments).await_ready()
+        with self.assertRaisesRegex(RuntimeError, "refused"), mount("4.1", "rdma"):
+            pass
+        gateway.await_line("not privileged; .*--any-port")
+
+    def test_rdma_server_tells_clients_apart_and_knows_retransmissions(self) -> None:
+        self.start_gateway("tcp", "--any-port").await_ready()
+        statuses = []
+        for source in "192.0.2.3", "192.0.2.4", "192.0.2.3":
+            client = self.dial(HOST, GATEWAY_PORTS["tcp"], source)
+            client.send(create4(7, self.name, "made"))
+            answer = client.receive()
+            self.assertEqual(answer[:24], reply(7))
+            statuses.append(int.from_bytes(answer[24:28]))
+            client.close()
+        self.assertEqual(statuses, [0, errno.EEXIST, 0])
+
+    def test_reconnecting_rdma_clients_keep_their_ports(self) -> None:
+        """A second gateway is the RDMA client, and the test is the server."""
+        listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(PATIENCE_S)
+        back = Gateway(self, f"--listen rdma://{HOST}:20051 --any-port "
+                             f"--server tcp://127.0.0.1:{listener.getsockname()[1]}")
+        front = Gateway(self, f"--listen tcp://127.0.0.1:0 --any-port --server rdma://{HOST}:20051")
+        back.await_ready()
+        front.await_ready()
+
+        def connect(xid: int) -> tuple[Stream, int]:
+            client = self.dial("127.0.0.1", front.port)
+            client.send(call(xid))
+            server, (_, port) = listener.accept()
+            self.enterContext(server)
+            return client, port
+
+        xids = 0x10101010, 0x70707070
+        clients, ports = zip(*map(connect, xids))
+        for client in clients:
+            client.close()
+        back.await_counts(clients=0)
+        clients, again = zip(*map(connect, xids[::-1]))
+        self.assertEqual(again, ports[::-1])
+        # Now the gateway has not seen the earlier connection end.
+        self.assertEqual(connect(xids[1])[1], ports[1])
+        self.assertRaises(ConnectionResetError, clients[0].read, 1)
+        for gateway in front, back:
+            gateway.process.send_signal(signal.SIGINT)  # with SIGTERM to follow, no call is awaited
 
     def test_unlisted_rdma_client_is_refused(self) -> None:
         gateway = self.start_gateway("rdma", "--allow 192.0.2.4").await_ready()

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from harness import PATIENCE_S, Case, main
 from nfs_case import Gateway
+from nfs_rpc import LAST, Stream, call, opaque, reply, words
 
 MIB = 1 << 20
 LONGEST = MIB + 65536
-LAST = 1 << 31
-NFS, CALLBACK, OTHER = 100003, 0x40000000, 400000
-GETATTR, READ, WRITE = 1, 6, 7
+CALLBACK, OTHER = 0x40000000, 400000
+READ, WRITE = 6, 7
 SYSTEM_ERR = 5
 NOISE = random.Random(1).randbytes(2 * MIB)
 LENGTHS = (0, 1, 3, 2999, 3900, 4096, 20001, 65535, MIB - 130, MIB - 1, MIB)
@@ -26,23 +26,6 @@ LENGTHS = (0, 1, 3, 2999, 3900, 4096, 20001, 65535, MIB - 130, MIB - 1, MIB)
 def may_bind_low_ports() -> bool:
     capabilities = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
     return bool(int(capabilities, 16) & 1 << 10)
-
-
-def words(*values: int) -> bytes:
-    return struct.pack(f">{len(values)}I", *values)
-
-
-def opaque(content: bytes) -> bytes:
-    return words(len(content)) + content + bytes(-len(content) % 4)
-
-
-def call(xid: int, number: int = GETATTR, body: bytes = b"", program: int = NFS,
-         version: int = 3) -> bytes:
-    return words(xid, 0, 2, program, version, number, 0, 0, 0, 0) + body
-
-
-def reply(xid: int, body: bytes = b"", status: int = 0) -> bytes:
-    return words(xid, 1, 0, 0, 0, status) + body
 
 
 def read3(xid: int, length: int) -> tuple[bytes, bytes]:
@@ -62,35 +45,6 @@ def compound(xid: int, length: int) -> tuple[bytes, bytes]:
                  + words(25) + stateid + words(0, 0, length, 10), version=4),
             reply(xid, words(0) + opaque(b"tag") + words(3, 38, 0, length, 0, 7, 7, 25, 0, 1) + data
                   + words(10, 0) + opaque(b"handle")))
-
-
-class Stream:
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        connection.settimeout(PATIENCE_S)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def close(self) -> None:
-        """A child that another test is starting may hold a copy, which close() would leave open."""
-        with suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)
-        self.socket.close()
-
-    def send(self, *records: bytes) -> None:
-        self.socket.sendall(b"".join(words(LAST | len(record)) + record for record in records))
-
-    def read(self, length: int) -> bytes:
-        content = bytearray()
-        while len(content) < length:
-            if not (more := self.socket.recv(length - len(content))):
-                raise ConnectionResetError
-            content += more
-        return bytes(content)
-
-    def receive(self) -> bytes:
-        (mark,) = struct.unpack(">I", self.read(4))
-        assert mark & LAST
-        return self.read(mark - LAST)
 
 
 class Relay(Case):
@@ -178,7 +132,7 @@ class Relay(Case):
     def test_callbacks_pass_calls_that_wait_for_credits(self) -> None:
         self.start_both("--any-port --credits 4")
         client, server = self.connect()
-        client.send(call(1), *(call(xid) for xid in range(1, 101)))
+        client.send(*(call(xid) for xid in range(1, 101)))
         self.assertEqual([server.receive() for _ in range(4)], [call(xid) for xid in range(1, 5)])
         self.assert_relayed(server, client, call(1, 1, NOISE[:3000], CALLBACK), reply(1, b"back"))
         self.back.await_counts(open=4, callbacks=1)
@@ -296,6 +250,31 @@ class Relay(Case):
         self.front.await_line("timed out")
         self.assert_idle()
         server.close()
+
+    def test_a_call_that_the_server_ignored_can_be_sent_again_at_once(self) -> None:
+        self.start_both("--any-port --credits 4")
+        # With one credit or with all in use, the retransmission cannot follow the others.
+        for is_first, others in (False, 0), (False, 100), (True, 0), (True, 100):
+            client, server = (self.dial(), self.accept()) if is_first else self.connect()
+            client.send(call(1))
+            self.assertEqual(server.receive(), call(1))
+            client.send(*(call(2 + i) for i in range(others)), call(1))
+            self.assert_closed(client)
+            self.front.await_line("so that the client can send an unanswered call again")
+            client, server = self.dial(), self.accept()
+            self.assert_relayed(client, server, call(1), reply(1))
+            # Once it is answered, the XID is free.
+            self.assert_relayed(client, server, call(1), reply(1))
+            client.close()
+            self.assert_idle()
+
+    def test_a_retransmission_is_not_stuck_behind_calls_that_fill_the_session(self) -> None:
+        self.start_both("--any-port --peer-timeout 2s")
+        client, server = self.dial(), self.accept()
+        client.send(*(call(xid) for xid in range(400)), call(0))
+        self.assertEqual(server.receive(), call(0))
+        self.assert_closed(client)
+        self.assert_idle()
 
     def test_an_unanswered_callback_is_blamed_on_the_client(self) -> None:
         self.start_both(back_options="--op-timeout 100ms")
