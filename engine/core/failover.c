@@ -6,7 +6,9 @@
 #include "engine/core/gateway.h"
 #include "engine/core/op.h"
 
-#define GRACES_PER_TIMEOUT 15U /* 2 s by default */
+/* 3 s by default. By then the server too has left the gateway, so a call that is sent again ends.
+ */
+#define GRACES_PER_TIMEOUT 10U
 /* A gateway is stalled after 1.5 to 2 s by default. */
 #define STALL_TICKS_PER_TIMEOUT 60U
 #define SHORTEST_STALL_TICK_MS  50U

@@ -33,7 +33,9 @@ static struct port *find_working_port(const struct path *path)
 	return NULL;
 }
 
-/* A peer with several rails on the network is reached by its others, each from its own interface.
+/*
+ * A peer with several rails on the network is reached by its others, each from its own interface.
+ * For an initiator the host's routing chooses the interface.
  */
 static bool may_change_port(const struct path *path)
 {
@@ -42,7 +44,8 @@ static bool may_change_port(const struct path *path)
 
 	for (uint32_t i = 0; identity && i < identity->count; i++)
 		on_network += nid_net(identity->rails[i].node.id.nid) == nid_net(path->node.id.nid);
-	return on_network <= 1 && path_is_dialable(path) && find_working_port(path);
+	return path->worker->engine->listens && on_network <= 1 && path_is_dialable(path) &&
+	       find_working_port(path);
 }
 
 void path_aim(struct path *path)

@@ -96,6 +96,13 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	(target.nid.value ? send_next : await_next)(worker, event->cookie);
 }
 
+static void on_log(enum weft_log_level level, const char *line, void *arg)
+{
+	(void)level;
+	(void)arg;
+	(void)fprintf(stderr, "courier: %s\n", line);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct option known[] = {{"short", no_argument, NULL, 's'},
@@ -113,6 +120,7 @@ int main(int argc, char **argv)
 			target.nid = cli_nid(optarg);
 	opts = fabric_engine_opts(&fabric);
 	opts.on_event = on_event;
+	opts.on_log = on_log;
 	opts.flags |= WEFT_ENGINE_CONTROL;
 	hold_stop_signals();
 	if (startup_engine(eal, opts, &engine, &error) != 0) {

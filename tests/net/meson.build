@@ -22,3 +22,18 @@ foreach name : ['rail', 'router', 'workers']
     timeout: 300,
   )
 endforeach
+
+# Its class inherits the cases above, which the argument leaves out.
+test(
+  'net-status',
+  find_program('python3'),
+  args: ['-B', files('status.py'), 'test_status_'],
+  env: {
+    'WEFT_BUILD_DIR': meson.project_build_root(),
+    'PYTHONPATH': meson.project_source_root() / 'tests/apps',
+  },
+  depends: [courier, weftctl, weftd],
+  protocol: 'tap',
+  suite: 'net',
+  timeout: 300,
+)

@@ -180,7 +180,7 @@ static void an_operation_that_is_caught_on_the_route_ends_before_its_deadline(vo
 		caught++;
 	}
 	assert_int_equal(caught, ARRAY_SIZE(exchanges) / 2);
-	assert_in_range(world_now() - start_ns, 0, 2100 * NS_PER_MS);
+	assert_in_range(world_now() - start_ns, 0, 3100 * NS_PER_MS);
 }
 
 /* No push can reach this side. */
@@ -526,7 +526,7 @@ static void calls_that_a_router_has_lost_are_sent_again_through_the_other(void *
 	world_settle();
 	assert_in_range(replies, 1, 8);
 	node_set_link(router, nid_of(R_FAR), LINK_HAS_NO_CARRIER);
-	pass_ms(3000);
+	pass_ms(3500);
 	assert_int_equal(replies, 9);
 }
 
@@ -575,7 +575,7 @@ static void what_is_caught_on_such_a_rail_ends_or_moves_within_seconds(void **st
 	tally = ledger_close(&ledger);
 	assert_int_equal(tally.never_sent, 0);
 	assert_in_range(tally.doubtful, 0, 4);
-	assert_in_range(tally.longest_gap_ns, NS_PER_SECOND, 2100 * NS_PER_MS);
+	assert_in_range(tally.longest_gap_ns, NS_PER_SECOND, 3100 * NS_PER_MS);
 }
 
 static void a_peer_with_one_nid_is_reached_from_another_interface(void **state)
