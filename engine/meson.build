@@ -36,6 +36,7 @@ engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources 
   'core/ping.c',
   'core/poll.c',
   'core/presence.c',
+  'core/privilege.c',
   'core/process_table.c',
   'core/reach.c',
   'core/relay.c',

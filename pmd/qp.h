@@ -102,9 +102,16 @@ static inline uint32_t qp_slot_length(const struct qp_slot *slot)
 /* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
 struct qp_request {
 	struct qp_private private_data;
-	struct weft_nid from; /* as the driver sees it, if it is one for RPC-over-RDMA */
+	struct weft_nid from; /* as the driver sees it */
 	uint16_t from_port;
-	bool forbidden; /* by the driver's settings, which has logged why: reject it */
+	bool privileged; /* as `theirs` in struct qp_privileges */
+	bool forbidden;  /* by the driver's settings, which has logged why: reject it */
+};
+
+/* Which ends of a connection have a port below 1024. */
+struct qp_privileges {
+	bool ours;
+	bool theirs; /* on shared memory: the peer is root, or this process's own user */
 };
 
 /* Memory that a peer can reach. The range's bytes have the addresses from `addr` up. */
@@ -237,6 +244,9 @@ struct qp_control_ops {
 
 	/* Optional, on any thread: the NID by which a device that has none is known to @p to. */
 	struct weft_nid (*source)(const struct qp_device *device, struct weft_nid to);
+
+	/* Optional, on the worker, once the queue pair is established. */
+	struct qp_privileges (*privileges)(struct qp *qp);
 
 	/*
 	 * On the worker, and never slow. NULL means no memory; other failures are events. A second

@@ -4,8 +4,10 @@
 
 #include "engine/core/arrival.h"
 #include "engine/core/forward.h"
+#include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
+#include "engine/core/privilege.h"
 
 /*
  * A stream's answers queue behind its requests. Two sides that flood each other stay out of a
@@ -60,6 +62,8 @@ static void enrol(struct conn *conn, struct path *path, struct port *port, struc
 	struct weft_worker *worker = path->worker;
 
 	conn->peer = conn->rail = path->node.id;
+	conn->event_flags = 0;
+	conn->privileged = conn->own_port_privileged = false;
 	conn->worker = worker;
 	conn->port = port;
 	conn->path = path;
@@ -159,8 +163,8 @@ void conn_accept(struct weft_worker *worker, struct port *port, struct qp_reques
 		peer_report_closed(worker, ticket, -ENOBUFS);
 }
 
-static enum link_reject check_request(const struct weft_worker *worker, const struct port *port,
-                                      const struct link_hello *hello)
+static enum link_reject check_request(struct weft_worker *worker, const struct port *port,
+                                      const struct link_hello *hello, bool privileged)
 {
 	const struct link_end end = net_end(worker->engine, port->iface);
 	const int iface = net_iface_for(&worker->topology, hello->source, 0);
@@ -171,6 +175,8 @@ static enum link_reject check_request(const struct weft_worker *worker, const st
 	/* Nobody may speak in this engine's own name. */
 	if (!reason && (iface < 0 || worker->ports[iface].iface->driver->caps.local))
 		return REJECT_FATAL;
+	if (!reason && !privileged && privilege_reserves(worker, hello->source))
+		return REJECT_RESERVED;
 	return !reason && worker->refusing ? REJECT_NO_RESOURCES : reason;
 }
 
@@ -190,9 +196,12 @@ void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_
 		 */
 		if (encoding == ENCODING_SOCK)
 			hello.target = port->iface->self.nid;
-		reason = check_request(worker, port, &hello);
+		/* A privileged port says nothing for a NID at another address. */
+		request->privileged &=
+			(uint32_t)request->from.value == (uint32_t)hello.source.nid.value;
+		reason = check_request(worker, port, &hello, request->privileged);
 	}
-	if (reason == REJECT_FATAL && !request->forbidden)
+	if ((reason == REJECT_FATAL && !request->forbidden) || reason == REJECT_RESERVED)
 		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "refused %s: %s",
 		            PROCESS_TEXT(hello.source), hello_explain(reason));
 	ticket = reason ? NULL : ticket_new(worker, hello.source);
@@ -201,6 +210,7 @@ void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_
 		return;
 	}
 	ticket->request = request;
+	ticket->privileged = request->privileged && nid_is_on_network(hello.source.nid);
 	ticket->hello = hello;
 	ticket->port = (uint32_t)(port - worker->ports);
 	port->iface->requests++;
@@ -226,12 +236,35 @@ void conns_evict(struct weft_worker *worker)
 	}
 }
 
+void conn_follow_identity(struct conn *conn)
+{
+	conn->peer = identity_primary(conn->worker, conn->rail, conn->link.theirs.incarnation);
+	conn->event_flags = privilege_event_flags(conn->worker, conn);
+}
+
 void link_on_open(struct link *link)
 {
 	struct conn *conn = conn_of_link(link);
 
+	if (link->driver->control.privileges) {
+		const struct qp_privileges ends = link->driver->control.privileges(link->qp);
+
+		conn->privileged = ends.theirs;
+		conn->own_port_privileged = ends.ours;
+	}
+	if (privilege_is_impostor(conn)) {
+		REACTOR_LOG(
+			&conn->worker->reactor, WEFT_LOG_WARNING,
+			"closing the connection to %s: it is not the privileged process that has "
+			"that NID; give each process its own",
+			PROCESS_TEXT(conn->rail));
+		link_close(link, -ECONNREFUSED);
+		return;
+	}
+	conn_follow_identity(conn);
 	if (conn->ticket)
-		peer_report_open(conn->worker, conn->ticket, link->theirs.incarnation);
+		peer_report_open(conn->worker, conn->ticket, link->theirs.incarnation,
+		                 conn->privileged && nid_is_on_network(conn->rail.nid));
 	path_conn_opened(conn);
 }
 

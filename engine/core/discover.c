@@ -232,11 +232,14 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 	struct op *op = CONTAINER_OF(mail, struct op, mail);
 	const int status = op->status;
 	const uint32_t length = status ? 0 : op->moved;
+	const bool privileged_afar =
+		!status && lnet_is_routed(&op->xfer.header) && op->answer_privileged;
 	struct discovery *discovery = errand_give(op);
 	struct ping *ping = &discovery->news.ping;
 	struct path *path = discovery->path;
 	const bool understood = ping_decode(discovery->block, length, path->node.id.nid, ping);
 
+	discovery->news.privileged |= privileged_afar;
 	if (understood) {
 		path->node_flags = ping_node_flags(ping->features);
 		path->answered = true;
@@ -263,7 +266,8 @@ static struct discovery *make(struct path *path, struct conn *conn, enum purpose
 
 	if (!discovery)
 		return NULL;
-	discovery->news = (struct news){0};
+	discovery->news = (struct news){.dialled = conn && conn->link.ours.type == HELLO_REQUEST,
+	                                .privileged = conn && conn->privileged};
 	discovery->purpose = purpose;
 	discovery->path = path;
 	discovery->conn = conn;

@@ -8,6 +8,7 @@
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/options.h"
+#include "engine/core/privilege.h"
 
 /* Each worker goes by what it knows itself, which may be a moment behind the others. */
 static struct weft_process sender_of(struct weft_worker *here, const struct arrival *arrival)
@@ -19,6 +20,16 @@ static struct weft_process sender_of(struct weft_worker *here, const struct arri
 	return here == conn->worker
 	               ? conn->peer
 	               : identity_primary(here, conn->rail, conn->link.theirs.incarnation);
+}
+
+/* They go with the name that sender_of() gives. */
+static uint32_t flags_of(struct weft_worker *here, const struct arrival *arrival)
+{
+	const struct conn *conn = arrival->conn;
+
+	if (lnet_is_routed(&arrival->xfer.header))
+		return privilege_routed_event_flags(here, &arrival->xfer.header);
+	return here == conn->worker ? conn->event_flags : privilege_event_flags(here, conn);
 }
 
 static bool may_wait(const struct weft_worker *worker, const struct lnet_header *header)
@@ -56,7 +67,7 @@ static void take(struct weft_worker *owner, struct arrival *arrival, struct entr
 	}
 	match_consume(&owner->matches, entry, claim);
 	arrival->entry = entry;
-	arrival->event = entry_event(entry, header, &sender, claim);
+	arrival->event = entry_event(entry, header, &sender, flags_of(owner, arrival), claim);
 	arrival->wants_ack = ack_wanted(header, entry);
 	arrival->xfer.span = span_slice(entry->span, claim.offset, claim.length);
 	list_append(&entry->arrivals, &arrival->of_entry);
@@ -151,7 +162,7 @@ static void on_answer(struct mail *mail, struct reactor *here)
 	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
 	const struct lnet_header *header = &arrival->xfer.header;
 	struct weft_worker *owner = worker_of(here);
-	struct op *op = op_take_answer(owner, header, &arrival->conn->rail);
+	struct op *op = op_take_answer(owner, header, arrival->conn);
 
 	if (!op) {
 		drop(owner, arrival, NULL);
@@ -188,6 +199,13 @@ static bool is_for_this_node(struct arrival *arrival)
 			? conn->port->iface
 			: net_find_own(&conn->worker->topology, lnet_destination(header));
 
+	if (!privilege_admit_routed(conn, &arrival->xfer.header)) {
+		drop(conn->worker, arrival,
+		     lnet_is_answer(header)
+		             ? NULL
+		             : "its sender is not the privileged process of that name");
+		return false;
+	}
 	if (!iface) {
 		forward_take(arrival);
 		return false;

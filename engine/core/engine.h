@@ -28,6 +28,7 @@ struct iface {
 	struct qp_cq *cqs[WEFT_MAX_WORKERS];
 	uint32_t slot; /* of its port on each worker, too */
 	bool listens;
+	bool must_dial; /* to show its privilege: it has privileged ports, but listens on another */
 	uint32_t netmask;
 	_Atomic uint64_t incarnation;
 	_Atomic uint32_t changes;

@@ -14,7 +14,7 @@ void entries_unlink_all(struct weft_worker *worker);
 static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,
                                                    const struct lnet_header *header,
                                                    const struct weft_process *source,
-                                                   struct claim claim)
+                                                   uint32_t flags, struct claim claim)
 {
 	return (struct weft_event){.type = header->type == LNET_PUT ? WEFT_EVENT_PUT_RECEIVED
 	                                                            : WEFT_EVENT_GET_SERVED,
@@ -27,7 +27,7 @@ static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,
 	                           .length = claim.length,
 	                           .requested = header->length,
 	                           .status = 0,
-	                           .flags = 0,
+	                           .flags = flags,
 	                           .delivery = 0};
 }
 
@@ -39,7 +39,7 @@ static ALWAYS_INLINE void entry_emit(struct weft_worker *worker, struct entry *e
 		if (entry->state == ENTRY_UNLINKED) {
 			entry_finish(entry);
 		} else if (entry->flags & WEFT_ENTRY_AUTO_UNLINK) {
-			event->flags = WEFT_EVENT_FINAL;
+			event->flags |= WEFT_EVENT_FINAL;
 			entry_free(entry);
 		}
 	}

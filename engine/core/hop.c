@@ -6,11 +6,14 @@
 #include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
+#include "engine/core/privilege.h"
 
 #define FIRST_BACKOFF_MS   10U
 #define LONGEST_BACKOFF_MS 250U
 #define MAX_RENEGOTIATIONS 8U
 #define MOST_DOUBLINGS     16U
+/* How long traffic waits for a privileged dial, while a fallback connection is open. */
+#define FALLBACK_AFTER_MS 2000U
 
 static void forget_terms(struct path *path)
 {
@@ -97,8 +100,87 @@ void path_failed(struct path *path, int status)
 	distrust(path);
 }
 
+/*
+ * What is sent on a connection that came to a high port arrives unprivileged. An engine that has
+ * privileged ports dials its own, and starts operations on that one only if the dial fails.
+ */
+static bool is_fallback(const struct conn *conn)
+{
+	return conn->port->iface->must_dial && conn->link.ours.type != HELLO_REQUEST &&
+	       hello_is_from_weft(&conn->link.theirs) && !(conn->rail.pid & WEFT_PID_INITIATOR);
+}
+
+/* Without its carrier, a connection serves only while no other interface could. */
+static bool is_usable(const struct conn *conn)
+{
+	return conn->link.state == LINK_OPEN && conn->ready && !conn->leaving &&
+	       !(ni_link_is_down(conn->ni) && may_change_port(conn->path));
+}
+
+static struct link *find_usable_link(const struct path *path, bool fallback)
+{
+	struct link *found = NULL;
+
+	list_for_each (node, &path->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (is_usable(conn) && is_fallback(conn) == fallback &&
+		    (!found || !ni_link_is_down(conn->ni)))
+			found = &conn->link;
+	}
+	return found;
+}
+
+static void use_link(struct path *path, struct link *link)
+{
+	path->open = link;
+	path_reset_link(path);
+	path_recall_link(path);
+}
+
+static void become_ready(struct path *path);
+
+static void use_conn(struct path *path, struct conn *conn)
+{
+	/* A peer that knows only one of this engine's NIDs expects to hear from that one. */
+	path->port = conn->port;
+	use_link(path, &conn->link);
+}
+
+static bool use_fallback(struct path *path)
+{
+	struct link *link = path->open ? NULL : find_usable_link(path, true);
+
+	if (!link)
+		return false;
+	REACTOR_LOG(
+		&path->worker->reactor, WEFT_LOG_NOTICE,
+		"cannot dial %s, so messages to it are unprivileged; check that it is reachable",
+		PROCESS_TEXT(path->node.id));
+	use_conn(path, conn_of_link(link));
+	become_ready(path);
+	return true;
+}
+
+static void limit_wait_for_dial(struct path *path)
+{
+	struct reactor *reactor = &path->worker->reactor;
+	const uint32_t wait_ms =
+		MIN_OF(path->worker->engine->opts.peer_timeout_ms / 4, FALLBACK_AFTER_MS);
+	const uint64_t until_ns = path->dialled_ns + wait_ms * NS_PER_MS;
+
+	if (path->open || !find_usable_link(path, true))
+		return;
+	if (reactor_tick(reactor) < until_ns)
+		timer_start(&reactor->wheel, &path->timer, until_ns);
+	else
+		(void)use_fallback(path);
+}
+
 static void back_off(struct path *path, int status)
 {
+	if (use_fallback(path))
+		return;
 	delay_dial(path);
 	path_failed(path, status);
 	/* It may be this end of the rail that is broken. */
@@ -119,6 +201,14 @@ static bool connecting(const struct path *path)
 	return path->scouting;
 }
 
+static bool is_dialling(const struct path *path)
+{
+	list_for_each (node, &path->conns)
+		if (CONTAINER_OF(node, struct conn, of_path)->link.state == LINK_DIALLING)
+			return true;
+	return false;
+}
+
 /* A kernel takes one set of TCP connections from a peer, and closes all of them if one closes. */
 static bool must_scout(const struct path *path)
 {
@@ -130,6 +220,7 @@ static bool must_scout(const struct path *path)
 static void dial(struct path *path)
 {
 	path->wanted = false;
+	path->dialled_ns = reactor_tick(&path->worker->reactor);
 	if (must_scout(path)) {
 		path->scouting = discover_scout(path);
 		if (!path->scouting)
@@ -137,6 +228,7 @@ static void dial(struct path *path)
 	} else if (conn_dial(path) != 0) {
 		back_off(path, -ENOBUFS);
 	}
+	limit_wait_for_dial(path);
 }
 
 void path_connect_if_needed(struct path *path)
@@ -145,6 +237,8 @@ void path_connect_if_needed(struct path *path)
 
 	if (!path->port)
 		fail_waiting(path, -ENETUNREACH);
+	else if (is_dialling(path))
+		limit_wait_for_dial(path);
 	if (!path->port || path->open || path->relayed || connecting(path) ||
 	    path->worker->engine->phase == ENGINE_CLOSING) {
 		path->wanted = false;
@@ -187,11 +281,16 @@ static bool is_astray(const struct path *path, const struct op *proxy)
 
 void path_send_here(struct path *path, struct op *op)
 {
-	if (path->open && op->owner && is_astray(path, op)) {
+	struct link *link = path->open;
+
+	/* A server's answer has no use for a privileged port of its own. */
+	if (!link && (op->xfer.header.privilege & LNET_TO_PRIVILEGED))
+		link = privilege_find_link(path);
+	if (link && op->owner && is_astray(path, op)) {
 		op->status = -EHOSTUNREACH;
 		op_settle(op);
-	} else if (path->open) {
-		op_send(op, path->open);
+	} else if (link) {
+		op_send(op, link);
 	} else if (!op->owner &&
 	           (path->relayed || (!path_is_dialable(path) && !connecting(path)))) {
 		relay_send(op, path);
@@ -251,12 +350,11 @@ void path_conn_ready(struct conn *conn)
 		return;
 	conn->ready = true;
 	path->relayed = false;
-	if (!path->open) {
-		path->open = &conn->link;
-		/* A peer that knows only one of this engine's NIDs expects to hear from that one.
-		 */
+	if (!is_fallback(conn) && (!path->open || is_fallback(conn_of_link(path->open)))) {
+		use_conn(path, conn);
+	} else if (!path->open) {
 		path->port = conn->port;
-		path_reset_link(path);
+		path->is_weft = true;
 	}
 	forget_terms(path);
 	become_ready(path);
@@ -281,7 +379,6 @@ void path_conn_opened(struct conn *conn)
 	reach_heard(conn);
 	conn->path->said_down = false;
 	conn->path->incarnation = link->theirs.incarnation;
-	conn->peer = identity_primary(conn->worker, conn->rail, link->theirs.incarnation);
 	if (conn->leaving)
 		return;
 	if (!discover_conn(conn) || !waits_for_meeting(conn))
@@ -314,36 +411,9 @@ static void take_rejection(struct path *path, const struct link_hello *rejection
 	}
 }
 
-/* Without its carrier, a connection serves only while no other interface could. */
-static bool is_usable(const struct conn *conn)
-{
-	return conn->link.state == LINK_OPEN && conn->ready && !conn->leaving &&
-	       !(ni_link_is_down(conn->ni) && may_change_port(conn->path));
-}
-
-static struct link *find_usable_link(const struct path *path)
-{
-	struct link *found = NULL;
-
-	list_for_each (node, &path->conns) {
-		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
-
-		if (is_usable(conn) && (!found || !ni_link_is_down(conn->ni)))
-			found = &conn->link;
-	}
-	return found;
-}
-
-static void use_link(struct path *path, struct link *link)
-{
-	path->open = link;
-	path_reset_link(path);
-	path_recall_link(path);
-}
-
 static void lose_link(struct path *path)
 {
-	use_link(path, find_usable_link(path));
+	use_link(path, find_usable_link(path, false));
 	if (!path->open)
 		distrust(path);
 }
@@ -379,7 +449,7 @@ void path_follow_status(struct path *path)
 
 	if (!path->port || (path->open && !ni_link_is_down(conn_of_link(path->open)->ni)))
 		return;
-	link = find_usable_link(path);
+	link = find_usable_link(path, false);
 	if (link == path->open) {
 		/* An interface that is back is tried at once, and not after the back-off. */
 		path->next_probe_ns = 0;

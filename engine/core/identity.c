@@ -3,11 +3,18 @@
 #include <stdlib.h>
 
 #include "engine/core/arrival.h"
+#include "engine/core/discover.h"
+#include "engine/core/gateway.h"
 #include "engine/core/incarnation.h"
 #include "engine/core/path.h"
 #include "engine/core/peer.h"
+#include "engine/core/privilege.h"
+#include "pmd/inet/inet.h"
 
 #define MAX_IDENTITIES 65536U
+/* How long a push waits for its primary NID to confirm it, and how often it looks. */
+#define CONFIRM_WAIT_MS 1000U
+#define CONFIRM_LOOK_MS 1U
 
 static struct alias *find_alias(struct weft_worker *worker, struct weft_process id)
 {
@@ -24,8 +31,17 @@ struct identity *identity_find(struct weft_worker *worker, struct weft_process i
 	return alias && alias != &alias->identity->shm ? alias->identity : NULL;
 }
 
-static const struct identity *find_vouching(struct weft_worker *worker, struct weft_process id,
-                                            uint64_t incarnation)
+const struct identity *identity_find_trusted(struct weft_worker *worker, struct weft_process id)
+{
+	const struct alias *alias = find_alias(worker, id);
+
+	return alias && (alias->identity->privileged || alias->identity->configured)
+	               ? alias->identity
+	               : NULL;
+}
+
+const struct identity *identity_find_vouching(struct weft_worker *worker, struct weft_process id,
+                                              uint64_t incarnation)
 {
 	const struct alias *alias = find_alias(worker, id);
 	const struct identity *identity = alias ? alias->identity : NULL;
@@ -39,7 +55,7 @@ static const struct identity *find_vouching(struct weft_worker *worker, struct w
 
 bool identity_vouches(struct weft_worker *worker, struct weft_process id, uint64_t incarnation)
 {
-	return find_vouching(worker, id, incarnation);
+	return identity_find_vouching(worker, id, incarnation);
 }
 
 bool identity_lists(struct weft_worker *worker, struct weft_process id)
@@ -50,7 +66,7 @@ bool identity_lists(struct weft_worker *worker, struct weft_process id)
 struct weft_process identity_primary(struct weft_worker *worker, struct weft_process id,
                                      uint64_t incarnation)
 {
-	const struct identity *identity = find_vouching(worker, id, incarnation);
+	const struct identity *identity = identity_find_vouching(worker, id, incarnation);
 
 	return identity ? identity->rails[0].node.id : id;
 }
@@ -142,6 +158,7 @@ static void fill(struct weft_worker *worker, struct identity *identity, const st
 	identity->is_weft = ping->from_weft;
 	identity->sequence = ping->sequence;
 	identity->configured = news->kind == NEWS_CONFIGURED;
+	identity->privileged = news->privileged;
 	list_append(identity->configured ? &worker->configured : &worker->identities,
 	            &identity->link);
 	worker->identity_count++;
@@ -149,6 +166,37 @@ static void fill(struct weft_worker *worker, struct identity *identity, const st
 		add_alias(worker, identity, &identity->rails[i], rail_of(ping, i));
 	if (ping->shm.nid.value)
 		add_alias(worker, identity, &identity->shm, ping->shm);
+}
+
+/* Root on any host could list another host's NID first, and would then go by that name. */
+static bool confirms(struct weft_worker *worker, const struct news *news)
+{
+	const struct weft_process primary = rail_of(&news->ping, 0);
+	const struct identity *known = identity_find(worker, primary);
+
+	if (news->kind == NEWS_CONFIGURED)
+		return true;
+	if (!news->privileged || process_equal(primary, news->sender))
+		return news->privileged;
+	/* An initiator's further rails show that they are its own by its random PID. */
+	return known && known->confirmed && known->start == news->start &&
+	       process_equal(known->rails[0].node.id, primary) &&
+	       ((primary.pid & WEFT_PID_INITIATOR) || identity_includes(known, news->sender));
+}
+
+static void close_impostors(struct weft_worker *worker, const struct identity *identity)
+{
+	for (uint32_t i = 0; i < identity->count; i++)
+		privilege_close_impostors(worker, identity->rails[i].node.id);
+	privilege_close_impostors(worker, identity->shm.node.id);
+}
+
+static void free_retired(struct weft_worker *worker, struct list *retired)
+{
+	list_for_each (node, retired) {
+		follow_all(worker, CONTAINER_OF(node, struct identity, link));
+		free(CONTAINER_OF(node, struct identity, link));
+	}
 }
 
 /* The newest word on a NID holds, and ends whatever identity had it. */
@@ -164,9 +212,11 @@ static bool install(struct weft_worker *worker, const struct news *news)
 
 	if (creates && !created)
 		return false;
-	if (created)
+	if (created) {
 		created->heard = MAX_OF(news->heard,
 		                        known && known->start == news->start ? known->heard : 0);
+		created->confirmed = confirms(worker, news);
+	}
 	list_init(&retired);
 	for (uint32_t i = 0; i < ping->count; i++) {
 		struct identity *former = identity_find(worker, rail_of(ping, i));
@@ -181,10 +231,47 @@ static bool install(struct weft_worker *worker, const struct news *news)
 		fill(worker, created, news);
 		follow_all(worker, created);
 	}
-	list_for_each (node, &retired) {
-		follow_all(worker, CONTAINER_OF(node, struct identity, link));
-		free(CONTAINER_OF(node, struct identity, link));
+	free_retired(worker, &retired);
+	if (created)
+		close_impostors(worker, created);
+	return true;
+}
+
+void identity_follow_reservation(struct weft_worker *worker, struct weft_process id, uint64_t start)
+{
+	const struct identity *trusted = identity_find_trusted(worker, id);
+	struct identity *listing = trusted ? NULL : identity_find(worker, id);
+	struct list retired;
+
+	/*
+	 * A list with the same start is most likely the peer's own, from its listener on a high
+	 * port. If it is not, the ping on the new connection replaces it.
+	 */
+	if (listing && (!start || listing->start != start)) {
+		list_init(&retired);
+		retire(worker, listing, &retired);
+		free_retired(worker, &retired);
 	}
+	if (trusted)
+		close_impostors(worker, trusted);
+	else
+		privilege_close_impostors(worker, id);
+}
+
+/* Take a privileged peer's NIDs out of an unprivileged list. False if the sender's is one. */
+static bool respect_reservations(struct weft_worker *worker, struct news *news)
+{
+	struct ping *ping = &news->ping;
+	const uint32_t listed = ping->count;
+
+	if (privilege_reserves(worker, news->sender))
+		return false;
+	ping->count = 0;
+	for (uint32_t i = 0; i < listed; i++)
+		if (!privilege_reserves(worker, rail_of(ping, i)))
+			ping->rails[ping->count++] = ping->rails[i];
+	if (privilege_reserves(worker, ping->shm))
+		ping->shm = (struct weft_process){0};
 	return true;
 }
 
@@ -222,6 +309,9 @@ bool identity_install(struct weft_worker *worker, const struct news *news)
 {
 	struct news here = *news;
 
+	if (news->kind == NEWS_DISCOVERED && !news->privileged &&
+	    !respect_reservations(worker, &here))
+		return true;
 	if (news->kind == NEWS_DISCOVERED)
 		respect_configuration(worker, &here);
 	return is_outdated(worker, &here) || install(worker, &here);
@@ -238,14 +328,88 @@ struct news identity_news_of(const struct weft_peer *peer, enum news_kind kind)
 	return news;
 }
 
+static void finish_spreading(struct news *news)
+{
+	news->origin->engine->tickets--;
+	/* An entry may be waiting for that peer under another of its names. */
+	dispatch_retry_everywhere(news->origin->engine);
+	news->spread(news);
+}
+
+/* Ping the primary NID, where its answer can show privilege. False if no answer can be expected. */
+static bool ask_primary(struct weft_worker *worker, struct weft_process primary, bool routed)
+{
+	struct path *path;
+
+	if (worker->refusing || path_get(worker, primary, &path) != 0 || !path_is_dialable(path))
+		return false;
+	if (!path->port) {
+		if (routed)
+			discover_afar(path);
+		return routed && routes_reach(&worker->topology, primary.nid);
+	}
+	/* On a high port only the peer's own dial shows that: see connect_own_primary(). */
+	if (worker->engine->opts.port < INET_FIRST_FREE_PORT)
+		(void)path_probe(path);
+	return !path->failures;
+}
+
+/* A privileged sender's first requests follow the push, and must not count as unprivileged. */
+static void await_confirmation(struct timer *timer)
+{
+	struct news *news = CONTAINER_OF(timer, struct news, timer);
+	struct weft_worker *worker = news->origin;
+	const struct identity *identity = identity_find(worker, news->sender);
+
+	if (identity && !identity->confirmed) {
+		const struct weft_process primary = identity->rails[0].node.id;
+		const bool routed = routes_reach(&worker->topology, news->sender.nid);
+
+		if (worker->reactor.now_ns < news->deadline_ns &&
+		    ask_primary(worker, primary, routed)) {
+			reactor_start_timer(&worker->reactor, timer, CONFIRM_LOOK_MS);
+			return;
+		}
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_NOTICE,
+		            "%s counts as unprivileged until its primary NID %s connects; give it "
+		            "first a NID that reaches this node, or configure it as a peer",
+		            NID_TEXT(news->sender.nid), NID_TEXT(primary.nid));
+	}
+	finish_spreading(news);
+}
+
+/* The peer believes this engine's list only once it has had it from the primary NID. */
+static void connect_own_primary(struct weft_worker *worker, const struct identity *peer)
+{
+	struct iface *const *primary = worker->topology.ifaces;
+	struct path *path;
+
+	while (primary + 1 < worker->topology.ifaces + worker->topology.iface_count &&
+	       !nid_is_on_network((*primary)->self.nid))
+		primary++;
+	for (uint32_t i = 0; peer && (*primary)->must_dial && i < peer->count; i++)
+		if (path_get(worker, peer->rails[i].node.id, &path) == 0 && path->port &&
+		    path->port->iface == *primary) {
+			(void)path_probe(path);
+			return;
+		}
+}
+
 static void on_spread(struct mail *mail, struct reactor *here)
 {
 	struct news *news = CONTAINER_OF(mail, struct news, mail);
+	struct weft_worker *worker = worker_of(here);
+	const uint32_t wait_ms = MIN_OF(worker->engine->opts.peer_timeout_ms / 4, CONFIRM_WAIT_MS);
 
-	worker_of(here)->engine->tickets--;
-	/* An entry may be waiting for that peer under another of its names. */
-	dispatch_retry_everywhere(worker_of(here)->engine);
-	news->spread(news);
+	if (news->pushed && news->privileged) {
+		news->deadline_ns = here->now_ns + wait_ms * NS_PER_MS;
+		timer_init(&news->timer, await_confirmation);
+		await_confirmation(&news->timer);
+		return;
+	}
+	if (news->dialled)
+		connect_own_primary(worker, identity_find(worker, news->sender));
+	finish_spreading(news);
 }
 
 static void on_news(struct mail *mail, struct reactor *here)
@@ -269,13 +433,16 @@ void identity_send_round(struct weft_worker *worker, struct news *news, news_fn 
 }
 
 /* An initiator lists the addresses that it can dial from just now. Its name must outlast that. */
-static void keep_known_rails(struct weft_worker *worker, struct ping *ping)
+static void keep_known_rails(struct weft_worker *worker, struct ping *ping, bool privileged)
 {
 	const struct ping said = *ping;
 	const struct identity *known = NULL;
 
-	for (uint32_t i = 0; i < said.count && !known; i++)
+	for (uint32_t i = 0; i < said.count && !known; i++) {
 		known = identity_find(worker, rail_of(&said, i));
+		if (known && known->privileged != privileged)
+			known = NULL;
+	}
 	ping->count = 0;
 	for (uint32_t i = 0; known && i < known->count; i++)
 		ping_add_rail(ping, known->rails[i].node.id.nid, true);
@@ -317,7 +484,7 @@ void identity_learn(struct weft_worker *worker, struct weft_process sender, uint
 	    !ping_lists(ping, sender.nid) || claims_this_engine(worker, ping))
 		keep_only(ping, sender.nid);
 	if (sender.pid & WEFT_PID_INITIATOR)
-		keep_known_rails(worker, ping);
+		keep_known_rails(worker, ping, news->privileged);
 	if (engine_discovers(engine) && nid_is_on_network(sender.nid) &&
 	    (has_several_rails(ping) || identity_find(worker, sender)))
 		identity_send_round(worker, news, spread);
@@ -337,6 +504,7 @@ void identity_forget(struct weft_worker *worker, struct weft_process id)
 	if (!news)
 		return;
 	news->ping.pid = id.pid;
+	news->privileged = true;
 	keep_only(&news->ping, id.nid);
 	identity_send_round(worker, news, free_news);
 }

@@ -23,6 +23,9 @@ struct identity {
 	uint32_t heard;    /* this engine's latest that it is known to have had, or zero */
 	bool is_weft;
 	bool configured;
+	bool privileged; /* a privileged process gave the list */
+	bool confirmed; /* the list is configured, or came from a privileged port at the primary NID
+	                 */
 	struct alias shm;
 	struct alias rails[]; /* the primary is first */
 };
@@ -43,9 +46,14 @@ struct news {
 	uint64_t start;
 	uint32_t met_on;
 	enum news_kind kind;
-	uint32_t heard; /* as in the identity, if it has pushed or has acknowledged a push */
-	bool lost;      /* some worker had no memory for it */
+	uint32_t heard;  /* as in the identity, if it has pushed or has acknowledged a push */
+	bool lost;       /* some worker had no memory for it */
+	bool dialled;    /* it answers a ping on a connection that this engine has dialled */
+	bool pushed;     /* the sender's traffic waits for the acknowledgement */
+	bool privileged; /* the sender is */
 	struct weft_process sender;
+	struct timer timer; /* while it waits for the primary NID to confirm it */
+	uint64_t deadline_ns;
 	struct weft_worker *origin;
 	news_fn *spread; /* on the origin, once every worker knows */
 };
@@ -61,10 +69,18 @@ void identity_send_round(struct weft_worker *worker, struct news *news, news_fn 
 bool identity_install(struct weft_worker *worker, const struct news *news);
 /* An initiator that has left never comes back under the same name. */
 void identity_forget(struct weft_worker *worker, struct weft_process id);
+/* On this worker: @p id is now reserved for a privileged process, so others lose it. */
+void identity_follow_reservation(struct weft_worker *worker, struct weft_process id,
+                                 uint64_t start);
 void identities_free(struct weft_worker *worker);
 
 /* By a network NID. */
 struct identity *identity_find(struct weft_worker *worker, struct weft_process id);
+/* By any of its NIDs, if its list is configured or a privileged process gave it. */
+const struct identity *identity_find_trusted(struct weft_worker *worker, struct weft_process id);
+/* By any of its NIDs, if it is the process behind a link to @p id that shows @p incarnation. */
+const struct identity *identity_find_vouching(struct weft_worker *worker, struct weft_process id,
+                                              uint64_t incarnation);
 /* The name that events give to @p id, whose link shows @p incarnation. */
 struct weft_process identity_primary(struct weft_worker *worker, struct weft_process id,
                                      uint64_t incarnation);

@@ -52,7 +52,7 @@ static ALWAYS_INLINE void place(struct weft_worker *worker, struct entry *entry,
 static ALWAYS_INLINE void announce(const struct conn *conn, struct entry *entry,
                                    const struct lnet_header *header, struct claim claim)
 {
-	struct weft_event event = entry_event(entry, header, &conn->peer, claim);
+	struct weft_event event = entry_event(entry, header, &conn->peer, conn->event_flags, claim);
 
 	entry_emit(conn->worker, entry, &event);
 }
@@ -96,7 +96,7 @@ static NOINLINE bool take_answer(struct conn *conn, const struct lnet_header *he
 {
 	struct op *op = UNLIKELY(conn->worker->has_faults)
 	                        ? NULL
-	                        : op_take_answer(conn->worker, header, &conn->rail);
+	                        : op_take_answer(conn->worker, header, conn);
 
 	if (!op)
 		return hold(&conn->link, header, payload);
@@ -203,7 +203,8 @@ static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const st
 		return first;
 
 	const uint64_t age = entry->age;
-	struct weft_event event = entry_event(entry, &put.header, &conn->peer, claim);
+	struct weft_event event =
+		entry_event(entry, &put.header, &conn->peer, conn->event_flags, claim);
 
 	while (LIKELY(may_emit(worker) && fits_whole(entry, &put.header, &claim))) {
 		place(worker, entry, claim, put.payload);
@@ -275,7 +276,8 @@ static NOINLINE uint32_t take_like_o2ib_puts(const struct qp_event *first, uint3
 
 	const uint64_t age = entry->age;
 	const uint64_t shape = shape_of(first);
-	struct weft_event event = entry_event(entry, &put.header, &conn->peer, claim);
+	struct weft_event event =
+		entry_event(entry, &put.header, &conn->peer, conn->event_flags, claim);
 
 	o2ib_take_as_model(&model, first->data);
 	link_take_returned(&conn->link, put.credits);

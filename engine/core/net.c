@@ -156,6 +156,9 @@ static int open_iface(struct weft_engine *engine, struct topology *topology,
 	if (listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
 	    inet_find_interface(inet_address_of(self.nid), &found) == 0)
 		iface->netmask = found.netmask;
+	iface->must_dial = listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
+	                   !inet_port_is_privileged(config.inet.port) &&
+	                   inet_has_privileged_ports();
 	topology->ifaces[topology->iface_count++] = iface;
 	return open_cqs(engine, iface, error);
 }

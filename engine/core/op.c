@@ -5,6 +5,7 @@
 
 #include "engine/core/arrival.h"
 #include "engine/core/identity.h"
+#include "engine/core/privilege.h"
 
 static void time_out(struct timer *timer)
 {
@@ -57,6 +58,13 @@ void op_send(struct op *op, struct link *link)
 {
 	struct xfer *xfer = &op->xfer;
 
+	if (UNLIKELY(xfer->header.privilege))
+		link = privilege_choose_link(&xfer->header, link);
+	if (UNLIKELY(!link)) {
+		op->status = -EACCES;
+		op_settle(op);
+		return;
+	}
 	if (xfer->header.length > WEFT_MAX_MESSAGE) {
 		op_go_by(op, conn_of_link(link)->path);
 		pieces_start(op, conn_of_link(link));
@@ -211,15 +219,31 @@ static bool may_answer(const struct op *op, const struct lnet_header *answer,
 	       identity_includes(op->path->identity, *source);
 }
 
+/* Handles can be guessed, so another process could answer in a privileged target's place. */
+static COLD bool is_privileged_answer(const struct op *op, const struct lnet_header *answer,
+                                      const struct conn *conn)
+{
+	if (!lnet_is_routed(answer))
+		return conn->privileged || &conn->link == op->xfer.link;
+	return !(answer->privilege & LNET_FROM_UNPRIVILEGED) &&
+	       (answer->source.value == op->xfer.header.destination.value ||
+	        identity_includes(op->path->identity, lnet_source(answer)));
+}
+
 struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
-                          const struct weft_process *source)
+                          const struct conn *conn)
 {
 	struct op *op = slab_find(&worker->ops, id_index(header->handle));
 
 	if (!op || op->id != header->handle || !(op->waiting & OP_WAITS_ANSWER) || !op->xfer.sent ||
 	    (op->xfer.header.type == LNET_GET) != (header->type == LNET_REPLY) ||
-	    header->length > op->xfer.header.length || !may_answer(op, header, source))
+	    header->length > op->xfer.header.length || !may_answer(op, header, &conn->rail))
 		return NULL;
+	if (UNLIKELY(op->xfer.header.privilege) && !is_privileged_answer(op, header, conn))
+		return NULL;
+	if (UNLIKELY(lnet_is_routed(header)))
+		op->answer_privileged = !(header->privilege & LNET_FROM_UNPRIVILEGED) &&
+		                        header->source.value == op->xfer.header.destination.value;
 	stop_awaiting(op);
 	op->moved = header->length;
 	return op;

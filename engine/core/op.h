@@ -34,8 +34,10 @@ struct op {
 	struct xfer xfer; /* its header and span are the operation's own, whole */
 
 	bool wants_ack;
-	bool pinned;    /* to its path's own NID */
-	bool forwarded; /* its header is another node's, and so is any answer */
+	bool pinned;            /* to its path's own NID */
+	bool forwarded;         /* its header is another node's, and so is any answer */
+	bool answer_privileged; /* routed: its answer came from the very NID, and a privileged one
+	                         */
 	uint8_t resends_left;
 	uint64_t stranded_at; /* its worker's count of failures when it began to wait for a way */
 	struct path *hop;     /* where it counts as load, if anywhere */
@@ -148,7 +150,7 @@ void op_dismiss(struct weft_worker *worker, struct op *op);
 mail_fn op_emit_final;
 /* The operation that this ACK or REPLY answers, which then waits for no other; else NULL. */
 struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
-                          const struct weft_process *source);
+                          const struct conn *conn);
 void ops_abort_all(struct weft_worker *worker);
 /* An operation of the engine's own, with its timer running, or NULL. @p done gets its mail. */
 struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t timeout_ms);

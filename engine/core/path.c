@@ -148,11 +148,8 @@ void path_follow_identity(struct weft_worker *worker, struct weft_process id)
 	path->identity = identity_find(worker, id);
 	path_reset_link(path);
 	path_recall_link(path);
-	list_for_each (node, &path->conns) {
-		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
-
-		conn->peer = identity_primary(worker, id, conn->link.theirs.incarnation);
-	}
+	list_for_each (node, &path->conns)
+		conn_follow_identity(CONTAINER_OF(node, struct conn, of_path));
 	ways_changed(worker);
 }
 

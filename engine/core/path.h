@@ -61,6 +61,7 @@ struct path {
 	int failure;
 	uint64_t failed_at;
 	uint64_t wanted_ns; /* when the present attempt began */
+	uint64_t dialled_ns;
 	uint64_t next_probe_ns;
 	uint64_t next_dial_ns;
 	uint32_t backoff_ms;
@@ -73,6 +74,9 @@ struct conn {
 	struct link link;
 	struct weft_process peer; /* by its primary NID */
 	struct weft_process rail; /* as the handshake named it */
+	uint32_t event_flags;     /* of the messages that it brings from `peer` */
+	bool privileged; /* the far end, as in struct qp_privileges; fixed once it is open */
+	bool own_port_privileged;
 	struct weft_worker *worker;
 	struct port *port;
 	const struct ni *ni;   /* once it has opened */
@@ -183,6 +187,8 @@ void conn_accept(struct weft_worker *worker, struct port *port, struct qp_reques
 void conn_reject(struct weft_worker *worker, const struct port *port, struct qp_request *request,
                  const struct link_hello *hello, enum link_reject reason);
 void conn_take_request(struct weft_worker *worker, struct port *port, struct qp_request *request);
+/* Set `peer` and `event_flags` from the worker's identities. */
+void conn_follow_identity(struct conn *conn);
 /* Close it and drop what it holds. Repeat that until it has been freed. */
 void conn_end(struct conn *conn, int status);
 void conns_evict(struct weft_worker *worker);

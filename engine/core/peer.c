@@ -7,6 +7,7 @@
 #include "engine/core/incarnation.h"
 #include "engine/core/path.h"
 #include "engine/core/presence.h"
+#include "engine/core/privilege.h"
 
 /* A side that keeps winning the race without connecting may never get through. */
 #define RACES_BEFORE_GIVING_WAY 20U
@@ -21,6 +22,9 @@ struct peer {
 	struct visit *visit;   /* while any connection is open */
 	uint32_t open;
 	uint32_t races;
+	uint32_t privileged; /* connections that keep its name reserved */
+	uint64_t privileged_start;
+	struct reservation_update *release; /* made ahead, so that releasing cannot fail */
 };
 
 struct ticket *ticket_new(struct weft_worker *worker, struct weft_process id)
@@ -64,6 +68,7 @@ static void forget(struct weft_worker *home, struct peer *peer)
 {
 	recall(home, peer);
 	process_remove(&home->peers, &peer->node);
+	free(peer->release);
 	free(peer);
 }
 
@@ -87,10 +92,61 @@ static bool join(struct weft_worker *home, struct ticket *ticket)
 	return true;
 }
 
+/*
+ * Reserve the peer's name on every worker, and then have @p deliver run on the ticket's, unless
+ * it is NULL. False if there is no memory.
+ */
+static bool reserve(struct weft_worker *home, struct ticket *ticket, uint64_t incarnation,
+                    mail_fn *deliver)
+{
+	struct peer *peer = ticket->peer;
+	struct reservation_update *update = malloc(sizeof(*update));
+
+	if (!peer->release)
+		peer->release = malloc(sizeof(*peer->release));
+	if (!update || !peer->release) {
+		free(update);
+		return false;
+	}
+	ticket->reserves = true;
+	peer->privileged++;
+	peer->privileged_start = incarnation_start(ticket->id, incarnation);
+	*update = (struct reservation_update){.id = ticket->id,
+	                                      .start = peer->privileged_start,
+	                                      .connected = true,
+	                                      .then = deliver ? &ticket->first_mail : NULL,
+	                                      .then_deliver = deliver,
+	                                      .then_worker = ticket->worker};
+	privilege_publish(home, update);
+	return true;
+}
+
+/* A listener may start again without privilege. No other process has an initiator's PID. */
+static void release(struct weft_worker *home, struct peer *peer)
+{
+	*peer->release = (struct reservation_update){
+		.id = peer->node.id, .lingers = peer->node.id.pid & WEFT_PID_INITIATOR};
+	privilege_publish(home, peer->release);
+	peer->release = NULL;
+}
+
+/* The other workers refuse such a connection too, but only once the reservation has reached them.
+ */
+static bool is_impostor(const struct ticket *ticket)
+{
+	const struct peer *peer = ticket->peer;
+
+	return peer->privileged && !ticket->privileged &&
+	       (ticket->request ||
+	        incarnation_start(ticket->id, ticket->incarnation) != peer->privileged_start);
+}
+
 static void leave(struct weft_worker *home, struct ticket *ticket)
 {
 	struct peer *peer = ticket->peer;
 
+	if (ticket->reserves && --peer->privileged == 0)
+		release(home, peer);
 	list_remove(&ticket->of_peer);
 	ticket_free(ticket);
 	if (!peer || !list_empty(&peer->tickets))
@@ -185,7 +241,8 @@ static const struct ticket *find_first_lane(const struct ticket *lane)
 
 		if (ticket != lane && ticket->request && lane->hello.bundle &&
 		    ticket->hello.bundle == lane->hello.bundle && ticket->port == lane->port &&
-		    ticket->hello.incarnation == lane->hello.incarnation)
+		    ticket->hello.incarnation == lane->hello.incarnation &&
+		    ticket->privileged == lane->privileged)
 			return ticket;
 	}
 	return NULL;
@@ -199,9 +256,13 @@ static enum link_reject judge(struct weft_worker *home, struct ticket *ticket)
 	const bool weft = hello_is_from_weft(&ticket->hello);
 	const bool tcp = ticket->hello.encoding == ENCODING_SOCK;
 
+	if (is_impostor(ticket))
+		return REJECT_RESERVED;
 	if (peer->open && ticket->hello.incarnation != peer->incarnation) {
 		take_down(home, peer);
-		return REJECT_STALE;
+		/* An unprivileged process could take the name again before each new attempt. */
+		if (!ticket->privileged || peer->privileged)
+			return REJECT_STALE;
 	}
 	if (first_lane) {
 		ticket->worker = first_lane->worker;
@@ -226,15 +287,17 @@ static void on_request(struct mail *mail, struct reactor *here)
 {
 	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
 	struct weft_worker *home = worker_of(here);
-	const enum link_reject reason =
-		join(home, ticket) ? judge(home, ticket) : REJECT_NO_RESOURCES;
+	enum link_reject reason = join(home, ticket) ? judge(home, ticket) : REJECT_NO_RESOURCES;
 
+	if (!reason && ticket->privileged &&
+	    !reserve(home, ticket, ticket->hello.incarnation, on_accept))
+		reason = REJECT_NO_RESOURCES;
 	if (reason) {
 		conn_reject(home, &home->ports[ticket->port], ticket->request, &ticket->hello,
 		            reason);
 		home->ports[ticket->port].iface->requests--;
 		leave(home, ticket);
-	} else {
+	} else if (!ticket->privileged) {
 		reactor_send(here, ticket->worker, mail, on_accept);
 	}
 }
@@ -263,7 +326,7 @@ static void on_open(struct mail *mail, struct reactor *here)
 	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, open_mail);
 	struct weft_worker *home = worker_of(here);
 	struct peer *peer = ticket->peer;
-	const bool stale = !peer || overtaken(ticket);
+	const bool stale = !peer || overtaken(ticket) || is_impostor(ticket);
 	const bool restarted =
 		!stale && peer->incarnation && peer->incarnation != ticket->incarnation;
 
@@ -273,7 +336,8 @@ static void on_open(struct mail *mail, struct reactor *here)
 		return;
 	}
 	home->queued_events -= ticket->worker == home->index;
-	if (stale) {
+	if (stale || (ticket->privileged && !ticket->reserves &&
+	              !reserve(home, ticket, ticket->incarnation, NULL))) {
 		evict(home, ticket);
 		return;
 	}
@@ -309,9 +373,13 @@ void peer_report_dialling(struct weft_worker *worker, struct ticket *ticket)
 	mail_home(worker, ticket, &ticket->first_mail, on_dialling);
 }
 
-void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_t incarnation)
+void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_t incarnation,
+                      bool privileged)
 {
 	ticket->incarnation = incarnation;
+	/* The home worker may be reading an accepted one's. */
+	if (!ticket->request)
+		ticket->privileged = privileged;
 	worker->queued_events += peer_home(worker->engine, ticket->id) == worker->index;
 	mail_home(worker, ticket, &ticket->open_mail, on_open);
 }

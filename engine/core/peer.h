@@ -16,6 +16,7 @@ struct ticket {
 	struct qp_request *request; /* NULL if this side dialled */
 	struct link_hello hello;
 	uint64_t incarnation;
+	bool privileged; /* by its port; of a dialled connection, that is known once it is open */
 	int status;
 	_Atomic bool evicted;
 	struct mail first_mail;
@@ -27,6 +28,7 @@ struct ticket {
 	struct list of_peer;
 	uint64_t known_at_start; /* the peer's incarnation */
 	bool open;
+	bool reserves; /* it counts in its peer's `privileged` */
 };
 
 struct ticket *ticket_new(struct weft_worker *worker, struct weft_process id);
@@ -37,7 +39,8 @@ uint32_t peer_home(const struct weft_engine *engine, struct weft_process id);
 /* The home worker rejects it, or has a worker accept it. */
 void peer_report_request(struct weft_worker *worker, struct ticket *ticket);
 void peer_report_dialling(struct weft_worker *worker, struct ticket *ticket);
-void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_t incarnation);
+void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_t incarnation,
+                      bool privileged);
 void peer_report_closed(struct weft_worker *worker, struct ticket *ticket, int status);
 
 /* On the home worker: one that has a connection to the peer, or -1. */

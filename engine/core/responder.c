@@ -92,7 +92,11 @@ static void on_pushed(struct xfer *xfer)
 
 	timer_stop(&arrival->timer);
 	push->arrival = arrival;
-	push->news = (struct news){.heard = arrival->conn->heard};
+	push->news = (struct news){
+		.heard = arrival->conn->heard,
+		.pushed = true,
+		.privileged = routed ? !(xfer->header.privilege & LNET_FROM_UNPRIVILEGED)
+	                             : arrival->conn->privileged};
 	push->status =
 		(struct peer_status){.ping = &push->news.ping,
 	                             .sender = sender,

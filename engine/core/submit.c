@@ -62,6 +62,7 @@ static ALWAYS_INLINE struct lnet_header header_of(const struct weft_op *given, e
 	                            .portal = (uint8_t)given->portal,
 	                            .handle_owner = 0,
 	                            .piece = false,
+	                            .privilege = 0,
 	                            .destination_pid = 0,
 	                            .destination = {0},
 	                            .source = {0},
@@ -81,7 +82,7 @@ static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
 
 	if (status)
 		return status;
-	if ((given->flags & ~WEFT_OP_ACK) || given->portal >= WEFT_PORTALS ||
+	if ((given->flags & ~(WEFT_OP_ACK | WEFT_OP_PRIVILEGED)) || given->portal >= WEFT_PORTALS ||
 	    given->target.reserved || !given->target.nid.value)
 		return refusal_of(given);
 	/* A piece's offset has 32 bits. */
@@ -117,6 +118,7 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	op->cookie = given->cookie;
 	/* Field by field: a copy of the whole would wait for the stores that built it. */
 	op->xfer.header = header_of(given, type, span.length);
+	op->xfer.header.privilege = given->flags & WEFT_OP_PRIVILEGED ? LNET_TO_PRIVILEGED : 0;
 	op->xfer.span.base = span.base;
 	op->xfer.span.rest = span.rest;
 	op->xfer.span.head = span.head;

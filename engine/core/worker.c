@@ -12,6 +12,7 @@
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
 #include "engine/core/presence.h"
+#include "engine/core/privilege.h"
 #include "engine/core/sized.h"
 
 static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -55,6 +56,7 @@ static void init_lists(struct weft_worker *worker)
 	process_table_init(&worker->paths);
 	process_table_init(&worker->peers);
 	process_table_init(&worker->presences);
+	process_table_init(&worker->reservations);
 	process_table_init(&worker->aliases);
 	link_worker_init(&worker->links, &worker->reactor, &worker->buffers, &worker->stats,
 	                 worker->engine->opts.lazy_max_bytes / worker->engine->opts.workers);
@@ -131,6 +133,7 @@ void worker_free(struct weft_worker *worker)
 	paths_free(worker);
 	peers_free(worker);
 	presences_free(worker);
+	reservations_free(worker);
 	identities_free(worker);
 	match_table_fini(&worker->matches);
 	slab_fini(&worker->entries);

@@ -125,6 +125,7 @@ struct weft_worker {
 	struct process_table presences; /* of peers whose primary NID's home this is */
 	struct list absent;             /* presences kept only to notice a restart */
 	uint32_t absent_count;
+	struct process_table reservations; /* the names of privileged peers */
 	struct process_table aliases;
 	struct list identities; /* oldest first */
 	struct list configured; /* further ones, which are never forgotten */

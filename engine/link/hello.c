@@ -144,6 +144,9 @@ const char *hello_explain(enum link_reject reason)
 		return "it is not the LNet service; check the port";
 	case REJECT_EARLY:
 		return "it is still starting; try again";
+	case REJECT_RESERVED:
+		return "a privileged process has that NID; stop it, choose another NID, or dial from "
+		       "that address as root or with CAP_NET_BIND_SERVICE";
 	case REJECT_HUNG_UP:
 		return "it hung up; check the NID, its network number and the port";
 	case REJECT_HIGH_PORT:

@@ -40,9 +40,12 @@ static uint32_t decode_operation(const uint8_t *from, struct lnet_header *header
 
 bool lnet_load_route(const uint8_t *from, struct lnet_header *header)
 {
+	const uint32_t pid = load_le32(from + LNET_AT_DESTINATION_PID);
+
 	header->destination.value = load_le64(from + LNET_AT_DESTINATION);
 	header->source.value = load_le64(from + LNET_AT_SOURCE);
-	header->destination_pid = load_le32(from + LNET_AT_DESTINATION_PID) & ~LNET_PIECE;
+	header->destination_pid = pid & ~(LNET_PIECE | LNET_PRIVILEGE_BITS);
+	header->privilege = (uint8_t)((pid & LNET_PRIVILEGE_BITS) >> LNET_PRIVILEGE_SHIFT);
 	header->source_pid = load_le32(from + LNET_AT_SOURCE_PID);
 	return header->destination.value && header->source.value;
 }

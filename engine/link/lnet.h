@@ -30,6 +30,9 @@ enum lnet_offset {
 
 /* Between weft nodes, a reserved bit of the destination PID marks a piece. */
 #define LNET_PIECE 0x40000000U
+/* In a routed message, the two reserved bits below it hold enum lnet_privilege. */
+#define LNET_PRIVILEGE_SHIFT 28U
+#define LNET_PRIVILEGE_BITS  (3U << LNET_PRIVILEGE_SHIFT)
 
 /* The two ends of a connection, as its headers name them. */
 struct lnet_ends {
@@ -61,7 +64,11 @@ static ALWAYS_INLINE uint64_t lnet_handle_owner(const struct lnet_ends *ends,
 static ALWAYS_INLINE void lnet_store_route(uint8_t *to, const struct lnet_ends *ends,
                                            const struct lnet_header *header)
 {
-	lnet_store_addresses(to, lnet_destination(header),
+	struct weft_process destination = lnet_destination(header);
+
+	if (ends->piece_mark)
+		destination.pid |= (uint32_t)header->privilege << LNET_PRIVILEGE_SHIFT;
+	lnet_store_addresses(to, destination,
 	                     header->source.value ? lnet_source(header) : ends->self);
 }
 

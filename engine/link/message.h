@@ -19,6 +19,12 @@ enum lnet_type {
 
 #define LNET_NO_HANDLE UINT64_MAX /* a PUT that wants no ACK */
 
+/* What weft nodes tell each other of a message, beside LNet's header. */
+enum lnet_privilege {
+	LNET_FROM_UNPRIVILEGED = 1U << 0, /* routed, and its source has shown no privileged port */
+	LNET_TO_PRIVILEGED = 1U << 1,     /* WEFT_OP_PRIVILEGED */
+};
+
 struct lnet_header {
 	uint64_t match_bits;
 	uint64_t user_data;
@@ -29,7 +35,8 @@ struct lnet_header {
 	uint32_t length; /* of the payload; a GET's is of its sink, an ACK's of what was accepted */
 	uint8_t type;    /* enum lnet_type */
 	uint8_t portal;
-	bool piece; /* of a transfer that is longer than one message */
+	bool piece;        /* of a transfer that is longer than one message */
+	uint8_t privilege; /* enum lnet_privilege */
 	/* Only for a message that passes a router. A zero source is the sending end of the link. */
 	uint32_t destination_pid;
 	struct weft_nid destination;
@@ -145,6 +152,7 @@ enum link_reject {
 	REJECT_DEPTH,
 	REJECT_SERVICE,
 	REJECT_EARLY,
+	REJECT_RESERVED = 0x40, /* weft's own: a privileged process has that NID and PID */
 	/* What a TCP listener may have meant by hanging up. */
 	REJECT_HUNG_UP = 0x80,
 	REJECT_HIGH_PORT,

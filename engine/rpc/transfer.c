@@ -139,14 +139,16 @@ void server_try_again(struct server *server)
 static void prepare(struct request *request, const void *memory, uint32_t length,
                     weft_moved_fn *done, void *arg)
 {
-	request->transfer = (struct weft_op){.size = sizeof(struct weft_op),
-	                                     .target = request->shown.peer,
-	                                     .portal = WEFT_RPC_REPLY_PORTAL,
-	                                     .match_bits = request->bits,
-	                                     .cookie = cookie_of(&request->listener),
-	                                     /* The short way wants an address, even of nothing. */
-	                                     .addr = length ? (void *)(uintptr_t)memory : request,
-	                                     .length = length};
+	request->transfer = (struct weft_op){
+		.size = sizeof(struct weft_op),
+		.flags = request->shown.flags & WEFT_EVENT_PRIVILEGED ? WEFT_OP_PRIVILEGED : 0,
+		.target = request->shown.peer,
+		.portal = WEFT_RPC_REPLY_PORTAL,
+		.match_bits = request->bits,
+		.cookie = cookie_of(&request->listener),
+		/* The short way wants an address, even of nothing. */
+		.addr = length ? (void *)(uintptr_t)memory : request,
+		.length = length};
 	request->listener.hear = moved;
 	request->op.value = 0;
 	request->sink = NULL;
@@ -242,7 +244,7 @@ int weft_request_reply(struct weft_request *shown, int32_t result, const void *r
 		mark_too_long(request, length);
 	/* The next session's welcome must not overtake it, or a slow call would never end. */
 	if (UNLIKELY(request->session->hello)) {
-		request->transfer.flags = WEFT_OP_ACK;
+		request->transfer.flags |= WEFT_OP_ACK;
 		request->transfer.timeout_ms = LAST_ACK_MS;
 	} else {
 		session_leave(request);

@@ -17,6 +17,20 @@ const char *inet_text(uint32_t address, char text[INET_ADDRSTRLEN])
 	return inet_ntop(AF_INET, &(struct in_addr){htonl(address)}, text, INET_ADDRSTRLEN);
 }
 
+/* Linux checks the right to a port before it checks whether the port is free. */
+bool inet_has_privileged_ports(void)
+{
+	const struct sockaddr_in at = inet_socket_address(INADDR_ANY, INET_FIRST_FREE_PORT - 1);
+	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool allowed;
+
+	if (fd < 0)
+		return false;
+	allowed = bind(fd, (const struct sockaddr *)&at, sizeof(at)) == 0 || errno == EADDRINUSE;
+	close(fd);
+	return allowed;
+}
+
 /* Connecting a datagram socket looks up the route, and sends nothing. */
 uint32_t inet_route_from(uint32_t address)
 {

@@ -22,6 +22,14 @@ static inline uint32_t inet_address_of(struct weft_nid nid)
 	return (uint32_t)nid.value;
 }
 
+static inline bool inet_port_is_privileged(uint16_t port)
+{
+	return port != 0 && port < INET_FIRST_FREE_PORT;
+}
+
+/* Whether this process may bind such a port. */
+bool inet_has_privileged_ports(void);
+
 struct sockaddr_in inet_socket_address(uint32_t address, uint16_t port);
 
 const char *inet_text(uint32_t address, char text[INET_ADDRSTRLEN]);

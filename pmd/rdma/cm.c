@@ -7,8 +7,7 @@
 #define RESOLVE_MS              2000
 #define MOST_UNDECIDED_REQUESTS 4096U
 #define MOST_READS              254U /* to librdmacm, 255 means "as many as the device can" */
-#define FIRST_PRIVILEGED_PORT   512U
-#define REJECTED_BY_CONSUMER    28 /* InfiniBand's reason codes */
+#define REJECTED_BY_CONSUMER    28   /* InfiniBand's reason codes */
 #define REJECTED_AS_STALE       10
 
 struct rc_conn *rc_conn_new(struct rc_device *device)
@@ -125,6 +124,7 @@ static void make_queues(struct rc_conn *conn)
 
 /* ---- Dialling ---- */
 
+/* Connections share a port, so low ports do not run short. */
 static int bind_privileged(const struct rc_conn *conn, uint32_t source, struct weft_error *error)
 {
 	int reuse = 1;
@@ -132,8 +132,8 @@ static int bind_privileged(const struct rc_conn *conn, uint32_t source, struct w
 
 	(void)rdma_set_option(conn->id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse,
 	                      sizeof(reuse));
-	for (uint16_t port = IPPORT_RESERVED - 1;
-	     port >= FIRST_PRIVILEGED_PORT && status == -EADDRINUSE; port--)
+	for (uint16_t port = INET_FIRST_FREE_PORT - 1;
+	     port >= INET_LOWEST_DIAL_PORT && status == -EADDRINUSE; port--)
 		status = rc_bind(conn->device, conn->id, source, port, error);
 	return status;
 }
@@ -157,8 +157,10 @@ static int bind_source(struct rc_conn *conn, struct weft_error *error)
 	if (rdma_create_id(device->channel, &conn->id, conn, RDMA_PS_TCP) != 0)
 		return FAIL(error, -ENOBUFS, "cannot use rdma_cm: %s; free some memory",
 		            strerror(errno));
-	status = device->settings.use_privileged_port ? bind_privileged(conn, source, error)
-	                                              : rc_bind(device, conn->id, source, 0, error);
+	status = bind_privileged(conn, source, error);
+	conn->privileges.ours = status == 0;
+	if ((status == -EACCES || status == -EADDRINUSE) && !device->settings.use_privileged_port)
+		status = rc_bind(device, conn->id, source, 0, error);
 	if (!status && conn->id->verbs != conn->adapter->cm_context)
 		return FAIL(error, -ENETDOWN,
 		            "%s is behind a second RDMA device; give this process a NID on each",
@@ -174,6 +176,7 @@ static void dial(struct rc_conn *conn)
 	struct weft_error error;
 	const int status = bind_source(conn, &error);
 
+	conn->privileges.theirs = inet_port_is_privileged(ntohs(to.sin_port));
 	if (status)
 		give_up(conn, status == -ENOBUFS || status == -EHOSTUNREACH ? status : -ENETDOWN,
 		        &error);
@@ -284,8 +287,12 @@ static void take_request(struct rc_device *device, const struct cm_event *event)
 	conn->request.private_data = event->private_data;
 	conn->request.from.value = device->nid.value >> 32 << 32 | conn->peer_address;
 	conn->request.from_port = ntohs(from->sin_port);
-	conn->request.forbidden = device->settings.require_privileged_port &&
-	                          ntohs(from->sin_port) >= IPPORT_RESERVED;
+	conn->request.privileged = inet_port_is_privileged(conn->request.from_port);
+	conn->request.forbidden =
+		device->settings.require_privileged_port && !conn->request.privileged;
+	conn->privileges =
+		(struct qp_privileges){.ours = inet_port_is_privileged(device->settings.port),
+	                               .theirs = conn->request.privileged};
 	if (conn->request.forbidden)
 		REACTOR_LOG(device->control, WEFT_LOG_WARNING,
 		            "refused %s, which dialled from port %u; have it use a privileged port",

@@ -191,6 +191,7 @@ struct rc_conn {
 	uint32_t cq_entries;
 	struct qp_private answer;
 	struct rc_reads reads;
+	struct qp_privileges privileges;
 	int cause; /* of `broke` */
 	bool has_started;
 	bool was_answered;

@@ -111,6 +111,11 @@ void rc_disconnect(struct qp *base)
 	rc_mail_control(conn, &conn->stop, rc_on_stop);
 }
 
+struct qp_privileges rc_privileges(struct qp *base)
+{
+	return rc_qp_of(base)->conn->privileges;
+}
+
 void rc_destroy(struct qp *base)
 {
 	struct rc_conn *conn = rc_qp_of(base)->conn;

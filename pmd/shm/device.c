@@ -129,6 +129,11 @@ static void add_usage(const struct qp_device *base, struct qp_device_usage *usag
 	usage->purgatory_mailboxes += held;
 }
 
+static struct qp_privileges privileges(struct qp *qp)
+{
+	return (struct qp_privileges){.theirs = conn_of(qp)->request.privileged};
+}
+
 const struct qp_driver shm_driver = {
 	.data = {.reserve = shm_reserve,
                  .commit = shm_commit,
@@ -147,6 +152,7 @@ const struct qp_driver shm_driver = {
                     .reset = reset_device,
                     .regions_changed = shm_regions_changed,
                     .usage = add_usage,
+                    .privileges = privileges,
                     .connect = shm_connect,
                     .accept = shm_accept,
                     .reject = shm_reject,

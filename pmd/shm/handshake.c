@@ -26,6 +26,15 @@ static struct shm_parcel introduction(const struct shm_conn *conn, enum shm_pack
 		.fd_count = SHM_PACKET_FDS};
 }
 
+static bool is_root_or_own_user(int fd)
+{
+	struct ucred peer;
+	socklen_t length = sizeof(peer);
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+	       (peer.uid == 0 || peer.uid == geteuid());
+}
+
 /* What both a request and an acceptance must satisfy. */
 static int meet(struct shm_conn *conn, const struct shm_parcel *parcel)
 {
@@ -49,6 +58,8 @@ static int meet(struct shm_conn *conn, const struct shm_parcel *parcel)
 		return status;
 	session->peer = *peer;
 	conn->request.private_data = peer->private_data;
+	conn->request.privileged =
+		!conn->device->config.any_user || is_root_or_own_user(session->fd);
 	conn->timeout_ms = MAX_OF(peer->timeout_ms, conn->device->config.timeout_ms);
 	return 0;
 }

@@ -66,7 +66,8 @@ struct qp *sim_connect(struct qp_cq *base, struct weft_nid to, const struct qp_p
 	connection->number = ++fabric->connections_made;
 	connection->to = to;
 	connection->request.private_data = params->private_data;
-	connection->request.from = cq->device->nid;
+	connection->request.from = cq->device->source.value ? cq->device->source : cq->device->nid;
+	connection->request.privileged = true;
 	connection->request_ns = sim_soon(fabric);
 	list_init(&connection->request_link);
 	list_append(&fabric->connections, &connection->link);

@@ -24,6 +24,7 @@ struct sim_device {
 	struct list link;
 	struct sim_fabric *fabric;
 	struct weft_nid nid;
+	struct weft_nid source; /* what its requests come from, if not `nid` */
 	struct list cqs;
 	struct sim_counters counters;
 	uint32_t holds;

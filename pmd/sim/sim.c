@@ -81,6 +81,11 @@ static void stop_listening(struct qp_device *device)
 	sim_device_of(device)->listens = false;
 }
 
+void sim_dial_from(struct qp_device *device, struct weft_nid source)
+{
+	sim_device_of(device)->source = source;
+}
+
 static void pause_cq(struct qp_cq *cq, bool paused)
 {
 	sim_cq_of(cq)->paused = paused;
@@ -92,6 +97,13 @@ static bool arm(struct qp_cq *base)
 
 	cq->armed = !sim_has_events(cq);
 	return cq->armed;
+}
+
+/* Every simulated node is root, as it is on the simulated sockets. */
+static struct qp_privileges privileges(struct qp *qp)
+{
+	(void)qp;
+	return (struct qp_privileges){.ours = true, .theirs = true};
 }
 
 /* Each has read() and recall(), so that calling one without its capability is reported. */
@@ -107,7 +119,7 @@ static bool arm(struct qp_cq *base)
 		.open = (open_device), .open_cq = open_cq, .close = close_device,                  \
 		.stop_listening = stop_listening, .connect = sim_connect, .accept = sim_accept,    \
 		.reject = sim_reject, .disconnect = sim_disconnect, .destroy = sim_destroy_qp,     \
-		.pause = pause_cq, .arm = arm,                                                     \
+		.pause = pause_cq, .arm = arm, .privileges = privileges,                           \
 	}
 
 const struct qp_driver sim_driver = {

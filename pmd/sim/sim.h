@@ -77,6 +77,9 @@ void sim_kill(struct sim_fabric *fabric, struct weft_nid nid);
 /* For a mock that misbehaves: its overruns and stale keys only break the connection. */
 void sim_excuse(struct sim_fabric *fabric, struct weft_nid nid);
 
+/* For a mock that plays a further process at the address of @p source. */
+void sim_dial_from(struct qp_device *device, struct weft_nid source);
+
 struct sim_counters {
 	/* Now. */
 	uint32_t queue_pairs;

@@ -74,13 +74,13 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return give_descriptor(accepted);
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool insist,
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, enum tcp_ports ports,
              bool *privileged)
 {
 	const uint16_t port = (uint16_t)(1 + streams.ports_used++ % (INET_FIRST_FREE_PORT - 1));
 
 	(void)dialler;
-	(void)insist;
+	(void)ports;
 	*privileged = true;
 	return lacks_resources() ? -EMFILE
 	                         : give_descriptor(stream_dial((struct tcp_end){from, port}, to));

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #define LOW_PORTS (INET_FIRST_FREE_PORT - INET_LOWEST_DIAL_PORT)
-/* Each try is four system calls on a worker, and weft peers are content with any port. */
-#define CASUAL_TRIES 64U
+/* Each try is four system calls on a worker, and a link works without its bulk connections. */
+#define SPARE_TRIES 64U
 
 static void set_option(int fd, int level, int option, int value)
 {
@@ -100,13 +100,14 @@ static bool is_taken(int status)
 }
 
 static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to,
-                           uint32_t tries)
+                           bool spare)
 {
+	const uint32_t range = spare ? LOW_PORTS / 2 : LOW_PORTS;
 	int fd = -EADDRINUSE;
 
-	for (; tries && is_taken(fd); tries--) {
+	for (uint32_t tries = spare ? SPARE_TRIES : range; tries && is_taken(fd); tries--) {
 		const uint16_t port =
-			(uint16_t)(INET_LOWEST_DIAL_PORT + dialler->turn++ % LOW_PORTS);
+			(uint16_t)(INET_FIRST_FREE_PORT - 1 - dialler->turn++ % range);
 
 		/* With nobody listening there, the socket would connect to itself. */
 		if (port != to.port)
@@ -115,16 +116,19 @@ static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tc
 	return fd;
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool insist,
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, enum tcp_ports ports,
              bool *privileged)
 {
-	const uint32_t tries = insist ? LOW_PORTS : CASUAL_TRIES;
-	const int fd = dialler->unprivileged ? -EACCES : dial_privileged(dialler, from, to, tries);
+	*privileged = false;
+	if (ports != TCP_ONLY_UNPRIVILEGED) {
+		const int fd =
+			dial_privileged(dialler, from, to, ports == TCP_ONLY_SPARE_PRIVILEGED);
 
-	dialler->unprivileged = fd == -EACCES;
-	*privileged = fd >= 0;
-	if (insist || (!dialler->unprivileged && !is_taken(fd)))
-		return fd;
+		dialler->unprivileged = fd == -EACCES;
+		*privileged = fd >= 0;
+		if (ports != TCP_PREFER_PRIVILEGED || (fd != -EACCES && !is_taken(fd)))
+			return fd;
+	}
 	return dial_from((struct tcp_end){from, 0}, to);
 }
 

@@ -18,14 +18,23 @@ struct tcp_end {
 /* How one thread picks the ports that it dials from. */
 struct tcp_dialler {
 	uint32_t turn;
-	bool unprivileged; /* it has found out that it may not have a low one */
+	bool unprivileged; /* at its last try, it had no right to a privileged port */
+};
+
+/* Which source ports a connection may have. */
+enum tcp_ports {
+	TCP_PREFER_PRIVILEGED,
+	TCP_ONLY_PRIVILEGED,
+	/* Gives up sooner, and leaves half of the privileged ports to the two kinds above. */
+	TCP_ONLY_SPARE_PRIVILEGED,
+	TCP_ONLY_UNPRIVILEGED,
 };
 
 /* These three return a descriptor. */
 int tcp_listen(struct tcp_end at, struct weft_error *error);
 int tcp_accept(int listener, struct tcp_end *caller);
-/* The socket becomes writable once it has connected or failed. @p insist: on a low port. */
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, bool insist,
+/* The socket becomes writable once it has connected or failed. */
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, enum tcp_ports ports,
              bool *privileged);
 
 /* Fail the socket when bytes stay unacknowledged, or the peer's window shut, for this long. */

@@ -318,13 +318,15 @@ static void settings_reach_the_connection_manager(void **state)
 	(void)state;
 	rig->rdma.require_privileged_port = true;
 	open_hosts();
+	mock_rdma.denies_privileged_ports = true;
 	(void)end_dial(client, server->nid, "");
 	request = host_await_request(server);
 	assert_true(request->forbidden);
+	assert_false(request->privileged);
 	assert_mentions(&rig->last_line, "privileged port");
 	verbs_driver.control.reject(server->cq, request, &(struct qp_private){0});
 
-	rig->rdma.use_privileged_port = true;
+	mock_rdma.denies_privileged_ports = false;
 	rig->rdma.issues_reads = rig->rdma.serves_reads = false;
 	rig->rdma.retries = 3;
 	rig->rdma.rnr_retries = 2;
@@ -332,6 +334,7 @@ static void settings_reach_the_connection_manager(void **state)
 	(void)end_dial(open_initiator(), server->nid, "");
 	RIG_UNTIL(rig, server->request_count);
 	assert_false(server->requests[0]->forbidden);
+	assert_true(server->requests[0]->privileged);
 	assert_int_equal(mock_rdma.last_source_port, 1023);
 	assert_int_equal(mock_rdma.last_type_of_service, 106);
 	assert_int_equal(mock_rdma.last_connect.retry_count, 3);

@@ -57,9 +57,11 @@ class Peers(RdmaCase):
     @unittest.skipUnless(os.geteuid() == 0, "a privileged port takes root")
     def test_privileged_ports(self) -> None:
         server = self.serve(f"--nid {NID} --privileged-port require --tos 32")
+        self.launcher = ["setpriv", "--bounding-set=-net_bind_service"]
         self.assert_failed(self.execute(f"weft-perf lat {NID}"), 1, "refused")
+        self.launcher = []
         self.await_line(server, "have it use a privileged port")
-        result = self.measure(f"lat {NID} --iters 5 --privileged-port use --tos 32 --retries 7")
+        result = self.measure(f"lat {NID} --iters 5 --tos 32 --retries 7")
         self.assertEqual(result["iters"], 5)
 
 

@@ -201,6 +201,7 @@ enum link_reject mock_dial(struct mock *mock, const struct node *node, struct li
 {
 	mock_hang_up(mock);
 	mock->request = request;
+	sim_dial_from(mock->device, request.source.nid);
 	return mock_dial_raw(mock, node, mock_encode_hello(mock, &request));
 }
 

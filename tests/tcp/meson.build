@@ -16,6 +16,19 @@ foreach group : ['backlog', 'bad-input', 'captured', 'frames', 'handshake']
   test('tcp-' + group, tcp_link, args: group, suite: 'tcp', timeout: 180)
 endforeach
 
+test(
+  'tcp-privilege',
+  executable(
+    'tcp-privilege',
+    'mock.c',
+    'privilege.c',
+    include_directories: private_includes,
+    dependencies: api_rig_dep,
+  ),
+  suite: 'tcp',
+  timeout: 180,
+)
+
 # ---- The tests of the public API, moved to tcp ----
 
 as_tcp = shared_module(

@@ -89,6 +89,8 @@ static struct mock completed(struct mock mock)
 {
 	mock.host = mock.host ? mock.host : MOCK_HOST;
 	mock.weft_host = mock.weft_host ? mock.weft_host : WEFT_HOST;
+	mock.from_host = mock.from_host ? mock.from_host : mock.host;
+	mock.pid = mock.pid ? mock.pid : WEFT_PID_LISTENER;
 	mock.version = mock.version ? mock.version : 3;
 	mock.incarnation = mock.incarnation ? mock.incarnation : KERNEL_START;
 	return mock;
@@ -113,7 +115,7 @@ struct bytes hello_of(struct mock mock, enum lane lane)
 	add(&bytes, 4, mock.version, mock.swapped);
 	add(&bytes, 8, process_of(mock.host).nid.value, mock.swapped);
 	add(&bytes, 8, process_of(mock.weft_host).nid.value, mock.swapped);
-	add(&bytes, 4, WEFT_PID_LISTENER, mock.swapped);
+	add(&bytes, 4, mock.pid, mock.swapped);
 	add(&bytes, 4, 0, false);
 	add(&bytes, 8, mock.incarnation, mock.swapped);
 	add(&bytes, 4, mock.incarnation == WEFT_START, false); /* which of its links this is */
@@ -235,7 +237,9 @@ int wire_try_connect(struct wire *wire)
 	const struct sockaddr_in to = address_of(wire->mock.weft_host, port());
 
 	if (wire->mock.low_port)
-		assert_true(bind_low(wire->fd, wire->mock.host));
+		assert_true(bind_low(wire->fd, wire->mock.from_host));
+	else if (wire->mock.from_host != wire->mock.host)
+		assert_true(bind_to(wire->fd, wire->mock.from_host, 0));
 	return connect(wire->fd, (const struct sockaddr *)&to, sizeof(to)) == 0 ? 0 : errno;
 }
 

@@ -59,7 +59,9 @@ struct bytes {
 /* Zeroes give a little-endian kernel of version 3 at MOCK_HOST, which talks to WEFT_HOST. */
 struct mock {
 	uint32_t host;
+	uint32_t from_host; /* where it really dials from, if not at `host` */
 	uint32_t weft_host;
+	uint32_t pid;
 	uint32_t version;
 	uint64_t incarnation;
 	uint32_t timeout_ms; /* that a weft node announces */

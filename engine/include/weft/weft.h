@@ -143,7 +143,11 @@ enum weft_event_type {
 
 /** The last event of its operation or entry: the memory is the caller's again. */
 #define WEFT_EVENT_FINAL 0x1U
-/** On PUT_RECEIVED and GET_SERVED: the message came over tcp or o2ib from a port below 1024. */
+/**
+ * On PUT_RECEIVED and GET_SERVED: `peer` has connected over tcp or o2ib from a port below 1024, at
+ * the address in its NID. The message came that way, by that peer's shared-memory rail, or through
+ * gateways that are privileged too. Answer with WEFT_OP_PRIVILEGED.
+ */
 #define WEFT_EVENT_PRIVILEGED 0x2U
 
 /** What is known of a finished PUT or GET. */
@@ -549,6 +553,11 @@ WEFT_API int weft_region_release(struct weft_engine *engine, void *addr);
 
 /** A PUT is done only when the target has acknowledged it. A GET ignores this. */
 #define WEFT_OP_ACK 0x1U
+/**
+ * Only for a target whose messages have WEFT_EVENT_PRIVILEGED. If that process has gone and an
+ * unprivileged one has its NID, nothing is sent, and the operation ends with -EACCES.
+ */
+#define WEFT_OP_PRIVILEGED 0x2U
 
 struct weft_op {
 	uint32_t size;

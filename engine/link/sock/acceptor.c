@@ -142,7 +142,7 @@ static void make_room(struct sock_device *device)
 static void greet(struct sock_device *device, int fd, struct tcp_end from)
 {
 	const bool forbidden =
-		device->settings.require_privileged_port && from.port >= INET_FIRST_FREE_PORT;
+		device->settings.require_privileged_port && !inet_port_is_privileged(from.port);
 	struct caller *caller = forbidden ? NULL : calloc(1, sizeof(*caller));
 
 	if (!caller || tcp_watch(device->control, fd, &caller->watch, hear) != 0) {
@@ -157,6 +157,9 @@ static void greet(struct sock_device *device, int fd, struct tcp_end from)
 		make_room(device);
 	caller->device = device;
 	caller->from = from;
+	caller->request.from.value = device->self.nid.value >> 32 << 32 | from.address;
+	caller->request.from_port = from.port;
+	caller->request.privileged = inet_port_is_privileged(from.port);
 	caller->fd = fd;
 	timer_init(&caller->timer, lose_patience);
 	reactor_start_timer(device->control, &caller->timer, device->patience_ms);

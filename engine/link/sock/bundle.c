@@ -69,7 +69,7 @@ int sock_dial(struct link *link, const struct link_config *config, const struct 
 	link->state = LINK_DIALLING;
 	link->ours.bundle = ++link->bundle->port->device->bundles;
 	bundle_start_ticking(link->bundle);
-	status = lane_dial(link->bundle, LANE_CONTROL, false);
+	status = lane_dial(link->bundle, LANE_CONTROL);
 	if (status)
 		bundle_end(link->bundle, status);
 	return 0;
@@ -78,6 +78,8 @@ int sock_dial(struct link *link, const struct link_config *config, const struct 
 int sock_accept(struct link *link, const struct link_config *config, struct qp_request *request,
                 const struct link_hello *theirs, const struct link_hello *ours)
 {
+	const bool privileged = request->privileged;
+
 	/* It could not join its link. In another, it would take that one's keepalives with it. */
 	if (theirs->bundle && theirs->lane != LANE_CONTROL)
 		return -ENOMEM;
@@ -87,15 +89,26 @@ int sock_accept(struct link *link, const struct link_config *config, struct qp_r
 	}
 	link->state = LINK_ACCEPTING;
 	link->theirs = *theirs;
+	link->bundle->privileges = (struct qp_privileges){
+		.ours = inet_port_is_privileged(link->bundle->port->device->settings.port),
+		.theirs = privileged};
 	note_change(link->bundle);
 	return 0;
+}
+
+/* Messages have the privilege of their link, which a further lane must neither gain nor lose. */
+static bool may_join(const struct link *link, const struct qp_request *request)
+{
+	/* Whoever was dialled on a high port may still dial from a low one. */
+	return request->privileged == link->bundle->privileges.theirs ||
+	       (request->privileged && link->ours.type == HELLO_REQUEST);
 }
 
 bool sock_join(struct link *link, struct qp_request *request, const struct link_hello *theirs)
 {
 	/* A kernel has one set of connections to a peer, whoever dialled them. */
 	return link->bundle && link->state <= LINK_OPEN && !link->bundle->ending &&
-	       link->theirs.incarnation == theirs->incarnation &&
+	       may_join(link, request) && link->theirs.incarnation == theirs->incarnation &&
 	       link->theirs.terms.version == theirs->terms.version &&
 	       link->theirs.bundle == theirs->bundle && lane_accept(link->bundle, request, theirs);
 }
@@ -185,12 +198,10 @@ void bundle_lane_ended(struct lane *lane, int failure)
 /* A kernel takes each connection from a high port for a process of its own. */
 static void dial_bulk_lanes(struct bundle *bundle)
 {
-	const bool to_kernel = !hello_is_from_weft(&bundle->link->theirs);
-
-	if (to_kernel && !bundle->privileged)
+	if (!hello_is_from_weft(&bundle->link->theirs) && !bundle->privileges.ours)
 		return;
-	(void)lane_dial(bundle, LANE_BULK_IN, to_kernel);
-	(void)lane_dial(bundle, LANE_BULK_OUT, to_kernel);
+	(void)lane_dial(bundle, LANE_BULK_IN);
+	(void)lane_dial(bundle, LANE_BULK_OUT);
 }
 
 /* A listener that will not have this side says nothing: it hangs up. */
@@ -205,9 +216,9 @@ static void take_first_answer(struct lane *lane, const struct link_hello *answer
 		link->host_refused = status == -ECONNREFUSED;
 		link_close(link, status_of(bundle, status));
 	} else if (status) {
-		link->theirs = (struct link_hello){.type = HELLO_REJECT,
-		                                   .reason = bundle->privileged ? REJECT_HUNG_UP
-		                                                                : REJECT_HIGH_PORT};
+		link->theirs = (struct link_hello){
+			.type = HELLO_REJECT,
+			.reason = bundle->privileges.ours ? REJECT_HUNG_UP : REJECT_HIGH_PORT};
 		link_close(link, -ECONNREFUSED);
 	} else {
 		link->theirs = *answer;
@@ -250,6 +261,11 @@ void bundle_disconnect(struct qp *qp)
 	for (uint32_t i = 0; i < bundle->lane_count; i++)
 		lane_close(bundle->lanes[i], failure != -ESHUTDOWN && failure != -EPROTO);
 	note_change(bundle);
+}
+
+struct qp_privileges bundle_privileges(struct qp *qp)
+{
+	return CONTAINER_OF(qp, struct bundle, qp)->privileges;
 }
 
 static void finish(struct bundle *bundle)

@@ -80,21 +80,43 @@ static void append_hello(struct lane *lane)
 	lane->out.end += HELLO_BYTES;
 }
 
-int lane_dial(struct bundle *bundle, enum lane_type type, bool needs_low_port)
+/* A listener takes a link's lanes only if all of them are privileged, or none. */
+static enum tcp_ports ports_for(const struct bundle *bundle, enum lane_type type)
+{
+	if (type != LANE_CONTROL)
+		return bundle->privileges.ours ? TCP_ONLY_SPARE_PRIVILEGED : TCP_ONLY_UNPRIVILEGED;
+	return bundle->port->device->settings.use_privileged_port ? TCP_ONLY_PRIVILEGED
+	                                                          : TCP_PREFER_PRIVILEGED;
+}
+
+static void note_ports(struct bundle *bundle, struct tcp_end to, bool privileged)
+{
+	bundle->privileges = (struct qp_privileges){.ours = privileged,
+	                                            .theirs = inet_port_is_privileged(to.port)};
+	if (!privileged && !bundle->port->dialler.unprivileged)
+		REACTOR_LOG(bundle->port->reactor, WEFT_LOG_WARNING,
+		            "every privileged port to %s is in use, so this connection is "
+		            "unprivileged; use fewer processes or workers at one address",
+		            ADDRESS_TEXT(to.address));
+}
+
+int lane_dial(struct bundle *bundle, enum lane_type type)
 {
 	const struct link_hello *ours = &bundle->link->ours;
 	struct sock_port *port = bundle->port;
 	const struct tcp_end to = {inet_address_of(ours->target), port->device->settings.port};
 	const int status = port_open_epoll(port);
 	struct lane *lane = status ? NULL : lane_new(bundle, type);
+	bool privileged;
 
 	if (!lane)
 		return status ? status : -ENOMEM;
 	lane->fd = tcp_dial(&port->dialler, inet_address_of(ours->source.nid), to,
-	                    needs_low_port || port->device->settings.use_privileged_port,
-	                    &bundle->privileged);
+	                    ports_for(bundle, type), &privileged);
 	if (lane->fd < 0)
 		return lane->fd;
+	if (type == LANE_CONTROL)
+		note_ports(bundle, to, privileged);
 	lane->state = LANE_CONNECTING;
 	acceptor_encode(lane->out.bytes, ours->target);
 	lane->out.end = ACCEPTOR_BYTES;

@@ -275,6 +275,7 @@ const struct qp_driver sock_driver = {
                     .stop_listening = stop_listening,
                     .usage = add_usage,
                     .source = inet_source,
+                    .privileges = bundle_privileges,
                     .reject = caller_reject,
                     .disconnect = bundle_disconnect,
                     .pause = pause_port,

@@ -128,8 +128,8 @@ struct bundle {
 	struct lane *lanes[MAX_LANES];
 	uint32_t lane_count;
 	uint32_t next_bulk;
-	bool privileged; /* it dialled from a low port */
-	int ending;      /* why: a lane has ended, and the others are only read out */
+	struct qp_privileges privileges; /* of its first lane, and so of the others that it dials */
+	int ending; /* why: a lane has ended, and the others are only read out */
 	struct list changed;
 	uint32_t tick_ms;
 	uint32_t jammed_ticks;
@@ -162,7 +162,7 @@ int port_open_epoll(struct sock_port *port);
 
 /* lane.c */
 /* Zero or a negative errno. */
-int lane_dial(struct bundle *bundle, enum lane_type type, bool needs_low_port);
+int lane_dial(struct bundle *bundle, enum lane_type type);
 /* False if there is no room, and then the request is not taken. */
 bool lane_accept(struct bundle *bundle, struct qp_request *request,
                  const struct link_hello *theirs);
@@ -181,6 +181,7 @@ void bundle_end(struct bundle *bundle, int failure);
 void bundle_lane_ended(struct lane *lane, int failure);
 void bundle_follow_change(struct bundle *bundle);
 void bundle_disconnect(struct qp *qp);
+struct qp_privileges bundle_privileges(struct qp *qp);
 struct lane *bundle_find_lane(const struct bundle *bundle, enum lane_type type);
 
 /* liveness.c */

@@ -234,6 +234,9 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 
 	if (!on_device(&at))
 		return fail(ENODEV);
+	if (mock_rdma.denies_privileged_ports && at.sin_port &&
+	    ntohs(at.sin_port) < IPPORT_RESERVED)
+		return fail(EACCES);
 	if (owner && !(owner->reuses_port && id_of(id)->reuses_port))
 		return fail(EADDRINUSE);
 	if (!at.sin_port) {

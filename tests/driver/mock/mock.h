@@ -26,6 +26,7 @@ struct mock_rdma {
 	uint64_t most_pinned;
 	bool has_windows;
 	bool has_thread_domains;
+	bool denies_privileged_ports;
 	bool loses_ready_to_use; /* the handshake's last message */
 	uint32_t failing_call; /* counts down over the calls that make something; that one fails */
 
