@@ -9,6 +9,8 @@
 #include "engine/core/peer_status.h"
 
 #define MEET_AGAIN_MS 100U
+/* The part of the peer timeout after which a first ping through a router is repeated. */
+#define PINGS_PER_TIMEOUT 120U
 
 enum purpose {
 	TO_MEET,
@@ -341,6 +343,20 @@ void discover_afar(struct path *path)
 	if (engine_discovers(engine) && !(path->node.id.pid & WEFT_PID_INITIATOR) &&
 	    routes_reach(&worker->topology, path->node.id.nid) && begin(path, NULL, TO_MEET_AFAR))
 		path->meeting_first = first;
+	path->first_pings = 1;
+}
+
+/* A router drops a ping for a peer that is not up yet, and tells nobody. The pauses double. */
+void discover_afar_again(struct path *path)
+{
+	const uint32_t timeout_ms = path->worker->engine->opts.peer_timeout_ms;
+	const uint64_t first_ns = path->next_meeting_ns - timeout_ms * NS_PER_MS;
+	const uint64_t pause_ns = MAX_OF(timeout_ms / PINGS_PER_TIMEOUT, MEET_AGAIN_MS) * NS_PER_MS;
+
+	if (path->worker->reactor.now_ns < first_ns + (pause_ns << path->first_pings) - pause_ns)
+		return;
+	path->first_pings++;
+	(void)begin(path, NULL, TO_MEET_AFAR);
 }
 
 bool discover_scout(struct path *path)

@@ -11,6 +11,8 @@ void discover_conn_closing(struct conn *conn);
 bool discover_scout(struct path *path);
 /* Before each operation to a peer behind a router. It may set `meeting_first`. */
 void discover_afar(struct path *path);
+/* While operations wait for `meeting_first`: ping again if it is time. */
+void discover_afar_again(struct path *path);
 /* Ping a gateway that can be reached, to see whether it still routes. */
 void discover_check(struct path *gateway);
 /* Ping a peer that is connected, only to hear from it. `probing` is set until that has ended. */

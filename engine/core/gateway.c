@@ -28,6 +28,7 @@ bool routes_use(const struct topology *topology, struct weft_process gateway)
 /* NULL, or why the gateway is of no use. One that is not on the network is taken to know a way. */
 static const char *objection(const struct ping *ping, uint32_t net)
 {
+	static const char interfaces_down[] = "its interfaces there are down; check them";
 	const char *why = NULL;
 
 	if (!ping)
@@ -38,9 +39,9 @@ static const char *objection(const struct ping *ping, uint32_t net)
 		if (nid_net(rail->nid) == net && (rail->flags & WEFT_RAIL_UP))
 			return NULL;
 		if (nid_net(rail->nid) == net)
-			why = "its interfaces there are down; check them";
+			why = interfaces_down;
 	}
-	return why;
+	return ping->shm_is_down && nid_net(ping->shm.nid) == net ? interfaces_down : why;
 }
 
 /* Every worker keeps its own verdict, and the gateway's home worker logs it. */

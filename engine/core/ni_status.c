@@ -218,9 +218,10 @@ void ni_monitor_refresh(struct weft_engine *engine)
 		struct iface *iface = engine->topology.ifaces[i];
 		const struct weft_nid nid = iface->self.nid;
 
-		if (!iface->listens || !nid_is_on_network(nid))
+		if (!iface->listens)
 			continue;
-		follow_link(engine, &iface->ni, inet_address_of(nid));
+		if (nid_is_on_network(nid))
+			follow_link(engine, &iface->ni, inet_address_of(nid));
 		changed |= report(engine, &iface->ni, NID_TEXT(nid), ni_status_of(engine, iface));
 	}
 	for (uint32_t i = 0; i < MAX_SOURCES && monitor->sources[i].address; i++) {

@@ -31,6 +31,7 @@ struct path {
 	uint32_t turn;
 	uint64_t next_meeting_ns; /* with a peer behind a router; zero before the first */
 	bool meeting_first;
+	uint8_t first_pings;      /* that have been sent for that meeting */
 	uint64_t routes_tried_ns; /* when it was last pinged through routes that are down, or 0 */
 	struct list of_borrowers;
 

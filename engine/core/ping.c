@@ -22,6 +22,7 @@ enum block_offset {
 	TRAILER_AT_HOST = 8,
 	TRAILER_AT_NID = 16,
 	TRAILER_BYTES = 24,
+	STATUS_BYTES = 4,
 };
 
 bool ping_lists(const struct ping *ping, struct weft_nid nid)
@@ -56,8 +57,10 @@ struct ping ping_of_engine(const struct weft_worker *worker, bool with_trailer)
 
 		if (iface->listens)
 			ping_add_rail(&ping, iface->self.nid, ni_status_of(engine, iface) == NI_UP);
-		if (nid_type(iface->self.nid) == NET_SHM && discovers && !ping.shm.nid.value)
+		if (nid_type(iface->self.nid) == NET_SHM && discovers && !ping.shm.nid.value) {
 			ping.shm = iface->self;
+			ping.shm_is_down = ni_status_of(engine, iface) != NI_UP;
+		}
 	}
 	return ping;
 }
@@ -85,10 +88,14 @@ uint32_t ping_encode(uint8_t to[PING_OWN_MAXIMUM], const struct ping *ping)
 	store_le32(next + TRAILER_AT_PID, ping->shm.pid);
 	store_le64(next + TRAILER_AT_HOST, ping->host);
 	store_le64(next + TRAILER_AT_NID, ping->shm.nid.value);
-	return (uint32_t)(next - to) + TRAILER_BYTES;
+	next += TRAILER_BYTES;
+	if (!ping->shm_is_down)
+		return (uint32_t)(next - to);
+	store_le32(next, STATUS_DOWN);
+	return (uint32_t)(next - to) + STATUS_BYTES;
 }
 
-static void decode_trailer(const uint8_t *from, struct ping *ping)
+static void decode_trailer(const uint8_t *from, size_t length, struct ping *ping)
 {
 	const struct weft_process shm = {
 		{load_le64(from + TRAILER_AT_NID)}, load_le32(from + TRAILER_AT_PID), 0};
@@ -97,6 +104,8 @@ static void decode_trailer(const uint8_t *from, struct ping *ping)
 	ping->host = load_le64(from + TRAILER_AT_HOST);
 	if (nid_type(shm.nid) == NET_SHM)
 		ping->shm = shm;
+	ping->shm_is_down = length >= TRAILER_BYTES + STATUS_BYTES &&
+	                    load_le32(from + TRAILER_BYTES) == STATUS_DOWN;
 }
 
 bool ping_decode(const uint8_t *from, size_t length, struct weft_nid wanted, struct ping *ping)
@@ -126,7 +135,7 @@ bool ping_decode(const uint8_t *from, size_t length, struct weft_nid wanted, str
 		ping_add_rail(ping, nid, load32(from + at + ENTRY_AT_STATUS, swapped) == STATUS_UP);
 	}
 	if (at + TRAILER_BYTES <= length && load_le32(from + at) == TRAILER_MAGIC)
-		decode_trailer(from + at, ping);
+		decode_trailer(from + at, length - at, ping);
 	return true;
 }
 
@@ -148,6 +157,7 @@ int weft_ping_read(const void *block, size_t length, struct weft_node *out)
 	node.rail_count = ping.count;
 	memcpy(node.rails, ping.rails, sizeof(node.rails));
 	if (ping.shm.nid.value && node.rail_count < WEFT_MAX_RAILS)
-		node.rails[node.rail_count++] = (struct weft_rail){ping.shm.nid, WEFT_RAIL_UP, 0};
+		node.rails[node.rail_count++] =
+			(struct weft_rail){ping.shm.nid, ping.shm_is_down ? 0 : WEFT_RAIL_UP, 0};
 	return SIZED_WRITE(out, &node);
 }

@@ -9,7 +9,7 @@
 #define PING_MULTI_RAIL  0x08U
 #define PING_DISCOVERY   0x10U
 #define PING_ONE_PEER    (PING_MULTI_RAIL | PING_DISCOVERY)
-#define PING_OWN_MAXIMUM (16U * (2 + WEFT_MAX_RAILS) + 24U)
+#define PING_OWN_MAXIMUM (16U * (2 + WEFT_MAX_RAILS) + 28U)
 
 struct ping {
 	uint32_t features;
@@ -23,6 +23,7 @@ struct ping {
 	bool from_weft;
 	uint64_t host;
 	struct weft_process shm; /* zero if it has none */
+	bool shm_is_down;        /* a status word then follows the trailer */
 };
 
 static inline bool is_ping_or_push(const struct lnet_header *header)

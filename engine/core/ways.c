@@ -19,12 +19,13 @@
 #define ROUTE_WAITS_PER_TIMEOUT 30U
 
 /* The lowest rank wins. A route's priority lies between these. */
-#define RANK_RELAYED  (UINT64_C(1) << 1)
-#define RANK_NETWORK  UINT64_C(1)
-#define RANK_PRIORITY 2U
-#define RANK_STALLED  (UINT64_C(1) << 40)
-#define RANK_QUIESCED (UINT64_C(1) << 41)
-#define RANK_DOWN     (UINT64_C(1) << 42)
+#define RANK_RELAYED      (UINT64_C(1) << 1)
+#define RANK_NETWORK      UINT64_C(1)
+#define RANK_OTHER_SOURCE UINT64_C(1)
+#define RANK_PRIORITY     2U
+#define RANK_STALLED      (UINT64_C(1) << 40)
+#define RANK_QUIESCED     (UINT64_C(1) << 41)
+#define RANK_DOWN         (UINT64_C(1) << 42)
 
 struct way {
 	struct path *hop;
@@ -94,16 +95,46 @@ static void add_gateways(struct ways *ways, struct weft_worker *worker, struct w
 	}
 }
 
+static bool is_up(const struct way *way)
+{
+	return !way->refusal && way->rank < RANK_STALLED && (way->hop->open || way->hop->relayed);
+}
+
+static bool have_one_source(const struct path *one, const struct path *other)
+{
+	return one->open && other->open
+	               ? one->open->ours.source.nid.value == other->open->ours.source.nid.value
+	               : nid_net(one->node.id.nid) == nid_net(other->node.id.nid);
+}
+
+/*
+ * Beyond a router, each address of an initiator is a peer of its own. So of equal routes it uses
+ * those that it reaches from the same address as the first, for as long as that one is up.
+ */
+static void keep_to_one_source(struct ways *ways)
+{
+	const struct way *first = NULL;
+
+	for (const struct way *way = ways->all; way < ways->all + ways->count; way++)
+		if (is_up(way) && (!first || way->rank < first->rank))
+			first = way;
+	for (struct way *way = ways->all; first && way < ways->all + ways->count; way++)
+		way->rank += have_one_source(way->hop, first->hop) ? 0 : RANK_OTHER_SOURCE;
+}
+
 static void list_ways(struct ways *ways, const struct path *path, const struct op *op)
 {
 	ways->count = 0;
 	if (path->identity)
 		add_rails(ways, path, op->forwarded);
-	if (!ways->count)
-		add_gateways(ways, path->worker, path->node.id);
+	if (ways->count)
+		return;
+	add_gateways(ways, path->worker, path->node.id);
 	/* The primary NID, by which events name a peer, may be on a network with no route. */
 	for (uint32_t i = 0; !ways->count && path->identity && i < path->identity->count; i++)
 		add_gateways(ways, path->worker, path->identity->rails[i].node.id);
+	if (!path->worker->engine->listens)
+		keep_to_one_source(ways);
 }
 
 static bool is_ready(const struct way *way)
@@ -262,8 +293,10 @@ static void review(struct path *path)
 			path_send_here(path, op);
 			continue;
 		}
-		if (path->meeting_first && !op->errand)
+		if (path->meeting_first && !op->errand) {
+			review_soon(path->worker);
 			return;
+		}
 		list_ways(&ways, path, op);
 		if (UNLIKELY(path->worker->routes_down))
 			try_down_routes(path, &ways);
@@ -315,6 +348,8 @@ static void review_all(struct mail *mail, struct reactor *here)
 
 		list_remove(&path->of_stranded);
 		list_append(&worker->stranded, &path->of_stranded);
+		if (path->meeting_first)
+			discover_afar_again(path);
 		review(path);
 	}
 }
@@ -340,8 +375,7 @@ void ways_init(struct weft_worker *worker)
 static bool any_is_up(const struct ways *ways)
 {
 	for (const struct way *way = ways->all; way < ways->all + ways->count; way++)
-		if (!way->refusal && way->rank < RANK_STALLED &&
-		    (way->hop->open || way->hop->relayed))
+		if (is_up(way))
 			return true;
 	return false;
 }

@@ -172,6 +172,23 @@ class Status(failover.Failover):
         self.wait_until(lambda: self.output(1).count("delivered") > before + 100, "they go on")
         self.assertNotRegex(self.output(1), "never-sent|doubtful")
 
+    def test_status_decides_which_address_an_initiator_is_known_by(self) -> None:
+        """Its gateways are on two networks, and the server takes each address for a peer."""
+        self.join(1, *NETWORKS)
+        self.join(3, *NETWORKS)
+        self.weftd(3, f"--router --nid {nid(3, 'tcp')} --nid {FAR_NID} --nid 127.0.0.3@tcp2")
+        self.hosts[2] = self.hosts[3]
+        self.run_on(2, "../tests/net/courier", "--short --nid 127.0.0.2@tcp2")
+        self.run_on(1, "../tests/net/courier", f"--short 127.0.0.2@tcp2 --route tcp2={nid(3, 'tcp')} "
+                                               f"--route tcp2={FAR_NID}")
+        self.await_forwarding(3)
+        before = self.received_bytes(3, "tcp1")
+        for _ in range(5):
+            self.await_forwarding(3)
+        self.assertLess(self.received_bytes(3, "tcp1") - before, 10_000)
+        self.ip(0, "link set tcph1 down")
+        self.wait_until(lambda: self.received_bytes(3, "tcp1") > before + 200_000, "it has moved")
+
     def test_status_of_a_node_that_does_not_route(self) -> None:
         script = shutil.which("dpdk-telemetry.py")
         if script is None:

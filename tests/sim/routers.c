@@ -179,10 +179,26 @@ static void what_a_router_cannot_pass_on_is_dropped_and_counted(void **state)
 		exchange_fails(SEND_TO(near, nid_of(nowhere[i / 2]), .length = i % 2 ? LONG : SHORT,
 		                       .timeout_ms = 700),
 		               -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
-	assert_int_equal(node_stats(router).dropped, 4 + 2 /* pings */);
+	assert_int_equal(node_stats(router).dropped, 4 + 2 * 3 /* pings */);
 	assert_non_null(strstr(router->log, "add a route"));
 	exchange_succeeds(EXCHANGE(near, far, .length = LONG));
 	world_assert_idle();
+}
+
+static void a_first_ping_that_a_router_drops_is_repeated(void **state)
+{
+	struct node *near = END(1, NEAR, .routes = BY_R, .opts.peer_timeout_ms = 30000);
+	const struct node *router = ROUTER(3, R_NEAR " " R_FAR);
+	const struct exchange early =
+		SEND_TO(near, nid_of(FAR), .length = SHORT, .timeout_ms = 5000);
+	struct exchange entry = early;
+
+	(void)state;
+	world_pass_ms(1000);
+	assert_true(node_stats(router).dropped > 0);
+	entry.target = END(2, FAR);
+	exchange_post(&entry);
+	exchange_succeeds(entry);
 }
 
 static void a_router_passes_on_nothing_in_its_own_name(void **state)
@@ -466,6 +482,7 @@ int main(void)
 		SCENARIO(a_gateway_that_is_missing_or_no_router_gets_nothing),
 		SCENARIO(a_gateway_that_dials_in_is_asked_again_before_it_is_refused),
 		SCENARIO(what_a_router_cannot_pass_on_is_dropped_and_counted),
+		SCENARIO(a_first_ping_that_a_router_drops_is_repeated),
 		MOCK_SCENARIO(a_router_passes_on_nothing_in_its_own_name),
 		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),

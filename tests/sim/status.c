@@ -354,6 +354,19 @@ static void clients_without_discovery_or_on_shared_memory_are_told(void **state)
 		assert_int_equal(times_logged(clients[i], "not using"), 1);
 }
 
+static void a_quiesced_shm_network_is_reported_too(void **state)
+{
+	const struct node *router = ROUTER(3, R_NEAR " 3@shm1");
+	struct node *near = END(1, NEAR, .routes = "shm1=" R_NEAR);
+
+	(void)state;
+	assert_true(answers_up(near, R_NEAR, "3@shm1"));
+	assert_int_equal(weft_net_quiesce(router->engine, nid_of("3@shm1")), 0);
+	assert_logs_within(near, "not using " R_NEAR " for shm1", 200);
+	assert_false(answers_up(near, R_NEAR, "3@shm1"));
+	assert_int_equal(times_logged(router, "3@shm1 is down: it has been quiesced"), 1);
+}
+
 /* A push of Lustre 2.17.0 from 192.0.2.1@tcp, as captured, with o2ib as the type of its NID. */
 static const uint8_t kernel_block[] = {0x67, 0x6e, 0x69, 0x70, 0x1e, 0, 0, 0, 0x39, 0x30, 0, 0, 2,
                                        0,    0,    0,    0,    0,    0, 0, 0, 0,    9,    0, 2, 0,
@@ -623,6 +636,7 @@ int main(void)
 		SCENARIO(a_router_that_was_stopped_blames_no_network),
 		SCENARIO(a_carrier_that_comes_and_goes_is_held_down),
 		SCENARIO(clients_without_discovery_or_on_shared_memory_are_told),
+		SCENARIO(a_quiesced_shm_network_is_reported_too),
 		MOCK_SCENARIO(a_kernel_that_has_dialled_in_is_pushed_each_change),
 		MOCK_SCENARIO(an_idle_kernel_keeps_its_network_up_until_it_stops_answering),
 		MOCK_SCENARIO(
