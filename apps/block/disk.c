@@ -1,9 +1,11 @@
 #include "block/disk.h"
 
+#include "block/opening.h"
 #include "block/station.h"
 #include "common/text.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/falloc.h>
 #include <poll.h>
 #include <string.h>
@@ -19,7 +21,6 @@
 enum step {
 	STEP_READ,
 	STEP_WRITE,
-	STEP_SYNC,
 	STEP_PUNCH,
 	STEP_ZERO_RANGE,
 	STEP_WRITE_ZEROS,
@@ -38,10 +39,6 @@ int disk_open(struct disk *disk, struct weft_error *error)
 		return explain(error, rc, "cannot set up io_uring for the exports: %s; %s",
 		               strerror(-rc), fix);
 	disk->is_open = true;
-	for (uint32_t i = 0; i < MAX_EXPORTS; i++) {
-		STAILQ_INIT(&disk->groups[i].waiting);
-		STAILQ_INIT(&disk->groups[i].covered);
-	}
 	return 0;
 }
 
@@ -99,83 +96,31 @@ static void submit(struct job *job)
 		io_uring_prep_read(sqe, fd, (uint8_t *)job->buffer + job->done, left, offset);
 	else if (job->step == STEP_WRITE)
 		io_uring_prep_write(sqe, fd, source + job->done, left, offset);
-	else if (job->step == STEP_SYNC)
-		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
 	else
 		prepare_zeroing(sqe, job);
-	if (left > MAX_INLINE)
+	/* Before Linux 6.12, a write to a frozen file system would block the submitting worker. */
+	if (left > MAX_INLINE || job->step != STEP_READ)
 		io_uring_sqe_set_flags(sqe, IOSQE_ASYNC);
 	io_uring_sqe_set_data(sqe, job);
 	disk->in_flight++;
 }
 
-static uint32_t export_index(const struct job *job)
+static void end_with_result(struct job *job)
 {
-	return (uint32_t)(job->export - job->station->target->exports);
+	job_end(job, job->result);
 }
 
-static uint64_t worker_bit(const struct station *station)
-{
-	return UINT64_C(1) << weft_worker_index(station->worker);
-}
-
-/*
- * The kernel reports a lost write to only one sync, and another beside it would succeed. So an
- * export has one at a time, which covers all that its worker has waiting.
- */
 static void await_sync(struct job *job)
 {
-	struct disk *const disk = &job->station->disk;
-	const uint32_t index = export_index(job);
-	struct sync_group *const group = &disk->groups[index];
-
-	if (STAILQ_EMPTY(&group->waiting)) {
-		atomic_fetch_or(&job->export->ticket_holders, worker_bit(job->station));
-		group->ticket = atomic_fetch_add(&job->export->next_ticket, 1);
-		disk->ticketed |= UINT64_C(1) << index;
-	}
-	job->step = STEP_SYNC;
-	STAILQ_INSERT_TAIL(&group->waiting, job, link);
+	opening_end_change(job);
+	job->next = end_with_result;
+	job_thread_submit(&job->export->sync_thread, job);
 }
 
-static void start_syncs(struct station *station)
+void disk_describe(struct job *job)
 {
-	struct disk *const disk = &station->disk;
-
-	for (uint64_t left = disk->ticketed; left != 0; left &= left - 1) {
-		const int index = __builtin_ctzll(left);
-		struct block_export *const export = &station->target->exports[index];
-		struct sync_group *const group = &disk->groups[index];
-
-		if (atomic_load(&export->served_ticket) != group->ticket)
-			continue;
-		atomic_fetch_and(&export->ticket_holders, ~worker_bit(station));
-		disk->ticketed &= ~(UINT64_C(1) << index);
-		STAILQ_CONCAT(&group->covered, &group->waiting);
-		submit(STAILQ_FIRST(&group->covered));
-	}
-}
-
-static void end_sync(struct job *job, int32_t result)
-{
-	struct station *const station = job->station;
-	struct block_export *const export = job->export;
-	struct sync_group *const group = &station->disk.groups[export_index(job)];
-
-	/* A file system that cannot be written has no way to sync, and no need. */
-	if (export->spec->read_only && (result == -EINVAL || result == -EROFS))
-		result = 0;
-	if (result < 0 && !atomic_exchange(&export->failed, true))
-		say("export %s may have lost writes, and now fails every request: %s; repair '%s' and restart",
-		    export->spec->name, strerror(-result), export->spec->path);
-	const int32_t answer = atomic_load(&export->failed) ? BLOCK_LOST : 0;
-
-	atomic_fetch_add(&export->served_ticket, 1);
-	for (uint64_t left = atomic_load(&export->ticket_holders) & ~worker_bit(station); left != 0;
-	     left &= left - 1)
-		weft_wake(station->target->stations[__builtin_ctzll(left)].worker);
-	while ((job = job_queue_pop(&group->covered)) != NULL)
-		job_end(job, answer);
+	job->next = job_send;
+	job_thread_submit(&job->export->sync_thread, job);
 }
 
 static void go_on(struct job *job)
@@ -207,15 +152,26 @@ static void end_fallocate(struct job *job, int32_t result)
 	go_on(job);
 }
 
+static void fail_short_read(struct job *job)
+{
+	const struct export_spec *const spec = job->export->spec;
+
+	if (!atomic_exchange(&job->export->said_short_read, true))
+		say("export %s has lost data: another program has shrunk '%.300s' to %" PRIu64
+		    " bytes or less; restore it",
+		    spec->name, spec->path, job->offset + job->done);
+	job_end(job, BLOCK_IO_ERROR);
+}
+
 static void complete(struct job *job, int32_t result)
 {
-	if (job->step == STEP_SYNC) {
-		end_sync(job, result);
-	} else if (result == -EINTR || result == -EAGAIN) {
+	if (result == -EINTR || result == -EAGAIN) {
 		go_on(job);
 	} else if (job->step >= STEP_PUNCH && fallocate_length(job) > 0) {
 		end_fallocate(job, result);
-	} else if (result <= 0) { /* zero: someone has cut the file short */
+	} else if (result == 0 && job->step == STEP_READ) {
+		fail_short_read(job);
+	} else if (result <= 0) {
 		job_end(job, block_error_of(result));
 	} else {
 		job->done += (uint32_t)result;
@@ -229,7 +185,6 @@ bool disk_work(struct station *station)
 	struct io_uring_cqe *cqe;
 	bool busy = false;
 
-	start_syncs(station);
 	if (disk->in_flight == 0)
 		return false;
 	/* What the kernel has no memory for stays in the ring, for the next turn. */
@@ -257,17 +212,36 @@ void disk_sleep(struct station *station)
 		poll(watched, ARRAY_SIZE(watched), io_uring_sq_ready(ring) > 0 ? RESUBMIT_MS : -1);
 }
 
-static void end_pull(struct job *job)
+/* After a pull or a discard. */
+static void go_on_unless_failed(struct job *job)
 {
-	if (job->broken)
-		job_end(job, BLOCK_STALE);
+	if (job->result != 0)
+		job_end(job, job->result);
 	else
 		go_on(job);
 }
 
 static void start_pull(struct job *job)
 {
-	job_pull(job, job->buffer, end_pull);
+	job_pull(job, job->buffer, go_on_unless_failed);
+}
+
+static void end_discard(struct job *job)
+{
+	job->done = job->length;
+	go_on_unless_failed(job);
+}
+
+static void start_discard(struct job *job)
+{
+	job->next = end_discard;
+	job_thread_submit(&job->export->space_thread, job);
+}
+
+static void find_extents(struct job *job)
+{
+	job->next = job_send;
+	job_thread_submit(&job->export->space_thread, job);
 }
 
 /* A device does not tell where its holes are. */
@@ -284,6 +258,7 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 
 	if (job == NULL)
 		return;
+	lease_note_request(job);
 	switch (job->command) {
 	case BLOCK_READ:
 		job->step = STEP_READ;
@@ -300,12 +275,17 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 		job_enqueue(job, 0, await_sync);
 		break;
 	case BLOCK_EXTENTS:
-		job_enqueue_extents(job, export->sector == 1 ? seeker_take : send_one_extent);
+		job_enqueue_extents(job, export_is_device(export) ? send_one_extent : find_extents);
+		break;
+	case BLOCK_GET_SIZE:
+		job_enqueue(job, 0, disk_describe);
+		break;
+	case BLOCK_TRIM:
+		job->step = STEP_PUNCH;
+		job_enqueue(job, 0, export_is_device(export) ? start_discard : go_on);
 		break;
 	default:
-		job->step = job->command == BLOCK_ZERO && (job->flags & BLOCK_NO_HOLE)
-		                    ? STEP_ZERO_RANGE
-		                    : STEP_PUNCH;
+		job->step = job->flags & BLOCK_NO_HOLE ? STEP_ZERO_RANGE : STEP_PUNCH;
 		job_enqueue(job, 0, go_on);
 	}
 }

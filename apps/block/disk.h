@@ -6,19 +6,10 @@
 
 #include <liburing.h>
 
-/* One worker's jobs that wait for one export to be durable. */
-struct sync_group {
-	struct job_queue waiting;
-	struct job_queue covered; /* by the sync in flight, which began after they had come */
-	uint32_t ticket;
-};
-
 struct disk {
 	struct io_uring ring;
 	bool is_open;
 	uint32_t in_flight;
-	uint64_t ticketed; /* a bit for each group that waits for its turn */
-	struct sync_group groups[MAX_EXPORTS];
 };
 
 /** Errors are explained in @p error. */
@@ -26,6 +17,9 @@ int disk_open(struct disk *disk, struct weft_error *error);
 
 /** Once nothing is in flight. Does nothing if it was never opened. */
 void disk_close(struct disk *disk);
+
+/** Have the export's sync thread reply to an OPEN or a GET_SIZE. */
+void disk_describe(struct job *job);
 
 /** Take a request that has been checked. */
 void disk_serve(struct station *station, struct block_export *export, struct weft_request *request,

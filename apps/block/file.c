@@ -1,6 +1,7 @@
 #include "block/file.h"
 
 #include "block/identity.h"
+#include "block/lock.h"
 #include "common/alarm.h"
 #include "common/text.h"
 
@@ -8,7 +9,6 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -53,10 +53,7 @@ static int try_to_lock(struct block_export *export, bool is_device)
 
 	if (export->fd < 0)
 		export->fd = open(spec->path, access | O_CLOEXEC);
-	if (export->fd < 0 ||
-	    flock(export->fd, LOCK_NB | (spec->read_only ? LOCK_SH : LOCK_EX)) != 0)
-		return errno == EWOULDBLOCK ? -EBUSY : -errno;
-	return 0;
+	return export->fd < 0 ? -errno : lock_image(export->fd, spec->read_only);
 }
 
 static int measure(struct block_export *export, bool is_device, struct weft_error *error)
@@ -78,6 +75,7 @@ static int measure(struct block_export *export, bool is_device, struct weft_erro
 	export->size = (uint64_t)size;
 	export->sector = (uint32_t)sector;
 	export->store_id = identity_of_store(export->fd);
+	lease_init(export);
 	return 0;
 }
 
@@ -109,7 +107,7 @@ int file_open(struct block_export *exports, uint32_t index, struct weft_error *e
 	if (rc == -EBUSY)
 		return explain(
 			error, rc,
-			"cannot export '%.300s': it is in use; stop its other user or unmount it, or try again once a killed weftd's writes have ended",
+			"cannot export '%.300s': it is in use; stop the weftd or qemu that has it, or unmount it, or try again once a killed weftd's writes have ended",
 			spec->path);
 	return rc < 0 ? refuse(spec, -rc, error) : measure(export, S_ISBLK(file.st_mode), error);
 }

@@ -61,13 +61,18 @@ struct job *job_create(struct station *station, struct block_export *export,
 	*job = (struct job){.station = station,
 	                    .export = export,
 	                    .request = request,
+	                    .peer = request->peer,
+	                    .handle = asked->handle,
 	                    .command = asked->command,
 	                    .flags = asked->flags,
 	                    .offset = asked->offset,
 	                    .length = asked->length};
-	if (asked->command == BLOCK_TRIM || asked->command == BLOCK_ZERO ||
-	    (asked->command == BLOCK_WRITE && request->data != NULL))
-		opening_note_change(job);
+	/* A write whose data has to be pulled begins to count as a change after that. */
+	if (block_is_change(asked->command) && request->data != NULL &&
+	    !opening_begin_change(job)) {
+		job_end(job, BLOCK_STALE);
+		return NULL;
+	}
 	return job;
 }
 
@@ -95,7 +100,7 @@ void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start)
 
 	job->buffer_bytes = buffer_bytes;
 	job->next = start;
-	job->account = account_of(jobs, job->request->peer);
+	job->account = account_of(jobs, job->peer);
 	STAILQ_INSERT_TAIL(&job->account->waiting, job, link);
 	jobs->waiting++;
 }
@@ -195,14 +200,16 @@ static void on_pulled(int status, void *arg)
 	struct job *const job = arg;
 
 	job->station->jobs.lent--;
-	job->broken = status != 0;
-	opening_note_change(job);
+	job->result = status == 0 && opening_begin_change(job) ? 0 : BLOCK_STALE;
 	job->next(job);
 }
 
 void job_pull(struct job *job, void *sink, job_fn *pulled)
 {
-	const int rc = weft_request_pull(job->request, sink, job->length, on_pulled, job);
+	const int rc = sink == job->buffer
+	                       ? weft_request_pull_in_place(job->request, sink, job->length,
+	                                                    on_pulled, job)
+	                       : weft_request_pull(job->request, sink, job->length, on_pulled, job);
 
 	job->next = pulled;
 	job->station->jobs.lent++;
@@ -216,12 +223,6 @@ void job_end(struct job *job, int32_t result)
 	release(job);
 }
 
-void job_end_with(struct job *job, const void *reply, uint32_t length)
-{
-	weft_request_reply(job->request, 0, reply, length, NULL, NULL);
-	release(job);
-}
-
 static void on_sent(int status, void *arg)
 {
 	struct job *const job = arg;
@@ -231,10 +232,22 @@ static void on_sent(int status, void *arg)
 	release(job);
 }
 
-void job_send(struct job *job)
+static void send_bytes(struct job *job, const void *bytes, uint32_t length)
 {
 	job->station->jobs.lent++;
-	weft_request_reply(job->request, 0, job->buffer, job->done, on_sent, job);
+	weft_request_reply(job->request, 0, bytes, length, on_sent, job);
+}
+
+void job_send(struct job *job)
+{
+	if (job->result != 0)
+		job_end(job, job->result);
+	else if (job->command == BLOCK_OPEN)
+		send_bytes(job, &job->reply.opened, sizeof(job->reply.opened));
+	else if (job->command == BLOCK_GET_SIZE)
+		send_bytes(job, &job->reply.size, sizeof(job->reply.size));
+	else
+		send_bytes(job, job->buffer, job->done);
 }
 
 void job_enqueue_extents(struct job *job, job_fn *start)

@@ -7,14 +7,10 @@
 
 #include "block/export.h"
 
-#include <sys/queue.h>
-
 #define JOB_SLOTS       512U /* started on one worker; each has at most one entry in the ring */
 #define JOB_MAX_EXTENTS 512U /* in one reply */
 
 struct account;
-struct job;
-struct station;
 
 typedef void job_fn(struct job *job);
 
@@ -23,22 +19,26 @@ struct job {
 	struct station *station;
 	struct block_export *export;
 	struct weft_request *request;
+	struct weft_process peer;
 	struct account *account; /* NULL if it takes no share */
-	job_fn *next;            /* what follows its turn, or its pull */
+	job_fn *next;            /* what follows its turn, its pull, or a thread's work */
 	void *buffer;
 	uint32_t buffer_bytes;
 	uint16_t command;
 	uint16_t flags;
+	uint64_t handle;
 	uint64_t offset;
 	uint32_t length;
 	uint32_t done; /* bytes of the range; for EXTENTS, of the reply */
 	uint32_t step; /* the store's own */
 	uint32_t era;
 	bool is_change;
-	bool broken; /* its pull, or its search for holes, failed */
+	int32_t result; /* of its pull, or of a thread's work: zero or an enum block_error */
+	union {
+		struct block_opened opened;
+		uint64_t size;
+	} reply;
 };
-
-STAILQ_HEAD(job_queue, job);
 
 /* One worker's. */
 struct jobs {
@@ -63,23 +63,23 @@ void jobs_fini(struct jobs *jobs);
 /** Start the jobs whose turn it is. Returns whether there were any. */
 bool jobs_start(struct station *station);
 
-/** Returns NULL, having replied, if there is no room. */
+/** Returns NULL, having replied, if there is no room, or it is a change that may not start. */
 struct job *job_create(struct station *station, struct block_export *export,
                        struct weft_request *request, const struct block_request *asked);
 
 /** Call @p start in the job's turn, with a pool buffer unless @p buffer_bytes is zero. */
 void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start);
 
-/** Pull `length` bytes. @p pulled follows whether or not it worked, and `broken` says which. */
+/** Pull `length` bytes. @p pulled follows whether or not it worked, and `result` says which. */
 void job_pull(struct job *job, void *sink, job_fn *pulled);
 
 /** Reply with zero or an enum block_error, and free the job. */
 void job_end(struct job *job, int32_t result);
 
-/** Reply with bytes that outlive the engine, and free the job. */
-void job_end_with(struct job *job, const void *reply, uint32_t length);
-
-/** Reply with the first `done` bytes of the buffer, and free the job once they have left. */
+/**
+ * End the job with its `result`, or if that is zero, with its data: `reply` for OPEN and GET_SIZE,
+ * and else the first `done` bytes of the buffer. The job is freed once they have left.
+ */
 void job_send(struct job *job);
 
 /** Queue an EXTENTS job, with a buffer for its reply. */

@@ -1,13 +1,19 @@
 block_sources = files(
+  'access.c',
   'disk.c',
   'file.c',
   'identity.c',
   'job.c',
+  'lease.c',
+  'lock.c',
   'opening.c',
   'ram.c',
-  'seeker.c',
+  'record.c',
   'service.c',
+  'space.c',
   'spec.c',
+  'sync.c',
   'target.c',
+  'thread.c',
 )
 liburing = dependency('liburing')

@@ -16,11 +16,15 @@ static void wake_others(const struct station *station)
 	}
 }
 
-void opening_note_change(struct job *job)
+bool opening_begin_change(struct job *job)
 {
-	job->era = atomic_load(&job->export->era);
+	struct block_export *const export = job->export;
+
+	job->era = atomic_load(&export->era);
 	job->is_change = true;
-	atomic_fetch_add(&job->export->changes[job->era % 2], 1);
+	/* Counted first: whoever takes the right to write away then either sees it, or is seen. */
+	atomic_fetch_add(&export->changes[job->era % 2], 1);
+	return job->handle == atomic_load(&export->write_handle);
 }
 
 void opening_end_change(struct job *job)
@@ -30,6 +34,12 @@ void opening_end_change(struct job *job)
 	if (job->is_change && atomic_fetch_sub(&export->changes[job->era % 2], 1) == 1 &&
 	    atomic_load(&export->openings) > 0)
 		wake_others(job->station);
+	job->is_change = false;
+}
+
+bool opening_has_changes(const struct block_export *export)
+{
+	return atomic_load(&export->changes[0]) > 0 || atomic_load(&export->changes[1]) > 0;
 }
 
 void opening_begin(struct job *job)
@@ -59,7 +69,6 @@ static bool has_waited(const struct job *job)
 
 bool opening_work(struct station *station)
 {
-	const struct block_target *const target = station->target;
 	struct job_queue waiting = STAILQ_HEAD_INITIALIZER(waiting);
 	bool busy = false;
 
@@ -70,8 +79,7 @@ bool opening_work(struct station *station)
 			continue;
 		}
 		atomic_fetch_sub(&job->export->openings, 1);
-		job_end_with(job, &target->opened[job->export - target->exports],
-		             sizeof(struct block_opened));
+		job->next(job);
 		busy = true;
 	}
 	return busy;

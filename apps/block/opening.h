@@ -7,13 +7,21 @@
 
 #include "block/job.h"
 
-/** From when a job can change its export without any more help from its client. */
-void opening_note_change(struct job *job);
+/**
+ * Call when a job can change its export without any more help from its client. Returns false if
+ * its handle may not write now.
+ */
+bool opening_begin_change(struct job *job);
+/** May be repeated, and does nothing for other jobs. */
 void opening_end_change(struct job *job);
 
+/** Thread: any. Once `write_handle` is NO_HANDLE, no change follows a result of false. */
+bool opening_has_changes(const struct block_export *export);
+
+/** Call the job's `next` function when the earlier changes have ended. */
 void opening_begin(struct job *job);
 
-/** Answer those that have waited long enough. Returns whether there were any. */
+/** Continue those that have waited long enough. Returns whether there were any. */
 bool opening_work(struct station *station);
 
 #endif

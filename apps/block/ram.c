@@ -8,6 +8,7 @@
 #include "block/station.h"
 #include "common/text.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -49,6 +50,8 @@ int ram_open(struct block_export *export, struct weft_engine *engine, struct wef
 
 	export->size = export->spec->ram_bytes;
 	export->store_id = identity_random();
+	export->handle = export->write_handle = identity_handle(export->index);
+	export->lease_handle = NO_HANDLE;
 	/* A region is backed in full at once, so the alternative is the OOM killer. */
 	if (export->size > available)
 		return explain(error, -ENOMEM,
@@ -93,11 +96,11 @@ static void mark_written(struct block_export *export, uint64_t from, uint64_t en
 	}
 }
 
-/* Also after a failure, which may have left any bytes there. */
 static void end_pull(struct job *job)
 {
-	mark_written(job->export, job->offset, job->offset + job->length);
-	job_end(job, job->broken ? BLOCK_STALE : 0);
+	if (job->result == 0)
+		mark_written(job->export, job->offset, job->offset + job->length);
+	job_end(job, job->result);
 }
 
 /* Within one word. Returns whether any of it had been written. */
@@ -193,6 +196,22 @@ static void list_extents(struct job *job)
 	job_send(job);
 }
 
+void ram_describe(struct job *job)
+{
+	const struct block_export *const export = job->export;
+
+	job->reply.opened = (struct block_opened){
+		.handle = htole64(export->handle),
+		.size = htole64(export->size),
+		.store_id = htole64(export->store_id),
+		.cache_id = htole64(export->store_id),
+		.flags = htole32(export->spec->read_only ? BLOCK_READ_ONLY : 0),
+	};
+	if (job->command == BLOCK_GET_SIZE)
+		job->reply.size = htole64(export->size);
+	job_send(job);
+}
+
 void ram_serve(struct station *station, struct block_export *export, struct weft_request *request,
                const struct block_request *asked)
 {
@@ -214,6 +233,8 @@ void ram_serve(struct station *station, struct block_export *export, struct weft
 		return;
 	if (asked->command == BLOCK_WRITE)
 		job_pull(job, place, end_pull);
+	else if (asked->command == BLOCK_GET_SIZE)
+		ram_describe(job);
 	else if (asked->command == BLOCK_EXTENTS)
 		job_enqueue_extents(job, list_extents);
 	else

@@ -1,75 +1,72 @@
 #include "block/service.h"
 
+#include "block/access.h"
 #include "block/opening.h"
 #include "block/ram.h"
 #include "block/station.h"
+#include "common/alarm.h"
 
 #include <endian.h>
 #include <string.h>
 
-static bool is_listed(const struct export_spec *spec, struct weft_nid nid)
+/* A refused gateway asks again and again, and strangers must not be able to flood the log. */
+#define EXPLAIN_EVERY_MS 10000U
+
+static void refuse_open(struct station *station, const struct export_spec *spec,
+                        struct weft_request *request, int32_t refusal)
 {
-	for (uint32_t i = 0; i < spec->allowed_count; i++) {
-		if (spec->allowed[i].value == nid.value)
-			return true;
+	if (clock_ms() >= station->explain_after_ms) {
+		station->explain_after_ms = clock_ms() + EXPLAIN_EVERY_MS;
+		access_explain(spec, request, refusal);
 	}
-	return false;
+	request_end(request, refusal);
 }
 
-static bool has_listed_rail(const struct export_spec *spec, struct weft_worker *worker,
-                            struct weft_process peer)
+static struct block_export *find_export(struct block_target *target, const char *name,
+                                        size_t length)
 {
-	struct weft_node node = {.size = sizeof(node)};
+	for (uint32_t i = 0; i < target->export_count; i++) {
+		const char *const own = target->exports[i].spec->name;
 
-	if (weft_peer_info(worker, peer, &node) < 0)
-		return false;
-	for (uint32_t i = 0; i < node.rail_count; i++) {
-		if (is_listed(spec, node.rails[i].nid))
-			return true;
+		if (strlen(own) == length && memcmp(own, name, length) == 0)
+			return &target->exports[i];
 	}
-	return false;
+	return NULL;
 }
 
-static bool admits(const struct export_spec *spec, struct weft_worker *worker,
-                   struct weft_process peer)
+static void open_export(struct station *station, struct weft_request *request,
+                        const struct block_request *asked)
 {
-	return spec->allowed_count == 0 || is_listed(spec, peer.nid) ||
-	       has_listed_rail(spec, worker, peer);
-}
-
-static void open_export(struct station *station, struct weft_request *request, uint32_t name_length)
-{
-	struct block_target *const target = station->target;
-	const char *const name = (const char *)request->bytes + sizeof(struct block_request);
-
-	if (name_length != request->length - sizeof(struct block_request) ||
-	    name_length > BLOCK_MAX_NAME || request->data_length != 0 ||
-	    request->reply_room < sizeof(struct block_opened)) {
+	if (asked->length != request->length - sizeof(*asked) || asked->length > BLOCK_MAX_NAME ||
+	    request->data_length != 0 || request->reply_room < sizeof(struct block_opened)) {
 		request_end(request, BLOCK_INVALID);
 		return;
 	}
-	for (uint32_t i = 0; i < target->export_count; i++) {
-		const struct export_spec *const spec = target->exports[i].spec;
+	struct block_export *const export = find_export(
+		station->target, (const char *)request->bytes + sizeof(*asked), asked->length);
 
-		if (strlen(spec->name) != name_length || memcmp(spec->name, name, name_length) != 0)
-			continue;
-		if (!admits(spec, station->worker, request->peer)) {
-			request_end(request, BLOCK_FORBIDDEN);
-			return;
-		}
-		struct job *const job = job_create(station, &target->exports[i], request,
-		                                   &(struct block_request){.command = BLOCK_OPEN});
-
-		if (job != NULL)
-			opening_begin(job);
+	if (export == NULL) {
+		request_end(request, BLOCK_NO_EXPORT);
 		return;
 	}
-	request_end(request, BLOCK_NO_EXPORT);
+	const int32_t refusal = access_check(export->spec, station->worker, request);
+
+	if (refusal != 0) {
+		refuse_open(station, export->spec, request, refusal);
+		return;
+	}
+	struct job *const job = job_create(station, export, request, asked);
+
+	if (job == NULL)
+		return;
+	job->next = export_is_ram(export) ? ram_describe : disk_describe;
+	opening_begin(job);
 }
 
 static bool is_well_formed(const struct weft_request *request, const struct block_request *asked)
 {
-	if (request->length != sizeof(*asked) || (asked->flags & ~(BLOCK_FUA | BLOCK_NO_HOLE)) ||
+	if (request->length != sizeof(*asked) ||
+	    (asked->flags & ~(BLOCK_FUA | BLOCK_NO_HOLE | BLOCK_BACKGROUND)) ||
 	    request->data_length != (asked->command == BLOCK_WRITE ? asked->length : 0))
 		return false;
 	switch (asked->command) {
@@ -79,6 +76,8 @@ static bool is_well_formed(const struct weft_request *request, const struct bloc
 		return asked->length <= BLOCK_MAX_IO;
 	case BLOCK_EXTENTS:
 		return asked->length > 0 && request->reply_room >= sizeof(struct block_extent);
+	case BLOCK_GET_SIZE:
+		return request->reply_room >= sizeof(uint64_t);
 	default:
 		return asked->command >= BLOCK_FLUSH && asked->command <= BLOCK_ZERO;
 	}
@@ -87,18 +86,19 @@ static bool is_well_formed(const struct weft_request *request, const struct bloc
 static int32_t objection(const struct station *station, const struct block_export *export,
                          const struct weft_request *request, const struct block_request *asked)
 {
-	const bool changes = asked->command == BLOCK_WRITE || asked->command == BLOCK_TRIM ||
-	                     asked->command == BLOCK_ZERO;
+	const uint64_t size = atomic_load_explicit(&export->size, memory_order_relaxed);
+	const int32_t refusal = access_check(export->spec, station->worker, request);
 
-	if (!admits(export->spec, station->worker, request->peer))
-		return BLOCK_FORBIDDEN;
-	if (changes && export->spec->read_only)
+	if (refusal != 0)
+		return refusal;
+	if (block_is_change(asked->command) && export->spec->read_only)
 		return BLOCK_IS_READ_ONLY;
+	if (block_is_change(asked->command) && asked->handle != atomic_load(&export->write_handle))
+		return BLOCK_STALE;
 	if (asked->command != BLOCK_FLUSH &&
-	    (asked->offset > export->size || asked->length > export->size - asked->offset))
+	    (asked->offset > size || asked->length > size - asked->offset))
 		return BLOCK_OUT_OF_RANGE;
-	/* Reads too: the kernel may have dropped the pages that it could not write. */
-	return atomic_load_explicit(&export->failed, memory_order_relaxed) ? BLOCK_LOST : 0;
+	return 0;
 }
 
 static bool has_nothing_to_do(const struct block_export *export, const struct block_request *asked)
@@ -106,15 +106,16 @@ static bool has_nothing_to_do(const struct block_export *export, const struct bl
 	/* A file that is read-only now may still have writes of an earlier start in the cache. */
 	if (asked->command == BLOCK_FLUSH)
 		return export_is_ram(export);
-	return asked->length == 0;
+	return asked->length == 0 && asked->command != BLOCK_GET_SIZE;
 }
 
 static void serve(struct station *station, struct weft_request *request,
                   const struct block_request *asked)
 {
-	const uint64_t index = asked->handle - station->target->first_handle;
+	const uint64_t index = asked->handle & HANDLE_INDEX_MASK;
 
-	if (index >= station->target->export_count) {
+	if (index >= station->target->export_count ||
+	    !export_has_handle(&station->target->exports[index], asked->handle)) {
 		request_end(request, BLOCK_STALE);
 		return;
 	}
@@ -145,7 +146,7 @@ void block_service_handle(struct weft_worker *worker, struct weft_request *reque
 	                                    .handle = le64toh(wire->handle)};
 
 	if (asked.command == BLOCK_OPEN)
-		open_export(arg, request, asked.length);
+		open_export(arg, request, &asked);
 	else if (is_well_formed(request, &asked))
 		serve(arg, request, &asked);
 	else

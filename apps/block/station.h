@@ -4,7 +4,6 @@
 
 #include "block/disk.h"
 #include "block/job.h"
-#include "block/seeker.h"
 
 #include <stdalign.h>
 
@@ -18,19 +17,18 @@ struct station {
 	struct job_queue zeroing; /* of RAM */
 	struct job_queue opening;
 	struct disk disk;
-	struct sought sought;
+	struct job_returns returns;
+	uint64_t explain_after_ms; /* when the next refusal may be logged */
 };
 
 struct block_target {
-	uint64_t first_handle; /* random, so that those of an earlier start name nothing */
 	uint32_t export_count;
 	uint32_t station_count;
 	uint32_t wait_mode;
 	bool has_files;
 	struct station *stations;
 	struct block_export exports[MAX_EXPORTS];
-	struct block_opened opened[MAX_EXPORTS];
-	struct seeker seeker;
+	bool sync_failed; /* the last one, at exit */
 };
 
 static inline void request_end(struct weft_request *request, int32_t result)

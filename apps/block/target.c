@@ -1,15 +1,15 @@
 #include "block/target.h"
 
 #include "block/file.h"
-#include "block/identity.h"
 #include "block/opening.h"
 #include "block/ram.h"
 #include "block/service.h"
+#include "block/space.h"
 #include "block/station.h"
+#include "block/sync.h"
 #include "common/alarm.h"
 #include "common/text.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,9 +33,9 @@ int block_target_create(const struct export_specs *specs, struct block_target **
 	*created = target;
 	if (target == NULL)
 		return out_of_memory(error);
-	target->first_handle = identity_random();
 	for (uint32_t i = 0; i < specs->count && rc == 0; i++) {
 		target->exports[i].spec = &specs->items[i];
+		target->exports[i].index = i;
 		target->exports[i].fd = -1;
 		target->export_count++;
 		if (!export_is_ram(&target->exports[i])) {
@@ -46,24 +46,34 @@ int block_target_create(const struct export_specs *specs, struct block_target **
 	return rc;
 }
 
+static int start_threads(struct block_export *export, struct weft_error *error)
+{
+	int rc = job_thread_start(&export->sync_thread, sync_serve);
+
+	if (rc == 0)
+		rc = job_thread_start(&export->space_thread, space_serve);
+	return rc < 0 ? explain(error, rc,
+	                        "cannot start a thread for export %s: %s; raise ulimit -u",
+	                        export->spec->name, strerror(-rc))
+	              : 0;
+}
+
+static void stop_threads(struct block_export *export)
+{
+	job_thread_stop(&export->sync_thread);
+	job_thread_stop(&export->space_thread);
+}
+
 static int finish_exports(struct block_target *target, struct weft_engine *engine,
                           struct weft_error *error)
 {
-	const uint64_t cache_id = identity_of_boot();
 	int rc = 0;
 
 	for (uint32_t i = 0; i < target->export_count && rc == 0; i++) {
 		struct block_export *const export = &target->exports[i];
 
-		if (export_is_ram(export))
-			rc = ram_open(export, engine, error);
-		target->opened[i] = (struct block_opened){
-			.handle = htole64(target->first_handle + i),
-			.size = htole64(export->size),
-			.store_id = htole64(export->store_id),
-			.cache_id = htole64(cache_id),
-			.flags = htole32(export->spec->read_only ? BLOCK_READ_ONLY : 0),
-		};
+		rc = export_is_ram(export) ? ram_open(export, engine, error)
+		                           : start_threads(export, error);
 	}
 	return rc;
 }
@@ -80,7 +90,7 @@ static int add_station(struct block_target *target, struct weft_worker *worker, 
 	*station = (struct station){.target = target, .worker = worker};
 	STAILQ_INIT(&station->zeroing);
 	STAILQ_INIT(&station->opening);
-	STAILQ_INIT(&station->sought.ended);
+	job_returns_init(&station->returns);
 	if (jobs_init(&station->jobs, workers) < 0)
 		return out_of_memory(error);
 	int rc = target->has_files ? disk_open(&station->disk, error) : 0;
@@ -108,9 +118,6 @@ int block_target_attach(struct block_target *target, struct weft_engine *engine,
 
 	for (uint32_t i = 0; i < info.workers && rc == 0; i++)
 		rc = add_station(target, weft_engine_worker(engine, i), info.workers, error);
-	if (rc == 0 && target->has_files && (rc = seeker_start(&target->seeker)) < 0)
-		explain(error, rc, "cannot start a thread for the exports: %s; raise ulimit -u",
-		        strerror(-rc));
 	return rc;
 }
 
@@ -123,7 +130,7 @@ static bool take_turn(struct station *station)
 
 	busy |= ram_work(station);
 	busy |= disk_work(station);
-	busy |= seeker_collect(station);
+	busy |= job_returns_collect(&station->returns);
 	busy |= opening_work(station);
 	return busy;
 }
@@ -165,6 +172,8 @@ void block_target_drain(void *arg, uint32_t grace_ms)
 
 	for (struct station *station = target->stations; station < end; station++)
 		weft_service_close(station->worker, BLOCK_SERVICE);
+	for (uint32_t i = 0; i < target->export_count; i++)
+		atomic_store(&target->exports[i].closing, true);
 	do {
 		const bool closing = clock_ms() >= deadline_ms;
 		bool busy = false;
@@ -180,19 +189,31 @@ void block_target_drain(void *arg, uint32_t grace_ms)
 		if (left > 0 && !busy)
 			usleep(DRAIN_NAP_US);
 	} while (left > 0);
-	seeker_stop(&target->seeker);
+	for (uint32_t i = 0; i < target->export_count; i++) {
+		stop_threads(&target->exports[i]);
+		if (!export_is_ram(&target->exports[i]) && !lease_close(&target->exports[i]))
+			target->sync_failed = true;
+	}
+}
+
+int block_target_status(const struct block_target *target, struct weft_error *error)
+{
+	return target->sync_failed
+	               ? explain(error, -EIO,
+	                         "not every export could be synced at exit; repair the storage, and start weftd again")
+	               : 0;
 }
 
 void block_target_destroy(struct block_target *target)
 {
 	if (target == NULL)
 		return;
-	seeker_stop(&target->seeker);
 	for (uint32_t i = 0; i < target->station_count; i++) {
 		disk_close(&target->stations[i].disk);
 		jobs_fini(&target->stations[i].jobs);
 	}
 	for (uint32_t i = 0; i < target->export_count; i++) {
+		stop_threads(&target->exports[i]);
 		if (target->exports[i].fd >= 0)
 			close(target->exports[i].fd);
 		free(target->exports[i].written);

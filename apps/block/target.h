@@ -24,10 +24,13 @@ bool block_target_turn(struct block_target *target, const struct weft_worker *wo
 int block_target_serve(struct weft_worker *worker, void *arg);
 
 /**
- * Between running and destroying the engine: give requests @p grace_ms to end, and then wait for
- * as long as the kernel uses their buffers. The argument is the target.
+ * Between running and destroying the engine: give requests @p grace_ms to end, wait for
+ * as long as the kernel uses their buffers, and sync the exports. The argument is the target.
  */
 void block_target_drain(void *arg, uint32_t grace_ms);
+
+/** After the drain. Errors: -EIO its sync has failed. */
+int block_target_status(const struct block_target *target, struct weft_error *error);
 
 /** After the engine. @p target may be NULL. */
 void block_target_destroy(struct block_target *target);

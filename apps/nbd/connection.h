@@ -34,6 +34,8 @@ struct connection {
 	bool wants_allocation;
 	uint64_t accepted_ms;
 	uint64_t waits_until_ms; /* not zero while an option waits for the target */
+	uint64_t size_until_ms;  /* when to stop waiting for the export's size; zero until it is
+	                            asked */
 	uint32_t answer_length;
 
 	/* Requests. */

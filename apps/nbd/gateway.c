@@ -3,15 +3,18 @@
 #include "common/alarm.h"
 #include "common/text.h"
 #include "nbd/connection.h"
+#include "nbd/wire.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-#define SILENT_MS   1000U /* after which a handshake gives way to a new client */
-#define SAY_FULL_MS 60000U
+#define SILENT_MS      1000U /* after which a handshake gives way to a new client */
+#define SAY_FULL_MS    60000U
+#define SAY_REFUSED_MS 3000U
 /* Each size of buffer grows by doubling and never shrinks, so this is well above what is used. */
 #define POOL_MAX_BYTES (UINT64_C(1) << 30)
 /* Left to the engine, which needs some to grow its pool and to reach a restarted target. */
@@ -34,7 +37,7 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	if (event->type == WEFT_EVENT_CAN_ALLOC)
 		wake_all(gateway);
 	else if (event->type == WEFT_EVENT_PEER_DOWN && event->peer.pid == WEFT_PID_LISTENER)
-		volume_doubt(&gateway->volume);
+		volume_target_down(&gateway->volume);
 }
 
 /* Returns whether one was found. */
@@ -53,12 +56,38 @@ static bool drop_silent_client(struct gateway *gateway)
 	return false;
 }
 
+static bool is_allowed(struct gateway *gateway, int fd)
+{
+	struct sockaddr_storage peer = {0};
+	socklen_t length = sizeof(peer);
+	char name[INET6_ADDRSTRLEN];
+
+	if (gateway->options->listen.path != NULL)
+		return true;
+	if (getpeername(fd, (struct sockaddr *)&peer, &length) != 0)
+		return false;
+	const struct client client = client_of_socket((const struct sockaddr *)&peer);
+
+	if (allow_has(&gateway->options->allow, &client))
+		return true;
+	if (clock_ms() >= gateway->said_refused_ms + SAY_REFUSED_MS) {
+		gateway->said_refused_ms = clock_ms();
+		client_format(&client, name);
+		say("refused %s, which is not allowed; to serve it, add --allow %s", name, name);
+	}
+	return false;
+}
+
 static void accept_client(struct loop *loop)
 {
 	struct gateway *const gateway = (struct gateway *)loop;
 	int rc = gateway->clients < gateway->max_clients ? listener_accept(&loop->listener)
 	                                                 : -EMFILE;
 
+	if (rc >= 0 && !is_allowed(gateway, rc)) {
+		close(rc);
+		return;
+	}
 	if (rc >= 0)
 		rc = connection_open(gateway, rc);
 	if (rc == 0 || rc == -EAGAIN || rc == -ECONNABORTED || drop_silent_client(gateway))
@@ -86,7 +115,7 @@ static void say_counts(const struct loop *loop)
 	say("counts: clients=%" PRIu32 " buffers=%" PRId32 " calls=%" PRIu32 " waiting=%" PRIu32
 	    " ops=%" PRIu32 " entries=%" PRIu32 " answers=%" PRIu64 " unflushed=%" PRIu64,
 	    gateway->clients, stats.buffers, volume->calls, volume->waiting, stats.ops,
-	    stats.entries, volume->answers, volume->writes - volume->flushed);
+	    stats.entries, volume->answers, journal_count(&volume->journal));
 }
 
 static void start_drain(struct loop *loop)
@@ -128,23 +157,28 @@ static void turn(struct gateway *gateway)
 
 static void on_last_flush(struct io *io, uint32_t error)
 {
-	(void)error;
+	struct gateway *const gateway =
+		(struct gateway *)((char *)io - offsetof(struct gateway, last_flush));
+
 	io->done = NULL;
+	gateway->last_flush_error = error;
 }
 
-/* The next gateway cannot know what was unflushed, so as little as possible is left so. */
+/* The journal ends with this process, so the flush is awaited for as long as the target is at work.
+ */
 static void flush_at_last(struct gateway *gateway)
 {
+	struct volume *const volume = &gateway->volume;
 	struct io *const flush = &gateway->last_flush;
+	const uint64_t start_ms = clock_ms();
 
-	if (gateway->volume.state != VOLUME_OPEN || !volume_is_dirty(&gateway->volume))
+	if (volume_has_ended(volume) || !volume_is_dirty(volume))
 		return;
-	*flush = (struct io){.done = on_last_flush,
-	                     .command = BLOCK_FLUSH,
-	                     .deadline_ms = clock_ms() + LOOP_DRAIN_MS};
-	volume_submit(&gateway->volume, flush);
-	while (flush->done != NULL && gateway->volume.state == VOLUME_OPEN &&
-	       !gateway->loop.hurried)
+	*flush = (struct io){
+		.done = on_last_flush, .command = BLOCK_FLUSH, .deadline_ms = NO_DEADLINE};
+	volume_submit(volume, flush);
+	while (flush->done != NULL && !gateway->loop.hurried &&
+	       clock_ms() < MAX(start_ms, volume->heard_ms) + LOOP_DRAIN_MS)
 		turn(gateway);
 }
 
@@ -157,7 +191,7 @@ static void drain(struct gateway *gateway)
 		turn(gateway);
 	flush_at_last(gateway);
 	if (volume_is_dirty(volume) && volume->state != VOLUME_LOST)
-		say("some writes to '%s' are not flushed; sync them on the host of %s",
+		say("some writes to '%s' are not flushed; they are durable only if %s has stopped in good order, or once its host has synced them",
 		    volume->name, volume->target);
 	volume_stop(volume);
 	while (volume->calls > 0)
@@ -183,7 +217,14 @@ static int serve(struct weft_worker *worker, void *arg)
 
 int gateway_run(struct gateway *gateway, struct weft_error *error)
 {
-	return loop_run(&gateway->loop, serve, error);
+	const int rc = loop_run(&gateway->loop, serve, error);
+
+	if (rc == 0 && gateway->last_flush_error == NBD_EIO)
+		return explain(
+			error, -EIO,
+			"the last flush of '%s' has failed; check its data, and see the log of %s",
+			gateway->volume.name, gateway->volume.target);
+	return rc;
 }
 
 /* Descriptors are given lowest first, so the latest says how many are in use. */
@@ -219,12 +260,12 @@ int gateway_open(struct gateway *gateway, const struct options *options, struct 
 	if (rc < 0)
 		return rc;
 	gateway->max_clients = room_for_clients(gateway->loop.signal_fd);
-	return volume_start(&gateway->volume, gateway->loop.worker, options->target,
-	                    options->export_name, error);
+	return volume_start(&gateway->volume, gateway->loop.worker, options, error);
 }
 
 void gateway_close(struct gateway *gateway)
 {
 	volume_stop(&gateway->volume);
 	loop_close(&gateway->loop);
+	volume_free(&gateway->volume);
 }

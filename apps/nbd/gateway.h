@@ -19,14 +19,20 @@ struct gateway {
 	uint32_t max_clients;
 	uint32_t borrowed; /* bytes that connections hold beyond their own shares */
 	uint64_t said_full_ms;
+	uint64_t said_refused_ms;
 	bool handshakes_wait;
-	struct io last_flush;
+	/* The export may have grown, so each handshake asks. It is in progress while `done` is set.
+	 */
+	struct io size_query;
+	uint64_t size_reply;
+	struct io last_flush; /* likewise */
+	uint32_t last_flush_error;
 };
 
 /** Close it even if this fails. */
 int gateway_open(struct gateway *gateway, const struct options *options, struct weft_error *error);
 
-/** Serve until a signal, and drain. */
+/** Serve until a signal, and drain. Errors: -EIO the target has failed the last flush. */
 int gateway_run(struct gateway *gateway, struct weft_error *error);
 
 void gateway_close(struct gateway *gateway);

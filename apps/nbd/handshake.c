@@ -7,6 +7,7 @@
 #define MAX_OPTION_DATA (INPUT_BYTES - NBD_OPTION_BYTES)
 #define OLD_PADDING     124U
 #define PREFERRED_BLOCK 4096U
+#define SIZE_WAIT_MS    1000U /* after which a client is told the size that was last known */
 
 /* An option's data, or a string in it. Taking more than there is leaves it `broken`. */
 struct span {
@@ -119,6 +120,36 @@ static bool departed_client_writes(const struct gateway *gateway)
 	return false;
 }
 
+static void on_size(struct io *io, uint32_t error)
+{
+	struct gateway *const gateway =
+		(struct gateway *)((char *)io - offsetof(struct gateway, size_query));
+
+	(void)error;
+	io->done = NULL;
+	/* The next tick wakes the handshakes. */
+	gateway->loop.tick_ms = 0;
+}
+
+static bool has_present_size(struct connection *connection)
+{
+	struct gateway *const gateway = connection->gateway;
+	struct io *const query = &gateway->size_query;
+
+	if (connection->size_until_ms == 0) {
+		connection->size_until_ms = clock_ms() + SIZE_WAIT_MS;
+		if (query->done == NULL) {
+			*query = (struct io){.done = on_size,
+			                     .buffer = &gateway->size_reply,
+			                     .buffer_length = sizeof(gateway->size_reply),
+			                     .deadline_ms = NO_DEADLINE,
+			                     .command = BLOCK_GET_SIZE};
+			volume_submit(&gateway->volume, query);
+		}
+	}
+	return query->done == NULL || clock_ms() >= connection->size_until_ms;
+}
+
 enum admission {
 	ADMITTED,
 	REFUSED,
@@ -130,12 +161,15 @@ static enum admission admit(const struct haggle *haggle)
 	struct connection *const connection = haggle->connection;
 	struct gateway *const gateway = connection->gateway;
 	const bool known = volume_is_known(haggle->volume);
-
 	/* A killed client's last writes must not land on those of its successor. */
-	if (known && !departed_client_writes(gateway))
+	const bool is_ready = known && !departed_client_writes(gateway);
+
+	if (is_ready && has_present_size(connection))
 		return ADMITTED;
-	if (!known && haggle->volume->refusal == BLOCK_FORBIDDEN) {
-		refuse(haggle, NBD_REP_ERR_POLICY, "the target does not allow this gateway");
+	if (!known && (haggle->volume->refusal == BLOCK_FORBIDDEN ||
+	               haggle->volume->refusal == BLOCK_UNPRIVILEGED)) {
+		refuse(haggle, NBD_REP_ERR_POLICY,
+		       "the target does not allow this gateway; the gateway's log has the fix");
 		return REFUSED;
 	}
 	if (!known && haggle->volume->refusal != 0) {
@@ -144,7 +178,8 @@ static enum admission admit(const struct haggle *haggle)
 	}
 	if (connection->waits_until_ms == 0)
 		connection->waits_until_ms = clock_ms() + gateway->options->hold_ms;
-	if (clock_ms() >= connection->waits_until_ms || connection->output_ended) {
+	if (!is_ready &&
+	    volume_is_overdue(haggle->volume, connection->waits_until_ms, clock_ms())) {
 		refuse(haggle, NBD_REP_ERR_UNKNOWN, "the target does not answer");
 		return REFUSED;
 	}

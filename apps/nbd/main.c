@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "nbd/gateway.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 static void announce(const struct gateway *gateway)
@@ -19,9 +20,14 @@ static void announce(const struct gateway *gateway)
 	fflush(stdout);
 }
 
-static int serve(void *options, struct weft_error *error)
+static int serve(void *arg, struct weft_error *error)
 {
+	struct options *const options = arg;
 	struct gateway gateway;
+
+	if (options->listen.path == NULL && options->allow.count == 0 &&
+	    allow_this_host(&options->allow, error) < 0)
+		return -EIO;
 	int rc = gateway_open(&gateway, options, error);
 
 	if (rc == 0) {

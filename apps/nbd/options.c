@@ -9,6 +9,10 @@
 #define MIN_HOLD_MS     100U
 #define MAX_HOLD_MS     86400000U
 
+#define DEFAULT_UNFLUSHED_BYTES (UINT64_C(128) << 20)
+#define MIN_UNFLUSHED_BYTES     (UINT64_C(2) << 20)
+#define MAX_UNFLUSHED_BYTES     (UINT64_C(64) << 30)
+
 static const char help[] =
 	"Usage: weft-nbd [EAL-ARGUMENTS --] --target NID --export NAME --listen WHERE [OPTION]...\n"
 	"\n"
@@ -17,8 +21,11 @@ static const char help[] =
 	"\n"
 	"  --target NID      the weftd\n"
 	"  --export NAME     its export; clients ask for this name, or for none\n"
-	"  --listen WHERE    unix:PATH, for this user only; or HOST:PORT, for all who reach it\n"
-	"  --hold T          how long a request waits for the target before EIO (default: 30s)\n"
+	"  --listen WHERE    unix:PATH, for this user only; or HOST:PORT, for the clients of --allow\n"
+	"  --allow NET       serve this address or network, such as 192.0.2.0/24; may be repeated\n"
+	"                    (default: this host's own addresses)\n"
+	"  --hold T          how long a request waits for a silent target before EIO (default: 30s)\n"
+	"  --unflushed SIZE  memory for writes that may have to be sent again (default: 128m)\n"
 	"  --help, --version\n"
 	"\n" FABRIC_HELP "\n"
 	"There is one worker. An EAL argument such as -l 2 pins it. WEFT_RUNTIME_DIR names\n"
@@ -28,7 +35,9 @@ enum {
 	OPTION_TARGET = CLI_FIRST_OPTION,
 	OPTION_EXPORT,
 	OPTION_LISTEN,
+	OPTION_ALLOW,
 	OPTION_HOLD,
+	OPTION_UNFLUSHED,
 };
 
 static uint32_t hold_ms(const char *text)
@@ -38,6 +47,15 @@ static uint32_t hold_ms(const char *text)
 	if (ms < MIN_HOLD_MS || ms > MAX_HOLD_MS)
 		usage_error("--hold '%s' is out of range; give 100ms to 24h", text);
 	return (uint32_t)ms;
+}
+
+static uint64_t unflushed_bytes(const char *text)
+{
+	const uint64_t bytes = cli_size("--unflushed", text, MAX_UNFLUSHED_BYTES);
+
+	if (bytes < MIN_UNFLUSHED_BYTES)
+		usage_error("--unflushed '%s' is too small; give 2m or more", text);
+	return bytes;
 }
 
 static void refuse_second(const char *option, bool given)
@@ -64,6 +82,12 @@ static void take_option(struct options *options, int option, const char *value)
 		refuse_second("--listen", options->listen.text != NULL);
 		address_parse(&options->listen, value);
 		break;
+	case OPTION_ALLOW:
+		allow_add(&options->allow, value);
+		break;
+	case OPTION_UNFLUSHED:
+		options->unflushed_bytes = unflushed_bytes(value);
+		break;
 	case OPTION_HOLD:
 		options->hold_ms = hold_ms(value);
 		break;
@@ -79,13 +103,16 @@ void options_parse(struct options *options, int argc, char **argv)
 		{"target", required_argument, NULL, OPTION_TARGET},
 		{"export", required_argument, NULL, OPTION_EXPORT},
 		{"listen", required_argument, NULL, OPTION_LISTEN},
+		{"allow", required_argument, NULL, OPTION_ALLOW},
 		{"hold", required_argument, NULL, OPTION_HOLD},
+		{"unflushed", required_argument, NULL, OPTION_UNFLUSHED},
 		FABRIC_OPTIONS_AND_END,
 	};
 	int option;
 
-	*options =
-		(struct options){.eal = cli_begin(&argc, &argv, help), .hold_ms = DEFAULT_HOLD_MS};
+	*options = (struct options){.eal = cli_begin(&argc, &argv, help),
+	                            .hold_ms = DEFAULT_HOLD_MS,
+	                            .unflushed_bytes = DEFAULT_UNFLUSHED_BYTES};
 	while ((option = cli_next(argc, argv, known)) != CLI_END)
 		take_option(options, option, optarg);
 	if (options->target.value == 0)
@@ -94,4 +121,7 @@ void options_parse(struct options *options, int argc, char **argv)
 		usage_error("the export is missing; add --export NAME, as the target calls it");
 	if (options->listen.text == NULL)
 		usage_error("the address is missing; add --listen unix:PATH or --listen HOST:PORT");
+	if (options->listen.path != NULL && options->allow.count > 0)
+		usage_error(
+			"--allow is for clients on TCP; leave it out, or give --listen HOST:PORT");
 }

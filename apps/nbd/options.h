@@ -2,6 +2,7 @@
 #ifndef APPS_NBD_OPTIONS_H
 #define APPS_NBD_OPTIONS_H
 
+#include "common/allow.h"
 #include "common/fabric.h"
 #include "common/listener.h"
 
@@ -11,7 +12,9 @@ struct options {
 	struct weft_nid target;
 	const char *export_name;
 	struct address listen;
+	struct allow_list allow; /* of clients on TCP */
 	uint32_t hold_ms;
+	uint64_t unflushed_bytes;
 };
 
 /** Exits on wrong usage. */

@@ -6,7 +6,7 @@
 #ifndef APPS_NBD_PIECE_H
 #define APPS_NBD_PIECE_H
 
-#include "nbd/volume.h"
+#include "nbd/io.h"
 
 #define MAX_PIECES 64U /* of one connection */
 

@@ -2,31 +2,59 @@
 
 #include "common/alarm.h"
 #include "common/text.h"
+#include "nbd/open.h"
 #include "nbd/wire.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <sys/param.h>
 
-#define OPEN_TIMEOUT_MS 30000U
-
-static void open_export(struct volume *volume);
-static void dispatch(struct volume *volume);
-
-static bool has_ended(const struct volume *volume)
-{
-	return volume->state == VOLUME_LOST || volume->state == VOLUME_STOPPED;
-}
+#define FLUSH_AFTER_MS      5000U
+#define MAX_PROBE_PERIOD_MS 7500U
+/* Ticks that are this far apart mean that the gateway did not run, and could hear nothing. */
+#define GAP_MS 1000U
 
 static uint32_t final_error(const struct volume *volume)
 {
 	return volume->state == VOLUME_STOPPED ? NBD_ESHUTDOWN : NBD_EIO;
 }
 
-static void lose(struct volume *volume, const char *why)
+void volume_lose(struct volume *volume, const char *why)
 {
 	volume->state = VOLUME_LOST;
 	say("acknowledged data of '%s' on %s may be gone: %s; every request now gets EIO, until a restart of weft-nbd accepts the new contents",
 	    volume->name, volume->target, why);
+}
+
+/* ---- Waiting ---- */
+
+static void enqueue(struct io_queue *queue, struct io *io)
+{
+	TAILQ_INSERT_TAIL(queue, io, link);
+	io->volume->waiting++;
+}
+
+static void dequeue(struct io_queue *queue, struct io *io)
+{
+	TAILQ_REMOVE(queue, io, link);
+	io->volume->waiting--;
+}
+
+/* They go first, since they have waited longest. */
+static void release_stalled(struct volume *volume)
+{
+	TAILQ_CONCAT(&volume->stalled, &volume->queue, link);
+	TAILQ_CONCAT(&volume->queue, &volume->stalled, link);
+}
+
+void volume_fail_waiting(struct volume *volume)
+{
+	struct io *io;
+
+	release_stalled(volume);
+	while ((io = TAILQ_FIRST(&volume->queue)) != NULL) {
+		dequeue(&volume->queue, io);
+		io->done(io, final_error(volume));
+	}
 }
 
 static void time_out(struct volume *volume, struct io *io)
@@ -39,16 +67,83 @@ static void time_out(struct volume *volume, struct io *io)
 	io->done(io, NBD_EIO);
 }
 
-static void enqueue(struct volume *volume, struct io *io)
+bool volume_is_overdue(const struct volume *volume, uint64_t deadline_ms, uint64_t now_ms)
 {
-	TAILQ_INSERT_TAIL(&volume->queue, io, link);
-	volume->waiting++;
+	return now_ms >= deadline_ms && now_ms >= volume->heard_ms + volume->hold_ms &&
+	       now_ms >= volume->resumed_ms + MIN(volume->hold_ms, GAP_MS / 2);
 }
 
-static void dequeue(struct volume *volume, struct io *io)
+/* What is sent again goes to the back, so the deadlines are in no order. */
+static void expire_waiting(struct volume *volume, struct io_queue *queue, uint64_t now_ms)
 {
-	TAILQ_REMOVE(&volume->queue, io, link);
-	volume->waiting--;
+	for (struct io *io = TAILQ_FIRST(queue), *next; io != NULL; io = next) {
+		next = TAILQ_NEXT(io, link);
+		if (volume_is_overdue(volume, io->deadline_ms, now_ms)) {
+			dequeue(queue, io);
+			time_out(volume, io);
+		}
+	}
+}
+
+static void expire(struct volume *volume, uint64_t now_ms)
+{
+	if (now_ms - volume->ticked_ms >= GAP_MS)
+		volume->resumed_ms = now_ms;
+	volume->ticked_ms = now_ms;
+	/* A target that only refuses to open the export is not at work. */
+	if (volume->refusal == 0)
+		volume->heard_ms = now_ms - MIN(weft_client_silence_ms(volume->client), now_ms);
+	if (!volume_is_overdue(volume, 0, now_ms))
+		return;
+	for (const struct io *io = TAILQ_FIRST(&volume->sent); io != NULL;
+	     io = TAILQ_NEXT(io, link)) {
+		if (volume_is_overdue(volume, io->deadline_ms, now_ms))
+			weft_call_cancel(volume->client, io->id);
+	}
+	expire_waiting(volume, &volume->queue, now_ms);
+	expire_waiting(volume, &volume->stalled, now_ms);
+}
+
+/* ---- Calls ---- */
+
+bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
+{
+	/* Without a lease, a write could not be sent again, so it is made durable at once. */
+	const bool writes_through = io_writes(io) && !(volume->export.flags & BLOCK_LEASED);
+	const struct block_request request = {
+		.command = htole16(io->command),
+		.flags = htole16(io->flags | (writes_through ? BLOCK_FUA : 0)),
+		.length = htole32(io->length),
+		.offset = htole64(io->offset),
+		.handle = htole64(volume->export.handle)};
+	struct weft_call call = {.size = sizeof(call),
+	                         .flags = WEFT_CALL_RETRY,
+	                         .request = &request,
+	                         .request_length = sizeof(request),
+	                         .timeout_ms = UINT32_MAX, /* expire() cancels it */
+	                         .done = done,
+	                         .arg = io};
+
+	if (io->command == BLOCK_WRITE) {
+		call.data = io->buffer;
+		call.data_length = io->buffer_length;
+	} else {
+		call.reply = io->buffer;
+		call.reply_length = io->buffer_length;
+	}
+	if (weft_call_start(volume->client, &call, &io->id) < 0)
+		return false;
+	io->volume = volume;
+	io->journal_end = volume->journal.end;
+	TAILQ_INSERT_TAIL(&volume->sent, io, link);
+	volume->calls++;
+	return true;
+}
+
+void volume_end_call(struct io *io)
+{
+	TAILQ_REMOVE(&io->volume->sent, io, link);
+	io->volume->calls--;
 }
 
 static uint32_t nbd_error(int32_t result)
@@ -58,6 +153,7 @@ static uint32_t nbd_error(int32_t result)
 	case BLOCK_OUT_OF_RANGE:
 		return NBD_EINVAL;
 	case BLOCK_FORBIDDEN:
+	case BLOCK_UNPRIVILEGED:
 	case BLOCK_IS_READ_ONLY:
 		return NBD_EPERM;
 	case BLOCK_NO_SPACE:
@@ -65,6 +161,29 @@ static uint32_t nbd_error(int32_t result)
 	default:
 		return NBD_EIO;
 	}
+}
+
+static uint32_t data_length(const struct io *io)
+{
+	return io->command == BLOCK_WRITE ? io->length : 0;
+}
+
+/* The target syncs the whole export for a write with FUA, so that counts as a flush. */
+static void note_success(struct volume *volume, const struct io *io)
+{
+	const bool is_durable = io->flags & BLOCK_FUA;
+
+	if (io->command == BLOCK_FLUSH || is_durable)
+		journal_trim(&volume->journal, io->journal_end);
+	/* A durable write is kept too while others are, which might be sent again over it. */
+	if (io->is_journaled && (!is_durable || volume_is_dirty(volume)))
+		journal_append(
+			&volume->journal,
+			(struct change){.data = io->command == BLOCK_WRITE ? io->buffer : NULL,
+		                        .offset = io->offset,
+		                        .length = io->length,
+		                        .command = io->command,
+		                        .flags = io->flags & BLOCK_NO_HOLE});
 }
 
 /* Returns the error for the client. */
@@ -75,47 +194,43 @@ static uint32_t take_answer(struct volume *volume, struct io *io,
 		say("%s serves '%s' again", volume->target, volume->name);
 	volume->missed = false;
 	volume->answers++;
-	if (outcome->result != 0)
+	if (outcome->status != 0 || outcome->result != 0)
 		return nbd_error(outcome->result);
 	/* The rest of the buffer holds some earlier request's bytes. */
-	if (io->command == BLOCK_READ && outcome->length != io->length)
+	if (io->command != BLOCK_EXTENTS && io->command != BLOCK_WRITE &&
+	    outcome->length != io->buffer_length)
 		return NBD_EIO;
-	volume->served = true;
-	if (io_writes(io) && !(io->flags & BLOCK_FUA))
-		volume->writes++;
-	if (io->command == BLOCK_FLUSH && io->writes_before > volume->flushed)
-		volume->flushed = io->writes_before;
+	if (io->command == BLOCK_GET_SIZE)
+		volume->export.size =
+			MAX(volume->export.size, le64toh(*(const uint64_t *)io->buffer));
+	else
+		volume->served = true;
+	note_success(volume, io);
 	io->buffer_length = outcome->length;
 	return 0;
 }
 
-/*
- * A target that was stopped while it pulled into RAM reads on when it wakes, and would store the
- * buffer's next contents. That is over once an OPEN made from now on has its reply.
- */
-static void keep_buffer(struct volume *volume, struct io *io)
+static void close_export(struct volume *volume)
 {
-	volume->kept[volume->kept_count++] = io->buffer;
-	io->buffer = NULL;
-	volume_doubt(volume);
+	if (volume->state == VOLUME_OPEN)
+		volume->state = VOLUME_CLOSED;
 }
 
-/* Returns whether all are gone. */
-static bool free_kept_buffers(struct volume *volume)
+static bool means_stale_handle(const struct weft_outcome *outcome)
 {
-	if (volume->kept_count > volume->kept_before_open)
-		return false;
-	while (volume->kept_count > 0)
-		weft_buf_free(volume->worker, volume->kept[--volume->kept_count]);
-	return true;
+	return outcome->status == 0 &&
+	       (outcome->result == BLOCK_STALE || outcome->result == BLOCK_LOST);
 }
 
-/* A kernel drops the pages that it could not write, so no later flush makes up for it. */
-static bool reports_loss(const struct io *io, int32_t result)
+/* After a failed sync, recovery can make good what the journal holds. That is tried once. */
+static bool may_repeat(const struct volume *volume, struct io *io, int32_t result)
 {
-	return (result == BLOCK_LOST ||
-	        (io->command == BLOCK_FLUSH && result != 0 && result != BLOCK_STALE)) &&
-	       (io->over_unflushed || volume_is_dirty(io->volume));
+	if (result == BLOCK_STALE)
+		return true;
+	const bool is_first = !io->met_failed_sync;
+
+	io->met_failed_sync = true;
+	return is_first && volume_is_dirty(volume);
 }
 
 static void on_outcome(const struct weft_outcome *outcome, void *arg)
@@ -123,75 +238,89 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	struct io *const io = arg;
 	struct volume *const volume = io->volume;
 
-	volume->calls--;
-	if (outcome->status != 0 && outcome->delivery != WEFT_NEVER_SENT &&
-	    io->command == BLOCK_WRITE && io->length > WEFT_RPC_EAGER_DATA)
-		keep_buffer(volume, io);
-	if (outcome->status == 0 && !has_ended(volume) && reports_loss(io, outcome->result))
-		lose(volume, "the target failed to flush it");
-	if (has_ended(volume)) {
+	volume_end_call(io);
+	if (io->is_journaled)
+		journal_unreserve(&volume->journal, data_length(io));
+	if (means_stale_handle(outcome))
+		close_export(volume);
+	if (volume_has_ended(volume))
 		io->done(io, final_error(volume));
-	} else if (outcome->status != 0) {
+	else if (outcome->delivery != WEFT_DELIVERED)
 		time_out(volume, io);
-	} else if (io->generation != volume->generation) {
-		/* Even a success: the old target's word was not weighed when the new one was. */
-		enqueue(volume, io);
-	} else if (outcome->result == BLOCK_STALE) {
-		enqueue(volume, io);
-		volume_doubt(volume);
-	} else {
+	else if (means_stale_handle(outcome) && may_repeat(volume, io, outcome->result))
+		enqueue(&volume->queue, io);
+	else
 		io->done(io, take_answer(volume, io, outcome));
-	}
-	dispatch(volume);
+	release_stalled(volume);
+	volume_advance(volume);
 }
 
-static void send_call(struct volume *volume, struct io *io)
+static void on_background_flush(const struct weft_outcome *outcome, void *arg)
 {
-	const uint64_t now_ms = clock_ms();
-	const struct block_request request = {.command = htole16(io->command),
-	                                      .flags = htole16(io->flags),
-	                                      .length = htole32(io->length),
-	                                      .offset = htole64(io->offset),
-	                                      .handle = htole64(volume->export.handle)};
-	struct weft_call call = {.size = sizeof(call),
-	                         .flags = WEFT_CALL_RETRY,
-	                         .request = &request,
-	                         .request_length = sizeof(request),
-	                         .timeout_ms = (uint32_t)(io->deadline_ms - now_ms),
-	                         .done = on_outcome,
-	                         .arg = io};
+	struct io *const io = arg;
+	struct volume *const volume = io->volume;
 
-	if (now_ms >= io->deadline_ms) {
-		time_out(volume, io);
+	volume_end_call(io);
+	volume->is_flushing = false;
+	if (outcome->status == 0 && outcome->result == 0)
+		journal_trim(&volume->journal, io->journal_end);
+	else
+		close_export(volume);
+	release_stalled(volume);
+	volume_advance(volume);
+}
+
+static void flush_in_background(struct volume *volume)
+{
+	if (volume->state != VOLUME_OPEN || volume->is_flushing || !volume_is_dirty(volume))
+		return;
+	volume->background_flush = (struct io){
+		.command = BLOCK_FLUSH, .flags = BLOCK_BACKGROUND, .deadline_ms = NO_DEADLINE};
+	volume->is_flushing = volume_call(volume, &volume->background_flush, on_background_flush);
+}
+
+static void send_io(struct volume *volume, struct io *io)
+{
+	io->is_journaled = io_writes(io) && (volume->export.flags & BLOCK_LEASED);
+	if (io->is_journaled && (!TAILQ_EMPTY(&volume->stalled) ||
+	                         !journal_reserve(&volume->journal, data_length(io)))) {
+		enqueue(&volume->stalled, io);
 		return;
 	}
-	if (io->command == BLOCK_WRITE) {
-		call.data = io->buffer;
-		call.data_length = io->buffer_length;
-	} else {
-		call.reply = io->buffer;
-		call.reply_length = io->buffer_length;
-	}
-	io->generation = volume->generation;
-	io->writes_before = volume->writes;
-	io->over_unflushed = volume_is_dirty(volume);
-	if (weft_call_start(volume->client, &call, NULL) == 0)
-		volume->calls++;
-	else
-		io->done(io, NBD_EIO);
+	if (volume_call(volume, io, on_outcome))
+		return;
+	if (io->is_journaled)
+		journal_unreserve(&volume->journal, data_length(io));
+	io->done(io, NBD_EIO);
 }
 
-static void dispatch(struct volume *volume)
+static void send_waiting(struct volume *volume)
 {
 	struct io *io;
 
-	while ((io = TAILQ_FIRST(&volume->queue)) != NULL && volume->state != VOLUME_CLOSED &&
-	       (volume->calls < VOLUME_MAX_CALLS || has_ended(volume))) {
-		dequeue(volume, io);
-		if (has_ended(volume))
-			io->done(io, final_error(volume));
-		else
-			send_call(volume, io);
+	while ((io = TAILQ_FIRST(&volume->queue)) != NULL && volume->state == VOLUME_OPEN &&
+	       volume->calls - volume->is_flushing < VOLUME_MAX_CALLS) {
+		if (io_writes(io) && open_is_due_before_write(volume)) {
+			close_export(volume);
+			return;
+		}
+		dequeue(&volume->queue, io);
+		send_io(volume, io);
+	}
+	if (journal_is_half_full(&volume->journal) || !TAILQ_EMPTY(&volume->stalled))
+		flush_in_background(volume);
+}
+
+void volume_advance(struct volume *volume)
+{
+	if (volume_has_ended(volume))
+		volume_fail_waiting(volume);
+	else
+		send_waiting(volume);
+	/* With no call left, the journal has every write that was answered under the old handle. */
+	if (volume->state == VOLUME_CLOSED && volume->calls == 0) {
+		release_stalled(volume);
+		open_export(volume);
 	}
 }
 
@@ -199,158 +328,71 @@ void volume_submit(struct volume *volume, struct io *io)
 {
 	io->volume = volume;
 	io->timed_out = false;
-	enqueue(volume, io);
-	dispatch(volume);
+	io->met_failed_sync = false;
+	enqueue(&volume->queue, io);
+	volume_advance(volume);
 }
 
-/* NULL if the export still has all that clients were promised. */
-static const char *find_loss(const struct volume *volume, const struct block_opened *now)
-{
-	if (volume->served && now->store_id != volume->export.store_id)
-		return "it is a RAM export that has restarted, or another file";
-	if (volume->served && now->size != volume->export.size)
-		return "its size has changed";
-	if (volume_is_dirty(volume) && now->cache_id != volume->export.cache_id)
-		return "the target's host has restarted with writes that were not flushed";
-	return NULL;
-}
-
-static void take_export(struct volume *volume, const struct block_opened *reply)
-{
-	const struct block_opened now = {.handle = le64toh(reply->handle),
-	                                 .size = le64toh(reply->size),
-	                                 .store_id = le64toh(reply->store_id),
-	                                 .cache_id = le64toh(reply->cache_id),
-	                                 .flags = le32toh(reply->flags)};
-	const char *const loss = find_loss(volume, &now);
-	char size[QUANTITY_TEXT];
-
-	if (loss != NULL) {
-		lose(volume, loss);
-		return;
-	}
-	volume->state = VOLUME_OPEN;
-	if (volume->generation != 0 && memcmp(&now, &volume->export, sizeof(now)) == 0)
-		return;
-	say("opened '%s' on %s%s: %s%s", volume->name, volume->target,
-	    volume->generation != 0 ? " again" : "", format_size(now.size, size),
-	    now.flags & BLOCK_READ_ONLY ? ", read-only" : "");
-	volume->export = now;
-	volume->generation++;
-	volume->missed = false;
-}
-
-static void report_refusal(const struct volume *volume)
-{
-	if (volume->refusal == BLOCK_NO_EXPORT)
-		say("%s has no export '%s'; correct --export, here or on the target",
-		    volume->target, volume->name);
-	else if (volume->refusal == BLOCK_FORBIDDEN)
-		say("%s does not allow this NID to use '%s'; add it to the export's allow=, or give an allowed --nid",
-		    volume->target, volume->name);
-	else
-		say("%s cannot open '%s' (error %" PRId32 "); see the target's log", volume->target,
-		    volume->name, volume->refusal);
-}
-
-static void on_opened(const struct weft_outcome *outcome, void *arg)
-{
-	struct volume *const volume = arg;
-	const int32_t earlier = volume->refusal;
-
-	volume->opening = false;
-	if (has_ended(volume))
-		return;
-	if (outcome->status != 0 || !free_kept_buffers(volume)) {
-		open_export(volume);
-		return;
-	}
-	/* The target is stopping. The next tick asks its successor. */
-	if (outcome->result == BLOCK_STALE)
-		return;
-	volume->refusal = outcome->result == 0 && outcome->length != sizeof(volume->reply)
-	                          ? BLOCK_INVALID
-	                          : outcome->result;
-	if (volume->refusal == 0)
-		take_export(volume, &volume->reply);
-	else if (volume->refusal != earlier)
-		report_refusal(volume);
-	dispatch(volume);
-}
-
-/* If it cannot be sent, the next tick tries again. */
-static void open_export(struct volume *volume)
-{
-	const uint32_t length = (uint32_t)strlen(volume->name);
-	struct {
-		struct block_request header;
-		char name[BLOCK_MAX_NAME];
-	} request = {.header = {.command = htole16(BLOCK_OPEN), .length = htole32(length)}};
-	const struct weft_call call = {.size = sizeof(call),
-	                               .flags = WEFT_CALL_RETRY,
-	                               .request = &request,
-	                               .request_length = (uint32_t)sizeof(request.header) + length,
-	                               .reply = &volume->reply,
-	                               .reply_length = sizeof(volume->reply),
-	                               .timeout_ms = OPEN_TIMEOUT_MS,
-	                               .done = on_opened,
-	                               .arg = volume};
-
-	memcpy(request.name, volume->name, length);
-	volume->kept_before_open = volume->kept_count;
-	volume->opening = weft_call_start(volume->client, &call, NULL) == 0;
-}
-
-void volume_doubt(struct volume *volume)
+void volume_target_down(struct volume *volume)
 {
 	volume->refusal = 0;
-	if (volume->state != VOLUME_OPEN)
-		return;
-	volume->state = VOLUME_CLOSED;
-	open_export(volume);
+	volume->said_open = false;
+	volume->open_after_ms = 0;
+	close_export(volume);
+	volume_advance(volume);
 }
 
 void volume_tick(struct volume *volume, uint64_t now_ms)
 {
-	struct io *next;
-
-	if (volume->state == VOLUME_CLOSED && !volume->opening)
-		open_export(volume);
-	/* What is sent again goes to the back, so the deadlines are in no order. */
-	for (struct io *io = TAILQ_FIRST(&volume->queue); io != NULL; io = next) {
-		next = TAILQ_NEXT(io, link);
-		if (now_ms >= io->deadline_ms) {
-			dequeue(volume, io);
-			time_out(volume, io);
-		}
-	}
+	if (volume->state == VOLUME_STOPPED)
+		return;
+	expire(volume, now_ms);
+	if (now_ms >= volume->journal.oldest_ms + FLUSH_AFTER_MS)
+		flush_in_background(volume);
+	volume_advance(volume);
 }
 
-int volume_start(struct volume *volume, struct weft_worker *worker, struct weft_nid target,
-                 const char *name, struct weft_error *error)
+int volume_start(struct volume *volume, struct weft_worker *worker, const struct options *options,
+                 struct weft_error *error)
 {
-	const struct weft_client_opts opts = {.size = sizeof(opts),
-	                                      .service = BLOCK_SERVICE,
-	                                      .server.nid = target,
-	                                      .depth = WEFT_RPC_MAX_DEPTH};
+	/* The client asks the target about slow calls several times within the hold. */
+	const struct weft_client_opts opts = {
+		.size = sizeof(opts),
+		.service = BLOCK_SERVICE,
+		.server.nid = options->target,
+		.depth = WEFT_RPC_MAX_DEPTH,
+		.patience_ms = MIN(options->hold_ms / 2, MAX_PROBE_PERIOD_MS)};
 
-	*volume = (struct volume){.worker = worker, .name = name};
+	*volume = (struct volume){.name = options->export_name, .hold_ms = options->hold_ms};
+	TAILQ_INIT(&volume->sent);
 	TAILQ_INIT(&volume->queue);
-	weft_nid_format(target, volume->target);
+	TAILQ_INIT(&volume->stalled);
+	weft_nid_format(options->target, volume->target);
+	if (journal_init(&volume->journal, options->unflushed_bytes) < 0)
+		return explain(error, -ENOMEM,
+		               "no memory for unflushed writes; give a smaller --unflushed");
 	const int rc = weft_client_open(worker, &opts, &volume->client);
 
 	if (rc < 0)
 		return explain(error, rc, "cannot call %s: %s; %s", volume->target, strerror(-rc),
 		               rc == -ENETUNREACH ? "add a --nid on its network, or a --route to it"
 		                                  : "check --target, and that memory is free");
-	open_export(volume);
+	volume_advance(volume);
 	return 0;
 }
 
 void volume_stop(struct volume *volume)
 {
 	volume->state = VOLUME_STOPPED;
+	if (volume->client == NULL)
+		return;
 	weft_client_close(volume->client);
 	volume->client = NULL;
-	dispatch(volume);
+	volume_fail_waiting(volume);
+}
+
+void volume_free(struct volume *volume)
+{
+	recovery_free(&volume->recovery);
+	journal_fini(&volume->journal);
 }

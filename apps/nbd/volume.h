@@ -1,84 +1,73 @@
 /*
- * The target's export, as all clients share it. It is opened again whenever the target restarts,
- * I/O waits meanwhile, and once acknowledged data may be gone, all I/O fails.
+ * The target's export, as all clients share it. It is opened again whenever its handle becomes
+ * stale, and I/O waits meanwhile. Once acknowledged data is gone for good, all I/O fails.
  */
 #ifndef APPS_NBD_VOLUME_H
 #define APPS_NBD_VOLUME_H
 
-#include "block/protocol.h"
+#include "nbd/io.h"
+#include "nbd/journal.h"
+#include "nbd/options.h"
+#include "nbd/recovery.h"
 
-#include <stdbool.h>
-#include <sys/queue.h>
-
-#define VOLUME_MAX_CALLS (WEFT_RPC_MAX_DEPTH - 1) /* the last is for OPEN */
-
-struct io;
-
-/** @p error is zero or an enum nbd_error. May run within volume_submit(). */
-typedef void io_fn(struct io *io, uint32_t error);
-
-/** One call of the block service. */
-struct io {
-	io_fn *done;
-	void *buffer; /* from the pool; if a WRITE fails, the volume may keep it and leave NULL */
-	uint64_t offset;
-	uint64_t deadline_ms;
-	uint32_t length;
-	uint32_t buffer_length; /* of the data, or the room for the reply and then its length */
-	uint16_t command;       /* enum block_command */
-	uint16_t flags;
-	bool timed_out;
-	/* The volume's. */
-	bool over_unflushed;
-	uint32_t generation;
-	uint64_t writes_before;
-	struct volume *volume;
-	TAILQ_ENTRY(io) link;
-};
+#define VOLUME_MAX_CALLS (WEFT_RPC_MAX_DEPTH - 1) /* the last is for the background flush */
 
 enum volume_state {
-	VOLUME_CLOSED, /* and to be opened */
+	VOLUME_CLOSED, /* it is opened once no call is left */
+	VOLUME_RECOVERING,
 	VOLUME_OPEN,
 	VOLUME_LOST,
 	VOLUME_STOPPED,
 };
 
 struct volume {
-	struct weft_worker *worker;
 	struct weft_client *client;
 	const char *name;
 	char target[WEFT_NID_TEXT];
 	enum volume_state state;
+	bool served;
+
+	/* Opening: see open.c. */
 	struct block_opened export; /* in the host's byte order */
 	struct block_opened reply;
-	uint32_t generation; /* changes with `export`; zero until there is one */
-	int32_t refusal;     /* what the latest OPEN was answered with */
+	uint64_t lease;          /* the last one held, or zero */
+	uint64_t open_after_ms;  /* after a refusal or a failed recovery */
+	uint64_t lease_after_ms; /* when to ask for a lease again, while writing without one */
+	int32_t refusal;         /* what the latest OPEN was answered with */
+	uint16_t open_flags;     /* of the latest OPEN */
 	bool opening;
-	bool served;
-	bool missed;      /* the log has said that the target does not answer */
-	uint64_t writes;  /* answered, and not durable by themselves */
-	uint64_t flushed; /* how many of those a flush has covered */
+	bool said_open; /* since the target was last down */
+
+	/* Waiting for the target. */
+	uint32_t hold_ms;
+	uint64_t heard_ms; /* when it last showed that it is at work */
+	uint64_t ticked_ms;
+	uint64_t resumed_ms; /* the first tick after a gap, as when this process was stopped */
+	bool missed;         /* the log has said that the target does not answer */
+
 	uint64_t answers;
 	uint32_t calls;
 	uint32_t waiting;
-	TAILQ_HEAD(io_queue, io) queue;
-	/* Buffers of failed writes. No call is made while there are any, which bounds them. */
-	void *kept[VOLUME_MAX_CALLS];
-	uint32_t kept_count;
-	uint32_t kept_before_open;
+	struct io_queue sent;
+	struct io_queue queue;
+	struct io_queue stalled; /* changes that wait for room in the journal */
+	struct journal journal;
+	struct io background_flush;
+	bool is_flushing;
+	struct recovery recovery;
 };
-
-static inline bool io_writes(const struct io *io)
-{
-	return io->command == BLOCK_WRITE || io->command == BLOCK_TRIM || io->command == BLOCK_ZERO;
-}
 
 static inline bool volume_is_dirty(const struct volume *volume)
 {
-	return volume->flushed != volume->writes;
+	return journal_count(&volume->journal) > 0;
 }
 
-/** Whether clients can be told its size. After the first I/O, another size would be a loss. */
+static inline bool volume_has_ended(const struct volume *volume)
+{
+	return volume->state == VOLUME_LOST || volume->state == VOLUME_STOPPED;
+}
+
+/** Whether clients can be told its size. After the first I/O, a smaller one would be a loss. */
 static inline bool volume_is_known(const struct volume *volume)
 {
 	return volume->state == VOLUME_OPEN || volume->served;
@@ -86,22 +75,44 @@ static inline bool volume_is_known(const struct volume *volume)
 
 static inline bool volume_needs_ticks(const struct volume *volume)
 {
-	return volume->state == VOLUME_CLOSED || volume->waiting > 0;
+	return volume->calls > 0 || (!volume_has_ended(volume) &&
+	                             (volume->state != VOLUME_OPEN || volume_is_dirty(volume)));
 }
 
-int volume_start(struct volume *volume, struct weft_worker *worker, struct weft_nid target,
-                 const char *name, struct weft_error *error);
+/** Call volume_stop() and volume_free() even if this fails. */
+int volume_start(struct volume *volume, struct weft_worker *worker, const struct options *options,
+                 struct weft_error *error);
 
 /** Ownership: @p io and its buffer are lent until its `done`. */
 void volume_submit(struct volume *volume, struct io *io);
 
-/** The target may be about to restart: open the export again. */
-void volume_doubt(struct volume *volume);
+/** The connection to the target has closed, so it may be about to restart. */
+void volume_target_down(struct volume *volume);
 
-/** Repeat a refused OPEN, and fail what has waited too long. */
+/** Whether @p deadline_ms has passed, and the target has shown no work for as long as `hold_ms`. */
+bool volume_is_overdue(const struct volume *volume, uint64_t deadline_ms, uint64_t now_ms);
+
+/** Repeat a refused OPEN, flush what has waited long enough, and fail what is overdue. */
 void volume_tick(struct volume *volume, uint64_t now_ms);
 
 /** Fail all I/O with ESHUTDOWN. That of open calls follows in later polls. May be repeated. */
 void volume_stop(struct volume *volume);
+
+/** Once it has stopped and has no calls. */
+void volume_free(struct volume *volume);
+
+/* ---- For open.c and recovery.c ---- */
+
+/** Start the call for @p io, which counts in `calls` until @p done calls volume_end_call(). */
+bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done);
+void volume_end_call(struct io *io);
+
+/** Do what the state now allows: open the export, or send what waits. */
+void volume_advance(struct volume *volume);
+
+/** Give EIO to all that waits. */
+void volume_fail_waiting(struct volume *volume);
+
+void volume_lose(struct volume *volume, const char *why);
 
 #endif

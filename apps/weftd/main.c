@@ -135,7 +135,10 @@ static int serve(const struct options *options, struct block_target *target,
 	}
 	server.on_stop = announce_stop;
 	announce(server.engine, &options->node);
-	return server_run(&server, error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	if (server_run(&server, error) < 0 ||
+	    (target != NULL && block_target_status(target, error) < 0))
+		return EXIT_FAILURE;
+	return EXIT_SUCCESS;
 }
 
 static int run(const struct options *options, struct weft_error *error)

@@ -167,13 +167,15 @@ uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn
 	const uint64_t incarnation = conn->link.theirs.incarnation;
 	const struct identity *identity;
 
-	if (!conn->privileged)
-		return 0;
 	if (nid_is_on_network(conn->rail.nid))
-		return is_named_truly(here, conn->rail, incarnation) ? WEFT_EVENT_PRIVILEGED : 0;
+		return conn->privileged && is_named_truly(here, conn->rail, incarnation)
+		               ? WEFT_EVENT_PRIVILEGED
+		               : 0;
 	/* Shared memory carries all the traffic of a network peer on this host. */
-	identity = identity_find_vouching(here, conn->rail, incarnation);
-	return identity && identity->privileged && identity->confirmed ? WEFT_EVENT_PRIVILEGED : 0;
+	identity = conn->privileged ? identity_find_vouching(here, conn->rail, incarnation) : NULL;
+	return WEFT_EVENT_LOCAL |
+	       (identity && identity->privileged && identity->confirmed ? WEFT_EVENT_PRIVILEGED
+	                                                                : 0);
 }
 
 uint32_t privilege_routed_event_flags(struct weft_worker *here, const struct lnet_header *header)

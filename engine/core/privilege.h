@@ -34,7 +34,7 @@ void privilege_close_impostors(struct weft_worker *worker, struct weft_process i
 /* Whether what is sent on the connection reaches a privileged process. */
 bool privilege_reaches(const struct conn *conn);
 
-/* WEFT_EVENT_PRIVILEGED or zero, for a message whose sender @p here names by its own identities. */
+/* WEFT_EVENT_PRIVILEGED and WEFT_EVENT_LOCAL, for a sender that @p here names by its identities. */
 uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn);
 uint32_t privilege_routed_event_flags(struct weft_worker *here, const struct lnet_header *header);
 

@@ -172,7 +172,8 @@ static bool read_head(struct request *request, const struct weft_event *event)
 	                               .length = load_le32(head + HEAD_AT_REQUEST_LENGTH),
 	                               .data_length = load_le32(head + HEAD_AT_DATA_LENGTH),
 	                               .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM),
-	                               .flags = event->flags & WEFT_EVENT_PRIVILEGED};
+	                               .flags = event->flags &
+	                                        (WEFT_EVENT_PRIVILEGED | WEFT_EVENT_LOCAL)};
 	if (shown->length > WEFT_RPC_MAX_REQUEST || shown->data_length > WEFT_MAX_MESSAGE ||
 	    shown->reply_room > WEFT_MAX_MESSAGE ||
 	    event->length != data_offset(shown->length) + eager_length(shown->data_length))

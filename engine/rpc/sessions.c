@@ -6,7 +6,7 @@
 
 #include "engine/core/identity.h"
 
-/* Whether it came from a privileged port. */
+/* Whether it came from a privileged port, or over shared memory. */
 static bool is_trusted(const struct request *request)
 {
 	return request->shown.flags != 0;

@@ -66,7 +66,8 @@ class Case(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="weft-")))
         self.runtime = self.folder / "run"
         self.programs = BUILD / "apps"
-        self.environment = {**os.environ, "WEFT_RUNTIME_DIR": str(self.runtime)}
+        self.environment = {**os.environ, "WEFT_RUNTIME_DIR": str(self.runtime),
+                            "WEFT_STATE_DIR": str(self.folder / "state")}
         self.launcher: list[str] = []  # put before each command
         self.servers: list[Process] = []
         self.started: list[Process] = []

@@ -67,6 +67,7 @@ int rig_setup(void **state)
 		return -1;
 	snprintf(runtime, sizeof(runtime), "%s/run", rig.folder);
 	setenv("WEFT_RUNTIME_DIR", runtime, 1);
+	setenv("WEFT_STATE_DIR", "state", 1);
 	name_cores();
 	name_port();
 	rig.deadline = time(NULL) + PATIENCE_S;

@@ -29,6 +29,7 @@ static uint8_t model[DISK_BYTES];
 static uint8_t noise[2 * MIB];
 static uint8_t scratch[MIB];
 static struct answer flood[FLOOD];
+static uint32_t sector = 1; /* a TRIM leaves partial ones as they are */
 
 /* A part of the export with one request open at a time, whose outcome is therefore certain. */
 static struct lane {
@@ -80,13 +81,17 @@ static void start_lane(struct client *client, struct block_opened export, uint32
 	const uint32_t fua = random_below(random, 16) == 0 ? BLOCK_FUA : 0;
 	const uint32_t no_hole =
 		command == BLOCK_ZERO ? BLOCK_NO_HOLE * random_below(random, 2) : 0;
+	const size_t first_sector = (offset + sector - 1) / sector;
+	const size_t end_sector = (offset + length) / sector;
 	uint8_t *bytes = command == BLOCK_WRITE ? noise + random_below(random, MIB) : lane->bytes;
 
 	lane->request = with(request(export, command, offset, length), (uint16_t)(fua | no_hole));
 	if (command == BLOCK_WRITE)
 		memcpy(model + offset, bytes, length);
-	else if (command == BLOCK_TRIM || command == BLOCK_ZERO)
+	else if (command == BLOCK_ZERO)
 		memset(model + offset, 0, length);
+	else if (command == BLOCK_TRIM && first_sector < end_sector)
+		memset(model + first_sector * sector, 0, (end_sector - first_sector) * sector);
 	ask(client, lane->request, bytes, command == BLOCK_READ ? length : sizeof(lane->extents),
 	    &lane->answer);
 }
@@ -261,11 +266,12 @@ static void assert_refuses_malformed(struct client *client, struct block_opened 
 	};
 	const struct block_request requests[] = {
 		request(export, 0, 0, 1),
-		request(export, BLOCK_EXTENTS + 1, 0, 1),
+		request(export, BLOCK_GET_SIZE + 1, 0, 1),
+		request(export, BLOCK_GET_SIZE, 0, 0), /* with no room for it */
 		request(export, BLOCK_EXTENTS, 0, 0),
 		request(export, BLOCK_EXTENTS, 0, 512), /* with no room for one */
 		request(export, BLOCK_READ, 0, MIB + 1),
-		with(request(export, BLOCK_TRIM, 0, 1), 0x4),
+		with(request(export, BLOCK_TRIM, 0, 1), 0x8),
 	};
 
 	for (size_t i = 0; i < sizeof(calls) / sizeof(calls[0]); i++)
@@ -302,7 +308,7 @@ static void bad_requests_are_refused_and_the_client_goes_on(void **state)
 	assert_int_equal(try_open(client, "", &export), BLOCK_NO_EXPORT);
 	for (uint32_t i = 0; i < 2; i++) {
 		export = open_export(client, i ? "file" : "ram");
-		assert_int_equal(export.flags, 0);
+		assert_int_equal(export.flags, i ? BLOCK_HAS_LEASES : 0);
 		assert_refuses_malformed(client, export);
 		assert_keeps_to_range(client, export);
 	}
@@ -311,6 +317,8 @@ static void bad_requests_are_refused_and_the_client_goes_on(void **state)
 	                 BLOCK_IO_ERROR);
 	assert_int_equal(call(client, request(export, BLOCK_EXTENTS, 0, 4096), scratch),
 	                 BLOCK_IO_ERROR);
+	assert_int_equal(call(client, request(export, BLOCK_FLUSH, 0, 0), NULL), BLOCK_LOST);
+	assert_int_equal(open_export(client, "file").size, 1000);
 
 	export = open_export(client, "ro");
 	assert_int_equal(export.flags, BLOCK_READ_ONLY);
@@ -348,7 +356,7 @@ static void any_rail_of_a_peer_over_tcp_admits_it(void **state)
 	(void)state;
 	target_start(
 		"truncate -s 8m f && " TWO_WORKERS "--port $PORT --nid 127.0.0.1@tcp "
-		"--export file=f,allow=127.0.0.3@tcp1 --export ram=ram:8m,allow=127.0.0.2@tcp");
+		"--export file=f,allow=127.0.0.3@tcp1,insecure --export ram=ram:8m,allow=127.0.0.2@tcp,insecure");
 	struct client *client = client_of(
 		"127.0.0.1@tcp", (const char *[]){"127.0.0.2@tcp", "127.0.0.3@tcp1", NULL});
 
@@ -379,7 +387,7 @@ static void a_restart_makes_handles_stale_and_shows_what_is_gone(void **state)
 		assert_int_equal(call(client, request(before[i], BLOCK_ZERO, 0, MIB), NULL),
 		                 BLOCK_STALE);
 		assert_int_equal(after.store_id == before[i].store_id, i == 1);
-		assert_int_equal(after.cache_id, before[i].cache_id);
+		assert_int_not_equal(after.cache_id, before[i].cache_id);
 	}
 	assert_int_equal(
 		call(client, request(open_export(client, "kept"), BLOCK_READ, 0, MIB), scratch), 0);
@@ -505,14 +513,17 @@ static void random_requests_on_a_block_device(void **state)
 	target_start("truncate -s 8m f && " LOOP_OVER("f") WEFTD "--export device=$loop");
 	struct client *client = client_start(NULL);
 
+	/* A loop device discards by punching a hole. */
+	sector = 512;
 	follow_model((struct client *[]){client, client}, "device", 30);
+	sector = 1;
 	/* The file behind the device has only what has left the device's cache. */
 	assert_int_equal(
 		call(client, request(open_export(client, "device"), BLOCK_FLUSH, 0, 0), NULL), 0);
 	assert_file_is_model("f");
 }
 
-static void after_a_failed_sync_nothing_is_vouched_for(void **state)
+static void a_failed_sync_fails_every_flush_beside_it_and_makes_handles_stale(void **state)
 {
 	(void)state;
 	skip_without_loop_devices();
@@ -527,11 +538,13 @@ static void after_a_failed_sync_nothing_is_vouched_for(void **state)
 	/* The kernel tells only the first. */
 	for (uint32_t i = 0; i < 8; i++)
 		ask(client, request(export, BLOCK_FLUSH, 0, 0), NULL, 0, &flood[i]);
-	for (uint32_t i = 0; i < 8; i++)
-		assert_int_equal(await(&flood[i]), BLOCK_LOST);
+	assert_int_equal(await(&flood[0]), BLOCK_LOST);
+	for (uint32_t i = 1; i < 8; i++)
+		assert_true(await(&flood[i]) == BLOCK_LOST || await(&flood[i]) == BLOCK_STALE);
 	for (enum block_command command = BLOCK_READ; command <= BLOCK_EXTENTS; command++)
 		assert_int_equal(call(client, request(export, command, 0, 512), scratch),
-		                 BLOCK_LOST);
+		                 BLOCK_STALE);
+	assert_int_not_equal(open_export(client, "device").cache_id, export.cache_id);
 	assert_int_equal(call(client, request(open_export(client, "ram"), BLOCK_FLUSH, 0, 0), NULL),
 	                 0);
 }
@@ -552,7 +565,7 @@ int main(int argc, char **argv)
 		RIG_TEST(a_frozen_flood_holds_up_neither_others_nor_the_exit),
 		RIG_TEST(writes_under_way_at_sigterm_are_done_or_can_be_sent_again),
 		RIG_TEST(a_full_disk_says_so_until_there_is_room),
-		RIG_TEST(after_a_failed_sync_nothing_is_vouched_for),
+		RIG_TEST(a_failed_sync_fails_every_flush_beside_it_and_makes_handles_stale),
 	};
 	struct random random = random_start(0);
 

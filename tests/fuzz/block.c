@@ -73,14 +73,14 @@ static void open_target(void)
 
 static struct weft_call draw_call(uint8_t bytes[WEFT_RPC_MAX_REQUEST])
 {
-	const uint16_t command = (uint16_t)(BLOCK_OPEN + feed_below(BLOCK_EXTENTS));
+	const uint16_t command = (uint16_t)(BLOCK_OPEN + feed_below(BLOCK_GET_SIZE));
 	const uint32_t length = command == BLOCK_OPEN    ? 1
 	                        : command <= BLOCK_WRITE ? feed_length(MOST_DATA)
 	                                                 : feed_length(UINT32_MAX - 1);
 	struct block_request request = {.command = htole16(command), .length = htole32(length)};
 	struct weft_call call = {.request = bytes, .data = memory, .reply = memory};
 
-	request.flags = htole16((uint16_t)feed_below(4));
+	request.flags = htole16((uint16_t)feed_below(8));
 	request.offset = htole64(target_draw_offset());
 	request.handle = handles[feed_below(2)];
 	memcpy(bytes, &request, sizeof(request));

@@ -14,7 +14,7 @@
 
 #define MOST_DATA 70000U
 
-static const struct options options = {.export_name = "a", .hold_ms = 30000};
+static struct options options = {.export_name = "a", .hold_ms = 30000, .unflushed_bytes = 2 << 20};
 static struct gateway gateway;
 static int client_fd;
 static bool damages_replies;
@@ -32,7 +32,7 @@ static void damage_reply(struct weft_op *reply)
 	reply->length = feed_damage(copy, length, sizeof(*copies));
 	/* A result or a verdict, known or just out of range. */
 	if (feed_one_in(4))
-		reply->user_data = feed_below(BLOCK_LOST + 3) - 1;
+		reply->user_data = feed_below(BLOCK_UNPRIVILEGED + 3) - 1;
 	else if (feed_one_in(4))
 		reply->user_data = (uint64_t)feed_below(VERDICT_NO_SERVICE + 2) << 32;
 }
@@ -53,6 +53,7 @@ int __wrap_weft_put(struct weft_worker *worker, const struct weft_op *given, str
 static void open_target(void)
 {
 	target_open();
+	options.target = world_nid(TARGET);
 	gateway = (struct gateway){.options = &options};
 	loop_init(&gateway.loop);
 	gateway.loop.worker = node_worker(&world.nodes[CLIENT], 0);
@@ -175,7 +176,7 @@ static void run(void)
 	struct weft_error error;
 
 	damages_replies = may_lose;
-	if (volume_start(volume, gateway.loop.worker, world_nid(TARGET), "a", &error) != 0)
+	if (volume_start(volume, gateway.loop.worker, &options, &error) != 0)
 		fail_msg("%s", error.text);
 	/* With no limit, since damage can put it off for as long as the input lasts. */
 	while (volume->opening && feed_has_more())
@@ -186,6 +187,7 @@ static void run(void)
 	assert_true(volume->state == VOLUME_OPEN || may_lose);
 	volume_stop(volume);
 	STAGE_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
+	volume_free(volume);
 	assert_int_equal(gateway.borrowed, 0);
 }
 

@@ -1,6 +1,6 @@
 /*
  * A block target on 7@shm with the faults that a real one cannot be asked for. It stores nothing.
- * Flushes fail, and FUA finds that a sync has. Extents are empty, and so are reads from 16 MiB on;
+ * Extents are empty, and so are reads from 16 MiB on;
  * those from 32 MiB on fail.
  */
 #include "block/protocol.h"
@@ -27,13 +27,11 @@ static void on_request(struct weft_worker *worker, struct weft_request *request,
 	(void)arg;
 	if (command == BLOCK_OPEN)
 		weft_request_reply(request, 0, &opened, sizeof(opened), NULL, NULL);
-	else if (le16toh(asked->flags) & BLOCK_FUA)
-		weft_request_reply(request, BLOCK_LOST, NULL, 0, NULL, NULL);
-	else if (command == BLOCK_FLUSH || offset >= FAILING_FROM)
+	else if (offset >= FAILING_FROM)
 		weft_request_reply(request, BLOCK_IO_ERROR, NULL, 0, NULL, NULL);
 	else
-		weft_request_reply(request, 0, zeros, offset < SHORT_FROM ? sizeof(zeros) : 0, NULL,
-		                   NULL);
+		weft_request_reply(request, 0, zeros, offset < SHORT_FROM ? request->reply_room : 0,
+		                   NULL, NULL);
 }
 
 int main(void)

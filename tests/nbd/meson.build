@@ -1,6 +1,6 @@
 nbd_faulty_target = executable('faulty-target', 'faulty_target.c', dependencies: apps_dep)
 
-foreach name : ['clients', 'failures', 'protocol']
+foreach name : ['access', 'clients', 'crashes', 'failures', 'protocol', 'storage']
   test(
     'nbd-' + name,
     find_program('env'),
@@ -12,3 +12,15 @@ foreach name : ['clients', 'failures', 'protocol']
     timeout: 300,
   )
 endforeach
+
+test(
+  'nbd-journal',
+  executable(
+    'nbd-journal',
+    'journal.c',
+    nbd_journal_sources,
+    include_directories: private_includes,
+    dependencies: [apps_dep, cmocka],
+  ),
+  suite: 'nbd',
+)

@@ -12,7 +12,7 @@ from harness import NID, PATIENCE_S, Case, Process, stop
 from nbd_raw import MIB, Client
 
 PACKAGES = {"fio": "fio", "nbdcopy": "libnbd-bin", "nbdinfo": "libnbd-bin", "qemu-io": "qemu-utils",
-            "qemu-img": "qemu-utils", "mke2fs": "e2fsprogs"}
+            "qemu-img": "qemu-utils", "qemu-nbd": "qemu-utils", "mke2fs": "e2fsprogs"}
 SOURCES = Path(__file__).parents[2] / "engine"
 
 
@@ -21,6 +21,7 @@ class GatewayCase(Case):
         super().setUp()
         self.nid = NID
         self.fabric = ""  # options for both
+        self.access = ""  # options of the export
         self.address: str | tuple[str, int] = str(self.folder / "nbd")
         self.uri = f"nbd+unix:///disk?socket={self.address}"
         self.log = bytearray()
@@ -40,7 +41,8 @@ class GatewayCase(Case):
 
     def start_target(self, store: str = "ram:64m", wrapper: tuple[str, ...] = ()) -> None:
         self.launcher = list(wrapper)
-        self.target = self.serve(f"--nid {self.nid} {self.fabric} --export disk={store}")
+        self.target = self.serve(f"--nid {self.nid} {self.fabric} "
+                                 f"--export disk={store}{self.access}")
         self.launcher = []
 
     def start_gateway(self, options: str = "", listen: str = "unix:nbd") -> None:

@@ -27,6 +27,7 @@ class Clients(GatewayCase):
 
     def test_ram_over_tcp_for_clients_on_tcp(self) -> None:
         self.nid, self.fabric = "127.0.0.1@tcp", f"--port {free_port()}"
+        self.access = ",allow=any,insecure"
         self.start_gateway("--wait sleep", listen="127.0.0.1:0")
         self.start_target()
         self.check_clients()

@@ -1,9 +1,8 @@
-"""Targets that die, restart, reboot, stall or fail, and clients and gateways that are stopped."""
+"""Targets that die, restart, stall or fail, and clients and gateways that are stopped."""
 
 import os
 import signal
 import time
-import uuid
 from pathlib import Path
 
 import nbd_raw as nbd
@@ -35,12 +34,6 @@ class Failures(GatewayCase):
     def restart(self, store: str = "disk") -> None:
         self.kill(self.target)
         self.start_target(store)
-
-    def reboot(self) -> None:
-        (self.folder / "boot_id").write_text(f"{uuid.uuid4()}\n")
-        wrapper = self.in_namespace("--bind boot_id /proc/sys/kernel/random/boot_id")
-        self.kill(self.target)
-        self.start_target("disk", wrapper)
 
     def freeze_target(self) -> None:
         self.target.send_signal(signal.SIGSTOP)
@@ -75,6 +68,7 @@ class Failures(GatewayCase):
 
     def test_kills_under_fio_over_tcp(self) -> None:
         self.nid, self.fabric = "127.0.0.1@tcp", f"--port {free_port()}"
+        self.access = ",allow=127.0.0.1@tcp,insecure"
         self.check_kills_under_fio(3)
 
     def test_fio_killed_in_mid_write(self) -> None:
@@ -136,17 +130,17 @@ class Failures(GatewayCase):
         self.target.send_signal(signal.SIGCONT)
         self.assertEqual([client.receive().error for _ in range(64)], [0] * 64)
 
-    def test_a_failed_writes_buffer_is_kept_until_the_target_answers(self) -> None:
+    def test_a_failed_writes_buffer_is_free_at_once(self) -> None:
         self.start_with_hold("300ms")
         client = self.attach()
         # On a busy machine, a target that is there can miss so short a deadline too.
         self.wait_until(lambda: client.write(0, bytes(MIB)) == 0, "a write succeeds")
         self.freeze_target()
-        self.assertEqual([client.write(at, b"x" * MIB) for at in (0, MIB)], [nbd.EIO] * 2)
-        self.await_counts(buffers=1, calls=0, waiting=0)
+        self.assertEqual([client.write(0, b"x" * MIB), client.write(MIB, b"y" * MIB)], [nbd.EIO] * 2)
+        self.await_counts(buffers=0, calls=0, waiting=0)
         self.target.send_signal(signal.SIGCONT)
-        self.await_counts(buffers=0)
-        self.wait_until(lambda: client.write(0, bytes(MIB)) == 0, "it recovers")
+        self.wait_until(lambda: client.ask(nbd.READ, 0, 1).error == 0, "it recovers")
+        self.assertNotIn(b"y", client.ask(nbd.READ, 0, MIB).chunks.get(0, b""))
 
     def test_a_fresh_request_is_held_in_full_after_another_has_failed(self) -> None:
         self.start_with_hold("1s")
@@ -196,36 +190,13 @@ class Failures(GatewayCase):
         self.start_target("disk")
         self.assertEqual((client.receive().error, client.read(0, 6)), (0, b"onetwo"))
 
-    def test_a_resized_file(self) -> None:
+    def test_a_file_that_has_shrunk(self) -> None:
         self.start_on_file()
         client = self.attach()
         client.read(0, 1)
         os.truncate(self.disk, 12 * MIB)
         self.restart()
-        self.assert_lost(client, "size has changed")
-
-    def test_a_rebooted_target(self) -> None:
-        self.start_on_file()
-        client, other = self.attach(), self.attach()
-        self.assertEqual([client.write(0, b"one"), other.ask(nbd.FLUSH).error,
-                          client.write(3, b"two", nbd.FUA)], [0] * 3)
-        self.reboot()
-        self.assertEqual(client.read(0, 6), b"onetwo")
-        self.assertEqual(client.write(0, b"unflushed"), 0)
-        self.reboot()
-        self.assert_lost(client, "not flushed")
-
-    def test_a_failed_flush(self) -> None:
-        self.start_faulty_target()
-        for request in (nbd.FLUSH, 0, 0, 0), (nbd.ZERO, 0, 1, nbd.FUA):
-            self.log.clear()
-            self.start_gateway()
-            client = self.attach()
-            self.assertEqual(client.ask(*request).error, nbd.EIO)
-            self.assertEqual(client.write(0, b"gone"), 0, "nothing was unflushed")
-            self.assertEqual(client.ask(*request).error, nbd.EIO)
-            self.assert_lost(client, "failed to flush")
-            self.kill(self.gateway)
+        self.assert_lost(client, "has shrunk")
 
     def test_unsound_and_failed_reads(self) -> None:
         self.start_faulty_target()
@@ -262,6 +233,7 @@ class Failures(GatewayCase):
     def test_sigterm_drains(self) -> None:
         self.start_on_file()
         idle, busy, greeted = self.attach(), self.attach(), self.connect().greet()
+        self.assertEqual(busy.write(0, b"first"), 0)
         self.freeze_target()
         busy.send_write(0, b"last")
         self.await_counts(calls=1)
@@ -276,7 +248,7 @@ class Failures(GatewayCase):
         self.assertEqual(self.disk.read_bytes()[:4], b"last")
 
     def test_a_second_signal_ends_the_drain(self) -> None:
-        self.start_both()
+        self.start_on_file()
         client = self.attach()
         self.assertEqual(client.write(0, b"unflushed"), 0)
         self.freeze_target()

@@ -11,6 +11,7 @@ class Rdma(GatewayCase):
     def test_clients_over_o2ib(self) -> None:
         self.nid = f"{os.environ['WEFT_RDMA_ADDRESSES'].split()[0]}@o2ib"
         self.fabric = "--port 20987 --wait sleep"
+        self.access = f",allow={self.nid}"
         self.make_file("disk", 8 * MIB)
         self.start_both("disk")
         self.check_copy_of_a_filesystem(8, SOURCES / "include")

@@ -55,7 +55,10 @@ static struct {
 
 static const struct export_specs specs = {
 	.count = 1,
-	.items = {{.name = "ram", .ram_bytes = (uint64_t)MOST_CLIENTS * PLACES * PLACE_BYTES}}};
+	.items = {{.name = "ram",
+                   .allow_any = true,
+                   .insecure = true,
+                   .ram_bytes = (uint64_t)MOST_CLIENTS * PLACES * PLACE_BYTES}}};
 
 /* ---- Calls ---- */
 

@@ -122,7 +122,8 @@ struct weft_request {
 	uint32_t length;
 	uint32_t data_length;
 	uint32_t reply_room;
-	uint32_t flags; /* WEFT_EVENT_PRIVILEGED, as in the event that brought it */
+	uint32_t flags; /* WEFT_EVENT_PRIVILEGED and WEFT_EVENT_LOCAL, of the message that brought
+	                   it */
 };
 
 /** Reply to each request once, in this call or at any later time. */

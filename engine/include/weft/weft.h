@@ -149,6 +149,8 @@ enum weft_event_type {
  * gateways that are privileged too. Answer with WEFT_OP_PRIVILEGED.
  */
 #define WEFT_EVENT_PRIVILEGED 0x2U
+/** On the same: it came straight over shared memory, or from this engine, and through no router. */
+#define WEFT_EVENT_LOCAL 0x4U
 
 /** What is known of a finished PUT or GET. */
 enum weft_delivery {

@@ -1,0 +1,89 @@
+#include "nbd/journal.h"
+
+#include "common/alarm.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BYTES_PER_CHANGE 2048U
+/* Data that meets the end of its ring is kept as two changes. */
+#define MAX_PARTS 2U
+
+int journal_init(struct journal *journal, size_t max_bytes)
+{
+	const size_t max_changes = max_bytes / BYTES_PER_CHANGE;
+
+	*journal = (struct journal){.changes = calloc(max_changes, sizeof(struct change)),
+	                            .data = malloc(max_bytes),
+	                            .max_changes = max_changes,
+	                            .max_bytes = max_bytes};
+	return journal->changes != NULL && journal->data != NULL ? 0 : -ENOMEM;
+}
+
+void journal_fini(struct journal *journal)
+{
+	free(journal->changes);
+	free(journal->data);
+	*journal = (struct journal){0};
+}
+
+bool journal_reserve(struct journal *journal, uint32_t bytes)
+{
+	if (journal->bytes + journal->reserved_bytes + bytes > journal->max_bytes ||
+	    journal_count(journal) + journal->reserved_changes + MAX_PARTS > journal->max_changes)
+		return false;
+	journal->reserved_bytes += bytes;
+	journal->reserved_changes += MAX_PARTS;
+	return true;
+}
+
+void journal_unreserve(struct journal *journal, uint32_t bytes)
+{
+	journal->reserved_bytes -= bytes;
+	journal->reserved_changes -= MAX_PARTS;
+}
+
+static void append_part(struct journal *journal, struct change change)
+{
+	if (change.data != NULL) {
+		change.data =
+			memcpy(journal->data + journal->next_byte, change.data, change.length);
+		journal->bytes += change.length;
+		journal->next_byte = (journal->next_byte + change.length) % journal->max_bytes;
+	}
+	journal->changes[journal->end++ % journal->max_changes] = change;
+}
+
+void journal_append(struct journal *journal, struct change change)
+{
+	const size_t room = journal->max_bytes - journal->next_byte;
+
+	if (journal_count(journal) == 0)
+		journal->oldest_ms = clock_ms();
+	if (change.data != NULL && change.length > room) {
+		struct change head = change;
+
+		head.length = (uint32_t)room;
+		append_part(journal, head);
+		change.data += head.length;
+		change.offset += head.length;
+		change.length -= head.length;
+	}
+	append_part(journal, change);
+}
+
+void journal_trim(struct journal *journal, uint64_t end)
+{
+	if (end <= journal->first)
+		return;
+	for (; journal->first < end; journal->first++) {
+		const struct change *const change = journal_at(journal, journal->first);
+
+		journal->bytes -= change->data != NULL ? change->length : 0;
+	}
+	journal->oldest_ms = clock_ms();
+	/* So a client that flushes often touches only the first pages. */
+	if (journal->bytes == 0)
+		journal->next_byte = 0;
+}

@@ -1,0 +1,177 @@
+#include "nbd/open.h"
+
+#include "common/alarm.h"
+#include "common/text.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define REOPEN_MS      50U
+#define LEASE_AGAIN_MS 2000U
+/* After a failed recovery, the next waits this much longer if no request is waiting for it. */
+#define IDLE_RECOVERY_MS 30000U
+
+bool open_is_due_before_write(const struct volume *volume)
+{
+	return (volume->export.flags & (BLOCK_HAS_LEASES | BLOCK_LEASED)) == BLOCK_HAS_LEASES &&
+	       ((volume->open_flags & BLOCK_OPEN_TO_READ) || clock_ms() >= volume->lease_after_ms);
+}
+
+/* NULL if the export still has all that was flushed. */
+static const char *find_loss(const struct volume *volume, const struct block_opened *now)
+{
+	if (volume->served && now->store_id != volume->export.store_id)
+		return "it is a RAM export that has restarted, or another file or device";
+	if (volume->served && now->size < volume->export.size)
+		return "it has shrunk";
+	return NULL;
+}
+
+/* protocol.h lists the cases. */
+static enum recovery_need find_need(const struct volume *volume, const struct block_opened *now)
+{
+	if (now->cache_id != volume->lease)
+		return RECOVERY_COMPARE;
+	return now->handle == volume->export.handle ? RECOVERY_NONE : RECOVERY_RESEND;
+}
+
+static void announce(struct volume *volume, const struct block_opened *now)
+{
+	const struct block_opened *const before = &volume->export;
+	char size[QUANTITY_TEXT];
+
+	if (!volume->said_open || now->size != before->size || now->store_id != before->store_id)
+		say("opened '%s' on %s%s: %s%s", volume->name, volume->target,
+		    before->size != 0 ? " again" : "", format_size(now->size, size),
+		    now->flags & BLOCK_READ_ONLY ? ", read-only" : "");
+	volume->said_open = true;
+	volume->missed = false;
+}
+
+static void take_export(struct volume *volume, const struct block_opened *reply)
+{
+	const struct block_opened now = {.handle = le64toh(reply->handle),
+	                                 .size = le64toh(reply->size),
+	                                 .store_id = le64toh(reply->store_id),
+	                                 .cache_id = le64toh(reply->cache_id),
+	                                 .flags = le32toh(reply->flags)};
+	const char *const loss = find_loss(volume, &now);
+
+	if (loss != NULL) {
+		volume_lose(volume, loss);
+		return;
+	}
+	announce(volume, &now);
+	if (now.flags & BLOCK_SYNCED)
+		journal_trim(&volume->journal, volume->journal.end);
+	/* Without a lease nothing is sent again, and a later OPEN may still get the old one back.
+	 */
+	const bool may_recover = now.flags & BLOCK_LEASED;
+	const enum recovery_need need = may_recover ? find_need(volume, &now) : RECOVERY_NONE;
+
+	if (may_recover)
+		volume->lease = now.cache_id;
+	volume->export = now;
+	volume->lease_after_ms = clock_ms() + LEASE_AGAIN_MS;
+	recovery_start(volume, need);
+}
+
+static void report_refusal(const struct volume *volume)
+{
+	switch (volume->refusal) {
+	case BLOCK_NO_EXPORT:
+		say("%s has no export '%s'; correct --export, here or on the target",
+		    volume->target, volume->name);
+		break;
+	case BLOCK_FORBIDDEN:
+		say("%s does not allow this NID to use '%s'; add allow=NID to the export, with the NID that the target's log names, or give an allowed --nid here",
+		    volume->target, volume->name);
+		break;
+	case BLOCK_UNPRIVILEGED:
+		say("%s serves '%s' only to privileged ports; run weft-nbd as root or with CAP_NET_BIND_SERVICE, or add insecure to the export",
+		    volume->target, volume->name);
+		break;
+	default:
+		say("%s cannot open '%s' (error %" PRId32 "); see the target's log", volume->target,
+		    volume->name, volume->refusal);
+	}
+}
+
+static void take_reply(struct volume *volume, const struct weft_outcome *outcome)
+{
+	const int32_t earlier = volume->refusal;
+
+	volume->refusal = outcome->result == 0 && outcome->full_length != sizeof(volume->reply)
+	                          ? BLOCK_INVALID
+	                          : outcome->result;
+	if (volume->refusal == 0) {
+		volume->open_after_ms = 0;
+		take_export(volume, &volume->reply);
+	} else if (volume->refusal != earlier) {
+		report_refusal(volume);
+	}
+}
+
+static void on_opened(const struct weft_outcome *outcome, void *arg)
+{
+	struct volume *const volume = arg;
+
+	volume->opening = false;
+	volume->open_after_ms = clock_ms() + REOPEN_MS;
+	/* BLOCK_STALE means that the target is stopping, and the next OPEN is for its successor. */
+	if (!volume_has_ended(volume) && outcome->delivery == WEFT_DELIVERED &&
+	    outcome->result != BLOCK_STALE)
+		take_reply(volume, outcome);
+	volume_advance(volume);
+}
+
+/* A gateway that only reads leaves the lease of another alone. */
+static uint16_t choose_flags(const struct volume *volume)
+{
+	const uint16_t unflushed = volume_is_dirty(volume) ? BLOCK_OPEN_UNFLUSHED : 0;
+
+	for (const struct io *io = TAILQ_FIRST(&volume->queue); io != NULL;
+	     io = TAILQ_NEXT(io, link)) {
+		if (io_writes(io))
+			return unflushed | BLOCK_OPEN_LEASE;
+	}
+	return unflushed | BLOCK_OPEN_TO_READ;
+}
+
+static bool is_too_soon(const struct volume *volume)
+{
+	const bool can_wait = volume->recovery.has_failed && volume->waiting == 0;
+
+	return volume->open_after_ms != 0 &&
+	       clock_ms() < volume->open_after_ms + (can_wait ? IDLE_RECOVERY_MS : 0);
+}
+
+/* If it cannot be sent, the next tick tries again. */
+void open_export(struct volume *volume)
+{
+	if (volume->opening || is_too_soon(volume))
+		return;
+	volume->open_flags = choose_flags(volume);
+
+	const uint32_t length = (uint32_t)strlen(volume->name);
+	struct {
+		struct block_request header;
+		char name[BLOCK_MAX_NAME];
+	} request = {.header = {.command = htole16(BLOCK_OPEN),
+	                        .flags = htole16(volume->open_flags),
+	                        .length = htole32(length),
+	                        .handle = htole64(volume->lease)}};
+	const struct weft_call call = {.size = sizeof(call),
+	                               .flags = WEFT_CALL_RETRY,
+	                               .request = &request,
+	                               .request_length = (uint32_t)sizeof(request.header) + length,
+	                               .reply = &volume->reply,
+	                               .reply_length = sizeof(volume->reply),
+	                               .timeout_ms = UINT32_MAX,
+	                               .done = on_opened,
+	                               .arg = volume};
+
+	memcpy(request.name, volume->name, length);
+	volume->opening = weft_call_start(volume->client, &call, NULL) == 0;
+}

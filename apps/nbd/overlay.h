@@ -1,0 +1,22 @@
+/*
+ * What the journal's changes add up to: for each byte, the newest change to it. The parts do not
+ * overlap, so they can be sent in any order, and no older content is ever written again.
+ */
+#ifndef APPS_NBD_OVERLAY_H
+#define APPS_NBD_OVERLAY_H
+
+#include "nbd/journal.h"
+
+struct overlay {
+	struct change *parts; /* their data is the journal's */
+	size_t count;
+};
+
+/** Errors: -ENOMEM. overlay_free() also undoes a failed call. */
+int overlay_build(struct overlay *overlay, const struct journal *journal);
+void overlay_free(struct overlay *overlay);
+
+/** The bytes of @p change from @p from up to @p to, which are offsets in the export. */
+struct change change_part(const struct change *change, uint64_t from, uint64_t to);
+
+#endif

@@ -1,0 +1,139 @@
+"""Who gets an export, and who gets a gateway. It runs in a network namespace of its own."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import nbd_raw as nbd
+from harness import free_port, main
+from nbd_case import GatewayCase
+from nbd_raw import MIB
+
+NAMESPACE = ["unshare", "--map-root-user", "--net"] if os.geteuid() != 0 else ["unshare", "--net"]
+# Its addresses can be used here, though no interface has them.
+ELSEWHERE = "198.51.100"
+AS_USER = ["setpriv", "--bounding-set", "-net_bind_service"]
+
+
+def enter_namespace() -> None:
+    if "WEFT_OWN_NETWORK" in os.environ:
+        subprocess.run(["ip", "-batch", "-"], text=True, check=True,
+                       input=f"link set lo up\nroute add local {ELSEWHERE}.0/24 dev lo\n")
+    elif subprocess.run([*NAMESPACE, "true"], stderr=subprocess.DEVNULL, check=False).returncode == 0:
+        os.environ["WEFT_OWN_NETWORK"] = "1"
+        os.execvp("unshare", [*NAMESPACE, sys.executable, "-B", *sys.argv])
+
+
+class NetworkCase(GatewayCase):
+    def setUp(self) -> None:
+        super().setUp()
+        if "WEFT_OWN_NETWORK" not in os.environ:
+            self.skipTest("this user may not make a network namespace")
+
+
+class Exports(NetworkCase):
+    def start_over_tcp(self, access: str, launcher: list[str], own_nid: str = "") -> None:
+        self.nid, self.fabric, self.access = "127.0.0.1@tcp", f"--port {free_port()}", access
+        self.make_file("disk", MIB).write_bytes(b"secret" * 1000)
+        self.start_target("disk")
+        self.launcher = launcher
+        self.start_gateway(own_nid and f"--nid {own_nid}")
+
+    def assert_served(self) -> None:
+        client = self.attach()
+        self.assertEqual((client.write(6, b"x" * 5000), client.read(0, 7)), (0, b"secretx"))
+
+    def assert_refused(self, fix: str) -> None:
+        self.assertEqual(self.connect().greet().verdict(nbd.GO, nbd.export()), nbd.POLICY)
+        self.assertTrue(self.said(fix))
+        self.target.terminate()
+        self.assertRegex(self.finish(self.target).stderr, f"refused export disk to 127.*{fix}")
+
+    def test_by_default_nobody_on_the_network_is_served(self) -> None:
+        self.start_over_tcp("", [])
+        self.assert_refused("add allow=")
+
+    def test_insecure_names_no_client(self) -> None:
+        self.start_over_tcp(",insecure", AS_USER)
+        self.assert_refused("add allow=")
+
+    def test_another_host_than_the_named_one_is_refused(self) -> None:
+        self.start_over_tcp(",allow=127.0.0.2@tcp", [], "127.0.0.3@tcp")
+        self.assert_refused("add allow=")
+
+    def test_a_user_on_the_named_host_is_refused(self) -> None:
+        self.start_over_tcp(",allow=127.0.0.2@tcp", AS_USER, "127.0.0.2@tcp")
+        self.assert_refused("add insecure")
+
+    def test_any_still_needs_a_privileged_port(self) -> None:
+        self.start_over_tcp(",allow=any", AS_USER)
+        self.assert_refused("add insecure")
+
+    def test_root_on_the_named_host_is_served(self) -> None:
+        self.start_over_tcp(",allow=127.0.0.2@tcp", [], "127.0.0.2@tcp")
+        self.assert_served()
+
+    def test_root_without_a_nid_goes_by_its_address(self) -> None:
+        self.start_over_tcp(",allow=127.0.0.1@tcp", [])
+        self.assert_served()
+
+    def test_any_and_insecure_serve_everyone(self) -> None:
+        self.start_over_tcp(",allow=any,insecure", AS_USER)
+        self.assert_served()
+
+
+class Gateways(NetworkCase):
+    def is_greeted(self, source: str) -> bool:
+        assert isinstance(self.address, tuple)
+        with socket.create_connection(self.address, source_address=(source, 0)) as client:
+            return client.recv(1) == b"N"
+
+    def test_by_default_only_this_host_is_served(self) -> None:
+        self.start_gateway(listen="0.0.0.0:0")
+        self.assertEqual([self.is_greeted("127.0.0.9"), self.is_greeted(f"{ELSEWHERE}.7")],
+                         [True, False])
+        self.wait_until(lambda: self.said(f"add --allow {ELSEWHERE}.7"), "it names the fix")
+
+    def test_allow_takes_the_place_of_the_default(self) -> None:
+        self.start_gateway(f"--allow {ELSEWHERE}.0/28", listen="0.0.0.0:0")
+        self.assertEqual([self.is_greeted(source) for source in
+                          (f"{ELSEWHERE}.7", f"{ELSEWHERE}.17", "127.0.0.1")], [True, False, False])
+
+    def test_allow_is_refused_for_a_unix_socket(self) -> None:
+        self.assert_failed(self.execute("weft-nbd --target 1@shm --export disk --listen unix:nbd "
+                                        "--allow 127.0.0.1"), 2, "for clients on TCP")
+
+
+class SharedMemory(GatewayCase):
+    def mapped_bytes(self) -> bytes:
+        """All shared memory that the gateway can read."""
+        found = bytearray()
+        with open(f"/proc/{self.gateway.pid}/mem", "rb", buffering=0) as memory:
+            for line in Path(f"/proc/{self.gateway.pid}/maps").read_text().splitlines():
+                if "memfd:" in line and line.split()[1].startswith("r"):
+                    start, end = (int(text, 16) for text in line.split()[0].split("-"))
+                    found += os.pread(memory.fileno(), end - start, start)
+        return bytes(found)
+
+    def test_a_gateway_maps_no_data_of_an_export_that_it_may_not_use(self) -> None:
+        self.make_file("hidden", MIB).write_bytes(b"secret!!" * (MIB // 8))
+        self.make_file("disk", MIB).write_bytes(b"public!!" * (MIB // 8))
+        self.serve(f"--nid {self.nid} --export disk=disk --export hidden=hidden,allow=2@shm")
+        self.servers.append(self.start(f"weft-nbd --nid 2@shm --target {self.nid} --export hidden "
+                                       "--listen unix:hidden.sock"))
+        self.wait_until((self.folder / "hidden.sock").exists, "the other gateway listens")
+        self.start_gateway()
+        self.clients.append(allowed := nbd.Client(str(self.folder / "hidden.sock")).greet().go())
+        client = self.attach()
+        for _ in range(20):
+            self.assertEqual((allowed.read(0, MIB)[:6], client.read(0, MIB // 8)[:6]),
+                             (b"secret", b"public"))
+        found = self.mapped_bytes()
+        self.assertEqual((b"public!!" in found, b"secret!!" in found), (True, False))
+
+
+if __name__ == "__main__":
+    enter_namespace()
+    main(at_once=6)
