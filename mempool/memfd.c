@@ -35,6 +35,13 @@ void memfd_free(struct memfd *memfd)
 	mapping_free(&memfd->mapping);
 }
 
+int memfd_dup(int fd)
+{
+	const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	return copy < 0 ? -errno : copy;
+}
+
 static int map(int fd, uint64_t length, int protection, int node, struct mapping *mapping)
 {
 	const int populate = protection & PROT_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;

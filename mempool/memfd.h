@@ -33,6 +33,8 @@ struct memfd_spec {
 /* Zeroed, faulted in, and sealed so that nobody can take pages from under a reader. */
 int memfd_make(const struct memfd_spec *spec, struct memfd *memfd, struct weft_error *error);
 void memfd_free(struct memfd *memfd);
+/* Another descriptor of the same file, or a negative errno. */
+int memfd_dup(int fd);
 
 /* Allocate all of a caller's file, so that no peer can fault on it. */
 int memfd_fill_foreign(int fd, struct weft_error *error);

@@ -4,6 +4,7 @@ mempool_sources = files(
   'base/reactor.c',
   'base/slab.c',
   'base/timer.c',
+  'base/unix_listener.c',
   'keys.c',
   'memfd.c',
   'pool.c',

@@ -1,7 +1,6 @@
 #include "mempool/region.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -23,7 +22,7 @@ static bool in_use(const struct region *region)
 static void vacate(struct region *region)
 {
 	region->generation++;
-	if (region->fd >= 0)
+	if (region->shared)
 		close(region->fd);
 	mapping_free(&region->owned);
 }
@@ -98,8 +97,7 @@ int region_alloc(struct region_table *table, uint64_t length, int node, void *po
 	                                .length = length,
 	                                .node = node,
 	                                .hugepages = table->hugepages};
-	struct region_view view = {.pool_chunk = pool_chunk,
-	                           .shared = !(pool_chunk && table->private_pool)};
+	struct region_view view = {.pool_chunk = pool_chunk, .shared = true};
 	struct memfd memfd;
 	int status;
 
@@ -142,7 +140,7 @@ static int adopt_file(const struct weft_region_opts *opts, struct weft_error *er
 	fd = memfd_fill_foreign(opts->fd, error);
 	if (fd)
 		return fd;
-	fd = fcntl(opts->fd, F_DUPFD_CLOEXEC, 0);
+	fd = memfd_dup(opts->fd);
 	return fd >= 0 ? fd : out_of_descriptors(error);
 }
 
@@ -193,11 +191,8 @@ int region_dup_fd(struct region_table *table, uint32_t slot, uint32_t generation
 
 	pthread_mutex_lock(&table->mutex);
 	/* An empty slot has a generation too, and its descriptor's number is someone else's. */
-	if (region->generation == generation && in_use(region) && region->shared) {
-		fd = fcntl(region->fd, F_DUPFD_CLOEXEC, 0);
-		if (fd < 0)
-			fd = -errno;
-	}
+	if (region->generation == generation && in_use(region) && region->shared)
+		fd = memfd_dup(region->fd);
 	pthread_mutex_unlock(&table->mutex);
 	return fd;
 }

@@ -28,8 +28,7 @@ struct region {
 struct region_table {
 	pthread_mutex_t mutex;
 	enum weft_hugepages hugepages;
-	bool private_pool; /* pool chunks are not shared regions. Set before the first one is made
-	                    */
+	bool private_pool; /* no peer may map a pool chunk */
 	_Atomic uint64_t smallest_page;
 	_Atomic uint32_t slots_touched;
 	struct region slots[REGION_SLOTS];

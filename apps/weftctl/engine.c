@@ -12,12 +12,14 @@
 #include <unistd.h>
 
 #define MAX_ENGINES  256U
+#define FOLDERS_TEXT 256U
 #define ROLL_CALL_MS 2000U /* for one that is only being listed */
 
-/* The engines in the runtime folder, each with a connection until it has said who it is. */
+/* The engines in the runtime folders, each with a connection until it has said who it is. */
 struct roll {
 	uint32_t count;
 	uint32_t foreign;
+	char folders[FOLDERS_TEXT]; /* where it looked, for messages */
 	struct engine engines[MAX_ENGINES];
 	struct pollfd calls[MAX_ENGINES];
 	json_t *selves[MAX_ENGINES];
@@ -156,18 +158,33 @@ static void enrol(struct roll *roll, const char *folder, const char *name, uint3
 	roll->calls[roll->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
-static void roll_open(struct roll *roll, const char *folder, uint32_t timeout_ms)
+static void enrol_folder(struct roll *roll, const char *folder, uint32_t timeout_ms)
 {
 	struct dirent **entries = NULL;
 	const int count = scandir(folder, &entries, is_control_socket, versionsort);
 
-	*roll = (struct roll){.foreign = count < 0 && errno == EACCES};
+	roll->foreign += count < 0 && errno == EACCES;
 	for (int i = 0; i < count; i++) {
 		if (roll->count < MAX_ENGINES)
 			enrol(roll, folder, entries[i]->d_name, timeout_ms);
 		free(entries[i]);
 	}
 	free(entries);
+}
+
+static void roll_open(struct roll *roll, uint32_t timeout_ms)
+{
+	char text[WEFT_RUNTIME_PATH_TEXT];
+	const char *folder;
+
+	*roll = (struct roll){0};
+	for (uint32_t i = 0; (folder = weft_runtime_search_dir(i, text)) != NULL; i++) {
+		const size_t used = strlen(roll->folders);
+
+		snprintf(roll->folders + used, sizeof(roll->folders) - used, "%s%s",
+		         i ? " or " : "", folder);
+		enrol_folder(roll, folder, timeout_ms);
+	}
 }
 
 /* The place of the next to answer, or -1. So a stopped process holds up no other. */
@@ -208,11 +225,10 @@ static const char *name_of(const struct engine *engine)
 
 int engines_list(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	char own[WEFT_RUNTIME_DIR_TEXT];
 	struct roll roll;
 	int status = 0;
 
-	roll_open(&roll, weft_runtime_dir(own), command->timeout_ms);
+	roll_open(&roll, command->timeout_ms);
 	while (roll_hear(&roll,
 	                 command->flags[FLAG_TIMEOUT] ? command->timeout_ms : ROLL_CALL_MS) >= 0)
 		continue;
@@ -276,13 +292,12 @@ int engine_find(const struct command *command, struct engine *engine, struct wef
 	const struct weft_nid nid = choice != NULL && strchr(choice, '@') != NULL
 	                                    ? cli_nid(choice)
 	                                    : (struct weft_nid){0};
-	char own[WEFT_RUNTIME_DIR_TEXT];
-	const char *const folder = weft_runtime_dir(own);
 	struct roll roll;
+	const char *const folder = roll.folders;
 	uint32_t fitting;
 
 	engine->timeout_ms = command->timeout_ms;
-	roll_open(&roll, folder, command->timeout_ms);
+	roll_open(&roll, command->timeout_ms);
 	fitting = choose(&roll, choice, nid, engine);
 	roll_close(&roll);
 	if (fitting == 1)
@@ -300,6 +315,11 @@ int engine_find(const struct command *command, struct engine *engine, struct wef
 		return explain(
 			error, EXIT_FAILURE,
 			"what runs in %s is another user's; run weftctl as that user, or as root",
+			folder);
+	if (geteuid() == 0 && getenv("SUDO_USER") != NULL && getenv("WEFT_RUNTIME_DIR") == NULL)
+		return explain(
+			error, EXIT_FAILURE,
+			"no engine of root's runs in %s; start weftd, or to reach an engine of your own user, run weftctl without sudo",
 			folder);
 	return explain(
 		error, EXIT_FAILURE,

@@ -6,26 +6,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/admin/task.h"
 #include "engine/core/engine.h"
-#include "mempool/base/folder.h"
+#include "mempool/base/unix_listener.h"
 
-#define MAX_CALLERS     16U
-#define NAMES_OF_A_PID  1000U  /* for its engines, and for other PID namespaces */
-#define PATIENCE_MS     10000U /* for a whole request, and for taking any more of an answer */
-#define WRITE_AGAIN_MS  2U
-#define LISTEN_AGAIN_MS 100U
-#define FIRST_ROOM      4096U
+#define MAX_CALLERS    16U
+#define NAMES_OF_A_PID 1000U  /* for its engines, and for other PID namespaces */
+#define PATIENCE_MS    10000U /* for a whole request, and for taking any more of an answer */
+#define WRITE_AGAIN_MS 2U
+#define FIRST_ROOM     4096U
 
 struct admin_socket {
 	struct weft_engine *engine;
-	struct sockaddr_un address;
-	int fd;
-	struct watch watch;
-	struct timer listen_again;
+	struct folders folders;
+	struct unix_listener listener;
 	struct list callers;
 	uint32_t caller_count;
 };
@@ -205,134 +201,86 @@ static void greet(struct admin_socket *socket, int fd)
 		hang_up(caller);
 }
 
-static void accept_one(struct watch *watch)
+static void accept_one(struct unix_listener *listener)
 {
-	struct admin_socket *socket = CONTAINER_OF(watch, struct admin_socket, watch);
-	struct reactor *control = &socket->engine->control;
-	const bool full = socket->caller_count == MAX_CALLERS;
-	const int fd = full ? -1 : accept4(socket->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	struct admin_socket *socket = CONTAINER_OF(listener, struct admin_socket, listener);
+	int fd;
 
-	if (fd >= 0) {
-		greet(socket, fd);
-	} else if (full || errno != EAGAIN) {
-		/* The connection stays queued, so watching on would spin. */
-		reactor_unwatch(control, socket->fd, watch);
-		reactor_start_timer(control, &socket->listen_again, LISTEN_AGAIN_MS);
+	if (socket->caller_count == MAX_CALLERS) {
+		unix_listener_pause(listener);
+		return;
 	}
-}
-
-static void watch_again(struct timer *timer)
-{
-	struct admin_socket *socket = CONTAINER_OF(timer, struct admin_socket, listen_again);
-	struct reactor *control = &socket->engine->control;
-
-	if (reactor_watch(control, socket->fd, &socket->watch, accept_one) != 0)
-		reactor_start_timer(control, timer, LISTEN_AGAIN_MS);
+	fd = unix_listener_accept(listener);
+	if (fd >= 0)
+		greet(socket, fd);
 }
 
 /* ---- Its name ---- */
 
-static int new_socket(void)
-{
-	return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
-static bool set_address(struct sockaddr_un *address, const char *folder, const char *name)
-{
-	address->sun_family = AF_UNIX;
-	return snprintf(address->sun_path, sizeof(address->sun_path), "%s/%s", folder, name) <
-	       (int)sizeof(address->sun_path);
-}
-
-static void remove_if_dead(const struct sockaddr_un *address)
-{
-	const int fd = new_socket();
-	struct stat found;
-
-	if (fd < 0)
-		return;
-	if (connect(fd, (const struct sockaddr *)address, sizeof(*address)) != 0 &&
-	    errno == ECONNREFUSED && lstat(address->sun_path, &found) == 0 &&
-	    S_ISSOCK(found.st_mode))
-		unlink(address->sun_path);
-	close(fd);
-}
-
-/* What killed processes left. Their successors have other names. */
-static void sweep(const char *folder)
-{
-	DIR *entries = opendir(folder);
-	struct sockaddr_un address;
-
-	for (const struct dirent *entry; entries && (entry = readdir(entries)) != NULL;)
-		if (fnmatch("*.*.control", entry->d_name, 0) == 0 &&
-		    set_address(&address, folder, entry->d_name))
-			remove_if_dead(&address);
-	if (entries)
-		closedir(entries);
-}
-
-/* Nobody can connect before listen(), so the mode is set in time. */
-static int claim(struct admin_socket *socket, const char *folder)
-{
-	struct sockaddr_un *address = &socket->address;
-	int status = -EADDRINUSE;
-
-	sweep(folder);
-	for (uint32_t i = 0; i < NAMES_OF_A_PID && status == -EADDRINUSE; i++) {
-		char name[2 * LONGEST_SOCKET_NAME];
-
-		(void)snprintf(name, sizeof(name), "%d.%u.control", getpid(), i);
-		if (!set_address(address, folder, name))
-			return -ENAMETOOLONG;
-		status = bind(socket->fd, (const struct sockaddr *)address, sizeof(*address))
-		                 ? -errno
-		                 : 0;
-	}
-	if (!status &&
-	    (chmod(address->sun_path, 0600) != 0 || listen(socket->fd, SOMAXCONN) != 0)) {
-		status = -errno;
-		unlink(address->sun_path);
-	}
-	return status;
-}
-
-static int listen_in(struct admin_socket *socket, const char *folder)
+/* Remove what killed processes left. Their successors have other names. */
+static int sweep(const char *folder)
 {
 	const int lock = folder_lock(folder);
-	int status;
+	DIR *entries = lock < 0 ? NULL : opendir(folder);
 
-	if (lock < 0)
-		return lock;
-	socket->fd = new_socket();
-	status = socket->fd < 0 ? -errno : claim(socket, folder);
-	if (status && socket->fd >= 0)
-		close(socket->fd);
-	close(lock);
+	for (const struct dirent *entry; entries && (entry = readdir(entries)) != NULL;)
+		if (fnmatch("*.*.control", entry->d_name, 0) == 0)
+			unix_remove_if_dead(folder, entry->d_name, SOCK_STREAM);
+	if (entries)
+		closedir(entries);
+	if (lock >= 0)
+		close(lock);
+	return MIN_OF(lock, 0);
+}
+
+static int listen_under_free_name(struct unix_listener *listener)
+{
+	int status = -EADDRINUSE;
+
+	for (uint32_t i = 0; i < NAMES_OF_A_PID && status == -EADDRINUSE; i++) {
+		(void)snprintf(listener->name, sizeof(listener->name), "%d.%u.control", getpid(),
+		               i);
+		status = unix_listener_open(listener);
+	}
 	return status;
+}
+
+static int start_listening(struct admin_socket *socket, struct weft_error *error)
+{
+	int status = folders_find(socket->engine->runtime_dir, &socket->folders, error);
+
+	if (status)
+		return status;
+	socket->listener = (struct unix_listener){.reactor = &socket->engine->control,
+	                                          .folders = &socket->folders,
+	                                          .ready = accept_one,
+	                                          .type = SOCK_STREAM,
+	                                          .mode = 0600};
+	status = sweep(folders_own(&socket->folders));
+	if (!status)
+		status = listen_under_free_name(&socket->listener);
+	if (status)
+		return FAIL(error, status, "cannot listen for weftctl in %s: %s; %s",
+		            folders_own(&socket->folders), strerror(-status),
+		            status == -EMFILE ? "raise ulimit -n"
+		                              : "set WEFT_RUNTIME_DIR to a folder you can write");
+	return 0;
 }
 
 int socket_open(struct weft_engine *engine, struct admin_socket **opened, struct weft_error *error)
 {
-	char folder[FOLDER_TEXT];
-	struct admin_socket *socket;
-	int status = folder_find(engine->runtime_dir, folder, error);
+	struct admin_socket *socket = calloc(1, sizeof(*socket));
+	int status;
 
-	if (status)
-		return status;
-	socket = calloc(1, sizeof(*socket));
-	status = socket ? listen_in(socket, folder) : -ENOMEM;
-	if (status) {
-		free(socket);
-		return FAIL(error, status, "cannot listen for weftctl in %s: %s; %s", folder,
-		            strerror(-status),
-		            status == -EMFILE ? "raise ulimit -n"
-		                              : "set WEFT_RUNTIME_DIR to a folder you can write");
-	}
+	if (!socket)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
 	socket->engine = engine;
 	list_init(&socket->callers);
-	timer_init(&socket->listen_again, watch_again);
-	watch_again(&socket->listen_again);
+	status = start_listening(socket, error);
+	if (status) {
+		free(socket);
+		return status;
+	}
 	*opened = socket;
 	return 0;
 }
@@ -343,10 +291,6 @@ void socket_close(struct admin_socket *socket)
 		return;
 	list_for_each (node, &socket->callers)
 		hang_up(CONTAINER_OF(node, struct caller, link));
-	timer_stop(&socket->listen_again);
-	reactor_unwatch(&socket->engine->control, socket->fd, &socket->watch);
-	/* While it still answers, nobody else can have taken the name. */
-	unlink(socket->address.sun_path);
-	close(socket->fd);
+	unix_listener_close(&socket->listener);
 	free(socket);
 }

@@ -56,11 +56,11 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	device->base.driver = &shm_driver;
 	device->config = *config;
-	device->listen_fd = -1;
+	device->unmapped_uid = shm_unmapped_uid();
 	device->connection_stamp = 1;
 	list_init(&device->sessions);
 	stamp(device);
-	status = folder_find(config->runtime_dir, device->folder, error);
+	status = folders_find(config->runtime_dir, &device->folders, error);
 	if (status == 0)
 		status = shm_mailboxes_init(device, error);
 	if (status == 0 && config->listens)

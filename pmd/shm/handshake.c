@@ -119,12 +119,15 @@ void shm_fail_dial(struct shm_conn *conn, int status)
 
 static int send_request(struct shm_conn *conn)
 {
-	const int fd = shm_dial(conn->device, conn->target);
+	const int fd = shm_dial(conn->device, conn->target, &conn->trust);
 	struct shm_parcel request;
 	int bell[2];
 	int status;
 
 	status = fd < 0 ? fd : shm_session_start(conn, fd, SESSION_DIALLING);
+	if (!status && conn->must_lend &&
+	    (conn->trust != SHM_SAME_USER || conn->device->config.regions->private_pool))
+		status = shm_bounce_make(conn);
 	if (status)
 		return status;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, bell) != 0)

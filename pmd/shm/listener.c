@@ -2,58 +2,39 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "pmd/shm/control.h"
 
 #define ACCEPTS_PER_WAKE 16U
 #define MAX_SILENT       64U
-#define LISTEN_AGAIN_MS  100U
 
-static struct sockaddr_un address_of(const struct shm_device *device, struct weft_nid nid)
+static void name_socket(struct weft_nid nid, char name[SOCKET_NAME_TEXT])
 {
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	char *end = stpcpy(address.sun_path, device->folder);
-
 	/* A precision of zero prints nothing for network 0. */
-	(void)snprintf(end, LONGEST_SOCKET_NAME, "/%u@shm%.0u", (uint32_t)nid.value,
+	(void)snprintf(name, SOCKET_NAME_TEXT, "%u@shm%.0u", (uint32_t)nid.value,
 	               (uint16_t)(nid.value >> 32));
-	return address;
 }
 
-static int new_socket(void)
+int shm_dial(const struct shm_device *device, struct weft_nid to, enum shm_trust *trust)
 {
-	const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const struct folders *folders = &device->folders;
+	char name[SOCKET_NAME_TEXT];
+	int fd = -ENOENT;
 
-	return fd < 0 ? -errno : fd;
-}
-
-static bool user_allowed(const struct shm_device *device, int fd)
-{
-	struct ucred peer;
-	socklen_t length = sizeof(peer);
-
-	return device->config.any_user ||
-	       (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-	        peer.uid == geteuid());
-}
-
-int shm_dial(const struct shm_device *device, struct weft_nid to)
-{
-	const struct sockaddr_un address = address_of(device, to);
-	const int fd = new_socket();
-	int status = 0;
-
-	if (fd < 0)
-		return fd;
-	if (connect(fd, (const struct sockaddr *)&address, sizeof(address)) != 0)
-		status = -errno;
-	else if (!user_allowed(device, fd))
-		status = -EACCES;
-	if (status)
+	name_socket(to, name);
+	for (uint32_t i = 0; i < folders->count && (fd == -ENOENT || fd == -ECONNREFUSED); i++) {
+		if (folders_can_search(folders, i))
+			fd = unix_dial(folders->paths[i], name, SOCK_SEQPACKET);
+		if (fd < 0)
+			continue;
+		*trust = shm_trust_of(device, fd, folders->paths[i]);
+		if (*trust != SHM_REFUSED)
+			return fd;
 		close(fd);
-	return status ? status : fd;
+		return -EACCES;
+	}
+	return fd;
 }
 
 static void drop_oldest_silent(struct shm_device *device)
@@ -77,109 +58,59 @@ static void greet(struct shm_device *device, int fd)
 	if (device->silent_sessions == MAX_SILENT)
 		drop_oldest_silent(device);
 	conn->session.released = true;
+	conn->trust = shm_trust_of(device, fd, folders_own(&device->folders));
 	if (shm_session_start(conn, fd, SESSION_SILENT) != 0) {
 		shm_session_end(conn);
-	} else if (!user_allowed(device, fd)) {
+	} else if (conn->trust == SHM_REFUSED) {
 		shm_refuse(conn, -EACCES);
 		shm_session_end(conn);
 	}
 }
 
-static void accept_some(struct watch *watch)
+static void accept_some(struct unix_listener *listener)
 {
-	struct shm_device *device = CONTAINER_OF(watch, struct shm_device, listen_watch);
-	struct reactor *control = device->config.control;
+	struct shm_device *device = CONTAINER_OF(listener, struct shm_device, listener);
+	int fd = 0;
 
-	for (uint32_t i = 0; i < ACCEPTS_PER_WAKE; i++) {
-		const int fd = accept4(device->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-		if (fd >= 0) {
-			greet(device, fd);
-			continue;
-		}
-		if (errno != EAGAIN) {
-			/* The connection stays queued, so watching on would spin. */
-			REACTOR_LOG(control, WEFT_LOG_WARNING,
-			            "shm: cannot accept a connection: %s; raise ulimit -n",
-			            strerror(errno));
-			reactor_unwatch(control, device->listen_fd, watch);
-			reactor_start_timer(control, &device->listen_again, LISTEN_AGAIN_MS);
-		}
-		return;
-	}
-}
-
-static void watch_again(struct timer *timer)
-{
-	struct shm_device *device = CONTAINER_OF(timer, struct shm_device, listen_again);
-	struct reactor *control = device->config.control;
-
-	if (reactor_watch(control, device->listen_fd, &device->listen_watch, accept_some) != 0)
-		reactor_start_timer(control, timer, LISTEN_AGAIN_MS);
-}
-
-static int claim(const struct shm_device *device, int fd, const struct sockaddr_un *address)
-{
-	const int probe = shm_dial(device, device->config.self.nid);
-	struct stat found;
-
-	if (probe >= 0)
-		close(probe);
-	/* What a killed process left. */
-	if (probe == -ECONNREFUSED && lstat(address->sun_path, &found) == 0 &&
-	    S_ISSOCK(found.st_mode))
-		unlink(address->sun_path);
-	if (bind(fd, (const struct sockaddr *)address, sizeof(*address)) != 0)
-		return -errno;
-	if (chmod(address->sun_path, device->config.any_user ? 0666 : 0600) != 0 ||
-	    listen(fd, SOMAXCONN) != 0) {
-		const int status = -errno;
-
-		unlink(address->sun_path);
-		return status;
-	}
-	return 0;
+	for (uint32_t i = 0; i < ACCEPTS_PER_WAKE && (fd = unix_listener_accept(listener)) >= 0;
+	     i++)
+		greet(device, fd);
+	if (fd < 0 && fd != -EAGAIN)
+		REACTOR_LOG(listener->reactor, WEFT_LOG_WARNING,
+		            "shm: cannot accept a connection: %s; raise ulimit -n", strerror(-fd));
 }
 
 int shm_listen(struct shm_device *device, struct weft_error *error)
 {
-	const struct sockaddr_un address = address_of(device, device->config.self.nid);
-	const int lock = folder_lock(device->folder);
-	const int fd = lock < 0 ? lock : new_socket();
-	const int status = fd < 0 ? fd : claim(device, fd, &address);
+	struct unix_listener *listener = &device->listener;
+	const char *folder = folders_own(&device->folders);
+	int status;
 
-	if (lock >= 0)
-		close(lock);
-	if (status && fd >= 0)
-		close(fd);
+	*listener = (struct unix_listener){.reactor = device->config.control,
+	                                   .folders = &device->folders,
+	                                   .ready = accept_some,
+	                                   .type = SOCK_SEQPACKET,
+	                                   .mode = device->config.any_user ? 0666 : 0600};
+	name_socket(device->config.self.nid, listener->name);
+	status = unix_listener_open(listener);
 	if (status == -EADDRINUSE)
 		return FAIL(error, status,
-		            "NID %s is already in use in %s; stop its process or pick another NID",
-		            strrchr(address.sun_path, '/') + 1, device->folder);
+		            "NID %s is already in use %s %s; stop its process or pick another NID",
+		            listener->name, device->folders.named ? "in" : "by",
+		            device->folders.named ? folder : "this user");
 	if (status)
-		return FAIL(error, status, "cannot listen at %s: %s; %s", address.sun_path,
+		return FAIL(error, status, "cannot listen at %s/%s: %s; %s", folder, listener->name,
 		            strerror(-status),
 		            status == -EMFILE ? "raise ulimit -n"
 		                              : "set WEFT_RUNTIME_DIR to a folder you can write");
-	device->listen_fd = fd;
-	timer_init(&device->listen_again, watch_again);
-	watch_again(&device->listen_again);
 	return 0;
 }
 
 void shm_stop_listening(struct qp_device *base)
 {
 	struct shm_device *device = CONTAINER_OF(base, struct shm_device, base);
-	const struct sockaddr_un address = address_of(device, device->config.self.nid);
 
-	if (device->listen_fd < 0)
-		return;
-	timer_stop(&device->listen_again);
-	reactor_unwatch(device->config.control, device->listen_fd, &device->listen_watch);
-	/* While it still answers, nobody else can have taken the name. */
-	unlink(address.sun_path);
-	close(device->listen_fd);
-	device->listen_fd = -1;
+	unix_listener_close(&device->listener);
 	while (device->silent_sessions)
 		drop_oldest_silent(device);
 }

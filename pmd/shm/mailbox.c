@@ -25,7 +25,7 @@ static bool at_limit(const struct shm_device *device)
 
 void shm_make_spares(struct shm_device *device)
 {
-	while (device->listen_fd >= 0 && device->spare_count < device->config.spare_mailboxes &&
+	while (device->listener.is_open && device->spare_count < device->config.spare_mailboxes &&
 	       !at_limit(device) &&
 	       memfd_make(&mailbox_spec, &device->spares[device->spare_count], NULL) == 0)
 		device->spare_count++;

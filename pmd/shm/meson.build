@@ -1,5 +1,6 @@
 shm_sources = files(
   'activity.c',
+  'bounce.c',
   'consume.c',
   'device.c',
   'handshake.c',
@@ -11,4 +12,5 @@ shm_sources = files(
   'session.c',
   'share.c',
   'transfer.c',
+  'user.c',
 )

@@ -31,6 +31,7 @@ void shm_session_lose(struct shm_conn *conn, int status)
 static void drop_peer_pages(struct shm_conn *conn)
 {
 	shm_unmap_remotes(conn);
+	shm_bounce_free(conn);
 	mapping_free(&conn->session.peer_hints);
 	mapping_free(&conn->session.peer_status);
 	if (conn->bell_fd >= 0)

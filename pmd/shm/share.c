@@ -5,14 +5,20 @@
 
 #include "pmd/shm/control.h"
 
+/* A new descriptor of the region's file, or a negative errno. */
+static int open_region(const struct shm_conn *conn, uint32_t slot, uint32_t generation)
+{
+	return conn->bounce ? memfd_dup(conn->bounce->file.fd)
+	                    : region_dup_fd(conn->device->config.regions, slot, generation);
+}
+
 static void announce(struct shm_conn *conn, uint32_t slot)
 {
-	struct region_table *regions = conn->device->config.regions;
 	const uint32_t generation = conn->shares_asked[slot];
 	struct shm_parcel parcel = {.packet = {.type = SHM_REGION,
 	                                       .region_slot = slot,
 	                                       .region_generation = generation},
-	                            .fds = {region_dup_fd(regions, slot, generation)},
+	                            .fds = {open_region(conn, slot, generation)},
 	                            .fd_count = 1};
 	const int status = parcel.fds[0] < 0 ? parcel.fds[0] : shm_send(conn->session.fd, &parcel);
 
@@ -57,7 +63,8 @@ static void retire_released(struct shm_conn *conn)
 void shm_regions_changed(struct qp_device *device)
 {
 	list_for_each (link, &CONTAINER_OF(device, struct shm_device, base)->sessions)
-		if (conn_of_link(link)->session.state == SESSION_OPEN)
+		if (conn_of_link(link)->session.state == SESSION_OPEN &&
+		    !conn_of_link(link)->bounce)
 			retire_released(conn_of_link(link));
 }
 

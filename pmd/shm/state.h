@@ -12,7 +12,7 @@
 #ifndef WEFT_SHM_STATE_H
 #define WEFT_SHM_STATE_H
 
-#include "mempool/base/folder.h"
+#include "mempool/base/unix_listener.h"
 #include "pmd/shm/wire.h"
 
 #define SHM_LOANS       128U
@@ -21,7 +21,7 @@
 struct shm_device {
 	struct qp_device base;
 	struct qp_device_config config;
-	char folder[FOLDER_TEXT];
+	uid_t unmapped_uid; /* see shm_unmapped_uid() */
 	struct shm_cq *cqs[MAX_REACTORS];
 
 	/* The control thread's. */
@@ -29,9 +29,8 @@ struct shm_device {
 	uint64_t connection_stamp;
 	struct list sessions; /* oldest first */
 	uint32_t silent_sessions;
-	int listen_fd;
-	struct watch listen_watch;
-	struct timer listen_again;
+	struct folders folders;
+	struct unix_listener listener;
 	struct memfd *spares;
 	uint32_t max_mailboxes;
 	_Atomic uint32_t spare_count;
@@ -87,6 +86,32 @@ struct shm_remote {
 	struct mapping mapping;
 	struct mail mail;
 	struct shm_conn *conn;
+};
+
+/* What a peer's user entitles it to. */
+enum shm_trust {
+	SHM_REFUSED,
+	SHM_OTHER_USER, /* it may connect, and maps only memory that is its connection's alone */
+	SHM_SAME_USER,  /* it may also map the shared regions that it is sent bytes from */
+};
+
+/* Over twice the longest RPC, so that all of one call's copies fit wherever the ring stands. */
+#define SHM_BOUNCE_BYTES (4U << 20)
+/* How the peer knows a bounce region. Its connection shows no region of the engine. */
+#define SHM_BOUNCE_SLOT       0U
+#define SHM_BOUNCE_GENERATION 1U
+
+struct shm_copy {
+	uint64_t key;
+	uint32_t start;
+};
+
+struct shm_bounce {
+	struct memfd file;
+	uint32_t end; /* like each copy's `start`, a position that is taken modulo the size */
+	uint32_t oldest;
+	uint32_t next;
+	struct shm_copy copies[SHM_KEYS];
 };
 
 /* Events that wait for the next poll, in the order that they are reported. */
@@ -181,6 +206,8 @@ struct shm_conn {
 	uint32_t lane;
 	struct qp_private our_private;
 	struct qp_request request; /* the peer's private data, whoever dialled */
+	enum shm_trust trust;
+	struct shm_bounce *bounce; /* with `must_lend`, if the peer may not map the pool */
 	int bell_fd;
 	uint32_t timeout_ms;
 	int lost_status; /* zero: rejected */

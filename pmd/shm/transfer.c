@@ -14,20 +14,37 @@
 #define SHORTEST_LOAN 1024U
 #define ASK_AGAIN_NS  (100 * NS_PER_MS)
 
-static COLD void ask_to_share(struct shm_conn *conn, const struct region_view *view)
+static COLD void ask_to_share(struct shm_conn *conn, uint32_t slot, uint32_t generation)
 {
 	const uint64_t now_ns = conn->cq->reactor->now_ns;
 
 	/* Either side may have lacked a descriptor, and the peer does not say so. */
-	if (conn->shares_asked[view->slot] == view->generation &&
+	if (conn->shares_asked[slot] == generation &&
 	    (!conn->must_lend || now_ns - conn->asked_ns < ASK_AGAIN_NS))
 		return;
 	conn->asked_ns = now_ns;
-	conn->shares_asked[view->slot] = view->generation;
-	conn->shares_wanted[view->slot / 64] |= UINT64_C(1) << view->slot % 64;
+	conn->shares_asked[slot] = generation;
+	conn->shares_wanted[slot / 64] |= UINT64_C(1) << slot % 64;
 	if (!atomic_exchange(&conn->share_mailed, true))
 		reactor_send(conn->cq->reactor, conn->device->config.control->index,
 		             &conn->share_mail, shm_on_share);
+}
+
+/* Whether the peer has mapped the region. If not, it is sent the region's file. */
+static bool is_mapped_by_peer(struct shm_conn *conn, uint32_t slot, uint32_t generation)
+{
+	if (LIKELY(atomic_load_explicit(&conn->theirs->mapped[slot], memory_order_acquire) ==
+	           generation))
+		return true;
+	ask_to_share(conn, slot, generation);
+	return false;
+}
+
+/* A peer maps all of a region, and so sees the bytes in it that are meant for other peers. */
+static bool may_map(const struct shm_conn *conn, const struct region_view *view)
+{
+	return view->shared && conn->trust == SHM_SAME_USER && !conn->bounce &&
+	       !(view->pool_chunk && conn->device->config.regions->private_pool);
 }
 
 /* Until the peer has mapped a region, its bytes are carried: nothing waits for the mapping. */
@@ -36,13 +53,8 @@ static bool lend(struct shm_conn *conn, const struct span *span, struct qp_windo
 	struct region_view *view = &conn->cq->last_source;
 
 	if (!region_find(conn->device->config.regions, span->base, span->length, view) ||
-	    !view->shared)
+	    !may_map(conn, view) || !is_mapped_by_peer(conn, view->slot, view->generation))
 		return false;
-	if (UNLIKELY(atomic_load_explicit(&conn->theirs->mapped[view->slot],
-	                                  memory_order_acquire) != view->generation)) {
-		ask_to_share(conn, view);
-		return false;
-	}
 	if (!key_grant(&conn->keys, span, KEY_READ, &window->key))
 		return false;
 	window->key |= (uint64_t)view->slot << SHM_KEY_REGION_SHIFT;
@@ -56,6 +68,10 @@ int shm_expose(struct qp *qp, const struct span *span, enum key_access access,
 	struct shm_conn *conn = conn_of(qp);
 
 	(void)context;
+	if (access == KEY_READ && UNLIKELY(conn->bounce))
+		return is_mapped_by_peer(conn, SHM_BOUNCE_SLOT, SHM_BOUNCE_GENERATION)
+		               ? shm_bounce_expose(conn, span, window)
+		               : -ENOTSUP;
 	if (access == KEY_READ)
 		return span_contiguous(span) && lend(conn, span, window) ? 0 : -ENOTSUP;
 	window->addr = 0;

@@ -100,6 +100,9 @@ uint32_t shm_report_returned(struct shm_conn *conn, struct qp_event *events, uin
 uint32_t shm_report_recalled(struct shm_conn *conn, struct qp_event *events, uint32_t max);
 void shm_recall_all(struct shm_conn *conn);
 
+/* bounce.c: let the peer read a copy of @p span. -ENOBUFS if there is no room. */
+int shm_bounce_expose(struct shm_conn *conn, const struct span *span, struct qp_window *window);
+
 /* activity.c: which connections to poll, and waking the peer. */
 void shm_activity_init(struct shm_cq *cq);
 void shm_activate(struct shm_conn *conn);

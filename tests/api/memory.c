@@ -110,22 +110,6 @@ static void a_peer_lets_go_of_a_released_region(void **state)
 	}
 }
 
-/* Move @p source to the child by a PUT, and then by the child's GET. */
-static void send_both_ways(struct node *node, struct child *child, uint8_t *source, uint32_t seed)
-{
-	struct order order = {.type = ORDER_POST, .match_bits = seed, .length = MIB, .seed = seed};
-	const struct work *entry = child_order(child, order);
-
-	pattern_fill(source, MIB, seed);
-	ASSERT_ENDS(put(node->worker, op_to(child->self, seed, source, MIB)), 0);
-	AWAIT(entry->events == 1);
-	assert_true(entry->intact);
-	post_window(node->worker, seed, source, MIB);
-	order.type = ORDER_GET;
-	order.target = node->self;
-	assert_true(ASSERT_ENDS(child_order(child, order), 0)->intact);
-}
-
 static void no_peer_maps_a_private_pool(void **state)
 {
 	struct node *node =
@@ -134,9 +118,9 @@ static void no_peer_maps_a_private_pool(void **state)
 	const uint32_t own_chunks = count_mappings(child->pid, "weft-pool", NULL);
 
 	(void)state;
-	send_both_ways(node, child, memory_of(node, POOL, MIB), 1);
+	child_send_both_ways(node, child, memory_of(node, POOL, MIB), MIB, 1);
 	/* Regions are announced in order, so a pool chunk would be mapped before this one is. */
-	send_both_ways(node, child, memory_of(node, REGION, MIB), 2);
+	child_send_both_ways(node, child, memory_of(node, REGION, MIB), MIB, 2);
 	AWAIT(count_mappings(child->pid, "weft-region", NULL));
 	assert_int_equal(count_mappings(child->pid, "weft-pool", NULL), own_chunks);
 }

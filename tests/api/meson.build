@@ -32,6 +32,7 @@ foreach name : [
   'polling',
   'threads',
   'transfers',
+  'users',
   'workers',
 ]
   host_eal = name == 'contracts_guest' ? dpdk : []
@@ -41,6 +42,17 @@ foreach name : [
 endforeach
 
 test('api-symbols', find_program('symbols.py'), args: libweft, suite: 'api')
+
+test(
+  'api-runtime-folder',
+  find_program('python3'),
+  args: ['-B', files('runtime_folder.py')],
+  env: {'WEFT_BUILD_DIR': meson.project_build_root(), 'PYTHONPATH': meson.current_source_dir() / '../apps'},
+  depends: [weftd, weftctl],
+  protocol: 'tap',
+  suite: 'api',
+  timeout: 180,
+)
 
 example_tool = find_program('example.py')
 foreach name, source : {

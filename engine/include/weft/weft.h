@@ -235,7 +235,10 @@ enum weft_hugepages {
 	WEFT_HUGEPAGES_NEVER,
 };
 
-/** Let processes of other users connect over shared memory, and connect to them. */
+/**
+ * Let processes of other users connect over shared memory, and connect to them. Such a peer never
+ * maps this engine's pool or regions, so a transfer to it costs two copies.
+ */
 #define WEFT_ENGINE_ANY_USER 0x1U
 /** Put a checksum in each o2ib message. One that a peer sends is verified regardless. */
 #define WEFT_ENGINE_CHECKSUM 0x2U
@@ -279,8 +282,8 @@ struct weft_engine_opts {
 	void *event_arg;
 	weft_log_fn *on_log;
 	void *log_arg;
-	const char *runtime_dir; /* default: WEFT_RUNTIME_DIR, else a folder private to the user */
-	uint64_t pool_max_bytes; /* all pool buffers together; default 256 MiB, 8 MiB to 1 TiB */
+	const char *runtime_dir;    /* default: see weft_runtime_dir() */
+	uint64_t pool_max_bytes;    /* all pool buffers together; default 256 MiB, 8 MiB to 1 TiB */
 	uint64_t mailbox_max_bytes; /* shm mailboxes of one interface; default 256 MiB */
 	uint32_t wait_mode;         /* enum weft_wait_mode */
 	uint32_t hugepages;         /* enum weft_hugepages */
@@ -347,13 +350,23 @@ struct weft_info {
 /** Fill @p info, up to its `size`. Thread: any. Errors: -EINVAL no size. */
 WEFT_API int weft_engine_info(const struct weft_engine *engine, struct weft_info *info);
 
-#define WEFT_RUNTIME_DIR_TEXT 32U
+#define WEFT_RUNTIME_DIR_TEXT  32U
+#define WEFT_RUNTIME_PATH_TEXT 108U
 
 /**
- * The default runtime folder: WEFT_RUNTIME_DIR, else the user's own, whose name is then written
- * into @p text. It need not exist. Thread: any.
+ * The default runtime folder, where this process would listen: WEFT_RUNTIME_DIR; else `weft` in
+ * XDG_RUNTIME_DIR, if that belongs to this user; else /tmp/weft-UID. It need not exist. Use the
+ * result and not @p text: a name that does not fit there lasts until this thread's next call.
+ * Thread: any.
  */
 WEFT_API const char *weft_runtime_dir(char text[WEFT_RUNTIME_DIR_TEXT]);
+
+/**
+ * Folder @p index of those where this process looks for others by default, or NULL past the last.
+ * With WEFT_RUNTIME_DIR there is only that one. Else they are the two above and /run/user/UID/weft,
+ * less any that another user could write to. The name may be written into @p text. Thread: any.
+ */
+WEFT_API const char *weft_runtime_search_dir(uint32_t index, char text[WEFT_RUNTIME_PATH_TEXT]);
 
 /** Worker @p index, or NULL past the last. Thread: any. */
 WEFT_API struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index);

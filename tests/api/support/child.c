@@ -1,6 +1,7 @@
 /* The test's side of a child. */
 #include "child.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 static struct child children[16];
 static uint32_t child_count;
 
-struct child *child_start(uint32_t address)
+struct child *child_start_as(uint32_t address, struct order start)
 {
 	char address_text[16];
 	const char *argv[] = {program_invocation_name, rig_folder(), address_text, NULL};
@@ -31,8 +32,25 @@ struct child *child_start(uint32_t address)
 		0);
 	posix_spawn_file_actions_destroy(&actions);
 	close(sockets[1]);
-	child_order(child, (struct order){.type = ORDER_START});
+	start.type = ORDER_START;
+	child_order(child, start);
 	return child;
+}
+
+struct child *child_start(uint32_t address)
+{
+	return child_start_as(address, (struct order){0});
+}
+
+bool can_make_user_namespace(uid_t user)
+{
+	const pid_t pid = fork();
+	int status;
+
+	if (pid == 0)
+		_exit(setuid(user) != 0 || unshare(CLONE_NEWUSER) != 0);
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	return status == 0;
 }
 
 struct work *child_order(struct child *child, struct order order)
@@ -59,6 +77,23 @@ void child_exchange(struct weft_worker *from, struct child *to, uint32_t length)
 		0);
 	AWAIT(entry->events);
 	assert_true(entry->intact);
+}
+
+void child_send_both_ways(struct node *node, struct child *child, uint8_t *source, uint32_t length,
+                          uint32_t seed)
+{
+	struct order order = {
+		.type = ORDER_POST, .match_bits = seed, .length = length, .seed = seed};
+	const struct work *entry = child_order(child, order);
+
+	pattern_fill(source, length, seed);
+	ASSERT_ENDS(put(node->worker, op_to(child->self, seed, source, length)), 0);
+	AWAIT(entry->events == 1);
+	assert_true(entry->intact);
+	post_window(node->worker, seed, source, length);
+	order.type = ORDER_GET;
+	order.target = node->self;
+	assert_true(ASSERT_ENDS(child_order(child, order), 0)->intact);
 }
 
 int children_poll(void)

@@ -33,6 +33,10 @@ struct order {
 	bool is_source;   /* it starts out with the pattern */
 	uint32_t stop_at; /* unless zero, SIGSTOP on first touching the page at this offset */
 	uint64_t cookie;
+	/* For the first ORDER_START. */
+	uid_t user;       /* unless zero, become this user and group */
+	bool is_unmapped; /* then enter a user namespace that maps no user */
+	uint32_t engine_flags;
 };
 
 /* An event, or with type zero the answer to an order. */
@@ -51,12 +55,18 @@ struct child {
 
 /* Listen on `address@shm`, or with zero only initiate. */
 struct child *child_start(uint32_t address);
+struct child *child_start_as(uint32_t address, struct order start);
+bool can_make_user_namespace(uid_t user);
 
 /* Returns once the child has done it; for a PUT or GET, which may stop it, at once. */
 struct work *child_order(struct child *child, struct order order);
 
 /* Move @p length bytes from a new plain buffer to the child, and have it check them. */
 void child_exchange(struct weft_worker *from, struct child *to, uint32_t length);
+
+/* Fill @p source with a new pattern, and move it to the child by a PUT and by the child's GET. */
+void child_send_both_ways(struct node *node, struct child *child, uint8_t *source, uint32_t length,
+                          uint32_t seed);
 
 void child_freeze(const struct child *child);
 bool child_is_frozen(const struct child *child);

@@ -1,5 +1,6 @@
 /* The child's side: carry out orders, and sleep on the worker's descriptor between them. */
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -57,16 +58,27 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	send_report(&report);
 }
 
-static void start_engine(void)
+static void become(const struct order *order)
+{
+	MUST(setgid(order->user) == 0 && setuid(order->user) == 0);
+	MUST(!order->is_unmapped || unshare(CLONE_NEWUSER) == 0);
+	/* A change of user undoes the first and forbids the test to read this process's maps. */
+	MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && prctl(PR_SET_DUMPABLE, 1) == 0);
+}
+
+static void start_engine(const struct order *order)
 {
 	const struct weft_nid nid = shm_process(self.address).nid;
 	const struct weft_engine_opts opts = {.size = sizeof(opts),
+	                                      .flags = order->engine_flags,
 	                                      .nids = &nid,
 	                                      .nid_count = self.address != 0,
 	                                      .on_event = on_event,
 	                                      .runtime_dir = self.folder};
 	struct weft_error error;
 
+	if (order->user)
+		become(order);
 	if (self.engine)
 		weft_engine_destroy(self.engine, 0);
 	if (weft_engine_create(&opts, &self.engine, &error) != 0)
@@ -194,7 +206,7 @@ static void obey(const struct order *order)
 	struct weft_info info = {.size = sizeof(info)};
 
 	if (order->type == ORDER_START)
-		start_engine();
+		start_engine(order);
 	else if (order->type == ORDER_HOLD_MAILBOXES)
 		hold_mailboxes();
 	else if (order->type == ORDER_SCRIBBLE || order->type == ORDER_FILL)

@@ -1,0 +1,173 @@
+/* Peers of another user on shared memory. Only root can run these. */
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "support/child.h"
+#include "support/usage.h"
+
+#define OTHER_USER 61001U
+#define ANY_USER   WEFT_ENGINE_ANY_USER
+#define LENGTH     (256 * KIB)
+
+static void need_root(mode_t folder_mode)
+{
+	if (geteuid() != 0 || chown(rig_folder(), OTHER_USER, OTHER_USER) != 0) {
+		print_message("only root can start a process of another user\n");
+		skip();
+	}
+	assert_int_equal(chmod(rig_folder(), folder_mode), 0);
+}
+
+static struct child *start_unmapped(uint32_t address, uint32_t flags)
+{
+	if (!can_make_user_namespace(OTHER_USER)) {
+		print_message("this kernel lets no ordinary user make a user namespace\n");
+		skip();
+	}
+	return child_start_as(
+		address,
+		(struct order){.user = OTHER_USER, .is_unmapped = true, .engine_flags = flags});
+}
+
+/* A process maps its own memory for writing, and a peer's for reading only. */
+static uint32_t peer_memory_in(pid_t pid)
+{
+	return count_mappings(pid, " r--s ", "weft-status");
+}
+
+static void no_kind_of_memory_is_mapped_by_another_user(void **state)
+{
+	(void)state;
+	need_root(0777);
+
+	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
+	struct child *child =
+		child_start_as(2, (struct order){.user = OTHER_USER, .engine_flags = ANY_USER});
+
+	for (enum memory_kind kind = PLAIN; kind < MEMORY_KINDS; kind++) {
+		uint8_t *source = memory_of(node, kind, LENGTH);
+
+		for (uint32_t round = 1; round <= 3; round++)
+			child_send_both_ways(node, child, source, LENGTH, 4 * kind + round);
+	}
+	linger(50);
+	assert_int_equal(peer_memory_in(child->pid), 0);
+}
+
+static void put_from_region(struct child *child, const struct node *node, int status)
+{
+	const struct order order = {.type = ORDER_PUT,
+	                            .memory = REGION,
+	                            .target = node->self,
+	                            .length = LENGTH,
+	                            .seed = 7,
+	                            .is_source = true};
+
+	ASSERT_ENDS(child_order(child, order), status);
+}
+
+static void assert_child_shares_nothing(struct child *child)
+{
+	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
+	uint8_t *sink = plain(LENGTH);
+
+	post_window(node->worker, 0, sink, LENGTH);
+	put_from_region(child, node, 0);
+	assert_true(pattern_holds(sink, LENGTH, 7));
+	linger(50);
+	assert_int_equal(peer_memory_in(getpid()), 0);
+}
+
+static void the_side_that_dials_shares_nothing_either(void **state)
+{
+	(void)state;
+	need_root(0777);
+	assert_child_shares_nothing(
+		child_start_as(0, (struct order){.user = OTHER_USER, .engine_flags = ANY_USER}));
+}
+
+/* In a user namespace that maps nobody, every user has the same uid. */
+static void an_unmapped_user_is_not_taken_for_the_same(void **state)
+{
+	(void)state;
+	need_root(0777);
+	assert_child_shares_nothing(start_unmapped(0, ANY_USER));
+}
+
+static void an_unmapped_user_is_refused_by_default(void **state)
+{
+	(void)state;
+	need_root(0777);
+
+	struct child *child = start_unmapped(0, 0);
+	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
+
+	post_window(node->worker, 0, plain(LENGTH), LENGTH);
+	put_from_region(child, node, -ECONNREFUSED);
+}
+
+static void unmapped_processes_meet_in_a_folder_that_is_closed_to_others(void **state)
+{
+	(void)state;
+	need_root(0700);
+
+	struct child *target = start_unmapped(2, 0);
+	const struct order order = {.type = ORDER_PUT, .target = target->self, .length = 8};
+
+	child_order(target, (struct order){.type = ORDER_POST, .length = 8});
+	ASSERT_ENDS(child_order(start_unmapped(0, 0), order), 0);
+}
+
+static void a_shared_folder_that_was_deleted_comes_back_shared(void **state)
+{
+	char socket[64];
+	struct stat folder;
+
+	(void)state;
+	need_root(01777);
+
+	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
+
+	(void)snprintf(socket, sizeof(socket), "%s/1@shm", rig_folder());
+	AWAIT(unlink(socket) == 0 && rmdir(rig_folder()) == 0);
+	AWAIT(access(socket, F_OK) == 0 && node_logged(node, "has been made again"));
+	assert_int_equal(stat(rig_folder(), &folder), 0);
+	assert_int_equal(folder.st_mode & ALLPERMS, 01777);
+	assert_int_equal(folder.st_uid, OTHER_USER);
+	post_window(node->worker, 0, plain(LENGTH), LENGTH);
+	put_from_region(
+		child_start_as(0, (struct order){.user = OTHER_USER + 1, .engine_flags = ANY_USER}),
+		node, 0);
+}
+
+/* As after su or sudo -E. */
+static void another_users_session_folder_is_not_used(void **state)
+{
+	char text[WEFT_RUNTIME_DIR_TEXT];
+
+	(void)state;
+	need_root(0700);
+	assert_int_equal(unsetenv("WEFT_RUNTIME_DIR"), 0);
+	assert_int_equal(setenv("XDG_RUNTIME_DIR", rig_folder(), 1), 0);
+	assert_string_equal(weft_runtime_dir(text), "/tmp/weft-0");
+	assert_int_equal(chown(rig_folder(), 0, 0), 0);
+	assert_ptr_equal(strstr(weft_runtime_dir(text), rig_folder()), text);
+	assert_int_equal(unsetenv("XDG_RUNTIME_DIR"), 0);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		RIG_TEST(no_kind_of_memory_is_mapped_by_another_user),
+		RIG_TEST(the_side_that_dials_shares_nothing_either),
+		RIG_TEST(an_unmapped_user_is_not_taken_for_the_same),
+		RIG_TEST(an_unmapped_user_is_refused_by_default),
+		RIG_TEST(unmapped_processes_meet_in_a_folder_that_is_closed_to_others),
+		RIG_TEST(a_shared_folder_that_was_deleted_comes_back_shared),
+		RIG_TEST(another_users_session_folder_is_not_used),
+	};
+
+	child_main(argc, argv);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
