@@ -8,6 +8,7 @@ mempool_sources = files(
   'keys.c',
   'memfd.c',
   'pool.c',
+  'pool_grow.c',
   'region.c',
   'span.c',
 )

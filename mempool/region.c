@@ -78,7 +78,7 @@ static int add(struct region_table *table, const struct region_view *view,
 		region->base = view->base;
 		region->length = view->length;
 		region->file_offset = view->file_offset;
-		region->pool_chunk = view->pool_chunk;
+		region->is_pool = view->is_pool;
 		region->owned = backing->mapping;
 		region->fd = backing->fd;
 		region->generation++;
@@ -90,14 +90,14 @@ static int add(struct region_table *table, const struct region_view *view,
 	return status;
 }
 
-int region_alloc(struct region_table *table, uint64_t length, int node, void *pool_chunk,
-                 void **base, struct weft_error *error)
+int region_alloc(struct region_table *table, uint64_t length, int node, bool is_pool, void **base,
+                 struct weft_error *error)
 {
-	const struct memfd_spec spec = {.name = pool_chunk ? "weft-pool" : "weft-region",
+	const struct memfd_spec spec = {.name = is_pool ? "weft-pool" : "weft-region",
 	                                .length = length,
 	                                .node = node,
 	                                .hugepages = table->hugepages};
-	struct region_view view = {.pool_chunk = pool_chunk, .shared = true};
+	struct region_view view = {.is_pool = is_pool, .shared = true};
 	struct memfd memfd;
 	int status;
 
@@ -175,7 +175,7 @@ int region_release(struct region_table *table, const void *base)
 	for (uint32_t slot = 0; slot < table->slots_touched; slot++) {
 		struct region *region = &table->slots[slot];
 
-		if (in_use(region) && region->base == (uintptr_t)base && !region->pool_chunk) {
+		if (in_use(region) && region->base == (uintptr_t)base && !region->is_pool) {
 			vacate(region);
 			status = 0;
 		}
@@ -211,7 +211,7 @@ bool region_search(const struct region_table *table, const void *addr, uint64_t 
 		if (!(found.generation & 1) || !region_view_covers(&found, addr, length))
 			continue;
 		found.file_offset = region->file_offset;
-		found.pool_chunk = region->pool_chunk;
+		found.is_pool = region->is_pool;
 		found.shared = region->shared;
 		/* Otherwise the slot changed hands while it was being read. */
 		if (region->generation == found.generation) {

@@ -19,7 +19,7 @@ struct region {
 	_Atomic uintptr_t base;
 	_Atomic uint64_t length;
 	_Atomic uint64_t file_offset;
-	void *_Atomic pool_chunk;
+	_Atomic bool is_pool;
 	/* Under the mutex. */
 	struct mapping owned; /* empty for the caller's memory */
 	int fd;
@@ -39,18 +39,18 @@ struct region_view {
 	uintptr_t base;
 	uint64_t length;
 	uint64_t file_offset;
-	void *pool_chunk;
 	uint32_t slot;
 	uint32_t generation;
+	bool is_pool;
 	bool shared;
 };
 
 void region_table_init(struct region_table *table, enum weft_hugepages hugepages);
 void region_table_fini(struct region_table *table);
 
-/* A new shared region. One with a @p pool_chunk lasts as long as the table. */
-int region_alloc(struct region_table *table, uint64_t length, int node, void *pool_chunk,
-                 void **base, struct weft_error *error);
+/* A new shared region. One that is a chunk of the pool lasts as long as the table. */
+int region_alloc(struct region_table *table, uint64_t length, int node, bool is_pool, void **base,
+                 struct weft_error *error);
 int region_register(struct region_table *table, const struct weft_region_opts *opts,
                     struct weft_error *error);
 int region_release(struct region_table *table, const void *base);

@@ -18,7 +18,7 @@ int weft_buf_free(struct weft_worker *worker, void *buffer)
 int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
                       struct weft_error *error)
 {
-	return region_alloc(&engine->regions, length, ANY_NODE, NULL, addr, error);
+	return region_alloc(&engine->regions, length, ANY_NODE, false, addr, error);
 }
 
 int weft_region_register(struct weft_engine *engine, const struct weft_region_opts *given,

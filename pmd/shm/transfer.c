@@ -44,7 +44,7 @@ static bool is_mapped_by_peer(struct shm_conn *conn, uint32_t slot, uint32_t gen
 static bool may_map(const struct shm_conn *conn, const struct region_view *view)
 {
 	return view->shared && conn->trust == SHM_SAME_USER && !conn->bounce &&
-	       !(view->pool_chunk && conn->device->config.regions->private_pool);
+	       !(view->is_pool && conn->device->config.regions->private_pool);
 }
 
 /* Until the peer has mapped a region, its bytes are carried: nothing waits for the mapping. */

@@ -49,6 +49,36 @@ static void the_pool_grows_to_its_cap_and_says_when_to_try_again(void **state)
 	assert_ptr_equal(again, buffer);
 }
 
+/* The peer has mapped the chunks while they held small buffers. */
+static void memory_that_one_size_has_freed_serves_another(void **state)
+{
+	static void *small[(CAP - 6 * MIB) / (4 * KIB)];
+	struct node *node =
+		node_start(1, &(struct weft_engine_opts){.pool_max_bytes = CAP, .workers = 2});
+	struct child *child = child_start(2);
+	uint32_t count = 0;
+	void *last;
+
+	(void)state;
+	for (uint32_t i = 0; i < COUNT_OF(small); i++)
+		AWAIT(weft_buf_alloc(node->worker, 4 * KIB, &small[i]) == 0);
+	for (uint32_t i = 0; i < COUNT_OF(small); i += 256)
+		child_send_both_ways(node, child, small[i], 4 * KIB, i + 100);
+	/* In an order that leaves buffers of many blocks in each worker's cache. */
+	for (uint32_t i = 0; i < COUNT_OF(small); i++)
+		assert_int_equal(
+			weft_buf_free(node->workers[i % 2], small[i * 251 % COUNT_OF(small)]), 0);
+	for (; count < (CAP - 4 * MIB) / MIB; count++) {
+		uint32_t told = node->seen[WEFT_EVENT_CAN_ALLOC];
+
+		for (; weft_buf_alloc(node->worker, MIB, &last) != 0;
+		     told = node->seen[WEFT_EVENT_CAN_ALLOC])
+			AWAIT(node->seen[WEFT_EVENT_CAN_ALLOC] > told);
+		child_send_both_ways(node, child, last, MIB, count + 1);
+	}
+	assert_int_equal(info_of(node).pool_bytes, CAP);
+}
+
 static void the_pool_grows_again_once_it_can(void **state)
 {
 	struct node *node = node_start(1, &(struct weft_engine_opts){.pool_max_bytes = CAP});
@@ -210,6 +240,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(the_pool_grows_to_its_cap_and_says_when_to_try_again),
+		RIG_TEST(memory_that_one_size_has_freed_serves_another),
 		RIG_TEST(the_pool_grows_again_once_it_can),
 		RIG_TEST(only_a_whole_buffer_of_this_engine_is_freed_and_only_once),
 		RIG_TEST(a_peer_lets_go_of_a_released_region),

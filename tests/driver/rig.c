@@ -308,7 +308,7 @@ uint8_t *host_memory(struct host *host, uint32_t length)
 {
 	void *memory = NULL;
 
-	assert_int_equal(region_alloc(&host->regions, length, ANY_NODE, NULL, &memory, NULL), 0);
+	assert_int_equal(region_alloc(&host->regions, length, ANY_NODE, false, &memory, NULL), 0);
 	return memory;
 }
 

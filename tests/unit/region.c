@@ -79,7 +79,7 @@ static void a_full_table_takes_more_after_a_release(void **state)
 
 static int share_new_region(void **base, struct region_view *view)
 {
-	assert_int_equal(region_alloc(&table, 5000, ANY_NODE, NULL, base, NULL), 0);
+	assert_int_equal(region_alloc(&table, 5000, ANY_NODE, false, base, NULL), 0);
 	assert_true(region_find(&table, *base, 5000, view));
 	return region_dup_fd(&table, view->slot, view->generation);
 }

@@ -1,0 +1,325 @@
+/*
+ * Making the pool, growing it, and moving free blocks between its stores. A block that changes size
+ * stays where it is in its chunk, so peers' mappings and RDMA registrations stay valid.
+ */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "mempool/pool_store.h"
+
+#define RETRY_MS           500U
+#define REBALANCE_PAUSE_MS 10U /* after one that found nothing, as each free asks for another */
+
+static void wake_all(struct pool_store *store)
+{
+	pool_wake(store->pool, &store->starving);
+	pool_wake(store->pool, &store->awaiting_lease);
+}
+
+static uint32_t buffers_per_block(const struct pool_store *store)
+{
+	return BLOCK_BYTES / store->size->bytes;
+}
+
+static void assign_block(struct pool_store *store, uint32_t block)
+{
+	const uint32_t pages = store->size->bytes / SMALL_PAGE;
+
+	store->pool->blocks[block].store = store;
+	store->total += buffers_per_block(store);
+	for (uint32_t i = buffers_per_block(store); i-- > 0;)
+		store_push(store, block * BLOCK_PAGES + i * pages);
+}
+
+/* ---- Growing ---- */
+
+static int add_chunk(struct pool_store *store, uint64_t bytes, struct weft_error *error)
+{
+	struct pool *pool = store->pool;
+	const uint32_t first = (uint32_t)(pool->bytes / BLOCK_BYTES);
+	const uint32_t count = (uint32_t)(bytes / BLOCK_BYTES);
+	void *base;
+	const int status = region_alloc(pool->regions, bytes, store->node, true, &base, error);
+
+	if (status)
+		return status;
+	for (uint32_t i = 0; i < count; i++)
+		pool->blocks[first + i] = (struct pool_block){
+			.base = (uint8_t *)base + (size_t)i * BLOCK_BYTES, .store = store};
+	pool->chunks[pool->chunk_count] = (struct pool_chunk){
+		.base = (uintptr_t)base, .length = bytes, .first_page = first * BLOCK_PAGES};
+	pool->chunk_count++;
+	for (uint32_t i = count; i-- > 0;)
+		assign_block(store, first + i);
+	/* Last, so that a worker that sees the pool at its cap has seen all of its buffers. */
+	pool->bytes += bytes;
+	return 0;
+}
+
+/* What stopped the growth, such as a lack of descriptors or of hugepages, may have passed. */
+static void allow_growth(struct timer *timer)
+{
+	struct pool_store *store = CONTAINER_OF(timer, struct pool_store, retry);
+
+	store->capped = false;
+	wake_all(store);
+}
+
+/* Doubling keeps the regions, each of which holds a descriptor, few. */
+static void grow_store(struct pool_store *store)
+{
+	const struct pool *pool = store->pool;
+	const uint64_t room = (pool->max_bytes - pool->bytes) / HUGE_PAGE * HUGE_PAGE;
+	uint64_t bytes = MIN_OF(ROUND_UP(store_bytes(store), HUGE_PAGE), room);
+	struct weft_error error = {{0}};
+
+	while (bytes && add_chunk(store, bytes, &error) != 0)
+		bytes = bytes / 2 / HUGE_PAGE * HUGE_PAGE;
+	if (room && !bytes) {
+		REACTOR_LOG(pool->control, WEFT_LOG_WARNING, "the pool cannot grow: %s",
+		            error.text);
+		reactor_start_timer(pool->control, &store->retry, RETRY_MS);
+	}
+	store->capped = bytes == 0;
+	store->growing = false;
+	wake_all(store);
+}
+
+/* ---- Moving blocks ---- */
+
+/*
+ * The most blocks that @p giver can do without. For the sake of larger parts it gives only while it
+ * stays the larger by far, or two stores with tenants would take from each other for ever.
+ */
+static uint32_t spare_blocks(const struct pool_store *giver, const struct pool_store *taker,
+                             bool ran_out)
+{
+	const int32_t free = giver->free;
+	const uint32_t blocks = (uint32_t)(store_bytes(giver) / BLOCK_BYTES);
+	const uint32_t thrice = 3 * (uint32_t)(store_bytes(taker) / BLOCK_BYTES);
+	const uint32_t kept = MAX_OF(giver->size->least_blocks, ran_out ? 0 : thrice);
+
+	if (giver == taker || giver->starving || free <= 0 || blocks <= kept)
+		return 0;
+	return MIN_OF((uint32_t)((uint64_t)free * giver->size->bytes / BLOCK_BYTES), blocks - kept);
+}
+
+uint64_t pool_spare_bytes(const struct pool_store *taker, bool ran_out)
+{
+	uint64_t blocks = 0;
+
+	for (uint32_t i = 0; i < taker->pool->store_count; i++)
+		blocks += spare_blocks(taker->pool->stores[i], taker, ran_out);
+	return blocks * BLOCK_BYTES;
+}
+
+/* A hint, which spares the store's workers an empty stack when there is nothing to gain. */
+static bool has_free_block(const struct pool_store *store)
+{
+	const struct pool *pool = store->pool;
+	const uint32_t pages = store->size->bytes / SMALL_PAGE;
+
+	for (uint32_t block = 0; block < pool->bytes / BLOCK_BYTES; block++) {
+		const struct pool_buffer *buffers = &pool->buffers[(size_t)block * BLOCK_PAGES];
+		uint32_t page = 0;
+
+		if (pool->blocks[block].store != store)
+			continue;
+		while (page < BLOCK_PAGES && buffer_state(&buffers[page]) == BUFFER_STORED)
+			page += pages;
+		if (page == BLOCK_PAGES)
+			return true;
+	}
+	return false;
+}
+
+/* Empty the stack, count its buffers by block, and return the first of them. */
+static uint32_t take_stack(struct pool_store *store)
+{
+	const struct pool *pool = store->pool;
+	uint64_t top = store->top;
+	int32_t count = 0;
+
+	while (!atomic_compare_exchange_weak(&store->top, &top, store_next_top(top, NO_BUFFER)))
+		continue;
+	for (uint32_t at = (uint32_t)top; at != NO_BUFFER; at = pool->buffers[at].below, count++)
+		pool->blocks[at / BLOCK_PAGES].found_free++;
+	store->free -= count;
+	return (uint32_t)top;
+}
+
+/* Move up to @p most blocks whose buffers are all on the stack, and return how many. */
+static uint32_t move_blocks(struct pool_store *giver, struct pool_store *taker, uint32_t most)
+{
+	const struct pool *pool = giver->pool;
+	const uint32_t block_count = (uint32_t)(pool->bytes / BLOCK_BYTES);
+	uint32_t moved = 0;
+	uint32_t next;
+
+	giver->is_giving = true;
+	next = take_stack(giver);
+	/* From here on, only the blocks that will move have a count. */
+	for (struct pool_block *block = pool->blocks; block < pool->blocks + block_count; block++)
+		if (block->found_free == buffers_per_block(giver) && moved < most)
+			moved++;
+		else
+			block->found_free = 0;
+	for (uint32_t at = next; at != NO_BUFFER; at = next) {
+		next = pool->buffers[at].below;
+		if (pool->blocks[at / BLOCK_PAGES].found_free)
+			buffer_set_state(&pool->buffers[at], BUFFER_ABSENT);
+		else
+			store_push(giver, at);
+	}
+	giver->total -= moved * buffers_per_block(giver);
+	giver->is_giving = false;
+	wake_all(giver);
+	for (uint32_t block = 0; block < block_count; block++) {
+		if (pool->blocks[block].found_free)
+			assign_block(taker, block);
+		pool->blocks[block].found_free = 0;
+	}
+	return moved;
+}
+
+/* Double the store as growth would, from its own node first. Returns whether it gained a block. */
+static bool take_from_others(struct pool_store *taker, bool ran_out)
+{
+	const struct pool *pool = taker->pool;
+	const uint32_t wanted = (uint32_t)(store_bytes(taker) / BLOCK_BYTES);
+	uint32_t gained = 0;
+
+	for (uint32_t i = 0; i < 2 * pool->store_count && gained < wanted; i++) {
+		struct pool_store *giver = pool->stores[i % pool->store_count];
+		const uint32_t spare = spare_blocks(giver, taker, ran_out);
+
+		if ((giver->node == taker->node) == (i < pool->store_count) && spare &&
+		    has_free_block(giver))
+			gained += move_blocks(giver, taker, MIN_OF(spare, wanted - gained));
+	}
+	return gained;
+}
+
+static void set_short(struct pool *pool, bool is_short)
+{
+	if (atomic_exchange(&pool->is_short, is_short) || !is_short)
+		return;
+	for (uint32_t i = 0; i < pool->worker_count; i++)
+		reactor_signal(pool->workers[i], POOL_SIGNAL_SPILL);
+}
+
+/* Whether other stores are large enough to give, once their buffers are free. */
+static bool others_could_give(const struct pool_store *taker)
+{
+	for (uint32_t i = 0; i < taker->pool->store_count; i++) {
+		const struct pool_store *giver = taker->pool->stores[i];
+
+		if (giver != taker && store_bytes(giver) / BLOCK_BYTES > giver->size->least_blocks)
+			return true;
+	}
+	return false;
+}
+
+static void rebalance(struct timer *pause)
+{
+	struct pool *pool = CONTAINER_OF(pause, struct pool, rebalance_pause);
+	bool is_short = false;
+	bool gained_any = false;
+
+	if (!atomic_exchange(&pool->rebalance_due, false))
+		return;
+	/* A worker that found a buffer after all has left its bit, and such a store gives nothing.
+	 */
+	for (uint32_t i = 0; i < pool->store_count; i++)
+		if (pool->stores[i]->free > 0)
+			pool_wake(pool, &pool->stores[i]->starving);
+	for (uint32_t i = 0; i < pool->store_count; i++) {
+		struct pool_store *store = pool->stores[i];
+		const bool promised = atomic_exchange(&store->promised, false);
+		const bool ran_out = (atomic_exchange(&store->ran_out, false) || store->starving) &&
+		                     (store->capped || pool_is_at_its_cap(pool));
+		const bool gained =
+			(ran_out || store->awaiting_lease) && take_from_others(store, ran_out);
+
+		store->spare_in_vain = ran_out && !gained ? pool_spare_bytes(store, true) : 0;
+		is_short |= ran_out && !gained && others_could_give(store);
+		gained_any |= gained;
+		if (gained || promised)
+			wake_all(store);
+	}
+	/* A block may have become free during this pass, before workers knew to say so. */
+	if (is_short && !pool->is_short)
+		pool->rebalance_due = true;
+	set_short(pool, is_short);
+	if (!gained_any || pool->rebalance_due)
+		reactor_start_timer(pool->control, pause, REBALANCE_PAUSE_MS);
+}
+
+void pool_grow(struct pool *pool)
+{
+	for (uint32_t i = 0; i < pool->store_count; i++)
+		if (pool->stores[i]->growing)
+			grow_store(pool->stores[i]);
+	if (!timer_running(&pool->rebalance_pause))
+		rebalance(&pool->rebalance_pause);
+}
+
+/* ---- Making ---- */
+
+void pool_init(struct pool *pool, struct region_table *regions, struct reactor *control,
+               uint64_t max_bytes)
+{
+	*pool = (struct pool){.blocks = calloc(max_bytes / BLOCK_BYTES, sizeof(*pool->blocks)),
+	                      .buffers = calloc(max_bytes / SMALL_PAGE, sizeof(*pool->buffers)),
+	                      .regions = regions,
+	                      .control = control,
+	                      .max_bytes = max_bytes};
+	timer_init(&pool->rebalance_pause, rebalance);
+}
+
+void pool_fini(struct pool *pool)
+{
+	for (uint32_t i = 0; i < pool->store_count; i++)
+		free(pool->stores[i]);
+	free(pool->buffers);
+	free(pool->blocks);
+}
+
+static int find_store(struct pool *pool, const struct pool_size *size, int node,
+                      struct pool_store **found, struct weft_error *error)
+{
+	const uint64_t first_bytes = (uint64_t)size->least_blocks * BLOCK_BYTES;
+	struct pool_store *store;
+
+	for (uint32_t i = 0; i < pool->store_count; i++) {
+		*found = pool->stores[i];
+		if ((*found)->node == node && (*found)->size == size)
+			return 0;
+	}
+	if (pool->bytes + first_bytes > pool->max_bytes)
+		return FAIL(error, -EINVAL,
+		            "pool_max_bytes is %" PRIu64 "; give at least 8 MiB for each NUMA node",
+		            pool->max_bytes);
+	store = aligned_alloc(CACHE_LINE, sizeof(*store));
+	if (!store)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	*store = (struct pool_store){.top = NO_BUFFER, .pool = pool, .size = size, .node = node};
+	timer_init(&store->retry, allow_growth);
+	*found = pool->stores[pool->store_count++] = store;
+	return add_chunk(store, first_bytes, error);
+}
+
+int pool_cache_init(struct pool_cache *cache, struct pool *pool, struct reactor *reactor, int node,
+                    struct weft_error *error)
+{
+	int status = 0;
+
+	if (!pool->blocks || !pool->buffers)
+		return FAIL(error, -ENOMEM, "out of memory; lower pool_max_bytes");
+	*cache = (struct pool_cache){.pool = pool, .worker = pool->worker_count};
+	pool->workers[pool->worker_count++] = reactor;
+	for (uint32_t i = 0; i < POOL_SIZES && !status; i++)
+		status = find_store(pool, &pool_sizes[i], node, &cache->shelves[i].store, error);
+	return status;
+}
