@@ -7,7 +7,6 @@
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
 #include "engine/core/op.h"
-#include "engine/core/ping.h"
 
 static NOINLINE bool hold(struct link *link, const struct lnet_header *header,
                           const uint8_t *payload)
@@ -123,7 +122,7 @@ bool link_on_immediate(struct link *link, const struct lnet_header *header, cons
 		return hold(link, header, payload);
 	if (lnet_is_answer(header))
 		return take_answer(conn, header, payload);
-	if (!may_emit(conn->worker) || UNLIKELY(is_ping_or_push(header)))
+	if (!may_emit(conn->worker))
 		return hold(link, header, payload);
 	return header->type == LNET_PUT ? take_put(conn, header, payload) : take_get(conn, header);
 }
@@ -146,7 +145,7 @@ bool link_on_offer(struct link *link, const struct link_message *message, bool *
 	struct claim claim;
 
 	if (!may_emit(conn->worker) || !entry || header->piece || lnet_is_routed(header) ||
-	    is_ping_or_push(header) || !fits_whole(entry, header, &claim))
+	    !fits_whole(entry, header, &claim))
 		return false;
 
 	const struct span sink = span_slice(entry->span, claim.offset, claim.length);

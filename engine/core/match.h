@@ -78,6 +78,12 @@ static ALWAYS_INLINE bool entry_accepts(const struct entry *entry, const struct 
 	        match_source_is_alias(entry, *source));
 }
 
+static inline bool match_is_reserved(uint32_t portal, uint64_t bits)
+{
+	return bits == WEFT_PING_BITS && portal == WEFT_PING_PORTAL;
+}
+
+/* No entry takes a message with the ping bits. An entry for just those bits is in no bucket. */
 static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
                                               const struct lnet_header *header,
                                               const struct weft_process *source)
@@ -97,7 +103,9 @@ static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
 		if (exact && exact->age < wild->age)
 			break;
 		if (entry_accepts(wild, header, source))
-			return wild;
+			return UNLIKELY(match_is_reserved(header->portal, header->match_bits))
+			               ? NULL
+			               : wild;
 	}
 	return exact;
 }
