@@ -163,8 +163,11 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 	if (!list_empty(&client->sent) &&
 	    (process_equal(neighbour, server) ||
 	     identity_includes(identity_find(client->worker, server), neighbour) ||
-	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour))))
+	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour)))) {
 		client_doubt(client);
+		/* An earlier hello may be lost too, or have arrived under a former primary NID. */
+		client_pause(client, 0);
+	}
 }
 
 static int read_options(struct weft_worker *worker, const struct weft_client_opts *given,

@@ -136,13 +136,22 @@ void server_try_again(struct server *server)
 	}
 }
 
+/* A client that has lost its primary NID since the request says hello under its new one. */
+static struct weft_process client_of(const struct request *request)
+{
+	const struct session *session = request->session;
+
+	return UNLIKELY(session && session->hello) ? session->hello->shown.peer
+	                                           : request->shown.peer;
+}
+
 static void prepare(struct request *request, const void *memory, uint32_t length,
                     weft_moved_fn *done, void *arg)
 {
 	request->transfer = (struct weft_op){
 		.size = sizeof(struct weft_op),
 		.flags = request->shown.flags & WEFT_EVENT_PRIVILEGED ? WEFT_OP_PRIVILEGED : 0,
-		.target = request->shown.peer,
+		.target = client_of(request),
 		.portal = WEFT_RPC_REPLY_PORTAL,
 		.match_bits = request->bits,
 		.cookie = cookie_of(&request->listener),

@@ -184,14 +184,13 @@ static void keep_status(const struct weft_outcome *outcome, void *arg)
 	call_status = outcome->status;
 }
 
-/* The reply goes to the name that its request came under. */
+/* The request came under the former name. The call must not run twice, so its reply must arrive. */
 static void assert_call_outlives_the_primary(struct node *from, const struct node *server)
 {
 	const struct weft_service_opts service = {.size = sizeof(service),
 	                                          .on_request = hold_the_first};
 	const struct weft_client_opts opts = {.size = sizeof(opts), .server = server->self};
-	const struct weft_call call = {
-		.size = sizeof(call), .flags = WEFT_CALL_RETRY, .done = keep_status};
+	const struct weft_call call = {.size = sizeof(call), .done = keep_status};
 	struct weft_client *client;
 	uint64_t start_ns;
 

@@ -409,8 +409,9 @@ static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
 
 	world_pass_ms(600);
 	assert_int_equal(later->runs, 0);
+	/* That call's reply goes to the new address too, where this stand-in has no use for it. */
 	release_all();
-	succeeds(slow);
+	assert_outcome(slow, -ECONNRESET, WEFT_MAYBE_DELIVERED, 1);
 	succeeds(later);
 }
 
