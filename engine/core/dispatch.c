@@ -69,6 +69,8 @@ static void take(struct weft_worker *owner, struct arrival *arrival, struct entr
 	arrival->entry = entry;
 	arrival->event = entry_event(entry, header, &sender, flags_of(owner, arrival), claim);
 	arrival->wants_ack = ack_wanted(header, entry);
+	if (UNLIKELY(lnet_is_routed(header)))
+		arrival->xfer.header.user_data = owner->engine->started_ns;
 	arrival->xfer.span = span_slice(entry->span, claim.offset, claim.length);
 	list_append(&entry->arrivals, &arrival->of_entry);
 	arrival_start(owner, arrival);

@@ -246,6 +246,7 @@ struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *
 		                        header->source.value == op->xfer.header.destination.value;
 	stop_awaiting(op);
 	op->moved = header->length;
+	op->target_start = header->user_data;
 	return op;
 }
 

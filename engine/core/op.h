@@ -51,6 +51,7 @@ struct op {
 	/* A piece has a `whole`, which has `pieces` and what they have not covered yet. */
 	struct op *whole;
 	struct op *pieces[PIECES_AT_ONCE];
+	uint64_t target_start; /* as its answers show it behind a router, or zero */
 	uint32_t cut;
 	uint32_t conn_serial; /* of the connection that its pieces keep to */
 	/* A proxy has an `owner` on another worker. */

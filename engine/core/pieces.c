@@ -16,6 +16,7 @@ static void start_piece(struct op *whole, struct op **place, struct conn *conn)
 	piece->xfer.header.piece = true;
 	piece->xfer.span = span_slice(whole->xfer.span, whole->cut, length);
 	piece->moved = 0;
+	piece->target_start = 0;
 	piece->delivery = WEFT_NEVER_SENT;
 	whole->cut += length;
 	op_send(piece, &conn->link);
@@ -42,6 +43,7 @@ void pieces_start(struct op *whole, struct conn *conn)
 {
 	whole->waiting = OP_WAITS_PIECES;
 	whole->cut = 0;
+	whole->target_start = 0;
 	whole->conn_serial = conn->serial;
 	conn->long_transfers++;
 	for (uint32_t i = 0; i < PIECES_AT_ONCE && has_more(whole); i++)
@@ -55,13 +57,21 @@ void pieces_abort(struct op *whole)
 			op_abort(whole->pieces[i], whole->status);
 }
 
+/* No connection closes when a peer behind a router restarts, so its answers have to show that. */
+static bool target_has_restarted(struct op *whole, const struct op *piece)
+{
+	if (!whole->target_start)
+		whole->target_start = piece->target_start;
+	return piece->target_start && piece->target_start != whole->target_start;
+}
+
 void piece_done(struct mail *mail, struct reactor *here)
 {
 	struct op *piece = CONTAINER_OF(mail, struct op, mail);
 	struct op *whole = piece->whole;
 	struct op **place = whole->pieces;
 	struct conn *conn = conn_of_pieces(whole);
-	int status = piece->status;
+	int status = target_has_restarted(whole, piece) ? -ECONNRESET : piece->status;
 
 	while (*place != piece)
 		place++;

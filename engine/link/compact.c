@@ -156,7 +156,8 @@ static bool decode_immediate(const uint8_t *from, uint32_t length, struct lnet_h
 	if (LIKELY(lnet_has_payload(header)))
 		return true;
 	header->length = header->type == LNET_ACK ? header->offset : (uint32_t)header->user_data;
-	header->user_data = 0;
+	if (header->type == LNET_GET)
+		header->user_data = 0;
 	return header->type <= LNET_REPLY && length == COMPACT_HEADER_BYTES &&
 	       header->length <= WEFT_MAX_MESSAGE;
 }

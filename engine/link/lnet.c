@@ -65,6 +65,8 @@ static const char *decode_addresses(const uint8_t *from, const struct lnet_ends 
 	/* The top half of a NID is its network. */
 	if (destination != self && destination >> 32 == self >> 32)
 		return "it sent a message that is for another node";
+	if (lnet_is_answer(header))
+		header->user_data = load_le64(from + LNET_AT_ANSWER_START);
 	*stray |= !lnet_load_route(from, header);
 	return NULL;
 }

@@ -25,6 +25,7 @@ enum lnet_offset {
 	LNET_AT_GET_OFFSET = 60,
 	LNET_AT_GET_LENGTH = 64,
 	LNET_AT_ACK_LENGTH = 56,
+	LNET_AT_ANSWER_START = 64, /* weft's own. A kernel sends zero, and forwards what it gets */
 	LNET_HEADER_BYTES = 72,
 };
 
@@ -97,9 +98,11 @@ static ALWAYS_INLINE void lnet_encode(uint8_t *to, const struct lnet_ends *ends,
 		store_le32(to + LNET_AT_GET_PORTAL, header->portal);
 		store_le32(to + LNET_AT_GET_OFFSET, header->offset);
 		store_le32(to + LNET_AT_GET_LENGTH, header->length);
-	} else if (header->type == LNET_ACK) {
-		store_le32(to + LNET_AT_ACK_LENGTH, header->length);
+		return;
 	}
+	if (header->type == LNET_ACK)
+		store_le32(to + LNET_AT_ACK_LENGTH, header->length);
+	store_le64(to + LNET_AT_ANSWER_START, header->user_data);
 }
 
 /* Take the addresses as those of a routed message. False if one of them names nobody. */

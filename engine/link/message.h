@@ -27,6 +27,11 @@ enum lnet_privilege {
 
 struct lnet_header {
 	uint64_t match_bits;
+	/*
+	 * A PUT's is the sender's own. In an answer that a weft node sends through a router, it is
+	 * the time at which that node started, which the node puts into the request when it takes
+	 * it.
+	 */
 	uint64_t user_data;
 	uint64_t handle; /* names the initiator's operation; an answer echoes it */
 	/* o2iblnd's handles have a second word, for the initiator's start. Zero: this side's. */
@@ -83,6 +88,7 @@ static inline struct lnet_header lnet_answer(const struct lnet_header *request, 
 	                            .handle = request->handle,
 	                            .handle_owner = request->handle_owner,
 	                            .match_bits = put ? request->match_bits : 0,
+	                            .user_data = lnet_is_routed(request) ? request->user_data : 0,
 	                            .length = length,
 	                            .destination = request->source,
 	                            .destination_pid = request->source_pid,

@@ -201,6 +201,38 @@ static void a_first_ping_that_a_router_drops_is_repeated(void **state)
 	exchange_succeeds(entry);
 }
 
+/* The new process posts the same entry, and gets the pieces that the former one has not had. */
+static void restart_between_pieces(struct node *near, bool is_get)
+{
+	const struct shape shape = {.length = 12 * WEFT_MAX_MESSAGE, .is_get = is_get};
+	struct node *far = END(2, FAR);
+	struct exchange exchange;
+
+	warm_up(near, far);
+	exchange = exchange_start(near, far, shape);
+	UNTIL(exchange.entry->successes);
+	near->frozen = true;
+	world_pass_ms(20);
+	exchange.target = node_restart(far);
+	exchange_post(&exchange);
+	world_pass_ms(20);
+	near->frozen = false;
+	exchange_fails(exchange, -ECONNRESET, WEFT_MAYBE_DELIVERED);
+	node_stop(far, 0);
+	world_settle();
+}
+
+static void a_long_transfer_fails_if_its_target_restarts_behind_a_router(void **state)
+{
+	struct node *nears[] = {END(1, NEAR, .routes = BY_R),
+	                        END(5, "5@shm", .routes = "o2ib1=3@shm")};
+
+	(void)state;
+	(void)ROUTER(3, R_NEAR " " R_FAR " 3@shm");
+	for (uint32_t i = 0; i < 4; i++)
+		restart_between_pieces(nears[i / 2], i % 2);
+}
+
 static void a_router_passes_on_nothing_in_its_own_name(void **state)
 {
 	const struct node *far = END(2, FAR);
@@ -483,6 +515,7 @@ int main(void)
 		SCENARIO(a_gateway_that_dials_in_is_asked_again_before_it_is_refused),
 		SCENARIO(what_a_router_cannot_pass_on_is_dropped_and_counted),
 		SCENARIO(a_first_ping_that_a_router_drops_is_repeated),
+		SCENARIO(a_long_transfer_fails_if_its_target_restarts_behind_a_router),
 		MOCK_SCENARIO(a_router_passes_on_nothing_in_its_own_name),
 		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
