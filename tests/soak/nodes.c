@@ -61,6 +61,8 @@ static void heal_node(uint32_t number)
 	for (uint32_t i = 0; i < interfaces_of(node); i++)
 		assert_int_equal(weft_net_resume(node->engine, interface_of(node, i)), 0);
 	node->frozen = false;
+	memset(node->links, 0, sizeof(node->links));
+	node_set_link(node, node->self.nid, LINK_IS_UP);
 	release_wires(node);
 }
 
@@ -70,7 +72,10 @@ static void freeze(struct node *node)
 	const uint32_t holds = below(16);
 
 	node->frozen = holds == 0 || chance(40);
-	wire_hold(any_interface(node), holds);
+	if (chance(30))
+		node_set_link(node, any_interface(node), LINK_HAS_NO_CARRIER);
+	else
+		wire_hold(any_interface(node), holds);
 }
 
 static void disturb_interface(const struct node *node)
