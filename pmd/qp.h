@@ -24,6 +24,7 @@
 #include "mempool/keys.h"
 #include "mempool/span.h"
 
+struct inet_subnet;
 struct region_table;
 
 #define QP_PRIVATE_MAX 56U
@@ -191,6 +192,8 @@ struct qp_device_config {
 	struct region_table *regions;
 	void *fabric; /* of a simulated driver */
 	struct qp_inet_config inet;
+	const struct inet_subnet
+		*subnet; /* during open(): to bind sockets to its interface, or NULL */
 };
 
 struct qp_device_usage {

@@ -73,6 +73,7 @@ static int examine(struct exam *exam, json_t **answer, struct weft_error *error)
 
 	exam->findings = json_array();
 	check_nics(exam);
+	check_subnets(exam);
 	check_cores(exam);
 	check_memory(exam);
 	json_t *const report = json_pack(

@@ -51,6 +51,7 @@ struct phrase weftd_command(const struct exam *exam, const char *eal, const char
 
 /* Each adds its findings. They run in this order. */
 void check_nics(struct exam *exam);
+void check_subnets(struct exam *exam);
 void check_cores(struct exam *exam);
 void check_memory(struct exam *exam);
 

@@ -12,6 +12,7 @@ config_sources = files(
   'schema.c',
   'settings.c',
   'shape.c',
+  'subnet.c',
   'syntax.c',
 )
 # libcyaml tells nobody where a value stood; its own parser, libyaml, does.

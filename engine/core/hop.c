@@ -219,6 +219,7 @@ static bool must_scout(const struct path *path)
 
 static void dial(struct path *path)
 {
+	path->port = path_spread(path);
 	path->wanted = false;
 	path->dialled_ns = reactor_tick(&path->worker->reactor);
 	if (must_scout(path)) {

@@ -7,7 +7,7 @@
 #include "engine/core/gateway.h"
 #include "engine/core/incarnation.h"
 #include "engine/core/path.h"
-#include "pmd/inet/inet.h"
+#include "pmd/inet/subnet.h"
 #include "pmd/loop/loop.h"
 #include "pmd/mlx5/mlx5.h"
 #include "pmd/shm/shm.h"
@@ -127,10 +127,32 @@ static int open_cqs(struct weft_engine *engine, struct iface *iface, struct weft
 	return 0;
 }
 
+static void warn_of_shared_subnet(struct weft_engine *engine, struct weft_nid nid,
+                                  const struct inet_subnet *subnet)
+{
+	const bool lacks_route = inet_subnet_lacks_route(subnet, nid_type(nid) == NET_O2IB);
+
+	if (subnet->arp_flux || lacks_route)
+		REACTOR_LOG(
+			&engine->control, WEFT_LOG_WARNING,
+			"%s on %s shares its subnet with %s, and may fail with that one until the "
+			"host has %s; `weftctl doctor --nid %s` prints the commands",
+			NID_TEXT(nid), subnet->interface, subnet->other,
+			!lacks_route        ? "ARP settings"
+			: !subnet->arp_flux ? "a source route"
+					    : "ARP settings and a source route",
+			NID_TEXT(nid));
+}
+
 /* It becomes the last of @p topology. After a failure, nets_close_unused() may have work. */
 static int open_iface(struct weft_engine *engine, struct topology *topology,
                       struct weft_process self, bool listens, struct weft_error *error)
 {
+	const bool has_address =
+		listens && nid_is_on_network(self.nid) && !engine->environment.driver;
+	const struct inet_subnet subnet =
+		has_address ? inet_find_shared_subnet(inet_address_of(self.nid))
+			    : (struct inet_subnet){0};
 	struct qp_device_config config = net_device_config(engine, self);
 	struct iface *iface = engine->ifaces;
 	struct inet_interface found;
@@ -138,9 +160,11 @@ static int open_iface(struct weft_engine *engine, struct topology *topology,
 	int status;
 
 	config.listens = listens;
+	config.subnet = inet_subnet_can_bind(&subnet) ? &subnet : NULL;
 	status = net_open_device(engine, &engine->control, &config, &device, error);
 	if (status)
 		return status;
+	warn_of_shared_subnet(engine, self.nid, &subnet);
 	while (iface->device)
 		iface++;
 	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */
@@ -153,11 +177,9 @@ static int open_iface(struct weft_engine *engine, struct topology *topology,
 	                                encoding_of(self.nid) == ENCODING_COMPACT
 	                                        ? engine->started_ns
 	                                        : o2ib_incarnation(self.pid, engine->started_ns)};
-	if (listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
-	    inet_find_interface(inet_address_of(self.nid), &found) == 0)
+	if (has_address && inet_find_interface(inet_address_of(self.nid), &found) == 0)
 		iface->netmask = found.netmask;
-	iface->must_dial = listens && nid_is_on_network(self.nid) && !engine->environment.driver &&
-	                   !inet_port_is_privileged(config.inet.port) &&
+	iface->must_dial = has_address && !inet_port_is_privileged(config.inet.port) &&
 	                   inet_has_privileged_ports();
 	topology->ifaces[topology->iface_count++] = iface;
 	return open_cqs(engine, iface, error);

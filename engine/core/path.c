@@ -80,6 +80,54 @@ static uint32_t place_among_rails(const struct path *path)
 	return 0;
 }
 
+/* The path of the peer's rail at @p index, if that is another on the same network. */
+static const struct path *find_sibling(const struct path *path, uint32_t index)
+{
+	const struct weft_process id = path->identity->rails[index].node.id;
+
+	return nid_net(id.nid) == nid_net(path->node.id.nid) && !process_equal(id, path->node.id)
+	               ? path_find(path->worker, id)
+	               : NULL;
+}
+
+static bool is_used_by_sibling(const struct path *path, const struct port *port)
+{
+	for (uint32_t i = 0; i < path->identity->count; i++) {
+		const struct path *sibling = find_sibling(path, i);
+
+		if (sibling && sibling->open && conn_of_link(sibling->open)->port == port)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * A rail that has failed keeps to an interface that no working rail uses, so that the interface is
+ * used again once it is repaired. Only when all have failed do they move on, and then together.
+ */
+struct port *path_spread(const struct path *path)
+{
+	struct weft_worker *worker = path->worker;
+	uint32_t rounds = path->failures;
+	bool has_siblings = false;
+
+	for (uint32_t i = 0; path->identity && i < path->identity->count; i++) {
+		const struct path *sibling = find_sibling(path, i);
+
+		has_siblings |= sibling != NULL;
+		if (sibling && !sibling->open)
+			rounds = MIN_OF(rounds, sibling->failures);
+	}
+	for (uint32_t i = 0; has_siblings && i < worker->topology.iface_count; i++) {
+		const int slot = net_iface_for(&worker->topology, path->node.id,
+		                               place_among_rails(path) + rounds + i);
+
+		if (slot >= 0 && !is_used_by_sibling(path, &worker->ports[slot]))
+			return &worker->ports[slot];
+	}
+	return path->port;
+}
+
 int path_get(struct weft_worker *worker, struct weft_process id, struct path **found)
 {
 	struct path *path = path_find(worker, id);

@@ -137,6 +137,8 @@ int path_get(struct weft_worker *worker, struct weft_process id, struct path **f
 void path_retire(struct path *path);
 /* Undo one of `holds`. */
 void path_release(struct path *path);
+/* The interface to dial it from, so that the peer's rails on one network use different ones. */
+struct port *path_spread(const struct path *path);
 void path_borrow_link(struct path *path, struct path *hop);
 /* Set `link` from what the path itself has. */
 void path_reset_link(struct path *path);

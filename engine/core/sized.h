@@ -25,7 +25,8 @@
 	X(weft_rpcrdma_opts, 64U)                                                                  \
 	X(weft_rpcrdma_reply, 48U)                                                                 \
 	X(weft_service_opts, 24U)                                                                  \
-	X(weft_stats, 168U)
+	X(weft_stats, 168U)                                                                        \
+	X(weft_subnet, 56U)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): an association takes none. */
 #define FIRST_SIZE_CASE(name, bytes) , struct name : bytes

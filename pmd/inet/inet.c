@@ -55,7 +55,7 @@ struct weft_nid inet_source(const struct qp_device *device, struct weft_nid to)
 	return (struct weft_nid){to.value - address + inet_route_from(address)};
 }
 
-static uint32_t address_in(const struct sockaddr *any)
+uint32_t inet_address_in(const struct sockaddr *any)
 {
 	const struct sockaddr_in *inet = (const void *)any;
 
@@ -70,10 +70,10 @@ int inet_find_interface(uint32_t address, struct inet_interface *interface)
 	if (getifaddrs(&all) != 0)
 		return -errno;
 	for (const struct ifaddrs *one = all; one && status && address; one = one->ifa_next) {
-		if (address_in(one->ifa_addr) != address)
+		if (inet_address_in(one->ifa_addr) != address)
 			continue;
 		(void)snprintf(interface->name, sizeof(interface->name), "%s", one->ifa_name);
-		interface->netmask = address_in(one->ifa_netmask);
+		interface->netmask = inet_address_in(one->ifa_netmask);
 		interface->running = one->ifa_flags & IFF_RUNNING;
 		status = 0;
 	}

@@ -32,6 +32,9 @@ bool inet_has_privileged_ports(void);
 
 struct sockaddr_in inet_socket_address(uint32_t address, uint16_t port);
 
+/* Zero unless @p any is an IPv4 address. */
+uint32_t inet_address_in(const struct sockaddr *any);
+
 const char *inet_text(uint32_t address, char text[INET_ADDRSTRLEN]);
 #define ADDRESS_TEXT(address) inet_text(address, (char[INET_ADDRSTRLEN]){0})
 

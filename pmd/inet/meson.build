@@ -1,1 +1,1 @@
-inet_sources = files('inet.c')
+inet_sources = files('inet.c', 'subnet.c')

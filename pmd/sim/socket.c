@@ -58,6 +58,15 @@ int tcp_listen(struct tcp_end at, struct weft_error *error)
 	               : open_as(SOCKET_LISTENER, at);
 }
 
+int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, int listeners[2],
+                         struct weft_error *error)
+{
+	(void)at;
+	(void)subnet;
+	listeners[0] = listeners[1] = -1;
+	return FAIL(error, -ENODEV, "a simulated host has no interfaces; give it no subnet");
+}
+
 int tcp_accept(int listener, struct tcp_end *caller)
 {
 	struct list *waiting = &socket_of(listener)->members;
@@ -74,12 +83,13 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return give_descriptor(accepted);
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, enum tcp_ports ports,
-             bool *privileged)
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, const char *interface, struct tcp_end to,
+             enum tcp_ports ports, bool *privileged)
 {
 	const uint16_t port = (uint16_t)(1 + streams.ports_used++ % (INET_FIRST_FREE_PORT - 1));
 
 	(void)dialler;
+	(void)interface;
 	(void)ports;
 	*privileged = true;
 	return lacks_resources() ? -EMFILE

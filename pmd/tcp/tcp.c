@@ -2,8 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/sockios.h>
+#include <netinet/ip.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,7 +28,14 @@ static int give_up(int fd)
 	return status;
 }
 
-static int open_at(struct tcp_end at)
+/* Before Linux 5.7 this takes CAP_NET_RAW. Without it the routes choose the interface. */
+static void bind_to_interface(int fd, const char *interface)
+{
+	(void)setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, (socklen_t)strlen(interface));
+}
+
+/* @p shares: beside a listener of this process at the same port. */
+static int open_at(struct tcp_end at, bool shares)
 {
 	const struct sockaddr_in address = inet_socket_address(at.address, at.port);
 	const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -34,6 +44,8 @@ static int open_at(struct tcp_end at)
 		return -errno;
 	/* The link gathers by itself. Accepted sockets inherit this. */
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	if (shares)
+		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 	if (at.port)
 		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	else
@@ -65,11 +77,61 @@ int tcp_listen(struct tcp_end at, struct weft_error *error)
 	/* These would bind, but no peer can dial them. */
 	const bool nobodys = at.address == INADDR_ANY || at.address == INADDR_BROADCAST ||
 	                     IN_MULTICAST(at.address);
-	int fd = nobodys ? -EADDRNOTAVAIL : open_at(at);
+	int fd = nobodys ? -EADDRNOTAVAIL : open_at(at, false);
 
 	if (fd >= 0 && listen(fd, SOMAXCONN) != 0)
 		fd = give_up(fd);
 	return fd >= 0 ? fd : explain(fd, at, error);
+}
+
+/*
+ * A bound socket hears nothing from other interfaces, and cannot answer this host or a peer behind
+ * a gateway. So a program chooses between the two listeners: it returns the index in their group.
+ */
+static int steer(int listener, const struct inet_subnet *subnet)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(SKF_AD_OFF + SKF_AD_IFINDEX)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, subnet->index, 0, 4),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+	                 (uint32_t)(SKF_NET_OFF + (int)offsetof(struct iphdr, saddr))),
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, subnet->netmask),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, subnet->network, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, 1),
+		BPF_STMT(BPF_RET | BPF_K, 0),
+	};
+	const struct sock_fprog program = {.len = ARRAY_SIZE(steps), .filter = steps};
+
+	return setsockopt(listener, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+	                  sizeof(program));
+}
+
+int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, int listeners[2],
+                         struct weft_error *error)
+{
+	/* The first is bound before it shares, so a port that another process has is still refused.
+	 */
+	int first = open_at(at, false);
+	int second;
+
+	if (first >= 0)
+		set_option(first, SOL_SOCKET, SO_REUSEPORT, 1);
+	if (first >= 0 && (listen(first, SOMAXCONN) != 0 || steer(first, subnet) != 0))
+		first = give_up(first);
+	if (first < 0)
+		return explain(first, at, error);
+	second = open_at(at, true);
+	if (second >= 0 && listen(second, SOMAXCONN) != 0)
+		second = give_up(second);
+	if (second < 0) {
+		close(first);
+		return explain(second, at, error);
+	}
+	/* Only now, since listeners form a group only while they are bound alike. */
+	bind_to_interface(second, subnet->interface);
+	listeners[0] = first;
+	listeners[1] = second;
+	return 0;
 }
 
 int tcp_accept(int listener, struct tcp_end *caller)
@@ -83,11 +145,13 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return fd >= 0 ? fd : -errno;
 }
 
-static int dial_from(struct tcp_end from, struct tcp_end to)
+static int dial_from(struct tcp_end from, const char *interface, struct tcp_end to)
 {
 	const struct sockaddr_in address = inet_socket_address(to.address, to.port);
-	const int fd = open_at(from);
+	const int fd = open_at(from, false);
 
+	if (fd >= 0 && interface)
+		bind_to_interface(fd, interface);
 	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ||
 	    errno == EINPROGRESS)
 		return fd;
@@ -99,8 +163,8 @@ static bool is_taken(int status)
 	return status == -EADDRINUSE || status == -EADDRNOTAVAIL;
 }
 
-static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to,
-                           bool spare)
+static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, const char *interface,
+                           struct tcp_end to, bool spare)
 {
 	const uint32_t range = spare ? LOW_PORTS / 2 : LOW_PORTS;
 	int fd = -EADDRINUSE;
@@ -111,25 +175,25 @@ static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, struct tc
 
 		/* With nobody listening there, the socket would connect to itself. */
 		if (port != to.port)
-			fd = dial_from((struct tcp_end){from, port}, to);
+			fd = dial_from((struct tcp_end){from, port}, interface, to);
 	}
 	return fd;
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, enum tcp_ports ports,
-             bool *privileged)
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, const char *interface, struct tcp_end to,
+             enum tcp_ports ports, bool *privileged)
 {
 	*privileged = false;
 	if (ports != TCP_ONLY_UNPRIVILEGED) {
-		const int fd =
-			dial_privileged(dialler, from, to, ports == TCP_ONLY_SPARE_PRIVILEGED);
+		const int fd = dial_privileged(dialler, from, interface, to,
+		                               ports == TCP_ONLY_SPARE_PRIVILEGED);
 
 		dialler->unprivileged = fd == -EACCES;
 		*privileged = fd >= 0;
 		if (ports != TCP_PREFER_PRIVILEGED || (fd != -EACCES && !is_taken(fd)))
 			return fd;
 	}
-	return dial_from((struct tcp_end){from, 0}, to);
+	return dial_from((struct tcp_end){from, 0}, interface, to);
 }
 
 void tcp_set_timeout(int fd, uint32_t timeout_ms)

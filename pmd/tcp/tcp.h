@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/types.h>
 
-#include "pmd/inet/inet.h"
+#include "pmd/inet/subnet.h"
 
 struct tcp_end {
 	uint32_t address;
@@ -33,9 +33,17 @@ enum tcp_ports {
 /* These three return a descriptor. */
 int tcp_listen(struct tcp_end at, struct weft_error *error);
 int tcp_accept(int listener, struct tcp_end *caller);
-/* The socket becomes writable once it has connected or failed. */
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, struct tcp_end to, enum tcp_ports ports,
-             bool *privileged);
+/* The socket becomes writable once it has connected or failed. @p interface may be NULL. */
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, const char *interface, struct tcp_end to,
+             enum tcp_ports ports, bool *privileged);
+
+/*
+ * Listen with two sockets. The second is bound to the subnet's interface, and takes the neighbours
+ * that call by that interface, so their connections are bound to it too. The first takes all
+ * others.
+ */
+int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, int listeners[2],
+                         struct weft_error *error);
 
 /* Fail the socket when bytes stay unacknowledged, or the peer's window shut, for this long. */
 void tcp_set_timeout(int fd, uint32_t timeout_ms);

@@ -84,8 +84,8 @@ static void open_lane(struct lane *lane, int listener)
 		greet(lane, false);
 		return;
 	}
-	lane->fd =
-		tcp_dial(NULL, end_of(PEER).address, end_of(1), TCP_PREFER_PRIVILEGED, &privileged);
+	lane->fd = tcp_dial(NULL, end_of(PEER).address, NULL, end_of(1), TCP_PREFER_PRIVILEGED,
+	                    &privileged);
 	greet(lane, true);
 }
 

@@ -23,17 +23,19 @@ foreach name : ['rail', 'router', 'workers']
   )
 endforeach
 
-# Its class inherits the cases above, which the argument leaves out.
-test(
-  'net-status',
-  find_program('python3'),
-  args: ['-B', files('status.py'), 'test_status_'],
-  env: {
-    'WEFT_BUILD_DIR': meson.project_build_root(),
-    'PYTHONPATH': meson.project_source_root() / 'tests/apps',
-  },
-  depends: [courier, weftctl, weftd],
-  protocol: 'tap',
-  suite: 'net',
-  timeout: 300,
-)
+# Their classes inherit the cases above, which the argument leaves out.
+foreach name : ['status', 'subnet']
+  test(
+    'net-' + name,
+    find_program('python3'),
+    args: ['-B', files(name + '.py'), 'test_' + name + '_'],
+    env: {
+      'WEFT_BUILD_DIR': meson.project_build_root(),
+      'PYTHONPATH': meson.project_source_root() / 'tests/apps',
+    },
+    depends: [courier, weftctl, weftd, weft_perf],
+    protocol: 'tap',
+    suite: 'net',
+    timeout: 300,
+  )
+endforeach

@@ -107,6 +107,29 @@ struct weft_estimate {
 WEFT_API int weft_config_estimate(const struct weft_engine_opts *opts, uint32_t peers,
                                   struct weft_estimate *estimate, struct weft_error *error);
 
+/** ARP may show the NID's address on the other interface: set arp_ignore=1 and arp_announce=2. */
+#define WEFT_SUBNET_NEEDS_ARP 0x1U
+/** The NID's address needs a routing rule and table that send from it by its own interface. */
+#define WEFT_SUBNET_NEEDS_ROUTE 0x2U
+
+/** A subnet that is on two interfaces of this host. Addresses are in the host's byte order. */
+struct weft_subnet {
+	uint32_t size;
+	uint32_t needs;     /* WEFT_SUBNET_*; zero if the host is set up for it */
+	char interface[16]; /* that has the NID's address */
+	char other_interface[16];
+	uint32_t interface_index;
+	uint32_t network;
+	uint32_t prefix_length;
+	uint32_t gateway; /* of the default route if that is on the subnet, else zero */
+};
+
+/**
+ * Fill @p subnet, up to its `size`, with what this host must set before @p nid is a rail of its
+ * own. Errors: -ENOENT no other interface is on its subnet, so it needs nothing; -EINVAL.
+ */
+WEFT_API int weft_config_subnet(struct weft_nid nid, struct weft_subnet *subnet);
+
 #ifdef __cplusplus
 }
 #endif

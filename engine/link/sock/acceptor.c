@@ -171,19 +171,20 @@ static void greet(struct sock_device *device, int fd, struct tcp_end from)
 static void take_spare(struct sock_device *device)
 {
 	if (device->spare < 0)
-		device->spare = tcp_reserve(device->listener);
+		device->spare = tcp_reserve(device->listeners[0].fd);
 }
 
 /* Out of descriptors, accept() fails whether or not anyone calls. The spare one finds out. */
-static int accept_without_descriptors(struct sock_device *device, struct tcp_end *from)
+static int accept_without_descriptors(const struct sock_listener *listener, struct tcp_end *from)
 {
+	struct sock_device *device = listener->device;
 	int fd;
 
 	if (device->spare < 0)
 		return -EMFILE;
 	tcp_close(device->spare);
 	device->spare = -1;
-	fd = tcp_accept(device->listener, from);
+	fd = tcp_accept(listener->fd, from);
 	if (fd >= 0 && device->caller_count) {
 		make_room(device);
 	} else if (fd >= 0) {
@@ -197,22 +198,23 @@ static int accept_without_descriptors(struct sock_device *device, struct tcp_end
 
 static void accept_callers(struct watch *watch)
 {
-	struct sock_device *device = CONTAINER_OF(watch, struct sock_device, watch);
+	struct sock_listener *listener = CONTAINER_OF(watch, struct sock_listener, watch);
+	struct sock_device *device = listener->device;
 
 	for (uint32_t i = 0; i < ACCEPTS_PER_TURN; i++) {
 		struct tcp_end from;
-		int fd = tcp_accept(device->listener, &from);
+		int fd = tcp_accept(listener->fd, &from);
 
 		if (fd == -EMFILE || fd == -ENFILE)
-			fd = accept_without_descriptors(device, &from);
+			fd = accept_without_descriptors(listener, &from);
 		if (fd >= 0) {
 			greet(device, fd, from);
 		} else if (fd == -EAGAIN) {
 			return;
 		} else if (fd != -ECONNABORTED) {
 			/* The listener stays readable, so it must not be watched for now. */
-			tcp_unwatch(device->control, device->listener, watch);
-			reactor_start_timer(device->control, &device->rest, REST_MS);
+			tcp_unwatch(device->control, listener->fd, watch);
+			reactor_start_timer(device->control, &listener->rest, REST_MS);
 			return;
 		}
 	}
@@ -220,37 +222,50 @@ static void accept_callers(struct watch *watch)
 
 static void end_rest(struct timer *timer)
 {
-	struct sock_device *device = CONTAINER_OF(timer, struct sock_device, rest);
+	struct sock_listener *listener = CONTAINER_OF(timer, struct sock_listener, rest);
+	struct sock_device *device = listener->device;
 
 	take_spare(device);
-	if (tcp_watch(device->control, device->listener, &device->watch, accept_callers) != 0)
+	if (tcp_watch(device->control, listener->fd, &listener->watch, accept_callers) != 0)
 		reactor_start_timer(device->control, timer, REST_MS);
 }
 
 int acceptor_open(struct sock_device *device, struct weft_error *error)
 {
 	const struct tcp_end at = {inet_address_of(device->self.nid), device->settings.port};
+	const bool bound = device->subnet.interface[0];
+	int fds[ARRAY_SIZE(device->listeners)] = {-1, -1};
+	int status;
 
-	device->listener = tcp_listen(at, error);
-	if (device->listener < 0)
-		return device->listener;
-	timer_init(&device->rest, end_rest);
-	end_rest(&device->rest);
+	if (bound)
+		status = tcp_listen_on_subnet(at, &device->subnet, fds, error);
+	else
+		status = fds[0] = tcp_listen(at, error);
+	if (status < 0)
+		return status;
+	device->listener_count = bound ? 2 : 1;
+	for (uint32_t i = 0; i < device->listener_count; i++) {
+		device->listeners[i] = (struct sock_listener){.device = device, .fd = fds[i]};
+		timer_init(&device->listeners[i].rest, end_rest);
+		end_rest(&device->listeners[i].rest);
+	}
 	return 0;
 }
 
 void acceptor_close(struct sock_device *device)
 {
-	if (device->listener < 0)
-		return;
 	list_for_each (node, &device->callers)
 		hang_up(CONTAINER_OF(node, struct caller, link));
-	timer_stop(&device->rest);
-	tcp_unwatch(device->control, device->listener, &device->watch);
 	if (device->spare >= 0)
 		tcp_close(device->spare);
-	tcp_close(device->listener);
-	device->listener = -1;
+	device->spare = -1;
+	while (device->listener_count) {
+		struct sock_listener *listener = &device->listeners[--device->listener_count];
+
+		timer_stop(&listener->rest);
+		tcp_unwatch(device->control, listener->fd, &listener->watch);
+		tcp_close(listener->fd);
+	}
 }
 
 int caller_take(struct qp_request *request)

@@ -4,6 +4,10 @@
 
 #include "engine/link/sock/state.h"
 
+/* A bound dial is given up after this long, or after this many of the five ticks of a timeout. */
+#define BOUND_DIAL_MS    1000U
+#define BOUND_DIAL_TICKS 3U
+
 void sock_fini(struct link *link)
 {
 	struct bundle *bundle = link->bundle;
@@ -58,9 +62,41 @@ static void note_change(struct bundle *bundle)
 	list_enlist(&bundle->port->changed, &bundle->changed);
 }
 
+static void dial_first_lane(struct bundle *bundle)
+{
+	const int status = lane_dial(bundle, LANE_CONTROL);
+
+	if (status)
+		bundle_end(bundle, status);
+}
+
+/*
+ * With ARP flux the peer may send its answer to another interface, where a bound socket does not
+ * hear it. An unbound one does, so the peer stays reachable until the host is set up.
+ */
+void bundle_check_binding(struct bundle *bundle)
+{
+	const struct link *link = bundle->link;
+	const struct inet_subnet *subnet = &bundle->port->device->subnet;
+	struct inet_interface found;
+
+	if (!bundle->bound || !subnet->arp_flux || bundle->lanes[0]->state != LANE_CONNECTING ||
+	    (link->silent_ticks < BOUND_DIAL_TICKS &&
+	     link->silent_ticks * bundle->tick_ms < BOUND_DIAL_MS) ||
+	    inet_find_interface(inet_address_of(link->ours.source.nid), &found) != 0 ||
+	    !found.running)
+		return;
+	lane_close(bundle->lanes[0], true);
+	free(bundle->lanes[0]);
+	bundle->lane_count = 0;
+	bundle->bound = false;
+	dial_first_lane(bundle);
+}
+
 int sock_dial(struct link *link, const struct link_config *config, const struct link_hello *request)
 {
-	int status;
+	const struct inet_subnet *subnet =
+		&CONTAINER_OF(config->cq, struct sock_port, base)->device->subnet;
 
 	if (!init(link, config, request)) {
 		sock_fini(link);
@@ -68,10 +104,10 @@ int sock_dial(struct link *link, const struct link_config *config, const struct 
 	}
 	link->state = LINK_DIALLING;
 	link->ours.bundle = ++link->bundle->port->device->bundles;
+	link->bundle->bound = subnet->interface[0] &&
+	                      inet_subnet_has_neighbour(subnet, inet_address_of(request->target));
 	bundle_start_ticking(link->bundle);
-	status = lane_dial(link->bundle, LANE_CONTROL);
-	if (status)
-		bundle_end(link->bundle, status);
+	dial_first_lane(link->bundle);
 	return 0;
 }
 

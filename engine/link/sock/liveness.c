@@ -86,6 +86,8 @@ static void tick(struct timer *timer)
 		link_violation(link, "it keeps asking, and does not read the answers");
 	} else if (link->state == LINK_OPEN) {
 		send_keepalive(bundle);
+	} else {
+		bundle_check_binding(bundle);
 	}
 }
 

@@ -35,9 +35,10 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	                               .self = config->self,
 	                               .settings = config->inet,
 	                               .control = config->control,
-	                               .listener = -1,
 	                               .spare = -1,
 	                               .patience_ms = MIN_OF(config->timeout_ms, PATIENCE_MS)};
+	if (config->subnet)
+		device->subnet = *config->subnet;
 	list_init(&device->callers);
 	status = config->listens ? acceptor_open(device, error) : 0;
 	if (status)
@@ -90,7 +91,7 @@ static int open_port(struct qp_device *base, struct reactor *reactor, struct qp_
 	list_init(&port->callers);
 	device->ports[device->port_count++] = port;
 	*cq = &port->base;
-	return device->listener >= 0 ? port_open_epoll(port) : 0;
+	return device->listener_count ? port_open_epoll(port) : 0;
 }
 
 static void leave_port(struct qp_cq *cq)

@@ -20,10 +20,19 @@
 #define ARRIVALS_AT_HAND 256U
 #define HELD_PAYLOADS    64U
 
+struct sock_listener {
+	struct sock_device *device;
+	int fd;
+	struct watch watch;
+	struct timer rest;
+};
+
 struct sock_device {
 	struct qp_device base;
 	struct weft_process self;
 	struct qp_inet_config settings;
+	struct inet_subnet
+		subnet; /* if it names an interface, connections to neighbours use that */
 	struct sock_port *ports[WEFT_MAX_WORKERS];
 	uint32_t port_count;
 	_Atomic uint32_t bundles;  /* ever dialled */
@@ -32,10 +41,9 @@ struct sock_device {
 
 	/* The control thread's. */
 	struct reactor *control;
-	int listener;
+	struct sock_listener listeners[2];
+	uint32_t listener_count;
 	int spare; /* a descriptor to give up, so that a caller can still be turned away */
-	struct watch watch;
-	struct timer rest;
 	struct list callers; /* oldest first */
 	uint32_t caller_count;
 	uint32_t patience_ms;
@@ -129,6 +137,7 @@ struct bundle {
 	uint32_t lane_count;
 	uint32_t next_bulk;
 	struct qp_privileges privileges; /* of its first lane, and so of the others that it dials */
+	bool bound;                      /* the lanes that it dials are bound to the interface */
 	int ending; /* why: a lane has ended, and the others are only read out */
 	struct list changed;
 	uint32_t tick_ms;
@@ -183,6 +192,9 @@ void bundle_follow_change(struct bundle *bundle);
 void bundle_disconnect(struct qp *qp);
 struct qp_privileges bundle_privileges(struct qp *qp);
 struct lane *bundle_find_lane(const struct bundle *bundle, enum lane_type type);
+
+/* For each tick of a link that is being dialled. */
+void bundle_check_binding(struct bundle *bundle);
 
 /* liveness.c */
 void bundle_start_ticking(struct bundle *bundle);

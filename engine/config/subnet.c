@@ -1,0 +1,33 @@
+/* What a host must set for a NID whose subnet is on two of its interfaces. */
+#include <assert.h>
+#include <errno.h>
+#include <string.h>
+
+#include <weft/config.h>
+
+#include "engine/core/nid.h"
+#include "engine/core/sized.h"
+#include "pmd/inet/subnet.h"
+
+int weft_config_subnet(struct weft_nid nid, struct weft_subnet *out)
+{
+	const struct inet_subnet found = nid_is_on_network(nid)
+	                                         ? inet_find_shared_subnet(inet_address_of(nid))
+	                                         : (struct inet_subnet){0};
+	struct weft_subnet subnet = {
+		.needs = (found.arp_flux ? WEFT_SUBNET_NEEDS_ARP : 0) |
+	                 (inet_subnet_lacks_route(&found, nid_type(nid) == NET_O2IB)
+	                          ? WEFT_SUBNET_NEEDS_ROUTE
+	                          : 0),
+		.interface_index = found.index,
+		.network = found.network,
+		.prefix_length = (uint32_t)__builtin_popcount(found.netmask),
+		.gateway = found.gateway};
+
+	static_assert(sizeof(subnet.interface) == IF_NAMESIZE, "an interface's name fits");
+	if (!found.interface[0])
+		return -ENOENT;
+	memcpy(subnet.interface, found.interface, sizeof(subnet.interface));
+	memcpy(subnet.other_interface, found.other, sizeof(subnet.other_interface));
+	return SIZED_WRITE(out, &subnet);
+}

@@ -1,0 +1,215 @@
+#include "pmd/inet/subnet.h"
+
+#include <ifaddrs.h>
+#include <linux/rtnetlink.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define RP_FILTER_STRICT  1
+#define ARP_ANNOUNCE_BEST 2
+/* The host may own the first few addresses of the subnet itself. */
+#define ROUTE_PROBES 64U
+
+/* Linux takes the higher of an interface's own value and that of "all". */
+static int64_t read_setting(const char *interface, const char *name)
+{
+	const char *const scopes[] = {"all", interface};
+	int64_t value = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(scopes); i++) {
+		char text[128];
+		FILE *file;
+
+		(void)snprintf(text, sizeof(text), "/proc/sys/net/ipv4/conf/%s/%s", scopes[i],
+		               name);
+		file = fopen(text, "re");
+		if (!file)
+			continue;
+		if (fgets(text, sizeof(text), file))
+			value = MAX_OF(value, strtol(text, NULL, 10));
+		(void)fclose(file);
+	}
+	return value;
+}
+
+static bool has_arp_flux(const char *interface)
+{
+	const int64_t ignore = read_setting(interface, "arp_ignore");
+
+	return (ignore != 1 && ignore != 2) ||
+	       read_setting(interface, "arp_announce") != ARP_ANNOUNCE_BEST;
+}
+
+/* An address on the loopback or on a dummy interface is reached by other interfaces. */
+static bool resolves_neighbours(const struct ifaddrs *entry)
+{
+	return inet_address_in(entry->ifa_addr) &&
+	       !(entry->ifa_flags & (IFF_LOOPBACK | IFF_NOARP | IFF_POINTOPOINT));
+}
+
+/* An address's label, such as eth0:1, is not the interface's name. */
+static void copy_name(char name[IF_NAMESIZE], const struct ifaddrs *entry)
+{
+	(void)snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(entry->ifa_name, ":"),
+	               entry->ifa_name);
+}
+
+static struct inet_subnet find_interfaces(const struct ifaddrs *all, uint32_t address)
+{
+	const struct ifaddrs *own = all;
+	struct inet_subnet subnet = {0};
+
+	while (own && inet_address_in(own->ifa_addr) != address)
+		own = own->ifa_next;
+	if (!own || !resolves_neighbours(own))
+		return subnet;
+	copy_name(subnet.interface, own);
+	subnet.netmask = inet_address_in(own->ifa_netmask);
+	subnet.network = address & subnet.netmask;
+	for (const struct ifaddrs *one = all; one && ~subnet.netmask; one = one->ifa_next) {
+		char name[IF_NAMESIZE];
+
+		copy_name(name, one);
+		if (!resolves_neighbours(one) ||
+		    (inet_address_in(one->ifa_addr) & subnet.netmask) != subnet.network)
+			continue;
+		subnet.arp_flux |= has_arp_flux(name);
+		if (strcmp(name, subnet.interface) != 0)
+			memcpy(subnet.other, name, sizeof(name));
+	}
+	return subnet.other[0] ? subnet : (struct inet_subnet){0};
+}
+
+struct route {
+	uint8_t type; /* RTN_UNSPEC: there is none */
+	uint32_t table;
+	uint32_t interface;
+};
+
+/* As `ip route get TO from FROM`. The kernel has answered when send() returns. */
+static struct route get_route(int netlink, uint32_t from, uint32_t to)
+{
+	const struct {
+		struct nlmsghdr header;
+		struct rtmsg route;
+		struct {
+			struct rtattr header;
+			uint32_t address;
+		} ends[2];
+	} request = {.header = {.nlmsg_len = sizeof(request),
+	                        .nlmsg_type = RTM_GETROUTE,
+	                        .nlmsg_flags = NLM_F_REQUEST},
+	             .route = {.rtm_family = AF_INET,
+	                       .rtm_dst_len = 32,
+	                       .rtm_src_len = 32,
+	                       .rtm_flags = RTM_F_LOOKUP_TABLE},
+	             .ends = {{{sizeof(request.ends[0]), RTA_SRC}, htonl(from)},
+	                      {{sizeof(request.ends[0]), RTA_DST}, htonl(to)}}};
+	struct {
+		struct nlmsghdr header;
+		struct rtmsg route;
+		uint8_t attributes[512];
+	} answer;
+	struct route route = {0};
+	struct rtattr attribute;
+	ssize_t length = send(netlink, &request, sizeof(request), 0);
+
+	if (length > 0)
+		length = recv(netlink, &answer, sizeof(answer), MSG_DONTWAIT);
+	length -= (ssize_t)(sizeof(answer) - sizeof(answer.attributes));
+	if (length < 0 || answer.header.nlmsg_type != RTM_NEWROUTE)
+		return route;
+	route.type = answer.route.rtm_type;
+	for (size_t at = 0; at + RTA_LENGTH(sizeof(uint32_t)) <= (size_t)length;
+	     at += RTA_ALIGN(MAX_OF(attribute.rta_len, sizeof(attribute)))) {
+		const uint8_t *value = answer.attributes + at + sizeof(attribute);
+
+		memcpy(&attribute, answer.attributes + at, sizeof(attribute));
+		if (attribute.rta_type == RTA_TABLE)
+			memcpy(&route.table, value, sizeof(route.table));
+		if (attribute.rta_type == RTA_OIF)
+			memcpy(&route.interface, value, sizeof(route.interface));
+	}
+	return route;
+}
+
+static struct route route_to_neighbours(const struct inet_subnet *subnet, uint32_t from)
+{
+	const int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	struct route route = {0};
+
+	if (netlink < 0)
+		return route;
+	for (uint32_t host = 1; host <= MIN_OF(~subnet->netmask, ROUTE_PROBES); host++) {
+		route = get_route(netlink, from, subnet->network + host);
+		if (route.type != RTN_LOCAL)
+			break;
+	}
+	close(netlink);
+	return route;
+}
+
+/* Each line has an interface, and then a destination and a gateway in network order. */
+static uint32_t find_default_gateway(const struct inet_subnet *subnet)
+{
+	FILE *file = fopen("/proc/thread-self/net/route", "re");
+	uint32_t found = 0;
+	char line[256];
+
+	if (!file)
+		return 0;
+	while (!found && fgets(line, sizeof(line), file)) {
+		char *next = line + strcspn(line, "\t");
+		const uint64_t destination = strtoul(next, &next, 16);
+		const uint32_t gateway = ntohl((uint32_t)strtoul(next, NULL, 16));
+
+		if (!destination && (gateway & subnet->netmask) == subnet->network)
+			found = gateway;
+	}
+	(void)fclose(file);
+	return found;
+}
+
+struct inet_subnet inet_find_shared_subnet(uint32_t address)
+{
+	struct inet_subnet subnet = {0};
+	struct ifaddrs *all;
+	struct route route;
+
+	if (getifaddrs(&all) != 0)
+		return subnet;
+	subnet = find_interfaces(all, address);
+	freeifaddrs(all);
+	if (!subnet.interface[0])
+		return subnet;
+	subnet.index = if_nametoindex(subnet.interface);
+	subnet.gateway = find_default_gateway(&subnet);
+	subnet.strict_rp_filter = read_setting(subnet.interface, "rp_filter") == RP_FILTER_STRICT;
+	route = route_to_neighbours(&subnet, address);
+	subnet.is_way_out = route.interface == subnet.index;
+	subnet.has_source_route = subnet.is_way_out && route.table != RT_TABLE_MAIN;
+	return subnet;
+}
+
+/* Only an address of this host can be a source. Connecting a datagram socket sends nothing. */
+static bool is_local(uint32_t address)
+{
+	const struct sockaddr_in from = inet_socket_address(address, 0);
+	const struct sockaddr_in to = inet_socket_address(address, 1);
+	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool local;
+
+	if (fd < 0)
+		return false;
+	local = bind(fd, (const struct sockaddr *)&from, sizeof(from)) == 0 &&
+	        connect(fd, (const struct sockaddr *)&to, sizeof(to)) == 0;
+	close(fd);
+	return local;
+}
+
+bool inet_subnet_has_neighbour(const struct inet_subnet *subnet, uint32_t address)
+{
+	return (address & subnet->netmask) == subnet->network && !is_local(address);
+}
