@@ -6,11 +6,13 @@ import json
 import re
 import shutil
 import subprocess
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from harness import BUILD, Case, Process, main
+from harness import BUILD, Case, Process, main, stop
 from lustre_agent import FIRST, SECOND, WEFT_HOST
 from lustre_kernel import Kernel, Load, Peer, Session, Setup
 
@@ -277,6 +279,94 @@ class Tcp(Suites.OneNet):
         self.assert_failed(self.execute(f"weftctl ping {self.kernel_nid}"), 1,
                            "(privileged|below 1024)")
         self.assertRegex("\n".join(self.kernel.take_complaints()), "insecure port")
+
+
+class CutOffRouter(LustreCase):
+    """A weft router with the kernel on tcp, and on tcp1 a weftd in a network namespace."""
+
+    setup = Setup((f"{FIRST}@tcp",))
+    FAR_GATEWAY = "198.51.100.3@tcp1"
+    SERVER = "198.51.100.2@tcp1"
+
+    def setUp(self) -> None:
+        super().setUp()
+        holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec cat"],
+                                  stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.addCleanup(stop, holder)
+        assert holder.stdout is not None
+        holder.stdout.readline()
+        self.far_side = ["nsenter", "--net", "-t", str(holder.pid)]
+        self.ip([], f"link add far type veth peer name far netns {holder.pid}",
+                f"address add {address_of(self.FAR_GATEWAY)}/24 dev far", "link set far up")
+        self.addCleanup(self.ip, [], "link delete far")
+        self.ip(self.far_side, f"address add {address_of(self.SERVER)}/24 dev far",
+                "link set far up", "link set lo up")
+        self.gateway = self.new_nid("tcp")
+        self.expected_complaints.append("Route to tcp1 through .* has gone from")
+
+    def ip(self, launcher: list[str], *commands: str) -> None:
+        subprocess.run([*launcher, "ip", "-batch", "-"], input="\n".join(commands), text=True,
+                       check=True)
+
+    def start_nodes(self, router_options: str = "") -> None:
+        self.serve(f"--router --nid {self.gateway} --nid {self.FAR_GATEWAY} {router_options}")
+        self.launcher = self.far_side
+        self.serve(f"--nid {self.SERVER} --route tcp={self.FAR_GATEWAY}")
+        self.launcher = []
+
+    def await_route(self, state: str, command: str = "") -> None:
+        start = time.monotonic()
+        if command:
+            self.ip(self.far_side, command)
+        self.wait_until(lambda: f"state: {state}" in self.kernel.run("lnetctl route show -v"),
+                        f"the kernel's route is {state}")
+        print(f"# {command or 'start'}: {state} after {time.monotonic() - start:.2f} s",
+              file=sys.stderr)
+
+    def lose_the_route(self, *faults: tuple[str, str]) -> None:
+        with self.kernel.route("tcp1", self.gateway):
+            self.await_route("up")
+            self.assertEqual(self.kernel.ping(self.SERVER), [self.SERVER])
+            for fault, repair in faults:
+                self.await_route("down", fault)
+                self.await_route("up", repair)
+                self.assertEqual(self.kernel.ping(self.SERVER), [self.SERVER])
+
+    def test_the_kernel_leaves_a_router_that_is_cut_off(self) -> None:
+        self.start_nodes()
+        rule = f"to {address_of(self.FAR_GATEWAY)} blackhole"
+        self.lose_the_route(("link set far down", "link set far up"),
+                            (f"rule add {rule}", f"rule delete {rule}"))
+
+    def test_the_kernel_leaves_one_without_discovery_too(self) -> None:
+        self.start_nodes("--no-discovery")
+        self.lose_the_route(("link set far down", "link set far up"))
+
+    def test_the_router_notices_that_it_is_cut_off_from_an_idle_kernel(self) -> None:
+        def await_status(status: str) -> None:
+            start = time.monotonic()
+            self.wait_until(lambda: status_of_gateway() == status, f"it is {status}")
+            print(f"# the kernel's side: {status} after {time.monotonic() - start:.2f} s",
+                  file=sys.stderr)
+
+        def status_of_gateway() -> Any:
+            """Case.start() keeps the router's runtime folder."""
+            shown = json.loads(self.assert_succeeded(
+                self.finish(Case.start(self, "weftctl net show --json"))))
+            return shown["net"][0]["local NI(s)"][0]["status"]
+
+        self.serve(f"--router --nid {self.gateway} --nid {self.FAR_GATEWAY}")
+        departed.add(address_of(self.gateway))
+        self.assertEqual(self.kernel.ping(self.gateway)[0], self.gateway)
+        time.sleep(15)
+        self.assertEqual(status_of_gateway(), "up")
+        rule = f"to {address_of(self.gateway)} blackhole"
+        self.kernel.run(f"ip rule add {rule}")
+        try:
+            await_status("down")
+        finally:
+            self.kernel.run(f"ip rule delete {rule}")
+        await_status("up")
 
 
 class TunedRouter(LustreCase):
