@@ -110,7 +110,7 @@ class Status(failover.Failover):
         self.assertNotRegex(self.output(1) + self.output(2), "never-sent|corrupt")
 
     def test_status_of_a_lost_carrier_or_address_is_pushed_to_an_initiator(self) -> None:
-        # The client checks its gateways too seldom to learn it in any other way.
+        # No connection times out meanwhile.
         self.start_traffic("--peer-timeout 120s")
         self.assert_fails_over(0, "link set tcp1h3 down", "link set tcp1h3 up",
                                "its interface is down or has no carrier")
