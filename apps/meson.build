@@ -72,7 +72,7 @@ weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep, kwargs: i
 
 weftd = executable(
   'weftd',
-  files('weftd/main.c', 'weftd/options.c'),
+  files('weftd/host.c', 'weftd/main.c', 'weftd/options.c'),
   dependencies: [apps_dep, dependency('libsystemd')],
   kwargs: installed,
 )

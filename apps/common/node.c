@@ -6,11 +6,33 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-static bool names_cores(struct eal_args eal)
+/* How many words from @p index on are an option that names cores; zero for any other. */
+static uint32_t core_option_words(struct eal_args args, uint32_t index)
 {
-	return eal_args_value(eal, "-l") != NULL || eal_args_value(eal, "-c") != NULL ||
-	       eal_args_value(eal, "--lcores") != NULL;
+	const char *const word = args.words[index];
+
+	if (strcmp(word, "-l") == 0 || strcmp(word, "-c") == 0 || strcmp(word, "--lcores") == 0)
+		return index + 1 < args.count ? 2 : 1;
+	return strncmp(word, "-l", 2) == 0 || strncmp(word, "-c", 2) == 0 ||
+	       strncmp(word, "--lcores=", strlen("--lcores=")) == 0;
+}
+
+/* Copy the options that name cores to @p to, or else all the others. Returns the count. */
+static uint32_t copy_options(const char **to, struct eal_args args, bool of_cores)
+{
+	uint32_t count = 0;
+	uint32_t left = 0;
+
+	for (uint32_t i = 0; i < args.count; i++) {
+		if (left == 0)
+			left = core_option_words(args, i);
+		if ((left > 0) == of_cores)
+			to[count++] = args.words[i];
+		left -= left > 0;
+	}
+	return count;
 }
 
 /* For --lcores: each of @p workers may run wherever this process may. NULL if memory ran out. */
@@ -37,27 +59,49 @@ static char *unpinned_map(uint32_t workers)
 	return map;
 }
 
-/* Returns false if memory ran out. */
-static bool add_cores(struct node *node)
+/*
+ * The command line replaces the file's choice of cores, and apart from that its other arguments.
+ * The options that name cores come last. Returns false if memory ran out.
+ */
+static bool settle_eal(struct node *node, struct eal_args given)
 {
-	const char *const cores = weft_config_host(node->file)->cores;
+	const struct weft_host_config host =
+		node->file != NULL ? *weft_config_host(node->file) : (struct weft_host_config){0};
+	const struct eal_args of_file = {host.eal_args, host.eal_arg_count};
 	uint32_t *const workers = &node->fabric.opts.workers;
-	const struct eal_args given = node->eal;
 
-	if (names_cores(given))
-		*workers = 0;
-	if (names_cores(given) || (cores == NULL && *workers <= 1))
-		return true;
-	node->core_map = cores == NULL ? unpinned_map(*workers) : NULL;
-	node->words = calloc(given.count + 2, sizeof(*node->words));
+	node->words = calloc(given.count + of_file.count + 2, sizeof(*node->words));
 	if (node->words == NULL)
 		return false;
-	node->words[0] = cores != NULL ? "-l" : "--lcores";
-	node->words[1] = cores != NULL ? cores : node->core_map;
-	for (uint32_t i = 0; i < given.count; i++)
-		node->words[i + 2] = given.words[i];
-	node->eal = (struct eal_args){node->words, given.count + 2};
-	return node->words[1] != NULL;
+	uint32_t others = copy_options(node->words, given, false);
+
+	if (others == 0)
+		others = copy_options(node->words, of_file, false);
+	const char **const tail = node->words + others;
+	uint32_t count = copy_options(tail, given, true);
+
+	if (count > 0)
+		*workers = 0;
+	else
+		count = copy_options(tail, of_file, true);
+	if (count == 0 && host.cores != NULL) {
+		tail[count++] = "-l";
+		tail[count++] = host.cores;
+	}
+	const struct eal_args of_cores = {tail, count};
+
+	if (count > 0 && core_option_words(of_cores, 0) == count)
+		node->cores = eal_args_value(of_cores, "-l");
+	node->eal_but_cores = (struct eal_args){node->words, others + (node->cores ? 0 : count)};
+	if (count == 0 && *workers > 1) {
+		node->core_map = unpinned_map(*workers);
+		if (node->core_map == NULL)
+			return false;
+		tail[count++] = "--lcores";
+		tail[count++] = node->core_map;
+	}
+	node->eal = (struct eal_args){node->words, others + count};
+	return true;
 }
 
 static bool is_self(const struct fabric *fabric, const struct weft_peer *peer)
@@ -104,7 +148,7 @@ static int read_file(struct node *node, const char *path, struct weft_error *err
 	for (uint32_t i = 0; (note = weft_config_note(node->file, i)) != NULL; i++)
 		say("%s", note);
 	fabric_underlay(&node->fabric, &opts);
-	if (!add_cores(node) || !leave_out_self(node))
+	if (!leave_out_self(node))
 		return explain(error, EXIT_FAILURE, "out of memory; free some");
 	return EXIT_SUCCESS;
 }
@@ -112,9 +156,11 @@ static int read_file(struct node *node, const char *path, struct weft_error *err
 int node_open(struct node *node, const char *path, struct eal_args eal, const struct fabric *flags,
               struct weft_error *error)
 {
-	*node = (struct node){.fabric = *flags, .eal = eal};
-	const int status = path != NULL ? read_file(node, path, error) : EXIT_SUCCESS;
+	*node = (struct node){.fabric = *flags};
+	int status = path != NULL ? read_file(node, path, error) : EXIT_SUCCESS;
 
+	if (status == EXIT_SUCCESS && !settle_eal(node, eal))
+		status = explain(error, EXIT_FAILURE, "out of memory; free some");
 	node->fabric.opts.size = sizeof(node->fabric.opts);
 	if (node->fabric.opts.nid_count == 0)
 		fabric_take_option(&node->fabric, FABRIC_NID, NODE_DEFAULT_NID);

@@ -12,8 +12,10 @@
 struct node {
 	struct weft_config *file; /* or NULL */
 	struct fabric fabric;
-	struct eal_args eal; /* with the file's cores, unless the command line names some */
-	const char **words;  /* behind those */
+	struct eal_args eal; /* all that EAL is to get, from the command line and the file */
+	const char *cores;   /* the list that `eal` gives to -l, or NULL */
+	struct eal_args eal_but_cores; /* without that list, and without `core_map` */
+	const char **words;            /* behind both */
 	char *core_map;
 	struct weft_peer *peers;
 };

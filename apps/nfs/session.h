@@ -1,5 +1,5 @@
 /*
- * One client: a TCP connection and an RDMA connection, which live and die together. So XIDs, NFSv4
+ * One client: a TCP connection and an RDMA connection, which live and die together. So NFSv4
  * sessions and callbacks need no translation, and only the client ever sends a call again.
  */
 #ifndef APPS_NFS_SESSION_H

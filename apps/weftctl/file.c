@@ -5,6 +5,8 @@
 #include "weftctl/names.h"
 #include "weftctl/output.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <weft/config.h>
@@ -60,61 +62,119 @@ static json_t *request_for(const struct weft_engine_opts *opts, const json_t *se
 
 /* ---- Notes on what an import cannot change ---- */
 
-static void note(json_t *notes, const char *text)
+static void note(json_t *notes, const char *format, ...) PRINTF(2, 3);
+
+static void note(json_t *notes, const char *format, ...)
 {
+	char text[2 * sizeof(struct weft_error)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
 	say("%s", text);
 	json_array_append_new(notes, text_json(text));
 }
 
-static void note_differences(json_t *notes, json_t *wanted, const json_t *running)
+/* Compares each setting that the file gives. A switch or a choice at its default is in neither. */
+static void note_settings(json_t *notes, const struct weft_config *config, json_t *wanted,
+                          json_t *running)
 {
+	json_t *const both = json_deep_copy(wanted);
 	const char *section;
 	json_t *settings;
 
-	json_object_foreach(wanted, section, settings)
+	json_object_update_recursive(both, running);
+	json_object_foreach(both, section, settings)
 	{
 		const char *key;
 		json_t *value;
 
 		json_object_foreach(settings, key, value)
 		{
-			struct weft_error line;
-
-			if (json_equal(value,
-			               json_object_get(json_object_get(running, section), key)))
-				continue;
-			explain(&line, 0, "%s.%s is not as the engine has it, and " ONLY_AT_START,
-			        section, key);
-			note(notes, line.text);
+			if (weft_config_has(config, section, key) &&
+			    !json_equal(json_object_get(json_object_get(wanted, section), key),
+			                json_object_get(json_object_get(running, section), key)))
+				note(notes, "%s.%s is not as the engine has it, and " ONLY_AT_START,
+				     section, key);
 		}
+	}
+	json_decref(both);
+}
+
+static const json_t *find_by_name(const json_t *exports, const json_t *export)
+{
+	for (size_t i = 0; i < json_array_size(exports); i++) {
+		const json_t *const other = json_array_get(exports, i);
+
+		if (json_equal(json_object_get(other, "name"), json_object_get(export, "name")))
+			return other;
+	}
+	return NULL;
+}
+
+static void note_exports(json_t *notes, const struct weft_config *config, const json_t *wanted,
+                         const json_t *running, bool deletes)
+{
+	for (uint32_t i = 0; i < json_array_size(wanted); i++) {
+		const json_t *const export = json_array_get(wanted, i);
+		const json_t *const served = find_by_name(running, export);
+		const char *const name = weft_config_export(config, i)->name;
+
+		if (deletes && served != NULL)
+			note(notes, "export %s is still served; restart the program without it",
+			     name);
+		else if (!deletes && !json_equal(export, served))
+			note(notes, "export %s is %s, and " ONLY_AT_START, name,
+			     served != NULL ? "not as the engine has it" : "new");
 	}
 }
 
-/* Both sides are written by one function, so a value that is the same reads the same. */
-static void note_settings(json_t *notes, const struct weft_engine_opts *opts, const json_t *export)
+/* As the engine would export it, so that a value that is the same reads the same. */
+static int format_file(const struct weft_config *config, struct weft_engine_opts opts,
+                       json_t **wanted, struct weft_error *error)
+{
+	const struct weft_host_config *const given = weft_config_host(config);
+	struct weft_export exports[WEFT_MAX_EXPORTS];
+	struct weft_host_opts host = {.size = sizeof(host),
+	                              .exports = exports,
+	                              .cores = given->cores,
+	                              .selftest = given->selftest,
+	                              .selftest_timeout_s = given->selftest_timeout_s,
+	                              .eal_args = given->eal_args,
+	                              .eal_arg_count = given->eal_arg_count};
+	char *text;
+
+	for (; weft_config_export(config, host.export_count) != NULL; host.export_count++)
+		exports[host.export_count] = *weft_config_export(config, host.export_count);
+	opts.host = &host;
+	if (weft_config_format(&opts, &text, error) < 0)
+		return EXIT_FAILURE;
+	*wanted = json_of_yaml(text);
+	free(text);
+	return *wanted != NULL ? EXIT_SUCCESS
+	                       : explain(error, EXIT_FAILURE, "out of memory; free some");
+}
+
+static json_t *notes_on(const struct weft_config *config, json_t *wanted, const json_t *export,
+                        bool deletes)
 {
 	json_t *const running =
 		json_is_string(export) ? json_of_yaml(json_string_value(export)) : NULL;
-	char *text = NULL;
-	json_t *const wanted =
-		weft_config_format(opts, &text, NULL) == 0 ? json_of_yaml(text) : NULL;
+	const json_t *const eal = json_object_get(wanted, "eal");
+	json_t *const notes = json_array();
 
-	note_differences(notes, wanted, running);
-	json_decref(wanted);
+	if (!deletes) {
+		for (uint32_t i = 0; weft_config_note(config, i) != NULL; i++)
+			note(notes, "%s", weft_config_note(config, i));
+		note_settings(notes, config, wanted, running);
+		if (eal != NULL && !json_equal(eal, json_object_get(running, "eal")))
+			note(notes, "eal is not as the engine has it, and " ONLY_AT_START);
+	}
+	note_exports(notes, config, json_object_get(wanted, "export"),
+	             json_object_get(running, "export"), deletes);
 	json_decref(running);
-	free(text);
-}
-
-static void note_the_rest(json_t *notes, const struct weft_config *config)
-{
-	const struct weft_host_config *const host = weft_config_host(config);
-
-	if (weft_config_export(config, 0) != NULL)
-		note(notes, "the list of exports " ONLY_AT_START);
-	if (host->cores != NULL)
-		note(notes, "the choice of cores " ONLY_AT_START);
-	if (host->selftest != 0)
-		note(notes, "selftest " ONLY_AT_START);
+	return notes;
 }
 
 static int import(const struct command *command, const struct weft_config *config, json_t **answer,
@@ -122,6 +182,7 @@ static int import(const struct command *command, const struct weft_config *confi
 {
 	const bool deletes = command->flags[FLAG_DEL] != NULL;
 	struct weft_engine_opts opts = {.size = sizeof(opts)};
+	json_t *wanted = NULL;
 	json_t *export = NULL;
 	json_t *self = NULL;
 	json_t *done = NULL;
@@ -129,7 +190,9 @@ static int import(const struct command *command, const struct weft_config *confi
 	int status = engine_find(command, &engine, error);
 
 	(void)weft_config_engine_opts(config, &opts);
-	if (status == EXIT_SUCCESS && !deletes)
+	if (status == EXIT_SUCCESS)
+		status = format_file(config, opts, &wanted, error);
+	if (status == EXIT_SUCCESS)
 		status = engine_ask(&engine, json_pack("{ss sb}", "ask", "export", "verbose", true),
 		                    &export, error);
 	if (status == EXIT_SUCCESS && !deletes)
@@ -137,18 +200,13 @@ static int import(const struct command *command, const struct weft_config *confi
 	if (status == EXIT_SUCCESS)
 		status = engine_ask(&engine, request_for(&opts, self, deletes), &done, error);
 	if (status == EXIT_SUCCESS) {
-		json_t *const notes = json_array();
+		json_t *const notes = notes_on(config, wanted, export, deletes);
 
-		for (uint32_t i = 0; !deletes && weft_config_note(config, i) != NULL; i++)
-			note(notes, weft_config_note(config, i));
-		if (!deletes) {
-			note_settings(notes, &opts, export);
-			note_the_rest(notes, config);
-		}
 		*answer = command->flags[FLAG_JSON] != NULL ? json_pack("{sO}", "notes", notes)
 		                                            : json_null();
 		json_decref(notes);
 	}
+	json_decref(wanted);
 	json_decref(export);
 	json_decref(self);
 	json_decref(done);

@@ -31,7 +31,7 @@ static const char help[] =
 	"  stats show        show the counters; -v adds each worker's\n"
 	"  ops               list what is pending, with its age and what it waits for\n"
 	"  top               show rates, stalls and busy time, by worker and by peer\n"
-	"  export            write the configuration; -v adds the defaults\n"
+	"  export            write the whole configuration; -v adds the defaults\n"
 	"  import FILE       add the nets, routes and peers of FILE, or none; - is standard input\n"
 	"  fault show        list the fault rules\n"
 	"  fault add ACTION  drop, delay or disconnect on messages that arrive\n"

@@ -4,7 +4,7 @@
 #include "common/network.h"
 #include "common/startup.h"
 #include "common/text.h"
-#include "weftd/options.h"
+#include "weftd/host.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -106,13 +106,14 @@ static bool has_restricted_export(const struct export_specs *exports)
 }
 
 /* @p target is NULL if there are no exports. */
-static int serve(const struct options *options, struct block_target *target,
-                 struct weft_error *error)
+static int serve(const struct options *options, const struct host *host,
+                 struct block_target *target, struct weft_error *error)
 {
 	struct weft_engine_opts opts = fabric_engine_opts(&options->node.fabric);
 	struct server server;
 
 	opts.on_log = on_log;
+	opts.host = &host->opts;
 	opts.flags |= WEFT_ENGINE_CONTROL;
 	/* Pool buffers hold the data of every export, which not every client may read. */
 	if (has_restricted_export(&options->exports))
@@ -144,18 +145,22 @@ static int serve(const struct options *options, struct block_target *target,
 static int run(const struct options *options, struct weft_error *error)
 {
 	struct block_target *target = NULL;
+	struct host host;
 
 	/* Losing the reader of its log is no reason to drop the clients. */
 	signal(SIGPIPE, SIG_IGN);
 	hold_stop_signals();
-	int status = startup_eal(options->node.eal, error);
+	int status = host_describe(&host, options, error);
 
+	if (status == EXIT_SUCCESS)
+		status = startup_eal(options->node.eal, error);
 	if (status == EXIT_SUCCESS && options->exports.count > 0 &&
 	    block_target_create(&options->exports, &target, error) < 0)
 		status = EXIT_FAILURE;
 	if (status == EXIT_SUCCESS)
-		status = serve(options, target, error);
+		status = serve(options, &host, target, error);
 	block_target_destroy(target);
+	host_free(&host);
 	return status;
 }
 

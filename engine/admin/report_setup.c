@@ -1,11 +1,13 @@
 /* What the engine has been set up with: nets, routes, fault rules and options. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <weft/config.h>
 
 #include "engine/admin/report.h"
 #include "engine/admin/request.h"
+#include "engine/admin/task.h"
 
 /* The loopback is last, and no NID of the engine's. */
 static uint32_t nid_count(const struct weft_engine *engine)
@@ -153,6 +155,7 @@ json_t *report_export(struct survey *survey, bool verbose)
 	struct weft_engine_opts opts = verbose ? engine->opts : engine->given;
 	struct weft_nid nids[WEFT_MAX_NIDS];
 	struct weft_error error;
+	struct weft_config *loaded = NULL;
 	json_t *answer;
 	char *text;
 
@@ -166,9 +169,15 @@ json_t *report_export(struct survey *survey, bool verbose)
 	opts.peers = engine->roster.peers;
 	opts.peer_count = engine->roster.count;
 	opts.runtime_dir = engine->runtime_dir;
+	/* Written out, the number that follows from the cores would ask for unpinned workers. */
+	opts.workers = engine->given.workers;
 	if (weft_config_format(&opts, &text, &error) != 0)
-		return json_pack("{ss}", "error", error.text);
-	answer = json_string(text);
+		return outcome_of_error(&error);
+	/* A file that the next start would refuse is better refused now. */
+	answer = weft_config_parse(text, strlen(text), "export", &loaded, &error) == 0
+	                 ? json_string(text)
+	                 : outcome_of_error(&error);
+	weft_config_free(loaded);
 	free(text);
 	return answer;
 }

@@ -14,7 +14,7 @@ static int interpret(struct weft_config *config, struct report *report)
 {
 	static int (*const parts[])(struct reader *) = {
 		config_read_sections, config_read_nets,    config_read_routes,
-		config_read_peers,    config_read_exports,
+		config_read_peers,    config_read_exports, config_read_eal_args,
 	};
 	struct weft_engine_opts *opts = &config->settings.opts;
 	struct reader reader = {.report = report, .config = config};
@@ -54,7 +54,7 @@ int weft_config_parse(const char *text, size_t length, const char *name,
 		return report_no_memory(&report);
 	made->settings.opts.size = sizeof(made->settings.opts);
 	status = shape_load(&report, length ? text : "", length, &made->schema, &made->document);
-	if (!status && made->document)
+	if (!status)
 		status = interpret(made, &report);
 	if (status == -EINVAL)
 		syntax_blame_pasting(&report, text, length);
@@ -122,6 +122,15 @@ void weft_config_free(struct weft_config *config)
 int weft_config_engine_opts(const struct weft_config *config, struct weft_engine_opts *opts)
 {
 	return SIZED_WRITE_ALL(opts, &config->settings.opts);
+}
+
+int weft_config_has(const struct weft_config *config, const char *section, const char *key)
+{
+	for (uint32_t id = 0; id < SETTINGS; id++)
+		if (strcmp(config_section_names[config_settings[id].section], section) == 0 &&
+		    strcmp(config_settings[id].key, key) == 0)
+			return config->has[id];
+	return false;
 }
 
 const char *weft_config_note(const struct weft_config *config, uint32_t index)

@@ -12,6 +12,7 @@
 #include "engine/config/report.h"
 
 #define CONFIG_VERSION 1U
+#define MAX_TEXTS      64U /* in a list of strings */
 
 struct value {
 	struct place at;
@@ -27,7 +28,7 @@ struct doc_list {
 /* A list of strings. libcyaml saves and frees it as bare pointers, so the places are apart. */
 struct doc_texts {
 	struct doc_list list;
-	struct place places[WEFT_MAX_ALLOWED];
+	struct place places[MAX_TEXTS];
 };
 
 enum section_id {
@@ -144,10 +145,12 @@ struct document {
 	struct doc_list routes;
 	struct doc_list peers;
 	struct doc_list exports;
+	struct doc_texts eal_args;
 	struct section *sections[TOP_SECTIONS];
 	struct doc_list routing; /* of struct section, in place of the one above */
 };
 
+extern const char *const config_section_names[TOP_SECTIONS];
 extern const cyaml_config_t config_cyaml;
 
 /* `lnetctl export` writes `routing` as a list, and with --backup as a mapping. */

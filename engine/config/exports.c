@@ -57,6 +57,10 @@ static int read_allowed(const struct report *report, const struct doc_texts *all
 
 		if (strcasecmp(scalar_trim(&value), "any") == 0)
 			export->flags |= WEFT_EXPORT_ALLOW_ANY;
+		else if (!strchr(value.text, '@'))
+			return REFUSE(report, value.at,
+			              "'%.64s' is not a NID; give one like 192.0.2.7@tcp, or 'any'",
+			              value.text);
 		else if (config_read_nid(report, &value, &nids[export->allowed_count++]))
 			return -EINVAL;
 	}

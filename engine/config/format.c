@@ -20,6 +20,14 @@ static bool set(struct value *value, const char *text)
 	return value->text;
 }
 
+static bool set_item(struct doc_list *list, uint32_t index, const char *text)
+{
+	char **item = (char **)list->items + index;
+
+	*item = strdup(text);
+	return *item;
+}
+
 static bool make_list(struct doc_list *list, uint32_t count, size_t item_size)
 {
 	list->items = count ? calloc(count, item_size) : NULL;
@@ -93,6 +101,45 @@ static bool add_peers(struct doc_list *list, const struct weft_engine_opts *opts
 	return ok;
 }
 
+static bool add_eal_args(struct doc_list *list, const struct weft_host_opts *host)
+{
+	bool ok = make_list(list, host->eal_arg_count, sizeof(char *));
+
+	for (uint32_t i = 0; ok && i < list->count; i++)
+		ok = set_item(list, i, host->eal_args[i]);
+	return ok;
+}
+
+static bool add_allowed(struct doc_list *list, const struct weft_export *export)
+{
+	const bool any = export->flags & WEFT_EXPORT_ALLOW_ANY;
+	bool ok = make_list(list, export->allowed_count + any, sizeof(char *));
+
+	for (uint32_t i = 0; ok && i < list->count; i++)
+		ok = set_item(list, i,
+		              i < export->allowed_count ? NID_TEXT(export->allowed[i]) : "any");
+	return ok;
+}
+
+static bool add_exports(struct doc_list *list, const struct weft_host_opts *host)
+{
+	const struct scalar_rule size = {.kind = SCALAR_BYTES};
+	bool ok = make_list(list, host->export_count, sizeof(struct doc_export));
+
+	for (uint32_t i = 0; ok && i < list->count; i++) {
+		struct doc_export *entry = (struct doc_export *)list->items + i;
+		const struct weft_export *export = &host->exports[i];
+
+		ok = set(&entry->name, export->name) &&
+		     (export->path ? set(&entry->path, export->path)
+		                   : set(&entry->ram, SCALAR_AS_TEXT(size, export->ram_bytes))) &&
+		     (!(export->flags & WEFT_EXPORT_READ_ONLY) || set(&entry->read_only, "true")) &&
+		     (!(export->flags & WEFT_EXPORT_INSECURE) || set(&entry->insecure, "true")) &&
+		     add_allowed(&entry->allowed.list, export);
+	}
+	return ok;
+}
+
 /* NULL for a default. */
 static const char *setting_text(const struct settings *settings, const struct setting *setting,
                                 char buffer[SCALAR_TEXT])
@@ -126,7 +173,8 @@ static bool add_sections(struct document *document, const struct settings *setti
 	return true;
 }
 
-static cyaml_err_t save(const struct settings *settings, char **text)
+static cyaml_err_t save(const struct settings *settings, const struct weft_host_opts *host,
+                        char **text)
 {
 	const cyaml_schema_value_t *schema = config_schema(false);
 	const struct weft_engine_opts *opts = &settings->opts;
@@ -139,7 +187,8 @@ static cyaml_err_t save(const struct settings *settings, char **text)
 		return outcome;
 	if (set(&document->version, SCALAR_AS_TEXT(whole_number, CONFIG_VERSION)) &&
 	    add_nets(&document->nets, opts) && add_routes(&document->routes, opts) &&
-	    add_peers(&document->peers, opts) && add_sections(document, settings))
+	    add_peers(&document->peers, opts) && add_sections(document, settings) &&
+	    add_eal_args(&document->eal_args.list, host) && add_exports(&document->exports, host))
 		outcome = cyaml_save_data(&saved, &length, &config_cyaml, schema, document, 0);
 	cyaml_free(&config_cyaml, schema, document, 0);
 	if (outcome != CYAML_OK)
@@ -149,11 +198,37 @@ static cyaml_err_t save(const struct settings *settings, char **text)
 	return *text ? CYAML_OK : CYAML_ERR_OOM;
 }
 
+static int read_host(struct settings *settings, struct weft_host_opts *host,
+                     struct weft_error *error)
+{
+	int status = settings->opts.host ? SIZED_READ(host, settings->opts.host) : 0;
+
+	if (!status && host->reserved)
+		status = -E2BIG;
+	if (status)
+		return FAIL(error, status,
+		            "the host's options are not this release's; check their size");
+	if ((host->export_count && !host->exports) || (host->eal_arg_count && !host->eal_args))
+		return FAIL(error, -EINVAL,
+		            "a count in the host's options has no array; give both");
+	if (host->export_count > WEFT_MAX_EXPORTS || host->eal_arg_count > WEFT_MAX_EAL_ARGS)
+		return FAIL(error, -EINVAL,
+		            "a file holds %u exports and %u EAL arguments; give fewer",
+		            WEFT_MAX_EXPORTS, WEFT_MAX_EAL_ARGS);
+	settings->host = (struct weft_host_config){.cores = host->cores,
+	                                           .selftest = host->selftest != 0,
+	                                           .selftest_timeout_s = host->selftest_timeout_s};
+	return 0;
+}
+
 int weft_config_format(const struct weft_engine_opts *opts, char **text, struct weft_error *error)
 {
 	struct settings settings = {0};
-	const int status = options_read(opts, &settings.opts, error);
+	struct weft_host_opts host = {0};
+	int status = options_read(opts, &settings.opts, error);
 
+	if (!status)
+		status = read_host(&settings, &host, error);
 	if (status)
 		return status;
 	/* Again, without the defaults. */
@@ -172,13 +247,14 @@ int weft_config_format(const struct weft_engine_opts *opts, char **text, struct 
 			error, -EINVAL,
 			"runtime_dir is too long to hold a socket; give a path of at most %zu bytes",
 			LONGEST_FOLDER);
-	switch (save(&settings, text)) {
+	switch (save(&settings, &host, text)) {
 	case CYAML_OK:
 		return 0;
 	case CYAML_ERR_OOM:
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	default:
-		return FAIL(error, -EINVAL,
-		            "runtime_dir is not UTF-8, which YAML must be; rename it");
+		return FAIL(
+			error, -EINVAL,
+			"runtime_dir, an export's name or path, or an EAL argument is not UTF-8, which YAML must be; rename it");
 	}
 }

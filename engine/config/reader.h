@@ -14,6 +14,7 @@ struct weft_config {
 	struct weft_export exports[WEFT_MAX_EXPORTS];
 	struct weft_nid allowed[WEFT_MAX_EXPORTS][WEFT_MAX_ALLOWED];
 	uint32_t export_count;
+	bool has[SETTINGS];
 	struct note *notes;
 	uint32_t note_count;
 };
@@ -34,6 +35,7 @@ struct reader {
 };
 
 int config_read_sections(struct reader *reader);
+int config_read_eal_args(struct reader *reader);
 /* An interface's, after the sections. @p section may be NULL. */
 int config_read_tunables(struct reader *reader, const struct section *section, uint32_t net);
 int config_read_nets(struct reader *reader);

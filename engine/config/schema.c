@@ -1,4 +1,5 @@
 /* The keys of the file. Stored files use them, so none may ever go or change its meaning. */
+#include <assert.h>
 #include <pthread.h>
 
 #include <weft/config.h>
@@ -7,6 +8,9 @@
 
 #define MAX_NETS         64U   /* lo, and those that weft has no driver for, count too */
 #define MAX_ROUTING_LIST 1024U /* Lustre lists each CPT */
+
+static_assert(WEFT_MAX_ALLOWED <= MAX_TEXTS, "an export's NIDs fit a struct doc_texts");
+static_assert(WEFT_MAX_EAL_ARGS <= MAX_TEXTS, "EAL's arguments fit a struct doc_texts");
 
 #define REQUIRED CYAML_FLAG_DEFAULT
 #define OPTIONAL CYAML_FLAG_OPTIONAL
@@ -28,6 +32,9 @@
 		.count_size = sizeof(uint32_t),                                                    \
 		.value = {CYAML_VALUE_SEQUENCE(MAY_BE_EMPTY, item_type, item_schema, 0, most)},    \
 	}
+/* libcyaml cannot load "a string or a list of them", so it skips the key and shape.c loads it. */
+#define TEXTS(name, type, member, most)                                                            \
+	CYAML_FIELD_IGNORE(name, OPTIONAL), LIST(name, type, member, char *, &text_item, most)
 #define SECTION(name, type, member, id)                                                            \
 	CYAML_FIELD_MAPPING_PTR(name, MAY_BE_EMPTY, struct type, member, section_fields[id])
 #define TOP_SECTION(name, id) SECTION(name, document, sections[id], id)
@@ -101,9 +108,7 @@ static const cyaml_schema_field_t export_fields[] = {
 	TEXT("ram", OPTIONAL, doc_export, ram),
 	TEXT("read_only", OPTIONAL, doc_export, read_only),
 	TEXT("insecure", OPTIONAL, doc_export, insecure),
-	/* libcyaml cannot load "a string or a list", so it skips the key and shape.c loads it. */
-	CYAML_FIELD_IGNORE("allow", OPTIONAL),
-	LIST("allow", doc_export, allowed.list, char *, &text_item, WEFT_MAX_ALLOWED),
+	TEXTS("allow", doc_export, allowed.list, WEFT_MAX_ALLOWED),
 	CYAML_FIELD_END,
 };
 static const cyaml_schema_value_t export_item = ITEM(doc_export, export_fields);
@@ -119,6 +124,7 @@ static const cyaml_schema_value_t routing_item = ITEM(section, section_fields[SE
 	routing_field,                                                                       \
 	TOP_SECTION("global", SECTION_GLOBAL),                                               \
 	TOP_SECTION("cpt", SECTION_CPT),                                                     \
+	TEXTS("eal", document, eal_args.list, WEFT_MAX_EAL_ARGS),                            \
 	TOP_SECTION("pool", SECTION_POOL),                                                   \
 	TOP_SECTION("shm", SECTION_SHM),                                                     \
 	TOP_SECTION("rdma", SECTION_RDMA),                                                   \
@@ -133,6 +139,12 @@ static const cyaml_schema_field_t with_routing_mapping[] = {
 static const cyaml_schema_field_t with_routing_list[] = {
 	DOCUMENT_FIELDS(LIST("routing", document, routing, struct section, &routing_item,
                              MAX_ROUTING_LIST)),
+};
+
+const char *const config_section_names[TOP_SECTIONS] = {
+	[SECTION_GLOBAL] = "global",     [SECTION_CPT] = "cpt",   [SECTION_POOL] = "pool",
+	[SECTION_SHM] = "shm",           [SECTION_RDMA] = "rdma", [SECTION_ROUTING] = "routing",
+	[SECTION_SELFTEST] = "selftest",
 };
 
 static void make_section_fields(void)

@@ -18,7 +18,7 @@
 
 #define KEEPALIVES_PER_TIMEOUT 5U /* the links' ticks */
 
-static_assert(sizeof(struct weft_engine_opts) == 200, "a new option needs a key here");
+static_assert(sizeof(struct weft_engine_opts) == 208, "a new option needs a key here");
 
 static const char *const waits[] = {
 	[WEFT_WAIT_ADAPTIVE] = "adaptive",
@@ -139,6 +139,7 @@ static int take(struct reader *reader, enum setting_id id, const struct value *v
 		return REFUSE(reader->report, value->at, "it is given twice%s; keep one",
 		              LINE_TEXT(reader->origins.settings[id]));
 	reader->origins.settings[id] = value->at;
+	reader->config->has[id] = true;
 	if (setting->rule.kind == SCALAR_WORDS) {
 		memcpy((uint8_t *)&reader->config->settings + setting->offset, &value->text,
 		       sizeof(value->text));
@@ -171,6 +172,25 @@ int config_read_sections(struct reader *reader)
 	for (uint32_t i = 0; i < document->routing.count && !status; i++)
 		status = read_section(reader, &routing[i]);
 	return status;
+}
+
+int config_read_eal_args(struct reader *reader)
+{
+	const struct doc_texts *args = &reader->config->document->eal_args;
+	struct weft_host_config *host = &reader->config->settings.host;
+
+	host->eal_args = args->list.items;
+	host->eal_arg_count = args->list.count;
+	for (uint32_t i = 0; i < host->eal_arg_count; i++) {
+		const char *word = host->eal_args[i];
+
+		if (word[0] == '-' && word[strcspn(word, " =/")] == ' ')
+			return REFUSE(
+				reader->report, args->places[i],
+				"'%.64s' is several arguments; list each by itself, like [-m, 512]",
+				word);
+	}
+	return 0;
 }
 
 /* Lustre has these for each network, and weft for the node, so an export may hold several. */

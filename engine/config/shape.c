@@ -155,7 +155,7 @@ static int append_text(const struct walk *walk, const yaml_node_t *node, struct 
                        struct doc_list *list)
 {
 	if (!list->items)
-		list->items = calloc(WEFT_MAX_ALLOWED, sizeof(char *));
+		list->items = calloc(MAX_TEXTS, sizeof(char *));
 	char *text = list->items ? strdup(text_of(node)) : NULL;
 
 	if (!text)
@@ -241,11 +241,15 @@ static int load(const struct walk *walk, const char *text, size_t length,
 	const yaml_node_t *root = yaml_document_get_root_node(walk->tree);
 	size_t room = WEFT_MAX_CONFIG_BYTES;
 
-	if (!root || is_null(root)) {
-		report_note(walk->report, (struct place){0},
-		            "it has no settings, so the defaults hold");
-		return 0;
-	}
+	/* That is what the shell's > leaves if the command fails, so it must not pass for a node.
+	 */
+	if (!root || is_null(root) ||
+	    (root->type == YAML_MAPPING_NODE &&
+	     root->data.mapping.pairs.start == root->data.mapping.pairs.top))
+		return REFUSE(walk->report, (struct place){.line = 1},
+		              "the file has no settings; restore it, or write 'version: %u' to ask "
+		              "for the defaults",
+		              CONFIG_VERSION);
 	const struct place top = {.line = syntax_line(root->start_mark)};
 	const yaml_node_t *version = find(walk, root, "version");
 	const yaml_node_t *routing = find(walk, root, "routing");

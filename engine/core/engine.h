@@ -58,7 +58,7 @@ struct control_call {
 
 struct weft_engine {
 	struct weft_engine_opts opts;
-	struct weft_engine_opts given; /* without the defaults. Neither one's pointers are valid */
+	struct weft_engine_opts given; /* without the defaults. Of the pointers, `host` is valid */
 	enum engine_phase phase;       /* changes only once one thread is left */
 	_Atomic bool stopped;
 	_Atomic uint64_t lazy_portals;

@@ -12,7 +12,7 @@
 #define MIB (UINT64_C(1) << 20)
 
 /* A new field needs a default and a range below. */
-static_assert(sizeof(struct weft_engine_opts) == 200, "the options have no hidden padding");
+static_assert(sizeof(struct weft_engine_opts) == 208, "the options have no hidden padding");
 
 int memory_read_iov(const struct iovec *iov, uint32_t count, uint32_t limit, struct span *span)
 {

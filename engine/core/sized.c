@@ -8,10 +8,11 @@
 
 #define LARGEST_STRUCT 4096U
 
-/* When a released struct grows, compare it with its new size here, and leave FIRST_SIZES alone. */
-#define HAS_NOT_GROWN(name, bytes)                                                                 \
-	static_assert(sizeof(struct name) == (bytes), #name " has changed its size");
-FIRST_SIZES(HAS_NOT_GROWN)
+/* When a released struct grows, say here by how much, and leave FIRST_SIZES alone. */
+#define GROWTH(name) _Generic((struct name *)NULL, struct weft_engine_opts * : 8U, default : 0U)
+#define HAS_ITS_SIZE(name, bytes)                                                                  \
+	static_assert(sizeof(struct name) == (bytes) + GROWTH(name), #name " has changed its size");
+FIRST_SIZES(HAS_ITS_SIZE)
 
 /* Zero if no release can have had it: it is below the first one's, or splits a field. */
 static uint32_t size_of(const void *theirs, size_t first_size)

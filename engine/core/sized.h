@@ -16,6 +16,7 @@
 	X(weft_engine_opts, 200U)                                                                  \
 	X(weft_entry, 96U)                                                                         \
 	X(weft_estimate, 56U)                                                                      \
+	X(weft_host_opts, 48U)                                                                     \
 	X(weft_info, 72U)                                                                          \
 	X(weft_node, 272U)                                                                         \
 	X(weft_op, 88U)                                                                            \

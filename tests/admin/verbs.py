@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from harness import NID, PATIENCE_S, main
+from harness import CORES, NID, PATIENCE_S, main
 from operator_case import Operator
 
 OWN = "127.0.0.1@tcp"
@@ -118,6 +118,65 @@ class Verbs(Operator):
         self.serve("--config node.yaml")
         self.assertEqual(self.ctl("export").stdout, exported)
         self.assert_succeeded(self.execute("weftd --check --config full.json"))
+
+    def test_an_export_is_the_whole_node_and_works_from_another_folder(self) -> None:
+        (self.folder / "disk").write_bytes(bytes(4096))
+        (self.folder / "link").symlink_to("disk")
+        first = self.serve(f"--no-huge -l{CORES[-1]} --trace-dir=traces -- --nid {OWN} {self.port} "
+                           "--selftest --selftest-timeout 7 --export null=ram:1m,allow=any,insecure "
+                           f"--export 007:\u00e9#=link,ro,allow={PEER[0]},allow=8@shm")
+        exported = self.assert_succeeded(self.ctl("export"))
+        as_json = self.assert_succeeded(self.ctl("export -v --json"))
+        self.assert_has(json.loads(as_json), eal=["--no-huge", f"--trace-dir={self.folder}/traces"],
+                        cpt={"cores": CORES[-1]}, selftest={"enable": True, "timeout": "7s"}, export=[
+            {"name": "null", "ram": "1m", "insecure": True, "allow": ["any"]},
+            {"name": "007:\u00e9#", "path": f"{self.folder}/link", "read_only": True,
+             "allow": [PEER[0], "8@shm"]}])
+        self.end(first)
+        self.folder /= "elsewhere"
+        self.folder.mkdir()
+        for text in as_json, exported:
+            (self.folder / "node.yaml").write_text(text)
+            again = self.serve("--config node.yaml")
+            self.wait_until(lambda: os.sched_getaffinity(again.pid) == {CORES[-1]}, "it is pinned")
+            self.assertEqual(self.ctl("export -v --json").stdout, as_json)
+            self.do("import node.yaml")
+            self.end(again)
+        # Cores on the command line leave the file's other EAL arguments in force.
+        self.serve(f"--lcores 0@{CORES[0]} -- --config node.yaml")
+        self.assertEqual(yaml.safe_load(self.ctl("export").stdout)["eal"],
+                         [*json.loads(as_json)["eal"], "--lcores", f"0@{CORES[0]}"])
+
+    def test_unpinned_workers_are_exported_as_such(self) -> None:
+        (self.folder / "node.yaml").write_text("cpt: {workers: 2}")
+        self.serve("--config node.yaml")
+        exported = yaml.safe_load(self.ctl("export").stdout)
+        self.assertEqual((exported["cpt"], "eal" in exported), ({"workers": 2}, False))
+
+    def test_what_a_file_cannot_hold_fails_the_export(self) -> None:
+        self.serve("--export \udcff=ram:1m")
+        self.assert_failed(self.ctl("export"), 1, "not UTF-8")
+
+    def test_an_import_names_all_that_it_cannot_apply(self) -> None:
+        self.serve(f"--nid {NID} --any-user --no-discovery --wait sleep --selftest "
+                   "--export same=ram:1m --export other=ram:1m")
+        (self.folder / "node.yaml").write_text(yaml.safe_dump({
+            "shm": {"any_user": False}, "global": {"discovery": True, "max_ops": 16384},
+            "cpt": {"wait": "adaptive", "cores": 0}, "selftest": {"enable": False},
+            "rdma": {"checksum": False}, "eal": ["--no-huge"],
+            "export": [{"name": "same", "ram": "1024k"}, {"name": "new", "ram": "1m"},
+                       {"name": "other", "ram": "1m", "allow": "8@shm"}]}))
+        for options, expected in (
+                ("", {"shm.any_user", "global.discovery", "cpt.wait", "cpt.cores", "selftest.enable",
+                      "eal", "export new", "export other"}),
+                ("--del", {"export same", "export other"})):
+            notes = self.show(f"import {options} node.yaml")["notes"]
+            self.assertEqual({note.partition(" is ")[0] for note in notes}, expected)
+
+    def test_what_a_failed_export_leaves_is_no_node(self) -> None:
+        for options in "", "--json":
+            (self.folder / "node.yaml").write_text(self.ctl(f"export {options}").stdout)
+            self.assert_failed(self.execute("weftd --config node.yaml --check"), 2, "node.yaml:")
 
     def test_an_import_is_whole_or_nothing_and_notes_what_it_leaves(self) -> None:
         self.serve(f"--nid {NID} {self.port}")

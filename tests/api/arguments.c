@@ -179,7 +179,9 @@ static uint8_t *resized(const void *sized, size_t known, uint32_t size)
 	return memcpy(copy, &size, sizeof(size));
 }
 
-static void try_sizes(const struct node *node, sized_fn *call, const void *sized, uint32_t known)
+/* @p first is the struct's size in the first release that had it. */
+static void try_sizes(const struct node *node, sized_fn *call, const void *sized, uint32_t known,
+                      uint32_t first)
 {
 	uint8_t *newer = resized(sized, known, known + 16);
 
@@ -191,7 +193,8 @@ static void try_sizes(const struct node *node, sized_fn *call, const void *sized
 	assert_int_equal(call(node, NULL), -EINVAL);
 	assert_int_equal(call(node, resized(sized, known, 0)), -EINVAL);
 	assert_int_equal(call(node, resized(sized, known, known + 4)), -EINVAL);
-	assert_int_equal(call(node, resized(sized, known, known - 8)), -EINVAL);
+	assert_int_equal(call(node, resized(sized, known, first)), 0);
+	assert_int_equal(call(node, resized(sized, known, first - 8)), -EINVAL);
 	assert_int_equal(call(node, resized(sized, known, sizeof(sized))), -EINVAL);
 }
 
@@ -205,11 +208,11 @@ static void structs_may_be_newer_but_not_cut_short(void **state)
 
 	(void)state;
 	weft_worker_set_handler(node->worker, NULL, NULL);
-	try_sizes(node, call_put, &op, sizeof(op));
-	try_sizes(node, call_get, &op, sizeof(op));
-	try_sizes(node, call_post, &entry, sizeof(entry));
-	try_sizes(node, call_register, &region, sizeof(region));
-	try_sizes(node, call_create, &opts, sizeof(opts));
+	try_sizes(node, call_put, &op, sizeof(op), sizeof(op));
+	try_sizes(node, call_get, &op, sizeof(op), sizeof(op));
+	try_sizes(node, call_post, &entry, sizeof(entry), sizeof(entry));
+	try_sizes(node, call_register, &region, sizeof(region), sizeof(region));
+	try_sizes(node, call_create, &opts, sizeof(opts), offsetof(struct weft_engine_opts, host));
 }
 
 static void a_reserved_field_is_a_newer_releases_everywhere(void **state)

@@ -174,7 +174,8 @@ static void every_key_of_version_1(void **state)
 		.router_credits = 24,
 		.router_max_bytes = 5 * MIB,
 	};
-	struct weft_engine_opts cut_short = {.size = sizeof(cut_short) - 8, .workers = 99};
+	struct weft_engine_opts cut_short = {.size = offsetof(struct weft_engine_opts, host) - 8,
+	                                     .workers = 99};
 
 	(void)state;
 	assert_same_opts(opts_of(config), meant);
@@ -212,7 +213,7 @@ static void spellings_read_as_meant(void **state)
 		{"global: {peer_timeout: 0.25}", "global: {peer_timeout: 250ms}"},
 		{"global: {peer_timeout: 2M}", "global: {peer_timeout: 120}"},
 		{"Global: {DISCOVERY: Off}", "global: {discovery: 0}"},
-		{"global: {discovery: YES}", ""},
+		{"global: {discovery: YES}", "version: 1"},
 		{"cpt: {wait: SPIN}", "cpt: {wait: spin}"},
 		{"net: [{Net Type: TCP0, local ni(s): [{NID: 192.0.2.1@Tcp}]}]",
 	         "net: [{net type: tcp, local NI(s): [{nid: 192.0.2.1@tcp0}]}]"},
@@ -220,7 +221,7 @@ static void spellings_read_as_meant(void **state)
 	         "net: [{net type: tcp, local NI(s): [{nid: 192.0.2.1@tcp}]}]"},
 		{"net: [{net type: tcp2, local NI(s): [{interfaces: {0: lo}}]}]",
 	         "net: [{net type: tcp2, local NI(s): [{nid: 127.0.0.1@tcp2}]}]"},
-		{"---\nnet:\nroute: []\npeer: ~\nglobal:\nrouting:\n...\n", "# nothing\n"},
+		{"---\nnet:\nroute: []\npeer: ~\nglobal:\nrouting:\n...\n", "version: 1"},
 		{"global: {port: 7}\n---\n", "global: {port: 7}"},
 		{"global: {max_ops: &n 77, max_entries: *n}",
 	         "global: {max_ops: 77, max_entries: 77}"},

@@ -164,11 +164,29 @@ static void what_would_not_load_is_not_formatted(void **state)
 	free(format(cases));
 }
 
+static void the_hosts_options_are_read_only_from_callers_that_have_them(void **state)
+{
+	struct weft_host_opts host = {.size = sizeof(host), .cores = "2-3"};
+	struct weft_engine_opts opts = {.size = sizeof(opts), .host = &host};
+	char *text = format(&opts);
+
+	(void)state;
+	assert_string_equal(text, "version: 1\ncpt:\n  cores: 2-3\n");
+	free(text);
+	host.export_count = 1;
+	assert_int_equal(weft_config_format(&opts, &text, NULL), -EINVAL);
+	opts.size = offsetof(struct weft_engine_opts, host);
+	text = format(&opts);
+	assert_string_equal(text, "version: 1\n");
+	free(text);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(what_is_formatted_reads_back),
 		cmocka_unit_test(damage_is_read_or_explained),
+		cmocka_unit_test(the_hosts_options_are_read_only_from_callers_that_have_them),
 		cmocka_unit_test(what_would_not_load_is_not_formatted),
 	};
 

@@ -1,4 +1,4 @@
-/* A struct that has grown since its first release, which no public one has yet. */
+/* A struct that has grown since its first release. */
 #include "engine/core/sized.h"
 
 #include <errno.h>

@@ -15,14 +15,16 @@ extern "C" {
 #define WEFT_MAX_EXPORTS      64U
 #define WEFT_MAX_EXPORT_NAME  255U /* bytes */
 #define WEFT_MAX_ALLOWED      64U  /* NIDs of one export */
+#define WEFT_MAX_EAL_ARGS     64U
 
 /** A file that has been read and found right. It owns all that the calls below point to. */
 struct weft_config;
 
 /**
  * Read the file at @p path. An interface that has no NID beside it is looked up on this host.
- * Errors, explained in @p error unless that is NULL: -EINVAL, with the file, line and key;
- *         -EFBIG more than WEFT_MAX_CONFIG_BYTES; -ENOMEM; those of open() and read().
+ * Errors, explained in @p error unless that is NULL: -EINVAL, with the file, line and key, and
+ *         also for an empty file; -EFBIG more than WEFT_MAX_CONFIG_BYTES; -ENOMEM; those of open()
+ *         and read().
  */
 WEFT_API int weft_config_load(const char *path, struct weft_config **config,
                               struct weft_error *error);
@@ -35,11 +37,15 @@ WEFT_API int weft_config_parse(const char *text, size_t length, const char *name
 WEFT_API void weft_config_free(struct weft_config *config);
 
 /**
- * Fill @p opts, up to its `size`. What the file leaves out is zero, as are the handlers.
+ * Fill @p opts, up to its `size`. What the file leaves out is zero, as are the handlers and `host`.
  * Errors, which leave @p opts as it was: -EINVAL no size; -E2BIG the file sets a field beyond it.
  */
 WEFT_API int weft_config_engine_opts(const struct weft_config *config,
                                      struct weft_engine_opts *opts);
+
+/** Whether the file gives a setting, such as "discovery" in "global", even at its default. */
+WEFT_API int weft_config_has(const struct weft_config *config, const char *section,
+                             const char *key);
 
 /** Line @p index of those for the user, on settings that have no effect; NULL past the last. */
 WEFT_API const char *weft_config_note(const struct weft_config *config, uint32_t index);
@@ -49,6 +55,8 @@ struct weft_host_config {
 	const char *cores;           /* for EAL's -l, such as "2-3"; or NULL */
 	uint32_t selftest;           /* non-zero: be a node of lnet_selftest */
 	uint32_t selftest_timeout_s; /* zero if not given */
+	const char *const *eal_args; /* further arguments for weft_eal_start() */
+	uint32_t eal_arg_count;
 };
 
 WEFT_API const struct weft_host_config *weft_config_host(const struct weft_config *config);
@@ -71,6 +79,19 @@ struct weft_export {
 WEFT_API const struct weft_export *weft_config_export(const struct weft_config *config,
                                                       uint32_t index);
 
+/** For `host` in the engine's options. Each field is as in the two structs above. */
+struct weft_host_opts {
+	uint32_t size;
+	uint32_t export_count;
+	const struct weft_export *exports;
+	const char *cores;
+	uint32_t selftest;
+	uint32_t selftest_timeout_s;
+	const char *const *eal_args;
+	uint32_t eal_arg_count;
+	uint32_t reserved;
+};
+
 /**
  * Check the ranges of @p opts, and that its NIDs, routes and peers fit together, as for a file.
  * weft_engine_create() makes the same checks first.
@@ -79,8 +100,9 @@ WEFT_API const struct weft_export *weft_config_export(const struct weft_config *
 WEFT_API int weft_config_check(const struct weft_engine_opts *opts, struct weft_error *error);
 
 /**
- * Write YAML that loads as @p opts, but for the handlers and WEFT_ENGINE_CONTROL. It may not load
- * if weft_config_check() refuses them.
+ * Write YAML that loads as @p opts and its `host`, but for the handlers, WEFT_ENGINE_CONTROL and
+ * WEFT_ENGINE_PRIVATE_POOL. It may not load if weft_config_check() refuses them, or if `host` has
+ * what a file may not, such as a relative path.
  * Ownership: free() @p text, which ends with a NUL.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -ENOMEM.
  */

@@ -311,6 +311,8 @@ struct weft_engine_opts {
 	const struct weft_peer *peers; /* no NID may be given twice */
 	uint32_t peer_count;
 	uint32_t reserved;
+	/* The program's own settings, for `weftctl export`; lent until the engine is destroyed. */
+	const struct weft_host_opts *host; /* see config.h; may be NULL */
 };
 
 /**

@@ -1,0 +1,111 @@
+#include "weftd/host.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/*
+ * A copy of @p text in which the path at @p offset is absolute; NULL on failure. Symbolic links
+ * stay, since one such as /dev/disk/by-id/... outlasts the name that it points to.
+ */
+static char *with_absolute_path(const char *text, size_t offset)
+{
+	if (text[offset] == '/')
+		return strdup(text);
+	char *const folder = getcwd(NULL, 0);
+	char *result = NULL;
+
+	if (folder != NULL && asprintf(&result, "%.*s%s/%s", (int)offset, text,
+	                               strcmp(folder, "/") == 0 ? "" : folder, text + offset) < 0)
+		result = NULL;
+	free(folder);
+	return result;
+}
+
+static bool describe_exports(struct host *host, const struct export_specs *specs)
+{
+	host->opts.exports = host->exports;
+	host->opts.export_count = specs->count;
+	for (uint32_t i = 0; i < specs->count; i++) {
+		const struct export_spec *const spec = &specs->items[i];
+
+		if (spec->path[0] != '\0') {
+			host->paths[i] = with_absolute_path(spec->path, 0);
+			if (host->paths[i] == NULL)
+				return false;
+		}
+		host->exports[i] = (struct weft_export){
+			.name = spec->name,
+			.path = host->paths[i],
+			.ram_bytes = spec->ram_bytes,
+			.allowed = spec->allowed,
+			.allowed_count = spec->allowed_count,
+			.flags = (spec->read_only ? WEFT_EXPORT_READ_ONLY : 0) |
+		                 (spec->allow_any ? WEFT_EXPORT_ALLOW_ANY : 0) |
+		                 (spec->insecure ? WEFT_EXPORT_INSECURE : 0)};
+	}
+	return true;
+}
+
+static char *copy_eal_arg(const char *previous, const char *word)
+{
+	static const char *const folder_options[] = {"--huge-dir", "--trace-dir"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(folder_options); i++) {
+		const size_t length = strlen(folder_options[i]);
+
+		if (strcmp(previous, folder_options[i]) == 0)
+			return with_absolute_path(word, 0);
+		if (strncmp(word, folder_options[i], length) == 0 && word[length] == '=')
+			return with_absolute_path(word, length + 1);
+	}
+	/* A driver's name without a slash is for the dynamic linker to find. */
+	if (strchr(word, '/') != NULL && strcmp(previous, "-d") == 0)
+		return with_absolute_path(word, 0);
+	if (strchr(word, '/') != NULL && strncmp(word, "-d", 2) == 0)
+		return with_absolute_path(word, 2);
+	return strdup(word);
+}
+
+static bool describe_eal(struct host *host, const struct node *node)
+{
+	const struct eal_args args = node->eal_but_cores;
+
+	host->opts.cores = node->cores;
+	host->eal_args = calloc(args.count + 1, sizeof(*host->eal_args));
+	if (host->eal_args == NULL)
+		return false;
+	host->opts.eal_args = (const char *const *)host->eal_args;
+	host->opts.eal_arg_count = args.count;
+	for (uint32_t i = 0; i < args.count; i++) {
+		host->eal_args[i] = copy_eal_arg(i > 0 ? args.words[i - 1] : "", args.words[i]);
+		if (host->eal_args[i] == NULL)
+			return false;
+	}
+	return true;
+}
+
+int host_describe(struct host *host, const struct options *options, struct weft_error *error)
+{
+	*host = (struct host){.opts = {.size = sizeof(host->opts),
+	                               .selftest = options->selftest_timeout_s != 0,
+	                               .selftest_timeout_s = options->selftest_timeout_s}};
+	if (describe_exports(host, &options->exports) && describe_eal(host, &options->node))
+		return EXIT_SUCCESS;
+	return explain(error, EXIT_FAILURE,
+	               "cannot make the paths absolute: %s; give paths that start with /",
+	               strerror(errno));
+}
+
+void host_free(struct host *host)
+{
+	for (uint32_t i = 0; i < MAX_EXPORTS; i++)
+		free(host->paths[i]);
+	for (uint32_t i = 0; i < host->opts.eal_arg_count; i++)
+		free(host->eal_args[i]);
+	free(host->eal_args);
+}
