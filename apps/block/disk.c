@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 /* One fallocate() holds the file's lock throughout, and a drain has to wait for it. */
 #define MAX_FALLOCATE (64U << 20)
@@ -152,14 +153,14 @@ static void end_fallocate(struct job *job, int32_t result)
 	go_on(job);
 }
 
-static void fail_short_read(struct job *job)
+static void fail_past_the_end(struct job *job, uint64_t end)
 {
 	const struct export_spec *const spec = job->export->spec;
 
-	if (!atomic_exchange(&job->export->said_short_read, true))
+	if (!atomic_exchange(&job->export->said_shrunk, true))
 		say("export %s has lost data: another program has shrunk '%.300s' to %" PRIu64
 		    " bytes or less; restore it",
-		    spec->name, spec->path, job->offset + job->done);
+		    spec->name, spec->path, end);
 	job_end(job, BLOCK_IO_ERROR);
 }
 
@@ -170,7 +171,7 @@ static void complete(struct job *job, int32_t result)
 	} else if (job->step >= STEP_PUNCH && fallocate_length(job) > 0) {
 		end_fallocate(job, result);
 	} else if (result == 0 && job->step == STEP_READ) {
-		fail_short_read(job);
+		fail_past_the_end(job, job->offset + job->done);
 	} else if (result <= 0) {
 		job_end(job, block_error_of(result));
 	} else {
@@ -221,11 +222,6 @@ static void go_on_unless_failed(struct job *job)
 		go_on(job);
 }
 
-static void start_pull(struct job *job)
-{
-	job_pull(job, job->buffer, go_on_unless_failed);
-}
-
 static void end_discard(struct job *job)
 {
 	job->done = job->length;
@@ -251,6 +247,30 @@ static void send_one_extent(struct job *job)
 	job_send(job);
 }
 
+static void send_newer_writes(struct job *job)
+{
+	const int32_t length = newer_copy(&job->export->lease.newer, job->offset, job->buffer);
+
+	job->result = length < 0 ? BLOCK_NOT_KNOWN : 0;
+	job->done = (uint32_t)MAX(length, 0);
+	job_send(job);
+}
+
+/* Writing the last byte of a file that has shrunk would restore its size, and hide the loss. */
+static void start_write(struct job *job)
+{
+	const uint64_t size = atomic_load(&job->export->size);
+	const off_t end =
+		job->offset + job->length == size ? lseek(job->export->fd, 0, SEEK_END) : -1;
+
+	if (end >= 0 && (uint64_t)end < size)
+		fail_past_the_end(job, (uint64_t)end);
+	else if (job->request->data != NULL)
+		go_on(job);
+	else
+		job_pull(job, job->buffer, go_on_unless_failed);
+}
+
 void disk_serve(struct station *station, struct block_export *export, struct weft_request *request,
                 const struct block_request *asked)
 {
@@ -266,10 +286,7 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 		break;
 	case BLOCK_WRITE:
 		job->step = STEP_WRITE;
-		if (request->data != NULL)
-			job_enqueue(job, 0, go_on);
-		else
-			job_enqueue(job, job->length, start_pull);
+		job_enqueue(job, request->data != NULL ? 0 : job->length, start_write);
 		break;
 	case BLOCK_FLUSH:
 		job_enqueue(job, 0, await_sync);
@@ -279,6 +296,9 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 		break;
 	case BLOCK_GET_SIZE:
 		job_enqueue(job, 0, disk_describe);
+		break;
+	case BLOCK_GET_NEWER:
+		job_enqueue(job, BLOCK_MAX_IO, send_newer_writes);
 		break;
 	case BLOCK_TRIM:
 		job->step = STEP_PUNCH;

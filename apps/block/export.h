@@ -35,7 +35,7 @@ struct block_export {
 	/* A file or a device. */
 	int fd;
 	uint32_t sector; /* a device's; 1 for a file */
-	_Atomic bool said_short_read;
+	_Atomic bool said_shrunk;
 	_Atomic bool closing;
 	struct lease lease;
 	struct job_thread sync_thread;

@@ -187,6 +187,7 @@ static void release(struct job *job)
 	struct jobs *const jobs = &job->station->jobs;
 
 	opening_end_change(job);
+	lease_note_end(job);
 	if (job->buffer != NULL)
 		weft_buf_free(job->station->worker, job->buffer);
 	if (job->account != NULL)

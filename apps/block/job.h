@@ -33,6 +33,7 @@ struct job {
 	uint32_t step; /* the store's own */
 	uint32_t era;
 	bool is_change;
+	bool is_recovery;
 	int32_t result; /* of its pull, or of a thread's work: zero or an enum block_error */
 	union {
 		struct block_opened opened;

@@ -12,8 +12,12 @@
 #include <string.h>
 #include <unistd.h>
 
-/* How long other writers wait for a holder that has writes to send again, and shows no progress. */
+/* How long other gateways wait for a holder that has writes to send again, and shows no progress.
+ */
 #define GRACE_MS 5000U
+/* After this many attempts at one recovery, other gateways are refused and no longer kept waiting.
+ */
+#define MAX_AWAITED_ATTEMPTS 3U
 /* No lease is granted for this long after another gateway's write: it would only be taken back. */
 #define SHARED_MS 1000U
 
@@ -31,14 +35,25 @@ static void note_writer(struct lease *lease, uint64_t writer, uint64_t now_ms)
 	atomic_store_explicit(&lease->written_ms, now_ms, memory_order_relaxed);
 }
 
-void lease_note_request(const struct job *job)
+void lease_note_request(struct job *job)
 {
 	struct lease *const lease = &job->export->lease;
 
-	if (job->handle == atomic_load(&job->export->lease_handle))
-		atomic_store_explicit(&lease->used_ms, clock_ms(), memory_order_relaxed);
-	if (block_is_change(job->command))
+	job->is_recovery = job->flags & BLOCK_BACKGROUND;
+	if (job->is_recovery) {
+		atomic_fetch_add(&lease->recovery_jobs, 1);
+	} else if (block_is_change(job->command)) {
 		note_writer(lease, peer_hash(job), clock_ms());
+		newer_add(&lease->newer, job->offset, job->length);
+	}
+}
+
+void lease_note_end(const struct job *job)
+{
+	if (!job->is_recovery)
+		return;
+	atomic_store(&job->export->lease.progress_ms, clock_ms());
+	atomic_fetch_sub(&job->export->lease.recovery_jobs, 1);
 }
 
 static bool is_within(const _Atomic uint64_t *since_ms, uint32_t period_ms)
@@ -61,15 +76,14 @@ static bool save(struct block_export *export, const struct lease_record *record)
 {
 	struct lease *const lease = &export->lease;
 	const int rc = record_save(export->store_id, record);
-	const uint64_t left = rc == 0 ? 0 : record_load(export->store_id).lease;
-	const bool is_safe = left == 0 || left == record->lease;
+	const bool is_safe = rc == 0 || record_discard(export->store_id);
 	char path[PATH_MAX];
 
 	if (rc < 0 && (!is_safe || !lease->said_unrecorded))
 		say("export %s: cannot write %.300s: %s, so %s; make its folder writable, or set WEFT_STATE_DIR",
 		    export->spec->name, record_path(export->store_id, path), strerror(-rc),
 		    is_safe ? "writes that a crash loses will be reported, and not sent again"
-		            : "no other gateway can write");
+		            : "no further gateway can write");
 	lease->said_unrecorded = rc < 0;
 	if (is_safe)
 		lease->record = *record;
@@ -84,7 +98,7 @@ static void make_handles_stale(struct block_export *export)
 
 	lease->state = lease->record.lease != 0 ? LEASE_BROKEN : LEASE_NONE;
 	lease->cache_id = identity_random();
-	atomic_store(&lease->used_ms, clock_ms());
+	atomic_store(&lease->progress_ms, clock_ms());
 	atomic_store(&export->write_handle, lease->state == LEASE_NONE ? handle : NO_HANDLE);
 	atomic_store(&export->lease_handle, NO_HANDLE);
 	atomic_store(&export->handle, handle);
@@ -93,6 +107,7 @@ static void make_handles_stale(struct block_export *export)
 void lease_init(struct block_export *export)
 {
 	export->lease.record = record_load(export->store_id);
+	newer_init(&export->lease.newer);
 	make_handles_stale(export);
 	if (export->lease.record.failed != 0)
 		say("export %s: a sync failed before this start; unless its gateway sends the lost writes again, the next flush fails",
@@ -148,23 +163,9 @@ static void forget_failure(struct block_export *export)
 static void end_recovery(struct block_export *export)
 {
 	export->lease.state = LEASE_HELD;
+	export->lease.attempts = 0;
 	if (export->lease.record.failed == export->lease.record.lease)
 		forget_failure(export);
-}
-
-/* Whether the holder may still be about to send its writes again. */
-static bool is_in_grace(const struct lease *lease)
-{
-	return (lease->state == LEASE_BROKEN || lease->state == LEASE_RECOVERING) &&
-	       is_within(&lease->used_ms, GRACE_MS);
-}
-
-bool lease_delays_flush(const struct job *job)
-{
-	const struct block_export *const export = job->export;
-
-	return export->lease.record.failed != 0 && job->handle == atomic_load(&export->handle) &&
-	       is_in_grace(&export->lease) && !atomic_load(&export->closing);
 }
 
 int32_t lease_flushed(const struct job *job)
@@ -174,14 +175,22 @@ int32_t lease_flushed(const struct job *job)
 	if (export->lease.state == LEASE_RECOVERING &&
 	    job->handle == atomic_load(&export->lease_handle))
 		end_recovery(export);
+	if (export->lease.record.failed != 0 && (job->flags & BLOCK_LOSS_SEEN))
+		forget_failure(export);
 	if (export->lease.record.failed == 0 || (job->flags & BLOCK_BACKGROUND))
 		return 0;
 	/* As the kernel does for a file, report a loss that nobody has repaired to the next flush.
 	 */
 	say("export %s: a flush fails, since a sync has lost writes that no gateway has sent again; check the data",
 	    export->spec->name);
-	forget_failure(export);
-	return BLOCK_IO_ERROR;
+	return BLOCK_EARLIER_LOSS;
+}
+
+/* Whether the holder is sending its writes again, or may be about to. */
+static bool is_in_grace(const struct lease *lease)
+{
+	return (lease->state == LEASE_BROKEN || lease->state == LEASE_RECOVERING) &&
+	       (atomic_load(&lease->recovery_jobs) > 0 || is_within(&lease->progress_ms, GRACE_MS));
 }
 
 static bool was_synced(const struct lease *lease, uint64_t id)
@@ -205,7 +214,7 @@ static void issue_lease_handle(struct block_export *export, enum lease_state sta
 	const uint64_t handle = identity_handle(export->index);
 
 	export->lease.state = state;
-	atomic_store(&export->lease.used_ms, clock_ms());
+	atomic_store(&export->lease.progress_ms, clock_ms());
 	atomic_store(&export->lease_handle, handle);
 	atomic_store(&export->write_handle, handle);
 }
@@ -215,11 +224,6 @@ static int32_t end_lease(struct block_export *export)
 {
 	struct lease *const lease = &export->lease;
 
-	if (lease->state == LEASE_RECOVERING && opening_has_changes(export) &&
-	    atomic_load(&export->write_handle) != NO_HANDLE)
-		atomic_store(&lease->used_ms, clock_ms());
-	if (is_in_grace(lease))
-		return LEASE_TRY_LATER;
 	if (!stop_changes(export) || (lease->state == LEASE_HELD && !lease_sync(export)))
 		return LEASE_TRY_LATER;
 	struct lease_record record = lease->record;
@@ -228,6 +232,8 @@ static int32_t end_lease(struct block_export *export)
 		memmove(record.synced + 1, record.synced,
 		        sizeof(record.synced) - sizeof(record.synced[0]));
 		record.synced[0] = record.lease;
+	} else {
+		newer_start(&lease->newer, record.lease);
 	}
 	record.lease = 0;
 	atomic_store(&export->lease_handle, NO_HANDLE);
@@ -273,6 +279,8 @@ static int32_t resume_lease(struct job *job)
 	}
 	if (!(job->flags & BLOCK_OPEN_UNFLUSHED))
 		end_recovery(export);
+	else if (export->lease.state == LEASE_RECOVERING)
+		export->lease.attempts++;
 	return reply(job, true);
 }
 
@@ -284,8 +292,12 @@ static int32_t grant_lease(struct job *job, enum lease_state state)
 	if (!stop_changes(export))
 		return LEASE_TRY_LATER;
 	record.lease = identity_random() | 1;
+	/* The gateway whose sync failed now repairs that under the new lease. */
+	if (state == LEASE_RECOVERING && record.failed != 0 && record.failed == job->handle)
+		record.failed = record.lease;
 	if (!save(export, &record))
 		return BLOCK_IO_ERROR;
+	export->lease.attempts = 0;
 	issue_lease_handle(export, state);
 	return reply(job, true);
 }
@@ -304,6 +316,9 @@ int32_t lease_open(struct job *job)
 		return reply(job, false);
 	if (is_from_holder(job))
 		return resume_lease(job);
+	/* Readers wait too, or they would see older data than they have read before. */
+	if (is_in_grace(lease))
+		return lease->attempts > MAX_AWAITED_ATTEMPTS ? BLOCK_IO_ERROR : LEASE_TRY_LATER;
 	if ((job->flags & BLOCK_OPEN_TO_READ) && !must_recover(job))
 		return reply(job, false);
 	const int32_t result = lease->state == LEASE_NONE ? 0 : end_lease(export);

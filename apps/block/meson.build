@@ -6,6 +6,7 @@ block_sources = files(
   'job.c',
   'lease.c',
   'lock.c',
+  'newer.c',
   'opening.c',
   'ram.c',
   'record.c',

@@ -13,7 +13,8 @@
  *   BLOCK_SYNCED is set               they are durable
  *   the same lease and handle         the target still has them
  *   the same lease, another handle    they may be gone, and are to be sent again
- *   another lease                     they may be gone, and others may have written since
+ *   another lease                     they may be gone, and others may have written since:
+ *                                     BLOCK_GET_NEWER tells where, if the target still knows
  */
 #ifndef APPS_BLOCK_PROTOCOL_H
 #define APPS_BLOCK_PROTOCOL_H
@@ -31,11 +32,13 @@ enum block_command {
 	BLOCK_OPEN = 1, /* `length` bytes of name follow the request; replies struct block_opened */
 	BLOCK_READ,
 	BLOCK_WRITE, /* with the call's data */
-	BLOCK_FLUSH, /* covers every write that was answered before it, to any client */
+	BLOCK_FLUSH, /* syncs the whole export */
 	BLOCK_TRIM,
 	BLOCK_ZERO,
 	BLOCK_EXTENTS,  /* replies the struct block_extent of `offset`, and maybe some after it */
 	BLOCK_GET_SIZE, /* replies the export's present size, as 64 bits */
+	/* Replies each struct block_range that was written since the lease `offset` was lost. */
+	BLOCK_GET_NEWER,
 };
 
 static inline bool block_is_change(uint16_t command)
@@ -45,13 +48,16 @@ static inline bool block_is_change(uint16_t command)
 
 #define BLOCK_FUA     0x1U /* WRITE, TRIM, ZERO: answer only once it is durable */
 #define BLOCK_NO_HOLE 0x2U /* ZERO: keep the range allocated */
-/* FLUSH: no client of the gateway asked for it, so it is not told of another gateway's loss. */
+/* No client asked for it: it is part of a recovery, or a flush to make room for more writes. */
 #define BLOCK_BACKGROUND 0x4U
+#define BLOCK_LOSS_SEEN  0x8U /* FLUSH: the gateway has passed BLOCK_EARLIER_LOSS on to a client */
 
-/* The flags of OPEN. Without the first, it ends the lease of any other gateway. */
-#define BLOCK_OPEN_TO_READ   0x1U
-#define BLOCK_OPEN_LEASE     0x2U /* grant a lease, unless other gateways are writing too */
-#define BLOCK_OPEN_UNFLUSHED 0x4U /* there are unflushed writes: report them synced, or lease */
+/* The flags of OPEN. Without BLOCK_OPEN_TO_READ, it ends the lease of any other gateway. */
+#define BLOCK_OPEN_TO_READ 0x1U
+#define BLOCK_OPEN_LEASE   0x2U /* grant a lease, unless other gateways are writing too */
+/* The gateway has unflushed writes. Unless they are durable, it needs a lease to send them again.
+ */
+#define BLOCK_OPEN_UNFLUSHED 0x4U
 
 struct block_request {
 	uint16_t command;
@@ -85,6 +91,13 @@ struct block_extent {
 	uint32_t flags;
 };
 
+struct block_range {
+	uint64_t start;
+	uint64_t end;
+};
+
+#define BLOCK_MAX_RANGES (BLOCK_MAX_IO / sizeof(struct block_range))
+
 enum block_error {
 	BLOCK_STALE = 1, /* the handle is, or the target is stopping: open again, and repeat */
 	BLOCK_NO_EXPORT,
@@ -96,6 +109,8 @@ enum block_error {
 	BLOCK_IO_ERROR,
 	BLOCK_LOST, /* the sync failed, so unflushed writes may be gone, and handles are stale */
 	BLOCK_UNPRIVILEGED, /* the request did not come from a privileged port */
+	BLOCK_EARLIER_LOSS, /* FLUSH: a sync has lost writes whose gateway has gone */
+	BLOCK_NOT_KNOWN,    /* GET_NEWER: the target has restarted since, or there are too many */
 };
 
 static_assert(sizeof(struct block_request) == 24, "a request has no padding");

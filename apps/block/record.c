@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,6 +90,11 @@ static int sync_and_close(int fd)
 	return rc;
 }
 
+static int sync_folder_of(char *path)
+{
+	return sync_and_close(open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
 /* In place, which works on a full file system too. The checksum reveals a torn write. */
 static int write_file(const char *path, const struct record_file *file)
 {
@@ -112,10 +116,14 @@ int record_save(uint64_t store_id, const struct lease_record *record)
 	make_folders(path);
 	const int rc = write_file(path, &file);
 
-	if (rc < 0)
-		unlink(path);
-	const int folder_rc =
-		sync_and_close(open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	return rc < 0 ? rc : sync_folder_of(path);
+}
 
-	return rc < 0 ? rc : folder_rc;
+bool record_discard(uint64_t store_id)
+{
+	char path[PATH_MAX];
+
+	if (access(record_path(store_id, path), R_OK) != 0)
+		return errno == ENOENT || errno == ENOTDIR || errno == EACCES;
+	return unlink(path) == 0 && sync_folder_of(path) == 0;
 }

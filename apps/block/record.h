@@ -1,12 +1,13 @@
 /*
  * What the target must remember about a store's write lease across a crash. It is a small file in
  * the state folder, named after the store's identity. A missing or damaged one reads as empty,
- * which is always safe: a gateway is then told that nothing is known of its lease.
+ * and a gateway is then told that nothing is known of its lease.
  */
 #ifndef APPS_BLOCK_RECORD_H
 #define APPS_BLOCK_RECORD_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define RECORD_SYNCED_LEASES 32U
@@ -21,7 +22,10 @@ const char *record_path(uint64_t store_id, char path[PATH_MAX]);
 
 struct lease_record record_load(uint64_t store_id);
 
-/** Write it durably, or else try to remove the old one. Errors: those of the file system. */
+/** Write it durably. Errors: those of the file system. */
 int record_save(uint64_t store_id, const struct lease_record *record);
+
+/** After a failed save: returns whether it is certain that no later start will read a lease. */
+bool record_discard(uint64_t store_id);
 
 #endif

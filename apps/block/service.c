@@ -66,7 +66,7 @@ static void open_export(struct station *station, struct weft_request *request,
 static bool is_well_formed(const struct weft_request *request, const struct block_request *asked)
 {
 	if (request->length != sizeof(*asked) ||
-	    (asked->flags & ~(BLOCK_FUA | BLOCK_NO_HOLE | BLOCK_BACKGROUND)) ||
+	    (asked->flags & ~(BLOCK_FUA | BLOCK_NO_HOLE | BLOCK_BACKGROUND | BLOCK_LOSS_SEEN)) ||
 	    request->data_length != (asked->command == BLOCK_WRITE ? asked->length : 0))
 		return false;
 	switch (asked->command) {
@@ -78,6 +78,8 @@ static bool is_well_formed(const struct weft_request *request, const struct bloc
 		return asked->length > 0 && request->reply_room >= sizeof(struct block_extent);
 	case BLOCK_GET_SIZE:
 		return request->reply_room >= sizeof(uint64_t);
+	case BLOCK_GET_NEWER:
+		return request->reply_room == BLOCK_MAX_IO;
 	default:
 		return asked->command >= BLOCK_FLUSH && asked->command <= BLOCK_ZERO;
 	}
@@ -95,6 +97,8 @@ static int32_t objection(const struct station *station, const struct block_expor
 		return BLOCK_IS_READ_ONLY;
 	if (block_is_change(asked->command) && asked->handle != atomic_load(&export->write_handle))
 		return BLOCK_STALE;
+	if (asked->command == BLOCK_GET_NEWER)
+		return export_is_ram(export) ? BLOCK_NOT_KNOWN : 0;
 	if (asked->command != BLOCK_FLUSH &&
 	    (asked->offset > size || asked->length > size - asked->offset))
 		return BLOCK_OUT_OF_RANGE;
@@ -106,7 +110,7 @@ static bool has_nothing_to_do(const struct block_export *export, const struct bl
 	/* A file that is read-only now may still have writes of an earlier start in the cache. */
 	if (asked->command == BLOCK_FLUSH)
 		return export_is_ram(export);
-	return asked->length == 0 && asked->command != BLOCK_GET_SIZE;
+	return asked->length == 0 && asked->command < BLOCK_GET_SIZE;
 }
 
 static void serve(struct station *station, struct weft_request *request,

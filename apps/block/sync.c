@@ -40,20 +40,15 @@ void sync_serve(struct job_queue *jobs)
 {
 	struct block_export *const export = STAILQ_FIRST(jobs)->export;
 	struct job_queue queries = STAILQ_HEAD_INITIALIZER(queries);
-	struct job_queue delayed = STAILQ_HEAD_INITIALIZER(delayed);
 	struct job_queue flushes = STAILQ_HEAD_INITIALIZER(flushes);
 	struct job *job;
 
 	while ((job = job_queue_pop(jobs)) != NULL) {
 		const bool is_query = job->command == BLOCK_OPEN || job->command == BLOCK_GET_SIZE;
-		struct job_queue *const queue =
-			is_query                                                 ? &queries
-			: job->command == BLOCK_FLUSH && lease_delays_flush(job) ? &delayed
-										 : &flushes;
+		struct job_queue *const queue = is_query ? &queries : &flushes;
 
 		STAILQ_INSERT_TAIL(queue, job, link);
 	}
-	STAILQ_CONCAT(jobs, &delayed);
 	flush_all(export, &flushes);
 	while ((job = job_queue_pop(&queries)) != NULL) {
 		const int32_t result = serve_query(job);

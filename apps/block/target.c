@@ -217,6 +217,7 @@ void block_target_destroy(struct block_target *target)
 		if (target->exports[i].fd >= 0)
 			close(target->exports[i].fd);
 		free(target->exports[i].written);
+		newer_fini(&target->exports[i].lease.newer);
 	}
 	free(target->stations);
 	free(target);

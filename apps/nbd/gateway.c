@@ -3,7 +3,6 @@
 #include "common/alarm.h"
 #include "common/text.h"
 #include "nbd/connection.h"
-#include "nbd/wire.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -157,11 +156,8 @@ static void turn(struct gateway *gateway)
 
 static void on_last_flush(struct io *io, uint32_t error)
 {
-	struct gateway *const gateway =
-		(struct gateway *)((char *)io - offsetof(struct gateway, last_flush));
-
+	(void)error;
 	io->done = NULL;
-	gateway->last_flush_error = error;
 }
 
 /* The journal ends with this process, so the flush is awaited for as long as the target is at work.
@@ -190,9 +186,7 @@ static void drain(struct gateway *gateway)
 	while (gateway->clients > 0 && loop_has_time(&gateway->loop))
 		turn(gateway);
 	flush_at_last(gateway);
-	if (volume_is_dirty(volume) && volume->state != VOLUME_LOST)
-		say("some writes to '%s' are not flushed; they are durable only if %s has stopped in good order, or once its host has synced them",
-		    volume->name, volume->target);
+	gateway->leaves_unflushed = volume_is_dirty(volume) && volume->state != VOLUME_LOST;
 	volume_stop(volume);
 	while (volume->calls > 0)
 		turn(gateway);
@@ -219,10 +213,10 @@ int gateway_run(struct gateway *gateway, struct weft_error *error)
 {
 	const int rc = loop_run(&gateway->loop, serve, error);
 
-	if (rc == 0 && gateway->last_flush_error == NBD_EIO)
+	if (rc == 0 && gateway->leaves_unflushed)
 		return explain(
 			error, -EIO,
-			"the last flush of '%s' has failed; check its data, and see the log of %s",
+			"some writes to '%s' are not flushed, and are lost if %s has crashed or failed to sync; see its log",
 			gateway->volume.name, gateway->volume.target);
 	return rc;
 }

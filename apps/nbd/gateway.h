@@ -26,13 +26,13 @@ struct gateway {
 	struct io size_query;
 	uint64_t size_reply;
 	struct io last_flush; /* likewise */
-	uint32_t last_flush_error;
+	bool leaves_unflushed;
 };
 
 /** Close it even if this fails. */
 int gateway_open(struct gateway *gateway, const struct options *options, struct weft_error *error);
 
-/** Serve until a signal, and drain. Errors: -EIO the target has failed the last flush. */
+/** Serve until a signal, and drain. Errors: -EIO some writes could not be flushed. */
 int gateway_run(struct gateway *gateway, struct weft_error *error);
 
 void gateway_close(struct gateway *gateway);

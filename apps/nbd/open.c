@@ -32,7 +32,7 @@ static const char *find_loss(const struct volume *volume, const struct block_ope
 static enum recovery_need find_need(const struct volume *volume, const struct block_opened *now)
 {
 	if (now->cache_id != volume->lease)
-		return RECOVERY_COMPARE;
+		return RECOVERY_ASK;
 	return now->handle == volume->export.handle ? RECOVERY_NONE : RECOVERY_RESEND;
 }
 
@@ -69,12 +69,13 @@ static void take_export(struct volume *volume, const struct block_opened *reply)
 	 */
 	const bool may_recover = now.flags & BLOCK_LEASED;
 	const enum recovery_need need = may_recover ? find_need(volume, &now) : RECOVERY_NONE;
+	const uint64_t former_lease = volume->lease;
 
 	if (may_recover)
 		volume->lease = now.cache_id;
 	volume->export = now;
 	volume->lease_after_ms = clock_ms() + LEASE_AGAIN_MS;
-	recovery_start(volume, need);
+	recovery_start(volume, need, former_lease);
 }
 
 static void report_refusal(const struct volume *volume)

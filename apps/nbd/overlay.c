@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* Marks an interval that no change has claimed. */
-#define UNCLAIMED UINT64_MAX
+/* The owner of an interval that is not to be sent. */
+#define NOBODY UINT64_MAX
 
 /* The starts and ends of all changes cut the export into intervals, each from one to the next. */
 struct interval {
@@ -35,7 +35,8 @@ static int compare_starts(const void *left, const void *right)
 }
 
 /* Returns how many there are. The last is only an end, and is never claimed. */
-static size_t cut_intervals(struct interval *intervals, const struct journal *journal)
+static size_t cut_intervals(struct interval *intervals, const struct journal *journal,
+                            const struct block_range *newer, size_t newer_count)
 {
 	size_t cuts = 0;
 	size_t count = 0;
@@ -46,11 +47,15 @@ static size_t cut_intervals(struct interval *intervals, const struct journal *jo
 		intervals[cuts++].start = change->offset;
 		intervals[cuts++].start = change->offset + change->length;
 	}
+	for (size_t i = 0; i < newer_count; i++) {
+		intervals[cuts++].start = newer[i].start;
+		intervals[cuts++].start = newer[i].end;
+	}
 	qsort(intervals, cuts, sizeof(*intervals), compare_starts);
 	for (size_t i = 0; i < cuts; i++) {
 		if (count > 0 && intervals[i].start == intervals[count - 1].start)
 			continue;
-		intervals[count] = (struct interval){intervals[i].start, UNCLAIMED, count};
+		intervals[count] = (struct interval){intervals[i].start, NOBODY, count};
 		count++;
 	}
 	return count;
@@ -66,24 +71,24 @@ static size_t first_unclaimed(struct interval *intervals, size_t index)
 	return index;
 }
 
-static void claim(struct interval *intervals, size_t count, const struct change *change,
-                  uint64_t number)
+static void claim(struct interval *intervals, size_t count, struct block_range range,
+                  uint64_t owner)
 {
-	const struct interval key = {.start = change->offset};
+	const struct interval key = {.start = range.start};
 	const struct interval *const first =
 		bsearch(&key, intervals, count, sizeof(key), compare_starts);
 
 	for (size_t i = first_unclaimed(intervals, (size_t)(first - intervals));
-	     intervals[i].start < change->offset + change->length;
-	     i = first_unclaimed(intervals, i)) {
-		intervals[i].owner = number;
+	     intervals[i].start < range.end; i = first_unclaimed(intervals, i)) {
+		intervals[i].owner = owner;
 		intervals[i].skip_to = i + 1;
 	}
 }
 
-int overlay_build(struct overlay *overlay, const struct journal *journal)
+int overlay_build(struct overlay *overlay, const struct journal *journal,
+                  const struct block_range *newer, size_t newer_count)
 {
-	const size_t most = MAX(2 * journal_count(journal), 1);
+	const size_t most = MAX(2 * (journal_count(journal) + newer_count), 1);
 	struct interval *const intervals = calloc(most, sizeof(*intervals));
 
 	*overlay = (struct overlay){.parts = calloc(most, sizeof(struct change))};
@@ -91,14 +96,21 @@ int overlay_build(struct overlay *overlay, const struct journal *journal)
 		free(intervals);
 		return -ENOMEM;
 	}
-	const size_t count = cut_intervals(intervals, journal);
+	const size_t count = cut_intervals(intervals, journal, newer, newer_count);
 
-	for (uint64_t number = journal->end; number-- > journal->first;)
-		claim(intervals, count, journal_at(journal, number), number);
+	for (size_t i = 0; i < newer_count; i++)
+		claim(intervals, count, newer[i], NOBODY);
+	for (uint64_t number = journal->end; number-- > journal->first;) {
+		const struct change *const change = journal_at(journal, number);
+
+		claim(intervals, count,
+		      (struct block_range){change->offset, change->offset + change->length},
+		      number);
+	}
 	for (size_t from = 0, to = 1; to < count; to++) {
 		if (intervals[to].owner == intervals[from].owner)
 			continue;
-		if (intervals[from].owner != UNCLAIMED)
+		if (intervals[from].owner != NOBODY)
 			overlay->parts[overlay->count++] =
 				change_part(journal_at(journal, intervals[from].owner),
 			                    intervals[from].start, intervals[to].start);

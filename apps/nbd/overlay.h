@@ -5,6 +5,7 @@
 #ifndef APPS_NBD_OVERLAY_H
 #define APPS_NBD_OVERLAY_H
 
+#include "block/protocol.h"
 #include "nbd/journal.h"
 
 struct overlay {
@@ -12,8 +13,12 @@ struct overlay {
 	size_t count;
 };
 
-/** Errors: -ENOMEM. overlay_free() also undoes a failed call. */
-int overlay_build(struct overlay *overlay, const struct journal *journal);
+/**
+ * Leave out the ranges @p newer, in the host's byte order, which another gateway has written since.
+ * Errors: -ENOMEM. overlay_free() also undoes a failed call.
+ */
+int overlay_build(struct overlay *overlay, const struct journal *journal,
+                  const struct block_range *newer, size_t newer_count);
 void overlay_free(struct overlay *overlay);
 
 /** The bytes of @p change from @p from up to @p to, which are offsets in the export. */

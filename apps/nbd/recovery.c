@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "nbd/volume.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,31 +13,42 @@
 #define READ_BYTES (256U << 10)
 #define RETRY_MS   1000U
 
+static_assert(RECOVERY_DEPTH * READ_BYTES >= BLOCK_MAX_IO,
+              "the read buffers hold a list of ranges");
+
+static void begin_step(struct volume *volume, enum recovery_need need);
 static void go_on(struct volume *volume);
 
-void recovery_free(struct recovery *recovery)
+static void free_attempt(struct recovery *recovery)
 {
 	overlay_free(&recovery->overlay);
 	free(recovery->read_buffers);
 	recovery->read_buffers = NULL;
 }
 
+void recovery_free(struct recovery *recovery)
+{
+	free_attempt(recovery);
+	free(recovery->newer);
+	*recovery = (struct recovery){0};
+}
+
+static uint8_t byte_of(const uint8_t *data, uint64_t index)
+{
+	return data != NULL ? data[index] : 0;
+}
+
 /* A request that waits may have been carried out just before the target went down. */
-static void ignore_unanswered(const struct volume *volume, const struct change *part,
-                              uint8_t *found)
+static void undo_unanswered(const struct volume *volume, const struct change *part, uint8_t *found)
 {
 	for (const struct io *io = TAILQ_FIRST(&volume->queue); io != NULL;
 	     io = TAILQ_NEXT(io, link)) {
-		const uint64_t from = MAX(io->offset, part->offset);
-		const uint64_t to = MIN(io->offset + io->length, part->offset + part->length);
+		const uint64_t end = MIN(io->offset + io->length, part->offset + part->length);
 
-		if (!io_writes(io) || from >= to)
-			continue;
-		if (part->data != NULL)
-			memcpy(found + (from - part->offset), part->data + (from - part->offset),
-			       to - from);
-		else
-			memset(found + (from - part->offset), 0, to - from);
+		for (uint64_t at = MAX(io->offset, part->offset); at < end && io_writes(io); at++) {
+			if (found[at - part->offset] == byte_of(io->buffer, at - io->offset))
+				found[at - part->offset] = byte_of(part->data, at - part->offset);
+		}
 	}
 }
 
@@ -50,11 +62,44 @@ static bool is_same(const struct change *part, const uint8_t *found)
 static void compare(struct volume *volume, const struct change *part, uint8_t *found)
 {
 	if (!is_same(part, found))
-		ignore_unanswered(volume, part, found);
+		undo_unanswered(volume, part, found);
 	if (!is_same(part, found))
 		volume_lose(
 			volume,
-			"the target lacks writes that were not flushed, and cannot tell whether another gateway has written there since");
+			"the target does not have the bytes of some unflushed writes, and cannot tell whether another gateway has overwritten them");
+}
+
+static bool build_overlay(struct volume *volume)
+{
+	struct recovery *const recovery = &volume->recovery;
+
+	overlay_free(&recovery->overlay);
+	return overlay_build(&recovery->overlay, &volume->journal, recovery->newer,
+	                     recovery->newer_count) == 0;
+}
+
+/* Returns an enum block_error. */
+static int32_t take_newer_ranges(struct volume *volume, const struct weft_outcome *outcome)
+{
+	struct recovery *const recovery = &volume->recovery;
+	const size_t count = outcome->length / sizeof(struct block_range);
+	struct block_range *const newer =
+		reallocarray(recovery->newer, recovery->newer_count + count + 1, sizeof(*newer));
+
+	if (newer == NULL)
+		return BLOCK_IO_ERROR;
+	recovery->newer = newer;
+	for (size_t i = 0; i < count; i++) {
+		struct block_range range;
+
+		memcpy(&range, recovery->read_buffers + i * sizeof(range), sizeof(range));
+		newer[recovery->newer_count++] =
+			(struct block_range){le64toh(range.start), le64toh(range.end)};
+	}
+	if (!build_overlay(volume))
+		return BLOCK_IO_ERROR;
+	begin_step(volume, RECOVERY_RESEND);
+	return 0;
 }
 
 static int32_t error_of(const struct io *io, const struct weft_outcome *outcome)
@@ -63,7 +108,7 @@ static int32_t error_of(const struct io *io, const struct weft_outcome *outcome)
 		return BLOCK_STALE;
 	if (outcome->result == 0 && io->command == BLOCK_READ && outcome->length != io->length)
 		return BLOCK_IO_ERROR;
-	return outcome->result;
+	return outcome->result == BLOCK_NOT_KNOWN ? 0 : outcome->result;
 }
 
 static void on_outcome(const struct weft_outcome *outcome, void *arg)
@@ -76,8 +121,12 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	call->is_busy = false;
 	if (recovery->error == 0)
 		recovery->error = error_of(&call->io, outcome);
-	if (!volume_has_ended(volume) && recovery->error == 0 && call->io.command == BLOCK_READ)
-		compare(volume, &call->part, call->io.buffer);
+	if (!volume_has_ended(volume) && recovery->error == 0) {
+		if (call->io.command == BLOCK_READ)
+			compare(volume, &call->part, call->io.buffer);
+		else if (call->io.command == BLOCK_GET_NEWER && outcome->result == 0)
+			recovery->error = take_newer_ranges(volume, outcome);
+	}
 	if (!volume_has_ended(volume))
 		go_on(volume);
 	volume_advance(volume);
@@ -111,6 +160,7 @@ static bool take_part(struct recovery *recovery, struct change *part)
 static void start_call(struct volume *volume, struct recovery_io *call)
 {
 	call->io.deadline_ms = NO_DEADLINE;
+	call->io.flags |= BLOCK_BACKGROUND;
 	call->is_busy = volume_call(volume, &call->io, on_outcome);
 	if (!call->is_busy)
 		volume->recovery.error = BLOCK_IO_ERROR;
@@ -148,7 +198,6 @@ static void succeed(struct volume *volume)
 		say("the unflushed writes to '%s' on %s are now durable, and requests are served",
 		    volume->name, volume->target);
 	recovery_free(recovery);
-	*recovery = (struct recovery){0};
 	journal_trim(&volume->journal, volume->journal.end);
 	volume->state = VOLUME_OPEN;
 }
@@ -177,17 +226,25 @@ static void fail(struct volume *volume, const char *why)
 	volume_fail_waiting(volume);
 }
 
-static void next_step(struct volume *volume)
+static void begin_step(struct volume *volume, enum recovery_need need)
 {
 	struct recovery *const recovery = &volume->recovery;
+	struct io *const io = &recovery->ios[0].io;
 
-	recovery->need--;
+	recovery->need = need;
 	recovery->next_part = 0;
-	if (recovery->need == RECOVERY_NONE) {
+	recovery->done_of_part = 0;
+	recovery->has_compared |= need == RECOVERY_COMPARE;
+	if (need == RECOVERY_NONE) {
 		succeed(volume);
-	} else if (recovery->need == RECOVERY_FLUSH) {
-		recovery->ios[0].io =
-			(struct io){.command = BLOCK_FLUSH, .flags = BLOCK_BACKGROUND};
+	} else if (need == RECOVERY_FLUSH) {
+		*io = (struct io){.command = BLOCK_FLUSH};
+		start_call(volume, &recovery->ios[0]);
+	} else if (need == RECOVERY_ASK) {
+		*io = (struct io){.command = BLOCK_GET_NEWER,
+		                  .offset = recovery->lost_lease,
+		                  .buffer = recovery->read_buffers,
+		                  .buffer_length = BLOCK_MAX_IO};
 		start_call(volume, &recovery->ios[0]);
 	}
 }
@@ -197,7 +254,7 @@ static void go_on(struct volume *volume)
 	const struct recovery *const recovery = &volume->recovery;
 
 	while (volume->state == VOLUME_RECOVERING) {
-		if (recovery->need > RECOVERY_FLUSH)
+		if (recovery->need == RECOVERY_COMPARE || recovery->need == RECOVERY_RESEND)
 			send_parts(volume);
 		if (volume->calls > 0)
 			return;
@@ -206,7 +263,7 @@ static void go_on(struct volume *volume)
 		else if (recovery->error != 0)
 			fail(volume, describe(recovery->error));
 		else
-			next_step(volume);
+			begin_step(volume, recovery->need - 1);
 	}
 }
 
@@ -214,16 +271,13 @@ static bool prepare(struct volume *volume)
 {
 	struct recovery *const recovery = &volume->recovery;
 
-	recovery_free(recovery);
+	free_attempt(recovery);
 	recovery->error = 0;
-	recovery->next_part = 0;
-	recovery->done_of_part = 0;
 	recovery->read_buffers = malloc((size_t)RECOVERY_DEPTH * READ_BYTES);
-	return overlay_build(&recovery->overlay, &volume->journal) == 0 &&
-	       recovery->read_buffers != NULL;
+	return recovery->read_buffers != NULL && build_overlay(volume);
 }
 
-void recovery_start(struct volume *volume, enum recovery_need need)
+void recovery_start(struct volume *volume, enum recovery_need need, uint64_t lease)
 {
 	struct recovery *const recovery = &volume->recovery;
 
@@ -242,12 +296,16 @@ void recovery_start(struct volume *volume, enum recovery_need need)
 	if (recovery->need == RECOVERY_NONE)
 		say("%s may have lost unflushed writes to '%s', so %" PRIu64 " are sent again",
 		    volume->target, volume->name, journal_count(&volume->journal));
-	recovery->need = MAX(MAX(need, recovery->need), RECOVERY_RESEND);
-	recovery->has_compared |= recovery->need == RECOVERY_COMPARE;
+	/* An earlier attempt may not have found out yet what was written since an earlier lease. */
+	if (recovery->need <= RECOVERY_RESEND) {
+		recovery->need = MAX(need, RECOVERY_RESEND);
+		recovery->lost_lease = lease;
+	}
 	if (!prepare(volume)) {
 		fail(volume, "weft-nbd is out of memory");
 		return;
 	}
 	volume->state = VOLUME_RECOVERING;
+	begin_step(volume, recovery->need);
 	go_on(volume);
 }

@@ -7,14 +7,16 @@
 
 #define RECOVERY_DEPTH 16U
 
-/* What remains to be done. Each step is followed by the one above it. */
+/* The next step. They are taken from the last of this list to the first. */
 enum recovery_need {
 	RECOVERY_NONE,
 	RECOVERY_FLUSH,
 	RECOVERY_RESEND,
-	/* Another gateway may have written since, so go on only if the export has the same bytes.
-	 */
+	/* The target cannot say what others have written: go on only if it has the same bytes. */
 	RECOVERY_COMPARE,
+	/* The lease was lost: ask what others have written since. An answer skips the comparison.
+	 */
+	RECOVERY_ASK,
 };
 
 struct recovery_io {
@@ -25,6 +27,9 @@ struct recovery_io {
 
 struct recovery {
 	enum recovery_need need; /* outlasts an attempt that is interrupted */
+	uint64_t lost_lease;
+	struct block_range *newer; /* that others have written, in the host's byte order */
+	size_t newer_count;
 	bool has_compared;
 	bool has_failed; /* the last attempt did, and the log has said so */
 	/* The attempt. */
@@ -36,8 +41,11 @@ struct recovery {
 	struct recovery_io ios[RECOVERY_DEPTH];
 };
 
-/** Call when the export has been opened. It sets the volume's state, at once and when it ends. */
-void recovery_start(struct volume *volume, enum recovery_need need);
+/**
+ * Call when the export has been opened. It sets the volume's state, at once and when it ends.
+ * @p lease is the one that the gateway had before.
+ */
+void recovery_start(struct volume *volume, enum recovery_need need, uint64_t lease);
 
 void recovery_free(struct recovery *recovery);
 

@@ -8,7 +8,8 @@
 #include <errno.h>
 #include <sys/param.h>
 
-#define FLUSH_AFTER_MS      5000U
+/* Less than the target's grace, so an idle gateway learns of a failed sync before that is over. */
+#define FLUSH_AFTER_MS      3000U
 #define MAX_PROBE_PERIOD_MS 7500U
 /* Ticks that are this far apart mean that the gateway did not run, and could hear nothing. */
 #define GAP_MS 1000U
@@ -112,7 +113,10 @@ bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 	const bool writes_through = io_writes(io) && !(volume->export.flags & BLOCK_LEASED);
 	const struct block_request request = {
 		.command = htole16(io->command),
-		.flags = htole16(io->flags | (writes_through ? BLOCK_FUA : 0)),
+		.flags = htole16(io->flags | (writes_through ? BLOCK_FUA : 0) |
+	                         (io->command == BLOCK_FLUSH && volume->has_reported_loss
+	                                  ? BLOCK_LOSS_SEEN
+	                                  : 0)),
 		.length = htole32(io->length),
 		.offset = htole64(io->offset),
 		.handle = htole64(volume->export.handle)};
@@ -194,6 +198,8 @@ static uint32_t take_answer(struct volume *volume, struct io *io,
 		say("%s serves '%s' again", volume->target, volume->name);
 	volume->missed = false;
 	volume->answers++;
+	if (io->command == BLOCK_FLUSH)
+		volume->has_reported_loss = outcome->result == BLOCK_EARLIER_LOSS;
 	if (outcome->status != 0 || outcome->result != 0)
 		return nbd_error(outcome->result);
 	/* The rest of the buffer holds some earlier request's bytes. */
@@ -279,11 +285,32 @@ static void flush_in_background(struct volume *volume)
 	volume->is_flushing = volume_call(volume, &volume->background_flush, on_background_flush);
 }
 
+/* The target may carry those out in another order than the one in which the journal gets them. */
+static bool overlaps_open_change(const struct volume *volume, const struct io *io)
+{
+	for (const struct io *other = TAILQ_FIRST(&volume->sent); other != NULL;
+	     other = TAILQ_NEXT(other, link)) {
+		if (io_writes(other) && other->offset < io->offset + io->length &&
+		    io->offset < other->offset + other->length)
+			return true;
+	}
+	return false;
+}
+
+static bool may_send_change(struct volume *volume, const struct io *io)
+{
+	if (!TAILQ_EMPTY(&volume->stalled) || overlaps_open_change(volume, io))
+		return false;
+	if (journal_reserve(&volume->journal, data_length(io)))
+		return true;
+	flush_in_background(volume);
+	return false;
+}
+
 static void send_io(struct volume *volume, struct io *io)
 {
 	io->is_journaled = io_writes(io) && (volume->export.flags & BLOCK_LEASED);
-	if (io->is_journaled && (!TAILQ_EMPTY(&volume->stalled) ||
-	                         !journal_reserve(&volume->journal, data_length(io)))) {
+	if (io->is_journaled && !may_send_change(volume, io)) {
 		enqueue(&volume->stalled, io);
 		return;
 	}
@@ -307,7 +334,7 @@ static void send_waiting(struct volume *volume)
 		dequeue(&volume->queue, io);
 		send_io(volume, io);
 	}
-	if (journal_is_half_full(&volume->journal) || !TAILQ_EMPTY(&volume->stalled))
+	if (journal_is_half_full(&volume->journal))
 		flush_in_background(volume);
 }
 

@@ -26,6 +26,7 @@ struct volume {
 	char target[WEFT_NID_TEXT];
 	enum volume_state state;
 	bool served;
+	bool has_reported_loss; /* the last FLUSH was answered with BLOCK_EARLIER_LOSS */
 
 	/* Opening: see open.c. */
 	struct block_opened export; /* in the host's byte order */
@@ -50,7 +51,8 @@ struct volume {
 	uint32_t waiting;
 	struct io_queue sent;
 	struct io_queue queue;
-	struct io_queue stalled; /* changes that wait for room in the journal */
+	struct io_queue
+		stalled; /* changes that wait for room in the journal, or for an overlapping one */
 	struct journal journal;
 	struct io background_flush;
 	bool is_flushing;

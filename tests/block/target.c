@@ -266,12 +266,12 @@ static void assert_refuses_malformed(struct client *client, struct block_opened 
 	};
 	const struct block_request requests[] = {
 		request(export, 0, 0, 1),
-		request(export, BLOCK_GET_SIZE + 1, 0, 1),
+		request(export, BLOCK_GET_NEWER + 1, 0, 1),
 		request(export, BLOCK_GET_SIZE, 0, 0), /* with no room for it */
 		request(export, BLOCK_EXTENTS, 0, 0),
 		request(export, BLOCK_EXTENTS, 0, 512), /* with no room for one */
 		request(export, BLOCK_READ, 0, MIB + 1),
-		with(request(export, BLOCK_TRIM, 0, 1), 0x8),
+		with(request(export, BLOCK_TRIM, 0, 1), 0x10),
 	};
 
 	for (size_t i = 0; i < sizeof(calls) / sizeof(calls[0]); i++)

@@ -73,7 +73,7 @@ static void open_target(void)
 
 static struct weft_call draw_call(uint8_t bytes[WEFT_RPC_MAX_REQUEST])
 {
-	const uint16_t command = (uint16_t)(BLOCK_OPEN + feed_below(BLOCK_GET_SIZE));
+	const uint16_t command = (uint16_t)(BLOCK_OPEN + feed_below(BLOCK_GET_NEWER));
 	const uint32_t length = command == BLOCK_OPEN    ? 1
 	                        : command <= BLOCK_WRITE ? feed_length(MOST_DATA)
 	                                                 : feed_length(UINT32_MAX - 1);

@@ -32,7 +32,7 @@ static void damage_reply(struct weft_op *reply)
 	reply->length = feed_damage(copy, length, sizeof(*copies));
 	/* A result or a verdict, known or just out of range. */
 	if (feed_one_in(4))
-		reply->user_data = feed_below(BLOCK_UNPRIVILEGED + 3) - 1;
+		reply->user_data = feed_below(BLOCK_NOT_KNOWN + 3) - 1;
 	else if (feed_one_in(4))
 		reply->user_data = (uint64_t)feed_below(VERDICT_NO_SERVICE + 2) << 32;
 }

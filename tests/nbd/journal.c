@@ -33,13 +33,19 @@ static void append(struct journal *journal, struct random *random)
 		newest[offset + i] = journal->end;
 }
 
-static void assert_overlay_is_the_unflushed_bytes(const struct journal *journal)
+static void assert_overlay_is_the_unflushed_bytes(const struct journal *journal,
+                                                  struct random *random)
 {
 	static bool is_covered[DISK_BYTES];
+	struct block_range newer[3];
 	struct overlay overlay;
 
+	for (size_t i = 0; i < 3; i++) {
+		newer[i].start = random_below(random, DISK_BYTES);
+		newer[i].end = newer[i].start + random_below(random, DISK_BYTES / 8);
+	}
 	memset(is_covered, 0, sizeof(is_covered));
-	assert_int_equal(overlay_build(&overlay, journal), 0);
+	assert_int_equal(overlay_build(&overlay, journal, newer, 3), 0);
 	for (const struct change *part = overlay.parts; part < overlay.parts + overlay.count;
 	     part++) {
 		for (uint64_t i = 0, at = part->offset; i < part->length; i++, at++) {
@@ -48,8 +54,13 @@ static void assert_overlay_is_the_unflushed_bytes(const struct journal *journal)
 			is_covered[at] = true;
 		}
 	}
-	for (uint32_t at = 0; at < DISK_BYTES; at++)
-		assert_true(is_covered[at] == (newest[at] > journal->first));
+	for (uint32_t at = 0; at < DISK_BYTES; at++) {
+		bool is_due = newest[at] > journal->first;
+
+		for (size_t i = 0; i < 3; i++)
+			is_due &= at < newer[i].start || at >= newer[i].end;
+		assert_true(is_covered[at] == is_due);
+	}
 	overlay_free(&overlay);
 }
 
@@ -68,7 +79,7 @@ static void the_overlay_has_the_newest_change_to_each_unflushed_byte(void **stat
 		for (uint32_t count = random_below(&random, 40); count > 0; count--)
 			append(&journal, &random);
 		assert_in_range(journal.bytes, 0, JOURNAL_BYTES);
-		assert_overlay_is_the_unflushed_bytes(&journal);
+		assert_overlay_is_the_unflushed_bytes(&journal, &random);
 		journal_trim(&journal, round % 16 == 0 ? journal.end : flushed);
 		flushed = sent;
 	}

@@ -259,7 +259,7 @@ class Failures(GatewayCase):
         self.assertEqual(client.receive().error, nbd.ESHUTDOWN)
         finished = self.finish(self.gateway)
         self.target.send_signal(signal.SIGCONT)
-        self.assert_succeeded(finished)
+        self.assertEqual(finished.returncode, 1)
         self.assertIn("not flushed", finished.stderr)
 
 

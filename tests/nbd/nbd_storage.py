@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbd_raw as nbd
 from harness import Process, main
-from nbd_disks import DiskCase, enter_mount_namespace
+from nbd_disks import DiskCase, attempt, enter_mount_namespace
 from nbd_raw import KIB, MIB, Client
 
 STORE = "mounted/disk"
@@ -211,11 +211,37 @@ class FailedSyncs(DiskCase):
         client = self.attach()
         self.assertEqual([flush(client), flush(client)], [nbd.EIO, 0])
 
+    def start_other_gateway(self) -> Client:
+        first = self.gateway
+        self.address = str(self.folder / "other")
+        self.start_gateway("--hold 2s", "unix:other")
+        self.gateway = first
+        return self.attach()
+
+    def test_a_late_repair_leaves_no_failure_to_report(self) -> None:
+        other = self.start_other_gateway()
+        self.assertEqual(flush(self.client), nbd.EIO)
+        self.gateway.send_signal(signal.SIGSTOP)
+        self.make_room()
+        self.assertEqual(other.write(4 * MIB, b"elsewhere"), 0)
+        self.gateway.send_signal(signal.SIGCONT)
+        self.assertEqual([flush(self.client), flush(self.client), flush(other)], [0] * 3)
+        self.assertTrue(self.stored(0, 3 * MIB) == b"x" * 3 * MIB)
+
+    def test_another_gateway_does_not_wait_for_ever_on_a_recovery_that_fails(self) -> None:
+        other = self.start_other_gateway()
+        self.assertEqual(flush(self.client), nbd.EIO)
+        other.send(nbd.FLUSH)
+        self.wait_until(lambda: flush(self.client) == nbd.EIO and has_reply(other, 0),
+                        "the other is answered")
+        self.assertEqual(other.receive().error, nbd.EIO)
+        self.make_room()
+
     def test_a_gateway_whose_last_flush_fails_exits_with_1(self) -> None:
         self.gateway.terminate()
         finished = self.finish(self.gateway)
         self.assertEqual(finished.returncode, 1)
-        self.assertIn("last flush", finished.stderr)
+        self.assertIn("not flushed", finished.stderr)
         self.make_room()
 
 
@@ -251,20 +277,69 @@ class TwoGateways(DiskCase):
         self.assertEqual([self.other.receive().error, flush(self.other), flush(self.first)], [0] * 3)
         self.assertEqual((self.stored(0, 3), self.stored(MIB, 3)), (b"new", b"own"))
 
-    def test_a_gateway_that_comes_too_late_reports_its_loss(self) -> None:
+    def overtake_the_first(self) -> None:
+        """It stays away for longer than the other waits."""
         self.gateway.send_signal(signal.SIGSTOP)
         self.cut_power()
         self.start_target(STORE)
-        self.assertEqual([self.other.write(0, b"new"), flush(self.other)], [0] * 2)
+        self.assertEqual([self.other.write(1, b"NEW"), flush(self.other)], [0] * 2)
+
+    def test_a_gateway_that_comes_late_sends_only_what_nobody_has_overwritten(self) -> None:
+        self.overtake_the_first()
+        self.gateway.send_signal(signal.SIGCONT)
+        self.assertEqual(flush(self.first), 0)
+        self.cut_power()
+        self.assertEqual((self.stored(0, 4), self.stored(MIB, 3)), (b"oNEW", b"own"))
+
+    def test_it_reports_a_loss_if_the_target_no_longer_knows_what_was(self) -> None:
+        self.overtake_the_first()
         self.kill(self.target)
         self.start_target(STORE)
+        self.first.send_write(0, b"abc")
+        self.first.send_write(MIB, b"abc")
         self.gateway.send_signal(signal.SIGCONT)
-        self.assertEqual((flush(self.first), self.other.read(0, 3)), (nbd.EIO, b"new"))
+        self.assertEqual([self.first.receive().error, self.first.receive().error, flush(self.first)],
+                         [nbd.EIO] * 3)
+        self.assertEqual(self.other.read(1, 3), b"NEW")
         self.assertTrue(self.said(LOSS))
 
+    def test_a_reader_does_not_see_a_write_vanish(self) -> None:
+        self.assertEqual(self.other.read(0, 3), b"old")
+        self.gateway.send_signal(signal.SIGSTOP)
+        self.cut_power()
+        self.start_target(STORE)
+        self.other.send(nbd.READ, 0, 3)
+        self.assertFalse(has_reply(self.other, 1))
+        self.gateway.send_signal(signal.SIGCONT)
+        self.assertEqual(self.other.receive().data(), b"old")
+
+    def test_a_recovery_on_frozen_storage_keeps_its_lease(self) -> None:
+        self.gateway.send_signal(signal.SIGSTOP)
+        self.cut_power()
+        self.start_target(STORE)
+        with self.frozen():
+            self.gateway.send_signal(signal.SIGCONT)
+            self.other.send(nbd.READ, MIB, 3)
+            self.assertFalse(has_reply(self.other, 6))
+        self.assertEqual((self.other.receive().data(), flush(self.first)), (b"own", 0))
+
+    def test_nobody_else_writes_while_the_lease_cannot_be_taken_off_the_record(self) -> None:
+        state = self.folder / "state"
+        self.gateway.send_signal(signal.SIGSTOP)
+        self.shell("mount", "--bind", "-o", "ro", state, state)
+        self.addCleanup(attempt, "umount", "--lazy", state)
+        self.other.send_write(0, b"new")
+        self.assertFalse(has_reply(self.other, 1))
+        self.shell("umount", state)
+        self.assertEqual(self.other.receive().error, 0)
+        self.gateway.send_signal(signal.SIGCONT)
+        self.assertEqual((flush(self.first), self.stored(0, 3)), (0, b"new"))
+
     def test_a_reader_leaves_the_lease_alone(self) -> None:
+        (record,) = (self.folder / "state").iterdir()
+        before = record.read_bytes()
         self.assertEqual((self.other.read(0, 3), self.first.write(0, b"2nd")), (b"old", 0))
-        self.assertEqual(self.counts()["unflushed"], 3)
+        self.assertEqual(record.read_bytes(), before)
 
     def test_both_write_and_the_one_that_is_left_gets_the_lease_back(self) -> None:
         for turn in range(50):
@@ -331,7 +406,8 @@ class Files(DiskCase):
         client = self.attach()
         self.assertEqual(client.write(3 * MIB, b"gone"), 0)
         os.truncate(self.disk, MIB)
-        self.assertEqual([client.ask(nbd.READ, 3 * MIB, 4).error, flush(client)], [nbd.EIO] * 2)
+        self.assertEqual([client.ask(nbd.READ, 3 * MIB, 4).error, client.write(4 * MIB - 1, b"x"),
+                          flush(client)], [nbd.EIO] * 3)
         self.assertIn("it has shrunk", self.said(LOSS)[0])
         self.target.terminate()
         self.assertRegex(self.finish(self.target).stderr,
