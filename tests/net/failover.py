@@ -90,7 +90,8 @@ class Failover(Case):
         return [(verdict, int(number), float(at)) for verdict, number, at in lines
                 if verdict != "ready"]
 
-    def assert_accounts_agree(self, sender: Process, receiver: Process, fault_s: float) -> None:
+    def assert_accounts_agree(self, sender: Process, receiver: Process, fault_s: float,
+                              silent: bool = True) -> None:
         sent = self.account_of(1, sender)
         arrived = self.account_of(2, receiver)
         verdicts = collections.Counter(verdict for verdict, _, _ in sent + arrived)
@@ -99,14 +100,16 @@ class Failover(Case):
         self.assertEqual((verdicts["corrupt"], verdicts["never-sent"], max(copies.values())),
                          (0, 0, 1))
         self.assertLessEqual({number for verdict, number, _ in sent if verdict == "delivered"}, whole)
-        self.assertGreater(verdicts["doubtful"], 0)
+        if silent:
+            self.assertGreater(verdicts["doubtful"], 0)
         times = [at for verdict, _, at in sent if verdict == "delivered"]
         pause = max(later - earlier for earlier, later in zip(times, times[1:]))
-        moved = max(at for verdict, _, at in sent if verdict == "doubtful") - fault_s
+        moved = max((at - fault_s for verdict, _, at in sent if verdict == "doubtful"), default=0)
         print(f"# {dict(verdicts)}; all had moved over after {moved:.2f} s, "
               f"and the longest pause was {pause:.3f} s", file=sys.stderr)
 
-    def lose_a_rail(self, sender_options: str, cut: str, heal: str) -> None:
+    def lose_a_rail(self, sender_options: str, cut: str, heal: str, silent: bool) -> None:
+        """A rail without a carrier is left at once, so it may catch no message at all."""
         self.join(1, *NETWORKS)
         self.join(2, *NETWORKS)
         receiver = self.courier(2, f"--nid {nid(2, 'tcp')} --nid {nid(2, 'tcp1')}")
@@ -115,19 +118,19 @@ class Failover(Case):
         self.await_traffic_at(2, "tcp")
         fault_s = time.monotonic()
         self.ip(0, cut)
-        self.wait_until(lambda: "doubtful" in (self.folder / "account1").read_text(),
+        self.wait_until(lambda: not silent or "doubtful" in (self.folder / "account1").read_text(),
                         "the sender gives the rail up")
         self.await_traffic_at(2, "tcp1")
         self.ip(0, heal)
         self.await_traffic_at(2, "tcp")
-        self.assert_accounts_agree(sender, receiver, fault_s)
+        self.assert_accounts_agree(sender, receiver, fault_s, silent)
 
     def test_a_rail_that_falls_silent_is_left_and_taken_back(self) -> None:
         self.lose_a_rail(f"--nid {nid(1, 'tcp')} --nid {nid(1, 'tcp1')}",
-                         "link set tcph2 nomaster", "link set tcph2 master tcp")
+                         "link set tcph2 nomaster", "link set tcph2 master tcp", silent=True)
 
     def test_an_initiator_whose_rail_loses_its_carrier_does_the_same(self) -> None:
-        self.lose_a_rail("", "link set tcph1 down", "link set tcph1 up")
+        self.lose_a_rail("", "link set tcph1 down", "link set tcph1 up", silent=False)
 
     def router(self, host: int, eal: str = "") -> Process:
         return self.on(host).serve(
