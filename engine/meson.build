@@ -21,6 +21,7 @@ engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources 
   'core/hop.c',
   'core/identity.c',
   'core/immediate.c',
+  'core/lazy.c',
   'core/match.c',
   'core/memory.c',
   'core/net.c',

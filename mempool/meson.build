@@ -6,6 +6,7 @@ mempool_sources = files(
   'base/timer.c',
   'base/unix_listener.c',
   'keys.c',
+  'loan.c',
   'memfd.c',
   'pool.c',
   'pool_grow.c',

@@ -183,22 +183,28 @@ static uint32_t move_blocks(struct pool_store *giver, struct pool_store *taker, 
 	return moved;
 }
 
-/* Double the store as growth would, from its own node first. Returns whether it gained a block. */
-static bool take_from_others(struct pool_store *taker, bool ran_out)
+/* Take up to @p most blocks from the stores of the taker's node, or from those of the others. */
+static uint32_t take_blocks(struct pool_store *taker, bool ran_out, bool is_local, uint32_t most)
 {
 	const struct pool *pool = taker->pool;
-	const uint32_t wanted = (uint32_t)(store_bytes(taker) / BLOCK_BYTES);
 	uint32_t gained = 0;
 
-	for (uint32_t i = 0; i < 2 * pool->store_count && gained < wanted; i++) {
-		struct pool_store *giver = pool->stores[i % pool->store_count];
+	for (uint32_t i = 0; i < pool->store_count && gained < most; i++) {
+		struct pool_store *giver = pool->stores[i];
 		const uint32_t spare = spare_blocks(giver, taker, ran_out);
 
-		if ((giver->node == taker->node) == (i < pool->store_count) && spare &&
-		    has_free_block(giver))
-			gained += move_blocks(giver, taker, MIN_OF(spare, wanted - gained));
+		if ((giver->node == taker->node) == is_local && spare && has_free_block(giver))
+			gained += move_blocks(giver, taker, MIN_OF(spare, most - gained));
 	}
 	return gained;
+}
+
+/* Up to double the store, as growth would. Returns whether it gained a block. */
+static bool take_from_others(struct pool_store *taker, bool ran_out)
+{
+	const uint32_t most = (uint32_t)(store_bytes(taker) / BLOCK_BYTES);
+
+	return take_blocks(taker, ran_out, true, most) || take_blocks(taker, ran_out, false, most);
 }
 
 static void set_short(struct pool *pool, bool is_short)

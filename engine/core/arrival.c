@@ -102,6 +102,7 @@ struct arrival *arrival_init(struct xfer *held)
 
 	arrival->conn = conn_of_link(held->link);
 	arrival->entry = NULL;
+	arrival->lazy_state = LAZY_ABSENT;
 	arrival->since_ns = arrival->conn->worker->reactor.now_ns;
 	arrival->wants_ack = false;
 	arrival->uses = 1;
@@ -120,6 +121,8 @@ static void on_matched(struct mail *mail, struct reactor *here)
 	const bool get = xfer->header.type == LNET_GET;
 	const int aborted = arrival->aborted;
 
+	if (arrival->lazy_state != LAZY_ABSENT)
+		lazy_remove(arrival);
 	/* A payload that is here already is still delivered: it has finished first. */
 	if (aborted && (get || xfer->role != XFER_EAGER)) {
 		link_decline(xfer, -ECANCELED);
@@ -185,6 +188,8 @@ static void on_dismissed(struct mail *mail, struct reactor *here)
 	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
 
 	(void)here;
+	if (arrival->lazy_state != LAZY_ABSENT)
+		lazy_remove(arrival);
 	link_decline(&arrival->xfer, 0);
 	unuse(arrival);
 }

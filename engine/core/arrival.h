@@ -14,7 +14,9 @@ struct arrival {
 
 	/* While it looks for its entry. */
 	uint64_t unvisited; /* workers */
-	uint32_t retries_seen;
+	enum lazy_state lazy_state;
+	bool missed_entry; /* one that accepts it was posted while it was LAZY_AWAY */
+	struct list in_index[LAZY_INDEXES];
 
 	/* Set by the owner. */
 	struct weft_worker *owner;
@@ -37,7 +39,9 @@ struct arrival {
 
 /* dispatch.c: finding its entry or operation, on any worker. */
 void dispatch_arrival(struct xfer *held);
-/* The same, past the fault rules. */
+/* Its sender's primary NID, as far as worker @p here knows. */
+struct weft_process dispatch_sender(struct weft_worker *here, const struct arrival *arrival);
+/* The same as dispatch_arrival(), past the fault rules. */
 void dispatch_admitted(struct arrival *arrival);
 /* Give waiting PUTs their chance at a new entry. */
 void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry);

@@ -10,19 +10,26 @@
 #include "engine/core/options.h"
 #include "engine/core/privilege.h"
 
-/* Each worker goes by what it knows itself, which may be a moment behind the others. */
-static struct weft_process sender_of(struct weft_worker *here, const struct arrival *arrival)
+/* As a worker other than that of its connection sees it. */
+static struct weft_process sender_by_identity(struct weft_worker *here,
+                                              const struct arrival *arrival)
 {
 	const struct conn *conn = arrival->conn;
 
-	if (lnet_is_routed(&arrival->xfer.header))
-		return identity_primary(here, lnet_source(&arrival->xfer.header), 0);
-	return here == conn->worker
-	               ? conn->peer
+	return lnet_is_routed(&arrival->xfer.header)
+	               ? identity_primary(here, lnet_source(&arrival->xfer.header), 0)
 	               : identity_primary(here, conn->rail, conn->link.theirs.incarnation);
 }
 
-/* They go with the name that sender_of() gives. */
+/* Each worker goes by what it knows itself, which may be a moment behind the others. */
+struct weft_process dispatch_sender(struct weft_worker *here, const struct arrival *arrival)
+{
+	return here == arrival->conn->worker && !lnet_is_routed(&arrival->xfer.header)
+	               ? arrival->conn->peer
+	               : sender_by_identity(here, arrival);
+}
+
+/* They go with the name that dispatch_sender() gives. */
 static uint32_t flags_of(struct weft_worker *here, const struct arrival *arrival)
 {
 	const struct conn *conn = arrival->conn;
@@ -54,7 +61,7 @@ static void drop(struct weft_worker *here, struct arrival *arrival, const char *
 static void take(struct weft_worker *owner, struct arrival *arrival, struct entry *entry)
 {
 	const struct lnet_header *header = &arrival->xfer.header;
-	const struct weft_process sender = sender_of(owner, arrival);
+	const struct weft_process sender = dispatch_sender(owner, arrival);
 	struct claim claim;
 
 	if (!match_measure(entry, header, &claim)) {
@@ -78,7 +85,7 @@ static void take(struct weft_worker *owner, struct arrival *arrival, struct entr
 
 static bool try_here(struct weft_worker *here, struct arrival *arrival)
 {
-	const struct weft_process sender = sender_of(here, arrival);
+	const struct weft_process sender = dispatch_sender(here, arrival);
 	struct entry *entry = match_find(&here->matches, &arrival->xfer.header, &sender);
 
 	if (entry)
@@ -97,8 +104,7 @@ static void give_up(struct weft_worker *worker, struct arrival *arrival)
 		drop(worker, arrival, "no entry matches");
 		return;
 	}
-	list_append(&worker->lazy[arrival->xfer.header.portal].waiting, &arrival->link);
-	worker->stats.waiting_puts++;
+	lazy_add(arrival, LAZY_PARKED);
 	link_park(&arrival->xfer);
 }
 
@@ -110,8 +116,9 @@ static void on_unmatched(struct mail *mail, struct reactor *here)
 	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
 	struct weft_worker *worker = worker_of(here);
 
-	/* Entries may have been posted behind its back, here or on a worker that it had passed. */
-	if (arrival->retries_seen != worker->lazy[arrival->xfer.header.portal].retries)
+	/* An entry may have been posted on a worker that it had passed. */
+	if (arrival->lazy_state == LAZY_ABSENT ? may_wait(worker, &arrival->xfer.header)
+	                                       : arrival->missed_entry)
 		search(worker, arrival);
 	else if (!try_here(worker, arrival))
 		give_up(worker, arrival);
@@ -140,7 +147,7 @@ static void on_visit(struct mail *mail, struct reactor *reactor)
 
 	if (try_here(here, arrival))
 		return;
-	if (arrival->xfer.header.type == LNET_PUT)
+	if (arrival->lazy_state != LAZY_ABSENT)
 		here->lazy[arrival->xfer.header.portal].wanted_by |=
 			UINT64_C(1) << arrival->conn->worker->index;
 	travel(here, arrival);
@@ -148,15 +155,22 @@ static void on_visit(struct mail *mail, struct reactor *reactor)
 
 static void search(struct weft_worker *worker, struct arrival *arrival)
 {
+	const bool is_new = arrival->lazy_state == LAZY_ABSENT;
+	const bool waits = may_wait(worker, &arrival->xfer.header);
+
 	if (try_here(worker, arrival))
 		return;
-	arrival->retries_seen = worker->lazy[arrival->xfer.header.portal].retries;
 	arrival->unvisited = ((UINT64_C(1) << worker->engine->worker_count) - 1) &
 	                     ~(UINT64_C(1) << worker->index);
-	if (arrival->unvisited)
-		travel(worker, arrival);
-	else
+	/* Behind its twin it cannot overtake that one on the way to a new entry. */
+	if (!arrival->unvisited || (waits && is_new && lazy_has_parked_twin(arrival))) {
 		give_up(worker, arrival);
+		return;
+	}
+	arrival->missed_entry = false;
+	if (waits || !is_new)
+		lazy_add(arrival, LAZY_AWAY);
+	travel(worker, arrival);
 }
 
 static void on_answer(struct mail *mail, struct reactor *here)
@@ -253,35 +267,122 @@ void link_on_rendezvous(struct xfer *xfer)
 	dispatch_arrival(xfer);
 }
 
-static struct arrival *stop_waiting(struct weft_worker *worker, struct list *node)
+/* ---- New entries for waiting PUTs ---- */
+
+static enum lazy_step take_if_parked(struct arrival *arrival, struct entry *entry)
 {
-	list_remove(node);
-	worker->stats.waiting_puts--;
-	return CONTAINER_OF(node, struct arrival, link);
+	const struct weft_process sender = dispatch_sender(entry->worker, arrival);
+
+	if (!entry_accepts(entry, &arrival->xfer.header, &sender))
+		return LAZY_MISS;
+	/* One that is away tries this worker's entries when it is back. */
+	if (arrival->lazy_state == LAZY_PARKED)
+		take(entry->worker, arrival, entry);
+	return entry->state == ENTRY_POSTED ? LAZY_NEXT : LAZY_STOP;
+}
+
+/* Send the PUT to the worker that has the entry, as long as the entry would have room. */
+static enum lazy_step send_if_parked(struct arrival *arrival, struct entry *copy)
+{
+	struct lazy_query *query = CONTAINER_OF(copy, struct lazy_query, copy);
+	struct weft_worker *here = copy->worker;
+	const struct weft_process sender = sender_by_identity(here, arrival);
+	struct claim claim;
+	bool is_used_up;
+
+	if (!entry_accepts(copy, &arrival->xfer.header, &sender))
+		return LAZY_MISS;
+	arrival->missed_entry = arrival->lazy_state == LAZY_AWAY;
+	if (arrival->missed_entry)
+		return LAZY_NEXT;
+	is_used_up = match_measure(copy, &arrival->xfer.header, &claim) &&
+	             entry_count_message(copy, claim);
+	query->found = true;
+	lazy_add(arrival, LAZY_AWAY);
+	arrival->unvisited = UINT64_C(1) << query->origin->index;
+	travel(here, arrival);
+	return is_used_up ? LAZY_STOP : LAZY_NEXT;
+}
+
+static void query_next(struct weft_worker *worker);
+
+/* The PUTs that were sent have come before this, so the entry shows what they left of it. */
+static void on_query_back(struct mail *mail, struct reactor *here)
+{
+	struct lazy_query *query = CONTAINER_OF(mail, struct lazy_query, mail);
+	struct weft_worker *worker = worker_of(here);
+	const uint64_t asked = UINT64_C(1) << query->asked;
+
+	worker->engine->tickets--;
+	if (query->has_waiting)
+		worker->lazy[query->portal].wanted_by |= asked;
+	if (!query->found)
+		query->unasked &= ~asked;
+	query_next(worker);
+}
+
+static void on_query(struct mail *mail, struct reactor *here)
+{
+	struct lazy_query *query = CONTAINER_OF(mail, struct lazy_query, mail);
+
+	query->found = false;
+	query->copy.worker = worker_of(here);
+	lazy_visit(&query->copy, send_if_parked);
+	query->has_waiting = worker_of(here)->lazy[query->copy.portal].count;
+	reactor_send(here, query->origin->index, mail, on_query_back);
+}
+
+/* Ask the next worker for PUTs that the present entry accepts, or go on to the next entry. */
+static void query_next(struct weft_worker *worker)
+{
+	struct lazy_query *query = &worker->query;
+	uint64_t later;
+
+	while (!query->unasked || query->entry->id != query->entry_id ||
+	       query->entry->state != ENTRY_POSTED) {
+		query->is_away = !list_empty(&query->entries);
+		if (!query->is_away)
+			return;
+		query->entry = LIST_FIRST_OF(&query->entries, struct entry, of_query);
+		list_remove(query->entries.next);
+		query->entry_id = query->entry->id;
+		query->portal = query->entry->portal;
+		query->unasked = worker->lazy[query->portal].wanted_by;
+	}
+	/* In turn, so that one worker's PUTs do not take every entry. */
+	later = query->unasked >> query->asked >> 1 << query->asked << 1;
+	query->asked = (uint32_t)__builtin_ctzll(later ? later : query->unasked);
+	worker->lazy[query->portal].wanted_by &= ~(UINT64_C(1) << query->asked);
+	query->origin = worker;
+	query->copy = *query->entry;
+	worker->engine->tickets++;
+	reactor_send(&worker->reactor, query->asked, &query->mail, on_query);
+}
+
+void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
+{
+	const struct lazy_portal *portal = &worker->lazy[entry->portal];
+	struct lazy_query *query = &worker->query;
+	/* While a worker is being asked, its bit in `wanted_by` is clear. */
+	const bool is_wanted =
+		portal->wanted_by || (query->is_away && query->portal == entry->portal);
+
+	if (LIKELY(!portal->count && !is_wanted) || !(entry->flags & WEFT_ENTRY_PUT))
+		return;
+	lazy_visit(entry, take_if_parked);
+	if (!is_wanted || entry->state != ENTRY_POSTED)
+		return;
+	list_enlist(&query->entries, &entry->of_query);
+	if (!query->is_away) {
+		query->unasked = 0;
+		query_next(worker);
+	}
 }
 
 static void ask_to_retry(struct weft_worker *worker, uint32_t portal)
 {
 	worker->retry_portals |= UINT64_C(1) << portal;
 	reactor_signal(&worker->reactor, SIGNAL_RETRY);
-}
-
-void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
-{
-	struct lazy_portal *portal = &worker->lazy[entry->portal];
-
-	list_for_each (node, &portal->waiting) {
-		const struct arrival *arrival = CONTAINER_OF(node, struct arrival, link);
-		const struct weft_process sender = sender_of(worker, arrival);
-
-		if (entry_accepts(entry, &arrival->xfer.header, &sender))
-			take(worker, stop_waiting(worker, node), entry);
-		if (entry->state != ENTRY_POSTED)
-			return;
-	}
-	for (; portal->wanted_by; portal->wanted_by &= portal->wanted_by - 1)
-		ask_to_retry(worker->engine->workers[__builtin_ctzll(portal->wanted_by)],
-		             entry->portal);
 }
 
 void dispatch_retry_everywhere(struct weft_engine *engine)
@@ -295,12 +396,16 @@ void dispatch_retry(struct weft_worker *worker)
 {
 	for (uint64_t left = atomic_exchange(&worker->retry_portals, 0); left; left &= left - 1) {
 		struct lazy_portal *portal = &worker->lazy[__builtin_ctzll(left)];
-		struct list waiting;
 
-		portal->retries++;
-		list_take_all(&waiting, &portal->waiting);
-		while (!list_empty(&waiting))
-			search(worker, stop_waiting(worker, waiting.next));
+		lazy_drop_indexes(portal);
+		list_for_each (node, &portal->waiting) {
+			struct arrival *arrival = CONTAINER_OF(node, struct arrival, link);
+
+			if (arrival->lazy_state == LAZY_AWAY)
+				arrival->missed_entry = true;
+			else
+				search(worker, arrival);
+		}
 	}
 }
 
@@ -310,11 +415,12 @@ void dispatch_drop_waiting(struct conn *conn, bool all)
 
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++) {
 		list_for_each (node, &worker->lazy[portal].waiting) {
-			const struct arrival *arrival = CONTAINER_OF(node, struct arrival, link);
+			struct arrival *arrival = CONTAINER_OF(node, struct arrival, link);
 
-			if (arrival->conn == conn && (all || arrival->xfer.role != XFER_EAGER))
-				drop(worker, stop_waiting(worker, node),
-				     "its sender left before an entry was posted");
+			/* give_up() decides for one that is away, when it is back. */
+			if (arrival->conn == conn && arrival->lazy_state == LAZY_PARKED &&
+			    (all || arrival->xfer.role != XFER_EAGER))
+				drop(worker, arrival, "its sender left before an entry was posted");
 		}
 	}
 }

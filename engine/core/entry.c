@@ -10,6 +10,7 @@
 void entry_free(struct entry *entry)
 {
 	timer_stop(&entry->timer);
+	loan_end(&entry->worker->loans, &entry->loans);
 	entry->state = ENTRY_FREE;
 	entry->id += ID_GENERATION;
 	slab_give(&entry->worker->entries, entry);
@@ -94,6 +95,7 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 		entry->worker = worker;
 		entry->id = id_first(worker, slab_index(&worker->entries, entry));
 		list_init(&entry->arrivals);
+		list_init(&entry->of_query);
 		timer_init(&entry->timer, time_out);
 	}
 	entry->match_bits = given->match_bits;
@@ -108,6 +110,7 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 	entry->max_size = given->max_size;
 	entry->offset = 0;
 	entry->state = ENTRY_POSTED;
+	loan_add(&worker->loans, &entry->loans, &span);
 	match_insert(&worker->matches, entry);
 	if (given->timeout_ms)
 		reactor_start_timer(&worker->reactor, &entry->timer, given->timeout_ms);

@@ -34,6 +34,8 @@ struct entry {
 	int status;
 	struct timer timer;
 	struct weft_worker *worker;
+	struct loan *loans;
+	struct list of_query; /* until other workers have been asked for waiting PUTs */
 };
 
 /* Entries that ignore no bits are hashed, so their number costs nothing. The rest are listed. */
@@ -129,12 +131,18 @@ static ALWAYS_INLINE bool match_measure(const struct entry *entry, const struct 
 	return LIKELY(!header->piece) || (remote && !entry->threshold && !entry->max_size);
 }
 
+/* Count a message against the entry. Returns whether that has used it up. */
+static ALWAYS_INLINE bool entry_count_message(struct entry *entry, struct claim claim)
+{
+	entry->offset = claim.offset + claim.length;
+	return (entry->threshold && --entry->threshold == 0) ||
+	       entry->max_size > entry->span.length - entry->offset;
+}
+
 static ALWAYS_INLINE void match_consume(struct match_table *table, struct entry *entry,
                                         struct claim claim)
 {
-	entry->offset = claim.offset + claim.length;
-	if ((entry->threshold && --entry->threshold == 0) ||
-	    entry->max_size > entry->span.length - entry->offset) {
+	if (entry_count_message(entry, claim)) {
 		match_remove(table, entry);
 		entry->state = ENTRY_USED_UP;
 	}

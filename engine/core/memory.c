@@ -36,10 +36,23 @@ int weft_region_register(struct weft_engine *engine, const struct weft_region_op
 	return region_register(&engine->regions, &opts, error);
 }
 
+static bool is_lent(const struct weft_engine *engine, const struct region_view *region)
+{
+	for (uint32_t i = 0; i < engine->worker_count; i++)
+		if (loan_overlaps(&engine->workers[i]->loans, region->base, region->length))
+			return true;
+	return false;
+}
+
 int weft_region_release(struct weft_engine *engine, void *addr)
 {
-	const int status = region_release(&engine->regions, addr);
+	struct region_view region;
+	int status;
 
+	if (!region_search(&engine->regions, addr, 1, &region) || region.base != (uintptr_t)addr ||
+	    region.is_pool)
+		return -ENOENT;
+	status = is_lent(engine, &region) ? -EBUSY : region_release(&engine->regions, addr);
 	if (status == 0)
 		reactor_signal(&engine->control, CONTROL_SIGNAL_REGIONS);
 	return status;

@@ -276,6 +276,7 @@ void op_emit_final(struct mail *mail, struct reactor *here)
 	                                 .flags = WEFT_EVENT_FINAL,
 	                                 .delivery = op->delivery};
 
+	loan_end(&worker_of(here)->loans, &op->loans);
 	op_dismiss(worker_of(here), op);
 	worker_emit(worker_of(here), &event);
 }

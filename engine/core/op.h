@@ -47,6 +47,7 @@ struct op {
 	struct list queue;
 	struct timer timer;
 	uint64_t started_ns;
+	struct loan *loans; /* only of the host's own operation, and only if it had to wait */
 	struct arrival *reply;
 	/* A piece has a `whole`, which has `pieces` and what they have not covered yet. */
 	struct op *whole;

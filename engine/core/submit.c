@@ -127,10 +127,13 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	if (id)
 		id->value = op->id;
 	op_start(op);
-	/* Reading the clock can wait until the message is on its way. */
+	/* Both can wait until the message is on its way. */
 	if (op->waiting)
 		op_start_timer(op, given->timeout_ms ? given->timeout_ms
 		                                     : worker->engine->opts.op_timeout_ms);
+	/* A short PUT that waits only for its ACK has been copied, and is never sent again. */
+	if (op->waiting & ~(type == LNET_PUT ? OP_WAITS_ANSWER : 0))
+		loan_add(&worker->loans, &op->loans, &span);
 	return 0;
 }
 

@@ -53,6 +53,7 @@ static void init_lists(struct weft_worker *worker)
 	ways_init(worker);
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
 		list_init(&worker->lazy[portal].waiting);
+	list_init(&worker->query.entries);
 	process_table_init(&worker->paths);
 	process_table_init(&worker->peers);
 	process_table_init(&worker->presences);
@@ -91,6 +92,8 @@ static int open_tables(struct weft_worker *worker)
 	    slab_init(&worker->ops, ops, ROUND_UP(sizeof(struct op), CACHE_LINE)) ||
 	    slab_init(&worker->entries, opts->max_entries,
 	              ROUND_UP(sizeof(struct entry), CACHE_LINE)))
+		return -ENOMEM;
+	if (loan_table_init(&worker->loans, &worker->engine->pool, worker->index, LOAN_SLOTS(opts)))
 		return -ENOMEM;
 	return match_table_init(&worker->matches, opts->max_entries);
 }
@@ -135,6 +138,7 @@ void worker_free(struct weft_worker *worker)
 	presences_free(worker);
 	reservations_free(worker);
 	identities_free(worker);
+	loan_table_fini(&worker->loans);
 	match_table_fini(&worker->matches);
 	slab_fini(&worker->entries);
 	slab_fini(&worker->ops);

@@ -3,11 +3,13 @@
 #define WEFT_CORE_WORKER_H
 
 #include "engine/core/engine.h"
+#include "engine/core/lazy.h"
 #include "engine/core/match.h"
 #include "engine/core/process_table.h"
 #include "engine/core/sent.h"
 #include "engine/link/short.h"
 #include "engine/rpcrdma/hooks.h"
+#include "mempool/loan.h"
 
 #define SIGNAL_WAKE   (1U << 0)
 #define SIGNAL_STOP   (1U << 1)
@@ -29,6 +31,9 @@
 /* Unique match bits: a mark in the top byte, then the worker's index, then a count. */
 #define UNIQUE_WORKER_SHIFT 50U
 
+/* Fragments that a worker can record as lent. Beyond that, it refuses to release any region. */
+#define LOAN_SLOTS(opts) (2 * ((opts)->max_ops + (opts)->max_entries) + 65536U)
+
 /* An event that is not about any one operation or entry. It is queued at most once. */
 struct notice {
 	struct mail mail;
@@ -47,12 +52,6 @@ struct port {
 	struct notice changed;
 	uint64_t forward_bytes; /* that came in by it */
 	struct reach_port reach;
-};
-
-struct lazy_portal {
-	struct list waiting; /* arrivals, oldest first */
-	uint64_t wanted_by;  /* workers whose PUTs found no entry here */
-	uint32_t retries;
 };
 
 /* What is built on the public calls, and puts a handler of its own before the host's. */
@@ -90,6 +89,7 @@ struct weft_worker {
 	struct weft_stats stats;
 	struct slab ops;
 	struct slab entries;
+	struct loan_table loans;
 	struct match_table matches;
 	struct reactor reactor;
 	struct link_worker links;
@@ -115,6 +115,7 @@ struct weft_worker {
 	uint64_t unique_bits;
 	uint32_t next_acceptor;
 	struct lazy_portal lazy[WEFT_PORTALS];
+	struct lazy_query query;
 	_Atomic uint64_t retry_portals; /* set by any thread */
 	struct pool_cache buffers;
 	struct process_table paths;

@@ -13,6 +13,7 @@ struct call {
 	uint64_t id;
 	struct weft_call given;
 	struct weft_outcome outcome;
+	struct loan *loans;
 	struct list link;
 	struct timer deadline;
 	uint64_t started_ns;
@@ -95,6 +96,7 @@ static void finish(struct call *call)
 	outcome.delivery = !outcome.status || outcome.status == -EMSGSIZE ? WEFT_DELIVERED
 	                   : call->may_have_run                           ? WEFT_MAYBE_DELIVERED
 	                                                                  : WEFT_NEVER_SENT;
+	loan_end(&client->worker->loans, &call->loans);
 	call->open = false;
 	call->id += ID_GENERATION;
 	slab_give(&client->calls, call);
@@ -384,6 +386,17 @@ static void write_head(struct call *call)
 		(struct iovec){(void *)(uintptr_t)given->data, eager_length(given->data_length)};
 }
 
+/* Its entries do so too, but only during an attempt. */
+static void lend_memory(struct call *call)
+{
+	const struct weft_call *given = &call->given;
+	const struct span data = span_of((void *)(uintptr_t)given->data, given->data_length);
+	const struct span reply = span_of(given->reply, given->reply_length);
+
+	loan_add(&call->client->worker->loans, &call->loans, &data);
+	loan_add(&call->client->worker->loans, &call->loans, &reply);
+}
+
 int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
                     struct weft_call_id *id)
 {
@@ -410,6 +423,7 @@ int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
 		id->value = call->id;
 	list_append(&client->queued, &call->link);
 	client_advance(client);
+	lend_memory(call);
 	reactor_start_timer(&worker->reactor, &call->deadline,
 	                    given.timeout_ms ? given.timeout_ms
 	                                     : worker->engine->opts.op_timeout_ms);

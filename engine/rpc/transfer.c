@@ -38,9 +38,10 @@ static void finish(struct request *request, int status)
 	weft_moved_fn *done = request->done;
 	void *arg = request->arg;
 
+	if (request->staged)
+		unstage(request, status);
+	loan_end(&request->server->worker->loans, &request->loans);
 	if (request->pulling) {
-		if (request->staged)
-			unstage(request, status);
 		request->pulling = false;
 		request->lost |= status != 0;
 	} else {
@@ -78,10 +79,21 @@ static void finish_later(struct request *request, int status)
 	reactor_defer(&request->server->worker->reactor, &request->mail, finish_from_mail);
 }
 
+/* Before `transfer` is pointed at a staging buffer. */
+static void lend_memory(struct request *request)
+{
+	const struct span memory =
+		span_of(request->transfer.addr, (uint32_t)request->transfer.length);
+
+	if (!request->loans)
+		loan_add(&request->server->worker->loans, &request->loans, &memory);
+}
+
 static void try_again_soon(struct request *request)
 {
 	struct server *server = request->server;
 
+	lend_memory(request);
 	list_append(&server->waiting, &request->of_waiting);
 	if (!timer_running(&server->timer))
 		reactor_start_timer(&server->worker->reactor, &server->timer, AGAIN_MS);
@@ -162,6 +174,7 @@ static void prepare(struct request *request, const void *memory, uint32_t length
 	request->op.value = 0;
 	request->sink = NULL;
 	request->staged = NULL;
+	request->loans = NULL;
 	request->done = done;
 	request->arg = arg;
 	list_init(&request->of_waiting);
@@ -189,6 +202,7 @@ static int pull(struct weft_request *shown, void *sink, size_t length, bool in_p
 		finish_later(request, -ECONNRESET);
 	} else {
 		request->sink = in_place ? NULL : sink;
+		lend_memory(request);
 		try_transfer(request);
 	}
 	return 0;

@@ -195,6 +195,7 @@ int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_r
 		return status;
 	if (!rpc_read_start(&message, RPC_REPLY, &xid) || xid != request->header.xid)
 		return -EINVAL;
+	loan_add(&conn->worker->loans, &request->loans, &message);
 	request->done = reply.done;
 	request->arg = reply.arg;
 	start_answer(request);

@@ -28,6 +28,7 @@ void request_free(struct request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 
+	loan_end(&conn->worker->loans, &request->loans);
 	request_release(request);
 	list_remove(&request->link);
 	if (request->sent)

@@ -1,10 +1,13 @@
-/* What matching costs, in instructions, which the processor's single-step trap counts. */
+/* What matching and posting cost, in instructions, which the processor's single-step trap counts.
+ */
 #include <signal.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include "support/routes.h"
 
 #define ENTRIES 100000U
+#define WAITING 20000U
 #define SAMPLES 9U
 
 #if defined(__x86_64__)
@@ -85,7 +88,85 @@ static void matching_costs_the_same_among_100000_entries(void **state)
 	assert_in_range(median(alone), 100, 20000);
 	assert_in_range(median(crowded), 100, median(alone) * 5 / 4);
 }
+
+/* Of posting an entry like @p entry, which no waiting PUT matches. */
+static uint32_t cost_of_post(struct weft_worker *worker, struct weft_entry entry)
+{
+	uint32_t costs[SAMPLES];
+
+	entry.size = sizeof(entry);
+	entry.flags = WEFT_ENTRY_PUT;
+	for (uint32_t i = 0; i < SAMPLES; i++) {
+		struct work *posted = work_new(worker);
+		struct weft_entry_id id;
+
+		entry.cookie = (uintptr_t)posted;
+		entry.match_bits += entry.source.nid.value ? 0 : UINT64_C(1) << 40;
+		steps = 0;
+		/* The first builds an index, which takes too long to step through. */
+		counting = i > 0;
+		(void)raise(SIGTRAP);
+		assert_int_equal(weft_post(worker, &entry, &id), 0);
+		counting = false;
+		costs[i] = steps;
+		assert_int_equal(weft_unlink(worker, id), 0);
+		assert_int_equal(ASSERT_ENDS(posted, -ECANCELED)->successes, 0);
+	}
+	return median(costs);
+}
+
+/* Every other PUT has bits 0, and the rest have bits of their own. */
+static void keep_waiting(struct node *sender, const struct node *target, uint32_t count)
+{
+	for (uint32_t i = stats_of(target->worker).waiting_puts; i < count; i++) {
+		const struct weft_op op = {.target = target->self, .match_bits = i % 2 ? i : 0};
+
+		AWAIT(try_op(sender->worker, true, op, NULL) == 0);
+	}
+	AWAIT(stats_of(target->worker).waiting_puts == count);
+}
+
+static void posting_costs_the_same_with_20000_puts_waiting(void **state)
+{
+	const struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO};
+	const struct weft_process stranger = process_at("127.0.0.9@tcp");
+	const struct weft_nid nid = process_at("127.0.0.1@tcp").nid;
+	struct weft_engine_opts opts = {.flags = WEFT_ENGINE_NO_DISCOVERY,
+	                                .port = 13000 + (uint32_t)getpid() % 8000};
+	const struct weft_entry entries[] = {{.match_bits = 1},
+	                                     {.ignore_bits = 1},
+	                                     {.source = stranger},
+	                                     {.source.nid = stranger.nid}};
+	struct node *sender = node_start(0, &opts);
+	uint32_t few[COUNT_OF(entries)];
+	struct node *target;
+
+	(void)state;
+	opts.nids = &nid;
+	opts.nid_count = 1;
+	target = node_start(0, &opts);
+	assert_int_equal(sigaction(SIGTRAP, &action, NULL), 0);
+	assert_int_equal(weft_portal_set_lazy(target->engine, 0, 1), 0);
+	keep_waiting(sender, target, 100);
+	for (uint32_t i = 0; i < COUNT_OF(entries); i++)
+		few[i] = cost_of_post(target->worker, entries[i]);
+	keep_waiting(sender, target, WAITING);
+	for (uint32_t i = 0; i < COUNT_OF(entries); i++) {
+		const uint32_t many = cost_of_post(target->worker, entries[i]);
+
+		print_message("instructions: %u with 100 waiting, %u with %u\n", few[i], many,
+		              WAITING);
+		assert_in_range(many, 50, 2 * few[i]);
+	}
+}
 #else
+static void posting_costs_the_same_with_20000_puts_waiting(void **state)
+{
+	(void)state;
+	print_message("only x86-64 lets a process step through itself\n");
+	skip();
+}
+
 static void matching_costs_the_same_among_100000_entries(void **state)
 {
 	(void)state;
@@ -96,7 +177,10 @@ static void matching_costs_the_same_among_100000_entries(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {SHM_TEST(matching_costs_the_same_among_100000_entries)};
+	const struct CMUnitTest tests[] = {
+		SHM_TEST(matching_costs_the_same_among_100000_entries),
+		RIG_TEST(posting_costs_the_same_with_20000_puts_waiting),
+	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,245 @@
+#include "engine/core/lazy.h"
+
+#include <stdlib.h>
+
+#include "engine/core/arrival.h"
+#include "engine/core/identity.h"
+
+/* Looking at so many PUTs is cheaper than building an index. */
+#define SHORT_WALK 16U
+
+static const struct lazy_mask all_bits = {.bits = UINT64_MAX};
+
+static struct lazy_portal *portal_of(const struct arrival *arrival)
+{
+	return &arrival->conn->worker->lazy[arrival->xfer.header.portal];
+}
+
+/* ---- Indexes ---- */
+
+static struct list *bucket_of(const struct lazy_portal *portal, const struct lazy_index *index,
+                              uint64_t bits, struct weft_process sender)
+{
+	uint64_t key = bits & index->mask.bits;
+
+	key = (key ^ key >> 32) * HASH_MULTIPLIER;
+	key += (index->mask.nid ? sender.nid.value : 0) ^ (index->mask.pid ? sender.pid : 0);
+	key = (key ^ key >> 32) * HASH_MULTIPLIER;
+	return &index->buckets[key >> (64 - portal->bucket_bits)];
+}
+
+static void index_arrival(struct lazy_portal *portal, uint32_t slot, struct arrival *arrival)
+{
+	const struct lazy_index *index = &portal->indexes[slot];
+	struct weft_worker *worker = arrival->conn->worker;
+	struct weft_process sender = dispatch_sender(worker, arrival);
+
+	/* An entry may name any of a peer's NIDs, so both sides of a lookup use the primary. */
+	if (index->mask.nid)
+		sender.nid = identity_primary(worker, sender, 0).nid;
+	list_append(bucket_of(portal, index, arrival->xfer.header.match_bits, sender),
+	            &arrival->in_index[slot]);
+}
+
+static void drop_index(struct lazy_index *index)
+{
+	free(index->buckets);
+	index->buckets = NULL;
+}
+
+/* Without memory there is no index, and lookups walk the queue. */
+static void build_index(struct lazy_portal *portal, uint32_t slot, struct lazy_mask mask)
+{
+	struct lazy_index *index = &portal->indexes[slot];
+	size_t count = (size_t)1 << portal->bucket_bits;
+
+	drop_index(index);
+	*index = (struct lazy_index){.buckets = calloc(count, sizeof(struct list)), .mask = mask};
+	if (!index->buckets)
+		return;
+	do
+		list_init(&index->buckets[--count]);
+	while (count);
+	list_for_each (node, &portal->waiting)
+		index_arrival(portal, slot, CONTAINER_OF(node, struct arrival, link));
+}
+
+static void grow_indexes(struct lazy_portal *portal)
+{
+	portal->bucket_bits = 33U - (uint32_t)__builtin_clz(portal->count);
+	build_index(portal, 0, all_bits);
+	for (uint32_t slot = 1; slot < LAZY_INDEXES; slot++)
+		if (portal->indexes[slot].buckets)
+			build_index(portal, slot, portal->indexes[slot].mask);
+}
+
+void lazy_drop_indexes(struct lazy_portal *portal)
+{
+	for (uint32_t slot = 1; slot < LAZY_INDEXES; slot++)
+		if (portal->indexes[slot].mask.nid || portal->indexes[slot].mask.pid)
+			drop_index(&portal->indexes[slot]);
+}
+
+static void drop_indexes_if_empty(struct lazy_portal *portal)
+{
+	if (portal->count || portal->is_visited || !portal->bucket_bits)
+		return;
+	for (uint32_t slot = 0; slot < LAZY_INDEXES; slot++)
+		drop_index(&portal->indexes[slot]);
+	portal->bucket_bits = 0;
+}
+
+/* ---- The queue ---- */
+
+void lazy_add(struct arrival *arrival, enum lazy_state state)
+{
+	struct lazy_portal *portal = portal_of(arrival);
+	const bool was_absent = arrival->lazy_state == LAZY_ABSENT;
+
+	arrival->lazy_state = state;
+	if (!was_absent)
+		return;
+	list_append(&portal->waiting, &arrival->link);
+	arrival->conn->worker->stats.waiting_puts++;
+	for (uint32_t slot = 0; slot < LAZY_INDEXES; slot++)
+		if (portal->indexes[slot].buckets)
+			index_arrival(portal, slot, arrival);
+	if (++portal->count > MAX_OF(SHORT_WALK, 1U << portal->bucket_bits))
+		grow_indexes(portal);
+}
+
+void lazy_remove(struct arrival *arrival)
+{
+	struct lazy_portal *portal = portal_of(arrival);
+
+	arrival->lazy_state = LAZY_ABSENT;
+	list_remove(&arrival->link);
+	arrival->conn->worker->stats.waiting_puts--;
+	for (uint32_t slot = 0; slot < LAZY_INDEXES; slot++)
+		if (portal->indexes[slot].buckets)
+			list_remove(&arrival->in_index[slot]);
+	portal->count--;
+	drop_indexes_if_empty(portal);
+}
+
+/* ---- Lookups ---- */
+
+/* The whole queue, or one chain of an index. */
+struct chain {
+	struct list *head;
+	size_t link_offset; /* in struct arrival */
+};
+
+static struct arrival *arrival_at(struct chain chain, struct list *node)
+{
+	return (struct arrival *)(void *)((char *)node - chain.link_offset);
+}
+
+static struct chain whole_queue(struct lazy_portal *portal)
+{
+	return (struct chain){&portal->waiting, offsetof(struct arrival, link)};
+}
+
+static struct chain chain_in(struct lazy_portal *portal, uint32_t slot, uint64_t bits,
+                             struct weft_process sender)
+{
+	if (!portal->indexes[slot].buckets)
+		return whole_queue(portal);
+	return (struct chain){bucket_of(portal, &portal->indexes[slot], bits, sender),
+	                      offsetof(struct arrival, in_index) + slot * sizeof(struct list)};
+}
+
+bool lazy_has_parked_twin(const struct arrival *arrival)
+{
+	const uint64_t bits = arrival->xfer.header.match_bits;
+	const struct chain chain = chain_in(portal_of(arrival), 0, bits, (struct weft_process){0});
+	struct list *node = chain.head->prev;
+
+	for (uint32_t i = 0; i < SHORT_WALK && node != chain.head; i++, node = node->prev) {
+		const struct arrival *other = arrival_at(chain, node);
+
+		if (other->xfer.header.match_bits == bits && other->conn == arrival->conn &&
+		    process_equal(arrival_source(other), arrival_source(arrival)))
+			return other->lazy_state == LAZY_PARKED;
+	}
+	return false;
+}
+
+static bool is_further_rail(const struct list *identities, struct weft_process source)
+{
+	list_for_each (node, identities) {
+		const struct identity *identity = CONTAINER_OF(node, struct identity, link);
+
+		if (identity_includes(identity, source) &&
+		    identity->rails[0].node.id.nid.value != source.nid.value)
+			return true;
+	}
+	return false;
+}
+
+/* The mask for @p entry, and in @p source what its PUTs have under that mask. */
+static struct lazy_mask mask_of(const struct entry *entry, struct weft_process *source)
+{
+	struct weft_worker *worker = entry->worker;
+	struct lazy_mask mask = {.bits = ~entry->ignore_bits,
+	                         .nid = entry->source.nid.value,
+	                         .pid = entry->source.pid};
+
+	*source = entry->source;
+	/* Without a PID, a NID may be a rail of several peers, whose primary NIDs differ. */
+	if (mask.nid && mask.pid)
+		source->nid = identity_primary(worker, entry->source, 0).nid;
+	else if (mask.nid)
+		mask.nid = !is_further_rail(&worker->identities, entry->source) &&
+		           !is_further_rail(&worker->configured, entry->source);
+	return mask;
+}
+
+static struct chain best_chain(struct lazy_portal *portal, const struct entry *entry)
+{
+	struct weft_process source;
+	const struct lazy_mask mask = mask_of(entry, &source);
+	uint32_t slot = 0;
+
+	for (; slot < LAZY_INDEXES; slot++) {
+		const struct lazy_index *index = &portal->indexes[slot];
+
+		if (index->buckets && index->mask.bits == mask.bits &&
+		    index->mask.nid == mask.nid && index->mask.pid == mask.pid)
+			break;
+	}
+	if (slot == LAZY_INDEXES) {
+		slot = 1 + portal->next_replaced++ % (LAZY_INDEXES - 1);
+		build_index(portal, slot, mask);
+	}
+	return chain_in(portal, slot, entry->match_bits, source);
+}
+
+/* Returns false if it gave up after @p most_misses. */
+static bool walk(struct chain chain, struct entry *entry, lazy_visit_fn *visit,
+                 uint32_t most_misses)
+{
+	list_for_each (node, chain.head) {
+		const enum lazy_step step = visit(arrival_at(chain, node), entry);
+
+		if (step == LAZY_STOP)
+			break;
+		if (step == LAZY_MISS && most_misses-- == 0)
+			return false;
+	}
+	return true;
+}
+
+void lazy_visit(struct entry *entry, lazy_visit_fn *visit)
+{
+	struct lazy_portal *portal = &entry->worker->lazy[entry->portal];
+	const struct chain first = entry->ignore_bits
+	                                   ? whole_queue(portal)
+	                                   : chain_in(portal, 0, entry->match_bits, entry->source);
+
+	portal->is_visited = true;
+	if (!walk(first, entry, visit, SHORT_WALK))
+		walk(best_chain(portal, entry), entry, visit, UINT32_MAX);
+	portal->is_visited = false;
+	drop_indexes_if_empty(portal);
+}
