@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <weft/rpcrdma.h>
+
 #include "support/child.h"
 #include "support/usage.h"
 
@@ -87,6 +89,73 @@ static void the_side_that_dials_shares_nothing_either(void **state)
 		child_start_as(0, (struct order){.user = OTHER_USER, .engine_flags = ANY_USER}));
 }
 
+static bool argument_is_intact;
+
+static int admit(struct weft_worker *worker, struct weft_rpcrdma_conn *conn, void **arg)
+{
+	(void)worker;
+	(void)conn;
+	(void)arg;
+	return 0;
+}
+
+static void expect_open(struct weft_rpcrdma_conn *conn, int status, void *arg)
+{
+	(void)conn;
+	(void)arg;
+	assert_int_equal(status, 0);
+}
+
+static void check_argument(struct weft_rpcrdma_request *request, void *arg)
+{
+	(void)arg;
+	argument_is_intact = pattern_holds((uint8_t *)request->iov->iov_base + 8, LENGTH - 8, 5);
+	weft_rpcrdma_refuse(request);
+}
+
+static void note_end(const struct weft_rpcrdma_outcome *outcome, void *status)
+{
+	*(int *)status = outcome->status;
+}
+
+/* That protocol has the server read the arguments, so there has to be something to map. */
+static void an_rpc_over_rdma_server_maps_only_a_bounce_region(void **state)
+{
+	(void)state;
+	need_root(0777);
+
+	const struct weft_rpcrdma_opts opts = {.size = sizeof(opts),
+	                                       .nid = shm_process(7).nid,
+	                                       .on_accept = admit,
+	                                       .on_state = expect_open,
+	                                       .on_request = check_argument};
+	struct node *server = node_start(0, &(struct weft_engine_opts){.flags = ANY_USER});
+	struct node *node = node_start(0, &(struct weft_engine_opts){.flags = ANY_USER});
+	const struct iovec message = {memory_of(node, REGION, LENGTH), LENGTH};
+	const struct iovec room = {plain(8), 8};
+	int status = 1;
+	const struct weft_rpcrdma_call call = {.size = sizeof(call),
+	                                       .iov = &message,
+	                                       .iov_count = 1,
+	                                       .reply_iov = &room,
+	                                       .reply_iov_count = 1,
+	                                       .done = note_end,
+	                                       .arg = &status};
+	struct weft_rpcrdma_conn *conn;
+
+	/* A socket keeps the user that it began to listen as. */
+	assert_int_equal(seteuid(OTHER_USER), 0);
+	assert_int_equal(weft_rpcrdma_listen(server->engine, &opts, NULL), 0);
+	assert_int_equal(seteuid(0), 0);
+	pattern_fill((uint8_t *)message.iov_base + 8, LENGTH - 8, 5);
+	assert_int_equal(weft_rpcrdma_connect(node->worker, &opts, &conn, NULL), 0);
+	assert_int_equal(weft_rpcrdma_call_start(conn, &call), 0);
+	AWAIT(status == -EREMOTEIO);
+	assert_true(argument_is_intact);
+	assert_int_equal(count_mappings(getpid(), "weft-bounce", " rw-s "), 1);
+	assert_int_equal(peer_memory_in(getpid()), 1);
+}
+
 /* In a user namespace that maps nobody, every user has the same uid. */
 static void an_unmapped_user_is_not_taken_for_the_same(void **state)
 {
@@ -161,6 +230,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(no_kind_of_memory_is_mapped_by_another_user),
 		RIG_TEST(the_side_that_dials_shares_nothing_either),
+		RIG_TEST(an_rpc_over_rdma_server_maps_only_a_bounce_region),
 		RIG_TEST(an_unmapped_user_is_not_taken_for_the_same),
 		RIG_TEST(an_unmapped_user_is_refused_by_default),
 		RIG_TEST(unmapped_processes_meet_in_a_folder_that_is_closed_to_others),

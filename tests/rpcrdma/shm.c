@@ -1,4 +1,6 @@
 /* What shows only on shared memory, which reads at once and has limits of its own. */
+#include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "tests/rpcrdma/service.h"
@@ -63,12 +65,47 @@ static void a_call_that_is_refused_once_fetched_makes_room_for_the_next(void **s
 	assert_int_equal(party_stats(server).protocol_errors, 1);
 }
 
+/* The mappings of a peer's memory with that name, which are the only read-only ones. */
+static uint32_t count_peer_mappings(const char *name)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	uint32_t count = 0;
+	char line[512];
+
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, " r--s ") && strstr(line, name);
+	(void)fclose(maps);
+	return count;
+}
+
+/* Together the arguments are many times the bounce region. */
+static void a_private_pool_is_not_mapped_for_arguments(void **state)
+{
+	const struct errand *errands[40];
+	struct party *client;
+
+	(void)state;
+	LISTEN(SERVER, AS_IS);
+	client = DIAL(CLIENT, SERVER, .engine.flags = WEFT_ENGINE_PRIVATE_POOL);
+	for (uint32_t i = 0; i < 40; i++)
+		errands[i] = CALL(client, .call.item = i % 3 ? MIB - 999 * i : 5000 + i,
+		                  .call.tail = i % 5 ? 0 : 60 * KIB, .fragments = 1 + i % 4,
+		                  .pooled = i % 2);
+	for (uint32_t i = 0; i < 40; i++)
+		errand_succeeds(errands[i]);
+	assert_int_equal(client->closings, 0);
+	assert_int_equal(count_peer_mappings("weft-pool"), 0);
+	assert_int_equal(count_peer_mappings("weft-bounce"), 1);
+	party_settles(client);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		SERVICE_TEST(the_most_calls_in_the_most_fragments_wait_for_keys),
 		SERVICE_TEST(a_passing_lack_of_descriptors_only_delays_a_call),
 		SERVICE_TEST(a_call_that_is_refused_once_fetched_makes_room_for_the_next),
+		SERVICE_TEST(a_private_pool_is_not_mapped_for_arguments),
 	};
 	int failures = 0;
 
