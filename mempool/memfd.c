@@ -15,6 +15,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "mempool/base/log.h"
 
 /* Forbidding new writers also forbids punching holes. */
@@ -31,21 +32,37 @@ void mapping_free(struct mapping *mapping)
 void memfd_free(struct memfd *memfd)
 {
 	if (memfd->mapping.base)
-		close(memfd->fd);
+		fd_close(memfd->fd);
 	mapping_free(&memfd->mapping);
 }
 
 int memfd_dup(int fd)
 {
-	const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	const int copy = FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
 
 	return copy < 0 ? -errno : copy;
+}
+
+/* A child of the host must not keep the pages alive after the host is gone. */
+static void *map_for_this_process(int fd, uint64_t length, int protection)
+{
+	void *base;
+
+	fork_block();
+	base = mmap(NULL, length, protection, MAP_SHARED, fd, 0);
+	if (base != MAP_FAILED && madvise(base, length, MADV_DONTFORK) != 0) {
+		munmap(base, length);
+		base = MAP_FAILED;
+		errno = ENOMEM;
+	}
+	fork_unblock();
+	return base;
 }
 
 static int map(int fd, uint64_t length, int protection, int node, struct mapping *mapping)
 {
 	const int populate = protection & PROT_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-	void *base = mmap(NULL, length, protection, MAP_SHARED, fd, 0);
+	void *base = map_for_this_process(fd, length, protection);
 
 	if (base == MAP_FAILED)
 		return -errno;
@@ -56,8 +73,7 @@ static int map(int fd, uint64_t length, int protection, int node, struct mapping
 		/* Containers often forbid this, and memory on another node still works. */
 		(void)mbind(base, length, MPOL_PREFERRED, &nodes, 64, 0);
 	}
-	/* A child of the host must not keep the pages alive after the host is gone. */
-	if (madvise(base, length, MADV_DONTFORK) != 0 || madvise(base, length, populate) != 0) {
+	if (madvise(base, length, populate) != 0) {
 		mapping_free(mapping);
 		return -ENOMEM;
 	}
@@ -70,8 +86,9 @@ static int make_on(const struct memfd_spec *spec, bool huge, struct memfd *memfd
 	const uint64_t length = ROUND_UP(spec->length, page_size);
 	const int seals =
 		F_SEAL_SEAL | F_SEAL_GROW | (spec->peers_write ? F_SEAL_SHRINK : READER_SEALS);
-	const int fd = memfd_create(spec->name, MFD_CLOEXEC | MFD_ALLOW_SEALING |
-	                                                (huge ? MFD_HUGETLB | MFD_HUGE_2MB : 0));
+	const int fd =
+		FD_OPEN(memfd_create(spec->name, MFD_CLOEXEC | MFD_ALLOW_SEALING |
+	                                                 (huge ? MFD_HUGETLB | MFD_HUGE_2MB : 0)));
 	int status;
 
 	*memfd = (struct memfd){.fd = fd, .page_size = page_size};
@@ -84,7 +101,7 @@ static int make_on(const struct memfd_spec *spec, bool huge, struct memfd *memfd
 		status = -errno;
 	if (status) {
 		mapping_free(&memfd->mapping);
-		close(fd);
+		fd_close(fd);
 	}
 	return status;
 }

@@ -1,5 +1,6 @@
 mempool_sources = files(
   'base/folder.c',
+  'base/fork.c',
   'base/log.c',
   'base/reactor.c',
   'base/slab.c',

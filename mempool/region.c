@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "mempool/base/log.h"
 
 void region_table_init(struct region_table *table, enum weft_hugepages hugepages)
@@ -23,7 +24,7 @@ static void vacate(struct region *region)
 {
 	region->generation++;
 	if (region->shared)
-		close(region->fd);
+		fd_close(region->fd);
 	mapping_free(&region->owned);
 }
 
@@ -163,7 +164,7 @@ int region_register(struct region_table *table, const struct weft_region_opts *o
 	}
 	status = add(table, &view, &backing, error);
 	if (status && view.shared)
-		close(backing.fd);
+		fd_close(backing.fd);
 	return status;
 }
 

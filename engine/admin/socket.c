@@ -10,6 +10,7 @@
 
 #include "engine/admin/task.h"
 #include "engine/core/engine.h"
+#include "mempool/base/fork.h"
 #include "mempool/base/unix_listener.h"
 
 #define MAX_CALLERS    16U
@@ -51,7 +52,7 @@ static void hang_up(struct caller *caller)
 	timer_stop(&caller->timer);
 	list_remove(&caller->link);
 	caller->socket->caller_count--;
-	close(caller->fd);
+	fd_close(caller->fd);
 	admin_request_free(&caller->task.request);
 	free(caller->bytes);
 	free(caller);
@@ -184,7 +185,7 @@ static void greet(struct admin_socket *socket, int fd)
 	struct caller *caller = calloc(1, sizeof(*caller));
 
 	if (!caller) {
-		close(fd);
+		fd_close(fd);
 		return;
 	}
 	caller->socket = socket;
@@ -229,7 +230,7 @@ static int sweep(const char *folder)
 	if (entries)
 		closedir(entries);
 	if (lock >= 0)
-		close(lock);
+		fd_close(lock);
 	return MIN_OF(lock, 0);
 }
 

@@ -54,7 +54,8 @@ int control_call(struct weft_engine *engine, control_fn *body, void *arg)
 	struct control_call *call = &engine->call;
 	int result;
 
-	/* In a simulation, and while the engine is destroyed, one thread does everything. */
+	/* In a simulation, after fork() and while the engine is destroyed, one thread does
+	 * everything. */
 	if (!engine->control_started)
 		return body(engine, arg);
 	pthread_mutex_lock(&call->turn);

@@ -14,6 +14,7 @@
 
 void engine_free(struct weft_engine *engine)
 {
+	fork_hook_remove(&engine->fork_hook);
 	rpcrdma_free(engine);
 	admin_free(engine);
 	ni_monitor_close(engine);
@@ -28,6 +29,32 @@ void engine_free(struct weft_engine *engine)
 	free(engine->roster.peers);
 	sem_destroy(&engine->call.done);
 	free(engine);
+}
+
+/*
+ * In the child of a fork, the engine has lost its descriptors, its shared memory and its other
+ * threads. Make every call fail before it reaches for them.
+ */
+static void inherit(struct fork_hook *hook)
+{
+	struct weft_engine *engine = CONTAINER_OF(hook, struct weft_engine, fork_hook);
+
+	engine->is_inherited = true;
+	engine->stopped = true;
+	engine->phase = ENGINE_CLOSING;
+	engine->control_started = false;
+	engine->topology_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	/* A signal to a reactor that is awake writes to no descriptor. */
+	reactor_disarm(&engine->control);
+	for (uint32_t i = 0; i < engine->worker_count; i++) {
+		struct weft_worker *worker = engine->workers[i];
+
+		reactor_disarm(&worker->reactor);
+		worker->polling = true;
+		worker->refusing = true;
+		worker->last_path = NULL;
+		worker->sent.burst = (struct burst){0};
+	}
 }
 
 static int build(struct weft_engine *engine, struct weft_error *error)
@@ -70,6 +97,7 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 		return FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
 		            strerror(-status));
 	admin_publish(engine);
+	fork_hook_add(&engine->fork_hook, inherit);
 	return 0;
 }
 
@@ -83,6 +111,7 @@ static int create(const struct weft_engine_opts *given, const struct weft_engine
 	if (!engine)
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	memset(engine, 0, sizeof(*engine));
+	list_init(&engine->fork_hook.link);
 	engine->opts = *opts;
 	(void)SIZED_READ(&engine->given, given);
 	for (uint32_t i = 0; i < opts->route_count; i++)
@@ -199,5 +228,6 @@ int weft_engine_run(struct weft_engine *engine, weft_worker_fn *body, void *arg)
 {
 	struct launch launch = {.engine = engine, .body = body, .arg = arg};
 
-	return eal_run(engine->worker_count, run_worker, &launch);
+	return engine->is_inherited ? -ESHUTDOWN
+	                            : eal_run(engine->worker_count, run_worker, &launch);
 }

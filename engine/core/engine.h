@@ -12,6 +12,7 @@
 #include "engine/core/reach.h"
 #include "engine/core/roster.h"
 #include "engine/link/hello.h"
+#include "mempool/base/fork.h"
 #include "mempool/pool.h"
 
 /* The control thread's signals. */
@@ -84,6 +85,8 @@ struct weft_engine {
 	uint64_t started_ns;
 	struct ni_monitor monitor;
 	struct environment environment;
+	struct fork_hook fork_hook;
+	bool is_inherited; /* this is a child's copy after fork(), which can do nothing */
 	bool control_started;
 	pthread_t control_thread;
 	_Atomic uint32_t tickets; /* and all else that travels between workers by itself */

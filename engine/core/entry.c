@@ -124,6 +124,8 @@ int weft_unlink(struct weft_worker *worker, struct weft_entry_id id)
 {
 	struct entry *entry = slab_find(&worker->entries, id_index(id.value));
 
+	if (UNLIKELY(worker->engine->is_inherited))
+		return -ESHUTDOWN;
 	if (!entry || entry->id != id.value || entry->state == ENTRY_FREE)
 		return -ENOENT;
 	unlink_entry(entry, -ECANCELED);

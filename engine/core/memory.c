@@ -4,7 +4,9 @@
 
 int weft_buf_alloc(struct weft_worker *worker, size_t length, void **buffer)
 {
-	const int status = pool_alloc(&worker->buffers, length, buffer);
+	const int status = UNLIKELY(worker->refusing && worker->engine->is_inherited)
+	                           ? -ESHUTDOWN
+	                           : pool_alloc(&worker->buffers, length, buffer);
 
 	worker->buffer_wanted |= status == -EAGAIN || status == -ENOBUFS;
 	return status;
@@ -15,9 +17,18 @@ int weft_buf_free(struct weft_worker *worker, void *buffer)
 	return pool_free(&worker->buffers, buffer);
 }
 
+static int refuse_child(struct weft_error *error)
+{
+	return FAIL(
+		error, -ESHUTDOWN,
+		"the engine belongs to the parent of this process; create another after fork()");
+}
+
 int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
                       struct weft_error *error)
 {
+	if (engine->is_inherited)
+		return refuse_child(error);
 	return region_alloc(&engine->regions, length, ANY_NODE, false, addr, error);
 }
 
@@ -27,6 +38,8 @@ int weft_region_register(struct weft_engine *engine, const struct weft_region_op
 	struct weft_region_opts opts;
 	int status = SIZED_READ(&opts, given);
 
+	if (engine->is_inherited)
+		return refuse_child(error);
 	if (!status && opts.reserved)
 		status = -E2BIG;
 	if (status || (opts.flags & ~WEFT_REGION_SHARED))
@@ -49,6 +62,8 @@ int weft_region_release(struct weft_engine *engine, void *addr)
 	struct region_view region;
 	int status;
 
+	if (engine->is_inherited)
+		return -ESHUTDOWN;
 	if (!region_search(&engine->regions, addr, 1, &region) || region.base != (uintptr_t)addr ||
 	    region.is_pool)
 		return -ENOENT;

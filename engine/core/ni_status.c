@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "engine/core/worker.h"
+#include "mempool/base/fork.h"
 #include "pmd/inet/inet.h"
 
 /* A link that comes back is held down for this part of the peer timeout: 500 ms by default. */
@@ -72,7 +73,8 @@ static int open_netlink(struct weft_engine *engine)
 	struct ni_monitor *monitor = &engine->monitor;
 	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
 	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR};
-	const int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
+	const int fd =
+		FD_OPEN(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
 	int status;
 
 	if (fd < 0)
@@ -82,7 +84,7 @@ static int open_netlink(struct weft_engine *engine)
 	                 ? -errno
 	                 : reactor_watch(&engine->control, fd, &monitor->netlink_watch, on_netlink);
 	if (status)
-		close(fd);
+		fd_close(fd);
 	return status;
 }
 
@@ -240,5 +242,5 @@ void ni_monitor_refresh(struct weft_engine *engine)
 void ni_monitor_close(struct weft_engine *engine)
 {
 	if (engine->monitor.netlink == NETLINK_OPEN)
-		close(engine->monitor.netlink_fd);
+		fd_close(engine->monitor.netlink_fd);
 }

@@ -293,6 +293,8 @@ int weft_cancel(struct weft_worker *worker, struct weft_op_id id)
 {
 	struct op *op = slab_find(&worker->ops, id_index(id.value));
 
+	if (UNLIKELY(worker->engine->is_inherited))
+		return -ESHUTDOWN;
 	if (awaits_its_event(worker, id.value))
 		return 0;
 	if (!op || op->id != id.value || !op->path || op->whole || op->owner || op->errand)

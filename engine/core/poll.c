@@ -160,10 +160,16 @@ static bool full_pass(struct weft_worker *worker)
 	return true;
 }
 
+/* Why `polling` is set. In the child of a fork it stays so. */
+static COLD int refusal_to_poll(const struct weft_worker *worker)
+{
+	return worker->engine->is_inherited ? -ESHUTDOWN : -EDEADLK;
+}
+
 static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
 {
 	if (UNLIKELY(worker->polling))
-		return -EDEADLK;
+		return refusal_to_poll(worker);
 	if (UNLIKELY(!budget))
 		return -EINVAL;
 	if (UNLIKELY(worker->armed)) {
@@ -230,7 +236,7 @@ int weft_arm(struct weft_worker *worker)
 	uint64_t until_ns;
 
 	if (worker->polling)
-		return -EDEADLK;
+		return refusal_to_poll(worker);
 	weft_flush(worker);
 	until_ns = arm(worker);
 	if (until_ns == 0)
@@ -304,7 +310,7 @@ static void rest(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t de
 int weft_rest(struct weft_worker *worker, int had_work)
 {
 	if (worker->polling)
-		return -EDEADLK;
+		return refusal_to_poll(worker);
 	weft_flush(worker);
 	if (had_work || worker->was_busy) {
 		worker->was_busy = false;

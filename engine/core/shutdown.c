@@ -92,7 +92,8 @@ static void cancel_all(struct weft_engine *engine)
 
 void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 {
-	if (!engine)
+	/* A child's copy may be in any state, and all that it could end is the parent's. */
+	if (!engine || engine->is_inherited)
 		return;
 	admin_close(engine);
 	control_join(engine);

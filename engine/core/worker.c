@@ -14,6 +14,7 @@
 #include "engine/core/presence.h"
 #include "engine/core/privilege.h"
 #include "engine/core/sized.h"
+#include "mempool/base/fork.h"
 
 static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
@@ -72,7 +73,7 @@ static int open_reactor(struct weft_worker *worker)
 	worker->reactor.log = engine->control.log;
 	if (status)
 		return status;
-	worker->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	worker->timer_fd = FD_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (worker->timer_fd < 0)
 		return -errno;
 	status = reactor_watch(&worker->reactor, worker->timer_fd, &worker->timer_watch,
@@ -144,7 +145,7 @@ void worker_free(struct weft_worker *worker)
 	slab_fini(&worker->ops);
 	slab_fini(&worker->forwards);
 	if (worker->timer_fd >= 0)
-		close(worker->timer_fd);
+		fd_close(worker->timer_fd);
 	reactor_fini(&worker->reactor);
 	free(worker);
 }

@@ -16,6 +16,9 @@ bool eal_hugepages_refused(void);
 /* Somebody chose the lcores' cores: the user, or the host whose EAL this is. */
 bool eal_pinned(void);
 
+/* This process is a fork of the one that started EAL, and has only the main lcore. */
+bool eal_is_inherited(void);
+
 uint32_t eal_lcore_count(void);
 
 /* The NUMA node of lcore @p index, main first; the caller's if it is unpinned or past the last. */

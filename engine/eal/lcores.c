@@ -39,7 +39,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool takes_jobs(uint32_t lcore)
 {
-	return rte_lcore_is_enabled(lcore) && lcore != rte_get_main_lcore();
+	return rte_lcore_is_enabled(lcore) && lcore != rte_get_main_lcore() && !eal_is_inherited();
 }
 
 /* RTE_MAX_LCORE past the last. */
@@ -56,10 +56,10 @@ static uint32_t lcore_at(uint32_t index)
 /* rte_lcore_count() also counts the host's registered threads, which cannot be given work. */
 uint32_t eal_lcore_count(void)
 {
-	uint32_t count = 0;
+	uint32_t count = 1;
 
 	for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; lcore++)
-		count += rte_lcore_is_enabled(lcore) != 0;
+		count += takes_jobs(lcore);
 	return count;
 }
 

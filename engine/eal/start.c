@@ -11,8 +11,10 @@
 #include <rte_lcore.h>
 
 #include "engine/eal/arguments.h"
+#include "engine/eal/descriptors.h"
 #include "engine/eal/eal.h"
 #include "engine/eal/transcript.h"
+#include "mempool/base/fork.h"
 #include "mempool/base/log.h"
 
 #define BASE_DESCRIPTORS  12U /* some only while it starts */
@@ -32,6 +34,8 @@ static struct {
 	struct weft_error why;
 	bool pinned;
 	bool hugepages_refused;
+	bool is_inherited; /* by fork(), so its lcores' threads are in the parent */
+	struct fork_hook fork_hook;
 } eal = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 struct caller {
@@ -104,19 +108,37 @@ static int record_failure(int eal_errno, const struct weft_error *cause)
 	return eal.failure;
 }
 
+static void inherit(struct fork_hook *hook)
+{
+	(void)hook;
+	eal.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	eal.is_inherited = true;
+}
+
+static void set_running(bool pinned, bool hugepages_refused)
+{
+	eal.state = EAL_RUNNING;
+	eal.pinned = pinned;
+	eal.hugepages_refused = hugepages_refused;
+	fork_hook_add(&eal.fork_hook, inherit);
+}
+
 static int run_init(struct eal_command *command, struct weft_error *error)
 {
 	struct weft_error cause;
+	struct descriptor_list hosts;
 	struct caller caller;
 	int eal_errno;
 	int status;
 
 	if (!transcript_begin(command->wants_log))
 		return FAIL(error, -ENOMEM, "no memory for EAL's log; free some");
+	hosts = descriptors_inheritable();
 	save_caller(&caller);
 	status = rte_eal_init(command->argc, command->argv);
 	eal_errno = rte_errno;
 	restore_caller(&caller);
+	descriptors_close_new_on_exec(hosts);
 	transcript_end(&cause);
 	if (command->spare_runtime_dir)
 		(void)rmdir(rte_eal_get_runtime_dir());
@@ -124,9 +146,7 @@ static int run_init(struct eal_command *command, struct weft_error *error)
 		status = record_failure(eal_errno, &cause);
 		return FAIL(error, status, "%s", eal.why.text);
 	}
-	eal.state = EAL_RUNNING;
-	eal.pinned = command->pinned;
-	eal.hugepages_refused = command->hugepages_refused;
+	set_running(command->pinned, command->hugepages_refused);
 	return 0;
 }
 
@@ -150,11 +170,8 @@ static int start(const char *const *args, uint32_t count, struct weft_error *err
 /* Adopts an EAL that the host has started. */
 static bool running(void)
 {
-	if (eal.state == EAL_ABSENT && rte_lcore_count() > 0) {
-		eal.state = EAL_RUNNING;
-		eal.pinned = true;
-		eal.hugepages_refused = !rte_eal_has_hugepages();
-	}
+	if (eal.state == EAL_ABSENT && rte_lcore_count() > 0)
+		set_running(true, !rte_eal_has_hugepages());
 	return eal.state == EAL_RUNNING;
 }
 
@@ -191,4 +208,9 @@ bool eal_hugepages_refused(void)
 bool eal_pinned(void)
 {
 	return eal.pinned;
+}
+
+bool eal_is_inherited(void)
+{
+	return eal.is_inherited;
 }

@@ -133,6 +133,8 @@ int weft_rpcrdma_cancel(struct weft_rpcrdma_conn *conn, uint32_t xid)
 {
 	struct call *call = find_call(&conn->requester, xid);
 
+	if (conn->worker->engine->is_inherited)
+		return -ESHUTDOWN;
 	if (!call)
 		return -ENOENT;
 	abort_call(call, -ECANCELED);

@@ -116,7 +116,7 @@ static void linger(struct weft_rpcrdma_conn *conn)
 
 void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn)
 {
-	if (!conn)
+	if (!conn || conn->worker->engine->is_inherited)
 		return;
 	conn->closed = true;
 	if (!conn->dialled && conn->state == CONN_OPEN && conn->unfinished_sends)
@@ -157,6 +157,8 @@ static void on_timer(struct timer *timer)
 
 void conn_pump(struct weft_rpcrdma_conn *conn)
 {
+	if (UNLIKELY(conn->worker->refusing) && conn->worker->engine->is_inherited)
+		return;
 	responder_pump(conn);
 	/* Fetching a call may have refused it. */
 	replies_pump(conn);

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "mempool/base/log.h"
 
 #define FOLDER_LOCK_TRIES 2000U
@@ -204,7 +205,7 @@ bool folder_is_closed(const char *folder)
 
 int folder_lock(const char *folder)
 {
-	const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	const int fd = FD_OPEN(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (fd < 0)
 		return -errno;
@@ -213,6 +214,6 @@ int folder_lock(const char *folder)
 			return fd;
 		usleep(1000);
 	}
-	close(fd);
+	fd_close(fd);
 	return -EBUSY;
 }

@@ -48,7 +48,7 @@ bool folders_can_search(const struct folders *folders, uint32_t index);
 /* Whether this user owns the folder and no other may enter it, even if user ids are unmapped. */
 bool folder_is_closed(const char *folder);
 
-/* Keeps two starting processes from both finding one socket stale. Closing the result unlocks. */
+/* Keeps two starting processes from both finding one socket stale. fd_close() unlocks. */
 int folder_lock(const char *folder);
 
 #endif

@@ -9,6 +9,8 @@
 
 #include <rte_ring.h>
 
+#include "mempool/base/fork.h"
+
 #define RING_SLOTS   256U
 #define EPOLL_EVENTS 32
 
@@ -31,10 +33,10 @@ int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simula
 	mail_queue_init(&reactor->inbox);
 	reactor_read_clock(reactor);
 	wheel_init(&reactor->wheel, reactor->now_ns);
-	reactor->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	reactor->epoll_fd = FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 	if (reactor->epoll_fd < 0)
 		return -errno;
-	reactor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	reactor->wake_fd = FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (reactor->wake_fd < 0)
 		return -errno;
 	return reactor_watch(reactor, reactor->wake_fd, &reactor->wake_watch, clear_wake);
@@ -45,9 +47,9 @@ void reactor_fini(struct reactor *reactor)
 	for (uint32_t i = 0; i < MAX_REACTORS; i++)
 		free(reactor->routes[i].incoming);
 	if (reactor->wake_fd >= 0)
-		close(reactor->wake_fd);
+		fd_close(reactor->wake_fd);
 	if (reactor->epoll_fd >= 0)
-		close(reactor->epoll_fd);
+		fd_close(reactor->epoll_fd);
 }
 
 static int add_route(struct reactor *from, struct reactor *to)

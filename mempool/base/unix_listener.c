@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
+
 #define PAUSE_MS 100U
 #define CHECK_MS 1000U
 
@@ -20,7 +22,7 @@ static int set_address(struct sockaddr_un *address, const char *folder, const ch
 
 static int new_socket(int type)
 {
-	const int fd = socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const int fd = FD_OPEN(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	return fd < 0 ? -errno : fd;
 }
@@ -34,7 +36,7 @@ int unix_dial(const char *folder, const char *name, int type)
 	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0)
 		return fd;
 	status = -errno;
-	close(fd);
+	fd_close(fd);
 	return status;
 }
 
@@ -44,7 +46,7 @@ static int probe(const char *folder, const char *name, int type)
 	const int fd = unix_dial(folder, name, type);
 
 	if (fd >= 0)
-		close(fd);
+		fd_close(fd);
 	return fd >= 0 || fd == -EAGAIN ? 0 : fd;
 }
 
@@ -84,7 +86,7 @@ void unix_listener_pause(struct unix_listener *listener)
 
 int unix_listener_accept(struct unix_listener *listener)
 {
-	const int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	const int fd = FD_OPEN(accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	const int status = fd < 0 ? -errno : 0;
 
 	if (status && status != -EAGAIN)
@@ -142,9 +144,9 @@ static int claim_name(struct unix_listener *listener)
 	const int status = fd < 0 ? fd : bind_and_listen(listener, fd);
 
 	if (lock >= 0)
-		close(lock);
+		fd_close(lock);
 	if (status && fd >= 0)
-		close(fd);
+		fd_close(fd);
 	return status ? status : fd;
 }
 
@@ -162,7 +164,7 @@ static void close_socket(struct unix_listener *listener)
 {
 	timer_stop(&listener->resume);
 	reactor_unwatch(listener->reactor, listener->fd, &listener->watch);
-	close(listener->fd);
+	fd_close(listener->fd);
 }
 
 static int listen_again(struct unix_listener *listener, struct weft_error *error)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/rdma/internal.h"
 
 /* What one connection of the default depth pins once it has bounced data both ways. */
@@ -161,6 +162,8 @@ static int open_context(struct rc_adapter *adapter)
 	adapter->context = ibv_open_device(adapter->cm_context->device);
 	if (!adapter->context)
 		return -errno;
+	fd_track(adapter->context->cmd_fd);
+	fd_track(adapter->context->async_fd);
 	status = -ibv_query_device(adapter->context, &adapter->limits);
 	if (!status)
 		status = rc_make_nonblocking(adapter->context->async_fd);
@@ -210,6 +213,8 @@ void rc_adapter_close(struct rc_device *device)
 		ibv_dealloc_pd(adapter->pd);
 	if (adapter->context) {
 		reactor_unwatch(device->control, adapter->context->async_fd, &adapter->async);
+		fd_untrack(adapter->context->cmd_fd);
+		fd_untrack(adapter->context->async_fd);
 		ibv_close_device(adapter->context);
 	}
 	free(adapter);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/rdma/internal.h"
 
 #define RETRY_MS 250U
@@ -25,6 +26,7 @@ static void close_channel(struct rc_device *device)
 	if (!device->channel)
 		return;
 	reactor_unwatch(device->control, device->channel->fd, &device->channel_watch);
+	fd_untrack(device->channel->fd);
 	rdma_destroy_event_channel(device->channel);
 	device->channel = NULL;
 }
@@ -40,6 +42,7 @@ static int open_channel(struct rc_device *device, struct weft_error *error)
 		return FAIL(error, -ENODEV,
 		            "this host has no usable RDMA device; load its driver and rdma_ucm, or "
 		            "make one with `rdma link add rxe0 type rxe netdev INTERFACE`");
+	fd_track(device->channel->fd);
 	status = rc_make_nonblocking(device->channel->fd);
 	if (!status)
 		status = reactor_watch(device->control, device->channel->fd, &device->channel_watch,

@@ -4,6 +4,7 @@
 
 #include <rte_common.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/rdma/internal.h"
 
 #define FIRST_CQ_ENTRIES     1024U
@@ -28,8 +29,10 @@ static void destroy_cq(struct rc_worker *worker)
 
 	if (cq->verbs)
 		ibv_destroy_cq(cq->verbs);
-	if (worker->channel)
+	if (worker->channel) {
+		fd_untrack(worker->channel->fd);
 		ibv_destroy_comp_channel(worker->channel);
+	}
 	if (cq->thread_domain)
 		ibv_dealloc_td(cq->thread_domain);
 	cq->verbs = NULL;
@@ -47,6 +50,7 @@ static int create_cq(struct rc_worker *worker, struct ibv_context *context, uint
 	worker->channel = ibv_create_comp_channel(context);
 	if (!worker->channel || rc_make_nonblocking(worker->channel->fd) != 0)
 		return errno;
+	fd_track(worker->channel->fd);
 	cq->verbs = ibv_create_cq(context, (int)entries, worker, worker->channel, vector);
 	if (!cq->verbs)
 		return errno;

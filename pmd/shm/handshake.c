@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
@@ -117,6 +118,18 @@ void shm_fail_dial(struct shm_conn *conn, int status)
 	}
 }
 
+static int make_bell(int ends[2])
+{
+	int status;
+
+	fork_block();
+	status = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? 0 : -errno;
+	for (uint32_t i = 0; i < 2 && !status; i++)
+		fd_track(ends[i]);
+	fork_unblock();
+	return status;
+}
+
 static int send_request(struct shm_conn *conn)
 {
 	const int fd = shm_dial(conn->device, conn->target, &conn->trust);
@@ -130,13 +143,14 @@ static int send_request(struct shm_conn *conn)
 		status = shm_bounce_make(conn);
 	if (status)
 		return status;
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, bell) != 0)
-		return -errno;
+	status = make_bell(bell);
+	if (status)
+		return status;
 	conn->bell_fd = bell[0];
 	conn->device->connection_stamp++;
 	request = introduction(conn, SHM_REQUEST, bell[1]);
 	status = shm_send(fd, &request);
-	close(bell[1]);
+	fd_close(bell[1]);
 	/* A listener that refuses us at sight has left its reason to be read. */
 	return status == -EPIPE ? 0 : status;
 }
@@ -259,7 +273,7 @@ static int send_acceptance(struct shm_conn *conn)
 		return -ENOBUFS;
 	}
 	status = shm_send(conn->session.fd, &acceptance);
-	close(mailbox);
+	fd_close(mailbox);
 	if (status)
 		shm_mailbox_free(conn);
 	return status ? -ECONNRESET : 0;

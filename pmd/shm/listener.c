@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/shm/control.h"
 
 #define ACCEPTS_PER_WAKE 16U
@@ -31,7 +32,7 @@ int shm_dial(const struct shm_device *device, struct weft_nid to, enum shm_trust
 		*trust = shm_trust_of(device, fd, folders->paths[i]);
 		if (*trust != SHM_REFUSED)
 			return fd;
-		close(fd);
+		fd_close(fd);
 		return -EACCES;
 	}
 	return fd;
@@ -52,7 +53,7 @@ static void greet(struct shm_device *device, int fd)
 	struct shm_conn *conn = shm_conn_new(device);
 
 	if (!conn) {
-		close(fd);
+		fd_close(fd);
 		return;
 	}
 	if (device->silent_sessions == MAX_SILENT)

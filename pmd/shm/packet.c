@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/shm/control.h"
 
 struct rights {
@@ -35,7 +36,7 @@ void shm_parcel_close(struct shm_parcel *parcel)
 {
 	for (uint32_t i = 0; i < parcel->fd_count; i++)
 		if (parcel->fds[i] >= 0)
-			close(parcel->fds[i]);
+			fd_close(parcel->fds[i]);
 	parcel->fd_count = 0;
 }
 
@@ -69,17 +70,21 @@ int shm_receive(int fd, struct shm_parcel *parcel)
 	int status;
 
 	*parcel = (struct shm_parcel){0};
+	fork_block();
 	/* A peer that left a record unread causes one reset, ahead of all that it had sent. */
 	do
 		length = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 	while (length < 0 && errno == ECONNRESET);
-	if (length < 0)
-		return errno == EAGAIN ? -EAGAIN : -ECONNRESET;
-	header = CMSG_FIRSTHDR(&message);
+	header = length < 0 ? NULL : CMSG_FIRSTHDR(&message);
 	if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
 		parcel->fd_count = (uint32_t)((header->cmsg_len - CMSG_LEN(0)) / sizeof(int));
 		memcpy(parcel->fds, CMSG_DATA(header), sizeof(int) * parcel->fd_count);
 	}
+	for (uint32_t i = 0; i < parcel->fd_count; i++)
+		fd_track(parcel->fds[i]);
+	fork_unblock();
+	if (length < 0)
+		return errno == EAGAIN ? -EAGAIN : -ECONNRESET;
 	status = check(parcel, length, message.msg_flags);
 	if (status)
 		shm_parcel_close(parcel);

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
 #include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
@@ -35,7 +36,7 @@ static void drop_peer_pages(struct shm_conn *conn)
 	mapping_free(&conn->session.peer_hints);
 	mapping_free(&conn->session.peer_status);
 	if (conn->bell_fd >= 0)
-		close(conn->bell_fd);
+		fd_close(conn->bell_fd);
 	conn->bell_fd = -1;
 }
 
@@ -50,7 +51,7 @@ static void let_go(struct shm_conn *conn)
 	list_remove(&session->link);
 	if (session->fd >= 0) {
 		unwatch(conn);
-		close(session->fd);
+		fd_close(session->fd);
 		session->fd = -1;
 	}
 	shm_mailbox_free(conn);

@@ -11,6 +11,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "mempool/base/fork.h"
+
 #define LOW_PORTS (INET_FIRST_FREE_PORT - INET_LOWEST_DIAL_PORT)
 /* Each try is four system calls on a worker, and a link works without its bulk connections. */
 #define SPARE_TRIES 64U
@@ -24,7 +26,7 @@ static int give_up(int fd)
 {
 	const int status = -errno;
 
-	close(fd);
+	fd_close(fd);
 	return status;
 }
 
@@ -38,7 +40,7 @@ static void bind_to_interface(int fd, const char *interface)
 static int open_at(struct tcp_end at, bool shares)
 {
 	const struct sockaddr_in address = inet_socket_address(at.address, at.port);
-	const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const int fd = FD_OPEN(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
 		return -errno;
@@ -124,7 +126,7 @@ int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, in
 	if (second >= 0 && listen(second, SOMAXCONN) != 0)
 		second = give_up(second);
 	if (second < 0) {
-		close(first);
+		fd_close(first);
 		return explain(second, at, error);
 	}
 	/* Only now, since listeners form a group only while they are bound alike. */
@@ -138,8 +140,8 @@ int tcp_accept(int listener, struct tcp_end *caller)
 {
 	struct sockaddr_in from = {0};
 	socklen_t length = sizeof(from);
-	const int fd =
-		accept4(listener, (struct sockaddr *)&from, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	const int fd = FD_OPEN(
+		accept4(listener, (struct sockaddr *)&from, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 	*caller = (struct tcp_end){ntohl(from.sin_addr.s_addr), ntohs(from.sin_port)};
 	return fd >= 0 ? fd : -errno;
@@ -237,7 +239,7 @@ bool tcp_is_drained(int fd)
 
 void tcp_close(int fd)
 {
-	close(fd);
+	fd_close(fd);
 }
 
 void tcp_abort(int fd)
@@ -245,7 +247,7 @@ void tcp_abort(int fd)
 	const struct linger at_once = {.l_onoff = 1};
 
 	(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
-	close(fd);
+	fd_close(fd);
 }
 
 static int or_errno(int result)
@@ -255,7 +257,7 @@ static int or_errno(int result)
 
 int tcp_reserve(int listener)
 {
-	return or_errno(fcntl(listener, F_DUPFD_CLOEXEC, 0));
+	return or_errno(FD_OPEN(fcntl(listener, F_DUPFD_CLOEXEC, 0)));
 }
 
 int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
@@ -270,7 +272,7 @@ void tcp_unwatch(struct reactor *reactor, int fd, struct watch *watch)
 
 int tcp_set_open(void)
 {
-	return or_errno(epoll_create1(EPOLL_CLOEXEC));
+	return or_errno(FD_OPEN(epoll_create1(EPOLL_CLOEXEC)));
 }
 
 int tcp_set_change(int set, int fd, uint32_t events_before, struct epoll_event wanted)

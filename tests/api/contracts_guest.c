@@ -2,7 +2,6 @@
  * Contract 6: the library is a guest in its process.
  * Contract 7: nothing stays held after any exit, and the next start needs no clean-up.
  */
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -203,15 +202,6 @@ static void a_killed_process_leaves_nothing_held(const void *arg)
 	AWAIT(shared_bytes() == bytes && open_descriptors() == descriptors + 1);
 	assert_int_equal(info_of(node).mailboxes + info_of(node).purgatory_mailboxes, 0);
 	child_exchange(node->worker, child_start(2), MIB);
-}
-
-static uint32_t inheritable_descriptors(void)
-{
-	uint32_t count = 0;
-
-	for (int fd = 0; fd < 1024; fd++)
-		count += fcntl(fd, F_GETFD) == 0;
-	return count;
 }
 
 static void a_program_that_the_host_starts_inherits_nothing(const void *arg)

@@ -24,7 +24,10 @@ foreach name : [
   'control',
   'cost',
   'eal',
+  'fork',
   'lazy',
+  'lazy_order',
+  'loans',
   'matching',
   'memory',
   'peers',
@@ -38,7 +41,7 @@ foreach name : [
   host_eal = name == 'contracts_guest' ? dpdk : []
   program = executable('api-' + name, name + '.c', dependencies: [api_rig_dep, host_eal])
   api_programs += {name: program}
-  test('api-' + name, program, suite: name in ['eal', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
+  test('api-' + name, program, suite: name in ['eal', 'loans', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
 endforeach
 
 test('api-symbols', find_program('symbols.py'), args: libweft, suite: 'api')

@@ -13,6 +13,10 @@
  * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the layout, and never change.
  * - A call that takes a worker belongs to the one thread that polls that worker, event handler
  *   included, unless it says otherwise.
+ * - An engine belongs to the process that created it. In the child of a fork() it has no
+ *   descriptors, pool buffers or allocated regions; calls that would poll, start or end work give
+ *   -ESHUTDOWN, and weft_engine_destroy() returns at once. The child may create an engine of its
+ * own.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
@@ -513,19 +517,22 @@ WEFT_API int weft_worker_stats(const struct weft_worker *worker, struct weft_sta
 
 /* ---- Memory ----
  *
- * Operations and entries take any memory, and weft finds out by address what it is. Peers on
- * shared memory read pool buffers and shared regions in place, so a transfer from them is one
- * copy. Other sources cost a second one. A sink is equally fast wherever it is.
+ * Operations and entries take any memory, and weft finds out by address what it is. Peers of the
+ * same user on shared memory read pool buffers and shared regions in place, so a transfer from them
+ * is one copy. Other sources, and other users, cost a second one. A sink is equally fast anywhere.
  */
 
 /**
  * Take a page-aligned pool buffer of at least @p length bytes, up to WEFT_MAX_MESSAGE.
- * Errors: -EAGAIN the pool is growing; -ENOBUFS it is at its cap; WEFT_EVENT_CAN_ALLOC follows
- *         both. -EMSGSIZE too long: use a region.
+ * Errors: -EAGAIN the pool is growing, or moving free memory to this size; -ENOBUFS it is at its
+ *         cap; WEFT_EVENT_CAN_ALLOC follows both. -EMSGSIZE too long: use a region.
  */
 WEFT_API int weft_buf_alloc(struct weft_worker *worker, size_t length, void **buffer);
 
-/** Give a buffer back, on any worker. Errors: -EINVAL not an allocated pool buffer. */
+/**
+ * Give a buffer back, on any worker. Errors: -EINVAL not an allocated pool buffer; -EBUSY an
+ * operation, an entry or a call still uses it, so free it after the final event.
+ */
 WEFT_API int weft_buf_free(struct weft_worker *worker, void *buffer);
 
 /**
@@ -536,7 +543,8 @@ WEFT_API int weft_buf_free(struct weft_worker *worker, void *buffer);
 WEFT_API int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
                                struct weft_error *error);
 
-/** Let shm peers read the region in place: `fd` and `fd_offset` say what is mapped there. */
+/** Let shm peers of the same user read it in place: `fd` and `fd_offset` say what is mapped there.
+ */
 #define WEFT_REGION_SHARED 0x1U
 
 struct weft_region_opts {
@@ -551,7 +559,7 @@ struct weft_region_opts {
 
 /**
  * Register the caller's own memory. A shared region's file is allocated in full and sealed
- * against shrinking and against new writers; peers can read all of that file. A refused one is
+ * against shrinking and against new writers; such peers can read all of that file. A refused one is
  * left unsealed.
  * Thread: any. Ownership: the memory stays mapped until released; the descriptor is duplicated.
  * Errors: -EINVAL; -E2BIG; -EEXIST it overlaps a region; -ENOMEM the file cannot be allocated;
@@ -561,8 +569,9 @@ WEFT_API int weft_region_register(struct weft_engine *engine, const struct weft_
                                   struct weft_error *error);
 
 /**
- * Free an allocated region or forget a registered one, once no operation or entry uses it.
- * Thread: any. Errors: -ENOENT no such region starts at @p addr.
+ * Free an allocated region or forget a registered one.
+ * Thread: any. Errors: -ENOENT no such region starts at @p addr; -EBUSY an operation, an entry or a
+ *         call still uses it, so release it after the final event.
  */
 WEFT_API int weft_region_release(struct weft_engine *engine, void *addr);
 

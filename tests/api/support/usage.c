@@ -1,6 +1,7 @@
 #include "usage.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 
 #include "rig.h"
@@ -73,4 +74,13 @@ uint32_t open_descriptors(void)
 uint32_t running_threads(void)
 {
 	return count_files("/proc/self/task");
+}
+
+uint32_t inheritable_descriptors(void)
+{
+	uint32_t count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) == 0;
+	return count;
 }

@@ -26,6 +26,8 @@ uint32_t count_mappings(pid_t pid, const char *text, const char *unless);
 /* Of any folder, "." and ".." aside. */
 uint32_t count_files(const char *path);
 uint32_t open_descriptors(void);
+/* Those without close-on-exec. */
+uint32_t inheritable_descriptors(void);
 uint32_t running_threads(void);
 
 #endif
