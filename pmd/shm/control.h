@@ -8,13 +8,13 @@
 int shm_listen(struct shm_device *device, struct weft_error *error);
 void shm_stop_listening(struct qp_device *base);
 /* A connected socket, or a negative errno. */
-int shm_dial(const struct shm_device *device, struct weft_nid to, enum shm_trust *trust);
+int shm_dial(const struct shm_device *device, struct weft_nid to, struct shm_user *user);
 
 /* user.c: which user a peer runs as. */
 /* The uid that this user namespace shows for every user that it does not map, or -1 if none. */
 uid_t shm_unmapped_uid(void);
 /* Of the peer at the other end of @p fd, whose listening socket is in @p folder. */
-enum shm_trust shm_trust_of(const struct shm_device *device, int fd, const char *folder);
+struct shm_user shm_user_of(const struct shm_device *device, int fd, const char *folder);
 
 /* bounce.c: a region for one connection. shm_bounce_free() also undoes a failed call. */
 int shm_bounce_make(struct shm_conn *conn);

@@ -92,6 +92,9 @@ static const char *explain(int status)
 	case -ESTALE:
 	case -EALREADY:
 		return "a newer connection has the same identity; give each process its own NID";
+	case -EADDRINUSE:
+		return "a process of another user is connected under the same NID; give each "
+		       "process its own";
 	case -ERANGE:
 		return "its peer timeout is out of range";
 	case -ENXIO:
@@ -132,14 +135,14 @@ static int make_bell(int ends[2])
 
 static int send_request(struct shm_conn *conn)
 {
-	const int fd = shm_dial(conn->device, conn->target, &conn->trust);
+	const int fd = shm_dial(conn->device, conn->target, &conn->user);
 	struct shm_parcel request;
 	int bell[2];
 	int status;
 
 	status = fd < 0 ? fd : shm_session_start(conn, fd, SESSION_DIALLING);
 	if (!status && conn->must_lend &&
-	    (conn->trust != SHM_SAME_USER || conn->device->config.regions->private_pool))
+	    (conn->user.trust != SHM_SAME_USER || conn->device->config.regions->private_pool))
 		status = shm_bounce_make(conn);
 	if (status)
 		return status;
@@ -199,14 +202,25 @@ void shm_refuse(const struct shm_conn *conn, int status)
 	(void)shm_send(conn->session.fd, &nak);
 }
 
+/* One process shows two users if it drops its privileges after it has begun to listen. */
+static bool is_another_user(struct shm_user a, struct shm_user b)
+{
+	return a.uid != b.uid && (a.pid != b.pid || !a.pid);
+}
+
 /* Above zero if @p request replaces @p other, below if it is stale, zero if both may stand. */
 static int compare_stamps(const struct shm_conn *request, const struct shm_conn *other)
 {
 	const struct shm_packet *ours = &request->session.peer;
 	const struct shm_packet *theirs = &other->session.peer;
 
-	if (other == request || !shm_same_peer(request, other) ||
+	if (other == request || ours->source_nid != theirs->source_nid ||
 	    (other->session.state != SESSION_OPEN && other->session.state != SESSION_DECIDING))
+		return 0;
+	/* It would be sent what is meant for the other. */
+	if (is_another_user(request->user, other->user))
+		return -EADDRINUSE;
+	if (!shm_same_peer(request, other))
 		return 0;
 	if (ours->peer_stamp != theirs->peer_stamp)
 		return ours->peer_stamp > theirs->peer_stamp ? 1 : -ESTALE;

@@ -17,7 +17,7 @@ static void name_socket(struct weft_nid nid, char name[SOCKET_NAME_TEXT])
 	               (uint16_t)(nid.value >> 32));
 }
 
-int shm_dial(const struct shm_device *device, struct weft_nid to, enum shm_trust *trust)
+int shm_dial(const struct shm_device *device, struct weft_nid to, struct shm_user *user)
 {
 	const struct folders *folders = &device->folders;
 	char name[SOCKET_NAME_TEXT];
@@ -29,8 +29,8 @@ int shm_dial(const struct shm_device *device, struct weft_nid to, enum shm_trust
 			fd = unix_dial(folders->paths[i], name, SOCK_SEQPACKET);
 		if (fd < 0)
 			continue;
-		*trust = shm_trust_of(device, fd, folders->paths[i]);
-		if (*trust != SHM_REFUSED)
+		*user = shm_user_of(device, fd, folders->paths[i]);
+		if (user->trust != SHM_REFUSED)
 			return fd;
 		fd_close(fd);
 		return -EACCES;
@@ -59,10 +59,10 @@ static void greet(struct shm_device *device, int fd)
 	if (device->silent_sessions == MAX_SILENT)
 		drop_oldest_silent(device);
 	conn->session.released = true;
-	conn->trust = shm_trust_of(device, fd, folders_own(&device->folders));
+	conn->user = shm_user_of(device, fd, folders_own(&device->folders));
 	if (shm_session_start(conn, fd, SESSION_SILENT) != 0) {
 		shm_session_end(conn);
-	} else if (conn->trust == SHM_REFUSED) {
+	} else if (conn->user.trust == SHM_REFUSED) {
 		shm_refuse(conn, -EACCES);
 		shm_session_end(conn);
 	}

@@ -95,6 +95,12 @@ enum shm_trust {
 	SHM_SAME_USER,  /* it may also map the shared regions that it is sent bytes from */
 };
 
+struct shm_user {
+	uid_t uid;
+	pid_t pid; /* zero if it is in a PID namespace that this one cannot see */
+	enum shm_trust trust;
+};
+
 /* Over twice the longest RPC, so that all of one call's copies fit wherever the ring stands. */
 #define SHM_BOUNCE_BYTES (4U << 20)
 /* How the peer knows a bounce region. Its connection shows no region of the engine. */
@@ -206,7 +212,7 @@ struct shm_conn {
 	uint32_t lane;
 	struct qp_private our_private;
 	struct qp_request request; /* the peer's private data, whoever dialled */
-	enum shm_trust trust;
+	struct shm_user user;      /* the peer's */
 	struct shm_bounce *bounce; /* with `must_lend`, if the peer may not map the pool */
 	int bell_fd;
 	uint32_t timeout_ms;

@@ -43,7 +43,7 @@ static bool is_mapped_by_peer(struct shm_conn *conn, uint32_t slot, uint32_t gen
 /* A peer maps all of a region, and so sees the bytes in it that are meant for other peers. */
 static bool may_map(const struct shm_conn *conn, const struct region_view *view)
 {
-	return view->shared && conn->trust == SHM_SAME_USER && !conn->bounce &&
+	return view->shared && conn->user.trust == SHM_SAME_USER && !conn->bounce &&
 	       !(view->is_pool && conn->device->config.regions->private_pool);
 }
 

@@ -34,17 +34,25 @@ uid_t shm_unmapped_uid(void)
 	return (uid_t)read_number("/proc/sys/kernel/overflowuid", 0, DEFAULT_OVERFLOW_UID);
 }
 
-enum shm_trust shm_trust_of(const struct shm_device *device, int fd, const char *folder)
+static enum shm_trust trust_in(const struct shm_device *device, uid_t uid, const char *folder)
 {
-	struct ucred peer;
-	socklen_t length = sizeof(peer);
-	const bool looks_the_same = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-	                            peer.uid == geteuid();
+	const bool looks_the_same = uid == geteuid();
 
-	if (looks_the_same && peer.uid != device->unmapped_uid)
+	if (looks_the_same && uid != device->unmapped_uid)
 		return SHM_SAME_USER;
 	/* The uid may stand for any user. Only this one and root can enter a closed folder. */
 	return device->config.any_user || (looks_the_same && folder_is_closed(folder))
 	               ? SHM_OTHER_USER
 	               : SHM_REFUSED;
+}
+
+struct shm_user shm_user_of(const struct shm_device *device, int fd, const char *folder)
+{
+	struct ucred peer;
+	socklen_t length = sizeof(peer);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0)
+		return (struct shm_user){.trust = SHM_REFUSED};
+	return (struct shm_user){
+		.uid = peer.uid, .pid = peer.pid, .trust = trust_in(device, peer.uid, folder)};
 }

@@ -188,6 +188,29 @@ static void unmapped_processes_meet_in_a_folder_that_is_closed_to_others(void **
 	ASSERT_ENDS(child_order(start_unmapped(0, 0), order), 0);
 }
 
+static void another_user_cannot_take_over_a_connected_nid(void **state)
+{
+	char socket[64];
+
+	(void)state;
+	need_root(0777);
+
+	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
+	struct order start = {.user = OTHER_USER, .engine_flags = ANY_USER};
+	struct child *first = child_start_as(2, start);
+
+	post_window(node->worker, 0, plain(LENGTH), LENGTH);
+	put_from_region(first, node, 0);
+	child_freeze(first);
+	(void)snprintf(socket, sizeof(socket), "%s/2@shm", rig_folder());
+	assert_int_equal(unlink(socket), 0);
+	start.user++;
+	put_from_region(child_start_as(2, start), node, -ECONNREFUSED);
+	assert_true(node_logged(node, "another user is connected under the same NID"));
+	child_thaw(first);
+	child_exchange(node->worker, first, LENGTH);
+}
+
 static void a_shared_folder_that_was_deleted_comes_back_shared(void **state)
 {
 	char socket[64];
@@ -234,6 +257,7 @@ int main(int argc, char **argv)
 		RIG_TEST(an_unmapped_user_is_not_taken_for_the_same),
 		RIG_TEST(an_unmapped_user_is_refused_by_default),
 		RIG_TEST(unmapped_processes_meet_in_a_folder_that_is_closed_to_others),
+		RIG_TEST(another_user_cannot_take_over_a_connected_nid),
 		RIG_TEST(a_shared_folder_that_was_deleted_comes_back_shared),
 		RIG_TEST(another_users_session_folder_is_not_used),
 	};
