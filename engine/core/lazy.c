@@ -21,11 +21,16 @@ static struct list *bucket_of(const struct lazy_portal *portal, const struct laz
                               uint64_t bits, struct weft_process sender)
 {
 	uint64_t key = bits & index->mask.bits;
+	struct list *bucket;
 
 	key = (key ^ key >> 32) * HASH_MULTIPLIER;
 	key += (index->mask.nid ? sender.nid.value : 0) ^ (index->mask.pid ? sender.pid : 0);
 	key = (key ^ key >> 32) * HASH_MULTIPLIER;
-	return &index->buckets[key >> (64 - portal->bucket_bits)];
+	bucket = &index->buckets[key >> (64 - portal->bucket_bits)];
+	/* A new table is all zeros. */
+	if (!bucket->next)
+		list_init(bucket);
+	return bucket;
 }
 
 static void index_arrival(struct lazy_portal *portal, uint32_t slot, struct arrival *arrival)
@@ -51,15 +56,12 @@ static void drop_index(struct lazy_index *index)
 static void build_index(struct lazy_portal *portal, uint32_t slot, struct lazy_mask mask)
 {
 	struct lazy_index *index = &portal->indexes[slot];
-	size_t count = (size_t)1 << portal->bucket_bits;
+	const size_t count = (size_t)1 << portal->bucket_bits;
 
 	drop_index(index);
 	*index = (struct lazy_index){.buckets = calloc(count, sizeof(struct list)), .mask = mask};
 	if (!index->buckets)
 		return;
-	do
-		list_init(&index->buckets[--count]);
-	while (count);
 	list_for_each (node, &portal->waiting)
 		index_arrival(portal, slot, CONTAINER_OF(node, struct arrival, link));
 }

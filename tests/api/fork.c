@@ -159,6 +159,7 @@ static _Noreturn void fork_and_die(uint32_t port, int report)
 	pid_t orphan;
 
 	post_window(node->worker, 0, plain(MIB), MIB);
+	MUST(write(report, "", 1) == 1);
 	AWAIT(node->seen[WEFT_EVENT_PUT_RECEIVED] >= 3);
 	orphan = fork();
 	if (orphan == 0) {
@@ -185,6 +186,7 @@ static void an_orphan_keeps_nothing_of_its_dead_parent(const void *arg)
 	if (parent == 0)
 		fork_and_die(port, report[1]);
 	node = start_on_shm_and_tcp(2, port);
+	AWAIT(read(report[0], &(char){0}, 1) == 1);
 	put_both_ways(node, plain(MIB));
 	put(node->worker, op_to(shm_process(1), 0, NULL, 0));
 	AWAIT(read(report[0], &orphan, sizeof(orphan)) == sizeof(orphan));
