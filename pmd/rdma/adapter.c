@@ -8,6 +8,8 @@
 #include "mempool/base/fork.h"
 #include "pmd/rdma/internal.h"
 
+#define SOFT_ROCE_VENDOR_ID 0xffffffU
+
 /* What one connection of the default depth pins once it has bounced data both ways. */
 #define LEAST_PINNED_BYTES (160U * RC_MESSAGE_BYTES + RC_STAGING_BYTES + RC_BOUNCE_BYTES)
 
@@ -132,10 +134,13 @@ static int choose_exposure(struct rc_adapter *adapter, struct weft_error *error)
 	const bool has_windows = device->path->bind &&
 	                         (adapter->limits.device_cap_flags &
 	                          (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
+	/* Soft-RoCE lets a WRITE through a window run on to the end of the window's region. */
+	const bool checks_windows = adapter->limits.vendor_id != SOFT_ROCE_VENDOR_ID;
 
 	adapter->exposure = device->settings.exposure;
 	if (adapter->exposure == WEFT_EXPOSE_AUTO)
-		adapter->exposure = has_windows ? WEFT_EXPOSE_WINDOW : WEFT_EXPOSE_BOUNCE;
+		adapter->exposure =
+			has_windows && checks_windows ? WEFT_EXPOSE_WINDOW : WEFT_EXPOSE_BOUNCE;
 	if (adapter->exposure == WEFT_EXPOSE_WINDOW && !has_windows)
 		return FAIL(
 			error, -ENOTSUP,

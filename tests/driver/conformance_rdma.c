@@ -118,6 +118,24 @@ static void a_write_one_byte_too_long_is_refused(void **state)
 	assert_true(pattern_holds(span_slice(memory, 999, SINK_BYTES - 999), CANARY, 999));
 }
 
+static void by_default_no_write_lands_beside_its_sink(void **state)
+{
+	const struct pair *pair = *state;
+	struct host *server;
+	struct span memory;
+	struct end *near;
+	struct end *far;
+
+	pair->rig->rdma.exposure = WEFT_EXPOSE_AUTO;
+	server = rig_open(pair->rig, rig_config(pair->rig, 3));
+	memory = span_of(host_memory(server, SINK_BYTES), SINK_BYTES);
+	pattern_fill(memory, CANARY, 0);
+	end_join(pair->client, server, &near, &far);
+	(void)write_through(near, far, end_expose(far, span_slice(memory, 0, 999), KEY_WRITE),
+	                    1000);
+	assert_true(pattern_holds(span_slice(memory, 999, SINK_BYTES - 999), CANARY, 999));
+}
+
 static void a_key_is_useless_to_another_peer(void **state)
 {
 	const struct pair *pair = *state;
@@ -265,6 +283,7 @@ int run_rdma_tests(void)
 		WITH_CONNECTION(a_write_after_the_drain_never_lands),
 		WITH_CONNECTION(the_key_of_a_drained_connection_opens_nothing_on_the_next),
 		WITH_CONNECTION(a_write_one_byte_too_long_is_refused),
+		WITH_HOSTS(by_default_no_write_lands_beside_its_sink),
 		WITH_CONNECTION(a_key_is_useless_to_another_peer),
 		WITH_CONNECTION(a_message_too_long_for_a_receive_ends_only_its_connection),
 		WITH_CONNECTION(a_windows_key_is_not_soon_reused),
