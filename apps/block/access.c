@@ -2,6 +2,8 @@
 
 #include "common/text.h"
 
+#include <errno.h>
+
 static bool is_listed(const struct export_spec *spec, struct weft_nid nid)
 {
 	for (uint32_t i = 0; i < spec->allowed_count; i++) {
@@ -11,18 +13,27 @@ static bool is_listed(const struct export_spec *spec, struct weft_nid nid)
 	return false;
 }
 
-static bool has_listed_rail(const struct export_spec *spec, struct weft_worker *worker,
-                            struct weft_process peer)
+/* Returns zero, BLOCK_FORBIDDEN, or BLOCK_STALE while a listed rail has yet to prove itself. */
+static int32_t check_rails(const struct export_spec *spec, struct weft_worker *worker,
+                           struct weft_process peer, bool needs_proof)
 {
 	struct weft_node node = {.size = sizeof(node)};
+	int32_t refusal = BLOCK_FORBIDDEN;
 
 	if (weft_peer_info(worker, peer, &node) < 0)
-		return false;
+		return refusal;
 	for (uint32_t i = 0; i < node.rail_count; i++) {
-		if (is_listed(spec, node.rails[i].nid))
-			return true;
+		if (!is_listed(spec, node.rails[i].nid))
+			continue;
+		const int status =
+			needs_proof ? weft_peer_check_rail(worker, peer, node.rails[i].nid) : 0;
+
+		if (status == 0)
+			return 0;
+		if (status == -EINPROGRESS)
+			refusal = BLOCK_STALE;
 	}
-	return false;
+	return refusal;
 }
 
 int32_t access_check(const struct export_spec *spec, struct weft_worker *worker,
@@ -30,13 +41,15 @@ int32_t access_check(const struct export_spec *spec, struct weft_worker *worker,
 {
 	/* The engine has checked the user of a peer on shared memory. */
 	const bool is_local = request->flags & WEFT_EVENT_LOCAL;
+	const bool needs_privilege = !is_local && !spec->insecure;
+	const bool is_privileged = request->flags & WEFT_EVENT_PRIVILEGED;
+	const bool is_named = spec->allow_any || (is_local && spec->allowed_count == 0) ||
+	                      is_listed(spec, request->peer.nid);
+	const int32_t refusal = is_named ? 0
+	                                 : check_rails(spec, worker, request->peer,
+	                                               needs_privilege && is_privileged);
 
-	if (!spec->allow_any && !(is_local && spec->allowed_count == 0) &&
-	    !is_listed(spec, request->peer.nid) && !has_listed_rail(spec, worker, request->peer))
-		return BLOCK_FORBIDDEN;
-	return is_local || spec->insecure || (request->flags & WEFT_EVENT_PRIVILEGED)
-	               ? 0
-	               : BLOCK_UNPRIVILEGED;
+	return refusal == 0 && needs_privilege && !is_privileged ? BLOCK_UNPRIVILEGED : refusal;
 }
 
 void access_explain(const struct export_spec *spec, const struct weft_request *request,

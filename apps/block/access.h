@@ -4,7 +4,7 @@
 
 #include "block/spec.h"
 
-/** Returns zero, BLOCK_FORBIDDEN or BLOCK_UNPRIVILEGED. */
+/** Returns zero, BLOCK_FORBIDDEN, BLOCK_UNPRIVILEGED, or BLOCK_STALE to have the client retry. */
 int32_t access_check(const struct export_spec *spec, struct weft_worker *worker,
                      const struct weft_request *request);
 

@@ -51,6 +51,10 @@ static void open_export(struct station *station, struct weft_request *request,
 	}
 	const int32_t refusal = access_check(export->spec, station->worker, request);
 
+	if (refusal == BLOCK_STALE) {
+		request_end(request, refusal);
+		return;
+	}
 	if (refusal != 0) {
 		refuse_open(station, export->spec, request, refusal);
 		return;

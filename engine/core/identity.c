@@ -1,5 +1,6 @@
 #include "engine/core/identity.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "engine/core/arrival.h"
@@ -133,7 +134,8 @@ static void add_alias(struct weft_worker *worker, struct identity *identity, str
 
 	if (rival)
 		remove_alias(worker, rival);
-	*alias = (struct alias){.node.id = id, .identity = identity};
+	alias->node.id = id;
+	alias->identity = identity;
 	process_insert(&worker->aliases, &alias->node);
 }
 
@@ -168,20 +170,24 @@ static void fill(struct weft_worker *worker, struct identity *identity, const st
 		add_alias(worker, identity, &identity->shm, ping->shm);
 }
 
-/* Root on any host could list another host's NID first, and would then go by that name. */
-static bool confirms(struct weft_worker *worker, const struct news *news)
+/* Root on any host can list another host's NID, so each NID has to give the list itself. */
+static bool proves(struct weft_worker *worker, const struct news *news, uint32_t index)
 {
+	const struct weft_process rail = rail_of(&news->ping, index);
+	const struct alias *alias = find_alias(worker, rail);
 	const struct weft_process primary = rail_of(&news->ping, 0);
 	const struct identity *known = identity_find(worker, primary);
+	/* An initiator's further rails show that they are its own by its random PID. */
+	const bool continues =
+		known && known->start == news->start &&
+		process_equal(known->rails[0].node.id, primary) &&
+		((primary.pid & WEFT_PID_INITIATOR) || identity_includes(known, news->sender));
 
 	if (news->kind == NEWS_CONFIGURED)
 		return true;
-	if (!news->privileged || process_equal(primary, news->sender))
-		return news->privileged;
-	/* An initiator's further rails show that they are its own by its random PID. */
-	return known && known->confirmed && known->start == news->start &&
-	       process_equal(known->rails[0].node.id, primary) &&
-	       ((primary.pid & WEFT_PID_INITIATOR) || identity_includes(known, news->sender));
+	return news->privileged &&
+	       (process_equal(rail, news->sender) ||
+	        (continues && alias && alias->identity == known && alias->proven));
 }
 
 static void close_impostors(struct weft_worker *worker, const struct identity *identity)
@@ -215,7 +221,9 @@ static bool install(struct weft_worker *worker, const struct news *news)
 	if (created) {
 		created->heard = MAX_OF(news->heard,
 		                        known && known->start == news->start ? known->heard : 0);
-		created->confirmed = confirms(worker, news);
+		created->made_ns = worker->reactor.now_ns;
+		for (uint32_t i = 0; i < ping->count; i++)
+			created->rails[i].proven = proves(worker, news, i);
 	}
 	list_init(&retired);
 	for (uint32_t i = 0; i < ping->count; i++) {
@@ -336,17 +344,17 @@ static void finish_spreading(struct news *news)
 	news->spread(news);
 }
 
-/* Ping the primary NID, where its answer can show privilege. False if no answer can be expected. */
-static bool ask_primary(struct weft_worker *worker, struct weft_process primary, bool routed)
+/* Ping a rail, where its answer can show privilege. False if no answer can be expected. */
+static bool ask_rail(struct weft_worker *worker, struct weft_process rail, bool routed)
 {
 	struct path *path;
 
-	if (worker->refusing || path_get(worker, primary, &path) != 0 || !path_is_dialable(path))
+	if (worker->refusing || path_get(worker, rail, &path) != 0 || !path_is_dialable(path))
 		return false;
 	if (!path->port) {
 		if (routed)
 			discover_afar(path);
-		return routed && routes_reach(&worker->topology, primary.nid);
+		return routed && routes_reach(&worker->topology, rail.nid);
 	}
 	/* On a high port only the peer's own dial shows that: see connect_own_primary(). */
 	if (worker->engine->opts.port < INET_FIRST_FREE_PORT)
@@ -361,12 +369,12 @@ static void await_confirmation(struct timer *timer)
 	struct weft_worker *worker = news->origin;
 	const struct identity *identity = identity_find(worker, news->sender);
 
-	if (identity && !identity->confirmed) {
+	if (identity && !identity_is_confirmed(identity)) {
 		const struct weft_process primary = identity->rails[0].node.id;
 		const bool routed = routes_reach(&worker->topology, news->sender.nid);
 
 		if (worker->reactor.now_ns < news->deadline_ns &&
-		    ask_primary(worker, primary, routed)) {
+		    ask_rail(worker, primary, routed)) {
 			reactor_start_timer(&worker->reactor, timer, CONFIRM_LOOK_MS);
 			return;
 		}
@@ -376,6 +384,29 @@ static void await_confirmation(struct timer *timer)
 		            NID_TEXT(news->sender.nid), NID_TEXT(primary.nid));
 	}
 	finish_spreading(news);
+}
+
+int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer, struct weft_nid nid)
+{
+	const struct weft_process id = {peer.nid, peer.pid ? peer.pid : WEFT_PID_LISTENER, 0};
+	const struct weft_process rail = {nid, id.pid, 0};
+	const struct identity *identity = identity_find(worker, id);
+	const struct alias *alias = find_alias(worker, rail);
+
+	if (peer.reserved)
+		return -E2BIG;
+	if (!identity)
+		return process_equal(id, rail) && privilege_reserves(worker, id) ? 0 : -EACCES;
+	if (!alias || alias->identity != identity)
+		return -EACCES;
+	if (alias->proven)
+		return 0;
+	if (!identity->privileged || alias == &identity->shm)
+		return -EACCES;
+	(void)ask_rail(worker, rail, routes_reach(&worker->topology, id.nid));
+	return worker->reactor.now_ns < identity->made_ns + CONFIRM_WAIT_MS * NS_PER_MS
+	               ? -EINPROGRESS
+	               : -EACCES;
 }
 
 /* The peer believes this engine's list only once it has had it from the primary NID. */

@@ -11,21 +11,21 @@
 struct alias {
 	struct process_node node;
 	struct identity *identity; /* NULL while it is not in the worker's table */
+	bool proven; /* configured, or the list has also come from a privileged port at this NID */
 };
 
 struct identity {
 	struct list link;
 	uint32_t node_flags;
 	uint32_t count;
-	uint64_t start;    /* incarnation_start(): a link that shows another is not to this peer */
+	uint64_t start; /* incarnation_start(): a link that shows another is not to this peer */
+	uint64_t made_ns;
 	uint32_t met_on;   /* a network; zero for a configured peer that has not been met */
 	uint32_t sequence; /* of the ping block that it was made from */
 	uint32_t heard;    /* this engine's latest that it is known to have had, or zero */
 	bool is_weft;
 	bool configured;
 	bool privileged; /* a privileged process gave the list */
-	bool confirmed; /* the list is configured, or came from a privileged port at the primary NID
-	                 */
 	struct alias shm;
 	struct alias rails[]; /* the primary is first */
 };
@@ -89,6 +89,12 @@ bool identity_vouches(struct weft_worker *worker, struct weft_process id, uint64
 /* The same, whatever the link. */
 bool identity_lists(struct weft_worker *worker, struct weft_process id);
 bool identity_includes(const struct identity *identity, struct weft_process id);
+
+/* Whether the primary NID, by which events name the peer, is known to be its own. */
+static inline bool identity_is_confirmed(const struct identity *identity)
+{
+	return identity->rails[0].proven;
+}
 
 /* Else it would take this engine for a stranger on shared memory. */
 static inline bool identity_knows_our_shm(const struct identity *identity,

@@ -159,7 +159,8 @@ static bool is_named_truly(struct weft_worker *here, struct weft_process rail, u
 {
 	const struct identity *identity = identity_find_vouching(here, rail, incarnation);
 
-	return !identity || identity->confirmed || process_equal(identity->rails[0].node.id, rail);
+	return !identity || identity_is_confirmed(identity) ||
+	       process_equal(identity->rails[0].node.id, rail);
 }
 
 uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn)
@@ -174,8 +175,9 @@ uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn
 	/* Shared memory carries all the traffic of a network peer on this host. */
 	identity = conn->privileged ? identity_find_vouching(here, conn->rail, incarnation) : NULL;
 	return WEFT_EVENT_LOCAL |
-	       (identity && identity->privileged && identity->confirmed ? WEFT_EVENT_PRIVILEGED
-	                                                                : 0);
+	       (identity && identity->privileged && identity_is_confirmed(identity)
+	                ? WEFT_EVENT_PRIVILEGED
+	                : 0);
 }
 
 uint32_t privilege_routed_event_flags(struct weft_worker *here, const struct lnet_header *header)
@@ -192,9 +194,11 @@ static bool speaks_as(const struct conn *conn, struct weft_process id)
 	const struct identity *identity =
 		identity_find_vouching(conn->worker, conn->rail, conn->link.theirs.incarnation);
 
-	return conn->rail.nid.value == id.nid.value ||
-	       (identity && identity->confirmed &&
-	        identity->rails[0].node.id.nid.value == id.nid.value);
+	for (uint32_t i = 0; identity && i < identity->count; i++)
+		if (identity->rails[i].proven &&
+		    identity->rails[i].node.id.nid.value == id.nid.value)
+			return true;
+	return conn->rail.nid.value == id.nid.value;
 }
 
 static bool is_gateway_to(const struct conn *conn, struct weft_nid nid)

@@ -464,6 +464,38 @@ static void root_elsewhere_gets_no_privilege_for_a_primary_that_it_makes_up(void
 	assert_true(node_logged(node, "until its primary NID 127.0.0.1@tcp connects"));
 }
 
+static void a_listed_rail_counts_only_once_it_has_given_the_list_itself(void **state)
+{
+	struct node *node = discovering_node();
+	const struct weft_process peer = {process_of(MOCK_HOST).nid, INITIATOR_PID, 0};
+	const struct weft_nid second = process_of(OTHER_HOST).nid;
+	const struct wire *first = mock_dial(initiator_at(MOCK_HOST, true), CONTROL);
+
+	(void)state;
+	assert_int_equal(weft_peer_check_rail(node->worker, peer, peer.nid), 0);
+	assert_int_equal(weft_peer_check_rail(node->worker, peer, second), -EACCES);
+	push(first, MOCK_HOST, OTHER_HOST);
+	AWAIT(weft_peer_check_rail(node->worker, peer, second) != -EINPROGRESS);
+	assert_int_equal(weft_peer_check_rail(node->worker, peer, second), -EACCES);
+	push(mock_dial(initiator_at(OTHER_HOST, true), CONTROL), MOCK_HOST, OTHER_HOST);
+	push(first, MOCK_HOST, OTHER_HOST);
+	for (uint32_t i = 0; i < 2; i++) {
+		assert_int_equal(weft_peer_check_rail(node->workers[i], peer, peer.nid), 0);
+		assert_int_equal(weft_peer_check_rail(node->workers[i], peer, second), 0);
+	}
+}
+
+static void a_listener_is_asked_at_a_rail_that_it_does_not_dial_from(void **state)
+{
+	const struct weft_engine_opts opts = {.port = LOW_PORT};
+	struct node *server = start("127.0.0.2@tcp", opts);
+	const struct node *client = start("127.0.0.3@tcp 127.0.0.4@tcp", opts);
+
+	(void)state;
+	greet(client->worker, server);
+	AWAIT(weft_peer_check_rail(server->worker, client->self, process_of(4).nid) == 0);
+}
+
 /* ---- Routers ---- */
 
 static struct bytes routed_put(struct mock mock, struct weft_process from, const char *to)
@@ -619,6 +651,8 @@ int main(int argc, char **argv)
 		TEST(not_even_before_root_connects),
 		TEST(a_user_cannot_be_a_rail_that_root_has_listed),
 		TEST(root_elsewhere_gets_no_privilege_for_a_primary_that_it_makes_up),
+		TEST(a_listed_rail_counts_only_once_it_has_given_the_list_itself),
+		TEST(a_listener_is_asked_at_a_rail_that_it_does_not_dial_from),
 		TEST(only_a_gateway_can_pass_on_privilege),
 		TEST(routers_pass_on_privilege_and_lend_none),
 		TEST(a_router_does_not_lend_its_port_toward_a_kernel),

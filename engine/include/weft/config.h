@@ -147,8 +147,8 @@ struct weft_subnet {
 };
 
 /**
- * Fill @p subnet, up to its `size`, with what this host must set before @p nid is a rail of its
- * own. Errors: -ENOENT no other interface is on its subnet, so it needs nothing; -EINVAL.
+ * Fill @p subnet, up to its `size`, with what this host must set to keep @p nid on its interface.
+ * Errors: -ENOENT no other interface is on its subnet, so it needs nothing; -EINVAL.
  */
 WEFT_API int weft_config_subnet(struct weft_nid nid, struct weft_subnet *subnet);
 

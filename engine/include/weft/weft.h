@@ -269,7 +269,7 @@ enum weft_rdma_driver {
 
 /** How an RDMA peer is let into a sink. docs/rdma.md compares them. */
 enum weft_exposure {
-	WEFT_EXPOSE_AUTO,     /* a window where device and driver have them, else bounce buffers */
+	WEFT_EXPOSE_AUTO,     /* a window where they work, else (as on Soft-RoCE) bounce buffers */
 	WEFT_EXPOSE_WINDOW,   /* a type 2 memory window for each transfer */
 	WEFT_EXPOSE_REGISTER, /* a registration for each transfer */
 	WEFT_EXPOSE_BOUNCE,   /* a copy out of buffers that belong to one connection */
@@ -737,6 +737,14 @@ WEFT_API int weft_ping_read(const void *block, size_t length, struct weft_node *
  */
 WEFT_API int weft_peer_info(struct weft_worker *worker, struct weft_process peer,
                             struct weft_node *node);
+
+/**
+ * Whether @p peer has shown that @p nid is its own, by a privileged port at that address, or is
+ * configured with it. Use it for access checks: weft_peer_info() lists whatever the peer claims.
+ * Errors: -EACCES it has not; -EINPROGRESS not yet, and it is being asked; -E2BIG.
+ */
+WEFT_API int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer,
+                                  struct weft_nid nid);
 
 #ifdef __cplusplus
 }
