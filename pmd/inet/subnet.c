@@ -111,7 +111,7 @@ static struct route get_route(int netlink, uint32_t from, uint32_t to)
 		struct nlmsghdr header;
 		struct rtmsg route;
 		uint8_t attributes[512];
-	} answer;
+	} answer = {0};
 	struct route route = {0};
 	struct rtattr attribute;
 	ssize_t length = send(netlink, &request, sizeof(request), 0);
