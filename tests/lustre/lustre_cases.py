@@ -302,7 +302,7 @@ class CutOffRouter(LustreCase):
         self.ip(self.far_side, f"address add {address_of(self.SERVER)}/24 dev far",
                 "link set far up", "link set lo up")
         self.gateway = self.new_nid("tcp")
-        self.expected_complaints.append("Route to tcp1 through .* has gone from")
+        self.expected_complaints.append("route to tcp1 through .* has gone from")
 
     def ip(self, launcher: list[str], *commands: str) -> None:
         subprocess.run([*launcher, "ip", "-batch", "-"], input="\n".join(commands), text=True,
@@ -315,9 +315,10 @@ class CutOffRouter(LustreCase):
         self.launcher = []
 
     def await_route(self, state: str, command: str = "") -> None:
-        start = time.monotonic()
+        """The time includes a run of lnetctl, which is slow in the emulator."""
         if command:
             self.ip(self.far_side, command)
+        start = time.monotonic()
         self.wait_until(lambda: f"state: {state}" in self.kernel.run("lnetctl route show -v"),
                         f"the kernel's route is {state}")
         print(f"# {command or 'start'}: {state} after {time.monotonic() - start:.2f} s",
