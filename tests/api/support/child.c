@@ -85,15 +85,19 @@ void child_send_both_ways(struct node *node, struct child *child, uint8_t *sourc
 	struct order order = {
 		.type = ORDER_POST, .match_bits = seed, .length = length, .seed = seed};
 	const struct work *entry = child_order(child, order);
+	struct work *window;
 
 	pattern_fill(source, length, seed);
 	ASSERT_ENDS(put(node->worker, op_to(child->self, seed, source, length)), 0);
 	AWAIT(entry->events == 1);
 	assert_true(entry->intact);
-	post_window(node->worker, seed, source, length);
+	window = post_window(node->worker, seed, source, length);
 	order.type = ORDER_GET;
 	order.target = node->self;
 	assert_true(ASSERT_ENDS(child_order(child, order), 0)->intact);
+	AWAIT(window->events == 1);
+	assert_int_equal(unlink_entry(window), 0);
+	ASSERT_ENDS(window, -ECANCELED);
 }
 
 int children_poll(void)
