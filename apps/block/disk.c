@@ -256,6 +256,15 @@ static void send_newer_writes(struct job *job)
 	job_send(job);
 }
 
+static void pull_into_buffer(struct job *job)
+{
+	/* An RDMA peer can report bytes that it never wrote, and the buffer has held other
+	 * exports'. */
+	if (!(job->request->flags & WEFT_EVENT_LOCAL))
+		memset(job->buffer, 0, job->length);
+	job_pull(job, job->buffer, go_on_unless_failed);
+}
+
 /* Writing the last byte of a file that has shrunk would restore its size, and hide the loss. */
 static void start_write(struct job *job)
 {
@@ -268,7 +277,7 @@ static void start_write(struct job *job)
 	else if (job->request->data != NULL)
 		go_on(job);
 	else
-		job_pull(job, job->buffer, go_on_unless_failed);
+		pull_into_buffer(job);
 }
 
 void disk_serve(struct station *station, struct block_export *export, struct weft_request *request,

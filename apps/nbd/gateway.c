@@ -14,7 +14,7 @@
 #define SILENT_MS      1000U /* after which a handshake gives way to a new client */
 #define SAY_FULL_MS    60000U
 #define SAY_REFUSED_MS 3000U
-/* Each size of buffer grows by doubling and never shrinks, so this is well above what is used. */
+/* The pool grows by doubling, so this is well above what is used. */
 #define POOL_MAX_BYTES (UINT64_C(1) << 30)
 /* Left to the engine, which needs some to grow its pool and to reach a restarted target. */
 #define SPARE_DESCRIPTORS 24U

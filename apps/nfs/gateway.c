@@ -8,7 +8,7 @@
 
 /* Of an RDMA client's calls that have been fetched, and that the server has not yet taken. */
 #define REQUEST_MAX_BYTES (4U << 20)
-/* Each size of buffer grows by doubling and never shrinks, so this is well above what is used. */
+/* The pool grows by doubling, so this is well above what is used. */
 #define POOL_MAX_BYTES (UINT64_C(8) << 30)
 
 struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const struct url *url)

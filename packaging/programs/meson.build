@@ -40,6 +40,12 @@ configure_file(
   install_dir: get_option('unit_dir'),
 )
 
+install_data(
+  meson.project_source_root() / 'CHANGELOG.md',
+  install_dir: get_option('datadir') / 'doc/weft',
+  install_tag: 'doc',
+)
+
 # Nothing goes to /etc, where installing again would overwrite what an administrator wrote.
 foreach folder, name : {'docs': 'manual', 'config': 'examples'}
   install_subdir(

@@ -732,7 +732,8 @@ WEFT_API int weft_ping_read(const void *block, size_t length, struct weft_node *
 
 /**
  * The same from what discovery has learned of @p peer (PID 0: the listener), with its rail over
- * shared memory if it has one. A rail is up if this worker has a link to it, or a gateway.
+ * shared memory if it has one. A rail is up if this worker has a link to it, or a gateway, and
+ * neither end reports its interface as down.
  * Errors: -ENOENT this worker has not heard from the peer of late; -EINVAL no size; -E2BIG.
  */
 WEFT_API int weft_peer_info(struct weft_worker *worker, struct weft_process peer,
