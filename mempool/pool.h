@@ -50,7 +50,8 @@ struct pool_chunk {
 struct pool {
 	struct pool_block *blocks;
 	struct pool_buffer *buffers;
-	_Atomic bool is_short; /* a store needs memory from another, so workers cache nothing */
+	_Atomic bool is_short;    /* a store needs memory from another, so workers cache nothing */
+	_Atomic uintptr_t lowest; /* no chunk starts below, so heap addresses need no search */
 	_Atomic uint32_t chunk_count;
 	struct pool_chunk chunks[REGION_SLOTS];
 
@@ -103,6 +104,8 @@ int pool_free(struct pool_cache *cache, void *buffer);
 /* The number of the pool's page that holds @p addr, or POOL_NO_PAGE. Thread: any. */
 static inline uint32_t pool_page_at(const struct pool *pool, const void *addr)
 {
+	if ((uintptr_t)addr < atomic_load_explicit(&pool->lowest, memory_order_relaxed))
+		return POOL_NO_PAGE;
 	/* Pairs with the increment in add_chunk(). Newer chunks are larger, so they come first. */
 	for (uint32_t i = atomic_load_explicit(&pool->chunk_count, memory_order_acquire);
 	     i-- > 0;) {

@@ -49,6 +49,7 @@ static int add_chunk(struct pool_store *store, uint64_t bytes, struct weft_error
 			.base = (uint8_t *)base + (size_t)i * BLOCK_BYTES, .store = store};
 	pool->chunks[pool->chunk_count] = (struct pool_chunk){
 		.base = (uintptr_t)base, .length = bytes, .first_page = first * BLOCK_PAGES};
+	pool->lowest = MIN_OF(pool->lowest, (uintptr_t)base);
 	pool->chunk_count++;
 	for (uint32_t i = count; i-- > 0;)
 		assign_block(store, first + i);
@@ -278,6 +279,7 @@ void pool_init(struct pool *pool, struct region_table *regions, struct reactor *
 {
 	*pool = (struct pool){.blocks = calloc(max_bytes / BLOCK_BYTES, sizeof(*pool->blocks)),
 	                      .buffers = calloc(max_bytes / SMALL_PAGE, sizeof(*pool->buffers)),
+	                      .lowest = UINTPTR_MAX,
 	                      .regions = regions,
 	                      .control = control,
 	                      .max_bytes = max_bytes};

@@ -72,7 +72,8 @@ static int check(const struct weft_entry *given, struct span *span)
 	return given->reserved || given->source.reserved ? -E2BIG : 0;
 }
 
-int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct weft_entry_id *id)
+static int post(struct weft_worker *worker, const struct weft_entry *given,
+                struct weft_entry_id *id, bool records_loan)
 {
 	struct weft_entry resized;
 	struct entry *entry;
@@ -110,7 +111,8 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 	entry->max_size = given->max_size;
 	entry->offset = 0;
 	entry->state = ENTRY_POSTED;
-	loan_add(&worker->loans, &entry->loans, &span);
+	if (records_loan)
+		loan_add(&worker->loans, &entry->loans, &span);
 	match_insert(&worker->matches, entry);
 	if (given->timeout_ms)
 		reactor_start_timer(&worker->reactor, &entry->timer, given->timeout_ms);
@@ -118,6 +120,17 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 		id->value = entry->id;
 	dispatch_entry_posted(worker, entry);
 	return 0;
+}
+
+int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct weft_entry_id *id)
+{
+	return post(worker, given, id, true);
+}
+
+int entry_post_without_loan(struct weft_worker *worker, const struct weft_entry *given,
+                            struct weft_entry_id *id)
+{
+	return post(worker, given, id, false);
 }
 
 int weft_unlink(struct weft_worker *worker, struct weft_entry_id id)

@@ -4,6 +4,9 @@
 
 #include "engine/core/worker.h"
 
+/* weft_post() for memory that is the library's own, or whose loan the caller has recorded. */
+int entry_post_without_loan(struct weft_worker *worker, const struct weft_entry *given,
+                            struct weft_entry_id *id);
 void entry_free(struct entry *entry);
 /* Defer WEFT_EVENT_UNLINKED. */
 void entry_finish(struct entry *entry);

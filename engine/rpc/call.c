@@ -248,8 +248,8 @@ static int post(struct call *call, uint64_t bits, bool for_reply)
 		.cookie = cookie_of(for_reply ? &call->on_reply : &call->on_data),
 		.addr = for_reply ? given->reply : (void *)(uintptr_t)given->data,
 		.length = for_reply ? given->reply_length : given->data_length};
-	const int status = weft_post(call->client->worker, &entry,
-	                             for_reply ? &call->reply_entry : &call->data_entry);
+	const int status = entry_post_without_loan(
+		call->client->worker, &entry, for_reply ? &call->reply_entry : &call->data_entry);
 
 	call->pending += !status;
 	return status;
@@ -386,7 +386,7 @@ static void write_head(struct call *call)
 		(struct iovec){(void *)(uintptr_t)given->data, eager_length(given->data_length)};
 }
 
-/* Its entries do so too, but only during an attempt. */
+/* For the whole call, since its entries last only for one attempt. */
 static void lend_memory(struct call *call)
 {
 	const struct weft_call *given = &call->given;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "engine/core/entry.h"
 #include "engine/core/sized.h"
 
 /* More than a burst can take before its events come. The lazy portal catches the rest. */
@@ -37,7 +38,7 @@ static int post_buffer(struct server *server)
 	request->listener.hear = request_came;
 	entry.cookie = cookie_of(&request->listener);
 	entry.addr = request->bytes;
-	status = weft_post(server->worker, &entry, NULL);
+	status = entry_post_without_loan(server->worker, &entry, NULL);
 	if (status)
 		return status;
 	list_remove(&request->link);
