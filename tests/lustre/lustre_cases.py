@@ -398,8 +398,11 @@ class TunedRouter(LustreCase):
         self.serve_selftest(nid)
         self.assert_lst_passes(nid)
         sockets = self.kernel.run(f"ss -Htn state established dst {address_of(nid)}")
-        # From each of the kernel's two NIDs: one for control, and some for bulk each way.
-        self.assertEqual(sockets.count("\n"), 2 * (1 + 2 * self.setup.conns_per_peer), sockets)
+        # One for control, and some for bulk each way. Where weft has dialled first, as it does to
+        # confirm a peer's primary NID, there is one each way.
+        dialled = 1 + 2 * self.setup.conns_per_peer
+        self.assertIn((sockets.count(f"{FIRST}:"), sockets.count(f"{SECOND}:")),
+                      [(dialled, dialled), (3, dialled)], sockets)
 
     def test_more_connections_over_o2ib(self) -> None:
         nid = self.new_nid("o2ib")
