@@ -37,9 +37,30 @@ static bool is_remote(const struct weft_worker *worker, struct weft_nid nid)
 	return !topology_find(&worker->topology, nid);
 }
 
+static bool is_on_subnet_of(const struct iface *iface, struct weft_nid nid)
+{
+	return iface->netmask && !((iface->self.nid.value ^ nid.value) & iface->netmask);
+}
+
+/* A host on one of the router's other subnets can reach this address without using this network. */
+static bool comes_by_another_subnet(const struct conn *conn)
+{
+	const struct topology *topology = &conn->worker->topology;
+
+	if (is_on_subnet_of(conn->port->iface, conn->rail.nid))
+		return false;
+	for (uint32_t i = 0; i < topology->iface_count; i++)
+		if (nid_net(topology->ifaces[i]->self.nid) !=
+		            nid_net(conn->port->iface->self.nid) &&
+		    is_on_subnet_of(topology->ifaces[i], conn->rail.nid))
+			return true;
+	return false;
+}
+
 static bool counts(const struct conn *conn)
 {
-	return is_watched(conn->worker, conn->port) && is_remote(conn->worker, conn->rail.nid);
+	return is_watched(conn->worker, conn->port) && is_remote(conn->worker, conn->rail.nid) &&
+	       !comes_by_another_subnet(conn);
 }
 
 static struct port *port_at(struct weft_worker *worker, uint32_t index)
@@ -52,12 +73,18 @@ static bool share_a_network(const struct iface *one, const struct iface *other)
 	return nid_net(one->self.nid) == nid_net(other->self.nid);
 }
 
-static void remember(struct nid_ring *ring, struct weft_nid nid)
+static bool remembers(const struct nid_ring *ring, struct weft_nid nid)
 {
 	for (uint32_t i = 0; i < MIN_OF(ring->added, REMEMBERED_PEERS); i++)
 		if (ring->nids[i].value == nid.value)
-			return;
-	ring->nids[ring->added++ % REMEMBERED_PEERS] = nid;
+			return true;
+	return false;
+}
+
+static void remember(struct nid_ring *ring, struct weft_nid nid)
+{
+	if (!remembers(ring, nid))
+		ring->nids[ring->added++ % REMEMBERED_PEERS] = nid;
 }
 
 /* ---- The shared verdict ---- */
@@ -283,7 +310,12 @@ void reach_conn_closing(const struct conn *conn)
 	if (!counts(conn))
 		return;
 	own->received_closed += link->counts.messages_received;
-	if (link->host_refused || link->failure == -ECONNREFUSED) {
+	if (conn->rail.pid & WEFT_PID_INITIATOR)
+		remember(&own->initiators, conn->rail.nid);
+	/* Where a listener was expected, the refusal may be a firewall's, which other routers pass.
+	 */
+	if (link->host_refused ? remembers(&own->initiators, conn->rail.nid)
+	                       : link->failure == -ECONNREFUSED) {
 		publish_answer(conn->worker, conn->port);
 		remember(&own->known, conn->rail.nid);
 		return;

@@ -37,13 +37,14 @@ struct nid_ring {
 struct reach_port {
 	uint32_t answers_seen;
 	uint32_t age_ticks;
-	uint32_t quiet_ticks;     /* since the last answer */
-	uint32_t suspect_ticks;   /* the same, while the network was suspect */
-	uint64_t received;        /* messages, as of the last tick */
-	uint64_t received_closed; /* on connections that have closed */
-	bool has_failure;         /* a connection has failed since the last answer */
-	struct nid_ring known;    /* peers that have been connected */
-	struct nid_ring wanted;   /* peers that could not be dialled since the last answer */
+	uint32_t quiet_ticks;       /* since the last answer */
+	uint32_t suspect_ticks;     /* the same, while the network was suspect */
+	uint64_t received;          /* messages, as of the last tick */
+	uint64_t received_closed;   /* on connections that have closed */
+	bool has_failure;           /* a connection has failed since the last answer */
+	struct nid_ring known;      /* peers that have been connected */
+	struct nid_ring initiators; /* those of them that do not listen */
+	struct nid_ring wanted;     /* peers that could not be dialled since the last answer */
 };
 
 static inline bool reach_is_cut_off(const struct reach *reach, uint32_t workers)

@@ -38,10 +38,20 @@ static bool is_private(const char *folder)
 	return lstat(folder, &found) == 0 && is_ours(&found);
 }
 
+static bool is_login_folder(const struct stat *folder)
+{
+	char path[FOLDER_TEXT];
+	struct stat login;
+
+	(void)snprintf(path, sizeof(path), "/run/user/%u", geteuid());
+	return stat(path, &login) == 0 && login.st_dev == folder->st_dev &&
+	       login.st_ino == folder->st_ino;
+}
+
 static void list_defaults(struct folders *folders)
 {
 	const char *session = secure_getenv("XDG_RUNTIME_DIR");
-	struct stat found;
+	struct stat found = {0};
 
 	*folders = (struct folders){0};
 	/* After su or sudo, the variable may still name the folder of the user who logged in. */
@@ -50,8 +60,10 @@ static void list_defaults(struct folders *folders)
 		folders->count++;
 	(void)snprintf(folders->paths[folders->count++], FOLDER_TEXT, "/tmp/weft-%u", geteuid());
 	folders->own_count = folders->count;
-	(void)snprintf(folders->paths[folders->count], FOLDER_TEXT, "/run/user/%u/weft", geteuid());
-	folders->count += strcmp(folders->paths[folders->count], folders->paths[0]) != 0;
+	/* The variable usually names this folder, though perhaps by a link or with a last slash. */
+	if (folders->count == 1 || !is_login_folder(&found))
+		(void)snprintf(folders->paths[folders->count++], FOLDER_TEXT, "/run/user/%u/weft",
+		               geteuid());
 }
 
 const char *weft_runtime_dir(char text[WEFT_RUNTIME_DIR_TEXT])
@@ -108,12 +120,27 @@ static int make_default(const char *folder, struct weft_error *error)
 	return 0;
 }
 
+/* A failure shows when the folder itself is made. */
+static void make_parents(const char *folder)
+{
+	char path[FOLDER_TEXT];
+
+	memcpy(path, folder, sizeof(path));
+	for (char *slash = strchr(path + 1, '/'); slash && slash[1];
+	     slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		(void)mkdir(path, 0711);
+		*slash = '/';
+	}
+}
+
 /* Several users may share a named folder, so it comes back with its owner and mode. */
 static int make_named_again(const struct folders *folders, struct weft_error *error)
 {
 	const char *folder = folders->paths[0];
 	struct stat found;
 
+	make_parents(folder);
 	if (mkdir(folder, 0700) == 0) {
 		const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 

@@ -45,6 +45,15 @@ class Cleaner(FolderCase):
         self.await_sockets(self.runtime, server)
         self.assert_reachable()
 
+    def test_so_is_a_deleted_parent(self) -> None:
+        self.runtime.mkdir()
+        self.environment["WEFT_RUNTIME_DIR"] = str(self.runtime / "below")
+        server = self.serve()
+        self.runtime.rename(self.folder / "deleted")
+        self.await_sockets(self.runtime / "below", server)
+        self.assert_reachable()
+        self.runtime /= "below"
+
     def test_a_process_that_took_the_name_meanwhile_keeps_it(self) -> None:
         first = self.serve()
         self.environment["WEFT_RUNTIME_DIR"] = str(self.folder / "other")
@@ -91,6 +100,15 @@ class Defaults(FolderCase):
         self.as_login_shell()
         self.assert_reachable()
         self.assert_failed(self.execute(f"weftd --nid {NID}"), 1, "already in use")
+
+    def test_other_spellings_of_the_session_folder(self) -> None:
+        (self.folder / "link").symlink_to(self.session)
+        for spelling in f"{self.session}/", str(self.folder / "link"):
+            self.environment["XDG_RUNTIME_DIR"] = spelling
+            server = self.serve()
+            self.assert_reachable()
+            server.terminate()
+            self.assert_succeeded(self.finish(server))
 
     def test_a_server_outlives_the_session_that_started_it(self) -> None:
         self.as_login_shell()

@@ -131,15 +131,29 @@ class Status(failover.Failover):
     def test_status_of_the_same_with_the_default_timeout(self) -> None:
         self.leave_the_bridge("")
 
-    def test_status_stays_up_while_the_host_of_a_dead_server_refuses(self) -> None:
+    def test_status_goes_down_while_the_only_server_refuses_and_comes_back_unasked(self) -> None:
         self.join_two_routers()
         self.start_router(3, SHORT_TIMEOUT)
         server = self.weftd(2, f"--nid {nid(2, 'tcp1')}")
-        ping = f"ping {nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} --timeout 3"
+        ping = f"ping {nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} --timeout 1"
         self.ask(1, ping)
         server.send_signal(signal.SIGKILL)
         self.assertRaises(subprocess.CalledProcessError, self.ask, 1, ping)
-        self.assertEqual(self.logged(3, f"{FAR_NID} on tcp1 is down"), 0)
+        self.wait_until(lambda: self.logged(3, f"{FAR_NID} on tcp1 is down"), "it is down")
+        self.weftd(2, f"--nid {nid(2, 'tcp1')}")
+        self.wait_until(lambda: self.logged(3, f"{FAR_NID} on tcp1 is up again"), "it is up")
+
+    def test_status_is_not_kept_up_by_a_client_that_dials_it_from_the_near_side(self) -> None:
+        self.join_two_routers()
+        self.ip(1, f"route add default via {NETWORKS['tcp']}.3")
+        self.start_router(3, SHORT_TIMEOUT)
+        self.weftd(2, f"--nid {nid(2, 'tcp1')} {SHORT_TIMEOUT}")
+        self.ask(1, f"ping {nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} --timeout 3")
+        self.run_on(1, "../tests/net/courier", f"--short {FAR_NID} {SHORT_TIMEOUT}")
+        self.wait_until(lambda: f"{NETWORKS['tcp']}.1@tcp1" in self.ask(3, "peer show"),
+                        "the client has dialled the far NID")
+        self.ip(0, "link set tcp1h3 nomaster")
+        self.wait_until(lambda: self.logged(3, f"{FAR_NID} on tcp1 is down"), "it is down")
 
     def test_status_of_an_initiators_rail_reaches_both_ends(self) -> None:
         self.join(1, *NETWORKS)
