@@ -5,12 +5,13 @@
 #include "common/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/falloc.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 /* One fallocate() holds the file's lock throughout, and a drain has to wait for it. */
 #define MAX_FALLOCATE (64U << 20)
@@ -265,15 +266,24 @@ static void pull_into_buffer(struct job *job)
 	job_pull(job, job->buffer, go_on_unless_failed);
 }
 
-/* Writing the last byte of a file that has shrunk would restore its size, and hide the loss. */
-static void start_write(struct job *job)
+/* As the kernel last knew it: a worker must not wait for the server of a network file system. */
+static uint64_t end_of_file(const struct block_export *export)
 {
-	const uint64_t size = atomic_load(&job->export->size);
-	const off_t end =
-		job->offset + job->length == size ? lseek(job->export->fd, 0, SEEK_END) : -1;
+	struct statx file;
 
-	if (end >= 0 && (uint64_t)end < size)
-		fail_past_the_end(job, (uint64_t)end);
+	return export_is_device(export) || statx(export->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+	                                         STATX_SIZE, &file) != 0
+	               ? UINT64_MAX
+	               : file.stx_size;
+}
+
+/* A write past the end of a file that has shrunk would make the lost part read as zeros. */
+static void start_change(struct job *job)
+{
+	const uint64_t end = end_of_file(job->export);
+
+	if (job->offset + job->length > end)
+		fail_past_the_end(job, end);
 	else if (job->request->data != NULL)
 		go_on(job);
 	else
@@ -295,7 +305,7 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 		break;
 	case BLOCK_WRITE:
 		job->step = STEP_WRITE;
-		job_enqueue(job, request->data != NULL ? 0 : job->length, start_write);
+		job_enqueue(job, request->data != NULL ? 0 : job->length, start_change);
 		break;
 	case BLOCK_FLUSH:
 		job_enqueue(job, 0, await_sync);
@@ -315,6 +325,6 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 		break;
 	default:
 		job->step = job->flags & BLOCK_NO_HOLE ? STEP_ZERO_RANGE : STEP_PUNCH;
-		job_enqueue(job, 0, go_on);
+		job_enqueue(job, 0, start_change);
 	}
 }

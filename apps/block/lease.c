@@ -68,25 +68,30 @@ static bool has_other_writer(const struct lease *lease, uint64_t writer)
 	                 SHARED_MS);
 }
 
+static void say_unrecorded(struct block_export *export, int rc, bool is_safe)
+{
+	char path[PATH_MAX];
+
+	if (rc < 0 && (!is_safe || !export->lease.said_unrecorded))
+		say("export %s: cannot write %.300s: %s, so %s; make its folder writable, or set WEFT_STATE_DIR",
+		    export->spec->name, record_path(export->store_id, path), strerror(-rc),
+		    is_safe ? "writes that a crash loses will be reported, and not sent again"
+		            : "no further gateway can write");
+	export->lease.said_unrecorded = rc < 0;
+}
+
 /*
  * The lease works without its record until the target restarts. But a record that outlives its
  * lease would let the holder overwrite newer writes, so this returns false if one is left.
  */
 static bool save(struct block_export *export, const struct lease_record *record)
 {
-	struct lease *const lease = &export->lease;
 	const int rc = record_save(export->store_id, record);
 	const bool is_safe = rc == 0 || record_discard(export->store_id);
-	char path[PATH_MAX];
 
-	if (rc < 0 && (!is_safe || !lease->said_unrecorded))
-		say("export %s: cannot write %.300s: %s, so %s; make its folder writable, or set WEFT_STATE_DIR",
-		    export->spec->name, record_path(export->store_id, path), strerror(-rc),
-		    is_safe ? "writes that a crash loses will be reported, and not sent again"
-		            : "no further gateway can write");
-	lease->said_unrecorded = rc < 0;
+	say_unrecorded(export, rc, is_safe);
 	if (is_safe)
-		lease->record = *record;
+		export->lease.record = *record;
 	return is_safe;
 }
 
@@ -108,6 +113,8 @@ void lease_init(struct block_export *export)
 {
 	export->lease.record = record_load(export->store_id);
 	newer_init(&export->lease.newer);
+	if (!export->spec->read_only)
+		say_unrecorded(export, record_prepare(export->store_id), true);
 	make_handles_stale(export);
 	if (export->lease.record.failed != 0)
 		say("export %s: a sync failed before this start; unless its gateway sends the lost writes again, the next flush fails",

@@ -106,6 +106,17 @@ static int write_file(const char *path, const struct record_file *file)
 	return rc < 0 ? rc : sync_rc;
 }
 
+int record_prepare(uint64_t store_id)
+{
+	char path[PATH_MAX];
+
+	record_path(store_id, path);
+	make_folders(path);
+	/* The dot makes a file in the folder's place an error. */
+	memcpy(strrchr(path, '/'), "/.", sizeof("/."));
+	return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 ? 0 : -errno;
+}
+
 int record_save(uint64_t store_id, const struct lease_record *record)
 {
 	struct record_file file = {.format = FORMAT, .record = *record};

@@ -22,6 +22,9 @@ const char *record_path(uint64_t store_id, char path[PATH_MAX]);
 
 struct lease_record record_load(uint64_t store_id);
 
+/** Make its folder, and check that it can be written. Errors: those of the file system. */
+int record_prepare(uint64_t store_id);
+
 /** Write it durably. Errors: those of the file system. */
 int record_save(uint64_t store_id, const struct lease_record *record);
 

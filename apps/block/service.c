@@ -9,16 +9,28 @@
 #include <endian.h>
 #include <string.h>
 
+#define REFUSAL_PERIOD_MS 10000U
+
 /* A refused gateway asks again and again, and strangers must not be able to flood the log. */
-#define EXPLAIN_EVERY_MS 10000U
+static bool is_new_refusal(struct refusals *refusals, struct weft_nid nid)
+{
+	if (clock_ms() >= refusals->until_ms)
+		*refusals = (struct refusals){.until_ms = clock_ms() + REFUSAL_PERIOD_MS};
+	for (uint32_t i = 0; i < refusals->count; i++) {
+		if (refusals->nids[i].value == nid.value)
+			return false;
+	}
+	if (refusals->count == MAX_LOGGED_REFUSALS)
+		return false;
+	refusals->nids[refusals->count++] = nid;
+	return true;
+}
 
 static void refuse_open(struct station *station, const struct export_spec *spec,
                         struct weft_request *request, int32_t refusal)
 {
-	if (clock_ms() >= station->explain_after_ms) {
-		station->explain_after_ms = clock_ms() + EXPLAIN_EVERY_MS;
+	if (is_new_refusal(&station->refusals, request->peer.nid))
 		access_explain(spec, request, refusal);
-	}
 	request_end(request, refusal);
 }
 

@@ -7,6 +7,15 @@
 
 #include <stdalign.h>
 
+#define MAX_LOGGED_REFUSALS 8U
+
+/* The clients whose refusal has been logged in the present period. */
+struct refusals {
+	uint64_t until_ms;
+	uint32_t count;
+	struct weft_nid nids[MAX_LOGGED_REFUSALS];
+};
+
 struct station {
 	alignas(64) struct block_target *target;
 	struct weft_worker *worker;
@@ -18,7 +27,7 @@ struct station {
 	struct job_queue opening;
 	struct disk disk;
 	struct job_returns returns;
-	uint64_t explain_after_ms; /* when the next refusal may be logged */
+	struct refusals refusals;
 };
 
 struct block_target {

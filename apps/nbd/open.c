@@ -46,6 +46,7 @@ static void announce(struct volume *volume, const struct block_opened *now)
 		    before->size != 0 ? " again" : "", format_size(now->size, size),
 		    now->flags & BLOCK_READ_ONLY ? ", read-only" : "");
 	volume->said_open = true;
+	volume->said_silent = false;
 	volume->missed = false;
 }
 

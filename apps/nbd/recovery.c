@@ -294,7 +294,7 @@ void recovery_start(struct volume *volume, enum recovery_need need, uint64_t lea
 		return;
 	}
 	if (recovery->need == RECOVERY_NONE)
-		say("%s may have lost unflushed writes to '%s', so %" PRIu64 " are sent again",
+		say("%s may have lost unflushed writes to '%s'; recovering %" PRIu64 " of them",
 		    volume->target, volume->name, journal_count(&volume->journal));
 	/* An earlier attempt may not have found out yet what was written since an earlier lease. */
 	if (recovery->need <= RECOVERY_RESEND) {

@@ -11,6 +11,7 @@
 /* Less than the target's grace, so an idle gateway learns of a failed sync before that is over. */
 #define FLUSH_AFTER_MS      3000U
 #define MAX_PROBE_PERIOD_MS 7500U
+#define SAY_SILENT_MS       5000U
 /* Ticks that are this far apart mean that the gateway did not run, and could hear nothing. */
 #define GAP_MS 1000U
 
@@ -94,6 +95,12 @@ static void expire(struct volume *volume, uint64_t now_ms)
 	/* A target that only refuses to open the export is not at work. */
 	if (volume->refusal == 0)
 		volume->heard_ms = now_ms - MIN(weft_client_silence_ms(volume->client), now_ms);
+	if (volume->opening && !volume->said_silent && volume->refusal == 0 &&
+	    now_ms >= volume->heard_ms + SAY_SILENT_MS) {
+		say("waiting for %s, which does not answer; start it, or check --target and --port",
+		    volume->target);
+		volume->said_silent = true;
+	}
 	if (!volume_is_overdue(volume, 0, now_ms))
 		return;
 	for (const struct io *io = TAILQ_FIRST(&volume->sent); io != NULL;

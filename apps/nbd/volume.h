@@ -44,6 +44,7 @@ struct volume {
 	uint64_t heard_ms; /* when it last showed that it is at work */
 	uint64_t ticked_ms;
 	uint64_t resumed_ms; /* the first tick after a gap, as when this process was stopped */
+	bool said_silent;    /* since the export was last opened */
 	bool missed;         /* the log has said that the target does not answer */
 
 	uint64_t answers;

@@ -428,6 +428,10 @@ int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
 	                    given.timeout_ms ? given.timeout_ms
 	                                     : worker->engine->opts.op_timeout_ms);
 	call->started_ns = worker->reactor.now_ns;
+	/* The time in which the server had nothing to answer is no silence. */
+	if (!client->is_unanswered && client->calls.in_use == 1)
+		client->progress_ns = call->started_ns;
+	client->is_unanswered = true;
 	return 0;
 }
 

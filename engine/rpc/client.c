@@ -205,7 +205,6 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 		return -ENOMEM;
 	*client = (struct weft_client){.worker = worker,
 	                               .opts = opts,
-	                               .progress_ns = reactor_tick(&worker->reactor),
 	                               .on_hello_sent = {hello_sent},
 	                               .on_welcome = {welcomed}};
 	if (getrandom(&client->key, sizeof(client->key), 0) != sizeof(client->key) ||
@@ -224,6 +223,8 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 
 uint64_t weft_client_silence_ms(const struct weft_client *client)
 {
+	if (!client->is_unanswered && !client->calls.in_use)
+		return 0;
 	return (reactor_tick(&client->worker->reactor) - client->progress_ns) / NS_PER_MS;
 }
 

@@ -17,6 +17,7 @@ struct weft_client {
 	uint64_t key;         /* for its hellos */
 	struct list link;
 	struct notice freeing;
+	bool is_unanswered; /* a call has started since then */
 	bool stopped;
 	bool closed; /* by the host, which may do that at any time until the engine is gone */
 
@@ -36,6 +37,7 @@ struct weft_client {
 static inline void client_note_progress(struct weft_client *client)
 {
 	client->progress_ns = client->worker->reactor.now_ns;
+	client->is_unanswered = false;
 }
 
 /* client.c */

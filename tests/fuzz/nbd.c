@@ -74,6 +74,8 @@ static bool take_turn(void)
 
 	if (epoll_wait(gateway.loop.epoll_fd, &event, 1, 0) == 1)
 		connection_notice(event.data.ptr, event.events);
+	/* The pause before another OPEN is on the real clock, which hardly moves here. */
+	gateway.volume.open_after_ms = 0;
 	volume_tick(&gateway.volume, clock_ms());
 	/* As after WEFT_EVENT_CAN_ALLOC. */
 	if (gateway.clients)

@@ -217,6 +217,7 @@ class Failures(GatewayCase):
         self.start_gateway("--hold 300ms")
         client = self.connect().greet()
         self.assertEqual(client.verdict(nbd.GO, nbd.export()), nbd.UNKNOWN)
+        self.wait_until(lambda: self.said("check --target and --port"), "it says what it waits for")
         self.start_target("disk")
         self.wait_until(lambda: bool(self.said("opened")), "it has opened the export")
         client.go()

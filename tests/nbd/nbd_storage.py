@@ -406,8 +406,8 @@ class Files(DiskCase):
         client = self.attach()
         self.assertEqual(client.write(3 * MIB, b"gone"), 0)
         os.truncate(self.disk, MIB)
-        self.assertEqual([client.ask(nbd.READ, 3 * MIB, 4).error, client.write(4 * MIB - 1, b"x"),
-                          flush(client)], [nbd.EIO] * 3)
+        self.assertEqual([client.ask(nbd.READ, 3 * MIB, 4).error, client.write(4 * MIB - 9, b"x"),
+                          client.ask(nbd.READ, 3 * MIB, 4).error, flush(client)], [nbd.EIO] * 4)
         self.assertIn("it has shrunk", self.said(LOSS)[0])
         self.target.terminate()
         self.assertRegex(self.finish(self.target).stderr,

@@ -365,8 +365,12 @@ static void silence_tells_a_slow_server_from_a_dead_one(void **state)
 	struct weft_client *client = CLIENT(PLAIN_NODE(2), server->self.nid, .patience_ms = 100);
 
 	(void)state;
+	succeeds(CALL(client, .reply_length = 8));
+	world_pass_ms(1500);
+	assert_int_equal(weft_client_silence_ms(client), 0);
 	books.holds = true;
 	(void)CALL(client, .flags = WEFT_CALL_RETRY, .timeout_ms = 6000);
+	assert_int_equal(weft_client_silence_ms(client), 0);
 	world_pass_ms(1500);
 	assert_in_range(weft_client_silence_ms(client), 0, 100);
 	/* The server now holds back a new session until the slow request has ended. */

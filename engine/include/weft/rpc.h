@@ -54,9 +54,9 @@ WEFT_API int weft_client_open(struct weft_worker *worker, const struct weft_clie
 WEFT_API void weft_client_close(struct weft_client *client);
 
 /**
- * The time since the server last replied to this client, or confirmed that it is working on its
- * calls; at first, since the client was opened. It tells a slow server from a dead one: for a slow
- * one it stays below about `patience_ms` while calls are open.
+ * How long the client has waited for the server to reply, or to confirm that it is working on the
+ * client's calls. It tells a slow server from a dead one: for a slow one it stays below about
+ * `patience_ms`. Idle time after a reply does not count.
  */
 WEFT_API uint64_t weft_client_silence_ms(const struct weft_client *client);
 
