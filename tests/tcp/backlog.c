@@ -337,6 +337,43 @@ static void only_whole_puts_outlive_their_sender(void **state)
 	AWAIT(stats_of(node->worker).connections == 0);
 }
 
+/* The allowance holds twice what one link may take while its sender stays. */
+static struct node *leave_more_than_a_share(uint32_t length, uint32_t count)
+{
+	struct node *node = lazy_node(60 * KIB);
+	const struct lanes lanes = mock_dial_all(kernel);
+
+	for (uint32_t i = 0; i < count; i++)
+		mock_send(lanes.out, (struct message){PUT, length, .bits = i});
+	assert_rests(node);
+	assert_in_range(waiting(node), 2, count - 1);
+	wire_close(lanes.control);
+	wire_close(lanes.in);
+	wire_close(lanes.out);
+	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN]);
+	return node;
+}
+
+static void puts_that_were_unread_when_their_sender_left_take_the_rest_of_it(void **state)
+{
+	struct node *node = leave_more_than_a_share(9 * KIB, 6);
+
+	(void)state;
+	assert_int_equal(waiting(node), 6);
+	for (uint32_t i = 0; i < 6; i++)
+		collect(node, i, 9 * KIB);
+	assert_false(node_logged(node, "raise lazy_max_bytes"));
+}
+
+static void the_loss_of_those_beyond_it_is_logged(void **state)
+{
+	struct node *node = leave_more_than_a_share(9 * KIB, 8);
+
+	(void)state;
+	AWAIT(waiting(node) == 6);
+	assert_true(node_logged(node, "raise lazy_max_bytes"));
+}
+
 static void flood_each_other(struct node *const nodes[2], uint32_t length)
 {
 	enum {
@@ -465,6 +502,8 @@ int test_backlog(void)
 		RIG_TEST(they_stop_blocking_when_others_give_it_back),
 		RIG_TEST(an_entry_may_come_while_a_put_is_being_read_aside),
 		RIG_TEST(only_whole_puts_outlive_their_sender),
+		RIG_TEST(puts_that_were_unread_when_their_sender_left_take_the_rest_of_it),
+		RIG_TEST(the_loss_of_those_beyond_it_is_logged),
 		RIG_TEST(two_sides_that_flood_each_other_do_not_deadlock),
 		RIG_TEST(what_was_sent_before_a_graceful_exit_arrives),
 		RIG_TEST(what_a_peer_sent_before_it_left_is_read_to_the_end),

@@ -215,10 +215,12 @@ void bundle_end(struct bundle *bundle, int failure)
 		return;
 	bundle->ending = status_of(bundle, failure);
 	/* What the peer sent before it left may still be on its way, or unread, on other lanes. */
-	if (bundle->link->state == LINK_OPEN && bundle->ending == -ECONNRESET)
+	if (bundle->link->state == LINK_OPEN && bundle->ending == -ECONNRESET) {
 		bundle_start_ticking(bundle);
-	else
+		bundle_resume(bundle);
+	} else {
 		note_change(bundle);
+	}
 }
 
 void bundle_lane_ended(struct lane *lane, int failure)

@@ -32,14 +32,17 @@ static uint64_t price_of(const struct xfer *xfer)
 	return xfer->header.length + xfer->link->bundle->arrival_size;
 }
 
-/* A peer gets no more than it leaves for the others. */
+/*
+ * A peer gets no more than it leaves for the others. One that has left may have all the room, since
+ * what it has sent cannot wait in its sockets.
+ */
 static bool take_spool(struct xfer *xfer)
 {
 	struct link_worker *worker = xfer->link->worker;
 	struct bundle *bundle = xfer->link->bundle;
 	const uint64_t price = price_of(xfer);
 
-	if (bundle->spooled_bytes + price <= worker->spool_room)
+	if ((bundle->ending ? 0 : bundle->spooled_bytes) + price <= worker->spool_room)
 		xfer->spool = malloc(MAX_OF(xfer->header.length, 1U));
 	if (!xfer->spool) {
 		list_enlist(&worker->spool_waiters, &bundle->spool_wait);

@@ -65,6 +65,17 @@ static void send_keepalive(struct bundle *bundle)
 		lane_owe(lane, FRAME_KEEPALIVE);
 }
 
+static void stop_reading_out(struct bundle *bundle)
+{
+	if (bundle->stalled && list_linked(&bundle->spool_wait))
+		REACTOR_LOG(
+			bundle->port->reactor, WEFT_LOG_WARNING,
+			"%s has left, and there is no room for the rest of its PUTs that wait for "
+			"an entry; raise lazy_max_bytes, or post entries sooner",
+			ADDRESS_TEXT(inet_address_of(bundle->link->theirs.source.nid)));
+	link_close(bundle->link, bundle->ending);
+}
+
 static void tick(struct timer *timer)
 {
 	struct link *link = CONTAINER_OF(timer, struct link, tick);
@@ -76,7 +87,7 @@ static void tick(struct timer *timer)
 	if (bundle->ending) {
 		if (!heard &&
 		    (!is_being_read_out(bundle) || overdue(bundle, &link->silent_ticks, true)))
-			link_close(link, bundle->ending);
+			stop_reading_out(bundle);
 	} else if (overdue(bundle, &link->silent_ticks, !heard && expects_to_hear(bundle))) {
 		link_close(link, -EHOSTDOWN);
 	} else if (stopped_in_a_frame(bundle)) {
