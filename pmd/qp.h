@@ -24,7 +24,6 @@
 #include "mempool/keys.h"
 #include "mempool/span.h"
 
-struct inet_subnet;
 struct region_table;
 
 #define QP_PRIVATE_MAX 56U
@@ -192,8 +191,6 @@ struct qp_device_config {
 	struct region_table *regions;
 	void *fabric; /* of a simulated driver */
 	struct qp_inet_config inet;
-	const struct inet_subnet
-		*subnet; /* during open(): to bind sockets to its interface, or NULL */
 };
 
 struct qp_device_usage {
@@ -242,6 +239,8 @@ struct qp_control_ops {
 	void (*stop_listening)(struct qp_device *device);
 	void (*reset)(struct qp_device *device);
 	void (*regions_changed)(struct qp_device *device);
+	/* For a listener, after open() and whenever the host's interfaces may have changed. */
+	void (*follow_interfaces)(struct qp_device *device);
 	/* Optional, on any thread: add to @p usage. */
 	void (*usage)(const struct qp_device *device, struct qp_device_usage *usage);
 

@@ -160,11 +160,12 @@ static int open_iface(struct weft_engine *engine, struct topology *topology,
 	int status;
 
 	config.listens = listens;
-	config.subnet = inet_subnet_can_bind(&subnet) ? &subnet : NULL;
 	status = net_open_device(engine, &engine->control, &config, &device, error);
 	if (status)
 		return status;
 	warn_of_shared_subnet(engine, self.nid, &subnet);
+	if (subnet.index && device->driver->control.follow_interfaces)
+		device->driver->control.follow_interfaces(device);
 	while (iface->device)
 		iface++;
 	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */

@@ -71,8 +71,11 @@ static void on_netlink(struct watch *watch)
 static int open_netlink(struct weft_engine *engine)
 {
 	struct ni_monitor *monitor = &engine->monitor;
+	/* Rules and rp_filter decide whether connections can be bound to their interface. */
 	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR};
+	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+	                                                RTMGRP_IPV4_RULE |
+	                                                1U << (RTNLGRP_IPV4_NETCONF - 1)};
 	const int fd =
 		FD_OPEN(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
 	int status;
@@ -222,6 +225,8 @@ void ni_monitor_refresh(struct weft_engine *engine)
 
 		if (!iface->listens)
 			continue;
+		if (iface->driver->control.follow_interfaces && !engine->environment.simulated_ns)
+			iface->driver->control.follow_interfaces(iface->device);
 		if (nid_is_on_network(nid))
 			follow_link(engine, &iface->ni, inet_address_of(nid));
 		changed |= report(engine, &iface->ni, NID_TEXT(nid), ni_status_of(engine, iface));

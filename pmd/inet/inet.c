@@ -62,19 +62,33 @@ uint32_t inet_address_in(const struct sockaddr *any)
 	return inet && inet->sin_family == AF_INET ? ntohl(inet->sin_addr.s_addr) : 0;
 }
 
+const struct ifaddrs *inet_entry_of(const struct ifaddrs *all, uint32_t address)
+{
+	const struct ifaddrs *first = NULL;
+
+	for (const struct ifaddrs *one = all; one && address; one = one->ifa_next) {
+		if (inet_address_in(one->ifa_addr) != address)
+			continue;
+		if (one->ifa_flags & IFF_RUNNING)
+			return one;
+		first = first ? first : one;
+	}
+	return first;
+}
+
 int inet_find_interface(uint32_t address, struct inet_interface *interface)
 {
+	const struct ifaddrs *own;
 	struct ifaddrs *all;
 	int status = -EADDRNOTAVAIL;
 
 	if (getifaddrs(&all) != 0)
 		return -errno;
-	for (const struct ifaddrs *one = all; one && status && address; one = one->ifa_next) {
-		if (inet_address_in(one->ifa_addr) != address)
-			continue;
-		(void)snprintf(interface->name, sizeof(interface->name), "%s", one->ifa_name);
-		interface->netmask = inet_address_in(one->ifa_netmask);
-		interface->running = one->ifa_flags & IFF_RUNNING;
+	own = inet_entry_of(all, address);
+	if (own) {
+		(void)snprintf(interface->name, sizeof(interface->name), "%s", own->ifa_name);
+		interface->netmask = inet_address_in(own->ifa_netmask);
+		interface->running = own->ifa_flags & IFF_RUNNING;
 		status = 0;
 	}
 	freeifaddrs(all);

@@ -46,4 +46,9 @@ struct weft_nid inet_source(const struct qp_device *device, struct weft_nid to);
 /* The interface that has @p address: zero, -EADDRNOTAVAIL, or why the list cannot be had. */
 int inet_find_interface(uint32_t address, struct inet_interface *interface);
 
+struct ifaddrs;
+
+/* The entry that has @p address, or NULL. Of several, one that is running comes first. */
+const struct ifaddrs *inet_entry_of(const struct ifaddrs *all, uint32_t address);
+
 #endif

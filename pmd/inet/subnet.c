@@ -58,11 +58,9 @@ static void copy_name(char name[IF_NAMESIZE], const struct ifaddrs *entry)
 
 static struct inet_subnet find_interfaces(const struct ifaddrs *all, uint32_t address)
 {
-	const struct ifaddrs *own = all;
+	const struct ifaddrs *own = inet_entry_of(all, address);
 	struct inet_subnet subnet = {0};
 
-	while (own && inet_address_in(own->ifa_addr) != address)
-		own = own->ifa_next;
 	if (!own || !resolves_neighbours(own))
 		return subnet;
 	copy_name(subnet.interface, own);
@@ -209,7 +207,22 @@ static bool is_local(uint32_t address)
 	return local;
 }
 
-bool inet_subnet_has_neighbour(const struct inet_subnet *subnet, uint32_t address)
+struct inet_binding inet_find_binding(uint32_t address)
 {
-	return (address & subnet->netmask) == subnet->network && !is_local(address);
+	const struct inet_subnet subnet = inet_find_shared_subnet(address);
+
+	/* Strict reverse-path filtering drops what comes in by an interface that is not the way
+	 * out. */
+	if (!subnet.index || (subnet.strict_rp_filter && !subnet.is_way_out))
+		return (struct inet_binding){0};
+	return (struct inet_binding){.index = subnet.index,
+	                             .host_bits = (uint16_t)__builtin_popcount(~subnet.netmask),
+	                             .arp_flux = subnet.arp_flux};
+}
+
+uint32_t inet_binding_interface(struct inet_binding binding, uint32_t own, uint32_t peer)
+{
+	return binding.index && !((own ^ peer) & inet_binding_netmask(binding)) && !is_local(peer)
+	               ? binding.index
+	               : 0;
 }

@@ -23,12 +23,6 @@ struct inet_subnet {
 /* What is known of the subnet of @p address, if another interface of this host is on it too. */
 struct inet_subnet inet_find_shared_subnet(uint32_t address);
 
-/* Strict reverse-path filtering drops what comes in by an interface that is not the way out. */
-static inline bool inet_subnet_can_bind(const struct inet_subnet *subnet)
-{
-	return subnet->interface[0] && (subnet->is_way_out || !subnet->strict_rp_filter);
-}
-
 /* A bound socket needs no source route, but peers behind a gateway do, and so does rdma_cm. */
 static inline bool inet_subnet_lacks_route(const struct inet_subnet *subnet, bool rdma)
 {
@@ -36,7 +30,21 @@ static inline bool inet_subnet_lacks_route(const struct inet_subnet *subnet, boo
 	       (rdma || subnet->strict_rp_filter || subnet->gateway);
 }
 
-/* Whether @p address is another host's on the subnet. */
-bool inet_subnet_has_neighbour(const struct inet_subnet *subnet, uint32_t address);
+/* How the connections of a local address are bound. It fits one atomic word. */
+struct inet_binding {
+	uint32_t index;     /* of the interface; zero if they are not bound */
+	uint16_t host_bits; /* of the subnet */
+	uint16_t arp_flux;
+};
+
+static inline uint32_t inet_binding_netmask(struct inet_binding binding)
+{
+	return (uint32_t)(UINT64_MAX << binding.host_bits);
+}
+
+/* As the host's interfaces are now. */
+struct inet_binding inet_find_binding(uint32_t address);
+/* The interface for a connection from the bound address @p own to @p peer, or zero for any. */
+uint32_t inet_binding_interface(struct inet_binding binding, uint32_t own, uint32_t peer);
 
 #endif

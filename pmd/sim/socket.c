@@ -58,13 +58,13 @@ int tcp_listen(struct tcp_end at, struct weft_error *error)
 	               : open_as(SOCKET_LISTENER, at);
 }
 
-int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, int listeners[2],
-                         struct weft_error *error)
+/* A simulated host has no interfaces. */
+int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding)
 {
+	(void)first;
 	(void)at;
-	(void)subnet;
-	listeners[0] = listeners[1] = -1;
-	return FAIL(error, -ENODEV, "a simulated host has no interfaces; give it no subnet");
+	(void)binding;
+	return -ENODEV;
 }
 
 int tcp_accept(int listener, struct tcp_end *caller)
@@ -83,7 +83,7 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return give_descriptor(accepted);
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, const char *interface, struct tcp_end to,
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, uint32_t interface, struct tcp_end to,
              enum tcp_ports ports, bool *privileged)
 {
 	const uint16_t port = (uint16_t)(1 + streams.ports_used++ % (INET_FIRST_FREE_PORT - 1));

@@ -30,10 +30,9 @@ static int give_up(int fd)
 	return status;
 }
 
-/* Before Linux 5.7 this takes CAP_NET_RAW. Without it the routes choose the interface. */
-static void bind_to_interface(int fd, const char *interface)
+static void bind_to_interface(int fd, uint32_t index)
 {
-	(void)setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, (socklen_t)strlen(interface));
+	set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)index);
 }
 
 /* @p shares: beside a listener of this process at the same port. */
@@ -90,15 +89,16 @@ int tcp_listen(struct tcp_end at, struct weft_error *error)
  * A bound socket hears nothing from other interfaces, and cannot answer this host or a peer behind
  * a gateway. So a program chooses between the two listeners: it returns the index in their group.
  */
-static int steer(int listener, const struct inet_subnet *subnet)
+static int steer(int listener, uint32_t address, struct inet_binding binding)
 {
+	const uint32_t netmask = inet_binding_netmask(binding);
 	struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(SKF_AD_OFF + SKF_AD_IFINDEX)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, subnet->index, 0, 4),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, binding.index, 0, 4),
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
 	                 (uint32_t)(SKF_NET_OFF + (int)offsetof(struct iphdr, saddr))),
-		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, subnet->netmask),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, subnet->network, 0, 1),
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, netmask),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, address & netmask, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, 1),
 		BPF_STMT(BPF_RET | BPF_K, 0),
 	};
@@ -108,32 +108,20 @@ static int steer(int listener, const struct inet_subnet *subnet)
 	                  sizeof(program));
 }
 
-int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, int listeners[2],
-                         struct weft_error *error)
+int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding)
 {
-	/* The first is bound before it shares, so a port that another process has is still refused.
-	 */
-	int first = open_at(at, false);
-	int second;
+	int fd;
 
-	if (first >= 0)
-		set_option(first, SOL_SOCKET, SO_REUSEPORT, 1);
-	if (first >= 0 && (listen(first, SOMAXCONN) != 0 || steer(first, subnet) != 0))
-		first = give_up(first);
-	if (first < 0)
-		return explain(first, at, error);
-	second = open_at(at, true);
-	if (second >= 0 && listen(second, SOMAXCONN) != 0)
-		second = give_up(second);
-	if (second < 0) {
-		fd_close(first);
-		return explain(second, at, error);
-	}
+	/* The first was opened unshared, so it was refused if another process had the port. */
+	set_option(first, SOL_SOCKET, SO_REUSEPORT, 1);
+	fd = open_at(at, true);
+	if (fd < 0)
+		return fd;
+	if (listen(fd, SOMAXCONN) != 0 || steer(fd, at.address, binding) != 0)
+		return give_up(fd);
 	/* Only now, since listeners form a group only while they are bound alike. */
-	bind_to_interface(second, subnet->interface);
-	listeners[0] = first;
-	listeners[1] = second;
-	return 0;
+	bind_to_interface(fd, binding.index);
+	return fd;
 }
 
 int tcp_accept(int listener, struct tcp_end *caller)
@@ -147,7 +135,7 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return fd >= 0 ? fd : -errno;
 }
 
-static int dial_from(struct tcp_end from, const char *interface, struct tcp_end to)
+static int dial_from(struct tcp_end from, uint32_t interface, struct tcp_end to)
 {
 	const struct sockaddr_in address = inet_socket_address(to.address, to.port);
 	const int fd = open_at(from, false);
@@ -165,7 +153,7 @@ static bool is_taken(int status)
 	return status == -EADDRINUSE || status == -EADDRNOTAVAIL;
 }
 
-static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, const char *interface,
+static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, uint32_t interface,
                            struct tcp_end to, bool spare)
 {
 	const uint32_t range = spare ? LOW_PORTS / 2 : LOW_PORTS;
@@ -182,7 +170,7 @@ static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, const cha
 	return fd;
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, const char *interface, struct tcp_end to,
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, uint32_t interface, struct tcp_end to,
              enum tcp_ports ports, bool *privileged)
 {
 	*privileged = false;

@@ -33,17 +33,16 @@ enum tcp_ports {
 /* These three return a descriptor. */
 int tcp_listen(struct tcp_end at, struct weft_error *error);
 int tcp_accept(int listener, struct tcp_end *caller);
-/* The socket becomes writable once it has connected or failed. @p interface may be NULL. */
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, const char *interface, struct tcp_end to,
+/* The socket becomes writable once it has connected or failed. @p interface: an index, or zero. */
+int tcp_dial(struct tcp_dialler *dialler, uint32_t from, uint32_t interface, struct tcp_end to,
              enum tcp_ports ports, bool *privileged);
 
 /*
- * Listen with two sockets. The second is bound to the subnet's interface, and takes the neighbours
- * that call by that interface, so their connections are bound to it too. The first takes all
- * others.
+ * Open a second listener beside @p first, which listens at @p at. It is bound to the interface and
+ * takes the neighbours that call by that, so their connections are bound too. @p first takes all
+ * others, and everyone again once the second is closed. Returns its descriptor.
  */
-int tcp_listen_on_subnet(struct tcp_end at, const struct inet_subnet *subnet, int listeners[2],
-                         struct weft_error *error);
+int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding);
 
 /* Fail the socket when bytes stay unacknowledged, or the peer's window shut, for this long. */
 void tcp_set_timeout(int fd, uint32_t timeout_ms);

@@ -84,7 +84,7 @@ static void open_lane(struct lane *lane, int listener)
 		greet(lane, false);
 		return;
 	}
-	lane->fd = tcp_dial(NULL, end_of(PEER).address, NULL, end_of(1), TCP_PREFER_PRIVILEGED,
+	lane->fd = tcp_dial(NULL, end_of(PEER).address, 0, end_of(1), TCP_PREFER_PRIVILEGED,
 	                    &privileged);
 	greet(lane, true);
 }

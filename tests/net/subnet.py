@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from failover import BUSY_BYTES, TIMEOUT, Failover
@@ -162,6 +163,48 @@ class Subnet(Failover):
         self.ip(0, "link set h2n0 down")
         self.ip(3, "neighbour flush all")
         self.ping(1, address(2, 1), "--no-discovery")
+
+    def assert_follows(self, nics: tuple[int, ...], change: Callable[[], None], nic: int = 0) -> None:
+        """Host 1 keeps running. After the change only its data1 can carry its one NID."""
+        self.plug(1, nics)
+        self.plug(2, nics=(0,))
+        self.shell(1, "sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2")
+        own, gateway = address(1, nic), f"{address(2, 0)}@tcp"
+        self.on(1).serve(f"--nid {own}@tcp --route tcp1={gateway} {TIMEOUT}")
+        change()
+        self.ping(2, own)
+        self.launcher = [*self.entering(2), "env", f"WEFT_RUNTIME_DIR={self.folder}/gateway"]
+        self.serve(f"--nid {gateway} --nid 127.0.0.1@tcp1 --router")
+        self.wait_until(lambda: "state: up" in self.on(1).execute("weftctl route show").stdout,
+                        "host 1 has dialled its gateway")
+
+    def add_data1(self, own: str) -> None:
+        """The routes prefer data0, whose cable leads nowhere."""
+        self.ip(0, "link set h1n0 nomaster",
+                f"link add h1n1 master tcp up type veth peer name data1 netns {self.hosts[1]}")
+        self.ip(1, f"address add {own}/24 dev data1", "link set data1 up")
+
+    def test_subnet_binding_follows_an_address_to_another_interface(self) -> None:
+        self.assert_follows(NICS, lambda: self.ip(
+            1, f"address del {address(1, 0)}/24 dev data0", "link set data0 down",
+            f"address add {address(1, 0)}/24 dev data1"))
+
+    def test_subnet_binding_follows_it_when_the_dead_interface_keeps_it_too(self) -> None:
+        self.assert_follows(NICS, lambda: self.ip(
+            1, "link set data0 down", f"address add {address(1, 0)}/24 dev data1"))
+
+    def test_subnet_binding_follows_an_interface_that_is_made_again(self) -> None:
+        def make_again() -> None:
+            self.ip(1, "link del data1")
+            self.add_data1(address(1, 1))
+        self.assert_follows(NICS, make_again, nic=1)
+
+    def test_subnet_binding_begins_when_the_subnet_comes_to_be_shared(self) -> None:
+        def share() -> None:
+            self.ip(1, f"address del {address(1, 0)}/24 dev data0",
+                    f"address add {address(1, 5)}/24 dev data0")
+            self.add_data1(address(1, 0))
+        self.assert_follows((0,), share)
 
     def test_subnet_rdma_always_needs_a_source_route(self) -> None:
         self.plug(1)

@@ -230,26 +230,59 @@ static void end_rest(struct timer *timer)
 		reactor_start_timer(device->control, timer, REST_MS);
 }
 
+static void add_listener(struct sock_device *device, int fd)
+{
+	struct sock_listener *listener = &device->listeners[device->listener_count++];
+
+	*listener = (struct sock_listener){.device = device, .fd = fd};
+	timer_init(&listener->rest, end_rest);
+	end_rest(&listener->rest);
+}
+
+static void close_last_listener(struct sock_device *device)
+{
+	struct sock_listener *listener = &device->listeners[--device->listener_count];
+
+	timer_stop(&listener->rest);
+	tcp_unwatch(device->control, listener->fd, &listener->watch);
+	tcp_close(listener->fd);
+}
+
+static struct tcp_end end_of(const struct sock_device *device)
+{
+	return (struct tcp_end){inet_address_of(device->self.nid), device->settings.port};
+}
+
 int acceptor_open(struct sock_device *device, struct weft_error *error)
 {
-	const struct tcp_end at = {inet_address_of(device->self.nid), device->settings.port};
-	const bool bound = device->subnet.interface[0];
-	int fds[ARRAY_SIZE(device->listeners)] = {-1, -1};
-	int status;
+	const int fd = tcp_listen(end_of(device), error);
 
-	if (bound)
-		status = tcp_listen_on_subnet(at, &device->subnet, fds, error);
-	else
-		status = fds[0] = tcp_listen(at, error);
-	if (status < 0)
-		return status;
-	device->listener_count = bound ? 2 : 1;
-	for (uint32_t i = 0; i < device->listener_count; i++) {
-		device->listeners[i] = (struct sock_listener){.device = device, .fd = fds[i]};
-		timer_init(&device->listeners[i].rest, end_rest);
-		end_rest(&device->listeners[i].rest);
-	}
+	if (fd < 0)
+		return fd;
+	add_listener(device, fd);
 	return 0;
+}
+
+/* Changing a socket's interface takes CAP_NET_RAW, so the bound listener is opened anew. */
+void acceptor_bind(struct sock_device *device, struct inet_binding binding)
+{
+	int fd;
+
+	if (device->listener_count == 2) {
+		accept_callers(&device->listeners[1].watch);
+		close_last_listener(device);
+	}
+	if (!device->listener_count || !binding.index)
+		return;
+	fd = tcp_listen_bound(device->listeners[0].fd, end_of(device), binding);
+	if (fd >= 0)
+		add_listener(device, fd);
+	else
+		REACTOR_LOG(
+			device->control, WEFT_LOG_WARNING,
+			"cannot bind the connections that %s accepts to its interface: %s; raise "
+			"ulimit -n, or keep CAP_NET_BIND_SERVICE",
+			ADDRESS_TEXT(end_of(device).address), strerror(-fd));
 }
 
 void acceptor_close(struct sock_device *device)
@@ -259,13 +292,8 @@ void acceptor_close(struct sock_device *device)
 	if (device->spare >= 0)
 		tcp_close(device->spare);
 	device->spare = -1;
-	while (device->listener_count) {
-		struct sock_listener *listener = &device->listeners[--device->listener_count];
-
-		timer_stop(&listener->rest);
-		tcp_unwatch(device->control, listener->fd, &listener->watch);
-		tcp_close(listener->fd);
-	}
+	while (device->listener_count)
+		close_last_listener(device);
 }
 
 int caller_take(struct qp_request *request)

@@ -77,10 +77,10 @@ static void dial_first_lane(struct bundle *bundle)
 void bundle_check_binding(struct bundle *bundle)
 {
 	const struct link *link = bundle->link;
-	const struct inet_subnet *subnet = &bundle->port->device->subnet;
+	const struct inet_binding binding = bundle->port->device->binding;
 	struct inet_interface found;
 
-	if (!bundle->bound || !subnet->arp_flux || bundle->lanes[0]->state != LANE_CONNECTING ||
+	if (!bundle->interface || !binding.arp_flux || bundle->lanes[0]->state != LANE_CONNECTING ||
 	    (link->silent_ticks < BOUND_DIAL_TICKS &&
 	     link->silent_ticks * bundle->tick_ms < BOUND_DIAL_MS) ||
 	    inet_find_interface(inet_address_of(link->ours.source.nid), &found) != 0 ||
@@ -89,23 +89,21 @@ void bundle_check_binding(struct bundle *bundle)
 	lane_close(bundle->lanes[0], true);
 	free(bundle->lanes[0]);
 	bundle->lane_count = 0;
-	bundle->bound = false;
+	bundle->interface = 0;
 	dial_first_lane(bundle);
 }
 
 int sock_dial(struct link *link, const struct link_config *config, const struct link_hello *request)
 {
-	const struct inet_subnet *subnet =
-		&CONTAINER_OF(config->cq, struct sock_port, base)->device->subnet;
-
 	if (!init(link, config, request)) {
 		sock_fini(link);
 		return -ENOMEM;
 	}
 	link->state = LINK_DIALLING;
 	link->ours.bundle = ++link->bundle->port->device->bundles;
-	link->bundle->bound = subnet->interface[0] &&
-	                      inet_subnet_has_neighbour(subnet, inet_address_of(request->target));
+	link->bundle->interface = inet_binding_interface(link->bundle->port->device->binding,
+	                                                 inet_address_of(request->source.nid),
+	                                                 inet_address_of(request->target));
 	bundle_start_ticking(link->bundle);
 	dial_first_lane(link->bundle);
 	return 0;

@@ -111,9 +111,8 @@ int lane_dial(struct bundle *bundle, enum lane_type type)
 
 	if (!lane)
 		return status ? status : -ENOMEM;
-	lane->fd = tcp_dial(&port->dialler, inet_address_of(ours->source.nid),
-	                    bundle->bound ? port->device->subnet.interface : NULL, to,
-	                    ports_for(bundle, type), &privileged);
+	lane->fd = tcp_dial(&port->dialler, inet_address_of(ours->source.nid), bundle->interface,
+	                    to, ports_for(bundle, type), &privileged);
 	if (lane->fd < 0)
 		return lane->fd;
 	if (type == LANE_CONTROL)

@@ -37,8 +37,6 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	                               .control = config->control,
 	                               .spare = -1,
 	                               .patience_ms = MIN_OF(config->timeout_ms, PATIENCE_MS)};
-	if (config->subnet)
-		device->subnet = *config->subnet;
 	list_init(&device->callers);
 	status = config->listens ? acceptor_open(device, error) : 0;
 	if (status)
@@ -105,6 +103,19 @@ static void leave_port(struct qp_cq *cq)
 static void stop_listening(struct qp_device *device)
 {
 	acceptor_close(device_of(device));
+}
+
+static void follow_interfaces(struct qp_device *base)
+{
+	struct sock_device *device = device_of(base);
+	const struct inet_binding former = device->binding;
+	const struct inet_binding binding = inet_find_binding(inet_address_of(device->self.nid));
+	const bool lacks_listener = binding.index && device->listener_count == 1;
+
+	device->binding = binding;
+	if (binding.index != former.index || binding.host_bits != former.host_bits ||
+	    lacks_listener)
+		acceptor_bind(device, binding);
 }
 
 static void close_device(struct qp_device *base)
@@ -274,6 +285,7 @@ const struct qp_driver sock_driver = {
                     .leave_cq = leave_port,
                     .close = close_device,
                     .stop_listening = stop_listening,
+                    .follow_interfaces = follow_interfaces,
                     .usage = add_usage,
                     .source = inet_source,
                     .privileges = bundle_privileges,

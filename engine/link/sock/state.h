@@ -31,8 +31,7 @@ struct sock_device {
 	struct qp_device base;
 	struct weft_process self;
 	struct qp_inet_config settings;
-	struct inet_subnet
-		subnet; /* if it names an interface, connections to neighbours use that */
+	_Atomic struct inet_binding binding; /* the control thread keeps it up to date */
 	struct sock_port *ports[WEFT_MAX_WORKERS];
 	uint32_t port_count;
 	_Atomic uint32_t bundles;  /* ever dialled */
@@ -41,7 +40,7 @@ struct sock_device {
 
 	/* The control thread's. */
 	struct reactor *control;
-	struct sock_listener listeners[2];
+	struct sock_listener listeners[2]; /* the second is bound to an interface */
 	uint32_t listener_count;
 	int spare; /* a descriptor to give up, so that a caller can still be turned away */
 	struct list callers; /* oldest first */
@@ -137,8 +136,8 @@ struct bundle {
 	uint32_t lane_count;
 	uint32_t next_bulk;
 	struct qp_privileges privileges; /* of its first lane, and so of the others that it dials */
-	bool bound;                      /* the lanes that it dials are bound to the interface */
-	int ending; /* why: a lane has ended, and the others are only read out */
+	uint32_t interface; /* the index that the lanes that it dials are bound to, or zero */
+	int ending;         /* why: a lane has ended, and the others are only read out */
 	struct list changed;
 	uint32_t tick_ms;
 	uint32_t jammed_ticks;
@@ -161,6 +160,8 @@ static inline uint32_t buffered(const struct lane_buffer *buffer)
 
 /* acceptor.c */
 int acceptor_open(struct sock_device *device, struct weft_error *error);
+/* Steer callers by @p binding from now on, or with an index of zero by none. */
+void acceptor_bind(struct sock_device *device, struct inet_binding binding);
 void acceptor_close(struct sock_device *device);
 /* On a worker: free the request, and give its socket. */
 int caller_take(struct qp_request *request);
