@@ -189,12 +189,14 @@ void client_look_at_rails(struct client *client)
 		client->node = node;
 }
 
-/* Events name the server by its primary NID, and may be of a gateway or a stranger instead. */
+/* Events name the server by one of its NIDs, and may be of a gateway or a stranger instead. */
 static bool is_server(const struct client *client, struct weft_process peer)
 {
-	return peer.pid == client->server.pid &&
-	       (peer.nid.value == client->server.nid.value ||
-	        (client->node.rail_count > 0 && peer.nid.value == client->node.rails[0].nid.value));
+	bool has_nid = peer.nid.value == client->server.nid.value;
+
+	for (uint32_t i = 0; i < client->node.rail_count && !has_nid; i++)
+		has_nid = peer.nid.value == client->node.rails[i].nid.value;
+	return has_nid && peer.pid == client->server.pid;
 }
 
 static void take_arrival(struct client *client, const struct weft_event *event)

@@ -238,7 +238,7 @@ void conns_evict(struct weft_worker *worker)
 
 void conn_follow_identity(struct conn *conn)
 {
-	conn->peer = identity_primary(conn->worker, conn->rail, conn->link.theirs.incarnation);
+	conn->peer = privilege_sender(conn->worker, conn);
 	conn->event_flags = privilege_event_flags(conn->worker, conn);
 }
 

@@ -319,6 +319,18 @@ bool discover_conn(struct conn *conn)
 	return false;
 }
 
+void discover_again(struct path *path)
+{
+	list_for_each (node, &path->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+
+		if (conn->privileged && conn->link.state == LINK_OPEN) {
+			meet_after(conn, 0);
+			return;
+		}
+	}
+}
+
 void discover_conn_closing(struct conn *conn)
 {
 	if (conn->discovery)

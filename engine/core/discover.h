@@ -7,6 +7,8 @@
 /* On a connection that has just opened. If it returns true, path_conn_ready() follows. */
 bool discover_conn(struct conn *conn);
 void discover_conn_closing(struct conn *conn);
+/* Repeat discovery on an open connection to a privileged listener, if the path has one. */
+void discover_again(struct path *path);
 /* By way of the peer's home, before this worker dials it. On true, path_scouted() follows. */
 bool discover_scout(struct path *path);
 /* Before each operation to a peer behind a router. It may set `meeting_first`. */

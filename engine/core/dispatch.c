@@ -5,20 +5,18 @@
 #include "engine/core/arrival.h"
 #include "engine/core/entry.h"
 #include "engine/core/forward.h"
-#include "engine/core/identity.h"
 #include "engine/core/op.h"
 #include "engine/core/options.h"
+#include "engine/core/ping.h"
 #include "engine/core/privilege.h"
 
 /* As a worker other than that of its connection sees it. */
 static struct weft_process sender_by_identity(struct weft_worker *here,
                                               const struct arrival *arrival)
 {
-	const struct conn *conn = arrival->conn;
-
 	return lnet_is_routed(&arrival->xfer.header)
-	               ? identity_primary(here, lnet_source(&arrival->xfer.header), 0)
-	               : identity_primary(here, conn->rail, conn->link.theirs.incarnation);
+	               ? privilege_routed_sender(here, &arrival->xfer.header)
+	               : privilege_sender(here, arrival->conn);
 }
 
 /* Each worker goes by what it knows itself, which may be a moment behind the others. */
@@ -35,7 +33,7 @@ static uint32_t flags_of(struct weft_worker *here, const struct arrival *arrival
 	const struct conn *conn = arrival->conn;
 
 	if (lnet_is_routed(&arrival->xfer.header))
-		return privilege_routed_event_flags(here, &arrival->xfer.header);
+		return privilege_routed_event_flags(&arrival->xfer.header);
 	return here == conn->worker ? conn->event_flags : privilege_event_flags(here, conn);
 }
 

@@ -69,7 +69,7 @@ struct weft_process identity_primary(struct weft_worker *worker, struct weft_pro
 {
 	const struct identity *identity = identity_find_vouching(worker, id, incarnation);
 
-	return identity ? identity->rails[0].node.id : id;
+	return identity ? identity_name(identity) : id;
 }
 
 /* A zero PID is any. */
@@ -362,7 +362,7 @@ static bool ask_rail(struct weft_worker *worker, struct weft_process rail, bool 
 	return !path->failures;
 }
 
-/* A privileged sender's first requests follow the push, and must not count as unprivileged. */
+/* A privileged sender's first requests follow the push, and should have its primary NID on them. */
 static void await_confirmation(struct timer *timer)
 {
 	struct news *news = CONTAINER_OF(timer, struct news, timer);
@@ -379,9 +379,8 @@ static void await_confirmation(struct timer *timer)
 			return;
 		}
 		REACTOR_LOG(&worker->reactor, WEFT_LOG_NOTICE,
-		            "%s counts as unprivileged until its primary NID %s connects; give it "
-		            "first a NID that reaches this node, or configure it as a peer",
-		            NID_TEXT(news->sender.nid), NID_TEXT(primary.nid));
+		            "a peer goes by %s until its primary NID %s connects",
+		            NID_TEXT(identity_name(identity).nid), NID_TEXT(primary.nid));
 	}
 	finish_spreading(news);
 }
@@ -443,12 +442,28 @@ static void on_spread(struct mail *mail, struct reactor *here)
 	finish_spreading(news);
 }
 
+/* If the primary NID is connected, it may have given its list before this one came. */
+static void ask_connected_primary(struct weft_worker *worker, struct weft_process sender)
+{
+	const struct identity *identity = identity_find(worker, sender);
+	struct path *path;
+
+	if (!identity || !identity->privileged || identity_is_confirmed(identity) ||
+	    (sender.pid & WEFT_PID_INITIATOR))
+		return;
+	path = path_find(worker, identity->rails[0].node.id);
+	if (path)
+		discover_again(path);
+}
+
 static void on_news(struct mail *mail, struct reactor *here)
 {
 	struct news *news = CONTAINER_OF(mail, struct news, mail);
 	struct weft_worker *worker = worker_of(here);
 
 	news->lost |= !identity_install(worker, news);
+	if (news->privileged)
+		ask_connected_primary(worker, news->sender);
 	if (worker->index + 1 < worker->engine->worker_count)
 		reactor_send(here, worker->index + 1, mail, on_news);
 	else

@@ -90,10 +90,22 @@ bool identity_vouches(struct weft_worker *worker, struct weft_process id, uint64
 bool identity_lists(struct weft_worker *worker, struct weft_process id);
 bool identity_includes(const struct identity *identity, struct weft_process id);
 
-/* Whether the primary NID, by which events name the peer, is known to be its own. */
+/* Whether the primary NID is known to be its own. */
 static inline bool identity_is_confirmed(const struct identity *identity)
 {
 	return identity->rails[0].proven;
+}
+
+/*
+ * The peer's name in events. That is its primary NID, but a privileged peer could have made that
+ * up, so it goes by the first NID that it has proven. A privileged list has at least one.
+ */
+static inline struct weft_process identity_name(const struct identity *identity)
+{
+	for (uint32_t i = 0; i < identity->count; i++)
+		if (identity->rails[i].proven)
+			return identity->rails[i].node.id;
+	return identity->rails[0].node.id;
 }
 
 /* Else it would take this engine for a stranger on shared memory. */

@@ -173,7 +173,7 @@ static bool is_further_rail(const struct list *identities, struct weft_process s
 		const struct identity *identity = CONTAINER_OF(node, struct identity, link);
 
 		if (identity_includes(identity, source) &&
-		    identity->rails[0].node.id.nid.value != source.nid.value)
+		    identity_name(identity).nid.value != source.nid.value)
 			return true;
 	}
 	return false;

@@ -154,36 +154,44 @@ void privilege_close_impostors(struct weft_worker *worker, struct weft_process i
 
 /* ---- Receiving ---- */
 
-/* Events name a peer by its primary NID, which any other rail could have made up. */
-static bool is_named_truly(struct weft_worker *here, struct weft_process rail, uint64_t incarnation)
+/* A list that no privileged port has given proves nothing, so it cannot name a privileged sender.
+ */
+static struct weft_process name_of(struct weft_worker *here, struct weft_process rail,
+                                   uint64_t incarnation, bool privileged)
 {
-	const struct identity *identity = identity_find_vouching(here, rail, incarnation);
+	return privileged && !identity_find_trusted(here, rail)
+	               ? rail
+	               : identity_primary(here, rail, incarnation);
+}
 
-	return !identity || identity_is_confirmed(identity) ||
-	       process_equal(identity->rails[0].node.id, rail);
+struct weft_process privilege_sender(struct weft_worker *here, const struct conn *conn)
+{
+	return name_of(here, conn->rail, conn->link.theirs.incarnation,
+	               conn->privileged && nid_is_on_network(conn->rail.nid));
+}
+
+struct weft_process privilege_routed_sender(struct weft_worker *here,
+                                            const struct lnet_header *header)
+{
+	return name_of(here, lnet_source(header), 0, privilege_routed_event_flags(header));
 }
 
 uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn)
 {
-	const uint64_t incarnation = conn->link.theirs.incarnation;
 	const struct identity *identity;
 
 	if (nid_is_on_network(conn->rail.nid))
-		return conn->privileged && is_named_truly(here, conn->rail, incarnation)
-		               ? WEFT_EVENT_PRIVILEGED
-		               : 0;
+		return conn->privileged ? WEFT_EVENT_PRIVILEGED : 0;
 	/* Shared memory carries all the traffic of a network peer on this host. */
-	identity = conn->privileged ? identity_find_vouching(here, conn->rail, incarnation) : NULL;
-	return WEFT_EVENT_LOCAL |
-	       (identity && identity->privileged && identity_is_confirmed(identity)
-	                ? WEFT_EVENT_PRIVILEGED
-	                : 0);
+	identity = conn->privileged
+	                   ? identity_find_vouching(here, conn->rail, conn->link.theirs.incarnation)
+	                   : NULL;
+	return WEFT_EVENT_LOCAL | (identity && identity->privileged ? WEFT_EVENT_PRIVILEGED : 0);
 }
 
-uint32_t privilege_routed_event_flags(struct weft_worker *here, const struct lnet_header *header)
+uint32_t privilege_routed_event_flags(const struct lnet_header *header)
 {
-	return !(header->privilege & LNET_FROM_UNPRIVILEGED) && nid_is_on_network(header->source) &&
-	                       is_named_truly(here, lnet_source(header), 0)
+	return !(header->privilege & LNET_FROM_UNPRIVILEGED) && nid_is_on_network(header->source)
 	               ? WEFT_EVENT_PRIVILEGED
 	               : 0;
 }

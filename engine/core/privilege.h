@@ -34,9 +34,13 @@ void privilege_close_impostors(struct weft_worker *worker, struct weft_process i
 /* Whether what is sent on the connection reaches a privileged process. */
 bool privilege_reaches(const struct conn *conn);
 
-/* WEFT_EVENT_PRIVILEGED and WEFT_EVENT_LOCAL, for a sender that @p here names by its identities. */
+/* The sender's name in events, as @p here knows it. A privileged sender has proven that NID. */
+struct weft_process privilege_sender(struct weft_worker *here, const struct conn *conn);
+struct weft_process privilege_routed_sender(struct weft_worker *here,
+                                            const struct lnet_header *header);
+/* WEFT_EVENT_PRIVILEGED and WEFT_EVENT_LOCAL, which go with that name. */
 uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn);
-uint32_t privilege_routed_event_flags(struct weft_worker *here, const struct lnet_header *header);
+uint32_t privilege_routed_event_flags(const struct lnet_header *header);
 
 /*
  * On the connection's worker: mark a routed message with LNET_FROM_UNPRIVILEGED unless its source

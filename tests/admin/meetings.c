@@ -28,7 +28,8 @@ static void a_meeting_that_timed_out_is_held_again(void **state)
 	/* It comes from a NID that is a stranger's for now, and waits. */
 	UNTIL(put->ended);
 	assert_int_equal(put->last.status, 0);
-	assert_int_equal(entry->last.peer.nid.value, nid_of(A0).value);
+	/* The entry accepts any NID in the list, but the primary has yet to confirm that. */
+	assert_int_equal(entry->last.peer.nid.value, nid_of(A1).value);
 	assert_int_equal(a->events[WEFT_EVENT_PEER_RESTARTED], 0);
 }
 

@@ -45,11 +45,11 @@ class Exports(NetworkCase):
         client = self.attach()
         self.assertEqual((client.write(6, b"x" * 5000), client.read(0, 7)), (0, b"secretx"))
 
-    def assert_refused(self, fix: str) -> None:
+    def assert_refused(self, fix: str, client: str = "127") -> None:
         self.assertEqual(self.connect().greet().verdict(nbd.GO, nbd.export()), nbd.POLICY)
         self.assertTrue(self.said(fix))
         self.target.terminate()
-        self.assertRegex(self.finish(self.target).stderr, f"refused export disk to 127.*{fix}")
+        self.assertRegex(self.finish(self.target).stderr, f"refused export disk to {client}.*{fix}")
 
     def test_by_default_nobody_on_the_network_is_served(self) -> None:
         self.start_over_tcp("", [])
@@ -78,6 +78,14 @@ class Exports(NetworkCase):
     def test_root_without_a_nid_goes_by_its_address(self) -> None:
         self.start_over_tcp(",allow=127.0.0.1@tcp", [])
         self.assert_served()
+
+    def test_a_named_nid_is_served_though_the_primary_cannot_connect(self) -> None:
+        self.start_over_tcp(",allow=127.0.0.2@tcp", [], "127.0.1.2@tcp1 --nid 127.0.0.2@tcp")
+        self.assert_served()
+
+    def test_a_named_primary_that_has_not_connected_admits_nobody(self) -> None:
+        self.start_over_tcp(",allow=127.0.1.2@tcp1", [], "127.0.1.2@tcp1 --nid 127.0.0.3@tcp")
+        self.assert_refused("add allow=", client="127.0.0.3@tcp")
 
     def test_any_and_insecure_serve_everyone(self) -> None:
         self.start_over_tcp(",allow=any,insecure", AS_USER)

@@ -321,7 +321,7 @@ static void the_last_hop_uses_every_rail_on_that_network(void **state)
 
 static void a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids(void **state)
 {
-	/* The far end has no route to the primary NID. */
+	/* The far end has no route to the primary NID, which so cannot be proven. */
 	struct node *near =
 		END(1, "203.0.113.1@o2ib2 " NEAR, .routes = BY_R " o2ib1=203.0.113.4@o2ib2");
 	struct node *far = END(2, FAR, .routes = "o2ib=" R_FAR);
@@ -335,7 +335,7 @@ static void a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids(void 
 			const struct exchange exchange = EXCHANGE(near, far, .length = SHORT);
 
 			exchange_succeeds(exchange);
-			assert_int_equal(exchange.entry->last.peer.nid.value, near->self.nid.value);
+			assert_int_equal(exchange.entry->last.peer.nid.value, nid_of(NEAR).value);
 		}
 		exchange_succeeds(EXCHANGE(far, near, .length = LONG));
 		node_restart(far);

@@ -453,15 +453,85 @@ static void a_user_cannot_be_a_rail_that_root_has_listed(void **state)
 	assert_refused(initiator_at(OTHER_HOST, false), CONTROL);
 }
 
-static void root_elsewhere_gets_no_privilege_for_a_primary_that_it_makes_up(void **state)
+static void assert_privileged_as(struct node *node, const struct wire *wire, uint32_t host)
+{
+	for (uint32_t i = 0; i < 2; i++) {
+		const struct work *entry = post_anything(node->workers[i]);
+
+		assert_true(mock_puts_privileged(wire, entry));
+		assert_int_equal(entry->last.peer.nid.value, process_of(host).nid.value);
+		assert_int_equal(unlink_entry(entry), 0);
+		await_end(entry);
+	}
+}
+
+static void root_goes_by_a_proven_rail_until_its_primary_connects(void **state)
 {
 	struct node *node = discovering_node();
-	const struct wire *liar = mock_dial(initiator_at(OTHER_HOST, true), CONTROL);
+	const struct wire *second = mock_dial(initiator_at(OTHER_HOST, true), CONTROL);
+	const struct weft_process peer = {process_of(OTHER_HOST).nid, INITIATOR_PID, 0};
 
 	(void)state;
-	push(liar, MOCK_HOST, OTHER_HOST);
-	assert_false(mock_puts_privileged(liar, post_anything(node->worker)));
+	push(second, MOCK_HOST, OTHER_HOST);
+	assert_privileged_as(node, second, OTHER_HOST);
+	assert_int_not_equal(weft_peer_check_rail(node->worker, peer, process_of(MOCK_HOST).nid),
+	                     0);
 	assert_true(node_logged(node, "until its primary NID 127.0.0.1@tcp connects"));
+	push(mock_dial(initiator_at(MOCK_HOST, true), CONTROL), MOCK_HOST, OTHER_HOST);
+	assert_privileged_as(node, second, MOCK_HOST);
+}
+
+static void a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary(void **state)
+{
+	struct node *node = discovering_node();
+	const struct wire *second = mock_dial(initiator_at(OTHER_HOST, true), CONTROL);
+	const struct work *entry;
+
+	(void)state;
+	push(second, MOCK_HOST, OTHER_HOST);
+	assert_int_equal(weft_portal_set_lazy(node->engine, 0, 1), 0);
+	for (uint32_t i = 0; i < 100; i++)
+		mock_send(second, (struct message){.type = PUT, .bits = i});
+	AWAIT(stats_of(node->workers[0]).waiting_puts + stats_of(node->workers[1]).waiting_puts ==
+	      100);
+	/* Those before it miss, so the search goes by an index of senders. */
+	entry = post(node->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT,
+	                                               .source.nid = process_of(MOCK_HOST).nid,
+	                                               .match_bits = 98,
+	                                               .ignore_bits = 1});
+	AWAIT(entry->events == 2);
+}
+
+/* Its primary NID is on a network that the server does not have. */
+static void assert_served_by_its_second_nid(const char *server_nids, const char *client_nids)
+{
+	const struct weft_engine_opts opts = {.port = HIGH_PORT};
+	struct node *server = start(server_nids, opts);
+	const struct node *client = start(client_nids, opts);
+	const struct work *entry = post_anything(server->worker);
+	const struct work *reply = post_anything(client->worker);
+
+	for (uint32_t i = 1; i <= 20; i++) {
+		assert_true(puts_privileged(client->worker, "127.0.1.2@tcp1", entry));
+		assert_int_equal(entry->last.peer.nid.value,
+		                 process_at("127.0.1.3@tcp1").nid.value);
+		ASSERT_ENDS(answer(server, entry->last.peer, WEFT_OP_PRIVILEGED), 0);
+		AWAIT(reply->events == i);
+		linger(2);
+	}
+}
+
+static void a_primary_nid_need_not_reach_the_server(void **state)
+{
+	(void)state;
+	assert_served_by_its_second_nid("127.0.1.2@tcp1", "127.0.0.3@tcp 127.0.1.3@tcp1");
+}
+
+static void nor_for_the_shm_rail(void **state)
+{
+	(void)state;
+	assert_served_by_its_second_nid("127.0.1.2@tcp1 2@shm",
+	                                "127.0.0.3@tcp 127.0.1.3@tcp1 3@shm");
 }
 
 static void a_listed_rail_counts_only_once_it_has_given_the_list_itself(void **state)
@@ -549,6 +619,24 @@ static void routers_pass_on_privilege_and_lend_none(void **state)
 		AWAIT(reply->events == 1U + privileged);
 		linger(20);
 		assert_int_equal(reply->events, 1U + privileged);
+	}
+}
+
+static void nor_through_a_router(void **state)
+{
+	const struct node *server = start_routed("127.0.2.2@tcp2", "tcp1=127.0.2.4@tcp2", 0);
+	const struct work *entry = post_anything(server->worker);
+	const struct node *client;
+
+	(void)state;
+	start("127.0.1.4@tcp1 127.0.2.4@tcp2",
+	      (struct weft_engine_opts){.port = HIGH_PORT, .flags = WEFT_ENGINE_ROUTER});
+	client = start_routed("127.0.0.3@tcp 127.0.1.3@tcp1", "tcp2=127.0.1.4@tcp1", 0);
+	for (uint32_t i = 0; i < 20; i++) {
+		assert_true(puts_privileged(client->worker, "127.0.2.2@tcp2", entry));
+		assert_int_equal(entry->last.peer.nid.value,
+		                 process_at("127.0.1.3@tcp1").nid.value);
+		linger(2);
 	}
 }
 
@@ -650,7 +738,11 @@ int main(int argc, char **argv)
 		TEST(a_user_cannot_list_roots_nid_as_its_rail),
 		TEST(not_even_before_root_connects),
 		TEST(a_user_cannot_be_a_rail_that_root_has_listed),
-		TEST(root_elsewhere_gets_no_privilege_for_a_primary_that_it_makes_up),
+		TEST(root_goes_by_a_proven_rail_until_its_primary_connects),
+		TEST(a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary),
+		TEST(a_primary_nid_need_not_reach_the_server),
+		TEST(nor_for_the_shm_rail),
+		TEST(nor_through_a_router),
 		TEST(a_listed_rail_counts_only_once_it_has_given_the_list_itself),
 		TEST(a_listener_is_asked_at_a_rail_that_it_does_not_dial_from),
 		TEST(only_a_gateway_can_pass_on_privilege),

@@ -128,7 +128,8 @@ struct weft_peer {
  * Later releases add types: ignore those you do not know. A peer's three PEER events all come on
  * one worker, which need not be one that talks to it. The engine itself has none, and neither has
  * a peer behind a router. A peer with several NIDs goes by its primary one, except in the events
- * of an operation, which repeat its target.
+ * of an operation, which repeat its target. A privileged peer goes by the first NID from which it
+ * has connected, for as long as the primary has not.
  */
 enum weft_event_type {
 	WEFT_EVENT_PUT_DONE = 1,   /* a weft_put() ended */
