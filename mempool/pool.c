@@ -176,11 +176,22 @@ struct pool_buffer *pool_buffer_of(const struct pool *pool, uint32_t page)
 	return &pool->buffers[page & ~(store_of(pool, page)->size->bytes / SMALL_PAGE - 1)];
 }
 
+static ALWAYS_INLINE struct pool_buffer *take(struct pool_cache *cache, struct pool_shelf *shelf,
+                                              void **buffer)
+{
+	const uint32_t number = shelf->buffers[--shelf->count];
+	struct pool_buffer *taken = &cache->pool->buffers[number];
+
+	buffer_set_state(taken, BUFFER_ALLOCATED);
+	atomic_store_explicit(&taken->owner, (uint8_t)cache->worker, memory_order_relaxed);
+	cache->taken++;
+	*buffer = address_of(cache->pool, number);
+	return taken;
+}
+
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 {
 	struct pool_shelf *shelf;
-	struct pool_buffer *taken;
-	uint32_t number;
 	int status;
 
 	if (length > WEFT_MAX_MESSAGE)
@@ -189,12 +200,7 @@ int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 	status = stock(cache, shelf);
 	if (status)
 		return status;
-	number = shelf->buffers[--shelf->count];
-	taken = &cache->pool->buffers[number];
-	buffer_set_state(taken, BUFFER_ALLOCATED);
-	atomic_store_explicit(&taken->owner, (uint8_t)cache->worker, memory_order_relaxed);
-	cache->taken++;
-	*buffer = address_of(cache->pool, number);
+	take(cache, shelf, buffer)->lease_tag = 0;
 	return 0;
 }
 
@@ -267,7 +273,8 @@ int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t lengt
 		if (!take_part(store, terms))
 			return -EAGAIN;
 	}
-	return pool_alloc(cache, length, buffer);
+	(void)take(cache, shelf, buffer);
+	return 0;
 }
 
 void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer)

@@ -38,6 +38,7 @@ struct pool_buffer {
 	 */
 	_Atomic uint32_t owner_uses;
 	_Atomic uint32_t other_uses;
+	uint64_t lease_tag; /* see pool_lease_tag() */
 };
 
 /* One region of the pool. It lasts as long as the pool, whatever sizes it comes to hold. */
@@ -127,6 +128,15 @@ struct pool_terms {
 
 /* pool_alloc() for a tenant, which gets -EAGAIN beyond its part. */
 int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer);
+/*
+ * Where the holder of a leased buffer may note what it leaves there, for the next lease. The pool
+ * sets it to zero when the memory has any other use.
+ */
+static inline uint64_t *pool_lease_tag(const struct pool *pool, const void *buffer)
+{
+	return &pool->buffers[pool_page_at(pool, buffer)].lease_tag;
+}
+
 /* On the same worker. */
 void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer);
 

@@ -264,7 +264,8 @@ static void on_pinged(struct mail *mail, struct reactor *here)
 
 static struct discovery *make(struct path *path, struct conn *conn, enum purpose purpose)
 {
-	struct discovery *discovery = malloc(sizeof(*discovery));
+	/* Zeroed, since the peer may report bytes of `block` that it has not written. */
+	struct discovery *discovery = calloc(1, sizeof(*discovery));
 
 	if (!discovery)
 		return NULL;

@@ -77,6 +77,8 @@ static void take(struct weft_worker *owner, struct arrival *arrival, struct entr
 	if (UNLIKELY(lnet_is_routed(header)))
 		arrival->xfer.header.user_data = owner->engine->started_ns;
 	arrival->xfer.span = span_slice(entry->span, claim.offset, claim.length);
+	if (UNLIKELY(entry->flags & ENTRY_CLEARS_SINK) && link_peer_writes(&arrival->xfer))
+		memset(arrival->xfer.span.base, 0, claim.length);
 	list_append(&entry->arrivals, &arrival->of_entry);
 	arrival_start(owner, arrival);
 }

@@ -59,14 +59,14 @@ static void time_out(struct timer *timer)
 	unlink_entry(entry, -ETIMEDOUT);
 }
 
-static int check(const struct weft_entry *given, struct span *span)
+static int check(const struct weft_entry *given, uint32_t known_flags, struct span *span)
 {
 	const int status = memory_read(given->addr, given->length, given->iov, given->iov_count,
 	                               UINT32_MAX, span);
 
 	if (status)
 		return status;
-	if ((given->flags & ~ENTRY_FLAGS) || !(given->flags & (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)) ||
+	if ((given->flags & ~known_flags) || !(given->flags & (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)) ||
 	    given->portal >= WEFT_PORTALS || given->max_size > span->length)
 		return -EINVAL;
 	return given->reserved || given->source.reserved ? -E2BIG : 0;
@@ -75,6 +75,7 @@ static int check(const struct weft_entry *given, struct span *span)
 static int post(struct weft_worker *worker, const struct weft_entry *given,
                 struct weft_entry_id *id, bool records_loan)
 {
+	const uint32_t known_flags = records_loan ? ENTRY_FLAGS : ENTRY_FLAGS | ENTRY_CLEARS_SINK;
 	struct weft_entry resized;
 	struct entry *entry;
 	struct span span;
@@ -86,7 +87,7 @@ static int post(struct weft_worker *worker, const struct weft_entry *given,
 			return status;
 		given = &resized;
 	}
-	status = worker->refusing ? -ESHUTDOWN : check(given, &span);
+	status = worker->refusing ? -ESHUTDOWN : check(given, known_flags, &span);
 	if (status)
 		return status;
 	entry = slab_take(&worker->entries);

@@ -4,6 +4,12 @@
 
 #include "engine/core/worker.h"
 
+/*
+ * A flag for entry_post_without_loan(), with contiguous memory that only takes PUTs. The sink is
+ * zeroed before a peer writes it, because the peer may report bytes that it has not written.
+ */
+#define ENTRY_CLEARS_SINK (1U << 31)
+
 /* weft_post() for memory that is the library's own, or whose loan the caller has recorded. */
 int entry_post_without_loan(struct weft_worker *worker, const struct weft_entry *given,
                             struct weft_entry_id *id);

@@ -12,6 +12,9 @@
 #define STALL_MS       100U
 #define MOST_PUT_ASIDE (MAX_FORWARDS / 16)
 
+#define TAG_LENGTH_BITS 21U
+static_assert(WEFT_MAX_MESSAGE < 1U << TAG_LENGTH_BITS, "a buffer's tag holds any length");
+
 struct forward {
 	struct mail mail;
 	struct path *destination;
@@ -144,12 +147,34 @@ static void on_received(struct xfer *xfer)
 	reactor_defer(&arrival->conn->worker->reactor, &forward->mail, send_on);
 }
 
+/*
+ * Bytes that the sender reports and does not write would go to a destination of its choice. So it
+ * is given a buffer that holds only zeros and what its own connection has brought. The buffer's tag
+ * names that connection, and how long a prefix this is true of.
+ */
+static void clear_others_bytes(const struct arrival *arrival, uint8_t *buffer)
+{
+	const struct conn *conn = arrival->conn;
+	const uint32_t length = arrival->xfer.header.length;
+	const uint64_t writer = (uint64_t)conn->worker->index << 32 | conn->serial;
+	uint64_t *tag = pool_lease_tag(conn->worker->buffers.pool, buffer);
+	uint32_t own = *tag >> TAG_LENGTH_BITS == writer ? *tag & ((1U << TAG_LENGTH_BITS) - 1) : 0;
+
+	if (own < length && link_peer_writes(&arrival->xfer)) {
+		memset(buffer + own, 0, length - own);
+		own = length;
+	}
+	*tag = writer << TAG_LENGTH_BITS | own;
+}
+
 static void receive(struct arrival *arrival, struct forward *forward)
 {
 	struct xfer *xfer = &arrival->xfer;
 
 	list_remove(&arrival->link);
 	arrival->buffer = forward;
+	if (forward->buffer)
+		clear_others_bytes(arrival, forward->buffer);
 	if (lnet_has_payload(&xfer->header)) {
 		arrival_move(arrival, span_of(forward->buffer, xfer->header.length),
 		             arrival->conn->worker->engine->opts.op_timeout_ms, on_received);

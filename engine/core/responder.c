@@ -122,7 +122,8 @@ void responder_take(struct arrival *arrival)
 	reach_heard(arrival->conn);
 	if (farewell_take(arrival))
 		return;
-	arrival->buffer = malloc(get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);
+	/* Zeroed, since the peer may report bytes that it has not written. */
+	arrival->buffer = calloc(1, get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);
 	if (!arrival->buffer) {
 		link_decline(&arrival->xfer, 0);
 		give_up(arrival);

@@ -52,6 +52,8 @@ static bool take_bounce(struct xfer *xfer)
 		list_enlist(&link->worker->starved, &link->starved);
 		return false;
 	}
+	/* The peer may report bytes that it has not written. */
+	memset(xfer->bounce, 0, xfer->span.length);
 	link->bounces++;
 	return true;
 }

@@ -254,6 +254,11 @@ struct xfer *link_hold(struct link *link, const struct lnet_header *header, cons
 bool link_read_offer(struct link *link, const struct link_window *offer, const struct span *sink);
 /* A held PUT will wait a long time, and should not hold up what comes after it. */
 void link_park(struct xfer *xfer);
+/*
+ * Whether link_receive() would have the peer write the payload. The peer may then report bytes that
+ * it has not written, and the sink keeps what it held.
+ */
+bool link_peer_writes(const struct xfer *xfer);
 /* Take a held message's payload into `span`. */
 void link_receive(struct xfer *xfer);
 /* Answer a held GET from `span`. */

@@ -250,6 +250,14 @@ void link_park(struct xfer *xfer)
 		sock_park(xfer);
 }
 
+bool link_peer_writes(const struct xfer *xfer)
+{
+	const struct link *link = xfer->link;
+
+	return !link->bundle && xfer->role == XFER_RENDEZVOUS &&
+	       !(xfer->offered && link->driver->caps.reads);
+}
+
 void link_receive(struct xfer *xfer)
 {
 	struct link *link = xfer->link;
@@ -263,7 +271,7 @@ void link_receive(struct xfer *xfer)
 		xfer_settle(xfer);
 	} else if (!begin_rendezvous(xfer)) {
 		return;
-	} else if (xfer->span.length == 0 || (xfer->offered && link->driver->caps.reads)) {
+	} else if (xfer->span.length == 0 || !link_peer_writes(xfer)) {
 		xfer_start_moving(xfer, xfer->span.length);
 	} else {
 		xfer_enqueue(xfer, &link->sinks);

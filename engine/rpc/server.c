@@ -18,7 +18,7 @@ static int post_buffer(struct server *server)
 {
 	struct weft_entry entry = {.size = sizeof(entry),
 	                           .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK |
-	                                    WEFT_ENTRY_NO_ACK,
+	                                    WEFT_ENTRY_NO_ACK | ENTRY_CLEARS_SINK,
 	                           .portal = WEFT_RPC_REQUEST_PORTAL,
 	                           .threshold = 1,
 	                           .ignore_bits = UINT64_MAX,

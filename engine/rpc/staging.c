@@ -1,6 +1,7 @@
 #include "engine/rpc/staging.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include <weft/rpc.h>
 
@@ -9,6 +10,13 @@
 #define MAX_SPARE_BYTES (32U << 20)
 
 _Static_assert(SMALLEST << (STAGING_SIZES - 1) == WEFT_MAX_MESSAGE, "the sizes cover all data");
+
+/* The start of a spare buffer. */
+struct spare {
+	struct list link;
+	uint64_t session; /* that used it last */
+	uint32_t length;  /* of that use; further bytes may be another session's */
+};
 
 static uint32_t size_index(uint32_t length)
 {
@@ -31,7 +39,6 @@ void staging_init(struct staging *staging)
 		list_init(&staging->spare[i]);
 }
 
-/* A spare buffer starts with its list node. */
 static void free_spare_buffers(struct staging *staging)
 {
 	for (uint32_t i = 0; i < STAGING_SIZES; i++) {
@@ -47,33 +54,41 @@ void staging_fini(struct staging *staging)
 	free_spare_buffers(staging);
 }
 
-void *staging_take(struct staging *staging, uint32_t length)
+void *staging_take(struct staging *staging, uint32_t length, uint64_t session)
 {
-	struct list *const spare = &staging->spare[size_index(length)];
+	struct list *const spares = &staging->spare[size_index(length)];
 	const uint32_t size = staging_size(length);
-	struct list *buffer = spare->prev;
+	struct spare *buffer;
+	bool is_own = false;
 
 	if (staging->used_bytes >= MAX_USED_BYTES)
 		return NULL;
-	if (list_empty(spare)) {
+	if (list_empty(spares)) {
 		buffer = aligned_alloc(CACHE_LINE, size);
+		if (!buffer)
+			return NULL;
 	} else {
-		list_remove(buffer);
+		buffer = CONTAINER_OF(spares->prev, struct spare, link);
+		is_own = buffer->session == session && buffer->length >= length;
+		list_remove(&buffer->link);
 		staging->spare_bytes -= size;
 	}
-	if (buffer)
-		staging->used_bytes += size;
+	memset(buffer, 0, is_own ? sizeof(*buffer) : length);
+	staging->used_bytes += size;
 	return buffer;
 }
 
-void staging_give(struct staging *staging, void *buffer, uint32_t length)
+void staging_give(struct staging *staging, void *buffer, uint32_t length, uint64_t session)
 {
+	struct spare *const spare = buffer;
 	const uint32_t size = staging_size(length);
 
 	/* Starting afresh lets the spare buffers follow a change in the sizes that are pulled. */
 	if (staging->spare_bytes + size > MAX_SPARE_BYTES)
 		free_spare_buffers(staging);
-	list_append(&staging->spare[size_index(length)], buffer);
+	spare->session = session;
+	spare->length = length;
+	list_append(&staging->spare[size_index(length)], &spare->link);
 	staging->spare_bytes += size;
 	staging->used_bytes -= size;
 }

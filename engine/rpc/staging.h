@@ -28,8 +28,11 @@ void staging_fini(struct staging *staging);
 /* The size of the buffer that holds @p length bytes. */
 uint32_t staging_size(uint32_t length);
 
-/* Returns NULL if the worker is at its limit or out of memory. */
-void *staging_take(struct staging *staging, uint32_t length);
-void staging_give(struct staging *staging, void *buffer, uint32_t length);
+/*
+ * A peer may report bytes that it has not written, so the buffer holds only zeros and earlier data
+ * of the same @p session. Returns NULL if the worker is at its limit or out of memory.
+ */
+void *staging_take(struct staging *staging, uint32_t length, uint64_t session);
+void staging_give(struct staging *staging, void *buffer, uint32_t length, uint64_t session);
 
 #endif

@@ -20,7 +20,7 @@ static void unstage(struct request *request, int status)
 
 	if (!status)
 		memcpy(request->sink, request->staged, length);
-	staging_give(&request->server->staging, request->staged, length);
+	staging_give(&request->server->staging, request->staged, length, session->id);
 	request->staged = NULL;
 	session->staged_bytes -= staging_size(length);
 	while (!list_empty(&session->queued_pulls) &&
@@ -109,7 +109,7 @@ static bool stage(struct request *request)
 		list_append(&session->queued_pulls, &request->of_waiting);
 		return false;
 	}
-	request->staged = staging_take(&request->server->staging, length);
+	request->staged = staging_take(&request->server->staging, length, session->id);
 	if (!request->staged) {
 		try_again_soon(request);
 		return false;

@@ -119,6 +119,11 @@ struct sim_device *sim_find_device(struct sim_fabric *fabric, struct weft_nid ni
 	return found;
 }
 
+void sim_shorten_writes(struct sim_fabric *fabric, struct weft_nid nid, uint32_t bytes)
+{
+	sim_find_device(fabric, nid)->write_limit = bytes;
+}
+
 void sim_hold(struct sim_fabric *fabric, struct weft_nid nid, uint32_t holds)
 {
 	sim_find_device(fabric, nid)->holds = holds;

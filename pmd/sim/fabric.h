@@ -28,6 +28,7 @@ struct sim_device {
 	struct list cqs;
 	struct sim_counters counters;
 	uint32_t holds;
+	uint32_t write_limit;   /* of sim_shorten_writes() */
 	uint32_t open_requests; /* reported, and neither accepted nor rejected */
 	bool listens;
 	bool killed;

@@ -74,6 +74,9 @@ uint32_t sim_break(struct sim_fabric *fabric, struct weft_nid nid, uint32_t perc
 /* Cut the node off for good, without a goodbye. Its device still has to be closed. */
 void sim_kill(struct sim_fabric *fabric, struct weft_nid nid);
 
+/* The node's WRITEs succeed, but place only the first @p bytes of each window. Zero ends that. */
+void sim_shorten_writes(struct sim_fabric *fabric, struct weft_nid nid, uint32_t bytes);
+
 /* For a mock that misbehaves: its overruns and stale keys only break the connection. */
 void sim_excuse(struct sim_fabric *fabric, struct weft_nid nid);
 

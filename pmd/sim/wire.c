@@ -133,6 +133,7 @@ static void carry_data(struct sim_work *work)
 	struct key_grant *grant = sim_find_window(owner, work->remote.key);
 	const uint64_t offset = work->remote.addr - sim_window_addr(work->remote.key);
 	const enum key_access access = work->kind == SIM_READ ? KEY_READ : KEY_WRITE;
+	const uint32_t limit = work->qp->cq ? work->qp->cq->device->write_limit : 0;
 	struct span far;
 
 	if (!grant && sim_caps(owner)->aborts) {
@@ -143,6 +144,12 @@ static void carry_data(struct sim_work *work)
 		refuse(work, "a transfer went outside its window");
 	} else if (work->kind == SIM_RECALLED_WRITE) {
 		spoil(grant, far);
+		finish(work, 0);
+	} else if (access == KEY_WRITE && limit) {
+		const uint32_t bytes =
+			offset < limit ? MIN_OF(limit - (uint32_t)offset, work->local.length) : 0;
+
+		span_copy(far, span_slice(work->local, 0, bytes));
 		finish(work, 0);
 	} else {
 		copy_part(work, far);

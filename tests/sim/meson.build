@@ -47,3 +47,16 @@ foreach name, networks : {
     )
   endforeach
 endforeach
+
+test(
+  'stale-bytes',
+  executable(
+    'stale_bytes',
+    'stale_bytes.c',
+    include_directories: apps_includes,
+    dependencies: [sim_world_dep, apps_parts_dep],
+  ),
+  env: {'WEFT_SIM_NETWORK': 'o2ib', 'MALLOC_PERTURB_': '0'},
+  suite: 'sim',
+  timeout: 120,
+)

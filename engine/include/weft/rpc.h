@@ -165,6 +165,7 @@ WEFT_API int weft_request_pull(struct weft_request *request, void *sink, size_t 
 /**
  * The same with one copy less, for a sink that the service throws away after a failure. The sink
  * may then hold anything, even what the caller has put into its buffer since it gave up the call.
+ * Bytes that the caller reports and does not write stay as they were, so clear a reused sink first.
  */
 WEFT_API int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t length,
                                         weft_moved_fn *done, void *arg);

@@ -180,11 +180,13 @@ enum weft_delivery {
  *                  interface was deleted
  *   -ENETRESET     weft_net_reset()
  *   -ENETUNREACH   the gateways answer, but none of them routes to that network now
- *   -EREMCHG       for PEER_DOWN: the peer is still there, and now goes by its primary NID
+ *   -EREMCHG       for PEER_DOWN: the peer is still there, and now goes by another of its NIDs
  *   -ENODATA       the peer had no entry for a long GET
  *   -ENOBUFS       a configured limit left no room for the connection or the operation
  *   -EPROTO        the peer broke the protocol
- * After a failure, the bytes of a sink are undefined.
+ * After a failure, the bytes of a sink are undefined. On o2ib and shm a peer can report bytes that
+ * it has not written, and the sink then keeps what it held: zero it first if that is a secret from
+ * the peer. See docs/rdma.md.
  */
 struct weft_event {
 	uint32_t type; /* enum weft_event_type */
