@@ -58,7 +58,11 @@ void access_explain(const struct export_spec *spec, const struct weft_request *r
 	char nid[WEFT_NID_TEXT];
 
 	weft_nid_format(request->peer.nid, nid);
-	if (refusal == BLOCK_FORBIDDEN)
+	/* Without a NID of its own, a process on shared memory has another at each start. */
+	if ((request->flags & WEFT_EVENT_LOCAL) && (request->peer.pid & WEFT_PID_INITIATOR))
+		say("refused export %s to a process on this host that has no NID; give it one, such as --nid 9@shm, and add allow=9@shm to --export, or the NID to the export's 'allow:' in the file",
+		    spec->name);
+	else if (refusal == BLOCK_FORBIDDEN)
 		say("refused export %s to %s, which it does not name; to serve it, add allow=%s to --export, or the NID to the export's 'allow:' in the file",
 		    spec->name, nid, nid);
 	else

@@ -9,9 +9,9 @@
 #include <sys/param.h>
 
 /* Less than the target's grace, so an idle gateway learns of a failed sync before that is over. */
-#define FLUSH_AFTER_MS      3000U
-#define MAX_PROBE_PERIOD_MS 7500U
-#define SAY_SILENT_MS       5000U
+#define FLUSH_AFTER_MS        3000U
+#define DEFAULT_OP_TIMEOUT_MS 30000U
+#define SAY_SILENT_MS         5000U
 /* Ticks that are this far apart mean that the gateway did not run, and could hear nothing. */
 #define GAP_MS 1000U
 
@@ -386,16 +386,24 @@ void volume_tick(struct volume *volume, uint64_t now_ms)
 	volume_advance(volume);
 }
 
+/* The library's default, unless that would not ask about a slow call several times within the hold.
+ */
+static uint32_t choose_patience_ms(const struct options *options)
+{
+	const uint32_t op_timeout_ms = options->fabric.opts.op_timeout_ms;
+
+	return MIN(options->hold_ms / 2,
+	           (op_timeout_ms != 0 ? op_timeout_ms : DEFAULT_OP_TIMEOUT_MS) / 4);
+}
+
 int volume_start(struct volume *volume, struct weft_worker *worker, const struct options *options,
                  struct weft_error *error)
 {
-	/* The client asks the target about slow calls several times within the hold. */
-	const struct weft_client_opts opts = {
-		.size = sizeof(opts),
-		.service = BLOCK_SERVICE,
-		.server.nid = options->target,
-		.depth = WEFT_RPC_MAX_DEPTH,
-		.patience_ms = MIN(options->hold_ms / 2, MAX_PROBE_PERIOD_MS)};
+	const struct weft_client_opts opts = {.size = sizeof(opts),
+	                                      .service = BLOCK_SERVICE,
+	                                      .server.nid = options->target,
+	                                      .depth = WEFT_RPC_MAX_DEPTH,
+	                                      .patience_ms = choose_patience_ms(options)};
 
 	*volume = (struct volume){.name = options->export_name, .hold_ms = options->hold_ms};
 	TAILQ_INIT(&volume->sent);

@@ -14,7 +14,10 @@
 
 #define MOST_DATA 70000U
 
-static struct options options = {.export_name = "a", .hold_ms = 30000, .unflushed_bytes = 2 << 20};
+static struct options options = {.export_name = "a",
+                                 .fabric.opts.op_timeout_ms = 1000,
+                                 .hold_ms = 30000,
+                                 .unflushed_bytes = 2 << 20};
 static struct gateway gateway;
 static int client_fd;
 static bool damages_replies;
@@ -188,6 +191,7 @@ static void run(void)
 	STAGE_UNTIL(take_turn() && volume->state != VOLUME_CLOSED);
 	assert_true(volume->state == VOLUME_OPEN || may_lose);
 	volume_stop(volume);
+	STAGE_UNTIL(volume->calls == 0 && !volume->opening);
 	STAGE_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
 	volume_free(volume);
 	assert_int_equal(gateway.borrowed, 0);
