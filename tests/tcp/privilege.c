@@ -494,6 +494,8 @@ static void a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary(void *
 		mock_send(second, (struct message){.type = PUT, .bits = i});
 	AWAIT(stats_of(node->workers[0]).waiting_puts + stats_of(node->workers[1]).waiting_puts ==
 	      100);
+	/* They count as waiting while they still visit the other worker. */
+	linger(50);
 	/* Those before it miss, so the search goes by an index of senders. */
 	entry = post(node->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT,
 	                                               .source.nid = process_of(MOCK_HOST).nid,
