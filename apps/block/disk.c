@@ -259,10 +259,9 @@ static void send_newer_writes(struct job *job)
 
 static void pull_into_buffer(struct job *job)
 {
-	/* An RDMA peer can report bytes that it never wrote, and the buffer has held other
-	 * exports'. */
-	if (!(job->request->flags & WEFT_EVENT_LOCAL))
-		memset(job->buffer, 0, job->length);
+	/* A peer can report bytes that it never wrote, and the buffer has held other exports' data.
+	 */
+	memset(job->buffer, 0, job->length);
 	job_pull(job, job->buffer, go_on_unless_failed);
 }
 
