@@ -61,7 +61,6 @@ struct job *job_create(struct station *station, struct block_export *export,
 	*job = (struct job){.station = station,
 	                    .export = export,
 	                    .request = request,
-	                    .peer = request->peer,
 	                    .handle = asked->handle,
 	                    .command = asked->command,
 	                    .flags = asked->flags,
@@ -100,7 +99,7 @@ void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start)
 
 	job->buffer_bytes = buffer_bytes;
 	job->next = start;
-	job->account = account_of(jobs, job->peer);
+	job->account = account_of(jobs, job->request->peer);
 	STAILQ_INSERT_TAIL(&job->account->waiting, job, link);
 	jobs->waiting++;
 }

@@ -19,7 +19,6 @@ struct job {
 	struct station *station;
 	struct block_export *export;
 	struct weft_request *request;
-	struct weft_process peer;
 	struct account *account; /* NULL if it takes no share */
 	job_fn *next;            /* what follows its turn, its pull, or a thread's work */
 	void *buffer;

@@ -23,7 +23,7 @@
 
 static uint64_t peer_hash(const struct job *job)
 {
-	const uint64_t facts[] = {job->peer.nid.value, job->peer.pid};
+	const uint64_t facts[] = {job->request->peer.nid.value, job->request->peer.pid};
 
 	return identity_hash(facts, ARRAY_SIZE(facts));
 }

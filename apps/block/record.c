@@ -1,6 +1,7 @@
 #include "block/record.h"
 
 #include "block/identity.h"
+#include "common/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -51,7 +52,7 @@ static uint64_t checksum(const struct record_file *file)
 	uint64_t words[sizeof(file->record) / sizeof(uint64_t)];
 
 	memcpy(words, &file->record, sizeof(words));
-	return identity_hash(words, sizeof(words) / sizeof(words[0]));
+	return identity_hash(words, ARRAY_SIZE(words));
 }
 
 struct lease_record record_load(uint64_t store_id)

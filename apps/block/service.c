@@ -29,7 +29,7 @@ static bool is_new_refusal(struct refusals *refusals, struct weft_nid nid)
 static void refuse_open(struct station *station, const struct export_spec *spec,
                         struct weft_request *request, int32_t refusal)
 {
-	if (is_new_refusal(&station->refusals, request->peer.nid))
+	if (refusal != BLOCK_STALE && is_new_refusal(&station->refusals, request->peer.nid))
 		access_explain(spec, request, refusal);
 	request_end(request, refusal);
 }
@@ -63,10 +63,6 @@ static void open_export(struct station *station, struct weft_request *request,
 	}
 	const int32_t refusal = access_check(export->spec, station->worker, request);
 
-	if (refusal == BLOCK_STALE) {
-		request_end(request, refusal);
-		return;
-	}
 	if (refusal != 0) {
 		refuse_open(station, export->spec, request, refusal);
 		return;

@@ -30,6 +30,17 @@ struct client client_of_socket(const struct sockaddr *address)
 	return (struct client){0};
 }
 
+bool client_of_connection(int fd, struct client *client)
+{
+	struct sockaddr_storage peer = {0};
+	socklen_t length = sizeof(peer);
+
+	if (getpeername(fd, (struct sockaddr *)&peer, &length) != 0)
+		return false;
+	*client = client_of_socket((const struct sockaddr *)&peer);
+	return true;
+}
+
 const char *client_format(const struct client *client, char text[INET6_ADDRSTRLEN])
 {
 	if (IN6_IS_ADDR_V4MAPPED(&client->address))

@@ -29,6 +29,9 @@ struct client client_of_ipv4(in_addr_t address, uint16_t port);
 /** The result is all zero for another family than IPv4 and IPv6. */
 struct client client_of_socket(const struct sockaddr *address);
 
+/** The far end of an accepted socket. Returns false if it has gone already. */
+bool client_of_connection(int fd, struct client *client);
+
 const char *client_format(const struct client *client, char text[INET6_ADDRSTRLEN]);
 
 /** From ADDRESS or ADDRESS/BITS. Exits on wrong usage. */

@@ -57,16 +57,13 @@ static bool drop_silent_client(struct gateway *gateway)
 
 static bool is_allowed(struct gateway *gateway, int fd)
 {
-	struct sockaddr_storage peer = {0};
-	socklen_t length = sizeof(peer);
+	struct client client;
 	char name[INET6_ADDRSTRLEN];
 
 	if (gateway->options->listen.path != NULL)
 		return true;
-	if (getpeername(fd, (struct sockaddr *)&peer, &length) != 0)
+	if (!client_of_connection(fd, &client))
 		return false;
-	const struct client client = client_of_socket((const struct sockaddr *)&peer);
-
 	if (allow_has(&gateway->options->allow, &client))
 		return true;
 	if (clock_ms() >= gateway->said_refused_ms + SAY_REFUSED_MS) {

@@ -10,6 +10,17 @@
 /* Data that meets the end of its ring is kept as two changes. */
 #define MAX_PARTS 2U
 
+struct change change_part(const struct change *change, uint64_t from, uint64_t to)
+{
+	struct change part = *change;
+
+	if (part.data != NULL)
+		part.data += from - change->offset;
+	part.offset = from;
+	part.length = (uint32_t)(to - from);
+	return part;
+}
+
 int journal_init(struct journal *journal, size_t max_bytes)
 {
 	const size_t max_changes = max_bytes / BYTES_PER_CHANGE;
@@ -62,13 +73,10 @@ void journal_append(struct journal *journal, struct change change)
 	if (journal_count(journal) == 0)
 		journal->oldest_ms = clock_ms();
 	if (change.data != NULL && change.length > room) {
-		struct change head = change;
+		const uint64_t cut = change.offset + room;
 
-		head.length = (uint32_t)room;
-		append_part(journal, head);
-		change.data += head.length;
-		change.offset += head.length;
-		change.length -= head.length;
+		append_part(journal, change_part(&change, change.offset, cut));
+		change = change_part(&change, cut, change.offset + change.length);
 	}
 	append_part(journal, change);
 }

@@ -17,6 +17,9 @@ struct change {
 	uint16_t flags;
 };
 
+/** The bytes of @p change from @p from up to @p to, which are offsets in the export. */
+struct change change_part(const struct change *change, uint64_t from, uint64_t to);
+
 /* Two rings: one of changes, and one of their data. */
 struct journal {
 	struct change *changes;

@@ -28,7 +28,7 @@ static const char *find_loss(const struct volume *volume, const struct block_ope
 	return NULL;
 }
 
-/* protocol.h lists the cases. */
+/* protocol.h lists the cases. The result is used only if the reply has a lease. */
 static enum recovery_need find_need(const struct volume *volume, const struct block_opened *now)
 {
 	if (now->cache_id != volume->lease)
@@ -66,13 +66,11 @@ static void take_export(struct volume *volume, const struct block_opened *reply)
 	announce(volume, &now);
 	if (now.flags & BLOCK_SYNCED)
 		journal_trim(&volume->journal, volume->journal.end);
-	/* Without a lease nothing is sent again, and a later OPEN may still get the old one back.
-	 */
-	const bool may_recover = now.flags & BLOCK_LEASED;
-	const enum recovery_need need = may_recover ? find_need(volume, &now) : RECOVERY_NONE;
+	const enum recovery_need need = find_need(volume, &now);
 	const uint64_t former_lease = volume->lease;
 
-	if (may_recover)
+	/* Otherwise the old lease is remembered, since a later OPEN may still get it back. */
+	if (now.flags & BLOCK_LEASED)
 		volume->lease = now.cache_id;
 	volume->export = now;
 	volume->lease_after_ms = clock_ms() + LEASE_AGAIN_MS;
@@ -121,7 +119,7 @@ static void on_opened(const struct weft_outcome *outcome, void *arg)
 
 	volume->opening = false;
 	volume->open_after_ms = clock_ms() + REOPEN_MS;
-	/* BLOCK_STALE means that the target is stopping, and the next OPEN is for its successor. */
+	/* BLOCK_STALE asks for another OPEN: the target is stopping, or still checking our NIDs. */
 	if (!volume_has_ended(volume) && outcome->delivery == WEFT_DELIVERED &&
 	    outcome->result != BLOCK_STALE)
 		take_reply(volume, outcome);

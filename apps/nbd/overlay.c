@@ -15,17 +15,6 @@ struct interval {
 	                   between */
 };
 
-struct change change_part(const struct change *change, uint64_t from, uint64_t to)
-{
-	struct change part = *change;
-
-	if (part.data != NULL)
-		part.data += from - change->offset;
-	part.offset = from;
-	part.length = (uint32_t)(to - from);
-	return part;
-}
-
 static int compare_starts(const void *left, const void *right)
 {
 	const uint64_t a = ((const struct interval *)left)->start;

@@ -21,7 +21,4 @@ int overlay_build(struct overlay *overlay, const struct journal *journal,
                   const struct block_range *newer, size_t newer_count);
 void overlay_free(struct overlay *overlay);
 
-/** The bytes of @p change from @p from up to @p to, which are offsets in the export. */
-struct change change_part(const struct change *change, uint64_t from, uint64_t to);
-
 #endif

@@ -61,8 +61,9 @@ static bool is_same(const struct change *part, const uint8_t *found)
 
 static void compare(struct volume *volume, const struct change *part, uint8_t *found)
 {
-	if (!is_same(part, found))
-		undo_unanswered(volume, part, found);
+	if (is_same(part, found))
+		return;
+	undo_unanswered(volume, part, found);
 	if (!is_same(part, found))
 		volume_lose(
 			volume,

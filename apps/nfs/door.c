@@ -58,8 +58,7 @@ void door_accept_tcp(struct loop *loop)
 {
 	struct gateway *const gateway = (struct gateway *)loop;
 	const int fd = listener_accept(&loop->listener);
-	struct sockaddr_storage peer = {0};
-	socklen_t length = sizeof(peer);
+	struct client client;
 	char name[INET6_ADDRSTRLEN];
 
 	if (fd == -EAGAIN || fd == -ECONNABORTED)
@@ -69,10 +68,8 @@ void door_accept_tcp(struct loop *loop)
 		loop_pause_listener(loop, true);
 		return;
 	}
-	const bool is_there = getpeername(fd, (struct sockaddr *)&peer, &length) == 0;
-	const struct client client = client_of_socket((const struct sockaddr *)&peer);
-
-	if (is_there && admits(gateway, &client, client_format(&client, name)))
+	if (client_of_connection(fd, &client) &&
+	    admits(gateway, &client, client_format(&client, name)))
 		session_open_for_tcp(gateway, fd, &client, name);
 	else
 		close(fd);
