@@ -43,6 +43,7 @@ rdma = [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx5')
 public_includes = include_directories('engine/include')
 private_includes = include_directories('.')
 
+subdir('base')
 subdir('mempool')
 subdir('pmd')
 subdir('engine')
@@ -56,7 +57,7 @@ fat_objects = get_option('b_lto') ? ['-ffat-lto-objects'] : []
 # Tests link this to reach below the public header; everyone else links `weft_dep`.
 weft_internal = static_library(
   'weft-internal',
-  mempool_sources + pmd_sources + engine_sources,
+  base_sources + mempool_sources + pmd_sources + engine_sources,
   c_args: [
     '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
     '-DPROJECT_VERSION_NUMBER=WEFT_VERSION_OF(@0@)'.format(meson.project_version().replace('.', ',')),

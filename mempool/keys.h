@@ -5,7 +5,7 @@
 #ifndef WEFT_MEMPOOL_KEYS_H
 #define WEFT_MEMPOOL_KEYS_H
 
-#include "mempool/base/slab.h"
+#include "base/slab.h"
 #include "mempool/span.h"
 
 enum key_access {

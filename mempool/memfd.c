@@ -15,8 +15,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
-#include "mempool/base/log.h"
+#include "base/fork.h"
+#include "base/log.h"
 
 /* Forbidding new writers also forbids punching holes. */
 #define READER_SEALS (F_SEAL_SHRINK | F_SEAL_FUTURE_WRITE)

@@ -1,11 +1,4 @@
 mempool_sources = files(
-  'base/folder.c',
-  'base/fork.c',
-  'base/log.c',
-  'base/reactor.c',
-  'base/slab.c',
-  'base/timer.c',
-  'base/unix_listener.c',
   'keys.c',
   'loan.c',
   'memfd.c',

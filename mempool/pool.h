@@ -6,7 +6,7 @@
 #ifndef WEFT_MEMPOOL_POOL_H
 #define WEFT_MEMPOOL_POOL_H
 
-#include "mempool/base/reactor.h"
+#include "base/reactor.h"
 #include "mempool/region.h"
 
 #define POOL_SIZES       3U

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
-#include "mempool/base/log.h"
+#include "base/fork.h"
+#include "base/log.h"
 
 void region_table_init(struct region_table *table, enum weft_hugepages hugepages)
 {

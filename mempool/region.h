@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 #include "mempool/memfd.h"
 
 #define REGION_SLOTS 256U

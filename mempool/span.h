@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/uio.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 struct span {
 	uint8_t *base;

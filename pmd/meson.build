@@ -3,7 +3,6 @@ subdir('loop')
 subdir('mlx5')
 subdir('rdma')
 subdir('shm')
-subdir('sim')
 subdir('tcp')
 subdir('verbs')
 

@@ -20,7 +20,7 @@
 
 #include <weft/weft.h>
 
-#include "mempool/base/reactor.h"
+#include "base/reactor.h"
 #include "mempool/keys.h"
 #include "mempool/span.h"
 

@@ -2,6 +2,7 @@ cmocka = dependency('cmocka')
 
 # All run under AddressSanitizer, but for those that need a guest or an unsanitized build. Suite
 # 'threads' also runs under ThreadSanitizer, and suites 'api' and 'release' in the optimised build.
+subdir('fabric')
 subdir('unit')
 subdir('driver')
 subdir('sim')

@@ -6,8 +6,8 @@
 
 #include <jansson.h>
 
+#include "base/log.h"
 #include "engine/link/message.h"
-#include "mempool/base/log.h"
 
 #define LONGEST_DELAY_MS 3600000U
 #define SAME_RELEASE     "use the weftctl of the engine's release"

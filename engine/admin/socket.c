@@ -8,10 +8,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fork.h"
+#include "base/unix_listener.h"
 #include "engine/admin/task.h"
 #include "engine/core/engine.h"
-#include "mempool/base/fork.h"
-#include "mempool/base/unix_listener.h"
 
 #define MAX_CALLERS    16U
 #define NAMES_OF_A_PID 1000U  /* for its engines, and for other PID namespaces */

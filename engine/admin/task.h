@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "base/timer.h"
 #include "engine/admin/request.h"
-#include "mempool/base/timer.h"
 
 struct task;
 /*

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "engine/config/reader.h"
 #include "engine/config/shape.h"
 #include "engine/config/syntax.h"
 #include "engine/core/sized.h"
-#include "mempool/base/log.h"
 
 static int interpret(struct weft_config *config, struct report *report)
 {

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/folder.h"
+#include "base/log.h"
 #include "engine/config/settings.h"
 #include "engine/core/nid.h"
 #include "engine/core/options.h"
 #include "engine/core/sized.h"
-#include "mempool/base/folder.h"
-#include "mempool/base/log.h"
 
 static const struct scalar_rule whole_number = {.kind = SCALAR_COUNT};
 

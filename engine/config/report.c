@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 #define LONGEST_FILE 160U /* of a name, so that the message has room */
 

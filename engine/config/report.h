@@ -7,7 +7,7 @@
 
 #include <weft/weft.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 /* Either part may be missing: lines count from one. */
 struct place {

@@ -3,11 +3,11 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/folder.h"
 #include "engine/config/reader.h"
 #include "engine/core/nid.h"
 #include "engine/core/options.h"
 #include "engine/link/hello.h"
-#include "mempool/base/folder.h"
 #include "mempool/pool.h"
 #include "pmd/shm/wire.h"
 

@@ -6,8 +6,8 @@
 #ifndef WEFT_CORE_CHANGE_H
 #define WEFT_CORE_CHANGE_H
 
+#include "base/reactor.h"
 #include "engine/core/topology.h"
-#include "mempool/base/reactor.h"
 
 #define CHANGE_GRACE_MS 5000U /* for what is in flight on a deleted interface */
 

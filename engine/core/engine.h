@@ -4,6 +4,7 @@
 
 #include <semaphore.h>
 
+#include "base/fork.h"
 #include "engine/core/change.h"
 #include "engine/core/environment.h"
 #include "engine/core/fault.h"
@@ -12,7 +13,6 @@
 #include "engine/core/reach.h"
 #include "engine/core/roster.h"
 #include "engine/link/hello.h"
-#include "mempool/base/fork.h"
 #include "mempool/pool.h"
 
 /* The control thread's signals. */

@@ -2,9 +2,9 @@
 #ifndef WEFT_CORE_MATCH_H
 #define WEFT_CORE_MATCH_H
 
+#include "base/reactor.h"
 #include "engine/core/process_table.h"
 #include "engine/link/message.h"
-#include "mempool/base/reactor.h"
 #include "mempool/span.h"
 
 enum entry_state {

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "engine/core/worker.h"
-#include "mempool/base/fork.h"
 #include "pmd/inet/inet.h"
 
 /* A link that comes back is held down for this part of the peer timeout: 500 ms by default. */

@@ -8,7 +8,7 @@
 
 #include <net/if.h>
 
-#include "mempool/base/reactor.h"
+#include "base/reactor.h"
 
 /* The local addresses that an initiator follows. Any further one counts as always up. */
 #define MAX_SOURCES 32U

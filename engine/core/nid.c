@@ -9,7 +9,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 static const struct net_kind {
 	const char *name;

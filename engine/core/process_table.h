@@ -2,8 +2,8 @@
 #ifndef WEFT_CORE_PROCESS_TABLE_H
 #define WEFT_CORE_PROCESS_TABLE_H
 
+#include "base/list.h"
 #include "engine/core/nid.h"
-#include "mempool/base/list.h"
 
 #define PROCESS_BUCKETS 4096U
 

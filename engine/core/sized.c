@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 #define LARGEST_STRUCT 4096U
 

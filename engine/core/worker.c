@@ -5,6 +5,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "engine/core/arrival.h"
 #include "engine/core/forward.h"
 #include "engine/core/gateway.h"
@@ -14,7 +15,6 @@
 #include "engine/core/presence.h"
 #include "engine/core/privilege.h"
 #include "engine/core/sized.h"
-#include "mempool/base/fork.h"
 
 static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {

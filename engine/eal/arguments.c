@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "engine/eal/cores.h"
 #include "engine/eal/hugepages.h"
-#include "mempool/base/log.h"
 
 /* weft keeps nothing in EAL's heap; this is for EAL itself. */
 #define SMALL_HEAP_MIB "8"

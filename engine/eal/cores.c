@@ -9,7 +9,7 @@
 
 #include <rte_config.h>
 
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 struct placement {
 	cpu_set_t lcores;

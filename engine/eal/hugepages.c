@@ -15,7 +15,7 @@
 
 #include <rte_config.h>
 
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 #define MACHINE_POOLS "/sys/kernel/mm/hugepages"
 #define POOL_PREFIX   "hugepages-"

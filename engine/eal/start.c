@@ -10,12 +10,12 @@
 #include <rte_errno.h>
 #include <rte_lcore.h>
 
+#include "base/fork.h"
+#include "base/log.h"
 #include "engine/eal/arguments.h"
 #include "engine/eal/descriptors.h"
 #include "engine/eal/eal.h"
 #include "engine/eal/transcript.h"
-#include "mempool/base/fork.h"
-#include "mempool/base/log.h"
 
 #define BASE_DESCRIPTORS  12U /* some only while it starts */
 #define LCORE_DESCRIPTORS 4U  /* two pipes for each lcore but the main one */

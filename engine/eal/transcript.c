@@ -6,7 +6,7 @@
 
 #include <rte_log.h>
 
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 #define EAL_PREFIX "EAL: "
 

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
+#include "base/compiler.h"
 #include "engine/link/bytes.h"
 #include "engine/link/message.h"
-#include "mempool/base/compiler.h"
 
 enum lnet_offset {
 	LNET_AT_DESTINATION = 0,

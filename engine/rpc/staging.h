@@ -10,7 +10,7 @@
 
 #include <stdint.h>
 
-#include "mempool/base/list.h"
+#include "base/list.h"
 
 #define STAGING_SIZES 8U /* the powers of two from 8 KiB to WEFT_MAX_MESSAGE */
 

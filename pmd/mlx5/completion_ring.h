@@ -8,7 +8,7 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 #include "pmd/mlx5/barrier.h"
 
 #define CQE_NUMBER_MASK 0xffffffU /* QP numbers and the consumer counter have 24 bits */

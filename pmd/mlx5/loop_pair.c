@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <time.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 #define PATIENCE_MS 5000
 #define RETRIES     7

@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "mempool/base/log.h"
+#include "base/log.h"
 #include "pmd/mlx5/completion_ring.h"
 #include "pmd/mlx5/layout.h"
 #include "pmd/mlx5/loop_pair.h"

@@ -14,7 +14,7 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 #define WQE_UNIT       16U
 #define WQE_BLOCK      64U

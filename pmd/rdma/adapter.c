@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 #include "pmd/rdma/internal.h"
 
 #define SOFT_ROCE_VENDOR_ID 0xffffffU

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 #include "pmd/rdma/internal.h"
 
 #define RETRY_MS 250U

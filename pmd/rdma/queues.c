@@ -4,7 +4,7 @@
 
 #include <rte_common.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 #include "pmd/rdma/internal.h"
 
 #define FIRST_CQ_ENTRIES     1024U

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 #include "pmd/shm/control.h"
 
 #define ACCEPTS_PER_WAKE 16U

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 #include "pmd/shm/control.h"
 
 struct rights {

@@ -12,7 +12,7 @@
 #ifndef WEFT_SHM_STATE_H
 #define WEFT_SHM_STATE_H
 
-#include "mempool/base/unix_listener.h"
+#include "base/unix_listener.h"
 #include "pmd/shm/wire.h"
 
 #define SHM_LOANS       128U

@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 
 #define LOW_PORTS (INET_FIRST_FREE_PORT - INET_LOWEST_DIAL_PORT)
 /* Each try is four system calls on a worker, and a link works without its bulk connections. */

@@ -1,6 +1,6 @@
 /*
  * A byte stream: non-blocking TCP sockets. Failures are negative errnos. Its descriptors go to no
- * other call, so that a simulation can link pmd/sim/socket.c in its place.
+ * other call, so that a simulation can link tests/fabric/socket.c in its place.
  */
 #ifndef WEFT_PMD_TCP_H
 #define WEFT_PMD_TCP_H

@@ -6,7 +6,7 @@
 
 #include <weft/config.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 #include "tests/unit/unit.h"
 
 #define FILE_NAME "f.yaml"

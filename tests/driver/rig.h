@@ -15,7 +15,7 @@
 
 #include "mempool/region.h"
 #include "pmd/qp.h"
-#include "pmd/sim/sim.h"
+#include "tests/fabric/sim.h"
 
 #define RIG_HOSTS      4U
 #define RIG_ENDS       64U

@@ -7,8 +7,8 @@
 
 #include "pmd/shm/shm.h"
 #include "pmd/shm/state.h"
-#include "pmd/sim/random.h"
 #include "tests/driver/shm_mock.h"
+#include "tests/fabric/random.h"
 #include "tests/sim/pattern.h"
 
 #define READ_ONLY (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL)

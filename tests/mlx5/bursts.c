@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 #include "tests/mlx5/engines.h"
 #include "tests/mlx5/model/card.h"
 

@@ -10,7 +10,7 @@
 #include "pmd/mlx5/completion_ring.h"
 #include "pmd/mlx5/receive_ring.h"
 #include "pmd/mlx5/send_ring.h"
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 
 #define ROUNDS 2000U
 #define BLOCKS 16U

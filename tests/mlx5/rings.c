@@ -8,7 +8,7 @@
 #include "pmd/mlx5/completion_ring.h"
 #include "pmd/mlx5/receive_ring.h"
 #include "pmd/mlx5/send_ring.h"
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 #include "tests/mlx5/model/nic.h"
 #include "tests/mlx5/trap.h"
 

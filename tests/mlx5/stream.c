@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 #include "tests/mlx5/engines.h"
 #include "tests/mlx5/model/card.h"
 

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 static struct trap {
 	void *page;

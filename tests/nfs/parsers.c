@@ -5,7 +5,7 @@
 #include "nfs/binding.h"
 #include "nfs/operations.h"
 #include "nfs/shape.h"
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 #include "tests/nfs/exchanges.h"
 #include "tests/wire/frame.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 #include "tests/rpcrdma/service.h"
 
 #define SERVER 0U

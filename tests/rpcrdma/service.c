@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "engine/rpcrdma/wire.h"
-#include "pmd/sim/random.h"
-#include "pmd/sim/sim.h"
+#include "tests/fabric/random.h"
+#include "tests/fabric/sim.h"
 
 static struct party parties[BED_ENGINES];
 static struct errand *errands;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/rpcrdma/wire.h"
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 #include "tests/wire/frame.h"
 
 #define ROUNDS 20000U /* for each header */

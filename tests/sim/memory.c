@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "pmd/sim/random.h"
-#include "pmd/sim/sim.h"
+#include "tests/fabric/random.h"
+#include "tests/fabric/sim.h"
 
 #define GUARD_BYTES 3U
 #define GUARD       0xee

@@ -7,7 +7,7 @@
 #include "engine/core/environment.h"
 #include "engine/core/worker.h"
 #include "pmd/inet/inet.h"
-#include "pmd/sim/stream.h"
+#include "tests/fabric/stream.h"
 #include "tests/sim/audit.h"
 
 #define STEP_NS      (10 * NS_PER_US)

@@ -13,8 +13,8 @@
 
 #include <cmocka.h>
 
-#include "pmd/sim/random.h"
-#include "pmd/sim/sim.h"
+#include "tests/fabric/random.h"
+#include "tests/fabric/sim.h"
 #include "tests/sim/memory.h"
 
 #define WORLD_NODES      8U

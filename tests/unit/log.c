@@ -1,9 +1,9 @@
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "mempool/base/timer.h"
+#include "base/timer.h"
 #include "tests/unit/unit.h"
 
 struct heard {

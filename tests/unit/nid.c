@@ -3,7 +3,7 @@
 
 #include <weft/weft.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 #include "tests/unit/unit.h"
 
 static void text_and_value_agree_with_lnet(void **state)

@@ -1,4 +1,4 @@
-#include "mempool/base/reactor.h"
+#include "base/reactor.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The timer wheel against a plain array of deadlines. */
-#include "mempool/base/timer.h"
+#include "base/timer.h"
 
 #include "tests/unit/unit.h"
 

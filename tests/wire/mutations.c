@@ -1,7 +1,7 @@
 /* Seeded damage to good messages. Whatever a decoder accepts must be safe to act on. */
 #include <stdlib.h>
 
-#include "pmd/sim/random.h"
+#include "tests/fabric/random.h"
 #include "tests/wire/frame.h"
 
 #define ROUNDS 20000U /* for each message */

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mempool/base/list.h"
+#include "base/list.h"
 #include "tests/driver/mock/mock.h"
 
 #define MOCK_MAX_SGE    16

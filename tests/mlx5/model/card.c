@@ -9,8 +9,8 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "mempool/base/list.h"
-#include "pmd/sim/random.h"
+#include "base/list.h"
+#include "tests/fabric/random.h"
 #include "tests/mlx5/model/parts.h"
 
 #define HALF_BYTES 256U

@@ -13,7 +13,7 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 #define NIC_MAX_WQE_BYTES 512U
 #define NIC_MAX_POINTERS  30U

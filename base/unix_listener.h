@@ -5,8 +5,8 @@
 #ifndef WEFT_BASE_UNIX_LISTENER_H
 #define WEFT_BASE_UNIX_LISTENER_H
 
-#include "mempool/base/folder.h"
-#include "mempool/base/reactor.h"
+#include "base/folder.h"
+#include "base/reactor.h"
 
 #define SOCKET_NAME_TEXT (2 * LONGEST_SOCKET_NAME)
 

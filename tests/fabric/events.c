@@ -1,7 +1,7 @@
 /* The simulated completion queue. Events come in any order that the contract allows. */
 #include <stdlib.h>
 
-#include "pmd/sim/fabric.h"
+#include "tests/fabric/fabric.h"
 
 #define RECORDED_BYTES 64U
 

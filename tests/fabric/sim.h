@@ -2,8 +2,8 @@
  * A seeded, deterministic fabric and clock, for tests. It takes every liberty that pmd/qp.h allows
  * a driver, and reports every liberty that a driver's user takes. All of it runs on one thread.
  */
-#ifndef WEFT_PMD_SIM_H
-#define WEFT_PMD_SIM_H
+#ifndef WEFT_TESTS_FABRIC_H
+#define WEFT_TESTS_FABRIC_H
 
 #include "pmd/qp.h"
 

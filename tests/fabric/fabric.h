@@ -1,9 +1,9 @@
 /* What the parts of the simulated driver share. */
-#ifndef WEFT_PMD_SIM_FABRIC_H
-#define WEFT_PMD_SIM_FABRIC_H
+#ifndef WEFT_TESTS_FABRIC_FABRIC_H
+#define WEFT_TESTS_FABRIC_FABRIC_H
 
-#include "pmd/sim/random.h"
-#include "pmd/sim/sim.h"
+#include "tests/fabric/random.h"
+#include "tests/fabric/sim.h"
 
 #define ALLOCATION_TRIES 100U /* see sim_allocate() */
 

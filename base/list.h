@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 struct list {
 	struct list *next;

@@ -1,5 +1,5 @@
 /* The clock, the source of chance, and the faults that a test can cause. */
-#include "pmd/sim/fabric.h"
+#include "tests/fabric/fabric.h"
 
 #include <stdio.h>
 #include <stdlib.h>

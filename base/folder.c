@@ -1,4 +1,4 @@
-#include "mempool/base/folder.h"
+#include "base/folder.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -11,8 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
-#include "mempool/base/log.h"
+#include "base/fork.h"
+#include "base/log.h"
 
 #define FOLDER_LOCK_TRIES 2000U
 

@@ -6,7 +6,7 @@
 
 #include <weft/weft.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 /* One for each thread: peers can provoke most lines, so each thread has an allowance. */
 struct log {

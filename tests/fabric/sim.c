@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "pmd/sim/fabric.h"
+#include "tests/fabric/fabric.h"
 
 static int open_as(const struct qp_driver *driver, const struct qp_device_config *config,
                    struct qp_device **opened, struct weft_error *error)

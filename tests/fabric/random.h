@@ -1,6 +1,6 @@
 /* A seeded stream of numbers (SplitMix64) that is the same on every machine. */
-#ifndef WEFT_PMD_SIM_RANDOM_H
-#define WEFT_PMD_SIM_RANDOM_H
+#ifndef WEFT_TESTS_FABRIC_RANDOM_H
+#define WEFT_TESTS_FABRIC_RANDOM_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "pmd/sim/socket.h"
+#include "tests/fabric/socket.h"
 
 #define LEAST_WINDOW 512U /* a greeting or a refusal fits any socket */
 

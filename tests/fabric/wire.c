@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "pmd/sim/fabric.h"
+#include "tests/fabric/fabric.h"
 
 #define SPOILED 0x5b
 

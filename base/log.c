@@ -1,9 +1,9 @@
-#include "mempool/base/log.h"
+#include "base/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "mempool/base/timer.h"
+#include "base/timer.h"
 
 #define LINES_PER_WINDOW 20U
 #define WINDOW_NS        (5 * NS_PER_SECOND)

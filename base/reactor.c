@@ -1,4 +1,4 @@
-#include "mempool/base/reactor.h"
+#include "base/reactor.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 #include <rte_ring.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 
 #define RING_SLOTS   256U
 #define EPOLL_EVENTS 32

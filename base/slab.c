@@ -1,4 +1,4 @@
-#include "mempool/base/slab.h"
+#include "base/slab.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 /* What the two halves of the simulated streams share: the calls, and the wire. */
-#ifndef WEFT_PMD_SIM_SOCKET_H
-#define WEFT_PMD_SIM_SOCKET_H
+#ifndef WEFT_TESTS_FABRIC_SOCKET_H
+#define WEFT_TESTS_FABRIC_SOCKET_H
 
-#include "pmd/sim/fabric.h"
-#include "pmd/sim/stream.h"
 #include "pmd/tcp/tcp.h"
+#include "tests/fabric/fabric.h"
+#include "tests/fabric/stream.h"
 
 #define MAX_DESCRIPTORS 4096
 #define MAX_HELD        32U

@@ -9,7 +9,7 @@
 #ifndef WEFT_BASE_FORK_H
 #define WEFT_BASE_FORK_H
 
-#include "mempool/base/list.h"
+#include "base/list.h"
 
 /* Make fork() wait, around a system call and the note of its result. Both keep errno. */
 void fork_block(void);

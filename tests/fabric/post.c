@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "pmd/sim/fabric.h"
+#include "tests/fabric/fabric.h"
 
 #define UNWRITTEN 0xa5
 /* A key has 32 bits, as on a NIC: its slot, under a digest of its connection and generation. */

@@ -1,4 +1,4 @@
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 
 #include <errno.h>
 #include <pthread.h>

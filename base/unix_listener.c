@@ -1,4 +1,4 @@
-#include "mempool/base/unix_listener.h"
+#include "base/unix_listener.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mempool/base/fork.h"
+#include "base/fork.h"
 
 #define PAUSE_MS 100U
 #define CHECK_MS 1000U

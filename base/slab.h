@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "mempool/base/compiler.h"
+#include "base/compiler.h"
 
 struct slab {
 	void *free; /* a free object starts with the next one's address; the rest of it is kept */

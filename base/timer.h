@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "mempool/base/list.h"
+#include "base/list.h"
 
 #define NS_PER_US     UINT64_C(1000)
 #define NS_PER_MS     UINT64_C(1000000)

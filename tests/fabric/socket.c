@@ -1,5 +1,5 @@
 /* pmd/tcp/tcp.h on simulated streams. */
-#include "pmd/sim/socket.h"
+#include "tests/fabric/socket.h"
 
 #include <errno.h>
 #include <stdlib.h>

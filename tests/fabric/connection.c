@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "pmd/sim/fabric.h"
+#include "tests/fabric/fabric.h"
 
 static void init_end(struct sim_qp *qp, struct sim_connection *connection, struct sim_qp *peer)
 {

@@ -13,8 +13,8 @@
 
 #include <rte_cycles.h>
 
-#include "mempool/base/log.h"
-#include "mempool/base/timer.h"
+#include "base/log.h"
+#include "base/timer.h"
 
 #define MAX_REACTORS 64U
 

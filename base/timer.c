@@ -2,7 +2,7 @@
  * A timer sits at the level of the highest base-64 digit in which its tick differs from the
  * wheel's. When the wheel reaches its slot it moves down, and at level 0 it fires.
  */
-#include "mempool/base/timer.h"
+#include "base/timer.h"
 
 #define DIGIT_BITS 6U
 

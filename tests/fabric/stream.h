@@ -3,10 +3,10 @@
  * pmd/tcp/tcp.h, for one fabric at a time. Bytes cross late and in any portions, and socket buffers
  * may be tiny. Hosts are told apart by their IPv4 addresses.
  */
-#ifndef WEFT_PMD_SIM_STREAM_H
-#define WEFT_PMD_SIM_STREAM_H
+#ifndef WEFT_TESTS_FABRIC_STREAM_H
+#define WEFT_TESTS_FABRIC_STREAM_H
 
-#include "pmd/sim/sim.h"
+#include "tests/fabric/sim.h"
 
 void streams_open(struct sim_fabric *fabric);
 /* After every descriptor has been closed. */

@@ -1,0 +1,9 @@
+base_sources = files(
+  'folder.c',
+  'fork.c',
+  'log.c',
+  'reactor.c',
+  'slab.c',
+  'timer.c',
+  'unix_listener.c',
+)
