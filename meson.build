@@ -40,7 +40,7 @@ dpdk = declare_dependency(
 threads = dependency('threads')
 rdma = [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx5')]
 
-public_includes = include_directories('engine/include')
+public_includes = include_directories('include')
 private_includes = include_directories('.')
 
 subdir('base')

@@ -14,7 +14,7 @@
 #define RING_SLOTS   256U
 #define EPOLL_EVENTS 32
 
-static void mail_queue_init(struct mail_queue *queue)
+static void msg_queue_init(struct msg_queue *queue)
 {
 	queue->head = NULL;
 	queue->tail = &queue->head;
@@ -30,7 +30,7 @@ static void clear_wake(struct watch *watch)
 int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simulated_ns)
 {
 	*reactor = (struct reactor){.index = index, .simulated_ns = simulated_ns, .wake_fd = -1};
-	mail_queue_init(&reactor->inbox);
+	msg_queue_init(&reactor->inbox);
 	reactor_read_clock(reactor);
 	wheel_init(&reactor->wheel, reactor->now_ns);
 	reactor->epoll_fd = FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
@@ -63,7 +63,7 @@ static int add_route(struct reactor *from, struct reactor *to)
 	route->to = to;
 	route->outgoing = ring;
 	to->routes[from->index].incoming = ring;
-	mail_queue_init(&route->backlog);
+	msg_queue_init(&route->backlog);
 	return rte_ring_init(ring, "weft_mail", RING_SLOTS, RING_F_SP_ENQ | RING_F_SC_DEQ);
 }
 
@@ -107,11 +107,11 @@ void reactor_signal(struct reactor *to, uint32_t signals)
 static void push_backlog(struct reactor *from, uint32_t to)
 {
 	struct reactor_route *route = &from->routes[to];
-	struct mail_queue *backlog = &route->backlog;
+	struct msg_queue *backlog = &route->backlog;
 
 	while (backlog->head) {
 		/* Once on the ring, the mail is the receiver's. */
-		struct mail *next = backlog->head->next;
+		struct thread_msg *next = backlog->head->next;
 
 		if (rte_ring_sp_enqueue(route->outgoing, backlog->head) != 0)
 			break;
@@ -120,36 +120,36 @@ static void push_backlog(struct reactor *from, uint32_t to)
 	if (backlog->head) {
 		from->backlogged |= UINT64_C(1) << to;
 	} else {
-		mail_queue_init(backlog);
+		msg_queue_init(backlog);
 		from->backlogged &= ~(UINT64_C(1) << to);
 	}
 	atomic_fetch_or(&route->to->senders, UINT64_C(1) << from->index);
 	wake(route->to);
 }
 
-void reactor_send(struct reactor *from, uint32_t to, struct mail *mail, mail_fn *deliver)
+void reactor_send(struct reactor *from, uint32_t to, struct thread_msg *msg, msg_fn *deliver)
 {
 	if (to == from->index) {
-		reactor_defer(from, mail, deliver);
+		reactor_defer(from, msg, deliver);
 		return;
 	}
-	mail->deliver = deliver;
-	mail_queue_push(&from->routes[to].backlog, mail);
+	msg->deliver = deliver;
+	msg_queue_push(&from->routes[to].backlog, msg);
 	push_backlog(from, to);
 }
 
-void reactor_exchange_mail(struct reactor *reactor)
+void reactor_exchange_msgs(struct reactor *reactor)
 {
-	void *mail[RING_SLOTS];
+	void *msg[RING_SLOTS];
 
 	for (uint64_t left = reactor->backlogged; left; left &= left - 1)
 		push_backlog(reactor, (uint32_t)__builtin_ctzll(left));
 	for (uint64_t left = atomic_exchange(&reactor->senders, 0); left; left &= left - 1) {
 		struct rte_ring *ring = reactor->routes[__builtin_ctzll(left)].incoming;
-		const uint32_t count = rte_ring_sc_dequeue_burst(ring, mail, RING_SLOTS, NULL);
+		const uint32_t count = rte_ring_sc_dequeue_burst(ring, msg, RING_SLOTS, NULL);
 
 		for (uint32_t i = 0; i < count; i++)
-			mail_queue_push(&reactor->inbox, mail[i]);
+			msg_queue_push(&reactor->inbox, msg[i]);
 	}
 }
 

@@ -22,17 +22,17 @@ struct reactor;
 struct rte_ring;
 
 /* A call to make later or on another thread. It is part of its subject, so sending cannot fail. */
-struct mail;
-typedef void mail_fn(struct mail *mail, struct reactor *here);
+struct thread_msg;
+typedef void msg_fn(struct thread_msg *msg, struct reactor *here);
 
-struct mail {
-	struct mail *next;
-	mail_fn *deliver;
+struct thread_msg {
+	struct thread_msg *next;
+	msg_fn *deliver;
 };
 
-struct mail_queue {
-	struct mail *head;
-	struct mail **tail;
+struct msg_queue {
+	struct thread_msg *head;
+	struct thread_msg **tail;
 };
 
 /* A descriptor in the reactor's epoll set. */
@@ -47,11 +47,11 @@ struct reactor_route {
 	struct reactor *to;
 	struct rte_ring *outgoing;
 	struct rte_ring *incoming;
-	struct mail_queue backlog; /* what did not fit on `outgoing` */
+	struct msg_queue backlog; /* what did not fit on `outgoing` */
 };
 
 struct reactor {
-	struct mail_queue inbox;
+	struct msg_queue inbox;
 	uint64_t now_ns; /* as of the last reactor_tick() */
 	uint64_t now_cycles;
 	const uint64_t *simulated_ns;
@@ -103,41 +103,41 @@ static inline void reactor_start_timer(struct reactor *reactor, struct timer *ti
 #define REACTOR_LOG(reactor, level, ...)                                                           \
 	log_line(&(reactor)->log, (reactor)->now_ns, level, __VA_ARGS__)
 
-static inline void mail_queue_push(struct mail_queue *queue, struct mail *mail)
+static inline void msg_queue_push(struct msg_queue *queue, struct thread_msg *msg)
 {
-	mail->next = NULL;
-	*queue->tail = mail;
-	queue->tail = &mail->next;
+	msg->next = NULL;
+	*queue->tail = msg;
+	queue->tail = &msg->next;
 }
 
-static inline struct mail *mail_queue_pop(struct mail_queue *queue)
+static inline struct thread_msg *msg_queue_pop(struct msg_queue *queue)
 {
-	struct mail *mail = queue->head;
+	struct thread_msg *msg = queue->head;
 
-	queue->head = mail->next;
+	queue->head = msg->next;
 	if (!queue->head)
 		queue->tail = &queue->head;
-	return mail;
+	return msg;
 }
 
 /* Deliver on this thread, after what is already waiting. */
-static inline void reactor_defer(struct reactor *reactor, struct mail *mail, mail_fn *deliver)
+static inline void reactor_defer(struct reactor *reactor, struct thread_msg *msg, msg_fn *deliver)
 {
-	mail->deliver = deliver;
-	mail_queue_push(&reactor->inbox, mail);
+	msg->deliver = deliver;
+	msg_queue_push(&reactor->inbox, msg);
 }
 
 /* Deliver on this thread before anything else: for mail that has more to do. */
-static inline void reactor_repeat(struct reactor *reactor, struct mail *mail)
+static inline void reactor_repeat(struct reactor *reactor, struct thread_msg *msg)
 {
-	mail->next = reactor->inbox.head;
-	if (!mail->next)
-		reactor->inbox.tail = &mail->next;
-	reactor->inbox.head = mail;
+	msg->next = reactor->inbox.head;
+	if (!msg->next)
+		reactor->inbox.tail = &msg->next;
+	reactor->inbox.head = msg;
 }
 
 /* Deliver on reactor @p to, which may be this one. Mail from one sender keeps its order. */
-void reactor_send(struct reactor *from, uint32_t to, struct mail *mail, mail_fn *deliver);
+void reactor_send(struct reactor *from, uint32_t to, struct thread_msg *msg, msg_fn *deliver);
 
 /* Set bits for reactor_take_signals(). Any thread, or a signal handler. */
 void reactor_signal(struct reactor *to, uint32_t signals);
@@ -149,21 +149,21 @@ static inline uint32_t reactor_take_signals(struct reactor *reactor)
 	return atomic_exchange(&reactor->signals, 0);
 }
 
-void reactor_exchange_mail(struct reactor *reactor);
+void reactor_exchange_msgs(struct reactor *reactor);
 
 /* Bring other threads' mail into the inbox. */
 static inline void reactor_collect(struct reactor *reactor)
 {
 	if (UNLIKELY(atomic_load_explicit(&reactor->senders, memory_order_relaxed) |
 	             reactor->backlogged))
-		reactor_exchange_mail(reactor);
+		reactor_exchange_msgs(reactor);
 }
 
 static inline void reactor_deliver_next(struct reactor *reactor)
 {
-	struct mail *mail = mail_queue_pop(&reactor->inbox);
+	struct thread_msg *msg = msg_queue_pop(&reactor->inbox);
 
-	mail->deliver(mail, reactor);
+	msg->deliver(msg, reactor);
 }
 
 /* Deliver up to @p budget pieces of mail, and return how many. */

@@ -4,14 +4,14 @@
 
 #define MOST_OP_ROWS (1U << 18)
 
-static mail_fn on_return;
+static msg_fn on_return;
 
-static void on_worker(struct mail *mail, struct reactor *here)
+static void on_worker(struct thread_msg *msg, struct reactor *here)
 {
 	struct weft_worker *worker = worker_of(here);
 
-	inspect_slice(worker, &CONTAINER_OF(mail, struct probe, mail)->slice);
-	reactor_send(here, worker->engine->control.index, mail, on_return);
+	inspect_slice(worker, &CONTAINER_OF(msg, struct probe, msg)->slice);
+	reactor_send(here, worker->engine->control.index, msg, on_return);
 }
 
 static void send_out(struct probe *probe)
@@ -23,7 +23,7 @@ static void send_out(struct probe *probe)
 	probe->current = true;
 	probe->out = true;
 	probe->sent_ns = reactor_tick(control);
-	reactor_send(control, probe->worker, &probe->mail, on_worker);
+	reactor_send(control, probe->worker, &probe->msg, on_worker);
 }
 
 /* When the last of the missing workers will have been silent for too long. */
@@ -74,9 +74,9 @@ void survey_sort(struct survey *survey, row_order_fn *order)
 		qsort(survey->rows, survey->count, sizeof(*survey->rows), order);
 }
 
-static void on_return(struct mail *mail, struct reactor *here)
+static void on_return(struct thread_msg *msg, struct reactor *here)
 {
-	struct probe *probe = CONTAINER_OF(mail, struct probe, mail);
+	struct probe *probe = CONTAINER_OF(msg, struct probe, msg);
 	struct survey *survey = probe->survey;
 	struct slice *slice = &probe->slice;
 

@@ -7,7 +7,7 @@
 #define SURVEY_PATIENCE_MS 2000U /* for each of a worker's slices */
 
 struct probe {
-	struct mail mail;
+	struct thread_msg msg;
 	struct survey *survey;
 	uint32_t worker;
 	bool out;

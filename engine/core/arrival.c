@@ -12,18 +12,18 @@ static void unuse(struct arrival *arrival)
 		link_release(&arrival->xfer);
 }
 
-static void on_reported(struct mail *mail, struct reactor *here)
+static void on_reported(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	unuse(CONTAINER_OF(mail, struct arrival, mail));
+	unuse(CONTAINER_OF(msg, struct arrival, msg));
 }
 
-static void return_home(struct weft_worker *here, struct arrival *arrival, mail_fn *deliver)
+static void return_home(struct weft_worker *here, struct arrival *arrival, msg_fn *deliver)
 {
 	if (here == arrival->conn->worker)
-		deliver(&arrival->mail, &here->reactor);
+		deliver(&arrival->msg, &here->reactor);
 	else
-		reactor_send(&here->reactor, arrival->conn->worker->index, &arrival->mail, deliver);
+		reactor_send(&here->reactor, arrival->conn->worker->index, &arrival->msg, deliver);
 }
 
 static void finish_reply(struct op *op, int status)
@@ -34,9 +34,9 @@ static void finish_reply(struct op *op, int status)
 	op_settle(op);
 }
 
-static void on_finished(struct mail *mail, struct reactor *here)
+static void on_finished(struct thread_msg *msg, struct reactor *here)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+	struct arrival *arrival = CONTAINER_OF(msg, struct arrival, msg);
 	struct weft_worker *owner = worker_of(here);
 	struct weft_event event = arrival->event;
 	struct entry *entry = arrival->entry;
@@ -80,7 +80,7 @@ static void finish(struct arrival *arrival, int status)
 		arrival_acknowledge(arrival, arrival->event.length);
 	}
 	worker->queued_events += arrival->owner == worker;
-	reactor_send(&worker->reactor, arrival->owner->index, &arrival->mail, on_finished);
+	reactor_send(&worker->reactor, arrival->owner->index, &arrival->msg, on_finished);
 }
 
 static void link_done(struct xfer *xfer)
@@ -113,9 +113,9 @@ struct arrival *arrival_init(struct xfer *held)
 	return arrival;
 }
 
-static void on_matched(struct mail *mail, struct reactor *here)
+static void on_matched(struct thread_msg *msg, struct reactor *here)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+	struct arrival *arrival = CONTAINER_OF(msg, struct arrival, msg);
 	struct weft_worker *worker = worker_of(here);
 	struct xfer *xfer = &arrival->xfer;
 	const bool get = xfer->header.type == LNET_GET;
@@ -183,9 +183,9 @@ void arrivals_take_aborts(struct weft_worker *worker)
 	}
 }
 
-static void on_dismissed(struct mail *mail, struct reactor *here)
+static void on_dismissed(struct thread_msg *msg, struct reactor *here)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+	struct arrival *arrival = CONTAINER_OF(msg, struct arrival, msg);
 
 	(void)here;
 	if (arrival->lazy_state != LAZY_ABSENT)

@@ -9,7 +9,7 @@
 
 struct arrival {
 	struct xfer xfer; /* first: the link allocates it */
-	struct mail mail;
+	struct thread_msg msg;
 	struct conn *conn;
 
 	/* While it looks for its entry. */

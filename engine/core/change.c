@@ -14,13 +14,12 @@ static void begin_stage(struct weft_engine *engine, enum change_stage stage)
 	engine->change.stage = stage;
 	engine->change.awaited = (UINT64_C(1) << engine->worker_count) - 1;
 	for (uint32_t i = 0; i < engine->worker_count; i++)
-		reactor_send(&engine->control, i, &engine->workers[i]->follower.mail,
-		             follow_change);
+		reactor_send(&engine->control, i, &engine->workers[i]->follower.msg, follow_change);
 }
 
-void change_on_followed(struct mail *mail, struct reactor *here)
+void change_on_followed(struct thread_msg *msg, struct reactor *here)
 {
-	const struct weft_worker *worker = CONTAINER_OF(mail, struct weft_worker, follower.mail);
+	const struct weft_worker *worker = CONTAINER_OF(msg, struct weft_worker, follower.msg);
 	struct weft_engine *engine = worker->engine;
 	struct change *change = &engine->change;
 

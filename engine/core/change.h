@@ -29,7 +29,7 @@ struct change {
 
 /* A worker's part in it. */
 struct follower {
-	struct mail mail;
+	struct thread_msg msg;
 	struct timer timer;
 	uint64_t grace_end_ns;
 	uint64_t traffic; /* on connections that must go */
@@ -48,12 +48,12 @@ int change_apply(struct weft_engine *engine, const struct weft_change *change,
 int change_check_ready(const struct weft_engine *engine, struct weft_error *error);
 /* After that: make @p topology the engine's. Its new interfaces are open. */
 void change_begin(struct weft_engine *engine, const struct topology *topology);
-mail_fn change_on_followed;
+msg_fn change_on_followed;
 /* While the engine is being made: give the workers their first topology and peers. */
 int change_set_up(struct weft_engine *engine, struct weft_error *error);
 
 /* follow.c, on a worker */
-mail_fn follow_change;
+msg_fn follow_change;
 /* Before the worker runs. */
 void follow_first_topology(struct weft_worker *worker);
 

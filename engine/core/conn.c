@@ -309,9 +309,9 @@ void link_on_closed(struct link *link)
 	conn->path = NULL;
 }
 
-static void free_conn(struct mail *mail, struct reactor *here)
+static void free_conn(struct thread_msg *msg, struct reactor *here)
 {
-	struct conn *conn = CONTAINER_OF(mail, struct conn, mail);
+	struct conn *conn = CONTAINER_OF(msg, struct conn, msg);
 
 	worker_of(here)->stats.connections--;
 	worker_move_bookmark(conn->worker, &conn->of_worker);
@@ -326,5 +326,5 @@ void link_on_unused(struct link *link)
 	struct conn *conn = conn_of_link(link);
 
 	timer_stop(&conn->linger);
-	reactor_defer(&conn->worker->reactor, &conn->mail, free_conn);
+	reactor_defer(&conn->worker->reactor, &conn->msg, free_conn);
 }

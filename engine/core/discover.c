@@ -97,7 +97,7 @@ static uint32_t patience_ms(const struct discovery *discovery)
 	return discovery->purpose == TO_SCOUT ? timeout_ms * 2 : timeout_ms / 2;
 }
 
-static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, mail_fn *done)
+static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
 {
 	struct op *op = errand_take(discovery->path, done, discovery, patience_ms(discovery));
 
@@ -138,9 +138,9 @@ static void note_acknowledgement(struct discovery *discovery)
 		discovery->conn->heard = discovery->told;
 }
 
-static void on_pushed(struct mail *mail, struct reactor *here)
+static void on_pushed(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const int status = op->status;
 	struct discovery *discovery = errand_give(op);
 
@@ -229,9 +229,9 @@ static bool is_only_busy(const struct path *gateway)
 	       link_is_lively(gateway->open);
 }
 
-static void on_pinged(struct mail *mail, struct reactor *here)
+static void on_pinged(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const int status = op->status;
 	const uint32_t length = status ? 0 : op->moved;
 	const bool privileged_afar =
@@ -281,8 +281,7 @@ static struct discovery *make(struct path *path, struct conn *conn, enum purpose
 }
 
 /* Its first question. If that cannot be asked, it is freed. */
-static bool set_out(struct discovery *discovery, enum lnet_type type, uint32_t length,
-                    mail_fn *done)
+static bool set_out(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
 {
 	struct conn *conn = discovery->conn;
 
@@ -388,9 +387,9 @@ bool discover_probe(struct path *path)
 	return path->probing;
 }
 
-static void on_announced(struct mail *mail, struct reactor *here)
+static void on_announced(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const int status = op->status;
 	struct discovery *discovery = errand_give(op);
 	struct weft_worker *worker = worker_of(here);

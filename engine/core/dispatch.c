@@ -109,11 +109,11 @@ static void give_up(struct weft_worker *worker, struct arrival *arrival)
 }
 
 static void search(struct weft_worker *worker, struct arrival *arrival);
-static mail_fn on_visit;
+static msg_fn on_visit;
 
-static void on_unmatched(struct mail *mail, struct reactor *here)
+static void on_unmatched(struct thread_msg *msg, struct reactor *here)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+	struct arrival *arrival = CONTAINER_OF(msg, struct arrival, msg);
 	struct weft_worker *worker = worker_of(here);
 
 	/* An entry may have been posted on a worker that it had passed. */
@@ -129,7 +129,7 @@ static void travel(struct weft_worker *here, struct arrival *arrival)
 	uint32_t next = unique_bits_worker(arrival->xfer.header.match_bits);
 
 	if (!arrival->unvisited) {
-		reactor_send(&here->reactor, arrival->conn->worker->index, &arrival->mail,
+		reactor_send(&here->reactor, arrival->conn->worker->index, &arrival->msg,
 		             on_unmatched);
 		return;
 	}
@@ -137,12 +137,12 @@ static void travel(struct weft_worker *here, struct arrival *arrival)
 		next = (uint32_t)__builtin_ctzll(arrival->unvisited);
 	arrival->unvisited &= ~(UINT64_C(1) << next);
 	here->stats.handed_over++;
-	reactor_send(&here->reactor, next, &arrival->mail, on_visit);
+	reactor_send(&here->reactor, next, &arrival->msg, on_visit);
 }
 
-static void on_visit(struct mail *mail, struct reactor *reactor)
+static void on_visit(struct thread_msg *msg, struct reactor *reactor)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+	struct arrival *arrival = CONTAINER_OF(msg, struct arrival, msg);
 	struct weft_worker *here = worker_of(reactor);
 
 	if (try_here(here, arrival))
@@ -173,9 +173,9 @@ static void search(struct weft_worker *worker, struct arrival *arrival)
 	travel(worker, arrival);
 }
 
-static void on_answer(struct mail *mail, struct reactor *here)
+static void on_answer(struct thread_msg *msg, struct reactor *here)
 {
-	struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+	struct arrival *arrival = CONTAINER_OF(msg, struct arrival, msg);
 	const struct lnet_header *header = &arrival->xfer.header;
 	struct weft_worker *owner = worker_of(here);
 	struct op *op = op_take_answer(owner, header, arrival->conn);
@@ -247,10 +247,10 @@ void dispatch_admitted(struct arrival *arrival)
 		else
 			responder_take(arrival);
 	} else if (owner == worker->index || owner >= worker->engine->worker_count) {
-		on_answer(&arrival->mail, &worker->reactor);
+		on_answer(&arrival->msg, &worker->reactor);
 	} else {
 		worker->stats.handed_over++;
-		reactor_send(&worker->reactor, owner, &arrival->mail, on_answer);
+		reactor_send(&worker->reactor, owner, &arrival->msg, on_answer);
 	}
 }
 
@@ -307,9 +307,9 @@ static enum lazy_step send_if_parked(struct arrival *arrival, struct entry *copy
 static void query_next(struct weft_worker *worker);
 
 /* The PUTs that were sent have come before this, so the entry shows what they left of it. */
-static void on_query_back(struct mail *mail, struct reactor *here)
+static void on_query_back(struct thread_msg *msg, struct reactor *here)
 {
-	struct lazy_query *query = CONTAINER_OF(mail, struct lazy_query, mail);
+	struct lazy_query *query = CONTAINER_OF(msg, struct lazy_query, msg);
 	struct weft_worker *worker = worker_of(here);
 	const uint64_t asked = UINT64_C(1) << query->asked;
 
@@ -321,15 +321,15 @@ static void on_query_back(struct mail *mail, struct reactor *here)
 	query_next(worker);
 }
 
-static void on_query(struct mail *mail, struct reactor *here)
+static void on_query(struct thread_msg *msg, struct reactor *here)
 {
-	struct lazy_query *query = CONTAINER_OF(mail, struct lazy_query, mail);
+	struct lazy_query *query = CONTAINER_OF(msg, struct lazy_query, msg);
 
 	query->found = false;
 	query->copy.worker = worker_of(here);
 	lazy_visit(&query->copy, send_if_parked);
 	query->has_waiting = worker_of(here)->lazy[query->copy.portal].count;
-	reactor_send(here, query->origin->index, mail, on_query_back);
+	reactor_send(here, query->origin->index, msg, on_query_back);
 }
 
 /* Ask the next worker for PUTs that the present entry accepts, or go on to the next entry. */
@@ -356,7 +356,7 @@ static void query_next(struct weft_worker *worker)
 	query->origin = worker;
 	query->copy = *query->entry;
 	worker->engine->tickets++;
-	reactor_send(&worker->reactor, query->asked, &query->mail, on_query);
+	reactor_send(&worker->reactor, query->asked, &query->msg, on_query);
 }
 
 void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)

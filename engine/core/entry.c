@@ -16,9 +16,9 @@ void entry_free(struct entry *entry)
 	slab_give(&entry->worker->entries, entry);
 }
 
-static void emit_unlinked(struct mail *mail, struct reactor *here)
+static void emit_unlinked(struct thread_msg *msg, struct reactor *here)
 {
-	struct entry *entry = CONTAINER_OF(mail, struct entry, mail);
+	struct entry *entry = CONTAINER_OF(msg, struct entry, msg);
 	const struct weft_event event = {.type = WEFT_EVENT_UNLINKED,
 	                                 .status = entry->status,
 	                                 .cookie = entry->cookie,
@@ -33,7 +33,7 @@ static void emit_unlinked(struct mail *mail, struct reactor *here)
 
 void entry_finish(struct entry *entry)
 {
-	reactor_defer(&entry->worker->reactor, &entry->mail, emit_unlinked);
+	reactor_defer(&entry->worker->reactor, &entry->msg, emit_unlinked);
 }
 
 static void unlink_entry(struct entry *entry, int status)

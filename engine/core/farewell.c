@@ -36,9 +36,9 @@ bool conn_awaits_router(const struct conn *conn)
 }
 
 /* An operation ends before its connection is freed. */
-static void on_answered(struct mail *mail, struct reactor *here)
+static void on_answered(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const int status = op->status;
 	struct conn *conn = errand_give(op);
 

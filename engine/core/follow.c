@@ -279,15 +279,15 @@ static void look(struct timer *timer)
 	struct weft_engine *engine = worker->engine;
 
 	if (has_ended(worker, engine->change.stage))
-		reactor_send(&worker->reactor, engine->control.index, &worker->follower.mail,
+		reactor_send(&worker->reactor, engine->control.index, &worker->follower.msg,
 		             change_on_followed);
 	else
 		reactor_start_timer(&worker->reactor, timer, LOOK_MS);
 }
 
-void follow_change(struct mail *mail, struct reactor *here)
+void follow_change(struct thread_msg *msg, struct reactor *here)
 {
-	struct follower *follower = CONTAINER_OF(mail, struct follower, mail);
+	struct follower *follower = CONTAINER_OF(msg, struct follower, msg);
 	struct weft_worker *worker = worker_of(here);
 	const struct change *change = &worker->engine->change;
 

@@ -16,7 +16,7 @@
 static_assert(WEFT_MAX_MESSAGE < 1U << TAG_LENGTH_BITS, "a buffer's tag holds any length");
 
 struct forward {
-	struct mail mail;
+	struct thread_msg msg;
 	struct path *destination;
 	struct port *port;
 	struct conn *conn;       /* while it holds one of that one's credits */
@@ -101,9 +101,9 @@ static void finish(struct forward *forward, const struct lnet_header *header, in
 	forward_resume(worker);
 }
 
-static void on_sent(struct mail *mail, struct reactor *here)
+static void on_sent(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const struct lnet_header header = op->xfer.header;
 	const int status = op->status;
 
@@ -111,9 +111,9 @@ static void on_sent(struct mail *mail, struct reactor *here)
 	finish(errand_give(op), &header, status);
 }
 
-static void send_on(struct mail *mail, struct reactor *here)
+static void send_on(struct thread_msg *msg, struct reactor *here)
 {
-	struct forward *forward = CONTAINER_OF(mail, struct forward, mail);
+	struct forward *forward = CONTAINER_OF(msg, struct forward, msg);
 	struct xfer *xfer = &forward->arrival->xfer;
 	const struct lnet_header header = xfer->header;
 	const int status = xfer->status;
@@ -144,7 +144,7 @@ static void on_received(struct xfer *xfer)
 	struct forward *forward = arrival->buffer;
 
 	timer_stop(&arrival->timer);
-	reactor_defer(&arrival->conn->worker->reactor, &forward->mail, send_on);
+	reactor_defer(&arrival->conn->worker->reactor, &forward->msg, send_on);
 }
 
 /*

@@ -425,9 +425,9 @@ static void connect_own_primary(struct weft_worker *worker, const struct identit
 		}
 }
 
-static void on_spread(struct mail *mail, struct reactor *here)
+static void on_spread(struct thread_msg *msg, struct reactor *here)
 {
-	struct news *news = CONTAINER_OF(mail, struct news, mail);
+	struct news *news = CONTAINER_OF(msg, struct news, msg);
 	struct weft_worker *worker = worker_of(here);
 	const uint32_t wait_ms = MIN_OF(worker->engine->opts.peer_timeout_ms / 4, CONFIRM_WAIT_MS);
 
@@ -456,18 +456,18 @@ static void ask_connected_primary(struct weft_worker *worker, struct weft_proces
 		discover_again(path);
 }
 
-static void on_news(struct mail *mail, struct reactor *here)
+static void on_news(struct thread_msg *msg, struct reactor *here)
 {
-	struct news *news = CONTAINER_OF(mail, struct news, mail);
+	struct news *news = CONTAINER_OF(msg, struct news, msg);
 	struct weft_worker *worker = worker_of(here);
 
 	news->lost |= !identity_install(worker, news);
 	if (news->privileged)
 		ask_connected_primary(worker, news->sender);
 	if (worker->index + 1 < worker->engine->worker_count)
-		reactor_send(here, worker->index + 1, mail, on_news);
+		reactor_send(here, worker->index + 1, msg, on_news);
 	else
-		reactor_send(here, news->origin->index, mail, on_spread);
+		reactor_send(here, news->origin->index, msg, on_spread);
 }
 
 void identity_send_round(struct weft_worker *worker, struct news *news, news_fn *spread)
@@ -475,7 +475,7 @@ void identity_send_round(struct weft_worker *worker, struct news *news, news_fn 
 	news->origin = worker;
 	news->spread = spread;
 	worker->engine->tickets++;
-	reactor_send(&worker->reactor, 0, &news->mail, on_news);
+	reactor_send(&worker->reactor, 0, &news->msg, on_news);
 }
 
 /* An initiator lists the addresses that it can dial from just now. Its name must outlast that. */

@@ -41,7 +41,7 @@ enum news_kind {
 };
 
 struct news {
-	struct mail mail;
+	struct thread_msg msg;
 	struct ping ping;
 	uint64_t start;
 	uint32_t met_on;

@@ -43,7 +43,7 @@ enum lazy_state {
 
 /* A worker tells other workers of its new entries one at a time, with this one message. */
 struct lazy_query {
-	struct mail mail;
+	struct thread_msg msg;
 	struct weft_worker *origin;
 	struct entry copy; /* the asked worker uses it up as it picks PUTs */
 	bool found;        /* it has sent some */

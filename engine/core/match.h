@@ -15,7 +15,7 @@ enum entry_state {
 };
 
 struct entry {
-	struct mail mail;
+	struct thread_msg msg;
 	struct list chain;
 	uint64_t match_bits;
 	uint64_t ignore_bits;

@@ -58,9 +58,9 @@ void nets_reset(struct weft_engine *engine)
 	}
 }
 
-static void emit_changed(struct mail *mail, struct reactor *here)
+static void emit_changed(struct thread_msg *msg, struct reactor *here)
 {
-	struct port *port = CONTAINER_OF(mail, struct port, changed.mail);
+	struct port *port = CONTAINER_OF(msg, struct port, changed.msg);
 
 	port->changed.queued = false;
 	worker_emit(worker_of(here), &(struct weft_event){.type = WEFT_EVENT_NET_CHANGED,

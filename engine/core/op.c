@@ -146,14 +146,14 @@ void op_settle(struct op *op)
 	if (UNLIKELY(op->status) && resend(op, detoured))
 		return;
 	timer_stop(&op->timer);
-	reactor_defer(&op->worker->reactor, &op->mail,
+	reactor_defer(&op->worker->reactor, &op->msg,
 	              op->whole    ? piece_done
 	              : op->owner  ? relay_proxy_done
 	              : op->errand ? op->errand
 	                           : op_emit_final);
 }
 
-struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t timeout_ms)
+struct op *errand_take(struct path *path, msg_fn *done, void *arg, uint32_t timeout_ms)
 {
 	struct weft_worker *worker = path->worker;
 	struct op *op;
@@ -258,9 +258,9 @@ void op_dismiss(struct weft_worker *worker, struct op *op)
 	op_uncount(worker, path);
 }
 
-void op_emit_final(struct mail *mail, struct reactor *here)
+void op_emit_final(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const struct lnet_header *header = &op->xfer.header;
 	const struct weft_event event = {.type = header->type == LNET_PUT ? WEFT_EVENT_PUT_DONE
 	                                                                  : WEFT_EVENT_GET_DONE,

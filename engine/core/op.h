@@ -23,7 +23,7 @@ enum op_wait {
 };
 
 struct op {
-	struct mail mail;
+	struct thread_msg msg;
 	uint64_t id;
 	uint64_t cookie;
 	struct path *path; /* NULL while it is free */
@@ -41,7 +41,7 @@ struct op {
 	uint8_t resends_left;
 	uint64_t stranded_at; /* its worker's count of failures when it began to wait for a way */
 	struct path *hop;     /* where it counts as load, if anywhere */
-	mail_fn *errand;      /* in place of the final event */
+	msg_fn *errand;       /* in place of the final event */
 	void *errand_arg;
 	struct weft_worker *worker;
 	struct list queue;
@@ -149,25 +149,25 @@ void op_abort(struct op *op, int status);
 void op_settle(struct op *op);
 /* Undo op_admit(). */
 void op_dismiss(struct weft_worker *worker, struct op *op);
-mail_fn op_emit_final;
+msg_fn op_emit_final;
 /* The operation that this ACK or REPLY answers, which then waits for no other; else NULL. */
 struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *header,
                           const struct conn *conn);
 void ops_abort_all(struct weft_worker *worker);
 /* An operation of the engine's own, with its timer running, or NULL. @p done gets its mail. */
-struct op *errand_take(struct path *path, mail_fn *done, void *arg, uint32_t timeout_ms);
+struct op *errand_take(struct path *path, msg_fn *done, void *arg, uint32_t timeout_ms);
 /* Returns that @p arg. */
 void *errand_give(struct op *op);
 
 /* pieces.c */
 void pieces_start(struct op *whole, struct conn *conn);
 void pieces_abort(struct op *whole);
-mail_fn piece_done;
+msg_fn piece_done;
 
 /* relay.c */
 void relay_send(struct op *op, struct path *hop);
 void relay_cancel(struct op *op, int status);
 void relay_take_cancels(struct weft_worker *worker);
-mail_fn relay_proxy_done;
+msg_fn relay_proxy_done;
 
 #endif

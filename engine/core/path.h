@@ -89,7 +89,7 @@ struct conn {
 	struct list awaiting; /* operations that were sent on it, and want an answer */
 	struct timer linger;
 	struct timer meeting; /* makes up for one that has failed */
-	struct mail mail;
+	struct thread_msg msg;
 	uint32_t serial;
 	uint32_t long_transfers; /* that have more pieces to send on it */
 	uint32_t told;           /* the sequence of the NIDs when the peer was last told of them */

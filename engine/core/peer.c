@@ -97,7 +97,7 @@ static bool join(struct weft_worker *home, struct ticket *ticket)
  * it is NULL. False if there is no memory.
  */
 static bool reserve(struct weft_worker *home, struct ticket *ticket, uint64_t incarnation,
-                    mail_fn *deliver)
+                    msg_fn *deliver)
 {
 	struct peer *peer = ticket->peer;
 	struct reservation_update *update = malloc(sizeof(*update));
@@ -114,7 +114,7 @@ static bool reserve(struct weft_worker *home, struct ticket *ticket, uint64_t in
 	*update = (struct reservation_update){.id = ticket->id,
 	                                      .start = peer->privileged_start,
 	                                      .connected = true,
-	                                      .then = deliver ? &ticket->first_mail : NULL,
+	                                      .then = deliver ? &ticket->first_msg : NULL,
 	                                      .then_deliver = deliver,
 	                                      .then_worker = ticket->worker};
 	privilege_publish(home, update);
@@ -212,9 +212,9 @@ static void take_down(struct weft_worker *home, struct peer *peer)
 	go_down(home, peer, -ECONNRESET);
 }
 
-static void on_accept(struct mail *mail, struct reactor *here)
+static void on_accept(struct thread_msg *msg, struct reactor *here)
 {
-	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
+	struct ticket *ticket = CONTAINER_OF(msg, struct ticket, first_msg);
 	struct weft_worker *worker = worker_of(here);
 	struct port *port = &worker->ports[ticket->port];
 
@@ -283,9 +283,9 @@ static enum link_reject judge(struct weft_worker *home, struct ticket *ticket)
 	return LINK_ACCEPTED;
 }
 
-static void on_request(struct mail *mail, struct reactor *here)
+static void on_request(struct thread_msg *msg, struct reactor *here)
 {
-	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
+	struct ticket *ticket = CONTAINER_OF(msg, struct ticket, first_msg);
 	struct weft_worker *home = worker_of(here);
 	enum link_reject reason = join(home, ticket) ? judge(home, ticket) : REJECT_NO_RESOURCES;
 
@@ -298,13 +298,13 @@ static void on_request(struct mail *mail, struct reactor *here)
 		home->ports[ticket->port].iface->requests--;
 		leave(home, ticket);
 	} else if (!ticket->privileged) {
-		reactor_send(here, ticket->worker, mail, on_accept);
+		reactor_send(here, ticket->worker, msg, on_accept);
 	}
 }
 
-static void on_dialling(struct mail *mail, struct reactor *here)
+static void on_dialling(struct thread_msg *msg, struct reactor *here)
 {
-	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, first_mail);
+	struct ticket *ticket = CONTAINER_OF(msg, struct ticket, first_msg);
 
 	if (!join(worker_of(here), ticket))
 		evict(worker_of(here), ticket);
@@ -321,9 +321,9 @@ static bool overtaken(const struct ticket *ticket)
 	return ticket->known_at_start != present && ticket->incarnation < present;
 }
 
-static void on_open(struct mail *mail, struct reactor *here)
+static void on_open(struct thread_msg *msg, struct reactor *here)
 {
-	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, open_mail);
+	struct ticket *ticket = CONTAINER_OF(msg, struct ticket, open_msg);
 	struct weft_worker *home = worker_of(here);
 	struct peer *peer = ticket->peer;
 	const bool stale = !peer || overtaken(ticket) || is_impostor(ticket);
@@ -331,7 +331,7 @@ static void on_open(struct mail *mail, struct reactor *here)
 		!stale && peer->incarnation && peer->incarnation != ticket->incarnation;
 
 	if (restarted && peer->open) {
-		reactor_repeat(here, mail);
+		reactor_repeat(here, msg);
 		take_down(home, peer);
 		return;
 	}
@@ -348,29 +348,29 @@ static void on_open(struct mail *mail, struct reactor *here)
 	peer->connected_ns = here->now_ns;
 }
 
-static void on_closed(struct mail *mail, struct reactor *here)
+static void on_closed(struct thread_msg *msg, struct reactor *here)
 {
-	struct ticket *ticket = CONTAINER_OF(mail, struct ticket, closed_mail);
+	struct ticket *ticket = CONTAINER_OF(msg, struct ticket, closed_msg);
 
 	if (ticket->open && --ticket->peer->open == 0)
 		go_down(worker_of(here), ticket->peer, ticket->status);
 	leave(worker_of(here), ticket);
 }
 
-static void mail_home(struct weft_worker *worker, const struct ticket *ticket, struct mail *mail,
-                      mail_fn *deliver)
+static void msg_home(struct weft_worker *worker, const struct ticket *ticket,
+                     struct thread_msg *msg, msg_fn *deliver)
 {
-	reactor_send(&worker->reactor, peer_home(worker->engine, ticket->id), mail, deliver);
+	reactor_send(&worker->reactor, peer_home(worker->engine, ticket->id), msg, deliver);
 }
 
 void peer_report_request(struct weft_worker *worker, struct ticket *ticket)
 {
-	mail_home(worker, ticket, &ticket->first_mail, on_request);
+	msg_home(worker, ticket, &ticket->first_msg, on_request);
 }
 
 void peer_report_dialling(struct weft_worker *worker, struct ticket *ticket)
 {
-	mail_home(worker, ticket, &ticket->first_mail, on_dialling);
+	msg_home(worker, ticket, &ticket->first_msg, on_dialling);
 }
 
 void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_t incarnation,
@@ -381,13 +381,13 @@ void peer_report_open(struct weft_worker *worker, struct ticket *ticket, uint64_
 	if (!ticket->request)
 		ticket->privileged = privileged;
 	worker->queued_events += peer_home(worker->engine, ticket->id) == worker->index;
-	mail_home(worker, ticket, &ticket->open_mail, on_open);
+	msg_home(worker, ticket, &ticket->open_msg, on_open);
 }
 
 void peer_report_closed(struct weft_worker *worker, struct ticket *ticket, int status)
 {
 	ticket->status = status;
-	mail_home(worker, ticket, &ticket->closed_mail, on_closed);
+	msg_home(worker, ticket, &ticket->closed_msg, on_closed);
 }
 
 int peer_find_worker(struct weft_worker *home, struct weft_process id)

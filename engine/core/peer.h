@@ -19,9 +19,9 @@ struct ticket {
 	bool privileged; /* by its port; of a dialled connection, that is known once it is open */
 	int status;
 	_Atomic bool evicted;
-	struct mail first_mail;
-	struct mail open_mail;
-	struct mail closed_mail;
+	struct thread_msg first_msg;
+	struct thread_msg open_msg;
+	struct thread_msg closed_msg;
 
 	/* The home worker's. */
 	struct peer *peer;

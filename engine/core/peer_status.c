@@ -55,9 +55,9 @@ static void take_push(struct weft_worker *worker, const struct peer_status *stat
 	ways_changed(worker);
 }
 
-static void on_visit(struct mail *mail, struct reactor *here)
+static void on_visit(struct thread_msg *msg, struct reactor *here)
 {
-	struct peer_status *status = CONTAINER_OF(mail, struct peer_status, mail);
+	struct peer_status *status = CONTAINER_OF(msg, struct peer_status, msg);
 	struct weft_worker *worker = worker_of(here);
 
 	if (worker == status->origin) {
@@ -66,7 +66,7 @@ static void on_visit(struct mail *mail, struct reactor *here)
 		return;
 	}
 	take_push(worker, status);
-	reactor_send(here, (worker->index + 1) % worker->engine->worker_count, mail, on_visit);
+	reactor_send(here, (worker->index + 1) % worker->engine->worker_count, msg, on_visit);
 }
 
 void peer_status_spread(struct peer_status *status)
@@ -81,6 +81,6 @@ void peer_status_spread(struct peer_status *status)
 		return;
 	}
 	engine->tickets++;
-	reactor_send(&worker->reactor, (worker->index + 1) % engine->worker_count, &status->mail,
+	reactor_send(&worker->reactor, (worker->index + 1) % engine->worker_count, &status->msg,
 	             on_visit);
 }

@@ -7,7 +7,7 @@
 
 /* A push on its way to every worker. */
 struct peer_status {
-	struct mail mail;
+	struct thread_msg msg;
 	const struct ping *ping;
 	struct weft_process sender;
 	uint64_t incarnation; /* as its connection shows it */

@@ -65,9 +65,9 @@ static bool target_has_restarted(struct op *whole, const struct op *piece)
 	return piece->target_start && piece->target_start != whole->target_start;
 }
 
-void piece_done(struct mail *mail, struct reactor *here)
+void piece_done(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *piece = CONTAINER_OF(mail, struct op, mail);
+	struct op *piece = CONTAINER_OF(msg, struct op, msg);
 	struct op *whole = piece->whole;
 	struct op **place = whole->pieces;
 	struct conn *conn = conn_of_pieces(whole);

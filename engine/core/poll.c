@@ -5,9 +5,9 @@
 
 #include "engine/core/op.h"
 
-#define BURST           64U
-#define TIMERS_PER_POLL 64U
-#define QUIET_MAIL      256U /* that gives no event, for each poll */
+#define BURST              64U
+#define TIMERS_PER_POLL    64U
+#define MAX_EVENTLESS_MSGS 256U /* that gives no event, for each poll */
 
 /* While spinning, the clock would cost more than the rest of a pass. */
 #define PASSES_PER_TICK 32U
@@ -53,7 +53,7 @@ static NOINLINE void deliver_deferred(struct weft_worker *worker)
 	uint32_t quiet = 0;
 
 	deliver_sent(worker);
-	while (reactor->inbox.head && worker->budget && quiet < QUIET_MAIL) {
+	while (reactor->inbox.head && worker->budget && quiet < MAX_EVENTLESS_MSGS) {
 		const uint32_t budget = worker->budget;
 
 		reactor_deliver_next(reactor);
@@ -63,7 +63,7 @@ static NOINLINE void deliver_deferred(struct weft_worker *worker)
 	}
 }
 
-static ALWAYS_INLINE bool deliver_mail(struct weft_worker *worker)
+static ALWAYS_INLINE bool deliver_msgs(struct weft_worker *worker)
 {
 	reactor_collect(&worker->reactor);
 	if (!has_deferred(worker))
@@ -108,13 +108,13 @@ static bool pass(struct weft_worker *worker)
 
 	if (UNLIKELY(signals))
 		worker_take_signals(worker, signals);
-	busy |= deliver_mail(worker);
+	busy |= deliver_msgs(worker);
 	for (uint32_t i = 0; i < worker->polled_count; i++)
 		busy |= poll_port(worker, worker->polled[i]);
 	busy |= run_links(worker);
 	if (busy) {
 		worker->worked = COUNTING;
-		deliver_mail(worker);
+		deliver_msgs(worker);
 		run_links(worker);
 	}
 	flush_ports(worker);

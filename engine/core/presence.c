@@ -75,14 +75,14 @@ static void emit(struct weft_worker *home, struct weft_process id, enum weft_eve
 }
 
 /* Mail gives one event at a time, so a restart may take three deliveries: down, restarted, up. */
-static void on_entering(struct mail *mail, struct reactor *here)
+static void on_entering(struct thread_msg *msg, struct reactor *here)
 {
-	struct visit *visit = CONTAINER_OF(mail, struct visit, entering);
+	struct visit *visit = CONTAINER_OF(msg, struct visit, entering);
 	struct weft_worker *home = worker_of(here);
 	struct presence *presence = find_or_make(home, visit->seen.peer);
 
 	if (presence && has_restarted(presence, &visit->seen)) {
-		reactor_repeat(here, mail);
+		reactor_repeat(here, msg);
 		if (presence->announced) {
 			presence->announced = false;
 			emit(home, visit->seen.peer, WEFT_EVENT_PEER_DOWN, -ECONNRESET);
@@ -121,9 +121,9 @@ static void leave(struct weft_worker *home, struct presence *presence, int statu
 		forget(home, LIST_FIRST_OF(&home->absent, struct presence, absent));
 }
 
-static void on_leaving(struct mail *mail, struct reactor *here)
+static void on_leaving(struct thread_msg *msg, struct reactor *here)
 {
-	struct visit *visit = CONTAINER_OF(mail, struct visit, leaving);
+	struct visit *visit = CONTAINER_OF(msg, struct visit, leaving);
 	struct weft_worker *home = worker_of(here);
 	struct presence *presence = visit->counted ? find(home, visit->seen.peer) : NULL;
 	const struct weft_process id = visit->seen.peer;
@@ -140,17 +140,17 @@ static void on_leaving(struct mail *mail, struct reactor *here)
 }
 
 /* On this worker it takes the place of the mail that caused it, ahead of the peer's messages. */
-static void tell_home(struct weft_worker *worker, const struct visit *visit, struct mail *mail,
-                      mail_fn *deliver)
+static void tell_home(struct weft_worker *worker, const struct visit *visit, struct thread_msg *msg,
+                      msg_fn *deliver)
 {
 	const uint32_t home = peer_home(worker->engine, visit->seen.peer);
 
 	if (home != worker->index) {
-		reactor_send(&worker->reactor, home, mail, deliver);
+		reactor_send(&worker->reactor, home, msg, deliver);
 		return;
 	}
-	mail->deliver = deliver;
-	reactor_repeat(&worker->reactor, mail);
+	msg->deliver = deliver;
+	reactor_repeat(&worker->reactor, msg);
 }
 
 struct visit *presence_enter(struct weft_worker *worker, struct sighting seen)

@@ -23,8 +23,8 @@ struct visit {
 	int status;
 	bool counted;
 	bool holds_events;
-	struct mail entering;
-	struct mail leaving;
+	struct thread_msg entering;
+	struct thread_msg leaving;
 };
 
 /* Both are called from mail, whose one event they may be. NULL means no memory. */

@@ -86,14 +86,14 @@ static void apply(struct weft_worker *worker, const struct reservation_update *u
 	identity_follow_reservation(worker, update->id, update->start);
 }
 
-static void on_update(struct mail *mail, struct reactor *here)
+static void on_update(struct thread_msg *msg, struct reactor *here)
 {
-	struct reservation_update *update = CONTAINER_OF(mail, struct reservation_update, mail);
+	struct reservation_update *update = CONTAINER_OF(msg, struct reservation_update, msg);
 	struct weft_worker *worker = worker_of(here);
 
 	apply(worker, update);
 	if (worker->index + 1 < worker->engine->worker_count) {
-		reactor_send(here, worker->index + 1, mail, on_update);
+		reactor_send(here, worker->index + 1, msg, on_update);
 		return;
 	}
 	if (update->then)
@@ -105,7 +105,7 @@ static void on_update(struct mail *mail, struct reactor *here)
 void privilege_publish(struct weft_worker *worker, struct reservation_update *update)
 {
 	worker->engine->tickets++;
-	reactor_send(&worker->reactor, 0, &update->mail, on_update);
+	reactor_send(&worker->reactor, 0, &update->msg, on_update);
 }
 
 void reservations_free(struct weft_worker *worker)

@@ -10,14 +10,14 @@
 
 /* A change to one reservation. It visits the workers in the same order as discovery's news. */
 struct reservation_update {
-	struct mail mail;
+	struct thread_msg msg;
 	struct weft_process id;
 	uint64_t start; /* incarnation_start() of the privileged process */
 	bool connected; /* false: its last privileged connection has closed */
 	bool lingers;   /* the name stays reserved for the peer timeout without a connection */
 	/* Optional: mail that is sent once every worker has the update. */
-	struct mail *then;
-	mail_fn *then_deliver;
+	struct thread_msg *then;
+	msg_fn *then_deliver;
 	uint32_t then_worker;
 };
 

@@ -7,9 +7,9 @@
 #include "engine/core/op.h"
 #include "engine/core/peer.h"
 
-static void on_result(struct mail *mail, struct reactor *here)
+static void on_result(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 
 	(void)here;
 	op->status = op->by_proxy.status;
@@ -24,12 +24,12 @@ static void on_result(struct mail *mail, struct reactor *here)
 static void give_back(struct reactor *here, struct op *op, int status)
 {
 	op->by_proxy.status = status;
-	reactor_send(here, op->worker->index, &op->mail, on_result);
+	reactor_send(here, op->worker->index, &op->msg, on_result);
 }
 
-static void on_carrier(struct mail *mail, struct reactor *here)
+static void on_carrier(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	struct weft_worker *worker = worker_of(here);
 	struct path *path = NULL;
 	struct op *proxy;
@@ -56,18 +56,18 @@ static void on_carrier(struct mail *mail, struct reactor *here)
 	op_start(proxy);
 }
 
-static void on_home(struct mail *mail, struct reactor *here)
+static void on_home(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *op = CONTAINER_OF(mail, struct op, mail);
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const bool dialable = !(op->target.pid & WEFT_PID_INITIATOR);
 	const int carrier = dialable ? -1 : peer_find_worker(worker_of(here), op->target);
 
 	if (dialable)
-		on_carrier(mail, here);
+		on_carrier(msg, here);
 	else if (carrier < 0)
 		give_back(here, op, -EHOSTUNREACH);
 	else
-		reactor_send(here, (uint32_t)carrier, mail, on_carrier);
+		reactor_send(here, (uint32_t)carrier, msg, on_carrier);
 }
 
 void relay_send(struct op *op, struct path *hop)
@@ -82,12 +82,12 @@ void relay_send(struct op *op, struct path *hop)
 	op->by_proxy.moved = 0;
 	op->by_proxy.delivery = WEFT_NEVER_SENT;
 	worker->stats.handed_over += worker->engine->worker_count > 1;
-	reactor_send(&worker->reactor, peer_home(worker->engine, op->target), &op->mail, on_home);
+	reactor_send(&worker->reactor, peer_home(worker->engine, op->target), &op->msg, on_home);
 }
 
-void relay_proxy_done(struct mail *mail, struct reactor *here)
+void relay_proxy_done(struct thread_msg *msg, struct reactor *here)
 {
-	struct op *proxy = CONTAINER_OF(mail, struct op, mail);
+	struct op *proxy = CONTAINER_OF(msg, struct op, msg);
 	struct op *op = proxy->owner;
 
 	op->by_proxy.moved = proxy->moved;

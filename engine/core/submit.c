@@ -5,7 +5,7 @@
 #include "engine/core/options.h"
 #include "engine/core/sized.h"
 
-static void emit_room(struct mail *mail, struct reactor *here)
+static void emit_room(struct thread_msg *msg, struct reactor *here)
 {
 	struct weft_worker *worker = worker_of(here);
 
@@ -22,7 +22,7 @@ static void emit_room(struct mail *mail, struct reactor *here)
 		list_remove(node);
 		path_retire(path);
 		if (!list_empty(&worker->blocked_paths))
-			worker_notify(worker, CONTAINER_OF(mail, struct notice, mail), emit_room);
+			worker_notify(worker, CONTAINER_OF(msg, struct notice, msg), emit_room);
 		worker_emit(worker, &(struct weft_event){.type = WEFT_EVENT_CAN_SEND,
 		                                         .peer = path->node.id});
 		return;

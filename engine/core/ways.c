@@ -200,10 +200,10 @@ static void go(struct path *path, const struct way *way, struct op *op)
 	path_send_here(hop, op);
 }
 
-static void forget_ping(struct mail *mail, struct reactor *here)
+static void forget_ping(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	(void)errand_give(CONTAINER_OF(mail, struct op, mail));
+	(void)errand_give(CONTAINER_OF(msg, struct op, msg));
 }
 
 static bool may_be_cut_off(const struct way *way)
@@ -336,12 +336,12 @@ void ways_send(struct path *path, struct op *op)
 	review(path);
 }
 
-static void review_all(struct mail *mail, struct reactor *here)
+static void review_all(struct thread_msg *msg, struct reactor *here)
 {
 	struct weft_worker *worker = worker_of(here);
 	struct list paths;
 
-	CONTAINER_OF(mail, struct notice, mail)->queued = false;
+	CONTAINER_OF(msg, struct notice, msg)->queued = false;
 	list_take_all(&paths, &worker->stranded);
 	while (!list_empty(&paths)) {
 		struct path *path = LIST_FIRST_OF(&paths, struct path, of_stranded);

@@ -168,15 +168,15 @@ void worker_drop_port(struct weft_worker *worker, struct port *port)
 	port->polled = false;
 }
 
-static void emit_wake(struct mail *mail, struct reactor *here)
+static void emit_wake(struct thread_msg *msg, struct reactor *here)
 {
-	CONTAINER_OF(mail, struct notice, mail)->queued = false;
+	CONTAINER_OF(msg, struct notice, msg)->queued = false;
 	worker_emit(worker_of(here), &(struct weft_event){.type = WEFT_EVENT_WAKE});
 }
 
-static void emit_can_alloc(struct mail *mail, struct reactor *here)
+static void emit_can_alloc(struct thread_msg *msg, struct reactor *here)
 {
-	CONTAINER_OF(mail, struct notice, mail)->queued = false;
+	CONTAINER_OF(msg, struct notice, msg)->queued = false;
 	worker_emit(worker_of(here), &(struct weft_event){.type = WEFT_EVENT_CAN_ALLOC});
 }
 

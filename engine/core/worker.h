@@ -36,7 +36,7 @@
 
 /* An event that is not about any one operation or entry. It is queued at most once. */
 struct notice {
-	struct mail mail;
+	struct thread_msg msg;
 	bool queued;
 };
 
@@ -195,12 +195,12 @@ static inline void worker_emit(struct weft_worker *worker, const struct weft_eve
 	worker->on_event(worker, event, worker->event_arg);
 }
 
-static inline void worker_notify(struct weft_worker *worker, struct notice *notice, mail_fn *emit)
+static inline void worker_notify(struct weft_worker *worker, struct notice *notice, msg_fn *emit)
 {
 	if (notice->queued)
 		return;
 	notice->queued = true;
-	reactor_defer(&worker->reactor, &notice->mail, emit);
+	reactor_defer(&worker->reactor, &notice->msg, emit);
 }
 
 static inline void worker_signal(const struct weft_worker *from, uint32_t to, uint32_t signals)

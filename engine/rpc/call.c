@@ -8,7 +8,7 @@
 #define LONG_PAUSE_MS  100U
 
 struct call {
-	struct mail mail;
+	struct thread_msg msg;
 	struct weft_client *client;
 	uint64_t id;
 	struct weft_call given;
@@ -104,10 +104,10 @@ static void finish(struct call *call)
 	done(&outcome, arg);
 }
 
-static void finish_from_mail(struct mail *mail, struct reactor *here)
+static void finish_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	rpc_count_callback(worker_of(here));
-	finish(CONTAINER_OF(mail, struct call, mail));
+	finish(CONTAINER_OF(msg, struct call, msg));
 }
 
 static void decide(struct call *call, struct weft_outcome outcome)
@@ -284,7 +284,7 @@ static void abort_call(struct call *call, int status)
 	decide(call, (struct weft_outcome){.status = status});
 	end_attempt(call);
 	if (!call->pending)
-		reactor_defer(&call->client->worker->reactor, &call->mail, finish_from_mail);
+		reactor_defer(&call->client->worker->reactor, &call->msg, finish_from_msg);
 }
 
 /* False if the engine has no room now. */

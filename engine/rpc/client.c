@@ -237,10 +237,10 @@ void client_free(struct weft_client *client)
 	free(client);
 }
 
-static void free_from_mail(struct mail *mail, struct reactor *here)
+static void free_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	client_free(CONTAINER_OF(mail, struct weft_client, freeing.mail));
+	client_free(CONTAINER_OF(msg, struct weft_client, freeing.msg));
 }
 
 static bool is_done(const struct weft_client *client)
@@ -251,7 +251,7 @@ static bool is_done(const struct weft_client *client)
 void client_free_if_done(struct weft_client *client)
 {
 	if (UNLIKELY(client->closed) && is_done(client))
-		worker_notify(client->worker, &client->freeing, free_from_mail);
+		worker_notify(client->worker, &client->freeing, free_from_msg);
 }
 
 bool client_stop(struct weft_client *client)

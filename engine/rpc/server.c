@@ -82,14 +82,14 @@ void server_recycle(struct request *request)
 	server->spare_count++;
 }
 
-void server_pass(struct request *request, uint32_t worker, mail_fn *deliver)
+void server_pass(struct request *request, uint32_t worker, msg_fn *deliver)
 {
 	struct weft_worker *from = request->server->worker;
 
 	list_remove(&request->link);
 	from->engine->tickets++;
 	from->stats.handed_over++;
-	reactor_send(&from->reactor, worker, &request->mail, deliver);
+	reactor_send(&from->reactor, worker, &request->msg, deliver);
 }
 
 bool server_adopt(struct weft_worker *worker, struct request *request)
@@ -137,17 +137,17 @@ static void run(struct request *request, bool owns)
 	}
 }
 
-static void on_returned(struct mail *mail, struct reactor *here)
+static void on_returned(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct request *request = CONTAINER_OF(msg, struct request, msg);
 
 	(void)server_adopt(worker_of(here), request);
 	run(request, false);
 }
 
-static void on_owner(struct mail *mail, struct reactor *here)
+static void on_owner(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct request *request = CONTAINER_OF(msg, struct request, msg);
 	struct weft_worker *worker = worker_of(here);
 
 	if (server_adopt(worker, request)) {
@@ -156,7 +156,7 @@ static void on_owner(struct mail *mail, struct reactor *here)
 		return;
 	}
 	worker->engine->tickets++;
-	reactor_send(here, request->origin, mail, on_returned);
+	reactor_send(here, request->origin, msg, on_returned);
 }
 
 static bool read_head(struct request *request, const struct weft_event *event)

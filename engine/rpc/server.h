@@ -26,7 +26,7 @@ struct request {
 	struct server *server;
 	struct list link; /* of all that the server has */
 	struct listener listener;
-	struct mail mail;
+	struct thread_msg msg;
 	uint64_t service;
 	uint64_t bits;
 	uint32_t origin; /* the worker that it came to */
@@ -71,7 +71,7 @@ struct server {
 void server_free(struct server *server);
 void server_recycle(struct request *request);
 /* Go on with the request on that worker. */
-void server_pass(struct request *request, uint32_t worker, mail_fn *deliver);
+void server_pass(struct request *request, uint32_t worker, msg_fn *deliver);
 /* In @p deliver: false if this worker serves nothing. */
 bool server_adopt(struct weft_worker *worker, struct request *request);
 

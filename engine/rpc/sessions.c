@@ -82,9 +82,9 @@ static void welcome(struct request *hello)
 	request_answer(hello, VERDICT_REPLY, SESSION_BYTES);
 }
 
-static void on_origin(struct mail *mail, struct reactor *here)
+static void on_origin(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *hello = CONTAINER_OF(mail, struct request, mail);
+	struct request *hello = CONTAINER_OF(msg, struct request, msg);
 
 	(void)server_adopt(worker_of(here), hello);
 	welcome(hello);

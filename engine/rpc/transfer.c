@@ -65,9 +65,9 @@ static void moved(struct listener *listener, const struct weft_event *event)
 	                                                                       : 0);
 }
 
-static void finish_from_mail(struct mail *mail, struct reactor *here)
+static void finish_from_msg(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct request *request = CONTAINER_OF(msg, struct request, msg);
 
 	rpc_count_callback(worker_of(here));
 	finish(request, request->status);
@@ -76,7 +76,7 @@ static void finish_from_mail(struct mail *mail, struct reactor *here)
 static void finish_later(struct request *request, int status)
 {
 	request->status = status;
-	reactor_defer(&request->server->worker->reactor, &request->mail, finish_from_mail);
+	reactor_defer(&request->server->worker->reactor, &request->msg, finish_from_msg);
 }
 
 /* Before `transfer` is pointed at a staging buffer. */

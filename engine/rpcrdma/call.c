@@ -32,9 +32,9 @@ static void move_to(struct call *call, enum call_state state, struct list *list)
 
 /* ---- Ending ---- */
 
-static void deliver(struct mail *mail, struct reactor *here)
+static void deliver(struct thread_msg *msg, struct reactor *here)
 {
-	struct call *call = CONTAINER_OF(mail, struct call, mail);
+	struct call *call = CONTAINER_OF(msg, struct call, msg);
 	struct weft_rpcrdma_conn *conn = call->conn;
 	const struct weft_rpcrdma_outcome outcome = call->outcome;
 	weft_rpcrdma_call_fn *const done = call->done;
@@ -73,7 +73,7 @@ static void finish(struct call *call)
 	call->state = CALL_ENDED;
 	list_remove(&call->link);
 	timer_stop(&call->deadline);
-	reactor_defer(&call->conn->worker->reactor, &call->mail, deliver);
+	reactor_defer(&call->conn->worker->reactor, &call->msg, deliver);
 }
 
 static void send_again(struct call *call, struct list *before)

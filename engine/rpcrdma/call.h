@@ -38,7 +38,7 @@ struct layout {
 };
 
 struct call {
-	struct mail mail;
+	struct thread_msg msg;
 	struct weft_rpcrdma_conn *conn;
 	struct list link;
 	struct list of_bucket;

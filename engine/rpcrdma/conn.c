@@ -21,10 +21,10 @@ void rpcrdma_conn_free(struct weft_rpcrdma_conn *conn)
 	free(conn);
 }
 
-static void free_by_mail(struct mail *mail, struct reactor *here)
+static void free_by_msg(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	rpcrdma_conn_free(CONTAINER_OF(mail, struct weft_rpcrdma_conn, free_mail));
+	rpcrdma_conn_free(CONTAINER_OF(msg, struct weft_rpcrdma_conn, free_msg));
 }
 
 /* By mail, which comes behind its other mail and outlasts the caller's use of it. */
@@ -34,7 +34,7 @@ void conn_retire(struct weft_rpcrdma_conn *conn)
 	    conn->responder.requests.in_use)
 		return;
 	conn->retired = true;
-	reactor_defer(&conn->worker->reactor, &conn->free_mail, free_by_mail);
+	reactor_defer(&conn->worker->reactor, &conn->free_msg, free_by_msg);
 }
 
 void conn_break(struct weft_rpcrdma_conn *conn, int status)
@@ -65,9 +65,9 @@ static void report(struct weft_rpcrdma_conn *conn, int status)
 }
 
 /* The next attempt waits for this report, so the reports keep their order. */
-static void report_down(struct mail *mail, struct reactor *here)
+static void report_down(struct thread_msg *msg, struct reactor *here)
 {
-	struct weft_rpcrdma_conn *conn = CONTAINER_OF(mail, struct weft_rpcrdma_conn, down_mail);
+	struct weft_rpcrdma_conn *conn = CONTAINER_OF(msg, struct weft_rpcrdma_conn, down_msg);
 
 	if (conn->dialled && !conn->parting) {
 		conn->backoff_ms =
@@ -80,7 +80,7 @@ static void report_down(struct mail *mail, struct reactor *here)
 static void go_down(struct weft_rpcrdma_conn *conn)
 {
 	conn->state = CONN_DOWN;
-	reactor_defer(&conn->worker->reactor, &conn->down_mail, report_down);
+	reactor_defer(&conn->worker->reactor, &conn->down_msg, report_down);
 	requester_reset(conn, conn->parting || conn->dialled ? conn->parting : conn->failure);
 	responder_reset(conn);
 	conn->terms = least_terms;
@@ -315,10 +315,10 @@ void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_re
 		start_opening(conn);
 }
 
-static void report_opened(struct mail *mail, struct reactor *here)
+static void report_opened(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	report(CONTAINER_OF(mail, struct weft_rpcrdma_conn, opened_mail), 0);
+	report(CONTAINER_OF(msg, struct weft_rpcrdma_conn, opened_msg), 0);
 }
 
 static void take_established(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
@@ -329,7 +329,7 @@ static void take_established(struct weft_rpcrdma_conn *conn, const struct qp_eve
 		agree(conn, event->data);
 	conn->state = CONN_OPEN;
 	conn->silent_ticks = 0;
-	reactor_defer(&conn->worker->reactor, &conn->opened_mail, report_opened);
+	reactor_defer(&conn->worker->reactor, &conn->opened_msg, report_opened);
 }
 
 /* ---- Events ---- */

@@ -67,7 +67,7 @@ struct weft_rpcrdma_conn {
 	struct qp_cq *cq;
 	struct list of_worker;
 	struct timer timer; /* to dial when down; otherwise the watch on the peer */
-	struct mail opened_mail, down_mail, free_mail;
+	struct thread_msg opened_msg, down_msg, free_msg;
 };
 
 /* On a driver with wide keys, a segment's offset carries their upper half above this bit. */

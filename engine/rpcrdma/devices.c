@@ -22,7 +22,7 @@ struct rpcrdma_device {
 
 /* A connection request on its way to the worker that is to have it. */
 struct caller {
-	struct mail mail;
+	struct thread_msg msg;
 	struct rpcrdma_device *device;
 	struct qp_request *request;
 };
@@ -172,9 +172,9 @@ int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_op
 	               : status;
 }
 
-static void take_caller(struct mail *mail, struct reactor *here)
+static void take_caller(struct thread_msg *msg, struct reactor *here)
 {
-	struct caller *caller = CONTAINER_OF(mail, struct caller, mail);
+	struct caller *caller = CONTAINER_OF(msg, struct caller, msg);
 	const struct rpcrdma_device *device = caller->device;
 
 	conn_accept_peer(worker_of(here), device->ports[here->index].cq, caller->request,
@@ -196,7 +196,7 @@ static void take_request(struct weft_worker *worker, struct port *port, struct q
 	*caller = (struct caller){.device = device, .request = request};
 	worker->engine->tickets++;
 	reactor_send(&worker->reactor, device->next_worker++ % worker->engine->worker_count,
-	             &caller->mail, take_caller);
+	             &caller->msg, take_caller);
 }
 
 void rpcrdma_handle(struct weft_worker *worker, struct port *port, const struct qp_event *events,

@@ -4,9 +4,9 @@
 #include "engine/rpcrdma/message.h"
 #include "engine/rpcrdma/request.h"
 
-static void deliver(struct mail *mail, struct reactor *here)
+static void deliver(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct request *request = CONTAINER_OF(msg, struct request, msg);
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 	weft_rpcrdma_sent_fn *const done = request->done;
 	void *const arg = request->arg;
@@ -22,7 +22,7 @@ static void deliver(struct mail *mail, struct reactor *here)
 void reply_finish(struct request *request)
 {
 	if (request->done)
-		reactor_defer(&request->public.conn->worker->reactor, &request->mail, deliver);
+		reactor_defer(&request->public.conn->worker->reactor, &request->msg, deliver);
 	else
 		request_free(request);
 }

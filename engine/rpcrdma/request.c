@@ -160,9 +160,9 @@ static int take_buffers(struct request *request)
 
 /* ---- Handing it over ---- */
 
-static void deliver(struct mail *mail, struct reactor *here)
+static void deliver(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(mail, struct request, mail);
+	struct request *request = CONTAINER_OF(msg, struct request, msg);
 	const struct weft_rpcrdma_conn *conn = request->public.conn;
 
 	(void)here;
@@ -190,7 +190,7 @@ static void hand_over(struct request *request)
 	uint32_t xid;
 
 	if (rpc_read_start(&call, RPC_CALL, &xid) && xid == request->public.xid)
-		reactor_defer(&request->public.conn->worker->reactor, &request->mail, deliver);
+		reactor_defer(&request->public.conn->worker->reactor, &request->msg, deliver);
 	else
 		refuse(request, ERR_CHUNK, "it is not the call that its header names");
 }

@@ -19,7 +19,7 @@ struct move {
 };
 
 struct request {
-	struct mail mail;
+	struct thread_msg msg;
 	struct weft_rpcrdma_request public;
 	struct list link; /* on one of the responder's, while it has something to post */
 	uint32_t epoch;

@@ -25,7 +25,7 @@ libweft_static = static_library(
 )
 
 install_subdir(
-  meson.project_source_root() / 'engine/include/weft',
+  meson.project_source_root() / 'include/weft',
   install_dir: get_option('includedir'),
   install_tag: 'devel',
 )

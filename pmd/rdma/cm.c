@@ -186,9 +186,9 @@ static void dial(struct rc_conn *conn)
 
 /* ---- Mail ---- */
 
-void rc_on_start(struct mail *mail, struct reactor *here)
+void rc_on_start(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, start);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, start);
 
 	(void)here;
 	conn->has_started = true;
@@ -204,9 +204,9 @@ void rc_on_start(struct mail *mail, struct reactor *here)
 		make_queues(conn);
 }
 
-void rc_on_proceed(struct mail *mail, struct reactor *here)
+void rc_on_proceed(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, proceed);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, proceed);
 	const struct qp_params *params = &conn->params;
 	const struct qp_private *hello = params->if_revocable.length && conn->exposures[0].mw
 	                                         ? &params->if_revocable
@@ -228,9 +228,9 @@ void rc_on_proceed(struct mail *mail, struct reactor *here)
 		rc_break(conn, -ECONNRESET);
 }
 
-void rc_on_refusal(struct mail *mail, struct reactor *here)
+void rc_on_refusal(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, start);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, start);
 
 	(void)here;
 	conn->device->undecided_requests--;
@@ -238,9 +238,9 @@ void rc_on_refusal(struct mail *mail, struct reactor *here)
 	rc_conn_free(conn);
 }
 
-void rc_on_stop(struct mail *mail, struct reactor *here)
+void rc_on_stop(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, stop);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, stop);
 
 	(void)here;
 	conn->is_over = true;
@@ -249,9 +249,9 @@ void rc_on_stop(struct mail *mail, struct reactor *here)
 	rc_tell(conn, &conn->stopped, rc_hear_stopped);
 }
 
-void rc_on_release(struct mail *mail, struct reactor *here)
+void rc_on_release(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, release);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, release);
 	struct rc_device *device = conn->device;
 
 	(void)here;

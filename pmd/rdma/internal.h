@@ -89,7 +89,7 @@ struct rc_conn;
 typedef void rc_news_fn(struct rc_conn *conn);
 
 struct rc_news {
-	struct mail mail;
+	struct thread_msg msg;
 	struct list queued;
 	struct rc_conn *conn;
 	rc_news_fn *apply;
@@ -164,7 +164,7 @@ struct rc_reads {
 struct rc_conn {
 	struct qp_request request;
 	struct rc_device *device;
-	struct mail start, proceed, stop, release, chore_mail;
+	struct thread_msg start, proceed, stop, release, chore_msg;
 	struct rc_news made, answered, broke, stopped, chore_done, faulted;
 
 	/* The worker sets these before `start`. */
@@ -261,7 +261,7 @@ int rc_pin(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t l
 int rc_unpin(struct rc_adapter *adapter, struct ibv_mr **mr);
 int rc_area_make(struct rc_adapter *adapter, struct ibv_pd *pd, uint64_t length,
                  unsigned int access, struct rc_area *area, struct weft_error *error);
-void rc_on_chore(struct mail *mail, struct reactor *here);
+void rc_on_chore(struct thread_msg *msg, struct reactor *here);
 
 /* queues.c */
 int rc_make_queues(struct rc_conn *conn, struct weft_error *error);
@@ -273,11 +273,11 @@ void rc_free_queues(struct rc_conn *conn);
 struct rc_conn *rc_conn_new(struct rc_device *device); /* any thread */
 void rc_conn_free(struct rc_conn *conn);
 void rc_on_cm_events(struct watch *watch);
-void rc_on_start(struct mail *mail, struct reactor *here);
-void rc_on_proceed(struct mail *mail, struct reactor *here);
-void rc_on_refusal(struct mail *mail, struct reactor *here);
-void rc_on_stop(struct mail *mail, struct reactor *here);
-void rc_on_release(struct mail *mail, struct reactor *here);
+void rc_on_start(struct thread_msg *msg, struct reactor *here);
+void rc_on_proceed(struct thread_msg *msg, struct reactor *here);
+void rc_on_refusal(struct thread_msg *msg, struct reactor *here);
+void rc_on_stop(struct thread_msg *msg, struct reactor *here);
+void rc_on_release(struct thread_msg *msg, struct reactor *here);
 void rc_break(struct rc_conn *conn, int status);
 void rc_break_all(struct rc_device *device, int status);
 
@@ -294,7 +294,7 @@ void rc_update_flowing(struct rc_conn *conn);
 void rc_fault(struct rc_conn *conn, int status);
 
 /* worker.c */
-void rc_mail_control(struct rc_conn *conn, struct mail *mail, mail_fn *deliver);
+void rc_msg_control(struct rc_conn *conn, struct thread_msg *msg, msg_fn *deliver);
 /* Nothing happens if one is under way: its end wakes whoever found no room. */
 void rc_ask_chore(struct rc_conn *conn, enum rc_chore chore);
 void rc_made_room(struct rc_conn *conn);

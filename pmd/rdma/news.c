@@ -11,22 +11,22 @@ static void queue_news(struct rc_news *news)
 	worker->cq->eventful = true;
 }
 
-static void on_news(struct mail *mail, struct reactor *here)
+static void on_news(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	queue_news(CONTAINER_OF(mail, struct rc_news, mail));
+	queue_news(CONTAINER_OF(msg, struct rc_news, msg));
 }
 
 void rc_tell(struct rc_conn *conn, struct rc_news *news, rc_news_fn *apply)
 {
 	news->conn = conn;
 	news->apply = apply;
-	reactor_send(conn->device->control, conn->worker->reactor->index, &news->mail, on_news);
+	reactor_send(conn->device->control, conn->worker->reactor->index, &news->msg, on_news);
 }
 
-static void on_request(struct mail *mail, struct reactor *here)
+static void on_request(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, start);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, start);
 	struct rc_cq *cq = conn->device->cqs[here->index];
 
 	list_append(&cq->worker->requests, &conn->reporting);
@@ -248,7 +248,7 @@ static uint32_t report_all(struct rc_worker *worker, struct qp_event *events, ui
 		struct rc_conn *conn = LIST_FIRST_OF(&worker->reporting, struct rc_conn, reporting);
 
 		if (conn->proceed_due && !conn->closing)
-			rc_mail_control(conn, &conn->proceed, rc_on_proceed);
+			rc_msg_control(conn, &conn->proceed, rc_on_proceed);
 		conn->proceed_due = false;
 		if (report(conn, &events[count]))
 			count++;

@@ -120,9 +120,9 @@ static int make_bounce(struct rc_conn *conn, struct weft_error *error)
 	return status;
 }
 
-void rc_on_chore(struct mail *mail, struct reactor *here)
+void rc_on_chore(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(mail, struct rc_conn, chore_mail);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, chore_msg);
 	struct weft_error error;
 	int status = 0;
 

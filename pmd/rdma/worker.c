@@ -37,9 +37,9 @@ int rc_open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq **o
 	return 0;
 }
 
-void rc_mail_control(struct rc_conn *conn, struct mail *mail, mail_fn *deliver)
+void rc_msg_control(struct rc_conn *conn, struct thread_msg *msg, msg_fn *deliver)
 {
-	reactor_send(conn->worker->reactor, conn->device->control->index, mail, deliver);
+	reactor_send(conn->worker->reactor, conn->device->control->index, msg, deliver);
 }
 
 static struct qp *start(struct rc_cq *cq, struct rc_conn *conn, const struct qp_params *params)
@@ -55,7 +55,7 @@ static struct qp *start(struct rc_cq *cq, struct rc_conn *conn, const struct qp_
 	conn->worker = cq->worker;
 	conn->params = *params;
 	list_append(&cq->worker->conns, &conn->of_worker);
-	rc_mail_control(conn, &conn->start, rc_on_start);
+	rc_msg_control(conn, &conn->start, rc_on_start);
 	return &qp->base;
 }
 
@@ -86,7 +86,7 @@ void rc_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_pri
 
 	conn->worker = rc_cq_of(cq)->worker;
 	conn->params.refusal = *why;
-	rc_mail_control(conn, &conn->start, rc_on_refusal);
+	rc_msg_control(conn, &conn->start, rc_on_refusal);
 }
 
 static void forget_unflushed(struct rc_qp *qp)
@@ -108,7 +108,7 @@ void rc_disconnect(struct qp *base)
 		forget_unflushed(qp);
 	conn->closing = true;
 	rc_update_flowing(conn);
-	rc_mail_control(conn, &conn->stop, rc_on_stop);
+	rc_msg_control(conn, &conn->stop, rc_on_stop);
 }
 
 struct qp_privileges rc_privileges(struct qp *base)
@@ -122,7 +122,7 @@ void rc_destroy(struct qp *base)
 
 	list_remove(&conn->of_worker);
 	list_remove(&conn->reporting);
-	rc_mail_control(conn, &conn->release, rc_on_release);
+	rc_msg_control(conn, &conn->release, rc_on_release);
 }
 
 void rc_pause(struct qp_cq *cq, bool paused)
@@ -146,7 +146,7 @@ void rc_ask_chore(struct rc_conn *conn, enum rc_chore chore)
 		return;
 	conn->chore = chore;
 	conn->chore_region = conn->worker->last_region;
-	rc_mail_control(conn, &conn->chore_mail, rc_on_chore);
+	rc_msg_control(conn, &conn->chore_msg, rc_on_chore);
 }
 
 void rc_made_room(struct rc_conn *conn)

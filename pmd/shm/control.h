@@ -35,9 +35,9 @@ int shm_receive(int fd, struct shm_parcel *parcel);
 void shm_parcel_close(struct shm_parcel *parcel);
 
 /* handshake.c: requests and their answers. */
-mail_fn shm_on_connect;
-mail_fn shm_on_accept;
-mail_fn shm_on_reject;
+msg_fn shm_on_connect;
+msg_fn shm_on_accept;
+msg_fn shm_on_reject;
 void shm_take_request(struct shm_conn *conn, struct shm_parcel *parcel);
 void shm_take_answer(struct shm_conn *conn, struct shm_parcel *parcel);
 /* Both say why in the log. The first sends a NAK; the second tells the worker, in the API's terms.
@@ -54,8 +54,8 @@ int shm_session_start(struct shm_conn *conn, int fd, enum session_state state);
 void shm_session_lose(struct shm_conn *conn, int status);
 /* Give up the socket and the mailbox. Frees the connection if no worker has it. */
 void shm_session_end(struct shm_conn *conn);
-mail_fn shm_on_close;
-mail_fn shm_on_free;
+msg_fn shm_on_close;
+msg_fn shm_on_free;
 
 static inline struct shm_conn *conn_of_link(struct list *link)
 {
@@ -83,7 +83,7 @@ void shm_purgatory_supersede(const struct shm_conn *conn);
 void shm_purgatory_clear(struct shm_device *device);
 
 /* share.c: regions shown to peers, and theirs mapped here. */
-mail_fn shm_on_share;
+msg_fn shm_on_share;
 int shm_take_region(struct shm_conn *conn, const struct shm_parcel *parcel);
 void shm_regions_changed(struct qp_device *device);
 void shm_unmap_remotes(struct shm_conn *conn);

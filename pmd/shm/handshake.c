@@ -70,7 +70,7 @@ static void open_session(struct shm_conn *conn)
 	conn->session.state = SESSION_OPEN;
 	timer_stop(&conn->session.timer);
 	shm_purgatory_supersede(conn);
-	reactor_send(conn->device->config.control, conn->cq->reactor->index, &conn->opened_mail,
+	reactor_send(conn->device->config.control, conn->cq->reactor->index, &conn->opened_msg,
 	             shm_on_opened);
 }
 
@@ -158,9 +158,9 @@ static int send_request(struct shm_conn *conn)
 	return status == -EPIPE ? 0 : status;
 }
 
-void shm_on_connect(struct mail *mail, struct reactor *here)
+void shm_on_connect(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, start_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, start_msg);
 	int status;
 
 	(void)here;
@@ -273,7 +273,7 @@ void shm_take_request(struct shm_conn *conn, struct shm_parcel *parcel)
 	conn->session.state = SESSION_DECIDING;
 	conn->session.released = false;
 	timer_stop(&conn->session.timer);
-	reactor_send(conn->device->config.control, 0, &conn->start_mail, shm_on_request);
+	reactor_send(conn->device->config.control, 0, &conn->start_msg, shm_on_request);
 }
 
 static int send_acceptance(struct shm_conn *conn)
@@ -293,14 +293,14 @@ static int send_acceptance(struct shm_conn *conn)
 	return status ? -ECONNRESET : 0;
 }
 
-void shm_on_accept(struct mail *mail, struct reactor *here)
+void shm_on_accept(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, start_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, start_msg);
 	int status;
 
 	conn->session.has_worker = true;
 	if (conn->session.state == SESSION_LOST) {
-		reactor_send(here, conn->cq->reactor->index, &conn->lost_mail, shm_on_lost);
+		reactor_send(here, conn->cq->reactor->index, &conn->lost_msg, shm_on_lost);
 		return;
 	}
 	status = send_acceptance(conn);
@@ -311,9 +311,9 @@ void shm_on_accept(struct mail *mail, struct reactor *here)
 	shm_make_spares(conn->device);
 }
 
-void shm_on_reject(struct mail *mail, struct reactor *here)
+void shm_on_reject(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, start_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, start_msg);
 	struct shm_parcel rejection = {
 		.packet = {.type = SHM_REJECT, .private_data = conn->our_private}};
 

@@ -7,9 +7,9 @@
 #include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
-static void mail_control(const struct shm_cq *cq, struct mail *mail, mail_fn *deliver)
+static void msg_control(const struct shm_cq *cq, struct thread_msg *msg, msg_fn *deliver)
 {
-	reactor_send(cq->reactor, cq->device->config.control->index, mail, deliver);
+	reactor_send(cq->reactor, cq->device->config.control->index, msg, deliver);
 }
 
 static bool attach(struct shm_conn *conn, struct shm_cq *cq, const struct qp_params *params)
@@ -38,7 +38,7 @@ struct qp *shm_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_par
 	}
 	conn->target = to;
 	conn->lane = params->lane ? params->lane : conn->cq->reactor->index;
-	mail_control(conn->cq, &conn->start_mail, shm_on_connect);
+	msg_control(conn->cq, &conn->start_msg, shm_on_connect);
 	return &conn->qp;
 }
 
@@ -48,7 +48,7 @@ struct qp *shm_accept(struct qp_cq *cq, struct qp_request *request, const struct
 
 	if (!attach(conn, cq_of(cq), params))
 		return NULL;
-	mail_control(conn->cq, &conn->start_mail, shm_on_accept);
+	msg_control(conn->cq, &conn->start_msg, shm_on_accept);
 	return &conn->qp;
 }
 
@@ -57,7 +57,7 @@ void shm_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_pr
 	struct shm_conn *conn = CONTAINER_OF(request, struct shm_conn, request);
 
 	conn->our_private = *why;
-	mail_control(cq_of(cq), &conn->start_mail, shm_on_reject);
+	msg_control(cq_of(cq), &conn->start_msg, shm_on_reject);
 }
 
 static void stop(struct shm_conn *conn)
@@ -105,7 +105,7 @@ void shm_destroy(struct qp *qp)
 	conn->cq->conn_count--;
 	if (conn->cq->batch.last == conn)
 		conn->cq->batch.last = NULL;
-	mail_control(conn->cq, &conn->end_mail, shm_on_free);
+	msg_control(conn->cq, &conn->end_msg, shm_on_free);
 }
 
 void shm_notify(struct shm_conn *conn, enum shm_notice notice)
@@ -161,17 +161,17 @@ uint32_t shm_report_notices(struct shm_cq *cq, struct qp_event *events, uint32_t
 	return count;
 }
 
-void shm_on_request(struct mail *mail, struct reactor *here)
+void shm_on_request(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, start_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, start_msg);
 
 	conn->cq = conn->device->cqs[here->index];
 	shm_notify(conn, NOTICE_REQUEST);
 }
 
-void shm_on_opened(struct mail *mail, struct reactor *here)
+void shm_on_opened(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, opened_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, opened_msg);
 	struct shm_mailbox *mailbox;
 
 	(void)here;
@@ -188,9 +188,9 @@ void shm_on_opened(struct mail *mail, struct reactor *here)
 	shm_notify(conn, NOTICE_ESTABLISHED);
 }
 
-void shm_on_lost(struct mail *mail, struct reactor *here)
+void shm_on_lost(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, lost_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, lost_msg);
 
 	(void)here;
 	if (conn->ours && conn->lost_status != -EPROTO) {
@@ -201,8 +201,8 @@ void shm_on_lost(struct mail *mail, struct reactor *here)
 	}
 }
 
-void shm_on_closed(struct mail *mail, struct reactor *here)
+void shm_on_closed(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	shm_notify(CONTAINER_OF(mail, struct shm_conn, end_mail), NOTICE_DRAINED);
+	shm_notify(CONTAINER_OF(msg, struct shm_conn, end_msg), NOTICE_DRAINED);
 }

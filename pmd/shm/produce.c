@@ -200,8 +200,8 @@ void shm_flush(struct qp_cq *base)
 		cq->dirty = conn->next_dirty;
 		conn->dirt = 0;
 		if (UNLIKELY(dirt & DIRT_CLOSE))
-			reactor_send(cq->reactor, cq->device->config.control->index,
-			             &conn->end_mail, shm_on_close);
+			reactor_send(cq->reactor, cq->device->config.control->index, &conn->end_msg,
+			             shm_on_close);
 		else if (UNLIKELY(
 				 atomic_load_explicit(&conn->theirs->parked, memory_order_relaxed) &
 				 dirt))

@@ -26,7 +26,7 @@ void shm_session_lose(struct shm_conn *conn, int status)
 	conn->lost_status = status;
 	if (session->has_worker)
 		reactor_send(conn->device->config.control, conn->cq->reactor->index,
-		             &conn->lost_mail, shm_on_lost);
+		             &conn->lost_msg, shm_on_lost);
 }
 
 static void drop_peer_pages(struct shm_conn *conn)
@@ -148,9 +148,9 @@ int shm_session_start(struct shm_conn *conn, int fd, enum session_state state)
 	return reactor_watch(device->config.control, fd, &session->watch, read_socket);
 }
 
-void shm_on_close(struct mail *mail, struct reactor *here)
+void shm_on_close(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, end_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, end_msg);
 	struct shm_session *session = &conn->session;
 
 	if (session->mailbox.base && !session->peer_closed) {
@@ -160,12 +160,12 @@ void shm_on_close(struct mail *mail, struct reactor *here)
 	} else {
 		let_go(conn);
 	}
-	reactor_send(here, conn->cq->reactor->index, mail, shm_on_closed);
+	reactor_send(here, conn->cq->reactor->index, msg, shm_on_closed);
 }
 
-void shm_on_free(struct mail *mail, struct reactor *here)
+void shm_on_free(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, end_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, end_msg);
 
 	(void)here;
 	conn->session.released = true;

@@ -31,9 +31,9 @@ static void announce(struct shm_conn *conn, uint32_t slot)
 		            strerror(-status));
 }
 
-void shm_on_share(struct mail *mail, struct reactor *here)
+void shm_on_share(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_conn *conn = CONTAINER_OF(mail, struct shm_conn, share_mail);
+	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, share_msg);
 
 	(void)here;
 	conn->share_mailed = false;
@@ -75,9 +75,9 @@ static void free_remote(struct shm_remote *remote)
 	free(remote);
 }
 
-static void unmap_retired(struct mail *mail, struct reactor *here)
+static void unmap_retired(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_remote *remote = CONTAINER_OF(mail, struct shm_remote, mail);
+	struct shm_remote *remote = CONTAINER_OF(msg, struct shm_remote, msg);
 
 	(void)here;
 	remote->conn->session.retiring--;
@@ -85,11 +85,11 @@ static void unmap_retired(struct mail *mail, struct reactor *here)
 }
 
 /* A worker that reads its mail is in the middle of no copy. */
-static void pass_worker(struct mail *mail, struct reactor *here)
+static void pass_worker(struct thread_msg *msg, struct reactor *here)
 {
-	const struct shm_remote *remote = CONTAINER_OF(mail, struct shm_remote, mail);
+	const struct shm_remote *remote = CONTAINER_OF(msg, struct shm_remote, msg);
 
-	reactor_send(here, remote->conn->device->config.control->index, mail, unmap_retired);
+	reactor_send(here, remote->conn->device->config.control->index, msg, unmap_retired);
 }
 
 static void replace_remote(struct shm_conn *conn, uint32_t slot, struct shm_remote *remote,
@@ -101,7 +101,7 @@ static void replace_remote(struct shm_conn *conn, uint32_t slot, struct shm_remo
 	(conn->session.dialled ? &mailbox->dialler : &mailbox->listener)->mapped[slot] = generation;
 	if (old) {
 		conn->session.retiring++;
-		reactor_send(conn->device->config.control, conn->cq->reactor->index, &old->mail,
+		reactor_send(conn->device->config.control, conn->cq->reactor->index, &old->msg,
 		             pass_worker);
 	}
 }

@@ -84,7 +84,7 @@ struct shm_loan {
 /* A peer's region, mapped here. */
 struct shm_remote {
 	struct mapping mapping;
-	struct mail mail;
+	struct thread_msg msg;
 	struct shm_conn *conn;
 };
 
@@ -217,17 +217,17 @@ struct shm_conn {
 	int bell_fd;
 	uint32_t timeout_ms;
 	int lost_status; /* zero: rejected */
-	struct mail start_mail;
-	struct mail opened_mail;
-	struct mail lost_mail;
-	struct mail end_mail;
+	struct thread_msg start_msg;
+	struct thread_msg opened_msg;
+	struct thread_msg lost_msg;
+	struct thread_msg end_msg;
 
 	/* Shared. */
 	struct shm_remote *_Atomic remotes[REGION_SLOTS];
 	_Atomic uint32_t shares_asked[REGION_SLOTS]; /* generations */
 	_Atomic uint64_t shares_wanted[REGION_SLOTS / 64];
 	_Atomic bool share_mailed;
-	struct mail share_mail;
+	struct thread_msg share_msg;
 
 	struct shm_session session;
 };

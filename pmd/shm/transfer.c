@@ -27,7 +27,7 @@ static COLD void ask_to_share(struct shm_conn *conn, uint32_t slot, uint32_t gen
 	conn->shares_wanted[slot / 64] |= UINT64_C(1) << slot % 64;
 	if (!atomic_exchange(&conn->share_mailed, true))
 		reactor_send(conn->cq->reactor, conn->device->config.control->index,
-		             &conn->share_mail, shm_on_share);
+		             &conn->share_msg, shm_on_share);
 }
 
 /* Whether the peer has mapped the region. If not, it is sent the region's file. */

@@ -127,9 +127,9 @@ uint32_t shm_report_notices(struct shm_cq *cq, struct qp_event *events, uint32_t
 /* Stop receiving, and report QP_DISCONNECTED. */
 void shm_break(struct shm_conn *conn, int status);
 /* From the control thread. */
-mail_fn shm_on_request;
-mail_fn shm_on_opened;
-mail_fn shm_on_lost;
-mail_fn shm_on_closed;
+msg_fn shm_on_request;
+msg_fn shm_on_opened;
+msg_fn shm_on_lost;
+msg_fn shm_on_closed;
 
 #endif

@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADERS = "".join(path.read_text() for path in (ROOT / "engine/include/weft").glob("*.h"))
+HEADERS = "".join(path.read_text() for path in (ROOT / "include/weft").glob("*.h"))
 FUNCTIONS = set(re.findall(r"^WEFT_API [^(]*?(weft_\w+)\(", HEADERS, re.MULTILINE))
 SCRIPT = (ROOT / "engine/weft.map").read_text()
 

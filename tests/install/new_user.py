@@ -84,7 +84,7 @@ class Clone(Installed):
 
     def test_each_header_compiles_alone_as_c_and_as_cpp(self) -> None:
         headers = sorted(path.name for path in user.prefix.glob("include/weft/*"))
-        self.assertEqual(headers, sorted(os.listdir(TREE / "engine/include/weft")))
+        self.assertEqual(headers, sorted(os.listdir(TREE / "include/weft")))
         for header in headers:
             for compiler in "cc -x c -std=c99", "cc -x c -std=c11", "c++ -x c++ -std=c++11":
                 self.shell(f"echo '#include <weft/{header}>' | {compiler} -fsyntax-only -Wall "

@@ -12,7 +12,7 @@
 #define PATIENCE_NS (20 * NS_PER_SECOND)
 
 struct letter {
-	struct mail mail;
+	struct thread_msg msg;
 	uint32_t sender;
 	uint32_t number;
 };
@@ -48,19 +48,19 @@ static int close_offices(void **state)
 	return 0;
 }
 
-static void receive(struct mail *mail, struct reactor *here)
+static void receive(struct thread_msg *msg, struct reactor *here)
 {
-	const struct letter *letter = CONTAINER_OF(mail, struct letter, mail);
+	const struct letter *letter = CONTAINER_OF(msg, struct letter, msg);
 	struct office *office = &offices[here->index];
 
 	office->out_of_order |= letter->number != office->received[letter->sender]++;
 	office->total++;
 }
 
-static void send_letter(struct office *from, uint32_t to, uint32_t number, mail_fn *deliver)
+static void send_letter(struct office *from, uint32_t to, uint32_t number, msg_fn *deliver)
 {
 	from->letters[number] = (struct letter){.sender = from->reactor.index, .number = number};
-	reactor_send(&from->reactor, to, &from->letters[number].mail, deliver);
+	reactor_send(&from->reactor, to, &from->letters[number].msg, deliver);
 }
 
 /* A lost wake-up shows as a sleep that lasts the whole of our patience. */
@@ -119,7 +119,7 @@ static void *write_to_first(void *arg)
 	return NULL;
 }
 
-static void mail_from_each_thread_keeps_its_order(void **state)
+static void msg_from_each_thread_keeps_its_order(void **state)
 {
 	struct office *office = &offices[0];
 	pthread_t threads[REACTORS];
@@ -137,11 +137,11 @@ static void mail_from_each_thread_keeps_its_order(void **state)
 }
 
 /* With one letter in flight, nothing else can make up for a lost wake-up. */
-static void answer(struct mail *mail, struct reactor *here)
+static void answer(struct thread_msg *msg, struct reactor *here)
 {
 	offices[here->index].total++;
 	if (here->index == 1 || offices[0].total < LETTERS)
-		reactor_send(here, 1 - here->index, mail, answer);
+		reactor_send(here, 1 - here->index, msg, answer);
 }
 
 static void *rally(void *arg)
@@ -205,7 +205,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		OFFICE_TEST(a_backlog_keeps_its_order_and_the_budget),
 		OFFICE_TEST(whatever_is_waiting_prevents_sleep),
-		OFFICE_TEST(mail_from_each_thread_keeps_its_order),
+		OFFICE_TEST(msg_from_each_thread_keeps_its_order),
 		OFFICE_TEST(no_wake_up_is_lost),
 		OFFICE_TEST(a_removed_watch_is_not_called),
 	};

@@ -61,9 +61,9 @@ static void offer_our_version(struct caller *caller, bool of_hello)
 	drop(caller, "it speaks another version of LNet; use IPv4 NIDs and socklnd 2 or 3");
 }
 
-static void on_worker(struct mail *mail, struct reactor *here)
+static void on_worker(struct thread_msg *msg, struct reactor *here)
 {
-	struct caller *caller = CONTAINER_OF(mail, struct caller, mail);
+	struct caller *caller = CONTAINER_OF(msg, struct caller, msg);
 
 	list_append(&caller->device->ports[here->index]->callers, &caller->link);
 }
@@ -81,7 +81,7 @@ static void hand_over(struct caller *caller)
 	memcpy(hello->bytes, caller->greeting + ACCEPTOR_BYTES, HELLO_BYTES);
 	stop_listening_to(caller);
 	device->requests++;
-	reactor_send(device->control, 0, &caller->mail, on_worker);
+	reactor_send(device->control, 0, &caller->msg, on_worker);
 }
 
 /* How many bytes the greeting needs, or zero once the caller has been dealt with. */

@@ -59,7 +59,7 @@ struct caller {
 	struct list link;
 	struct watch watch;
 	struct timer timer;
-	struct mail mail;
+	struct thread_msg msg;
 };
 
 /* An interface as one worker has it. */
