@@ -1,5 +1,6 @@
-# The programs see the public header and this folder, and nothing else of the tree.
-apps_includes = include_directories('.')
+# The programs include the public headers and this folder. From the rest of the tree they take only
+# the header-only base/list.h and base/compiler.h, which `./dev lint` checks.
+apps_includes = include_directories('.', '..')
 
 subdir('block')
 subdir('common')
@@ -27,7 +28,7 @@ apps_shared = static_library(
     'selftest/wire.c',
   ),
   c_args: fat_objects,
-  include_directories: public_includes,
+  include_directories: [public_includes, apps_includes],
   dependencies: apps_libraries,
 )
 # Tests link these with the library's insides, and so without `weft_dep`.

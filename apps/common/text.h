@@ -2,11 +2,10 @@
 #ifndef APPS_COMMON_TEXT_H
 #define APPS_COMMON_TEXT_H
 
+#include "base/compiler.h"
+
 #include <stdint.h>
 #include <weft/weft.h>
-
-#define PRINTF(text, first) __attribute__((format(printf, text, first)))
-#define ARRAY_SIZE(array)   (sizeof(array) / sizeof((array)[0]))
 
 #define QUANTITY_TEXT 32U
 
