@@ -1,7 +1,10 @@
 /*
- * A worker polls its active connections and parks the idle ones. A peer that finds its connection
- * parked sets a hint bit, and if the worker is asleep it also rings the connection's own bell.
- * Any peer can clear any hint, so a slow sweep looks at the parked rings themselves.
+ * Chooses which connections a worker polls, and wakes sleeping peers.
+ *
+ * A worker polls its active connections and parks the idle ones. A peer that writes to a parked
+ * connection sets its bit in the worker's hint bitmap, and also rings the connection's doorbell if
+ * the worker is asleep. Any peer can clear any hint, so a periodic sweep also checks the parked
+ * connections' rings.
  */
 #include <errno.h>
 #include <sys/socket.h>
@@ -28,7 +31,7 @@ void shm_deactivate(struct shm_conn *conn)
 	conn->cq->active_count--;
 }
 
-static void want_sweep(struct shm_cq *cq)
+static void schedule_sweep(struct shm_cq *cq)
 {
 	if (!timer_running(&cq->sweep) && cq->conn_count > 1)
 		reactor_start_timer(cq->reactor, &cq->sweep, SWEEP_MS);
@@ -36,20 +39,20 @@ static void want_sweep(struct shm_cq *cq)
 
 void shm_park(struct shm_conn *conn)
 {
-	const bool waits = conn->blocked || conn->loans_made != conn->loans_ended;
+	const bool waits = waits_for_progress(conn);
 
-	conn->parkings += SHM_PARKING_UNIT;
+	conn->park_count += SHM_PARK_COUNT_UNIT;
 	atomic_store_explicit(&conn->ours->parked,
-	                      conn->parkings | SHM_WANTS_SLOTS | (waits ? SHM_WANTS_PROGRESS : 0),
+	                      conn->park_count | SHM_WANTS_SLOTS | (waits ? SHM_WANTS_PROGRESS : 0),
 	                      memory_order_relaxed);
 	/* Pairs with the fence in the peer's shm_flush(). */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (shm_has_news(conn)) {
+	if (shm_has_work(conn)) {
 		atomic_store_explicit(&conn->ours->parked, 0, memory_order_relaxed);
 		return;
 	}
 	shm_deactivate(conn);
-	want_sweep(conn->cq);
+	schedule_sweep(conn->cq);
 }
 
 void shm_take_hints(struct shm_cq *cq)
@@ -68,74 +71,75 @@ void shm_take_hints(struct shm_cq *cq)
 	}
 }
 
-void shm_alert_peer(struct shm_conn *conn)
+void shm_wake_peer(struct shm_conn *conn)
 {
-	struct shm_hints *hints = (void *)conn->session.peer_hints.base;
-	const struct shm_status *status = (const void *)conn->session.peer_status.base;
+	struct shm_hints *hints = (void *)conn->cm.peer_hints.base;
+	const struct shm_status *status = (const void *)conn->cm.peer_status.base;
 	const uint32_t parked = conn->theirs->parked;
-	const uint32_t hint = conn->session.peer.hint;
+	const uint32_t hint = conn->cm.peer.hint;
 
-	if (parked == conn->alerted || parked == 0)
+	if (parked == conn->last_woken || parked == 0)
 		return;
-	conn->alerted = parked;
+	conn->last_woken = parked;
 	hints->words[hint / 64] |= UINT64_C(1) << hint % 64;
 	hints->summary |= UINT64_C(1) << hint / 64;
-	/* A full bell has been rung already, and a broken one is the control thread's news. */
+	/* Ignore errors: a full doorbell is already readable, and cm.c detects a dead peer. */
 	if (status->asleep)
-		(void)send(conn->bell_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+		(void)send(conn->doorbell_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void hear_bell(struct watch *watch)
+static void on_doorbell(struct watch *watch)
 {
-	struct shm_conn *conn = CONTAINER_OF(watch, struct shm_conn, bell_watch);
+	struct shm_conn *conn = CONTAINER_OF(watch, struct shm_conn, doorbell_watch);
 	char rings[256];
-	const ssize_t count = recv(conn->bell_fd, rings, sizeof(rings), MSG_DONTWAIT);
+	const ssize_t count = recv(conn->doorbell_fd, rings, sizeof(rings), MSG_DONTWAIT);
 
 	if (count == 0 || (count < 0 && errno != EAGAIN))
-		shm_unwatch_bell(conn);
+		shm_unwatch_doorbell(conn);
 	shm_activate(conn);
 }
 
-int shm_watch_bell(struct shm_conn *conn)
+int shm_watch_doorbell(struct shm_conn *conn)
 {
-	const int status =
-		reactor_watch(conn->cq->reactor, conn->bell_fd, &conn->bell_watch, hear_bell);
+	const int status = reactor_watch(conn->cq->reactor, conn->doorbell_fd,
+	                                 &conn->doorbell_watch, on_doorbell);
 
-	conn->bell_watched = status == 0;
+	conn->doorbell_watched = status == 0;
 	return status;
 }
 
-void shm_unwatch_bell(struct shm_conn *conn)
+void shm_unwatch_doorbell(struct shm_conn *conn)
 {
-	if (conn->bell_watched)
-		reactor_unwatch(conn->cq->reactor, conn->bell_fd, &conn->bell_watch);
-	conn->bell_watched = false;
+	if (conn->doorbell_watched)
+		reactor_unwatch(conn->cq->reactor, conn->doorbell_fd, &conn->doorbell_watch);
+	conn->doorbell_watched = false;
 }
 
+/* Activate each parked connection that has work, whether or not its hint bit is set. */
 static void sweep(struct shm_cq *cq)
 {
 	for (uint32_t hint = 0, seen = 0; seen < cq->conn_count; hint++) {
 		struct shm_conn *conn = cq->by_hint[hint];
 
 		seen += conn != NULL;
-		if (conn && conn->ours && !list_linked(&conn->active_link) && shm_has_news(conn))
+		if (conn && conn->ours && !list_linked(&conn->active_link) && shm_has_work(conn))
 			shm_activate(conn);
 	}
 }
 
-static void sweep_awake(struct timer *timer)
+static void on_sweep_timer(struct timer *timer)
 {
 	struct shm_cq *cq = CONTAINER_OF(timer, struct shm_cq, sweep);
 
 	sweep(cq);
 	if (cq->active_count < cq->conn_count)
-		want_sweep(cq);
+		schedule_sweep(cq);
 }
 
 void shm_activity_init(struct shm_cq *cq)
 {
 	list_init(&cq->active);
-	timer_init(&cq->sweep, sweep_awake);
+	timer_init(&cq->sweep, on_sweep_timer);
 }
 
 void shm_pause(struct qp_cq *cq, bool paused)
@@ -147,10 +151,13 @@ void shm_disarm(struct shm_cq *cq)
 {
 	cq->armed = false;
 	atomic_store_explicit(&cq->status->asleep, 0, memory_order_relaxed);
-	want_sweep(cq);
+	schedule_sweep(cq);
 }
 
-/* Once `asleep` is set, peers ring. So a sweep made now is the last one needed until waking. */
+/*
+ * Peers ring the doorbell once `asleep` is set, so after one more sweep none is needed until the
+ * worker wakes. Sweeps stay at least SWEEP_MS apart.
+ */
 static void sweep_before_sleep(struct shm_cq *cq)
 {
 	const uint64_t due_ns = cq->swept_asleep_ns + SWEEP_MS * NS_PER_MS;
@@ -170,12 +177,15 @@ bool shm_arm(struct qp_cq *base)
 {
 	struct shm_cq *cq = cq_of(base);
 
-	if (cq->dirty || !list_empty(&cq->noticed))
+	if (cq->dirty || !list_empty(&cq->async_conns))
 		return false;
 	if (cq->paused)
 		return true;
 	cq->armed = true;
-	/* Sequentially consistent, like the hints and the load in the peer's shm_alert_peer(). */
+	/*
+	 * This store is sequentially consistent, as are the peer's update of the hints and its load
+	 * of `asleep` in shm_wake_peer(). So at least one side sees the other's store.
+	 */
 	cq->status->asleep = 1;
 	if (cq->hints->summary)
 		shm_take_hints(cq);

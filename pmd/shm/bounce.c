@@ -1,7 +1,8 @@
 /*
- * RPC-over-RDMA needs its peer to read arguments. If that peer may not map the engine's memory, it
- * reads copies in a bounce region that belongs to this one connection. The region is a ring: a
- * copy's room is free again once its key and all older ones have been revoked.
+ * Per-connection bounce regions. An RPC-over-RDMA server must READ a call's arguments. If it may
+ * not map the client's buffer pool, the client exposes copies in a region that only this connection
+ * shares. The region is a ring: a copy's space is reused once its key and all older keys are
+ * revoked.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -33,7 +34,7 @@ static void drop_revoked(struct shm_bounce *bounce, const struct key_table *keys
 	while (bounce->oldest != bounce->next &&
 	       !key_find(keys, bounce->copies[bounce->oldest % SHM_KEYS].key))
 		bounce->oldest++;
-	/* Starting again at the front keeps to memory that is in the cache. */
+	/* Restart an empty ring at offset 0, which is probably still cached. */
 	if (bounce->oldest == bounce->next)
 		bounce->end = 0;
 }
@@ -55,7 +56,7 @@ int shm_bounce_expose(struct shm_conn *conn, const struct span *span, struct qp_
 	    !key_grant(&conn->keys, span, KEY_READ, &window->key))
 		return -ENOBUFS;
 	bounce->copies[bounce->next++ % SHM_KEYS] =
-		(struct shm_copy){.key = window->key, .start = start};
+		(struct shm_bounce_copy){.key = window->key, .start = start};
 	bounce->end = start + ROUND_UP(span->length, CACHE_LINE);
 	window->key |= (uint64_t)SHM_BOUNCE_SLOT << SHM_KEY_REGION_SHIFT;
 	window->addr = start % SHM_BOUNCE_BYTES;

@@ -1,4 +1,4 @@
-/* The interface as a whole, and the driver's table. */
+/* Opens and closes shm devices and their completion queues, and defines the driver's table. */
 #include <errno.h>
 #include <stdlib.h>
 #include <time.h>
@@ -7,12 +7,7 @@
 #include "pmd/shm/shm.h"
 #include "pmd/shm/worker.h"
 
-static struct shm_device *device_of(struct qp_device *device)
-{
-	return CONTAINER_OF(device, struct shm_device, base);
-}
-
-static void stamp(struct shm_device *device)
+static void renew_peer_stamp(struct shm_device *device)
 {
 	struct timespec now;
 
@@ -36,9 +31,9 @@ static void close_device(struct qp_device *base)
 	struct shm_device *device = device_of(base);
 
 	shm_stop_listening(base);
-	list_for_each (link, &device->sessions) {
-		conn_of_link(link)->session.released = true;
-		shm_session_end(conn_of_link(link));
+	list_for_each (link, &device->conns) {
+		conn_of_link(link)->cm.released = true;
+		shm_cm_end(conn_of_link(link));
 	}
 	shm_mailboxes_fini(device);
 	for (uint32_t i = 0; i < MAX_REACTORS; i++)
@@ -53,13 +48,13 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	int status;
 
 	if (!device)
-		return FAIL(error, -ENOMEM, "out of memory; free some");
+		return FAIL(error, -ENOMEM, "out of memory for the shm device");
 	device->base.driver = &shm_driver;
 	device->config = *config;
 	device->unmapped_uid = shm_unmapped_uid();
 	device->connection_stamp = 1;
-	list_init(&device->sessions);
-	stamp(device);
+	list_init(&device->conns);
+	renew_peer_stamp(device);
 	status = folders_find(config->runtime_dir, &device->folders, error);
 	if (status == 0)
 		status = shm_mailboxes_init(device, error);
@@ -88,7 +83,7 @@ static int open_cq(struct qp_device *device, struct reactor *reactor, struct qp_
 	cq->base.driver = &shm_driver;
 	cq->device = device_of(device);
 	cq->reactor = reactor;
-	list_init(&cq->noticed);
+	list_init(&cq->async_conns);
 	shm_activity_init(cq);
 	status = memfd_make(&page, &cq->status_file, NULL);
 	page.name = "weft-hints";
@@ -114,7 +109,7 @@ static void leave_cq(struct qp_cq *cq)
 
 static void reset_device(struct qp_device *device)
 {
-	stamp(device_of(device));
+	renew_peer_stamp(device_of(device));
 	shm_purgatory_clear(device_of(device));
 }
 
@@ -139,7 +134,7 @@ const struct qp_driver shm_driver = {
                  .commit = shm_commit,
                  .write = shm_write,
                  .read = shm_read,
-                 .recall = shm_recall,
+                 .recall = shm_cancel,
                  .expose = shm_expose,
                  .revoke = shm_revoke,
                  .poll = shm_poll,

@@ -1,4 +1,4 @@
-/* A queue pair's opening and closing, as its worker sees them. */
+/* The worker's side of opening and closing a queue pair, and the async events that report it. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -7,15 +7,11 @@
 #include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
-static void msg_control(const struct shm_cq *cq, struct thread_msg *msg, msg_fn *deliver)
-{
-	reactor_send(cq->reactor, cq->device->config.control->index, msg, deliver);
-}
-
 static bool attach(struct shm_conn *conn, struct shm_cq *cq, const struct qp_params *params)
 {
 	if (cq->conn_count == SHM_HINTS ||
-	    key_table_init(&conn->keys, MIN_OF(params->windows + SHM_LOANS, SHM_KEYS)) != 0)
+	    key_table_init(&conn->keys, MIN_OF(params->windows + SHM_PENDING_WRITES, SHM_KEYS)) !=
+	            0)
 		return false;
 	while (cq->by_hint[conn->hint])
 		conn->hint++;
@@ -24,7 +20,7 @@ static bool attach(struct shm_conn *conn, struct shm_cq *cq, const struct qp_par
 	conn->cq = cq;
 	conn->qp.owner = params->owner;
 	conn->our_private = params->private_data;
-	conn->must_lend = params->windows_together;
+	conn->needs_reads = params->windows_together;
 	return true;
 }
 
@@ -38,7 +34,7 @@ struct qp *shm_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_par
 	}
 	conn->target = to;
 	conn->lane = params->lane ? params->lane : conn->cq->reactor->index;
-	msg_control(conn->cq, &conn->start_msg, shm_on_connect);
+	shm_msg_control(conn->cq, &conn->start_msg, shm_on_connect);
 	return &conn->qp;
 }
 
@@ -48,7 +44,7 @@ struct qp *shm_accept(struct qp_cq *cq, struct qp_request *request, const struct
 
 	if (!attach(conn, cq_of(cq), params))
 		return NULL;
-	msg_control(conn->cq, &conn->start_msg, shm_on_accept);
+	shm_msg_control(conn->cq, &conn->start_msg, shm_on_accept);
 	return &conn->qp;
 }
 
@@ -57,23 +53,23 @@ void shm_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_pr
 	struct shm_conn *conn = CONTAINER_OF(request, struct shm_conn, request);
 
 	conn->our_private = *why;
-	msg_control(cq_of(cq), &conn->start_msg, shm_on_reject);
+	shm_msg_control(cq_of(cq), &conn->start_msg, shm_on_reject);
 }
 
 static void stop(struct shm_conn *conn)
 {
 	conn->stopped = true;
 	shm_deactivate(conn);
-	shm_unwatch_bell(conn);
+	shm_unwatch_doorbell(conn);
 }
 
-void shm_break(struct shm_conn *conn, int status)
+void shm_fail(struct shm_conn *conn, int status)
 {
 	if (conn->stopped)
 		return;
 	stop(conn);
 	conn->failure = status;
-	shm_notify(conn, status ? NOTICE_DISCONNECTED : NOTICE_REJECTED);
+	shm_queue_async(conn, ASYNC_DISCONNECTED);
 }
 
 void shm_disconnect(struct qp *qp)
@@ -83,18 +79,18 @@ void shm_disconnect(struct qp *qp)
 	if (conn->closing)
 		return;
 	conn->closing = true;
-	conn->notices &= NOTICE_RECALLED;
+	conn->async_events &= ASYNC_CANCELLED;
 	stop(conn);
 	if (conn->ours) {
-		shm_end_stage(conn);
+		shm_publish_pending(conn);
 		atomic_store(&conn->ours->closed, 1);
-		/* As for any revocation: it must be seen before the memory's next contents. */
+		/* The peer must see `closed` before any new contents of the exposed buffers. */
 		rte_wmb();
-		shm_recall_all(conn);
+		shm_cancel_all(conn);
 		conn->ours = NULL;
 	}
-	/* The mailbox stays mapped until the flush, since slots of it may be lent. */
-	shm_soil(conn, DIRT_CLOSE);
+	/* Close at the next flush: until then, received events may point into the mailbox. */
+	shm_mark_dirty(conn, FLUSH_CLOSE);
 }
 
 void shm_destroy(struct qp *qp)
@@ -103,60 +99,53 @@ void shm_destroy(struct qp *qp)
 
 	conn->cq->by_hint[conn->hint] = NULL;
 	conn->cq->conn_count--;
-	if (conn->cq->batch.last == conn)
-		conn->cq->batch.last = NULL;
-	msg_control(conn->cq, &conn->end_msg, shm_on_free);
+	if (conn->cq->coalescer.last == conn)
+		conn->cq->coalescer.last = NULL;
+	shm_msg_control(conn->cq, &conn->end_msg, shm_on_free);
 }
 
-void shm_notify(struct shm_conn *conn, enum shm_notice notice)
+void shm_queue_async(struct shm_conn *conn, enum shm_async_event async_event)
 {
-	conn->notices |= notice;
-	if (!list_linked(&conn->notice_link))
-		list_append(&conn->cq->noticed, &conn->notice_link);
+	conn->async_events |= async_event;
+	list_enlist(&conn->cq->async_conns, &conn->async_link);
 }
 
-static struct qp_event event_for(struct shm_conn *conn, uint32_t notice)
+static struct qp_event event_for(struct shm_conn *conn, uint32_t async_event)
 {
-	struct qp_event event = {.owner = conn->qp.owner, .data = &conn->request.private_data};
+	struct qp_event event = {
+		.owner = conn->qp.owner, .data = &conn->request.private_data, .type = QP_DRAINED};
 
-	switch (notice) {
-	case NOTICE_REQUEST:
+	if (async_event == ASYNC_REQUEST)
 		return (struct qp_event){.context = &conn->request, .type = QP_REQUEST};
-	case NOTICE_ESTABLISHED:
+	if (async_event == ASYNC_ESTABLISHED) {
 		event.type = QP_ESTABLISHED;
 		event.length = conn->timeout_ms;
-		return event;
-	case NOTICE_REJECTED:
-		event.type = QP_REJECTED;
-		return event;
-	case NOTICE_DISCONNECTED:
-		event.type = QP_DISCONNECTED;
+	} else if (async_event == ASYNC_DISCONNECTED) {
+		event.type = conn->failure ? QP_DISCONNECTED : QP_REJECTED;
 		event.status = (int16_t)conn->failure;
-		return event;
-	default:
-		event.type = QP_DRAINED;
-		return event;
 	}
+	return event;
 }
 
-uint32_t shm_report_notices(struct shm_cq *cq, struct qp_event *events, uint32_t max)
+uint32_t shm_report_async(struct shm_cq *cq, struct qp_event *events, uint32_t max)
 {
 	uint32_t count = 0;
 
-	while (count < max && !list_empty(&cq->noticed)) {
-		struct shm_conn *conn = LIST_FIRST_OF(&cq->noticed, struct shm_conn, notice_link);
-		const uint32_t notice = conn->notices & -conn->notices;
+	while (count < max && !list_empty(&cq->async_conns)) {
+		struct shm_conn *conn =
+			LIST_FIRST_OF(&cq->async_conns, struct shm_conn, async_link);
+		const uint32_t async_event = conn->async_events & -conn->async_events;
 
-		if (notice == NOTICE_RECALLED) {
-			count += shm_report_recalled(conn, events + count, max - count);
+		if (async_event == ASYNC_CANCELLED) {
+			count += shm_report_cancelled(conn, events + count, max - count);
 			if (count == max)
 				break;
-		} else if (notice) {
-			events[count++] = event_for(conn, notice);
+		} else if (async_event) {
+			events[count++] = event_for(conn, async_event);
 		}
-		conn->notices &= ~notice;
-		if (!conn->notices)
-			list_remove(&conn->notice_link);
+		conn->async_events &= ~async_event;
+		if (!conn->async_events)
+			list_remove(&conn->async_link);
 	}
 	return count;
 }
@@ -166,7 +155,7 @@ void shm_on_request(struct thread_msg *msg, struct reactor *here)
 	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, start_msg);
 
 	conn->cq = conn->device->cqs[here->index];
-	shm_notify(conn, NOTICE_REQUEST);
+	shm_queue_async(conn, ASYNC_REQUEST);
 }
 
 void shm_on_opened(struct thread_msg *msg, struct reactor *here)
@@ -177,15 +166,15 @@ void shm_on_opened(struct thread_msg *msg, struct reactor *here)
 	(void)here;
 	if (conn->closing)
 		return;
-	if (shm_watch_bell(conn) != 0) {
-		shm_break(conn, -ENOBUFS);
+	if (shm_watch_doorbell(conn) != 0) {
+		shm_fail(conn, -ENOBUFS);
 		return;
 	}
-	mailbox = (void *)conn->session.mailbox.base;
-	conn->ours = conn->session.dialled ? &mailbox->dialler : &mailbox->listener;
-	conn->theirs = conn->session.dialled ? &mailbox->listener : &mailbox->dialler;
+	mailbox = (void *)conn->cm.mailbox.base;
+	conn->ours = conn->cm.is_initiator ? &mailbox->initiator : &mailbox->listener;
+	conn->theirs = conn->cm.is_initiator ? &mailbox->listener : &mailbox->initiator;
 	shm_activate(conn);
-	shm_notify(conn, NOTICE_ESTABLISHED);
+	shm_queue_async(conn, ASYNC_ESTABLISHED);
 }
 
 void shm_on_lost(struct thread_msg *msg, struct reactor *here)
@@ -197,12 +186,12 @@ void shm_on_lost(struct thread_msg *msg, struct reactor *here)
 		conn->lost = true;
 		shm_activate(conn);
 	} else {
-		shm_break(conn, conn->lost_status);
+		shm_fail(conn, conn->lost_status);
 	}
 }
 
 void shm_on_closed(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	shm_notify(CONTAINER_OF(msg, struct shm_conn, end_msg), NOTICE_DRAINED);
+	shm_queue_async(CONTAINER_OF(msg, struct shm_conn, end_msg), ASYNC_DRAINED);
 }

@@ -1,23 +1,22 @@
-/* Each listening NID is a socket of that name in the runtime folder. */
+/* Listens on and connects to Unix sockets, which are named by NID in the runtime folder. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/fork.h"
 #include "pmd/shm/control.h"
 
-#define ACCEPTS_PER_WAKE 16U
-#define MAX_SILENT       64U
+#define ACCEPTS_PER_WAKE     16U
+#define MAX_AWAITING_REQUEST 64U
 
 static void name_socket(struct weft_nid nid, char name[SOCKET_NAME_TEXT])
 {
-	/* A precision of zero prints nothing for network 0. */
+	/* "%.0u" prints nothing for network number 0. */
 	(void)snprintf(name, SOCKET_NAME_TEXT, "%u@shm%.0u", (uint32_t)nid.value,
 	               (uint16_t)(nid.value >> 32));
 }
 
-int shm_dial(const struct shm_device *device, struct weft_nid to, struct shm_user *user)
+int shm_connect_socket(const struct shm_device *device, struct weft_nid to, struct shm_user *user)
 {
 	const struct folders *folders = &device->folders;
 	char name[SOCKET_NAME_TEXT];
@@ -38,17 +37,17 @@ int shm_dial(const struct shm_device *device, struct weft_nid to, struct shm_use
 	return fd;
 }
 
-static void drop_oldest_silent(struct shm_device *device)
+static void drop_oldest_awaiting(struct shm_device *device)
 {
-	list_for_each (link, &device->sessions) {
-		if (conn_of_link(link)->session.state == SESSION_SILENT) {
-			shm_session_end(conn_of_link(link));
+	list_for_each (link, &device->conns) {
+		if (conn_of_link(link)->cm.state == CM_AWAIT_REQUEST) {
+			shm_cm_end(conn_of_link(link));
 			return;
 		}
 	}
 }
 
-static void greet(struct shm_device *device, int fd)
+static void add_accepted(struct shm_device *device, int fd)
 {
 	struct shm_conn *conn = shm_conn_new(device);
 
@@ -56,15 +55,15 @@ static void greet(struct shm_device *device, int fd)
 		fd_close(fd);
 		return;
 	}
-	if (device->silent_sessions == MAX_SILENT)
-		drop_oldest_silent(device);
-	conn->session.released = true;
+	if (device->awaiting_request == MAX_AWAITING_REQUEST)
+		drop_oldest_awaiting(device);
+	conn->cm.released = true;
 	conn->user = shm_user_of(device, fd, folders_own(&device->folders));
-	if (shm_session_start(conn, fd, SESSION_SILENT) != 0) {
-		shm_session_end(conn);
+	if (shm_cm_start(conn, fd, CM_AWAIT_REQUEST) != 0) {
+		shm_cm_end(conn);
 	} else if (conn->user.trust == SHM_REFUSED) {
 		shm_refuse(conn, -EACCES);
-		shm_session_end(conn);
+		shm_cm_end(conn);
 	}
 }
 
@@ -75,7 +74,7 @@ static void accept_some(struct unix_listener *listener)
 
 	for (uint32_t i = 0; i < ACCEPTS_PER_WAKE && (fd = unix_listener_accept(listener)) >= 0;
 	     i++)
-		greet(device, fd);
+		add_accepted(device, fd);
 	if (fd < 0 && fd != -EAGAIN)
 		REACTOR_LOG(listener->reactor, WEFT_LOG_WARNING,
 		            "shm: cannot accept a connection: %s; raise ulimit -n", strerror(-fd));
@@ -109,9 +108,9 @@ int shm_listen(struct shm_device *device, struct weft_error *error)
 
 void shm_stop_listening(struct qp_device *base)
 {
-	struct shm_device *device = CONTAINER_OF(base, struct shm_device, base);
+	struct shm_device *device = device_of(base);
 
 	unix_listener_close(&device->listener);
-	while (device->silent_sessions)
-		drop_oldest_silent(device);
+	while (device->awaiting_request)
+		drop_oldest_awaiting(device);
 }

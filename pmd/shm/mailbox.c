@@ -1,7 +1,9 @@
 /*
- * Mailboxes count against one memory limit. What is reused is a mailbox's share of that limit:
- * its pages are always a new, zeroed file, because nothing can prove that the last peer unmapped
- * the old one. Until that peer lets go, it keeps the pages alive, and purgatory keeps their share.
+ * Allocates mailboxes within a memory limit, and keeps spares ready.
+ *
+ * A mailbox is always a new, zeroed memfd, because nothing can prove that the last peer has
+ * unmapped an old one. After a local close the peer may keep the pages alive, so the mailbox stays
+ * in purgatory (gnilnd's term) and counts against the limit until the peer closes too.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -67,7 +69,7 @@ int shm_mailbox_take(struct shm_conn *conn)
 			return status;
 	}
 	device->mailbox_count++;
-	conn->session.mailbox = mailbox.mapping;
+	conn->cm.mailbox = mailbox.mapping;
 	return mailbox.fd;
 }
 
@@ -80,23 +82,27 @@ int shm_mailbox_adopt(struct shm_conn *conn, int fd)
 		memfd_free(&device->spares[--device->spare_count]);
 	if (at_limit(device))
 		return -ENOBUFS;
-	status = memfd_map_writable(fd, mailbox_spec.length, &conn->session.mailbox);
+	status = memfd_map_writable(fd, mailbox_spec.length, &conn->cm.mailbox);
 	device->mailbox_count += status == 0;
 	return status;
 }
 
 void shm_mailbox_free(struct shm_conn *conn)
 {
-	if (!conn->session.mailbox.base)
+	if (!conn->cm.mailbox.base)
 		return;
-	mapping_free(&conn->session.mailbox);
+	mapping_free(&conn->cm.mailbox);
 	conn->device->mailbox_count--;
 	shm_make_spares(conn->device);
 }
 
-static bool held_for(const struct shm_conn *held, const struct shm_conn *conn)
+/* Whether @p other is in @p state, and has the same peer as @p conn. */
+static bool is_sibling(const struct shm_conn *other, const struct shm_conn *conn,
+                       enum shm_cm_state state)
 {
-	return held->session.state == SESSION_PURGATORY && shm_same_peer(held, conn);
+	return other != conn && other->cm.state == state &&
+	       other->cm.peer.source_nid == conn->cm.peer.source_nid &&
+	       other->cm.peer.source_pid == conn->cm.peer.source_pid;
 }
 
 void shm_purgatory_enter(struct shm_conn *conn)
@@ -104,37 +110,38 @@ void shm_purgatory_enter(struct shm_conn *conn)
 	struct shm_conn *oldest = NULL;
 	uint32_t held = 0;
 
-	list_for_each (link, &conn->device->sessions) {
+	list_for_each (link, &conn->device->conns) {
 		struct shm_conn *other = conn_of_link(link);
 
-		if (held_for(other, conn) && held++ == 0)
+		if (is_sibling(other, conn, CM_PURGATORY) && held++ == 0)
 			oldest = other;
-		/* A newer connection may have opened before this one was closed. */
-		if (other->session.state == SESSION_OPEN && other != conn &&
-		    shm_same_peer(other, conn))
-			reactor_start_timer(conn->device->config.control, &conn->session.timer,
+		/*
+		 * If a newer connection to the peer is already open, start the release timer now.
+		 */
+		if (is_sibling(other, conn, CM_OPEN))
+			reactor_start_timer(conn->device->config.control, &conn->cm.timer,
 			                    PURGATORY_RELEASE_MS);
 	}
 	if (held == PURGATORY_PER_PEER)
-		shm_session_end(oldest);
-	conn->session.state = SESSION_PURGATORY;
+		shm_cm_end(oldest);
+	conn->cm.state = CM_PURGATORY;
 	conn->device->purgatory_count++;
 }
 
 void shm_purgatory_supersede(const struct shm_conn *conn)
 {
-	list_for_each (link, &conn->device->sessions) {
+	list_for_each (link, &conn->device->conns) {
 		struct shm_conn *other = conn_of_link(link);
 
-		if (held_for(other, conn) && !timer_running(&other->session.timer))
-			reactor_start_timer(conn->device->config.control, &other->session.timer,
+		if (is_sibling(other, conn, CM_PURGATORY) && !timer_running(&other->cm.timer))
+			reactor_start_timer(conn->device->config.control, &other->cm.timer,
 			                    PURGATORY_RELEASE_MS);
 	}
 }
 
 void shm_purgatory_clear(struct shm_device *device)
 {
-	list_for_each (link, &device->sessions)
-		if (conn_of_link(link)->session.state == SESSION_PURGATORY)
-			shm_session_end(conn_of_link(link));
+	list_for_each (link, &device->conns)
+		if (conn_of_link(link)->cm.state == CM_PURGATORY)
+			shm_cm_end(conn_of_link(link));
 }

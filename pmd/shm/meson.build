@@ -1,6 +1,7 @@
 shm_sources = files(
   'activity.c',
   'bounce.c',
+  'cm.c',
   'consume.c',
   'device.c',
   'handshake.c',
@@ -9,7 +10,6 @@ shm_sources = files(
   'mailbox.c',
   'packet.c',
   'produce.c',
-  'session.c',
   'share.c',
   'transfer.c',
   'user.c',

@@ -1,11 +1,13 @@
-/* A region is shown to a peer when it is first the source of a transfer to that peer. */
+/*
+ * Shares regions with peers and maps theirs, on the control thread. A region's memfd is sent to a
+ * peer when a transfer to that peer first has its source there.
+ */
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "pmd/shm/control.h"
 
-/* A new descriptor of the region's file, or a negative errno. */
+/* Returns a new descriptor of the region's memfd, or a negative errno. */
 static int open_region(const struct shm_conn *conn, uint32_t slot, uint32_t generation)
 {
 	return conn->bounce ? memfd_dup(conn->bounce->file.fd)
@@ -15,20 +17,21 @@ static int open_region(const struct shm_conn *conn, uint32_t slot, uint32_t gene
 static void announce(struct shm_conn *conn, uint32_t slot)
 {
 	const uint32_t generation = conn->shares_asked[slot];
-	struct shm_parcel parcel = {.packet = {.type = SHM_REGION,
+	struct shm_cm_msg cm_msg = {.packet = {.type = SHM_REGION,
 	                                       .region_slot = slot,
 	                                       .region_generation = generation},
 	                            .fds = {open_region(conn, slot, generation)},
 	                            .fd_count = 1};
-	const int status = parcel.fds[0] < 0 ? parcel.fds[0] : shm_send(conn->session.fd, &parcel);
+	const int status = cm_msg.fds[0] < 0 ? cm_msg.fds[0] : shm_send(conn->cm.fd, &cm_msg);
 
-	shm_parcel_close(&parcel);
+	shm_cm_msg_close(&cm_msg);
 	if (status == 0)
-		conn->session.announced[slot] = generation;
+		conn->cm.announced[slot] = generation;
 	else if (status != -ENOENT && status != -EPIPE && status != -ECONNRESET)
-		REACTOR_LOG(conn->device->config.control, WEFT_LOG_NOTICE,
-		            "shm: cannot show a region to a peer, so its bytes take two copies: %s",
-		            strerror(-status));
+		REACTOR_LOG(
+			conn->device->config.control, WEFT_LOG_NOTICE,
+			"shm: cannot share a region with a peer, so its data is copied twice: %s",
+			strerror(-status));
 }
 
 void shm_on_share(struct thread_msg *msg, struct reactor *here)
@@ -36,25 +39,25 @@ void shm_on_share(struct thread_msg *msg, struct reactor *here)
 	struct shm_conn *conn = CONTAINER_OF(msg, struct shm_conn, share_msg);
 
 	(void)here;
-	conn->share_mailed = false;
+	conn->share_msg_sent = false;
 	for (uint32_t word = 0; word < ARRAY_SIZE(conn->shares_wanted); word++)
 		for (uint64_t bits = atomic_exchange(&conn->shares_wanted[word], 0);
-		     bits && conn->session.state == SESSION_OPEN; bits &= bits - 1)
+		     bits && conn->cm.state == CM_OPEN; bits &= bits - 1)
 			announce(conn, word * 64 + (uint32_t)__builtin_ctzll(bits));
 }
 
 static void retire_released(struct shm_conn *conn)
 {
 	for (uint32_t slot = 0; slot < REGION_SLOTS; slot++) {
-		uint32_t *announced = &conn->session.announced[slot];
+		uint32_t *announced = &conn->cm.announced[slot];
 
 		if (*announced &&
 		    *announced != region_generation(conn->device->config.regions, slot)) {
-			struct shm_parcel parcel = {
+			struct shm_cm_msg cm_msg = {
 				.packet = {.type = SHM_RETIRE, .region_slot = slot}};
 
-			/* A peer too slow to hear it keeps the mapping until it disconnects. */
-			if (shm_send(conn->session.fd, &parcel) == 0)
+			/* If this fails, the peer keeps its mapping until the next try. */
+			if (shm_send(conn->cm.fd, &cm_msg) == 0)
 				*announced = 0;
 		}
 	}
@@ -62,79 +65,78 @@ static void retire_released(struct shm_conn *conn)
 
 void shm_regions_changed(struct qp_device *device)
 {
-	list_for_each (link, &CONTAINER_OF(device, struct shm_device, base)->sessions)
-		if (conn_of_link(link)->session.state == SESSION_OPEN &&
-		    !conn_of_link(link)->bounce)
+	list_for_each (link, &device_of(device)->conns)
+		if (conn_of_link(link)->cm.state == CM_OPEN && !conn_of_link(link)->bounce)
 			retire_released(conn_of_link(link));
 }
 
-static void free_remote(struct shm_remote *remote)
+static void free_peer_region(struct shm_peer_region *region)
 {
-	if (remote)
-		mapping_free(&remote->mapping);
-	free(remote);
+	if (region)
+		mapping_free(&region->mapping);
+	free(region);
 }
 
 static void unmap_retired(struct thread_msg *msg, struct reactor *here)
 {
-	struct shm_remote *remote = CONTAINER_OF(msg, struct shm_remote, msg);
+	struct shm_peer_region *region = CONTAINER_OF(msg, struct shm_peer_region, msg);
 
 	(void)here;
-	remote->conn->session.retiring--;
-	free_remote(remote);
+	region->conn->cm.retiring--;
+	free_peer_region(region);
 }
 
-/* A worker that reads its mail is in the middle of no copy. */
-static void pass_worker(struct thread_msg *msg, struct reactor *here)
+/* Once the worker handles this message it has stopped using the old mapping, which may now go. */
+static void sync_with_worker(struct thread_msg *msg, struct reactor *here)
 {
-	const struct shm_remote *remote = CONTAINER_OF(msg, struct shm_remote, msg);
+	const struct shm_peer_region *region = CONTAINER_OF(msg, struct shm_peer_region, msg);
 
-	reactor_send(here, remote->conn->device->config.control->index, msg, unmap_retired);
+	reactor_send(here, region->conn->device->config.control->index, msg, unmap_retired);
 }
 
-static void replace_remote(struct shm_conn *conn, uint32_t slot, struct shm_remote *remote,
-                           uint32_t generation)
+static void replace_peer_region(struct shm_conn *conn, uint32_t slot,
+                                struct shm_peer_region *region, uint32_t generation)
 {
-	struct shm_mailbox *mailbox = (void *)conn->session.mailbox.base;
-	struct shm_remote *old = atomic_exchange(&conn->remotes[slot], remote);
+	struct shm_mailbox *mailbox = (void *)conn->cm.mailbox.base;
+	struct shm_peer_region *old = atomic_exchange(&conn->peer_regions[slot], region);
 
-	(conn->session.dialled ? &mailbox->dialler : &mailbox->listener)->mapped[slot] = generation;
+	(conn->cm.is_initiator ? &mailbox->initiator : &mailbox->listener)->mapped[slot] =
+		generation;
 	if (old) {
-		conn->session.retiring++;
-		reactor_send(conn->device->config.control, conn->cq->reactor->index, &old->msg,
-		             pass_worker);
+		conn->cm.retiring++;
+		shm_msg_worker(conn, &old->msg, sync_with_worker);
 	}
 }
 
-int shm_take_region(struct shm_conn *conn, const struct shm_parcel *parcel)
+int shm_handle_region(struct shm_conn *conn, const struct shm_cm_msg *cm_msg)
 {
-	const struct shm_packet *packet = &parcel->packet;
-	struct shm_remote *remote;
+	const struct shm_packet *packet = &cm_msg->packet;
+	struct shm_peer_region *region;
 	int status;
 
 	if (packet->region_slot >= REGION_SLOTS)
 		return -EPROTO;
 	if (packet->type == SHM_RETIRE) {
-		replace_remote(conn, packet->region_slot, NULL, 0);
+		replace_peer_region(conn, packet->region_slot, NULL, 0);
 		return 0;
 	}
-	if (packet->type != SHM_REGION || parcel->fd_count != 1)
+	if (packet->type != SHM_REGION || cm_msg->fd_count != 1)
 		return -EPROTO;
-	/* Declining is always safe: the peer goes on carrying the bytes. */
-	remote = conn->session.retiring < REGION_SLOTS ? calloc(1, sizeof(*remote)) : NULL;
-	if (!remote)
+	/* Not mapping a region is safe: the peer keeps sending through the data ring. */
+	region = conn->cm.retiring < REGION_SLOTS ? calloc(1, sizeof(*region)) : NULL;
+	if (!region)
 		return 0;
-	remote->conn = conn;
-	status = memfd_map_readable(parcel->fds[0], &remote->mapping);
+	region->conn = conn;
+	status = memfd_map_readable(cm_msg->fds[0], &region->mapping);
 	if (status)
-		free(remote);
+		free(region);
 	else
-		replace_remote(conn, packet->region_slot, remote, packet->region_generation);
+		replace_peer_region(conn, packet->region_slot, region, packet->region_generation);
 	return status == -EPROTO ? status : 0;
 }
 
-void shm_unmap_remotes(struct shm_conn *conn)
+void shm_unmap_peer_regions(struct shm_conn *conn)
 {
 	for (uint32_t slot = 0; slot < REGION_SLOTS; slot++)
-		free_remote(atomic_exchange(&conn->remotes[slot], NULL));
+		free_peer_region(atomic_exchange(&conn->peer_regions[slot], NULL));
 }

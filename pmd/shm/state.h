@@ -1,12 +1,13 @@
 /*
- * The driver's objects. A connection has two owners: its worker has the queue pair, and the
- * control thread has the session, which is the socket and every mapping. They only mail.
+ * The shm driver's objects. Two threads share a connection: its worker owns the queue pair, and the
+ * control thread owns the connection management (CM) state, which is the socket and all mappings.
+ * They communicate by cross-thread messages:
  *
- *   worker                        control
+ *   worker                        control thread
  *   connect, accept or reject ->  handshake
  *                             <-  opened, then at any time: lost
  *   disconnect                ->  close
- *                             <-  closed (its last mail)
+ *                             <-  closed (the last message to the worker)
  *   destroy                   ->  free
  */
 #ifndef WEFT_SHM_STATE_H
@@ -15,8 +16,8 @@
 #include "base/unix_listener.h"
 #include "pmd/shm/wire.h"
 
-#define SHM_LOANS       128U
-#define SHM_STAGE_SLOTS (SHM_MAX_FOLLOWERS + 1)
+#define SHM_PENDING_WRITES 128U
+#define SHM_TX_BATCH_SLOTS (SHM_MAX_FOLLOWERS + 1)
 
 struct shm_device {
 	struct qp_device base;
@@ -24,39 +25,42 @@ struct shm_device {
 	uid_t unmapped_uid; /* see shm_unmapped_uid() */
 	struct shm_cq *cqs[MAX_REACTORS];
 
-	/* The control thread's. */
+	/* Only the control thread writes the fields below. */
 	uint64_t peer_stamp;
 	uint64_t connection_stamp;
-	struct list sessions; /* oldest first */
-	uint32_t silent_sessions;
+	struct list conns;         /* the CM state of every connection, oldest first */
+	uint32_t awaiting_request; /* the number of connections in state CM_AWAIT_REQUEST */
 	struct folders folders;
 	struct unix_listener listener;
 	struct memfd *spares;
 	uint32_t max_mailboxes;
 	_Atomic uint32_t spare_count;
-	_Atomic uint32_t mailbox_count; /* those in purgatory too */
+	_Atomic uint32_t mailbox_count; /* includes the mailboxes in purgatory */
 	_Atomic uint32_t purgatory_count;
 };
 
-/* Messages too long for the stage's slots, gathered for one connection at a time. */
-struct shm_batch {
-	struct shm_conn *conn;       /* or NULL */
-	const struct shm_conn *last; /* whose bytes are in it, or NULL once that one has closed */
-	uint32_t used;               /* the most of them */
+/*
+ * A worker's buffer for coalescing messages that are too long for a slot, so that several are
+ * copied to the data ring at once. One connection uses it at a time.
+ */
+struct shm_coalescer {
+	struct shm_conn *conn;       /* the current user, or NULL */
+	const struct shm_conn *last; /* the last user, or NULL if that has closed */
+	uint32_t used;               /* high-water mark of the last user's bytes */
 	uint32_t length;
-	alignas(SHM_BATCH_PREFIX) uint8_t bytes[SHM_BATCH_BYTES];
+	alignas(SHM_COALESCE_PREFIX) uint8_t bytes[SHM_COALESCE_BYTES];
 };
 
 struct shm_cq {
 	struct qp_cq base;
-	struct list active; /* polled on every pass; the others are parked */
-	struct list noticed;
-	struct shm_conn *dirty;
+	struct list active;      /* connections that each poll visits; the others are parked */
+	struct list async_conns; /* connections that have async events to report */
+	struct shm_conn *dirty;  /* connections that the next flush must visit */
 	struct shm_hints *hints;
 	uint32_t active_count;
 	bool paused;
 	bool armed;
-	struct region_view last_source;
+	struct region_view last_source; /* caches the region of the last source buffer */
 	struct shm_device *device;
 	struct reactor *reactor;
 	struct shm_status *status;
@@ -65,176 +69,189 @@ struct shm_cq {
 	struct timer sweep;
 	uint64_t swept_asleep_ns;
 	uint32_t conn_count;
-	struct shm_batch batch;
+	struct shm_coalescer coalescer;
 	struct shm_conn *by_hint[SHM_HINTS];
 };
 
-/* A WRITE whose bytes the peer has yet to copy. */
-struct shm_loan {
+/* A WRITE by reference that the peer has not copied yet. */
+struct shm_pending_write {
 	void *context;
 	uint64_t key;
-	uint32_t end; /* the slot position after it */
+	uint32_t end; /* complete once the peer has consumed up to this slot position */
 	enum {
-		LOAN_OUT,
-		LOAN_RECALLED,
-		LOAN_REPORTED
+		WRITE_POSTED,
+		WRITE_CANCELLED,
+		WRITE_REPORTED
 	} state;
 };
 
-/* A peer's region, mapped here. */
-struct shm_remote {
+/* A read-only mapping of one of the peer's regions. */
+struct shm_peer_region {
 	struct mapping mapping;
 	struct thread_msg msg;
 	struct shm_conn *conn;
 };
 
-/* What a peer's user entitles it to. */
+/* What a peer may do, given the user that it runs as. */
 enum shm_trust {
 	SHM_REFUSED,
-	SHM_OTHER_USER, /* it may connect, and maps only memory that is its connection's alone */
-	SHM_SAME_USER,  /* it may also map the shared regions that it is sent bytes from */
+	SHM_OTHER_USER, /* may connect, but map only this connection's memory */
+	SHM_SAME_USER,  /* may also map the shared regions that hold its sources */
 };
 
 struct shm_user {
 	uid_t uid;
-	pid_t pid; /* zero if it is in a PID namespace that this one cannot see */
+	pid_t pid; /* zero if the peer is outside this PID namespace */
 	enum shm_trust trust;
+	bool privileged; /* the peer is known to be root or this user */
 };
 
-/* Over twice the longest RPC, so that all of one call's copies fit wherever the ring stands. */
+/* Over twice the longest RPC, so that one call's buffers fit at any position of the bounce ring. */
 #define SHM_BOUNCE_BYTES (4U << 20)
-/* How the peer knows a bounce region. Its connection shows no region of the engine. */
+/*
+ * The region slot and generation under which the peer maps the bounce region. A connection that has
+ * one shares no other region, so the slot is free.
+ */
 #define SHM_BOUNCE_SLOT       0U
 #define SHM_BOUNCE_GENERATION 1U
 
-struct shm_copy {
+struct shm_bounce_copy {
 	uint64_t key;
 	uint32_t start;
 };
 
+/* A connection's bounce region, and the exposed copies in it: see bounce.c. */
 struct shm_bounce {
 	struct memfd file;
-	uint32_t end; /* like each copy's `start`, a position that is taken modulo the size */
+	uint32_t end; /* byte position after the newest copy; taken modulo the size */
 	uint32_t oldest;
 	uint32_t next;
-	struct shm_copy copies[SHM_KEYS];
+	struct shm_bounce_copy copies[SHM_KEYS];
 };
 
-/* Events that wait for the next poll, in the order that they are reported. */
-enum shm_notice {
-	NOTICE_REQUEST = 1U << 0,
-	NOTICE_ESTABLISHED = 1U << 1,
-	NOTICE_REJECTED = 1U << 2,
-	NOTICE_RECALLED = 1U << 3,
-	NOTICE_DISCONNECTED = 1U << 4,
-	NOTICE_DRAINED = 1U << 5,
+/* Connection events that the next poll reports, lowest bit first. */
+enum shm_async_event {
+	ASYNC_REQUEST = 1U << 0,
+	ASYNC_ESTABLISHED = 1U << 1,
+	ASYNC_CANCELLED = 1U << 2,
+	ASYNC_DISCONNECTED = 1U << 3, /* or rejected, if `failure` is zero */
+	ASYNC_DRAINED = 1U << 4,
 };
 
-/* What the next flush has to do. */
-enum shm_dirt {
-	DIRT_PRODUCED = SHM_WANTS_SLOTS,
-	DIRT_CONSUMED = SHM_WANTS_PROGRESS,
-	DIRT_CLOSE = 4,
+/* Why the next flush must visit a connection. */
+enum shm_flush_flag {
+	FLUSH_PRODUCED = SHM_WANTS_SLOTS,
+	FLUSH_CONSUMED = SHM_WANTS_PROGRESS,
+	FLUSH_CLOSE = 4,
 };
 
-enum session_state {
-	SESSION_NEW,
-	SESSION_SILENT,   /* accepted, and its request has not come */
-	SESSION_DECIDING, /* the link has its request */
-	SESSION_DIALLING,
-	SESSION_OPEN,
-	SESSION_LOST,      /* its worker has been told, or will be once it has the connection */
-	SESSION_PURGATORY, /* closed here, while the peer may still write to the mailbox */
-	SESSION_ENDED,
+enum shm_cm_state {
+	CM_NEW,
+	CM_AWAIT_REQUEST, /* the socket is accepted, and SHM_REQUEST has not arrived */
+	CM_AWAIT_ACCEPT,  /* the link layer has yet to accept or reject the request */
+	CM_CONNECTING,
+	CM_OPEN,
+	CM_LOST,      /* failed; the worker is told as soon as there is one */
+	CM_PURGATORY, /* closed locally, but the peer may still write the mailbox */
+	CM_ENDED,
 };
 
-struct shm_session {
+/* The control thread's part of a connection. */
+struct shm_cm {
 	struct list link;
-	enum session_state state;
+	enum shm_cm_state state;
 	int fd;
 	struct watch watch;
 	struct timer timer;
-	bool dialled;
+	bool is_initiator;
 	bool has_worker;
-	bool released;    /* no worker will mail it again */
-	bool peer_closed; /* and the socket is no longer watched */
+	bool released;    /* no worker refers to the connection, so it may be freed */
+	bool peer_closed; /* the socket has failed and is no longer polled */
 	struct shm_packet peer;
 	struct mapping mailbox;
 	struct mapping peer_hints;
 	struct mapping peer_status;
-	uint32_t retiring;
+	uint32_t retiring; /* the number of peer regions that wait to be unmapped */
+	/* For each region slot, the generation that was sent to the peer. */
 	uint32_t announced[REGION_SLOTS];
 };
 
 struct shm_conn {
 	struct qp qp;
 	struct shm_cq *cq;
-	struct shm_half *ours; /* NULL unless open */
+	struct shm_half *ours; /* NULL unless the connection is open */
 	const struct shm_half *theirs;
 	uint32_t tx_slot;
 	uint32_t tx_data;
-	uint32_t tx_slot_done; /* as far as the peer was last seen to have consumed */
+	uint32_t tx_slot_done; /* the peer's consumer position, as last read */
 	uint32_t tx_data_done;
 	uint32_t rx_slot;
 	uint32_t rx_data;
-	uint32_t rx_batched; /* bytes already taken of the batch at `rx_slot` */
+	uint32_t rx_coalesced; /* bytes already received of a coalesced entry at `rx_slot` */
 	uint32_t idle_polls;
-	uint8_t dirt;
-	bool answers;  /* it sent in the same poll as it last received */
-	bool batching; /* it has the worker's batch, and then no stage */
-	bool blocked;
-	bool lost; /* report it once the ring is empty */
+	uint8_t flush_flags;
+	bool ping_pong;  /* this side sent in the same poll as it last received */
+	bool coalescing; /* uses the worker's coalescing buffer, and so no tx batch */
+	bool blocked;    /* a send found no room, so QP_WRITABLE is due */
+	bool lost;       /* report the peer's close once its ring is empty */
 	bool stopped;
-	struct qp_slot *lent; /* where `qp.stage` began, or NULL. `tx_slot` is that slot's */
+	/* The first slot of the open tx batch, or NULL. It will be published at `tx_slot`. */
+	struct qp_slot *tx_batch_start;
 	struct shm_conn *next_dirty;
 	struct list active_link;
-	uint32_t loans_made;
-	uint32_t loans_ended;
-	uint32_t alerted; /* the peer's parking that has had its alert */
-	uint32_t parkings;
+	uint32_t writes_posted;
+	uint32_t writes_completed;
+	uint32_t last_woken; /* the value of the peer's `parked` when it was last woken */
+	uint32_t park_count;
 	struct key_table keys;
-	alignas(CACHE_LINE) struct qp_slot stage[SHM_STAGE_SLOTS];
+	alignas(CACHE_LINE) struct qp_slot tx_batch[SHM_TX_BATCH_SLOTS];
 
-	struct list notice_link;
-	uint32_t notices;
+	struct list async_link;
+	uint32_t async_events;
 	uint32_t hint;
 	int failure;
 	bool closing;
-	bool bell_watched;
-	bool must_lend;    /* its owner cannot carry what the peer is to read */
-	uint64_t asked_ns; /* when it last asked to share a region */
-	struct watch bell_watch;
-	struct shm_loan loans[SHM_LOANS];
+	bool doorbell_watched;
+	bool needs_reads;  /* the upper layer cannot work unless the peer can READ */
+	uint64_t asked_ns; /* when a region was last requested to be shared */
+	struct watch doorbell_watch;
+	struct shm_pending_write writes[SHM_PENDING_WRITES];
 
-	/* Written by one thread, then handed to the other by mail. */
+	/* One thread writes these fields, then passes them to the other with a message. */
 	struct shm_device *device;
 	struct weft_nid target;
 	uint32_t lane;
 	struct qp_private our_private;
-	struct qp_request request; /* the peer's private data, whoever dialled */
-	struct shm_user user;      /* the peer's */
-	struct shm_bounce *bounce; /* with `must_lend`, if the peer may not map the pool */
-	int bell_fd;
+	struct qp_request request; /* holds the peer's private data, on either side */
+	struct shm_user user;      /* the user that the peer runs as */
+	struct shm_bounce *bounce; /* set if `needs_reads` and the peer may not map the pool */
+	int doorbell_fd;
 	uint32_t timeout_ms;
-	int lost_status; /* zero: rejected */
+	int lost_status; /* a negative errno, or zero if the peer rejected the request */
 	struct thread_msg start_msg;
 	struct thread_msg opened_msg;
 	struct thread_msg lost_msg;
 	struct thread_msg end_msg;
 
-	/* Shared. */
-	struct shm_remote *_Atomic remotes[REGION_SLOTS];
-	_Atomic uint32_t shares_asked[REGION_SLOTS]; /* generations */
+	/* Both threads use these fields concurrently. */
+	struct shm_peer_region *_Atomic peer_regions[REGION_SLOTS];
+	/* the generation to share, by region slot */
+	_Atomic uint32_t shares_asked[REGION_SLOTS];
 	_Atomic uint64_t shares_wanted[REGION_SLOTS / 64];
-	_Atomic bool share_mailed;
+	_Atomic bool share_msg_sent;
 	struct thread_msg share_msg;
 
-	struct shm_session session;
+	struct shm_cm cm;
 };
 
 static inline struct shm_conn *conn_of(struct qp *qp)
 {
 	return CONTAINER_OF(qp, struct shm_conn, qp);
+}
+
+static inline struct shm_device *device_of(struct qp_device *device)
+{
+	return CONTAINER_OF(device, struct shm_device, base);
 }
 
 static inline struct shm_cq *cq_of(struct qp_cq *cq)

@@ -1,4 +1,4 @@
-/* Which user a peer runs as, and what follows from that. */
+/* Identifies the user that a peer runs as, and decides what the peer may do. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 
 #define DEFAULT_OVERFLOW_UID 65534U
 
-/* The number in column @p column of a file's first line, or @p otherwise. */
+/* The number in column @p column of a file's first line, or @p otherwise if it is unreadable. */
 static uint64_t read_number(const char *path, uint32_t column, uint64_t otherwise)
 {
 	FILE *file = fopen(path, "re");
@@ -34,25 +34,23 @@ uid_t shm_unmapped_uid(void)
 	return (uid_t)read_number("/proc/sys/kernel/overflowuid", 0, DEFAULT_OVERFLOW_UID);
 }
 
-static enum shm_trust trust_in(const struct shm_device *device, uid_t uid, const char *folder)
-{
-	const bool looks_the_same = uid == geteuid();
-
-	if (looks_the_same && uid != device->unmapped_uid)
-		return SHM_SAME_USER;
-	/* The uid may stand for any user. Only this one and root can enter a closed folder. */
-	return device->config.any_user || (looks_the_same && folder_is_closed(folder))
-	               ? SHM_OTHER_USER
-	               : SHM_REFUSED;
-}
-
 struct shm_user shm_user_of(const struct shm_device *device, int fd, const char *folder)
 {
 	struct ucred peer;
 	socklen_t length = sizeof(peer);
+	struct shm_user user = {.trust = SHM_REFUSED};
+	bool is_mapped;
+	bool is_own;
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0)
-		return (struct shm_user){.trust = SHM_REFUSED};
-	return (struct shm_user){
-		.uid = peer.uid, .pid = peer.pid, .trust = trust_in(device, peer.uid, folder)};
+		return user;
+	/* The unmapped uid may be anyone, but only this user and root can enter a closed folder. */
+	is_mapped = peer.uid != device->unmapped_uid;
+	is_own = peer.uid == geteuid() && (is_mapped || folder_is_closed(folder));
+	user.uid = peer.uid;
+	user.pid = peer.pid;
+	user.privileged = is_own || (is_mapped && peer.uid == 0);
+	if (is_own || device->config.any_user)
+		user.trust = is_own && is_mapped ? SHM_SAME_USER : SHM_OTHER_USER;
+	return user;
 }

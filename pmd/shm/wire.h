@@ -1,4 +1,7 @@
-/* All that two processes share or send each other. Both are on one host, so all is native order. */
+/*
+ * The shm driver's wire format: the layout of shared memory, and the packets on a connection's Unix
+ * socket. Both processes are on one host, so all fields are in native byte order.
+ */
 #ifndef WEFT_SHM_WIRE_H
 #define WEFT_SHM_WIRE_H
 
@@ -13,52 +16,58 @@
 #define SHM_SLOTS       512U
 #define SHM_SLOT_BYTES  QP_SLOT_BYTES
 #define SHM_DATA_BYTES  (64U << 10)
-#define SHM_MAX_MESSAGE 4416U        /* a 4 KiB block, and headers of the caller's and ours */
-#define SHM_PIECE_BYTES (16U << 10)  /* of a WRITE that is carried through the data ring */
-#define SHM_SLICE_BYTES (256U << 10) /* the longest copy between two looks at other work */
+#define SHM_MAX_MESSAGE 4416U        /* a 4 KiB block plus protocol headers */
+#define SHM_PIECE_BYTES (16U << 10)  /* most bytes of a WRITE per data ring entry */
+#define SHM_SLICE_BYTES (256U << 10) /* most bytes copied before other work is polled */
 #define SHM_KEYS        1024U
 
 #define SHM_MIN_TIMEOUT_MS 100U
 #define SHM_MAX_TIMEOUT_MS 3600000U
 
-/* Processors fetch lines in pairs, so words with different writers stay two lines apart. */
-#define SHM_APART (2 * CACHE_LINE)
+/* CPUs prefetch cache lines in pairs, so words with different writers are two lines apart. */
+#define SHM_LINE_PAIR (2 * CACHE_LINE)
 
+/* What a ring slot holds. Payloads that do not fit in a slot go in the data ring. */
 enum shm_slot_kind {
-	SHM_SEND_INLINE,   /* the message is in the slot */
-	SHM_SEND_CARRIED,  /* the message is next in the data ring */
-	SHM_WRITE_CARRIED, /* struct shm_write; the bytes are next in the data ring */
-	SHM_WRITE_LENT,    /* struct shm_write; the bytes are in the sender's region */
-	SHM_SEND_BATCH,    /* several messages are next in the data ring, each after its length */
+	SHM_SEND_INLINE,    /* the message is in the slot */
+	SHM_SEND_BUFFERED,  /* the message is in the data ring */
+	SHM_WRITE_BUFFERED, /* a struct shm_write, with its payload in the data ring */
+	SHM_WRITE_BY_REF,   /* a struct shm_write that points into the sender's region */
+	SHM_SEND_COALESCED, /* several messages are in the data ring, each after its length */
 };
 
-#define SHM_BATCH_BYTES  4096U
-#define SHM_BATCH_PREFIX 8U /* a 32-bit length, and padding that keeps the message aligned */
+#define SHM_COALESCE_BYTES  4096U
+#define SHM_COALESCE_PREFIX 8U /* a 32-bit length, padded to keep the message aligned */
 
-static inline uint32_t shm_batched_bytes(uint32_t length)
+/* The bytes that a message of @p length takes in an SHM_SEND_COALESCED entry. */
+static inline uint32_t shm_coalesced_bytes(uint32_t length)
 {
-	return SHM_BATCH_PREFIX + ROUND_UP(length, SHM_BATCH_PREFIX);
+	return SHM_COALESCE_PREFIX + ROUND_UP(length, SHM_COALESCE_PREFIX);
 }
 
 /*
- * A slot's mark is length << 16 | followers << 11 | kind << 8 | lap. Followers are inline messages
- * that were written with this one, and need no look at their own laps.
+ * A slot's `mark` word is length << 16 | followers << 11 | kind << 8 | phase. `followers` counts
+ * the inline slots after this one that were published together with it, so that the receiver need
+ * not check their phases.
  */
 #define SHM_FOLLOWERS_SHIFT 11U
 #define SHM_MAX_FOLLOWERS   31U
 
-/* Never that of the lap before, and not zero on the first. */
-static inline uint32_t shm_lap(uint32_t position)
+/*
+ * The phase of a ring position. It changes with each pass over the ring and starts at 1, so the
+ * receiver can tell a newly written slot from an old or zeroed one.
+ */
+static inline uint32_t shm_phase(uint32_t position)
 {
 	return (position / SHM_SLOTS + 1) & 0xffU;
 }
 
 static inline uint32_t shm_mark(uint32_t position, enum shm_slot_kind kind, uint32_t length)
 {
-	return length << 16 | (uint32_t)kind << 8 | shm_lap(position);
+	return length << 16 | (uint32_t)kind << 8 | shm_phase(position);
 }
 
-/* Where @p length bytes go when the data ring is at @p position: never across its end. */
+/* The data ring position of the next @p length bytes. An entry never wraps around the end. */
 static inline uint32_t shm_data_start(uint32_t position, uint32_t length)
 {
 	const uint32_t left = SHM_DATA_BYTES - position % SHM_DATA_BYTES;
@@ -66,39 +75,51 @@ static inline uint32_t shm_data_start(uint32_t position, uint32_t length)
 	return length <= left ? position : position + left;
 }
 
+/* The data ring position after an entry. Entries start on cache lines. */
 static inline uint32_t shm_data_end(uint32_t start, uint32_t length)
 {
 	return start + ROUND_UP(length, CACHE_LINE);
 }
 
-/* A source's key has its region's slot in the top bits, and its address is a file offset. */
+/* A READ key has the source's region slot in its top bits. Its address is a file offset. */
 #define SHM_KEY_REGION_SHIFT 48U
 
+/* The descriptor of a WRITE, which the receiver executes. */
 struct shm_write {
 	struct qp_window sink;
-	struct qp_window source; /* SHM_WRITE_LENT only */
+	struct qp_window source; /* SHM_WRITE_BY_REF only */
 	uint32_t length;
 };
 
-/* What a parked side wants to be alerted to. The bits above these count its parkings. */
-#define SHM_WANTS_SLOTS    1U
-#define SHM_WANTS_PROGRESS 2U
-#define SHM_PARKING_UNIT   4U
+/*
+ * Bits of `parked` in struct shm_half: the events for which a side that has stopped polling wants
+ * to be woken. The higher bits count how often it has parked, so that the peer wakes it once each
+ * time.
+ */
+#define SHM_WANTS_SLOTS     1U
+#define SHM_WANTS_PROGRESS  2U
+#define SHM_PARK_COUNT_UNIT 4U
 
-/* What one side writes. The other only reads it, and trusts none of it. */
+/* The half of a mailbox that one side writes. The other side reads it, and trusts none of it. */
 struct shm_half {
 	struct qp_slot slots[SHM_SLOTS];
 	uint8_t data[SHM_DATA_BYTES];
-	/* How far the other half has been consumed: data position << 32 | slot position. */
-	alignas(SHM_APART) _Atomic uint64_t consumed;
-	alignas(SHM_APART) _Atomic uint32_t parked;
-	alignas(SHM_APART) _Atomic uint32_t closed; /* revokes every key at once */
-	_Atomic uint32_t mapped[REGION_SLOTS];      /* the generation of each region it can read */
+	/*
+	 * How much of the peer's half this side has consumed: data position << 32 | slot position.
+	 */
+	alignas(SHM_LINE_PAIR) _Atomic uint64_t consumed;
+	alignas(SHM_LINE_PAIR) _Atomic uint32_t parked;
+	/* non-zero revokes all of this side's keys */
+	alignas(SHM_LINE_PAIR) _Atomic uint32_t closed;
+	/* For each region slot of the peer, the generation that this side has mapped. */
+	_Atomic uint32_t mapped[REGION_SLOTS];
+	/* The current generation of each key slot. Raising one revokes its key. */
 	alignas(SMALL_PAGE) _Atomic uint32_t key_generations[SHM_KEYS];
 };
 
+/* The shared memory of one connection. */
 struct shm_mailbox {
-	struct shm_half dialler;
+	struct shm_half initiator;
 	struct shm_half listener;
 };
 
@@ -109,46 +130,48 @@ static_assert(sizeof(struct shm_mailbox) == 208U << 10, "the layout is part of t
 #define SHM_HINT_WORDS 64U
 #define SHM_HINTS      (SHM_HINT_WORDS * 64U)
 
-/* One for each worker, and writable by all of its peers: a bit for each connection with news. */
+/* A worker's activity bitmap. A peer that writes to a parked connection sets that one's bit. */
 struct shm_hints {
-	_Atomic uint64_t summary; /* a bit for each word */
+	_Atomic uint64_t summary; /* bit i is set if words[i] may be non-zero */
 	_Atomic uint64_t words[SHM_HINT_WORDS];
 };
 
-/* One for each worker, which alone can write it. */
+/* A page that a worker writes and its peers read, to learn whether they must ring its doorbell. */
 struct shm_status {
 	_Atomic uint32_t asleep;
 };
 
 enum shm_packet_type {
-	SHM_REQUEST = 1, /* with the dialler's hints and status, and one end of the bell */
-	SHM_ACCEPT,      /* with the listener's hints and status, and the mailbox */
-	SHM_REJECT,      /* by the link: its private data says why */
-	SHM_NAK,         /* by the driver: `error` says why */
-	SHM_REGION,      /* with the region's file */
-	SHM_RETIRE,      /* the region is gone */
+	SHM_REQUEST = 1, /* with the sender's hints and status pages, and a doorbell socket */
+	SHM_ACCEPT,      /* with the sender's hints and status pages, and the mailbox */
+	SHM_REJECT,      /* the link layer refuses, for the reason in `private_data` */
+	SHM_NAK,         /* the driver refuses, for the reason in `error` */
+	SHM_REGION,      /* with the memfd of a region that the receiver may map */
+	SHM_RETIRE,      /* the sender has released a region: unmap it */
 };
 
+/* The order of the descriptors that come with SHM_REQUEST and SHM_ACCEPT. */
 enum shm_packet_fd {
 	SHM_FD_HINTS,
 	SHM_FD_STATUS,
-	SHM_FD_BELL_OR_MAILBOX,
+	SHM_FD_DOORBELL_OR_MAILBOX,
 	SHM_PACKET_FDS,
 };
 
-/* One record on the connection's socket. The end of the stream says: I have stopped writing. */
+/* One packet on a connection's socket. End of file means the sender has left the mailbox. */
 struct shm_packet {
 	uint32_t magic;
 	uint16_t version;
 	uint16_t type;
 	uint64_t source_nid;
 	uint64_t target_nid;
-	uint64_t peer_stamp;       /* one start of the sender's interface */
-	uint64_t connection_stamp; /* rises with each connection it dials */
+	uint64_t peer_stamp;       /* rises whenever the sender's NI starts or is reset */
+	uint64_t connection_stamp; /* rises with each connection that the sender initiates */
 	uint32_t source_pid;
-	uint32_t lane; /* mostly the dialling worker: each has at most one connection to a peer */
+	/* A request replaces the sender's connection with this number: usually its worker index. */
+	uint32_t lane;
 	uint32_t timeout_ms;
-	uint32_t hint; /* the bit to set for this connection */
+	uint32_t hint; /* this connection's bit in the sender's struct shm_hints */
 	int32_t error;
 	uint32_t region_slot;
 	uint32_t region_generation;

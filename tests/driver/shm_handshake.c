@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "pmd/shm/shm.h"
@@ -76,18 +77,18 @@ static void a_request_with_an_unsafe_file_gets_a_nak(void **state)
 	refuse_file(SHM_FD_HINTS, make_file(2 * SMALL_PAGE, FIXED_SIZE));
 	refuse_file(SHM_FD_STATUS, make_file(SMALL_PAGE, 0));
 	refuse_file(SHM_FD_STATUS, make_file(0, FIXED_SIZE | F_SEAL_FUTURE_WRITE));
-	refuse_file(SHM_FD_BELL_OR_MAILBOX, make_file(SMALL_PAGE, FIXED_SIZE));
+	refuse_file(SHM_FD_DOORBELL_OR_MAILBOX, make_file(SMALL_PAGE, FIXED_SIZE));
 	assert_int_equal(pipe(pipe_ends), 0);
 	refuse_file(SHM_FD_HINTS, pipe_ends[0]);
-	refuse_file(SHM_FD_BELL_OR_MAILBOX, pipe_ends[1]);
+	refuse_file(SHM_FD_DOORBELL_OR_MAILBOX, pipe_ends[1]);
 }
 
-static void assert_dial_fails(struct mock *mock, const struct end *dialler, int status)
+static void assert_dial_fails(struct mock *mock, const struct end *initiator, int status)
 {
 	(void)mock_hear(mock);
 	mock_send_hello(mock);
-	RIG_UNTIL(scene.rig, dialler->events);
-	assert_int_equal(dialler->failure, status);
+	RIG_UNTIL(scene.rig, initiator->events);
+	assert_int_equal(initiator->failure, status);
 	assert_int_equal(scene_usage().mailboxes, 1);
 }
 
@@ -97,14 +98,14 @@ static void an_acceptance_with_an_unsafe_mailbox_fails_the_dial(void **state)
 	                     make_file(sizeof(struct shm_mailbox), F_SEAL_GROW),
 	                     make_file(sizeof(struct shm_mailbox) - SMALL_PAGE, FIXED_SIZE),
 	                     make_file(sizeof(struct shm_mailbox) + SMALL_PAGE, FIXED_SIZE)};
-	struct end *dialler;
+	struct end *initiator;
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-		struct mock *mock = mock_be_dialled(&dialler);
+		struct mock *mock = mock_be_dialled(&initiator);
 
-		mock->hello.fds[SHM_FD_BELL_OR_MAILBOX] = files[i];
-		assert_dial_fails(mock, dialler, -ECONNREFUSED);
+		mock->hello.fds[SHM_FD_DOORBELL_OR_MAILBOX] = files[i];
+		assert_dial_fails(mock, initiator, -ECONNREFUSED);
 		close(files[i]);
 	}
 }
@@ -124,16 +125,16 @@ static void a_nak_or_a_wrong_answer_fails_the_dial(void **state)
 		{SHM_REQUEST, 0, MOCK_NUMBER, -ECONNREFUSED},
 		{SHM_ACCEPT, 0, MOCK_NUMBER + 1, -ECONNREFUSED},
 	};
-	struct end *dialler;
+	struct end *initiator;
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(answers); i++) {
-		struct mock *mock = mock_be_dialled(&dialler);
+		struct mock *mock = mock_be_dialled(&initiator);
 
 		mock->hello.packet.type = answers[i].type;
 		mock->hello.packet.error = answers[i].error;
 		mock->hello.packet.source_nid = rig_nid(answers[i].source).value;
-		assert_dial_fails(mock, dialler, answers[i].status);
+		assert_dial_fails(mock, initiator, answers[i].status);
 	}
 }
 
@@ -147,14 +148,14 @@ static void keep_line(enum weft_log_level level, const char *line, void *arg)
 static void assert_dial_explained(struct shm_packet nak, const char *fix)
 {
 	static struct weft_error logged;
-	struct end *dialler;
-	struct mock *mock = mock_be_dialled(&dialler);
+	struct end *initiator;
+	struct mock *mock = mock_be_dialled(&initiator);
 
 	scene.host->control.log = (struct log){.sink = keep_line, .arg = &logged};
 	assert_int_equal(send(mock->fd, &nak, sizeof(nak), 0), sizeof(nak));
 	mock_hang_up(mock);
-	RIG_UNTIL(scene.rig, dialler->events);
-	assert_int_equal(dialler->failure, -ECONNREFUSED);
+	RIG_UNTIL(scene.rig, initiator->events);
+	assert_int_equal(initiator->failure, -ECONNREFUSED);
 	assert_non_null(strstr(logged.text, fix));
 }
 
@@ -171,14 +172,14 @@ static void a_refusal_at_sight_or_by_another_version_is_explained(void **state)
 
 static void an_unanswered_dial_times_out(void **state)
 {
-	struct end *dialler;
+	struct end *initiator;
 
 	(void)state;
-	(void)mock_be_dialled(&dialler);
+	(void)mock_be_dialled(&initiator);
 	rig_pass_ms(scene.rig, RIG_TIMEOUT_MS - 100);
-	assert_int_equal(dialler->failure, 0);
+	assert_int_equal(initiator->failure, 0);
 	rig_pass_ms(scene.rig, 200);
-	assert_int_equal(dialler->failure, -EHOSTDOWN);
+	assert_int_equal(initiator->failure, -EHOSTDOWN);
 }
 
 static void the_larger_timeout_is_agreed(void **state)
@@ -188,24 +189,24 @@ static void the_larger_timeout_is_agreed(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(offers); i++) {
 		struct mock *mock = mock_dial();
-		struct end *dialler;
+		struct end *initiator;
 
 		mock->hello.packet.timeout_ms = offers[i];
 		assert_int_equal(mock_join(mock)->timeout_ms, MAX_OF(offers[i], RIG_TIMEOUT_MS));
 
-		mock = mock_be_dialled(&dialler);
+		mock = mock_be_dialled(&initiator);
 		mock->hello.packet.timeout_ms = offers[i];
 		mock_send_hello(mock);
-		RIG_UNTIL(scene.rig, dialler->established);
-		assert_int_equal(dialler->timeout_ms, MAX_OF(offers[i], RIG_TIMEOUT_MS));
+		RIG_UNTIL(scene.rig, initiator->established);
+		assert_int_equal(initiator->timeout_ms, MAX_OF(offers[i], RIG_TIMEOUT_MS));
 	}
 }
 
 static struct shm_packet next_request_of_host(void)
 {
-	struct end *dialler;
+	struct end *initiator;
 
-	return mock_hear(mock_be_dialled(&dialler));
+	return mock_hear(mock_be_dialled(&initiator));
 }
 
 static void stamps_rise_with_each_connection_and_each_reset(void **state)
@@ -329,6 +330,27 @@ static void a_nid_has_one_listener_and_a_dead_one_leaves_it_free(void **state)
 	assert_int_equal(access(address.sun_path, F_OK), -1);
 }
 
+static bool next_request_is_privileged(void)
+{
+	return shm_driver.control.privileges(mock_join(mock_dial())->qp).theirs;
+}
+
+/* In a user namespace, all unmapped users show one uid, and this process may show it too. */
+static void an_unmapped_user_is_privileged_only_in_a_closed_folder(void **state)
+{
+	struct qp_device_config config = rig_config(scene.rig, 1);
+
+	(void)state;
+	config.any_user = true;
+	scene.host = rig_open(scene.rig, config);
+	assert_int_equal(chmod(scene.rig->runtime_dir, 0755), 0);
+	assert_true(next_request_is_privileged());
+	device_of(scene.host->device)->unmapped_uid = geteuid();
+	assert_false(next_request_is_privileged());
+	assert_int_equal(chmod(scene.rig->runtime_dir, 0700), 0);
+	assert_true(next_request_is_privileged());
+}
+
 int main(void)
 {
 	const struct CMUnitTest handshake[] = {
@@ -347,6 +369,7 @@ int main(void)
 		SCENE(a_request_replaced_before_it_is_accepted_never_opens),
 		SCENE(silent_callers_are_few_and_do_not_stay),
 		SCENE(a_nid_has_one_listener_and_a_dead_one_leaves_it_free),
+		EMPTY_SCENE(an_unmapped_user_is_privileged_only_in_a_closed_folder),
 	};
 
 	return cmocka_run_group_tests(handshake, NULL, NULL);

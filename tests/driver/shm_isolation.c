@@ -40,12 +40,12 @@ static void assert_broken(struct end *end)
 
 static void show_region(struct mock *mock, uint32_t slot, int fd)
 {
-	struct shm_parcel parcel = {
+	struct shm_cm_msg cm_msg = {
 		.packet = {.type = SHM_REGION, .region_slot = slot, .region_generation = 1},
 		.fds = {fd},
 		.fd_count = 1};
 
-	assert_int_equal(shm_send(mock->fd, &parcel), 0);
+	assert_int_equal(shm_send(mock->fd, &cm_msg), 0);
 	close(fd);
 	rig_settle(scene.rig);
 }
@@ -61,21 +61,21 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 		struct qp_window source;
 	} slots[] = {
 		{.kind = SHM_SEND_INLINE, .length = SHM_SLOT_BYTES + 1},
-		{.kind = SHM_SEND_CARRIED, .length = SHM_MAX_MESSAGE + 1},
-		{.kind = SHM_SEND_BATCH + 1},
-		{.kind = SHM_SEND_BATCH},
-		{.kind = SHM_SEND_BATCH, .length = SHM_BATCH_PREFIX + 1},
-		{.kind = SHM_SEND_BATCH, .length = SHM_BATCH_BYTES + SHM_BATCH_PREFIX},
-		{.kind = SHM_SEND_BATCH, .length = 64, .prefix = 64 - SHM_BATCH_PREFIX + 1},
-		{.kind = SHM_SEND_BATCH, .length = 64, .prefix = UINT32_MAX},
-		{.kind = SHM_WRITE_CARRIED, .bytes = SHM_PIECE_BYTES + 1},
-		{.kind = SHM_WRITE_CARRIED, .bytes = SINK + 1},
-		{.kind = SHM_WRITE_CARRIED, .sink_addr = SINK, .bytes = 1},
-		{.kind = SHM_WRITE_CARRIED, .sink_addr = UINT64_MAX, .bytes = 2},
-		{.kind = SHM_WRITE_LENT, .bytes = SHM_SLICE_BYTES + 1},
-		{.kind = SHM_WRITE_LENT, .bytes = SMALL_PAGE + 1},
-		{.kind = SHM_WRITE_LENT, .bytes = 2, .source.addr = UINT64_MAX},
-		{.kind = SHM_WRITE_LENT,
+		{.kind = SHM_SEND_BUFFERED, .length = SHM_MAX_MESSAGE + 1},
+		{.kind = SHM_SEND_COALESCED + 1},
+		{.kind = SHM_SEND_COALESCED},
+		{.kind = SHM_SEND_COALESCED, .length = SHM_COALESCE_PREFIX + 1},
+		{.kind = SHM_SEND_COALESCED, .length = SHM_COALESCE_BYTES + SHM_COALESCE_PREFIX},
+		{.kind = SHM_SEND_COALESCED, .length = 64, .prefix = 64 - SHM_COALESCE_PREFIX + 1},
+		{.kind = SHM_SEND_COALESCED, .length = 64, .prefix = UINT32_MAX},
+		{.kind = SHM_WRITE_BUFFERED, .bytes = SHM_PIECE_BYTES + 1},
+		{.kind = SHM_WRITE_BUFFERED, .bytes = SINK + 1},
+		{.kind = SHM_WRITE_BUFFERED, .sink_addr = SINK, .bytes = 1},
+		{.kind = SHM_WRITE_BUFFERED, .sink_addr = UINT64_MAX, .bytes = 2},
+		{.kind = SHM_WRITE_BY_REF, .bytes = SHM_SLICE_BYTES + 1},
+		{.kind = SHM_WRITE_BY_REF, .bytes = SMALL_PAGE + 1},
+		{.kind = SHM_WRITE_BY_REF, .bytes = 2, .source.addr = UINT64_MAX},
+		{.kind = SHM_WRITE_BY_REF,
 	         .bytes = 1,
 	         .source.key = UINT64_C(1) << SHM_KEY_REGION_SHIFT},
 	};
@@ -108,7 +108,7 @@ static void a_batch_shows_its_peer_nothing_of_another(void **state)
 	(void)state;
 	for (size_t i = 0; i < 10; i++)
 		assert_true(end_try_send(other, 300));
-	assert_true(conn_of(other->qp)->batching);
+	assert_true(conn_of(other->qp)->coalescing);
 	for (size_t i = 0; i < 10; i++) {
 		memset(shm_driver.data.reserve(qp, 65), 0, 65);
 		shm_driver.data.commit(qp, 65);
@@ -266,9 +266,9 @@ static void false_hints_and_bells_cause_no_events(void **state)
 	for (uint32_t i = 0; i < 10; i++) {
 		park_everyone();
 		memset(liar->host_hints.base, 0xff, liar->host_hints.length);
-		assert_int_equal(send(liar->bell[0], "ring", 4, 0), 4);
+		assert_int_equal(send(liar->doorbell[0], "ring", 4, 0), 4);
 	}
-	assert_int_equal(shutdown(liar->bell[0], SHUT_RDWR), 0);
+	assert_int_equal(shutdown(liar->doorbell[0], SHUT_RDWR), 0);
 	park_everyone();
 	assert_int_equal(poll(&(struct pollfd){scene.host->worker.epoll_fd, POLLIN, 0}, 1, 0), 0);
 	assert_int_equal(end->events, 1);
@@ -283,7 +283,7 @@ static void a_peer_that_never_consumes_or_answers_its_bell_stalls_nobody(void **
 	(void)state;
 	((struct shm_status *)(void *)mock->status.mapping.base)->asleep = 1;
 	for (uint32_t i = 1; i <= 2 * SHM_SLOTS; i++) {
-		mock->half->parked = i * SHM_PARKING_UNIT | SHM_WANTS_SLOTS;
+		mock->half->parked = i * SHM_PARK_COUNT_UNIT | SHM_WANTS_SLOTS;
 		(void)end_try_send(end, 8);
 		rig_step(scene.rig);
 	}
@@ -308,7 +308,7 @@ static void a_released_region_is_retired_and_its_slot_serves_the_next(void **sta
 		assert_int_equal(region_release(&writer->host->regions, source.base), 0);
 		shm_driver.control.regions_changed(writer->host->device);
 		rig_settle(scene.rig);
-		assert_null(conn_of(scene.bystander_peer->qp)->remotes[0]);
+		assert_null(conn_of(scene.bystander_peer->qp)->peer_regions[0]);
 	}
 }
 

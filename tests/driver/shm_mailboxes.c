@@ -88,16 +88,16 @@ static void without_spares_mailboxes_are_made_on_demand(void **state)
 
 static void a_dialled_mailbox_counts_against_the_limit(void **state)
 {
-	struct end *dialler;
+	struct end *initiator;
 
 	(void)state;
 	open_host(1, 1);
-	mock_send_hello(mock_be_dialled(&dialler));
+	mock_send_hello(mock_be_dialled(&initiator));
 	ASSERT_USAGE(1, 0, 0);
-	assert_true(dialler->established);
-	mock_send_hello(mock_be_dialled(&dialler));
+	assert_true(initiator->established);
+	mock_send_hello(mock_be_dialled(&initiator));
 	ASSERT_USAGE(1, 0, 0);
-	assert_int_equal(dialler->failure, -ENOBUFS);
+	assert_int_equal(initiator->failure, -ENOBUFS);
 }
 
 /* The last peer hangs up, but keeps its mapping and goes on writing. */

@@ -48,8 +48,8 @@ int scene_open(void **state)
 static void free_mock(struct mock *mock)
 {
 	mock_hang_up(mock);
-	close(mock->bell[0]);
-	close(mock->bell[1]);
+	close(mock->doorbell[0]);
+	close(mock->doorbell[1]);
 	memfd_free(&mock->hints);
 	memfd_free(&mock->status);
 	if (mock->own_mailbox.mapping.base)
@@ -111,16 +111,17 @@ static struct mock *new_mock(enum shm_packet_type type)
 	assert_true(scene.mock_count <= MOCKS);
 	make_page(&mock->hints, sizeof(struct shm_hints), true);
 	make_page(&mock->status, sizeof(struct shm_status), false);
-	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, mock->bell), 0);
-	mock->hello = (struct shm_parcel){.packet = {.type = (uint16_t)type,
-	                                             .source_nid = rig_nid(MOCK_NUMBER).value,
-	                                             .source_pid = WEFT_PID_LISTENER,
-	                                             .target_nid = scene.host->nid.value,
-	                                             .peer_stamp = MOCK_STAMP,
-	                                             .connection_stamp = ++scene.connection_stamp,
-	                                             .timeout_ms = RIG_TIMEOUT_MS},
-	                                  .fds = {mock->hints.fd, mock->status.fd, mock->bell[1]},
-	                                  .fd_count = SHM_PACKET_FDS};
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, mock->doorbell), 0);
+	mock->hello =
+		(struct shm_cm_msg){.packet = {.type = (uint16_t)type,
+	                                       .source_nid = rig_nid(MOCK_NUMBER).value,
+	                                       .source_pid = WEFT_PID_LISTENER,
+	                                       .target_nid = scene.host->nid.value,
+	                                       .peer_stamp = MOCK_STAMP,
+	                                       .connection_stamp = ++scene.connection_stamp,
+	                                       .timeout_ms = RIG_TIMEOUT_MS},
+	                            .fds = {mock->hints.fd, mock->status.fd, mock->doorbell[1]},
+	                            .fd_count = SHM_PACKET_FDS};
 	return mock;
 }
 
@@ -134,17 +135,17 @@ struct mock *mock_dial(void)
 	return mock;
 }
 
-struct mock *mock_be_dialled(struct end **dialler)
+struct mock *mock_be_dialled(struct end **initiator)
 {
 	const struct sockaddr_un address = scene_address(MOCK_NUMBER);
 	const int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
 	struct mock *mock = new_mock(SHM_ACCEPT);
 
 	make_page(&mock->own_mailbox, sizeof(struct shm_mailbox), true);
-	mock->hello.fds[SHM_FD_BELL_OR_MAILBOX] = mock->own_mailbox.fd;
+	mock->hello.fds[SHM_FD_DOORBELL_OR_MAILBOX] = mock->own_mailbox.fd;
 	assert_int_equal(bind(listener, (const struct sockaddr *)&address, sizeof(address)), 0);
 	assert_int_equal(listen(listener, 1), 0);
-	*dialler = end_dial(scene.host, rig_nid(MOCK_NUMBER), "");
+	*initiator = end_dial(scene.host, rig_nid(MOCK_NUMBER), "");
 	rig_settle(scene.rig);
 	mock->fd = accept(listener, NULL, NULL);
 	close(listener);
@@ -157,39 +158,39 @@ void mock_send_hello(struct mock *mock)
 	assert_int_equal(shm_send(mock->fd, &mock->hello), 0);
 }
 
-static int receive(struct mock *mock, struct shm_parcel *parcel)
+static int receive(struct mock *mock, struct shm_cm_msg *cm_msg)
 {
 	rig_settle(scene.rig);
-	return shm_receive(mock->fd, parcel);
+	return shm_receive(mock->fd, cm_msg);
 }
 
 struct shm_packet mock_hear(struct mock *mock)
 {
-	struct shm_parcel parcel;
+	struct shm_cm_msg cm_msg;
 
-	assert_int_equal(receive(mock, &parcel), 0);
-	shm_parcel_close(&parcel);
-	return parcel.packet;
+	assert_int_equal(receive(mock, &cm_msg), 0);
+	shm_cm_msg_close(&cm_msg);
+	return cm_msg.packet;
 }
 
 struct end *mock_join(struct mock *mock)
 {
-	struct shm_parcel parcel;
+	struct shm_cm_msg cm_msg;
 	struct end *end;
 
 	mock_send_hello(mock);
 	end = end_accept(scene.host, host_await_request(scene.host), "");
-	assert_int_equal(receive(mock, &parcel), 0);
-	assert_int_equal(parcel.packet.type, SHM_ACCEPT);
+	assert_int_equal(receive(mock, &cm_msg), 0);
+	assert_int_equal(cm_msg.packet.type, SHM_ACCEPT);
 	assert_true(end->established);
-	assert_int_equal(memfd_map_writable(parcel.fds[SHM_FD_BELL_OR_MAILBOX],
+	assert_int_equal(memfd_map_writable(cm_msg.fds[SHM_FD_DOORBELL_OR_MAILBOX],
 	                                    sizeof(struct shm_mailbox), &mock->mailbox),
 	                 0);
-	assert_int_equal(memfd_map_writable(parcel.fds[SHM_FD_HINTS], sizeof(struct shm_hints),
+	assert_int_equal(memfd_map_writable(cm_msg.fds[SHM_FD_HINTS], sizeof(struct shm_hints),
 	                                    &mock->host_hints),
 	                 0);
-	mock->half = &((struct shm_mailbox *)(void *)mock->mailbox.base)->dialler;
-	shm_parcel_close(&parcel);
+	mock->half = &((struct shm_mailbox *)(void *)mock->mailbox.base)->initiator;
+	shm_cm_msg_close(&cm_msg);
 	return end;
 }
 
@@ -205,9 +206,9 @@ void mock_expect_nak(struct mock *mock, int error)
 
 void mock_expect_end(struct mock *mock)
 {
-	struct shm_parcel parcel;
+	struct shm_cm_msg cm_msg;
 
-	assert_int_equal(receive(mock, &parcel), -ECONNRESET);
+	assert_int_equal(receive(mock, &cm_msg), -ECONNRESET);
 }
 
 void mock_hang_up(struct mock *mock)
@@ -223,7 +224,7 @@ void mock_publish(struct mock *mock, uint32_t kind, uint32_t length, const struc
 
 	if (write)
 		memcpy(slot->bytes, write, sizeof(*write));
-	slot->mark = length << 16 | kind << 8 | shm_lap(mock->position++);
+	slot->mark = length << 16 | kind << 8 | shm_phase(mock->position++);
 }
 
 int make_file(uint64_t length, uint32_t seals)

@@ -10,11 +10,11 @@
 #define MOCKS       80U
 
 struct mock {
-	struct shm_parcel hello; /* change it before it is sent */
+	struct shm_cm_msg hello; /* change it before it is sent */
 	struct memfd hints;
 	struct memfd status;
 	struct memfd own_mailbox; /* of a mock that listens */
-	int bell[2];
+	int doorbell[2];
 	int fd;
 	/* Once it is accepted. */
 	struct mapping mailbox;
@@ -57,7 +57,7 @@ struct shm_packet mock_hear(struct mock *mock);
 /* Send the request, accept it at the host, and map the mailbox. Returns the host's end. */
 struct end *mock_join(struct mock *mock);
 /* The host dials a mock, which has a valid acceptance ready. */
-struct mock *mock_be_dialled(struct end **dialler);
+struct mock *mock_be_dialled(struct end **initiator);
 void mock_expect_nak(struct mock *mock, int error);
 void mock_expect_end(struct mock *mock);
 void mock_hang_up(struct mock *mock);
