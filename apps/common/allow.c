@@ -30,6 +30,7 @@ struct client client_of_socket(const struct sockaddr *address)
 	return (struct client){0};
 }
 
+/* OLD-BEGIN */
 bool client_of_connection(int fd, struct client *client)
 {
 	struct sockaddr_storage peer = {0};
@@ -40,6 +41,7 @@ bool client_of_connection(int fd, struct client *client)
 	*client = client_of_socket((const struct sockaddr *)&peer);
 	return true;
 }
+/* OLD-END */
 
 const char *client_format(const struct client *client, char text[INET6_ADDRSTRLEN])
 {
@@ -63,7 +65,7 @@ bool allow_has(const struct allow_list *list, const struct client *client)
 {
 	for (const struct allowed *network = list->networks; network < list->networks + list->count;
 	     network++) {
-		/* An IPv6 network such as ::/0 holds no IPv4 address. */
+		/* An IPv6 network, even ::/0, must not match an IPv4 client. */
 		if (IN6_IS_ADDR_V4MAPPED(&client->address) ==
 		            IN6_IS_ADDR_V4MAPPED(&network->address) &&
 		    is_within(&client->address, network))
@@ -72,8 +74,21 @@ bool allow_has(const struct allow_list *list, const struct client *client)
 	return false;
 }
 
-void allow_add(struct allow_list *list, const char *text)
+bool allow_check(const struct allow_list *list, const struct client *client, struct log_limit *log)
 {
+	char name[INET6_ADDRSTRLEN];
+
+	if (allow_has(list, client))
+		return true;
+	client_format(client, name);
+	say_limited(log, "refused %s, which is not allowed; to serve it, add --allow %s", name,
+	            name);
+	return false;
+}
+
+void allow_add(void *arg, const char *text)
+{
+	struct allow_list *const list = arg;
 	const size_t length = strcspn(text, "/");
 	struct allowed network = {.bits = IPV6_BITS};
 	char host[INET6_ADDRSTRLEN] = "";

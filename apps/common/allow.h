@@ -1,4 +1,7 @@
-/* The IP addresses that may use a gateway, which the server behind it cannot tell apart. */
+/*
+ * The list of IP addresses that may use a gateway (--allow). The gateway must do this check,
+ * because the server behind it sees only the gateway's address.
+ */
 #ifndef APPS_COMMON_ALLOW_H
 #define APPS_COMMON_ALLOW_H
 
@@ -8,12 +11,15 @@
 
 #define ALLOW_MAX 1024U
 
-/** An IPv4 address is held as IPv6 maps it. */
+struct log_limit;
+
+/** A client's IP address and port. An IPv4 address is stored as an IPv4-mapped IPv6 address. */
 struct client {
 	struct in6_addr address;
 	uint16_t port;
 };
 
+/** An allowed network: an address and a prefix length, both as for IPv6. */
 struct allowed {
 	struct in6_addr address;
 	uint32_t bits;
@@ -24,21 +30,29 @@ struct allow_list {
 	struct allowed networks[ALLOW_MAX];
 };
 
+/** Make a client from an IPv4 address in network byte order and a port in host byte order. */
 struct client client_of_ipv4(in_addr_t address, uint16_t port);
 
-/** The result is all zero for another family than IPv4 and IPv6. */
+/** Make a client from a socket address. It is all zero unless the family is IPv4 or IPv6. */
 struct client client_of_socket(const struct sockaddr *address);
 
-/** The far end of an accepted socket. Returns false if it has gone already. */
+/* OLD-BEGIN */
 bool client_of_connection(int fd, struct client *client);
+/* OLD-END */
 
+/** Format the client's address, without its port. */
 const char *client_format(const struct client *client, char text[INET6_ADDRSTRLEN]);
 
-/** From ADDRESS or ADDRESS/BITS. Exits on wrong usage. */
-void allow_add(struct allow_list *list, const char *text);
+/** Add ADDRESS or ADDRESS/BITS to @p arg, a struct allow_list. Exits on wrong usage. */
+void allow_add(void *arg, const char *text);
 
+/** Add the loopback network and this host's own addresses, except link-local ones. */
 int allow_this_host(struct allow_list *list, struct weft_error *error);
 
+/** Whether the client's address is in one of the list's networks. */
 bool allow_has(const struct allow_list *list, const struct client *client);
+
+/** Like allow_has(), but also log the refusal of a client that is not on the list. */
+bool allow_check(const struct allow_list *list, const struct client *client, struct log_limit *log);
 
 #endif

@@ -1,12 +1,13 @@
+/* Command-line parsing: option tables on top of getopt_long(), and parsers of single values. */
 #include "common/cli.h"
 
 #include "common/text.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,13 +15,31 @@
 #include <unistd.h>
 
 #define MAX_TIME_NS (365 * 86400e9)
+#define NS_PER_MS   1000000U
+
+/* Return values of getopt_long(). An option returns FIRST_OPTION plus its index in the table. */
+#define OPERAND      1
+#define FIRST_OPTION 256
 
 struct unit {
 	const char *suffix;
 	uint64_t factor;
 };
 
-static void answer_questions(int argc, char *const *argv, const char *help)
+/* Each list of units ends with a NULL suffix. */
+static const struct unit size_units[] = {
+	{"b", 1},        {"kib", 1U << 10}, {"mib", 1U << 20}, {"gib", 1U << 30}, {"", 1},
+	{"k", 1U << 10}, {"m", 1U << 20},   {"g", 1U << 30},   {NULL, 0},
+};
+static const struct unit count_units[] = {
+	{"", 1}, {"k", 1000}, {"m", 1000000}, {"g", 1000000000}, {NULL, 0},
+};
+static const struct unit time_units[] = {
+	{"", 1000000000},   {"us", 1000},         {"ms", 1000000}, {"s", 1000000000},
+	{"m", 60000000000}, {"h", 3600000000000}, {NULL, 0},
+};
+
+static void handle_help_and_version(int argc, char *const *argv, const char *help)
 {
 	for (int i = 1; i < argc; i++) {
 		if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
@@ -33,7 +52,10 @@ static void answer_questions(int argc, char *const *argv, const char *help)
 	}
 }
 
-/* Else a socket or shared memory would take the number, and get what is printed. */
+/*
+ * Open /dev/null on any of descriptors 0 to 2 that is closed. Otherwise a socket or a memfd could
+ * get that number, and what the program prints would be written into it.
+ */
 static void occupy_closed_streams(void)
 {
 	int fd;
@@ -50,11 +72,11 @@ struct eal_args cli_begin(int *argc, char ***argv, const char *help)
 	char **const words = *argv;
 
 	occupy_closed_streams();
-	answer_questions(*argc, words, help);
+	handle_help_and_version(*argc, words, help);
 	for (int i = 1; i < *argc; i++) {
 		if (strcmp(words[i], "--") != 0)
 			continue;
-		/* getopt skips the "--" as it would the program's name. */
+		/* "--" becomes argv[0], which getopt_long() skips. */
 		*argc -= i;
 		*argv += i;
 		return (struct eal_args){(const char *const *)&words[1], (uint32_t)i - 1};
@@ -83,30 +105,31 @@ const char *eal_args_value(struct eal_args args, const char *name)
 	return value;
 }
 
+/* Call getopt_long(), and exit on an option that is unknown or lacks its value. */
 int cli_next(int argc, char **argv, const struct option *options)
 {
 	const char *const word = optind < argc ? argv[optind] : "";
 	int index = -1;
 	const int option = getopt_long(argc, argv, "-:", options, &index);
-	/* getopt takes any prefix, whose meaning would change with the next option added. */
-	const bool cut_short =
+	/* Refuse abbreviations: a new option could change what one means. */
+	const bool abbreviated =
 		index >= 0 && strcspn(word, "=") != strlen("--") + strlen(options[index].name);
 
 	if (option == ':')
 		usage_error("%s needs a value; see --help", word);
-	if (option == '?' && optopt >= CLI_FIRST_OPTION)
+	if (option == '?' && optopt >= FIRST_OPTION)
 		usage_error("'%s' takes no value; leave out the '=' and what follows", word);
-	if (option == '?' || cut_short)
+	if (option == '?' || abbreviated)
 		usage_error(
 			"unknown option '%s'; see --help (EAL arguments come first and end at --)",
 			word);
-	if (option == CLI_END && optind < argc)
+	if (option == -1 && optind < argc)
 		usage_error("'%s' follows a second --; only the EAL arguments end with one",
 		            argv[optind]);
 	return option;
 }
 
-/* Zero if no unit is called so. The list ends with a NULL suffix. */
+/* Returns zero if @p suffix is not one of @p units. */
 static uint64_t unit_factor(const struct unit *units, const char *suffix)
 {
 	while (units->suffix != NULL && strcasecmp(units->suffix, suffix) != 0)
@@ -129,15 +152,10 @@ static bool parse_scaled(const char *text, const struct unit *units, uint64_t *v
 
 uint64_t cli_size(const char *option, const char *text, uint64_t max)
 {
-	static const struct unit units[] = {
-		{"", 1},           {"b", 1},          {"k", 1U << 10},
-		{"kib", 1U << 10}, {"m", 1U << 20},   {"g", 1U << 30},
-		{"mib", 1U << 20}, {"gib", 1U << 30}, {NULL, 0},
-	};
 	char limit[QUANTITY_TEXT];
 	uint64_t bytes;
 
-	if (!parse_scaled(text, units, &bytes) || bytes > max)
+	if (!parse_scaled(text, size_units, &bytes) || bytes > max)
 		usage_error("%s '%s' is not a size from 0 to %s; write it like 512, 4k or 1m",
 		            option, text, format_size(max, limit));
 	return bytes;
@@ -145,12 +163,9 @@ uint64_t cli_size(const char *option, const char *text, uint64_t max)
 
 uint64_t cli_range(const char *option, const char *text, uint64_t min, uint64_t max)
 {
-	static const struct unit units[] = {
-		{"", 1}, {"k", 1000}, {"m", 1000000}, {"g", 1000000000}, {NULL, 0},
-	};
 	uint64_t count;
 
-	if (!parse_scaled(text, units, &count) || count < min || count > max)
+	if (!parse_scaled(text, count_units, &count) || count < min || count > max)
 		usage_error("%s '%s' is out of range; give a whole number from %" PRIu64
 		            " to %" PRIu64,
 		            option, text, min, max);
@@ -159,13 +174,9 @@ uint64_t cli_range(const char *option, const char *text, uint64_t min, uint64_t 
 
 uint64_t cli_time(const char *option, const char *text)
 {
-	static const struct unit units[] = {
-		{"", 1000000000},   {"us", 1000},         {"ms", 1000000}, {"s", 1000000000},
-		{"m", 60000000000}, {"h", 3600000000000}, {NULL, 0},
-	};
 	char *suffix;
 	const double number = strtod(text, &suffix);
-	const double ns = number * (double)unit_factor(units, suffix);
+	const double ns = number * (double)unit_factor(time_units, suffix);
 
 	if (!(ns >= 1 && ns <= MAX_TIME_NS))
 		usage_error(
@@ -174,7 +185,7 @@ uint64_t cli_time(const char *option, const char *text)
 	return (uint64_t)ns;
 }
 
-uint32_t cli_choice(const char *what, const char *text, const char *const *names)
+uint32_t cli_choice(const char *option, const char *text, const char *const *names)
 {
 	char list[128] = "";
 
@@ -187,7 +198,7 @@ uint32_t cli_choice(const char *what, const char *text, const char *const *names
 		snprintf(list + used, sizeof(list) - used, "%s%s", i == 0 ? "" : separator,
 		         names[i]);
 	}
-	usage_error("%s cannot be '%s'; use %s", what, text, list);
+	usage_error("%s cannot be '%s'; use %s", option, text, list);
 }
 
 struct weft_nid cli_nid(const char *text)
@@ -198,4 +209,115 @@ struct weft_nid cli_nid(const char *text)
 	if (weft_nid_parse(text, &nid, &error) < 0)
 		usage_error("%s", error.text);
 	return nid;
+}
+
+/* Write @p value as a user would type it, in the last of @p units that divides it: "2m", "1h". */
+static const char *format_limit(uint64_t value, const struct unit *units, char text[QUANTITY_TEXT])
+{
+	for (; units->suffix != NULL; units++) {
+		if (value % units->factor == 0)
+			snprintf(text, QUANTITY_TEXT, "%" PRIu64 "%s", value / units->factor,
+			         units->suffix);
+	}
+	return text;
+}
+
+static uint64_t parse_size(const struct cli_option *option, const char *text)
+{
+	const uint64_t bytes = cli_size(option->name, text, option->max);
+	char min[QUANTITY_TEXT];
+
+	if (bytes < option->min)
+		usage_error("%s cannot be %s, which is too small; give %s or more", option->name,
+		            text, format_limit(option->min, size_units, min));
+	return bytes;
+}
+
+static uint32_t parse_ms(const struct cli_option *option, const char *text)
+{
+	const uint64_t ms = cli_time(option->name, text) / NS_PER_MS;
+	char min[QUANTITY_TEXT];
+	char max[QUANTITY_TEXT];
+
+	if (ms < option->min || ms > option->max)
+		usage_error("%s '%s' is out of range; give %s to %s", option->name, text,
+		            format_limit(option->min * NS_PER_MS, time_units, min),
+		            format_limit(option->max * NS_PER_MS, time_units, max));
+	return (uint32_t)ms;
+}
+
+void cli_store(const struct cli_option *option, const char *value)
+{
+	if (option->text != NULL)
+		*option->text = value;
+	if (option->flag != NULL)
+		*option->flag = true;
+	else if (option->bits != NULL)
+		*option->bits |= option->mask;
+	else if (option->count != NULL)
+		*option->count = (uint32_t)cli_range(option->name, value, option->min, option->max);
+	else if (option->count64 != NULL)
+		*option->count64 = cli_range(option->name, value, option->min, option->max);
+	else if (option->size != NULL)
+		*option->size = parse_size(option, value);
+	else if (option->ms != NULL)
+		*option->ms = parse_ms(option, value);
+	else if (option->ns != NULL)
+		*option->ns = cli_time(option->name, value);
+	else if (option->choice != NULL)
+		*option->choice = cli_choice(option->name, value, option->choices);
+	else if (option->nid != NULL)
+		*option->nid = cli_nid(value);
+	else if (option->parse != NULL)
+		option->parse(option->arg, value);
+}
+
+void cli_add(struct cli *cli, const struct cli_option *table)
+{
+	for (; table->name != NULL; table++) {
+		assert(cli->option_count < CLI_MAX_OPTIONS);
+		cli->options[cli->option_count++] = *table;
+	}
+}
+
+struct eal_args cli_parse(struct cli *cli, int argc, char **argv)
+{
+	const struct eal_args eal = cli_begin(&argc, &argv, cli->help);
+	struct option known[CLI_MAX_OPTIONS + 1] = {0};
+	uint32_t operands = 0;
+
+	for (uint32_t i = 0; i < cli->option_count; i++) {
+		const struct cli_option *const option = &cli->options[i];
+		const bool has_value = option->flag == NULL && option->bits == NULL;
+
+		known[i] = (struct option){option->name + strlen("--"),
+		                           has_value ? required_argument : no_argument, NULL,
+		                           FIRST_OPTION + (int)i};
+	}
+	for (int next; (next = cli_next(argc, argv, known)) != -1;) {
+		if (next == OPERAND) {
+			if (operands == cli->max_operands)
+				usage_error("unexpected '%s'; %s", optarg,
+				            cli->if_surplus != NULL ? cli->if_surplus
+				                                    : "see --help");
+			cli->operands[operands++] = optarg;
+			continue;
+		}
+		struct cli_option *const option = &cli->options[next - FIRST_OPTION];
+
+		if (option->given && option->if_repeated != NULL)
+			usage_error("%s is given twice; %s", option->name, option->if_repeated);
+		option->given = true;
+		cli_store(option, optarg != NULL ? optarg : "");
+	}
+	return eal;
+}
+
+bool cli_given(const struct cli *cli, const char *name)
+{
+	for (uint32_t i = 0; i < cli->option_count; i++) {
+		if (strcmp(cli->options[i].name, name) == 0)
+			return cli->options[i].given;
+	}
+	return false;
 }

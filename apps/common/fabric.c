@@ -2,11 +2,13 @@
 
 #include "common/text.h"
 
+#include <string.h>
+
 #define MIN_CREDITS        2U
 #define MAX_RETRIES        7U
 #define MIN_TIMEOUT_MS     100U
 #define MAX_TIMEOUT_MS     3600000U
-#define DEFAULT_TIMEOUT_MS 30000U /* the engine's, for both */
+#define DEFAULT_TIMEOUT_MS 30000U /* the engine's default peer timeout and op timeout */
 
 const char *const wait_mode_names[] = {
 	[WEFT_WAIT_ADAPTIVE] = "adaptive",
@@ -34,15 +36,6 @@ static const char *const exposure_names[] = {
 	[WEFT_EXPOSE_POOL] = "pool",         NULL,
 };
 
-static uint32_t timeout_ms(const char *option, const char *text)
-{
-	const uint64_t ms = cli_time(option, text) / 1000000;
-
-	if (ms < MIN_TIMEOUT_MS || ms > MAX_TIMEOUT_MS)
-		usage_error("%s '%s' is out of range; give 100ms to 1h", option, text);
-	return (uint32_t)ms;
-}
-
 uint32_t fabric_peer_timeout_ms(const struct fabric *fabric)
 {
 	return fabric->opts.peer_timeout_ms != 0 ? fabric->opts.peer_timeout_ms
@@ -54,17 +47,20 @@ uint32_t fabric_op_timeout_ms(const struct fabric *fabric)
 	return fabric->opts.op_timeout_ms != 0 ? fabric->opts.op_timeout_ms : DEFAULT_TIMEOUT_MS;
 }
 
-static uint32_t privileged_port_flags(const char *text)
+static void parse_privileged_port(void *arg, const char *text)
 {
 	static const char *const names[] = {"use", "require", NULL};
-	const bool required = cli_choice("--privileged-port", text, names) == 1;
+	uint32_t *const flags = arg;
 
-	return WEFT_ENGINE_USE_PRIVILEGED_PORT |
-	       (required ? WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT : 0);
+	*flags &= ~WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT;
+	*flags |= WEFT_ENGINE_USE_PRIVILEGED_PORT;
+	if (cli_choice("--privileged-port", text, names) == 1)
+		*flags |= WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT;
 }
 
-static void add_nid(struct fabric *fabric, const char *text)
+void fabric_add_nid(void *arg, const char *text)
 {
+	struct fabric *const fabric = arg;
 	const struct weft_nid nid = cli_nid(text);
 
 	for (uint32_t i = 0; i < fabric->opts.nid_count; i++) {
@@ -76,8 +72,9 @@ static void add_nid(struct fabric *fabric, const char *text)
 	fabric->nids[fabric->opts.nid_count++] = nid;
 }
 
-static void add_route(struct fabric *fabric, const char *text)
+static void add_route(void *arg, const char *text)
 {
+	struct fabric *const fabric = arg;
 	struct weft_error error;
 
 	if (fabric->opts.route_count == WEFT_MAX_ROUTES)
@@ -86,13 +83,88 @@ static void add_route(struct fabric *fabric, const char *text)
 		usage_error("%s", error.text);
 }
 
-uint64_t fabric_allowance(const char *option, const char *text)
+void fabric_add_transport_options(struct cli *cli, struct fabric *fabric)
 {
-	const uint64_t bytes = cli_size(option, text, FABRIC_MAX_BYTES);
+	struct weft_engine_opts *const opts = &fabric->opts;
+	const struct cli_option table[] = {
+		{"--wait", .choice = &opts->wait_mode, .choices = wait_mode_names},
+		{"--hugepages", .choice = &opts->hugepages, .choices = hugepage_names},
+		{"--peer-timeout", .ms = &opts->peer_timeout_ms, .min = MIN_TIMEOUT_MS,
+	         .max = MAX_TIMEOUT_MS},
+		{"--op-timeout", .ms = &opts->op_timeout_ms, .min = MIN_TIMEOUT_MS,
+	         .max = MAX_TIMEOUT_MS},
+		{"--any-user", .bits = &opts->flags, .mask = WEFT_ENGINE_ANY_USER},
+		{"--port", .count = &opts->port, .min = 1, .max = UINT16_MAX},
+		{"--driver", .choice = &opts->rdma_driver, .choices = driver_names},
+		{"--exposure", .choice = &opts->rdma_exposure, .choices = exposure_names},
+		{"--retries", .count = &opts->rdma_retries, .min = 1, .max = MAX_RETRIES},
+		{"--rnr-retries", .count = &opts->rdma_rnr_retries, .min = 1, .max = MAX_RETRIES},
+		{"--tos", .count = &opts->rdma_tos, .min = 1, .max = UINT8_MAX},
+		{0},
+	};
 
-	if (bytes == 0)
-		usage_error("%s cannot be 0; give a size such as 64m", option);
-	return bytes;
+	cli_add(cli, table);
+}
+
+void fabric_add_options(struct cli *cli, struct fabric *fabric)
+{
+	struct weft_engine_opts *const opts = &fabric->opts;
+	const struct cli_option table[] = {
+		{"--credits", .count = &opts->queue_depth, .min = MIN_CREDITS, .max = UINT8_MAX},
+		{"--checksum", .bits = &opts->flags, .mask = WEFT_ENGINE_CHECKSUM},
+		{"--no-discovery", .bits = &opts->flags, .mask = WEFT_ENGINE_NO_DISCOVERY},
+		{"--lazy-memory", .size = &opts->lazy_max_bytes, .min = 1, .max = FABRIC_MAX_BYTES},
+		{"--privileged-port", .parse = parse_privileged_port, .arg = &opts->flags},
+		{0},
+	};
+	const struct cli_option lists[] = {
+		{"--nid", .parse = fabric_add_nid, .arg = fabric},
+		{"--route", .parse = add_route, .arg = fabric},
+		{0},
+	};
+	const uint32_t first = cli->option_count;
+
+	fabric_add_transport_options(cli, fabric);
+	cli_add(cli, table);
+	for (uint32_t i = first; i < cli->option_count; i++)
+		cli->options[i].text = &fabric->given[i - first];
+	cli_add(cli, lists);
+}
+
+/* OLD-BEGIN */
+bool fabric_take_option(struct fabric *fabric, int option, const char *value)
+{
+	struct cli cli = {0};
+
+	if (option < FABRIC_WAIT || option > FABRIC_ROUTE)
+		return false;
+	fabric_add_options(&cli, fabric);
+	cli_store(&cli.options[option - FABRIC_WAIT], value != NULL ? value : "");
+	return true;
+}
+/* OLD-END */
+
+void fabric_merge_config(struct fabric *fabric, const struct weft_engine_opts *config)
+{
+	const struct weft_engine_opts given = fabric->opts;
+	struct cli cli = {0};
+
+	fabric->opts = *config;
+	if (given.nid_count > 0)
+		fabric->opts.nid_count = given.nid_count;
+	else if (config->nid_count > 0)
+		memcpy(fabric->nids, config->nids, config->nid_count * sizeof(*config->nids));
+	if (given.route_count > 0)
+		fabric->opts.route_count = given.route_count;
+	else if (config->route_count > 0)
+		memcpy(fabric->routes, config->routes,
+		       config->route_count * sizeof(*config->routes));
+	/* Parse the other options again: a zero field may be a choice, such as --wait adaptive. */
+	fabric_add_options(&cli, fabric);
+	for (uint32_t i = 0; i < cli.option_count; i++) {
+		if (fabric->given[i] != NULL)
+			cli_store(&cli.options[i], fabric->given[i]);
+	}
 }
 
 struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric)
@@ -102,92 +174,4 @@ struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric)
 	opts.nids = opts.nid_count > 0 ? fabric->nids : NULL;
 	opts.routes = opts.route_count > 0 ? fabric->routes : NULL;
 	return opts;
-}
-
-bool fabric_take_option(struct fabric *fabric, int option, const char *value)
-{
-	struct weft_engine_opts *const opts = &fabric->opts;
-
-	switch (option) {
-	case FABRIC_NID:
-		add_nid(fabric, value);
-		break;
-	case FABRIC_ROUTE:
-		add_route(fabric, value);
-		break;
-	case FABRIC_NO_DISCOVERY:
-		opts->flags |= WEFT_ENGINE_NO_DISCOVERY;
-		break;
-	case FABRIC_LAZY_MEMORY:
-		opts->lazy_max_bytes = fabric_allowance("--lazy-memory", value);
-		break;
-	case FABRIC_WAIT:
-		opts->wait_mode = cli_choice("--wait", value, wait_mode_names);
-		break;
-	case FABRIC_HUGEPAGES:
-		opts->hugepages = cli_choice("--hugepages", value, hugepage_names);
-		break;
-	case FABRIC_CREDITS:
-		opts->queue_depth = (uint32_t)cli_range("--credits", value, MIN_CREDITS, UINT8_MAX);
-		break;
-	case FABRIC_PEER_TIMEOUT:
-		opts->peer_timeout_ms = timeout_ms("--peer-timeout", value);
-		break;
-	case FABRIC_OP_TIMEOUT:
-		opts->op_timeout_ms = timeout_ms("--op-timeout", value);
-		break;
-	case FABRIC_ANY_USER:
-		opts->flags |= WEFT_ENGINE_ANY_USER;
-		break;
-	case FABRIC_PORT:
-		opts->port = (uint32_t)cli_count("--port", value, UINT16_MAX);
-		break;
-	case FABRIC_DRIVER:
-		opts->rdma_driver = cli_choice("--driver", value, driver_names);
-		break;
-	case FABRIC_EXPOSURE:
-		opts->rdma_exposure = cli_choice("--exposure", value, exposure_names);
-		break;
-	case FABRIC_CHECKSUM:
-		opts->flags |= WEFT_ENGINE_CHECKSUM;
-		break;
-	case FABRIC_RETRIES:
-		opts->rdma_retries = (uint32_t)cli_count("--retries", value, MAX_RETRIES);
-		break;
-	case FABRIC_RNR_RETRIES:
-		opts->rdma_rnr_retries = (uint32_t)cli_count("--rnr-retries", value, MAX_RETRIES);
-		break;
-	case FABRIC_TOS:
-		opts->rdma_tos = (uint32_t)cli_count("--tos", value, UINT8_MAX);
-		break;
-	case FABRIC_PRIVILEGED_PORT:
-		opts->flags &= ~WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT;
-		opts->flags |= privileged_port_flags(value);
-		break;
-	default:
-		return false;
-	}
-	if (option < FABRIC_NID)
-		fabric->given[option - FABRIC_WAIT] = value != NULL ? value : "";
-	return true;
-}
-
-void fabric_underlay(struct fabric *fabric, const struct weft_engine_opts *base)
-{
-	const struct weft_engine_opts flags = fabric->opts;
-
-	fabric->opts = *base;
-	if (flags.nid_count > 0)
-		fabric->opts.nid_count = flags.nid_count;
-	for (uint32_t i = 0; flags.nid_count == 0 && i < base->nid_count; i++)
-		fabric->nids[i] = base->nids[i];
-	if (flags.route_count > 0)
-		fabric->opts.route_count = flags.route_count;
-	for (uint32_t i = 0; flags.route_count == 0 && i < base->route_count; i++)
-		fabric->routes[i] = base->routes[i];
-	/* Again, since an option that names the default leaves no trace in its field. */
-	for (int option = FABRIC_WAIT; option < FABRIC_NID; option++) {
-		if (fabric->given[option - FABRIC_WAIT] != NULL)
-			fabric_take_option(fabric, option, fabric->given[option - FABRIC_WAIT]);
-	}
 }

@@ -1,10 +1,9 @@
-/* The options of every program that has a fabric. Each sets a field of the engine's own. */
+/* The command-line options that all programs share. Each sets a field of weft_engine_opts. */
 #ifndef APPS_COMMON_FABRIC_H
 #define APPS_COMMON_FABRIC_H
 
 #include "common/cli.h"
 
-#include <stdbool.h>
 #include <weft/weft.h>
 
 #define FABRIC_HELP                                                                                      \
@@ -32,34 +31,45 @@
 	"  --checksum        put a checksum in each message\n"                                           \
 	"  --retries N, --rnr-retries N, --tos N\n"
 
-#define FABRIC_MAX_BYTES (UINT64_C(1024) << 30) /* of any allowance of memory */
+#define FABRIC_MAX_BYTES (UINT64_C(1024) << 30) /* the upper limit of options that size memory */
 
+/** The values of the shared options. All zero stands for the engine's defaults. */
+struct fabric {
+	struct weft_engine_opts opts; /* has nid_count and route_count, but not the two pointers */
+	struct weft_nid nids[WEFT_MAX_NIDS];
+	struct weft_route routes[WEFT_MAX_ROUTES];
+	const char *given[CLI_MAX_OPTIONS]; /* the options' text, for fabric_merge_config() */
+};
+
+/** Add all the options of FABRIC_HELP to @p cli, with @p fabric as their destination. */
+void fabric_add_options(struct cli *cli, struct fabric *fabric);
+
+/** Add only the options that also apply to RPC-over-RDMA, which does not use LNet. */
+void fabric_add_transport_options(struct cli *cli, struct fabric *fabric);
+
+/** Append a NID to @p arg, a struct fabric, as --nid does. Exits on a wrong or repeated NID. */
+void fabric_add_nid(void *arg, const char *text);
+
+/* OLD-BEGIN */
 enum fabric_option {
-	FABRIC_WAIT = 2 * CLI_FIRST_OPTION, /* above a program's own */
+	FABRIC_WAIT = 2 * CLI_FIRST_OPTION,
 	FABRIC_HUGEPAGES,
-	FABRIC_CREDITS,
 	FABRIC_PEER_TIMEOUT,
 	FABRIC_OP_TIMEOUT,
 	FABRIC_ANY_USER,
 	FABRIC_PORT,
 	FABRIC_DRIVER,
 	FABRIC_EXPOSURE,
-	FABRIC_CHECKSUM,
 	FABRIC_RETRIES,
 	FABRIC_RNR_RETRIES,
 	FABRIC_TOS,
-	FABRIC_PRIVILEGED_PORT,
+	FABRIC_CREDITS,
+	FABRIC_CHECKSUM,
 	FABRIC_NO_DISCOVERY,
 	FABRIC_LAZY_MEMORY,
-	FABRIC_NID, /* the lists are last */
+	FABRIC_PRIVILEGED_PORT,
+	FABRIC_NID,
 	FABRIC_ROUTE,
-};
-
-struct fabric {
-	struct weft_engine_opts opts; /* with the counts of the lists, but not their addresses */
-	struct weft_nid nids[WEFT_MAX_NIDS];
-	struct weft_route routes[WEFT_MAX_ROUTES];
-	const char *given[FABRIC_NID - FABRIC_WAIT]; /* the text of the other options, or NULL */
 };
 
 /** Ends a program's table for cli_next(). */
@@ -89,23 +99,25 @@ struct fabric {
 /** Returns false if @p option, from cli_next(), is none of these. Exits on a wrong value. */
 bool fabric_take_option(struct fabric *fabric, int option, const char *value);
 
-/**
- * Take from @p base whatever no option has set. A list is taken whole or not at all.
- * Ownership: its peers and runtime folder are lent.
- */
-void fabric_underlay(struct fabric *fabric, const struct weft_engine_opts *base);
+/* OLD-END */
 
-/** The result points into @p fabric. */
+/**
+ * Fill in from @p config, a configuration file's settings, whatever the command line did not set.
+ * The file's NIDs count only if there was no --nid, and its routes only if there was no --route.
+ * Ownership: @p fabric then points to the peers and the runtime folder of @p config.
+ */
+void fabric_merge_config(struct fabric *fabric, const struct weft_engine_opts *config);
+
+/** Return the options for weft_engine_create(). Their lists point into @p fabric. */
 struct weft_engine_opts fabric_engine_opts(const struct fabric *fabric);
 
-/* These two as they hold, given or not. */
+/** Return --peer-timeout, or the engine's default if it was not given. */
 uint32_t fabric_peer_timeout_ms(const struct fabric *fabric);
+
+/** Return --op-timeout, or the engine's default if it was not given. */
 uint32_t fabric_op_timeout_ms(const struct fabric *fabric);
 
-/** An allowance of memory. Zero would mean the engine's default, so it is refused. */
-uint64_t fabric_allowance(const char *option, const char *text);
-
-/** By enum weft_wait_mode, ending with NULL. */
+/** The names of enum weft_wait_mode, ending with NULL. */
 extern const char *const wait_mode_names[];
 
 #endif

@@ -22,11 +22,12 @@
 #define MAX_PATH     (sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1)
 #define LOCK_TRIES   100U
 #define LOCK_WAIT_US 10000U
-/* The kernel doubles it, so that the reply to a 1 MiB read leaves in one call. */
+/* The kernel doubles this value, so the reply to a 1 MiB read fits in one send call. */
 #define UNIX_SEND_BUFFER (1 << 20)
 
-void address_parse(struct address *address, const char *text)
+void address_parse(void *arg, const char *text)
 {
+	struct address *const address = arg;
 	const char *const colon = strrchr(text, ':');
 
 	*address = (struct address){.text = text};
@@ -53,7 +54,7 @@ void socket_set(int fd, int level, int name, int value)
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-/* A listening socket, or a negative errno. */
+/* Returns a listening socket, or a negative errno. */
 static int listen_at(const struct sockaddr *where, socklen_t length)
 {
 	const int fd = socket(where->sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
@@ -62,7 +63,7 @@ static int listen_at(const struct sockaddr *where, socklen_t length)
 		return -errno;
 	if (where->sa_family != AF_UNIX)
 		socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	/* Whoever can connect has the disk. The mode that is set before bind() is the file's. */
+	/* Only the owner may connect to a Unix socket. bind() gives the file the mode set here. */
 	if ((where->sa_family != AF_UNIX || fchmod(fd, S_IRUSR | S_IWUSR) == 0) &&
 	    bind(fd, where, length) == 0 && listen(fd, SOMAXCONN) == 0)
 		return fd;
@@ -72,6 +73,7 @@ static int listen_at(const struct sockaddr *where, socklen_t length)
 	return status;
 }
 
+/* Whether the path is a socket file that no process listens on. */
 static bool is_stale(const struct sockaddr_un *where)
 {
 	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
@@ -87,12 +89,15 @@ static bool is_stale(const struct sockaddr_un *where)
 	return stale;
 }
 
-/* Else two that start together could both find it stale, and one remove the other's socket. */
+/*
+ * Lock the socket's folder. Otherwise two gateways that start together could both find the old
+ * socket stale, and one would remove the other's new socket.
+ */
 static int lock_folder(struct sockaddr_un where)
 {
 	const int fd = open(dirname(where.sun_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	/* Anyone can lock a folder, so the wait has an end. */
+	/* Any user can hold this lock, so give up after a second and go on without it. */
 	for (uint32_t i = 0; fd >= 0 && i < LOCK_TRIES; i++) {
 		if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
 			break;
@@ -174,12 +179,15 @@ int listener_open(struct listener *listener, const struct address *address,
 	return listener->fd < 0 ? listener->fd : 0;
 }
 
-int listener_accept(const struct listener *listener)
+int listener_accept_client(const struct listener *listener, struct client *client)
 {
-	const int fd = accept4(listener->fd, NULL, NULL, SOCKET_FLAGS);
+	struct sockaddr_storage remote = {0};
+	socklen_t length = sizeof(remote);
+	const int fd = accept4(listener->fd, (struct sockaddr *)&remote, &length, SOCKET_FLAGS);
 
 	if (fd < 0)
-		return -errno;
+		return errno == ECONNABORTED ? -EAGAIN : -errno;
+	*client = client_of_socket((const struct sockaddr *)&remote);
 	if (listener->address->path != NULL) {
 		socket_set(fd, SOL_SOCKET, SO_SNDBUF, UNIX_SEND_BUFFER);
 	} else {
@@ -196,7 +204,7 @@ void listener_close(struct listener *listener)
 	const char *const path = listener->address->path;
 	struct stat file;
 
-	/* Someone may have removed it, and started a successor. */
+	/* The path may by now be the socket of another gateway, which must stay. */
 	if (path != NULL && lstat(path, &file) == 0 && file.st_ino == listener->inode)
 		unlink(path);
 	close(listener->fd);

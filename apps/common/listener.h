@@ -1,39 +1,59 @@
-/* The socket that a gateway's clients connect to. */
+/* A gateway's listening socket, on TCP or in the Unix domain. */
 #ifndef APPS_COMMON_LISTENER_H
 #define APPS_COMMON_LISTENER_H
+
+#include "common/allow.h"
 
 #include <netdb.h>
 #include <stdint.h>
 #include <sys/types.h>
 #include <weft/weft.h>
 
+/** The parsed value of --listen. */
 struct address {
-	const char *text;
-	const char *path; /* NULL for TCP */
+	const char *text; /* as the user typed it */
+	const char *path; /* the Unix socket's path, or NULL for TCP */
 	char host[NI_MAXHOST];
 	uint16_t port;
 };
 
-/** From unix:PATH or HOST:PORT, which must outlive it. Exits on wrong usage. */
-void address_parse(struct address *address, const char *text);
-
 struct listener {
 	const struct address *address;
 	int fd;
-	ino_t inode;                /* of the Unix socket */
-	char name[NI_MAXHOST + 16]; /* as given, but with the port that 0 stood for */
+	ino_t inode; /* identifies the Unix socket file that this process made */
+	char name[NI_MAXHOST +
+	          16]; /* the address as typed, with the bound port in place of port 0 */
 };
 
+/**
+ * Parse unix:PATH or HOST:PORT into @p arg, a struct address, which then points into @p text.
+ * Exits on wrong usage.
+ */
+void address_parse(void *arg, const char *text);
+
+/** Listen on @p address. A Unix socket file that nobody listens on is replaced. */
 int listener_open(struct listener *listener, const struct address *address,
                   struct weft_error *error);
 
-/** A non-blocking socket, or a negative errno. */
-int listener_accept(const struct listener *listener);
+/**
+ * Accept one connection, and store its remote address in @p client (zero for a Unix socket).
+ * Returns a non-blocking socket, -EAGAIN if no client is waiting, or another negative errno.
+ */
+int listener_accept_client(const struct listener *listener, struct client *client);
 
-/** Does nothing if `fd` is negative, so it may be repeated. */
+/* OLD-BEGIN */
+static inline int listener_accept(const struct listener *listener)
+{
+	struct client client;
+
+	return listener_accept_client(listener, &client);
+}
+/* OLD-END */
+
+/** Close the socket and remove its file. Does nothing if `fd` is negative. */
 void listener_close(struct listener *listener);
 
-/** For an integer option that the socket can do without. */
+/** Set an integer socket option, and ignore a failure. */
 void socket_set(int fd, int level, int name, int value);
 
 #endif

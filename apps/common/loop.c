@@ -1,19 +1,51 @@
+/* A gateway's start-up, signals and shutdown. The loop's hot part is inline, in loop.h. */
 #include "common/loop.h"
 
-#include "common/gateways.h"
 #include "common/startup.h"
 #include "common/text.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+static sigset_t handled_signals(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGUSR1);
+	return signals;
+}
+
+int loop_main(struct eal_args eal, int (*run)(void *arg, struct weft_error *error), void *arg)
+{
+	const sigset_t signals = handled_signals();
+	struct weft_error error;
+
+	/* Keep serving if the process that reads the log goes away. */
+	signal(SIGPIPE, SIG_IGN);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	int status = startup_eal(eal, &error);
+
+	if (status == EXIT_SUCCESS)
+		status = exit_status_of(run(arg, &error));
+	if (status != EXIT_SUCCESS)
+		say("%s", error.text);
+	return status;
+}
+
 void loop_init(struct loop *loop)
 {
 	*loop = (struct loop){.epoll_fd = -1, .signal_fd = -1, .listener.fd = -1};
-	STAILQ_INIT(&loop->ready);
+	list_init(&loop->clients);
+	list_init(&loop->ready);
 }
 
 static void on_log(enum weft_log_level level, const char *line, void *arg)
@@ -23,18 +55,6 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 		say("%s", line);
 }
 
-int loop_start_engine(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
-                      struct weft_error *error)
-{
-	opts.workers = 1;
-	opts.on_log = on_log;
-	const int rc = startup_engine(eal, opts, &loop->engine, error);
-
-	if (rc == 0)
-		loop->worker = weft_engine_worker(loop->engine, 0);
-	return rc;
-}
-
 int loop_watch(const struct loop *loop, int operation, int fd, uint32_t events, void *tag)
 {
 	struct epoll_event event = {.events = events, .data.ptr = tag};
@@ -42,30 +62,67 @@ int loop_watch(const struct loop *loop, int operation, int fd, uint32_t events, 
 	return epoll_ctl(loop->epoll_fd, operation, fd, &event);
 }
 
-int loop_open_epoll(struct loop *loop, struct weft_error *error)
+static int epoll_failed(struct weft_error *error)
 {
-	struct listener *const listener = &loop->listener;
+	return explain(error, -EMFILE, "cannot make an epoll set: %s; raise ulimit -n",
+	               strerror(errno));
+}
 
+int loop_start(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
+               struct weft_error *error)
+{
+	const sigset_t signals = handled_signals();
+
+	opts.workers = 1;
+	opts.on_log = on_log;
+	const int rc = startup_engine(eal, opts, &loop->engine, error);
+
+	if (rc < 0)
+		return rc;
+	loop->worker = weft_engine_worker(loop->engine, 0);
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	loop->signal_fd = gateway_open_signals();
+	loop->signal_fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
 	if (loop->epoll_fd < 0 || loop->signal_fd < 0 ||
 	    loop_watch(loop, EPOLL_CTL_ADD, loop->signal_fd, EPOLLIN, &loop->signal_fd) < 0 ||
-	    loop_watch(loop, EPOLL_CTL_ADD, weft_worker_fd(loop->worker), EPOLLIN, NULL) < 0 ||
-	    (listener->fd >= 0 &&
-	     loop_watch(loop, EPOLL_CTL_ADD, listener->fd, EPOLLIN, listener) < 0))
-		return explain(error, -EMFILE, "cannot make an epoll set: %s; raise ulimit -n",
-		               strerror(errno));
+	    loop_watch(loop, EPOLL_CTL_ADD, weft_worker_fd(loop->worker), EPOLLIN, NULL) < 0)
+		return epoll_failed(error);
 	return 0;
 }
 
-int loop_run(struct loop *loop, int (*serve)(struct weft_worker *, void *),
-             struct weft_error *error)
+void loop_announce(const struct loop *loop, struct eal_args eal, const struct fabric *fabric,
+                   const char *format, ...)
 {
+	struct weft_info info = {.size = sizeof(info)};
+	va_list arguments;
+
+	weft_engine_info(loop->engine, &info);
+	advise_on_hugepages(eal, &fabric->opts, info.page_size);
+	printf("%s %s ready on ", program_invocation_short_name, weft_version());
+	va_start(arguments, format);
+	vprintf(format, arguments);
+	va_end(arguments);
+	printf(", %s wait\n", wait_mode_names[info.wait_mode]);
+	fflush(stdout);
+}
+
+int loop_run(struct loop *loop, weft_worker_fn *serve, struct weft_error *error)
+{
+	struct listener *const listener = &loop->listener;
+
+	if (listener->fd >= 0 &&
+	    loop_watch(loop, EPOLL_CTL_ADD, listener->fd, EPOLLIN, listener) < 0)
+		return epoll_failed(error);
 	const int rc = weft_engine_run(loop->engine, serve, loop);
 
 	return rc < 0 ? explain(error, rc, "cannot run the worker: %s; check the EAL's cores",
 	                        strerror(-rc))
 	              : 0;
+}
+
+void loop_wake_all(struct loop *loop)
+{
+	list_for_each (node, &loop->clients)
+		loop_wake(loop, CONTAINER_OF(node, struct task, client_link));
 }
 
 void loop_pause_listener(struct loop *loop, bool paused)
@@ -74,17 +131,17 @@ void loop_pause_listener(struct loop *loop, bool paused)
 	loop_watch(loop, EPOLL_CTL_MOD, loop->listener.fd, paused ? 0 : EPOLLIN, &loop->listener);
 }
 
-void loop_take_signal(struct loop *loop, const struct loop_hooks *hooks)
+void loop_handle_signal(struct loop *loop, const struct loop_hooks *hooks)
 {
 	struct signalfd_siginfo info;
 
 	if (read(loop->signal_fd, &info, sizeof(info)) != sizeof(info))
 		return;
 	if (info.ssi_signo == SIGUSR1) {
-		hooks->say_counts(loop);
+		hooks->log_counts(loop);
 		return;
 	}
-	loop->hurried = loop->drain_until_ms != 0;
+	loop->drain_aborted = loop->drain_until_ms != 0;
 	loop->drain_until_ms = clock_ms() + LOOP_DRAIN_MS;
 	listener_close(&loop->listener);
 	loop->listener_paused = false;

@@ -1,14 +1,20 @@
-/* A gateway's loop: one epoll set for its listener, its clients, signals and its one worker. */
+/*
+ * The main loop of a gateway (weft-nbd, weft-nfs). One thread polls the engine's only worker and
+ * one epoll set, which holds the listener, the clients' sockets and a signalfd.
+ *
+ * main() calls loop_main(). The function that it passes calls loop_init(), loop_start(),
+ * loop_announce(), loop_run() and loop_close(), and may open `listener` before loop_run().
+ */
 #ifndef APPS_COMMON_LOOP_H
 #define APPS_COMMON_LOOP_H
 
+#include "base/list.h"
 #include "common/alarm.h"
-#include "common/cli.h"
+#include "common/fabric.h"
 #include "common/listener.h"
 
 #include <stdbool.h>
 #include <sys/epoll.h>
-#include <sys/queue.h>
 #include <weft/weft.h>
 
 #define LOOP_POLL_BUDGET 256U
@@ -16,99 +22,149 @@
 #define LOOP_TICK_MS     50
 #define LOOP_DRAIN_MS    5000U
 
-/** The first member of what a gateway keeps for a client. */
+/** The loop's state for one client. A gateway embeds it in its own struct for the client. */
 struct task {
-	STAILQ_ENTRY(task) link;
-	bool ready; /* until its `serve` hook clears this */
+	struct list client_link; /* on loop.clients */
+	struct list ready_link;  /* on loop.ready */
+	bool ready;              /* set by loop_wake(); the `serve` hook must clear it */
 };
 
-/** The first member of a gateway. */
 struct loop {
 	struct weft_engine *engine;
 	struct weft_worker *worker;
 	int epoll_fd;
 	int signal_fd;
-	STAILQ_HEAD(, task) ready;
-	uint32_t ready_count;
-	uint64_t tick_ms;
-	uint64_t drain_until_ms; /* zero while it serves */
-	bool hurried;            /* by a second signal */
+	struct list clients; /* every task, oldest first */
+	uint32_t client_count;
+	struct list ready;          /* the tasks to serve in the next round */
+	uint64_t tick_ms;           /* the earliest time of the next tick */
+	uint64_t drain_until_ms;    /* the drain's deadline; zero until SIGTERM or SIGINT */
+	union {                     /* OLD */
+		bool drain_aborted; /* a second SIGTERM or SIGINT has arrived */
+		bool hurried;       /* OLD */
+	};                          /* OLD */
 	bool had_work;
 	bool listener_paused;
-	struct listener listener; /* optional */
+	struct listener listener; /* `fd` is -1 if the gateway has no listening socket */
 };
 
+/** A gateway's callbacks. */
 struct loop_hooks {
+	/* The listener is readable. */
 	void (*accept)(struct loop *loop);
-	void (*notice)(struct task *task, uint32_t events); /* what epoll said of its socket */
-	void (*serve)(struct task *task);                   /* may free it */
-	bool (*needs_ticks)(const struct loop *loop);       /* there are ticks anyway in a drain */
+	union { /* OLD */
+		/* epoll reported @p events on a client's socket. */
+		void (*socket_event)(struct task *task, uint32_t events);
+		void (*notice)(struct task *task, uint32_t events); /* OLD */
+	};                                                          /* OLD */
+	/* Do the work of a task that loop_wake() has queued. May free the task. */
+	void (*serve)(struct task *task);
+	/* Whether the gateway has timeouts to check. During a drain, `tick` is called regardless.
+	 */
+	bool (*needs_ticks)(const struct loop *loop);
+	/* Check timeouts. Called about every LOOP_TICK_MS. */
 	void (*tick)(struct loop *loop, uint64_t now_ms);
-	void (*say_counts)(const struct loop *loop);
-	void (*start_drain)(struct loop *loop); /* optional */
+	union { /* OLD */
+		/* SIGUSR1 has arrived: log one line of counters. */
+		void (*log_counts)(const struct loop *loop);
+		void (*say_counts)(const struct loop *loop); /* OLD */
+	};                                                   /* OLD */
+	/* SIGTERM or SIGINT has arrived, and the listener is closed. Optional. */
+	void (*start_drain)(struct loop *loop);
 };
 
-/** From here on, it can be closed. */
+/**
+ * Block the signals that the loop handles, start EAL and call @p run, which returns zero or a
+ * negative errno with a message. Logs that message, and returns the exit status for main().
+ */
+int loop_main(struct eal_args eal, int (*run)(void *arg, struct weft_error *error), void *arg);
+
+/** Initialise @p loop. After this, loop_close() is safe whichever later step fails. */
 void loop_init(struct loop *loop);
 
-/** With one worker, and with its warnings on standard error. */
-int loop_start_engine(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
-                      struct weft_error *error);
+/** Create the epoll set, and an engine with one worker whose warnings go to standard error. */
+int loop_start(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
+               struct weft_error *error);
 
-/** Once the engine has started, and the listener is open if there is to be one. */
-int loop_open_epoll(struct loop *loop, struct weft_error *error);
+/* OLD-BEGIN */
+#define loop_start_engine            loop_start
+#define loop_open_epoll(loop, error) 0
+/* OLD-END */
 
-/** Call @p serve on the worker's thread, with the loop as its argument. */
-int loop_run(struct loop *loop, int (*serve)(struct weft_worker *, void *),
-             struct weft_error *error);
+/** Print "PROGRAM VERSION ready on TEXT, MODE wait", after any advice on hugepages. */
+void loop_announce(const struct loop *loop, struct eal_args eal, const struct fabric *fabric,
+                   const char *format, ...) PRINTF(4, 5);
 
-/** The engine's last callbacks run here. */
+/** Start accepting, and call @p serve(worker, loop) on the worker's thread to run loop_turn(). */
+int loop_run(struct loop *loop, weft_worker_fn *serve, struct weft_error *error);
+
+/** Close the listener and destroy the engine, which delivers its last callbacks here. */
 void loop_close(struct loop *loop);
 
-/** epoll_ctl() on its set. A client's @p tag is its task. */
+/** Call epoll_ctl() on the loop's set. For a client's socket, @p tag is the client's task. */
 int loop_watch(const struct loop *loop, int operation, int fd, uint32_t events, void *tag);
 
-/** A pause lasts until the next tick. */
+/** Stop or resume accepting clients. The next tick ends a pause. */
 void loop_pause_listener(struct loop *loop, bool paused);
 
-void loop_take_signal(struct loop *loop, const struct loop_hooks *hooks);
+/** Read and handle one signal from the signalfd. Only loop_turn() calls this. */
+void loop_handle_signal(struct loop *loop, const struct loop_hooks *hooks);
 
-/** Whether clients may still be waited for. */
-static inline bool loop_has_time(const struct loop *loop)
+/** Append a new client to `clients`. */
+static inline void loop_add_client(struct loop *loop, struct task *task)
 {
-	return loop->drain_until_ms == 0 || (!loop->hurried && clock_ms() < loop->drain_until_ms);
+	list_append(&loop->clients, &task->client_link);
+	loop->client_count++;
 }
 
-/** Have it served in the next round. */
+/** Remove a client from `clients`. The task must not be queued by loop_wake(). */
+static inline void loop_remove_client(struct loop *loop, struct task *task)
+{
+	list_remove(&task->client_link);
+	loop->client_count--;
+}
+
+/** Whether the loop may go on waiting for clients: false once a drain timed out or was aborted. */
+static inline bool loop_has_time(const struct loop *loop)
+{
+	return loop->drain_until_ms == 0 ||
+	       (!loop->drain_aborted && clock_ms() < loop->drain_until_ms);
+}
+
+/** Queue @p task for the `serve` hook, unless it is queued already. */
 static inline void loop_wake(struct loop *loop, struct task *task)
 {
 	if (task->ready)
 		return;
 	task->ready = true;
-	loop->ready_count++;
-	STAILQ_INSERT_TAIL(&loop->ready, task, link);
+	list_append(&loop->ready, &task->ready_link);
 }
 
-/* ---- A turn. It is inline, so that a gateway's constant hooks become direct calls ---- */
+/** Queue every client for the `serve` hook. */
+void loop_wake_all(struct loop *loop);
 
-/** One round: a task that has more to do goes to the back, for the next. */
+/* ---- One iteration. It is inline, so that a gateway's constant hooks become direct calls. ---- */
+
+/** Serve each queued task once; one that is woken again waits for the next call. True if any. */
 static inline bool loop_serve_ready(struct loop *loop, const struct loop_hooks *hooks)
 {
-	const uint32_t count = loop->ready_count;
+	const struct list *const last = loop->ready.prev;
 
-	for (uint32_t i = 0; i < count; i++) {
-		struct task *const task = STAILQ_FIRST(&loop->ready);
+	if (list_empty(&loop->ready))
+		return false;
+	for (bool more = true; more;) {
+		struct task *const task = LIST_FIRST_OF(&loop->ready, struct task, ready_link);
 
-		STAILQ_REMOVE_HEAD(&loop->ready, link);
-		loop->ready_count--;
+		more = &task->ready_link != last;
+		list_remove(&task->ready_link);
 		hooks->serve(task);
 	}
-	return count > 0;
+	return true;
 }
 
-/* Returns whether there was any, but for the worker's. */
-static inline bool loop_take_events(struct loop *loop, const struct loop_hooks *hooks,
-                                    int timeout_ms)
+/* Wait for epoll events and dispatch them. True if there was one other than the worker's. */
+static inline bool loop_handle_events(struct loop *loop, const struct loop_hooks *hooks,
+                                      int timeout_ms)
 {
 	struct epoll_event events[LOOP_EVENTS];
 	const int count = epoll_wait(loop->epoll_fd, events, LOOP_EVENTS, timeout_ms);
@@ -121,9 +177,9 @@ static inline bool loop_take_events(struct loop *loop, const struct loop_hooks *
 			continue;
 		any = true;
 		if (tag == &loop->signal_fd)
-			loop_take_signal(loop, hooks);
+			loop_handle_signal(loop, hooks);
 		else if (tag != &loop->listener)
-			hooks->notice(tag, events[i].events);
+			hooks->socket_event(tag, events[i].events);
 		else if (loop->listener.fd >= 0)
 			hooks->accept(loop);
 	}
@@ -147,6 +203,7 @@ static inline void loop_tick(struct loop *loop, const struct loop_hooks *hooks)
 	hooks->tick(loop, now_ms);
 }
 
+/** Run one iteration: tick, poll the worker, serve tasks, and sleep in epoll if all is idle. */
 static inline void loop_turn(struct loop *loop, const struct loop_hooks *hooks)
 {
 	int timeout_ms = 0;
@@ -157,7 +214,7 @@ static inline void loop_turn(struct loop *loop, const struct loop_hooks *hooks)
 	loop->had_work |= loop_serve_ready(loop, hooks);
 	if (weft_rest(loop->worker, loop->had_work) == 0)
 		timeout_ms = loop_needs_ticks(loop, hooks) ? LOOP_TICK_MS : -1;
-	loop->had_work = loop_take_events(loop, hooks, timeout_ms);
+	loop->had_work = loop_handle_events(loop, hooks, timeout_ms);
 	loop->had_work |= loop_serve_ready(loop, hooks);
 }
 

@@ -3,7 +3,6 @@ common_sources = files(
   'allow.c',
   'cli.c',
   'fabric.c',
-  'gateways.c',
   'json.c',
   'listener.c',
   'loop.c',

@@ -147,7 +147,7 @@ static int read_file(struct node *node, const char *path, struct weft_error *err
 		               path);
 	for (uint32_t i = 0; (note = weft_config_note(node->file, i)) != NULL; i++)
 		say("%s", note);
-	fabric_underlay(&node->fabric, &opts);
+	fabric_merge_config(&node->fabric, &opts);
 	if (!leave_out_self(node))
 		return explain(error, EXIT_FAILURE, "out of memory; free some");
 	return EXIT_SUCCESS;
@@ -163,18 +163,15 @@ int node_open(struct node *node, const char *path, struct eal_args eal, const st
 		status = explain(error, EXIT_FAILURE, "out of memory; free some");
 	node->fabric.opts.size = sizeof(node->fabric.opts);
 	if (node->fabric.opts.nid_count == 0)
-		fabric_take_option(&node->fabric, FABRIC_NID, NODE_DEFAULT_NID);
+		fabric_add_nid(&node->fabric, NODE_DEFAULT_NID);
 	return status;
 }
 
 int node_check(const struct node *node, struct weft_error *error)
 {
 	const struct weft_engine_opts opts = fabric_engine_opts(&node->fabric);
-	const int rc = weft_config_check(&opts, error);
 
-	if (rc == 0)
-		return EXIT_SUCCESS;
-	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	return exit_status_of(weft_config_check(&opts, error));
 }
 
 void node_close(struct node *node)

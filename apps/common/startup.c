@@ -64,9 +64,7 @@ int startup_eal(struct eal_args args, struct weft_error *error)
 
 	unmute(stdout, output);
 	unmute(stderr, errors);
-	if (rc == 0)
-		return EXIT_SUCCESS;
-	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	return exit_status_of(rc);
 }
 
 int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct weft_engine **engine,

@@ -1,5 +1,7 @@
 #include "common/text.h"
 
+#include "common/alarm.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -32,6 +34,28 @@ void say(const char *format, ...)
 	va_end(arguments);
 }
 
+void say_limited(struct log_limit *limit, const char *format, ...)
+{
+	va_list arguments;
+
+	if (clock_ms() >= limit->period_end_ms) {
+		limit->period_end_ms = clock_ms() + LOG_LIMIT_MS;
+		limit->count = 0;
+	}
+	if (limit->count == LOG_LIMIT_LINES)
+		return;
+	char *const line = limit->lines[limit->count];
+
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(limit->lines[0]), format, arguments);
+	va_end(arguments);
+	for (uint32_t i = 0; limit->skip_repeats && i < limit->count; i++) {
+		if (strcmp(line, limit->lines[i]) == 0)
+			return;
+	}
+	say("%s%s", line, ++limit->count == LOG_LIMIT_LINES ? " (no more for a while)" : "");
+}
+
 void usage_error(const char *format, ...)
 {
 	va_list arguments;
@@ -50,6 +74,13 @@ int explain(struct weft_error *error, int status, const char *format, ...)
 	vsnprintf(error->text, sizeof(error->text), format, arguments);
 	va_end(arguments);
 	return status;
+}
+
+int exit_status_of(int rc)
+{
+	if (rc == 0)
+		return EXIT_SUCCESS;
+	return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 }
 
 int finish_output(int status)

@@ -148,7 +148,7 @@ static int choose_address(const struct options *options, uint32_t try, struct re
 	char text[WEFT_NID_TEXT] = LOOPBACK_NID;
 
 	report->port = options->fabric.opts.port;
-	if (options->local == LOCAL_SHM)
+	if (options->local_transport == LOCAL_SHM)
 		snprintf(text, sizeof(text), "%u@shm", FIRST_ADDRESS + try);
 	else if (report->port == 0 && find_port(&report->port, &report->error) < 0)
 		return -EIO;
@@ -160,7 +160,8 @@ static int listen_anywhere(struct server *server, const struct options *options,
                            struct report *report)
 {
 	struct weft_engine_opts opts = options->fabric.opts;
-	const uint32_t tries = options->local == LOCAL_TCP && opts.port != 0 ? 1 : ADDRESS_TRIES;
+	const uint32_t tries =
+		options->local_transport == LOCAL_TCP && opts.port != 0 ? 1 : ADDRESS_TRIES;
 	int rc = -EADDRINUSE;
 
 	opts.nids = &report->nid;

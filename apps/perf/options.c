@@ -63,168 +63,62 @@ static const struct {
 	[TEST_BW] = {1U << 20, 16},
 };
 
-enum key {
-	KEY_LOCAL,
-	KEY_SELFTEST,
-	KEY_OP,
-	KEY_SIZE,
-	KEY_ALL,
-	KEY_ITERS,
-	KEY_DURATION,
-	KEY_DEPTH,
-	KEY_RATE,
-	KEY_VERIFY,
-	KEY_DATA,
-	KEY_OUTPUT,
-	KEY_MEMORY,
-	KEY_FRAGMENTS,
-	KEY_REWRITE,
-	KEY_JSON,
-	KEY_CSV,
-	KEY_PLOT,
-	KEYS,
-};
-
-#define OPTION(key, name, argument) [key] = {name, argument, NULL, CLI_FIRST_OPTION + (key)}
-
-static const struct option known[] = {
-	OPTION(KEY_LOCAL, "local", required_argument),
-	OPTION(KEY_SELFTEST, "selftest", no_argument),
-	OPTION(KEY_OP, "op", required_argument),
-	OPTION(KEY_SIZE, "size", required_argument),
-	OPTION(KEY_ALL, "all", no_argument),
-	OPTION(KEY_ITERS, "iters", required_argument),
-	OPTION(KEY_DURATION, "duration", required_argument),
-	OPTION(KEY_DEPTH, "depth", required_argument),
-	OPTION(KEY_RATE, "rate", required_argument),
-	OPTION(KEY_VERIFY, "verify", no_argument),
-	OPTION(KEY_DATA, "data", required_argument),
-	OPTION(KEY_OUTPUT, "output", required_argument),
-	OPTION(KEY_MEMORY, "memory", required_argument),
-	OPTION(KEY_FRAGMENTS, "fragments", required_argument),
-	OPTION(KEY_REWRITE, "rewrite", no_argument),
-	OPTION(KEY_JSON, "json", no_argument),
-	OPTION(KEY_CSV, "csv", no_argument),
-	OPTION(KEY_PLOT, "plot", required_argument),
-	FABRIC_OPTIONS_AND_END,
-};
-
+/* Pairs of options that exclude each other. */
 static const struct {
-	enum key first;
-	enum key second;
+	const char *first;
+	const char *second;
 	const char *reason;
 } conflicts[] = {
-	{KEY_SIZE, KEY_ALL, "both set the size"},
-	{KEY_ITERS, KEY_DURATION, "both end the run"},
-	{KEY_DATA, KEY_ITERS, "both end the run"},
-	{KEY_DATA, KEY_DURATION, "both end the run"},
-	{KEY_JSON, KEY_CSV, "both set the format"},
-	{KEY_REWRITE, KEY_VERIFY, "both write the source"},
-	{KEY_REWRITE, KEY_DATA, "both write the source"},
-	{KEY_SELFTEST, KEY_DATA, "both choose the bytes"},
-	{KEY_SELFTEST, KEY_REWRITE, "both choose the bytes"},
-	{KEY_SELFTEST, KEY_FRAGMENTS, "both lay out the memory"},
+	{"--size", "--all", "both set the size"},
+	{"--iters", "--duration", "both end the run"},
+	{"--data", "--iters", "both end the run"},
+	{"--data", "--duration", "both end the run"},
+	{"--json", "--csv", "both set the format"},
+	{"--rewrite", "--verify", "both write the source"},
+	{"--rewrite", "--data", "both write the source"},
+	{"--selftest", "--data", "both choose the bytes"},
+	{"--selftest", "--rewrite", "both choose the bytes"},
+	{"--selftest", "--fragments", "both lay out the memory"},
 };
 
-/* The command line as text. An option that was not given is NULL. */
-struct words {
-	const char *test;
-	const char *target;
-	const char *given[KEYS];
-};
-
-static struct words read_words(int argc, char **argv, struct fabric *fabric)
+/* @p nid is the NID operand, or NULL. */
+static void parse_target(struct options *options, const char *nid)
 {
-	struct words words = {0};
-	int option;
-
-	while ((option = cli_next(argc, argv, known)) != CLI_END) {
-		if (fabric_take_option(fabric, option, optarg))
-			continue;
-		if (option != CLI_WORD)
-			words.given[option - CLI_FIRST_OPTION] = optarg != NULL ? optarg : "";
-		else if (words.test == NULL)
-			words.test = optarg;
-		else if (words.target == NULL)
-			words.target = optarg;
-		else
-			usage_error("unexpected '%s'; give one test and one NID", optarg);
-	}
-	for (size_t i = 0; i < ARRAY_SIZE(conflicts); i++) {
-		if (words.given[conflicts[i].first] != NULL &&
-		    words.given[conflicts[i].second] != NULL)
-			usage_error("--%s and --%s %s; give only one",
-			            known[conflicts[i].first].name, known[conflicts[i].second].name,
-			            conflicts[i].reason);
-	}
-	return words;
-}
-
-static void parse_target(struct options *options, const struct words *words)
-{
-	static const char *const transports[] = {"shm", "tcp", NULL};
-	const bool local = words->given[KEY_LOCAL] != NULL;
-
-	if (local == (words->target != NULL))
+	if (options->local == (nid != NULL))
 		usage_error(
 			"%s; give either the NID of a running weftd, such as 1@shm, or --local shm",
-			local ? "there are two targets" : "there is no target");
-	if (local) {
-		options->local =
-			LOCAL_SHM + cli_choice("--local", words->given[KEY_LOCAL], transports);
+			options->local ? "there are two targets" : "there is no target");
+	if (options->local) {
 		if (eal_args_value(options->eal, "--lcores") != NULL)
 			usage_error(
 				"--local cannot share out --lcores; name the cores with -l or -c");
 		return;
 	}
-	options->target = cli_nid(words->target);
+	options->target = cli_nid(nid);
 	bool is_own = network_is(options->target, "lo");
 
 	for (uint32_t i = 0; i < options->fabric.opts.nid_count; i++)
 		is_own |= options->fabric.nids[i].value == options->target.value;
 	if (is_own)
 		usage_error("%s is this process itself; give the NID of a weftd, or --local shm",
-		            words->target);
+		            nid);
 }
 
-static void parse_load(struct options *options, const char *const *given)
+/* Set the defaults that depend on the test or on other options. */
+static void apply_defaults(struct options *options, const struct cli *cli)
 {
-	options->sweep = given[KEY_ALL] != NULL;
-	options->first_size = options->sweep ? 1 : defaults[options->test].size;
-	if (given[KEY_SIZE] != NULL)
-		options->first_size = cli_size("--size", given[KEY_SIZE], WEFT_MAX_TRANSFER);
+	if (!cli_given(cli, "--size"))
+		options->first_size = options->sweep ? 1 : defaults[options->test].size;
 	options->last_size = options->sweep ? SWEEP_LAST_SIZE : options->first_size;
-
-	options->iters = UINT64_MAX;
-	if (given[KEY_ITERS] != NULL)
-		options->iters = cli_count("--iters", given[KEY_ITERS], MAX_ITERS);
-	else if (given[KEY_DURATION] != NULL)
-		options->duration_ns = cli_time("--duration", given[KEY_DURATION]);
-	else if (given[KEY_DATA] == NULL)
+	if (options->iters == UINT64_MAX && options->duration_ns == 0 && options->data_path == NULL)
 		options->duration_ns = options->sweep ? SWEEP_DURATION_NS : DEFAULT_DURATION_NS;
-
-	options->depth = defaults[options->test].depth;
-	if (given[KEY_DEPTH] != NULL)
-		options->depth = (uint32_t)cli_count("--depth", given[KEY_DEPTH], BENCH_MAX_DEPTH);
-	if (given[KEY_RATE] != NULL)
-		options->rate = cli_count("--rate", given[KEY_RATE], MAX_RATE);
-	if (given[KEY_OP] != NULL)
-		options->op = cli_choice("--op", given[KEY_OP], operation_names);
+	if (options->depth == 0)
+		options->depth = defaults[options->test].depth;
+	options->verify |= options->data_path != NULL;
 }
 
-static void parse_data(struct options *options, const char *const *given)
+static void check_data_options(const struct options *options)
 {
-	options->data_path = given[KEY_DATA];
-	options->output_path = given[KEY_OUTPUT];
-	options->verify = given[KEY_VERIFY] != NULL || options->data_path != NULL;
-	options->rewrite = given[KEY_REWRITE] != NULL;
-	options->fragments = 1;
-	if (given[KEY_FRAGMENTS] != NULL)
-		options->fragments =
-			(uint32_t)cli_count("--fragments", given[KEY_FRAGMENTS], WEFT_MAX_IOV);
-	if (given[KEY_MEMORY] != NULL)
-		options->memory = cli_choice("--memory", given[KEY_MEMORY], buffer_kind_names);
-
 	if (options->output_path != NULL && options->data_path == NULL)
 		usage_error("--output saves what arrived of a file; add --data FILE");
 	if (options->data_path != NULL && options->first_size == 0)
@@ -236,16 +130,16 @@ static void parse_data(struct options *options, const char *const *given)
 			"--rewrite would need more than 4 GiB of sources; lower --size or --depth");
 }
 
-static void fit_to_selftest(struct options *options, const char *const *given)
+/* Restrict the sizes to those that lnet_selftest's ping and brw RPCs can carry. */
+static void apply_selftest_limits(struct options *options, const struct cli *cli, const char *size)
 {
-	static const enum key of_bulk[] = {KEY_SIZE, KEY_ALL, KEY_VERIFY, KEY_MEMORY};
+	static const char *const bulk_options[] = {"--size", "--all", "--verify", "--memory"};
 
-	options->selftest = true;
 	if (options->test != TEST_BW) {
-		for (size_t i = 0; i < ARRAY_SIZE(of_bulk); i++) {
-			if (given[of_bulk[i]] != NULL)
-				usage_error("--%s is for bulk, which a selftest ping lacks; use bw",
-				            known[of_bulk[i]].name);
+		for (size_t i = 0; i < ARRAY_SIZE(bulk_options); i++) {
+			if (cli_given(cli, bulk_options[i]))
+				usage_error("%s is for bulk, which a selftest ping lacks; use bw",
+				            bulk_options[i]);
 		}
 		if (options->op == OP_GET)
 			usage_error("a selftest ping is a PUT each way; use bw for --op get");
@@ -256,27 +150,55 @@ static void fit_to_selftest(struct options *options, const char *const *given)
 	} else if (options->first_size == 0 || options->first_size > WEFT_MAX_MESSAGE ||
 	           options->first_size % sizeof(uint64_t) != 0) {
 		usage_error("selftest cannot move --size %s; give a multiple of 8, from 8 to 1m",
-		            given[KEY_SIZE]);
+		            size);
 	}
 }
 
 struct options options_parse(int argc, char **argv)
 {
-	struct options options = {.eal = cli_begin(&argc, &argv, help)};
-	const struct words words = read_words(argc, argv, &options.fabric);
+	static const char *const transports[] = {[LOCAL_SHM] = "shm", [LOCAL_TCP] = "tcp", NULL};
+	struct options options = {.iters = UINT64_MAX, .fragments = 1};
+	const char *size = NULL;
+	const struct cli_option table[] = {
+		{"--local", .choice = &options.local_transport, .choices = transports},
+		{"--selftest", .flag = &options.selftest},
+		{"--op", .choice = &options.op, .choices = operation_names},
+		{"--size", .size = &options.first_size, .max = WEFT_MAX_TRANSFER, .text = &size},
+		{"--all", .flag = &options.sweep},
+		{"--iters", .count64 = &options.iters, .min = 1, .max = MAX_ITERS},
+		{"--duration", .ns = &options.duration_ns},
+		{"--depth", .count = &options.depth, .min = 1, .max = BENCH_MAX_DEPTH},
+		{"--rate", .count64 = &options.rate, .min = 1, .max = MAX_RATE},
+		{"--verify", .flag = &options.verify},
+		{"--data", .text = &options.data_path},
+		{"--output", .text = &options.output_path},
+		{"--memory", .choice = &options.memory, .choices = buffer_kind_names},
+		{"--fragments", .count = &options.fragments, .min = 1, .max = WEFT_MAX_IOV},
+		{"--rewrite", .flag = &options.rewrite},
+		{"--json", .bits = &options.format, .mask = FORMAT_JSON},
+		{"--csv", .bits = &options.format, .mask = FORMAT_CSV},
+		{"--plot", .text = &options.plot_path},
+		{0},
+	};
+	struct cli cli = {
+		.help = help, .max_operands = 2, .if_surplus = "give one test and one NID"};
 
-	if (words.test == NULL)
+	cli_add(&cli, table);
+	fabric_add_options(&cli, &options.fabric);
+	options.eal = cli_parse(&cli, argc, argv);
+	for (size_t i = 0; i < ARRAY_SIZE(conflicts); i++) {
+		if (cli_given(&cli, conflicts[i].first) && cli_given(&cli, conflicts[i].second))
+			usage_error("%s and %s %s; give only one", conflicts[i].first,
+			            conflicts[i].second, conflicts[i].reason);
+	}
+	if (cli.operands[0] == NULL)
 		usage_error("name a test, as in: weft-perf lat --local shm; see --help");
-	options.test = cli_choice("the test", words.test, test_names);
-	parse_target(&options, &words);
-	parse_load(&options, words.given);
-	parse_data(&options, words.given);
-	if (words.given[KEY_SELFTEST] != NULL)
-		fit_to_selftest(&options, words.given);
-	if (words.given[KEY_JSON] != NULL)
-		options.format = FORMAT_JSON;
-	if (words.given[KEY_CSV] != NULL)
-		options.format = FORMAT_CSV;
-	options.plot_path = words.given[KEY_PLOT];
+	options.test = cli_choice("the test", cli.operands[0], test_names);
+	options.local = cli_given(&cli, "--local");
+	parse_target(&options, cli.operands[1]);
+	apply_defaults(&options, &cli);
+	check_data_options(&options);
+	if (options.selftest)
+		apply_selftest_limits(&options, &cli, size);
 	return options;
 }

@@ -19,8 +19,7 @@ enum operation {
 	OP_PUT,
 	OP_GET
 };
-enum local {
-	LOCAL_NONE,
+enum local_transport {
 	LOCAL_SHM,
 	LOCAL_TCP
 };
@@ -38,7 +37,8 @@ struct options {
 	enum test test;
 	enum operation op;
 	struct weft_nid target; /* none with `local` */
-	enum local local;
+	bool local;             /* --local: start the server as a child process */
+	enum local_transport local_transport;
 	bool selftest;
 	struct fabric fabric;
 

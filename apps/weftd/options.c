@@ -35,7 +35,7 @@ static const char help[] =
 	"there is one worker, not pinned. WEFT_RUNTIME_DIR names the folder where processes\n"
 	"meet over shared memory.\n";
 
-/* Those that override the file. */
+/* The options that override the configuration file. */
 struct flags {
 	const char *config;
 	struct fabric fabric;
@@ -46,18 +46,7 @@ struct flags {
 	uint64_t router_bytes;
 };
 
-enum {
-	OPTION_CONFIG = CLI_FIRST_OPTION,
-	OPTION_CHECK,
-	OPTION_EXPORT,
-	OPTION_SELFTEST,
-	OPTION_SELFTEST_TIMEOUT,
-	OPTION_ROUTER,
-	OPTION_ROUTER_CREDITS,
-	OPTION_ROUTER_MEMORY,
-};
-
-static uint32_t selftest_timeout_s(const char *text)
+static void parse_selftest_timeout(void *arg, const char *text)
 {
 	const uint64_t ns = cli_time("--selftest-timeout", text);
 
@@ -65,44 +54,12 @@ static uint32_t selftest_timeout_s(const char *text)
 		usage_error(
 			"--selftest-timeout '%s' is out of range; give whole seconds, up to 24h",
 			text);
-	return (uint32_t)(ns / NS_PER_S);
+	*(uint32_t *)arg = (uint32_t)(ns / NS_PER_S);
 }
 
-static void take_option(struct flags *flags, struct options *options, int option, const char *value)
+static void parse_export(void *exports, const char *text)
 {
-	switch (option) {
-	case OPTION_CONFIG:
-		if (flags->config != NULL)
-			usage_error("--config is given twice; put the settings in one file");
-		flags->config = value;
-		break;
-	case OPTION_CHECK:
-		options->check_only = true;
-		break;
-	case OPTION_EXPORT:
-		export_specs_add(&options->exports, value);
-		break;
-	case OPTION_SELFTEST:
-		flags->selftest = true;
-		break;
-	case OPTION_SELFTEST_TIMEOUT:
-		flags->selftest_timeout_s = selftest_timeout_s(value);
-		break;
-	case OPTION_ROUTER:
-		flags->router = true;
-		break;
-	case OPTION_ROUTER_CREDITS:
-		flags->router_credits = (uint32_t)cli_count("--router-credits", value, UINT8_MAX);
-		break;
-	case OPTION_ROUTER_MEMORY:
-		flags->router_bytes = fabric_allowance("--router-memory", value);
-		break;
-	default:
-		if (!fabric_take_option(&flags->fabric, option, value))
-			usage_error(
-				"unexpected '%s'; give an address as --nid NID, or a file as --config FILE",
-				value);
-	}
+	export_specs_add(exports, text);
 }
 
 static int settle_router(const struct flags *flags, struct weft_engine_opts *opts,
@@ -142,24 +99,26 @@ static int settle_selftest(const struct flags *flags, struct options *options,
 
 int options_read(struct options *options, int argc, char **argv, struct weft_error *error)
 {
-	static const struct option known[] = {
-		{"config", required_argument, NULL, OPTION_CONFIG},
-		{"check", no_argument, NULL, OPTION_CHECK},
-		{"export", required_argument, NULL, OPTION_EXPORT},
-		{"selftest", no_argument, NULL, OPTION_SELFTEST},
-		{"selftest-timeout", required_argument, NULL, OPTION_SELFTEST_TIMEOUT},
-		{"router", no_argument, NULL, OPTION_ROUTER},
-		{"router-credits", required_argument, NULL, OPTION_ROUTER_CREDITS},
-		{"router-memory", required_argument, NULL, OPTION_ROUTER_MEMORY},
-		FABRIC_OPTIONS_AND_END,
-	};
-	const struct eal_args eal = cli_begin(&argc, &argv, help);
-	struct node *const node = &options->node;
 	struct flags flags = {0};
-	int option;
+	const struct cli_option table[] = {
+		{"--config", .text = &flags.config, .if_repeated = "put the settings in one file"},
+		{"--check", .flag = &options->check_only},
+		{"--export", .parse = parse_export, .arg = &options->exports},
+		{"--selftest", .flag = &flags.selftest},
+		{"--selftest-timeout", .parse = parse_selftest_timeout,
+	         .arg = &flags.selftest_timeout_s},
+		{"--router", .flag = &flags.router},
+		{"--router-credits", .count = &flags.router_credits, .min = 1, .max = UINT8_MAX},
+		{"--router-memory", .size = &flags.router_bytes, .min = 1, .max = FABRIC_MAX_BYTES},
+		{0},
+	};
+	struct cli cli = {.help = help,
+	                  .if_surplus = "give an address as --nid NID, or a file as --config FILE"};
+	struct node *const node = &options->node;
 
-	while ((option = cli_next(argc, argv, known)) != CLI_END)
-		take_option(&flags, options, option, optarg);
+	cli_add(&cli, table);
+	fabric_add_options(&cli, &flags.fabric);
+	const struct eal_args eal = cli_parse(&cli, argc, argv);
 	int status = node_open(node, flags.config, eal, &flags.fabric, error);
 
 	if (node->file != NULL && options->exports.count == 0)

@@ -87,7 +87,7 @@ static struct {
 	bool slow;
 	bool owes_answer;
 	bool is_ending;
-} plan = {.depth = 8, .longest = WEFT_MAX_MESSAGE, .count = INT64_MAX};
+} plan = {.depth = 8};
 
 static struct weft_worker *worker;
 static struct slot slots[MOST_TARGETS * MOST_DEPTH];
@@ -341,47 +341,43 @@ static void loop(void)
 	}
 }
 
-static void read_options(int argc, char **argv, struct fabric *fabric)
+static struct eal_args read_options(int argc, char **argv, struct fabric *fabric)
 {
-	static const struct option known[] = {
-		{"depth", required_argument, NULL, 'd'}, {"longest", required_argument, NULL, 'l'},
-		{"count", required_argument, NULL, 'c'}, {"deadline", required_argument, NULL, 't'},
-		{"key", required_argument, NULL, 'k'},   {"only-puts", no_argument, NULL, 'o'},
-		{"only-gets", no_argument, NULL, 'g'},   {"pool", required_argument, NULL, 'm'},
-		{"paused", no_argument, NULL, 'p'},      FABRIC_OPTIONS_AND_END};
+	uint64_t longest = WEFT_MAX_MESSAGE;
+	uint64_t count = INT64_MAX;
+	const struct cli_option table[] = {
+		{"--depth", .count = &plan.depth, .min = 1, .max = MOST_DEPTH},
+		{"--longest", .size = &longest, .max = WEFT_MAX_MESSAGE},
+		{"--count", .count64 = &count, .min = 1, .max = UINT32_MAX},
+		{"--deadline", .ms = &plan.deadline_ms, .min = 1, .max = UINT32_MAX},
+		{"--key", .count64 = &plan.key, .min = 1, .max = INT64_MAX},
+		{"--pool", .size = &fabric->opts.pool_max_bytes, .min = 1, .max = FABRIC_MAX_BYTES},
+		{"--only-puts", .flag = &plan.only_puts},
+		{"--only-gets", .flag = &plan.only_gets},
+		{"--paused", .flag = &plan.paused},
+		{0},
+	};
+	struct cli cli = {.help = help, .max_operands = MOST_TARGETS};
 
-	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;) {
-		if (option == 'd')
-			plan.depth = (uint32_t)cli_count("--depth", optarg, MOST_DEPTH);
-		else if (option == 'l')
-			plan.longest = (uint32_t)cli_size("--longest", optarg, WEFT_MAX_MESSAGE);
-		else if (option == 'c')
-			plan.count = (json_int_t)cli_count("--count", optarg, UINT32_MAX);
-		else if (option == 't')
-			plan.deadline_ms = (uint32_t)(cli_time("--deadline", optarg) / 1000000);
-		else if (option == 'k')
-			plan.key = cli_count("--key", optarg, INT64_MAX);
-		else if (option == 'm')
-			fabric->opts.pool_max_bytes = fabric_allowance("--pool", optarg);
-		else if (option == CLI_WORD && plan.target_count < MOST_TARGETS)
-			plan.targets[plan.target_count++].nid = cli_nid(optarg);
-		else
-			(void)fabric_take_option(fabric, option, optarg);
-		plan.only_puts |= option == 'o';
-		plan.only_gets |= option == 'g';
-		plan.paused |= option == 'p';
-	}
+	cli_add(&cli, table);
+	fabric_add_options(&cli, fabric);
+	const struct eal_args eal = cli_parse(&cli, argc, argv);
+
+	for (; cli.operands[plan.target_count] != NULL; plan.target_count++)
+		plan.targets[plan.target_count].nid = cli_nid(cli.operands[plan.target_count]);
+	plan.longest = (uint32_t)longest;
+	plan.count = (json_int_t)count;
+	return eal;
 }
 
 int main(int argc, char **argv)
 {
-	const struct eal_args eal = cli_begin(&argc, &argv, help);
 	struct fabric fabric = {0};
+	const struct eal_args eal = read_options(argc, argv, &fabric);
 	struct weft_engine_opts opts;
 	struct weft_engine *engine;
 	struct weft_error error;
 
-	read_options(argc, argv, &fabric);
 	opts = fabric_engine_opts(&fabric);
 	opts.on_event = on_event;
 	if (startup_eal(eal, &error) != 0 || startup_engine(eal, opts, &engine, &error) != 0) {
