@@ -70,6 +70,36 @@ static inline uint32_t list_count(const struct list *list, uint32_t most)
 
 #define LIST_FIRST_OF(list, type, member) CONTAINER_OF((list)->next, type, member)
 
+static inline void list_prepend(struct list *list, struct list *node)
+{
+	list_append(list->next, node);
+}
+
+/* Move every node of @p from to the end of @p to, which leaves @p from empty. */
+static inline void list_splice(struct list *to, struct list *from)
+{
+	if (list_empty(from))
+		return;
+	from->next->prev = to->prev;
+	to->prev->next = from->next;
+	from->prev->next = to;
+	to->prev = from->prev;
+	list_init(from);
+}
+
+/* Remove and return the first node of a list that is not empty. */
+static inline struct list *list_pop(struct list *list)
+{
+	struct list *const node = list->next;
+
+	list_remove(node);
+	return node;
+}
+
+/* Remove the first node and return the object that holds it, or NULL if the list is empty. */
+#define LIST_POP_OF(list, type, member)                                                            \
+	(list_empty(list) ? NULL : CONTAINER_OF(list_pop(list), type, member))
+
 /* The body may remove @p node, and no other. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares @p node */
 #define list_for_each(node, head)                                                                  \
