@@ -100,6 +100,7 @@ tests = get_option('tests').disable_auto_if(meson.is_subproject()).require(
 
 if programs
   subdir('apps')
+  subdir('examples')
   subdir('packaging/programs')
 endif
 if tests

@@ -1,4 +1,4 @@
-# The static library is one object, so that all but its public names can be made local.
+# The static library is merged into one object, so that objcopy can make its private symbols local.
 merge_args = []
 if get_option('b_lto')
   merge_args = ['-flto', cc.get_id() == 'gcc' ? '-flinker-output=nolto-rel' : []]
@@ -30,7 +30,8 @@ install_subdir(
   install_tag: 'devel',
 )
 
-# Requiring libdpdk would hand its -march and -include to every user, and link all of its drivers.
+# weft.pc lists DPDK's libraries itself. Requiring libdpdk would pass DPDK's -march and -include
+# flags to every application, and link all of DPDK's drivers.
 pkg_config = find_program('pkg-config')
 dpdk_parts = run_command(pkg_config, '--print-requires', 'libdpdk', check: true).stdout().split()
 dpdk_libraries = run_command(pkg_config, '--static', '--libs', dpdk_parts, check: true)

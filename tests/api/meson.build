@@ -56,22 +56,3 @@ test(
   suite: 'api',
   timeout: 180,
 )
-
-example_tool = find_program('example.py')
-foreach name, source : {
-  'example': ['api.md', '1', []],
-  'example-epoll': ['embedding.md', '1', []],
-  'example-dpdk': ['embedding.md', '2', dpdk],
-}
-  manual = files('../../docs' / source[0])
-  example = executable(
-    'api-' + name,
-    custom_target(
-      input: manual,
-      output: name + '.c',
-      command: [example_tool, 'extract', '@INPUT@', source[1], '@OUTPUT@'],
-    ),
-    dependencies: [weft_dep, source[2]],
-  )
-  test('api-' + name, example_tool, args: ['run', manual, source[1], example], suite: 'api', timeout: 90)
-endforeach

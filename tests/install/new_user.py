@@ -11,14 +11,14 @@ import unittest
 from functools import cache
 from pathlib import Path
 
-from example import block
 from harness import PATIENCE_S, Case, long, main
-from newcomer import AS_USER, TREE, Newcomer
+from newcomer import AS_USER, Newcomer
+from pages import TREE, blocks
 
 PROGRAMS = ["weft-nbd", "weft-nfs", "weft-perf", "weftctl", "weftd"]
-EXAMPLE = block(str(TREE / "docs/api.md"), "c", 1)
-EXAMPLE_PRINTS = block(str(TREE / "docs/api.md"), "text", 1)
-MANUAL = str(TREE / "docs/install.md")
+EXAMPLE = (TREE / "examples/bulk_write.c").read_text()
+EXAMPLE_PRINTS = "stored 65536 bytes: hello\n"
+MANUAL = "docs/install.md"
 SYSTEMCTL_LOG = Path("/run/systemctl.log")
 UNIT = Path("/lib/systemd/system/weftd.service")
 
@@ -30,7 +30,7 @@ def options_in(text: str) -> set[str]:
 
 
 class Installed(Case):
-    """Nothing leads from here to the checkout."""
+    """Runs the installed programs in an environment that has no path into the checkout."""
 
     def use(self, prefix: Path) -> None:
         self.programs = prefix / "bin"
@@ -74,6 +74,14 @@ class Clone(Installed):
         self.assert_example_works("$(pkg-config --cflags --libs weft) -Wl,-rpath,$HOME/prefix/lib",
                                   loads_libweft=True)
 
+    def test_each_installed_example_builds_with_the_manuals_command(self) -> None:
+        sources = sorted(user.prefix.glob("share/doc/weft/examples/*.c"))
+        self.assertEqual([path.name for path in sources],
+                         sorted(path.name for path in TREE.glob("examples/*.c")))
+        for source in sources:
+            packages = "weft libdpdk" if "dpdk" in source.name else "weft"
+            self.shell(f"cc -Wall -Werror {source} $(pkg-config --cflags --libs {packages})")
+
     def test_a_clone_builds_a_wholly_static_example(self) -> None:
         self.assert_example_works("-static $(pkg-config --static --cflags --libs weft)",
                                   loads_libweft=False)
@@ -98,7 +106,7 @@ class Clone(Installed):
         versioned = self.shell(f"{names} --dynamic ~/prefix/lib/libweft.so | grep -v ^WEFT_")
         self.assertEqual(sorted(re.sub(r"@@WEFT_[.\d]+$", "", name) if "@@" in name else
                                 f"{name}, without a version" for name in versioned.split()), declared)
-        # C++ finds them under their plain names.
+        # A C++ program links against the functions by their unmangled names.
         (self.folder / "all.cpp").write_text(
             "".join(f"#include <weft/{path.name}>\n" for path in user.prefix.glob("include/weft/*"))
             + "".join(f"auto *use_{name} = {name};\n" for name in declared) + "int main() {}\n")
@@ -144,9 +152,9 @@ class Subproject(Installed):
     def test_the_manuals_subproject_builds_the_example(self) -> None:
         (self.folder / "subprojects").mkdir()
         (self.folder / "subprojects/weft.wrap").write_text(
-            block(MANUAL, "ini", 1).replace("URL", user.url))
+            blocks(MANUAL, "ini")[0].replace("URL", user.url))
         (self.folder / "meson.build").write_text(
-            block(MANUAL, "meson", 1) +
+            blocks(MANUAL, "meson")[0] +
             "executable('whole', 'example.c', dependencies: dependency('weft', static: true))\n")
         self.use(self.folder)
         self.shell("meson setup build --force-fallback-for weft -Ddebug=false && ninja -C build")
@@ -157,7 +165,7 @@ class Subproject(Installed):
 
 @cache
 def install_packages() -> str:
-    """Where systemd seems to run and may start services, but only takes notes. Returns those."""
+    """Installs the packages under a fake systemctl, and returns the commands that it was given."""
     Path("/run/systemd/system").mkdir(parents=True)
     Path("/usr/sbin/policy-rc.d").unlink(missing_ok=True)
     systemctl = Path("/bin/systemctl")
@@ -213,9 +221,8 @@ class Packages(Installed):
                                     "{ grep weftd || true; }"), "")
 
     def test_packages_have_a_unit_whose_command_reports_readiness(self) -> None:
-        """This stands in for systemd, after the manual's other steps."""
-        steps = next(text for text in re.findall(r"```sh\n(.*?)```", Path(MANUAL).read_text(), re.S)
-                     if "systemctl" in text)
+        """Follows the manual's steps, and then starts the unit's command as systemd would."""
+        steps = next(text for text in blocks(MANUAL, "sh") if "systemctl" in text)
         subprocess.run(["bash", "-ec", steps], check=True, stdout=subprocess.DEVNULL)
         unit = dict(re.findall(r"^(\w+)=(.*)$", UNIT.read_text(), re.M))
         self.assertEqual(unit["Type"], "notify")

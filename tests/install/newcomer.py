@@ -1,4 +1,4 @@
-"""Somebody without root who has only a URL to clone, and what they build from it."""
+"""A user without root who clones the repository, and builds and installs weft from the clone."""
 
 import os
 import subprocess
@@ -6,14 +6,15 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
-TREE = Path(__file__).resolve().parents[2]
+from pages import TREE
+
 NOBODY = 65534
 AS_USER = (["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
            if os.geteuid() == 0 else [])
 
 
 class Newcomer:
-    """Each build is made once and without optimisation, which would take minutes."""
+    """Each build is made once, and unoptimised because an optimised build takes minutes."""
 
     def __init__(self) -> None:
         self.scratch = tempfile.TemporaryDirectory(prefix="weft-")
@@ -36,7 +37,7 @@ class Newcomer:
 
     @cached_property
     def url(self) -> str:
-        """Of the tree as it is now, committed or not."""
+        """The URL of a repository that holds the working tree, uncommitted changes included."""
         origin = self.home / "origin.git"
         git = ["git", f"--git-dir={origin}", f"--work-tree={TREE}",
                "-c", "user.name=weft", "-c", "user.email=weft@example.invalid"]
