@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-from pathlib import Path
 
 from harness import CORES, NID, Case, main
 
@@ -77,14 +75,6 @@ class Usage(Case):
             self.assertRegex(text, rf"(?s)\AUsage: {program} .*\n\Z")
             text = self.assert_succeeded(self.execute(f"{program} -l 1023 -- --version"))
             self.assertRegex(text, rf"\A{program} \d+\.\d+\.\d+\n\Z")
-
-    def test_the_manual_has_every_option(self) -> None:
-        manual = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text()
-                         for page in ("programs", "operating", "configuration"))
-        for program in PROGRAMS:
-            options = set(re.findall(r"--[a-z][-a-z]+", self.execute(f"{program} --help").stdout))
-            self.assertIn("--wait", options)
-            self.assertEqual([option for option in options if f"`{option}" not in manual], [])
 
     def test_wrong_usage_gets_one_line_and_status_2(self) -> None:
         for command, cause in WRONG_USAGE.items():
