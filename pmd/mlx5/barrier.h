@@ -1,45 +1,23 @@
-/* Ordering between this core and the NIC, which is outside what C11's fences promise. */
+/* Memory barriers between the CPU and the NIC, which C11's fences do not cover. */
 #ifndef WEFT_PMD_MLX5_BARRIER_H
 #define WEFT_PMD_MLX5_BARRIER_H
 
+/* x86-64 keeps ordinary memory in order. On arm64 the NIC is in the outer shareable domain. */
 #if defined(__x86_64__)
-/* Ordinary memory keeps these orders by itself, so only the compiler needs telling. */
-#define MLX5_FENCE_STORES    ""
-#define MLX5_FENCE_LOADS     ""
-#define MLX5_FENCE_HAND_BACK ""
-#define MLX5_FENCE_REGISTER  "sfence"
+#define MLX5_BARRIER(x86, arm64) __asm__ volatile(x86 ::: "memory")
 #elif defined(__aarch64__)
-/* A device is in the outer shareable domain. */
-#define MLX5_FENCE_STORES    "dmb oshst"
-#define MLX5_FENCE_LOADS     "dmb oshld"
-#define MLX5_FENCE_HAND_BACK "dmb osh"
-#define MLX5_FENCE_REGISTER  "dsb st"
+#define MLX5_BARRIER(x86, arm64) __asm__ volatile(arm64 ::: "memory")
 #else
 #error "the mlx5 driver has barriers for x86-64 and arm64 only"
 #endif
 
-/* Between writing WQEs and the doorbell record that announces them. */
-static inline void mlx5_before_announcing(void)
-{
-	__asm__ volatile(MLX5_FENCE_STORES ::: "memory");
-}
-
-/* Between seeing a CQE's owner bit and reading the rest of it, or the data that it reports. */
-static inline void mlx5_after_owning(void)
-{
-	__asm__ volatile(MLX5_FENCE_LOADS ::: "memory");
-}
-
-/* Between the last use of a CQE or a receive buffer and the record that lets the NIC reuse it. */
-static inline void mlx5_before_handing_back(void)
-{
-	__asm__ volatile(MLX5_FENCE_HAND_BACK ::: "memory");
-}
-
-/* On each side of a store to a register, which is write-combining memory. */
-static inline void mlx5_around_register(void)
-{
-	__asm__ volatile(MLX5_FENCE_REGISTER ::: "memory");
-}
+/* Orders WQE stores before the store to the doorbell record. */
+#define mlx5_wqe_barrier() MLX5_BARRIER("", "dmb oshst")
+/* Orders the load of a CQE's owner bit before loads of its other fields and of its data. */
+#define mlx5_cqe_barrier() MLX5_BARRIER("", "dmb oshld")
+/* Orders the last use of a CQE or receive buffer before the record that returns it to the NIC. */
+#define mlx5_release_barrier() MLX5_BARRIER("", "dmb osh")
+/* Needed on both sides of a store to a doorbell register, which is write-combining memory. */
+#define mlx5_mmio_barrier() MLX5_BARRIER("sfence", "dsb st")
 
 #endif

@@ -1,3 +1,4 @@
+/* The less frequent operations on an mlx5 completion ring: set-up, errors and arming. */
 #include "pmd/mlx5/completion_ring.h"
 
 #include <errno.h>
@@ -29,7 +30,7 @@ void cqe_copy_message(const struct mlx5_cqe64 *cqe, uint8_t *to)
 		memcpy(to, cqe - 1, MIN_OF(cqe_length(cqe), 64U));
 }
 
-enum ibv_wc_status cqe_failure(const struct mlx5_cqe64 *cqe)
+enum ibv_wc_status cqe_status(const struct mlx5_cqe64 *cqe)
 {
 	static const struct {
 		uint8_t syndrome;
@@ -59,13 +60,13 @@ enum ibv_wc_status cqe_failure(const struct mlx5_cqe64 *cqe)
 
 void completion_ring_arm(const struct completion_ring *ring, uint32_t events)
 {
-	/* The NIC ignores a request whose sequence number is from before its last event. */
+	/* The NIC ignores an arm request whose sequence number predates its last event. */
 	const uint32_t request =
-		(events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (ring->taken & CQE_NUMBER_MASK);
+		(events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (ring->consumed & CQE_NUMBER_MASK);
 
 	*(volatile __be32 *)&ring->records[ARM_RECORD] = htobe32(request);
-	mlx5_around_register();
+	mlx5_mmio_barrier();
 	*(volatile __be64 *)(void *)(ring->registers + MLX5_CQ_DOORBELL) =
 		htobe64((uint64_t)request << 32 | ring->number);
-	mlx5_around_register();
+	mlx5_mmio_barrier();
 }

@@ -1,4 +1,4 @@
-/* A completion queue's ring. An entry has 64 or 128 bytes, and its fields are in the last 64. */
+/* Reads an mlx5 CQ's ring. A CQE has 64 or 128 bytes, and its fields are in the last 64. */
 #ifndef WEFT_PMD_MLX5_COMPLETION_RING_H
 #define WEFT_PMD_MLX5_COMPLETION_RING_H
 
@@ -14,8 +14,8 @@
 #define CQE_NUMBER_MASK 0xffffffU /* QP numbers and the consumer counter have 24 bits */
 
 struct completion_ring {
-	uint8_t *fields; /* of entry 0 */
-	uint32_t taken;
+	uint8_t *fields;   /* the last 64 bytes of CQE 0 */
+	uint32_t consumed; /* the consumer index */
 	uint32_t count;
 	uint32_t entry_bytes;
 	uint32_t number;
@@ -23,7 +23,7 @@ struct completion_ring {
 	uint8_t *registers;
 };
 
-/* -ENOTSUP for a layout that is not the known one. */
+/* Returns -ENOTSUP if the driver does not know this layout. */
 int completion_ring_init(struct completion_ring *ring, const struct mlx5dv_cq *layout);
 
 static inline uint32_t cqe_opcode(const struct mlx5_cqe64 *cqe)
@@ -36,7 +36,7 @@ static inline uint32_t cqe_qp_number(const struct mlx5_cqe64 *cqe)
 	return be32toh(cqe->sop_drop_qpn) & CQE_NUMBER_MASK;
 }
 
-/* Of a send-side CQE that did not fail. */
+/* The opcode of the WQE that a successful send-side CQE completes. */
 static inline uint32_t cqe_wqe_opcode(const struct mlx5_cqe64 *cqe)
 {
 	return be32toh(cqe->sop_drop_qpn) >> 24;
@@ -47,18 +47,19 @@ static inline uint32_t cqe_length(const struct mlx5_cqe64 *cqe)
 	return be32toh(cqe->byte_cnt);
 }
 
-/* Whether a short message is in the CQE, and its receive buffer was not written. */
+/* Whether the NIC put a short message in the CQE instead of its buffer (scatter to CQE). */
 static inline bool cqe_holds_message(const struct mlx5_cqe64 *cqe)
 {
 	return cqe->op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64);
 }
 
+/* Copy such a message from the CQE to @p to. */
 void cqe_copy_message(const struct mlx5_cqe64 *cqe, uint8_t *to);
 
-/* What a failed CQE's syndrome means. */
-enum ibv_wc_status cqe_failure(const struct mlx5_cqe64 *cqe);
+/* The verbs status for an error CQE's syndrome. */
+enum ibv_wc_status cqe_status(const struct mlx5_cqe64 *cqe);
 
-/* The entry at @p counter, if the NIC has finished writing it. */
+/* The CQE at index @p counter, or NULL if the NIC has not written it yet. */
 static ALWAYS_INLINE const struct mlx5_cqe64 *completion_ring_at(const struct completion_ring *ring,
                                                                  uint32_t counter)
 {
@@ -67,26 +68,28 @@ static ALWAYS_INLINE const struct mlx5_cqe64 *completion_ring_at(const struct co
 	const uint8_t op_own = *(const volatile uint8_t *)&cqe->op_own;
 	const bool odd_lap = counter & ring->count;
 
-	/* A new ring has the first lap's owner bit already, with the invalid opcode. */
+	/* A new ring's CQEs already have the first pass's owner bit, but an invalid opcode. */
 	if ((op_own & MLX5_CQE_OWNER_MASK) != odd_lap || op_own >> 4 == MLX5_CQE_INVALID)
 		return NULL;
-	mlx5_after_owning();
+	mlx5_cqe_barrier();
 	return cqe;
 }
 
-/* Entries that follow each other up to the ring's end, and can be told by their last 8 bytes. */
+/*
+ * A run of CQEs that one comparison of their last 8 bytes recognises. It stops at the ring's end.
+ */
 struct cqe_run {
 	const uint8_t *fields;
 	uint32_t most;
 	__be64 ending;
 };
 
-/* From `taken`, the SENDs for one queue pair that are in their receive buffers. */
-static ALWAYS_INLINE struct cqe_run completion_ring_arrivals(const struct completion_ring *ring,
-                                                             uint32_t qp_number)
+/* The run, from the consumer index, of one QP's received SENDs that were not scattered to CQEs. */
+static ALWAYS_INLINE struct cqe_run completion_ring_rx_run(const struct completion_ring *ring,
+                                                           uint32_t qp_number)
 {
-	const uint32_t index = ring->taken & (ring->count - 1);
-	const bool odd_lap = ring->taken & ring->count;
+	const uint32_t index = ring->consumed & (ring->count - 1);
+	const bool odd_lap = ring->consumed & ring->count;
 
 	return (struct cqe_run){
 		.fields = ring->fields + (size_t)index * ring->entry_bytes,
@@ -94,29 +97,29 @@ static ALWAYS_INLINE struct cqe_run completion_ring_arrivals(const struct comple
 		.ending = htobe64((uint64_t)qp_number << 32 | MLX5_CQE_RESP_SEND << 4 | odd_lap)};
 }
 
-/* The entry at `fields`, if the NIC has written it and it belongs to the run. */
+/* The CQE at `fields`, or NULL unless the NIC has written it and it belongs to the run. */
 static ALWAYS_INLINE const struct mlx5_cqe64 *cqe_run_peek(const struct cqe_run *run)
 {
-	/* The QP number, the opcode, the format and the owner bit. */
-	const __be64 telling = htobe64((uint64_t)CQE_NUMBER_MASK << 32 | 0xfd);
+	/* Mask the QP number, the opcode, the scatter bits and the owner bit. */
+	const __be64 mask = htobe64((uint64_t)CQE_NUMBER_MASK << 32 | 0xfd);
 	const void *ending = run->fields + offsetof(struct mlx5_cqe64, sop_drop_qpn);
 
-	if ((*(const volatile __be64 *)ending & telling) != run->ending)
+	if ((*(const volatile __be64 *)ending & mask) != run->ending)
 		return NULL;
-	mlx5_after_owning();
+	mlx5_cqe_barrier();
 	return (const void *)run->fields;
 }
 
-/* Let the NIC reuse the entries before `taken`. */
-static inline void completion_ring_hand_back(const struct completion_ring *ring)
+/* Publish the consumer index, so that the NIC can reuse the CQEs before it. */
+static inline void completion_ring_release(const struct completion_ring *ring)
 {
-	mlx5_before_handing_back();
-	*(volatile __be32 *)ring->records = htobe32(ring->taken & CQE_NUMBER_MASK);
+	mlx5_release_barrier();
+	*(volatile __be32 *)ring->records = htobe32(ring->consumed & CQE_NUMBER_MASK);
 }
 
 /*
- * Ask for an event once there is an entry at `taken`, even if there is one already. @p events
- * counts those that the completion channel has given.
+ * Request an event for when there is a CQE at the consumer index, even if there is one already. @p
+ * events is the number of events read from the completion channel so far.
  */
 void completion_ring_arm(const struct completion_ring *ring, uint32_t events);
 

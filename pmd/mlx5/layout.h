@@ -1,4 +1,4 @@
-/* Take a queue's rings over from libmlx5, which must not post to it or poll it from then on. */
+/* Gets a queue's ring layout from libmlx5, which must not post to or poll that queue afterwards. */
 #ifndef WEFT_PMD_MLX5_LAYOUT_H
 #define WEFT_PMD_MLX5_LAYOUT_H
 

@@ -1,13 +1,13 @@
+/* The mlx5 data path: implements struct rc_datapath on the send, receive and completion rings. */
 #include "pmd/mlx5/mlx5.h"
 
 #include "pmd/mlx5/completion_ring.h"
 #include "pmd/mlx5/layout.h"
-#include "pmd/mlx5/loopback.h"
 #include "pmd/mlx5/receive_ring.h"
 #include "pmd/mlx5/send_ring.h"
 #include "pmd/rdma/rc.h"
 
-/* libmlx5 resizes a queue by a consumer counter that it no longer keeps, so ours never grows. */
+/* The CQ has a fixed size: resizing needs libmlx5's consumer index, which is stale once we poll. */
 #define CQ_ENTRIES 65535U
 #define QP_BUCKETS 256U
 
@@ -15,7 +15,7 @@ struct direct_qp {
 	struct rc_qp rc;
 	struct send_ring sends;
 	struct receive_ring receives;
-	bool staged; /* the reserved message is in its send buffer, not in its WQE */
+	bool buffered; /* the reserved message is in a send buffer, not in its WQE */
 	uint32_t number;
 	struct direct_qp *next_in_bucket;
 	struct doorbell doorbell;
@@ -24,7 +24,7 @@ struct direct_qp {
 struct direct_cq {
 	struct rc_cq rc;
 	struct completion_ring ring;
-	struct doorbell doorbell; /* the thread domain's */
+	struct doorbell doorbell; /* the register of the thread domain */
 	struct direct_qp *buckets[QP_BUCKETS];
 };
 
@@ -66,7 +66,7 @@ static int adopt_qp(struct rc_qp *rc)
 	              : receive_ring_init(&qp->receives, &layout, &first, rc->receive_mask + 1);
 }
 
-/* Other threads may write any register but a thread domain's, so only that one takes BlueFlame. */
+/* Use BlueFlame only on the thread domain's register: other threads may write any other. */
 static void choose_doorbell(struct direct_cq *cq, struct direct_qp *qp)
 {
 	if (cq->rc.thread_domain && !cq->doorbell.halves)
@@ -77,7 +77,7 @@ static void choose_doorbell(struct direct_cq *cq, struct direct_qp *qp)
 		qp->doorbell.half_bytes = 0;
 }
 
-/* Where the queue pair is linked, or where it would be. */
+/* The hash chain's pointer to QP @p number, or the NULL at its end. */
 static struct direct_qp **link_to(struct direct_cq *cq, uint32_t number)
 {
 	struct direct_qp **link = &cq->buckets[number % QP_BUCKETS];
@@ -114,15 +114,15 @@ static uint8_t *reserve(struct qp *base, uint32_t length)
 		return NULL;
 	if (LIKELY(send_ring_can_place(&qp->sends, length)))
 		return send_ring_place(&qp->sends);
-	qp->staged = true;
+	qp->buffered = true;
 	return rc_send_buffer(&qp->rc);
 }
 
-static NOINLINE void commit_staged(struct direct_qp *qp, uint32_t length)
+static NOINLINE void commit_buffered(struct direct_qp *qp, uint32_t length)
 {
 	const struct ibv_sge source = {(uintptr_t)rc_send_buffer(&qp->rc), length, qp->rc.lkey};
 
-	qp->staged = false;
+	qp->buffered = false;
 	send_ring_send(&qp->sends, &source);
 	rc_count_send(&qp->rc);
 }
@@ -131,8 +131,8 @@ static void commit(struct qp *base, uint32_t length)
 {
 	struct direct_qp *qp = direct_qp_of(rc_qp_of(base));
 
-	if (UNLIKELY(qp->staged)) {
-		commit_staged(qp, length);
+	if (UNLIKELY(qp->buffered)) {
+		commit_buffered(qp, length);
 		return;
 	}
 	send_ring_send_placed(&qp->sends, length);
@@ -153,8 +153,8 @@ static void post_transfer(struct rc_qp *rc, enum ibv_wr_opcode opcode, const str
 {
 	struct send_ring *sends = &direct_qp_of(rc)->sends;
 
-	/* A transfer ends a burst of SENDs, so the newest WQE is always one to signal. */
-	if (rc_seal_sends(rc))
+	/* End any burst of SENDs here, so that flush() always signals the newest WQE. */
+	if (rc_end_burst(rc))
 		send_ring_signal(sends);
 	send_ring_transfer(
 		sends, opcode == IBV_WR_RDMA_READ ? MLX5_OPCODE_RDMA_READ : MLX5_OPCODE_RDMA_WRITE,
@@ -166,28 +166,28 @@ static void flush(struct qp_cq *base)
 {
 	struct rc_cq *cq = rc_cq_of(base);
 
-	for (struct rc_qp *rc = rc_take_touched(cq); rc; rc = rc_take_touched(cq)) {
+	for (struct rc_qp *rc = rc_pop_dirty(cq); rc; rc = rc_pop_dirty(cq)) {
 		struct direct_qp *qp = direct_qp_of(rc);
 
 		if (rc_receives_due(rc)) {
 			rc_take_receives(rc);
 			receive_ring_post(&qp->receives, rc->receives_posted);
 		}
-		if (send_ring_has_news(&qp->sends)) {
-			rc_seal_sends(rc);
-			send_ring_announce(&qp->sends);
+		if (send_ring_has_unposted(&qp->sends)) {
+			rc_end_burst(rc);
+			send_ring_doorbell(&qp->sends);
 		}
 	}
 }
 
 /* ---- Polling ---- */
 
-/* The same as rc_on_receive() for each of a run, up to the end of either ring. */
-static NOINLINE uint32_t take_arrivals(struct completion_ring *ring, struct direct_qp *qp,
+/* Report a run of received messages, as rc_on_receive() would, until either ring wraps. */
+static NOINLINE uint32_t handle_rx_run(struct completion_ring *ring, struct direct_qp *qp,
                                        struct qp_event *events, uint32_t max)
 {
 	struct rc_qp *rc = &qp->rc;
-	struct cqe_run run = completion_ring_arrivals(ring, qp->number);
+	struct cqe_run run = completion_ring_rx_run(ring, qp->number);
 	const uint32_t buffers = rc->receive_mask + 1 - (rc->received & rc->receive_mask);
 	const struct qp_event *end = events + MIN_OF(MIN_OF(max, run.most), buffers);
 	const uint8_t *buffer = rc_receive_buffer(rc, rc->received);
@@ -207,69 +207,71 @@ static NOINLINE uint32_t take_arrivals(struct completion_ring *ring, struct dire
 
 	const uint32_t count = (uint32_t)(event - events);
 
-	ring->taken += count;
+	ring->consumed += count;
 	rc->received += count;
 	if (rc_receives_due(rc))
-		rc_touch(rc);
+		rc_mark_dirty(rc);
 	return count;
 }
 
-/* Returns how many events it gave. */
-static ALWAYS_INLINE uint32_t take_one(struct rc_qp *qp, const struct mlx5_cqe64 *cqe,
-                                       struct qp_event *event)
+/* Handle one CQE, and return the number of events written. */
+static ALWAYS_INLINE uint32_t handle_cqe(struct rc_qp *qp, const struct mlx5_cqe64 *cqe,
+                                         struct qp_event *event)
 {
 	switch (cqe_opcode(cqe)) {
 	case MLX5_CQE_REQ:
 		return cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND ||
 		                       cqe_wqe_opcode(cqe) == MLX5_OPCODE_SEND_INVAL
 		               ? rc_on_send(qp, event)
-		               : rc_on_work(qp, event);
+		               : rc_on_wr(qp, event);
 	case MLX5_CQE_RESP_SEND:
 	case MLX5_CQE_RESP_SEND_IMM:
 	case MLX5_CQE_RESP_SEND_INV:
 		if (UNLIKELY(cqe_holds_message(cqe)))
-			cqe_copy_message(cqe, rc_arrival_buffer(qp));
+			cqe_copy_message(cqe, rc_next_rx_buffer(qp));
 		return rc_on_receive(qp, cqe_length(cqe), event);
 	case MLX5_CQE_REQ_ERR:
 	case MLX5_CQE_RESP_ERR:
-		rc_on_error(qp, cqe_failure(cqe));
+		rc_on_error(qp, cqe_status(cqe));
 		return 0;
 	default:
-		/* Such as a WRITE with immediate data, which uses up a receive and fills none. */
+		/*
+		 * For example a WRITE with immediate, which consumes a receive but leaves it empty.
+		 */
 		rc_on_error(qp, IBV_WC_GENERAL_ERR);
 		return 0;
 	}
 }
 
-static NOINLINE uint32_t take_all(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
-                                  struct qp_event *events, uint32_t max)
+static NOINLINE uint32_t handle_cqes(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
+                                     struct qp_event *events, uint32_t max)
 {
 	struct completion_ring *ring = &cq->ring;
 	uint32_t count = 0;
 
 	do {
 		struct direct_qp *qp = *link_to(cq, cqe_qp_number(cqe));
-		uint32_t arrivals = 0;
+		uint32_t run_length = 0;
 
-		if (qp && qp->rc.flowing && cqe_opcode(cqe) == MLX5_CQE_RESP_SEND &&
-		    completion_ring_at(ring, ring->taken + 1))
-			arrivals = take_arrivals(ring, qp, events + count, max - count);
-		count += arrivals;
-		if (!arrivals) {
-			count += qp ? take_one(&qp->rc, cqe, events + count) : 0;
-			ring->taken++;
+		if (qp && qp->rc.rx_ready && cqe_opcode(cqe) == MLX5_CQE_RESP_SEND &&
+		    completion_ring_at(ring, ring->consumed + 1))
+			run_length = handle_rx_run(ring, qp, events + count, max - count);
+		count += run_length;
+		if (!run_length) {
+			count += qp ? handle_cqe(&qp->rc, cqe, events + count) : 0;
+			ring->consumed++;
 		}
-	} while (count < max && (cqe = completion_ring_at(ring, ring->taken)));
-	completion_ring_hand_back(ring);
+	} while (count < max && (cqe = completion_ring_at(ring, ring->consumed)));
+	completion_ring_release(ring);
 	return count;
 }
 
 static ALWAYS_INLINE uint32_t reap(struct rc_cq *rc, struct qp_event *events, uint32_t max)
 {
 	struct direct_cq *cq = direct_cq_of(rc);
-	const struct mlx5_cqe64 *cqe = completion_ring_at(&cq->ring, cq->ring.taken);
+	const struct mlx5_cqe64 *cqe = completion_ring_at(&cq->ring, cq->ring.consumed);
 
-	return cqe && max ? take_all(cq, cqe, events, max) : 0;
+	return cqe && max ? handle_cqes(cq, cqe, events, max) : 0;
 }
 
 static uint32_t poll_cq(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy)
@@ -281,13 +283,13 @@ static bool arm(struct rc_cq *rc)
 {
 	const struct completion_ring *ring = &direct_cq_of(rc)->ring;
 
-	if (completion_ring_at(ring, ring->taken))
+	if (completion_ring_at(ring, ring->consumed))
 		return false;
 	completion_ring_arm(ring, rc->wakeups);
 	return true;
 }
 
-const struct rc_path mlx5_path = {
+const struct rc_datapath mlx5_datapath = {
 	.driver = &mlx5_driver,
 	.cq_size = sizeof(struct direct_cq),
 	.qp_size = sizeof(struct direct_qp),
@@ -304,9 +306,9 @@ const struct rc_path mlx5_path = {
 static int open_device(const struct qp_device_config *config, struct qp_device **device,
                        struct weft_error *error)
 {
-	const int status = mlx5_check_loopback((uint32_t)config->self.nid.value, error);
+	const int status = mlx5_self_check((uint32_t)config->self.nid.value, error);
 
-	return status ? status : rc_open(&mlx5_path, config, device, error);
+	return status ? status : rc_open(&mlx5_datapath, config, device, error);
 }
 
 const struct qp_driver mlx5_driver = {

@@ -1,3 +1,4 @@
+/* Writes the WQEs of an mlx5 receive ring, once. */
 #include "pmd/mlx5/receive_ring.h"
 
 #include <errno.h>

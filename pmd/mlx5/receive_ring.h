@@ -1,6 +1,6 @@
 /*
- * A queue pair's receive ring. Buffers are used in a fixed cycle, so each WQE is written once, and
- * posting a buffer again only moves the doorbell record.
+ * An mlx5 receive ring. Buffers are used in a fixed cycle, so each WQE is written once, and
+ * reposting a buffer only advances the doorbell record.
  */
 #ifndef WEFT_PMD_MLX5_RECEIVE_RING_H
 #define WEFT_PMD_MLX5_RECEIVE_RING_H
@@ -17,16 +17,16 @@ struct receive_ring {
 };
 
 /*
- * For @p count buffers, a power of two, that lie one after another from @p first. None is posted
- * yet. -ENOTSUP if they do not fit, or for a layout that is not the known one.
+ * Write WQEs for @p count consecutive buffers (a power of two) that start with @p first, without
+ * posting them. Returns -ENOTSUP if they do not fit or the driver does not know this layout.
  */
 int receive_ring_init(struct receive_ring *ring, const struct mlx5dv_qp *layout,
                       const struct ibv_sge *first, uint32_t count);
 
-/* @p posted counts every receive from the start. */
+/* Post receives. @p posted is the total since the queue was created. */
 static inline void receive_ring_post(const struct receive_ring *ring, uint32_t posted)
 {
-	mlx5_before_handing_back();
+	mlx5_release_barrier();
 	*(volatile __be32 *)ring->record = htobe32(posted & 0xffff);
 }
 

@@ -1,10 +1,11 @@
+/* Builds WQEs in an mlx5 send ring, and rings the doorbell. */
 #include "pmd/mlx5/send_ring.h"
 
 #include <errno.h>
 
 #include "pmd/mlx5/barrier.h"
 
-/* With more, a full ring and an empty one could have the same 16-bit counter. */
+/* With more blocks, a full ring and an empty one could have the same 16-bit counter. */
 #define MAX_BLOCKS 0x8000U
 
 int send_ring_init(struct send_ring *ring, const struct mlx5dv_qp *layout, uint32_t qp_number,
@@ -21,7 +22,7 @@ int send_ring_init(struct send_ring *ring, const struct mlx5dv_qp *layout, uint3
 	*ring = (struct send_ring){.next = start,
 	                           .wraps_from = start + (blocks - longest_send) * WQE_BLOCK,
 	                           .max_inline = cap->max_inline_data,
-	                           .unannounced = start,
+	                           .first_unposted = start,
 	                           .start = start,
 	                           .end = start + blocks * WQE_BLOCK,
 	                           .record = &layout->dbrec[MLX5_SND_DBR],
@@ -31,7 +32,7 @@ int send_ring_init(struct send_ring *ring, const struct mlx5dv_qp *layout, uint3
 	return 0;
 }
 
-/* The place that is @p bytes after @p from. */
+/* The address @p bytes after @p from, wrapping at the ring's end. */
 static uint8_t *after(const struct send_ring *ring, const uint8_t *from, size_t bytes)
 {
 	const size_t ring_bytes = (size_t)(ring->end - ring->start);
@@ -39,14 +40,14 @@ static uint8_t *after(const struct send_ring *ring, const uint8_t *from, size_t 
 	return ring->start + (((size_t)(from - ring->start) + bytes) & (ring_bytes - 1));
 }
 
-static void seal_and_wrap(struct send_ring *ring, uint8_t opcode, uint32_t units)
+static void finish_and_wrap(struct send_ring *ring, uint8_t opcode, uint32_t units)
 {
-	send_ring_seal(ring, units);
+	send_ring_finish_wqe(ring, units);
 	ring->newest[WQE_OPCODE_AT] = opcode;
 	ring->next = after(ring, ring->newest, wqe_blocks(units) * WQE_BLOCK);
 }
 
-/* A unit never straddles the ring's end. */
+/* Write a data segment as unit @p unit of the next WQE. A unit never straddles the ring's end. */
 static void put_pointer(const struct send_ring *ring, uint32_t unit, const struct ibv_sge *source)
 {
 	uint8_t *to = after(ring, ring->next, unit * WQE_UNIT);
@@ -64,7 +65,7 @@ static void send_inline(struct send_ring *ring, const uint8_t *bytes, uint32_t l
 	memcpy(to, bytes, before_end);
 	memcpy(ring->start, bytes + before_end, length - before_end);
 	wqe_store32(ring->next + WQE_UNIT, length | MLX5_INLINE_SEG);
-	seal_and_wrap(ring, MLX5_OPCODE_SEND, wqe_inline_units(length));
+	finish_and_wrap(ring, MLX5_OPCODE_SEND, wqe_inline_units(length));
 }
 
 void send_ring_send(struct send_ring *ring, const struct ibv_sge *source)
@@ -74,7 +75,7 @@ void send_ring_send(struct send_ring *ring, const struct ibv_sge *source)
 		return;
 	}
 	put_pointer(ring, 1, source);
-	seal_and_wrap(ring, MLX5_OPCODE_SEND, 2);
+	finish_and_wrap(ring, MLX5_OPCODE_SEND, 2);
 }
 
 void send_ring_transfer(struct send_ring *ring, uint8_t opcode, const struct ibv_sge *sources,
@@ -89,10 +90,10 @@ void send_ring_transfer(struct send_ring *ring, uint8_t opcode, const struct ibv
 		/* The NIC would read a length of zero as 2 GiB. */
 		if (source->length)
 			put_pointer(ring, units++, source);
-	seal_and_wrap(ring, opcode, units);
+	finish_and_wrap(ring, opcode, units);
 }
 
-/* A register takes whole 64-bit stores in rising order, which memcpy() does not promise. */
+/* The register needs whole 64-bit stores in ascending order, which memcpy() does not promise. */
 static ALWAYS_INLINE void copy_word(volatile uint64_t *to, const uint8_t *from)
 {
 	uint64_t word;
@@ -101,7 +102,7 @@ static ALWAYS_INLINE void copy_word(volatile uint64_t *to, const uint8_t *from)
 	*to = word;
 }
 
-/* BlueFlame: the WQE itself goes to the register, which saves the NIC a read of the ring. */
+/* BlueFlame: write the whole WQE to the register, so that the NIC need not read the ring. */
 static void copy_to_register(const struct send_ring *ring, volatile uint64_t *to)
 {
 	const uint8_t *block = ring->newest;
@@ -114,22 +115,22 @@ static void copy_to_register(const struct send_ring *ring, volatile uint64_t *to
 	} while (block != ring->next);
 }
 
-void send_ring_announce(struct send_ring *ring)
+void send_ring_doorbell(struct send_ring *ring)
 {
 	struct doorbell *doorbell = ring->doorbell;
 	volatile uint64_t *half = (void *)(doorbell->halves + doorbell->offset);
-	const bool alone = ring->newest == ring->unannounced;
+	const bool alone = ring->newest == ring->first_unposted;
 
 	send_ring_signal(ring);
-	mlx5_before_announcing();
+	mlx5_wqe_barrier();
 	*(volatile __be32 *)ring->record = htobe32(ring->head);
-	mlx5_around_register();
+	mlx5_mmio_barrier();
 	if (alone && ring->newest[WQE_UNITS_AT] * WQE_UNIT <= doorbell->half_bytes)
 		copy_to_register(ring, half);
 	else
 		copy_word(half, ring->newest);
-	mlx5_around_register();
+	mlx5_mmio_barrier();
 	doorbell->offset ^= doorbell->half_bytes;
-	ring->unannounced = ring->next;
+	ring->first_unposted = ring->next;
 	ring->newest = NULL;
 }

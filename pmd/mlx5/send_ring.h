@@ -1,8 +1,8 @@
 /*
- * A queue pair's send ring. It is made of 64-byte blocks, and its counter counts blocks. A WQE
- * starts on a block, is built from 16-byte units, and may wrap at the ring's end.
+ * An mlx5 send ring. It consists of 64-byte blocks (WQEBBs), which its producer counter counts. A
+ * WQE starts on a block, is built from 16-byte units, and may wrap at the ring's end.
  *
- * The ring has room for `max_send_wr` of the largest WQEs. Its user counts requests, not blocks.
+ * The ring has room for `max_send_wr` of the largest WQEs, so callers count requests, not blocks.
  */
 #ifndef WEFT_PMD_MLX5_SEND_RING_H
 #define WEFT_PMD_MLX5_SEND_RING_H
@@ -23,30 +23,30 @@
 #define WQE_UNITS_AT   7U
 #define WQE_FLAGS_AT   11U
 #define WQE_KEY_AT     12U
-#define WQE_INLINE_AT  20U /* in a SEND: after the control unit and the length word */
+#define WQE_INLINE_AT  20U /* a SEND's data follows the control segment and the length */
 
-/* A doorbell register. Its two halves are written in turn, by all the rings that share it. */
+/* A doorbell register. All rings that share it write its two halves alternately. */
 struct doorbell {
 	uint8_t *halves;
 	uint32_t offset;
-	uint32_t half_bytes; /* zero: no BlueFlame, and one half only */
+	uint32_t half_bytes; /* zero if BlueFlame is off; only one half is then used */
 };
 
 struct send_ring {
 	uint8_t *next;             /* the block at `head` */
-	uint8_t *wraps_from;       /* from here, an inline SEND might reach the end */
-	uint8_t *newest;           /* the last WQE, until it is announced */
-	uint8_t control[WQE_UNIT]; /* of a SEND, but for its counter and size */
+	uint8_t *wraps_from;       /* an inline SEND that starts here or later might wrap */
+	uint8_t *newest;           /* the last WQE, until the doorbell is rung */
+	uint8_t control[WQE_UNIT]; /* template of a SEND's control segment */
 	uint32_t max_inline;
 	uint16_t head;
-	uint8_t *unannounced; /* `next` at the last doorbell */
+	uint8_t *first_unposted; /* the value of `next` at the last doorbell */
 	uint8_t *start;
 	uint8_t *end;
 	__be32 *record;
 	struct doorbell *doorbell;
 };
 
-/* -ENOTSUP for a layout that is not the known one, or is too small for @p cap. */
+/* Returns -ENOTSUP if the driver does not know this layout, or it is too small for @p cap. */
 int send_ring_init(struct send_ring *ring, const struct mlx5dv_qp *layout, uint32_t qp_number,
                    const struct ibv_qp_cap *cap, struct doorbell *doorbell);
 
@@ -76,8 +76,8 @@ static inline void wqe_store64(uint8_t *to, uint64_t value)
 	memcpy(to, &big, sizeof(big));
 }
 
-/* Put a SEND's control unit before what was written at `next`, which the caller then wraps. */
-static ALWAYS_INLINE void send_ring_seal(struct send_ring *ring, uint32_t units)
+/* Finish the WQE at `next` with a SEND's control segment, and advance `next` without wrapping. */
+static ALWAYS_INLINE void send_ring_finish_wqe(struct send_ring *ring, uint32_t units)
 {
 	const __be16 counter = htobe16(ring->head);
 	const size_t blocks = wqe_blocks(units);
@@ -91,7 +91,7 @@ static ALWAYS_INLINE void send_ring_seal(struct send_ring *ring, uint32_t units)
 	wqe[WQE_UNITS_AT] = (uint8_t)units;
 }
 
-/* Whether a SEND can be written straight into its WQE, at send_ring_place(). */
+/* Whether a SEND's data can be written directly into its WQE, at send_ring_place(). */
 static ALWAYS_INLINE bool send_ring_can_place(const struct send_ring *ring, uint32_t length)
 {
 	return length <= ring->max_inline && ring->next < ring->wraps_from;
@@ -102,39 +102,40 @@ static ALWAYS_INLINE uint8_t *send_ring_place(const struct send_ring *ring)
 	return ring->next + WQE_INLINE_AT;
 }
 
+/* Add an inline SEND whose data the caller has written at send_ring_place(). */
 static ALWAYS_INLINE void send_ring_send_placed(struct send_ring *ring, uint32_t length)
 {
 	uint8_t *wqe = ring->next;
 
-	send_ring_seal(ring, wqe_inline_units(length));
+	send_ring_finish_wqe(ring, wqe_inline_units(length));
 	wqe_store32(wqe + WQE_UNIT, length | MLX5_INLINE_SEG);
 }
 
-/* Inline if it is short enough. Otherwise the NIC reads @p source later. */
+/* Add a SEND. Short data is copied inline; the NIC reads longer data from @p source later. */
 void send_ring_send(struct send_ring *ring, const struct ibv_sge *source);
-/* A READ or a WRITE. */
+/* Add an RDMA READ or WRITE. */
 void send_ring_transfer(struct send_ring *ring, uint8_t opcode, const struct ibv_sge *sources,
                         uint32_t count, uint64_t remote_addr, uint32_t remote_key);
 
-/* Have the last WQE, a SEND, invalidate a key of the peer's. */
+/* Turn the last WQE, a SEND, into a SEND with invalidate of the peer's @p key. */
 static inline void send_ring_invalidate(const struct send_ring *ring, uint32_t key)
 {
 	ring->newest[WQE_OPCODE_AT] = MLX5_OPCODE_SEND_INVAL;
 	wqe_store32(ring->newest + WQE_KEY_AT, key);
 }
 
-/* Ask for a CQE for the last WQE, which has not been announced yet. */
+/* Request a CQE for the last WQE. The doorbell must not have been rung for it yet. */
 static inline void send_ring_signal(const struct send_ring *ring)
 {
 	ring->newest[WQE_FLAGS_AT] = MLX5_WQE_CTRL_CQ_UPDATE;
 }
 
-static inline bool send_ring_has_news(const struct send_ring *ring)
+static inline bool send_ring_has_unposted(const struct send_ring *ring)
 {
 	return ring->newest;
 }
 
-/* Hand the new WQEs to the NIC with one doorbell. The last one is signalled. */
-void send_ring_announce(struct send_ring *ring);
+/* Signal the last WQE, and post all new WQEs with one doorbell. */
+void send_ring_doorbell(struct send_ring *ring);
 
 #endif

@@ -1,4 +1,4 @@
-/* An open RDMA device: what it can do, and its async events. */
+/* Opens an RDMA device, checks its capabilities, and handles its verbs async events. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -10,8 +10,8 @@
 
 #define SOFT_ROCE_VENDOR_ID 0xffffffU
 
-/* What one connection of the default depth pins once it has bounced data both ways. */
-#define LEAST_PINNED_BYTES (160U * RC_MESSAGE_BYTES + RC_STAGING_BYTES + RC_BOUNCE_BYTES)
+/* The memory that one connection of the default depth pins once it has bounced data both ways. */
+#define MIN_PINNED_BYTES (160U * RC_MESSAGE_BYTES + RC_STAGING_BYTES + RC_BOUNCE_BYTES)
 
 static const char *name_of(const struct rc_adapter *adapter)
 {
@@ -32,10 +32,10 @@ int rc_check_port(const struct rc_adapter *adapter, struct weft_error *error)
 }
 
 /*
- * librdmacm keeps a removed device open until it next meets a new one, and the kernel cannot finish
- * removing a software device while it is open. This does what a hardware driver does by itself.
+ * librdmacm keeps a removed device open until it next finds a new one, and the kernel cannot finish
+ * removing a software device while it is open. So replace its descriptors with /dev/null.
  */
-void rc_let_go(struct ibv_context *cm_context)
+void rc_release_removed(struct ibv_context *cm_context)
 {
 	const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
@@ -46,21 +46,21 @@ void rc_let_go(struct ibv_context *cm_context)
 	close(nothing);
 }
 
-static void take_overrun(struct rc_device *device, struct rc_worker *worker)
+static void handle_cq_error(struct rc_device *device, struct rc_worker *worker)
 {
 	REACTOR_LOG(device->control, WEFT_LOG_ERROR,
 	            "the completion queue of worker %u failed; its connections are closed",
 	            worker->reactor->index);
 	worker->overrun = true;
 	list_for_each (node, &device->conns) {
-		struct rc_conn *conn = CONTAINER_OF(node, struct rc_conn, of_device);
+		struct rc_conn *conn = CONTAINER_OF(node, struct rc_conn, device_link);
 
 		if (conn->cq_entries && conn->worker == worker)
-			rc_break(conn, -ECONNRESET);
+			rc_fail(conn, -ECONNRESET);
 	}
 }
 
-static void take_port_change(struct rc_adapter *adapter, const struct ibv_async_event *event)
+static void handle_port_change(struct rc_adapter *adapter, const struct ibv_async_event *event)
 {
 	struct rc_device *device = adapter->device;
 	struct weft_error error;
@@ -70,26 +70,28 @@ static void take_port_change(struct rc_adapter *adapter, const struct ibv_async_
 	if (event->event_type == IBV_EVENT_PORT_ACTIVE) {
 		REACTOR_LOG(device->control, WEFT_LOG_NOTICE, "port %u of RDMA device %s is up",
 		            adapter->port, name_of(adapter));
-		device->last_complaint.text[0] = '\0';
+		device->last_error.text[0] = '\0';
 	} else if (rc_check_port(adapter, &error) != 0) {
-		rc_complain(device, &error);
-		rc_break_all(device, -ENETDOWN);
+		rc_log_once(device, &error);
+		rc_fail_all(device, -ENETDOWN);
 	}
 }
 
-static void take_qp_event(const struct ibv_async_event *event)
+static void handle_qp_event(const struct ibv_async_event *event)
 {
 	struct rc_conn *conn = event->element.qp->qp_context;
 
 	if (event->event_type != IBV_EVENT_COMM_EST)
-		/* Apart from a fault of the device, the peer asked for what it may not have. */
-		rc_break(conn, event->event_type == IBV_EVENT_QP_FATAL ? -ECONNRESET : -EPROTO);
+		/*
+		 * QP_FATAL is a device error. The others mean that the peer's request was invalid.
+		 */
+		rc_fail(conn, event->event_type == IBV_EVENT_QP_FATAL ? -ECONNRESET : -EPROTO);
 	else if (conn->id)
-		/* Data has overtaken the last message of the handshake, which may be lost. */
+		/* Data came before the handshake's RTU, which may be lost: tell rdma_cm. */
 		(void)rdma_notify(conn->id, IBV_EVENT_COMM_EST);
 }
 
-/* One at a time, since an event may close the adapter. */
+/* Handle only one event per call, since an event may close the adapter. */
 static void on_async_event(struct watch *watch)
 {
 	struct rc_adapter *adapter = CONTAINER_OF(watch, struct rc_adapter, async);
@@ -98,26 +100,26 @@ static void on_async_event(struct watch *watch)
 	if (ibv_get_async_event(adapter->context, &event) != 0) {
 		if (errno == EAGAIN)
 			return;
-		/* A device that was taken away leaves the descriptor readable for good. */
+		/* A removed device's descriptor stays readable for ever, so stop polling it. */
 		reactor_unwatch(adapter->device->control, adapter->context->async_fd, watch);
 		rc_lose_adapter(adapter->device, "failed");
 		return;
 	}
-	/* Only this thread destroys what the event names. */
+	/* Acknowledging first is safe: only this thread destroys the objects that events name. */
 	ibv_ack_async_event(&event);
 	switch (event.event_type) {
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
-		take_qp_event(&event);
+		handle_qp_event(&event);
 		break;
 	case IBV_EVENT_CQ_ERR:
-		take_overrun(adapter->device, event.element.cq->cq_context);
+		handle_cq_error(adapter->device, event.element.cq->cq_context);
 		break;
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_PORT_ACTIVE:
-		take_port_change(adapter, &event);
+		handle_port_change(adapter, &event);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 		rc_lose_adapter(adapter->device, "failed");
@@ -131,10 +133,10 @@ static void on_async_event(struct watch *watch)
 static int choose_exposure(struct rc_adapter *adapter, struct weft_error *error)
 {
 	const struct rc_device *device = adapter->device;
-	const bool has_windows = device->path->bind &&
+	const bool has_windows = device->datapath->bind &&
 	                         (adapter->limits.device_cap_flags &
 	                          (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
-	/* Soft-RoCE lets a WRITE through a window run on to the end of the window's region. */
+	/* Soft-RoCE does not stop a WRITE at the end of a window, only at the end of its MR. */
 	const bool checks_windows = adapter->limits.vendor_id != SOFT_ROCE_VENDOR_ID;
 
 	adapter->exposure = device->settings.exposure;
@@ -149,13 +151,13 @@ static int choose_exposure(struct rc_adapter *adapter, struct weft_error *error)
 	return 0;
 }
 
-/* Only trying tells: the limit does not bind a process that has CAP_IPC_LOCK, on most devices. */
+/* Test the memlock limit by registering: it does not apply to processes with CAP_IPC_LOCK. */
 static int try_pinning(struct rc_adapter *adapter, struct weft_error *error)
 {
 	struct rc_area area = {0};
-	const int status = rc_area_make(adapter, adapter->pd, LEAST_PINNED_BYTES, 0, &area, error);
+	const int status = rc_area_make(adapter, adapter->pd, MIN_PINNED_BYTES, 0, &area, error);
 
-	(void)rc_unpin(adapter, &area.mr);
+	(void)rc_dereg_mr(adapter, &area.mr);
 	mapping_free(&area.mapping);
 	return status;
 }
@@ -181,18 +183,17 @@ static int open_context(struct rc_adapter *adapter)
 	return adapter->pd ? 0 : -errno;
 }
 
-/* The one that the anchor is bound to. rc_adapter_close() also undoes a failed call. */
 int rc_adapter_open(struct rc_device *device, struct weft_error *error)
 {
 	struct rc_adapter *adapter = calloc(1, sizeof(*adapter));
 	int status;
 
 	if (!adapter)
-		return FAIL(error, -ENOMEM, "out of memory; free some");
+		return FAIL(error, -ENOMEM, "out of memory for the RDMA device");
 	device->adapter = adapter;
 	adapter->device = device;
-	adapter->cm_context = device->anchor->verbs;
-	adapter->port = device->anchor->port_num;
+	adapter->cm_context = device->bound_id->verbs;
+	adapter->port = device->bound_id->port_num;
 	status = open_context(adapter);
 	if (status)
 		return FAIL(
@@ -213,7 +214,7 @@ void rc_adapter_close(struct rc_device *device)
 	if (!adapter)
 		return;
 	for (uint32_t slot = 0; slot < REGION_SLOTS; slot++)
-		(void)rc_unpin(adapter, &adapter->regions[slot].mr);
+		(void)rc_dereg_mr(adapter, &adapter->regions[slot].mr);
 	if (adapter->pd)
 		ibv_dealloc_pd(adapter->pd);
 	if (adapter->context) {

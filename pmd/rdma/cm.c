@@ -1,14 +1,14 @@
-/* The control thread's side of a connection: rdma_cm's events, and the workers' mail. */
+/* Connection management on the control thread: handles rdma_cm events and workers' messages. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "pmd/rdma/internal.h"
 
-#define RESOLVE_MS              2000
-#define MOST_UNDECIDED_REQUESTS 4096U
-#define MOST_READS              254U /* to librdmacm, 255 means "as many as the device can" */
-#define REJECTED_BY_CONSUMER    28   /* InfiniBand's reason codes */
-#define REJECTED_AS_STALE       10
+#define RESOLVE_MS           2000
+#define MAX_PENDING_REQUESTS 4096U
+#define MAX_READS            254U /* to librdmacm, 255 means "as many as the device can" */
+#define REJECTED_BY_CONSUMER 28   /* InfiniBand CM reject reasons */
+#define REJECTED_AS_STALE    10
 
 struct rc_conn *rc_conn_new(struct rc_device *device)
 {
@@ -17,10 +17,10 @@ struct rc_conn *rc_conn_new(struct rc_device *device)
 	if (!conn)
 		return NULL;
 	conn->device = device;
-	conn->reads = (struct rc_reads){.served = device->settings.serves_reads ? MOST_READS : 0,
-	                                .issued = device->settings.issues_reads ? MOST_READS : 0};
-	list_init(&conn->of_device);
-	list_init(&conn->of_worker);
+	conn->reads = (struct rc_reads){.served = device->settings.serves_reads ? MAX_READS : 0,
+	                                .issued = device->settings.issues_reads ? MAX_READS : 0};
+	list_init(&conn->device_link);
+	list_init(&conn->worker_link);
 	list_init(&conn->reporting);
 	list_init(&conn->free_exposures);
 	list_init(&conn->open_exposures);
@@ -28,7 +28,7 @@ struct rc_conn *rc_conn_new(struct rc_device *device)
 	return conn;
 }
 
-/* This also tells the peer, by a rejection or a disconnect request. */
+/* Destroying the id also sends the peer a reject or a disconnect request. */
 static void drop_id(struct rc_conn *conn)
 {
 	if (conn->id)
@@ -41,50 +41,50 @@ void rc_conn_free(struct rc_conn *conn)
 	drop_id(conn);
 	if (conn->qp)
 		rc_free_queues(conn);
-	list_remove(&conn->of_device);
+	list_remove(&conn->device_link);
 	free(conn);
 }
 
-void rc_break(struct rc_conn *conn, int status)
+void rc_fail(struct rc_conn *conn, int status)
 {
-	if (conn->is_over)
+	if (conn->is_dead)
 		return;
-	conn->is_over = true;
+	conn->is_dead = true;
 	conn->cause = status;
 	if (conn->has_started)
-		rc_tell(conn, &conn->broke, rc_hear_broke);
-	/* The removal of a device waits for its ids, and should not wait for a worker too. */
+		rc_send_async(conn, &conn->failed, rc_on_failed);
+	/* Destroy the id now: the kernel cannot remove a device until all its ids are gone. */
 	drop_id(conn);
 }
 
-void rc_break_all(struct rc_device *device, int status)
+void rc_fail_all(struct rc_device *device, int status)
 {
 	list_for_each (node, &device->conns)
-		rc_break(CONTAINER_OF(node, struct rc_conn, of_device), status);
+		rc_fail(CONTAINER_OF(node, struct rc_conn, device_link), status);
 }
 
-static void refuse(const struct rc_conn *conn, const struct qp_private *why)
+static void send_reject(const struct rc_conn *conn, const struct qp_private *why)
 {
 	if (conn->id)
 		(void)rdma_reject(conn->id, why->bytes, (uint8_t)why->length);
 }
 
-static void give_up(struct rc_conn *conn, int status, const struct weft_error *error)
+static void fail_setup(struct rc_conn *conn, int status, const struct weft_error *error)
 {
-	rc_complain(conn->device, error);
-	if (!conn->dialled)
-		refuse(conn, &conn->params.refusal);
-	rc_break(conn, status);
+	rc_log_once(conn->device, error);
+	if (!conn->is_initiator)
+		send_reject(conn, &conn->params.refusal);
+	rc_fail(conn, status);
 }
 
-static int enter_state(const struct rc_conn *conn, enum ibv_qp_state state)
+static int modify_qp(const struct rc_conn *conn, enum ibv_qp_state state)
 {
 	struct ibv_qp_attr attr = {.qp_state = state};
 	int mask;
 
 	if (rdma_init_qp_attr(conn->id, &attr, &mask) != 0)
 		return -errno;
-	/* What was agreed, whatever a peer's request asked for. */
+	/* Use the READ limits that we agreed to, not those that the peer asked for. */
 	attr.max_rd_atomic = conn->reads.issued;
 	attr.max_dest_rd_atomic = conn->reads.served;
 	attr.qp_access_flags &= IBV_ACCESS_REMOTE_WRITE;
@@ -92,11 +92,11 @@ static int enter_state(const struct rc_conn *conn, enum ibv_qp_state state)
 	return -ibv_modify_qp(conn->qp->verbs, &attr, mask);
 }
 
-/* Only now does rdma_cm know the access rights, so INIT is entered a second time. */
+/* Move the QP to RTS. INIT is set again because rdma_cm knows the access flags only now. */
 static bool make_ready(const struct rc_conn *conn)
 {
-	return enter_state(conn, IBV_QPS_INIT) == 0 && enter_state(conn, IBV_QPS_RTR) == 0 &&
-	       enter_state(conn, IBV_QPS_RTS) == 0;
+	return modify_qp(conn, IBV_QPS_INIT) == 0 && modify_qp(conn, IBV_QPS_RTR) == 0 &&
+	       modify_qp(conn, IBV_QPS_RTS) == 0;
 }
 
 static void limit_reads(struct rc_conn *conn, int served, int issued)
@@ -115,16 +115,16 @@ static void make_queues(struct rc_conn *conn)
 	            conn->adapter->limits.max_qp_init_rd_atom);
 	status = rc_make_queues(conn, &error);
 	if (status)
-		give_up(conn, status, &error);
-	else if (enter_state(conn, IBV_QPS_INIT) != 0)
-		rc_break(conn, -ECONNRESET);
+		fail_setup(conn, status, &error);
+	else if (modify_qp(conn, IBV_QPS_INIT) != 0)
+		rc_fail(conn, -ECONNRESET);
 	else
-		rc_tell(conn, &conn->made, rc_hear_made);
+		rc_send_async(conn, &conn->queues_ready, rc_on_queues_ready);
 }
 
-/* ---- Dialling ---- */
+/* ---- Connecting ---- */
 
-/* Connections share a port, so low ports do not run short. */
+/* Bind to a port below 1024. REUSEADDR lets connections share one, so they do not run out. */
 static int bind_privileged(const struct rc_conn *conn, uint32_t source, struct weft_error *error)
 {
 	int reuse = 1;
@@ -168,7 +168,7 @@ static int bind_source(struct rc_conn *conn, struct weft_error *error)
 	return status;
 }
 
-static void dial(struct rc_conn *conn)
+static void start_connect(struct rc_conn *conn)
 {
 	struct sockaddr_in to = inet_socket_address(
 		conn->peer_address,
@@ -178,13 +178,13 @@ static void dial(struct rc_conn *conn)
 
 	conn->privileges.theirs = inet_port_is_privileged(ntohs(to.sin_port));
 	if (status)
-		give_up(conn, status == -ENOBUFS || status == -EHOSTUNREACH ? status : -ENETDOWN,
-		        &error);
+		fail_setup(conn, status == -ENOBUFS || status == -EHOSTUNREACH ? status : -ENETDOWN,
+		           &error);
 	else if (rdma_resolve_addr(conn->id, NULL, (struct sockaddr *)&to, RESOLVE_MS) != 0)
-		rc_break(conn, -EHOSTUNREACH);
+		rc_fail(conn, -EHOSTUNREACH);
 }
 
-/* ---- Mail ---- */
+/* ---- Messages from workers ---- */
 
 void rc_on_start(struct thread_msg *msg, struct reactor *here)
 {
@@ -192,14 +192,14 @@ void rc_on_start(struct thread_msg *msg, struct reactor *here)
 
 	(void)here;
 	conn->has_started = true;
-	if (conn->dialled) {
-		list_append(&conn->device->conns, &conn->of_device);
-		dial(conn);
+	if (conn->is_initiator) {
+		list_append(&conn->device->conns, &conn->device_link);
+		start_connect(conn);
 		return;
 	}
-	conn->device->undecided_requests--;
-	if (conn->is_over)
-		rc_tell(conn, &conn->broke, rc_hear_broke);
+	conn->device->pending_requests--;
+	if (conn->is_dead)
+		rc_send_async(conn, &conn->failed, rc_on_failed);
 	else
 		make_queues(conn);
 }
@@ -221,20 +221,20 @@ void rc_on_proceed(struct thread_msg *msg, struct reactor *here)
 	                                .qp_num = conn->qp->verbs->qp_num};
 
 	(void)here;
-	if (conn->is_over)
+	if (conn->is_dead)
 		return;
-	if (conn->dialled ? rdma_connect(conn->id, &param) != 0
-	                  : !make_ready(conn) || rdma_accept(conn->id, &param) != 0)
-		rc_break(conn, -ECONNRESET);
+	if (conn->is_initiator ? rdma_connect(conn->id, &param) != 0
+	                       : !make_ready(conn) || rdma_accept(conn->id, &param) != 0)
+		rc_fail(conn, -ECONNRESET);
 }
 
-void rc_on_refusal(struct thread_msg *msg, struct reactor *here)
+void rc_on_reject(struct thread_msg *msg, struct reactor *here)
 {
 	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, start);
 
 	(void)here;
-	conn->device->undecided_requests--;
-	refuse(conn, &conn->params.refusal);
+	conn->device->pending_requests--;
+	send_reject(conn, &conn->params.refusal);
 	rc_conn_free(conn);
 }
 
@@ -243,10 +243,10 @@ void rc_on_stop(struct thread_msg *msg, struct reactor *here)
 	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, stop);
 
 	(void)here;
-	conn->is_over = true;
+	conn->is_dead = true;
 	rc_destroy_queues(conn);
 	drop_id(conn);
-	rc_tell(conn, &conn->stopped, rc_hear_stopped);
+	rc_send_async(conn, &conn->stopped, rc_on_stopped);
 }
 
 void rc_on_release(struct thread_msg *msg, struct reactor *here)
@@ -259,22 +259,22 @@ void rc_on_release(struct thread_msg *msg, struct reactor *here)
 	rc_drop_adapter_if_lost(device);
 }
 
-/* ---- Events ---- */
+/* ---- rdma_cm events ---- */
 
-/* What outlasts its acknowledgement, which has to come before the id can be destroyed. */
+/* A copy of an rdma_cm event, which must be acknowledged before its id can be destroyed. */
 struct cm_event {
 	struct rdma_cm_id *id;
 	enum rdma_cm_event_type type;
 	int status;
-	struct rc_reads reads; /* the peer's offer, as seen from this side */
+	struct rc_reads reads; /* the peer's READ limits, as seen from this side */
 	struct qp_private private_data;
 };
 
-static void take_request(struct rc_device *device, const struct cm_event *event)
+static void handle_request(struct rc_device *device, const struct cm_event *event)
 {
 	const struct sockaddr_in *from = &event->id->route.addr.dst_sin;
 	struct rc_conn *conn =
-		device->undecided_requests < MOST_UNDECIDED_REQUESTS ? rc_conn_new(device) : NULL;
+		device->pending_requests < MAX_PENDING_REQUESTS ? rc_conn_new(device) : NULL;
 
 	if (!conn) {
 		rdma_destroy_id(event->id);
@@ -294,46 +294,47 @@ static void take_request(struct rc_device *device, const struct cm_event *event)
 		(struct qp_privileges){.ours = inet_port_is_privileged(device->settings.port),
 	                               .theirs = conn->request.privileged};
 	if (conn->request.forbidden)
-		REACTOR_LOG(device->control, WEFT_LOG_WARNING,
-		            "refused %s, which dialled from port %u; have it use a privileged port",
-		            ADDRESS_TEXT(conn->peer_address), ntohs(from->sin_port));
-	list_append(&device->conns, &conn->of_device);
-	device->undecided_requests++;
-	rc_tell_request(conn);
+		REACTOR_LOG(
+			device->control, WEFT_LOG_WARNING,
+			"refused %s, which connected from port %u; have it use a privileged port",
+			ADDRESS_TEXT(conn->peer_address), ntohs(from->sin_port));
+	list_append(&device->conns, &conn->device_link);
+	device->pending_requests++;
+	rc_send_request(conn);
 }
 
-static void take_answer(struct rc_conn *conn, const struct cm_event *event)
+static void handle_reply(struct rc_conn *conn, const struct cm_event *event)
 {
-	if (conn->was_answered)
+	if (conn->got_reply)
 		return;
-	conn->was_answered = true;
+	conn->got_reply = true;
 	conn->was_rejected = event->type == RDMA_CM_EVENT_REJECTED;
-	conn->answer = event->private_data;
+	conn->reply = event->private_data;
 	if (!conn->was_rejected)
-		conn->device->last_complaint.text[0] = '\0';
-	rc_tell(conn, &conn->answered, rc_hear_answered);
+		conn->device->last_error.text[0] = '\0';
+	rc_send_async(conn, &conn->replied, rc_on_replied);
 }
 
-/* rdma_cm rejects in the consumer's name too, with no data, where nobody listens at an address. */
-static void take_rejection(struct rc_conn *conn, const struct cm_event *event)
+/* A consumer reject with no private data comes from rdma_cm itself: nobody is listening. */
+static void handle_reject(struct rc_conn *conn, const struct cm_event *event)
 {
 	static const uint8_t nothing[QP_PRIVATE_MAX];
 
-	if (!conn->dialled || conn->was_answered || event->status == REJECTED_AS_STALE)
-		rc_break(conn, -ECONNRESET);
+	if (!conn->is_initiator || conn->got_reply || event->status == REJECTED_AS_STALE)
+		rc_fail(conn, -ECONNRESET);
 	else if ((event->status == REJECTED_BY_CONSUMER || event->status == -ECONNREFUSED) &&
 	         memcmp(event->private_data.bytes, nothing, sizeof(nothing)) != 0)
-		take_answer(conn, event);
+		handle_reply(conn, event);
 	else
-		rc_break(conn, -EHOSTUNREACH);
+		rc_fail(conn, -EHOSTUNREACH);
 }
 
-static void take_conn_event(struct rc_conn *conn, const struct cm_event *event)
+static void handle_conn_event(struct rc_conn *conn, const struct cm_event *event)
 {
 	switch (event->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 		if (rdma_resolve_route(conn->id, RESOLVE_MS) != 0)
-			rc_break(conn, -EHOSTUNREACH);
+			rc_fail(conn, -EHOSTUNREACH);
 		break;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		make_queues(conn);
@@ -341,63 +342,58 @@ static void take_conn_event(struct rc_conn *conn, const struct cm_event *event)
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 		limit_reads(conn, event->reads.served, event->reads.issued);
 		if (make_ready(conn) && rdma_establish(conn->id) == 0)
-			take_answer(conn, event);
+			handle_reply(conn, event);
 		else
-			rc_break(conn, -ECONNRESET);
+			rc_fail(conn, -ECONNRESET);
 		break;
 	case RDMA_CM_EVENT_ESTABLISHED:
-		take_answer(conn, event);
+		handle_reply(conn, event);
 		break;
 	case RDMA_CM_EVENT_REJECTED:
-		take_rejection(conn, event);
+		handle_reject(conn, event);
 		break;
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
 	case RDMA_CM_EVENT_UNREACHABLE:
-		rc_break(conn, -EHOSTUNREACH);
+		rc_fail(conn, -EHOSTUNREACH);
 		break;
 	case RDMA_CM_EVENT_CONNECT_ERROR:
 	case RDMA_CM_EVENT_DISCONNECTED:
-		rc_break(conn, -ECONNRESET);
+		rc_fail(conn, -ECONNRESET);
 		break;
 	default:
 		break;
 	}
 }
 
-static void take_event(struct rc_device *device, const struct cm_event *event)
-{
-	if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-		take_request(device, event);
-	} else if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-		rc_let_go(event->id->verbs);
-		rc_lose_adapter(device, "was removed");
-	} else if (event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
-		rc_lose_adapter(device, "has handed its address to another");
-	} else if (event->id->context) {
-		take_conn_event(event->id->context, event);
-	}
-}
-
-/* One at a time, so that a storm of requests leaves room for mail. */
+/* One event per call, so that a flood of requests does not starve the workers' messages. */
 void rc_on_cm_events(struct watch *watch)
 {
 	struct rc_device *device = CONTAINER_OF(watch, struct rc_device, channel_watch);
 	const struct rdma_conn_param *param;
-	struct rdma_cm_event *lent;
+	struct rdma_cm_event *raw;
 	struct cm_event event;
 
-	if (rdma_get_cm_event(device->channel, &lent) != 0)
+	if (rdma_get_cm_event(device->channel, &raw) != 0)
 		return;
-	param = &lent->param.conn;
-	event = (struct cm_event){.id = lent->id,
-	                          .type = lent->event,
-	                          .status = lent->status,
+	param = &raw->param.conn;
+	event = (struct cm_event){.id = raw->id,
+	                          .type = raw->event,
+	                          .status = raw->status,
 	                          .reads = {param->responder_resources, param->initiator_depth}};
 	if (param->private_data) {
 		event.private_data.length = MIN_OF(param->private_data_len, QP_PRIVATE_MAX);
 		memcpy(event.private_data.bytes, param->private_data, event.private_data.length);
 	}
-	rdma_ack_cm_event(lent);
-	take_event(device, &event);
+	rdma_ack_cm_event(raw);
+	if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+		handle_request(device, &event);
+	} else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+		rc_release_removed(event.id->verbs);
+		rc_lose_adapter(device, "was removed");
+	} else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+		rc_lose_adapter(device, "has lost its address to another device");
+	} else if (event.id->context) {
+		handle_conn_event(event.id->context, &event);
+	}
 }

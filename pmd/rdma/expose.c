@@ -1,6 +1,7 @@
 /*
- * Letting the peer reach memory. There are two choices: the place, which is that memory or the
- * connection's bounce area; and the key, which is a window, a new registration or a standing one.
+ * Exposes buffers to the peer and revokes them. Depending on the exposure mode, the peer accesses
+ * either the buffer itself or the connection's bounce area, and its rkey comes from a memory
+ * window, an MR for this transfer, or a long-lived MR.
  */
 #include <errno.h>
 
@@ -11,7 +12,7 @@
 
 struct place {
 	uint8_t *base;
-	struct ibv_mr *mr; /* none if the transfer registers it */
+	struct ibv_mr *mr; /* NULL if the transfer needs an MR of its own */
 };
 
 static unsigned int remote_access(const struct rc_exposure *exposure)
@@ -25,7 +26,7 @@ static int take_bounce(struct rc_conn *conn, struct rc_exposure *exposure, struc
 	const uint64_t run = UINT64_MAX >> (UNITS_PER_BANK - units);
 
 	if (!conn->has_bounce) {
-		rc_ask_chore(conn, RC_MAKE_BOUNCE);
+		rc_request_reg(conn, RC_REG_BOUNCE);
 		return -EAGAIN;
 	}
 	for (uint32_t bank = 0; bank < conn->bank_count; bank++) {
@@ -55,16 +56,16 @@ static void return_bounce(struct rc_conn *conn, struct rc_exposure *exposure)
 static int choose_place(struct rc_conn *conn, struct rc_exposure *exposure, struct place *place)
 {
 	const struct span *span = &exposure->span;
-	enum rc_pinned pinned = RC_UNPINNED;
+	enum rc_mr_state mr_state = RC_MR_NONE;
 
 	place->base = span->base;
 	if (span_contiguous(span) && conn->adapter->exposure == WEFT_EXPOSE_REGISTER)
 		return 0;
 	if (span_contiguous(span))
-		pinned = rc_find_pinned(conn, span->base, span->length, &place->mr);
-	if (pinned == RC_UNPINNED)
+		mr_state = rc_find_mr(conn, span->base, span->length, &place->mr);
+	if (mr_state == RC_MR_NONE)
 		return take_bounce(conn, exposure, place);
-	return pinned == RC_PINNED ? 0 : -EAGAIN;
+	return mr_state == RC_MR_READY ? 0 : -EAGAIN;
 }
 
 static void bind_window(struct rc_conn *conn, struct rc_exposure *exposure, struct place place)
@@ -74,28 +75,28 @@ static void bind_window(struct rc_conn *conn, struct rc_exposure *exposure, stru
 	                                       .length = exposure->span.length,
 	                                       .mw_access_flags = remote_access(exposure)};
 
-	/* Providers name a window by the key that it had before the bind. */
+	/* Providers identify the window by the rkey that it had before the bind. */
 	exposure->mw->rkey = exposure->mw_key;
 	exposure->mw_key = ibv_inc_rkey(exposure->mw_key);
 	exposure->window.key = exposure->mw_key;
 	exposure->next_send = conn->qp->sends;
 	exposure->invalidated = false;
-	conn->device->path->bind(conn->qp, exposure->mw, exposure->mw_key, &range);
-	rc_touch(conn->qp);
+	conn->device->datapath->bind(conn->qp, exposure->mw, exposure->mw_key, &range);
+	rc_mark_dirty(conn->qp);
 }
 
 static int register_place(struct rc_conn *conn, struct rc_exposure *exposure, struct place place)
 {
 	struct weft_error error;
-	const int status = rc_pin(conn->adapter, conn->pd, place.base, exposure->span.length,
-	                          remote_access(exposure), &exposure->mr, &error);
+	const int status = rc_reg_mr(conn->adapter, conn->pd, place.base, exposure->span.length,
+	                             remote_access(exposure), &exposure->mr, &error);
 
 	if (!status) {
 		exposure->window.key = exposure->mr->rkey;
 		return 0;
 	}
 	return_bounce(conn, exposure);
-	/* At the memlock limit, the end of an earlier transfer makes room. */
+	/* At the memlock limit, registration can succeed once an earlier transfer has ended. */
 	if (status == -ENOBUFS && !list_empty(&conn->open_exposures))
 		return conn->params.windows_together ? -ENOBUFS : -EAGAIN;
 	REACTOR_LOG(conn->worker->reactor, WEFT_LOG_ERROR, "%s", error.text);
@@ -108,7 +109,10 @@ static int open_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
 	struct place place = {0};
 	int status;
 
-	/* With no invalidation of ours behind it, its bind has a slot until that SEND is done. */
+	/*
+	 * If the peer invalidated this window, its last bind holds a send queue slot until the SEND
+	 * after it completes.
+	 */
 	if (exposure->invalidated &&
 	    exposure->next_send - qp->sends_done < qp->sends - qp->sends_done)
 		return -EAGAIN;
@@ -143,7 +147,7 @@ int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
 		exposure->access = access;
 		status = open_exposure(conn, exposure);
 	}
-	conn->starved |= status == -EAGAIN;
+	conn->wants_writable |= status == -EAGAIN;
 	if (status)
 		return status;
 	list_remove(&exposure->link);
@@ -152,7 +156,7 @@ int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
 	return 0;
 }
 
-/* Transfers mostly end in the order in which they began. */
+/* Search oldest first, since transfers mostly end in the order in which they began. */
 static struct rc_exposure *find(const struct rc_conn *conn, struct qp_window window)
 {
 	struct list *node = conn->open_exposures.next;
@@ -199,18 +203,20 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context)
 
 	list_remove(&exposure->link);
 	if (exposure->mw && !exposure->invalidated) {
-		conn->device->path->invalidate(conn->qp, exposure->mw_key);
-		rc_add_work(conn, (struct rc_work){.invalidated = exposure, .context = context});
+		conn->device->datapath->invalidate(conn->qp, exposure->mw_key);
+		rc_add_wr(conn, (struct rc_wr){.invalidated = exposure, .context = context});
 		return QP_PENDING;
 	}
-	if (rc_unpin(conn->adapter, &exposure->mr) != 0) {
-		/* The key lives on, so only the end of the queue pair makes the sink safe. */
+	if (rc_dereg_mr(conn->adapter, &exposure->mr) != 0) {
+		/*
+		 * The rkey is still valid, so only destroying the queue pair protects the buffer.
+		 */
 		rc_fault(conn, -ECONNRESET);
 		exposure->context = context;
 		list_append(&conn->stuck_exposures, &exposure->link);
 		return QP_PENDING;
 	}
 	rc_free_exposure(conn, exposure);
-	rc_made_room(conn);
+	rc_signal_writable(conn);
 	return 0;
 }

@@ -1,19 +1,19 @@
 /*
- * What pmd/rdma's own files share. The control thread makes every slow call. A worker asks it by
- * mail, and is answered by news:
+ * State and functions private to pmd/rdma. The control thread makes every slow verbs or rdma_cm
+ * call. A worker asks for one with a cross-thread message, and is answered by an async event:
  *
- *   worker                          control thread
- *   connect() or accept()  start >  resolve the route; make the queues
- *   post the receives     < made
- *                        proceed >  rdma_connect() or rdma_accept()
- *   QP_ESTABLISHED    < answered
- *   QP_DISCONNECTED      < broke    (at any time)
- *   disconnect()            stop >  destroy the queue pair and its keys
- *   QP_DRAINED         < stopped
- *   destroy()            release >  free the memory
+ *   worker                              control thread
+ *   connect() or accept()      start >  resolve the route; create the queues
+ *   post the receives < queues_ready
+ *                            proceed >  rdma_connect() or rdma_accept()
+ *   QP_ESTABLISHED         < replied
+ *   QP_DISCONNECTED         < failed    (at any time)
+ *   disconnect()                stop >  destroy the queue pair and its keys
+ *   QP_DRAINED             < stopped
+ *   destroy()                release >  free the memory
  *
- * A worker acts on news only once it has reaped every completion that came before. So messages
- * precede the close behind them, and no completion outlives its queue pair.
+ * A worker handles an async event only after it has polled every completion that preceded it. So
+ * received messages are reported before the disconnect, and no completion outlives its queue pair.
  */
 #ifndef WEFT_PMD_RDMA_INTERNAL_H
 #define WEFT_PMD_RDMA_INTERNAL_H
@@ -25,32 +25,32 @@
 #include "pmd/rdma/rc.h"
 
 #define RC_STAGING_BYTES WEFT_MAX_MESSAGE
-/* Two, so that a sink that waits for a credit never keeps the peer's longest PUT out. */
-#define RC_BOUNCE_BANKS      2U
-#define RC_MOST_BOUNCE_BANKS 16U
-#define RC_BOUNCE_BYTES      (RC_BOUNCE_BANKS * WEFT_MAX_MESSAGE)
+/* A bank holds one longest message. With two, an idle sink of ours cannot block the peer's PUT. */
+#define RC_BOUNCE_BANKS     2U
+#define RC_MAX_BOUNCE_BANKS 16U
+#define RC_BOUNCE_BYTES     (RC_BOUNCE_BANKS * WEFT_MAX_MESSAGE)
 
-/* The message buffers of a connection that needs @p receives. */
+/* The number of receive buffers for a connection that needs @p receives posted. */
 static inline uint32_t rc_receive_buffers(uint32_t receives)
 {
 	return rte_align32pow2(receives);
 }
 
-/* About half of the receives are for requests, and the peer's depth is ours. */
+/* The number of send buffers: the queue depth, which is about half of @p receives. */
 static inline uint32_t rc_send_buffers(uint32_t receives)
 {
 	return rte_align32pow2(MAX_OF(receives / 2, 3U) - 1);
 }
 
-/* The control thread's registration of a region. Workers read it once `generation` matches. */
+/* A region's MR, which the control thread registers. Workers use it once `generation` matches. */
 struct rc_region {
 	_Atomic uint32_t generation;
-	struct ibv_mr *mr; /* NULL if it could not be registered */
+	struct ibv_mr *mr; /* NULL if registration failed */
 };
 
-/* An open RDMA device. It lasts as long as any connection uses it. */
+/* An open RDMA device (HCA). It stays open while any connection uses it. */
 struct rc_adapter {
-	struct ibv_context *context; /* our own, so that the host keeps its async events */
+	struct ibv_context *context; /* our own, so we take none of the application's events */
 	struct ibv_context *cm_context;
 	struct ibv_pd *pd;
 	struct ibv_device_attr limits;
@@ -63,10 +63,10 @@ struct rc_adapter {
 	struct rc_region regions[REGION_SLOTS];
 };
 
-/* One interface. After rc_open(), whatever changes here is the control thread's. */
+/* One local NI. After rc_open(), only the control thread changes these fields. */
 struct rc_device {
 	struct qp_device base;
-	const struct rc_path *path;
+	const struct rc_datapath *datapath;
 	struct qp_inet_config settings;
 	struct weft_nid nid; /* its address is zero if the process only initiates */
 	struct reactor *control;
@@ -75,24 +75,27 @@ struct rc_device {
 	bool listens;
 	struct rdma_event_channel *channel;
 	struct watch channel_watch;
-	/* Bound to our address, so that it hears of the adapter's removal. It may also listen. */
-	struct rdma_cm_id *anchor;
-	uint32_t anchor_address;
+	/*
+	 * The listener, or else an id bound to our address only to learn of the adapter's removal.
+	 */
+	struct rdma_cm_id *bound_id;
+	uint32_t bound_address;
 	struct rc_adapter *adapter;
 	struct list conns;
-	uint32_t undecided_requests;
+	uint32_t pending_requests;
 	struct timer retry;
-	struct weft_error last_complaint;
+	struct weft_error last_error;
 };
 
 struct rc_conn;
-typedef void rc_news_fn(struct rc_conn *conn);
+typedef void rc_async_fn(struct rc_conn *conn);
 
-struct rc_news {
+/* An async event: a call of `apply` on the worker, after all earlier completions. */
+struct rc_async {
 	struct thread_msg msg;
 	struct list queued;
 	struct rc_conn *conn;
-	rc_news_fn *apply;
+	rc_async_fn *apply;
 };
 
 struct rc_worker {
@@ -100,62 +103,64 @@ struct rc_worker {
 	struct reactor *reactor;
 	struct rc_cq *cq;
 
-	/* The worker's. */
+	/* Only the worker uses these fields. */
 	struct list conns;
-	struct list fresh_news;
-	struct list aging_news;
-	uint32_t completions_ahead; /* of the aging news, at most */
-	uint32_t attached_slots;    /* not zero: the completion queue is the worker's to poll */
+	struct list new_async;
+	struct list waiting_async;
+	uint32_t completions_ahead; /* upper bound on the CQEs that precede `waiting_async` */
+	uint32_t attached_slots;    /* CQEs reserved by attached queue pairs; zero: do not poll */
 	struct list reporting;
 	struct list requests;
 	bool paused;
 	struct watch wake;
 	struct region_view last_region;
 
-	/* The control thread's. */
+	/* Only the control thread uses these fields. */
 	struct ibv_comp_channel *channel;
 	uint32_t entries;
-	uint32_t promised_entries;
+	uint32_t reserved_entries;
 	bool overrun;
 };
 
-/* Memory of a connection's own. */
+/* Registered memory that belongs to one connection. */
 struct rc_area {
 	struct mapping mapping;
 	struct ibv_mr *mr;
 };
 
+/* A buffer that the peer may access, with its rkey. */
 struct rc_exposure {
 	struct list link;
 	struct qp_window window;
 	struct span span;
 	enum key_access access;
-	void *context; /* while it is stuck */
+	void *context; /* revoke()'s context, while on `stuck_exposures` */
 	struct ibv_mw *mw;
-	uint32_t mw_key;    /* of its last bind */
-	uint32_t next_send; /* as of that bind */
-	bool invalidated;   /* by the peer */
-	struct ibv_mr *mr;  /* registered for this transfer */
+	uint32_t mw_key;    /* the rkey of the window's last bind */
+	uint32_t next_send; /* the queue pair's `sends` at that bind */
+	bool invalidated;   /* the peer has invalidated the rkey */
+	struct ibv_mr *mr;  /* set if the buffer was registered for this transfer */
 	uint32_t bank;
-	uint64_t bounce_units; /* a bit for each; zero if the memory is used in place */
+	uint64_t bounce_units; /* bitmap of its units in the bank; zero if not bounced */
 };
 
-/* A signalled request other than a SEND. */
-struct rc_work {
+/* A signalled work request other than a SEND: a READ, a WRITE or a local invalidation. */
+struct rc_wr {
 	struct rc_exposure *invalidated;
 	void *context;
-	uint32_t staged_bytes; /* not zero: it goes through the staging ring */
-	struct span home;      /* of a staged READ; nobody waits for a staged WRITE */
+	uint32_t staged_bytes; /* bytes that it occupies in the staging ring, if any */
+	struct span read_sink; /* where a staged READ's data must be copied; empty for a WRITE */
 };
 
-enum rc_chore {
-	RC_NO_CHORE,
-	RC_PIN_REGION,
-	RC_MAKE_STAGING,
-	RC_MAKE_BOUNCE,
+/* A memory registration that a worker asks the control thread to make. */
+enum rc_reg_job {
+	RC_REG_NONE,
+	RC_REG_REGION,
+	RC_REG_STAGING,
+	RC_REG_BOUNCE,
 };
 
-/* How many READs may be under way each way: IRD and ORD. */
+/* The limits on outstanding RDMA READs: inbound (IRD) and outbound (ORD). */
 struct rc_reads {
 	uint8_t served;
 	uint8_t issued;
@@ -164,68 +169,68 @@ struct rc_reads {
 struct rc_conn {
 	struct qp_request request;
 	struct rc_device *device;
-	struct thread_msg start, proceed, stop, release, chore_msg;
-	struct rc_news made, answered, broke, stopped, chore_done, faulted;
+	struct thread_msg start, proceed, stop, release, reg_msg;
+	struct rc_async queues_ready, replied, failed, stopped, reg_done, faulted;
 
-	/* The worker sets these before `start`. */
+	/* The worker sets these fields before it sends `start`. */
 	struct rc_worker *worker;
 	struct rc_qp *qp;
 	struct qp_params params;
 	uint32_t peer_address;
-	bool dialled;
+	bool is_initiator;
 
-	/* The control thread's. The worker reads what news has told it of. */
-	struct list of_device;
+	/* The control thread writes these fields. The worker reads them after an async event. */
+	struct list device_link;
 	struct rdma_cm_id *id;
 	struct rc_adapter *adapter;
-	struct ibv_pd *pd; /* the adapter's, unless it bounces everything */
+	struct ibv_pd *pd; /* private in bounce mode, else the adapter's */
 	struct ibv_pd *parent_domain;
 	struct rc_area buffers, staging, bounce;
 	struct rc_exposure *exposures;
 	uint32_t exposure_count;
 	uint32_t bank_count;
 	uint32_t transfer_slots;
-	uint32_t work_mask;
-	struct rc_work *works;
+	uint32_t wr_mask;
+	struct rc_wr *wrs;
 	uint32_t *held_lengths;
 	uint32_t cq_entries;
-	struct qp_private answer;
+	struct qp_private reply;
 	struct rc_reads reads;
 	struct qp_privileges privileges;
-	int cause; /* of `broke` */
+	int cause; /* the errno that `failed` reports */
 	bool has_started;
-	bool was_answered;
+	bool got_reply;
 	bool was_rejected;
-	bool is_over; /* it sends no news but `stopped` */
+	bool is_dead; /* the only async event still to come is `stopped` */
 
-	/* The worker's. */
-	struct list of_worker;
+	/* Only the worker uses these fields. */
+	struct list worker_link;
 	struct list reporting;
 	bool attached;
 	bool proceed_due;
-	bool answer_due;
+	bool reply_due;
 	bool established;
-	bool ended; /* its failure has been reported */
+	bool ended; /* QP_DISCONNECTED or QP_REJECTED has been reported */
 	bool closing;
 	bool drained;
-	bool starved; /* a call found no room, and no event has followed */
+	bool wants_writable; /* a call found no room, so QP_WRITABLE must follow */
 	bool writable_due;
 	bool has_staging;
 	bool has_bounce;
-	int fault; /* seen by the worker, and not yet acted on */
+	int fault; /* an error that the worker saw; `faulted` turns it into `failure` */
 	int failure;
 	uint32_t held;
-	uint32_t works_posted;
-	uint32_t works_done;
+	uint32_t wrs_posted;
+	uint32_t wrs_done;
 	uint32_t transfers;
 	uint32_t staged_in;
 	uint32_t staged_out;
-	struct list free_exposures; /* oldest first, so that keys come round slowly */
+	struct list free_exposures; /* oldest first, so that rkeys are reused late */
 	struct list open_exposures;
-	struct list stuck_exposures; /* could not be revoked */
-	uint64_t bounce_banks[RC_MOST_BOUNCE_BANKS];
-	enum rc_chore chore;
-	struct region_view chore_region;
+	struct list stuck_exposures; /* exposures whose MR could not be deregistered */
+	uint64_t bounce_banks[RC_MAX_BOUNCE_BANKS];
+	enum rc_reg_job reg_job;
+	struct region_view reg_region;
 };
 
 static inline struct rc_device *rc_device_of(struct qp_device *device)
@@ -235,82 +240,89 @@ static inline struct rc_device *rc_device_of(struct qp_device *device)
 
 /* ---- On the control thread ---- */
 
-/* address.c */
-/* Bind to a device, with the settings' type of service. */
+/* Bind @p id to the RDMA device that has @p address, and set its type of service. */
 int rc_bind(const struct rc_device *device, struct rdma_cm_id *id, uint32_t address, uint16_t port,
             struct weft_error *error);
 
-/* device.c */
+/* Set O_NONBLOCK. Returns zero or a negative errno. */
 int rc_make_nonblocking(int fd);
-/* Have an adapter, at @p address unless connections still use another. */
+/* Make sure that an adapter is open: the one at @p address, unless connections use another. */
 int rc_need_adapter(struct rc_device *device, uint32_t address, struct weft_error *error);
+/* Fail all connections because the adapter is gone. @p why goes in the log. */
 void rc_lose_adapter(struct rc_device *device, const char *why);
+/* Close a lost adapter once no connection uses it. A listener then tries to reopen it. */
 void rc_drop_adapter_if_lost(struct rc_device *device);
-/* Log it, unless it was the last thing logged. */
-void rc_complain(struct rc_device *device, const struct weft_error *error);
+/* Log @p error, unless it repeats the last error logged. */
+void rc_log_once(struct rc_device *device, const struct weft_error *error);
 
-/* adapter.c */
+/* Open the device that `bound_id` is bound to. rc_adapter_close() also undoes a failed call. */
 int rc_adapter_open(struct rc_device *device, struct weft_error *error);
 void rc_adapter_close(struct rc_device *device);
+/* Fail with -ENETDOWN unless the adapter's port is active. */
 int rc_check_port(const struct rc_adapter *adapter, struct weft_error *error);
-void rc_let_go(struct ibv_context *cm_context);
+/* Close the kernel side of librdmacm's context for a device that is being removed. */
+void rc_release_removed(struct ibv_context *cm_context);
 
-/* pin.c. The first two are for any thread. */
-int rc_pin(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t length,
-           unsigned int access, struct ibv_mr **mr, struct weft_error *error);
-int rc_unpin(struct rc_adapter *adapter, struct ibv_mr **mr);
+/* Register and deregister memory, on any thread. Deregistering a NULL MR does nothing. */
+int rc_reg_mr(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t length,
+              unsigned int access, struct ibv_mr **mr, struct weft_error *error);
+int rc_dereg_mr(struct rc_adapter *adapter, struct ibv_mr **mr);
+/* Allocate and register @p length bytes. On failure the caller still frees the mapping. */
 int rc_area_make(struct rc_adapter *adapter, struct ibv_pd *pd, uint64_t length,
                  unsigned int access, struct rc_area *area, struct weft_error *error);
-void rc_on_chore(struct thread_msg *msg, struct reactor *here);
 
-/* queues.c */
+/* Create the connection's queue pair and buffers, and reserve its entries in the worker's CQ. */
 int rc_make_queues(struct rc_conn *conn, struct weft_error *error);
-/* From here on, neither the device nor the peer touches any memory of the connection. */
+/* Destroy the queue pair and its keys, so that the device and the peer stop accessing memory. */
 void rc_destroy_queues(struct rc_conn *conn);
+/* Free the buffers, and the worker's CQ if this was its last connection. */
 void rc_free_queues(struct rc_conn *conn);
 
-/* cm.c */
-struct rc_conn *rc_conn_new(struct rc_device *device); /* any thread */
+/* Allocate a connection, on any thread, and free it. */
+struct rc_conn *rc_conn_new(struct rc_device *device);
 void rc_conn_free(struct rc_conn *conn);
+/* Handle one event from the device's rdma_cm channel. */
 void rc_on_cm_events(struct watch *watch);
-void rc_on_start(struct thread_msg *msg, struct reactor *here);
-void rc_on_proceed(struct thread_msg *msg, struct reactor *here);
-void rc_on_refusal(struct thread_msg *msg, struct reactor *here);
-void rc_on_stop(struct thread_msg *msg, struct reactor *here);
-void rc_on_release(struct thread_msg *msg, struct reactor *here);
-void rc_break(struct rc_conn *conn, int status);
-void rc_break_all(struct rc_device *device, int status);
+/* Handlers for the workers' messages: see the top of this file. */
+msg_fn rc_on_start, rc_on_proceed, rc_on_reject, rc_on_stop, rc_on_release, rc_on_reg_job;
+/* Fail one connection, or all of a device's, and tell their workers. */
+void rc_fail(struct rc_conn *conn, int status);
+void rc_fail_all(struct rc_device *device, int status);
 
 /* ---- On a worker ---- */
 
-/* news.c. The first two are called from the control thread. */
-void rc_tell(struct rc_conn *conn, struct rc_news *news, rc_news_fn *apply);
-void rc_tell_request(struct rc_conn *conn);
-rc_news_fn rc_hear_made, rc_hear_answered, rc_hear_broke, rc_hear_stopped, rc_hear_chore_done;
-/* The connection may have an event to give. */
+/* Called by the control thread: send the worker an async event, or a new connection request. */
+void rc_send_async(struct rc_conn *conn, struct rc_async *async, rc_async_fn *apply);
+void rc_send_request(struct rc_conn *conn);
+rc_async_fn rc_on_queues_ready, rc_on_replied, rc_on_failed, rc_on_stopped, rc_on_reg_done;
+/* Make the next poll check the connection for events to report. */
 void rc_report_soon(struct rc_conn *conn);
-void rc_update_flowing(struct rc_conn *conn);
-/* End the connection, behind the completions that are waiting. */
+/* Recompute `rx_ready` after the connection's state has changed. */
+void rc_update_rx_ready(struct rc_conn *conn);
+/* Fail the connection once the completions that are already queued have been polled. */
 void rc_fault(struct rc_conn *conn, int status);
 
-/* worker.c */
+/* Send a message to the control thread. */
 void rc_msg_control(struct rc_conn *conn, struct thread_msg *msg, msg_fn *deliver);
-/* Nothing happens if one is under way: its end wakes whoever found no room. */
-void rc_ask_chore(struct rc_conn *conn, enum rc_chore chore);
-void rc_made_room(struct rc_conn *conn);
+/* Ask the control thread for a registration, unless one is in progress. QP_WRITABLE follows. */
+void rc_request_reg(struct rc_conn *conn, enum rc_reg_job reg_job);
+/* Report QP_WRITABLE if a call on the connection has found no room. */
+void rc_signal_writable(struct rc_conn *conn);
 
-/* transfer.c */
-enum rc_pinned {
-	RC_PINNED,
-	RC_PINNING, /* an event will follow */
-	RC_UNPINNED,
+enum rc_mr_state {
+	RC_MR_READY,
+	RC_MR_PENDING, /* registration is in progress, and an event will follow */
+	RC_MR_NONE,
 };
-enum rc_pinned rc_find_pinned(struct rc_conn *conn, const void *base, uint32_t length,
-                              struct ibv_mr **mr);
-void rc_add_work(struct rc_conn *conn, struct rc_work work);
-uint32_t rc_finish_work(struct rc_conn *conn, int status, struct qp_event *event);
+/* Find the MR of the region that holds the range, and start registering it if need be. */
+enum rc_mr_state rc_find_mr(struct rc_conn *conn, const void *base, uint32_t length,
+                            struct ibv_mr **mr);
+/* Record a signalled work request that has just been added to the send queue. */
+void rc_add_wr(struct rc_conn *conn, struct rc_wr wr);
+/* Complete the oldest such request. Returns the number of events written, 0 or 1. */
+uint32_t rc_complete_wr(struct rc_conn *conn, int status, struct qp_event *event);
 
-/* expose.c */
+/* Return a revoked exposure and its bounce space to the connection. */
 void rc_free_exposure(struct rc_conn *conn, struct rc_exposure *exposure);
 
 #endif

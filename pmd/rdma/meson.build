@@ -1,11 +1,10 @@
 rdma_sources = files(
   'adapter.c',
-  'address.c',
+  'async.c',
   'cm.c',
   'device.c',
   'expose.c',
-  'news.c',
-  'pin.c',
+  'mr.c',
   'queues.c',
   'transfer.c',
   'worker.c',

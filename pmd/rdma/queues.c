@@ -1,4 +1,4 @@
-/* Making and destroying a connection's queue pair, and its worker's completion queue. */
+/* Creates and destroys a connection's queue pair and its worker's completion queue. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -7,12 +7,12 @@
 #include "base/fork.h"
 #include "pmd/rdma/internal.h"
 
-#define FIRST_CQ_ENTRIES     1024U
-#define TRANSFER_SLOTS       32U
-#define MOST_EXPOSURES       32U
-#define MOST_JOINT_EXPOSURES 64U
-#define LEAST_SLOTS          2U
-#define REPOST_BATCH         16U
+#define FIRST_CQ_ENTRIES    1024U
+#define TRANSFER_SLOTS      32U
+#define MAX_EXPOSURES       32U
+#define MAX_JOINT_EXPOSURES 64U
+#define MIN_SLOTS           2U
+#define REPOST_BATCH        16U
 
 static int cannot(const char *what, int cause, struct weft_error *error)
 {
@@ -21,7 +21,7 @@ static int cannot(const char *what, int cause, struct weft_error *error)
 	            strerror(cause));
 }
 
-/* ---- The completion queue: it exists while any queue pair has a share of it ---- */
+/* ---- The completion queue, which exists while any queue pair uses it ---- */
 
 static void destroy_cq(struct rc_worker *worker)
 {
@@ -56,16 +56,16 @@ static int create_cq(struct rc_worker *worker, struct ibv_context *context, uint
 		return errno;
 	cq->thread_domain = ibv_alloc_td(context, &(struct ibv_td_init_attr){0});
 	cq->wakeups = 0;
-	return cq->path->adopt_cq ? -cq->path->adopt_cq(cq) : 0;
+	return cq->datapath->adopt_cq ? -cq->datapath->adopt_cq(cq) : 0;
 }
 
-/* A failure completes every request, signalled or not, so each slot needs an entry. */
-static int share_cq(struct rc_conn *conn, uint32_t slots, struct weft_error *error)
+/* Reserve a CQE for every queue slot: after an error, even unsignalled requests complete. */
+static int reserve_cqes(struct rc_conn *conn, uint32_t slots, struct weft_error *error)
 {
 	struct rc_worker *worker = conn->worker;
-	const uint32_t fixed = worker->cq->path->fixed_cq_entries;
+	const uint32_t fixed = worker->cq->datapath->fixed_cq_entries;
 	const uint32_t most = MIN_OF((uint32_t)conn->adapter->limits.max_cqe, fixed ? fixed : ~0U);
-	const uint32_t needed = worker->promised_entries + slots;
+	const uint32_t needed = worker->reserved_entries + slots;
 	const uint32_t entries =
 		fixed ? most : MIN_OF(MAX_OF(rte_align32pow2(needed), FIRST_CQ_ENTRIES), most);
 	int cause;
@@ -82,10 +82,10 @@ static int share_cq(struct rc_conn *conn, uint32_t slots, struct weft_error *err
 		if (cause && !worker->entries)
 			destroy_cq(worker);
 		if (cause)
-			return cannot("make room for completions", abs(cause), error);
+			return cannot("create or grow a completion queue", abs(cause), error);
 		worker->entries = entries;
 	}
-	worker->promised_entries = needed;
+	worker->reserved_entries = needed;
 	conn->cq_entries = slots;
 	return 0;
 }
@@ -94,7 +94,7 @@ static int share_cq(struct rc_conn *conn, uint32_t slots, struct weft_error *err
 
 static uint32_t send_queue_slots(const struct rc_conn *conn)
 {
-	/* A window takes one to bind and one to invalidate. */
+	/* A window needs one slot for its bind and one for its invalidation. */
 	const uint32_t windows =
 		conn->adapter->exposure == WEFT_EXPOSE_WINDOW ? 2 * conn->exposure_count : 0;
 
@@ -107,16 +107,16 @@ static int choose_sizes(struct rc_conn *conn, struct weft_error *error)
 	const uint32_t most = (uint32_t)limits->max_qp_wr;
 	const uint32_t receives = rc_receive_buffers(conn->params.receives);
 	const uint32_t together = conn->params.windows_together;
-	const uint32_t least = MAX_OF(together, LEAST_SLOTS);
+	const uint32_t least = MAX_OF(together, MIN_SLOTS);
 	struct rc_qp *qp = conn->qp;
 
 	qp->send_mask = rc_send_buffers(conn->params.receives) - 1;
 	conn->transfer_slots = TRANSFER_SLOTS;
 	conn->exposure_count = MIN_OF(MAX_OF(conn->params.windows, least),
-	                              together ? MOST_JOINT_EXPOSURES : MOST_EXPOSURES);
-	/* However the others of a set lie, they leave one bank whole for the last. */
-	conn->bank_count = MIN_OF(MAX_OF(together, RC_BOUNCE_BANKS), RC_MOST_BOUNCE_BANKS);
-	while (send_queue_slots(conn) > most && conn->transfer_slots > LEAST_SLOTS) {
+	                              together ? MAX_JOINT_EXPOSURES : MAX_EXPOSURES);
+	/* One bank for each buffer that must be exposed together, so that all of them fit. */
+	conn->bank_count = MIN_OF(MAX_OF(together, RC_BOUNCE_BANKS), RC_MAX_BOUNCE_BANKS);
+	while (send_queue_slots(conn) > most && conn->transfer_slots > MIN_SLOTS) {
 		qp->send_mask /= 2;
 		conn->transfer_slots /= 2;
 		conn->exposure_count = MAX_OF(conn->exposure_count / 2, least);
@@ -124,11 +124,11 @@ static int choose_sizes(struct rc_conn *conn, struct weft_error *error)
 	if (receives > most)
 		return FAIL(
 			error, -ENOBUFS,
-			"the RDMA device takes %u receives, and the queue depth needs %u; lower it",
+			"the RDMA device allows %u receives, but %u are needed; lower the queue depth",
 			most, receives);
-	conn->work_mask = rte_align32pow2(conn->transfer_slots + conn->exposure_count) - 1;
+	conn->wr_mask = rte_align32pow2(conn->transfer_slots + conn->exposure_count) - 1;
 	qp->receive_mask = receives - 1;
-	/* Only the spare buffers may wait to go back: the link has promised the others. */
+	/* Only spare buffers may wait to be reposted: the peer has credits for the others. */
 	qp->repost_batch = MIN_OF(receives - conn->params.receives + 1, REPOST_BATCH);
 	qp->can_invalidate = limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	qp->cap = (struct ibv_qp_cap){.max_send_wr = send_queue_slots(conn),
@@ -145,7 +145,7 @@ static int make_domains(struct rc_conn *conn, struct weft_error *error)
 	struct ibv_context *context = conn->adapter->context;
 	struct ibv_parent_domain_init_attr parent = {.td = conn->worker->cq->thread_domain};
 
-	/* A key opens its memory to every queue pair in its protection domain. */
+	/* An rkey is valid on every queue pair in its PD, so bounce mode uses a PD for each. */
 	conn->pd = conn->adapter->exposure == WEFT_EXPOSE_BOUNCE ? ibv_alloc_pd(context)
 	                                                         : conn->adapter->pd;
 	if (!conn->pd)
@@ -173,9 +173,9 @@ static int make_buffers(struct rc_conn *conn, struct weft_error *error)
 	qp->send_buffers = qp->receive_buffers + receives * RC_MESSAGE_BYTES;
 	qp->burst_ends = calloc(sends, sizeof(*qp->burst_ends));
 	conn->held_lengths = calloc(receives, sizeof(*conn->held_lengths));
-	conn->works = calloc((size_t)conn->work_mask + 1, sizeof(*conn->works));
+	conn->wrs = calloc((size_t)conn->wr_mask + 1, sizeof(*conn->wrs));
 	conn->exposures = calloc(conn->exposure_count, sizeof(*conn->exposures));
-	if (!qp->burst_ends || !conn->held_lengths || !conn->works || !conn->exposures)
+	if (!qp->burst_ends || !conn->held_lengths || !conn->wrs || !conn->exposures)
 		return cannot("make a connection", ENOMEM, error);
 	return 0;
 }
@@ -195,11 +195,11 @@ static int make_windows(struct rc_conn *conn, struct weft_error *error)
 
 static int create_qp(struct rc_conn *conn, struct weft_error *error)
 {
-	const struct rc_path *path = conn->device->path;
+	const struct rc_datapath *datapath = conn->device->datapath;
 	struct rc_qp *qp = conn->qp;
 	int cause;
 
-	/* A device tells its inline limit only by refusing. */
+	/* Verbs cannot report the inline limit, so halve the size until the device accepts it. */
 	for (;; qp->cap.max_inline_data /= 2) {
 		struct ibv_qp_init_attr attr = {.qp_context = conn,
 		                                .send_cq = qp->cq->verbs,
@@ -214,8 +214,8 @@ static int create_qp(struct rc_conn *conn, struct weft_error *error)
 		if (errno != EINVAL || !qp->cap.max_inline_data)
 			return cannot("make a queue pair", errno, error);
 	}
-	cause = path->adopt_qp ? -path->adopt_qp(qp) : 0;
-	return cause ? cannot("take over a queue pair", cause, error) : 0;
+	cause = datapath->adopt_qp ? -datapath->adopt_qp(qp) : 0;
+	return cause ? cannot("set up a queue pair's rings", cause, error) : 0;
 }
 
 int rc_make_queues(struct rc_conn *conn, struct weft_error *error)
@@ -224,7 +224,7 @@ int rc_make_queues(struct rc_conn *conn, struct weft_error *error)
 	int status = choose_sizes(conn, error);
 
 	if (!status)
-		status = share_cq(conn, cap->max_send_wr + cap->max_recv_wr, error);
+		status = reserve_cqes(conn, cap->max_send_wr + cap->max_recv_wr, error);
 	if (!status)
 		status = make_domains(conn, error);
 	if (!status)
@@ -241,17 +241,17 @@ void rc_destroy_queues(struct rc_conn *conn)
 	if (verbs)
 		(void)ibv_modify_qp(verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
 		                    IBV_QP_STATE);
-	/* A bound window holds on to its queue pair and its registration. */
+	/* Free the windows first: a bound window keeps its queue pair and its MR busy. */
 	for (uint32_t i = 0; conn->exposures && i < conn->exposure_count; i++) {
 		if (conn->exposures[i].mw)
 			ibv_dealloc_mw(conn->exposures[i].mw);
-		(void)rc_unpin(conn->adapter, &conn->exposures[i].mr);
+		(void)rc_dereg_mr(conn->adapter, &conn->exposures[i].mr);
 	}
 	if (verbs)
 		ibv_destroy_qp(verbs);
-	(void)rc_unpin(conn->adapter, &conn->bounce.mr);
-	(void)rc_unpin(conn->adapter, &conn->staging.mr);
-	(void)rc_unpin(conn->adapter, &conn->buffers.mr);
+	(void)rc_dereg_mr(conn->adapter, &conn->bounce.mr);
+	(void)rc_dereg_mr(conn->adapter, &conn->staging.mr);
+	(void)rc_dereg_mr(conn->adapter, &conn->buffers.mr);
 	if (conn->parent_domain)
 		ibv_dealloc_pd(conn->parent_domain);
 	if (conn->pd && conn->pd != conn->adapter->pd)
@@ -262,17 +262,17 @@ void rc_free_queues(struct rc_conn *conn)
 {
 	struct rc_worker *worker = conn->worker;
 
-	if (conn->device->path->free_qp)
-		conn->device->path->free_qp(conn->qp);
+	if (conn->device->datapath->free_qp)
+		conn->device->datapath->free_qp(conn->qp);
 	mapping_free(&conn->bounce.mapping);
 	mapping_free(&conn->staging.mapping);
 	mapping_free(&conn->buffers.mapping);
 	free(conn->exposures);
-	free(conn->works);
+	free(conn->wrs);
 	free(conn->held_lengths);
 	free(conn->qp->burst_ends);
 	free(conn->qp);
-	worker->promised_entries -= conn->cq_entries;
-	if (!worker->promised_entries)
+	worker->reserved_entries -= conn->cq_entries;
+	if (!worker->reserved_entries)
 		destroy_cq(worker);
 }

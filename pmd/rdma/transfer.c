@@ -1,54 +1,54 @@
-/* READs and WRITEs: in place in regions, and through a connection's staging ring elsewhere. */
+/* Posts READs and WRITEs: in place for registered regions, else through a staging ring. */
 #include <errno.h>
 
 #include "pmd/rdma/internal.h"
 
-/* Short enough that the device sends one piece while the next is copied. */
+/* Pieces are short enough that the device sends one while the next is copied. */
 #define STAGED_PIECE_BYTES (RC_STAGING_BYTES / 4)
 
-enum rc_pinned rc_find_pinned(struct rc_conn *conn, const void *base, uint32_t length,
-                              struct ibv_mr **mr)
+enum rc_mr_state rc_find_mr(struct rc_conn *conn, const void *base, uint32_t length,
+                            struct ibv_mr **mr)
 {
 	struct region_view *view = &conn->worker->last_region;
 	const struct rc_region *region;
 
-	/* A connection with a protection domain of its own shares no registration. */
+	/* A connection with a private PD cannot use the adapter's MRs. */
 	if (conn->pd != conn->adapter->pd ||
 	    !region_find(conn->device->regions, base, length, view))
-		return RC_UNPINNED;
+		return RC_MR_NONE;
 	region = &conn->adapter->regions[view->slot];
-	/* Pairs with the release in pin_region(). */
+	/* Pairs with the release in register_region(). */
 	if (atomic_load_explicit(&region->generation, memory_order_acquire) != view->generation) {
-		rc_ask_chore(conn, RC_PIN_REGION);
-		return RC_PINNING;
+		rc_request_reg(conn, RC_REG_REGION);
+		return RC_MR_PENDING;
 	}
 	*mr = region->mr;
-	return *mr ? RC_PINNED : RC_UNPINNED;
+	return *mr ? RC_MR_READY : RC_MR_NONE;
 }
 
-void rc_add_work(struct rc_conn *conn, struct rc_work work)
+void rc_add_wr(struct rc_conn *conn, struct rc_wr wr)
 {
-	conn->works[conn->works_posted++ & conn->work_mask] = work;
-	rc_touch(conn->qp);
+	conn->wrs[conn->wrs_posted++ & conn->wr_mask] = wr;
+	rc_mark_dirty(conn->qp);
 }
 
-/* Any event makes the link try again what found no room. */
-uint32_t rc_finish_work(struct rc_conn *conn, int status, struct qp_event *event)
+/* Each completion gives an event, which also makes the link retry calls that found no room. */
+uint32_t rc_complete_wr(struct rc_conn *conn, int status, struct qp_event *event)
 {
-	const struct rc_work *work = &conn->works[conn->works_done++ & conn->work_mask];
+	const struct rc_wr *wr = &conn->wrs[conn->wrs_done++ & conn->wr_mask];
 
-	*event = (struct qp_event){.owner = conn->qp->base.owner, .context = work->context};
-	if (work->invalidated) {
-		rc_free_exposure(conn, work->invalidated);
+	*event = (struct qp_event){.owner = conn->qp->base.owner, .context = wr->context};
+	if (wr->invalidated) {
+		rc_free_exposure(conn, wr->invalidated);
 		event->type = QP_REVOKED;
 		return 1;
 	}
 	conn->transfers--;
-	if (work->home.length && !status)
-		span_write(&work->home,
+	if (wr->read_sink.length && !status)
+		span_write(&wr->read_sink,
 		           conn->staging.mapping.base + conn->staged_out % RC_STAGING_BYTES);
-	conn->staged_out += work->staged_bytes;
-	if (work->staged_bytes && !work->home.length) {
+	conn->staged_out += wr->staged_bytes;
+	if (wr->staged_bytes && !wr->read_sink.length) {
 		event->type = QP_WRITABLE;
 		return !conn->closing;
 	}
@@ -57,17 +57,17 @@ uint32_t rc_finish_work(struct rc_conn *conn, int status, struct qp_event *event
 	return 1;
 }
 
-uint32_t rc_on_work(struct rc_qp *qp, struct qp_event *event)
+uint32_t rc_on_wr(struct rc_qp *qp, struct qp_event *event)
 {
-	return rc_finish_work(qp->conn, 0, event);
+	return rc_complete_wr(qp->conn, 0, event);
 }
 
 static void post(struct rc_conn *conn, enum ibv_wr_opcode opcode, const struct ibv_sge *pieces,
-                 uint32_t count, struct qp_window remote, struct rc_work work)
+                 uint32_t count, struct qp_window remote, struct rc_wr wr)
 {
-	conn->device->path->transfer(conn->qp, opcode, pieces, count, remote);
+	conn->device->datapath->transfer(conn->qp, opcode, pieces, count, remote);
 	conn->transfers++;
-	rc_add_work(conn, work);
+	rc_add_wr(conn, wr);
 }
 
 static struct qp_progress transfer_staged(struct rc_conn *conn, enum ibv_wr_opcode opcode,
@@ -76,11 +76,11 @@ static struct qp_progress transfer_staged(struct rc_conn *conn, enum ibv_wr_opco
 	const uint32_t offset = conn->staged_in % RC_STAGING_BYTES;
 	const uint32_t room = RC_STAGING_BYTES - (conn->staged_in - conn->staged_out);
 	const bool reads = opcode == IBV_WR_RDMA_READ;
-	struct rc_work work = {.context = context};
+	struct rc_wr wr = {.context = context};
 	uint8_t *copy;
 
 	if (!conn->has_staging) {
-		rc_ask_chore(conn, RC_MAKE_STAGING);
+		rc_request_reg(conn, RC_REG_STAGING);
 		return (struct qp_progress){0};
 	}
 	local.length = MIN_OF(local.length, MIN_OF(STAGED_PIECE_BYTES, RC_STAGING_BYTES - offset));
@@ -88,24 +88,24 @@ static struct qp_progress transfer_staged(struct rc_conn *conn, enum ibv_wr_opco
 		return (struct qp_progress){0};
 	copy = conn->staging.mapping.base + offset;
 	if (reads)
-		work.home = local;
+		wr.read_sink = local;
 	else
 		span_read(copy, &local);
-	work.staged_bytes = local.length;
+	wr.staged_bytes = local.length;
 	conn->staged_in += local.length;
 	post(conn, opcode, &(struct ibv_sge){(uintptr_t)copy, local.length, conn->staging.mr->lkey},
-	     1, remote, work);
+	     1, remote, wr);
 	return (struct qp_progress){.bytes = (int32_t)local.length, .pending = reads};
 }
 
 static struct qp_progress transfer(struct rc_conn *conn, enum ibv_wr_opcode opcode,
                                    const struct span *local, struct qp_window remote, void *context)
 {
-	/* Some devices scatter a READ over one piece only. */
+	/* Some devices allow only one scatter entry in a READ. */
 	const uint32_t most = opcode == IBV_WR_RDMA_READ ? 1 : conn->qp->cap.max_send_sge;
 	struct ibv_sge pieces[RC_MAX_GATHER];
 	struct span rest = *local;
-	enum rc_pinned pinned = RC_PINNED;
+	enum rc_mr_state mr_state = RC_MR_READY;
 	uint32_t count = 0;
 
 	if (conn->transfers == conn->transfer_slots)
@@ -114,16 +114,17 @@ static struct qp_progress transfer(struct rc_conn *conn, enum ibv_wr_opcode opco
 		const uint32_t length = span_first(&rest);
 		struct ibv_mr *mr;
 
-		pinned = rc_find_pinned(conn, rest.base, length, &mr);
-		if (pinned != RC_PINNED)
+		mr_state = rc_find_mr(conn, rest.base, length, &mr);
+		if (mr_state != RC_MR_READY)
 			break;
 		pieces[count++] = (struct ibv_sge){(uintptr_t)rest.base, length, mr->lkey};
 		span_advance(&rest, length);
 	}
 	if (!count)
-		return pinned == RC_PINNING ? (struct qp_progress){0}
-		                            : transfer_staged(conn, opcode, rest, remote, context);
-	post(conn, opcode, pieces, count, remote, (struct rc_work){.context = context});
+		return mr_state == RC_MR_PENDING
+		               ? (struct qp_progress){0}
+		               : transfer_staged(conn, opcode, rest, remote, context);
+	post(conn, opcode, pieces, count, remote, (struct rc_wr){.context = context});
 	return (struct qp_progress){.bytes = (int32_t)(local->length - rest.length),
 	                            .pending = true};
 }

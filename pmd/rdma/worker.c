@@ -1,10 +1,10 @@
-/* The control calls that a worker makes. Each leaves the slow part to the control thread. */
+/* The control operations that a worker calls. Each passes its slow part to the control thread. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "pmd/rdma/internal.h"
 
-static void *zeroed_lines(size_t size)
+static void *calloc_aligned(size_t size)
 {
 	void *object = aligned_alloc(CACHE_LINE, ROUND_UP(size, CACHE_LINE));
 
@@ -14,8 +14,8 @@ static void *zeroed_lines(size_t size)
 int rc_open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq **opened)
 {
 	struct rc_device *device = rc_device_of(base);
-	struct rc_cq *cq = zeroed_lines(device->path->cq_size);
-	struct rc_worker *worker = zeroed_lines(sizeof(*worker));
+	struct rc_cq *cq = calloc_aligned(device->datapath->cq_size);
+	struct rc_worker *worker = calloc_aligned(sizeof(*worker));
 
 	if (!cq || !worker) {
 		free(cq);
@@ -23,13 +23,14 @@ int rc_open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq **o
 		return -ENOMEM;
 	}
 	*cq = (struct rc_cq){.base.driver = base->driver,
-	                     .eventful = true,
-	                     .path = device->path,
+	                     .general_poll = true,
+	                     .datapath = device->datapath,
 	                     .worker = worker};
 	*worker = (struct rc_worker){.device = device, .reactor = reactor, .cq = cq};
+	list_init(&cq->dirty);
 	list_init(&worker->conns);
-	list_init(&worker->fresh_news);
-	list_init(&worker->aging_news);
+	list_init(&worker->new_async);
+	list_init(&worker->waiting_async);
 	list_init(&worker->reporting);
 	list_init(&worker->requests);
 	device->cqs[reactor->index] = cq;
@@ -44,17 +45,18 @@ void rc_msg_control(struct rc_conn *conn, struct thread_msg *msg, msg_fn *delive
 
 static struct qp *start(struct rc_cq *cq, struct rc_conn *conn, const struct qp_params *params)
 {
-	struct rc_qp *qp = zeroed_lines(cq->path->qp_size);
+	struct rc_qp *qp = calloc_aligned(cq->datapath->qp_size);
 
 	if (!qp)
 		return NULL;
 	qp->base.owner = params->owner;
 	qp->cq = cq;
+	list_init(&qp->dirty_link);
 	qp->conn = conn;
 	conn->qp = qp;
 	conn->worker = cq->worker;
 	conn->params = *params;
-	list_append(&cq->worker->conns, &conn->of_worker);
+	list_append(&cq->worker->conns, &conn->worker_link);
 	rc_msg_control(conn, &conn->start, rc_on_start);
 	return &qp->base;
 }
@@ -67,7 +69,7 @@ struct qp *rc_connect(struct qp_cq *base, struct weft_nid to, const struct qp_pa
 
 	if (!conn)
 		return NULL;
-	conn->dialled = true;
+	conn->is_initiator = true;
 	conn->peer_address = inet_address_of(to);
 	qp = start(cq, conn, params);
 	if (!qp)
@@ -86,17 +88,7 @@ void rc_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_pri
 
 	conn->worker = rc_cq_of(cq)->worker;
 	conn->params.refusal = *why;
-	rc_msg_control(conn, &conn->start, rc_on_refusal);
-}
-
-static void forget_unflushed(struct rc_qp *qp)
-{
-	struct rc_qp **link = &qp->cq->touched;
-
-	while (*link != qp)
-		link = &(*link)->next_touched;
-	*link = qp->next_touched;
-	qp->touched = false;
+	rc_msg_control(conn, &conn->start, rc_on_reject);
 }
 
 void rc_disconnect(struct qp *base)
@@ -104,10 +96,9 @@ void rc_disconnect(struct qp *base)
 	struct rc_qp *qp = rc_qp_of(base);
 	struct rc_conn *conn = qp->conn;
 
-	if (qp->touched)
-		forget_unflushed(qp);
+	list_remove(&qp->dirty_link);
 	conn->closing = true;
-	rc_update_flowing(conn);
+	rc_update_rx_ready(conn);
 	rc_msg_control(conn, &conn->stop, rc_on_stop);
 }
 
@@ -120,7 +111,7 @@ void rc_destroy(struct qp *base)
 {
 	struct rc_conn *conn = rc_qp_of(base)->conn;
 
-	list_remove(&conn->of_worker);
+	list_remove(&conn->worker_link);
 	list_remove(&conn->reporting);
 	rc_msg_control(conn, &conn->release, rc_on_release);
 }
@@ -131,29 +122,29 @@ void rc_pause(struct qp_cq *cq, bool paused)
 
 	worker->paused = paused;
 	list_for_each (node, &worker->conns) {
-		struct rc_conn *conn = CONTAINER_OF(node, struct rc_conn, of_worker);
+		struct rc_conn *conn = CONTAINER_OF(node, struct rc_conn, worker_link);
 
-		rc_update_flowing(conn);
+		rc_update_rx_ready(conn);
 		if (conn->held)
 			rc_report_soon(conn);
 	}
 }
 
-void rc_ask_chore(struct rc_conn *conn, enum rc_chore chore)
+void rc_request_reg(struct rc_conn *conn, enum rc_reg_job reg_job)
 {
-	conn->starved = true;
-	if (conn->chore != RC_NO_CHORE)
+	conn->wants_writable = true;
+	if (conn->reg_job != RC_REG_NONE)
 		return;
-	conn->chore = chore;
-	conn->chore_region = conn->worker->last_region;
-	rc_msg_control(conn, &conn->chore_msg, rc_on_chore);
+	conn->reg_job = reg_job;
+	conn->reg_region = conn->worker->last_region;
+	rc_msg_control(conn, &conn->reg_msg, rc_on_reg_job);
 }
 
-void rc_made_room(struct rc_conn *conn)
+void rc_signal_writable(struct rc_conn *conn)
 {
-	if (!conn->starved)
+	if (!conn->wants_writable)
 		return;
-	conn->starved = false;
+	conn->wants_writable = false;
 	conn->writable_due = true;
 	rc_report_soon(conn);
 }

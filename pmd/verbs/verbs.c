@@ -1,6 +1,6 @@
 /*
- * The data path on ibv_post_send() and ibv_poll_cq(). Their extended forms are not used: rxe's lose
- * and invent completions in rdma-core 44, and siw has none.
+ * The verbs data path, on ibv_post_send() and ibv_poll_cq(). The extended verbs API is not used: in
+ * rdma-core 44, rxe's loses and invents completions, and siw has none.
  */
 #include "pmd/verbs/verbs.h"
 
@@ -12,11 +12,11 @@
 #define POLL_BATCH    32U
 #define RECEIVE_BATCH 16U
 
-/* A request's wr_id is its queue pair's address plus one of these. */
+/* A work request's wr_id is its queue pair's address plus one of these. */
 enum kind {
 	KIND_RECEIVE,
 	KIND_SEND,
-	KIND_WORK,
+	KIND_OTHER,
 	KIND_MASK,
 };
 
@@ -27,19 +27,19 @@ struct request {
 
 struct verbs_qp {
 	struct rc_qp rc;
-	struct request *burst; /* as long as the send queue */
+	struct request *burst; /* requests not yet posted; as long as the send queue */
 	uint32_t burst_length;
 	struct request *last_send;
 };
 
 struct verbs_cq {
 	struct rc_cq rc;
-	/* The one arrival since the last flush() came from here. It is compared, never followed. */
+	/* If just one message came since the last flush(), its QP's owner. Never dereferenced. */
 	const void *lone_sender;
 	bool armed;
 	uint32_t wakeups_when_armed;
 	bool has_peeked;
-	struct ibv_wc peeked; /* taken by arm(), which has no other way to look */
+	struct ibv_wc peeked; /* a completion that arm() polled to see if the CQ was empty */
 };
 
 static struct verbs_qp *verbs_qp_of(struct rc_qp *qp)
@@ -92,13 +92,13 @@ static ALWAYS_INLINE struct request *add_request(struct rc_qp *rc, enum kind kin
 
 static ALWAYS_INLINE void post_burst(struct verbs_qp *qp)
 {
-	struct ibv_send_wr *refused;
+	struct ibv_send_wr *bad_wr;
 
-	if (rc_seal_sends(&qp->rc))
+	if (rc_end_burst(&qp->rc))
 		qp->last_send->wr.send_flags |= IBV_SEND_SIGNALED;
 	qp->burst[qp->burst_length - 1].wr.next = NULL;
 	qp->burst_length = 0;
-	if (UNLIKELY(ibv_post_send(qp->rc.verbs, &qp->burst->wr, &refused) != 0))
+	if (UNLIKELY(ibv_post_send(qp->rc.verbs, &qp->burst->wr, &bad_wr) != 0))
 		rc_on_error(&qp->rc, IBV_WC_LOC_QP_OP_ERR);
 }
 
@@ -122,7 +122,10 @@ static ALWAYS_INLINE void add_send(struct qp *base, uint32_t length, enum ibv_wr
 	request->wr.invalidate_rkey = key;
 	verbs_qp_of(qp)->last_send = request;
 	rc_count_send(qp);
-	/* A lone message's sender probably waits for this. Its credits may need the receives. */
+	/*
+	 * The sender of a lone message probably waits for this reply, so post it now. But if
+	 * receives are due, wait for flush(): the reply may carry credits for them.
+	 */
 	if (cq->lone_sender == base->owner && !rc_receives_due(qp))
 		post_burst(verbs_qp_of(qp));
 	cq->lone_sender = NULL;
@@ -144,7 +147,7 @@ static void commit_revoking(struct qp *base, uint32_t length, uint32_t key)
 static void add_transfer(struct rc_qp *qp, enum ibv_wr_opcode opcode, const struct ibv_sge *pieces,
                          uint32_t count, struct qp_window remote)
 {
-	struct request *request = add_request(qp, KIND_WORK, opcode, IBV_SEND_SIGNALED, count);
+	struct request *request = add_request(qp, KIND_OTHER, opcode, IBV_SEND_SIGNALED, count);
 
 	memcpy(request->pieces, pieces, count * sizeof(*pieces));
 	request->wr.wr.rdma.remote_addr = remote.addr;
@@ -154,7 +157,7 @@ static void add_transfer(struct rc_qp *qp, enum ibv_wr_opcode opcode, const stru
 static void add_bind(struct rc_qp *qp, struct ibv_mw *window, uint32_t key,
                      const struct ibv_mw_bind_info *range)
 {
-	struct request *request = add_request(qp, KIND_WORK, IBV_WR_BIND_MW, 0, 0);
+	struct request *request = add_request(qp, KIND_OTHER, IBV_WR_BIND_MW, 0, 0);
 
 	request->wr.bind_mw.mw = window;
 	request->wr.bind_mw.rkey = key;
@@ -163,7 +166,7 @@ static void add_bind(struct rc_qp *qp, struct ibv_mw *window, uint32_t key,
 
 static void add_invalidation(struct rc_qp *qp, uint32_t key)
 {
-	add_request(qp, KIND_WORK, IBV_WR_LOCAL_INV, IBV_SEND_SIGNALED, 0)->wr.invalidate_rkey =
+	add_request(qp, KIND_OTHER, IBV_WR_LOCAL_INV, IBV_SEND_SIGNALED, 0)->wr.invalidate_rkey =
 		key;
 }
 
@@ -171,7 +174,7 @@ static NOINLINE void post_receives(struct rc_qp *qp)
 {
 	struct ibv_recv_wr chain[RECEIVE_BATCH];
 	struct ibv_sge buffers[RECEIVE_BATCH];
-	struct ibv_recv_wr *refused;
+	struct ibv_recv_wr *bad_wr;
 
 	for (uint32_t left = rc_take_receives(qp); left;) {
 		const uint32_t count = MIN_OF(left, RECEIVE_BATCH);
@@ -187,7 +190,7 @@ static NOINLINE void post_receives(struct rc_qp *qp)
 			                             .sg_list = &buffers[i],
 			                             .num_sge = 1};
 		}
-		if (ibv_post_recv(qp->verbs, chain, &refused) != 0) {
+		if (ibv_post_recv(qp->verbs, chain, &bad_wr) != 0) {
 			rc_on_error(qp, IBV_WC_LOC_QP_OP_ERR);
 			return;
 		}
@@ -197,7 +200,7 @@ static NOINLINE void post_receives(struct rc_qp *qp)
 static void flush(struct qp_cq *cq)
 {
 	verbs_cq_of(rc_cq_of(cq))->lone_sender = NULL;
-	for (struct rc_qp *qp; (qp = rc_take_touched(rc_cq_of(cq)));) {
+	for (struct rc_qp *qp; (qp = rc_pop_dirty(rc_cq_of(cq)));) {
 		if (UNLIKELY(rc_receives_due(qp)))
 			post_receives(qp);
 		if (verbs_qp_of(qp)->burst_length)
@@ -207,7 +210,8 @@ static void flush(struct qp_cq *cq)
 
 /* ---- Polling ---- */
 
-static ALWAYS_INLINE uint32_t take(const struct ibv_wc *completion, struct qp_event *event)
+static ALWAYS_INLINE uint32_t handle_completion(const struct ibv_wc *completion,
+                                                struct qp_event *event)
 {
 	const enum kind kind = (enum kind)(completion->wr_id & KIND_MASK);
 	struct rc_qp *qp = (struct rc_qp *)(uintptr_t)(completion->wr_id - kind);
@@ -218,14 +222,14 @@ static ALWAYS_INLINE uint32_t take(const struct ibv_wc *completion, struct qp_ev
 	}
 	if (kind == KIND_SEND)
 		return rc_on_send(qp, event);
-	if (kind == KIND_WORK)
-		return rc_on_work(qp, event);
-	/* A WRITE with immediate data uses a receive, and its length is not of that buffer. */
+	if (kind == KIND_OTHER)
+		return rc_on_wr(qp, event);
+	/* A WRITE with immediate consumes a receive, but its length is not that buffer's. */
 	if (UNLIKELY(completion->opcode != IBV_WC_RECV)) {
 		rc_on_error(qp, IBV_WC_LOC_LEN_ERR);
 		return rc_on_receive(qp, 0, event);
 	}
-	/* Soft-RoCE says it with the kernel's bit, which here has a meaning only for datagrams. */
+	/* Soft-RoCE sets the kernel's WITH_INV bit, which libibverbs names IP_CSUM_OK. */
 	if (UNLIKELY(completion->wc_flags & (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)))
 		rc_on_invalidated(qp, completion->invalidated_rkey);
 	return rc_on_receive(qp, completion->byte_len, event);
@@ -239,22 +243,22 @@ static uint32_t reap(struct rc_cq *rc, struct qp_event *events, uint32_t max)
 
 	if (UNLIKELY(cq->has_peeked)) {
 		cq->has_peeked = false;
-		count = take(&cq->peeked, events);
+		count = handle_completion(&cq->peeked, events);
 	}
 	while (count < max) {
 		const int wanted = (int)MIN_OF(max - count, POLL_BATCH);
 		const int taken = ibv_poll_cq(rc->verbs, wanted, completions);
 
 		for (int i = 0; i < taken; i++)
-			count += take(&completions[i], &events[count]);
+			count += handle_completion(&completions[i], &events[count]);
 		if (taken < wanted)
 			break;
 	}
 	return count;
 }
 
-/* The completion of our last message often comes just before the answer to it. */
-static ALWAYS_INLINE bool is_lone_arrival(const struct qp_event *events, uint32_t count)
+/* Whether the poll gave just one message, perhaps after the completion of our last SEND. */
+static ALWAYS_INLINE bool is_lone_message(const struct qp_event *events, uint32_t count)
 {
 	return (count == 1 || (count == 2 && events[0].type == QP_SENT)) &&
 	       events[count - 1].type == QP_RECEIVED;
@@ -264,7 +268,7 @@ static uint32_t poll_events(struct qp_cq *cq, struct qp_event *events, uint32_t 
 {
 	const uint32_t count = rc_poll(rc_cq_of(cq), events, max, busy, reap);
 
-	if (is_lone_arrival(events, count))
+	if (is_lone_message(events, count))
 		verbs_cq_of(rc_cq_of(cq))->lone_sender = events[count - 1].owner;
 	return count;
 }
@@ -273,7 +277,7 @@ static bool arm(struct rc_cq *rc)
 {
 	struct verbs_cq *cq = verbs_cq_of(rc);
 
-	/* A request stands until it has caused an event. */
+	/* The CQ stays armed until it has produced an event, so rearm only after one. */
 	if (!cq->armed || cq->wakeups_when_armed != rc->wakeups) {
 		cq->armed = ibv_req_notify_cq(rc->verbs, 0) == 0;
 		cq->wakeups_when_armed = rc->wakeups;
@@ -283,7 +287,7 @@ static bool arm(struct rc_cq *rc)
 	return cq->armed && !cq->has_peeked;
 }
 
-static const struct rc_path path = {
+static const struct rc_datapath datapath = {
 	.driver = &verbs_driver,
 	.cq_size = sizeof(struct verbs_cq),
 	.qp_size = sizeof(struct verbs_qp),
@@ -300,7 +304,7 @@ static const struct rc_path path = {
 static int open_device(const struct qp_device_config *config, struct qp_device **device,
                        struct weft_error *error)
 {
-	return rc_open(&path, config, device, error);
+	return rc_open(&datapath, config, device, error);
 }
 
 const struct qp_driver verbs_driver = {

@@ -1,4 +1,4 @@
-/* RDMA through libibverbs, on any device that has reliable connections. */
+/* The verbs driver: RDMA through libibverbs, on any device with reliable connections. */
 #ifndef WEFT_PMD_VERBS_VERBS_H
 #define WEFT_PMD_VERBS_VERBS_H
 

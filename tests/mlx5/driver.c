@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <poll.h>
 
-#include "pmd/mlx5/loopback.h"
+#include "pmd/mlx5/mlx5.h"
 #include "pmd/rdma/rc.h"
 #include "tests/driver/mock/mock.h"
 #include "tests/driver/rig.h"
@@ -224,7 +224,7 @@ static void the_self_check_uses_every_kind_of_wqe(void **state)
 
 	(void)state;
 	card_configure(&(struct card_settings){.wide_cqes = true});
-	assert_int_equal(mlx5_check_loopback(MOCK_FIRST_ADDRESS, NULL), 0);
+	assert_int_equal(mlx5_self_check(MOCK_FIRST_ADDRESS, NULL), 0);
 	after = card_count();
 	assert_in_range(after.inline_sends - before.inline_sends, 1,
 	                after.sends - before.sends - 1);
@@ -241,7 +241,7 @@ static void the_self_check_leaves_nothing_behind_wherever_it_fails(void **state)
 		struct weft_error error = {{0}};
 
 		mock_rdma.failing_call = call;
-		if (mlx5_check_loopback(MOCK_FIRST_ADDRESS, &error) != 0) {
+		if (mlx5_self_check(MOCK_FIRST_ADDRESS, &error) != 0) {
 			assert_non_null(strstr(error.text, "self-check"));
 			failures++;
 		}

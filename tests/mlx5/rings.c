@@ -173,26 +173,26 @@ static void post_any(void)
 static void announce(void)
 {
 	scene.posted[(scene.posts - 1) % DEPTH].signalled = true;
-	send_ring_announce(&scene.sends);
+	send_ring_doorbell(&scene.sends);
 	nic_qp_listen(&scene.qp);
 }
 
 static const struct mlx5_cqe64 *take_completion(void)
 {
 	const struct mlx5_cqe64 *cqe =
-		completion_ring_at(&scene.completions, scene.completions.taken);
+		completion_ring_at(&scene.completions, scene.completions.consumed);
 
-	assert_int_equal(cqe != NULL, scene.completions.taken != (uint32_t)scene.cq.produced);
+	assert_int_equal(cqe != NULL, scene.completions.consumed != (uint32_t)scene.cq.produced);
 	if (cqe) {
 		assert_int_equal(cqe_qp_number(cqe), QP_NUMBER);
-		scene.completions.taken++;
+		scene.completions.consumed++;
 	}
 	return cqe;
 }
 
 static void hand_back(void)
 {
-	completion_ring_hand_back(&scene.completions);
+	completion_ring_release(&scene.completions);
 	assert_false(nic_cq_listen(&scene.cq));
 }
 
@@ -266,13 +266,13 @@ static void receive(uint32_t length)
 	memcpy(buffer, message, length);
 	nic_finish_receive(&scene.qp, IBV_WC_SUCCESS, length);
 
-	run = completion_ring_arrivals(&scene.completions, QP_NUMBER ^ 0x800000);
+	run = completion_ring_rx_run(&scene.completions, QP_NUMBER ^ 0x800000);
 	assert_null(cqe_run_peek(&run));
-	run = completion_ring_arrivals(&scene.completions, QP_NUMBER);
-	assert_int_equal(run.most, CQ_ENTRIES - scene.completions.taken % CQ_ENTRIES);
+	run = completion_ring_rx_run(&scene.completions, QP_NUMBER);
+	assert_int_equal(run.most, CQ_ENTRIES - scene.completions.consumed % CQ_ENTRIES);
 	cqe = take_completion();
 	assert_ptr_equal(cqe_run_peek(&run), cqe_holds_message(cqe) ? NULL : cqe);
-	run = completion_ring_arrivals(&scene.completions, QP_NUMBER);
+	run = completion_ring_rx_run(&scene.completions, QP_NUMBER);
 	assert_null(cqe_run_peek(&run));
 	assert_int_equal(cqe_opcode(cqe), MLX5_CQE_RESP_SEND);
 	assert_int_equal(cqe_length(cqe), length);
@@ -317,7 +317,7 @@ static void a_late_nic_sees_every_request_as_the_counter_wraps(void **state)
 
 		if (step < 3 && scene.posts - scene.retirements < DEPTH)
 			post_any();
-		else if (step == 3 && send_ring_has_news(&scene.sends))
+		else if (step == 3 && send_ring_has_unposted(&scene.sends))
 			announce();
 		else if (step == 4)
 			retire_sends();
@@ -333,12 +333,12 @@ static void the_largest_wqes_fill_the_ring(void **state)
 	(void)state;
 	for (uint32_t i = 0; i < DEPTH; i++)
 		post_inline(MAX_INLINE);
-	assert_true(send_ring_has_news(&scene.sends));
+	assert_true(send_ring_has_unposted(&scene.sends));
 	send_everything();
 	assert_int_equal(scene.qp.sends.freed, BLOCKS);
 	assert_int_equal(scene.qp.doorbells, 1);
 	assert_int_equal(scene.cq.produced, 1);
-	assert_false(send_ring_has_news(&scene.sends));
+	assert_false(send_ring_has_unposted(&scene.sends));
 }
 
 static void a_full_ring_wraps_up_to_its_oldest_wqe(void **state)
@@ -379,7 +379,7 @@ static void wqes_then_record_then_register(void **state)
 		scene.posted[(scene.posts - 1) % DEPTH].signalled = true;
 		trap_set(layout->dbrec, layout->sq.buf, BLOCKS * WQE_BLOCK);
 		trap_set(layout->bf.reg, layout->dbrec, 2 * sizeof(*layout->dbrec));
-		send_ring_announce(&scene.sends);
+		send_ring_doorbell(&scene.sends);
 		if (!trap_saw_final_bytes(layout->dbrec))
 			nic_violation("a WQE changed after the send record");
 		if (!trap_saw_final_bytes(layout->bf.reg))
@@ -405,7 +405,7 @@ static void the_consumer_counter_wraps(void **state)
 		const uint64_t counter = (UINT64_C(1) << bits) - 2 * CQ_ENTRIES - 3;
 
 		nic_cq_age(&scene.cq, counter);
-		scene.completions.taken = (uint32_t)counter;
+		scene.completions.consumed = (uint32_t)counter;
 		for (uint32_t i = 0; i < 5 * CQ_ENTRIES; i++) {
 			assert_null(take_completion());
 			receive(BUFFER_BYTES);
@@ -419,7 +419,7 @@ static void expect_failure(uint32_t opcode, enum ibv_wc_status status)
 
 	assert_non_null(cqe);
 	assert_int_equal(cqe_opcode(cqe), opcode);
-	assert_int_equal(cqe_failure(cqe), status);
+	assert_int_equal(cqe_status(cqe), status);
 	hand_back();
 }
 

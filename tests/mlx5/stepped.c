@@ -18,7 +18,7 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	const enum stepped_role role = config->self.nid.value % 2 ? ODD_ADDRESSES : EVEN_ADDRESSES;
 
 	return role == verbs_role ? verbs_driver.control.open(config, device, error)
-	                          : rc_open(&mlx5_path, config, device, error);
+	                          : rc_open(&mlx5_datapath, config, device, error);
 }
 
 static const struct qp_data_ops *data_of(struct qp *qp)

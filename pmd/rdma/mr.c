@@ -1,4 +1,4 @@
-/* Registering memory: regions once for each adapter, and a connection's own areas. */
+/* Memory registration: the engine's regions, once per adapter, and each connection's buffers. */
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/mman.h>
@@ -24,10 +24,10 @@ static int explain(const struct rc_adapter *adapter, uint64_t length, int cause,
 	                            : "free some memory");
 }
 
-int rc_pin(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t length,
-           unsigned int access, struct ibv_mr **mr, struct weft_error *error)
+int rc_reg_mr(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t length,
+              unsigned int access, struct ibv_mr **mr, struct weft_error *error)
 {
-	/* What is only to be read may be constant. */
+	/* A buffer that the peer only reads may be in read-only memory. */
 	if (access != IBV_ACCESS_REMOTE_READ)
 		access |= IBV_ACCESS_LOCAL_WRITE;
 	*mr = ibv_reg_mr_iova2(pd, base, length, (uintptr_t)base, access);
@@ -37,7 +37,7 @@ int rc_pin(struct rc_adapter *adapter, struct ibv_pd *pd, void *base, uint64_t l
 	return 0;
 }
 
-int rc_unpin(struct rc_adapter *adapter, struct ibv_mr **mr)
+int rc_dereg_mr(struct rc_adapter *adapter, struct ibv_mr **mr)
 {
 	uint64_t length;
 
@@ -57,12 +57,12 @@ int rc_area_make(struct rc_adapter *adapter, struct ibv_pd *pd, uint64_t length,
 	void *base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (base == MAP_FAILED)
-		return FAIL(error, -ENOBUFS, "out of memory for RDMA buffers; free some");
+		return FAIL(error, -ENOBUFS, "out of memory for RDMA buffers");
 	area->mapping = (struct mapping){.base = base, .length = length};
-	return rc_pin(adapter, pd, base, length, access, &area->mr, error);
+	return rc_reg_mr(adapter, pd, base, length, access, &area->mr, error);
 }
 
-/* Of a registration that sinks lie in. Only the two modes with standing keys open it to peers. */
+/* The access flags of an MR that holds sinks. Only bounce and pool modes give peers its rkey. */
 static unsigned int sink_access(const struct rc_adapter *adapter)
 {
 	switch (adapter->exposure) {
@@ -76,21 +76,17 @@ static unsigned int sink_access(const struct rc_adapter *adapter)
 	}
 }
 
-static void unpin_released_regions(struct rc_device *device)
+void rc_regions_changed(struct qp_device *base)
 {
+	const struct rc_device *device = rc_device_of(base);
 	struct rc_adapter *adapter = device->adapter;
 
 	for (uint32_t slot = 0; adapter && slot < REGION_SLOTS; slot++)
 		if (adapter->regions[slot].generation != region_generation(device->regions, slot))
-			(void)rc_unpin(adapter, &adapter->regions[slot].mr);
+			(void)rc_dereg_mr(adapter, &adapter->regions[slot].mr);
 }
 
-void rc_regions_changed(struct qp_device *device)
-{
-	unpin_released_regions(rc_device_of(device));
-}
-
-static void pin_region(struct rc_device *device, const struct region_view *view)
+static void register_region(struct rc_device *device, const struct region_view *view)
 {
 	struct rc_adapter *adapter = device->adapter;
 	struct rc_region *region = &adapter->regions[view->slot];
@@ -99,12 +95,12 @@ static void pin_region(struct rc_device *device, const struct region_view *view)
 	if (region->generation == view->generation ||
 	    region_generation(device->regions, view->slot) != view->generation)
 		return;
-	unpin_released_regions(device);
-	if (rc_pin(adapter, adapter->pd, (void *)view->base, view->length, sink_access(adapter),
-	           &region->mr, &error) != 0)
+	rc_regions_changed(&device->base);
+	if (rc_reg_mr(adapter, adapter->pd, (void *)view->base, view->length, sink_access(adapter),
+	              &region->mr, &error) != 0)
 		REACTOR_LOG(device->control, WEFT_LOG_WARNING,
 		            "a region's data will be copied, because %s", error.text);
-	/* Pairs with the acquire in rc_find_pinned(). */
+	/* Pairs with the acquire in rc_find_mr(). */
 	atomic_store_explicit(&region->generation, view->generation, memory_order_release);
 }
 
@@ -114,32 +110,32 @@ static int make_bounce(struct rc_conn *conn, struct weft_error *error)
 	const int status = rc_area_make(adapter, conn->pd, conn->bank_count * WEFT_MAX_MESSAGE,
 	                                sink_access(adapter), &conn->bounce, error);
 
-	/* There, each transfer registers its own part. */
+	/* In register mode each transfer registers its own part of the area. */
 	if (adapter->exposure == WEFT_EXPOSE_REGISTER)
-		(void)rc_unpin(adapter, &conn->bounce.mr);
+		(void)rc_dereg_mr(adapter, &conn->bounce.mr);
 	return status;
 }
 
-void rc_on_chore(struct thread_msg *msg, struct reactor *here)
+void rc_on_reg_job(struct thread_msg *msg, struct reactor *here)
 {
-	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, chore_msg);
+	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, reg_msg);
 	struct weft_error error;
 	int status = 0;
 
 	(void)here;
-	if (conn->is_over)
+	if (conn->is_dead)
 		return;
-	if (conn->chore == RC_PIN_REGION)
-		pin_region(conn->device, &conn->chore_region);
-	else if (conn->chore == RC_MAKE_BOUNCE)
+	if (conn->reg_job == RC_REG_REGION)
+		register_region(conn->device, &conn->reg_region);
+	else if (conn->reg_job == RC_REG_BOUNCE)
 		status = make_bounce(conn, &error);
 	else
 		status = rc_area_make(conn->adapter, conn->pd, RC_STAGING_BYTES, 0, &conn->staging,
 		                      &error);
 	if (status) {
-		rc_complain(conn->device, &error);
-		rc_break(conn, status);
+		rc_log_once(conn->device, &error);
+		rc_fail(conn, status);
 	} else {
-		rc_tell(conn, &conn->chore_done, rc_hear_chore_done);
+		rc_send_async(conn, &conn->reg_done, rc_on_reg_done);
 	}
 }

@@ -1,27 +1,28 @@
-/* Everything that poll() reports besides plain completions, and the order in which it does. */
+/* Async events: all that poll() reports besides plain completions, in order with those. */
 #include <errno.h>
 
 #include "pmd/rdma/internal.h"
 
-static void queue_news(struct rc_news *news)
+static void queue_async(struct rc_async *async)
 {
-	struct rc_worker *worker = news->conn->worker;
+	struct rc_worker *worker = async->conn->worker;
 
-	list_append(&worker->fresh_news, &news->queued);
-	worker->cq->eventful = true;
+	list_append(&worker->new_async, &async->queued);
+	worker->cq->general_poll = true;
 }
 
-static void on_news(struct thread_msg *msg, struct reactor *here)
+static void on_async_msg(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	queue_news(CONTAINER_OF(msg, struct rc_news, msg));
+	queue_async(CONTAINER_OF(msg, struct rc_async, msg));
 }
 
-void rc_tell(struct rc_conn *conn, struct rc_news *news, rc_news_fn *apply)
+void rc_send_async(struct rc_conn *conn, struct rc_async *async, rc_async_fn *apply)
 {
-	news->conn = conn;
-	news->apply = apply;
-	reactor_send(conn->device->control, conn->worker->reactor->index, &news->msg, on_news);
+	async->conn = conn;
+	async->apply = apply;
+	reactor_send(conn->device->control, conn->worker->reactor->index, &async->msg,
+	             on_async_msg);
 }
 
 static void on_request(struct thread_msg *msg, struct reactor *here)
@@ -30,19 +31,18 @@ static void on_request(struct thread_msg *msg, struct reactor *here)
 	struct rc_cq *cq = conn->device->cqs[here->index];
 
 	list_append(&cq->worker->requests, &conn->reporting);
-	cq->eventful = true;
+	cq->general_poll = true;
 }
 
-void rc_tell_request(struct rc_conn *conn)
+void rc_send_request(struct rc_conn *conn)
 {
 	reactor_send(conn->device->control, 0, &conn->start, on_request);
 }
 
 void rc_report_soon(struct rc_conn *conn)
 {
-	if (!list_linked(&conn->reporting))
-		list_append(&conn->worker->reporting, &conn->reporting);
-	conn->worker->cq->eventful = true;
+	list_enlist(&conn->worker->reporting, &conn->reporting);
+	conn->worker->cq->general_poll = true;
 }
 
 static bool may_receive(const struct rc_conn *conn)
@@ -50,17 +50,16 @@ static bool may_receive(const struct rc_conn *conn)
 	return conn->established && !conn->worker->paused && !conn->ended && !conn->closing;
 }
 
-void rc_update_flowing(struct rc_conn *conn)
+void rc_update_rx_ready(struct rc_conn *conn)
 {
-	conn->qp->flowing = may_receive(conn) && !conn->held;
+	conn->qp->rx_ready = may_receive(conn) && !conn->held;
 }
 
-uint8_t *rc_arrival_buffer(const struct rc_qp *qp)
+uint8_t *rc_next_rx_buffer(const struct rc_qp *qp)
 {
 	return rc_receive_buffer(qp, qp->received + qp->conn->held);
 }
 
-/* Whatever ends the hold has the connection report. */
 void rc_hold(struct rc_qp *qp, uint32_t length)
 {
 	qp->conn->held_lengths[(qp->received + qp->conn->held++) & qp->receive_mask] = length;
@@ -68,32 +67,32 @@ void rc_hold(struct rc_qp *qp, uint32_t length)
 
 /* ---- Failures that the worker sees first ---- */
 
-static void fail(struct rc_conn *conn, int status)
+static void set_failure(struct rc_conn *conn, int status)
 {
 	if (!conn->failure)
 		conn->failure = status;
 	rc_report_soon(conn);
 }
 
-static void hear_fault(struct rc_conn *conn)
+static void on_fault(struct rc_conn *conn)
 {
-	fail(conn, conn->fault);
+	set_failure(conn, conn->fault);
 }
 
 void rc_fault(struct rc_conn *conn, int status)
 {
-	/* Once it is closing, this news could come after the last. */
+	/* On a closing connection, this event could come after `stopped`, which must be last. */
 	if (conn->fault || conn->closing)
 		return;
 	conn->fault = status;
-	conn->faulted = (struct rc_news){.conn = conn, .apply = hear_fault};
-	queue_news(&conn->faulted);
+	conn->faulted = (struct rc_async){.conn = conn, .apply = on_fault};
+	queue_async(&conn->faulted);
 }
 
 void rc_on_error(struct rc_qp *qp, enum ibv_wc_status status)
 {
 	struct rc_conn *conn = qp->conn;
-	/* The peer named memory that it had not exposed, or sent more than a message holds. */
+	/* The peer gave us an invalid rkey or range, or sent a message that is too long. */
 	const bool violation = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_LEN_ERR;
 
 	if (status != IBV_WC_WR_FLUSH_ERR && !violation && !conn->fault && !conn->closing)
@@ -103,7 +102,7 @@ void rc_on_error(struct rc_qp *qp, enum ibv_wc_status status)
 	rc_fault(conn, violation ? -EPROTO : -ECONNRESET);
 }
 
-/* ---- News ---- */
+/* ---- Handlers of the control thread's async events ---- */
 
 static void on_wake(struct watch *watch)
 {
@@ -117,7 +116,7 @@ static void on_wake(struct watch *watch)
 	}
 }
 
-void rc_hear_made(struct rc_conn *conn)
+void rc_on_queues_ready(struct rc_conn *conn)
 {
 	struct rc_worker *worker = conn->worker;
 
@@ -125,41 +124,41 @@ void rc_hear_made(struct rc_conn *conn)
 		return;
 	if (!worker->attached_slots &&
 	    reactor_watch(worker->reactor, worker->channel->fd, &worker->wake, on_wake) != 0) {
-		fail(conn, -ENOBUFS);
+		set_failure(conn, -ENOBUFS);
 		return;
 	}
 	worker->attached_slots += conn->cq_entries;
 	conn->attached = true;
 	for (uint32_t i = 0; i < conn->exposure_count; i++)
 		list_append(&conn->free_exposures, &conn->exposures[i].link);
-	if (worker->cq->path->attach)
-		worker->cq->path->attach(conn->qp);
-	rc_touch(conn->qp);
+	if (worker->cq->datapath->attach)
+		worker->cq->datapath->attach(conn->qp);
+	rc_mark_dirty(conn->qp);
 	conn->proceed_due = true;
 	rc_report_soon(conn);
 }
 
-void rc_hear_answered(struct rc_conn *conn)
+void rc_on_replied(struct rc_conn *conn)
 {
-	conn->answer_due = true;
+	conn->reply_due = true;
 	rc_report_soon(conn);
 }
 
-void rc_hear_broke(struct rc_conn *conn)
+void rc_on_failed(struct rc_conn *conn)
 {
-	/* A peer that closes says less than the completion that made it do so. */
-	fail(conn, conn->fault && conn->cause == -ECONNRESET ? conn->fault : conn->cause);
+	/* Prefer the error in our own completion to the disconnect that followed from it. */
+	set_failure(conn, conn->fault && conn->cause == -ECONNRESET ? conn->fault : conn->cause);
 }
 
-void rc_hear_chore_done(struct rc_conn *conn)
+void rc_on_reg_done(struct rc_conn *conn)
 {
-	conn->has_staging |= conn->chore == RC_MAKE_STAGING;
-	conn->has_bounce |= conn->chore == RC_MAKE_BOUNCE;
-	conn->chore = RC_NO_CHORE;
-	rc_made_room(conn);
+	conn->has_staging |= conn->reg_job == RC_REG_STAGING;
+	conn->has_bounce |= conn->reg_job == RC_REG_BOUNCE;
+	conn->reg_job = RC_REG_NONE;
+	rc_signal_writable(conn);
 }
 
-void rc_hear_stopped(struct rc_conn *conn)
+void rc_on_stopped(struct rc_conn *conn)
 {
 	struct rc_worker *worker = conn->worker;
 
@@ -167,14 +166,14 @@ void rc_hear_stopped(struct rc_conn *conn)
 	rc_report_soon(conn);
 	if (!conn->attached)
 		return;
-	if (worker->cq->path->detach)
-		worker->cq->path->detach(conn->qp);
+	if (worker->cq->datapath->detach)
+		worker->cq->datapath->detach(conn->qp);
 	worker->attached_slots -= conn->cq_entries;
 	if (!worker->attached_slots)
 		reactor_unwatch(worker->reactor, worker->channel->fd, &worker->wake);
 }
 
-/* ---- Reporting. Each gives one event, or false if there is none ---- */
+/* ---- Reporting. report() and report_end() write one event, or return false ---- */
 
 static bool report_end(struct rc_conn *conn, struct qp_event *event)
 {
@@ -188,8 +187,8 @@ static bool report_end(struct rc_conn *conn, struct qp_event *event)
 		qp->sends_done = qp->sends;
 		return true;
 	}
-	while (conn->works_done != conn->works_posted)
-		if (rc_finish_work(conn, -ECONNRESET, event))
+	while (conn->wrs_done != conn->wrs_posted)
+		if (rc_complete_wr(conn, -ECONNRESET, event))
 			return true;
 	if (!list_empty(&conn->stuck_exposures)) {
 		event->type = QP_REVOKED;
@@ -210,16 +209,17 @@ static bool report(struct rc_conn *conn, struct qp_event *event)
 		return report_end(conn, event);
 	if (conn->ended)
 		return false;
-	if (conn->answer_due) {
-		conn->answer_due = false;
+	if (conn->reply_due) {
+		conn->reply_due = false;
 		conn->ended = conn->was_rejected;
 		conn->established = !conn->was_rejected;
 		event->type = conn->established ? QP_ESTABLISHED : QP_REJECTED;
-		event->data = &conn->answer;
+		event->data = &conn->reply;
 	} else if (conn->held && may_receive(conn)) {
 		conn->held--;
-		rc_lend(conn->qp, conn->held_lengths[conn->qp->received & conn->qp->receive_mask],
-		        event);
+		rc_report_receive(conn->qp,
+		                  conn->held_lengths[conn->qp->received & conn->qp->receive_mask],
+		                  event);
 	} else if (conn->writable_due) {
 		conn->writable_due = false;
 		event->type = QP_WRITABLE;
@@ -230,7 +230,7 @@ static bool report(struct rc_conn *conn, struct qp_event *event)
 	} else {
 		return false;
 	}
-	rc_update_flowing(conn);
+	rc_update_rx_ready(conn);
 	return true;
 }
 
@@ -258,50 +258,46 @@ static uint32_t report_all(struct rc_worker *worker, struct qp_event *events, ui
 	return count;
 }
 
-static void apply_aged_news(struct rc_worker *worker)
+static bool has_async_work(const struct rc_worker *worker)
 {
-	while (!list_empty(&worker->aging_news)) {
-		struct rc_news *news = LIST_FIRST_OF(&worker->aging_news, struct rc_news, queued);
-
-		list_remove(&news->queued);
-		news->apply(news->conn);
-	}
-}
-
-static bool has_news(const struct rc_worker *worker)
-{
-	return !list_empty(&worker->fresh_news) || !list_empty(&worker->aging_news) ||
+	return !list_empty(&worker->new_async) || !list_empty(&worker->waiting_async) ||
 	       !list_empty(&worker->reporting) || !list_empty(&worker->requests);
 }
 
 /*
- * News that is applied here is reported by the next call. The flush() between the two posts a new
- * queue pair's receives before it proceeds.
+ * Async events that are handled here are reported by the next call. The flush() between the two
+ * posts a new queue pair's receives before the handshake proceeds.
  */
-uint32_t rc_poll_eventful(struct rc_cq *cq, struct qp_event *events, uint32_t max, bool *busy)
+uint32_t rc_poll_general(struct rc_cq *cq, struct qp_event *events, uint32_t max, bool *busy)
 {
 	struct rc_worker *worker = cq->worker;
 	uint32_t count;
 	uint32_t reaped = 0;
 
-	if (!has_news(worker) && !worker->attached_slots)
+	if (!has_async_work(worker) && !worker->attached_slots)
 		return 0;
 	*busy = true;
 	count = report_all(worker, events, max);
 	if (count == max)
 		return count;
-	if (list_empty(&worker->aging_news)) {
-		list_take_all(&worker->aging_news, &worker->fresh_news);
+	if (list_empty(&worker->waiting_async)) {
+		list_take_all(&worker->waiting_async, &worker->new_async);
 		worker->completions_ahead = worker->attached_slots;
 	}
 	if (worker->attached_slots)
-		reaped = cq->path->reap(cq, events + count, max - count);
+		reaped = cq->datapath->reap(cq, events + count, max - count);
 	count += reaped;
-	if (count < max || reaped >= worker->completions_ahead)
-		apply_aged_news(worker);
-	else
+	if (count < max || reaped >= worker->completions_ahead) {
+		list_for_each (node, &worker->waiting_async) {
+			struct rc_async *async = CONTAINER_OF(node, struct rc_async, queued);
+
+			list_remove(node);
+			async->apply(async->conn);
+		}
+	} else {
 		worker->completions_ahead -= reaped;
-	cq->eventful = has_news(worker) || !worker->attached_slots;
+	}
+	cq->general_poll = has_async_work(worker) || !worker->attached_slots;
 	return count;
 }
 
@@ -309,5 +305,6 @@ bool rc_arm(struct qp_cq *base)
 {
 	struct rc_cq *cq = rc_cq_of(base);
 
-	return !has_news(cq->worker) && (!cq->worker->attached_slots || cq->path->arm(cq));
+	return !has_async_work(cq->worker) &&
+	       (!cq->worker->attached_slots || cq->datapath->arm(cq));
 }
