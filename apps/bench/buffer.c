@@ -1,3 +1,4 @@
+/* Allocates and frees the benchmark's payload memory. */
 #include "bench/buffer.h"
 
 #include "common/text.h"
@@ -45,7 +46,10 @@ int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_
 	if (rc < 0)
 		return rc;
 
-	/* Untouched pages would fault during the run, or all be the kernel's one zero page. */
+	/*
+	 * Touch every page now. Otherwise pages would fault during the run, or all map the zero
+	 * page.
+	 */
 	memset(bytes, FILLER, length);
 	*buffer = (struct buffer){.bytes = bytes, .kind = kind};
 	return 0;

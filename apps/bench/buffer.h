@@ -1,4 +1,4 @@
-/* Payload memory, of each kind that weft tells apart. */
+/* The benchmark's payload memory: a pool buffer, a shared region or plain memory (--memory). */
 #ifndef APPS_BENCH_BUFFER_H
 #define APPS_BENCH_BUFFER_H
 
@@ -6,17 +6,17 @@
 #include <weft/weft.h>
 
 enum buffer_kind {
-	BUFFER_POOL, /* becomes a region where it is too long for the pool */
+	BUFFER_POOL, /* a length above WEFT_MAX_MESSAGE gets a region instead */
 	BUFFER_REGION,
 	BUFFER_PLAIN,
 	BUFFER_KINDS,
 };
 
-/** By enum buffer_kind, ending with NULL. */
+/** The names of enum buffer_kind, ending with NULL. */
 extern const char *const buffer_kind_names[];
 
 struct buffer {
-	uint8_t *bytes; /* NULL while there is none */
+	uint8_t *bytes; /* NULL until allocated */
 	enum buffer_kind kind;
 };
 
@@ -27,7 +27,7 @@ struct buffer {
 int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_worker *worker,
                  enum buffer_kind kind, uint64_t length, struct weft_error *error);
 
-/** Does nothing to a buffer without memory. */
+/** Free the buffer's memory, if it has any. */
 void buffer_free(struct buffer *buffer, struct weft_engine *engine, struct weft_worker *worker);
 
 #endif

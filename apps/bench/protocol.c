@@ -1,3 +1,4 @@
+/* Helpers that both ends of the benchmark protocol use. */
 #include "bench/protocol.h"
 
 #include <endian.h>

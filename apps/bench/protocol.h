@@ -1,17 +1,18 @@
 /*
- * What weft-perf and the benchmark service say to each other.
+ * The protocol between weft-perf and the benchmark service.
  *
- * The client PUTs a hello. The service sets aside an area of memory, posts it as a remote-offset
- * entry, and PUTs a welcome. The client then PUTs to and GETs from the area as it likes. With
- * BENCH_ECHO, each whole PUT is answered by one of the same length.
+ * The client PUTs a hello. The service allocates an area of memory, posts it as a remote-offset
+ * entry, and PUTs a welcome. The client then PUTs to and GETs from the area. If the hello asked for
+ * echoes, the service answers each complete PUT (a "ping") with a PUT of the same length.
  *
- * A command is an empty PUT whose user data is BENCH_GOODBYE or a number of events. Once the
- * area has had that many PUT events, the service sends a receipt: an empty PUT whose user data
- * says how many it has had.
+ * A command is an empty PUT whose user data is BENCH_GOODBYE or a number of events. Once the area
+ * has had that many PUT events, the service sends a receipt: an empty PUT whose user data holds the
+ * totals of events and bytes.
  *
- * Any message may pass any other, and any may be lost with its rail or router. So a receipt holds
- * totals and can be asked for again, and a client that has lost something says hello anew. The
- * service also sends receipts unasked, with an ACK, and ends a session whose client misses several.
+ * Messages can be reordered, or lost when a rail or router fails. So a receipt can be requested
+ * again, and a client that has lost a message starts a new session with another hello. The service
+ * also probes the client with a receipt that asks for an ACK, and ends the session after several
+ * probes in a row get none.
  */
 #ifndef APPS_BENCH_PROTOCOL_H
 #define APPS_BENCH_PROTOCOL_H
@@ -19,7 +20,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BENCH_MAGIC 0x3268636e65626677U /* "wfbench2"; a new protocol takes a new one */
+#define BENCH_MAGIC 0x3268636e65626677U /* "wfbench2"; change it when the protocol changes */
 
 #define BENCH_HELLO_PORTAL   58U
 #define BENCH_SESSION_PORTAL 59U
@@ -32,41 +33,42 @@
 
 enum bench_echo {
 	BENCH_NO_ECHO,
-	BENCH_ECHO,          /* from a buffer of its own, as a ping-pong benchmark does */
-	BENCH_ECHO_RECEIVED, /* the very bytes that arrived */
+	BENCH_ECHO,          /* echo from a separate buffer, as a ping-pong benchmark does */
+	BENCH_ECHO_RECEIVED, /* echo the received bytes, so that the client can verify them */
 	BENCH_ECHO_KINDS,
 };
 
-/* Both messages are little-endian 64-bit words, but for the text that ends a welcome. */
+/* The hello and the welcome consist of little-endian 64-bit words, except for `reason`. */
 
 struct bench_hello {
 	uint64_t magic;
-	uint64_t welcome_bits; /* the match bits of the client's entries */
+	/* this and the next two are the match bits of the client's entries */
+	uint64_t welcome_bits;
 	uint64_t receipt_bits;
 	uint64_t echo_bits;
 	uint64_t area_bytes;
 	uint64_t memory;   /* enum buffer_kind */
 	uint64_t echo;     /* enum bench_echo */
-	uint64_t probe_ms; /* between the receipts that are not asked for */
-	uint64_t run;      /* the same in all hellos of one process */
-	uint64_t serial;   /* higher in each */
+	uint64_t probe_ms; /* the interval between the service's probes */
+	uint64_t run;      /* identifies the client process: the same in all its hellos */
+	uint64_t serial;   /* increases with each hello of a run */
 };
 
-enum bench_verdict {
+enum bench_status {
 	BENCH_ACCEPTED,
 	BENCH_INVALID,
-	BENCH_BUSY,      /* too many clients, or too much memory lent to them */
-	BENCH_NO_MEMORY, /* the system had none */
+	BENCH_BUSY,      /* too many clients, or their areas take too much memory */
+	BENCH_NO_MEMORY, /* allocating or posting the area failed */
 };
 
 struct bench_welcome {
-	uint64_t verdict;   /* enum bench_verdict */
-	uint64_t area_bits; /* the match bits of the service's entries */
+	uint64_t status;    /* enum bench_status */
+	uint64_t area_bits; /* this and the next are the match bits of the service's entries */
 	uint64_t command_bits;
 	uint64_t page_size;
 	uint64_t wait_mode;
-	uint64_t cores[BENCH_CORE_WORDS]; /* a bit for each that the serving worker may run on */
-	char reason[256];                 /* for BENCH_NO_MEMORY; it need not end with a zero */
+	uint64_t cores[BENCH_CORE_WORDS]; /* the CPU affinity mask of the serving worker */
+	char reason[256]; /* the message for BENCH_NO_MEMORY; it may lack a final zero */
 };
 
 #define BENCH_WELCOME_WORD_BYTES offsetof(struct bench_welcome, reason)
@@ -77,24 +79,25 @@ void bench_swap(void *message, size_t bytes);
 /** Set a bit for each core that this thread may run on. */
 void bench_current_cores(uint64_t cores[BENCH_CORE_WORDS]);
 
-/* A receipt's user data: the events, and their bytes modulo a prime, which no usual size hides in.
+/*
+ * Encode a receipt's user data. The byte total is taken modulo a prime, so that losing a message of
+ * a common size, such as a power of two, always changes it.
  */
-
 static inline uint64_t bench_receipt(uint64_t events, uint64_t bytes)
 {
 	return events << 16 | bytes % 65521;
 }
 
+/** Decode the number of events from a receipt. */
 static inline uint64_t bench_receipt_events(uint64_t receipt)
 {
 	return receipt >> 16;
 }
 
 /*
- * A ping's user data, which its echo repeats. A long one arrives in pieces, so it names its whole
- * length, and a slot that no other ping in flight has.
+ * Encode a ping's user data, which its echo repeats. A long ping arrives in pieces, so each piece
+ * carries the total length and a slot number that is unique among the pings in flight.
  */
-
 static inline uint64_t bench_ping(uint32_t slot, uint64_t length)
 {
 	return length << 32 | slot;

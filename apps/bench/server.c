@@ -1,3 +1,4 @@
+/* Starts, runs and drains an engine with the benchmark service. weftd and --local both use it. */
 #include "bench/server.h"
 
 #include "common/startup.h"
@@ -6,8 +7,8 @@
 #include <string.h>
 
 #define DRAIN_MS          2000U
-#define SELFTEST_DRAIN_MS 1000U /* of those */
-#define GUEST_DRAIN_MS    500U  /* likewise */
+#define SELFTEST_DRAIN_MS 1000U /* the part of DRAIN_MS that selftest gets */
+#define EXTRA_DRAIN_MS    500U  /* the part of DRAIN_MS that the extra service gets */
 
 void server_close(struct server *server, uint32_t grace_ms)
 {
@@ -16,7 +17,7 @@ void server_close(struct server *server, uint32_t grace_ms)
 	st_node_destroy(server->selftest);
 }
 
-/* Stands in until the service has given each worker its handler. */
+/* The event handler until bench_service_create() sets the real one. */
 static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	(void)worker;
@@ -24,8 +25,8 @@ static void ignore_event(struct weft_worker *worker, const struct weft_event *ev
 	(void)arg;
 }
 
-/* Only with selftest, so that a plain benchmark's events take no detour. */
-static void share_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+/* Offer an event to selftest first. Installed only with selftest, to keep the benchmark fast. */
+static void dispatch_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	const struct server *const server = arg;
 
@@ -41,7 +42,7 @@ static int add_selftest(struct server *server, uint32_t timeout_s, struct weft_e
 	if (server->selftest == NULL)
 		return rc;
 	for (uint32_t i = 0; (worker = weft_engine_worker(server->engine, i)) != NULL; i++)
-		weft_worker_set_handler(worker, share_event, server);
+		weft_worker_set_handler(worker, dispatch_event, server);
 	return rc;
 }
 
@@ -65,16 +66,19 @@ int server_open(struct server *server, struct eal_args eal, struct weft_engine_o
 int server_run(struct server *server, struct weft_error *error)
 {
 	stop_on_signals(server->engine);
-	const int rc = weft_engine_run(server->engine, server->guest.serve, server->guest.arg);
+	const int rc = weft_engine_run(server->engine, server->extra.serve, server->extra.arg);
 	uint32_t grace_ms = DRAIN_MS;
 
 	hold_stop_signals();
 	if (server->on_stop != NULL)
 		server->on_stop();
-	/* An RPC takes several operations, and an engine that drains starts no more. */
-	if (server->guest.drain != NULL) {
-		server->guest.drain(server->guest.arg, GUEST_DRAIN_MS);
-		grace_ms -= GUEST_DRAIN_MS;
+	/*
+	 * Drain the services first: an RPC needs several operations, and a draining engine starts
+	 * none.
+	 */
+	if (server->extra.drain != NULL) {
+		server->extra.drain(server->extra.arg, EXTRA_DRAIN_MS);
+		grace_ms -= EXTRA_DRAIN_MS;
 	}
 	if (server->selftest != NULL) {
 		st_node_drain(server->selftest, SELFTEST_DRAIN_MS);

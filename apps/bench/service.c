@@ -1,3 +1,6 @@
+/*
+ * The benchmark service: accepts hellos, limits the clients' memory, and routes events to sessions.
+ */
 #include "bench/service.h"
 
 #include "bench/session.h"
@@ -10,24 +13,25 @@
 
 #define MAX_CLIENTS       64U
 #define MAX_PAYLOAD_BYTES (UINT64_C(4) << 30)
-#define HELLOS_PER_WORKER 4U /* more wait on the lazy portal */
+#define HELLOS_PER_WORKER 4U /* further hellos wait on the lazy portal */
 
-/* A session's place in the service. All but `session` itself is under the service's lock. */
-struct seat {
-	struct weft_worker *worker; /* NULL while free */
+/* A slot in the table of sessions. The service's lock protects the slot, but not the session. */
+struct slot {
+	struct weft_worker *worker; /* the session's worker; NULL if the slot is free */
 	struct session *session;
 	struct weft_process client;
+	/* the session's payload memory, in bytes */
 	uint64_t cost;
-	uint64_t run; /* of its hello */
+	uint64_t run; /* this and `serial` are copied from the session's hello */
 	uint64_t serial;
-	bool evicted; /* the worker is to close the session when it next wakes */
+	bool evicted; /* the session's worker must close the session when it next wakes */
 };
 
 struct bench_service {
 	struct weft_engine *engine;
-	pthread_mutex_t lock; /* taken as clients come and go, never for their messages */
+	pthread_mutex_t lock; /* taken when sessions start and end, never on the data path */
 	uint64_t payload_bytes;
-	struct seat seats[MAX_CLIENTS];
+	struct slot slots[MAX_CLIENTS];
 	struct bench_welcome invalid;
 	struct bench_welcome busy;
 	struct bench_hello hellos[WEFT_MAX_WORKERS][HELLOS_PER_WORKER];
@@ -49,20 +53,20 @@ static int post_hello(struct weft_worker *worker, struct bench_hello *hello)
 	return weft_post(worker, &entry, NULL);
 }
 
-/* Returns false if there is no room. */
-static bool take_seat(struct bench_service *service, struct session *session)
+/* Enter a session in the table. Returns false if there are too many clients or too much memory. */
+static bool add_session(struct bench_service *service, struct session *session)
 {
 	const uint64_t cost = hello_cost(&session->hello);
-	struct seat *seat = service->seats;
+	struct slot *slot = service->slots;
 
 	pthread_mutex_lock(&service->lock);
-	while (seat < service->seats + MAX_CLIENTS && seat->worker != NULL)
-		seat++;
-	const bool has_room = seat < service->seats + MAX_CLIENTS &&
+	while (slot < service->slots + MAX_CLIENTS && slot->worker != NULL)
+		slot++;
+	const bool has_room = slot < service->slots + MAX_CLIENTS &&
 	                      service->payload_bytes + cost <= MAX_PAYLOAD_BYTES;
 
 	if (has_room) {
-		*seat = (struct seat){.worker = session->worker,
+		*slot = (struct slot){.worker = session->worker,
 		                      .session = session,
 		                      .client = session->client,
 		                      .cost = cost,
@@ -74,78 +78,79 @@ static bool take_seat(struct bench_service *service, struct session *session)
 	return has_room;
 }
 
-static void retire(struct bench_service *service, struct session *session)
+static void remove_session(struct bench_service *service, struct session *session)
 {
 	pthread_mutex_lock(&service->lock);
-	for (struct seat *seat = service->seats; seat < service->seats + MAX_CLIENTS; seat++) {
-		if (seat->session == session) {
-			service->payload_bytes -= seat->cost;
-			*seat = (struct seat){0};
+	for (struct slot *slot = service->slots; slot < service->slots + MAX_CLIENTS; slot++) {
+		if (slot->session == session) {
+			service->payload_bytes -= slot->cost;
+			*slot = (struct slot){0};
 		}
 	}
 	pthread_mutex_unlock(&service->lock);
 	session_destroy(session);
 }
 
-static void retire_if_ended(struct bench_service *service, struct session *session)
+static void remove_if_ended(struct bench_service *service, struct session *session)
 {
 	if (session_has_ended(session))
-		retire(service, session);
+		remove_session(service, session);
 }
 
-static bool belongs_to(const struct seat *seat, struct weft_process client)
+static bool belongs_to(const struct slot *slot, struct weft_process client)
 {
-	return seat->worker != NULL && seat->client.nid.value == client.nid.value &&
-	       seat->client.pid == client.pid;
+	return slot->worker != NULL && slot->client.nid.value == client.nid.value &&
+	       slot->client.pid == client.pid;
 }
 
-/* A hello that its client gave up on may come after the next one. */
-static bool is_overtaken(struct bench_service *service, struct weft_process client,
-                         const struct bench_hello *hello)
+/* Whether the client already has a session from a later hello, which overtook this one. */
+static bool is_stale_hello(struct bench_service *service, struct weft_process client,
+                           const struct bench_hello *hello)
 {
 	bool overtaken = false;
 
 	pthread_mutex_lock(&service->lock);
-	for (const struct seat *seat = service->seats; seat < service->seats + MAX_CLIENTS; seat++)
-		overtaken |= belongs_to(seat, client) && seat->run == hello->run &&
-		             seat->serial > hello->serial;
+	for (const struct slot *slot = service->slots; slot < service->slots + MAX_CLIENTS; slot++)
+		overtaken |= belongs_to(slot, client) && slot->run == hello->run &&
+		             slot->serial > hello->serial;
 	pthread_mutex_unlock(&service->lock);
 	return overtaken;
 }
 
-/* The news of a peer may reach another worker than the one that has its session. */
+/* Have the client's sessions closed by their own workers, which may differ from the caller's. */
 static void evict(struct bench_service *service, struct weft_process client)
 {
 	pthread_mutex_lock(&service->lock);
-	for (struct seat *seat = service->seats; seat < service->seats + MAX_CLIENTS; seat++) {
-		if (belongs_to(seat, client)) {
-			seat->evicted = true;
-			weft_wake(seat->worker);
+	for (struct slot *slot = service->slots; slot < service->slots + MAX_CLIENTS; slot++) {
+		if (belongs_to(slot, client)) {
+			slot->evicted = true;
+			weft_wake(slot->worker);
 		}
 	}
 	pthread_mutex_unlock(&service->lock);
 }
 
-static void visit_sessions(struct bench_service *service, const struct weft_worker *worker)
+/* Close this worker's evicted sessions, and resume its other ones. */
+static void resume_sessions(struct bench_service *service, const struct weft_worker *worker)
 {
-	struct seat seats[MAX_CLIENTS];
+	struct slot slots[MAX_CLIENTS];
 
 	pthread_mutex_lock(&service->lock);
-	memcpy(seats, service->seats, sizeof(seats));
+	memcpy(slots, service->slots, sizeof(slots));
 	pthread_mutex_unlock(&service->lock);
 
-	for (const struct seat *seat = seats; seat < seats + MAX_CLIENTS; seat++) {
-		if (seat->worker != worker)
+	for (const struct slot *slot = slots; slot < slots + MAX_CLIENTS; slot++) {
+		if (slot->worker != worker)
 			continue;
-		if (seat->evicted)
-			session_close(seat->session);
+		if (slot->evicted)
+			session_close(slot->session);
 		else
-			session_resume(seat->session);
-		retire_if_ended(service, seat->session);
+			session_resume(slot->session);
+		remove_if_ended(service, slot->session);
 	}
 }
 
-/* Best effort: a client that cannot even take this runs into its own deadline. */
+/* Send a welcome that refuses the hello. If that fails, the client times out. */
 static void refuse(struct weft_worker *worker, struct weft_process client,
                    const struct bench_hello *hello, struct bench_welcome *refusal)
 {
@@ -156,18 +161,18 @@ static void refuse(struct weft_worker *worker, struct weft_process client,
 	weft_put(worker, &op, NULL);
 }
 
-static void admit(struct bench_service *service, struct weft_worker *worker,
-                  struct weft_process client, const struct bench_hello *hello)
+static void start_session(struct bench_service *service, struct weft_worker *worker,
+                          struct weft_process client, const struct bench_hello *hello)
 {
-	if (is_overtaken(service, client, hello))
+	if (is_stale_hello(service, client, hello))
 		return;
-	/* One session for each client: a new one replaces the last. */
+	/* A client has one session, so the new session replaces any earlier one. */
 	evict(service, client);
 	struct session *const session = session_create(service->engine, worker, client, hello);
 
-	if (session != NULL && take_seat(service, session)) {
+	if (session != NULL && add_session(service, session)) {
 		session_resume(session);
-		retire_if_ended(service, session);
+		remove_if_ended(service, session);
 		return;
 	}
 	if (session != NULL)
@@ -175,39 +180,42 @@ static void admit(struct bench_service *service, struct weft_worker *worker,
 	refuse(worker, client, hello, &service->busy);
 }
 
-static void take_hello(struct bench_service *service, struct weft_worker *worker,
-                       const struct weft_event *event)
+static void on_hello(struct bench_service *service, struct weft_worker *worker,
+                     const struct weft_event *event)
 {
 	struct bench_hello *const hello = cookie_object(event->cookie);
 
 	bench_swap(hello, sizeof(*hello));
 	if (event->status == 0 && event->requested == sizeof(*hello) && hello_is_valid(hello))
-		admit(service, worker, event->peer, hello);
+		start_session(service, worker, event->peer, hello);
 	else if (event->status == 0)
 		refuse(worker, event->peer, hello, &service->invalid);
 	memset(hello, 0, sizeof(*hello));
-	/* This takes the place of the entry that has just ended, so it fails only at shutdown. */
+	/*
+	 * The new entry reuses the slot of the one just consumed, so this fails only at shutdown.
+	 */
 	post_hello(worker, hello);
 }
 
-/* Kept out of line so that the handler needs no frame for it. */
-__attribute__((noinline)) static void on_rare_event(struct bench_service *service,
-                                                    struct weft_worker *worker,
-                                                    const struct weft_event *event)
+/* Handle events that belong to no session. Not inlined, so the caller needs no stack frame. */
+static NOINLINE void on_rare_event(struct bench_service *service, struct weft_worker *worker,
+                                   const struct weft_event *event)
 {
 	switch (event->type) {
 	case WEFT_EVENT_PEER_DOWN:
-		/* One that only changed its name keeps its session, which can still expire. */
+		/*
+		 * -EREMCHG means that the peer only changed its primary NID, so its session stays.
+		 */
 		if (event->status != -EREMCHG)
 			evict(service, event->peer);
 		break;
 	case WEFT_EVENT_WAKE:
 	case WEFT_EVENT_CAN_SEND:
 	case WEFT_EVENT_CAN_ALLOC:
-		visit_sessions(service, worker);
+		resume_sessions(service, worker);
 		break;
 	case WEFT_EVENT_PUT_RECEIVED:
-		take_hello(service, worker, event);
+		on_hello(service, worker, event);
 		break;
 	default:
 		break;
@@ -222,7 +230,7 @@ void bench_service_handle(struct weft_worker *worker, const struct weft_event *e
 		struct session *const session = cookie_object(event->cookie);
 
 		session_handle(session, event);
-		retire_if_ended(arg, session);
+		remove_if_ended(arg, session);
 	} else {
 		on_rare_event(arg, worker, event);
 	}
@@ -239,8 +247,8 @@ int bench_service_create(struct weft_engine *engine, struct bench_service **crea
 		return explain(error, -ENOMEM, "no memory for the benchmark service; free some");
 	service->engine = engine;
 	pthread_mutex_init(&service->lock, NULL);
-	service->invalid.verdict = BENCH_INVALID;
-	service->busy.verdict = BENCH_BUSY;
+	service->invalid.status = BENCH_INVALID;
+	service->busy.status = BENCH_BUSY;
 	bench_swap(&service->invalid, BENCH_WELCOME_WORD_BYTES);
 	bench_swap(&service->busy, BENCH_WELCOME_WORD_BYTES);
 
@@ -260,9 +268,9 @@ void bench_service_destroy(struct bench_service *service)
 {
 	if (service == NULL)
 		return;
-	/* What is left was waiting for a pool buffer, and the pool went with the engine. */
+	/* Remaining sessions were waiting for a pool buffer. The pool was freed with the engine. */
 	for (uint32_t i = 0; i < MAX_CLIENTS; i++)
-		free(service->seats[i].session);
+		free(service->slots[i].session);
 	pthread_mutex_destroy(&service->lock);
 	free(service);
 }

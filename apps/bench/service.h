@@ -1,4 +1,4 @@
-/* The benchmark service: the far end of weft-perf, for many clients at once. */
+/* The benchmark service: the server that weft-perf measures against, for many clients at once. */
 #ifndef APPS_BENCH_SERVICE_H
 #define APPS_BENCH_SERVICE_H
 
@@ -7,16 +7,17 @@
 struct bench_service;
 
 /**
- * Take over the event handler of every worker, before any of them is polled.
- * Errors, explained in @p error: -ENOMEM; those of weft_post().
- * Ownership: whatever the result, destroy the engine and then @p created.
+ * Start the service and set the event handler of every worker. Call it before any is polled.
+ * Errors, with a message in @p error: -ENOMEM; those of weft_post().
+ * Ownership: even after an error, destroy the engine and then @p created.
  */
 int bench_service_create(struct weft_engine *engine, struct bench_service **created,
                          struct weft_error *error);
 
-/** That handler, for one that takes its place to pass events on. @p arg is the service. */
+/** The service's event handler, with the service as @p arg. Another handler may forward to it. */
 void bench_service_handle(struct weft_worker *worker, const struct weft_event *event, void *arg);
 
+/** Free the service, after its engine has been destroyed. Accepts NULL. */
 void bench_service_destroy(struct bench_service *service);
 
 #endif

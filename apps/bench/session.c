@@ -1,3 +1,4 @@
+/* One session of the benchmark service: its area, echoes, receipts and probes. */
 #include "bench/session.h"
 
 #include "common/alarm.h"
@@ -8,7 +9,7 @@
 #include <stdlib.h>
 
 #define NO_RECEIPT        UINT64_MAX
-#define MAX_MISSED_PROBES 3U /* one or two may go down with a rail */
+#define MAX_MISSED_PROBES 3U /* a failing rail can lose one or two probes */
 
 bool hello_is_valid(const struct bench_hello *hello)
 {
@@ -70,13 +71,13 @@ void session_close(struct session *session)
 		weft_unlink(session->worker, session->alarm);
 }
 
-/* Returns whether the message is still owed. */
-static bool send_or_owe(struct session *session, const struct weft_op *op)
+/* Start a PUT. Returns true if it must be tried again after WEFT_EVENT_CAN_SEND. */
+static bool try_send(struct session *session, const struct weft_op *op)
 {
 	const int rc = weft_put(session->worker, op, NULL);
 
 	if (rc == 0)
-		session->borrowed++;
+		session->pending++;
 	else if (rc != -EAGAIN)
 		session_close(session);
 	return rc == -EAGAIN;
@@ -91,7 +92,7 @@ static void send_welcome(struct session *session)
 	op.timeout_ms = (uint32_t)session->hello.probe_ms * MAX_MISSED_PROBES;
 	op.addr = &session->welcome;
 	op.length = sizeof(session->welcome);
-	session->owes_welcome = send_or_owe(session, &op);
+	session->welcome_blocked = try_send(session, &op);
 }
 
 static struct weft_op receipt_op(struct session *session)
@@ -107,7 +108,7 @@ static void send_receipt(struct session *session)
 {
 	const struct weft_op op = receipt_op(session);
 
-	session->owes_receipt = send_or_owe(session, &op);
+	session->receipt_blocked = try_send(session, &op);
 }
 
 static int set_alarm(struct session *session)
@@ -117,11 +118,13 @@ static int set_alarm(struct session *session)
 	                  (uint32_t)session->hello.probe_ms, &session->alarm);
 
 	if (rc == 0)
-		session->borrowed++;
+		session->pending++;
 	return rc;
 }
 
-/* No event tells of the death of a client that is behind a router. */
+/*
+ * Check that the client is alive. No PEER_DOWN event reports the death of a client behind a router.
+ */
 static void probe(struct session *session)
 {
 	struct weft_op op = receipt_op(session);
@@ -132,7 +135,7 @@ static void probe(struct session *session)
 	}
 	op.flags = WEFT_OP_ACK;
 	op.timeout_ms = (uint32_t)session->hello.probe_ms;
-	send_or_owe(session, &op);
+	try_send(session, &op);
 }
 
 static void send_echo(struct session *session, uint32_t slot)
@@ -145,7 +148,7 @@ static void send_echo(struct session *session, uint32_t slot)
 	session->echo.length = ping->length;
 	session->echo.offset = ping->offset;
 	session->echo.user_data = bench_ping(slot, ping->length);
-	ping->owed = send_or_owe(session, &session->echo);
+	ping->echo_blocked = try_send(session, &session->echo);
 }
 
 static int post(struct session *session, struct weft_entry entry, enum cookie_role role,
@@ -158,7 +161,7 @@ static int post(struct session *session, struct weft_entry entry, enum cookie_ro
 	const int rc = weft_post(session->worker, &entry, id);
 
 	if (rc == 0)
-		session->borrowed++;
+		session->pending++;
 	return rc;
 }
 
@@ -190,6 +193,7 @@ static int allocate(struct session *session, struct buffer *buffer, struct weft_
 	                    error);
 }
 
+/* Allocate and post the area, and send the welcome. Returns early if the pool must grow first. */
 static void try_to_open(struct session *session)
 {
 	struct weft_info info = {.size = sizeof(info)};
@@ -207,7 +211,7 @@ static void try_to_open(struct session *session)
 		         error.text);
 
 	weft_engine_info(session->engine, &info);
-	session->welcome.verdict = rc == 0 ? BENCH_ACCEPTED : BENCH_NO_MEMORY;
+	session->welcome.status = rc == 0 ? BENCH_ACCEPTED : BENCH_NO_MEMORY;
 	session->welcome.page_size = info.page_size;
 	session->welcome.wait_mode = info.wait_mode;
 	bench_current_cores(session->welcome.cores);
@@ -224,24 +228,25 @@ void session_resume(struct session *session)
 		try_to_open(session);
 		return;
 	}
-	if (session->state == SESSION_SERVING && session->owes_welcome)
+	if (session->state == SESSION_SERVING && session->welcome_blocked)
 		send_welcome(session);
-	if (session->state == SESSION_SERVING && session->owes_receipt)
+	if (session->state == SESSION_SERVING && session->receipt_blocked)
 		send_receipt(session);
 	for (uint32_t slot = 0; slot < BENCH_MAX_DEPTH && session->state == SESSION_SERVING;
 	     slot++) {
-		if (session->pings[slot].owed)
+		if (session->pings[slot].echo_blocked)
 			send_echo(session, slot);
 	}
 }
 
-static void take_ping(struct session *session, const struct weft_event *event)
+/* Account for one piece of a ping, and send the echo once all pieces have arrived. */
+static void on_ping(struct session *session, const struct weft_event *event)
 {
 	const uint32_t slot = bench_ping_slot(event->user_data);
 	struct ping *const ping = &session->pings[slot];
 
 	if (ping->missing == 0) {
-		ping->owed = false;
+		ping->echo_blocked = false;
 		ping->length = bench_ping_length(event->user_data);
 		ping->missing = ping->length;
 		ping->offset = event->offset;
@@ -251,14 +256,16 @@ static void take_ping(struct session *session, const struct weft_event *event)
 	ping->missing -= event->length;
 	if (ping->missing != 0)
 		return;
-	/* The length is the client's word, and its pieces may have overlapped. */
+	/*
+	 * Check the bounds: the length comes from the client, and its pieces may have overlapped.
+	 */
 	if ((uint64_t)ping->offset + ping->length > session->hello.area_bytes)
 		session_close(session);
 	else
 		send_echo(session, slot);
 }
 
-static void take_command(struct session *session, uint64_t command)
+static void on_command(struct session *session, uint64_t command)
 {
 	if (command == BENCH_GOODBYE)
 		session_close(session);
@@ -268,9 +275,11 @@ static void take_command(struct session *session, uint64_t command)
 		session->receipt_at = command;
 }
 
-/* A message that broke off may have taken only its rail with it, so the client decides. */
-__attribute__((noinline)) static void take_failure(struct session *session,
-                                                   const struct weft_event *event)
+/*
+ * Handle an event with an error status. An expired alarm starts a probe. A failed message does not
+ * end the session unless nothing listens at the client, since only one rail may have failed.
+ */
+static NOINLINE void on_failure(struct session *session, const struct weft_event *event)
 {
 	if (session->state != SESSION_SERVING)
 		return;
@@ -283,9 +292,9 @@ __attribute__((noinline)) static void take_failure(struct session *session,
 void session_handle(struct session *session, const struct weft_event *event)
 {
 	if (event->flags & WEFT_EVENT_FINAL)
-		session->borrowed--;
+		session->pending--;
 	if (event->status != 0) {
-		take_failure(session, event);
+		on_failure(session, event);
 		return;
 	}
 	if (event->type != WEFT_EVENT_PUT_RECEIVED) {
@@ -296,11 +305,11 @@ void session_handle(struct session *session, const struct weft_event *event)
 	if (session->state != SESSION_SERVING)
 		return;
 	if ((event->cookie & ROLE_MASK) == ROLE_COMMANDS) {
-		take_command(session, event->user_data);
+		on_command(session, event->user_data);
 		return;
 	}
 	if (session->hello.echo != BENCH_NO_ECHO)
-		take_ping(session, event);
+		on_ping(session, event);
 	session->bytes += event->length;
 	if (++session->events == session->receipt_at)
 		send_receipt(session);

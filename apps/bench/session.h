@@ -9,13 +9,14 @@
 #include <stdint.h>
 #include <weft/weft.h>
 
-/* A cookie is the address of what the event concerns, plus one of these. */
+/* A cookie is the address of a session or of a hello buffer, with one of these in its low bits. */
 enum cookie_role {
 	ROLE_AREA,
 	ROLE_COMMANDS,
 	ROLE_ALARM,
-	ROLE_SENT,  /* by a session */
-	ROLE_HELLO, /* the address is not a session's */
+	ROLE_SENT,  /* a PUT that the session has sent */
+	ROLE_HELLO, /* the address is that of a hello buffer */
+	/* the cookie has no address */
 	ROLE_REFUSAL,
 	ROLE_MASK = 7,
 };
@@ -31,23 +32,25 @@ static inline void *cookie_object(uint64_t cookie)
 }
 
 enum session_state {
-	SESSION_ALLOCATING, /* woken by WEFT_EVENT_CAN_ALLOC */
+	SESSION_ALLOCATING, /* waits for WEFT_EVENT_CAN_ALLOC */
 	SESSION_SERVING,
-	SESSION_CLOSING, /* until the engine has given back all that it borrowed */
+	SESSION_CLOSING, /* waits for the final events of its entries and operations */
 };
 
+/** A PUT from the client that is to be echoed. */
 struct ping {
-	uint32_t missing; /* bytes of a long one that have yet to arrive */
+	uint32_t missing; /* bytes of the ping that have not arrived yet */
 	uint32_t offset;
 	uint32_t length;
-	bool owed; /* its echo waits for WEFT_EVENT_CAN_SEND */
+	bool echo_blocked; /* the echo waits for WEFT_EVENT_CAN_SEND */
 };
 
 struct session {
+	/* PUT events on the area so far */
 	uint64_t events;
 	uint64_t bytes;
-	uint64_t receipt_at; /* the count of events that the client waits for */
-	uint32_t borrowed;   /* entries and operations that await their final event */
+	uint64_t receipt_at; /* send a receipt when `events` reaches this number */
+	uint32_t pending;    /* entries and operations that wait for their final event */
 	enum session_state state;
 	struct bench_hello hello;
 	struct weft_op echo;
@@ -62,34 +65,39 @@ struct session {
 	struct weft_entry_id alarm;
 	uint32_t missed_probes;
 	struct bench_welcome welcome;
-	bool owes_welcome;
-	bool owes_receipt;
+	/* the welcome waits for WEFT_EVENT_CAN_SEND */
+	bool welcome_blocked;
+	/* a receipt waits for WEFT_EVENT_CAN_SEND */
+	bool receipt_blocked;
 	struct ping pings[BENCH_MAX_DEPTH];
 };
 
+/** Whether a hello, in host byte order, has the right magic number and all fields in range. */
 bool hello_is_valid(const struct bench_hello *hello);
 
-/** The payload memory that a valid hello asks for. */
+/** Return the bytes of payload memory that a valid hello asks for. */
 uint64_t hello_cost(const struct bench_hello *hello);
 
-/** A PUT to one of a client's entries, still without memory. */
+/** Return a PUT to one of the client's entries. The caller adds the payload. */
 struct weft_op op_to_client(struct weft_process client, uint64_t match_bits, uint64_t cookie);
 
-/** Returns NULL without memory. Follow with session_resume(). */
+/** Allocate a session, which session_resume() then starts. Returns NULL if out of memory. */
 struct session *session_create(struct weft_engine *engine, struct weft_worker *worker,
                                struct weft_process client, const struct bench_hello *hello);
 
-/** Do what had to wait for memory or for room to send. */
+/** Retry whatever was waiting for a pool buffer or for WEFT_EVENT_CAN_SEND. */
 void session_resume(struct session *session);
 
-/** Take an event whose cookie names the session. */
+/** Handle an event whose cookie points to this session. */
 void session_handle(struct session *session, const struct weft_event *event);
 
+/** Start to close the session by unlinking its entries. */
 void session_close(struct session *session);
 
+/** Whether the session is closed and the engine no longer refers to it. */
 static inline bool session_has_ended(const struct session *session)
 {
-	return session->state == SESSION_CLOSING && session->borrowed == 0;
+	return session->state == SESSION_CLOSING && session->pending == 0;
 }
 
 /** Free a session that has ended, with its payload memory. */

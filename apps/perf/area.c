@@ -1,3 +1,4 @@
+/* The client side of the benchmark protocol: hello, commands and receipts. */
 #include "perf/area.h"
 
 #include "common/alarm.h"
@@ -6,12 +7,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define NS_PER_MS   UINT64_C(1000000)
-#define REMINDER_MS 250U /* between requests for a receipt that is overdue */
-#define HELLO_TRIES 3U   /* once the server is known to be there */
+#define NS_PER_MS        UINT64_C(1000000)
+#define RECEIPT_RETRY_MS 250U /* how often an overdue receipt is requested again */
+#define HELLO_TRIES      3U   /* the first hello of a run is sent only once */
 
-/* One operation, from start to final event. */
-static bool perform(struct client *client, enum operation kind, const struct weft_op *op)
+/* Start one operation and wait for its final event. */
+static bool run_op(struct client *client, enum operation kind, const struct weft_op *op)
 {
 	while (!client->failed) {
 		const int rc = (kind == OP_PUT ? weft_put : weft_get)(client->worker, op, NULL);
@@ -25,11 +26,13 @@ static bool perform(struct client *client, enum operation kind, const struct wef
 		else
 			client_fail_operation(client, rc);
 	}
-	client_settle(client);
-	return client_is_well(client);
+	client_drain(client);
+	return client_is_ok(client);
 }
 
-/* Returns false once the time has come. */
+/*
+ * Poll until there are events or @p deadline_ms. Returns false if the deadline had already passed.
+ */
 static bool wait_until(struct client *client, uint64_t deadline_ms)
 {
 	const uint64_t now = clock_ms();
@@ -39,7 +42,7 @@ static bool wait_until(struct client *client, uint64_t deadline_ms)
 	return now < deadline_ms;
 }
 
-/* Returns the entry's match bits. */
+/* Post one of the client's entries, and return its match bits. */
 static uint64_t post(struct client *client, enum client_entry which, void *sink, uint64_t length)
 {
 	const struct weft_entry entry = {
@@ -66,28 +69,28 @@ static void unlink_entry(struct client *client, enum client_entry which)
 		client_wait(client);
 }
 
-static void leave(struct client *client)
+static void unlink_session_entries(struct client *client)
 {
 	client->in_session = false;
 	unlink_entry(client, ENTRY_RECEIPT);
 	unlink_entry(client, ENTRY_ECHO);
 }
 
-static void judge_welcome(struct client *client)
+static void check_welcome(struct client *client)
 {
 	char text[WEFT_NID_TEXT];
 	const char *const nid = weft_nid_format(client->server.nid, text);
-	const uint64_t verdict = client->welcome.verdict;
+	const uint64_t status = client->welcome.status;
 
-	if (verdict == BENCH_BUSY)
+	if (status == BENCH_BUSY)
 		client_fail(
 			client,
 			"%s has no room for another client of this size; wait for one to finish, or lower --size",
 			nid);
-	else if (verdict == BENCH_NO_MEMORY)
+	else if (status == BENCH_NO_MEMORY)
 		client_fail(client, "%s has no memory for this run: %.*s", nid,
 		            (int)sizeof(client->welcome.reason), client->welcome.reason);
-	else if (verdict != BENCH_ACCEPTED || client->welcome.wait_mode > WEFT_WAIT_SLEEP)
+	else if (status != BENCH_ACCEPTED || client->welcome.wait_mode > WEFT_WAIT_SLEEP)
 		client_fail(
 			client,
 			"%s speaks another benchmark protocol; run the same version at both ends",
@@ -96,15 +99,15 @@ static void judge_welcome(struct client *client)
 
 static void await_welcome(struct client *client)
 {
-	const uint64_t deadline_ms = clock_ms() + client_patience_ms(client);
+	const uint64_t deadline_ms = clock_ms() + client_timeout_ms(client);
 
-	while (!client->welcomed && client_is_well(client)) {
+	while (!client->welcomed && client_is_ok(client)) {
 		if (!wait_until(client, deadline_ms))
-			client_suffer(client, -ETIMEDOUT);
+			client_message_lost(client, -ETIMEDOUT);
 	}
 }
 
-static void say_hello(struct client *client)
+static void send_hello(struct client *client)
 {
 	struct bench_hello hello = client->hello;
 	const struct weft_op op = {
@@ -114,10 +117,10 @@ static void say_hello(struct client *client)
 		.portal = BENCH_HELLO_PORTAL,
 		.addr = &hello,
 		.length = sizeof(hello),
-		.timeout_ms = client_greeting_ms(client),
+		.timeout_ms = client_hello_timeout_ms(client),
 	};
 
-	client->setback = 0;
+	client->transient_error = 0;
 	client->welcomed = false;
 	client->events_sent = 0;
 	client->bytes_sent = 0;
@@ -128,24 +131,25 @@ static void say_hello(struct client *client)
 	if (hello.echo != BENCH_NO_ECHO)
 		hello.echo_bits = post(client, ENTRY_ECHO, client->echo_sink, hello.area_bytes);
 	bench_swap(&hello, sizeof(hello));
-	perform(client, OP_PUT, &op);
+	run_op(client, OP_PUT, &op);
 	await_welcome(client);
 	unlink_entry(client, ENTRY_WELCOME);
 }
 
-static bool enter(struct client *client)
+/* Start a new session, in place of the current one if there is one. */
+static bool start_session(struct client *client)
 {
 	uint32_t tries = client->hello.serial == 0 ? 1 : HELLO_TRIES;
 
 	do {
-		leave(client);
-		say_hello(client);
-	} while (client->setback != 0 && !client->failed && --tries > 0);
-	if (client->setback != 0)
-		client_fail_operation(client, client->setback);
+		unlink_session_entries(client);
+		send_hello(client);
+	} while (client->transient_error != 0 && !client->failed && --tries > 0);
+	if (client->transient_error != 0)
+		client_fail_operation(client, client->transient_error);
 	bench_swap(&client->welcome, BENCH_WELCOME_WORD_BYTES);
-	judge_welcome(client);
-	client_look_at_rails(client);
+	check_welcome(client);
+	client_refresh_rails(client);
 	client->in_session = !client->failed;
 	return client->in_session;
 }
@@ -161,12 +165,12 @@ bool area_open(struct client *client, uint64_t bytes, enum buffer_kind memory, e
 	client->hello.memory = memory;
 	client->hello.echo = echo;
 	client->echo_sink = echo_sink;
-	return enter(client);
+	return start_session(client);
 }
 
 bool area_replace(struct client *client)
 {
-	return client_try_again(client) && enter(client);
+	return client_try_again(client) && start_session(client);
 }
 
 struct weft_op area_op(const struct client *client)
@@ -179,23 +183,25 @@ struct weft_op area_op(const struct client *client)
 	};
 }
 
-static void command(struct client *client, uint64_t word, uint32_t flags)
+static void send_command(struct client *client, uint64_t word, uint32_t flags)
 {
 	struct weft_op op = area_op(client);
 
 	op.flags = flags;
 	op.match_bits = client->welcome.command_bits;
 	op.user_data = word;
-	perform(client, OP_PUT, &op);
+	run_op(client, OP_PUT, &op);
 }
 
 void area_close(struct client *client)
 {
-	/* With an ACK, so that it has arrived before the engine goes. If lost, the session expires.
+	/*
+	 * Ask for an ACK, so that the goodbye arrives before the engine is destroyed. If it is
+	 * lost, the server's probes end the session.
 	 */
 	if (client->in_session)
-		command(client, BENCH_GOODBYE, WEFT_OP_ACK);
-	leave(client);
+		send_command(client, BENCH_GOODBYE, WEFT_OP_ACK);
+	unlink_session_entries(client);
 }
 
 bool area_transfer(struct client *client, enum operation kind, void *bytes, uint64_t length)
@@ -205,7 +211,7 @@ bool area_transfer(struct client *client, enum operation kind, void *bytes, uint
 	op.flags = kind == OP_PUT ? WEFT_OP_ACK : 0;
 	op.addr = bytes;
 	op.length = length;
-	return perform(client, kind, &op);
+	return run_op(client, kind, &op);
 }
 
 static uint64_t confirmed(const struct client *client)
@@ -213,37 +219,43 @@ static uint64_t confirmed(const struct client *client)
 	return bench_receipt_events(client->receipt);
 }
 
-/* A PUT without an ACK can be lost in silence, and so can a command or a receipt. */
+/*
+ * Wait until the server has confirmed @p events PUT events. A PUT without an ACK, a command or a
+ * receipt can be lost without any error, so ask again until the count stops rising.
+ */
 static void await_count(struct client *client, uint64_t events)
 {
 	uint64_t seen = confirmed(client);
 	uint32_t waited_ms = 0;
 
-	command(client, events, 0);
+	send_command(client, events, 0);
 	while (confirmed(client) < events && !client->failed) {
-		const uint64_t deadline_ms = clock_ms() + REMINDER_MS;
+		const uint64_t deadline_ms = clock_ms() + RECEIPT_RETRY_MS;
 
 		while (confirmed(client) < events && !client->failed &&
 		       wait_until(client, deadline_ms))
 			continue;
 		if (confirmed(client) >= events)
 			return;
-		waited_ms = confirmed(client) == seen ? waited_ms + REMINDER_MS : 0;
+		waited_ms = confirmed(client) == seen ? waited_ms + RECEIPT_RETRY_MS : 0;
 		seen = confirmed(client);
-		/* After a setback, the missing ones have an explanation. */
-		if (waited_ms > (client->setback != 0 ? REMINDER_MS : client_patience_ms(client))) {
-			client_suffer(client, -ETIMEDOUT);
+		/*
+		 * After a transient error some PUTs are expected to be missing, so give up sooner.
+		 */
+		if (waited_ms >
+		    (client->transient_error != 0 ? RECEIPT_RETRY_MS : client_timeout_ms(client))) {
+			client_message_lost(client, -ETIMEDOUT);
 			return;
 		}
-		command(client, 0, 0);
+		send_command(client, 0, 0);
 	}
 }
 
-uint64_t area_await_receipt(struct client *client, struct shipment shipment)
+uint64_t area_await_receipt(struct client *client, struct put_counts put_counts)
 {
-	client->events_sent += shipment.events;
-	client->bytes_sent += shipment.bytes;
-	await_count(client, client->events_sent - shipment.doubtful_events);
+	client->events_sent += put_counts.events;
+	client->bytes_sent += put_counts.bytes;
+	await_count(client, client->events_sent - put_counts.failed_events);
 
 	if (confirmed(client) > client->events_sent) {
 		client_fail(client,

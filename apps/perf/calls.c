@@ -1,20 +1,115 @@
+/* Sends the selftest RPCs of --selftest, and acts as the console that makes a node accept them. */
 #include "perf/calls.h"
 
+#include "common/alarm.h"
 #include "selftest/pattern.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
-static void take_refusal(struct client *client, const struct st_call *rpc)
+#define KEEPALIVE_MS     20000U /* a session's default timeout is 100 s */
+#define CLOSE_TIMEOUT_MS 2000U
+
+static void on_console_reply(struct st_call *rpc)
+{
+	CONTAINER_OF(rpc, struct console, rpc)->busy = false;
+}
+
+static void console_send(struct console *console, struct st_message order, uint32_t timeout_ms)
+{
+	console->order = order;
+	console->order.session = console->session;
+	console->rpc = (struct st_call){
+		.worker = console->client->worker,
+		.server = console->client->server,
+		.features = ST_BYTE_LENGTHS,
+		.timeout_ms = timeout_ms,
+		.order = &console->order,
+		.done = on_console_reply,
+	};
+	console->last_request_ms = clock_ms();
+	console->rpc.status = st_call_start(&console->rpc);
+	console->busy = console->rpc.status == 0;
+}
+
+static void console_wait(struct console *console)
+{
+	while (console->busy)
+		client_wait(console->client);
+}
+
+/* Send a framework request and wait for the reply. Returns whether the node accepted it. */
+static bool console_call(struct console *console, struct st_message order)
+{
+	console_send(console, order, client_hello_timeout_ms(console->client));
+	console_wait(console);
+	if (console->rpc.status != 0)
+		client_fail_operation(console->client, console->rpc.status);
+	return console->rpc.status == 0 && console->rpc.refusal == 0;
+}
+
+/* Add a test to the session, so that the node serves requests of @p service. */
+static bool console_add_test(struct console *console, enum st_service service)
+{
+	const struct st_message order = {
+		.type = ST_ADD_TEST,
+		.test = {.batch = 1,
+	                 .service = service,
+	                 .loops = console->client->options->depth,
+	                 .concurrency = 1},
+	};
+
+	return console_call(console, order);
+}
+
+/* Make a session on the node. A node that is in another console's session stays in that one. */
+static void console_open(struct console *console, struct client *client, bool serves_brw)
+{
+	const struct st_message order = {.type = ST_MAKE_SESSION, .about.name = "weft-perf"};
+
+	/* A session id only has to be unique: nodes compare it and do not interpret it. */
+	*console = (struct console){
+		.client = client,
+		.session = {client->server.nid.value,
+	                    (uint64_t)time(NULL) << 24 ^ (uint64_t)getpid()},
+	};
+	console->has_session = console_call(console, order);
+	if (console->has_session && console_add_test(console, ST_SERVICE_PING) && serves_brw)
+		console_add_test(console, ST_SERVICE_BRW);
+}
+
+/* Send a request now and then, so that the node does not time the session out. */
+static void console_keepalive(struct console *console)
+{
+	if (console->has_session && !console->busy &&
+	    clock_ms() - console->last_request_ms >= KEEPALIVE_MS)
+		console_send(console, (struct st_message){.type = ST_DEBUG},
+		             client_timeout_ms(console->client));
+}
+
+static void console_close(struct console *console)
+{
+	if (!console->has_session)
+		return;
+	st_call_abort(&console->rpc, -ECANCELED);
+	console_wait(console);
+	console_send(console, (struct st_message){.type = ST_REMOVE_SESSION}, CLOSE_TIMEOUT_MS);
+	console_wait(console);
+	console->has_session = false;
+}
+
+static void on_rpc_error(struct client *client, const struct st_call *rpc)
 {
 	char text[WEFT_NID_TEXT];
 	const char *const nid = weft_nid_format(client->server.nid, text);
 
-	/* The server's transfer of the bulk broke off. */
-	if (rpc->refusal == EIO && client->resilient) {
+	/* EIO means that the server's bulk transfer failed, as it does when a rail fails. */
+	if (rpc->refusal == EIO && client->can_fail_over) {
 		client->maybe_delivered++;
-		client_suffer(client, -ECONNRESET);
+		client_message_lost(client, -ECONNRESET);
 		return;
 	}
 	client->errors++;
@@ -30,31 +125,31 @@ static void take_refusal(struct client *client, const struct st_call *rpc)
 		                                  : "see its log");
 }
 
-static void take_end(struct st_call *rpc)
+static void on_rpc_done(struct st_call *rpc)
 {
-	const struct call *const call = OWNER_OF(rpc, struct call, rpc);
+	const struct call *const call = CONTAINER_OF(rpc, struct call, rpc);
 	struct calls *const calls = call->calls;
 	struct client *const client = calls->client;
 
 	client->ops--;
 	if (rpc->refusal != 0) {
-		take_refusal(client, rpc);
+		on_rpc_error(client, rpc);
 	} else if (rpc->status == 0) {
 		if (calls->on_answer != NULL)
 			calls->on_answer(calls->arg, (uint32_t)(call - calls->at));
 	} else if (!client->failed) {
-		client_suffer(client, rpc->status);
+		client_message_lost(client, rpc->status);
 		client->maybe_delivered += !client->failed;
 	}
 }
 
 int calls_start(struct calls *calls, uint32_t index)
 {
-	console_keep(&calls->console);
+	console_keepalive(&calls->console);
 	return st_call_start(&calls->at[index].rpc);
 }
 
-void calls_settle(struct calls *calls)
+void calls_drain(struct calls *calls)
 {
 	struct client *const client = calls->client;
 
@@ -62,7 +157,7 @@ void calls_settle(struct calls *calls)
 		client_wait(client);
 	for (uint32_t i = 0; i < calls->count; i++)
 		st_call_abort(&calls->at[i].rpc, -ECANCELED);
-	client_settle(client);
+	client_drain(client);
 }
 
 static struct st_call ping_to(const struct client *client, uint32_t timeout_ms)
@@ -72,32 +167,33 @@ static struct st_call ping_to(const struct client *client, uint32_t timeout_ms)
 		.server = client->server,
 		.features = ST_BYTE_LENGTHS,
 		.timeout_ms = timeout_ms,
-		.done = take_end,
+		.done = on_rpc_done,
 	};
 }
 
-static void greet(struct calls *calls)
+/* Send one ping with a short timeout, to check that the server runs the selftest service. */
+static void probe_service(struct calls *calls)
 {
 	struct client *const client = calls->client;
 
-	calls->at[0] = (struct call){ping_to(client, client_greeting_ms(client)), calls};
+	calls->at[0] = (struct call){ping_to(client, client_hello_timeout_ms(client)), calls};
 	const int rc = calls_start(calls, 0);
 
 	if (rc < 0)
 		client_fail_operation(client, rc);
 	else
 		client->ops++;
-	calls_settle(calls);
-	if (client->setback != 0)
-		client_fail_operation(client, client->setback);
-	client_look_at_rails(client);
+	calls_drain(calls);
+	if (client->transient_error != 0)
+		client_fail_operation(client, client->transient_error);
+	client_refresh_rails(client);
 }
 
 bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 {
 	const struct options *const options = client->options;
 	const bool is_brw = options->test == TEST_BW;
-	/* Only sinks that are checked need a place each. */
+	/* The RPCs share one buffer, except for reads that are verified. */
 	const uint64_t stride = options->verify && options->op == OP_GET ? size : 0;
 
 	*calls = (struct calls){
@@ -113,13 +209,13 @@ bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 	console_open(&calls->console, client, is_brw);
 	if (client->failed)
 		return false;
-	greet(calls);
+	probe_service(calls);
 	if (!client_alloc(client, &calls->memory, options->memory,
 	                  size + (calls->count - 1) * stride))
 		return false;
 	st_pattern_fill(calls->memory.bytes, size);
 	for (uint32_t i = 0; i < calls->count; i++) {
-		calls->at[i] = (struct call){ping_to(client, client_patience_ms(client)), calls};
+		calls->at[i] = (struct call){ping_to(client, client_timeout_ms(client)), calls};
 		if (!is_brw)
 			continue;
 		calls->at[i].rpc.bulk = calls->memory.bytes + i * stride;

@@ -1,3 +1,4 @@
+/* weft-perf's engine, its default event handler, and the messages for its failures. */
 #include "perf/client.h"
 
 #include "common/network.h"
@@ -10,15 +11,16 @@
 #include <stdio.h>
 #include <string.h>
 
-#define EVENT_BUDGET          256U
-#define GREETING_MS           10000U
-#define MAX_SETBACKS_IN_A_ROW 4U
+#define EVENT_BUDGET     256U
+#define HELLO_TIMEOUT_MS 10000U
+#define MAX_RETRIES      4U
 
 /*
- * A kernel discovers its client before it answers, by dialling PID 12345 at the client's address.
- * Where we cannot listen there, a weft server still answers an initiator.
+ * Create an engine that listens on this host's tcp NID. A Lustre kernel discovers a client before
+ * it answers, by connecting to PID 12345 at the client's address. Returns false if listening is not
+ * possible; a weft server answers without it.
  */
-static bool create_for_callback(struct client *client, struct weft_engine_opts opts)
+static bool create_listening(struct client *client, struct weft_engine_opts opts)
 {
 	const struct weft_nid own =
 		network_source(client->gateway.value != 0 ? client->gateway : client->server.nid);
@@ -27,8 +29,8 @@ static bool create_for_callback(struct client *client, struct weft_engine_opts o
 	opts.nid_count = 1;
 	if (own.value == 0)
 		return false;
-	return startup_engine(client->options->eal, opts, &client->engine,
-	                      &client->not_listening) == 0;
+	return startup_engine(client->options->eal, opts, &client->engine, &client->listen_error) ==
+	       0;
 }
 
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
@@ -47,9 +49,9 @@ int client_create(struct client *client, const struct options *options, struct w
 		.gateway = network_gateway(&options->fabric, server),
 	};
 	warning_attach(&client->warning, &opts);
-	/* Shared memory fails only with the process behind it. */
-	client->resilient = client->gateway.value != 0 || !network_is(server, "shm");
-	if (options->selftest && opts.nid_count == 0 && create_for_callback(client, opts))
+	/* A shm connection fails only when the server does, so there is nothing to fail over to. */
+	client->can_fail_over = client->gateway.value != 0 || !network_is(server, "shm");
+	if (options->selftest && opts.nid_count == 0 && create_listening(client, opts))
 		return 0;
 	return startup_engine(options->eal, opts, &client->engine, error);
 }
@@ -81,7 +83,7 @@ static void fail_to_reach(struct client *client, const char *nid, int status, co
 		client_fail(client, "cannot reach %s: %s; %s", nid, strerror(-status), advice);
 }
 
-static void fail_for_nobody(struct client *client, const char *nid)
+static void fail_no_listener(struct client *client, const char *nid)
 {
 	char gateway[WEFT_NID_TEXT];
 
@@ -105,7 +107,7 @@ static void fail_on_status(struct client *client, int status)
 
 	switch (-status) {
 	case EHOSTUNREACH:
-		fail_for_nobody(client, nid);
+		fail_no_listener(client, nid);
 		break;
 	case ENETUNREACH:
 		fail_to_reach(
@@ -116,10 +118,10 @@ static void fail_on_status(struct client *client, int status)
 		break;
 	case ECONNRESET:
 	case ECANCELED:
-		if (client->not_listening.text[0])
+		if (client->listen_error.text[0])
 			client_fail(client,
 			            "%s hung up, as a kernel does if it cannot dial back: %s", nid,
-			            client->not_listening.text);
+			            client->listen_error.text);
 		else
 			client_fail(
 				client,
@@ -147,41 +149,41 @@ void client_fail_operation(struct client *client, int status)
 	fail_on_status(client, status);
 }
 
-/* As opposed to one that tells of the peer itself, or of having no way to it at all. */
-static bool may_be_of_a_rail(int status)
+/* Whether @p status may be the failure of one rail, rather than of the peer or of every route. */
+static bool is_rail_error(int status)
 {
 	return status == -ETIMEDOUT || status == -ECONNRESET || status == -EHOSTDOWN ||
 	       status == -ECONNABORTED || status == -ECANCELED || status == -ENETRESET ||
 	       status == -ENETDOWN;
 }
 
-void client_suffer(struct client *client, int status)
+void client_message_lost(struct client *client, int status)
 {
-	if (!client->resilient || !may_be_of_a_rail(status))
+	if (!client->can_fail_over || !is_rail_error(status))
 		client_fail_operation(client, status);
-	else if (client->setback == 0)
-		client->setback = status;
+	else if (client->transient_error == 0)
+		client->transient_error = status;
 }
 
 bool client_try_again(struct client *client)
 {
-	if (++client->setbacks_in_a_row > MAX_SETBACKS_IN_A_ROW)
-		client_fail_operation(client, client->setback);
-	client->setback = 0;
+	if (++client->retries > MAX_RETRIES)
+		client_fail_operation(client, client->transient_error);
+	client->transient_error = 0;
 	return !client->failed;
 }
 
-uint32_t client_patience_ms(const struct client *client)
+uint32_t client_timeout_ms(const struct client *client)
 {
 	return fabric_op_timeout_ms(&client->options->fabric);
 }
 
-uint32_t client_greeting_ms(const struct client *client)
+uint32_t client_hello_timeout_ms(const struct client *client)
 {
-	return client_patience_ms(client) < GREETING_MS ? client_patience_ms(client) : GREETING_MS;
+	return MIN_OF(client_timeout_ms(client), HELLO_TIMEOUT_MS);
 }
 
-void client_look_at_rails(struct client *client)
+void client_refresh_rails(struct client *client)
 {
 	struct weft_node node = {.size = sizeof(node)};
 
@@ -189,7 +191,7 @@ void client_look_at_rails(struct client *client)
 		client->node = node;
 }
 
-/* Events name the server by one of its NIDs, and may be of a gateway or a stranger instead. */
+/* Whether an event's peer is the server. The event may name any of the server's NIDs. */
 static bool is_server(const struct client *client, struct weft_process peer)
 {
 	bool has_nid = peer.nid.value == client->server.nid.value;
@@ -199,10 +201,10 @@ static bool is_server(const struct client *client, struct weft_process peer)
 	return has_nid && peer.pid == client->server.pid;
 }
 
-static void take_arrival(struct client *client, const struct weft_event *event)
+static void on_put_received(struct client *client, const struct weft_event *event)
 {
 	if (event->status != 0) {
-		client_suffer(client, event->status);
+		client_message_lost(client, event->status);
 	} else if (event->cookie == ENTRY_WELCOME) {
 		client->welcomed = true;
 	} else if (event->cookie == ENTRY_RECEIPT && event->user_data > client->receipt) {
@@ -224,19 +226,19 @@ void client_on_event(struct weft_worker *worker, const struct weft_event *event,
 		client->ops--;
 		if (event->status == 0)
 			break;
-		client_suffer(client, event->status);
+		client_message_lost(client, event->status);
 		client->maybe_delivered +=
 			!client->failed && event->delivery == WEFT_MAYBE_DELIVERED;
 		break;
 	case WEFT_EVENT_PUT_RECEIVED:
-		take_arrival(client, event);
+		on_put_received(client, event);
 		break;
 	case WEFT_EVENT_UNLINKED:
 		client->entries[event->cookie].value = 0;
 		break;
 	case WEFT_EVENT_PEER_DOWN:
 		if (event->status == -EREMCHG)
-			client_look_at_rails(client);
+			client_refresh_rails(client);
 		else if (is_server(client, event->peer))
 			fail_on_status(client, event->status != 0 ? event->status : -ECONNRESET);
 		break;
@@ -259,7 +261,7 @@ void client_wait(struct client *client)
 	client_wait_for(client, WEFT_FOREVER);
 }
 
-void client_settle(struct client *client)
+void client_drain(struct client *client)
 {
 	while (client->ops > 0)
 		client_wait(client);

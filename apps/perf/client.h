@@ -1,7 +1,8 @@
 /*
- * weft-perf's engine, and what becomes of its failures. The first is kept, and ends the run.
- * But where another rail or router may take over, a lost message is only a setback: the pass that
- * met it ends, and the run goes on if the server can still be reached.
+ * weft-perf's engine and its error state. The first failure is recorded and ends the run.
+ *
+ * Where another rail or router can take over, a lost message is only a transient error. It ends the
+ * current pass, and the run goes on if the server can still be reached.
  */
 #ifndef APPS_PERF_CLIENT_H
 #define APPS_PERF_CLIENT_H
@@ -16,7 +17,7 @@
 #include <stdint.h>
 #include <weft/weft.h>
 
-/* Also the cookies of these entries. */
+/* The entries that the client posts. Each value is also that entry's cookie. */
 enum client_entry {
 	ENTRY_ECHO,
 	ENTRY_WELCOME,
@@ -26,85 +27,89 @@ enum client_entry {
 
 struct client {
 	struct weft_worker *worker;
-	uint32_t ops; /* that await their final event */
+	uint32_t ops; /* operations and RPCs that wait for their final event */
 	bool failed;
-	int setback;              /* the status of the first one in this pass, or zero */
-	uint64_t errors;          /* operations that failed, and messages that arrived changed */
-	uint64_t maybe_delivered; /* messages of which a setback left that open */
+	int transient_error;      /* the status of this pass's first transient error, or zero */
+	uint64_t errors;          /* operations that failed, and messages that arrived corrupted */
+	uint64_t maybe_delivered; /* messages that failed but may still have been delivered */
 
 	const struct options *options;
 	struct weft_engine *engine;
-	struct weft_error not_listening; /* why not, if it tried to */
+	struct weft_error listen_error; /* why create_listening() failed, if it did */
 	struct weft_process server;
 	struct weft_nid gateway; /* zero unless the server is behind a router */
-	struct weft_node node;   /* the server's rails, when last looked at */
-	bool resilient;          /* it has setbacks */
-	uint32_t setbacks_in_a_row;
+	struct weft_node node;   /* the server's rails, as of client_refresh_rails() */
+	bool can_fail_over;      /* a lost message counts as a transient error */
+	uint32_t retries;
 
-	/* The benchmark protocol's. */
+	/* The state of the benchmark protocol, which area.c drives. */
 	struct weft_entry_id entries[CLIENT_ENTRIES]; /* zero while not posted */
 	struct bench_hello hello;
 	void *echo_sink;
 	bool welcomed;
 	bool in_session;
 	struct bench_welcome welcome;
-	uint64_t events_sent; /* to the area in this session, by streams of PUTs */
+	/* PUT events that streams have caused at the server in this session */
+	uint64_t events_sent;
 	uint64_t bytes_sent;
-	uint64_t receipt;       /* the one with the highest count */
-	uint64_t receipt_ticks; /* when it came */
+	uint64_t receipt;       /* the receipt with the highest count so far */
+	uint64_t receipt_ticks; /* when that receipt arrived */
 
 	struct weft_error failure;
 	struct warning warning;
 };
 
 /**
- * Make the engine. A @p port other than zero replaces that of the options. The caller sets
- * `worker` from the thread that polls it.
+ * Create the engine. A non-zero @p port overrides --port. The caller then sets `worker`, from the
+ * thread that polls it.
  */
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
                   uint32_t port, struct weft_error *error);
 void client_destroy(struct client *client);
 
+/** Fail the run with this message, unless it has failed already. */
 void client_fail(struct client *client, const char *format, ...) PRINTF(2, 3);
 
-/** Count an operation that was refused or ended with @p status, and say what that means. */
+/** Count an operation that was refused or failed with @p status, and fail the run. */
 void client_fail_operation(struct client *client, int status);
 
-/** A message was lost with @p status. That is a setback if it can be, and else a failure. */
-void client_suffer(struct client *client, int status);
+/** Note a message lost with @p status: a transient error if failover can help, else a failure. */
+void client_message_lost(struct client *client, int status);
 
-/** Whether the pass may go on. */
-static inline bool client_is_well(const struct client *client)
+/** Whether the current pass may continue. */
+static inline bool client_is_ok(const struct client *client)
 {
-	return !client->failed && client->setback == 0;
+	return !client->failed && client->transient_error == 0;
 }
 
-/** Put a setback behind, unless there have been too many with no good pass between them. */
+/** Clear the transient error. Fails the run and returns false after too many in a row. */
 bool client_try_again(struct client *client);
 
-/** How long an answer may take. */
-uint32_t client_patience_ms(const struct client *client);
+/** The timeout for an answer from the server: --op-timeout. */
+uint32_t client_timeout_ms(const struct client *client);
 
-/** The same for the first answer, which tells whether a service is there at all. */
-uint32_t client_greeting_ms(const struct client *client);
+/** The timeout for the first answer, at most 10 s, which shows whether the service runs at all. */
+uint32_t client_hello_timeout_ms(const struct client *client);
 
-/** The usual handler. A workload that sets its own passes on the events that are not its own. */
+/**
+ * The default event handler. A sending loop with its own handler passes other events to this one.
+ */
 void client_on_event(struct weft_worker *worker, const struct weft_event *event, void *arg);
 
-/** Wait for events that are sure to come. */
+/** Wait for events, without a timeout. */
 void client_wait(struct client *client);
 
 /** Wait for up to @p timeout_ns. Returns whether there were events. */
 bool client_wait_for(struct client *client, uint64_t timeout_ns);
 
-/** Wait for the final event of every operation, which comes even after a failure. */
-void client_settle(struct client *client);
+/** Wait for the final event of every operation. These events arrive even after a failure. */
+void client_drain(struct client *client);
 
-/** Returns whether the client is still without a failure. */
+/** Allocate @p buffer, and wait if the pool must grow. Returns false if the run has failed. */
 bool client_alloc(struct client *client, struct buffer *buffer, enum buffer_kind kind,
                   uint64_t length);
 
-/** Bring `node` up to date, if anything is known. */
-void client_look_at_rails(struct client *client);
+/** Update `node` with what the engine knows of the server's rails. */
+void client_refresh_rails(struct client *client);
 
 #endif

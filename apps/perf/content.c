@@ -1,13 +1,13 @@
+/* Produces the bytes of a verified run, from --data or a pattern, and writes --output. */
 #include "perf/content.h"
 
 #include "common/text.h"
-#include "perf/paths.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
-/* Odd, so that no two words of the pattern are the same. */
+/* An odd multiplier, so that no two 64-bit words of the pattern are equal. */
 #define PATTERN_STEP UINT64_C(0x9e3779b97f4a7c15)
 
 static int cannot_read(const struct content *content, int cause, struct weft_error *error)

@@ -1,4 +1,4 @@
-/* The bytes of a verified run: where they come from, and where those that arrived are saved. */
+/* The payload of a verified run: the --data file or a pattern, and the --output file. */
 #ifndef APPS_PERF_CONTENT_H
 #define APPS_PERF_CONTENT_H
 
@@ -8,31 +8,40 @@
 #include <stdio.h>
 #include <weft/weft.h>
 
-/* Each call returns a negative errno on failure, and explains it in `error`. */
+/* The functions return a negative errno on failure, with a message in @p error. */
 
 struct content {
 	const char *data_path;
 	const char *output_path;
-	FILE *data; /* NULL: a pattern */
+	FILE *data; /* NULL if the payload is the generated pattern */
 	FILE *output;
-	uint64_t produced; /* bytes of the file, or words of the pattern */
+	uint64_t produced; /* bytes read from the file, or words generated of the pattern */
 };
 
-/** Open --data. --output stays untouched until content_begin(). */
+/** Open the --data file. The --output file is not touched until content_begin(). */
 int content_open(struct content *content, const struct options *options, struct weft_error *error);
 void content_close(struct content *content);
 
-/** Start a pass over the file, or go on with the pattern. */
+/** Start the run for one size: rewind the --data file, and create the --output file. */
 int content_begin(struct content *content, struct weft_error *error);
 
-/** Returns how many of the next @p length bytes there were: fewer only at the end of the file. */
+/**
+ * Read the next @p length bytes. Returns their number, which is less only at the end of the file.
+ */
 int64_t content_next(struct content *content, uint8_t *bytes, uint64_t length,
                      struct weft_error *error);
 
+/** Append received bytes to the --output file, if there is one. */
 int content_save(struct content *content, const uint8_t *bytes, uint64_t length,
                  struct weft_error *error);
 
-/** End the pass, and with it the output file. */
+/** Close the --output file. */
 int content_end(struct content *content, struct weft_error *error);
+
+/** Check that --output and --plot are writable, and differ from each other, --data and stdout. */
+int paths_check(const struct options *options, struct weft_error *error);
+
+/** Put "cannot write OPTION 'PATH'" in @p error, and return -@p cause. */
+int path_unwritable(const char *option, const char *path, int cause, struct weft_error *error);
 
 #endif

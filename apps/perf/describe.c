@@ -1,8 +1,6 @@
-#include "perf/describe.h"
-
-#include "common/fabric.h"
+/* Describes a run in words, for the text report and the plot. */
 #include "common/network.h"
-#include "common/text.h"
+#include "perf/report.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -18,8 +16,11 @@ PRINTF(2, 3) static void append(char text[DESCRIPTION_TEXT], const char *format,
 	va_end(arguments);
 }
 
-/* Shared memory takes all traffic while it is up. Other rails share it. */
-static bool carries(const struct weft_node *node, uint32_t index)
+/*
+ * Whether to name the network of rail @p index: the rail is up, it is the first such rail on its
+ * network, and no shm rail, which would take all the traffic, is up instead.
+ */
+static bool is_network_in_use(const struct weft_node *node, uint32_t index)
 {
 	const struct weft_nid nid = node->rails[index].nid;
 
@@ -43,7 +44,7 @@ const char *describe_transport(const struct result *result, char text[DESCRIPTIO
 
 	text[0] = '\0';
 	for (uint32_t i = 0; i < result->rails.rail_count && result->gateway.value == 0; i++) {
-		if (carries(&result->rails, i))
+		if (is_network_in_use(&result->rails, i))
 			append(text, "%s%s", text[0] != '\0' ? "+" : "",
 			       network_name(result->rails.rails[i].nid, nid));
 	}
@@ -79,7 +80,7 @@ const char *describe_test(const struct options *options, const struct result *re
 	return text;
 }
 
-/* As a list of ranges: "0-3,8". */
+/* Append the cores as a list of ranges, such as "0-3,8". */
 static void append_cores(char text[DESCRIPTION_TEXT], const struct setting *setting)
 {
 	const char *separator = "";

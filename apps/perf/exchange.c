@@ -1,32 +1,37 @@
+/* The sending loop that times each message: for the lat test, --rate and --selftest. */
 #include "common/alarm.h"
 #include "perf/batch.h"
 #include "perf/ticks.h"
 
 #include <errno.h>
 
-/* Sleep ends late by up to this, so the rest of the time to a message's turn is spent polling. */
-#define OVERSLEEP_NS 200000.0
-#define LOOK_UP_NS   250000000U /* from a wait for answers */
+/* A sleep can end this late, so poll for this long before a paced message is due. */
+#define OVERSLEEP_NS  200000.0
+#define ECHO_CHECK_NS 250000000U /* how often a wait for echoes checks for a timeout */
 
+/* The state of one message in flight. There are `depth` slots. */
 struct slot {
-	uint64_t started; /* or was due to */
+	uint64_t started; /* in ticks; with --rate, the time at which the message was due */
 	uint32_t length;
-	uint32_t missing; /* bytes of its echo */
+	uint32_t missing; /* bytes of the echo that have not arrived yet */
 	bool busy;
 };
 
 struct exchange {
 	struct batch batch;
-	struct tally done;
+	struct totals done;
 	uint64_t start;
 	uint64_t sent;
-	uint32_t next_place;
+	uint32_t next_buf;
+	/* a message is answered by an echo, not by its own completion */
 	bool echoed;
-	bool blocked;           /* until WEFT_EVENT_CAN_SEND */
-	bool stirred;           /* by an event that is no answer */
-	uint64_t seen_messages; /* when last checked for progress */
+	bool blocked;           /* a send returned -EAGAIN; cleared by WEFT_EVENT_CAN_SEND */
+	bool had_other_event;   /* an event other than an answer arrived during the wait */
+	uint64_t seen_messages; /* done.messages at the last check for a timeout */
+	/* when done.messages was last seen to change */
 	uint64_t seen_ms;
 	uint32_t idle_count;
+	/* a stack of the indices of the idle slots */
 	uint32_t idle[BENCH_MAX_DEPTH];
 	struct slot slots[BENCH_MAX_DEPTH];
 };
@@ -35,23 +40,23 @@ static int start_operation(struct exchange *exchange, uint32_t index, uint32_t *
 {
 	const struct batch *const batch = &exchange->batch;
 	struct weft_worker *const worker = batch->client->worker;
-	struct place *const place =
-		&batch->places->at[batch->options->rewrite ? index : exchange->next_place];
+	struct msg_buf *const buf =
+		&batch->bufs->at[batch->options->rewrite ? index : exchange->next_buf];
 
 	if (batch->options->rewrite)
-		places_fill(batch->places, index, (uint8_t)exchange->sent);
-	place->op.cookie = index;
-	place->op.user_data = bench_ping(index, place->length);
-	const int rc = batch->options->op == OP_PUT ? weft_put(worker, &place->op, NULL)
-	                                            : weft_get(worker, &place->op, NULL);
+		msg_bufs_fill(batch->bufs, index, (uint8_t)exchange->sent);
+	buf->op.cookie = index;
+	buf->op.user_data = bench_ping(index, buf->length);
+	const int rc = batch->options->op == OP_PUT ? weft_put(worker, &buf->op, NULL)
+	                                            : weft_get(worker, &buf->op, NULL);
 
-	*length = place->length;
-	if (rc == 0 && ++exchange->next_place == batch->places->count)
-		exchange->next_place = 0;
+	*length = buf->length;
+	if (rc == 0 && ++exchange->next_buf == batch->bufs->count)
+		exchange->next_buf = 0;
 	return rc;
 }
 
-/* Returns false if the slot stays idle. */
+/* Send the next message from slot @p index. Returns false if nothing was sent. */
 static bool send_message(struct exchange *exchange, uint32_t index)
 {
 	struct calls *const calls = exchange->batch.calls;
@@ -79,14 +84,15 @@ static bool send_message(struct exchange *exchange, uint32_t index)
 static bool may_send(const struct exchange *exchange)
 {
 	return exchange->sent < exchange->batch.limit && !exchange->blocked &&
-	       client_is_well(exchange->batch.client);
+	       client_is_ok(exchange->batch.client);
 }
 
 /*
- * Without pacing, the next message leaves before the clock is read. That keeps the reading off the
- * critical path, and since it both ends one sample and starts the next, no time goes uncounted.
+ * Record an answered message, and reuse its slot. Without --rate, the next message is sent before
+ * the clock is read, which keeps the clock off the critical path. That one reading ends a sample
+ * and starts the next, so no time goes uncounted.
  */
-static void take_answer(struct exchange *exchange, uint32_t index)
+static void on_answer(struct exchange *exchange, uint32_t index)
 {
 	struct slot *const slot = &exchange->slots[index];
 	const uint32_t length = slot->length;
@@ -107,7 +113,7 @@ static void take_answer(struct exchange *exchange, uint32_t index)
 		exchange->batch.limit = exchange->sent;
 }
 
-static void take_echo(struct exchange *exchange, const struct weft_event *event)
+static void on_echo(struct exchange *exchange, const struct weft_event *event)
 {
 	const uint32_t index = bench_ping_slot(event->user_data);
 	struct slot *const slot = &exchange->slots[index];
@@ -118,7 +124,7 @@ static void take_echo(struct exchange *exchange, const struct weft_event *event)
 	}
 	slot->missing -= event->length;
 	if (slot->missing == 0)
-		take_answer(exchange, index);
+		on_answer(exchange, index);
 }
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -128,22 +134,22 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	const bool succeeded = event->status == 0;
 
 	if (succeeded && event->type == WEFT_EVENT_PUT_RECEIVED && event->cookie == ENTRY_ECHO) {
-		take_echo(exchange, event);
+		on_echo(exchange, event);
 	} else if (succeeded && event->type <= WEFT_EVENT_GET_DONE) {
 		client->ops--;
 		if (!exchange->echoed)
-			take_answer(exchange, (uint32_t)event->cookie);
+			on_answer(exchange, (uint32_t)event->cookie);
 	} else if (event->type == WEFT_EVENT_CAN_SEND) {
 		exchange->blocked = false;
 	} else {
-		exchange->stirred = true;
+		exchange->had_other_event = true;
 		client_on_event(worker, event, client);
 	}
 }
 
 static void on_reply(void *arg, uint32_t index)
 {
-	take_answer(arg, index);
+	on_answer(arg, index);
 }
 
 static void on_rpc_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -156,33 +162,35 @@ static void on_rpc_event(struct weft_worker *worker, const struct weft_event *ev
 		client_on_event(worker, event, exchange->batch.client);
 }
 
-/* Operations and RPCs have deadlines, but an echo can be lost in silence. */
+/* Wait for events. Operations and RPCs time out by themselves, but an echo needs a timeout here. */
 static void await_answers(struct exchange *exchange)
 {
 	struct client *const client = exchange->batch.client;
 
-	if ((client_wait_for(client, LOOK_UP_NS) && !exchange->stirred) || !exchange->echoed)
+	if ((client_wait_for(client, ECHO_CHECK_NS) && !exchange->had_other_event) ||
+	    !exchange->echoed)
 		return;
-	exchange->stirred = false;
+	exchange->had_other_event = false;
 	if (exchange->seen_ms == 0 || exchange->seen_messages != exchange->done.messages) {
 		exchange->seen_messages = exchange->done.messages;
 		exchange->seen_ms = clock_ms();
-	} else if (clock_ms() - exchange->seen_ms > client_patience_ms(client)) {
-		client_suffer(client, -ETIMEDOUT);
+	} else if (clock_ms() - exchange->seen_ms > client_timeout_ms(client)) {
+		client_message_lost(client, -ETIMEDOUT);
 	}
 }
 
-static void settle(struct exchange *exchange, uint64_t doubts_before)
+static void finish_pass(struct exchange *exchange, uint64_t maybe_delivered_before)
 {
 	struct client *const client = exchange->batch.client;
 
 	if (exchange->batch.calls != NULL) {
-		calls_settle(exchange->batch.calls);
+		calls_drain(exchange->batch.calls);
 		exchange->batch.calls->on_answer = NULL;
 	}
-	client_settle(client);
+	client_drain(client);
 	if (exchange->echoed && !client->failed)
-		client->maybe_delivered = doubts_before + exchange->sent - exchange->done.messages;
+		client->maybe_delivered =
+			maybe_delivered_before + exchange->sent - exchange->done.messages;
 }
 
 static uint64_t next_due(const struct exchange *exchange)
@@ -214,22 +222,25 @@ static void use_idle_slot(struct exchange *exchange)
 	}
 }
 
-/* N messages at a fixed rate take N intervals, the last one's included. */
-static void wait_out_interval(const struct exchange *exchange)
+/*
+ * With --rate, wait for the end of the last message's interval, so that N messages take N
+ * intervals.
+ */
+static void wait_last_interval(const struct exchange *exchange)
 {
 	const uint64_t due = next_due(exchange);
 	const uint64_t end = due < exchange->batch.deadline ? due : exchange->batch.deadline;
 	uint64_t now;
 
-	while ((now = ticks_now()) < end && client_is_well(exchange->batch.client))
+	while ((now = ticks_now()) < end && client_is_ok(exchange->batch.client))
 		wait_toward(exchange->batch.client, now, end);
 }
 
-struct tally exchange_run(const struct batch *batch)
+struct totals exchange_run(const struct batch *batch)
 {
 	struct client *const client = batch->client;
 	struct exchange exchange = {.batch = *batch, .echoed = wants_echo(batch->options)};
-	const uint64_t doubts_before = client->maybe_delivered;
+	const uint64_t maybe_delivered_before = client->maybe_delivered;
 
 	for (uint32_t index = batch->options->depth; index > 0; index--)
 		exchange.idle[exchange.idle_count++] = index - 1;
@@ -240,14 +251,14 @@ struct tally exchange_run(const struct batch *batch)
 	weft_worker_set_handler(client->worker, batch->calls != NULL ? on_rpc_event : on_event,
 	                        &exchange);
 	exchange.start = ticks_now();
-	while (exchange.done.messages < exchange.batch.limit && client_is_well(client)) {
+	while (exchange.done.messages < exchange.batch.limit && client_is_ok(client)) {
 		if (exchange.idle_count > 0 && may_send(&exchange))
 			use_idle_slot(&exchange);
 		else
 			await_answers(&exchange);
 	}
-	wait_out_interval(&exchange);
-	settle(&exchange, doubts_before);
+	wait_last_interval(&exchange);
+	finish_pass(&exchange, maybe_delivered_before);
 	exchange.done.ticks = ticks_now() - exchange.start;
 	weft_worker_set_handler(client->worker, client_on_event, client);
 	return exchange.done;

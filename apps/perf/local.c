@@ -1,3 +1,4 @@
+/* Forks, starts and stops the server process of --local. */
 #include "perf/local.h"
 
 #include "bench/server.h"
@@ -20,13 +21,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Addresses that nobody would type. Taking the first free one reclaims what a killed run left. */
+/*
+ * The server takes the first free shm address from here on, far above those that users choose. This
+ * also reuses the socket file that a killed run has left.
+ */
 #define FIRST_ADDRESS 1000000000U
 #define ADDRESS_TRIES 1024U
 
 #define LOOPBACK_NID       "127.0.0.1@tcp"
-#define SELFTEST_TIMEOUT_S 100U /* any: weft-perf makes no session */
+#define SELFTEST_TIMEOUT_S 100U /* the timeout of the server's selftest sessions */
 
+/* What the child writes to the pipe once it listens, or has failed to. */
 struct report {
 	int32_t status;
 	uint32_t port;
@@ -36,7 +41,7 @@ struct report {
 
 _Static_assert(sizeof(struct report) <= PIPE_BUF, "one write and one read carry a report");
 
-/* The two readers below need not catch mistakes: the parent's EAL reports them. */
+/* The next two parsers do not validate their input, because the parent's EAL does. */
 
 static void add_listed_cores(const char *list, cpu_set_t *cores)
 {
@@ -67,7 +72,7 @@ static void add_masked_cores(const char *mask, cpu_set_t *cores)
 	}
 }
 
-/* The first named core that the parent's worker does not take; -1 if there is none. */
+/* Return the first core of -l or -c other than the parent's main lcore, or -1 if there is none. */
 static int spare_core(struct eal_args eal)
 {
 	const char *const list = eal_args_value(eal, "-l");
@@ -91,7 +96,7 @@ static int spare_core(struct eal_args eal)
 	return -1;
 }
 
-/* The parent's arguments, and after them what must differ: EAL heeds an option's last value. */
+/* Start EAL with the parent's arguments and then overrides, since an option's last value counts. */
 static int start_child_eal(struct eal_args eal, struct weft_error *error)
 {
 	const char **const words = calloc(eal.count + 4, sizeof(*words));
@@ -121,7 +126,7 @@ static int start_child_eal(struct eal_args eal, struct weft_error *error)
 	return status == EXIT_SUCCESS ? 0 : -EINVAL;
 }
 
-/* One that was free a moment ago. */
+/* Find a free TCP port on loopback. Another process may take it before the server binds it. */
 static int find_port(uint32_t *port, struct weft_error *error)
 {
 	struct sockaddr_in address = {.sin_family = AF_INET,
@@ -155,9 +160,11 @@ static int choose_address(const struct options *options, uint32_t try, struct re
 	return weft_nid_parse(text, &report->nid, &report->error);
 }
 
-/* It has this one NID and no routes, so no other network can carry the traffic. */
-static int listen_anywhere(struct server *server, const struct options *options,
-                           struct report *report)
+/*
+ * Open the server on a free address. It gets one NID and no routes, so only that network is used.
+ */
+static int open_on_free_address(struct server *server, const struct options *options,
+                                struct report *report)
 {
 	struct weft_engine_opts opts = options->fabric.opts;
 	const uint32_t tries =
@@ -186,13 +193,13 @@ static int run_child(const struct options *options, pid_t parent, int report_fd)
 
 	hold_stop_signals();
 	signal(SIGPIPE, SIG_IGN);
-	/* A closed terminal ends the parent, and that ends this process in good order. */
+	/* A hangup ends the parent, whose death signal then stops this process cleanly. */
 	signal(SIGHUP, SIG_IGN);
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
 		return EXIT_FAILURE;
 	report.status = start_child_eal(options->eal, &report.error);
 	if (report.status == 0)
-		report.status = listen_anywhere(&server, options, &report);
+		report.status = open_on_free_address(&server, options, &report);
 	/* If the parent is gone, its death signal is pending and ends server_run() at once. */
 	const bool reported = write(report_fd, &report, sizeof(report)) == sizeof(report);
 
@@ -212,7 +219,7 @@ int local_start(struct local_server *local, const struct options *options, struc
 	const pid_t parent = getpid();
 	int ends[2];
 
-	/* Inherited as "ignore", it would leave nothing to wait for. */
+	/* If SIGCHLD was inherited as ignored, waitpid() could not report the child's status. */
 	signal(SIGCHLD, SIG_DFL);
 	if (pipe2(ends, O_CLOEXEC) != 0)
 		return cannot_start(errno, error);
@@ -228,7 +235,10 @@ int local_start(struct local_server *local, const struct options *options, struc
 		close(ends[0]);
 		return cannot_start(cause, error);
 	}
-	/* Both take this memory. One after the other, the second can tell how much is missing. */
+	/*
+	 * Both processes reserve the memory of -m or --socket-mem. Let the child finish first, so
+	 * that the parent can report how much is missing.
+	 */
 	if (eal_args_value(options->eal, "-m") != NULL ||
 	    eal_args_value(options->eal, "--socket-mem") != NULL)
 		TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, -1));
@@ -255,7 +265,10 @@ int local_stop(const struct local_server *local, struct weft_error *error)
 	int status = 0;
 
 	kill(local->pid, SIGTERM);
-	/* An unneeded SIGCONT can cancel the stop that LeakSanitizer awaits at exit, for ever. */
+	/*
+	 * Send SIGCONT only to a child that has stopped. A needless one can cancel the stop that
+	 * LeakSanitizer waits for at exit, and the child would hang.
+	 */
 	while (TEMP_FAILURE_RETRY(waitpid(local->pid, &status, WUNTRACED)) > 0 &&
 	       WIFSTOPPED(status))
 		kill(local->pid, SIGCONT);

@@ -7,22 +7,25 @@
 #include <sys/types.h>
 #include <weft/weft.h>
 
-/* Each call returns a negative errno on failure, and explains it in `error`. */
+/* The functions return a negative errno on failure, with a message in @p error. */
 
 struct local_server {
 	pid_t pid;
+	/* the pipe on which the child reports its address */
 	int report_fd;
 };
 
-/** Fork, so before EAL or any thread starts. The child takes the second core of the EAL's list. */
+/**
+ * Fork the server. Call this before EAL or any thread starts. The child runs on EAL's second core.
+ */
 int local_start(struct local_server *local, const struct options *options,
                 struct weft_error *error);
 
-/** Wait until it listens. Over shared memory, @p port is that of the options. */
+/** Wait until the server listens, and return its NID and, for tcp, its port. */
 int local_await(const struct local_server *local, struct weft_nid *nid, uint32_t *port,
                 struct weft_error *error);
 
-/** Stop it and wait for it. It is an error if it did not end cleanly. */
+/** Stop the server and wait for it. Fails if the server did not exit with status 0. */
 int local_stop(const struct local_server *local, struct weft_error *error);
 
 #endif

@@ -6,15 +6,12 @@
 #include "perf/local.h"
 #include "perf/measure.h"
 #include "perf/options.h"
-#include "perf/paths.h"
-#include "perf/plot.h"
 #include "perf/report.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_RESULTS 32U /* more than there are powers of two up to WEFT_MAX_TRANSFER */
+#define MAX_RESULTS 32U /* more than the powers of two up to WEFT_MAX_TRANSFER */
 
 struct program {
 	const struct options *options;
@@ -53,7 +50,7 @@ static int run_client(struct program *program, struct weft_nid server, uint32_t 
 	int rc = client_create(client, program->options, server, port, error);
 
 	if (rc < 0)
-		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+		return exit_status_of(rc);
 	rc = weft_engine_run(client->engine, measure_each_size, program);
 
 	if (rc < 0)

@@ -1,9 +1,9 @@
+/* One measurement, from opening the session to the figures of its result. */
 #include "perf/measure.h"
 
 #include "perf/area.h"
 #include "perf/batch.h"
 #include "perf/ticks.h"
-#include "perf/verify.h"
 
 #include <string.h>
 
@@ -17,15 +17,14 @@ static uint64_t deadline_after(uint64_t ns)
 	return ns == 0 ? NO_DEADLINE : ticks_now() + ticks;
 }
 
-static struct tally run(struct batch batch, struct content *content, uint8_t *mirror)
+static struct totals run(struct batch batch, struct content *content, uint8_t *mirror)
 {
 	const struct options *const options = batch.options;
 
 	if (!options->verify) {
 		struct batch warm_up = batch;
 
-		warm_up.limit =
-			options->iters < WARM_UP_MESSAGES ? options->iters : WARM_UP_MESSAGES;
+		warm_up.limit = MIN_OF(options->iters, WARM_UP_MESSAGES);
 		warm_up.deadline = deadline_after(WARM_UP_NS);
 		warm_up.samples = NULL;
 		batch_run(&warm_up);
@@ -38,16 +37,16 @@ static struct tally run(struct batch batch, struct content *content, uint8_t *mi
 	                                             : batch_run(&batch);
 }
 
-static void record_figures(struct result *result, struct tally tally, struct samples *samples)
+static void record_figures(struct result *result, struct totals totals, struct samples *samples)
 {
 	const double ns_per_tick = 1 / ticks_per_ns();
 
-	result->iters = tally.messages;
-	result->bytes = tally.bytes;
-	result->seconds = (double)tally.ticks * ns_per_tick / 1e9;
-	if (tally.ticks > 0) {
-		result->msgs_per_s = (double)tally.messages / result->seconds;
-		result->bytes_per_s = (double)tally.bytes / result->seconds;
+	result->iters = totals.messages;
+	result->bytes = totals.bytes;
+	result->seconds = (double)totals.ticks * ns_per_tick / 1e9;
+	if (totals.ticks > 0) {
+		result->msgs_per_s = (double)totals.messages / result->seconds;
+		result->bytes_per_s = (double)totals.bytes / result->seconds;
 	}
 	result->response_ns = samples_summarize(samples, ns_per_tick);
 	result->half_rtt_ns = samples_summarize(samples, ns_per_tick / 2);
@@ -58,7 +57,7 @@ static void record_settings(struct result *result, struct client *client)
 	struct weft_info info = {.size = sizeof(info)};
 
 	weft_engine_info(client->engine, &info);
-	client_look_at_rails(client);
+	client_refresh_rails(client);
 	result->target = client->server.nid;
 	result->gateway = client->gateway;
 	result->rails = client->node;
@@ -70,7 +69,7 @@ static void record_settings(struct result *result, struct client *client)
 	memcpy(result->server.cores, client->welcome.cores, sizeof(result->server.cores));
 }
 
-static uint32_t place_count(const struct options *options, uint32_t size)
+static uint32_t buf_count(const struct options *options, uint32_t size)
 {
 	if (options->verify)
 		return verify_batch_length(options, size);
@@ -84,26 +83,27 @@ static enum bench_echo echo_kind(const struct options *options)
 	return options->verify ? BENCH_ECHO_RECEIVED : BENCH_ECHO;
 }
 
-static bool open_area(struct client *client, struct places *places, struct buffer *mirror,
+static bool open_area(struct client *client, struct msg_bufs *bufs, struct buffer *mirror,
                       uint32_t size)
 {
 	const struct options *const options = client->options;
-	const uint32_t count = place_count(options, size);
+	const uint32_t count = buf_count(options, size);
 	const uint64_t area_bytes = options->verify ? (uint64_t)count * size : size;
 
 	if (options->verify || wants_echo(options))
 		client_alloc(client, mirror, options->memory, area_bytes);
 	return !client->failed &&
 	       area_open(client, area_bytes, options->memory, echo_kind(options), mirror->bytes) &&
-	       places_create(places, client, options, count, size);
+	       msg_bufs_create(bufs, client, options, count, size);
 }
 
 bool measure(struct client *client, const struct options *options, struct content *content,
              uint32_t size, struct result *result)
 {
 	struct samples *const samples = samples_create();
-	struct buffer mirror = {0}; /* of the server's area */
-	struct places places = {0};
+	/* local memory as large as the server's area, for echoes and --verify */
+	struct buffer mirror = {0};
+	struct msg_bufs bufs = {0};
 	struct calls calls = {0};
 
 	if (samples == NULL) {
@@ -112,18 +112,18 @@ bool measure(struct client *client, const struct options *options, struct conten
 	}
 	client->maybe_delivered = 0;
 	const bool started = options->selftest ? calls_create(&calls, client, size)
-	                                       : open_area(client, &places, &mirror, size);
+	                                       : open_area(client, &bufs, &mirror, size);
 
 	if (started) {
 		const struct batch batch = {.client = client,
 		                            .options = options,
-		                            .places = &places,
+		                            .bufs = &bufs,
 		                            .calls = options->selftest ? &calls : NULL,
 		                            .samples = samples};
 
 		*result = (struct result){.size = size,
 		                          .memory = options->selftest ? calls.memory.kind
-		                                                      : places.memory.kind};
+		                                                      : bufs.memory.kind};
 		record_figures(result, run(batch, content, mirror.bytes), samples);
 		record_settings(result, client);
 		result->maybe_delivered = client->maybe_delivered;
@@ -134,7 +134,7 @@ bool measure(struct client *client, const struct options *options, struct conten
 	/* A failure that no operation reported, such as the server's death, still counts. */
 	result->errors = client->errors > 0 ? client->errors : client->failed;
 	calls_destroy(&calls);
-	places_destroy(&places, client);
+	msg_bufs_destroy(&bufs, client);
 	buffer_free(&mirror, client->engine, client->worker);
 	samples_destroy(samples);
 	return started;

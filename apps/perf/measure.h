@@ -11,13 +11,20 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* How one end ran. */
+/* How the client or the server was set up during a run. */
 struct setting {
 	uint64_t page_size;
 	uint32_t wait_mode;
 	uint64_t cores[BENCH_CORE_WORDS];
 };
 
+/** Whether the thread could run on @p core. */
+static inline bool setting_has_core(const struct setting *setting, uint32_t core)
+{
+	return core < BENCH_CORE_WORDS * 64 && (setting->cores[core / 64] >> core % 64 & 1);
+}
+
+/** The figures and settings of one measurement. */
 struct result {
 	uint64_t size;
 	uint64_t iters;
@@ -27,24 +34,24 @@ struct result {
 	double seconds;
 	double msgs_per_s;
 	double bytes_per_s;
-	struct summary half_rtt_ns; /* both only if wants_samples() */
+	struct summary half_rtt_ns; /* this and response_ns are set only if wants_samples() */
 	struct summary response_ns;
 	struct weft_nid target;
-	struct weft_nid gateway; /* zero if there is none */
+	struct weft_nid gateway; /* zero unless the server is behind a router */
 	struct weft_node rails;
 	enum buffer_kind memory;
 	struct setting client;
-	struct setting server; /* all zero with --selftest, which does not tell */
+	struct setting server; /* all zero with --selftest, whose protocol does not report it */
 };
 
 /**
- * Returns false if the run could not start. One that failed later has a result with errors.
- * Either way, the client holds the reason.
+ * Measure messages of @p size. Returns false if the run could not start. A run that failed later
+ * has a result with errors. In both cases `client->failure` has the message.
  */
 bool measure(struct client *client, const struct options *options, struct content *content,
              uint32_t size, struct result *result);
 
-/** The smaller of the two ends'. */
+/** Return the smaller of the client's and the server's page size. */
 uint64_t result_page_size(const struct result *result);
 
 #endif

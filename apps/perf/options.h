@@ -36,13 +36,13 @@ struct options {
 	struct eal_args eal;
 	enum test test;
 	enum operation op;
-	struct weft_nid target; /* none with `local` */
+	struct weft_nid target; /* unused with --local */
 	bool local;             /* --local: start the server as a child process */
 	enum local_transport local_transport;
 	bool selftest;
 	struct fabric fabric;
 
-	uint64_t first_size; /* a sweep doubles it up to `last_size` */
+	uint64_t first_size; /* --all doubles the size until it reaches `last_size` */
 	uint64_t last_size;
 	bool sweep;
 	uint64_t iters;       /* UINT64_MAX: no limit */
@@ -61,10 +61,10 @@ struct options {
 	const char *plot_path;
 };
 
-/** Exits on wrong usage, --help and --version. */
+/** Parse the command line. Exits on wrong usage, and after --help or --version. */
 struct options options_parse(int argc, char **argv);
 
-/** Whether the server answers each PUT with one of its own. */
+/** Whether the server echoes each PUT back, as the PUT latency test needs. */
 static inline bool wants_echo(const struct options *options)
 {
 	return options->test == TEST_LAT && options->op == OP_PUT && !options->selftest;

@@ -1,6 +1,6 @@
-#include "perf/paths.h"
-
+/* Checks before a run that its output files are writable and distinct. */
 #include "common/text.h"
+#include "perf/content.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -9,8 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A file by its inode; or one that does not exist yet, by its folder's and its own name. */
-struct identity {
+/*
+ * Identifies a file by its inode or, if it does not exist yet, by its folder's inode and its name.
+ */
+struct file_id {
 	struct stat inode;
 	const char *name; /* empty if the file exists */
 };
@@ -21,27 +23,27 @@ int path_unwritable(const char *option, const char *path, int cause, struct weft
 	               strerror(cause));
 }
 
-/* Returns why @p path cannot be written, as a positive errno, or zero. */
-static int identify(const char *path, struct identity *identity)
+/* Fill in @p id. Returns zero if @p path can be written, else a positive errno. */
+static int identify(const char *path, struct file_id *id)
 {
 	const char *const slash = strrchr(path, '/');
 	char folder[PATH_MAX];
 
-	identity->name = "";
-	if (stat(path, &identity->inode) == 0) {
-		if (S_ISDIR(identity->inode.st_mode))
+	id->name = "";
+	if (stat(path, &id->inode) == 0) {
+		if (S_ISDIR(id->inode.st_mode))
 			return EISDIR;
 		return access(path, W_OK) == 0 ? 0 : errno;
 	}
-	identity->name = slash != NULL ? slash + 1 : path;
-	if (errno != ENOENT || identity->name[0] == '\0')
+	id->name = slash != NULL ? slash + 1 : path;
+	if (errno != ENOENT || id->name[0] == '\0')
 		return errno;
-	snprintf(folder, sizeof(folder), "%.*s.", (int)(identity->name - path), path);
-	return stat(folder, &identity->inode) == 0 && access(folder, W_OK) == 0 ? 0 : errno;
+	snprintf(folder, sizeof(folder), "%.*s.", (int)(id->name - path), path);
+	return stat(folder, &id->inode) == 0 && access(folder, W_OK) == 0 ? 0 : errno;
 }
 
-/* Nothing is lost by sharing a device such as /dev/null. */
-static bool clash(const struct identity *a, const struct identity *b)
+/* Whether two paths are one file. A character device such as /dev/null may be used twice. */
+static bool is_same_file(const struct file_id *a, const struct file_id *b)
 {
 	return a->inode.st_dev == b->inode.st_dev && a->inode.st_ino == b->inode.st_ino &&
 	       strcmp(a->name, b->name) == 0 && !S_ISCHR(a->inode.st_mode);
@@ -58,9 +60,9 @@ int paths_check(const struct options *options, struct weft_error *error)
 	};
 	static const char *const roles[] = {"--data", "standard output", "--output", "--plot"};
 	const char *const paths[] = {[OUTPUT] = options->output_path, [PLOT] = options->plot_path};
-	struct identity files[FILES] = {{.name = ""}, {.name = ""}, {.name = ""}, {.name = ""}};
+	struct file_id files[FILES] = {{.name = ""}, {.name = ""}, {.name = ""}, {.name = ""}};
 
-	/* One that is missing keeps inode zero, which no file has. */
+	/* If stat() fails, the inode number stays zero and matches no file. */
 	if (options->data_path != NULL)
 		stat(options->data_path, &files[DATA].inode);
 	fstat(STDOUT_FILENO, &files[RESULTS].inode);
@@ -72,7 +74,7 @@ int paths_check(const struct options *options, struct weft_error *error)
 		if (cause != 0)
 			return path_unwritable(roles[file], paths[file], cause, error);
 		for (int other = 0; other < file; other++) {
-			if (clash(&files[file], &files[other]))
+			if (is_same_file(&files[file], &files[other]))
 				return explain(error, -EINVAL,
 				               "%s '%s' would overwrite %s; name another file",
 				               roles[file], paths[file], roles[other]);

@@ -1,8 +1,5 @@
-#include "perf/plot.h"
-
-#include "common/text.h"
-#include "perf/describe.h"
-#include "perf/paths.h"
+/* Draws the results against message size as an SVG file, for --plot. */
+#include "perf/report.h"
 
 #include <errno.h>
 #include <math.h>
@@ -27,7 +24,7 @@ enum quantity {
 	QUANTITY_BYTES
 };
 
-/* Times span decades, so their axis counts powers of ten. Rates start at zero. */
+/* The vertical axis. It is logarithmic for times, and linear from zero for rates. */
 struct axis {
 	enum quantity quantity;
 	double low;
@@ -45,7 +42,7 @@ struct plot {
 };
 
 static const struct {
-	const char *name; /* of a series of times; a rate is alone and needs none */
+	const char *name; /* shown in the legend, which only a plot of times has */
 	const char *colour;
 } series[] = {{"median", "#0b69a3"}, {"99th percentile", "#de6b1f"}};
 
@@ -88,7 +85,9 @@ static void fit_axis(struct plot *plot)
 		axis->low = floor(least);
 		axis->step = 1;
 	} else {
-		/* 1, 2 or 5 times a power of ten, for three to seven steps. */
+		/*
+		 * Choose a step of 1, 2 or 5 times a power of ten that gives three to seven steps.
+		 */
 		const double decade = pow(10, floor(log10(most)));
 		const double leading = most / decade;
 

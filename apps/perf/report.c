@@ -1,15 +1,16 @@
+/* Writes the results to standard output, as a text table, JSON or CSV. */
 #include "perf/report.h"
 
-#include "common/text.h"
-#include "perf/describe.h"
-#include "perf/record.h"
+#include "common/json.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
+#define DIGITS JSON_REAL_PRECISION(12)
+
 static const char *const statistics[] = {"min", "p50", "avg", "p99", "p99.9", "max"};
 
-/* Under a fixed load the whole wait is what counts, and halving it would hide queueing. */
+/* With --rate the full response time is shown, because halving it would hide queueing. */
 static const char *samples_label(const struct options *options)
 {
 	return options->rate != 0 ? "due to answered" : "half round trip";
@@ -51,6 +52,151 @@ static void print_row(const struct options *options, const struct result *result
 	putchar('\n');
 }
 
+static json_t *cores_json(const struct setting *setting)
+{
+	json_t *const cores = json_array();
+
+	for (uint32_t core = 0; core < BENCH_CORE_WORDS * 64; core++) {
+		if (setting_has_core(setting, core))
+			json_array_append_new(cores, json_integer(core));
+	}
+	return cores;
+}
+
+/* Round to a hundredth of a nanosecond, which is finer than any cycle counter. */
+static double rounded(double ns)
+{
+	return (double)(uint64_t)(ns * 100 + 0.5) / 100;
+}
+
+static json_t *summary_json(const struct summary *ns)
+{
+	return json_pack("{sf sf sf sf sf sf}", "min", rounded(ns->min), "p50", rounded(ns->p50),
+	                 "avg", rounded(ns->avg), "p99", rounded(ns->p99), "p999",
+	                 rounded(ns->p999), "max", rounded(ns->max));
+}
+
+/* Build the record of one result, for both JSON and CSV. Returns NULL if out of memory. */
+static json_t *result_json(const struct options *options, const struct result *result)
+{
+	char nid[WEFT_NID_TEXT];
+	char transport[DESCRIPTION_TEXT];
+	const bool is_paced = options->rate != 0;
+
+	/* "o*" leaves a key out if its value is NULL, and "s?" writes null for NULL. */
+	/* clang-format off */
+	return json_pack("{ss ss sI sI sI sI sI sf sf sf so* so* so* sb si ss si sb sb ss ss ss ss? s{so so} sI ss}",
+		"test", test_names[options->test],
+		"op", operation_names[options->op],
+		"size", (json_int_t)result->size,
+		"iters", (json_int_t)result->iters,
+		"bytes", (json_int_t)(result->bytes & INT64_MAX),
+		"errors", (json_int_t)result->errors,
+		"maybe_delivered", (json_int_t)result->maybe_delivered,
+		"seconds", result->seconds,
+		"msgs_per_s", result->msgs_per_s,
+		"bytes_per_s", result->bytes_per_s,
+		"half_rtt_ns", options->test == TEST_LAT ? summary_json(&result->half_rtt_ns) : NULL,
+		"offered_per_s", is_paced ? json_integer((json_int_t)options->rate) : NULL,
+		"response_ns", is_paced ? summary_json(&result->response_ns) : NULL,
+		"verified", options->verify && result->errors == 0,
+		"depth", (int)options->depth,
+		"memory", buffer_kind_names[result->memory],
+		"fragments", (int)options->fragments,
+		"rewrite", options->rewrite,
+		"selftest", options->selftest,
+		"target", weft_nid_format(result->target, nid),
+		"transport", describe_transport(result, transport),
+		"wait", wait_mode_names[result->client.wait_mode],
+		"server_wait", options->selftest ? NULL : wait_mode_names[result->server.wait_mode],
+		"cores", "client", cores_json(&result->client), "server", cores_json(&result->server),
+		"page_size", (json_int_t)result_page_size(result),
+		"version", weft_version());
+	/* clang-format on */
+}
+
+/* Write one object, or an array of them for --all. The last object carries @p failure, if any. */
+static bool write_json(const struct options *options, const struct result *results, uint32_t count,
+                       const char *failure)
+{
+	json_t *const records = json_array();
+	int rc = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+		rc |= json_array_append_new(records, result_json(options, &results[i]));
+	if (count == 0)
+		rc |= json_array_append_new(records, json_pack("{si}", "errors", 1));
+	json_t *const last = json_array_get(records, json_array_size(records) - 1);
+
+	if (failure != NULL)
+		rc |= json_object_set_new(last, "error", text_json(failure));
+	if (rc == 0)
+		rc = json_dumpf(options->sweep ? records : last, stdout, JSON_INDENT(2) | DIGITS);
+	json_decref(records);
+	return rc == 0 && putchar('\n') != EOF;
+}
+
+/* No string needs CSV quoting: each is a fixed word, a network name or a formatted NID. */
+static void write_csv_value(const json_t *value)
+{
+	if (json_is_string(value)) {
+		fputs(json_string_value(value), stdout);
+	} else if (json_is_array(value)) {
+		for (size_t i = 0; i < json_array_size(value); i++)
+			printf("%s%lld", i == 0 ? "" : " ",
+			       json_integer_value(json_array_get(value, i)));
+	} else {
+		json_dumpf(value, stdout, JSON_ENCODE_ANY | DIGITS);
+	}
+}
+
+/* A nested field's column is named after both levels, as in "half_rtt_ns_p50". */
+static void write_csv_cells(json_t *object, const char *outer_name, bool is_header, bool *is_first)
+{
+	for (void *field = json_object_iter(object); field != NULL;
+	     field = json_object_iter_next(object, field)) {
+		const char *const name = json_object_iter_key(field);
+		json_t *const value = json_object_iter_value(field);
+
+		if (json_is_object(value)) {
+			write_csv_cells(value, name, is_header, is_first);
+			continue;
+		}
+		if (!*is_first)
+			putchar(',');
+		*is_first = false;
+		if (!is_header)
+			write_csv_value(value);
+		else if (outer_name != NULL)
+			printf("%s_%s", outer_name, name);
+		else
+			fputs(name, stdout);
+	}
+}
+
+static void write_csv_row(json_t *record, bool is_header)
+{
+	bool is_first = true;
+
+	write_csv_cells(record, NULL, is_header, &is_first);
+	putchar('\n');
+}
+
+static bool write_csv(const struct options *options, const struct result *results, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		json_t *const record = result_json(options, &results[i]);
+
+		if (record == NULL)
+			return false;
+		if (i == 0)
+			write_csv_row(record, true);
+		write_csv_row(record, false);
+		json_decref(record);
+	}
+	return true;
+}
+
 void report_progress(const struct options *options, const struct result *result, uint32_t index)
 {
 	char size[QUANTITY_TEXT];
@@ -71,9 +217,9 @@ void report_progress(const struct options *options, const struct result *result,
 bool report_finish(const struct options *options, const struct result *results, uint32_t count,
                    const char *failure)
 {
-	if (options->format == FORMAT_JSON && !record_write_json(options, results, count, failure))
+	if (options->format == FORMAT_JSON && !write_json(options, results, count, failure))
 		return false;
-	if (options->format == FORMAT_CSV && !record_write_csv(options, results, count))
+	if (options->format == FORMAT_CSV && !write_csv(options, results, count))
 		return false;
 	return fflush(stdout) == 0 && !ferror(stdout);
 }

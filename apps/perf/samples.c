@@ -1,3 +1,4 @@
+/* Latency samples and their percentiles. */
 #include "perf/samples.h"
 
 #include <stdlib.h>
@@ -41,7 +42,7 @@ static int compare(const void *first, const void *second)
 	return (a > b) - (a < b);
 }
 
-/* The least has rank 1. The list is sorted. */
+/* Return the sample of @p rank, where the smallest has rank 1. `listed` must be sorted. */
 static double value_of_rank(const struct samples *samples, uint64_t rank)
 {
 	for (uint32_t value = 0; value < SAMPLES_COUNTED; value++) {

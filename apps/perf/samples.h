@@ -1,4 +1,7 @@
-/* Every sample of a run, exactly: short ones are counted by value, and long ones are listed. */
+/*
+ * An exact record of latency samples. Values below SAMPLES_COUNTED are counted in a histogram with
+ * one bin for each value, and larger ones are kept in an array.
+ */
 #ifndef APPS_PERF_SAMPLES_H
 #define APPS_PERF_SAMPLES_H
 
@@ -12,11 +15,11 @@ struct samples {
 	uint64_t *listed;
 	size_t listed_count;
 	size_t listed_room;
-	bool incomplete; /* the list could not grow */
+	bool incomplete; /* samples were dropped for lack of memory */
 	uint64_t counts[SAMPLES_COUNTED];
 };
 
-/** A percentile is the least sample that so many of them do not exceed. */
+/** Statistics of the samples. The percentiles use the nearest-rank method. */
 struct summary {
 	double min;
 	double p50;
@@ -26,12 +29,14 @@ struct summary {
 	double max;
 };
 
-/** NULL without memory. */
+/** Returns NULL if out of memory. */
 struct samples *samples_create(void);
 void samples_destroy(struct samples *samples);
 
+/** Record a value of SAMPLES_COUNTED or more. Only samples_add() calls this. */
 void samples_add_long(struct samples *samples, uint64_t value);
 
+/** Record one sample. */
 static inline void samples_add(struct samples *samples, uint64_t value)
 {
 	if (value < SAMPLES_COUNTED)
@@ -40,7 +45,7 @@ static inline void samples_add(struct samples *samples, uint64_t value)
 		samples_add_long(samples, value);
 }
 
-/** Each figure is multiplied by @p scale. Without samples, all are zero. */
+/** Compute the statistics, each multiplied by @p scale. All are zero if there are no samples. */
 struct summary samples_summarize(struct samples *samples, double scale);
 
 #endif

@@ -1,3 +1,4 @@
+/* Calibrates the cycle counter against CLOCK_MONOTONIC. */
 #include "perf/ticks.h"
 
 #include <time.h>
@@ -18,7 +19,7 @@ uint64_t monotonic_ns(void)
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/* The tightest of several tries, since any one of them may be interrupted. */
+/* Read both clocks at one instant. Keep the fastest of several tries, as any may be preempted. */
 static struct reading read_both_clocks(void)
 {
 	struct reading best = {0};

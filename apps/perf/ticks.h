@@ -4,8 +4,10 @@
 
 #include <stdint.h>
 
+/** Read CLOCK_MONOTONIC. */
 uint64_t monotonic_ns(void);
 
+/** Read the time stamp counter on x86-64, and CLOCK_MONOTONIC elsewhere. */
 static inline uint64_t ticks_now(void)
 {
 #ifdef __x86_64__
@@ -15,7 +17,7 @@ static inline uint64_t ticks_now(void)
 #endif
 }
 
-/** The first call takes 10 ms to measure it against CLOCK_MONOTONIC. */
+/** Return the frequency of ticks_now(). The first call takes 10 ms to measure it. */
 double ticks_per_ns(void);
 
 #endif

@@ -1,6 +1,10 @@
-#include "perf/verify.h"
-
+/*
+ * A run that checks every byte (--verify, --data). It works in batches, in which each message has
+ * its own buffer at both ends, and times only the batches. Untimed, one transfer writes the
+ * server's area before GETs, or reads it back after PUTs that have no echo.
+ */
 #include "perf/area.h"
+#include "perf/batch.h"
 #include "perf/ticks.h"
 
 #include <inttypes.h>
@@ -16,8 +20,8 @@ struct verifier {
 	uint32_t size;
 	uint8_t *expected;
 	uint8_t *mirror;
-	bool collected; /* the mirror holds what arrived of the last pass */
-	struct tally total;
+	bool collected; /* `mirror` holds the bytes that the last pass delivered */
+	struct totals total;
 };
 
 uint32_t verify_batch_length(const struct options *options, uint32_t size)
@@ -29,8 +33,10 @@ uint32_t verify_batch_length(const struct options *options, uint32_t size)
 	return (uint32_t)(messages < options->iters ? messages : options->iters);
 }
 
-/* A sink starts with every byte wrong, so that none passes without having arrived. */
-static void spoil_mirror(const struct verifier *verifier, uint64_t length)
+/*
+ * Fill the mirror with the inverse of the expected bytes, so that a byte that never arrives fails.
+ */
+static void poison_mirror(const struct verifier *verifier, uint64_t length)
 {
 	const uint8_t *restrict const expected = verifier->expected;
 	uint8_t *restrict const mirror = verifier->mirror;
@@ -39,6 +45,7 @@ static void spoil_mirror(const struct verifier *verifier, uint64_t length)
 		mirror[i] = (uint8_t)~expected[i];
 }
 
+/* Put the expected bytes in the source, and their inverse in a local sink. */
 static bool prepare(const struct verifier *verifier, uint32_t messages, uint64_t length)
 {
 	const struct batch *const whole = verifier->whole;
@@ -49,60 +56,60 @@ static bool prepare(const struct verifier *verifier, uint32_t messages, uint64_t
 		if (!area_transfer(whole->client, OP_PUT, verifier->mirror, length))
 			return false;
 	}
-	spoil_mirror(verifier, length);
-	places_set_length(whole->places, messages - 1,
-	                  (uint32_t)(length - (uint64_t)(messages - 1) * verifier->size));
+	poison_mirror(verifier, length);
+	msg_bufs_set_length(whole->bufs, messages - 1,
+	                    (uint32_t)(length - (uint64_t)(messages - 1) * verifier->size));
 	for (uint32_t i = 0; i < messages; i++)
-		places_write(whole->places, i,
-		             (is_get ? verifier->mirror : verifier->expected) +
-		                     (size_t)i * verifier->size);
+		msg_bufs_write(whole->bufs, i,
+		               (is_get ? verifier->mirror : verifier->expected) +
+		                       (size_t)i * verifier->size);
 	return true;
 }
 
 /*
- * Reading again does no harm, so one setback here leaves the area as good as it was. A second
- * stands: the session may be gone.
+ * GET the server's area into the mirror. A GET can safely be repeated, so try again after one
+ * transient error. A second one is left set, because the session may be gone.
  */
 static bool fetch_area(const struct verifier *verifier, uint64_t length)
 {
 	struct client *const client = verifier->whole->client;
-	const int setback = client->setback;
+	const int transient_error = client->transient_error;
 
 	for (uint32_t tries = 0; tries < 2 && !client->failed; tries++) {
-		client->setback = 0;
+		client->transient_error = 0;
 		if (length == 0 || area_transfer(client, OP_GET, verifier->mirror, length)) {
-			client->setback = setback;
+			client->transient_error = transient_error;
 			return true;
 		}
 	}
 	return false;
 }
 
-/* Bring what arrived at the sink into the mirror. An echo is there already. */
-static bool collect(const struct verifier *verifier, struct tally batch)
+/* Copy the delivered bytes from the sink into the mirror. Echoes arrive there directly. */
+static bool collect(const struct verifier *verifier, struct totals batch)
 {
 	const struct batch *const whole = verifier->whole;
 
 	if (whole->options->op == OP_GET) {
 		for (uint32_t i = 0; i < batch.messages; i++)
-			places_read(whole->places, i,
-			            verifier->mirror + (size_t)i * verifier->size);
+			msg_bufs_read(whole->bufs, i,
+			              verifier->mirror + (size_t)i * verifier->size);
 	} else if (!wants_echo(whole->options)) {
 		return fetch_area(verifier, batch.bytes);
 	}
 	return !whole->client->failed;
 }
 
-static void compare(const struct verifier *verifier, struct tally batch)
+static void compare(const struct verifier *verifier, struct totals batch)
 {
 	struct client *const client = verifier->whole->client;
 
 	for (uint32_t i = 0; i < batch.messages; i++) {
 		size_t at = (size_t)i * verifier->size;
 
-		if (verifier->whole->places->at[i].doubtful ||
+		if (verifier->whole->bufs->at[i].failed ||
 		    memcmp(verifier->mirror + at, verifier->expected + at,
-		           verifier->whole->places->at[i].length) == 0)
+		           verifier->whole->bufs->at[i].length) == 0)
 			continue;
 		while (verifier->mirror[at] == verifier->expected[at])
 			at++;
@@ -115,28 +122,28 @@ static void compare(const struct verifier *verifier, struct tally batch)
 	}
 }
 
-/* The places that a stream had sent from before its setback: those that it moved, and the rest. */
-static struct tally extent_of(const struct places *places, struct tally moved, uint64_t limit)
+/* The messages and bytes of an interrupted pass up to its last success, failed ones included. */
+static struct totals extent_of(const struct msg_bufs *bufs, struct totals moved, uint64_t limit)
 {
-	struct tally extent = {0};
+	struct totals extent = {0};
 
-	for (uint64_t sure = 0; sure < moved.messages && extent.messages < limit;
+	for (uint64_t succeeded = 0; succeeded < moved.messages && extent.messages < limit;
 	     extent.messages++) {
-		sure += !places->at[extent.messages].doubtful;
-		extent.bytes += places->at[extent.messages].length;
+		succeeded += !bufs->at[extent.messages].failed;
+		extent.bytes += bufs->at[extent.messages].length;
 	}
 	return extent;
 }
 
 /*
- * After a setback the whole batch travels again. What was reported as delivered before it is
- * still compared, where the pass says which messages those are.
+ * Send one batch and compare what arrived. After a transient error the whole batch is sent again.
+ * What a stream had reported as delivered before the error is compared too.
  */
-static struct tally move_and_compare(struct verifier *verifier, const struct batch *batch,
-                                     uint64_t length)
+static struct totals move_and_compare(struct verifier *verifier, const struct batch *batch,
+                                      uint64_t length)
 {
 	struct client *const client = batch->client;
-	struct tally moved = {0};
+	struct totals moved = {0};
 
 	while (batch_recover(batch)) {
 		if (!prepare(verifier, (uint32_t)batch->limit, length))
@@ -144,31 +151,31 @@ static struct tally move_and_compare(struct verifier *verifier, const struct bat
 		moved = batch_pass(batch);
 		verifier->total.ticks += moved.ticks;
 
-		const bool whole = client->setback == 0;
-		const struct tally extent =
-			whole ? moved : extent_of(batch->places, moved, batch->limit);
+		const bool whole = client->transient_error == 0;
+		const struct totals extent =
+			whole ? moved : extent_of(batch->bufs, moved, batch->limit);
 
 		verifier->collected = !client->failed &&
 		                      (whole || !wants_samples(batch->options)) &&
 		                      collect(verifier, extent);
 		if (verifier->collected)
 			compare(verifier, extent);
-		if (client->setback == 0) {
-			client->setbacks_in_a_row = 0;
+		if (client->transient_error == 0) {
+			client->retries = 0;
 			return moved;
 		}
 	}
-	return (struct tally){0};
+	return (struct totals){0};
 }
 
-/* Returns the number of messages that it moved, or a negative errno explained in @p error. */
+/* Run one batch. Returns the messages delivered, or a negative errno with a message in @p error. */
 static int64_t run_batch(struct verifier *verifier, struct weft_error *error)
 {
 	struct batch batch = *verifier->whole;
 	const uint64_t left = batch.limit - verifier->total.messages;
 	const uint32_t size = verifier->size;
 
-	batch.limit = left < batch.places->count ? left : batch.places->count;
+	batch.limit = left < batch.bufs->count ? left : batch.bufs->count;
 	const int64_t length =
 		content_next(verifier->content, verifier->expected, batch.limit * size, error);
 
@@ -179,7 +186,7 @@ static int64_t run_batch(struct verifier *verifier, struct weft_error *error)
 	if (batch.limit == 0)
 		return 0;
 
-	const struct tally moved = move_and_compare(verifier, &batch, (uint64_t)length);
+	const struct totals moved = move_and_compare(verifier, &batch, (uint64_t)length);
 	const int rc = verifier->collected ? content_save(verifier->content, verifier->mirror,
 	                                                  moved.bytes, error)
 	                                   : 0;
@@ -189,15 +196,15 @@ static int64_t run_batch(struct verifier *verifier, struct weft_error *error)
 	return rc < 0 ? rc : (int64_t)moved.messages;
 }
 
-struct tally verify_run(const struct batch *whole, struct content *content, uint8_t *mirror)
+struct totals verify_run(const struct batch *whole, struct content *content, uint8_t *mirror)
 {
 	struct client *const client = whole->client;
-	const uint32_t size = whole->places->at[0].length;
+	const uint32_t size = whole->bufs->at[0].length;
 	struct verifier verifier = {
 		.whole = whole,
 		.content = content,
 		.size = size,
-		.expected = malloc((size_t)whole->places->count * size + 1),
+		.expected = malloc((size_t)whole->bufs->count * size + 1),
 		.mirror = mirror,
 	};
 	struct weft_error error;
@@ -210,8 +217,8 @@ struct tally verify_run(const struct batch *whole, struct content *content, uint
 
 	while (rc >= 0 && !client->failed) {
 		rc = run_batch(&verifier, &error);
-		/* A batch is cut short only by the end of the file, the count or the time. */
-		if (rc < whole->places->count || ticks_now() >= whole->deadline)
+		/* A short batch means that the file, --iters or --duration has run out. */
+		if (rc < whole->bufs->count || ticks_now() >= whole->deadline)
 			break;
 	}
 	if (rc < 0)

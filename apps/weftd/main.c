@@ -131,8 +131,8 @@ static int serve(const struct options *options, const struct host *host,
 			server_close(&server, 0);
 			return EXIT_FAILURE;
 		}
-		server.guest =
-			(struct server_guest){block_target_serve, block_target_drain, target};
+		server.extra =
+			(struct extra_service){block_target_serve, block_target_drain, target};
 	}
 	server.on_stop = announce_stop;
 	announce(server.engine, &options->node);
