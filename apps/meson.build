@@ -23,7 +23,6 @@ apps_shared = static_library(
     'selftest/queue.c',
     'selftest/responder.c',
     'selftest/runner.c',
-    'selftest/services.c',
     'selftest/session.c',
     'selftest/wire.c',
   ),

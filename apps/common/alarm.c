@@ -1,3 +1,4 @@
+/* A coarse clock, and timers built from entries that expire. */
 #include "common/alarm.h"
 
 #include <time.h>
@@ -16,7 +17,7 @@ int alarm_set(struct weft_worker *worker, uint32_t portal, uint64_t cookie, uint
 	const struct weft_entry entry = {
 		.size = sizeof(entry),
 		.flags = WEFT_ENTRY_GET,
-		/* No process has this address, so no message matches. */
+		/* No process has this NID, so no message can match the entry. */
 		.source = {.nid = {UINT64_MAX}, .pid = WEFT_PID_LISTENER},
 		.portal = portal,
 		.match_bits = weft_unique_bits(worker),

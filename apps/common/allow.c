@@ -1,3 +1,4 @@
+/* Parses --allow, and matches client addresses against it. */
 #include "common/allow.h"
 
 #include "common/cli.h"
@@ -128,7 +129,7 @@ int allow_this_host(struct allow_list *list, struct weft_error *error)
 		const struct client own =
 			at->ifa_addr != NULL ? client_of_socket(at->ifa_addr) : (struct client){0};
 
-		/* Another host, on another link, may have the same link-local address. */
+		/* Skip link-local addresses: a host on another link may have the same one. */
 		if (!IN6_IS_ADDR_UNSPECIFIED(&own.address) && !IN6_IS_ADDR_LINKLOCAL(&own.address))
 			list->networks[list->count++] = (struct allowed){own.address, IPV6_BITS};
 	}

@@ -1,3 +1,4 @@
+/* The table of the options that all programs share, and their merge with a configuration file. */
 #include "common/fabric.h"
 
 #include "common/text.h"

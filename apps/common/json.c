@@ -1,3 +1,4 @@
+/* Turns messages into JSON strings. */
 #include "common/json.h"
 
 #include "common/text.h"

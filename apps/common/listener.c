@@ -1,3 +1,4 @@
+/* Opens a gateway's TCP or Unix listening socket, and accepts its clients. */
 #include "common/listener.h"
 
 #include "common/cli.h"

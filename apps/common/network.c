@@ -1,3 +1,4 @@
+/* Finds the network of a NID, its gateway, and this host's address on it. */
 #include "common/network.h"
 
 #include <netinet/in.h>
@@ -5,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define ANY_PORT 988U /* routes do not depend on it */
+#define ANY_PORT 988U /* any port will do, since it does not affect the route */
 
 const char *network_name(struct weft_nid nid, char text[WEFT_NID_TEXT])
 {
@@ -47,7 +48,10 @@ struct weft_nid network_source(struct weft_nid neighbour)
 
 	if (fd < 0)
 		return (struct weft_nid){0};
-	/* Connecting a datagram socket only looks up the route. */
+	/*
+	 * connect() on a UDP socket sends nothing. It only selects the route and the source
+	 * address.
+	 */
 	const bool found = connect(fd, (const struct sockaddr *)&to, sizeof(to)) == 0 &&
 	                   getsockname(fd, (struct sockaddr *)&from, &length) == 0;
 	const uint32_t address = ntohl(from.sin_addr.s_addr);

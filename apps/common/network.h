@@ -1,4 +1,4 @@
-/* What the programs need to know of the network that a NID is on. */
+/* Helpers for the network part of a NID, such as "tcp1" in 192.0.2.1@tcp1. */
 #ifndef APPS_COMMON_NETWORK_H
 #define APPS_COMMON_NETWORK_H
 
@@ -8,23 +8,24 @@
 #include <stdint.h>
 #include <weft/weft.h>
 
+/** Return the NID's network: its type and number, as in struct weft_route. */
 static inline uint32_t network_of(struct weft_nid nid)
 {
 	return (uint32_t)(nid.value >> 32);
 }
 
-/** Such as "tcp1". Points into @p text. */
+/** Return the name of the NID's network, such as "tcp1". The result points into @p text. */
 const char *network_name(struct weft_nid nid, char text[WEFT_NID_TEXT]);
 
-/** Whether it is of this kind, such as "tcp", whatever its number. */
+/** Whether the NID's network has the type @p kind, such as "tcp", with any number. */
 bool network_is(struct weft_nid nid, const char *kind);
 
-/** The preferred gateway toward @p target; a zero NID if no route names its network. */
+/** Return the best-priority gateway for @p target, or a zero NID if its network has no route. */
 struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid target);
 
 /**
- * This host's NID as a tcp neighbour sees it. It is zero if @p neighbour is not on tcp, cannot be
- * reached, or is on this host. Nothing is sent.
+ * Return the NID that this host would have as the source of a connection to @p neighbour. It is
+ * zero if @p neighbour is not on a tcp network, has no route, or is on this host. Sends nothing.
  */
 struct weft_nid network_source(struct weft_nid neighbour);
 

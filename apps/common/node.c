@@ -1,3 +1,4 @@
+/* Combines a node's configuration file with its command line. weftd and weftctl doctor use it. */
 #include "common/node.h"
 
 #include "common/text.h"
@@ -8,7 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How many words from @p index on are an option that names cores; zero for any other. */
+/*
+ * If the word at @p index starts a -l, -c or --lcores option, return its length in words; else 0.
+ */
 static uint32_t core_option_words(struct eal_args args, uint32_t index)
 {
 	const char *const word = args.words[index];
@@ -19,7 +22,7 @@ static uint32_t core_option_words(struct eal_args args, uint32_t index)
 	       strncmp(word, "--lcores=", strlen("--lcores=")) == 0;
 }
 
-/* Copy the options that name cores to @p to, or else all the others. Returns the count. */
+/* Copy only the core options if @p of_cores, else only the others. Returns the words copied. */
 static uint32_t copy_options(const char **to, struct eal_args args, bool of_cores)
 {
 	uint32_t count = 0;
@@ -35,7 +38,7 @@ static uint32_t copy_options(const char **to, struct eal_args args, bool of_core
 	return count;
 }
 
-/* For --lcores: each of @p workers may run wherever this process may. NULL if memory ran out. */
+/* Build an --lcores value that lets each worker run on all of this process's CPUs, or NULL. */
 static char *unpinned_map(uint32_t workers)
 {
 	const char *separator = "";
@@ -60,10 +63,11 @@ static char *unpinned_map(uint32_t workers)
 }
 
 /*
- * The command line replaces the file's choice of cores, and apart from that its other arguments.
- * The options that name cores come last. Returns false if memory ran out.
+ * Build EAL's arguments. The core options and the other options are chosen separately: each group
+ * comes from the command line if it has any, else from the file. The core options go last. Returns
+ * false if out of memory.
  */
-static bool settle_eal(struct node *node, struct eal_args given)
+static bool build_eal_args(struct node *node, struct eal_args given)
 {
 	const struct weft_host_config host =
 		node->file != NULL ? *weft_config_host(node->file) : (struct weft_host_config){0};
@@ -115,8 +119,11 @@ static bool is_self(const struct fabric *fabric, const struct weft_peer *peer)
 	return false;
 }
 
-/* Nodes that share a file tell by --nid which of its peers they are. False if memory ran out. */
-static bool leave_out_self(struct node *node)
+/*
+ * Remove this node from the configured peers, so that several nodes can share one file and differ
+ * only in --nid. Returns false if out of memory.
+ */
+static bool remove_self_from_peers(struct node *node)
 {
 	struct weft_engine_opts *const opts = &node->fabric.opts;
 	uint32_t kept = 0;
@@ -148,7 +155,7 @@ static int read_file(struct node *node, const char *path, struct weft_error *err
 	for (uint32_t i = 0; (note = weft_config_note(node->file, i)) != NULL; i++)
 		say("%s", note);
 	fabric_merge_config(&node->fabric, &opts);
-	if (!leave_out_self(node))
+	if (!remove_self_from_peers(node))
 		return explain(error, EXIT_FAILURE, "out of memory; free some");
 	return EXIT_SUCCESS;
 }
@@ -159,7 +166,7 @@ int node_open(struct node *node, const char *path, struct eal_args eal, const st
 	*node = (struct node){.fabric = *flags};
 	int status = path != NULL ? read_file(node, path, error) : EXIT_SUCCESS;
 
-	if (status == EXIT_SUCCESS && !settle_eal(node, eal))
+	if (status == EXIT_SUCCESS && !build_eal_args(node, eal))
 		status = explain(error, EXIT_FAILURE, "out of memory; free some");
 	node->fabric.opts.size = sizeof(node->fabric.opts);
 	if (node->fabric.opts.nid_count == 0)

@@ -1,4 +1,4 @@
-/* What a node is to be: its configuration file, and the command line on top of that. */
+/* A node's settings: its configuration file, overridden by the command line. */
 #ifndef APPS_COMMON_NODE_H
 #define APPS_COMMON_NODE_H
 
@@ -10,24 +10,29 @@
 #define NODE_DEFAULT_NID "1@shm"
 
 struct node {
-	struct weft_config *file; /* or NULL */
+	struct weft_config *file; /* NULL without --config */
 	struct fabric fabric;
-	struct eal_args eal; /* all that EAL is to get, from the command line and the file */
-	const char *cores;   /* the list that `eal` gives to -l, or NULL */
-	struct eal_args eal_but_cores; /* without that list, and without `core_map` */
-	const char **words;            /* behind both */
+	struct eal_args eal; /* EAL's arguments, from the command line and the file */
+	/* the value of -l in `eal`, if that is the only core option; else NULL */
+	const char *cores;
+	/* `eal` without `cores` and `core_map`, for weftctl export */
+	struct eal_args eal_but_cores;
+	const char **words; /* the storage of both lists of arguments */
+	/* the generated --lcores value for unpinned workers, or NULL */
 	char *core_map;
+	/* the file's peers, without this node */
 	struct weft_peer *peers;
 };
 
 /**
- * @p path may be NULL. The file's notes go to standard error. Close @p node after a failure too.
- * Returns an exit status, and explains any but EXIT_SUCCESS in @p error.
+ * Load the file at @p path, which may be NULL, and apply @p eal and @p flags on top. The file's
+ * warnings go to standard error. Returns an exit status, with a message in @p error unless it is
+ * EXIT_SUCCESS. Call node_close() even after a failure.
  */
 int node_open(struct node *node, const char *path, struct eal_args eal, const struct fabric *flags,
               struct weft_error *error);
 
-/** Whether the result fits together. Returns as node_open() does. */
+/** Validate the combined settings. Returns an exit status, as node_open() does. */
 int node_check(const struct node *node, struct weft_error *error);
 
 void node_close(struct node *node);

@@ -1,3 +1,4 @@
+/* Starts EAL and the engine for a program, and stops the engine on a signal. */
 #include "common/startup.h"
 
 #include "common/text.h"
@@ -26,7 +27,7 @@ static void raise_descriptor_limit(void)
 	}
 }
 
-/* Returns what unmute() needs. */
+/* Redirect @p stream to /dev/null. Returns the saved descriptor for unmute(). */
 static int mute(FILE *stream)
 {
 	const int saved = fcntl(fileno(stream), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -52,12 +53,15 @@ static void unmute(FILE *stream, int saved)
 int startup_eal(struct eal_args args, struct weft_error *error)
 {
 	raise_descriptor_limit();
-	/* Shared memory counts as a file, and a call that fails can be explained. */
+	/* ulimit -f also limits memfds. Get EFBIG, which can be reported, instead of a signal. */
 	signal(SIGXFSZ, SIG_IGN);
 	if (args.count == 0)
 		return EXIT_SUCCESS;
 
-	/* DPDK answers a wrong argument with pages of usage. --log-level asks to hear it. */
+	/*
+	 * Hide the pages of usage text that DPDK prints for a wrong argument. With --log-level, the
+	 * user wants DPDK's log, so standard error stays.
+	 */
 	const int output = mute(stdout);
 	const int errors = eal_args_value(args, "--log-level") == NULL ? mute(stderr) : -1;
 	const int rc = weft_eal_start(args.words, args.count, error);

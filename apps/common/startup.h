@@ -8,23 +8,23 @@
 #include <weft/weft.h>
 
 /**
- * Raise the descriptor limit and start EAL, if there are arguments for it.
- * Returns an exit status, and explains any but EXIT_SUCCESS in @p error.
+ * Raise the descriptor limit, and start EAL if @p args is not empty. Returns an exit status, with
+ * a message in @p error unless it is EXIT_SUCCESS.
  */
 int startup_eal(struct eal_args args, struct weft_error *error);
 
-/** weft_engine_create(); but without EAL arguments, there is one worker. */
+/** Call weft_engine_create(). Without EAL arguments, the engine gets one worker. */
 int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct weft_engine **engine,
                    struct weft_error *error);
 
-/** One line on how to get hugepages, if the pages are small and the user did not ask for that. */
+/** Log how to reserve hugepages, if the engine has small pages and the user did not choose that. */
 void advise_on_hugepages(struct eal_args args, const struct weft_engine_opts *opts,
                          uint64_t page_size);
 
-/** Keep SIGTERM and SIGINT pending for this thread and those it starts. */
+/** Block SIGTERM and SIGINT in this thread, and so in the threads that it starts. */
 void hold_stop_signals(void);
 
-/** Let them through to weft_engine_stop(). Hold them again before destroying the engine. */
+/** Make SIGTERM and SIGINT stop @p engine. Call hold_stop_signals() before destroying it. */
 void stop_on_signals(struct weft_engine *engine);
 
 #endif

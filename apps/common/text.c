@@ -1,3 +1,4 @@
+/* Log lines, error messages, and the formatting of sizes, rates and times. */
 #include "common/text.h"
 
 #include "common/alarm.h"
@@ -10,10 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The least value that three digits would round up to 1000. */
+/* From this value on, three digits would round to 1000, so the next prefix is used. */
 #define NEXT_PREFIX 999.5
 
-PRINTF(1, 0) static void say_list(const char *format, va_list arguments)
+PRINTF(1, 0) static void vsay(const char *format, va_list arguments)
 {
 	char line[1024];
 
@@ -30,7 +31,7 @@ void say(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	say_list(format, arguments);
+	vsay(format, arguments);
 	va_end(arguments);
 }
 
@@ -61,7 +62,7 @@ void usage_error(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	say_list(format, arguments);
+	vsay(format, arguments);
 	va_end(arguments);
 	exit(EXIT_USAGE);
 }

@@ -1,3 +1,4 @@
+/* A log callback that keeps only the latest warning. */
 #include "common/warning.h"
 
 #include "common/text.h"

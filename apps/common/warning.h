@@ -1,4 +1,4 @@
-/* The library's latest warning, which is closer to a failure's cause than a status is. */
+/* Keeps the engine's latest warning, which often explains a failure better than its errno does. */
 #ifndef APPS_COMMON_WARNING_H
 #define APPS_COMMON_WARNING_H
 
@@ -11,10 +11,12 @@ struct warning {
 	struct weft_error latest;
 };
 
-/** Make it the engine's log. It must stay where it is until the engine has gone. */
+/**
+ * Set @p warning as the log callback in @p opts. It must stay valid until the engine is destroyed.
+ */
 void warning_attach(struct warning *warning, struct weft_engine_opts *opts);
 
-/** Returns false if there has been none. */
+/** Copy the latest warning to @p latest. Returns false if there has been none. */
 bool warning_read(struct warning *warning, struct weft_error *latest);
 
 #endif

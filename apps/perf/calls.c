@@ -18,16 +18,17 @@ static void on_console_reply(struct st_call *rpc)
 	CONTAINER_OF(rpc, struct console, rpc)->busy = false;
 }
 
-static void console_send(struct console *console, struct st_message order, uint32_t timeout_ms)
+static void console_send(struct console *console, struct st_message console_request,
+                         uint32_t timeout_ms)
 {
-	console->order = order;
-	console->order.session = console->session;
+	console->console_request = console_request;
+	console->console_request.session = console->session;
 	console->rpc = (struct st_call){
 		.worker = console->client->worker,
 		.server = console->client->server,
 		.features = ST_BYTE_LENGTHS,
 		.timeout_ms = timeout_ms,
-		.order = &console->order,
+		.console_request = &console->console_request,
 		.done = on_console_reply,
 	};
 	console->last_request_ms = clock_ms();
@@ -42,19 +43,19 @@ static void console_wait(struct console *console)
 }
 
 /* Send a framework request and wait for the reply. Returns whether the node accepted it. */
-static bool console_call(struct console *console, struct st_message order)
+static bool console_call(struct console *console, struct st_message console_request)
 {
-	console_send(console, order, client_hello_timeout_ms(console->client));
+	console_send(console, console_request, client_hello_timeout_ms(console->client));
 	console_wait(console);
 	if (console->rpc.status != 0)
 		client_fail_operation(console->client, console->rpc.status);
-	return console->rpc.status == 0 && console->rpc.refusal == 0;
+	return console->rpc.status == 0 && console->rpc.reply_status == 0;
 }
 
 /* Add a test to the session, so that the node serves requests of @p service. */
 static bool console_add_test(struct console *console, enum st_service service)
 {
-	const struct st_message order = {
+	const struct st_message console_request = {
 		.type = ST_ADD_TEST,
 		.test = {.batch = 1,
 	                 .service = service,
@@ -62,13 +63,14 @@ static bool console_add_test(struct console *console, enum st_service service)
 	                 .concurrency = 1},
 	};
 
-	return console_call(console, order);
+	return console_call(console, console_request);
 }
 
 /* Make a session on the node. A node that is in another console's session stays in that one. */
 static void console_open(struct console *console, struct client *client, bool serves_brw)
 {
-	const struct st_message order = {.type = ST_MAKE_SESSION, .about.name = "weft-perf"};
+	const struct st_message console_request = {.type = ST_MAKE_SESSION,
+	                                           .about.name = "weft-perf"};
 
 	/* A session id only has to be unique: nodes compare it and do not interpret it. */
 	*console = (struct console){
@@ -76,7 +78,7 @@ static void console_open(struct console *console, struct client *client, bool se
 		.session = {client->server.nid.value,
 	                    (uint64_t)time(NULL) << 24 ^ (uint64_t)getpid()},
 	};
-	console->has_session = console_call(console, order);
+	console->has_session = console_call(console, console_request);
 	if (console->has_session && console_add_test(console, ST_SERVICE_PING) && serves_brw)
 		console_add_test(console, ST_SERVICE_BRW);
 }
@@ -107,22 +109,22 @@ static void on_rpc_error(struct client *client, const struct st_call *rpc)
 	const char *const nid = weft_nid_format(client->server.nid, text);
 
 	/* EIO means that the server's bulk transfer failed, as it does when a rail fails. */
-	if (rpc->refusal == EIO && client->can_fail_over) {
+	if (rpc->reply_status == EIO && client->can_fail_over) {
 		client->maybe_delivered++;
 		client_message_lost(client, -ECONNRESET);
 		return;
 	}
 	client->errors++;
-	if (rpc->refusal == EBADMSG)
+	if (rpc->reply_status == EBADMSG)
 		client_fail(
 			client,
 			"verification failed: what was %s %s is not the pattern; do not trust this path with data",
 			rpc->brw.direction == ST_READ ? "read from" : "written to", nid);
 	else
 		client_fail(client, "the selftest service at %s refused a request: %s; %s", nid,
-		            strerror((int)rpc->refusal),
-		            rpc->refusal == EBUSY ? "wait for other runs to finish"
-		                                  : "see its log");
+		            strerror((int)rpc->reply_status),
+		            rpc->reply_status == EBUSY ? "wait for other runs to finish"
+		                                       : "see its log");
 }
 
 static void on_rpc_done(struct st_call *rpc)
@@ -132,7 +134,7 @@ static void on_rpc_done(struct st_call *rpc)
 	struct client *const client = calls->client;
 
 	client->ops--;
-	if (rpc->refusal != 0) {
+	if (rpc->reply_status != 0) {
 		on_rpc_error(client, rpc);
 	} else if (rpc->status == 0) {
 		if (calls->on_answer != NULL)

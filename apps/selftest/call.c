@@ -1,3 +1,4 @@
+/* The client side of one selftest RPC: the request PUT, and entries for the reply and the bulk. */
 #include "selftest/call.h"
 
 #include "selftest/pattern.h"
@@ -16,18 +17,18 @@ bool st_brw_is_safe(const struct st_brw *brw, uint32_t features)
 
 static uint32_t type_of(const struct st_call *call)
 {
-	if (call->order != NULL)
-		return call->order->type;
+	if (call->console_request != NULL)
+		return call->console_request->type;
 	return call->brw.direction != 0 ? ST_BRW : ST_PING;
 }
 
 static bool has_failed(const struct st_call *call)
 {
-	return call->status != 0 || call->refusal != 0;
+	return call->status != 0 || call->reply_status != 0;
 }
 
-/* Ids that have had their final event name nothing, so all three can be tried. */
-static void withdraw(struct st_call *call)
+/* Cancel the request and unlink both entries. A stale id is harmless, so no state is checked. */
+static void cancel_all(struct st_call *call)
 {
 	weft_cancel(call->worker, call->request_op);
 	if (call->reply_entry.value != 0)
@@ -38,13 +39,14 @@ static void withdraw(struct st_call *call)
 
 void st_call_abort(struct st_call *call, int status)
 {
-	if (call->borrowed == 0 || has_failed(call))
+	if (call->pending == 0 || has_failed(call))
 		return;
 	call->status = status;
-	withdraw(call);
+	cancel_all(call);
 }
 
-static bool answers(const struct st_call *call, const struct st_message *reply)
+/* Whether @p reply has the right type and, for a ping, the right magic and sequence number. */
+static bool is_reply_to(const struct st_call *call, const struct st_message *reply)
 {
 	if (reply->type != ST_REPLY_TO(type_of(call)))
 		return false;
@@ -52,39 +54,42 @@ static bool answers(const struct st_call *call, const struct st_message *reply)
 	       (reply->ping.magic == ST_PING_MAGIC && reply->ping.sequence == call->sequence);
 }
 
-static void take_reply(struct st_call *call, uint32_t length)
+static void on_reply(struct st_call *call, uint32_t length)
 {
 	struct st_message reply;
 
 	if (length != ST_MESSAGE_BYTES || !st_decode(call->reply, &reply) ||
-	    !answers(call, &reply)) {
+	    !is_reply_to(call, &reply)) {
 		st_call_abort(call, -EPROTO);
 		return;
 	}
 	call->big_endian = reply.big_endian;
-	call->refusal = reply.status;
-	/* A good reply may have passed its bulk, so only a refusal ends the wait for that. */
-	if (call->refusal != 0)
-		withdraw(call);
+	call->reply_status = reply.status;
+	/*
+	 * A successful reply can overtake its bulk data, so stop waiting for the bulk only on an
+	 * error.
+	 */
+	if (call->reply_status != 0)
+		cancel_all(call);
 }
 
-static void take_event(struct st_handler *handler, const struct weft_event *event)
+static void on_event(struct st_handler *handler, const struct weft_event *event)
 {
-	struct st_call *const call = OWNER_OF(handler, struct st_call, handler);
+	struct st_call *const call = CONTAINER_OF(handler, struct st_call, handler);
 
 	if (event->status != 0) {
 		st_call_abort(call, event->status);
 	} else if (event->type != WEFT_EVENT_PUT_DONE && !has_failed(call)) {
 		if (event->match_bits == call->reply_bits)
-			take_reply(call, event->requested);
+			on_reply(call, event->requested);
 		else if (event->requested != call->brw.length)
 			st_call_abort(call, -EPROTO);
 	}
-	if (!(event->flags & WEFT_EVENT_FINAL) || --call->borrowed > 0)
+	if (!(event->flags & WEFT_EVENT_FINAL) || --call->pending > 0)
 		return;
 	if (!has_failed(call) && call->brw.direction == ST_READ &&
-	    !st_pattern_holds(call->bulk, &call->brw, call->big_endian))
-		call->refusal = EBADMSG;
+	    !st_pattern_check(call->bulk, &call->brw, call->big_endian))
+		call->reply_status = EBADMSG;
 	call->done(call);
 }
 
@@ -109,14 +114,15 @@ static void post(struct st_call *call, uint32_t access, uint64_t bits, void *byt
 	const int rc = weft_post(call->worker, &entry, id);
 
 	if (rc == 0)
-		call->borrowed++;
+		call->pending++;
 	else
 		st_call_abort(call, rc);
 }
 
 static void write_request(struct st_call *call, uint64_t bulk_bits)
 {
-	struct st_message request = call->order != NULL ? *call->order : (struct st_message){0};
+	struct st_message request =
+		call->console_request != NULL ? *call->console_request : (struct st_message){0};
 	struct timespec now;
 
 	request.version = ST_VERSION;
@@ -153,25 +159,26 @@ int st_call_start(struct st_call *call)
 
 	if (has_bulk && !st_brw_is_safe(&call->brw, call->features))
 		return -EINVAL;
-	call->handler.take = take_event;
+	call->handler.on_event = on_event;
 	call->reply_bits = weft_unique_bits(call->worker);
 	write_request(call, bulk_bits);
 
 	/*
-	 * The request goes first, so that back-pressure leaves nothing to undo. Its answers cannot
-	 * miss the entries: their bits name this worker, which matches nothing until we return.
+	 * Send the request before posting the entries, so that -EAGAIN leaves nothing to undo. The
+	 * reply cannot miss its entry: its match bits name this worker, which matches nothing until
+	 * we return.
 	 */
 	const int rc = weft_put(call->worker, &op, &call->request_op);
 
 	if (rc < 0)
 		return rc;
-	call->borrowed = 1;
+	call->pending = 1;
 	call->status = 0;
-	call->refusal = 0;
+	call->reply_status = 0;
 	post(call, WEFT_ENTRY_PUT, call->reply_bits, call->reply, sizeof(call->reply),
 	     &call->reply_entry);
 	if (call->brw.direction == ST_READ)
-		st_pattern_spoil(call->bulk, &call->brw);
+		st_pattern_poison(call->bulk, &call->brw);
 	if (has_bulk)
 		post(call, call->brw.direction == ST_READ ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET,
 		     bulk_bits, call->bulk, call->brw.length, &call->bulk_entry);

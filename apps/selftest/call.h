@@ -1,4 +1,4 @@
-/* The client's side of one RPC. */
+/* The client side of one selftest RPC: a ping, a brw (bulk read or write) or a console request. */
 #ifndef APPS_SELFTEST_CALL_H
 #define APPS_SELFTEST_CALL_H
 
@@ -10,22 +10,27 @@
 #include <weft/weft.h>
 
 struct st_call {
-	/* The caller's to set. */
+	/* Set by the caller before st_call_start(). */
 	struct weft_worker *worker;
 	struct weft_process server;
 	uint32_t features;
 	uint32_t timeout_ms;
-	struct st_brw brw;              /* all zero for a ping */
-	uint8_t *bulk;                  /* a source that holds the pattern, or a sink */
-	const struct st_message *order; /* in their place: a console's request, with no bulk */
+	struct st_brw brw; /* all zero for a ping */
+	/* for a write, the source filled with the pattern; for a read, the sink */
+	uint8_t *bulk;
+	/* if not NULL, a console request to send instead of a ping or brw */
+	const struct st_message *console_request;
 	void (*done)(struct st_call *call);
 
-	/* The outcome. At most one of them is not zero. */
-	int32_t status;   /* of an event, or -EPROTO for an answer that makes no sense */
-	uint32_t refusal; /* the server's errno; EBADMSG also if what it sent was not the pattern */
+	/* The result, valid in `done`. At most one of the two is non-zero. */
+	int32_t status; /* a failed event's status, or -EPROTO for a malformed reply or bulk */
+	/*
+	 * the positive errno in the reply, or EBADMSG if the bulk that was read is not the pattern
+	 */
+	uint32_t reply_status;
 
 	struct st_handler handler;
-	uint32_t borrowed; /* the operation and entries that await their final event */
+	uint32_t pending; /* the operation and entries that still wait for their final event */
 	uint32_t sequence;
 	bool big_endian;
 	uint64_t reply_bits;
@@ -36,16 +41,16 @@ struct st_call {
 	uint8_t reply[ST_MESSAGE_BYTES];
 };
 
-/** Whether any server can be asked for this. A kernel meets some other requests by crashing. */
+/** Whether @p brw may be sent to any server. Other values can crash a Lustre kernel. */
 bool st_brw_is_safe(const struct st_brw *brw, uint32_t features);
 
 /**
- * `done` follows once, from st_dispatch(), and may start the call again.
- * Errors: those of weft_put(); -EINVAL also for a brw that is not safe.
+ * Start the RPC. `done` is then called once, from st_dispatch(), and may start it again.
+ * Errors: those of weft_put(); -EINVAL if st_brw_is_safe() rejects the brw.
  */
 int st_call_start(struct st_call *call);
 
-/** Make `done` come soon, with @p status. Does nothing to a call that is not under way. */
+/** Cancel the RPC, so that `done` is soon called with @p status. Ignored if it is not in flight. */
 void st_call_abort(struct st_call *call, int status);
 
 #endif

@@ -1,3 +1,4 @@
+/* Serves a console's framework requests: sessions, tests, batches and statistics. */
 #include "selftest/framework.h"
 
 #include "common/alarm.h"
@@ -7,21 +8,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_CONCURRENCY   1024U
-#define MAX_LOOPS         16384U /* destinations times concurrency, over all tests */
+#define MAX_CONCURRENCY 1024U
+/* the limit on destinations times concurrency, summed over all tests */
+#define MAX_LOOPS         16384U
 #define MAX_DEAD_SESSIONS 16U
 
 void st_framework_reap(struct st_framework *framework)
 {
-	struct st_session **link = &framework->dead;
+	list_for_each (node, &framework->dead) {
+		struct st_session *const session = CONTAINER_OF(node, struct st_session, link);
 
-	while (*link != NULL) {
-		struct st_session *const session = *link;
-
-		if (st_session_batches(session, true) > 0) {
-			link = &session->next;
-		} else {
-			*link = session->next;
+		if (st_session_batches(session, true) == 0) {
+			list_remove(node);
 			st_session_destroy(session);
 		}
 	}
@@ -34,8 +32,7 @@ void st_framework_end_session(struct st_framework *framework)
 	if (session == NULL)
 		return;
 	st_session_stop(session);
-	session->next = framework->dead;
-	framework->dead = session;
+	list_append(&framework->dead, &session->link);
 	framework->session = NULL;
 	st_framework_reap(framework);
 }
@@ -44,46 +41,36 @@ void st_framework_fini(struct st_framework *framework)
 {
 	if (framework->session != NULL)
 		st_session_destroy(framework->session);
-	while (framework->dead != NULL) {
-		struct st_session *const session = framework->dead;
-
-		framework->dead = session->next;
-		st_session_destroy(session);
-	}
-}
-
-static uint32_t dead_sessions(const struct st_framework *framework)
-{
-	uint32_t count = 0;
-
-	for (const struct st_session *dead = framework->dead; dead != NULL; dead = dead->next)
-		count++;
-	return count;
+	list_for_each (node, &framework->dead)
+		st_session_destroy(CONTAINER_OF(node, struct st_session, link));
 }
 
 static uint64_t loops_held(const struct st_framework *framework)
 {
 	uint64_t count = framework->session->loops;
 
-	for (const struct st_session *dead = framework->dead; dead != NULL; dead = dead->next)
-		count += dead->loops;
+	list_for_each (node, &framework->dead)
+		count += CONTAINER_OF(node, struct st_session, link)->loops;
 	return count;
 }
 
-static void watch_console(struct st_framework *framework);
+static void check_timeout(struct st_framework *framework);
 
-static void take_alarm(struct st_handler *handler, const struct weft_event *event)
+static void on_alarm(struct st_handler *handler, const struct weft_event *event)
 {
-	struct st_framework *const framework = OWNER_OF(handler, struct st_framework, alarm);
+	struct st_framework *const framework = CONTAINER_OF(handler, struct st_framework, alarm);
 
 	(void)event;
 	framework->alarm_is_set = false;
-	watch_console(framework);
+	check_timeout(framework);
 }
 
-static void watch_console(struct st_framework *framework)
+/*
+ * End the session if the console has been silent for the timeout, else set an alarm for that time.
+ */
+static void check_timeout(struct st_framework *framework)
 {
-	const uint64_t silent_ms = clock_ms() - framework->heard_ms;
+	const uint64_t silent_ms = clock_ms() - framework->last_request_ms;
 	const uint64_t timeout_ms = framework->timeout_s * UINT64_C(1000);
 
 	if (framework->session == NULL || framework->alarm_is_set)
@@ -92,12 +79,13 @@ static void watch_console(struct st_framework *framework)
 		st_framework_end_session(framework);
 		return;
 	}
-	framework->alarm.take = take_alarm;
+	framework->alarm.on_event = on_alarm;
 	framework->alarm_is_set =
 		alarm_set(framework->worker, ST_ANSWER_PORTAL, st_cookie(&framework->alarm),
 	                  (uint32_t)(timeout_ms - silent_ms), NULL) == 0;
 }
 
+/* Whether @p request names the current session. */
 static bool is_current(const struct st_framework *framework, const struct st_message *request)
 {
 	const struct st_session *const session = framework->session;
@@ -106,7 +94,7 @@ static bool is_current(const struct st_framework *framework, const struct st_mes
 	       session->id.stamp == request->session.stamp;
 }
 
-static uint32_t describe(const struct st_framework *framework, struct st_message *reply)
+static uint32_t describe_session(const struct st_framework *framework, struct st_message *reply)
 {
 	if (framework->session == NULL)
 		return ESRCH;
@@ -127,7 +115,7 @@ static uint32_t make_session(struct st_framework *framework, const struct st_mes
 		return 0;
 	}
 	if ((framework->session != NULL && !request->about.force) ||
-	    dead_sessions(framework) >= MAX_DEAD_SESSIONS)
+	    list_count(&framework->dead, UINT32_MAX) >= MAX_DEAD_SESSIONS)
 		return EBUSY;
 	struct st_session *const session = st_session_create(request);
 
@@ -147,8 +135,8 @@ static uint32_t remove_session(struct st_framework *framework, const struct st_m
 	return 0;
 }
 
-static uint32_t report(const struct st_framework *framework, const struct st_message *request,
-                       uint64_t counters[ST_COUNTERS])
+static uint32_t read_statistics(const struct st_framework *framework,
+                                const struct st_message *request, uint64_t counters[ST_COUNTERS])
 {
 	const struct st_session *const session = framework->session;
 
@@ -157,17 +145,17 @@ static uint32_t report(const struct st_framework *framework, const struct st_mes
 	for (uint32_t which = 0; which < ST_COUNTERS; which++) {
 		counters[which] = 0;
 		for (uint32_t i = 0; i < framework->runner_count; i++)
-			counters[which] += st_counted(framework->runners[i]->counters, which);
+			counters[which] += st_counter_read(framework->runners[i]->counters, which);
 	}
 	counters[ST_SESSION_MS] = clock_ms() - session->started_ms;
 	counters[ST_ACTIVE_BATCHES] = st_session_batches(session, true);
-	counters[ST_DEAD_SESSIONS] = dead_sessions(framework);
+	counters[ST_DEAD_SESSIONS] = list_count(&framework->dead, UINT32_MAX);
 	counters[ST_BRW_ERRORS] = session->brw_errors;
 	counters[ST_PING_ERRORS] = session->ping_errors;
 	return 0;
 }
 
-/* What the client will ask its servers for. */
+/* Return a test's brw parameters as its RPCs will send them, with the length in bytes. */
 static struct st_brw brw_of(const struct st_message *request)
 {
 	struct st_brw brw = request->test.brw;
@@ -176,13 +164,14 @@ static struct st_brw brw_of(const struct st_message *request)
 		brw.length = brw.length <= WEFT_MAX_MESSAGE / ST_PAGE_BYTES
 		                     ? brw.length * ST_PAGE_BYTES
 		                     : 0;
-	/* Released kernels do not know it, and it differs only in what the sink does. */
+	/* Released kernels do not know DISCARD, and on the wire it is the same as NONE. */
 	if (brw.check == ST_CHECK_DISCARD)
 		brw.check = ST_CHECK_NONE;
 	return brw;
 }
 
-static uint32_t judge_test(const struct st_framework *framework, const struct st_message *request)
+/* Returns zero if the test in @p request can be added, else a positive errno. */
+static uint32_t check_test(const struct st_framework *framework, const struct st_message *request)
 {
 	const struct st_test_spec *const spec = &request->test;
 	const struct st_brw brw = brw_of(request);
@@ -203,10 +192,11 @@ static uint32_t judge_test(const struct st_framework *framework, const struct st
 	return st_session_may_add(framework->session, spec->batch);
 }
 
+/* Add a test in the server role. For the client role, first fetch its destinations as bulk data. */
 static uint32_t add_test(struct st_framework *framework, const struct st_message *request,
                          struct st_plan *plan)
 {
-	const uint32_t status = judge_test(framework, request);
+	const uint32_t status = check_test(framework, request);
 
 	if (status != 0)
 		return status;
@@ -244,11 +234,12 @@ static uint32_t add_client(struct st_framework *framework, const struct st_messa
 	return 0;
 }
 
-static uint32_t take_destinations(struct st_framework *framework, const struct st_message *request,
-                                  const uint8_t *list, uint32_t length)
+static uint32_t add_client_from_list(struct st_framework *framework,
+                                     const struct st_message *request, const uint8_t *list,
+                                     uint32_t length)
 {
-	/* Again, since other requests were served while the list travelled. */
-	uint32_t status = judge_test(framework, request);
+	/* Check again: other requests may have been served while the list was fetched. */
+	uint32_t status = check_test(framework, request);
 
 	if (status != 0)
 		return status;
@@ -287,7 +278,7 @@ static uint32_t serve(struct st_framework *framework, const struct st_message *r
 		if (status == 0)
 			reply->about.timeout_s = framework->timeout_s;
 		else
-			describe(framework, reply);
+			describe_session(framework, reply);
 		return status;
 	case ST_REMOVE_SESSION:
 		return remove_session(framework, request);
@@ -296,16 +287,18 @@ static uint32_t serve(struct st_framework *framework, const struct st_message *r
 			return ESRCH;
 		return st_session_control(framework->session, request, &reply->batch.active);
 	case ST_STATISTICS:
-		return report(framework, request, reply->counters);
+		return read_statistics(framework, request, reply->counters);
 	case ST_ADD_TEST:
 		return add_test(framework, request, plan);
 	default:
-		return describe(framework, reply);
+		return describe_session(framework, reply);
 	}
 }
 
-/* From these two, a console tells whether the node is its own, another's or free. */
-static void sign(const struct st_framework *framework, struct st_message *reply)
+/*
+ * Put the current session in the reply, which tells a console whether the node is free or its own.
+ */
+static void set_reply_session(const struct st_framework *framework, struct st_message *reply)
 {
 	const struct st_session *const session = framework->session;
 
@@ -320,17 +313,17 @@ static struct st_plan begin(void *arg, const struct st_message *request, struct 
 
 	reply->status =
 		features_fit(framework, request) ? serve(framework, request, reply, &plan) : EPROTO;
-	sign(framework, reply);
-	framework->heard_ms = clock_ms();
-	watch_console(framework);
+	set_reply_session(framework, reply);
+	framework->last_request_ms = clock_ms();
+	check_timeout(framework);
 	return plan;
 }
 
 static void fetched(void *arg, const struct st_message *request, const uint8_t *bulk,
                     uint32_t length, struct st_message *reply)
 {
-	reply->status = take_destinations(arg, request, bulk, length);
-	sign(arg, reply);
+	reply->status = add_client_from_list(arg, request, bulk, length);
+	set_reply_session(arg, reply);
 }
 
 const struct st_service_ops st_framework_services = {.begin = begin, .fetched = fetched};

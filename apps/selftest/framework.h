@@ -1,4 +1,7 @@
-/* The services that a console calls. They all run on one worker, the controller. */
+/*
+ * The selftest framework services, which the lst console calls to control a test node. They all run
+ * on one worker, called the controller.
+ */
 #ifndef APPS_SELFTEST_FRAMEWORK_H
 #define APPS_SELFTEST_FRAMEWORK_H
 
@@ -12,29 +15,30 @@
 #include <weft/weft.h>
 
 struct st_framework {
-	/* The owner's to set, with the rest zero. */
+	/* The creator sets these four and initialises `dead`. The other fields start as zero. */
 	struct weft_worker *worker;
 	uint32_t timeout_s;
 	struct st_runner *runners[WEFT_MAX_WORKERS];
 	uint32_t runner_count;
 
 	struct st_session *session;
-	struct st_session *dead;
-	uint64_t heard_ms; /* from a console */
+	/* sessions that have ended while their tests still have RPCs in flight */
+	struct list dead;
+	uint64_t last_request_ms; /* when the last request from a console arrived */
 	struct st_handler alarm;
 	bool alarm_is_set;
 };
 
-/** For the framework portal, with the framework as its argument. */
+/** The service on the framework portal. Its argument is the struct st_framework. */
 extern const struct st_service_ops st_framework_services;
 
-/** Stop the session's tests and forget it, if there is one. */
+/** End the current session, if there is one, and stop its tests. */
 void st_framework_end_session(struct st_framework *framework);
 
-/** Free the dead sessions whose tests have come to rest. Call on WEFT_EVENT_WAKE. */
+/** Free the ended sessions whose tests have stopped. Call this on WEFT_EVENT_WAKE. */
 void st_framework_reap(struct st_framework *framework);
 
-/** Once the engine has gone. */
+/** Free all sessions, after the engine has been destroyed. */
 void st_framework_fini(struct st_framework *framework);
 
 #endif

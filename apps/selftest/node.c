@@ -1,25 +1,28 @@
+/* Sets up a selftest node on each worker, and serves ping and brw requests. */
 #include "selftest/node.h"
 
 #include "common/alarm.h"
 #include "common/text.h"
 #include "selftest/framework.h"
 #include "selftest/pattern.h"
-#include "selftest/services.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Of up to 1 MiB, for each role: together they leave half of the default pool to others. */
+/*
+ * The bulk buffers, of up to 1 MiB, that the client role and the server role may each hold.
+ * Together they take at most half of the default pool.
+ */
 #define SINKS            64U
 #define MIN_WORKER_SINKS 8U
 
-#define DRAIN_BUDGET 256U
-#define DRAIN_NAP_US 100U
+#define DRAIN_BUDGET   256U
+#define DRAIN_SLEEP_US 100U
 
-/* The node's part on one worker. */
-struct station {
+/* The node's state on one worker. */
+struct per_worker {
 	struct st_counters counters;
 	struct st_runner runner;
 	struct st_responder responder;
@@ -27,46 +30,80 @@ struct station {
 
 struct st_node {
 	struct st_framework framework;
-	uint32_t station_count;
-	struct station stations[];
+	uint32_t worker_count;
+	struct per_worker workers[];
 };
+
+static bool can_serve(const struct st_brw *brw, uint32_t features)
+{
+	return (brw->direction == ST_READ || brw->direction == ST_WRITE) &&
+	       brw->check >= ST_CHECK_NONE && brw->check <= ST_CHECK_DISCARD && brw->length > 0 &&
+	       brw->length <= WEFT_MAX_MESSAGE &&
+	       ((features & ST_BYTE_LENGTHS) || brw->length % ST_PAGE_BYTES == 0);
+}
+
+/* Serve a ping or brw request. Neither needs a session. */
+static struct st_plan serve_test(void *arg, const struct st_message *request,
+                                 struct st_message *reply)
+{
+	(void)arg;
+	if (request->type == ST_PING) {
+		if (request->ping.magic != ST_PING_MAGIC)
+			return (struct st_plan){.drop = true};
+		reply->ping = request->ping;
+	}
+	if (request->features & ~ST_BYTE_LENGTHS) {
+		reply->status = EPROTO;
+		return (struct st_plan){0};
+	}
+	reply->features = request->features;
+	if (request->type == ST_PING)
+		return (struct st_plan){0};
+	if (can_serve(&request->brw, request->features))
+		return (struct st_plan){.bulk = request->brw};
+	reply->status = EINVAL;
+	return (struct st_plan){0};
+}
+
+static const struct st_service_ops test_services = {.begin = serve_test};
 
 bool st_node_handle(struct st_node *node, struct weft_worker *worker,
                     const struct weft_event *event)
 {
-	struct station *const station = &node->stations[weft_worker_index(worker)];
+	struct per_worker *const per_worker = &node->workers[weft_worker_index(worker)];
 
 	if (st_dispatch(event)) {
-		st_count_event(&station->counters, event);
+		st_count_event(&per_worker->counters, event);
 		return true;
 	}
 	if (event->type == WEFT_EVENT_CAN_SEND || event->type == WEFT_EVENT_CAN_ALLOC) {
-		st_queue_resume(&station->responder.queue);
-		st_queue_resume(&station->runner.queue);
+		st_queue_resume(&per_worker->responder.queue);
+		st_queue_resume(&per_worker->runner.queue);
 	} else if (event->type == WEFT_EVENT_WAKE) {
-		st_runner_follow_orders(&station->runner);
+		st_runner_on_wake(&per_worker->runner);
 		if (worker == node->framework.worker)
 			st_framework_reap(&node->framework);
 	}
 	return false;
 }
 
-static int open_station(struct st_node *node, struct weft_worker *worker, uint8_t *pattern,
-                        uint32_t sinks)
+static int init_worker(struct st_node *node, struct weft_worker *worker, uint8_t *pattern,
+                       uint32_t sinks)
 {
-	struct station *const station = &node->stations[node->station_count++];
+	struct per_worker *const per_worker = &node->workers[node->worker_count++];
 	struct st_framework *const framework = &node->framework;
 
-	st_runner_init(&station->runner, worker, framework->worker, &station->counters, pattern,
-	               sinks);
-	framework->runners[framework->runner_count++] = &station->runner;
-	int rc = st_responder_init(&station->responder, worker, &station->counters, pattern, sinks);
+	st_runner_init(&per_worker->runner, worker, framework->worker, &per_worker->counters,
+	               pattern, sinks);
+	framework->runners[framework->runner_count++] = &per_worker->runner;
+	int rc = st_responder_init(&per_worker->responder, worker, &per_worker->counters, pattern,
+	                           sinks);
 
 	if (rc == 0)
-		rc = st_responder_listen(&station->responder, ST_TEST_PORTAL, &st_test_services,
+		rc = st_responder_listen(&per_worker->responder, ST_TEST_PORTAL, &test_services,
 		                         NULL);
 	if (rc == 0 && worker == framework->worker)
-		rc = st_responder_listen(&station->responder, ST_FRAMEWORK_PORTAL,
+		rc = st_responder_listen(&per_worker->responder, ST_FRAMEWORK_PORTAL,
 		                         &st_framework_services, framework);
 	return rc;
 }
@@ -80,13 +117,14 @@ int st_node_create(struct weft_engine *engine, uint32_t timeout_s, struct st_nod
 	weft_engine_info(engine, &info);
 	const uint32_t share = SINKS / info.workers;
 	struct st_node *const node =
-		calloc(1, sizeof(*node) + info.workers * sizeof(*node->stations));
+		calloc(1, sizeof(*node) + info.workers * sizeof(*node->workers));
 
 	*created = node;
 	if (node == NULL)
 		return explain(error, -ENOMEM, "no memory for the selftest service; free some");
 	node->framework.worker = weft_engine_worker(engine, 0);
 	node->framework.timeout_s = timeout_s;
+	list_init(&node->framework.dead);
 	int rc = weft_region_alloc(engine, WEFT_MAX_MESSAGE, &pattern, error);
 
 	if (rc < 0)
@@ -95,8 +133,8 @@ int st_node_create(struct weft_engine *engine, uint32_t timeout_s, struct st_nod
 	weft_portal_set_lazy(engine, ST_TEST_PORTAL, 1);
 	weft_portal_set_lazy(engine, ST_FRAMEWORK_PORTAL, 1);
 	for (uint32_t i = 0; i < info.workers && rc == 0; i++)
-		rc = open_station(node, weft_engine_worker(engine, i), pattern,
-		                  share > MIN_WORKER_SINKS ? share : MIN_WORKER_SINKS);
+		rc = init_worker(node, weft_engine_worker(engine, i), pattern,
+		                 MAX_OF(share, MIN_WORKER_SINKS));
 	if (rc < 0)
 		explain(error, rc, "cannot start the selftest service: %s; free some memory",
 		        strerror(-rc));
@@ -109,18 +147,18 @@ void st_node_drain(struct st_node *node, uint32_t grace_ms)
 	bool busy = true;
 
 	st_framework_end_session(&node->framework);
-	for (uint32_t i = 0; i < node->station_count; i++)
-		node->stations[i].responder.closed = true;
+	for (uint32_t i = 0; i < node->worker_count; i++)
+		node->workers[i].responder.closed = true;
 	while (busy && clock_ms() < deadline_ms) {
 		int events = 0;
 
-		busy = node->framework.dead != NULL;
-		for (uint32_t i = 0; i < node->station_count; i++) {
-			events += weft_poll(node->stations[i].responder.worker, DRAIN_BUDGET);
-			busy |= node->stations[i].responder.busy > 0;
+		busy = !list_empty(&node->framework.dead);
+		for (uint32_t i = 0; i < node->worker_count; i++) {
+			events += weft_poll(node->workers[i].responder.worker, DRAIN_BUDGET);
+			busy |= node->workers[i].responder.busy > 0;
 		}
 		if (busy && events == 0)
-			usleep(DRAIN_NAP_US);
+			usleep(DRAIN_SLEEP_US);
 	}
 }
 
@@ -129,9 +167,9 @@ void st_node_destroy(struct st_node *node)
 	if (node == NULL)
 		return;
 	st_framework_fini(&node->framework);
-	for (uint32_t i = 0; i < node->station_count; i++) {
-		st_runner_fini(&node->stations[i].runner);
-		st_responder_fini(&node->stations[i].responder);
+	for (uint32_t i = 0; i < node->worker_count; i++) {
+		st_runner_fini(&node->workers[i].runner);
+		st_responder_fini(&node->workers[i].responder);
 	}
 	free(node);
 }

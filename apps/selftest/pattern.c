@@ -1,10 +1,11 @@
+/* Writes and checks the pattern of brw bulk data. */
 #include "selftest/pattern.h"
 
 #include <endian.h>
 #include <string.h>
 
 #define PATTERN UINT64_C(0xeeb0eeb1eeb2eeb3)
-#define SPOILED 0xbe
+#define POISON  0xbe
 #define WORD    8U
 
 void st_pattern_fill(uint8_t *bytes, uint32_t length)
@@ -15,7 +16,7 @@ void st_pattern_fill(uint8_t *bytes, uint32_t length)
 		memcpy(bytes + at, &word, WORD);
 }
 
-/* Where the last word is of the page that starts at @p page. */
+/* Return the offset of the last whole word of the page at offset @p page. */
 static uint32_t last_word(uint32_t page, uint32_t length)
 {
 	const uint32_t end = length - page < ST_PAGE_BYTES ? length : page + ST_PAGE_BYTES;
@@ -23,19 +24,19 @@ static uint32_t last_word(uint32_t page, uint32_t length)
 	return end / WORD * WORD - WORD;
 }
 
-void st_pattern_spoil(uint8_t *bytes, const struct st_brw *brw)
+void st_pattern_poison(uint8_t *bytes, const struct st_brw *brw)
 {
 	if (brw->check == ST_CHECK_FULL)
-		memset(bytes, SPOILED, brw->length);
+		memset(bytes, POISON, brw->length);
 	if (brw->check != ST_CHECK_SIMPLE)
 		return;
 	for (uint32_t page = 0; page + WORD <= brw->length; page += ST_PAGE_BYTES) {
-		memset(bytes + page, SPOILED, WORD);
-		memset(bytes + last_word(page, brw->length), SPOILED, WORD);
+		memset(bytes + page, POISON, WORD);
+		memset(bytes + last_word(page, brw->length), POISON, WORD);
 	}
 }
 
-bool st_pattern_holds(const uint8_t *bytes, const struct st_brw *brw, bool big_endian)
+bool st_pattern_check(const uint8_t *bytes, const struct st_brw *brw, bool big_endian)
 {
 	const uint64_t word = big_endian ? htobe64(PATTERN) : htole64(PATTERN);
 	const uint32_t length = brw->length / WORD * WORD;

@@ -1,5 +1,4 @@
-/* The bulk of a brw test: one 64-bit word, over and over. A tail shorter than that is not checked.
- */
+/* The bulk data of a brw test: one 64-bit word, repeated. A shorter tail is not checked. */
 #ifndef APPS_SELFTEST_PATTERN_H
 #define APPS_SELFTEST_PATTERN_H
 
@@ -8,12 +7,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/** Fill a source. Every word is written, which satisfies any check. */
+/** Fill a source buffer with the pattern. Every word is written, so it passes any kind of check. */
 void st_pattern_fill(uint8_t *bytes, uint32_t length);
 
-/** Make wrong what the check will look at, so that nothing passes without having arrived. */
-void st_pattern_spoil(uint8_t *bytes, const struct st_brw *brw);
+/** Overwrite the bytes of a sink that will be checked, so that old data cannot pass the check. */
+void st_pattern_poison(uint8_t *bytes, const struct st_brw *brw);
 
-bool st_pattern_holds(const uint8_t *bytes, const struct st_brw *brw, bool big_endian);
+/** Check a sink as `brw->check` says: every word, each page's first and last word, or nothing. */
+bool st_pattern_check(const uint8_t *bytes, const struct st_brw *brw, bool big_endian);
 
 #endif

@@ -1,29 +1,34 @@
 /*
- * RPCs that wait on one worker for a sink or for room to send, and the ration of sinks.
- * Peers are hashed into lanes, and no lane gets more than half of anything, so one peer that is
- * slow or floods leaves room for others. Nothing waits while it holds a sink.
+ * The RPCs of one worker that wait for a sink (a buffer to receive bulk data) or for room to send.
+ *
+ * Peers are hashed into buckets. A bucket may hold only half of the sinks, so a slow or flooding
+ * peer cannot starve the others. An RPC never waits here while it holds a sink.
  */
 #ifndef APPS_SELFTEST_QUEUE_H
 #define APPS_SELFTEST_QUEUE_H
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/queue.h>
+#include "base/list.h"
+
 #include <weft/weft.h>
 
-#define ST_LANES 64U
+#define ST_BUCKETS 64U
 
-struct st_turn {
-	STAILQ_ENTRY(st_turn) link;
-	struct st_lane *lane;
-	/* Returns false to go on waiting. After true, the queue does not touch the turn again. */
-	bool (*attempt)(struct st_turn *turn);
+/** An RPC's entry in the queue. */
+struct st_waiter {
+	struct list link;
+	struct st_bucket *bucket;
+	/*
+	 * Try to proceed. Returns false to keep waiting; after true the waiter may already be
+	 * freed.
+	 */
+	bool (*attempt)(struct st_waiter *waiter);
 };
 
-struct st_lane {
-	STAILQ_HEAD(, st_turn) waiting;
+struct st_bucket {
+	struct list waiting;
+	/* sinks that this bucket's RPCs hold */
 	uint32_t sinks;
-	uint32_t requests; /* for the queue's owner to count */
+	uint32_t requests; /* requests in service, counted by the responder */
 };
 
 struct st_queue {
@@ -31,23 +36,24 @@ struct st_queue {
 	uint32_t max_sinks;
 	uint32_t sinks;
 	uint32_t waiting;
-	uint32_t next_lane;
-	struct st_lane lanes[ST_LANES];
+	uint32_t next_bucket;
+	struct st_bucket buckets[ST_BUCKETS];
 };
 
 void st_queue_init(struct st_queue *queue, struct weft_worker *worker, uint32_t max_sinks);
-struct st_lane *st_queue_lane(struct st_queue *queue, struct weft_process peer);
+/** Return the bucket that @p peer hashes to. */
+struct st_bucket *st_queue_bucket(struct st_queue *queue, struct weft_process peer);
 
-/** Attempt it now, and if that fails, again from st_queue_resume(). */
-void st_queue_submit(struct st_queue *queue, struct st_turn *turn);
+/** Call the waiter's `attempt` now. If it returns false, queue the waiter for st_queue_resume(). */
+void st_queue_submit(struct st_queue *queue, struct st_waiter *waiter);
 
-/** Call after freeing a sink, and on WEFT_EVENT_CAN_SEND and WEFT_EVENT_CAN_ALLOC. */
+/** Retry the waiters. Call after freeing a sink, and on WEFT_EVENT_CAN_SEND or _CAN_ALLOC. */
 void st_queue_resume(struct st_queue *queue);
 
-/** NULL means wait. */
-uint8_t *st_sink_alloc(struct st_queue *queue, struct st_lane *lane, uint32_t length);
+/** Allocate a sink from the pool. Returns NULL if the caller must wait for one. */
+uint8_t *st_sink_alloc(struct st_queue *queue, struct st_bucket *bucket, uint32_t length);
 
-/** Does nothing if there is none, and leaves none. */
-void st_sink_free(struct st_queue *queue, struct st_lane *lane, uint8_t **sink);
+/** Free *@p sink, unless it is NULL, and set it to NULL. */
+void st_sink_free(struct st_queue *queue, struct st_bucket *bucket, uint8_t **sink);
 
 #endif

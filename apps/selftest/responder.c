@@ -1,6 +1,7 @@
 /*
- * A request leaves its inbox at once, for a job. It must never stay on the lazy portal for long:
- * there it holds a credit of its connection, which the bulk of earlier requests needs.
+ * The server side of selftest RPCs. Each request is copied from its receive buffer into a job at
+ * once. A request that waited on the lazy portal would hold a credit of its connection, and the
+ * bulk transfers of earlier requests need those credits.
  */
 #include "selftest/responder.h"
 
@@ -11,65 +12,65 @@
 #include <stdlib.h>
 
 #define MAX_JOBS      8192U
-#define LANE_JOBS     (MAX_JOBS / 2)
-#define RESERVED_JOBS 256U /* of either number, for refusals and the console */
+#define BUCKET_JOBS   (MAX_JOBS / 2)
+#define RESERVED_JOBS 256U /* within both limits, kept for error replies and console requests */
 
+/* One request that is being served. */
 struct st_job {
 	struct st_handler handler;
-	struct st_turn turn;
-	struct st_job *next_free;
-	const struct st_inbox *inbox;
+	struct st_waiter waiter; /* its link also keeps an unused job on `free_jobs` */
+	const struct st_recv_buf *recv_buf;
 	struct weft_process client;
 	uint64_t deadline_ms;
-	struct st_brw bulk; /* zero once it has moved */
+	struct st_brw bulk; /* the bulk transfer still to do; zero once it is done */
 	uint8_t *sink;
 	struct st_message request;
 	struct st_message reply;
 	uint8_t reply_bytes[ST_MESSAGE_BYTES];
 };
 
-static bool has_room(const struct st_responder *responder, const struct st_lane *lane,
+static bool has_room(const struct st_responder *responder, const struct st_bucket *bucket,
                      uint32_t reserve)
 {
-	return responder->busy + reserve < MAX_JOBS && lane->requests + reserve < LANE_JOBS;
+	return responder->busy + reserve < MAX_JOBS && bucket->requests + reserve < BUCKET_JOBS;
 }
 
 static void end_job(struct st_job *job)
 {
-	struct st_responder *const responder = job->inbox->responder;
+	struct st_responder *const responder = job->recv_buf->responder;
 
-	job->turn.lane->requests--;
+	job->waiter.bucket->requests--;
 	responder->busy--;
-	job->next_free = responder->free_jobs;
-	responder->free_jobs = job;
+	list_prepend(&responder->free_jobs, &job->waiter.link);
 }
 
-static void abandon(struct st_job *job, int status)
+static void drop_job(struct st_job *job, int status)
 {
-	st_count(job->inbox->responder->counters,
+	st_count(job->recv_buf->responder->counters,
 	         status == -ETIMEDOUT ? ST_RPCS_EXPIRED : ST_RPCS_DROPPED, 1);
 	end_job(job);
 }
 
 static int fetch(struct st_job *job, struct weft_op *op)
 {
-	struct st_responder *const responder = job->inbox->responder;
+	struct st_responder *const responder = job->recv_buf->responder;
 
-	job->sink = st_sink_alloc(&responder->queue, job->turn.lane, job->bulk.length);
+	job->sink = st_sink_alloc(&responder->queue, job->waiter.bucket, job->bulk.length);
 	if (job->sink == NULL)
 		return -EAGAIN;
-	st_pattern_spoil(job->sink, &job->bulk);
+	st_pattern_poison(job->sink, &job->bulk);
 	op->addr = job->sink;
 	const int rc = weft_get(responder->worker, op, NULL);
 
 	if (rc < 0)
-		st_sink_free(&responder->queue, job->turn.lane, &job->sink);
+		st_sink_free(&responder->queue, job->waiter.bucket, &job->sink);
 	return rc;
 }
 
+/* Start the job's next operation: the bulk transfer if there is one to do, else the reply. */
 static int start_step(struct st_job *job, uint32_t timeout_ms)
 {
-	struct st_responder *const responder = job->inbox->responder;
+	struct st_responder *const responder = job->recv_buf->responder;
 	struct weft_op op = {
 		.size = sizeof(op),
 		.target = job->client,
@@ -92,100 +93,101 @@ static int start_step(struct st_job *job, uint32_t timeout_ms)
 	return weft_put(responder->worker, &op, NULL);
 }
 
-static bool attempt(struct st_turn *turn)
+static bool attempt(struct st_waiter *waiter)
 {
-	struct st_job *const job = OWNER_OF(turn, struct st_job, turn);
+	struct st_job *const job = CONTAINER_OF(waiter, struct st_job, waiter);
 	const uint64_t now = clock_ms();
 	const int rc = now < job->deadline_ms ? start_step(job, (uint32_t)(job->deadline_ms - now))
 	                                      : -ETIMEDOUT;
 
 	if (rc < 0 && rc != -EAGAIN)
-		abandon(job, rc);
+		drop_job(job, rc);
 	return rc != -EAGAIN;
 }
 
-static void judge_bulk(struct st_job *job, const struct weft_event *event)
+/* Count a finished bulk transfer. If the data was fetched, check it and pass it to the service. */
+static void on_bulk_done(struct st_job *job, const struct weft_event *event)
 {
-	const struct st_inbox *const inbox = job->inbox;
+	const struct st_recv_buf *const recv_buf = job->recv_buf;
 	const bool fetched = job->bulk.direction == ST_WRITE;
 
-	st_count(inbox->responder->counters, fetched ? ST_BULK_FETCHED : ST_BULK_PUT,
+	st_count(recv_buf->responder->counters, fetched ? ST_BULK_FETCHED : ST_BULK_PUT,
 	         event->length);
 	if (!fetched)
 		return;
 	if (event->length != job->bulk.length ||
-	    !st_pattern_holds(job->sink, &job->bulk, job->request.big_endian)) {
-		st_count(inbox->responder->counters, ST_RPC_ERRORS, 1);
+	    !st_pattern_check(job->sink, &job->bulk, job->request.big_endian)) {
+		st_count(recv_buf->responder->counters, ST_RPC_ERRORS, 1);
 		job->reply.status = EBADMSG;
-	} else if (inbox->ops->fetched != NULL) {
-		inbox->ops->fetched(inbox->arg, &job->request, job->sink, event->length,
-		                    &job->reply);
+	} else if (recv_buf->ops->fetched != NULL) {
+		recv_buf->ops->fetched(recv_buf->arg, &job->request, job->sink, event->length,
+		                       &job->reply);
 	}
 }
 
-static void take_step_end(struct st_handler *handler, const struct weft_event *event)
+static void on_step_done(struct st_handler *handler, const struct weft_event *event)
 {
-	struct st_job *const job = OWNER_OF(handler, struct st_job, handler);
-	struct st_responder *const responder = job->inbox->responder;
+	struct st_job *const job = CONTAINER_OF(handler, struct st_job, handler);
+	struct st_responder *const responder = job->recv_buf->responder;
 
 	if (job->bulk.direction == 0) {
 		if (event->status == 0)
 			end_job(job);
 		else
-			abandon(job, event->status);
+			drop_job(job, event->status);
 		return;
 	}
 	if (event->status == 0) {
-		judge_bulk(job, event);
+		on_bulk_done(job, event);
 	} else {
-		/* If the client can still be reached, this spares it the wait for its deadline. */
+		/*
+		 * Reply with an error, so that a client that is still reachable need not time out.
+		 */
 		st_count(responder->counters, ST_RPC_ERRORS, 1);
 		job->reply.status = EIO;
 	}
 	job->bulk = (struct st_brw){0};
-	st_sink_free(&responder->queue, job->turn.lane, &job->sink);
-	st_queue_submit(&responder->queue, &job->turn);
+	st_sink_free(&responder->queue, job->waiter.bucket, &job->sink);
+	st_queue_submit(&responder->queue, &job->waiter);
 	st_queue_resume(&responder->queue);
 }
 
-static struct st_job *begin_job(const struct st_inbox *inbox, struct st_lane *lane,
+static struct st_job *begin_job(const struct st_recv_buf *recv_buf, struct st_bucket *bucket,
                                 struct weft_process client)
 {
-	struct st_responder *const responder = inbox->responder;
-	struct st_job *job = responder->free_jobs;
+	struct st_responder *const responder = recv_buf->responder;
+	struct st_job *job = LIST_POP_OF(&responder->free_jobs, struct st_job, waiter.link);
 
-	if (job != NULL)
-		responder->free_jobs = job->next_free;
-	else
+	if (job == NULL)
 		job = &responder->jobs[responder->jobs_touched++];
 	responder->busy++;
-	lane->requests++;
-	job->handler.take = take_step_end;
-	job->turn = (struct st_turn){.lane = lane, .attempt = attempt};
-	job->inbox = inbox;
+	bucket->requests++;
+	job->handler.on_event = on_step_done;
+	job->waiter = (struct st_waiter){.bucket = bucket, .attempt = attempt};
+	job->recv_buf = recv_buf;
 	job->client = client;
 	job->deadline_ms = clock_ms() + ST_RPC_TIMEOUT_MS;
 	return job;
 }
 
-static bool read_request(const struct st_inbox *inbox, const struct weft_event *event,
+static bool read_request(const struct st_recv_buf *recv_buf, const struct weft_event *event,
                          struct st_message *request)
 {
 	if (event->requested != ST_MESSAGE_BYTES ||
-	    !st_decode(inbox->bytes + event->offset, request))
+	    !st_decode(recv_buf->bytes + event->offset, request))
 		return false;
 	const enum st_service service = st_service_of(request->type);
 
 	return service != ST_NO_SERVICE && service == event->match_bits &&
-	       st_portal_of(service) == inbox->portal;
+	       st_portal_of(service) == recv_buf->portal;
 }
 
-static void take_request(const struct st_inbox *inbox, const struct weft_event *event)
+static void on_request(const struct st_recv_buf *recv_buf, const struct weft_event *event)
 {
-	struct st_responder *const responder = inbox->responder;
-	struct st_lane *const lane = st_queue_lane(&responder->queue, event->peer);
-	struct st_job *const job = !responder->closed && has_room(responder, lane, 0)
-	                                   ? begin_job(inbox, lane, event->peer)
+	struct st_responder *const responder = recv_buf->responder;
+	struct st_bucket *const bucket = st_queue_bucket(&responder->queue, event->peer);
+	struct st_job *const job = !responder->closed && has_room(responder, bucket, 0)
+	                                   ? begin_job(recv_buf, bucket, event->peer)
 	                                   : NULL;
 	struct st_plan plan = {0};
 
@@ -193,8 +195,8 @@ static void take_request(const struct st_inbox *inbox, const struct weft_event *
 		st_count(responder->counters, ST_RPCS_DROPPED, 1);
 		return;
 	}
-	if (!read_request(inbox, event, &job->request)) {
-		abandon(job, -EPROTO);
+	if (!read_request(recv_buf, event, &job->request)) {
+		drop_job(job, -EPROTO);
 		return;
 	}
 	st_count(responder->counters, ST_RPCS_RECEIVED, 1);
@@ -207,44 +209,46 @@ static void take_request(const struct st_inbox *inbox, const struct weft_event *
 	if (job->request.version != ST_VERSION)
 		job->reply.status = EPROTO;
 	else
-		plan = inbox->ops->begin(inbox->arg, &job->request, &job->reply);
-	if (plan.bulk.direction != 0 && inbox->portal == ST_TEST_PORTAL &&
-	    !has_room(responder, lane, RESERVED_JOBS)) {
+		plan = recv_buf->ops->begin(recv_buf->arg, &job->request, &job->reply);
+	if (plan.bulk.direction != 0 && recv_buf->portal == ST_TEST_PORTAL &&
+	    !has_room(responder, bucket, RESERVED_JOBS)) {
 		job->reply.status = EBUSY;
 		plan.bulk = (struct st_brw){0};
 	}
 	job->bulk = plan.bulk;
-	if (plan.silence)
-		abandon(job, -EPROTO);
+	if (plan.drop)
+		drop_job(job, -EPROTO);
 	else
-		st_queue_submit(&responder->queue, &job->turn);
+		st_queue_submit(&responder->queue, &job->waiter);
 }
 
-static int post_inbox(struct st_inbox *inbox)
+static int post_recv_buf(struct st_recv_buf *recv_buf)
 {
 	const struct weft_entry entry = {
 		.size = sizeof(entry),
 		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_TRUNCATE | WEFT_ENTRY_AUTO_UNLINK,
-		.portal = inbox->portal,
+		.portal = recv_buf->portal,
 		.ignore_bits = UINT64_MAX,
-		.cookie = st_cookie(&inbox->handler),
-		.addr = inbox->bytes,
-		.length = sizeof(inbox->bytes),
+		.cookie = st_cookie(&recv_buf->handler),
+		.addr = recv_buf->bytes,
+		.length = sizeof(recv_buf->bytes),
 		.max_size = ST_MESSAGE_BYTES,
 	};
 
-	return weft_post(inbox->responder->worker, &entry, NULL);
+	return weft_post(recv_buf->responder->worker, &entry, NULL);
 }
 
-static void take_inbox_event(struct st_handler *handler, const struct weft_event *event)
+static void on_recv_event(struct st_handler *handler, const struct weft_event *event)
 {
-	struct st_inbox *const inbox = OWNER_OF(handler, struct st_inbox, handler);
+	struct st_recv_buf *const recv_buf = CONTAINER_OF(handler, struct st_recv_buf, handler);
 
 	if (event->type == WEFT_EVENT_PUT_RECEIVED && event->status == 0)
-		take_request(inbox, event);
-	/* This takes the place of the entry that has just ended, so it fails only at shutdown. */
+		on_request(recv_buf, event);
+	/*
+	 * The new entry reuses the slot of the one just consumed, so this fails only at shutdown.
+	 */
 	if (event->flags & WEFT_EVENT_FINAL)
-		post_inbox(inbox);
+		post_recv_buf(recv_buf);
 }
 
 int st_responder_listen(struct st_responder *responder, uint32_t portal,
@@ -252,15 +256,16 @@ int st_responder_listen(struct st_responder *responder, uint32_t portal,
 {
 	int rc = 0;
 
-	for (uint32_t i = 0; i < ST_INBOXES && rc == 0; i++) {
-		struct st_inbox *const inbox = &responder->inboxes[portal - ST_TEST_PORTAL][i];
+	for (uint32_t i = 0; i < ST_RECV_BUFS && rc == 0; i++) {
+		struct st_recv_buf *const recv_buf =
+			&responder->recv_bufs[portal - ST_TEST_PORTAL][i];
 
-		inbox->handler.take = take_inbox_event;
-		inbox->responder = responder;
-		inbox->portal = portal;
-		inbox->ops = ops;
-		inbox->arg = arg;
-		rc = post_inbox(inbox);
+		recv_buf->handler.on_event = on_recv_event;
+		recv_buf->responder = responder;
+		recv_buf->portal = portal;
+		recv_buf->ops = ops;
+		recv_buf->arg = arg;
+		rc = post_recv_buf(recv_buf);
 	}
 	return rc;
 }
@@ -272,6 +277,7 @@ int st_responder_init(struct st_responder *responder, struct weft_worker *worker
 	responder->counters = counters;
 	responder->pattern = pattern;
 	responder->jobs = calloc(MAX_JOBS, sizeof(*responder->jobs));
+	list_init(&responder->free_jobs);
 	st_queue_init(&responder->queue, worker, max_sinks);
 	return responder->jobs == NULL ? -ENOMEM : 0;
 }

@@ -1,3 +1,4 @@
+/* Runs the RPC loops of selftest's client role. */
 #include "selftest/runner.h"
 
 #include "common/alarm.h"
@@ -6,40 +7,45 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* After an RPC that got no answer, so that a loop to nowhere does not spin. */
+/* The delay after an unanswered RPC, so that a loop to an unreachable server does not spin. */
 #define PAUSE_MS 100U
-/* Cancelling a transfer can cost its connection, which the console may be using. */
+/*
+ * How long a forced stop lets RPCs finish before it cancels them. Cancelling a transfer can close
+ * its connection, which the console may be using.
+ */
 #define GRACE_MS 500U
 
-enum order {
-	ORDER_RUN,
-	ORDER_STOP,
-	ORDER_ABORT,
+enum test_state {
+	TEST_RUNNING,
+	TEST_STOPPING,
+	TEST_ABORTING,
 };
 
+/* A sequence of RPCs to one server, with one in flight at a time. */
 struct loop {
 	struct st_call call;
-	struct st_turn turn;
+	struct st_waiter waiter;
 	struct st_handler pause;
 	struct st_share *share;
-	uint32_t left; /* RPCs, unless the test is endless */
+	uint32_t left; /* RPCs still to send; unused if the test is endless */
 	uint8_t *sink;
 };
 
 /* The loops of one test on one worker. */
 struct st_share {
-	LIST_ENTRY(st_share) link;
+	struct list link;
 	struct st_test *test;
 	struct st_runner *runner;
 	struct loop *loops;
 	uint32_t loop_count;
-	uint32_t going;
+	/* loops that have not ended yet */
+	uint32_t active;
 };
 
 struct st_test {
 	struct st_test_spec spec;
 	_Atomic uint32_t *errors;
-	_Atomic uint32_t order; /* enum order */
+	_Atomic uint32_t state; /* enum test_state; written by the controller */
 	_Atomic uint32_t active;
 	struct loop *loops;
 	uint32_t loop_count;
@@ -49,22 +55,22 @@ struct st_test {
 
 static bool is_stopping(const struct st_test *test)
 {
-	return atomic_load_explicit(&test->order, memory_order_relaxed) != ORDER_RUN;
+	return atomic_load_explicit(&test->state, memory_order_relaxed) != TEST_RUNNING;
 }
 
-/* The controller may free the test as soon as this has counted. */
+/* End a loop. Once `active` reaches zero, the controller may free the test at any moment. */
 static void end_loop(struct loop *loop)
 {
 	struct st_share *const share = loop->share;
 	struct weft_worker *const controller = share->runner->controller;
 
-	if (--share->going == 0)
-		LIST_REMOVE(share, link);
+	if (--share->active == 0)
+		list_remove(&share->link);
 	if (atomic_fetch_sub(&share->test->active, 1) == 1)
 		weft_wake(controller);
 }
 
-/* Returns whether the loop has another RPC to make. */
+/* Count a finished RPC. Returns whether the loop sends another. */
 static bool count_rpc(struct loop *loop, bool failed)
 {
 	struct st_test *const test = loop->share->test;
@@ -76,7 +82,7 @@ static bool count_rpc(struct loop *loop, bool failed)
 	       !is_stopping(test);
 }
 
-static void take_failure(struct loop *loop, int status)
+static void on_rpc_failed(struct loop *loop, int status)
 {
 	struct st_runner *const runner = loop->share->runner;
 
@@ -90,9 +96,9 @@ static void take_failure(struct loop *loop, int status)
 		end_loop(loop);
 }
 
-static bool attempt(struct st_turn *turn)
+static bool attempt(struct st_waiter *waiter)
 {
-	struct loop *const loop = OWNER_OF(turn, struct loop, turn);
+	struct loop *const loop = CONTAINER_OF(waiter, struct loop, waiter);
 	struct st_runner *const runner = loop->share->runner;
 
 	if (is_stopping(loop->share->test)) {
@@ -100,7 +106,7 @@ static bool attempt(struct st_turn *turn)
 		return true;
 	}
 	if (loop->call.brw.direction == ST_READ) {
-		loop->sink = st_sink_alloc(&runner->queue, turn->lane, loop->call.brw.length);
+		loop->sink = st_sink_alloc(&runner->queue, waiter->bucket, loop->call.brw.length);
 		if (loop->sink == NULL)
 			return false;
 		loop->call.bulk = loop->sink;
@@ -111,90 +117,83 @@ static bool attempt(struct st_turn *turn)
 		st_count(runner->counters, ST_RPCS_SENT, 1);
 		return true;
 	}
-	st_sink_free(&runner->queue, turn->lane, &loop->sink);
+	st_sink_free(&runner->queue, waiter->bucket, &loop->sink);
 	if (rc != -EAGAIN)
-		take_failure(loop, rc);
+		on_rpc_failed(loop, rc);
 	return rc != -EAGAIN;
 }
 
-static void take_pause_end(struct st_handler *handler, const struct weft_event *event)
+static void on_pause_end(struct st_handler *handler, const struct weft_event *event)
 {
-	struct loop *const loop = OWNER_OF(handler, struct loop, pause);
+	struct loop *const loop = CONTAINER_OF(handler, struct loop, pause);
 
 	(void)event;
-	st_queue_submit(&loop->share->runner->queue, &loop->turn);
+	st_queue_submit(&loop->share->runner->queue, &loop->waiter);
 }
 
-static void take_call_end(struct st_call *call)
+static void on_rpc_done(struct st_call *call)
 {
-	struct loop *const loop = OWNER_OF(call, struct loop, call);
+	struct loop *const loop = CONTAINER_OF(call, struct loop, call);
 	struct st_queue *const queue = &loop->share->runner->queue;
 
-	/* Those that waited go first. */
-	st_sink_free(queue, loop->turn.lane, &loop->sink);
+	/* Let waiting RPCs have the freed sink before this loop asks for one again. */
+	st_sink_free(queue, loop->waiter.bucket, &loop->sink);
 	st_queue_resume(queue);
 	if (call->status != 0)
-		take_failure(loop, call->status);
-	else if (count_rpc(loop, call->refusal != 0))
-		st_queue_submit(queue, &loop->turn);
+		on_rpc_failed(loop, call->status);
+	else if (count_rpc(loop, call->reply_status != 0))
+		st_queue_submit(queue, &loop->waiter);
 	else
 		end_loop(loop);
 }
 
 static bool must_abort(const struct st_share *share)
 {
-	return atomic_load(&share->test->order) == ORDER_ABORT;
+	return atomic_load(&share->test->state) == TEST_ABORTING;
 }
 
-static void take_grace_end(struct st_handler *handler, const struct weft_event *event)
+static void on_grace_end(struct st_handler *handler, const struct weft_event *event)
 {
-	struct st_runner *const runner = OWNER_OF(handler, struct st_runner, grace);
+	struct st_runner *const runner = CONTAINER_OF(handler, struct st_runner, grace);
 
 	(void)event;
 	runner->in_grace = false;
-	for (struct st_share *share = LIST_FIRST(&runner->running); share != NULL;
-	     share = LIST_NEXT(share, link)) {
+	list_for_each (node, &runner->running) {
+		struct st_share *const share = CONTAINER_OF(node, struct st_share, link);
+
 		for (uint32_t i = 0; i < share->loop_count && must_abort(share); i++)
 			st_call_abort(&share->loops[i].call, -ECANCELED);
 	}
 }
 
-static struct st_share *take_ordered(struct st_runner *runner)
-{
-	pthread_mutex_lock(&runner->lock);
-	struct st_share *const share = LIST_FIRST(&runner->ordered);
-
-	if (share != NULL)
-		LIST_REMOVE(share, link);
-	pthread_mutex_unlock(&runner->lock);
-	return share;
-}
-
 static void start_share(struct st_runner *runner, struct st_share *share)
 {
-	/* The share may be gone once its last loop has been submitted. */
+	/* Read this first: the controller may free the share once its last loop is submitted. */
 	struct loop *const end = share->loops + share->loop_count;
 
-	share->going = share->loop_count;
-	LIST_INSERT_HEAD(&runner->running, share, link);
+	share->active = share->loop_count;
+	list_append(&runner->running, &share->link);
 	for (struct loop *loop = share->loops; loop < end; loop++) {
 		loop->left = share->test->spec.loops;
-		st_queue_submit(&runner->queue, &loop->turn);
+		st_queue_submit(&runner->queue, &loop->waiter);
 	}
 }
 
-void st_runner_follow_orders(struct st_runner *runner)
+void st_runner_on_wake(struct st_runner *runner)
 {
-	struct st_share *share;
+	struct list starting;
 
-	while ((share = take_ordered(runner)) != NULL)
-		start_share(runner, share);
+	pthread_mutex_lock(&runner->lock);
+	list_take_all(&starting, &runner->starting);
+	pthread_mutex_unlock(&runner->lock);
+	while (!list_empty(&starting))
+		start_share(runner, LIST_POP_OF(&starting, struct st_share, link));
 	st_queue_resume(&runner->queue);
-	for (share = LIST_FIRST(&runner->running); share != NULL && !runner->in_grace;
-	     share = LIST_NEXT(share, link)) {
-		runner->in_grace = must_abort(share) &&
-		                   alarm_set(runner->worker, ST_ANSWER_PORTAL,
-		                             st_cookie(&runner->grace), GRACE_MS, NULL) == 0;
+	list_for_each (node, &runner->running) {
+		if (!runner->in_grace && must_abort(CONTAINER_OF(node, struct st_share, link)))
+			runner->in_grace =
+				alarm_set(runner->worker, ST_ANSWER_PORTAL,
+			                  st_cookie(&runner->grace), GRACE_MS, NULL) == 0;
 	}
 }
 
@@ -207,9 +206,11 @@ void st_runner_init(struct st_runner *runner, struct weft_worker *worker,
 		.controller = controller,
 		.counters = counters,
 		.pattern = pattern,
-		.grace.take = take_grace_end,
+		.grace.on_event = on_grace_end,
 	};
 	st_queue_init(&runner->queue, worker, max_sinks);
+	list_init(&runner->running);
+	list_init(&runner->starting);
 	pthread_mutex_init(&runner->lock, NULL);
 }
 
@@ -230,19 +231,18 @@ static void set_up_loop(struct loop *loop, struct st_share *share, struct weft_p
 		.timeout_ms = ST_RPC_TIMEOUT_MS,
 		.brw = share->test->spec.brw,
 		.bulk = runner->pattern,
-		.done = take_call_end,
+		.done = on_rpc_done,
 	};
-	loop->turn.lane = st_queue_lane(&runner->queue, server);
-	loop->turn.attempt = attempt;
-	loop->pause.take = take_pause_end;
+	loop->waiter.bucket = st_queue_bucket(&runner->queue, server);
+	loop->waiter.attempt = attempt;
+	loop->pause.on_event = on_pause_end;
 	loop->share = share;
 }
 
 struct st_test *st_test_create(const struct st_test_setup *setup)
 {
 	const uint32_t loop_count = setup->spec.destinations * setup->spec.concurrency;
-	const uint32_t share_count =
-		loop_count < setup->runner_count ? loop_count : setup->runner_count;
+	const uint32_t share_count = MIN_OF(loop_count, setup->runner_count);
 	struct st_test *const test = calloc(1, sizeof(*test) + share_count * sizeof(*test->shares));
 	struct loop *next = calloc(loop_count, sizeof(*next));
 
@@ -277,12 +277,12 @@ void st_test_destroy(struct st_test *test)
 
 void st_test_run(struct st_test *test)
 {
-	atomic_store(&test->order, ORDER_RUN);
+	atomic_store(&test->state, TEST_RUNNING);
 	atomic_store(&test->active, test->loop_count);
 	for (struct st_share *share = test->shares; share < test->shares + test->share_count;
 	     share++) {
 		pthread_mutex_lock(&share->runner->lock);
-		LIST_INSERT_HEAD(&share->runner->ordered, share, link);
+		list_append(&share->runner->starting, &share->link);
 		pthread_mutex_unlock(&share->runner->lock);
 		weft_wake(share->runner->worker);
 	}
@@ -291,7 +291,7 @@ void st_test_run(struct st_test *test)
 void st_test_stop(struct st_test *test, bool force)
 {
 	if (force || !is_stopping(test))
-		atomic_store(&test->order, force ? ORDER_ABORT : ORDER_STOP);
+		atomic_store(&test->state, force ? TEST_ABORTING : TEST_STOPPING);
 	for (uint32_t i = 0; i < test->share_count; i++)
 		weft_wake(test->shares[i].runner->worker);
 }

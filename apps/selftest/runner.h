@@ -1,11 +1,10 @@
 /*
- * Tests in the client's role. A test has one loop of RPCs for each destination and each unit of
- * concurrency. Its loops are dealt out to the workers, and each worker's runner drives its own.
+ * Tests in the client role. A test has `concurrency` loops of RPCs for each destination. The loops
+ * are spread over the workers, and each worker's runner drives those that it was given.
  */
 #ifndef APPS_SELFTEST_RUNNER_H
 #define APPS_SELFTEST_RUNNER_H
 
-#include "selftest/counters.h"
 #include "selftest/events.h"
 #include "selftest/queue.h"
 #include "selftest/wire.h"
@@ -14,23 +13,27 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/queue.h>
 #include <weft/weft.h>
 
 struct st_test;
 
 struct st_runner {
 	struct weft_worker *worker;
-	struct weft_worker *controller; /* woken when a test has come to rest here */
+	/* the framework's worker, woken when a test's last loop ends */
+	struct weft_worker *controller;
 	struct st_counters *counters;
-	uint8_t *pattern; /* the source of every write */
+	uint8_t *pattern; /* the source buffer for every brw write */
 	struct st_queue queue;
-	LIST_HEAD(, st_share) running;
-	struct st_handler grace; /* of tests that were stopped by force */
+	/* the st_shares with loops in progress on this worker */
+	struct list running;
+	/* the alarm after which a forced stop cancels the RPCs in flight */
+	struct st_handler grace;
 	bool in_grace;
 
-	pthread_mutex_t lock; /* taken when a test starts, never for its RPCs */
-	LIST_HEAD(, st_share) ordered;
+	/* protects `starting`; taken when a test starts, never for an RPC */
+	pthread_mutex_t lock;
+	/* the st_shares that the controller has told this worker to start */
+	struct list starting;
 };
 
 void st_runner_init(struct st_runner *runner, struct weft_worker *worker,
@@ -38,13 +41,14 @@ void st_runner_init(struct st_runner *runner, struct weft_worker *worker,
                     uint32_t max_sinks);
 void st_runner_fini(struct st_runner *runner);
 
-/** Call on WEFT_EVENT_WAKE. */
-void st_runner_follow_orders(struct st_runner *runner);
+/** Start and stop tests as the controller has asked. Call this on WEFT_EVENT_WAKE. */
+void st_runner_on_wake(struct st_runner *runner);
 
-/* The rest is for the controller's thread. */
+/* Only the controller's thread may call the functions below. */
 
 struct st_test_setup {
-	struct st_test_spec spec; /* for a ping its `brw` is zero; else safe, and in bytes */
+	/* `brw` is zero for a ping; else it passes st_brw_is_safe() */
+	struct st_test_spec spec;
 	uint32_t features;
 	const struct weft_process *destinations;
 	_Atomic uint32_t *errors; /* counts the RPCs that fail */
@@ -52,19 +56,19 @@ struct st_test_setup {
 	uint32_t runner_count;
 };
 
-/** NULL without memory. */
+/** Create a test and spread its loops over the runners. Returns NULL if out of memory. */
 struct st_test *st_test_create(const struct st_test_setup *setup);
 
-/** Only while it is not active, or once the engine has gone. @p test may be NULL. */
+/** Free a test. It must not be active, unless the engine has been destroyed. Accepts NULL. */
 void st_test_destroy(struct st_test *test);
 
-/** Only while it is not active. */
+/** Start a test that is not active. */
 void st_test_run(struct st_test *test);
 
-/** Start no more RPCs. With @p force, give up on those that do not end soon. */
+/** Start no more RPCs. With @p force, also cancel those still in flight after a grace period. */
 void st_test_stop(struct st_test *test, bool force);
 
-/** How many of its loops are going. */
+/** Return the number of the test's loops that have not ended. */
 uint32_t st_test_active(const struct st_test *test);
 
 #endif

@@ -1,3 +1,4 @@
+/* The tests of a selftest session, and the run, stop and query operations on its batches. */
 #include "selftest/session.h"
 
 #include "common/alarm.h"
@@ -43,7 +44,7 @@ static uint32_t active_tests(const struct st_session *session, uint64_t batch)
 	return count;
 }
 
-/* The index of a batch's test, which a console counts from 1; `test_count` if there is none. */
+/* Return the index of test @p number (from 1) of @p batch, or `test_count` if there is none. */
 static uint32_t find_test(const struct st_session *session, uint64_t batch, uint32_t number)
 {
 	uint32_t index = 0;

@@ -1,4 +1,7 @@
-/* A console's session: its tests, grouped into batches. A status is a positive errno, or zero. */
+/*
+ * A console's session on this node: its tests, grouped into batches. Functions that return a status
+ * return zero or a positive errno, as the wire protocol does.
+ */
 #ifndef APPS_SELFTEST_SESSION_H
 #define APPS_SELFTEST_SESSION_H
 
@@ -12,7 +15,8 @@
 #define ST_MAX_TESTS 1024U
 
 struct st_session {
-	struct st_session *next; /* among those that have ended but are not at rest */
+	/* on the framework's `dead` list, once the session has ended */
+	struct list link;
 	struct st_session_id id;
 	char name[ST_NAME_BYTES];
 	uint32_t features;
@@ -20,34 +24,36 @@ struct st_session {
 	uint64_t started_ms;
 	_Atomic uint32_t brw_errors;
 	_Atomic uint32_t ping_errors;
-	uint32_t loops; /* of all its tests */
+	uint32_t loops; /* the RPC loops of all its tests */
 	uint32_t test_count;
 	struct {
 		uint64_t batch;
-		struct st_test *client; /* NULL in the server's role, which has nothing to run */
+		/* NULL if this node is the test's server, which runs no loops */
+		struct st_test *client;
 	} tests[ST_MAX_TESTS];
 };
 
-/** From a request to make one. NULL without memory. */
+/** Create a session from an ST_MAKE_SESSION request. Returns NULL if out of memory. */
 struct st_session *st_session_create(const struct st_message *request);
 
-/** Only at rest, or once the engine has gone. */
+/** Free a session. None of its tests may be active, unless the engine has been destroyed. */
 void st_session_destroy(struct st_session *session);
 
-/** Whether the batch can take another test now. */
+/** Returns zero if a test can be added to @p batch, EBUSY while it runs, or ENOMEM at the limit. */
 uint32_t st_session_may_add(const struct st_session *session, uint64_t batch);
 
-/** After st_session_may_add(). The session takes @p client over. */
+/** Add a test that st_session_may_add() has allowed. The session then owns @p client. */
 void st_session_add(struct st_session *session, const struct st_test_spec *spec,
                     struct st_test *client);
 
-/** Carry out a batch request, and for a query set @p active. */
+/** Run, stop or query a batch, as an ST_BATCH request says. A query sets @p active. */
 uint32_t st_session_control(struct st_session *session, const struct st_message *request,
                             uint32_t *active);
 
-/** Stop every test, by force. */
+/** Stop every test, and abort its RPCs in flight. */
 void st_session_stop(struct st_session *session);
 
+/** Count the session's batches, or only those that are running. */
 uint32_t st_session_batches(const struct st_session *session, bool only_active);
 
 #endif

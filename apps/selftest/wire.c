@@ -1,3 +1,4 @@
+/* Encodes and decodes lnet_selftest messages. */
 #include "selftest/wire.h"
 
 #include <endian.h>
@@ -8,7 +9,10 @@
 #define LIST_ENTRY_BYTES 12U
 #define LIST_PER_PAGE    (ST_PAGE_BYTES / LIST_ENTRY_BYTES)
 
-/* Fields follow each other without padding. One description of a layout serves both directions. */
+/*
+ * A position in a message, whose fields are packed. The visit_*() functions list each layout once,
+ * and the cursor decides whether they encode or decode.
+ */
 struct cursor {
 	const uint8_t *from; /* NULL while encoding */
 	uint8_t *to;
@@ -24,7 +28,7 @@ static uint64_t load(const uint8_t *bytes, uint32_t width, bool big_endian)
 	return big_endian ? be64toh(raw) >> (64 - 8 * width) : le64toh(raw);
 }
 
-static void wide(struct cursor *cursor, uint32_t width, uint64_t *value)
+static void field64(struct cursor *cursor, uint32_t width, uint64_t *value)
 {
 	if (cursor->from != NULL) {
 		*value = load(cursor->from + cursor->at, width, cursor->big_endian);
@@ -36,27 +40,27 @@ static void wide(struct cursor *cursor, uint32_t width, uint64_t *value)
 	cursor->at += width;
 }
 
-static void narrow(struct cursor *cursor, uint32_t width, uint32_t *value)
+static void field32(struct cursor *cursor, uint32_t width, uint32_t *value)
 {
 	uint64_t widened = *value;
 
-	wide(cursor, width, &widened);
+	field64(cursor, width, &widened);
 	*value = (uint32_t)widened;
 }
 
 static void u32(struct cursor *cursor, uint32_t *value)
 {
-	narrow(cursor, sizeof(*value), value);
+	field32(cursor, sizeof(*value), value);
 }
 
 static void u64(struct cursor *cursor, uint64_t *value)
 {
-	wide(cursor, sizeof(*value), value);
+	field64(cursor, sizeof(*value), value);
 }
 
 static void name(struct cursor *cursor, char text[ST_NAME_BYTES])
 {
-	/* The last byte stays zero. */
+	/* Copy one byte less than the field, so that the name always ends with a zero. */
 	if (cursor->from != NULL)
 		memcpy(text, cursor->from + cursor->at, ST_NAME_BYTES - 1);
 	else
@@ -70,15 +74,15 @@ static void visit_test(struct cursor *cursor, struct st_test_spec *test, uint32_
 	u32(cursor, &test->service);
 	u32(cursor, &test->loops);
 	u32(cursor, &test->concurrency);
-	narrow(cursor, 1, &test->is_client);
-	narrow(cursor, 1, &test->stop_on_error);
+	field32(cursor, 1, &test->is_client);
+	field32(cursor, 1, &test->stop_on_error);
 	u32(cursor, &test->destinations);
 	if (test->service != ST_SERVICE_BRW)
 		return;
 	if (features & ST_BYTE_LENGTHS) {
-		/* An offset follows, which places the client's buffer and changes no message. */
-		narrow(cursor, 2, &test->brw.direction);
-		narrow(cursor, 2, &test->brw.check);
+		/* The offset field that follows is ignored: it only places the client's buffer. */
+		field32(cursor, 2, &test->brw.direction);
+		field32(cursor, 2, &test->brw.check);
 		u32(cursor, &test->brw.length);
 	} else {
 		u32(cursor, &test->brw.direction);
@@ -93,7 +97,7 @@ static void visit_counters(struct cursor *cursor, uint64_t counters[ST_COUNTERS]
 		const bool is_bytes =
 			i == ST_BULK_FETCHED || i == ST_BULK_PUT || i >= ST_BYTES_SENT;
 
-		wide(cursor, is_bytes ? 8 : 4, &counters[i]);
+		field64(cursor, is_bytes ? 8 : 4, &counters[i]);
 	}
 }
 
@@ -229,7 +233,7 @@ bool st_list_read(const uint8_t *list, uint32_t length, bool big_endian, uint32_
 		return false;
 	*destination = (struct weft_process){.nid = {load(list + at, 8, big_endian)},
 	                                     .pid = WEFT_PID_LISTENER};
-	/* A length in bytes leaves out each page's padding, so it can cut off the last PID. */
+	/* With ST_BYTE_LENGTHS the length omits page padding, which can cut off the last PID. */
 	if (at + LIST_ENTRY_BYTES <= length)
 		destination->pid = (uint32_t)load(list + at + 8, 4, big_endian);
 	return true;

@@ -1,6 +1,7 @@
 /*
- * The messages of lnet_selftest. A requester PUTs 160 bytes, the server moves the bulk if there is
- * any, and then PUTs 160 bytes back. Each is in its sender's byte order; ours is little-endian.
+ * The wire format of lnet_selftest. A client PUTs a 160-byte request. The server moves the bulk
+ * data, if any, and PUTs a 160-byte reply. Messages are in the sender's byte order, and weft sends
+ * little-endian.
  */
 #ifndef APPS_SELFTEST_WIRE_H
 #define APPS_SELFTEST_WIRE_H
@@ -13,9 +14,9 @@
 #define ST_NAME_BYTES    32U
 #define ST_VERSION       1U
 #define ST_PING_MAGIC    0xbabefaceU
-#define ST_PAGE_BYTES    4096U /* where the protocol counts in pages */
+#define ST_PAGE_BYTES    4096U /* the page size, where the protocol counts in pages */
 
-/* The only feature: bulk lengths count bytes, and not pages. */
+/* The protocol's only feature flag: bulk lengths are in bytes rather than pages. */
 #define ST_BYTE_LENGTHS 0x1U
 
 #define ST_TEST_PORTAL      50U
@@ -24,7 +25,7 @@
 
 #define ST_RPC_TIMEOUT_MS 64000U
 
-/* Of requests. A reply's type is one more. */
+/* The message types of requests. A reply's type is its request's plus one. */
 enum st_type {
 	ST_MAKE_SESSION = 0,
 	ST_REMOVE_SESSION = 2,
@@ -38,7 +39,7 @@ enum st_type {
 
 #define ST_REPLY_TO(type) ((type) + 1)
 
-/* A request's match bits. */
+/* The service ids. A request is sent with its service's id as the match bits. */
 enum st_service {
 	ST_SERVICE_DEBUG,
 	ST_SERVICE_MAKE_SESSION,
@@ -57,7 +58,7 @@ enum st_batch_op {
 	ST_QUERY,
 };
 
-/* As the client sees it. */
+/* The direction of a brw transfer, from the client's point of view. */
 enum st_direction {
 	ST_READ = 1,
 	ST_WRITE,
@@ -70,7 +71,7 @@ enum st_check {
 	ST_CHECK_DISCARD,
 };
 
-/* In the order of a statistics reply. */
+/* The counters, in the order in which a statistics reply lists them. */
 enum st_counter {
 	ST_SESSION_MS,
 	ST_ACTIVE_BATCHES,
@@ -99,7 +100,7 @@ enum st_counter {
 };
 
 struct st_session_id {
-	uint64_t console; /* a NID */
+	uint64_t console; /* the console's NID */
 	uint64_t stamp;
 };
 
@@ -114,7 +115,7 @@ struct st_brw {
 struct st_test_spec {
 	uint64_t batch;
 	uint32_t service; /* ST_SERVICE_BRW or ST_SERVICE_PING */
-	uint32_t loops;   /* negative, as a signed number: for ever */
+	uint32_t loops;   /* RPCs for each loop; endless if negative as an int32_t */
 	uint32_t concurrency;
 	uint32_t is_client;
 	uint32_t stop_on_error;
@@ -126,11 +127,13 @@ struct st_message {
 	uint32_t version;
 	uint32_t type;
 	uint32_t features;
-	bool big_endian; /* as it came, and so is its sender's bulk */
+	/* the byte order of a received message and of its sender's bulk data */
+	bool big_endian;
 
-	uint64_t reply_bits; /* of a request */
+	/* in a request: the match bits of the client's entry for the reply */
+	uint64_t reply_bits;
 	uint64_t bulk_bits;
-	uint32_t status; /* of a reply: a positive errno */
+	uint32_t status; /* in a reply: zero or a positive errno */
 	struct st_session_id session;
 	union {
 		struct {
@@ -138,7 +141,7 @@ struct st_message {
 			uint32_t timeout_s;
 			uint32_t batches;
 			char name[ST_NAME_BYTES];
-		} about; /* make session and debug */
+		} about; /* the body of ST_MAKE_SESSION, its reply, and ST_DEBUG's reply */
 		struct {
 			uint64_t id;
 			uint32_t op; /* enum st_batch_op */
@@ -158,22 +161,24 @@ struct st_message {
 	};
 };
 
-/** Returns false if the bytes are no selftest message. Unknown types have only their header. */
+/** Decode a message; only the header if its type is unknown. False if the magic number is wrong. */
 bool st_decode(const uint8_t bytes[ST_MESSAGE_BYTES], struct st_message *message);
+/** Encode a message in little-endian order. */
 void st_encode(const struct st_message *message, uint8_t bytes[ST_MESSAGE_BYTES]);
 
-/** The service that takes requests of this type. */
+/** Return the service that handles requests of @p type, or ST_NO_SERVICE. */
 enum st_service st_service_of(uint32_t type);
 
+/** Return the portal on which @p service receives its requests. */
 static inline uint32_t st_portal_of(enum st_service service)
 {
 	return service < ST_SERVICE_BRW ? ST_FRAMEWORK_PORTAL : ST_TEST_PORTAL;
 }
 
-/** How much a console offers for fetching as a list of @p count destinations. */
+/** Return the bulk length of a console's list of @p count test destinations. */
 uint32_t st_list_bytes(uint32_t count, uint32_t features);
 
-/** Read one from the @p length bytes of such a list. Returns false if it is not there. */
+/** Read element @p index of a destination list. Returns false if it lies beyond @p length bytes. */
 bool st_list_read(const uint8_t *list, uint32_t length, bool big_endian, uint32_t index,
                   struct weft_process *destination);
 

@@ -1,6 +1,6 @@
-#include "weftd/host.h"
-
+/* Passes weftd's own settings to the engine, so that `weftctl export` includes them. */
 #include "common/text.h"
+#include "weftd/weftd.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 /*
- * A copy of @p text in which the path at @p offset is absolute; NULL on failure. Symbolic links
- * stay, since one such as /dev/disk/by-id/... outlasts the name that it points to.
+ * Return a copy of @p text in which the path at @p offset is absolute, or NULL on failure. Symbolic
+ * links are not resolved, since /dev/disk/by-id/... is more stable than its target.
  */
 static char *with_absolute_path(const char *text, size_t offset)
 {
@@ -51,6 +51,7 @@ static bool describe_exports(struct host *host, const struct export_specs *specs
 	return true;
 }
 
+/* Copy one EAL argument, and make it absolute if it is a path. */
 static char *copy_eal_arg(const char *previous, const char *word)
 {
 	static const char *const folder_options[] = {"--huge-dir", "--trace-dir"};
@@ -63,7 +64,7 @@ static char *copy_eal_arg(const char *previous, const char *word)
 		if (strncmp(word, folder_options[i], length) == 0 && word[length] == '=')
 			return with_absolute_path(word, length + 1);
 	}
-	/* A driver's name without a slash is for the dynamic linker to find. */
+	/* A -d value without a slash is a library name for the dynamic linker, not a path. */
 	if (strchr(word, '/') != NULL && strcmp(previous, "-d") == 0)
 		return with_absolute_path(word, 0);
 	if (strchr(word, '/') != NULL && strncmp(word, "-d", 2) == 0)

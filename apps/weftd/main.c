@@ -4,7 +4,7 @@
 #include "common/network.h"
 #include "common/startup.h"
 #include "common/text.h"
-#include "weftd/host.h"
+#include "weftd/weftd.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -76,8 +76,8 @@ static void warn_of_local_exports(const struct options *options)
 	}
 }
 
-/* The file may be meant for another host, so a missing store is no failure. */
-static int summarise(const struct options *options)
+/* Print the result of --check. The file may be for another host, so a missing export only warns. */
+static int print_check_result(const struct options *options)
 {
 	const struct weft_engine_opts *const opts = &options->node.fabric.opts;
 	const struct export_specs *const exports = &options->exports;
@@ -115,7 +115,7 @@ static int serve(const struct options *options, const struct host *host,
 	opts.on_log = on_log;
 	opts.host = &host->opts;
 	opts.flags |= WEFT_ENGINE_CONTROL;
-	/* Pool buffers hold the data of every export, which not every client may read. */
+	/* Pool buffers carry every export's data, so do not let shm clients map the pool. */
 	if (has_restricted_export(&options->exports))
 		opts.flags |= WEFT_ENGINE_PRIVATE_POOL;
 	const int rc =
@@ -125,7 +125,7 @@ static int serve(const struct options *options, const struct host *host,
 		return explain(error, EXIT_USAGE,
 		               "max_entries leaves no room for weftd's own services; raise it");
 	if (rc < 0)
-		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+		return exit_status_of(rc);
 	if (target != NULL) {
 		if (block_target_attach(target, server.engine, error) < 0) {
 			server_close(&server, 0);
@@ -147,7 +147,7 @@ static int run(const struct options *options, struct weft_error *error)
 	struct block_target *target = NULL;
 	struct host host;
 
-	/* Losing the reader of its log is no reason to drop the clients. */
+	/* Keep serving if the process that reads the log goes away. */
 	signal(SIGPIPE, SIG_IGN);
 	hold_stop_signals();
 	int status = host_describe(&host, options, error);
@@ -177,7 +177,7 @@ int main(int argc, char **argv)
 	if (status != EXIT_SUCCESS)
 		say("%s", error.text);
 	else if (options.check_only)
-		status = summarise(&options);
+		status = print_check_result(&options);
 	node_close(&options.node);
 	return status;
 }

@@ -1,10 +1,10 @@
-#include "weftd/options.h"
-
+/* Parses weftd's command line, and merges it with the configuration file. */
 #include "common/text.h"
+#include "weftd/weftd.h"
 
 #include <stdlib.h>
 
-#define DEFAULT_SELFTEST_TIMEOUT_S 100U /* a kernel's */
+#define DEFAULT_SELFTEST_TIMEOUT_S 100U /* as in Lustre's lnet_selftest */
 #define NS_PER_S                   1000000000U
 
 static const char help[] =
@@ -62,8 +62,8 @@ static void parse_export(void *exports, const char *text)
 	export_specs_add(exports, text);
 }
 
-static int settle_router(const struct flags *flags, struct weft_engine_opts *opts,
-                         struct weft_error *error)
+static int merge_router(const struct flags *flags, struct weft_engine_opts *opts,
+                        struct weft_error *error)
 {
 	if (flags->router)
 		opts->flags |= WEFT_ENGINE_ROUTER;
@@ -79,8 +79,8 @@ static int settle_router(const struct flags *flags, struct weft_engine_opts *opt
 	return EXIT_SUCCESS;
 }
 
-static int settle_selftest(const struct flags *flags, struct options *options,
-                           struct weft_error *error)
+static int merge_selftest(const struct flags *flags, struct options *options,
+                          struct weft_error *error)
 {
 	const struct weft_config *const file = options->node.file;
 	const struct weft_host_config host =
@@ -124,8 +124,8 @@ int options_read(struct options *options, int argc, char **argv, struct weft_err
 	if (node->file != NULL && options->exports.count == 0)
 		export_specs_copy(&options->exports, node->file);
 	if (status == EXIT_SUCCESS)
-		status = settle_router(&flags, &node->fabric.opts, error);
+		status = merge_router(&flags, &node->fabric.opts, error);
 	if (status == EXIT_SUCCESS)
-		status = settle_selftest(&flags, options, error);
+		status = merge_selftest(&flags, options, error);
 	return status == EXIT_SUCCESS ? node_check(node, error) : status;
 }
