@@ -4,52 +4,6 @@ subdir('eal')
 subdir('rpcrdma')
 
 engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources + files(
-  'core/arrival.c',
-  'core/change.c',
-  'core/conn.c',
-  'core/control.c',
-  'core/discover.c',
-  'core/dispatch.c',
-  'core/engine.c',
-  'core/entry.c',
-  'core/failover.c',
-  'core/farewell.c',
-  'core/fault.c',
-  'core/follow.c',
-  'core/forward.c',
-  'core/gateway.c',
-  'core/hop.c',
-  'core/identity.c',
-  'core/immediate.c',
-  'core/lazy.c',
-  'core/match.c',
-  'core/memory.c',
-  'core/net.c',
-  'core/net_control.c',
-  'core/ni_status.c',
-  'core/nid.c',
-  'core/op.c',
-  'core/options.c',
-  'core/path.c',
-  'core/peer.c',
-  'core/peer_status.c',
-  'core/pieces.c',
-  'core/ping.c',
-  'core/poll.c',
-  'core/presence.c',
-  'core/privilege.c',
-  'core/process_table.c',
-  'core/reach.c',
-  'core/relay.c',
-  'core/responder.c',
-  'core/roster.c',
-  'core/shutdown.c',
-  'core/sized.c',
-  'core/submit.c',
-  'core/topology.c',
-  'core/version.c',
-  'core/ways.c',
-  'core/worker.c',
   'link/bulk.c',
   'link/compact.c',
   'link/connection.c',
@@ -77,3 +31,15 @@ engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources 
   'rpc/staging.c',
   'rpc/transfer.c',
 )
+
+engine_sources += files('create.c')
+
+subdir('abi')
+subdir('control')
+subdir('discovery')
+subdir('net')
+subdir('peer')
+subdir('portals')
+subdir('router')
+subdir('send')
+subdir('worker')

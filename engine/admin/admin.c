@@ -8,16 +8,25 @@
 #include "engine/admin/socket.h"
 #include "engine/admin/task.h"
 #include "engine/admin/telemetry.h"
+#include "engine/control/control.h"
 
 #define CHANGE_PATIENCE_MS (CHANGE_GRACE_MS + SURVEY_PATIENCE_MS)
 
 struct admin {
+	struct engine_service service;
 	struct survey survey;
 	struct list surveying; /* tasks; the first has the survey */
 	struct list changing;  /* tasks; those that are not applied wait for their turn */
 	struct admin_socket *socket;
 	bool closed;
 };
+
+static const struct engine_service_ops admin_ops;
+
+static struct admin *admin_of(const struct weft_engine *engine)
+{
+	return CONTAINER_OF(engine_service_find(engine, &admin_ops), struct admin, service);
+}
 
 static const struct weft_error stopping = {"the engine is stopping; start it again"};
 
@@ -59,7 +68,7 @@ static int reset(struct task *task, struct weft_error *error)
 	if (weft_net_reset(engine, task->request.nids[0]) != 0)
 		return FAIL(error, -ENODEV, "%s is not a NID of this engine; see weftctl net show",
 		            NID_TEXT(task->request.nids[0]));
-	nets_reset(engine);
+	nis_reset(engine);
 	/* A change that changes nothing tells when the workers have followed. */
 	return change_apply(engine, &(struct weft_change){0}, error);
 }
@@ -115,7 +124,7 @@ static void succeed(struct task *task, json_t *answer, uint64_t silent)
 
 static void report(struct task *task, uint64_t silent)
 {
-	json_t *answer = handlers[task->request.ask].report(&task->engine->admin->survey,
+	json_t *answer = handlers[task->request.ask].report(&admin_of(task->engine)->survey,
 	                                                    task->request.verbose);
 
 	if (json_object_get(answer, "error"))
@@ -130,7 +139,7 @@ static void apply_if_free(struct task *task)
 {
 	struct weft_error error;
 
-	if (task->engine->change.stage != CHANGE_NONE)
+	if (control_of(task->engine)->change.stage != CHANGE_NONE)
 		return;
 	if (handlers[task->request.ask].apply(task, &error) == 0)
 		task->applied = true;
@@ -138,11 +147,11 @@ static void apply_if_free(struct task *task)
 		finish(task, outcome_of_error(&error));
 }
 
-void admin_changed(struct weft_engine *engine)
+static void admin_changed(struct engine_service *service)
 {
-	if (!engine->admin)
-		return;
-	list_for_each (node, &engine->admin->changing) {
+	struct admin *admin = CONTAINER_OF(service, struct admin, service);
+
+	list_for_each (node, &admin->changing) {
 		struct task *task = CONTAINER_OF(node, struct task, link);
 
 		if (task->applied)
@@ -162,7 +171,7 @@ static void lose_patience(struct timer *timer)
 		error_set(
 			&error,
 			"the change is made, but worker %d has yet to follow it; see that the program polls it",
-			__builtin_ctzll(task->engine->change.awaited));
+			__builtin_ctzll(control_of(task->engine)->change.awaited));
 	else
 		(void)change_check_ready(task->engine, &error);
 	finish(task, outcome_of_error(&error));
@@ -182,7 +191,7 @@ static void begin_change(struct task *task, uint64_t silent)
 		return;
 	}
 	list_remove(&task->link);
-	list_append(&engine->admin->changing, &task->link);
+	list_append(&admin_of(engine)->changing, &task->link);
 	reactor_start_timer(&engine->control, &task->deadline, CHANGE_PATIENCE_MS);
 	apply_if_free(task);
 }
@@ -213,7 +222,7 @@ static void on_surveyed(struct survey *survey)
 void task_submit(struct weft_engine *engine, struct task *task)
 {
 	const struct handler *handler = &handlers[task->request.ask];
-	struct admin *admin = engine->admin;
+	struct admin *admin = admin_of(engine);
 
 	task->engine = engine;
 	task->applied = false;
@@ -241,7 +250,7 @@ int admin_open(struct weft_engine *engine, struct weft_error *error)
 
 	if (!admin)
 		return FAIL(error, -ENOMEM, "out of memory; free some");
-	engine->admin = admin;
+	engine_service_add(engine, &admin->service, &admin_ops);
 	list_init(&admin->surveying);
 	list_init(&admin->changing);
 	survey_init(&admin->survey, engine, on_surveyed);
@@ -250,8 +259,7 @@ int admin_open(struct weft_engine *engine, struct weft_error *error)
 
 void admin_publish(struct weft_engine *engine)
 {
-	if (engine->admin)
-		telemetry_add(engine);
+	telemetry_add(engine);
 }
 
 static void refuse_all(struct list *tasks)
@@ -262,7 +270,7 @@ static void refuse_all(struct list *tasks)
 
 static int close_down(struct weft_engine *engine, void *arg)
 {
-	struct admin *admin = engine->admin;
+	struct admin *admin = admin_of(engine);
 
 	(void)arg;
 	admin->closed = true;
@@ -274,20 +282,26 @@ static int close_down(struct weft_engine *engine, void *arg)
 	return 0;
 }
 
-void admin_close(struct weft_engine *engine)
+static void admin_close(struct engine_service *service)
 {
-	if (!engine->admin)
-		return;
+	struct admin *admin = CONTAINER_OF(service, struct admin, service);
+
 	/* First, since telemetry may be waiting for workers that nobody polls any more. */
-	(void)control_call(engine, close_down, NULL);
-	telemetry_remove(engine);
+	(void)control_call(admin->survey.engine, close_down, NULL);
+	telemetry_remove(admin->survey.engine);
 }
 
-void admin_free(struct weft_engine *engine)
+static void admin_free(struct engine_service *service)
 {
-	if (!engine->admin)
-		return;
-	(void)close_down(engine, NULL);
-	survey_fini(&engine->admin->survey);
-	free(engine->admin);
+	struct admin *admin = CONTAINER_OF(service, struct admin, service);
+
+	(void)close_down(admin->survey.engine, NULL);
+	survey_fini(&admin->survey);
+	free(admin);
 }
+
+static const struct engine_service_ops admin_ops = {
+	.change_done = admin_changed,
+	.close = admin_close,
+	.free = admin_free,
+};

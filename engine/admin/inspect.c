@@ -1,7 +1,6 @@
 #include "engine/admin/inspect.h"
 
-#include "engine/core/gateway.h"
-#include "engine/core/identity.h"
+#include "engine/peer/peer.h"
 
 #define LONGEST_COUNT 4096U /* of a queue */
 
@@ -11,12 +10,12 @@ typedef bool part_fn(struct weft_worker *worker, struct slice *slice);
 /* Whoever frees the object at the worker's bookmark moves that on. */
 static struct list *next_of(struct weft_worker *worker, struct slice *slice, struct list *list)
 {
-	struct list *node = slice->place.begun ? worker->bookmark : list->next;
+	struct list *node = slice->place.begun ? worker->peers->bookmark : list->next;
 
 	slice->place.begun = true;
 	if (node == list)
 		node = NULL;
-	worker->bookmark = node ? node->next : NULL;
+	worker->peers->bookmark = node ? node->next : NULL;
 	return node;
 }
 
@@ -26,20 +25,20 @@ static bool may_go_on(const struct slice *slice, uint32_t steps)
 	return steps < SLICE_STEPS && slice->count < SLICE_STEPS;
 }
 
-static enum rail_state state_of(const struct path *path)
+static enum rail_state state_of(const struct peer_ni *peer_ni)
 {
-	if (!path)
+	if (!peer_ni)
 		return RAIL_UNUSED;
-	if (path->open || path->relayed)
-		return path->port && path->port->paused ? RAIL_QUIESCED
-		       : path_is_down(path)             ? RAIL_DOWN
-		                                        : RAIL_UP;
-	if (!path->port)
-		return routes_reach(&path->worker->topology, path->node.id.nid) ? RAIL_ROUTED
-		                                                                : RAIL_UNUSED;
-	if (path->failures)
+	if (peer_ni->open || peer_ni->relayed)
+		return peer_ni->worker_ni && peer_ni->worker_ni->paused ? RAIL_QUIESCED
+		       : peer_ni_is_down(peer_ni)                       ? RAIL_DOWN
+		                                                        : RAIL_UP;
+	if (!peer_ni->worker_ni)
+		return routes_reach(&peer_ni->worker->topology, peer_ni->node.id.nid) ? RAIL_ROUTED
+		                                                                      : RAIL_UNUSED;
+	if (peer_ni->failures)
 		return RAIL_DOWN;
-	return list_empty(&path->conns) && !path->scouting ? RAIL_UNUSED : RAIL_CONNECTING;
+	return list_empty(&peer_ni->conns) && !peer_ni->identifying ? RAIL_UNUSED : RAIL_CONNECTING;
 }
 
 static struct link_row describe_link(const struct conn *conn)
@@ -58,34 +57,35 @@ static struct link_row describe_link(const struct conn *conn)
 	                         .has_credits = !link->bundle};
 }
 
-static void add_path(struct slice *slice, struct path *path)
+static void add_peer_ni(struct slice *slice, struct peer_ni *peer_ni)
 {
-	const struct identity *identity = path->identity;
-	const struct weft_process primary = identity_primary(
-		path->worker, path->node.id, path->open ? path->open->theirs.incarnation : 0);
+	const struct peer *peer = peer_ni->peer;
+	const struct weft_process primary =
+		peer_primary(peer_ni->worker, peer_ni->node.id,
+	                     peer_ni->open ? peer_ni->open->theirs.incarnation : 0);
 	struct row own = {.kind = ROW_RAIL,
 	                  .peer = primary,
-	                  .rail_id = path->node.id,
-	                  .rail = {.state = state_of(path),
-	                           .node_flags = path->node_flags,
-	                           .ops = path->ops,
-	                           .failures = path->failures,
-	                           .failure = path->failure,
-	                           .counts = path->counts}};
+	                  .rail_id = peer_ni->node.id,
+	                  .rail = {.state = state_of(peer_ni),
+	                           .node_flags = peer_ni->node_flags,
+	                           .ops = peer_ni->ops,
+	                           .failures = peer_ni->failures,
+	                           .failure = peer_ni->failure,
+	                           .counts = peer_ni->counts}};
 
-	for (uint32_t i = 0; identity && i < identity->count; i++)
+	for (uint32_t i = 0; peer && i < peer->count; i++)
 		slice_add(slice, &(struct row){.kind = ROW_RAIL,
 		                               .peer = primary,
-		                               .rail_id = identity->rails[i].node.id,
-		                               .rail.node_flags = identity->node_flags});
-	list_for_each (node, &path->conns) {
-		const struct conn *conn = CONTAINER_OF(node, struct conn, of_path);
+		                               .rail_id = peer->nids[i].node.id,
+		                               .rail.node_flags = peer->node_flags});
+	list_for_each (node, &peer_ni->conns) {
+		const struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
 
 		link_counts_add(&own.rail.counts, &conn->link.counts);
 		if (conn->link.state == LINK_OPEN)
 			slice_add(slice, &(struct row){.kind = ROW_LINK,
 			                               .peer = primary,
-			                               .rail_id = path->node.id,
+			                               .rail_id = peer_ni->node.id,
 			                               .link = describe_link(conn)});
 	}
 	slice_add(slice, &own);
@@ -95,14 +95,14 @@ static void add_path(struct slice *slice, struct path *path)
 static bool list_peers(struct weft_worker *worker, struct slice *slice)
 {
 	for (uint32_t steps = 0; may_go_on(slice, steps); steps++) {
-		struct list *node = next_of(worker, slice, &worker->paths.all);
-		struct path *path;
+		struct list *node = next_of(worker, slice, &worker->peers->peer_nis.all);
+		struct peer_ni *peer_ni;
 
 		if (!node)
 			return true;
-		path = CONTAINER_OF(node, struct path, node.all);
-		add_path(slice, path);
-		steps += path->ops + path->load;
+		peer_ni = CONTAINER_OF(node, struct peer_ni, node.all);
+		add_peer_ni(slice, peer_ni);
+		steps += peer_ni->ops + peer_ni->load;
 	}
 	return false;
 }
@@ -114,7 +114,7 @@ static bool list_routes(struct weft_worker *worker, struct slice *slice)
 		const enum rail_state state =
 			worker->routes_down >> i & 1
 				? RAIL_DOWN
-				: state_of(path_find(worker, route_gateway(route)));
+				: state_of(peer_ni_find(worker, route_gateway(route)));
 
 		slice->rows[slice->count++] =
 			(struct row){.kind = ROW_ROUTE, .route = {*route, state}};
@@ -125,7 +125,7 @@ static bool list_routes(struct weft_worker *worker, struct slice *slice)
 static bool list_ops(struct weft_worker *worker, struct slice *slice)
 {
 	for (uint32_t steps = 0; steps < SLICE_STEPS; steps++) {
-		const struct op *op = slab_find(&worker->ops, slice->place.index++);
+		const struct op *op = slab_find(&worker->send->ops, slice->place.index++);
 
 		if (!op)
 			return true;
@@ -134,18 +134,18 @@ static bool list_ops(struct weft_worker *worker, struct slice *slice)
 	return false;
 }
 
-static bool list_arrivals(struct weft_worker *worker, struct slice *slice)
+static bool list_rx(struct weft_worker *worker, struct slice *slice)
 {
 	for (uint32_t steps = 0; may_go_on(slice, steps); steps++) {
-		struct list *node = next_of(worker, slice, &worker->conns);
+		struct list *node = next_of(worker, slice, &worker->peers->conns);
 		const struct conn *conn;
 
 		if (!node)
 			return true;
 		conn = CONTAINER_OF(node, struct conn, of_worker);
-		pending_add_arrivals(slice, conn);
-		if (conn->path)
-			steps += conn->path->ops + conn->path->load;
+		pending_add_rx(slice, conn);
+		if (conn->peer_ni)
+			steps += conn->peer_ni->ops + conn->peer_ni->load;
 	}
 	return false;
 }
@@ -165,8 +165,8 @@ static const struct part {
 	enum topic topic;
 	part_fn *run;
 } parts[] = {
-	{TOPIC_PEERS, list_peers},  {TOPIC_ROUTES, list_routes}, {TOPIC_OPS, list_ops},
-	{TOPIC_OPS, list_arrivals}, {TOPIC_OPS, list_parked},    {TOPIC_OPS, list_calls},
+	{TOPIC_PEERS, list_peers}, {TOPIC_ROUTES, list_routes}, {TOPIC_OPS, list_ops},
+	{TOPIC_OPS, list_rx},      {TOPIC_OPS, list_parked},    {TOPIC_OPS, list_calls},
 };
 
 static void skip_unwanted(struct slice *slice)

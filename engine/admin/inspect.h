@@ -5,7 +5,7 @@
 #ifndef WEFT_ADMIN_INSPECT_H
 #define WEFT_ADMIN_INSPECT_H
 
-#include "engine/core/op.h"
+#include "engine/send/op.h"
 
 #define SLICE_ROWS 1024U
 
@@ -151,7 +151,7 @@ static inline void slice_add(struct slice *slice, const struct row *row)
 void pending_add_op(struct slice *slice, const struct op *op);
 /* Returns whether it has reached the last. */
 bool pending_add_calls(struct slice *slice, const struct weft_worker *worker);
-void pending_add_arrivals(struct slice *slice, const struct conn *conn);
+void pending_add_rx(struct slice *slice, const struct conn *conn);
 void pending_add_parked(struct slice *slice, struct weft_worker *worker);
 
 #endif

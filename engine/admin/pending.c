@@ -1,6 +1,6 @@
 /* What each unfinished operation and message waits for. */
 #include "engine/admin/inspect.h"
-#include "engine/core/arrival.h"
+#include "engine/portals/rx.h"
 #include "engine/rpc/client.h"
 
 static enum wait wait_of_xfer(const struct xfer *xfer)
@@ -70,21 +70,21 @@ void pending_add_op(struct slice *slice, const struct op *op)
 	const struct op *part;
 	struct op_row row;
 
-	if (!op->path || !op->waiting || op->whole)
+	if (!op->peer_ni || !op->waiting || op->parent)
 		return;
 	part = part_in_flight(op);
 	row = row_for(op->worker, &op->xfer.header, op->started_ns, &op->timer);
 	row.wait = wait_of_op(part);
 	row.origin = op->owner       ? ORIGIN_WORKER
 	             : op->forwarded ? ORIGIN_ROUTER
-	             : op->errand    ? ORIGIN_DISCOVERY
+	             : op->internal  ? ORIGIN_DISCOVERY
 	                             : ORIGIN_HOST;
 	row.cookie = op->cookie;
-	if (op->hop)
-		row.via = op->hop->node.id.nid;
+	if (op->next_hop)
+		row.via = op->next_hop->node.id.nid;
 	else if (op->waiting & (OP_WAITS_LINK | OP_WAITS_ANSWER))
 		row.via = conn_of_link(op->xfer.link)->rail.nid;
-	add(slice, op->path->node.id, &row);
+	add(slice, op->peer_ni->node.id, &row);
 }
 
 static void add_call(struct slice *slice, const struct weft_client *client,
@@ -127,19 +127,17 @@ bool pending_add_calls(struct slice *slice, const struct weft_worker *worker)
 	return true;
 }
 
-static void add_arrival(struct slice *slice, const struct arrival *arrival, enum wait wait)
+static void add_rx(struct slice *slice, const struct rx *rx, enum wait wait)
 {
-	const struct lnet_header *header = &arrival->xfer.header;
-	struct op_row row =
-		row_for(arrival->conn->worker, header, arrival->since_ns, &arrival->timer);
+	const struct lnet_header *header = &rx->xfer.header;
+	struct op_row row = row_for(rx->conn->worker, header, rx->since_ns, &rx->timer);
 
 	/* One that is on its way out has become the answer, and has its addresses turned round. */
-	const struct weft_process peer =
-		arrival->xfer.role == XFER_OUTGOING && lnet_is_routed(header)
-			? lnet_destination(header)
-			: arrival_source(arrival);
+	const struct weft_process peer = rx->xfer.role == XFER_OUTGOING && lnet_is_routed(header)
+	                                         ? lnet_destination(header)
+	                                         : rx_source(rx);
 
-	row.via = arrival->conn->rail.nid;
+	row.via = rx->conn->rail.nid;
 	row.origin = ORIGIN_PEER;
 	row.wait = wait;
 	add(slice, peer, &row);
@@ -147,40 +145,41 @@ static void add_arrival(struct slice *slice, const struct arrival *arrival, enum
 
 static bool is_an_op(const struct weft_worker *worker, const struct xfer *xfer)
 {
-	const struct slab *ops = &worker->ops;
+	const struct slab *ops = &worker->send->ops;
 
 	return (uintptr_t)xfer - (uintptr_t)ops->objects < (size_t)ops->touched * ops->object_size;
 }
 
-void pending_add_arrivals(struct slice *slice, const struct conn *conn)
+void pending_add_rx(struct slice *slice, const struct conn *conn)
 {
 	list_for_each (node, &conn->link.live) {
 		const struct xfer *xfer = CONTAINER_OF(node, struct xfer, live);
 
 		/* A parked PUT on tcp is listed with its portal. */
 		if (!is_an_op(conn->worker, xfer) && !xfer->parked)
-			add_arrival(slice, CONTAINER_OF(xfer, struct arrival, xfer),
-			            wait_of_xfer(xfer));
+			add_rx(slice, CONTAINER_OF(xfer, struct rx, xfer), wait_of_xfer(xfer));
 	}
 	list_for_each (node, &conn->to_forward)
-		add_arrival(slice, CONTAINER_OF(node, struct arrival, link), WAITS_FOR_FORWARD);
+		add_rx(slice, CONTAINER_OF(node, struct rx, link), WAITS_FOR_FORWARD);
 }
 
-static uint32_t add_while_room(struct slice *slice, const struct list *arrivals, enum wait wait)
+static uint32_t add_while_room(struct slice *slice, const struct list *matched_rx, enum wait wait)
 {
 	uint32_t count = 0;
 
-	for (const struct list *node = arrivals->next;
-	     node != arrivals && slice->count < SLICE_ROWS; node = node->next, count++)
-		add_arrival(slice, CONTAINER_OF(node, struct arrival, link), wait);
+	for (const struct list *node = matched_rx->next;
+	     node != matched_rx && slice->count < SLICE_ROWS; node = node->next, count++)
+		add_rx(slice, CONTAINER_OF(node, struct rx, link), wait);
 	return count;
 }
 
 void pending_add_parked(struct slice *slice, struct weft_worker *worker)
 {
-	uint32_t listed = add_while_room(slice, &worker->delayed, WAITS_FOR_DELAY);
+	uint32_t listed = add_while_room(slice, &worker->portals->delayed, WAITS_FOR_DELAY);
 
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
-		listed += add_while_room(slice, &worker->lazy[portal].waiting, WAITS_FOR_MATCH);
-	slice->place.omitted += worker->stats.waiting_puts + worker->delayed_count - listed;
+		listed += add_while_room(slice, &worker->portals->lazy[portal].waiting,
+		                         WAITS_FOR_MATCH);
+	slice->place.omitted +=
+		worker->stats.waiting_puts + worker->portals->delayed_count - listed;
 }

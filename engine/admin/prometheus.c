@@ -67,12 +67,12 @@ static void write_of_peers(FILE *out, const json_t *peers)
 static void write_of_nis(FILE *out, const struct weft_engine *engine)
 {
 	introduce(out, "weft_ni_up", "Whether the local interface is up, as pings report it", true);
-	for (uint32_t i = 0; i < engine->topology.iface_count; i++) {
-		const struct iface *iface = engine->topology.ifaces[i];
+	for (uint32_t i = 0; i < engine->topology.ni_count; i++) {
+		const struct ni *ni = engine->topology.nis[i];
 
-		if (iface->listens)
-			(void)fprintf(out, "weft_ni_up{nid=\"%s\"} %d\n", NID_TEXT(iface->self.nid),
-			              ni_status_of(engine, iface) == NI_UP);
+		if (ni->listens)
+			(void)fprintf(out, "weft_ni_up{nid=\"%s\"} %d\n", NID_TEXT(ni->self.nid),
+			              ni_status_of(engine, ni) == NI_UP);
 	}
 }
 

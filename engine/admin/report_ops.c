@@ -1,6 +1,7 @@
 /* What is pending: first by peer and reason, then one by one, the oldest first. */
 #include "engine/admin/report.h"
 #include "engine/admin/request.h"
+#include "engine/peer/peer.h"
 
 #define MOST_LISTED 20000U
 

@@ -1,6 +1,7 @@
 /* Peers: what all workers say of each rail, put together. The names are lnetctl's where it has one.
  */
 #include "engine/admin/counters.h"
+#include "engine/control/control.h"
 
 /* Rows that follow each other, and their sum. */
 struct group {
@@ -132,10 +133,10 @@ static json_t *describe_peer(const struct group *peer, bool verbose)
 /* No worker has a path to those that it has not dealt with. */
 static void add_configured(struct survey *survey)
 {
-	const struct roster *roster = &survey->engine->roster;
+	const struct configured_peers *configured = &control_of(survey->engine)->configured;
 
-	for (uint32_t i = 0; i < roster->count; i++) {
-		const struct weft_peer *peer = &roster->peers[i];
+	for (uint32_t i = 0; i < configured->count; i++) {
+		const struct weft_peer *peer = &configured->peers[i];
 
 		for (uint32_t j = 0; j < peer_nid_count(peer); j++)
 			survey_add_row(

@@ -8,11 +8,12 @@
 #include "engine/admin/report.h"
 #include "engine/admin/request.h"
 #include "engine/admin/task.h"
+#include "engine/control/control.h"
 
 /* The loopback is last, and no NID of the engine's. */
 static uint32_t nid_count(const struct weft_engine *engine)
 {
-	return engine->listens ? engine->topology.iface_count - 1 : 0;
+	return engine->listens ? engine->topology.ni_count - 1 : 0;
 }
 
 json_t *report_engine(struct survey *survey, bool verbose)
@@ -22,47 +23,46 @@ json_t *report_engine(struct survey *survey, bool verbose)
 
 	(void)verbose;
 	for (uint32_t i = 0; i < nid_count(engine); i++)
-		nids = with_item(nids, json_string(NID_TEXT(engine->topology.ifaces[i]->self.nid)));
+		nids = with_item(nids, json_string(NID_TEXT(engine->topology.nis[i]->self.nid)));
 	return json_pack("{so* ss si so}", "program", json_string(program_invocation_short_name),
 	                 "version", weft_version(), "workers", engine->worker_count, "nids", nids);
 }
 
-static json_t *tunables_of(struct weft_engine *engine, const struct iface *iface)
+static json_t *tunables_of(struct weft_engine *engine, const struct ni *ni)
 {
-	const struct link_end end = net_end(engine, iface);
+	const struct link_end end = ni_link_end(ni);
 	json_t *tunables = json_pack("{si}", "peer_timeout_ms", engine->opts.peer_timeout_ms);
 
 	if (end.encoding != ENCODING_SOCK)
 		tunables = with_field(tunables, "peer_credits", json_integer(end.best.depth));
-	if (nid_is_on_network(iface->self.nid))
-		tunables =
-			with_field(tunables, "port",
-		                   json_integer(net_device_config(engine, iface->self).inet.port));
+	if (nid_is_on_network(ni->self.nid))
+		tunables = with_field(tunables, "port",
+		                      json_integer(net_device_config(engine, ni->self).inet.port));
 	return tunables;
 }
 
-static json_t *describe_iface(struct weft_engine *engine, const struct iface *iface, bool verbose)
+static json_t *describe_ni(struct weft_engine *engine, const struct ni *ni, bool verbose)
 {
-	const enum ni_status status = ni_status_of(engine, iface);
+	const enum ni_status status = ni_status_of(engine, ni);
 	const enum rail_state state = status == NI_UP         ? RAIL_UP
 	                              : status == NI_QUIESCED ? RAIL_QUIESCED
 	                                                      : RAIL_DOWN;
-	json_t *item = json_pack("{ss ss ss*}", "nid", NID_TEXT(iface->self.nid), "status",
+	json_t *item = json_pack("{ss ss ss*}", "nid", NID_TEXT(ni->self.nid), "status",
 	                         rail_state_name(state), "cause",
 	                         state == RAIL_DOWN ? ni_status_cause(status) : NULL);
 
-	if (iface->ni.interface[0] && status != NI_NO_ADDRESS)
+	if (ni->health.interface[0] && status != NI_NO_ADDRESS)
 		item = with_field(item, "interfaces",
-		                  json_pack("{so*}", "0", json_string(iface->ni.interface)));
+		                  json_pack("{so*}", "0", json_string(ni->health.interface)));
 	if (!verbose)
 		return item;
-	item = with_field(item, "listens", json_boolean(iface->listens));
-	return with_field(item, "tunables", tunables_of(engine, iface));
+	item = with_field(item, "listens", json_boolean(ni->listens));
+	return with_field(item, "tunables", tunables_of(engine, ni));
 }
 
 static uint32_t net_at(const struct topology *topology, uint32_t index)
 {
-	return nid_net(topology->ifaces[index]->self.nid);
+	return nid_net(topology->nis[index]->self.nid);
 }
 
 json_t *report_nets(struct survey *survey, bool verbose)
@@ -71,22 +71,22 @@ json_t *report_nets(struct survey *survey, bool verbose)
 	json_t *nets = json_array();
 	uint32_t listed = 0;
 
-	for (uint32_t first = 0; first < topology->iface_count; first++) {
-		json_t *ifaces;
+	for (uint32_t first = 0; first < topology->ni_count; first++) {
+		json_t *nis;
 
 		if (listed >> first & 1)
 			continue;
-		ifaces = json_array();
-		for (uint32_t i = first; i < topology->iface_count; i++) {
+		nis = json_array();
+		for (uint32_t i = first; i < topology->ni_count; i++) {
 			if (net_at(topology, i) != net_at(topology, first))
 				continue;
-			ifaces = with_item(ifaces, describe_iface(survey->engine,
-			                                          topology->ifaces[i], verbose));
+			nis = with_item(nis,
+			                describe_ni(survey->engine, topology->nis[i], verbose));
 			listed |= 1U << i;
 		}
 		nets = with_item(nets,
 		                 json_pack("{ss so}", "net type", NET_TEXT(net_at(topology, first)),
-		                           "local NI(s)", ifaces));
+		                           "local NI(s)", nis));
 	}
 	return nets;
 }
@@ -162,12 +162,12 @@ json_t *report_export(struct survey *survey, bool verbose)
 	opts.size = sizeof(opts);
 	opts.nid_count = nid_count(engine);
 	for (uint32_t i = 0; i < opts.nid_count; i++)
-		nids[i] = engine->topology.ifaces[i]->self.nid;
+		nids[i] = engine->topology.nis[i]->self.nid;
 	opts.nids = nids;
 	opts.routes = engine->topology.routes;
 	opts.route_count = engine->topology.route_count;
-	opts.peers = engine->roster.peers;
-	opts.peer_count = engine->roster.count;
+	opts.peers = control_of(engine)->configured.peers;
+	opts.peer_count = control_of(engine)->configured.count;
 	opts.runtime_dir = engine->runtime_dir;
 	/* Written out, the number that follows from the cores would ask for unpinned workers. */
 	opts.workers = engine->given.workers;

@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-#include "engine/core/fault.h"
+#include "engine/portals/fault.h"
 
 /* Holds the most peers, each with the most NIDs. */
 #define MAX_REQUEST_BYTES (2U << 20)

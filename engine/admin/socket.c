@@ -11,7 +11,6 @@
 #include "base/fork.h"
 #include "base/unix_listener.h"
 #include "engine/admin/task.h"
-#include "engine/core/engine.h"
 
 #define MAX_CALLERS    16U
 #define NAMES_OF_A_PID 1000U  /* for its engines, and for other PID namespaces */

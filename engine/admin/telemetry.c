@@ -6,7 +6,7 @@
 #include <rte_telemetry.h>
 
 #include "engine/admin/task.h"
-#include "engine/core/engine.h"
+#include "engine/control/control.h"
 
 #define MAX_ENGINES 64U
 

@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
+#include "engine/config/options.h"
 #include "engine/config/reader.h"
-#include "engine/core/nid.h"
-#include "engine/core/options.h"
-#include "engine/core/roster.h"
+#include "engine/net/topology.h"
 
 struct check {
 	const struct report *report;

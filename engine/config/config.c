@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "engine/abi/sized.h"
 #include "engine/config/reader.h"
 #include "engine/config/shape.h"
 #include "engine/config/syntax.h"
-#include "engine/core/sized.h"
 
 static int interpret(struct weft_config *config, struct report *report)
 {

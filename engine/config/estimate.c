@@ -1,15 +1,12 @@
 /* What an engine will hold, from the sizes of its own structures. */
 #include <weft/config.h>
 
-#include "engine/core/arrival.h"
-#include "engine/core/match.h"
-#include "engine/core/nid.h"
-#include "engine/core/op.h"
-#include "engine/core/options.h"
-#include "engine/core/path.h"
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
+#include "engine/config/options.h"
 #include "engine/link/internal.h"
 #include "engine/link/sock/state.h"
+#include "engine/portals/rx.h"
+#include "engine/send/op.h"
 #include "pmd/rdma/internal.h"
 #include "pmd/shm/shm.h"
 #include "pmd/shm/state.h"
@@ -35,7 +32,7 @@ static uint64_t credit_link_bytes(uint64_t depth, const struct qp_driver *driver
 {
 	return depth * driver->caps.max_message +
 	       2 * depth *
-	               (sizeof(struct arrival) + sizeof(struct link_cookie) +
+	               (sizeof(struct rx) + sizeof(struct link_cookie) +
 	                LINK_MAX_FRAGMENTS * sizeof(struct link_fragment));
 }
 
@@ -53,7 +50,7 @@ static struct cost tcp_cost(void)
 	return (struct cost){.idle = sizeof(struct bundle) +
 	                             (2 * DIALLED_LANES + 2) * (uint64_t)SMALL_PAGE,
 	                     .further = DIALLED_LANES * sizeof(struct lane) +
-	                                ARRIVALS_AT_HAND * sizeof(struct arrival) +
+	                                ARRIVALS_AT_HAND * sizeof(struct rx) +
 	                                (uint64_t)HELD_PAYLOADS * EAGER_BYTES,
 	                     .descriptors = DIALLED_LANES};
 }
@@ -81,7 +78,7 @@ static uint64_t table_bytes(const struct weft_engine_opts *opts)
 
 static void add_peers(struct weft_estimate *sum, struct cost cost, uint64_t peers)
 {
-	const uint64_t idle = cost.idle + sizeof(struct conn) + sizeof(struct path);
+	const uint64_t idle = cost.idle + sizeof(struct conn) + sizeof(struct peer_ni);
 
 	sum->idle_bytes += peers * idle;
 	sum->busy_bytes += peers * (idle + cost.further);

@@ -5,10 +5,10 @@
 
 #include "base/folder.h"
 #include "base/log.h"
+#include "engine/abi/sized.h"
+#include "engine/config/options.h"
 #include "engine/config/settings.h"
-#include "engine/core/nid.h"
-#include "engine/core/options.h"
-#include "engine/core/sized.h"
+#include "engine/net/nid.h"
 
 static const struct scalar_rule whole_number = {.kind = SCALAR_COUNT};
 

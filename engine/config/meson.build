@@ -6,6 +6,7 @@ config_sources = files(
   'format.c',
   'lustre.c',
   'nets.c',
+  'options.c',
   'peers.c',
   'report.c',
   'scalar.c',

@@ -7,7 +7,7 @@
 
 #include "engine/config/lustre.h"
 #include "engine/config/reader.h"
-#include "engine/core/nid.h"
+#include "engine/net/nid.h"
 
 int config_read_nid(const struct report *report, const struct value *value, struct weft_nid *nid)
 {

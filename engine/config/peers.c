@@ -3,7 +3,7 @@
 
 #include "engine/config/lustre.h"
 #include "engine/config/reader.h"
-#include "engine/core/nid.h"
+#include "engine/peer/peer.h"
 
 struct draft {
 	struct weft_peer *peer;

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/folder.h"
+#include "engine/config/options.h"
 #include "engine/config/reader.h"
-#include "engine/core/nid.h"
-#include "engine/core/options.h"
 #include "engine/link/hello.h"
+#include "engine/net/nid.h"
 #include "mempool/pool.h"
 #include "pmd/shm/wire.h"
 

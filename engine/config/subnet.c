@@ -5,8 +5,8 @@
 
 #include <weft/config.h>
 
-#include "engine/core/nid.h"
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
+#include "engine/net/nid.h"
 #include "pmd/inet/subnet.h"
 
 int weft_config_subnet(struct weft_nid nid, struct weft_subnet *out)

@@ -1,7 +1,7 @@
 /* A call: one attempt at a time, each a PUT and an entry or two, until it has an outcome. */
 
-#include "engine/core/entry.h"
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
+#include "engine/portals/entry.h"
 #include "engine/rpc/client.h"
 
 #define SHORT_PAUSE_MS 2U
@@ -406,7 +406,7 @@ int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
 	int status = SIZED_READ(&given, theirs);
 
 	if (!status)
-		status = client->stopped || worker->refusing ? -ESHUTDOWN : check(&given);
+		status = client->stopped || worker->shutting_down ? -ESHUTDOWN : check(&given);
 	if (status)
 		return status;
 	call = slab_take(&client->calls);

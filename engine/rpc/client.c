@@ -4,10 +4,9 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "engine/core/gateway.h"
-#include "engine/core/identity.h"
-#include "engine/core/path.h"
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
+#include "engine/peer/peer.h"
+#include "engine/peer/peer_ni.h"
 
 #define DEFAULT_DEPTH  128U
 #define HELLO_EVERY_MS 250U
@@ -162,7 +161,7 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 
 	if (!list_empty(&client->sent) &&
 	    (process_equal(neighbour, server) ||
-	     identity_includes(identity_find(client->worker, server), neighbour) ||
+	     peer_has_nid(peer_find(client->worker, server), neighbour) ||
 	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour)))) {
 		client_doubt(client);
 		/* An earlier hello may be lost too, or have arrived under a former primary NID. */
@@ -173,8 +172,8 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 static int read_options(struct weft_worker *worker, const struct weft_client_opts *given,
                         struct weft_client_opts *opts)
 {
-	const int status = worker->refusing ? -ESHUTDOWN : SIZED_READ(opts, given);
-	struct path *path;
+	const int status = worker->shutting_down ? -ESHUTDOWN : SIZED_READ(opts, given);
+	struct peer_ni *peer_ni;
 
 	if (status)
 		return status;
@@ -188,7 +187,7 @@ static int read_options(struct weft_worker *worker, const struct weft_client_opt
 		opts->patience_ms = MAX_OF(worker->engine->opts.op_timeout_ms / 4, 1U);
 	if (!opts->server.pid)
 		opts->server.pid = WEFT_PID_LISTENER;
-	return path_get(worker, opts->server, &path);
+	return peer_ni_get(worker, opts->server, &peer_ni);
 }
 
 int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *given,
@@ -258,7 +257,7 @@ bool client_stop(struct weft_client *client)
 {
 	client->stopped = true;
 	client->in_session = false;
-	calls_cancel(client, client->worker->refusing ? -ESHUTDOWN : -ECANCELED);
+	calls_cancel(client, client->worker->shutting_down ? -ESHUTDOWN : -ECANCELED);
 	(void)weft_cancel(client->worker, client->hello_op);
 	(void)weft_unlink(client->worker, client->welcome_entry);
 	return !is_done(client) || client->closed;

@@ -16,7 +16,7 @@ struct weft_client {
 	uint64_t progress_ns; /* see weft_client_silence_ms() */
 	uint64_t key;         /* for its hellos */
 	struct list link;
-	struct notice freeing;
+	struct coalesced_msg freeing;
 	bool is_unanswered; /* a call has started since then */
 	bool stopped;
 	bool closed; /* by the host, which may do that at any time until the engine is gone */

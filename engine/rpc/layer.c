@@ -14,7 +14,7 @@ static void take_event(struct weft_worker *worker, const struct weft_event *even
 	    (event->portal == WEFT_RPC_REQUEST_PORTAL || event->portal == WEFT_RPC_REPLY_PORTAL))
 		listener->hear(listener, event);
 	else
-		worker->layer->host_on_event(worker, event, arg);
+		worker->app_on_event(worker, event, arg);
 }
 
 static void lose_link(struct weft_worker *worker, struct weft_process neighbour)
@@ -51,6 +51,20 @@ static void free_layer(struct weft_worker *worker)
 	free(rpc_of(worker));
 }
 
+static const struct worker_service_ops rpc_ops = {
+	.link_lost = lose_link,
+	.is_busy = is_busy,
+	.abort = wind_up,
+	.free = free_layer,
+};
+
+struct rpc *rpc_of(const struct weft_worker *worker)
+{
+	struct worker_service *service = worker_service_find(worker, &rpc_ops);
+
+	return service ? CONTAINER_OF(service, struct rpc, service) : NULL;
+}
+
 struct rpc *rpc_attach(struct weft_worker *worker)
 {
 	struct rpc *rpc = rpc_of(worker);
@@ -60,13 +74,9 @@ struct rpc *rpc_attach(struct weft_worker *worker)
 	rpc = malloc(sizeof(*rpc));
 	if (!rpc)
 		return NULL;
-	*rpc = (struct rpc){.layer = {.host_on_event = worker->on_event,
-	                              .lose_link = lose_link,
-	                              .is_busy = is_busy,
-	                              .wind_up = wind_up,
-	                              .free = free_layer}};
+	*rpc = (struct rpc){0};
 	list_init(&rpc->clients);
-	worker->layer = &rpc->layer;
+	worker_service_add(worker, &rpc->service, &rpc_ops);
 	worker->on_event = take_event;
 	return rpc;
 }

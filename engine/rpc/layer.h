@@ -4,8 +4,8 @@
 
 #include <errno.h>
 
-#include "engine/core/worker.h"
 #include "engine/rpc/wire.h"
+#include "engine/worker/worker.h"
 
 /* What each of its cookies points to. */
 struct listener;
@@ -24,15 +24,13 @@ static inline uint64_t cookie_of(const struct listener *listener)
 }
 
 struct rpc {
-	struct layer layer;
+	struct worker_service service;
 	struct list clients;
 	struct server *server; /* once a service has been opened */
 };
 
-static inline struct rpc *rpc_of(const struct weft_worker *worker)
-{
-	return worker->layer ? CONTAINER_OF(worker->layer, struct rpc, layer) : NULL;
-}
+/* NULL until the worker has opened a client or a service. */
+struct rpc *rpc_of(const struct weft_worker *worker);
 
 /* NULL means no memory. */
 struct rpc *rpc_attach(struct weft_worker *worker);

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "engine/core/entry.h"
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
+#include "engine/portals/entry.h"
 
 /* More than a burst can take before its events come. The lazy portal catches the rest. */
 #define POSTED       128U
@@ -50,13 +50,14 @@ static int post_buffer(struct server *server)
 
 static int top_up(struct server *server)
 {
-	const uint32_t wanted = MAX_OF(MIN_OF(POSTED, server->worker->entries.capacity / 2), 1U);
+	const uint32_t wanted =
+		MAX_OF(MIN_OF(POSTED, server->worker->portals->entries.capacity / 2), 1U);
 	int status = 0;
 
 	while (server->posted < wanted && !status)
 		status = post_buffer(server);
 	/* With none posted, no request would come to prompt another try. */
-	if (UNLIKELY(!server->posted) && !server->worker->refusing)
+	if (UNLIKELY(!server->posted) && !server->worker->shutting_down)
 		reactor_start_timer(&server->worker->reactor, &server->timer, 1);
 	return server->posted ? 0 : status;
 }
@@ -87,14 +88,14 @@ void server_pass(struct request *request, uint32_t worker, msg_fn *deliver)
 	struct weft_worker *from = request->server->worker;
 
 	list_remove(&request->link);
-	from->engine->tickets++;
+	from->engine->cross_thread_work++;
 	from->stats.handed_over++;
 	reactor_send(&from->reactor, worker, &request->msg, deliver);
 }
 
 bool server_adopt(struct weft_worker *worker, struct request *request)
 {
-	worker->engine->tickets--;
+	worker->engine->cross_thread_work--;
 	request->server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
 	if (!request->server)
 		return false;
@@ -155,7 +156,7 @@ static void on_owner(struct thread_msg *msg, struct reactor *here)
 		run(request, true);
 		return;
 	}
-	worker->engine->tickets++;
+	worker->engine->cross_thread_work++;
 	reactor_send(here, request->origin, msg, on_returned);
 }
 
@@ -257,7 +258,7 @@ int weft_service_open(struct weft_worker *worker, const struct weft_service_opts
 	struct weft_service_opts opts;
 	struct server *server;
 	struct rpc *rpc;
-	int status = worker->refusing ? -ESHUTDOWN : SIZED_READ(&opts, given);
+	int status = worker->shutting_down ? -ESHUTDOWN : SIZED_READ(&opts, given);
 
 	if (status || !opts.on_request)
 		return status ? status : -EINVAL;

@@ -2,9 +2,8 @@
  * A server's sessions. Forgetting one that runs nothing is always safe: its requests are then
  * refused, and its client asks for another. So none needs a timer.
  */
+#include "engine/peer/peer.h"
 #include "engine/rpc/server.h"
-
-#include "engine/core/identity.h"
 
 /* Whether it came from a privileged port, or over shared memory. */
 static bool is_trusted(const struct request *request)
@@ -29,7 +28,7 @@ static bool is_from_owner(const struct session *session, const struct request *r
 	if (session->is_trusted && !is_trusted(request))
 		return false;
 	return LIKELY(process_equal(session->peer, peer)) ||
-	       identity_includes(identity_find(request->server->worker, peer), session->peer);
+	       peer_has_nid(peer_find(request->server->worker, peer), session->peer);
 }
 
 struct session *session_of(const struct request *request)

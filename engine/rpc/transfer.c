@@ -125,7 +125,7 @@ static void try_transfer(struct request *request)
 	int status;
 
 	/* A worker that is shutting down refuses the GET, which then needs no buffer. */
-	if (request->sink && !request->staged && !worker->refusing && !stage(request))
+	if (request->sink && !request->staged && !worker->shutting_down && !stage(request))
 		return;
 	status = (request->pulling ? weft_get : weft_put)(worker, &request->transfer, &request->op);
 	/* A refusal that cannot go is not kept: nothing limits those. */

@@ -1,7 +1,8 @@
 /* A call's life: queued, sent, its keys revoked, and its callback. */
 #include "engine/rpcrdma/call.h"
-#include "engine/core/sized.h"
 
+#include "engine/abi/iov.h"
+#include "engine/abi/sized.h"
 #include "engine/rpcrdma/message.h"
 
 #define RETRY_MS 1U
@@ -288,8 +289,8 @@ static int read_call(struct call *call, const struct weft_rpcrdma_call *given)
 		status = message_read(given->reply_iov, given->reply_iov_count, call->reply_iov,
 		                      &call->reply);
 	if (!status)
-		status = memory_read(given->result, given->result_room, NULL, 0, WEFT_MAX_MESSAGE,
-		                     &call->result);
+		status = span_from_args(given->result, given->result_room, NULL, 0,
+		                        WEFT_MAX_MESSAGE, &call->result);
 	if (!status)
 		status = item_check(given->argument, RPC_LEAST_BYTES, call->message.length);
 	if (status)
@@ -316,7 +317,7 @@ int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn, const struct weft_rp
 	struct call *call;
 	int status = SIZED_READ(&spec, given);
 
-	if (status || worker->refusing)
+	if (status || worker->shutting_down)
 		return status ? status : -ESHUTDOWN;
 	if (conn->parting || (!conn->dialled && (!conn->qp || conn_is_closing(conn))))
 		return -ENOTCONN;

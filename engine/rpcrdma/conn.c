@@ -1,7 +1,7 @@
 /* A connection's life: opening, watching the peer, closing, and dialling again. */
 #include <stdlib.h>
 
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
 #include "engine/rpcrdma/call.h"
 #include "engine/rpcrdma/request.h"
 
@@ -126,10 +126,11 @@ void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn)
 	conn_retire(conn);
 }
 
-void rpcrdma_wind_up(struct weft_worker *worker)
+static bool rpcrdma_wind_up(struct weft_worker *worker)
 {
-	list_for_each (node, &worker->rpcrdma.conns)
+	list_for_each (node, &rpcrdma_of(worker)->conns)
 		part(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker), -ESHUTDOWN);
+	return false;
 }
 
 /* ---- Watching. A call has its deadline; this is for what the responder has begun ---- */
@@ -157,7 +158,7 @@ static void on_timer(struct timer *timer)
 
 void conn_pump(struct weft_rpcrdma_conn *conn)
 {
-	if (UNLIKELY(conn->worker->refusing) && conn->worker->engine->is_inherited)
+	if (UNLIKELY(conn->worker->shutting_down) && conn->worker->engine->is_inherited)
 		return;
 	responder_pump(conn);
 	/* Fetching a call may have refused it. */
@@ -168,15 +169,15 @@ void conn_pump(struct weft_rpcrdma_conn *conn)
 		watch_peer(conn);
 }
 
-void rpcrdma_buffers_available(struct weft_worker *worker)
+static void rpcrdma_buffers_available(struct weft_worker *worker)
 {
-	list_for_each (node, &worker->rpcrdma.conns)
+	list_for_each (node, &rpcrdma_of(worker)->conns)
 		conn_pump(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker));
 }
 
-bool rpcrdma_is_busy(const struct weft_worker *worker)
+static bool rpcrdma_is_busy(const struct weft_worker *worker)
 {
-	list_for_each (node, &worker->rpcrdma.conns) {
+	list_for_each (node, &rpcrdma_of(worker)->conns) {
 		const struct weft_rpcrdma_conn *conn =
 			CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker);
 
@@ -185,6 +186,41 @@ bool rpcrdma_is_busy(const struct weft_worker *worker)
 			return true;
 	}
 	return false;
+}
+
+static void rpcrdma_worker_free(struct weft_worker *worker)
+{
+	list_for_each (node, &rpcrdma_of(worker)->conns)
+		rpcrdma_conn_free(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker));
+	free(rpcrdma_of(worker));
+}
+
+static const struct worker_service_ops worker_ops = {
+	.buffers_available = rpcrdma_buffers_available,
+	.is_busy = rpcrdma_is_busy,
+	.abort = rpcrdma_wind_up,
+	.free = rpcrdma_worker_free,
+};
+
+struct rpcrdma_worker *rpcrdma_of(const struct weft_worker *worker)
+{
+	struct worker_service *service = worker_service_find(worker, &worker_ops);
+
+	return service ? CONTAINER_OF(service, struct rpcrdma_worker, service) : NULL;
+}
+
+bool rpcrdma_attach(struct weft_worker *worker)
+{
+	struct rpcrdma_worker *state;
+
+	if (rpcrdma_of(worker))
+		return true;
+	state = calloc(1, sizeof(*state));
+	if (!state)
+		return false;
+	list_init(&state->conns);
+	worker_service_add(worker, &state->service, &worker_ops);
+	return true;
 }
 
 /* ---- Opening ---- */
@@ -203,7 +239,7 @@ struct weft_rpcrdma_conn *rpcrdma_conn_new(struct weft_worker *worker, struct qp
 	                                   .opts = *opts,
 	                                   .cq = cq};
 	timer_init(&conn->timer, on_timer);
-	list_append(&worker->rpcrdma.conns, &conn->of_worker);
+	list_append(&rpcrdma_of(worker)->conns, &conn->of_worker);
 	if (requester_init(&conn->requester, dialled ? opts->credits : opts->back_credits) == 0 &&
 	    responder_init(&conn->responder, dialled ? opts->back_credits : opts->credits) == 0)
 		return conn;
@@ -269,7 +305,7 @@ void conn_dial_peer(struct weft_rpcrdma_conn *conn)
 	struct qp_params params = params_for(conn);
 
 	params.port = (uint16_t)conn->opts.port;
-	params.lane = ++worker->rpcrdma.dials;
+	params.lane = ++rpcrdma_of(worker)->dials;
 	params.windows_together = CALL_SEGMENTS;
 	params.if_revocable = offer_terms(&conn->opts, true);
 	worker->stats.connect_attempts++;
@@ -291,7 +327,7 @@ void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_re
                       const struct weft_rpcrdma_opts *opts)
 {
 	struct weft_rpcrdma_conn *conn =
-		!worker->refusing && !request->forbidden && has_room(worker)
+		!worker->shutting_down && !request->forbidden && has_room(worker)
 			? rpcrdma_conn_new(worker, cq, opts, false)
 			: NULL;
 

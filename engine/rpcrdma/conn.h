@@ -8,8 +8,8 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "engine/core/worker.h"
 #include "engine/rpcrdma/wire.h"
+#include "engine/worker/worker.h"
 
 #define XID_BUCKETS 64U
 
@@ -75,6 +75,21 @@ struct weft_rpcrdma_conn {
 static_assert(REGION_SLOTS <= 256, "a key has no more bits than that leaves");
 
 /* conn.c */
+#define RPCRDMA_LISTENERS 8U
+#define RPCRDMA_DIALLERS  2U /* one device for shared memory, and one for RDMA */
+
+/* RPC-over-RDMA's state on one worker. */
+struct rpcrdma_worker {
+	struct worker_service service;
+	struct list conns;
+	struct rpcrdma_device *diallers[RPCRDMA_DIALLERS];
+	uint32_t dials;
+};
+
+/* Register the service with the worker, unless it is there already. False if there is no memory. */
+bool rpcrdma_attach(struct weft_worker *worker);
+struct rpcrdma_worker *rpcrdma_of(const struct weft_worker *worker);
+
 /* NULL means no memory. */
 struct weft_rpcrdma_conn *rpcrdma_conn_new(struct weft_worker *worker, struct qp_cq *cq,
                                            const struct weft_rpcrdma_opts *opts, bool dialled);

@@ -2,7 +2,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
+#include "engine/control/control.h"
 #include "engine/rpcrdma/conn.h"
 
 #define DEFAULT_CREDITS       64U
@@ -11,13 +12,15 @@
 
 static_assert(sizeof(struct weft_rpcrdma_opts) == 64, "the options have no hidden padding");
 
+static_assert(RPCRDMA_LISTENERS + RPCRDMA_DIALLERS <= MAX_SERVICE_POLLERS, "workers can poll all");
+
 struct rpcrdma_device {
-	struct rpcrdma_device *next;
+	struct engine_service service;
 	struct qp_device *driver_device;
 	bool listens;
 	struct weft_rpcrdma_opts opts; /* a listener's */
 	uint32_t next_worker;
-	struct port ports[]; /* one for each worker that it is on */
+	struct poller pollers[]; /* one for each worker that it is on */
 };
 
 /* A connection request on its way to the worker that is to have it. */
@@ -59,27 +62,62 @@ static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_
 	return 0;
 }
 
-static void close_device(struct rpcrdma_device *device)
+static struct rpcrdma_device *device_of(const struct engine_service *service)
 {
+	return CONTAINER_OF(service, struct rpcrdma_device, service);
+}
+
+static void close_device(struct engine_service *service)
+{
+	struct rpcrdma_device *device = device_of(service);
+
 	if (device->driver_device)
 		device->driver_device->driver->control.close(device->driver_device);
 	free(device);
 }
 
-static int open_ports(struct rpcrdma_device *device, struct weft_worker *const *workers,
-                      uint32_t count, struct weft_error *error)
+static void regions_changed(struct engine_service *service)
+{
+	struct qp_device *device = device_of(service)->driver_device;
+
+	if (device->driver->control.regions_changed)
+		device->driver->control.regions_changed(device);
+}
+
+static void stop_listening(struct engine_service *service)
+{
+	struct qp_device *device = device_of(service)->driver_device;
+
+	if (device_of(service)->listens)
+		device->driver->control.stop_listening(device);
+}
+
+static const struct engine_service_ops device_ops = {
+	.regions_changed = regions_changed,
+	.stop_listening = stop_listening,
+	.free = close_device,
+};
+
+static void handle_events(struct weft_worker *worker, struct poller *poller,
+                          const struct qp_event *events, uint32_t count);
+
+static int open_pollers(struct rpcrdma_device *device, struct weft_worker *const *workers,
+                        uint32_t count, struct weft_error *error)
 {
 	for (uint32_t i = 0; i < count; i++) {
 		const int status = device->driver_device->driver->control.open_cq(
-			device->driver_device, &workers[i]->reactor, &device->ports[i].cq);
+			device->driver_device, &workers[i]->reactor, &device->pollers[i].cq);
 
+		device->pollers[i].handle = handle_events;
+		if (!rpcrdma_attach(workers[i]))
+			return FAIL(error, -ENOMEM, "out of memory; free some");
 		if (status)
 			return FAIL(error, status,
 			            "cannot open RPC-over-RDMA on worker %u: %s; raise ulimit -n",
 			            workers[i]->index, strerror(-status));
 	}
 	for (uint32_t i = 0; i < count; i++)
-		worker_use_port(workers[i], &device->ports[i]);
+		worker_add_poller(workers[i], &device->pollers[i]);
 	return 0;
 }
 
@@ -87,7 +125,7 @@ static int open_device(const struct qp_device_config *config, struct weft_worker
                        uint32_t count, struct rpcrdma_device **opened, struct weft_error *error)
 {
 	struct weft_engine *engine = workers[0]->engine;
-	struct rpcrdma_device *device = calloc(1, sizeof(*device) + count * sizeof(struct port));
+	struct rpcrdma_device *device = calloc(1, sizeof(*device) + count * sizeof(struct poller));
 	int status;
 
 	if (!device)
@@ -95,15 +133,13 @@ static int open_device(const struct qp_device_config *config, struct weft_worker
 	status = net_open_device(engine, &workers[0]->reactor, config, &device->driver_device,
 	                         error);
 	if (!status)
-		status = open_ports(device, workers, count, error);
+		status = open_pollers(device, workers, count, error);
 	if (status) {
-		close_device(device);
+		close_device(&device->service);
 		return status;
 	}
 	device->listens = config->listens;
-	device->next = engine->rpcrdma_devices;
-	while (!atomic_compare_exchange_weak(&engine->rpcrdma_devices, &device->next, device))
-		continue;
+	engine_service_add(engine, &device->service, &device_ops);
 	*opened = device;
 	return 0;
 }
@@ -114,9 +150,8 @@ static uint32_t count_listeners(const struct weft_engine *engine)
 {
 	uint32_t count = 0;
 
-	for (const struct rpcrdma_device *device = engine->rpcrdma_devices; device;
-	     device = device->next)
-		count += device->listens;
+	FOR_EACH_SERVICE (service, engine, stop_listening)
+		count += service->ops == &device_ops && device_of(service)->listens;
 	return count;
 }
 
@@ -158,7 +193,7 @@ int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_op
 		            RPCRDMA_LISTENERS);
 
 	/* A listening device joins the control thread's descriptors and timers. */
-	const bool threaded = engine->control_started;
+	const bool threaded = control_of(engine)->thread_started;
 
 	control_join(engine);
 	status = open_listener(engine, &opts, error);
@@ -177,34 +212,35 @@ static void take_caller(struct thread_msg *msg, struct reactor *here)
 	struct caller *caller = CONTAINER_OF(msg, struct caller, msg);
 	const struct rpcrdma_device *device = caller->device;
 
-	conn_accept_peer(worker_of(here), device->ports[here->index].cq, caller->request,
+	conn_accept_peer(worker_of(here), device->pollers[here->index].cq, caller->request,
 	                 &device->opts);
-	worker_of(here)->engine->tickets--;
+	worker_of(here)->engine->cross_thread_work--;
 	free(caller);
 }
 
 /* Requests come to worker 0. */
-static void take_request(struct weft_worker *worker, struct port *port, struct qp_request *request)
+static void take_request(struct weft_worker *worker, struct poller *poller,
+                         struct qp_request *request)
 {
-	struct rpcrdma_device *device = CONTAINER_OF(port, struct rpcrdma_device, ports);
+	struct rpcrdma_device *device = CONTAINER_OF(poller, struct rpcrdma_device, pollers);
 	struct caller *caller = malloc(sizeof(*caller));
 
 	if (!caller) {
-		conn_reject_peer(worker, port->cq, request);
+		conn_reject_peer(worker, poller->cq, request);
 		return;
 	}
 	*caller = (struct caller){.device = device, .request = request};
-	worker->engine->tickets++;
+	worker->engine->cross_thread_work++;
 	reactor_send(&worker->reactor, device->next_worker++ % worker->engine->worker_count,
 	             &caller->msg, take_caller);
 }
 
-void rpcrdma_handle(struct weft_worker *worker, struct port *port, const struct qp_event *events,
-                    uint32_t count)
+static void handle_events(struct weft_worker *worker, struct poller *poller,
+                          const struct qp_event *events, uint32_t count)
 {
 	for (const struct qp_event *event = events; event < events + count; event++)
 		if (event->type == QP_REQUEST)
-			take_request(worker, port, event->context);
+			take_request(worker, poller, event->context);
 		else
 			conn_handle(event->owner, event);
 }
@@ -215,7 +251,7 @@ void rpcrdma_handle(struct weft_worker *worker, struct port *port, const struct 
 static int open_dialler(struct weft_worker *worker, enum net_type type,
                         struct rpcrdma_device **device, struct weft_error *error)
 {
-	struct weft_process self = net_invent_identity(worker->engine);
+	struct weft_process self = initiator_random_id(worker->engine);
 	struct qp_device_config config;
 
 	if (type != NET_SHM)
@@ -233,51 +269,21 @@ int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_rpcrdma_o
 
 	if (status)
 		return status;
-	if (worker->refusing)
+	if (worker->shutting_down)
 		return FAIL(error, -ESHUTDOWN,
 		            "the engine is being destroyed; dial from a new one");
+	if (!rpcrdma_attach(worker))
+		return FAIL(error, -ENOMEM, "out of memory; free some");
 
-	struct rpcrdma_device **device = &worker->rpcrdma.diallers[nid_type(opts.nid) == NET_SHM];
+	struct rpcrdma_device **device =
+		&rpcrdma_of(worker)->diallers[nid_type(opts.nid) == NET_SHM];
 
 	status = *device ? 0 : open_dialler(worker, nid_type(opts.nid), device, error);
 	if (status)
 		return status;
-	*conn = rpcrdma_conn_new(worker, (*device)->ports[0].cq, &opts, true);
+	*conn = rpcrdma_conn_new(worker, (*device)->pollers[0].cq, &opts, true);
 	if (!*conn)
 		return FAIL(error, -ENOMEM, "out of memory; lower the credits");
 	conn_dial_peer(*conn);
 	return 0;
-}
-
-/* ---- The engine as a whole ---- */
-
-void rpcrdma_regions_changed(struct weft_engine *engine)
-{
-	for (const struct rpcrdma_device *device = engine->rpcrdma_devices; device;
-	     device = device->next)
-		if (device->driver_device->driver->control.regions_changed)
-			device->driver_device->driver->control.regions_changed(
-				device->driver_device);
-}
-
-void rpcrdma_stop_listening(struct weft_engine *engine)
-{
-	for (const struct rpcrdma_device *device = engine->rpcrdma_devices; device;
-	     device = device->next)
-		if (device->listens)
-			device->driver_device->driver->control.stop_listening(
-				device->driver_device);
-}
-
-void rpcrdma_free(struct weft_engine *engine)
-{
-	struct rpcrdma_device *next;
-
-	for (uint32_t i = 0; i < engine->worker_count; i++)
-		list_for_each (node, &engine->workers[i]->rpcrdma.conns)
-			rpcrdma_conn_free(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker));
-	for (struct rpcrdma_device *device = engine->rpcrdma_devices; device; device = next) {
-		next = device->next;
-		close_device(device);
-	}
 }

@@ -2,7 +2,7 @@
 #ifndef WEFT_RPCRDMA_MESSAGE_H
 #define WEFT_RPCRDMA_MESSAGE_H
 
-#include "engine/core/options.h"
+#include "engine/abi/iov.h"
 #include "engine/rpcrdma/wire.h"
 
 /* @p span lies in @p copy, so that the caller's array is free again. */
@@ -14,7 +14,7 @@ static inline int message_read(const struct iovec *iov, uint32_t count,
 	if (!iov)
 		return -EINVAL;
 	memcpy(copy, iov, count * sizeof(*iov));
-	return memory_read_iov(copy, count, WEFT_RPCRDMA_MAX_MESSAGE, span);
+	return span_from_iov(copy, count, WEFT_RPCRDMA_MAX_MESSAGE, span);
 }
 
 /* It is empty, or it lies with its padding between @p from and @p end. */

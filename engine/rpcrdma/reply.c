@@ -1,6 +1,6 @@
 /* A reply: its results go to their write chunks, and the rest inline or to the reply chunk. */
 
-#include "engine/core/sized.h"
+#include "engine/abi/sized.h"
 #include "engine/rpcrdma/message.h"
 #include "engine/rpcrdma/request.h"
 

@@ -1,8 +1,8 @@
 /* What an engine says of itself, its fault rules, and the requests that ask for both. */
 #include <stdlib.h>
 
-#include "engine/admin/admin.h"
 #include "engine/admin/task.h"
+#include "engine/worker/engine.h"
 #include "tests/admin/support.h"
 
 #define WATCHED(number, ...) START_NODE(number, .opts.flags = WEFT_ENGINE_CONTROL, __VA_ARGS__)
@@ -274,7 +274,8 @@ static void an_engine_that_is_ending_keeps_nobody_waiting_for_its_workers(void *
 	struct node *a = WATCHED(1, .nids = A0);
 
 	(void)state;
-	admin_close(a->engine);
+	FOR_EACH_SERVICE (service, a->engine, close)
+		service->ops->close(service);
 	a->unpolled = true;
 	assert_null(ask(a, "{'ask': 'stats'}"));
 	assert_non_null(strstr(TEXT(outcome, "error"), "is stopping"));

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "engine/config/settings.h"
-#include "engine/core/nid.h"
+#include "engine/net/nid.h"
 #include "tests/config/support.h"
 
 #define ROUNDS     300U

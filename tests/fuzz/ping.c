@@ -1,8 +1,8 @@
 /* Ping blocks. The link targets also push them to an engine. */
-#include "engine/core/ping.h"
 
 #include <stdlib.h>
 
+#include "engine/net/ping_block.h"
 #include "tests/fuzz/fuzz.h"
 
 static void assert_reads_back(const struct ping *ping)

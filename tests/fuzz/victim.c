@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-#include "engine/core/ping.h"
+#include "engine/net/nid.h"
+#include "engine/net/ping_block.h"
 
 #define JOBS        16U
 #define LAZY_PORTAL 8U

@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/core/worker.h"
+#include "engine/control/control.h"
 #include "tests/driver/mock/mock.h"
 #include "tests/unit/unit.h"
 
@@ -106,7 +106,7 @@ static void on_sender_event(struct weft_worker *worker, const struct weft_event 
 	run.sender.changes += event->type == WEFT_EVENT_NET_CHANGED;
 	if (event->type > WEFT_EVENT_GET_DONE)
 		return;
-	if (worker->refusing)
+	if (worker->shutting_down)
 		run.status_in_destroy |= weft_put(worker,
 		                                  &(struct weft_op){.size = sizeof(struct weft_op),
 		                                                    .target.nid = run.target.nid,

@@ -2,7 +2,7 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 
-#include "engine/core/nid.h"
+#include "engine/net/nid.h"
 #include "tests/rpcrdma/service.h"
 #include "tests/sim/mock.h"
 

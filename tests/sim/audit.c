@@ -1,7 +1,7 @@
 #include "tests/sim/audit.h"
 
-#include "engine/core/path.h"
 #include "engine/link/sock/state.h"
+#include "engine/peer/conn.h"
 #include "tests/sim/world.h"
 
 static uint32_t count_cookies(const struct link *link, enum cookie_kind kind)
@@ -13,12 +13,12 @@ static uint32_t count_cookies(const struct link *link, enum cookie_kind kind)
 	return count;
 }
 
-static uint32_t count_holders(const struct slab *arrivals)
+static uint32_t count_holders(const struct slab *matched_rx)
 {
 	uint32_t count = 0;
 
-	for (uint32_t i = 0; i < arrivals->touched; i++)
-		count += ((const struct xfer *)slab_at(arrivals, i))->holds_credit;
+	for (uint32_t i = 0; i < matched_rx->touched; i++)
+		count += ((const struct xfer *)slab_at(matched_rx, i))->holds_credit;
 	return count;
 }
 
@@ -54,7 +54,7 @@ static void audit_memory(const struct link *link)
 
 void audit_worker(const struct weft_worker *worker, struct audit *sums)
 {
-	list_for_each (node, &worker->conns) {
+	list_for_each (node, &worker->peers->conns) {
 		const struct link *link = &CONTAINER_OF(node, struct conn, of_worker)->link;
 
 		if (link->state != LINK_OPEN)

@@ -1,5 +1,5 @@
 /* What an o2iblnd peer in a kernel may do, and weft itself never does. */
-#include "engine/core/path.h"
+#include "engine/peer/conn.h"
 #include "tests/sim/mock.h"
 
 #define THEIR_COOKIE UINT64_C(0x0102030405060708)
@@ -248,7 +248,7 @@ static void a_get_for_another_destination_goes_eager(void **state)
 	mock = mock_join_as_weft(1, node);
 	get.header.destination = foreign_nid();
 	get.span = mock_memory(LONG, BLANK);
-	link_send(&LIST_FIRST_OF(&node_worker(node, 0)->conns, struct conn, of_worker)->link, &get);
+	link_send(&LIST_FIRST_OF(&node_worker(node, 0)->peers->conns, struct conn, of_worker)->link, &get);
 	sent = mock_expect(mock, LINK_IMMEDIATE).header;
 	assert_int_equal(sent.destination.value, foreign_nid().value);
 	assert_int_equal(sent.length, LONG);

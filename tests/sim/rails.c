@@ -1,7 +1,7 @@
 /* Discovery and Multi-Rail. */
 #include <stdlib.h>
 
-#include "engine/core/ping.h"
+#include "engine/net/ping_block.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/mock.h"
 

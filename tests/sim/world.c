@@ -4,8 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/core/environment.h"
-#include "engine/core/worker.h"
+#include "engine/worker/engine.h"
 #include "pmd/inet/inet.h"
 #include "tests/fabric/stream.h"
 #include "tests/sim/audit.h"

@@ -1,8 +1,8 @@
 /* A struct that has grown since its first release. */
-#include "engine/core/sized.h"
 
 #include <errno.h>
 
+#include "engine/abi/sized.h"
 #include "tests/unit/unit.h"
 
 struct grown {

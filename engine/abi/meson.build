@@ -1,0 +1,5 @@
+engine_sources += files(
+  'iov.c',
+  'sized.c',
+  'version.c',
+)

@@ -1,0 +1,222 @@
+#include <errno.h>
+#include <linux/rtnetlink.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+#include "engine/control/control.h"
+#include "pmd/inet/inet.h"
+
+/* A link that comes back is held down for this part of the peer timeout: 500 ms by default. */
+#define HOLDS_PER_TIMEOUT 60U
+#define RETRY_MS          100U
+
+const char *ni_status_cause(enum ni_status status)
+{
+	static const char *const causes[] = {[NI_NO_ADDRESS] = "no interface has its address",
+	                                     [NI_NO_CARRIER] =
+	                                             "its interface is down or has no carrier",
+	                                     [NI_QUIESCED] = "it has been quiesced",
+	                                     [NI_CUT_OFF] = "no peer on its network answers"};
+
+	return causes[status];
+}
+
+/* ---- What the kernel says ---- */
+
+/* Any event leads to a new look at every address, so events that were lost do no harm. */
+static void on_netlink(struct watch *watch)
+{
+	struct weft_engine *engine =
+		&CONTAINER_OF(watch, struct control_plane, monitor.netlink_watch)->engine;
+	char discarded;
+
+	while (recv(control_of(engine)->monitor.netlink_fd, &discarded, sizeof(discarded), 0) >=
+	               0 ||
+	       errno == ENOBUFS)
+		continue;
+	ni_monitor_refresh(engine);
+}
+
+static int open_netlink(struct weft_engine *engine)
+{
+	struct ni_monitor *monitor = &control_of(engine)->monitor;
+	/* Rules and rp_filter decide whether connections can be bound to their interface. */
+	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
+	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+	                                                RTMGRP_IPV4_RULE |
+	                                                1U << (RTNLGRP_IPV4_NETCONF - 1)};
+	const int fd =
+		FD_OPEN(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
+	int status;
+
+	if (fd < 0)
+		return -errno;
+	monitor->netlink_fd = fd;
+	status = bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) != 0
+	                 ? -errno
+	                 : reactor_watch(&engine->control, fd, &monitor->netlink_watch, on_netlink);
+	if (status)
+		fd_close(fd);
+	return status;
+}
+
+/* An engine that uses only shared memory never needs the socket. */
+static void subscribe(struct weft_engine *engine)
+{
+	int status;
+
+	if (control_of(engine)->monitor.netlink == MONITOR_OPEN)
+		return;
+	status = open_netlink(engine);
+	if (status && control_of(engine)->monitor.netlink == MONITOR_UNUSED)
+		REACTOR_LOG(&engine->control, WEFT_LOG_WARNING,
+		            "cannot follow the state of the interfaces: %s; allow netlink sockets, "
+		            "or raise ulimit -n",
+		            strerror(-status));
+	control_of(engine)->monitor.netlink = status ? MONITOR_FAILED : MONITOR_OPEN;
+}
+
+static int find_interface(struct weft_engine *engine, uint32_t address,
+                          struct inet_interface *found)
+{
+	const struct environment *environment = &engine->environment;
+	int status;
+
+	if (environment->simulated_ns)
+		return environment->find_interface ? environment->find_interface(address, found)
+		                                   : 0;
+	subscribe(engine);
+	status = inet_find_interface(address, found);
+	/* A local route, such as 127.0.0.0/8, gives the host addresses that no interface lists. */
+	if (status == -EADDRNOTAVAIL &&
+	    (address >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET || inet_route_from(address) == address))
+		return 0;
+	return status;
+}
+
+/* ---- Following changes ---- */
+
+static void on_hold_timer(struct timer *timer)
+{
+	ni_monitor_refresh(&CONTAINER_OF(timer, struct control_plane, monitor.hold_timer)->engine);
+}
+
+static void refresh_at(struct weft_engine *engine, uint64_t when_ns)
+{
+	struct timer *timer = &control_of(engine)->monitor.hold_timer;
+
+	if (!timer->fire)
+		timer_init(timer, on_hold_timer);
+	if (!timer_running(timer) || when_ns < timer_due_ns(timer))
+		timer_start(&engine->control.wheel, timer, when_ns);
+}
+
+/* A link that fails again within the peer timeout is held down twice as long, up to half of that.
+ */
+static void take_fault(const struct weft_engine *engine, struct ni_health *health,
+                       enum ni_status fault)
+{
+	const uint32_t timeout_ms = engine->opts.peer_timeout_ms;
+
+	if (health->status == NI_UP) {
+		const bool flaps =
+			health->hold_ms &&
+			engine->control.now_ns < health->usable_at_ns + timeout_ms * NS_PER_MS;
+
+		health->hold_ms = flaps ? MIN_OF(2 * health->hold_ms, timeout_ms / 2)
+		                        : timeout_ms / HOLDS_PER_TIMEOUT;
+	}
+	health->usable_at_ns = 0;
+	health->status = fault;
+}
+
+static void take_recovery(struct weft_engine *engine, struct ni_health *health)
+{
+	const uint64_t now_ns = engine->control.now_ns;
+
+	if (!health->usable_at_ns)
+		health->usable_at_ns = now_ns + health->hold_ms * NS_PER_MS;
+	if (now_ns >= health->usable_at_ns)
+		health->status = NI_UP;
+	else
+		refresh_at(engine, health->usable_at_ns);
+}
+
+static void follow_link(struct weft_engine *engine, struct ni_health *health, uint32_t address)
+{
+	struct inet_interface found = {.running = true};
+	const int status = find_interface(engine, address, &found);
+
+	if (found.name[0])
+		memcpy(health->interface, found.name, sizeof(health->interface));
+	if (status == -EADDRNOTAVAIL)
+		take_fault(engine, health, NI_NO_ADDRESS);
+	else if (status == -ENOMEM || status == -ENOBUFS || status == -EMFILE || status == -ENFILE)
+		refresh_at(engine, engine->control.now_ns + RETRY_MS * NS_PER_MS);
+	else if (!found.running)
+		take_fault(engine, health, NI_NO_CARRIER);
+	else if (health->status != NI_UP)
+		take_recovery(engine, health);
+}
+
+/* Returns whether the status has changed. @p name is a NID, or an initiator's address. */
+static bool report(struct weft_engine *engine, struct ni_health *health, const char *name,
+                   enum ni_status status)
+{
+	static const char *const remedies[] = {
+		[NI_NO_ADDRESS] = "add the address again",
+		[NI_NO_CARRIER] = "check the cable and the switch port",
+		[NI_QUIESCED] = "resume it to use it again",
+		[NI_CUT_OFF] = "check the switch port and those peers"};
+	const char *on = health->interface[0] ? " on " : "";
+
+	if (status == health->reported)
+		return false;
+	health->reported = status;
+	if (status == NI_UP)
+		REACTOR_LOG(&engine->control, WEFT_LOG_NOTICE, "%s%s%s is up again", name, on,
+		            health->interface);
+	else
+		REACTOR_LOG(&engine->control,
+		            status == NI_QUIESCED ? WEFT_LOG_NOTICE : WEFT_LOG_WARNING,
+		            "%s%s%s is down: %s; %s", name, on, health->interface,
+		            ni_status_cause(status), remedies[status]);
+	return true;
+}
+
+void ni_monitor_refresh(struct weft_engine *engine)
+{
+	bool changed = false;
+
+	reactor_tick(&engine->control);
+	for (uint32_t i = 0; i < engine->topology.ni_count; i++) {
+		struct ni *ni = engine->topology.nis[i];
+		const struct weft_nid nid = ni->self.nid;
+
+		if (!ni->listens)
+			continue;
+		if (ni->driver->control.follow_interfaces && !engine->environment.simulated_ns)
+			ni->driver->control.follow_interfaces(ni->device);
+		if (nid_is_on_network(nid))
+			follow_link(engine, &ni->health, inet_address_of(nid));
+		changed |= report(engine, &ni->health, NID_TEXT(nid), ni_status_of(engine, ni));
+	}
+	for (uint32_t i = 0; i < MAX_SOURCES && engine->source_addresses[i].address; i++) {
+		struct ni_source *source = &engine->source_addresses[i];
+
+		follow_link(engine, &source->health, source->address);
+		changed |= report(engine, &source->health, ADDRESS_TEXT(source->address),
+		                  source->health.status);
+	}
+	if (!changed)
+		return;
+	engine->ni_status_changes++;
+	engine_signal_workers(engine, SIGNAL_NIS);
+}
+
+void ni_monitor_close(struct weft_engine *engine)
+{
+	if (control_of(engine)->monitor.netlink == MONITOR_OPEN)
+		fd_close(control_of(engine)->monitor.netlink_fd);
+}

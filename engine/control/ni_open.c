@@ -1,0 +1,294 @@
+/* The engine's interfaces: opening them, and choosing one. */
+#include <errno.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "engine/control/control.h"
+#include "engine/net/incarnation.h"
+#include "pmd/inet/subnet.h"
+#include "pmd/loop/loop.h"
+#include "pmd/mlx5/mlx5.h"
+#include "pmd/shm/shm.h"
+#include "pmd/verbs/verbs.h"
+
+#define O2IB_PORT 987U
+
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
+
+static enum link_encoding encoding_of(struct weft_nid nid)
+{
+	return nid_type(nid) == NET_O2IB  ? ENCODING_O2IB
+	       : nid_type(nid) == NET_TCP ? ENCODING_SOCK
+	                                  : ENCODING_COMPACT;
+}
+
+static uint64_t start_time(const struct environment *environment)
+{
+	struct timespec now;
+
+	if (environment->simulated_ns)
+		return (*environment->simulated_ns + environment->seed % NS_PER_US + 1)
+		       << INCARNATION_RESET_BITS;
+	clock_gettime(CLOCK_REALTIME, &now);
+	return ((uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec) >>
+	       INCARNATION_RESET_BITS << INCARNATION_RESET_BITS;
+}
+
+/* 59 random bits, so that initiators need no agreement and no Linux process id to differ. */
+struct weft_process initiator_random_id(const struct weft_engine *engine)
+{
+	uint64_t bits = (engine->environment.seed + 1) * HASH_MULTIPLIER;
+
+	while (!engine->environment.simulated_ns && getrandom(&bits, sizeof(bits), 0) < 0)
+		continue;
+	return (struct weft_process){.nid = nid_make(NET_SHM, 0, (uint32_t)bits | 1U << 31),
+	                             .pid = WEFT_PID_INITIATOR |
+	                                    ((uint32_t)(bits >> 32) & PID_BITS)};
+}
+
+struct qp_device_config net_device_config(struct weft_engine *engine, struct weft_process self)
+{
+	const struct weft_engine_opts *opts = &engine->opts;
+	const uint16_t well_known = nid_type(self.nid) == NET_TCP ? SOCK_PORT : O2IB_PORT;
+
+	return (struct qp_device_config){
+		.self = self,
+		.any_user = opts->flags & WEFT_ENGINE_ANY_USER,
+		.timeout_ms = opts->peer_timeout_ms,
+		.spare_mailboxes = opts->spare_mailboxes,
+		.mailbox_max_bytes = opts->mailbox_max_bytes,
+		.runtime_dir = engine->runtime_dir,
+		.control = &engine->control,
+		.regions = &engine->regions,
+		.fabric = engine->environment.fabric,
+		.inet = {.exposure = opts->rdma_exposure,
+	                 .port = opts->port ? (uint16_t)opts->port : well_known,
+	                 .retries = (uint8_t)opts->rdma_retries,
+	                 .rnr_retries = (uint8_t)opts->rdma_rnr_retries,
+	                 .type_of_service = (uint8_t)opts->rdma_tos,
+	                 .use_privileged_port = opts->flags & WEFT_ENGINE_USE_PRIVILEGED_PORT,
+	                 .require_privileged_port =
+	                         opts->flags & WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT}};
+}
+
+static int open_rdma(struct weft_engine *engine, struct reactor *here,
+                     const struct qp_device_config *config, struct qp_device **device,
+                     struct weft_error *error)
+{
+	const bool direct = engine->opts.rdma_driver == WEFT_RDMA_MLX5;
+	struct weft_error why;
+	int status;
+
+	if (direct && mlx5_driver.control.open(config, device, &why) == 0)
+		return 0;
+	status = verbs_driver.control.open(config, device, error);
+	/* If both fail, the cause is not the driver, and one message is enough. */
+	if (direct && !status)
+		REACTOR_LOG(here, WEFT_LOG_WARNING, "using the verbs driver in place of mlx5: %s",
+		            why.text);
+	return status;
+}
+
+int net_open_device(struct weft_engine *engine, struct reactor *here,
+                    const struct qp_device_config *config, struct qp_device **device,
+                    struct weft_error *error)
+{
+	const uint32_t type = nid_type(config->self.nid);
+
+	if (type == NET_LO)
+		return loop_driver.control.open(config, device, error);
+	if (type == NET_TCP)
+		return sock_driver.control.open(config, device, error);
+	if (type != NET_SHM && type != NET_O2IB)
+		return FAIL(
+			error, -EPROTONOSUPPORT,
+			"this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@tcp",
+			NID_TEXT(config->self.nid));
+	if (engine->environment.driver)
+		return engine->environment.driver->control.open(config, device, error);
+	if (type == NET_SHM)
+		return shm_driver.control.open(config, device, error);
+	return open_rdma(engine, here, config, device, error);
+}
+
+static int open_cqs(struct weft_engine *engine, struct ni *ni, struct weft_error *error)
+{
+	for (uint32_t i = 0; i < engine->worker_count; i++) {
+		const int status = ni->driver->control.open_cq(
+			ni->device, &engine->workers[i]->reactor, &ni->cqs[i]);
+
+		if (status)
+			return FAIL(error, status,
+			            "cannot open %s on worker %u: %s; raise ulimit -n",
+			            NID_TEXT(ni->self.nid), i, strerror(-status));
+	}
+	return 0;
+}
+
+static void warn_of_shared_subnet(struct weft_engine *engine, struct weft_nid nid,
+                                  const struct inet_subnet *subnet)
+{
+	const bool lacks_route = inet_subnet_lacks_route(subnet, nid_type(nid) == NET_O2IB);
+
+	if (subnet->arp_flux || lacks_route)
+		REACTOR_LOG(
+			&engine->control, WEFT_LOG_WARNING,
+			"%s on %s shares its subnet with %s, and may fail with that one until the "
+			"host has %s; `weftctl doctor --nid %s` prints the commands",
+			NID_TEXT(nid), subnet->interface, subnet->other,
+			!lacks_route        ? "ARP settings"
+			: !subnet->arp_flux ? "a source route"
+					    : "ARP settings and a source route",
+			NID_TEXT(nid));
+}
+
+static struct link_end make_link_end(const struct weft_engine *engine, const struct ni *ni)
+{
+	static const struct {
+		uint16_t oldest;
+		uint16_t newest;
+	} versions[] = {[ENCODING_COMPACT] = {COMPACT_VERSION, COMPACT_VERSION},
+	                [ENCODING_O2IB] = {O2IB_OLD_VERSION, O2IB_VERSION},
+	                [ENCODING_SOCK] = {SOCK_OLD_VERSION, SOCK_VERSION}};
+	const struct environment *environment = &engine->environment;
+	const struct weft_engine_opts *opts = &engine->opts;
+	const enum link_encoding encoding = encoding_of(ni->self.nid);
+	struct link_end end = {.self = ni->self,
+	                       .best = {.version = versions[encoding].newest,
+	                                .depth = opts->queue_depth ? (uint16_t)opts->queue_depth
+	                                                           : ni->driver->caps.queue_depth,
+	                                .fragments = (uint16_t)opts->max_fragments},
+	                       .oldest_version = versions[encoding].oldest,
+	                       .max_message = ni->driver->caps.max_message,
+	                       .encoding = (uint8_t)encoding,
+	                       .checksum = opts->flags & WEFT_ENGINE_CHECKSUM};
+
+	if (environment->oldest_version)
+		end.oldest_version = environment->oldest_version;
+	if (environment->newest_version)
+		end.best.version = environment->newest_version;
+	end.best.depth = hello_deepest(&end, end.best.version);
+	return end;
+}
+
+/* It becomes the last of @p topology. After a failure, nis_close_unused() may have work. */
+static int open_ni(struct weft_engine *engine, struct topology *topology, struct weft_process self,
+                   bool listens, struct weft_error *error)
+{
+	const bool has_address =
+		listens && nid_is_on_network(self.nid) && !engine->environment.driver;
+	const struct inet_subnet subnet =
+		has_address ? inet_find_shared_subnet(inet_address_of(self.nid))
+			    : (struct inet_subnet){0};
+	struct qp_device_config config = net_device_config(engine, self);
+	struct ni *ni = engine->nis;
+	struct inet_interface found;
+	struct qp_device *device;
+	int status;
+
+	config.listens = listens;
+	status = net_open_device(engine, &engine->control, &config, &device, error);
+	if (status)
+		return status;
+	warn_of_shared_subnet(engine, self.nid, &subnet);
+	if (subnet.index && device->driver->control.follow_interfaces)
+		device->driver->control.follow_interfaces(device);
+	while (ni->device)
+		ni++;
+	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */
+	*ni = (struct ni){.self = self,
+	                  .driver = device->driver,
+	                  .device = device,
+	                  .slot = (uint32_t)(ni - engine->nis),
+	                  .listens = listens,
+	                  .incarnation = encoding_of(self.nid) == ENCODING_COMPACT
+	                                         ? engine->started_ns
+	                                         : o2ib_incarnation(self.pid, engine->started_ns)};
+	ni->end = make_link_end(engine, ni);
+	if (has_address && inet_find_interface(inet_address_of(self.nid), &found) == 0)
+		ni->netmask = found.netmask;
+	ni->must_dial = has_address && !inet_port_is_privileged(config.inet.port) &&
+	                inet_has_privileged_ports();
+	topology->nis[topology->ni_count++] = ni;
+	return open_cqs(engine, ni, error);
+}
+
+int ni_add(struct weft_engine *engine, struct topology *topology, struct weft_nid nid,
+           struct weft_error *error)
+{
+	struct ni *loopback = topology->nis[topology->ni_count - 1];
+	int status;
+
+	if (topology->ni_count == MAX_NIS)
+		return FAIL(error, -ENOSPC, "an engine has at most %u NIDs; delete one",
+		            WEFT_MAX_NIDS);
+	topology->ni_count--;
+	status = open_ni(engine, topology, (struct weft_process){nid, WEFT_PID_LISTENER, 0}, true,
+	                 error);
+	topology->nis[topology->ni_count++] = loopback;
+	return status;
+}
+
+void ni_stop_listening(const struct ni *ni)
+{
+	if (ni->driver->control.stop_listening)
+		ni->driver->control.stop_listening(ni->device);
+}
+
+void nis_close_unused(struct weft_engine *engine)
+{
+	for (struct ni *ni = engine->nis; ni < engine->nis + MAX_NIS; ni++) {
+		if (!ni->device || topology_has(&engine->topology, ni))
+			continue;
+		ni->driver->control.close(ni->device);
+		ni->device = NULL;
+	}
+}
+
+static int open_initiator(struct weft_engine *engine, struct weft_error *error)
+{
+	static const enum net_type networks[] = {NET_O2IB, NET_TCP};
+	struct weft_process self = initiator_random_id(engine);
+	int status = open_ni(engine, &engine->topology, self, false, error);
+
+	/* Its address on these depends on whom it dials. */
+	for (size_t i = 0; i < ARRAY_SIZE(networks) && !status && !engine->environment.driver;
+	     i++) {
+		self.nid = nid_make(networks[i], 0, 0);
+		status = open_ni(engine, &engine->topology, self, false, error);
+	}
+	return status;
+}
+
+/* It only spares a look for shared memory where there can be none, so zero will do. */
+static uint64_t identify_host(void)
+{
+	FILE *file = fopen(BOOT_ID, "re");
+	uint64_t host = 0;
+
+	for (int c; file && (c = fgetc(file)) != EOF;)
+		host = (host + (uint64_t)c) * HASH_MULTIPLIER;
+	if (file)
+		(void)fclose(file);
+	return host;
+}
+
+int nis_open(struct weft_engine *engine, struct weft_error *error)
+{
+	const struct weft_process loopback = {nid_make(NET_LO, 0, 0), WEFT_PID_LISTENER, 0};
+	int status;
+
+	engine->started_ns = start_time(&engine->environment);
+	engine->topology.sequence = (uint32_t)(engine->started_ns / NS_PER_SECOND);
+	engine->host = engine->environment.simulated_ns ? 0 : identify_host();
+	status = engine->opts.nid_count ? 0 : open_initiator(engine, error);
+	for (uint32_t i = 0; i < engine->opts.nid_count && !status; i++) {
+		const struct weft_process self = {engine->opts.nids[i], WEFT_PID_LISTENER, 0};
+
+		status = open_ni(engine, &engine->topology, self, true, error);
+	}
+	if (!status)
+		status = open_ni(engine, &engine->topology, loopback, false, error);
+	return status;
+}

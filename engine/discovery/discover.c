@@ -1,0 +1,516 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/discovery/discovery.h"
+#include "engine/send/op.h"
+
+#define MEET_AGAIN_MS 100U
+/* The part of the peer timeout after which a first ping through a router is repeated. */
+#define PINGS_PER_TIMEOUT 120U
+
+enum purpose {
+	TO_MEET,
+	TO_MEET_AFAR,
+	TO_SCOUT,
+	TO_CHECK,
+	TO_PROBE,
+	TO_ANNOUNCE,
+	TO_ANNOUNCE_AFAR,
+};
+
+struct discovery {
+	struct peer_update update;
+	enum purpose purpose;
+	struct peer_ni *peer_ni;
+	uint64_t incarnation;     /* of that connection */
+	struct conn *conn;        /* to meet on, until it closes */
+	uint32_t pushed_sequence; /* the sequence of the topology that it pushes */
+	bool status_only;         /* the peer knows these NIDs already */
+	bool renames;             /* it tells the peer that this engine has another primary NID */
+	uint8_t block[WEFT_PING_BYTES];
+};
+
+struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trailer)
+{
+	const struct weft_engine *engine = worker->engine;
+	const struct topology *topology = &worker->topology;
+	const bool discovers = engine_discovers(engine);
+	struct ping ping = {.features = PING_HAS_STATUS |
+	                                (engine_routes(engine) ? 0 : PING_NO_ROUTING) |
+	                                (discovers && engine->listens ? PING_ONE_PEER : 0),
+	                    .sequence = topology->sequence + engine->ni_status_changes,
+	                    .pid = with_trailer ? topology->nis[0]->self.pid : WEFT_PID_LISTENER,
+	                    .from_weft = with_trailer,
+	                    .host = engine->host};
+
+	for (uint32_t i = 0; i < topology->ni_count; i++) {
+		const struct ni *ni = topology->nis[i];
+
+		if (ni->listens)
+			ping_add_rail(&ping, ni->self.nid, ni_status_of(engine, ni) == NI_UP);
+		if (nid_type(ni->self.nid) == NET_SHM && discovers && !ping.shm.nid.value) {
+			ping.shm = ni->self;
+			ping.shm_is_down = ni_status_of(engine, ni) != NI_UP;
+		}
+	}
+	return ping;
+}
+
+static bool begin(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose);
+static void meet_later(struct conn *conn);
+
+static void meet_again(struct timer *timer)
+{
+	struct conn *conn = CONTAINER_OF(timer, struct conn, discovery_timer);
+
+	if (conn->discovery || !begin(conn->peer_ni, conn, TO_MEET))
+		meet_later(conn);
+}
+
+static void meet_after(struct conn *conn, uint32_t ms)
+{
+	conn->rediscovers = true;
+	conn->discovery_timer.fire = meet_again;
+	if (conn->link.state == LINK_OPEN && !conn->worker->shutting_down)
+		reactor_start_timer(&conn->worker->reactor, &conn->discovery_timer, ms);
+}
+
+/* Else the two would take each other's rails for strangers for as long as the connection lasts. */
+static void meet_later(struct conn *conn)
+{
+	meet_after(conn, MEET_AGAIN_MS);
+}
+
+static void finish(struct discovery *discovery)
+{
+	struct conn *conn = discovery->conn;
+
+	if (conn) {
+		conn->discovery = NULL;
+		peer_ni_conn_ready(conn);
+		discover_push(conn);
+	}
+	if (discovery->purpose == TO_MEET_AFAR) {
+		discovery->peer_ni->awaits_discovery = false;
+		select_again(discovery->peer_ni->worker);
+	}
+	if (discovery->purpose == TO_PROBE)
+		discovery->peer_ni->probing = false;
+	peer_ni_release(discovery->peer_ni);
+	free(discovery);
+}
+
+/* A kernel that has not answered once will not do so later. */
+static void fail(struct discovery *discovery, int status)
+{
+	if (discovery->conn &&
+	    (status == -ENOMEM || hello_is_from_weft(&discovery->conn->link.theirs)))
+		meet_later(discovery->conn);
+	finish(discovery);
+}
+
+/* Traffic waits for a meeting, so it is short. A scout also waits for the home worker's dial. */
+static uint32_t patience_ms(const struct discovery *discovery)
+{
+	const uint32_t timeout_ms = discovery->peer_ni->worker->engine->opts.peer_timeout_ms;
+
+	if (discovery->purpose == TO_CHECK || discovery->purpose == TO_PROBE)
+		return timeout_ms;
+	return discovery->purpose == TO_SCOUT ? timeout_ms * 2 : timeout_ms / 2;
+}
+
+static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
+{
+	struct op *op =
+		internal_op_start(discovery->peer_ni, done, discovery, patience_ms(discovery));
+
+	if (!op)
+		return false;
+	op->xfer.header = (struct lnet_header){.type = (uint8_t)type,
+	                                       .portal = WEFT_PING_PORTAL,
+	                                       .match_bits = WEFT_PING_BITS,
+	                                       .length = length};
+	op->xfer.span = span_of(discovery->block, length);
+	op->wants_ack = true;
+	op->pinned = discovery->purpose != TO_MEET_AFAR && discovery->purpose != TO_ANNOUNCE_AFAR;
+	if (discovery->conn)
+		op_send(op, &discovery->conn->link);
+	else if (discovery->purpose == TO_SCOUT)
+		relay_send(op, discovery->peer_ni);
+	else if (!op->pinned)
+		select_and_send(discovery->peer_ni, op);
+	else
+		op_send_to_peer_ni(discovery->peer_ni, op);
+	return true;
+}
+
+static void conclude(struct peer_update *update)
+{
+	struct discovery *discovery = CONTAINER_OF(update, struct discovery, update);
+
+	if (update->lost)
+		fail(discovery, -ENOMEM);
+	else
+		finish(discovery);
+}
+
+static void note_acknowledgement(struct discovery *discovery)
+{
+	discovery->update.acked_sequence = discovery->pushed_sequence;
+	if (discovery->conn)
+		discovery->conn->acked_sequence = discovery->pushed_sequence;
+}
+
+static void on_pushed(struct thread_msg *msg, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
+	const int status = op->status;
+	struct discovery *discovery = internal_op_end(op);
+
+	if (status) {
+		fail(discovery, status);
+		return;
+	}
+	note_acknowledgement(discovery);
+	if (discovery->update.ping.shm.nid.value)
+		peer_update_broadcast(worker_of(here), &discovery->update, conclude);
+	else
+		finish(discovery);
+}
+
+/* An initiator is one peer to a weft node by the addresses from which it would dial its rails. */
+static void add_own_sources(const struct conn *conn, const struct ping *theirs, struct ping *ours)
+{
+	struct weft_worker *worker = conn->worker;
+
+	ours->features |= PING_ONE_PEER;
+	ping_add_rail(ours, conn->link.ours.source.nid, true);
+	for (uint32_t i = 0; i < theirs->count; i++) {
+		const struct weft_process rail = {theirs->rails[i].nid, WEFT_PID_LISTENER, 0};
+		const int index = topology_ni_for(&worker->topology, rail, 0);
+		const struct weft_nid source =
+			index < 0 ? (struct weft_nid){0}
+				  : ni_source_nid(worker->worker_nis[index].ni, rail.nid);
+		const struct peer_ni *next_hop = peer_ni_find(worker, rail);
+
+		if (next_hop && next_hop->open && ni_is_down(conn_of_link(next_hop->open)->health))
+			ping_add_rail(ours, next_hop->open->ours.source.nid, false);
+		if ((uint32_t)source.value)
+			ping_add_rail(ours, source, true);
+	}
+}
+
+/* A list that leaves out the NID that it comes from would make a weft peer forget all the rest. */
+static bool would_disown(const struct conn *conn)
+{
+	return conn->worker_ni->draining && hello_is_from_weft(&conn->link.theirs);
+}
+
+static bool wants_push(const struct discovery *discovery, const struct ping *theirs)
+{
+	const struct conn *conn = discovery->conn;
+	const bool weft = conn && hello_is_from_weft(&conn->link.theirs);
+
+	if (!engine_discovers(discovery->peer_ni->worker->engine) ||
+	    !(ping_node_flags(theirs->features) & WEFT_NODE_MULTI_RAIL))
+		return false;
+	if (!conn)
+		return discovery->purpose == TO_MEET_AFAR &&
+		       (discovery->peer_ni->worker->own_nids.had_other_nids ||
+		        ping_of_this_engine(discovery->peer_ni->worker, false).count > 1);
+	if (would_disown(conn))
+		return false;
+	if (!conn->worker_ni->ni->listens)
+		return weft && (theirs->count > 1 || theirs->shm.nid.value);
+	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
+	return !weft || conn->link.ours.type == HELLO_REQUEST || conn->rediscovers;
+}
+
+static void push(struct peer_update *update)
+{
+	struct discovery *discovery = CONTAINER_OF(update, struct discovery, update);
+	const struct conn *conn = discovery->conn;
+
+	if (!update->lost && wants_push(discovery, &update->ping)) {
+		struct ping ours = ping_of_this_engine(
+			discovery->peer_ni->worker, conn && hello_is_from_weft(&conn->link.theirs));
+
+		if (conn && !conn->worker_ni->ni->listens)
+			add_own_sources(conn, &update->ping, &ours);
+		discovery->pushed_sequence = discovery->peer_ni->worker->topology.sequence;
+		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
+			return;
+		update->lost = true;
+	}
+	conclude(update);
+}
+
+/* A ping may wait behind a router's other work. A weft node shows all the same that it runs. */
+static bool is_only_busy(const struct peer_ni *gateway)
+{
+	return gateway->open && hello_is_from_weft(&gateway->open->theirs) &&
+	       link_is_lively(gateway->open);
+}
+
+static void on_pinged(struct thread_msg *msg, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
+	const int status = op->status;
+	const uint32_t length = status ? 0 : op->moved;
+	const bool privileged_afar =
+		!status && lnet_is_routed(&op->xfer.header) && op->answer_privileged;
+	struct discovery *discovery = internal_op_end(op);
+	struct ping *ping = &discovery->update.ping;
+	struct peer_ni *peer_ni = discovery->peer_ni;
+	const bool understood = ping_decode(discovery->block, length, peer_ni->node.id.nid, ping);
+
+	discovery->update.privileged |= privileged_afar;
+	if (understood) {
+		peer_ni->node_flags = ping_node_flags(ping->features);
+		peer_ni->answered = true;
+	}
+	if (understood && discovery->purpose != TO_MEET_AFAR)
+		ni_report_apply_answer(peer_ni, ping);
+	else if (peer_ni->gateway &&
+	         (status == 0 || (status == -ETIMEDOUT && !is_only_busy(peer_ni))))
+		peer_ni->worker->discovery_hooks->gateway_reported(peer_ni, NULL);
+	if (discovery->purpose == TO_SCOUT)
+		peer_ni_identified(peer_ni, status == -ETIMEDOUT ? -EHOSTDOWN : status,
+		                   understood && ping->from_weft);
+	if (understood && discovery->purpose <= TO_MEET_AFAR)
+		peer_update_from_ping(worker_of(here), peer_ni->node.id, discovery->incarnation,
+		                      &discovery->update, push);
+	else if (status)
+		fail(discovery, status);
+	else
+		finish(discovery);
+}
+
+static struct discovery *make(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose)
+{
+	/* Zeroed, since the peer may report bytes of `block` that it has not written. */
+	struct discovery *discovery = calloc(1, sizeof(*discovery));
+
+	if (!discovery)
+		return NULL;
+	discovery->update =
+		(struct peer_update){.dialled = conn && conn->link.ours.type == HELLO_REQUEST,
+	                             .privileged = conn && conn->privileged};
+	discovery->purpose = purpose;
+	discovery->peer_ni = peer_ni;
+	discovery->conn = conn;
+	discovery->status_only = false;
+	discovery->renames = purpose >= TO_ANNOUNCE && peer_ni->worker->own_nids.renamed;
+	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
+	return discovery;
+}
+
+/* Its first question. If that cannot be asked, it is freed. */
+static bool set_out(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
+{
+	struct conn *conn = discovery->conn;
+
+	if (conn)
+		conn->discovery = discovery;
+	if (ask(discovery, type, length, done)) {
+		discovery->peer_ni->holds++;
+		return true;
+	}
+	if (conn)
+		conn->discovery = NULL;
+	free(discovery);
+	return false;
+}
+
+static bool begin(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose)
+{
+	struct discovery *discovery = make(peer_ni, conn, purpose);
+
+	return discovery && set_out(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged);
+}
+
+bool discover_conn(struct conn *conn)
+{
+	struct peer_ni *peer_ni = conn->peer_ni;
+	const struct weft_process id = peer_ni->node.id;
+
+	/* An initiator pushes if it has anything to say. */
+	if (!peer_ni->gateway && (!engine_discovers(conn->worker->engine) || !conn->record ||
+	                          !nid_is_on_network(id.nid) || (id.pid & WEFT_PID_INITIATOR)))
+		return false;
+	if (begin(peer_ni, conn, TO_MEET))
+		return true;
+	meet_later(conn);
+	return false;
+}
+
+void discover_again(struct peer_ni *peer_ni)
+{
+	list_for_each (node, &peer_ni->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
+
+		if (conn->privileged && conn->link.state == LINK_OPEN) {
+			meet_after(conn, 0);
+			return;
+		}
+	}
+}
+
+void discover_conn_closing(struct conn *conn)
+{
+	if (conn->discovery)
+		conn->discovery->conn = NULL;
+	conn->discovery = NULL;
+	timer_stop(&conn->discovery_timer);
+}
+
+/*
+ * Either side's messages may come from any of its NIDs. No connection tells when such a peer has
+ * restarted and forgotten that, so they meet again as long as there is traffic.
+ */
+void discover_routed(struct peer_ni *peer_ni)
+{
+	struct weft_worker *worker = peer_ni->worker;
+	const struct weft_engine *engine = worker->engine;
+	const bool first = !peer_ni->next_discovery_ns;
+
+	if (worker->reactor.now_ns < peer_ni->next_discovery_ns)
+		return;
+	peer_ni->next_discovery_ns =
+		worker->reactor.now_ns + engine->opts.peer_timeout_ms * NS_PER_MS;
+	if (engine_discovers(engine) && !(peer_ni->node.id.pid & WEFT_PID_INITIATOR) &&
+	    routes_reach(&worker->topology, peer_ni->node.id.nid) &&
+	    begin(peer_ni, NULL, TO_MEET_AFAR))
+		peer_ni->awaits_discovery = first;
+	peer_ni->discovery_pings = 1;
+}
+
+/* A router drops a ping for a peer that is not up yet, and tells nobody. The pauses double. */
+void discover_routed_again(struct peer_ni *peer_ni)
+{
+	const uint32_t timeout_ms = peer_ni->worker->engine->opts.peer_timeout_ms;
+	const uint64_t first_ns = peer_ni->next_discovery_ns - timeout_ms * NS_PER_MS;
+	const uint64_t pause_ns = MAX_OF(timeout_ms / PINGS_PER_TIMEOUT, MEET_AGAIN_MS) * NS_PER_MS;
+
+	if (peer_ni->worker->reactor.now_ns <
+	    first_ns + (pause_ns << peer_ni->discovery_pings) - pause_ns)
+		return;
+	peer_ni->discovery_pings++;
+	(void)begin(peer_ni, NULL, TO_MEET_AFAR);
+}
+
+bool discover_identify(struct peer_ni *peer_ni)
+{
+	return begin(peer_ni, NULL, TO_SCOUT);
+}
+
+void discover_check_gateway(struct peer_ni *gateway)
+{
+	(void)begin(gateway, NULL, TO_CHECK);
+}
+
+bool discover_probe(struct peer_ni *peer_ni)
+{
+	peer_ni->probing = begin(peer_ni, NULL, TO_PROBE);
+	return peer_ni->probing;
+}
+
+static void on_announced(struct thread_msg *msg, struct reactor *here)
+{
+	struct op *op = CONTAINER_OF(msg, struct op, msg);
+	const int status = op->status;
+	struct discovery *discovery = internal_op_end(op);
+	struct weft_worker *worker = worker_of(here);
+	const struct peer *peer = peer_find(worker, discovery->peer_ni->node.id);
+
+	/* The peer can no longer reply to what it has received under the former name. */
+	if (discovery->renames)
+		services_report_link_lost(worker, discovery->peer_ni->node.id);
+	/* Finishing then pushes the status again. */
+	if (status == -ETIMEDOUT && discovery->conn && discovery->status_only)
+		discovery->conn->pushed_status = worker->status_changes - 1;
+	if (discovery->status_only) {
+		finish(discovery);
+		return;
+	}
+	if (status) {
+		fail(discovery, status);
+		return;
+	}
+	note_acknowledgement(discovery);
+	/* Only a meeting lets the other workers know that shared memory may be used. */
+	if (discovery->conn && peer && peer->shm.peer && !peer_knows_our_shm(peer, worker))
+		meet_after(discovery->conn, 0);
+	finish(discovery);
+}
+
+static bool announce(struct peer_ni *peer_ni, struct conn *conn, bool status_only)
+{
+	const struct weft_worker *worker = peer_ni->worker;
+	struct discovery *discovery = make(peer_ni, conn, conn ? TO_ANNOUNCE : TO_ANNOUNCE_AFAR);
+	struct ping ours =
+		ping_of_this_engine(worker, conn && hello_is_from_weft(&conn->link.theirs));
+
+	if (!discovery)
+		return false;
+	/* A kernel drops a push without this bit, which it sets itself even with discovery off. */
+	ours.features |= PING_MULTI_RAIL;
+	discovery->pushed_sequence = worker->topology.sequence;
+	discovery->status_only = status_only;
+	discovery->renames &= !status_only;
+	return set_out(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_announced);
+}
+
+static bool takes_nids(const struct conn *conn)
+{
+	return engine_discovers(conn->worker->engine) && nid_is_on_network(conn->rail.nid) &&
+	       (hello_is_from_weft(&conn->link.theirs) ||
+	        (conn->peer_ni->node_flags & WEFT_NODE_MULTI_RAIL));
+}
+
+/*
+ * Any neighbour may have a route through a router, whether it discovers or not, and on shared
+ * memory too. A connection that cannot send now is told when that changes.
+ */
+static bool lacks_status(const struct conn *conn)
+{
+	const struct weft_worker *worker = conn->worker;
+
+	return conn->pushed_status != worker->status_changes && !worker->shutting_down &&
+	       (takes_nids(conn) || engine_routes(worker->engine)) && !conn->worker_ni->paused &&
+	       !conn->worker_ni->draining && !ni_is_down(conn->health);
+}
+
+void discover_push(struct conn *conn)
+{
+	const struct weft_worker *worker = conn->worker;
+	bool lacks_nids;
+
+	/* A push says that the peer is known here, so it waits for the meeting. */
+	if (conn->link.state != LINK_OPEN || !conn->record || conn->discovery ||
+	    timer_running(&conn->discovery_timer) || would_disown(conn))
+		return;
+	lacks_nids = conn->pushed_sequence != worker->topology.sequence && takes_nids(conn);
+	if (!lacks_nids && !lacks_status(conn))
+		return;
+	conn->pushed_status = worker->status_changes;
+	/* An initiator's list depends on the peer's, so it pings first. */
+	if (!conn->worker_ni->ni->listens) {
+		if (conn->peer_ni->peer && hello_is_from_weft(&conn->link.theirs))
+			meet_after(conn, 0);
+		return;
+	}
+	conn->pushed_sequence = worker->topology.sequence;
+	if (announce(conn->peer_ni, conn, !lacks_nids))
+		return;
+	conn->pushed_status--;
+	meet_later(conn);
+}
+
+void discover_push_routed(struct peer_ni *peer_ni)
+{
+	if (!peer_ni->worker_ni && peer_ni->next_discovery_ns &&
+	    engine_discovers(peer_ni->worker->engine) &&
+	    (peer_ni->node_flags & WEFT_NODE_MULTI_RAIL))
+		(void)announce(peer_ni, NULL, false);
+}

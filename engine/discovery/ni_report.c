@@ -1,0 +1,84 @@
+#include "engine/discovery/discovery.h"
+#include "engine/net/incarnation.h"
+#include "engine/send/op.h"
+
+/*
+ * Pushes and answers travel on different connections, and so overtake each other. Only a weft node
+ * raises its sequence number with each change of status.
+ */
+static bool is_outdated(const struct peer_ni *next_hop, uint64_t start, const struct ping *ping)
+{
+	return ping->from_weft && start == next_hop->status_start &&
+	       ping->sequence < next_hop->status_sequence;
+}
+
+/* Returns false if the hop has heard something newer. */
+static bool take(struct peer_ni *next_hop, uint64_t start, const struct ping *ping)
+{
+	if (is_outdated(next_hop, start, ping))
+		return false;
+	next_hop->status_start = start;
+	next_hop->status_sequence = ping->sequence;
+	if (next_hop->gateway)
+		next_hop->worker->discovery_hooks->gateway_reported(next_hop, ping);
+	return true;
+}
+
+void ni_report_apply_answer(struct peer_ni *next_hop, const struct ping *ping)
+{
+	/* The answer has come by this very rail. */
+	if (take(next_hop, incarnation_start(next_hop->node.id, next_hop->incarnation), ping))
+		next_hop->reported_down = false;
+}
+
+static void take_push(struct weft_worker *worker, const struct ni_report *status)
+{
+	const struct ping *ping = status->ping;
+	const struct peer *peer = peer_find(worker, status->sender);
+	const uint64_t start = incarnation_start(status->sender, status->incarnation);
+	struct peer_ni *sender = peer_ni_find(worker, status->sender);
+
+	/* No list names a shm NID. */
+	if (sender && take(sender, start, ping))
+		sender->reported_down = false;
+	for (const struct weft_rail *rail = ping->rails; rail < ping->rails + ping->count; rail++) {
+		const struct weft_process id = {rail->nid, status->sender.pid, 0};
+		struct peer_ni *next_hop = peer_ni_find(worker, id);
+
+		/* A peer speaks only for the rails that discovery has shown to be its own. */
+		if (next_hop && next_hop != sender && peer_has_nid(peer, id) &&
+		    take(next_hop, start, ping))
+			next_hop->reported_down = !(rail->flags & WEFT_RAIL_UP);
+	}
+	select_again(worker);
+}
+
+static void on_visit(struct thread_msg *msg, struct reactor *here)
+{
+	struct ni_report *status = CONTAINER_OF(msg, struct ni_report, msg);
+	struct weft_worker *worker = worker_of(here);
+
+	if (worker == status->origin) {
+		worker->engine->cross_thread_work--;
+		status->done(status);
+		return;
+	}
+	take_push(worker, status);
+	reactor_send(here, (worker->index + 1) % worker->engine->worker_count, msg, on_visit);
+}
+
+void ni_report_broadcast(struct ni_report *status)
+{
+	struct weft_worker *worker = status->origin;
+	struct weft_engine *engine = worker->engine;
+
+	take_push(worker, status);
+	if (engine->worker_count == 1 || (!peer_find(worker, status->sender) &&
+	                                  !routes_use(&worker->topology, status->sender))) {
+		status->done(status);
+		return;
+	}
+	engine->cross_thread_work++;
+	reactor_send(&worker->reactor, (worker->index + 1) % engine->worker_count, &status->msg,
+	             on_visit);
+}

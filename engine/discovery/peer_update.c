@@ -1,0 +1,235 @@
+/*
+ * Turning a ping block into a peer update, and passing that to every worker. All updates visit the
+ * workers in index order, so every worker applies them in the same order.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/discovery/discovery.h"
+#include "engine/net/incarnation.h"
+#include "engine/peer/privilege.h"
+#include "pmd/inet/inet.h"
+
+/* How long a push waits for its primary NID to confirm it, and how often it looks. */
+#define CONFIRM_WAIT_MS 1000U
+#define CONFIRM_LOOK_MS 1U
+
+static void finish_spreading(struct peer_update *update)
+{
+	update->origin->engine->cross_thread_work--;
+	/* An entry may be waiting for that peer under another of its names. */
+	dispatch_retry_everywhere(update->origin->engine);
+	update->done(update);
+}
+
+/* Ping a rail, where its answer can show privilege. False if no answer can be expected. */
+static bool ask_rail(struct weft_worker *worker, struct weft_process rail, bool routed)
+{
+	struct peer_ni *peer_ni;
+
+	if (worker->shutting_down || peer_ni_get(worker, rail, &peer_ni) != 0 ||
+	    !peer_ni_is_dialable(peer_ni))
+		return false;
+	if (!peer_ni->worker_ni) {
+		if (routed)
+			discover_routed(peer_ni);
+		return routed && routes_reach(&worker->topology, rail.nid);
+	}
+	/* On a high port only the peer's own dial shows that: see connect_own_primary(). */
+	if (worker->engine->opts.port < INET_FIRST_FREE_PORT)
+		(void)peer_ni_try_dial(peer_ni);
+	return !peer_ni->failures;
+}
+
+/* A privileged sender's first requests follow the push, and should have its primary NID on them. */
+static void await_confirmation(struct timer *timer)
+{
+	struct peer_update *update = CONTAINER_OF(timer, struct peer_update, timer);
+	struct weft_worker *worker = update->origin;
+	const struct peer *peer = peer_find(worker, update->sender);
+
+	if (peer && !peer_is_confirmed(peer)) {
+		const struct weft_process primary = peer->nids[0].node.id;
+		const bool routed = routes_reach(&worker->topology, update->sender.nid);
+
+		if (worker->reactor.now_ns < update->deadline_ns &&
+		    ask_rail(worker, primary, routed)) {
+			reactor_start_timer(&worker->reactor, timer, CONFIRM_LOOK_MS);
+			return;
+		}
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_NOTICE,
+		            "a peer goes by %s until its primary NID %s connects",
+		            NID_TEXT(peer_event_name(peer).nid), NID_TEXT(primary.nid));
+	}
+	finish_spreading(update);
+}
+
+int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer, struct weft_nid nid)
+{
+	const struct weft_process id = {peer.nid, peer.pid ? peer.pid : WEFT_PID_LISTENER, 0};
+	const struct weft_process rail = {nid, id.pid, 0};
+	const struct peer *known = peer_find(worker, id);
+	const struct peer_nid *peer_nid = peer_nid_find(worker, rail);
+
+	if (peer.reserved)
+		return -E2BIG;
+	if (!known)
+		return process_equal(id, rail) && privilege_reserves(worker, id) ? 0 : -EACCES;
+	if (!peer_nid || peer_nid->peer != known)
+		return -EACCES;
+	if (peer_nid->proven)
+		return 0;
+	if (!known->privileged || peer_nid == &known->shm)
+		return -EACCES;
+	(void)ask_rail(worker, rail, routes_reach(&worker->topology, id.nid));
+	return worker->reactor.now_ns < known->made_ns + CONFIRM_WAIT_MS * NS_PER_MS ? -EINPROGRESS
+	                                                                             : -EACCES;
+}
+
+/* The peer believes this engine's list only once it has had it from the primary NID. */
+static void connect_own_primary(struct weft_worker *worker, const struct peer *peer)
+{
+	struct ni *const *primary = worker->topology.nis;
+	struct peer_ni *peer_ni;
+
+	while (primary + 1 < worker->topology.nis + worker->topology.ni_count &&
+	       !nid_is_on_network((*primary)->self.nid))
+		primary++;
+	for (uint32_t i = 0; peer && (*primary)->must_dial && i < peer->count; i++)
+		if (peer_ni_get(worker, peer->nids[i].node.id, &peer_ni) == 0 &&
+		    peer_ni->worker_ni && peer_ni->worker_ni->ni == *primary) {
+			(void)peer_ni_try_dial(peer_ni);
+			return;
+		}
+}
+
+static void on_spread(struct thread_msg *msg, struct reactor *here)
+{
+	struct peer_update *update = CONTAINER_OF(msg, struct peer_update, msg);
+	struct weft_worker *worker = worker_of(here);
+	const uint32_t wait_ms = MIN_OF(worker->engine->opts.peer_timeout_ms / 4, CONFIRM_WAIT_MS);
+
+	if (update->pushed && update->privileged) {
+		update->deadline_ns = here->now_ns + wait_ms * NS_PER_MS;
+		timer_init(&update->timer, await_confirmation);
+		await_confirmation(&update->timer);
+		return;
+	}
+	if (update->dialled)
+		connect_own_primary(worker, peer_find(worker, update->sender));
+	finish_spreading(update);
+}
+
+/* If the primary NID is connected, it may have given its list before this one came. */
+static void ask_connected_primary(struct weft_worker *worker, struct weft_process sender)
+{
+	const struct peer *peer = peer_find(worker, sender);
+	struct peer_ni *peer_ni;
+
+	if (!peer || !peer->privileged || peer_is_confirmed(peer) ||
+	    (sender.pid & WEFT_PID_INITIATOR))
+		return;
+	peer_ni = peer_ni_find(worker, peer->nids[0].node.id);
+	if (peer_ni)
+		discover_again(peer_ni);
+}
+
+static void apply_on_worker(struct thread_msg *msg, struct reactor *here)
+{
+	struct peer_update *update = CONTAINER_OF(msg, struct peer_update, msg);
+	struct weft_worker *worker = worker_of(here);
+
+	update->lost |= !peer_apply_update(worker, update);
+	if (update->privileged)
+		ask_connected_primary(worker, update->sender);
+	if (worker->index + 1 < worker->engine->worker_count)
+		reactor_send(here, worker->index + 1, msg, apply_on_worker);
+	else
+		reactor_send(here, update->origin->index, msg, on_spread);
+}
+
+void peer_update_broadcast(struct weft_worker *worker, struct peer_update *update,
+                           peer_update_fn *done)
+{
+	update->origin = worker;
+	update->done = done;
+	worker->engine->cross_thread_work++;
+	reactor_send(&worker->reactor, 0, &update->msg, apply_on_worker);
+}
+
+/* An initiator lists the addresses that it can dial from just now. Its name must outlast that. */
+static void keep_known_rails(struct weft_worker *worker, struct ping *ping, bool privileged)
+{
+	const struct ping said = *ping;
+	const struct peer *known = NULL;
+
+	for (uint32_t i = 0; i < said.count && !known; i++) {
+		known = peer_find(worker, ping_rail_id(&said, i));
+		if (known && known->privileged != privileged)
+			known = NULL;
+	}
+	ping->count = 0;
+	for (uint32_t i = 0; known && i < known->count; i++)
+		ping_add_rail(ping, known->nids[i].node.id.nid, true);
+	for (uint32_t i = 0; i < said.count; i++)
+		ping_add_rail(ping, said.rails[i].nid, true);
+}
+
+static bool claims_this_engine(const struct weft_worker *worker, const struct ping *ping)
+{
+	for (uint32_t i = 0; i < ping->count; i++)
+		if (topology_find_own(&worker->topology, ping_rail_id(ping, i)))
+			return true;
+	return false;
+}
+
+static void keep_only(struct ping *ping, struct weft_nid nid)
+{
+	ping->count = 1;
+	ping->rails[0].nid = nid;
+	ping->shm = (struct weft_process){0};
+}
+
+void peer_update_from_ping(struct weft_worker *worker, struct weft_process sender,
+                           uint64_t incarnation, struct peer_update *update, peer_update_fn *done)
+{
+	const struct weft_engine *engine = worker->engine;
+	struct ping *ping = &update->ping;
+
+	ping->pid = sender.pid;
+	update->kind = PEER_DISCOVERED;
+	update->sender = sender;
+	update->start = incarnation_start(sender, incarnation);
+	update->discovered_on = nid_net(sender.nid);
+	/* Only its start tells a listener from any other process at that shm NID. */
+	if (ping->host != engine->host || ping->shm.pid != sender.pid ||
+	    (!update->start && !(sender.pid & WEFT_PID_INITIATOR)))
+		ping->shm = (struct weft_process){0};
+	if (!(ping_node_flags(ping->features) & WEFT_NODE_MULTI_RAIL) ||
+	    !ping_lists(ping, sender.nid) || claims_this_engine(worker, ping))
+		keep_only(ping, sender.nid);
+	if (sender.pid & WEFT_PID_INITIATOR)
+		keep_known_rails(worker, ping, update->privileged);
+	if (engine_discovers(engine) && nid_is_on_network(sender.nid) &&
+	    (ping_has_several_rails(ping) || peer_find(worker, sender)))
+		peer_update_broadcast(worker, update, done);
+	else
+		done(update);
+}
+
+static void free_update(struct peer_update *update)
+{
+	free(update);
+}
+
+void peer_update_forget(struct weft_worker *worker, struct weft_process id)
+{
+	struct peer_update *update = peer_find(worker, id) ? calloc(1, sizeof(*update)) : NULL;
+
+	if (!update)
+		return;
+	update->ping.pid = id.pid;
+	update->privileged = true;
+	keep_only(&update->ping, id.nid);
+	peer_update_broadcast(worker, update, free_update);
+}

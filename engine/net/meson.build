@@ -1,0 +1,5 @@
+engine_sources += files(
+  'nid.c',
+  'ping_block.c',
+  'topology.c',
+)

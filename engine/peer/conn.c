@@ -1,0 +1,306 @@
+/* A link as the engine holds it: making one, and what follows from its opening and closing. */
+#include "engine/peer/conn.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/peer/home.h"
+#include "engine/peer/privilege.h"
+
+static struct link_config config_for(const struct weft_worker *worker,
+                                     const struct worker_ni *worker_ni)
+{
+	struct link_config config = worker->peers->link_config;
+
+	config.cq = worker_ni->poller.cq;
+	config.paused = worker_ni->paused;
+	return config;
+}
+
+/* A loopback goes by the name that it is called by, and an initiator by its route's source. */
+static struct link_end end_for(const struct worker_ni *worker_ni, struct weft_process peer)
+{
+	const struct ni *ni = worker_ni->ni;
+	struct link_end end = ni_link_end(ni);
+
+	if (ni->driver->caps.local)
+		end.self = peer;
+	else
+		end.self.nid = ni_source_nid(ni, peer.nid);
+	return end;
+}
+
+static struct conn *conn_new(struct weft_worker *worker, const struct worker_ni *worker_ni)
+{
+	if (worker->stats.connections >= worker->engine->opts.max_connections &&
+	    !worker_ni->ni->driver->caps.local) {
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING,
+		            "worker %u has no room for a connection; raise max_connections",
+		            worker->index);
+		return NULL;
+	}
+	return aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(struct conn), CACHE_LINE));
+}
+
+static void enrol(struct conn *conn, struct peer_ni *peer_ni, struct worker_ni *worker_ni,
+                  struct conn_record *record)
+{
+	struct weft_worker *worker = peer_ni->worker;
+
+	conn->peer = conn->rail = peer_ni->node.id;
+	conn->event_flags = 0;
+	conn->privileged = conn->own_port_privileged = false;
+	conn->worker = worker;
+	conn->worker_ni = worker_ni;
+	conn->peer_ni = peer_ni;
+	conn->record = record;
+	conn->discovery = NULL;
+	conn->serial = ++worker->peers->conns_made;
+	conn->long_transfers = 0;
+	conn->pushed_sequence = conn->acked_sequence = worker->topology.sequence;
+	timer_init(&conn->discovery_timer, NULL);
+	conn->rediscovers = false;
+	conn->ready = conn->drain_sent = conn->drain_ended = conn->drained = conn->draining = false;
+	conn->forwarding = 0;
+	list_init(&conn->to_forward);
+	list_init(&conn->of_forward_queue);
+	list_init(&conn->awaiting);
+	timer_init(&conn->linger, NULL);
+	list_append(&peer_ni->conns, &conn->of_peer_ni);
+	list_append(&worker->peers->conns, &conn->of_worker);
+	timer_stop(&peer_ni->timer);
+	worker->stats.connections++;
+	worker_add_poller(worker, &worker_ni->poller);
+}
+
+int conn_dial(struct peer_ni *peer_ni)
+{
+	struct weft_worker *worker = peer_ni->worker;
+	struct worker_ni *worker_ni = peer_ni->worker_ni;
+	const bool local = worker_ni->ni->driver->caps.local;
+	const struct link_config config = config_for(worker, worker_ni);
+	const struct link_end end = end_for(worker_ni, peer_ni->node.id);
+	const struct link_hello request =
+		hello_request(&end, peer_ni->terms, peer_ni->node.id.nid, peer_ni->incarnation);
+	struct conn *conn = conn_new(worker, worker_ni);
+	struct conn_record *record = local ? NULL : conn_record_new(worker, peer_ni->node.id);
+
+	if (!conn || (!local && !record) || link_dial(&conn->link, &config, &request) != 0) {
+		free(conn);
+		conn_record_free(record);
+		return -ENOMEM;
+	}
+	worker->stats.connect_attempts++;
+	enrol(conn, peer_ni, worker_ni, record);
+	if (record)
+		home_report_dialling(worker, record);
+	return 0;
+}
+
+void conn_reject(struct weft_worker *worker, const struct worker_ni *worker_ni,
+                 struct qp_request *request, const struct link_hello *hello,
+                 enum link_reject reason)
+{
+	const struct link_end end = ni_link_end(worker_ni->ni);
+	const struct link_hello answer = hello_answer(&end, hello, reason);
+	const struct qp_private why = codec_encode_hello(&answer);
+
+	worker->stats.rejects_sent++;
+	worker_ni->ni->driver->control.reject(worker_ni->poller.cq, request, &why);
+}
+
+static bool join(struct weft_worker *worker, const struct worker_ni *worker_ni,
+                 struct qp_request *request, const struct link_hello *hello)
+{
+	const struct peer_ni *peer_ni = peer_ni_find(worker, hello->source);
+
+	if (!peer_ni)
+		return false;
+	list_for_each (node, &peer_ni->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
+
+		if (conn->worker_ni == worker_ni && sock_join(&conn->link, request, hello))
+			return true;
+	}
+	return false;
+}
+
+void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
+                 struct qp_request *request, const struct link_hello *hello,
+                 struct conn_record *record)
+{
+	const struct link_config config = config_for(worker, worker_ni);
+	const struct link_end end = end_for(worker_ni, hello->source);
+	const struct link_hello answer = hello_answer(&end, hello, LINK_ACCEPTED);
+	struct conn *conn;
+	struct peer_ni *peer_ni;
+
+	if (record && join(worker, worker_ni, request, hello)) {
+		home_report_closed(worker, record, 0);
+		return;
+	}
+	conn = worker->engine->phase == ENGINE_CLOSING ? NULL : conn_new(worker, worker_ni);
+	if (conn && peer_ni_get(worker, hello->source, &peer_ni) == 0 &&
+	    peer_ni_may_use(peer_ni, worker_ni) &&
+	    link_accept(&conn->link, &config, request, hello, &answer) == 0) {
+		enrol(conn, peer_ni, worker_ni, record);
+		return;
+	}
+	free(conn);
+	conn_reject(worker, worker_ni, request, hello, REJECT_NO_RESOURCES);
+	if (record)
+		home_report_closed(worker, record, -ENOBUFS);
+}
+
+static enum link_reject check_request(struct weft_worker *worker, const struct worker_ni *worker_ni,
+                                      const struct link_hello *hello, bool privileged)
+{
+	const struct link_end end = ni_link_end(worker_ni->ni);
+	const int slot = topology_ni_for(&worker->topology, hello->source, 0);
+	const enum link_reject reason = hello_check_request(&end, hello);
+
+	if (!reason && !worker_ni->accepts)
+		return REJECT_NO_RESOURCES;
+	/* Nobody may speak in this engine's own name. */
+	if (!reason && (slot < 0 || worker->worker_nis[slot].ni->driver->caps.local))
+		return REJECT_FATAL;
+	if (!reason && !privileged && privilege_reserves(worker, hello->source))
+		return REJECT_RESERVED;
+	return !reason && worker->shutting_down ? REJECT_NO_RESOURCES : reason;
+}
+
+void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
+                       struct qp_request *request)
+{
+	const enum link_encoding encoding = ni_link_end(worker_ni->ni).encoding;
+	struct link_hello hello;
+	enum link_reject reason = REJECT_FATAL;
+	struct conn_record *record;
+
+	if (codec_decode_hello(encoding, &request->private_data, &hello) && !request->forbidden) {
+		if (worker_ni->ni->driver->caps.local) {
+			conn_accept(worker, worker_ni, request, &hello, NULL);
+			return;
+		}
+		/* On tcp the acceptor request has named the target, and the hello's is not checked.
+		 */
+		if (encoding == ENCODING_SOCK)
+			hello.target = worker_ni->ni->self.nid;
+		/* A privileged port says nothing for a NID at another address. */
+		request->privileged &=
+			(uint32_t)request->from.value == (uint32_t)hello.source.nid.value;
+		reason = check_request(worker, worker_ni, &hello, request->privileged);
+	}
+	if ((reason == REJECT_FATAL && !request->forbidden) || reason == REJECT_RESERVED)
+		REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "refused %s: %s",
+		            PROCESS_TEXT(hello.source), hello_explain(reason));
+	record = reason ? NULL : conn_record_new(worker, hello.source);
+	if (!record) {
+		conn_reject(worker, worker_ni, request, &hello,
+		            reason ? reason : REJECT_NO_RESOURCES);
+		return;
+	}
+	record->request = request;
+	record->privileged = request->privileged && nid_is_on_network(hello.source.nid);
+	record->hello = hello;
+	record->ni_slot = (uint32_t)(worker_ni - worker->worker_nis);
+	worker_ni->ni->requests++;
+	home_report_request(worker, record);
+}
+
+void conns_evict(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->peers->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
+
+		if (conn->record && conn->record->evicted)
+			link_close(&conn->link, -ECONNRESET);
+	}
+}
+
+void conn_follow_peer(struct conn *conn)
+{
+	conn->peer = privilege_sender(conn->worker, conn);
+	conn->event_flags = privilege_event_flags(conn->worker, conn);
+}
+
+void link_on_open(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+
+	if (link->driver->control.privileges) {
+		const struct qp_privileges ends = link->driver->control.privileges(link->qp);
+
+		conn->privileged = ends.theirs;
+		conn->own_port_privileged = ends.ours;
+	}
+	if (privilege_is_impostor(conn)) {
+		REACTOR_LOG(
+			&conn->worker->reactor, WEFT_LOG_WARNING,
+			"closing the connection to %s: it is not the privileged process that has "
+			"that NID; give each process its own",
+			PROCESS_TEXT(conn->rail));
+		link_close(link, -ECONNREFUSED);
+		return;
+	}
+	conn_follow_peer(conn);
+	if (conn->record)
+		home_report_open(conn->worker, conn->record, link->theirs.incarnation,
+		                 conn->privileged && nid_is_on_network(conn->rail.nid));
+	peer_ni_conn_opened(conn);
+}
+
+void link_on_violation(struct link *link, const char *what)
+{
+	struct conn *conn = conn_of_link(link);
+
+	conn->worker->stats.protocol_errors++;
+	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING, "closing the connection to %s: %s",
+	            PROCESS_TEXT(conn->rail), what);
+}
+
+void link_on_closing(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+
+	if (link->failure == -EHOSTDOWN)
+		REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
+		            "%s was silent for %u ms; check that it runs and polls its workers",
+		            PROCESS_TEXT(conn->rail), link->timeout_ms);
+	peer_ni_conn_closing(conn);
+}
+
+void link_on_closed(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+	struct weft_worker *worker = conn->worker;
+
+	worker->peers->hooks->conn_closed(conn);
+	if (conn->record)
+		home_report_closed(worker, conn->record, link->failure);
+	conn->record = NULL;
+	list_remove(&conn->of_peer_ni);
+	link_counts_add(&conn->peer_ni->counts, &link->counts);
+	peer_ni_free_if_unused(conn->peer_ni);
+	conn->peer_ni = NULL;
+}
+
+static void free_conn(struct thread_msg *msg, struct reactor *here)
+{
+	struct conn *conn = CONTAINER_OF(msg, struct conn, msg);
+
+	worker_of(here)->stats.connections--;
+	worker_move_bookmark(conn->worker, &conn->of_worker);
+	list_remove(&conn->of_worker);
+	conn->worker->peers->hooks->conn_freed(conn);
+	link_fini(&conn->link);
+	free(conn);
+}
+
+void link_on_unused(struct link *link)
+{
+	struct conn *conn = conn_of_link(link);
+
+	timer_stop(&conn->linger);
+	reactor_defer(&conn->worker->reactor, &conn->msg, free_conn);
+}

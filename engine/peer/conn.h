@@ -1,0 +1,70 @@
+/* A connection: a link to one peer NI, with what the engine keeps about it. */
+#ifndef WEFT_PEER_CONN_H
+#define WEFT_PEER_CONN_H
+
+#include "engine/peer/peer_ni.h"
+
+struct conn {
+	struct link link;
+	struct weft_process peer; /* the sender that events name, normally the peer's primary NID */
+	struct weft_process rail; /* the NID and PID in the peer's handshake */
+	uint32_t event_flags;     /* WEFT_EVENT_PRIVILEGED and WEFT_EVENT_LOCAL for its messages */
+	bool privileged; /* the peer's end has a privileged port; set when the link opens */
+	bool own_port_privileged;
+	struct weft_worker *worker;
+	struct worker_ni *worker_ni;
+	const struct ni_health *health; /* of its local address; set when the link opens */
+	struct peer_ni *peer_ni;        /* NULL once the link has closed */
+	struct conn_record *record;     /* NULL once the link has closed, and for a loopback */
+	struct list of_peer_ni;
+	struct list of_worker;
+	struct list awaiting; /* operations that were sent on it and await an ACK or a REPLY */
+	struct timer linger;  /* after the close, limits how long its PUTs wait on lazy portals */
+	struct thread_msg msg;
+	uint32_t serial;         /* tells it from the worker's earlier connections */
+	uint32_t long_transfers; /* operations above 1 MiB that have more pieces to send on it */
+	bool ready;              /* it may carry operations */
+
+	/* Discovery. */
+	struct discovery *discovery;  /* the ping or push in progress, or NULL */
+	struct timer discovery_timer; /* starts discovery again */
+	uint32_t pushed_sequence;     /* the topology whose NIDs were last pushed to the peer */
+	uint32_t acked_sequence;      /* the latest topology that the peer is known to have seen */
+	uint32_t pushed_status;       /* the worker's `status_changes` at the last push */
+	bool rediscovers;
+
+	/* An orderly close. See discovery/drain.c. */
+	bool draining;    /* it takes no new operations */
+	bool drain_sent;  /* this side has sent a drain request */
+	bool drain_ended; /* that request has been acknowledged, or has failed */
+	bool drained;     /* both sides agreed to close it, so nothing on it was lost */
+
+	/* Forwarding, on a router. */
+	struct list to_forward; /* received messages that wait for a router credit or a buffer */
+	struct list of_forward_queue;
+	uint32_t forwarding; /* router credits in use */
+};
+
+static inline struct conn *conn_of_link(struct link *link)
+{
+	return CONTAINER_OF(link, struct conn, link);
+}
+
+/* Start a connection to @p peer_ni. Returns 0 or -ENOMEM. */
+int conn_dial(struct peer_ni *peer_ni);
+/* Check a connect request from a driver, and pass it to the peer's home worker or reject it. */
+void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
+                       struct qp_request *request);
+/* Accept a request, or reject it for lack of resources. @p record is NULL for a loopback. */
+void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
+                 struct qp_request *request, const struct link_hello *hello,
+                 struct conn_record *record);
+void conn_reject(struct weft_worker *worker, const struct worker_ni *worker_ni,
+                 struct qp_request *request, const struct link_hello *hello,
+                 enum link_reject reason);
+/* Update `peer` and `event_flags` from the worker's table of peers. */
+void conn_follow_peer(struct conn *conn);
+/* Close the connections that their home workers have marked as evicted. */
+void conns_evict(struct weft_worker *worker);
+
+#endif

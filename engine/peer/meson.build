@@ -1,0 +1,11 @@
+engine_sources += files(
+  'conn.c',
+  'connect.c',
+  'home.c',
+  'peer.c',
+  'peer_ni.c',
+  'privilege.c',
+  'process_table.c',
+  'state.c',
+  'tables.c',
+)

@@ -1,0 +1,299 @@
+#include "engine/peer/privilege.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/net/incarnation.h"
+#include "engine/peer/peer.h"
+
+struct reservation {
+	struct process_node node;
+	struct weft_worker *worker;
+	uint64_t start;
+	bool connected;
+	struct timer expiry; /* runs while it is not connected */
+};
+
+/* ---- Reservations ---- */
+
+static struct reservation *find(struct weft_worker *worker, struct weft_process id)
+{
+	struct process_node *node = process_find(&worker->peers->reservations, id);
+
+	return node ? CONTAINER_OF(node, struct reservation, node) : NULL;
+}
+
+/* The reservation of @p id itself, or else of another rail that a trusted list gives its peer. */
+static const struct reservation *find_covering(struct weft_worker *worker, struct weft_process id)
+{
+	const struct reservation *reservation = find(worker, id);
+	const struct peer *peer = reservation ? NULL : peer_find_trusted(worker, id);
+
+	for (uint32_t i = 0; peer && i < peer->count && !reservation; i++)
+		reservation = find(worker, peer->nids[i].node.id);
+	return reservation;
+}
+
+bool privilege_reserves(struct weft_worker *worker, struct weft_process id)
+{
+	return find_covering(worker, id);
+}
+
+static void release(struct reservation *reservation)
+{
+	timer_stop(&reservation->expiry);
+	process_remove(&reservation->worker->peers->reservations, &reservation->node);
+	free(reservation);
+}
+
+static void expire(struct timer *timer)
+{
+	release(CONTAINER_OF(timer, struct reservation, expiry));
+}
+
+static struct reservation *create(struct weft_worker *worker, struct weft_process id)
+{
+	struct reservation *reservation = malloc(sizeof(*reservation));
+
+	if (!reservation)
+		return NULL;
+	*reservation = (struct reservation){.node.id = id, .worker = worker};
+	timer_init(&reservation->expiry, expire);
+	process_insert(&worker->peers->reservations, &reservation->node);
+	return reservation;
+}
+
+/* Without memory the name stays unreserved here. WEFT_OP_PRIVILEGED does not depend on it. */
+static void apply(struct weft_worker *worker, const struct reservation_update *update)
+{
+	struct reservation *reservation = find(worker, update->id);
+
+	if (!update->connected && !update->lingers) {
+		if (reservation)
+			release(reservation);
+		return;
+	}
+	reservation = reservation ? reservation : create(worker, update->id);
+	if (!reservation)
+		return;
+	reservation->start = update->start;
+	reservation->connected = update->connected;
+	timer_stop(&reservation->expiry);
+	if (!update->connected)
+		reactor_start_timer(&worker->reactor, &reservation->expiry,
+		                    worker->engine->opts.peer_timeout_ms);
+	peer_follow_reservation(worker, update->id, update->start);
+}
+
+static void on_update(struct thread_msg *msg, struct reactor *here)
+{
+	struct reservation_update *update = CONTAINER_OF(msg, struct reservation_update, msg);
+	struct weft_worker *worker = worker_of(here);
+
+	apply(worker, update);
+	if (worker->index + 1 < worker->engine->worker_count) {
+		reactor_send(here, worker->index + 1, msg, on_update);
+		return;
+	}
+	if (update->then)
+		reactor_send(here, update->then_worker, update->then, update->then_deliver);
+	free(update);
+	worker->engine->cross_thread_work--;
+}
+
+void privilege_publish(struct weft_worker *worker, struct reservation_update *update)
+{
+	worker->engine->cross_thread_work++;
+	reactor_send(&worker->reactor, 0, &update->msg, on_update);
+}
+
+void reservations_free(struct weft_worker *worker)
+{
+	list_for_each (node, &worker->peers->reservations.all)
+		release(CONTAINER_OF(node, struct reservation, node.all));
+}
+
+/* ---- Connections ---- */
+
+/*
+ * A listener on a high port shows no privilege to whoever dials it. It is the privileged process
+ * all the same while that one is connected, because no other can have its port.
+ */
+static bool is_listener_of(const struct conn *conn, const struct reservation *reservation)
+{
+	return reservation && reservation->connected && conn->link.ours.type == HELLO_REQUEST &&
+	       nid_is_on_network(conn->rail.nid) &&
+	       reservation->start == incarnation_start(conn->rail, conn->link.theirs.incarnation);
+}
+
+bool privilege_reaches(const struct conn *conn)
+{
+	return conn->privileged || is_listener_of(conn, find_covering(conn->worker, conn->rail));
+}
+
+bool privilege_is_impostor(const struct conn *conn)
+{
+	return conn->record && !privilege_reaches(conn) &&
+	       privilege_reserves(conn->worker, conn->rail);
+}
+
+void privilege_close_impostors(struct weft_worker *worker, struct weft_process id)
+{
+	struct peer_ni *peer_ni = peer_ni_find(worker, id);
+
+	if (!peer_ni)
+		return;
+	list_for_each (node, &peer_ni->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
+
+		if (conn->link.state == LINK_OPEN && privilege_is_impostor(conn))
+			link_close(&conn->link, -ECONNRESET);
+	}
+}
+
+/* ---- Receiving ---- */
+
+/* A list that no privileged port has given proves nothing, so it cannot name a privileged sender.
+ */
+static struct weft_process name_of(struct weft_worker *here, struct weft_process rail,
+                                   uint64_t incarnation, bool privileged)
+{
+	return privileged && !peer_find_trusted(here, rail) ? rail
+	                                                    : peer_primary(here, rail, incarnation);
+}
+
+struct weft_process privilege_sender(struct weft_worker *here, const struct conn *conn)
+{
+	return name_of(here, conn->rail, conn->link.theirs.incarnation,
+	               conn->privileged && nid_is_on_network(conn->rail.nid));
+}
+
+struct weft_process privilege_routed_sender(struct weft_worker *here,
+                                            const struct lnet_header *header)
+{
+	return name_of(here, lnet_source(header), 0, privilege_routed_event_flags(header));
+}
+
+uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn)
+{
+	const struct peer *peer;
+
+	if (nid_is_on_network(conn->rail.nid))
+		return conn->privileged ? WEFT_EVENT_PRIVILEGED : 0;
+	/* Shared memory carries all the traffic of a network peer on this host. */
+	peer = conn->privileged ? peer_find_by_link(here, conn->rail, conn->link.theirs.incarnation)
+	                        : NULL;
+	return WEFT_EVENT_LOCAL | (peer && peer->privileged ? WEFT_EVENT_PRIVILEGED : 0);
+}
+
+uint32_t privilege_routed_event_flags(const struct lnet_header *header)
+{
+	return !(header->privilege & LNET_FROM_UNPRIVILEGED) && nid_is_on_network(header->source)
+	               ? WEFT_EVENT_PRIVILEGED
+	               : 0;
+}
+
+/* Whether the connection's peer has the NID of @p id. */
+static bool speaks_as(const struct conn *conn, struct weft_process id)
+{
+	const struct peer *peer =
+		peer_find_by_link(conn->worker, conn->rail, conn->link.theirs.incarnation);
+
+	for (uint32_t i = 0; peer && i < peer->count; i++)
+		if (peer->nids[i].proven && peer->nids[i].node.id.nid.value == id.nid.value)
+			return true;
+	return conn->rail.nid.value == id.nid.value;
+}
+
+static bool is_gateway_to(const struct conn *conn, struct weft_nid nid)
+{
+	const struct topology *topology = &conn->worker->topology;
+
+	for (uint32_t i = 0; i < topology->route_count; i++)
+		if (topology->routes[i].net == nid_net(nid) &&
+		    speaks_as(conn, route_gateway(&topology->routes[i])))
+			return true;
+	return false;
+}
+
+/* No connection tells how long a peer behind a router lives, so its messages renew its name. */
+static void renew(struct weft_worker *worker, struct weft_process id)
+{
+	const struct reservation *reservation = find(worker, id);
+	const uint64_t half_ns = worker->engine->opts.peer_timeout_ms * NS_PER_MS / 2;
+	struct reservation_update *update;
+
+	if (reservation && (reservation->connected ||
+	                    timer_due_ns(&reservation->expiry) > worker->reactor.now_ns + half_ns))
+		return;
+	update = worker->shutting_down ? NULL : malloc(sizeof(*update));
+	if (!update)
+		return;
+	*update = (struct reservation_update){.id = id, .lingers = true};
+	apply(worker, update);
+	privilege_publish(worker, update);
+}
+
+bool privilege_admit_routed(const struct conn *conn, struct lnet_header *header)
+{
+	const struct weft_process source = lnet_source(header);
+	const bool relayed = is_gateway_to(conn, source.nid);
+	const bool vouched = relayed || speaks_as(conn, source);
+	/* An answer comes back on the link that its request left by, whoever dialled that. */
+	const bool privileged = lnet_is_answer(header) ? privilege_reaches(conn) : conn->privileged;
+
+	if (!vouched || !privileged) {
+		header->privilege |= LNET_FROM_UNPRIVILEGED;
+		/* Routes need not be symmetric, so any privileged neighbour may be a router. */
+		return relayed || privilege_reaches(conn) ||
+		       !privilege_reserves(conn->worker, source);
+	}
+	if (relayed && !(header->privilege & LNET_FROM_UNPRIVILEGED))
+		renew(conn->worker, source);
+	return true;
+}
+
+/* ---- Sending ---- */
+
+struct link *privilege_find_link(const struct peer_ni *peer_ni)
+{
+	list_for_each (node, &peer_ni->conns) {
+		struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
+
+		if (conn->privileged && conn->ready && !conn->draining &&
+		    conn->link.state == LINK_OPEN)
+			return &conn->link;
+	}
+	return NULL;
+}
+
+/* A kernel cannot read the mark, and would take the request to have the router's privilege. */
+static bool would_lend_port(const struct conn *conn, const struct lnet_header *header)
+{
+	return (header->privilege & LNET_FROM_UNPRIVILEGED) && conn->own_port_privileged &&
+	       !hello_is_from_weft(&conn->link.theirs) && !lnet_is_answer(header) &&
+	       !(header->type == LNET_GET && is_ping_or_push(header));
+}
+
+COLD static void log_lending(const struct conn *conn, const struct lnet_header *header)
+{
+	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
+	            "not forwarding from %s to the kernel at %s, since the sender has not shown a "
+	            "privileged port; run it as root or with CAP_NET_BIND_SERVICE",
+	            PROCESS_TEXT(lnet_source(header)), NID_TEXT(conn->rail.nid));
+}
+
+struct link *privilege_choose_link(const struct lnet_header *header, struct link *link)
+{
+	const struct conn *conn = conn_of_link(link);
+	struct link *better;
+
+	if (would_lend_port(conn, header)) {
+		log_lending(conn, header);
+		return NULL;
+	}
+	if (!(header->privilege & LNET_TO_PRIVILEGED) || conn->privileged)
+		return link;
+	better = conn->peer_ni ? privilege_find_link(conn->peer_ni) : NULL;
+	return better ? better : privilege_reaches(conn) ? link : NULL;
+}

@@ -1,0 +1,448 @@
+/*
+ * Finding what a held message is for. An answer's handle names its worker. A PUT or GET tries the
+ * worker that it came to and then each of the others, starting with the one that its bits name.
+ */
+#include "engine/net/ping_block.h"
+#include "engine/peer/privilege.h"
+#include "engine/portals/entry.h"
+#include "engine/portals/fault.h"
+#include "engine/send/op.h"
+
+/* As a worker other than that of its connection sees it. */
+static struct weft_process sender_from_peer_table(struct weft_worker *here, const struct rx *rx)
+{
+	return lnet_is_routed(&rx->xfer.header) ? privilege_routed_sender(here, &rx->xfer.header)
+	                                        : privilege_sender(here, rx->conn);
+}
+
+/* Each worker goes by what it knows itself, which may be a moment behind the others. */
+struct weft_process dispatch_sender(struct weft_worker *here, const struct rx *rx)
+{
+	return here == rx->conn->worker && !lnet_is_routed(&rx->xfer.header)
+	               ? rx->conn->peer
+	               : sender_from_peer_table(here, rx);
+}
+
+/* They go with the name that dispatch_sender() gives. */
+static uint32_t flags_of(struct weft_worker *here, const struct rx *rx)
+{
+	const struct conn *conn = rx->conn;
+
+	if (lnet_is_routed(&rx->xfer.header))
+		return privilege_routed_event_flags(&rx->xfer.header);
+	return here == conn->worker ? conn->event_flags : privilege_event_flags(here, conn);
+}
+
+static bool may_wait(const struct weft_worker *worker, const struct lnet_header *header)
+{
+	return header->type == LNET_PUT && (worker->engine->lazy_portals >> header->portal & 1);
+}
+
+static void drop(struct weft_worker *here, struct rx *rx, const char *why)
+{
+	const struct lnet_header *header = &rx->xfer.header;
+
+	here->stats.dropped++;
+	if (why && !here->shutting_down)
+		REACTOR_LOG(&here->reactor, WEFT_LOG_NOTICE,
+		            "dropped a %s of %u bytes from %s to portal %u, bits 0x%llx: %s",
+		            header->type == LNET_PUT ? "PUT" : "GET", header->length,
+		            PROCESS_TEXT(rx_source(rx)), header->portal,
+		            (unsigned long long)header->match_bits, why);
+	rx_discard(here, rx);
+}
+
+static void take(struct weft_worker *owner, struct rx *rx, struct entry *entry)
+{
+	const struct lnet_header *header = &rx->xfer.header;
+	const struct weft_process sender = dispatch_sender(owner, rx);
+	struct claim claim;
+
+	if (!match_measure(entry, header, &claim)) {
+		drop(owner, rx,
+		     header->piece
+		             ? "a transfer above 1 MiB needs an entry with room, remote offsets, "
+		               "no threshold and no max_size"
+		             : "its entry is too short; post a longer one or let it truncate");
+		return;
+	}
+	match_consume(&owner->portals->matches, entry, claim);
+	rx->entry = entry;
+	rx->event = entry_event(entry, header, &sender, flags_of(owner, rx), claim);
+	rx->wants_ack = ack_wanted(header, entry);
+	if (UNLIKELY(lnet_is_routed(header)))
+		rx->xfer.header.user_data = owner->engine->started_ns;
+	rx->xfer.span = span_slice(entry->span, claim.offset, claim.length);
+	if (UNLIKELY(entry->flags & ENTRY_CLEARS_SINK) && link_peer_writes(&rx->xfer))
+		memset(rx->xfer.span.base, 0, claim.length);
+	list_append(&entry->matched_rx, &rx->of_entry);
+	rx_start(owner, rx);
+}
+
+static bool try_here(struct weft_worker *here, struct rx *rx)
+{
+	const struct weft_process sender = dispatch_sender(here, rx);
+	struct entry *entry = match_find(&here->portals->matches, &rx->xfer.header, &sender);
+
+	if (entry)
+		take(here, rx, entry);
+	return entry;
+}
+
+static void give_up(struct weft_worker *worker, struct rx *rx)
+{
+	const struct link *link = rx->xfer.link;
+	const bool hopeless = link->state == LINK_CLOSED &&
+	                      (rx->xfer.role != XFER_EAGER || !timer_running(&rx->conn->linger));
+
+	if (!may_wait(worker, &rx->xfer.header) || hopeless) {
+		drop(worker, rx, "no entry matches");
+		return;
+	}
+	lazy_add(rx, LAZY_PARKED);
+	link_park(&rx->xfer);
+}
+
+static void search(struct weft_worker *worker, struct rx *rx);
+static msg_fn on_visit;
+
+static void on_unmatched(struct thread_msg *msg, struct reactor *here)
+{
+	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
+	struct weft_worker *worker = worker_of(here);
+
+	/* An entry may have been posted on a worker that it had passed. */
+	if (rx->lazy_state == LAZY_ABSENT ? may_wait(worker, &rx->xfer.header) : rx->missed_entry)
+		search(worker, rx);
+	else if (!try_here(worker, rx))
+		give_up(worker, rx);
+}
+
+static void travel(struct weft_worker *here, struct rx *rx)
+{
+	uint32_t next = unique_bits_worker(rx->xfer.header.match_bits);
+
+	if (!rx->unvisited) {
+		reactor_send(&here->reactor, rx->conn->worker->index, &rx->msg, on_unmatched);
+		return;
+	}
+	if (!(rx->unvisited >> next & 1))
+		next = (uint32_t)__builtin_ctzll(rx->unvisited);
+	rx->unvisited &= ~(UINT64_C(1) << next);
+	here->stats.handed_over++;
+	reactor_send(&here->reactor, next, &rx->msg, on_visit);
+}
+
+static void on_visit(struct thread_msg *msg, struct reactor *reactor)
+{
+	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
+	struct weft_worker *here = worker_of(reactor);
+
+	if (try_here(here, rx))
+		return;
+	if (rx->lazy_state != LAZY_ABSENT)
+		here->portals->lazy[rx->xfer.header.portal].wanted_by |= UINT64_C(1)
+		                                                         << rx->conn->worker->index;
+	travel(here, rx);
+}
+
+static void search(struct weft_worker *worker, struct rx *rx)
+{
+	const bool is_new = rx->lazy_state == LAZY_ABSENT;
+	const bool waits = may_wait(worker, &rx->xfer.header);
+
+	if (try_here(worker, rx))
+		return;
+	rx->unvisited = ((UINT64_C(1) << worker->engine->worker_count) - 1) &
+	                ~(UINT64_C(1) << worker->index);
+	/* Behind its twin it cannot overtake that one on the way to a new entry. */
+	if (!rx->unvisited || (waits && is_new && lazy_has_parked_twin(rx))) {
+		give_up(worker, rx);
+		return;
+	}
+	rx->missed_entry = false;
+	if (waits || !is_new)
+		lazy_add(rx, LAZY_AWAY);
+	travel(worker, rx);
+}
+
+static void on_answer(struct thread_msg *msg, struct reactor *here)
+{
+	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
+	const struct lnet_header *header = &rx->xfer.header;
+	struct weft_worker *owner = worker_of(here);
+	struct op *op = op_take_answer(owner, header, rx->conn);
+
+	if (!op) {
+		drop(owner, rx, NULL);
+	} else if (header->type == LNET_ACK) {
+		op->delivery = WEFT_DELIVERED;
+		op_finish_if_done(op);
+		rx_discard(owner, rx);
+	} else {
+		op->waiting |= OP_WAITS_REPLY_DATA;
+		op->reply = rx;
+		rx->op = op;
+		rx->xfer.span = span_slice(op->xfer.span, 0, header->length);
+		rx_start(owner, rx);
+	}
+}
+
+/* A router may bring an answer to another interface than the one that its request left by. */
+static bool is_own_incarnation(const struct weft_worker *worker, uint64_t incarnation)
+{
+	for (const struct worker_ni *worker_ni = worker->worker_nis;
+	     worker_ni < worker->worker_nis + MAX_NIS; worker_ni++)
+		if (worker_ni->poller.cq && worker_ni->ni->incarnation == incarnation)
+			return true;
+	return false;
+}
+
+/* Returns whether a routed message has come to its end here, and has been left to the caller. */
+static bool is_for_this_node(struct rx *rx)
+{
+	const struct lnet_header *header = &rx->xfer.header;
+	const struct conn *conn = rx->conn;
+	/* A kernel does not check the PID on a connection's own NID, and renames a high port's. */
+	const struct ni *ni =
+		header->destination.value == conn->link.ours.source.nid.value
+			? conn->worker_ni->ni
+			: topology_find_own(&conn->worker->topology, lnet_destination(header));
+
+	if (!privilege_admit_routed(conn, &rx->xfer.header)) {
+		drop(conn->worker, rx,
+		     lnet_is_answer(header)
+		             ? NULL
+		             : "its sender is not the privileged process of that name");
+		return false;
+	}
+	if (!ni) {
+		conn->worker->portals->hooks->forward(rx);
+		return false;
+	}
+	if (lnet_is_answer(header) && !is_own_incarnation(conn->worker, header->handle_owner)) {
+		drop(conn->worker, rx, NULL);
+		return false;
+	}
+	return true;
+}
+
+void dispatch_admitted(struct rx *rx)
+{
+	const struct xfer *held = &rx->xfer;
+	struct weft_worker *worker = rx->conn->worker;
+	const uint32_t owner = id_worker(held->header.handle);
+
+	if (UNLIKELY(lnet_is_routed(&held->header)) && !is_for_this_node(rx))
+		return;
+	if (!lnet_is_answer(&held->header)) {
+		if (LIKELY(!is_ping_or_push(&held->header)))
+			search(worker, rx);
+		else
+			worker->portals->hooks->take_ping(rx);
+	} else if (owner == worker->index || owner >= worker->engine->worker_count) {
+		on_answer(&rx->msg, &worker->reactor);
+	} else {
+		worker->stats.handed_over++;
+		reactor_send(&worker->reactor, owner, &rx->msg, on_answer);
+	}
+}
+
+void dispatch_rx(struct xfer *held)
+{
+	struct rx *rx = rx_init(held);
+
+	if (LIKELY(!rx->conn->worker->has_faults) || !faults_take(rx))
+		dispatch_admitted(rx);
+}
+
+void link_on_rendezvous(struct xfer *xfer)
+{
+	dispatch_rx(xfer);
+}
+
+/* ---- New entries for waiting PUTs ---- */
+
+static enum lazy_step take_if_parked(struct rx *rx, struct entry *entry)
+{
+	const struct weft_process sender = dispatch_sender(entry->worker, rx);
+
+	if (!entry_accepts(entry, &rx->xfer.header, &sender))
+		return LAZY_MISS;
+	/* One that is away tries this worker's entries when it is back. */
+	if (rx->lazy_state == LAZY_PARKED)
+		take(entry->worker, rx, entry);
+	return entry->state == ENTRY_POSTED ? LAZY_NEXT : LAZY_STOP;
+}
+
+/* Send the PUT to the worker that has the entry, as long as the entry would have room. */
+static enum lazy_step send_if_parked(struct rx *rx, struct entry *copy)
+{
+	struct lazy_query *query = CONTAINER_OF(copy, struct lazy_query, copy);
+	struct weft_worker *here = copy->worker;
+	const struct weft_process sender = sender_from_peer_table(here, rx);
+	struct claim claim;
+	bool is_used_up;
+
+	if (!entry_accepts(copy, &rx->xfer.header, &sender))
+		return LAZY_MISS;
+	rx->missed_entry = rx->lazy_state == LAZY_AWAY;
+	if (rx->missed_entry)
+		return LAZY_NEXT;
+	is_used_up =
+		match_measure(copy, &rx->xfer.header, &claim) && entry_count_message(copy, claim);
+	query->found = true;
+	lazy_add(rx, LAZY_AWAY);
+	rx->unvisited = UINT64_C(1) << query->origin->index;
+	travel(here, rx);
+	return is_used_up ? LAZY_STOP : LAZY_NEXT;
+}
+
+static void query_next(struct weft_worker *worker);
+
+/* The PUTs that were sent have come before this, so the entry shows what they left of it. */
+static void on_query_back(struct thread_msg *msg, struct reactor *here)
+{
+	struct lazy_query *query = CONTAINER_OF(msg, struct lazy_query, msg);
+	struct weft_worker *worker = worker_of(here);
+	const uint64_t asked = UINT64_C(1) << query->asked;
+
+	worker->engine->cross_thread_work--;
+	if (query->has_waiting)
+		worker->portals->lazy[query->portal].wanted_by |= asked;
+	if (!query->found)
+		query->unasked &= ~asked;
+	query_next(worker);
+}
+
+static void on_query(struct thread_msg *msg, struct reactor *here)
+{
+	struct lazy_query *query = CONTAINER_OF(msg, struct lazy_query, msg);
+
+	query->found = false;
+	query->copy.worker = worker_of(here);
+	lazy_visit(&query->copy, send_if_parked);
+	query->has_waiting = worker_of(here)->portals->lazy[query->copy.portal].count;
+	reactor_send(here, query->origin->index, msg, on_query_back);
+}
+
+/* Ask the next worker for PUTs that the present entry accepts, or go on to the next entry. */
+static void query_next(struct weft_worker *worker)
+{
+	struct lazy_query *query = &worker->portals->query;
+	uint64_t later;
+
+	while (!query->unasked || query->entry->id != query->entry_id ||
+	       query->entry->state != ENTRY_POSTED) {
+		query->is_away = !list_empty(&query->entries);
+		if (!query->is_away)
+			return;
+		query->entry = LIST_FIRST_OF(&query->entries, struct entry, of_query);
+		list_remove(query->entries.next);
+		query->entry_id = query->entry->id;
+		query->portal = query->entry->portal;
+		query->unasked = worker->portals->lazy[query->portal].wanted_by;
+	}
+	/* In turn, so that one worker's PUTs do not take every entry. */
+	later = query->unasked >> query->asked >> 1 << query->asked << 1;
+	query->asked = (uint32_t)__builtin_ctzll(later ? later : query->unasked);
+	worker->portals->lazy[query->portal].wanted_by &= ~(UINT64_C(1) << query->asked);
+	query->origin = worker;
+	query->copy = *query->entry;
+	worker->engine->cross_thread_work++;
+	reactor_send(&worker->reactor, query->asked, &query->msg, on_query);
+}
+
+void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
+{
+	const struct lazy_portal *portal = &worker->portals->lazy[entry->portal];
+	struct lazy_query *query = &worker->portals->query;
+	/* While a worker is being asked, its bit in `wanted_by` is clear. */
+	const bool is_wanted =
+		portal->wanted_by || (query->is_away && query->portal == entry->portal);
+
+	if (LIKELY(!portal->count && !is_wanted) || !(entry->flags & WEFT_ENTRY_PUT))
+		return;
+	lazy_visit(entry, take_if_parked);
+	if (!is_wanted || entry->state != ENTRY_POSTED)
+		return;
+	list_enlist(&query->entries, &entry->of_query);
+	if (!query->is_away) {
+		query->unasked = 0;
+		query_next(worker);
+	}
+}
+
+static void ask_to_retry(struct weft_worker *worker, uint32_t portal)
+{
+	worker->portals->retry_portals |= UINT64_C(1) << portal;
+	reactor_signal(&worker->reactor, SIGNAL_RETRY);
+}
+
+void dispatch_retry_everywhere(struct weft_engine *engine)
+{
+	for (uint64_t left = engine->lazy_portals; left; left &= left - 1)
+		for (uint32_t i = 0; i < engine->worker_count; i++)
+			ask_to_retry(engine->workers[i], (uint32_t)__builtin_ctzll(left));
+}
+
+void dispatch_retry(struct weft_worker *worker)
+{
+	for (uint64_t left = atomic_exchange(&worker->portals->retry_portals, 0); left;
+	     left &= left - 1) {
+		struct lazy_portal *portal = &worker->portals->lazy[__builtin_ctzll(left)];
+
+		lazy_drop_indexes(portal);
+		list_for_each (node, &portal->waiting) {
+			struct rx *rx = CONTAINER_OF(node, struct rx, link);
+
+			if (rx->lazy_state == LAZY_AWAY)
+				rx->missed_entry = true;
+			else
+				search(worker, rx);
+		}
+	}
+}
+
+void dispatch_drop_waiting(struct conn *conn, bool all)
+{
+	struct weft_worker *worker = conn->worker;
+
+	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++) {
+		list_for_each (node, &worker->portals->lazy[portal].waiting) {
+			struct rx *rx = CONTAINER_OF(node, struct rx, link);
+
+			/* give_up() decides for one that is away, when it is back. */
+			if (rx->conn == conn && rx->lazy_state == LAZY_PARKED &&
+			    (all || rx->xfer.role != XFER_EAGER))
+				drop(worker, rx, "its sender left before an entry was posted");
+		}
+	}
+}
+
+static void stop_lingering(struct timer *timer)
+{
+	dispatch_drop_waiting(CONTAINER_OF(timer, struct conn, linger), true);
+}
+
+void dispatch_conn_closed(struct conn *conn)
+{
+	dispatch_drop_waiting(conn, false);
+	timer_init(&conn->linger, stop_lingering);
+	reactor_start_timer(&conn->worker->reactor, &conn->linger,
+	                    conn->worker->engine->opts.op_timeout_ms);
+}
+
+int weft_portal_set_lazy(struct weft_engine *engine, uint32_t portal, int lazy)
+{
+	if (portal >= WEFT_PORTALS)
+		return -EINVAL;
+	if (lazy) {
+		engine->lazy_portals |= UINT64_C(1) << portal;
+		return 0;
+	}
+	engine->lazy_portals &= ~(UINT64_C(1) << portal);
+	for (uint32_t i = 0; i < engine->worker_count; i++)
+		ask_to_retry(engine->workers[i], portal);
+	return 0;
+}

@@ -1,0 +1,151 @@
+/* Entries, and finding the oldest one that takes a message. */
+#ifndef WEFT_PORTALS_MATCH_H
+#define WEFT_PORTALS_MATCH_H
+
+#include "base/reactor.h"
+#include "engine/link/message.h"
+#include "engine/peer/process_table.h"
+#include "mempool/span.h"
+
+enum entry_state {
+	ENTRY_FREE,
+	ENTRY_POSTED,   /* in the match table */
+	ENTRY_USED_UP,  /* out of it, and waiting to be unlinked, by itself or by the caller */
+	ENTRY_UNLINKED, /* WEFT_EVENT_UNLINKED follows its transfers */
+};
+
+struct entry {
+	struct thread_msg msg;
+	struct list chain;
+	uint64_t match_bits;
+	uint64_t ignore_bits;
+	struct weft_process source;
+	struct span span;
+	uint64_t cookie;
+	uint64_t age;
+	uint32_t flags;
+	uint32_t portal;
+	uint32_t threshold; /* messages left; zero is no limit */
+	uint32_t max_size;
+	uint32_t offset;
+	uint32_t state;         /* enum entry_state */
+	struct list matched_rx; /* matched, and their events are yet to come */
+	uint64_t id;
+	int status;
+	struct timer timer;
+	struct weft_worker *worker;
+	struct loan *loans;
+	struct list of_query; /* until other workers have been asked for waiting PUTs */
+};
+
+/* Entries that ignore no bits are hashed, so their number costs nothing. The rest are listed. */
+struct match_table {
+	struct entry **buckets; /* each the oldest of a ring that has no head */
+	uint32_t shift;
+	uint64_t next_age;
+	struct list wildcards[WEFT_PORTALS];
+};
+
+/* The part of an entry that a message gets. */
+struct claim {
+	uint32_t offset;
+	uint32_t length;
+};
+
+int match_table_init(struct match_table *table, uint32_t max_entries);
+void match_table_fini(struct match_table *table);
+void match_insert(struct match_table *table, struct entry *entry);
+void match_remove(struct match_table *table, struct entry *entry);
+
+static inline struct entry **match_bucket(const struct match_table *table, uint32_t portal,
+                                          uint64_t bits)
+{
+	/* The fold lets bits that differ only at the top spread as well as counts do. */
+	const uint64_t key = (bits ^ bits >> 32) + ((uint64_t)portal << 40);
+
+	return &table->buckets[key * HASH_MULTIPLIER >> table->shift];
+}
+
+/* identity.c: whether the entry names another rail of @p source. */
+bool entry_source_is_same_peer(const struct entry *entry, struct weft_process source);
+
+static ALWAYS_INLINE bool entry_accepts(const struct entry *entry, const struct lnet_header *header,
+                                        const struct weft_process *source)
+{
+	return !((entry->match_bits ^ header->match_bits) & ~entry->ignore_bits) &&
+	       entry->portal == header->portal &&
+	       (entry->flags & (header->type == LNET_PUT ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET)) &&
+	       (!entry->source.pid || entry->source.pid == source->pid) &&
+	       (!entry->source.nid.value || entry->source.nid.value == source->nid.value ||
+	        entry_source_is_same_peer(entry, *source));
+}
+
+static inline bool match_is_reserved(uint32_t portal, uint64_t bits)
+{
+	return bits == WEFT_PING_BITS && portal == WEFT_PING_PORTAL;
+}
+
+/* No entry takes a message with the ping bits. An entry for just those bits is in no bucket. */
+static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
+                                              const struct lnet_header *header,
+                                              const struct weft_process *source)
+{
+	struct entry *const first = *match_bucket(table, header->portal, header->match_bits);
+	const struct list *wildcards = &table->wildcards[header->portal];
+	struct entry *exact = first;
+
+	while (exact && UNLIKELY(!entry_accepts(exact, header, source))) {
+		exact = CONTAINER_OF(exact->chain.next, struct entry, chain);
+		if (exact == first)
+			exact = NULL;
+	}
+	for (struct list *node = wildcards->next; node != wildcards; node = node->next) {
+		struct entry *wild = CONTAINER_OF(node, struct entry, chain);
+
+		if (exact && exact->age < wild->age)
+			break;
+		if (entry_accepts(wild, header, source))
+			return UNLIKELY(match_is_reserved(header->portal, header->match_bits))
+			               ? NULL
+			               : wild;
+	}
+	return exact;
+}
+
+/* The message's part of an entry that accepts it. False if the message must be dropped. */
+static ALWAYS_INLINE bool match_measure(const struct entry *entry, const struct lnet_header *header,
+                                        struct claim *claim)
+{
+	const bool remote = entry->flags & WEFT_ENTRY_REMOTE_OFFSET;
+	const uint32_t size = entry->span.length;
+	const uint32_t wanted = remote ? header->offset : entry->offset;
+	const uint32_t offset = MIN_OF(wanted, size);
+	const uint32_t room =
+		entry->max_size ? MIN_OF(entry->max_size, size - offset) : size - offset;
+
+	*claim = (struct claim){.offset = offset, .length = MIN_OF(header->length, room)};
+	if (UNLIKELY(header->length > room || wanted > size) &&
+	    !(entry->flags & WEFT_ENTRY_TRUNCATE))
+		return false;
+	/* Pieces may be matched in any order, and must all find the same entry. */
+	return LIKELY(!header->piece) || (remote && !entry->threshold && !entry->max_size);
+}
+
+/* Count a message against the entry. Returns whether that has used it up. */
+static ALWAYS_INLINE bool entry_count_message(struct entry *entry, struct claim claim)
+{
+	entry->offset = claim.offset + claim.length;
+	return (entry->threshold && --entry->threshold == 0) ||
+	       entry->max_size > entry->span.length - entry->offset;
+}
+
+static ALWAYS_INLINE void match_consume(struct match_table *table, struct entry *entry,
+                                        struct claim claim)
+{
+	if (entry_count_message(entry, claim)) {
+		match_remove(table, entry);
+		entry->state = ENTRY_USED_UP;
+	}
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* One worker's entries and waiting messages, and this layer's calls to the layers above. */
+#ifndef WEFT_PORTALS_PORTALS_H
+#define WEFT_PORTALS_PORTALS_H
+
+#include "engine/portals/lazy.h"
+#include "engine/worker/worker.h"
+
+/* Received messages that are not for the application. control/layers.c implements these. */
+struct portals_hooks {
+	/* Take a message that is addressed to another node. */
+	void (*forward)(struct rx *rx);
+	/* Take a ping, a push or a drain request. */
+	void (*take_ping)(struct rx *rx);
+};
+
+struct portals {
+	struct match_table matches;
+	struct slab entries;
+	const struct portals_hooks *hooks;
+	uint64_t unique_bits;
+	struct list
+		foreign_rx;  /* messages whose data this worker moves for another worker's entry */
+	struct list delayed; /* messages that fault rules are delaying */
+	uint32_t delayed_count;
+	struct lazy_portal lazy[WEFT_PORTALS];
+	struct lazy_query query;
+	_Atomic uint64_t retry_portals; /* lazy portals to match again; any thread may set bits */
+};
+
+/* Set up `worker->portals`, after worker_init(). Returns 0 or -ENOMEM. */
+int portals_init(struct weft_worker *worker, const struct portals_hooks *hooks);
+
+/* Handle a burst of events from the completion queue of an NI. */
+void portals_handle_events(struct weft_worker *worker, struct poller *poller,
+                           const struct qp_event *events, uint32_t count);
+
+/* Deliver the final event of an application's PUT or GET, and free the operation. */
+msg_fn op_emit_final;
+/* Deliver the final events of the PUTs in `worker->sent`, as far as the budget allows. */
+void deliver_sent(struct weft_worker *worker);
+
+#endif

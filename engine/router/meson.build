@@ -1,0 +1,6 @@
+engine_sources += files(
+  'failover.c',
+  'forward.c',
+  'gateway.c',
+  'reachability.c',
+)

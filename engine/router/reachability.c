@@ -1,0 +1,331 @@
+#include <errno.h>
+
+#include "engine/discovery/discovery.h"
+#include "engine/router/router.h"
+#include "engine/send/op.h"
+
+/* A tick is a second by default. Ticks are counted, so a router that was stopped blames nobody. */
+#define TICKS_PER_TIMEOUT 30U
+#define SHORTEST_TICK_MS  50U
+#define TICKS_TO_PING     2U /* of silence, before one peer is pinged */
+#define TICKS_TO_CUT_OFF  7U /* of asking everyone */
+#define TICKS_PER_DIAL    3U
+/* A kernel pings its gateways every 60 s. Until then a new router may not know who is there. */
+#define TICKS_TO_BE_FOUND 61U
+/* The rest of the engine's own operations are for forwarding and discovery. */
+#define MOST_PINGS (MAX_INTERNAL_OPS / 4)
+
+/* What one worker's connections on one interface show. */
+struct census {
+	uint64_t received;
+	bool has_unread; /* the router itself holds a peer's messages back, and so its answers */
+	bool has_keepalives;
+	bool has_conns;
+};
+
+static struct worker_reach *own_reach(const struct weft_worker *worker,
+                                      const struct worker_ni *worker_ni)
+{
+	return &worker->router->reach[worker_ni->ni->slot];
+}
+
+static bool is_watched(const struct weft_worker *worker, const struct worker_ni *worker_ni)
+{
+	return engine_routes(worker->engine) && worker_ni->ni->listens &&
+	       nid_is_on_network(worker_ni->ni->self.nid);
+}
+
+/* A process on this host answers without the network. */
+static bool is_remote(const struct weft_worker *worker, struct weft_nid nid)
+{
+	return !topology_find(&worker->topology, nid);
+}
+
+static bool is_on_subnet_of(const struct ni *ni, struct weft_nid nid)
+{
+	return ni->netmask && !((ni->self.nid.value ^ nid.value) & ni->netmask);
+}
+
+/* A host on one of the router's other subnets can reach this address without using this network. */
+static bool comes_by_another_subnet(const struct conn *conn)
+{
+	const struct topology *topology = &conn->worker->topology;
+
+	if (is_on_subnet_of(conn->worker_ni->ni, conn->rail.nid))
+		return false;
+	for (uint32_t i = 0; i < topology->ni_count; i++)
+		if (nid_net(topology->nis[i]->self.nid) != nid_net(conn->worker_ni->ni->self.nid) &&
+		    is_on_subnet_of(topology->nis[i], conn->rail.nid))
+			return true;
+	return false;
+}
+
+static bool counts(const struct conn *conn)
+{
+	return is_watched(conn->worker, conn->worker_ni) &&
+	       is_remote(conn->worker, conn->rail.nid) && !comes_by_another_subnet(conn);
+}
+
+static struct worker_ni *worker_ni_at(struct weft_worker *worker, uint32_t index)
+{
+	return &worker->worker_nis[worker->topology.nis[index]->slot];
+}
+
+static bool share_a_network(const struct ni *one, const struct ni *other)
+{
+	return nid_net(one->self.nid) == nid_net(other->self.nid);
+}
+
+static bool remembers(const struct nid_ring *ring, struct weft_nid nid)
+{
+	for (uint32_t i = 0; i < MIN_OF(ring->added, REMEMBERED_PEERS); i++)
+		if (ring->nids[i].value == nid.value)
+			return true;
+	return false;
+}
+
+static void remember(struct nid_ring *ring, struct weft_nid nid)
+{
+	if (!remembers(ring, nid))
+		ring->nids[ring->added++ % REMEMBERED_PEERS] = nid;
+}
+
+/* ---- The shared verdict ---- */
+
+static void clear_silent(struct weft_engine *engine, struct reach *reach, uint64_t workers)
+{
+	const uint64_t all = (UINT64_C(1) << engine->worker_count) - 1;
+
+	if (atomic_fetch_and(&reach->silent_workers, ~workers) == all)
+		reactor_signal(&engine->control, CONTROL_SIGNAL_STATUS);
+}
+
+static void set_silent(struct weft_engine *engine, struct reach *reach, uint64_t worker)
+{
+	if (!(atomic_fetch_or(&reach->silent_workers, worker) & worker) &&
+	    reach_is_cut_off(reach, engine->worker_count))
+		reactor_signal(&engine->control, CONTROL_SIGNAL_STATUS);
+}
+
+static void publish_answer(const struct weft_worker *worker, const struct worker_ni *worker_ni)
+{
+	for (uint32_t i = 0; i < worker->topology.ni_count; i++) {
+		struct ni *ni = worker->topology.nis[i];
+
+		if (!share_a_network(ni, worker_ni->ni))
+			continue;
+		ni->reach.answers++;
+		ni->reach.suspect = false;
+		clear_silent(worker->engine, &ni->reach, UINT64_MAX);
+	}
+}
+
+static void publish_suspicion(const struct weft_worker *worker, const struct worker_ni *worker_ni)
+{
+	for (uint32_t i = 0; i < worker->topology.ni_count; i++)
+		if (share_a_network(worker->topology.nis[i], worker_ni->ni))
+			worker->topology.nis[i]->reach.suspect = true;
+}
+
+/* ---- Asking ---- */
+
+static void ping_peers(struct weft_worker *worker, const struct worker_ni *worker_ni, uint32_t most)
+{
+	list_for_each (node, &worker->peers->conns) {
+		const struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
+
+		if (!most ||
+		    worker->send->internal_ops >= MOST_PINGS + worker->router->forwards.in_use)
+			return;
+		if (conn->worker_ni == worker_ni && conn->peer_ni &&
+		    conn->peer_ni->open == &conn->link && !conn->peer_ni->probing && counts(conn))
+			most -= discover_probe(conn->peer_ni);
+	}
+}
+
+/* An initiator cannot be dialled, but its host's refusal is an answer too. */
+static void dial(struct weft_worker *worker, struct weft_nid nid)
+{
+	struct peer_ni *peer_ni;
+
+	if (is_remote(worker, nid) &&
+	    peer_ni_get(worker, (struct weft_process){nid, WEFT_PID_LISTENER, 0}, &peer_ni) == 0)
+		(void)peer_ni_try_dial(peer_ni);
+}
+
+static void dial_ring(struct weft_worker *worker, const struct nid_ring *ring)
+{
+	for (uint32_t i = 0; i < MIN_OF(ring->added, REMEMBERED_PEERS); i++)
+		dial(worker, ring->nids[i]);
+}
+
+static void dial_configured(struct weft_worker *worker, uint32_t net)
+{
+	uint32_t dialled = 0;
+
+	list_for_each (node, &worker->peers->configured) {
+		const struct peer *peer = CONTAINER_OF(node, struct peer, link);
+
+		for (uint32_t i = 0; i < peer->count && dialled < REMEMBERED_PEERS; i++) {
+			if (nid_net(peer->nids[i].node.id.nid) != net)
+				continue;
+			dial(worker, peer->nids[i].node.id.nid);
+			dialled++;
+		}
+	}
+}
+
+static void ask_everyone(struct weft_worker *worker, const struct worker_ni *worker_ni)
+{
+	ping_peers(worker, worker_ni, UINT32_MAX);
+	if (own_reach(worker, worker_ni)->suspect_ticks % TICKS_PER_DIAL != 0)
+		return;
+	dial_ring(worker, &own_reach(worker, worker_ni)->known);
+	dial_ring(worker, &own_reach(worker, worker_ni)->wanted);
+	if (worker->index == 0)
+		dial_configured(worker, nid_net(worker_ni->ni->self.nid));
+}
+
+/* ---- Each tick ---- */
+
+/* A ping can wait behind other work at a busy weft peer, whose keepalives still arrive. */
+static bool has_keepalives(const struct link *link)
+{
+	return hello_is_from_weft(&link->theirs) && link_is_lively(link) && link->silent_ticks < 2;
+}
+
+static void take_census(const struct weft_worker *worker, struct census all[MAX_NIS])
+{
+	list_for_each (node, &worker->peers->conns) {
+		const struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
+		struct census *census = &all[conn->worker_ni - worker->worker_nis];
+
+		if (conn->link.state > LINK_OPEN || !counts(conn))
+			continue;
+		census->has_conns = true;
+		census->received += conn->link.counts.messages_received;
+		census->has_unread |= !list_empty(&conn->to_forward);
+		census->has_keepalives |=
+			conn->link.state == LINK_OPEN && has_keepalives(&conn->link);
+	}
+}
+
+static void look_for_answers(const struct weft_worker *worker, struct worker_ni *worker_ni,
+                             const struct census *census)
+{
+	const uint64_t received = census->received + own_reach(worker, worker_ni)->received_closed;
+
+	if (received != own_reach(worker, worker_ni)->received || census->has_unread)
+		publish_answer(worker, worker_ni);
+	own_reach(worker, worker_ni)->received = received;
+}
+
+static void start_over(const struct weft_worker *worker, struct worker_ni *worker_ni)
+{
+	struct reach *shared = &worker_ni->ni->reach;
+
+	own_reach(worker, worker_ni)->answers_seen = shared->answers;
+	own_reach(worker, worker_ni)->quiet_ticks = 0;
+	own_reach(worker, worker_ni)->suspect_ticks = 0;
+	own_reach(worker, worker_ni)->has_failure = false;
+	own_reach(worker, worker_ni)->wanted.added = 0;
+	/* This worker may have set these just after another had heard the answer. */
+	shared->suspect = false;
+	clear_silent(worker->engine, shared, UINT64_C(1) << worker->index);
+}
+
+static void judge(struct weft_worker *worker, struct worker_ni *worker_ni,
+                  const struct census *census)
+{
+	struct worker_reach *own = own_reach(worker, worker_ni);
+	struct reach *shared = &worker_ni->ni->reach;
+	const uint64_t bit = UINT64_C(1) << worker->index;
+
+	own->age_ticks += own->age_ticks < TICKS_TO_BE_FOUND;
+	if (own->answers_seen != shared->answers) {
+		start_over(worker, worker_ni);
+		return;
+	}
+	/* Nothing can be asked through a quiesced interface. */
+	if (worker_ni->paused) {
+		own->quiet_ticks = own->suspect_ticks = 0;
+		return;
+	}
+	if (++own->quiet_ticks == TICKS_TO_PING)
+		ping_peers(worker, worker_ni, 1);
+	if (own->quiet_ticks > TICKS_TO_PING && (census->has_conns || own->has_failure))
+		publish_suspicion(worker, worker_ni);
+	if (!shared->suspect)
+		return;
+	ask_everyone(worker, worker_ni);
+	if (own->suspect_ticks++ >= TICKS_TO_CUT_OFF && !census->has_keepalives &&
+	    (own->answers_seen || own->age_ticks == TICKS_TO_BE_FOUND))
+		set_silent(worker->engine, shared, bit);
+}
+
+static void start_timer(struct weft_worker *worker)
+{
+	const uint32_t timeout_ms = worker->engine->opts.peer_timeout_ms;
+
+	reactor_start_timer(&worker->reactor, &worker->router->reach_timer,
+	                    MAX_OF(timeout_ms / TICKS_PER_TIMEOUT, SHORTEST_TICK_MS));
+}
+
+static void tick(struct timer *timer)
+{
+	struct weft_worker *worker = CONTAINER_OF(timer, struct router, reach_timer)->worker;
+	struct census all[MAX_NIS] = {0};
+
+	if (worker->shutting_down)
+		return;
+	take_census(worker, all);
+	for (uint32_t i = 0; i < worker->topology.ni_count; i++) {
+		struct worker_ni *worker_ni = worker_ni_at(worker, i);
+
+		if (is_watched(worker, worker_ni))
+			look_for_answers(worker, worker_ni, &all[worker_ni->ni->slot]);
+	}
+	for (uint32_t i = 0; i < worker->topology.ni_count; i++) {
+		struct worker_ni *worker_ni = worker_ni_at(worker, i);
+
+		if (is_watched(worker, worker_ni))
+			judge(worker, worker_ni, &all[worker_ni->ni->slot]);
+	}
+	start_timer(worker);
+}
+
+void reach_start(struct weft_worker *worker)
+{
+	timer_init(&worker->router->reach_timer, tick);
+	if (engine_routes(worker->engine))
+		start_timer(worker);
+}
+
+void reach_heard(const struct conn *conn)
+{
+	if (counts(conn))
+		publish_answer(conn->worker, conn->worker_ni);
+}
+
+void reach_conn_closing(const struct conn *conn)
+{
+	const struct link *link = &conn->link;
+	struct worker_reach *own = own_reach(conn->worker, conn->worker_ni);
+
+	if (!counts(conn))
+		return;
+	own->received_closed += link->counts.messages_received;
+	if (conn->rail.pid & WEFT_PID_INITIATOR)
+		remember(&own->initiators, conn->rail.nid);
+	/* Where a listener was expected, the refusal may be a firewall's, which other routers pass.
+	 */
+	if (link->host_refused ? remembers(&own->initiators, conn->rail.nid)
+	                       : link->failure == -ECONNREFUSED) {
+		publish_answer(conn->worker, conn->worker_ni);
+		remember(&own->known, conn->rail.nid);
+		return;
+	}
+	/* A peer that hangs up is no failure. RDMA reports a lost ping in the same way, though. */
+	own->has_failure |= !conn->ready || link->failure != -ECONNRESET || conn->peer_ni->probing;
+	remember(conn->ready ? &own->known : &own->wanted, conn->rail.nid);
+}

@@ -1,0 +1,6 @@
+engine_sources += files(
+  'memory.c',
+  'poll.c',
+  'service.c',
+  'worker.c',
+)

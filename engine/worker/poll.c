@@ -1,0 +1,346 @@
+/* The worker's loop, and the ways to wait in it. */
+#include <errno.h>
+#include <sched.h>
+#include <sys/timerfd.h>
+
+#include "engine/worker/worker.h"
+
+#define BURST              64U
+#define TIMERS_PER_POLL    64U
+#define MAX_EVENTLESS_MSGS 256U /* that gives no event, for each poll */
+
+/* While spinning, the clock would cost more than the rest of a pass. */
+#define PASSES_PER_TICK 32U
+/* Adaptive waiting spins, then offers the core to whoever shares it, then sleeps. */
+#define SPIN_NS  (3 * NS_PER_US)
+#define YIELD_NS (100 * NS_PER_US)
+/* A yield this long went to a busy stranger. Sleepers get the core back sooner than yielders. */
+#define SLOW_YIELD_NS        (500 * NS_PER_US)
+#define SHORTEST_NO_YIELD_NS (2 * NS_PER_MS)
+#define LONGEST_NO_YIELD_NS  (128 * NS_PER_MS)
+
+static ALWAYS_INLINE bool has_deferred(const struct weft_worker *worker)
+{
+	return worker->reactor.inbox.head || !sent_is_empty(&worker->sent);
+}
+
+/* No piece of mail gives more than one event. */
+static NOINLINE void deliver_deferred(struct weft_worker *worker)
+{
+	struct reactor *reactor = &worker->reactor;
+	uint32_t quiet = 0;
+
+	if (!sent_is_empty(&worker->sent))
+		worker->hooks->deliver_sent(worker);
+	while (reactor->inbox.head && worker->budget && quiet < MAX_EVENTLESS_MSGS) {
+		const uint32_t budget = worker->budget;
+
+		reactor_deliver_next(reactor);
+		quiet += worker->budget == budget;
+		if (!sent_is_empty(&worker->sent))
+			return;
+	}
+}
+
+static ALWAYS_INLINE bool deliver_msgs(struct weft_worker *worker)
+{
+	reactor_collect(&worker->reactor);
+	if (!has_deferred(worker))
+		return false;
+	deliver_deferred(worker);
+	return true;
+}
+
+static ALWAYS_INLINE bool run_links(struct weft_worker *worker)
+{
+	if (list_empty(&worker->links.scheduled))
+		return false;
+	link_worker_run(&worker->links);
+	return true;
+}
+
+static ALWAYS_INLINE void flush_pollers(const struct weft_worker *worker)
+{
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		worker->polled[i]->cq->driver->data.flush(worker->polled[i]->cq);
+}
+
+static ALWAYS_INLINE bool run_poller(struct weft_worker *worker, struct poller *poller)
+{
+	/* Even with no budget: messages are then held, so the handler's own work cannot starve
+	 * them. */
+	const uint32_t max = MIN_OF(MAX_OF(worker->budget, 1U), BURST);
+	struct qp_event events[BURST];
+	bool busy = false;
+	const uint32_t count = poller->cq->driver->data.poll(poller->cq, events, max, &busy);
+
+	if (count)
+		poller->handle(worker, poller, events, count);
+	return busy || count;
+}
+
+/* Returns whether there was work. */
+static bool pass(struct weft_worker *worker)
+{
+	const uint32_t signals = reactor_take_signals(&worker->reactor);
+	bool busy = signals;
+
+	if (UNLIKELY(signals))
+		worker->hooks->take_signals(worker, signals);
+	busy |= deliver_msgs(worker);
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		busy |= run_poller(worker, worker->polled[i]);
+	busy |= run_links(worker);
+	if (busy) {
+		worker->worked = COUNTING;
+		deliver_msgs(worker);
+		run_links(worker);
+	}
+	flush_pollers(worker);
+	return busy;
+}
+
+static bool run_timers(struct weft_worker *worker)
+{
+	struct reactor *reactor = &worker->reactor;
+
+	return UNLIKELY(reactor_tick(reactor) >= reactor->wheel.due_ns) &&
+	       wheel_run(&reactor->wheel, reactor->now_ns, TIMERS_PER_POLL);
+}
+
+static void count_time(struct weft_worker *worker)
+{
+	const uint64_t passed_ns = worker->reactor.now_ns - worker->counted_ns;
+
+	*(worker->worked ? &worker->stats.busy_ns : &worker->stats.idle_ns) += passed_ns;
+	worker->counted_ns = worker->reactor.now_ns;
+	worker->worked = false;
+}
+
+/* After a sleep, which has read the clock. */
+static void count_sleep(struct weft_worker *worker)
+{
+	worker->worked = false;
+	count_time(worker);
+}
+
+/* Messages first: what has arrived by its deadline is not late. */
+static bool full_pass(struct weft_worker *worker)
+{
+	const bool busy = pass(worker);
+	const bool fired = run_timers(worker);
+
+	/* The clock moves only every few microseconds, and this reads none of its own. */
+	if (COUNTING && UNLIKELY(worker->reactor.now_ns != worker->counted_ns))
+		count_time(worker);
+	if (!fired)
+		return busy;
+	pass(worker);
+	return true;
+}
+
+/* Why `polling` is set. In the child of a fork it stays so. */
+static COLD int refusal_to_poll(const struct weft_worker *worker)
+{
+	return worker->engine->is_inherited ? -ESHUTDOWN : -EDEADLK;
+}
+
+static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
+{
+	if (UNLIKELY(worker->polling))
+		return refusal_to_poll(worker);
+	if (UNLIKELY(!budget))
+		return -EINVAL;
+	if (UNLIKELY(worker->armed)) {
+		worker->armed = false;
+		reactor_sleep(&worker->reactor, 0);
+		count_sleep(worker);
+	}
+	/* The peer works on the rest of a burst while its events are delivered here. */
+	if (worker->sent.burst.peer_ni)
+		weft_flush(worker);
+	worker->polling = true;
+	worker->budget = MIN_OF(budget, INT32_MAX);
+	return (int)worker->budget;
+}
+
+static ALWAYS_INLINE int leave(struct weft_worker *worker, int granted)
+{
+	worker->polling = false;
+	return granted - (int)worker->budget;
+}
+
+int weft_poll(struct weft_worker *worker, uint32_t budget)
+{
+	const int granted = enter(worker, budget);
+
+	if (granted < 0)
+		return granted;
+	worker->was_busy |= full_pass(worker);
+	return leave(worker, granted);
+}
+
+bool worker_step(struct weft_worker *worker)
+{
+	const int granted = enter(worker, UINT32_MAX);
+	const bool busy = full_pass(worker);
+
+	leave(worker, granted);
+	return busy;
+}
+
+void weft_flush(struct weft_worker *worker)
+{
+	/* A poll may still be reading what the drivers have lent, and flushes at its end. */
+	if (worker->polling)
+		return;
+	if (worker->sent.burst.peer_ni)
+		worker->hooks->end_burst(worker);
+	run_links(worker);
+	flush_pollers(worker);
+}
+
+/* As reactor_arm(), for the drivers too. */
+static uint64_t arm(struct weft_worker *worker)
+{
+	if (!list_empty(&worker->links.scheduled) || has_deferred(worker))
+		return 0;
+	for (uint32_t i = 0; i < worker->polled_count; i++)
+		if (!worker->polled[i]->cq->driver->control.arm(worker->polled[i]->cq))
+			return 0;
+	return reactor_arm(&worker->reactor);
+}
+
+int weft_arm(struct weft_worker *worker)
+{
+	uint64_t until_ns;
+
+	if (worker->polling)
+		return refusal_to_poll(worker);
+	weft_flush(worker);
+	until_ns = arm(worker);
+	if (until_ns == 0)
+		return -EAGAIN;
+	worker->armed = true;
+	worker->stats.sleeps++;
+	if (until_ns != worker->timer_fd_ns) {
+		const uint64_t at = until_ns == NEVER ? 0 : until_ns;
+		const struct itimerspec when = {
+			.it_value = {.tv_sec = (time_t)(at / NS_PER_SECOND),
+		                     .tv_nsec = (long)(at % NS_PER_SECOND)}};
+
+		timerfd_settime(worker->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+		worker->timer_fd_ns = until_ns;
+	}
+	return 0;
+}
+
+static void sleep_until(struct weft_worker *worker, uint64_t deadline_ns)
+{
+	const uint64_t until_ns = arm(worker);
+
+	if (until_ns == 0)
+		return;
+	worker->stats.sleeps++;
+	reactor_sleep(&worker->reactor, MIN_OF(until_ns, deadline_ns));
+	count_sleep(worker);
+}
+
+static void yield(struct weft_worker *worker)
+{
+	const uint64_t before_ns = worker->reactor.now_ns;
+
+	sched_yield();
+	if (reactor_tick(&worker->reactor) - before_ns <= SLOW_YIELD_NS)
+		return;
+	/* One stray task costs a short spell of sleeping; a stranger that stays, ever longer ones.
+	 */
+	worker->no_yield_ns = before_ns - worker->no_yield_until_ns < worker->no_yield_ns
+	                              ? MIN_OF(2 * worker->no_yield_ns, LONGEST_NO_YIELD_NS)
+	                              : SHORTEST_NO_YIELD_NS;
+	worker->no_yield_until_ns = worker->reactor.now_ns + worker->no_yield_ns;
+}
+
+/* Whether the time has come to sleep. Until then, adaptive waiting may yield here. */
+static bool is_sleepy(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t spin_ns)
+{
+	const enum weft_wait_mode mode = worker->engine->opts.wait_mode;
+	const uint64_t now_ns = worker->reactor.now_ns;
+
+	if (mode != WEFT_WAIT_ADAPTIVE)
+		return mode == WEFT_WAIT_SLEEP;
+	if (now_ns - idle_since_ns < spin_ns)
+		return false;
+	if (now_ns - idle_since_ns >= YIELD_NS || now_ns < worker->no_yield_until_ns)
+		return true;
+	yield(worker);
+	return false;
+}
+
+static void rest(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
+{
+	const struct environment *environment = &worker->engine->environment;
+
+	if (environment->pass_time)
+		environment->pass_time(environment->fabric);
+	else if (is_sleepy(worker, idle_since_ns, SPIN_NS))
+		sleep_until(worker, deadline_ns);
+}
+
+int weft_rest(struct weft_worker *worker, int had_work)
+{
+	if (worker->polling)
+		return refusal_to_poll(worker);
+	weft_flush(worker);
+	if (had_work || worker->was_busy) {
+		worker->was_busy = false;
+		worker->idle_since_ns = reactor_tick(&worker->reactor);
+		return -EAGAIN;
+	}
+	/* A turn of the host's loop has taken as long as the spin would. */
+	return is_sleepy(worker, worker->idle_since_ns, 0) ? weft_arm(worker) : -EAGAIN;
+}
+
+static bool stopped(const struct weft_worker *worker)
+{
+	return atomic_load_explicit(&worker->engine->stopped, memory_order_relaxed);
+}
+
+static void wait_for_events(struct weft_worker *worker, uint64_t timeout_ns)
+{
+	const uint32_t granted = worker->budget;
+	const uint32_t passes =
+		worker->engine->opts.wait_mode == WEFT_WAIT_SLEEP ? 0 : PASSES_PER_TICK;
+	uint64_t idle_since_ns = worker->reactor.now_ns;
+	const uint64_t deadline_ns =
+		timeout_ns < NEVER - idle_since_ns ? idle_since_ns + timeout_ns : NEVER;
+
+	while (worker->reactor.now_ns < deadline_ns && !stopped(worker)) {
+		bool busy = false;
+
+		for (uint32_t i = 0; i < passes && !busy; i++)
+			busy = pass(worker);
+		if (worker->budget != granted)
+			return;
+		busy |= full_pass(worker);
+		if (worker->budget != granted)
+			return;
+		if (busy)
+			idle_since_ns = worker->reactor.now_ns;
+		else if (!stopped(worker))
+			rest(worker, idle_since_ns, deadline_ns);
+	}
+}
+
+int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns)
+{
+	int granted = stopped(worker) && !worker->polling ? -ESHUTDOWN : enter(worker, budget);
+
+	if (granted < 0)
+		return granted;
+	full_pass(worker);
+	if (worker->budget == (uint32_t)granted)
+		wait_for_events(worker, timeout_ns);
+	granted = leave(worker, granted);
+	return granted == 0 && stopped(worker) ? -ESHUTDOWN : granted;
+}
