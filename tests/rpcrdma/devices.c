@@ -59,7 +59,7 @@ static void a_window_may_lie_unused_for_billions_of_calls(void **state)
 
 	struct rc_qp *qp = rc_qp_of(client->conn->qp);
 
-	qp->sends = qp->sends_sealed = qp->sends_done += 3U << 30;
+	qp->sends = qp->burst_start = qp->sends_done += 3U << 30;
 	errand_succeeds(CALL(client, .result_room = 8, .timeout_ms = 10000));
 }
 
