@@ -17,15 +17,7 @@ void server_close(struct server *server, uint32_t grace_ms)
 	st_node_destroy(server->selftest);
 }
 
-/* The event handler until bench_service_create() sets the real one. */
-static void ignore_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
-{
-	(void)worker;
-	(void)event;
-	(void)arg;
-}
-
-/* Offer an event to selftest first. Installed only with selftest, to keep the benchmark fast. */
+/* Offer an event to selftest first, and then to the benchmark service. */
 static void dispatch_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	const struct server *const server = arg;
@@ -34,30 +26,26 @@ static void dispatch_event(struct weft_worker *worker, const struct weft_event *
 		bench_service_handle(worker, event, server->service);
 }
 
-static int add_selftest(struct server *server, uint32_t timeout_s, struct weft_error *error)
-{
-	const int rc = st_node_create(server->engine, timeout_s, &server->selftest, error);
-	struct weft_worker *worker;
-
-	if (server->selftest == NULL)
-		return rc;
-	for (uint32_t i = 0; (worker = weft_engine_worker(server->engine, i)) != NULL; i++)
-		weft_worker_set_handler(worker, dispatch_event, server);
-	return rc;
-}
-
 int server_open(struct server *server, struct eal_args eal, struct weft_engine_opts opts,
                 uint32_t selftest_timeout_s, struct weft_error *error)
 {
+	struct weft_worker *worker;
+
 	*server = (struct server){0};
-	opts.on_event = ignore_event;
+	opts.on_event = dispatch_event;
+	opts.event_arg = server;
 	int rc = startup_engine(eal, opts, &server->engine, error);
 
 	if (rc < 0)
 		return rc;
 	rc = bench_service_create(server->engine, &server->service, error);
 	if (rc == 0 && selftest_timeout_s != 0)
-		rc = add_selftest(server, selftest_timeout_s, error);
+		rc = st_node_create(server->engine, selftest_timeout_s, &server->selftest, error);
+	/* Without selftest, the benchmark's events skip dispatch_event(). */
+	for (uint32_t i = 0;
+	     server->selftest == NULL && (worker = weft_engine_worker(server->engine, i)) != NULL;
+	     i++)
+		weft_worker_set_handler(worker, bench_service_handle, server->service);
 	if (rc < 0)
 		server_close(server, 0);
 	return rc;

@@ -255,7 +255,6 @@ int bench_service_create(struct weft_engine *engine, struct bench_service **crea
 	int rc = weft_portal_set_lazy(engine, BENCH_HELLO_PORTAL, 1);
 
 	for (uint32_t index = 0; (worker = weft_engine_worker(engine, index)) != NULL; index++) {
-		weft_worker_set_handler(worker, bench_service_handle, service);
 		for (uint32_t i = 0; i < HELLOS_PER_WORKER && rc == 0; i++)
 			rc = post_hello(worker, &service->hellos[index][i]);
 	}

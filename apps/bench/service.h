@@ -7,14 +7,14 @@
 struct bench_service;
 
 /**
- * Start the service and set the event handler of every worker. Call it before any is polled.
+ * Start the service. Call this before any worker is polled.
  * Errors, with a message in @p error: -ENOMEM; those of weft_post().
  * Ownership: even after an error, destroy the engine and then @p created.
  */
 int bench_service_create(struct weft_engine *engine, struct bench_service **created,
                          struct weft_error *error);
 
-/** The service's event handler, with the service as @p arg. Another handler may forward to it. */
+/** The event handler that every worker must call, with the service as @p arg. */
 void bench_service_handle(struct weft_worker *worker, const struct weft_event *event, void *arg);
 
 /** Free the service, after its engine has been destroyed. Accepts NULL. */

@@ -56,11 +56,6 @@ int client_create(struct client *client, const struct options *options, struct w
 	return startup_engine(options->eal, opts, &client->engine, error);
 }
 
-void client_destroy(struct client *client)
-{
-	weft_engine_destroy(client->engine, 0);
-}
-
 void client_fail(struct client *client, const char *format, ...)
 {
 	va_list arguments;

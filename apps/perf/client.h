@@ -60,12 +60,11 @@ struct client {
 };
 
 /**
- * Create the engine. A non-zero @p port overrides --port. The caller then sets `worker`, from the
- * thread that polls it.
+ * Create `engine`, which the caller destroys. A non-zero @p port overrides --port. The caller
+ * then sets `worker`, from the thread that polls it.
  */
 int client_create(struct client *client, const struct options *options, struct weft_nid server,
                   uint32_t port, struct weft_error *error);
-void client_destroy(struct client *client);
 
 /** Fail the run with this message, unless it has failed already. */
 void client_fail(struct client *client, const char *format, ...) PRINTF(2, 3);

@@ -9,7 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -17,7 +16,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -26,6 +24,7 @@
  * also reuses the socket file that a killed run has left.
  */
 #define FIRST_ADDRESS 1000000000U
+#define FIRST_PORT    61000U /* the first tcp port to try, above Linux's ephemeral ports */
 #define ADDRESS_TRIES 1024U
 
 #define LOOPBACK_NID       "127.0.0.1@tcp"
@@ -126,49 +125,16 @@ static int start_child_eal(struct eal_args eal, struct weft_error *error)
 	return status == EXIT_SUCCESS ? 0 : -EINVAL;
 }
 
-/* Find a free TCP port on loopback. Another process may take it before the server binds it. */
-static int find_port(uint32_t *port, struct weft_error *error)
-{
-	struct sockaddr_in address = {.sin_family = AF_INET,
-	                              .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-	socklen_t length = sizeof(address);
-	const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	const bool found = fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 &&
-	                   getsockname(fd, (struct sockaddr *)&address, &length) == 0;
-	const int cause = errno;
-
-	if (fd >= 0)
-		close(fd);
-	if (!found)
-		return explain(
-			error, -EIO,
-			"cannot find a free port on 127.0.0.1: %s; check ulimit -n, and that lo is up",
-			strerror(cause));
-	*port = ntohs(address.sin_port);
-	return 0;
-}
-
-static int choose_address(const struct options *options, uint32_t try, struct report *report)
-{
-	char text[WEFT_NID_TEXT] = LOOPBACK_NID;
-
-	report->port = options->fabric.opts.port;
-	if (options->local_transport == LOCAL_SHM)
-		snprintf(text, sizeof(text), "%u@shm", FIRST_ADDRESS + try);
-	else if (report->port == 0 && find_port(&report->port, &report->error) < 0)
-		return -EIO;
-	return weft_nid_parse(text, &report->nid, &report->error);
-}
-
-/*
- * Open the server on a free address. It gets one NID and no routes, so only that network is used.
+/* Open the server on a free address. It gets one NID and no routes, so only that network is used.
  */
 static int open_on_free_address(struct server *server, const struct options *options,
                                 struct report *report)
 {
 	struct weft_engine_opts opts = options->fabric.opts;
-	const uint32_t tries =
-		options->local_transport == LOCAL_TCP && opts.port != 0 ? 1 : ADDRESS_TRIES;
+	const bool is_shm = options->local_transport == LOCAL_SHM;
+	const bool picks_port = !is_shm && opts.port == 0;
+	const uint32_t tries = is_shm || picks_port ? ADDRESS_TRIES : 1;
+	char nid[WEFT_NID_TEXT] = LOOPBACK_NID;
 	int rc = -EADDRINUSE;
 
 	opts.nids = &report->nid;
@@ -176,13 +142,17 @@ static int open_on_free_address(struct server *server, const struct options *opt
 	opts.route_count = 0;
 	opts.workers = 1;
 	for (uint32_t i = 0; i < tries && rc == -EADDRINUSE; i++) {
-		rc = choose_address(options, i, report);
-		opts.port = report->port;
+		if (is_shm)
+			snprintf(nid, sizeof(nid), "%u@shm", FIRST_ADDRESS + i);
+		if (picks_port)
+			opts.port = FIRST_PORT + i;
+		rc = weft_nid_parse(nid, &report->nid, &report->error);
 		if (rc == 0)
 			rc = server_open(server, options->eal, opts,
 			                 options->selftest ? SELFTEST_TIMEOUT_S : 0,
 			                 &report->error);
 	}
+	report->port = opts.port;
 	return rc;
 }
 

@@ -60,36 +60,31 @@ static int run_client(struct program *program, struct weft_nid server, uint32_t 
 	struct weft_error warning;
 
 	*error = client->failure;
-	client_destroy(client);
+	weft_engine_destroy(client->engine, 0);
 	if (!failed && warning_read(&client->warning, &warning))
 		say("%s", warning.text);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int run_against_remote(struct program *program, struct weft_error *error)
+/* Start the --local server if there is one, then EAL, and measure. Returns an exit status. */
+static int run(struct program *program, struct weft_error *error)
 {
-	const int status = startup_eal(program->options->eal, error);
-
-	return status != EXIT_SUCCESS ? status
-	                              : run_client(program, program->options->target, 0, error);
-}
-
-static int run_against_local(struct program *program, struct weft_error *error)
-{
+	const struct options *const options = program->options;
 	struct local_server local;
 	struct weft_error late_error;
-	struct weft_nid server;
-	uint32_t port;
+	struct weft_nid server = options->target;
+	uint32_t port = 0;
 
-	if (local_start(&local, program->options, error) < 0)
+	if (options->local && local_start(&local, options, error) < 0)
 		return EXIT_FAILURE;
-	int status = startup_eal(program->options->eal, error);
+	int status = startup_eal(options->eal, error);
 
+	if (status == EXIT_SUCCESS && options->local &&
+	    local_await(&local, &server, &port, error) < 0)
+		status = EXIT_FAILURE;
 	if (status == EXIT_SUCCESS)
-		status = local_await(&local, &server, &port, error) < 0
-		                 ? EXIT_FAILURE
-		                 : run_client(program, server, port, error);
-	if (local_stop(&local, &late_error) < 0 && status == EXIT_SUCCESS) {
+		status = run_client(program, server, port, error);
+	if (options->local && local_stop(&local, &late_error) < 0 && status == EXIT_SUCCESS) {
 		*error = late_error;
 		status = EXIT_FAILURE;
 	}
@@ -105,7 +100,7 @@ int main(int argc, char **argv)
 
 	if (paths_check(&options, &error) == 0 &&
 	    content_open(&program.content, &options, &error) == 0) {
-		status = (options.local ? run_against_local : run_against_remote)(&program, &error);
+		status = run(&program, &error);
 		content_close(&program.content);
 	}
 	if (status == EXIT_SUCCESS && options.plot_path != NULL &&

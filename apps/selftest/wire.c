@@ -1,6 +1,8 @@
 /* Encodes and decodes lnet_selftest messages. */
 #include "selftest/wire.h"
 
+#include "base/compiler.h"
+
 #include <endian.h>
 #include <string.h>
 
@@ -194,26 +196,19 @@ void st_encode(const struct st_message *message, uint8_t bytes[ST_MESSAGE_BYTES]
 
 enum st_service st_service_of(uint32_t type)
 {
-	switch (type) {
-	case ST_MAKE_SESSION:
-		return ST_SERVICE_MAKE_SESSION;
-	case ST_REMOVE_SESSION:
-		return ST_SERVICE_REMOVE_SESSION;
-	case ST_BATCH:
-		return ST_SERVICE_BATCH;
-	case ST_STATISTICS:
-		return ST_SERVICE_STATISTICS;
-	case ST_ADD_TEST:
-		return ST_SERVICE_ADD_TEST;
-	case ST_DEBUG:
-		return ST_SERVICE_DEBUG;
-	case ST_BRW:
-		return ST_SERVICE_BRW;
-	case ST_PING:
-		return ST_SERVICE_PING;
-	default:
-		return ST_NO_SERVICE;
-	}
+	static const enum st_service services[] = {
+		[ST_MAKE_SESSION] = ST_SERVICE_MAKE_SESSION,
+		[ST_REMOVE_SESSION] = ST_SERVICE_REMOVE_SESSION,
+		[ST_BATCH] = ST_SERVICE_BATCH,
+		[ST_STATISTICS] = ST_SERVICE_STATISTICS,
+		[ST_ADD_TEST] = ST_SERVICE_ADD_TEST,
+		[ST_DEBUG] = ST_SERVICE_DEBUG,
+		[ST_BRW] = ST_SERVICE_BRW,
+		[ST_PING] = ST_SERVICE_PING,
+	};
+
+	/* The odd types are replies. */
+	return type % 2 == 0 && type < ARRAY_SIZE(services) ? services[type] : ST_NO_SERVICE;
 }
 
 uint32_t st_list_bytes(uint32_t count, uint32_t features)

@@ -96,15 +96,6 @@ static int print_check_result(const struct options *options)
 	return finish_output(EXIT_SUCCESS);
 }
 
-static bool has_restricted_export(const struct export_specs *exports)
-{
-	for (uint32_t i = 0; i < exports->count; i++) {
-		if (exports->items[i].allowed_count > 0)
-			return true;
-	}
-	return false;
-}
-
 /* @p target is NULL if there are no exports. */
 static int serve(const struct options *options, const struct host *host,
                  struct block_target *target, struct weft_error *error)
@@ -115,9 +106,11 @@ static int serve(const struct options *options, const struct host *host,
 	opts.on_log = on_log;
 	opts.host = &host->opts;
 	opts.flags |= WEFT_ENGINE_CONTROL;
-	/* Pool buffers carry every export's data, so do not let shm clients map the pool. */
-	if (has_restricted_export(&options->exports))
-		opts.flags |= WEFT_ENGINE_PRIVATE_POOL;
+	/* Pool buffers carry all exports' data: if one is restricted, clients may not map them. */
+	for (uint32_t i = 0; i < options->exports.count; i++) {
+		if (options->exports.items[i].allowed_count > 0)
+			opts.flags |= WEFT_ENGINE_PRIVATE_POOL;
+	}
 	const int rc =
 		server_open(&server, options->node.eal, opts, options->selftest_timeout_s, error);
 
