@@ -10,7 +10,7 @@ from harness import BUILD, CORES, Case, Finished, main
 
 BENCH = Path(__file__).parents[1] / "bench/bench.py"
 
-# Listens as the server. As the client, it prints the row that the test chose.
+# A mock ucx_perftest: the server only listens, and the client prints the row in MOCK_ROW.
 MOCK_UCX = f"""#!{sys.executable}
 import os, socket, sys
 assert os.environ["UCX_TLS"] == os.environ.get("MOCK_TLS", "sm")
@@ -55,7 +55,7 @@ class Benchmark(Case):
                          [(0.85, True), (None, None), (10, True), (2, True)])
         self.assertTrue(all(result["medians"]["bare"] > 0 for result in results))
 
-    def test_a_fast_rival_is_not(self) -> None:
+    def test_a_fast_rival_is_not_beaten(self) -> None:
         results = self.results("lat4k bw64k --runs 3", "9,0.001,0,0.002,0,0,0,1e12")
         self.assertEqual([(result["medians"]["ucx"], result["met"]) for result in results],
                          [(1, False), (2, None), (65536e12, False)])

@@ -26,7 +26,7 @@ long = unittest.skipUnless(os.environ.get("WEFT_TEST_LONG"), "it is slow; ./dev 
 
 
 def proc_stat(pid: int) -> list[str]:
-    """The fields after the name: the state is first."""
+    """The fields of /proc/PID/stat that follow the name. The first is the state."""
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
@@ -42,9 +42,9 @@ def is_running(pid: int) -> bool:
 
 
 def free_port() -> int:
-    """One that is free on every address."""
+    """A TCP port that is free on every local address."""
     with socket.socket() as probe:
-        # A child that another thread is starting may hold a copy of it a moment longer.
+        # A child that another thread is forking may briefly keep this socket open.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("", 0))
         return int(probe.getsockname()[1])
@@ -100,7 +100,7 @@ class Case(unittest.TestCase):
         return self.finish(self.start(command))
 
     def serve(self, arguments: str = f"--nid {NID}") -> Process:
-        """A weftd that is ready. Unless the test ends it, it must exit cleanly on SIGTERM."""
+        """Start weftd and wait until it is ready. tearDown checks that SIGTERM ends it cleanly."""
         server = self.start(f"weftd {arguments}")
         assert server.stdout is not None
         self.greeting = server.stdout.readline().decode()
@@ -119,7 +119,7 @@ class Case(unittest.TestCase):
             time.sleep(0.005)
 
     def await_traffic(self, server_pid: int) -> None:
-        """Only a stream of messages costs a server this much time."""
+        """Wait until the server has used 10 more CPU ticks, which an idle one never does."""
         enough = cpu_ticks(server_pid) + 10
         self.wait_until(lambda: cpu_ticks(server_pid) >= enough, "the server is busy")
 
@@ -131,7 +131,7 @@ class Case(unittest.TestCase):
         self.assertEqual({key: found[key] for key in expected}, expected)
 
     def assert_failed(self, finished: Finished, status: int, cause: str) -> None:
-        """With one line, which gives the fix after the cause."""
+        """The program exited with `status` and one line: the cause, a semicolon and the fix."""
         lines = complaints(finished.stderr)
         self.assertEqual((finished.returncode, len(lines)), (status, 1),
                          f"{finished.args}: {finished.stderr}")

@@ -11,8 +11,8 @@ from harness import CORES, NID, Case, Process, is_running, main
 ENDLESS = "--duration 1h --json"
 
 
-def holdings(pid: int) -> tuple[int, int]:
-    """Its descriptors and its mappings of shared memory."""
+def resource_counts(pid: int) -> tuple[int, int]:
+    """How many descriptors and shared-memory mappings the process has."""
     return len(os.listdir(f"/proc/{pid}/fd")), Path(f"/proc/{pid}/maps").read_text().count("memfd:")
 
 
@@ -23,7 +23,7 @@ class Lifecycle(Case):
         return client
 
     def start_local_stream(self, arguments: str = "") -> tuple[Process, int]:
-        """weft-perf, and the id of its second process."""
+        """Start an endless --local run. Returns weft-perf and its server's process id."""
         client = self.start(f"weft-perf bw --local shm {ENDLESS} {arguments}")
         self.wait_until(lambda: any(self.runtime.glob("*")), "the second process listens")
         child = int(Path(f"/proc/{client.pid}/task/{client.pid}/children").read_text())
@@ -89,16 +89,17 @@ class Lifecycle(Case):
     def test_weftd_lets_go_of_what_killed_clients_had(self) -> None:
         server = self.serve()
         self.measure(f"bw {NID} --size 4m --iters 5")
-        before = holdings(server.pid)
+        before = resource_counts(server.pid)
         for _ in range(5):
             self.start_stream(server, "bw --size 4m").kill()
-        # Less than one of each for each client: spare mailboxes come and go.
+        # Spare mailboxes vary the counts, so require less than one leak for each client.
         self.wait_until(lambda: all(now < then + 5
-                                    for now, then in zip(holdings(server.pid), before)),
+                                    for now, then in zip(resource_counts(server.pid), before)),
                         "weftd has let go")
 
     def test_many_clients_on_several_workers_and_nids(self) -> None:
         self.serve(f"-l {','.join(map(str, CORES[:2]))} -- --nid {NID} --nid 7@shm1")
+        self.assertIn(f"ready on {NID} 7@shm1: {len(CORES[:2])} worker", self.greeting)
         clients = [self.start(f"weft-perf {test} --op {op} --size 20001 --iters 300 --verify")
                    for test in (f"lat {NID}", "bw 7@shm1") for op in ("put", "get")]
         for client in clients:

@@ -18,7 +18,7 @@ def free_hugepages() -> int:
 
 class Limits(Case):
     def become_nobody(self) -> None:
-        """With copies of the programs, since that user may be unable to reach the build."""
+        """Run later commands as nobody, from copies, since that user may not read the build."""
         for path in BUILD / "apps/weftd", BUILD / "apps/weft-perf", BUILD / "libweft.so.0":
             shutil.copy(path, self.folder)
         os.chown(self.folder, NOBODY, NOBODY)
@@ -66,7 +66,7 @@ class Limits(Case):
         for target in NID, "--local shm":
             self.assertTrue(self.measure(f"bw {target} --iters 5 --verify")["verified"])
 
-    def test_another_user_needs_leave_from_both_sides(self) -> None:
+    def test_another_user_needs_any_user_on_both_sides(self) -> None:
         if os.geteuid() != 0:
             self.skipTest("needs root, to be two users")
         self.runtime.mkdir(0o755)

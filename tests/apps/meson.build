@@ -19,7 +19,7 @@ apps_tests = {
   # Programs start slowly under ThreadSanitizer, so it gets only the case with several workers.
   'workers': [files('lifecycle.py'), 'several_workers'],
 }
-# It tests the benchmark's script. The others run the same programs under the sanitizers.
+# benchmark.py tests only the script, so sanitizer builds leave it out.
 if get_option('b_sanitize') == 'none'
   apps_tests += {'benchmark': [files('benchmark.py')]}
 endif
@@ -32,9 +32,9 @@ foreach name, arguments : apps_tests
     depends: [weftd, weft_perf, weftctl, weft_perf_faulty, puppet, bare],
     protocol: 'tap',
     suite: ['apps'] + {'benchmark': ['release'], 'workers': ['threads']}.get(name, []),
-    # It counts the machine's free hugepages.
+    # limits.py counts the machine's free hugepages, so it must run alone.
     is_parallel: name != 'limits',
-    # What runs alone goes first, and then what takes long, so that no core waits for it.
+    # Start the serial test first and the long ones next, so that no core idles at the end.
     priority: name == 'limits' ? 2 : 1,
     timeout: 300,
   )

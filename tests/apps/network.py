@@ -32,6 +32,12 @@ class Network(Case):
             self.assert_has(self.measure(f"{arguments} --local tcp --iters 12 --verify"),
                             transport="tcp", iters=12, verified=True, maybe_delivered=0)
 
+    def test_local_tcp_runs_find_a_port_each(self) -> None:
+        clients = [self.start("weft-perf lat --local tcp --iters 20 --rate 100 --json")
+                   for _ in range(3)]
+        for client in clients:
+            self.assert_has(json.loads(self.assert_succeeded(self.finish(client))), iters=20)
+
     def test_ping_and_discover(self) -> None:
         self.serve(f"--nid {SERVER} --nid {SECOND_RAIL} --nid {NID} {self.port}")
         self.assertEqual(self.ask(f"ping {SECOND_RAIL}"), f"""\
@@ -70,7 +76,7 @@ ping:
         self.serve(f"--nid {SERVER} --nid {SECOND_RAIL} --nid {NID} {self.port}")
         run = f"bw {SECOND_RAIL} {self.port} --size 64k --duration 200ms --verify"
         self.assert_has(self.measure(run), transport="shm", verified=True)
-        # From another runtime folder it is as if on another host.
+        # A client in another runtime folder cannot use shm, as if on another host.
         self.environment["WEFT_RUNTIME_DIR"] = str(self.folder / "elsewhere")
         self.assert_has(self.measure(f"{run} --nid 127.0.1.9@tcp1 --nid 127.0.2.9@tcp2"),
                         transport="tcp1+tcp2", verified=True, maybe_delivered=0)
@@ -113,7 +119,7 @@ ping:
         client = self.start(f"weft-perf bw {SERVER} {THERE} {self.port} --size 16k --op-timeout 1 "
                             "--data /dev/stdin --output out --json")
         self.wait_until((self.folder / "out").exists, "the client is in session")
-        # Frozen first, so that it takes some messages with it.
+        # Stop the router before killing it, so that messages queued at it are lost.
         routers[0].send_signal(signal.SIGSTOP)
         assert client.stdin is not None
         client.stdin.write(content)

@@ -72,10 +72,10 @@ static const char *next_word(char **line)
 	return word;
 }
 
-static void obey(struct weft_worker *worker, char *line)
+static void run_command(struct weft_worker *worker, char *line)
 {
 	const char *const verb = next_word(&line);
-	const char *const whom = next_word(&line);
+	const char *const target = next_word(&line);
 	const uint32_t portal = (uint32_t)strtoul(next_word(&line), NULL, 10);
 	const uint64_t bits = strtoull(next_word(&line), NULL, 10);
 	const char *const data = next_word(&line);
@@ -83,7 +83,7 @@ static void obey(struct weft_worker *worker, char *line)
 	const bool is_sink = strcmp(verb, "sink") == 0;
 	const bool is_source = strcmp(verb, "source") == 0;
 	const size_t length = is_put || is_source ? strlen(data) / 2 : strtoul(data, NULL, 10);
-	const uint32_t count = is_sink && *whom != '-' ? (uint32_t)strtoul(whom, NULL, 10) : 1;
+	const uint32_t count = is_sink && *target != '-' ? (uint32_t)strtoul(target, NULL, 10) : 1;
 	uint8_t *const bytes = calloc(length * count + 1, 1);
 	struct weft_op op = {.size = sizeof(op),
 	                     .portal = portal,
@@ -110,7 +110,7 @@ static void obey(struct weft_worker *worker, char *line)
 		check(weft_post(worker, &entry, NULL) == 0, "cannot post");
 		return;
 	}
-	check(weft_nid_parse(whom, &op.target.nid, NULL) == 0, "not a NID");
+	check(weft_nid_parse(target, &op.target.nid, NULL) == 0, "not a NID");
 	while ((rc = (is_put ? weft_put : weft_get)(worker, &op, NULL)) == -EAGAIN)
 		weft_wait(worker, 64, WEFT_FOREVER);
 	check(rc == 0, "cannot send");
@@ -130,7 +130,7 @@ static bool read_commands(struct weft_worker *worker)
 	used += (size_t)got;
 	for (; (end = memchr(line, '\n', (size_t)(text + used - line))) != NULL; line = end + 1) {
 		*end = '\0';
-		obey(worker, line);
+		run_command(worker, line);
 	}
 	used -= (size_t)(line - text);
 	memmove(text, line, used);

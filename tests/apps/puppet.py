@@ -1,4 +1,4 @@
-"""An LNet node that a test speaks for, message by message."""
+"""Drives puppet.c: an LNet node whose every PUT, GET and entry the test scripts."""
 
 import itertools
 import queue
@@ -9,7 +9,7 @@ from harness import BUILD, PATIENCE_S, Case, Process
 
 
 class Puppet:
-    """Its entries are on `portal`."""
+    """One scripted node. offer() and take() use `portal` by default."""
 
     def __init__(self, case: Case, nid: str, portal: int, port: int = 0) -> None:
         self.case, self.nid, self.portal = case, nid, portal
@@ -19,8 +19,8 @@ class Puppet:
         if self.process.stdout.readline() != b"ready\n":
             case.fail(f"the puppet did not start: {case.finish(self.process).stderr}")
         self.lock = threading.Lock()
-        self.mail: dict[tuple[int, int], queue.Queue[bytes]] = defaultdict(queue.Queue)
-        self.reader = threading.Thread(target=self.sort_mail, daemon=True)
+        self.received: dict[tuple[int, int], queue.Queue[bytes]] = defaultdict(queue.Queue)
+        self.reader = threading.Thread(target=self.read_output, daemon=True)
         self.reader.start()
 
     def close(self) -> None:
@@ -31,9 +31,9 @@ class Puppet:
 
     def box(self, portal: int, bits: int) -> queue.Queue[bytes]:
         with self.lock:
-            return self.mail[portal, bits]
+            return self.received[portal, bits]
 
-    def sort_mail(self) -> None:
+    def read_output(self) -> None:
         assert self.process.stdout is not None
         for line in self.process.stdout:
             verb, portal, bits, data = line.decode().split(" ")
@@ -50,13 +50,13 @@ class Puppet:
         return self.box(portal or self.portal, bits).get(timeout=PATIENCE_S)
 
     def offer(self, data: bytes | int, count: int = 1) -> int:
-        """Bytes to fetch, or room for so many. Returns the match bits."""
+        """Post `data` for a GET or, given a length, a sink for `count` PUTs. Returns the bits."""
         bits = next(self.bits)
         self.do("source" if isinstance(data, bytes) else "sink", count, self.portal, bits, data)
         return bits
 
     def sync(self) -> None:
-        """Commands are obeyed in order, so this one's outcome shows that the others have been."""
+        """Wait until all earlier commands have run, by sending a PUT to this node itself."""
         bits = self.offer(1)
         self.do("put", self.nid, self.portal, bits, b"x")
         self.take(bits)

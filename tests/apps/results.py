@@ -28,6 +28,14 @@ class Results(Case):
                 self.assertGreaterEqual(result["page_size"], 4096)
                 self.assertEqual("half_rtt_ns" in result, test == "lat")
 
+    def test_the_record_repeats_the_settings(self) -> None:
+        self.serve()
+        result = self.measure(f"bw {NID} --iters 5 --depth 3 --fragments 7 --memory plain "
+                              "--rewrite")
+        self.assert_has(result, depth=3, fragments=7, memory="plain", rewrite=True, selftest=False,
+                        target=NID, maybe_delivered=0)
+        self.assertEqual({"half_rtt_ns", "offered_per_s", "response_ns"} & set(result), set())
+
     def test_half_round_trips_account_for_the_run(self) -> None:
         result = self.measure("lat --local shm --duration 200ms")
         half = result["half_rtt_ns"]

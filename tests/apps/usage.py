@@ -59,6 +59,7 @@ WRONG_USAGE = {
     "weftd --credits 1": "from 2 to 255",
     "weftd --peer-timeout 99ms": "100ms to 1h",
     "weftd --lazy-memory 0": "cannot be 0",
+    "weftd --router --router-memory 0": "cannot be 0",
     "weftd --router-credits 4": "add --router",
     "weftd --selftest-timeout 5": "add --selftest",
     "weftd --selftest --selftest-timeout 1.5": "whole seconds",

@@ -43,7 +43,7 @@ static const char help[] =
 	"  tcp-flow  a stream through them, with DEPTH messages of SIZE bytes in each call\n";
 
 struct slot {
-	alignas(64) _Atomic uint64_t number; /* of the message, from 1 */
+	alignas(64) _Atomic uint64_t number; /* the message's sequence number, from 1 */
 	uint64_t payload;
 };
 
@@ -72,7 +72,7 @@ static _Noreturn void fail(const char *what)
 	exit(EXIT_FAILURE);
 }
 
-/* On hugepages while there are some, as weft's buffers are. */
+/* Map shared memory, on hugepages if any are free, as weft does for its buffers. */
 static void *map_shared(uint64_t bytes)
 {
 	const size_t length = (bytes / HUGEPAGE + 1) * HUGEPAGE;
@@ -241,7 +241,7 @@ static void socket_send(int fd, const uint8_t *from, uint64_t length)
 	}
 }
 
-/* False at the end of the stream. */
+/* Receive exactly @p length bytes. Returns false at the end of the stream. */
 static bool socket_receive(int fd, uint8_t *to, uint64_t length)
 {
 	for (uint64_t done = 0; done < length;) {
@@ -293,7 +293,7 @@ static void take_socket_stream(const struct run *run)
 static const char *const test_names[] = {"lat",     "rate",     "memcpy", "rewrite",
                                          "tcp-lat", "tcp-flow", NULL};
 
-/* In the order of their names. */
+/* The tests, in the order of test_names. */
 static const struct test {
 	void (*send)(struct run *run, uint64_t deadline); /* returns once all is delivered */
 	void (*receive)(const struct run *run);           /* NULL: there is no second process */

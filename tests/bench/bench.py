@@ -23,9 +23,9 @@ from contenders import Contenders, Figures, RunFailed
 KIB = 1 << 10
 MIB = 1 << 20
 DEPTH = 16  # weft-perf's default for bw
-RATE_DEPTH = 128  # and for rate
+RATE_DEPTH = 128  # weft-perf's default for rate
 UNITS = {"p50": "ns", "mean": "ns", "rate": "msg/s", "bandwidth": "B/s", "cpu": "%"}
-MOVED = 1.5  # times the distance between the cores
+MOVED = 1.5  # a change in core-to-core latency by this factor invalidates a round
 TRIES = 4
 LOWER_IS_BETTER = {"p50", "mean", "cpu"}
 
@@ -138,7 +138,7 @@ def judge(name: str, goal: Goal, figures: dict[str, list[Figures]],
 
 def steady_round(test: Test, order: list[str],
                  contenders: Contenders) -> tuple[dict[str, Figures], float]:
-    """Whether a round counts depends on the bare probes alone, never on its results."""
+    """Run each contender once. Repeat if the core-to-core latency changed, whatever the results."""
     for _ in range(TRIES):
         results, hops = {}, [contenders.hop_ns()]
         for who in order:

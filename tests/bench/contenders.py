@@ -28,7 +28,7 @@ while os.getppid() == int(sys.argv[2]): pass"""
 
 
 class RunFailed(Exception):
-    """Its text is one line for the user."""
+    """A contender's run failed. The message is one line for the user."""
 
 
 def last_line(text: str) -> str:
@@ -36,7 +36,7 @@ def last_line(text: str) -> str:
 
 
 def figures_of(record: dict[str, Any]) -> Figures:
-    """From the JSON of weft-perf or bare."""
+    """Extract the figures from the JSON of weft-perf or bare."""
     figures = {"rate": record["msgs_per_s"], "bandwidth": record["bytes_per_s"]}
     if "half_rtt_ns" in record:
         figures |= {"p50": record["half_rtt_ns"]["p50"], "mean": record["half_rtt_ns"]["avg"]}
@@ -50,7 +50,7 @@ def free_port() -> int:
 
 
 def await_listener(server: "subprocess.Popen[str]", port: int) -> None:
-    """Connecting would use up the one connection that ucx_perftest accepts."""
+    """Wait for the port to appear in /proc: ucx_perftest accepts only one connection."""
     listening = re.compile(rf":{port:04X} 0+:0000 0A ")
     deadline = time.monotonic() + RUN_TIMEOUT_S
     while not listening.search(Path("/proc/net/tcp").read_text()):
@@ -60,7 +60,7 @@ def await_listener(server: "subprocess.Popen[str]", port: int) -> None:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, and far finer than the ticks in /proc."""
+    """The CPU time of all the process's threads, far finer than the ticks in /proc."""
     clock = ctypes.c_int()
     if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
         raise RunFailed("weftd ended while idle; run it by hand to see why")
@@ -105,16 +105,16 @@ class Contenders:
 
     @contextmanager
     def cores_awake(self) -> Iterator[None]:
-        """A hypervisor may move a core whenever it halts, which is between any two runs."""
+        """Keep both cores busy between runs, since a hypervisor may migrate an idle vCPU."""
         with ExitStack() as fillers:
-            # Anything that yields or sleeps would meet the fillers, and be measured with them.
+            # Only with spin: a worker that sleeps would share its core with the busy loop.
             for core in self.cores if self.wait == "spin" else ():
                 fillers.enter_context(
                     self.server([sys.executable, "-c", KEEP_AWAKE, core, os.getpid()]))
             yield
 
     def hop_ns(self) -> float:
-        """How far apart the two cores are just now."""
+        """Measure the current core-to-core latency."""
         return self.bare("lat", 8, 1, HOP_S)["p50"]
 
     def weft_perf(self, *arguments: object) -> Figures:
@@ -133,7 +133,7 @@ class Contenders:
         return {"p50": 2 * half["p50"], "mean": 2 * half["mean"]}
 
     def idle_weftd(self) -> Figures:
-        """Once it has served a client, so that nothing that a client starts is missed."""
+        """Measure an idle weftd's CPU use after one client, so that leftover work counts."""
         with self.server([self.build / "apps/weftd", "--nid", "1@shm"]) as weftd:
             if weftd.stdout is None or not weftd.stdout.readline():
                 raise RunFailed("weftd did not start; run it by hand to see why")

@@ -81,7 +81,7 @@ static struct st_brw draw_brw(void)
 	return brw;
 }
 
-/* Its destinations are 12 bytes each. */
+/* Draw a test. Each of its destinations takes 12 bytes of bulk data. */
 static struct st_test_spec draw_test(void)
 {
 	struct st_test_spec test = {.service = ST_SERVICE_BRW + feed_below(2), .brw = draw_brw()};

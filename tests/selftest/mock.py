@@ -41,7 +41,7 @@ def pattern(length: int, order: str = "<") -> bytes:
 
 @dataclass
 class Message:
-    """One that weft sent, so it is little-endian."""
+    """A message that weft sent. weft always sends little-endian."""
 
     raw: bytes
 
@@ -59,7 +59,7 @@ class Message:
 
 
 class Mock(Puppet):
-    """Its `order`, `version` and `features` go in each message."""
+    """A scripted selftest node. Its messages use its byte `order`, `version` and `features`."""
 
     order, version, features = "<", 1, 1
 
@@ -71,7 +71,7 @@ class Mock(Puppet):
         self.do("put", node, portal_of(service), service, message)
 
     def ask(self, node: str, service: int, layout: str, *fields: Any) -> int:
-        """Returns the bits that the reply comes to."""
+        """Send a request. Returns the match bits on which the reply arrives."""
         bits = self.offer(160)
         self.send(node, service, self.encode(TYPES[service], f"Q{layout}", bits, *fields))
         return bits
@@ -121,7 +121,7 @@ class Mock(Puppet):
     def add(self, node: str, servers: list[str] | None, brw: tuple[int, int, int] | None = None, *,
             loops: int = 1, concurrency: int = 1, batch: int = 1, stop_on_error: bool = False,
             session: Session = SESSION, service: int | None = None) -> Any:
-        """A test of (direction, length, check), or of pings. Without servers, the node is one."""
+        """Add a brw test of (direction, length, check), or a ping test. No servers: server role."""
         entries = [struct.pack(f"{self.order}QI", nid_value(nid), 12345) for nid in servers or []]
         pages = b"".join(b"".join(entries[first:first + 341]).ljust(4096, b"\0")
                          for first in range(0, len(entries), 341))
@@ -142,7 +142,7 @@ class Mock(Puppet):
         self.case.assertEqual(reply.status, 0)
         return int(reply.at(44))
 
-    def await_rest(self, node: str, batch: int = 1) -> None:
+    def await_batch_end(self, node: str, batch: int = 1) -> None:
         self.case.wait_until(lambda: self.active(node, batch) == 0, "the batch has ended")
 
     def run(self, node: str, batch: int = 1) -> None:

@@ -15,7 +15,7 @@ OTHER = (SESSION[0], SESSION[1] + 1)
 MIB = 1 << 20
 WORKERS = f"-l {','.join(map(str, CORES[:2]))} --"
 
-# Between two Lustre 2.17.0 nodes, less the zeros at the end: (service, request, reply).
+# Captured between two Lustre 2.17.0 nodes, without trailing zeros: (service, request, reply).
 HEADER = "0df0b0ee01000000{:02x}000000000000000000000001000000"
 KERNEL_SESSION = "010200c0000002003665000000000000"
 CAPTURED = [
@@ -76,7 +76,7 @@ class Node(SelftestCase):
         console = self.console
         self.assertEqual(console.make(A).at(44), 1)
         self.wait_until(lambda: console.stat(A)["ms"] > 1100, "the timeout has passed once")
-        # Asking would keep it alive, so each look follows a longer silence.
+        # Each request keeps the session alive, so wait longer before each check.
         for silence in 1.1, 3, 20:
             time.sleep(silence)
             if console.debug(A).status == errno.ESRCH:
@@ -111,11 +111,12 @@ class Node(SelftestCase):
                 self.assertEqual(client.write(A, pattern(length, client.order), FULL), 0)
             good = pattern(8200, client.order)
             for at, fails in (0, True), (8, False), (4095, True), (6000, False), (8199, True):
-                self.assertEqual([client.write(A, changed(good, at), check) != 0
+                self.assertEqual([client.write(A, changed(good, at), check)
                                   for check in (NONE, SIMPLE, FULL, DISCARD)],
-                                 [False, fails, True, False], at)
+                                 [0, errno.EBADMSG if fails else 0, errno.EBADMSG, 0], at)
         self.assertEqual(client.write(A, pattern(64, "<"), FULL), errno.EBADMSG)
-        self.assertNotEqual(client.brw(A, client.offer(pattern(8, ">")), WRITE, 4096, FULL), 0)
+        # The source is shorter than the request says, so the node's GET fails.
+        self.assertEqual(client.brw(A, client.offer(pattern(8, ">")), WRITE, 4096, FULL), errno.EIO)
         for request in ((0, 8, FULL), (3, 8, FULL), (READ, 0, FULL), (READ, MIB + 1, FULL),
                         (READ, 8, 5)):
             self.assertEqual(client.brw(A, 0, *request), errno.EINVAL, request)
@@ -155,7 +156,7 @@ class Node(SelftestCase):
         self.assertEqual(console.batch(A, 4).status, errno.EINVAL)
         self.assertEqual(console.batch(A, QUERY, test=2).status, errno.ENOENT)
 
-    def test_a_client_judges_what_its_server_does(self) -> None:
+    def test_a_client_checks_its_servers_replies(self) -> None:
         self.begin()
         server = self.console
         server.order = ">"
@@ -168,7 +169,7 @@ class Node(SelftestCase):
             request = server.request(PING)
             self.assertEqual(server.add(A, None), errno.EBUSY)
             server.reply(A, request, "III", 0, request.at(32), request.at(36) + slip)
-        server.await_rest(A)
+        server.await_batch_end(A)
 
         self.assertEqual(server.add(A, [CONSOLE], (READ, 8192, FULL), loops=5, batch=2), 0)
         server.run(A, 2)
@@ -176,11 +177,11 @@ class Node(SelftestCase):
         for data in good, changed(good, 5000), good[:4096], None, good:
             request = server.request(BRW)
             self.assertEqual(request.at(40, "III"), (READ, 8192, FULL))
-            # The reply first, as when it passes its bulk on tcp.
+            # Send the reply before the bulk, as happens on tcp when it overtakes.
             server.reply(A, request, "I", errno.EIO if data is None else 0)
             if data is not None:
                 server.do("put", A, ANSWER_PORTAL, request.at(32, "Q"), data)
-        server.await_rest(A, 2)
+        server.await_batch_end(A, 2)
 
         self.assertEqual(server.add(A, [CONSOLE], (WRITE, 4104, DISCARD), loops=FOREVER, batch=3,
                                     stop_on_error=True), 0)
@@ -190,7 +191,7 @@ class Node(SelftestCase):
         server.do("get", A, ANSWER_PORTAL, request.at(32, "Q"), 4104)
         self.assertEqual(server.take(request.at(32, "Q")), pattern(4104))
         server.reply(A, request, "I", errno.EBADMSG)
-        server.await_rest(A, 3)
+        server.await_batch_end(A, 3)
         self.assert_has(server.stat(A), ping_errors=1, brw_errors=4, rpcs_sent=9, batches=0)
         self.assertEqual(server.debug(A).at(48), 3)
 
@@ -225,7 +226,7 @@ class Node(SelftestCase):
             request = console.request(BRW)
             self.assertEqual(request.at(20, "I20xI"), (console.features, 8192))
             console.reply(A, request, "I", errno.EIO)
-            console.await_rest(A)
+            console.await_batch_end(A)
             self.assert_has(console.stat(A), brw_errors=2, put=before + 340 * 8192)
             console.remove(A)
 
@@ -233,7 +234,7 @@ class Node(SelftestCase):
         self.begin()
         flooder = self.mock(B)
         bits = flooder.offer(160, 5000)
-        # Nothing is posted for its bulk, so each fetch hangs on to its sink.
+        # The flooder posts no bulk, so each of the node's GETs keeps its sink until it times out.
         request = flooder.encode(12, "QQIII", bits, 0, WRITE, 64, NONE)
         for _ in range(5000):
             flooder.send(A, BRW, request)
@@ -256,18 +257,18 @@ class Node(SelftestCase):
         for node in A, B:
             console.run(node)
         for node in A, B:
-            console.await_rest(node)
+            console.await_batch_end(node)
         rpcs, bulk = 2 * (1024 + 2 * 603), 2 * (3 * MIB + 600 * 4104)
         for node in A, B:
             self.assert_has(console.stat(node), ping_errors=0, brw_errors=0, errors=0,
                             rpcs_sent=rpcs, put=bulk, fetched=bulk + 5 * 12)
 
         def rates_are_true() -> bool:
-            """What lst stat divides by the time. The chat is the console's own traffic."""
+            """Check the counters behind lst stat's rates, allowing for the console's own RPCs."""
             grown = {key: count - before[key] for key, count in console.stat(A).items()}
-            chat = grown["rpcs_received"] - rpcs
-            return all(grown[f"bytes_{way}"] == 2 * bulk + 160 * (2 * rpcs + chat) and
-                       grown[way] == 2 * rpcs + 3 * 2 * 603 + chat for way in ("sent", "received"))
+            polls = grown["rpcs_received"] - rpcs
+            return all(grown[f"bytes_{way}"] == 2 * bulk + 160 * (2 * rpcs + polls) and
+                       grown[way] == 2 * rpcs + 3 * 2 * 603 + polls for way in ("sent", "received"))
 
         # A worker counts a message only after it has left.
         self.wait_until(rates_are_true, "every message is counted once")
@@ -292,7 +293,7 @@ class Node(SelftestCase):
         for node in nodes:
             console.run(node)
         for node in nodes:
-            console.await_rest(node)
+            console.await_batch_end(node)
         for node in nodes:
             self.assert_has(console.stat(node), ping_errors=0, brw_errors=0, rpcs_sent=120,
                             put=24 * (4096 + MIB))

@@ -15,7 +15,7 @@ def echo(server: Mock) -> None:
     server.reply(CLIENT, request, "III", 0, *request.at(32, "II"))
 
 
-def obey(server: Mock, service: int, status: int = 0) -> Message:
+def answer(server: Mock, service: int, status: int = 0) -> Message:
     request = server.request(service)
     server.reply(CLIENT, request, "I", status)
     return request
@@ -46,7 +46,7 @@ class Perf(SelftestCase):
         self.assert_failed(self.execute(f"weft-perf lat {NID} --selftest --op-timeout 200ms"), 1,
                            "does not answer.*weftd --selftest")
 
-    def test_what_a_server_gets_and_what_its_faults_come_to(self) -> None:
+    def test_requests_and_error_replies(self) -> None:
         server = self.mock(NID)
         for service in MAKE, ADD, REMOVE, PING, BRW:
             server.listen(service)
@@ -61,9 +61,9 @@ class Perf(SelftestCase):
             client = self.start(f"weft-perf bw {NID} --nid {CLIENT} --selftest --size 4k --iters 2 "
                                 f"--json {arguments}")
             # A kernel serves only within a session, but it need not be this client's.
-            obey(server, MAKE, status and errno.EBUSY)
+            answer(server, MAKE, status and errno.EBUSY)
             if status == 0:
-                self.assertEqual([obey(server, ADD).at(64, "I8xB") for _ in range(2)],
+                self.assertEqual([answer(server, ADD).at(64, "I8xB") for _ in range(2)],
                                  [(PING, 0), (BRW, 0)])
             echo(server)
             # The second is never answered, and must not keep the client waiting.
@@ -73,7 +73,7 @@ class Perf(SelftestCase):
                 spoil(request)
             server.reply(CLIENT, request, "I", status)
             if status == 0:
-                obey(server, REMOVE)
+                answer(server, REMOVE)
             finished = self.finish(client)
             self.assert_failed(finished, 1, cause)
             self.assert_has(json.loads(finished.stdout), errors=1, verified=False)
