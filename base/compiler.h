@@ -1,4 +1,4 @@
-/* What weft needs from the compiler beyond C11. */
+/* Compiler attributes and small macros that C11 lacks. */
 #ifndef WEFT_BASE_COMPILER_H
 #define WEFT_BASE_COMPILER_H
 
@@ -13,11 +13,11 @@
 #define COLD                __attribute__((cold, noinline))
 #define PRINTF(text, first) __attribute__((format(printf, text, first)))
 
-/* After copying out of memory that a peer can change: keeps the compiler from reading it again. */
+/* Use after copying from memory that a peer can change, so the compiler does not read it again. */
 #define READ_ONCE_BARRIER() __asm__ volatile("" ::: "memory")
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-/* These evaluate an argument twice. */
+/* These three macros evaluate an argument twice. */
 #define MIN_OF(a, b)      ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b)      ((a) > (b) ? (a) : (b))
 #define ROUND_UP(n, unit) (((n) + (unit)-1) / (unit) * (unit))

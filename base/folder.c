@@ -1,3 +1,4 @@
+/* Finds, creates, checks and locks the runtime folders. */
 #include "base/folder.h"
 
 #include <assert.h>
@@ -54,13 +55,13 @@ static void list_defaults(struct folders *folders)
 	struct stat found = {0};
 
 	*folders = (struct folders){0};
-	/* After su or sudo, the variable may still name the folder of the user who logged in. */
+	/* After su or sudo, XDG_RUNTIME_DIR may still name another user's folder. */
 	if (session && *session == '/' && stat(session, &found) == 0 && is_ours(&found) &&
 	    snprintf(folders->paths[0], FOLDER_TEXT, "%s/weft", session) <= (int)LONGEST_FOLDER)
 		folders->count++;
 	(void)snprintf(folders->paths[folders->count++], FOLDER_TEXT, "/tmp/weft-%u", geteuid());
 	folders->own_count = folders->count;
-	/* The variable usually names this folder, though perhaps by a link or with a last slash. */
+	/* Skip /run/user/UID if XDG_RUNTIME_DIR is that folder, under whatever name. */
 	if (folders->count == 1 || !is_login_folder(&found))
 		(void)snprintf(folders->paths[folders->count++], FOLDER_TEXT, "/run/user/%u/weft",
 		               geteuid());
@@ -111,7 +112,7 @@ static int make_default(const char *folder, struct weft_error *error)
 {
 	if (mkdir(folder, 0700) != 0 && errno != EEXIST)
 		return cannot_make(folder, error);
-	/* Anyone can take a name in /tmp. */
+	/* Another user may have created the folder first, since anyone can write to /tmp. */
 	if (!is_private(folder))
 		return FAIL(error, -EACCES,
 		            "the runtime folder %s is not private to this user; remove it or set "
@@ -120,7 +121,7 @@ static int make_default(const char *folder, struct weft_error *error)
 	return 0;
 }
 
-/* A failure shows when the folder itself is made. */
+/* Create the missing parents of @p folder. Errors surface when the caller creates the folder. */
 static void make_parents(const char *folder)
 {
 	char path[FOLDER_TEXT];
@@ -134,7 +135,7 @@ static void make_parents(const char *folder)
 	}
 }
 
-/* Several users may share a named folder, so it comes back with its owner and mode. */
+/* Recreate a named folder with its old owner and mode, since several users may share it. */
 static int make_named_again(const struct folders *folders, struct weft_error *error)
 {
 	const char *folder = folders->paths[0];
@@ -146,7 +147,7 @@ static int make_named_again(const struct folders *folders, struct weft_error *er
 
 		if (fd < 0)
 			return cannot_make(folder, error);
-		/* Only root can give a folder away, but its owner can still set the group. */
+		/* Only root can change a folder's owner, but any owner can set its group. */
 		(void)!fchown(fd, geteuid() == 0 ? folders->owner : (uid_t)-1, folders->group);
 		(void)fchmod(fd, folders->mode);
 		close(fd);
@@ -188,7 +189,7 @@ static int find_named(const char *named, struct folders *folders, struct weft_er
 		            LONGEST_FOLDER, named);
 	if ((mkdir(named, 0700) != 0 && errno != EEXIST) || stat(named, &found) != 0)
 		return cannot_make(named, error);
-	/* The host may change its working directory later. */
+	/* Keep an absolute path, since the application may change its working directory. */
 	if (*named != '/' && realpath(named, absolute) && strlen(absolute) <= LONGEST_FOLDER)
 		named = absolute;
 	*folders = (struct folders){.count = 1,
@@ -217,7 +218,7 @@ bool folders_can_search(const struct folders *folders, uint32_t index)
 
 bool folder_is_closed(const char *folder)
 {
-	/* O_NOATIME is for the owner alone, and the kernel tests that by the real, mapped ids. */
+	/* O_NOATIME fails unless we own the folder, even where stat() shows unmapped uids. */
 	const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_NOATIME | O_CLOEXEC);
 	struct stat found;
 	bool closed;

@@ -1,3 +1,4 @@
+/* Tracks the library's descriptors in a bitmap, and closes them in a forked child. */
 #include "base/fork.h"
 
 #include <errno.h>
@@ -5,10 +6,10 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-/* Sixteen times the usual hard limit. Only the pages of the bitmap that are used take memory. */
+/* Sixteen times the usual hard limit. Untouched pages of the bitmap take no memory. */
 #define MAX_DESCRIPTORS (1 << 24)
 
-/* Threads that open or close a descriptor share it, and fork() takes it alone. */
+/* Threads hold this lock shared while they open or close a descriptor; fork() is its writer. */
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_once_t handlers_installed = PTHREAD_ONCE_INIT;
 static _Atomic uint64_t tracked[MAX_DESCRIPTORS / 64];
@@ -29,7 +30,7 @@ static void clean_up_child(void)
 {
 	const int saved = errno;
 
-	/* The lock knows its holder by thread id, and this thread has a new one. */
+	/* Reinitialise the lock: it records its holder's thread id, which differs in the child. */
 	pthread_rwlock_init(&lock, NULL);
 	for (int word = 0; word < words_used; word++)
 		for (uint64_t bits = atomic_exchange(&tracked[word], 0); bits; bits &= bits - 1)

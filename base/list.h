@@ -1,4 +1,4 @@
-/* An intrusive circular list. A node on no list points to itself, so removing it twice is safe. */
+/* An intrusive doubly linked list. An unlinked node points to itself, so removing it is safe. */
 #ifndef WEFT_BASE_LIST_H
 #define WEFT_BASE_LIST_H
 
@@ -28,7 +28,7 @@ static inline bool list_linked(const struct list *node)
 	return node->next != node;
 }
 
-/* Also inserts before any node, given as @p list. */
+/* Add @p node at the tail. If @p list is another node, this inserts @p node before that one. */
 static inline void list_append(struct list *list, struct list *node)
 {
 	node->next = list;
@@ -37,7 +37,7 @@ static inline void list_append(struct list *list, struct list *node)
 	list->prev = node;
 }
 
-/* Unless it is on a list already. */
+/* Append @p node, unless it is already on a list. */
 static inline void list_enlist(struct list *list, struct list *node)
 {
 	if (!list_linked(node))
@@ -51,14 +51,14 @@ static inline void list_remove(struct list *node)
 	list_init(node);
 }
 
-/* Make @p to a list of everything that was on @p from. */
+/* Initialise @p to with all the nodes of @p from, which becomes empty. */
 static inline void list_take_all(struct list *to, struct list *from)
 {
 	list_append(from, to);
 	list_remove(from);
 }
 
-/* Its length, or @p most if it is longer. */
+/* The length of @p list, or @p most if it is longer. */
 static inline uint32_t list_count(const struct list *list, uint32_t most)
 {
 	uint32_t count = 0;
@@ -100,8 +100,8 @@ static inline struct list *list_pop(struct list *list)
 #define LIST_POP_OF(list, type, member)                                                            \
 	(list_empty(list) ? NULL : CONTAINER_OF(list_pop(list), type, member))
 
-/* The body may remove @p node, and no other. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): it declares @p node */
+/* Iterate over a list. The loop's body may remove @p node, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the macro declares @p node */
 #define list_for_each(node, head)                                                                  \
 	for (struct list *node = (head)->next, *node##_next = node->next; node != (head);          \
 	     node = node##_next, node##_next = node->next)

@@ -1,3 +1,4 @@
+/* Formats log lines and error messages, and limits the rate of the log. */
 #include "base/log.h"
 
 #include <stdarg.h>
@@ -8,7 +9,7 @@
 #define LINES_PER_WINDOW 20U
 #define WINDOW_NS        (5 * NS_PER_SECOND)
 
-/* Text from users and peers must not start a line of its own or drive a terminal. */
+/* Control characters become '?', so that a peer's text cannot forge a line or drive a terminal. */
 PRINTF(2, 0) static void format_line(struct weft_error *line, const char *format, va_list args)
 {
 	(void)vsnprintf(line->text, sizeof(line->text), format, args);

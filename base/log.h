@@ -1,4 +1,4 @@
-/* Lines for the host's log sink, and explanations for failed calls. */
+/* Logging to the application's sink, and error messages for failed API calls. */
 #ifndef WEFT_BASE_LOG_H
 #define WEFT_BASE_LOG_H
 
@@ -8,7 +8,7 @@
 
 #include "base/compiler.h"
 
-/* One for each thread: peers can provoke most lines, so each thread has an allowance. */
+/* A rate-limited log, since peers can provoke most lines. Each thread has its own. */
 struct log {
 	weft_log_fn *sink;
 	void *arg;
@@ -17,13 +17,14 @@ struct log {
 	uint32_t suppressed;
 };
 
+/* Pass a line to the sink, unless the rate limit is reached. Dropped lines are counted. */
 PRINTF(4, 5)
 void log_line(struct log *log, uint64_t now_ns, enum weft_log_level level, const char *format, ...);
 
-/* Write the explanation unless @p error is NULL. */
+/* Write a message to @p error, unless that is NULL. */
 PRINTF(2, 3) void error_set(struct weft_error *error, const char *format, ...);
 
-/* `return FAIL(error, -EINVAL, "cause; fix")` */
+/* Set the message and yield @p status, as in `return FAIL(error, -EINVAL, "cause; fix")`. */
 #define FAIL(error, status, ...) (error_set(error, __VA_ARGS__), (status))
 
 #endif

@@ -1,3 +1,4 @@
+/* A reactor's set-up, cross-thread rings, and epoll handling. */
 #include "base/reactor.h"
 
 #include <errno.h>
@@ -64,7 +65,7 @@ static int add_route(struct reactor *from, struct reactor *to)
 	route->outgoing = ring;
 	to->routes[from->index].incoming = ring;
 	msg_queue_init(&route->backlog);
-	return rte_ring_init(ring, "weft_mail", RING_SLOTS, RING_F_SP_ENQ | RING_F_SC_DEQ);
+	return rte_ring_init(ring, "weft_msgs", RING_SLOTS, RING_F_SP_ENQ | RING_F_SC_DEQ);
 }
 
 int reactor_join(struct reactor *a, struct reactor *b)
@@ -87,7 +88,7 @@ void reactor_read_clock(struct reactor *reactor)
 	reactor->now_ns = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
-/* The caller's write and this load are sequentially consistent, as are those of reactor_arm(). */
+/* The caller's store and this load are seq_cst, as in reactor_arm(), so no wake-up is lost. */
 static void wake(struct reactor *reactor)
 {
 	if (atomic_load(&reactor->asleep) && atomic_exchange(&reactor->asleep, false)) {
@@ -110,7 +111,7 @@ static void push_backlog(struct reactor *from, uint32_t to)
 	struct msg_queue *backlog = &route->backlog;
 
 	while (backlog->head) {
-		/* Once on the ring, the mail is the receiver's. */
+		/* Read `next` first: the receiver owns the message once it is on the ring. */
 		struct thread_msg *next = backlog->head->next;
 
 		if (rte_ring_sp_enqueue(route->outgoing, backlog->head) != 0)
@@ -181,7 +182,7 @@ uint64_t reactor_arm(struct reactor *reactor)
 		reactor_disarm(reactor);
 		return 0;
 	}
-	/* Nothing tells a sender that a full ring has room again. */
+	/* Nothing signals that a full ring has room again, so retry soon. */
 	if (reactor->backlogged)
 		until_ns = MIN_OF(until_ns, reactor->now_ns + 100 * NS_PER_US);
 	return until_ns;

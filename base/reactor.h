@@ -1,7 +1,7 @@
 /*
- * What each of an engine's threads stands on: a clock, timers, descriptors to sleep on, and mail
- * from the other threads. Mail crosses on one single-producer rte_ring for each pair of threads,
- * so a preempted sender stalls nobody.
+ * The event loop state of one engine thread: a clock, timers, an epoll set to sleep on, and
+ * messages from the other threads. Each pair of threads has one single-producer rte_ring per
+ * direction, so a preempted sender stalls nobody.
  */
 #ifndef WEFT_BASE_REACTOR_H
 #define WEFT_BASE_REACTOR_H
@@ -21,7 +21,7 @@
 struct reactor;
 struct rte_ring;
 
-/* A call to make later or on another thread. It is part of its subject, so sending cannot fail. */
+/* A call to run later or on another thread. Objects embed it, so sending it cannot fail. */
 struct thread_msg;
 typedef void msg_fn(struct thread_msg *msg, struct reactor *here);
 
@@ -35,19 +35,19 @@ struct msg_queue {
 	struct thread_msg **tail;
 };
 
-/* A descriptor in the reactor's epoll set. */
+/* The handler of a descriptor in the reactor's epoll set. */
 struct watch;
 typedef void watch_fn(struct watch *watch);
 
 struct watch {
-	watch_fn *ready; /* may remove any watch, and may run when nothing is ready after all */
+	watch_fn *ready; /* may remove any handler, and may be called spuriously */
 };
 
 struct reactor_route {
 	struct reactor *to;
 	struct rte_ring *outgoing;
 	struct rte_ring *incoming;
-	struct msg_queue backlog; /* what did not fit on `outgoing` */
+	struct msg_queue backlog; /* messages that did not fit on `outgoing` */
 };
 
 struct reactor {
@@ -55,38 +55,40 @@ struct reactor {
 	uint64_t now_ns; /* as of the last reactor_tick() */
 	uint64_t now_cycles;
 	const uint64_t *simulated_ns;
-	uint64_t backlogged; /* a bit for each route */
+	uint64_t backlogged; /* bitmap of the routes that have a backlog */
 	struct wheel wheel;
 	struct log log;
 	uint32_t index;
 	int epoll_fd;
 	int wake_fd;
 	struct watch wake_watch;
-	void *dispatching; /* the epoll results being worked through */
+	void *dispatching; /* the epoll events being dispatched, or NULL */
 	struct reactor_route routes[MAX_REACTORS];
 
-	/* Written by other threads. */
-	alignas(CACHE_LINE) _Atomic uint64_t senders; /* a bit for each ring that has mail */
+	/* Other threads write these fields. */
+	alignas(CACHE_LINE) _Atomic uint64_t senders; /* bitmap of rings that have messages */
 	_Atomic uint32_t signals;
 	_Atomic bool asleep;
 };
 
-/* With @p simulated_ns, that is the clock. reactor_fini() also undoes a failed call. */
+/* Tests give @p simulated_ns as the clock. reactor_fini() also undoes a failed call. */
 int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simulated_ns);
 void reactor_fini(struct reactor *reactor);
 
-/* Let two reactors mail each other. Call before their threads start. */
+/* Create the rings between two reactors. Call this before their threads start. */
 int reactor_join(struct reactor *a, struct reactor *b);
 
+/* Set `now_ns` from the system clock. */
 void reactor_read_clock(struct reactor *reactor);
 
-/* The system clock costs twice the cycle counter, so it is read only every few microseconds. */
+/* The system clock costs twice as much as the TSC, so it is read only every few microseconds. */
 #if defined(__x86_64__)
 #define CLOCK_STALE_CYCLES 4096U
 #else
-#define CLOCK_STALE_CYCLES 64U /* a generic timer counts at 25 MHz or more */
+#define CLOCK_STALE_CYCLES 64U /* Arm's generic timer counts at 25 MHz or more */
 #endif
 
+/* Refresh `now_ns` if it is stale, and return it. */
 static inline uint64_t reactor_tick(struct reactor *reactor)
 {
 	if (UNLIKELY(rte_rdtsc() - reactor->now_cycles > CLOCK_STALE_CYCLES ||
@@ -110,24 +112,14 @@ static inline void msg_queue_push(struct msg_queue *queue, struct thread_msg *ms
 	queue->tail = &msg->next;
 }
 
-static inline struct thread_msg *msg_queue_pop(struct msg_queue *queue)
-{
-	struct thread_msg *msg = queue->head;
-
-	queue->head = msg->next;
-	if (!queue->head)
-		queue->tail = &queue->head;
-	return msg;
-}
-
-/* Deliver on this thread, after what is already waiting. */
+/* Run @p deliver on this thread, after the messages that are already queued. */
 static inline void reactor_defer(struct reactor *reactor, struct thread_msg *msg, msg_fn *deliver)
 {
 	msg->deliver = deliver;
 	msg_queue_push(&reactor->inbox, msg);
 }
 
-/* Deliver on this thread before anything else: for mail that has more to do. */
+/* Put a message that has more work to do back at the head of this thread's queue. */
 static inline void reactor_repeat(struct reactor *reactor, struct thread_msg *msg)
 {
 	msg->next = reactor->inbox.head;
@@ -136,10 +128,10 @@ static inline void reactor_repeat(struct reactor *reactor, struct thread_msg *ms
 	reactor->inbox.head = msg;
 }
 
-/* Deliver on reactor @p to, which may be this one. Mail from one sender keeps its order. */
+/* Run @p deliver on reactor @p to, which may be this one. One sender's messages stay in order. */
 void reactor_send(struct reactor *from, uint32_t to, struct thread_msg *msg, msg_fn *deliver);
 
-/* Set bits for reactor_take_signals(). Any thread, or a signal handler. */
+/* Set bits for reactor_take_signals(), and wake @p to. Safe in any thread or signal handler. */
 void reactor_signal(struct reactor *to, uint32_t signals);
 
 static inline uint32_t reactor_take_signals(struct reactor *reactor)
@@ -149,9 +141,10 @@ static inline uint32_t reactor_take_signals(struct reactor *reactor)
 	return atomic_exchange(&reactor->signals, 0);
 }
 
+/* The slow part of reactor_collect(). */
 void reactor_exchange_msgs(struct reactor *reactor);
 
-/* Bring other threads' mail into the inbox. */
+/* Move other threads' messages to the inbox, and retry this thread's backlog. */
 static inline void reactor_collect(struct reactor *reactor)
 {
 	if (UNLIKELY(atomic_load_explicit(&reactor->senders, memory_order_relaxed) |
@@ -161,12 +154,15 @@ static inline void reactor_collect(struct reactor *reactor)
 
 static inline void reactor_deliver_next(struct reactor *reactor)
 {
-	struct thread_msg *msg = msg_queue_pop(&reactor->inbox);
+	struct thread_msg *msg = reactor->inbox.head;
 
+	reactor->inbox.head = msg->next;
+	if (!msg->next)
+		reactor->inbox.tail = &reactor->inbox.head;
 	msg->deliver(msg, reactor);
 }
 
-/* Deliver up to @p budget pieces of mail, and return how many. */
+/* Run up to @p budget messages, and return their number. */
 static inline uint32_t reactor_deliver(struct reactor *reactor, uint32_t budget)
 {
 	uint32_t delivered = 0;
@@ -177,13 +173,13 @@ static inline uint32_t reactor_deliver(struct reactor *reactor, uint32_t budget)
 	return delivered;
 }
 
-/* Level-triggered, for reading. */
+/* Add @p fd to the epoll set (EPOLLIN, level-triggered), or remove it. */
 int reactor_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready);
 void reactor_unwatch(struct reactor *reactor, int fd, struct watch *watch);
 
 /*
- * From now on, mail and signals make the epoll set readable. Returns when the thread must look
- * again regardless: zero if it has work now, NEVER if it has no timer.
+ * Prepare to sleep: from now on, messages and signals make the epoll set readable. Returns the time
+ * at which the thread must wake anyway: zero if it has work now, NEVER if it has no timer.
  */
 uint64_t reactor_arm(struct reactor *reactor);
 
@@ -192,7 +188,7 @@ static inline void reactor_disarm(struct reactor *reactor)
 	atomic_store_explicit(&reactor->asleep, false, memory_order_relaxed);
 }
 
-/* Sleep until a descriptor is ready or it is @p until_ns, disarm, and call the ready watches. */
+/* Sleep until a descriptor is ready or until @p until_ns, disarm, and call the ready handlers. */
 void reactor_sleep(struct reactor *reactor, uint64_t until_ns);
 
 #endif

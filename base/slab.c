@@ -1,3 +1,4 @@
+/* The slow paths of the slab allocator. */
 #include "base/slab.h"
 
 #include <errno.h>

@@ -1,4 +1,6 @@
-/* A fixed number of equal objects. Memory is touched only as far as they have ever been in use. */
+/*
+ * An allocator for a fixed number of equal-sized objects, which touches memory only on first use.
+ */
 #ifndef WEFT_BASE_SLAB_H
 #define WEFT_BASE_SLAB_H
 
@@ -8,7 +10,7 @@
 #include "base/compiler.h"
 
 struct slab {
-	void *free; /* a free object starts with the next one's address; the rest of it is kept */
+	void *free; /* the free list, which overwrites only an object's first pointer */
 	uint8_t *objects;
 	uint32_t object_size;
 	uint32_t capacity;
@@ -19,7 +21,7 @@ struct slab {
 int slab_init(struct slab *slab, uint32_t capacity, size_t object_size);
 void slab_fini(struct slab *slab);
 
-/* An object that was never used, zeroed. */
+/* Allocate an object that has never been used, zeroed. NULL if there is none. */
 void *slab_extend(struct slab *slab);
 
 static inline void *slab_at(const struct slab *slab, uint32_t index)
@@ -32,7 +34,7 @@ static inline uint32_t slab_index(const struct slab *slab, const void *object)
 	return (uint32_t)((size_t)((const uint8_t *)object - slab->objects) / slab->object_size);
 }
 
-/* Object @p index, free or not; NULL if it was never used. For indices that are not trusted. */
+/* Look up an untrusted @p index. Returns its object, free or not, or NULL if it was never used. */
 static inline void *slab_find(const struct slab *slab, uint32_t index)
 {
 	return index < slab->touched ? slab_at(slab, index) : NULL;
@@ -43,7 +45,7 @@ static inline uint32_t slab_room(const struct slab *slab)
 	return slab->capacity - slab->in_use;
 }
 
-/* NULL when all are in use. */
+/* Allocate an object, or return NULL if all are in use. */
 static inline void *slab_take(struct slab *slab)
 {
 	void *object = slab->free;

@@ -1,6 +1,6 @@
 /*
- * A timer sits at the level of the highest base-64 digit in which its tick differs from the
- * wheel's. When the wheel reaches its slot it moves down, and at level 0 it fires.
+ * The timer wheel. A timer's level is the highest base-64 digit in which its tick differs from the
+ * wheel's. When the wheel reaches its slot, the timer moves to a lower level, or fires.
  */
 #include "base/timer.h"
 
@@ -45,7 +45,7 @@ void timer_start(struct wheel *wheel, struct timer *timer, uint64_t when_ns)
 	place(wheel, timer);
 }
 
-/* The first slot with a timer in it, and its tick; NULL if there is none. */
+/* The earliest slot that holds a timer, or NULL. Sets @p tick to that slot's start. */
 static struct list *first_slot(struct wheel *wheel, uint64_t *tick)
 {
 	struct list *first = NULL;
@@ -85,9 +85,8 @@ uint32_t wheel_run(struct wheel *wheel, uint64_t now_ns, uint32_t budget)
 	while (fired < budget && (slot = first_slot(wheel, &tick)) && tick * NS_PER_MS <= now_ns) {
 		wheel->tick = tick;
 		while (fired < budget && !list_empty(slot)) {
-			struct timer *timer = LIST_FIRST_OF(slot, struct timer, link);
+			struct timer *timer = CONTAINER_OF(list_pop(slot), struct timer, link);
 
-			list_remove(&timer->link);
 			if (timer->tick > tick) {
 				place(wheel, timer);
 			} else {

@@ -12,7 +12,7 @@
 #define NEVER         UINT64_MAX
 
 #define WHEEL_SLOTS  64U
-#define WHEEL_LEVELS 8U /* 48 bits of milliseconds: any 64-bit time in nanoseconds */
+#define WHEEL_LEVELS 8U /* 48 bits of ms cover any 64-bit time in ns */
 
 struct timer;
 typedef void timer_fn(struct timer *timer);
@@ -24,9 +24,9 @@ struct timer {
 };
 
 struct wheel {
-	uint64_t due_ns; /* nothing fires before this */
+	uint64_t due_ns; /* no timer fires before this time */
 	uint64_t tick;
-	uint64_t occupied[WHEEL_LEVELS]; /* a set bit's slot may have emptied since */
+	uint64_t occupied[WHEEL_LEVELS]; /* bitmaps of the slots that may hold timers */
 	struct list slots[WHEEL_LEVELS][WHEEL_SLOTS];
 };
 
@@ -35,7 +35,7 @@ void wheel_init(struct wheel *wheel, uint64_t now_ns);
 /* Fire up to @p budget timers that are due, and return how many. */
 uint32_t wheel_run(struct wheel *wheel, uint64_t now_ns, uint32_t budget);
 
-/* When wheel_run() next has work, or NEVER. */
+/* The time at which wheel_run() next has work, or NEVER. */
 uint64_t wheel_next(struct wheel *wheel);
 
 static inline void timer_init(struct timer *timer, timer_fn *fire)
@@ -44,7 +44,7 @@ static inline void timer_init(struct timer *timer, timer_fn *fire)
 	timer->fire = fire;
 }
 
-/* Fires once, never before @p when_ns. A running timer is moved. */
+/* Make @p timer fire once, no earlier than @p when_ns. A running timer is rescheduled. */
 void timer_start(struct wheel *wheel, struct timer *timer, uint64_t when_ns);
 
 static inline void timer_stop(struct timer *timer)
@@ -52,7 +52,7 @@ static inline void timer_stop(struct timer *timer)
 	list_remove(&timer->link);
 }
 
-/* When a running timer was asked to fire, to within a tick. */
+/* The time for which a running timer was set, to within a tick. */
 static inline uint64_t timer_due_ns(const struct timer *timer)
 {
 	return (timer->tick - 1) * NS_PER_MS;

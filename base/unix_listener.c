@@ -1,3 +1,4 @@
+/* Listens on a Unix socket in a runtime folder, and recreates the socket if it is deleted. */
 #include "base/unix_listener.h"
 
 #include <errno.h>
@@ -40,7 +41,7 @@ int unix_dial(const char *folder, const char *name, int type)
 	return status;
 }
 
-/* Zero if something listens there, or the negative errno of the attempt. */
+/* Returns zero if a process listens on the socket, else connect()'s negative errno. */
 static int probe(const char *folder, const char *name, int type)
 {
 	const int fd = unix_dial(folder, name, type);
@@ -94,7 +95,7 @@ int unix_listener_accept(struct unix_listener *listener)
 	return status ? status : fd;
 }
 
-/* ---- The name ---- */
+/* ---- Owning the socket's name ---- */
 
 static bool is_taken_elsewhere(const struct unix_listener *listener)
 {
@@ -107,7 +108,7 @@ static bool is_taken_elsewhere(const struct unix_listener *listener)
 	return false;
 }
 
-/* Nobody can connect before listen(), so the mode is set in time. */
+/* Nobody can connect before listen(), so chmod() after bind() is early enough. */
 static int bind_and_listen(struct unix_listener *listener, int fd)
 {
 	const char *folder = folders_own(listener->folders);
@@ -124,7 +125,7 @@ static int bind_and_listen(struct unix_listener *listener, int fd)
 	    listen(fd, SOMAXCONN) != 0) {
 		status = -errno;
 	} else if (is_taken_elsewhere(listener)) {
-		/* Checked last, so that two processes that start at once cannot both pass. */
+		/* Check after listen(), so two processes that start at once cannot both pass. */
 		status = -EADDRINUSE;
 	} else {
 		listener->address = address;
@@ -136,7 +137,7 @@ static int bind_and_listen(struct unix_listener *listener, int fd)
 	return status;
 }
 
-/* A new listening socket under the listener's name, or a negative errno. */
+/* Returns a new listening socket with the listener's name, or a negative errno. */
 static int claim_name(struct unix_listener *listener)
 {
 	const int lock = folder_lock(folders_own(listener->folders));
@@ -154,7 +155,7 @@ static bool has_its_name(const struct unix_listener *listener)
 {
 	struct stat found;
 
-	/* A process that has dropped its privileges may be unable to look. */
+	/* Other errors prove nothing: the process may have dropped its privileges. */
 	if (lstat(listener->address.sun_path, &found) != 0)
 		return errno != ENOENT && errno != ENOTDIR;
 	return found.st_dev == listener->device && found.st_ino == listener->inode;
@@ -225,7 +226,7 @@ void unix_listener_close(struct unix_listener *listener)
 	if (!listener->is_open)
 		return;
 	timer_stop(&listener->check);
-	/* After a cleaner, the file of that name may be another process's. */
+	/* If our socket file was deleted, the name may now belong to another process. */
 	if (has_its_name(listener))
 		unlink(listener->address.sun_path);
 	close_socket(listener);

@@ -1,6 +1,6 @@
 /*
- * A listening Unix socket in the runtime folder. If a cleaner deletes the socket or the folder, it
- * makes them again within a second.
+ * A listening Unix socket in the runtime folder. If something deletes the socket or the folder, as
+ * a /tmp cleaner may, both are recreated within a second.
  */
 #ifndef WEFT_BASE_UNIX_LISTENER_H
 #define WEFT_BASE_UNIX_LISTENER_H
@@ -14,7 +14,7 @@ struct unix_listener;
 typedef void unix_listener_fn(struct unix_listener *listener);
 
 struct unix_listener {
-	/* Set by the owner before unix_listener_open(). */
+	/* The owner sets these fields before unix_listener_open(). */
 	struct reactor *reactor;
 	struct folders *folders;
 	unix_listener_fn *ready; /* a connection may be waiting: call unix_listener_accept() */
@@ -26,26 +26,26 @@ struct unix_listener {
 	bool loss_logged;
 	int fd;
 	struct sockaddr_un address;
-	dev_t device; /* with `inode`, the file that bind() made */
+	dev_t device; /* with `inode`, identifies the file that bind() created */
 	ino_t inode;
 	struct watch watch;
 	struct timer resume;
 	struct timer check;
 };
 
-/* -EADDRINUSE if a live process has the name in any of the folders, or another negative errno. */
+/* Start listening. Fails with -EADDRINUSE if a live process has the name in any of the folders. */
 int unix_listener_open(struct unix_listener *listener);
-/* Does nothing unless it is open. */
+/* Stop listening and remove the socket file. Does nothing unless the listener is open. */
 void unix_listener_close(struct unix_listener *listener);
 
-/* A new connection, -EAGAIN if there is none, or another negative errno after which it pauses. */
+/* Returns a new connection, or -EAGAIN. Any other negative errno also pauses the listener. */
 int unix_listener_accept(struct unix_listener *listener);
-/* Leave connections queued for 100 ms. Watching a queue that is not emptied would spin. */
+/* Stop polling the socket for 100 ms, so that a backlog that cannot be accepted does not spin. */
 void unix_listener_pause(struct unix_listener *listener);
 
-/* A non-blocking socket that is connected to @p name in @p folder, or a negative errno. */
+/* Connect a non-blocking socket to @p name in @p folder. Returns it, or a negative errno. */
 int unix_dial(const char *folder, const char *name, int type);
-/* Remove a socket that a killed process left. Hold folder_lock() meanwhile. */
+/* Remove a socket file that a killed process left behind. The caller holds folder_lock(). */
 void unix_remove_if_dead(const char *folder, const char *name, int type);
 
 #endif

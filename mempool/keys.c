@@ -1,3 +1,4 @@
+/* Grants, checks and revokes software memory keys. */
 #include "mempool/keys.h"
 
 int key_table_init(struct key_table *table, uint32_t slots)

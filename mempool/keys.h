@@ -1,6 +1,6 @@
 /*
- * Keys for drivers that guard memory in software, as a NIC does in hardware. A key is a slot and
- * that slot's generation, so a revoked key never opens the memory that is exposed next.
+ * Software rkeys, for drivers that have no NIC to guard memory. A key is a slot number and that
+ * slot's generation, so a revoked key never matches the slot's next buffer.
  */
 #ifndef WEFT_MEMPOOL_KEYS_H
 #define WEFT_MEMPOOL_KEYS_H
@@ -15,7 +15,7 @@ enum key_access {
 
 #define KEY_MAX_SLOTS 65536U
 
-/* The slot is in bits 32 to 47 and the generation below. The top 16 bits are the driver's. */
+/* A key has its generation in bits 0-31 and its slot in bits 32-47. Drivers may use the rest. */
 static inline uint32_t key_slot(uint64_t key)
 {
 	return (uint32_t)(key >> 32) % KEY_MAX_SLOTS;
@@ -30,7 +30,7 @@ struct key_grant {
 	struct span span;
 	uint32_t generation; /* starts at zero, and rises by one with each revocation */
 	uint8_t access;      /* zero while the slot is free */
-	bool spoiled;        /* a write into it was withdrawn part way */
+	bool spoiled;        /* a WRITE to it was cancelled part way, so its bytes are undefined */
 };
 
 struct key_table {
@@ -40,14 +40,14 @@ struct key_table {
 int key_table_init(struct key_table *table, uint32_t slots);
 void key_table_fini(struct key_table *table);
 
-/* False when every slot is taken. */
+/* Create a key for @p span. Returns false if the table is full. */
 bool key_grant(struct key_table *table, const struct span *span, enum key_access access,
                uint64_t *key);
 
-/* NULL if @p key is stale or was never given out. */
+/* The grant of @p key, or NULL if the key is revoked or was never issued. */
 struct key_grant *key_find(const struct key_table *table, uint64_t key);
 
-/* Whether the grant allows this access; if so, @p part is the memory that it reaches. */
+/* Check an access against a grant. If it is allowed, set @p part to the memory that it covers. */
 bool key_reach(const struct key_grant *grant, enum key_access access, uint64_t offset,
                uint32_t length, struct span *part);
 

@@ -1,3 +1,4 @@
+/* Records and releases a worker's references to application memory. */
 #include "mempool/loan.h"
 
 #include <errno.h>
@@ -31,7 +32,7 @@ static COLD struct loan *extend(struct loan_table *table)
 	return &table->loans[index];
 }
 
-/* With the table full, all memory counts as lent until this list ends. */
+/* The table is full: treat all memory as referenced until this list is released. */
 static COLD void overflow(struct loan_table *table, struct loan **list)
 {
 	while (*list && *list != &table->overflow)
@@ -73,7 +74,7 @@ static ALWAYS_INLINE void add_fragment(struct loan_table *table, struct loan **l
 		return;
 	}
 	loan->uses = NULL;
-	/* Both pair with the loads in loan_overlaps(). */
+	/* Both stores pair with the loads in loan_overlaps(). */
 	atomic_store_explicit(&loan->start, (uintptr_t)base, memory_order_release);
 	atomic_store_explicit(&loan->extent,
 	                      atomic_load_explicit(&loan->extent, memory_order_relaxed) | length,
@@ -126,8 +127,7 @@ bool loan_overlaps(const struct loan_table *table, uintptr_t start, uint64_t len
 		const uint64_t extent = loan->extent;
 		const uintptr_t from = loan->start;
 
-		/* If `extent` has changed, that loan has ended, and `from` may be the next one's.
-		 */
+		/* Recheck `extent`: if it changed, `from` may belong to a later reference. */
 		if ((extent & LENGTH_MASK) && from < start + length &&
 		    start < from + (extent & LENGTH_MASK) && loan->extent == extent)
 			return true;

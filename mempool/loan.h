@@ -1,7 +1,7 @@
 /*
- * The caller's memory that work in flight is using. Each worker records its own loans, and any
- * thread may read the records. That is how releasing a region or freeing a pool buffer can be
- * refused while it is in use, with no lock and no locked instruction on the worker.
+ * Tracks the application memory that operations in flight refer to. Each worker records its own
+ * references, and any thread may read the records. So releasing a region or freeing a pool buffer
+ * that is in use can be refused, with no lock or locked instruction on the worker.
  */
 #ifndef WEFT_MEMPOOL_LOAN_H
 #define WEFT_MEMPOOL_LOAN_H
@@ -9,14 +9,13 @@
 #include "mempool/pool.h"
 #include "mempool/span.h"
 
-/* One fragment. Work holds a list of them, which is NULL when it has no memory on loan. */
+/* A reference to one contiguous fragment. An operation holds a list of them, or NULL. */
 struct loan {
 	struct loan *next;
-	/* In the pool, the count that it has raised. */
+	/* For a pool buffer: the use count that this reference raised. */
 	_Atomic uint32_t *uses;
 	bool is_owner;
-	/* Elsewhere, its range. The upper half of `extent` counts the loans that have ended here.
-	 */
+	/* For other memory: its start, and in `extent` a reuse count << 32 | its length. */
 	_Atomic uintptr_t start;
 	_Atomic uint64_t extent;
 };
@@ -27,7 +26,7 @@ struct loan_table {
 	uint32_t worker;
 	uint32_t capacity;
 	_Atomic uint32_t touched;
-	_Atomic uint32_t unrecorded; /* lists that did not fit, and so end in `overflow` */
+	_Atomic uint32_t unrecorded; /* lists that did not fit, and end in `overflow` */
 	struct loan *loans;
 	struct loan overflow;
 };
@@ -36,11 +35,11 @@ int loan_table_init(struct loan_table *table, const struct pool *pool, uint32_t 
                     uint32_t capacity);
 void loan_table_fini(struct loan_table *table);
 
-/* On the table's worker. Add @p span to @p list. It cannot fail. */
+/* Add references to @p span to @p list, on the table's worker. This cannot fail. */
 void loan_add(struct loan_table *table, struct loan **list, const struct span *span);
 void loan_end_list(struct loan_table *table, struct loan *list);
 
-/* On the table's worker, before the caller is told that the memory is its own again. */
+/* Release a list, on the table's worker, before the application is told it has the memory back. */
 static inline void loan_end(struct loan_table *table, struct loan **list)
 {
 	if (*list)
@@ -48,7 +47,7 @@ static inline void loan_end(struct loan_table *table, struct loan **list)
 	*list = NULL;
 }
 
-/* Whether a loan that began before this call may overlap the range. Thread: any. */
+/* Whether a reference taken before this call may overlap the range. Any thread may call this. */
 bool loan_overlaps(const struct loan_table *table, uintptr_t start, uint64_t length);
 
 #endif

@@ -1,3 +1,4 @@
+/* Creates, seals and maps memfds, and validates those from applications and peers. */
 #include "mempool/memfd.h"
 
 #include <errno.h>
@@ -18,7 +19,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 
-/* Forbidding new writers also forbids punching holes. */
+/* F_SEAL_FUTURE_WRITE also forbids punching holes. */
 #define READER_SEALS (F_SEAL_SHRINK | F_SEAL_FUTURE_WRITE)
 #define BLOCK_BYTES  512U
 
@@ -43,7 +44,7 @@ int memfd_dup(int fd)
 	return copy < 0 ? -errno : copy;
 }
 
-/* A child of the host must not keep the pages alive after the host is gone. */
+/* Map with MADV_DONTFORK, so that a forked child cannot keep the pages alive. */
 static void *map_for_this_process(int fd, uint64_t length, int protection)
 {
 	void *base;
@@ -70,7 +71,9 @@ static int map(int fd, uint64_t length, int protection, int node, struct mapping
 	if (node >= 0 && node < 63) {
 		const unsigned long nodes = 1UL << node;
 
-		/* Containers often forbid this, and memory on another node still works. */
+		/*
+		 * Ignore failure: containers often forbid mbind(), and remote memory still works.
+		 */
 		(void)mbind(base, length, MPOL_PREFERRED, &nodes, 64, 0);
 	}
 	if (madvise(base, length, populate) != 0) {
@@ -111,7 +114,9 @@ int memfd_make(const struct memfd_spec *spec, struct memfd *memfd, struct weft_e
 	const uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 	int status;
 
-	/* A memfd is not charged up front, so one this large would end in the OOM killer. */
+	/*
+	 * A memfd reserves no memory up front, so faulting this one in would wake the OOM killer.
+	 */
 	if (spec->length > memory)
 		return FAIL(error, -ENOMEM,
 		            "%" PRIu64 " bytes is more than this machine's memory; ask for less",
@@ -147,7 +152,7 @@ int memfd_fill_foreign(int fd, struct weft_error *error)
 	struct stat file;
 
 	if (fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &file) != 0)
-		return FAIL(error, -EINVAL, "descriptor %d is no memfd; use memfd_create()", fd);
+		return FAIL(error, -EINVAL, "descriptor %d is not a memfd; use memfd_create()", fd);
 	if (fallocate(fd, 0, 0, file.st_size) != 0)
 		return FAIL(error, -ENOMEM, "cannot allocate the memfd: %s; make it smaller",
 		            strerror(errno));
@@ -222,7 +227,9 @@ int memfd_map_writable(int fd, uint64_t length, struct mapping *mapping)
 	struct statfs filesystem;
 	struct stat file;
 
-	/* The peer can still punch holes. Small pages then read as zero; hugepages may fault. */
+	/*
+	 * The peer can still punch holes. Small pages then read as zero, but hugepages may SIGBUS.
+	 */
 	if (!has_seals(fd, F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
 	    (uint64_t)file.st_size != rounded || fstatfs(fd, &filesystem) != 0 ||
 	    filesystem.f_type != TMPFS_MAGIC)

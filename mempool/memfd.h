@@ -1,4 +1,6 @@
-/* Memory that can be shown to another process, and that goes away with its last user. */
+/*
+ * Shared memory as memfds, which can be passed to other processes and vanish with their last user.
+ */
 #ifndef WEFT_MEMPOOL_MEMFD_H
 #define WEFT_MEMPOOL_MEMFD_H
 
@@ -12,7 +14,7 @@
 #define ANY_NODE   (-1)
 
 struct mapping {
-	uint8_t *base; /* NULL when there is none */
+	uint8_t *base; /* NULL if nothing is mapped */
 	uint64_t length;
 };
 
@@ -30,22 +32,22 @@ struct memfd_spec {
 	bool peers_write;
 };
 
-/* Zeroed, faulted in, and sealed so that nobody can take pages from under a reader. */
+/* Create and map a memfd: zeroed, faulted in, and sealed so that nobody can shrink it. */
 int memfd_make(const struct memfd_spec *spec, struct memfd *memfd, struct weft_error *error);
 void memfd_free(struct memfd *memfd);
-/* Another descriptor of the same file, or a negative errno. */
+/* Duplicate @p fd. Returns the new descriptor or a negative errno. */
 int memfd_dup(int fd);
 
-/* Allocate all of a caller's file, so that no peer can fault on it. */
+/* Allocate every page of an application's memfd, so that no peer can fault on it. */
 int memfd_fill_foreign(int fd, struct weft_error *error);
-/* Then keep it so. This cannot be undone. */
+/* Seal an application's memfd against shrinking and new writers. This cannot be undone. */
 int memfd_seal_foreign(int fd, struct weft_error *error);
 
 /* Whether @p length bytes at @p addr are a shared mapping of @p fd from @p offset. */
 bool memfd_is_mapped_at(int fd, uint64_t offset, const void *addr, uint64_t length);
 
 /*
- * Map a file that a peer sent. Refuses with -EPROTO any that could later raise SIGBUS or make
+ * Map a memfd that a peer sent. Fails with -EPROTO if the file could later raise SIGBUS or make
  * this process allocate pages for it. A writable one must have exactly @p length bytes.
  */
 int memfd_map_writable(int fd, uint64_t length, struct mapping *mapping);

@@ -1,4 +1,4 @@
-/* Allocating and freeing, on workers. */
+/* The workers' side of the buffer pool: allocating and freeing through per-worker caches. */
 #include <errno.h>
 
 #include "mempool/pool_store.h"
@@ -56,66 +56,66 @@ static void ask_to_rebalance(struct pool *pool)
 		reactor_signal(pool->control, POOL_SIGNAL_GROW);
 }
 
-static void refill(const struct pool *pool, struct pool_shelf *shelf)
+static void refill(const struct pool *pool, struct pool_size_cache *size_cache)
 {
-	struct pool_store *store = shelf->store;
-	const uint32_t wanted = pool->is_short ? 1 : store->size->cached / 2;
+	struct pool_store *store = size_cache->store;
+	const uint32_t wanted = pool->under_pressure ? 1 : store->size->cached / 2;
 	uint32_t buffer;
 
-	while (shelf->count < wanted && (buffer = store_pop(store)) != NO_BUFFER)
-		shelf->buffers[shelf->count++] = buffer;
-	/* Start early, so that a steady rise in use never has to wait. */
-	if (!shelf->count || store->free < (int32_t)(store->total / 4))
+	while (size_cache->count < wanted && (buffer = store_pop(store)) != NO_BUFFER)
+		size_cache->buffers[size_cache->count++] = buffer;
+	/* Ask to grow early, so that steadily rising demand never has to wait. */
+	if (!size_cache->count || store->free < (int32_t)(store->total / 4))
 		ask_to_grow(pool, store);
 }
 
-static void announce_stored(struct pool_store *store)
+static void notify_freed(struct pool_store *store)
 {
-	pool_wake(store->pool, &store->starving);
-	if (UNLIKELY(store->pool->is_short))
+	pool_wake(store->pool, &store->waiters);
+	if (UNLIKELY(store->pool->under_pressure))
 		ask_to_rebalance(store->pool);
 }
 
-static void spill(struct pool_shelf *shelf, uint32_t keep)
+static void spill(struct pool_size_cache *size_cache, uint32_t keep)
 {
-	if (shelf->count <= keep)
+	if (size_cache->count <= keep)
 		return;
-	while (shelf->count > keep)
-		store_push(shelf->store, shelf->buffers[--shelf->count]);
-	announce_stored(shelf->store);
+	while (size_cache->count > keep)
+		store_push(size_cache->store, size_cache->buffers[--size_cache->count]);
+	notify_freed(size_cache->store);
 }
 
 void pool_cache_spill(struct pool_cache *cache)
 {
 	for (uint32_t i = 0; i < POOL_SIZES; i++)
-		spill(&cache->shelves[i], 0);
+		spill(&cache->sizes[i], 0);
 }
 
-/* The pool cannot grow. -EAGAIN if other sizes seem to have memory to give. */
+/* The pool cannot grow, so ask to rebalance. Returns -EAGAIN if that is likely to help. */
 static int ask_other_sizes(struct pool_store *store)
 {
-	const bool is_likely = pool_spare_bytes(store, true) > store->spare_in_vain;
+	const bool is_likely = pool_spare_bytes(store, true) > store->unusable_spare;
 
 	store->ran_out = true;
 	if (is_likely)
-		store->promised = true;
+		store->wake_due = true;
 	ask_to_rebalance(store->pool);
 	return is_likely ? -EAGAIN : -ENOBUFS;
 }
 
-static COLD int starve(struct pool_cache *cache, struct pool_shelf *shelf)
+/* The store is empty: register for a wake-up, and have the other workers spill their caches. */
+static COLD int wait_for_buffer(struct pool_cache *cache, struct pool_size_cache *size_cache)
 {
 	const struct pool *pool = cache->pool;
-	struct pool_store *store = shelf->store;
+	struct pool_store *store = size_cache->store;
 	const uint64_t me = UINT64_C(1) << cache->worker;
-	const bool known = atomic_fetch_or(&store->starving, me) & me;
-	/* Read before the stack: in both cases the control thread is about to fill it and wake us.
-	 */
-	const bool will_fill = store->is_giving || !(store->capped || pool_is_at_its_cap(pool));
+	const bool known = atomic_fetch_or(&store->waiters, me) & me;
+	/* Read before the retry: if true, the control thread will refill the store and wake us. */
+	const bool will_fill = store->is_giving || !(store->capped || pool_at_limit(pool));
 
-	/* A buffer that came back before the bit was set woke nobody. */
-	refill(pool, shelf);
-	if (shelf->count)
+	/* Retry, since a buffer that was freed before our bit was set woke nobody. */
+	refill(pool, size_cache);
+	if (size_cache->count)
 		return 0;
 	for (uint32_t i = 0; i < pool->worker_count && !known; i++)
 		if (i != cache->worker)
@@ -126,13 +126,13 @@ static COLD int starve(struct pool_cache *cache, struct pool_shelf *shelf)
 	return ask_other_sizes(store);
 }
 
-/* Zero if the shelf has a buffer now. */
-static int stock(struct pool_cache *cache, struct pool_shelf *shelf)
+/* Make sure that the cache holds a buffer. Returns zero or pool_alloc()'s error. */
+static int ensure_cached(struct pool_cache *cache, struct pool_size_cache *size_cache)
 {
-	if (LIKELY(shelf->count))
+	if (LIKELY(size_cache->count))
 		return 0;
-	refill(cache->pool, shelf);
-	return shelf->count ? 0 : starve(cache, shelf);
+	refill(cache->pool, size_cache);
+	return size_cache->count ? 0 : wait_for_buffer(cache, size_cache);
 }
 
 static size_t size_for(uint32_t length)
@@ -152,12 +152,12 @@ uint32_t pool_buffer_bytes(uint32_t length)
 bool pool_may_ever_give(const struct pool_cache *cache, uint32_t count, uint32_t length)
 {
 	const struct pool *pool = cache->pool;
-	const struct pool_store *store = cache->shelves[size_for(length)].store;
+	const struct pool_store *store = cache->sizes[size_for(length)].store;
 	uint64_t most = pool->max_bytes / HUGE_PAGE * HUGE_PAGE;
 
 	for (uint32_t i = 0; i < pool->store_count; i++)
 		if (pool->stores[i] != store)
-			most -= (uint64_t)pool->stores[i]->size->least_blocks * BLOCK_BYTES;
+			most -= (uint64_t)pool->stores[i]->size->min_blocks * BLOCK_BYTES;
 	return count <= most / store->size->bytes;
 }
 
@@ -176,10 +176,10 @@ struct pool_buffer *pool_buffer_of(const struct pool *pool, uint32_t page)
 	return &pool->buffers[page & ~(store_of(pool, page)->size->bytes / SMALL_PAGE - 1)];
 }
 
-static ALWAYS_INLINE struct pool_buffer *take(struct pool_cache *cache, struct pool_shelf *shelf,
-                                              void **buffer)
+static ALWAYS_INLINE struct pool_buffer *take(struct pool_cache *cache,
+                                              struct pool_size_cache *size_cache, void **buffer)
 {
-	const uint32_t number = shelf->buffers[--shelf->count];
+	const uint32_t number = size_cache->buffers[--size_cache->count];
 	struct pool_buffer *taken = &cache->pool->buffers[number];
 
 	buffer_set_state(taken, BUFFER_ALLOCATED);
@@ -191,16 +191,16 @@ static ALWAYS_INLINE struct pool_buffer *take(struct pool_cache *cache, struct p
 
 int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 {
-	struct pool_shelf *shelf;
+	struct pool_size_cache *size_cache;
 	int status;
 
 	if (length > WEFT_MAX_MESSAGE)
 		return -EMSGSIZE;
-	shelf = &cache->shelves[size_for((uint32_t)length)];
-	status = stock(cache, shelf);
+	size_cache = &cache->sizes[size_for((uint32_t)length)];
+	status = ensure_cached(cache, size_cache);
 	if (status)
 		return status;
-	take(cache, shelf, buffer)->lease_tag = 0;
+	take(cache, size_cache, buffer)->lease_tag = 0;
 	return 0;
 }
 
@@ -210,47 +210,48 @@ int pool_free(struct pool_cache *cache, void *buffer)
 	const uint32_t number = pool_page_at(pool, buffer);
 	struct pool_buffer *freed;
 	struct pool_store *store;
-	struct pool_shelf *shelf;
+	struct pool_size_cache *size_cache;
 
 	if (number == POOL_NO_PAGE || (uintptr_t)buffer % SMALL_PAGE)
 		return -EINVAL;
 	freed = &pool->buffers[number];
 	if (buffer_state(freed) != BUFFER_ALLOCATED)
 		return -EINVAL;
-	/* These pair with the stores that end a use. */
+	/* These loads pair with the release stores in loan.c. */
 	if (UNLIKELY(freed->owner_uses | freed->other_uses))
 		return -EBUSY;
 	buffer_set_state(freed, BUFFER_CACHED);
 	cache->taken--;
 	store = store_of(pool, number);
-	shelf = &cache->shelves[store->size - pool_sizes];
-	if (UNLIKELY(shelf->store != store)) {
+	size_cache = &cache->sizes[store->size - pool_sizes];
+	if (UNLIKELY(size_cache->store != store)) {
 		store_push(store, number);
-		announce_stored(store);
+		notify_freed(store);
 		return 0;
 	}
-	shelf->buffers[shelf->count++] = number;
-	if (UNLIKELY(store->starving || pool->is_short))
-		spill(shelf, 0);
-	else if (UNLIKELY(shelf->count == store->size->cached))
-		spill(shelf, shelf->count / 2);
+	size_cache->buffers[size_cache->count++] = number;
+	if (UNLIKELY(store->waiters || pool->under_pressure))
+		spill(size_cache, 0);
+	else if (UNLIKELY(size_cache->count == store->size->cached))
+		spill(size_cache, size_cache->count / 2);
 	return 0;
 }
 
-static bool take_part(struct pool_store *store, struct pool_terms terms)
+static bool charge_quota(struct pool_store *store, struct pool_terms terms)
 {
 	const uint32_t part = MAX_OF(store->total / terms.among, 1U);
-	uint32_t leased = store->leased[terms.tenant];
+	uint32_t quota_used = store->quota_used[terms.tenant];
 
 	do
-		if (leased >= part)
+		if (quota_used >= part)
 			return false;
-	while (!atomic_compare_exchange_weak(&store->leased[terms.tenant], &leased, leased + 1));
+	while (!atomic_compare_exchange_weak(&store->quota_used[terms.tenant], &quota_used,
+	                                     quota_used + 1));
 	return true;
 }
 
-/* Most of what is added for a larger part stays unused, so a quarter of the pool is left out. */
-static void ask_for_larger_parts(struct pool *pool, struct pool_store *store)
+/* Quotas grow with the store. Most such growth stays unused, so it stops at 3/4 of the limit. */
+static void ask_for_larger_quotas(struct pool *pool, struct pool_store *store)
 {
 	if (pool->bytes + store_bytes(store) <= pool->max_bytes / 4 * 3)
 		ask_to_grow(pool, store);
@@ -260,28 +261,28 @@ static void ask_for_larger_parts(struct pool *pool, struct pool_store *store)
 
 int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer)
 {
-	struct pool_shelf *shelf = &cache->shelves[size_for(length)];
-	struct pool_store *store = shelf->store;
-	const int status = stock(cache, shelf);
+	struct pool_size_cache *size_cache = &cache->sizes[size_for(length)];
+	struct pool_store *store = size_cache->store;
+	const int status = ensure_cached(cache, size_cache);
 
 	if (status)
 		return status;
-	if (!take_part(store, terms)) {
-		store->awaiting_lease |= UINT64_C(1) << cache->worker;
-		ask_for_larger_parts(cache->pool, store);
-		/* A lease that ended before the bit was set woke nobody. */
-		if (!take_part(store, terms))
+	if (!charge_quota(store, terms)) {
+		store->quota_waiters |= UINT64_C(1) << cache->worker;
+		ask_for_larger_quotas(cache->pool, store);
+		/* Retry, since a buffer that was freed before our bit was set woke nobody. */
+		if (!charge_quota(store, terms))
 			return -EAGAIN;
 	}
-	(void)take(cache, shelf, buffer);
+	(void)take(cache, size_cache, buffer);
 	return 0;
 }
 
 void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer)
 {
-	struct pool_store *store = cache->shelves[size_for(length)].store;
+	struct pool_store *store = cache->sizes[size_for(length)].store;
 
-	store->leased[tenant]--;
+	store->quota_used[tenant]--;
 	(void)pool_free(cache, buffer);
-	pool_wake(cache->pool, &store->awaiting_lease);
+	pool_wake(cache->pool, &store->quota_waiters);
 }

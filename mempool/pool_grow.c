@@ -1,6 +1,6 @@
 /*
- * Making the pool, growing it, and moving free blocks between its stores. A block that changes size
- * stays where it is in its chunk, so peers' mappings and RDMA registrations stay valid.
+ * The control thread's side of the buffer pool: creates it, grows it, and moves free blocks between
+ * stores. A block keeps its address when it moves, so peers' mappings and MRs stay valid.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -9,12 +9,12 @@
 #include "mempool/pool_store.h"
 
 #define RETRY_MS           500U
-#define REBALANCE_PAUSE_MS 10U /* after one that found nothing, as each free asks for another */
+#define REBALANCE_PAUSE_MS 10U /* limits rebalancing, which every free may request */
 
 static void wake_all(struct pool_store *store)
 {
-	pool_wake(store->pool, &store->starving);
-	pool_wake(store->pool, &store->awaiting_lease);
+	pool_wake(store->pool, &store->waiters);
+	pool_wake(store->pool, &store->quota_waiters);
 }
 
 static uint32_t buffers_per_block(const struct pool_store *store)
@@ -55,12 +55,14 @@ static int add_chunk(struct pool_store *store, uint64_t bytes, struct weft_error
 	pool->chunk_count++;
 	for (uint32_t i = count; i-- > 0;)
 		assign_block(store, first + i);
-	/* Last, so that a worker that sees the pool at its cap has seen all of its buffers. */
+	/*
+	 * Update the size last: a worker that sees the pool at its limit must see all its buffers.
+	 */
 	pool->bytes += bytes;
 	return 0;
 }
 
-/* What stopped the growth, such as a lack of descriptors or of hugepages, may have passed. */
+/* Allow growth again: the shortage of descriptors or hugepages may have passed. */
 static void allow_growth(struct timer *timer)
 {
 	struct pool_store *store = CONTAINER_OF(timer, struct pool_store, retry);
@@ -69,7 +71,7 @@ static void allow_growth(struct timer *timer)
 	wake_all(store);
 }
 
-/* Doubling keeps the regions, each of which holds a descriptor, few. */
+/* Double the store, which keeps the number of regions, and so of descriptors, low. */
 static void grow_store(struct pool_store *store)
 {
 	const struct pool *pool = store->pool;
@@ -92,8 +94,8 @@ static void grow_store(struct pool_store *store)
 /* ---- Moving blocks ---- */
 
 /*
- * The most blocks that @p giver can do without. For the sake of larger parts it gives only while it
- * stays the larger by far, or two stores with tenants would take from each other for ever.
+ * The most blocks that @p giver can spare. If @p taker only wants larger quotas, @p giver keeps
+ * three times the taker's size, or two stores with quotas would take from each other for ever.
  */
 static uint32_t spare_blocks(const struct pool_store *giver, const struct pool_store *taker,
                              bool ran_out)
@@ -101,9 +103,9 @@ static uint32_t spare_blocks(const struct pool_store *giver, const struct pool_s
 	const int32_t free = giver->free;
 	const uint32_t blocks = (uint32_t)(store_bytes(giver) / BLOCK_BYTES);
 	const uint32_t thrice = 3 * (uint32_t)(store_bytes(taker) / BLOCK_BYTES);
-	const uint32_t kept = MAX_OF(giver->size->least_blocks, ran_out ? 0 : thrice);
+	const uint32_t kept = MAX_OF(giver->size->min_blocks, ran_out ? 0 : thrice);
 
-	if (giver == taker || giver->starving || free <= 0 || blocks <= kept)
+	if (giver == taker || giver->waiters || free <= 0 || blocks <= kept)
 		return 0;
 	return MIN_OF((uint32_t)((uint64_t)free * giver->size->bytes / BLOCK_BYTES), blocks - kept);
 }
@@ -117,7 +119,7 @@ uint64_t pool_spare_bytes(const struct pool_store *taker, bool ran_out)
 	return blocks * BLOCK_BYTES;
 }
 
-/* A hint, which spares the store's workers an empty stack when there is nothing to gain. */
+/* Whether some block seems entirely free. This avoids emptying the store's stack for nothing. */
 static bool has_free_block(const struct pool_store *store)
 {
 	const struct pool *pool = store->pool;
@@ -137,7 +139,7 @@ static bool has_free_block(const struct pool_store *store)
 	return false;
 }
 
-/* Empty the stack, count its buffers by block, and return the first of them. */
+/* Take the whole free stack, count its buffers by block, and return its top buffer. */
 static uint32_t take_stack(struct pool_store *store)
 {
 	const struct pool *pool = store->pool;
@@ -152,7 +154,7 @@ static uint32_t take_stack(struct pool_store *store)
 	return (uint32_t)top;
 }
 
-/* Move up to @p most blocks whose buffers are all on the stack, and return how many. */
+/* Move up to @p most entirely free blocks, and return their number. */
 static uint32_t move_blocks(struct pool_store *giver, struct pool_store *taker, uint32_t most)
 {
 	const struct pool *pool = giver->pool;
@@ -162,7 +164,7 @@ static uint32_t move_blocks(struct pool_store *giver, struct pool_store *taker, 
 
 	giver->is_giving = true;
 	next = take_stack(giver);
-	/* From here on, only the blocks that will move have a count. */
+	/* Clear `found_free` in every block that stays. */
 	for (struct pool_block *block = pool->blocks; block < pool->blocks + block_count; block++)
 		if (block->found_free == buffers_per_block(giver) && moved < most)
 			moved++;
@@ -186,7 +188,7 @@ static uint32_t move_blocks(struct pool_store *giver, struct pool_store *taker, 
 	return moved;
 }
 
-/* Take up to @p most blocks from the stores of the taker's node, or from those of the others. */
+/* Take up to @p most blocks from stores on the taker's NUMA node, or else on the other nodes. */
 static uint32_t take_blocks(struct pool_store *taker, bool ran_out, bool is_local, uint32_t most)
 {
 	const struct pool *pool = taker->pool;
@@ -202,7 +204,7 @@ static uint32_t take_blocks(struct pool_store *taker, bool ran_out, bool is_loca
 	return gained;
 }
 
-/* Up to double the store, as growth would. Returns whether it gained a block. */
+/* Take blocks from other stores, at most doubling @p taker. Returns whether it gained any. */
 static bool take_from_others(struct pool_store *taker, bool ran_out)
 {
 	const uint32_t most = (uint32_t)(store_bytes(taker) / BLOCK_BYTES);
@@ -210,21 +212,21 @@ static bool take_from_others(struct pool_store *taker, bool ran_out)
 	return take_blocks(taker, ran_out, true, most) || take_blocks(taker, ran_out, false, most);
 }
 
-static void set_short(struct pool *pool, bool is_short)
+static void set_pressure(struct pool *pool, bool under_pressure)
 {
-	if (atomic_exchange(&pool->is_short, is_short) || !is_short)
+	if (atomic_exchange(&pool->under_pressure, under_pressure) || !under_pressure)
 		return;
 	for (uint32_t i = 0; i < pool->worker_count; i++)
 		reactor_signal(pool->workers[i], POOL_SIGNAL_SPILL);
 }
 
-/* Whether other stores are large enough to give, once their buffers are free. */
+/* Whether any other store is above its minimum size, so could give blocks once they are free. */
 static bool others_could_give(const struct pool_store *taker)
 {
 	for (uint32_t i = 0; i < taker->pool->store_count; i++) {
 		const struct pool_store *giver = taker->pool->stores[i];
 
-		if (giver != taker && store_bytes(giver) / BLOCK_BYTES > giver->size->least_blocks)
+		if (giver != taker && store_bytes(giver) / BLOCK_BYTES > giver->size->min_blocks)
 			return true;
 	}
 	return false;
@@ -233,34 +235,33 @@ static bool others_could_give(const struct pool_store *taker)
 static void rebalance(struct timer *pause)
 {
 	struct pool *pool = CONTAINER_OF(pause, struct pool, rebalance_pause);
-	bool is_short = false;
+	bool under_pressure = false;
 	bool gained_any = false;
 
 	if (!atomic_exchange(&pool->rebalance_due, false))
 		return;
-	/* A worker that found a buffer after all has left its bit, and such a store gives nothing.
-	 */
+	/* A store with waiters gives nothing, so clear stale waiter bits where buffers are free. */
 	for (uint32_t i = 0; i < pool->store_count; i++)
 		if (pool->stores[i]->free > 0)
-			pool_wake(pool, &pool->stores[i]->starving);
+			pool_wake(pool, &pool->stores[i]->waiters);
 	for (uint32_t i = 0; i < pool->store_count; i++) {
 		struct pool_store *store = pool->stores[i];
-		const bool promised = atomic_exchange(&store->promised, false);
-		const bool ran_out = (atomic_exchange(&store->ran_out, false) || store->starving) &&
-		                     (store->capped || pool_is_at_its_cap(pool));
+		const bool wake_due = atomic_exchange(&store->wake_due, false);
+		const bool ran_out = (atomic_exchange(&store->ran_out, false) || store->waiters) &&
+		                     (store->capped || pool_at_limit(pool));
 		const bool gained =
-			(ran_out || store->awaiting_lease) && take_from_others(store, ran_out);
+			(ran_out || store->quota_waiters) && take_from_others(store, ran_out);
 
-		store->spare_in_vain = ran_out && !gained ? pool_spare_bytes(store, true) : 0;
-		is_short |= ran_out && !gained && others_could_give(store);
+		store->unusable_spare = ran_out && !gained ? pool_spare_bytes(store, true) : 0;
+		under_pressure |= ran_out && !gained && others_could_give(store);
 		gained_any |= gained;
-		if (gained || promised)
+		if (gained || wake_due)
 			wake_all(store);
 	}
-	/* A block may have become free during this pass, before workers knew to say so. */
-	if (is_short && !pool->is_short)
+	/* Run again: a block freed during this pass did not request a rebalance. */
+	if (under_pressure && !pool->under_pressure)
 		pool->rebalance_due = true;
-	set_short(pool, is_short);
+	set_pressure(pool, under_pressure);
 	if (!gained_any || pool->rebalance_due)
 		reactor_start_timer(pool->control, pause, REBALANCE_PAUSE_MS);
 }
@@ -274,7 +275,7 @@ void pool_grow(struct pool *pool)
 		rebalance(&pool->rebalance_pause);
 }
 
-/* ---- Making ---- */
+/* ---- Set-up ---- */
 
 void pool_init(struct pool *pool, struct region_table *regions, struct reactor *control,
                uint64_t max_bytes)
@@ -299,7 +300,7 @@ void pool_fini(struct pool *pool)
 static int find_store(struct pool *pool, const struct pool_size *size, int node,
                       struct pool_store **found, struct weft_error *error)
 {
-	const uint64_t first_bytes = (uint64_t)size->least_blocks * BLOCK_BYTES;
+	const uint64_t first_bytes = (uint64_t)size->min_blocks * BLOCK_BYTES;
 	struct pool_store *store;
 
 	for (uint32_t i = 0; i < pool->store_count; i++) {
@@ -313,7 +314,7 @@ static int find_store(struct pool *pool, const struct pool_size *size, int node,
 		            pool->max_bytes);
 	store = aligned_alloc(CACHE_LINE, sizeof(*store));
 	if (!store)
-		return FAIL(error, -ENOMEM, "out of memory; free some");
+		return FAIL(error, -ENOMEM, "out of memory for the buffer pool");
 	*store = (struct pool_store){.top = NO_BUFFER, .pool = pool, .size = size, .node = node};
 	timer_init(&store->retry, allow_growth);
 	*found = pool->stores[pool->store_count++] = store;
@@ -330,6 +331,6 @@ int pool_cache_init(struct pool_cache *cache, struct pool *pool, struct reactor 
 	*cache = (struct pool_cache){.pool = pool, .worker = pool->worker_count};
 	pool->workers[pool->worker_count++] = reactor;
 	for (uint32_t i = 0; i < POOL_SIZES && !status; i++)
-		status = find_store(pool, &pool_sizes[i], node, &cache->shelves[i].store, error);
+		status = find_store(pool, &pool_sizes[i], node, &cache->sizes[i].store, error);
 	return status;
 }

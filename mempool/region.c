@@ -1,3 +1,4 @@
+/* Adds, releases and looks up an engine's memory regions. */
 #include "mempool/region.h"
 
 #include <errno.h>
@@ -20,7 +21,7 @@ static bool in_use(const struct region *region)
 	return region->generation & 1;
 }
 
-static void vacate(struct region *region)
+static void release_slot(struct region *region)
 {
 	region->generation++;
 	if (region->shared)
@@ -32,7 +33,7 @@ void region_table_fini(struct region_table *table)
 {
 	for (uint32_t slot = 0; slot < table->slots_touched; slot++)
 		if (in_use(&table->slots[slot]))
-			vacate(&table->slots[slot]);
+			release_slot(&table->slots[slot]);
 	pthread_mutex_destroy(&table->mutex);
 }
 
@@ -69,7 +70,7 @@ static int add(struct region_table *table, const struct region_view *view,
 	pthread_mutex_lock(&table->mutex);
 	slot = find_slot(table, view, error);
 	status = MIN_OF(slot, 0);
-	/* Seals are for good, so they come when nothing else can refuse. */
+	/* Seals are permanent, so add them only when nothing else can fail. */
 	if (!status && is_callers_file)
 		status = memfd_seal_foreign(backing->fd, error);
 	if (!status) {
@@ -122,15 +123,15 @@ static int out_of_descriptors(struct weft_error *error)
 	return FAIL(error, -EMFILE, "out of descriptors; raise ulimit -n");
 }
 
-/* Our own descriptor of the file behind a shared region, or a negative errno. */
+/* Validate the memfd behind a shared region. Returns a duplicate of it, or a negative errno. */
 static int adopt_file(const struct weft_region_opts *opts, struct weft_error *error)
 {
 	int fd;
 
 	errno = 0;
-	/* Peers read the file and not the address: a mismatch would send the wrong bytes. */
+	/* Peers read the file, not the address, so a mismatch would send the wrong bytes. */
 	if (!memfd_is_mapped_at(opts->fd, opts->fd_offset, opts->addr, opts->length)) {
-		/* Looking takes a descriptor too. */
+		/* The check itself needs a descriptor, for /proc/self/maps. */
 		if (errno == EMFILE)
 			return out_of_descriptors(error);
 		return FAIL(error, -EINVAL,
@@ -177,7 +178,7 @@ int region_release(struct region_table *table, const void *base)
 		struct region *region = &table->slots[slot];
 
 		if (in_use(region) && region->base == (uintptr_t)base && !region->is_pool) {
-			vacate(region);
+			release_slot(region);
 			status = 0;
 		}
 	}
@@ -191,7 +192,7 @@ int region_dup_fd(struct region_table *table, uint32_t slot, uint32_t generation
 	int fd = -ENOENT;
 
 	pthread_mutex_lock(&table->mutex);
-	/* An empty slot has a generation too, and its descriptor's number is someone else's. */
+	/* A free slot also has a generation, but its `fd` may by now name another file. */
 	if (region->generation == generation && in_use(region) && region->shared)
 		fd = memfd_dup(region->fd);
 	pthread_mutex_unlock(&table->mutex);
@@ -214,7 +215,7 @@ bool region_search(const struct region_table *table, const void *addr, uint64_t 
 		found.file_offset = region->file_offset;
 		found.is_pool = region->is_pool;
 		found.shared = region->shared;
-		/* Otherwise the slot changed hands while it was being read. */
+		/* As in a seqlock, the copy is valid only if the generation has not changed. */
 		if (region->generation == found.generation) {
 			*view = found;
 			return true;

@@ -1,3 +1,4 @@
+/* The span operations that cross iovec fragments. */
 #include "mempool/span.h"
 
 struct span span_of_iov(const struct iovec *iov, uint32_t length)

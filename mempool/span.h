@@ -1,4 +1,4 @@
-/* A run of bytes in one buffer or across an iovec, which can be cut and consumed from the front. */
+/* A span is a range of bytes in one buffer or across an iovec. It can be sliced and consumed. */
 #ifndef WEFT_MEMPOOL_SPAN_H
 #define WEFT_MEMPOOL_SPAN_H
 
@@ -12,7 +12,7 @@
 struct span {
 	uint8_t *base;
 	const struct iovec *rest; /* the fragments after the one at `base` */
-	uint32_t head;            /* bytes at `base`: not zero unless `length` is; may exceed it */
+	uint32_t head;            /* size of the fragment at `base`; may exceed `length` */
 	uint32_t length;
 };
 
@@ -21,7 +21,7 @@ static inline struct span span_of(void *base, uint32_t length)
 	return (struct span){.base = base, .head = length, .length = length};
 }
 
-/* @p length is the sum of the fragments. */
+/* A span over @p iov, whose fragments add up to @p length bytes. */
 struct span span_of_iov(const struct iovec *iov, uint32_t length);
 
 static inline bool span_contiguous(const struct span *span)
@@ -29,12 +29,13 @@ static inline bool span_contiguous(const struct span *span)
 	return span->head >= span->length;
 }
 
-/* How many bytes at `base` belong to the span. */
+/* The length of the span's first contiguous piece. */
 static inline uint32_t span_first(const struct span *span)
 {
 	return MIN_OF(span->head, span->length);
 }
 
+/* The slow part of span_advance(), which drops @p bytes from the front of a span. */
 void span_skip_fragments(struct span *span, uint32_t bytes);
 
 static inline void span_advance(struct span *span, uint32_t bytes)
@@ -55,7 +56,7 @@ static inline struct span span_slice(struct span span, uint32_t offset, uint32_t
 	return span;
 }
 
-/* Most messages are a few words, for which a call to memcpy costs more than the copy. */
+/* memcpy(), with 8 to 16 bytes inlined: for such short messages the call costs the most. */
 static ALWAYS_INLINE void copy_bytes(uint8_t *to, const uint8_t *from, uint32_t length)
 {
 	if (LIKELY(length >= 8 && length <= 16)) {
@@ -66,10 +67,10 @@ static ALWAYS_INLINE void copy_bytes(uint8_t *to, const uint8_t *from, uint32_t 
 	}
 }
 
-/* Copy `from.length` bytes, which @p to has room for. The two may overlap. */
+/* Copy all of @p from to the start of @p to, which is long enough. The two may overlap. */
 void span_copy(struct span to, struct span from);
 
-/* Fill all of @p to. */
+/* Fill all of @p to from a flat buffer. */
 static ALWAYS_INLINE void span_write(const struct span *to, const uint8_t *from)
 {
 	if (LIKELY(span_contiguous(to)))
@@ -78,7 +79,7 @@ static ALWAYS_INLINE void span_write(const struct span *to, const uint8_t *from)
 		span_copy(*to, span_of((void *)(uintptr_t)from, to->length));
 }
 
-/* Read all of @p from. */
+/* Copy all of @p from to a flat buffer. */
 static ALWAYS_INLINE void span_read(uint8_t *to, const struct span *from)
 {
 	if (LIKELY(span_contiguous(from)))

@@ -1,3 +1,4 @@
+/* Looks up the host's IPv4 addresses, interfaces and routes. */
 #include "pmd/inet/inet.h"
 
 #include <arpa/inet.h>
@@ -17,7 +18,7 @@ const char *inet_text(uint32_t address, char text[INET_ADDRSTRLEN])
 	return inet_ntop(AF_INET, &(struct in_addr){htonl(address)}, text, INET_ADDRSTRLEN);
 }
 
-/* Linux checks the right to a port before it checks whether the port is free. */
+/* EADDRINUSE counts as allowed, because Linux checks the permission first. */
 bool inet_has_privileged_ports(void)
 {
 	const struct sockaddr_in at = inet_socket_address(INADDR_ANY, INET_FIRST_FREE_PORT - 1);
@@ -31,7 +32,6 @@ bool inet_has_privileged_ports(void)
 	return allowed;
 }
 
-/* Connecting a datagram socket looks up the route, and sends nothing. */
 uint32_t inet_route_from(uint32_t address)
 {
 	const struct sockaddr_in to = inet_socket_address(address, 1);

@@ -1,3 +1,4 @@
+/* Inspects the ARP settings and routes of interfaces that share a subnet. */
 #include "pmd/inet/subnet.h"
 
 #include <ifaddrs.h>
@@ -9,10 +10,10 @@
 
 #define RP_FILTER_STRICT  1
 #define ARP_ANNOUNCE_BEST 2
-/* The host may own the first few addresses of the subnet itself. */
+/* How many of a subnet's first addresses to try, since the host may own some of them itself. */
 #define ROUTE_PROBES 64U
 
-/* Linux takes the higher of an interface's own value and that of "all". */
+/* Read an interface's sysctl. Linux uses the higher of its own value and that of "all". */
 static int64_t read_setting(const char *interface, const char *name)
 {
 	const char *const scopes[] = {"all", interface};
@@ -42,14 +43,14 @@ static bool has_arp_flux(const char *interface)
 	       read_setting(interface, "arp_announce") != ARP_ANNOUNCE_BEST;
 }
 
-/* An address on the loopback or on a dummy interface is reached by other interfaces. */
-static bool resolves_neighbours(const struct ifaddrs *entry)
+/* Whether the interface uses ARP. Loopback, dummy and point-to-point interfaces do not. */
+static bool uses_arp(const struct ifaddrs *entry)
 {
 	return inet_address_in(entry->ifa_addr) &&
 	       !(entry->ifa_flags & (IFF_LOOPBACK | IFF_NOARP | IFF_POINTOPOINT));
 }
 
-/* An address's label, such as eth0:1, is not the interface's name. */
+/* Copy the interface's name, without the suffix of an address label such as eth0:1. */
 static void copy_name(char name[IF_NAMESIZE], const struct ifaddrs *entry)
 {
 	(void)snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(entry->ifa_name, ":"),
@@ -61,7 +62,7 @@ static struct inet_subnet find_interfaces(const struct ifaddrs *all, uint32_t ad
 	const struct ifaddrs *own = inet_entry_of(all, address);
 	struct inet_subnet subnet = {0};
 
-	if (!own || !resolves_neighbours(own))
+	if (!own || !uses_arp(own))
 		return subnet;
 	copy_name(subnet.interface, own);
 	subnet.netmask = inet_address_in(own->ifa_netmask);
@@ -70,7 +71,7 @@ static struct inet_subnet find_interfaces(const struct ifaddrs *all, uint32_t ad
 		char name[IF_NAMESIZE];
 
 		copy_name(name, one);
-		if (!resolves_neighbours(one) ||
+		if (!uses_arp(one) ||
 		    (inet_address_in(one->ifa_addr) & subnet.netmask) != subnet.network)
 			continue;
 		subnet.arp_flux |= has_arp_flux(name);
@@ -81,12 +82,12 @@ static struct inet_subnet find_interfaces(const struct ifaddrs *all, uint32_t ad
 }
 
 struct route {
-	uint8_t type; /* RTN_UNSPEC: there is none */
+	uint8_t type; /* RTN_UNSPEC if there is no route */
 	uint32_t table;
 	uint32_t interface;
 };
 
-/* As `ip route get TO from FROM`. The kernel has answered when send() returns. */
+/* Like `ip route get TO from FROM`. The kernel's reply is ready when send() returns. */
 static struct route get_route(int netlink, uint32_t from, uint32_t to)
 {
 	const struct {
@@ -133,7 +134,7 @@ static struct route get_route(int netlink, uint32_t from, uint32_t to)
 	return route;
 }
 
-static struct route route_to_neighbours(const struct inet_subnet *subnet, uint32_t from)
+static struct route route_to_subnet(const struct inet_subnet *subnet, uint32_t from)
 {
 	const int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
 	struct route route = {0};
@@ -149,7 +150,7 @@ static struct route route_to_neighbours(const struct inet_subnet *subnet, uint32
 	return route;
 }
 
-/* Each line has an interface, and then a destination and a gateway in network order. */
+/* Parse /proc/net/route, whose lines start with an interface, a destination and a gateway. */
 static uint32_t find_default_gateway(const struct inet_subnet *subnet)
 {
 	FILE *file = fopen("/proc/thread-self/net/route", "re");
@@ -185,13 +186,13 @@ struct inet_subnet inet_find_shared_subnet(uint32_t address)
 	subnet.index = if_nametoindex(subnet.interface);
 	subnet.gateway = find_default_gateway(&subnet);
 	subnet.strict_rp_filter = read_setting(subnet.interface, "rp_filter") == RP_FILTER_STRICT;
-	route = route_to_neighbours(&subnet, address);
+	route = route_to_subnet(&subnet, address);
 	subnet.is_way_out = route.interface == subnet.index;
 	subnet.has_source_route = subnet.is_way_out && route.table != RT_TABLE_MAIN;
 	return subnet;
 }
 
-/* Only an address of this host can be a source. Connecting a datagram socket sends nothing. */
+/* Whether @p address belongs to this host: only then can a socket use it as its source. */
 static bool is_local(uint32_t address)
 {
 	const struct sockaddr_in from = inet_socket_address(address, 0);
@@ -211,8 +212,9 @@ struct inet_binding inet_find_binding(uint32_t address)
 {
 	const struct inet_subnet subnet = inet_find_shared_subnet(address);
 
-	/* Strict reverse-path filtering drops what comes in by an interface that is not the way
-	 * out. */
+	/*
+	 * Strict rp_filter drops packets that arrive on an interface other than the outgoing one.
+	 */
 	if (!subnet.index || (subnet.strict_rp_filter && !subnet.is_way_out))
 		return (struct inet_binding){0};
 	return (struct inet_binding){.index = subnet.index,

@@ -1,6 +1,7 @@
 /*
- * Two interfaces on one subnet. Linux then sends everything by the first, and answers ARP for each
- * address on both, unless sockets are bound to their interface and the host is set up for it.
+ * Support for two interfaces on one subnet. By default Linux then sends everything through the
+ * first, and answers ARP for each address on both. Sockets must be bound to their interface, and
+ * the host configured to match.
  */
 #ifndef WEFT_PMD_INET_SUBNET_H
 #define WEFT_PMD_INET_SUBNET_H
@@ -8,32 +9,32 @@
 #include "pmd/inet/inet.h"
 
 struct inet_subnet {
-	char interface[IF_NAMESIZE]; /* that has the address; empty if the subnet is not shared */
-	char other[IF_NAMESIZE];     /* another one on the subnet */
-	uint32_t index;              /* of `interface` */
+	char interface[IF_NAMESIZE]; /* has the address; empty unless the subnet is shared */
+	char other[IF_NAMESIZE];     /* another interface on the subnet */
+	uint32_t index;              /* the ifindex of `interface` */
 	uint32_t network;
 	uint32_t netmask;
-	uint32_t gateway;      /* of the default route, if that is on the subnet */
-	bool arp_flux;         /* ARP may show an address on an interface that does not have it */
-	bool strict_rp_filter; /* on `interface` */
-	bool is_way_out;       /* the routes send from the address by `interface`, for now */
-	bool has_source_route; /* a table of its own does, whatever the order of the main one */
+	uint32_t gateway;      /* the default gateway, if it is on the subnet */
+	bool arp_flux;         /* ARP may advertise an address on the wrong interface */
+	bool strict_rp_filter; /* `interface` has rp_filter=1 */
+	bool is_way_out;       /* the address is currently routed through `interface` */
+	bool has_source_route; /* and a source routing table, not the main one, does so */
 };
 
-/* What is known of the subnet of @p address, if another interface of this host is on it too. */
+/* Describe the subnet of @p address. All zero unless another local interface is on it too. */
 struct inet_subnet inet_find_shared_subnet(uint32_t address);
 
-/* A bound socket needs no source route, but peers behind a gateway do, and so does rdma_cm. */
+/* Whether a source route is needed but missing: for rdma_cm, strict rp_filter or a gateway. */
 static inline bool inet_subnet_lacks_route(const struct inet_subnet *subnet, bool rdma)
 {
 	return subnet->interface[0] && !subnet->has_source_route &&
 	       (rdma || subnet->strict_rp_filter || subnet->gateway);
 }
 
-/* How the connections of a local address are bound. It fits one atomic word. */
+/* How a local address's sockets are bound to an interface. It fits in one atomic word. */
 struct inet_binding {
-	uint32_t index;     /* of the interface; zero if they are not bound */
-	uint16_t host_bits; /* of the subnet */
+	uint32_t index;     /* the ifindex, or zero if sockets are not bound */
+	uint16_t host_bits; /* 32 minus the subnet's prefix length */
 	uint16_t arp_flux;
 };
 
@@ -42,9 +43,9 @@ static inline uint32_t inet_binding_netmask(struct inet_binding binding)
 	return (uint32_t)(UINT64_MAX << binding.host_bits);
 }
 
-/* As the host's interfaces are now. */
+/* Choose the binding for @p address from the host's current configuration. */
 struct inet_binding inet_find_binding(uint32_t address);
-/* The interface for a connection from the bound address @p own to @p peer, or zero for any. */
+/* The ifindex to bind a connection from @p own to @p peer to, or zero for none. */
 uint32_t inet_binding_interface(struct inet_binding binding, uint32_t own, uint32_t peer);
 
 #endif

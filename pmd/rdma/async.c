@@ -239,9 +239,9 @@ static uint32_t report_all(struct rc_worker *worker, struct qp_event *events, ui
 	uint32_t count = 0;
 
 	while (count < max && !list_empty(&worker->requests)) {
-		struct rc_conn *conn = LIST_FIRST_OF(&worker->requests, struct rc_conn, reporting);
+		struct rc_conn *conn =
+			CONTAINER_OF(list_pop(&worker->requests), struct rc_conn, reporting);
 
-		list_remove(&conn->reporting);
 		events[count++] = (struct qp_event){.context = &conn->request, .type = QP_REQUEST};
 	}
 	while (count < max && !list_empty(&worker->reporting)) {

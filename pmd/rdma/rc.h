@@ -141,13 +141,7 @@ static ALWAYS_INLINE void rc_count_send(struct rc_qp *qp)
 
 static ALWAYS_INLINE struct rc_qp *rc_pop_dirty(struct rc_cq *cq)
 {
-	struct rc_qp *qp;
-
-	if (list_empty(&cq->dirty))
-		return NULL;
-	qp = LIST_FIRST_OF(&cq->dirty, struct rc_qp, dirty_link);
-	list_remove(&qp->dirty_link);
-	return qp;
+	return LIST_POP_OF(&cq->dirty, struct rc_qp, dirty_link);
 }
 
 /* The buffer of receive number @p count. */

@@ -155,7 +155,7 @@ static void a_waiting_worker_hears_when_another_size_is_freed_into_a_cache(void 
 	(void)state;
 	/* One whole block, half of which stays in another worker's cache. */
 	free_held(1, count - 16, count);
-	assert_true(rig.caches[1].shelves[1].count > 0);
+	assert_true(rig.caches[1].sizes[1].count > 0);
 	while (pool_alloc(&rig.caches[2], WEFT_MAX_MESSAGE, &buffer) == 0)
 		continue;
 	run_control();
