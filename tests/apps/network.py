@@ -1,5 +1,6 @@
 """The programs over tcp on loopback: directly, over two rails, and through routers."""
 
+import contextlib
 import json
 import random
 import signal
@@ -32,11 +33,11 @@ class Network(Case):
             self.assert_has(self.measure(f"{arguments} --local tcp --iters 12 --verify"),
                             transport="tcp", iters=12, verified=True, maybe_delivered=0)
 
-    def test_local_tcp_runs_find_a_port_each(self) -> None:
-        clients = [self.start("weft-perf lat --local tcp --iters 20 --rate 100 --json")
-                   for _ in range(3)]
-        for client in clients:
-            self.assert_has(json.loads(self.assert_succeeded(self.finish(client))), iters=20)
+    def test_a_local_run_skips_a_port_in_use(self) -> None:
+        # 61000 is the first port that it tries. Another test's run may hold it already.
+        with contextlib.suppress(OSError):
+            self.enterContext(socket.create_server(("127.0.0.1", 61000)))
+        self.assert_has(self.measure("lat --local tcp --iters 20"), iters=20)
 
     def test_ping_and_discover(self) -> None:
         self.serve(f"--nid {SERVER} --nid {SECOND_RAIL} --nid {NID} {self.port}")
