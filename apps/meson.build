@@ -30,7 +30,7 @@ apps_shared = static_library(
   include_directories: [public_includes, apps_includes],
   dependencies: apps_libraries,
 )
-# Tests link these with the library's insides, and so without `weft_dep`.
+# For tests that link the static `weft_internal` library in place of `weft_dep`.
 apps_parts_dep = declare_dependency(
   link_with: apps_shared,
   include_directories: apps_includes,
@@ -42,7 +42,7 @@ subdir('doctor')
 subdir('nbd')
 subdir('nfs')
 
-# A meson.build in weftctl/ would put a folder where the program goes.
+# Listed here, because subdir('weftctl') would create a build folder with the program's name.
 weftctl_sources = files(
   'weftctl/change.c',
   'weftctl/engine.c',
@@ -60,9 +60,9 @@ weftctl_libraries = [dependency('yaml-0.1'), cc.find_library('m')]
 installed = {
   'install': true,
   'c_args': fat_objects,
-  # Else meson makes room for the one below with a relative folder, which the loader would search.
+  # Without this, meson pads the rpath for install_rpath with a relative folder that ld.so searches.
   'build_rpath': meson.project_build_root(),
-  # Under another prefix, the loader may not look where the library is.
+  # Outside /usr, ld.so may not search the folder that libweft is installed in.
   'install_rpath': get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
 }
 

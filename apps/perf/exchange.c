@@ -205,7 +205,7 @@ static void wait_toward(struct client *client, uint64_t now, uint64_t then)
 	client_wait_for(client, ns > OVERSLEEP_NS ? (uint64_t)(ns - OVERSLEEP_NS) : 0);
 }
 
-/* Start one message on an idle slot, or wait some of the time until it is due. */
+/* Send the next message from an idle slot if it is due; otherwise wait for part of the time. */
 static void use_idle_slot(struct exchange *exchange)
 {
 	const uint64_t now = ticks_now();

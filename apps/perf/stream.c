@@ -85,7 +85,7 @@ static ALWAYS_INLINE void fill_window(struct stream *stream, const struct option
 		}
 		if (rewrite) {
 			buf->in_flight = true;
-			/* Let the peer copy this one while we write the next. */
+			/* Send now, so the peer copies this message while we fill the next. */
 			weft_flush(worker);
 		}
 		if (++next == buf_count)

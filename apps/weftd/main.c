@@ -96,7 +96,8 @@ static int print_check_result(const struct options *options)
 	return finish_output(EXIT_SUCCESS);
 }
 
-/* @p target is NULL if there are no exports. */
+/* Run the node until a stop signal, and return an exit status. @p target is NULL without exports.
+ */
 static int serve(const struct options *options, const struct host *host,
                  struct block_target *target, struct weft_error *error)
 {

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Completion for weft's programs. Every word that it offers comes from the program's own --help.
 
-# _weft_values HELP OPTION: from "--op put|get", or "--wait MODE  adaptive (default), spin or sleep".
+# _weft_values HELP OPTION: print the values of OPTION, taken from help lines such as
+# "--op put|get" or "--wait MODE  adaptive (default), spin or sleep".
 _weft_values() {
 	local word='[a-z][a-z0-9]*'
 
@@ -10,7 +11,8 @@ _weft_values() {
 		-e "s/^ +$2 [A-Z]+ +($word(, $word)*) or ($word)\$/\1 \3/p" <<<"$1" | tr '|,' '  '
 }
 
-# _weft_verbs HELP WORD...: what may follow the typed words, from lines such as "  net show|add NET".
+# _weft_verbs HELP WORD...: print the verbs that may follow the typed words, taken from help lines
+# such as "  net show|add NET".
 _weft_verbs() {
 	awk -v typed=" ${*:2} " '
 		function any_typed(choices, words, i) {
