@@ -1,7 +1,4 @@
-/*
- * EAL's command line. EAL answers most mistakes by printing, and some by ending the process, so the
- * user's arguments are checked before it sees them.
- */
+/* Builds the command line for rte_eal_init() from the user's EAL arguments. */
 #ifndef WEFT_EAL_ARGUMENTS_H
 #define WEFT_EAL_ARGUMENTS_H
 
@@ -13,17 +10,19 @@
 struct eal_command {
 	char **argv;
 	int argc;
-	char *text; /* behind `argv`: EAL reorders the array and cuts up the strings */
-	uint32_t lcores;
-	bool pinned;
-	bool hugepages_refused;
-	bool wants_log;         /* the user asked for EAL's own output */
-	bool spare_runtime_dir; /* EAL will make a folder that is ours and stays empty */
+	char *text; /* the strings of `argv`, copied because EAL modifies them */
+	size_t text_length;
+	uint32_t lcores;         /* how many lcores EAL will start */
+	bool pinned;             /* the user chose the cores */
+	bool hugepages_refused;  /* the user gave --no-huge */
+	bool wants_log;          /* the user asked for EAL's own output */
+	bool runtime_dir_unused; /* EAL's runtime directory will stay empty, and can be removed */
 };
 
-/* Check @p args, and add what they leave open. On success, free with eal_command_fini(). */
+/* Check @p args and add the defaults. Call eal_command_fini() afterwards, even on failure. */
 int eal_command_init(struct eal_command *command, const char *const *args, uint32_t count,
                      struct weft_error *error);
+/* Free the command's strings. */
 void eal_command_fini(struct eal_command *command);
 
 #endif

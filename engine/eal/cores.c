@@ -1,3 +1,4 @@
+/* Parsers for the three forms in which EAL takes cores: a list, a mask and an lcore map. */
 #include "engine/eal/cores.h"
 
 #include <ctype.h>
@@ -16,7 +17,8 @@ struct placement {
 	cpu_set_t cores;
 };
 
-static bool take(const char **text, char expected)
+/* Skip blanks, and then @p expected if it is next. Pass NUL to test for the end of the text. */
+static bool skip_char(const char **text, char expected)
 {
 	*text += strspn(*text, " \t");
 	if (**text != expected)
@@ -38,7 +40,7 @@ static bool read_number(const char **text, size_t *number)
 	return *number < CPU_SETSIZE;
 }
 
-/* "3" or "0-3" */
+/* Read a core or a range of cores, such as "3" or "0-3". */
 static bool read_range(const char **text, cpu_set_t *set)
 {
 	size_t first;
@@ -47,36 +49,37 @@ static bool read_range(const char **text, cpu_set_t *set)
 	if (!read_number(text, &first))
 		return false;
 	last = first;
-	if (take(text, '-') && !read_number(text, &last))
+	if (skip_char(text, '-') && !read_number(text, &last))
 		return false;
 	for (size_t core = first; core <= last; core++)
 		CPU_SET(core, set);
 	return first <= last;
 }
 
-/* "0-3,8" */
+/* Read a list of ranges, such as "0-3,8". */
 static bool read_list(const char **text, cpu_set_t *set)
 {
 	do {
 		if (!read_range(text, set))
 			return false;
-	} while (take(text, ','));
+	} while (skip_char(text, ','));
 	return true;
 }
 
 bool cores_read_list(const char *text, cpu_set_t *set)
 {
-	return read_list(&text, set) && take(&text, '\0');
+	return read_list(&text, set) && skip_char(&text, '\0');
 }
 
-/* A range, or a list in brackets. */
+/* Read a range, or a list in parentheses. */
 static bool read_group(const char **text, cpu_set_t *set)
 {
 	CPU_ZERO(set);
-	return take(text, '(') ? read_list(text, set) && take(text, ')') : read_range(text, set);
+	return skip_char(text, '(') ? read_list(text, set) && skip_char(text, ')')
+	                            : read_range(text, set);
 }
 
-/* "0@2,1@(4,6),8-9": lcores, each with its cores unless they have the same numbers. */
+/* Read a map such as "0@2,1@(4,6),8-9". An lcore without "@" runs on the core of its number. */
 static bool read_map(const char *text, struct placement *placement)
 {
 	do {
@@ -86,13 +89,13 @@ static bool read_map(const char *text, struct placement *placement)
 		if (!read_group(&text, &group))
 			return false;
 		CPU_OR(&placement->lcores, &placement->lcores, &group);
-		/* EAL wants brackets round a range that is followed by cores. */
-		if (take(&text, '@') &&
-		    ((!take(&start, '(') && CPU_COUNT(&group) > 1) || !read_group(&text, &group)))
+		/* EAL requires parentheses around a range of lcores before "@". */
+		if (skip_char(&text, '@') && ((!skip_char(&start, '(') && CPU_COUNT(&group) > 1) ||
+		                              !read_group(&text, &group)))
 			return false;
 		CPU_OR(&placement->cores, &placement->cores, &group);
-	} while (take(&text, ','));
-	return take(&text, '\0');
+	} while (skip_char(&text, ','));
+	return skip_char(&text, '\0');
 }
 
 static bool read_mask(const char *text, cpu_set_t *set)
@@ -149,8 +152,11 @@ const char *cores_of_caller(char text[CORES_TEXT])
 	return format_set(&set, text);
 }
 
-/* A pinned caller may still name other cores: only asking for all shows which the kernel grants. */
-static cpu_set_t grantable_cores(void)
+/*
+ * Return the cores of this process's cpuset, which may be more than the caller's affinity. They are
+ * found by asking the kernel for all cores and reading back what it granted.
+ */
+static cpu_set_t allowed_cores(void)
 {
 	const cpu_set_t before = caller_affinity();
 	cpu_set_t set;
@@ -190,7 +196,7 @@ static int read_placement(const struct core_options *options, struct placement *
 
 int cores_check(const struct core_options *options, uint32_t *lcores, struct weft_error *error)
 {
-	const cpu_set_t grantable = grantable_cores();
+	const cpu_set_t allowed = allowed_cores();
 	const char *main_text = options->main_lcore;
 	struct placement placement = {0};
 	const int status = read_placement(options, &placement, error);
@@ -200,10 +206,10 @@ int cores_check(const struct core_options *options, uint32_t *lcores, struct wef
 	if (status)
 		return status;
 	for (size_t core = 0; core < CPU_SETSIZE; core++)
-		if (CPU_ISSET(core, &placement.cores) && !CPU_ISSET(core, &grantable))
+		if (CPU_ISSET(core, &placement.cores) && !CPU_ISSET(core, &allowed))
 			return FAIL(error, -EINVAL,
 			            "core %zu is not available to this process; choose from %s",
-			            core, format_set(&grantable, text));
+			            core, format_set(&allowed, text));
 	for (size_t lcore = RTE_MAX_LCORE; lcore < CPU_SETSIZE; lcore++)
 		if (CPU_ISSET(lcore, &placement.lcores))
 			return FAIL(

@@ -1,4 +1,4 @@
-/* EAL's three ways to name cores. EAL panics when it cannot pin an lcore. */
+/* Parses and checks EAL's core options in advance, because EAL panics if it cannot pin an lcore. */
 #ifndef WEFT_EAL_CORES_H
 #define WEFT_EAL_CORES_H
 
@@ -8,9 +8,12 @@
 
 #include <weft/weft.h>
 
-#define CORES_TEXT (CPU_SETSIZE * sizeof("1023")) /* holds any set */
+#define CORES_TEXT (CPU_SETSIZE * sizeof("1023")) /* a buffer size that fits any core list */
 
-/* NULL where the option is absent. With none of the first three, EAL takes the caller's cores. */
+/*
+ * The values of EAL's core options, or NULL. Without -l, -c and --lcores, EAL uses the calling
+ * thread's affinity.
+ */
 struct core_options {
 	const char *list; /* -l */
 	const char *mask; /* -c */
@@ -18,13 +21,13 @@ struct core_options {
 	const char *main_lcore;
 };
 
-/* Check that EAL can read them and the kernel will grant them, and count the lcores. */
+/* Check the options' syntax and that this process may use the cores, and count the lcores. */
 int cores_check(const struct core_options *options, uint32_t *lcores, struct weft_error *error);
 
-/* Add the cores of a list such as "0-3,8" to @p set. Returns false if it is no such list. */
+/* Add the cores of a list such as "0-3,8" to @p set. Returns false on a syntax error. */
 bool cores_read_list(const char *text, cpu_set_t *set);
 
-/* Write the calling thread's affinity, such as "0-3,8", and return @p text. */
+/* Format the calling thread's affinity as a list such as "0-3,8", and return @p text. */
 const char *cores_of_caller(char text[CORES_TEXT]);
 
 #endif

@@ -1,4 +1,4 @@
-/* DPDK's EAL as a guest sees it: adopted or started once, and asked for lcores. */
+/* The engine's interface to DPDK's EAL: start it once, and run functions on its lcores. */
 #ifndef WEFT_EAL_EAL_H
 #define WEFT_EAL_EAL_H
 
@@ -7,29 +7,36 @@
 
 #include <weft/weft.h>
 
-/* Adopt the host's EAL, or start one with one unpinned lcore. Any thread; the rest need it done. */
+/*
+ * Adopt the application's EAL, or start one with a single unpinned lcore. Any thread may call this,
+ * and it must succeed before the functions below are used.
+ */
 int eal_adopt_or_start(struct weft_error *error);
 
-/* The user gave --no-huge, or the adopted EAL has no hugepages. */
+/* Whether the user gave --no-huge, or the adopted EAL runs without hugepages. */
 bool eal_hugepages_refused(void);
 
-/* Somebody chose the lcores' cores: the user, or the host whose EAL this is. */
+/* Whether the lcores are on chosen cores: the user named them, or the EAL was adopted. */
 bool eal_pinned(void);
 
-/* This process is a fork of the one that started EAL, and has only the main lcore. */
+/* Whether this process is a fork of the one that started EAL, and so has only the main lcore. */
 bool eal_is_inherited(void);
 
+/* Count the lcores that can run a worker, including the main lcore. */
 uint32_t eal_lcore_count(void);
 
-/* The NUMA node of lcore @p index, main first; the caller's if it is unpinned or past the last. */
+/*
+ * Return the NUMA node of lcore number @p index, where the main lcore is 0. If the lcores are not
+ * pinned or there are too few, return the calling thread's node.
+ */
 int eal_lcore_node(uint32_t index);
 
 typedef int eal_lcore_fn(uint32_t index, void *arg);
 
 /*
- * Run @p body @p count times at once: index 0 on the caller, pinned meanwhile like the main lcore,
- * and the others on idle lcores. Returns the earliest non-zero result, or -ENODEV, having run
- * nothing, if too few lcores are idle.
+ * Run @p count instances of @p body in parallel. Index 0 runs on the calling thread, which takes
+ * the main lcore's affinity meanwhile, and the others run on idle lcores. Returns the first
+ * non-zero result, or -ENODEV without running anything if too few lcores are idle.
  */
 int eal_run(uint32_t count, eal_lcore_fn *body, void *arg);
 

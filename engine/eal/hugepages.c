@@ -1,3 +1,4 @@
+/* Compares EAL's memory options with the hugepage counters in sysfs and the hugetlbfs mounts. */
 #include "engine/eal/hugepages.h"
 
 #include <ctype.h>
@@ -22,7 +23,7 @@
 #define SMALL_POOL    POOL_PREFIX "2048kB"
 #define SMALL_MIB     2U
 
-/* Zero if there is no such counter. */
+/* Read a counter of a hugepage pool. Returns zero if it does not exist. */
 static uint64_t read_counter(const char *pools, const char *pool, const char *counter)
 {
 	char path[PATH_MAX];
@@ -39,7 +40,7 @@ static uint64_t read_counter(const char *pools, const char *pool, const char *co
 	return strtoull(text, NULL, 10);
 }
 
-/* Over all page sizes. EAL also counts pages that the kernel would add on demand. */
+/* Sum the free memory of all page sizes. Like EAL, count overcommit pages as free. */
 static uint64_t free_mib(const char *pools)
 {
 	DIR *folder = opendir(pools);
@@ -93,7 +94,7 @@ static bool read_mib(const char **text, uint64_t *mib)
 	return *mib <= INT_MAX;
 }
 
-/* "64,0,64": a size for each node. */
+/* Check the value of --socket-mem, such as "64,0,64", which has a size for each NUMA node. */
 static int check_nodes(const char *sizes, struct weft_error *error)
 {
 	const char *text = sizes;
@@ -173,7 +174,7 @@ int heap_check(const struct heap_options *options, struct weft_error *error)
 		return 0;
 	if (options->node_mib)
 		status = check_nodes(options->node_mib, error);
-	/* EAL takes a page for itself whatever the size. */
+	/* EAL needs one page for itself, even if -m asks for none. */
 	if (!status)
 		status = check_free(MACHINE_POOLS, "", MAX_OF(need_mib, SMALL_MIB),
 		                    "drop EAL's memory options", error);

@@ -1,4 +1,4 @@
-/* Whether the machine has the hugepages that EAL's arguments ask for. */
+/* Checks that the machine has the hugepages that EAL's arguments ask for. */
 #ifndef WEFT_EAL_HUGEPAGES_H
 #define WEFT_EAL_HUGEPAGES_H
 
@@ -6,16 +6,16 @@
 
 #include <weft/weft.h>
 
-/* NULL where the option is absent. */
+/* What the user's arguments say about EAL's heap. A string is NULL if its option is absent. */
 struct heap_options {
 	const char *total_mib; /* -m */
 	const char *node_mib;  /* --socket-mem */
 	const char *folder;    /* --huge-dir */
 	bool on_hugepages;
-	bool on_mount; /* as files on hugetlbfs */
+	bool on_mount; /* the pages are files on a hugetlbfs mount */
 };
 
-/* Errors: -EINVAL a size or the folder is wrong; -ENOMEM too few pages are free. */
+/* Check the heap options. Errors: -EINVAL a wrong size or folder; -ENOMEM too few free pages. */
 int heap_check(const struct heap_options *options, struct weft_error *error);
 
 #endif

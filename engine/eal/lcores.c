@@ -1,6 +1,6 @@
-/* Where EAL's lcores are, and running work on them. */
+/* Finds EAL's lcores and their NUMA nodes, and runs functions on them. */
 
-/* For rte_lcore_cpuset(). */
+/* rte_lcore_cpuset() is experimental in DPDK 22.11. */
 #define ALLOW_EXPERIMENTAL_API
 
 #include <errno.h>
@@ -18,13 +18,13 @@
 struct run {
 	eal_lcore_fn *body;
 	void *arg;
-	bool abandoned; /* too few lcores were idle */
+	bool cancelled; /* too few lcores were idle, so no job runs the body */
 	_Atomic int result;
 };
 
 /*
- * The semaphores order memory in a way that ThreadSanitizer sees, which EAL's hand-off does not,
- * and let the caller sleep where rte_eal_wait_lcore() would spin.
+ * The work of one lcore. ThreadSanitizer sees the memory ordering of the semaphores, but not that
+ * of EAL's own hand-off. They also let the caller sleep, where rte_eal_wait_lcore() would spin.
  */
 struct job {
 	sem_t go;
@@ -34,36 +34,39 @@ struct job {
 	uint32_t lcore;
 };
 
-/* Neither claiming an idle lcore nor libnuma's table of cores is safe from two threads. */
+/* Serialises rte_eal_remote_launch() and libnuma's CPU lookup, which are not thread-safe. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static bool takes_jobs(uint32_t lcore)
+static bool is_worker_lcore(uint32_t lcore)
 {
 	return rte_lcore_is_enabled(lcore) && lcore != rte_get_main_lcore() && !eal_is_inherited();
 }
 
-/* RTE_MAX_LCORE past the last. */
+/* Return the ID of lcore number @p index, where the main lcore is 0, or RTE_MAX_LCORE if none. */
 static uint32_t lcore_at(uint32_t index)
 {
 	if (index == 0)
 		return rte_get_main_lcore();
 	for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; lcore++)
-		if (takes_jobs(lcore) && --index == 0)
+		if (is_worker_lcore(lcore) && --index == 0)
 			return lcore;
 	return RTE_MAX_LCORE;
 }
 
-/* rte_lcore_count() also counts the host's registered threads, which cannot be given work. */
+/* rte_lcore_count() is not used: it also counts registered threads, which cannot be given work. */
 uint32_t eal_lcore_count(void)
 {
 	uint32_t count = 1;
 
 	for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; lcore++)
-		count += takes_jobs(lcore);
+		count += is_worker_lcore(lcore);
 	return count;
 }
 
-/* rte_lcore_to_socket_id() goes by the lcore's number, which --lcores may put on any core. */
+/*
+ * Return the NUMA node of the lcore's first core. rte_lcore_to_socket_id() goes by the lcore's ID,
+ * which is wrong if --lcores maps the lcore to another core.
+ */
 static int node_of(uint32_t lcore)
 {
 	const rte_cpuset_t cores = rte_lcore_cpuset(lcore);
@@ -90,7 +93,7 @@ int eal_lcore_node(uint32_t index)
 	return (int)here;
 }
 
-static void await(sem_t *semaphore)
+static void wait_for(sem_t *semaphore)
 {
 	while (sem_wait(semaphore) != 0 && errno == EINTR)
 		continue;
@@ -100,7 +103,7 @@ static void run_body(struct run *run, uint32_t index)
 {
 	int none = 0;
 
-	if (!run->abandoned)
+	if (!run->cancelled)
 		atomic_compare_exchange_strong(&run->result, &none, run->body(index, run->arg));
 }
 
@@ -108,13 +111,13 @@ static int run_job(void *arg)
 {
 	struct job *job = arg;
 
-	await(&job->go);
+	wait_for(&job->go);
 	run_body(job->run, job->index);
 	sem_post(&job->done);
 	return 0;
 }
 
-/* Park a job on each of up to @p wanted idle lcores, and return on how many. */
+/* Launch a job that waits for `go` on up to @p wanted idle lcores, and return how many. */
 static uint32_t claim_lcores(struct run *run, struct job *jobs, uint32_t wanted)
 {
 	uint32_t claimed = 0;
@@ -123,7 +126,7 @@ static uint32_t claim_lcores(struct run *run, struct job *jobs, uint32_t wanted)
 	for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE && claimed < wanted; lcore++) {
 		struct job *job = &jobs[claimed];
 
-		if (!takes_jobs(lcore))
+		if (!is_worker_lcore(lcore))
 			continue;
 		*job = (struct job){.run = run, .index = claimed + 1, .lcore = lcore};
 		sem_init(&job->go, 0, 0);
@@ -153,14 +156,14 @@ int eal_run(uint32_t count, eal_lcore_fn *body, void *arg)
 	struct job jobs[RTE_MAX_LCORE];
 	const uint32_t claimed = claim_lcores(&run, jobs, count - 1);
 
-	run.abandoned = claimed != count - 1;
+	run.cancelled = claimed != count - 1;
 	for (uint32_t i = 0; i < claimed; i++)
 		sem_post(&jobs[i].go);
 	run_on_caller(&run);
 	for (uint32_t i = 0; i < claimed; i++) {
-		await(&jobs[i].done);
-		/* Only now is the lcore idle for the next run. */
+		wait_for(&jobs[i].done);
+		/* Wait until EAL marks the lcore idle, so that the next run can claim it. */
 		(void)rte_eal_wait_lcore(jobs[i].lcore);
 	}
-	return run.abandoned ? -ENODEV : atomic_load(&run.result);
+	return run.cancelled ? -ENODEV : atomic_load(&run.result);
 }
