@@ -1,8 +1,12 @@
+/* Runs the checks of weftctl doctor and builds its report. */
 #include "doctor/doctor.h"
 
+#include "common/json.h"
 #include "common/network.h"
-#include "doctor/exam.h"
+#include "doctor/checks.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -10,51 +14,87 @@
 #define DEFAULT_PEERS 64U
 #define MAX_PEERS     1000000U
 
-bool doctor_take_option(struct doctor_options *options, int option, const char *value)
+static const char *const status_names[] = {
+	[CHECK_OK] = "ok",
+	[CHECK_WARNING] = "warning",
+	[CHECK_FAILED] = "failed",
+};
+
+void doctor_add_options(struct cli *cli, struct doctor_options *options)
 {
-	if (option == DOCTOR_CONFIG)
-		options->config = value;
-	else if (option == DOCTOR_PEERS)
-		options->peers = (uint32_t)cli_count("--peers", value, MAX_PEERS);
-	else if (option == DOCTOR_ROOT)
-		options->root = value;
-	else
-		return false;
-	return true;
+	const struct cli_option table[] = {
+		{"--config", .text = &options->config},
+		{"--peers", .count = &options->peers, .min = 1, .max = MAX_PEERS},
+		{"--root", .text = &options->root},
+		{0},
+	};
+
+	cli_add(cli, table);
 }
 
-static int place_workers(struct exam *exam, struct eal_args given, struct weft_error *error)
+void add_result(struct doctor *doctor, const char *check, enum check_status status, const char *fix,
+                const char *format, ...)
 {
-	const char *const list = eal_args_value(exam->node->eal, "-l");
+	struct strbuf found;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(found.text, sizeof(found.text), format, arguments);
+	va_end(arguments);
+	json_t *const entry =
+		json_pack("{ss ss so so*}", "check", check, "status", status_names[status], "found",
+	                  text_json(found.text), "fix", status != CHECK_OK ? text_json(fix) : NULL);
+
+	doctor->out_of_memory |= json_array_append_new(doctor->results, entry) != 0;
+	if (status == CHECK_FAILED && doctor->first_failure == NULL)
+		doctor->first_failure = check;
+	if (status > doctor->worst)
+		doctor->worst = status;
+}
+
+struct strbuf weftd_command(const struct doctor *doctor, const char *eal, const char *flags)
+{
+	const char *const config = doctor->config;
+
+	return strfmt("weftd%s%s%s%s%s%s%s", *eal != '\0' ? " " : "", eal,
+	              *eal != '\0' ? " --" : "", config != NULL ? " --config " : "",
+	              shell_quote(config != NULL ? config : "").text, *flags != '\0' ? " " : "",
+	              flags);
+}
+
+/* Find the workers' cores, and their number, from EAL's -l. */
+static int place_workers(struct doctor *doctor, struct eal_args given, struct weft_error *error)
+{
+	const char *const list = eal_args_value(doctor->node->eal, "-l");
 
 	if (eal_args_value(given, "-c") != NULL || eal_args_value(given, "--lcores") != NULL)
 		return explain(error, EXIT_USAGE,
 		               "doctor reads only lists of cores; name them like -l 2-3");
 	if (list == NULL)
 		return EXIT_SUCCESS;
-	exam->cores = cores_parse(list);
-	if (CPU_COUNT(&exam->cores) == 0)
+	doctor->cores = cores_parse(list);
+	if (CPU_COUNT(&doctor->cores) == 0)
 		return explain(error, EXIT_USAGE,
 		               "'%.64s' is not a list of cores; write it like -l 0-1 or -l 0,2",
 		               list);
-	if (exam->opts.workers == 0)
-		exam->opts.workers = MIN((uint32_t)CPU_COUNT(&exam->cores), WEFT_MAX_WORKERS);
+	if (doctor->opts.workers == 0)
+		doctor->opts.workers = MIN((uint32_t)CPU_COUNT(&doctor->cores), WEFT_MAX_WORKERS);
 	return EXIT_SUCCESS;
 }
 
-/* Exports in RAM are regions, like the pool's, and are taken whole at the start. */
-static int estimate(struct exam *exam, struct weft_error *error)
+/* Estimate the engine's memory, and add the RAM exports, which are allocated whole at start-up. */
+static int estimate(struct doctor *doctor, struct weft_error *error)
 {
-	const struct weft_config *const file = exam->node->file;
-	struct weft_estimate *const sum = &exam->estimate;
+	const struct weft_config *const file = doctor->node->file;
+	struct weft_estimate *const sum = &doctor->estimate;
 	const struct weft_export *export;
 	uint64_t rdma_nids = 0;
 
 	sum->size = sizeof(*sum);
-	if (weft_config_estimate(&exam->opts, exam->peers, sum, error) < 0)
+	if (weft_config_estimate(&doctor->opts, doctor->peers, sum, error) < 0)
 		return EXIT_FAILURE;
-	for (uint32_t i = 0; i < exam->opts.nid_count; i++)
-		rdma_nids += network_is(exam->opts.nids[i], "o2ib");
+	for (uint32_t i = 0; i < doctor->opts.nid_count; i++)
+		rdma_nids += network_is(doctor->opts.nids[i], "o2ib");
 	for (uint32_t i = 0; file != NULL && (export = weft_config_export(file, i)) != NULL; i++) {
 		const uint64_t bytes = roundup(export->ram_bytes, HUGEPAGE_BYTES);
 
@@ -67,60 +107,60 @@ static int estimate(struct exam *exam, struct weft_error *error)
 	return EXIT_SUCCESS;
 }
 
-static int examine(struct exam *exam, json_t **answer, struct weft_error *error)
+static int run_checks(struct doctor *doctor, json_t **answer, struct weft_error *error)
 {
-	const struct weft_estimate *const sum = &exam->estimate;
+	const struct weft_estimate *const sum = &doctor->estimate;
 
-	exam->findings = json_array();
-	check_nics(exam);
-	check_subnets(exam);
-	check_cores(exam);
-	check_memory(exam);
+	doctor->results = json_array();
+	check_nics(doctor);
+	check_subnets(doctor);
+	check_cores(doctor);
+	check_memory(doctor);
 	json_t *const report = json_pack(
-		"{ss so s{sI sI sI sI sI sI}}", "status", verdict_name(exam->worst), "checks",
-		exam->findings, "estimate", "peers", (json_int_t)exam->peers, "idle_bytes",
+		"{ss so s{sI sI sI sI sI sI}}", "status", status_names[doctor->worst], "checks",
+		doctor->results, "estimate", "peers", (json_int_t)doctor->peers, "idle_bytes",
 		(json_int_t)sum->idle_bytes, "busy_bytes", (json_int_t)sum->busy_bytes,
 		"hugepage_bytes",
-		(json_int_t)(exam->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : sum->pool_bytes),
+		(json_int_t)(doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : sum->pool_bytes),
 		"locked_bytes", (json_int_t)sum->locked_bytes, "descriptors",
 		(json_int_t)sum->descriptors);
 
-	if (report == NULL || exam->out_of_memory) {
+	if (report == NULL || doctor->out_of_memory) {
 		json_decref(report);
 		return explain(error, EXIT_FAILURE, "out of memory; free some");
 	}
 	*answer = report;
-	if (exam->first_failure == NULL)
+	if (doctor->first_failure == NULL)
 		return EXIT_SUCCESS;
 	return explain(error, EXIT_FAILURE, "the %s check failed; the report has the fix",
-	               exam->first_failure);
+	               doctor->first_failure);
 }
 
-int doctor_examine(const struct doctor_options *options, struct eal_args eal,
-                   const struct fabric *fabric, json_t **answer, struct weft_error *error)
+int doctor_run(const struct doctor_options *options, struct eal_args eal,
+               const struct fabric *fabric, json_t **answer, struct weft_error *error)
 {
 	struct node node;
-	struct exam exam = {.host = {options->root != NULL ? options->root : ""},
-	                    .node = &node,
-	                    .config = options->config,
-	                    .peers = options->peers != 0 ? options->peers : DEFAULT_PEERS};
+	struct doctor doctor = {.host = {options->root != NULL ? options->root : ""},
+	                        .node = &node,
+	                        .config = options->config,
+	                        .peers = options->peers != 0 ? options->peers : DEFAULT_PEERS};
 
-	if (!host_allows(exam.host, "/proc/meminfo", R_OK) ||
-	    !host_allows(exam.host, "/sys/devices/system/cpu/online", R_OK))
+	if (!host_allows(doctor.host, "/proc/meminfo", R_OK) ||
+	    !host_allows(doctor.host, "/sys/devices/system/cpu/online", R_OK))
 		return explain(error, EXIT_FAILURE,
 		               "cannot read /proc and /sys under '%.200s/'; mount them there",
-		               exam.host.root);
+		               doctor.host.root);
 	int status = node_open(&node, options->config, eal, fabric, error);
 
-	exam.opts = fabric_engine_opts(&node.fabric);
+	doctor.opts = fabric_engine_opts(&node.fabric);
 	if (status == EXIT_SUCCESS)
 		status = node_check(&node, error);
 	if (status == EXIT_SUCCESS)
-		status = place_workers(&exam, eal, error);
+		status = place_workers(&doctor, eal, error);
 	if (status == EXIT_SUCCESS)
-		status = estimate(&exam, error);
+		status = estimate(&doctor, error);
 	if (status == EXIT_SUCCESS)
-		status = examine(&exam, answer, error);
+		status = run_checks(&doctor, answer, error);
 	node_close(&node);
 	return status;
 }

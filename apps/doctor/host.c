@@ -1,3 +1,4 @@
+/* Helpers that read /proc and /sys, and parse and format their contents. */
 #include "doctor/host.h"
 
 #include <ctype.h>
@@ -10,9 +11,9 @@
 #define BLANKS " \t"
 #define PLAIN  "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./:@"
 
-struct phrase phrase(const char *format, ...)
+struct strbuf strfmt(const char *format, ...)
 {
-	struct phrase made;
+	struct strbuf made;
 	va_list arguments;
 
 	va_start(arguments, format);
@@ -21,39 +22,39 @@ struct phrase phrase(const char *format, ...)
 	return made;
 }
 
-struct phrase quoted(const char *word)
+struct strbuf shell_quote(const char *word)
 {
-	struct phrase inside = {""};
+	struct strbuf inside = {""};
 
 	if (word[strspn(word, PLAIN)] == '\0')
-		return phrase("%s", word);
+		return strfmt("%s", word);
 	for (; *word != '\0'; word++)
-		inside = phrase("%s%c%s", inside.text, *word, *word == '\'' ? "\\''" : "");
-	return phrase("'%s'", inside.text);
+		inside = strfmt("%s%c%s", inside.text, *word, *word == '\'' ? "\\''" : "");
+	return strfmt("'%s'", inside.text);
 }
 
-struct phrase host_field(struct host host, const char *path, const char *key)
+struct strbuf host_field(struct host host, const char *path, const char *key)
 {
-	FILE *const file = fopen(phrase("%s%s", host.root, path).text, "re");
-	struct phrase line;
+	FILE *const file = fopen(strfmt("%s%s", host.root, path).text, "re");
+	struct strbuf line;
 	bool found = false;
 
 	if (file == NULL)
-		return (struct phrase){""};
+		return (struct strbuf){""};
 	while (!found && fgets(line.text, sizeof(line.text), file) != NULL)
 		found = strncmp(line.text, key, strlen(key)) == 0;
 	fclose(file);
 	if (!found)
-		return (struct phrase){""};
+		return (struct strbuf){""};
 	const char *const rest = line.text + strlen(key);
 
 	line.text[strcspn(line.text, "\r\n")] = '\0';
-	return phrase("%s", rest + strspn(rest, BLANKS));
+	return strfmt("%s", rest + strspn(rest, BLANKS));
 }
 
 int64_t host_number(struct host host, const char *path, const char *key, int64_t otherwise)
 {
-	const struct phrase field = host_field(host, path, key);
+	const struct strbuf field = host_field(host, path, key);
 	char *end;
 	const int64_t number = strtoll(field.text, &end, 10);
 
@@ -62,7 +63,7 @@ int64_t host_number(struct host host, const char *path, const char *key, int64_t
 
 bool host_allows(struct host host, const char *path, int mode)
 {
-	return access(phrase("%s%s", host.root, path).text, mode) == 0;
+	return access(strfmt("%s%s", host.root, path).text, mode) == 0;
 }
 
 static int is_shown(const struct dirent *entry)
@@ -74,7 +75,7 @@ struct host_names host_list(struct host host, const char *path)
 {
 	struct host_names names;
 
-	names.count = scandir(phrase("%s%s", host.root, path).text, &names.entries, is_shown,
+	names.count = scandir(strfmt("%s%s", host.root, path).text, &names.entries, is_shown,
 	                      versionsort);
 	return names.count < 0 ? (struct host_names){0} : names;
 }
@@ -88,7 +89,7 @@ void host_free_names(struct host_names names)
 
 uint64_t host_limit(struct host host, const char *name, bool hard)
 {
-	const struct phrase field = host_field(host, "/proc/self/limits", name);
+	const struct strbuf field = host_field(host, "/proc/self/limits", name);
 	const char *limit = field.text + (hard ? strcspn(field.text, BLANKS) : 0);
 
 	limit += strspn(limit, BLANKS);
@@ -97,9 +98,9 @@ uint64_t host_limit(struct host host, const char *name, bool hard)
 
 bool host_is_capable(struct host host, unsigned capability, bool host_wide)
 {
-	const struct phrase mask = host_field(host, "/proc/self/status", "CapEff:");
-	const struct phrase users = host_line(host, "/proc/self/uid_map");
-	/* The first user namespace maps every id. */
+	const struct strbuf mask = host_field(host, "/proc/self/status", "CapEff:");
+	const struct strbuf users = host_line(host, "/proc/self/uid_map");
+	/* Only the initial user namespace maps all 2^32 - 1 user IDs. */
 	const bool is_outermost = users.text[0] == '\0' || strstr(users.text, "4294967295") != NULL;
 
 	return (is_outermost || !host_wide) &&
@@ -126,9 +127,9 @@ cpu_set_t cores_parse(const char *list)
 	return *end == '\0' ? cores : (cpu_set_t){0};
 }
 
-struct phrase cores_format(const cpu_set_t *cores)
+struct strbuf cores_format(const cpu_set_t *cores)
 {
-	struct phrase list = {""};
+	struct strbuf list = {""};
 
 	for (size_t core = 0; core < CPU_SETSIZE; core++) {
 		const size_t first = core;
@@ -137,7 +138,7 @@ struct phrase cores_format(const cpu_set_t *cores)
 			continue;
 		while (CPU_ISSET(core + 1, cores))
 			core++;
-		list = phrase("%s%s%zu%s%.0zu", list.text, list.text[0] != '\0' ? "," : "", first,
+		list = strfmt("%s%s%zu%s%.0zu", list.text, list.text[0] != '\0' ? "," : "", first,
 		              core > first ? "-" : "", core > first ? core : 0);
 	}
 	return list;

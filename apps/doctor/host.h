@@ -1,4 +1,4 @@
-/* Reading /proc, /sys and /dev. A path is given from /, and looked up under the root. */
+/* Reads the host's /proc, /sys and /dev. Paths are absolute, and are looked up under --root. */
 #ifndef APPS_DOCTOR_HOST_H
 #define APPS_DOCTOR_HOST_H
 
@@ -12,51 +12,55 @@
 #define HOST_UNLIMITED UINT64_MAX
 
 struct host {
-	const char *root; /* empty for / */
+	const char *root; /* the value of --root, or "" for the real host */
 };
 
-/* A path, a line or a command, by value. What is too long for it is cut. */
-struct phrase {
+/* A string that is passed and returned by value. Longer text is truncated. */
+struct strbuf {
 	char text[PATH_MAX];
 };
 
-struct phrase phrase(const char *format, ...) PRINTF(1, 2);
+/* Format a string, as sprintf() does. */
+struct strbuf strfmt(const char *format, ...) PRINTF(1, 2);
 
-/** @p word as a shell must have it. */
-struct phrase quoted(const char *word);
+/* Return @p word, quoted for a shell if it needs that. */
+struct strbuf shell_quote(const char *word);
 
-/** What follows @p key on the first line that starts with it, trimmed. Empty if there is none. */
-struct phrase host_field(struct host host, const char *path, const char *key);
+/* Find the first line of a file that starts with @p key, and return the rest of it, or "". */
+struct strbuf host_field(struct host host, const char *path, const char *key);
 
-static inline struct phrase host_line(struct host host, const char *path)
+/* Return the first line of a file, or "". */
+static inline struct strbuf host_line(struct host host, const char *path)
 {
 	return host_field(host, path, "");
 }
 
-/** The number that starts that field, or @p otherwise. */
+/* Return the number at the start of host_field(), or @p otherwise if there is none. */
 int64_t host_number(struct host host, const char *path, const char *key, int64_t otherwise);
 
-/** As access() tells it. */
+/* Whether access() grants @p mode on the file. */
 bool host_allows(struct host host, const char *path, int mode);
 
-/** The names in a folder, sorted. Give them back with host_free_names(). */
+/* A folder's entries, sorted, without those that start with a dot. */
 struct host_names {
 	struct dirent **entries;
 	int count;
 };
 
+/* List a folder; a missing one is empty. Free the result with host_free_names(). */
 struct host_names host_list(struct host host, const char *path);
 void host_free_names(struct host_names names);
 
-/** This process's limit, by its name in /proc/self/limits. One that is not there is unlimited. */
+/* Return the resource limit called @p name in /proc/self/limits, or HOST_UNLIMITED. */
 uint64_t host_limit(struct host host, const char *name, bool hard);
 
-/** Whether this process has the capability; with @p host_wide, also outside its container. */
+/* Whether this process has a capability; with @p host_wide, in the initial user namespace. */
 bool host_is_capable(struct host host, unsigned capability, bool host_wide);
 
-/** From a list such as "0-3,8". It is empty if that is none. */
+/* Parse a list of cores such as "0-3,8". Returns an empty set on a syntax error. */
 cpu_set_t cores_parse(const char *list);
 
-struct phrase cores_format(const cpu_set_t *cores);
+/* Format a set of cores as a list such as "0-3,8". */
+struct strbuf cores_format(const cpu_set_t *cores);
 
 #endif

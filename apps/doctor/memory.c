@@ -1,5 +1,5 @@
-/* Hugepages, the limits of the process, and whether the estimate fits. */
-#include "doctor/exam.h"
+/* Checks hugepages, resource limits and free memory against the node's estimate. */
+#include "doctor/checks.h"
 
 #include <inttypes.h>
 #include <linux/capability.h>
@@ -7,127 +7,133 @@
 #include <unistd.h>
 
 #define MACHINE_POOL    "/sys/kernel/mm/" HUGEPAGE_POOL
-#define OWN_DESCRIPTORS 64U /* of weftd with no peers, at most */
+#define OWN_DESCRIPTORS 64U /* the most that weftd has open with no peers */
 
 static uint64_t mib(uint64_t bytes)
 {
 	return howmany(bytes, 1U << 20);
 }
 
-static int64_t pool_counter(const struct exam *exam, const char *name)
+static int64_t pool_counter(const struct doctor *doctor, const char *name)
 {
-	return host_number(exam->host, phrase(MACHINE_POOL "/%s_hugepages", name).text, "", 0);
+	return host_number(doctor->host, strfmt(MACHINE_POOL "/%s_hugepages", name).text, "", 0);
 }
 
-static uint64_t free_hugepage_bytes(const struct exam *exam)
+static uint64_t free_hugepage_bytes(const struct doctor *doctor)
 {
 	const int64_t on_demand =
-		pool_counter(exam, "nr_overcommit") - pool_counter(exam, "surplus");
+		pool_counter(doctor, "nr_overcommit") - pool_counter(doctor, "surplus");
 	const int64_t pages =
-		pool_counter(exam, "free") - pool_counter(exam, "resv") + MAX(on_demand, 0);
+		pool_counter(doctor, "free") - pool_counter(doctor, "resv") + MAX(on_demand, 0);
 
 	return pages > 0 ? (uint64_t)pages * HUGEPAGE_BYTES : 0;
 }
 
-static void check_hugepages(struct exam *exam)
+static void check_hugepages(struct doctor *doctor)
 {
-	const bool required = exam->opts.hugepages == WEFT_HUGEPAGES_REQUIRE;
-	const uint64_t have = free_hugepage_bytes(exam);
-	const uint64_t want = exam->estimate.pool_bytes;
+	const bool required = doctor->opts.hugepages == WEFT_HUGEPAGES_REQUIRE;
+	const uint64_t have = free_hugepage_bytes(doctor);
+	const uint64_t want = doctor->estimate.pool_bytes;
 	const uint64_t lacking = want > have ? howmany(want - have, HUGEPAGE_BYTES) : 0;
-	const enum verdict if_short = required && have < exam->estimate.first_pool_bytes
-	                                      ? VERDICT_FAILED
-	                                      : VERDICT_WARNING;
-	/* vm.nr_hugepages is of the default size, which may be 1 GiB. */
-	const struct phrase fix =
-		phrase("echo %" PRIu64 " | sudo tee " MACHINE_POOL "/nr_hugepages",
-	               (uint64_t)pool_counter(exam, "nr") + lacking);
+	const enum check_status if_short =
+		required && have < doctor->estimate.first_pool_bytes ? CHECK_FAILED : CHECK_WARNING;
+	/*
+	 * The fix avoids vm.nr_hugepages, which counts pages of the default size, possibly 1 GiB.
+	 */
+	const struct strbuf fix =
+		strfmt("echo %" PRIu64 " | sudo tee " MACHINE_POOL "/nr_hugepages",
+	               (uint64_t)pool_counter(doctor, "nr") + lacking);
 
-	if (exam->opts.hugepages == WEFT_HUGEPAGES_NEVER)
-		finding(exam, "hugepages", VERDICT_OK, NULL, "the node is set to use none");
-	else if (!host_allows(exam->host, MACHINE_POOL, F_OK))
-		finding(exam, "hugepages", if_short,
-		        weftd_command(exam, "", "--hugepages never").text,
-		        "this kernel has no pages of 2 MiB");
+	if (doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER)
+		add_result(doctor, "hugepages", CHECK_OK, NULL, "the node is set to use none");
+	else if (!host_allows(doctor->host, MACHINE_POOL, F_OK))
+		add_result(doctor, "hugepages", if_short,
+		           weftd_command(doctor, "", "--hugepages never").text,
+		           "this kernel has no pages of 2 MiB");
 	else
-		finding(exam, "hugepages", lacking > 0 ? if_short : VERDICT_OK, fix.text,
-		        "%" PRIu64 " MiB are free, and the buffers can grow to %" PRIu64 " MiB%s",
-		        mib(have), mib(want),
-		        lacking > 0 && !required ? "; the rest goes on small pages" : "");
+		add_result(doctor, "hugepages", lacking > 0 ? if_short : CHECK_OK, fix.text,
+		           "%" PRIu64 " MiB are free, and the buffers can grow to %" PRIu64
+		           " MiB%s",
+		           mib(have), mib(want),
+		           lacking > 0 && !required ? "; the rest goes on small pages" : "");
 }
 
-static void check_memlock(struct exam *exam)
+static void check_memlock(struct doctor *doctor)
 {
 	static const char name[] = "Max locked memory";
-	const uint64_t limit = host_limit(exam->host, name, false);
-	const uint64_t need = exam->estimate.locked_bytes;
-	const char *const fix = host_limit(exam->host, name, true) == HOST_UNLIMITED
+	const uint64_t limit = host_limit(doctor->host, name, false);
+	const uint64_t need = doctor->estimate.locked_bytes;
+	const char *const fix = host_limit(doctor->host, name, true) == HOST_UNLIMITED
 	                                ? "ulimit -l unlimited"
 	                                : "sudo prlimit --memlock=unlimited --pid $$";
 
-	if (limit == HOST_UNLIMITED || host_is_capable(exam->host, CAP_IPC_LOCK, true))
-		finding(exam, "memlock", VERDICT_OK, NULL, "this process has no limit");
+	if (limit == HOST_UNLIMITED || host_is_capable(doctor->host, CAP_IPC_LOCK, true))
+		add_result(doctor, "memlock", CHECK_OK, NULL, "this process has no limit");
 	else if (need > 0)
-		finding(exam, "memlock", limit < need ? VERDICT_FAILED : VERDICT_OK, fix,
-		        "the limit is %" PRIu64 " KiB, and RDMA can lock %" PRIu64 " KiB",
-		        limit >> 10, need >> 10);
+		add_result(doctor, "memlock", limit < need ? CHECK_FAILED : CHECK_OK, fix,
+		           "the limit is %" PRIu64 " KiB, and RDMA can lock %" PRIu64 " KiB",
+		           limit >> 10, need >> 10);
 	else
-		finding(exam, "memlock", exam->has_rdma_device ? VERDICT_WARNING : VERDICT_OK, fix,
-		        "the limit is %" PRIu64 " KiB, which matters only with a NID on o2ib",
-		        limit >> 10);
+		add_result(doctor, "memlock", doctor->has_rdma_device ? CHECK_WARNING : CHECK_OK,
+		           fix,
+		           "the limit is %" PRIu64 " KiB, which matters only with a NID on o2ib",
+		           limit >> 10);
 }
 
-/* The programs raise the soft limit by themselves. */
-static void check_descriptors(struct exam *exam)
+/* Only the hard limit matters, because weft's programs raise the soft limit themselves. */
+static void check_descriptors(struct doctor *doctor)
 {
-	const uint64_t limit = host_limit(exam->host, "Max open files", true);
-	const uint64_t need = exam->estimate.descriptors + OWN_DESCRIPTORS;
+	const uint64_t limit = host_limit(doctor->host, "Max open files", true);
+	const uint64_t need = doctor->estimate.descriptors + OWN_DESCRIPTORS;
 
 	if (limit < need)
-		finding(exam, "descriptors", VERDICT_FAILED,
-		        phrase("sudo prlimit --nofile=%" PRIu64 " --pid $$", need).text,
-		        "the limit is %" PRIu64 ", and the node can open %" PRIu64, limit, need);
+		add_result(doctor, "descriptors", CHECK_FAILED,
+		           strfmt("sudo prlimit --nofile=%" PRIu64 " --pid $$", need).text,
+		           "the limit is %" PRIu64 ", and the node can open %" PRIu64, limit, need);
 	else
-		finding(exam, "descriptors", VERDICT_OK, NULL,
-		        "the limit admits the %" PRIu64 " that the node can open", need);
+		add_result(doctor, "descriptors", CHECK_OK, NULL,
+		           "the limit admits the %" PRIu64 " that the node can open", need);
 }
 
-static void check_fit(struct exam *exam)
+static void check_free_memory(struct doctor *doctor)
 {
-	const struct weft_estimate *const estimate = &exam->estimate;
+	const struct weft_estimate *const estimate = &doctor->estimate;
 	const uint64_t huge =
-		exam->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : free_hugepage_bytes(exam);
+		doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : free_hugepage_bytes(doctor);
 	const uint64_t small =
-		(uint64_t)host_number(exam->host, "/proc/meminfo", "MemAvailable:", 0) << 10;
+		(uint64_t)host_number(doctor->host, "/proc/meminfo", "MemAvailable:", 0) << 10;
 	const uint64_t have = small + MIN(huge, estimate->pool_bytes);
-	enum verdict verdict = have < estimate->busy_bytes ? VERDICT_WARNING : VERDICT_OK;
+	enum check_status status = have < estimate->busy_bytes ? CHECK_WARNING : CHECK_OK;
 
 	if (small + MIN(huge, estimate->first_pool_bytes) < estimate->idle_bytes)
-		verdict = VERDICT_FAILED;
-	finding(exam, "memory", verdict,
-	        "ps -eo rss,pid,comm --sort=-rss | head  # free some, or lower the pool's memory, "
-	        "peer_credits or the exports' ram",
-	        "%" PRIu32 " peers take %" PRIu64 " MiB when idle and up to %" PRIu64
-	        " MiB when busy; %" PRIu64 " MiB are available",
-	        exam->peers, mib(estimate->idle_bytes), mib(estimate->busy_bytes), have >> 20);
+		status = CHECK_FAILED;
+	add_result(
+		doctor, "memory", status,
+		"ps -eo rss,pid,comm --sort=-rss | head  # free some, or lower the pool's memory, "
+		"peer_credits or the exports' ram",
+		"%" PRIu32 " peers take %" PRIu64 " MiB when idle and up to %" PRIu64
+		" MiB when busy; %" PRIu64 " MiB are available",
+		doctor->peers, mib(estimate->idle_bytes), mib(estimate->busy_bytes), have >> 20);
 }
 
-static void check_room(struct exam *exam)
+static void check_peer_limit(struct doctor *doctor)
 {
-	const uint32_t most = exam->estimate.max_peers;
+	const uint32_t most = doctor->estimate.max_peers;
 
-	finding(exam, "peers", exam->peers > most ? VERDICT_FAILED : VERDICT_OK,
-	        phrase("sudoedit %s  # raise max_connections, the workers or shm's mailbox_memory",
-	               quoted(exam->config != NULL ? exam->config : "/etc/weft/weftd.yaml").text)
-	                .text,
-	        "the settings admit %" PRIu32 " at once", most);
+	add_result(
+		doctor, "peers", doctor->peers > most ? CHECK_FAILED : CHECK_OK,
+		strfmt("sudoedit %s  # raise max_connections, the workers or shm's mailbox_memory",
+	               shell_quote(doctor->config != NULL ? doctor->config : "/etc/weft/weftd.yaml")
+	                       .text)
+			.text,
+		"the settings admit %" PRIu32 " at once", most);
 }
 
-void check_memory(struct exam *exam)
+void check_memory(struct doctor *doctor)
 {
-	check_hugepages(exam);
-	check_memlock(exam);
-	check_descriptors(exam);
-	check_fit(exam);
-	check_room(exam);
+	check_hugepages(doctor);
+	check_memlock(doctor);
+	check_descriptors(doctor);
+	check_free_memory(doctor);
+	check_peer_limit(doctor);
 }

@@ -1,6 +1,6 @@
-/* RDMA devices and their ports, and the interface behind each NID. */
+/* Checks the RDMA devices and their ports, and the network interface behind each NID. */
 #include "common/network.h"
-#include "doctor/exam.h"
+#include "doctor/checks.h"
 
 #include <ifaddrs.h>
 #include <linux/capability.h>
@@ -18,18 +18,19 @@
 #define TCP_PORT         988U
 #define PRIVILEGED_PORTS 1024
 
-/* What is known of one NID on tcp or o2ib. */
-struct rail {
+/* One of the node's NIs on tcp or o2ib. */
+struct ni {
 	struct weft_nid nid;
 	char text[WEFT_NID_TEXT];
-	char interface[IF_NAMESIZE]; /* empty if none has the address */
+	char interface[IF_NAMESIZE]; /* empty if no interface has the address */
 	bool is_rdma;
+	/* an RDMA port carries the interface */
 	bool has_port;
 	int numa_node;
 };
 
-struct rails {
-	struct rail items[WEFT_MAX_NIDS];
+struct ni_list {
+	struct ni items[WEFT_MAX_NIDS];
 	uint32_t count;
 	bool any_rdma;
 };
@@ -37,7 +38,7 @@ struct rails {
 struct port {
 	const char *device;
 	const char *number;
-	struct phrase folder;
+	struct strbuf folder;
 };
 
 static uint32_t address_in(const struct sockaddr *address)
@@ -47,64 +48,68 @@ static uint32_t address_in(const struct sockaddr *address)
 	               : 0;
 }
 
-static void find_interface(struct rail *rail, const struct ifaddrs *all)
+static void find_interface(struct ni *ni, const struct ifaddrs *all)
 {
 	for (; all != NULL; all = all->ifa_next) {
-		/* The loopback answers for its whole subnet. */
+		/* The loopback interface accepts every address of its subnet. */
 		const uint32_t mask =
 			all->ifa_flags & IFF_LOOPBACK ? address_in(all->ifa_netmask) : UINT32_MAX;
 		const uint32_t address = address_in(all->ifa_addr);
 
-		/* An address's label, such as eth0:1, is not the interface's name. */
-		if (address != 0 && ((address ^ (uint32_t)rail->nid.value) & mask) == 0)
-			memcpy(rail->interface, all->ifa_name,
-			       strcspn(all->ifa_name, ":") % sizeof(rail->interface));
-		if (rail->interface[0] != '\0')
+		/* Strip an address label, such as the ":1" of eth0:1. */
+		if (address != 0 && ((address ^ (uint32_t)ni->nid.value) & mask) == 0)
+			memcpy(ni->interface, all->ifa_name,
+			       strcspn(all->ifa_name, ":") % sizeof(ni->interface));
+		if (ni->interface[0] != '\0')
 			return;
 	}
 }
 
-static struct rails find_rails(const struct exam *exam)
+static struct ni_list find_nis(const struct doctor *doctor)
 {
-	struct rails rails = {0};
+	struct ni_list nis = {0};
 	struct ifaddrs *all = NULL;
 
 	getifaddrs(&all);
-	for (uint32_t i = 0; i < exam->opts.nid_count; i++) {
-		const struct weft_nid nid = exam->opts.nids[i];
+	for (uint32_t i = 0; i < doctor->opts.nid_count; i++) {
+		const struct weft_nid nid = doctor->opts.nids[i];
 
 		if (network_is(nid, "shm"))
 			continue;
-		struct rail *const rail = &rails.items[rails.count++];
+		struct ni *const ni = &nis.items[nis.count++];
 
-		*rail = (struct rail){.nid = nid, .is_rdma = network_is(nid, "o2ib")};
-		weft_nid_format(nid, rail->text);
-		find_interface(rail, all);
-		rail->numa_node = (int)host_number(
-			exam->host, phrase(INTERFACES "/%s/device/numa_node", rail->interface).text,
+		*ni = (struct ni){.nid = nid, .is_rdma = network_is(nid, "o2ib")};
+		weft_nid_format(nid, ni->text);
+		find_interface(ni, all);
+		ni->numa_node = (int)host_number(
+			doctor->host, strfmt(INTERFACES "/%s/device/numa_node", ni->interface).text,
 			"", NO_NUMA_NODE);
-		rails.any_rdma |= rail->is_rdma;
+		nis.any_rdma |= ni->is_rdma;
 	}
 	freeifaddrs(all);
-	return rails;
+	return nis;
 }
 
-static struct phrase port_line(const struct exam *exam, const struct port *port, const char *file)
+static struct strbuf port_line(const struct doctor *doctor, const struct port *port,
+                               const char *file)
 {
-	return host_line(exam->host, phrase("%s/%s", port->folder.text, file).text);
+	return host_line(doctor->host, strfmt("%s/%s", port->folder.text, file).text);
 }
 
-/* On Ethernet, each address of a port names its interface. This finds @p name, or with "" any. */
-static struct phrase gid_interface(const struct exam *exam, const struct port *port,
+/*
+ * A RoCE port lists the network interface of each GID. Return @p name if it is among them, or the
+ * first one if @p name is "". Otherwise return "".
+ */
+static struct strbuf gid_interface(const struct doctor *doctor, const struct port *port,
                                    const char *name)
 {
 	const struct host_names gids =
-		host_list(exam->host, phrase("%s/gid_attrs/ndevs", port->folder.text).text);
-	struct phrase found = {""};
+		host_list(doctor->host, strfmt("%s/gid_attrs/ndevs", port->folder.text).text);
+	struct strbuf found = {""};
 
 	for (int i = 0; i < gids.count && found.text[0] == '\0'; i++) {
-		found = port_line(exam, port,
-		                  phrase("gid_attrs/ndevs/%s", gids.entries[i]->d_name).text);
+		found = port_line(doctor, port,
+		                  strfmt("gid_attrs/ndevs/%s", gids.entries[i]->d_name).text);
 		if (*name != '\0' && strcmp(found.text, name) != 0)
 			found.text[0] = '\0';
 	}
@@ -112,21 +117,24 @@ static struct phrase gid_interface(const struct exam *exam, const struct port *p
 	return found;
 }
 
-/* An interface of IP over InfiniBand shares the port's device, and counts ports from zero. */
-static bool carries(const struct exam *exam, const struct port *port, const char *interface)
+/*
+ * Whether an RDMA port carries a network interface. For RoCE, a GID names the interface. An IPoIB
+ * interface shares the port's device, and its dev_port is the port number minus one.
+ */
+static bool carries(const struct doctor *doctor, const struct port *port, const char *interface)
 {
-	const struct phrase folder = phrase(INTERFACES "/%s", interface);
+	const struct strbuf folder = strfmt(INTERFACES "/%s", interface);
 	const int64_t index =
-		host_number(exam->host, phrase("%s/dev_port", folder.text).text, "", 0);
+		host_number(doctor->host, strfmt("%s/dev_port", folder.text).text, "", 0);
 
-	return gid_interface(exam, port, interface).text[0] != '\0' ||
-	       (host_allows(exam->host,
-	                    phrase("%s/device/infiniband/%s", folder.text, port->device).text,
+	return gid_interface(doctor, port, interface).text[0] != '\0' ||
+	       (host_allows(doctor->host,
+	                    strfmt("%s/device/infiniband/%s", folder.text, port->device).text,
 	                    F_OK) &&
 	        index + 1 == strtol(port->number, NULL, 10));
 }
 
-/* The kernel writes "4: ACTIVE". */
+/* Strip the number from a port state such as "4: ACTIVE". */
 static const char *state_name(const char *line)
 {
 	const char *const space = strchr(line, ' ');
@@ -134,139 +142,144 @@ static const char *state_name(const char *line)
 	return space != NULL ? space + 1 : line;
 }
 
-static struct phrase port_fix(const struct exam *exam, const struct port *port, const char *state,
-                              const char *interface)
+static struct strbuf port_fix(const struct doctor *doctor, const struct port *port,
+                              const char *state, const char *interface)
 {
 	const bool is_infiniband =
-		strcmp(port_line(exam, port, "link_layer").text, "InfiniBand") == 0;
+		strcmp(port_line(doctor, port, "link_layer").text, "InfiniBand") == 0;
 
 	if (is_infiniband && strcmp(state, "DOWN") != 0)
-		return phrase(
+		return strfmt(
 			"sudo systemctl start opensm  # on one host: the subnet has no manager");
 	if (!is_infiniband && *interface != '\0')
-		return phrase("sudo ip link set %s up  # and check the cable",
-		              quoted(interface).text);
-	return phrase("rdma link show %s/%s  # after checking the cable and the switch's port",
-	              quoted(port->device).text, quoted(port->number).text);
+		return strfmt("sudo ip link set %s up  # and check the cable",
+		              shell_quote(interface).text);
+	return strfmt("rdma link show %s/%s  # after checking the cable and the switch's port",
+	              shell_quote(port->device).text, shell_quote(port->number).text);
 }
 
-static void check_port(struct exam *exam, const struct port *port, struct rails *rails)
+static void check_port(struct doctor *doctor, const struct port *port, struct ni_list *nis)
 {
-	const struct phrase line = port_line(exam, port, "state");
+	const struct strbuf line = port_line(doctor, port, "state");
 	const char *const state = state_name(line.text);
-	struct phrase interface = gid_interface(exam, port, "");
-	struct phrase users = {""};
-	enum verdict if_down = rails->any_rdma ? VERDICT_OK : VERDICT_WARNING;
+	struct strbuf interface = gid_interface(doctor, port, "");
+	struct strbuf users = {""};
+	enum check_status if_down = nis->any_rdma ? CHECK_OK : CHECK_WARNING;
 
-	for (struct rail *rail = rails->items; rail < rails->items + rails->count; rail++) {
-		if (!rail->is_rdma || rail->interface[0] == '\0' ||
-		    !carries(exam, port, rail->interface))
+	for (struct ni *ni = nis->items; ni < nis->items + nis->count; ni++) {
+		if (!ni->is_rdma || ni->interface[0] == '\0' ||
+		    !carries(doctor, port, ni->interface))
 			continue;
-		rail->has_port = true;
-		rail->numa_node = (int)host_number(
-			exam->host, phrase(DEVICES "/%s/device/numa_node", port->device).text, "",
-			rail->numa_node);
-		interface = phrase("%s", rail->interface);
-		users = phrase("%s %s", users.text, rail->text);
-		if_down = VERDICT_FAILED;
+		ni->has_port = true;
+		ni->numa_node = (int)host_number(
+			doctor->host, strfmt(DEVICES "/%s/device/numa_node", port->device).text, "",
+			ni->numa_node);
+		interface = strfmt("%s", ni->interface);
+		users = strfmt("%s %s", users.text, ni->text);
+		if_down = CHECK_FAILED;
 	}
-	finding(exam, "rdma", strcmp(state, "ACTIVE") == 0 ? VERDICT_OK : if_down,
-	        port_fix(exam, port, state, interface.text).text,
-	        "port %s of %s is %s (%s, %s), and carries%s", port->number, port->device, state,
-	        port_line(exam, port, "link_layer").text, port_line(exam, port, "rate").text,
-	        users.text[0] != '\0' ? users.text : " no NID of the node");
+	add_result(doctor, "rdma", strcmp(state, "ACTIVE") == 0 ? CHECK_OK : if_down,
+	           port_fix(doctor, port, state, interface.text).text,
+	           "port %s of %s is %s (%s, %s), and carries%s", port->number, port->device, state,
+	           port_line(doctor, port, "link_layer").text, port_line(doctor, port, "rate").text,
+	           users.text[0] != '\0' ? users.text : " no NID of the node");
 }
 
-static void check_device(struct exam *exam, const char *device, struct rails *rails)
+static void check_device(struct doctor *doctor, const char *device, struct ni_list *nis)
 {
 	const struct host_names numbers =
-		host_list(exam->host, phrase(DEVICES "/%s/ports", device).text);
+		host_list(doctor->host, strfmt(DEVICES "/%s/ports", device).text);
 
 	for (int i = 0; i < numbers.count; i++) {
 		const char *const number = numbers.entries[i]->d_name;
 		const struct port port = {device, number,
-		                          phrase(DEVICES "/%s/ports/%s", device, number)};
+		                          strfmt(DEVICES "/%s/ports/%s", device, number)};
 
-		check_port(exam, &port, rails);
+		check_port(doctor, &port, nis);
 	}
 	host_free_names(numbers);
 }
 
-static void check_rdma(struct exam *exam, struct rails *rails)
+static void check_rdma(struct doctor *doctor, struct ni_list *nis)
 {
-	const struct host_names devices = host_list(exam->host, DEVICES);
-	const enum verdict if_closed = rails->any_rdma ? VERDICT_FAILED : VERDICT_WARNING;
+	const struct host_names devices = host_list(doctor->host, DEVICES);
+	const enum check_status if_closed = nis->any_rdma ? CHECK_FAILED : CHECK_WARNING;
 
-	exam->has_rdma_device = devices.count > 0;
+	doctor->has_rdma_device = devices.count > 0;
 	for (int i = 0; i < devices.count; i++)
-		check_device(exam, devices.entries[i]->d_name, rails);
+		check_device(doctor, devices.entries[i]->d_name, nis);
 	host_free_names(devices);
-	if (!exam->has_rdma_device && !rails->any_rdma)
-		finding(exam, "rdma", VERDICT_OK, NULL,
-		        "the host has no device, and the node needs none");
-	else if (!host_allows(exam->host, RDMA_CM, F_OK))
-		finding(exam, "rdma", if_closed, "sudo modprobe rdma_ucm",
-		        RDMA_CM " is missing; a container must be given all of /dev/infiniband");
-	else if (!host_allows(exam->host, RDMA_CM, R_OK | W_OK))
-		finding(exam, "rdma", if_closed,
-		        "sudo chmod a+rw " RDMA_CM " /dev/infiniband/uverbs*",
-		        "this user may not open " RDMA_CM);
+	if (!doctor->has_rdma_device && !nis->any_rdma)
+		add_result(doctor, "rdma", CHECK_OK, NULL,
+		           "the host has no device, and the node needs none");
+	else if (!host_allows(doctor->host, RDMA_CM, F_OK))
+		add_result(doctor, "rdma", if_closed, "sudo modprobe rdma_ucm",
+		           RDMA_CM " is missing; a container must be given all of /dev/infiniband");
+	else if (!host_allows(doctor->host, RDMA_CM, R_OK | W_OK))
+		add_result(doctor, "rdma", if_closed,
+		           "sudo chmod a+rw " RDMA_CM " /dev/infiniband/uverbs*",
+		           "this user may not open " RDMA_CM);
 }
 
-static void check_interface(struct exam *exam, const struct rail *rail)
+static void check_interface(struct doctor *doctor, const struct ni *ni)
 {
-	const struct phrase name = quoted(rail->interface);
-	const struct phrase state =
-		host_line(exam->host, phrase(INTERFACES "/%s/operstate", rail->interface).text);
-	/* Also "lowerlayerdown". Many virtual interfaces say "unknown", and work. */
+	const struct strbuf name = shell_quote(ni->interface);
+	const struct strbuf state =
+		host_line(doctor->host, strfmt(INTERFACES "/%s/operstate", ni->interface).text);
+	/* This matches "lowerlayerdown" too. Many working virtual interfaces report "unknown". */
 	const bool is_down = strstr(state.text, "down") != NULL;
 
-	if (rail->interface[0] == '\0')
-		finding(exam, "interface", VERDICT_FAILED,
-		        "ip -4 -brief address  # give the NID one of these",
-		        "no interface has the address of %s", rail->text);
-	else if (rail->is_rdma && !rail->has_port && !is_down)
-		finding(exam, "interface", VERDICT_FAILED,
-		        phrase("sudo rdma link add %s type rxe netdev %s  # Soft-RoCE, if it has no RDMA driver",
-		               quoted(phrase("rxe_%s", rail->interface).text).text, name.text)
-		                .text,
-		        "%s is on %s, which has no RDMA device", rail->text, rail->interface);
+	if (ni->interface[0] == '\0')
+		add_result(doctor, "interface", CHECK_FAILED,
+		           "ip -4 -brief address  # give the NID one of these",
+		           "no interface has the address of %s", ni->text);
+	else if (ni->is_rdma && !ni->has_port && !is_down)
+		add_result(
+			doctor, "interface", CHECK_FAILED,
+			strfmt("sudo rdma link add %s type rxe netdev %s  # Soft-RoCE, if it has no RDMA driver",
+		               shell_quote(strfmt("rxe_%s", ni->interface).text).text, name.text)
+				.text,
+			"%s is on %s, which has no RDMA device", ni->text, ni->interface);
 	else
-		finding(exam, "interface", is_down ? VERDICT_FAILED : VERDICT_OK,
-		        phrase("sudo ip link set %s up  # and check the cable", name.text).text,
-		        "%s is on %s, which is %s", rail->text, rail->interface,
-		        is_down ? "down" : "up");
+		add_result(doctor, "interface", is_down ? CHECK_FAILED : CHECK_OK,
+		           strfmt("sudo ip link set %s up  # and check the cable", name.text).text,
+		           "%s is on %s, which is %s", ni->text, ni->interface,
+		           is_down ? "down" : "up");
 }
 
-/* RDMA's connection manager does not follow the setting for IP. */
-static bool check_privilege(struct exam *exam, const struct rail *rail)
+/*
+ * Check that this user may listen on the NI's port. For RDMA, ports below 1024 are privileged
+ * whatever ip_unprivileged_port_start says.
+ */
+static bool check_privilege(struct doctor *doctor, const struct ni *ni)
 {
-	const uint32_t well_known = rail->is_rdma ? O2IB_PORT : TCP_PORT;
-	const uint32_t port = exam->opts.port != 0 ? exam->opts.port : well_known;
+	const uint32_t well_known = ni->is_rdma ? O2IB_PORT : TCP_PORT;
+	const uint32_t port = doctor->opts.port != 0 ? doctor->opts.port : well_known;
 	const int64_t first_free =
-		rail->is_rdma
+		ni->is_rdma
 			? PRIVILEGED_PORTS
-			: host_number(exam->host, "/proc/sys/net/ipv4/ip_unprivileged_port_start",
+			: host_number(doctor->host, "/proc/sys/net/ipv4/ip_unprivileged_port_start",
 	                              "", PRIVILEGED_PORTS);
 
-	if (port >= first_free || host_is_capable(exam->host, CAP_NET_BIND_SERVICE, rail->is_rdma))
+	if (port >= first_free || host_is_capable(doctor->host, CAP_NET_BIND_SERVICE, ni->is_rdma))
 		return true;
-	finding(exam, "port", VERDICT_FAILED,
-	        "sudo setcap cap_net_bind_service=+ep \"$(command -v weftd)\"  # or run it as root",
-	        "this user may not listen on port %u, for %s", port, rail->text);
+	add_result(
+		doctor, "port", CHECK_FAILED,
+		"sudo setcap cap_net_bind_service=+ep \"$(command -v weftd)\"  # or run it as root",
+		"this user may not listen on port %u, for %s", port, ni->text);
 	return false;
 }
 
-void check_nics(struct exam *exam)
+void check_nics(struct doctor *doctor)
 {
-	struct rails rails = find_rails(exam);
+	struct ni_list nis = find_nis(doctor);
 	bool may_listen = true;
 
-	check_rdma(exam, &rails);
-	for (const struct rail *rail = rails.items; rail < rails.items + rails.count; rail++) {
-		check_interface(exam, rail);
-		may_listen = may_listen && check_privilege(exam, rail);
-		if (rail->numa_node != NO_NUMA_NODE)
-			exam->nics[exam->nic_count++] = (struct nic){rail->nid, rail->numa_node};
+	check_rdma(doctor, &nis);
+	for (const struct ni *ni = nis.items; ni < nis.items + nis.count; ni++) {
+		check_interface(doctor, ni);
+		may_listen = may_listen && check_privilege(doctor, ni);
+		if (ni->numa_node != NO_NUMA_NODE)
+			doctor->nics[doctor->nic_count++] = (struct nic){ni->nid, ni->numa_node};
 	}
 }

@@ -1,6 +1,8 @@
-#include "weftctl/engine.h"
-
+/*
+ * Finds running engines by their control sockets in the runtime folders, and sends them requests.
+ */
 #include "common/text.h"
+#include "weftctl/weftctl.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,27 +13,39 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define MAX_ENGINES  256U
-#define FOLDERS_TEXT 256U
-#define ROLL_CALL_MS 2000U /* for one that is only being listed */
+#define MAX_ENGINES        256U
+#define FOLDERS_TEXT       256U
+#define REQUEST_TIMEOUT_MS 10000U /* the default; longer than any change takes */
+#define LIST_TIMEOUT_MS    2000U  /* how long `weftctl engines` waits for a reply by default */
 
-/* The engines in the runtime folders, each with a connection until it has said who it is. */
-struct roll {
+/* A scan of the runtime folders. Each engine found has been sent the request "engine". */
+struct scan {
 	uint32_t count;
+	/* sockets and folders that belong to another user */
 	uint32_t foreign;
-	char folders[FOLDERS_TEXT]; /* where it looked, for messages */
+	char folders[FOLDERS_TEXT]; /* the folders that were searched, for error messages */
 	struct engine engines[MAX_ENGINES];
-	struct pollfd calls[MAX_ENGINES];
-	json_t *selves[MAX_ENGINES];
+	/* the fd is -1 once the reply has been read */
+	struct pollfd sockets[MAX_ENGINES];
+	/* the replies; NULL where none has come */
+	json_t *infos[MAX_ENGINES];
 };
 
-/* ---- One call ---- */
+/* ---- One request ---- */
 
-/* A descriptor, or a negative errno. Root aside, nobody takes another user's word. */
-static int dial(struct engine *engine)
+static uint32_t request_timeout_ms(const struct command *command)
 {
-	const struct timeval patience = {engine->timeout_ms / 1000,
-	                                 engine->timeout_ms % 1000 * 1000L};
+	return command->timeout_ms != 0 ? command->timeout_ms : REQUEST_TIMEOUT_MS;
+}
+
+/*
+ * Connect to the engine, and return the socket or a negative errno. Only root accepts an engine of
+ * another user.
+ */
+static int connect_engine(struct engine *engine)
+{
+	const struct timeval timeout = {engine->timeout_ms / 1000,
+	                                engine->timeout_ms % 1000 * 1000L};
 	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct ucred owner = {0};
 	socklen_t length = sizeof(owner);
@@ -39,8 +53,8 @@ static int dial(struct engine *engine)
 
 	if (fd < 0)
 		return -errno;
-	if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) != 0 ||
-	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) != 0 ||
+	if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) != 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) != 0 ||
 	    connect(fd, (const struct sockaddr *)&engine->address, sizeof(engine->address)) != 0 ||
 	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &length) != 0)
 		status = -errno;
@@ -52,7 +66,7 @@ static int dial(struct engine *engine)
 	return status != 0 ? status : fd;
 }
 
-/* An engine that hangs up early has said why, so a failure shows in the reading. */
+/* Send errors are ignored: an engine that closes early sends its reason, which is read next. */
 static void send_request(int fd, const char *text)
 {
 	for (size_t left = strlen(text); left > 0;) {
@@ -66,25 +80,25 @@ static void send_request(int fd, const char *text)
 	shutdown(fd, SHUT_WR);
 }
 
-/* Closes @p fd. With NULL, errno is EAGAIN if the time ran out. */
-static json_t *read_outcome(int fd)
+/* Read the reply and close @p fd. On failure returns NULL, with errno EAGAIN for a timeout. */
+static json_t *read_reply(int fd)
 {
 	FILE *const stream = fdopen(fd, "r");
-	json_t *outcome;
+	json_t *reply;
 	int cause;
 
 	if (stream == NULL) {
 		close(fd);
 		return NULL;
 	}
-	outcome = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
+	reply = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
 	cause = ferror(stream) ? errno : ECONNRESET;
 	fclose(stream);
 	errno = cause;
-	return outcome;
+	return reply;
 }
 
-static int explain_silence(const struct engine *engine, int cause, struct weft_error *error)
+static int explain_no_reply(const struct engine *engine, int cause, struct weft_error *error)
 {
 	char time[QUANTITY_TEXT];
 
@@ -97,14 +111,14 @@ static int explain_silence(const struct engine *engine, int cause, struct weft_e
 	               engine->address.sun_path, strerror(cause));
 }
 
-static int take_outcome(const json_t *outcome, json_t **answer, struct weft_error *error)
+static int unpack_reply(const json_t *reply, json_t **answer, struct weft_error *error)
 {
-	const char *const failure = json_string_value(json_object_get(outcome, "error"));
-	const json_t *const silent = json_object_get(outcome, "silent");
+	const char *const failure = json_string_value(json_object_get(reply, "error"));
+	const json_t *const silent = json_object_get(reply, "silent");
 
 	if (failure != NULL)
 		return explain(error, EXIT_FAILURE, "%s", failure);
-	*answer = json_incref(json_object_get(outcome, "answer"));
+	*answer = json_incref(json_object_get(reply, "answer"));
 	if (json_array_size(silent) == 0)
 		return EXIT_SUCCESS;
 	return explain(
@@ -117,140 +131,144 @@ static int take_outcome(const json_t *outcome, json_t **answer, struct weft_erro
 int engine_ask(const struct engine *engine, json_t *request, json_t **answer,
                struct weft_error *error)
 {
-	struct engine dialled = *engine;
+	struct engine connected = *engine;
 	char *const text = json_dumps(request, JSON_COMPACT);
-	const int fd = text != NULL ? dial(&dialled) : -ENOMEM;
-	json_t *outcome;
+	const int fd = text != NULL ? connect_engine(&connected) : -ENOMEM;
+	json_t *reply;
 	int status;
 
 	json_decref(request);
 	if (fd >= 0)
 		send_request(fd, text);
 	free(text);
-	outcome = fd >= 0 ? read_outcome(fd) : NULL;
-	if (outcome == NULL)
-		return explain_silence(engine, fd < 0 ? -fd : errno, error);
-	status = take_outcome(outcome, answer, error);
-	json_decref(outcome);
+	reply = fd >= 0 ? read_reply(fd) : NULL;
+	if (reply == NULL)
+		return explain_no_reply(engine, fd < 0 ? -fd : errno, error);
+	status = unpack_reply(reply, answer, error);
+	json_decref(reply);
 	return status;
 }
 
-/* ---- The roll ---- */
+/* ---- Scanning for engines ---- */
 
 static int is_control_socket(const struct dirent *entry)
 {
 	return fnmatch("*.*.control", entry->d_name, 0) == 0;
 }
 
-static void enrol(struct roll *roll, const char *folder, const char *name, uint32_t timeout_ms)
+static void scan_socket(struct scan *scan, const char *folder, const char *name,
+                        uint32_t timeout_ms)
 {
 	struct engine engine = {.address.sun_family = AF_UNIX, .timeout_ms = timeout_ms};
 	const size_t room = sizeof(engine.address.sun_path);
 	const int fd = (size_t)snprintf(engine.address.sun_path, room, "%s/%s", folder, name) < room
-	                       ? dial(&engine)
+	                       ? connect_engine(&engine)
 	                       : -ENAMETOOLONG;
 
-	roll->foreign += fd == -EACCES;
+	scan->foreign += fd == -EACCES;
 	if (fd < 0)
 		return;
 	send_request(fd, "{\"ask\": \"engine\"}");
-	roll->engines[roll->count] = engine;
-	roll->calls[roll->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
+	scan->engines[scan->count] = engine;
+	scan->sockets[scan->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
-static void enrol_folder(struct roll *roll, const char *folder, uint32_t timeout_ms)
+static void scan_folder(struct scan *scan, const char *folder, uint32_t timeout_ms)
 {
 	struct dirent **entries = NULL;
 	const int count = scandir(folder, &entries, is_control_socket, versionsort);
 
-	roll->foreign += count < 0 && errno == EACCES;
+	scan->foreign += count < 0 && errno == EACCES;
 	for (int i = 0; i < count; i++) {
-		if (roll->count < MAX_ENGINES)
-			enrol(roll, folder, entries[i]->d_name, timeout_ms);
+		if (scan->count < MAX_ENGINES)
+			scan_socket(scan, folder, entries[i]->d_name, timeout_ms);
 		free(entries[i]);
 	}
 	free(entries);
 }
 
-static void roll_open(struct roll *roll, uint32_t timeout_ms)
+static void scan_open(struct scan *scan, uint32_t timeout_ms)
 {
 	char text[WEFT_RUNTIME_PATH_TEXT];
 	const char *folder;
 
-	*roll = (struct roll){0};
+	*scan = (struct scan){0};
 	for (uint32_t i = 0; (folder = weft_runtime_search_dir(i, text)) != NULL; i++) {
-		const size_t used = strlen(roll->folders);
+		const size_t used = strlen(scan->folders);
 
-		snprintf(roll->folders + used, sizeof(roll->folders) - used, "%s%s",
+		snprintf(scan->folders + used, sizeof(scan->folders) - used, "%s%s",
 		         i ? " or " : "", folder);
-		enrol_folder(roll, folder, timeout_ms);
+		scan_folder(scan, folder, timeout_ms);
 	}
 }
 
-/* The place of the next to answer, or -1. So a stopped process holds up no other. */
-static int roll_hear(struct roll *roll, uint32_t timeout_ms)
+/*
+ * Wait for whichever engine replies next, so that a stopped process does not delay the others.
+ * Returns its index, or -1 on a timeout or if all have replied.
+ */
+static int scan_next_reply(struct scan *scan, uint32_t timeout_ms)
 {
-	bool awaited = false;
+	bool pending = false;
 
-	for (uint32_t i = 0; i < roll->count; i++)
-		awaited |= roll->calls[i].fd >= 0;
-	if (!awaited || poll(roll->calls, roll->count, (int)timeout_ms) <= 0)
+	for (uint32_t i = 0; i < scan->count; i++)
+		pending |= scan->sockets[i].fd >= 0;
+	if (!pending || poll(scan->sockets, scan->count, (int)timeout_ms) <= 0)
 		return -1;
-	for (uint32_t i = 0; i < roll->count; i++) {
-		if (roll->calls[i].revents == 0)
+	for (uint32_t i = 0; i < scan->count; i++) {
+		if (scan->sockets[i].revents == 0)
 			continue;
-		json_t *const outcome = read_outcome(roll->calls[i].fd);
+		json_t *const reply = read_reply(scan->sockets[i].fd);
 
-		roll->calls[i].fd = -1;
-		roll->selves[i] = json_incref(json_object_get(outcome, "answer"));
-		json_decref(outcome);
+		scan->sockets[i].fd = -1;
+		scan->infos[i] = json_incref(json_object_get(reply, "answer"));
+		json_decref(reply);
 		return (int)i;
 	}
 	return -1;
 }
 
-static void roll_close(struct roll *roll)
+static void scan_close(struct scan *scan)
 {
-	for (uint32_t i = 0; i < roll->count; i++) {
-		if (roll->calls[i].fd >= 0)
-			close(roll->calls[i].fd);
-		json_decref(roll->selves[i]);
+	for (uint32_t i = 0; i < scan->count; i++) {
+		if (scan->sockets[i].fd >= 0)
+			close(scan->sockets[i].fd);
+		json_decref(scan->infos[i]);
 	}
 }
 
-static const char *name_of(const struct engine *engine)
+static const char *socket_name(const struct engine *engine)
 {
 	return strrchr(engine->address.sun_path, '/') + 1;
 }
 
-int engines_list(const struct command *command, json_t **answer, struct weft_error *error)
+int verb_engines(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	struct roll roll;
+	struct scan scan;
 	int status = 0;
 
-	roll_open(&roll, command->timeout_ms);
-	while (roll_hear(&roll,
-	                 command->flags[FLAG_TIMEOUT] ? command->timeout_ms : ROLL_CALL_MS) >= 0)
+	scan_open(&scan, request_timeout_ms(command));
+	while (scan_next_reply(&scan,
+	                       command->timeout_ms ? command->timeout_ms : LIST_TIMEOUT_MS) >= 0)
 		continue;
 	*answer = json_array();
-	for (uint32_t i = 0; i < roll.count; i++) {
-		json_t *const item = json_pack("{si so* sb}", "pid", roll.engines[i].pid, "socket",
-		                               json_string(name_of(&roll.engines[i])), "answers",
-		                               roll.selves[i] != NULL);
+	for (uint32_t i = 0; i < scan.count; i++) {
+		json_t *const item = json_pack("{si so* sb}", "pid", scan.engines[i].pid, "socket",
+		                               json_string(socket_name(&scan.engines[i])),
+		                               "answers", scan.infos[i] != NULL);
 
-		json_object_update(item, roll.selves[i]);
+		json_object_update(item, scan.infos[i]);
 		status |= json_array_append_new(*answer, item);
 	}
-	roll_close(&roll);
+	scan_close(&scan);
 	return status == 0 ? EXIT_SUCCESS
 	                   : explain(error, EXIT_FAILURE, "out of memory; free some");
 }
 
-/* ---- Choosing ---- */
+/* ---- Choosing an engine ---- */
 
-bool engine_has_nid(const json_t *self, struct weft_nid nid)
+bool engine_has_nid(const json_t *info, struct weft_nid nid)
 {
-	const json_t *const nids = json_object_get(self, "nids");
+	const json_t *const nids = json_object_get(info, "nids");
 	char text[WEFT_NID_TEXT];
 
 	for (size_t i = 0; i < json_array_size(nids); i++) {
@@ -262,56 +280,59 @@ bool engine_has_nid(const json_t *self, struct weft_nid nid)
 	return false;
 }
 
-/* How many fit the choice, the last of which is @p chosen. */
-static uint32_t choose(struct roll *roll, const char *choice, struct weft_nid nid,
+/*
+ * Count the engines that match --engine, by @p nid or else by PID or socket name, and store the
+ * last match in @p chosen.
+ */
+static uint32_t choose(struct scan *scan, const char *choice, struct weft_nid nid,
                        struct engine *chosen)
 {
-	uint32_t fitting = 0;
+	uint32_t matches = 0;
 
-	for (int i;
-	     nid.value != 0 && fitting == 0 && (i = roll_hear(roll, chosen->timeout_ms)) >= 0;) {
-		fitting = engine_has_nid(roll->selves[i], nid);
-		*chosen = roll->engines[i];
+	for (int i; nid.value != 0 && matches == 0 &&
+	            (i = scan_next_reply(scan, chosen->timeout_ms)) >= 0;) {
+		matches = engine_has_nid(scan->infos[i], nid);
+		*chosen = scan->engines[i];
 	}
-	for (uint32_t i = 0; nid.value == 0 && i < roll->count; i++) {
+	for (uint32_t i = 0; nid.value == 0 && i < scan->count; i++) {
 		char pid[QUANTITY_TEXT];
 
-		snprintf(pid, sizeof(pid), "%d", roll->engines[i].pid);
+		snprintf(pid, sizeof(pid), "%d", scan->engines[i].pid);
 		if (choice != NULL && strcmp(choice, pid) != 0 &&
-		    strcmp(choice, name_of(&roll->engines[i])) != 0)
+		    strcmp(choice, socket_name(&scan->engines[i])) != 0)
 			continue;
-		*chosen = roll->engines[i];
-		fitting++;
+		*chosen = scan->engines[i];
+		matches++;
 	}
-	return fitting;
+	return matches;
 }
 
 int engine_find(const struct command *command, struct engine *engine, struct weft_error *error)
 {
-	const char *const choice = command->flags[FLAG_ENGINE];
+	const char *const choice = command->engine;
 	const struct weft_nid nid = choice != NULL && strchr(choice, '@') != NULL
 	                                    ? cli_nid(choice)
 	                                    : (struct weft_nid){0};
-	struct roll roll;
-	const char *const folder = roll.folders;
-	uint32_t fitting;
+	struct scan scan;
+	const char *const folder = scan.folders;
+	uint32_t matches;
 
-	engine->timeout_ms = command->timeout_ms;
-	roll_open(&roll, command->timeout_ms);
-	fitting = choose(&roll, choice, nid, engine);
-	roll_close(&roll);
-	if (fitting == 1)
+	engine->timeout_ms = request_timeout_ms(command);
+	scan_open(&scan, engine->timeout_ms);
+	matches = choose(&scan, choice, nid, engine);
+	scan_close(&scan);
+	if (matches == 1)
 		return EXIT_SUCCESS;
-	if (fitting > 1)
+	if (matches > 1)
 		return explain(
 			error, EXIT_FAILURE,
 			"%u engines run in %s; give --engine the PID, a NID or the socket of one that weftctl engines lists",
-			fitting, choice != NULL ? "that process" : folder);
-	if (roll.count > 0)
+			matches, choice != NULL ? "that process" : folder);
+	if (scan.count > 0)
 		return explain(error, EXIT_FAILURE,
 		               "no engine in %s answers to '%s'; see weftctl engines", folder,
 		               choice);
-	if (roll.foreign > 0)
+	if (scan.foreign > 0)
 		return explain(
 			error, EXIT_FAILURE,
 			"what runs in %s is another user's; run weftctl as that user, or as root",

@@ -1,71 +1,45 @@
-/* Fault rules, and the reset of an interface. */
+/* The verbs that add and delete fault rules, and reset an NI. */
 #include "common/text.h"
-#include "weftctl/engine.h"
-#include "weftctl/names.h"
+#include "weftctl/weftctl.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_LATENCY_MS 3600000U
-
-/* Zero if it is not given. */
-static uint64_t number_of(const struct command *command, enum flag flag, const char *option,
-                          uint64_t least, uint64_t most)
+static int set_number(json_t *object, const char *key, uint64_t number)
 {
-	return command->flags[flag] != NULL ? cli_range(option, command->flags[flag], least, most)
-	                                    : 0;
+	return json_object_set_new(object, key, json_integer((json_int_t)number));
 }
 
-static uint64_t latency_ms(const struct command *command)
-{
-	const char *const text = command->flags[FLAG_LATENCY];
-	const uint64_t ms = text != NULL ? cli_time("--latency", text) / NS_PER_MS : 0;
-
-	if ((strcmp(command->operand, "delay") == 0) != (text != NULL))
-		usage_error(
-			"a delay needs --latency, and no other rule takes it; correct the rule");
-	if (text != NULL && (ms == 0 || ms > LONGEST_LATENCY_MS))
-		usage_error("--latency '%s' is out of range; give 1ms to 1h", text);
-	return ms;
-}
-
-static json_t *rule_of(const struct command *command)
+static json_t *rule_json(const struct command *command)
 {
 	static const char *const actions[] = {"drop", "delay", "disconnect", NULL};
 	static const char *const messages[] = {"put", "get", "ack", "reply", NULL};
-	const char *const *const flags = command->flags;
 	const char *const action =
 		actions[cli_choice("a rule's action", command->operand, actions)];
-	const char *const message =
-		flags[FLAG_MESSAGE] != NULL
-			? messages[cli_choice("--message", flags[FLAG_MESSAGE], messages)]
-			: NULL;
-	const struct weft_nid source =
-		flags[FLAG_SOURCE] != NULL ? cli_nid(flags[FLAG_SOURCE]) : (struct weft_nid){0};
-	const struct weft_nid dest =
-		flags[FLAG_DEST] != NULL ? cli_nid(flags[FLAG_DEST]) : (struct weft_nid){0};
-	const struct {
-		enum flag flag;
-		const char *key;
-		uint64_t value;
-	} numbers[] = {
-		{FLAG_PORTAL, "portal",
-	         number_of(command, FLAG_PORTAL, "--portal", 0, WEFT_PORTALS - 1)},
-		{FLAG_RATE, "rate", number_of(command, FLAG_RATE, "--rate", 1, UINT32_MAX)},
-		{FLAG_COUNT, "count", number_of(command, FLAG_COUNT, "--count", 1, UINT32_MAX)},
-		{FLAG_LATENCY, "latency_ms", latency_ms(command)},
-	};
-	json_t *const rule = json_pack("{ss ss*}", "action", action, "message", message);
+	json_t *const rule = json_pack("{ss}", "action", action);
 	int status = 0;
 
-	if (source.value != 0)
-		status |= json_object_set_new(rule, "source", nid_json(source));
-	if (dest.value != 0)
-		status |= json_object_set_new(rule, "dest", nid_json(dest));
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
-		if (flags[numbers[i].flag] != NULL)
-			status |= json_object_set_new(rule, numbers[i].key,
-			                              json_integer((json_int_t)numbers[i].value));
+	if ((strcmp(action, "delay") == 0) != (command->latency_ms != 0))
+		usage_error(
+			"a delay needs --latency, and no other rule takes it; correct the rule");
+	if (command->message != NULL)
+		status |= json_object_set_new(
+			rule, "message",
+			json_string(messages[cli_choice("--message", command->message, messages)]));
+	if (command->source.value != 0)
+		status |= json_object_set_new(rule, "source", nid_json(command->source));
+	if (command->dest.value != 0)
+		status |= json_object_set_new(rule, "dest", nid_json(command->dest));
+	if (command->portal != NULL)
+		status |= set_number(rule, "portal",
+		                     cli_range("--portal", command->portal, 0, WEFT_PORTALS - 1));
+	if (command->rate != 0)
+		status |= set_number(rule, "rate", command->rate);
+	if (command->count != NULL)
+		status |=
+			set_number(rule, "count", cli_count("--count", command->count, UINT32_MAX));
+	if (command->latency_ms != 0)
+		status |= set_number(rule, "latency_ms", command->latency_ms);
 	if (status != 0)
 		json_decref(rule);
 	return status == 0 ? rule : NULL;
@@ -75,7 +49,7 @@ int verb_fault_add(const struct command *command, json_t **answer, struct weft_e
 {
 	json_t *id = NULL;
 	const int status = engine_find_and_ask(
-		command, json_pack("{ss so}", "ask", "add fault", "rule", rule_of(command)), &id,
+		command, json_pack("{ss so}", "ask", "add fault", "rule", rule_json(command)), &id,
 		error);
 
 	*answer = json_pack("[{so}]", "id", id);

@@ -1,9 +1,7 @@
-/* export and import: the configuration file, out of a running engine and into one. */
+/* The verbs export and import, which write a running engine's configuration and apply a file. */
 #include "common/json.h"
 #include "common/text.h"
-#include "weftctl/engine.h"
-#include "weftctl/names.h"
-#include "weftctl/output.h"
+#include "weftctl/weftctl.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,30 +13,32 @@
 
 int verb_export(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	const int status = engine_find_and_ask(command,
-	                                       json_pack("{ss sb}", "ask", "export", "verbose",
-	                                                 command->flags[FLAG_VERBOSE] != NULL),
-	                                       answer, error);
+	const int status = engine_find_and_ask(
+		command, json_pack("{ss sb}", "ask", "export", "verbose", command->verbose), answer,
+		error);
 	json_t *const text = *answer;
 
-	if (json_is_string(text) && command->flags[FLAG_JSON] != NULL) {
+	if (json_is_string(text) && command->json) {
 		*answer = json_of_yaml(json_string_value(text));
 		json_decref(text);
 	}
 	return status;
 }
 
-/* The reader skips the node's own entry only if the file has its NIDs too. */
-static bool is_the_engine(const struct weft_peer *peer, const json_t *self)
+/*
+ * Whether a peer entry is the engine itself. The configuration reader skips such an entry only if
+ * the same file also lists the engine's NIDs.
+ */
+static bool is_the_engine(const struct weft_peer *peer, const json_t *info)
 {
 	for (uint32_t i = 0; i < WEFT_MAX_RAILS && peer->nids[i].value != 0; i++)
-		if (engine_has_nid(self, peer->nids[i]))
+		if (engine_has_nid(info, peer->nids[i]))
 			return true;
 	return false;
 }
 
-/* A peer that is to be deleted goes by its primary NID alone. */
-static json_t *request_for(const struct weft_engine_opts *opts, const json_t *self, bool deletes)
+/* Build the request that adds or deletes a file's lists. A peer is deleted by its primary NID. */
+static json_t *import_request(const struct weft_engine_opts *opts, const json_t *info, bool deletes)
 {
 	json_t *const routes = json_array();
 	json_t *const peers = json_array();
@@ -49,7 +49,7 @@ static json_t *request_for(const struct weft_engine_opts *opts, const json_t *se
 	for (uint32_t i = 0; i < opts->peer_count; i++) {
 		uint32_t count = 1;
 
-		if (is_the_engine(&opts->peers[i], self))
+		if (is_the_engine(&opts->peers[i], info))
 			continue;
 		while (!deletes && count < WEFT_MAX_RAILS && opts->peers[i].nids[count].value != 0)
 			count++;
@@ -76,7 +76,10 @@ static void note(json_t *notes, const char *format, ...)
 	json_array_append_new(notes, text_json(text));
 }
 
-/* Compares each setting that the file gives. A switch or a choice at its default is in neither. */
+/*
+ * Add a note for each setting that the file gives and that differs from the running engine's. The
+ * keys of both are visited, because a switch or a choice at its default is not written out.
+ */
 static void note_settings(json_t *notes, const struct weft_config *config, json_t *wanted,
                           json_t *running)
 {
@@ -130,7 +133,7 @@ static void note_exports(json_t *notes, const struct weft_config *config, const 
 	}
 }
 
-/* As the engine would export it, so that a value that is the same reads the same. */
+/* Format the file as the engine would export it, so that equal values compare equal as JSON. */
 static int format_file(const struct weft_config *config, struct weft_engine_opts opts,
                        json_t **wanted, struct weft_error *error)
 {
@@ -156,8 +159,8 @@ static int format_file(const struct weft_config *config, struct weft_engine_opts
 	                       : explain(error, EXIT_FAILURE, "out of memory; free some");
 }
 
-static json_t *notes_on(const struct weft_config *config, json_t *wanted, const json_t *export,
-                        bool deletes)
+static json_t *import_notes(const struct weft_config *config, json_t *wanted, const json_t *export,
+                            bool deletes)
 {
 	json_t *const running =
 		json_is_string(export) ? json_of_yaml(json_string_value(export)) : NULL;
@@ -180,11 +183,11 @@ static json_t *notes_on(const struct weft_config *config, json_t *wanted, const 
 static int import(const struct command *command, const struct weft_config *config, json_t **answer,
                   struct weft_error *error)
 {
-	const bool deletes = command->flags[FLAG_DEL] != NULL;
+	const bool deletes = command->del;
 	struct weft_engine_opts opts = {.size = sizeof(opts)};
 	json_t *wanted = NULL;
 	json_t *export = NULL;
-	json_t *self = NULL;
+	json_t *info = NULL;
 	json_t *done = NULL;
 	struct engine engine;
 	int status = engine_find(command, &engine, error);
@@ -196,19 +199,18 @@ static int import(const struct command *command, const struct weft_config *confi
 		status = engine_ask(&engine, json_pack("{ss sb}", "ask", "export", "verbose", true),
 		                    &export, error);
 	if (status == EXIT_SUCCESS && !deletes)
-		status = engine_ask(&engine, json_pack("{ss}", "ask", "engine"), &self, error);
+		status = engine_ask(&engine, json_pack("{ss}", "ask", "engine"), &info, error);
 	if (status == EXIT_SUCCESS)
-		status = engine_ask(&engine, request_for(&opts, self, deletes), &done, error);
+		status = engine_ask(&engine, import_request(&opts, info, deletes), &done, error);
 	if (status == EXIT_SUCCESS) {
-		json_t *const notes = notes_on(config, wanted, export, deletes);
+		json_t *const notes = import_notes(config, wanted, export, deletes);
 
-		*answer = command->flags[FLAG_JSON] != NULL ? json_pack("{sO}", "notes", notes)
-		                                            : json_null();
+		*answer = command->json ? json_pack("{sO}", "notes", notes) : json_null();
 		json_decref(notes);
 	}
 	json_decref(wanted);
 	json_decref(export);
-	json_decref(self);
+	json_decref(info);
 	json_decref(done);
 	return status;
 }

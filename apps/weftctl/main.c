@@ -1,16 +1,13 @@
-/* weftctl: look into a running engine and change it, and ask about the nodes of an LNet network. */
+/* weftctl's command line and main(): choose the verb, run it and print its answer. */
 #include "common/json.h"
 #include "common/text.h"
-#include "weftctl/output.h"
-#include "weftctl/verb.h"
+#include "weftctl/weftctl.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define PING_TIMEOUT_MS   5000U
-#define ENGINE_TIMEOUT_MS 10000U /* longer than any change takes */
-#define MAX_TIMEOUT_MS    3600000U
+#define HOUR_MS 3600000U
 
 static const char help[] =
 	"Usage: weftctl [EAL-ARGUMENTS --] VERB [OPTION]...\n"
@@ -24,7 +21,7 @@ static const char help[] =
 	"  net del           drain and close each --nid, or all of --net, or its --if\n"
 	"  peer show         list the peers, or the one that has --nid; -v adds credits and health\n"
 	"  peer add          make --prim_nid and each --nid one peer\n"
-	"  peer del          take each --nid from the peer --prim_nid, or without any, forget it\n"
+	"  peer del          take each --nid from the peer --prim_nid, or without any, delete it\n"
 	"  route show        list the routes, or those of --net and --gateway\n"
 	"  route add         reach --net through --gateway, with --priority\n"
 	"  route del         delete the routes to --net, or the one through --gateway\n"
@@ -36,9 +33,9 @@ static const char help[] =
 	"  fault show        list the fault rules\n"
 	"  fault add ACTION  drop, delay or disconnect on messages that arrive\n"
 	"  fault del ID      delete a rule, or all\n"
-	"  fault reset NID   close an interface's connections, and start it anew\n"
-	"  ping NID          show what a node, weft or Lustre, says of itself\n"
-	"  discover NID      show its rails as this host finds them\n"
+	"  fault reset NID   close an interface's connections, and restart it\n"
+	"  ping NID          show the NIDs and flags that a weft or Lustre node reports\n"
+	"  discover NID      discover a node, and show which of its NIDs are connected\n"
 	"  doctor            check whether this host suits a node\n"
 	"\n"
 	"Options\n"
@@ -57,14 +54,14 @@ static const char help[] =
 	"  --if NAME         interfaces of this host, such as eth0 or eth0,eth1\n"
 	"  --prim_nid NID    a peer's primary NID\n"
 	"  --gateway NID     a router on one of the engine's networks\n"
-	"  --priority N      the lowest that works is used (default: 0)\n"
+	"  --priority N      the working route with the lowest N is used (default: 0)\n"
 	"\n"
 	"Fault rules\n"
 	"  --source NID      only messages from this peer\n"
-	"  --dest NID        only those that come in by this interface\n"
+	"  --dest NID        only messages that arrive on this interface\n"
 	"  --portal N        only PUTs and GETs to this portal\n"
 	"  --message TYPE    only put, get, ack or reply\n"
-	"  --rate N          hit every Nth of them (default: 1)\n"
+	"  --rate N          apply to every Nth matching message (default: 1)\n"
 	"  --latency T       the length of a delay\n"
 	"\n" DOCTOR_HELP "\n" FABRIC_HELP "\n"
 	"EAL arguments and the fabric's options are for ping, discover and doctor. With net and\n"
@@ -78,64 +75,50 @@ static const char help[] =
 	"  weftctl ping 192.0.2.1@tcp\n"
 	"  weftctl ping 198.51.100.7@o2ib --route o2ib=192.0.2.1@tcp\n";
 
-#define TAKES(flag)  (1U << FLAG_##flag)
-#define TAKES_NIDS   (1U << FLAG_KINDS)
-#define TAKES_FABRIC (2U << FLAG_KINDS)
-#define TAKES_DOCTOR (4U << FLAG_KINDS)
-#define ASKS         (TAKES(ENGINE) | TAKES(TIMEOUT))
-#define SHOWS        (ASKS | TAKES(VERBOSE))
-#define OF_A_NET     (ASKS | TAKES_NIDS | TAKES(NET) | TAKES(IF))
-#define OF_A_PEER    (ASKS | TAKES_NIDS | TAKES(PRIM_NID))
-#define OF_A_ROUTE   (ASKS | TAKES(NET) | TAKES(GATEWAY))
-#define OF_A_RULE                                                                                  \
-	(TAKES(SOURCE) | TAKES(DEST) | TAKES(PORTAL) | TAKES(MESSAGE) | TAKES(RATE) |              \
-	 TAKES(COUNT) | TAKES(LATENCY))
+#define ASKS  "--engine --timeout "
+#define SHOWS ASKS "--verbose "
 
 static int verb_doctor(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	return doctor_examine(&command->doctor, command->eal, &command->fabric, answer, error);
+	return doctor_run(&command->doctor, command->eal, &command->fabric, answer, error);
 }
 
-/* Those of one name follow each other. */
+/* The rows of one verb are adjacent, and the first is its default action. */
 static const struct verb {
 	const char *name;
-	const char *action;  /* its second word, or "" */
-	const char *operand; /* for the user, or "" */
-	const char *key;     /* of its answer; NULL if that is a whole document */
-	uint32_t takes;
+	const char *action;  /* the second word, or "" */
+	const char *operand; /* the operand's name in messages, or "" if there is none */
+	const char *key;     /* the answer is printed under this key; NULL prints it as it is */
 	verb_fn *run;
+	const char *options; /* those it accepts, besides --json, separated by spaces */
+	bool has_fabric;     /* it also accepts EAL arguments and the fabric options */
 } verbs[] = {
-	{"engines", "", "", "engines", TAKES(TIMEOUT), verb_engines},
-	{"net", "show", "", "net", SHOWS | TAKES(NET), verb_net_show},
-	{"net", "add", "", NULL, OF_A_NET, verb_net_add},
-	{"net", "del", "", NULL, OF_A_NET, verb_net_del},
-	{"peer", "show", "", "peer", SHOWS | TAKES_NIDS, verb_peer_show},
-	{"peer", "add", "", NULL, OF_A_PEER, verb_peer_add},
-	{"peer", "del", "", NULL, OF_A_PEER, verb_peer_del},
-	{"route", "show", "", "route", OF_A_ROUTE | TAKES(VERBOSE), verb_route_show},
-	{"route", "add", "", NULL, OF_A_ROUTE | TAKES(PRIORITY), verb_route_add},
-	{"route", "del", "", NULL, OF_A_ROUTE, verb_route_del},
-	{"stats", "show", "", "statistics", SHOWS | TAKES(PROMETHEUS), verb_stats_show},
-	{"ops", "", "", "ops", ASKS, verb_ops},
-	{"top", "", "", "top", ASKS | TAKES(INTERVAL) | TAKES(COUNT), verb_top},
-	{"export", "", "", NULL, SHOWS, verb_export},
-	{"import", "", "FILE", "import", ASKS | TAKES(DEL), verb_import},
-	{"fault", "show", "", "fault", SHOWS, verb_fault_show},
-	{"fault", "add", "ACTION", "fault", ASKS | OF_A_RULE, verb_fault_add},
-	{"fault", "del", "ID", NULL, ASKS, verb_fault_del},
-	{"fault", "reset", "NID", NULL, ASKS, verb_fault_reset},
-	{"ping", "", "NID", "ping", TAKES(TIMEOUT) | TAKES_FABRIC, verb_ping},
-	{"discover", "", "NID", "discover", TAKES(TIMEOUT) | TAKES_FABRIC, verb_discover},
-	{"doctor", "", "", "doctor", TAKES_FABRIC | TAKES_DOCTOR, verb_doctor},
+	{"engines", "", "", "engines", verb_engines, .options = "--timeout"},
+	{"net", "show", "", "net", verb_net_show, .options = SHOWS "--net"},
+	{"net", "add", "", NULL, verb_net_add, .options = ASKS "--nid --net --if"},
+	{"net", "del", "", NULL, verb_net_del, .options = ASKS "--nid --net --if"},
+	{"peer", "show", "", "peer", verb_peer_show, .options = SHOWS "--nid"},
+	{"peer", "add", "", NULL, verb_peer_add, .options = ASKS "--nid --prim_nid"},
+	{"peer", "del", "", NULL, verb_peer_del, .options = ASKS "--nid --prim_nid"},
+	{"route", "show", "", "route", verb_route_show, .options = SHOWS "--net --gateway"},
+	{"route", "add", "", NULL, verb_route_add, .options = ASKS "--net --gateway --priority"},
+	{"route", "del", "", NULL, verb_route_del, .options = ASKS "--net --gateway"},
+	{"stats", "show", "", "statistics", verb_stats_show, .options = SHOWS "--prometheus"},
+	{"ops", "", "", "ops", verb_ops, .options = ASKS},
+	{"top", "", "", "top", verb_top, .options = ASKS "--interval --count"},
+	{"export", "", "", NULL, verb_export, .options = SHOWS},
+	{"import", "", "FILE", "import", verb_import, .options = ASKS "--del"},
+	{"fault", "show", "", "fault", verb_fault_show, .options = SHOWS},
+	{"fault", "add", "ACTION", "fault", verb_fault_add,
+         .options = ASKS "--source --dest --portal --message --rate --count --latency"},
+	{"fault", "del", "ID", NULL, verb_fault_del, .options = ASKS},
+	{"fault", "reset", "NID", NULL, verb_fault_reset, .options = ASKS},
+	{"ping", "", "NID", "ping", verb_ping, "--timeout --nid", true},
+	{"discover", "", "NID", "discover", verb_discover, "--timeout --nid", true},
+	{"doctor", "", "", "doctor", verb_doctor, "--config --peers --root --nid", true},
 };
 
-#define X(id, name, argument) {name, argument, NULL, CLI_FIRST_OPTION + FLAG_##id},
-static const struct option known[] = {FLAGS(X) DOCTOR_OPTIONS, FABRIC_OPTIONS_AND_END};
-#undef X
-
-/* ---- The verb ---- */
-
-/* The first of that name. */
+/* Return the first row of the verb called @p word. */
 static const struct verb *find_verb(const char *word)
 {
 	const struct verb *firsts[ARRAY_SIZE(verbs)];
@@ -161,42 +144,35 @@ static const struct verb *find_action(const struct verb *first, const char *word
 	return first + cli_choice("the action", word, names);
 }
 
-#define SPELLING    "%s%s%s"
-#define SPELT(verb) (verb)->name, *(verb)->action ? " " : "", (verb)->action
+/* A format and its arguments that print a verb with its action, such as "net add". */
+#define VERB_FORMAT     "%s%s%s"
+#define VERB_ARGS(verb) (verb)->name, *(verb)->action ? " " : "", (verb)->action
 
-/* Options may stand before it, so it has a pass of its own. Without an action, a verb shows. */
-static const struct verb *read_words(int argc, char **argv, struct command *command)
+/* Interpret @p words, which end with NULL, as the verb, its action and its operand. */
+static const struct verb *read_words(const char *const *words, struct command *command)
 {
-	const struct verb *verb = NULL;
-	bool has_action = false;
-
-	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;) {
-		if (option != CLI_WORD)
-			continue;
-		if (verb == NULL) {
-			verb = find_verb(optarg);
-		} else if (*verb->action && !has_action) {
-			verb = find_action(verb, optarg);
-			has_action = true;
-		} else if (*verb->operand && command->operand == NULL) {
-			command->operand = optarg;
-		} else {
-			usage_error("unexpected '%s'; use: weftctl " SPELLING " %s", optarg,
-			            SPELT(verb), *verb->operand ? verb->operand : "[OPTION]...");
-		}
-	}
-	if (verb == NULL)
+	if (*words == NULL)
 		usage_error("name a verb, as in: weftctl ping 192.0.2.1@tcp; see --help");
-	if (*verb->operand && command->operand == NULL)
-		usage_error("the %s is missing; use: weftctl " SPELLING " %s", verb->operand,
-		            SPELT(verb), verb->operand);
+	const struct verb *verb = find_verb(*words++);
+
+	if (*verb->action && *words != NULL)
+		verb = find_action(verb, *words++);
+	if (*verb->operand && *words == NULL)
+		usage_error("the %s is missing; use: weftctl " VERB_FORMAT " %s", verb->operand,
+		            VERB_ARGS(verb), verb->operand);
+	if (*verb->operand)
+		command->operand = *words++;
+	if (*words != NULL)
+		usage_error("unexpected '%s'; use: weftctl " VERB_FORMAT " %s", *words,
+		            VERB_ARGS(verb), *verb->operand ? verb->operand : "[OPTION]...");
 	return verb;
 }
 
-/* ---- Its options ---- */
-
-static void add_nids(struct command *command, const char *list)
+/* Parse a value of --nid, which is a comma-separated list, into @p arg, a struct command. */
+static void add_nids(void *arg, const char *list)
 {
+	struct command *const command = arg;
+
 	do {
 		const int length = (int)strcspn(list, ",");
 		struct weft_error one;
@@ -209,73 +185,73 @@ static void add_nids(struct command *command, const char *list)
 	} while (*list++ == ',');
 }
 
-static const char *name_of(int option)
+static void add_options(struct cli *cli, struct command *command)
 {
-	const struct option *found = known;
+	const struct cli_option table[] = {
+		{"--json", .flag = &command->json},
+		{"--verbose", .flag = &command->verbose},
+		{"--prometheus", .flag = &command->prometheus},
+		{"--del", .flag = &command->del},
+		{"--nid", .parse = add_nids, .arg = command},
+		{"--engine", .text = &command->engine},
+		{"--timeout", .ms = &command->timeout_ms, .min = 1, .max = HOUR_MS},
+		{"--net", .text = &command->net},
+		{"--if", .text = &command->interfaces},
+		{"--prim_nid", .nid = &command->prim_nid},
+		{"--gateway", .nid = &command->gateway},
+		{"--priority", .count = &command->priority, .max = UINT32_MAX},
+		{"--interval", .ns = &command->interval_ns},
+		{"--count", .text = &command->count},
+		{"--source", .nid = &command->source},
+		{"--dest", .nid = &command->dest},
+		{"--portal", .text = &command->portal},
+		{"--message", .text = &command->message},
+		{"--rate", .count = &command->rate, .min = 1, .max = UINT32_MAX},
+		{"--latency", .ms = &command->latency_ms, .min = 1, .max = HOUR_MS},
+		{0},
+	};
 
-	while (found->val != option)
-		found++;
-	return found->name;
-}
-
-/* Returns whether the verb takes it. */
-static bool take_option(const struct verb *verb, struct command *command, int option)
-{
-	const uint32_t flag = (uint32_t)(option - CLI_FIRST_OPTION);
-
-	if (flag < FLAG_KINDS) {
-		if (command->flags[flag] != NULL && optarg != NULL)
-			usage_error("--%s is given twice; remove one", name_of(option));
-		command->flags[flag] = optarg != NULL ? optarg : "";
-		return flag == FLAG_JSON || (verb->takes >> flag & 1);
-	}
-	if (option == FABRIC_NID && (verb->takes & TAKES_NIDS)) {
-		add_nids(command, optarg);
-		return true;
-	}
-	return ((verb->takes & TAKES_DOCTOR) &&
-	        doctor_take_option(&command->doctor, option, optarg)) ||
-	       ((verb->takes & TAKES_FABRIC) &&
-	        fabric_take_option(&command->fabric, option, optarg));
-}
-
-static uint32_t timeout_ms(const char *text)
-{
-	const uint64_t ms = cli_time("--timeout", text) / NS_PER_MS;
-
-	if (ms == 0 || ms > MAX_TIMEOUT_MS)
-		usage_error("--timeout '%s' is out of range; give 1ms to 1h", text);
-	return (uint32_t)ms;
+	cli_add(cli, table);
+	for (uint32_t i = 0; i < cli->option_count; i++)
+		if (cli->options[i].flag == NULL && cli->options[i].parse == NULL)
+			cli->options[i].if_repeated = "remove one";
+	doctor_add_options(cli, &command->doctor);
 }
 
 static const struct verb *parse(int argc, char **argv, struct command *command)
 {
 	static char verbose[] = "--verbose";
-	const struct verb *verb;
+	struct cli cli = {.help = help, .max_operands = CLI_MAX_OPERANDS - 1};
 
-	command->eal = cli_begin(&argc, &argv, help);
-	/* The one short option, which lnetctl's users type. */
-	for (int i = 1; i < argc; i++)
+	/* -v is the only short option, kept for users of lnetctl. Before "--" it is EAL's. */
+	for (int i = argc - 1; i > 0 && strcmp(argv[i], "--") != 0; i--)
 		if (strcmp(argv[i], "-v") == 0)
 			argv[i] = verbose;
-	verb = read_words(argc, argv, command);
-	optind = 1;
-	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;)
-		if (option != CLI_WORD && !take_option(verb, command, option))
-			usage_error("--%s is not for " SPELLING "; see --help", name_of(option),
-			            SPELT(verb));
-	if (command->eal.count > 0 && !(verb->takes & TAKES_FABRIC))
-		usage_error(SPELLING " starts no EAL; leave out what stands before --",
-		            SPELT(verb));
-	command->timeout_ms = verb->takes & TAKES_FABRIC ? PING_TIMEOUT_MS : ENGINE_TIMEOUT_MS;
-	if (command->flags[FLAG_TIMEOUT] != NULL)
-		command->timeout_ms = timeout_ms(command->flags[FLAG_TIMEOUT]);
+	add_options(&cli, command);
+	const uint32_t first_fabric_option = cli.option_count;
+
+	fabric_add_options(&cli, &command->fabric);
+	command->eal = cli_parse(&cli, argc, argv);
+	const struct verb *const verb = read_words(cli.operands, command);
+
+	/* No option's name starts with another's, so strstr() is exact. Option 0 is --json. */
+	for (uint32_t i = 1; i < cli.option_count; i++)
+		if (cli.options[i].given &&
+		    !(i < first_fabric_option ? strstr(verb->options, cli.options[i].name) != NULL
+		                              : verb->has_fabric))
+			usage_error("%s is not for " VERB_FORMAT "; see --help",
+			            cli.options[i].name, VERB_ARGS(verb));
+	if (command->eal.count > 0 && !verb->has_fabric)
+		usage_error(VERB_FORMAT " starts no EAL; leave out what stands before --",
+		            VERB_ARGS(verb));
+	/* For these verbs, --nid gives the local node's own NIDs. */
+	for (uint32_t i = 0; verb->has_fabric && i < command->nid_count; i++)
+		fabric_add_nid(&command->fabric,
+		               weft_nid_format(command->nids[i], (char[WEFT_NID_TEXT]){0}));
 	return verb;
 }
 
-/* ---- Its answer ---- */
-
-/* False if there is no memory. @p failure may be NULL. */
+/* Print the answer, and with --json also @p failure unless it is NULL. False if memory ran out. */
 static bool print(const struct verb *verb, json_t *answer, bool as_json, const char *failure)
 {
 	json_t *document;
@@ -309,8 +285,8 @@ int main(int argc, char **argv)
 
 	if (status == EXIT_SUCCESS && answer == NULL)
 		status = explain(&error, EXIT_FAILURE, "out of memory; free some");
-	if (status != EXIT_USAGE && !print(verb, answer, command.flags[FLAG_JSON] != NULL,
-	                                   status == EXIT_SUCCESS ? NULL : error.text))
+	if (status != EXIT_USAGE &&
+	    !print(verb, answer, command.json, status == EXIT_SUCCESS ? NULL : error.text))
 		status = explain(&error, EXIT_FAILURE, "out of memory; free some");
 	if (status != EXIT_SUCCESS)
 		say("%s", error.text);

@@ -1,17 +1,17 @@
-#include "weftctl/names.h"
-
+/* Converts networks, NIDs and routes between the command line and JSON. */
 #include "common/network.h"
 #include "common/text.h"
+#include "weftctl/weftctl.h"
 
 struct weft_nid cli_network(const char *text)
 {
 	static const char *const zeros[] = {"0.0.0.0", "0"};
-	struct weft_error on_it;
+	struct weft_error nid_text;
 	struct weft_nid nid;
 
 	for (size_t i = 0; i < ARRAY_SIZE(zeros); i++) {
-		explain(&on_it, 0, "%s@%s", zeros[i], text);
-		if (weft_nid_parse(on_it.text, &nid, NULL) == 0)
+		explain(&nid_text, 0, "%s@%s", zeros[i], text);
+		if (weft_nid_parse(nid_text.text, &nid, NULL) == 0)
 			return nid;
 	}
 	usage_error("--net '%s' is no network; use tcp, o2ib or shm, like tcp1", text);

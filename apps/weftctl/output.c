@@ -1,6 +1,6 @@
-#include "weftctl/output.h"
-
+/* Prints answers as YAML or JSON, and converts YAML to JSON. */
 #include "common/text.h"
+#include "weftctl/weftctl.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -11,7 +11,10 @@
 #define INDENT      2
 #define NUMBER_TEXT 32U
 
-/* libyaml quotes what would not parse, but not what a reader would take for another type. */
+/*
+ * Whether a string can be written without quotes. libyaml quotes text that would not parse, but not
+ * text that a reader would take for a number, a boolean or null.
+ */
 static bool reads_as_text(const char *text)
 {
 	static const char *const others[] = {"y",   "n",    "yes",   "no",  "on",
@@ -23,7 +26,7 @@ static bool reads_as_text(const char *text)
 	return isalpha((unsigned char)*text) || strchr(text, '@') != NULL;
 }
 
-/* These return the node's number, or zero. */
+/* The add_*() functions return the new node's number, or zero on failure. */
 static int add_scalar(yaml_document_t *document, const char *text, bool plain)
 {
 	return yaml_document_add_scalar(document, NULL, (const yaml_char_t *)text, -1,
@@ -41,7 +44,7 @@ static int add_object(yaml_document_t *document, json_t *object)
 
 	json_object_foreach(object, name, value)
 	{
-		/* lnetctl numbers its interfaces. */
+		/* Keys are never quoted, so that interface numbers look as they do in lnetctl. */
 		const int key = add_scalar(document, name, true);
 		const int node = add_value(document, value);
 

@@ -1,18 +1,19 @@
-/* The verbs that ask a node about itself, through an engine of their own. */
+/* The verbs ping and discover. They start an engine of their own to query a node. */
 #include "common/network.h"
 #include "common/startup.h"
 #include "common/text.h"
 #include "common/warning.h"
-#include "weftctl/verb.h"
+#include "weftctl/weftctl.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define EVENT_BUDGET 64U
-#define GRACE_MS     100U /* for what discovery still has in flight */
+#define EVENT_BUDGET       64U
+#define DEFAULT_TIMEOUT_MS 5000U
+#define GRACE_MS           100U /* time for discovery messages in flight to finish at shutdown */
 
-struct inquiry {
+struct query {
 	const struct command *command;
 	struct weft_process target;
 	struct weft_engine *engine;
@@ -27,31 +28,30 @@ struct inquiry {
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
-	struct inquiry *const inquiry = arg;
+	struct query *const query = arg;
 
 	(void)worker;
 	if (event->type != WEFT_EVENT_GET_DONE)
 		return;
-	inquiry->done = true;
-	inquiry->status = event->status;
-	inquiry->length = event->length;
+	query->done = true;
+	query->status = event->status;
+	query->length = event->length;
 }
 
-static int explain_failure(struct inquiry *inquiry, int status, struct weft_error *error)
+static int explain_failure(struct query *query, int status, struct weft_error *error)
 {
-	const struct weft_nid gateway =
-		network_gateway(&inquiry->command->fabric, inquiry->target.nid);
+	const struct weft_nid gateway = network_gateway(&query->command->fabric, query->target.nid);
 	char text[WEFT_NID_TEXT];
-	const char *const nid = weft_nid_format(inquiry->target.nid, text);
+	const char *const nid = weft_nid_format(query->target.nid, text);
 	const char *advice = "see its log";
 	struct weft_error warning;
 
 	if (status == -EHOSTUNREACH && gateway.value == 0)
 		return explain(error, EXIT_FAILURE,
 		               "nothing listens at %s; start a node there, with the same %s", nid,
-		               network_is(inquiry->target.nid, "shm") ? "user and WEFT_RUNTIME_DIR"
-		                                                      : "--port");
-	if (warning_read(&inquiry->warning, &warning))
+		               network_is(query->target.nid, "shm") ? "user and WEFT_RUNTIME_DIR"
+		                                                    : "--port");
+	if (warning_read(&query->warning, &warning))
 		return explain(error, EXIT_FAILURE, "cannot ping %s: %s", nid, warning.text);
 	if (gateway.value != 0)
 		advice = "check that the gateway is a router, and that the node has a route back";
@@ -63,27 +63,28 @@ static int explain_failure(struct inquiry *inquiry, int status, struct weft_erro
 	               advice);
 }
 
-static int ping(struct inquiry *inquiry)
+static int ping(struct query *query)
 {
+	const uint32_t timeout_ms = query->command->timeout_ms;
 	const struct weft_op op = {
 		.size = sizeof(op),
-		.target = inquiry->target,
+		.target = query->target,
 		.portal = WEFT_PING_PORTAL,
 		.match_bits = WEFT_PING_BITS,
-		.addr = inquiry->block,
-		.length = sizeof(inquiry->block),
-		.timeout_ms = inquiry->command->timeout_ms,
+		.addr = query->block,
+		.length = sizeof(query->block),
+		.timeout_ms = timeout_ms != 0 ? timeout_ms : DEFAULT_TIMEOUT_MS,
 	};
-	int rc = weft_get(inquiry->worker, &op, NULL);
+	int rc = weft_get(query->worker, &op, NULL);
 
-	while (rc >= 0 && !inquiry->done)
-		rc = weft_wait(inquiry->worker, EVENT_BUDGET, WEFT_FOREVER);
-	if (rc < 0 || inquiry->status != 0)
-		return rc < 0 ? rc : inquiry->status;
-	return weft_ping_read(inquiry->block, inquiry->length, &inquiry->node);
+	while (rc >= 0 && !query->done)
+		rc = weft_wait(query->worker, EVENT_BUDGET, WEFT_FOREVER);
+	if (rc < 0 || query->status != 0)
+		return rc < 0 ? rc : query->status;
+	return weft_ping_read(query->block, query->length, &query->node);
 }
 
-/* With lnetctl's names for what it also shows. */
+/* Describe a node, with lnetctl's key names. An NI that is not up gets the status @p if_not_up. */
 static json_t *node_json(const struct weft_node *node, const char *if_not_up)
 {
 	json_t *const rails = json_array();
@@ -104,13 +105,13 @@ static json_t *node_json(const struct weft_node *node, const char *if_not_up)
 	                 (node->flags & WEFT_NODE_ROUTER) != 0, "peer ni", rails);
 }
 
-static int inquire(const struct command *command, bool discovers, json_t **answer,
-                   struct weft_error *error)
+static int query_node(const struct command *command, bool discovers, json_t **answer,
+                      struct weft_error *error)
 {
-	struct inquiry inquiry = {
+	struct query query = {
 		.command = command,
 		.target = {.nid = cli_nid(command->operand), .pid = WEFT_PID_LISTENER},
-		.node.size = sizeof(inquiry.node),
+		.node.size = sizeof(query.node),
 	};
 	struct weft_engine_opts opts = fabric_engine_opts(&command->fabric);
 	int status = startup_eal(command->eal, error);
@@ -119,38 +120,39 @@ static int inquire(const struct command *command, bool discovers, json_t **answe
 		return status;
 	opts.workers = 1;
 	opts.on_event = on_event;
-	opts.event_arg = &inquiry;
-	warning_attach(&inquiry.warning, &opts);
-	int rc = startup_engine(command->eal, opts, &inquiry.engine, error);
+	opts.event_arg = &query;
+	warning_attach(&query.warning, &opts);
+	int rc = startup_engine(command->eal, opts, &query.engine, error);
 
 	if (rc < 0)
-		return rc == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
-	inquiry.worker = weft_engine_worker(inquiry.engine, 0);
-	rc = ping(&inquiry);
-	/* The engine does not discover beyond a router, so there the ping says all that is known.
+		return exit_status_of(rc);
+	query.worker = weft_engine_worker(query.engine, 0);
+	rc = ping(&query);
+	/*
+	 * Discovery does not cross routers, so for a routed target the ping reply is all there is.
 	 */
-	discovers &= network_gateway(&command->fabric, inquiry.target.nid).value == 0;
-	/* The engine discovers a peer before it lets the first message go. */
+	discovers &= network_gateway(&command->fabric, query.target.nid).value == 0;
+	/* Discovery has finished by now, because the engine runs it before sending the ping. */
 	if (rc == 0 && discovers)
-		rc = weft_peer_info(inquiry.worker, inquiry.target, &inquiry.node);
-	/* A node that has only shm, and no discovery, names no NID of its own. */
-	if (rc == 0 && inquiry.node.rail_count == 0)
-		inquiry.node.rails[inquiry.node.rail_count++] =
-			(struct weft_rail){.nid = inquiry.target.nid, .flags = WEFT_RAIL_UP};
+		rc = weft_peer_info(query.worker, query.target, &query.node);
+	/* A node with only shm NIDs and discovery off reports no NID, so show the one pinged. */
+	if (rc == 0 && query.node.rail_count == 0)
+		query.node.rails[query.node.rail_count++] =
+			(struct weft_rail){.nid = query.target.nid, .flags = WEFT_RAIL_UP};
 	if (rc == 0)
-		*answer = node_json(&inquiry.node, discovers ? "not connected" : "down");
+		*answer = node_json(&query.node, discovers ? "not connected" : "down");
 	else
-		status = explain_failure(&inquiry, rc, error);
-	weft_engine_destroy(inquiry.engine, rc == 0 ? GRACE_MS : 0);
+		status = explain_failure(&query, rc, error);
+	weft_engine_destroy(query.engine, rc == 0 ? GRACE_MS : 0);
 	return status;
 }
 
 int verb_ping(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	return inquire(command, false, answer, error);
+	return query_node(command, false, answer, error);
 }
 
 int verb_discover(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	return inquire(command, true, answer, error);
+	return query_node(command, true, answer, error);
 }

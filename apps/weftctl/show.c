@@ -1,8 +1,9 @@
-/* The verbs that only look. The engine says all, and what was not asked for is left out here. */
+/*
+ * The read-only verbs. The engine returns everything, and filters such as --net are applied here.
+ */
 #include "common/network.h"
 #include "common/text.h"
-#include "weftctl/engine.h"
-#include "weftctl/names.h"
+#include "weftctl/weftctl.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,14 +11,13 @@
 static int show(const struct command *command, const char *what, json_t **answer,
                 struct weft_error *error)
 {
-	return engine_find_and_ask(
-		command,
-		json_pack("{ss sb}", "ask", what, "verbose", command->flags[FLAG_VERBOSE] != NULL),
-		answer, error);
+	return engine_find_and_ask(command,
+	                           json_pack("{ss sb}", "ask", what, "verbose", command->verbose),
+	                           answer, error);
 }
 
-/* With NULL, all stay. */
-static void keep_those_with(json_t *list, const char *key, const char *wanted)
+/* Remove the entries of @p list whose field @p key is not @p wanted. NULL keeps all of them. */
+static void filter_by(json_t *list, const char *key, const char *wanted)
 {
 	for (size_t i = json_array_size(list); wanted != NULL && i > 0; i--) {
 		const char *const value =
@@ -30,14 +30,7 @@ static void keep_those_with(json_t *list, const char *key, const char *wanted)
 
 static const char *wanted_network(const struct command *command, char text[WEFT_NID_TEXT])
 {
-	const char *const given = command->flags[FLAG_NET];
-
-	return given != NULL ? network_name(cli_network(given), text) : NULL;
-}
-
-int verb_engines(const struct command *command, json_t **answer, struct weft_error *error)
-{
-	return engines_list(command, answer, error);
+	return command->net != NULL ? network_name(cli_network(command->net), text) : NULL;
 }
 
 int verb_net_show(const struct command *command, json_t **answer, struct weft_error *error)
@@ -46,17 +39,17 @@ int verb_net_show(const struct command *command, json_t **answer, struct weft_er
 	const char *const net = wanted_network(command, text);
 	const int status = show(command, "nets", answer, error);
 
-	keep_those_with(*answer, "net type", net);
+	filter_by(*answer, "net type", net);
 	return status;
 }
 
 static bool has_a_wanted_nid(const struct command *command, const json_t *peer)
 {
-	const json_t *const rails = json_object_get(peer, "peer ni");
+	const json_t *const nis = json_object_get(peer, "peer ni");
 
-	for (size_t i = 0; i < json_array_size(rails); i++)
+	for (size_t i = 0; i < json_array_size(nis); i++)
 		for (uint32_t j = 0; j < command->nid_count; j++)
-			if (nid_in(json_array_get(rails, i), "nid").value == command->nids[j].value)
+			if (nid_in(json_array_get(nis, i), "nid").value == command->nids[j].value)
 				return true;
 	return command->nid_count == 0;
 }
@@ -73,27 +66,26 @@ int verb_peer_show(const struct command *command, json_t **answer, struct weft_e
 
 int verb_route_show(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	const char *const given = command->flags[FLAG_GATEWAY];
 	char texts[2][WEFT_NID_TEXT];
 	const char *const net = wanted_network(command, texts[0]);
 	const char *const gateway =
-		given != NULL ? weft_nid_format(cli_nid(given), texts[1]) : NULL;
+		command->gateway.value != 0 ? weft_nid_format(command->gateway, texts[1]) : NULL;
 	const int status = show(command, "routes", answer, error);
 
-	keep_those_with(*answer, "net", net);
-	keep_those_with(*answer, "gateway", gateway);
+	filter_by(*answer, "net", net);
+	filter_by(*answer, "gateway", gateway);
 	return status;
 }
 
 int verb_stats_show(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	if (command->flags[FLAG_PROMETHEUS] == NULL)
+	if (!command->prometheus)
 		return show(command, "stats", answer, error);
-	if (command->flags[FLAG_JSON] != NULL)
+	if (command->json)
 		usage_error("--prometheus and --json are two formats; choose one");
 	const int status = show(command, "metrics", answer, error);
 
-	/* A worker that is not polled is one of the metrics, and must not cost the others. */
+	/* An unpolled worker is reported as a metric, so a partial answer counts as success. */
 	return *answer != NULL ? EXIT_SUCCESS : status;
 }
 

@@ -1,6 +1,6 @@
-/* top: what the counters have gained from one reading to the next. */
+/* The verb top: reads an engine's counters periodically, and shows their rates. */
 #include "common/text.h"
-#include "weftctl/engine.h"
+#include "weftctl/weftctl.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #define NS_PER_S     1000000000U
-#define MOST_PEERS   20U /* in the table */
-#define MOST_SAMPLES 1000000U
+#define MAX_PEERS    20U /* the table shows only this many of the busiest peers */
+#define MAX_SAMPLES  1000000U
 #define CLEAR_SCREEN "\033[H\033[J"
 
 static const struct {
@@ -24,21 +24,22 @@ static const struct {
 	{"bytes_sent", "bytes_sent_per_s", "OUT", "B/s"},
 	{"bytes_received", "bytes_received_per_s", "IN", "B/s"},
 	{"credit_stalls", "credit_stalls_per_s", "CREDIT STALLS", "/s"},
-	{"buffer_stalls", "buffer_stalls_per_s", "BUFFER STALLS", "/s"}, /* of workers alone */
+	/* peers do not have this last column */
+	{"buffer_stalls", "buffer_stalls_per_s", "BUFFER STALLS", "/s"},
 };
 
 struct reading {
 	json_t *stats;
-	json_t *peers; /* by name, each its counters */
+	json_t *peers; /* maps each peer's primary NID to its counters */
 	double at_s;
 };
 
-static double figure(const json_t *object, const char *key)
+static double number_in(const json_t *object, const char *key)
 {
 	return json_number_value(json_object_get(object, key));
 }
 
-/* A worker that is not polled is shown as such. */
+/* A partial answer counts as success, because the table marks the workers that are not polled. */
 static int ask(const struct engine *engine, const char *what, json_t **answer,
                struct weft_error *error)
 {
@@ -78,14 +79,17 @@ static void free_reading(const struct reading *reading)
 	json_decref(reading->peers);
 }
 
-/* ---- A sample ---- */
+/* ---- A sample: the rates between two readings ---- */
 
-/* A peer that was forgotten in between has started from zero. */
-static double gain(const json_t *before, const json_t *after, const char *counter)
+/*
+ * Return a counter's increase. A counter that fell has restarted from zero: its peer was
+ * re-created.
+ */
+static double increase(const json_t *before, const json_t *after, const char *counter)
 {
-	const double difference = figure(after, counter) - figure(before, counter);
+	const double difference = number_in(after, counter) - number_in(before, counter);
 
-	return difference < 0 ? figure(after, counter) : difference;
+	return difference < 0 ? number_in(after, counter) : difference;
 }
 
 static json_t *with_rates(json_t *line, const json_t *before, const json_t *after, double seconds)
@@ -95,7 +99,7 @@ static json_t *with_rates(json_t *line, const json_t *before, const json_t *afte
 		if (json_object_get(after, columns[i].counter) != NULL)
 			json_object_set_new(
 				line, columns[i].rate,
-				json_integer(llround(gain(before, after, columns[i].counter) /
+				json_integer(llround(increase(before, after, columns[i].counter) /
 			                             seconds)));
 	return line;
 }
@@ -107,8 +111,8 @@ static json_t *sample_workers(const json_t *before, const json_t *after, double 
 	for (size_t i = 0; i < json_array_size(after); i++) {
 		const json_t *const then = json_array_get(before, i);
 		const json_t *const now = json_array_get(after, i);
-		const double busy = gain(then, now, "busy_ns");
-		const double all = busy + gain(then, now, "idle_ns");
+		const double busy = increase(then, now, "busy_ns");
+		const double all = busy + increase(then, now, "idle_ns");
 
 		json_array_append_new(
 			lines, with_rates(json_pack("{si sO sI}", "worker", (int)i, "polled",
@@ -121,10 +125,10 @@ static json_t *sample_workers(const json_t *before, const json_t *after, double 
 
 static double traffic_of(const json_t *line)
 {
-	return figure(line, "messages_sent_per_s") + figure(line, "messages_received_per_s");
+	return number_in(line, "messages_sent_per_s") + number_in(line, "messages_received_per_s");
 }
 
-/* The busiest is first. */
+/* Return the rates of each peer, the busiest first. */
 static json_t *sample_peers(const json_t *before, json_t *after, double seconds)
 {
 	json_t *const lines = json_array();
@@ -169,10 +173,10 @@ static void print_rates(const json_t *line, size_t count)
 {
 	char text[QUANTITY_TEXT];
 
-	printf(" %6.0f", figure(line, "ops"));
+	printf(" %6.0f", number_in(line, "ops"));
 	for (size_t i = 0; i < count; i++)
 		printf(" %*s", (int)fmax(10, (double)strlen(columns[i].heading)),
-		       format_decimal(figure(line, columns[i].rate), columns[i].unit, text));
+		       format_decimal(number_in(line, columns[i].rate), columns[i].unit, text));
 	putchar('\n');
 }
 
@@ -187,24 +191,27 @@ static void print_sample(const json_t *sample)
 		const json_t *const line = json_array_get(workers, i);
 
 		if (json_is_true(json_object_get(line, "polled")))
-			printf("%-6zu %9.0f%%", i, figure(line, "busy_percent"));
+			printf("%-6zu %9.0f%%", i, number_in(line, "busy_percent"));
 		else
 			printf("%-6zu %10s", i, "not polled");
 		print_rates(line, ARRAY_SIZE(columns));
 	}
 	printf("\n%-31s", "PEER");
 	print_headings(ARRAY_SIZE(columns) - 1);
-	for (size_t i = 0; i < json_array_size(peers) && i < MOST_PEERS; i++) {
+	for (size_t i = 0; i < json_array_size(peers) && i < MAX_PEERS; i++) {
 		printf("%-31s",
 		       json_string_value(json_object_get(json_array_get(peers, i), "peer")));
 		print_rates(json_array_get(peers, i), ARRAY_SIZE(columns) - 1);
 	}
-	if (json_array_size(peers) > MOST_PEERS)
-		printf("and %zu less busy ones\n", json_array_size(peers) - MOST_PEERS);
+	if (json_array_size(peers) > MAX_PEERS)
+		printf("and %zu less busy ones\n", json_array_size(peers) - MAX_PEERS);
 	putchar('\n');
 }
 
-/* With @p samples they are kept there, and else printed. A zero @p count is no limit. */
+/*
+ * Take @p count samples, or endlessly if it is zero. Append them to @p samples, or print them if
+ * that is NULL.
+ */
 static int watch(const struct engine *engine, uint64_t interval_ns, uint64_t count, json_t *samples,
                  struct weft_error *error)
 {
@@ -235,20 +242,16 @@ static int watch(const struct engine *engine, uint64_t interval_ns, uint64_t cou
 
 int verb_top(const struct command *command, json_t **answer, struct weft_error *error)
 {
-	const char *const *const flags = command->flags;
-	const bool as_json = flags[FLAG_JSON] != NULL;
-	const uint64_t interval_ns = flags[FLAG_INTERVAL] != NULL
-	                                     ? cli_time("--interval", flags[FLAG_INTERVAL])
-	                                     : NS_PER_S;
-	/* JSON is one value, which must end. */
-	const uint64_t count = flags[FLAG_COUNT] != NULL
-	                               ? cli_count("--count", flags[FLAG_COUNT], MOST_SAMPLES)
-	                               : as_json;
+	const uint64_t interval_ns = command->interval_ns != 0 ? command->interval_ns : NS_PER_S;
+	/* JSON output is one value, so it cannot be endless: its default is a single sample. */
+	const uint64_t count = command->count != NULL
+	                               ? cli_count("--count", command->count, MAX_SAMPLES)
+	                               : command->json;
 	struct engine engine;
 	const int status = engine_find(command, &engine, error);
 
 	if (status != EXIT_SUCCESS)
 		return status;
-	*answer = as_json ? json_array() : json_null();
-	return watch(&engine, interval_ns, count, as_json ? *answer : NULL, error);
+	*answer = command->json ? json_array() : json_null();
+	return watch(&engine, interval_ns, count, command->json ? *answer : NULL, error);
 }
