@@ -12,9 +12,9 @@ net:
       - nid: 1@shm
 
 cpt:
-  # cores: 2-3       # a pinned worker on each; else there is one, not pinned
-  wait: adaptive     # spin is the fastest, and takes its cores whole
+  # cores: 2-3       # a pinned worker on each core; the default is one unpinned worker
+  wait: adaptive     # spin is the fastest, but uses 100% of each core
 
 pool:
-  memory: 256m       # the most that buffers grow to
-  hugepages: auto    # small pages where there are none
+  memory: 256m       # the limit for all buffers together
+  hugepages: auto    # falls back to small pages if no hugepages are free

@@ -1,4 +1,4 @@
-# A node on RoCE, among Lustre's. Start it as root, since port 987 is privileged.
+# A node on a RoCE network with Lustre nodes. Start it as root, since port 987 is privileged.
 # weftctl doctor --config config/roce.yaml checks the device, memlock and hugepages.
 version: 1
 
@@ -11,8 +11,8 @@ net:
       - nid: 192.0.2.1@o2ib
 
 global:
-  peer_credits: 32            # a connection uses the smaller side's; kernels offer 8
-  use_privileged_port: true   # dial from a port below 1024, as kernels do
+  peer_credits: 32            # a connection uses the lower of both sides' values; Lustre's is 8
+  use_privileged_port: true   # connect from a port below 1024, as Lustre does
 
 cpt:
   cores: 2-3                  # on the NIC's NUMA node

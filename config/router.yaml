@@ -14,13 +14,14 @@ net:
 
 routing:
   enable: true
-  credits: 16        # messages of one connection that are being forwarded
-  memory: 768m       # for forwarding, out of the pool's
+  credits: 16        # how many messages of one connection may be in forwarding at once
+  memory: 768m       # buffers for forwarding; a part of the pool's memory
 
 pool:
   memory: 1g
 
-# A third network, behind two other routers. The lowest priority that works is used.
+# A third network, behind two other routers. The working route with the lowest
+# priority number is used.
 route:
   - net: o2ib1
     gateway: 198.51.100.10@o2ib

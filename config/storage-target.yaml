@@ -13,9 +13,9 @@ net:
 
 export:
   - name: scratch
-    ram: 1g                   # taken at the start, and lost at exit
+    ram: 1g                   # a RAM disk: allocated at start-up, and lost at exit
     allow: any                # every client on the network
-    insecure: true            # also those that are not root, and so have no port below 1024
+    insecure: true            # also clients that do not connect from a port below 1024
   - name: image               # no allow: served over shared memory only
     path: /srv/image.raw
     read_only: true

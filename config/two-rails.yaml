@@ -1,4 +1,4 @@
-# A node with two interfaces. Traffic uses both, and goes on when one is cut.
+# A node with two interfaces. Traffic uses both, and continues if one fails.
 version: 1
 
 net:
@@ -9,7 +9,7 @@ net:
     local NI(s):
       - nid: 198.51.100.1@tcp1
 
-# Discovery finds a peer's rails by itself. List the peers that have it turned off.
+# Discovery finds a peer's NIDs by itself. List only peers that have discovery turned off.
 peer:
   - primary nid: 192.0.2.2@tcp
     peer ni:
@@ -17,5 +17,5 @@ peer:
       - nid: 198.51.100.2@tcp1
 
 global:
-  peer_timeout: 5s                  # silence after which a rail counts as cut
+  peer_timeout: 5s                  # a rail that is silent for this long is down
   transaction_timeout: 20s          # the deadline of an operation

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/config/options.h"
-#include "engine/config/reader.h"
+#include "engine/config/internal.h"
 #include "engine/net/topology.h"
 
 struct check {
@@ -168,7 +168,7 @@ static int check_router(const struct check *check)
 		return REFUSE(check->report, (struct place){0},
 		              "a router joins networks; give it NIDs on two or more");
 	return REFUSE(
-		check->report, check->origins->settings[SET_ROUTER],
+		check->report, check->origins->router,
 		"a router joins networks, but net has only %s%s; add another, or turn routing off",
 		NET_TEXT(nid_net(opts->nids[0])), LINE_TEXT(check->origins->nids[0]));
 }

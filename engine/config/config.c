@@ -1,75 +1,67 @@
-/* Loading a configuration, and handing out its parts. */
+/* The public calls that load a configuration file and return its contents. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "engine/config/internal.h"
 #include "engine/abi/sized.h"
-#include "engine/config/reader.h"
-#include "engine/config/shape.h"
-#include "engine/config/syntax.h"
 
-static int interpret(struct weft_config *config, struct report *report)
+static int read_document(struct reader *reader)
 {
-	static int (*const parts[])(struct reader *) = {
-		config_read_sections, config_read_nets,    config_read_routes,
-		config_read_peers,    config_read_exports, config_read_eal_args,
+	static int (*const steps[])(struct value) = {
+		config_check_keys, config_read_settings,  config_read_topology,
+		config_read_host,  config_check_settings,
 	};
-	struct weft_engine_opts *opts = &config->settings.opts;
-	struct reader reader = {.report = report, .config = config};
 	int status = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(parts) && !status; i++)
-		status = parts[i](&reader);
-	opts->nids = opts->nid_count ? config->nids : NULL;
-	opts->routes = opts->route_count ? config->routes : NULL;
-	opts->peers = opts->peer_count ? config->peers : NULL;
-	if (!status)
-		status = config_check_settings(&reader);
-	if (!status)
-		status = config_check_topology(report, opts, &reader.origins);
-	free(reader.origins.peers);
-	return status;
+	for (size_t i = 0; i < ARRAY_SIZE(steps) && !status; i++)
+		status = steps[i](document_root(reader));
+	return status ? status
+	              : config_check_topology(&reader->report, &reader->config->settings.opts,
+	                                      &reader->origins);
 }
 
 int weft_config_parse(const char *text, size_t length, const char *name,
                       struct weft_config **config, struct weft_error *error)
 {
-	struct report report = {.file = name ? name : "configuration", .error = error};
-	struct weft_config *made;
+	struct reader reader = {.report = {.file = name ? name : "configuration", .error = error}};
+	struct report *report = &reader.report;
 	int status;
 
 	if (!config || (!text && length))
 		return FAIL(error, -EINVAL, "the text or the result is NULL; give both");
 	if (length > WEFT_MAX_CONFIG_BYTES) {
 		report_error(
-			&report, (struct place){0},
+			report, (struct place){0},
 			"it is longer than %u MiB; check the name, or use lnetctl export --backup",
 			WEFT_MAX_CONFIG_BYTES >> 20);
 		return -EFBIG;
 	}
-	made = calloc(1, sizeof(*made));
-	if (!made)
-		return report_no_memory(&report);
-	made->settings.opts.size = sizeof(made->settings.opts);
-	status = shape_load(&report, length ? text : "", length, &made->schema, &made->document);
+	reader.config = calloc(1, sizeof(*reader.config));
+	if (!reader.config)
+		return report_no_memory(report);
+	reader.config->settings.opts.size = sizeof(struct weft_engine_opts);
+	status = document_parse(&reader, length ? text : "", length);
 	if (!status)
-		status = interpret(made, &report);
+		status = read_document(&reader);
 	if (status == -EINVAL)
-		syntax_blame_pasting(&report, text, length);
+		document_explain_pasted_text(report, text, length);
 	if (!status)
-		status = report_finish(&report);
-	made->notes = report.notes;
-	made->note_count = report.note_count;
+		status = report_finish(report);
+	yaml_document_delete(&reader.document);
+	free(reader.origins.peers);
+	reader.config->notes = report->notes;
+	reader.config->note_count = report->note_count;
 	if (status)
-		weft_config_free(made);
+		weft_config_free(reader.config);
 	else
-		*config = made;
+		*config = reader.config;
 	return status;
 }
 
-/* Up to @p room bytes. It may be a pipe, so its size says nothing. */
+/* Read up to @p room bytes. The file may be a pipe, so its size is not known in advance. */
 static ssize_t read_file(const char *path, char *text, size_t room)
 {
 	const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
@@ -112,8 +104,9 @@ void weft_config_free(struct weft_config *config)
 {
 	if (!config)
 		return;
-	if (config->document)
-		cyaml_free(&config_cyaml, config->schema, config->document, 0);
+	for (uint32_t i = 0; i < config->string_count; i++)
+		free(config->strings[i]);
+	free(config->strings);
 	free(config->peers);
 	free(config->notes);
 	free(config);
@@ -126,24 +119,13 @@ int weft_config_engine_opts(const struct weft_config *config, struct weft_engine
 
 int weft_config_has(const struct weft_config *config, const char *section, const char *key)
 {
-	for (uint32_t id = 0; id < SETTINGS; id++)
-		if (strcmp(config_section_names[config_settings[id].section], section) == 0 &&
-		    strcmp(config_settings[id].key, key) == 0)
-			return config->has[id];
+	for (const struct key *row = config_keys; row->name; row++)
+		if (strcmp(row->parent, section) == 0 && strcmp(row->name, key) == 0)
+			return config->lines[row - config_keys] != 0;
 	return false;
 }
 
 const char *weft_config_note(const struct weft_config *config, uint32_t index)
 {
 	return index < config->note_count ? config->notes[index].message.text : NULL;
-}
-
-const struct weft_host_config *weft_config_host(const struct weft_config *config)
-{
-	return &config->settings.host;
-}
-
-const struct weft_export *weft_config_export(const struct weft_config *config, uint32_t index)
-{
-	return index < config->export_count ? &config->exports[index] : NULL;
 }

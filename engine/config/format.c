@@ -1,260 +1,158 @@
-/* An engine's options as YAML. The document is built as libcyaml would, so that it can free it. */
+/* Writes an engine's options as YAML: builds a libyaml document in the order of the key table. */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/folder.h"
 #include "base/log.h"
-#include "engine/abi/sized.h"
+#include "engine/config/internal.h"
 #include "engine/config/options.h"
-#include "engine/config/settings.h"
-#include "engine/net/nid.h"
+#include "engine/abi/sized.h"
 
-static const struct scalar_rule whole_number = {.kind = SCALAR_COUNT};
-
-/* Each of these returns false if memory ran out. */
-
-static bool set(struct value *value, const char *text)
+/* Return the new node's number, or zero on failure: no memory, or @p text is not UTF-8. */
+static int add_scalar(struct writer *writer, const char *text)
 {
-	value->text = strdup(text);
-	return value->text;
+	return yaml_document_add_scalar(&writer->document, NULL, (const yaml_char_t *)text, -1,
+	                                YAML_ANY_SCALAR_STYLE);
 }
 
-static bool set_item(struct doc_list *list, uint32_t index, const char *text)
+/* Attach @p node, the result of a yaml_document_add_*() call, to @p parent, and return it. */
+static int attach(struct writer *writer, int parent, const char *name, int node)
 {
-	char **item = (char **)list->items + index;
+	yaml_document_t *document = &writer->document;
+	const int key = name ? add_scalar(writer, name) : 0;
 
-	*item = strdup(text);
-	return *item;
+	if (writer->status)
+		return 0;
+	if (!node)
+		writer->status = errno == ENOMEM ? -ENOMEM : -EINVAL;
+	else if (name ? !key || !yaml_document_append_mapping_pair(document, parent, key, node)
+	              : !yaml_document_append_sequence_item(document, parent, node))
+		writer->status = -ENOMEM;
+	return node;
 }
 
-static bool make_list(struct doc_list *list, uint32_t count, size_t item_size)
+int write_mapping(struct writer *writer, int parent, const char *name)
 {
-	list->items = count ? calloc(count, item_size) : NULL;
-	list->count = list->items ? count : 0;
-	return list->count == count;
+	return attach(writer, parent, name,
+	              yaml_document_add_mapping(&writer->document, NULL, YAML_BLOCK_MAPPING_STYLE));
 }
 
-/* How many NIDs from @p first on share its network. The order is kept: it decides the primary. */
-static uint32_t run_length(const struct weft_engine_opts *opts, uint32_t first)
+int write_list(struct writer *writer, int parent, const char *name)
 {
-	uint32_t end = first + 1;
-
-	while (end < opts->nid_count && nid_net(opts->nids[end]) == nid_net(opts->nids[first]))
-		end++;
-	return end - first;
+	return attach(
+		writer, parent, name,
+		yaml_document_add_sequence(&writer->document, NULL, YAML_BLOCK_SEQUENCE_STYLE));
 }
 
-static bool add_nets(struct doc_list *list, const struct weft_engine_opts *opts)
+void write_text(struct writer *writer, int parent, const char *name, const char *text)
 {
-	const struct weft_nid *nid = opts->nids;
-	uint32_t runs = 0;
-	bool ok;
-
-	for (uint32_t i = 0; i < opts->nid_count; i += run_length(opts, i))
-		runs++;
-	ok = make_list(list, runs, sizeof(struct doc_net));
-	for (uint32_t i = 0; ok && i < list->count; i++) {
-		struct doc_net *net = (struct doc_net *)list->items + i;
-
-		ok = set(&net->type, NET_TEXT(nid_net(*nid))) &&
-		     make_list(&net->nis, run_length(opts, (uint32_t)(nid - opts->nids)),
-		               sizeof(struct doc_ni));
-		for (uint32_t j = 0; ok && j < net->nis.count; j++)
-			ok = set(&((struct doc_ni *)net->nis.items)[j].nid, NID_TEXT(*nid++));
-	}
-	return ok;
+	errno = 0;
+	attach(writer, parent, name, add_scalar(writer, text));
 }
 
-static bool add_routes(struct doc_list *list, const struct weft_engine_opts *opts)
-{
-	bool ok = make_list(list, opts->route_count, sizeof(struct doc_route));
-
-	for (uint32_t i = 0; ok && i < list->count; i++) {
-		struct doc_route *entry = (struct doc_route *)list->items + i;
-		const struct weft_route *route = &opts->routes[i];
-
-		ok = set(&entry->net, NET_TEXT(route->net)) &&
-		     set(&entry->gateway, NID_TEXT(route->gateway)) &&
-		     set(&entry->priority, SCALAR_AS_TEXT(whole_number, route->priority));
-	}
-	return ok;
-}
-
-static bool add_peers(struct doc_list *list, const struct weft_engine_opts *opts)
-{
-	bool ok = make_list(list, opts->peer_count, sizeof(struct doc_peer));
-
-	for (uint32_t i = 0; ok && i < list->count; i++) {
-		struct doc_peer *entry = (struct doc_peer *)list->items + i;
-		const struct weft_nid *nids = opts->peers[i].nids;
-		uint32_t rails = 0;
-
-		while (rails < WEFT_MAX_RAILS && nids[rails].value)
-			rails++;
-		ok = set(&entry->primary, NID_TEXT(nids[0])) &&
-		     make_list(&entry->nis, rails, sizeof(struct doc_peer_ni));
-		for (uint32_t j = 0; ok && j < entry->nis.count; j++)
-			ok = set(&((struct doc_peer_ni *)entry->nis.items)[j].nid,
-			         NID_TEXT(nids[j]));
-	}
-	return ok;
-}
-
-static bool add_eal_args(struct doc_list *list, const struct weft_host_opts *host)
-{
-	bool ok = make_list(list, host->eal_arg_count, sizeof(char *));
-
-	for (uint32_t i = 0; ok && i < list->count; i++)
-		ok = set_item(list, i, host->eal_args[i]);
-	return ok;
-}
-
-static bool add_allowed(struct doc_list *list, const struct weft_export *export)
-{
-	const bool any = export->flags & WEFT_EXPORT_ALLOW_ANY;
-	bool ok = make_list(list, export->allowed_count + any, sizeof(char *));
-
-	for (uint32_t i = 0; ok && i < list->count; i++)
-		ok = set_item(list, i,
-		              i < export->allowed_count ? NID_TEXT(export->allowed[i]) : "any");
-	return ok;
-}
-
-static bool add_exports(struct doc_list *list, const struct weft_host_opts *host)
-{
-	const struct scalar_rule size = {.kind = SCALAR_BYTES};
-	bool ok = make_list(list, host->export_count, sizeof(struct doc_export));
-
-	for (uint32_t i = 0; ok && i < list->count; i++) {
-		struct doc_export *entry = (struct doc_export *)list->items + i;
-		const struct weft_export *export = &host->exports[i];
-
-		ok = set(&entry->name, export->name) &&
-		     (export->path ? set(&entry->path, export->path)
-		                   : set(&entry->ram, SCALAR_AS_TEXT(size, export->ram_bytes))) &&
-		     (!(export->flags & WEFT_EXPORT_READ_ONLY) || set(&entry->read_only, "true")) &&
-		     (!(export->flags & WEFT_EXPORT_INSECURE) || set(&entry->insecure, "true")) &&
-		     add_allowed(&entry->allowed.list, export);
-	}
-	return ok;
-}
-
-/* NULL for a default. */
-static const char *setting_text(const struct settings *settings, const struct setting *setting,
+/* Return the text of a setting, or NULL if it has its default. */
+static const char *setting_text(const struct settings *settings, const struct key *key,
                                 char buffer[SCALAR_TEXT])
 {
-	const char *words;
+	const char *text;
 
-	if (setting->rule.kind != SCALAR_WORDS) {
-		const uint64_t number = setting_get(settings, setting);
+	if (key->type != KEY_TEXT) {
+		const uint64_t number = setting_get(settings, key);
 
-		return number ? scalar_format(setting->rule, setting->inverted ? 0 : number, buffer)
-		              : NULL;
+		return number ? scalar_format(key, key->inverted ? 0 : number, buffer) : NULL;
 	}
-	memcpy(&words, (const uint8_t *)settings + setting->offset, sizeof(words));
-	return words && *words ? words : NULL;
+	memcpy(&text, (const uint8_t *)settings + key->offset, sizeof(text));
+	return text && *text ? text : NULL;
 }
 
-static bool add_sections(struct document *document, const struct settings *settings)
+static void write_keys(struct writer *writer)
 {
-	for (uint32_t id = 0; id < SETTINGS; id++) {
-		struct section **section = &document->sections[config_settings[id].section];
+	int section = 0; /* is added with its first setting, so that no section is empty */
+
+	write_text(writer, ROOT_NODE, "version",
+	           SCALAR_AS_TEXT(config_key("", "version"), CONFIG_VERSION));
+	for (const struct key *key = config_keys; key->name; key++) {
 		char buffer[SCALAR_TEXT];
-		const char *text = setting_text(settings, &config_settings[id], buffer);
+		const char *text =
+			key->offset ? setting_text(&writer->settings, key, buffer) : NULL;
 
-		if (!text)
-			continue;
-		if (!*section)
-			*section = calloc(1, sizeof(**section));
-		if (!*section || !set(&(*section)->values[id], text))
-			return false;
+		if (!*key->parent)
+			section = 0;
+		if (key->write)
+			key->write(writer);
+		if (text && !section)
+			section = write_mapping(writer, ROOT_NODE, key->parent);
+		if (text)
+			write_text(writer, section, key->name, text);
 	}
-	return true;
 }
 
-static cyaml_err_t save(const struct settings *settings, const struct weft_host_opts *host,
-                        char **text)
+/* Write the document to a new string. Returns false if memory ran out. */
+static bool emit(yaml_document_t *document, char **text)
 {
-	const cyaml_schema_value_t *schema = config_schema(false);
-	const struct weft_engine_opts *opts = &settings->opts;
-	struct document *document = calloc(1, sizeof(*document));
-	cyaml_err_t outcome = CYAML_ERR_OOM;
-	char *saved = NULL;
-	size_t length = 0;
+	char *output = NULL;
+	size_t length;
+	FILE *stream = open_memstream(&output, &length);
+	yaml_emitter_t emitter;
+	bool ok = stream && yaml_emitter_initialize(&emitter);
 
-	if (!document)
-		return outcome;
-	if (set(&document->version, SCALAR_AS_TEXT(whole_number, CONFIG_VERSION)) &&
-	    add_nets(&document->nets, opts) && add_routes(&document->routes, opts) &&
-	    add_peers(&document->peers, opts) && add_sections(document, settings) &&
-	    add_eal_args(&document->eal_args.list, host) && add_exports(&document->exports, host))
-		outcome = cyaml_save_data(&saved, &length, &config_cyaml, schema, document, 0);
-	cyaml_free(&config_cyaml, schema, document, 0);
-	if (outcome != CYAML_OK)
-		return outcome;
-	*text = strndup(saved, length);
-	free(saved);
-	return *text ? CYAML_OK : CYAML_ERR_OOM;
+	if (ok) {
+		yaml_emitter_set_output_file(&emitter, stream);
+		ok = yaml_emitter_dump(&emitter, document) && yaml_emitter_close(&emitter);
+		yaml_emitter_delete(&emitter);
+	}
+	if (stream && fclose(stream) == 0 && ok && output) {
+		*text = output;
+		return true;
+	}
+	free(output);
+	return false;
 }
 
-static int read_host(struct settings *settings, struct weft_host_opts *host,
-                     struct weft_error *error)
+static int write_document(struct writer *writer, char **text, struct weft_error *error)
 {
-	int status = settings->opts.host ? SIZED_READ(host, settings->opts.host) : 0;
-
-	if (!status && host->reserved)
-		status = -E2BIG;
-	if (status)
-		return FAIL(error, status,
-		            "the host's options are not this release's; check their size");
-	if ((host->export_count && !host->exports) || (host->eal_arg_count && !host->eal_args))
-		return FAIL(error, -EINVAL,
-		            "a count in the host's options has no array; give both");
-	if (host->export_count > WEFT_MAX_EXPORTS || host->eal_arg_count > WEFT_MAX_EAL_ARGS)
-		return FAIL(error, -EINVAL,
-		            "a file holds %u exports and %u EAL arguments; give fewer",
-		            WEFT_MAX_EXPORTS, WEFT_MAX_EAL_ARGS);
-	settings->host = (struct weft_host_config){.cores = host->cores,
-	                                           .selftest = host->selftest != 0,
-	                                           .selftest_timeout_s = host->selftest_timeout_s};
-	return 0;
+	if (yaml_document_initialize(&writer->document, NULL, NULL, NULL, true, true) &&
+	    yaml_document_add_mapping(&writer->document, NULL, YAML_BLOCK_MAPPING_STYLE))
+		write_keys(writer);
+	else
+		writer->status = -ENOMEM;
+	if (!writer->status && !emit(&writer->document, text))
+		writer->status = -ENOMEM;
+	/* This does nothing if yaml_emitter_dump() has consumed the document. */
+	yaml_document_delete(&writer->document);
+	if (writer->status == -EINVAL)
+		return FAIL(
+			error, -EINVAL,
+			"runtime_dir, an export's name or path, or an EAL argument is not UTF-8, which YAML must be; rename it");
+	return writer->status ? FAIL(error, -ENOMEM, "out of memory; free some") : 0;
 }
 
 int weft_config_format(const struct weft_engine_opts *opts, char **text, struct weft_error *error)
 {
-	struct settings settings = {0};
-	struct weft_host_opts host = {0};
-	int status = options_read(opts, &settings.opts, error);
+	struct writer writer = {0};
+	struct weft_engine_opts *copy = &writer.settings.opts;
+	int status = options_read(opts, copy, error);
 
 	if (!status)
-		status = read_host(&settings, &host, error);
+		status = config_prepare_host(&writer, error);
 	if (status)
 		return status;
-	/* Again, without the defaults. */
-	(void)SIZED_READ(&settings.opts, opts);
-	const char *given = settings.opts.runtime_dir;
+	/* options_read() filled in the defaults, which must not be written, so copy again. */
+	(void)SIZED_READ(copy, opts);
+	const char *given = copy->runtime_dir;
 	char folder[PATH_MAX];
 
 	if (given && *given && *given != '/') {
 		if (!realpath(given, folder))
 			return FAIL(error, -EINVAL,
 			            "cannot find runtime_dir; give a path that starts with /");
-		settings.opts.runtime_dir = folder;
+		copy->runtime_dir = folder;
 	}
-	if (given && strlen(settings.opts.runtime_dir) > LONGEST_FOLDER)
+	if (given && strlen(copy->runtime_dir) > LONGEST_FOLDER)
 		return FAIL(
 			error, -EINVAL,
 			"runtime_dir is too long to hold a socket; give a path of at most %zu bytes",
 			LONGEST_FOLDER);
-	switch (save(&settings, &host, text)) {
-	case CYAML_OK:
-		return 0;
-	case CYAML_ERR_OOM:
-		return FAIL(error, -ENOMEM, "out of memory; free some");
-	default:
-		return FAIL(
-			error, -EINVAL,
-			"runtime_dir, an export's name or path, or an EAL argument is not UTF-8, which YAML must be; rename it");
-	}
+	return write_document(&writer, text, error);
 }

@@ -1,12 +1,13 @@
-#include "engine/config/lustre.h"
-
+/* Skips, with a note to the user, the parts of `lnetctl export` that weft does not use. */
 #include <fnmatch.h>
 #include <string.h>
 
-static const char state[] = "ignored: counters and states, which are no settings";
+#include "engine/config/internal.h"
+
+static const char state[] = "ignored: counters and states, which are not settings";
 static const char health[] = "ignored: a rail is healthy while its connection is open";
 static const char recovery[] =
-	"ignored: weft dials a failed rail ever more seldom, up to every quarter of peer_timeout";
+	"ignored: weft reconnects a failed rail with a backoff of up to a quarter of peer_timeout";
 static const char buffers[] = "ignored: routing's memory covers buffers of every size";
 static const char registration[] = "ignored: rdma's exposure says how memory is registered";
 static const char timeout[] = "ignored: peer_timeout says when a connection has failed";
@@ -15,8 +16,8 @@ static const char selection[] = "ignored: an operation takes the rail with the f
 
 static const struct foreign_key {
 	const char *parent;
-	const char *pattern;
-	const char *reason;
+	const char *pattern; /* for fnmatch() */
+	const char *reason;  /* the note, or NULL for none */
 } foreign_keys[] = {
 	{"", "buffers", buffers},
 	{"", "numa", numa},
@@ -29,7 +30,7 @@ static const struct foreign_key {
 	{"global", "max_intf", "ignored: weft uses up to 16 NIDs of a peer"},
 	{"global", "drop_asym_route", "ignored: weft takes messages from any gateway"},
 	{"global", "retry_count",
-         "ignored: weft sends again only what never left, up to four times"},
+         "ignored: weft retries only messages that were never sent, up to four times"},
 	{"global", "health_sensitivity", health},
 	{"global", "router_sensitivity", health},
 	{"global", "recovery_interval", recovery},
@@ -61,7 +62,7 @@ static const struct foreign_key {
 	{"lnd tunables", "conns_per_peer",
          "ignored: each worker makes the connections that it needs"},
 	{"lnd tunables", "timeout", timeout},
-	/* Of drivers that weft lacks, whose networks have a note already. */
+	/* These belong to LNDs that weft lacks. Their network already gets a note. */
 	{"lnd tunables", "prov_m??or_version", NULL},
 	{"lnd tunables", "auth_key", NULL},
 	{"lnd tunables", "traffic_class*", NULL},
@@ -86,35 +87,38 @@ static const struct foreign_key {
 
 static const char *const foreign_nets[] = {"gni", "gip", "ptlf", "kfi", "efa", "bxi3f"};
 
-bool lustre_skip_key(struct report *report, const char *parent, const char *key, uint32_t line)
+bool lustre_skip_key(struct value mapping, const char *name, uint32_t line)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(foreign_keys); i++) {
 		const struct foreign_key *foreign = &foreign_keys[i];
+		/* Counters and states are noted without their key, so they all share one note. */
 		const struct place at = {foreign->reason == state ? NULL : foreign->pattern, line};
 
-		if (strcmp(foreign->parent, parent) != 0 ||
-		    fnmatch(foreign->pattern, key, FNM_CASEFOLD) != 0)
+		if (strcmp(foreign->parent, mapping.key->name) != 0 ||
+		    fnmatch(foreign->pattern, name, FNM_CASEFOLD) != 0)
 			continue;
-		if (report && foreign->reason)
-			report_note(report, at, foreign->reason);
+		if (foreign->reason)
+			report_note(&mapping.reader->report, at, foreign->reason);
 		return true;
 	}
 	return false;
 }
 
-bool lustre_skip_address(struct report *report, const struct value *value)
+bool lustre_skip_address(struct value value)
 {
-	const char *at = strchr(value->text, '@');
-	const char *colon = strchr(value->text, ':');
-	const char *net = at ? at + 1 : value->text;
+	struct report *report = &value.reader->report;
+	const char *at = strchr(value.text, '@');
+	const char *colon = strchr(value.text, ':');
+	const char *net = at ? at + 1 : value.text;
 
+	/* An IPv6 address has at least two colons. */
 	if (at && colon && memchr(colon + 1, ':', colon < at ? (size_t)(at - colon - 1) : 0)) {
-		report_note(report, value->at, "ignored: weft has no IPv6");
+		report_note(report, value.at, "ignored: weft has no IPv6");
 		return true;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(foreign_nets); i++) {
 		if (strncasecmp(net, foreign_nets[i], strlen(foreign_nets[i])) == 0) {
-			report_note(report, value->at,
+			report_note(report, value.at,
 			            "ignored: of Lustre's networks, weft has tcp and o2ib");
 			return true;
 		}

@@ -1,3 +1,4 @@
+/* Formats the configuration's errors and notes, each as one line without control characters. */
 #include "engine/config/report.h"
 
 #include <stdarg.h>
@@ -7,7 +8,7 @@
 
 #include "base/log.h"
 
-#define LONGEST_FILE 160U /* of a name, so that the message has room */
+#define LONGEST_FILE 160U /* a longer path loses its start, to leave room for the message */
 
 static void compose(struct weft_error *message, const char *file, struct place at, const char *text)
 {
@@ -48,7 +49,9 @@ void report_note(struct report *report, struct place at, const char *reason)
 	struct note *notes = report->notes;
 
 	for (uint32_t i = 0; i < report->note_count; i++) {
-		if (notes[i].reason == reason && notes[i].first.key == at.key) {
+		if (notes[i].reason == reason &&
+		    strcmp(notes[i].first.key ? notes[i].first.key : "", at.key ? at.key : "") ==
+		            0) {
 			notes[i].count++;
 			return;
 		}
@@ -93,12 +96,4 @@ const char *report_line(struct place at, char text[LINE_TEXT_BYTES])
 		return "";
 	(void)snprintf(text, LINE_TEXT_BYTES, " (line %u)", at.line);
 	return text;
-}
-
-void report_list(char *list, size_t size, const char *word, size_t index, size_t count)
-{
-	const size_t used = index ? strlen(list) : 0;
-	const char *separator = index + 1 == count ? " or " : ", ";
-
-	(void)snprintf(list + used, size - used, "%s%s", index ? separator : "", word);
 }

@@ -1,5 +1,4 @@
-#include "engine/config/scalar.h"
-
+/* Parses and formats numbers, sizes, times, switches and NIDs, independently of the locale. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,17 +6,17 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/eal/cores.h"
+#include "engine/config/internal.h"
 
 #define DIGITS "0123456789"
 #define BLANKS " \t\n"
 #define KIB    UINT64_C(1024)
 
-/* Lists end with a NULL suffix. */
+/* A unit suffix. Each array of units ends with a NULL suffix. */
 struct unit {
 	const char *suffix;
 	uint64_t factor;
-	bool written; /* the last of these that fits is used */
+	bool written; /* output uses the last such unit that divides the number */
 };
 
 static const struct unit counts[] = {{"", 1, true}, {"k", 1000, false}, {"m", 1000000, false}, {0}};
@@ -47,15 +46,16 @@ static const struct quantity {
 	const char *name;
 	const char *examples;
 } quantities[] = {
-	[SCALAR_COUNT] = {counts, "a whole number", ""},
-	[SCALAR_BYTES] = {sizes, "a size", ", like 512k, 64m or 1g"},
-	[SCALAR_MS] = {milliseconds, "a time", ", like 30, 0.5, 200ms or 2m"},
-	[SCALAR_SECONDS] = {seconds, "whole seconds", ", like 100 or 5m"},
+	[KEY_COUNT] = {counts, "a whole number", ""},
+	[KEY_BYTES] = {sizes, "a size", ", like 512k, 64m or 1g"},
+	[KEY_MS] = {milliseconds, "a time", ", like 30, 0.5, 200ms or 2m"},
+	[KEY_SECONDS] = {seconds, "whole seconds", ", like 100 or 5m"},
 };
 
-/* Each "no" is followed by its "yes". */
+/* Words for "off" have even indexes, and words for "on" have odd ones. */
 static const char *const switches[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
 
+/* Append the digits at @p text to @p number, and multiply @p scale by 10 for each. */
 static bool take_digits(const char **text, uint64_t *number, uint64_t *scale)
 {
 	const size_t length = strspn(*text, DIGITS);
@@ -76,18 +76,18 @@ static bool parse_hex(const char *digits, uint64_t *number)
 	return length && length <= 2 * sizeof(*number) && !digits[length];
 }
 
-static bool parse_quantity(const char *text, enum scalar_kind kind, uint64_t *number)
+static bool parse_quantity(const char *text, enum key_type type, uint64_t *number)
 {
-	const struct unit *unit = quantities[kind].units;
+	const struct unit *unit = quantities[type].units;
 	uint64_t scale = 1;
 
-	if (kind == SCALAR_COUNT && strncasecmp(text, "0x", 2) == 0)
+	if (type == KEY_COUNT && strncasecmp(text, "0x", 2) == 0)
 		return parse_hex(text + 2, number);
 	*number = 0;
 	if (!take_digits(&text, number, NULL))
 		return false;
-	/* In a count, the point of 1.000 could as well mark thousands. */
-	if (*text == '.' && (kind != SCALAR_COUNT || strspn(text + 1, DIGITS) != 3)) {
+	/* A count such as 1.000 is refused, because the point may be a thousands separator. */
+	if (*text == '.' && (type != KEY_COUNT || strspn(text + 1, DIGITS) != 3)) {
 		text++;
 		if (!take_digits(&text, number, &scale))
 			return false;
@@ -110,80 +110,89 @@ static bool parse_name(const char *text, const char *const *names, size_t count,
 	return false;
 }
 
-static bool parse(const char *text, struct scalar_rule rule, uint64_t *number)
+static bool parse(const char *text, const struct key *key, uint64_t *number)
 {
-	if (rule.kind == SCALAR_CHOICE)
-		return parse_name(text, rule.names, rule.most + 1, number);
-	if (rule.kind != SCALAR_SWITCH)
-		return parse_quantity(text, rule.kind, number) && *number >= rule.least &&
-		       *number <= rule.most;
+	if (key->type == KEY_CHOICE)
+		return parse_name(text, key->choices, key->max + 1, number);
+	if (key->type != KEY_SWITCH)
+		return parse_quantity(text, key->type, number) && *number >= key->min &&
+		       *number <= key->max;
 	if (!parse_name(text, switches, ARRAY_SIZE(switches), number))
 		return false;
 	*number %= 2;
 	return true;
 }
 
-char *scalar_trim(const struct value *value)
+const char *scalar_trim(const char *text, char buffer[SCALAR_TEXT])
 {
-	char *start = value->text + strspn(value->text, BLANKS);
+	const char *start = text + strspn(text, BLANKS);
+	size_t length = strlen(start);
 
-	for (size_t length = strlen(start); length && strchr(BLANKS, start[length - 1]); length--)
-		start[length - 1] = '\0';
-	return start;
+	while (length && strchr(BLANKS, start[length - 1]))
+		length--;
+	if (length >= SCALAR_TEXT)
+		return start;
+	buffer[length] = '\0';
+	return memcpy(buffer, start, length);
 }
 
-int scalar_read(const struct report *report, const struct value *value, struct scalar_rule rule,
-                uint64_t *number)
+void append_alternative(char *phrase, size_t size, const char *word, size_t index, size_t count)
 {
-	char allowed[128] = "true or false";
+	const size_t used = index ? strlen(phrase) : 0;
+	const char *separator = index + 1 == count ? " or " : ", ";
 
-	if (!value->text || parse(scalar_trim(value), rule, number))
+	(void)snprintf(phrase + used, size - used, "%s%s", index ? separator : "", word);
+}
+
+int scalar_read(struct value value, uint64_t *number)
+{
+	const struct key *key = value.key;
+	char allowed[3 * SCALAR_TEXT] = "true or false";
+
+	if (!value.text || parse(TRIMMED(value), key, number))
 		return 0;
-	if (rule.kind == SCALAR_CHOICE)
-		for (size_t i = 0; i <= rule.most; i++)
-			report_list(allowed, sizeof(allowed), rule.names[i], i, rule.most + 1);
-	else if (rule.kind != SCALAR_SWITCH)
+	if (key->type == KEY_CHOICE)
+		for (size_t i = 0; i <= key->max; i++)
+			append_alternative(allowed, sizeof(allowed), key->choices[i], i,
+			                   key->max + 1);
+	else if (key->type != KEY_SWITCH)
 		(void)snprintf(allowed, sizeof(allowed), "%s from %s to %s%s",
-		               quantities[rule.kind].name, SCALAR_AS_TEXT(rule, rule.least),
-		               SCALAR_AS_TEXT(rule, rule.most), quantities[rule.kind].examples);
-	if (!*value->text)
-		return REFUSE(report, value->at, "the value is missing; give %s", allowed);
-	return REFUSE(report, value->at, "'%.64s' is not allowed; give %s", value->text, allowed);
+		               quantities[key->type].name, SCALAR_AS_TEXT(key, key->min),
+		               SCALAR_AS_TEXT(key, key->max), quantities[key->type].examples);
+	if (!*value.text)
+		return REFUSE_VALUE(value, "the value is missing; give %s", allowed);
+	return REFUSE_VALUE(value, "'%.64s' is not allowed; give %s", TRIMMED(value), allowed);
 }
 
-const char *scalar_format(struct scalar_rule rule, uint64_t number, char text[SCALAR_TEXT])
+const char *scalar_format(const struct key *key, uint64_t number, char buffer[SCALAR_TEXT])
 {
-	if (rule.kind == SCALAR_SWITCH)
+	if (key->type == KEY_SWITCH)
 		return switches[number != 0];
-	if (rule.kind == SCALAR_CHOICE)
-		return rule.names[number];
-	for (const struct unit *unit = quantities[rule.kind].units; unit->suffix; unit++)
+	if (key->type == KEY_CHOICE)
+		return key->choices[number];
+	for (const struct unit *unit = quantities[key->type].units; unit->suffix; unit++)
 		if (unit->written && number % unit->factor == 0)
-			(void)snprintf(text, SCALAR_TEXT, "%" PRIu64 "%s", number / unit->factor,
+			(void)snprintf(buffer, SCALAR_TEXT, "%" PRIu64 "%s", number / unit->factor,
 			               unit->suffix);
-	return text;
+	return buffer;
 }
 
-/* A relative one could be meant from the file or from the working folder. */
-int scalar_check_path(const struct report *report, const struct value *value)
+int scalar_read_nid(struct value value, struct weft_nid *nid)
 {
-	if (!value->text || (value->text[0] == '/' && strlen(value->text) < PATH_MAX))
-		return 0;
-	return REFUSE(
-		report, value->at,
-		"'%.64s' is not allowed; give a path that starts with /, of less than %d bytes",
-		value->text, PATH_MAX);
-}
+	struct weft_error cause;
 
-int scalar_read_cores(const struct report *report, const struct value *value, uint32_t *count)
-{
-	cpu_set_t cores;
-
-	CPU_ZERO(&cores);
-	if (!cores_read_list(value->text, &cores))
-		return REFUSE(report, value->at,
-		              "'%.64s' is not allowed; give cores from 0 to %d, like 2 or 2-3,6",
-		              value->text, CPU_SETSIZE - 1);
-	*count = (uint32_t)CPU_COUNT(&cores);
+	if (weft_nid_parse(TRIMMED(value), nid, &cause))
+		return REFUSE_VALUE(value, "%s", cause.text);
 	return 0;
+}
+
+/* A relative path is ambiguous: it could start at the file's folder or at the working folder. */
+int scalar_check_path(struct value value)
+{
+	if (!value.text || (value.text[0] == '/' && strlen(value.text) < PATH_MAX))
+		return 0;
+	return REFUSE_VALUE(
+		value,
+		"'%.64s' is not allowed; give a path that starts with /, of less than %d bytes",
+		value.text, PATH_MAX);
 }

@@ -3,7 +3,7 @@
 #include <glob.h>
 #include <stdio.h>
 
-#include "engine/config/settings.h"
+#include "engine/config/internal.h"
 #include "tests/config/support.h"
 
 static char *slurp(const char *path)
@@ -193,8 +193,10 @@ static void the_manual_has_every_key(void **state)
 	char cell[64];
 
 	(void)state;
-	for (uint32_t id = 0; id < SETTINGS; id++) {
-		(void)snprintf(cell, sizeof(cell), "| `%s` |", config_settings[id].key);
+	for (const struct key *key = config_keys; key->name; key++) {
+		if (!key->offset)
+			continue;
+		(void)snprintf(cell, sizeof(cell), "| `%s` |", key->name);
 		if (!strstr(manual, cell))
 			fail_msg("the manual lacks %s", cell);
 	}

@@ -1,7 +1,7 @@
 /* Seeded properties: what is formatted reads back, and damaged text is read or explained. */
 #include <errno.h>
 
-#include "engine/config/settings.h"
+#include "engine/config/internal.h"
 #include "engine/net/nid.h"
 #include "tests/config/support.h"
 
@@ -17,11 +17,11 @@ struct sample {
 };
 
 /* An end of the range, a round number, or any. */
-static uint64_t draw_number(struct random *random, struct scalar_rule rule)
+static uint64_t draw_number(struct random *random, const struct key *key)
 {
-	const uint64_t any = rule.least + random_next(random) % (rule.most - rule.least + 1);
-	const uint64_t picks[] = {rule.least, rule.most, any, MAX_OF(any >> 20 << 20, rule.least),
-	                          MAX_OF(any / 1000 * 1000, rule.least)};
+	const uint64_t any = key->min + random_next(random) % (key->max - key->min + 1);
+	const uint64_t picks[] = {key->min, key->max, any, MAX_OF(any >> 20 << 20, key->min),
+	                          MAX_OF(any / 1000 * 1000, key->min)};
 
 	return picks[random_below(random, ARRAY_SIZE(picks))];
 }
@@ -33,12 +33,11 @@ static void draw_settings(struct random *random, struct settings *settings)
 	};
 	struct weft_engine_opts *opts = &settings->opts;
 
-	for (const struct setting *s = config_settings; s < config_settings + SETTINGS; s++)
-		if (s->offset < sizeof(*opts) && s->rule.kind != SCALAR_WORDS &&
+	for (const struct key *s = config_keys; s->name; s++)
+		if (s->offset && s->offset < sizeof(*opts) && s->type != KEY_TEXT &&
 		    random_below(random, 2))
 			setting_put(settings, s,
-			            s->bit ? random_below(random, 2)
-			                   : draw_number(random, s->rule));
+			            s->bit ? random_below(random, 2) : draw_number(random, s));
 	if (random_below(random, 2))
 		opts->runtime_dir = folders[random_below(random, ARRAY_SIZE(folders))];
 	opts->router_max_bytes = MIN_OF(opts->router_max_bytes,
