@@ -1,9 +1,10 @@
+/* Checks that an engine's NIDs, routes and configured peers are consistent with each other. */
 #include "engine/config/check.h"
 
 #include <stdlib.h>
 
-#include "engine/config/options.h"
 #include "engine/config/internal.h"
+#include "engine/config/options.h"
 #include "engine/net/topology.h"
 
 struct check {
@@ -12,14 +13,15 @@ struct check {
 	const struct origins *origins;
 };
 
-struct rail {
+/* One occurrence of a NID in the options, for finding duplicates. */
+struct nid_use {
 	struct weft_nid nid;
 	struct place at;
-	const struct weft_peer *owner; /* NULL: this engine */
+	const struct weft_peer *owner; /* NULL for one of the engine's own NIDs */
 };
 
-/* The index of the first own NID on @p net, or -1. */
-static int own_on(const struct weft_engine_opts *opts, uint32_t net)
+/* Return the index of the engine's first NID on @p net, or -1. */
+static int local_nid_on(const struct weft_engine_opts *opts, uint32_t net)
 {
 	for (uint32_t i = 0; i < opts->nid_count; i++)
 		if (nid_net(opts->nids[i]) == net)
@@ -42,10 +44,10 @@ static bool is_tcp_or_o2ib(struct weft_nid nid)
 
 static bool is_neighbour(const struct weft_engine_opts *opts, struct weft_nid nid)
 {
-	/* An initiator is on every network that has a driver. */
+	/* An engine without NIDs only initiates, and can reach every network that has a driver. */
 	if (!opts->nid_count)
 		return is_tcp_or_o2ib(nid) || nid_type(nid) == NET_SHM;
-	return !is_own(opts, nid) && own_on(opts, nid_net(nid)) >= 0;
+	return !is_own(opts, nid) && local_nid_on(opts, nid_net(nid)) >= 0;
 }
 
 static int check_route(const struct check *check, uint32_t index)
@@ -53,7 +55,7 @@ static int check_route(const struct check *check, uint32_t index)
 	const struct weft_engine_opts *opts = check->opts;
 	const struct origins *origins = check->origins;
 	const struct weft_route *route = &opts->routes[index];
-	const int own = own_on(opts, route->net);
+	const int own = local_nid_on(opts, route->net);
 
 	if (!route->net || route->net >> 16 == NET_LO)
 		return REFUSE(check->report, origins->route_nets[index],
@@ -86,15 +88,15 @@ static int check_route(const struct check *check, uint32_t index)
 
 static int by_nid_and_line(const void *left, const void *right)
 {
-	const struct rail *a = left;
-	const struct rail *b = right;
+	const struct nid_use *a = left;
+	const struct nid_use *b = right;
 
 	if (a->nid.value != b->nid.value)
 		return a->nid.value < b->nid.value ? -1 : 1;
 	return (a->at.line > b->at.line) - (a->at.line < b->at.line);
 }
 
-/* @p places may be NULL. */
+/* @p places has the file position of each of the peer's NIDs, or is NULL. */
 static int check_peer(const struct report *report, const struct weft_peer *peer,
                       const struct place *places)
 {
@@ -116,8 +118,8 @@ static int check_peer(const struct report *report, const struct weft_peer *peer,
 	return 0;
 }
 
-static int refuse_twice(const struct report *report, const struct rail *first,
-                        const struct rail *second)
+static int refuse_duplicate(const struct report *report, const struct nid_use *first,
+                            const struct nid_use *second)
 {
 	const char *why = first->owner == second->owner ? ""
 	                  : first->owner && second->owner
@@ -128,15 +130,15 @@ static int refuse_twice(const struct report *report, const struct rail *first,
 	              LINE_TEXT(first->at), why);
 }
 
-/* @p rails has room for the own NIDs and those of every peer. */
-static int check_nids(const struct check *check, struct rail *rails)
+/* Check every peer, and that no NID occurs twice. @p uses is scratch space for all the NIDs. */
+static int check_nids(const struct check *check, struct nid_use *uses)
 {
 	const struct weft_engine_opts *opts = check->opts;
 	const struct origins *origins = check->origins;
 	size_t count = 0;
 
 	for (uint32_t i = 0; i < opts->nid_count; i++)
-		rails[count++] = (struct rail){opts->nids[i], origins->nids[i], NULL};
+		uses[count++] = (struct nid_use){opts->nids[i], origins->nids[i], NULL};
 	for (uint32_t i = 0; i < opts->peer_count; i++) {
 		const struct weft_peer *peer = &opts->peers[i];
 		const struct place *places = origins->peers ? origins->peers[i] : NULL;
@@ -144,13 +146,13 @@ static int check_nids(const struct check *check, struct rail *rails)
 		if (check_peer(check->report, peer, places))
 			return -EINVAL;
 		for (uint32_t j = 0; j < peer_nid_count(peer); j++)
-			rails[count++] = (struct rail){
+			uses[count++] = (struct nid_use){
 				peer->nids[j], places ? places[j] : (struct place){0}, peer};
 	}
-	qsort(rails, count, sizeof(*rails), by_nid_and_line);
+	qsort(uses, count, sizeof(*uses), by_nid_and_line);
 	for (size_t i = 1; i < count; i++)
-		if (rails[i].nid.value == rails[i - 1].nid.value)
-			return refuse_twice(check->report, &rails[i - 1], &rails[i]);
+		if (uses[i].nid.value == uses[i - 1].nid.value)
+			return refuse_duplicate(check->report, &uses[i - 1], &uses[i]);
 	return 0;
 }
 
@@ -177,11 +179,11 @@ int config_check_topology(const struct report *report, const struct weft_engine_
                           const struct origins *origins)
 {
 	const struct check check = {report, opts, origins};
-	struct rail *rails =
-		calloc(WEFT_MAX_NIDS + (size_t)opts->peer_count * WEFT_MAX_RAILS, sizeof(*rails));
-	int status = rails ? check_nids(&check, rails) : report_no_memory(report);
+	struct nid_use *uses =
+		calloc(WEFT_MAX_NIDS + (size_t)opts->peer_count * WEFT_MAX_RAILS, sizeof(*uses));
+	int status = uses ? check_nids(&check, uses) : report_no_memory(report);
 
-	free(rails);
+	free(uses);
 	if (!status)
 		status = check_router(&check);
 	for (uint32_t i = 0; i < opts->route_count && !status; i++)
@@ -191,9 +193,9 @@ int config_check_topology(const struct report *report, const struct weft_engine_
 
 int config_check_fit(const struct weft_engine_opts *opts, struct weft_error *error)
 {
-	static const struct origins nowhere;
+	static const struct origins no_file;
 
-	return config_check_topology(&(struct report){.error = error}, opts, &nowhere);
+	return config_check_topology(&(struct report){.error = error}, opts, &no_file);
 }
 
 int config_check_peer(const struct weft_peer *peer, struct weft_error *error)

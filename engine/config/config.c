@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "engine/config/internal.h"
 #include "engine/abi/sized.h"
+#include "engine/config/internal.h"
 
 static int read_document(struct reader *reader)
 {

@@ -5,9 +5,9 @@
 
 #include "base/folder.h"
 #include "base/log.h"
+#include "engine/abi/sized.h"
 #include "engine/config/internal.h"
 #include "engine/config/options.h"
-#include "engine/abi/sized.h"
 
 /* Return the new node's number, or zero on failure: no memory, or @p text is not UTF-8. */
 static int add_scalar(struct writer *writer, const char *text)

@@ -6,10 +6,10 @@
 #include <strings.h>
 
 #include "base/log.h"
-#include "engine/config/internal.h"
-#include "engine/net/nid.h"
 #include "engine/abi/sized.h"
+#include "engine/config/internal.h"
 #include "engine/eal/cores.h"
+#include "engine/net/nid.h"
 
 static int check_export_name(struct value exports, uint32_t index)
 {
@@ -45,7 +45,7 @@ static int read_allowed(struct value list, struct weft_nid *nids, struct weft_ex
 			return REFUSE_VALUE(
 				client,
 				"'%.64s' is not a NID; give one like 192.0.2.7@tcp, or 'any'",
-				client.text);
+				TRIMMED(client));
 		else if (scalar_read_nid(client, &nids[export->allowed_count++]))
 			return -EINVAL;
 	}

@@ -8,6 +8,7 @@
 
 #include "engine/config/internal.h"
 #include "engine/link/hello.h"
+#include "engine/worker/engine.h"
 #include "mempool/pool.h"
 #include "pmd/shm/wire.h"
 
@@ -47,9 +48,14 @@ static const char *const exposures[] = {
 #define SWITCH                 .type = KEY_SWITCH
 #define TEXT                   .type = KEY_TEXT
 #define FIELD(member)          .offset = offsetof(struct settings, member)
+#define OPTION(member, usual)  FIELD(opts.member), .option = #member, .preset = (usual)
 #define FLAG(name)             SWITCH, FIELD(opts.flags), .bit = WEFT_ENGINE_##name
 
-/* weft_config_format() writes the sections and their settings in the order of these rows. */
+/*
+ * Each row has the parent key, the key, its type and range, and for a setting its field and default.
+ * options_read() applies the same ranges and defaults to an application's struct weft_engine_opts,
+ * and weft_config_format() writes the keys in the order of the rows.
+ */
 const struct key config_keys[] = {
 	{"", "version", RANGE(COUNT, 1, CONFIG_VERSION)},
 
@@ -77,54 +83,55 @@ const struct key config_keys[] = {
 
 	{"", "routing", MAPPING, .max = MAX_CPTS},
 	{"routing", "enable", FLAG(ROUTER)},
-	{"routing", "credits", RANGE(COUNT, 1, LINK_MAX_DEPTH), FIELD(opts.router_credits)},
-	{"routing", "memory", RANGE(BYTES, MIB, TIB), FIELD(opts.router_max_bytes)},
+	{"routing", "credits", RANGE(COUNT, 1, LINK_MAX_DEPTH), OPTION(router_credits, 8)},
+	{"routing", "memory", RANGE(BYTES, MIB, TIB), OPTION(router_max_bytes, 0)},
 
 	{"", "global", MAPPING},
 	{"global", "discovery", FLAG(NO_DISCOVERY), .inverted = true},
-	{"global", "transaction_timeout", RANGE(MS, 1, UINT32_MAX), FIELD(opts.op_timeout_ms)},
-	{"global", "peer_timeout", RANGE(MS, 100, HOUR_MS), FIELD(opts.peer_timeout_ms),
-	 .also_in = "tunables"},
+	{"global", "transaction_timeout", RANGE(MS, 1, UINT32_MAX), OPTION(op_timeout_ms, 30000)},
+	{"global", "peer_timeout", RANGE(MS, 100, LONGEST_PEER_TIMEOUT_MS),
+	 OPTION(peer_timeout_ms, 30000), .also_in = "tunables"},
 	{"global", "keepalive", RANGE(MS, 1, HOUR_MS), FIELD(keepalive_ms), .also_in = "tunables"},
 	{"global", "peer_credits", RANGE(COUNT, LINK_MIN_DEPTH, LINK_MAX_DEPTH),
-	 FIELD(opts.queue_depth), .also_in = "tunables"},
-	{"global", "port", RANGE(COUNT, 1, UINT16_MAX), FIELD(opts.port)},
+	 OPTION(queue_depth, 0), .also_in = "tunables"},
+	{"global", "port", RANGE(COUNT, 1, UINT16_MAX), OPTION(port, 0)},
 	{"global", "use_privileged_port", FLAG(USE_PRIVILEGED_PORT)},
 	{"global", "require_privileged_port", FLAG(REQUIRE_PRIVILEGED_PORT)},
 	{"global", "runtime_dir", TEXT, FIELD(opts.runtime_dir)},
-	{"global", "max_ops", RANGE(COUNT, 1, 1U << 20), FIELD(opts.max_ops)},
-	{"global", "max_peer_ops", RANGE(COUNT, 1, 1U << 20), FIELD(opts.max_peer_ops)},
-	{"global", "max_entries", RANGE(COUNT, 1, 1U << 23), FIELD(opts.max_entries)},
-	{"global", "max_connections", RANGE(COUNT, 1, 4096), FIELD(opts.max_connections)},
+	{"global", "max_ops", RANGE(COUNT, 1, 1U << 20), OPTION(max_ops, 16384)},
+	{"global", "max_peer_ops", RANGE(COUNT, 1, 1U << 20), OPTION(max_peer_ops, 1024)},
+	{"global", "max_entries", RANGE(COUNT, 1, 1U << 23), OPTION(max_entries, 131072)},
+	{"global", "max_connections", RANGE(COUNT, 1, 4096), OPTION(max_connections, 2048)},
 
 	{"", "cpt", MAPPING},
 	{"cpt", "cores", TEXT, FIELD(host.cores)},
-	{"cpt", "workers", RANGE(COUNT, 1, WEFT_MAX_WORKERS), FIELD(opts.workers)},
-	{"cpt", "wait", CHOICE(waits), FIELD(opts.wait_mode)},
+	{"cpt", "workers", RANGE(COUNT, 1, WEFT_MAX_WORKERS), OPTION(workers, 0)},
+	{"cpt", "wait", CHOICE(waits), OPTION(wait_mode, 0)},
 
 	{"", "eal", TEXT_LIST(WEFT_MAX_EAL_ARGS), .write = config_write_eal_args},
 
 	{"", "pool", MAPPING},
-	{"pool", "hugepages", CHOICE(hugepages), FIELD(opts.hugepages)},
-	{"pool", "memory", RANGE(BYTES, POOL_NODE_BYTES, TIB), FIELD(opts.pool_max_bytes)},
-	{"pool", "lazy_memory", RANGE(BYTES, 1, TIB), FIELD(opts.lazy_max_bytes)},
+	{"pool", "hugepages", CHOICE(hugepages), OPTION(hugepages, 0)},
+	{"pool", "memory", RANGE(BYTES, POOL_NODE_BYTES, TIB), OPTION(pool_max_bytes, 256 * MIB)},
+	{"pool", "lazy_memory", RANGE(BYTES, 1, TIB), OPTION(lazy_max_bytes, 64 * MIB)},
 
 	{"", "shm", MAPPING},
 	{"shm", "any_user", FLAG(ANY_USER)},
 	{"shm", "mailbox_memory", RANGE(BYTES, sizeof(struct shm_mailbox), TIB),
-	 FIELD(opts.mailbox_max_bytes)},
-	{"shm", "spare_mailboxes", RANGE(COUNT, 1, 4096), FIELD(opts.spare_mailboxes)},
+	 OPTION(mailbox_max_bytes, 256 * MIB)},
+	{"shm", "spare_mailboxes", RANGE(COUNT, 1, 4096), OPTION(spare_mailboxes, 2)},
 
 	{"", "rdma", MAPPING},
-	{"rdma", "driver", CHOICE(drivers), FIELD(opts.rdma_driver)},
-	{"rdma", "exposure", CHOICE(exposures), FIELD(opts.rdma_exposure)},
+	{"rdma", "driver", CHOICE(drivers), OPTION(rdma_driver, 0)},
+	{"rdma", "exposure", CHOICE(exposures), OPTION(rdma_exposure, 0)},
 	{"rdma", "checksum", FLAG(CHECKSUM)},
-	{"rdma", "retries", RANGE(COUNT, 1, 7), FIELD(opts.rdma_retries)},
-	{"rdma", "rnr_retries", RANGE(COUNT, 1, 7), FIELD(opts.rdma_rnr_retries)},
-	{"rdma", "tos", RANGE(COUNT, 1, UINT8_MAX), FIELD(opts.rdma_tos), .also_in = "lnd tunables"},
+	{"rdma", "retries", RANGE(COUNT, 1, 7), OPTION(rdma_retries, 5)},
+	{"rdma", "rnr_retries", RANGE(COUNT, 1, 7), OPTION(rdma_rnr_retries, 6)},
+	{"rdma", "tos", RANGE(COUNT, 1, UINT8_MAX), OPTION(rdma_tos, 0), .also_in = "lnd tunables"},
 	{"rdma", "concurrent_sends", RANGE(COUNT, 1, 2 * LINK_MAX_DEPTH),
-	 FIELD(opts.concurrent_sends), .also_in = "lnd tunables"},
-	{"rdma", "max_fragments", RANGE(COUNT, 1, LINK_MAX_FRAGMENTS), FIELD(opts.max_fragments)},
+	 OPTION(concurrent_sends, 0), .also_in = "lnd tunables"},
+	{"rdma", "max_fragments", RANGE(COUNT, 1, LINK_MAX_FRAGMENTS),
+	 OPTION(max_fragments, LINK_MAX_FRAGMENTS)},
 
 	{"", "selftest", MAPPING},
 	{"selftest", "enable", SWITCH, FIELD(host.selftest), .bit = 1},

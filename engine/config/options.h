@@ -1,4 +1,4 @@
-/* The defaults and ranges of struct weft_engine_opts. */
+/* Validation and defaults of an application's struct weft_engine_opts. */
 #ifndef WEFT_CONFIG_OPTIONS_H
 #define WEFT_CONFIG_OPTIONS_H
 
@@ -6,7 +6,10 @@
 
 #include <weft/weft.h>
 
-/* Check @p given, and copy it to @p opts with every default that needs no EAL and no driver. */
+/*
+ * Check @p given, and copy it to @p opts with the defaults filled in. Fields whose default depends
+ * on EAL or on a driver stay zero.
+ */
 int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *opts,
                  struct weft_error *error);
 /* Returns -E2BIG if a route or a peer sets a reserved field. */

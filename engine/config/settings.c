@@ -3,8 +3,8 @@
 
 #include "base/folder.h"
 #include "engine/config/internal.h"
-#include "engine/net/nid.h"
 #include "engine/config/options.h"
+#include "engine/net/nid.h"
 
 #define KEEPALIVES_PER_TIMEOUT 5U /* a link sends this many keepalives in one peer_timeout */
 

@@ -1,4 +1,4 @@
-/* What a host must set for a NID whose subnet is on two of its interfaces. */
+/* weft_config_subnet(): reports the set-up needed by a NID whose subnet is on two interfaces. */
 #include <assert.h>
 #include <errno.h>
 #include <string.h>

@@ -21,7 +21,7 @@ static int read_net_name(struct value value, uint32_t *net)
 			value,
 			"'%.64s' is not a network; give tcp, o2ib or shm, with a number "
 			"if it has one, like tcp1",
-			value.text);
+			TRIMMED(value));
 	*net = route.net;
 	return 0;
 }

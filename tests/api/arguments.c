@@ -1,4 +1,4 @@
-/* Wrong arguments, and structs of other sizes. */
+/* The API refuses wrong arguments, and handles structs of older and newer sizes. */
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -43,7 +43,7 @@ static void wrong_operations_and_entries_are_refused(void **state)
 	struct node *peer = node_start(2, NULL);
 
 	(void)state;
-	/* So that the short way for a connected peer is tried too. */
+	/* Connect first, so that the fast path is tried too. */
 	greet(node->worker, peer);
 	for (uint32_t i = 0; i < COUNT_OF(wrong_for_both); i++) {
 		struct weft_op op = wrong_for_both[i].op;
@@ -80,7 +80,7 @@ static void wrong_operations_and_entries_are_refused(void **state)
 	assert_int_equal(stats_of(peer->worker).dropped, 0);
 }
 
-static void made_up_ids_name_nothing(void **state)
+static void unknown_ids_give_enoent(void **state)
 {
 	struct node *node = node_start(1, NULL);
 	const struct work *entry = post_window(node->worker, 1, NULL, 0);
@@ -99,6 +99,9 @@ static void made_up_ids_name_nothing(void **state)
 		                                                    : 0}),
 			-ENOENT);
 	}
+	/* Both were still live, so only the flipped bit made each ID unknown. */
+	assert_int_equal(weft_cancel(node->worker, (struct weft_op_id){op->id}), 0);
+	assert_int_equal(weft_unlink(node->worker, (struct weft_entry_id){entry->id}), 0);
 }
 
 static void entries_stop_at_their_limit(void **state)
@@ -170,7 +173,7 @@ static int call_create(const struct node *node, const void *sized)
 	return status;
 }
 
-/* The copy is just as long as it says, so that a sanitizer sees any read past it. */
+/* The copy is allocated with exactly @p size bytes, so a sanitizer catches any read past it. */
 static uint8_t *resized(const void *sized, size_t known, uint32_t size)
 {
 	uint8_t *copy = plain(size < sizeof(size) ? sizeof(size) : size);
@@ -215,7 +218,7 @@ static void structs_may_be_newer_but_not_cut_short(void **state)
 	try_sizes(node, call_create, &opts, sizeof(opts), offsetof(struct weft_engine_opts, host));
 }
 
-static void a_reserved_field_is_a_newer_releases_everywhere(void **state)
+static void a_set_reserved_field_gives_e2big(void **state)
 {
 	const struct node *node = node_start(1, NULL);
 	const struct weft_process process = {.nid = node->self.nid, .reserved = 1};
@@ -267,7 +270,10 @@ static void results_fill_the_callers_size_and_no_more(void **state)
 	assert_int_equal(weft_worker_stats(node->worker, NULL), -EINVAL);
 }
 
-/* Gives the status, having checked that a failure is explained and leaves nothing. */
+/*
+ * Create and destroy an engine, and return the status. Asserts that an error message contains @p
+ * word, and that nothing leaks.
+ */
 static int try_create(struct weft_engine_opts opts, const char *word)
 {
 	const uint32_t descriptors = open_descriptors();
@@ -283,7 +289,9 @@ static int try_create(struct weft_engine_opts opts, const char *word)
 	if (status)
 		assert_explains(&error, word);
 	weft_engine_destroy(engine, 0);
-	/* Another engine's thread may be about to close the connection that tested its NID. */
+	/*
+	 * Another engine may still be closing the connection that tested whether its NID is in use.
+	 */
 	AWAIT(open_descriptors() == descriptors);
 	assert_int_equal(count_files(rig_folder()), files);
 	assert_int_equal(shared_bytes(), bytes);
@@ -308,6 +316,9 @@ static void wrong_options_are_explained_and_leave_nothing(void **state)
 		{-EINVAL, "zero", {.nids = nids + 4, .nid_count = 1}},
 		{-EINVAL, "NULL", {.nid_count = 1}},
 		{-EINVAL, "nid_count", {.nids = nids, .nid_count = WEFT_MAX_NIDS + 1}},
+		{-EINVAL, "route_count is 65", {.route_count = WEFT_MAX_ROUTES + 1}},
+		{-EINVAL, "peer_count is 4097", {.peer_count = WEFT_MAX_PEERS + 1}},
+		{-EINVAL, "router_max_bytes", {.router_max_bytes = 257 * MIB}},
 		{-EINVAL, "flags", {.flags = 1U << 31}},
 		{-EINVAL, "workers", {.workers = WEFT_MAX_WORKERS + 1}},
 		{-EINVAL, "wait_mode", {.wait_mode = 99}},
@@ -399,12 +410,12 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(wrong_operations_and_entries_are_refused),
-		RIG_TEST(made_up_ids_name_nothing),
+		RIG_TEST(unknown_ids_give_enoent),
 		RIG_TEST(entries_stop_at_their_limit),
 		RIG_TEST(idle_peers_share_the_extra_operations),
 		RIG_TEST(unique_bits_bear_the_published_mark),
 		RIG_TEST(structs_may_be_newer_but_not_cut_short),
-		RIG_TEST(a_reserved_field_is_a_newer_releases_everywhere),
+		RIG_TEST(a_set_reserved_field_gives_e2big),
 		RIG_TEST(results_fill_the_callers_size_and_no_more),
 		RIG_TEST(wrong_options_are_explained_and_leave_nothing),
 		RIG_TEST(the_check_and_creation_agree),

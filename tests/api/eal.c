@@ -28,6 +28,10 @@ static void wrong_arguments_are_explained_and_can_be_corrected(const void *arg)
 		{"--lcores 0@(", -EINVAL, "--lcores"},
 		{"--main-lcore 1000", -EINVAL, "--main-lcore"},
 		{"--no-huge --in-memory", -EINVAL, "together"},
+		{"--no-hu --in-mem", -EINVAL, "--no-huge together with --in-memory"},
+		{"-a 00:01.0 --block 00:02.0", -EINVAL, "together"},
+		{"--no-h", -EINVAL, "'--no-h'"},
+		{"--log-level help", -EINVAL, "help"},
 		{"--no-huge=1", -EINVAL, "no value"},
 		{"--huge-dir /dev/null -m x", -EINVAL, "MiB"},
 		{"--socket-mem 0,x", -EINVAL, "--socket-mem"},
@@ -72,6 +76,7 @@ static void too_few_descriptors_are_an_error_and_no_panic(const void *arg)
 	struct weft_error error;
 	struct rlimit limit;
 	char line[32];
+	uint32_t refusals = 0;
 	int status;
 
 	(void)arg;
@@ -82,10 +87,13 @@ static void too_few_descriptors_are_an_error_and_no_panic(const void *arg)
 		limit.rlim_cur++;
 		assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
 		status = start_eal(line, &error);
+		refusals += status == -EMFILE;
 		if (status)
 			assert_explains(&error, "ulimit -n");
 	} while (status == -EMFILE);
 	assert_int_equal(status, 0);
+	/* Each of the seven worker lcores needs two pipes. */
+	assert_true(refusals >= 7 * 4);
 }
 
 struct placement {
@@ -140,9 +148,9 @@ static void each_worker_runs_pinned_on_its_own_lcore(const void *arg)
 	assert_int_equal(weft_engine_run(node->engine, note_place, &placement), -ENODEV);
 }
 
-struct relay_race {
+struct relay {
 	const struct node *node;
-	_Atomic uint32_t laps;
+	_Atomic uint32_t puts_received;
 };
 
 /* Each PUT is for the next worker's entry. */
@@ -155,33 +163,33 @@ static int pass_on(struct weft_worker *worker, const struct node *node)
 	return weft_put(worker, &op, NULL);
 }
 
-static void on_baton(struct weft_worker *worker, const struct weft_event *event, void *arg)
+static void on_put(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
-	struct relay_race *race = arg;
+	struct relay *relay = arg;
 
 	if (event->type == WEFT_EVENT_PUT_RECEIVED &&
-	    (++race->laps == 100 || pass_on(worker, race->node) != 0))
-		weft_engine_stop(race->node->engine);
+	    (++relay->puts_received == 100 || pass_on(worker, relay->node) != 0))
+		weft_engine_stop(relay->node->engine);
 }
 
 static void without_a_body_workers_serve_until_stopped(const void *arg)
 {
-	struct relay_race race = {0};
+	struct relay relay = {0};
 	struct node *node;
 
 	(void)arg;
 	start_lcores();
-	race.node = node = node_start(1, NULL);
+	relay.node = node = node_start(1, NULL);
 	for (uint32_t i = 0; i < LCORES; i++) {
 		const struct weft_entry entry = {
 			.size = sizeof(entry), .flags = WEFT_ENTRY_PUT, .match_bits = i};
 
-		weft_worker_set_handler(node->workers[i], on_baton, &race);
+		weft_worker_set_handler(node->workers[i], on_put, &relay);
 		assert_int_equal(weft_post(node->workers[i], &entry, NULL), 0);
 	}
 	assert_int_equal(pass_on(node->worker, node), 0);
 	assert_int_equal(weft_engine_run(node->engine, NULL, NULL), 0);
-	assert_int_equal(race.laps, 100);
+	assert_int_equal(relay.puts_received, 100);
 	node_stop(node, 0);
 }
 

@@ -1,4 +1,4 @@
-/* The estimate against what a serving process really holds. */
+/* Compares weft_config_estimate() with the resident memory of a real server process. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -76,7 +76,7 @@ static void stop_serving(int signal_number)
 	weft_engine_stop(serving);
 }
 
-/* @p bare is what it held with EAL alone. */
+/* Fork a server. @p bare is set to its resident memory after EAL has started, before the engine. */
 static pid_t start_server(const struct weft_engine_opts *opts, uint64_t *bare)
 {
 	int ready[2];
@@ -111,7 +111,7 @@ static void note_end(struct weft_worker *worker, const struct weft_event *event,
 		*(int *)status = event->status;
 }
 
-/* An initiator of its own, which stays connected. */
+/* Create a separate initiator engine and ping the server, which leaves a connection open. */
 static struct weft_engine *add_peer(struct weft_engine_opts opts, struct weft_nid server)
 {
 	static uint8_t block[WEFT_PING_BYTES];
@@ -138,7 +138,7 @@ static struct weft_engine *add_peer(struct weft_engine_opts opts, struct weft_ni
 	return engine;
 }
 
-/* Both start before this process has an EAL. */
+/* The two servers. They are forked before this process starts its own EAL. */
 static struct node {
 	const char *nid_text;
 	struct weft_nid nid;
@@ -183,7 +183,7 @@ static void compare_growth(const struct node *node, uint64_t least_percent, uint
 {
 	struct weft_engine *peers[1 + PEERS];
 
-	/* The first also pays for what is set up once. */
+	/* The first peer is not measured, because it also triggers one-time allocations. */
 	peers[0] = add_peer(node->opts, node->nid);
 	const uint64_t before = held(node->process) - node->bare;
 

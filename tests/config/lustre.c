@@ -1,4 +1,4 @@
-/* What `lnetctl export` writes. */
+/* The output of `lnetctl export` loads, with a note for each key that weft ignores. */
 #include <stdio.h>
 
 #include "tests/config/support.h"
@@ -48,7 +48,10 @@ static void an_export_loads_with_a_note_for_each_foreign_setting(void **state)
 		"response_tracking",
 		"recovery_limit",
 		"max_recovery_ping_interval",
-		/* These have a meaning, but not with the value or in the place that they have. */
+		/*
+	         * weft knows these keys, but ignores them with the value or on the network they
+	         * have here.
+	         */
 		"peer_timeout",
 		"peer_credits",
 		"net type",

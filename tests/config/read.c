@@ -1,12 +1,13 @@
-/* What files mean: the examples, every key, and the ways in which people write and save them. */
+/* Valid files load as intended: the examples, every key, and variant spellings and encodings. */
 #include <errno.h>
 #include <glob.h>
 #include <stdio.h>
 
 #include "engine/config/internal.h"
+#include "engine/config/options.h"
 #include "tests/config/support.h"
 
-static char *slurp(const char *path)
+static char *read_file(const char *path)
 {
 	FILE *file = fopen(path, "re");
 	char *text = NULL;
@@ -37,7 +38,7 @@ static void each_example_loads_also_as_windows_saves_it(void **state)
 	assert_true(found.gl_pathc >= 5);
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		struct weft_config *config = load(found.gl_pathv[i]);
-		char *text = slurp(found.gl_pathv[i]);
+		char *text = read_file(found.gl_pathv[i]);
 		char saved[4096] = "\xef\xbb\xbf";
 		char wide[2 * sizeof(saved)] = "\xff\xfe";
 		char *end = saved + strlen(saved);
@@ -127,7 +128,7 @@ static void who_may_use_an_export(void **state)
 	}
 }
 
-/* Stored files depend on this text: add to it, and change nothing. */
+/* Users' files depend on these keys: add to this test, but do not change what it has. */
 static void every_key_of_version_1(void **state)
 {
 	struct weft_config *config = parse(
@@ -187,9 +188,60 @@ static void every_key_of_version_1(void **state)
 	weft_config_free(config);
 }
 
+static void defaults_are_the_documented_ones(void **state)
+{
+	const struct weft_engine_opts given = {.size = sizeof(given)};
+	const struct weft_engine_opts documented = {
+		.size = sizeof(documented),
+		.op_timeout_ms = 30000,
+		.peer_timeout_ms = 30000,
+		.max_ops = 16384,
+		.max_peer_ops = 1024,
+		.max_entries = 131072,
+		.max_connections = 2048,
+		.pool_max_bytes = 256 * MIB,
+		.lazy_max_bytes = 64 * MIB,
+		.mailbox_max_bytes = 256 * MIB,
+		.spare_mailboxes = 2,
+		.rdma_retries = 5,
+		.rdma_rnr_retries = 6,
+		.max_fragments = 257,
+		.router_credits = 8,
+		.router_max_bytes = 128 * MIB,
+	};
+	struct weft_engine_opts effective;
+
+	(void)state;
+	assert_int_equal(options_read(&given, &effective, NULL), 0);
+	assert_same_opts(effective, documented);
+}
+
+static void a_setting_at_its_default_counts_as_given(void **state)
+{
+	struct weft_config *config = parse("global: {discovery: on}\nrouting: [{enable: 0}]\n");
+
+	(void)state;
+	assert_true(weft_config_has(config, "global", "discovery"));
+	assert_true(weft_config_has(config, "routing", "enable"));
+	assert_false(weft_config_has(config, "selftest", "enable"));
+	assert_false(weft_config_has(config, "global", "no such key"));
+	weft_config_free(config);
+}
+
+/* An alias shares its YAML node, so trimming the NID must not change the name. */
+static void names_keep_their_blanks_even_if_an_alias_is_trimmed(void **state)
+{
+	struct weft_config *config = parse("export: [{name: &n '7@shm ', ram: 1m, allow: *n}]");
+
+	(void)state;
+	assert_string_equal(weft_config_export(config, 0)->name, "7@shm ");
+	assert_nid(weft_config_export(config, 0)->allowed[0], "7@shm");
+	weft_config_free(config);
+}
+
 static void the_manual_has_every_key(void **state)
 {
-	char *manual = slurp("docs/configuration.md");
+	char *manual = read_file("docs/configuration.md");
 	char cell[64];
 
 	(void)state;
@@ -256,6 +308,9 @@ int main(void)
 		cmocka_unit_test(lists_of_the_examples),
 		cmocka_unit_test(who_may_use_an_export),
 		cmocka_unit_test(every_key_of_version_1),
+		cmocka_unit_test(defaults_are_the_documented_ones),
+		cmocka_unit_test(a_setting_at_its_default_counts_as_given),
+		cmocka_unit_test(names_keep_their_blanks_even_if_an_alias_is_trimmed),
 		cmocka_unit_test(the_manual_has_every_key),
 		cmocka_unit_test(spellings_read_as_meant),
 		cmocka_unit_test(nodes_can_share_a_list_of_peers),

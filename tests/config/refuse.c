@@ -1,4 +1,4 @@
-/* A wrong file gets its name, the line, the key and what is allowed there. */
+/* Invalid files are refused with the file name, the line, the key and the fix. */
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 
 #define TCP_NET "net:\n- net type: tcp\n  local NI(s):\n  - nid: 192.0.2.1@tcp\n" /* four lines */
 
-/* @p pattern is a shell's, for what follows the file's name. */
+/* @p pattern is an fnmatch() pattern for the error message after the file name. */
 static void assert_refused(const char *text, const char *pattern)
 {
 	struct weft_config *config = NULL;
@@ -143,7 +143,7 @@ static void contradictions_name_both_settings(void **state)
 	ASSERT_ALL_REFUSED(cases);
 }
 
-/* @p head, and then @p count lines, each with its number as two bytes of an address. */
+/* Return @p head followed by @p count lines, each with a different IPv4 address. */
 static char *repeat(const char *head, const char *before, const char *after, uint32_t count)
 {
 	char *text;

@@ -1,4 +1,4 @@
-/* Seeded properties: what is formatted reads back, and damaged text is read or explained. */
+/* Random options survive formatting and loading, and a damaged file loads or gets a clear error. */
 #include <errno.h>
 
 #include "engine/config/internal.h"
@@ -13,10 +13,10 @@ struct sample {
 	struct weft_nid nids[WEFT_MAX_NIDS];
 	struct weft_route routes[WEFT_MAX_ROUTES];
 	struct weft_peer peers[MOST_PEERS];
-	uint32_t addresses; /* given out so far */
+	uint32_t addresses; /* counts the addresses drawn, to keep them distinct */
 };
 
-/* An end of the range, a round number, or any. */
+/* Draw one end of the key's range, a round number in it, or any number in it. */
 static uint64_t draw_number(struct random *random, const struct key *key)
 {
 	const uint64_t any = key->min + random_next(random) % (key->max - key->min + 1);
@@ -180,10 +180,49 @@ static void the_hosts_options_are_read_only_from_callers_that_have_them(void **s
 	free(text);
 }
 
+static void the_applications_settings_read_back(void **state)
+{
+	const struct weft_nid client = nid_make(NET_SHM, 0, 7);
+	const char *const eal_args[] = {"-m", "512", "a: #b"};
+	struct weft_export exports[] = {
+		{"null", NULL, 3 * MIB, &client, 1, WEFT_EXPORT_ALLOW_ANY | WEFT_EXPORT_INSECURE},
+		{"caf\xc3\xa9: ", "/a #b", 0, NULL, 0, WEFT_EXPORT_READ_ONLY},
+	};
+	const struct weft_host_opts host = {sizeof(host), 2, exports, "2-3", 1, 90, eal_args, 3, 0};
+	const struct weft_engine_opts opts = {.size = sizeof(opts), .host = &host};
+	char *text = format(&opts);
+	struct weft_config *config = parse(text);
+	const struct weft_host_config *loaded = weft_config_host(config);
+
+	(void)state;
+	free(text);
+	assert_string_equal(loaded->cores, "2-3");
+	assert_int_equal(loaded->selftest, 1);
+	assert_int_equal(loaded->selftest_timeout_s, 90);
+	assert_int_equal(loaded->eal_arg_count, ARRAY_SIZE(eal_args));
+	for (uint32_t i = 0; i < ARRAY_SIZE(eal_args); i++)
+		assert_string_equal(loaded->eal_args[i], eal_args[i]);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exports); i++) {
+		const struct weft_export *export = weft_config_export(config, i);
+
+		assert_string_equal(export->name, exports[i].name);
+		assert_int_equal(export->ram_bytes, exports[i].ram_bytes);
+		assert_int_equal(export->flags, exports[i].flags);
+		assert_int_equal(export->allowed_count, exports[i].allowed_count);
+	}
+	assert_nid(weft_config_export(config, 0)->allowed[0], "7@shm");
+	assert_string_equal(weft_config_export(config, 1)->path, "/a #b");
+	weft_config_free(config);
+
+	exports[1].name = "not UTF-8: \xe9";
+	assert_int_equal(weft_config_format(&opts, &text, NULL), -EINVAL);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(what_is_formatted_reads_back),
+		cmocka_unit_test(the_applications_settings_read_back),
 		cmocka_unit_test(damage_is_read_or_explained),
 		cmocka_unit_test(the_hosts_options_are_read_only_from_callers_that_have_them),
 		cmocka_unit_test(what_would_not_load_is_not_formatted),

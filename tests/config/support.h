@@ -1,4 +1,4 @@
-/* What the configuration's tests share. */
+/* Helpers for the configuration tests. */
 #ifndef WEFT_TESTS_CONFIG_SUPPORT_H
 #define WEFT_TESTS_CONFIG_SUPPORT_H
 
