@@ -45,9 +45,8 @@ static int check_nids(const struct weft_engine_opts *opts, struct weft_error *er
 		if (!opts->nids[i].value)
 			return FAIL(error, -EINVAL, "a NID is zero; set it with weft_nid_parse()");
 		if (nid_type(opts->nids[i]) == NET_LO)
-			return FAIL(
-				error, -EINVAL,
-				"every engine has 0@lo, which cannot be listened on; use a NID like 7@shm");
+			return FAIL(error, -EINVAL,
+			            "0@lo is built in and takes no listener; use a NID like 7@shm");
 		for (uint32_t j = 0; j < i; j++)
 			if (opts->nids[j].value == opts->nids[i].value)
 				return FAIL(error, -EINVAL, "NID %s is given twice; give it once",
