@@ -1,4 +1,4 @@
-/* The one suite that holds every driver to pmd/qp.h. Each test's state is a struct pair. */
+/* The conformance suite, which checks a driver against pmd/qp.h. Each test gets a struct pair. */
 #ifndef WEFT_TESTS_DRIVER_CONFORMANCE_H
 #define WEFT_TESTS_DRIVER_CONFORMANCE_H
 
@@ -16,7 +16,7 @@ struct pair {
 	const struct qp_driver *driver;
 	struct host *client;
 	struct host *server; /* the client again, for a local driver */
-	struct end *near;    /* the client's, which dialled */
+	struct end *near;    /* the client's end, which connected */
 	struct end *far;
 };
 

@@ -18,7 +18,7 @@ static void assert_private(const struct qp_private *data, const char *text)
 static void private_data_crosses_both_ways(void **state)
 {
 	const struct pair *pair = *state;
-	const struct end *near = end_dial(pair->client, pair->server->nid, LONGEST_TEXT);
+	const struct end *near = end_connect(pair->client, pair->server->nid, LONGEST_TEXT);
 	struct qp_request *request = host_await_request(pair->server);
 	const struct end *far;
 
@@ -35,7 +35,7 @@ static void a_rejection_carries_its_reason(void **state)
 {
 	const struct pair *pair = *state;
 	const struct qp_private why = private_text(LONGEST_TEXT);
-	const struct end *near = end_dial(pair->client, pair->server->nid, "");
+	const struct end *near = end_connect(pair->client, pair->server->nid, "");
 
 	pair->driver->control.reject(pair->server->cq, host_await_request(pair->server), &why);
 	RIG_UNTIL(pair->rig, near->rejected);
@@ -54,19 +54,19 @@ static void an_address_without_a_listener_is_unreachable(void **state)
 	pair->driver->control.stop_listening(pair->server->device);
 	for (uint32_t number = 2; number <= 4; number++) {
 		const struct end *near =
-			end_dial(pair->client, rig_config(pair->rig, number).self.nid, "");
+			end_connect(pair->client, rig_config(pair->rig, number).self.nid, "");
 
 		RIG_UNTIL(pair->rig, near->failure);
 		assert_int_equal(near->failure, -EHOSTUNREACH);
 	}
 }
 
-static void a_dialler_may_give_up_at_any_step(void **state)
+static void an_initiator_may_give_up_at_any_step(void **state)
 {
 	const struct pair *pair = *state;
 
 	for (uint32_t steps_taken = 0; steps_taken < 12; steps_taken++) {
-		struct end *near = end_dial(pair->client, pair->server->nid, "");
+		struct end *near = end_connect(pair->client, pair->server->nid, "");
 
 		for (uint32_t i = 0; i < steps_taken; i++)
 			rig_step(pair->rig);
@@ -85,7 +85,7 @@ static void a_dialler_may_give_up_at_any_step(void **state)
 static void an_acceptor_may_give_up_before_it_is_established(void **state)
 {
 	const struct pair *pair = *state;
-	const struct end *near = end_dial(pair->client, pair->server->nid, "");
+	const struct end *near = end_connect(pair->client, pair->server->nid, "");
 	struct end *far = end_accept(pair->server, host_await_request(pair->server), "");
 
 	end_disconnect(far);
@@ -211,7 +211,7 @@ int run_connection_tests(void)
 		WITH_HOSTS(private_data_crosses_both_ways),
 		WITH_HOSTS(a_rejection_carries_its_reason),
 		WITH_HOSTS(an_address_without_a_listener_is_unreachable),
-		WITH_HOSTS(a_dialler_may_give_up_at_any_step),
+		WITH_HOSTS(an_initiator_may_give_up_at_any_step),
 		WITH_HOSTS(an_acceptor_may_give_up_before_it_is_established),
 		WITH_HOSTS(connections_are_independent),
 		WITH_CONNECTION(either_end_may_hang_up),

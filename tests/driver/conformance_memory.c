@@ -1,4 +1,4 @@
-/* Windows, WRITE and READ, and when memory is its owner's again. */
+/* Conformance tests of windows, WRITE and READ, and of when memory returns to its owner. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -34,6 +34,16 @@ static struct span scatter(uint8_t *memory, struct iovec iov[WEFT_MAX_IOV])
 	return span_of_iov(iov, total);
 }
 
+/* Check that `plain_sink` still holds CANARY outside the fragments of @p sink. */
+static void assert_only_sink_changed(struct span sink)
+{
+	for (uint32_t count; sink.length; span_advance(&sink, count)) {
+		count = span_first(&sink);
+		pattern_fill(span_of(sink.base, count), CANARY, (uint32_t)(sink.base - plain_sink));
+	}
+	assert_true(pattern_holds(span_of(plain_sink, ROOM), CANARY, 0));
+}
+
 struct landing {
 	struct span sink;
 	struct qp_window window;
@@ -52,8 +62,8 @@ static void collect_data(struct end *end, const struct qp_event *event)
 }
 
 /*
- * As the link does it: the message that follows the WRITE says that the data is there. The sink
- * starts @p offset bytes into the window, which is then revoked.
+ * WRITE and then SEND, as the link does: the data must be in place when the message arrives. The
+ * sink starts @p offset bytes into the window, which is revoked afterwards.
  */
 static void write_then_send(const struct pair *pair, struct span source, struct span sink,
                             struct qp_window window, uint32_t offset)
@@ -62,7 +72,7 @@ static void write_then_send(const struct pair *pair, struct span source, struct 
 	struct outcome outcome = {0};
 
 	pattern_fill(source, DATA, 0);
-	pair->far->on_arrival = collect_data;
+	pair->far->on_receive = collect_data;
 	pair->far->arg = &landing;
 	end_move(pair->near, KEY_WRITE, source,
 	         (struct qp_window){window.key, window.addr + offset}, &outcome);
@@ -77,20 +87,30 @@ static void write_then_send(const struct pair *pair, struct span source, struct 
 
 static void write_every_length(const struct pair *pair, uint8_t *source, uint8_t *sink)
 {
+	uint8_t margin[MARGIN];
+
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
 		const uint32_t offset = lengths[i] < LONGEST ? MARGIN : 0;
 		const struct span exposed = span_of(sink + 1, lengths[i] + 2 * offset);
 		const struct span after = span_of(sink + 1 + offset + lengths[i], MARGIN);
 		const struct span before = span_of(sink, 1 + offset);
+		struct outcome outcome = {0};
+		struct qp_window window;
 
 		pattern_fill(before, BLANK, 0);
 		pattern_fill(span_slice(exposed, offset, lengths[i]), BLANK, 0);
 		pattern_fill(after, BLANK, 0);
+		window = end_expose(pair->far, exposed, KEY_WRITE);
+		/* A driver that bounces collects from the window's start, so write that part too.
+		 */
+		if (pair->driver->data.collect) {
+			pattern_fill(span_of(margin, offset), BLANK, 1);
+			end_move(pair->near, KEY_WRITE, span_of(margin, offset), window, &outcome);
+			RIG_UNTIL(pair->rig, outcome.pending == 0);
+		}
 		write_then_send(pair, span_of(source + 3, lengths[i]),
-		                span_slice(exposed, offset, lengths[i]),
-		                end_expose(pair->far, exposed, KEY_WRITE), offset);
-		/* A driver that bounces collects from the start of the window. */
-		assert_true(pair->driver->data.collect || pattern_holds(before, BLANK, 0));
+		                span_slice(exposed, offset, lengths[i]), window, offset);
+		assert_true(pattern_holds(before, BLANK, 0));
 		assert_true(pattern_holds(after, BLANK, 0));
 	}
 }
@@ -132,9 +152,10 @@ static void a_write_fills_a_scattered_window(void **state)
 
 	if (!pair->driver->caps.exposes_scattered)
 		skip();
-	pattern_fill(sink, BLANK, 0);
+	pattern_fill(span_of(plain_sink, ROOM), CANARY, 0);
 	write_then_send(pair, span_of(end_shared_memory(pair->near, ROOM), sink.length), sink,
 	                end_expose(pair->far, sink, KEY_WRITE), 0);
+	assert_only_sink_changed(sink);
 }
 
 static void every_window_has_its_own_key_and_comes_back(void **state)
@@ -159,7 +180,7 @@ static int read_all(const struct pair *pair, struct span sink, struct qp_window 
 {
 	struct outcome outcome = {0};
 
-	pattern_fill(sink, BLANK, 0);
+	pattern_fill(span_of(plain_sink, ROOM), CANARY, 0);
 	end_move(pair->near, KEY_READ, sink, window, &outcome);
 	RIG_UNTIL(pair->rig, outcome.pending == 0);
 	return outcome.status;
@@ -190,9 +211,11 @@ static void a_read_fetches_any_part_into_any_sink(void **state)
 
 		assert_int_equal(read_all(pair, sink, inside), 0);
 		assert_true(pattern_holds(sink, DATA, MARGIN));
+		assert_only_sink_changed(sink);
 	}
 	assert_int_equal(read_all(pair, scattered, window), 0);
 	assert_true(pattern_holds(scattered, DATA, 0));
+	assert_only_sink_changed(scattered);
 	assert_int_equal(end_revoke(pair->far, window), 0);
 }
 
@@ -234,7 +257,7 @@ static void a_write_to_a_revoked_window_does_no_harm(void **state)
 	assert_true(pattern_holds(sink, CANARY, 0));
 }
 
-/* The source is reused while its reader is frozen: those bytes must never pass for the data. */
+/* The source is reused while its reader is frozen: the new bytes must not count as delivered. */
 static void a_recalled_write_never_passes_for_delivered(void **state)
 {
 	const struct pair *pair = *state;
@@ -333,6 +356,7 @@ static void a_drained_source_is_never_read(void **state)
 	RIG_UNTIL(pair->rig, pair->near->failure);
 	end_disconnect(pair->near);
 	RIG_UNTIL(pair->rig, !pair->near->qp);
+	assert_int_equal(outcome.pending, 0);
 	assert_true(progress.bytes <= 0 || outcome.status < 0);
 }
 

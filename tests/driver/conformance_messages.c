@@ -2,10 +2,13 @@
 #include <errno.h>
 
 #include "tests/driver/conformance.h"
+#include "tests/sim/pattern.h"
 
 static void assert_length(struct end *end, const struct qp_event *event)
 {
 	assert_int_equal(event->length, *(const uint32_t *)end->arg);
+	assert_true(pattern_holds(span_of((void *)(uintptr_t)event->data, event->length),
+	                          end->received + event->length, 0));
 }
 
 static void a_message_keeps_its_length(void **state)
@@ -14,7 +17,7 @@ static void a_message_keeps_its_length(void **state)
 	const uint32_t longest = pair->driver->caps.max_message;
 	uint32_t length;
 
-	pair->far->on_arrival = assert_length;
+	pair->far->on_receive = assert_length;
 	pair->far->arg = &length;
 	for (length = 1; length <= longest;
 	     length += length < 200 || length > longest - 99 ? 1 : 97) {
@@ -61,7 +64,7 @@ static void polling_for_one_event_at_a_time_loses_none(void **state)
 	stream_both_ways(pair);
 }
 
-/* Whether they all fit is the driver's choice, but then it has to say when there is room. */
+/* The driver need not accept them all at once, but must then report when there is room. */
 static void a_full_queue_of_the_longest_messages_gets_through(void **state)
 {
 	const struct pair *pair = *state;
@@ -140,7 +143,7 @@ static void a_paused_queue_pair_still_drains(void **state)
 static void the_first_message_need_not_wait_for_the_acceptor(void **state)
 {
 	const struct pair *pair = *state;
-	struct end *near = end_dial(pair->client, pair->server->nid, "");
+	struct end *near = end_connect(pair->client, pair->server->nid, "");
 	const struct end *far = end_accept(pair->server, host_await_request(pair->server), "");
 
 	RIG_UNTIL(pair->rig, near->established);

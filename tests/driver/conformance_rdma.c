@@ -1,4 +1,4 @@
-/* What RDMA drivers promise besides: how far each kind of key reaches, and growth under load. */
+/* Conformance tests for RDMA drivers only: what each kind of rkey can reach, and CQ growth. */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,7 +28,7 @@ static struct span new_sink(const struct pair *pair, uint32_t length)
 	return sink;
 }
 
-/* Returns whether the connection lived to deliver the message behind the WRITE. */
+/* WRITE and then SEND. Returns whether the connection survived to deliver the message. */
 static bool write_through(struct end *from, const struct end *to, struct qp_window window,
                           uint32_t length)
 {
@@ -123,6 +123,7 @@ static void by_default_no_write_lands_beside_its_sink(void **state)
 	const struct pair *pair = *state;
 	struct host *server;
 	struct span memory;
+	struct qp_window window;
 	struct end *near;
 	struct end *far;
 
@@ -131,8 +132,9 @@ static void by_default_no_write_lands_beside_its_sink(void **state)
 	memory = span_of(host_memory(server, SINK_BYTES), SINK_BYTES);
 	pattern_fill(memory, CANARY, 0);
 	end_join(pair->client, server, &near, &far);
-	(void)write_through(near, far, end_expose(far, span_slice(memory, 0, 999), KEY_WRITE),
-	                    1000);
+	window = end_expose(far, span_slice(memory, 0, 999), KEY_WRITE);
+	if (write_through(near, far, window, 1000))
+		assert_int_equal(end_collect(far, window, 999), 0);
 	assert_true(pattern_holds(span_slice(memory, 999, SINK_BYTES - 999), CANARY, 999));
 }
 
@@ -162,7 +164,7 @@ static void a_message_too_long_for_a_receive_ends_only_its_connection(void **sta
 	struct end *its_far;
 
 	end_join(pair->client, pair->server, &other, &its_far);
-	/* The next buffer supplies the byte too many. */
+	/* The extra byte comes from the next send buffer. */
 	assert_non_null(pair->driver->data.reserve(pair->near->qp, pair->driver->caps.max_message));
 	pair->driver->data.commit(pair->near->qp, pair->driver->caps.max_message + 1);
 	pair->near->sent++;
@@ -252,7 +254,7 @@ static void every_receive_of_many_connections_may_complete_at_once(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(near); i++) {
 		struct qp_request *request;
 
-		near[i] = end_dial(pair->client, pair->server->nid, "");
+		near[i] = end_connect(pair->client, pair->server->nid, "");
 		request = host_await_request(pair->server);
 		pair->server->frozen = true;
 		if (i > 0) {

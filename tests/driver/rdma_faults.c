@@ -1,4 +1,4 @@
-/* The verbs driver on devices that are small, missing or failing: what only a mock can be. */
+/* The verbs driver on mock devices that are small, missing or failing. */
 #include <errno.h>
 #include <sys/resource.h>
 
@@ -54,7 +54,7 @@ static void connect_hosts(void)
 	end_join(client, server, &near, &far);
 }
 
-/* In 200 fragments, from one region to another. */
+/* WRITE a source of 200 fragments from one region to another, and check the data. */
 static void transfer(void)
 {
 	const struct span sink = span_of(host_memory(server, TRANSFER_BYTES), TRANSFER_BYTES);
@@ -93,17 +93,17 @@ static struct weft_error refusal_to_open(struct qp_device_config config, int sta
 	return error;
 }
 
-/* A listener is told at once. An initiator is told when it dials, and only once. */
-static void assert_both_are_told(int status, int dial_status, const char *text)
+/* A listener fails to open. An initiator fails each connection, but logs the cause only once. */
+static void assert_both_are_told(int status, int connect_status, const char *text)
 {
 	const struct weft_error error = refusal_to_open(rig_config(rig, 2), status);
 
 	assert_mentions(&error, text);
 	client = open_initiator();
 	for (uint32_t i = 0; i < 3; i++) {
-		near = end_dial(client, rig_config(rig, 2).self.nid, "");
+		near = end_connect(client, rig_config(rig, 2).self.nid, "");
 		RIG_UNTIL(rig, near->failure);
-		assert_int_equal(near->failure, dial_status);
+		assert_int_equal(near->failure, connect_status);
 	}
 	assert_int_equal(rig->log_lines, 1);
 	assert_mentions(&rig->last_line, text);
@@ -187,7 +187,7 @@ static void too_deep_a_queue_is_explained(void **state)
 	(void)state;
 	mock_rdma.max_qp_wr = RIG_RECEIVES - 1;
 	open_hosts();
-	near = end_dial(client, server->nid, "");
+	near = end_connect(client, server->nid, "");
 	RIG_UNTIL(rig, near->failure);
 	assert_int_equal(near->failure, -ENOBUFS);
 	assert_mentions(&rig->last_line, "queue depth");
@@ -211,7 +211,7 @@ static void a_completion_queue_grows_and_then_refuses(void **state)
 	assert_int_equal(mock_rdma.resizes, 2);
 
 	third = rig_open(rig, rig_config(rig, 3));
-	near = end_dial(third, server->nid, "");
+	near = end_connect(third, server->nid, "");
 	refused.host = server;
 	refused.qp = verbs_driver.control.accept(server->cq, host_await_request(server), &params);
 	RIG_UNTIL(rig, near->rejected && refused.failure);
@@ -230,12 +230,12 @@ static void a_region_past_the_memlock_limit_is_copied(void **state)
 	(void)state;
 	connect_hosts();
 	mock_rdma.most_pinned = mock_rdma.pinned + 3072 * KIB;
-	for (uint32_t round = 0; round < 2; round++) {
+	for (uint32_t round = 1; round <= 2; round++) {
 		static struct span sink;
 		struct outcome outcome = {0};
 		struct qp_window window;
 
-		if (round == 0)
+		if (round == 1)
 			sink = span_of(host_memory(server, 4096 * KIB), 5000);
 		window = end_expose(far, sink, KEY_WRITE);
 		end_move(near, KEY_WRITE, span_of(&round, sizeof(round)), window, &outcome);
@@ -248,7 +248,7 @@ static void a_region_past_the_memlock_limit_is_copied(void **state)
 	assert_mentions(&rig->last_line, "will be copied");
 }
 
-/* ---- Economy ---- */
+/* ---- Efficiency ---- */
 
 static void a_burst_is_one_doorbell_and_one_completion(void **state)
 {
@@ -278,7 +278,7 @@ static void only_the_first_answer_to_a_lone_message_leaves_before_the_flush(void
 {
 	(void)state;
 	connect_hosts();
-	far->on_arrival = answer_thrice;
+	far->on_receive = answer_thrice;
 	far->arg = &(uint32_t){1};
 	assert_true(end_try_send(near, 128));
 	RIG_UNTIL(rig, near->received == 3 && far->sends_completed == 3);
@@ -319,7 +319,7 @@ static void settings_reach_the_connection_manager(void **state)
 	rig->rdma.require_privileged_port = true;
 	open_hosts();
 	mock_rdma.denies_privileged_ports = true;
-	(void)end_dial(client, server->nid, "");
+	(void)end_connect(client, server->nid, "");
 	request = host_await_request(server);
 	assert_true(request->forbidden);
 	assert_false(request->privileged);
@@ -331,7 +331,7 @@ static void settings_reach_the_connection_manager(void **state)
 	rig->rdma.retries = 3;
 	rig->rdma.rnr_retries = 2;
 	rig->rdma.type_of_service = 106;
-	(void)end_dial(open_initiator(), server->nid, "");
+	(void)end_connect(open_initiator(), server->nid, "");
 	RIG_UNTIL(rig, server->request_count);
 	assert_false(server->requests[0]->forbidden);
 	assert_true(server->requests[0]->privileged);
@@ -346,7 +346,7 @@ static void settings_reach_the_connection_manager(void **state)
 
 /* ---- Faults ---- */
 
-/* With a WRITE, a SEND and an invalidation under way, each of which has to end once. */
+/* Inject @p fault during a WRITE, a SEND and an invalidation. Each must complete exactly once. */
 static void survive(void (*fault)(void), void (*repair)(void), int status)
 {
 	struct outcome outcome = {.pending = 1};
@@ -446,12 +446,14 @@ static void a_request_outlives_its_device(void **state)
 
 	(void)state;
 	open_hosts();
-	near = end_dial(client, server->nid, "");
+	near = end_connect(client, server->nid, "");
 	request = host_await_request(server);
 	remove_device();
 	rig_settle(rig);
 	far = end_accept(server, request, "");
 	RIG_UNTIL(rig, far->failure && near->failure);
+	assert_int_equal(far->failure, -ENETDOWN);
+	assert_false(far->established || near->established);
 }
 
 static void data_stands_in_for_a_lost_end_of_the_handshake(void **state)
@@ -459,7 +461,7 @@ static void data_stands_in_for_a_lost_end_of_the_handshake(void **state)
 	(void)state;
 	mock_rdma.loses_ready_to_use = true;
 	open_hosts();
-	near = end_dial(client, server->nid, "");
+	near = end_connect(client, server->nid, "");
 	far = end_accept(server, host_await_request(server), "");
 	rig_settle(rig);
 	assert_true(near->established && !far->established);
@@ -474,7 +476,7 @@ static void any_step_of_connecting_may_run_out_of_memory(void **state)
 	for (bool connected = false; !connected; failures++) {
 		open_hosts();
 		mock_rdma.failing_call = failures + 1;
-		near = end_dial(client, server->nid, "");
+		near = end_connect(client, server->nid, "");
 		RIG_UNTIL(rig, near->failure || server->request_count);
 		if (!near->failure)
 			far = end_accept(server, host_await_request(server), "");

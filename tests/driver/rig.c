@@ -10,14 +10,14 @@
 
 #include "tests/sim/pattern.h"
 
-#define STEP_NS               (5 * NS_PER_US)
-#define SETTLE_STEPS          500U
-#define POLL_EVENTS           16U
-#define BUDGET                64U
-#define RDMA_PORT             20987U
-#define REAL_PATIENCE_SECONDS 30
-#define REAL_SETTLE_NAPS      20U
-#define REAL_NAP_US           1000U
+#define STEP_NS              (5 * NS_PER_US)
+#define SETTLE_STEPS         500U
+#define POLL_EVENTS          16U
+#define BUDGET               64U
+#define RDMA_PORT            20987U
+#define REAL_TIMEOUT_SECONDS 30
+#define REAL_SETTLE_NAPS     20U
+#define REAL_NAP_US          1000U
 
 static void note_violation(const char *what, void *arg)
 {
@@ -168,10 +168,10 @@ static void take_message(struct end *end, const struct qp_event *event)
 {
 	const struct span bytes = span_of((void *)(uintptr_t)event->data, event->length);
 
-	assert_true(end->established || !end->dialled);
+	assert_true(end->established || !end->is_initiator);
 	assert_int_equal(end->failure, 0);
-	if (end->on_arrival)
-		end->on_arrival(end, event);
+	if (end->on_receive)
+		end->on_receive(end, event);
 	else
 		assert_true(pattern_holds(bytes, end->received + event->length, 0));
 	end->received++;
@@ -212,7 +212,7 @@ static void take_event(struct end *end, const struct qp_event *event)
 		end->established = event->type == QP_ESTABLISHED;
 		end->rejected = event->type == QP_REJECTED;
 		end->timeout_ms = event->length;
-		if (end->dialled)
+		if (end->is_initiator)
 			end->answer = *(const struct qp_private *)event->data;
 		break;
 	case QP_DISCONNECTED:
@@ -282,13 +282,13 @@ void rig_settle(struct rig *rig)
 	}
 }
 
-bool rig_gives_up(const struct rig *rig, struct patience *patience)
+bool rig_timed_out(const struct rig *rig, struct wait_limit *wait_limit)
 {
 	if (!rig->real_time)
-		return patience->steps++ == RIG_MAX_STEPS;
-	if (!patience->deadline)
-		patience->deadline = time(NULL) + REAL_PATIENCE_SECONDS;
-	return time(NULL) > patience->deadline;
+		return wait_limit->steps++ == RIG_MAX_STEPS;
+	if (!wait_limit->deadline)
+		wait_limit->deadline = time(NULL) + REAL_TIMEOUT_SECONDS;
+	return time(NULL) > wait_limit->deadline;
 }
 
 void rig_pass_ms(struct rig *rig, uint32_t ms)
@@ -340,12 +340,12 @@ static struct end *new_end(struct host *host, const char *text, struct qp_params
 	return end;
 }
 
-struct end *end_dial(struct host *host, struct weft_nid to, const char *text)
+struct end *end_connect(struct host *host, struct weft_nid to, const char *text)
 {
 	struct qp_params params;
 	struct end *end = new_end(host, text, &params);
 
-	end->dialled = true;
+	end->is_initiator = true;
 	end->qp = host->rig->driver->control.connect(host->cq, to, &params);
 	assert_non_null(end->qp);
 	return end;
@@ -361,11 +361,11 @@ struct end *end_accept(struct host *host, struct qp_request *request, const char
 	return end;
 }
 
-void end_join(struct host *from, struct host *to, struct end **dialler, struct end **acceptor)
+void end_join(struct host *from, struct host *to, struct end **initiator, struct end **acceptor)
 {
-	*dialler = end_dial(from, to->nid, "request");
+	*initiator = end_connect(from, to->nid, "request");
 	*acceptor = end_accept(to, host_await_request(to), "acceptance");
-	RIG_UNTIL(from->rig, (*dialler)->established && (*acceptor)->established);
+	RIG_UNTIL(from->rig, (*initiator)->established && (*acceptor)->established);
 }
 
 void end_disconnect(struct end *end)
@@ -445,7 +445,7 @@ struct qp_window end_expose(struct end *end, struct span span, enum key_access a
 		await_event(end);
 	assert_false(access == KEY_READ && result == QP_PENDING);
 	assert_int_equal(await_outcome(rig, result, &outcome), 0);
-	/* The link would send the key behind the bind. Tests hand it over directly. */
+	/* Flush the bind: a link would send the key after it, but tests pass keys directly. */
 	rig->driver->data.flush(end->host->cq);
 	if (rig->real_time)
 		rig_settle(rig);

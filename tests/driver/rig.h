@@ -1,6 +1,6 @@
 /*
- * Drivers with nothing above them. A rig steps every reactor from the test's thread, on a clock of
- * its own, and writes down what each queue pair reports.
+ * A test rig for drivers, with no link or engine above them. It steps every reactor from the test's
+ * thread, on a simulated clock, and records each queue pair's events.
  */
 #ifndef WEFT_TESTS_DRIVER_RIG_H
 #define WEFT_TESTS_DRIVER_RIG_H
@@ -24,7 +24,7 @@
 #define RIG_TIMEOUT_MS 30000U
 #define RIG_MAX_STEPS  200000U
 
-/* Give one as the context of a call that may be pending. */
+/* Counts pending operations. Pass one as the context of a call that may complete later. */
 struct outcome {
 	uint32_t pending;
 	int32_t status; /* the first failure */
@@ -40,17 +40,17 @@ struct host {
 	struct qp_cq *cq;
 	struct qp_request *requests[RIG_ENDS];
 	uint32_t request_count;
-	bool frozen; /* not stepped */
+	bool frozen; /* rig_step() skips a frozen host */
 };
 
 struct end;
-typedef void arrival_fn(struct end *end, const struct qp_event *event);
+typedef void receive_fn(struct end *end, const struct qp_event *event);
 
 struct end {
 	struct host *host;
 	struct qp *qp; /* NULL once it has drained */
 	struct qp_private answer;
-	arrival_fn *on_arrival; /* in place of checking for the next numbered message */
+	receive_fn *on_receive; /* if set, replaces the check of each message's bytes */
 	const void *arg;
 	uint32_t timeout_ms;
 	uint32_t events;
@@ -58,7 +58,7 @@ struct end {
 	uint32_t sends_completed;
 	uint32_t received;
 	int32_t failure; /* from QP_DISCONNECTED */
-	bool dialled;
+	bool is_initiator;
 	bool established;
 	bool rejected;
 	bool disconnected;
@@ -72,8 +72,8 @@ struct rig {
 	bool expects_violation;
 	uint32_t poll_max;
 	struct qp_inet_config rdma;
-	uint32_t addresses[RIG_HOSTS]; /* of RDMA hosts 1 and up */
-	bool real_time;                /* a kernel does part of the work */
+	uint32_t addresses[RIG_HOSTS]; /* the IPv4 addresses of RDMA hosts 1 and up */
+	bool real_time;                /* on a real device, so waits use the wall clock */
 	uint32_t log_lines;
 	struct weft_error last_line;
 	struct host *hosts[RIG_HOSTS];
@@ -83,9 +83,9 @@ struct rig {
 };
 
 struct rig *rig_create(const struct qp_driver *driver, uint64_t seed);
-/* On the mock device if that is linked in, else on the four addresses in WEFT_RDMA_ADDRESSES. */
+/* A rig on the mock device if that is linked in, else on the addresses in WEFT_RDMA_ADDRESSES. */
 struct rig *rig_create_rdma(const struct qp_driver *driver, enum weft_exposure exposure);
-/* Ends every connection and request first. */
+/* Close every connection and request, and free the rig. */
 void rig_destroy(struct rig *rig);
 
 struct weft_nid rig_nid(uint32_t number);
@@ -94,45 +94,45 @@ struct host *rig_open(struct rig *rig, struct qp_device_config config);
 void rig_close(struct host *host);
 
 void rig_step(struct rig *rig);
-/* The control thread alone, which runs even while the worker sleeps. */
+/* Step only the host's control thread, which runs even while the worker sleeps. */
 void rig_step_control(struct host *host);
 /* Step for long enough that whatever can happen without a timer has happened. */
 void rig_settle(struct rig *rig);
 void rig_pass_ms(struct rig *rig, uint32_t ms);
 
-struct patience {
+struct wait_limit {
 	uint32_t steps;
 	time_t deadline;
 };
 
-bool rig_gives_up(const struct rig *rig, struct patience *patience);
+bool rig_timed_out(const struct rig *rig, struct wait_limit *wait_limit);
 
 #define RIG_UNTIL(rig, condition)                                                                  \
-	for (struct patience patience = {0}; !(condition); rig_step(rig))                          \
-		if (rig_gives_up(rig, &patience))                                                  \
+	for (struct wait_limit wait_limit = {0}; !(condition); rig_step(rig))                      \
+		if (rig_timed_out(rig, &wait_limit))                                               \
 	fail_msg("never happened: %s", #condition)
 
-/* A new region. */
+/* Allocate a new shared region on the host. */
 uint8_t *host_memory(struct host *host, uint32_t length);
 struct qp_request *host_await_request(struct host *host);
 
 struct qp_private private_text(const char *text);
-struct end *end_dial(struct host *host, struct weft_nid to, const char *text);
+struct end *end_connect(struct host *host, struct weft_nid to, const char *text);
 struct end *end_accept(struct host *host, struct qp_request *request, const char *text);
-/* Returns once both ends are established. */
-void end_join(struct host *from, struct host *to, struct end **dialler, struct end **acceptor);
+/* Connect two hosts, and return once both ends are established. */
+void end_join(struct host *from, struct host *to, struct end **initiator, struct end **acceptor);
 void end_disconnect(struct end *end);
 
-/* These wait for room. A message's bytes follow from its number and length. */
+/* All but end_try_send() wait for room. A message's bytes depend on its number and length. */
 bool end_try_send(struct end *end, uint32_t length);
 void end_send(struct end *end, uint32_t length);
 void end_move(struct end *end, enum key_access access, struct span local, struct qp_window remote,
               struct outcome *outcome);
 struct qp_window end_expose(struct end *end, struct span span, enum key_access access);
 int end_revoke(struct end *end, struct qp_window window);
-/* The same, for a sink of which the peer has written @p length bytes. */
+/* Like end_revoke(), but first collects the @p length bytes that the peer has written. */
 int end_collect(struct end *end, struct qp_window window, uint32_t length);
-/* A new region that the peer is ready to read in place, if the driver can. */
+/* Allocate a region, and wait until the peer can read it in place if the driver allows that. */
 uint8_t *end_shared_memory(struct end *end, uint32_t length);
 
 #endif

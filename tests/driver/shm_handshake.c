@@ -19,7 +19,7 @@ static void refuse(struct mock *mock, int error)
 
 #define REFUSE_WITH(field, value, error)                                                           \
 	do {                                                                                       \
-		struct mock *wrong = mock_dial();                                                  \
+		struct mock *wrong = mock_connect();                                               \
 		wrong->hello.field = (value);                                                      \
 		refuse(wrong, error);                                                              \
 	} while (0)
@@ -42,7 +42,7 @@ static void each_bad_field_of_a_request_gets_its_nak(void **state)
 
 static void refuse_bytes(const void *bytes, size_t length, int error)
 {
-	struct mock *mock = mock_dial();
+	struct mock *mock = mock_connect();
 
 	assert_int_equal(send(mock->fd, bytes, length, 0), length);
 	mock_expect_nak(mock, error);
@@ -83,9 +83,9 @@ static void a_request_with_an_unsafe_file_gets_a_nak(void **state)
 	refuse_file(SHM_FD_DOORBELL_OR_MAILBOX, pipe_ends[1]);
 }
 
-static void assert_dial_fails(struct mock *mock, const struct end *initiator, int status)
+static void assert_connect_fails(struct mock *mock, const struct end *initiator, int status)
 {
-	(void)mock_hear(mock);
+	(void)mock_receive(mock);
 	mock_send_hello(mock);
 	RIG_UNTIL(scene.rig, initiator->events);
 	assert_int_equal(initiator->failure, status);
@@ -102,10 +102,10 @@ static void an_acceptance_with_an_unsafe_mailbox_fails_the_dial(void **state)
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-		struct mock *mock = mock_be_dialled(&initiator);
+		struct mock *mock = mock_listen(&initiator);
 
 		mock->hello.fds[SHM_FD_DOORBELL_OR_MAILBOX] = files[i];
-		assert_dial_fails(mock, initiator, -ECONNREFUSED);
+		assert_connect_fails(mock, initiator, -ECONNREFUSED);
 		close(files[i]);
 	}
 }
@@ -129,12 +129,12 @@ static void a_nak_or_a_wrong_answer_fails_the_dial(void **state)
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(answers); i++) {
-		struct mock *mock = mock_be_dialled(&initiator);
+		struct mock *mock = mock_listen(&initiator);
 
 		mock->hello.packet.type = answers[i].type;
 		mock->hello.packet.error = answers[i].error;
 		mock->hello.packet.source_nid = rig_nid(answers[i].source).value;
-		assert_dial_fails(mock, initiator, answers[i].status);
+		assert_connect_fails(mock, initiator, answers[i].status);
 	}
 }
 
@@ -145,11 +145,11 @@ static void keep_line(enum weft_log_level level, const char *line, void *arg)
 }
 
 /* The listener hangs up without having read the request. */
-static void assert_dial_explained(struct shm_packet nak, const char *fix)
+static void assert_failure_explained(struct shm_packet nak, const char *fix)
 {
 	static struct weft_error logged;
 	struct end *initiator;
-	struct mock *mock = mock_be_dialled(&initiator);
+	struct mock *mock = mock_listen(&initiator);
 
 	scene.host->control.log = (struct log){.sink = keep_line, .arg = &logged};
 	assert_int_equal(send(mock->fd, &nak, sizeof(nak), 0), sizeof(nak));
@@ -165,9 +165,9 @@ static void a_refusal_at_sight_or_by_another_version_is_explained(void **state)
 		.magic = SHM_MAGIC, .version = SHM_VERSION, .type = SHM_NAK, .error = -EACCES};
 
 	(void)state;
-	assert_dial_explained(nak, "WEFT_ENGINE_ANY_USER");
+	assert_failure_explained(nak, "WEFT_ENGINE_ANY_USER");
 	nak.version++;
-	assert_dial_explained(nak, "the same release");
+	assert_failure_explained(nak, "the same release");
 }
 
 static void an_unanswered_dial_times_out(void **state)
@@ -175,7 +175,7 @@ static void an_unanswered_dial_times_out(void **state)
 	struct end *initiator;
 
 	(void)state;
-	(void)mock_be_dialled(&initiator);
+	(void)mock_listen(&initiator);
 	rig_pass_ms(scene.rig, RIG_TIMEOUT_MS - 100);
 	assert_int_equal(initiator->failure, 0);
 	rig_pass_ms(scene.rig, 200);
@@ -188,13 +188,13 @@ static void the_larger_timeout_is_agreed(void **state)
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(offers); i++) {
-		struct mock *mock = mock_dial();
+		struct mock *mock = mock_connect();
 		struct end *initiator;
 
 		mock->hello.packet.timeout_ms = offers[i];
 		assert_int_equal(mock_join(mock)->timeout_ms, MAX_OF(offers[i], RIG_TIMEOUT_MS));
 
-		mock = mock_be_dialled(&initiator);
+		mock = mock_listen(&initiator);
 		mock->hello.packet.timeout_ms = offers[i];
 		mock_send_hello(mock);
 		RIG_UNTIL(scene.rig, initiator->established);
@@ -206,7 +206,7 @@ static struct shm_packet next_request_of_host(void)
 {
 	struct end *initiator;
 
-	return mock_hear(mock_be_dialled(&initiator));
+	return mock_receive(mock_listen(&initiator));
 }
 
 static void stamps_rise_with_each_connection_and_each_reset(void **state)
@@ -224,8 +224,8 @@ static void stamps_rise_with_each_connection_and_each_reset(void **state)
 
 static void a_newer_request_replaces_the_connection_of_its_lane(void **state)
 {
-	struct mock *other_lane = mock_dial();
-	const struct end *older = mock_join(mock_dial());
+	struct mock *other_lane = mock_connect();
+	const struct end *older = mock_join(mock_connect());
 	const struct end *neighbour;
 	const struct end *newer;
 
@@ -233,7 +233,7 @@ static void a_newer_request_replaces_the_connection_of_its_lane(void **state)
 	other_lane->hello.packet.lane = 1;
 	neighbour = mock_join(other_lane);
 	assert_int_equal(older->failure, 0);
-	newer = mock_join(mock_dial());
+	newer = mock_join(mock_connect());
 	assert_int_equal(older->failure, -ECONNRESET);
 	assert_int_equal(neighbour->failure, 0);
 	assert_int_equal(newer->failure, 0);
@@ -246,7 +246,7 @@ static void a_duplicate_or_older_request_is_refused(void **state)
 
 	(void)state;
 	stamp = scene.connection_stamp = 50;
-	standing = mock_join(mock_dial());
+	standing = mock_join(mock_connect());
 	REFUSE_WITH(packet.connection_stamp, stamp + 1, -EALREADY);
 	REFUSE_WITH(packet.connection_stamp, stamp, -EALREADY);
 	REFUSE_WITH(packet.peer_stamp, MOCK_STAMP - 1, -ESTALE);
@@ -255,15 +255,15 @@ static void a_duplicate_or_older_request_is_refused(void **state)
 
 static void a_restarted_peer_replaces_all_its_connections(void **state)
 {
-	struct mock *restarted = mock_dial(); /* with the lowest connection stamp */
-	struct mock *other_process = mock_dial();
-	const struct end *accepted = mock_join(mock_dial());
+	struct mock *restarted = mock_connect(); /* with the lowest connection stamp */
+	struct mock *other_process = mock_connect();
+	const struct end *accepted = mock_join(mock_connect());
 	const struct end *unrelated;
-	struct end *dialled;
+	struct end *is_initiator;
 
 	(void)state;
-	mock_send_hello(mock_be_dialled(&dialled));
-	RIG_UNTIL(scene.rig, dialled->established);
+	mock_send_hello(mock_listen(&is_initiator));
+	RIG_UNTIL(scene.rig, is_initiator->established);
 	other_process->hello.packet.source_pid = WEFT_PID_INITIATOR | 5;
 	unrelated = mock_join(other_process);
 
@@ -271,7 +271,7 @@ static void a_restarted_peer_replaces_all_its_connections(void **state)
 	restarted->hello.packet.lane = 3;
 	assert_int_equal(mock_join(restarted)->failure, 0);
 	assert_int_equal(accepted->failure, -ECONNRESET);
-	assert_int_equal(dialled->failure, -ECONNRESET);
+	assert_int_equal(is_initiator->failure, -ECONNRESET);
 	assert_int_equal(unrelated->failure, 0);
 }
 
@@ -281,26 +281,28 @@ static void a_request_replaced_before_it_is_accepted_never_opens(void **state)
 	const struct end *late;
 
 	(void)state;
-	mock_send_hello(mock_dial());
+	mock_send_hello(mock_connect());
 	request = host_await_request(scene.host);
-	(void)mock_join(mock_dial());
+	(void)mock_join(mock_connect());
 	late = end_accept(scene.host, request, "");
 	RIG_UNTIL(scene.rig, late->failure);
 	assert_false(late->established);
 	assert_int_equal(scene_usage().mailboxes, 2);
 }
 
-static void silent_callers_are_few_and_do_not_stay(void **state)
+static void sockets_without_a_request_are_limited_and_time_out(void **state)
 {
-	struct mock *first = mock_dial();
+	struct mock *first = mock_connect();
 	struct mock *last = NULL;
 
 	(void)state;
 	for (uint32_t i = 0; i < 70; i++)
-		last = mock_dial();
+		last = mock_connect();
 	mock_expect_end(first);
-	(void)mock_join(mock_dial());
-	rig_pass_ms(scene.rig, RIG_TIMEOUT_MS);
+	(void)mock_join(mock_connect());
+	rig_pass_ms(scene.rig, 4000);
+	assert_int_equal(shm_receive(last->fd, &(struct shm_cm_msg){0}), -EAGAIN);
+	rig_pass_ms(scene.rig, 2000);
 	mock_expect_end(last);
 }
 
@@ -318,11 +320,11 @@ static void a_nid_has_one_listener_and_a_dead_one_leaves_it_free(void **state)
 	config.control = &scene.host->control;
 	assert_int_equal(shm_driver.control.open(&config, &device, &error), -EADDRINUSE);
 	assert_non_null(strstr(error.text, "1@shm"));
-	(void)mock_join(mock_dial());
+	(void)mock_join(mock_connect());
 
 	assert_int_equal(bind(dead, (const struct sockaddr *)&address, sizeof(address)), 0);
 	close(dead);
-	near = end_dial(scene.host, rig_nid(3), "");
+	near = end_connect(scene.host, rig_nid(3), "");
 	RIG_UNTIL(scene.rig, near->failure);
 	assert_int_equal(near->failure, -EHOSTUNREACH);
 	end_join(scene.host, rig_open(scene.rig, rig_config(scene.rig, 3)), &near, &far);
@@ -332,7 +334,7 @@ static void a_nid_has_one_listener_and_a_dead_one_leaves_it_free(void **state)
 
 static bool next_request_is_privileged(void)
 {
-	return shm_driver.control.privileges(mock_join(mock_dial())->qp).theirs;
+	return shm_driver.control.privileges(mock_join(mock_connect())->qp).theirs;
 }
 
 /* In a user namespace, all unmapped users show one uid, and this process may show it too. */
@@ -367,7 +369,7 @@ int main(void)
 		SCENE(a_duplicate_or_older_request_is_refused),
 		SCENE(a_restarted_peer_replaces_all_its_connections),
 		SCENE(a_request_replaced_before_it_is_accepted_never_opens),
-		SCENE(silent_callers_are_few_and_do_not_stay),
+		SCENE(sockets_without_a_request_are_limited_and_time_out),
 		SCENE(a_nid_has_one_listener_and_a_dead_one_leaves_it_free),
 		EMPTY_SCENE(an_unmapped_user_is_privileged_only_in_a_closed_folder),
 	};

@@ -82,7 +82,7 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(slots); i++) {
-		struct mock *mock = mock_dial();
+		struct mock *mock = mock_connect();
 		struct end *end = mock_join(mock);
 		const struct shm_write write = {
 			.sink = {.key = expose_middle(end).key, .addr = slots[i].sink_addr},
@@ -98,9 +98,9 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 	}
 }
 
-static void a_batch_shows_its_peer_nothing_of_another(void **state)
+static void coalescing_shows_a_peer_nothing_of_another(void **state)
 {
-	struct mock *mock = mock_dial();
+	struct mock *mock = mock_connect();
 	struct qp *qp = mock_join(mock)->qp;
 	struct end *other = scene.bystander_peer;
 	const struct shm_conn *conn = conn_of(qp);
@@ -121,7 +121,7 @@ static void a_batch_shows_its_peer_nothing_of_another(void **state)
 
 static void claiming_to_have_consumed_too_much_breaks_the_connection(void **state)
 {
-	struct mock *mock = mock_dial();
+	struct mock *mock = mock_connect();
 	struct end *end = mock_join(mock);
 
 	(void)state;
@@ -133,24 +133,24 @@ static void claiming_to_have_consumed_too_much_breaks_the_connection(void **stat
 
 static void garbage_or_an_unsafe_region_on_the_socket_breaks_the_connection(void **state)
 {
-	struct mock *mock = mock_dial();
+	struct mock *mock = mock_connect();
 	struct end *end = mock_join(mock);
 
 	(void)state;
 	assert_int_equal(send(mock->fd, "garbage", 7, 0), 7);
 	assert_broken(end);
 
-	mock = mock_dial();
+	mock = mock_connect();
 	end = mock_join(mock);
 	mock_send_hello(mock);
 	assert_broken(end);
 
-	mock = mock_dial();
+	mock = mock_connect();
 	end = mock_join(mock);
 	show_region(mock, 0, make_file(SMALL_PAGE, 0));
 	assert_broken(end);
 
-	mock = mock_dial();
+	mock = mock_connect();
 	end = mock_join(mock);
 	show_region(mock, REGION_SLOTS, make_file(SMALL_PAGE, READ_ONLY));
 	assert_broken(end);
@@ -191,13 +191,13 @@ static void a_peer_that_scribbles_on_its_mailbox_harms_nobody_else(void **state)
 
 	(void)state;
 	for (uint32_t round = 0; round < 40; round++) {
-		struct mock *mock = mock_dial();
+		struct mock *mock = mock_connect();
 		struct end *end = mock_join(mock);
 		const struct qp_window window = expose_middle(end);
 		const struct span lent = span_of(source, SINK);
 		struct outcome outcome = {0};
 
-		end->on_arrival = read_every_byte;
+		end->on_receive = read_every_byte;
 		show_region(mock, 0, make_file(2 * SINK, READ_ONLY));
 		for (uint32_t i = 0; i < 300 && !end->failure; i++) {
 			scribble(&random, &mock->mailbox, round * round);
@@ -230,7 +230,7 @@ static void send_and_lose_the_hint(struct mock *thief)
 
 static void a_stolen_hint_only_delays_a_message(void **state)
 {
-	struct mock *thief = mock_dial();
+	struct mock *thief = mock_connect();
 
 	(void)state;
 	(void)mock_join(thief);
@@ -245,7 +245,7 @@ static void a_stolen_hint_only_delays_a_message(void **state)
 
 static void a_stolen_hint_does_not_keep_a_sleeper_asleep(void **state)
 {
-	struct mock *thief = mock_dial();
+	struct mock *thief = mock_connect();
 	struct pollfd wake = {.fd = scene.host->worker.epoll_fd, .events = POLLIN};
 
 	(void)state;
@@ -257,9 +257,9 @@ static void a_stolen_hint_does_not_keep_a_sleeper_asleep(void **state)
 	assert_int_equal(scene.bystander_peer->received, 1);
 }
 
-static void false_hints_and_bells_cause_no_events(void **state)
+static void false_hints_and_doorbells_cause_no_events(void **state)
 {
-	struct mock *liar = mock_dial();
+	struct mock *liar = mock_connect();
 	const struct end *end = mock_join(liar);
 
 	(void)state;
@@ -275,9 +275,9 @@ static void false_hints_and_bells_cause_no_events(void **state)
 	assert_int_equal(scene.bystander_peer->events, 1);
 }
 
-static void a_peer_that_never_consumes_or_answers_its_bell_stalls_nobody(void **state)
+static void a_peer_that_never_consumes_or_reads_its_doorbell_stalls_nobody(void **state)
 {
-	struct mock *mock = mock_dial();
+	struct mock *mock = mock_connect();
 	struct end *end = mock_join(mock);
 
 	(void)state;
@@ -335,14 +335,14 @@ int main(void)
 {
 	const struct CMUnitTest isolation[] = {
 		SCENE(a_malformed_slot_breaks_the_connection),
-		SCENE(a_batch_shows_its_peer_nothing_of_another),
+		SCENE(coalescing_shows_a_peer_nothing_of_another),
 		SCENE(claiming_to_have_consumed_too_much_breaks_the_connection),
 		SCENE(garbage_or_an_unsafe_region_on_the_socket_breaks_the_connection),
 		SCENE(a_peer_that_scribbles_on_its_mailbox_harms_nobody_else),
 		SCENE(a_stolen_hint_only_delays_a_message),
 		SCENE(a_stolen_hint_does_not_keep_a_sleeper_asleep),
-		SCENE(false_hints_and_bells_cause_no_events),
-		SCENE(a_peer_that_never_consumes_or_answers_its_bell_stalls_nobody),
+		SCENE(false_hints_and_doorbells_cause_no_events),
+		SCENE(a_peer_that_never_consumes_or_reads_its_doorbell_stalls_nobody),
 		SCENE(a_released_region_is_retired_and_its_slot_serves_the_next),
 		SCENE(a_sender_that_was_blocked_finds_room_during_a_pause),
 	};

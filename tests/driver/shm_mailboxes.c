@@ -24,9 +24,9 @@ static void open_host(uint32_t spares, uint32_t limit)
 	scene.host = rig_open(scene.rig, config);
 }
 
-static struct mock *dial_as(uint32_t number)
+static struct mock *connect_as(uint32_t number)
 {
-	struct mock *mock = mock_dial();
+	struct mock *mock = mock_connect();
 
 	mock->hello.packet.source_nid = rig_nid(number).value;
 	return mock;
@@ -40,7 +40,7 @@ static void close_end(struct end *end)
 
 static void assert_no_room(uint32_t number)
 {
-	struct mock *mock = dial_as(number);
+	struct mock *mock = connect_as(number);
 	struct end *end;
 
 	mock_send_hello(mock);
@@ -59,12 +59,12 @@ static void spares_are_refilled_up_to_the_limit(void **state)
 	(void)state;
 	open_host(2, 3);
 	ASSERT_USAGE(0, 2, 0);
-	first = dial_as(10);
+	first = connect_as(10);
 	end = mock_join(first);
 	ASSERT_USAGE(1, 2, 0);
-	(void)mock_join(dial_as(11));
+	(void)mock_join(connect_as(11));
 	ASSERT_USAGE(2, 1, 0);
-	(void)mock_join(dial_as(12));
+	(void)mock_join(connect_as(12));
 	ASSERT_USAGE(3, 0, 0);
 	assert_no_room(13);
 
@@ -72,7 +72,7 @@ static void spares_are_refilled_up_to_the_limit(void **state)
 	RIG_UNTIL(scene.rig, end->failure);
 	close_end(end);
 	ASSERT_USAGE(2, 1, 0);
-	(void)mock_join(dial_as(13));
+	(void)mock_join(connect_as(13));
 }
 
 static void without_spares_mailboxes_are_made_on_demand(void **state)
@@ -80,8 +80,8 @@ static void without_spares_mailboxes_are_made_on_demand(void **state)
 	(void)state;
 	open_host(0, 2);
 	ASSERT_USAGE(0, 0, 0);
-	(void)mock_join(dial_as(10));
-	(void)mock_join(dial_as(11));
+	(void)mock_join(connect_as(10));
+	(void)mock_join(connect_as(11));
 	ASSERT_USAGE(2, 0, 0);
 	assert_no_room(12);
 }
@@ -92,10 +92,10 @@ static void a_dialled_mailbox_counts_against_the_limit(void **state)
 
 	(void)state;
 	open_host(1, 1);
-	mock_send_hello(mock_be_dialled(&initiator));
+	mock_send_hello(mock_listen(&initiator));
 	ASSERT_USAGE(1, 0, 0);
 	assert_true(initiator->established);
-	mock_send_hello(mock_be_dialled(&initiator));
+	mock_send_hello(mock_listen(&initiator));
 	ASSERT_USAGE(1, 0, 0);
 	assert_int_equal(initiator->failure, -ENOBUFS);
 }
@@ -110,14 +110,14 @@ static void a_fresh_mailbox_is_zero_and_out_of_the_last_peers_reach(void **state
 
 	(void)state;
 	open_host(1, 1);
-	last = dial_as(10);
+	last = connect_as(10);
 	end = mock_join(last);
 	end_send(end, 3000);
 	mock_hang_up(last);
 	RIG_UNTIL(scene.rig, end->failure);
 	close_end(end);
 
-	next = dial_as(11);
+	next = connect_as(11);
 	end = mock_join(next);
 	memset(last->mailbox.base, 1, last->mailbox.length);
 	rig_settle(scene.rig);
@@ -128,7 +128,7 @@ static void a_fresh_mailbox_is_zero_and_out_of_the_last_peers_reach(void **state
 /* The host closes, and the peer does not. */
 static struct mock *enter_purgatory(uint32_t number)
 {
-	struct mock *mock = dial_as(number);
+	struct mock *mock = connect_as(number);
 
 	close_end(mock_join(mock));
 	return mock;
@@ -147,7 +147,7 @@ static void purgatory_holds_a_mailbox_until_the_peer_closes(void **state)
 	assert_no_room(11);
 	mock_hang_up(mock);
 	ASSERT_USAGE(0, 0, 0);
-	(void)mock_join(dial_as(11));
+	(void)mock_join(connect_as(11));
 }
 
 static void a_close_by_the_peer_or_an_unfinished_setup_needs_no_purgatory(void **state)
@@ -158,14 +158,14 @@ static void a_close_by_the_peer_or_an_unfinished_setup_needs_no_purgatory(void *
 
 	(void)state;
 	open_host(0, 4);
-	mock = dial_as(10);
+	mock = connect_as(10);
 	end = mock_join(mock);
 	mock_hang_up(mock);
 	RIG_UNTIL(scene.rig, end->failure);
 	close_end(end);
-	mock_send_hello(dial_as(11));
+	mock_send_hello(connect_as(11));
 	shm_driver.control.reject(scene.host->cq, host_await_request(scene.host), &why);
-	(void)mock_be_dialled(&end);
+	(void)mock_listen(&end);
 	close_end(end);
 	ASSERT_USAGE(0, 0, 0);
 }
@@ -191,7 +191,7 @@ static void purgatory_ends_a_while_after_a_newer_connection_opens(void **state)
 	(void)enter_purgatory(10);
 	(void)enter_purgatory(11);
 	rig_pass_ms(scene.rig, PURGATORY_MS);
-	(void)mock_join(dial_as(10));
+	(void)mock_join(connect_as(10));
 	rig_pass_ms(scene.rig, PURGATORY_MS - 100);
 	ASSERT_USAGE(1, 0, 2);
 	rig_pass_ms(scene.rig, 200);
@@ -204,8 +204,8 @@ static void a_replaced_connection_passes_through_purgatory(void **state)
 
 	(void)state;
 	open_host(0, 4);
-	replaced = mock_join(dial_as(10));
-	(void)mock_join(dial_as(10));
+	replaced = mock_join(connect_as(10));
+	(void)mock_join(connect_as(10));
 	close_end(replaced);
 	ASSERT_USAGE(1, 0, 1);
 	rig_pass_ms(scene.rig, PURGATORY_MS + 100);
@@ -232,7 +232,7 @@ static void a_reset_clears_purgatory_and_goes_on_listening(void **state)
 	ASSERT_USAGE(0, 0, 2);
 	shm_driver.control.reset(scene.host->device);
 	ASSERT_USAGE(0, 1, 0);
-	(void)mock_join(dial_as(10));
+	(void)mock_join(connect_as(10));
 }
 
 static void a_limit_below_one_mailbox_is_refused(void **state)

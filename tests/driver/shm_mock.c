@@ -125,7 +125,7 @@ static struct mock *new_mock(enum shm_packet_type type)
 	return mock;
 }
 
-struct mock *mock_dial(void)
+struct mock *mock_connect(void)
 {
 	const struct sockaddr_un address = scene_address((uint32_t)scene.host->nid.value);
 	struct mock *mock = new_mock(SHM_REQUEST);
@@ -135,7 +135,7 @@ struct mock *mock_dial(void)
 	return mock;
 }
 
-struct mock *mock_be_dialled(struct end **initiator)
+struct mock *mock_listen(struct end **initiator)
 {
 	const struct sockaddr_un address = scene_address(MOCK_NUMBER);
 	const int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
@@ -145,7 +145,7 @@ struct mock *mock_be_dialled(struct end **initiator)
 	mock->hello.fds[SHM_FD_DOORBELL_OR_MAILBOX] = mock->own_mailbox.fd;
 	assert_int_equal(bind(listener, (const struct sockaddr *)&address, sizeof(address)), 0);
 	assert_int_equal(listen(listener, 1), 0);
-	*initiator = end_dial(scene.host, rig_nid(MOCK_NUMBER), "");
+	*initiator = end_connect(scene.host, rig_nid(MOCK_NUMBER), "");
 	rig_settle(scene.rig);
 	mock->fd = accept(listener, NULL, NULL);
 	close(listener);
@@ -164,7 +164,7 @@ static int receive(struct mock *mock, struct shm_cm_msg *cm_msg)
 	return shm_receive(mock->fd, cm_msg);
 }
 
-struct shm_packet mock_hear(struct mock *mock)
+struct shm_packet mock_receive(struct mock *mock)
 {
 	struct shm_cm_msg cm_msg;
 
@@ -196,7 +196,7 @@ struct end *mock_join(struct mock *mock)
 
 void mock_expect_nak(struct mock *mock, int error)
 {
-	const struct shm_packet nak = mock_hear(mock);
+	const struct shm_packet nak = mock_receive(mock);
 
 	assert_int_equal(nak.type, SHM_NAK);
 	assert_int_equal(nak.error, error);

@@ -1,4 +1,4 @@
-/* The simulated fabric is only worth its tests if it notices each misuse. */
+/* Checks that the simulated fabric reports each misuse, since other tests rely on that. */
 #include <errno.h>
 
 #include "tests/driver/rig.h"
@@ -142,7 +142,7 @@ static void calls_need_their_capability_and_their_turn(void **state)
 static void a_queue_pair_is_used_only_while_it_is_open(void **state)
 {
 	(void)state;
-	assert_false(end_try_send(end_dial(near->host, far->host->nid, ""), 8));
+	assert_false(end_try_send(end_connect(near->host, far->host->nid, ""), 8));
 	assert_reported("before QP_ESTABLISHED");
 	end_disconnect(near);
 	assert_false(end_try_send(near, 8));

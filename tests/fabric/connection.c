@@ -1,5 +1,4 @@
-/* How a simulated connection opens, breaks and ends. Each end learns of each step in its own time.
- */
+/* Opens, breaks and closes simulated connections. Each end sees each step after its own delay. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -40,7 +39,7 @@ static void stop_soon(struct sim_qp *qp)
 void sim_cut(struct sim_connection *connection)
 {
 	connection->cut = true;
-	stop_soon(&connection->dialler);
+	stop_soon(&connection->initiator);
 	stop_soon(&connection->acceptor);
 }
 
@@ -71,29 +70,29 @@ struct qp *sim_connect(struct qp_cq *base, struct weft_nid to, const struct qp_p
 	connection->request_ns = sim_soon(fabric);
 	list_init(&connection->request_link);
 	list_append(&fabric->connections, &connection->link);
-	init_end(&connection->dialler, connection, &connection->acceptor);
-	init_end(&connection->acceptor, connection, &connection->dialler);
-	open_end(&connection->dialler, cq, params);
+	init_end(&connection->initiator, connection, &connection->acceptor);
+	init_end(&connection->acceptor, connection, &connection->initiator);
+	open_end(&connection->initiator, cq, params);
 	cq->device->counters.connects++;
 	if (cq->device->killed)
 		sim_drop_request(connection);
-	return &connection->dialler.base;
+	return &connection->initiator.base;
 }
 
 void sim_drop_request(struct sim_connection *connection)
 {
 	list_remove(&connection->request_link);
 	connection->request_state = SIM_REQUEST_ENDED;
-	connection->dialler.stop_status = -EHOSTUNREACH;
+	connection->initiator.stop_status = -EHOSTUNREACH;
 	sim_cut(connection);
 }
 
-/* It arrives even if its dialler has given up meanwhile. */
+/* Deliver a connection request, even if its initiator has disconnected meanwhile. */
 static void carry_request(struct sim_connection *connection)
 {
 	const struct sim_device *listener = sim_find_device(connection->fabric, connection->to);
 
-	if (sim_held(&connection->dialler, SIM_HOLD_WIRE) ||
+	if (sim_held(&connection->initiator, SIM_HOLD_WIRE) ||
 	    (listener && (listener->holds & SIM_HOLD_WIRE)))
 		return;
 	if (!listener || !listener->listens) {
@@ -110,20 +109,20 @@ static void carry_request(struct sim_connection *connection)
 	}
 }
 
-/* Whether the dialler gets to hear the answer. */
+/* Send an accept or a reject. Returns whether the initiator will receive it. */
 static bool answer_request(struct sim_connection *connection, const struct sim_cq *cq,
                            enum qp_event_type type, const struct qp_private *answer)
 {
-	struct sim_qp *dialler = &connection->dialler;
+	struct sim_qp *initiator = &connection->initiator;
 
 	cq->device->open_requests--;
 	connection->request_state = SIM_REQUEST_ENDED;
 	connection->answer = *answer;
-	if (cq->device->killed || connection->cut || dialler->disconnected) {
+	if (cq->device->killed || connection->cut || initiator->disconnected) {
 		sim_cut(connection);
 		return false;
 	}
-	(void)sim_notify(dialler, &dialler->arrivals,
+	(void)sim_notify(initiator, &initiator->arrivals,
 	                 (struct qp_event){.type = (uint16_t)type, .data = &connection->answer});
 	return true;
 }
@@ -144,7 +143,7 @@ struct qp *sim_accept(struct qp_cq *base, struct qp_request *request,
 	if (!unanswered(connection, cq) || !may_open(cq, params))
 		return NULL;
 	open_end(&connection->acceptor, cq, params);
-	/* Late enough that the dialler's first message often wins. */
+	/* Delay QP_ESTABLISHED, so that the initiator's first message often comes before it. */
 	if (answer_request(connection, cq, QP_ESTABLISHED, &params->private_data))
 		connection->acceptor.established_ns =
 			fabric->now_ns + 4 * (sim_soon(fabric) - fabric->now_ns);
@@ -157,10 +156,10 @@ void sim_reject(struct qp_cq *base, struct qp_request *request, const struct qp_
 	const struct sim_cq *cq = sim_cq_of(base);
 
 	if (unanswered(connection, cq) && answer_request(connection, cq, QP_REJECTED, why))
-		connection->dialler.stop_status = 0;
+		connection->initiator.stop_status = 0;
 }
 
-/* Until the hardware stops, requests still leave and the peer still reaches every window. */
+/* Until the simulated NIC stops, requests are still sent and the peer can still access windows. */
 void sim_disconnect(struct qp *base)
 {
 	struct sim_qp *qp = sim_qp_of(base);
@@ -211,16 +210,16 @@ void sim_run_connection(struct sim_connection *connection)
 	if (connection->request_state == SIM_REQUEST_TRAVELS &&
 	    connection->request_ns <= connection->fabric->now_ns)
 		carry_request(connection);
-	run_end(&connection->dialler);
+	run_end(&connection->initiator);
 	run_end(&connection->acceptor);
-	if (connection->request_state == SIM_REQUEST_ENDED && !connection->dialler.cq &&
+	if (connection->request_state == SIM_REQUEST_ENDED && !connection->initiator.cq &&
 	    !connection->acceptor.cq)
 		sim_free_connection(connection);
 }
 
 void sim_free_connection(struct sim_connection *connection)
 {
-	sim_free_works(&connection->dialler.wire);
+	sim_free_works(&connection->initiator.wire);
 	sim_free_works(&connection->acceptor.wire);
 	list_remove(&connection->link);
 	free(connection);

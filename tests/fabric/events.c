@@ -89,7 +89,7 @@ bool sim_has_events(struct sim_cq *cq)
 	return request_due(cq);
 }
 
-/* What changes at the moment that the user is told. */
+/* Apply the state changes that take effect when an event is reported. */
 static void take_effect(struct sim_qp *qp, struct sim_work *work)
 {
 	switch (work->event.type) {
@@ -174,7 +174,7 @@ uint32_t sim_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, boo
 		while (count < max &&
 		       take_event(CONTAINER_OF(node, struct sim_qp, link), &events[count]))
 			count++;
-	/* Another queue pair goes first next time. */
+	/* Rotate the list, so that the next poll starts with another queue pair. */
 	if (!list_empty(&cq->qps)) {
 		struct list *first = cq->qps.next;
 
@@ -202,7 +202,7 @@ void sim_flush(struct qp_cq *base)
 	list_for_each (node, &cq->qps) {
 		struct sim_qp *qp = CONTAINER_OF(node, struct sim_qp, link);
 
-		/* What a stopped queue pair is given completes without leaving. */
+		/* Requests on a stopped queue pair complete without being sent. */
 		if (!qp->stopped)
 			sim_publish(qp);
 	}

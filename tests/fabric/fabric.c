@@ -1,10 +1,10 @@
-/* The clock, the source of chance, and the faults that a test can cause. */
+/* The simulated fabric's clock, random numbers, and the faults that a test can inject. */
 #include "tests/fabric/fabric.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#define START_NS (1000 * NS_PER_SECOND) /* not zero, which code tends to read as "never" */
+#define START_NS (1000 * NS_PER_SECOND) /* not zero, which code may take for "never" */
 
 void *sim_allocate_raw(size_t bytes)
 {
@@ -105,7 +105,7 @@ void sim_advance(struct sim_fabric *fabric, uint64_t ns)
 		wake_sleepers(CONTAINER_OF(node, struct sim_device, link));
 }
 
-/* A node that lives comes before one that was killed, and a listener before an initiator. */
+/* Prefer a live node to a killed one, and a listener to an initiator. */
 struct sim_device *sim_find_device(struct sim_fabric *fabric, struct weft_nid nid)
 {
 	struct sim_device *found = NULL;

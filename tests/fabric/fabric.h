@@ -1,4 +1,4 @@
-/* What the parts of the simulated driver share. */
+/* The state and functions shared by the simulated driver's files. */
 #ifndef WEFT_TESTS_FABRIC_FABRIC_H
 #define WEFT_TESTS_FABRIC_FABRIC_H
 
@@ -24,12 +24,12 @@ struct sim_device {
 	struct list link;
 	struct sim_fabric *fabric;
 	struct weft_nid nid;
-	struct weft_nid source; /* what its requests come from, if not `nid` */
+	struct weft_nid source; /* the source NID of its requests, if not `nid` */
 	struct list cqs;
 	struct sim_counters counters;
 	uint32_t holds;
-	uint32_t write_limit;   /* of sim_shorten_writes() */
-	uint32_t open_requests; /* reported, and neither accepted nor rejected */
+	uint32_t write_limit;   /* set by sim_shorten_writes() */
+	uint32_t open_requests; /* requests reported but not yet accepted or rejected */
 	bool listens;
 	bool killed;
 	bool excused;
@@ -43,7 +43,7 @@ struct sim_cq {
 	struct list qps;
 	struct list requests;
 	struct list lent;
-	struct sim_work *reserved; /* between reserve() and commit() */
+	struct sim_work *reserved; /* the SEND between reserve() and commit() */
 	bool needs_flush;
 	bool paused;
 	bool armed;
@@ -53,20 +53,20 @@ enum sim_work_kind {
 	SIM_SEND,
 	SIM_WRITE,
 	SIM_READ,
-	SIM_RECALLED_WRITE, /* completed already; it spoils the sink when it arrives */
-	SIM_NOTICE,         /* only ever an event */
+	SIM_RECALLED_WRITE, /* a cancelled WRITE, which corrupts the sink when it arrives */
+	SIM_NOTICE,         /* an event with no work request */
 };
 
-/* A request as it is posted, travels and completes; or any other event on its way to poll(). */
+/* A work request from posting to completion, or any other event on its way to poll(). */
 struct sim_work {
 	struct list link;
 	enum sim_work_kind kind;
 	uint64_t due_ns;
 	struct sim_qp *qp;
 	struct qp_event event;
-	struct span local;        /* what is left to move */
-	struct qp_window remote;  /* where to; or the window that is being exposed or revoked */
-	struct qp_window *result; /* of a pending expose() */
+	struct span local;        /* the bytes still to transfer */
+	struct qp_window remote;  /* the target, or the window being exposed or revoked */
+	struct qp_window *result; /* where a pending expose() stores its window */
 	uint32_t length;
 	alignas(8) uint8_t bytes[]; /* sized exactly, so that a sanitizer sees an overrun */
 };
@@ -81,17 +81,17 @@ struct sim_qp {
 	uint32_t receives_left;
 	uint32_t unfinished_sends;
 
-	struct list posted;      /* until flush() */
-	struct list wire;        /* sends and writes, which keep their order */
-	struct list reads;       /* which keep none */
-	struct list arrivals;    /* events that keep their order */
-	struct list completions; /* events that keep none */
+	struct list posted;      /* requests that wait for flush() */
+	struct list wire;        /* SENDs and WRITEs in flight, in order */
+	struct list reads;       /* READs in flight, which may be reordered */
+	struct list arrivals;    /* events that are reported in order */
+	struct list completions; /* events that may be reordered */
 
-	uint64_t established_ns; /* when the accepting side learns of it, or NEVER */
-	uint64_t stop_ns;        /* when the hardware stops, or NEVER */
-	int16_t stop_status;     /* for QP_DISCONNECTED; zero if there is none to come */
+	uint64_t established_ns; /* when the passive side gets QP_ESTABLISHED, or NEVER */
+	uint64_t stop_ns;        /* when the simulated NIC stops, or NEVER */
+	int16_t stop_status;     /* QP_DISCONNECTED's status; zero if none is due */
 	bool stopped;
-	bool established; /* its user has been told */
+	bool established; /* QP_ESTABLISHED has been reported */
 	bool disconnected;
 	bool drained;
 };
@@ -113,8 +113,8 @@ struct sim_connection {
 	struct list link;
 	struct sim_fabric *fabric;
 	uint32_t number;
-	bool cut; /* nothing crosses any more */
-	struct sim_qp dialler;
+	bool cut; /* the connection carries nothing any more */
+	struct sim_qp initiator;
 	struct sim_qp acceptor;
 };
 
@@ -148,7 +148,7 @@ static inline bool sim_held(const struct sim_qp *qp, enum sim_hold hold)
 	return qp->cq && (qp->cq->device->holds & hold);
 }
 
-/* Windows start at odd addresses, so that nobody gets by with assuming zero. */
+/* Windows start at arbitrary addresses, to catch code that assumes zero. */
 static inline uint64_t sim_window_addr(uint64_t key)
 {
 	return sim_mix(key) >> 16;
@@ -157,7 +157,7 @@ static inline uint64_t sim_window_addr(uint64_t key)
 /* fabric.c */
 uint64_t sim_soon(struct sim_fabric *fabric);
 void sim_record(struct sim_fabric *fabric, uint64_t value);
-/* Report that @p device broke @p rule, unless @p kept. Returns @p kept. */
+/* Unless @p kept, report that @p device's user broke @p rule. Returns @p kept. */
 bool sim_require(const struct sim_device *device, bool kept, const char *rule);
 struct sim_device *sim_find_device(struct sim_fabric *fabric, struct weft_nid nid);
 
@@ -170,7 +170,7 @@ void sim_disconnect(struct qp *base);
 void sim_destroy_qp(struct qp *base);
 void sim_cut(struct sim_connection *connection);
 void sim_drop_request(struct sim_connection *connection);
-/* May free the connection. */
+/* Advance a connection's state. This may free the connection. */
 void sim_run_connection(struct sim_connection *connection);
 void sim_free_connection(struct sim_connection *connection);
 
@@ -186,19 +186,19 @@ int sim_expose(struct qp *base, const struct span *span, enum key_access access,
                struct qp_window *window, void *context);
 int sim_revoke(struct qp *base, struct qp_window window, void *context);
 struct key_grant *sim_find_window(const struct sim_qp *qp, uint64_t key);
-/* Kill the key, and return the status of its revocation. */
+/* Revoke @p key, and return the status of the revocation. */
 int16_t sim_close_window(struct sim_qp *qp, uint64_t key);
 
 /* wire.c */
 void sim_publish(struct sim_qp *qp);
 void sim_run_wire(struct sim_qp *qp);
-/* Complete what has not crossed, as a stopped queue pair does. */
+/* Complete the requests still in flight with an error, as a stopped queue pair does. */
 void sim_flush_wire(struct sim_qp *qp);
 
 /* events.c */
 struct sim_work *sim_new_work(struct sim_qp *qp, enum sim_work_kind kind, uint32_t length);
 void sim_free_works(struct list *works);
-/* Put a new event on @p queue, one of those of @p qp. */
+/* Append a new event to @p queue, which is one of @p qp's lists. */
 struct sim_work *sim_notify(struct sim_qp *qp, struct list *queue, struct qp_event event);
 bool sim_has_events(struct sim_cq *cq);
 uint32_t sim_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy);

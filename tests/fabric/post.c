@@ -1,11 +1,13 @@
-/* The data calls of the simulated driver: each checks its caller, and is as awkward as allowed. */
+/*
+ * The simulated driver's data operations. Each checks its caller, and delays or splits at random.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "tests/fabric/fabric.h"
 
 #define UNWRITTEN 0xa5
-/* A key has 32 bits, as on a NIC: its slot, under a digest of its connection and generation. */
+/* A key has 32 bits, as on a NIC: a hash of its connection and generation, then its slot. */
 #define KEY_SLOTS 1024U
 
 static bool require(const struct sim_qp *qp, bool kept, const char *rule)
@@ -199,7 +201,7 @@ int16_t sim_close_window(struct sim_qp *qp, uint64_t key)
 	return status;
 }
 
-/* A pending revocation leaves the window open until its event has been taken. */
+/* A pending revocation leaves the window open until its event has been polled. */
 int sim_revoke(struct qp *base, struct qp_window window, void *context)
 {
 	struct sim_qp *qp = sim_qp_of(base);

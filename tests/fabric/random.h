@@ -22,7 +22,7 @@ static inline uint64_t sim_next(struct sim_random *random)
 	return sim_mix(random->state);
 }
 
-/* From zero to @p bound - 1. */
+/* A random number from zero to @p bound - 1. */
 static inline uint32_t sim_below(struct sim_random *random, uint32_t bound)
 {
 	return (uint32_t)((sim_next(random) >> 32) * bound >> 32);

@@ -1,4 +1,4 @@
-/* Simulated devices, and the driver table of each personality. */
+/* Simulated devices, and a driver table for each set of capabilities. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -99,14 +99,14 @@ static bool arm(struct qp_cq *base)
 	return cq->armed;
 }
 
-/* Every simulated node is root, as it is on the simulated sockets. */
+/* Every simulated node counts as privileged, as on the simulated sockets. */
 static struct qp_privileges privileges(struct qp *qp)
 {
 	(void)qp;
 	return (struct qp_privileges){.ours = true, .theirs = true};
 }
 
-/* Each has read() and recall(), so that calling one without its capability is reported. */
+/* Every table has read() and recall(), so that a call without the capability is reported. */
 #define DATA_OPS                                                                                   \
 	{                                                                                          \
 		.reserve = sim_reserve, .commit = sim_commit, .write = sim_write,                  \

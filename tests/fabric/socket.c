@@ -1,4 +1,4 @@
-/* pmd/tcp/tcp.h on simulated streams. */
+/* Implements pmd/tcp/tcp.h on simulated streams. */
 #include "tests/fabric/socket.h"
 
 #include <errno.h>
@@ -22,7 +22,7 @@ static struct socket *socket_of(int fd)
 	return socket;
 }
 
-/* The lowest, as on Linux, so that a stale descriptor soon names something else. */
+/* Use the lowest free descriptor, as Linux does, so a stale one soon names another socket. */
 static int give_descriptor(struct socket *socket)
 {
 	int fd = 0;
@@ -83,12 +83,12 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return give_descriptor(accepted);
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, uint32_t interface, struct tcp_end to,
+int tcp_dial(struct tcp_dialler *initiator, uint32_t from, uint32_t interface, struct tcp_end to,
              enum tcp_ports ports, bool *privileged)
 {
 	const uint16_t port = (uint16_t)(1 + streams.ports_used++ % (INET_FIRST_FREE_PORT - 1));
 
-	(void)dialler;
+	(void)initiator;
 	(void)interface;
 	(void)ports;
 	*privileged = true;
@@ -133,7 +133,7 @@ void tcp_set_timeout(int fd, uint32_t timeout_ms)
 	socket_of(fd)->timeout_ms = timeout_ms;
 }
 
-/* Between @p parts and the ring from @p position on, which it advances. Returns the bytes moved. */
+/* Copy between @p parts and the ring at @p position, which advances. Returns the bytes copied. */
 static ssize_t copy(const struct pipe *pipe, uint64_t *position, uint64_t end,
                     const struct iovec *parts, uint32_t count)
 {
@@ -161,14 +161,14 @@ ssize_t tcp_send(int fd, struct iovec *parts, uint32_t count)
 	struct socket *socket = socket_of(fd);
 	struct pipe *pipe = &socket->out;
 
-	if (socket->failure || socket->stream->dialling)
+	if (socket->failure || socket->stream->connecting)
 		return socket->failure;
 	if (pipe->arrived == pipe->written)
 		socket->due_ns = sim_soon(streams.fabric);
 	return copy(pipe, &pipe->written, pipe->arrived + pipe_window(pipe), parts, count);
 }
 
-/* As on Linux, what had arrived before a reset can still be read. */
+/* As on Linux, data that arrived before a reset can still be read. */
 ssize_t tcp_receive(int fd, struct iovec *parts, uint32_t count)
 {
 	const struct socket *socket = socket_of(fd);
@@ -196,14 +196,14 @@ static uint32_t readiness(const struct socket *socket)
 		return list_empty(&socket->members) ? 0 : EPOLLIN;
 	if (socket->failure)
 		return EPOLLIN | EPOLLOUT | HANG_UP;
-	if (socket->stream->dialling)
+	if (socket->stream->connecting)
 		return 0;
 	return (socket->peer->out.read < socket->peer->out.arrived || socket->at_end ? EPOLLIN
 	                                                                             : 0) |
 	       (out->written - out->arrived < pipe_window(out) * 2 / 3 ? EPOLLOUT : 0);
 }
 
-/* A simulated worker never sleeps, so its set need not wake it. */
+/* A simulated worker never sleeps, so its epoll set need not wake it. */
 int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
 {
 	struct socket *socket = socket_of(fd);
@@ -233,7 +233,7 @@ void streams_serve(const struct reactor *reactor)
 {
 	struct list turns;
 
-	/* A watch may end any other. */
+	/* A handler may remove any other handler. */
 	list_take_all(&turns, &streams.watched);
 	while (!list_empty(&turns)) {
 		struct socket *socket = LIST_FIRST_OF(&turns, struct socket, watched);

@@ -1,4 +1,4 @@
-/* What the two halves of the simulated streams share: the calls, and the wire. */
+/* The state shared by the simulated socket calls (socket.c) and their wire (stream.c). */
 #ifndef WEFT_TESTS_FABRIC_SOCKET_H
 #define WEFT_TESTS_FABRIC_SOCKET_H
 
@@ -10,7 +10,7 @@
 #define MAX_HELD        32U
 #define RING_BYTES      (256U << 10)
 
-/* One direction. The counts only grow: read <= arrived <= written. */
+/* One direction of a stream. Its byte counts only grow: read <= arrived <= written. */
 struct pipe {
 	uint8_t *ring;
 	uint32_t first_window;
@@ -19,7 +19,7 @@ struct pipe {
 	uint64_t written;
 };
 
-/* What each side buffers. It grows as Linux's does, or long transfers would take too many steps. */
+/* The socket buffer size. It grows as Linux's does, or long transfers would take too many steps. */
 static inline uint32_t pipe_window(const struct pipe *pipe)
 {
 	return (uint32_t)MIN_OF(pipe->first_window + pipe->read / 8, RING_BYTES / 2);
@@ -35,8 +35,8 @@ enum socket_kind {
 struct socket {
 	enum socket_kind kind;
 	struct tcp_end own;
-	struct list link;    /* a listener: among them. A stream: among those to be accepted */
-	struct list members; /* of a set; or a listener's streams to be accepted */
+	struct list link;    /* in `streams.listeners`, or in a listener's accept queue */
+	struct list members; /* an epoll set's sockets, or a listener's accept queue */
 
 	struct socket *set;
 	struct list of_set;
@@ -45,13 +45,13 @@ struct socket {
 	struct watch *watch;
 	struct list watched;
 
-	/* Of a stream. */
+	/* Only streams use the fields below. */
 	struct stream *stream;
 	struct socket *peer;
 	struct pipe out;
-	uint64_t due_ns;   /* when more of `out` may cross */
-	uint64_t moved_ns; /* when some last did, or there was none */
-	uint64_t reset_ns; /* when word of a reset arrives, or NEVER */
+	uint64_t due_ns;   /* when more of `out` may be delivered */
+	uint64_t moved_ns; /* when `out` last made progress or was empty */
+	uint64_t reset_ns; /* when a reset arrives, or NEVER */
 	uint32_t timeout_ms;
 	int failure;
 	bool closed;
@@ -60,10 +60,10 @@ struct socket {
 
 struct stream {
 	struct list link;
-	struct socket dialler;
+	struct socket initiator;
 	struct socket acceptor;
-	bool dialling;
-	bool cut; /* nothing crosses any more */
+	bool connecting;
+	bool cut; /* the stream carries nothing any more */
 };
 
 struct streams {
@@ -71,7 +71,7 @@ struct streams {
 	struct list all;
 	struct list listeners;
 	struct list watched;
-	uint32_t held[MAX_HELD]; /* addresses, and zero in the free places */
+	uint32_t held[MAX_HELD]; /* addresses given to streams_hold(); zero if free */
 	uint16_t ports_used;
 	struct socket *descriptors[MAX_DESCRIPTORS];
 };
@@ -81,10 +81,10 @@ extern struct streams streams;
 /* stream.c */
 void socket_init(struct socket *socket, enum socket_kind kind, struct tcp_end own);
 struct socket *stream_dial(struct tcp_end from, struct tcp_end to);
-/* What is on its way is lost, and the other end soon hears of it. */
+/* Reset a stream: data in flight is lost, and the other end soon sees the reset. */
 void stream_reset(struct socket *from);
 struct socket *find_listener(struct tcp_end at);
-/* It takes no more callers, and resets those that wait. */
+/* Stop listening, and reset the connections in the accept queue. */
 void listener_stop(struct socket *listener);
 
 #endif

@@ -1,10 +1,10 @@
-/* The wire between simulated sockets, and its faults. */
+/* Carries bytes between simulated sockets, and injects faults. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "tests/fabric/socket.h"
 
-#define LEAST_WINDOW 512U /* a greeting or a refusal fits any socket */
+#define LEAST_WINDOW 512U /* enough for a hello or a rejection */
 
 struct streams streams;
 
@@ -16,7 +16,7 @@ static struct stream *stream_at(struct list *link)
 static void free_stream(struct stream *stream)
 {
 	list_remove(&stream->link);
-	free(stream->dialler.out.ring);
+	free(stream->initiator.out.ring);
 	free(stream->acceptor.out.ring);
 	free(stream);
 }
@@ -55,7 +55,7 @@ static void init_end(struct stream *stream, struct socket *end, struct tcp_end o
 
 	socket_init(end, SOCKET_STREAM, own);
 	end->stream = stream;
-	end->peer = end == &stream->dialler ? &stream->acceptor : &stream->dialler;
+	end->peer = end == &stream->initiator ? &stream->acceptor : &stream->initiator;
 	end->out.first_window = LEAST_WINDOW << shift;
 	end->out.ring = sim_allocate_raw(RING_BYTES);
 	end->due_ns = sim_soon(streams.fabric);
@@ -65,12 +65,12 @@ struct socket *stream_dial(struct tcp_end from, struct tcp_end to)
 {
 	struct stream *stream = sim_allocate(sizeof(*stream));
 
-	init_end(stream, &stream->dialler, from);
+	init_end(stream, &stream->initiator, from);
 	init_end(stream, &stream->acceptor, to);
-	stream->dialling = true;
+	stream->connecting = true;
 	stream->acceptor.closed = true;
 	list_append(&streams.all, &stream->link);
-	return &stream->dialler;
+	return &stream->initiator;
 }
 
 void stream_reset(struct socket *from)
@@ -118,10 +118,10 @@ static void arrive_at_listener(struct stream *stream)
 {
 	struct socket *listener = find_listener(stream->acceptor.own);
 
-	stream->dialling = false;
+	stream->connecting = false;
 	stream->cut = !listener;
 	if (!listener) {
-		stream->dialler.failure = -ECONNREFUSED;
+		stream->initiator.failure = -ECONNREFUSED;
 		return;
 	}
 	stream->acceptor.closed = false;
@@ -173,22 +173,22 @@ void streams_advance(void)
 {
 	list_for_each (link, &streams.all) {
 		struct stream *stream = stream_at(link);
-		struct socket *dialler = &stream->dialler;
+		struct socket *initiator = &stream->initiator;
 		struct socket *acceptor = &stream->acceptor;
-		const bool held = place_among_held(dialler->own.address) ||
+		const bool held = place_among_held(initiator->own.address) ||
 		                  place_among_held(acceptor->own.address);
 
-		if (dialler->closed && acceptor->closed) {
+		if (initiator->closed && acceptor->closed) {
 			free_stream(stream);
 			continue;
 		}
-		if (!held && !stream->dialling) {
-			carry(dialler);
+		if (!held && !stream->connecting) {
+			carry(initiator);
 			carry(acceptor);
-		} else if (!held && !stream->cut && streams.fabric->now_ns >= dialler->due_ns) {
+		} else if (!held && !stream->cut && streams.fabric->now_ns >= initiator->due_ns) {
 			arrive_at_listener(stream);
 		}
-		watch_for_failure(dialler, held);
+		watch_for_failure(initiator, held);
 		watch_for_failure(acceptor, held);
 	}
 }
@@ -209,10 +209,10 @@ void streams_break(uint32_t address, uint32_t percent)
 	list_for_each (link, &streams.all) {
 		struct stream *stream = stream_at(link);
 
-		if ((stream->dialler.own.address == address ||
+		if ((stream->initiator.own.address == address ||
 		     stream->acceptor.own.address == address) &&
 		    sim_chance(&streams.fabric->random, percent)) {
-			stream_reset(&stream->dialler);
+			stream_reset(&stream->initiator);
 			stream_reset(&stream->acceptor);
 		}
 	}

@@ -1,7 +1,7 @@
 /*
- * Simulated TCP, on a fabric's clock and seed. A program that links it has these streams behind
- * pmd/tcp/tcp.h, for one fabric at a time. Bytes cross late and in any portions, and socket buffers
- * may be tiny. Hosts are told apart by their IPv4 addresses.
+ * Simulated TCP, on a fabric's clock and seed. Linking it replaces pmd/tcp/tcp.h's sockets, for one
+ * fabric at a time. Bytes arrive late and in arbitrary pieces, and socket buffers may be tiny.
+ * Hosts are identified by their IPv4 addresses.
  */
 #ifndef WEFT_TESTS_FABRIC_STREAM_H
 #define WEFT_TESTS_FABRIC_STREAM_H
@@ -9,19 +9,19 @@
 #include "tests/fabric/sim.h"
 
 void streams_open(struct sim_fabric *fabric);
-/* After every descriptor has been closed. */
+/* Call this after every descriptor has been closed. */
 void streams_close(void);
 
-/* Call after sim_advance(). */
+/* Deliver the bytes that are due. Call this after sim_advance(). */
 void streams_advance(void);
-/* Call the ready watches of this reactor, as its sleep would. */
+/* Call the handlers of @p reactor's ready sockets, as reactor_sleep() would. */
 void streams_serve(const struct reactor *reactor);
 
-/* While it is held, nothing enters or leaves, not even word of a close. */
+/* While a host is held, nothing enters or leaves it, not even a close. */
 void streams_hold(uint32_t address, bool held);
-/* Reset each of its connections with this chance. */
+/* Reset each of a host's connections with a chance of @p percent. */
 void streams_break(uint32_t address, uint32_t percent);
-/* Reset them all, and refuse callers. Its descriptors still have to be closed. */
+/* Reset all of a host's connections and refuse new ones. Its descriptors must still be closed. */
 void streams_kill(uint32_t address);
 
 #endif

@@ -1,4 +1,4 @@
-/* The simulated hardware: it carries what was flushed, and touches memory as late as it may. */
+/* The simulated NIC: carries flushed requests, and accesses their memory as late as it may. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -40,7 +40,7 @@ static void finish(struct sim_work *work, int16_t status)
 void sim_flush_wire(struct sim_qp *qp)
 {
 	const int16_t status = qp->disconnected ? -ECANCELED : -ECONNRESET;
-	/* Sends that have completed still arrive, unless a WRITE before them does not. */
+	/* SENDs that have completed still arrive, unless an earlier WRITE is lost. */
 	bool arrives = sim_caps(qp)->sends_complete_at_once;
 
 	list_for_each (node, &qp->wire) {
@@ -56,7 +56,7 @@ void sim_flush_wire(struct sim_qp *qp)
 		finish(sim_work_of(node), status);
 }
 
-/* A NIC ends the connection over this, and a correct link never provokes it. */
+/* Break the connection as a NIC would, and report it: a correct link never causes this. */
 static void refuse(const struct sim_work *work, const char *why)
 {
 	const struct sim_qp *qp = work->qp;
@@ -84,7 +84,7 @@ static void carry_message(struct sim_work *work)
 		return;
 	}
 	if (receiver->receives_left == 0) {
-		/* Where sends complete at once, the driver has flow control of its own. */
+		/* A driver whose SENDs complete at once has its own flow control, so wait. */
 		if (sim_caps(receiver)->sends_complete_at_once)
 			return;
 		if (stopped_reading(receiver))

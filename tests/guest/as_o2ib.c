@@ -53,7 +53,7 @@ int __wrap_weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_er
 	return __real_weft_nid_parse(moved, nid, error);
 }
 
-/* The environment carries the mode to child processes too. */
+/* Pass the mode in the environment, so that child processes get it too. */
 void choose_exposure(enum weft_exposure exposure)
 {
 	setenv("WEFT_TEST_EXPOSURE", (char[]){(char)('0' + exposure), 0}, 1);
@@ -70,7 +70,7 @@ int __wrap_weft_engine_create(const struct weft_engine_opts *opts, struct weft_e
 	return __real_weft_engine_create(&moved, engine, error);
 }
 
-/* An initiator that dials its own host comes from the first address. */
+/* An initiator that connects to its own host has the first address as its source. */
 int __wrap_weft_engine_info(const struct weft_engine *engine, struct weft_info *info)
 {
 	const int status = __real_weft_engine_info(engine, info);

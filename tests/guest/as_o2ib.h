@@ -3,7 +3,7 @@
 
 #include <weft/weft.h>
 
-/* For the engines made from now on. */
+/* Set the exposure mode of the engines that are created from now on. */
 void choose_exposure(enum weft_exposure exposure);
 
 #endif

@@ -29,12 +29,12 @@ static void both_sides_may_connect_at_once(void **state)
 			weft_net_reset(nodes[round % 2]->engine, nodes[round % 2]->self.nid), 0);
 		AWAIT(!stats_of(nodes[0]->worker).connections &&
 		      !stats_of(nodes[1]->worker).connections);
-		/* A connection that closed during discovery has left a back-off. */
+		/* Wait out the back-off of a connection that closed during discovery. */
 		linger(20);
 	}
 }
 
-/* The target has the GET and its key, and sleeps through the end of the operation. */
+/* Cancel or time out a GET while the target, which has the sink's rkey, is frozen. */
 static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
 {
 	struct node *target = node_start(1, NULL);
@@ -46,7 +46,7 @@ static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
 	uint64_t sent;
 	struct work *late;
 
-	/* Afterwards all memory is registered, so the target's WRITE is the first thing it does. */
+	/* A first GET registers all memory, so the target later WRITEs as soon as it wakes. */
 	ASSERT_ENDS(get(reader->worker, op), 0);
 	AWAIT(entry->events == 1);
 	target->frozen = ALL_WORKERS;

@@ -1,6 +1,6 @@
 /*
- * Bursts of PUTs that are mostly alike, through the public API and the mlx5 driver. Each layer has
- * a short way for such a run, and each PUT that differs in one field must end it.
+ * Bursts of mostly identical PUTs, through the public API and the mlx5 driver. Each layer has a
+ * fast path for such a run, and a PUT that differs in any field must leave it.
  */
 #include <string.h>
 
@@ -14,7 +14,7 @@
 #define MOST_OFFSET 64U
 #define PORTALS     2U
 #define BITS        2U
-#define THRESHOLD   5U /* of the entries for the last match bits, which the handler replaces */
+#define THRESHOLD   5U /* of entries with the last match bits; the handler reposts them */
 
 static struct message {
 	struct weft_op op;

@@ -153,7 +153,7 @@ static void a_full_completion_queue_refuses_and_is_never_resized(void **state)
 	(void)state;
 	mock_rdma.max_cqe = 127;
 	connect_hosts();
-	extra = end_dial(client, server->nid, "");
+	extra = end_connect(client, server->nid, "");
 	RIG_UNTIL(rig, extra->failure);
 	assert_int_equal(extra->failure, -ENOBUFS);
 	assert_int_equal(mock_rdma.resizes, 0);

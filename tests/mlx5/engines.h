@@ -10,13 +10,15 @@ struct side {
 	struct weft_engine *engine;
 	struct weft_worker *worker;
 	struct weft_nid nid;
-	uint64_t events; /* of PUTs, until the handler is replaced */
+	uint64_t events; /* PUT events counted by the default handler */
 };
 
 /* Ends the process unless @p condition holds. */
 void require(bool condition, const char *problem);
 
-/* The sender then holds all of its credits, and only card_step() drives the model. */
+/*
+ * Connect two engines. Afterwards the sender has all its credits, and card_step() drives the NIC.
+ */
 void engines_open(struct side *sender, struct side *receiver);
 void engines_close(const struct side *sender, const struct side *receiver);
 

@@ -11,7 +11,7 @@ enum stepped_role {
 };
 
 struct qp_driver stepped_driver(void);
-/* Hosts at these get the verbs driver instead, so that a pair can have one of each. */
+/* Hosts with this role get the verbs driver instead, so that a pair can have one of each. */
 void stepped_use_verbs_for(enum stepped_role role);
 
 #endif

@@ -29,7 +29,7 @@ int epoll_pwait2(int epfd, struct epoll_event *events, int maxevents,
 	return epoll_wait(epfd, events, maxevents, 0);
 }
 
-/* The handler's instructions are counted too, so this one does the least. */
+/* This handler's instructions are counted too, so it does as little as possible. */
 static void on_counted_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	(void)worker;
@@ -72,7 +72,7 @@ static void stream(uint32_t burst, uint32_t messages)
 	}
 }
 
-/* callgrind drops what it has counted when it gets here. */
+/* callgrind resets its counts when it reaches this function. */
 static NOINLINE struct card_counters start_counting(void)
 {
 	return card_count();

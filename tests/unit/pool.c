@@ -1,4 +1,4 @@
-/* Buffer pools, with the test in the part of the control thread. */
+/* Tests of the buffer pool, in which the test acts as the control thread. */
 #include "mempool/pool.h"
 
 #include <errno.h>
@@ -101,7 +101,7 @@ static void grows_to_the_cap_and_no_further(void **state)
 	assert_int_equal(exhaust(SMALL_PAGE), count);
 }
 
-/* What a size can have: all but what the five other stores always keep. */
+/* The most buffers that one size can get: all but the five other stores' minimums. */
 static uint32_t most_of(uint32_t length)
 {
 	const uint32_t first_bytes = length == WEFT_MAX_MESSAGE ? 2 * HUGE_PAGE : HUGE_PAGE;
@@ -142,7 +142,8 @@ static void a_block_with_one_buffer_in_use_stays(void **state)
 		                 -EINVAL);
 	}
 	for (uint32_t i = 0; i < ARRAY_SIZE(kept); i++) {
-		assert_int_equal(kept[i][0] & kept[i][SMALL_PAGE - 1], 0x5a);
+		for (uint32_t at = 0; at < SMALL_PAGE; at++)
+			assert_int_equal(kept[i][at], 0x5a);
 		assert_int_equal(pool_free(&rig.caches[0], kept[i]), 0);
 	}
 }
@@ -308,13 +309,13 @@ static void *_Atomic exchange[2048];
 static _Atomic uint32_t running;
 static _Atomic uint32_t faults;
 
-/* Each buffer holds its place in `exchange`, which a second owner would overwrite. */
+/* Each buffer holds its index in `exchange`, which a second owner would overwrite. */
 static void *churn(void *arg)
 {
 	struct pool_cache *cache = arg;
 	struct random random = random_start(cache->worker);
 
-	for (uint32_t step = 0; step < 100000; step++) {
+	for (uint32_t step = 0; step < 100000 || rig.pool.bytes == 2 * POOL_NODE_BYTES; step++) {
 		const uint32_t place = random_below(&random, ARRAY_SIZE(exchange));
 		void *buffer = NULL;
 
@@ -361,20 +362,20 @@ static void threads_trade_buffers_while_the_pool_grows(void **state)
 		taken -= exchange[i] != NULL;
 	assert_int_equal(faults, 0);
 	assert_int_equal(taken, 0);
-	assert_in_range(rig.pool.bytes, 2 * POOL_NODE_BYTES, MAX_BYTES);
+	assert_in_range(rig.pool.bytes, 2 * POOL_NODE_BYTES + HUGE_PAGE, MAX_BYTES);
 }
 
-#define SWINGS 60U
+#define CYCLES 60U
 
-/* Take all that there is of one size after another. Each page says who has it. */
-static void *swing(void *arg)
+/* Allocate all buffers of one size after another, and mark each page with its owner. */
+static void *cycle_sizes(void *arg)
 {
 	static const uint32_t lengths[] = {SMALL_PAGE, WEFT_MAX_MESSAGE, 65536};
 	static uint32_t *all_held[WORKERS][MOST];
 	struct pool_cache *cache = arg;
 	uint32_t **held = all_held[cache->worker];
 
-	for (uint32_t round = 0; round < SWINGS; round++) {
+	for (uint32_t round = 0; round < CYCLES; round++) {
 		const uint32_t length = lengths[(round + cache->worker) % ARRAY_SIZE(lengths)];
 		uint32_t count = 0;
 
@@ -403,7 +404,7 @@ static void *swing(void *arg)
 static void no_page_has_two_owners_while_blocks_move(void **state)
 {
 	(void)state;
-	run_threads(swing);
+	run_threads(cycle_sizes);
 	assert_int_equal(faults, 0);
 	for (uint32_t i = 0; i < WORKERS; i++)
 		pool_cache_spill(&rig.caches[i]);

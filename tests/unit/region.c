@@ -195,10 +195,12 @@ static void a_refused_file_is_not_sealed(void **state)
 	close(opts.fd);
 }
 
+static _Atomic uint32_t sightings;
+
 /* One slot changes between two ranges that both hold the byte that is looked up. */
 static void *flip_slot(void *done)
 {
-	for (uint32_t i = 0; i < 100000; i++) {
+	for (uint32_t i = 0; i < 100000 || sightings < 100; i++) {
 		(void)add(i % 2 * 10, 20 + i % 2);
 		(void)region_release(&table, arena + (size_t)(i % 2) * 10);
 	}
@@ -217,8 +219,10 @@ static void a_reader_never_sees_half_of_a_change(void **state)
 	while (!done) {
 		struct region_view view;
 
-		if (region_search(&table, arena + 15, 1, &view))
+		if (region_search(&table, arena + 15, 1, &view)) {
 			torn += view.length != (view.base == (uintptr_t)arena ? 20 : 21);
+			sightings++;
+		}
 	}
 	pthread_join(thread, NULL);
 	assert_int_equal(torn, 0);

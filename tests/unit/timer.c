@@ -20,7 +20,7 @@ struct model {
 	struct random random;
 	uint64_t now_ns;
 	uint32_t fired;
-	bool meddles; /* handlers start and stop other timers */
+	bool changes_others; /* handlers start and stop other timers */
 };
 
 /* Each power of two up to a month is as likely as any other, so that every level gets used. */
@@ -51,7 +51,7 @@ static void change_one(struct model *model)
 	}
 }
 
-static void ring(struct timer *timer)
+static void on_fire(struct timer *timer)
 {
 	struct alarm *alarm = CONTAINER_OF(timer, struct alarm, timer);
 	struct model *model = alarm->model;
@@ -60,7 +60,7 @@ static void ring(struct timer *timer)
 	assert_false(timer_running(timer));
 	alarm->when_ns = NEVER;
 	model->fired++;
-	if (model->meddles && random_below(&model->random, 2))
+	if (model->changes_others && random_below(&model->random, 2))
 		change_one(model);
 }
 
@@ -70,7 +70,7 @@ static void model_init(struct model *model, uint64_t stream, uint64_t now_ns)
 	wheel_init(&model->wheel, now_ns);
 	for (uint32_t i = 0; i < TIMERS; i++) {
 		model->alarms[i] = (struct alarm){.model = model, .when_ns = NEVER};
-		timer_init(&model->alarms[i].timer, ring);
+		timer_init(&model->alarms[i].timer, on_fire);
 	}
 }
 
@@ -109,7 +109,7 @@ static void fires_each_timer_once_within_a_tick(void **state)
 	(void)state;
 	for (uint32_t round = 0; round < 20; round++) {
 		model_init(&model, round, UINT64_C(1) << (3 * round));
-		model.meddles = round % 2;
+		model.changes_others = round % 2;
 		for (uint32_t step = 0; step < 2000; step++) {
 			change_one(&model);
 			assert_true(model.wheel.due_ns <= check_running(&model));

@@ -1,4 +1,4 @@
-/* librdmacm, with InfiniBand's events, reason codes and padding of private data. */
+/* A mock of librdmacm, with InfiniBand's events, reject reasons and private data padding. */
 #include <arpa/inet.h>
 
 #include "tests/driver/mock/internal.h"
@@ -19,7 +19,7 @@ struct id {
 	struct rdma_cm_id cm;
 	struct list all;
 	struct id *peer;
-	struct id *listener; /* until its request has been taken */
+	struct id *listener; /* set until the id's connection request has been read */
 	uint32_t qp_number;
 	uint32_t peer_qp_number;
 	uint32_t unacknowledged;
@@ -31,7 +31,7 @@ struct id {
 
 static struct list ids = {&ids, &ids};
 static uint16_t last_port = 40000;
-/* librdmacm's own, for as long as any id is bound. */
+/* The device context that librdmacm keeps open while any id is bound. */
 static struct ibv_context *shared_context;
 static struct ibv_pd *shared_pd;
 static uint32_t bound_ids;
@@ -69,7 +69,7 @@ static void enclose(struct letter *letter, const void *data, uint8_t length, uin
 	letter->cm.param.conn.private_data_len = room;
 }
 
-/* What one side serves is what the other may issue. */
+/* One side's responder resources are the other side's initiator depth. */
 static void pass_on(struct letter *letter, const struct rdma_conn_param *param, uint8_t room)
 {
 	enclose(letter, param->private_data, param->private_data_len, room);
@@ -298,7 +298,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *q
 	return qp_attr->qp_state == IBV_QPS_INIT || id_of(id)->peer ? 0 : fail(EINVAL);
 }
 
-/* librdmacm moves only a queue pair that it made. */
+/* librdmacm changes the state only of a queue pair that it created itself. */
 static void advance(struct rdma_cm_id *id, enum ibv_qp_state last)
 {
 	for (enum ibv_qp_state state = IBV_QPS_INIT; id->qp && state <= last; state++) {

@@ -1,4 +1,4 @@
-/* Completion queues and their channels. Entries outlive their queue pair, as on Soft-RoCE. */
+/* The mock's CQs and completion channels. CQEs outlive their queue pair, as on Soft-RoCE. */
 #include "tests/driver/mock/internal.h"
 
 struct channel {

@@ -1,4 +1,4 @@
-/* The device and its contexts, and what all of the mock's objects need. */
+/* The mock's device and contexts, and the allocation and event queues that its objects use. */
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* What the mock's files share. One mutex guards all of it. */
+/* The state shared by the mock's files. One mutex guards all of it. */
 #ifndef WEFT_TESTS_DRIVER_MOCK_INTERNAL_H
 #define WEFT_TESTS_DRIVER_MOCK_INTERNAL_H
 
@@ -12,7 +12,7 @@
 #define MOCK_MAX_SGE    16
 #define MOCK_MAX_INLINE 256U
 
-/* Holds the mutex, which is recursive, to the end of the block. */
+/* Lock the mock's recursive mutex until the end of the enclosing block. */
 #define LOCKED() const int locked __attribute__((cleanup(mock_unlock), unused)) = mock_lock()
 int mock_lock(void);
 void mock_unlock(const int *unused);
@@ -20,11 +20,11 @@ void mock_unlock(const int *unused);
 #define REQUIRE(condition, what) ((condition) ? (void)0 : mock_abort(what))
 _Noreturn void mock_abort(const char *what);
 
-/* Zeroed and counted. NULL, with errno, when its turn to fail has come. */
+/* Allocate a zeroed, counted object. Returns NULL and sets errno if `failing_call` says so. */
 void *mock_make(size_t size);
 void mock_free(void *object);
 
-/* Events behind a descriptor that is readable while there are some. */
+/* An event queue with a descriptor that is readable while the queue is not empty. */
 struct mailbox {
 	struct list letters;
 	int fd;
@@ -45,7 +45,7 @@ void mailbox_init(struct mailbox *box);
 void mailbox_fini(struct mailbox *box);
 struct letter *mailbox_post(struct mailbox *box, const void *subject);
 void mailbox_purge(struct mailbox *box, const void *subject);
-/* Call without the mutex. Waits unless the descriptor is non-blocking. The caller frees it. */
+/* Take an event, which the caller frees. Blocks if the descriptor does, so hold no mutex. */
 struct letter *mailbox_take(struct mailbox *box);
 
 struct device_state {
@@ -66,11 +66,11 @@ struct context {
 
 struct domain {
 	struct ibv_pd pd;
-	struct domain *protection; /* itself, unless it is a parent domain */
+	struct domain *protection; /* the underlying PD of a parent domain; else itself */
 	uint32_t users;
 };
 
-/* A registration or a window. */
+/* A memory region (MR) or a memory window. */
 struct key {
 	union {
 		struct ibv_mr mr;
@@ -141,7 +141,7 @@ void mock_raise(struct ibv_context *context, struct ibv_async_event event, const
 /* memory.c */
 void memory_add_ops(struct verbs_context *verbs);
 void *memory_local(const struct queue_pair *qp, const struct ibv_sge *piece, unsigned int access);
-/* NULL if the key does not allow that. */
+/* Returns NULL if the key does not allow this access. */
 void *memory_remote(const struct queue_pair *qp, uint32_t key, uint64_t addr, uint64_t length,
                     unsigned int access);
 void memory_bind(struct queue_pair *qp, const struct ibv_send_wr *wr);

@@ -1,6 +1,6 @@
 #include "tests/driver/mock/mock.h"
 
-/* Part of each program that uses the mock: the linker drops a library that nothing names first. */
+/* Linked into each user of the mock, so that the linker does not drop the library as unused. */
 __attribute__((constructor)) static void use_mock(void)
 {
 	mock_reset();

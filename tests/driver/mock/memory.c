@@ -1,4 +1,4 @@
-/* Domains, registrations and type 2 windows. A key is an index above eight bits that change. */
+/* The mock's PDs, MRs and type 2 windows. A key is an index << 8 | an 8-bit variant. */
 #include "tests/driver/mock/internal.h"
 
 #undef ibv_reg_mr

@@ -16,7 +16,7 @@
 
 #define MOCK_FIRST_ADDRESS 0x7f000001U
 
-/* Change these only while no other thread uses the device. */
+/* The mock device's settings and counters. Change them only while no other thread uses it. */
 struct mock_rdma {
 	int max_cqe;
 	int max_qp_wr;
@@ -27,11 +27,11 @@ struct mock_rdma {
 	bool has_windows;
 	bool has_thread_domains;
 	bool denies_privileged_ports;
-	bool loses_ready_to_use; /* the handshake's last message */
-	uint32_t failing_call; /* counts down over the calls that make something; that one fails */
+	bool loses_ready_to_use; /* drop the handshake's last message (RTU) */
+	uint32_t failing_call;   /* if N > 0, the Nth next call that creates an object fails */
 
-	/* What has happened. */
-	uint32_t objects; /* alive, of any kind */
+	/* The mock updates the fields below. */
+	uint32_t objects; /* live objects of any kind */
 	uint64_t pinned;
 	uint32_t registrations;
 	uint32_t doorbells;
@@ -49,14 +49,14 @@ struct mock_rdma {
 
 extern struct mock_rdma mock_rdma;
 
-/* A working device with the default settings. */
+/* Reset the mock to a working device with the default settings. */
 void mock_reset(void);
-/* While the wire is held, what is posted stays in its send queue. */
+/* While the wire is held, posted work requests stay in their send queues. */
 void mock_hold_wire(bool held);
 void mock_set_port(bool up);
 void mock_set_present(bool present);
 void mock_change_address(void);
-/* The device stops: it raises its fatal event, and completes nothing more. */
+/* Raise IBV_EVENT_DEVICE_FATAL, and complete no more work requests. */
 void mock_fail_device(void);
 /* Raise the error event of every completion queue. */
 void mock_fail_completion_queues(void);

@@ -1,5 +1,4 @@
-/* Queue pairs. A request runs as soon as it can, and waits for as long as its peer has no receive.
- */
+/* The mock's queue pairs. A request runs at once, except that a SEND waits for a posted receive. */
 #include "tests/driver/mock/internal.h"
 
 static struct list queue_pairs = {&queue_pairs, &queue_pairs};
@@ -59,7 +58,7 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 	return 0;
 }
 
-/* Of a failed request, hardware tells only these. */
+/* For a failed request, hardware sets only these fields of the completion. */
 static struct ibv_wc failure(const struct queue_pair *qp, uint64_t wr_id, enum ibv_wc_status status)
 {
 	return (struct ibv_wc){.wr_id = wr_id,
@@ -137,7 +136,7 @@ static enum ibv_wc_status deliver(const struct queue_pair *qp, struct queue_pair
 	}
 	gather(qp, send, memory_local(peer, &receive->buffer, IBV_ACCESS_LOCAL_WRITE));
 	if (send->wr.opcode == IBV_WR_SEND_WITH_INV) {
-		/* Every other time, as Soft-RoCE says it. */
+		/* Alternate between the standard flag and the one that Soft-RoCE sets. */
 		wc.wc_flags =
 			mock_rdma.remote_invalidations % 2 ? IBV_WC_IP_CSUM_OK : IBV_WC_WITH_INV;
 		wc.invalidated_rkey = send->wr.invalidate_rkey;

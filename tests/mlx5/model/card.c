@@ -16,7 +16,7 @@
 #define HALF_BYTES 256U
 #define IDLE_US    50U
 
-/* The library's own function of this name. */
+/* Look up the real library's function of this name. */
 #define UNDERNEATH(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 
 struct card_cq {
@@ -33,7 +33,7 @@ struct card_qp {
 	struct ibv_qp_cap cap;
 	struct nic_qp nic;
 	struct nic_register doorbell;
-	uint64_t serial; /* numbers are reused, and completions outlive their queue pair */
+	uint64_t serial; /* unique, unlike QP numbers: completions outlive their QP */
 	uint32_t in_flight;
 };
 
@@ -255,7 +255,7 @@ static struct mlx5dv_cq add_cq(struct ibv_cq *verbs)
 	struct card_cq *cq = allocate(sizeof(*cq));
 	const int events = eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE);
 
-	/* Events are the model's to raise, and the device's own channel cannot be written. */
+	/* The model raises events on its own channel, since the device's cannot be written. */
 	REQUIRE(verbs->channel && dup2(events, verbs->channel->fd) >= 0, "no completion channel");
 	close(events);
 	cq->verbs = verbs;
@@ -268,7 +268,7 @@ static struct mlx5dv_cq add_cq(struct ibv_cq *verbs)
 	return cq->nic.layout;
 }
 
-/* The least that holds what was asked for. libmlx5 adds room for binding windows. */
+/* The smallest ring that holds what was requested. libmlx5 adds room for window binds. */
 static uint32_t send_blocks_for(const struct ibv_qp_cap *cap)
 {
 	const uint32_t bytes = MAX_OF(20 + cap->max_inline_data, 32 + 16 * cap->max_send_sge);
@@ -323,7 +323,7 @@ int mlx5dv_init_obj(struct mlx5dv_obj *obj, uint64_t obj_type)
 
 /* ---- Around libibverbs and librdmacm ---- */
 
-/* The NIC would find the receives that are posted by now, and so must the device underneath. */
+/* Pass the receives that are posted by now to the underlying device, as a NIC would see them. */
 static void catch_up(void)
 {
 	lock();
@@ -344,7 +344,7 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 	return UNDERNEATH(rdma_accept)(id, conn_param);
 }
 
-/* Its rings are unmapped, so any later use faults. Its CQEs stay, as libmlx5 leaves them. */
+/* The QP's rings are unmapped, so any later use faults. Its CQEs stay, as with libmlx5. */
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	struct card_cq *cq;

@@ -13,15 +13,15 @@
 
 enum card_defect {
 	CARD_SOUND,
-	CARD_FOREIGN,  /* is no mlx5 device */
+	CARD_FOREIGN,  /* reports that it is not an mlx5 device */
 	CARD_DEAF,     /* ignores doorbells */
 	CARD_GARBLING, /* changes a byte of inline data */
 };
 
 struct card_settings {
-	bool stepped;          /* only card_step() drives it. Call that after every doorbell */
-	bool wide_cqes;        /* of 128 bytes */
-	bool shared_registers; /* one for each completion queue; then ring one doorbell a step */
+	bool stepped;          /* only card_step() runs the model; call it after each doorbell */
+	bool wide_cqes;        /* use 128-byte CQEs */
+	bool shared_registers; /* one doorbell register per CQ; ring it once per step */
 	uint32_t late_percent; /* the chance, at each step, that a WQE is left waiting */
 	enum card_defect defect;
 };

@@ -21,7 +21,7 @@
 struct nic_cq {
 	struct mlx5dv_cq layout;
 	uint64_t produced;
-	uint64_t consumed; /* as the record last said */
+	uint64_t consumed; /* the consumer index last read from the doorbell record */
 	uint32_t events;
 	bool armed;
 	bool event_due;
@@ -49,7 +49,7 @@ struct nic_counters {
 	uint64_t announced;
 	uint64_t fetched;
 	uint64_t finished;
-	uint64_t freed; /* by a CQE */
+	uint64_t freed; /* released for reuse by a CQE */
 };
 
 struct nic_qp {
@@ -57,7 +57,7 @@ struct nic_qp {
 	struct nic_qp_shape shape;
 	struct nic_counters sends;
 	struct nic_counters receives;
-	/* The rings as they were when each WQE was announced. */
+	/* Copies of the rings as they were when each WQE was posted. */
 	uint8_t *send_shadow;
 	uint8_t *receive_shadow;
 	uint64_t doorbells;
@@ -83,7 +83,7 @@ void nic_cq_init(struct nic_cq *cq, uint32_t count, uint32_t entry_bytes);
 void nic_cq_fini(struct nic_cq *cq);
 /* Make an empty queue look as if @p counter entries had passed through it. */
 void nic_cq_age(struct nic_cq *cq, uint64_t counter);
-/* Look at the records and the register. Returns whether to raise an event. */
+/* Read the CQ's doorbell records and register. Returns whether to raise an event. */
 bool nic_cq_listen(struct nic_cq *cq);
 
 void nic_register_init(struct nic_register *doorbell, uint32_t half_bytes);
@@ -92,13 +92,13 @@ void nic_register_fini(struct nic_register *doorbell);
 
 void nic_qp_init(struct nic_qp *qp, const struct nic_qp_shape *shape);
 void nic_qp_fini(struct nic_qp *qp);
-/* Look at the records and the register. Unless `concurrent`, call it after every doorbell. */
+/* Read the QP's doorbell records and register. Unless `concurrent`, call it after each doorbell. */
 void nic_qp_listen(struct nic_qp *qp);
 
-/* Each takes the next announced WQE, if there is one. */
+/* Fetch the next posted send or receive WQE. Returns false if there is none. */
 bool nic_fetch_send(struct nic_qp *qp, struct nic_request *request);
 bool nic_fetch_receive(struct nic_qp *qp, struct ibv_sge *buffer);
-/* Each ends the oldest WQE that was fetched. A short message moves from its buffer to the CQE. */
+/* Complete the oldest fetched WQE. A short received message is scattered to its CQE. */
 void nic_finish_send(struct nic_qp *qp, enum ibv_wc_status status);
 void nic_finish_receive(struct nic_qp *qp, enum ibv_wc_status status, uint32_t length);
 

@@ -95,7 +95,7 @@ static void read_arm_register(struct nic_cq *cq)
 	REQUIRE((bytes[0] & 0xcf) == 0, "armed for solicited events only, or with stray bits");
 	REQUIRE(nic_load_record(&cq->layout.dbrec[1]) || !nic_load(bytes, 4),
 	        "armed without the arm record");
-	/* A driver that has not read the last event yet is right to use the number before. */
+	/* A driver that has not read the last event yet may use the previous sequence number. */
 	if (bytes[0] >> 4 != cq->events % 4)
 		return;
 	cq->armed = true;

@@ -121,7 +121,7 @@ static bool all_zero(const uint8_t *bytes, uint32_t length)
 	return bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0;
 }
 
-/* What came after the doorbell's first 8 bytes, which were taken from @p half already. */
+/* Check a BlueFlame copy beyond its first 8 bytes, which were already read from @p half. */
 static void check_blueflame(struct nic_qp *qp, uint8_t *half, uint64_t start, bool alone)
 {
 	const uint32_t bytes = (uint32_t)(qp->sends.announced - start) * BLOCK;
@@ -183,7 +183,7 @@ static void listen_in_step(struct nic_qp *qp)
 	qp->doorbells++;
 }
 
-/* Doorbells may have overwritten each other, so any of them stands for all. */
+/* Concurrent doorbells may overwrite each other, so accept any one of them. */
 static void listen_concurrently(struct nic_qp *qp)
 {
 	const struct nic_register *doorbell = qp->shape.doorbell;
@@ -335,7 +335,7 @@ void nic_qp_listen(struct nic_qp *qp)
 		listen_concurrently(qp);
 	else
 		listen_in_step(qp);
-	/* After the sends: one of them may tell the peer of these receives. */
+	/* Read receives after sends, since a send may have told the peer of these receives. */
 	record = nic_load_record(&qp->layout.dbrec[0]);
 	REQUIRE(record <= 0xffff, "the receive record has more than 16 bits");
 	while ((qp->receives.announced & 0xffff) != record)
