@@ -1,8 +1,5 @@
-#include "block/disk.h"
-
-#include "block/opening.h"
-#include "block/station.h"
-#include "common/text.h"
+/* Serves requests for exports on a file or a block device, through one io_uring per worker. */
+#include "block/worker.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,13 +10,13 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-/* One fallocate() holds the file's lock throughout, and a drain has to wait for it. */
+/* Limits one fallocate(), which holds the inode lock and so delays shutdown until it returns. */
 #define MAX_FALLOCATE (64U << 20)
-/* The kernel copies what is cached on the submitting thread, unless told not to. */
+/* Longer reads get IOSQE_ASYNC, or the kernel would copy cached data on the worker's thread. */
 #define MAX_INLINE  (64U << 10)
 #define RESUBMIT_MS 1
 
-/* What a job has in the ring. Each way of zeroing falls back to the next. */
+/* The kind of I/O that a job submits. If a zeroing method is unsupported, the next one is used. */
 enum step {
 	STEP_READ,
 	STEP_WRITE,
@@ -28,7 +25,7 @@ enum step {
 	STEP_WRITE_ZEROS,
 };
 
-static uint8_t zeros[BLOCK_MAX_IO]; /* not const, which would put it in the program's file */
+static uint8_t zeros[BLOCK_MAX_IO]; /* not const, so that it takes no space in the executable */
 
 int disk_open(struct disk *disk, struct weft_error *error)
 {
@@ -44,19 +41,13 @@ int disk_open(struct disk *disk, struct weft_error *error)
 	return 0;
 }
 
-void disk_close(struct disk *disk)
-{
-	if (disk->is_open)
-		io_uring_queue_exit(&disk->ring);
-}
-
 static int32_t block_error_of(int32_t result)
 {
 	return result == -ENOSPC || result == -EDQUOT || result == -EFBIG ? BLOCK_NO_SPACE
 	                                                                  : BLOCK_IO_ERROR;
 }
 
-/* Bytes that the next fallocate() can take: a device takes only whole sectors. */
+/* Returns the length of the next fallocate(), or zero if zeros must be written instead. */
 static uint32_t fallocate_length(const struct job *job)
 {
 	const uint32_t sector = job->export->sector;
@@ -84,10 +75,10 @@ static void prepare_zeroing(struct io_uring_sqe *sqe, const struct job *job)
 		                    offset);
 }
 
-/* There is always room: the ring has an entry for each job that has started. */
+/* Queue the job's next I/O. The ring is never full: it has JOB_SLOTS entries, one per job. */
 static void submit(struct job *job)
 {
-	struct disk *const disk = &job->station->disk;
+	struct disk *const disk = &job->worker->disk;
 	struct io_uring_sqe *const sqe = io_uring_get_sqe(&disk->ring);
 	const int fd = job->export->fd;
 	const uint64_t offset = job->offset + job->done;
@@ -112,29 +103,27 @@ static void end_with_result(struct job *job)
 	job_end(job, job->result);
 }
 
-static void await_sync(struct job *job)
+static void queue_sync(struct job *job)
 {
-	opening_end_change(job);
-	job->next = end_with_result;
-	job_thread_submit(&job->export->sync_thread, job);
+	barrier_end_change(job);
+	job_thread_submit(&job->export->sync_thread, job, end_with_result);
 }
 
-void disk_describe(struct job *job)
+void disk_reply_info(struct job *job)
 {
-	job->next = job_send;
-	job_thread_submit(&job->export->sync_thread, job);
+	job_thread_submit(&job->export->sync_thread, job, job_send);
 }
 
-static void go_on(struct job *job)
+static void continue_io(struct job *job)
 {
-	if (job->done < job->length && job->station->closing)
+	if (job->done < job->length && job->worker->closing)
 		job_end(job, BLOCK_STALE);
 	else if (job->done < job->length)
 		submit(job);
 	else if (job->command == BLOCK_READ)
 		job_send(job);
 	else if (job->flags & BLOCK_FUA)
-		await_sync(job);
+		queue_sync(job);
 	else
 		job_end(job, 0);
 }
@@ -147,18 +136,18 @@ static void end_fallocate(struct job *job, int32_t result)
 	}
 	if (result == 0)
 		job->done += fallocate_length(job);
-	else if (job->command == BLOCK_TRIM) /* which is only advice */
+	else if (job->command == BLOCK_TRIM) /* TRIM is advisory, so it needs no fallback */
 		job->done = job->length;
 	else
 		job->step++;
-	go_on(job);
+	continue_io(job);
 }
 
 static void fail_past_the_end(struct job *job, uint64_t end)
 {
 	const struct export_spec *const spec = job->export->spec;
 
-	if (!atomic_exchange(&job->export->said_shrunk, true))
+	if (!atomic_exchange(&job->export->logged_shrink, true))
 		say("export %s has lost data: another program has shrunk '%.300s' to %" PRIu64
 		    " bytes or less; restore it",
 		    spec->name, spec->path, end);
@@ -168,7 +157,7 @@ static void fail_past_the_end(struct job *job, uint64_t end)
 static void complete(struct job *job, int32_t result)
 {
 	if (result == -EINTR || result == -EAGAIN) {
-		go_on(job);
+		continue_io(job);
 	} else if (job->step >= STEP_PUNCH && fallocate_length(job) > 0) {
 		end_fallocate(job, result);
 	} else if (result == 0 && job->step == STEP_READ) {
@@ -177,19 +166,19 @@ static void complete(struct job *job, int32_t result)
 		job_end(job, block_error_of(result));
 	} else {
 		job->done += (uint32_t)result;
-		go_on(job);
+		continue_io(job);
 	}
 }
 
-bool disk_work(struct station *station)
+bool disk_poll(struct block_worker *worker)
 {
-	struct disk *const disk = &station->disk;
+	struct disk *const disk = &worker->disk;
 	struct io_uring_cqe *cqe;
 	bool busy = false;
 
 	if (disk->in_flight == 0)
 		return false;
-	/* What the kernel has no memory for stays in the ring, for the next turn. */
+	/* Entries that the kernel could not take stay queued, and the next poll submits them. */
 	if (io_uring_sq_ready(&disk->ring) > 0)
 		io_uring_submit(&disk->ring);
 	while (io_uring_peek_cqe(&disk->ring, &cqe) == 0) {
@@ -204,68 +193,69 @@ bool disk_work(struct station *station)
 	return busy;
 }
 
-void disk_sleep(struct station *station)
+void disk_sleep(struct block_worker *worker)
 {
-	const struct io_uring *const ring = &station->disk.ring;
+	const struct io_uring *const ring = &worker->disk.ring;
 	struct pollfd watched[] = {{.fd = ring->ring_fd, .events = POLLIN},
-	                           {.fd = weft_worker_fd(station->worker), .events = POLLIN}};
+	                           {.fd = weft_worker_fd(worker->weft_worker), .events = POLLIN}};
 
-	if (weft_arm(station->worker) == 0)
+	if (weft_arm(worker->weft_worker) == 0)
 		poll(watched, ARRAY_SIZE(watched), io_uring_sq_ready(ring) > 0 ? RESUBMIT_MS : -1);
 }
 
-/* After a pull or a discard. */
-static void go_on_unless_failed(struct job *job)
+/* Runs when the write data has been pulled, or a device's discard has returned. */
+static void continue_unless_failed(struct job *job)
 {
 	if (job->result != 0)
 		job_end(job, job->result);
 	else
-		go_on(job);
+		continue_io(job);
 }
 
 static void end_discard(struct job *job)
 {
 	job->done = job->length;
-	go_on_unless_failed(job);
+	continue_unless_failed(job);
 }
 
 static void start_discard(struct job *job)
 {
-	job->next = end_discard;
-	job_thread_submit(&job->export->space_thread, job);
+	job_thread_submit(&job->export->extent_thread, job, end_discard);
 }
 
 static void find_extents(struct job *job)
 {
-	job->next = job_send;
-	job_thread_submit(&job->export->space_thread, job);
+	job_thread_submit(&job->export->extent_thread, job, job_send);
 }
 
-/* A device does not tell where its holes are. */
+/* A block device cannot report holes, so the whole range is reported as data. */
 static void send_one_extent(struct job *job)
 {
 	job_add_extent(job, job->length, false);
 	job_send(job);
 }
 
-static void send_newer_writes(struct job *job)
+static void send_write_log(struct job *job)
 {
-	const int32_t length = newer_copy(&job->export->lease.newer, job->offset, job->buffer);
+	const int32_t length =
+		write_log_copy(&job->export->lease.write_log, job->offset, job->buffer);
 
-	job->result = length < 0 ? BLOCK_NOT_KNOWN : 0;
+	job->result = length < 0 ? BLOCK_NO_WRITE_LOG : 0;
 	job->done = (uint32_t)MAX(length, 0);
 	job_send(job);
 }
 
 static void pull_into_buffer(struct job *job)
 {
-	/* A peer can report bytes that it never wrote, and the buffer has held other exports' data.
+	/*
+	 * Clear the buffer: a peer can claim to have sent bytes that it never wrote, which would
+	 * store another export's old data in this one.
 	 */
 	memset(job->buffer, 0, job->length);
-	job_pull(job, job->buffer, go_on_unless_failed);
+	job_pull(job, job->buffer, continue_unless_failed);
 }
 
-/* As the kernel last knew it: a worker must not wait for the server of a network file system. */
+/* Returns the kernel's cached file size, so that a worker never waits for an NFS server. */
 static uint64_t end_of_file(const struct block_export *export)
 {
 	struct statx file;
@@ -276,7 +266,10 @@ static uint64_t end_of_file(const struct block_export *export)
 	               : file.stx_size;
 }
 
-/* A write past the end of a file that has shrunk would make the lost part read as zeros. */
+/*
+ * Start a WRITE or ZERO. It is refused beyond the end of a file that another program has truncated,
+ * because extending the file would make the lost part read as zeros.
+ */
 static void start_change(struct job *job)
 {
 	const uint64_t end = end_of_file(job->export);
@@ -284,15 +277,15 @@ static void start_change(struct job *job)
 	if (job->offset + job->length > end)
 		fail_past_the_end(job, end);
 	else if (job->request->data != NULL)
-		go_on(job);
+		continue_io(job);
 	else
 		pull_into_buffer(job);
 }
 
-void disk_serve(struct station *station, struct block_export *export, struct weft_request *request,
-                const struct block_request *asked)
+void disk_serve(struct block_worker *worker, struct block_export *export,
+                struct weft_request *request, const struct block_request *cmd)
 {
-	struct job *const job = job_create(station, export, request, asked);
+	struct job *const job = job_create(worker, export, request, cmd);
 
 	if (job == NULL)
 		return;
@@ -300,27 +293,27 @@ void disk_serve(struct station *station, struct block_export *export, struct wef
 	switch (job->command) {
 	case BLOCK_READ:
 		job->step = STEP_READ;
-		job_enqueue(job, job->length, go_on);
+		job_enqueue(job, job->length, continue_io);
 		break;
 	case BLOCK_WRITE:
 		job->step = STEP_WRITE;
 		job_enqueue(job, request->data != NULL ? 0 : job->length, start_change);
 		break;
 	case BLOCK_FLUSH:
-		job_enqueue(job, 0, await_sync);
+		job_enqueue(job, 0, queue_sync);
 		break;
 	case BLOCK_EXTENTS:
 		job_enqueue_extents(job, export_is_device(export) ? send_one_extent : find_extents);
 		break;
 	case BLOCK_GET_SIZE:
-		job_enqueue(job, 0, disk_describe);
+		job_enqueue(job, 0, disk_reply_info);
 		break;
-	case BLOCK_GET_NEWER:
-		job_enqueue(job, BLOCK_MAX_IO, send_newer_writes);
+	case BLOCK_GET_WRITE_LOG:
+		job_enqueue(job, BLOCK_MAX_IO, send_write_log);
 		break;
 	case BLOCK_TRIM:
 		job->step = STEP_PUNCH;
-		job_enqueue(job, 0, export_is_device(export) ? start_discard : go_on);
+		job_enqueue(job, 0, export_is_device(export) ? start_discard : continue_io);
 		break;
 	default:
 		job->step = job->flags & BLOCK_NO_HOLE ? STEP_ZERO_RANGE : STEP_PUNCH;

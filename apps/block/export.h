@@ -1,4 +1,4 @@
-/* One export, as all workers share it. */
+/* The state of one export, which all workers share. */
 #ifndef APPS_BLOCK_EXPORT_H
 #define APPS_BLOCK_EXPORT_H
 
@@ -6,9 +6,7 @@
 #include "block/spec.h"
 #include "block/thread.h"
 
-#include <stdatomic.h>
-
-/* A handle is random, but for its low bits, which are the index of its export. */
+/* A handle is a random number whose low bits are the index of its export. */
 #define HANDLE_INDEX_MASK UINT64_C(0xff)
 #define NO_HANDLE         UINT64_MAX
 
@@ -19,27 +17,27 @@ struct block_export {
 	uint32_t index;
 	uint64_t store_id;
 	_Atomic uint64_t size;
-	_Atomic uint64_t handle;       /* of the gateways that have no lease */
-	_Atomic uint64_t lease_handle; /* or NO_HANDLE */
-	_Atomic uint64_t write_handle; /* the one of those two that may write now, or NO_HANDLE */
-	/* See opening.c. */
-	_Atomic uint32_t era;
+	_Atomic uint64_t handle;       /* given to gateways that have no lease */
+	_Atomic uint64_t lease_handle; /* given to the lease holder; or NO_HANDLE */
+	_Atomic uint64_t write_handle; /* whichever of those two may write now, or NO_HANDLE */
+	/* The OPEN barrier; see barrier.c. */
+	_Atomic uint32_t epoch;
 	_Atomic uint32_t changes[2];
-	_Atomic uint32_t openings;
+	_Atomic uint32_t waiting_opens;
 
-	/* RAM. */
+	/* Only for a RAM export. */
 	uint8_t *memory;
-	_Atomic uint64_t *written; /* a bit for each page; the others hold zeros */
+	_Atomic uint64_t *written; /* one bit per page; a page whose bit is clear holds zeros */
 	_Atomic bool zeroing;
 
-	/* A file or a device. */
+	/* Only for an export on a file or a block device. */
 	int fd;
-	uint32_t sector; /* a device's; 1 for a file */
-	_Atomic bool said_shrunk;
+	uint32_t sector; /* a device's sector size; 1 for a file */
+	_Atomic bool logged_shrink;
 	_Atomic bool closing;
 	struct lease lease;
 	struct job_thread sync_thread;
-	struct job_thread space_thread;
+	struct job_thread extent_thread;
 };
 
 static inline bool export_is_ram(const struct block_export *export)
@@ -57,5 +55,23 @@ static inline bool export_has_handle(const struct block_export *export, uint64_t
 	return handle == atomic_load(&export->handle) ||
 	       handle == atomic_load(&export->lease_handle);
 }
+
+/** Open and lock exports[index], retrying for up to 2 s. The caller closes `fd`, even on error. */
+int file_open(struct block_export *exports, uint32_t index, struct weft_error *error);
+
+/** Allocate a RAM export. The caller frees `written`, and the engine frees `memory`. */
+int ram_open(struct block_export *export, struct weft_engine *engine, struct weft_error *error);
+
+/** Returns an id of the file or device that stays the same across remounts, reboots and resizes. */
+uint64_t store_id_of(int fd);
+
+/** Returns a new random handle for the export with this index. */
+uint64_t new_handle(uint32_t index);
+
+/** Returns 64 random bits. */
+uint64_t random_id(void);
+
+/** Returns the FNV-1a hash of @p count 64-bit words. */
+uint64_t hash_words(const uint64_t *inputs, size_t count);
 
 #endif

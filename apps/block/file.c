@@ -1,7 +1,5 @@
-#include "block/file.h"
-
-#include "block/identity.h"
-#include "block/lock.h"
+/* Opens the file or block device behind an export, and locks it against other writers. */
+#include "block/export.h"
 #include "common/alarm.h"
 #include "common/text.h"
 
@@ -9,14 +7,62 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LOCK_WAIT_MS 2000U
-#define LOCK_NAP_US  10000U
+#define LOCK_WAIT_MS  2000U
+#define LOCK_RETRY_US 10000U
 
-static int refuse(const struct export_spec *spec, int code, struct weft_error *error)
+/*
+ * qemu's image locking protocol: a process takes a shared lock on byte 100 + N for each permission
+ * that it uses, and on byte 200 + N for each that it denies to others. It then checks for other
+ * processes' conflicting locks. Unlike a whole-file lock, this lets `qemu-img --force-share` read.
+ */
+enum lock_byte {
+	USES_READ = 100,
+	USES_WRITE = 101,
+	FORBIDS_READ = 200,
+	FORBIDS_WRITE = 201,
+};
+
+static int lock_shared(int fd, enum lock_byte byte)
+{
+	const struct flock lock = {.l_type = F_RDLCK, .l_start = byte, .l_len = 1};
+
+	return fcntl(fd, F_OFD_SETLK, &lock);
+}
+
+/* Fails with EAGAIN if another process holds a lock on @p byte. */
+static int check_unlocked(int fd, enum lock_byte byte)
+{
+	struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+
+	if (fcntl(fd, F_OFD_GETLK, &lock) != 0)
+		return -1;
+	errno = EAGAIN;
+	return lock.l_type == F_UNLCK ? 0 : -1;
+}
+
+/* Take both flock() and qemu's byte locks, without waiting. Returns -EBUSY on a conflict. */
+static int lock_image(int fd, bool read_only)
+{
+	if (flock(fd, LOCK_NB | (read_only ? LOCK_SH : LOCK_EX)) == 0 &&
+	    lock_shared(fd, USES_READ) == 0 && lock_shared(fd, FORBIDS_WRITE) == 0 &&
+	    check_unlocked(fd, FORBIDS_READ) == 0 && check_unlocked(fd, USES_WRITE) == 0 &&
+	    (read_only ||
+	     (lock_shared(fd, USES_WRITE) == 0 && check_unlocked(fd, FORBIDS_WRITE) == 0)))
+		return 0;
+	const int rc = errno == EAGAIN || errno == EACCES ? -EBUSY : -errno;
+
+	/* Drop all locks, or two processes that wait for the image could block each other. */
+	fcntl(fd, F_OFD_SETLK, &(const struct flock){.l_type = F_UNLCK});
+	flock(fd, LOCK_UN);
+	return rc;
+}
+
+static int explain_errno(const struct export_spec *spec, int code, struct weft_error *error)
 {
 	const char *fix = "check the path";
 
@@ -31,7 +77,7 @@ static int refuse(const struct export_spec *spec, int code, struct weft_error *e
 	               fix);
 }
 
-static bool is_same(int fd, const struct stat *file)
+static bool is_same_file(int fd, const struct stat *file)
 {
 	struct stat other;
 
@@ -43,8 +89,8 @@ static bool is_same(int fd, const struct stat *file)
 }
 
 /*
- * The kernel keeps a killed target's lock until the last of its writes has ended, so none of them
- * can land on one of ours. O_EXCL also keeps writers off a mounted device.
+ * The kernel keeps a killed target's lock until its last write has completed, so no such write can
+ * overwrite one of ours. O_EXCL refuses to write to a mounted device.
  */
 static int try_to_lock(struct block_export *export, bool is_device)
 {
@@ -56,7 +102,7 @@ static int try_to_lock(struct block_export *export, bool is_device)
 	return export->fd < 0 ? -errno : lock_image(export->fd, spec->read_only);
 }
 
-static int measure(struct block_export *export, bool is_device, struct weft_error *error)
+static int read_size_and_id(struct block_export *export, bool is_device, struct weft_error *error)
 {
 	const struct export_spec *const spec = export->spec;
 	const off_t size = lseek(export->fd, 0, SEEK_END);
@@ -65,16 +111,16 @@ static int measure(struct block_export *export, bool is_device, struct weft_erro
 
 	if (size < 0 || (is_device && (ioctl(export->fd, BLKSSZGET, &sector) != 0 ||
 	                               ioctl(export->fd, BLKROGET, &is_protected) != 0)))
-		return refuse(spec, errno, error);
+		return explain_errno(spec, errno, error);
 	if (is_protected && !spec->read_only)
-		return refuse(spec, EROFS, error);
+		return explain_errno(spec, EROFS, error);
 	if (size == 0)
 		return explain(error, -ENODATA, "cannot export '%.300s': it is empty; %s",
 		               spec->path,
 		               is_device ? "attach a medium" : "size it with truncate -s SIZE");
 	export->size = (uint64_t)size;
 	export->sector = (uint32_t)sector;
-	export->store_id = identity_of_store(export->fd);
+	export->store_id = store_id_of(export->fd);
 	lease_init(export);
 	return 0;
 }
@@ -87,15 +133,15 @@ int file_open(struct block_export *exports, uint32_t index, struct weft_error *e
 	struct stat file;
 	int rc;
 
-	/* Before opening, which would block on a pipe. */
+	/* Check the file type first, because open() would block on a FIFO. */
 	if (stat(spec->path, &file) != 0)
-		return refuse(spec, errno, error);
+		return explain_errno(spec, errno, error);
 	if (!S_ISREG(file.st_mode) && !S_ISBLK(file.st_mode))
 		return explain(error, -ENOTBLK,
 		               "cannot export '%.300s': it is a %s; name a file or a block device",
 		               spec->path, S_ISDIR(file.st_mode) ? "folder" : "special file");
 	for (const struct block_export *other = exports; other < export; other++) {
-		if (is_same(other->fd, &file) && !(spec->read_only && other->spec->read_only))
+		if (is_same_file(other->fd, &file) && !(spec->read_only && other->spec->read_only))
 			return explain(
 				error, -EEXIST,
 				"cannot export '%.300s' twice; remove one, or add ,ro to both",
@@ -103,11 +149,12 @@ int file_open(struct block_export *exports, uint32_t index, struct weft_error *e
 	}
 	while ((rc = try_to_lock(export, S_ISBLK(file.st_mode))) == -EBUSY &&
 	       clock_ms() < deadline_ms)
-		usleep(LOCK_NAP_US);
+		usleep(LOCK_RETRY_US);
 	if (rc == -EBUSY)
 		return explain(
 			error, rc,
 			"cannot export '%.300s': it is in use; stop the weftd or qemu that has it, or unmount it, or try again once a killed weftd's writes have ended",
 			spec->path);
-	return rc < 0 ? refuse(spec, -rc, error) : measure(export, S_ISBLK(file.st_mode), error);
+	return rc < 0 ? explain_errno(spec, -rc, error)
+	              : read_size_and_id(export, S_ISBLK(file.st_mode), error);
 }

@@ -1,23 +1,26 @@
-#include "block/job.h"
-
-#include "block/opening.h"
-#include "block/station.h"
+/* Allocates jobs, starts them round-robin across clients, and sends their replies. */
+#include "block/worker.h"
+#include "common/buffers.h"
 
 #include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* The requests that the library lets a worker hold, and the replies that are on their way. */
+/* Enough for the 4096 requests that the RPC layer gives a worker, plus replies being sent. */
 #define MAX_JOBS (4096U + JOB_SLOTS)
-/* For all workers. The pool doubles once three quarters are in use, and has other users. */
+/*
+ * Buffer limit of all workers together. It stays well below the size of the pool, which has other
+ * users and doubles when it is three quarters full.
+ */
 #define MAX_BYTES (UINT64_C(80) << 20)
-#define SHARES    8U /* it takes this many stuck clients to hold up another */
+#define SHARES    8U /* one client gets at most 1/SHARES of the slots and buffers */
 
-struct account {
-	TAILQ_ENTRY(account) link;
+/* The waiting jobs of one client, and the slots and buffer bytes that its started jobs hold. */
+struct client_queue {
+	struct list link;
 	struct weft_process client;
-	struct job_queue waiting;
+	struct list waiting;
 	uint32_t started;
 	uint64_t bytes;
 };
@@ -27,17 +30,17 @@ int jobs_init(struct jobs *jobs, uint32_t workers)
 	*jobs = (struct jobs){
 		.max_bytes = MAX(MAX_BYTES / workers, 2 * BLOCK_MAX_IO),
 		.all_jobs = calloc(MAX_JOBS, sizeof(struct job)),
-		.all_accounts = calloc(MAX_JOBS, sizeof(struct account)),
+		.all_queues = calloc(MAX_JOBS, sizeof(struct client_queue)),
 	};
 	jobs->max_client_bytes = MAX(jobs->max_bytes / SHARES, BLOCK_MAX_IO);
-	TAILQ_INIT(&jobs->accounts);
-	TAILQ_INIT(&jobs->free_accounts);
-	STAILQ_INIT(&jobs->free_jobs);
-	if (jobs->all_jobs == NULL || jobs->all_accounts == NULL)
+	list_init(&jobs->queues);
+	list_init(&jobs->free_queues);
+	list_init(&jobs->free_jobs);
+	if (jobs->all_jobs == NULL || jobs->all_queues == NULL)
 		return -ENOMEM;
 	for (uint32_t i = 0; i < MAX_JOBS; i++) {
-		STAILQ_INSERT_TAIL(&jobs->free_jobs, &jobs->all_jobs[i], link);
-		TAILQ_INSERT_TAIL(&jobs->free_accounts, &jobs->all_accounts[i], link);
+		list_append(&jobs->free_jobs, &jobs->all_jobs[i].link);
+		list_append(&jobs->free_queues, &jobs->all_queues[i].link);
 	}
 	return 0;
 }
@@ -45,162 +48,156 @@ int jobs_init(struct jobs *jobs, uint32_t workers)
 void jobs_fini(struct jobs *jobs)
 {
 	free(jobs->all_jobs);
-	free(jobs->all_accounts);
+	free(jobs->all_queues);
 }
 
-struct job *job_create(struct station *station, struct block_export *export,
-                       struct weft_request *request, const struct block_request *asked)
+struct job *job_create(struct block_worker *worker, struct block_export *export,
+                       struct weft_request *request, const struct block_request *cmd)
 {
-	struct job *const job = job_queue_pop(&station->jobs.free_jobs);
+	struct job *const job = job_pop(&worker->jobs.free_jobs);
 
 	if (job == NULL) {
-		request_end(request, BLOCK_STALE);
+		reply_with_result(request, BLOCK_STALE);
 		return NULL;
 	}
-	station->jobs.count++;
-	*job = (struct job){.station = station,
+	worker->jobs.count++;
+	*job = (struct job){.worker = worker,
 	                    .export = export,
 	                    .request = request,
-	                    .handle = asked->handle,
-	                    .command = asked->command,
-	                    .flags = asked->flags,
-	                    .offset = asked->offset,
-	                    .length = asked->length};
-	/* A write whose data has to be pulled begins to count as a change after that. */
-	if (block_is_change(asked->command) && request->data != NULL &&
-	    !opening_begin_change(job)) {
+	                    .handle = cmd->handle,
+	                    .command = cmd->command,
+	                    .flags = cmd->flags,
+	                    .offset = cmd->offset,
+	                    .length = cmd->length};
+	/* A write whose data must be pulled enters the barrier later, in on_pulled(). */
+	if (block_is_change(cmd->command) && request->data != NULL && !barrier_begin_change(job)) {
 		job_end(job, BLOCK_STALE);
 		return NULL;
 	}
 	return job;
 }
 
-static struct account *account_of(struct jobs *jobs, struct weft_process client)
+static struct client_queue *queue_of(struct jobs *jobs, struct weft_process client)
 {
-	struct account *account = TAILQ_FIRST(&jobs->accounts);
+	struct client_queue *queue;
 
-	for (; account != NULL; account = TAILQ_NEXT(account, link)) {
-		if (account->client.nid.value == client.nid.value &&
-		    account->client.pid == client.pid)
-			return account;
+	list_for_each (node, &jobs->queues) {
+		queue = CONTAINER_OF(node, struct client_queue, link);
+		if (queue->client.nid.value == client.nid.value && queue->client.pid == client.pid)
+			return queue;
 	}
-	/* There are as many accounts as jobs. */
-	account = TAILQ_FIRST(&jobs->free_accounts);
-	TAILQ_REMOVE(&jobs->free_accounts, account, link);
-	*account = (struct account){.client = client};
-	STAILQ_INIT(&account->waiting);
-	TAILQ_INSERT_HEAD(&jobs->accounts, account, link);
-	return account;
+	/* This cannot fail: there are as many client queues as jobs. */
+	queue = CONTAINER_OF(list_pop(&jobs->free_queues), struct client_queue, link);
+	*queue = (struct client_queue){.client = client};
+	list_init(&queue->waiting);
+	list_prepend(&jobs->queues, &queue->link);
+	return queue;
 }
 
 void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start)
 {
-	struct jobs *const jobs = &job->station->jobs;
+	struct jobs *const jobs = &job->worker->jobs;
 
 	job->buffer_bytes = buffer_bytes;
 	job->next = start;
-	job->account = account_of(jobs, job->request->peer);
-	STAILQ_INSERT_TAIL(&job->account->waiting, job, link);
+	job->queue = queue_of(jobs, job->request->peer);
+	list_append(&job->queue->waiting, &job->link);
 	jobs->waiting++;
 }
 
-/* What the pool really gives up for it. */
-static uint32_t cost(const struct job *job)
+/*
+ * Check the worker's and the client's limits, and allocate the job's buffer. The last buffer may
+ * exceed a byte limit, so that small jobs cannot starve a large one.
+ */
+static bool reserve_resources(struct block_worker *worker, const struct client_queue *queue,
+                              struct job *job)
 {
-	uint32_t bytes = 4096;
+	const struct jobs *const jobs = &worker->jobs;
 
-	while (bytes < job->buffer_bytes)
-		bytes *= 16;
-	return job->buffer_bytes == 0 ? 0 : bytes;
-}
-
-/* The last buffer may overshoot a limit, so that short jobs cannot starve a long one. */
-static bool take_share(struct station *station, const struct account *account, struct job *job)
-{
-	const struct jobs *const jobs = &station->jobs;
-
-	if (jobs->started >= JOB_SLOTS || account->started >= JOB_SLOTS / SHARES)
+	if (jobs->started >= JOB_SLOTS || queue->started >= JOB_SLOTS / SHARES)
 		return false;
-	/* If the pool refuses, WEFT_EVENT_CAN_ALLOC brings the worker back here. */
+	/* If the pool is empty, WEFT_EVENT_CAN_ALLOC later wakes the worker to try again. */
 	return job->buffer_bytes == 0 ||
-	       (jobs->bytes < jobs->max_bytes && account->bytes < jobs->max_client_bytes &&
-	        weft_buf_alloc(station->worker, job->buffer_bytes, &job->buffer) == 0);
+	       (jobs->bytes < jobs->max_bytes && queue->bytes < jobs->max_client_bytes &&
+	        weft_buf_alloc(worker->weft_worker, job->buffer_bytes, &job->buffer) == 0);
 }
 
-static bool start_one(struct station *station, struct account *account)
+static bool start_one(struct block_worker *worker, struct client_queue *queue)
 {
-	struct jobs *const jobs = &station->jobs;
-	struct job *const job = STAILQ_FIRST(&account->waiting);
+	struct jobs *const jobs = &worker->jobs;
 
-	if (job == NULL || (!station->closing && !take_share(station, account, job)))
+	if (list_empty(&queue->waiting))
 		return false;
-	STAILQ_REMOVE_HEAD(&account->waiting, link);
-	TAILQ_REMOVE(&jobs->accounts, account, link);
-	TAILQ_INSERT_TAIL(&jobs->accounts, account, link);
+	struct job *const job = LIST_FIRST_OF(&queue->waiting, struct job, link);
+
+	if (!worker->closing && !reserve_resources(worker, queue, job))
+		return false;
+	list_remove(&job->link);
+	list_remove(&queue->link);
+	list_append(&jobs->queues, &queue->link);
 	jobs->waiting--;
 	jobs->started++;
-	jobs->bytes += cost(job);
-	account->started++;
-	account->bytes += cost(job);
-	if (station->closing)
+	jobs->bytes += pool_buffer_size(job->buffer_bytes);
+	queue->started++;
+	queue->bytes += pool_buffer_size(job->buffer_bytes);
+	if (worker->closing)
 		job_end(job, BLOCK_STALE);
 	else
 		job->next(job);
 	return true;
 }
 
-bool jobs_start(struct station *station)
+bool jobs_start(struct block_worker *worker)
 {
-	struct jobs *const jobs = &station->jobs;
+	struct jobs *const jobs = &worker->jobs;
 	const uint32_t waiting = jobs->waiting;
-	struct account *account = TAILQ_FIRST(&jobs->accounts);
+	struct list *node = jobs->queues.next;
 
-	/* An account that starts a job goes to the back, where this loop meets it again. */
-	while (account != NULL && jobs->waiting > 0) {
-		struct account *const next = TAILQ_NEXT(account, link);
+	/* A client that starts a job moves to the end of the list, so this loop visits it again. */
+	while (node != &jobs->queues && jobs->waiting > 0) {
+		struct list *const next = node->next;
+		const bool started =
+			start_one(worker, CONTAINER_OF(node, struct client_queue, link));
 
-		if (start_one(station, account) && next == NULL)
-			account = TAILQ_FIRST(&jobs->accounts);
-		else
-			account = next;
+		node = started && next == &jobs->queues ? jobs->queues.next : next;
 	}
 	return jobs->waiting != waiting;
 }
 
-static void return_share(struct jobs *jobs, const struct job *job)
+static void release_resources(struct jobs *jobs, const struct job *job)
 {
-	struct account *const account = job->account;
+	struct client_queue *const queue = job->queue;
 
 	jobs->started--;
-	jobs->bytes -= cost(job);
-	account->started--;
-	account->bytes -= cost(job);
-	if (account->started == 0 && STAILQ_EMPTY(&account->waiting)) {
-		TAILQ_REMOVE(&jobs->accounts, account, link);
-		TAILQ_INSERT_HEAD(&jobs->free_accounts, account, link);
+	jobs->bytes -= pool_buffer_size(job->buffer_bytes);
+	queue->started--;
+	queue->bytes -= pool_buffer_size(job->buffer_bytes);
+	if (queue->started == 0 && list_empty(&queue->waiting)) {
+		list_remove(&queue->link);
+		list_prepend(&jobs->free_queues, &queue->link);
 	}
 }
 
 static void release(struct job *job)
 {
-	struct jobs *const jobs = &job->station->jobs;
+	struct jobs *const jobs = &job->worker->jobs;
 
-	opening_end_change(job);
+	barrier_end_change(job);
 	lease_note_end(job);
 	if (job->buffer != NULL)
-		weft_buf_free(job->station->worker, job->buffer);
-	if (job->account != NULL)
-		return_share(jobs, job);
+		weft_buf_free(job->worker->weft_worker, job->buffer);
+	if (job->queue != NULL)
+		release_resources(jobs, job);
 	jobs->count--;
-	STAILQ_INSERT_HEAD(&jobs->free_jobs, job, link);
+	list_prepend(&jobs->free_jobs, &job->link);
 }
 
 static void on_pulled(int status, void *arg)
 {
 	struct job *const job = arg;
 
-	job->station->jobs.lent--;
-	job->result = status == 0 && opening_begin_change(job) ? 0 : BLOCK_STALE;
+	job->worker->jobs.in_transfer--;
+	job->result = status == 0 && barrier_begin_change(job) ? 0 : BLOCK_STALE;
 	job->next(job);
 }
 
@@ -212,14 +209,14 @@ void job_pull(struct job *job, void *sink, job_fn *pulled)
 	                       : weft_request_pull(job->request, sink, job->length, on_pulled, job);
 
 	job->next = pulled;
-	job->station->jobs.lent++;
+	job->worker->jobs.in_transfer++;
 	if (rc != 0)
 		on_pulled(rc, job);
 }
 
 void job_end(struct job *job, int32_t result)
 {
-	request_end(job->request, result);
+	reply_with_result(job->request, result);
 	release(job);
 }
 
@@ -228,13 +225,13 @@ static void on_sent(int status, void *arg)
 	struct job *const job = arg;
 
 	(void)status;
-	job->station->jobs.lent--;
+	job->worker->jobs.in_transfer--;
 	release(job);
 }
 
 static void send_bytes(struct job *job, const void *bytes, uint32_t length)
 {
-	job->station->jobs.lent++;
+	job->worker->jobs.in_transfer++;
 	weft_request_reply(job->request, 0, bytes, length, on_sent, job);
 }
 

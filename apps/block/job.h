@@ -1,26 +1,26 @@
 /*
- * A request that cannot be answered at once. Jobs wait in a queue for each client and start in
- * turn, so that no client takes more than a share of its worker's buffers and ring slots.
+ * A job is a request that cannot be answered at once. Jobs wait in one queue per client and start
+ * round-robin, so that no client takes more than a share of its worker's buffers and io_uring
+ * slots.
  */
 #ifndef APPS_BLOCK_JOB_H
 #define APPS_BLOCK_JOB_H
 
 #include "block/export.h"
 
-#define JOB_SLOTS       512U /* started on one worker; each has at most one entry in the ring */
-#define JOB_MAX_EXTENTS 512U /* in one reply */
+#define JOB_SLOTS       512U /* started jobs per worker; each has at most one io_uring entry */
+#define JOB_MAX_EXTENTS 512U /* extents in one reply */
 
-struct account;
-
-typedef void job_fn(struct job *job);
+struct block_worker;
+struct client_queue;
 
 struct job {
-	STAILQ_ENTRY(job) link; /* in the one queue where it waits */
-	struct station *station;
+	struct list link; /* in whichever queue the job is waiting */
+	struct block_worker *worker;
 	struct block_export *export;
 	struct weft_request *request;
-	struct account *account; /* NULL if it takes no share */
-	job_fn *next;            /* what follows its turn, its pull, or a thread's work */
+	struct client_queue *queue; /* NULL if the job did not go through job_enqueue() */
+	job_fn *next;               /* the step to run when the job's current wait ends */
 	void *buffer;
 	uint32_t buffer_bytes;
 	uint16_t command;
@@ -28,73 +28,88 @@ struct job {
 	uint64_t handle;
 	uint64_t offset;
 	uint32_t length;
-	uint32_t done; /* bytes of the range; for EXTENTS, of the reply */
-	uint32_t step; /* the store's own */
-	uint32_t era;
-	bool is_change;
+	uint32_t done; /* bytes of the range completed; for EXTENTS, bytes of reply built */
+	uint32_t step; /* enum step in disk.c */
+	uint32_t epoch;
+	bool is_change; /* the job is counted in the export's `changes` */
 	bool is_recovery;
-	int32_t result; /* of its pull, or of a thread's work: zero or an enum block_error */
+	int32_t result; /* zero or an enum block_error, from job_pull() or a helper thread */
 	union {
 		struct block_opened opened;
 		uint64_t size;
 	} reply;
 };
 
-/* One worker's. */
+/* One worker's jobs, and its limits for them. */
 struct jobs {
 	uint32_t count;
-	uint32_t lent; /* of those, the ones that wait for the fabric */
+	uint32_t in_transfer; /* jobs that wait for the RPC layer to pull data or send a reply */
 	uint32_t waiting;
 	uint32_t started;
 	uint64_t bytes;
 	uint64_t max_bytes;
 	uint64_t max_client_bytes;
-	TAILQ_HEAD(, account) accounts; /* of clients that have jobs */
-	TAILQ_HEAD(, account) free_accounts;
-	struct job_queue free_jobs;
-	struct account *all_accounts;
+	struct list queues; /* a struct client_queue for each client that has jobs */
+	struct list free_queues;
+	struct list free_jobs;
+	struct client_queue *all_queues;
 	struct job *all_jobs;
 };
 
-/** Errors: -ENOMEM. jobs_fini() also undoes a failed call. */
+/** Allocate one worker's jobs. Returns zero or -ENOMEM; call jobs_fini() in both cases. */
 int jobs_init(struct jobs *jobs, uint32_t workers);
 void jobs_fini(struct jobs *jobs);
 
-/** Start the jobs whose turn it is. Returns whether there were any. */
-bool jobs_start(struct station *station);
+/** Start as many waiting jobs as the limits allow. Returns whether any started. */
+bool jobs_start(struct block_worker *worker);
 
-/** Returns NULL, having replied, if there is no room, or it is a change that may not start. */
-struct job *job_create(struct station *station, struct block_export *export,
-                       struct weft_request *request, const struct block_request *asked);
+/** Make a job. If none is free or its handle may not write, reply BLOCK_STALE and return NULL. */
+struct job *job_create(struct block_worker *worker, struct block_export *export,
+                       struct weft_request *request, const struct block_request *cmd);
 
-/** Call @p start in the job's turn, with a pool buffer unless @p buffer_bytes is zero. */
+/** Queue the job. @p start runs once it has a slot, and a pool buffer if @p buffer_bytes > 0. */
 void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start);
 
-/** Pull `length` bytes. @p pulled follows whether or not it worked, and `result` says which. */
+/** Fetch a write's data from the client into @p sink. Then set `result`, and run @p pulled. */
 void job_pull(struct job *job, void *sink, job_fn *pulled);
 
 /** Reply with zero or an enum block_error, and free the job. */
 void job_end(struct job *job, int32_t result);
 
 /**
- * End the job with its `result`, or if that is zero, with its data: `reply` for OPEN and GET_SIZE,
- * and else the first `done` bytes of the buffer. The job is freed once they have left.
+ * Reply with the job's `result` if that is an error, and otherwise with its data: `reply` for OPEN
+ * and GET_SIZE, else the first `done` bytes of `buffer`. The job is freed once the reply is sent.
  */
 void job_send(struct job *job);
 
 /** Queue an EXTENTS job, with a buffer for its reply. */
 void job_enqueue_extents(struct job *job, job_fn *start);
 
-/** Add to the reply in the buffer. Returns whether there is room for another. Thread: any. */
+/** Append an extent to the job's reply. Returns whether another one would fit. Thread: any. */
 bool job_add_extent(struct job *job, uint64_t length, bool is_hole);
 
-static inline struct job *job_queue_pop(struct job_queue *queue)
+/** Remove and return the first job of @p queue, or NULL if it is empty. */
+static inline struct job *job_pop(struct list *queue)
 {
-	struct job *const job = STAILQ_FIRST(queue);
-
-	if (job != NULL)
-		STAILQ_REMOVE_HEAD(queue, link);
-	return job;
+	return LIST_POP_OF(queue, struct job, link);
 }
+
+/**
+ * Make later OPENs wait for this write, trim or zero. Call it once the job needs nothing more from
+ * its client. Returns false if the job's handle may not write now.
+ */
+bool barrier_begin_change(struct job *job);
+
+/** Undo barrier_begin_change(). Does nothing if the job is not counted as a change. */
+void barrier_end_change(struct job *job);
+
+/** Whether changes are in flight. None can begin while `write_handle` is NO_HANDLE. Thread: any. */
+bool barrier_has_changes(const struct block_export *export);
+
+/** Run @p next for an OPEN job once all earlier changes to its export have completed. */
+void barrier_wait(struct job *job, job_fn *next);
+
+/** Resume the OPEN jobs whose wait is over. Returns whether there were any. */
+bool barrier_poll(struct block_worker *worker);
 
 #endif

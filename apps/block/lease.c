@@ -1,8 +1,5 @@
-#include "block/lease.h"
-
-#include "block/identity.h"
+/* Grants, resumes and revokes an export's write lease, and handles failed syncs. */
 #include "block/job.h"
-#include "block/opening.h"
 #include "common/alarm.h"
 #include "common/text.h"
 
@@ -12,23 +9,21 @@
 #include <string.h>
 #include <unistd.h>
 
-/* How long other gateways wait for a holder that has writes to send again, and shows no progress.
- */
+/* Other gateways wait this long for a lease holder that makes no progress with its recovery. */
 #define GRACE_MS 5000U
-/* After this many attempts at one recovery, other gateways are refused and no longer kept waiting.
- */
+/* After this many failed recoveries by the holder, other gateways get an error and stop waiting. */
 #define MAX_AWAITED_ATTEMPTS 3U
-/* No lease is granted for this long after another gateway's write: it would only be taken back. */
+/* No lease is granted this soon after another gateway's write, which would only revoke it again. */
 #define SHARED_MS 1000U
 
 static uint64_t peer_hash(const struct job *job)
 {
-	const uint64_t facts[] = {job->request->peer.nid.value, job->request->peer.pid};
+	const uint64_t inputs[] = {job->request->peer.nid.value, job->request->peer.pid};
 
-	return identity_hash(facts, ARRAY_SIZE(facts));
+	return hash_words(inputs, ARRAY_SIZE(inputs));
 }
 
-static void note_writer(struct lease *lease, uint64_t writer, uint64_t now_ms)
+static void record_writer(struct lease *lease, uint64_t writer, uint64_t now_ms)
 {
 	if (atomic_exchange(&lease->writer, writer) != writer)
 		atomic_store(&lease->writer_changed_ms, now_ms);
@@ -43,8 +38,8 @@ void lease_note_request(struct job *job)
 	if (job->is_recovery) {
 		atomic_fetch_add(&lease->recovery_jobs, 1);
 	} else if (block_is_change(job->command)) {
-		note_writer(lease, peer_hash(job), clock_ms());
-		newer_add(&lease->newer, job->offset, job->length);
+		record_writer(lease, peer_hash(job), clock_ms());
+		write_log_add(&lease->write_log, job->offset, job->length);
 	}
 }
 
@@ -68,41 +63,42 @@ static bool has_other_writer(const struct lease *lease, uint64_t writer)
 	                 SHARED_MS);
 }
 
-static void say_unrecorded(struct block_export *export, int rc, bool is_safe)
+static void log_record_error(struct block_export *export, int rc, bool is_safe)
 {
 	char path[PATH_MAX];
 
-	if (rc < 0 && (!is_safe || !export->lease.said_unrecorded))
+	if (rc < 0 && (!is_safe || !export->lease.logged_record_error))
 		say("export %s: cannot write %.300s: %s, so %s; make its folder writable, or set WEFT_STATE_DIR",
-		    export->spec->name, record_path(export->store_id, path), strerror(-rc),
+		    export->spec->name, lease_record_path(export->store_id, path), strerror(-rc),
 		    is_safe ? "writes that a crash loses will be reported, and not sent again"
 		            : "no further gateway can write");
-	export->lease.said_unrecorded = rc < 0;
+	export->lease.logged_record_error = rc < 0;
 }
 
 /*
- * The lease works without its record until the target restarts. But a record that outlives its
- * lease would let the holder overwrite newer writes, so this returns false if one is left.
+ * Save the lease record, or delete the old one if that fails. A missing record is safe. An outdated
+ * one would let a former holder overwrite newer writes after a restart, so this returns false if
+ * one is left.
  */
 static bool save(struct block_export *export, const struct lease_record *record)
 {
-	const int rc = record_save(export->store_id, record);
-	const bool is_safe = rc == 0 || record_discard(export->store_id);
+	const int rc = lease_record_save(export->store_id, record);
+	const bool is_safe = rc == 0 || lease_record_discard(export->store_id);
 
-	say_unrecorded(export, rc, is_safe);
+	log_record_error(export, rc, is_safe);
 	if (is_safe)
 		export->lease.record = *record;
 	return is_safe;
 }
 
-/* Unflushed writes may be gone. Every gateway finds out, since it has to open the export again. */
+/* Called when unflushed writes may be lost: it forces every gateway to open the export again. */
 static void make_handles_stale(struct block_export *export)
 {
 	struct lease *const lease = &export->lease;
-	const uint64_t handle = identity_handle(export->index);
+	const uint64_t handle = new_handle(export->index);
 
 	lease->state = lease->record.lease != 0 ? LEASE_BROKEN : LEASE_NONE;
-	lease->cache_id = identity_random();
+	lease->cache_id = random_id();
 	atomic_store(&lease->progress_ms, clock_ms());
 	atomic_store(&export->write_handle, lease->state == LEASE_NONE ? handle : NO_HANDLE);
 	atomic_store(&export->lease_handle, NO_HANDLE);
@@ -111,10 +107,10 @@ static void make_handles_stale(struct block_export *export)
 
 void lease_init(struct block_export *export)
 {
-	export->lease.record = record_load(export->store_id);
-	newer_init(&export->lease.newer);
+	export->lease.record = lease_record_load(export->store_id);
+	pthread_mutex_init(&export->lease.write_log.lock, NULL);
 	if (!export->spec->read_only)
-		say_unrecorded(export, record_prepare(export->store_id), true);
+		log_record_error(export, lease_record_prepare(export->store_id), true);
 	make_handles_stale(export);
 	if (export->lease.record.failed != 0)
 		say("export %s: a sync failed before this start; unless its gateway sends the lost writes again, the next flush fails",
@@ -145,11 +141,11 @@ bool lease_sync(struct block_export *export)
 {
 	struct lease_record *const record = &export->lease.record;
 
-	/* A file system that cannot be written has no way to sync, and no need. */
+	/* A read-only file system may not support fdatasync(), and has nothing to sync. */
 	if (fdatasync(export->fd) == 0 ||
 	    (export->spec->read_only && (errno == EINVAL || errno == EROFS)))
 		return lease_check_size(export);
-	/* The kernel reports lost pages only once, and does not try to write them again. */
+	/* The kernel reports a writeback error only once, and does not retry the lost pages. */
 	say("export %s: cannot sync '%.300s': %s, so unflushed writes may be gone; repair the storage, and their gateway will send them again",
 	    export->spec->name, export->spec->path, strerror(errno));
 	make_handles_stale(export);
@@ -160,19 +156,19 @@ bool lease_sync(struct block_export *export)
 	return false;
 }
 
-static void forget_failure(struct block_export *export)
+static void clear_failure(struct block_export *export)
 {
 	export->lease.record.failed = 0;
 	(void)save(export, &export->lease.record);
 }
 
-/* The holder has nothing left to send again. */
+/* Called once the lease holder has no more writes to resend. */
 static void end_recovery(struct block_export *export)
 {
 	export->lease.state = LEASE_HELD;
 	export->lease.attempts = 0;
 	if (export->lease.record.failed == export->lease.record.lease)
-		forget_failure(export);
+		clear_failure(export);
 }
 
 int32_t lease_flushed(const struct job *job)
@@ -183,17 +179,16 @@ int32_t lease_flushed(const struct job *job)
 	    job->handle == atomic_load(&export->lease_handle))
 		end_recovery(export);
 	if (export->lease.record.failed != 0 && (job->flags & BLOCK_LOSS_SEEN))
-		forget_failure(export);
+		clear_failure(export);
 	if (export->lease.record.failed == 0 || (job->flags & BLOCK_BACKGROUND))
 		return 0;
-	/* As the kernel does for a file, report a loss that nobody has repaired to the next flush.
-	 */
+	/* Report an unrepaired loss to the next flush, as fsync() does for a writeback error. */
 	say("export %s: a flush fails, since a sync has lost writes that no gateway has sent again; check the data",
 	    export->spec->name);
 	return BLOCK_EARLIER_LOSS;
 }
 
-/* Whether the holder is sending its writes again, or may be about to. */
+/* Whether the lease holder is resending its writes, or still has time to start. */
 static bool is_in_grace(const struct lease *lease)
 {
 	return (lease->state == LEASE_BROKEN || lease->state == LEASE_RECOVERING) &&
@@ -209,16 +204,16 @@ static bool was_synced(const struct lease *lease, uint64_t id)
 	return false;
 }
 
-/* Refuse new changes, and return whether those under way have ended. */
+/* Refuse new writes, trims and zeroes. Returns whether those in flight have completed. */
 static bool stop_changes(struct block_export *export)
 {
 	atomic_store(&export->write_handle, NO_HANDLE);
-	return !opening_has_changes(export);
+	return !barrier_has_changes(export);
 }
 
 static void issue_lease_handle(struct block_export *export, enum lease_state state)
 {
-	const uint64_t handle = identity_handle(export->index);
+	const uint64_t handle = new_handle(export->index);
 
 	export->lease.state = state;
 	atomic_store(&export->lease.progress_ms, clock_ms());
@@ -226,7 +221,7 @@ static void issue_lease_handle(struct block_export *export, enum lease_state sta
 	atomic_store(&export->write_handle, handle);
 }
 
-/* Returns as lease_open() does. */
+/* Revoke the lease. Returns zero, BLOCK_IO_ERROR or LEASE_TRY_LATER. */
 static int32_t end_lease(struct block_export *export)
 {
 	struct lease *const lease = &export->lease;
@@ -240,7 +235,7 @@ static int32_t end_lease(struct block_export *export)
 		        sizeof(record.synced) - sizeof(record.synced[0]));
 		record.synced[0] = record.lease;
 	} else {
-		newer_start(&lease->newer, record.lease);
+		write_log_start(&lease->write_log, record.lease);
 	}
 	record.lease = 0;
 	atomic_store(&export->lease_handle, NO_HANDLE);
@@ -265,7 +260,7 @@ static int32_t reply(struct job *job, bool is_leased)
 	return 0;
 }
 
-/* A lease that is being ended for another gateway has no holder any more. */
+/* Whether an OPEN names the current lease. It does not once end_lease() has begun to revoke it. */
 static bool is_from_holder(const struct job *job)
 {
 	const struct block_export *const export = job->export;
@@ -298,8 +293,8 @@ static int32_t grant_lease(struct job *job, enum lease_state state)
 
 	if (!stop_changes(export))
 		return LEASE_TRY_LATER;
-	record.lease = identity_random() | 1;
-	/* The gateway whose sync failed now repairs that under the new lease. */
+	record.lease = random_id() | 1;
+	/* If this gateway's old lease had the failed sync, the new lease inherits the failure. */
 	if (state == LEASE_RECOVERING && record.failed != 0 && record.failed == job->handle)
 		record.failed = record.lease;
 	if (!save(export, &record))
@@ -323,7 +318,7 @@ int32_t lease_open(struct job *job)
 		return reply(job, false);
 	if (is_from_holder(job))
 		return resume_lease(job);
-	/* Readers wait too, or they would see older data than they have read before. */
+	/* Readers also wait for the recovery, or they could see a write disappear. */
 	if (is_in_grace(lease))
 		return lease->attempts > MAX_AWAITED_ATTEMPTS ? BLOCK_IO_ERROR : LEASE_TRY_LATER;
 	if ((job->flags & BLOCK_OPEN_TO_READ) && !must_recover(job))
@@ -336,8 +331,8 @@ int32_t lease_open(struct job *job)
 		return grant_lease(job, LEASE_RECOVERING);
 	if ((job->flags & BLOCK_OPEN_LEASE) && !has_other_writer(lease, peer_hash(job)))
 		return grant_lease(job, LEASE_HELD);
-	/* It counts as a writer from now on, so that no lease is granted before its first write. */
-	note_writer(lease, peer_hash(job), clock_ms());
+	/* Count the gateway as a writer now, so that no lease is granted before its first write. */
+	record_writer(lease, peer_hash(job), clock_ms());
 	atomic_store(&export->write_handle, atomic_load(&export->handle));
 	return reply(job, false);
 }
@@ -346,7 +341,7 @@ bool lease_close(struct block_export *export)
 {
 	if (export->spec->read_only)
 		return true;
-	/* A lease that cannot be recorded as ended only makes its holder send its writes again. */
+	/* Failing to save the record is no error here: the holder merely resends its writes. */
 	return export->lease.state == LEASE_HELD ? end_lease(export) != LEASE_TRY_LATER
 	                                         : lease_sync(export);
 }

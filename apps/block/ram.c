@@ -1,12 +1,10 @@
 /*
- * A page whose bit is clear holds zeros, so reads need no map. Workers keep that true without a
- * lock on the way of a write: it sets bits after its copy, and zeroing clears them before its own.
+ * Serves exports that live in a memory region, which clients read in place.
+ *
+ * A bitmap records which pages have been written; all others hold zeros and count as holes. It
+ * needs no lock: a write sets its bits after copying, and zeroing clears them before its memset.
  */
-#include "block/ram.h"
-
-#include "block/identity.h"
-#include "block/station.h"
-#include "common/text.h"
+#include "block/worker.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -19,9 +17,9 @@
 #define PAGE           UINT64_C(4096)
 #define PAGES_PER_WORD 64U
 #define WORD_SPAN      (PAGES_PER_WORD * PAGE)
-#define WORDS_PER_TURN 1024U /* that have nothing to zero */
+#define WORDS_PER_POLL 1024U /* bitmap words scanned in one poll, at most */
 
-/* Bytes that can be taken without swapping or killing. */
+/* Returns how many bytes can be allocated without swapping or invoking the OOM killer. */
 static uint64_t available_memory(void)
 {
 	static const char *const names[] = {"MemAvailable:", "HugePages_Free:", "Hugepagesize:"};
@@ -49,10 +47,10 @@ int ram_open(struct block_export *export, struct weft_engine *engine, struct wef
 	void *memory;
 
 	export->size = export->spec->ram_bytes;
-	export->store_id = identity_random();
-	export->handle = export->write_handle = identity_handle(export->index);
+	export->store_id = random_id();
+	export->handle = export->write_handle = new_handle(export->index);
 	export->lease_handle = NO_HANDLE;
-	/* A region is backed in full at once, so the alternative is the OOM killer. */
+	/* A region is populated at once, so an oversized one would invoke the OOM killer. */
 	if (export->size > available)
 		return explain(error, -ENOMEM,
 		               "export %s needs %s of memory, and %" PRIu64
@@ -69,7 +67,7 @@ int ram_open(struct block_export *export, struct weft_engine *engine, struct wef
 	return 0;
 }
 
-/* The bits of pages @p first up to @p end, which share a word. */
+/* Returns the mask for the pages [first, end), which must lie in one bitmap word. */
 static uint64_t page_bits(uint64_t first, uint64_t end)
 {
 	return first < end
@@ -82,7 +80,7 @@ static uint64_t touched_bits(uint64_t from, uint64_t to)
 	return page_bits(from / PAGE, howmany(to, PAGE));
 }
 
-/* Where the word of @p from ends, or else the range. */
+/* Returns the offset where the bitmap word that covers @p from ends, but at most @p end. */
 static uint64_t word_end(uint64_t from, uint64_t end)
 {
 	return MIN((from / WORD_SPAN + 1) * WORD_SPAN, end);
@@ -103,7 +101,7 @@ static void end_pull(struct job *job)
 	job_end(job, job->result);
 }
 
-/* Within one word. Returns whether any of it had been written. */
+/* Zero a range that one bitmap word covers. Returns whether any of its pages had been written. */
 static bool zero(struct block_export *export, uint64_t from, uint64_t to, bool keep_allocated)
 {
 	_Atomic uint64_t *const word = &export->written[from / WORD_SPAN];
@@ -129,10 +127,10 @@ static void zero_slice(struct job *job)
 	const bool keep_allocated = job->command == BLOCK_ZERO && (job->flags & BLOCK_NO_HOLE);
 	bool has_zeroed = false;
 
-	/* Else this worker could take a page for zeroed while another is still at it. */
+	/* One worker zeroes at a time, or it could skip a page that another is still zeroing. */
 	if (atomic_exchange(&export->zeroing, true))
 		return;
-	for (uint32_t i = 0; i < WORDS_PER_TURN && job->done < job->length && !has_zeroed; i++) {
+	for (uint32_t i = 0; i < WORDS_PER_POLL && job->done < job->length && !has_zeroed; i++) {
 		const uint64_t from = job->offset + job->done;
 		const uint64_t to = word_end(from, job->offset + job->length);
 
@@ -144,26 +142,26 @@ static void zero_slice(struct job *job)
 
 static void queue_zeroing(struct job *job)
 {
-	STAILQ_INSERT_TAIL(&job->station->zeroing, job, link);
+	list_append(&job->worker->zeroing, &job->link);
 }
 
-bool ram_work(struct station *station)
+bool ram_poll(struct block_worker *worker)
 {
-	struct job *const job = job_queue_pop(&station->zeroing);
+	struct job *const job = job_pop(&worker->zeroing);
 
 	if (job == NULL)
 		return false;
 	zero_slice(job);
 	if (job->done == job->length)
 		job_end(job, 0);
-	else if (station->closing)
+	else if (worker->closing)
 		job_end(job, BLOCK_STALE);
 	else
 		queue_zeroing(job);
 	return true;
 }
 
-/* The first place from @p from on that is not of this kind, or else @p end. */
+/* Returns where the hole (or the data, if !is_hole) at @p from ends, but at most @p end. */
 static uint64_t run_end(const struct block_export *export, uint64_t from, uint64_t end,
                         bool is_hole)
 {
@@ -182,8 +180,8 @@ static uint64_t run_end(const struct block_export *export, uint64_t from, uint64
 
 static void list_extents(struct job *job)
 {
-	/* A reply may cover less than was asked for, which keeps this short. */
-	const uint64_t end = job->offset + MIN(job->length, WORDS_PER_TURN * WORD_SPAN);
+	/* Bound the scan. The protocol allows a reply to cover only the start of the range. */
+	const uint64_t end = job->offset + MIN(job->length, WORDS_PER_POLL * WORD_SPAN);
 	bool has_room = true;
 	bool is_hole = true;
 
@@ -196,7 +194,7 @@ static void list_extents(struct job *job)
 	job_send(job);
 }
 
-void ram_describe(struct job *job)
+void ram_reply_info(struct job *job)
 {
 	const struct block_export *const export = job->export;
 
@@ -212,30 +210,30 @@ void ram_describe(struct job *job)
 	job_send(job);
 }
 
-void ram_serve(struct station *station, struct block_export *export, struct weft_request *request,
-               const struct block_request *asked)
+void ram_serve(struct block_worker *worker, struct block_export *export,
+               struct weft_request *request, const struct block_request *cmd)
 {
-	uint8_t *const place = export->memory + asked->offset;
+	uint8_t *const place = export->memory + cmd->offset;
 
-	if (asked->command == BLOCK_READ) {
-		weft_request_reply(request, 0, place, asked->length, NULL, NULL);
+	if (cmd->command == BLOCK_READ) {
+		weft_request_reply(request, 0, place, cmd->length, NULL, NULL);
 		return;
 	}
-	if (asked->command == BLOCK_WRITE && request->data != NULL) {
-		memcpy(place, request->data, asked->length);
-		mark_written(export, asked->offset, asked->offset + asked->length);
-		request_end(request, 0);
+	if (cmd->command == BLOCK_WRITE && request->data != NULL) {
+		memcpy(place, request->data, cmd->length);
+		mark_written(export, cmd->offset, cmd->offset + cmd->length);
+		reply_with_result(request, 0);
 		return;
 	}
-	struct job *const job = job_create(station, export, request, asked);
+	struct job *const job = job_create(worker, export, request, cmd);
 
 	if (job == NULL)
 		return;
-	if (asked->command == BLOCK_WRITE)
+	if (cmd->command == BLOCK_WRITE)
 		job_pull(job, place, end_pull);
-	else if (asked->command == BLOCK_GET_SIZE)
-		ram_describe(job);
-	else if (asked->command == BLOCK_EXTENTS)
+	else if (cmd->command == BLOCK_GET_SIZE)
+		ram_reply_info(job);
+	else if (cmd->command == BLOCK_EXTENTS)
 		job_enqueue_extents(job, list_extents);
 	else
 		job_enqueue(job, 0, queue_zeroing);

@@ -1,37 +1,84 @@
-#include "block/service.h"
-
-#include "block/access.h"
-#include "block/opening.h"
-#include "block/ram.h"
-#include "block/station.h"
-#include "common/alarm.h"
+/* The RPC handler: checks each request's format and access rights, and passes it to a store. */
+#include "block/worker.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <string.h>
 
-#define REFUSAL_PERIOD_MS 10000U
-
-/* A refused gateway asks again and again, and strangers must not be able to flood the log. */
-static bool is_new_refusal(struct refusals *refusals, struct weft_nid nid)
+static bool is_listed(const struct export_spec *spec, struct weft_nid nid)
 {
-	if (clock_ms() >= refusals->until_ms)
-		*refusals = (struct refusals){.until_ms = clock_ms() + REFUSAL_PERIOD_MS};
-	for (uint32_t i = 0; i < refusals->count; i++) {
-		if (refusals->nids[i].value == nid.value)
-			return false;
+	for (uint32_t i = 0; i < spec->allowed_count; i++) {
+		if (spec->allowed[i].value == nid.value)
+			return true;
 	}
-	if (refusals->count == MAX_LOGGED_REFUSALS)
-		return false;
-	refusals->nids[refusals->count++] = nid;
-	return true;
+	return false;
 }
 
-static void refuse_open(struct station *station, const struct export_spec *spec,
-                        struct weft_request *request, int32_t refusal)
+/*
+ * Look for an allowed NID among all of the peer's NIDs. Returns zero, BLOCK_FORBIDDEN, or
+ * BLOCK_STALE while the engine is still verifying that the peer owns such a NID.
+ */
+static int32_t check_peer_nids(const struct export_spec *spec, struct weft_worker *worker,
+                               struct weft_process peer, bool needs_proof)
 {
-	if (refusal != BLOCK_STALE && is_new_refusal(&station->refusals, request->peer.nid))
-		access_explain(spec, request, refusal);
-	request_end(request, refusal);
+	struct weft_node node = {.size = sizeof(node)};
+	int32_t refusal = BLOCK_FORBIDDEN;
+
+	if (weft_peer_info(worker, peer, &node) < 0)
+		return refusal;
+	for (uint32_t i = 0; i < node.rail_count; i++) {
+		if (!is_listed(spec, node.rails[i].nid))
+			continue;
+		const int status =
+			needs_proof ? weft_peer_check_rail(worker, peer, node.rails[i].nid) : 0;
+
+		if (status == 0)
+			return 0;
+		if (status == -EINPROGRESS)
+			refusal = BLOCK_STALE;
+	}
+	return refusal;
+}
+
+/* Returns zero, BLOCK_FORBIDDEN, BLOCK_UNPRIVILEGED, or BLOCK_STALE to make the client retry. */
+static int32_t check_access(const struct export_spec *spec, struct weft_worker *worker,
+                            const struct weft_request *request)
+{
+	/* A shared-memory peer needs no privileged port: the engine has checked its user id. */
+	const bool is_local = request->flags & WEFT_EVENT_LOCAL;
+	const bool needs_privilege = !is_local && !spec->insecure;
+	const bool is_privileged = request->flags & WEFT_EVENT_PRIVILEGED;
+	const bool is_allowed = spec->allow_any || (is_local && spec->allowed_count == 0) ||
+	                        is_listed(spec, request->peer.nid);
+	const int32_t refusal = is_allowed ? 0
+	                                   : check_peer_nids(spec, worker, request->peer,
+	                                                     needs_privilege && is_privileged);
+
+	return refusal == 0 && needs_privilege && !is_privileged ? BLOCK_UNPRIVILEGED : refusal;
+}
+
+static void log_refusal(struct log_limit *limit, const struct export_spec *spec,
+                        const struct weft_request *request, int32_t refusal)
+{
+	char nid[WEFT_NID_TEXT];
+
+	weft_nid_format(request->peer.nid, nid);
+	/* A shared-memory client without --nid gets a new NID at each start. */
+	if ((request->flags & WEFT_EVENT_LOCAL) && (request->peer.pid & WEFT_PID_INITIATOR))
+		say_limited(
+			limit,
+			"refused export %s to a process on this host that has no NID; give it one, such as --nid 9@shm, and add allow=9@shm to --export, or the NID to the export's 'allow:' in the file",
+			spec->name);
+	else if (refusal == BLOCK_FORBIDDEN)
+		say_limited(
+			limit,
+			"refused export %s to %s, which is not on its allow list; to serve it, add allow=%s to --export, or the NID to the export's 'allow:' in the file",
+			spec->name, nid, nid);
+	else
+		say_limited(
+			limit,
+			"refused export %s to %s, which did not connect from a privileged port; run it as root or with CAP_NET_BIND_SERVICE, or add insecure to --export, or 'insecure: true' in the file",
+			spec->name, nid);
 }
 
 static struct block_export *find_export(struct block_target *target, const char *name,
@@ -46,125 +93,124 @@ static struct block_export *find_export(struct block_target *target, const char 
 	return NULL;
 }
 
-static void open_export(struct station *station, struct weft_request *request,
-                        const struct block_request *asked)
+static void open_export(struct block_worker *worker, struct weft_request *request,
+                        const struct block_request *cmd)
 {
-	if (asked->length != request->length - sizeof(*asked) || asked->length > BLOCK_MAX_NAME ||
+	if (cmd->length != request->length - sizeof(*cmd) || cmd->length > BLOCK_MAX_NAME ||
 	    request->data_length != 0 || request->reply_room < sizeof(struct block_opened)) {
-		request_end(request, BLOCK_INVALID);
+		reply_with_result(request, BLOCK_INVALID);
 		return;
 	}
 	struct block_export *const export = find_export(
-		station->target, (const char *)request->bytes + sizeof(*asked), asked->length);
+		worker->target, (const char *)request->bytes + sizeof(*cmd), cmd->length);
 
 	if (export == NULL) {
-		request_end(request, BLOCK_NO_EXPORT);
+		reply_with_result(request, BLOCK_NO_EXPORT);
 		return;
 	}
-	const int32_t refusal = access_check(export->spec, station->worker, request);
+	const int32_t refusal = check_access(export->spec, worker->weft_worker, request);
 
 	if (refusal != 0) {
-		refuse_open(station, export->spec, request, refusal);
+		if (refusal != BLOCK_STALE)
+			log_refusal(&worker->refusals, export->spec, request, refusal);
+		reply_with_result(request, refusal);
 		return;
 	}
-	struct job *const job = job_create(station, export, request, asked);
+	struct job *const job = job_create(worker, export, request, cmd);
 
-	if (job == NULL)
-		return;
-	job->next = export_is_ram(export) ? ram_describe : disk_describe;
-	opening_begin(job);
+	if (job != NULL)
+		barrier_wait(job, export_is_ram(export) ? ram_reply_info : disk_reply_info);
 }
 
-static bool is_well_formed(const struct weft_request *request, const struct block_request *asked)
+static bool is_well_formed(const struct weft_request *request, const struct block_request *cmd)
 {
-	if (request->length != sizeof(*asked) ||
-	    (asked->flags & ~(BLOCK_FUA | BLOCK_NO_HOLE | BLOCK_BACKGROUND | BLOCK_LOSS_SEEN)) ||
-	    request->data_length != (asked->command == BLOCK_WRITE ? asked->length : 0))
+	if (request->length != sizeof(*cmd) ||
+	    (cmd->flags & ~(BLOCK_FUA | BLOCK_NO_HOLE | BLOCK_BACKGROUND | BLOCK_LOSS_SEEN)) ||
+	    request->data_length != (cmd->command == BLOCK_WRITE ? cmd->length : 0))
 		return false;
-	switch (asked->command) {
+	switch (cmd->command) {
 	case BLOCK_READ:
-		return asked->length <= BLOCK_MAX_IO && asked->length <= request->reply_room;
+		return cmd->length <= BLOCK_MAX_IO && cmd->length <= request->reply_room;
 	case BLOCK_WRITE:
-		return asked->length <= BLOCK_MAX_IO;
+		return cmd->length <= BLOCK_MAX_IO;
 	case BLOCK_EXTENTS:
-		return asked->length > 0 && request->reply_room >= sizeof(struct block_extent);
+		return cmd->length > 0 && request->reply_room >= sizeof(struct block_extent);
 	case BLOCK_GET_SIZE:
 		return request->reply_room >= sizeof(uint64_t);
-	case BLOCK_GET_NEWER:
+	case BLOCK_GET_WRITE_LOG:
 		return request->reply_room == BLOCK_MAX_IO;
 	default:
-		return asked->command >= BLOCK_FLUSH && asked->command <= BLOCK_ZERO;
+		return cmd->command >= BLOCK_FLUSH && cmd->command <= BLOCK_ZERO;
 	}
 }
 
-static int32_t objection(const struct station *station, const struct block_export *export,
-                         const struct weft_request *request, const struct block_request *asked)
+static int32_t check_request(const struct block_worker *worker, const struct block_export *export,
+                             const struct weft_request *request, const struct block_request *cmd)
 {
 	const uint64_t size = atomic_load_explicit(&export->size, memory_order_relaxed);
-	const int32_t refusal = access_check(export->spec, station->worker, request);
+	const int32_t refusal = check_access(export->spec, worker->weft_worker, request);
 
 	if (refusal != 0)
 		return refusal;
-	if (block_is_change(asked->command) && export->spec->read_only)
+	if (block_is_change(cmd->command) && export->spec->read_only)
 		return BLOCK_IS_READ_ONLY;
-	if (block_is_change(asked->command) && asked->handle != atomic_load(&export->write_handle))
+	if (block_is_change(cmd->command) && cmd->handle != atomic_load(&export->write_handle))
 		return BLOCK_STALE;
-	if (asked->command == BLOCK_GET_NEWER)
-		return export_is_ram(export) ? BLOCK_NOT_KNOWN : 0;
-	if (asked->command != BLOCK_FLUSH &&
-	    (asked->offset > size || asked->length > size - asked->offset))
+	if (cmd->command == BLOCK_GET_WRITE_LOG)
+		return export_is_ram(export) ? BLOCK_NO_WRITE_LOG : 0;
+	if (cmd->command != BLOCK_FLUSH && (cmd->offset > size || cmd->length > size - cmd->offset))
 		return BLOCK_OUT_OF_RANGE;
 	return 0;
 }
 
-static bool has_nothing_to_do(const struct block_export *export, const struct block_request *asked)
+static bool has_nothing_to_do(const struct block_export *export, const struct block_request *cmd)
 {
-	/* A file that is read-only now may still have writes of an earlier start in the cache. */
-	if (asked->command == BLOCK_FLUSH)
+	/* Even a read-only file is synced: an earlier run may have left dirty pages. */
+	if (cmd->command == BLOCK_FLUSH)
 		return export_is_ram(export);
-	return asked->length == 0 && asked->command < BLOCK_GET_SIZE;
+	return cmd->length == 0 && cmd->command < BLOCK_GET_SIZE;
 }
 
-static void serve(struct station *station, struct weft_request *request,
-                  const struct block_request *asked)
+static void serve(struct block_worker *worker, struct weft_request *request,
+                  const struct block_request *cmd)
 {
-	const uint64_t index = asked->handle & HANDLE_INDEX_MASK;
+	const uint64_t index = cmd->handle & HANDLE_INDEX_MASK;
 
-	if (index >= station->target->export_count ||
-	    !export_has_handle(&station->target->exports[index], asked->handle)) {
-		request_end(request, BLOCK_STALE);
+	if (index >= worker->target->export_count ||
+	    !export_has_handle(&worker->target->exports[index], cmd->handle)) {
+		reply_with_result(request, BLOCK_STALE);
 		return;
 	}
-	struct block_export *const export = &station->target->exports[index];
-	const int32_t result = objection(station, export, request, asked);
+	struct block_export *const export = &worker->target->exports[index];
+	const int32_t result = check_request(worker, export, request, cmd);
 
-	if (result != 0 || has_nothing_to_do(export, asked))
-		request_end(request, result);
+	if (result != 0 || has_nothing_to_do(export, cmd))
+		reply_with_result(request, result);
 	else if (export_is_ram(export))
-		ram_serve(station, export, request, asked);
+		ram_serve(worker, export, request, cmd);
 	else
-		disk_serve(station, export, request, asked);
+		disk_serve(worker, export, request, cmd);
 }
 
-void block_service_handle(struct weft_worker *worker, struct weft_request *request, void *arg)
+void block_service_handle(struct weft_worker *weft_worker, struct weft_request *request, void *arg)
 {
 	const struct block_request *const wire = request->bytes;
 
-	(void)worker;
+	(void)weft_worker;
 	if (request->length < sizeof(*wire)) {
-		request_end(request, BLOCK_INVALID);
+		reply_with_result(request, BLOCK_INVALID);
 		return;
 	}
-	const struct block_request asked = {.command = le16toh(wire->command),
-	                                    .flags = le16toh(wire->flags),
-	                                    .length = le32toh(wire->length),
-	                                    .offset = le64toh(wire->offset),
-	                                    .handle = le64toh(wire->handle)};
+	const struct block_request cmd = {.command = le16toh(wire->command),
+	                                  .flags = le16toh(wire->flags),
+	                                  .length = le32toh(wire->length),
+	                                  .offset = le64toh(wire->offset),
+	                                  .handle = le64toh(wire->handle)};
 
-	if (asked.command == BLOCK_OPEN)
-		open_export(arg, request, &asked);
-	else if (is_well_formed(request, &asked))
-		serve(arg, request, &asked);
+	if (cmd.command == BLOCK_OPEN)
+		open_export(arg, request, &cmd);
+	else if (is_well_formed(request, &cmd))
+		serve(arg, request, &cmd);
 	else
-		request_end(request, BLOCK_INVALID);
+		reply_with_result(request, BLOCK_INVALID);
 }

@@ -1,3 +1,4 @@
+/* Parses export definitions. */
 #include "block/spec.h"
 
 #include "common/cli.h"
@@ -14,14 +15,14 @@
 
 static_assert(WEFT_MAX_EXPORT_NAME == BLOCK_MAX_NAME, "a configured name fits the protocol");
 
-/* What follows @p prefix, or NULL. */
-static const char *after(const char *text, const char *prefix)
+/* Returns the rest of @p text after @p prefix, or NULL if it does not start with that. */
+static const char *skip_prefix(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-/* Copies up to the next comma, and returns where that is, or the end. */
-static const char *take_field(const struct export_spec *spec, const char *text,
+/* Copy @p text up to the next comma into @p field. Returns a pointer to that comma or the NUL. */
+static const char *copy_field(const struct export_spec *spec, const char *text,
                               char field[PATH_MAX])
 {
 	const size_t length = strcspn(text, ",");
@@ -34,9 +35,9 @@ static const char *take_field(const struct export_spec *spec, const char *text,
 	return text + length;
 }
 
-static void take_store(struct export_spec *spec, const char *field)
+static void parse_store(struct export_spec *spec, const char *field)
 {
-	const char *const size = after(field, RAM_PREFIX);
+	const char *const size = skip_prefix(field, RAM_PREFIX);
 
 	if (size == NULL) {
 		memcpy(spec->path, field, strlen(field) + 1);
@@ -47,9 +48,9 @@ static void take_store(struct export_spec *spec, const char *field)
 		usage_error("--export %s cannot have size 0; give one such as ram:64m", spec->name);
 }
 
-static void take_option(struct export_spec *spec, const char *field)
+static void parse_option(struct export_spec *spec, const char *field)
 {
-	const char *const nid = after(field, ALLOW_PREFIX);
+	const char *const nid = skip_prefix(field, ALLOW_PREFIX);
 
 	if (strcmp(field, "ro") == 0)
 		spec->read_only = true;
@@ -92,11 +93,11 @@ void export_specs_add(struct export_specs *specs, const char *text)
 		if (strcmp(other->name, spec->name) == 0)
 			usage_error("--export %s is given twice; rename one", spec->name);
 	}
-	rest = take_field(spec, rest + 1, field);
-	take_store(spec, field);
+	rest = copy_field(spec, rest + 1, field);
+	parse_store(spec, field);
 	while (*rest != '\0') {
-		rest = take_field(spec, rest + 1, field);
-		take_option(spec, field);
+		rest = copy_field(spec, rest + 1, field);
+		parse_option(spec, field);
 	}
 }
 

@@ -1,4 +1,4 @@
-/* What --export or the configuration asks for. A wrong value ends the program with EXIT_USAGE. */
+/* Export definitions, from --export or the configuration file. A bad one exits with EXIT_USAGE. */
 #ifndef APPS_BLOCK_SPEC_H
 #define APPS_BLOCK_SPEC_H
 
@@ -13,12 +13,13 @@
 
 struct export_spec {
 	char name[BLOCK_MAX_NAME + 1];
-	char path[PATH_MAX]; /* empty for RAM */
+	char path[PATH_MAX]; /* empty for a RAM export */
 	uint64_t ram_bytes;
 	bool read_only;
-	bool allow_any;         /* serve every client on tcp and o2ib */
-	bool insecure;          /* serve network clients whose source port is not privileged */
-	uint32_t allowed_count; /* if zero and not `allow_any`, serve over shared memory only */
+	bool allow_any; /* serve every client on tcp and o2ib */
+	bool insecure;  /* serve network clients whose source port is not privileged */
+	/* if zero and not `allow_any`, only shared-memory clients are served */
+	uint32_t allowed_count;
 	struct weft_nid allowed[MAX_ALLOWED];
 };
 
@@ -30,7 +31,7 @@ struct export_specs {
 /** Add NAME=PATH or NAME=ram:SIZE, with any of ",ro", ",allow=NID|any" and ",insecure". */
 void export_specs_add(struct export_specs *specs, const char *text);
 
-/** Take the exports of a configuration file, in place of any others. */
+/** Replace @p specs with the exports of a configuration file. */
 void export_specs_copy(struct export_specs *specs, const struct weft_config *config);
 
 #endif

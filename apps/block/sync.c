@@ -1,20 +1,21 @@
-#include "block/sync.h"
-
+/*
+ * The work of an export's sync thread. The kernel reports a writeback error to only one of several
+ * concurrent syncs, so this thread makes all of them. It also owns the write lease.
+ */
 #include "block/job.h"
 
 #include <endian.h>
 
-/* One sync covers all of them, since it begins after they have come. */
-static void flush_all(struct block_export *export, struct job_queue *flushes)
+/* One sync serves all queued flushes, because it starts after all of them have arrived. */
+static void flush_all(struct block_export *export, struct list *flushes)
 {
-	const bool is_durable = STAILQ_EMPTY(flushes) || lease_sync(export);
+	const bool is_durable = list_empty(flushes) || lease_sync(export);
 	struct job *job;
 
-	while ((job = job_queue_pop(flushes)) != NULL) {
+	while ((job = job_pop(flushes)) != NULL) {
 		if (!is_durable)
 			job_thread_return(job, BLOCK_LOST);
-		else if (!export_has_handle(export,
-		                            job->handle)) /* an earlier sync may have failed */
+		else if (!export_has_handle(export, job->handle)) /* an earlier sync failed */
 			job_thread_return(job, BLOCK_STALE);
 		else
 			job_thread_return(job,
@@ -36,25 +37,24 @@ static int32_t serve_query(struct job *job)
 	return job->command == BLOCK_OPEN ? lease_open(job) : report_size(job);
 }
 
-void sync_serve(struct job_queue *jobs)
+void sync_thread_serve(struct list *jobs)
 {
-	struct block_export *const export = STAILQ_FIRST(jobs)->export;
-	struct job_queue queries = STAILQ_HEAD_INITIALIZER(queries);
-	struct job_queue flushes = STAILQ_HEAD_INITIALIZER(flushes);
+	struct block_export *const export = LIST_FIRST_OF(jobs, struct job, link)->export;
+	struct list queries = {&queries, &queries};
+	struct list flushes = {&flushes, &flushes};
 	struct job *job;
 
-	while ((job = job_queue_pop(jobs)) != NULL) {
+	while ((job = job_pop(jobs)) != NULL) {
 		const bool is_query = job->command == BLOCK_OPEN || job->command == BLOCK_GET_SIZE;
-		struct job_queue *const queue = is_query ? &queries : &flushes;
 
-		STAILQ_INSERT_TAIL(queue, job, link);
+		list_append(is_query ? &queries : &flushes, &job->link);
 	}
 	flush_all(export, &flushes);
-	while ((job = job_queue_pop(&queries)) != NULL) {
+	while ((job = job_pop(&queries)) != NULL) {
 		const int32_t result = serve_query(job);
 
 		if (result == LEASE_TRY_LATER)
-			STAILQ_INSERT_TAIL(jobs, job, link);
+			list_append(jobs, &job->link);
 		else
 			job_thread_return(job, result);
 	}

@@ -1,23 +1,18 @@
+/* Creates, runs, drains and destroys the block target. */
 #include "block/target.h"
 
-#include "block/file.h"
-#include "block/opening.h"
-#include "block/ram.h"
-#include "block/service.h"
-#include "block/space.h"
-#include "block/station.h"
-#include "block/sync.h"
+#include "block/worker.h"
 #include "common/alarm.h"
-#include "common/text.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define BUDGET         64U
-#define ADAPTIVE_TURNS 64U /* a few microseconds; the kernel's threads may need this core */
-#define DRAIN_NAP_US   200U
+#define POLL_BUDGET 64U
+/* idle polls before sleeping; io_uring's threads may need the core */
+#define ADAPTIVE_POLLS 64U
+#define DRAIN_SLEEP_US 200U
 
 static int out_of_memory(struct weft_error *error)
 {
@@ -48,10 +43,10 @@ int block_target_create(const struct export_specs *specs, struct block_target **
 
 static int start_threads(struct block_export *export, struct weft_error *error)
 {
-	int rc = job_thread_start(&export->sync_thread, sync_serve);
+	int rc = job_thread_start(&export->sync_thread, sync_thread_serve);
 
 	if (rc == 0)
-		rc = job_thread_start(&export->space_thread, space_serve);
+		rc = job_thread_start(&export->extent_thread, extent_thread_serve);
 	return rc < 0 ? explain(error, rc,
 	                        "cannot start a thread for export %s: %s; raise ulimit -u",
 	                        export->spec->name, strerror(-rc))
@@ -61,11 +56,11 @@ static int start_threads(struct block_export *export, struct weft_error *error)
 static void stop_threads(struct block_export *export)
 {
 	job_thread_stop(&export->sync_thread);
-	job_thread_stop(&export->space_thread);
+	job_thread_stop(&export->extent_thread);
 }
 
-static int finish_exports(struct block_target *target, struct weft_engine *engine,
-                          struct weft_error *error)
+static int start_exports(struct block_target *target, struct weft_engine *engine,
+                         struct weft_error *error)
 {
 	int rc = 0;
 
@@ -78,26 +73,29 @@ static int finish_exports(struct block_target *target, struct weft_engine *engin
 	return rc;
 }
 
-static int add_station(struct block_target *target, struct weft_worker *worker, uint32_t workers,
-                       struct weft_error *error)
+static int add_worker(struct block_target *target, struct weft_worker *weft_worker,
+                      uint32_t worker_count, struct weft_error *error)
 {
-	struct station *const station = &target->stations[target->station_count++];
+	struct block_worker *const worker = &target->workers[target->worker_count++];
 	const struct weft_service_opts opts = {.size = sizeof(opts),
 	                                       .service = BLOCK_SERVICE,
 	                                       .on_request = block_service_handle,
-	                                       .arg = station};
+	                                       .arg = worker};
 
-	*station = (struct station){.target = target, .worker = worker};
-	STAILQ_INIT(&station->zeroing);
-	STAILQ_INIT(&station->opening);
-	job_returns_init(&station->returns);
-	if (jobs_init(&station->jobs, workers) < 0)
+	*worker = (struct block_worker){.target = target,
+	                                .weft_worker = weft_worker,
+	                                .returns.lock = PTHREAD_MUTEX_INITIALIZER,
+	                                .refusals.skip_repeats = true};
+	list_init(&worker->zeroing);
+	list_init(&worker->waiting_opens);
+	list_init(&worker->returns.jobs);
+	if (jobs_init(&worker->jobs, worker_count) < 0)
 		return out_of_memory(error);
-	int rc = target->has_files ? disk_open(&station->disk, error) : 0;
+	int rc = target->has_files ? disk_open(&worker->disk, error) : 0;
 
 	if (rc < 0)
 		return rc;
-	rc = weft_service_open(worker, &opts);
+	rc = weft_service_open(weft_worker, &opts);
 	if (rc < 0)
 		explain(error, rc, "cannot offer the exports: %s; free memory", strerror(-rc));
 	return rc;
@@ -110,68 +108,68 @@ int block_target_attach(struct block_target *target, struct weft_engine *engine,
 
 	weft_engine_info(engine, &info);
 	target->wait_mode = info.wait_mode;
-	target->stations =
-		aligned_alloc(alignof(struct station), info.workers * sizeof(struct station));
-	if (target->stations == NULL)
+	target->workers = aligned_alloc(alignof(struct block_worker),
+	                                info.workers * sizeof(struct block_worker));
+	if (target->workers == NULL)
 		return out_of_memory(error);
-	int rc = finish_exports(target, engine, error);
+	int rc = start_exports(target, engine, error);
 
 	for (uint32_t i = 0; i < info.workers && rc == 0; i++)
-		rc = add_station(target, weft_engine_worker(engine, i), info.workers, error);
+		rc = add_worker(target, weft_engine_worker(engine, i), info.workers, error);
 	return rc;
 }
 
-/* Returns false only if all that is left waits for an event or for the ring. */
-static bool take_turn(struct station *station)
+static bool poll_jobs(struct block_worker *worker)
 {
-	if (station->jobs.count == station->jobs.lent)
+	if (worker->jobs.count == worker->jobs.in_transfer)
 		return false;
-	bool busy = jobs_start(station);
+	bool busy = jobs_start(worker);
 
-	busy |= ram_work(station);
-	busy |= disk_work(station);
-	busy |= job_returns_collect(&station->returns);
-	busy |= opening_work(station);
+	busy |= ram_poll(worker);
+	busy |= disk_poll(worker);
+	busy |= job_returns_collect(&worker->returns);
+	busy |= barrier_poll(worker);
 	return busy;
 }
 
-bool block_target_turn(struct block_target *target, const struct weft_worker *worker)
+bool block_target_turn(struct block_target *target, const struct weft_worker *weft_worker)
 {
-	return take_turn(&target->stations[weft_worker_index(worker)]);
+	return poll_jobs(&target->workers[weft_worker_index(weft_worker)]);
 }
 
-int block_target_serve(struct weft_worker *worker, void *arg)
+int block_target_serve(struct weft_worker *weft_worker, void *arg)
 {
 	struct block_target *const target = arg;
-	struct station *const station = &target->stations[weft_worker_index(worker)];
-	const uint32_t patience = target->wait_mode == WEFT_WAIT_ADAPTIVE ? ADAPTIVE_TURNS : 0;
-	uint32_t idle_turns = 0;
+	struct block_worker *const worker = &target->workers[weft_worker_index(weft_worker)];
+	const uint32_t idle_limit = target->wait_mode == WEFT_WAIT_ADAPTIVE ? ADAPTIVE_POLLS : 0;
+	uint32_t idle_polls = 0;
 
 	for (;;) {
-		const bool busy = block_target_turn(target, worker);
-		/* weft_wait() would sleep through the ring's completions. */
-		const bool in_kernel = station->disk.in_flight > 0;
-		const int events = weft_wait(worker, BUDGET, busy || in_kernel ? 0 : WEFT_FOREVER);
+		const bool busy = poll_jobs(worker);
+		/* weft_wait() must not sleep during disk I/O: it does not watch the io_uring. */
+		const bool has_disk_io = worker->disk.in_flight > 0;
+		const int events =
+			weft_wait(weft_worker, POLL_BUDGET, busy || has_disk_io ? 0 : WEFT_FOREVER);
 
 		if (events < 0)
 			return events == -ESHUTDOWN ? 0 : events;
 		if (busy || events > 0)
-			idle_turns = 0;
-		else if (in_kernel && target->wait_mode != WEFT_WAIT_SPIN &&
-		         idle_turns++ >= patience)
-			disk_sleep(station);
+			idle_polls = 0;
+		else if (has_disk_io && target->wait_mode != WEFT_WAIT_SPIN &&
+		         idle_polls++ >= idle_limit)
+			disk_sleep(worker);
 	}
 }
 
 void block_target_drain(void *arg, uint32_t grace_ms)
 {
 	struct block_target *const target = arg;
-	struct station *const end = target->stations + target->station_count;
+	struct block_worker *const end = target->workers + target->worker_count;
 	const uint64_t deadline_ms = clock_ms() + grace_ms;
 	uint32_t left;
 
-	for (struct station *station = target->stations; station < end; station++)
-		weft_service_close(station->worker, BLOCK_SERVICE);
+	for (struct block_worker *worker = target->workers; worker < end; worker++)
+		weft_service_close(worker->weft_worker, BLOCK_SERVICE);
 	for (uint32_t i = 0; i < target->export_count; i++)
 		atomic_store(&target->exports[i].closing, true);
 	do {
@@ -179,15 +177,15 @@ void block_target_drain(void *arg, uint32_t grace_ms)
 		bool busy = false;
 
 		left = 0;
-		for (struct station *station = target->stations; station < end; station++) {
-			station->closing = closing;
-			busy |= take_turn(station);
-			busy |= weft_poll(station->worker, BUDGET) > 0;
-			/* The engine ends those that wait for a client. */
-			left += station->jobs.count - (closing ? station->jobs.lent : 0);
+		for (struct block_worker *worker = target->workers; worker < end; worker++) {
+			worker->closing = closing;
+			busy |= poll_jobs(worker);
+			busy |= weft_poll(worker->weft_worker, POLL_BUDGET) > 0;
+			/* After the deadline, weft_engine_destroy() cancels the RPC transfers. */
+			left += worker->jobs.count - (closing ? worker->jobs.in_transfer : 0);
 		}
 		if (left > 0 && !busy)
-			usleep(DRAIN_NAP_US);
+			usleep(DRAIN_SLEEP_US);
 	} while (left > 0);
 	for (uint32_t i = 0; i < target->export_count; i++) {
 		stop_threads(&target->exports[i]);
@@ -208,17 +206,18 @@ void block_target_destroy(struct block_target *target)
 {
 	if (target == NULL)
 		return;
-	for (uint32_t i = 0; i < target->station_count; i++) {
-		disk_close(&target->stations[i].disk);
-		jobs_fini(&target->stations[i].jobs);
+	for (uint32_t i = 0; i < target->worker_count; i++) {
+		if (target->workers[i].disk.is_open)
+			io_uring_queue_exit(&target->workers[i].disk.ring);
+		jobs_fini(&target->workers[i].jobs);
 	}
 	for (uint32_t i = 0; i < target->export_count; i++) {
 		stop_threads(&target->exports[i]);
 		if (target->exports[i].fd >= 0)
 			close(target->exports[i].fd);
 		free(target->exports[i].written);
-		newer_fini(&target->exports[i].lease.newer);
+		free(target->exports[i].lease.write_log.ranges);
 	}
-	free(target->stations);
+	free(target->workers);
 	free(target);
 }

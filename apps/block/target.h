@@ -1,4 +1,4 @@
-/* The storage target: serves exports by block/protocol.h. Errors are explained in `error`. */
+/* The block target: serves weftd's exports with the protocol of block/protocol.h. */
 #ifndef APPS_BLOCK_TARGET_H
 #define APPS_BLOCK_TARGET_H
 
@@ -7,32 +7,33 @@
 struct block_target;
 
 /**
- * Open and lock the files. This may wait for a predecessor, so it comes before the engine listens.
- * Ownership: @p specs outlives the target, which is to be destroyed after a failure too.
+ * Open and lock the exported files. This may wait for an exiting target to release them, so call it
+ * before the engine listens. @p specs must outlive the target. Destroy the target even if this
+ * fails.
  */
 int block_target_create(const struct export_specs *specs, struct block_target **created,
                         struct weft_error *error);
 
-/** Make the RAM exports and offer the service on every worker, with the stop signals held. */
+/** Allocate the RAM exports and open the service on all workers. Block SIGTERM and SIGINT first. */
 int block_target_attach(struct block_target *target, struct weft_engine *engine,
                         struct weft_error *error);
 
-/** What a worker does between two polls. Returns false only if all that is left waits for one. */
-bool block_target_turn(struct block_target *target, const struct weft_worker *worker);
+/** Advance the worker's pending requests, between two polls. Returns whether it did any work. */
+bool block_target_turn(struct block_target *target, const struct weft_worker *weft_worker);
 
-/** The body for weft_engine_run(), whose argument is the target. */
-int block_target_serve(struct weft_worker *worker, void *arg);
+/** A worker's main loop, for weft_engine_run(). @p arg is the target. */
+int block_target_serve(struct weft_worker *weft_worker, void *arg);
 
 /**
- * Between running and destroying the engine: give requests @p grace_ms to end, wait for
- * as long as the kernel uses their buffers, and sync the exports. The argument is the target.
+ * Give requests @p grace_ms to complete, wait for I/O that the kernel still has, and sync the
+ * exports. Call it after weft_engine_run() and before weft_engine_destroy(). @p arg is the target.
  */
 void block_target_drain(void *arg, uint32_t grace_ms);
 
-/** After the drain. Errors: -EIO its sync has failed. */
+/** Returns -EIO if the final sync in block_target_drain() failed, and otherwise zero. */
 int block_target_status(const struct block_target *target, struct weft_error *error);
 
-/** After the engine. @p target may be NULL. */
+/** Free the target, after the engine has been destroyed. @p target may be NULL. */
 void block_target_destroy(struct block_target *target);
 
 #endif

@@ -1,6 +1,5 @@
-#include "block/thread.h"
-
-#include "block/station.h"
+/* Passes jobs from workers to an export's helper threads, and back. */
+#include "block/worker.h"
 
 #include <unistd.h>
 
@@ -9,17 +8,17 @@
 static void *run(void *arg)
 {
 	struct job_thread *const thread = arg;
-	struct job_queue batch = STAILQ_HEAD_INITIALIZER(batch);
+	struct list batch = {&batch, &batch};
 
 	for (;;) {
-		if (!STAILQ_EMPTY(&batch))
+		if (!list_empty(&batch))
 			usleep(RETRY_US);
 		pthread_mutex_lock(&thread->lock);
-		while (thread->running && STAILQ_EMPTY(&thread->jobs) && STAILQ_EMPTY(&batch))
+		while (thread->running && list_empty(&thread->jobs) && list_empty(&batch))
 			pthread_cond_wait(&thread->has_work, &thread->lock);
-		STAILQ_CONCAT(&batch, &thread->jobs);
+		list_splice(&batch, &thread->jobs);
 		pthread_mutex_unlock(&thread->lock);
-		if (STAILQ_EMPTY(&batch))
+		if (list_empty(&batch))
 			return NULL;
 		thread->serve(&batch);
 	}
@@ -31,7 +30,7 @@ int job_thread_start(struct job_thread *thread, job_batch_fn *serve)
 	                              .has_work = PTHREAD_COND_INITIALIZER,
 	                              .serve = serve,
 	                              .running = true};
-	STAILQ_INIT(&thread->jobs);
+	list_init(&thread->jobs);
 	const int code = pthread_create(&thread->thread, NULL, run, thread);
 
 	if (code != 0)
@@ -50,47 +49,42 @@ void job_thread_stop(struct job_thread *thread)
 	pthread_join(thread->thread, NULL);
 }
 
-void job_thread_submit(struct job_thread *thread, struct job *job)
+void job_thread_submit(struct job_thread *thread, struct job *job, job_fn *next)
 {
+	job->next = next;
 	pthread_mutex_lock(&thread->lock);
-	STAILQ_INSERT_TAIL(&thread->jobs, job, link);
+	list_append(&thread->jobs, &job->link);
 	pthread_mutex_unlock(&thread->lock);
 	pthread_cond_signal(&thread->has_work);
 }
 
 void job_thread_return(struct job *job, int32_t result)
 {
-	struct station *const station = job->station;
-	struct job_returns *const returns = &station->returns;
+	struct block_worker *const worker = job->worker;
+	struct job_returns *const returns = &worker->returns;
 
 	job->result = result;
 	pthread_mutex_lock(&returns->lock);
-	STAILQ_INSERT_TAIL(&returns->jobs, job, link);
+	list_append(&returns->jobs, &job->link);
 	const bool is_woken = atomic_exchange(&returns->has_jobs, true);
 
 	pthread_mutex_unlock(&returns->lock);
 	if (!is_woken)
-		weft_wake(station->worker);
-}
-
-void job_returns_init(struct job_returns *returns)
-{
-	*returns = (struct job_returns){.lock = PTHREAD_MUTEX_INITIALIZER};
-	STAILQ_INIT(&returns->jobs);
+		weft_wake(worker->weft_worker);
 }
 
 bool job_returns_collect(struct job_returns *returns)
 {
-	struct job_queue returned = STAILQ_HEAD_INITIALIZER(returned);
+	struct list returned = {&returned, &returned};
 	struct job *job;
 
 	if (!atomic_load(&returns->has_jobs))
 		return false;
 	pthread_mutex_lock(&returns->lock);
-	STAILQ_CONCAT(&returned, &returns->jobs);
+	list_splice(&returned, &returns->jobs);
 	atomic_store(&returns->has_jobs, false);
 	pthread_mutex_unlock(&returns->lock);
-	while ((job = job_queue_pop(&returned)) != NULL)
+	while ((job = job_pop(&returned)) != NULL)
 		job->next(job);
 	return true;
 }

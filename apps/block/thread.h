@@ -1,55 +1,58 @@
-/* A thread for the system calls of an export that may block, and that io_uring cannot make. */
+/* An export's helper threads, which make the blocking system calls that bypass io_uring. */
 #ifndef APPS_BLOCK_THREAD_H
 #define APPS_BLOCK_THREAD_H
 
+#include "base/list.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/queue.h>
 
 struct job;
-struct station;
 
-STAILQ_HEAD(job_queue, job);
+/** A step of a job, which runs on the job's worker. */
+typedef void job_fn(struct job *job);
 
 /**
- * Runs on the thread, with all jobs that have come. It passes each that it finishes to
- * job_thread_return(). Those that it leaves in @p jobs are offered again after a millisecond.
+ * Runs on a helper thread with all submitted jobs, and passes each finished one to
+ * job_thread_return(). It is called again after 1 ms with any that it leaves in @p jobs.
  */
-typedef void job_batch_fn(struct job_queue *jobs);
+typedef void job_batch_fn(struct list *jobs);
+
+/** Serves OPEN, GET_SIZE, FLUSH, and the sync that follows a change with BLOCK_FUA. */
+job_batch_fn sync_thread_serve;
+
+/** Serves EXTENTS on a file, and TRIM on a device. */
+job_batch_fn extent_thread_serve;
 
 struct job_thread {
 	pthread_t thread;
-	pthread_mutex_t lock; /* never held while serving */
+	pthread_mutex_t lock; /* protects `jobs` and `running`; not held while `serve` runs */
 	pthread_cond_t has_work;
-	struct job_queue jobs;
+	struct list jobs;
 	job_batch_fn *serve;
 	bool running;
 };
 
-/* The jobs that threads have returned to one worker. */
+/* The jobs that helper threads have finished and handed back to one worker. */
 struct job_returns {
 	pthread_mutex_t lock;
-	struct job_queue jobs;
+	struct list jobs;
 	_Atomic bool has_jobs;
 };
 
-/** The thread inherits the caller's signal mask. Errors: those of pthread_create(). */
+/** Start a thread, which inherits the caller's signal mask. Returns zero or a negative errno. */
 int job_thread_start(struct job_thread *thread, job_batch_fn *serve);
 
-/** Call once it has no jobs. Does nothing if it was never started. */
+/** Join the thread, which must have no jobs left. Does nothing if it is not running. */
 void job_thread_stop(struct job_thread *thread);
 
-/** Hand a job over. When it has returned, its `next` function runs on its worker. */
-void job_thread_submit(struct job_thread *thread, struct job *job);
+/** Pass a job to the thread. When the thread has finished it, @p next runs on the job's worker. */
+void job_thread_submit(struct job_thread *thread, struct job *job, job_fn *next);
 
-/** Set the job's `result`, and wake its worker. */
+/** On a helper thread: set the job's `result`, and hand the job back to its worker. */
 void job_thread_return(struct job *job, int32_t result);
 
-void job_returns_init(struct job_returns *returns);
-
-/** Continue the jobs that have returned. Returns whether there were any. */
+/** On a worker: run the next step of each returned job. Returns whether there were any. */
 bool job_returns_collect(struct job_returns *returns);
 
 #endif

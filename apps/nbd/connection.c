@@ -1,8 +1,8 @@
+/* Socket I/O for one NBD client: buffers its input, gathers its replies, and closes it. */
 #include "nbd/connection.h"
 
 #include "common/alarm.h"
 #include "common/text.h"
-#include "nbd/handshake.h"
 #include "nbd/wire.h"
 
 #include <errno.h>
@@ -12,13 +12,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define SEND_BYTES (1U << 20) /* after which other connections have their turn */
+#define SEND_BYTES (1U << 20) /* gather no more replies for one sendmsg(), for fairness */
 
-/* By edge, so that to stop reading takes no system call. */
+/* The socket is edge-triggered, so pausing input for back-pressure needs no epoll_ctl(). */
 static int watch(struct connection *connection, int operation)
 {
 	const uint32_t events =
-		EPOLLET | EPOLLIN | EPOLLRDHUP | (connection->watches_room ? EPOLLOUT : 0);
+		EPOLLET | EPOLLIN | EPOLLRDHUP | (connection->watches_output ? EPOLLOUT : 0);
 
 	return loop_watch(&connection->gateway->loop, operation, connection->fd, events,
 	                  &connection->task);
@@ -38,14 +38,14 @@ int connection_open(struct gateway *gateway, int fd)
 		return -ENOMEM;
 	}
 	connection->accepted_ms = clock_ms();
-	STAILQ_INIT(&connection->output);
-	STAILQ_INIT(&connection->free_pieces);
-	for (uint32_t i = 0; i < ARRAY_SIZE(connection->pieces); i++)
-		STAILQ_INSERT_TAIL(&connection->free_pieces, &connection->pieces[i], link);
+	list_init(&connection->output);
+	list_init(&connection->free_subreqs);
+	list_init(&connection->free_requests);
+	for (uint32_t i = 0; i < ARRAY_SIZE(connection->subreqs); i++)
+		list_append(&connection->free_subreqs, &connection->subreqs[i].link);
 	for (uint32_t i = 0; i < ARRAY_SIZE(connection->requests); i++)
-		SLIST_INSERT_HEAD(&connection->free_requests, &connection->requests[i], link);
-	TAILQ_INSERT_TAIL(&gateway->connections, connection, link);
-	gateway->clients++;
+		list_prepend(&connection->free_requests, &connection->requests[i].link);
+	loop_add_client(&gateway->loop, &connection->task);
 	handshake_greet(connection);
 	connection_wake(connection);
 	return 0;
@@ -55,30 +55,21 @@ static void destroy(struct connection *connection)
 {
 	struct gateway *const gateway = connection->gateway;
 
-	TAILQ_REMOVE(&gateway->connections, connection, link);
-	gateway->clients--;
-	/* A handshake or the listener may have waited for this. */
+	loop_remove_client(&gateway->loop, &connection->task);
+	/* Tick at once: a handshake or the paused listener may be waiting for this client to go. */
 	gateway->loop.tick_ms = 0;
 	close(connection->fd);
 	free(connection);
 }
 
-static void release_first(struct connection *connection)
-{
-	struct piece *const piece = STAILQ_FIRST(&connection->output);
-
-	STAILQ_REMOVE_HEAD(&connection->output, link);
-	piece_release(piece);
-}
-
-/* Writes that the client has sent are still carried out, as it may have ended them with DISC. */
+/* Discard all replies. Input is still processed: the client may have sent writes and then DISC. */
 static void end_output(struct connection *connection)
 {
 	connection->output_ended = true;
 	connection->hung_up = true;
-	connection->answer_length = 0;
-	while (!STAILQ_EMPTY(&connection->output))
-		release_first(connection);
+	connection->option_reply_length = 0;
+	list_for_each (node, &connection->output)
+		subreq_free(CONTAINER_OF(node, struct subreq, link));
 }
 
 void connection_end_input(struct connection *connection)
@@ -96,7 +87,7 @@ void connection_abort(struct connection *connection)
 	connection_end_input(connection);
 }
 
-void connection_notice(struct task *task, uint32_t events)
+void connection_on_epoll(struct task *task, uint32_t events)
 {
 	struct connection *const connection = (struct connection *)task;
 
@@ -109,23 +100,24 @@ void connection_notice(struct task *task, uint32_t events)
 	connection_wake(connection);
 }
 
-void connection_send(struct connection *connection, struct piece *piece)
+void connection_send(struct connection *connection, struct subreq *subreq)
 {
 	if (connection->output_ended) {
-		piece_release(piece);
+		subreq_free(subreq);
 		return;
 	}
-	STAILQ_INSERT_TAIL(&connection->output, piece, link);
+	list_append(&connection->output, &subreq->link);
 	connection_wake(connection);
 }
 
 static bool has_output(const struct connection *connection)
 {
-	return connection->answer_length > 0 || !STAILQ_EMPTY(&connection->output);
+	return connection->option_reply_length > 0 || !list_empty(&connection->output);
 }
 
+/* The iovecs for one sendmsg(). The first `skip` bytes were sent earlier and are left out. */
 struct gather {
-	struct iovec parts[1 + 2 * MAX_PIECES];
+	struct iovec parts[1 + 2 * MAX_SUBREQS];
 	uint32_t count;
 	uint32_t skip;
 	uint32_t bytes;
@@ -142,34 +134,35 @@ static void gather(struct gather *out, void *part, uint32_t length)
 			(struct iovec){(uint8_t *)part + skipped, length - skipped};
 }
 
-static void count_sent(struct connection *connection, uint32_t bytes)
+static void advance_output(struct connection *connection, uint32_t bytes)
 {
-	const struct piece *piece;
-
 	connection->sent += bytes;
-	if (connection->sent < connection->answer_length)
+	if (connection->sent < connection->option_reply_length)
 		return;
-	connection->sent -= connection->answer_length;
-	connection->answer_length = 0;
-	while ((piece = STAILQ_FIRST(&connection->output)) != NULL &&
-	       connection->sent >= piece->header_length + piece->data_length) {
-		connection->sent -= piece->header_length + piece->data_length;
-		release_first(connection);
+	connection->sent -= connection->option_reply_length;
+	connection->option_reply_length = 0;
+	list_for_each (node, &connection->output) {
+		struct subreq *const subreq = CONTAINER_OF(node, struct subreq, link);
+
+		if (connection->sent < subreq->header_length + subreq->data_length)
+			break;
+		connection->sent -= subreq->header_length + subreq->data_length;
+		subreq_free(subreq);
 	}
 }
 
 static void send_output(struct connection *connection)
 {
 	struct gather out;
-	struct piece *piece;
 
 	out.count = out.bytes = 0;
 	out.skip = connection->sent;
-	gather(&out, connection->answer, connection->answer_length);
-	for (piece = STAILQ_FIRST(&connection->output); piece != NULL;
-	     piece = STAILQ_NEXT(piece, link)) {
-		gather(&out, piece->header, piece->header_length);
-		gather(&out, piece->io.buffer, piece->data_length);
+	gather(&out, connection->option_reply, connection->option_reply_length);
+	list_for_each (node, &connection->output) {
+		struct subreq *const subreq = CONTAINER_OF(node, struct subreq, link);
+
+		gather(&out, subreq->header, subreq->header_length);
+		gather(&out, subreq->io.buffer, subreq->data_length);
 		if (out.bytes >= SEND_BYTES)
 			break;
 	}
@@ -180,11 +173,11 @@ static void send_output(struct connection *connection)
 		end_output(connection);
 		return;
 	}
-	count_sent(connection, (uint32_t)MAX(sent, 0));
+	advance_output(connection, (uint32_t)MAX(sent, 0));
 	connection->congested = sent < (ssize_t)out.bytes;
-	/* Only when needed: a Unix socket reports room each time that the client reads. */
-	if (connection->congested != connection->watches_room) {
-		connection->watches_room = connection->congested;
+	/* Watch EPOLLOUT only while congested: a Unix socket raises it on every client read. */
+	if (connection->congested != connection->watches_output) {
+		connection->watches_output = connection->congested;
 		if (watch(connection, EPOLL_CTL_MOD) < 0)
 			connection_abort(connection);
 	}
@@ -192,12 +185,12 @@ static void send_output(struct connection *connection)
 
 static void receive(struct connection *connection)
 {
-	const struct piece *const piece = connection->filling;
+	const struct subreq *const subreq = connection->filling;
 	const uint32_t kept = input_length(connection);
-	const uint32_t direct = piece != NULL ? piece->io.length - connection->filled : 0;
+	const uint32_t direct = subreq != NULL ? subreq->io.length - connection->filled : 0;
 	uint32_t room = INPUT_BYTES - kept;
 
-	/* One long write is likely to be followed by another, whose data should not land here. */
+	/* After a long write, read only the next header, so that its data avoids a copy. */
 	if (connection->long_writes && connection->skip == 0)
 		room = NBD_REQUEST_BYTES - kept;
 	memmove(connection->input, input_bytes(connection), kept);
@@ -205,17 +198,17 @@ static void receive(struct connection *connection)
 	connection->input_end = kept;
 
 	struct iovec parts[] = {
-		{piece != NULL ? (uint8_t *)piece->io.buffer + connection->filled : NULL, direct},
+		{subreq != NULL ? (uint8_t *)subreq->io.buffer + connection->filled : NULL, direct},
 		{connection->input + kept, room},
 	};
 	struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts)};
-	const ssize_t got = piece != NULL ? recvmsg(connection->fd, &message, 0)
-	                                  : recv(connection->fd, parts[1].iov_base, room, 0);
+	const ssize_t got = subreq != NULL ? recvmsg(connection->fd, &message, 0)
+	                                   : recv(connection->fd, parts[1].iov_base, room, 0);
 
 	if (got > 0) {
 		connection->filled += MIN((uint32_t)got, direct);
 		connection->input_end += (uint32_t)got - MIN((uint32_t)got, direct);
-		/* A short read has emptied the socket, of all but its end. */
+		/* A short read has emptied the socket. After a hang-up, read on to see the EOF. */
 		connection->readable = got == (ssize_t)direct + room || connection->hung_up;
 	} else if (got == 0) {
 		connection_end_input(connection);
@@ -234,34 +227,35 @@ static enum step step(struct connection *connection)
 		connection->input_start += skipped;
 		connection->skip -= skipped;
 		if (connection->skip > 0)
-			return STEP_NEEDS_INPUT;
+			return STEP_NEED_MORE;
 	}
 	return connection->phase == PHASE_TRANSMISSION ? request_step(connection)
 	                                               : handshake_step(connection);
 }
 
-static void note_silence(struct connection *connection)
+/* Called when the socket has no more input. During a drain, this closes an idle connection. */
+static void on_input_empty(struct connection *connection)
 {
 	if (connection->current != NULL)
 		return;
 	connection->overdue = false;
-	if (connection->gateway->loop.drain_until_ms != 0 && connection->pieces_taken == 0)
+	if (connection->gateway->loop.drain_until_ms != 0 && connection->subreqs_in_use == 0)
 		connection_end_input(connection);
 }
 
-static void take_input(struct connection *connection)
+static void process_input(struct connection *connection)
 {
 	bool has_read = false;
 
 	while (!connection->input_ended) {
 		const enum step result = step(connection);
 
-		if (result == STEP_MADE)
+		if (result == STEP_PROGRESS)
 			continue;
 		if (result == STEP_BLOCKED)
 			return;
 		if (!connection->readable) {
-			note_silence(connection);
+			on_input_empty(connection);
 			return;
 		}
 		if (has_read) {
@@ -277,14 +271,14 @@ void connection_serve(struct task *task)
 {
 	struct connection *const connection = (struct connection *)task;
 
-	/* It still counts as ready, since the pieces that this frees are used right below. */
+	/* `ready` stays set while sending, so freeing a subrequest does not requeue the task. */
 	if (has_output(connection) && !connection->congested)
 		send_output(connection);
 	task->ready = false;
-	take_input(connection);
+	process_input(connection);
 	if (has_output(connection) && !connection->congested)
 		connection_wake(connection);
-	if (connection->input_ended && !task->ready && connection->pieces_taken == 0 &&
+	if (connection->input_ended && !task->ready && connection->subreqs_in_use == 0 &&
 	    !has_output(connection))
 		destroy(connection);
 }

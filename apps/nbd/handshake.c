@@ -1,5 +1,4 @@
-#include "nbd/handshake.h"
-
+/* NBD's fixed newstyle handshake: parses the client's options and builds the replies. */
 #include "common/alarm.h"
 #include "nbd/connection.h"
 #include "nbd/wire.h"
@@ -7,16 +6,17 @@
 #define MAX_OPTION_DATA (INPUT_BYTES - NBD_OPTION_BYTES)
 #define OLD_PADDING     124U
 #define PREFERRED_BLOCK 4096U
-#define SIZE_WAIT_MS    1000U /* after which a client is told the size that was last known */
+#define SIZE_WAIT_MS    1000U /* after this long, a handshake reports the last known size */
 
-/* An option's data, or a string in it. Taking more than there is leaves it `broken`. */
+/* Unparsed option data, or a string within it. Reading past its end sets `truncated`. */
 struct span {
 	const uint8_t *bytes;
 	uint32_t length;
-	bool broken;
+	bool truncated;
 };
 
-struct haggle {
+/* The option that is being handled. */
+struct option_ctx {
 	struct connection *connection;
 	const struct volume *volume;
 	uint32_t option;
@@ -28,8 +28,8 @@ static struct span take(struct span *span, uint32_t length)
 	const struct span part = {.bytes = span->bytes, .length = length};
 
 	if (length > span->length) {
-		span->broken = true;
-		return (struct span){.bytes = span->bytes, .broken = true};
+		span->truncated = true;
+		return (struct span){.bytes = span->bytes, .truncated = true};
 	}
 	span->bytes += length;
 	span->length -= length;
@@ -40,14 +40,14 @@ static uint16_t take16(struct span *span)
 {
 	const struct span field = take(span, 2);
 
-	return field.broken ? 0 : get16(field.bytes);
+	return field.truncated ? 0 : get16(field.bytes);
 }
 
 static uint32_t take32(struct span *span)
 {
 	const struct span field = take(span, 4);
 
-	return field.broken ? 0 : get32(field.bytes);
+	return field.truncated ? 0 : get32(field.bytes);
 }
 
 static struct span take_string(struct span *span)
@@ -60,57 +60,57 @@ static bool equals(struct span span, const char *text)
 	return span.length == strlen(text) && memcmp(span.bytes, text, span.length) == 0;
 }
 
-static uint8_t *extend_answer(struct connection *connection, uint32_t length)
+static uint8_t *extend_reply(struct connection *connection, uint32_t length)
 {
-	connection->answer_length += length;
-	return connection->answer + connection->answer_length - length;
+	connection->option_reply_length += length;
+	return connection->option_reply + connection->option_reply_length - length;
 }
 
-/* Returns where its @p length bytes go. */
-static uint8_t *answer(const struct haggle *haggle, uint32_t type, size_t length)
+/* Append an option reply header. Returns where to write its @p length bytes of payload. */
+static uint8_t *add_reply(const struct option_ctx *ctx, uint32_t type, size_t length)
 {
-	uint8_t *const at = extend_answer(haggle->connection, 20 + (uint32_t)length);
+	uint8_t *const at = extend_reply(ctx->connection, 20 + (uint32_t)length);
 
-	return put32(put32(put32(put64(at, NBD_OPTION_REPLY_MAGIC), haggle->option), type),
+	return put32(put32(put32(put64(at, NBD_OPTION_REPLY_MAGIC), ctx->option), type),
 	             (uint32_t)length);
 }
 
-static void refuse(const struct haggle *haggle, uint32_t type, const char *why)
+static void refuse(const struct option_ctx *ctx, uint32_t type, const char *message)
 {
-	/* This option has no way to say no. */
-	if (haggle->option == NBD_OPT_EXPORT_NAME)
-		connection_abort(haggle->connection);
+	/* NBD_OPT_EXPORT_NAME has no error reply, so the only way to refuse it is to hang up. */
+	if (ctx->option == NBD_OPT_EXPORT_NAME)
+		connection_abort(ctx->connection);
 	else
-		put_bytes(answer(haggle, type, strlen(why)), why, strlen(why));
+		put_bytes(add_reply(ctx, type, strlen(message)), message, strlen(message));
 }
 
-/* These two refuse the option if they return false. */
+/* check_end() and check_name() send the error reply themselves when they return false. */
 
-static bool check_end(const struct haggle *haggle)
+static bool check_end(const struct option_ctx *ctx)
 {
-	const bool sound = !haggle->data.broken && haggle->data.length == 0;
+	const bool is_valid = !ctx->data.truncated && ctx->data.length == 0;
 
-	if (!sound)
-		refuse(haggle, NBD_REP_ERR_INVALID, "the option's data has the wrong length");
-	return sound;
+	if (!is_valid)
+		refuse(ctx, NBD_REP_ERR_INVALID, "the option's data has the wrong length");
+	return is_valid;
 }
 
-static bool check_name(const struct haggle *haggle, struct span name)
+static bool check_name(const struct option_ctx *ctx, struct span name)
 {
-	const bool known = name.length == 0 || equals(name, haggle->volume->name);
+	const bool known = name.length == 0 || equals(name, ctx->volume->name);
 
 	if (!known)
-		refuse(haggle, NBD_REP_ERR_UNKNOWN,
+		refuse(ctx, NBD_REP_ERR_UNKNOWN,
 		       "no export has that name; list them, or give none");
 	return known;
 }
 
-static bool departed_client_writes(const struct gateway *gateway)
+/* Whether a client that has disconnected still has writes in flight, or unread in its socket. */
+static bool has_orphaned_writes(const struct gateway *gateway)
 {
-	const struct connection *other;
+	list_for_each (node, &gateway->loop.clients) {
+		const struct connection *const other = connection_of(node);
 
-	for (other = TAILQ_FIRST(&gateway->connections); other != NULL;
-	     other = TAILQ_NEXT(other, link)) {
 		if (other->hung_up && other->phase == PHASE_TRANSMISSION &&
 		    (other->input_ended
 		             ? other->writing > 0
@@ -122,16 +122,16 @@ static bool departed_client_writes(const struct gateway *gateway)
 
 static void on_size(struct io *io, uint32_t error)
 {
-	struct gateway *const gateway =
-		(struct gateway *)((char *)io - offsetof(struct gateway, size_query));
+	struct gateway *const gateway = CONTAINER_OF(io, struct gateway, size_query);
 
 	(void)error;
 	io->done = NULL;
-	/* The next tick wakes the handshakes. */
+	/* Tick at once, which wakes the handshakes that wait for the size. */
 	gateway->loop.tick_ms = 0;
 }
 
-static bool has_present_size(struct connection *connection)
+/* Ask the target for the size, which may have grown. Returns true on a reply or a timeout. */
+static bool refresh_size(struct connection *connection)
 {
 	struct gateway *const gateway = connection->gateway;
 	struct io *const query = &gateway->size_query;
@@ -156,31 +156,31 @@ enum admission {
 	UNDECIDED,
 };
 
-static enum admission admit(const struct haggle *haggle)
+/* Decide whether the client may use the export now. REFUSED means that the error reply is sent. */
+static enum admission admit(const struct option_ctx *ctx)
 {
-	struct connection *const connection = haggle->connection;
+	struct connection *const connection = ctx->connection;
 	struct gateway *const gateway = connection->gateway;
-	const bool known = volume_is_known(haggle->volume);
-	/* A killed client's last writes must not land on those of its successor. */
-	const bool is_ready = known && !departed_client_writes(gateway);
+	const bool known = volume_is_known(ctx->volume);
+	/* Wait for a disconnected client's writes, so that they cannot overwrite this client's. */
+	const bool is_ready = known && !has_orphaned_writes(gateway);
 
-	if (is_ready && has_present_size(connection))
+	if (is_ready && refresh_size(connection))
 		return ADMITTED;
-	if (!known && (haggle->volume->refusal == BLOCK_FORBIDDEN ||
-	               haggle->volume->refusal == BLOCK_UNPRIVILEGED)) {
-		refuse(haggle, NBD_REP_ERR_POLICY,
+	if (!known && (ctx->volume->refusal == BLOCK_FORBIDDEN ||
+	               ctx->volume->refusal == BLOCK_UNPRIVILEGED)) {
+		refuse(ctx, NBD_REP_ERR_POLICY,
 		       "the target does not allow this gateway; the gateway's log has the fix");
 		return REFUSED;
 	}
-	if (!known && haggle->volume->refusal != 0) {
-		refuse(haggle, NBD_REP_ERR_UNKNOWN, "the target does not have the export");
+	if (!known && ctx->volume->refusal != 0) {
+		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not have the export");
 		return REFUSED;
 	}
-	if (connection->waits_until_ms == 0)
-		connection->waits_until_ms = clock_ms() + gateway->options->hold_ms;
-	if (!is_ready &&
-	    volume_is_overdue(haggle->volume, connection->waits_until_ms, clock_ms())) {
-		refuse(haggle, NBD_REP_ERR_UNKNOWN, "the target does not answer");
+	if (connection->hold_until_ms == 0)
+		connection->hold_until_ms = clock_ms() + gateway->options->hold_ms;
+	if (!is_ready && volume_is_overdue(ctx->volume, connection->hold_until_ms, clock_ms())) {
+		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not answer");
 		return REFUSED;
 	}
 	gateway->handshakes_wait = true;
@@ -198,123 +198,122 @@ static uint8_t *put_export(uint8_t *at, const struct block_opened *export)
 	return put16(put64(at, export->size), flags);
 }
 
-static enum admission on_export_name(const struct haggle *haggle)
+static enum admission on_export_name(const struct option_ctx *ctx)
 {
-	struct connection *const connection = haggle->connection;
+	struct connection *const connection = ctx->connection;
 	const uint32_t padding = connection->no_zeroes ? 0 : OLD_PADDING;
-	const enum admission admission = check_name(haggle, haggle->data) ? admit(haggle) : REFUSED;
+	const enum admission admission = check_name(ctx, ctx->data) ? admit(ctx) : REFUSED;
 
 	if (admission == ADMITTED)
-		memset(put_export(extend_answer(connection, 10 + padding), &haggle->volume->export),
-		       0, padding);
+		memset(put_export(extend_reply(connection, 10 + padding), &ctx->volume->export), 0,
+		       padding);
 	return admission;
 }
 
-static enum admission on_info(struct haggle *haggle)
+static enum admission on_info(struct option_ctx *ctx)
 {
-	const char *const own_name = haggle->volume->name;
-	const struct span name = take_string(&haggle->data);
+	const char *const own_name = ctx->volume->name;
+	const struct span name = take_string(&ctx->data);
 	bool wants_name = false;
 
-	for (uint16_t count = take16(&haggle->data); count > 0 && !haggle->data.broken; count--)
-		wants_name |= take16(&haggle->data) == NBD_INFO_NAME;
+	for (uint16_t count = take16(&ctx->data); count > 0 && !ctx->data.truncated; count--)
+		wants_name |= take16(&ctx->data) == NBD_INFO_NAME;
 	const enum admission admission =
-		check_end(haggle) && check_name(haggle, name) ? admit(haggle) : REFUSED;
+		check_end(ctx) && check_name(ctx, name) ? admit(ctx) : REFUSED;
 
 	if (admission != ADMITTED)
 		return admission;
-	put_export(put16(answer(haggle, NBD_REP_INFO, 12), NBD_INFO_EXPORT),
-	           &haggle->volume->export);
+	put_export(put16(add_reply(ctx, NBD_REP_INFO, 12), NBD_INFO_EXPORT), &ctx->volume->export);
 	if (wants_name)
-		put_bytes(put16(answer(haggle, NBD_REP_INFO, 2 + strlen(own_name)), NBD_INFO_NAME),
+		put_bytes(put16(add_reply(ctx, NBD_REP_INFO, 2 + strlen(own_name)), NBD_INFO_NAME),
 		          own_name, strlen(own_name));
-	uint8_t *const sizes = put16(answer(haggle, NBD_REP_INFO, 14), NBD_INFO_BLOCK_SIZE);
+	uint8_t *const sizes = put16(add_reply(ctx, NBD_REP_INFO, 14), NBD_INFO_BLOCK_SIZE);
 
 	put32(put32(put32(sizes, 1), PREFERRED_BLOCK), NBD_MAX_PAYLOAD);
-	answer(haggle, NBD_REP_ACK, 0);
+	add_reply(ctx, NBD_REP_ACK, 0);
 	return ADMITTED;
 }
 
-static void on_list(const struct haggle *haggle)
+static void on_list(const struct option_ctx *ctx)
 {
-	const char *const name = haggle->volume->name;
+	const char *const name = ctx->volume->name;
 	const uint32_t length = (uint32_t)strlen(name);
 
-	if (!check_end(haggle))
+	if (!check_end(ctx))
 		return;
-	put_bytes(put32(answer(haggle, NBD_REP_SERVER, 4 + length), length), name, length);
-	answer(haggle, NBD_REP_ACK, 0);
+	put_bytes(put32(add_reply(ctx, NBD_REP_SERVER, 4 + length), length), name, length);
+	add_reply(ctx, NBD_REP_ACK, 0);
 }
 
-static void on_structured_reply(const struct haggle *haggle)
+static void on_structured_reply(const struct option_ctx *ctx)
 {
-	if (!check_end(haggle))
+	if (!check_end(ctx))
 		return;
-	haggle->connection->structured = true;
-	answer(haggle, NBD_REP_ACK, 0);
+	ctx->connection->structured = true;
+	add_reply(ctx, NBD_REP_ACK, 0);
 }
 
-static void on_meta_context(struct haggle *haggle)
+static void on_meta_context(struct option_ctx *ctx)
 {
-	const bool lists = haggle->option == NBD_OPT_LIST_META_CONTEXT;
-	const struct span name = take_string(&haggle->data);
-	uint32_t count = take32(&haggle->data);
+	const bool lists = ctx->option == NBD_OPT_LIST_META_CONTEXT;
+	const struct span name = take_string(&ctx->data);
+	uint32_t count = take32(&ctx->data);
 	bool found = lists && count == 0;
 
-	for (; count > 0 && !haggle->data.broken; count--) {
-		const struct span query = take_string(&haggle->data);
+	for (; count > 0 && !ctx->data.truncated; count--) {
+		const struct span query = take_string(&ctx->data);
 
 		found |= equals(query, NBD_ALLOCATION) || (lists && equals(query, "base:"));
 	}
-	if (!haggle->connection->structured) {
-		refuse(haggle, NBD_REP_ERR_INVALID, "ask for structured replies first");
+	if (!ctx->connection->structured) {
+		refuse(ctx, NBD_REP_ERR_INVALID, "ask for structured replies first");
 		return;
 	}
-	if (!check_end(haggle) || !check_name(haggle, name))
+	if (!check_end(ctx) || !check_name(ctx, name))
 		return;
 	if (found) {
 		uint8_t *const at =
-			answer(haggle, NBD_REP_META_CONTEXT, 4 + strlen(NBD_ALLOCATION));
+			add_reply(ctx, NBD_REP_META_CONTEXT, 4 + strlen(NBD_ALLOCATION));
 
 		put_bytes(put32(at, lists ? 0 : NBD_ALLOCATION_ID), NBD_ALLOCATION,
 		          strlen(NBD_ALLOCATION));
-		haggle->connection->wants_allocation |= !lists;
+		ctx->connection->wants_allocation |= !lists;
 	}
-	answer(haggle, NBD_REP_ACK, 0);
+	add_reply(ctx, NBD_REP_ACK, 0);
 }
 
-/* Returns false if the option has to be looked at again later. */
-static bool take_option(struct haggle *haggle)
+/* Handle one option. Returns false if it must wait for the target and be handled again later. */
+static bool handle_option(struct option_ctx *ctx)
 {
 	enum admission admission = REFUSED;
 
-	switch (haggle->option) {
+	switch (ctx->option) {
 	case NBD_OPT_EXPORT_NAME:
-		admission = on_export_name(haggle);
+		admission = on_export_name(ctx);
 		break;
 	case NBD_OPT_INFO:
 	case NBD_OPT_GO:
-		admission = on_info(haggle);
+		admission = on_info(ctx);
 		break;
 	case NBD_OPT_ABORT:
-		answer(haggle, NBD_REP_ACK, 0);
-		connection_end_input(haggle->connection);
+		add_reply(ctx, NBD_REP_ACK, 0);
+		connection_end_input(ctx->connection);
 		break;
 	case NBD_OPT_LIST:
-		on_list(haggle);
+		on_list(ctx);
 		break;
 	case NBD_OPT_STRUCTURED_REPLY:
-		on_structured_reply(haggle);
+		on_structured_reply(ctx);
 		break;
 	case NBD_OPT_LIST_META_CONTEXT:
 	case NBD_OPT_SET_META_CONTEXT:
-		on_meta_context(haggle);
+		on_meta_context(ctx);
 		break;
 	default:
-		refuse(haggle, NBD_REP_ERR_UNSUP, "this option is not supported");
+		refuse(ctx, NBD_REP_ERR_UNSUP, "this option is not supported");
 	}
-	if (admission == ADMITTED && haggle->option != NBD_OPT_INFO)
-		haggle->connection->phase = PHASE_TRANSMISSION;
+	if (admission == ADMITTED && ctx->option != NBD_OPT_INFO)
+		ctx->connection->phase = PHASE_TRANSMISSION;
 	return admission != UNDECIDED;
 }
 
@@ -323,36 +322,36 @@ static enum step read_option(struct connection *connection)
 	const uint8_t *const header = input_bytes(connection);
 
 	if (input_length(connection) < NBD_OPTION_BYTES)
-		return STEP_NEEDS_INPUT;
+		return STEP_NEED_MORE;
 	if (get64(header) != NBD_OPTION_MAGIC) {
 		connection_abort(connection);
 		return STEP_BLOCKED;
 	}
 	const uint32_t length = get32(header + 12);
-	struct haggle haggle = {.connection = connection,
-	                        .volume = &connection->gateway->volume,
-	                        .option = get32(header + 8),
-	                        .data = {.bytes = header + NBD_OPTION_BYTES, .length = length}};
+	struct option_ctx ctx = {.connection = connection,
+	                         .volume = &connection->gateway->volume,
+	                         .option = get32(header + 8),
+	                         .data = {.bytes = header + NBD_OPTION_BYTES, .length = length}};
 
-	/* Even one that is refused takes back the earlier choice. */
-	if (haggle.option == NBD_OPT_SET_META_CONTEXT)
+	/* As the NBD specification requires, even a failed SET clears the selected contexts. */
+	if (ctx.option == NBD_OPT_SET_META_CONTEXT)
 		connection->wants_allocation = false;
 	if (length > MAX_OPTION_DATA)
-		refuse(&haggle, NBD_REP_ERR_TOO_BIG, "the option's data is too long");
+		refuse(&ctx, NBD_REP_ERR_TOO_BIG, "the option's data is too long");
 	else if (input_length(connection) < NBD_OPTION_BYTES + length)
-		return STEP_NEEDS_INPUT;
-	else if (!take_option(&haggle))
+		return STEP_NEED_MORE;
+	else if (!handle_option(&ctx))
 		return STEP_BLOCKED;
-	connection->waits_until_ms = 0;
+	connection->hold_until_ms = 0;
 	connection->input_start += NBD_OPTION_BYTES;
 	connection->skip = length;
-	return STEP_MADE;
+	return STEP_PROGRESS;
 }
 
 static enum step read_flags(struct connection *connection)
 {
 	if (input_length(connection) < sizeof(uint32_t))
-		return STEP_NEEDS_INPUT;
+		return STEP_NEED_MORE;
 	const uint32_t flags = get32(input_bytes(connection));
 
 	if (flags & ~(NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES)) {
@@ -362,12 +361,12 @@ static enum step read_flags(struct connection *connection)
 	connection->input_start += sizeof(flags);
 	connection->no_zeroes = flags & NBD_FLAG_NO_ZEROES;
 	connection->phase = PHASE_OPTIONS;
-	return STEP_MADE;
+	return STEP_PROGRESS;
 }
 
 void handshake_greet(struct connection *connection)
 {
-	put16(put64(put64(extend_answer(connection, 18), NBD_MAGIC), NBD_OPTION_MAGIC),
+	put16(put64(put64(extend_reply(connection, 18), NBD_MAGIC), NBD_OPTION_MAGIC),
 	      NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES);
 }
 
@@ -377,7 +376,7 @@ enum step handshake_step(struct connection *connection)
 		connection_abort(connection);
 		return STEP_BLOCKED;
 	}
-	if (connection->answer_length > 0)
+	if (connection->option_reply_length > 0)
 		return STEP_BLOCKED;
 	return connection->phase == PHASE_FLAGS ? read_flags(connection) : read_option(connection);
 }

@@ -1,3 +1,4 @@
+/* Keeps the gateway's copy of unflushed writes. */
 #include "nbd/journal.h"
 
 #include "common/alarm.h"
@@ -7,7 +8,7 @@
 #include <string.h>
 
 #define BYTES_PER_CHANGE 2048U
-/* Data that meets the end of its ring is kept as two changes. */
+/* A write whose data wraps around the end of the data ring is stored as two changes. */
 #define MAX_PARTS 2U
 
 struct change change_part(const struct change *change, uint64_t from, uint64_t to)
@@ -91,7 +92,7 @@ void journal_trim(struct journal *journal, uint64_t end)
 		journal->bytes -= change->data != NULL ? change->length : 0;
 	}
 	journal->oldest_ms = clock_ms();
-	/* So a client that flushes often touches only the first pages. */
+	/* Rewind an empty ring, so that frequent flushes keep only its first pages in use. */
 	if (journal->bytes == 0)
 		journal->next_byte = 0;
 }

@@ -1,12 +1,12 @@
-nbd_journal_sources = files('journal.c', 'overlay.c')
+nbd_journal_sources = files('journal.c', 'replay.c')
 nbd_protocol_sources = nbd_journal_sources + files(
   'connection.c',
   'handshake.c',
   'open.c',
-  'piece.c',
   'recovery.c',
   'reply.c',
   'request.c',
+  'subreq.c',
   'volume.c',
 )
-nbd_sources = nbd_protocol_sources + files('gateway.c', 'main.c', 'options.c')
+nbd_sources = nbd_protocol_sources + files('main.c', 'options.c')

@@ -1,7 +1,7 @@
-#include "nbd/open.h"
-
+/* Opens the export on the target, and finds out whether it has lost data since the last OPEN. */
 #include "common/alarm.h"
 #include "common/text.h"
+#include "nbd/volume.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -9,16 +9,16 @@
 
 #define REOPEN_MS      50U
 #define LEASE_AGAIN_MS 2000U
-/* After a failed recovery, the next waits this much longer if no request is waiting for it. */
+/* Extra delay before retrying a failed recovery, if no request is waiting for it. */
 #define IDLE_RECOVERY_MS 30000U
 
-bool open_is_due_before_write(const struct volume *volume)
+bool volume_must_reopen_to_write(const struct volume *volume)
 {
 	return (volume->export.flags & (BLOCK_HAS_LEASES | BLOCK_LEASED)) == BLOCK_HAS_LEASES &&
 	       ((volume->open_flags & BLOCK_OPEN_TO_READ) || clock_ms() >= volume->lease_after_ms);
 }
 
-/* NULL if the export still has all that was flushed. */
+/* Returns why flushed data has been lost, or NULL if it has not. */
 static const char *find_loss(const struct volume *volume, const struct block_opened *now)
 {
 	if (volume->served && now->store_id != volume->export.store_id)
@@ -28,29 +28,30 @@ static const char *find_loss(const struct volume *volume, const struct block_ope
 	return NULL;
 }
 
-/* protocol.h lists the cases. The result is used only if the reply has a lease. */
-static enum recovery_need find_need(const struct volume *volume, const struct block_opened *now)
+/* Choose the first recovery step, by the table in block/protocol.h. Valid only with a lease. */
+static enum recovery_step first_recovery_step(const struct volume *volume,
+                                              const struct block_opened *now)
 {
 	if (now->cache_id != volume->lease)
-		return RECOVERY_ASK;
+		return RECOVERY_GET_LOG;
 	return now->handle == volume->export.handle ? RECOVERY_NONE : RECOVERY_RESEND;
 }
 
-static void announce(struct volume *volume, const struct block_opened *now)
+static void log_open(struct volume *volume, const struct block_opened *now)
 {
 	const struct block_opened *const before = &volume->export;
 	char size[QUANTITY_TEXT];
 
-	if (!volume->said_open || now->size != before->size || now->store_id != before->store_id)
+	if (!volume->logged_open || now->size != before->size || now->store_id != before->store_id)
 		say("opened '%s' on %s%s: %s%s", volume->name, volume->target,
 		    before->size != 0 ? " again" : "", format_size(now->size, size),
 		    now->flags & BLOCK_READ_ONLY ? ", read-only" : "");
-	volume->said_open = true;
-	volume->said_silent = false;
-	volume->missed = false;
+	volume->logged_open = true;
+	volume->logged_silence = false;
+	volume->logged_timeout = false;
 }
 
-static void take_export(struct volume *volume, const struct block_opened *reply)
+static void apply_open_reply(struct volume *volume, const struct block_opened *reply)
 {
 	const struct block_opened now = {.handle = le64toh(reply->handle),
 	                                 .size = le64toh(reply->size),
@@ -60,21 +61,21 @@ static void take_export(struct volume *volume, const struct block_opened *reply)
 	const char *const loss = find_loss(volume, &now);
 
 	if (loss != NULL) {
-		volume_lose(volume, loss);
+		volume_set_lost(volume, loss);
 		return;
 	}
-	announce(volume, &now);
+	log_open(volume, &now);
 	if (now.flags & BLOCK_SYNCED)
 		journal_trim(&volume->journal, volume->journal.end);
-	const enum recovery_need need = find_need(volume, &now);
+	const enum recovery_step step = first_recovery_step(volume, &now);
 	const uint64_t former_lease = volume->lease;
 
-	/* Otherwise the old lease is remembered, since a later OPEN may still get it back. */
+	/* Without a new lease, remember the old one: a later OPEN may still get it back. */
 	if (now.flags & BLOCK_LEASED)
 		volume->lease = now.cache_id;
 	volume->export = now;
 	volume->lease_after_ms = clock_ms() + LEASE_AGAIN_MS;
-	recovery_start(volume, need, former_lease);
+	recovery_start(volume, step, former_lease);
 }
 
 static void report_refusal(const struct volume *volume)
@@ -98,7 +99,7 @@ static void report_refusal(const struct volume *volume)
 	}
 }
 
-static void take_reply(struct volume *volume, const struct weft_outcome *outcome)
+static void process_open_reply(struct volume *volume, const struct weft_outcome *outcome)
 {
 	const int32_t earlier = volume->refusal;
 
@@ -107,7 +108,7 @@ static void take_reply(struct volume *volume, const struct weft_outcome *outcome
 	                          : outcome->result;
 	if (volume->refusal == 0) {
 		volume->open_after_ms = 0;
-		take_export(volume, &volume->reply);
+		apply_open_reply(volume, &volume->reply);
 	} else if (volume->refusal != earlier) {
 		report_refusal(volume);
 	}
@@ -119,20 +120,21 @@ static void on_opened(const struct weft_outcome *outcome, void *arg)
 
 	volume->opening = false;
 	volume->open_after_ms = clock_ms() + REOPEN_MS;
-	/* BLOCK_STALE asks for another OPEN: the target is stopping, or still checking our NIDs. */
+	/* BLOCK_STALE means retry: the target is stopping, or is still verifying our NIDs. */
 	if (!volume_has_ended(volume) && outcome->delivery == WEFT_DELIVERED &&
 	    outcome->result != BLOCK_STALE)
-		take_reply(volume, outcome);
+		process_open_reply(volume, outcome);
 	volume_advance(volume);
 }
 
-/* A gateway that only reads leaves the lease of another alone. */
+/* Ask for the lease only if a write is waiting, so that a reader does not revoke another's. */
 static uint16_t choose_flags(const struct volume *volume)
 {
 	const uint16_t unflushed = volume_is_dirty(volume) ? BLOCK_OPEN_UNFLUSHED : 0;
 
-	for (const struct io *io = TAILQ_FIRST(&volume->queue); io != NULL;
-	     io = TAILQ_NEXT(io, link)) {
+	list_for_each (node, &volume->queue) {
+		const struct io *const io = CONTAINER_OF(node, struct io, link);
+
 		if (io_writes(io))
 			return unflushed | BLOCK_OPEN_LEASE;
 	}
@@ -147,8 +149,7 @@ static bool is_too_soon(const struct volume *volume)
 	       clock_ms() < volume->open_after_ms + (can_wait ? IDLE_RECOVERY_MS : 0);
 }
 
-/* If it cannot be sent, the next tick tries again. */
-void open_export(struct volume *volume)
+void volume_open(struct volume *volume)
 {
 	if (volume->opening || is_too_soon(volume))
 		return;

@@ -1,3 +1,4 @@
+/* Parses weft-nbd's command line. */
 #include "nbd/options.h"
 
 #include "block/protocol.h"
@@ -31,90 +32,35 @@ static const char help[] =
 	"There is one worker. An EAL argument such as -l 2 pins it. WEFT_RUNTIME_DIR names\n"
 	"the folder where processes meet over shared memory.\n";
 
-enum {
-	OPTION_TARGET = CLI_FIRST_OPTION,
-	OPTION_EXPORT,
-	OPTION_LISTEN,
-	OPTION_ALLOW,
-	OPTION_HOLD,
-	OPTION_UNFLUSHED,
-};
-
-static uint32_t hold_ms(const char *text)
+static void parse_export(void *arg, const char *name)
 {
-	const uint64_t ms = cli_time("--hold", text) / 1000000;
-
-	if (ms < MIN_HOLD_MS || ms > MAX_HOLD_MS)
-		usage_error("--hold '%s' is out of range; give 100ms to 24h", text);
-	return (uint32_t)ms;
-}
-
-static uint64_t unflushed_bytes(const char *text)
-{
-	const uint64_t bytes = cli_size("--unflushed", text, MAX_UNFLUSHED_BYTES);
-
-	if (bytes < MIN_UNFLUSHED_BYTES)
-		usage_error("--unflushed '%s' is too small; give 2m or more", text);
-	return bytes;
-}
-
-static void refuse_second(const char *option, bool given)
-{
-	if (given)
-		usage_error("%s is given twice; run one weft-nbd for each", option);
-}
-
-static void take_option(struct options *options, int option, const char *value)
-{
-	switch (option) {
-	case OPTION_TARGET:
-		refuse_second("--target", options->target.value != 0);
-		options->target = cli_nid(value);
-		break;
-	case OPTION_EXPORT:
-		refuse_second("--export", options->export_name != NULL);
-		if (value[0] == '\0' || strlen(value) > BLOCK_MAX_NAME)
-			usage_error("--export is empty or too long; give a name of 1 to %u bytes",
-			            BLOCK_MAX_NAME);
-		options->export_name = value;
-		break;
-	case OPTION_LISTEN:
-		refuse_second("--listen", options->listen.text != NULL);
-		address_parse(&options->listen, value);
-		break;
-	case OPTION_ALLOW:
-		allow_add(&options->allow, value);
-		break;
-	case OPTION_UNFLUSHED:
-		options->unflushed_bytes = unflushed_bytes(value);
-		break;
-	case OPTION_HOLD:
-		options->hold_ms = hold_ms(value);
-		break;
-	default:
-		if (!fabric_take_option(&options->fabric, option, value))
-			usage_error("unexpected '%s'; see --help", value);
-	}
+	if (name[0] == '\0' || strlen(name) > BLOCK_MAX_NAME)
+		usage_error("--export is empty or too long; give a name of 1 to %u bytes",
+		            BLOCK_MAX_NAME);
+	*(const char **)arg = name;
 }
 
 void options_parse(struct options *options, int argc, char **argv)
 {
-	static const struct option known[] = {
-		{"target", required_argument, NULL, OPTION_TARGET},
-		{"export", required_argument, NULL, OPTION_EXPORT},
-		{"listen", required_argument, NULL, OPTION_LISTEN},
-		{"allow", required_argument, NULL, OPTION_ALLOW},
-		{"hold", required_argument, NULL, OPTION_HOLD},
-		{"unflushed", required_argument, NULL, OPTION_UNFLUSHED},
-		FABRIC_OPTIONS_AND_END,
+	const char *const once = "run one weft-nbd for each";
+	const struct cli_option table[] = {
+		{"--target", .nid = &options->target, .if_repeated = once},
+		{"--export", .parse = parse_export, .arg = &options->export_name,
+	         .if_repeated = once},
+		{"--listen", .parse = address_parse, .arg = &options->listen, .if_repeated = once},
+		{"--allow", .parse = allow_add, .arg = &options->allow},
+		{"--hold", .ms = &options->hold_ms, .min = MIN_HOLD_MS, .max = MAX_HOLD_MS},
+		{"--unflushed", .size = &options->unflushed_bytes, .min = MIN_UNFLUSHED_BYTES,
+	         .max = MAX_UNFLUSHED_BYTES},
+		{0},
 	};
-	int option;
+	struct cli cli = {.help = help};
 
-	*options = (struct options){.eal = cli_begin(&argc, &argv, help),
-	                            .hold_ms = DEFAULT_HOLD_MS,
+	*options = (struct options){.hold_ms = DEFAULT_HOLD_MS,
 	                            .unflushed_bytes = DEFAULT_UNFLUSHED_BYTES};
-	while ((option = cli_next(argc, argv, known)) != CLI_END)
-		take_option(options, option, optarg);
+	cli_add(&cli, table);
+	fabric_add_options(&cli, &options->fabric);
+	options->eal = cli_parse(&cli, argc, argv);
 	if (options->target.value == 0)
 		usage_error("the target is missing; add --target NID, such as 1@shm");
 	if (options->export_name == NULL)

@@ -12,12 +12,12 @@ struct options {
 	struct weft_nid target;
 	const char *export_name;
 	struct address listen;
-	struct allow_list allow; /* of clients on TCP */
+	struct allow_list allow; /* the clients that may connect over TCP */
 	uint32_t hold_ms;
 	uint64_t unflushed_bytes;
 };
 
-/** Exits on wrong usage. */
+/** Parse the command line. Exits with EXIT_USAGE if it is wrong. */
 void options_parse(struct options *options, int argc, char **argv);
 
 #endif

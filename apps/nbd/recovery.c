@@ -1,5 +1,4 @@
-#include "nbd/recovery.h"
-
+/* Resends the journal to a target that may have lost it. Client I/O waits until that is done. */
 #include "common/alarm.h"
 #include "common/text.h"
 #include "nbd/volume.h"
@@ -16,12 +15,12 @@
 static_assert(RECOVERY_DEPTH * READ_BYTES >= BLOCK_MAX_IO,
               "the read buffers hold a list of ranges");
 
-static void begin_step(struct volume *volume, enum recovery_need need);
-static void go_on(struct volume *volume);
+static void begin_step(struct volume *volume, enum recovery_step step);
+static void advance(struct volume *volume);
 
 static void free_attempt(struct recovery *recovery)
 {
-	overlay_free(&recovery->overlay);
+	replay_free(&recovery->replay);
 	free(recovery->read_buffers);
 	recovery->read_buffers = NULL;
 }
@@ -29,7 +28,7 @@ static void free_attempt(struct recovery *recovery)
 void recovery_free(struct recovery *recovery)
 {
 	free_attempt(recovery);
-	free(recovery->newer);
+	free(recovery->overwritten);
 	*recovery = (struct recovery){0};
 }
 
@@ -38,11 +37,15 @@ static uint8_t byte_of(const uint8_t *data, uint64_t index)
 	return data != NULL ? data[index] : 0;
 }
 
-/* A request that waits may have been carried out just before the target went down. */
-static void undo_unanswered(const struct volume *volume, const struct change *part, uint8_t *found)
+/*
+ * A queued write may have reached the target just before it went down. Where @p found matches such
+ * a write, substitute the journal's bytes, so that the comparison accepts either.
+ */
+static void ignore_queued_writes(const struct volume *volume, const struct change *part,
+                                 uint8_t *found)
 {
-	for (const struct io *io = TAILQ_FIRST(&volume->queue); io != NULL;
-	     io = TAILQ_NEXT(io, link)) {
+	list_for_each (node, &volume->queue) {
+		const struct io *const io = CONTAINER_OF(node, struct io, link);
 		const uint64_t end = MIN(io->offset + io->length, part->offset + part->length);
 
 		for (uint64_t at = MAX(io->offset, part->offset); at < end && io_writes(io); at++) {
@@ -63,41 +66,42 @@ static void compare(struct volume *volume, const struct change *part, uint8_t *f
 {
 	if (is_same(part, found))
 		return;
-	undo_unanswered(volume, part, found);
+	ignore_queued_writes(volume, part, found);
 	if (!is_same(part, found))
-		volume_lose(
+		volume_set_lost(
 			volume,
 			"the target does not have the bytes of some unflushed writes, and cannot tell whether another gateway has overwritten them");
 }
 
-static bool build_overlay(struct volume *volume)
+static bool build_replay(struct volume *volume)
 {
 	struct recovery *const recovery = &volume->recovery;
 
-	overlay_free(&recovery->overlay);
-	return overlay_build(&recovery->overlay, &volume->journal, recovery->newer,
-	                     recovery->newer_count) == 0;
+	replay_free(&recovery->replay);
+	return replay_build(&recovery->replay, &volume->journal, recovery->overwritten,
+	                    recovery->overwritten_count) == 0;
 }
 
-/* Returns an enum block_error. */
-static int32_t take_newer_ranges(struct volume *volume, const struct weft_outcome *outcome)
+/* Add the target's write log to `overwritten`, and go on to resend. Returns a block_error or 0. */
+static int32_t apply_write_log(struct volume *volume, const struct weft_outcome *outcome)
 {
 	struct recovery *const recovery = &volume->recovery;
 	const size_t count = outcome->length / sizeof(struct block_range);
-	struct block_range *const newer =
-		reallocarray(recovery->newer, recovery->newer_count + count + 1, sizeof(*newer));
+	struct block_range *const overwritten =
+		reallocarray(recovery->overwritten, recovery->overwritten_count + count + 1,
+	                     sizeof(*overwritten));
 
-	if (newer == NULL)
+	if (overwritten == NULL)
 		return BLOCK_IO_ERROR;
-	recovery->newer = newer;
+	recovery->overwritten = overwritten;
 	for (size_t i = 0; i < count; i++) {
 		struct block_range range;
 
 		memcpy(&range, recovery->read_buffers + i * sizeof(range), sizeof(range));
-		newer[recovery->newer_count++] =
+		overwritten[recovery->overwritten_count++] =
 			(struct block_range){le64toh(range.start), le64toh(range.end)};
 	}
-	if (!build_overlay(volume))
+	if (!build_replay(volume))
 		return BLOCK_IO_ERROR;
 	begin_step(volume, RECOVERY_RESEND);
 	return 0;
@@ -109,7 +113,7 @@ static int32_t error_of(const struct io *io, const struct weft_outcome *outcome)
 		return BLOCK_STALE;
 	if (outcome->result == 0 && io->command == BLOCK_READ && outcome->length != io->length)
 		return BLOCK_IO_ERROR;
-	return outcome->result == BLOCK_NOT_KNOWN ? 0 : outcome->result;
+	return outcome->result == BLOCK_NO_WRITE_LOG ? 0 : outcome->result;
 }
 
 static void on_outcome(const struct weft_outcome *outcome, void *arg)
@@ -125,31 +129,31 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	if (!volume_has_ended(volume) && recovery->error == 0) {
 		if (call->io.command == BLOCK_READ)
 			compare(volume, &call->part, call->io.buffer);
-		else if (call->io.command == BLOCK_GET_NEWER && outcome->result == 0)
-			recovery->error = take_newer_ranges(volume, outcome);
+		else if (call->io.command == BLOCK_GET_WRITE_LOG && outcome->result == 0)
+			recovery->error = apply_write_log(volume, outcome);
 	}
 	if (!volume_has_ended(volume))
-		go_on(volume);
+		advance(volume);
 	volume_advance(volume);
 }
 
-/* Returns false at the end of the step. */
-static bool take_part(struct recovery *recovery, struct change *part)
+/* Set @p part to the next range to compare or resend. Returns false if none is left. */
+static bool next_range(struct recovery *recovery, struct change *part)
 {
-	const struct overlay *const overlay = &recovery->overlay;
+	const struct replay *const replay = &recovery->replay;
 
-	/* What a TRIM leaves cannot be compared, and sent again it could discard a newer write. */
-	while (recovery->next_part < overlay->count && recovery->has_compared &&
-	       overlay->parts[recovery->next_part].command == BLOCK_TRIM)
+	/* Without a write log, skip TRIMs: they cannot be compared, and may discard newer data. */
+	while (recovery->next_part < replay->count && recovery->has_compared &&
+	       replay->parts[recovery->next_part].command == BLOCK_TRIM)
 		recovery->next_part++;
-	if (recovery->next_part == overlay->count)
+	if (recovery->next_part == replay->count)
 		return false;
-	const struct change *const whole = &overlay->parts[recovery->next_part];
+	const struct change *const whole = &replay->parts[recovery->next_part];
 	const uint64_t from = whole->offset + recovery->done_of_part;
 	const uint64_t end = whole->offset + whole->length;
 
 	*part = change_part(whole, from,
-	                    recovery->need == RECOVERY_COMPARE ? MIN(from + READ_BYTES, end) : end);
+	                    recovery->step == RECOVERY_COMPARE ? MIN(from + READ_BYTES, end) : end);
 	recovery->done_of_part += part->length;
 	if (recovery->done_of_part == whole->length) {
 		recovery->next_part++;
@@ -175,10 +179,10 @@ static void send_parts(struct volume *volume)
 		struct recovery_io *const call = &recovery->ios[i];
 		const struct change *const part = &call->part;
 
-		if (call->is_busy || !take_part(recovery, &call->part))
+		if (call->is_busy || !next_range(recovery, &call->part))
 			continue;
 		call->io = (struct io){.offset = part->offset, .length = part->length};
-		if (recovery->need == RECOVERY_COMPARE) {
+		if (recovery->step == RECOVERY_COMPARE) {
 			call->io.command = BLOCK_READ;
 			call->io.buffer = recovery->read_buffers + i * READ_BYTES;
 		} else {
@@ -203,7 +207,7 @@ static void succeed(struct volume *volume)
 	volume->state = VOLUME_OPEN;
 }
 
-static const char *describe(int32_t error)
+static const char *error_text(int32_t error)
 {
 	switch (error) {
 	case BLOCK_IS_READ_ONLY:
@@ -215,7 +219,7 @@ static const char *describe(int32_t error)
 	}
 }
 
-/* The journal is kept, so nothing is lost if a later attempt succeeds. */
+/* Fail this attempt. The journal is kept, so nothing is lost if a later attempt succeeds. */
 static void fail(struct volume *volume, const char *why)
 {
 	if (!volume->recovery.has_failed)
@@ -227,22 +231,22 @@ static void fail(struct volume *volume, const char *why)
 	volume_fail_waiting(volume);
 }
 
-static void begin_step(struct volume *volume, enum recovery_need need)
+static void begin_step(struct volume *volume, enum recovery_step step)
 {
 	struct recovery *const recovery = &volume->recovery;
 	struct io *const io = &recovery->ios[0].io;
 
-	recovery->need = need;
+	recovery->step = step;
 	recovery->next_part = 0;
 	recovery->done_of_part = 0;
-	recovery->has_compared |= need == RECOVERY_COMPARE;
-	if (need == RECOVERY_NONE) {
+	recovery->has_compared |= step == RECOVERY_COMPARE;
+	if (step == RECOVERY_NONE) {
 		succeed(volume);
-	} else if (need == RECOVERY_FLUSH) {
+	} else if (step == RECOVERY_FLUSH) {
 		*io = (struct io){.command = BLOCK_FLUSH};
 		start_call(volume, &recovery->ios[0]);
-	} else if (need == RECOVERY_ASK) {
-		*io = (struct io){.command = BLOCK_GET_NEWER,
+	} else if (step == RECOVERY_GET_LOG) {
+		*io = (struct io){.command = BLOCK_GET_WRITE_LOG,
 		                  .offset = recovery->lost_lease,
 		                  .buffer = recovery->read_buffers,
 		                  .buffer_length = BLOCK_MAX_IO};
@@ -250,21 +254,22 @@ static void begin_step(struct volume *volume, enum recovery_need need)
 	}
 }
 
-static void go_on(struct volume *volume)
+/* Send what the current step allows, and begin the next step once no call is in flight. */
+static void advance(struct volume *volume)
 {
 	const struct recovery *const recovery = &volume->recovery;
 
 	while (volume->state == VOLUME_RECOVERING) {
-		if (recovery->need == RECOVERY_COMPARE || recovery->need == RECOVERY_RESEND)
+		if (recovery->step == RECOVERY_COMPARE || recovery->step == RECOVERY_RESEND)
 			send_parts(volume);
 		if (volume->calls > 0)
 			return;
 		if (recovery->error == BLOCK_STALE)
 			volume->state = VOLUME_CLOSED;
 		else if (recovery->error != 0)
-			fail(volume, describe(recovery->error));
+			fail(volume, error_text(recovery->error));
 		else
-			begin_step(volume, recovery->need - 1);
+			begin_step(volume, recovery->step - 1);
 	}
 }
 
@@ -275,10 +280,10 @@ static bool prepare(struct volume *volume)
 	free_attempt(recovery);
 	recovery->error = 0;
 	recovery->read_buffers = malloc((size_t)RECOVERY_DEPTH * READ_BYTES);
-	return recovery->read_buffers != NULL && build_overlay(volume);
+	return recovery->read_buffers != NULL && build_replay(volume);
 }
 
-void recovery_start(struct volume *volume, enum recovery_need need, uint64_t lease)
+void recovery_start(struct volume *volume, enum recovery_step step, uint64_t lease)
 {
 	struct recovery *const recovery = &volume->recovery;
 
@@ -287,19 +292,19 @@ void recovery_start(struct volume *volume, enum recovery_need need, uint64_t lea
 		return;
 	}
 	if (!(volume->export.flags & BLOCK_LEASED)) {
-		fail(volume, describe(BLOCK_IS_READ_ONLY));
+		fail(volume, error_text(BLOCK_IS_READ_ONLY));
 		return;
 	}
-	if (need == RECOVERY_NONE && recovery->need == RECOVERY_NONE) {
+	if (step == RECOVERY_NONE && recovery->step == RECOVERY_NONE) {
 		volume->state = VOLUME_OPEN;
 		return;
 	}
-	if (recovery->need == RECOVERY_NONE)
+	if (recovery->step == RECOVERY_NONE)
 		say("%s may have lost unflushed writes to '%s'; recovering %" PRIu64 " of them",
 		    volume->target, volume->name, journal_count(&volume->journal));
-	/* An earlier attempt may not have found out yet what was written since an earlier lease. */
-	if (recovery->need <= RECOVERY_RESEND) {
-		recovery->need = MAX(need, RECOVERY_RESEND);
+	/* If an interrupted attempt had not got to RECOVERY_RESEND, keep its step and lease. */
+	if (recovery->step <= RECOVERY_RESEND) {
+		recovery->step = MAX(step, RECOVERY_RESEND);
 		recovery->lost_lease = lease;
 	}
 	if (!prepare(volume)) {
@@ -307,6 +312,6 @@ void recovery_start(struct volume *volume, enum recovery_need need, uint64_t lea
 		return;
 	}
 	volume->state = VOLUME_RECOVERING;
-	begin_step(volume, recovery->need);
-	go_on(volume);
+	begin_step(volume, recovery->step);
+	advance(volume);
 }

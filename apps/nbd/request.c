@@ -1,23 +1,21 @@
-#include "nbd/request.h"
-
+/* Reads a client's NBD requests, validates them, and splits them into subrequests. */
 #include "common/alarm.h"
 #include "common/text.h"
 #include "nbd/connection.h"
-#include "nbd/reply.h"
 #include "nbd/wire.h"
 
 #include <sys/param.h>
 
 #define EXTENTS_BYTES 4096U
-/* These can be slow at no cost to their client, and the target has few slots for all clients. */
-#define MAX_BARE_CALLS 8U
-/* For those that waited in the socket while others timed out: enough to find a target back. */
+/* Limit on FLUSH, TRIM and ZERO calls per client, which are slow and hold a slot on the target. */
+#define MAX_BUFFERLESS_CALLS 8U
+/* Shorter --hold for requests that waited in the socket while earlier ones timed out. */
 #define OVERDUE_HOLD_MS 500U
 
 static const struct command {
 	uint16_t block_command;
-	uint16_t flags;        /* allowed besides FUA */
-	uint32_t past_the_end; /* the error */
+	uint16_t flags;       /* the flags that the command accepts besides FUA */
+	uint32_t range_error; /* the error for a range beyond the end of the export */
 	bool writes;
 	bool has_data;
 } commands[] = {
@@ -26,10 +24,10 @@ static const struct command {
 	[NBD_CMD_FLUSH] = {.block_command = BLOCK_FLUSH},
 	[NBD_CMD_TRIM] = {BLOCK_TRIM, 0, NBD_EINVAL, .writes = true},
 	[NBD_CMD_WRITE_ZEROES] = {BLOCK_ZERO, NBD_CMD_FLAG_NO_HOLE, NBD_ENOSPC, .writes = true},
-	[NBD_CMD_BLOCK_STATUS] = {BLOCK_EXTENTS, NBD_CMD_FLAG_REQ_ONE, .past_the_end = NBD_EINVAL},
+	[NBD_CMD_BLOCK_STATUS] = {BLOCK_EXTENTS, NBD_CMD_FLAG_REQ_ONE, .range_error = NBD_EINVAL},
 };
 
-static uint32_t check(const struct connection *connection, const struct request *request)
+static uint32_t check_request(const struct connection *connection, const struct request *request)
 {
 	const struct block_opened *const export = &connection->gateway->volume.export;
 
@@ -51,21 +49,22 @@ static uint32_t check(const struct connection *connection, const struct request 
 	    (request->command == NBD_CMD_BLOCK_STATUS && !connection->wants_allocation))
 		return NBD_EINVAL;
 	if (request->offset > export->size || request->left > export->size - request->offset)
-		return command->past_the_end;
-	/* Nobody would see the answer. */
+		return command->range_error;
+	/* Skip a request that changes nothing if the client can no longer receive its reply. */
 	return !command->writes && connection->output_ended ? NBD_EIO : 0;
 }
 
-static enum step begin(struct connection *connection)
+static enum step read_header(struct connection *connection)
 {
 	const uint8_t *const header = input_bytes(connection);
-	/* There is one more than there are pieces, and each but the current one has a piece. */
-	struct request *const request = SLIST_FIRST(&connection->free_requests);
+	/* A request is always free: there is one more of them than there are subrequests. */
+	struct request *const request =
+		LIST_FIRST_OF(&connection->free_requests, struct request, link);
 
 	if (connection->stream.request != NULL)
 		return STEP_BLOCKED;
 	if (input_length(connection) < NBD_REQUEST_BYTES)
-		return STEP_NEEDS_INPUT;
+		return STEP_NEED_MORE;
 	if (get32(header) != NBD_REQUEST_MAGIC) {
 		connection_abort(connection);
 		return STEP_BLOCKED;
@@ -74,71 +73,71 @@ static enum step begin(struct connection *connection)
 		connection_end_input(connection);
 		return STEP_BLOCKED;
 	}
-	SLIST_REMOVE_HEAD(&connection->free_requests, link);
+	list_remove(&request->link);
 	*request = (struct request){.flags = get16(header + 4),
 	                            .command = get16(header + 6),
 	                            .cookie = get64(header + 8),
 	                            .offset = get64(header + 16),
 	                            .left = get32(header + 24)};
 	connection->input_start += NBD_REQUEST_BYTES;
-	request->error = check(connection, request);
+	request->error = check_request(connection, request);
 	connection->current = request;
 	connection->long_writes = request->command == NBD_CMD_WRITE && request->left >= INPUT_BYTES;
-	return STEP_MADE;
+	return STEP_PROGRESS;
 }
 
 static void on_done(struct io *io, uint32_t error)
 {
-	struct piece *const piece = (struct piece *)io;
-	struct connection *const connection = piece->connection;
+	struct subreq *const subreq = (struct subreq *)io;
+	struct connection *const connection = subreq->connection;
 
 	connection->calls--;
-	connection->bare_calls -= piece->charge == 0;
+	connection->bufferless_calls -= subreq->buffer_size == 0;
 	connection->writing -= io_writes(io);
 	connection->overdue = io->timed_out;
-	reply_for(piece, error);
+	reply_to_subreq(subreq, error);
 }
 
-static void submit(struct connection *connection, struct piece *piece)
+static void submit(struct connection *connection, struct subreq *subreq)
 {
-	struct request *const request = piece->request;
+	struct request *const request = subreq->request;
 	struct gateway *const gateway = connection->gateway;
 	const uint32_t hold_ms = gateway->options->hold_ms;
 
-	request->offset += piece->io.length;
-	request->left -= piece->io.length;
-	request->unfinished++;
+	request->offset += subreq->io.length;
+	request->left -= subreq->io.length;
+	request->pending++;
 	if (request->left == 0)
 		connection->current = NULL;
 	connection->calls++;
-	connection->bare_calls += piece->charge == 0;
-	connection->writing += io_writes(&piece->io);
-	piece->io.deadline_ms =
+	connection->bufferless_calls += subreq->buffer_size == 0;
+	connection->writing += io_writes(&subreq->io);
+	subreq->io.deadline_ms =
 		clock_ms() + (connection->overdue ? MIN(hold_ms, OVERDUE_HOLD_MS) : hold_ms);
-	volume_submit(&gateway->volume, &piece->io);
+	volume_submit(&gateway->volume, &subreq->io);
 }
 
-static enum step refuse(struct connection *connection, struct request *request)
+static enum step fail_request(struct connection *connection, struct request *request)
 {
 	if (request->command == NBD_CMD_WRITE && request->left > 0) {
 		connection->skip = request->left;
 		request->left = 0;
-		return STEP_MADE;
+		return STEP_PROGRESS;
 	}
-	/* The last piece to finish carries the reply. If there is none, one is taken for that. */
-	if (request->unfinished > 0) {
+	/* The last subrequest to complete sends the error. If none is in flight, allocate one. */
+	if (request->pending > 0) {
 		connection->current = NULL;
-		return STEP_MADE;
+		return STEP_PROGRESS;
 	}
-	struct piece *const piece = piece_take(connection, 0);
+	struct subreq *const subreq = subreq_alloc(connection, 0);
 
-	if (piece == NULL)
+	if (subreq == NULL)
 		return STEP_BLOCKED;
-	piece->request = request;
-	request->unfinished++;
+	subreq->request = request;
+	request->pending++;
 	connection->current = NULL;
-	reply_for(piece, request->error);
-	return STEP_MADE;
+	reply_to_subreq(subreq, request->error);
+	return STEP_PROGRESS;
 }
 
 static uint32_t buffer_length(const struct request *request)
@@ -149,11 +148,11 @@ static uint32_t buffer_length(const struct request *request)
 	return commands[request->command].has_data ? MIN(request->left, BLOCK_MAX_IO) : 0;
 }
 
-static enum step cut(struct connection *connection, struct request *request)
+static enum step submit_next_subreq(struct connection *connection, struct request *request)
 {
 	const struct command *const command = &commands[request->command];
 
-	if (buffer_length(request) == 0 && connection->bare_calls == MAX_BARE_CALLS)
+	if (buffer_length(request) == 0 && connection->bufferless_calls == MAX_BUFFERLESS_CALLS)
 		return STEP_BLOCKED;
 	if (request->command == NBD_CMD_READ && request->left > BLOCK_MAX_IO &&
 	    !connection->structured && connection->stream.request == NULL) {
@@ -161,42 +160,43 @@ static enum step cut(struct connection *connection, struct request *request)
 			return STEP_BLOCKED;
 		connection->stream = (struct stream){.request = request};
 	}
-	struct piece *const piece = piece_take(connection, buffer_length(request));
+	struct subreq *const subreq = subreq_alloc(connection, buffer_length(request));
 
-	if (piece == NULL)
+	if (subreq == NULL)
 		return STEP_BLOCKED;
-	piece->request = request;
-	piece->io.done = on_done;
-	piece->io.command = command->block_command;
-	piece->io.flags = (command->writes && (request->flags & NBD_CMD_FLAG_FUA) ? BLOCK_FUA : 0) |
-	                  (request->flags & NBD_CMD_FLAG_NO_HOLE ? BLOCK_NO_HOLE : 0);
-	piece->io.offset = request->offset;
-	piece->io.length = command->has_data ? piece->io.buffer_length : request->left;
+	subreq->request = request;
+	subreq->io.done = on_done;
+	subreq->io.command = command->block_command;
+	subreq->io.flags =
+		(command->writes && (request->flags & NBD_CMD_FLAG_FUA) ? BLOCK_FUA : 0) |
+		(request->flags & NBD_CMD_FLAG_NO_HOLE ? BLOCK_NO_HOLE : 0);
+	subreq->io.offset = request->offset;
+	subreq->io.length = command->has_data ? subreq->io.buffer_length : request->left;
 	if (request == connection->stream.request)
-		connection->stream.pieces[connection->stream.count++] = piece;
+		connection->stream.subreqs[connection->stream.count++] = subreq;
 	if (request->command == NBD_CMD_WRITE) {
-		connection->filling = piece;
+		connection->filling = subreq;
 		connection->filled = 0;
 	} else {
-		submit(connection, piece);
+		submit(connection, subreq);
 	}
-	return STEP_MADE;
+	return STEP_PROGRESS;
 }
 
-/* With what came along with the header. The socket gives the rest straight to the buffer. */
-static enum step fill(struct connection *connection, struct piece *piece)
+/* Copy the write data that was read with the header. receive() reads the rest in place. */
+static enum step copy_write_data(struct connection *connection, struct subreq *subreq)
 {
 	const uint32_t length =
-		MIN(input_length(connection), piece->io.length - connection->filled);
+		MIN(input_length(connection), subreq->io.length - connection->filled);
 
-	memcpy((uint8_t *)piece->io.buffer + connection->filled, input_bytes(connection), length);
+	memcpy((uint8_t *)subreq->io.buffer + connection->filled, input_bytes(connection), length);
 	connection->input_start += length;
 	connection->filled += length;
-	if (connection->filled < piece->io.length)
-		return STEP_NEEDS_INPUT;
+	if (connection->filled < subreq->io.length)
+		return STEP_NEED_MORE;
 	connection->filling = NULL;
-	submit(connection, piece);
-	return STEP_MADE;
+	submit(connection, subreq);
+	return STEP_PROGRESS;
 }
 
 enum step request_step(struct connection *connection)
@@ -204,18 +204,19 @@ enum step request_step(struct connection *connection)
 	struct request *const request = connection->current;
 
 	if (request == NULL)
-		return begin(connection);
+		return read_header(connection);
 	if (connection->filling != NULL)
-		return fill(connection, connection->filling);
-	return request->error != 0 ? refuse(connection, request) : cut(connection, request);
+		return copy_write_data(connection, connection->filling);
+	return request->error != 0 ? fail_request(connection, request)
+	                           : submit_next_subreq(connection, request);
 }
 
 void request_abandon(struct connection *connection)
 {
 	if (connection->filling != NULL)
-		piece_release(connection->filling);
+		subreq_free(connection->filling);
 	connection->filling = NULL;
-	/* Its other pieces must not report that all of it was done. */
+	/* Fail the request, so that its submitted part is not reported as a full success. */
 	if (connection->current != NULL)
 		connection->current->error = NBD_EIO;
 	connection->current = NULL;

@@ -1,18 +1,17 @@
+/* Queues I/O for the target, sends it as RPC calls, journals writes, and enforces --hold. */
 #include "nbd/volume.h"
 
 #include "common/alarm.h"
 #include "common/text.h"
-#include "nbd/open.h"
 #include "nbd/wire.h"
 
 #include <errno.h>
 #include <sys/param.h>
 
-/* Less than the target's grace, so an idle gateway learns of a failed sync before that is over. */
-#define FLUSH_AFTER_MS        3000U
-#define DEFAULT_OP_TIMEOUT_MS 30000U
-#define SAY_SILENT_MS         5000U
-/* Ticks that are this far apart mean that the gateway did not run, and could hear nothing. */
+/* Shorter than the target's GRACE_MS, so that an idle gateway notices a failed sync in time. */
+#define FLUSH_AFTER_MS 3000U
+#define LOG_SILENCE_MS 5000U
+/* A gap this long between ticks means that the gateway was stopped, not the target silent. */
 #define GAP_MS 1000U
 
 static uint32_t final_error(const struct volume *volume)
@@ -20,68 +19,69 @@ static uint32_t final_error(const struct volume *volume)
 	return volume->state == VOLUME_STOPPED ? NBD_ESHUTDOWN : NBD_EIO;
 }
 
-void volume_lose(struct volume *volume, const char *why)
+void volume_set_lost(struct volume *volume, const char *why)
 {
 	volume->state = VOLUME_LOST;
 	say("acknowledged data of '%s' on %s may be gone: %s; every request now gets EIO, until a restart of weft-nbd accepts the new contents",
 	    volume->name, volume->target, why);
 }
 
-/* ---- Waiting ---- */
+/* ---- Queues and timeouts ---- */
 
-static void enqueue(struct io_queue *queue, struct io *io)
+static void enqueue(struct list *queue, struct io *io)
 {
-	TAILQ_INSERT_TAIL(queue, io, link);
+	list_append(queue, &io->link);
 	io->volume->waiting++;
 }
 
-static void dequeue(struct io_queue *queue, struct io *io)
+static void dequeue(struct io *io)
 {
-	TAILQ_REMOVE(queue, io, link);
+	list_remove(&io->link);
 	io->volume->waiting--;
 }
 
-/* They go first, since they have waited longest. */
+/* Move the stalled changes to the front of the queue, since they have waited longest. */
 static void release_stalled(struct volume *volume)
 {
-	TAILQ_CONCAT(&volume->stalled, &volume->queue, link);
-	TAILQ_CONCAT(&volume->queue, &volume->stalled, link);
+	list_splice(&volume->stalled, &volume->queue);
+	list_splice(&volume->queue, &volume->stalled);
 }
 
 void volume_fail_waiting(struct volume *volume)
 {
-	struct io *io;
-
 	release_stalled(volume);
-	while ((io = TAILQ_FIRST(&volume->queue)) != NULL) {
-		dequeue(&volume->queue, io);
+	while (!list_empty(&volume->queue)) {
+		struct io *const io = LIST_FIRST_OF(&volume->queue, struct io, link);
+
+		dequeue(io);
 		io->done(io, final_error(volume));
 	}
 }
 
 static void time_out(struct volume *volume, struct io *io)
 {
-	if (!volume->missed)
+	if (!volume->logged_timeout)
 		say("%s has not served '%s' in time, so requests get EIO; start the target, or give a longer --hold",
 		    volume->target, volume->name);
-	volume->missed = true;
+	volume->logged_timeout = true;
 	io->timed_out = true;
 	io->done(io, NBD_EIO);
 }
 
 bool volume_is_overdue(const struct volume *volume, uint64_t deadline_ms, uint64_t now_ms)
 {
-	return now_ms >= deadline_ms && now_ms >= volume->heard_ms + volume->hold_ms &&
+	return now_ms >= deadline_ms && now_ms >= volume->active_ms + volume->hold_ms &&
 	       now_ms >= volume->resumed_ms + MIN(volume->hold_ms, GAP_MS / 2);
 }
 
-/* What is sent again goes to the back, so the deadlines are in no order. */
-static void expire_waiting(struct volume *volume, struct io_queue *queue, uint64_t now_ms)
+/* Check the whole queue: retried I/O goes to the back, so the deadlines are not sorted. */
+static void expire_waiting(struct volume *volume, struct list *queue, uint64_t now_ms)
 {
-	for (struct io *io = TAILQ_FIRST(queue), *next; io != NULL; io = next) {
-		next = TAILQ_NEXT(io, link);
+	list_for_each (node, queue) {
+		struct io *const io = CONTAINER_OF(node, struct io, link);
+
 		if (volume_is_overdue(volume, io->deadline_ms, now_ms)) {
-			dequeue(queue, io);
+			dequeue(io);
 			time_out(volume, io);
 		}
 	}
@@ -92,19 +92,20 @@ static void expire(struct volume *volume, uint64_t now_ms)
 	if (now_ms - volume->ticked_ms >= GAP_MS)
 		volume->resumed_ms = now_ms;
 	volume->ticked_ms = now_ms;
-	/* A target that only refuses to open the export is not at work. */
+	/* Refusing to open the export does not count as activity of the target. */
 	if (volume->refusal == 0)
-		volume->heard_ms = now_ms - MIN(weft_client_silence_ms(volume->client), now_ms);
-	if (volume->opening && !volume->said_silent && volume->refusal == 0 &&
-	    now_ms >= volume->heard_ms + SAY_SILENT_MS) {
+		volume->active_ms = now_ms - MIN(weft_client_silence_ms(volume->client), now_ms);
+	if (volume->opening && !volume->logged_silence && volume->refusal == 0 &&
+	    now_ms >= volume->active_ms + LOG_SILENCE_MS) {
 		say("waiting for %s, which does not answer; start it, or check --target and --port",
 		    volume->target);
-		volume->said_silent = true;
+		volume->logged_silence = true;
 	}
 	if (!volume_is_overdue(volume, 0, now_ms))
 		return;
-	for (const struct io *io = TAILQ_FIRST(&volume->sent); io != NULL;
-	     io = TAILQ_NEXT(io, link)) {
+	list_for_each (node, &volume->sent) {
+		const struct io *const io = CONTAINER_OF(node, struct io, link);
+
 		if (volume_is_overdue(volume, io->deadline_ms, now_ms))
 			weft_call_cancel(volume->client, io->id);
 	}
@@ -116,7 +117,7 @@ static void expire(struct volume *volume, uint64_t now_ms)
 
 bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 {
-	/* Without a lease, a write could not be sent again, so it is made durable at once. */
+	/* Without a lease a write could not be resent safely, so it is sent with FUA. */
 	const bool writes_through = io_writes(io) && !(volume->export.flags & BLOCK_LEASED);
 	const struct block_request request = {
 		.command = htole16(io->command),
@@ -131,7 +132,8 @@ bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 	                         .flags = WEFT_CALL_RETRY,
 	                         .request = &request,
 	                         .request_length = sizeof(request),
-	                         .timeout_ms = UINT32_MAX, /* expire() cancels it */
+	                         /* no RPC timeout: expire() cancels the call */
+	                         .timeout_ms = UINT32_MAX,
 	                         .done = done,
 	                         .arg = io};
 
@@ -146,14 +148,14 @@ bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 		return false;
 	io->volume = volume;
 	io->journal_end = volume->journal.end;
-	TAILQ_INSERT_TAIL(&volume->sent, io, link);
+	list_append(&volume->sent, &io->link);
 	volume->calls++;
 	return true;
 }
 
 void volume_end_call(struct io *io)
 {
-	TAILQ_REMOVE(&io->volume->sent, io, link);
+	list_remove(&io->link);
 	io->volume->calls--;
 }
 
@@ -179,14 +181,14 @@ static uint32_t data_length(const struct io *io)
 	return io->command == BLOCK_WRITE ? io->length : 0;
 }
 
-/* The target syncs the whole export for a write with FUA, so that counts as a flush. */
-static void note_success(struct volume *volume, const struct io *io)
+/* Update the journal. A write with FUA counts as a flush, as the target syncs the whole export. */
+static void update_journal(struct volume *volume, const struct io *io)
 {
 	const bool is_durable = io->flags & BLOCK_FUA;
 
 	if (io->command == BLOCK_FLUSH || is_durable)
 		journal_trim(&volume->journal, io->journal_end);
-	/* A durable write is kept too while others are, which might be sent again over it. */
+	/* Journal even a FUA write if older ones remain, or a replay could overwrite it. */
 	if (io->is_journaled && (!is_durable || volume_is_dirty(volume)))
 		journal_append(
 			&volume->journal,
@@ -197,19 +199,19 @@ static void note_success(struct volume *volume, const struct io *io)
 		                        .flags = io->flags & BLOCK_NO_HOLE});
 }
 
-/* Returns the error for the client. */
-static uint32_t take_answer(struct volume *volume, struct io *io,
-                            const struct weft_outcome *outcome)
+/* Process the target's reply. Returns zero or an enum nbd_error for the client. */
+static uint32_t process_reply(struct volume *volume, struct io *io,
+                              const struct weft_outcome *outcome)
 {
-	if (volume->missed)
+	if (volume->logged_timeout)
 		say("%s serves '%s' again", volume->target, volume->name);
-	volume->missed = false;
+	volume->logged_timeout = false;
 	volume->answers++;
 	if (io->command == BLOCK_FLUSH)
 		volume->has_reported_loss = outcome->result == BLOCK_EARLIER_LOSS;
 	if (outcome->status != 0 || outcome->result != 0)
 		return nbd_error(outcome->result);
-	/* The rest of the buffer holds some earlier request's bytes. */
+	/* Fail a short reply, or the client would get stale bytes from the buffer. */
 	if (io->command != BLOCK_EXTENTS && io->command != BLOCK_WRITE &&
 	    outcome->length != io->buffer_length)
 		return NBD_EIO;
@@ -218,7 +220,7 @@ static uint32_t take_answer(struct volume *volume, struct io *io,
 			MAX(volume->export.size, le64toh(*(const uint64_t *)io->buffer));
 	else
 		volume->served = true;
-	note_success(volume, io);
+	update_journal(volume, io);
 	io->buffer_length = outcome->length;
 	return 0;
 }
@@ -235,14 +237,14 @@ static bool means_stale_handle(const struct weft_outcome *outcome)
 	       (outcome->result == BLOCK_STALE || outcome->result == BLOCK_LOST);
 }
 
-/* After a failed sync, recovery can make good what the journal holds. That is tried once. */
-static bool may_repeat(const struct volume *volume, struct io *io, int32_t result)
+/* Whether to retry after a stale handle. After a failed sync, recovery gets one chance. */
+static bool may_retry(const struct volume *volume, struct io *io, int32_t result)
 {
 	if (result == BLOCK_STALE)
 		return true;
-	const bool is_first = !io->met_failed_sync;
+	const bool is_first = !io->saw_failed_sync;
 
-	io->met_failed_sync = true;
+	io->saw_failed_sync = true;
 	return is_first && volume_is_dirty(volume);
 }
 
@@ -260,10 +262,10 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 		io->done(io, final_error(volume));
 	else if (outcome->delivery != WEFT_DELIVERED)
 		time_out(volume, io);
-	else if (means_stale_handle(outcome) && may_repeat(volume, io, outcome->result))
+	else if (means_stale_handle(outcome) && may_retry(volume, io, outcome->result))
 		enqueue(&volume->queue, io);
 	else
-		io->done(io, take_answer(volume, io, outcome));
+		io->done(io, process_reply(volume, io, outcome));
 	release_stalled(volume);
 	volume_advance(volume);
 }
@@ -292,11 +294,12 @@ static void flush_in_background(struct volume *volume)
 	volume->is_flushing = volume_call(volume, &volume->background_flush, on_background_flush);
 }
 
-/* The target may carry those out in another order than the one in which the journal gets them. */
-static bool overlaps_open_change(const struct volume *volume, const struct io *io)
+/* Overlapping changes go one at a time, or the target's order could differ from the journal's. */
+static bool overlaps_change_in_flight(const struct volume *volume, const struct io *io)
 {
-	for (const struct io *other = TAILQ_FIRST(&volume->sent); other != NULL;
-	     other = TAILQ_NEXT(other, link)) {
+	list_for_each (node, &volume->sent) {
+		const struct io *const other = CONTAINER_OF(node, struct io, link);
+
 		if (io_writes(other) && other->offset < io->offset + io->length &&
 		    io->offset < other->offset + other->length)
 			return true;
@@ -306,7 +309,7 @@ static bool overlaps_open_change(const struct volume *volume, const struct io *i
 
 static bool may_send_change(struct volume *volume, const struct io *io)
 {
-	if (!TAILQ_EMPTY(&volume->stalled) || overlaps_open_change(volume, io))
+	if (!list_empty(&volume->stalled) || overlaps_change_in_flight(volume, io))
 		return false;
 	if (journal_reserve(&volume->journal, data_length(io)))
 		return true;
@@ -330,15 +333,15 @@ static void send_io(struct volume *volume, struct io *io)
 
 static void send_waiting(struct volume *volume)
 {
-	struct io *io;
-
-	while ((io = TAILQ_FIRST(&volume->queue)) != NULL && volume->state == VOLUME_OPEN &&
+	while (!list_empty(&volume->queue) && volume->state == VOLUME_OPEN &&
 	       volume->calls - volume->is_flushing < VOLUME_MAX_CALLS) {
-		if (io_writes(io) && open_is_due_before_write(volume)) {
+		struct io *const io = LIST_FIRST_OF(&volume->queue, struct io, link);
+
+		if (io_writes(io) && volume_must_reopen_to_write(volume)) {
 			close_export(volume);
 			return;
 		}
-		dequeue(&volume->queue, io);
+		dequeue(io);
 		send_io(volume, io);
 	}
 	if (journal_is_half_full(&volume->journal))
@@ -351,10 +354,10 @@ void volume_advance(struct volume *volume)
 		volume_fail_waiting(volume);
 	else
 		send_waiting(volume);
-	/* With no call left, the journal has every write that was answered under the old handle. */
+	/* Reopen only with no call in flight, so that the journal has every acknowledged write. */
 	if (volume->state == VOLUME_CLOSED && volume->calls == 0) {
 		release_stalled(volume);
-		open_export(volume);
+		volume_open(volume);
 	}
 }
 
@@ -362,15 +365,17 @@ void volume_submit(struct volume *volume, struct io *io)
 {
 	io->volume = volume;
 	io->timed_out = false;
-	io->met_failed_sync = false;
+	io->saw_failed_sync = false;
 	enqueue(&volume->queue, io);
 	volume_advance(volume);
 }
 
 void volume_target_down(struct volume *volume)
 {
+	if (volume->state == VOLUME_STOPPED)
+		return;
 	volume->refusal = 0;
-	volume->said_open = false;
+	volume->logged_open = false;
 	volume->open_after_ms = 0;
 	close_export(volume);
 	volume_advance(volume);
@@ -386,14 +391,10 @@ void volume_tick(struct volume *volume, uint64_t now_ms)
 	volume_advance(volume);
 }
 
-/* The library's default, unless that would not ask about a slow call several times within the hold.
- */
-static uint32_t choose_patience_ms(const struct options *options)
+/* How long a call may go without a keepalive: the RPC default, but at most half of --hold. */
+static uint32_t keepalive_timeout_ms(const struct options *options)
 {
-	const uint32_t op_timeout_ms = options->fabric.opts.op_timeout_ms;
-
-	return MIN(options->hold_ms / 2,
-	           (op_timeout_ms != 0 ? op_timeout_ms : DEFAULT_OP_TIMEOUT_MS) / 4);
+	return MIN(options->hold_ms / 2, fabric_op_timeout_ms(&options->fabric) / 4);
 }
 
 int volume_start(struct volume *volume, struct weft_worker *worker, const struct options *options,
@@ -403,12 +404,12 @@ int volume_start(struct volume *volume, struct weft_worker *worker, const struct
 	                                      .service = BLOCK_SERVICE,
 	                                      .server.nid = options->target,
 	                                      .depth = WEFT_RPC_MAX_DEPTH,
-	                                      .patience_ms = choose_patience_ms(options)};
+	                                      .patience_ms = keepalive_timeout_ms(options)};
 
 	*volume = (struct volume){.name = options->export_name, .hold_ms = options->hold_ms};
-	TAILQ_INIT(&volume->sent);
-	TAILQ_INIT(&volume->queue);
-	TAILQ_INIT(&volume->stalled);
+	list_init(&volume->sent);
+	list_init(&volume->queue);
+	list_init(&volume->stalled);
 	weft_nid_format(options->target, volume->target);
 	if (journal_init(&volume->journal, options->unflushed_bytes) < 0)
 		return explain(error, -ENOMEM,

@@ -17,11 +17,11 @@
 #define NBD_REQUEST_BYTES 28U
 #define NBD_MAX_PAYLOAD   (32U << 20)
 
-/* In the greeting, and in the client's answer to it. */
+/* Handshake flags, in the server's greeting and in the client's response. */
 #define NBD_FLAG_FIXED_NEWSTYLE 0x1U
 #define NBD_FLAG_NO_ZEROES      0x2U
 
-/* Of an export. */
+/* Transmission flags, which describe an export. */
 #define NBD_FLAG_HAS_FLAGS         0x001U
 #define NBD_FLAG_READ_ONLY         0x002U
 #define NBD_FLAG_SEND_FLUSH        0x004U
@@ -80,7 +80,7 @@ enum nbd_chunk {
 };
 
 #define NBD_ALLOCATION    "base:allocation"
-#define NBD_ALLOCATION_ID 1U /* ours to choose */
+#define NBD_ALLOCATION_ID 1U /* the server chooses this context id */
 #define NBD_STATE_HOLE    0x1U
 #define NBD_STATE_ZERO    0x2U
 
@@ -111,7 +111,7 @@ static inline uint64_t get64(const uint8_t *at)
 	return (uint64_t)get32(at) << 32 | get32(at + 4);
 }
 
-/* Each of these returns where the next field goes. */
+/* The put functions write a field and return the position after it. */
 
 static inline uint8_t *put_bytes(uint8_t *at, const void *bytes, size_t length)
 {

@@ -1,7 +1,5 @@
+/* Parses NFS calls and replies to find the data items that go in RDMA chunks. */
 #include "nfs/binding.h"
-
-#include "nfs/operations.h"
-#include "nfs/shape.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -17,86 +15,89 @@ static bool is_compound(struct rpc_procedure procedure)
 	       procedure.number == NFS4_COMPOUND;
 }
 
-/* Of a procedure that is no COMPOUND; NULL if it is not known. */
+/* Look up a procedure other than COMPOUND. Returns NULL for an unknown program. */
 static const struct operation *operation_of(struct rpc_procedure procedure)
 {
 	if (procedure.program == NFS_PROGRAM && procedure.version == 3)
 		return nfs3_procedure(procedure.number);
 	if (procedure.program == NFSACL_PROGRAM && procedure.version == 3)
 		return nfsacl3_procedure(procedure.number);
-	/* In every program, procedure zero does nothing. */
+	/* Procedure 0 is the NULL procedure in every RPC program. */
 	return procedure.program != 0 && procedure.number == 0 ? nfs3_procedure(0) : NULL;
 }
 
 /* ---- Calls ---- */
 
-struct tally {
+/* The sizes that a call's operations add up to; see struct call_plan. */
+struct totals {
 	struct weft_rpcrdma_item argument;
 	uint64_t rest_bytes;
 	uint32_t result_bytes;
-	bool chunk_decided; /* a result has had its chance of the write chunk */
+	bool chunk_decided; /* no later operation may use the write chunk */
 };
 
-static void add_operation(struct tally *tally, struct xdr *call, const struct operation *operation)
+static void add_operation(struct totals *totals, struct xdr *call,
+                          const struct operation *operation)
 {
 	if (operation == NULL || operation->arguments == NULL) {
 		call->failed = true;
 		return;
 	}
-	const struct findings found = shape_walk(call, operation->arguments);
+	const struct format_info found = xdr_walk(call, operation->arguments);
 	const bool has_data = operation->result != NULL && strchr(operation->result, 'D') != NULL;
 
 	if (call->failed)
 		return;
-	if (found.data.length > tally->argument.length && found.data.length <= WEFT_MAX_MESSAGE)
-		tally->argument = found.data;
-	/* A READLINK asks for no count, so it gets none: Linux 6.1 would misplace its bytes. */
-	if (has_data && !tally->chunk_decided && found.asked <= WEFT_MAX_MESSAGE)
-		tally->result_bytes = (uint32_t)found.asked;
+	if (found.data.length > totals->argument.length && found.data.length <= WEFT_MAX_MESSAGE)
+		totals->argument = found.data;
+	/* READLINK has no count, so it gets no write chunk: Linux 6.1 would misplace its data. */
+	if (has_data && !totals->chunk_decided && found.requested <= WEFT_MAX_MESSAGE)
+		totals->result_bytes = (uint32_t)found.requested;
 	else
-		tally->rest_bytes += found.asked;
-	tally->rest_bytes += 2 * XDR_UNIT + operation->most; /* with its number and status */
-	/* The gap for the chunk cannot be found behind an unknown result. */
-	tally->chunk_decided |= has_data || operation->result == NULL;
+		totals->rest_bytes += found.requested;
+	totals->rest_bytes +=
+		2 * XDR_UNIT + operation->max_result_bytes; /* plus the opcode and status */
+	/* After a result of unknown format, the place for a chunk's data could not be found. */
+	totals->chunk_decided |= has_data || operation->result == NULL;
 }
 
-static void add_compound(struct tally *tally, struct xdr *call)
+static void add_compound(struct totals *totals, struct xdr *call)
 {
 	const uint32_t start = call->offset;
 
-	/* The reply has a status, the same tag, and a count. */
+	/* The reply starts with a status, this tag and a count: the same length as here. */
 	xdr_skip_opaque(call);
 	xdr_skip(call, XDR_UNIT);
 	uint32_t count = xdr_word(call);
 
-	tally->rest_bytes += call->offset - start;
+	totals->rest_bytes += call->offset - start;
 	for (; count > 0 && !call->failed; count--)
-		add_operation(tally, call, nfs4_operation(xdr_word(call)));
+		add_operation(totals, call, nfs4_operation(xdr_word(call)));
 }
 
 struct call_plan binding_plan(struct xdr call)
 {
 	const struct rpc_procedure procedure = rpc_read_call(&call);
-	struct tally tally = {.rest_bytes = RPC_REPLY_HEADER_BYTES};
+	struct totals totals = {.rest_bytes = RPC_REPLY_HEADER_BYTES};
 
 	if (is_compound(procedure))
-		add_compound(&tally, &call);
+		add_compound(&totals, &call);
 	else
-		add_operation(&tally, &call, operation_of(procedure));
-	const uint64_t rest_bytes = call.failed ? UNBOUNDED : tally.rest_bytes;
+		add_operation(&totals, &call, operation_of(procedure));
+	const uint64_t rest_bytes = call.failed ? UNBOUNDED : totals.rest_bytes;
 
 	return (struct call_plan){
 		.procedure = procedure,
-		.argument = tally.argument,
-		.reply_bytes = (uint32_t)MIN(rest_bytes + tally.result_bytes, UNBOUNDED),
-		.result_bytes = tally.result_bytes,
+		.argument = totals.argument,
+		.reply_bytes = (uint32_t)MIN(rest_bytes + totals.result_bytes, UNBOUNDED),
+		.result_bytes = totals.result_bytes,
 		.rest_bytes = (uint32_t)MIN(rest_bytes, UNBOUNDED),
 	};
 }
 
 /* ---- Replies ---- */
 
-/* Returns how many it found. The last of them may lack its contents, if @p reply has failed. */
+/* Returns the number of data items found. If @p reply has failed, the last may be truncated. */
 static uint32_t walk_results(struct rpc_procedure procedure, struct xdr *reply,
                              struct weft_rpcrdma_item *results, uint32_t wanted)
 {
@@ -110,7 +111,7 @@ static uint32_t walk_results(struct rpc_procedure procedure, struct xdr *reply,
 	if (!rpc_read_reply(reply))
 		return 0;
 	if (compound) {
-		xdr_skip(reply, XDR_UNIT); /* the last result's status */
+		xdr_skip(reply, XDR_UNIT); /* the COMPOUND's overall status */
 		xdr_skip_opaque(reply);
 		count = xdr_word(reply);
 	}
@@ -123,7 +124,7 @@ static uint32_t walk_results(struct rpc_procedure procedure, struct xdr *reply,
 			reply->failed |= count > 1;
 			break;
 		}
-		const struct weft_rpcrdma_item data = shape_walk(reply, operation->result).data;
+		const struct weft_rpcrdma_item data = xdr_walk(reply, operation->result).data;
 
 		if (data.offset != 0)
 			results[found++] = data;

@@ -1,14 +1,15 @@
-#include "nfs/dial.h"
+/* Opens and binds the sockets that connect to a TCP server. */
+#include "nfs/gateway.h"
 
 #include <errno.h>
 #include <unistd.h>
 
-/* Above the range that Linux gives out by itself. */
+/* Just above Linux's default range of ephemeral ports. */
 #define FIRST_UNPRIVILEGED_PORT 61000U
 
 int dial_open_socket(const struct url *server)
 {
-	/* Closing by a reset leaves no TIME_WAIT on the port, and no call that could land late. */
+	/* Close with a reset: the port skips TIME_WAIT, and no queued call is delivered late. */
 	const struct linger reset = {.l_onoff = 1};
 	const int fd = socket(server->socket_address.ss_family,
 	                      SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

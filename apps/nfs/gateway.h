@@ -1,19 +1,16 @@
-/* The gateway as a whole: its sessions, its counts, and its end. */
+/* The state of weft-nfs as a whole, and its listeners and outgoing sockets. */
 #ifndef APPS_NFS_GATEWAY_H
 #define APPS_NFS_GATEWAY_H
 
 #include "common/loop.h"
-#include "nfs/complaints.h"
-#include "nfs/nlm.h"
+#include "common/text.h"
+#include "nfs/message.h"
 #include "nfs/options.h"
 #include "nfs/ports.h"
-#include "nfs/store.h"
 
-#include <sys/queue.h>
-#include <weft/rpcrdma.h>
+#define DIAL_FIRST_PRIVILEGED_PORT (IPPORT_RESERVED - PORT_COUNT)
 
-struct session;
-
+/* The totals that SIGUSR1 reports. */
 struct counts {
 	uint64_t calls;
 	uint64_t callbacks;
@@ -22,29 +19,43 @@ struct counts {
 };
 
 struct gateway {
-	struct loop loop;
+	struct loop loop; /* must be first: the loop's hooks cast it to this struct */
 	const struct options *options;
-	struct store store;
-	TAILQ_HEAD(, session) sessions;
-	uint32_t clients;
-	uint32_t timed; /* sessions that have a deadline */
-	struct complaints faults;
-	struct complaints strangers; /* apart, so that one who keeps dialling hides no fault */
+	struct memory memory;
+	uint32_t timed; /* the number of sessions that have a deadline */
 	struct counts counts;
-	struct nlm *nlm;     /* or NULL */
-	uint16_t first_port; /* of `ports`, toward a TCP server */
+	struct nlm *nlm;     /* NULL unless the gateway refuses NFSv3 locks */
+	uint16_t first_port; /* the source port that has index 0 in `ports` */
 	struct ports ports;
+	struct log_limit error_log;
+	struct log_limit refusal_log; /* separate, so that refused clients cannot hide errors */
 };
 
-/** Close it even if this fails. */
-int gateway_open(struct gateway *gateway, const struct options *options, struct weft_error *error);
-
-/** Serve until a signal, and drain. */
-int gateway_run(struct gateway *gateway, struct weft_error *error);
-
-void gateway_close(struct gateway *gateway);
-
-/** For connections whose argument is to be a session. */
+/** Returns the options for a session's RDMA connection to or from @p url. */
 struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const struct url *url);
+
+/** Listen for clients on TCP, RDMA or shared memory, as --listen says. */
+int gateway_listen(struct gateway *gateway, struct weft_error *error);
+
+/** Accept one TCP client, and start its session if it is allowed. */
+void gateway_accept_tcp(struct loop *loop);
+
+/** Returns the first of PORT_COUNT source ports: privileged ones if the process may bind those. */
+uint16_t dial_first_port(const struct url *server);
+
+/** Returns a non-blocking socket for connecting to @p server, or a negative errno. */
+int dial_open_socket(const struct url *server);
+
+/** Bind @p fd to a source port. Returns zero or a negative errno, such as -EADDRINUSE. */
+int dial_bind(int fd, const struct url *server, uint32_t port);
+
+/** Start connecting @p fd to @p server. Returns zero or a negative errno. */
+int dial_server(int fd, const struct url *server);
+
+/** Start the thread that refuses NFSv3 locks. @p started is NULL if none is needed or possible. */
+int nlm_start(const struct options *options, struct nlm **started, struct weft_error *error);
+
+/** Stop and free the thread of nlm_start(). @p nlm may be NULL. */
+void nlm_stop(struct nlm *nlm);
 
 #endif

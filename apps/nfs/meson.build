@@ -1,19 +1,15 @@
-# These take plain buffers and do no I/O.
-nfs_parser_sources = files('binding.c', 'nlm_wire.c', 'operations.c', 'ports.c', 'rpc.c', 'shape.c')
-
+# The parsers do no I/O, so that tests can link them alone.
+nfs_parser_sources = files('binding.c', 'operations.c', 'ports.c', 'rpc.c', 'xdr_format.c')
 nfs_sources = nfs_parser_sources + files(
   'calls.c',
-  'complaints.c',
   'dial.c',
-  'door.c',
-  'gateway.c',
-  'inbox.c',
+  'listener.c',
   'main.c',
+  'message.c',
   'nlm.c',
   'options.c',
-  'outbox.c',
+  'record.c',
   'requests.c',
   'session.c',
-  'store.c',
   'url.c',
 )

@@ -1,30 +1,48 @@
-#include "nfs/nlm.h"
-
-#include "common/alarm.h"
-#include "nfs/complaints.h"
-#include "nfs/inbox.h"
-#include "nfs/nlm_wire.h"
-#include "nfs/rpc.h"
+/*
+ * Refuses NFSv3 locks when the gateway does not run on the server's host.
+ *
+ * A client sends its lock requests (NLM) to the host that it mounted, which is the gateway's. With
+ * no lock manager there, a Linux client would wait forever. So a thread here answers the NLM
+ * version 4 and rpcbind (RFC 1833) calls, and the application gets ENOLCK.
+ */
+#include "nfs/gateway.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #define RPCBIND_PORT   111U
 #define RPCBIND_SOCKET "/run/rpcbind.sock"
-/* It is fixed, so that the registration of a gateway that was killed is right for the next. */
+/* The port is fixed, so that a killed gateway's rpcbind entry is still right for the next one. */
 #define NLM_PORT 4045U
-/* rpcbind may restart, and the kernel's lock manager erases the entry when it stops. */
+/* Register periodically: rpcbind may restart, and the kernel's lockd erases the entry on exit. */
 #define REGISTER_EVERY_MS 10000
 
 #define MAX_CONNS      32U
 #define MAX_CALL_BYTES 8192U
+#define NLM_MAX_COOKIE 1024U
+
+#define RPCBIND_PROGRAM 100000U
+#define RPCBIND_SET     1U
+#define RPCBIND_LOOKUP  3U /* GETPORT in version 2, and GETADDR in later ones */
+
+#define NLM_PROGRAM        100021U
+#define NLM_VERSION        4U
+#define NLM_TEST           1U
+#define NLM_LOCK           2U
+#define NLM_UNLOCK         4U
+#define NLM_GRANTED        0U
+#define NLM_DENIED_NOLOCKS 2U
+
+/* An RPC record to send, starting with its record mark. */
+struct nlm_record {
+	uint32_t count;
+	uint32_t words[NLM_MAX_COOKIE / XDR_UNIT + 16];
+};
 
 struct nlm_conn {
 	int fd; /* -1 if unused */
@@ -34,14 +52,134 @@ struct nlm_conn {
 
 struct nlm {
 	pthread_t thread;
-	int stop_fd;
 	struct address address;
 	char address_text[NI_MAXHOST + 16];
 	struct listener listener;
-	struct complaints refusals;
+	struct log_limit refusals;
 	uint32_t next_conn;
 	struct nlm_conn conns[MAX_CONNS];
 };
+
+/* ---- Messages ---- */
+
+static void put(struct nlm_record *record, uint32_t word)
+{
+	record->words[record->count++] = htonl(word);
+}
+
+static void put_string(struct nlm_record *record, const char *text)
+{
+	const uint32_t length = (uint32_t)strlen(text);
+
+	put(record, length);
+	memcpy(record->words + record->count, text, length);
+	record->count += (uint32_t)xdr_padded(length) / XDR_UNIT;
+}
+
+/* Append an rpcbind universal address. The host is a wildcard, as clients use only the port. */
+static void put_address(struct nlm_record *record, bool ipv6, uint16_t port)
+{
+	char text[sizeof("0.0.0.0.255.255")];
+
+	snprintf(text, sizeof(text), "%s.%d.%d", ipv6 ? "::" : "0.0.0.0", port >> 8, port & 0xff);
+	put_string(record, text);
+}
+
+static void put_no_auth(struct nlm_record *record)
+{
+	put(record, 0);
+	put(record, 0);
+}
+
+static void begin(struct nlm_record *record, uint32_t xid, enum rpc_direction direction)
+{
+	*record = (struct nlm_record){.count = 1};
+	put(record, xid);
+	put(record, direction);
+}
+
+static void end(struct nlm_record *record)
+{
+	record->words[0] = htonl(LAST_FRAGMENT | (record->count - 1) * XDR_UNIT);
+}
+
+static void answer_lookup(struct xdr *call, uint32_t version, uint16_t port,
+                          struct nlm_record *reply)
+{
+	const bool is_nlm = xdr_word(call) == NLM_PROGRAM;
+
+	put(reply, RPC_SUCCESS);
+	if (version == 2) {
+		put(reply, is_nlm ? port : 0);
+	} else if (is_nlm) {
+		xdr_skip(call, XDR_UNIT);
+		put_address(reply, xdr_word(call) == strlen("tcp6"), port);
+	} else {
+		put_string(reply, "");
+	}
+}
+
+/* Answer an NLM call, echoing the cookie that it starts with. Returns whether a lock is refused. */
+static bool answer_lock(struct xdr *call, uint32_t procedure, struct nlm_record *reply)
+{
+	const uint32_t length = xdr_word(call);
+	const bool wants_lock = procedure == NLM_TEST || procedure == NLM_LOCK;
+	struct xdr rest = *call;
+
+	if (length > NLM_MAX_COOKIE || !xdr_skip(&rest, length)) {
+		put(reply, RPC_GARBAGE_ARGS);
+		return false;
+	}
+	put(reply, RPC_SUCCESS);
+	put(reply, length);
+	while (call->offset < rest.offset)
+		put(reply, xdr_word(call));
+	/* No lock is ever granted, so CANCEL and UNLOCK trivially succeed. */
+	put(reply, wants_lock ? NLM_DENIED_NOLOCKS : NLM_GRANTED);
+	return wants_lock;
+}
+
+/* Answer an NLM call, or an rpcbind query for NLM's @p port. Returns whether a lock is refused. */
+static bool write_reply(struct xdr call, uint16_t port, struct nlm_record *reply)
+{
+	struct xdr start = call;
+	const struct rpc_procedure requested = rpc_read_call(&call);
+	bool refused = false;
+
+	begin(reply, xdr_word(&start), RPC_REPLY);
+	put(reply, RPC_MSG_ACCEPTED);
+	put_no_auth(reply);
+	if (requested.program != RPCBIND_PROGRAM && requested.program != NLM_PROGRAM)
+		put(reply, RPC_PROG_UNAVAIL);
+	else if (requested.number == 0)
+		put(reply, RPC_SUCCESS);
+	else if (requested.program == RPCBIND_PROGRAM && requested.number == RPCBIND_LOOKUP)
+		answer_lookup(&call, requested.version, port, reply);
+	else if (requested.program == NLM_PROGRAM && requested.number <= NLM_UNLOCK)
+		refused = answer_lock(&call, requested.number, reply);
+	else
+		put(reply, RPC_PROC_UNAVAIL);
+	end(reply);
+	return refused;
+}
+
+/* Build the rpcbind call that registers NLM. It has no effect if NLM is already registered. */
+static void write_registration(bool ipv6, uint16_t port, struct nlm_record *call)
+{
+	begin(call, 1, RPC_CALL);
+	put(call, RPC_VERSION);
+	put(call, RPCBIND_PROGRAM);
+	put(call, 3);
+	put(call, RPCBIND_SET);
+	put_no_auth(call);
+	put_no_auth(call);
+	put(call, NLM_PROGRAM);
+	put(call, NLM_VERSION);
+	put_string(call, ipv6 ? "tcp6" : "tcp");
+	put_address(call, ipv6, port);
+	put_string(call, ""); /* the owner, which rpcbind derives from the socket */
+	end(call);
+}
 
 /* ---- Connections ---- */
 
@@ -53,13 +191,14 @@ static void close_conn(struct nlm_conn *conn)
 	conn->filled = 0;
 }
 
-/* The oldest connection makes room. Its client connects again when it next needs to. */
+/* Reuse the oldest slot, closing its connection. That client reconnects when it needs to. */
 static void accept_conn(struct nlm *nlm)
 {
 	struct nlm_conn *const conn = &nlm->conns[nlm->next_conn++ % MAX_CONNS];
+	struct client client;
 
 	close_conn(conn);
-	conn->fd = listener_accept(&nlm->listener);
+	conn->fd = listener_accept_client(&nlm->listener, &client);
 	if (conn->fd == -EMFILE || conn->fd == -ENFILE)
 		usleep(100000);
 }
@@ -71,7 +210,7 @@ static bool send_record(int fd, const struct nlm_record *record)
 	return send(fd, record->words, length, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
-/* Of the record with its mark, once the mark is there. Zero if it cannot be a call to take. */
+/* Returns the length of the record mark, then of the whole record; zero if that is invalid. */
 static uint32_t bytes_wanted(const struct nlm_conn *conn)
 {
 	uint32_t mark;
@@ -81,10 +220,10 @@ static uint32_t bytes_wanted(const struct nlm_conn *conn)
 	memcpy(&mark, conn->bytes, sizeof(mark));
 	const uint32_t length = ntohl(mark) ^ LAST_FRAGMENT;
 
-	return length >= RPC_LEAST_BYTES && length <= MAX_CALL_BYTES ? XDR_UNIT + length : 0;
+	return length >= RPC_MIN_BYTES && length <= MAX_CALL_BYTES ? XDR_UNIT + length : 0;
 }
 
-/* Returns false if the connection is to close. */
+/* Read from the connection, and answer a complete call. Returns false if it should be closed. */
 static bool serve_conn(struct nlm *nlm, struct nlm_conn *conn)
 {
 	const ssize_t got =
@@ -99,8 +238,8 @@ static bool serve_conn(struct nlm *nlm, struct nlm_conn *conn)
 	const struct iovec call = {conn->bytes + XDR_UNIT, conn->filled - XDR_UNIT};
 
 	conn->filled = 0;
-	if (nlm_write_reply(xdr_open(&call, (uint32_t)call.iov_len), nlm->address.port, &reply))
-		complain(
+	if (write_reply(xdr_open(&call, (uint32_t)call.iov_len), nlm->address.port, &reply))
+		say_limited(
 			&nlm->refusals,
 			"refused an NFSv3 lock, since the server's lock manager is on another host; "
 			"mount with version 4, or run weft-nfs on the server's host");
@@ -117,31 +256,29 @@ static void register_with_rpcbind(bool ipv6)
 
 	if (fd < 0)
 		return;
-	nlm_write_registration(ipv6, NLM_PORT, &call);
+	write_registration(ipv6, NLM_PORT, &call);
 	if (connect(fd, (const struct sockaddr *)&rpcbind, sizeof(rpcbind)) == 0)
 		send_record(fd, &call);
 	close(fd);
 }
 
-/* Returns false once it is to stop. */
+/* Wait for and serve one round of events. Returns false once nlm_stop() has been called. */
 static bool poll_once(struct nlm *nlm)
 {
-	struct pollfd fds[MAX_CONNS + 2];
+	struct pollfd fds[MAX_CONNS + 1];
 	struct pollfd *const listener = &fds[MAX_CONNS];
-	struct pollfd *const stop = &fds[MAX_CONNS + 1];
 
 	for (uint32_t i = 0; i < MAX_CONNS; i++)
 		fds[i] = (struct pollfd){.fd = nlm->conns[i].fd, .events = POLLIN};
 	*listener = (struct pollfd){.fd = nlm->listener.fd, .events = POLLIN};
-	*stop = (struct pollfd){.fd = nlm->stop_fd, .events = POLLIN};
 	poll(fds, ARRAY_SIZE(fds), REGISTER_EVERY_MS);
 	for (uint32_t i = 0; i < MAX_CONNS; i++) {
 		if (fds[i].revents != 0 && !serve_conn(nlm, &nlm->conns[i]))
 			close_conn(&nlm->conns[i]);
 	}
-	if (listener->revents != 0)
+	if (listener->revents == POLLIN)
 		accept_conn(nlm);
-	return stop->revents == 0;
+	return !(listener->revents & POLLHUP);
 }
 
 static void *run(void *arg)
@@ -159,26 +296,6 @@ static void *run(void *arg)
 	return NULL;
 }
 
-static int start_thread(struct nlm *nlm, struct weft_error *error)
-{
-	sigset_t all;
-	sigset_t before;
-
-	nlm->stop_fd = eventfd(0, EFD_CLOEXEC);
-	if (nlm->stop_fd < 0)
-		return explain(error, -errno, "cannot make an eventfd: %s; raise ulimit -n",
-		               strerror(errno));
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int rc = pthread_create(&nlm->thread, NULL, run, nlm);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (rc == 0)
-		return 0;
-	close(nlm->stop_fd);
-	return explain(error, -rc, "cannot start a thread: %s; raise ulimit -u", strerror(rc));
-}
-
 /* ---- Starting and stopping ---- */
 
 static int listen_on(struct nlm *nlm, const struct url *url, uint16_t port,
@@ -191,8 +308,8 @@ static int listen_on(struct nlm *nlm, const struct url *url, uint16_t port,
 	return listener_open(&nlm->listener, &nlm->address, error);
 }
 
-/* With no rpcbind on this host, one port serves as both rpcbind and the lock manager. */
-static bool take_port(struct nlm *nlm, const struct url *url)
+/* Listen on rpcbind's port and serve both programs there, or else on NLM_PORT. */
+static bool open_listener(struct nlm *nlm, const struct url *url)
 {
 	struct weft_error error;
 	int rc = listen_on(nlm, url, RPCBIND_PORT, &error);
@@ -204,7 +321,7 @@ static bool take_port(struct nlm *nlm, const struct url *url)
 	}
 	if (rc < 0)
 		rc = listen_on(nlm, url, NLM_PORT, &error);
-	/* What has that port is a lock manager, or another gateway. */
+	/* If the port is in use, a lock manager or another gateway already answers there. */
 	if (rc < 0 && rc != -EADDRINUSE)
 		say("NFSv3 locks may hang: %s", error.text);
 	return rc == 0;
@@ -222,7 +339,7 @@ static bool is_loopback(const char *host)
 int nlm_start(const struct options *options, struct nlm **started, struct weft_error *error)
 {
 	*started = NULL;
-	/* A client on this host has started the kernel's lock manager here, which refuses locks. */
+	/* With a loopback address, the client's own kernel runs a lockd here that refuses locks. */
 	if (options->server_is_local || options->listen.scheme == SCHEME_SHM ||
 	    is_loopback(options->listen.address.host))
 		return 0;
@@ -232,16 +349,17 @@ int nlm_start(const struct options *options, struct nlm **started, struct weft_e
 		return explain(error, -ENOMEM, "out of memory; free some");
 	for (uint32_t i = 0; i < MAX_CONNS; i++)
 		nlm->conns[i].fd = -1;
-	if (!take_port(nlm, &options->listen)) {
+	if (!open_listener(nlm, &options->listen)) {
 		free(nlm);
 		return 0;
 	}
-	const int rc = start_thread(nlm, error);
+	const int rc = pthread_create(&nlm->thread, NULL, run, nlm);
 
-	if (rc < 0) {
+	if (rc != 0) {
 		listener_close(&nlm->listener);
 		free(nlm);
-		return rc;
+		return explain(error, -rc, "cannot start a thread: %s; raise ulimit -u",
+		               strerror(rc));
 	}
 	*started = nlm;
 	return 0;
@@ -251,11 +369,10 @@ void nlm_stop(struct nlm *nlm)
 {
 	if (nlm == NULL)
 		return;
-	eventfd_write(nlm->stop_fd, 1);
+	shutdown(nlm->listener.fd, SHUT_RDWR); /* wakes the thread with POLLHUP */
 	pthread_join(nlm->thread, NULL);
 	for (uint32_t i = 0; i < MAX_CONNS; i++)
 		close_conn(&nlm->conns[i]);
 	listener_close(&nlm->listener);
-	close(nlm->stop_fd);
 	free(nlm);
 }

@@ -1,13 +1,13 @@
-#include "nfs/operations.h"
-
-#include "common/text.h"
-#include "nfs/shape.h"
+/* The XDR formats and reply sizes of NFS's procedures and operations; see binding.h. */
+#include "base/compiler.h"
+#include "nfs/binding.h"
 
 #define PATH_BYTES   4100U
-#define NFS3_BYTES   280U /* of any result that has no data, path or list */
+#define NFS3_BYTES   280U /* upper bound of an NFSv3 result without data, path or list */
 #define ACL_BYTES    (60U << 10)
-#define DENIED_BYTES 1056U /* a conflicting lock, with its owner */
-#define SLACK_BYTES  1024U /* servers differ on which of a list's bytes they count */
+#define DENIED_BYTES 1056U /* a LOCK4denied result, with the longest lock owner */
+/* margin, as servers differ in which bytes they count toward a limit */
+#define SLACK_BYTES 1024U
 
 #define ATTRIBUTES "b o"
 #define CHANGE     "20"
@@ -15,7 +15,7 @@
 
 static const struct operation unknown = {NULL, NULL, UNBOUNDED};
 
-/* RFC 1813. */
+/* The procedures of RFC 1813. */
 const struct operation *nfs3_procedure(uint32_t number)
 {
 	static const struct operation plain = {"", "", NFS3_BYTES};
@@ -44,7 +44,7 @@ const struct operation *nfsacl3_procedure(uint32_t number)
 	return number < ARRAY_SIZE(procedures) ? &procedures[number] : &unknown;
 }
 
-/* RFC 7530, 8881, 7862 and 8276. What is left out is rare, and merely gets the largest room. */
+/* The operations of RFC 7530, 8881, 7862 and 8276. Unlisted ones get the largest reply buffer. */
 const struct operation *nfs4_operation(uint32_t number)
 {
 	static const struct operation operations[] = {

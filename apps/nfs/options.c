@@ -1,3 +1,4 @@
+/* Parses weft-nfs's command line. */
 #include "nfs/options.h"
 
 #include "common/text.h"
@@ -5,7 +6,7 @@
 #include <weft/rpcrdma.h>
 
 #define DEFAULT_CREDITS 64U
-/* A COMMIT can take long, and giving up on it only brings it back. */
+/* Longer than the engine's default: a COMMIT can be slow, and a timeout only makes it repeat. */
 #define DEFAULT_OP_TIMEOUT_MS 180000U
 
 static const char help[] =
@@ -41,43 +42,7 @@ static const char help[] =
 	"There is one worker. An EAL argument such as -l 2 pins it. WEFT_RUNTIME_DIR names\n"
 	"the folder where processes meet over shared memory.\n";
 
-enum {
-	OPTION_LISTEN = CLI_FIRST_OPTION,
-	OPTION_SERVER,
-	OPTION_ALLOW,
-	OPTION_ANY_PORT,
-	OPTION_CREDITS,
-};
-
-static const struct option known[] = {
-	{"listen", required_argument, NULL, OPTION_LISTEN},
-	{"server", required_argument, NULL, OPTION_SERVER},
-	{"allow", required_argument, NULL, OPTION_ALLOW},
-	{"any-port", no_argument, NULL, OPTION_ANY_PORT},
-	{"credits", required_argument, NULL, OPTION_CREDITS},
-	/* The fabric's other options are LNet's. */
-	{"wait", required_argument, NULL, FABRIC_WAIT},
-	{"hugepages", required_argument, NULL, FABRIC_HUGEPAGES},
-	{"peer-timeout", required_argument, NULL, FABRIC_PEER_TIMEOUT},
-	{"op-timeout", required_argument, NULL, FABRIC_OP_TIMEOUT},
-	{"any-user", no_argument, NULL, FABRIC_ANY_USER},
-	{"port", required_argument, NULL, FABRIC_PORT},
-	{"driver", required_argument, NULL, FABRIC_DRIVER},
-	{"exposure", required_argument, NULL, FABRIC_EXPOSURE},
-	{"retries", required_argument, NULL, FABRIC_RETRIES},
-	{"rnr-retries", required_argument, NULL, FABRIC_RNR_RETRIES},
-	{"tos", required_argument, NULL, FABRIC_TOS},
-	{0},
-};
-
-static void take_once(const char *option, const char **text, const char *value)
-{
-	if (*text != NULL)
-		usage_error("%s is given twice; run one weft-nfs for each", option);
-	*text = value;
-}
-
-static void take_urls(struct options *options, const char *listen, const char *server)
+static void parse_urls(struct options *options, const char *listen, const char *server)
 {
 	const uint32_t given_port = options->fabric.opts.port;
 	const uint16_t rdma_port = (uint16_t)(given_port != 0 ? given_port : WEFT_RPCRDMA_PORT);
@@ -103,27 +68,24 @@ void options_parse(struct options *options, int argc, char **argv)
 {
 	const char *listen = NULL;
 	const char *server = NULL;
-	int option;
+	const char *const once = "run one weft-nfs for each";
+	const struct cli_option table[] = {
+		{"--listen", .text = &listen, .if_repeated = once},
+		{"--server", .text = &server, .if_repeated = once},
+		{"--allow", .parse = allow_add, .arg = &options->allow},
+		{"--any-port", .flag = &options->any_port},
+		{"--credits", .count = &options->credits, .min = 1,
+	         .max = WEFT_RPCRDMA_MAX_CREDITS},
+		{0},
+	};
+	struct cli cli = {.help = help};
 
-	*options = (struct options){.eal = cli_begin(&argc, &argv, help),
-	                            .fabric.opts.op_timeout_ms = DEFAULT_OP_TIMEOUT_MS,
+	*options = (struct options){.fabric.opts.op_timeout_ms = DEFAULT_OP_TIMEOUT_MS,
 	                            .credits = DEFAULT_CREDITS};
-	while ((option = cli_next(argc, argv, known)) != CLI_END) {
-		if (option == OPTION_LISTEN)
-			take_once("--listen", &listen, optarg);
-		else if (option == OPTION_SERVER)
-			take_once("--server", &server, optarg);
-		else if (option == OPTION_ALLOW)
-			allow_add(&options->allow, optarg);
-		else if (option == OPTION_ANY_PORT)
-			options->any_port = true;
-		else if (option == OPTION_CREDITS)
-			options->credits =
-				(uint32_t)cli_count("--credits", optarg, WEFT_RPCRDMA_MAX_CREDITS);
-		else if (!fabric_take_option(&options->fabric, option, optarg))
-			usage_error("unexpected '%s'; see --help", optarg);
-	}
-	take_urls(options, listen, server);
+	cli_add(&cli, table);
+	fabric_add_transport_options(&cli, &options->fabric);
+	options->eal = cli_parse(&cli, argc, argv);
+	parse_urls(options, listen, server);
 	options->only_this_host = options->allow.count == 0;
 }
 
@@ -144,7 +106,7 @@ int options_resolve(struct options *options, struct weft_error *error)
 
 	if (rc == 0 && options->server.scheme != SCHEME_SHM)
 		rc = locate_server(options, error);
-	/* A TCP listener tries each address of its host in turn. */
+	/* listener_open() resolves a TCP address itself, so that it can try each of a host's. */
 	if (rc == 0 && options->listen.scheme != SCHEME_TCP)
 		rc = url_resolve(&options->listen, error);
 	if (rc == 0 && options->only_this_host && options->listen.scheme != SCHEME_SHM)

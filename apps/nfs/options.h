@@ -4,7 +4,24 @@
 
 #include "common/allow.h"
 #include "common/fabric.h"
-#include "nfs/url.h"
+#include "common/listener.h"
+
+enum scheme {
+	SCHEME_TCP,
+	SCHEME_RDMA,
+	SCHEME_SHM,
+};
+
+/* The address where the gateway listens, or that of its server. */
+struct url {
+	enum scheme scheme;
+	char text[NI_MAXHOST + 32]; /* the URL for messages, with an explicit port */
+	struct address address;
+	/* url_resolve() fills in the following fields. */
+	struct weft_nid nid;
+	struct sockaddr_storage socket_address;
+	socklen_t socket_length;
+};
 
 struct options {
 	struct eal_args eal;
@@ -14,14 +31,20 @@ struct options {
 	struct allow_list allow;
 	uint32_t credits;
 	bool any_port;
-	bool only_this_host;  /* there was no --allow */
-	bool server_is_local; /* it has one of this host's addresses */
+	bool only_this_host;  /* no --allow was given */
+	bool server_is_local; /* the server has one of this host's addresses */
 };
 
-/** Exits on wrong usage. */
+/** Parse the command line. Exits with EXIT_USAGE if it is wrong. */
 void options_parse(struct options *options, int argc, char **argv);
 
-/** Look up the hosts, and this host's own addresses. */
+/** Resolve the host names, and find this host's own addresses. Returns zero or a negative errno. */
 int options_resolve(struct options *options, struct weft_error *error);
+
+/** Parse @p text, or exit. @p url must not be moved afterwards. @p rdma_port is rdma's default. */
+void url_parse(struct url *url, const char *option, const char *text, uint16_t rdma_port);
+
+/** Resolve the URL's host name. Returns zero or a negative errno. */
+int url_resolve(struct url *url, struct weft_error *error);
 
 #endif

@@ -1,18 +1,19 @@
+/* Chooses the source port of each connection to a TCP server. */
 #include "nfs/ports.h"
 
 #include <stddef.h>
 #include <sys/param.h>
 
-/* It is prime to PORT_COUNT, so a host's further connections keep off its neighbours' first. */
+/* Step between one host's ports. Coprime to PORT_COUNT, and far from adjacent hosts' ports. */
 #define STRIDE 137U
-/* As long as Linux's server keeps a reply. */
+/* A closed connection's port stays reserved for as long as Linux's server caches a reply. */
 #define RESERVED_MS 120000U
 
-/* How far apart two XIDs of one connection can be. Closing an open one takes the surer match. */
+/* The largest distance between XIDs of one connection; stricter if a match would close it. */
 #define CLOSED_XID_WINDOW (1U << 26)
 #define OPEN_XID_WINDOW   (1U << 16)
 
-/* How many calls before @p newer it was made. Clients count in either byte order. */
+/* How many calls @p xid precedes @p newer by, in whichever byte order gives the smaller count. */
 static uint32_t calls_before(uint32_t xid, uint32_t newer)
 {
 	return MIN(newer - xid, __builtin_bswap32(newer) - __builtin_bswap32(xid));
@@ -27,8 +28,10 @@ int ports_find_earlier(const struct ports *ports, uint32_t address, uint32_t xid
 		const struct port_use *const use = &ports->uses[i];
 		const bool is_open = use->session != NULL;
 		const uint32_t behind = calls_before(xid, use->newest_xid);
-		/* Only an XID that was used already can close a connection. So two never take
-		 * turns. */
+		/*
+		 * An open connection matches only XIDs that it has passed. Otherwise two live
+		 * connections could keep closing each other.
+		 */
 		const uint32_t distance =
 			is_open ? behind : MIN(behind, calls_before(use->newest_xid, xid));
 
@@ -47,7 +50,7 @@ uint32_t ports_list_free(const struct ports *ports, uint32_t address, uint64_t n
 {
 	uint32_t count = 0;
 
-	/* Those whose client may yet come back for them go last. */
+	/* Ports that are reserved for another client's reconnection come last. */
 	for (int reserved = 0; reserved <= 1; reserved++) {
 		for (uint32_t i = 0; i < PORT_COUNT; i++) {
 			const uint32_t index = (address % PORT_COUNT + i * STRIDE) % PORT_COUNT;

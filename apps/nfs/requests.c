@@ -1,5 +1,4 @@
-#include "nfs/requests.h"
-
+/* Relays calls and callbacks that arrive over RDMA to the TCP side, and their replies back. */
 #include "nfs/session.h"
 
 #include <errno.h>
@@ -8,12 +7,12 @@ void requests_init(struct session *session)
 {
 	struct requests *const requests = &session->requests;
 
-	TAILQ_INIT(&requests->unused);
-	TAILQ_INIT(&requests->unanswered);
+	list_init(&requests->unused);
+	list_init(&requests->unanswered);
 	for (struct request *request = requests->all; request < requests->all + MAX_REQUESTS;
 	     request++) {
 		request->session = session;
-		TAILQ_INSERT_TAIL(&requests->unused, request, link);
+		list_append(&requests->unused, &request->link);
 	}
 }
 
@@ -21,8 +20,8 @@ static void finish(struct request *request)
 {
 	struct session *const session = request->session;
 
-	message_give(&session->records, &request->reply);
-	TAILQ_INSERT_HEAD(&session->requests.unused, request, link);
+	message_free(&session->records, &request->reply);
+	list_prepend(&session->requests.unused, &request->link);
 	session->requests.count--;
 	session_wake(session);
 }
@@ -35,22 +34,23 @@ static void drop(struct request *request)
 
 /* ---- The call ---- */
 
-static void on_call_sent(struct parcel *parcel, bool sent)
+static void on_call_sent(struct tx_record *tx, bool sent)
 {
-	struct request *const request = (struct request *)parcel;
+	struct request *const request = (struct request *)tx;
 
 	if (!sent) {
 		drop(request);
 		return;
 	}
 	weft_rpcrdma_release(request->origin);
-	TAILQ_INSERT_TAIL(&request->session->requests.unanswered, request, link);
+	list_append(&request->session->requests.unanswered, &request->link);
 }
 
 void requests_add(struct weft_rpcrdma_request *origin, void *arg)
 {
 	struct session *const session = arg;
-	struct request *const request = TAILQ_FIRST(&session->requests.unused);
+	struct request *const request =
+		LIST_FIRST_OF(&session->requests.unused, struct request, link);
 	struct xdr call = xdr_open(origin->iov, origin->length);
 
 	if (session->client_side == SIDE_RDMA && session_takes_calls(session, SIDE_RDMA))
@@ -59,23 +59,23 @@ void requests_add(struct weft_rpcrdma_request *origin, void *arg)
 		weft_rpcrdma_drop(origin);
 		return;
 	}
-	TAILQ_REMOVE(&session->requests.unused, request, link);
+	list_remove(&request->link);
 	session->requests.count++;
 	session_count_call(session, SIDE_RDMA);
 	request->origin = origin;
 	request->procedure = rpc_read_call(&call);
-	request->parcel = (struct parcel){.pieces = origin->iov,
-	                                  .count = origin->iov_count,
-	                                  .length = origin->length,
-	                                  .done = on_call_sent};
-	session_send(session, &request->parcel);
+	request->tx = (struct tx_record){.iov = origin->iov,
+	                                 .count = origin->iov_count,
+	                                 .length = origin->length,
+	                                 .done = on_call_sent};
+	session_send(session, &request->tx);
 }
 
 /* ---- The reply ---- */
 
 static void count_failure(struct session *session, const char *cause)
 {
-	session_complain(session, "a call fails with ERR_CHUNK, because %s", cause);
+	session_log(session, "a call fails with ERR_CHUNK, because %s", cause);
 	session->gateway->counts.failed++;
 }
 
@@ -86,7 +86,7 @@ static void on_reply_sent(int status, void *arg)
 	if (status == -EMSGSIZE)
 		count_failure(
 			request->session,
-			"its reply is longer than the room that it offered; check both peers");
+			"its reply is longer than the chunks that it offered; check both peers");
 	finish(request);
 }
 
@@ -97,7 +97,7 @@ static int relay_reply(struct request *request)
 	                                       results, request->origin->write_chunks);
 	const struct weft_rpcrdma_reply reply = {
 		.size = sizeof(reply),
-		.iov = request->reply.pieces,
+		.iov = request->reply.iov,
 		.iov_count = request->reply.count,
 		.results = results,
 		.result_count = (uint32_t)found,
@@ -108,17 +108,26 @@ static int relay_reply(struct request *request)
 	return found < 0 ? found : weft_rpcrdma_answer(request->origin, &reply);
 }
 
+static struct request *find_unanswered(const struct requests *requests, uint32_t xid)
+{
+	list_for_each (node, &requests->unanswered) {
+		struct request *const request = CONTAINER_OF(node, struct request, link);
+
+		if (request->origin->xid == xid)
+			return request;
+	}
+	return NULL;
+}
+
 void requests_answer(struct session *session, uint32_t xid, struct message record)
 {
-	struct request *request = TAILQ_FIRST(&session->requests.unanswered);
+	struct request *const request = find_unanswered(&session->requests, xid);
 
-	while (request != NULL && request->origin->xid != xid)
-		request = TAILQ_NEXT(request, link);
 	if (request == NULL) {
-		message_give(&session->records, &record);
+		message_free(&session->records, &record);
 		return;
 	}
-	TAILQ_REMOVE(&session->requests.unanswered, request, link);
+	list_remove(&request->link);
 	session->server_answered |= session->client_side == SIDE_RDMA;
 	request->reply = record;
 	if (relay_reply(request) == 0)
@@ -132,8 +141,6 @@ void requests_abandon(struct session *session)
 {
 	struct request *request;
 
-	while ((request = TAILQ_FIRST(&session->requests.unanswered)) != NULL) {
-		TAILQ_REMOVE(&session->requests.unanswered, request, link);
+	while ((request = LIST_POP_OF(&session->requests.unanswered, struct request, link)) != NULL)
 		drop(request);
-	}
 }

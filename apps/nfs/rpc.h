@@ -4,8 +4,8 @@
 
 #include "nfs/xdr.h"
 
-#define RPC_LEAST_BYTES        8U   /* the XID and the direction */
-#define RPC_REPLY_HEADER_BYTES 432U /* with the longest verifier, and a range of versions */
+#define RPC_MIN_BYTES          8U   /* the XID and the message type */
+#define RPC_REPLY_HEADER_BYTES 432U /* upper bound: longest verifier, plus a version range */
 #define RPC_FAILURE_WORDS      6U
 
 #define RPC_VERSION      2U
@@ -24,23 +24,23 @@ enum rpc_direction {
 	RPC_REPLY,
 };
 
-/** All zero if the call is malformed, or if GSS wraps or replaces its body. */
+/** What a call invokes. All zero if the call is malformed, or RPCSEC_GSS wraps its body. */
 struct rpc_procedure {
 	uint32_t program;
 	uint32_t version;
 	uint32_t number;
 };
 
-/** Moves from a call's start to its arguments. */
+/** Parse a call's header, leaving @p xdr at its arguments. */
 struct rpc_procedure rpc_read_call(struct xdr *xdr);
 
 /** Whether the call has an RPCSEC_GSS credential, whose signature covers the XID. */
 bool rpc_is_signed(struct xdr call);
 
-/** Moves from a reply's start to its results. Returns false if it has none. */
+/** Parse a reply's header, leaving @p xdr at its results. Returns false unless it is a success. */
 bool rpc_read_reply(struct xdr *xdr);
 
-/** A reply that says SYSTEM_ERR. */
+/** Build a reply with the status SYSTEM_ERR. */
 void rpc_write_failure(uint32_t xid, uint32_t words[RPC_FAILURE_WORDS]);
 
 #endif

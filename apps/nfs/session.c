@@ -1,7 +1,5 @@
+/* Opens, serves and closes a client's pair of TCP and RDMA connections. */
 #include "nfs/session.h"
-
-#include "common/alarm.h"
-#include "nfs/dial.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -12,15 +10,15 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-/* It lets the server's last replies out, and keeps a client from redialling without a pause. */
-#define PARTING_MS 250U
+/* Delay before the client's side closes: it lets the last replies out, and paces reconnections. */
+#define LINGER_MS 250U
 
 void session_wake(struct session *session)
 {
 	loop_wake(&session->gateway->loop, &session->task);
 }
 
-void session_complain(const struct session *session, const char *format, ...)
+void session_log(const struct session *session, const char *format, ...)
 {
 	char text[sizeof(struct weft_error)];
 	va_list arguments;
@@ -28,7 +26,7 @@ void session_complain(const struct session *session, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	complain(&session->gateway->faults, "for %s, %s", session->client, text);
+	say_limited(&session->gateway->error_log, "for %s, %s", session->client, text);
 }
 
 bool session_takes_calls(const struct session *session, enum side from)
@@ -45,9 +43,9 @@ void session_count_call(const struct session *session, enum side from)
 		session->gateway->counts.callbacks++;
 }
 
-void session_send(struct session *session, struct parcel *parcel)
+void session_send(struct session *session, struct tx_record *tx)
 {
-	outbox_add(&session->outbox, parcel);
+	writer_add(&session->writer, tx);
 	session_wake(session);
 }
 
@@ -91,91 +89,88 @@ static void close_side(struct session *session, enum side side)
 	session_wake(session);
 }
 
-void session_end(struct session *session)
+void session_close(struct session *session)
 {
 	close_side(session, SIDE_TCP);
 	close_side(session, SIDE_RDMA);
 }
 
-void session_part(struct session *session)
+void session_close_server(struct session *session)
 {
 	close_side(session, session->client_side == SIDE_TCP ? SIDE_RDMA : SIDE_TCP);
-	session->parting = true;
-	set_deadline(session, clock_ms() + PARTING_MS);
+	session->lingering = true;
+	set_deadline(session, clock_ms() + LINGER_MS);
 }
 
-static void give_up(struct session *session, enum side side)
+static void close_after_failure(struct session *session, enum side side)
 {
-	/* A call of a client that has left must not land after those of its next connection. */
+	/* Close a failed client at once, or its calls could run after those of its reconnection. */
 	if (side == session->client_side)
-		session_end(session);
+		session_close(session);
 	else
-		session_part(session);
+		session_close_server(session);
 }
 
+/* Whether a closed connection is normal, and so needs no line in the log. */
 static bool is_routine(const struct session *session, enum side side, int status)
 {
 	if (side == session->client_side)
 		return status == -ECONNRESET || status == -EPIPE;
-	/* Servers hang up on idle clients; one that has never answered is turning this one away. */
+	/* Servers close idle connections. But one that never replied is rejecting this client. */
 	return status == -ECONNRESET && session->server_answered && !session->unsent &&
 	       !is_busy(session);
 }
 
-void session_lose(struct session *session, enum side side, int status)
+void session_fail(struct session *session, enum side side, int status)
 {
 	const bool is_client = side == session->client_side;
 
 	if (!is_open(session, side))
 		return;
 	if (!is_routine(session, side, status))
-		session_complain(session, "the connection to %s has failed: %s; check the %s",
-		                 is_client ? "the client" : session->gateway->options->server.text,
-		                 strerror(-status),
-		                 is_client ? "client and its network" : "server");
-	give_up(session, side);
+		session_log(session, "the connection to %s has failed: %s; check the %s",
+		            is_client ? "the client" : session->gateway->options->server.text,
+		            strerror(-status), is_client ? "client and its network" : "server");
+	close_after_failure(session, side);
 }
 
-static void meet_deadline(struct session *session)
+static void on_deadline(struct session *session)
 {
 	set_deadline(session, 0);
-	if (session->parting)
-		session_end(session);
+	if (session->lingering)
+		session_close(session);
 	else if (!session->server_answered)
-		session_lose(session, SIDE_RDMA, -ETIMEDOUT);
+		session_fail(session, SIDE_RDMA, -ETIMEDOUT);
 }
 
 void session_tick(struct session *session)
 {
 	if (session->deadline_ms != 0 && clock_ms() >= session->deadline_ms)
-		meet_deadline(session);
-	else if (session->gateway->loop.drain_until_ms != 0 && !session->parting &&
+		on_deadline(session);
+	else if (session->gateway->loop.drain_until_ms != 0 && !session->lingering &&
 	         !is_busy(session))
-		session_part(session);
+		session_close_server(session);
 }
 
 static void refuse_record(struct session *session, const char *fault)
 {
-	session_complain(session, "closing, since a record from the %s %s",
-	                 session->client_side == SIDE_TCP ? "client" : "server", fault);
-	give_up(session, SIDE_TCP);
+	session_log(session, "closing, since a record from the %s %s",
+	            session->client_side == SIDE_TCP ? "client" : "server", fault);
+	close_after_failure(session, SIDE_TCP);
 }
 
-static void forget_socket(struct session *session)
+static void discard_tcp_state(struct session *session)
 {
-	struct message unfinished = inbox_take(&session->inbox);
+	struct message unfinished = reader_take(&session->reader);
 
-	message_give(&session->records, &unfinished);
-	outbox_discard(&session->outbox);
+	message_free(&session->records, &unfinished);
+	writer_discard(&session->writer);
 	requests_abandon(session);
 }
 
 void session_free(struct session *session)
 {
-	struct gateway *const gateway = session->gateway;
-
-	TAILQ_REMOVE(&gateway->sessions, session, link);
-	gateway->clients--;
+	loop_remove_client(&session->gateway->loop, &session->task);
 	set_deadline(session, 0);
 	free(session);
 }
@@ -188,13 +183,13 @@ void session_on_state(struct weft_rpcrdma_conn *conn, int status, void *arg)
 
 	(void)conn;
 	session->conn_opened |= status == 0;
-	/* The gateway cancels no call, so only a timeout aborts a connection. */
+	/* The gateway never cancels a call, so -ECONNABORTED always means a timeout. */
 	if (status != 0)
-		session_lose(session, SIDE_RDMA, status == -ECONNABORTED ? -ETIMEDOUT : status);
+		session_fail(session, SIDE_RDMA, status == -ECONNABORTED ? -ETIMEDOUT : status);
 	session_wake(session);
 }
 
-static int why_hung_up(int fd, uint32_t events)
+static int hang_up_status(int fd, uint32_t events)
 {
 	int error = 0;
 	socklen_t length = sizeof(error);
@@ -204,23 +199,23 @@ static int why_hung_up(int fd, uint32_t events)
 	return error != 0 ? -error : -ECONNRESET;
 }
 
-void session_notice(struct task *task, uint32_t events)
+void session_on_epoll(struct task *task, uint32_t events)
 {
 	struct session *const session = (struct session *)task;
 
 	session->hung_up |= events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
 	session->readable |= (events & EPOLLIN) || session->hung_up;
 	session->writable |= events & EPOLLOUT;
-	/* That cannot wait until it is next read, as a server's last replies can. */
+	/* Act on a client's hang-up at once. A server's socket is first read to its end. */
 	if (session->hung_up && session->client_side == SIDE_TCP && session->fd >= 0)
-		session_lose(session, SIDE_TCP, why_hung_up(session->fd, events));
+		session_fail(session, SIDE_TCP, hang_up_status(session->fd, events));
 	session_wake(session);
 }
 
-/* Returns false if the record has to wait. */
-static bool pass_record(struct session *session)
+/* Dispatch the received record. Returns false if it is invalid or must wait for a free call. */
+static bool dispatch_record(struct session *session)
 {
-	struct xdr xdr = message_xdr(&session->inbox.record);
+	struct xdr xdr = message_xdr(&session->reader.record);
 	const uint32_t xid = xdr_word(&xdr);
 	const uint32_t direction = xdr_word(&xdr);
 
@@ -228,78 +223,80 @@ static bool pass_record(struct session *session)
 		refuse_record(session, "is neither a call nor a reply; check that it speaks NFS");
 		return false;
 	}
-	if (direction == RPC_CALL && calls_are_full(&session->calls))
+	if (direction == RPC_CALL && session->calls.count == MAX_CALLS)
 		return false;
-	struct message record = inbox_take(&session->inbox);
+	struct message record = reader_take(&session->reader);
 
 	if (direction == RPC_REPLY)
 		requests_answer(session, xid, record);
 	else if (session_takes_calls(session, SIDE_TCP))
 		calls_add(session, xid, record);
 	else
-		message_give(&session->records, &record);
+		message_free(&session->records, &record);
 	return true;
 }
 
-/* Returns whether there is room for more. */
-static bool pass_records(struct session *session)
+/* Dispatch all complete records. Returns whether the socket should be read again. */
+static bool dispatch_records(struct session *session)
 {
-	enum inbox_state state;
+	enum reader_state state;
 
 	do
-		state = inbox_advance(&session->inbox, &session->records);
-	while (state == INBOX_WHOLE && pass_record(session));
-	if (state == INBOX_TOO_LONG)
+		state = reader_advance(&session->reader, &session->records);
+	while (state == READER_COMPLETE && dispatch_record(session));
+	if (state == READER_TOO_LONG)
 		refuse_record(session,
 		              "is longer than 1088 KiB; use NFS without TLS, and with rsize "
 		              "and wsize of 1 MiB at most");
-	else if (state == INBOX_MISSHAPEN)
-		refuse_record(session, "has a length that no RPC has; check that it speaks NFS");
+	else if (state == READER_BAD_LENGTH)
+		refuse_record(session,
+		              "has an invalid length for an RPC message; check that it speaks NFS");
 	/*
-	 * A new RDMA connection has one credit. If the server ignores its first call, later ones
-	 * fill the session, and the retransmission that would end the wait is never read.
+	 * A new RDMA connection has one credit. If the server ignores the first call, later calls
+	 * fill the session and the client's retransmission is never read. A timeout breaks that
+	 * deadlock.
 	 */
-	else if (state != INBOX_HUNGRY && session->client_side == SIDE_TCP &&
+	else if (state != READER_NEED_MORE && session->client_side == SIDE_TCP &&
 	         !session->server_answered && session->deadline_ms == 0)
 		start_peer_timeout(session);
-	return state == INBOX_HUNGRY;
+	return state == READER_NEED_MORE;
 }
 
 static void receive(struct session *session)
 {
 	bool emptied;
 
-	if (!pass_records(session) || !session->readable)
+	if (!dispatch_records(session) || !session->readable)
 		return;
-	const ssize_t got = inbox_receive(&session->inbox, session->fd, &emptied);
+	const ssize_t got = reader_receive(&session->reader, session->fd, &emptied);
 
 	if (got == 0 || (got < 0 && errno != EAGAIN)) {
-		session_lose(session, SIDE_TCP, got == 0 ? -ECONNRESET : -errno);
+		session_fail(session, SIDE_TCP, got == 0 ? -ECONNRESET : -errno);
 		return;
 	}
 	session->readable = got > 0 && (!emptied || session->hung_up);
-	if (pass_records(session) && session->readable)
+	if (dispatch_records(session) && session->readable)
 		session_wake(session);
 }
 
-/* Replies that the server sent before it closed are still in the socket, ahead of its end. */
+/* The server has closed. Stop sending, but read the replies that are still in the socket. */
 static void read_to_end(struct session *session)
 {
 	session->unsent = session->hung_up = session->readable = true;
-	outbox_discard(&session->outbox);
+	writer_discard(&session->writer);
 	session_wake(session);
 }
 
 static void transmit(struct session *session)
 {
-	const int rc = outbox_send(&session->outbox, session->fd);
+	const int rc = writer_send(&session->writer, session->fd);
 
 	session->writable = rc != -EAGAIN;
 	if ((rc == -ECONNRESET || rc == -EPIPE) && session->client_side == SIDE_RDMA)
 		read_to_end(session);
 	else if (rc < 0 && rc != -EAGAIN)
-		session_lose(session, SIDE_TCP, rc);
-	else if (rc == 0 && !outbox_is_empty(&session->outbox))
+		session_fail(session, SIDE_TCP, rc);
+	else if (rc == 0 && !list_empty(&session->writer.queue))
 		session_wake(session);
 }
 
@@ -308,15 +305,15 @@ void session_serve(struct task *task)
 	struct session *const session = (struct session *)task;
 
 	task->ready = false;
-	/* Until the RDMA side is open, its inline sizes are not known. */
+	/* Read only once the RDMA connection is open, since calls need its inline thresholds. */
 	if (session->fd >= 0 && session->conn_opened)
 		receive(session);
 	calls_start(session);
-	if (session->fd >= 0 && session->writable && !outbox_is_empty(&session->outbox))
+	if (session->fd >= 0 && session->writable && !list_empty(&session->writer.queue))
 		transmit(session);
 	if (session->fd >= 0)
 		return;
-	forget_socket(session);
+	discard_tcp_state(session);
 	if (session->conn == NULL && !is_busy(session) && !task->ready)
 		session_free(session);
 }
@@ -328,23 +325,23 @@ static struct session *new_session(struct gateway *gateway, enum side client_sid
 	struct session *const session = calloc(1, sizeof(*session));
 
 	if (session == NULL) {
-		complain(&gateway->faults, "refused %s for want of memory; free some", name);
+		say_limited(&gateway->error_log, "refused %s because memory has run out; free some",
+		            name);
 		return NULL;
 	}
 	session->gateway = gateway;
 	session->client_side = client_side;
 	session->fd = -1;
-	session->records.store = &gateway->store;
+	session->records.memory = &gateway->memory;
 	snprintf(session->client, sizeof(session->client), "%s", name);
-	outbox_init(&session->outbox);
+	list_init(&session->writer.queue);
 	calls_init(session);
 	requests_init(session);
-	TAILQ_INSERT_TAIL(&gateway->sessions, session, link);
-	gateway->clients++;
+	loop_add_client(&gateway->loop, &session->task);
 	return session;
 }
 
-static void adopt_socket(struct session *session, int fd)
+static void watch_socket(struct session *session, int fd)
 {
 	const struct gateway *const gateway = session->gateway;
 	const int timeout_ms = (int)fabric_peer_timeout_ms(&gateway->options->fabric);
@@ -358,18 +355,18 @@ static void adopt_socket(struct session *session, int fd)
 	socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, timeout_ms);
 	if (loop_watch(&gateway->loop, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
 	               &session->task) < 0) {
-		session_complain(
+		session_log(
 			session,
 			"cannot watch a socket: %s; free some memory, or raise fs.epoll.max_user_watches",
 			strerror(errno));
-		give_up(session, SIDE_TCP);
+		close_after_failure(session, SIDE_TCP);
 	}
 }
 
 /*
- * Linux's RDMA server keys its reply cache by address and XID, with no port, so it would take two
- * clients' calls with one XID for a retransmission. Each address gets XIDs of its own. The mask is
- * the same after a reconnection or a restart, so true retransmissions are still recognised.
+ * Returns the mask to XOR into a client's XIDs. Linux's RDMA server keys its reply cache by address
+ * and XID, so it would mistake two clients' calls with the same XID for a retransmission. The mask
+ * depends only on the client's address, so true retransmissions still match after a reconnection.
  */
 static uint32_t xid_mask_of(const struct client *client)
 {
@@ -395,22 +392,22 @@ void session_open_for_tcp(struct gateway *gateway, int fd, const struct client *
 	if (gateway->options->server.scheme == SCHEME_RDMA)
 		session->xid_mask = xid_mask_of(client);
 	opts.arg = session;
-	if (weft_rpcrdma_connect(gateway->store.worker, &opts, &session->conn, &error) < 0) {
-		session_complain(session, "%s", error.text);
+	if (weft_rpcrdma_connect(gateway->loop.worker, &opts, &session->conn, &error) < 0) {
+		session_log(session, "%s", error.text);
 		session->conn = NULL;
-		session_part(session);
+		session_close_server(session);
 	}
-	adopt_socket(session, fd);
+	watch_socket(session, fd);
 }
 
-static void fail_to_dial(struct session *session, int status)
+static void on_dial_failure(struct session *session, int status)
 {
-	session_complain(session, "cannot connect to %s: %s; %s",
-	                 session->gateway->options->server.text, strerror(-status),
-	                 status == -EADDRINUSE ? "free some of the ports that it dials from"
-	                 : status == -EMFILE   ? "raise ulimit -n"
-	                                       : "check the server");
-	session_part(session);
+	session_log(session, "cannot connect to %s: %s; %s", session->gateway->options->server.text,
+	            strerror(-status),
+	            status == -EADDRINUSE ? "all source ports are in use, so free some"
+	            : status == -EMFILE   ? "raise ulimit -n"
+	                                  : "check the server");
+	session_close_server(session);
 }
 
 static int bind_index(struct session *session, uint32_t index, uint32_t xid)
@@ -419,7 +416,7 @@ static int bind_index(struct session *session, uint32_t index, uint32_t xid)
 	struct port_use *const use = &gateway->ports.uses[index];
 
 	if (use->session != NULL)
-		session_end(use->session);
+		session_close(use->session);
 	const int rc =
 		dial_bind(session->fd, &gateway->options->server, gateway->first_port + index);
 
@@ -430,7 +427,7 @@ static int bind_index(struct session *session, uint32_t index, uint32_t xid)
 	return rc;
 }
 
-/* @p earlier is the index of the port to try first, or -1. */
+/* Bind a source port and connect. @p earlier is the index of the port to try first, or -1. */
 static void dial(struct session *session, int earlier, uint32_t xid)
 {
 	const struct gateway *const gateway = session->gateway;
@@ -444,9 +441,9 @@ static void dial(struct session *session, int earlier, uint32_t xid)
 	if (rc == 0)
 		rc = dial_server(session->fd, &gateway->options->server);
 	if (rc == 0)
-		adopt_socket(session, session->fd);
+		watch_socket(session, session->fd);
 	else
-		fail_to_dial(session, rc);
+		on_dial_failure(session, rc);
 }
 
 void session_note_xid(struct session *session, uint32_t xid)
@@ -471,11 +468,11 @@ struct session *session_open_for_rdma(struct gateway *gateway, struct weft_rpcrd
 	session->conn = conn;
 	session->address = ntohl(client->address.s6_addr32[3]);
 	if (fd < 0) {
-		fail_to_dial(session, fd);
+		on_dial_failure(session, fd);
 		return session;
 	}
 	session->fd = fd;
-	/* An RDMA client's port depends on its first call. On shared memory there is no address. */
+	/* For an RDMA client, connect at its first call, whose XID selects the source port. */
 	if (gateway->options->listen.scheme == SCHEME_RDMA)
 		start_peer_timeout(session);
 	else

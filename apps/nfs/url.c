@@ -1,7 +1,7 @@
-#include "nfs/url.h"
-
+/* Parses and resolves the tcp://, rdma:// and shm:// addresses of the command line. */
 #include "common/cli.h"
 #include "common/text.h"
+#include "nfs/options.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -36,7 +36,7 @@ static void parse_shm(struct url *url, const char *number)
 	url->nid = cli_nid(nid);
 }
 
-/* Returns whether @p text is HOST[:PORT]. */
+/* Parse HOST[:PORT] into @p url. Returns false if @p text has another form. */
 static bool parse_host(struct url *url, const char *text)
 {
 	const bool brackets = text[0] == '[';
@@ -47,7 +47,7 @@ static bool parse_host(struct url *url, const char *text)
 	    (*rest != '\0' && (*rest != ':' || strchr(rest + 1, ':') != NULL)))
 		return false;
 	memcpy(url->address.host, text + brackets, length);
-	/* To a TCP listener, zero means any. */
+	/* Only TCP accepts port 0, which makes a listener choose a free port. */
 	if (*rest == ':')
 		url->address.port = (uint16_t)cli_range("the port", rest + 1,
 		                                        url->scheme != SCHEME_TCP, UINT16_MAX);

@@ -1,4 +1,4 @@
-/* Reading XDR from a peer. After the first read past the end, every read gives zero. */
+/* A bounds-checked XDR reader. A read past the end sets `failed`, and all later reads give zero. */
 #ifndef APPS_NFS_XDR_H
 #define APPS_NFS_XDR_H
 
@@ -11,17 +11,17 @@
 #define XDR_UNIT 4U
 
 struct xdr {
-	const struct iovec *piece;
-	uint32_t piece_offset;
+	const struct iovec *iov;
+	uint32_t iov_offset;
 	uint32_t offset;
 	uint32_t length;
 	bool failed;
 };
 
-/** @p pieces hold @p length bytes or more, and no word lies in two of them. */
-static inline struct xdr xdr_open(const struct iovec *pieces, uint32_t length)
+/** Start reading @p length bytes from @p iov. No XDR word may span two of its elements. */
+static inline struct xdr xdr_open(const struct iovec *iov, uint32_t length)
 {
-	return (struct xdr){.piece = pieces, .length = length};
+	return (struct xdr){.iov = iov, .length = length};
 }
 
 static inline uint64_t xdr_padded(uint64_t length)
@@ -29,7 +29,7 @@ static inline uint64_t xdr_padded(uint64_t length)
 	return (length + XDR_UNIT - 1) / XDR_UNIT * XDR_UNIT;
 }
 
-/** With their padding. Returns whether they were there. */
+/** Skip @p bytes and their XDR padding. Returns false if the message is too short. */
 static inline bool xdr_skip(struct xdr *xdr, uint32_t bytes)
 {
 	xdr->failed |= xdr_padded(bytes) > xdr->length - xdr->offset;
@@ -45,9 +45,9 @@ static inline uint32_t xdr_word(struct xdr *xdr)
 
 	if (!xdr_skip(xdr, XDR_UNIT))
 		return 0;
-	while (offset - xdr->piece_offset >= xdr->piece->iov_len)
-		xdr->piece_offset += (uint32_t)xdr->piece++->iov_len;
-	memcpy(&word, (const uint8_t *)xdr->piece->iov_base + (offset - xdr->piece_offset),
+	while (offset - xdr->iov_offset >= xdr->iov->iov_len)
+		xdr->iov_offset += (uint32_t)xdr->iov++->iov_len;
+	memcpy(&word, (const uint8_t *)xdr->iov->iov_base + (offset - xdr->iov_offset),
 	       sizeof(word));
 	return ntohl(word);
 }

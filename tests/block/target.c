@@ -266,7 +266,7 @@ static void assert_refuses_malformed(struct client *client, struct block_opened 
 	};
 	const struct block_request requests[] = {
 		request(export, 0, 0, 1),
-		request(export, BLOCK_GET_NEWER + 1, 0, 1),
+		request(export, BLOCK_GET_WRITE_LOG + 1, 0, 1),
 		request(export, BLOCK_GET_SIZE, 0, 0), /* with no room for it */
 		request(export, BLOCK_EXTENTS, 0, 0),
 		request(export, BLOCK_EXTENTS, 0, 512), /* with no room for one */

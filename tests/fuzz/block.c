@@ -1,11 +1,11 @@
-/* The block service's requests, and the RPC layer's heads around them. */
+/* Fuzzes the block service with damaged requests and damaged RPC headers. */
 #include "engine/rpc/wire.h"
 #include "tests/fuzz/target.h"
 
 #define MOST_DATA 70000U
 
 static struct weft_worker *worker;
-static uint8_t memory[MOST_DATA]; /* every call's data and reply, and the session of a hello */
+static uint8_t memory[MOST_DATA]; /* the data and reply buffer of every call */
 static uint8_t session[SESSION_BYTES];
 static uint64_t handles[2];
 static struct weft_outcome outcome;
@@ -73,7 +73,7 @@ static void open_target(void)
 
 static struct weft_call draw_call(uint8_t bytes[WEFT_RPC_MAX_REQUEST])
 {
-	const uint16_t command = (uint16_t)(BLOCK_OPEN + feed_below(BLOCK_GET_NEWER));
+	const uint16_t command = (uint16_t)(BLOCK_OPEN + feed_below(BLOCK_GET_WRITE_LOG));
 	const uint32_t length = command == BLOCK_OPEN    ? 1
 	                        : command <= BLOCK_WRITE ? feed_length(MOST_DATA)
 	                                                 : feed_length(UINT32_MAX - 1);
@@ -94,7 +94,7 @@ static struct weft_call draw_call(uint8_t bytes[WEFT_RPC_MAX_REQUEST])
 	return call;
 }
 
-/* As the client library would never put it. Replies go to a portal that the library keeps. */
+/* Send a damaged RPC message directly with weft_put(), bypassing the RPC client. */
 static void put_raw(void)
 {
 	static const uint32_t magics[] = {MAGIC_HELLO, MAGIC_CALL, MAGIC_PROBE};
@@ -123,7 +123,7 @@ static void put_raw(void)
 	(void)weft_put(worker, &op, NULL);
 }
 
-/* Bits 1 take a new session, bits 2 any data and reply, and bits 3 nothing. */
+/* Post an entry: match bits 1 receive a new session, and 2 serve all data and replies. */
 static struct weft_entry_id post(uint64_t bits, void *at, uint32_t length)
 {
 	const struct weft_entry entry = {.size = sizeof(entry),

@@ -22,7 +22,7 @@ static struct gateway gateway;
 static int client_fd;
 static bool damages_replies;
 
-/* In a copy, since a read is sent from the export itself. A long one is cut short by that. */
+/* Damage a copy, since a read is sent from the export's own memory. Long replies get truncated. */
 static void damage_reply(struct weft_op *reply)
 {
 	static uint8_t copies[WEFT_RPC_MAX_DEPTH][8192];
@@ -33,9 +33,9 @@ static void damage_reply(struct weft_op *reply)
 	memcpy(copy, reply->addr, length);
 	reply->addr = copy;
 	reply->length = feed_damage(copy, length, sizeof(*copies));
-	/* A result or a verdict, known or just out of range. */
+	/* Set a service result or an RPC status that is known, or just out of range. */
 	if (feed_one_in(4))
-		reply->user_data = feed_below(BLOCK_NOT_KNOWN + 3) - 1;
+		reply->user_data = feed_below(BLOCK_NO_WRITE_LOG + 3) - 1;
 	else if (feed_one_in(4))
 		reply->user_data = (uint64_t)feed_below(VERDICT_NO_SERVICE + 2) << 32;
 }
@@ -61,7 +61,6 @@ static void open_target(void)
 	loop_init(&gateway.loop);
 	gateway.loop.worker = node_worker(&world.nodes[CLIENT], 0);
 	gateway.loop.epoll_fd = epoll_create1(0);
-	TAILQ_INIT(&gateway.connections);
 }
 
 static void close_target(void)
@@ -70,21 +69,20 @@ static void close_target(void)
 	close(gateway.loop.epoll_fd);
 }
 
-/* Returns whether the connection has gone. */
-static bool take_turn(void)
+/* Run the gateway for one iteration. Returns whether the connection has closed. */
+static bool poll_gateway(void)
 {
 	struct epoll_event event;
 
 	if (epoll_wait(gateway.loop.epoll_fd, &event, 1, 0) == 1)
-		connection_notice(event.data.ptr, event.events);
+		connection_on_epoll(event.data.ptr, event.events);
 	/* The pause before another OPEN is on the real clock, which hardly moves here. */
 	gateway.volume.open_after_ms = 0;
 	volume_tick(&gateway.volume, clock_ms());
-	/* As after WEFT_EVENT_CAN_ALLOC. */
-	if (gateway.clients)
-		connection_wake(TAILQ_FIRST(&gateway.connections));
+	/* Wake the connection, as WEFT_EVENT_CAN_ALLOC would. */
+	loop_wake_all(&gateway.loop);
 	loop_serve_ready(&gateway.loop, &(const struct loop_hooks){.serve = connection_serve});
-	return !gateway.clients;
+	return !gateway.loop.client_count;
 }
 
 static uint8_t *put_text(uint8_t *at, const char *text)
@@ -128,22 +126,22 @@ static uint8_t *draw_request(uint8_t *at)
 	return at + (command == NBD_CMD_WRITE ? length : 0);
 }
 
-static void say(uint8_t *bytes, const uint8_t *end, uint32_t room)
+static void client_send(uint8_t *bytes, const uint8_t *end, uint32_t room)
 {
-	static uint8_t waste[1 << 20];
+	static uint8_t discarded[1 << 20];
 	const uint32_t length = (uint32_t)(end - bytes);
 
 	(void)!send(client_fd, bytes, damages_replies ? length : feed_damage(bytes, length, room),
 	            MSG_NOSIGNAL);
 	for (uint32_t turns = feed_below(4); turns; turns--) {
-		take_turn();
+		poll_gateway();
 		stage_step();
 	}
 	if (!feed_one_in(4))
-		(void)!recv(client_fd, waste, sizeof(waste), 0);
+		(void)!recv(client_fd, discarded, sizeof(discarded), 0);
 }
 
-/* Chance would seldom find the way to extents. */
+/* Steer toward the options that BLOCK_STATUS needs, which random choice would rarely send. */
 static uint32_t choose_option(uint32_t index)
 {
 	static const uint32_t to_extents[] = {NBD_OPT_STRUCTURED_REPLY, NBD_OPT_SET_META_CONTEXT};
@@ -162,18 +160,18 @@ static void play_client(void)
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
 	client_fd = ends[1];
 	assert_int_equal(connection_open(&gateway, ends[0]), 0);
-	say(bytes, put32(bytes, NBD_FLAG_FIXED_NEWSTYLE ^ feed_below(4)), sizeof(bytes));
-	for (uint32_t i = 0; i < 64 && feed_has_more() && gateway.clients; i++) {
+	client_send(bytes, put32(bytes, NBD_FLAG_FIXED_NEWSTYLE ^ feed_below(4)), sizeof(bytes));
+	for (uint32_t i = 0; i < 64 && feed_has_more() && gateway.loop.client_count; i++) {
 		const uint32_t option = transmits ? 0 : choose_option(i);
 
-		say(bytes, transmits ? draw_request(bytes) : draw_option(bytes, option),
-		    sizeof(bytes));
+		client_send(bytes, transmits ? draw_request(bytes) : draw_option(bytes, option),
+		            sizeof(bytes));
 		transmits |= option == NBD_OPT_GO || option == NBD_OPT_EXPORT_NAME;
 	}
 	close(client_fd);
 }
 
-/* Each input has a volume of its own, since damage can end one for good. */
+/* Each input gets a new volume, since damaged replies can make one fail permanently. */
 static void run(void)
 {
 	struct volume *volume = &gateway.volume;
@@ -183,12 +181,12 @@ static void run(void)
 	damages_replies = may_lose;
 	if (volume_start(volume, gateway.loop.worker, &options, &error) != 0)
 		fail_msg("%s", error.text);
-	/* With no limit, since damage can put it off for as long as the input lasts. */
+	/* This wait has no timeout: damaged replies can delay the OPEN until the input ends. */
 	while (volume->opening && feed_has_more())
 		world_step(5 * NS_PER_MS);
 	play_client();
 	damages_replies = false;
-	STAGE_UNTIL(take_turn() && volume->state != VOLUME_CLOSED);
+	STAGE_UNTIL(poll_gateway() && volume->state != VOLUME_CLOSED);
 	assert_true(volume->state == VOLUME_OPEN || may_lose);
 	volume_stop(volume);
 	STAGE_UNTIL(volume->calls == 0 && !volume->opening);

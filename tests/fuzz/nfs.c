@@ -1,4 +1,4 @@
-/* NFS calls and replies, from Linux's own or from nothing, as the gateway reads them. */
+/* Fuzzes the gateway's NFS parsers with damaged Linux messages, and with random bytes. */
 #include <stdlib.h>
 
 #include "nfs/binding.h"
@@ -8,7 +8,7 @@
 
 #define MOST_BYTES O2IB_MAX_MESSAGE
 
-/* In two pieces of their exact lengths, for the sanitizer. */
+/* Returns a message in two allocations of exact length, so a sanitizer sees any overread. */
 static struct xdr draw_message(const char *hex, struct iovec pieces[2])
 {
 	struct frame frame = frame_from_hex(hex);

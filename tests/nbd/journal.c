@@ -1,8 +1,8 @@
-/* The gateway's journal, and the overlay that is sent again from it, against a plain array. */
+/* Checks the gateway's journal, and the replay that is built from it, against a plain array. */
 #include <string.h>
 
 #include "block/protocol.h"
-#include "nbd/overlay.h"
+#include "nbd/journal.h"
 #include "tests/unit/unit.h"
 
 #define JOURNAL_BYTES (128U << 10)
@@ -33,21 +33,20 @@ static void append(struct journal *journal, struct random *random)
 		newest[offset + i] = journal->end;
 }
 
-static void assert_overlay_is_the_unflushed_bytes(const struct journal *journal,
-                                                  struct random *random)
+static void assert_replay_is_the_unflushed_bytes(const struct journal *journal,
+                                                 struct random *random)
 {
 	static bool is_covered[DISK_BYTES];
-	struct block_range newer[3];
-	struct overlay overlay;
+	struct block_range overwritten[3];
+	struct replay replay;
 
 	for (size_t i = 0; i < 3; i++) {
-		newer[i].start = random_below(random, DISK_BYTES);
-		newer[i].end = newer[i].start + random_below(random, DISK_BYTES / 8);
+		overwritten[i].start = random_below(random, DISK_BYTES);
+		overwritten[i].end = overwritten[i].start + random_below(random, DISK_BYTES / 8);
 	}
 	memset(is_covered, 0, sizeof(is_covered));
-	assert_int_equal(overlay_build(&overlay, journal, newer, 3), 0);
-	for (const struct change *part = overlay.parts; part < overlay.parts + overlay.count;
-	     part++) {
+	assert_int_equal(replay_build(&replay, journal, overwritten, 3), 0);
+	for (const struct change *part = replay.parts; part < replay.parts + replay.count; part++) {
 		for (uint64_t i = 0, at = part->offset; i < part->length; i++, at++) {
 			assert_true(!is_covered[at] &&
 			            expected[at] == (part->data ? part->data[i] : 0));
@@ -58,13 +57,13 @@ static void assert_overlay_is_the_unflushed_bytes(const struct journal *journal,
 		bool is_due = newest[at] > journal->first;
 
 		for (size_t i = 0; i < 3; i++)
-			is_due &= at < newer[i].start || at >= newer[i].end;
+			is_due &= at < overwritten[i].start || at >= overwritten[i].end;
 		assert_true(is_covered[at] == is_due);
 	}
-	overlay_free(&overlay);
+	replay_free(&replay);
 }
 
-static void the_overlay_has_the_newest_change_to_each_unflushed_byte(void **state)
+static void the_replay_has_the_newest_change_to_each_unflushed_byte(void **state)
 {
 	struct random random = random_start(1);
 	struct journal journal;
@@ -79,7 +78,7 @@ static void the_overlay_has_the_newest_change_to_each_unflushed_byte(void **stat
 		for (uint32_t count = random_below(&random, 40); count > 0; count--)
 			append(&journal, &random);
 		assert_in_range(journal.bytes, 0, JOURNAL_BYTES);
-		assert_overlay_is_the_unflushed_bytes(&journal, &random);
+		assert_replay_is_the_unflushed_bytes(&journal, &random);
 		journal_trim(&journal, round % 16 == 0 ? journal.end : flushed);
 		flushed = sent;
 	}
@@ -90,7 +89,7 @@ static void the_overlay_has_the_newest_change_to_each_unflushed_byte(void **stat
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(the_overlay_has_the_newest_change_to_each_unflushed_byte),
+		cmocka_unit_test(the_replay_has_the_newest_change_to_each_unflushed_byte),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -330,8 +330,8 @@ class Relay(Case):
         bystander = self.connect()
         for stream, fault in ((words(LAST | LONGEST + 4), "longer than 1088 KiB"),
                               (words(8, 1, 0, LONGEST - 4), "longer than 1088 KiB"),
-                              (words(LAST | 4), "a length that no RPC has"),
-                              (words(LAST | 41), "a length that no RPC has"),
+                              (words(LAST | 4), "an invalid length"),
+                              (words(LAST | 41), "an invalid length"),
                               (words(LAST | 8, 1, 2), "neither a call nor a reply")):
             client, server = self.connect()
             client.socket.sendall(stream)
@@ -366,7 +366,7 @@ class Relay(Case):
         self.front.await_counts(clients=3, refused=24)
         self.assertEqual(self.front.log.count("refused"), 6)
         self.dial("127.0.0.2").socket.sendall(words(LAST | 4))
-        self.front.await_line("for 127.0.0.2, .* a length that no RPC has")
+        self.front.await_line("for 127.0.0.2, .* an invalid length")
 
     def test_ports_must_be_privileged(self) -> None:
         self.start_both("")

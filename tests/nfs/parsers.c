@@ -3,8 +3,6 @@
 #include <stdlib.h>
 
 #include "nfs/binding.h"
-#include "nfs/operations.h"
-#include "nfs/shape.h"
 #include "tests/fabric/random.h"
 #include "tests/nfs/exchanges.h"
 #include "tests/wire/frame.h"
@@ -251,19 +249,19 @@ static void what_is_not_understood_gets_all_the_room(void **state)
 	}
 }
 
-static void assert_well_formed(const char *shape)
+static void assert_well_formed(const char *format)
 {
 	int depth = 0;
 
-	for (; shape != NULL && *shape != '\0'; shape++) {
-		assert_non_null(strchr("0123456789 ob()[]|DCA", *shape));
-		depth += (*shape == '(' || *shape == '[') - (*shape == ')' || *shape == ']');
-		assert_true(depth >= (*shape == '|'));
+	for (; format != NULL && *format != '\0'; format++) {
+		assert_non_null(strchr("0123456789 ob()[]|DCA", *format));
+		depth += (*format == '(' || *format == '[') - (*format == ')' || *format == ']');
+		assert_true(depth >= (*format == '|'));
 	}
 	assert_int_equal(depth, 0);
 }
 
-static void every_shape_is_well_formed(void **state)
+static void every_format_is_well_formed(void **state)
 {
 	(void)state;
 	for (uint32_t number = 0; number < OP_UNKNOWN; number++) {
@@ -334,7 +332,7 @@ static void damaged_messages_stay_within_bounds(void **state)
 			const struct call_plan plan = binding_plan(call);
 			const int found = binding_find_results(plan.procedure, reply, results,
 			                                       ARRAY_SIZE(results));
-			uint32_t end = RPC_LEAST_BYTES;
+			uint32_t end = RPC_MIN_BYTES;
 
 			assert_between(plan.argument, 0, call.length);
 			assert_in_range(plan.reply_bytes, plan.rest_bytes, UNBOUNDED);
@@ -364,7 +362,7 @@ int main(void)
 		cmocka_unit_test(a_read_is_found_behind_delegations_and_listings),
 		cmocka_unit_test(failures_have_no_results),
 		cmocka_unit_test(what_is_not_understood_gets_all_the_room),
-		cmocka_unit_test(every_shape_is_well_formed),
+		cmocka_unit_test(every_format_is_well_formed),
 		cmocka_unit_test(damaged_messages_stay_within_bounds),
 	};
 

@@ -1,18 +1,18 @@
-#include "nbd/overlay.h"
+/* Reduces the journal to non-overlapping changes, each holding the newest data for its range. */
+#include "nbd/journal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* The owner of an interval that is not to be sent. */
-#define NOBODY UINT64_MAX
+/* The `owner` of an interval that is not to be resent. */
+#define NO_OWNER UINT64_MAX
 
-/* The starts and ends of all changes cut the export into intervals, each from one to the next. */
+/* The start and end offsets of all changes split the export into consecutive intervals. */
 struct interval {
 	uint64_t start;
-	uint64_t owner; /* the number of the newest change that covers it */
-	size_t skip_to; /* itself while it is unclaimed; else a later one, with none unclaimed
-	                   between */
+	uint64_t owner; /* number of the newest change that covers the interval */
+	size_t skip_to; /* own index if unclaimed; else points toward the next unclaimed one */
 };
 
 static int compare_starts(const void *left, const void *right)
@@ -23,9 +23,9 @@ static int compare_starts(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-/* Returns how many there are. The last is only an end, and is never claimed. */
-static size_t cut_intervals(struct interval *intervals, const struct journal *journal,
-                            const struct block_range *newer, size_t newer_count)
+/* Fill @p intervals in order, and return their number. The last one only marks the end. */
+static size_t build_intervals(struct interval *intervals, const struct journal *journal,
+                              const struct block_range *overwritten, size_t overwritten_count)
 {
 	size_t cuts = 0;
 	size_t count = 0;
@@ -36,21 +36,21 @@ static size_t cut_intervals(struct interval *intervals, const struct journal *jo
 		intervals[cuts++].start = change->offset;
 		intervals[cuts++].start = change->offset + change->length;
 	}
-	for (size_t i = 0; i < newer_count; i++) {
-		intervals[cuts++].start = newer[i].start;
-		intervals[cuts++].start = newer[i].end;
+	for (size_t i = 0; i < overwritten_count; i++) {
+		intervals[cuts++].start = overwritten[i].start;
+		intervals[cuts++].start = overwritten[i].end;
 	}
 	qsort(intervals, cuts, sizeof(*intervals), compare_starts);
 	for (size_t i = 0; i < cuts; i++) {
 		if (count > 0 && intervals[i].start == intervals[count - 1].start)
 			continue;
-		intervals[count] = (struct interval){intervals[i].start, NOBODY, count};
+		intervals[count] = (struct interval){intervals[i].start, NO_OWNER, count};
 		count++;
 	}
 	return count;
 }
 
-/* It shortens the chain that it follows, so many changes to one range cost no more than few. */
+/* Find the next unclaimed interval. As in union-find, path halving keeps repeated calls cheap. */
 static size_t first_unclaimed(struct interval *intervals, size_t index)
 {
 	while (intervals[index].skip_to != index) {
@@ -74,21 +74,21 @@ static void claim(struct interval *intervals, size_t count, struct block_range r
 	}
 }
 
-int overlay_build(struct overlay *overlay, const struct journal *journal,
-                  const struct block_range *newer, size_t newer_count)
+int replay_build(struct replay *replay, const struct journal *journal,
+                 const struct block_range *overwritten, size_t overwritten_count)
 {
-	const size_t most = MAX(2 * (journal_count(journal) + newer_count), 1);
-	struct interval *const intervals = calloc(most, sizeof(*intervals));
+	const size_t capacity = MAX(2 * (journal_count(journal) + overwritten_count), 1);
+	struct interval *const intervals = calloc(capacity, sizeof(*intervals));
 
-	*overlay = (struct overlay){.parts = calloc(most, sizeof(struct change))};
-	if (intervals == NULL || overlay->parts == NULL) {
+	*replay = (struct replay){.parts = calloc(capacity, sizeof(struct change))};
+	if (intervals == NULL || replay->parts == NULL) {
 		free(intervals);
 		return -ENOMEM;
 	}
-	const size_t count = cut_intervals(intervals, journal, newer, newer_count);
+	const size_t count = build_intervals(intervals, journal, overwritten, overwritten_count);
 
-	for (size_t i = 0; i < newer_count; i++)
-		claim(intervals, count, newer[i], NOBODY);
+	for (size_t i = 0; i < overwritten_count; i++)
+		claim(intervals, count, overwritten[i], NO_OWNER);
 	for (uint64_t number = journal->end; number-- > journal->first;) {
 		const struct change *const change = journal_at(journal, number);
 
@@ -99,8 +99,8 @@ int overlay_build(struct overlay *overlay, const struct journal *journal,
 	for (size_t from = 0, to = 1; to < count; to++) {
 		if (intervals[to].owner == intervals[from].owner)
 			continue;
-		if (intervals[from].owner != NOBODY)
-			overlay->parts[overlay->count++] =
+		if (intervals[from].owner != NO_OWNER)
+			replay->parts[replay->count++] =
 				change_part(journal_at(journal, intervals[from].owner),
 			                    intervals[from].start, intervals[to].start);
 		from = to;
@@ -109,8 +109,8 @@ int overlay_build(struct overlay *overlay, const struct journal *journal,
 	return 0;
 }
 
-void overlay_free(struct overlay *overlay)
+void replay_free(struct replay *replay)
 {
-	free(overlay->parts);
-	*overlay = (struct overlay){0};
+	free(replay->parts);
+	*replay = (struct replay){0};
 }

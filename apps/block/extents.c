@@ -1,5 +1,4 @@
-#include "block/space.h"
-
+/* The work of an export's extent thread: it scans a file for holes, and discards on a device. */
 #include "block/job.h"
 
 #include <errno.h>
@@ -8,14 +7,14 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-/* Where a hole, or data, that may start at @p from ends; negative on failure. */
+/* Returns where the hole (or the data, if !is_hole) at @p from ends, or -1 on failure. */
 static off_t run_end(int fd, off_t from, bool is_hole)
 {
 	const off_t to = lseek(fd, from, is_hole ? SEEK_DATA : SEEK_HOLE);
 
 	if (to >= 0 || errno != ENXIO)
 		return to;
-	/* No more data; but what has been cut off the file is no hole. */
+	/* ENXIO: no data follows. The hole ends at the end of the file, which may have shrunk. */
 	const off_t size = lseek(fd, 0, SEEK_END);
 
 	return is_hole && size > from ? size : -1;
@@ -27,7 +26,7 @@ static int32_t list_extents(struct job *job)
 	off_t from = (off_t)job->offset;
 	bool has_room = true;
 
-	/* Counted, since a file that changes meanwhile can give runs of no length. */
+	/* Bound the loop, since concurrent writes to the file can yield runs of length zero. */
 	for (uint32_t i = 0; i <= JOB_MAX_EXTENTS && from < end && has_room; i++) {
 		const bool is_hole = i % 2 == 0;
 		const off_t found = run_end(job->export->fd, from, is_hole);
@@ -44,7 +43,7 @@ static int32_t list_extents(struct job *job)
 	return 0;
 }
 
-/* TRIM is advice, so partial sectors stay as they are, and so does a device that cannot discard. */
+/* Discard the whole sectors of a range. TRIM is advisory, so EOPNOTSUPP counts as success. */
 static int32_t discard(const struct job *job)
 {
 	const uint64_t sector = job->export->sector;
@@ -57,11 +56,11 @@ static int32_t discard(const struct job *job)
 	               : BLOCK_IO_ERROR;
 }
 
-void space_serve(struct job_queue *jobs)
+void extent_thread_serve(struct list *jobs)
 {
 	struct job *job;
 
-	while ((job = job_queue_pop(jobs)) != NULL)
+	while ((job = job_pop(jobs)) != NULL)
 		job_thread_return(job,
 		                  job->command == BLOCK_TRIM ? discard(job) : list_extents(job));
 }

@@ -1,10 +1,11 @@
-#include "nfs/shape.h"
+/* Skips over XDR data as a format string describes it; binding.h has the syntax. */
+#include "nfs/binding.h"
 
 #include <stdlib.h>
 
 #define WORD_BITS 32U
 
-/* The longest attribute of a fixed size has 16 bytes. This also holds a bitmap of 7 words. */
+/* Upper bounds of NFSv4 attributes. A plain one has at most 16 bytes, or is a 7-word bitmap. */
 #define PLAIN_ATTRIBUTE_BYTES 32U
 #define HANDLE_BYTES          132U
 #define NAME_BYTES            1028U
@@ -64,48 +65,48 @@ static uint64_t read_bitmap(struct xdr *xdr)
 	return bytes;
 }
 
-/* The bar or the closing bracket that ends the part which begins at @p shape. */
-static const char *end_of_part(const char *shape)
+/* Returns the '|' or closing bracket that ends the sequence which starts at @p format. */
+static const char *end_of_sequence(const char *format)
 {
-	for (uint32_t depth = 0; depth > 0 || strchr("|)]", *shape) == NULL; shape++) {
-		depth += *shape == '(' || *shape == '[';
-		depth -= *shape == ')' || *shape == ']';
+	for (uint32_t depth = 0; depth > 0 || strchr("|)]", *format) == NULL; format++) {
+		depth += *format == '(' || *format == '[';
+		depth -= *format == ')' || *format == ']';
 	}
-	return shape;
+	return format;
 }
 
-static void walk_part(struct xdr *xdr, const char *shape, struct findings *findings);
+static void walk_sequence(struct xdr *xdr, const char *format, struct format_info *found);
 
-static const char *walk_union(struct xdr *xdr, const char *shape, struct findings *findings)
+static const char *walk_union(struct xdr *xdr, const char *format, struct format_info *found)
 {
 	const uint32_t chosen = xdr_word(xdr);
 	uint32_t arms = 0;
 
 	do {
 		if (arms++ == chosen)
-			walk_part(xdr, shape, findings);
-		shape = end_of_part(shape);
-	} while (*shape++ == '|');
+			walk_sequence(xdr, format, found);
+		format = end_of_sequence(format);
+	} while (*format++ == '|');
 	xdr->failed |= chosen >= arms;
-	return shape;
+	return format;
 }
 
-static void walk_data(struct xdr *xdr, struct findings *findings)
+static void walk_data(struct xdr *xdr, struct format_info *found)
 {
 	const uint32_t length = xdr_word(xdr);
 
 	if (!xdr->failed)
-		findings->data = (struct weft_rpcrdma_item){xdr->offset, length};
+		found->data = (struct weft_rpcrdma_item){xdr->offset, length};
 	xdr_skip(xdr, length);
 }
 
-/* It recurses as deep as the shape's brackets go, whatever the peer sent. */
-static void walk_part(struct xdr *xdr, const char *shape, struct findings *findings)
+/* Recursion depth depends only on the format string, never on the peer's data. */
+static void walk_sequence(struct xdr *xdr, const char *format, struct format_info *found)
 {
 	char *after;
 
-	while (!xdr->failed && strchr("|)]", *shape) == NULL) {
-		switch (*shape++) {
+	while (!xdr->failed && strchr("|)]", *format) == NULL) {
+		switch (*format++) {
 		case ' ':
 			break;
 		case 'o':
@@ -115,33 +116,33 @@ static void walk_part(struct xdr *xdr, const char *shape, struct findings *findi
 			read_bitmap(xdr);
 			break;
 		case '(':
-			shape = walk_union(xdr, shape, findings);
+			format = walk_union(xdr, format, found);
 			break;
 		case '[':
 			while (xdr_word(xdr) != 0)
-				walk_part(xdr, shape, findings);
-			shape = end_of_part(shape) + 1;
+				walk_sequence(xdr, format, found);
+			format = end_of_sequence(format) + 1;
 			break;
 		case 'D':
-			walk_data(xdr, findings);
+			walk_data(xdr, found);
 			break;
 		case 'C':
-			findings->asked += xdr_padded(xdr_word(xdr));
+			found->requested += xdr_padded(xdr_word(xdr));
 			break;
 		case 'A':
-			findings->asked += read_bitmap(xdr);
+			found->requested += read_bitmap(xdr);
 			break;
 		default:
-			xdr_skip(xdr, (uint32_t)strtoul(shape - 1, &after, 10));
-			shape = after;
+			xdr_skip(xdr, (uint32_t)strtoul(format - 1, &after, 10));
+			format = after;
 		}
 	}
 }
 
-struct findings shape_walk(struct xdr *xdr, const char *shape)
+struct format_info xdr_walk(struct xdr *xdr, const char *format)
 {
-	struct findings findings = {0};
+	struct format_info found = {0};
 
-	walk_part(xdr, shape, &findings);
-	return findings;
+	walk_sequence(xdr, format, &found);
+	return found;
 }

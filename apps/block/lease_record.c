@@ -1,6 +1,5 @@
-#include "block/record.h"
-
-#include "block/identity.h"
+/* Stores a lease record in a small file in the state folder, named after the store id. */
+#include "block/export.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -15,35 +14,35 @@
 
 #define FORMAT 1U
 
-/* In the host's byte order. */
+/* The contents of the file, in host byte order. */
 struct record_file {
 	uint64_t format;
 	struct lease_record record;
 	uint64_t checksum;
 };
 
-static const char *variable(const char *name)
+static const char *nonempty_env(const char *name)
 {
 	const char *const value = getenv(name);
 
 	return value != NULL && value[0] != '\0' ? value : NULL;
 }
 
-const char *record_path(uint64_t store_id, char path[PATH_MAX])
+const char *lease_record_path(uint64_t store_id, char path[PATH_MAX])
 {
 	const char *base = "/var/lib";
-	const char *below = "/weft";
+	const char *suffix = "/weft";
 
-	if (variable("WEFT_STATE_DIR") != NULL) {
-		base = variable("WEFT_STATE_DIR");
-		below = "";
-	} else if (geteuid() != 0 && variable("XDG_STATE_HOME") != NULL) {
-		base = variable("XDG_STATE_HOME");
-	} else if (geteuid() != 0 && variable("HOME") != NULL) {
-		base = variable("HOME");
-		below = "/.local/state/weft";
+	if (nonempty_env("WEFT_STATE_DIR") != NULL) {
+		base = nonempty_env("WEFT_STATE_DIR");
+		suffix = "";
+	} else if (geteuid() != 0 && nonempty_env("XDG_STATE_HOME") != NULL) {
+		base = nonempty_env("XDG_STATE_HOME");
+	} else if (geteuid() != 0 && nonempty_env("HOME") != NULL) {
+		base = nonempty_env("HOME");
+		suffix = "/.local/state/weft";
 	}
-	snprintf(path, PATH_MAX, "%s%s/%016" PRIx64 ".lease", base, below, store_id);
+	snprintf(path, PATH_MAX, "%s%s/%016" PRIx64 ".lease", base, suffix, store_id);
 	return path;
 }
 
@@ -52,14 +51,14 @@ static uint64_t checksum(const struct record_file *file)
 	uint64_t words[sizeof(file->record) / sizeof(uint64_t)];
 
 	memcpy(words, &file->record, sizeof(words));
-	return identity_hash(words, ARRAY_SIZE(words));
+	return hash_words(words, ARRAY_SIZE(words));
 }
 
-struct lease_record record_load(uint64_t store_id)
+struct lease_record lease_record_load(uint64_t store_id)
 {
 	char path[PATH_MAX];
 	struct record_file file;
-	const int fd = open(record_path(store_id, path), O_RDONLY | O_CLOEXEC);
+	const int fd = open(lease_record_path(store_id, path), O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
 		return (struct lease_record){0};
@@ -71,7 +70,7 @@ struct lease_record record_load(uint64_t store_id)
 	               : (struct lease_record){0};
 }
 
-/* A failure shows when the file is opened. */
+/* Create the parent folders of @p path. Errors are left for the following open() to report. */
 static void make_folders(char *path)
 {
 	for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
@@ -81,7 +80,7 @@ static void make_folders(char *path)
 	}
 }
 
-/* Closes @p fd, which may be the result of a failed open(). */
+/* fsync() and close @p fd. If it is -1 from a failed open(), return that error. */
 static int sync_and_close(int fd)
 {
 	const int rc = fd < 0 || fsync(fd) != 0 ? -errno : 0;
@@ -96,7 +95,7 @@ static int sync_folder_of(char *path)
 	return sync_and_close(open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
-/* In place, which works on a full file system too. The checksum reveals a torn write. */
+/* Overwrite the file in place, which works on a full disk too. The checksum detects torn writes. */
 static int write_file(const char *path, const struct record_file *file)
 {
 	const int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
@@ -107,35 +106,35 @@ static int write_file(const char *path, const struct record_file *file)
 	return rc < 0 ? rc : sync_rc;
 }
 
-int record_prepare(uint64_t store_id)
+int lease_record_prepare(uint64_t store_id)
 {
 	char path[PATH_MAX];
 
-	record_path(store_id, path);
+	lease_record_path(store_id, path);
 	make_folders(path);
-	/* The dot makes a file in the folder's place an error. */
+	/* With the trailing "/.", the check fails if the state folder is a regular file. */
 	memcpy(strrchr(path, '/'), "/.", sizeof("/."));
 	return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 ? 0 : -errno;
 }
 
-int record_save(uint64_t store_id, const struct lease_record *record)
+int lease_record_save(uint64_t store_id, const struct lease_record *record)
 {
 	struct record_file file = {.format = FORMAT, .record = *record};
 	char path[PATH_MAX];
 
 	file.checksum = checksum(&file);
-	record_path(store_id, path);
+	lease_record_path(store_id, path);
 	make_folders(path);
 	const int rc = write_file(path, &file);
 
 	return rc < 0 ? rc : sync_folder_of(path);
 }
 
-bool record_discard(uint64_t store_id)
+bool lease_record_discard(uint64_t store_id)
 {
 	char path[PATH_MAX];
 
-	if (access(record_path(store_id, path), R_OK) != 0)
+	if (access(lease_record_path(store_id, path), R_OK) != 0)
 		return errno == ENOENT || errno == ENOTDIR || errno == EACCES;
 	return unlink(path) == 0 && sync_folder_of(path) == 0;
 }
