@@ -8,13 +8,13 @@
 
 #define LARGEST_STRUCT 4096U
 
-/* When a released struct grows, say here by how much, and leave FIRST_SIZES alone. */
+/* When a released struct grows, record its growth here and leave FIRST_SIZES unchanged. */
 #define GROWTH(name) _Generic((struct name *)NULL, struct weft_engine_opts * : 8U, default : 0U)
 #define HAS_ITS_SIZE(name, bytes)                                                                  \
 	static_assert(sizeof(struct name) == (bytes) + GROWTH(name), #name " has changed its size");
 FIRST_SIZES(HAS_ITS_SIZE)
 
-/* Zero if no release can have had it: it is below the first one's, or splits a field. */
+/* The size that the caller's struct states. Zero if it is too small or not a multiple of 8. */
 static uint32_t size_of(const void *theirs, size_t first_size)
 {
 	uint32_t size = 0;

@@ -1,4 +1,7 @@
-/* Public structs that start with their size, to and from callers built against other releases. */
+/*
+ * Copying public structs that start with a `size` field. The caller may have been compiled against
+ * an older or newer release, in which the struct has another size.
+ */
 #ifndef WEFT_ABI_SIZED_H
 #define WEFT_ABI_SIZED_H
 
@@ -8,7 +11,7 @@
 #include <weft/rpc.h>
 #include <weft/rpcrdma.h>
 
-/* Each struct's size in the first release that had it. These stay when a struct grows. */
+/* Each struct's size in the first release that had it. These numbers never change. */
 #define FIRST_SIZES(X)                                                                             \
 	X(weft_call, 64U)                                                                          \
 	X(weft_change, 48U)                                                                        \
@@ -29,15 +32,15 @@
 	X(weft_stats, 168U)                                                                        \
 	X(weft_subnet, 56U)
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): an association takes none. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a _Generic association cannot have them. */
 #define FIRST_SIZE_CASE(name, bytes) , struct name : bytes
 #define FIRST_SIZE(ours)             _Generic(*(ours)FIRST_SIZES(FIRST_SIZE_CASE))
 
 /* Copy the caller's struct into one of this release's size. */
 #define SIZED_READ(ours, theirs) sized_read(ours, sizeof(*(ours)), FIRST_SIZE(ours), theirs)
-/* The other way, as far as the caller's size allows. */
+/* Copy this release's struct to the caller's, cut to the caller's size. */
 #define SIZED_WRITE(theirs, ours) sized_write(theirs, ours, sizeof(*(ours)), FIRST_SIZE(ours))
-/* The same, but -E2BIG and nothing written if a field that is set would be lost. */
+/* Like SIZED_WRITE, but returns -E2BIG and writes nothing if a non-zero field would be cut. */
 #define SIZED_WRITE_ALL(theirs, ours)                                                              \
 	sized_write_all(theirs, ours, sizeof(*(ours)), FIRST_SIZE(ours))
 

@@ -1,9 +1,9 @@
-/* The library's version. The build gives PROJECT_VERSION and its number. */
+/* The library's version. The build defines PROJECT_VERSION and PROJECT_VERSION_NUMBER. */
 #include <assert.h>
 
 #include <weft/weft.h>
 
-/* NOLINTNEXTLINE(misc-redundant-expression): that they are the same is the point. */
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are meant to be equal. */
 static_assert(WEFT_VERSION_NUMBER == PROJECT_VERSION_NUMBER,
               "weft.h and meson.build give different versions; change both");
 

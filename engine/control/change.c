@@ -1,3 +1,8 @@
+/*
+ * Changing a running engine's NIDs, routes and peers, one change at a time. Everything that can
+ * fail happens in one call on the control thread, before any worker sees the change. The workers
+ * then apply it in stages; see worker_change.c.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -52,10 +57,10 @@ int change_check_ready(const struct weft_engine *engine, struct weft_error *erro
 	return 0;
 }
 
-static void retire(struct ni *ni)
+static void stop_deleted_ni(struct ni *ni)
 {
 	ni_stop_listening(ni);
-	/* What is in flight on it could not finish otherwise. */
+	/* Resume the NI if it is quiesced, so that its traffic in flight can finish. */
 	ni->changes += atomic_exchange(&ni->paused, false);
 }
 
@@ -68,14 +73,14 @@ void change_begin(struct weft_engine *engine, const struct topology *topology)
 	pthread_mutex_unlock(&engine->topology_lock);
 	for (uint32_t i = 0; i < before.ni_count; i++)
 		if (!topology_has(topology, before.nis[i]))
-			retire(before.nis[i]);
+			stop_deleted_ni(before.nis[i]);
 	ni_monitor_refresh(engine);
 	control_of(engine)->change.topology = *topology;
 	engine->cross_thread_work++;
 	begin_stage(engine, CHANGE_ADOPT);
 }
 
-/* What has become of each peer that the change names. */
+/* Make an update for each configured peer that the change adds, alters or deletes. */
 static struct peer_update *make_peer_updates(const struct configured_peers *before,
                                              const struct configured_peers *after,
                                              const struct weft_change *change, uint32_t *count)
@@ -171,7 +176,10 @@ int change_apply(struct weft_engine *engine, const struct weft_change *change,
 	if (!status && !control_of(engine)->change.updates)
 		status = FAIL(error, -ENOMEM, "out of memory; free some");
 	if (status) {
-		/* This thread has not slept since they were opened, so they have told nobody. */
+		/*
+		 * Close any NIs that were just opened. They have accepted nothing, as this thread
+		 * has not polled.
+		 */
 		nis_close_unused(engine);
 		free(configured.peers);
 		return status;
@@ -206,24 +214,24 @@ int change_set_up(struct weft_engine *engine, struct weft_error *error)
 	return status;
 }
 
-struct order {
+struct change_request {
 	struct weft_change change;
 	struct weft_error *error;
 };
 
-static int carry_out(struct weft_engine *engine, void *arg)
+static int apply_request(struct weft_engine *engine, void *arg)
 {
-	const struct order *order = arg;
+	const struct change_request *change_request = arg;
 
-	return change_apply(engine, &order->change, order->error);
+	return change_apply(engine, &change_request->change, change_request->error);
 }
 
 int weft_engine_change(struct weft_engine *engine, const struct weft_change *given,
                        struct weft_error *error)
 {
-	struct order order = {.error = error};
-	const struct weft_change *change = &order.change;
-	int status = SIZED_READ(&order.change, given);
+	struct change_request change_request = {.error = error};
+	const struct weft_change *change = &change_request.change;
+	int status = SIZED_READ(&change_request.change, given);
 
 	if (status || change->reserved)
 		return FAIL(
@@ -244,5 +252,5 @@ int weft_engine_change(struct weft_engine *engine, const struct weft_change *giv
 		            WEFT_MAX_NIDS, WEFT_MAX_ROUTES, WEFT_MAX_PEERS);
 	status = options_check_reserved(change->routes, change->route_count, change->peers,
 	                                change->peer_count, error);
-	return status ? status : control_call(engine, carry_out, &order);
+	return status ? status : control_call(engine, apply_request, &change_request);
 }

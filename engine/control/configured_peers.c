@@ -1,3 +1,4 @@
+/* The control thread's list of configured peers. Workers hold them in their tables of peers. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -13,18 +14,18 @@ struct weft_peer *configured_peers_find(const struct configured_peers *configure
 	return NULL;
 }
 
-/* WEFT_MAX_RAILS if it is not there. */
-static uint32_t place_of(const struct weft_peer *peer, struct weft_nid nid)
+/* Returns WEFT_MAX_RAILS if the peer does not have @p nid. */
+static uint32_t index_of(const struct weft_peer *peer, struct weft_nid nid)
 {
-	uint32_t place = 0;
+	uint32_t index = 0;
 
-	while (place < WEFT_MAX_RAILS && peer->nids[place].value != nid.value)
-		place++;
-	return place;
+	while (index < WEFT_MAX_RAILS && peer->nids[index].value != nid.value)
+		index++;
+	return index;
 }
 
-static int add(struct configured_peers *configured, const struct weft_peer *given, bool if_needed,
-               struct weft_error *error)
+static int add_nids(struct configured_peers *configured, const struct weft_peer *given,
+                    bool if_needed, struct weft_error *error)
 {
 	struct weft_peer *peer = configured_peers_find(configured, given->nids[0]);
 	bool grew = !peer;
@@ -40,7 +41,7 @@ static int add(struct configured_peers *configured, const struct weft_peer *give
 	for (uint32_t i = 1; i < peer_nid_count(given); i++) {
 		const uint32_t count = peer_nid_count(peer);
 
-		if (place_of(peer, given->nids[i]) < count)
+		if (index_of(peer, given->nids[i]) < count)
 			continue;
 		if (count == WEFT_MAX_RAILS)
 			return FAIL(error, -ENOSPC, "peer %s has %u NIDs, the most; delete one",
@@ -54,8 +55,8 @@ static int add(struct configured_peers *configured, const struct weft_peer *give
 	                      NID_TEXT(peer->nids[0]));
 }
 
-static int delete (struct configured_peers *configured, const struct weft_peer *given,
-                   bool if_needed, struct weft_error *error)
+static int delete_nids(struct configured_peers *configured, const struct weft_peer *given,
+                       bool if_needed, struct weft_error *error)
 {
 	struct weft_peer *peer = configured_peers_find(configured, given->nids[0]);
 
@@ -66,16 +67,16 @@ static int delete (struct configured_peers *configured, const struct weft_peer *
 		                        "weftctl peer show",
 		                        NID_TEXT(given->nids[0]));
 	for (uint32_t i = 1; i < peer_nid_count(given); i++) {
-		uint32_t place = place_of(peer, given->nids[i]);
+		uint32_t index = index_of(peer, given->nids[i]);
 
-		if (place == WEFT_MAX_RAILS && !if_needed)
+		if (index == WEFT_MAX_RAILS && !if_needed)
 			return FAIL(error, -ENOENT, "peer %s has no NID %s; see weftctl peer show",
 			            NID_TEXT(peer->nids[0]), NID_TEXT(given->nids[i]));
-		if (place == 0 || place == WEFT_MAX_RAILS)
+		if (index == 0 || index == WEFT_MAX_RAILS)
 			continue;
-		for (; place + 1 < WEFT_MAX_RAILS; place++)
-			peer->nids[place] = peer->nids[place + 1];
-		peer->nids[place].value = 0;
+		for (; index + 1 < WEFT_MAX_RAILS; index++)
+			peer->nids[index] = peer->nids[index + 1];
+		peer->nids[index].value = 0;
 	}
 	if (peer_nid_count(given) == 1) {
 		configured->count--;
@@ -100,7 +101,7 @@ int configured_peers_edit(const struct configured_peers *configured,
 	for (uint32_t i = 0; i < change->peer_count && !status; i++) {
 		status = config_check_peer(&change->peers[i], error);
 		if (!status)
-			status = (change->flags & WEFT_CHANGE_DELETE ? delete : add)(
+			status = (change->flags & WEFT_CHANGE_DELETE ? delete_nids : add_nids)(
 				edited, &change->peers[i], change->flags & WEFT_CHANGE_IF_NEEDED,
 				error);
 	}

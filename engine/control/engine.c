@@ -1,4 +1,4 @@
-/* Making an engine, and running its workers. */
+/* Building and freeing an engine, and running its workers on EAL's lcores. */
 
 #include <stdlib.h>
 
@@ -45,10 +45,10 @@ void engine_free(struct weft_engine *engine)
 }
 
 /*
- * In the child of a fork, the engine has lost its descriptors, its shared memory and its other
- * threads. Make every call fail before it reaches for them.
+ * In the child of a fork(), the engine has lost its descriptors, shared memory and threads. Set the
+ * flags that make every call fail before it uses any of them.
  */
-static void inherit(struct fork_hook *hook)
+static void disable_after_fork(struct fork_hook *hook)
 {
 	struct weft_engine *engine = &CONTAINER_OF(hook, struct control_plane, fork_hook)->engine;
 
@@ -57,7 +57,7 @@ static void inherit(struct fork_hook *hook)
 	engine->phase = ENGINE_CLOSING;
 	control_of(engine)->thread_started = false;
 	engine->topology_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	/* A signal to a reactor that is awake writes to no descriptor. */
+	/* Mark the reactors as awake, so that signalling them writes to no descriptor. */
 	reactor_disarm(&engine->control);
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		struct weft_worker *worker = engine->workers[i];
@@ -74,7 +74,7 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 {
 	const struct weft_engine_opts *opts = &engine->opts;
 	const bool simulated = engine->environment.simulated_ns;
-	/* Workers are the reactors from 0 up. */
+	/* Workers have the reactor indexes from 0 up, and the control thread has the next one. */
 	int status =
 		reactor_init(&engine->control, opts->workers, engine->environment.simulated_ns);
 
@@ -94,7 +94,7 @@ static int build(struct weft_engine *engine, struct weft_error *error)
 		status = nis_open(engine, error);
 	if (!status)
 		status = change_set_up(engine, error);
-	/* The caller's strings and arrays were lent for this call only. */
+	/* The caller's strings and arrays are valid only during this call. */
 	engine->opts.nids = NULL;
 	engine->opts.routes = NULL;
 	engine->opts.peers = NULL;
@@ -142,7 +142,7 @@ int engine_start(struct weft_engine *engine, struct weft_error *error)
 	if (status)
 		return FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
 		            strerror(-status));
-	fork_hook_add(&control_of(engine)->fork_hook, inherit);
+	fork_hook_add(&control_of(engine)->fork_hook, disable_after_fork);
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* Changes to the engine's interfaces: quiesce and reset, and how a worker follows any change. */
+/* Quiescing, resuming and resetting an NI, and how a worker applies those and changes of status. */
 #include <errno.h>
 
 #include "engine/control/control.h"
@@ -11,7 +11,7 @@ static void announce_change(struct weft_engine *engine, struct ni *ni)
 	reactor_signal(&engine->control, CONTROL_SIGNAL_STATUS);
 }
 
-static int control(struct weft_engine *engine, struct weft_nid nid, bool paused, bool reset)
+static int set_ni_state(struct weft_engine *engine, struct weft_nid nid, bool paused, bool reset)
 {
 	struct ni *ni;
 
@@ -31,17 +31,17 @@ static int control(struct weft_engine *engine, struct weft_nid nid, bool paused,
 
 int weft_net_quiesce(struct weft_engine *engine, struct weft_nid nid)
 {
-	return control(engine, nid, true, false);
+	return set_ni_state(engine, nid, true, false);
 }
 
 int weft_net_resume(struct weft_engine *engine, struct weft_nid nid)
 {
-	return control(engine, nid, false, false);
+	return set_ni_state(engine, nid, false, false);
 }
 
 int weft_net_reset(struct weft_engine *engine, struct weft_nid nid)
 {
-	return control(engine, nid, false, true);
+	return set_ni_state(engine, nid, false, true);
 }
 
 void nis_reset(struct weft_engine *engine)
@@ -72,7 +72,7 @@ void worker_ni_report_change(struct weft_worker *worker, struct worker_ni *worke
 	worker_notify(worker, &worker_ni->changed, emit_changed);
 }
 
-static void follow(struct weft_worker *worker, struct worker_ni *worker_ni)
+static void apply_ni_state(struct weft_worker *worker, struct worker_ni *worker_ni)
 {
 	worker_ni->paused = worker_ni->ni->paused;
 	worker_ni->ni->driver->control.pause(worker_ni->poller.cq, worker_ni->paused);
@@ -109,7 +109,7 @@ void worker_follow_nis(struct weft_worker *worker)
 		const uint32_t changes = worker_ni->ni->changes;
 
 		if (changes != worker_ni->changes_seen)
-			follow(worker, worker_ni);
+			apply_ni_state(worker, worker_ni);
 		worker_ni->changes_seen = changes;
 	}
 	if (status_changes == worker->status_changes)

@@ -1,3 +1,7 @@
+/*
+ * Tracking the status of the local NIs. The control thread follows the kernel's link and address
+ * events, logs each change, and signals the workers, which push it to their peers.
+ */
 #include <errno.h>
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
@@ -7,7 +11,7 @@
 #include "engine/control/control.h"
 #include "pmd/inet/inet.h"
 
-/* A link that comes back is held down for this part of the peer timeout: 500 ms by default. */
+/* A recovered interface stays down for this fraction of the peer timeout: 500 ms by default. */
 #define HOLDS_PER_TIMEOUT 60U
 #define RETRY_MS          100U
 
@@ -24,7 +28,7 @@ const char *ni_status_cause(enum ni_status status)
 
 /* ---- What the kernel says ---- */
 
-/* Any event leads to a new look at every address, so events that were lost do no harm. */
+/* Every event causes all addresses to be read again, so lost events do no harm. */
 static void on_netlink(struct watch *watch)
 {
 	struct weft_engine *engine =
@@ -41,7 +45,10 @@ static void on_netlink(struct watch *watch)
 static int open_netlink(struct weft_engine *engine)
 {
 	struct ni_monitor *monitor = &control_of(engine)->monitor;
-	/* Rules and rp_filter decide whether connections can be bound to their interface. */
+	/*
+	 * Routing rules and rp_filter matter too: they decide whether sockets can bind to an
+	 * interface.
+	 */
 	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
 	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
 	                                                RTMGRP_IPV4_RULE |
@@ -61,7 +68,7 @@ static int open_netlink(struct weft_engine *engine)
 	return status;
 }
 
-/* An engine that uses only shared memory never needs the socket. */
+/* Open the netlink socket on first use. An engine with only shared memory never needs it. */
 static void subscribe(struct weft_engine *engine)
 {
 	int status;
@@ -112,10 +119,12 @@ static void refresh_at(struct weft_engine *engine, uint64_t when_ns)
 		timer_start(&engine->control.wheel, timer, when_ns);
 }
 
-/* A link that fails again within the peer timeout is held down twice as long, up to half of that.
+/*
+ * If the interface fails again within the peer timeout, double its hold time, up to half of that
+ * timeout.
  */
-static void take_fault(const struct weft_engine *engine, struct ni_health *health,
-                       enum ni_status fault)
+static void mark_down(const struct weft_engine *engine, struct ni_health *health,
+                      enum ni_status fault)
 {
 	const uint32_t timeout_ms = engine->opts.peer_timeout_ms;
 
@@ -131,7 +140,7 @@ static void take_fault(const struct weft_engine *engine, struct ni_health *healt
 	health->status = fault;
 }
 
-static void take_recovery(struct weft_engine *engine, struct ni_health *health)
+static void mark_recovering(struct weft_engine *engine, struct ni_health *health)
 {
 	const uint64_t now_ns = engine->control.now_ns;
 
@@ -151,16 +160,16 @@ static void follow_link(struct weft_engine *engine, struct ni_health *health, ui
 	if (found.name[0])
 		memcpy(health->interface, found.name, sizeof(health->interface));
 	if (status == -EADDRNOTAVAIL)
-		take_fault(engine, health, NI_NO_ADDRESS);
+		mark_down(engine, health, NI_NO_ADDRESS);
 	else if (status == -ENOMEM || status == -ENOBUFS || status == -EMFILE || status == -ENFILE)
 		refresh_at(engine, engine->control.now_ns + RETRY_MS * NS_PER_MS);
 	else if (!found.running)
-		take_fault(engine, health, NI_NO_CARRIER);
+		mark_down(engine, health, NI_NO_CARRIER);
 	else if (health->status != NI_UP)
-		take_recovery(engine, health);
+		mark_recovering(engine, health);
 }
 
-/* Returns whether the status has changed. @p name is a NID, or an initiator's address. */
+/* Log a change of status, and return whether there was one. @p name is a NID or an address. */
 static bool report(struct weft_engine *engine, struct ni_health *health, const char *name,
                    enum ni_status status)
 {

@@ -1,4 +1,4 @@
-/* The engine's interfaces: opening them, and choosing one. */
+/* Opening and closing the engine's NIs. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -35,7 +35,7 @@ static uint64_t start_time(const struct environment *environment)
 	       INCARNATION_RESET_BITS << INCARNATION_RESET_BITS;
 }
 
-/* 59 random bits, so that initiators need no agreement and no Linux process id to differ. */
+/* 59 random bits make initiators differ without any coordination or Linux process id. */
 struct weft_process initiator_random_id(const struct weft_engine *engine)
 {
 	uint64_t bits = (engine->environment.seed + 1) * HASH_MULTIPLIER;
@@ -83,7 +83,7 @@ static int open_rdma(struct weft_engine *engine, struct reactor *here,
 	if (direct && mlx5_driver.control.open(config, device, &why) == 0)
 		return 0;
 	status = verbs_driver.control.open(config, device, error);
-	/* If both fail, the cause is not the driver, and one message is enough. */
+	/* Warn only if verbs worked. If both drivers failed, the verbs error says enough. */
 	if (direct && !status)
 		REACTOR_LOG(here, WEFT_LOG_WARNING, "using the verbs driver in place of mlx5: %s",
 		            why.text);
@@ -172,7 +172,7 @@ static struct link_end make_link_end(const struct weft_engine *engine, const str
 	return end;
 }
 
-/* It becomes the last of @p topology. After a failure, nis_close_unused() may have work. */
+/* Open an NI and append it to @p topology. After a failure, call nis_close_unused(). */
 static int open_ni(struct weft_engine *engine, struct topology *topology, struct weft_process self,
                    bool listens, struct weft_error *error)
 {
@@ -196,7 +196,7 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 		device->driver->control.follow_interfaces(device);
 	while (ni->device)
 		ni++;
-	/* The marks by which weft nodes know each other on o2ib serve on tcp too. */
+	/* On o2ib and tcp, marked bits in the incarnation tell peers that this is a weft node. */
 	*ni = (struct ni){.self = self,
 	                  .driver = device->driver,
 	                  .device = device,
@@ -252,7 +252,7 @@ static int open_initiator(struct weft_engine *engine, struct weft_error *error)
 	struct weft_process self = initiator_random_id(engine);
 	int status = open_ni(engine, &engine->topology, self, false, error);
 
-	/* Its address on these depends on whom it dials. */
+	/* These NIs get address 0, since the real one depends on the peer that is dialled. */
 	for (size_t i = 0; i < ARRAY_SIZE(networks) && !status && !engine->environment.driver;
 	     i++) {
 		self.nid = nid_make(networks[i], 0, 0);
@@ -261,7 +261,10 @@ static int open_initiator(struct weft_engine *engine, struct weft_error *error)
 	return status;
 }
 
-/* It only spares a look for shared memory where there can be none, so zero will do. */
+/*
+ * A hash of the kernel's boot id, or zero if that is unreadable. It only saves trying shared memory
+ * with a peer on another host, so a collision is harmless.
+ */
 static uint64_t identify_host(void)
 {
 	FILE *file = fopen(BOOT_ID, "re");

@@ -1,14 +1,16 @@
-/* Destroying an engine. The caller's thread stands in for every worker and the control thread. */
+/*
+ * Destroying an engine. The calling thread polls every worker and does the control thread's work.
+ */
 #include <errno.h>
 #include <unistd.h>
 
 #include "engine/control/control.h"
 #include "engine/portals/entry.h"
 
-#define NAP_US 50U
+#define SLEEP_US 50U
 
-/* Returns whether anyone had work. */
-static bool step(struct weft_engine *engine)
+/* Returns whether any worker, or the control thread, had work. */
+static bool poll_all(struct weft_engine *engine)
 {
 	bool busy = false;
 
@@ -21,12 +23,12 @@ static bool step(struct weft_engine *engine)
 	return busy;
 }
 
-static void nap(const struct weft_engine *engine)
+static void sleep_briefly(const struct weft_engine *engine)
 {
 	if (engine->environment.pass_time)
 		engine->environment.pass_time(engine->environment.fabric);
 	else
-		usleep(NAP_US);
+		usleep(SLEEP_US);
 }
 
 static bool in_flight(const struct weft_engine *engine)
@@ -51,12 +53,12 @@ static void drain(struct weft_engine *engine, uint32_t grace_ms)
 	const uint64_t deadline_ns = reactor_tick(&engine->control) + grace_ms * NS_PER_MS;
 
 	while (reactor_tick(&engine->control) < deadline_ns) {
-		const bool busy = step(engine);
+		const bool busy = poll_all(engine);
 
 		if (!busy && !in_flight(engine))
 			return;
 		if (!busy || engine->environment.pass_time)
-			nap(engine);
+			sleep_briefly(engine);
 	}
 }
 
@@ -93,16 +95,19 @@ static void cancel_all(struct weft_engine *engine)
 			        worker->router->forwards.in_use ||
 			        worker->portals->entries.in_use || worker->stats.connections;
 		}
-		if (step(engine))
+		if (poll_all(engine))
 			left = true;
 		else if (left)
-			nap(engine);
+			sleep_briefly(engine);
 	} while (left);
 }
 
 void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 {
-	/* A child's copy may be in any state, and all that it could end is the parent's. */
+	/*
+	 * After fork(), the child's copy may be inconsistent, and its resources belong to the
+	 * parent.
+	 */
 	if (!engine || engine->is_inherited)
 		return;
 	FOR_EACH_SERVICE (service, engine, close)
@@ -111,7 +116,7 @@ void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 	engine->phase = ENGINE_DRAINING;
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		engine->workers[i]->shutting_down = true;
-		/* The short way of weft_put() checks nothing else. */
+		/* The fast path of weft_put() does not check `shutting_down`, so make it miss. */
 		engine->workers[i]->last_peer_ni = NULL;
 	}
 	for (uint32_t i = 0; i < engine->topology.ni_count; i++)

@@ -1,4 +1,4 @@
-/* The engine's one thread of its own. It does all that is slow, so that no worker has to. */
+/* The control thread, the only thread that an engine starts. It does slow work for the workers. */
 #include <signal.h>
 
 #include <rte_lcore.h>
@@ -55,8 +55,7 @@ int control_call(struct weft_engine *engine, control_fn *body, void *arg)
 	struct control_call *call = &control_of(engine)->call;
 	int result;
 
-	/* In a simulation, after fork() and while the engine is destroyed, one thread does
-	 * everything. */
+	/* There is no control thread in a simulation, after fork(), or during shutdown. */
 	if (!control_of(engine)->thread_started)
 		return body(engine, arg);
 	pthread_mutex_lock(&call->turn);
@@ -89,7 +88,7 @@ int control_start(struct weft_engine *engine)
 	sigset_t before;
 	int status;
 
-	/* The thread inherits the mask. EAL keeps it off the workers' cores if there are others. */
+	/* Block all signals in the new thread. EAL keeps it off the workers' cores if it can. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
 	status = rte_ctrl_thread_create(&control_of(engine)->thread, "weft-control", NULL, run,

@@ -46,7 +46,7 @@ int topology_edit_routes(struct topology *topology, const struct weft_change *ch
 	return status;
 }
 
-static bool is_on(const struct topology *topology, uint32_t net)
+static bool has_ni_on(const struct topology *topology, uint32_t net)
 {
 	for (uint32_t i = 0; i < topology->ni_count; i++)
 		if (nid_net(topology->nis[i]->self.nid) == net)
@@ -54,14 +54,18 @@ static bool is_on(const struct topology *topology, uint32_t net)
 	return false;
 }
 
-/* "Not a neighbour" would blame the route, and not the deletion of @p gone. */
-static int check_gateways_stay(const struct topology *topology, struct weft_nid gone,
+/*
+ * Refuse to delete the last NI on a gateway's network. The general check would catch that too, but
+ * its message would blame the route.
+ */
+static int check_gateways_stay(const struct topology *topology, struct weft_nid deleted,
                                struct weft_error *error)
 {
 	for (uint32_t i = 0; i < topology->route_count; i++) {
 		const struct weft_route *route = &topology->routes[i];
 
-		if (nid_net(route->gateway) == nid_net(gone) && !is_on(topology, nid_net(gone)))
+		if (nid_net(route->gateway) == nid_net(deleted) &&
+		    !has_ni_on(topology, nid_net(deleted)))
 			return FAIL(
 				error, -EINVAL,
 				"the route to %s would lose its gateway %s; delete the route first",
@@ -75,15 +79,15 @@ int topology_remove_nets(struct topology *topology, const struct weft_change *ch
 {
 	for (uint32_t given = 0; given < change->nid_count; given++) {
 		const struct weft_nid *nid = &change->nids[given];
-		const struct ni *gone = topology_find(topology, *nid);
+		const struct ni *deleted = topology_find(topology, *nid);
 		uint32_t kept = 0;
 
-		if (!gone && !(change->flags & WEFT_CHANGE_IF_NEEDED))
+		if (!deleted && !(change->flags & WEFT_CHANGE_IF_NEEDED))
 			return FAIL(error, -ENOENT,
 			            "%s is not a NID of this engine; see weftctl net show",
 			            NID_TEXT(*nid));
 		for (uint32_t i = 0; i < topology->ni_count; i++)
-			if (topology->nis[i] != gone)
+			if (topology->nis[i] != deleted)
 				topology->nis[kept++] = topology->nis[i];
 		topology->ni_count = kept;
 		if (kept == 1)

@@ -1,15 +1,19 @@
 /*
- * A worker follows a change. A connection that has to go first gets no new operations, then its
- * peer is told, and it closes once it is quiet. So what is in flight on it is not lost.
+ * How a worker applies a change of the topology. A connection that must close first gets no new
+ * operations. Its peer is then asked to drain it, and it closes once it is quiet, so no message is
+ * lost.
  */
 #include <errno.h>
 
 #include "engine/control/control.h"
 #include "engine/discovery/discovery.h"
 
-/* For what is still in a socket, and for a kernel, which takes no farewell. */
+/*
+ * How long a connection must be silent before it closes. This covers bytes that are still in a
+ * socket, and kernel peers, which do not know drain requests.
+ */
 #define QUIET_MS 20U
-#define LOOK_MS  1U
+#define CHECK_MS 1U
 
 static struct conn *conn_at(struct list *node)
 {
@@ -40,7 +44,10 @@ static void take_topology(struct weft_worker *worker, const struct topology *top
 
 		if (topology_has(&before, ni))
 			continue;
-		/* Messages that came by the slot's last interface may still be being forwarded. */
+		/*
+		 * Keep `forward_bytes`: messages from the slot's previous NI may still be in
+		 * flight.
+		 */
 		*worker_ni = (struct worker_ni){
 			.ni = ni,
 			.poller = {ni->cqs[worker->index], portals_handle_events},
@@ -50,7 +57,7 @@ static void take_topology(struct weft_worker *worker, const struct topology *top
 	gateways_follow(worker, &before);
 }
 
-static void on_spread(struct peer_update *update)
+static void on_update_applied(struct peer_update *update)
 {
 	if (update->lost)
 		REACTOR_LOG(&update->origin->reactor, WEFT_LOG_ERROR,
@@ -59,8 +66,8 @@ static void on_spread(struct peer_update *update)
 	follower_of(update->origin)->updates_in_flight--;
 }
 
-/* Zero if it is on no network. */
-static uint64_t name_among_peers(const struct topology *topology)
+/* The NID by which network peers know this engine, or zero if it has no network NID. */
+static uint64_t primary_network_nid(const struct topology *topology)
 {
 	for (uint32_t i = 0; i < topology->ni_count; i++)
 		if (nid_is_on_network(topology->nis[i]->self.nid))
@@ -68,7 +75,7 @@ static uint64_t name_among_peers(const struct topology *topology)
 	return 0;
 }
 
-static uint64_t shm_name(const struct topology *topology)
+static uint64_t shm_nid(const struct topology *topology)
 {
 	for (uint32_t i = 0; i < topology->ni_count; i++)
 		if (nid_type(topology->nis[i]->self.nid) == NET_SHM)
@@ -79,19 +86,19 @@ static uint64_t shm_name(const struct topology *topology)
 static void compare_nids(struct weft_worker *worker, const struct topology *after)
 {
 	struct follower *follower = follower_of(worker);
-	const uint64_t name = name_among_peers(&worker->topology);
+	const uint64_t name = primary_network_nid(&worker->topology);
 
 	follower->has_other_nids = after->sequence != worker->topology.sequence;
 	worker->own_nids.had_other_nids |= follower->has_other_nids;
-	worker->own_nids.renamed = name && name != name_among_peers(after);
-	if (shm_name(after) && shm_name(after) != shm_name(&worker->topology))
+	worker->own_nids.renamed = name && name != primary_network_nid(after);
+	if (shm_nid(after) && shm_nid(after) != shm_nid(&worker->topology))
 		worker->own_nids.shm_sequence = after->sequence;
 }
 
 static void adopt(struct weft_worker *worker, const struct change *change)
 {
 	compare_nids(worker, &change->topology);
-	/* This is the last that it hears of those that are deleted. */
+	/* Apply pending state changes now, since the deleted NIs are not looked at afterwards. */
 	worker_follow_nis(worker);
 	take_topology(worker, &change->topology);
 	worker_follow_nis(worker);
@@ -101,7 +108,7 @@ static void adopt(struct weft_worker *worker, const struct change *change)
 	select_again(worker);
 	for (uint32_t i = 0; worker->index == 0 && i < change->update_count; i++) {
 		follower_of(worker)->updates_in_flight++;
-		peer_update_broadcast(worker, &change->updates[i], on_spread);
+		peer_update_broadcast(worker, &change->updates[i], on_update_applied);
 	}
 }
 
@@ -128,29 +135,29 @@ void follow_first_topology(struct weft_worker *worker)
 
 /* ---- Parting ---- */
 
-/* One that had closed before the change may still hold messages. */
-static bool must_go(const struct conn *conn)
+/* This includes connections that closed before the change, since they may still hold messages. */
+static bool must_close(const struct conn *conn)
 {
 	return conn->worker_ni->draining ||
 	       (conn->peer_ni && !peer_ni_may_use(conn->peer_ni, conn->worker_ni));
 }
 
 /*
- * After a farewell a router sends nothing more, and it may choose any worker's connection for an
- * answer. So none says farewell before all have theirs.
+ * A router sends nothing more after a drain request, and may return an answer on any worker's
+ * connection. So no worker sends one until all workers have their routed answers.
  */
 static bool routers_have_answered(struct weft_worker *worker)
 {
 	if (worker->shutting_down || worker->reactor.now_ns >= follower_of(worker)->grace_end_ns)
 		return true;
 	list_for_each (node, &worker->peers->conns)
-		if (must_go(conn_at(node)) && conn_awaits_router(conn_at(node)))
+		if (must_close(conn_at(node)) && conn_awaits_router(conn_at(node)))
 			return false;
 	return true;
 }
 
-/* Tell its peer, and return whether both sides are done with it. */
-static bool take_leave(struct conn *conn)
+/* Send a drain request if none was sent, and return whether both sides have finished. */
+static bool drain_conn(struct conn *conn)
 {
 	if (conn->link.state != LINK_OPEN)
 		return conn->link.state > LINK_OPEN;
@@ -160,7 +167,7 @@ static bool take_leave(struct conn *conn)
 	       !link_held(&conn->link);
 }
 
-static bool leavers_are_quiet(struct weft_worker *worker)
+static bool closing_conns_are_quiet(struct weft_worker *worker)
 {
 	struct follower *follower = follower_of(worker);
 	uint64_t traffic = 0;
@@ -169,12 +176,12 @@ static bool leavers_are_quiet(struct weft_worker *worker)
 	list_for_each (node, &worker->peers->conns) {
 		struct conn *conn = conn_at(node);
 
-		/* A kernel keeps to a NID until a push has left it out. */
+		/* A kernel keeps using a NID until a push omits it, so push now. */
 		if (!hello_is_from_weft(&conn->link.theirs))
 			discover_push(conn);
-		if (!must_go(conn))
+		if (!must_close(conn))
 			continue;
-		done &= take_leave(conn);
+		done &= drain_conn(conn);
 		traffic += conn->link.counts.bytes_sent + conn->link.counts.bytes_received;
 	}
 	if (!done || traffic != follower->traffic)
@@ -183,14 +190,14 @@ static bool leavers_are_quiet(struct weft_worker *worker)
 	return worker->reactor.now_ns - follower->quiet_since_ns >= QUIET_MS * NS_PER_MS;
 }
 
-static bool leavers_are_gone(struct weft_worker *worker)
+static bool closing_conns_are_gone(struct weft_worker *worker)
 {
-	const bool closes = leavers_are_quiet(worker) || worker->shutting_down ||
+	const bool closes = closing_conns_are_quiet(worker) || worker->shutting_down ||
 	                    worker->reactor.now_ns >= follower_of(worker)->grace_end_ns;
 	bool gone = true;
 
 	list_for_each (node, &worker->peers->conns) {
-		if (!must_go(conn_at(node)))
+		if (!must_close(conn_at(node)))
 			continue;
 		gone = false;
 		if (closes)
@@ -199,8 +206,8 @@ static bool leavers_are_gone(struct weft_worker *worker)
 	return gone;
 }
 
-/* Requests to connect may still be in the completion queue, or on their way between workers. */
-static void try_to_let_go(struct weft_worker *worker, struct worker_ni *worker_ni)
+/* Stop polling a deleted NI, unless connect requests are in its queue or between workers. */
+static void try_to_release_cq(struct weft_worker *worker, struct worker_ni *worker_ni)
 {
 	const struct qp_driver *driver = worker_ni->ni->driver;
 
@@ -213,17 +220,17 @@ static void try_to_let_go(struct weft_worker *worker, struct worker_ni *worker_n
 	worker_ni_report_change(worker, worker_ni);
 }
 
-static bool has_parted(struct weft_worker *worker)
+static bool has_drained(struct weft_worker *worker)
 {
 	bool done = true;
 
-	if (!leavers_are_gone(worker))
+	if (!closing_conns_are_gone(worker))
 		return false;
 	for (struct worker_ni *worker_ni = worker->worker_nis;
 	     worker_ni < worker->worker_nis + MAX_NIS; worker_ni++) {
 		if (worker_ni->draining && worker_ni->poller.cq)
-			try_to_let_go(worker, worker_ni);
-		/* Its event names the interface, whose slot may then be taken. */
+			try_to_release_cq(worker, worker_ni);
+		/* Wait for the NI's last event too, because its slot may be reused afterwards. */
 		done &= !worker_ni->draining ||
 		        !(worker_ni->poller.cq || worker_ni->changed.queued);
 	}
@@ -232,8 +239,8 @@ static bool has_parted(struct weft_worker *worker)
 
 /* ---- Announcing ---- */
 
-/* Discovery was overruled, and would not come again before the next connection. */
-static void meet_again(struct weft_worker *worker, const struct ping *former)
+/* A peer is no longer configured. Discover it now, rather than at its next connection. */
+static void rediscover(struct weft_worker *worker, const struct ping *former)
 {
 	for (uint32_t i = 0; i < former->count; i++) {
 		const struct peer_ni *peer_ni = peer_ni_find(
@@ -244,11 +251,11 @@ static void meet_again(struct weft_worker *worker, const struct ping *former)
 	}
 }
 
-static void announce(struct weft_worker *worker, const struct change *change)
+static void push_change(struct weft_worker *worker, const struct change *change)
 {
 	for (uint32_t i = 0; i < change->update_count; i++)
 		if (change->updates[i].kind == PEER_UNCONFIGURED)
-			meet_again(worker, &change->updates[i].ping);
+			rediscover(worker, &change->updates[i].ping);
 	list_for_each (node, &worker->peers->conns)
 		discover_push(conn_at(node));
 	if (!follower_of(worker)->has_other_nids)
@@ -263,10 +270,12 @@ static bool has_ended(struct weft_worker *worker, enum change_stage stage)
 {
 	if (stage == CHANGE_ADOPT)
 		return !follower_of(worker)->updates_in_flight && routers_have_answered(worker);
-	return stage != CHANGE_DRAIN || has_parted(worker);
+	return stage != CHANGE_DRAIN || has_drained(worker);
 }
 
-/* The routers get the first half at most, so that one far peer cannot use up everyone's. */
+/*
+ * Waiting for routed answers gets at most half of the grace period, so that draining has the rest.
+ */
 static void extend_grace(struct weft_worker *worker, enum change_stage stage)
 {
 	struct follower *follower = follower_of(worker);
@@ -277,7 +286,7 @@ static void extend_grace(struct weft_worker *worker, enum change_stage stage)
 		grace_ms(worker) * NS_PER_MS / 2;
 }
 
-static void look(struct timer *timer)
+static void check_stage(struct timer *timer)
 {
 	struct weft_worker *worker =
 		&CONTAINER_OF(timer, struct worker_layers, follower.timer)->worker;
@@ -287,7 +296,7 @@ static void look(struct timer *timer)
 		reactor_send(&worker->reactor, engine->control.index, &follower_of(worker)->msg,
 		             change_on_followed);
 	else
-		reactor_start_timer(&worker->reactor, timer, LOOK_MS);
+		reactor_start_timer(&worker->reactor, timer, CHECK_MS);
 }
 
 void follow_change(struct thread_msg *msg, struct reactor *here)
@@ -303,7 +312,7 @@ void follow_change(struct thread_msg *msg, struct reactor *here)
 	else if (change->stage == CHANGE_DRAIN)
 		accept_peers(worker, true);
 	else
-		announce(worker, change);
-	timer_init(&follower->timer, look);
-	look(&follower->timer);
+		push_change(worker, change);
+	timer_init(&follower->timer, check_stage);
+	check_stage(&follower->timer);
 }

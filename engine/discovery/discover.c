@@ -1,32 +1,35 @@
+/*
+ * Sending pings and pushes. Discovery of a peer is a ping, and then a push if the peer needs one.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "engine/discovery/discovery.h"
 #include "engine/send/op.h"
 
-#define MEET_AGAIN_MS 100U
-/* The part of the peer timeout after which a first ping through a router is repeated. */
+#define RETRY_MS 100U
+/* The first ping through a router is repeated after this fraction of the peer timeout. */
 #define PINGS_PER_TIMEOUT 120U
 
 enum purpose {
-	TO_MEET,
-	TO_MEET_AFAR,
-	TO_SCOUT,
-	TO_CHECK,
+	TO_DISCOVER,
+	TO_DISCOVER_ROUTED,
+	TO_IDENTIFY,
+	TO_CHECK_GATEWAY,
 	TO_PROBE,
-	TO_ANNOUNCE,
-	TO_ANNOUNCE_AFAR,
+	TO_PUSH,
+	TO_PUSH_ROUTED,
 };
 
 struct discovery {
 	struct peer_update update;
 	enum purpose purpose;
 	struct peer_ni *peer_ni;
-	uint64_t incarnation;     /* of that connection */
-	struct conn *conn;        /* to meet on, until it closes */
-	uint32_t pushed_sequence; /* the sequence of the topology that it pushes */
-	bool status_only;         /* the peer knows these NIDs already */
-	bool renames;             /* it tells the peer that this engine has another primary NID */
+	uint64_t incarnation; /* the peer's, from the handshake of `conn` */
+	struct conn *conn;    /* the connection to use; NULL if there is none, or once it closes */
+	uint32_t pushed_sequence; /* the topology whose NIDs are being pushed */
+	bool status_only; /* the push only reports status, since the peer knows these NIDs */
+	bool renames;     /* the push tells the peer that this engine has a new primary NID */
 	uint8_t block[WEFT_PING_BYTES];
 };
 
@@ -56,29 +59,29 @@ struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trai
 	return ping;
 }
 
-static bool begin(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose);
-static void meet_later(struct conn *conn);
+static bool start_ping(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose);
+static void retry_later(struct conn *conn);
 
-static void meet_again(struct timer *timer)
+static void on_discovery_timer(struct timer *timer)
 {
 	struct conn *conn = CONTAINER_OF(timer, struct conn, discovery_timer);
 
-	if (conn->discovery || !begin(conn->peer_ni, conn, TO_MEET))
-		meet_later(conn);
+	if (conn->discovery || !start_ping(conn->peer_ni, conn, TO_DISCOVER))
+		retry_later(conn);
 }
 
-static void meet_after(struct conn *conn, uint32_t ms)
+static void discover_after(struct conn *conn, uint32_t ms)
 {
 	conn->rediscovers = true;
-	conn->discovery_timer.fire = meet_again;
+	conn->discovery_timer.fire = on_discovery_timer;
 	if (conn->link.state == LINK_OPEN && !conn->worker->shutting_down)
 		reactor_start_timer(&conn->worker->reactor, &conn->discovery_timer, ms);
 }
 
-/* Else the two would take each other's rails for strangers for as long as the connection lasts. */
-static void meet_later(struct conn *conn)
+/* Without a retry, each side would treat the other's NIDs as separate peers until a reconnect. */
+static void retry_later(struct conn *conn)
 {
-	meet_after(conn, MEET_AGAIN_MS);
+	discover_after(conn, RETRY_MS);
 }
 
 static void finish(struct discovery *discovery)
@@ -90,7 +93,7 @@ static void finish(struct discovery *discovery)
 		peer_ni_conn_ready(conn);
 		discover_push(conn);
 	}
-	if (discovery->purpose == TO_MEET_AFAR) {
+	if (discovery->purpose == TO_DISCOVER_ROUTED) {
 		discovery->peer_ni->awaits_discovery = false;
 		select_again(discovery->peer_ni->worker);
 	}
@@ -100,29 +103,32 @@ static void finish(struct discovery *discovery)
 	free(discovery);
 }
 
-/* A kernel that has not answered once will not do so later. */
+/* Retry only after a lack of memory or with a weft peer: a kernel would fail in the same way. */
 static void fail(struct discovery *discovery, int status)
 {
 	if (discovery->conn &&
 	    (status == -ENOMEM || hello_is_from_weft(&discovery->conn->link.theirs)))
-		meet_later(discovery->conn);
+		retry_later(discovery->conn);
 	finish(discovery);
 }
 
-/* Traffic waits for a meeting, so it is short. A scout also waits for the home worker's dial. */
-static uint32_t patience_ms(const struct discovery *discovery)
+/*
+ * Discovery holds up traffic, so its timeout is short. Identifying a peer gets longer, because it
+ * includes the home worker's dial.
+ */
+static uint32_t op_timeout_ms(const struct discovery *discovery)
 {
 	const uint32_t timeout_ms = discovery->peer_ni->worker->engine->opts.peer_timeout_ms;
 
-	if (discovery->purpose == TO_CHECK || discovery->purpose == TO_PROBE)
+	if (discovery->purpose == TO_CHECK_GATEWAY || discovery->purpose == TO_PROBE)
 		return timeout_ms;
-	return discovery->purpose == TO_SCOUT ? timeout_ms * 2 : timeout_ms / 2;
+	return discovery->purpose == TO_IDENTIFY ? timeout_ms * 2 : timeout_ms / 2;
 }
 
-static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
+static bool send_op(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
 {
 	struct op *op =
-		internal_op_start(discovery->peer_ni, done, discovery, patience_ms(discovery));
+		internal_op_start(discovery->peer_ni, done, discovery, op_timeout_ms(discovery));
 
 	if (!op)
 		return false;
@@ -132,10 +138,11 @@ static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t lengt
 	                                       .length = length};
 	op->xfer.span = span_of(discovery->block, length);
 	op->wants_ack = true;
-	op->pinned = discovery->purpose != TO_MEET_AFAR && discovery->purpose != TO_ANNOUNCE_AFAR;
+	op->pinned =
+		discovery->purpose != TO_DISCOVER_ROUTED && discovery->purpose != TO_PUSH_ROUTED;
 	if (discovery->conn)
 		op_send(op, &discovery->conn->link);
-	else if (discovery->purpose == TO_SCOUT)
+	else if (discovery->purpose == TO_IDENTIFY)
 		relay_send(op, discovery->peer_ni);
 	else if (!op->pinned)
 		select_and_send(discovery->peer_ni, op);
@@ -144,7 +151,7 @@ static bool ask(struct discovery *discovery, enum lnet_type type, uint32_t lengt
 	return true;
 }
 
-static void conclude(struct peer_update *update)
+static void on_peers_updated(struct peer_update *update)
 {
 	struct discovery *discovery = CONTAINER_OF(update, struct discovery, update);
 
@@ -173,12 +180,15 @@ static void on_pushed(struct thread_msg *msg, struct reactor *here)
 	}
 	note_acknowledgement(discovery);
 	if (discovery->update.ping.shm.nid.value)
-		peer_update_broadcast(worker_of(here), &discovery->update, conclude);
+		peer_update_broadcast(worker_of(here), &discovery->update, on_peers_updated);
 	else
 		finish(discovery);
 }
 
-/* An initiator is one peer to a weft node by the addresses from which it would dial its rails. */
+/*
+ * An initiator has no NIDs, so it lists the source addresses from which it would dial the peer's
+ * NIDs. A weft peer then treats those as one peer.
+ */
 static void add_own_sources(const struct conn *conn, const struct ping *theirs, struct ping *ours)
 {
 	struct weft_worker *worker = conn->worker;
@@ -200,8 +210,8 @@ static void add_own_sources(const struct conn *conn, const struct ping *theirs, 
 	}
 }
 
-/* A list that leaves out the NID that it comes from would make a weft peer forget all the rest. */
-static bool would_disown(const struct conn *conn)
+/* A push on a deleted NI omits that NI's NID, and a weft peer would then forget all our others. */
+static bool push_omits_own_nid(const struct conn *conn)
 {
 	return conn->worker_ni->draining && hello_is_from_weft(&conn->link.theirs);
 }
@@ -215,18 +225,21 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 	    !(ping_node_flags(theirs->features) & WEFT_NODE_MULTI_RAIL))
 		return false;
 	if (!conn)
-		return discovery->purpose == TO_MEET_AFAR &&
+		return discovery->purpose == TO_DISCOVER_ROUTED &&
 		       (discovery->peer_ni->worker->own_nids.had_other_nids ||
 		        ping_of_this_engine(discovery->peer_ni->worker, false).count > 1);
-	if (would_disown(conn))
+	if (push_omits_own_nid(conn))
 		return false;
 	if (!conn->worker_ni->ni->listens)
 		return weft && (theirs->count > 1 || theirs->shm.nid.value);
-	/* A weft node that dials has asked by itself. A kernel may remember a former start. */
+	/*
+	 * A weft peer that dialled us has sent its own ping. A kernel may have NIDs from before a
+	 * restart.
+	 */
 	return !weft || conn->link.ours.type == HELLO_REQUEST || conn->rediscovers;
 }
 
-static void push(struct peer_update *update)
+static void push_if_needed(struct peer_update *update)
 {
 	struct discovery *discovery = CONTAINER_OF(update, struct discovery, update);
 	const struct conn *conn = discovery->conn;
@@ -238,15 +251,15 @@ static void push(struct peer_update *update)
 		if (conn && !conn->worker_ni->ni->listens)
 			add_own_sources(conn, &update->ping, &ours);
 		discovery->pushed_sequence = discovery->peer_ni->worker->topology.sequence;
-		if (ask(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
+		if (send_op(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_pushed))
 			return;
 		update->lost = true;
 	}
-	conclude(update);
+	on_peers_updated(update);
 }
 
-/* A ping may wait behind a router's other work. A weft node shows all the same that it runs. */
-static bool is_only_busy(const struct peer_ni *gateway)
+/* A ping can time out behind a busy router's other traffic, while its keepalives still arrive. */
+static bool is_alive_but_busy(const struct peer_ni *gateway)
 {
 	return gateway->open && hello_is_from_weft(&gateway->open->theirs) &&
 	       link_is_lively(gateway->open);
@@ -257,38 +270,39 @@ static void on_pinged(struct thread_msg *msg, struct reactor *here)
 	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const int status = op->status;
 	const uint32_t length = status ? 0 : op->moved;
-	const bool privileged_afar =
+	const bool privileged_routed =
 		!status && lnet_is_routed(&op->xfer.header) && op->answer_privileged;
 	struct discovery *discovery = internal_op_end(op);
 	struct ping *ping = &discovery->update.ping;
 	struct peer_ni *peer_ni = discovery->peer_ni;
 	const bool understood = ping_decode(discovery->block, length, peer_ni->node.id.nid, ping);
 
-	discovery->update.privileged |= privileged_afar;
+	discovery->update.privileged |= privileged_routed;
 	if (understood) {
 		peer_ni->node_flags = ping_node_flags(ping->features);
 		peer_ni->answered = true;
 	}
-	if (understood && discovery->purpose != TO_MEET_AFAR)
+	if (understood && discovery->purpose != TO_DISCOVER_ROUTED)
 		ni_report_apply_answer(peer_ni, ping);
 	else if (peer_ni->gateway &&
-	         (status == 0 || (status == -ETIMEDOUT && !is_only_busy(peer_ni))))
+	         (status == 0 || (status == -ETIMEDOUT && !is_alive_but_busy(peer_ni))))
 		peer_ni->worker->discovery_hooks->gateway_reported(peer_ni, NULL);
-	if (discovery->purpose == TO_SCOUT)
+	if (discovery->purpose == TO_IDENTIFY)
 		peer_ni_identified(peer_ni, status == -ETIMEDOUT ? -EHOSTDOWN : status,
 		                   understood && ping->from_weft);
-	if (understood && discovery->purpose <= TO_MEET_AFAR)
+	if (understood && discovery->purpose <= TO_DISCOVER_ROUTED)
 		peer_update_from_ping(worker_of(here), peer_ni->node.id, discovery->incarnation,
-		                      &discovery->update, push);
+		                      &discovery->update, push_if_needed);
 	else if (status)
 		fail(discovery, status);
 	else
 		finish(discovery);
 }
 
-static struct discovery *make(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose)
+static struct discovery *discovery_new(struct peer_ni *peer_ni, struct conn *conn,
+                                       enum purpose purpose)
 {
-	/* Zeroed, since the peer may report bytes of `block` that it has not written. */
+	/* Zero the block, because the peer may report bytes that it has not written. */
 	struct discovery *discovery = calloc(1, sizeof(*discovery));
 
 	if (!discovery)
@@ -300,19 +314,20 @@ static struct discovery *make(struct peer_ni *peer_ni, struct conn *conn, enum p
 	discovery->peer_ni = peer_ni;
 	discovery->conn = conn;
 	discovery->status_only = false;
-	discovery->renames = purpose >= TO_ANNOUNCE && peer_ni->worker->own_nids.renamed;
+	discovery->renames = purpose >= TO_PUSH && peer_ni->worker->own_nids.renamed;
 	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
 	return discovery;
 }
 
-/* Its first question. If that cannot be asked, it is freed. */
-static bool set_out(struct discovery *discovery, enum lnet_type type, uint32_t length, msg_fn *done)
+/* Send the first ping or push. If that fails, free the discovery and return false. */
+static bool send_first_op(struct discovery *discovery, enum lnet_type type, uint32_t length,
+                          msg_fn *done)
 {
 	struct conn *conn = discovery->conn;
 
 	if (conn)
 		conn->discovery = discovery;
-	if (ask(discovery, type, length, done)) {
+	if (send_op(discovery, type, length, done)) {
 		discovery->peer_ni->holds++;
 		return true;
 	}
@@ -322,11 +337,11 @@ static bool set_out(struct discovery *discovery, enum lnet_type type, uint32_t l
 	return false;
 }
 
-static bool begin(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose)
+static bool start_ping(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose)
 {
-	struct discovery *discovery = make(peer_ni, conn, purpose);
+	struct discovery *discovery = discovery_new(peer_ni, conn, purpose);
 
-	return discovery && set_out(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged);
+	return discovery && send_first_op(discovery, LNET_GET, WEFT_PING_BYTES, on_pinged);
 }
 
 bool discover_conn(struct conn *conn)
@@ -334,13 +349,13 @@ bool discover_conn(struct conn *conn)
 	struct peer_ni *peer_ni = conn->peer_ni;
 	const struct weft_process id = peer_ni->node.id;
 
-	/* An initiator pushes if it has anything to say. */
+	/* An initiator is not pinged: it pushes its addresses itself if they matter. */
 	if (!peer_ni->gateway && (!engine_discovers(conn->worker->engine) || !conn->record ||
 	                          !nid_is_on_network(id.nid) || (id.pid & WEFT_PID_INITIATOR)))
 		return false;
-	if (begin(peer_ni, conn, TO_MEET))
+	if (start_ping(peer_ni, conn, TO_DISCOVER))
 		return true;
-	meet_later(conn);
+	retry_later(conn);
 	return false;
 }
 
@@ -350,7 +365,7 @@ void discover_again(struct peer_ni *peer_ni)
 		struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
 
 		if (conn->privileged && conn->link.state == LINK_OPEN) {
-			meet_after(conn, 0);
+			discover_after(conn, 0);
 			return;
 		}
 	}
@@ -365,8 +380,8 @@ void discover_conn_closing(struct conn *conn)
 }
 
 /*
- * Either side's messages may come from any of its NIDs. No connection tells when such a peer has
- * restarted and forgotten that, so they meet again as long as there is traffic.
+ * Routed peers must know each other's NIDs, since a message may come from any of them. No
+ * connection shows that such a peer has restarted, so discovery repeats while there is traffic.
  */
 void discover_routed(struct peer_ni *peer_ni)
 {
@@ -380,42 +395,44 @@ void discover_routed(struct peer_ni *peer_ni)
 		worker->reactor.now_ns + engine->opts.peer_timeout_ms * NS_PER_MS;
 	if (engine_discovers(engine) && !(peer_ni->node.id.pid & WEFT_PID_INITIATOR) &&
 	    routes_reach(&worker->topology, peer_ni->node.id.nid) &&
-	    begin(peer_ni, NULL, TO_MEET_AFAR))
+	    start_ping(peer_ni, NULL, TO_DISCOVER_ROUTED))
 		peer_ni->awaits_discovery = first;
 	peer_ni->discovery_pings = 1;
 }
 
-/* A router drops a ping for a peer that is not up yet, and tells nobody. The pauses double. */
+/*
+ * A router silently drops a ping for a peer that is not up yet, so repeat it at doubling intervals.
+ */
 void discover_routed_again(struct peer_ni *peer_ni)
 {
 	const uint32_t timeout_ms = peer_ni->worker->engine->opts.peer_timeout_ms;
 	const uint64_t first_ns = peer_ni->next_discovery_ns - timeout_ms * NS_PER_MS;
-	const uint64_t pause_ns = MAX_OF(timeout_ms / PINGS_PER_TIMEOUT, MEET_AGAIN_MS) * NS_PER_MS;
+	const uint64_t pause_ns = MAX_OF(timeout_ms / PINGS_PER_TIMEOUT, RETRY_MS) * NS_PER_MS;
 
 	if (peer_ni->worker->reactor.now_ns <
 	    first_ns + (pause_ns << peer_ni->discovery_pings) - pause_ns)
 		return;
 	peer_ni->discovery_pings++;
-	(void)begin(peer_ni, NULL, TO_MEET_AFAR);
+	(void)start_ping(peer_ni, NULL, TO_DISCOVER_ROUTED);
 }
 
 bool discover_identify(struct peer_ni *peer_ni)
 {
-	return begin(peer_ni, NULL, TO_SCOUT);
+	return start_ping(peer_ni, NULL, TO_IDENTIFY);
 }
 
 void discover_check_gateway(struct peer_ni *gateway)
 {
-	(void)begin(gateway, NULL, TO_CHECK);
+	(void)start_ping(gateway, NULL, TO_CHECK_GATEWAY);
 }
 
 bool discover_probe(struct peer_ni *peer_ni)
 {
-	peer_ni->probing = begin(peer_ni, NULL, TO_PROBE);
+	peer_ni->probing = start_ping(peer_ni, NULL, TO_PROBE);
 	return peer_ni->probing;
 }
 
-static void on_announced(struct thread_msg *msg, struct reactor *here)
+static void on_change_pushed(struct thread_msg *msg, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const int status = op->status;
@@ -423,10 +440,12 @@ static void on_announced(struct thread_msg *msg, struct reactor *here)
 	struct weft_worker *worker = worker_of(here);
 	const struct peer *peer = peer_find(worker, discovery->peer_ni->node.id);
 
-	/* The peer can no longer reply to what it has received under the former name. */
+	/*
+	 * The peer can no longer reply to requests that it received under our former primary NID.
+	 */
 	if (discovery->renames)
 		services_report_link_lost(worker, discovery->peer_ni->node.id);
-	/* Finishing then pushes the status again. */
+	/* Mark the status as not pushed, so that finish() pushes it again. */
 	if (status == -ETIMEDOUT && discovery->conn && discovery->status_only)
 		discovery->conn->pushed_status = worker->status_changes - 1;
 	if (discovery->status_only) {
@@ -438,30 +457,33 @@ static void on_announced(struct thread_msg *msg, struct reactor *here)
 		return;
 	}
 	note_acknowledgement(discovery);
-	/* Only a meeting lets the other workers know that shared memory may be used. */
+	/* The peer now knows our shm NID. Only a full discovery tells the other workers so. */
 	if (discovery->conn && peer && peer->shm.peer && !peer_knows_our_shm(peer, worker))
-		meet_after(discovery->conn, 0);
+		discover_after(discovery->conn, 0);
 	finish(discovery);
 }
 
-static bool announce(struct peer_ni *peer_ni, struct conn *conn, bool status_only)
+static bool start_push(struct peer_ni *peer_ni, struct conn *conn, bool status_only)
 {
 	const struct weft_worker *worker = peer_ni->worker;
-	struct discovery *discovery = make(peer_ni, conn, conn ? TO_ANNOUNCE : TO_ANNOUNCE_AFAR);
+	struct discovery *discovery = discovery_new(peer_ni, conn, conn ? TO_PUSH : TO_PUSH_ROUTED);
 	struct ping ours =
 		ping_of_this_engine(worker, conn && hello_is_from_weft(&conn->link.theirs));
 
 	if (!discovery)
 		return false;
-	/* A kernel drops a push without this bit, which it sets itself even with discovery off. */
+	/*
+	 * A kernel drops a push without this bit, and sets the bit itself even with discovery off.
+	 */
 	ours.features |= PING_MULTI_RAIL;
 	discovery->pushed_sequence = worker->topology.sequence;
 	discovery->status_only = status_only;
 	discovery->renames &= !status_only;
-	return set_out(discovery, LNET_PUT, ping_encode(discovery->block, &ours), on_announced);
+	return send_first_op(discovery, LNET_PUT, ping_encode(discovery->block, &ours),
+	                     on_change_pushed);
 }
 
-static bool takes_nids(const struct conn *conn)
+static bool accepts_nid_pushes(const struct conn *conn)
 {
 	return engine_discovers(conn->worker->engine) && nid_is_on_network(conn->rail.nid) &&
 	       (hello_is_from_weft(&conn->link.theirs) ||
@@ -469,16 +491,16 @@ static bool takes_nids(const struct conn *conn)
 }
 
 /*
- * Any neighbour may have a route through a router, whether it discovers or not, and on shared
- * memory too. A connection that cannot send now is told when that changes.
+ * Whether the peer needs a push of our NIs' status. A router pushes to every neighbour, since any
+ * may route through it. A connection that cannot send now is checked again when it can.
  */
 static bool lacks_status(const struct conn *conn)
 {
 	const struct weft_worker *worker = conn->worker;
 
 	return conn->pushed_status != worker->status_changes && !worker->shutting_down &&
-	       (takes_nids(conn) || engine_routes(worker->engine)) && !conn->worker_ni->paused &&
-	       !conn->worker_ni->draining && !ni_is_down(conn->health);
+	       (accepts_nid_pushes(conn) || engine_routes(worker->engine)) &&
+	       !conn->worker_ni->paused && !conn->worker_ni->draining && !ni_is_down(conn->health);
 }
 
 void discover_push(struct conn *conn)
@@ -486,25 +508,25 @@ void discover_push(struct conn *conn)
 	const struct weft_worker *worker = conn->worker;
 	bool lacks_nids;
 
-	/* A push says that the peer is known here, so it waits for the meeting. */
+	/* A push implies that we have discovered the peer, so wait while discovery is pending. */
 	if (conn->link.state != LINK_OPEN || !conn->record || conn->discovery ||
-	    timer_running(&conn->discovery_timer) || would_disown(conn))
+	    timer_running(&conn->discovery_timer) || push_omits_own_nid(conn))
 		return;
-	lacks_nids = conn->pushed_sequence != worker->topology.sequence && takes_nids(conn);
+	lacks_nids = conn->pushed_sequence != worker->topology.sequence && accepts_nid_pushes(conn);
 	if (!lacks_nids && !lacks_status(conn))
 		return;
 	conn->pushed_status = worker->status_changes;
-	/* An initiator's list depends on the peer's, so it pings first. */
+	/* An initiator's list of addresses depends on the peer's NIDs, so it must ping first. */
 	if (!conn->worker_ni->ni->listens) {
 		if (conn->peer_ni->peer && hello_is_from_weft(&conn->link.theirs))
-			meet_after(conn, 0);
+			discover_after(conn, 0);
 		return;
 	}
 	conn->pushed_sequence = worker->topology.sequence;
-	if (announce(conn->peer_ni, conn, !lacks_nids))
+	if (start_push(conn->peer_ni, conn, !lacks_nids))
 		return;
 	conn->pushed_status--;
-	meet_later(conn);
+	retry_later(conn);
 }
 
 void discover_push_routed(struct peer_ni *peer_ni)
@@ -512,5 +534,5 @@ void discover_push_routed(struct peer_ni *peer_ni)
 	if (!peer_ni->worker_ni && peer_ni->next_discovery_ns &&
 	    engine_discovers(peer_ni->worker->engine) &&
 	    (peer_ni->node_flags & WEFT_NODE_MULTI_RAIL))
-		(void)announce(peer_ni, NULL, false);
+		(void)start_push(peer_ni, NULL, false);
 }

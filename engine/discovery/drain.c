@@ -1,12 +1,19 @@
+/*
+ * Closing a connection between two weft nodes without losing messages. The closing side sends a
+ * drain request, which is an empty push with a mark. The receiver starts no more operations on the
+ * connection, and sends the ACK when its own have ended.
+ */
 #include "engine/discovery/discovery.h"
 #include "engine/send/op.h"
 
-#define DRAIN_MARK UINT64_C(0x6c6c657765726166) /* "farewell", as a push's user data */
-#define LOOK_MS    1U
+#define DRAIN_MARK UINT64_C(0x6c6c657765726166) /* the user data of a drain request */
+#define CHECK_MS   1U
 
 bool conn_is_drained(const struct conn *conn)
 {
-	/* Both sides may be saying farewell at once. */
+	/*
+	 * Ignore internal operations, since both sides may be waiting on a drain request at once.
+	 */
 	list_for_each (node, &conn->awaiting) {
 		const struct op *op = CONTAINER_OF(node, struct op, queue);
 
@@ -33,7 +40,7 @@ bool conn_awaits_router(const struct conn *conn)
 	return conn->long_transfers && conn->peer_ni->gateway;
 }
 
-/* An operation ends before its connection is freed. */
+/* The connection is still valid here, because its operations end before it is freed. */
 static void on_answered(struct thread_msg *msg, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(msg, struct op, msg);
@@ -68,7 +75,7 @@ static void answer_when_drained(struct timer *timer)
 	struct conn *conn = rx->conn;
 
 	if (!conn_is_drained(conn)) {
-		reactor_start_timer(&conn->worker->reactor, timer, LOOK_MS);
+		reactor_start_timer(&conn->worker->reactor, timer, CHECK_MS);
 		return;
 	}
 	conn->drained |= conn->link.state == LINK_OPEN;

@@ -1,10 +1,11 @@
+/* Applying what a neighbour reports about the status of its own NIs, in a push or a ping reply. */
 #include "engine/discovery/discovery.h"
 #include "engine/net/incarnation.h"
 #include "engine/send/op.h"
 
 /*
- * Pushes and answers travel on different connections, and so overtake each other. Only a weft node
- * raises its sequence number with each change of status.
+ * Pushes and replies can arrive out of order on different connections. Only a weft node's can be
+ * put in order, since only weft increases its sequence number with each change of status.
  */
 static bool is_outdated(const struct peer_ni *next_hop, uint64_t start, const struct ping *ping)
 {
@@ -12,8 +13,8 @@ static bool is_outdated(const struct peer_ni *next_hop, uint64_t start, const st
 	       ping->sequence < next_hop->status_sequence;
 }
 
-/* Returns false if the hop has heard something newer. */
-static bool take(struct peer_ni *next_hop, uint64_t start, const struct ping *ping)
+/* Returns false if a newer report has already been applied. */
+static bool apply_status(struct peer_ni *next_hop, uint64_t start, const struct ping *ping)
 {
 	if (is_outdated(next_hop, start, ping))
 		return false;
@@ -26,34 +27,37 @@ static bool take(struct peer_ni *next_hop, uint64_t start, const struct ping *pi
 
 void ni_report_apply_answer(struct peer_ni *next_hop, const struct ping *ping)
 {
-	/* The answer has come by this very rail. */
-	if (take(next_hop, incarnation_start(next_hop->node.id, next_hop->incarnation), ping))
+	/* The reply arrived from this NID, so the NID is up whatever the block says. */
+	if (apply_status(next_hop, incarnation_start(next_hop->node.id, next_hop->incarnation),
+	                 ping))
 		next_hop->reported_down = false;
 }
 
-static void take_push(struct weft_worker *worker, const struct ni_report *status)
+static void apply_push(struct weft_worker *worker, const struct ni_report *status)
 {
 	const struct ping *ping = status->ping;
 	const struct peer *peer = peer_find(worker, status->sender);
 	const uint64_t start = incarnation_start(status->sender, status->incarnation);
 	struct peer_ni *sender = peer_ni_find(worker, status->sender);
 
-	/* No list names a shm NID. */
-	if (sender && take(sender, start, ping))
+	/* The sending NID is up. It is handled apart because a shm NID is never in the list. */
+	if (sender && apply_status(sender, start, ping))
 		sender->reported_down = false;
 	for (const struct weft_rail *rail = ping->rails; rail < ping->rails + ping->count; rail++) {
 		const struct weft_process id = {rail->nid, status->sender.pid, 0};
 		struct peer_ni *next_hop = peer_ni_find(worker, id);
 
-		/* A peer speaks only for the rails that discovery has shown to be its own. */
+		/*
+		 * Accept a status only for NIDs that discovery has shown to belong to the sender.
+		 */
 		if (next_hop && next_hop != sender && peer_has_nid(peer, id) &&
-		    take(next_hop, start, ping))
+		    apply_status(next_hop, start, ping))
 			next_hop->reported_down = !(rail->flags & WEFT_RAIL_UP);
 	}
 	select_again(worker);
 }
 
-static void on_visit(struct thread_msg *msg, struct reactor *here)
+static void apply_on_worker(struct thread_msg *msg, struct reactor *here)
 {
 	struct ni_report *status = CONTAINER_OF(msg, struct ni_report, msg);
 	struct weft_worker *worker = worker_of(here);
@@ -63,8 +67,9 @@ static void on_visit(struct thread_msg *msg, struct reactor *here)
 		status->done(status);
 		return;
 	}
-	take_push(worker, status);
-	reactor_send(here, (worker->index + 1) % worker->engine->worker_count, msg, on_visit);
+	apply_push(worker, status);
+	reactor_send(here, (worker->index + 1) % worker->engine->worker_count, msg,
+	             apply_on_worker);
 }
 
 void ni_report_broadcast(struct ni_report *status)
@@ -72,7 +77,7 @@ void ni_report_broadcast(struct ni_report *status)
 	struct weft_worker *worker = status->origin;
 	struct weft_engine *engine = worker->engine;
 
-	take_push(worker, status);
+	apply_push(worker, status);
 	if (engine->worker_count == 1 || (!peer_find(worker, status->sender) &&
 	                                  !routes_use(&worker->topology, status->sender))) {
 		status->done(status);
@@ -80,5 +85,5 @@ void ni_report_broadcast(struct ni_report *status)
 	}
 	engine->cross_thread_work++;
 	reactor_send(&worker->reactor, (worker->index + 1) % engine->worker_count, &status->msg,
-	             on_visit);
+	             apply_on_worker);
 }

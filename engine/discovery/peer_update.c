@@ -10,20 +10,20 @@
 #include "engine/peer/privilege.h"
 #include "pmd/inet/inet.h"
 
-/* How long a push waits for its primary NID to confirm it, and how often it looks. */
-#define CONFIRM_WAIT_MS 1000U
-#define CONFIRM_LOOK_MS 1U
+/* How long a push waits for the peer's primary NID to confirm it, and how often that is checked. */
+#define CONFIRM_WAIT_MS  1000U
+#define CONFIRM_CHECK_MS 1U
 
-static void finish_spreading(struct peer_update *update)
+static void finish_broadcast(struct peer_update *update)
 {
 	update->origin->engine->cross_thread_work--;
-	/* An entry may be waiting for that peer under another of its names. */
+	/* A waiting PUT may now match an entry that names another NID of the same peer. */
 	dispatch_retry_everywhere(update->origin->engine);
 	update->done(update);
 }
 
-/* Ping a rail, where its answer can show privilege. False if no answer can be expected. */
-static bool ask_rail(struct weft_worker *worker, struct weft_process rail, bool routed)
+/* Contact a NID so that it can prove its privilege. Returns false if no proof can be expected. */
+static bool try_to_confirm(struct weft_worker *worker, struct weft_process rail, bool routed)
 {
 	struct peer_ni *peer_ni;
 
@@ -35,13 +35,19 @@ static bool ask_rail(struct weft_worker *worker, struct weft_process rail, bool 
 			discover_routed(peer_ni);
 		return routed && routes_reach(&worker->topology, rail.nid);
 	}
-	/* On a high port only the peer's own dial shows that: see connect_own_primary(). */
+	/*
+	 * A listener on a high port proves nothing when dialled. It must dial us: see
+	 * connect_own_primary().
+	 */
 	if (worker->engine->opts.port < INET_FIRST_FREE_PORT)
 		(void)peer_ni_try_dial(peer_ni);
 	return !peer_ni->failures;
 }
 
-/* A privileged sender's first requests follow the push, and should have its primary NID on them. */
+/*
+ * Delay the ACK of a privileged push until the peer has proven its primary NID. The requests that
+ * follow the ACK are then reported under that NID.
+ */
 static void await_confirmation(struct timer *timer)
 {
 	struct peer_update *update = CONTAINER_OF(timer, struct peer_update, timer);
@@ -53,15 +59,15 @@ static void await_confirmation(struct timer *timer)
 		const bool routed = routes_reach(&worker->topology, update->sender.nid);
 
 		if (worker->reactor.now_ns < update->deadline_ns &&
-		    ask_rail(worker, primary, routed)) {
-			reactor_start_timer(&worker->reactor, timer, CONFIRM_LOOK_MS);
+		    try_to_confirm(worker, primary, routed)) {
+			reactor_start_timer(&worker->reactor, timer, CONFIRM_CHECK_MS);
 			return;
 		}
 		REACTOR_LOG(&worker->reactor, WEFT_LOG_NOTICE,
 		            "a peer goes by %s until its primary NID %s connects",
 		            NID_TEXT(peer_event_name(peer).nid), NID_TEXT(primary.nid));
 	}
-	finish_spreading(update);
+	finish_broadcast(update);
 }
 
 int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer, struct weft_nid nid)
@@ -81,12 +87,12 @@ int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer, s
 		return 0;
 	if (!known->privileged || peer_nid == &known->shm)
 		return -EACCES;
-	(void)ask_rail(worker, rail, routes_reach(&worker->topology, id.nid));
+	(void)try_to_confirm(worker, rail, routes_reach(&worker->topology, id.nid));
 	return worker->reactor.now_ns < known->made_ns + CONFIRM_WAIT_MS * NS_PER_MS ? -EINPROGRESS
 	                                                                             : -EACCES;
 }
 
-/* The peer believes this engine's list only once it has had it from the primary NID. */
+/* Dial the peer from our primary NID, since it trusts our list only once that NID has sent it. */
 static void connect_own_primary(struct weft_worker *worker, const struct peer *peer)
 {
 	struct ni *const *primary = worker->topology.nis;
@@ -103,7 +109,7 @@ static void connect_own_primary(struct weft_worker *worker, const struct peer *p
 		}
 }
 
-static void on_spread(struct thread_msg *msg, struct reactor *here)
+static void on_applied_everywhere(struct thread_msg *msg, struct reactor *here)
 {
 	struct peer_update *update = CONTAINER_OF(msg, struct peer_update, msg);
 	struct weft_worker *worker = worker_of(here);
@@ -117,11 +123,13 @@ static void on_spread(struct thread_msg *msg, struct reactor *here)
 	}
 	if (update->dialled)
 		connect_own_primary(worker, peer_find(worker, update->sender));
-	finish_spreading(update);
+	finish_broadcast(update);
 }
 
-/* If the primary NID is connected, it may have given its list before this one came. */
-static void ask_connected_primary(struct weft_worker *worker, struct weft_process sender)
+/*
+ * Ping an unproven primary NID again if it is connected: it may have answered before this update.
+ */
+static void rediscover_primary(struct weft_worker *worker, struct weft_process sender)
 {
 	const struct peer *peer = peer_find(worker, sender);
 	struct peer_ni *peer_ni;
@@ -141,11 +149,11 @@ static void apply_on_worker(struct thread_msg *msg, struct reactor *here)
 
 	update->lost |= !peer_apply_update(worker, update);
 	if (update->privileged)
-		ask_connected_primary(worker, update->sender);
+		rediscover_primary(worker, update->sender);
 	if (worker->index + 1 < worker->engine->worker_count)
 		reactor_send(here, worker->index + 1, msg, apply_on_worker);
 	else
-		reactor_send(here, update->origin->index, msg, on_spread);
+		reactor_send(here, update->origin->index, msg, on_applied_everywhere);
 }
 
 void peer_update_broadcast(struct weft_worker *worker, struct peer_update *update,
@@ -157,22 +165,25 @@ void peer_update_broadcast(struct weft_worker *worker, struct peer_update *updat
 	reactor_send(&worker->reactor, 0, &update->msg, apply_on_worker);
 }
 
-/* An initiator lists the addresses that it can dial from just now. Its name must outlast that. */
+/*
+ * An initiator lists only the addresses that it can dial from at present. Keep its earlier ones
+ * too, so that its primary NID does not change.
+ */
 static void keep_known_rails(struct weft_worker *worker, struct ping *ping, bool privileged)
 {
-	const struct ping said = *ping;
+	const struct ping listed = *ping;
 	const struct peer *known = NULL;
 
-	for (uint32_t i = 0; i < said.count && !known; i++) {
-		known = peer_find(worker, ping_rail_id(&said, i));
+	for (uint32_t i = 0; i < listed.count && !known; i++) {
+		known = peer_find(worker, ping_rail_id(&listed, i));
 		if (known && known->privileged != privileged)
 			known = NULL;
 	}
 	ping->count = 0;
 	for (uint32_t i = 0; known && i < known->count; i++)
 		ping_add_rail(ping, known->nids[i].node.id.nid, true);
-	for (uint32_t i = 0; i < said.count; i++)
-		ping_add_rail(ping, said.rails[i].nid, true);
+	for (uint32_t i = 0; i < listed.count; i++)
+		ping_add_rail(ping, listed.rails[i].nid, true);
 }
 
 static bool claims_this_engine(const struct weft_worker *worker, const struct ping *ping)
@@ -201,7 +212,10 @@ void peer_update_from_ping(struct weft_worker *worker, struct weft_process sende
 	update->sender = sender;
 	update->start = incarnation_start(sender, incarnation);
 	update->discovered_on = nid_net(sender.nid);
-	/* Only its start tells a listener from any other process at that shm NID. */
+	/*
+	 * Use the shm NID only if the peer is on this host, and can be told by its start time or
+	 * its random PID from another process with that NID.
+	 */
 	if (ping->host != engine->host || ping->shm.pid != sender.pid ||
 	    (!update->start && !(sender.pid & WEFT_PID_INITIATOR)))
 		ping->shm = (struct weft_process){0};

@@ -1,11 +1,11 @@
-/* Answering pings and taking pushes. The host hears of neither. */
+/* Answering pings and receiving pushes. The application gets no event for either. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "engine/discovery/discovery.h"
 
-/* A peer holds its traffic back for up to twice its own timeout, and does not ask again before. */
-#define PATIENCE_MS (2 * LONGEST_PEER_TIMEOUT_MS)
+/* A peer may wait twice its own timeout for this answer, so use the longest that it can have. */
+#define TIMEOUT_MS (2 * LONGEST_PEER_TIMEOUT_MS)
 
 struct push {
 	struct peer_update update;
@@ -14,15 +14,15 @@ struct push {
 	uint8_t block[];
 };
 
-static void end(struct rx *rx)
+static void release(struct rx *rx)
 {
 	timer_stop(&rx->timer);
 	free(rx->buffer);
 	link_release(&rx->xfer);
 }
 
-/* Without memory. A neighbour's traffic waits for the answer, and a new connection comes sooner. */
-static void give_up(struct rx *rx)
+/* Also close a neighbour's connection: it reconnects sooner than its ping would time out. */
+static void fail_without_memory(struct rx *rx)
 {
 	struct weft_worker *worker = rx->conn->worker;
 
@@ -31,12 +31,12 @@ static void give_up(struct rx *rx)
 	            PROCESS_TEXT(rx_source(rx)));
 	if (!lnet_is_routed(&rx->xfer.header))
 		link_close(&rx->conn->link, -ENOBUFS);
-	end(rx);
+	release(rx);
 }
 
 static void on_answered(struct xfer *xfer)
 {
-	end(CONTAINER_OF(xfer, struct rx, xfer));
+	release(CONTAINER_OF(xfer, struct rx, xfer));
 }
 
 static void answer_ping(struct rx *rx)
@@ -55,18 +55,18 @@ static void answer_ping(struct rx *rx)
 	rx_transfer(
 		rx,
 		span_of((uint8_t *)rx->buffer + offset, MIN_OF(header->length, length - offset)),
-		PATIENCE_MS, on_answered);
+		TIMEOUT_MS, on_answered);
 }
 
-/* The peer's traffic follows the ACK, so by then every worker must know its name. */
+/* Send the ACK only after every worker knows the peer's NIDs, since its traffic follows the ACK. */
 static void acknowledge(struct peer_update *update)
 {
 	struct rx *rx = CONTAINER_OF(update, struct push, update)->rx;
 
 	if (update->lost) {
-		give_up(rx);
+		fail_without_memory(rx);
 	} else if (rx->xfer.header.handle == LNET_NO_HANDLE) {
-		end(rx);
+		release(rx);
 	} else {
 		free(rx->buffer);
 		rx_acknowledge(rx, rx->xfer.moved);
@@ -100,7 +100,7 @@ static void on_pushed(struct xfer *xfer)
 	                           .origin = rx->conn->worker,
 	                           .done = learn_nids};
 	if (xfer->status)
-		end(rx);
+		release(rx);
 	else if (!ping_decode(push->block, xfer->moved, sender.nid, &push->update.ping))
 		acknowledge(&push->update);
 	else if (routed)
@@ -116,14 +116,14 @@ void responder_take(struct rx *rx)
 
 	if (drain_take(rx))
 		return;
-	/* Zeroed, since the peer may report bytes that it has not written. */
+	/* Zero the buffer, because the peer may report bytes that it has not written. */
 	rx->buffer = calloc(1, get ? PING_OWN_MAXIMUM : sizeof(struct push) + length);
 	if (!rx->buffer) {
 		link_decline(&rx->xfer, 0);
-		give_up(rx);
+		fail_without_memory(rx);
 	} else if (get)
 		answer_ping(rx);
 	else
-		rx_transfer(rx, span_of(((struct push *)rx->buffer)->block, length), PATIENCE_MS,
+		rx_transfer(rx, span_of(((struct push *)rx->buffer)->block, length), TIMEOUT_MS,
 		            on_pushed);
 }

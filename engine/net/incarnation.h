@@ -1,6 +1,7 @@
 /*
- * All of an engine's interfaces start with one incarnation, a time whose low bits are zero, and
- * count their resets there. So a peer can tell from any handshake which start of a process it has.
+ * An incarnation tells one start of a node from the next. All NIs of a weft engine begin with the
+ * same incarnation: its start time with the low bits cleared. Each NI counts its resets in those
+ * low bits. So any handshake shows a peer which start of the process it is talking to.
  */
 #ifndef WEFT_NET_INCARNATION_H
 #define WEFT_NET_INCARNATION_H
@@ -10,13 +11,16 @@
 
 #define INCARNATION_RESET_BITS 16U
 
-/* Zero where that does not show: for a kernel, and for an initiator, whose PID says as much. */
+/*
+ * The start time in an incarnation. Zero for a kernel peer, whose incarnation has another form, and
+ * for an initiator, whose random PID already differs with each start.
+ */
 static inline uint64_t incarnation_start(struct weft_process id, uint64_t incarnation)
 {
 	if ((id.pid & WEFT_PID_INITIATOR) ||
 	    (nid_type(id.nid) != NET_SHM && !o2ib_incarnation_is_weft(incarnation)))
 		return 0;
-	/* Without the mark, which shared memory does not have. */
+	/* Drop the top four bits, which mark a weft node on o2ib and tcp, and the reset count. */
 	return incarnation << 4 >> (4 + INCARNATION_RESET_BITS);
 }
 

@@ -102,7 +102,9 @@ bool ping_decode(const uint8_t *from, size_t length, struct weft_nid wanted, str
 	    entries == 0 || entries > MOST_ENTRIES ||
 	    nid_type((struct weft_nid){load64(from + AT_ENTRIES, swapped)}) != NET_LO)
 		return false;
-	/* A block that was cut to its sink still says much. */
+	/*
+	 * The block may have been truncated to the receive buffer. Use the entries that are whole.
+	 */
 	for (; --entries && at + ENTRY_BYTES <= length; at += ENTRY_BYTES) {
 		const struct weft_nid nid = {load64(from + at, swapped)};
 

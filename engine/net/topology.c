@@ -51,14 +51,19 @@ const struct ni *topology_find_own(const struct topology *topology, struct weft_
 	return NULL;
 }
 
-/* Zero if the interface cannot reach the peer at all. */
+/*
+ * How well @p ni reaches @p peer: 3 on the same subnet, 2 on the same LNet network, 1 if only the
+ * network type is the same and one side is an initiator, and 0 if not at all.
+ */
 static uint32_t suitability(const struct ni *ni, struct weft_process peer)
 {
 	const struct weft_nid own = ni->self.nid;
 
 	if (nid_net(own) == nid_net(peer.nid))
 		return (own.value ^ peer.nid.value) & ni->netmask ? 2 : 3;
-	/* An initiator is on every network of its type. */
+	/*
+	 * An initiator has no network number, so it counts as being on every network of its type.
+	 */
 	return nid_type(own) == nid_type(peer.nid) &&
 	       ((ni->self.pid | peer.pid) & WEFT_PID_INITIATOR);
 }
@@ -72,7 +77,7 @@ int topology_ni_for(const struct topology *topology, struct weft_process peer, u
 
 	if (peer.nid.value == loopback->self.nid.value || topology_find_own(topology, peer))
 		return (int)loopback->slot;
-	/* Only a listener has an address. */
+	/* A peer has either the well-known PID of a listener or the PID of an initiator. */
 	if (peer.pid != WEFT_PID_LISTENER && !(peer.pid & WEFT_PID_INITIATOR))
 		return -EINVAL;
 	for (uint32_t i = 0; i + 1 < topology->ni_count; i++) {

@@ -1,4 +1,4 @@
-/* A link as the engine holds it: making one, and what follows from its opening and closing. */
+/* Dialling and accepting connections, and handling their links' reports of opening and closing. */
 #include "engine/peer/conn.h"
 
 #include <errno.h>
@@ -17,7 +17,10 @@ static struct link_config config_for(const struct weft_worker *worker,
 	return config;
 }
 
-/* A loopback goes by the name that it is called by, and an initiator by its route's source. */
+/*
+ * This side of a handshake with @p peer. A loopback takes whichever of the engine's names was
+ * dialled. An initiator takes the source address of the host's route to the peer.
+ */
 static struct link_end end_for(const struct worker_ni *worker_ni, struct weft_process peer)
 {
 	const struct ni *ni = worker_ni->ni;
@@ -42,8 +45,8 @@ static struct conn *conn_new(struct weft_worker *worker, const struct worker_ni 
 	return aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(struct conn), CACHE_LINE));
 }
 
-static void enrol(struct conn *conn, struct peer_ni *peer_ni, struct worker_ni *worker_ni,
-                  struct conn_record *record)
+static void conn_register(struct conn *conn, struct peer_ni *peer_ni, struct worker_ni *worker_ni,
+                          struct conn_record *record)
 {
 	struct weft_worker *worker = peer_ni->worker;
 
@@ -91,7 +94,7 @@ int conn_dial(struct peer_ni *peer_ni)
 		return -ENOMEM;
 	}
 	worker->stats.connect_attempts++;
-	enrol(conn, peer_ni, worker_ni, record);
+	conn_register(conn, peer_ni, worker_ni, record);
 	if (record)
 		home_report_dialling(worker, record);
 	return 0;
@@ -109,8 +112,8 @@ void conn_reject(struct weft_worker *worker, const struct worker_ni *worker_ni,
 	worker_ni->ni->driver->control.reject(worker_ni->poller.cq, request, &why);
 }
 
-static bool join(struct weft_worker *worker, const struct worker_ni *worker_ni,
-                 struct qp_request *request, const struct link_hello *hello)
+static bool join_existing_link(struct weft_worker *worker, const struct worker_ni *worker_ni,
+                               struct qp_request *request, const struct link_hello *hello)
 {
 	const struct peer_ni *peer_ni = peer_ni_find(worker, hello->source);
 
@@ -135,7 +138,7 @@ void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
 	struct conn *conn;
 	struct peer_ni *peer_ni;
 
-	if (record && join(worker, worker_ni, request, hello)) {
+	if (record && join_existing_link(worker, worker_ni, request, hello)) {
 		home_report_closed(worker, record, 0);
 		return;
 	}
@@ -143,7 +146,7 @@ void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
 	if (conn && peer_ni_get(worker, hello->source, &peer_ni) == 0 &&
 	    peer_ni_may_use(peer_ni, worker_ni) &&
 	    link_accept(&conn->link, &config, request, hello, &answer) == 0) {
-		enrol(conn, peer_ni, worker_ni, record);
+		conn_register(conn, peer_ni, worker_ni, record);
 		return;
 	}
 	free(conn);
@@ -161,7 +164,7 @@ static enum link_reject check_request(struct weft_worker *worker, const struct w
 
 	if (!reason && !worker_ni->accepts)
 		return REJECT_NO_RESOURCES;
-	/* Nobody may speak in this engine's own name. */
+	/* Refuse a peer that no NI can reach, or that claims one of this engine's own NIDs. */
 	if (!reason && (slot < 0 || worker->worker_nis[slot].ni->driver->caps.local))
 		return REJECT_FATAL;
 	if (!reason && !privileged && privilege_reserves(worker, hello->source))
@@ -182,11 +185,16 @@ void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
 			conn_accept(worker, worker_ni, request, &hello, NULL);
 			return;
 		}
-		/* On tcp the acceptor request has named the target, and the hello's is not checked.
+		/*
+		 * On tcp the acceptor request has already named the target, so the hello's is
+		 * ignored.
 		 */
 		if (encoding == ENCODING_SOCK)
 			hello.target = worker_ni->ni->self.nid;
-		/* A privileged port says nothing for a NID at another address. */
+		/*
+		 * A privileged port counts only if the connection comes from the address in the
+		 * peer's NID.
+		 */
 		request->privileged &=
 			(uint32_t)request->from.value == (uint32_t)hello.source.nid.value;
 		reason = check_request(worker, worker_ni, &hello, request->privileged);

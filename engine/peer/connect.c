@@ -1,4 +1,7 @@
-/* Keeping a connection to a neighbour: dialling, backing off, and what waits meanwhile. */
+/*
+ * Keeping a connection to a next hop: choosing the local NI, dialling, backing off after a failure,
+ * and choosing which open connection carries the traffic.
+ */
 #include <errno.h>
 
 #include "engine/peer/conn.h"
@@ -10,16 +13,16 @@
 #define LONGEST_BACKOFF_MS 250U
 #define MAX_RENEGOTIATIONS 8U
 #define MOST_DOUBLINGS     16U
-/* How long traffic waits for a privileged dial, while a fallback connection is open. */
+/* How long traffic waits for a privileged dial before it uses an unprivileged connection. */
 #define FALLBACK_AFTER_MS 2000U
 
-static void forget_terms(struct peer_ni *peer_ni)
+static void reset_terms(struct peer_ni *peer_ni)
 {
 	peer_ni->terms = ni_link_end(peer_ni->worker_ni->ni).best;
 	peer_ni->renegotiations = 0;
 }
 
-/* The next interface in turn that suits the peer and has its carrier, or NULL. */
+/* The next local NI, round robin, that reaches the peer NI and is up. NULL if there is none. */
 static struct worker_ni *find_working_local_ni(const struct peer_ni *peer_ni)
 {
 	struct weft_worker *worker = peer_ni->worker;
@@ -35,8 +38,9 @@ static struct worker_ni *find_working_local_ni(const struct peer_ni *peer_ni)
 }
 
 /*
- * A peer with several rails on the network is reached by its others, each from its own interface.
- * For an initiator the host's routing chooses the interface.
+ * Whether the peer NI may move to another local NI when its own goes down. It stays if the peer has
+ * more NIDs on this network, since those already use the other local NIs. It also stays in an
+ * initiator, where the host's routing table picks the interface.
  */
 static bool may_change_local_ni(const struct peer_ni *peer_ni)
 {
@@ -60,7 +64,7 @@ void peer_ni_choose_local_ni(struct peer_ni *peer_ni)
 	    may_change_local_ni(peer_ni))
 		peer_ni->worker_ni = find_working_local_ni(peer_ni);
 	if (peer_ni->worker_ni)
-		forget_terms(peer_ni);
+		reset_terms(peer_ni);
 }
 
 static void delay_dial(struct peer_ni *peer_ni)
@@ -71,8 +75,8 @@ static void delay_dial(struct peer_ni *peer_ni)
 		reactor_tick(&peer_ni->worker->reactor) + peer_ni->backoff_ms * NS_PER_MS;
 }
 
-/* Nothing waits for a probe, so a rail that stays down gets them ever more seldom. */
-static void distrust(struct peer_ni *peer_ni)
+/* Count a failure, and double the delay before the next dial that no operation waits for. */
+static void mark_unhealthy(struct peer_ni *peer_ni)
 {
 	struct weft_worker *worker = peer_ni->worker;
 	const uint32_t longest_ms =
@@ -92,12 +96,13 @@ void peer_ni_failed(struct peer_ni *peer_ni, int status)
 	peer_ni->failure = status;
 	peer_ni->failed_at = ++peer_ni->worker->peers->failures;
 	peer_ni->wanted = false;
-	distrust(peer_ni);
+	mark_unhealthy(peer_ni);
 }
 
 /*
- * What is sent on a connection that came to a high port arrives unprivileged. An engine that has
- * privileged ports dials its own, and starts operations on that one only if the dial fails.
+ * Whether the connection is only a fallback. A weft peer that dialled our high port sees what we
+ * send on that connection as unprivileged. So an engine that can use privileged ports dials its own
+ * connection, and starts operations on the accepted one only if that dial fails.
  */
 static bool is_fallback(const struct conn *conn)
 {
@@ -105,7 +110,7 @@ static bool is_fallback(const struct conn *conn)
 	       hello_is_from_weft(&conn->link.theirs) && !(conn->rail.pid & WEFT_PID_INITIATOR);
 }
 
-/* Without its carrier, a connection serves only while no other interface could. */
+/* A connection whose interface is down is usable only if no other local NI could replace it. */
 static bool is_usable(const struct conn *conn)
 {
 	return conn->link.state == LINK_OPEN && conn->ready && !conn->draining &&
@@ -137,7 +142,7 @@ static void become_ready(struct peer_ni *peer_ni);
 
 static void use_conn(struct peer_ni *peer_ni, struct conn *conn)
 {
-	/* A peer that knows only one of this engine's NIDs expects to hear from that one. */
+	/* Keep to this local NI in future, since the peer may know only that NID of this engine. */
 	peer_ni->worker_ni = conn->worker_ni;
 	use_link(peer_ni, &conn->link);
 }
@@ -178,7 +183,7 @@ static void back_off(struct peer_ni *peer_ni, int status)
 		return;
 	delay_dial(peer_ni);
 	peer_ni_failed(peer_ni, status);
-	/* It may be this end of the rail that is broken. */
+	/* The fault may be in the local NI, so try the next one. */
 	peer_ni->local_ni_turn++;
 	peer_ni_choose_local_ni(peer_ni);
 	peer_ni->worker->peers->hooks->fail_waiting(peer_ni, status);
@@ -204,7 +209,10 @@ static bool is_dialling(const struct peer_ni *peer_ni)
 	return false;
 }
 
-/* A kernel takes one set of TCP connections from a peer, and closes all of them if one closes. */
+/*
+ * A kernel peer on tcp accepts one set of connections per NID, and closes all of them if one
+ * closes. So only its home worker may dial it. Other workers first find out whether it is weft.
+ */
 static bool must_identify(const struct peer_ni *peer_ni)
 {
 	return nid_type(peer_ni->node.id.nid) == NET_TCP && !peer_ni->is_weft &&
@@ -267,7 +275,7 @@ bool peer_ni_try_dial(struct peer_ni *peer_ni)
 	return peer_ni_is_connecting(peer_ni) || peer_ni->wanted;
 }
 
-/* What was addressed to the peer may, now that it is known, have a better way. */
+/* Clear the peer NI's failures, and send the operations that were waiting for it. */
 static void become_ready(struct peer_ni *peer_ni)
 {
 	peer_ni->answered = true;
@@ -310,13 +318,14 @@ void peer_ni_conn_ready(struct conn *conn)
 		peer_ni->worker_ni = conn->worker_ni;
 		peer_ni->is_weft = true;
 	}
-	forget_terms(peer_ni);
+	reset_terms(peer_ni);
 	become_ready(peer_ni);
 }
 
 /*
- * A caller's NID is all that matters, unless it would take the traffic of other NIDs too, or be
- * refused as a gateway for what it said on a former connection.
+ * Whether the connection must finish discovery before it carries operations. An accepted one need
+ * not, unless it would carry traffic for the peer's other NIDs, or the peer is a gateway whose
+ * routes may be marked down from an earlier connection.
  */
 static bool waits_for_discovery(const struct conn *conn)
 {
@@ -324,8 +333,10 @@ static bool waits_for_discovery(const struct conn *conn)
 	       (conn->peer_ni->gateway && conn->worker->routes_down);
 }
 
-/* An initiator has no NIs with addresses, so the health of each address that it dials from is
- * tracked. */
+/*
+ * The health record for a connection's local address. An initiator's NIs have no address, so it
+ * keeps a record for each address that it has dialled from.
+ */
 static const struct ni_health *health_of_source(struct weft_engine *engine, const struct ni *ni,
                                                 struct weft_nid source)
 {
@@ -358,19 +369,22 @@ void peer_ni_conn_opened(struct conn *conn)
 		peer_ni_conn_ready(conn);
 }
 
-static void take_rejection(struct peer_ni *peer_ni, const struct link_hello *rejection)
+static void handle_rejection(struct peer_ni *peer_ni, const struct link_hello *rejection)
 {
 	const struct link_end end = ni_link_end(peer_ni->worker_ni->ni);
 
 	peer_ni->incarnation = rejection->incarnation;
 	if (rejection->reason == REJECT_RACE) {
-		/* The peer's own connection will most likely be here before then. */
+		/* The peer won the race, so its connection should arrive before we dial again. */
 		peer_ni->next_dial_ns =
 			reactor_tick(&peer_ni->worker->reactor) + FIRST_BACKOFF_MS * NS_PER_MS;
-		/* A kernel on tcp says the same for as long as it has connections that are dead. */
+		/*
+		 * A kernel on tcp also reports a race while it has dead connections to us, so back
+		 * off.
+		 */
 		if (rejection->encoding == ENCODING_SOCK && !hello_is_from_weft(rejection)) {
 			delay_dial(peer_ni);
-			distrust(peer_ni);
+			mark_unhealthy(peer_ni);
 		}
 	} else if (peer_ni->renegotiations++ == MAX_RENEGOTIATIONS ||
 	           !hello_renegotiate(&end, rejection, &peer_ni->terms)) {
@@ -379,16 +393,16 @@ static void take_rejection(struct peer_ni *peer_ni, const struct link_hello *rej
 		            hello_explain(rejection->reason));
 		back_off(peer_ni, -ECONNREFUSED);
 	} else {
-		/* A probe has nothing waiting, and is to be seen through all the same. */
+		/* Dial again with the new terms, even if no operation is waiting. */
 		peer_ni->wanted = true;
 	}
 }
 
-static void lose_link(struct peer_ni *peer_ni)
+static void replace_open_link(struct peer_ni *peer_ni)
 {
 	use_link(peer_ni, find_usable_link(peer_ni, false));
 	if (!peer_ni->open)
-		distrust(peer_ni);
+		mark_unhealthy(peer_ni);
 }
 
 void peer_ni_conn_closing(struct conn *conn)
@@ -398,10 +412,10 @@ void peer_ni_conn_closing(struct conn *conn)
 
 	conn->worker->peers->hooks->conn_closing(conn);
 	if (peer_ni->open == link)
-		lose_link(peer_ni);
+		replace_open_link(peer_ni);
 	if (!conn->ready && !conn->draining && link->ours.type == HELLO_REQUEST) {
 		if (link->theirs.type == HELLO_REJECT)
-			take_rejection(peer_ni, &link->theirs);
+			handle_rejection(peer_ni, &link->theirs);
 		else if (!peer_ni_is_connecting(peer_ni) && !peer_ni->open)
 			back_off(peer_ni, link->failure);
 	}
@@ -426,7 +440,7 @@ void peer_ni_follow_status(struct peer_ni *peer_ni)
 		return;
 	link = find_usable_link(peer_ni, false);
 	if (link == peer_ni->open) {
-		/* An interface that is back is tried at once, and not after the back-off. */
+		/* Try an NI that has come back at once, without waiting for the back-off. */
 		peer_ni->next_probe_ns = 0;
 		if (!link && ni_is_down(&peer_ni->worker_ni->ni->health))
 			peer_ni_choose_local_ni(peer_ni);
@@ -457,7 +471,7 @@ void peer_ni_conn_draining(struct conn *conn)
 
 	conn->draining = true;
 	if (peer_ni->open == &conn->link)
-		lose_link(peer_ni);
+		replace_open_link(peer_ni);
 	next_hops_changed(peer_ni->worker);
 }
 
@@ -472,7 +486,7 @@ void peer_ni_follow_topology(struct peer_ni *peer_ni)
 	if (!peer_ni->worker_ni || !peer_ni_may_use(peer_ni, peer_ni->worker_ni)) {
 		peer_ni->relayed = false;
 		peer_ni_choose_local_ni(peer_ni);
-		/* The peer has done nothing to be distrusted for. */
+		/* The change was local and not the peer's failure, so allow a dial at once. */
 		peer_ni->next_probe_ns = 0;
 		if (peer_ni->open)
 			peer_ni->worker_ni = conn_of_link(peer_ni->open)->worker_ni;

@@ -8,22 +8,23 @@
 #include "engine/peer/privilege.h"
 #include "engine/peer/state.h"
 
-/* A side that keeps winning the race without connecting may never get through. */
-#define RACES_BEFORE_GIVING_WAY 20U
-#define MAX_IDLE_HOME_NIS       4096U
+/* After winning this many connect races, accept the peer's dial, since ours may never succeed. */
+#define MAX_RACES_WON     20U
+#define MAX_IDLE_HOME_NIS 4096U
 
 struct home_ni {
 	struct process_node node;
 	struct list records;
 	struct list of_idle;
-	uint64_t incarnation;        /* zero until it has connected */
-	uint64_t connected_ns;       /* when that was last confirmed */
-	struct up_period *up_period; /* while any connection is open */
+	uint64_t incarnation;        /* zero until the peer has connected */
+	uint64_t connected_ns;       /* when a connection with that incarnation last opened */
+	struct up_period *up_period; /* non-NULL while any connection is open */
 	uint32_t open;
 	uint32_t races;
-	uint32_t privileged; /* connections that keep its name reserved */
+	uint32_t privileged; /* the number of connections that keep its name reserved */
 	uint64_t privileged_start;
-	struct reservation_update *release; /* made ahead, so that releasing cannot fail */
+	/* allocated in advance, so that releasing cannot fail */
+	struct reservation_update *release_reservation;
 };
 
 struct conn_record *conn_record_new(struct weft_worker *worker, struct weft_process id)
@@ -57,21 +58,21 @@ static struct home_ni *find(struct weft_worker *home, struct weft_process id)
 	return node ? CONTAINER_OF(node, struct home_ni, node) : NULL;
 }
 
-static void recall(struct weft_worker *home, struct home_ni *home_ni)
+static void remove_from_idle(struct weft_worker *home, struct home_ni *home_ni)
 {
 	home->peers->idle_home_ni_count -= list_linked(&home_ni->of_idle);
 	list_remove(&home_ni->of_idle);
 }
 
-static void forget(struct weft_worker *home, struct home_ni *home_ni)
+static void free_home_ni(struct weft_worker *home, struct home_ni *home_ni)
 {
-	recall(home, home_ni);
+	remove_from_idle(home, home_ni);
 	process_remove(&home->peers->home_nis, &home_ni->node);
-	free(home_ni->release);
+	free(home_ni->release_reservation);
 	free(home_ni);
 }
 
-static bool join(struct weft_worker *home, struct conn_record *record)
+static bool attach_record(struct weft_worker *home, struct conn_record *record)
 {
 	struct home_ni *home_ni = find(home, record->id);
 
@@ -84,7 +85,7 @@ static bool join(struct weft_worker *home, struct conn_record *record)
 		list_init(&home_ni->of_idle);
 		process_insert(&home->peers->home_nis, &home_ni->node);
 	}
-	recall(home, home_ni);
+	remove_from_idle(home, home_ni);
 	record->home_ni = home_ni;
 	record->known_at_start = home_ni->incarnation;
 	list_append(&home_ni->records, &record->of_home_ni);
@@ -92,8 +93,8 @@ static bool join(struct weft_worker *home, struct conn_record *record)
 }
 
 /*
- * Reserve the peer's name on every worker, and then have @p deliver run on the ticket's, unless
- * it is NULL. False if there is no memory.
+ * Reserve the peer's name on every worker. Then send @p deliver, unless it is NULL, to the worker
+ * that has the connection. Returns false if there is no memory.
  */
 static bool reserve(struct weft_worker *home, struct conn_record *record, uint64_t incarnation,
                     msg_fn *deliver)
@@ -101,9 +102,9 @@ static bool reserve(struct weft_worker *home, struct conn_record *record, uint64
 	struct home_ni *home_ni = record->home_ni;
 	struct reservation_update *update = malloc(sizeof(*update));
 
-	if (!home_ni->release)
-		home_ni->release = malloc(sizeof(*home_ni->release));
-	if (!update || !home_ni->release) {
+	if (!home_ni->release_reservation)
+		home_ni->release_reservation = malloc(sizeof(*home_ni->release_reservation));
+	if (!update || !home_ni->release_reservation) {
 		free(update);
 		return false;
 	}
@@ -120,16 +121,21 @@ static bool reserve(struct weft_worker *home, struct conn_record *record, uint64
 	return true;
 }
 
-/* A listener may start again without privilege. No other process has an initiator's PID. */
-static void release(struct weft_worker *home, struct home_ni *home_ni)
+/*
+ * End the reservation. A listener's ends at once, since it may restart without privilege. An
+ * initiator's lingers, since no other process has a right to its random PID.
+ */
+static void release_reservation(struct weft_worker *home, struct home_ni *home_ni)
 {
-	*home_ni->release = (struct reservation_update){
+	*home_ni->release_reservation = (struct reservation_update){
 		.id = home_ni->node.id, .lingers = home_ni->node.id.pid & WEFT_PID_INITIATOR};
-	privilege_publish(home, home_ni->release);
-	home_ni->release = NULL;
+	privilege_publish(home, home_ni->release_reservation);
+	home_ni->release_reservation = NULL;
 }
 
-/* The other workers refuse such a connection too, but only once the reservation has reached them.
+/*
+ * Whether an unprivileged connection uses a reserved name. The other workers check this too, but
+ * the reservation may not have reached them yet.
  */
 static bool is_impostor(const struct conn_record *record)
 {
@@ -140,33 +146,37 @@ static bool is_impostor(const struct conn_record *record)
 	        incarnation_start(record->id, record->incarnation) != home_ni->privileged_start);
 }
 
-static void leave(struct weft_worker *home, struct conn_record *record)
+static void detach_record(struct weft_worker *home, struct conn_record *record)
 {
 	struct home_ni *home_ni = record->home_ni;
 
 	if (record->reserves && --home_ni->privileged == 0)
-		release(home, home_ni);
+		release_reservation(home, home_ni);
 	list_remove(&record->of_home_ni);
 	conn_record_free(record);
 	if (!home_ni || !list_empty(&home_ni->records))
 		return;
-	/* An initiator that starts again is another process, so only a listener can restart. */
+	/*
+	 * Remember a listener, to detect its restart. A restarted initiator has a new PID anyway.
+	 */
 	if (!home_ni->incarnation || (home_ni->node.id.pid & WEFT_PID_INITIATOR)) {
-		forget(home, home_ni);
+		free_home_ni(home, home_ni);
 		return;
 	}
 	list_append(&home->peers->idle_home_nis, &home_ni->of_idle);
 	if (++home->peers->idle_home_ni_count > MAX_IDLE_HOME_NIS)
-		forget(home, LIST_FIRST_OF(&home->peers->idle_home_nis, struct home_ni, of_idle));
+		free_home_ni(home,
+		             LIST_FIRST_OF(&home->peers->idle_home_nis, struct home_ni, of_idle));
 }
 
-static void go_down(struct weft_worker *home, struct home_ni *home_ni, int status)
+static void report_down(struct weft_worker *home, struct home_ni *home_ni, int status)
 {
 	peer_state_ni_down(home, home_ni->up_period, status);
 	home_ni->up_period = NULL;
 }
 
-static void go_up(struct weft_worker *home, struct home_ni *home_ni, uint64_t restarted_after_ns)
+static void report_up(struct weft_worker *home, struct home_ni *home_ni,
+                      uint64_t restarted_after_ns)
 {
 	const struct weft_process id = home_ni->node.id;
 
@@ -183,14 +193,17 @@ void home_follow_peer(struct weft_worker *worker, struct weft_process id)
 {
 	struct home_ni *home_ni = find(worker, id);
 
-	/* A link to a former start is about to close, and gets no name of its own for that. */
+	/*
+	 * Skip a NID whose link leads to an earlier start of the peer, since that link is about to
+	 * close.
+	 */
 	if (!home_ni || !home_ni->up_period ||
 	    (peer_nid_find(worker, id) && !peer_find_by_link(worker, id, home_ni->incarnation)) ||
 	    process_equal(home_ni->up_period->seen.primary,
 	                  peer_primary(worker, id, home_ni->incarnation)))
 		return;
-	go_down(worker, home_ni, -EREMCHG);
-	go_up(worker, home_ni, 0);
+	report_down(worker, home_ni, -EREMCHG);
+	report_up(worker, home_ni, 0);
 }
 
 static void evict(const struct weft_worker *home, struct conn_record *record)
@@ -199,8 +212,8 @@ static void evict(const struct weft_worker *home, struct conn_record *record)
 	worker_signal(home, record->worker, SIGNAL_EVICT);
 }
 
-/* The peer's connections are to a process that is gone. */
-static void take_down(struct weft_worker *home, struct home_ni *home_ni)
+/* The peer has restarted: close the connections to its old incarnation, and report it down. */
+static void evict_old_incarnation(struct weft_worker *home, struct home_ni *home_ni)
 {
 	list_for_each (node, &home_ni->records) {
 		struct conn_record *record = CONTAINER_OF(node, struct conn_record, of_home_ni);
@@ -210,7 +223,7 @@ static void take_down(struct weft_worker *home, struct home_ni *home_ni)
 		record->open = false;
 	}
 	home_ni->open = 0;
-	go_down(home, home_ni, -ECONNRESET);
+	report_down(home, home_ni, -ECONNRESET);
 }
 
 static void on_accept(struct thread_msg *msg, struct reactor *here)
@@ -235,7 +248,7 @@ static const struct conn_record *find_dialling(const struct home_ni *home_ni)
 	return NULL;
 }
 
-/* The first connection of the TCP link that this one is a further lane of. */
+/* If this request is a further socket of a TCP link, the record of that link's first socket. */
 static const struct conn_record *find_first_lane(const struct conn_record *lane)
 {
 	list_for_each (node, &lane->home_ni->records) {
@@ -252,7 +265,8 @@ static const struct conn_record *find_first_lane(const struct conn_record *lane)
 	return NULL;
 }
 
-static enum link_reject judge(struct weft_worker *home, struct conn_record *record)
+/* Decide on a connect request. If it is accepted, set the worker that is to have the connection. */
+static enum link_reject check_request(struct weft_worker *home, struct conn_record *record)
 {
 	struct home_ni *home_ni = record->home_ni;
 	const struct conn_record *dialling = find_dialling(home_ni);
@@ -263,8 +277,12 @@ static enum link_reject judge(struct weft_worker *home, struct conn_record *reco
 	if (is_impostor(record))
 		return REJECT_RESERVED;
 	if (home_ni->open && record->hello.incarnation != home_ni->incarnation) {
-		take_down(home, home_ni);
-		/* An unprivileged process could take the name again before each new attempt. */
+		evict_old_incarnation(home, home_ni);
+		/*
+		 * Make the peer dial again, unless it is a privileged process displacing an
+		 * unprivileged one. That one could otherwise retake the name before each new
+		 * attempt.
+		 */
 		if (!record->privileged || home_ni->privileged)
 			return REJECT_STALE;
 	}
@@ -272,15 +290,17 @@ static enum link_reject judge(struct weft_worker *home, struct conn_record *reco
 		record->worker = first_lane->worker;
 		return LINK_ACCEPTED;
 	}
-	/* On o2ib, kernels of different ages break the tie differently, so both connections stand.
+	/*
+	 * When both sides dial at once, the higher NID wins. Kernel versions differ in how they
+	 * break this tie on o2ib, so with a kernel there both connections are kept.
 	 */
 	if (dialling && (weft || tcp) && record->id.nid.value < record->hello.target.value &&
-	    home_ni->races++ < RACES_BEFORE_GIVING_WAY)
+	    home_ni->races++ < MAX_RACES_WON)
 		return REJECT_RACE;
 	home_ni->races = 0;
 	if (tcp && !weft)
 		record->worker = home->index;
-	else if (dialling) /* that worker has a use for the connection */
+	else if (dialling) /* that worker wants a connection to this peer */
 		record->worker = dialling->worker;
 	else
 		record->worker =
@@ -292,7 +312,8 @@ static void on_request(struct thread_msg *msg, struct reactor *here)
 {
 	struct conn_record *record = CONTAINER_OF(msg, struct conn_record, first_msg);
 	struct weft_worker *home = worker_of(here);
-	enum link_reject reason = join(home, record) ? judge(home, record) : REJECT_NO_RESOURCES;
+	enum link_reject reason =
+		attach_record(home, record) ? check_request(home, record) : REJECT_NO_RESOURCES;
 
 	if (!reason && record->privileged &&
 	    !reserve(home, record, record->hello.incarnation, on_accept))
@@ -301,7 +322,7 @@ static void on_request(struct thread_msg *msg, struct reactor *here)
 		conn_reject(home, &home->worker_nis[record->ni_slot], record->request,
 		            &record->hello, reason);
 		home->worker_nis[record->ni_slot].ni->requests--;
-		leave(home, record);
+		detach_record(home, record);
 	} else if (!record->privileged) {
 		reactor_send(here, record->worker, msg, on_accept);
 	}
@@ -311,15 +332,15 @@ static void on_dialling(struct thread_msg *msg, struct reactor *here)
 {
 	struct conn_record *record = CONTAINER_OF(msg, struct conn_record, first_msg);
 
-	if (!join(worker_of(here), record))
+	if (!attach_record(worker_of(here), record))
 		evict(worker_of(here), record);
 }
 
 /*
- * Whether a later incarnation has connected since this connection was begun. A lower number alone
- * does not prove that, because the peer's clock can be set back.
+ * Whether a later incarnation of the peer has connected since this connection began. A lower number
+ * alone does not prove that, because the peer's clock may have been set back.
  */
-static bool overtaken(const struct conn_record *record)
+static bool is_superseded(const struct conn_record *record)
 {
 	const uint64_t present = record->home_ni->incarnation;
 
@@ -331,13 +352,13 @@ static void on_open(struct thread_msg *msg, struct reactor *here)
 	struct conn_record *record = CONTAINER_OF(msg, struct conn_record, open_msg);
 	struct weft_worker *home = worker_of(here);
 	struct home_ni *home_ni = record->home_ni;
-	const bool stale = !home_ni || overtaken(record) || is_impostor(record);
+	const bool stale = !home_ni || is_superseded(record) || is_impostor(record);
 	const bool restarted =
 		!stale && home_ni->incarnation && home_ni->incarnation != record->incarnation;
 
 	if (restarted && home_ni->open) {
 		reactor_repeat(here, msg);
-		take_down(home, home_ni);
+		evict_old_incarnation(home, home_ni);
 		return;
 	}
 	home->queued_events -= record->worker == home->index;
@@ -349,7 +370,7 @@ static void on_open(struct thread_msg *msg, struct reactor *here)
 	home_ni->incarnation = record->incarnation;
 	record->open = true;
 	if (home_ni->open++ == 0)
-		go_up(home, home_ni, restarted ? MAX_OF(home_ni->connected_ns, 1U) : 0);
+		report_up(home, home_ni, restarted ? MAX_OF(home_ni->connected_ns, 1U) : 0);
 	home_ni->connected_ns = here->now_ns;
 }
 
@@ -358,41 +379,41 @@ static void on_closed(struct thread_msg *msg, struct reactor *here)
 	struct conn_record *record = CONTAINER_OF(msg, struct conn_record, closed_msg);
 
 	if (record->open && --record->home_ni->open == 0)
-		go_down(worker_of(here), record->home_ni, record->status);
-	leave(worker_of(here), record);
+		report_down(worker_of(here), record->home_ni, record->status);
+	detach_record(worker_of(here), record);
 }
 
-static void msg_home(struct weft_worker *worker, const struct conn_record *record,
-                     struct thread_msg *msg, msg_fn *deliver)
+static void send_to_home(struct weft_worker *worker, const struct conn_record *record,
+                         struct thread_msg *msg, msg_fn *deliver)
 {
 	reactor_send(&worker->reactor, home_worker(worker->engine, record->id), msg, deliver);
 }
 
 void home_report_request(struct weft_worker *worker, struct conn_record *record)
 {
-	msg_home(worker, record, &record->first_msg, on_request);
+	send_to_home(worker, record, &record->first_msg, on_request);
 }
 
 void home_report_dialling(struct weft_worker *worker, struct conn_record *record)
 {
-	msg_home(worker, record, &record->first_msg, on_dialling);
+	send_to_home(worker, record, &record->first_msg, on_dialling);
 }
 
 void home_report_open(struct weft_worker *worker, struct conn_record *record, uint64_t incarnation,
                       bool privileged)
 {
 	record->incarnation = incarnation;
-	/* The home worker may be reading an accepted one's. */
+	/* For an accepted connection this is already set, and the home worker may be reading it. */
 	if (!record->request)
 		record->privileged = privileged;
 	worker->queued_events += home_worker(worker->engine, record->id) == worker->index;
-	msg_home(worker, record, &record->open_msg, on_open);
+	send_to_home(worker, record, &record->open_msg, on_open);
 }
 
 void home_report_closed(struct weft_worker *worker, struct conn_record *record, int status)
 {
 	record->status = status;
-	msg_home(worker, record, &record->closed_msg, on_closed);
+	send_to_home(worker, record, &record->closed_msg, on_closed);
 }
 
 int home_find_connected_worker(struct weft_worker *home, struct weft_process id)
@@ -402,7 +423,9 @@ int home_find_connected_worker(struct weft_worker *home, struct weft_process id)
 
 	if (!home_ni)
 		return -1;
-	/* The report that a connection has opened may still be on its way. */
+	/*
+	 * Prefer an open connection. Otherwise take any, since its open report may be on its way.
+	 */
 	list_for_each (node, &home_ni->records) {
 		const struct conn_record *record =
 			CONTAINER_OF(node, struct conn_record, of_home_ni);
@@ -418,5 +441,5 @@ int home_find_connected_worker(struct weft_worker *home, struct weft_process id)
 void home_nis_free(struct weft_worker *worker)
 {
 	list_for_each (node, &worker->peers->home_nis.all)
-		forget(worker, CONTAINER_OF(node, struct home_ni, node.all));
+		free_home_ni(worker, CONTAINER_OF(node, struct home_ni, node.all));
 }

@@ -40,7 +40,7 @@ const struct peer *peer_find_by_link(struct weft_worker *worker, struct weft_pro
 
 	if (!peer || !incarnation || (peer->configured && peer_nid != &peer->shm))
 		return peer;
-	/* Met through a router, it has shown no start. It has then named no shm NID either. */
+	/* A peer discovered through a router has no known start, and no shm NID either. */
 	return !peer->start || peer->start == incarnation_start(id, incarnation) ? peer : NULL;
 }
 
@@ -52,8 +52,8 @@ struct weft_process peer_primary(struct weft_worker *worker, struct weft_process
 	return peer ? peer_event_name(peer) : id;
 }
 
-/* A zero PID is any. */
-static bool goes_by(const struct peer_nid *peer_nid, struct weft_process id)
+/* A zero PID in @p id matches any PID. */
+static bool nid_matches(const struct peer_nid *peer_nid, struct weft_process id)
 {
 	return peer_nid->peer && peer_nid->node.id.nid.value == id.nid.value &&
 	       (!id.pid || peer_nid->node.id.pid == id.pid);
@@ -64,13 +64,13 @@ bool peer_has_nid(const struct peer *peer, struct weft_process id)
 	if (!peer)
 		return false;
 	for (uint32_t i = 0; i < peer->count; i++)
-		if (goes_by(&peer->nids[i], id))
+		if (nid_matches(&peer->nids[i], id))
 			return true;
-	return goes_by(&peer->shm, id);
+	return nid_matches(&peer->shm, id);
 }
 
-/* Whatever this worker has under that name now belongs to another peer, or to none. */
-static void follow(struct weft_worker *worker, struct weft_process id)
+/* Tell this worker's peer NI and home state for @p id that the NID has a new peer, or none. */
+static void notify_nid_changed(struct weft_worker *worker, struct weft_process id)
 {
 	if (!id.nid.value)
 		return;
@@ -78,11 +78,11 @@ static void follow(struct weft_worker *worker, struct weft_process id)
 	home_follow_peer(worker, id);
 }
 
-static void follow_all(struct weft_worker *worker, const struct peer *peer)
+static void notify_peer_changed(struct weft_worker *worker, const struct peer *peer)
 {
 	for (uint32_t i = 0; i < peer->count; i++)
-		follow(worker, peer->nids[i].node.id);
-	follow(worker, peer->shm.node.id);
+		notify_nid_changed(worker, peer->nids[i].node.id);
+	notify_nid_changed(worker, peer->shm.node.id);
 }
 
 static void remove_nid(struct weft_worker *worker, struct peer_nid *peer_nid)
@@ -92,7 +92,7 @@ static void remove_nid(struct weft_worker *worker, struct peer_nid *peer_nid)
 	peer_nid->peer = NULL;
 }
 
-static void retire(struct weft_worker *worker, struct peer *peer, struct list *retired)
+static void unlink_peer(struct weft_worker *worker, struct peer *peer, struct list *retired)
 {
 	for (uint32_t i = 0; i < peer->count; i++)
 		remove_nid(worker, &peer->nids[i]);
@@ -114,7 +114,8 @@ static void add_nid(struct weft_worker *worker, struct peer *peer, struct peer_n
 	process_insert(&worker->peers->nids, &peer_nid->node);
 }
 
-static void fill(struct weft_worker *worker, struct peer *peer, const struct peer_update *update)
+static void insert_peer(struct weft_worker *worker, struct peer *peer,
+                        const struct peer_update *update)
 {
 	const struct ping *ping = &update->ping;
 
@@ -135,14 +136,20 @@ static void fill(struct weft_worker *worker, struct peer *peer, const struct pee
 		add_nid(worker, peer, &peer->shm, ping->shm);
 }
 
-/* Root on any host can list another host's NID, so each NID has to give the list itself. */
-static bool proves(struct weft_worker *worker, const struct peer_update *update, uint32_t index)
+/*
+ * Whether NID @p index of the update is proven to belong to the peer. Root on any host could list
+ * another host's NID, so a NID is proven only once the list has come from that NID itself.
+ */
+static bool is_proven(struct weft_worker *worker, const struct peer_update *update, uint32_t index)
 {
 	const struct weft_process rail = ping_rail_id(&update->ping, index);
 	const struct peer_nid *peer_nid = peer_nid_find(worker, rail);
 	const struct weft_process primary = ping_rail_id(&update->ping, 0);
 	const struct peer *known = peer_find(worker, primary);
-	/* An initiator's further rails show that they are its own by its random PID. */
+	/*
+	 * The update continues a known peer if it comes from one of its NIDs, or has its random
+	 * PID.
+	 */
 	const bool continues =
 		known && known->start == update->start &&
 		process_equal(known->nids[0].node.id, primary) &&
@@ -165,12 +172,12 @@ static void close_impostors(struct weft_worker *worker, const struct peer *peer)
 static void free_retired(struct weft_worker *worker, struct list *retired)
 {
 	list_for_each (node, retired) {
-		follow_all(worker, CONTAINER_OF(node, struct peer, link));
+		notify_peer_changed(worker, CONTAINER_OF(node, struct peer, link));
 		free(CONTAINER_OF(node, struct peer, link));
 	}
 }
 
-/* The newest word on a NID holds, and ends whatever identity had it. */
+/* The latest update wins: every peer that had one of its NIDs is removed. */
 static bool install(struct weft_worker *worker, const struct peer_update *update)
 {
 	const struct ping *ping = &update->ping;
@@ -190,21 +197,22 @@ static bool install(struct weft_worker *worker, const struct peer_update *update
 		               known && known->start == update->start ? known->acked_sequence : 0);
 		created->made_ns = worker->reactor.now_ns;
 		for (uint32_t i = 0; i < ping->count; i++)
-			created->nids[i].proven = proves(worker, update, i);
+			created->nids[i].proven = is_proven(worker, update, i);
 	}
 	list_init(&retired);
 	for (uint32_t i = 0; i < ping->count; i++) {
 		struct peer *former = peer_find(worker, ping_rail_id(ping, i));
 
 		if (former)
-			retire(worker, former, &retired);
+			unlink_peer(worker, former, &retired);
 	}
 	if (created) {
 		if (worker->peers->peer_count == MAX_DISCOVERED_PEERS)
-			retire(worker, LIST_FIRST_OF(&worker->peers->discovered, struct peer, link),
-			       &retired);
-		fill(worker, created, update);
-		follow_all(worker, created);
+			unlink_peer(worker,
+			            LIST_FIRST_OF(&worker->peers->discovered, struct peer, link),
+			            &retired);
+		insert_peer(worker, created, update);
+		notify_peer_changed(worker, created);
 	}
 	free_retired(worker, &retired);
 	if (created)
@@ -219,12 +227,12 @@ void peer_follow_reservation(struct weft_worker *worker, struct weft_process id,
 	struct list retired;
 
 	/*
-	 * A list with the same start is most likely the peer's own, from its listener on a high
-	 * port. If it is not, the ping on the new connection replaces it.
+	 * An unprivileged list with the same start most likely came from this very process,
+	 * listening on a high port. If it did not, discovery on the new connection replaces it.
 	 */
 	if (listing && (!start || listing->start != start)) {
 		list_init(&retired);
-		retire(worker, listing, &retired);
+		unlink_peer(worker, listing, &retired);
 		free_retired(worker, &retired);
 	}
 	if (trusted)
@@ -233,7 +241,7 @@ void peer_follow_reservation(struct weft_worker *worker, struct weft_process id,
 		privilege_close_impostors(worker, id);
 }
 
-/* Take a privileged peer's NIDs out of an unprivileged list. False if the sender's is one. */
+/* Remove reserved NIDs from an unprivileged update. False if its sender's own NID is reserved. */
 static bool respect_reservations(struct weft_worker *worker, struct peer_update *update)
 {
 	struct ping *ping = &update->ping;
@@ -250,7 +258,10 @@ static bool respect_reservations(struct weft_worker *worker, struct peer_update 
 	return true;
 }
 
-/* Discovery adds to a configured peer only what the configuration cannot say. */
+/*
+ * The configuration overrides discovery. A configured peer keeps its configured NIDs, and no
+ * discovered peer may claim one of them.
+ */
 static void respect_configuration(struct weft_worker *worker, struct peer_update *update)
 {
 	const struct peer *own = peer_find(worker, update->sender);
@@ -271,7 +282,7 @@ static void respect_configuration(struct weft_worker *worker, struct peer_update
 	}
 }
 
-/* Word of two changes may come by different rails, and so in either order. */
+/* Two updates from one peer can arrive on different rails, and so out of order. */
 static bool is_outdated(struct weft_worker *worker, const struct peer_update *update)
 {
 	const struct peer *known = peer_find(worker, update->sender);

@@ -6,9 +6,9 @@
 #include "engine/peer/conn.h"
 #include "engine/peer/peer.h"
 
-/* How long an unused path remembers its back-off. */
+/* An unused peer NI is kept this long, so that it remembers its back-off. */
 #define LINGER_MS 1000U
-/* A router's peers can name any number of destinations. */
+/* Above this many, unused peer NIs are freed at once: a router's clients can name any number. */
 #define MOST_LINGERING 8192U
 
 static void free_peer_ni(struct peer_ni *peer_ni)
@@ -25,7 +25,7 @@ static void free_peer_ni(struct peer_ni *peer_ni)
 	free(peer_ni);
 }
 
-static bool unused(const struct peer_ni *peer_ni)
+static bool is_unused(const struct peer_ni *peer_ni)
 {
 	return !peer_ni->ops && !peer_ni->blocked && list_empty(&peer_ni->conns) &&
 	       !peer_ni->holds && !peer_ni->load && !peer_ni->wanted && !peer_ni->gateway;
@@ -35,7 +35,7 @@ static void time_out(struct timer *timer)
 {
 	struct peer_ni *peer_ni = CONTAINER_OF(timer, struct peer_ni, timer);
 
-	if (unused(peer_ni))
+	if (is_unused(peer_ni))
 		free_peer_ni(peer_ni);
 	else
 		peer_ni_connect_if_needed(peer_ni);
@@ -46,10 +46,10 @@ void peer_ni_free_if_unused(struct peer_ni *peer_ni)
 	struct reactor *reactor = &peer_ni->worker->reactor;
 	uint64_t until_ns;
 
-	if (!unused(peer_ni))
+	if (!is_unused(peer_ni))
 		return;
 	until_ns = reactor_tick(reactor);
-	/* A failed rail is remembered past its next probe, and a far peer past its next meeting. */
+	/* Keep a failed rail until its next dial, and a routed peer until its next discovery. */
 	if (peer_ni->worker->peers->peer_ni_count <= MOST_LINGERING)
 		until_ns = MAX_OF(MAX_OF(until_ns, peer_ni->next_discovery_ns),
 		                  peer_ni->peer ? peer_ni->next_probe_ns : 0) +
@@ -70,8 +70,8 @@ struct peer_ni *peer_ni_find(struct weft_worker *worker, struct weft_process id)
 	return node ? CONTAINER_OF(node, struct peer_ni, node) : NULL;
 }
 
-/* Rails on one network start from different interfaces of this engine's. */
-static uint32_t place_among_rails(const struct peer_ni *peer_ni)
+/* The NID's position among its peer's NIDs. It spreads those over different local NIs. */
+static uint32_t index_in_peer(const struct peer_ni *peer_ni)
 {
 	for (uint32_t i = 0; peer_ni->peer && i < peer_ni->peer->count; i++)
 		if (process_equal(peer_ni->peer->nids[i].node.id, peer_ni->node.id))
@@ -79,7 +79,7 @@ static uint32_t place_among_rails(const struct peer_ni *peer_ni)
 	return 0;
 }
 
-/* The path of the peer's rail at @p index, if that is another on the same network. */
+/* The peer NI of the peer's NID at @p index, if that is another NID on the same network. */
 static const struct peer_ni *find_sibling(const struct peer_ni *peer_ni, uint32_t index)
 {
 	const struct weft_process id = peer_ni->peer->nids[index].node.id;
@@ -102,8 +102,8 @@ static bool is_used_by_sibling(const struct peer_ni *peer_ni, const struct worke
 }
 
 /*
- * A rail that has failed keeps to an interface that no working rail uses, so that the interface is
- * used again once it is repaired. Only when all have failed do they move on, and then together.
+ * A failed rail keeps dialling from a local NI that no working rail uses, so that this NI carries
+ * traffic again once it is repaired. Only when all rails have failed do they rotate, together.
  */
 struct worker_ni *peer_ni_spread_rails(const struct peer_ni *peer_ni)
 {
@@ -120,7 +120,7 @@ struct worker_ni *peer_ni_spread_rails(const struct peer_ni *peer_ni)
 	}
 	for (uint32_t i = 0; has_siblings && i < worker->topology.ni_count; i++) {
 		const int slot = topology_ni_for(&worker->topology, peer_ni->node.id,
-		                                 place_among_rails(peer_ni) + rounds + i);
+		                                 index_in_peer(peer_ni) + rounds + i);
 
 		if (slot >= 0 && !is_used_by_sibling(peer_ni, &worker->worker_nis[slot]))
 			return &worker->worker_nis[slot];
@@ -158,7 +158,7 @@ int peer_ni_get(struct weft_worker *worker, struct weft_process id, struct peer_
 	list_init(&peer_ni->waiting);
 	list_init(&peer_ni->borrowers);
 	timer_init(&peer_ni->timer, time_out);
-	peer_ni->local_ni_turn = place_among_rails(peer_ni);
+	peer_ni->local_ni_turn = index_in_peer(peer_ni);
 	peer_ni_choose_local_ni(peer_ni);
 	process_insert(&worker->peers->peer_nis, &peer_ni->node);
 	worker->peers->peer_ni_count++;

@@ -11,7 +11,7 @@ struct reservation {
 	struct weft_worker *worker;
 	uint64_t start;
 	bool connected;
-	struct timer expiry; /* runs while it is not connected */
+	struct timer expiry; /* runs only while `connected` is false */
 };
 
 /* ---- Reservations ---- */
@@ -23,7 +23,7 @@ static struct reservation *find(struct weft_worker *worker, struct weft_process 
 	return node ? CONTAINER_OF(node, struct reservation, node) : NULL;
 }
 
-/* The reservation of @p id itself, or else of another rail that a trusted list gives its peer. */
+/* The reservation of @p id, or of another NID that a trusted list gives to the same peer. */
 static const struct reservation *find_covering(struct weft_worker *worker, struct weft_process id)
 {
 	const struct reservation *reservation = find(worker, id);
@@ -63,7 +63,10 @@ static struct reservation *create(struct weft_worker *worker, struct weft_proces
 	return reservation;
 }
 
-/* Without memory the name stays unreserved here. WEFT_OP_PRIVILEGED does not depend on it. */
+/*
+ * If there is no memory, the name stays unreserved on this worker. WEFT_OP_PRIVILEGED still holds,
+ * because it checks the connection and not the reservation.
+ */
 static void apply(struct weft_worker *worker, const struct reservation_update *update)
 {
 	struct reservation *reservation = find(worker, update->id);
@@ -116,10 +119,11 @@ void reservations_free(struct weft_worker *worker)
 /* ---- Connections ---- */
 
 /*
- * A listener on a high port shows no privilege to whoever dials it. It is the privileged process
- * all the same while that one is connected, because no other can have its port.
+ * Whether we have dialled the process that holds @p reservation. If it listens on a high port, this
+ * connection shows no privilege. It is still that process as long as its privileged connection is
+ * open, because no other process can listen on the same port.
  */
-static bool is_listener_of(const struct conn *conn, const struct reservation *reservation)
+static bool is_reserved_listener(const struct conn *conn, const struct reservation *reservation)
 {
 	return reservation && reservation->connected && conn->link.ours.type == HELLO_REQUEST &&
 	       nid_is_on_network(conn->rail.nid) &&
@@ -128,7 +132,8 @@ static bool is_listener_of(const struct conn *conn, const struct reservation *re
 
 bool privilege_reaches(const struct conn *conn)
 {
-	return conn->privileged || is_listener_of(conn, find_covering(conn->worker, conn->rail));
+	return conn->privileged ||
+	       is_reserved_listener(conn, find_covering(conn->worker, conn->rail));
 }
 
 bool privilege_is_impostor(const struct conn *conn)
@@ -153,8 +158,7 @@ void privilege_close_impostors(struct weft_worker *worker, struct weft_process i
 
 /* ---- Receiving ---- */
 
-/* A list that no privileged port has given proves nothing, so it cannot name a privileged sender.
- */
+/* A privileged sender gets its peer's primary NID only if the list of NIDs is trusted too. */
 static struct weft_process name_of(struct weft_worker *here, struct weft_process rail,
                                    uint64_t incarnation, bool privileged)
 {
@@ -180,7 +184,7 @@ uint32_t privilege_event_flags(struct weft_worker *here, const struct conn *conn
 
 	if (nid_is_on_network(conn->rail.nid))
 		return conn->privileged ? WEFT_EVENT_PRIVILEGED : 0;
-	/* Shared memory carries all the traffic of a network peer on this host. */
+	/* A network peer on this host sends over shared memory, and keeps its privilege there. */
 	peer = conn->privileged ? peer_find_by_link(here, conn->rail, conn->link.theirs.incarnation)
 	                        : NULL;
 	return WEFT_EVENT_LOCAL | (peer && peer->privileged ? WEFT_EVENT_PRIVILEGED : 0);
@@ -193,8 +197,8 @@ uint32_t privilege_routed_event_flags(const struct lnet_header *header)
 	               : 0;
 }
 
-/* Whether the connection's peer has the NID of @p id. */
-static bool speaks_as(const struct conn *conn, struct weft_process id)
+/* Whether the NID of @p id is the connection's own, or another that its peer has proven. */
+static bool conn_has_nid(const struct conn *conn, struct weft_process id)
 {
 	const struct peer *peer =
 		peer_find_by_link(conn->worker, conn->rail, conn->link.theirs.incarnation);
@@ -211,12 +215,12 @@ static bool is_gateway_to(const struct conn *conn, struct weft_nid nid)
 
 	for (uint32_t i = 0; i < topology->route_count; i++)
 		if (topology->routes[i].net == nid_net(nid) &&
-		    speaks_as(conn, route_gateway(&topology->routes[i])))
+		    conn_has_nid(conn, route_gateway(&topology->routes[i])))
 			return true;
 	return false;
 }
 
-/* No connection tells how long a peer behind a router lives, so its messages renew its name. */
+/* There is no connection to a peer behind a router, so each message renews its reservation. */
 static void renew(struct weft_worker *worker, struct weft_process id)
 {
 	const struct reservation *reservation = find(worker, id);
@@ -238,13 +242,13 @@ bool privilege_admit_routed(const struct conn *conn, struct lnet_header *header)
 {
 	const struct weft_process source = lnet_source(header);
 	const bool relayed = is_gateway_to(conn, source.nid);
-	const bool vouched = relayed || speaks_as(conn, source);
-	/* An answer comes back on the link that its request left by, whoever dialled that. */
+	const bool is_authentic = relayed || conn_has_nid(conn, source);
+	/* An answer returns on the link of its request, which may be one that this side dialled. */
 	const bool privileged = lnet_is_answer(header) ? privilege_reaches(conn) : conn->privileged;
 
-	if (!vouched || !privileged) {
+	if (!is_authentic || !privileged) {
 		header->privilege |= LNET_FROM_UNPRIVILEGED;
-		/* Routes need not be symmetric, so any privileged neighbour may be a router. */
+		/* Routes may be asymmetric, so accept any source from a privileged neighbour. */
 		return relayed || privilege_reaches(conn) ||
 		       !privilege_reserves(conn->worker, source);
 	}
@@ -267,15 +271,18 @@ struct link *privilege_find_link(const struct peer_ni *peer_ni)
 	return NULL;
 }
 
-/* A kernel cannot read the mark, and would take the request to have the router's privilege. */
-static bool would_lend_port(const struct conn *conn, const struct lnet_header *header)
+/*
+ * A kernel ignores LNET_FROM_UNPRIVILEGED. It would credit an unprivileged sender's request with
+ * the privileged port of this router.
+ */
+static bool would_raise_privilege(const struct conn *conn, const struct lnet_header *header)
 {
 	return (header->privilege & LNET_FROM_UNPRIVILEGED) && conn->own_port_privileged &&
 	       !hello_is_from_weft(&conn->link.theirs) && !lnet_is_answer(header) &&
 	       !(header->type == LNET_GET && is_ping_or_push(header));
 }
 
-COLD static void log_lending(const struct conn *conn, const struct lnet_header *header)
+COLD static void log_refused_forward(const struct conn *conn, const struct lnet_header *header)
 {
 	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
 	            "not forwarding from %s to the kernel at %s, since the sender has not shown a "
@@ -288,8 +295,8 @@ struct link *privilege_choose_link(const struct lnet_header *header, struct link
 	const struct conn *conn = conn_of_link(link);
 	struct link *better;
 
-	if (would_lend_port(conn, header)) {
-		log_lending(conn, header);
+	if (would_raise_privilege(conn, header)) {
+		log_refused_forward(conn, header);
 		return NULL;
 	}
 	if (!(header->privilege & LNET_TO_PRIVILEGED) || conn->privileged)

@@ -1,4 +1,4 @@
-/* Objects found by (NID, PID). */
+/* A hash table of objects by NID and PID, which also lists them in order of insertion. */
 #ifndef WEFT_PEER_PROCESS_TABLE_H
 #define WEFT_PEER_PROCESS_TABLE_H
 
@@ -7,7 +7,7 @@
 
 #define PROCESS_BUCKETS 4096U
 
-/* An odd constant with no pattern, for hashing by multiplication. */
+/* 2^64 divided by the golden ratio, for multiplicative hashing. */
 #define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
 
 struct process_node {

@@ -11,9 +11,10 @@ struct peer_state {
 	struct process_node node;
 	uint32_t rails;
 	bool announced;
-	bool had_rails; /* so `incarnation` may be that of another rail */
+	/* the peer has several NIDs, so `incarnation` may be that of another one */
+	bool had_rails;
 	struct list of_down;
-	uint64_t incarnation; /* as last seen; zero once its restart has been reported */
+	uint64_t incarnation; /* as last seen; zero once a restart has been reported */
 	uint64_t start;
 	uint64_t restarted_ns;
 };
@@ -25,15 +26,15 @@ static struct peer_state *find(struct weft_worker *home, struct weft_process id)
 	return node ? CONTAINER_OF(node, struct peer_state, node) : NULL;
 }
 
-static void recall(struct weft_worker *home, struct peer_state *state)
+static void remove_from_down(struct weft_worker *home, struct peer_state *state)
 {
 	home->peers->down_state_count -= list_linked(&state->of_down);
 	list_remove(&state->of_down);
 }
 
-static void forget(struct weft_worker *home, struct peer_state *state)
+static void free_state(struct weft_worker *home, struct peer_state *state)
 {
-	recall(home, state);
+	remove_from_down(home, state);
 	process_remove(&home->peers->states, &state->node);
 	free(state);
 }
@@ -43,7 +44,7 @@ static struct peer_state *find_or_make(struct weft_worker *home, struct weft_pro
 	struct peer_state *state = find(home, id);
 
 	if (state) {
-		recall(home, state);
+		remove_from_down(home, state);
 		return state;
 	}
 	state = calloc(1, sizeof(*state));
@@ -63,7 +64,10 @@ static bool has_restarted(const struct peer_state *state, const struct ni_up_rep
 		return seen->has_rails || state->had_rails
 		               ? seen->start != state->start
 		               : seen->incarnation != state->incarnation;
-	/* A kernel's rails each notice by themselves. Only the first to do so brings news. */
+	/*
+	 * Each NID of a kernel peer detects the restart separately. Report only the first
+	 * detection.
+	 */
 	return seen->restarted_after_ns && seen->restarted_after_ns >= state->restarted_ns;
 }
 
@@ -73,8 +77,11 @@ static void emit(struct weft_worker *home, struct weft_process id, enum weft_eve
 	worker_emit(home, &(struct weft_event){.type = type, .status = status, .peer = id});
 }
 
-/* Mail gives one event at a time, so a restart may take three deliveries: down, restarted, up. */
-static void on_entering(struct thread_msg *msg, struct reactor *here)
+/*
+ * A thread message may deliver only one event. After a restart it therefore repeats itself, to
+ * deliver PEER_DOWN, PEER_RESTARTED and PEER_UP in turn.
+ */
+static void on_ni_up(struct thread_msg *msg, struct reactor *here)
 {
 	struct up_period *up_period = CONTAINER_OF(msg, struct up_period, up_msg);
 	struct weft_worker *home = worker_of(here);
@@ -100,27 +107,28 @@ static void on_entering(struct thread_msg *msg, struct reactor *here)
 	state->start = up_period->seen.start;
 	state->had_rails = up_period->seen.has_rails;
 	if (!state->announced) {
-		/* A restart that a later rail notices must not end what begins now. */
+		/* If another NID detects the same restart later, it must not be reported again. */
 		state->restarted_ns = up_period->since_ns;
 		state->announced = true;
 		emit(home, up_period->seen.primary, WEFT_EVENT_PEER_UP, 0);
 	}
 }
 
-/* Only a listener can come back, and only under its primary NID. */
-static void leave(struct weft_worker *home, struct peer_state *state, int status)
+/* Keep the state only for a peer that can return: a listener whose primary NID is unchanged. */
+static void mark_down(struct weft_worker *home, struct peer_state *state, int status)
 {
 	if (status == -EREMCHG || (state->node.id.pid & WEFT_PID_INITIATOR)) {
-		forget(home, state);
+		free_state(home, state);
 		return;
 	}
 	state->announced = false;
 	list_append(&home->peers->down_states, &state->of_down);
 	if (++home->peers->down_state_count > MAX_DOWN_STATES)
-		forget(home, LIST_FIRST_OF(&home->peers->down_states, struct peer_state, of_down));
+		free_state(home,
+		           LIST_FIRST_OF(&home->peers->down_states, struct peer_state, of_down));
 }
 
-static void on_leaving(struct thread_msg *msg, struct reactor *here)
+static void on_ni_down(struct thread_msg *msg, struct reactor *here)
 {
 	struct up_period *up_period = CONTAINER_OF(msg, struct up_period, down_msg);
 	struct weft_worker *home = worker_of(here);
@@ -130,7 +138,7 @@ static void on_leaving(struct thread_msg *msg, struct reactor *here)
 
 	free(up_period);
 	if (state && --state->rails == 0) {
-		leave(home, state, status);
+		mark_down(home, state, status);
 		if ((id.pid & WEFT_PID_INITIATOR) && status != -EREMCHG)
 			home->peers->hooks->initiator_left(home, id);
 		emit(home, id, WEFT_EVENT_PEER_DOWN, status);
@@ -138,9 +146,12 @@ static void on_leaving(struct thread_msg *msg, struct reactor *here)
 	home->engine->cross_thread_work--;
 }
 
-/* On this worker it takes the place of the mail that caused it, ahead of the peer's messages. */
-static void tell_home(struct weft_worker *worker, const struct up_period *up_period,
-                      struct thread_msg *msg, msg_fn *deliver)
+/*
+ * If this worker is the home, put the message first in its inbox, so that the event precedes those
+ * of the peer's messages.
+ */
+static void send_to_home(struct weft_worker *worker, const struct up_period *up_period,
+                         struct thread_msg *msg, msg_fn *deliver)
 {
 	const uint32_t home = home_worker(worker->engine, up_period->seen.primary);
 
@@ -164,7 +175,7 @@ struct up_period *peer_state_ni_up(struct weft_worker *worker, struct ni_up_repo
 	                                                worker->index};
 	worker->engine->cross_thread_work++;
 	worker->queued_events += up_period->holds_events;
-	tell_home(worker, up_period, &up_period->up_msg, on_entering);
+	send_to_home(worker, up_period, &up_period->up_msg, on_ni_up);
 	return up_period;
 }
 
@@ -173,11 +184,11 @@ void peer_state_ni_down(struct weft_worker *worker, struct up_period *up_period,
 	if (!up_period)
 		return;
 	up_period->status = status;
-	tell_home(worker, up_period, &up_period->down_msg, on_leaving);
+	send_to_home(worker, up_period, &up_period->down_msg, on_ni_down);
 }
 
 void peer_states_free(struct weft_worker *worker)
 {
 	list_for_each (node, &worker->peers->states.all)
-		forget(worker, CONTAINER_OF(node, struct peer_state, node.all));
+		free_state(worker, CONTAINER_OF(node, struct peer_state, node.all));
 }

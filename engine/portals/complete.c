@@ -49,7 +49,7 @@ void op_emit_final(struct thread_msg *msg, struct reactor *here)
 	worker_emit(worker_of(here), &event);
 }
 
-static bool awaits_its_event(const struct weft_worker *worker, uint64_t id)
+static bool is_in_sent_ring(const struct weft_worker *worker, uint64_t id)
 {
 	const uint64_t oldest = id_first(worker, ID_SENT) + worker->sent.head * ID_GENERATION;
 
@@ -63,7 +63,7 @@ int weft_cancel(struct weft_worker *worker, struct weft_op_id id)
 
 	if (UNLIKELY(worker->engine->is_inherited))
 		return -ESHUTDOWN;
-	if (awaits_its_event(worker, id.value))
+	if (is_in_sent_ring(worker, id.value))
 		return 0;
 	if (!op || op->id != id.value || !op->peer_ni || op->parent || op->owner || op->internal)
 		return -ENOENT;

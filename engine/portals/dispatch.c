@@ -1,6 +1,7 @@
 /*
- * Finding what a held message is for. An answer's handle names its worker. A PUT or GET tries the
- * worker that it came to and then each of the others, starting with the one that its bits name.
+ * Finding the entry or operation for a held message. The handle of an ACK or REPLY names its
+ * worker. A PUT or GET tries the worker that received it and then each other worker, starting with
+ * the one that its match bits name.
  */
 #include "engine/net/ping_block.h"
 #include "engine/peer/privilege.h"
@@ -8,14 +9,14 @@
 #include "engine/portals/fault.h"
 #include "engine/send/op.h"
 
-/* As a worker other than that of its connection sees it. */
+/* The sender's name, from the table of peers of worker @p here. */
 static struct weft_process sender_from_peer_table(struct weft_worker *here, const struct rx *rx)
 {
 	return lnet_is_routed(&rx->xfer.header) ? privilege_routed_sender(here, &rx->xfer.header)
 	                                        : privilege_sender(here, rx->conn);
 }
 
-/* Each worker goes by what it knows itself, which may be a moment behind the others. */
+/* Each worker uses its own table of peers, which may briefly lag behind the others. */
 struct weft_process dispatch_sender(struct weft_worker *here, const struct rx *rx)
 {
 	return here == rx->conn->worker && !lnet_is_routed(&rx->xfer.header)
@@ -23,7 +24,7 @@ struct weft_process dispatch_sender(struct weft_worker *here, const struct rx *r
 	               : sender_from_peer_table(here, rx);
 }
 
-/* They go with the name that dispatch_sender() gives. */
+/* The event flags that belong with the name from dispatch_sender(). */
 static uint32_t flags_of(struct weft_worker *here, const struct rx *rx)
 {
 	const struct conn *conn = rx->conn;
@@ -52,7 +53,7 @@ static void drop(struct weft_worker *here, struct rx *rx, const char *why)
 	rx_discard(here, rx);
 }
 
-static void take(struct weft_worker *owner, struct rx *rx, struct entry *entry)
+static void consume_entry(struct weft_worker *owner, struct rx *rx, struct entry *entry)
 {
 	const struct lnet_header *header = &rx->xfer.header;
 	const struct weft_process sender = dispatch_sender(owner, rx);
@@ -85,17 +86,18 @@ static bool try_here(struct weft_worker *here, struct rx *rx)
 	struct entry *entry = match_find(&here->portals->matches, &rx->xfer.header, &sender);
 
 	if (entry)
-		take(here, rx, entry);
+		consume_entry(here, rx, entry);
 	return entry;
 }
 
-static void give_up(struct weft_worker *worker, struct rx *rx)
+static void park_or_drop(struct weft_worker *worker, struct rx *rx)
 {
 	const struct link *link = rx->xfer.link;
-	const bool hopeless = link->state == LINK_CLOSED &&
-	                      (rx->xfer.role != XFER_EAGER || !timer_running(&rx->conn->linger));
+	const bool sender_is_gone =
+		link->state == LINK_CLOSED &&
+		(rx->xfer.role != XFER_EAGER || !timer_running(&rx->conn->linger));
 
-	if (!may_wait(worker, &rx->xfer.header) || hopeless) {
+	if (!may_wait(worker, &rx->xfer.header) || sender_is_gone) {
 		drop(worker, rx, "no entry matches");
 		return;
 	}
@@ -103,22 +105,24 @@ static void give_up(struct weft_worker *worker, struct rx *rx)
 	link_park(&rx->xfer);
 }
 
-static void search(struct weft_worker *worker, struct rx *rx);
-static msg_fn on_visit;
+static void find_entry(struct weft_worker *worker, struct rx *rx);
+static msg_fn on_handed_over;
 
 static void on_unmatched(struct thread_msg *msg, struct reactor *here)
 {
 	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
 	struct weft_worker *worker = worker_of(here);
 
-	/* An entry may have been posted on a worker that it had passed. */
+	/*
+	 * Search again if an entry may have been posted on a worker after the message had left it.
+	 */
 	if (rx->lazy_state == LAZY_ABSENT ? may_wait(worker, &rx->xfer.header) : rx->missed_entry)
-		search(worker, rx);
+		find_entry(worker, rx);
 	else if (!try_here(worker, rx))
-		give_up(worker, rx);
+		park_or_drop(worker, rx);
 }
 
-static void travel(struct weft_worker *here, struct rx *rx)
+static void try_next_worker(struct weft_worker *here, struct rx *rx)
 {
 	uint32_t next = unique_bits_worker(rx->xfer.header.match_bits);
 
@@ -130,10 +134,10 @@ static void travel(struct weft_worker *here, struct rx *rx)
 		next = (uint32_t)__builtin_ctzll(rx->unvisited);
 	rx->unvisited &= ~(UINT64_C(1) << next);
 	here->stats.handed_over++;
-	reactor_send(&here->reactor, next, &rx->msg, on_visit);
+	reactor_send(&here->reactor, next, &rx->msg, on_handed_over);
 }
 
-static void on_visit(struct thread_msg *msg, struct reactor *reactor)
+static void on_handed_over(struct thread_msg *msg, struct reactor *reactor)
 {
 	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
 	struct weft_worker *here = worker_of(reactor);
@@ -143,10 +147,10 @@ static void on_visit(struct thread_msg *msg, struct reactor *reactor)
 	if (rx->lazy_state != LAZY_ABSENT)
 		here->portals->lazy[rx->xfer.header.portal].wanted_by |= UINT64_C(1)
 		                                                         << rx->conn->worker->index;
-	travel(here, rx);
+	try_next_worker(here, rx);
 }
 
-static void search(struct weft_worker *worker, struct rx *rx)
+static void find_entry(struct weft_worker *worker, struct rx *rx)
 {
 	const bool is_new = rx->lazy_state == LAZY_ABSENT;
 	const bool waits = may_wait(worker, &rx->xfer.header);
@@ -155,15 +159,18 @@ static void search(struct weft_worker *worker, struct rx *rx)
 		return;
 	rx->unvisited = ((UINT64_C(1) << worker->engine->worker_count) - 1) &
 	                ~(UINT64_C(1) << worker->index);
-	/* Behind its twin it cannot overtake that one on the way to a new entry. */
+	/*
+	 * If an earlier PUT with the same sender and bits is parked, no entry matches this one
+	 * either. Park it at once, so that it cannot overtake that one.
+	 */
 	if (!rx->unvisited || (waits && is_new && lazy_has_parked_twin(rx))) {
-		give_up(worker, rx);
+		park_or_drop(worker, rx);
 		return;
 	}
 	rx->missed_entry = false;
 	if (waits || !is_new)
 		lazy_add(rx, LAZY_AWAY);
-	travel(worker, rx);
+	try_next_worker(worker, rx);
 }
 
 static void on_answer(struct thread_msg *msg, struct reactor *here)
@@ -188,7 +195,7 @@ static void on_answer(struct thread_msg *msg, struct reactor *here)
 	}
 }
 
-/* A router may bring an answer to another interface than the one that its request left by. */
+/* Check every NI, since a router may return an answer to another NI than the request left by. */
 static bool is_own_incarnation(const struct weft_worker *worker, uint64_t incarnation)
 {
 	for (const struct worker_ni *worker_ni = worker->worker_nis;
@@ -198,12 +205,15 @@ static bool is_own_incarnation(const struct weft_worker *worker, uint64_t incarn
 	return false;
 }
 
-/* Returns whether a routed message has come to its end here, and has been left to the caller. */
-static bool is_for_this_node(struct rx *rx)
+/* Returns true if a routed message is for this node. Otherwise it is forwarded or dropped. */
+static bool accept_routed(struct rx *rx)
 {
 	const struct lnet_header *header = &rx->xfer.header;
 	const struct conn *conn = rx->conn;
-	/* A kernel does not check the PID on a connection's own NID, and renames a high port's. */
+	/*
+	 * Like a kernel, ignore the PID on the connection's own NID: a kernel rewrites the PID of a
+	 * peer with a high port.
+	 */
 	const struct ni *ni =
 		header->destination.value == conn->link.ours.source.nid.value
 			? conn->worker_ni->ni
@@ -233,11 +243,11 @@ void dispatch_admitted(struct rx *rx)
 	struct weft_worker *worker = rx->conn->worker;
 	const uint32_t owner = id_worker(held->header.handle);
 
-	if (UNLIKELY(lnet_is_routed(&held->header)) && !is_for_this_node(rx))
+	if (UNLIKELY(lnet_is_routed(&held->header)) && !accept_routed(rx))
 		return;
 	if (!lnet_is_answer(&held->header)) {
 		if (LIKELY(!is_ping_or_push(&held->header)))
-			search(worker, rx);
+			find_entry(worker, rx);
 		else
 			worker->portals->hooks->take_ping(rx);
 	} else if (owner == worker->index || owner >= worker->engine->worker_count) {
@@ -269,13 +279,13 @@ static enum lazy_step take_if_parked(struct rx *rx, struct entry *entry)
 
 	if (!entry_accepts(entry, &rx->xfer.header, &sender))
 		return LAZY_MISS;
-	/* One that is away tries this worker's entries when it is back. */
+	/* A PUT that is visiting other workers tries this worker's entries when it returns. */
 	if (rx->lazy_state == LAZY_PARKED)
-		take(entry->worker, rx, entry);
+		consume_entry(entry->worker, rx, entry);
 	return entry->state == ENTRY_POSTED ? LAZY_NEXT : LAZY_STOP;
 }
 
-/* Send the PUT to the worker that has the entry, as long as the entry would have room. */
+/* Send a parked PUT to the worker that has the entry, until the entry would be used up. */
 static enum lazy_step send_if_parked(struct rx *rx, struct entry *copy)
 {
 	struct lazy_query *query = CONTAINER_OF(copy, struct lazy_query, copy);
@@ -294,13 +304,13 @@ static enum lazy_step send_if_parked(struct rx *rx, struct entry *copy)
 	query->found = true;
 	lazy_add(rx, LAZY_AWAY);
 	rx->unvisited = UINT64_C(1) << query->origin->index;
-	travel(here, rx);
+	try_next_worker(here, rx);
 	return is_used_up ? LAZY_STOP : LAZY_NEXT;
 }
 
 static void query_next(struct weft_worker *worker);
 
-/* The PUTs that were sent have come before this, so the entry shows what they left of it. */
+/* The PUTs that the other worker found arrived before this message, and have used the entry. */
 static void on_query_back(struct thread_msg *msg, struct reactor *here)
 {
 	struct lazy_query *query = CONTAINER_OF(msg, struct lazy_query, msg);
@@ -326,7 +336,7 @@ static void on_query(struct thread_msg *msg, struct reactor *here)
 	reactor_send(here, query->origin->index, msg, on_query_back);
 }
 
-/* Ask the next worker for PUTs that the present entry accepts, or go on to the next entry. */
+/* Ask the next worker for PUTs that the current entry accepts, or go on to the next entry. */
 static void query_next(struct weft_worker *worker)
 {
 	struct lazy_query *query = &worker->portals->query;
@@ -343,7 +353,7 @@ static void query_next(struct weft_worker *worker)
 		query->portal = query->entry->portal;
 		query->unasked = worker->portals->lazy[query->portal].wanted_by;
 	}
-	/* In turn, so that one worker's PUTs do not take every entry. */
+	/* Ask the workers round robin, so that one worker's PUTs do not take every entry. */
 	later = query->unasked >> query->asked >> 1 << query->asked << 1;
 	query->asked = (uint32_t)__builtin_ctzll(later ? later : query->unasked);
 	worker->portals->lazy[query->portal].wanted_by &= ~(UINT64_C(1) << query->asked);
@@ -357,7 +367,9 @@ void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
 {
 	const struct lazy_portal *portal = &worker->portals->lazy[entry->portal];
 	struct lazy_query *query = &worker->portals->query;
-	/* While a worker is being asked, its bit in `wanted_by` is clear. */
+	/*
+	 * A worker's bit in `wanted_by` is clear while it is being asked, so check the query too.
+	 */
 	const bool is_wanted =
 		portal->wanted_by || (query->is_away && query->portal == entry->portal);
 
@@ -399,7 +411,7 @@ void dispatch_retry(struct weft_worker *worker)
 			if (rx->lazy_state == LAZY_AWAY)
 				rx->missed_entry = true;
 			else
-				search(worker, rx);
+				find_entry(worker, rx);
 		}
 	}
 }
@@ -412,7 +424,10 @@ void dispatch_drop_waiting(struct conn *conn, bool all)
 		list_for_each (node, &worker->portals->lazy[portal].waiting) {
 			struct rx *rx = CONTAINER_OF(node, struct rx, link);
 
-			/* give_up() decides for one that is away, when it is back. */
+			/*
+			 * A PUT that is visiting other workers is handled by park_or_drop() when it
+			 * returns.
+			 */
 			if (rx->conn == conn && rx->lazy_state == LAZY_PARKED &&
 			    (all || rx->xfer.role != XFER_EAGER))
 				drop(worker, rx, "its sender left before an entry was posted");

@@ -1,4 +1,4 @@
-/* Posting and unlinking. */
+/* Posting and unlinking entries. */
 #include "engine/portals/entry.h"
 
 #include "engine/abi/iov.h"
@@ -104,7 +104,9 @@ static int post(struct weft_worker *worker, const struct weft_entry *given,
 	entry->match_bits = given->match_bits;
 	entry->ignore_bits = given->ignore_bits;
 	entry->source = given->source;
-	/* Offsets are added to it, which C does not allow on NULL. */
+	/*
+	 * Give an empty entry a non-NULL base, because C does not allow adding an offset to NULL.
+	 */
 	entry->span = span.base ? span : span_of(entry, 0);
 	entry->cookie = given->cookie;
 	entry->flags = given->flags;

@@ -1,22 +1,22 @@
-/* An entry's life after it is posted. */
+/* The life of an entry: posting it, its events, and unlinking it. */
 #ifndef WEFT_PORTALS_ENTRY_H
 #define WEFT_PORTALS_ENTRY_H
 
 #include "engine/portals/portals.h"
 
 /*
- * A flag for entry_post_without_loan(), with contiguous memory that only takes PUTs. The sink is
- * zeroed before a peer writes it, because the peer may report bytes that it has not written.
+ * A flag for entry_post_without_loan(), for contiguous entries that take only PUTs. It zeroes the
+ * sink before a peer writes there, because a peer may report bytes that it has not written.
  */
 #define ENTRY_CLEARS_SINK (1U << 31)
 
-/* weft_post() for memory that is the library's own, or whose loan the caller has recorded. */
+/* Like weft_post(), for memory that is the library's own or is already recorded as lent. */
 int entry_post_without_loan(struct weft_worker *worker, const struct weft_entry *given,
                             struct weft_entry_id *id);
 void entry_free(struct entry *entry);
-/* Defer WEFT_EVENT_UNLINKED. */
+/* Queue the entry's WEFT_EVENT_UNLINKED, after which the entry is freed. */
 void entry_finish(struct entry *entry);
-/* Whether it will take no more messages, though some may still be moving. */
+/* Whether the entry accepts no more messages. Transfers into it may still be in progress. */
 bool entry_is_used_up(const struct weft_worker *worker, struct weft_entry_id id);
 void entries_unlink_all(struct weft_worker *worker);
 
@@ -40,7 +40,7 @@ static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,
 	                           .delivery = 0};
 }
 
-/* Deliver a message's event, which may be the entry's last. */
+/* Deliver a message's event. If it is the entry's last, also end the entry. */
 static ALWAYS_INLINE void entry_emit(struct weft_worker *worker, struct entry *entry,
                                      struct weft_event *event)
 {

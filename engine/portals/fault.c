@@ -58,7 +58,10 @@ void faults_follow(struct weft_worker *worker)
 {
 	const bool has_faults = worker->topology.fault_count;
 
-	/* It stands for an event that no message may overtake, which closes the short ways. */
+	/*
+	 * Count the rules as a queued event, which sends every received message down the general
+	 * path.
+	 */
 	worker->queued_events += (uint32_t)has_faults - (uint32_t)worker->has_faults;
 	worker->has_faults = has_faults;
 	list_for_each (node, &worker->portals->delayed) {
@@ -69,7 +72,7 @@ void faults_follow(struct weft_worker *worker)
 	}
 }
 
-static void hit(const struct fault *fault, struct rx *rx)
+static void apply_rule(const struct fault *fault, struct rx *rx)
 {
 	const struct fault_rule *rule = &fault->rule;
 	struct weft_worker *worker = rx->conn->worker;
@@ -100,7 +103,7 @@ COLD bool faults_take(struct rx *rx)
 			continue;
 		earlier = atomic_fetch_add_explicit(&fault->matched, 1, memory_order_relaxed);
 		if (hits_among(&fault->rule, earlier + 1) > hits_among(&fault->rule, earlier)) {
-			hit(fault, rx);
+			apply_rule(fault, rx);
 			return true;
 		}
 	}

@@ -5,7 +5,7 @@
 #include "engine/peer/peer.h"
 #include "engine/portals/rx.h"
 
-/* Looking at so many PUTs is cheaper than building an index. */
+/* Walking this many PUTs is cheaper than building an index. */
 #define SHORT_WALK 16U
 
 static const struct lazy_mask all_bits = {.bits = UINT64_MAX};
@@ -27,7 +27,7 @@ static struct list *bucket_of(const struct lazy_portal *portal, const struct laz
 	key += (index->mask.nid ? sender.nid.value : 0) ^ (index->mask.pid ? sender.pid : 0);
 	key = (key ^ key >> 32) * HASH_MULTIPLIER;
 	bucket = &index->buckets[key >> (64 - portal->bucket_bits)];
-	/* A new table is all zeros. */
+	/* Buckets start zeroed, and are initialised on first use. */
 	if (!bucket->next)
 		list_init(bucket);
 	return bucket;
@@ -39,7 +39,10 @@ static void index_rx(struct lazy_portal *portal, uint32_t slot, struct rx *rx)
 	struct weft_worker *worker = rx->conn->worker;
 	struct weft_process sender = dispatch_sender(worker, rx);
 
-	/* An entry may name any of a peer's NIDs, so both sides of a lookup use the primary. */
+	/*
+	 * An entry may name any NID of a peer, so both the index and the lookup use the primary
+	 * NID.
+	 */
 	if (index->mask.nid)
 		sender.nid = peer_primary(worker, sender, 0).nid;
 	list_append(bucket_of(portal, index, rx->xfer.header.match_bits, sender),
@@ -52,7 +55,7 @@ static void drop_index(struct lazy_index *index)
 	index->buckets = NULL;
 }
 
-/* Without memory there is no index, and lookups walk the queue. */
+/* If there is no memory for the index, lookups walk the whole queue. */
 static void build_index(struct lazy_portal *portal, uint32_t slot, struct lazy_mask mask)
 {
 	struct lazy_index *index = &portal->indexes[slot];
@@ -126,10 +129,10 @@ void lazy_remove(struct rx *rx)
 
 /* ---- Lookups ---- */
 
-/* The whole queue, or one chain of an index. */
+/* A list of waiting PUTs: the whole queue, or one chain of an index. */
 struct chain {
 	struct list *head;
-	size_t link_offset; /* in struct arrival */
+	size_t link_offset; /* the offset of the list node in struct rx */
 };
 
 static struct rx *rx_at(struct chain chain, struct list *node)
@@ -167,7 +170,7 @@ bool lazy_has_parked_twin(const struct rx *rx)
 	return false;
 }
 
-static bool is_further_rail(const struct list *discovered, struct weft_process source)
+static bool is_secondary_nid(const struct list *discovered, struct weft_process source)
 {
 	list_for_each (node, discovered) {
 		const struct peer *peer = CONTAINER_OF(node, struct peer, link);
@@ -179,7 +182,7 @@ static bool is_further_rail(const struct list *discovered, struct weft_process s
 	return false;
 }
 
-/* The mask for @p entry, and in @p source what its PUTs have under that mask. */
+/* Returns the mask that @p entry compares by, and in @p source the sender to look up. */
 static struct lazy_mask mask_of(const struct entry *entry, struct weft_process *source)
 {
 	struct weft_worker *worker = entry->worker;
@@ -188,12 +191,12 @@ static struct lazy_mask mask_of(const struct entry *entry, struct weft_process *
 	                         .pid = entry->source.pid};
 
 	*source = entry->source;
-	/* Without a PID, a NID may be a rail of several peers, whose primary NIDs differ. */
+	/* Without a PID, a secondary NID may belong to several peers, so it cannot be a key. */
 	if (mask.nid && mask.pid)
 		source->nid = peer_primary(worker, entry->source, 0).nid;
 	else if (mask.nid)
-		mask.nid = !is_further_rail(&worker->peers->discovered, entry->source) &&
-		           !is_further_rail(&worker->peers->configured, entry->source);
+		mask.nid = !is_secondary_nid(&worker->peers->discovered, entry->source) &&
+		           !is_secondary_nid(&worker->peers->configured, entry->source);
 	return mask;
 }
 
@@ -217,7 +220,7 @@ static struct chain best_chain(struct lazy_portal *portal, const struct entry *e
 	return chain_in(portal, slot, entry->match_bits, source);
 }
 
-/* Returns false if it gave up after @p most_misses. */
+/* Returns false if it stopped because more than @p most_misses PUTs did not match. */
 static bool walk(struct chain chain, struct entry *entry, lazy_visit_fn *visit,
                  uint32_t most_misses)
 {

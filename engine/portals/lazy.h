@@ -1,6 +1,6 @@
 /*
- * The PUTs that wait on one lazy portal of one worker, and finding those that a new entry accepts
- * without looking at the others.
+ * On a lazy portal, a PUT that matches no entry waits for one. Each worker queues its own waiting
+ * PUTs, and indexes them so that a new entry need not look at all of them.
  */
 #ifndef WEFT_PORTALS_LAZY_H
 #define WEFT_PORTALS_LAZY_H
@@ -11,49 +11,52 @@
 
 struct rx;
 
-/* The parts of a PUT that an entry compares. */
+/* Which parts of a PUT an entry compares. */
 struct lazy_mask {
 	uint64_t bits;
 	bool nid;
 	bool pid;
 };
 
-/* A hash table of the waiting PUTs by the parts in its mask. Each chain has the oldest first. */
+/* A hash table of the waiting PUTs, keyed by the parts in `mask`. Each chain is oldest first. */
 struct lazy_index {
-	struct list *buckets; /* NULL: the index is not in use */
+	struct list *buckets; /* NULL if the index is not in use */
 	struct lazy_mask mask;
 };
 
 struct lazy_portal {
-	struct list waiting; /* arrivals, oldest first */
-	uint64_t wanted_by;  /* workers whose waiting PUTs found no entry here */
+	struct list waiting; /* struct rx, oldest first */
+	uint64_t wanted_by;  /* a bit for each worker whose waiting PUTs found no entry here */
 	uint32_t count;
 	uint32_t bucket_bits;
 	uint32_t next_replaced;
 	bool is_visited;
-	/* The first is by all match bits. The others are built for the masks that entries have. */
+	/*
+	 * The first index is keyed by all match bits. The others are built for entries' masks on
+	 * demand.
+	 */
 	struct lazy_index indexes[LAZY_INDEXES];
 };
 
 enum lazy_state {
 	LAZY_ABSENT,
 	LAZY_PARKED,
-	LAZY_AWAY, /* it keeps its place in the queue while other workers try their entries */
+	LAZY_AWAY, /* it is trying other workers' entries, and keeps its place in the queue */
 };
 
-/* A worker tells other workers of its new entries one at a time, with this one message. */
+/* The message with which a worker offers a new entry to the PUTs that wait on another worker. */
 struct lazy_query {
 	struct thread_msg msg;
 	struct weft_worker *origin;
-	struct entry copy; /* the asked worker uses it up as it picks PUTs */
-	bool found;        /* it has sent some */
-	bool has_waiting;  /* it still has PUTs on that portal */
+	struct entry copy; /* the other worker consumes this copy as it picks PUTs */
+	bool found;        /* the other worker has sent at least one PUT */
+	bool has_waiting;  /* the other worker still has waiting PUTs on that portal */
 
-	/* The origin's alone. */
-	struct list entries; /* whose turn has not come */
+	/* Only the origin uses the rest. */
+	struct list entries; /* new entries that have not been offered yet */
 	const struct entry *entry;
 	uint64_t entry_id;
-	uint64_t unasked; /* workers */
+	uint64_t unasked; /* a bit for each worker that has yet to be asked */
 	uint32_t asked;
 	uint32_t portal;
 	bool is_away;
@@ -61,21 +64,21 @@ struct lazy_query {
 
 void lazy_add(struct rx *rx, enum lazy_state state);
 void lazy_remove(struct rx *rx);
-/* Whether a recent PUT with the same sender and bits is parked, so that no entry accepts either. */
+/* Whether a recent PUT with the same sender and match bits is parked. */
 bool lazy_has_parked_twin(const struct rx *rx);
-/* Forget the indexes by sender, as a peer may now go by another NID. */
+/* Drop the indexes that are keyed by sender, because a peer's primary NID may have changed. */
 void lazy_drop_indexes(struct lazy_portal *portal);
 
 enum lazy_step {
-	LAZY_MISS, /* the entry does not accept it */
+	LAZY_MISS, /* the entry does not accept this PUT */
 	LAZY_NEXT,
 	LAZY_STOP,
 };
 
-/* It may remove @p rx, and no other. */
+/* The callback may remove @p rx from the queue, but no other PUT. */
 typedef enum lazy_step lazy_visit_fn(struct rx *rx, struct entry *entry);
 
-/* Offer the waiting PUTs that @p entry may accept, oldest first, on `entry->worker`. */
+/* Call @p visit for the waiting PUTs on `entry->worker` that may match, oldest first. */
 void lazy_visit(struct entry *entry, lazy_visit_fn *visit);
 
 #endif

@@ -1,4 +1,4 @@
-/* Entries, and finding the oldest one that takes a message. */
+/* Entries, and the table that finds the oldest entry that matches a message. */
 #ifndef WEFT_PORTALS_MATCH_H
 #define WEFT_PORTALS_MATCH_H
 
@@ -9,9 +9,9 @@
 
 enum entry_state {
 	ENTRY_FREE,
-	ENTRY_POSTED,   /* in the match table */
-	ENTRY_USED_UP,  /* out of it, and waiting to be unlinked, by itself or by the caller */
-	ENTRY_UNLINKED, /* WEFT_EVENT_UNLINKED follows its transfers */
+	ENTRY_POSTED,   /* it is in the match table */
+	ENTRY_USED_UP,  /* it takes no more messages, and has yet to be unlinked */
+	ENTRY_UNLINKED, /* WEFT_EVENT_UNLINKED follows when its transfers have ended */
 };
 
 struct entry {
@@ -25,28 +25,29 @@ struct entry {
 	uint64_t age;
 	uint32_t flags;
 	uint32_t portal;
-	uint32_t threshold; /* messages left; zero is no limit */
+	uint32_t threshold; /* how many more messages it accepts; zero means no limit */
 	uint32_t max_size;
 	uint32_t offset;
 	uint32_t state;         /* enum entry_state */
-	struct list matched_rx; /* matched, and their events are yet to come */
+	struct list matched_rx; /* matched messages whose events are not delivered yet */
 	uint64_t id;
 	int status;
 	struct timer timer;
 	struct weft_worker *worker;
 	struct loan *loans;
-	struct list of_query; /* until other workers have been asked for waiting PUTs */
+	/* queued here until other workers have been asked for their waiting PUTs */
+	struct list of_query;
 };
 
-/* Entries that ignore no bits are hashed, so their number costs nothing. The rest are listed. */
+/* Entries without ignore bits are in a hash table. The others are in one list for each portal. */
 struct match_table {
-	struct entry **buckets; /* each the oldest of a ring that has no head */
+	struct entry **buckets; /* each points to the oldest entry of a circular list */
 	uint32_t shift;
 	uint64_t next_age;
 	struct list wildcards[WEFT_PORTALS];
 };
 
-/* The part of an entry that a message gets. */
+/* The range of an entry's memory that one message uses. */
 struct claim {
 	uint32_t offset;
 	uint32_t length;
@@ -60,13 +61,16 @@ void match_remove(struct match_table *table, struct entry *entry);
 static inline struct entry **match_bucket(const struct match_table *table, uint32_t portal,
                                           uint64_t bits)
 {
-	/* The fold lets bits that differ only at the top spread as well as counts do. */
+	/*
+	 * Fold the top half down, so that bits that differ only there still spread over the
+	 * buckets.
+	 */
 	const uint64_t key = (bits ^ bits >> 32) + ((uint64_t)portal << 40);
 
 	return &table->buckets[key * HASH_MULTIPLIER >> table->shift];
 }
 
-/* identity.c: whether the entry names another rail of @p source. */
+/* Whether the entry's source is another NID of the same peer as @p source. */
 bool entry_source_is_same_peer(const struct entry *entry, struct weft_process source);
 
 static ALWAYS_INLINE bool entry_accepts(const struct entry *entry, const struct lnet_header *header,
@@ -85,7 +89,10 @@ static inline bool match_is_reserved(uint32_t portal, uint64_t bits)
 	return bits == WEFT_PING_BITS && portal == WEFT_PING_PORTAL;
 }
 
-/* No entry takes a message with the ping bits. An entry for just those bits is in no bucket. */
+/*
+ * Find the oldest entry that accepts the message. No entry accepts a ping or a push: a wildcard is
+ * checked here, and an exact entry for the ping bits is never put in a bucket.
+ */
 static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
                                               const struct lnet_header *header,
                                               const struct weft_process *source)
@@ -112,7 +119,7 @@ static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
 	return exact;
 }
 
-/* The message's part of an entry that accepts it. False if the message must be dropped. */
+/* Work out which range of an accepting entry the message uses. False if it must be dropped. */
 static ALWAYS_INLINE bool match_measure(const struct entry *entry, const struct lnet_header *header,
                                         struct claim *claim)
 {
@@ -127,11 +134,13 @@ static ALWAYS_INLINE bool match_measure(const struct entry *entry, const struct 
 	if (UNLIKELY(header->length > room || wanted > size) &&
 	    !(entry->flags & WEFT_ENTRY_TRUNCATE))
 		return false;
-	/* Pieces may be matched in any order, and must all find the same entry. */
+	/*
+	 * The pieces of a long transfer match in any order, so none of them may use up the entry.
+	 */
 	return LIKELY(!header->piece) || (remote && !entry->threshold && !entry->max_size);
 }
 
-/* Count a message against the entry. Returns whether that has used it up. */
+/* Count a message against the entry's threshold and space. Returns whether it is now used up. */
 static ALWAYS_INLINE bool entry_count_message(struct entry *entry, struct claim claim)
 {
 	entry->offset = claim.offset + claim.length;

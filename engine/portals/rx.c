@@ -1,4 +1,4 @@
-/* A matched message: its data, its ACK and its event. */
+/* A received message after it has matched: moving its data, sending its ACK, and its event. */
 #include "engine/portals/rx.h"
 
 #include <errno.h>
@@ -6,19 +6,19 @@
 #include "engine/portals/entry.h"
 #include "engine/send/op.h"
 
-static void unuse(struct rx *rx)
+static void drop_reference(struct rx *rx)
 {
 	if (--rx->uses == 0)
 		link_release(&rx->xfer);
 }
 
-static void on_reported(struct thread_msg *msg, struct reactor *here)
+static void on_event_delivered(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	unuse(CONTAINER_OF(msg, struct rx, msg));
+	drop_reference(CONTAINER_OF(msg, struct rx, msg));
 }
 
-static void return_home(struct weft_worker *here, struct rx *rx, msg_fn *deliver)
+static void run_on_conn_worker(struct weft_worker *here, struct rx *rx, msg_fn *deliver)
 {
 	if (here == rx->conn->worker)
 		deliver(&rx->msg, &here->reactor);
@@ -34,7 +34,7 @@ static void finish_reply(struct op *op, int status)
 	op_finish_if_done(op);
 }
 
-static void on_finished(struct thread_msg *msg, struct reactor *here)
+static void deliver_event(struct thread_msg *msg, struct reactor *here)
 {
 	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
 	struct weft_worker *owner = worker_of(here);
@@ -46,14 +46,14 @@ static void on_finished(struct thread_msg *msg, struct reactor *here)
 		list_remove(&rx->of_entry);
 	else
 		finish_reply(rx->op, event.status);
-	return_home(owner, rx, on_reported);
+	run_on_conn_worker(owner, rx, on_event_delivered);
 	if (entry)
 		entry_emit(owner, entry, &event);
 }
 
 static void ack_done(struct xfer *xfer)
 {
-	unuse(CONTAINER_OF(xfer, struct rx, xfer));
+	drop_reference(CONTAINER_OF(xfer, struct rx, xfer));
 }
 
 void rx_acknowledge(struct rx *rx, uint32_t accepted)
@@ -80,7 +80,7 @@ static void finish(struct rx *rx, int status)
 		rx_acknowledge(rx, rx->event.length);
 	}
 	worker->queued_events += rx->owner == worker;
-	reactor_send(&worker->reactor, rx->owner->index, &rx->msg, on_finished);
+	reactor_send(&worker->reactor, rx->owner->index, &rx->msg, deliver_event);
 }
 
 static void link_done(struct xfer *xfer)
@@ -113,7 +113,7 @@ struct rx *rx_init(struct xfer *held)
 	return rx;
 }
 
-static void on_matched(struct thread_msg *msg, struct reactor *here)
+static void start_transfer(struct thread_msg *msg, struct reactor *here)
 {
 	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
 	struct weft_worker *worker = worker_of(here);
@@ -123,7 +123,7 @@ static void on_matched(struct thread_msg *msg, struct reactor *here)
 
 	if (rx->lazy_state != LAZY_ABSENT)
 		lazy_remove(rx);
-	/* A payload that is here already is still delivered: it has finished first. */
+	/* A payload that arrived before the abort is still delivered. */
 	if (aborted && (get || xfer->role != XFER_EAGER)) {
 		link_decline(xfer, -ECANCELED);
 		finish(rx, aborted);
@@ -156,7 +156,7 @@ void rx_transfer(struct rx *rx, struct span span, uint32_t timeout_ms, xfer_fn *
 void rx_start(struct weft_worker *owner, struct rx *rx)
 {
 	rx->owner = owner;
-	return_home(owner, rx, on_matched);
+	run_on_conn_worker(owner, rx, start_transfer);
 }
 
 void rx_abort(struct rx *rx, int status)
@@ -164,7 +164,10 @@ void rx_abort(struct rx *rx, int status)
 	const struct weft_worker *worker = rx->conn->worker;
 
 	if (rx->owner != worker) {
-		/* A flag, and not mail: the arrival itself may be in the mail, either way. */
+		/*
+		 * Set a flag and signal, since the message's own `msg` may be in either worker's
+		 * inbox.
+		 */
 		rx->aborted = status;
 		worker_signal(rx->owner, worker->index, SIGNAL_ABORTS);
 	} else if (rx->moving) {
@@ -183,7 +186,7 @@ void rx_apply_aborts(struct weft_worker *worker)
 	}
 }
 
-static void on_dismissed(struct thread_msg *msg, struct reactor *here)
+static void on_discarded(struct thread_msg *msg, struct reactor *here)
 {
 	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
 
@@ -191,10 +194,10 @@ static void on_dismissed(struct thread_msg *msg, struct reactor *here)
 	if (rx->lazy_state != LAZY_ABSENT)
 		lazy_remove(rx);
 	link_decline(&rx->xfer, 0);
-	unuse(rx);
+	drop_reference(rx);
 }
 
 void rx_discard(struct weft_worker *here, struct rx *rx)
 {
-	return_home(here, rx, on_dismissed);
+	run_on_conn_worker(here, rx, on_discarded);
 }

@@ -1,28 +1,39 @@
+/*
+ * Failing over the operations that are stuck on a local NI or a route that is down. New operations
+ * avoid those at once. Operations in flight get a grace period, and stay if there is no
+ * alternative.
+ *
+ * A gateway that cannot reach this node cannot report that. So a gateway that stays silent while it
+ * is sent to is pinged, and counts as stalled until it is heard again. It may only be busy, so it
+ * keeps the operations that it has, and merely ranks last in selection.
+ */
 #include <errno.h>
 
 #include "engine/discovery/discovery.h"
 #include "engine/router/router.h"
 #include "engine/send/op.h"
 
-/* 3 s by default. By then the server too has left the gateway, so a call that is sent again ends.
+/*
+ * The grace period is 3 s by default. By then the server has failed over too, so a call that is
+ * sent again gets its reply.
  */
 #define GRACES_PER_TIMEOUT 10U
-/* A gateway is stalled after 1.5 to 2 s by default. */
+/* With the default peer timeout, a silent gateway counts as stalled after 1.5 to 2 s. */
 #define STALL_TICKS_PER_TIMEOUT 60U
 #define SHORTEST_STALL_TICK_MS  50U
 #define TICKS_TO_STALL          4U
 
-static void abort_if_bound_for(struct op *op, uint32_t net)
+static void abort_if_sent_to_net(struct op *op, uint32_t net)
 {
 	if (lnet_is_routed(&op->xfer.header) && nid_net(op->xfer.header.destination) == net)
 		op_abort(op, -ENETUNREACH);
 }
 
 /*
- * These are sent through another gateway. To end one that is half sent would close the connection,
- * which may serve other routes.
+ * Abort the unsent operations, which are then resent through another gateway. Aborting one that is
+ * partly sent would close the connection, which other routes may use.
  */
-static void take_back_unsent(const struct peer_ni *gateway, uint32_t net)
+static void reroute_unsent(const struct peer_ni *gateway, uint32_t net)
 {
 	list_for_each (link, &gateway->conns) {
 		list_for_each (node, &CONTAINER_OF(link, struct conn, of_peer_ni)->link.live) {
@@ -34,19 +45,19 @@ static void take_back_unsent(const struct peer_ni *gateway, uint32_t net)
 				continue;
 			op = CONTAINER_OF(xfer, struct op, xfer);
 			if (op->resends_left && !op->parent && !op->owner)
-				abort_if_bound_for(op, net);
+				abort_if_sent_to_net(op, net);
 		}
 	}
 }
 
-static void end_unanswered(const struct peer_ni *gateway, uint32_t net)
+static void abort_unanswered(const struct peer_ni *gateway, uint32_t net)
 {
 	list_for_each (link, &gateway->conns)
 		list_for_each (node, &CONTAINER_OF(link, struct conn, of_peer_ni)->awaiting)
-			abort_if_bound_for(CONTAINER_OF(node, struct op, queue), net);
+			abort_if_sent_to_net(CONTAINER_OF(node, struct op, queue), net);
 }
 
-static void leave_routes(struct weft_worker *worker)
+static void fail_over_routes(struct weft_worker *worker)
 {
 	worker->router->routes_left &= worker->routes_down;
 	for (uint64_t down = worker->routes_down; down; down &= down - 1) {
@@ -56,17 +67,17 @@ static void leave_routes(struct weft_worker *worker)
 
 		if (!gateway || !select_can_reach_network(worker, route->net))
 			continue;
-		take_back_unsent(gateway, route->net);
-		end_unanswered(gateway, route->net);
-		/* A call's request or its reply may have been lost there. */
+		reroute_unsent(gateway, route->net);
+		abort_unanswered(gateway, route->net);
+		/* An RPC request or its reply may have been lost at that gateway. */
 		if (!(worker->router->routes_left >> index & 1))
 			services_report_link_lost(worker, gateway->node.id);
 		worker->router->routes_left |= UINT64_C(1) << index;
 	}
 }
 
-/* Returns whether any connection without a carrier is left. */
-static bool leave_interfaces(struct weft_worker *worker)
+/* Close the connections on NIs that are down, where another rail works. True if any remains. */
+static bool fail_over_nis(struct weft_worker *worker)
 {
 	bool any_left = false;
 
@@ -89,8 +100,8 @@ static void fail_over(struct timer *timer)
 
 	if (worker->shutting_down)
 		return;
-	leave_routes(worker);
-	if (leave_interfaces(worker) || worker->routes_down)
+	fail_over_routes(worker);
+	if (fail_over_nis(worker) || worker->routes_down)
 		failover_schedule(worker);
 }
 
@@ -103,7 +114,9 @@ static void watch_gateway(struct peer_ni *gateway)
 		gateway->stall_ticks = 0;
 	} else if (gateway->stall_ticks || now.messages_sent != gateway->sent_at_ping) {
 		gateway->stall_ticks += gateway->stall_ticks < TICKS_TO_STALL;
-		/* The answer will vouch for every message up to the ping itself. */
+		/*
+		 * The reply will show that the gateway has received every message up to this ping.
+		 */
 		if (!gateway->probing && discover_probe(gateway))
 			gateway->sent_at_ping = now.messages_sent + 1;
 	}
@@ -133,7 +146,7 @@ static void watch_gateways(struct timer *timer)
 		if (gateway && is_first_route_by(topology, i))
 			watch_gateway(gateway);
 		if (gateway && gateway->stalled && select_can_reach_network(worker, route->net))
-			take_back_unsent(gateway, route->net);
+			reroute_unsent(gateway, route->net);
 	}
 	failover_follow_routes(worker);
 }
@@ -148,7 +161,7 @@ void failover_follow_routes(struct weft_worker *worker)
 {
 	const uint32_t tick_ms = worker->engine->opts.peer_timeout_ms / STALL_TICKS_PER_TIMEOUT;
 
-	/* With one route there is nothing to choose. */
+	/* With a single route there is no other gateway to fail over to. */
 	if (worker->topology.route_count > 1)
 		reactor_start_timer(&worker->reactor, &worker->router->stall_timer,
 		                    MAX_OF(tick_ms, SHORTEST_STALL_TICK_MS));

@@ -1,3 +1,7 @@
+/*
+ * Forwarding: receive a whole message into a pool buffer, and send it on with its header unchanged.
+ * A message for which there is no router credit or buffer stays unread, which slows its sender.
+ */
 #include <assert.h>
 
 #include "engine/router/router.h"
@@ -5,11 +9,11 @@
 
 #define MAX_FORWARDS (MAX_INTERNAL_OPS / 2)
 /*
- * A connection's messages come in one line, so those for a destination that has stopped taking any
- * would hold up all the rest. After this long they need no credit, and are put aside.
+ * A connection's messages are forwarded in order, so a stalled destination would block all that
+ * follow. After a stall this long, its messages are buffered without using a router credit.
  */
 #define STALL_MS       100U
-#define MOST_PUT_ASIDE (MAX_FORWARDS / 16)
+#define MAX_UNCREDITED (MAX_FORWARDS / 16)
 
 #define TAG_LENGTH_BITS 21U
 static_assert(WEFT_MAX_MESSAGE < 1U << TAG_LENGTH_BITS, "a buffer's tag holds any length");
@@ -18,14 +22,14 @@ struct forward {
 	struct thread_msg msg;
 	struct peer_ni *destination;
 	struct worker_ni *worker_ni;
-	struct conn *conn;     /* while it holds one of that one's credits */
-	struct list of_worker; /* the same */
-	struct rx *rx;         /* until its payload is here */
+	struct conn *conn;     /* the connection whose router credit it holds, or NULL */
+	struct list of_worker; /* in `forwards_on_credit` while it holds that credit */
+	struct rx *rx;         /* the received message, until its payload is in `buffer` */
 	void *buffer;
-	uint32_t price;
+	uint32_t buffer_bytes;
 };
 
-static uint32_t price_of(const struct lnet_header *header)
+static uint32_t buffer_bytes_for(const struct lnet_header *header)
 {
 	const uint32_t length = lnet_payload_length(header);
 
@@ -38,8 +42,8 @@ static uint32_t count_nids(const struct weft_worker *worker)
 }
 
 /*
- * Each interface has its own room, and its own part of each size of buffer. Otherwise two routers
- * could each fill up with messages for the other.
+ * Each NI has its own share of the router's buffers. Otherwise two routers could deadlock, each
+ * full of messages for the other.
  */
 static uint64_t buffer_limit_per_ni(const struct weft_worker *worker)
 {
@@ -90,9 +94,9 @@ static void finish(struct forward *forward, const struct lnet_header *header, in
 	}
 	if (forward->buffer)
 		pool_end_lease(&worker->buffers, tenant_of(worker, forward->worker_ni),
-		               forward->price, forward->buffer);
-	forward->worker_ni->forward_bytes -= forward->price;
-	destination->forward_bytes -= forward->price;
+		               forward->buffer_bytes, forward->buffer);
+	forward->worker_ni->forward_bytes -= forward->buffer_bytes;
+	destination->forward_bytes -= forward->buffer_bytes;
 	destination->forwards--;
 	peer_ni_release(destination);
 	return_credit(forward);
@@ -110,7 +114,7 @@ static void on_sent(struct thread_msg *msg, struct reactor *here)
 	finish(internal_op_end(op), &header, status);
 }
 
-static void send_on(struct thread_msg *msg, struct reactor *here)
+static void send_to_destination(struct thread_msg *msg, struct reactor *here)
 {
 	struct forward *forward = CONTAINER_OF(msg, struct forward, msg);
 	struct xfer *xfer = &forward->rx->xfer;
@@ -130,7 +134,7 @@ static void send_on(struct thread_msg *msg, struct reactor *here)
 	op->wants_ack = false;
 	op->xfer.header = header;
 	op->xfer.span = span_of(forward->buffer, lnet_payload_length(&header));
-	/* A link that the path has borrowed leads to a NID that the header does not name. */
+	/* Do not use op_route(): a borrowed link leads to a NID that the header does not name. */
 	if (peer_ni_needs_selection(peer_ni))
 		select_and_send(peer_ni, op);
 	else
@@ -143,15 +147,15 @@ static void on_received(struct xfer *xfer)
 	struct forward *forward = rx->buffer;
 
 	timer_stop(&rx->timer);
-	reactor_defer(&rx->conn->worker->reactor, &forward->msg, send_on);
+	reactor_defer(&rx->conn->worker->reactor, &forward->msg, send_to_destination);
 }
 
 /*
- * Bytes that the sender reports and does not write would go to a destination of its choice. So it
- * is given a buffer that holds only zeros and what its own connection has brought. The buffer's tag
- * names that connection, and how long a prefix this is true of.
+ * A sender could report a WRITE without making it, and so have the buffer's old bytes forwarded to
+ * itself. So zero whatever another connection wrote there. The buffer's tag records the last
+ * connection that used it, and the length of the prefix that holds only its bytes or zeros.
  */
-static void clear_others_bytes(const struct rx *rx, uint8_t *buffer)
+static void clear_stale_bytes(const struct rx *rx, uint8_t *buffer)
 {
 	const struct conn *conn = rx->conn;
 	const uint32_t length = rx->xfer.header.length;
@@ -173,7 +177,7 @@ static void receive(struct rx *rx, struct forward *forward)
 	list_remove(&rx->link);
 	rx->buffer = forward;
 	if (forward->buffer)
-		clear_others_bytes(rx, forward->buffer);
+		clear_stale_bytes(rx, forward->buffer);
 	if (lnet_has_payload(&xfer->header)) {
 		rx_transfer(rx, span_of(forward->buffer, xfer->header.length),
 		            rx->conn->worker->engine->opts.op_timeout_ms, on_received);
@@ -184,21 +188,21 @@ static void receive(struct rx *rx, struct forward *forward)
 	on_received(xfer);
 }
 
-/* False if there is no buffer for it. */
-static bool begin(struct rx *rx, struct peer_ni *destination, bool on_credit)
+/* Take a buffer and start receiving. Returns false if there is no buffer. */
+static bool start_forward(struct rx *rx, struct peer_ni *destination, bool on_credit)
 {
 	struct conn *conn = rx->conn;
 	struct weft_worker *worker = conn->worker;
-	const uint32_t price = price_of(&rx->xfer.header);
-	/* What is put aside leaves half of the interface's part to the rest. */
+	const uint32_t buffer_bytes = buffer_bytes_for(&rx->xfer.header);
+	/* Messages without a credit may use only half of the NI's share of buffers. */
 	const struct pool_terms terms = {.tenant = tenant_of(worker, conn->worker_ni),
 	                                 .among = count_nids(worker) * (on_credit ? 1 : 2)};
 	struct forward *forward;
 	void *buffer = NULL;
 
-	if (conn->worker_ni->forward_bytes + price > buffer_limit_per_ni(worker) ||
+	if (conn->worker_ni->forward_bytes + buffer_bytes > buffer_limit_per_ni(worker) ||
 	    worker->router->forwards.in_use == MAX_FORWARDS ||
-	    (price && pool_lease(&worker->buffers, terms, price, &buffer) != 0)) {
+	    (buffer_bytes && pool_lease(&worker->buffers, terms, buffer_bytes, &buffer) != 0)) {
 		worker->stats.buffer_stalls++;
 		return false;
 	}
@@ -208,13 +212,13 @@ static bool begin(struct rx *rx, struct peer_ni *destination, bool on_credit)
 	                            .conn = on_credit ? conn : NULL,
 	                            .rx = rx,
 	                            .buffer = buffer,
-	                            .price = price};
+	                            .buffer_bytes = buffer_bytes};
 	if (on_credit) {
 		conn->forwarding++;
 		list_append(&worker->router->forwards_on_credit, &forward->of_worker);
 	}
-	conn->worker_ni->forward_bytes += price;
-	destination->forward_bytes += price;
+	conn->worker_ni->forward_bytes += buffer_bytes;
+	destination->forward_bytes += buffer_bytes;
 	if (destination->forwards++ == 0)
 		destination->forwarded_ns = worker->reactor.now_ns;
 	destination->holds++;
@@ -230,13 +234,13 @@ static uint64_t stalled_ms(const struct peer_ni *destination)
 	               : 0;
 }
 
-static bool may_put_aside(const struct peer_ni *destination)
+static bool may_skip_credit(const struct peer_ni *destination)
 {
-	return destination->forwards < MOST_PUT_ASIDE &&
+	return destination->forwards < MAX_UNCREDITED &&
 	       destination->forward_bytes < buffer_limit_per_ni(destination->worker) / 2;
 }
 
-static bool refuse(struct rx *rx, const char *why)
+static bool drop(struct rx *rx, const char *why)
 {
 	list_remove(&rx->link);
 	count_drop(rx->conn->worker, &rx->xfer.header, why);
@@ -244,7 +248,7 @@ static bool refuse(struct rx *rx, const char *why)
 	return true;
 }
 
-/* Whether it has left the head of its connection's line. */
+/* Forward or drop the connection's first waiting message. False if it must go on waiting. */
 static bool admit(struct rx *rx)
 {
 	const struct conn *conn = rx->conn;
@@ -254,22 +258,22 @@ static bool admit(struct rx *rx)
 	struct peer_ni *destination;
 
 	if (!engine_routes(engine) || engine->phase == ENGINE_CLOSING)
-		return refuse(rx, "this node is no router; correct the sender's routes");
+		return drop(rx, "this node is no router; correct the sender's routes");
 	if (nid_net(to.nid) == nid_net(conn->link.ours.source.nid))
-		return refuse(rx, "it came from that very network; correct the sender's routes");
-	/* Whatever its PID, the destination would take it for this router's own word. */
+		return drop(rx, "it came from that very network; correct the sender's routes");
+	/* Drop a message that forges this router's own NID: the destination would trust it. */
 	if (nid_net(from) == nid_net(to.nid) && topology_find(&conn->worker->topology, from))
-		return refuse(rx, "its source is this router's own NID; check the sender");
+		return drop(rx, "its source is this router's own NID; check the sender");
 	if (peer_ni_get(conn->worker, to, &destination) != 0 ||
 	    (destination->worker_ni && destination->worker_ni->ni->driver->caps.local))
-		return refuse(rx, "there is no way to that process; add a route");
+		return drop(rx, "there is no way to that process; add a route");
 	if (stalled_ms(destination) < STALL_MS)
 		return conn->forwarding < engine->opts.router_credits &&
-		       begin(rx, destination, true);
-	if (may_put_aside(destination) && begin(rx, destination, false))
+		       start_forward(rx, destination, true);
+	if (may_skip_credit(destination) && start_forward(rx, destination, false))
 		return true;
 	return stalled_ms(destination) >= engine->opts.peer_timeout_ms / 4 &&
-	       refuse(rx, "it takes nothing, and its share of the buffers is full; check it");
+	       drop(rx, "it takes nothing, and its share of the buffers is full; check it");
 }
 
 static void watch_for_stalls(struct weft_worker *worker)
@@ -278,8 +282,8 @@ static void watch_for_stalls(struct weft_worker *worker)
 		reactor_start_timer(&worker->reactor, &worker->router->forward_timer, STALL_MS / 2);
 }
 
-/* Whether its line is empty now. */
-static bool take_turn(struct conn *conn)
+/* Returns whether the connection has no more messages waiting. */
+static bool forward_queued(struct conn *conn)
 {
 	while (!list_empty(&conn->to_forward) &&
 	       admit(LIST_FIRST_OF(&conn->to_forward, struct rx, link)))
@@ -291,7 +295,7 @@ static bool take_turn(struct conn *conn)
 void forward_resume(struct weft_worker *worker)
 {
 	list_for_each (node, &worker->router->forward_queue)
-		if (take_turn(CONTAINER_OF(node, struct conn, of_forward_queue)))
+		if (forward_queued(CONTAINER_OF(node, struct conn, of_forward_queue)))
 			list_remove(node);
 }
 
@@ -314,7 +318,7 @@ void forward_take(struct rx *rx)
 	struct conn *conn = rx->conn;
 
 	list_append(&conn->to_forward, &rx->link);
-	if (!list_linked(&conn->of_forward_queue) && !take_turn(conn))
+	if (!list_linked(&conn->of_forward_queue) && !forward_queued(conn))
 		list_append(&conn->worker->router->forward_queue, &conn->of_forward_queue);
 }
 
@@ -322,7 +326,7 @@ void forward_drop_waiting(struct conn *conn)
 {
 	list_remove(&conn->of_forward_queue);
 	list_for_each (node, &conn->to_forward)
-		(void)refuse(CONTAINER_OF(node, struct rx, link), "its interface is closing");
+		(void)drop(CONTAINER_OF(node, struct rx, link), "its interface is closing");
 }
 
 void forward_forget_conn(struct conn *conn)

@@ -1,15 +1,19 @@
+/* Checking whether gateways route. Each worker pings the gateways that it uses. */
 #include "engine/discovery/discovery.h"
 #include "engine/peer/home.h"
 #include "engine/router/router.h"
 #include "engine/send/op.h"
 
-/* A kernel router calls a network down after 110 s without a ping from it. */
+/* Ping at least this often: a kernel router marks a network down after 110 s without a ping. */
 #define LONGEST_CHECK_MS 60000U
-/* A gateway that does not route is asked at each tick, and the others at every fourth. */
+/* A gateway whose route is down is pinged at every tick, and the others at every fourth. */
 #define TICKS_PER_CHECK 4U
 
-/* NULL, or why the gateway is of no use. One that is not on the network is taken to know a way. */
-static const char *objection(const struct ping *ping, uint32_t net)
+/*
+ * Why the gateway cannot route to @p net, or NULL if it can. A gateway with no NI on that network
+ * is assumed to have a route of its own.
+ */
+static const char *why_unusable(const struct ping *ping, uint32_t net)
 {
 	static const char interfaces_down[] = "its interfaces there are down; check them";
 	const char *why = NULL;
@@ -27,7 +31,7 @@ static const char *objection(const struct ping *ping, uint32_t net)
 	return ping->shm_is_down && nid_net(ping->shm.nid) == net ? interfaces_down : why;
 }
 
-/* Every worker keeps its own verdict, and the gateway's home worker logs it. */
+/* Every worker tracks the route separately, so only the gateway's home worker logs the change. */
 static void log_change(const struct peer_ni *gateway, const struct weft_route *route,
                        const char *why)
 {
@@ -50,7 +54,7 @@ void gateway_take_ping(struct peer_ni *gateway, const struct ping *ping)
 	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
 		const struct weft_route *route = &worker->topology.routes[i];
 		const uint64_t bit = UINT64_C(1) << i;
-		const char *why = objection(ping, route->net);
+		const char *why = why_unusable(ping, route->net);
 
 		if (route->gateway.value != gateway->node.id.nid.value ||
 		    !why == !(worker->routes_down & bit))
@@ -75,7 +79,10 @@ static void check(struct weft_worker *worker, uint32_t index)
 	    gateway->checked_at == worker->router->gateway_ticks)
 		return;
 	if (!gateway->open && !gateway->relayed) {
-		/* Its home keeps in touch even while nothing is sent. */
+		/*
+		 * The gateway's home worker keeps a connection to it even while there is no
+		 * traffic.
+		 */
 		if (home_worker(worker->engine, id) == worker->index)
 			peer_ni_try_dial(gateway);
 	} else if (due) {
@@ -116,7 +123,7 @@ void gateways_follow(struct weft_worker *worker, const struct topology *before)
 			left |= (worker->router->routes_left >> was & 1) << i;
 			continue;
 		}
-		/* The next tick asks every gateway, and comes now. */
+		/* The route is new: check all gateways at once. */
 		worker->router->gateway_ticks |= TICKS_PER_CHECK - 1;
 		reactor_start_timer(&worker->reactor, &worker->router->gateway_timer, 0);
 	}

@@ -1,24 +1,33 @@
+/*
+ * Whether a router can reach any peer on each of its networks. A carrier does not prove that: the
+ * switch port may be in the wrong VLAN, or its uplink may have failed.
+ *
+ * While messages arrive from a network, nothing is sent. After a short silence, each worker pings
+ * one peer there. If no reply comes, or a connection fails, the network is suspect, and the workers
+ * ping all connected peers and dial those that they remember. When that has failed on every worker,
+ * the NI is NI_CUT_OFF until the next answer. A network without known peers or failures stays up.
+ */
 #include <errno.h>
 
 #include "engine/discovery/discovery.h"
 #include "engine/router/router.h"
 #include "engine/send/op.h"
 
-/* A tick is a second by default. Ticks are counted, so a router that was stopped blames nobody. */
+/* A tick is 1 s by default. Counting ticks, not time, keeps a paused process from blaming peers. */
 #define TICKS_PER_TIMEOUT 30U
 #define SHORTEST_TICK_MS  50U
-#define TICKS_TO_PING     2U /* of silence, before one peer is pinged */
-#define TICKS_TO_CUT_OFF  7U /* of asking everyone */
+#define TICKS_TO_PING     2U /* ticks of silence before one peer is pinged */
+#define TICKS_TO_CUT_OFF  7U /* ticks of pinging all peers before giving up */
 #define TICKS_PER_DIAL    3U
-/* A kernel pings its gateways every 60 s. Until then a new router may not know who is there. */
-#define TICKS_TO_BE_FOUND 61U
-/* The rest of the engine's own operations are for forwarding and discovery. */
+/* A kernel pings its gateways every 60 s, so a new router may know no peer for that long. */
+#define STARTUP_TICKS 61U
+/* Leave most internal operations for forwarding and discovery. */
 #define MOST_PINGS (MAX_INTERNAL_OPS / 4)
 
-/* What one worker's connections on one interface show. */
-struct census {
+/* A summary of one worker's connections on one NI. */
+struct conn_summary {
 	uint64_t received;
-	bool has_unread; /* the router itself holds a peer's messages back, and so its answers */
+	bool has_unread; /* the router is holding back a peer's messages, and so its replies */
 	bool has_keepalives;
 	bool has_conns;
 };
@@ -35,7 +44,7 @@ static bool is_watched(const struct weft_worker *worker, const struct worker_ni 
 	       nid_is_on_network(worker_ni->ni->self.nid);
 }
 
-/* A process on this host answers without the network. */
+/* A process on this host answers without using the network, so its answer proves nothing. */
 static bool is_remote(const struct weft_worker *worker, struct weft_nid nid)
 {
 	return !topology_find(&worker->topology, nid);
@@ -46,7 +55,7 @@ static bool is_on_subnet_of(const struct ni *ni, struct weft_nid nid)
 	return ni->netmask && !((ni->self.nid.value ^ nid.value) & ni->netmask);
 }
 
-/* A host on one of the router's other subnets can reach this address without using this network. */
+/* A host on another of the router's subnets can reach this NI without using this NI's network. */
 static bool comes_by_another_subnet(const struct conn *conn)
 {
 	const struct topology *topology = &conn->worker->topology;
@@ -60,7 +69,7 @@ static bool comes_by_another_subnet(const struct conn *conn)
 	return false;
 }
 
-static bool counts(const struct conn *conn)
+static bool is_evidence(const struct conn *conn)
 {
 	return is_watched(conn->worker, conn->worker_ni) &&
 	       is_remote(conn->worker, conn->rail.nid) && !comes_by_another_subnet(conn);
@@ -76,7 +85,7 @@ static bool share_a_network(const struct ni *one, const struct ni *other)
 	return nid_net(one->self.nid) == nid_net(other->self.nid);
 }
 
-static bool remembers(const struct nid_ring *ring, struct weft_nid nid)
+static bool ring_has(const struct nid_ring *ring, struct weft_nid nid)
 {
 	for (uint32_t i = 0; i < MIN_OF(ring->added, REMEMBERED_PEERS); i++)
 		if (ring->nids[i].value == nid.value)
@@ -84,9 +93,9 @@ static bool remembers(const struct nid_ring *ring, struct weft_nid nid)
 	return false;
 }
 
-static void remember(struct nid_ring *ring, struct weft_nid nid)
+static void ring_add(struct nid_ring *ring, struct weft_nid nid)
 {
-	if (!remembers(ring, nid))
+	if (!ring_has(ring, nid))
 		ring->nids[ring->added++ % REMEMBERED_PEERS] = nid;
 }
 
@@ -138,12 +147,13 @@ static void ping_peers(struct weft_worker *worker, const struct worker_ni *worke
 		    worker->send->internal_ops >= MOST_PINGS + worker->router->forwards.in_use)
 			return;
 		if (conn->worker_ni == worker_ni && conn->peer_ni &&
-		    conn->peer_ni->open == &conn->link && !conn->peer_ni->probing && counts(conn))
+		    conn->peer_ni->open == &conn->link && !conn->peer_ni->probing &&
+		    is_evidence(conn))
 			most -= discover_probe(conn->peer_ni);
 	}
 }
 
-/* An initiator cannot be dialled, but its host's refusal is an answer too. */
+/* Dial the listener at @p nid. If only an initiator was there, the host's refusal is an answer. */
 static void dial(struct weft_worker *worker, struct weft_nid nid)
 {
 	struct peer_ni *peer_ni;
@@ -175,7 +185,7 @@ static void dial_configured(struct weft_worker *worker, uint32_t net)
 	}
 }
 
-static void ask_everyone(struct weft_worker *worker, const struct worker_ni *worker_ni)
+static void ping_and_dial_all(struct weft_worker *worker, const struct worker_ni *worker_ni)
 {
 	ping_peers(worker, worker_ni, UINT32_MAX);
 	if (own_reach(worker, worker_ni)->suspect_ticks % TICKS_PER_DIAL != 0)
@@ -188,39 +198,40 @@ static void ask_everyone(struct weft_worker *worker, const struct worker_ni *wor
 
 /* ---- Each tick ---- */
 
-/* A ping can wait behind other work at a busy weft peer, whose keepalives still arrive. */
+/* A ping can be delayed at a busy weft peer, whose keepalives show that the network works. */
 static bool has_keepalives(const struct link *link)
 {
 	return hello_is_from_weft(&link->theirs) && link_is_lively(link) && link->silent_ticks < 2;
 }
 
-static void take_census(const struct weft_worker *worker, struct census all[MAX_NIS])
+static void summarise_conns(const struct weft_worker *worker, struct conn_summary all[MAX_NIS])
 {
 	list_for_each (node, &worker->peers->conns) {
 		const struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
-		struct census *census = &all[conn->worker_ni - worker->worker_nis];
+		struct conn_summary *conn_summary = &all[conn->worker_ni - worker->worker_nis];
 
-		if (conn->link.state > LINK_OPEN || !counts(conn))
+		if (conn->link.state > LINK_OPEN || !is_evidence(conn))
 			continue;
-		census->has_conns = true;
-		census->received += conn->link.counts.messages_received;
-		census->has_unread |= !list_empty(&conn->to_forward);
-		census->has_keepalives |=
+		conn_summary->has_conns = true;
+		conn_summary->received += conn->link.counts.messages_received;
+		conn_summary->has_unread |= !list_empty(&conn->to_forward);
+		conn_summary->has_keepalives |=
 			conn->link.state == LINK_OPEN && has_keepalives(&conn->link);
 	}
 }
 
 static void look_for_answers(const struct weft_worker *worker, struct worker_ni *worker_ni,
-                             const struct census *census)
+                             const struct conn_summary *conn_summary)
 {
-	const uint64_t received = census->received + own_reach(worker, worker_ni)->received_closed;
+	const uint64_t received =
+		conn_summary->received + own_reach(worker, worker_ni)->received_closed;
 
-	if (received != own_reach(worker, worker_ni)->received || census->has_unread)
+	if (received != own_reach(worker, worker_ni)->received || conn_summary->has_unread)
 		publish_answer(worker, worker_ni);
 	own_reach(worker, worker_ni)->received = received;
 }
 
-static void start_over(const struct weft_worker *worker, struct worker_ni *worker_ni)
+static void reset_after_answer(const struct weft_worker *worker, struct worker_ni *worker_ni)
 {
 	struct reach *shared = &worker_ni->ni->reach;
 
@@ -229,37 +240,40 @@ static void start_over(const struct weft_worker *worker, struct worker_ni *worke
 	own_reach(worker, worker_ni)->suspect_ticks = 0;
 	own_reach(worker, worker_ni)->has_failure = false;
 	own_reach(worker, worker_ni)->wanted.added = 0;
-	/* This worker may have set these just after another had heard the answer. */
+	/*
+	 * This worker may have set these just after another worker cleared them, so clear them
+	 * again.
+	 */
 	shared->suspect = false;
 	clear_silent(worker->engine, shared, UINT64_C(1) << worker->index);
 }
 
-static void judge(struct weft_worker *worker, struct worker_ni *worker_ni,
-                  const struct census *census)
+static void update_reach(struct weft_worker *worker, struct worker_ni *worker_ni,
+                         const struct conn_summary *conn_summary)
 {
 	struct worker_reach *own = own_reach(worker, worker_ni);
 	struct reach *shared = &worker_ni->ni->reach;
 	const uint64_t bit = UINT64_C(1) << worker->index;
 
-	own->age_ticks += own->age_ticks < TICKS_TO_BE_FOUND;
+	own->age_ticks += own->age_ticks < STARTUP_TICKS;
 	if (own->answers_seen != shared->answers) {
-		start_over(worker, worker_ni);
+		reset_after_answer(worker, worker_ni);
 		return;
 	}
-	/* Nothing can be asked through a quiesced interface. */
+	/* A quiesced NI sends no pings, so its silence proves nothing. */
 	if (worker_ni->paused) {
 		own->quiet_ticks = own->suspect_ticks = 0;
 		return;
 	}
 	if (++own->quiet_ticks == TICKS_TO_PING)
 		ping_peers(worker, worker_ni, 1);
-	if (own->quiet_ticks > TICKS_TO_PING && (census->has_conns || own->has_failure))
+	if (own->quiet_ticks > TICKS_TO_PING && (conn_summary->has_conns || own->has_failure))
 		publish_suspicion(worker, worker_ni);
 	if (!shared->suspect)
 		return;
-	ask_everyone(worker, worker_ni);
-	if (own->suspect_ticks++ >= TICKS_TO_CUT_OFF && !census->has_keepalives &&
-	    (own->answers_seen || own->age_ticks == TICKS_TO_BE_FOUND))
+	ping_and_dial_all(worker, worker_ni);
+	if (own->suspect_ticks++ >= TICKS_TO_CUT_OFF && !conn_summary->has_keepalives &&
+	    (own->answers_seen || own->age_ticks == STARTUP_TICKS))
 		set_silent(worker->engine, shared, bit);
 }
 
@@ -274,11 +288,11 @@ static void start_timer(struct weft_worker *worker)
 static void tick(struct timer *timer)
 {
 	struct weft_worker *worker = CONTAINER_OF(timer, struct router, reach_timer)->worker;
-	struct census all[MAX_NIS] = {0};
+	struct conn_summary all[MAX_NIS] = {0};
 
 	if (worker->shutting_down)
 		return;
-	take_census(worker, all);
+	summarise_conns(worker, all);
 	for (uint32_t i = 0; i < worker->topology.ni_count; i++) {
 		struct worker_ni *worker_ni = worker_ni_at(worker, i);
 
@@ -289,7 +303,7 @@ static void tick(struct timer *timer)
 		struct worker_ni *worker_ni = worker_ni_at(worker, i);
 
 		if (is_watched(worker, worker_ni))
-			judge(worker, worker_ni, &all[worker_ni->ni->slot]);
+			update_reach(worker, worker_ni, &all[worker_ni->ni->slot]);
 	}
 	start_timer(worker);
 }
@@ -303,7 +317,7 @@ void reach_start(struct weft_worker *worker)
 
 void reach_heard(const struct conn *conn)
 {
-	if (counts(conn))
+	if (is_evidence(conn))
 		publish_answer(conn->worker, conn->worker_ni);
 }
 
@@ -312,20 +326,25 @@ void reach_conn_closing(const struct conn *conn)
 	const struct link *link = &conn->link;
 	struct worker_reach *own = own_reach(conn->worker, conn->worker_ni);
 
-	if (!counts(conn))
+	if (!is_evidence(conn))
 		return;
 	own->received_closed += link->counts.messages_received;
 	if (conn->rail.pid & WEFT_PID_INITIATOR)
-		remember(&own->initiators, conn->rail.nid);
-	/* Where a listener was expected, the refusal may be a firewall's, which other routers pass.
+		ring_add(&own->initiators, conn->rail.nid);
+	/*
+	 * A refusal shows that the network works. But a refused TCP connection counts only from an
+	 * initiator's host: where a listener was expected, it may come from a firewall.
 	 */
-	if (link->host_refused ? remembers(&own->initiators, conn->rail.nid)
+	if (link->host_refused ? ring_has(&own->initiators, conn->rail.nid)
 	                       : link->failure == -ECONNREFUSED) {
 		publish_answer(conn->worker, conn->worker_ni);
-		remember(&own->known, conn->rail.nid);
+		ring_add(&own->known, conn->rail.nid);
 		return;
 	}
-	/* A peer that hangs up is no failure. RDMA reports a lost ping in the same way, though. */
+	/*
+	 * A reset by the peer is no failure, unless a ping was pending: RDMA reports a lost ping so
+	 * too.
+	 */
 	own->has_failure |= !conn->ready || link->failure != -ECONNRESET || conn->peer_ni->probing;
-	remember(conn->ready ? &own->known : &own->wanted, conn->rail.nid);
+	ring_add(conn->ready ? &own->known : &own->wanted, conn->rail.nid);
 }

@@ -3,6 +3,7 @@
 
 #include "engine/send/op.h"
 
+/* Deliver WEFT_EVENT_CAN_SEND for the first blocked peer NI that has room again. */
 static void emit_room(struct thread_msg *msg, struct reactor *here)
 {
 	struct weft_worker *worker = worker_of(here);

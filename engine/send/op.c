@@ -1,4 +1,4 @@
-/* An operation from its start to its one final event. */
+/* The life of an operation: sending, matching its answer, resending, aborting and ending. */
 #include "engine/send/op.h"
 
 #include <errno.h>
@@ -87,7 +87,7 @@ void op_stop_waiting(struct op *op)
 	op->waiting = 0;
 }
 
-/* Whoever pings a NID wants to hear of that one. */
+/* A ping of a neighbour asks about that very NID, so it does not move to another rail. */
 bool op_is_bound_to_nid(const struct op *op)
 {
 	return op->pinned || (is_ping_or_push(&op->xfer.header) && op->peer_ni->worker_ni);
@@ -101,7 +101,7 @@ void op_set_next_hop(struct op *op, struct peer_ni *next_hop)
 	next_hop->load++;
 }
 
-static void begin(struct op *op)
+static void reset_progress(struct op *op)
 {
 	op->moved = 0;
 	op->delivery = WEFT_NEVER_SENT;
@@ -110,14 +110,17 @@ static void begin(struct op *op)
 
 void op_start(struct op *op)
 {
-	begin(op);
+	reset_progress(op);
 	if (UNLIKELY(op_is_bound_to_nid(op)))
 		op_send_to_peer_ni(op->peer_ni, op);
 	else
 		op_route(op->peer_ni, op);
 }
 
-/* Only what cannot have arrived: LNet has no way to tell a copy from its original. */
+/*
+ * Resend on another rail if the next hop failed. Only a message that was never sent qualifies,
+ * because LNet cannot detect duplicates.
+ */
 static COLD bool resend(struct op *op, bool detoured)
 {
 	if (op->delivery != WEFT_NEVER_SENT || !op->resends_left ||
@@ -162,7 +165,7 @@ struct op *internal_op_start(struct peer_ni *peer_ni, msg_fn *done, void *arg, u
 	op = op_take(worker, peer_ni, done);
 	op->internal = true;
 	op->internal_arg = arg;
-	begin(op);
+	reset_progress(op);
 	op_start_timer(op, timeout_ms);
 	return op;
 }
@@ -178,7 +181,7 @@ void *internal_op_end(struct op *op)
 	return op->internal_arg;
 }
 
-/* Each branch ends in op_finish_if_done(), now or when the memory is out of the peer's reach. */
+/* Every case ends in op_finish_if_done(), either now or once the memory has been revoked. */
 void op_abort(struct op *op, int status)
 {
 	const uint32_t waiting = op->waiting;
@@ -205,7 +208,10 @@ void op_abort(struct op *op, int status)
 		op_finish_if_done(op);
 }
 
-/* A router may pick any rail of the target's, and nothing is known here of those. */
+/*
+ * Whether @p source may answer the operation. Through a router any source may, because the router
+ * can choose NIDs of the target that are unknown here.
+ */
 static bool may_answer(const struct op *op, const struct lnet_header *answer,
                        const struct weft_process *source)
 {
@@ -216,7 +222,7 @@ static bool may_answer(const struct op *op, const struct lnet_header *answer,
 	       peer_has_nid(op->peer_ni->peer, *source);
 }
 
-/* Handles can be guessed, so another process could answer in a privileged target's place. */
+/* Check that a privileged process sent the answer, since any process could guess the handle. */
 static COLD bool is_privileged_answer(const struct op *op, const struct lnet_header *answer,
                                       const struct conn *conn)
 {

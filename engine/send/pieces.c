@@ -1,4 +1,4 @@
-/* A transfer above LNet's limit goes as several operations, a few at a time, by one hop. */
+/* An operation above LNet's 1 MiB limit is sent as pieces, a few at a time, on one connection. */
 #include <errno.h>
 
 #include "engine/send/op.h"
@@ -30,7 +30,7 @@ static bool has_more(const struct op *parent)
 	return !parent->status && parent->next_piece_offset < parent->xfer.header.length;
 }
 
-/* NULL once it has closed. */
+/* The connection that carries the pieces, or NULL if it has closed. */
 static struct conn *conn_of_pieces(const struct op *parent)
 {
 	list_for_each (node, &parent->next_hop->conns) {
@@ -60,8 +60,8 @@ void pieces_abort(struct op *parent)
 			op_abort(parent->pieces[i], parent->status);
 }
 
-/* No connection closes when a peer behind a router restarts, so its answers have to show that. */
-static bool target_has_restarted(struct op *parent, const struct op *piece)
+/* No connection closes when a routed peer restarts, so compare the start times in its answers. */
+static bool routed_target_restarted(struct op *parent, const struct op *piece)
 {
 	if (!parent->target_start)
 		parent->target_start = piece->target_start;
@@ -74,7 +74,7 @@ static void piece_done(struct thread_msg *msg, struct reactor *here)
 	struct op *parent = piece->parent;
 	struct op **place = parent->pieces;
 	struct conn *conn = conn_of_pieces(parent);
-	int status = target_has_restarted(parent, piece) ? -ECONNRESET : piece->status;
+	int status = routed_target_restarted(parent, piece) ? -ECONNRESET : piece->status;
 
 	while (*place != piece)
 		place++;
@@ -84,7 +84,10 @@ static void piece_done(struct thread_msg *msg, struct reactor *here)
 		parent->delivery = WEFT_MAYBE_DELIVERED;
 	piece->parent = NULL;
 	op_give(worker_of(here), piece);
-	/* The rest must not go to a peer that has started again with an empty entry. */
+	/*
+	 * Do not continue on a new connection: the peer may have restarted and lost the earlier
+	 * pieces.
+	 */
 	if (!status && has_more(parent) && !conn)
 		status = -ECONNRESET;
 	if (status && !parent->status) {

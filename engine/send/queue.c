@@ -8,8 +8,11 @@
 #include "engine/peer/privilege.h"
 #include "engine/send/op.h"
 
-/* Its owner chose this rail, perhaps before the discovery that has now shown it to be another's. */
-static bool is_astray(const struct peer_ni *peer_ni, const struct op *proxy)
+/*
+ * Whether a proxy's next hop belongs to another peer than its destination. The worker that selected
+ * it may not yet have seen the discovery that shows this.
+ */
+static bool is_wrong_peer(const struct peer_ni *peer_ni, const struct op *proxy)
 {
 	const struct weft_process addressed_to = proxy->owner->addressed_to;
 
@@ -22,10 +25,10 @@ void op_send_to_peer_ni(struct peer_ni *peer_ni, struct op *op)
 {
 	struct link *link = peer_ni->open;
 
-	/* A server's answer has no use for a privileged port of its own. */
+	/* WEFT_OP_PRIVILEGED needs only a privileged far end, so an accepted connection will do. */
 	if (!link && (op->xfer.header.privilege & LNET_TO_PRIVILEGED))
 		link = privilege_find_link(peer_ni);
-	if (link && op->owner && is_astray(peer_ni, op)) {
+	if (link && op->owner && is_wrong_peer(peer_ni, op)) {
 		op->status = -EHOSTUNREACH;
 		op_finish_if_done(op);
 	} else if (link) {

@@ -1,6 +1,8 @@
 /*
- * A peer that only initiates cannot be dialled, and a kernel on tcp takes one link only. A worker
- * with none hands the operation, by way of the peer's home, to one where a proxy carries it out.
+ * Sending an operation through another worker. An initiator cannot be dialled, and a kernel on tcp
+ * accepts only one link, so a worker may have no connection of its own. It then passes the
+ * operation, through the peer's home worker, to a worker that has one. A proxy operation there
+ * sends it.
  */
 #include <errno.h>
 
@@ -21,7 +23,7 @@ static void on_result(struct thread_msg *msg, struct reactor *here)
 	op_finish_if_done(op);
 }
 
-static void give_back(struct reactor *here, struct op *op, int status)
+static void return_result(struct reactor *here, struct op *op, int status)
 {
 	op->by_proxy.status = status;
 	reactor_send(here, op->worker->index, &op->msg, on_result);
@@ -34,7 +36,7 @@ static void relay_proxy_done(struct thread_msg *msg, struct reactor *here)
 
 	op->by_proxy.moved = proxy->moved;
 	op->by_proxy.delivery = proxy->delivery;
-	give_back(here, op, proxy->status);
+	return_result(here, op, proxy->status);
 	list_remove(&proxy->of_proxies);
 	proxy->owner = NULL;
 	proxy->pinned = false;
@@ -42,7 +44,7 @@ static void relay_proxy_done(struct thread_msg *msg, struct reactor *here)
 	op_release(worker_of(here), proxy);
 }
 
-static void on_carrier(struct thread_msg *msg, struct reactor *here)
+static void start_proxy(struct thread_msg *msg, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	struct weft_worker *worker = worker_of(here);
@@ -50,13 +52,16 @@ static void on_carrier(struct thread_msg *msg, struct reactor *here)
 	struct op *proxy;
 	int status = op->cancelled;
 
-	/* Half of the reserve stays for this worker's own operations, and for discovery. */
+	/*
+	 * Proxies may use only half of the extra operations. Discovery's are pinned, and may use
+	 * all.
+	 */
 	if (!status && (peer_ni_get(worker, op->target, &peer_ni) != 0 ||
 	                worker->stats.ops >= worker->max_ops + (op->pinned ? WEFT_EXTRA_OPS
 	                                                                   : WEFT_EXTRA_OPS / 2)))
 		status = -ENOBUFS;
 	if (status) {
-		give_back(here, op, status);
+		return_result(here, op, status);
 		return;
 	}
 	proxy = op_admit(worker, peer_ni, relay_proxy_done);
@@ -71,18 +76,19 @@ static void on_carrier(struct thread_msg *msg, struct reactor *here)
 	op_start(proxy);
 }
 
-static void on_home(struct thread_msg *msg, struct reactor *here)
+static void forward_from_home(struct thread_msg *msg, struct reactor *here)
 {
 	struct op *op = CONTAINER_OF(msg, struct op, msg);
 	const bool dialable = !(op->target.pid & WEFT_PID_INITIATOR);
-	const int carrier = dialable ? -1 : home_find_connected_worker(worker_of(here), op->target);
+	const int connected =
+		dialable ? -1 : home_find_connected_worker(worker_of(here), op->target);
 
 	if (dialable)
-		on_carrier(msg, here);
-	else if (carrier < 0)
-		give_back(here, op, -EHOSTUNREACH);
+		start_proxy(msg, here);
+	else if (connected < 0)
+		return_result(here, op, -EHOSTUNREACH);
 	else
-		reactor_send(here, (uint32_t)carrier, msg, on_carrier);
+		reactor_send(here, (uint32_t)connected, msg, start_proxy);
 }
 
 void relay_send(struct op *op, struct peer_ni *next_hop)
@@ -97,10 +103,11 @@ void relay_send(struct op *op, struct peer_ni *next_hop)
 	op->by_proxy.moved = 0;
 	op->by_proxy.delivery = WEFT_NEVER_SENT;
 	worker->stats.handed_over += worker->engine->worker_count > 1;
-	reactor_send(&worker->reactor, home_worker(worker->engine, op->target), &op->msg, on_home);
+	reactor_send(&worker->reactor, home_worker(worker->engine, op->target), &op->msg,
+	             forward_from_home);
 }
 
-/* A flag, and not mail: the operation may be on its way back, or not have arrived yet. */
+/* Set a flag and signal all workers, since the operation may be in any worker's inbox. */
 void relay_cancel(struct op *op, int status)
 {
 	if (op->cancelled)

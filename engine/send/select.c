@@ -1,7 +1,7 @@
 /*
- * Choosing among a peer's rails, or the gateways to its network. A way is healthy while it has an
- * open link, so traffic never waits on a doubtful one: that is dialled on the side, and taken back
- * when it answers.
+ * Selecting the next hop: one of the peer's rails, or a gateway to its network. Only a candidate
+ * with an open link gets traffic. One that has failed is dialled in the background, and is used
+ * again once it connects.
  */
 #include <errno.h>
 
@@ -10,12 +10,12 @@
 #include "engine/send/op.h"
 
 #define MAX_CANDIDATES WEFT_MAX_ROUTES
-/* How long traffic waits for a better way that is being dialled, while a worse one is ready. */
+/* How long traffic waits for a better candidate that is being dialled, if a worse one is ready. */
 #define WAIT_FOR_BETTER_MS 100U
-/* The part of the peer timeout that traffic waits for a route that is down: 1 s by default. */
+/* Traffic waits for a route that is down for this fraction of the peer timeout: 1 s by default. */
 #define ROUTE_WAITS_PER_TIMEOUT 30U
 
-/* The lowest rank wins. A route's priority lies between these. */
+/* The candidate with the lowest rank wins. A route's priority is shifted by RANK_PRIORITY. */
 #define RANK_RELAYED      (UINT64_C(1) << 1)
 #define RANK_NETWORK      UINT64_C(1)
 #define RANK_OTHER_SOURCE UINT64_C(1)
@@ -27,8 +27,10 @@
 struct candidate {
 	struct peer_ni *next_hop;
 	uint64_t rank;
-	struct weft_process beyond; /* for a gateway, the NID that it is to reach */
-	int refusal;                /* its link is open, but must not be used */
+	struct weft_process
+		destination_nid; /* for a gateway, the final destination; otherwise zero */
+	/* if not zero: its link is open, but using it would fail with this errno */
+	int refusal;
 };
 
 struct candidates {
@@ -57,7 +59,10 @@ static void add_rails(struct candidates *candidates, const struct peer_ni *peer_
 		peer->shm.peer && !forwarding && peer_knows_our_shm(peer, peer_ni->worker);
 	struct candidate *shm =
 		shares ? add_candidate(candidates, peer_ni->worker, peer->shm.node.id, 0) : NULL;
-	/* A kernel takes an initiator on another network for another node, or for a restart. */
+	/*
+	 * An initiator keeps to one network toward a kernel, which would take its address on
+	 * another network for a different node or for a restart.
+	 */
 	const bool one_network =
 		peer->discovered_on && !peer->is_weft && !peer_ni->worker->engine->listens;
 
@@ -68,12 +73,15 @@ static void add_rails(struct candidates *candidates, const struct peer_ni *peer_
 	for (uint32_t i = 0; i < peer->count; i++) {
 		const struct weft_process rail = peer->nids[i].node.id;
 
-		/* The sender chose the network, and may have no route to the peer's others. */
+		/*
+		 * A router keeps to the network that the sender named, since the sender may have no
+		 * route to the peer's other networks.
+		 */
 		if (forwarding ? nid_net(rail.nid) == nid_net(peer_ni->node.id.nid)
 		               : !one_network || nid_net(rail.nid) == peer->discovered_on)
 			add_candidate(candidates, peer_ni->worker, rail, RANK_NETWORK);
 	}
-	/* Another worker is the only way to an initiator that has not connected to this one. */
+	/* An initiator that is not connected to this worker must be reached through another one. */
 	for (struct candidate *candidate = candidates->all;
 	     candidate < candidates->all + candidates->count; candidate++)
 		candidate->rank +=
@@ -83,19 +91,19 @@ static void add_rails(struct candidates *candidates, const struct peer_ni *peer_
 }
 
 static void add_gateways(struct candidates *candidates, struct weft_worker *worker,
-                         struct weft_process beyond)
+                         struct weft_process destination_nid)
 {
 	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
 		const struct weft_route *route = &worker->topology.routes[i];
 		struct candidate *candidate =
-			route->net == nid_net(beyond.nid)
+			route->net == nid_net(destination_nid.nid)
 				? add_candidate(candidates, worker, route_gateway(route),
 		                                (uint64_t)route->priority << RANK_PRIORITY)
 				: NULL;
 
 		if (!candidate)
 			continue;
-		candidate->beyond = beyond;
+		candidate->destination_nid = destination_nid;
 		candidate->rank += candidate->next_hop->stalled ? RANK_STALLED : 0;
 		if ((worker->routes_down >> i & 1) &&
 		    (candidate->next_hop->open || candidate->next_hop->relayed))
@@ -117,8 +125,8 @@ static bool have_one_source(const struct peer_ni *one, const struct peer_ni *oth
 }
 
 /*
- * Beyond a router, each address of an initiator is a peer of its own. So of equal routes it uses
- * those that it reaches from the same address as the first, for as long as that one is up.
+ * Behind a router, each source address of an initiator counts as a separate peer. So among equal
+ * routes, prefer those that use the same source address as the first one that is up.
  */
 static void keep_to_one_source(struct candidates *candidates)
 {
@@ -144,7 +152,9 @@ static void list_candidates(struct candidates *candidates, const struct peer_ni 
 	if (candidates->count)
 		return;
 	add_gateways(candidates, peer_ni->worker, peer_ni->node.id);
-	/* The primary NID, by which events name a peer, may be on a network with no route. */
+	/*
+	 * There may be no route to the NID that was addressed, but one to another NID of the peer.
+	 */
 	for (uint32_t i = 0; !candidates->count && peer_ni->peer && i < peer_ni->peer->count; i++)
 		add_gateways(candidates, peer_ni->worker, peer_ni->peer->nids[i].node.id);
 	if (!peer_ni->worker->engine->listens)
@@ -162,21 +172,25 @@ static bool is_ready(const struct candidate *candidate)
 	        next_hop->worker->reactor.now_ns >= next_hop->next_probe_ns);
 }
 
-static bool is_promising(const struct peer_ni *next_hop)
+static bool may_connect_soon(const struct peer_ni *next_hop)
 {
 	return !next_hop->failures && next_hop->worker->reactor.now_ns - next_hop->wanted_ns <
 	                                      WAIT_FOR_BETTER_MS * NS_PER_MS;
 }
 
-static void review_soon(struct weft_worker *worker)
+static void select_again_soon(struct weft_worker *worker)
 {
 	if (!timer_running(&worker->send->select_timer))
 		reactor_start_timer(&worker->reactor, &worker->send->select_timer,
 		                    WAIT_FOR_BETTER_MS / 2);
 }
 
-/* The least loaded of the best that are ready: a rail that has stopped soon gets no more. */
-static const struct candidate *choose(struct peer_ni *peer_ni, const struct candidates *candidates)
+/*
+ * Choose the ready candidate with the lowest rank, and among equals the least loaded. A stalled
+ * rail's load grows, so it soon gets no more traffic. Returns NULL if the operation should wait.
+ */
+static const struct candidate *choose_best(struct peer_ni *peer_ni,
+                                           const struct candidates *candidates)
 {
 	const struct candidate *best = NULL;
 	bool better_coming = false;
@@ -195,31 +209,31 @@ static const struct candidate *choose(struct peer_ni *peer_ni, const struct cand
 	     best && candidate < candidates->all + candidates->count; candidate++)
 		if (candidate->rank <= best->rank && !is_ready(candidate) && !candidate->refusal &&
 		    peer_ni_try_dial(candidate->next_hop))
-			better_coming |=
-				candidate->rank < best->rank && is_promising(candidate->next_hop);
+			better_coming |= candidate->rank < best->rank &&
+			                 may_connect_soon(candidate->next_hop);
 	if (better_coming)
-		review_soon(peer_ni->worker);
+		select_again_soon(peer_ni->worker);
 	return better_coming ? NULL : best;
 }
 
-static void go(struct peer_ni *peer_ni, const struct candidate *candidate, struct op *op)
+static void send_via(struct peer_ni *peer_ni, const struct candidate *candidate, struct op *op)
 {
 	struct lnet_header *header = &op->xfer.header;
 	struct peer_ni *next_hop = candidate->next_hop;
-	const bool routed = candidate->beyond.nid.value;
+	const bool routed = candidate->destination_nid.nid.value;
 	const struct weft_process destination =
-		op->forwarded && !routed ? next_hop->node.id : candidate->beyond;
+		op->forwarded && !routed ? next_hop->node.id : candidate->destination_nid;
 
 	header->destination = destination.nid;
 	header->destination_pid = destination.pid;
-	/* Nothing beats shared memory, so there is nothing more to choose while its link lasts. */
+	/* The best rank cannot be beaten, so skip selection for as long as this link stays open. */
 	if (!routed && candidate->rank == 0 && next_hop->open)
 		peer_ni_borrow_link(peer_ni, next_hop);
 	op_set_next_hop(op, next_hop);
 	op_send_to_peer_ni(next_hop, op);
 }
 
-static void forget_ping(struct thread_msg *msg, struct reactor *here)
+static void ignore_ping_result(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
 	(void)internal_op_end(CONTAINER_OF(msg, struct op, msg));
@@ -227,17 +241,18 @@ static void forget_ping(struct thread_msg *msg, struct reactor *here)
 
 static bool may_be_cut_off(const struct candidate *candidate)
 {
-	return candidate->refusal && candidate->beyond.nid.value && candidate->next_hop->open &&
+	return candidate->refusal && candidate->destination_nid.nid.value &&
+	       candidate->next_hop->open &&
 	       hello_is_from_weft(&candidate->next_hop->open->theirs) &&
 	       (candidate->next_hop->node_flags & WEFT_NODE_ROUTER);
 }
 
 /*
- * A weft router calls a network down when none of the peers that it knows there answers. This one
- * may be new to it, so it is pinged through each such router. If it answers, the router pushes that
- * the network is up.
+ * A weft router marks a network down when none of the peers that it knows there answers. It may not
+ * know this destination, so ping that through each such router. If it answers, the router pushes
+ * that the network is up.
  */
-static void try_down_routes(struct peer_ni *peer_ni, const struct candidates *candidates)
+static void ping_through_down_routes(struct peer_ni *peer_ni, const struct candidates *candidates)
 {
 	const uint64_t now_ns = peer_ni->worker->reactor.now_ns;
 	const uint32_t timeout_ms = peer_ni->worker->engine->opts.peer_timeout_ms;
@@ -246,9 +261,10 @@ static void try_down_routes(struct peer_ni *peer_ni, const struct candidates *ca
 		return;
 	for (const struct candidate *candidate = candidates->all;
 	     candidate < candidates->all + candidates->count; candidate++) {
-		struct op *op = may_be_cut_off(candidate) ? internal_op_start(peer_ni, forget_ping,
-		                                                              NULL, timeout_ms / 4)
-		                                          : NULL;
+		struct op *op = may_be_cut_off(candidate)
+		                        ? internal_op_start(peer_ni, ignore_ping_result, NULL,
+		                                            timeout_ms / 4)
+		                        : NULL;
 
 		if (!op)
 			continue;
@@ -256,7 +272,7 @@ static void try_down_routes(struct peer_ni *peer_ni, const struct candidates *ca
 			.type = LNET_GET, .portal = WEFT_PING_PORTAL, .match_bits = WEFT_PING_BITS};
 		op->xfer.span = span_of(NULL, 0);
 		op->resends_left = 0;
-		go(peer_ni, candidate, op);
+		send_via(peer_ni, candidate, op);
 		peer_ni->routes_tried_ns = MAX_OF(now_ns, 1U);
 	}
 }
@@ -278,8 +294,11 @@ static struct op *first_awaiting_selection(const struct peer_ni *peer_ni)
 	               : LIST_FIRST_OF(&peer_ni->awaiting_selection, struct op, queue);
 }
 
-/* Zero while some way has yet to be tried for the operation; else why it fails. */
-static int try_harder(const struct op *op, const struct candidates *candidates)
+/*
+ * Dial the candidates and return zero, as long as one of them has not failed since the operation
+ * began to wait. Otherwise return the errno with which the operation fails.
+ */
+static int dial_untried(const struct op *op, const struct candidates *candidates)
 {
 	int status = -ENETUNREACH;
 
@@ -294,7 +313,7 @@ static int try_harder(const struct op *op, const struct candidates *candidates)
 		else
 			status = next_hop->failure ? next_hop->failure : -EHOSTUNREACH;
 	}
-	/* One that has refused may be back long before a silent one is given up. */
+	/* Dial the failed ones too: one that refused may return before a silent one times out. */
 	for (const struct candidate *candidate = candidates->all;
 	     candidate < candidates->all + candidates->count && !status; candidate++)
 		if (!candidate->refusal && peer_ni_is_dialable(candidate->next_hop))
@@ -302,14 +321,17 @@ static int try_harder(const struct op *op, const struct candidates *candidates)
 	return status;
 }
 
-static void review(struct peer_ni *peer_ni)
+static void select_for_waiting(struct peer_ni *peer_ni)
 {
 	for (struct op *op; (op = first_awaiting_selection(peer_ni)) != NULL;) {
 		const struct candidate *candidate;
 		struct candidates candidates;
 		int status;
 
-		/* Discovery may have left it with one rail, or a change made it a neighbour. */
+		/*
+		 * Selection may no longer be needed, after discovery or after a change of the
+		 * topology.
+		 */
 		if (!peer_ni_needs_selection(peer_ni)) {
 			op->xfer.header.destination =
 				op->forwarded ? peer_ni->node.id.nid : (struct weft_nid){0};
@@ -318,23 +340,23 @@ static void review(struct peer_ni *peer_ni)
 			continue;
 		}
 		if (peer_ni->awaits_discovery && !op->internal) {
-			review_soon(peer_ni->worker);
+			select_again_soon(peer_ni->worker);
 			return;
 		}
 		list_candidates(&candidates, peer_ni, op);
 		if (UNLIKELY(peer_ni->worker->routes_down))
-			try_down_routes(peer_ni, &candidates);
-		candidate = choose(peer_ni, &candidates);
+			ping_through_down_routes(peer_ni, &candidates);
+		candidate = choose_best(peer_ni, &candidates);
 		if (candidate) {
 			op_stop_waiting(op);
-			go(peer_ni, candidate, op);
+			send_via(peer_ni, candidate, op);
 			continue;
 		}
-		status = try_harder(op, &candidates);
+		status = dial_untried(op, &candidates);
 		if (!status)
 			return;
 		if (awaits_down_routes(peer_ni)) {
-			review_soon(peer_ni->worker);
+			select_again_soon(peer_ni->worker);
 			return;
 		}
 		op->resends_left = 0;
@@ -349,7 +371,7 @@ void select_and_send(struct peer_ni *peer_ni, struct op *op)
 
 	if (UNLIKELY(!peer_ni->worker_ni) && !op->internal)
 		peer_ni->worker->send->hooks->discover(peer_ni);
-	/* Discovery goes ahead of what waits for it. */
+	/* Discovery's own operations go first, since the others may be waiting for them. */
 	first = list_empty(&peer_ni->awaiting_selection) || (op->internal && !op->forwarded);
 	op->waiting = OP_WAITS_CONNECTION;
 	op->failures_at_start = peer_ni->worker->peers->failures;
@@ -358,10 +380,10 @@ void select_and_send(struct peer_ni *peer_ni, struct op *op)
 	if (!first)
 		return;
 	list_enlist(&peer_ni->worker->send->awaiting_selection, &peer_ni->of_awaiting_selection);
-	review(peer_ni);
+	select_for_waiting(peer_ni);
 }
 
-static void review_all(struct thread_msg *msg, struct reactor *here)
+static void select_for_all(struct thread_msg *msg, struct reactor *here)
 {
 	struct weft_worker *worker = worker_of(here);
 	struct list peer_nis;
@@ -376,17 +398,17 @@ static void review_all(struct thread_msg *msg, struct reactor *here)
 		list_append(&worker->send->awaiting_selection, &peer_ni->of_awaiting_selection);
 		if (peer_ni->awaits_discovery)
 			worker->send->hooks->retry_discovery(peer_ni);
-		review(peer_ni);
+		select_for_waiting(peer_ni);
 	}
 }
 
 void select_again(struct weft_worker *worker)
 {
 	if (!list_empty(&worker->send->awaiting_selection))
-		worker_notify(worker, &worker->send->reselect, review_all);
+		worker_notify(worker, &worker->send->reselect, select_for_all);
 }
 
-static void stop_waiting_for_better(struct timer *timer)
+static void on_select_timer(struct timer *timer)
 {
 	select_again(CONTAINER_OF(timer, struct send_state, select_timer)->worker);
 }
@@ -394,7 +416,7 @@ static void stop_waiting_for_better(struct timer *timer)
 void select_init(struct send_state *send)
 {
 	list_init(&send->awaiting_selection);
-	timer_init(&send->select_timer, stop_waiting_for_better);
+	timer_init(&send->select_timer, on_select_timer);
 }
 
 static bool any_is_up(const struct candidates *candidates)
@@ -415,7 +437,10 @@ bool select_can_reach_network(struct weft_worker *worker, uint32_t net)
 	return any_is_up(&gateways);
 }
 
-/* A route names one NID of its gateway, so the gateway's other rails are no way for it. */
+/*
+ * Whether every route through @p gateway has a gateway that is up. A route names one NID, so the
+ * gateway's other NIDs do not count.
+ */
 static bool routes_have_other_gateways(const struct peer_ni *gateway)
 {
 	const struct topology *topology = &gateway->worker->topology;

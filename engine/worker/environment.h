@@ -1,4 +1,4 @@
-/* An engine on a fabric and a clock of the caller's, for simulation. */
+/* Running an engine on a simulated fabric and clock. All fields are zero in a real engine. */
 #ifndef WEFT_WORKER_ENVIRONMENT_H
 #define WEFT_WORKER_ENVIRONMENT_H
 
@@ -8,23 +8,23 @@ struct inet_interface;
 
 struct environment {
 	const uint64_t *simulated_ns;
-	const struct qp_driver *driver; /* stands in for the shared-memory driver */
+	const struct qp_driver *driver; /* replaces the shm and RDMA drivers */
 	void *fabric;
-	void (*pass_time)(void *fabric); /* called wherever the engine would wait */
-	/* Stands in for inet_find_interface(). Without it, every interface is up. */
+	void (*pass_time)(void *fabric); /* called wherever a real engine would sleep */
+	/* Replaces inet_find_interface(). If it is NULL, every interface is up. */
 	int (*find_interface)(uint32_t address, struct inet_interface *found);
-	uint64_t seed; /* for all that the engine picks at random */
-	/* The link versions to speak, in place of the real ones; zero keeps those. */
+	uint64_t seed; /* seeds everything that the engine picks at random */
+	/* The range of link protocol versions to offer. Zero keeps the real limit. */
 	uint16_t oldest_version;
 	uint16_t newest_version;
 };
 
-/* As weft_engine_create(), but with no EAL and no thread: the default is one worker. */
+/* Like weft_engine_create(), but without EAL and without threads. The default is one worker. */
 int engine_create_simulated(const struct weft_engine_opts *given,
                             const struct environment *environment, struct weft_engine **engine,
                             struct weft_error *error);
 
-/* Do what the control thread would have done by now. */
+/* Do the control thread's pending work, since a simulated engine has no such thread. */
 void engine_poll_control(struct weft_engine *engine);
 
 #endif

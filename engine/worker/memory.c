@@ -1,4 +1,4 @@
-/* The public face of the pool and the regions. */
+/* The public calls for pool buffers and memory regions. */
 #include "engine/abi/sized.h"
 #include "engine/worker/worker.h"
 
@@ -17,7 +17,7 @@ int weft_buf_free(struct weft_worker *worker, void *buffer)
 	return pool_free(&worker->buffers, buffer);
 }
 
-static int refuse_child(struct weft_error *error)
+static int refuse_after_fork(struct weft_error *error)
 {
 	return FAIL(
 		error, -ESHUTDOWN,
@@ -28,7 +28,7 @@ int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
                       struct weft_error *error)
 {
 	if (engine->is_inherited)
-		return refuse_child(error);
+		return refuse_after_fork(error);
 	return region_alloc(&engine->regions, length, ANY_NODE, false, addr, error);
 }
 
@@ -39,7 +39,7 @@ int weft_region_register(struct weft_engine *engine, const struct weft_region_op
 	int status = SIZED_READ(&opts, given);
 
 	if (engine->is_inherited)
-		return refuse_child(error);
+		return refuse_after_fork(error);
 	if (!status && opts.reserved)
 		status = -E2BIG;
 	if (status || (opts.flags & ~WEFT_REGION_SHARED))

@@ -1,4 +1,4 @@
-/* The worker's loop, and the ways to wait in it. */
+/* The worker's poll loop, and the modes of waiting in it: spinning, yielding and sleeping. */
 #include <errno.h>
 #include <sched.h>
 #include <sys/timerfd.h>
@@ -7,14 +7,17 @@
 
 #define BURST              64U
 #define TIMERS_PER_POLL    64U
-#define MAX_EVENTLESS_MSGS 256U /* that gives no event, for each poll */
+#define MAX_EVENTLESS_MSGS 256U /* per poll, of messages that deliver no event */
 
-/* While spinning, the clock would cost more than the rest of a pass. */
+/* Reading the clock costs more than an idle pass, so a spinning worker reads it this seldom. */
 #define PASSES_PER_TICK 32U
-/* Adaptive waiting spins, then offers the core to whoever shares it, then sleeps. */
+/* Adaptive waiting spins until SPIN_NS, yields the core until YIELD_NS, and then sleeps. */
 #define SPIN_NS  (3 * NS_PER_US)
 #define YIELD_NS (100 * NS_PER_US)
-/* A yield this long went to a busy stranger. Sleepers get the core back sooner than yielders. */
+/*
+ * A yield that takes this long means that another busy task shares the core. The worker then sleeps
+ * instead of yielding, because Linux runs a woken task sooner than one that yielded.
+ */
 #define SLOW_YIELD_NS        (500 * NS_PER_US)
 #define SHORTEST_NO_YIELD_NS (2 * NS_PER_MS)
 #define LONGEST_NO_YIELD_NS  (128 * NS_PER_MS)
@@ -24,7 +27,7 @@ static ALWAYS_INLINE bool has_deferred(const struct weft_worker *worker)
 	return worker->reactor.inbox.head || !sent_is_empty(&worker->sent);
 }
 
-/* No piece of mail gives more than one event. */
+/* Deliver queued completions and thread messages. Each message delivers at most one event. */
 static NOINLINE void deliver_deferred(struct weft_worker *worker)
 {
 	struct reactor *reactor = &worker->reactor;
@@ -67,8 +70,10 @@ static ALWAYS_INLINE void flush_pollers(const struct weft_worker *worker)
 
 static ALWAYS_INLINE bool run_poller(struct weft_worker *worker, struct poller *poller)
 {
-	/* Even with no budget: messages are then held, so the handler's own work cannot starve
-	 * them. */
+	/*
+	 * Poll even when the event budget is spent. Received messages are then held for later, so a
+	 * handler that keeps creating events cannot starve the network.
+	 */
 	const uint32_t max = MIN_OF(MAX_OF(worker->budget, 1U), BURST);
 	struct qp_event events[BURST];
 	bool busy = false;
@@ -79,8 +84,8 @@ static ALWAYS_INLINE bool run_poller(struct weft_worker *worker, struct poller *
 	return busy || count;
 }
 
-/* Returns whether there was work. */
-static bool pass(struct weft_worker *worker)
+/* One pass of the loop, without timers. Returns whether there was work. */
+static bool poll_pass(struct weft_worker *worker)
 {
 	const uint32_t signals = reactor_take_signals(&worker->reactor);
 	bool busy = signals;
@@ -117,38 +122,38 @@ static void count_time(struct weft_worker *worker)
 	worker->worked = false;
 }
 
-/* After a sleep, which has read the clock. */
+/* Count the time just slept as idle. The reactor has already read the clock. */
 static void count_sleep(struct weft_worker *worker)
 {
 	worker->worked = false;
 	count_time(worker);
 }
 
-/* Messages first: what has arrived by its deadline is not late. */
-static bool full_pass(struct weft_worker *worker)
+/* Poll before running timers, so that an answer that arrived in time does not time out. */
+static bool poll_pass_with_timers(struct weft_worker *worker)
 {
-	const bool busy = pass(worker);
+	const bool busy = poll_pass(worker);
 	const bool fired = run_timers(worker);
 
-	/* The clock moves only every few microseconds, and this reads none of its own. */
+	/* The cached clock advances only every few microseconds, so this is rarely true. */
 	if (COUNTING && UNLIKELY(worker->reactor.now_ns != worker->counted_ns))
 		count_time(worker);
 	if (!fired)
 		return busy;
-	pass(worker);
+	poll_pass(worker);
 	return true;
 }
 
-/* Why `polling` is set. In the child of a fork it stays so. */
-static COLD int refusal_to_poll(const struct weft_worker *worker)
+/* `polling` is set during a poll, and permanently in the child of a fork(). */
+static COLD int poll_refused_status(const struct weft_worker *worker)
 {
 	return worker->engine->is_inherited ? -ESHUTDOWN : -EDEADLK;
 }
 
-static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
+static ALWAYS_INLINE int begin_poll(struct weft_worker *worker, uint32_t budget)
 {
 	if (UNLIKELY(worker->polling))
-		return refusal_to_poll(worker);
+		return poll_refused_status(worker);
 	if (UNLIKELY(!budget))
 		return -EINVAL;
 	if (UNLIKELY(worker->armed)) {
@@ -156,7 +161,10 @@ static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
 		reactor_sleep(&worker->reactor, 0);
 		count_sleep(worker);
 	}
-	/* The peer works on the rest of a burst while its events are delivered here. */
+	/*
+	 * Publish the last burst first, so that the peer receives it while events are delivered
+	 * here.
+	 */
 	if (worker->sent.burst.peer_ni)
 		weft_flush(worker);
 	worker->polling = true;
@@ -164,7 +172,7 @@ static ALWAYS_INLINE int enter(struct weft_worker *worker, uint32_t budget)
 	return (int)worker->budget;
 }
 
-static ALWAYS_INLINE int leave(struct weft_worker *worker, int granted)
+static ALWAYS_INLINE int end_poll(struct weft_worker *worker, int granted)
 {
 	worker->polling = false;
 	return granted - (int)worker->budget;
@@ -172,26 +180,29 @@ static ALWAYS_INLINE int leave(struct weft_worker *worker, int granted)
 
 int weft_poll(struct weft_worker *worker, uint32_t budget)
 {
-	const int granted = enter(worker, budget);
+	const int granted = begin_poll(worker, budget);
 
 	if (granted < 0)
 		return granted;
-	worker->was_busy |= full_pass(worker);
-	return leave(worker, granted);
+	worker->was_busy |= poll_pass_with_timers(worker);
+	return end_poll(worker, granted);
 }
 
 bool worker_step(struct weft_worker *worker)
 {
-	const int granted = enter(worker, UINT32_MAX);
-	const bool busy = full_pass(worker);
+	const int granted = begin_poll(worker, UINT32_MAX);
+	const bool busy = poll_pass_with_timers(worker);
 
-	leave(worker, granted);
+	end_poll(worker, granted);
 	return busy;
 }
 
 void weft_flush(struct weft_worker *worker)
 {
-	/* A poll may still be reading what the drivers have lent, and flushes at its end. */
+	/*
+	 * Within a poll, the drivers' receive buffers are still in use. The poll flushes at its
+	 * end.
+	 */
 	if (worker->polling)
 		return;
 	if (worker->sent.burst.peer_ni)
@@ -200,7 +211,10 @@ void weft_flush(struct weft_worker *worker)
 	flush_pollers(worker);
 }
 
-/* As reactor_arm(), for the drivers too. */
+/*
+ * Prepare the drivers and the reactor for sleep. Returns when to wake up: zero if there is work
+ * now, and NEVER if no timer is running.
+ */
 static uint64_t arm(struct weft_worker *worker)
 {
 	if (!list_empty(&worker->links.scheduled) || has_deferred(worker))
@@ -216,7 +230,7 @@ int weft_arm(struct weft_worker *worker)
 	uint64_t until_ns;
 
 	if (worker->polling)
-		return refusal_to_poll(worker);
+		return poll_refused_status(worker);
 	weft_flush(worker);
 	until_ns = arm(worker);
 	if (until_ns == 0)
@@ -253,16 +267,15 @@ static void yield(struct weft_worker *worker)
 	sched_yield();
 	if (reactor_tick(&worker->reactor) - before_ns <= SLOW_YIELD_NS)
 		return;
-	/* One stray task costs a short spell of sleeping; a stranger that stays, ever longer ones.
-	 */
+	/* Stop yielding for a while. The period doubles if slow yields keep coming. */
 	worker->no_yield_ns = before_ns - worker->no_yield_until_ns < worker->no_yield_ns
 	                              ? MIN_OF(2 * worker->no_yield_ns, LONGEST_NO_YIELD_NS)
 	                              : SHORTEST_NO_YIELD_NS;
 	worker->no_yield_until_ns = worker->reactor.now_ns + worker->no_yield_ns;
 }
 
-/* Whether the time has come to sleep. Until then, adaptive waiting may yield here. */
-static bool is_sleepy(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t spin_ns)
+/* Whether an idle worker should sleep now. In adaptive mode this may yield the core instead. */
+static bool should_sleep(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t spin_ns)
 {
 	const enum weft_wait_mode mode = worker->engine->opts.wait_mode;
 	const uint64_t now_ns = worker->reactor.now_ns;
@@ -277,28 +290,28 @@ static bool is_sleepy(struct weft_worker *worker, uint64_t idle_since_ns, uint64
 	return false;
 }
 
-static void rest(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
+static void idle(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
 {
 	const struct environment *environment = &worker->engine->environment;
 
 	if (environment->pass_time)
 		environment->pass_time(environment->fabric);
-	else if (is_sleepy(worker, idle_since_ns, SPIN_NS))
+	else if (should_sleep(worker, idle_since_ns, SPIN_NS))
 		sleep_until(worker, deadline_ns);
 }
 
 int weft_rest(struct weft_worker *worker, int had_work)
 {
 	if (worker->polling)
-		return refusal_to_poll(worker);
+		return poll_refused_status(worker);
 	weft_flush(worker);
 	if (had_work || worker->was_busy) {
 		worker->was_busy = false;
 		worker->idle_since_ns = reactor_tick(&worker->reactor);
 		return -EAGAIN;
 	}
-	/* A turn of the host's loop has taken as long as the spin would. */
-	return is_sleepy(worker, worker->idle_since_ns, 0) ? weft_arm(worker) : -EAGAIN;
+	/* Skip the spin phase, since one turn of the application's loop takes about as long. */
+	return should_sleep(worker, worker->idle_since_ns, 0) ? weft_arm(worker) : -EAGAIN;
 }
 
 static bool stopped(const struct weft_worker *worker)
@@ -319,28 +332,28 @@ static void wait_for_events(struct weft_worker *worker, uint64_t timeout_ns)
 		bool busy = false;
 
 		for (uint32_t i = 0; i < passes && !busy; i++)
-			busy = pass(worker);
+			busy = poll_pass(worker);
 		if (worker->budget != granted)
 			return;
-		busy |= full_pass(worker);
+		busy |= poll_pass_with_timers(worker);
 		if (worker->budget != granted)
 			return;
 		if (busy)
 			idle_since_ns = worker->reactor.now_ns;
 		else if (!stopped(worker))
-			rest(worker, idle_since_ns, deadline_ns);
+			idle(worker, idle_since_ns, deadline_ns);
 	}
 }
 
 int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns)
 {
-	int granted = stopped(worker) && !worker->polling ? -ESHUTDOWN : enter(worker, budget);
+	int granted = stopped(worker) && !worker->polling ? -ESHUTDOWN : begin_poll(worker, budget);
 
 	if (granted < 0)
 		return granted;
-	full_pass(worker);
+	poll_pass_with_timers(worker);
 	if (worker->budget == (uint32_t)granted)
 		wait_for_events(worker, timeout_ns);
-	granted = leave(worker, granted);
+	granted = end_poll(worker, granted);
 	return granted == 0 && stopped(worker) ? -ESHUTDOWN : granted;
 }

@@ -1,4 +1,4 @@
-/* Making a worker, its small accessors, and what other threads signal to it. */
+/* Setting up a worker, its list of pollers, and its small public calls. */
 #include "engine/worker/worker.h"
 
 #include <stdlib.h>
