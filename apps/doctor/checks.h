@@ -22,7 +22,7 @@ struct nic {
 };
 
 struct doctor {
-	struct host host;
+	const char *root; /* the value of --root, or "" for the real host */
 	const struct node *node;
 	const char *config; /* the configuration file's path, or NULL */
 	struct weft_engine_opts opts;
@@ -34,8 +34,7 @@ struct doctor {
 	uint32_t nic_count;
 	bool has_rdma_device;
 
-	/* a JSON array with each check's result */
-	json_t *results;
+	json_t *results; /* a JSON array with each check's result */
 	enum check_status worst;
 	const char *first_failure; /* the name of the first check that failed */
 	bool out_of_memory;

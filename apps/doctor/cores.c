@@ -13,13 +13,13 @@
 
 static cpu_set_t read_cores(const struct doctor *doctor, const char *path)
 {
-	return cores_parse(host_line(doctor->host, path).text);
+	return cores_parse(host_line(doctor->root, path).text);
 }
 
 /* Return the cpuset's cores. The affinity is no limit: a process may pin itself to any of these. */
 static cpu_set_t granted_cores(const struct doctor *doctor)
 {
-	const struct strbuf group = host_line(doctor->host, "/proc/self/cpuset");
+	const struct strbuf group = host_line(doctor->root, "/proc/self/cpuset");
 	cpu_set_t cores =
 		read_cores(doctor, strfmt(CGROUPS "%s/cpuset.cpus.effective", group.text).text);
 
@@ -70,13 +70,13 @@ static void check_cpuset(struct doctor *doctor)
 /* Warn of a CPU quota on this cgroup or an ancestor: it pauses busy workers in every period. */
 static void check_quota(struct doctor *doctor)
 {
-	struct strbuf group = host_field(doctor->host, "/proc/self/cgroup", "0::");
+	struct strbuf group = host_field(doctor->root, "/proc/self/cgroup", "0::");
 
 	for (char *end = group.text + strlen(group.text); end != NULL;
 	     end = strrchr(group.text, '/')) {
 		*end = '\0';
 		const struct strbuf path = strfmt(CGROUPS "%s/cpu.max", group.text);
-		const struct strbuf line = host_line(doctor->host, path.text);
+		const struct strbuf line = host_line(doctor->root, path.text);
 		char *rest;
 		const double quota = strtod(line.text, &rest);
 		const double period = strtod(rest, NULL);
@@ -128,9 +128,9 @@ static void check_node(struct doctor *doctor, int node, const cpu_set_t *nodes)
 	const cpu_set_t cores = cores_of_node(doctor, node, &doctor->cores);
 	const struct strbuf pool = strfmt(NODE_PATH HUGEPAGE_POOL, node);
 	const int64_t free_pages =
-		host_number(doctor->host, strfmt("%s/free_hugepages", pool.text).text, "", -1);
+		host_number(doctor->root, strfmt("%s/free_hugepages", pool.text).text, "", -1);
 	const int64_t pages =
-		host_number(doctor->host, strfmt("%s/nr_hugepages", pool.text).text, "", 0);
+		host_number(doctor->root, strfmt("%s/nr_hugepages", pool.text).text, "", 0);
 	const int64_t wanted = (int64_t)howmany(doctor->estimate.pool_bytes, HUGEPAGE_BYTES) *
 	                       CPU_COUNT(&cores) / CPU_COUNT(&doctor->cores);
 	const struct strbuf where =

@@ -140,16 +140,16 @@ int doctor_run(const struct doctor_options *options, struct eal_args eal,
                const struct fabric *fabric, json_t **answer, struct weft_error *error)
 {
 	struct node node;
-	struct doctor doctor = {.host = {options->root != NULL ? options->root : ""},
+	struct doctor doctor = {.root = options->root != NULL ? options->root : "",
 	                        .node = &node,
 	                        .config = options->config,
 	                        .peers = options->peers != 0 ? options->peers : DEFAULT_PEERS};
 
-	if (!host_allows(doctor.host, "/proc/meminfo", R_OK) ||
-	    !host_allows(doctor.host, "/sys/devices/system/cpu/online", R_OK))
+	if (!host_allows(doctor.root, "/proc/meminfo", R_OK) ||
+	    !host_allows(doctor.root, "/sys/devices/system/cpu/online", R_OK))
 		return explain(error, EXIT_FAILURE,
 		               "cannot read /proc and /sys under '%.200s/'; mount them there",
-		               doctor.host.root);
+		               doctor.root);
 	int status = node_open(&node, options->config, eal, fabric, error);
 
 	doctor.opts = fabric_engine_opts(&node.fabric);

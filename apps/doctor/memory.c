@@ -16,7 +16,7 @@ static uint64_t mib(uint64_t bytes)
 
 static int64_t pool_counter(const struct doctor *doctor, const char *name)
 {
-	return host_number(doctor->host, strfmt(MACHINE_POOL "/%s_hugepages", name).text, "", 0);
+	return host_number(doctor->root, strfmt(MACHINE_POOL "/%s_hugepages", name).text, "", 0);
 }
 
 static uint64_t free_hugepage_bytes(const struct doctor *doctor)
@@ -46,7 +46,7 @@ static void check_hugepages(struct doctor *doctor)
 
 	if (doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER)
 		add_result(doctor, "hugepages", CHECK_OK, NULL, "the node is set to use none");
-	else if (!host_allows(doctor->host, MACHINE_POOL, F_OK))
+	else if (!host_allows(doctor->root, MACHINE_POOL, F_OK))
 		add_result(doctor, "hugepages", if_short,
 		           weftd_command(doctor, "", "--hugepages never").text,
 		           "this kernel has no pages of 2 MiB");
@@ -61,13 +61,13 @@ static void check_hugepages(struct doctor *doctor)
 static void check_memlock(struct doctor *doctor)
 {
 	static const char name[] = "Max locked memory";
-	const uint64_t limit = host_limit(doctor->host, name, false);
+	const uint64_t limit = host_limit(doctor->root, name, false);
 	const uint64_t need = doctor->estimate.locked_bytes;
-	const char *const fix = host_limit(doctor->host, name, true) == HOST_UNLIMITED
+	const char *const fix = host_limit(doctor->root, name, true) == HOST_UNLIMITED
 	                                ? "ulimit -l unlimited"
 	                                : "sudo prlimit --memlock=unlimited --pid $$";
 
-	if (limit == HOST_UNLIMITED || host_is_capable(doctor->host, CAP_IPC_LOCK, true))
+	if (limit == HOST_UNLIMITED || host_is_capable(doctor->root, CAP_IPC_LOCK, true))
 		add_result(doctor, "memlock", CHECK_OK, NULL, "this process has no limit");
 	else if (need > 0)
 		add_result(doctor, "memlock", limit < need ? CHECK_FAILED : CHECK_OK, fix,
@@ -83,7 +83,7 @@ static void check_memlock(struct doctor *doctor)
 /* Only the hard limit matters, because weft's programs raise the soft limit themselves. */
 static void check_descriptors(struct doctor *doctor)
 {
-	const uint64_t limit = host_limit(doctor->host, "Max open files", true);
+	const uint64_t limit = host_limit(doctor->root, "Max open files", true);
 	const uint64_t need = doctor->estimate.descriptors + OWN_DESCRIPTORS;
 
 	if (limit < need)
@@ -101,7 +101,7 @@ static void check_free_memory(struct doctor *doctor)
 	const uint64_t huge =
 		doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : free_hugepage_bytes(doctor);
 	const uint64_t small =
-		(uint64_t)host_number(doctor->host, "/proc/meminfo", "MemAvailable:", 0) << 10;
+		(uint64_t)host_number(doctor->root, "/proc/meminfo", "MemAvailable:", 0) << 10;
 	const uint64_t have = small + MIN(huge, estimate->pool_bytes);
 	enum check_status status = have < estimate->busy_bytes ? CHECK_WARNING : CHECK_OK;
 

@@ -24,8 +24,7 @@ struct ni {
 	char text[WEFT_NID_TEXT];
 	char interface[IF_NAMESIZE]; /* empty if no interface has the address */
 	bool is_rdma;
-	/* an RDMA port carries the interface */
-	bool has_port;
+	bool has_port; /* an RDMA port carries the interface */
 	int numa_node;
 };
 
@@ -82,7 +81,7 @@ static struct ni_list find_nis(const struct doctor *doctor)
 		weft_nid_format(nid, ni->text);
 		find_interface(ni, all);
 		ni->numa_node = (int)host_number(
-			doctor->host, strfmt(INTERFACES "/%s/device/numa_node", ni->interface).text,
+			doctor->root, strfmt(INTERFACES "/%s/device/numa_node", ni->interface).text,
 			"", NO_NUMA_NODE);
 		nis.any_rdma |= ni->is_rdma;
 	}
@@ -93,7 +92,7 @@ static struct ni_list find_nis(const struct doctor *doctor)
 static struct strbuf port_line(const struct doctor *doctor, const struct port *port,
                                const char *file)
 {
-	return host_line(doctor->host, strfmt("%s/%s", port->folder.text, file).text);
+	return host_line(doctor->root, strfmt("%s/%s", port->folder.text, file).text);
 }
 
 /*
@@ -104,7 +103,7 @@ static struct strbuf gid_interface(const struct doctor *doctor, const struct por
                                    const char *name)
 {
 	const struct host_names gids =
-		host_list(doctor->host, strfmt("%s/gid_attrs/ndevs", port->folder.text).text);
+		host_list(doctor->root, strfmt("%s/gid_attrs/ndevs", port->folder.text).text);
 	struct strbuf found = {""};
 
 	for (int i = 0; i < gids.count && found.text[0] == '\0'; i++) {
@@ -125,10 +124,10 @@ static bool carries(const struct doctor *doctor, const struct port *port, const 
 {
 	const struct strbuf folder = strfmt(INTERFACES "/%s", interface);
 	const int64_t index =
-		host_number(doctor->host, strfmt("%s/dev_port", folder.text).text, "", 0);
+		host_number(doctor->root, strfmt("%s/dev_port", folder.text).text, "", 0);
 
 	return gid_interface(doctor, port, interface).text[0] != '\0' ||
-	       (host_allows(doctor->host,
+	       (host_allows(doctor->root,
 	                    strfmt("%s/device/infiniband/%s", folder.text, port->device).text,
 	                    F_OK) &&
 	        index + 1 == strtol(port->number, NULL, 10));
@@ -172,7 +171,7 @@ static void check_port(struct doctor *doctor, const struct port *port, struct ni
 			continue;
 		ni->has_port = true;
 		ni->numa_node = (int)host_number(
-			doctor->host, strfmt(DEVICES "/%s/device/numa_node", port->device).text, "",
+			doctor->root, strfmt(DEVICES "/%s/device/numa_node", port->device).text, "",
 			ni->numa_node);
 		interface = strfmt("%s", ni->interface);
 		users = strfmt("%s %s", users.text, ni->text);
@@ -188,7 +187,7 @@ static void check_port(struct doctor *doctor, const struct port *port, struct ni
 static void check_device(struct doctor *doctor, const char *device, struct ni_list *nis)
 {
 	const struct host_names numbers =
-		host_list(doctor->host, strfmt(DEVICES "/%s/ports", device).text);
+		host_list(doctor->root, strfmt(DEVICES "/%s/ports", device).text);
 
 	for (int i = 0; i < numbers.count; i++) {
 		const char *const number = numbers.entries[i]->d_name;
@@ -202,7 +201,7 @@ static void check_device(struct doctor *doctor, const char *device, struct ni_li
 
 static void check_rdma(struct doctor *doctor, struct ni_list *nis)
 {
-	const struct host_names devices = host_list(doctor->host, DEVICES);
+	const struct host_names devices = host_list(doctor->root, DEVICES);
 	const enum check_status if_closed = nis->any_rdma ? CHECK_FAILED : CHECK_WARNING;
 
 	doctor->has_rdma_device = devices.count > 0;
@@ -212,10 +211,10 @@ static void check_rdma(struct doctor *doctor, struct ni_list *nis)
 	if (!doctor->has_rdma_device && !nis->any_rdma)
 		add_result(doctor, "rdma", CHECK_OK, NULL,
 		           "the host has no device, and the node needs none");
-	else if (!host_allows(doctor->host, RDMA_CM, F_OK))
+	else if (!host_allows(doctor->root, RDMA_CM, F_OK))
 		add_result(doctor, "rdma", if_closed, "sudo modprobe rdma_ucm",
 		           RDMA_CM " is missing; a container must be given all of /dev/infiniband");
-	else if (!host_allows(doctor->host, RDMA_CM, R_OK | W_OK))
+	else if (!host_allows(doctor->root, RDMA_CM, R_OK | W_OK))
 		add_result(doctor, "rdma", if_closed,
 		           "sudo chmod a+rw " RDMA_CM " /dev/infiniband/uverbs*",
 		           "this user may not open " RDMA_CM);
@@ -225,7 +224,7 @@ static void check_interface(struct doctor *doctor, const struct ni *ni)
 {
 	const struct strbuf name = shell_quote(ni->interface);
 	const struct strbuf state =
-		host_line(doctor->host, strfmt(INTERFACES "/%s/operstate", ni->interface).text);
+		host_line(doctor->root, strfmt(INTERFACES "/%s/operstate", ni->interface).text);
 	/* This matches "lowerlayerdown" too. Many working virtual interfaces report "unknown". */
 	const bool is_down = strstr(state.text, "down") != NULL;
 
@@ -258,10 +257,10 @@ static bool check_privilege(struct doctor *doctor, const struct ni *ni)
 	const int64_t first_free =
 		ni->is_rdma
 			? PRIVILEGED_PORTS
-			: host_number(doctor->host, "/proc/sys/net/ipv4/ip_unprivileged_port_start",
+			: host_number(doctor->root, "/proc/sys/net/ipv4/ip_unprivileged_port_start",
 	                              "", PRIVILEGED_PORTS);
 
-	if (port >= first_free || host_is_capable(doctor->host, CAP_NET_BIND_SERVICE, ni->is_rdma))
+	if (port >= first_free || host_is_capable(doctor->root, CAP_NET_BIND_SERVICE, ni->is_rdma))
 		return true;
 	add_result(
 		doctor, "port", CHECK_FAILED,

@@ -21,14 +21,11 @@
 /* A scan of the runtime folders. Each engine found has been sent the request "engine". */
 struct scan {
 	uint32_t count;
-	/* sockets and folders that belong to another user */
-	uint32_t foreign;
+	uint32_t foreign;           /* sockets and folders that belong to another user */
 	char folders[FOLDERS_TEXT]; /* the folders that were searched, for error messages */
 	struct engine engines[MAX_ENGINES];
-	/* the fd is -1 once the reply has been read */
-	struct pollfd sockets[MAX_ENGINES];
-	/* the replies; NULL where none has come */
-	json_t *infos[MAX_ENGINES];
+	struct pollfd sockets[MAX_ENGINES]; /* the fd is -1 once the reply has been read */
+	json_t *infos[MAX_ENGINES];         /* the replies; NULL where none has come */
 };
 
 /* ---- One request ---- */

@@ -24,7 +24,7 @@ static const struct {
 	{"bytes_sent", "bytes_sent_per_s", "OUT", "B/s"},
 	{"bytes_received", "bytes_received_per_s", "IN", "B/s"},
 	{"credit_stalls", "credit_stalls_per_s", "CREDIT STALLS", "/s"},
-	/* peers do not have this last column */
+	/* Peers do not have this last column. */
 	{"buffer_stalls", "buffer_stalls_per_s", "BUFFER STALLS", "/s"},
 };
 

@@ -49,34 +49,27 @@ struct command {
  */
 typedef int verb_fn(const struct command *command, json_t **answer, struct weft_error *error);
 
-/* ping.c */
-verb_fn verb_ping;
+verb_fn verb_ping; /* ping.c */
 verb_fn verb_discover;
-/* engine.c */
-verb_fn verb_engines;
-/* show.c */
-verb_fn verb_net_show;
+verb_fn verb_engines;  /* engine.c */
+verb_fn verb_net_show; /* show.c */
 verb_fn verb_peer_show;
 verb_fn verb_route_show;
 verb_fn verb_stats_show;
 verb_fn verb_ops;
 verb_fn verb_fault_show;
-/* change.c */
-verb_fn verb_net_add;
+verb_fn verb_net_add; /* change.c */
 verb_fn verb_net_del;
 verb_fn verb_peer_add;
 verb_fn verb_peer_del;
 verb_fn verb_route_add;
 verb_fn verb_route_del;
-/* file.c */
-verb_fn verb_export;
+verb_fn verb_export; /* file.c */
 verb_fn verb_import;
-/* fault.c */
-verb_fn verb_fault_add;
+verb_fn verb_fault_add; /* fault.c */
 verb_fn verb_fault_del;
 verb_fn verb_fault_reset;
-/* top.c */
-verb_fn verb_top;
+verb_fn verb_top; /* top.c */
 
 /* ---- engine.c: requests to a running engine. Functions that take `error` return as verbs do. ----
  */

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "engine/abi/sized.h"
 #include "engine/config/internal.h"
-#include "engine/eal/cores.h"
+#include "engine/eal/arguments.h"
 #include "engine/net/nid.h"
 
 static int check_export_name(struct value exports, uint32_t index)

@@ -52,7 +52,7 @@ static const char *const exposures[] = {
 #define FLAG(name)             SWITCH, FIELD(opts.flags), .bit = WEFT_ENGINE_##name
 
 /*
- * Each row has the parent key, the key, its type and range, and for a setting its field and default.
+ * Each row has the parent key, the key, its type and range, and a setting's field and default.
  * options_read() applies the same ranges and defaults to an application's struct weft_engine_opts,
  * and weft_config_format() writes the keys in the order of the rows.
  */

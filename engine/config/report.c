@@ -1,12 +1,11 @@
 /* Formats the configuration's errors and notes, each as one line without control characters. */
-#include "engine/config/report.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "engine/config/internal.h"
 
 #define LONGEST_FILE 160U /* a longer path loses its start, to leave room for the message */
 

@@ -15,15 +15,13 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "engine/eal/cores.h"
-#include "engine/eal/hugepages.h"
 
 /* weft keeps nothing in EAL's heap, so the heap only has to hold EAL's own data. */
 #define SMALL_HEAP_MIB "8"
 
 /* DPDK 22.11's options. A final "=" means that a value is required, and "?" that it is optional. */
-/* clang-format off */
 static const char *const options[] = {
+	/* clang-format off */
 	"-a=", "-b=", "-c=", "-d=", "-h", "-l=", "-m=", "-n=", "-r=", "-s=", "-S=", "-v",
 	"--allow=", "--base-virtaddr=", "--block=", "--create-uio-dev", "--file-prefix=",
 	"--force-max-simd-bitwidth=", "--help", "--huge-dir=", "--huge-unlink?",
@@ -44,7 +42,6 @@ static const char *const conflicts[][2] = {
 	{"--no-huge", "--match-allocations"},
 };
 /* clang-format on */
-
 #define UNKNOWN ARRAY_SIZE(options)
 
 struct builder {

@@ -1,6 +1,4 @@
 /* Parsers for the three forms in which EAL takes cores: a list, a mask and an lcore map. */
-#include "engine/eal/cores.h"
-
 #include <ctype.h>
 #include <errno.h>
 #include <stdbool.h>
@@ -11,6 +9,7 @@
 #include <rte_config.h>
 
 #include "base/log.h"
+#include "engine/eal/arguments.h"
 
 struct placement {
 	cpu_set_t lcores;

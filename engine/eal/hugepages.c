@@ -1,6 +1,4 @@
 /* Compares EAL's memory options with the hugepage counters in sysfs and the hugetlbfs mounts. */
-#include "engine/eal/hugepages.h"
-
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
@@ -17,6 +15,7 @@
 #include <rte_config.h>
 
 #include "base/log.h"
+#include "engine/eal/arguments.h"
 
 #define MACHINE_POOLS "/sys/kernel/mm/hugepages"
 #define POOL_PREFIX   "hugepages-"

@@ -42,7 +42,7 @@ static struct {
 	struct weft_error failure_text;
 	bool pinned;
 	bool hugepages_refused;
-	/* this process was forked, and the lcore threads stayed in the parent */
+	/* This process was forked, and the lcore threads stayed in the parent. */
 	bool is_inherited;
 	struct fork_hook fork_hook;
 } eal = {.lock = PTHREAD_MUTEX_INITIALIZER};

@@ -74,7 +74,7 @@ struct weft_estimate {
 	uint32_t size;
 	uint32_t max_peers;  /* the limit set by `max_connections` and `mailbox_max_bytes` */
 	uint64_t idle_bytes; /* memory with all peers connected and quiet */
-	/* memory with the pool, the tables and all connection buffers full */
+	/* Memory with the pool, the tables and all connection buffers full. */
 	uint64_t busy_bytes;
 	uint64_t first_pool_bytes; /* the part of `idle_bytes` that can be on hugepages */
 	uint64_t pool_bytes;       /* the part of `busy_bytes` that can be on hugepages */
