@@ -20,8 +20,8 @@
 #define SMALL_HEAP_MIB "8"
 
 /* DPDK 22.11's options. A final "=" means that a value is required, and "?" that it is optional. */
+/* clang-format off */
 static const char *const options[] = {
-	/* clang-format off */
 	"-a=", "-b=", "-c=", "-d=", "-h", "-l=", "-m=", "-n=", "-r=", "-s=", "-S=", "-v",
 	"--allow=", "--base-virtaddr=", "--block=", "--create-uio-dev", "--file-prefix=",
 	"--force-max-simd-bitwidth=", "--help", "--huge-dir=", "--huge-unlink?",
@@ -42,6 +42,7 @@ static const char *const conflicts[][2] = {
 	{"--no-huge", "--match-allocations"},
 };
 /* clang-format on */
+
 #define UNKNOWN ARRAY_SIZE(options)
 
 struct builder {
