@@ -49,27 +49,34 @@ struct command {
  */
 typedef int verb_fn(const struct command *command, json_t **answer, struct weft_error *error);
 
-verb_fn verb_ping; /* ping.c */
+/* ping.c */
+verb_fn verb_ping;
 verb_fn verb_discover;
-verb_fn verb_engines;  /* engine.c */
-verb_fn verb_net_show; /* show.c */
+/* engine.c */
+verb_fn verb_engines;
+/* show.c */
+verb_fn verb_net_show;
 verb_fn verb_peer_show;
 verb_fn verb_route_show;
 verb_fn verb_stats_show;
 verb_fn verb_ops;
 verb_fn verb_fault_show;
-verb_fn verb_net_add; /* change.c */
+/* change.c */
+verb_fn verb_net_add;
 verb_fn verb_net_del;
 verb_fn verb_peer_add;
 verb_fn verb_peer_del;
 verb_fn verb_route_add;
 verb_fn verb_route_del;
-verb_fn verb_export; /* file.c */
+/* file.c */
+verb_fn verb_export;
 verb_fn verb_import;
-verb_fn verb_fault_add; /* fault.c */
+/* fault.c */
+verb_fn verb_fault_add;
 verb_fn verb_fault_del;
 verb_fn verb_fault_reset;
-verb_fn verb_top; /* top.c */
+/* top.c */
+verb_fn verb_top;
 
 /* ---- engine.c: requests to a running engine. Functions that take `error` return as verbs do. ----
  */
