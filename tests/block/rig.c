@@ -3,17 +3,19 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #define MAX_CLIENTS 4U
-#define PATIENCE_S  60 /* only a failing test waits this long */
+#define TIMEOUT_S   60 /* only a failing test waits this long */
 
 static struct {
 	char folder[32];
@@ -24,7 +26,7 @@ static struct {
 	struct client clients[MAX_CLIENTS];
 } rig;
 
-static void name_cores(void)
+static void export_cores(void)
 {
 	cpu_set_t cores;
 	char text[16];
@@ -41,7 +43,7 @@ static void name_cores(void)
 	}
 }
 
-static void name_port(void)
+static void export_port(void)
 {
 	struct sockaddr_in address = {.sin_family = AF_INET};
 	socklen_t length = sizeof(address);
@@ -68,9 +70,9 @@ int rig_setup(void **state)
 	snprintf(runtime, sizeof(runtime), "%s/run", rig.folder);
 	setenv("WEFT_RUNTIME_DIR", runtime, 1);
 	setenv("WEFT_STATE_DIR", "state", 1);
-	name_cores();
-	name_port();
-	rig.deadline = time(NULL) + PATIENCE_S;
+	export_cores();
+	export_port();
+	rig.deadline = time(NULL) + TIMEOUT_S;
 	return 0;
 }
 
@@ -131,10 +133,16 @@ pid_t target_start(const char *command)
 void target_stop(int signal)
 {
 	const pid_t target = rig.target;
+	struct pollfd ended = {.fd = (int)syscall(SYS_pidfd_open, target, 0), .events = POLLIN};
 
-	assert_true(target > 0);
+	assert_true(target > 0 && ended.fd >= 0);
 	rig.target = 0;
 	assert_int_equal(kill(target, signal), 0);
+	const bool has_exited = poll(&ended, 1, TIMEOUT_S * 1000) == 1;
+
+	close(ended.fd);
+	if (!has_exited)
+		kill(target, SIGKILL);
 	assert_int_equal(reap(target), signal == SIGKILL ? SIGKILL : 0);
 }
 
@@ -171,7 +179,7 @@ struct client *client_of(const char *server, const char *const *nids)
 	return client;
 }
 
-void turn(void)
+void poll_clients(void)
 {
 	int events = 0;
 
@@ -185,7 +193,7 @@ void turn(void)
 
 static void on_done(const struct weft_outcome *outcome, void *arg)
 {
-	*(struct answer *)arg = (struct answer){.has_come = true, .outcome = *outcome};
+	*(struct answer *)arg = (struct answer){.is_done = true, .outcome = *outcome};
 }
 
 static void start(struct client *client, struct weft_call call, struct answer *answer)
@@ -198,8 +206,8 @@ static void start(struct client *client, struct weft_call call, struct answer *a
 	assert_int_equal(weft_call_start(client->rpc, &call, NULL), 0);
 }
 
-void ask(struct client *client, struct block_request request, void *bytes, uint32_t room,
-         struct answer *answer)
+void call_async(struct client *client, struct block_request request, void *bytes, uint32_t room,
+                struct answer *answer)
 {
 	const struct block_request wire = {htole16(request.command), htole16(request.flags),
 	                                   htole32(request.length), htole64(request.offset),
@@ -218,13 +226,13 @@ void ask(struct client *client, struct block_request request, void *bytes, uint3
 
 int32_t await(const struct answer *answer)
 {
-	while (!answer->has_come)
-		turn();
+	while (!answer->is_done)
+		poll_clients();
 	assert_int_equal(answer->outcome.status, 0);
 	return answer->outcome.result;
 }
 
-/* Not on the stack, which a failed test has left by the time its calls end. */
+/* Static, because a failed test's calls complete after its stack frame has gone. */
 static struct answer only_answer;
 
 int32_t call_raw(struct client *client, struct weft_call call)
@@ -235,8 +243,17 @@ int32_t call_raw(struct client *client, struct weft_call call)
 
 int32_t call(struct client *client, struct block_request request, void *bytes)
 {
-	ask(client, request, bytes, request.length, &only_answer);
-	return await(&only_answer);
+	const bool is_read = request.command == BLOCK_READ && bytes != NULL;
+
+	/* Tests reuse their buffers, so old contents must not pass for the reply. */
+	if (is_read)
+		memset(bytes, 0xa5, request.length);
+	call_async(client, request, bytes, request.length, &only_answer);
+	const int32_t result = await(&only_answer);
+
+	if (is_read && result == 0)
+		assert_int_equal(only_answer.outcome.length, request.length);
+	return result;
 }
 
 int32_t try_open(struct client *client, const char *name, struct block_opened *opened)

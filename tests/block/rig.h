@@ -10,7 +10,7 @@
 
 #define MIB (1U << 20)
 
-/* An engine of its own, so the target takes it for another process. */
+/* Each client has its own engine, so the target sees it as a separate process. */
 struct client {
 	struct weft_engine *engine;
 	struct weft_worker *worker;
@@ -19,7 +19,7 @@ struct client {
 };
 
 struct answer {
-	bool has_come;
+	bool is_done;
 	struct weft_outcome outcome;
 };
 
@@ -37,10 +37,10 @@ bool shell(const char *command);
  */
 pid_t target_start(const char *command);
 
-/* Unless @p signal is SIGKILL, the target must exit with 0. */
+/* Signal the target. It must exit in time, and with status 0 unless @p signal is SIGKILL. */
 void target_stop(int signal);
 
-/* @p nids, to listen on, ends with NULL, or is NULL. */
+/* Start a client of @p server. @p nids is NULL, or a NULL-terminated list of its own NIDs. */
 struct client *client_of(const char *server, const char *const *nids);
 
 static inline struct client *client_start(const char *const *nids)
@@ -49,16 +49,16 @@ static inline struct client *client_start(const char *const *nids)
 }
 
 /* Polls each client that is not frozen once, and fails a test that has taken too long. */
-void turn(void);
+void poll_clients(void);
 
-/* @p bytes are the data of a WRITE, or else @p room bytes for the reply. */
-void ask(struct client *client, struct block_request request, void *bytes, uint32_t room,
-         struct answer *answer);
+/* Start a call. @p bytes holds a WRITE's data, or has @p room bytes for the reply. */
+void call_async(struct client *client, struct block_request request, void *bytes, uint32_t room,
+                struct answer *answer);
 
-/* The service's result. */
+/* Poll until the call has completed, and return zero or its enum block_error. */
 int32_t await(const struct answer *answer);
 
-/* These ask and await. */
+/* Synchronous calls. call() also checks that a successful READ returns every byte. */
 int32_t call_raw(struct client *client, struct weft_call call);
 int32_t call(struct client *client, struct block_request request, void *bytes);
 int32_t try_open(struct client *client, const char *name, struct block_opened *opened);

@@ -13,33 +13,33 @@
 
 #define WEFTD       "exec \"$WEFTD\" --hugepages never "
 #define TWO_WORKERS "exec \"$WEFTD\" --no-huge --lcores 0@$CORE0,1@$CORE1 -- "
-/* In a namespace: a file of 8 MiB, on a filesystem that holds one. */
+/* Run in a mount namespace: makes a sparse 8 MiB file on a file system of 1 MiB. */
 #define SMALL_DISK                                                                                 \
 	"mkdir small && mount -t tmpfs -o size=1m none small && truncate -s 8m small/f && "
 /* Detaching a device that is open takes effect when weftd has exited. */
 #define LOOP_OVER(file) "loop=$(losetup -f --show " file ") && exec 9<$loop && losetup -d $loop && "
 
-/* Odd, so that neighbours share pages and sectors. */
-#define LANE_BYTES (MIB + 300001U)
-#define LANES      6U
-#define DISK_BYTES (8 * MIB)
-#define FLOOD      250U
+/* An odd size, so that adjacent regions share pages and sectors. */
+#define REGION_BYTES (MIB + 300001U)
+#define REGIONS      6U
+#define DISK_BYTES   (8 * MIB)
+#define FLOOD        250U
 
 static uint8_t model[DISK_BYTES];
 static uint8_t noise[2 * MIB];
 static uint8_t scratch[MIB];
 static struct answer flood[FLOOD];
-static uint32_t sector = 1; /* a TRIM leaves partial ones as they are */
+static uint32_t sector = 1; /* the export's sector size; TRIM skips partial sectors */
 
-/* A part of the export with one request open at a time, whose outcome is therefore certain. */
-static struct lane {
+/* A part of the export with one request in flight at a time, so its contents are predictable. */
+static struct region {
 	struct block_request request;
 	struct answer answer;
 	union {
 		uint8_t bytes[MIB];
 		struct block_extent extents[8];
 	};
-} lanes[LANES];
+} regions[REGIONS];
 
 static struct block_request request(struct block_opened export, enum block_command command,
                                     uint64_t offset, uint32_t length)
@@ -67,64 +67,66 @@ static void assert_zeros(const uint8_t *bytes, size_t length)
 	assert_same(bytes, bytes + 1, length - 1);
 }
 
-static void start_lane(struct client *client, struct block_opened export, uint32_t index,
-                       struct random *random)
+static void start_request(struct client *client, struct block_opened export, uint32_t index,
+                          struct random *random)
 {
 	static const enum block_command commands[] = {BLOCK_READ,  BLOCK_READ,  BLOCK_WRITE,
 	                                              BLOCK_WRITE, BLOCK_WRITE, BLOCK_FLUSH,
 	                                              BLOCK_TRIM,  BLOCK_ZERO,  BLOCK_EXTENTS};
 	static const uint32_t limits[] = {600, 4096, 8192, 100000, MIB};
-	struct lane *lane = &lanes[index];
+	struct region *region = &regions[index];
 	const enum block_command command = commands[random_below(random, 9)];
 	const uint32_t length = 1 + random_below(random, limits[random_below(random, 5)]);
-	const uint32_t offset = index * LANE_BYTES + random_below(random, LANE_BYTES - length + 1);
+	const uint32_t offset =
+		index * REGION_BYTES + random_below(random, REGION_BYTES - length + 1);
 	const uint32_t fua = random_below(random, 16) == 0 ? BLOCK_FUA : 0;
 	const uint32_t no_hole =
 		command == BLOCK_ZERO ? BLOCK_NO_HOLE * random_below(random, 2) : 0;
 	const size_t first_sector = (offset + sector - 1) / sector;
 	const size_t end_sector = (offset + length) / sector;
-	uint8_t *bytes = command == BLOCK_WRITE ? noise + random_below(random, MIB) : lane->bytes;
+	uint8_t *bytes = command == BLOCK_WRITE ? noise + random_below(random, MIB) : region->bytes;
 
-	lane->request = with(request(export, command, offset, length), (uint16_t)(fua | no_hole));
+	region->request = with(request(export, command, offset, length), (uint16_t)(fua | no_hole));
 	if (command == BLOCK_WRITE)
 		memcpy(model + offset, bytes, length);
 	else if (command == BLOCK_ZERO)
 		memset(model + offset, 0, length);
 	else if (command == BLOCK_TRIM && first_sector < end_sector)
 		memset(model + first_sector * sector, 0, (end_sector - first_sector) * sector);
-	ask(client, lane->request, bytes, command == BLOCK_READ ? length : sizeof(lane->extents),
-	    &lane->answer);
+	call_async(client, region->request, bytes,
+	           command == BLOCK_READ ? length : sizeof(region->extents), &region->answer);
 }
 
-static void check_extents(const struct lane *lane)
+static void check_extents(const struct region *region)
 {
-	const size_t count = lane->answer.outcome.length / sizeof(lane->extents[0]);
-	uint64_t offset = lane->request.offset;
+	const size_t count = region->answer.outcome.length / sizeof(region->extents[0]);
+	uint64_t offset = region->request.offset;
 
 	assert_true(count > 0);
 	for (size_t i = 0; i < count; i++) {
-		const uint32_t length = le32toh(lane->extents[i].length);
+		const uint32_t length = le32toh(region->extents[i].length);
 
-		assert_in_range(length, 1, lane->request.offset + lane->request.length - offset);
-		if (le32toh(lane->extents[i].flags) & BLOCK_HOLE)
+		assert_in_range(length, 1,
+		                region->request.offset + region->request.length - offset);
+		if (le32toh(region->extents[i].flags) & BLOCK_HOLE)
 			assert_zeros(model + offset, length);
 		offset += length;
 	}
 }
 
-static void check_lane(const struct lane *lane)
+static void check_reply(const struct region *region)
 {
-	assert_int_equal(await(&lane->answer), 0);
-	if (lane->request.command == BLOCK_EXTENTS)
-		check_extents(lane);
-	if (lane->request.command != BLOCK_READ)
+	assert_int_equal(await(&region->answer), 0);
+	if (region->request.command == BLOCK_EXTENTS)
+		check_extents(region);
+	if (region->request.command != BLOCK_READ)
 		return;
-	assert_int_equal(lane->answer.outcome.length, lane->request.length);
-	assert_same(lane->bytes, model + lane->request.offset, lane->request.length);
+	assert_int_equal(region->answer.outcome.length, region->request.length);
+	assert_same(region->bytes, model + region->request.offset, region->request.length);
 }
 
-/* The export starts as zeros. Even lanes are the first client's, and odd ones the second's. */
-static void follow_model(struct client *const clients[2], const char *name, uint32_t rounds)
+/* Send random requests to a zeroed export, alternating regions between the two clients. */
+static void check_against_model(struct client *const clients[2], const char *name, uint32_t rounds)
 {
 	static uint64_t stream;
 	const struct block_opened export = open_export(clients[0], name);
@@ -133,17 +135,17 @@ static void follow_model(struct client *const clients[2], const char *name, uint
 	assert_int_equal(export.size, DISK_BYTES);
 	memset(model, 0, sizeof(model));
 	for (uint32_t round = 0; round <= rounds; round++) {
-		for (uint32_t i = 0; i < LANES; i++) {
+		for (uint32_t i = 0; i < REGIONS; i++) {
 			if (round > 0)
-				check_lane(&lanes[i]);
+				check_reply(&regions[i]);
 			if (round < rounds)
-				start_lane(clients[i % 2], export, i, &random);
+				start_request(clients[i % 2], export, i, &random);
 		}
 	}
-	for (uint32_t i = 0; i < LANES; i++) {
-		for (uint32_t at = 0; at < LANE_BYTES; at += MIB) {
-			const uint32_t offset = i * LANE_BYTES + at;
-			const uint32_t length = at == 0 ? MIB : LANE_BYTES - at;
+	for (uint32_t i = 0; i < REGIONS; i++) {
+		for (uint32_t at = 0; at < REGION_BYTES; at += MIB) {
+			const uint32_t offset = i * REGION_BYTES + at;
+			const uint32_t length = at == 0 ? MIB : REGION_BYTES - at;
 
 			assert_int_equal(call(clients[i % 2],
 			                      request(export, BLOCK_READ, offset, length), scratch),
@@ -165,58 +167,58 @@ static void assert_file_is_model(const char *path)
 	fclose(file);
 }
 
-static void follow_model_on_both(const char *command, uint32_t rounds)
+static void check_ram_and_file(const char *command, uint32_t rounds)
 {
 	target_start(command);
 	struct client *const clients[] = {client_start(NULL), client_start(NULL)};
 
-	follow_model(clients, "ram", rounds);
-	follow_model(clients, "file", rounds);
+	check_against_model(clients, "ram", rounds);
+	check_against_model(clients, "file", rounds);
 	assert_file_is_model("f");
 }
 
 static void random_requests_on_several_workers_under_64_descriptors(void **state)
 {
 	(void)state;
-	follow_model_on_both("truncate -s 8m f && ulimit -n 64 && " TWO_WORKERS
-	                     "--export ram=ram:8m --export file=f",
-	                     100);
+	check_ram_and_file("truncate -s 8m f && ulimit -n 64 && " TWO_WORKERS
+	                   "--export ram=ram:8m --export file=f",
+	                   100);
 }
 
 static void random_requests_while_sleeping(void **state)
 {
 	(void)state;
-	follow_model_on_both("truncate -s 8m f && " WEFTD
-	                     "--wait sleep --export ram=ram:8m --export file=f",
-	                     40);
+	check_ram_and_file("truncate -s 8m f && " WEFTD
+	                   "--wait sleep --export ram=ram:8m --export file=f",
+	                   40);
 }
 
 static void random_requests_while_spinning(void **state)
 {
 	(void)state;
-	follow_model_on_both(
+	check_ram_and_file(
 		"truncate -s 8m f && " WEFTD "--wait spin --export ram=ram:8m --export file=f", 10);
 }
 
 /* @p runs are the lengths of a hole, data, a hole and so on, from the start, and end with zero. */
 static void assert_layout(struct client *client, struct block_opened export, const uint32_t *runs)
 {
-	struct lane *lane = &lanes[0];
+	struct region *region = &regions[0];
 	uint32_t count = 0;
 
-	ask(client, request(export, BLOCK_EXTENTS, 0, (uint32_t) export.size), lane->extents,
-	    sizeof(lane->extents), &lane->answer);
-	assert_int_equal(await(&lane->answer), 0);
+	call_async(client, request(export, BLOCK_EXTENTS, 0, (uint32_t) export.size),
+	           region->extents, sizeof(region->extents), &region->answer);
+	assert_int_equal(await(&region->answer), 0);
 	for (; runs[count]; count++) {
-		assert_int_equal(le32toh(lane->extents[count].length), runs[count]);
-		assert_int_equal(le32toh(lane->extents[count].flags), count % 2 ? 0 : BLOCK_HOLE);
+		assert_int_equal(le32toh(region->extents[count].length), runs[count]);
+		assert_int_equal(le32toh(region->extents[count].flags), count % 2 ? 0 : BLOCK_HOLE);
 	}
-	assert_int_equal(lane->answer.outcome.length, count * sizeof(lane->extents[0]));
+	assert_int_equal(region->answer.outcome.length, count * sizeof(region->extents[0]));
 }
 
 static void holes_come_and_go(void **state)
 {
-	const uint32_t size = 72 * MIB; /* more than one slice of either kind */
+	const uint32_t size = 72 * MIB; /* more than one fallocate() or RAM zeroing step */
 	struct stat file;
 
 	(void)state;
@@ -360,8 +362,8 @@ static void any_rail_of_a_peer_over_tcp_admits_it(void **state)
 	struct client *client = client_of(
 		"127.0.0.1@tcp", (const char *[]){"127.0.0.2@tcp", "127.0.0.3@tcp1", NULL});
 
-	follow_model((struct client *[]){client, client}, "file", 10);
-	follow_model((struct client *[]){client, client}, "ram", 10);
+	check_against_model((struct client *[]){client, client}, "file", 10);
+	check_against_model((struct client *[]){client, client}, "ram", 10);
 }
 
 static void a_restart_makes_handles_stale_and_shows_what_is_gone(void **state)
@@ -375,9 +377,10 @@ static void a_restart_makes_handles_stale_and_shows_what_is_gone(void **state)
 	target_start(command);
 	struct client *client = client_start(NULL);
 
-	for (uint32_t i = 0; i < 3; i++)
+	for (uint32_t i = 0; i < 3; i++) {
 		before[i] = open_export(client, names[i]);
-	assert_int_equal(call(client, request(before[1], BLOCK_WRITE, 0, MIB), noise), 0);
+		assert_int_equal(call(client, request(before[i], BLOCK_WRITE, 0, MIB), noise), 0);
+	}
 	target_stop(SIGKILL);
 	assert_true(shell("rm g && truncate -s 1m g"));
 	target_start(command);
@@ -388,51 +391,54 @@ static void a_restart_makes_handles_stale_and_shows_what_is_gone(void **state)
 		                 BLOCK_STALE);
 		assert_int_equal(after.store_id == before[i].store_id, i == 1);
 		assert_int_not_equal(after.cache_id, before[i].cache_id);
+		assert_int_equal(call(client, request(after, BLOCK_READ, 0, MIB), scratch), 0);
+		if (i == 1)
+			assert_same(scratch, noise, MIB);
+		else
+			assert_zeros(scratch, MIB);
 	}
-	assert_int_equal(
-		call(client, request(open_export(client, "kept"), BLOCK_READ, 0, MIB), scratch), 0);
-	assert_same(scratch, noise, MIB);
 }
 
 static void a_frozen_flood_holds_up_neither_others_nor_the_exit(void **state)
 {
 	(void)state;
-	target_start("truncate -s 8m f && " WEFTD "--export file=f");
+	/* With the default timeouts, dropping the frozen clients after 30 s would hide a stall. */
+	target_start("truncate -s 8m f && " WEFTD
+	             "--peer-timeout 1h --op-timeout 1h --export file=f");
 	struct client *const clients[] = {client_start(NULL), client_start(NULL),
 	                                  client_start(NULL)};
 
-	/* Together they ask for twice the pool. */
+	/* Together, the two frozen clients ask for twice as much as the buffer pool holds. */
 	for (uint32_t i = 1; i < 3; i++) {
 		const struct block_opened export = open_export(clients[i], "file");
 
 		for (uint32_t j = 0; j < FLOOD; j++)
-			ask(clients[i], request(export, BLOCK_READ, 0, MIB), scratch, MIB,
-			    &flood[j]);
+			call_async(clients[i], request(export, BLOCK_READ, 0, MIB), scratch, MIB,
+			           &flood[j]);
 		weft_flush(clients[i]->worker);
 		clients[i]->frozen = true;
 	}
-	follow_model((struct client *[]){clients[0], clients[0]}, "file", 10);
+	check_against_model((struct client *[]){clients[0], clients[0]}, "file", 10);
 	target_stop(SIGTERM);
 }
 
-static void an_open_waits_for_the_changes_of_whoever_came_before(void **state)
+static void an_open_waits_for_earlier_clients_changes(void **state)
 {
 	(void)state;
 	target_start("truncate -s 8m f && " WEFTD "--export file=f --export ram=ram:1m");
-	struct client *const former = client_start(NULL);
-	struct client *const successor = client_start(NULL);
-	const struct block_opened export = open_export(former, "file");
+	struct client *const first = client_start(NULL);
+	struct client *const second = client_start(NULL);
+	const struct block_opened export = open_export(first, "file");
 
-	(void)open_export(successor, "ram");
-	/* The write waits its turn behind more syncs than one client may have under way. */
+	(void)open_export(second, "ram");
+	/* The write is queued behind more syncs than one client may have in flight. */
 	for (uint32_t i = 0; i < FLOOD - 1; i++)
-		ask(former, with(request(export, BLOCK_ZERO, MIB, 4096), BLOCK_FUA), NULL, 0,
-		    &flood[i]);
-	ask(former, request(export, BLOCK_WRITE, 0, 512), noise, 512, &flood[FLOOD - 1]);
-	(void)open_export(former, "ram");
-	assert_int_equal(call(successor,
-	                      request(open_export(successor, "file"), BLOCK_READ, 0, 512), scratch),
-	                 0);
+		call_async(first, with(request(export, BLOCK_ZERO, MIB, 4096), BLOCK_FUA), NULL, 0,
+		           &flood[i]);
+	call_async(first, request(export, BLOCK_WRITE, 0, 512), noise, 512, &flood[FLOOD - 1]);
+	(void)open_export(first, "ram");
+	assert_int_equal(
+		call(second, request(open_export(second, "file"), BLOCK_READ, 0, 512), scratch), 0);
 	assert_same(scratch, noise, 512);
 }
 
@@ -448,13 +454,13 @@ static void writes_under_way_at_sigterm_are_done_or_can_be_sent_again(void **sta
 	memset(model, 0, sizeof(model));
 	for (uint32_t i = 0; i < FLOOD; i++) {
 		memcpy(model + i * each, noise + i, each);
-		ask(client, with(request(export, BLOCK_WRITE, i * each, each), BLOCK_FUA),
-		    noise + i, 0, &flood[i]);
+		call_async(client, with(request(export, BLOCK_WRITE, i * each, each), BLOCK_FUA),
+		           noise + i, 0, &flood[i]);
 	}
 	assert_int_equal(await(&flood[0]), 0);
 	assert_int_equal(kill(target, SIGTERM), 0);
 	while (access("run/1@shm", F_OK) == 0)
-		turn();
+		poll_clients();
 	target_stop(SIGTERM);
 	target_start(WEFTD "--export file=f");
 	export = open_export(client, "file");
@@ -515,7 +521,7 @@ static void random_requests_on_a_block_device(void **state)
 
 	/* A loop device discards by punching a hole. */
 	sector = 512;
-	follow_model((struct client *[]){client, client}, "device", 30);
+	check_against_model((struct client *[]){client, client}, "device", 30);
 	sector = 1;
 	/* The file behind the device has only what has left the device's cache. */
 	assert_int_equal(
@@ -535,9 +541,9 @@ static void a_failed_sync_fails_every_flush_beside_it_and_makes_handles_stale(vo
 	for (uint32_t i = 0; i < 3; i++)
 		assert_int_equal(call(client, request(export, BLOCK_WRITE, i * MIB, MIB), noise),
 		                 0);
-	/* The kernel tells only the first. */
+	/* The kernel reports the writeback error only to the first sync. */
 	for (uint32_t i = 0; i < 8; i++)
-		ask(client, request(export, BLOCK_FLUSH, 0, 0), NULL, 0, &flood[i]);
+		call_async(client, request(export, BLOCK_FLUSH, 0, 0), NULL, 0, &flood[i]);
 	assert_int_equal(await(&flood[0]), BLOCK_LOST);
 	for (uint32_t i = 1; i < 8; i++)
 		assert_true(await(&flood[i]) == BLOCK_LOST || await(&flood[i]) == BLOCK_STALE);
@@ -560,7 +566,7 @@ int main(int argc, char **argv)
 		RIG_TEST(bad_requests_are_refused_and_the_client_goes_on),
 		RIG_TEST(only_allowed_nids_are_served_even_with_a_handle),
 		RIG_TEST(any_rail_of_a_peer_over_tcp_admits_it),
-		RIG_TEST(an_open_waits_for_the_changes_of_whoever_came_before),
+		RIG_TEST(an_open_waits_for_earlier_clients_changes),
 		RIG_TEST(a_restart_makes_handles_stale_and_shows_what_is_gone),
 		RIG_TEST(a_frozen_flood_holds_up_neither_others_nor_the_exit),
 		RIG_TEST(writes_under_way_at_sigterm_are_done_or_can_be_sent_again),

@@ -1,7 +1,6 @@
 /*
- * A block target on 7@shm with the faults that a real one cannot be asked for. It stores nothing.
- * Extents are empty, and so are reads from 16 MiB on;
- * those from 32 MiB on fail.
+ * A fake block target on 7@shm that stores nothing and gives faulty replies. Its extents have
+ * length zero. Reads return no data from offset 16 MiB on, and fail from 32 MiB on.
  */
 #include "block/protocol.h"
 #include "common/startup.h"

@@ -9,7 +9,7 @@
 #define DISK_BYTES    30000U
 
 static uint8_t expected[DISK_BYTES];
-static uint64_t newest[DISK_BYTES]; /* where the journal ended after the last change to the byte */
+static uint64_t newest[DISK_BYTES]; /* the journal's `end` after each byte's last change */
 
 static void append(struct journal *journal, struct random *random)
 {
@@ -50,6 +50,7 @@ static void assert_replay_is_the_unflushed_bytes(const struct journal *journal,
 		for (uint64_t i = 0, at = part->offset; i < part->length; i++, at++) {
 			assert_true(!is_covered[at] &&
 			            expected[at] == (part->data ? part->data[i] : 0));
+			assert_int_equal(part->command, part->data ? BLOCK_WRITE : BLOCK_ZERO);
 			is_covered[at] = true;
 		}
 	}
@@ -72,7 +73,7 @@ static void the_replay_has_the_newest_change_to_each_unflushed_byte(void **state
 	(void)state;
 	assert_int_equal(journal_init(&journal, JOURNAL_BYTES), 0);
 	for (uint32_t round = 0; round < 200; round++) {
-		/* As with a flush that is answered a round after it was sent. */
+		/* Model a flush that completes one round after it was sent. */
 		const uint64_t sent = journal.end;
 
 		for (uint32_t count = random_below(&random, 40); count > 0; count--)

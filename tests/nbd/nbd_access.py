@@ -1,9 +1,10 @@
-"""Who gets an export, and who gets a gateway. It runs in a network namespace of its own."""
+"""Access control of exports and of the gateway. Runs in its own network namespace."""
 
 import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbd_raw as nbd
@@ -12,7 +13,7 @@ from nbd_case import GatewayCase
 from nbd_raw import MIB
 
 NAMESPACE = ["unshare", "--map-root-user", "--net"] if os.geteuid() != 0 else ["unshare", "--net"]
-# Its addresses can be used here, though no interface has them.
+# A local route makes these addresses usable as sources, but no interface has them.
 ELSEWHERE = "198.51.100"
 AS_USER = ["setpriv", "--bounding-set", "-net_bind_service"]
 
@@ -46,10 +47,13 @@ class Exports(NetworkCase):
         self.assertEqual((client.write(6, b"x" * 5000), client.read(0, 7)), (0, b"secretx"))
 
     def assert_refused(self, fix: str, client: str = "127") -> None:
-        self.assertEqual(self.connect().greet().verdict(nbd.GO, nbd.export()), nbd.POLICY)
-        self.assertTrue(self.said(fix))
+        self.assertEqual(self.connect().greet().status(nbd.GO, nbd.export()), nbd.POLICY)
+        self.assertTrue(self.logged(fix))
+        time.sleep(0.2)  # the gateway retries every 50 ms, which must not repeat the log line
         self.target.terminate()
-        self.assertRegex(self.finish(self.target).stderr, f"refused export disk to {client}.*{fix}")
+        log = self.finish(self.target).stderr
+        self.assertRegex(log, f"refused export disk to {client}.*{fix}")
+        self.assertEqual(log.count("refused export"), 1, log)
 
     def test_by_default_nobody_on_the_network_is_served(self) -> None:
         self.start_over_tcp("", [])
@@ -102,7 +106,7 @@ class Gateways(NetworkCase):
         self.start_gateway(listen="0.0.0.0:0")
         self.assertEqual([self.is_greeted("127.0.0.9"), self.is_greeted(f"{ELSEWHERE}.7")],
                          [True, False])
-        self.wait_until(lambda: self.said(f"add --allow {ELSEWHERE}.7"), "it names the fix")
+        self.wait_until(lambda: self.logged(f"add --allow {ELSEWHERE}.7"), "it names the fix")
 
     def test_allow_takes_the_place_of_the_default(self) -> None:
         self.start_gateway(f"--allow {ELSEWHERE}.0/28", listen="0.0.0.0:0")

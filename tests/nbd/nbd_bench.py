@@ -99,7 +99,7 @@ def start_servers(stack: ExitStack, arguments: argparse.Namespace, folder: Path)
 
 
 def fio(uri: str, job: str, seconds: float = 0) -> dict[str, float]:
-    """Its figures by unit."""
+    """Run one measurement, and return its figures by unit."""
     timing = f"--time_based --ramp_time={RAMP_MS}ms --runtime={round(1000 * seconds)}ms"
     output = output_of(["fio", "--name=job", "--ioengine=nbd", f"--uri={uri}", f"--size={SIZE}",
                         "--output-format=json", "--lat_percentiles=1", *job.split(),

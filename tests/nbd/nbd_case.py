@@ -1,4 +1,4 @@
-"""A target and a gateway, and Debian's NBD clients to put before them."""
+"""Starts a target and a gateway, and runs Debian's NBD clients against them."""
 
 import json
 import os
@@ -28,7 +28,7 @@ class GatewayCase(Case):
         self.clients: list[Client] = []
 
     def tearDown(self) -> None:
-        """The gateway goes first, and has nobody to wait for."""
+        """Close the clients and stop the gateway first, so that its drain does not wait."""
         for client in self.clients:
             client.close()
         self.servers.sort(key=lambda server: "weft-nbd" not in str(server.args))
@@ -73,7 +73,7 @@ class GatewayCase(Case):
     def attach(self, structured: bool = True) -> Client:
         return self.connect().greet().go(structured)
 
-    def said(self, text: str) -> list[str]:
+    def logged(self, text: str) -> list[str]:
         """The gateway's whole lines so far that have this text."""
         assert self.gateway.stderr is not None
         while select.select([self.gateway.stderr], [], [], 0)[0]:
@@ -83,10 +83,10 @@ class GatewayCase(Case):
         return [line for line in self.log.decode().split("\n")[:-1] if text in line]
 
     def counts(self) -> dict[str, int]:
-        before = len(self.said("counts:"))
+        before = len(self.logged("counts:"))
         self.gateway.send_signal(signal.SIGUSR1)
-        self.wait_until(lambda: len(self.said("counts:")) > before, "it gives its counts")
-        pairs = (word.split("=") for word in self.said("counts:")[-1].split()[2:])
+        self.wait_until(lambda: len(self.logged("counts:")) > before, "it gives its counts")
+        pairs = (word.split("=") for word in self.logged("counts:")[-1].split()[2:])
         return {name: int(value) for name, value in pairs}
 
     def await_counts(self, **expected: int) -> None:
@@ -100,7 +100,7 @@ class GatewayCase(Case):
             self.fail(f"the client ended early: {self.finish(client)}")
 
     def in_namespace(self, mount: str) -> tuple[str, ...]:
-        """A wrapper for a target that alone sees this mount."""
+        """Return a command prefix that runs the target in a namespace with this mount."""
         wrapper = ("unshare", "--user", "--map-current-user", "--keep-caps", "--mount", "sh", "-c",
                    f'mount {mount} && exec "$@"', "sh")
         probe = subprocess.run([*wrapper, "true"], cwd=self.folder, capture_output=True, text=True,
@@ -124,7 +124,7 @@ class GatewayCase(Case):
         return finished.stdout
 
     def start_fio(self, options: str) -> Process:
-        """With --thread, all of it is the one process."""
+        """Start fio with --thread, so that killing this one process ends all its jobs."""
         return self.start_tool("fio", "--name=job", "--thread", "--ioengine=nbd",
                                f"--uri={self.uri}", "--output-format=json", "--output=fio.json",
                                "--clocksource=clock_gettime", *options.split())
@@ -141,7 +141,7 @@ class GatewayCase(Case):
         self.assertGreater(job["read"]["io_bytes"], 0)
 
     def check_copy_of_a_filesystem(self, megabytes: int, sources: Path = SOURCES) -> None:
-        """The export is of that size."""
+        """Copy an ext4 image to the export, which must have this size, and compare them."""
         image = self.make_file("image", megabytes * MIB)
         self.tool("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", str(sources), "image")
         self.tool("nbdcopy", "--flush", "image", self.uri)

@@ -65,7 +65,7 @@ class Crashes(DiskCase):
             del self.allowed[block][:self.allowed[block].index(version)]
 
     def receive_one(self) -> None:
-        self.assertEqual(self.client.receive().error, 0, self.said(""))
+        self.assertEqual(self.client.receive().error, 0, self.logged(""))
         (cookie,) = (self.writes.keys() | self.flushes.keys()) - self.client.open.keys()
         if cookie in self.flushes:
             for block, version in enumerate(self.flushes.pop(cookie)):
@@ -78,7 +78,7 @@ class Crashes(DiskCase):
                 self.note_durable(block, version)
 
     def work(self, requests: int) -> None:
-        """It leaves requests open."""
+        """Send random requests, and return with some still in flight."""
         for _ in range(requests):
             if len(self.client.open) == DEPTH:
                 self.receive_one()
@@ -122,7 +122,7 @@ class Crashes(DiskCase):
         self.lose_cache()
 
     def crash_busy_host(self) -> None:
-        """The target goes first, or it would answer the open requests with EIO."""
+        """Kill the target before its file system, or it would answer open requests with EIO."""
         self.kill(self.target)
         self.lose_cache()
 

@@ -15,14 +15,14 @@ from harness import PATIENCE_S
 from nbd_case import GatewayCase
 from nbd_raw import MIB
 
-# The same on ext4 and XFS. With this flag, neither data nor the journal is written any more.
+# The shutdown ioctl of ext4 and XFS. With this flag, it drops unwritten data and journal.
 IOC_SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
 IOC_FREEZE, IOC_THAW = 0xC0045877, 0xC0045878
 TOOL_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
 
 def enter_mount_namespace() -> None:
-    """Run the program again in one of its own, so that no mount outlives it."""
+    """Re-execute this program in a new mount namespace, so that no mount outlives it."""
     if "WEFT_OWN_MOUNTS" not in os.environ and subprocess.run(
             ["unshare", "--mount", "true"], stderr=subprocess.DEVNULL, check=False).returncode == 0:
         os.environ["WEFT_OWN_MOUNTS"] = "1"
@@ -62,7 +62,7 @@ class DiskCase(GatewayCase):
             self.skipTest("it needs root and loop devices")
 
     def attach_loop(self, backing: Path) -> str:
-        """The device goes once the test and the target have closed it."""
+        """Return a loop device that is detached once the test and the target have closed it."""
         self.need_root()
         device = self.shell("losetup", "--find", "--show", backing)
         self.addCleanup(os.close, os.open(device, os.O_RDONLY))
@@ -75,7 +75,7 @@ class DiskCase(GatewayCase):
         self.addCleanup(attempt, "umount", "--lazy", self.mounted)
 
     def make_filesystem(self, kind: str = "ext4", disk_bytes: int = 16 * MIB) -> None:
-        """It holds the file `self.disk`, which is durable."""
+        """Mount a new file system that holds the synced file `self.disk`."""
         self.make_mount_point()
         if shutil.which(f"mkfs.{kind}", path=TOOL_PATH) is None:
             self.skipTest(f"mkfs.{kind} is missing")

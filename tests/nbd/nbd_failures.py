@@ -14,7 +14,7 @@ LOSS = "may be gone"
 
 
 def descriptors(pid: int) -> int:
-    """But for shared memory: a pool keeps what it has grown."""
+    """Count open descriptors, except memfds: the pool never shrinks."""
     try:
         return sum("memfd:" not in os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
     except FileNotFoundError:
@@ -29,7 +29,7 @@ class Failures(GatewayCase):
     def start_with_hold(self, hold: str) -> None:
         self.start_gateway(f"--hold {hold}")
         self.start_target()
-        self.wait_until(lambda: bool(self.said("opened")), "it has opened the export")
+        self.wait_until(lambda: bool(self.logged("opened")), "it has opened the export")
 
     def restart(self, store: str = "disk") -> None:
         self.kill(self.target)
@@ -48,7 +48,7 @@ class Failures(GatewayCase):
             self.assertEqual([client.ask(nbd.READ, 0, 4).error, client.write(0, b"more"),
                               client.ask(nbd.READ, 0, 8 * MIB).error, client.ask(nbd.FLUSH).error,
                               client.ask(nbd.STATUS, 0, 4).error], [nbd.EIO] * 5)
-        (line,) = self.said(LOSS)
+        (line,) = self.logged(LOSS)
         self.assertRegex(line, f"{cause}.*restart of weft-nbd accepts")
 
     def check_kills_under_fio(self, kills: int) -> None:
@@ -61,7 +61,7 @@ class Failures(GatewayCase):
         self.await_answers(300, fio)
         (self.folder / "enough").touch()
         self.assert_verified(fio)
-        self.assertEqual(len(self.said(" again: ")), kills)
+        self.assertEqual(len(self.logged(" again: ")), kills)
 
     def test_ten_kills_under_fio(self) -> None:
         self.check_kills_under_fio(10)
@@ -139,8 +139,15 @@ class Failures(GatewayCase):
         self.assertEqual([client.write(0, b"x" * MIB), client.write(MIB, b"y" * MIB)], [nbd.EIO] * 2)
         self.await_counts(buffers=0, calls=0, waiting=0)
         self.target.send_signal(signal.SIGCONT)
-        self.wait_until(lambda: client.ask(nbd.READ, 0, 1).error == 0, "it recovers")
-        self.assertNotIn(b"y", client.ask(nbd.READ, 0, MIB).chunks.get(0, b""))
+        replies: list[nbd.Reply] = []
+
+        def read_succeeds() -> bool:
+            replies.append(client.ask(nbd.READ, 0, MIB))
+            return replies[-1].error == 0
+
+        self.wait_until(read_succeeds, "it recovers")
+        # The second write reused the buffer of the first, whose range must not get its data.
+        self.assertLessEqual(set(replies[-1].data()), set(b"\0x"))
 
     def test_a_fresh_request_is_held_in_full_after_another_has_failed(self) -> None:
         self.start_with_hold("1s")
@@ -157,7 +164,7 @@ class Failures(GatewayCase):
         self.assertGreater(time.monotonic() - start, 0.9)
         self.target.send_signal(signal.SIGCONT)
 
-    def test_a_deaf_client_does_not_prevent_the_last_flush(self) -> None:
+    def test_a_stalled_client_does_not_prevent_the_last_flush(self) -> None:
         self.start_on_file()
         client = self.attach()
         self.assertEqual(client.write(0, b"unflushed"), 0)
@@ -216,10 +223,10 @@ class Failures(GatewayCase):
         self.make_file("disk", 16 * MIB)
         self.start_gateway("--hold 300ms")
         client = self.connect().greet()
-        self.assertEqual(client.verdict(nbd.GO, nbd.export()), nbd.UNKNOWN)
-        self.wait_until(lambda: self.said("check --target and --port"), "it says what it waits for")
+        self.assertEqual(client.status(nbd.GO, nbd.export()), nbd.UNKNOWN)
+        self.wait_until(lambda: self.logged("check --target and --port"), "it says what it waits for")
         self.start_target("disk")
-        self.wait_until(lambda: bool(self.said("opened")), "it has opened the export")
+        self.wait_until(lambda: bool(self.logged("opened")), "it has opened the export")
         client.go()
         # On a busy machine, a target that is there can miss so short a deadline too.
         self.wait_until(lambda: client.write(0, b"kept") == 0, "a write succeeds")
@@ -229,7 +236,7 @@ class Failures(GatewayCase):
         self.assertEqual([client.receive().error, client.receive().error], [nbd.EIO] * 2)
         self.start_target("disk")
         self.wait_until(lambda: client.ask(nbd.READ, 0, 4).chunks == {0: b"kept"}, "it recovers")
-        self.assertTrue(self.said("give a longer --hold"))
+        self.assertTrue(self.logged("give a longer --hold"))
 
     def test_sigterm_drains(self) -> None:
         self.start_on_file()

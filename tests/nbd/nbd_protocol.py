@@ -20,7 +20,7 @@ class Protocol(GatewayCase):
     def test_options(self) -> None:
         self.start_both()
         client = self.connect().greet()
-        for option, data, verdict in (
+        for option, data, status in (
                 (nbd.STARTTLS, b"", nbd.UNSUPPORTED), (4711, b"more", nbd.UNSUPPORTED),
                 (nbd.LIST, b"x", nbd.INVALID), (nbd.STRUCTURED, b"x", nbd.INVALID),
                 (nbd.GO, b"", nbd.INVALID), (nbd.GO, export()[:-1], nbd.INVALID),
@@ -31,7 +31,7 @@ class Protocol(GatewayCase):
                 (nbd.STRUCTURED, b"", nbd.ACK),
                 (nbd.SET_CONTEXTS, nbd.string(b"") + b"\xff" * 4, nbd.INVALID),
                 (nbd.SET_CONTEXTS, queries(nbd.ALLOCATION)[:-1], nbd.INVALID)):
-            self.assertEqual([kind for kind, _ in client.option(option, data)], [verdict],
+            self.assertEqual([kind for kind, _ in client.option(option, data)], [status],
                              (option, data[:20]))
         self.assertEqual(client.option(nbd.LIST),
                          [(nbd.SERVER, nbd.string(b"disk")), (nbd.ACK, b"")])
@@ -45,8 +45,8 @@ class Protocol(GatewayCase):
                 (nbd.SET_CONTEXTS, queries(b"x-y:z", nbd.ALLOCATION), True)):
             self.assertEqual([data[4:] for _, data in client.option(option, data)],
                              [nbd.ALLOCATION] * found + [b""], (option, data))
-        self.assertEqual(client.verdict(nbd.SET_CONTEXTS, queries(name=b"other")), nbd.UNKNOWN)
-        self.assertEqual(client.verdict(nbd.GO, export(b"disk")), nbd.ACK)
+        self.assertEqual(client.status(nbd.SET_CONTEXTS, queries(name=b"other")), nbd.UNKNOWN)
+        self.assertEqual(client.status(nbd.GO, export(b"disk")), nbd.ACK)
         client.structured = True
         self.assertEqual(client.ask(nbd.STATUS, 0, 512).error, nbd.EINVAL)
 
@@ -57,7 +57,7 @@ class Protocol(GatewayCase):
                              struct.pack(">QH", SIZE, 0x16d) + bytes(padding))
             self.assertEqual(client.read(5, 7), bytes(7))
         client = self.connect().greet()
-        self.assertEqual(client.verdict(nbd.ABORT), nbd.ACK)
+        self.assertEqual(client.status(nbd.ABORT), nbd.ACK)
         self.assertTrue(client.is_closed())
 
     def test_commands(self) -> None:
@@ -65,8 +65,8 @@ class Protocol(GatewayCase):
         first, second = self.attach(), self.attach(structured=False)
         data = random.randbytes(32 * MIB)
         self.assertEqual(first.write(4099, data), 0)
+        self.assert_has(self.counts(), unflushed=0)  # writes to a RAM export are not journaled
         self.assertEqual(second.ask(nbd.FLUSH).error, 0)
-        self.assert_has(self.counts(), unflushed=0)
         for client in first, second:
             spans = [(0, 32 * MIB), (7, 1), (9, MIB + 1), (1, MIB), (3, 5 * MIB),
                      *((at, 5000) for at in range(300))]
@@ -94,6 +94,15 @@ class Protocol(GatewayCase):
         second.socket.sendall(second.header(nbd.WRITE, 3, 3) + b"two" + second.header(nbd.DISC))
         second.close()
         self.assertEqual(self.attach().read(0, 6), b"onetwo")
+
+    def test_a_flush_covers_the_writes_of_other_connections(self) -> None:
+        self.make_file("disk", MIB)
+        self.start_both("disk")
+        first, second = self.attach(), self.attach()
+        self.wait_until(lambda: first.write(0, b"x") == 0 and self.counts()["unflushed"] > 0,
+                        "a write is in the journal")
+        self.assertEqual(second.ask(nbd.FLUSH).error, 0)
+        self.assert_has(self.counts(), unflushed=0)
 
     def test_a_bad_request_gets_its_error(self) -> None:
         self.start_both()
@@ -129,7 +138,7 @@ class Protocol(GatewayCase):
             "export: [{name: disk, ram: 1m, read_only: true, allow: [9@shm]}]")
         self.serve(f"--nid {NID} --config node.yaml")
         self.start_gateway()
-        self.wait_until(lambda: bool(self.said("does not allow")), "a stranger is refused")
+        self.wait_until(lambda: bool(self.logged("does not allow")), "an unlisted NID is refused")
         self.kill(self.gateway)
         self.start_gateway("--nid 9@shm")
         self.assertEqual(self.attach().write(0, b"lost"), nbd.EPERM)
@@ -149,14 +158,14 @@ class Protocol(GatewayCase):
     def test_an_export_that_the_target_refuses(self) -> None:
         self.start_gateway()
         client = self.connect().greet()
-        for spec, verdict, cause in (("other=ram:1m", nbd.UNKNOWN, "has no export 'disk'"),
+        for spec, status, cause in (("other=ram:1m", nbd.UNKNOWN, "has no export 'disk'"),
                                      ("disk=ram:1m,allow=9@shm", nbd.POLICY, "does not allow")):
             target = self.serve(f"--nid {NID} --export {spec}")
-            self.wait_until(lambda: bool(self.said(cause)), f"it says '{cause}'")
-            self.assertEqual(client.verdict(nbd.GO, export()), verdict)
+            self.wait_until(lambda: bool(self.logged(cause)), f"it says '{cause}'")
+            self.assertEqual(client.status(nbd.GO, export()), status)
             self.kill(target)
         self.start_target()
-        self.wait_until(lambda: bool(self.said("opened")), "it has opened the export")
+        self.wait_until(lambda: bool(self.logged("opened")), "it has opened the export")
         self.assertEqual(client.go().read(0, 1), b"\0")
 
     def test_a_broken_protocol_costs_one_connection(self) -> None:
@@ -186,8 +195,8 @@ class Protocol(GatewayCase):
         self.connect()
         half_way = self.attach()
         half_way.socket.sendall(half_way.header(nbd.WRITE, 0, 32 * MIB) + b"half")
-        deaf = [self.attach(structured=bool(number % 2)) for number in range(12)]
-        for client in deaf:
+        stalled = [self.attach(structured=bool(number % 2)) for number in range(12)]
+        for client in stalled:
             client.send(nbd.READ, 0, 16 * MIB)
         # A buffer of its own for each, and the 32 that can be borrowed.
         self.await_counts(buffers=13 + 32, calls=0)
@@ -195,7 +204,7 @@ class Protocol(GatewayCase):
         self.assertEqual(client.write(32 * MIB, b"x" * 3 * MIB), 0)
         self.assertTrue(client.read(32 * MIB, 3 * MIB) == b"x" * 3 * MIB)
         self.assertLessEqual(self.counts()["buffers"], 13 + 32)
-        for client in deaf[:2]:
+        for client in stalled[:2]:
             self.assertTrue(client.receive().data() == bytes(16 * MIB))
 
     def test_out_of_descriptors(self) -> None:
@@ -213,7 +222,7 @@ class Protocol(GatewayCase):
         before = cpu_ticks(self.gateway.pid)
         time.sleep(0.3)
         self.assertLess(cpu_ticks(self.gateway.pid) - before, 5)
-        self.assertEqual(len(self.said("new clients wait")), 1)
+        self.assertEqual(len(self.logged("new clients wait")), 1)
         second.close()
         self.assertEqual(third.greet().go().read(0, 1) + first.read(0, 1), bytes(2))
         resource.prlimit(self.gateway.pid, resource.RLIMIT_NOFILE, limits)

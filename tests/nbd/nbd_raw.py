@@ -105,15 +105,15 @@ class Client:
         self.send_option(option, data)
         return self.answers(option)
 
-    def verdict(self, option: int, data: bytes = b"") -> int:
+    def status(self, option: int, data: bytes = b"") -> int:
         return self.option(option, data)[-1][0]
 
     def go(self, structured: bool = True) -> "Client":
         self.structured = structured
         if structured:
-            assert self.verdict(STRUCTURED) == ACK
-            assert self.verdict(SET_CONTEXTS, queries(ALLOCATION)) == ACK
-        assert self.verdict(GO, export()) == ACK
+            assert self.status(STRUCTURED) == ACK
+            assert self.status(SET_CONTEXTS, queries(ALLOCATION)) == ACK
+        assert self.status(GO, export()) == ACK
         return self
 
     def header(self, command: int, offset: int = 0, length: int = 0, flags: int = 0) -> bytes:
@@ -128,7 +128,7 @@ class Client:
         self.socket.sendall(self.header(WRITE, offset, len(data), flags) + data)
 
     def receive(self) -> Reply:
-        """The next to be complete."""
+        """Return the next reply that is complete."""
         while (magic := self.fields(">I")[0]) == 0x668e33ef:
             assert self.structured
             done, kind, cookie, length = self.fields(">HHQI")

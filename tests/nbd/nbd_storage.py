@@ -107,7 +107,7 @@ class Durability(DiskCase):
         record.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
         self.start_target(STORE)
         self.assertEqual((flush(client), self.stored(0, 9)), (nbd.EIO, b"xxxxxkept"))
-        self.assertTrue(self.said(LOSS))
+        self.assertTrue(self.logged(LOSS))
 
     def test_a_state_folder_that_cannot_be_written(self) -> None:
         (self.folder / "state").touch()
@@ -200,7 +200,7 @@ class FailedSyncs(DiskCase):
         self.make_room()
         self.assertEqual(flush(self.client), 0)
         self.assertTrue(self.stored(0, 3 * MIB) == b"x" * 3 * MIB)
-        self.assertEqual(len(self.said("cannot make the unflushed writes")), 1)
+        self.assertEqual(len(self.logged("cannot make the unflushed writes")), 1)
 
     def test_a_restart_of_both_does_not_forget_it(self) -> None:
         self.assertEqual(flush(self.client), nbd.EIO)
@@ -277,22 +277,22 @@ class TwoGateways(DiskCase):
         self.assertEqual([self.other.receive().error, flush(self.other), flush(self.first)], [0] * 3)
         self.assertEqual((self.stored(0, 3), self.stored(MIB, 3)), (b"new", b"own"))
 
-    def overtake_the_first(self) -> None:
-        """It stays away for longer than the other waits."""
+    def write_after_the_grace_period(self) -> None:
+        """Stop the lease holder until its lease is revoked, and write from the other gateway."""
         self.gateway.send_signal(signal.SIGSTOP)
         self.cut_power()
         self.start_target(STORE)
         self.assertEqual([self.other.write(1, b"NEW"), flush(self.other)], [0] * 2)
 
     def test_a_gateway_that_comes_late_sends_only_what_nobody_has_overwritten(self) -> None:
-        self.overtake_the_first()
+        self.write_after_the_grace_period()
         self.gateway.send_signal(signal.SIGCONT)
         self.assertEqual(flush(self.first), 0)
         self.cut_power()
         self.assertEqual((self.stored(0, 4), self.stored(MIB, 3)), (b"oNEW", b"own"))
 
-    def test_it_reports_a_loss_if_the_target_no_longer_knows_what_was(self) -> None:
-        self.overtake_the_first()
+    def test_it_reports_a_loss_if_the_target_has_lost_its_write_log(self) -> None:
+        self.write_after_the_grace_period()
         self.kill(self.target)
         self.start_target(STORE)
         self.first.send_write(0, b"abc")
@@ -301,7 +301,7 @@ class TwoGateways(DiskCase):
         self.assertEqual([self.first.receive().error, self.first.receive().error, flush(self.first)],
                          [nbd.EIO] * 3)
         self.assertEqual(self.other.read(1, 3), b"NEW")
-        self.assertTrue(self.said(LOSS))
+        self.assertTrue(self.logged(LOSS))
 
     def test_a_reader_does_not_see_a_write_vanish(self) -> None:
         self.assertEqual(self.other.read(0, 3), b"old")
@@ -408,7 +408,7 @@ class Files(DiskCase):
         os.truncate(self.disk, MIB)
         self.assertEqual([client.ask(nbd.READ, 3 * MIB, 4).error, client.write(4 * MIB - 9, b"x"),
                           client.ask(nbd.READ, 3 * MIB, 4).error, flush(client)], [nbd.EIO] * 4)
-        self.assertIn("it has shrunk", self.said(LOSS)[0])
+        self.assertIn("it has shrunk", self.logged(LOSS)[0])
         self.target.terminate()
         self.assertRegex(self.finish(self.target).stderr,
                          f"has shrunk 'disk' from {4 * MIB} to {MIB} bytes")

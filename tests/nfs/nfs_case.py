@@ -12,7 +12,7 @@ from harness import Case, Process, proc_stat
 
 class Gateway:
     def __init__(self, case: Case, arguments: str) -> None:
-        """Unless the test ends it, it must exit cleanly on SIGTERM."""
+        """Start weft-nfs. Unless the test ends it, teardown expects a clean exit on SIGTERM."""
         self.case = case
         self.process: Process = case.start(f"weft-nfs {arguments}")
         self.log = ""
@@ -30,7 +30,7 @@ class Gateway:
         return int(self.greeting.split()[4].split(":")[-2])
 
     def await_line(self, pattern: str) -> str:
-        """Each line is found once."""
+        """Wait for a log line that matches, and remove it from `log`."""
         def has_said_it() -> bool:
             assert self.process.stderr is not None
             if select.select([self.process.stderr], [], [], 0)[0]:

@@ -21,7 +21,7 @@ def run(*command: object) -> str:
 
 
 def start_server() -> None:
-    """It serves a tmpfs on TCP and RDMA, and only to privileged ports."""
+    """Start knfsd, which serves a tmpfs on TCP and RDMA, and only to privileged ports."""
     if "WEFT_GUEST" not in os.environ:
         raise RuntimeError("this starts an NFS server; run it under tests/guest/boot --nfs")
     EXPORT.mkdir()
@@ -37,7 +37,7 @@ def start_server() -> None:
 
 
 def gateway_arguments(proto: str, host: str, server: str = SERVER) -> str:
-    """For clients that use `proto`."""
+    """Start a gateway for clients that use `proto`."""
     other = "tcp" if proto == "rdma" else "rdma"
     return (f"--listen {proto}://{host}:{GATEWAY_PORTS[proto]} --server {other}://{server}"
             + (" --any-port" if proto == "rdma" else ""))
@@ -56,7 +56,7 @@ def mounted(version: str, proto: str, host: str, port: int, extra: str = "") -> 
     try:
         yield folder
     except BaseException:
-        # With no gateway, a plain one would wait for ever.
+        # With no gateway, a plain umount would wait forever.
         subprocess.run(["umount", "--force", "--lazy", "-c", folder], check=False)
         raise
     run("umount", folder)

@@ -49,7 +49,7 @@ def faults_in(capture: Path) -> list[str]:
 
 
 def run_guest(capture: Path) -> tuple[int, int]:
-    """Passes its TAP on, but for the plan. Returns that, and the exit status."""
+    """Print the guest's TAP output except its plan. Return the plan and the exit status."""
     planned = 0
     with subprocess.Popen([HERE.parent / "guest/boot", "--nfs", "env", f"WEFT_BUILD_DIR={BUILD}",
                            f"PYTHONPATH={os.environ['PYTHONPATH']}", f"WEFT_NFS_CAPTURE={capture}",

@@ -26,7 +26,7 @@ SOURCES = Path("/tmp/sources")
 HOST = "192.0.2.2"
 MIB = 1 << 20
 NAMES = sorted(f"file-{number}" for number in range(5000))
-# Of fio's files, by the length of a transfer.
+# The sizes of fio's files, by transfer length.
 SIZES = {length: length * (3 if length < 100000 else 1)
          for length in (1, 3, 511, 3777, 4095, 4097, 65537, MIB - 1, MIB)}
 FIO_HEADER_BYTES = 64
@@ -46,7 +46,7 @@ def checksums(folder: Path) -> dict[Path, str]:
 
 
 def ports_toward_server() -> set[str]:
-    """Of the connections to knfsd's TCP port, 0x801."""
+    """Return the source ports of the connections to knfsd's TCP port, 2049 (0x801)."""
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     return {own.partition(":")[2] for _, own, peer, *_ in rows if peer.endswith(":0801")}
 
@@ -258,7 +258,7 @@ class Mounts(Case):
             self.assertEqual((len(ports), ports_toward_server()), (2, ports))
 
     def test_wire_is_captured_between_two_devices(self) -> None:
-        """For nfs_kernel.py. This rewires the guest, so it is the last."""
+        """Capture traffic for nfs_kernel.py. It changes the guest's network, so it runs last."""
         run(TREE / "tests/guest/two-devices")
         kernel, weft = "198.51.100.1", "198.51.100.2"
         gateways = [self.start_gateway("rdma", f"--allow {kernel}", weft),

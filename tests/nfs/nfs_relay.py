@@ -210,7 +210,7 @@ class Relay(Case):
     def test_a_failed_send_loses_no_reply_that_had_arrived(self) -> None:
         self.start_both()
         client, server = self.connect()
-        # It takes more than one read, and fits a socket that is not read.
+        # This reply needs several reads, but fits in the buffer of a socket that nobody reads.
         question, answer = read3(1, 30000)
         client.send(question)
         server.receive()
@@ -220,7 +220,7 @@ class Relay(Case):
             server.socket.close()
             client.send(call(2))
             self.front.await_counts(calls=3)
-            self.front.counts()  # a turn later, the call has left
+            self.front.counts()  # after one more loop iteration, the call has been sent
         self.assertTrue(client.receive() == answer)
         self.assert_closed(client)
         self.back.await_line("has failed: Connection reset by peer; check the server")

@@ -10,7 +10,7 @@
 #define ROUNDS      3000U /* for each exchange */
 #define INLINE      4068U
 #define READ_LENGTH 20001U
-/* Where the captured messages have these. */
+/* Offsets of fields in the captured messages. */
 #define CREDENTIAL_AT   24U
 #define CALL_COUNT_AT   76U
 #define STATUS_AT       24U
@@ -51,7 +51,7 @@ static struct frame reply_of(enum exchange_name name)
 	return frame_from_hex(exchanges[name].reply);
 }
 
-/* The next call overwrites its piece. */
+/* Returns a reader of @p frame, which is valid until the next call of this function. */
 static struct xdr xdr_of(struct frame *frame)
 {
 	static struct iovec piece;
@@ -128,7 +128,7 @@ static void only_a_read_gets_a_write_chunk(void **state)
 		assert_int_equal(plan_of(name).result_bytes,
 		                 name == V3_READ || name == V4_READ ? READ_LENGTH + 3 : 0);
 
-	/* The first chunk would be the READLINK's. */
+	/* A READ after a READLINK gets no write chunk, as the server would put the link in it. */
 	struct frame call = call_of(V4_READLINK);
 
 	call.bytes[CALL_COUNT_AT + 3]++;
@@ -275,7 +275,7 @@ static void every_format_is_well_formed(void **state)
 	}
 }
 
-/* In two pieces of exact sizes, so that a sanitizer sees any read past their ends. */
+/* Returns the message in two allocations of exact size, so a sanitizer sees any overread. */
 static struct xdr damage(struct frame frame, struct iovec pieces[2])
 {
 	for (uint32_t changes = sim_below(&random_source, 4); changes > 0; changes--) {
@@ -301,7 +301,7 @@ static struct xdr damage(struct frame frame, struct iovec pieces[2])
 	return xdr_open(pieces, frame.length);
 }
 
-/* Returns where it ends. */
+/* Assert that @p item lies within [start, end), and return the offset of its end. */
 static uint32_t assert_between(struct weft_rpcrdma_item item, uint32_t start, uint32_t end)
 {
 	assert_int_equal(item.offset % XDR_UNIT, 0);
