@@ -60,10 +60,10 @@ static void take_topology(struct weft_worker *worker, const struct topology *top
 static void on_update_applied(struct peer_update *update)
 {
 	if (update->lost)
-		REACTOR_LOG(&update->origin->reactor, WEFT_LOG_ERROR,
+		REACTOR_LOG(&update->broadcast.origin->reactor, WEFT_LOG_ERROR,
 		            "no memory for the configured peer %s; delete it and add it again",
 		            NID_TEXT(update->ping.rails[0].nid));
-	follower_of(update->origin)->updates_in_flight--;
+	follower_of(update->broadcast.origin)->updates_in_flight--;
 }
 
 /* The NID by which network peers know this engine, or zero if it has no network NID. */

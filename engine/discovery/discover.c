@@ -132,10 +132,7 @@ static bool send_op(struct discovery *discovery, enum lnet_type type, uint32_t l
 
 	if (!op)
 		return false;
-	op->xfer.header = (struct lnet_header){.type = (uint8_t)type,
-	                                       .portal = WEFT_PING_PORTAL,
-	                                       .match_bits = WEFT_PING_BITS,
-	                                       .length = length};
+	op->xfer.header = ping_header(type, length);
 	op->xfer.span = span_of(discovery->block, length);
 	op->wants_ack = true;
 	op->pinned =

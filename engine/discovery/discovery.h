@@ -61,16 +61,14 @@ void peer_update_forget(struct weft_worker *worker, struct weft_process id);
 
 /* The status of a neighbour's NIs, from a push, on its way to every worker. */
 struct ni_report {
-	struct thread_msg msg;
+	struct broadcast broadcast;
 	const struct ping *ping;
 	struct weft_process sender;
 	uint64_t incarnation; /* from the handshake of the connection that the push came on */
-	struct weft_worker *origin;
-	void (*done)(struct ni_report *status); /* runs on `origin` */
 };
 
-/* Apply the report on every worker. Its `done` may run within the call. */
-void ni_report_broadcast(struct ni_report *status);
+/* Apply the report on every worker, and then call @p done on this one, perhaps within the call. */
+void ni_report_broadcast(struct weft_worker *worker, struct ni_report *report, broadcast_fn *done);
 /* Apply the reply of @p next_hop to a ping, on this worker only. */
 void ni_report_apply_answer(struct peer_ni *next_hop, const struct ping *ping);
 

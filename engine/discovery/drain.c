@@ -59,10 +59,8 @@ void drain_send(struct conn *conn, uint32_t timeout_ms)
 	if (!op)
 		return;
 	conn->drain_sent = true;
-	op->xfer.header = (struct lnet_header){.type = LNET_PUT,
-	                                       .portal = WEFT_PING_PORTAL,
-	                                       .match_bits = WEFT_PING_BITS,
-	                                       .user_data = DRAIN_MARK};
+	op->xfer.header = ping_header(LNET_PUT, 0);
+	op->xfer.header.user_data = DRAIN_MARK;
 	op->xfer.span = span_of(NULL, 0);
 	op->wants_ack = true;
 	op->pinned = true;

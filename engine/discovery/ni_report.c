@@ -33,18 +33,18 @@ void ni_report_apply_answer(struct peer_ni *next_hop, const struct ping *ping)
 		next_hop->reported_down = false;
 }
 
-static void apply_push(struct weft_worker *worker, const struct ni_report *status)
+static void apply_push(struct weft_worker *worker, const struct ni_report *report)
 {
-	const struct ping *ping = status->ping;
-	const struct peer *peer = peer_find(worker, status->sender);
-	const uint64_t start = incarnation_start(status->sender, status->incarnation);
-	struct peer_ni *sender = peer_ni_find(worker, status->sender);
+	const struct ping *ping = report->ping;
+	const struct peer *peer = peer_find(worker, report->sender);
+	const uint64_t start = incarnation_start(report->sender, report->incarnation);
+	struct peer_ni *sender = peer_ni_find(worker, report->sender);
 
 	/* The sending NID is up. It is handled apart because a shm NID is never in the list. */
 	if (sender && apply_status(sender, start, ping))
 		sender->reported_down = false;
 	for (const struct weft_rail *rail = ping->rails; rail < ping->rails + ping->count; rail++) {
-		const struct weft_process id = {rail->nid, status->sender.pid, 0};
+		const struct weft_process id = {rail->nid, report->sender.pid, 0};
 		struct peer_ni *next_hop = peer_ni_find(worker, id);
 
 		/*
@@ -57,33 +57,22 @@ static void apply_push(struct weft_worker *worker, const struct ni_report *statu
 	select_again(worker);
 }
 
-static void apply_on_worker(struct thread_msg *msg, struct reactor *here)
+static void apply_elsewhere(struct broadcast *broadcast, struct weft_worker *here)
 {
-	struct ni_report *status = CONTAINER_OF(msg, struct ni_report, msg);
-	struct weft_worker *worker = worker_of(here);
-
-	if (worker == status->origin) {
-		worker->engine->cross_thread_work--;
-		status->done(status);
-		return;
-	}
-	apply_push(worker, status);
-	reactor_send(here, (worker->index + 1) % worker->engine->worker_count, msg,
-	             apply_on_worker);
+	if (here != broadcast->origin)
+		apply_push(here, CONTAINER_OF(broadcast, struct ni_report, broadcast));
 }
 
-void ni_report_broadcast(struct ni_report *status)
+void ni_report_broadcast(struct weft_worker *worker, struct ni_report *report, broadcast_fn *done)
 {
-	struct weft_worker *worker = status->origin;
-	struct weft_engine *engine = worker->engine;
-
-	apply_push(worker, status);
-	if (engine->worker_count == 1 || (!peer_find(worker, status->sender) &&
-	                                  !routes_use(&worker->topology, status->sender))) {
-		status->done(status);
-		return;
-	}
-	engine->cross_thread_work++;
-	reactor_send(&worker->reactor, (worker->index + 1) % engine->worker_count, &status->msg,
-	             apply_on_worker);
+	apply_push(worker, report);
+	report->broadcast =
+		(struct broadcast){.apply = apply_elsewhere, .done = done, .origin = worker};
+	/* The status matters to other workers only if they choose among this peer's rails or
+	 * routes. */
+	if (worker->engine->worker_count > 1 &&
+	    (peer_find(worker, report->sender) || routes_use(&worker->topology, report->sender)))
+		broadcast_start(worker, &report->broadcast);
+	else
+		done(&report->broadcast, worker);
 }

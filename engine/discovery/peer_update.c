@@ -1,7 +1,4 @@
-/*
- * Turning a ping block into a peer update, and passing that to every worker. All updates visit the
- * workers in index order, so every worker applies them in the same order.
- */
+/* Turning a ping block into a peer update, and broadcasting that to every worker. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -16,9 +13,8 @@
 
 static void finish_broadcast(struct peer_update *update)
 {
-	update->origin->engine->cross_thread_work--;
 	/* A waiting PUT may now match an entry that names another NID of the same peer. */
-	dispatch_retry_everywhere(update->origin->engine);
+	dispatch_retry_everywhere(update->broadcast.origin->engine);
 	update->done(update);
 }
 
@@ -51,7 +47,7 @@ static bool try_to_confirm(struct weft_worker *worker, struct weft_process rail,
 static void await_confirmation(struct timer *timer)
 {
 	struct peer_update *update = CONTAINER_OF(timer, struct peer_update, timer);
-	struct weft_worker *worker = update->origin;
+	struct weft_worker *worker = update->broadcast.origin;
 	const struct peer *peer = peer_find(worker, update->sender);
 
 	if (peer && !peer_is_confirmed(peer)) {
@@ -67,6 +63,7 @@ static void await_confirmation(struct timer *timer)
 		            "a peer goes by %s until its primary NID %s connects",
 		            NID_TEXT(peer_event_name(peer).nid), NID_TEXT(primary.nid));
 	}
+	worker->engine->cross_thread_work--;
 	finish_broadcast(update);
 }
 
@@ -109,14 +106,14 @@ static void connect_own_primary(struct weft_worker *worker, const struct peer *p
 		}
 }
 
-static void on_applied_everywhere(struct thread_msg *msg, struct reactor *here)
+static void on_applied_everywhere(struct broadcast *broadcast, struct weft_worker *worker)
 {
-	struct peer_update *update = CONTAINER_OF(msg, struct peer_update, msg);
-	struct weft_worker *worker = worker_of(here);
+	struct peer_update *update = CONTAINER_OF(broadcast, struct peer_update, broadcast);
 	const uint32_t wait_ms = MIN_OF(worker->engine->opts.peer_timeout_ms / 4, CONFIRM_WAIT_MS);
 
 	if (update->pushed && update->privileged) {
-		update->deadline_ns = here->now_ns + wait_ms * NS_PER_MS;
+		worker->engine->cross_thread_work++;
+		update->deadline_ns = worker->reactor.now_ns + wait_ms * NS_PER_MS;
 		timer_init(&update->timer, await_confirmation);
 		await_confirmation(&update->timer);
 		return;
@@ -142,27 +139,22 @@ static void rediscover_primary(struct weft_worker *worker, struct weft_process s
 		discover_again(peer_ni);
 }
 
-static void apply_on_worker(struct thread_msg *msg, struct reactor *here)
+static void apply_on_worker(struct broadcast *broadcast, struct weft_worker *worker)
 {
-	struct peer_update *update = CONTAINER_OF(msg, struct peer_update, msg);
-	struct weft_worker *worker = worker_of(here);
+	struct peer_update *update = CONTAINER_OF(broadcast, struct peer_update, broadcast);
 
 	update->lost |= !peer_apply_update(worker, update);
 	if (update->privileged)
 		rediscover_primary(worker, update->sender);
-	if (worker->index + 1 < worker->engine->worker_count)
-		reactor_send(here, worker->index + 1, msg, apply_on_worker);
-	else
-		reactor_send(here, update->origin->index, msg, on_applied_everywhere);
 }
 
 void peer_update_broadcast(struct weft_worker *worker, struct peer_update *update,
                            peer_update_fn *done)
 {
-	update->origin = worker;
 	update->done = done;
-	worker->engine->cross_thread_work++;
-	reactor_send(&worker->reactor, 0, &update->msg, apply_on_worker);
+	update->broadcast = (struct broadcast){
+		.apply = apply_on_worker, .done = on_applied_everywhere, .origin = worker};
+	broadcast_start(worker, &update->broadcast);
 }
 
 /*

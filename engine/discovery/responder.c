@@ -9,7 +9,7 @@
 
 struct push {
 	struct peer_update update;
-	struct ni_report status;
+	struct ni_report report;
 	struct rx *rx;
 	uint8_t block[];
 };
@@ -73,10 +73,12 @@ static void acknowledge(struct peer_update *update)
 	}
 }
 
-static void learn_nids(struct ni_report *status)
+static void learn_nids(struct broadcast *broadcast, struct weft_worker *worker)
 {
-	peer_update_from_ping(status->origin, status->sender, status->incarnation,
-	                      &CONTAINER_OF(status, struct push, status)->update, acknowledge);
+	struct push *push = CONTAINER_OF(broadcast, struct push, report.broadcast);
+
+	peer_update_from_ping(worker, push->report.sender, push->report.incarnation, &push->update,
+	                      acknowledge);
 }
 
 static void on_pushed(struct xfer *xfer)
@@ -93,20 +95,18 @@ static void on_pushed(struct xfer *xfer)
 		.pushed = true,
 		.privileged = routed ? !(xfer->header.privilege & LNET_FROM_UNPRIVILEGED)
 	                             : rx->conn->privileged};
-	push->status =
+	push->report =
 		(struct ni_report){.ping = &push->update.ping,
 	                           .sender = sender,
-	                           .incarnation = routed ? 0 : xfer->link->theirs.incarnation,
-	                           .origin = rx->conn->worker,
-	                           .done = learn_nids};
+	                           .incarnation = routed ? 0 : xfer->link->theirs.incarnation};
 	if (xfer->status)
 		release(rx);
 	else if (!ping_decode(push->block, xfer->moved, sender.nid, &push->update.ping))
 		acknowledge(&push->update);
 	else if (routed)
-		learn_nids(&push->status);
+		learn_nids(&push->report.broadcast, rx->conn->worker);
 	else
-		ni_report_broadcast(&push->status);
+		ni_report_broadcast(rx->conn->worker, &push->report, learn_nids);
 }
 
 void responder_take(struct rx *rx)

@@ -34,6 +34,15 @@ static inline bool is_ping_or_push(const struct lnet_header *header)
 	return header->match_bits == WEFT_PING_BITS && header->portal == WEFT_PING_PORTAL;
 }
 
+/* The header of a ping if @p type is LNET_GET, or of a push if it is LNET_PUT. */
+static inline struct lnet_header ping_header(enum lnet_type type, uint32_t length)
+{
+	return (struct lnet_header){.type = (uint8_t)type,
+	                            .portal = WEFT_PING_PORTAL,
+	                            .match_bits = WEFT_PING_BITS,
+	                            .length = length};
+}
+
 static inline struct weft_process ping_rail_id(const struct ping *ping, uint32_t index)
 {
 	return (struct weft_process){.nid = ping->rails[index].nid, .pid = ping->pid};

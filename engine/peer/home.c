@@ -24,7 +24,7 @@ struct home_ni {
 	uint32_t privileged; /* the number of connections that keep its name reserved */
 	uint64_t privileged_start;
 	/* allocated in advance, so that releasing cannot fail */
-	struct reservation_update *release_reservation;
+	struct reservation_update *release;
 };
 
 struct conn_record *conn_record_new(struct weft_worker *worker, struct weft_process id)
@@ -68,7 +68,7 @@ static void free_home_ni(struct weft_worker *home, struct home_ni *home_ni)
 {
 	remove_from_idle(home, home_ni);
 	process_remove(&home->peers->home_nis, &home_ni->node);
-	free(home_ni->release_reservation);
+	free(home_ni->release);
 	free(home_ni);
 }
 
@@ -102,9 +102,9 @@ static bool reserve(struct weft_worker *home, struct conn_record *record, uint64
 	struct home_ni *home_ni = record->home_ni;
 	struct reservation_update *update = malloc(sizeof(*update));
 
-	if (!home_ni->release_reservation)
-		home_ni->release_reservation = malloc(sizeof(*home_ni->release_reservation));
-	if (!update || !home_ni->release_reservation) {
+	if (!home_ni->release)
+		home_ni->release = malloc(sizeof(*home_ni->release));
+	if (!update || !home_ni->release) {
 		free(update);
 		return false;
 	}
@@ -114,10 +114,10 @@ static bool reserve(struct weft_worker *home, struct conn_record *record, uint64
 	*update = (struct reservation_update){.id = record->id,
 	                                      .start = home_ni->privileged_start,
 	                                      .connected = true,
-	                                      .then = deliver ? &record->first_msg : NULL,
-	                                      .then_deliver = deliver,
-	                                      .then_worker = record->worker};
-	privilege_publish(home, update);
+	                                      .then = deliver ? &record->first_msg : NULL};
+	if (deliver)
+		record->first_msg.deliver = deliver;
+	privilege_publish(home, update, home->engine->workers[record->worker]);
 	return true;
 }
 
@@ -127,10 +127,10 @@ static bool reserve(struct weft_worker *home, struct conn_record *record, uint64
  */
 static void release_reservation(struct weft_worker *home, struct home_ni *home_ni)
 {
-	*home_ni->release_reservation = (struct reservation_update){
+	*home_ni->release = (struct reservation_update){
 		.id = home_ni->node.id, .lingers = home_ni->node.id.pid & WEFT_PID_INITIATOR};
-	privilege_publish(home, home_ni->release_reservation);
-	home_ni->release_reservation = NULL;
+	privilege_publish(home, home_ni->release, home);
+	home_ni->release = NULL;
 }
 
 /*

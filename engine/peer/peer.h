@@ -42,7 +42,7 @@ typedef void peer_update_fn(struct peer_update *update);
 
 /* A new list of NIDs for one peer, which discovery/peer_update.c passes to every worker. */
 struct peer_update {
-	struct thread_msg msg;
+	struct broadcast broadcast;
 	struct ping ping;
 	uint64_t start;
 	uint32_t discovered_on;
@@ -55,8 +55,7 @@ struct peer_update {
 	struct weft_process sender;
 	struct timer timer; /* runs while a push waits for the primary NID to confirm it */
 	uint64_t deadline_ns;
-	struct weft_worker *origin;
-	peer_update_fn *done; /* runs on `origin` once every worker has applied it */
+	peer_update_fn *done; /* runs on the worker that started it, once all have applied it */
 };
 
 struct peer_update peer_update_from_config(const struct weft_peer *peer,

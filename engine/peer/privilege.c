@@ -67,8 +67,10 @@ static struct reservation *create(struct weft_worker *worker, struct weft_proces
  * If there is no memory, the name stays unreserved on this worker. WEFT_OP_PRIVILEGED still holds,
  * because it checks the connection and not the reservation.
  */
-static void apply(struct weft_worker *worker, const struct reservation_update *update)
+static void apply(struct broadcast *broadcast, struct weft_worker *worker)
 {
+	const struct reservation_update *update =
+		CONTAINER_OF(broadcast, struct reservation_update, broadcast);
 	struct reservation *reservation = find(worker, update->id);
 
 	if (!update->connected && !update->lingers) {
@@ -88,26 +90,22 @@ static void apply(struct weft_worker *worker, const struct reservation_update *u
 	peer_follow_reservation(worker, update->id, update->start);
 }
 
-static void on_update(struct thread_msg *msg, struct reactor *here)
+static void on_published(struct broadcast *broadcast, struct weft_worker *worker)
 {
-	struct reservation_update *update = CONTAINER_OF(msg, struct reservation_update, msg);
-	struct weft_worker *worker = worker_of(here);
+	struct reservation_update *update =
+		CONTAINER_OF(broadcast, struct reservation_update, broadcast);
 
-	apply(worker, update);
-	if (worker->index + 1 < worker->engine->worker_count) {
-		reactor_send(here, worker->index + 1, msg, on_update);
-		return;
-	}
 	if (update->then)
-		reactor_send(here, update->then_worker, update->then, update->then_deliver);
+		update->then->deliver(update->then, &worker->reactor);
 	free(update);
-	worker->engine->cross_thread_work--;
 }
 
-void privilege_publish(struct weft_worker *worker, struct reservation_update *update)
+void privilege_publish(struct weft_worker *worker, struct reservation_update *update,
+                       struct weft_worker *last)
 {
-	worker->engine->cross_thread_work++;
-	reactor_send(&worker->reactor, 0, &update->msg, on_update);
+	update->broadcast =
+		(struct broadcast){.apply = apply, .done = on_published, .origin = last};
+	broadcast_start(worker, &update->broadcast);
 }
 
 void reservations_free(struct weft_worker *worker)
@@ -234,8 +232,8 @@ static void renew(struct weft_worker *worker, struct weft_process id)
 	if (!update)
 		return;
 	*update = (struct reservation_update){.id = id, .lingers = true};
-	apply(worker, update);
-	privilege_publish(worker, update);
+	apply(&update->broadcast, worker);
+	privilege_publish(worker, update, worker);
 }
 
 bool privilege_admit_routed(const struct conn *conn, struct lnet_header *header)

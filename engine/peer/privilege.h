@@ -8,21 +8,20 @@
 
 #include "engine/peer/conn.h"
 
-/* A change to one reservation. Like a peer update, it visits the workers in index order. */
+/* A change to one reservation, on its way to every worker. */
 struct reservation_update {
-	struct thread_msg msg;
+	struct broadcast broadcast;
 	struct weft_process id;
 	uint64_t start; /* incarnation_start() of the privileged process */
 	bool connected; /* false when its last privileged connection has closed */
 	bool lingers;   /* without a connection, keep the name reserved for the peer timeout */
-	/* An optional message, which is sent once every worker has applied the update. */
-	struct thread_msg *then;
-	msg_fn *then_deliver;
-	uint32_t then_worker;
+	struct thread_msg
+		*then; /* if not NULL, this is delivered once every worker has the update */
 };
 
-/* Apply @p update on every worker, and then free() it. */
-void privilege_publish(struct weft_worker *worker, struct reservation_update *update);
+/* Apply @p update on every worker. Then deliver its `then` on @p last, and free() it. */
+void privilege_publish(struct weft_worker *worker, struct reservation_update *update,
+                       struct weft_worker *last);
 /* Whether @p id is reserved, either itself or as another NID of a privileged peer. */
 bool privilege_reserves(struct weft_worker *worker, struct weft_process id);
 void reservations_free(struct weft_worker *worker);

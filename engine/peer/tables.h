@@ -3,7 +3,7 @@
 #define WEFT_PEER_TABLES_H
 
 #include "engine/peer/process_table.h"
-#include "engine/worker/worker.h"
+#include "engine/worker/broadcast.h"
 
 struct conn;
 

@@ -268,8 +268,7 @@ static void ping_through_down_routes(struct peer_ni *peer_ni, const struct candi
 
 		if (!op)
 			continue;
-		op->xfer.header = (struct lnet_header){
-			.type = LNET_GET, .portal = WEFT_PING_PORTAL, .match_bits = WEFT_PING_BITS};
+		op->xfer.header = ping_header(LNET_GET, 0);
 		op->xfer.span = span_of(NULL, 0);
 		op->resends_left = 0;
 		send_via(peer_ni, candidate, op);

@@ -1,4 +1,5 @@
 engine_sources += files(
+  'broadcast.c',
   'memory.c',
   'poll.c',
   'service.c',

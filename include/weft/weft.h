@@ -2,21 +2,19 @@
  * weft: a polled-mode fabric engine with LNet's PUT and GET.
  *
  * Rules that hold for every call:
- * - Success is zero or a count; failure is a negative errno. A refused call took nothing.
- * - A struct that starts with `size` grows only at its end. Set `size` to its sizeof and leave
- *   what you do not use zero, which means "default". Unknown non-zero bytes give -E2BIG, and a
- *   size that no release can have had, such as one below the first release's, gives -EINVAL.
- * - Leave `reserved` fields zero. Later releases may use them, so any other value gives -E2BIG,
- *   in every struct. An unknown flag gives -EINVAL.
- * - Later releases may add errors, statuses, enum values and flags to what the library hands out.
- *   Test flags by mask, and take an unknown negative status for a failure.
- * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the layout, and never change.
- * - A call that takes a worker belongs to the one thread that polls that worker, event handler
- *   included, unless it says otherwise.
+ * - Success is zero or a count; failure is a negative errno. A refused call has no effect.
+ * - A struct that starts with `size` grows only at its end. Set `size` to its sizeof, and leave
+ *   unused fields zero, which means "default". Non-zero bytes that this release does not know
+ *   give -E2BIG. A size that no release has had gives -EINVAL.
+ * - Leave `reserved` fields zero: any other value gives -E2BIG. An unknown flag gives -EINVAL.
+ * - Later releases may add errors, statuses, enum values and flags to what the library returns.
+ *   Test flags by mask, and treat an unknown negative status as a failure.
+ * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the ABI, and never change.
+ * - Unless a call says otherwise, only the thread that polls a worker may pass that worker to
+ *   it. That includes the worker's event handler.
  * - An engine belongs to the process that created it. In the child of a fork() it has no
- *   descriptors, pool buffers or allocated regions; calls that would poll, start or end work give
- *   -ESHUTDOWN, and weft_engine_destroy() returns at once. The child may create an engine of its
- * own.
+ *   descriptors, pool buffers or allocated regions. There, calls that poll, start or end work
+ *   give -ESHUTDOWN, and weft_engine_destroy() does nothing. The child may create a new engine.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
@@ -46,11 +44,14 @@ extern "C" {
 #define WEFT_MAX_TRANSFER (1U << 30)
 #define WEFT_MAX_WORKERS  63U
 #define WEFT_MAX_NIDS     8U
-#define WEFT_MAX_RAILS    16U /* of one peer; further NIDs are not used */
+#define WEFT_MAX_RAILS    16U /* NIDs of one peer; any more are ignored */
 #define WEFT_MAX_ROUTES   64U
-#define WEFT_MAX_PEERS    4096U /* that are configured; discovery finds any number */
+#define WEFT_MAX_PEERS    4096U /* configured peers; discovered ones do not count */
 
-/** Beyond `max_ops`, one for each peer with none in flight, so that stuck peers block no other. */
+/**
+ * Operations allowed beyond `max_ops`: one for each peer that has none in flight. Stuck peers
+ * therefore cannot block the others.
+ */
 #define WEFT_EXTRA_OPS 256U
 
 struct weft_engine;
@@ -60,8 +61,8 @@ struct weft_worker;
 WEFT_API const char *weft_version(void);
 
 /**
- * The same as a number. The library may be older than this header: test it before reading a field
- * that a later release added to a struct that the library hands out. Thread: any.
+ * The library's version as a number. The library may be older than this header, so check this
+ * before you read a field that a later release added. Thread: any.
  */
 WEFT_API uint32_t weft_version_number(void);
 
@@ -77,8 +78,8 @@ struct weft_nid {
 	uint64_t value;
 };
 
-#define WEFT_PID_LISTENER  12345U      /* every process that has a NID configured */
-#define WEFT_PID_INITIATOR 0x80000000U /* set in the PID of a process that has none */
+#define WEFT_PID_LISTENER  12345U      /* the PID of every process that listens on a NID */
+#define WEFT_PID_INITIATOR 0x80000000U /* set in the PID of a process that only dials */
 
 /** One process on a fabric. */
 struct weft_process {
@@ -87,7 +88,7 @@ struct weft_process {
 	uint32_t reserved;
 };
 
-#define WEFT_NID_TEXT     32U /* holds any NID's text */
+#define WEFT_NID_TEXT     32U /* the buffer size for any NID as text */
 #define WEFT_PROCESS_TEXT 48U
 
 /**
@@ -99,13 +100,13 @@ WEFT_API int weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_
 /** Write the NID into @p text, and return @p text. Thread: any. */
 WEFT_API const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT]);
 
-/** The same for a process: "12345-7@shm", with a leading U for an initiator. */
+/** Write the process into @p text as "12345-7@shm", with a leading U for an initiator. */
 WEFT_API const char *weft_process_format(struct weft_process process, char text[WEFT_PROCESS_TEXT]);
 
-/** A way to a network that this engine is not on. */
+/** A route: the gateway through which to reach a network that this engine is not on. */
 struct weft_route {
 	uint32_t net;      /* the top 32 bits of that network's NIDs */
-	uint32_t priority; /* the lowest that works is used; equals share the traffic */
+	uint32_t priority; /* the lowest working one is used; equal ones share traffic */
 	struct weft_nid gateway;
 	uint64_t reserved;
 };
@@ -116,20 +117,23 @@ struct weft_route {
  */
 WEFT_API int weft_route_parse(const char *text, struct weft_route *route, struct weft_error *error);
 
-/** NIDs that are one peer, whatever discovery says of them. All are on tcp or o2ib. */
+/** A configured peer: NIDs on tcp or o2ib that belong to one node. This overrides discovery. */
 struct weft_peer {
-	struct weft_nid nids[WEFT_MAX_RAILS]; /* the primary is first, and zeros are last */
+	struct weft_nid nids[WEFT_MAX_RAILS]; /* primary first; unused ones are zero */
 	uint64_t reserved;
 };
 
 /* ---- Events ---- */
 
 /**
- * Later releases add types: ignore those you do not know. A peer's three PEER events all come on
- * one worker, which need not be one that talks to it. The engine itself has none, and neither has
- * a peer behind a router. A peer with several NIDs goes by its primary one, except in the events
- * of an operation, which repeat its target. A privileged peer goes by the first NID from which it
- * has connected, for as long as the primary has not.
+ * Later releases add types, so ignore those that you do not know.
+ *
+ * All PEER events for one peer come on the same worker, which need not be one that talks to it.
+ * There are none for the engine itself, or for a peer behind a router.
+ *
+ * Events name a peer by its primary NID, with two exceptions. An operation's event repeats the
+ * target that you gave. A privileged peer is named by the first NID that it has connected from,
+ * until it has also connected from its primary NID.
  */
 enum weft_event_type {
 	WEFT_EVENT_PUT_DONE = 1,   /* a weft_put() ended */
@@ -138,34 +142,34 @@ enum weft_event_type {
 	WEFT_EVENT_GET_SERVED,     /* a peer read from an entry */
 	WEFT_EVENT_UNLINKED,       /* an entry ended by weft_unlink(), its deadline or shutdown */
 	WEFT_EVENT_PEER_UP,        /* the first connection to a peer opened */
-	WEFT_EVENT_PEER_DOWN,      /* its last one closed; `status` says why */
-	WEFT_EVENT_PEER_RESTARTED, /* it came back without its state; PEER_UP follows */
-	WEFT_EVENT_CAN_SEND,       /* after -EAGAIN: `peer` takes operations again */
+	WEFT_EVENT_PEER_DOWN,      /* its last connection closed; `status` says why */
+	WEFT_EVENT_PEER_RESTARTED, /* it has restarted; PEER_UP follows */
+	WEFT_EVENT_CAN_SEND,       /* after -EAGAIN: `peer` accepts operations again */
 	WEFT_EVENT_CAN_ALLOC,      /* after weft_buf_alloc() failed: it may now succeed */
 	WEFT_EVENT_WAKE,           /* weft_wake() was called at least once */
-	WEFT_EVENT_NET_CHANGED,    /* this worker has followed a change to its own `peer.nid` */
+	WEFT_EVENT_NET_CHANGED,    /* this worker applied a change to the local NI `peer.nid` */
 };
 
-/** The last event of its operation or entry: the memory is the caller's again. */
+/** This is the last event of its operation or entry, whose memory is the caller's again. */
 #define WEFT_EVENT_FINAL 0x1U
 /**
- * On PUT_RECEIVED and GET_SERVED: `peer` has connected over tcp or o2ib from a port below 1024, at
- * the address in its NID. The message came that way, by that peer's shared-memory rail, or through
- * gateways that are privileged too. Answer with WEFT_OP_PRIVILEGED.
+ * On PUT_RECEIVED and GET_SERVED: the sender has connected over tcp or o2ib from a port below
+ * 1024, at the address in its NID. The message came on that connection, over that peer's
+ * shared-memory rail, or through gateways that are privileged too. Reply with WEFT_OP_PRIVILEGED.
  */
 #define WEFT_EVENT_PRIVILEGED 0x2U
-/** On the same: it came straight over shared memory, or from this engine, and through no router. */
+/** On the same events: the message came over shared memory or the loopback, with no router. */
 #define WEFT_EVENT_LOCAL 0x4U
 
 /** What is known of a finished PUT or GET. */
 enum weft_delivery {
 	WEFT_NEVER_SENT = 1,  /* failed, and the peer saw nothing: safe to send again */
-	WEFT_MAYBE_DELIVERED, /* failed after it left, or a PUT that asked for no ACK */
+	WEFT_MAYBE_DELIVERED, /* failed after sending, or was a PUT without ACK */
 	WEFT_DELIVERED,       /* the peer acknowledged or answered it */
 };
 
 /**
- * Valid only during the handler. Later releases add fields at the end.
+ * An event is valid only while the handler runs. Later releases add fields at the end.
  *
  * `status` is zero, or:
  *   -ETIMEDOUT     the deadline passed; LNet has no refusal, so also when no entry matched
@@ -177,16 +181,17 @@ enum weft_delivery {
  *   -EHOSTDOWN     the peer was silent for the peer timeout
  *   -ECONNABORTED  the connection was closed to cancel another operation
  *   -ENETDOWN      the RDMA device is missing, down or unusable, and the log says why; or the
- *                  interface was deleted
+ *                interface was deleted
  *   -ENETRESET     weft_net_reset()
  *   -ENETUNREACH   the gateways answer, but none of them routes to that network now
  *   -EREMCHG       for PEER_DOWN: the peer is still there, and now goes by another of its NIDs
  *   -ENODATA       the peer had no entry for a long GET
  *   -ENOBUFS       a configured limit left no room for the connection or the operation
+ *   -EACCES        WEFT_OP_PRIVILEGED was set, and the target is not privileged
  *   -EPROTO        the peer broke the protocol
  * After a failure, the bytes of a sink are undefined. On o2ib and shm a peer can report bytes that
- * it has not written, and the sink then keeps what it held: zero it first if that is a secret from
- * the peer. See docs/rdma.md.
+ * it has not written, and the sink then keeps what it held: zero it first if the peer must not
+ * learn those bytes. See docs/rdma.md.
  */
 struct weft_event {
 	uint32_t type; /* enum weft_event_type */
@@ -199,13 +204,13 @@ struct weft_event {
 	uint32_t offset;    /* where in the entry; for an operation, the offset it asked for */
 	uint32_t length;    /* bytes moved; for a PUT without ACK, bytes sent */
 	uint32_t requested; /* bytes the initiator asked to move */
-	uint32_t flags;     /* WEFT_EVENT_FINAL, WEFT_EVENT_PRIVILEGED */
+	uint32_t flags;     /* WEFT_EVENT_FINAL, WEFT_EVENT_PRIVILEGED, WEFT_EVENT_LOCAL */
 	uint32_t delivery;  /* enum weft_delivery, for PUT_DONE and GET_DONE */
 };
 
 /**
- * Runs only inside weft_poll(), weft_wait() and weft_engine_destroy(). It may call anything
- * but those three, weft_arm() and weft_rest().
+ * The event handler. It runs only inside weft_poll(), weft_wait() and weft_engine_destroy(). It
+ * may call any function except those three, weft_arm() and weft_rest().
  */
 typedef void weft_event_fn(struct weft_worker *worker, const struct weft_event *event, void *arg);
 
@@ -216,7 +221,7 @@ enum weft_log_level {
 	WEFT_LOG_DEBUG,
 };
 
-/** Takes one line without its newline. Any of the engine's threads may call it, at once. */
+/** Receives one log line, without a newline. Several threads may call it at the same time. */
 typedef void weft_log_fn(enum weft_log_level level, const char *line, void *arg);
 
 /* ---- Engine ---- */
@@ -226,7 +231,7 @@ typedef void weft_log_fn(enum weft_log_level level, const char *line, void *arg)
  * Only needed to pass arguments: weft_engine_create() adopts a running EAL or starts a small one.
  * The caller's affinity is restored. DPDK itself prints if it cannot parse an argument.
  * Thread: any. Errors: -EALREADY EAL runs; -EINVAL a wrong argument; -ENOMEM too few hugepages;
- *         -EMFILE too few descriptors for the lcores.
+ *       -EMFILE too few descriptors for the lcores.
  */
 WEFT_API int weft_eal_start(const char *const *args, uint32_t count, struct weft_error *error);
 
@@ -237,7 +242,7 @@ enum weft_wait_mode {
 };
 
 enum weft_hugepages {
-	WEFT_HUGEPAGES_AUTO, /* while there are some, unless EAL was given --no-huge */
+	WEFT_HUGEPAGES_AUTO, /* use free hugepages, unless EAL was given --no-huge */
 	WEFT_HUGEPAGES_REQUIRE,
 	WEFT_HUGEPAGES_NEVER,
 };
@@ -247,13 +252,15 @@ enum weft_hugepages {
  * maps this engine's pool or regions, so a transfer to it costs two copies.
  */
 #define WEFT_ENGINE_ANY_USER 0x1U
-/** Put a checksum in each o2ib message. One that a peer sends is verified regardless. */
+/** Add a checksum to each o2ib message. A peer's checksums are verified even without this flag. */
 #define WEFT_ENGINE_CHECKSUM 0x2U
-/** Connect only from ports below 1024, which takes CAP_NET_BIND_SERVICE. tcp always tries to. */
+/**
+ * Dial only from ports below 1024, which needs CAP_NET_BIND_SERVICE. tcp always tries those first.
+ */
 #define WEFT_ENGINE_USE_PRIVILEGED_PORT 0x4U
-/** Refuse peers that do not. */
+/** Refuse peers that connect from a port of 1024 or above. */
 #define WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT 0x8U
-/** Take each NID for a peer of its own, and ask peers to do the same with this engine's. */
+/** Turn discovery off: treat each NID as a separate peer, and ask peers to treat ours so too. */
 #define WEFT_ENGINE_NO_DISCOVERY 0x10U
 /** Forward messages between the engine's networks, as an LNet router. */
 #define WEFT_ENGINE_ROUTER 0x20U
@@ -267,22 +274,22 @@ enum weft_hugepages {
 
 enum weft_rdma_driver {
 	WEFT_RDMA_VERBS,
-	WEFT_RDMA_MLX5, /* falls back to verbs, with a line in the log, if it fails its own check */
+	WEFT_RDMA_MLX5, /* falls back to verbs, with a warning, if its self-test fails */
 };
 
-/** How an RDMA peer is let into a sink. docs/rdma.md compares them. */
+/** How an RDMA peer gets write access to a sink buffer. docs/rdma.md compares the modes. */
 enum weft_exposure {
-	WEFT_EXPOSE_AUTO,     /* a window where they work, else (as on Soft-RoCE) bounce buffers */
+	WEFT_EXPOSE_AUTO,     /* memory windows if the device has them, else bounce */
 	WEFT_EXPOSE_WINDOW,   /* a type 2 memory window for each transfer */
 	WEFT_EXPOSE_REGISTER, /* a registration for each transfer */
 	WEFT_EXPOSE_BOUNCE,   /* a copy out of buffers that belong to one connection */
-	WEFT_EXPOSE_POOL, /* standing keys: any peer can write all of the pool and the regions */
+	WEFT_EXPOSE_POOL,     /* permanent keys: peers can write all pools and regions */
 };
 
 struct weft_engine_opts {
 	uint32_t size;
 	uint32_t flags;              /* WEFT_ENGINE_* */
-	const struct weft_nid *nids; /* to listen on; with none, the process only initiates */
+	const struct weft_nid *nids; /* to listen on; with none, the engine only dials */
 	uint32_t nid_count;
 	uint32_t workers; /* default: one for each EAL lcore */
 	weft_event_fn *on_event;
@@ -295,41 +302,44 @@ struct weft_engine_opts {
 	uint32_t wait_mode;         /* enum weft_wait_mode */
 	uint32_t hugepages;         /* enum weft_hugepages */
 	uint32_t op_timeout_ms;     /* default 30,000 */
-	uint32_t peer_timeout_ms; /* silence that makes a peer down; default 30,000, at least 100 */
+	/* a peer silent this long is down; default 30,000, at least 100 */
+	uint32_t peer_timeout_ms;
 	uint32_t max_ops;      /* in flight on each worker, plus WEFT_EXTRA_OPS; default 16,384 */
-	uint32_t max_peer_ops; /* of those, to one peer; default 1,024 */
+	uint32_t max_peer_ops; /* of those operations, to one peer; default 1,024 */
 	uint32_t max_entries;  /* posted on each worker; default 131,072 */
 	uint32_t max_connections;  /* on each worker; default 2,048, at most 4,096 */
 	uint32_t queue_depth;      /* credits, 2 to 255; default 255 on shm, 32 on o2ib */
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
-	uint32_t max_fragments;    /* of a peer's sink, 1 to 257; default 257 */
+	uint32_t max_fragments;    /* in a peer's RDMA descriptor, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
 	uint32_t port;             /* to listen on and to dial; default 987 on o2ib, 988 on tcp */
 	uint32_t rdma_driver;      /* enum weft_rdma_driver */
 	uint32_t rdma_exposure;    /* enum weft_exposure */
-	uint32_t rdma_retries;     /* of a packet with no acknowledgement, 1 to 7; default 5 */
-	uint32_t rdma_rnr_retries; /* of a message with no receive, 1 to 7 (for ever); default 6 */
-	uint32_t rdma_tos;         /* type of service, up to 255; default: the system's */
+	uint32_t rdma_retries;     /* resends of an unacknowledged packet, 1 to 7; default 5 */
+	/* resends after receiver-not-ready, 1 to 7 (7: no limit); default 6 */
+	uint32_t rdma_rnr_retries;
+	uint32_t rdma_tos; /* type of service, up to 255; default: the system's */
 	const struct weft_route *routes;
 	uint32_t route_count;
 	uint32_t router_credits;       /* messages of one connection being forwarded; default 8 */
 	uint64_t router_max_bytes;     /* pool buffers for forwarding; default half of the pool */
-	uint64_t lazy_max_bytes;       /* PUTs from tcp that wait for an entry; default 64 MiB */
+	uint64_t lazy_max_bytes;       /* for tcp PUTs waiting on lazy portals; default 64 MiB */
 	const struct weft_peer *peers; /* no NID may be given twice */
 	uint32_t peer_count;
 	uint32_t reserved;
 	/* The program's own settings, for `weftctl export`; lent until the engine is destroyed. */
-	const struct weft_host_opts *host; /* see config.h; may be NULL */
+	const struct weft_host_opts *host; /* see host.h; may be NULL */
 };
 
 /**
- * Make an engine and start listening. It has one thread of its own, which sleeps except for
- * connection set-up and pool growth, and takes no signals. Poll every worker from then on.
+ * Create an engine and start listening. Poll every worker from then on. The engine starts one
+ * thread, which sleeps except for connection set-up and pool growth, and blocks all signals.
  * Thread: any. Ownership: @p opts is copied.
  * Errors, explained in @p error unless that is NULL: -EINVAL; -E2BIG; -EADDRINUSE a NID is taken;
- *         -EPROTONOSUPPORT no driver for a NID; -ENOMEM; those of the runtime folder;
- *         -EADDRNOTAVAIL no interface has the address; -EACCES a privileged port. For o2ib:
- *         -ENODEV; -ENETDOWN; -ENOBUFS the memlock limit; -ENOTSUP the exposure mode.
+ * -EPROTONOSUPPORT no driver for a NID; -ENOMEM; an errno from creating the runtime folder;
+ * -EADDRNOTAVAIL no interface has the address; -EACCES the port is privileged. For o2ib also:
+ * -ENODEV; -ENETDOWN; -ENOBUFS the memlock limit is too low; -ENOTSUP the device lacks the exposure
+ * mode.
  */
 WEFT_API int weft_engine_create(const struct weft_engine_opts *opts, struct weft_engine **engine,
                                 struct weft_error *error);
@@ -344,15 +354,15 @@ WEFT_API void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 struct weft_info {
 	uint32_t size;
 	uint32_t workers;
-	struct weft_process self; /* the first NID, or the identity that an initiator took */
-	uint64_t page_size;       /* the smallest behind any pool buffer or allocated region */
+	struct weft_process self; /* the first NID, or an initiator's random NID and PID */
+	uint64_t page_size;       /* the smallest page size in the pool and allocated regions */
 	uint64_t pool_bytes;
 	uint32_t wait_mode;
 	uint32_t mailboxes;           /* in use by connections */
 	uint32_t spare_mailboxes;     /* ready for new ones */
 	uint32_t purgatory_mailboxes; /* closed, but their peer may still write to them */
 	uint64_t callers_dropped;     /* tcp connections that were closed before their hello */
-	uint32_t changing;            /* non-zero until every worker has followed the last change */
+	uint32_t changing;            /* non-zero until every worker has applied the last change */
 	uint32_t reserved;
 };
 
@@ -363,17 +373,18 @@ WEFT_API int weft_engine_info(const struct weft_engine *engine, struct weft_info
 #define WEFT_RUNTIME_PATH_TEXT 108U
 
 /**
- * The default runtime folder, where this process would listen: WEFT_RUNTIME_DIR; else `weft` in
- * XDG_RUNTIME_DIR, if that belongs to this user; else /tmp/weft-UID. It need not exist. Use the
- * result and not @p text: a name that does not fit there lasts until this thread's next call.
- * Thread: any.
+ * Return the default runtime folder, in which this process would listen. It is WEFT_RUNTIME_DIR if
+ * that is set; else `weft` in XDG_RUNTIME_DIR, if this user owns that; else /tmp/weft-UID. The
+ * folder need not exist. Use the result and not @p text: a name too long for @p text is kept in a
+ * buffer that is valid until this thread's next call. Thread: any.
  */
 WEFT_API const char *weft_runtime_dir(char text[WEFT_RUNTIME_DIR_TEXT]);
 
 /**
- * Folder @p index of those where this process looks for others by default, or NULL past the last.
- * With WEFT_RUNTIME_DIR there is only that one. Else they are the two above and /run/user/UID/weft,
- * less any that another user could write to. The name may be written into @p text. Thread: any.
+ * Return folder @p index of those in which this process looks for other processes, or NULL past
+ * the last. If WEFT_RUNTIME_DIR is set, that is the only one. Otherwise they are the two defaults
+ * of weft_runtime_dir() and /run/user/UID/weft, without any that another user could write to. The
+ * result may point into @p text. Thread: any.
  */
 WEFT_API const char *weft_runtime_search_dir(uint32_t index, char text[WEFT_RUNTIME_PATH_TEXT]);
 
@@ -394,9 +405,9 @@ WEFT_API int weft_engine_run(struct weft_engine *engine, weft_worker_fn *body, v
 WEFT_API void weft_engine_stop(struct weft_engine *engine);
 
 /*
- * Control of one of the engine's own interfaces. Each worker reports WEFT_EVENT_NET_CHANGED once
- * it has followed; changes made in quick succession may share one event.
- * Thread: any. Errors: -ENODEV @p nid is not one of them.
+ * The next three calls control the local NI that has @p nid. Each worker delivers
+ * WEFT_EVENT_NET_CHANGED when it has applied the change; quick changes may share one event.
+ * Thread: any. Errors: -ENODEV the engine has no such NI.
  */
 
 /** Stop moving messages and data. Operations queue, and connections stay open. */
@@ -405,9 +416,12 @@ WEFT_API int weft_net_resume(struct weft_engine *engine, struct weft_nid nid);
 /** Close every connection and resume as a new incarnation. Entries stay posted. */
 WEFT_API int weft_net_reset(struct weft_engine *engine, struct weft_nid nid);
 
-/** Delete what is listed; else add it. A peer that is given by its primary NID alone goes whole. */
+/**
+ * Delete the listed items instead of adding them. Listing only a peer's primary NID deletes that
+ * peer.
+ */
 #define WEFT_CHANGE_DELETE 0x1U
-/** Pass over what is so already, and let a route that exists take the new priority. */
+/** Skip items that are already added or deleted. An existing route takes the new priority. */
 #define WEFT_CHANGE_IF_NEEDED 0x2U
 
 struct weft_change {
@@ -415,7 +429,8 @@ struct weft_change {
 	uint32_t flags; /* WEFT_CHANGE_* */
 	const struct weft_nid *nids;
 	const struct weft_route *routes;
-	const struct weft_peer *peers; /* one that is configured gains or loses the further NIDs */
+	/* an existing peer gains or loses the NIDs after the first */
+	const struct weft_peer *peers;
 	uint32_t nid_count;
 	uint32_t route_count;
 	uint32_t peer_count;
@@ -423,14 +438,16 @@ struct weft_change {
 };
 
 /**
- * Add or delete NIDs, routes and configured peers: all of them, or on failure none. It waits for
- * the engine's own thread, but not for the workers, which follow as they are polled; see `changing`
- * in weft_engine_info(). Each reports WEFT_EVENT_NET_CHANGED for each NID. What is in flight on a
- * deleted NID has 5 s to finish, or the peer timeout if that is shorter.
+ * Add or delete NIDs, routes and configured peers: all of them, or after an error none. The call
+ * waits for the engine's control thread. Workers apply the change later, as they are polled, and
+ * deliver WEFT_EVENT_NET_CHANGED for each NID; `changing` in weft_engine_info() shows when all
+ * have. Traffic in flight on a deleted NID gets 5 s to finish, or the peer timeout if that is
+ * shorter.
  * Thread: any, but not in the log function. Ownership: @p change is copied.
- * Errors, explained in @p error unless that is NULL: -EBUSY the last change is being followed;
- *         -EEXIST; -ENOENT; -ENOSPC past a limit; -EINVAL, also for the last NID, or any of an
- *         engine that only initiates; -E2BIG; -ESHUTDOWN; those of weft_engine_create() for a NID.
+ * Errors, explained in @p error unless that is NULL: -EBUSY the previous change is still being
+ * applied; -EEXIST; -ENOENT; -ENOSPC past a limit; -EINVAL, also for deleting the last NID, or for
+ * any NID in an engine that only dials; -E2BIG; -ESHUTDOWN; those of weft_engine_create() for a
+ * NID.
  */
 WEFT_API int weft_engine_change(struct weft_engine *engine, const struct weft_change *change,
                                 struct weft_error *error);
@@ -459,26 +476,28 @@ WEFT_API int weft_poll(struct weft_worker *worker, uint32_t budget);
 WEFT_API int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns);
 
 /**
- * Push out what was started since the last poll: until then a peer may not see it. weft_poll(),
- * weft_wait() and weft_arm() do so too. In the handler it does nothing: what is started there may
- * not leave until that poll ends, even if its final event comes first.
+ * Publish the operations started since the last poll; until then, peers may not see them.
+ * weft_poll(), weft_wait() and weft_arm() flush too. In the event handler this does nothing:
+ * operations started there may not leave until that poll ends, even if their final event comes
+ * first.
  */
 WEFT_API void weft_flush(struct weft_worker *worker);
 
-/** The descriptor for the host's epoll set. Do not read or close it. Thread: any. */
+/** The descriptor to add to your own epoll set. Do not read or close it. Thread: any. */
 WEFT_API int weft_worker_fd(const struct weft_worker *worker);
 
 /**
- * Call last before sleeping. On zero, the descriptor becomes readable when there is work or a
- * deadline is due; the next weft_poll() clears it. It may also be readable for nothing.
+ * Call this just before you sleep on weft_worker_fd(). After it returns zero, the descriptor
+ * becomes readable when there is work or a deadline is due, and sometimes without cause. The next
+ * weft_poll() clears it.
  * Errors: -EAGAIN there is work now, so poll instead; -EDEADLK called from the handler.
  */
 WEFT_API int weft_arm(struct weft_worker *worker);
 
 /**
- * weft_arm() for a loop that is to wait in the engine's wait mode. Call it on each turn, saying
- * whether the host had work of its own. It gives -EAGAIN, perhaps after yielding the core, until
- * both have been idle for long enough to sleep.
+ * Like weft_arm(), for a loop that should follow the engine's wait mode. Call it on each turn,
+ * with @p had_work non-zero if your loop had work of its own. It returns -EAGAIN, perhaps after
+ * yielding the core, until both your loop and the worker have been idle for long enough to sleep.
  */
 WEFT_API int weft_rest(struct weft_worker *worker, int had_work);
 
@@ -487,16 +506,16 @@ WEFT_API void weft_wake(struct weft_worker *worker);
 
 struct weft_stats {
 	uint32_t size;
-	/* Now. */
+	/* Current values. */
 	uint32_t ops;
 	uint32_t entries;
 	uint32_t connections;
-	uint32_t waiting_puts; /* on lazy portals */
-	int32_t buffers;       /* allocated less freed here; the sum over workers is in use */
-	/* Since the start. */
+	uint32_t waiting_puts; /* PUTs that wait on lazy portals */
+	int32_t buffers;       /* allocated minus freed on this worker; sum over all workers */
+	/* Totals since the engine was created. */
 	uint64_t messages_sent;
 	uint64_t messages_received;
-	uint64_t dropped;       /* no entry matched, too long, or a stale answer */
+	uint64_t dropped;       /* unmatched or oversized messages, and late answers */
 	uint64_t handed_over;   /* messages and operations passed to another worker */
 	uint64_t credit_stalls; /* messages that had to queue */
 	uint64_t buffer_stalls; /* transfers that waited for a bounce buffer */
@@ -506,13 +525,13 @@ struct weft_stats {
 	uint64_t rejects_sent;
 	uint64_t protocol_errors;
 	uint64_t sleeps;
-	uint64_t resent;     /* never left by one rail or gateway, and were given to another */
-	uint64_t forwarded;  /* as a router */
-	uint64_t bytes_sent; /* of payload */
+	uint64_t resent;     /* operations moved, unsent, to another rail or gateway */
+	uint64_t forwarded;  /* messages forwarded as a router */
+	uint64_t bytes_sent; /* payload only */
 	uint64_t bytes_received;
-	/* The time from one poll's end to the next one's is busy if that poll found work. */
+	/* The time between the ends of two polls counts as busy if the second one found work. */
 	uint64_t busy_ns;
-	uint64_t idle_ns; /* the rest, and all sleep in the engine's own ways of waiting */
+	uint64_t idle_ns; /* all other time, sleep included */
 };
 
 /** Fill @p stats, up to its `size`. Errors: -EINVAL no size. */
@@ -528,12 +547,12 @@ WEFT_API int weft_worker_stats(const struct weft_worker *worker, struct weft_sta
 /**
  * Take a page-aligned pool buffer of at least @p length bytes, up to WEFT_MAX_MESSAGE.
  * Errors: -EAGAIN the pool is growing, or moving free memory to this size; -ENOBUFS it is at its
- *         cap; WEFT_EVENT_CAN_ALLOC follows both. -EMSGSIZE too long: use a region.
+ *       cap; WEFT_EVENT_CAN_ALLOC follows both. -EMSGSIZE too long: use a region.
  */
 WEFT_API int weft_buf_alloc(struct weft_worker *worker, size_t length, void **buffer);
 
 /**
- * Give a buffer back, on any worker. Errors: -EINVAL not an allocated pool buffer; -EBUSY an
+ * Free a pool buffer, on any worker. Errors: -EINVAL not an allocated pool buffer; -EBUSY an
  * operation, an entry or a call still uses it, so free it after the final event.
  */
 WEFT_API int weft_buf_free(struct weft_worker *worker, void *buffer);
@@ -546,8 +565,7 @@ WEFT_API int weft_buf_free(struct weft_worker *worker, void *buffer);
 WEFT_API int weft_region_alloc(struct weft_engine *engine, size_t length, void **addr,
                                struct weft_error *error);
 
-/** Let shm peers of the same user read it in place: `fd` and `fd_offset` say what is mapped there.
- */
+/** Let shm peers of the same user map the region, which `fd` and `fd_offset` must describe. */
 #define WEFT_REGION_SHARED 0x1U
 
 struct weft_region_opts {
@@ -561,12 +579,13 @@ struct weft_region_opts {
 };
 
 /**
- * Register the caller's own memory. A shared region's file is allocated in full and sealed
- * against shrinking and against new writers; such peers can read all of that file. A refused one is
- * left unsealed.
- * Thread: any. Ownership: the memory stays mapped until released; the descriptor is duplicated.
+ * Register the caller's own memory. For a shared region, the file is allocated in full and sealed
+ * against shrinking and against new writable mappings, and peers can read all of that file. After
+ * an error the file is left unsealed.
+ * Thread: any. Ownership: keep the memory mapped until it is released; the descriptor is
+ * duplicated.
  * Errors: -EINVAL; -E2BIG; -EEXIST it overlaps a region; -ENOMEM the file cannot be allocated;
- *         -EMFILE; -ENOSPC 256 regions exist, the pool's chunks among them.
+ * -EMFILE; -ENOSPC there are 256 regions already, counting the pool's chunks.
  */
 WEFT_API int weft_region_register(struct weft_engine *engine, const struct weft_region_opts *opts,
                                   struct weft_error *error);
@@ -583,15 +602,16 @@ WEFT_API int weft_region_release(struct weft_engine *engine, void *addr);
 /** A PUT is done only when the target has acknowledged it. A GET ignores this. */
 #define WEFT_OP_ACK 0x1U
 /**
- * Only for a target whose messages have WEFT_EVENT_PRIVILEGED. If that process has gone and an
- * unprivileged one has its NID, nothing is sent, and the operation ends with -EACCES.
+ * Send only to a privileged process, one whose messages have WEFT_EVENT_PRIVILEGED. If it has
+ * exited and an unprivileged process has its NID, nothing is sent, and the operation ends with
+ * -EACCES.
  */
 #define WEFT_OP_PRIVILEGED 0x2U
 
 struct weft_op {
 	uint32_t size;
 	uint32_t flags;             /* WEFT_OP_* */
-	struct weft_process target; /* PID 0: the listener */
+	struct weft_process target; /* PID 0 means WEFT_PID_LISTENER */
 	uint32_t portal;
 	uint32_t offset; /* into an entry with WEFT_ENTRY_REMOTE_OFFSET */
 	uint64_t match_bits;
@@ -605,7 +625,7 @@ struct weft_op {
 	uint32_t timeout_ms; /* default: the engine's */
 };
 
-/** Names an operation until its final event, and nothing afterwards. Never zero. */
+/** Identifies an operation until its final event, and is never reused. It is never zero. */
 struct weft_op_id {
 	uint64_t value;
 };
@@ -621,7 +641,7 @@ struct weft_op_id {
  */
 WEFT_API int weft_put(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
-/** The same for a GET into the memory, which ends with WEFT_EVENT_GET_DONE. */
+/** Like weft_put(), but start a GET into the memory. Exactly one WEFT_EVENT_GET_DONE follows. */
 WEFT_API int weft_get(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
 /**
@@ -633,18 +653,17 @@ WEFT_API int weft_cancel(struct weft_worker *worker, struct weft_op_id id);
 
 /* ---- Entries: the target's side ---- */
 
-#define WEFT_ENTRY_PUT 0x01U /* peers may write */
-#define WEFT_ENTRY_GET 0x02U /* peers may read */
-#define WEFT_ENTRY_REMOTE_OFFSET                                                                   \
-	0x04U /* the initiator gives the offset; else each follows the last */
-#define WEFT_ENTRY_TRUNCATE    0x08U /* cut what is too long; else drop it */
-#define WEFT_ENTRY_AUTO_UNLINK 0x10U /* end when used up: the last event is WEFT_EVENT_FINAL */
-#define WEFT_ENTRY_NO_ACK      0x20U /* never acknowledge a PUT */
+#define WEFT_ENTRY_PUT           0x01U /* peers may write */
+#define WEFT_ENTRY_GET           0x02U /* peers may read */
+#define WEFT_ENTRY_REMOTE_OFFSET 0x04U /* use the sender's offset instead of appending */
+#define WEFT_ENTRY_TRUNCATE      0x08U /* truncate a long message instead of dropping it */
+#define WEFT_ENTRY_AUTO_UNLINK   0x10U /* end when used up: the last event is WEFT_EVENT_FINAL */
+#define WEFT_ENTRY_NO_ACK        0x20U /* never acknowledge a PUT */
 
 struct weft_entry {
 	uint32_t size;
 	uint32_t flags;             /* WEFT_ENTRY_* */
-	struct weft_process source; /* only this initiator; a zero NID or PID is any */
+	struct weft_process source; /* accept only this sender; a zero NID or PID matches any */
 	uint32_t portal;
 	uint32_t threshold; /* used up after this many messages; default: no limit */
 	uint64_t match_bits;
@@ -656,11 +675,11 @@ struct weft_entry {
 	const struct iovec *iov;
 	uint32_t iov_count;
 	uint32_t timeout_ms; /* unlinked after this long; default: never */
-	uint32_t max_size;   /* room for each message; used up when less is left */
+	uint32_t max_size;   /* limit per message; used up when less space is left */
 	uint32_t reserved;
 };
 
-/** Names an entry until its final event, and nothing afterwards. Never zero. */
+/** Identifies an entry until its final event, and is never reused. It is never zero. */
 struct weft_entry_id {
 	uint64_t value;
 };
@@ -681,20 +700,24 @@ WEFT_API int weft_post(struct weft_worker *worker, const struct weft_entry *entr
  */
 WEFT_API int weft_unlink(struct weft_worker *worker, struct weft_entry_id id);
 
-/** Bits with this top byte are weft_unique_bits()'s to give out: choose your own outside them. */
+/**
+ * Match bits with this top byte are reserved for weft_unique_bits(). Do not choose them yourself.
+ */
 #define WEFT_UNIQUE_BITS_MASK UINT64_C(0xff00000000000000)
 #define WEFT_UNIQUE_BITS_MARK UINT64_C(0x7700000000000000)
 
 /**
- * Match bits that this engine gives out once. They name the worker, so a message that arrives
- * elsewhere goes straight to it.
+ * Return match bits that this engine has never returned before. They encode the worker, so a
+ * message that arrives on another worker is passed straight to this one.
  */
 WEFT_API uint64_t weft_unique_bits(struct weft_worker *worker);
 
 /**
- * On a lazy portal, a PUT that matches nothing waits for an entry and holds its sender's credit,
- * or on tcp a part of `lazy_max_bytes`. Turning that off drops those that wait. One that has come
- * whole outlives its connection by `op_timeout_ms`. Thread: any. Errors: -EINVAL no such portal.
+ * On a lazy portal, a PUT that matches no entry waits for one. Meanwhile it holds one of its
+ * sender's credits, or on tcp a part of `lazy_max_bytes`. A PUT whose payload has arrived keeps
+ * waiting for `op_timeout_ms` after its connection closes. Turning laziness off drops the waiting
+ * PUTs.
+ * Thread: any. Errors: -EINVAL no such portal.
  */
 WEFT_API int weft_portal_set_lazy(struct weft_engine *engine, uint32_t portal, int lazy);
 
@@ -708,7 +731,7 @@ WEFT_API int weft_portal_set_lazy(struct weft_engine *engine, uint32_t portal, i
 #define WEFT_PING_BITS   UINT64_C(0x8000000000000000)
 #define WEFT_PING_BYTES  3960U
 
-#define WEFT_NODE_MULTI_RAIL 0x1U /* its NIDs are one peer */
+#define WEFT_NODE_MULTI_RAIL 0x1U /* the node's NIDs form one peer */
 #define WEFT_NODE_ROUTER     0x2U
 
 #define WEFT_RAIL_UP 0x1U
@@ -723,29 +746,30 @@ struct weft_node {
 	uint32_t size;
 	uint32_t flags; /* WEFT_NODE_* */
 	uint32_t pid;
-	uint32_t rail_count; /* zero if it names none, as on shm without discovery */
+	uint32_t rail_count; /* zero if it lists no NID, as on shm without discovery */
 	struct weft_rail rails[WEFT_MAX_RAILS]; /* the primary is first */
 };
 
 /**
- * Fill @p node, up to its `size`, from the @p length bytes that a ping brought. A rail is up if
- * the node says so. Thread: any. Errors: -EPROTO they are no ping block; -EINVAL no size.
+ * Fill @p node, up to its `size`, from the @p length bytes of a ping's reply. A rail is up if the
+ * node reports it so. Thread: any. Errors: -EPROTO the bytes are no ping block; -EINVAL no size.
  */
 WEFT_API int weft_ping_read(const void *block, size_t length, struct weft_node *node);
 
 /**
- * The same from what discovery has learned of @p peer (PID 0: the listener), with its rail over
- * shared memory if it has one. A rail is up if this worker has a link to it, or a gateway, and
+ * Fill @p node with what discovery has learned about @p peer (PID 0 means the listener), including
+ * its shared-memory rail. A rail is up if this worker has a link to it or to a gateway for it, and
  * neither end reports its interface as down.
- * Errors: -ENOENT this worker has not heard from the peer of late; -EINVAL no size; -E2BIG.
+ * Errors: -ENOENT this worker has not heard from the peer recently; -EINVAL no size; -E2BIG.
  */
 WEFT_API int weft_peer_info(struct weft_worker *worker, struct weft_process peer,
                             struct weft_node *node);
 
 /**
- * Whether @p peer has shown that @p nid is its own, by a privileged port at that address, or is
- * configured with it. Use it for access checks: weft_peer_info() lists whatever the peer claims.
- * Errors: -EACCES it has not; -EINPROGRESS not yet, and it is being asked; -E2BIG.
+ * Return 0 if @p peer is configured with @p nid, or has proven that it owns @p nid by connecting
+ * from a privileged port at that address. Use this for access checks, since weft_peer_info() lists
+ * whatever the peer claims.
+ * Errors: -EACCES not proven; -EINPROGRESS the engine is asking for proof, so try again; -E2BIG.
  */
 WEFT_API int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer,
                                   struct weft_nid nid);
