@@ -1,11 +1,7 @@
-subdir('inet')
-subdir('loop')
-subdir('mlx5')
-subdir('rdma')
-subdir('shm')
-subdir('tcp')
-subdir('verbs')
+pmd_sources = files('drivers.c')
 
-pmd_sources = (
-  inet_sources + loop_sources + mlx5_sources + rdma_sources + shm_sources + tcp_sources + verbs_sources
-)
+# The meson.build of each folder lists its files in FOLDER_sources.
+foreach folder : ['inet', 'loop', 'mlx5', 'rdma', 'shm', 'tcp', 'verbs']
+  subdir(folder)
+  pmd_sources += get_variable(folder + '_sources')
+endforeach

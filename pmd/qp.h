@@ -154,6 +154,8 @@ struct qp_caps {
 	uint32_t max_message; /* the longest SEND */
 	uint32_t
 		direct_from; /* from this length, moving data by key beats copying it into a SEND */
+	/* If not zero, each connection takes this much of the engine's mailbox_max_bytes. */
+	uint32_t mailbox_bytes;
 	uint16_t queue_depth;        /* the default */
 	bool sends_complete_at_once; /* commit() is the completion: there is no QP_SENT */
 	bool exposes_scattered;      /* else expose() takes one contiguous range */
@@ -163,6 +165,15 @@ struct qp_caps {
 	bool local;          /* both ends of a connection are on one completion queue */
 	bool wide_keys;      /* keys pass 32 bits, and only shared regions can be read */
 	bool places_unasked; /* a device places WRITEs, even while this side is paused */
+};
+
+/* What one connection costs, for weft_config_estimate(). */
+struct qp_cost {
+	uint64_t idle_bytes;
+	uint64_t extra_busy_bytes; /* added to idle_bytes once the connection has carried traffic */
+	uint64_t locked_bytes;     /* the part of both that counts against RLIMIT_MEMLOCK */
+	uint32_t descriptors;
+	bool locks_pool; /* each device also registers the engine's whole buffer pool */
 };
 
 /* weft.h's settings for o2ib and tcp, with their defaults filled in. */
@@ -207,8 +218,8 @@ struct qp_params {
 	/* Not zero: this many must fit whatever their sizes, since none closes before all are open.
 	 */
 	uint32_t windows_together;
-	uint32_t lane; /* not zero: it displaces only a connection with the same number */
-	uint16_t port; /* to dial, if not the device's */
+	uint32_t channel; /* not zero: it displaces only a connection with the same number */
+	uint16_t port;    /* to dial, if not the device's */
 	struct qp_private private_data;
 	struct qp_private
 		if_revocable;      /* if not empty: in its place, if peers can revoke our keys */
@@ -243,6 +254,10 @@ struct qp_control_ops {
 	void (*follow_interfaces)(struct qp_device *device);
 	/* Optional, on any thread: add to @p usage. */
 	void (*usage)(const struct qp_device *device, struct qp_device_usage *usage);
+
+	/* Optional, without a device: the cost of a connection that has @p receives receive
+	 * buffers. */
+	struct qp_cost (*estimate)(uint32_t receives);
 
 	/* Optional, on any thread: the NID by which a device that has none is known to @p to. */
 	struct weft_nid (*source)(const struct qp_device *device, struct weft_nid to);

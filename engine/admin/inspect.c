@@ -44,17 +44,17 @@ static enum rail_state state_of(const struct peer_ni *peer_ni)
 static struct link_row describe_link(const struct conn *conn)
 {
 	const struct link *link = &conn->link;
-	const uint32_t lowest = MIN_OF(link->lowest_credits, link->credits.send);
+	const struct link_status status = link->ops->status(link, LONGEST_COUNT);
 
 	return (struct link_row){.local = link->ours.source.nid,
 	                         .terms = link->terms,
 	                         .max_message = link->ours.max_message,
 	                         .timeout_ms = link->timeout_ms,
-	                         .credits = link->credits.send + link->credits.kept,
-	                         .lowest_credits = lowest + link->credits.kept,
-	                         .queued = link_count_queued(link, LONGEST_COUNT),
+	                         .credits = status.credits,
+	                         .lowest_credits = status.lowest_credits,
+	                         .queued = status.queued,
 	                         .awaiting = list_count(&conn->awaiting, LONGEST_COUNT),
-	                         .has_credits = !link->bundle};
+	                         .has_credits = link->ops->has_credits};
 }
 
 static void add_peer_ni(struct slice *slice, struct peer_ni *peer_ni)

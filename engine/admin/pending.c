@@ -5,24 +5,16 @@
 
 static enum wait wait_of_xfer(const struct xfer *xfer)
 {
+	static const enum wait waits[] = {[LINK_WAITS_FOR_DATA] = WAITS_FOR_DATA,
+	                                  [LINK_WAITS_FOR_ROOM] = WAITS_FOR_ROOM,
+	                                  [LINK_WAITS_FOR_ANSWER] = WAITS_FOR_ANSWER,
+	                                  [LINK_WAITS_FOR_CREDIT] = WAITS_FOR_CREDIT,
+	                                  [LINK_WAITS_FOR_BUFFER] = WAITS_FOR_BUFFER};
 	const struct link *link = xfer->link;
-	const bool outgoing = xfer->role == XFER_OUTGOING;
 
 	if (link->state > LINK_OPEN)
 		return WAITS_FOR_CLOSE;
-	if (link->paused)
-		return WAITS_FOR_RESUME;
-	if (link->bundle)
-		return outgoing ? WAITS_FOR_ROOM : WAITS_FOR_DATA;
-	if (xfer->waiting & WAIT_ANSWER)
-		return outgoing ? WAITS_FOR_ANSWER : WAITS_FOR_DATA;
-	if (!(xfer->waiting & WAIT_TURN))
-		return WAITS_FOR_DATA;
-	if (outgoing && !xfer->sent && (!link->credits.send || !link->credits.reserved))
-		return WAITS_FOR_CREDIT;
-	if (list_linked(&link->starved))
-		return WAITS_FOR_BUFFER;
-	return outgoing && !xfer->sent ? WAITS_FOR_ROOM : WAITS_FOR_DATA;
+	return link->paused ? WAITS_FOR_RESUME : waits[link->ops->waits_for(xfer)];
 }
 
 static enum wait wait_of_op(const struct op *op)
@@ -155,8 +147,7 @@ void pending_add_rx(struct slice *slice, const struct conn *conn)
 	list_for_each (node, &conn->link.live) {
 		const struct xfer *xfer = CONTAINER_OF(node, struct xfer, live);
 
-		/* A parked PUT on tcp is listed with its portal. */
-		if (!is_an_op(conn->worker, xfer) && !xfer->parked)
+		if (!is_an_op(conn->worker, xfer))
 			add_rx(slice, CONTAINER_OF(xfer, struct rx, xfer), wait_of_xfer(xfer));
 	}
 	list_for_each (node, &conn->to_forward)

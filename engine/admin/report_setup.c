@@ -33,9 +33,9 @@ static json_t *tunables_of(struct weft_engine *engine, const struct ni *ni)
 	const struct link_end end = ni_link_end(ni);
 	json_t *tunables = json_pack("{si}", "peer_timeout_ms", engine->opts.peer_timeout_ms);
 
-	if (end.encoding != ENCODING_SOCK)
+	if (end.ops->has_credits)
 		tunables = with_field(tunables, "peer_credits", json_integer(end.best.depth));
-	if (nid_is_on_network(ni->self.nid))
+	if (nid_driver(ni->self.nid)->port)
 		tunables = with_field(tunables, "port",
 		                      json_integer(net_device_config(engine, ni->self).inet.port));
 	return tunables;

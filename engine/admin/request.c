@@ -7,7 +7,7 @@
 #include <jansson.h>
 
 #include "base/log.h"
-#include "engine/link/message.h"
+#include "engine/link/wire/lnet.h"
 
 #define LONGEST_DELAY_MS 3600000U
 #define SAME_RELEASE     "use the weftctl of the engine's release"

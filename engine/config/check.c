@@ -37,16 +37,11 @@ static bool is_own(const struct weft_engine_opts *opts, struct weft_nid nid)
 	return false;
 }
 
-static bool is_tcp_or_o2ib(struct weft_nid nid)
-{
-	return nid_type(nid) == NET_TCP || nid_type(nid) == NET_O2IB;
-}
-
 static bool is_neighbour(const struct weft_engine_opts *opts, struct weft_nid nid)
 {
 	/* An engine without NIDs only initiates, and can reach every network that has a driver. */
 	if (!opts->nid_count)
-		return is_tcp_or_o2ib(nid) || nid_type(nid) == NET_SHM;
+		return nid_driver(nid) && nid_type(nid) != NET_LO;
 	return !is_own(opts, nid) && local_nid_on(opts, nid_net(nid)) >= 0;
 }
 
@@ -110,7 +105,7 @@ static int check_peer(const struct report *report, const struct weft_peer *peer,
 			return REFUSE(
 				report, at,
 				"a peer has a zero NID before its last; list them from the start");
-		if (i < count && !is_tcp_or_o2ib(nid))
+		if (i < count && !(nid_driver(nid) && nid_is_on_network(nid)))
 			return REFUSE(report, at,
 			              "%s cannot be a configured peer's; give NIDs on tcp or o2ib",
 			              NID_TEXT(nid));

@@ -10,7 +10,7 @@
 #include "engine/link/hello.h"
 #include "engine/worker/engine.h"
 #include "mempool/pool.h"
-#include "pmd/shm/wire.h"
+#include "pmd/shm/shm.h"
 
 #define MIB     (UINT64_C(1) << 20)
 #define TIB     (UINT64_C(1) << 40)
@@ -117,7 +117,7 @@ const struct key config_keys[] = {
 
 	{"", "shm", MAPPING},
 	{"shm", "any_user", FLAG(ANY_USER)},
-	{"shm", "mailbox_memory", RANGE(BYTES, sizeof(struct shm_mailbox), TIB),
+	{"shm", "mailbox_memory", RANGE(BYTES, SHM_MAILBOX_BYTES, TIB),
 	 OPTION(mailbox_max_bytes, 256 * MIB)},
 	{"shm", "spare_mailboxes", RANGE(COUNT, 1, 4096), OPTION(spare_mailboxes, 2)},
 

@@ -11,12 +11,13 @@
 
 int weft_config_subnet(struct weft_nid nid, struct weft_subnet *out)
 {
-	const struct inet_subnet found = nid_is_on_network(nid)
+	const struct inet_subnet found = nid_has_ip(nid)
 	                                         ? inet_find_shared_subnet(inet_address_of(nid))
 	                                         : (struct inet_subnet){0};
 	struct weft_subnet subnet = {
 		.needs = (found.arp_flux ? WEFT_SUBNET_NEEDS_ARP : 0) |
-	                 (inet_subnet_lacks_route(&found, nid_type(nid) == NET_O2IB)
+	                 (inet_subnet_lacks_route(
+				  &found, nid_has_ip(nid) && nid_driver(nid)->needs_source_route)
 	                          ? WEFT_SUBNET_NEEDS_ROUTE
 	                          : 0),
 		.interface_index = found.index,

@@ -67,6 +67,17 @@ static const struct worker_hooks worker_hooks = {
 	.end_burst = burst_end,
 };
 
+static const struct link_upcalls link_upcalls = {
+	.eager = portals_take_eager,
+	.rendezvous = dispatch_rx,
+	.offer = portals_take_offer,
+	.opened = conn_on_opened,
+	.violation = conn_on_violation,
+	.closing = conn_on_closing,
+	.closed = conn_on_closed,
+	.unused = conn_on_unused,
+};
+
 static const struct peer_hooks peer_hooks = {
 	.conn_opened = conn_opened,
 	.conn_closing = conn_closing,
@@ -123,13 +134,15 @@ int worker_create(struct weft_engine *engine, int numa_node, struct weft_error *
 	worker->router = &layers->router;
 	engine->workers[engine->worker_count++] = worker;
 
+	link_worker_init(&worker->links, &link_upcalls, &worker->reactor, &worker->buffers,
+	                 &worker->stats, engine->opts.lazy_max_bytes / engine->opts.workers);
 	peer_tables_init(worker->peers, &peer_hooks);
 	worker->peers->link_config =
 		(struct link_config){.worker = &worker->links,
 	                             .timeout_ms = engine->opts.peer_timeout_ms,
 	                             .concurrent_sends = engine->opts.concurrent_sends,
-	                             .arrival_size = sizeof(struct rx),
-	                             .most_held = MOST_HELD_FOR(engine->opts.max_peer_ops)};
+	                             .rx_size = sizeof(struct rx),
+	                             .max_held = MOST_HELD_FOR(engine->opts.max_peer_ops)};
 	status = worker_init(worker, numa_node, error);
 	if (status)
 		return status;

@@ -207,7 +207,7 @@ void ni_monitor_refresh(struct weft_engine *engine)
 			continue;
 		if (ni->driver->control.follow_interfaces && !engine->environment.simulated_ns)
 			ni->driver->control.follow_interfaces(ni->device);
-		if (nid_is_on_network(nid))
+		if (nid_has_ip(nid))
 			follow_link(engine, &ni->health, inet_address_of(nid));
 		changed |= report(engine, &ni->health, NID_TEXT(nid), ni_status_of(engine, ni));
 	}

@@ -7,21 +7,8 @@
 #include "engine/control/control.h"
 #include "engine/net/incarnation.h"
 #include "pmd/inet/subnet.h"
-#include "pmd/loop/loop.h"
-#include "pmd/mlx5/mlx5.h"
-#include "pmd/shm/shm.h"
-#include "pmd/verbs/verbs.h"
-
-#define O2IB_PORT 987U
 
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
-
-static enum link_encoding encoding_of(struct weft_nid nid)
-{
-	return nid_type(nid) == NET_O2IB  ? ENCODING_O2IB
-	       : nid_type(nid) == NET_TCP ? ENCODING_SOCK
-	                                  : ENCODING_COMPACT;
-}
 
 static uint64_t start_time(const struct environment *environment)
 {
@@ -50,7 +37,8 @@ struct weft_process initiator_random_id(const struct weft_engine *engine)
 struct qp_device_config net_device_config(struct weft_engine *engine, struct weft_process self)
 {
 	const struct weft_engine_opts *opts = &engine->opts;
-	const uint16_t well_known = nid_type(self.nid) == NET_TCP ? SOCK_PORT : O2IB_PORT;
+	const struct net_driver *net = nid_driver(self.nid);
+	const uint16_t default_port = net ? net->port : 0;
 
 	return (struct qp_device_config){
 		.self = self,
@@ -63,7 +51,7 @@ struct qp_device_config net_device_config(struct weft_engine *engine, struct wef
 		.regions = &engine->regions,
 		.fabric = engine->environment.fabric,
 		.inet = {.exposure = opts->rdma_exposure,
-	                 .port = opts->port ? (uint16_t)opts->port : well_known,
+	                 .port = opts->port ? (uint16_t)opts->port : default_port,
 	                 .retries = (uint8_t)opts->rdma_retries,
 	                 .rnr_retries = (uint8_t)opts->rdma_rnr_retries,
 	                 .type_of_service = (uint8_t)opts->rdma_tos,
@@ -72,44 +60,30 @@ struct qp_device_config net_device_config(struct weft_engine *engine, struct wef
 	                         opts->flags & WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT}};
 }
 
-static int open_rdma(struct weft_engine *engine, struct reactor *here,
-                     const struct qp_device_config *config, struct qp_device **device,
-                     struct weft_error *error)
-{
-	const bool direct = engine->opts.rdma_driver == WEFT_RDMA_MLX5;
-	struct weft_error why;
-	int status;
-
-	if (direct && mlx5_driver.control.open(config, device, &why) == 0)
-		return 0;
-	status = verbs_driver.control.open(config, device, error);
-	/* Warn only if verbs worked. If both drivers failed, the verbs error says enough. */
-	if (direct && !status)
-		REACTOR_LOG(here, WEFT_LOG_WARNING, "using the verbs driver in place of mlx5: %s",
-		            why.text);
-	return status;
-}
-
 int net_open_device(struct weft_engine *engine, struct reactor *here,
                     const struct qp_device_config *config, struct qp_device **device,
                     struct weft_error *error)
 {
-	const uint32_t type = nid_type(config->self.nid);
+	const struct net_driver *net = nid_driver(config->self.nid);
+	struct weft_error why;
+	int status;
 
-	if (type == NET_LO)
-		return loop_driver.control.open(config, device, error);
-	if (type == NET_TCP)
-		return sock_driver.control.open(config, device, error);
-	if (type != NET_SHM && type != NET_O2IB)
-		return FAIL(
-			error, -EPROTONOSUPPORT,
-			"this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@tcp",
-			NID_TEXT(config->self.nid));
-	if (engine->environment.driver)
+	if (!net)
+		return nid_fail_without_driver(config->self.nid, error);
+	/* A simulation replaces every driver that has queue pairs to other engines. */
+	if (engine->environment.driver && net->driver && !net->driver->caps.local)
 		return engine->environment.driver->control.open(config, device, error);
-	if (type == NET_SHM)
-		return shm_driver.control.open(config, device, error);
-	return open_rdma(engine, here, config, device, error);
+
+	const bool direct = net->direct_driver && engine->opts.rdma_driver == WEFT_RDMA_MLX5;
+
+	if (direct && net->direct_driver->control.open(config, device, &why) == 0)
+		return 0;
+	status = link_driver_of(net)->control.open(config, device, error);
+	/* If both drivers fail, the direct one is not the cause, and one message is enough. */
+	if (direct && !status)
+		REACTOR_LOG(here, WEFT_LOG_WARNING, "using the verbs driver in place of mlx5: %s",
+		            why.text);
+	return status;
 }
 
 static int open_cqs(struct weft_engine *engine, struct ni *ni, struct weft_error *error)
@@ -129,7 +103,8 @@ static int open_cqs(struct weft_engine *engine, struct ni *ni, struct weft_error
 static void warn_of_shared_subnet(struct weft_engine *engine, struct weft_nid nid,
                                   const struct inet_subnet *subnet)
 {
-	const bool lacks_route = inet_subnet_lacks_route(subnet, nid_type(nid) == NET_O2IB);
+	const bool lacks_route =
+		inet_subnet_lacks_route(subnet, nid_driver(nid)->needs_source_route);
 
 	if (subnet->arp_flux || lacks_route)
 		REACTOR_LOG(
@@ -145,30 +120,24 @@ static void warn_of_shared_subnet(struct weft_engine *engine, struct weft_nid ni
 
 static struct link_end make_link_end(const struct weft_engine *engine, const struct ni *ni)
 {
-	static const struct {
-		uint16_t oldest;
-		uint16_t newest;
-	} versions[] = {[ENCODING_COMPACT] = {COMPACT_VERSION, COMPACT_VERSION},
-	                [ENCODING_O2IB] = {O2IB_OLD_VERSION, O2IB_VERSION},
-	                [ENCODING_SOCK] = {SOCK_OLD_VERSION, SOCK_VERSION}};
 	const struct environment *environment = &engine->environment;
 	const struct weft_engine_opts *opts = &engine->opts;
-	const enum link_encoding encoding = encoding_of(ni->self.nid);
-	struct link_end end = {.self = ni->self,
-	                       .best = {.version = versions[encoding].newest,
+	const struct link_ops *ops = link_ops_of(nid_driver(ni->self.nid));
+	struct link_end end = {.ops = ops,
+	                       .self = ni->self,
+	                       .best = {.version = ops->newest_version,
 	                                .depth = opts->queue_depth ? (uint16_t)opts->queue_depth
 	                                                           : ni->driver->caps.queue_depth,
 	                                .fragments = (uint16_t)opts->max_fragments},
-	                       .oldest_version = versions[encoding].oldest,
+	                       .oldest_version = ops->oldest_version,
 	                       .max_message = ni->driver->caps.max_message,
-	                       .encoding = (uint8_t)encoding,
 	                       .checksum = opts->flags & WEFT_ENGINE_CHECKSUM};
 
 	if (environment->oldest_version)
 		end.oldest_version = environment->oldest_version;
 	if (environment->newest_version)
 		end.best.version = environment->newest_version;
-	end.best.depth = hello_deepest(&end, end.best.version);
+	end.best.depth = hello_max_depth(&end, end.best.version);
 	return end;
 }
 
@@ -176,8 +145,7 @@ static struct link_end make_link_end(const struct weft_engine *engine, const str
 static int open_ni(struct weft_engine *engine, struct topology *topology, struct weft_process self,
                    bool listens, struct weft_error *error)
 {
-	const bool has_address =
-		listens && nid_is_on_network(self.nid) && !engine->environment.driver;
+	const bool has_address = listens && nid_has_ip(self.nid) && !engine->environment.driver;
 	const struct inet_subnet subnet =
 		has_address ? inet_find_shared_subnet(inet_address_of(self.nid))
 			    : (struct inet_subnet){0};
@@ -196,20 +164,19 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 		device->driver->control.follow_interfaces(device);
 	while (ni->device)
 		ni++;
-	/* On o2ib and tcp, marked bits in the incarnation tell peers that this is a weft node. */
 	*ni = (struct ni){.self = self,
 	                  .driver = device->driver,
 	                  .device = device,
 	                  .slot = (uint32_t)(ni - engine->nis),
-	                  .listens = listens,
-	                  .incarnation = encoding_of(self.nid) == ENCODING_COMPACT
-	                                         ? engine->started_ns
-	                                         : o2ib_incarnation(self.pid, engine->started_ns)};
+	                  .listens = listens};
 	ni->end = make_link_end(engine, ni);
+	ni->incarnation = ni->end.ops->kernel_peers
+	                          ? incarnation_marked(self.pid, engine->started_ns)
+	                          : engine->started_ns;
 	if (has_address && inet_find_interface(inet_address_of(self.nid), &found) == 0)
 		ni->netmask = found.netmask;
-	ni->must_dial = has_address && !inet_port_is_privileged(config.inet.port) &&
-	                inet_has_privileged_ports();
+	ni->must_dial = has_address && nid_driver(self.nid)->port &&
+	                !inet_port_is_privileged(config.inet.port) && inet_has_privileged_ports();
 	topology->nis[topology->ni_count++] = ni;
 	return open_cqs(engine, ni, error);
 }
@@ -246,17 +213,22 @@ void nis_close_unused(struct weft_engine *engine)
 	}
 }
 
+/* An engine without NIDs gets an NI on every type of network, or in a simulation on the first. */
 static int open_initiator(struct weft_engine *engine, struct weft_error *error)
 {
-	static const enum net_type networks[] = {NET_O2IB, NET_TCP};
-	struct weft_process self = initiator_random_id(engine);
-	int status = open_ni(engine, &engine->topology, self, false, error);
+	const struct weft_process id = initiator_random_id(engine);
+	int status = 0;
 
-	/* These NIs get address 0, since the real one depends on the peer that is dialled. */
-	for (size_t i = 0; i < ARRAY_SIZE(networks) && !status && !engine->environment.driver;
-	     i++) {
-		self.nid = nid_make(networks[i], 0, 0);
-		status = open_ni(engine, &engine->topology, self, false, error);
+	for (const struct net_driver *net = net_drivers; net->name[0] && !status; net++) {
+		/* An IP address stays zero, because it depends on the route to each peer. */
+		const uint32_t address =
+			net->address == NET_ADDRESS_NUMBER ? (uint32_t)id.nid.value : 0;
+		const struct weft_process self = {nid_make(net->type, 0, address), id.pid, 0};
+
+		if (net->type != NET_LO)
+			status = open_ni(engine, &engine->topology, self, false, error);
+		if (engine->environment.driver)
+			break;
 	}
 	return status;
 }

@@ -163,8 +163,7 @@ static bool drain_conn(struct conn *conn)
 		return conn->link.state > LINK_OPEN;
 	if (hello_is_from_weft(&conn->link.theirs) && !conn->drain_sent)
 		drain_send(conn, grace_ms(conn->worker));
-	return conn->drain_sent == conn->drain_ended && conn_is_drained(conn) &&
-	       !link_held(&conn->link);
+	return conn->drain_sent == conn->drain_ended && conn_is_drained(conn) && !conn->link.held;
 }
 
 static bool closing_conns_are_quiet(struct weft_worker *worker)

@@ -259,7 +259,7 @@ static void push_if_needed(struct peer_update *update)
 static bool is_alive_but_busy(const struct peer_ni *gateway)
 {
 	return gateway->open && hello_is_from_weft(&gateway->open->theirs) &&
-	       link_is_lively(gateway->open);
+	       link_heard_recently(gateway->open);
 }
 
 static void on_pinged(struct thread_msg *msg, struct reactor *here)

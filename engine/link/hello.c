@@ -1,12 +1,10 @@
-#include "engine/link/hello.h"
-
-#include "engine/link/o2ib.h"
+/* The rules of the connection handshake. */
+#include "engine/link/link.h"
 
 struct link_hello hello_request(const struct link_end *end, struct link_terms terms,
                                 struct weft_nid target, uint64_t target_incarnation)
 {
 	return (struct link_hello){.type = HELLO_REQUEST,
-	                           .encoding = end->encoding,
 	                           .checksum = end->checksum,
 	                           .terms = terms,
 	                           .max_message = end->max_message,
@@ -16,25 +14,25 @@ struct link_hello hello_request(const struct link_end *end, struct link_terms te
 	                           .target_incarnation = target_incarnation};
 }
 
-static bool speaks(const struct link_end *end, uint16_t version)
+static bool supports_version(const struct link_end *end, uint16_t version)
 {
 	return version >= end->oldest_version && version <= end->best.version;
 }
 
-/* o2iblnd's old version has one depth only. */
-static bool has_fixed_depth(enum link_encoding encoding, uint16_t version)
+static bool has_fixed_depth(const struct link_ops *ops, uint16_t version)
 {
-	return encoding == ENCODING_O2IB && version == O2IB_OLD_VERSION;
+	return ops->oldest_version_depth && version == ops->oldest_version;
 }
 
-uint16_t hello_deepest(const struct link_end *end, uint16_t version)
+uint16_t hello_max_depth(const struct link_end *end, uint16_t version)
 {
-	return has_fixed_depth(end->encoding, version) ? O2IB_OLD_DEPTH : end->best.depth;
+	return has_fixed_depth(end->ops, version) ? end->ops->oldest_version_depth
+	                                          : end->best.depth;
 }
 
-static uint16_t shallowest(enum link_encoding encoding, uint16_t version)
+static uint16_t min_depth(const struct link_ops *ops, uint16_t version)
 {
-	return has_fixed_depth(encoding, version) ? O2IB_OLD_DEPTH : LINK_MIN_DEPTH;
+	return has_fixed_depth(ops, version) ? ops->oldest_version_depth : LINK_MIN_DEPTH;
 }
 
 struct link_hello hello_answer(const struct link_end *end, const struct link_hello *request,
@@ -43,18 +41,18 @@ struct link_hello hello_answer(const struct link_end *end, const struct link_hel
 	struct link_hello answer = hello_request(end, reason ? end->best : request->terms,
 	                                         request->source.nid, request->incarnation);
 
-	if (reason && speaks(end, request->terms.version)) {
+	if (reason && supports_version(end, request->terms.version)) {
 		answer.terms.version = request->terms.version;
-		answer.terms.depth = hello_deepest(end, request->terms.version);
+		answer.terms.depth = hello_max_depth(end, request->terms.version);
 	}
 	answer.type = reason ? HELLO_REJECT : HELLO_ACCEPT;
 	answer.reason = (uint8_t)reason;
 	return answer;
 }
 
-static bool workable(const struct link_hello *hello)
+static bool terms_are_valid(const struct link_ops *ops, const struct link_hello *hello)
 {
-	return hello->terms.depth >= shallowest(hello->encoding, hello->terms.version) &&
+	return hello->terms.depth >= min_depth(ops, hello->terms.version) &&
 	       hello->terms.fragments > 0;
 }
 
@@ -68,23 +66,24 @@ enum link_reject hello_check_request(const struct link_end *end, const struct li
 	/* The network's type, which the top half of a NID holds beside its number. */
 	if (source >> 48 != end->self.nid.value >> 48)
 		return REJECT_FATAL;
-	if (!speaks(end, request->terms.version))
+	if (!supports_version(end, request->terms.version))
 		return REJECT_VERSION;
 	if (request->target_incarnation && request->target_incarnation != end->incarnation)
 		return REJECT_STALE;
-	if (request->type != HELLO_REQUEST || !workable(request))
+	if (request->type != HELLO_REQUEST || !terms_are_valid(end->ops, request))
 		return REJECT_FATAL;
-	if (request->terms.depth > hello_deepest(end, request->terms.version))
+	if (request->terms.depth > hello_max_depth(end, request->terms.version))
 		return REJECT_DEPTH;
 	if (request->terms.fragments > end->best.fragments)
 		return REJECT_FRAGMENTS;
 	return request->max_message > end->max_message ? REJECT_FATAL : LINK_ACCEPTED;
 }
 
-bool hello_check_acceptance(const struct link_hello *request, const struct link_hello *answer)
+bool hello_check_acceptance(const struct link_ops *ops, const struct link_hello *request,
+                            const struct link_hello *answer)
 {
 	return answer->type == HELLO_ACCEPT && answer->terms.version == request->terms.version &&
-	       workable(answer) && answer->terms.depth <= request->terms.depth &&
+	       terms_are_valid(ops, answer) && answer->terms.depth <= request->terms.depth &&
 	       answer->terms.fragments <= request->terms.fragments &&
 	       answer->max_message <= request->max_message && answer->incarnation != 0 &&
 	       answer->source.nid.value == request->target.value &&
@@ -110,21 +109,24 @@ bool hello_renegotiate(const struct link_end *end, const struct link_hello *reje
 	case REJECT_FATAL: /* all that an older listener knows to say of a newer version */
 		if (!lower(&terms->version, rejection->terms.version, end->oldest_version))
 			return false;
-		terms->depth = hello_deepest(end, terms->version);
+		terms->depth = hello_max_depth(end, terms->version);
 		return true;
 	case REJECT_FRAGMENTS:
 		return lower(&terms->fragments, rejection->terms.fragments, 1);
 	case REJECT_DEPTH:
 		return lower(&terms->depth, rejection->terms.depth,
-		             shallowest(end->encoding, terms->version));
+		             min_depth(end->ops, terms->version));
 	default:
 		return false;
 	}
 }
 
-bool hello_is_from_weft(const struct link_hello *hello)
+struct lnet_ends hello_ends(const struct link_hello *ours, const struct link_hello *theirs)
 {
-	return hello->encoding == ENCODING_COMPACT || o2ib_incarnation_is_weft(hello->incarnation);
+	return (struct lnet_ends){.self = ours->source,
+	                          .peer = theirs->source,
+	                          .incarnation = ours->incarnation,
+	                          .piece_mark = theirs->from_kernel ? 0 : LNET_PIECE};
 }
 
 const char *hello_explain(enum link_reject reason)

@@ -1,112 +1,80 @@
 /*
- * The link: o2iblnd's credit and rendezvous state machine, over any queue-pair driver. It makes
- * no system call, and its only clock is the reactor's.
+ * The link interface: what the engine asks of a connection to one peer NI, as struct lnet_lnd is
+ * in Lustre. A link carries LNet messages. The engine calls it through struct link_ops, and it
+ * reports to the engine through struct link_upcalls. protocols.c lists the implementations.
  *
- *   short PUT, REPLY, GET; ACK   IMMEDIATE
- *   long PUT or REPLY            PUT_REQ, then PUT_ACK, WRITE and PUT_DONE; or PUT_NAK
- *   the same, offered            PUT_REQ, then READ and PUT_NAK with the length
- *   long GET                     GET_REQ, then WRITE and GET_DONE
+ * To send, the engine fills in a struct xfer and calls link_send(). When a message arrives, the
+ * link reports its header. The engine either consumes the message during that upcall, or holds it
+ * as a struct xfer, later calls one of link_receive(), link_serve() and link_decline(), and last
+ * calls link_release().
  *
- * On TCP, sock/ stands behind the same calls and reports.
+ * A link belongs to one worker, and every call and upcall runs on that worker's thread.
  */
 #ifndef WEFT_LINK_LINK_H
 #define WEFT_LINK_LINK_H
 
-#include "engine/link/codec.h"
 #include "engine/link/hello.h"
 #include "mempool/pool.h"
+#include "pmd/drivers.h"
 
-/* What the links of one worker share. */
-struct link_worker {
-	struct list scheduled; /* have something to send or move */
-	struct list starved;   /* wait for a pool buffer */
-	struct reactor *reactor;
-	struct pool_cache *buffers;
-	struct weft_stats *stats;
-	uint64_t spool_room;       /* what is left of the allowance for parked PUTs */
-	struct list spool_waiters; /* bundles */
-	struct link_fragment fragments[LINK_MAX_FRAGMENTS]; /* of the message being read */
-};
+struct link;
+struct link_window;
+struct xfer;
+
+/* ---- Transfers ---- */
 
 enum xfer_role {
-	XFER_OUTGOING,
-	XFER_EAGER,      /* came as an IMMEDIATE */
-	XFER_RENDEZVOUS, /* came as a PUT_REQ or a GET_REQ, or on TCP ahead of its payload */
+	XFER_OUTGOING,   /* a message that this side sends */
+	XFER_EAGER,      /* a held message whose payload, if it has one, has arrived */
+	XFER_RENDEZVOUS, /* a held message whose data moves only after the engine supplies memory */
 };
 
-/* What a transfer waits for. Answers and local completions come in either order. */
+/* Bits of xfer.waiting. A transfer completes when none is left. */
 enum xfer_wait {
-	WAIT_TURN = 1U << 0,   /* on one of the link's queues */
-	WAIT_ANSWER = 1U << 1, /* the peer has its cookie, or its payload is in the stream */
-	WAIT_EXPOSE = 1U << 2,
-	WAIT_REVOKE = 1U << 3,
+	XFER_WAIT_QUEUE = 1U << 0,   /* the transfer is on one of its link's queues */
+	XFER_WAIT_PEER = 1U << 1,    /* the transfer has begun, and needs the peer to finish */
+	XFER_WAIT_PRIVATE = 1U << 2, /* a link may define its own bits from this one up */
 };
 
-struct xfer;
+#define XFER_PRIVATE_BYTES 120U
+
 typedef void xfer_fn(struct xfer *xfer);
 
-/* One LNet message on its way through a link. */
+/* One LNet message while a link sends or receives it. */
 struct xfer {
+	/* The engine sets these. */
 	struct lnet_header header;
-	struct span span;
-	xfer_fn *done; /* runs once, perhaps within the call that started the transfer */
+	struct span span; /* the source or the sink of the data */
+	xfer_fn *done; /* called once, possibly before the call that starts the transfer returns */
 
-	/* Results, for `done`. */
+	/* The link sets these results before it calls `done`. */
 	int status;
-	uint32_t moved;
-	bool sent; /* the peer may have seen the message */
+	uint32_t moved; /* payload bytes; zero after a failure */
+	bool sent;      /* the peer may have seen the message */
 
-	/* The link's own. */
+	/* The link sets these, and the engine may read them. */
 	uint8_t role;    /* enum xfer_role */
 	uint8_t waiting; /* enum xfer_wait */
-	bool exposed;
-	bool offered; /* the peer lets it be read */
-	bool holds_credit;
-	bool reported; /* its NAK or DONE has been queued */
-	uint32_t moves_pending;
+	bool overflow;   /* the held message was allocated outside the link's main slab */
 	struct link *link;
-	struct list turn;
-	struct list live;
-	struct link_cookie *cookie;
-	uint64_t peer_cookie;
-	struct qp_window window; /* ours */
-	void *bounce;
-	uint8_t *payload; /* of a held IMMEDIATE */
-	/* The peer's window, and how far into it the data has moved. */
-	uint64_t remote_key;
-	struct link_fragment remote;
-	struct link_fragment *remote_rest;
-	struct link_fragment *remote_list;
-	struct span unmoved;
-	/* On TCP. */
-	struct lane *lane; /* while its payload is the one being read or written there */
-	uint8_t *spool;    /* a parked PUT's payload */
-	bool parked;
-	bool allocated; /* and not from `arrivals`; on other links too */
+	struct list queue_node;
+	struct list live; /* on link.live */
+
+	/* Only the link implementation knows what is stored here. */
+	alignas(uint64_t) unsigned char priv[XFER_PRIVATE_BYTES];
 };
+
+/* ---- Links ---- */
 
 enum link_state {
 	LINK_DIALLING,
 	LINK_ACCEPTING,
 	LINK_OPEN,
-	LINK_CLOSING,
+	LINK_CLOSING, /* the driver or the peer may still touch the memory of transfers */
 	LINK_CLOSED,
 };
 
-/* Each of the peer's credits is with the peer, held by a message, withheld, or owed. */
-struct link_credits {
-	uint32_t send;     /* messages that this side may start */
-	uint32_t reserved; /* rendezvous whose answer it has room for */
-	uint32_t owed;     /* the next message returns these */
-	uint32_t peer;
-	uint32_t withheld; /* until answers that are queued here have gone */
-	uint32_t high_water;
-	/* Version 0x11 charges for a NOOP, and keeps its last credit for one. */
-	uint16_t noop_cost;
-	uint16_t kept; /* that credit, while it is here; `send` does not count it */
-};
-
-/* The part of its worker's counters that is one link's. */
+/* The traffic of one link. The worker's struct weft_stats has the sum over its links. */
 struct link_counts {
 	uint64_t messages_sent;
 	uint64_t bytes_sent;
@@ -115,6 +83,7 @@ struct link_counts {
 	uint64_t credit_stalls;
 };
 
+/* Add each counter of @p more to @p sum. */
 static inline void link_counts_add(struct link_counts *sum, const struct link_counts *more)
 {
 	sum->messages_sent += more->messages_sent;
@@ -124,165 +93,284 @@ static inline void link_counts_add(struct link_counts *sum, const struct link_co
 	sum->credit_stalls += more->credit_stalls;
 }
 
-/* Only the benchmark that measures what counting costs is built without it. */
+/* The benchmark that measures the cost of the counters builds a library without them. */
 #ifdef WEFT_UNCOUNTED
 #define COUNTING false
 #else
 #define COUNTING true
 #endif
 
-#define LINK_COUNT(link, counter, amount)                                                          \
-	do {                                                                                       \
-		const uint64_t counted = COUNTING ? (amount) : 0;                                  \
-                                                                                                   \
-		(link)->counts.counter += counted;                                                 \
-		(link)->worker->stats->counter += counted;                                         \
-	} while (0)
-
+/*
+ * The state that every link has. The implementation's own state follows it in memory, so the
+ * owner of a link must allocate link_ops.size bytes for it.
+ */
 struct link {
-	struct qp *qp;
-	const struct qp_driver *driver;
+	const struct link_ops *ops;
 	struct link_worker *worker;
-	struct link_credits credits;
-	/* Until the driver completes some; zero unless the link is open and not paused. */
-	uint32_t send_room;
-	uint32_t short_length; /* a PUT, REPLY or GET up to this long is always an IMMEDIATE */
-	uint8_t state;         /* enum link_state */
-	bool heard;            /* since the last tick */
-	bool spoke;
+	uint8_t state; /* enum link_state */
 	bool paused;
-	bool offers; /* a long PUT's sink may read its source */
-	struct link_terms terms;
-	uint32_t lowest_credits; /* before some came back */
-	struct link_counts counts;
-	struct bundle *bundle; /* on TCP */
-	struct list answers;   /* ACKs and REPLYs, which go first */
-	struct list requests;
-	struct codec codec;
-	struct slab arrivals; /* each starts with a struct xfer */
-
-	struct list sinks;  /* wait to be exposed */
-	struct list moving; /* have data to WRITE or READ */
-	struct list live;   /* every transfer that has started and is not done */
-	struct list scheduled;
-	struct list starved;
-	struct slab cookies;
-	struct slab payloads;
-	struct slab fragment_lists;
-	struct slab routed_arrivals; /* more of them, once a router has brought a request */
-	uint32_t most_held;
-	struct link_note *notes; /* a ring of messages that need no credit */
-	uint32_t first_note;
-	uint32_t note_count;
-	uint32_t concurrent_sends;
-	uint32_t sends_posted;
-	uint32_t sends_completed;
-	uint32_t noop_ends[2]; /* the send counts at which the last two NOOPs complete */
-	uint32_t windows;
-	uint32_t bounces;
-	bool keepalive_due;
-	uint32_t silent_ticks;
-	uint32_t unheard_ticks; /* whether or not it was expected to speak */
-	uint32_t timeout_ms;
-	struct timer tick;
-	struct link_early *early; /* came before the connection was established */
-	int failure;
+	bool rx_seen;      /* something has arrived since the last tick */
 	bool host_refused; /* the dial failed because nothing listens there, so the host is up */
+	int failure;       /* why the link is closing: a negative errno */
+	uint32_t held;     /* received messages that the engine has not released */
+	uint32_t max_eager_get; /* see link_get_is_direct() */
+	struct link_counts counts;
+	struct link_terms terms;
+	struct qp_privileges privileges; /* valid once the link is open */
+	struct list live;                /* every transfer that has started and is not done */
+	struct list scheduled;           /* on link_worker.scheduled */
+	struct list starved;             /* on link_worker.starved */
+
+	/* Keepalives and the peer timeout. */
+	struct timer tick;
+	uint32_t timeout_ms;
+	uint32_t
+		silent_ticks; /* consecutive ticks without traffic that the peer should have sent */
+	uint32_t
+		unheard_ticks; /* the same, expected or not; zero if the link does not count them */
+
 	struct link_hello ours;
-	struct link_hello theirs; /* of type HELLO_REJECT if that is how the link failed */
+	struct link_hello theirs; /* has type HELLO_REJECT if the peer rejected the connection */
 };
 
+/* What link_ops.dial() and link_ops.accept() need besides the hellos. */
 struct link_config {
+	const struct link_ops *ops;
 	struct link_worker *worker;
 	struct qp_cq *cq;
 	uint32_t timeout_ms;
-	uint32_t concurrent_sends; /* zero: the agreed depth */
-	uint32_t arrival_size;
-	uint32_t most_held; /* on TCP, and from a router */
+	uint32_t concurrent_sends; /* zero means the negotiated queue depth */
+	uint32_t rx_size;  /* bytes to allocate for a held message, starting with its struct xfer */
+	uint32_t max_held; /* limit on held messages where credits set none */
 	bool paused;
 };
 
-/* ---- Calls from above ---- */
+/* A snapshot of a link's flow control, for reports. */
+struct link_status {
+	uint32_t queued;         /* messages that wait for a credit or for room to send */
+	uint32_t credits;        /* send credits available now */
+	uint32_t lowest_credits; /* the fewest that have ever been available */
+};
 
-void link_worker_init(struct link_worker *worker, struct reactor *reactor,
-                      struct pool_cache *buffers, struct weft_stats *stats, uint64_t spool_bytes);
-/* Give each scheduled link one turn. */
+/* What an unfinished transfer on an open, unpaused link waits for, for reports. */
+enum link_wait {
+	LINK_WAITS_FOR_DATA,
+	LINK_WAITS_FOR_ROOM,
+	LINK_WAITS_FOR_ANSWER,
+	LINK_WAITS_FOR_CREDIT,
+	LINK_WAITS_FOR_BUFFER,
+};
+
+/* One link protocol. An operation without a comment is described at its link_*() wrapper below. */
+struct link_ops {
+	/* The data path. */
+	void (*send)(struct link *link, struct xfer *xfer);
+	bool (*try_send)(struct link *link, const struct lnet_header *header,
+	                 const struct span *payload);
+	struct xfer *(*hold_rx)(struct link *link, const struct lnet_header *header,
+	                        const uint8_t *payload);
+	void (*receive)(struct xfer *xfer);
+	/* Optional: needed only by a link that reports GETs through link_upcalls.rendezvous(). */
+	void (*serve)(struct xfer *xfer);
+	void (*decline)(struct xfer *xfer, int status);
+	void (*release)(struct xfer *xfer);
+	void (*abort)(struct xfer *xfer, int status);
+	void (*park)(struct xfer *xfer);              /* optional */
+	bool (*peer_writes)(const struct xfer *xfer); /* optional */
+	/* Optional: take an event that the driver's poll() returned for this link's queue pair. */
+	void (*handle)(struct link *link, const struct qp_event *event);
+	/* Optional: do the work for which the link put itself on link_worker.scheduled. */
+	void (*progress)(struct link *link);
+
+	/*
+	 * dial() and accept() initialise @p link and start the handshake. They return zero or
+	 * -ENOMEM. After zero, accept() owns @p request, and the `closed` upcall is sure to follow
+	 * eventually.
+	 */
+	int (*dial)(struct link *link, const struct link_config *config,
+	            const struct link_hello *request);
+	int (*accept)(struct link *link, const struct link_config *config,
+	              struct qp_request *request, const struct link_hello *theirs,
+	              const struct link_hello *ours);
+	/* Optional: take @p request and return true if it is a further connection of @p link. */
+	bool (*join)(struct link *link, struct qp_request *request);
+	/* Start closing. Only link_close() calls this. */
+	void (*disconnect)(struct link *link);
+	/* Act on a new value of link.paused. Only link_pause() calls this. */
+	void (*pause)(struct link *link);
+	/* Whether the link's own queues are empty. Only link_idle() calls this. */
+	bool (*flushed)(const struct link *link);
+	/* Free what the link has allocated, after the `unused` upcall. */
+	void (*fini)(struct link *link);
+
+	/* Convert a hello to and from a connection's private data. False means malformed. */
+	struct qp_private (*encode_hello)(const struct link_hello *hello);
+	bool (*decode_hello)(const struct qp_private *from, struct link_hello *hello);
+
+	/* For reports. status() stops counting each queue at @p most messages. */
+	struct link_status (*status)(const struct link *link, uint32_t most);
+	enum link_wait (*waits_for)(const struct xfer *xfer);
+	/* What one link costs, its driver's share included. @p rx_size is as in struct link_config.
+	 */
+	struct qp_cost (*estimate)(const struct qp_driver *driver, uint32_t depth,
+	                           uint32_t rx_size);
+
+	uint32_t size; /* of struct link and the private state that follows it */
+	/* Set by a link that does its own I/O. The others use the driver of their network. */
+	const struct qp_driver *driver;
+	uint16_t oldest_version;
+	uint16_t newest_version;
+	uint16_t oldest_version_depth; /* if not zero, the only queue depth of the oldest version */
+	bool has_credits;              /* the queue depth and the credits in link_status apply */
+	/* The peer may be a Lustre kernel, so weft marks its incarnations: see wire/incarnation.h.
+	 */
+	bool kernel_peers;
+	/* A kernel accepts only one link from each peer, so only one worker may connect to it. */
+	bool one_link_per_kernel;
+};
+
+/* How links report to the engine. */
+struct link_upcalls {
+	/*
+	 * A whole message has arrived. @p payload is valid only during the call. Returns whether
+	 * the engine kept the message with link_hold_rx().
+	 */
+	bool (*eager)(struct link *link, const struct lnet_header *header, const uint8_t *payload);
+	/* A header has arrived without its data. The message is already held. */
+	void (*rendezvous)(struct xfer *xfer);
+	/*
+	 * A PUT has arrived whose payload can be read from @p source during the call. If this
+	 * returns false, `rendezvous` follows. Otherwise @p held says whether link_hold_rx() was
+	 * called.
+	 */
+	bool (*offer)(struct link *link, const struct lnet_header *header,
+	              const struct link_window *source, bool *held);
+
+	/* The handshake has completed. */
+	void (*opened)(struct link *link);
+	/* The peer has broken the protocol, and the link is about to close. */
+	void (*violation)(struct link *link, const char *what);
+	/* The link has entered LINK_CLOSING, for the reason in link.failure. */
+	void (*closing)(struct link *link);
+	/* Every started transfer is done. Held eager messages can still be received. */
+	void (*closed)(struct link *link);
+	/* The link is closed and no message is held, so its owner can free it. */
+	void (*unused)(struct link *link);
+};
+
+/* What all links of one worker share. */
+struct link_worker {
+	struct list scheduled; /* links that wait for a call of link_ops.progress() */
+	struct list starved;   /* links that wait for a pool buffer */
+	struct reactor *reactor;
+	struct pool_cache *buffers;
+	struct weft_stats *stats;
+	struct link_upcalls up;
+	uint64_t park_room;       /* bytes that links may still allocate for parked PUTs */
+	struct list park_waiters; /* links that wait for park_room to grow */
+};
+
+/* The link protocol that the table of drivers names for @p net. */
+const struct link_ops *link_ops_of(const struct net_driver *net);
+
+/* The driver that opens the devices of @p net: the link's own, or else the one in the table. */
+const struct qp_driver *link_driver_of(const struct net_driver *net);
+
+/* @p park_bytes limits the memory that the worker's links allocate for parked PUTs. */
+void link_worker_init(struct link_worker *worker, const struct link_upcalls *upcalls,
+                      struct reactor *reactor, struct pool_cache *buffers, struct weft_stats *stats,
+                      uint64_t park_bytes);
+/* Let each scheduled link make progress once. */
 void link_worker_run(struct link_worker *worker);
+/* Schedule the links that were waiting for a pool buffer. */
 void link_worker_buffers_available(struct link_worker *worker);
 
-/* Both give -ENOMEM or zero. After zero, link_on_closed() is sure to follow some day. */
-int link_dial(struct link *link, const struct link_config *config,
-              const struct link_hello *request);
-int link_accept(struct link *link, const struct link_config *config, struct qp_request *request,
-                const struct link_hello *theirs, const struct link_hello *ours);
-/* Every transfer then ends with @p status. */
+/* Start closing the link, unless it is closing already. Its transfers will fail with @p status. */
 void link_close(struct link *link, int status);
+/* Stop or restart traffic. A paused link still sends keepalives. */
 void link_pause(struct link *link, bool paused);
-/* After link_on_unused(). */
-void link_fini(struct link *link);
-/* Whether closing now would lose nothing. */
+/* Whether closing the link now would lose nothing that was sent or is being received. */
 bool link_idle(const struct link *link);
 
-/* Messages that the layer above has not released, on a link with credits. */
-static inline uint32_t link_held(const struct link *link)
-{
-	return link->arrivals.in_use + link->routed_arrivals.in_use;
-}
-
-/* Messages that wait for a credit or for room, counting each queue up to @p most. */
-uint32_t link_count_queued(const struct link *link, uint32_t most);
-
-/* Whether a peer that sends keepalives has been heard of late. A TCP link would have closed. */
-static inline bool link_is_lively(const struct link *link)
+/* Whether the peer, if it sends keepalives, has been heard from in the last few ticks. */
+static inline bool link_heard_recently(const struct link *link)
 {
 	return link->unheard_ticks < 3;
 }
 
-/* Any event of the link's queue pair. */
-void link_handle(struct link *link, const struct qp_event *event);
+/* Send `header`. `span` is the payload, or for a GET the sink. */
+static inline void link_send(struct link *link, struct xfer *xfer)
+{
+	link->ops->send(link, xfer);
+}
 
-/* Send `header`, with `span` as its payload or as a GET's sink. */
-void link_send(struct link *link, struct xfer *xfer);
-/* Whether a finished GET has its data already, so that no REPLY will come. */
-bool link_get_was_direct(const struct xfer *xfer);
-/* End a started transfer soon. May close the link if the driver has no other way. */
-void link_abort(struct xfer *xfer, int status);
+/* Send a short message without a transfer, if it can be copied out now. Returns whether it was. */
+static inline bool link_try_send(struct link *link, const struct lnet_header *header,
+                                 const struct span *payload)
+{
+	return link->ops->try_send(link, header, payload);
+}
 
-/* Keep the IMMEDIATE that is being reported, and its credit. @p payload may be NULL. */
-struct xfer *link_hold(struct link *link, const struct lnet_header *header, const uint8_t *payload);
-/* Within link_on_offer(). On false the sink is undefined, and the long way will say why. */
-bool link_read_offer(struct link *link, const struct link_window *offer, const struct span *sink);
-/* A held PUT will wait a long time, and should not hold up what comes after it. */
-void link_park(struct xfer *xfer);
 /*
- * Whether link_receive() would have the peer write the payload. The peer may then report bytes that
- * it has not written, and the sink keeps what it held.
+ * Whether the target of this GET writes straight into the sink, so that the data is there when the
+ * transfer is done and no REPLY follows. A router has no sink to write into.
  */
-bool link_peer_writes(const struct xfer *xfer);
-/* Take a held message's payload into `span`. */
-void link_receive(struct xfer *xfer);
-/* Answer a held GET from `span`. */
+static inline bool link_get_is_direct(const struct xfer *xfer)
+{
+	return xfer->header.length > xfer->link->max_eager_get && !lnet_is_routed(&xfer->header);
+}
+
+/* Make a started transfer finish soon with @p status. This may have to close the link. */
+static inline void link_abort(struct xfer *xfer, int status)
+{
+	xfer->link->ops->abort(xfer, status);
+}
+
+/*
+ * During an `eager` or `offer` upcall, keep the message for later. This cannot fail. @p payload
+ * is copied, or is NULL if the caller will not need it.
+ */
+static inline struct xfer *link_hold_rx(struct link *link, const struct lnet_header *header,
+                                        const uint8_t *payload)
+{
+	return link->ops->hold_rx(link, header, payload);
+}
+
+/* Tell the link that a held PUT may wait for long, and should not block the messages behind it. */
+static inline void link_park(struct xfer *xfer)
+{
+	if (xfer->link->ops->park)
+		xfer->link->ops->park(xfer);
+}
+
+/*
+ * Whether link_receive() would let the peer write into the sink. Such a peer can report bytes that
+ * it never wrote, which leaves the sink's old contents in place.
+ */
+static inline bool link_peer_writes(const struct xfer *xfer)
+{
+	return xfer->link->ops->peer_writes && xfer->link->ops->peer_writes(xfer);
+}
+
+/* Receive the payload of a held PUT or REPLY into `span`, and then call `done`. */
+static inline void link_receive(struct xfer *xfer)
+{
+	xfer->link->ops->receive(xfer);
+}
+
+/* Answer a held GET with the data in `span`, and then call `done`. */
 void link_serve(struct xfer *xfer);
-/* Do neither. This ends at once, and does not call `done`. */
-void link_decline(struct xfer *xfer, int status);
-/* A held message may then carry its answer with link_send(). Last of all, give it back. */
+
+/* Discard a held message, without calling `done`. A peer that waits for it is told @p status. */
+static inline void link_decline(struct xfer *xfer, int status)
+{
+	xfer->link->ops->decline(xfer, status);
+}
+
+/*
+ * Free a held message. Between being received or declined and being released, its struct xfer may
+ * be passed to link_send() to carry the answer.
+ */
 void link_release(struct xfer *xfer);
-
-/* ---- Reports, which the layer above defines ---- */
-
-void link_on_open(struct link *link);
-/* Returns whether it called link_hold(). @p payload is valid during the call. */
-bool link_on_immediate(struct link *link, const struct lnet_header *header, const uint8_t *payload);
-/* Whether it took the whole of an offered PUT with link_read_offer(). It may link_hold() too. */
-bool link_on_offer(struct link *link, const struct link_message *message, bool *held);
-/* A PUT_REQ or GET_REQ, already held. */
-void link_on_rendezvous(struct xfer *xfer);
-void link_on_closing(struct link *link);
-/* Every started transfer is done. Held IMMEDIATEs can still be received. */
-void link_on_closed(struct link *link);
-/* Closed, and nothing is held any more. */
-void link_on_unused(struct link *link);
-/* The peer broke the protocol, and the link is about to close. */
-void link_on_violation(struct link *link, const char *what);
 
 #endif

@@ -6,7 +6,8 @@
 #ifndef WEFT_NET_INCARNATION_H
 #define WEFT_NET_INCARNATION_H
 
-#include "engine/link/o2ib.h"
+#include "engine/link/link.h"
+#include "engine/link/wire/incarnation.h"
 #include "engine/net/nid.h"
 
 #define INCARNATION_RESET_BITS 16U
@@ -17,8 +18,10 @@
  */
 static inline uint64_t incarnation_start(struct weft_process id, uint64_t incarnation)
 {
-	if ((id.pid & WEFT_PID_INITIATOR) ||
-	    (nid_type(id.nid) != NET_SHM && !o2ib_incarnation_is_weft(incarnation)))
+	const struct net_driver *net = nid_driver(id.nid);
+	const bool may_be_kernel = !net || link_ops_of(net)->kernel_peers;
+
+	if ((id.pid & WEFT_PID_INITIATOR) || (may_be_kernel && !incarnation_is_marked(incarnation)))
 		return 0;
 	/* Drop the top four bits, which mark a weft node on o2ib and tcp, and the reset count. */
 	return incarnation << 4 >> (4 + INCARNATION_RESET_BITS);

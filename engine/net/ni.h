@@ -4,7 +4,7 @@
 
 #include <net/if.h>
 
-#include "engine/link/hello.h"
+#include "engine/link/link.h"
 #include "engine/net/nid.h"
 #include "pmd/qp.h"
 

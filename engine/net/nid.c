@@ -11,17 +11,34 @@
 
 #include "base/log.h"
 
-static const struct net_kind {
-	const char *name;
-	enum net_type type;
-	bool dotted;
-	const char *example;
-} kinds[] = {
-	{"shm", NET_SHM, false, "7@shm"},
-	{"lo", NET_LO, false, "0@lo"},
-	{"tcp", NET_TCP, true, "192.0.2.1@tcp"},
-	{"o2ib", NET_O2IB, true, "192.0.2.1@o2ib"},
-};
+#define NAMES_TEXT 128U
+
+/* The row whose name is the longest prefix of @p text, or NULL. */
+static const struct net_driver *find_by_name(const char *text)
+{
+	const struct net_driver *found = NULL;
+
+	for (const struct net_driver *net = net_drivers; net->name[0]; net++)
+		if (strncasecmp(text, net->name, strlen(net->name)) == 0 &&
+		    (!found || strlen(net->name) > strlen(found->name)))
+			found = net;
+	return found;
+}
+
+/* List the names of the networks for an error message, as in "shm, tcp or o2ib". */
+static const char *list_names(bool with_lo, char text[NAMES_TEXT])
+{
+	text[0] = 0;
+	for (const struct net_driver *net = net_drivers; net->name[0]; net++) {
+		const size_t length = strlen(text);
+		const char *separator = net[1].name[0] ? ", " : " or ";
+
+		if (with_lo || net->type != NET_LO)
+			(void)snprintf(text + length, NAMES_TEXT - length, "%s%s",
+			               length ? separator : "", net->name);
+	}
+	return text;
+}
 
 static bool parse_number(const char *text, uint32_t max, uint32_t *number)
 {
@@ -31,75 +48,80 @@ static bool parse_number(const char *text, uint32_t max, uint32_t *number)
 	return *text && !text[strspn(text, "0123456789")] && value <= max;
 }
 
-static bool parse_address(const struct net_kind *kind, const char *text, uint32_t *address)
+static bool parse_address(const struct net_driver *net, const char *text, uint32_t *address)
 {
-	struct in_addr dotted;
+	struct in_addr ip;
 
-	if (!kind->dotted)
-		return parse_number(text, kind->type == NET_LO ? 0 : UINT32_MAX, address);
-	if (inet_pton(AF_INET, text, &dotted) != 1)
+	if (net->address != NET_ADDRESS_IPV4)
+		return parse_number(text, net->address == NET_ADDRESS_ZERO ? 0 : UINT32_MAX,
+		                    address);
+	if (inet_pton(AF_INET, text, &ip) != 1)
 		return false;
-	*address = ntohl(dotted.s_addr);
+	*address = ntohl(ip.s_addr);
 	return true;
 }
 
-static int parse_parts(const struct net_kind *kind, const char *text, const char *at,
-                       struct weft_nid *nid, struct weft_error *error)
+/* Parse the optional number that follows the name of @p net in @p text. */
+static bool parse_net_number(const struct net_driver *net, const char *text, uint32_t *number)
 {
-	const char *number_text = at + 1 + strlen(kind->name);
-	char address_text[WEFT_NID_TEXT] = {0};
-	uint32_t number = 0;
-	uint32_t address;
+	const char *digits = text + strlen(net->name);
 
-	if ((size_t)(at - text) < sizeof(address_text))
-		memcpy(address_text, text, (size_t)(at - text));
-	if (!parse_address(kind, address_text, &address))
-		return FAIL(error, -EINVAL, "NID '%.64s' has a wrong address; write it like %s",
-		            text, kind->example);
-	if (*number_text &&
-	    (kind->type == NET_LO || !parse_number(number_text, UINT16_MAX, &number)))
-		return FAIL(error, -EINVAL,
-		            "NID '%.64s' has a wrong network number; write it like %s%s", text,
-		            kind->example, kind->type == NET_LO ? "" : ", or add 0 to 65535");
-	*nid = nid_make(kind->type, (uint16_t)number, address);
-	return 0;
+	*number = 0;
+	return !*digits ||
+	       (net->address != NET_ADDRESS_ZERO && parse_number(digits, UINT16_MAX, number));
 }
 
 int weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_error *error)
 {
+	static const char *const examples[] = {[NET_ADDRESS_NUMBER] = "7",
+	                                       [NET_ADDRESS_IPV4] = "192.0.2.1",
+	                                       [NET_ADDRESS_ZERO] = "0"};
 	const char *at = text ? strchr(text, '@') : NULL;
+	const struct net_driver *net = at ? find_by_name(at + 1) : NULL;
+	char address_text[WEFT_NID_TEXT] = {0};
+	char names[NAMES_TEXT];
+	uint32_t address;
+	uint32_t number;
 
 	if (!at)
 		return FAIL(error, -EINVAL,
 		            "'%.64s' is not a NID; write address@network, like 7@shm",
 		            text ? text : "");
-	for (const struct net_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++)
-		if (strncasecmp(at + 1, kind->name, strlen(kind->name)) == 0)
-			return parse_parts(kind, text, at, nid, error);
-	return FAIL(error, -EINVAL,
-	            "NID '%.64s' names an unknown network; use shm, lo, tcp or o2ib, like 7@shm",
-	            text);
+	if (!net)
+		return FAIL(error, -EINVAL,
+		            "NID '%.64s' names an unknown network; use %s, like 7@shm", text,
+		            list_names(true, names));
+	if ((size_t)(at - text) < sizeof(address_text))
+		memcpy(address_text, text, (size_t)(at - text));
+	if (!parse_address(net, address_text, &address))
+		return FAIL(error, -EINVAL, "NID '%.64s' has a wrong address; write it like %s@%s",
+		            text, examples[net->address], net->name);
+	if (!parse_net_number(net, at + 1, &number))
+		return FAIL(error, -EINVAL,
+		            "NID '%.64s' has a wrong network number; write it like %s@%s%s", text,
+		            examples[net->address], net->name,
+		            net->address == NET_ADDRESS_ZERO ? "" : ", or add 0 to 65535");
+	*nid = nid_make(net->type, (uint16_t)number, address);
+	return 0;
 }
 
-static bool parse_net(const char *text, uint32_t *net)
+/* Parse a network that a route can lead to. */
+static bool parse_net(const char *text, uint32_t *parsed)
 {
-	for (const struct net_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++) {
-		const size_t length = strlen(kind->name);
-		uint32_t number = 0;
+	const struct net_driver *net = find_by_name(text);
+	uint32_t number;
 
-		if (kind->type == NET_LO || strncasecmp(text, kind->name, length) != 0 ||
-		    (text[length] && !parse_number(text + length, UINT16_MAX, &number)))
-			continue;
-		*net = nid_net(nid_make(kind->type, (uint16_t)number, 0));
-		return true;
-	}
-	return false;
+	if (!net || net->type == NET_LO || !parse_net_number(net, text, &number))
+		return false;
+	*parsed = nid_net(nid_make(net->type, (uint16_t)number, 0));
+	return true;
 }
 
 int weft_route_parse(const char *text, struct weft_route *route, struct weft_error *error)
 {
 	struct weft_route parsed = {0};
 	char copy[3 * WEFT_NID_TEXT];
+	char names[NAMES_TEXT];
 	char *rest = copy;
 	const char *net;
 	const char *gateway;
@@ -115,8 +137,8 @@ int weft_route_parse(const char *text, struct weft_route *route, struct weft_err
 	gateway = strsep(&rest, ":");
 	if (!parse_net(net, &parsed.net))
 		return FAIL(error, -EINVAL,
-		            "route '%s' names an unknown network; use tcp, o2ib or shm, like tcp1",
-		            text);
+		            "route '%s' names an unknown network; use %s, like tcp1", text,
+		            list_names(false, names));
 	if (rest && !parse_number(rest, UINT32_MAX, &parsed.priority))
 		return FAIL(
 			error, -EINVAL,
@@ -137,23 +159,29 @@ const char *net_format(uint32_t net, char text[WEFT_NID_TEXT])
 
 const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT])
 {
-	const struct in_addr dotted = {htonl((uint32_t)nid.value)};
+	const struct net_driver *net = nid_driver(nid);
+	const struct in_addr ip = {htonl((uint32_t)nid.value)};
 	char address[INET_ADDRSTRLEN];
 
-	for (const struct net_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++) {
-		if (kind->type != nid_type(nid))
-			continue;
-		if (kind->dotted)
-			inet_ntop(AF_INET, &dotted, address, sizeof(address));
-		else
-			(void)snprintf(address, sizeof(address), "%u", (uint32_t)nid.value);
-		/* A precision of zero prints nothing for network 0. */
-		(void)snprintf(text, WEFT_NID_TEXT, "%s@%.4s%.0u", address, kind->name,
-		               (uint16_t)nid_net(nid));
+	if (!net) {
+		(void)snprintf(text, WEFT_NID_TEXT, "0x%016" PRIx64, nid.value);
 		return text;
 	}
-	(void)snprintf(text, WEFT_NID_TEXT, "0x%016" PRIx64, nid.value);
+	if (net->address == NET_ADDRESS_IPV4)
+		inet_ntop(AF_INET, &ip, address, sizeof(address));
+	else
+		(void)snprintf(address, sizeof(address), "%u", (uint32_t)nid.value);
+	/* A precision of zero prints nothing for network 0. */
+	(void)snprintf(text, WEFT_NID_TEXT, "%s@%s%.0u", address, net->name,
+	               (uint16_t)nid_net(nid));
 	return text;
+}
+
+int nid_fail_without_driver(struct weft_nid nid, struct weft_error *error)
+{
+	return FAIL(error, -EPROTONOSUPPORT,
+	            "this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@tcp",
+	            NID_TEXT(nid));
 }
 
 const char *weft_process_format(struct weft_process process, char text[WEFT_PROCESS_TEXT])

@@ -1,50 +1,61 @@
-/* The parts of a NID. */
+/* The parts of a NID: a 16-bit network type, a 16-bit network number and a 32-bit address. */
 #ifndef WEFT_NET_NID_H
 #define WEFT_NET_NID_H
 
-#include <stdbool.h>
+#include "pmd/drivers.h"
 
-#include <weft/weft.h>
-
-/* LNet's numbers, and one that it does not use for shared memory. */
-enum net_type {
-	NET_TCP = 2,
-	NET_O2IB = 5,
-	NET_LO = 9,
-	NET_SHM = 240,
-};
-
-static inline struct weft_nid nid_make(enum net_type type, uint16_t number, uint32_t address)
+/* Put a NID together. @p type is an enum net_type, or another number from the table of drivers. */
+static inline struct weft_nid nid_make(uint32_t type, uint16_t number, uint32_t address)
 {
 	return (struct weft_nid){(uint64_t)type << 48 | (uint64_t)number << 32 | address};
 }
 
+/* The type of the NID's network. */
 static inline uint32_t nid_type(struct weft_nid nid)
 {
 	return (uint32_t)(nid.value >> 48);
 }
 
-/* The type and the number together. */
+/* The NID's network: its type and its number together. */
 static inline uint32_t nid_net(struct weft_nid nid)
 {
 	return (uint32_t)(nid.value >> 32);
 }
 
-/* Whether it means the same on every host. */
-static inline bool nid_is_on_network(struct weft_nid nid)
+/* The row of the table of drivers for the NID's network, or NULL if weft has no driver for it. */
+static inline const struct net_driver *nid_driver(struct weft_nid nid)
 {
-	return nid_type(nid) && nid_type(nid) != NET_LO && nid_type(nid) < NET_SHM;
+	return net_driver_find(nid_type(nid));
 }
 
+/* Whether the NID names the same node on every host. The network need not be one that weft knows.
+ */
+static inline bool nid_is_on_network(struct weft_nid nid)
+{
+	return nid_type(nid) && nid_type(nid) != NET_LO && nid_type(nid) < NET_FIRST_HOST_LOCAL;
+}
+
+/* Whether the NID's address is an IPv4 address. */
+static inline bool nid_has_ip(struct weft_nid nid)
+{
+	const struct net_driver *net = nid_driver(nid);
+
+	return net && net->address == NET_ADDRESS_IPV4;
+}
+
+/* Whether two processes have the same NID and PID. */
 static inline bool process_equal(struct weft_process a, struct weft_process b)
 {
 	return a.nid.value == b.nid.value && a.pid == b.pid;
 }
 
-/* A network's name, such as "tcp1", somewhere in @p text. */
+/* Say in @p error that nid_driver() has found no driver, and return -EPROTONOSUPPORT. */
+int nid_fail_without_driver(struct weft_nid nid, struct weft_error *error);
+
+/* Format a network's name, such as "tcp1". The result points into @p text, not at its start. */
 const char *net_format(uint32_t net, char text[WEFT_NID_TEXT]);
 
-/* For one call of a log function. */
+/* Text for an argument of printf(). It is valid until the end of the enclosing block. */
 #define NID_TEXT(nid)         weft_nid_format(nid, (char[WEFT_NID_TEXT]){0})
 #define NET_TEXT(net)         net_format(net, (char[WEFT_NID_TEXT]){0})
 #define PROCESS_TEXT(process) weft_process_format(process, (char[WEFT_PROCESS_TEXT]){0})

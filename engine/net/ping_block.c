@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/abi/sized.h"
-#include "engine/link/bytes.h"
+#include "engine/link/wire/bytes.h"
 #include "engine/net/nid.h"
 
 #define PING_MAGIC    0x70696e67U

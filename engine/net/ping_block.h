@@ -5,7 +5,7 @@
 #ifndef WEFT_NET_PING_BLOCK_H
 #define WEFT_NET_PING_BLOCK_H
 
-#include "engine/link/message.h"
+#include "engine/link/wire/lnet.h"
 
 #define PING_HAS_STATUS  0x02U
 #define PING_NO_ROUTING  0x04U

@@ -12,6 +12,7 @@ static struct link_config config_for(const struct weft_worker *worker,
 {
 	struct link_config config = worker->peers->link_config;
 
+	config.ops = worker_ni->ni->end.ops;
 	config.cq = worker_ni->poller.cq;
 	config.paused = worker_ni->paused;
 	return config;
@@ -42,7 +43,7 @@ static struct conn *conn_new(struct weft_worker *worker, const struct worker_ni 
 		            worker->index);
 		return NULL;
 	}
-	return aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(struct conn), CACHE_LINE));
+	return aligned_alloc(CACHE_LINE, conn_size(worker_ni->ni->end.ops));
 }
 
 static void conn_register(struct conn *conn, struct peer_ni *peer_ni, struct worker_ni *worker_ni,
@@ -88,7 +89,7 @@ int conn_dial(struct peer_ni *peer_ni)
 	struct conn *conn = conn_new(worker, worker_ni);
 	struct conn_record *record = local ? NULL : conn_record_new(worker, peer_ni->node.id);
 
-	if (!conn || (!local && !record) || link_dial(&conn->link, &config, &request) != 0) {
+	if (!conn || (!local && !record) || end.ops->dial(&conn->link, &config, &request) != 0) {
 		free(conn);
 		conn_record_free(record);
 		return -ENOMEM;
@@ -106,7 +107,7 @@ void conn_reject(struct weft_worker *worker, const struct worker_ni *worker_ni,
 {
 	const struct link_end end = ni_link_end(worker_ni->ni);
 	const struct link_hello answer = hello_answer(&end, hello, reason);
-	const struct qp_private why = codec_encode_hello(&answer);
+	const struct qp_private why = end.ops->encode_hello(&answer);
 
 	worker->stats.rejects_sent++;
 	worker_ni->ni->driver->control.reject(worker_ni->poller.cq, request, &why);
@@ -117,12 +118,12 @@ static bool join_existing_link(struct weft_worker *worker, const struct worker_n
 {
 	const struct peer_ni *peer_ni = peer_ni_find(worker, hello->source);
 
-	if (!peer_ni)
+	if (!peer_ni || !worker_ni->ni->end.ops->join)
 		return false;
 	list_for_each (node, &peer_ni->conns) {
 		struct conn *conn = CONTAINER_OF(node, struct conn, of_peer_ni);
 
-		if (conn->worker_ni == worker_ni && sock_join(&conn->link, request, hello))
+		if (conn->worker_ni == worker_ni && conn->link.ops->join(&conn->link, request))
 			return true;
 	}
 	return false;
@@ -145,7 +146,7 @@ void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
 	conn = worker->engine->phase == ENGINE_CLOSING ? NULL : conn_new(worker, worker_ni);
 	if (conn && peer_ni_get(worker, hello->source, &peer_ni) == 0 &&
 	    peer_ni_may_use(peer_ni, worker_ni) &&
-	    link_accept(&conn->link, &config, request, hello, &answer) == 0) {
+	    end.ops->accept(&conn->link, &config, request, hello, &answer) == 0) {
 		conn_register(conn, peer_ni, worker_ni, record);
 		return;
 	}
@@ -175,22 +176,16 @@ static enum link_reject check_request(struct weft_worker *worker, const struct w
 void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
                        struct qp_request *request)
 {
-	const enum link_encoding encoding = ni_link_end(worker_ni->ni).encoding;
 	struct link_hello hello;
 	enum link_reject reason = REJECT_FATAL;
 	struct conn_record *record;
 
-	if (codec_decode_hello(encoding, &request->private_data, &hello) && !request->forbidden) {
+	if (worker_ni->ni->end.ops->decode_hello(&request->private_data, &hello) &&
+	    !request->forbidden) {
 		if (worker_ni->ni->driver->caps.local) {
 			conn_accept(worker, worker_ni, request, &hello, NULL);
 			return;
 		}
-		/*
-		 * On tcp the acceptor request has already named the target, so the hello's is
-		 * ignored.
-		 */
-		if (encoding == ENCODING_SOCK)
-			hello.target = worker_ni->ni->self.nid;
 		/*
 		 * A privileged port counts only if the connection comes from the address in the
 		 * peer's NID.
@@ -232,16 +227,12 @@ void conn_follow_peer(struct conn *conn)
 	conn->event_flags = privilege_event_flags(conn->worker, conn);
 }
 
-void link_on_open(struct link *link)
+void conn_on_opened(struct link *link)
 {
 	struct conn *conn = conn_of_link(link);
 
-	if (link->driver->control.privileges) {
-		const struct qp_privileges ends = link->driver->control.privileges(link->qp);
-
-		conn->privileged = ends.theirs;
-		conn->own_port_privileged = ends.ours;
-	}
+	conn->privileged = link->privileges.theirs;
+	conn->own_port_privileged = link->privileges.ours;
 	if (privilege_is_impostor(conn)) {
 		REACTOR_LOG(
 			&conn->worker->reactor, WEFT_LOG_WARNING,
@@ -258,7 +249,7 @@ void link_on_open(struct link *link)
 	peer_ni_conn_opened(conn);
 }
 
-void link_on_violation(struct link *link, const char *what)
+void conn_on_violation(struct link *link, const char *what)
 {
 	struct conn *conn = conn_of_link(link);
 
@@ -267,7 +258,7 @@ void link_on_violation(struct link *link, const char *what)
 	            PROCESS_TEXT(conn->rail), what);
 }
 
-void link_on_closing(struct link *link)
+void conn_on_closing(struct link *link)
 {
 	struct conn *conn = conn_of_link(link);
 
@@ -278,7 +269,7 @@ void link_on_closing(struct link *link)
 	peer_ni_conn_closing(conn);
 }
 
-void link_on_closed(struct link *link)
+void conn_on_closed(struct link *link)
 {
 	struct conn *conn = conn_of_link(link);
 	struct weft_worker *worker = conn->worker;
@@ -301,11 +292,11 @@ static void free_conn(struct thread_msg *msg, struct reactor *here)
 	worker_move_bookmark(conn->worker, &conn->of_worker);
 	list_remove(&conn->of_worker);
 	conn->worker->peers->hooks->conn_freed(conn);
-	link_fini(&conn->link);
+	conn->link.ops->fini(&conn->link);
 	free(conn);
 }
 
-void link_on_unused(struct link *link)
+void conn_on_unused(struct link *link)
 {
 	struct conn *conn = conn_of_link(link);
 

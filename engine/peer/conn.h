@@ -5,7 +5,6 @@
 #include "engine/peer/peer_ni.h"
 
 struct conn {
-	struct link link;
 	struct weft_process peer; /* the sender that events name, normally the peer's primary NID */
 	struct weft_process rail; /* the NID and PID in the peer's handshake */
 	uint32_t event_flags;     /* WEFT_EVENT_PRIVILEGED and WEFT_EVENT_LOCAL for its messages */
@@ -43,11 +42,20 @@ struct conn {
 	struct list to_forward; /* received messages that wait for a router credit or a buffer */
 	struct list of_forward_queue;
 	uint32_t forwarding; /* router credits in use */
+
+	alignas(CACHE_LINE) struct link
+		link; /* last, because the link's private state follows it */
 };
 
 static inline struct conn *conn_of_link(struct link *link)
 {
 	return CONTAINER_OF(link, struct conn, link);
+}
+
+/* The bytes to allocate for a connection whose link is implemented by @p ops. */
+static inline size_t conn_size(const struct link_ops *ops)
+{
+	return ROUND_UP(offsetof(struct conn, link) + ops->size, CACHE_LINE);
 }
 
 /* Start a connection to @p peer_ni. Returns 0 or -ENOMEM. */
@@ -66,5 +74,12 @@ void conn_reject(struct weft_worker *worker, const struct worker_ni *worker_ni,
 void conn_follow_peer(struct conn *conn);
 /* Close the connections that their home workers have marked as evicted. */
 void conns_evict(struct weft_worker *worker);
+
+/* These implement the members of struct link_upcalls that have the same names. */
+void conn_on_opened(struct link *link);
+void conn_on_violation(struct link *link, const char *what);
+void conn_on_closing(struct link *link);
+void conn_on_closed(struct link *link);
+void conn_on_unused(struct link *link);
 
 #endif

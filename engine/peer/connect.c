@@ -215,8 +215,7 @@ static bool is_dialling(const struct peer_ni *peer_ni)
  */
 static bool must_identify(const struct peer_ni *peer_ni)
 {
-	return nid_type(peer_ni->node.id.nid) == NET_TCP && !peer_ni->is_weft &&
-	       !peer_ni->worker_ni->ni->driver->caps.local &&
+	return peer_ni->worker_ni->ni->end.ops->one_link_per_kernel && !peer_ni->is_weft &&
 	       home_worker(peer_ni->worker->engine, peer_ni->node.id) != peer_ni->worker->index;
 }
 
@@ -342,7 +341,7 @@ static const struct ni_health *health_of_source(struct weft_engine *engine, cons
 {
 	const uint32_t address = inet_address_of(source);
 
-	if (ni->listens || !nid_is_on_network(source) || !address)
+	if (ni->listens || !nid_has_ip(source) || !address)
 		return &ni->health;
 	for (uint32_t i = 0; i < MAX_SOURCES; i++) {
 		struct ni_source *place = &engine->source_addresses[i];
@@ -369,8 +368,9 @@ void peer_ni_conn_opened(struct conn *conn)
 		peer_ni_conn_ready(conn);
 }
 
-static void handle_rejection(struct peer_ni *peer_ni, const struct link_hello *rejection)
+static void handle_rejection(struct peer_ni *peer_ni, const struct link *link)
 {
+	const struct link_hello *rejection = &link->theirs;
 	const struct link_end end = ni_link_end(peer_ni->worker_ni->ni);
 
 	peer_ni->incarnation = rejection->incarnation;
@@ -382,7 +382,7 @@ static void handle_rejection(struct peer_ni *peer_ni, const struct link_hello *r
 		 * A kernel on tcp also reports a race while it has dead connections to us, so back
 		 * off.
 		 */
-		if (rejection->encoding == ENCODING_SOCK && !hello_is_from_weft(rejection)) {
+		if (link->ops->one_link_per_kernel && !hello_is_from_weft(rejection)) {
 			delay_dial(peer_ni);
 			mark_unhealthy(peer_ni);
 		}
@@ -415,7 +415,7 @@ void peer_ni_conn_closing(struct conn *conn)
 		replace_open_link(peer_ni);
 	if (!conn->ready && !conn->draining && link->ours.type == HELLO_REQUEST) {
 		if (link->theirs.type == HELLO_REJECT)
-			handle_rejection(peer_ni, &link->theirs);
+			handle_rejection(peer_ni, link);
 		else if (!peer_ni_is_connecting(peer_ni) && !peer_ni->open)
 			back_off(peer_ni, link->failure);
 	}

@@ -248,18 +248,18 @@ static const struct conn_record *find_dialling(const struct home_ni *home_ni)
 	return NULL;
 }
 
-/* If this request is a further socket of a TCP link, the record of that link's first socket. */
-static const struct conn_record *find_first_lane(const struct conn_record *lane)
+/* If this request is a further connection of a link, the record of that link's first one. */
+static const struct conn_record *find_first_of_link(const struct conn_record *joining)
 {
-	list_for_each (node, &lane->home_ni->records) {
+	list_for_each (node, &joining->home_ni->records) {
 		const struct conn_record *record =
 			CONTAINER_OF(node, struct conn_record, of_home_ni);
 
-		if (record != lane && record->request && lane->hello.bundle &&
-		    record->hello.bundle == lane->hello.bundle &&
-		    record->ni_slot == lane->ni_slot &&
-		    record->hello.incarnation == lane->hello.incarnation &&
-		    record->privileged == lane->privileged)
+		if (record != joining && record->request && joining->hello.link_id &&
+		    record->hello.link_id == joining->hello.link_id &&
+		    record->ni_slot == joining->ni_slot &&
+		    record->hello.incarnation == joining->hello.incarnation &&
+		    record->privileged == joining->privileged)
 			return record;
 	}
 	return NULL;
@@ -270,9 +270,9 @@ static enum link_reject check_request(struct weft_worker *home, struct conn_reco
 {
 	struct home_ni *home_ni = record->home_ni;
 	const struct conn_record *dialling = find_dialling(home_ni);
-	const struct conn_record *first_lane = find_first_lane(record);
+	const struct conn_record *first = find_first_of_link(record);
 	const bool weft = hello_is_from_weft(&record->hello);
-	const bool tcp = record->hello.encoding == ENCODING_SOCK;
+	const bool one_link = home->worker_nis[record->ni_slot].ni->end.ops->one_link_per_kernel;
 
 	if (is_impostor(record))
 		return REJECT_RESERVED;
@@ -286,19 +286,19 @@ static enum link_reject check_request(struct weft_worker *home, struct conn_reco
 		if (!record->privileged || home_ni->privileged)
 			return REJECT_STALE;
 	}
-	if (first_lane) {
-		record->worker = first_lane->worker;
+	if (first) {
+		record->worker = first->worker;
 		return LINK_ACCEPTED;
 	}
 	/*
 	 * When both sides dial at once, the higher NID wins. Kernel versions differ in how they
 	 * break this tie on o2ib, so with a kernel there both connections are kept.
 	 */
-	if (dialling && (weft || tcp) && record->id.nid.value < record->hello.target.value &&
+	if (dialling && (weft || one_link) && record->id.nid.value < record->hello.target.value &&
 	    home_ni->races++ < MAX_RACES_WON)
 		return REJECT_RACE;
 	home_ni->races = 0;
-	if (tcp && !weft)
+	if (one_link && !weft)
 		record->worker = home->index;
 	else if (dialling) /* that worker wants a connection to this peer */
 		record->worker = dialling->worker;

@@ -266,11 +266,6 @@ void dispatch_rx(struct xfer *held)
 		dispatch_admitted(rx);
 }
 
-void link_on_rendezvous(struct xfer *xfer)
-{
-	dispatch_rx(xfer);
-}
-
 /* ---- New entries for waiting PUTs ---- */
 
 static enum lazy_step take_if_parked(struct rx *rx, struct entry *entry)

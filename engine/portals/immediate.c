@@ -4,6 +4,7 @@
  */
 #include <assert.h>
 
+#include "engine/link/credit/fast_path.h"
 #include "engine/portals/entry.h"
 #include "engine/portals/rx.h"
 #include "engine/send/op.h"
@@ -11,7 +12,7 @@
 static NOINLINE bool hold(struct link *link, const struct lnet_header *header,
                           const uint8_t *payload)
 {
-	dispatch_rx(link_hold(link, header, payload));
+	dispatch_rx(link_hold_rx(link, header, payload));
 	return true;
 }
 
@@ -23,9 +24,9 @@ static NOINLINE bool acknowledge(struct link *link, const struct lnet_header *pu
 	const struct span nothing = span_of(NULL, 0);
 	struct xfer *held;
 
-	if (link_try_send_any(link, &ack, &nothing))
+	if (link_try_send(link, &ack, &nothing))
 		return false;
-	held = link_hold(link, put, NULL);
+	held = link_hold_rx(link, put, NULL);
 	link_decline(held, 0);
 	rx_acknowledge(rx_init(held), accepted);
 	return true;
@@ -83,7 +84,7 @@ static NOINLINE bool take_get(struct conn *conn, const struct lnet_header *heade
 		return hold(&conn->link, header, NULL);
 	source = span_slice(entry->span, claim.offset, claim.length);
 	reply = lnet_answer(header, claim.length);
-	if (!link_try_send_any(&conn->link, &reply, &source))
+	if (!link_try_send(&conn->link, &reply, &source))
 		return hold(&conn->link, header, NULL);
 	match_consume(&worker->portals->matches, entry, claim);
 	announce(conn, entry, header, claim);
@@ -114,7 +115,7 @@ static ALWAYS_INLINE bool may_emit(const struct weft_worker *worker)
 	return worker->budget && !worker->queued_events;
 }
 
-bool link_on_immediate(struct link *link, const struct lnet_header *header, const uint8_t *payload)
+bool portals_take_eager(struct link *link, const struct lnet_header *header, const uint8_t *payload)
 {
 	struct conn *conn = conn_of_link(link);
 
@@ -137,10 +138,10 @@ static ALWAYS_INLINE bool fits_whole(const struct entry *entry, const struct lne
 	       (!entry->max_size || claim->length <= entry->max_size);
 }
 
-bool link_on_offer(struct link *link, const struct link_message *message, bool *held)
+bool portals_take_offer(struct link *link, const struct lnet_header *header,
+                        const struct link_window *source, bool *held)
 {
 	struct conn *conn = conn_of_link(link);
-	const struct lnet_header *header = &message->header;
 	struct entry *entry = match_find(&conn->worker->portals->matches, header, &conn->peer);
 	struct claim claim;
 
@@ -150,11 +151,11 @@ bool link_on_offer(struct link *link, const struct link_message *message, bool *
 
 	const struct span sink = span_slice(entry->span, claim.offset, claim.length);
 
-	if (!link_read_offer(link, &message->window, &sink))
+	if (!credit_read_offer(credit_link_of(link), source, &sink))
 		return false;
 	match_consume(&conn->worker->portals->matches, entry, claim);
 	*held = ack_wanted(header, entry) && acknowledge(link, header, claim.length);
-	qp_claim_stage(link->qp);
+	qp_claim_stage(credit_link_of(link)->qp);
 	announce(conn, entry, header, claim);
 	return true;
 }
@@ -163,20 +164,21 @@ bool link_on_offer(struct link *link, const struct link_message *message, bool *
 static ALWAYS_INLINE bool take_short_put(struct weft_worker *worker, const struct qp_event *event)
 {
 	struct conn *conn = conn_of_link(event->owner);
+	struct credit_link *link = credit_link_of(event->owner);
 	struct short_put put;
 	struct entry *entry;
 	struct claim claim;
 
-	if (UNLIKELY(!may_emit(worker) || !link_peek_put(&conn->link, event, &put)))
+	if (UNLIKELY(!may_emit(worker) || !credit_peek_put(link, event, &put)))
 		return false;
 	entry = match_find(&worker->portals->matches, &put.header, &conn->peer);
 	if (UNLIKELY(!entry || !fits_whole(entry, &put.header, &claim)))
 		return false;
-	link_take_returned(&conn->link, put.credits);
+	credit_take_returned(link, put.credits);
 	place(worker, entry, claim, put.payload);
-	qp_claim_stage(conn->link.qp);
+	qp_claim_stage(link->qp);
 	announce(conn, entry, &put.header, claim);
-	link_count_taken(&conn->link, 1, claim.length);
+	credit_count_taken(link, 1, claim.length);
 	return true;
 }
 
@@ -188,12 +190,13 @@ static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const st
                                                      const struct qp_slot *end)
 {
 	struct weft_worker *worker = conn->worker;
+	struct credit_link *link = credit_link_of(&conn->link);
 	const struct qp_slot *slot = first;
 	struct short_put put;
 	struct claim claim = {0};
 	uint32_t bytes = 0;
 
-	if (end - first > conn->link.credits.peer || !link_peek_slot(&conn->link, slot, &put))
+	if (end - first > link->credits.peer || !credit_peek_slot(link, slot, &put))
 		return first;
 
 	struct entry *entry = match_find(&worker->portals->matches, &put.header, &conn->peer);
@@ -213,12 +216,12 @@ static NOINLINE const struct qp_slot *take_like_puts(struct conn *conn, const st
 		bytes += claim.length;
 		entry_emit(worker, entry, &event);
 		if (UNLIKELY(++slot == end || entry->state != ENTRY_POSTED || entry->age != age ||
-		             !link_peek_slot(&conn->link, slot, &put) ||
+		             !credit_peek_slot(link, slot, &put) ||
 		             put.header.match_bits != event.match_bits ||
 		             put.header.portal != event.portal))
 			break;
 	}
-	link_count_taken(&conn->link, (uint32_t)(slot - first), bytes);
+	credit_count_taken(link, (uint32_t)(slot - first), bytes);
 	return slot;
 }
 
@@ -236,7 +239,7 @@ static NOINLINE void take_slots(const struct qp_event *run)
 			                             .length = qp_slot_length(slot),
 			                             .type = QP_RECEIVED};
 
-			link_handle(one.owner, &one);
+			credit_handle(one.owner, &one);
 			next++;
 		}
 		slot = next;
@@ -257,15 +260,15 @@ static ALWAYS_INLINE uint64_t shape_of(const struct qp_event *event)
 static NOINLINE uint32_t take_like_o2ib_puts(const struct qp_event *first, uint32_t count)
 {
 	struct conn *conn = conn_of_link(first->owner);
+	struct credit_link *link = credit_link_of(first->owner);
 	struct weft_worker *worker = conn->worker;
-	const struct qp_event *end = first + MIN_OF(count, conn->link.credits.peer);
+	const struct qp_event *end = first + MIN_OF(count, link->credits.peer);
 	const struct qp_event *next = first;
 	struct o2ib_model_put model;
 	struct claim claim = {0};
 	struct short_put put;
 
-	if (!may_emit(worker) || !conn->link.codec.is_o2ib ||
-	    !link_peek_put(&conn->link, first, &put))
+	if (!may_emit(worker) || !link->codec.is_o2ib || !credit_peek_put(link, first, &put))
 		return 0;
 
 	struct entry *entry = match_find(&worker->portals->matches, &put.header, &conn->peer);
@@ -279,7 +282,7 @@ static NOINLINE uint32_t take_like_o2ib_puts(const struct qp_event *first, uint3
 		entry_event(entry, &put.header, &conn->peer, conn->event_flags, claim);
 
 	o2ib_take_as_model(&model, first->data);
-	link_take_returned(&conn->link, put.credits);
+	credit_take_returned(link, put.credits);
 	do {
 		place(worker, entry, claim, put.payload);
 		event.user_data = put.header.user_data;
@@ -292,15 +295,14 @@ static NOINLINE uint32_t take_like_o2ib_puts(const struct qp_event *first, uint3
 		o2ib_peek_follower(next->data, &put);
 	} while (LIKELY(entry->state == ENTRY_POSTED && entry->age == age && may_emit(worker) &&
 	                fits_whole(entry, &put.header, &claim)));
-	link_count_taken(&conn->link, (uint32_t)(next - first),
-	                 (uint64_t)(next - first) * event.length);
+	credit_count_taken(link, (uint32_t)(next - first), (uint64_t)(next - first) * event.length);
 	return (uint32_t)(next - first);
 }
 
 static ALWAYS_INLINE bool starts_o2ib_run(const struct qp_event *event, const struct qp_event *end)
 {
 	return event + 1 < end && event[1].owner == event->owner && event->type == QP_RECEIVED &&
-	       conn_of_link(event->owner)->link.codec.is_o2ib;
+	       credit_link_of(event->owner)->codec.is_o2ib;
 }
 
 NOINLINE void portals_handle_events(struct weft_worker *worker, struct poller *poller,
@@ -324,6 +326,6 @@ NOINLINE void portals_handle_events(struct weft_worker *worker, struct poller *p
 			conn_take_request(worker, CONTAINER_OF(poller, struct worker_ni, poller),
 			                  event->context);
 		else
-			link_handle(event->owner, event);
+			credit_handle(event->owner, event);
 	}
 }

@@ -3,7 +3,7 @@
 #define WEFT_PORTALS_MATCH_H
 
 #include "base/reactor.h"
-#include "engine/link/message.h"
+#include "engine/link/wire/lnet.h"
 #include "engine/peer/process_table.h"
 #include "mempool/span.h"
 

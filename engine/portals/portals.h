@@ -34,6 +34,12 @@ int portals_init(struct weft_worker *worker, const struct portals_hooks *hooks);
 void portals_handle_events(struct weft_worker *worker, struct poller *poller,
                            const struct qp_event *events, uint32_t count);
 
+/* These implement `eager` and `offer` of struct link_upcalls. */
+bool portals_take_eager(struct link *link, const struct lnet_header *header,
+                        const uint8_t *payload);
+bool portals_take_offer(struct link *link, const struct lnet_header *header,
+                        const struct link_window *source, bool *held);
+
 /* Deliver the final event of an application's PUT or GET, and free the operation. */
 msg_fn op_emit_final;
 /* Deliver the final events of the PUTs in `worker->sent`, as far as the budget allows. */

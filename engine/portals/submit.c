@@ -3,6 +3,7 @@
 
 #include "engine/abi/iov.h"
 #include "engine/abi/sized.h"
+#include "engine/link/credit/fast_path.h"
 #include "engine/portals/portals.h"
 #include "engine/send/op.h"
 
@@ -121,19 +122,20 @@ static NOINLINE void burst_begin(struct weft_worker *worker, const struct weft_o
 {
 	struct sent_ring *ring = &worker->sent;
 	struct peer_ni *peer_ni = worker->last_peer_ni;
+	struct credit_link *link = credit_link_of(peer_ni->link);
 	const uint32_t first = ring->tail % SENT_PUTS;
 	uint32_t count = MIN_OF(sent_room(ring), SENT_PUTS - first);
 
 	if (worker->stats.ops >= worker->max_ops)
 		return;
 	count = MIN_OF(count, worker->max_ops - worker->stats.ops);
-	count = link_begin_burst(peer_ni->link, MIN_OF(count, worker->max_peer_ops - peer_ni->ops));
+	count = credit_begin_burst(link, MIN_OF(count, worker->max_peer_ops - peer_ni->ops));
 	ring->burst = (struct burst){.next = &ring->puts[first],
 	                             .end = &ring->puts[first + count],
-	                             .qp = peer_ni->link->qp,
+	                             .qp = link->qp,
 	                             .peer_ni = peer_ni,
-	                             .link = peer_ni->link,
-	                             .bound = link_burst_bound(peer_ni->link)};
+	                             .link = link,
+	                             .bound = credit_burst_bound(link)};
 	memcpy(ring->burst.like, like, sizeof(ring->burst.like));
 	ring->tail += count;
 	peer_ni->ops += count;
@@ -147,7 +149,7 @@ void burst_end(struct weft_worker *worker)
 
 	if (!burst->peer_ni)
 		return;
-	link_end_burst(burst->link, unused, burst->bytes);
+	credit_end_burst(burst->link, unused, burst->bytes);
 	worker->sent.tail -= unused;
 	burst->peer_ni->ops -= unused;
 	worker->stats.ops -= unused;
@@ -174,8 +176,7 @@ static NOINLINE int put_by_other_means(struct weft_worker *worker, const struct 
 	const struct lnet_header header = header_of(given, LNET_PUT, span.length);
 	struct link *link = worker->last_peer_ni->link;
 
-	if (link->bundle && given->length <= WEFT_MAX_MESSAGE &&
-	    sock_try_send(link, &header, &span))
+	if (given->length <= WEFT_MAX_MESSAGE && link_try_send(link, &header, &span))
 		return keep_sent(worker, given, id);
 	return submit(worker, given, LNET_PUT, id);
 }
@@ -185,14 +186,14 @@ static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_
 {
 	const struct span span = span_of(given->addr, (uint32_t)given->length);
 	const struct lnet_header header = header_of(given, LNET_PUT, span.length);
+	struct credit_link *link = credit_link_of(worker->last_peer_ni->link);
 
-	if (UNLIKELY(given->length > WEFT_MAX_MESSAGE ||
-	             !link_try_send(worker->last_peer_ni->link, &header, &span)))
-		return put_by_other_means(worker, given, id);
+	if (UNLIKELY(given->length > WEFT_MAX_MESSAGE || !credit_send_short(link, &header, &span)))
+		return submit(worker, given, LNET_PUT, id);
 	keep_sent(worker, given, id);
 	/* A handler's PUTs alternate with the engine's own work, which would end a burst at once.
 	 */
-	if (!worker->polling && link_can_burst(worker->last_peer_ni->link, span.length))
+	if (!worker->polling && credit_can_burst(link, span.length))
 		burst_begin(worker, given);
 	return 0;
 }
@@ -221,12 +222,17 @@ static NOINLINE int put_alone(struct weft_worker *worker, const struct weft_op *
 	if (UNLIKELY(!may_be_short(given, peer_ni) || !op_has_room(worker, peer_ni) ||
 	             worker->reactor.inbox.head || !sent_room(&worker->sent)))
 		return submit(worker, given, LNET_PUT, id);
-	if (!worker->polling || !link_can_stage(peer_ni->link, given->length))
+	if (!peer_ni->link->ops->has_credits)
+		return put_by_other_means(worker, given, id);
+
+	struct credit_link *link = credit_link_of(peer_ni->link);
+
+	if (!worker->polling || !credit_can_stage(link, given->length))
 		return put_by_driver(worker, given, id);
 
 	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
 
-	link_stage(peer_ni->link, &header, given->addr);
+	credit_stage(link, &header, given->addr);
 	return keep_sent(worker, given, id);
 }
 
@@ -269,14 +275,14 @@ static ALWAYS_INLINE int put_in_stage(struct weft_worker *worker, const struct w
 {
 	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
 
-	link_fill_slot(worker->sent.burst.qp, 0, &header, given->addr);
+	credit_fill_slot(worker->sent.burst.qp, 0, &header, given->addr);
 	return keep_in_burst(worker, given, id);
 }
 
 static NOINLINE int put_in_next_stage(struct weft_worker *worker, const struct weft_op *given,
                                       struct weft_op_id *id)
 {
-	return link_renew_stage(worker->sent.burst.link, given->length)
+	return credit_renew_stage(worker->sent.burst.link, given->length)
 	               ? put_in_stage(worker, given, id)
 	               : put_after_burst(worker, given, id);
 }
@@ -285,9 +291,9 @@ static NOINLINE int put_in_next_stage(struct weft_worker *worker, const struct w
 static NOINLINE int put_without_stage(struct weft_worker *worker, const struct weft_op *given,
                                       struct weft_op_id *id)
 {
-	struct link *link = worker->sent.burst.link;
+	struct credit_link *link = worker->sent.burst.link;
 	uint8_t *to = given->length < worker->sent.burst.bound
-	                      ? link_reserve_in_burst(link, (uint32_t)given->length)
+	                      ? credit_reserve_in_burst(link, (uint32_t)given->length)
 	                      : NULL;
 
 	if (UNLIKELY(!to))
@@ -297,7 +303,7 @@ static NOINLINE int put_without_stage(struct weft_worker *worker, const struct w
 	const void *payload = given->addr;
 
 	keep_in_burst(worker, given, id);
-	link_commit_in_burst(link, to, &header, payload);
+	credit_commit_in_burst(link, to, &header, payload);
 	return 0;
 }
 
@@ -308,8 +314,8 @@ int weft_put(struct weft_worker *worker, const struct weft_op *given, struct wef
 	if (!joins(burst, given))
 		return burst->peer_ni ? put_after_burst(worker, given, id)
 		                      : put_alone(worker, given, id);
-	return link_burst_takes(burst->qp, given->length) ? put_in_stage(worker, given, id)
-	                                                  : put_without_stage(worker, given, id);
+	return credit_burst_takes(burst->qp, given->length) ? put_in_stage(worker, given, id)
+	                                                    : put_without_stage(worker, given, id);
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)

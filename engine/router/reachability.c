@@ -201,7 +201,8 @@ static void ping_and_dial_all(struct weft_worker *worker, const struct worker_ni
 /* A ping can be delayed at a busy weft peer, whose keepalives show that the network works. */
 static bool has_keepalives(const struct link *link)
 {
-	return hello_is_from_weft(&link->theirs) && link_is_lively(link) && link->silent_ticks < 2;
+	return hello_is_from_weft(&link->theirs) && link_heard_recently(link) &&
+	       link->silent_ticks < 2;
 }
 
 static void summarise_conns(const struct weft_worker *worker, struct conn_summary all[MAX_NIS])

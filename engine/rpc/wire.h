@@ -20,7 +20,7 @@
 #include <weft/rpc.h>
 
 #include "base/compiler.h"
-#include "engine/link/bytes.h"
+#include "engine/link/wire/bytes.h"
 
 #define MAGIC_CALL  0x31637277U /* "wrc1" */
 #define MAGIC_HELLO 0x31687277U /* "wrh1" */

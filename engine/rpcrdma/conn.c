@@ -305,7 +305,7 @@ void conn_dial_peer(struct weft_rpcrdma_conn *conn)
 	struct qp_params params = params_for(conn);
 
 	params.port = (uint16_t)conn->opts.port;
-	params.lane = ++rpcrdma_of(worker)->dials;
+	params.channel = ++rpcrdma_of(worker)->dials;
 	params.windows_together = CALL_SEGMENTS;
 	params.if_revocable = offer_terms(&conn->opts, true);
 	worker->stats.connect_attempts++;

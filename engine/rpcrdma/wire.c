@@ -1,6 +1,6 @@
 #include "engine/rpcrdma/wire.h"
 
-#include "engine/link/bytes.h"
+#include "engine/link/wire/bytes.h"
 
 #define SEGMENT_BYTES 16U
 

@@ -31,7 +31,7 @@ static void link_done(struct xfer *xfer)
 	if (xfer->status && op->delivery != WEFT_DELIVERED) {
 		op->status = op->status ? op->status : xfer->status;
 		stop_awaiting(op);
-	} else if (get && link_get_was_direct(xfer)) {
+	} else if (get && link_get_is_direct(xfer)) {
 		op->moved = xfer->moved;
 		op->status = 0;
 		op->delivery = WEFT_DELIVERED;
@@ -74,7 +74,7 @@ void op_send(struct op *op, struct link *link)
 	if (LIKELY(!op->forwarded)) {
 		const bool get = xfer->header.type == LNET_GET;
 
-		if (get ? !link_get_was_direct(xfer) : op->wants_ack)
+		if (get ? !link_get_is_direct(xfer) : op->wants_ack)
 			op->waiting |= OP_WAITS_ANSWER;
 		xfer->header.handle = get || op->wants_ack ? op->id : LNET_NO_HANDLE;
 	}

@@ -28,8 +28,8 @@ struct burst {
 	struct sent_put *end;
 	struct qp *qp;
 	uint64_t bytes;
-	struct link *link;
-	uint64_t bound;          /* link_burst_bound() */
+	struct credit_link *link;
+	uint64_t bound;          /* credit_burst_bound() */
 	struct peer_ni *peer_ni; /* NULL: there is no burst */
 	uint64_t like[3];        /* the size, flags and target of each struct weft_op in it */
 };

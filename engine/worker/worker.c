@@ -64,8 +64,6 @@ int worker_init(struct weft_worker *worker, int numa_node, struct weft_error *er
 	worker->timer_fd = -1;
 	worker->timer_fd_ns = NEVER;
 	weft_worker_set_handler(worker, opts->on_event, opts->event_arg);
-	link_worker_init(&worker->links, &worker->reactor, &worker->buffers, &worker->stats,
-	                 opts->lazy_max_bytes / opts->workers);
 	status = open_reactor(worker);
 	if (status)
 		return FAIL(error, status,

@@ -5,7 +5,7 @@
 #ifndef WEFT_WORKER_WORKER_H
 #define WEFT_WORKER_WORKER_H
 
-#include "engine/link/short.h"
+#include "engine/link/link.h"
 #include "engine/worker/engine.h"
 #include "engine/worker/sent.h"
 #include "mempool/loan.h"

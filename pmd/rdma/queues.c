@@ -276,3 +276,16 @@ void rc_free_queues(struct rc_conn *conn)
 	if (!worker->reserved_entries)
 		destroy_cq(worker);
 }
+
+struct qp_cost rc_estimate(uint32_t receives)
+{
+	const uint64_t messages =
+		(uint64_t)(rc_receive_buffers(receives) + rc_send_buffers(receives)) *
+		RC_MESSAGE_BYTES;
+	const uint64_t copies = RC_STAGING_BYTES + RC_BOUNCE_BYTES;
+
+	return (struct qp_cost){.idle_bytes = messages + sizeof(struct rc_conn),
+	                        .extra_busy_bytes = copies,
+	                        .locked_bytes = messages + copies,
+	                        .locks_pool = true};
+}

@@ -249,6 +249,7 @@ void rc_reject(struct qp_cq *cq, struct qp_request *request, const struct qp_pri
 void rc_disconnect(struct qp *base);
 void rc_destroy(struct qp *base);
 struct qp_privileges rc_privileges(struct qp *base);
+struct qp_cost rc_estimate(uint32_t receives);
 void rc_pause(struct qp_cq *cq, bool paused);
 bool rc_arm(struct qp_cq *cq);
 struct qp_progress rc_write(struct qp *base, const struct span *local, struct qp_window remote,
@@ -265,7 +266,8 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 	.open_cq = rc_open_cq, .close = rc_close, .stop_listening = rc_stop_listening,             \
 	.regions_changed = rc_regions_changed, .source = inet_source, .connect = rc_connect,       \
 	.accept = rc_accept, .reject = rc_reject, .disconnect = rc_disconnect,                     \
-	.destroy = rc_destroy, .pause = rc_pause, .arm = rc_arm, .privileges = rc_privileges
+	.destroy = rc_destroy, .pause = rc_pause, .arm = rc_arm, .privileges = rc_privileges,      \
+	.estimate = rc_estimate
 
 #define RC_MEMORY_OPS                                                                              \
 	.write = rc_write, .read = rc_read, .expose = rc_expose, .collect = rc_collect,            \

@@ -129,6 +129,14 @@ static struct qp_privileges privileges(struct qp *qp)
 	return (struct qp_privileges){.theirs = conn_of(qp)->request.privileged};
 }
 
+/* A connection's two descriptors are its socket and the peer's doorbell. */
+static struct qp_cost estimate(uint32_t receives)
+{
+	(void)receives;
+	return (struct qp_cost){.idle_bytes = sizeof(struct shm_mailbox) + sizeof(struct shm_conn),
+	                        .descriptors = 2};
+}
+
 const struct qp_driver shm_driver = {
 	.data = {.reserve = shm_reserve,
                  .commit = shm_commit,
@@ -147,6 +155,7 @@ const struct qp_driver shm_driver = {
                     .reset = reset_device,
                     .regions_changed = shm_regions_changed,
                     .usage = add_usage,
+                    .estimate = estimate,
                     .privileges = privileges,
                     .connect = shm_connect,
                     .accept = shm_accept,
@@ -157,6 +166,7 @@ const struct qp_driver shm_driver = {
                     .arm = shm_arm},
 	.caps = {.max_message = SHM_MAX_MESSAGE,
                  .direct_from = 1024,
+                 .mailbox_bytes = SHM_MAILBOX_BYTES,
                  .queue_depth = 255,
                  .sends_complete_at_once = true,
                  .exposes_scattered = true,

@@ -22,7 +22,7 @@ static struct shm_cm_msg make_hello(const struct shm_conn *conn, enum shm_packet
 	                   .target_nid = conn->target.value,
 	                   .peer_stamp = device->peer_stamp,
 	                   .connection_stamp = device->connection_stamp,
-	                   .lane = conn->lane,
+	                   .channel = conn->channel,
 	                   .timeout_ms = device->config.timeout_ms,
 	                   .hint = conn->hint,
 	                   .private_data = conn->our_private},
@@ -211,7 +211,7 @@ static int compare_stamps(const struct shm_conn *request, const struct shm_conn 
 		return 0;
 	if (ours->peer_stamp != theirs->peer_stamp)
 		return ours->peer_stamp > theirs->peer_stamp ? 1 : -ESTALE;
-	if (other->cm.is_initiator || ours->lane != theirs->lane)
+	if (other->cm.is_initiator || ours->channel != theirs->channel)
 		return 0;
 	return ours->connection_stamp > theirs->connection_stamp ? 1 : -EALREADY;
 }

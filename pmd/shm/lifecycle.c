@@ -33,7 +33,7 @@ struct qp *shm_connect(struct qp_cq *cq, struct weft_nid to, const struct qp_par
 		return NULL;
 	}
 	conn->target = to;
-	conn->lane = params->lane ? params->lane : conn->cq->reactor->index;
+	conn->channel = params->channel ? params->channel : conn->cq->reactor->index;
 	shm_msg_control(conn->cq, &conn->start_msg, shm_on_connect);
 	return &conn->qp;
 }

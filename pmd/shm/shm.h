@@ -4,6 +4,9 @@
 
 #include "pmd/qp.h"
 
+/* The shared memory of one connection. Peers must agree on it, so it is part of the version. */
+#define SHM_MAILBOX_BYTES (208U << 10)
+
 extern const struct qp_driver shm_driver;
 
 #endif

@@ -220,7 +220,7 @@ struct shm_conn {
 	/* One thread writes these fields, then passes them to the other with a message. */
 	struct shm_device *device;
 	struct weft_nid target;
-	uint32_t lane;
+	uint32_t channel;
 	struct qp_private our_private;
 	struct qp_request request; /* holds the peer's private data, on either side */
 	struct shm_user user;      /* the user that the peer runs as */

@@ -8,7 +8,7 @@
 #include <assert.h>
 
 #include "mempool/region.h"
-#include "pmd/qp.h"
+#include "pmd/shm/shm.h"
 
 #define SHM_MAGIC   0x74666577U /* "weft" */
 #define SHM_VERSION 1U
@@ -125,7 +125,7 @@ struct shm_mailbox {
 
 static_assert(sizeof(struct qp_slot) == CACHE_LINE, "a slot is one line");
 static_assert(sizeof(struct shm_write) <= SHM_SLOT_BYTES, "a descriptor is one slot");
-static_assert(sizeof(struct shm_mailbox) == 208U << 10, "the layout is part of the version");
+static_assert(sizeof(struct shm_mailbox) == SHM_MAILBOX_BYTES, "the layout is part of the version");
 
 #define SHM_HINT_WORDS 64U
 #define SHM_HINTS      (SHM_HINT_WORDS * 64U)
@@ -169,7 +169,7 @@ struct shm_packet {
 	uint64_t connection_stamp; /* rises with each connection that the sender initiates */
 	uint32_t source_pid;
 	/* A request replaces the sender's connection with this number: usually its worker index. */
-	uint32_t lane;
+	uint32_t channel;
 	uint32_t timeout_ms;
 	uint32_t hint; /* this connection's bit in the sender's struct shm_hints */
 	int32_t error;

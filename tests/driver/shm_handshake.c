@@ -222,16 +222,16 @@ static void stamps_rise_with_each_connection_and_each_reset(void **state)
 	assert_true(next_request_of_host().peer_stamp > first.peer_stamp);
 }
 
-static void a_newer_request_replaces_the_connection_of_its_lane(void **state)
+static void a_newer_request_replaces_the_connection_of_its_channel(void **state)
 {
-	struct mock *other_lane = mock_connect();
+	struct mock *other_channel = mock_connect();
 	const struct end *older = mock_join(mock_connect());
 	const struct end *neighbour;
 	const struct end *newer;
 
 	(void)state;
-	other_lane->hello.packet.lane = 1;
-	neighbour = mock_join(other_lane);
+	other_channel->hello.packet.channel = 1;
+	neighbour = mock_join(other_channel);
 	assert_int_equal(older->failure, 0);
 	newer = mock_join(mock_connect());
 	assert_int_equal(older->failure, -ECONNRESET);
@@ -268,7 +268,7 @@ static void a_restarted_peer_replaces_all_its_connections(void **state)
 	unrelated = mock_join(other_process);
 
 	restarted->hello.packet.peer_stamp++;
-	restarted->hello.packet.lane = 3;
+	restarted->hello.packet.channel = 3;
 	assert_int_equal(mock_join(restarted)->failure, 0);
 	assert_int_equal(accepted->failure, -ECONNRESET);
 	assert_int_equal(is_initiator->failure, -ECONNRESET);
@@ -365,7 +365,7 @@ int main(void)
 		SCENE(an_unanswered_dial_times_out),
 		SCENE(the_larger_timeout_is_agreed),
 		SCENE(stamps_rise_with_each_connection_and_each_reset),
-		SCENE(a_newer_request_replaces_the_connection_of_its_lane),
+		SCENE(a_newer_request_replaces_the_connection_of_its_channel),
 		SCENE(a_duplicate_or_older_request_is_refused),
 		SCENE(a_restarted_peer_replaces_all_its_connections),
 		SCENE(a_request_replaced_before_it_is_accepted_never_opens),

@@ -49,7 +49,7 @@ static void become_someone(void)
 	const uint64_t start = (1 + (uint64_t)feed_below(3)) << 16;
 
 	mock->end.incarnation = !world_on_shm() && feed_one_in(2)
-	                                ? o2ib_incarnation(WEFT_PID_LISTENER, start)
+	                                ? incarnation_marked(WEFT_PID_LISTENER, start)
 	                                : start;
 	mock->big_endian = !world_on_shm() && feed_one_in(8);
 	mock->end.checksum = feed_one_in(8);
@@ -64,7 +64,7 @@ static void dial(void)
 	request = mock_request(mock, victim);
 	mock_connect(mock, victim->self.nid, draw_hello(request));
 	if (mock->established) {
-		assert_true(codec_decode_hello(mock->end.encoding, &mock->raw_answer, &answer));
+		assert_true(mock->end.ops->decode_hello(&mock->raw_answer, &answer));
 		mock_agree(mock, &request, &answer);
 	}
 }

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/link/bytes.h"
+#include "engine/link/wire/bytes.h"
 #include "mempool/memfd.h"
 #include "pmd/shm/wire.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,6 +1,7 @@
 /* The TCP link's greetings and frames, on simulated streams that either side may have dialled. */
-#include "engine/link/o2ib.h"
-#include "engine/link/sock/wire.h"
+#include "engine/link/socklnd/wire.h"
+#include "engine/link/wire/incarnation.h"
+#include "pmd/drivers.h"
 #include "pmd/tcp/tcp.h"
 #include "tests/fuzz/victim.h"
 
@@ -19,7 +20,7 @@ static struct lane lanes[LANES];
 
 static struct tcp_end end_of(uint32_t number)
 {
-	return (struct tcp_end){inet_address_of(world_nid(number)), SOCK_PORT};
+	return (struct tcp_end){inet_address_of(world_nid(number)), net_driver_find(NET_TCP)->port};
 }
 
 static void open_target(void)
@@ -59,15 +60,19 @@ static void greet(struct lane *lane, bool dialled)
 	struct link_hello hello = {.type = feed_one_in(16) ? HELLO_REJECT : HELLO_REQUEST,
 	                           .source = {world_nid(PEER), WEFT_PID_LISTENER, 0},
 	                           .target = victim->self.nid};
-	uint8_t bytes[GREETING_MAX_BYTES];
+	uint8_t bytes[HANDSHAKE_MAX_BYTES];
 	const uint32_t at = dialled ? ACCEPTOR_BYTES : 0;
 
-	hello.incarnation = feed_one_in(2) ? o2ib_incarnation(WEFT_PID_LISTENER, start) : start;
+	hello.incarnation = feed_one_in(2) ? incarnation_marked(WEFT_PID_LISTENER, start) : start;
 	hello.terms.version = feed_one_in(8) ? SOCK_OLD_VERSION : SOCK_VERSION;
-	hello.lane = (uint8_t)((LANE_CONTROL + feed_below(4)) % 4);
-	hello.bundle = feed_below(3);
+
+	const uint8_t type = (uint8_t)((SOCK_CONN_CONTROL + feed_below(4)) % 4);
+
+	hello.link_id = feed_below(3);
 	acceptor_encode(bytes, victim->self.nid);
-	memcpy(bytes + at, sock_encode_hello(&hello).bytes, HELLO_BYTES);
+	memcpy(bytes + at,
+	       sock_encode_hello(&(struct sock_hello){.base = hello, .conn_type = type}).bytes,
+	       HELLO_BYTES);
 	lane->greeting_left = ACCEPTOR_BYTES - at + HELLO_BYTES;
 	lane->ends = (struct lnet_ends){hello.source, victim->self, hello.incarnation, LNET_PIECE};
 	say(lane, bytes, feed_damage(bytes, at + HELLO_BYTES, sizeof(bytes)));

@@ -3,7 +3,7 @@
 #ifndef WEFT_TESTS_FUZZ_VICTIM_H
 #define WEFT_TESTS_FUZZ_VICTIM_H
 
-#include "engine/link/message.h"
+#include "engine/link/wire/lnet.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PEER         2U /* the number of the NID that the input speaks from */

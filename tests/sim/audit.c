@@ -1,15 +1,16 @@
 #include "tests/sim/audit.h"
 
-#include "engine/link/sock/state.h"
+#include "engine/link/credit/credit.h"
+#include "engine/link/socklnd/socklnd.h"
 #include "engine/peer/conn.h"
 #include "tests/sim/world.h"
 
-static uint32_t count_cookies(const struct link *link, enum cookie_kind kind)
+static uint32_t count_cookies(const struct credit_link *link, enum cookie_kind kind)
 {
 	uint32_t count = 0;
 
 	for (uint32_t i = 0; i < link->cookies.touched; i++)
-		count += ((const struct link_cookie *)slab_at(&link->cookies, i))->kind == kind;
+		count += ((const struct credit_cookie *)slab_at(&link->cookies, i))->kind == kind;
 	return count;
 }
 
@@ -18,38 +19,54 @@ static uint32_t count_holders(const struct slab *matched_rx)
 	uint32_t count = 0;
 
 	for (uint32_t i = 0; i < matched_rx->touched; i++)
-		count += ((const struct xfer *)slab_at(matched_rx, i))->holds_credit;
+		count += credit_xfer_of(slab_at(matched_rx, i))->holds_credit;
 	return count;
 }
 
-static void audit_credits(const struct link *link)
+static void audit_credits(const struct credit_link *link)
 {
-	const struct link_credits *credits = &link->credits;
-	const uint32_t held = count_cookies(link, COOKIE_SINK) + count_holders(&link->arrivals) +
-	                      count_holders(&link->routed_arrivals);
+	const struct credits *credits = &link->credits;
+	const uint32_t held = count_cookies(link, COOKIE_SINK) + count_holders(&link->rx_slab) +
+	                      count_holders(&link->routed_rx_slab);
 
 	assert_int_equal(credits->peer + credits->owed + credits->withheld + held,
-	                 link->terms.depth);
+	                 link->base.terms.depth);
 	assert_int_equal(credits->reserved + count_cookies(link, COOKIE_SOURCE) +
 	                         count_cookies(link, COOKIE_GET),
-	                 link->terms.depth);
-	assert_in_range(credits->send + credits->kept, 0, link->terms.depth);
+	                 link->base.terms.depth);
+	assert_in_range(credits->send + credits->kept, 0, link->base.terms.depth);
 }
 
-static void audit_memory(const struct link *link)
+static void audit_memory(const struct credit_link *link)
 {
 	uint32_t windows = 0;
 	uint32_t bounces = 0;
 
-	list_for_each (node, &link->live) {
+	list_for_each (node, &link->base.live) {
 		const struct xfer *xfer = CONTAINER_OF(node, struct xfer, live);
 
-		assert_true(xfer->waiting || xfer->moves_pending);
-		windows += xfer->exposed;
-		bounces += xfer->bounce != NULL;
+		assert_true(xfer->waiting || credit_xfer_of(xfer)->moves_pending);
+		windows += credit_xfer_of(xfer)->exposed;
+		bounces += credit_xfer_of(xfer)->bounce != NULL;
 	}
 	assert_int_equal(link->windows, windows);
 	assert_int_equal(link->bounces, bounces);
+}
+
+static void audit_credit_link(const struct credit_link *link, struct audit *sums)
+{
+	audit_credits(link);
+	audit_memory(link);
+	assert_int_equal(link->base.held, link->rx_slab.in_use + link->routed_rx_slab.in_use);
+	sums->send_credits += link->credits.send + link->credits.kept;
+	sums->peer_credits += link->credits.peer;
+	sums->held += link->cookies.in_use + link->payloads.in_use + link->fragment_lists.in_use +
+	              link->windows + link->bounces + link->credits.withheld;
+}
+
+static void audit_sock_link(const struct sock_link *link, struct audit *sums)
+{
+	sums->held += link->payloads.in_use + (link->parked_bytes > 0);
 }
 
 void audit_worker(const struct weft_worker *worker, struct audit *sums)
@@ -59,17 +76,10 @@ void audit_worker(const struct weft_worker *worker, struct audit *sums)
 
 		if (link->state != LINK_OPEN)
 			continue;
-		if (link->bundle) {
-			sums->held += link->bundle->held + link->payloads.in_use +
-			              (link->bundle->spooled_bytes > 0);
-			continue;
-		}
-		audit_credits(link);
-		audit_memory(link);
-		sums->send_credits += link->credits.send + link->credits.kept;
-		sums->peer_credits += link->credits.peer;
-		sums->held += link_held(link) + link->cookies.in_use + link->payloads.in_use +
-		              link->fragment_lists.in_use + link->windows + link->bounces +
-		              link->credits.withheld;
+		sums->held += link->held;
+		if (link->ops == &sock_link_ops)
+			audit_sock_link(sock_link_of(link), sums);
+		else
+			audit_credit_link(credit_link_of(link), sums);
 	}
 }

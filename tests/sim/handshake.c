@@ -277,7 +277,7 @@ static void the_higher_nid_wins_a_race_but_gives_way_after_twenty(void **state)
 {
 	(void)state;
 	open_both();
-	mock->end.incarnation = o2ib_incarnation(WEFT_PID_LISTENER, 1000);
+	mock->end.incarnation = incarnation_marked(WEFT_PID_LISTENER, 1000);
 	(void)SEND(.length = SHORT);
 	(void)mock_await_request(mock);
 	for (uint32_t race = 0; race < RACES_BEFORE_GIVING_WAY; race++)

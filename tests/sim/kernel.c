@@ -248,11 +248,12 @@ static void a_get_for_another_destination_goes_eager(void **state)
 	mock = mock_join_as_weft(1, node);
 	get.header.destination = foreign_nid();
 	get.span = mock_memory(LONG, BLANK);
-	link_send(&LIST_FIRST_OF(&node_worker(node, 0)->peers->conns, struct conn, of_worker)->link, &get);
+	link_send(&LIST_FIRST_OF(&node_worker(node, 0)->peers->conns, struct conn, of_worker)->link,
+	          &get);
 	sent = mock_expect(mock, LINK_IMMEDIATE).header;
 	assert_int_equal(sent.destination.value, foreign_nid().value);
 	assert_int_equal(sent.length, LONG);
-	assert_true(!get.done && !link_get_was_direct(&get));
+	assert_true(!get.done && !link_get_is_direct(&get));
 	assert_int_equal(node_counters(node)->exposures, 0);
 }
 
@@ -307,7 +308,7 @@ static void initiators_and_a_listener_at_one_address_are_separate_peers(void **s
 		struct link_hello request = mock_request(mock, node);
 		struct mock *initiator = mock_open(2 + i);
 
-		request.incarnation = o2ib_incarnation(id.pid, 5);
+		request.incarnation = incarnation_marked(id.pid, 5);
 		assert_int_equal(mock_dial(initiator, node, request), LINK_ACCEPTED);
 		mock_put(initiator, put);
 		exchange_succeeds(put);

@@ -33,7 +33,7 @@ static void take_message(struct mock *mock, const struct qp_event *event)
 
 void mock_agree(struct mock *mock, const struct link_hello *ours, const struct link_hello *theirs)
 {
-	mock->codec = codec_for(ours);
+	mock->codec = codec_for(!world_on_shm(), ours->checksum);
 	mock->peer_incarnation = theirs->incarnation;
 	o2ib_ends_init(&mock->codec.o2ib, ours, theirs, theirs->terms.version);
 }
@@ -60,7 +60,7 @@ static void take_event(struct mock *mock, const struct qp_event *event)
 			mock->raw_answer = *(const struct qp_private *)event->data;
 		if (!mock->dialled || mock->is_raw)
 			break;
-		assert_true(codec_decode_hello(mock->end.encoding, event->data, &mock->answer));
+		assert_true(mock->end.ops->decode_hello(event->data, &mock->answer));
 		mock_agree(mock, &mock->request, &mock->answer);
 		break;
 	case QP_DISCONNECTED:
@@ -107,7 +107,7 @@ struct mock *mock_open(uint32_t number)
 	                              .incarnation = 1000,
 	                              .best = {version, DEPTH, LINK_MAX_FRAGMENTS},
 	                              .oldest_version = version,
-	                              .encoding = world_on_shm() ? ENCODING_COMPACT : ENCODING_O2IB,
+	                              .ops = world_on_shm() ? &compact_link_ops : &o2ib_link_ops,
 	                              .max_message = world.driver->caps.max_message};
 	assert_int_equal(reactor_init(&mock->reactor, 0, sim_clock(world.fabric)), 0);
 	assert_int_equal(world.driver->control.open(&config, &mock->device, NULL), 0);
@@ -170,7 +170,7 @@ struct link_hello mock_request(const struct mock *mock, const struct node *node)
 
 struct qp_private mock_encode_hello(const struct mock *mock, const struct link_hello *hello)
 {
-	struct qp_private data = codec_encode_hello(hello);
+	struct qp_private data = mock->end.ops->encode_hello(hello);
 
 	if (mock->big_endian)
 		swap_o2ib(data.bytes);
@@ -207,7 +207,7 @@ enum link_reject mock_dial(struct mock *mock, const struct node *node, struct li
 
 void mock_pose_as_weft(struct mock *mock)
 {
-	mock->end.incarnation = o2ib_incarnation(WEFT_PID_LISTENER, mock->end.incarnation);
+	mock->end.incarnation = incarnation_marked(WEFT_PID_LISTENER, mock->end.incarnation);
 }
 
 static struct mock *join(struct mock *mock, const struct node *node)
@@ -235,8 +235,7 @@ struct link_hello mock_await_request(struct mock *mock)
 	struct link_hello request;
 
 	UNTIL(mock->request_count > 0);
-	assert_true(
-		codec_decode_hello(mock->end.encoding, &mock->requests[0]->private_data, &request));
+	assert_true(mock->end.ops->decode_hello(&mock->requests[0]->private_data, &request));
 	assert_int_equal(request.type, HELLO_REQUEST);
 	return request;
 }

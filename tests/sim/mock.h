@@ -5,8 +5,8 @@
 #ifndef WEFT_TESTS_SIM_MOCK_H
 #define WEFT_TESTS_SIM_MOCK_H
 
-#include "engine/link/codec.h"
-#include "engine/link/hello.h"
+#include "engine/link/credit/credit.h"
+#include "engine/link/wire/incarnation.h"
 #include "tests/sim/scenario.h"
 
 #define DEPTH         8U /* the simulated drivers' default */

@@ -1,7 +1,7 @@
 /* The status of local interfaces: how it is found, whom it is pushed to, and what they do. */
 #include <weft/rpc.h>
 
-#include "engine/link/bytes.h"
+#include "engine/link/wire/bytes.h"
 #include "engine/net/ping_block.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/mock.h"

@@ -1,5 +1,5 @@
 /* PUT and GET between two engines: every form of transfer, and both sides flat out. */
-#include "engine/link/o2ib.h"
+#include "engine/link/credit/o2ib.h"
 #include "tests/sim/scenario.h"
 
 static void every_length_and_layout_arrives_exactly(void **state)

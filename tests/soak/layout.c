@@ -1,7 +1,7 @@
 /* Which node has which addresses and routes. */
 #include <stdio.h>
 
-#include "engine/link/o2ib.h"
+#include "engine/link/credit/o2ib.h"
 #include "tests/soak/soak.h"
 
 #define RAILS         4U

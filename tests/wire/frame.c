@@ -88,7 +88,7 @@ static struct codec end_of_connection(bool dialler)
 
 		assert_true(o2ib_decode_hello(&data, &hellos[name]));
 	}
-	codec = codec_for(&hellos[!dialler]);
+	codec = codec_for(true, false);
 	o2ib_ends_init(&codec.o2ib, &hellos[!dialler], &hellos[dialler], O2IB_VERSION);
 	return codec;
 }

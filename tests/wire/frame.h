@@ -12,7 +12,7 @@
 
 #include <cmocka.h>
 
-#include "engine/link/codec.h"
+#include "engine/link/credit/codec.h"
 
 enum frame_name {
 	FRAME_CONNREQ,

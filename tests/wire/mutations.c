@@ -129,7 +129,7 @@ static void damage_every_message(bool compact)
 
 			assert_null(codec_decode(&codec, captured.bytes, captured.length, &message,
 			                         fragments));
-			codec = codec_for(&(struct link_hello){.encoding = ENCODING_COMPACT});
+			codec = codec_for(false, false);
 			codec_encode(&codec, good.bytes, &message);
 			good.length = codec_size(&codec, &message);
 		}

@@ -1,5 +1,6 @@
 /* o2iblnd's encoding against bytes that kernels sent, and against its documented layout. */
-#include "engine/link/hello.h"
+#include "engine/link/credit/credit.h"
+#include "engine/link/wire/incarnation.h"
 #include "tests/wire/frame.h"
 #include "tests/wire/swap.h"
 
@@ -141,7 +142,7 @@ static void the_handshake_is_a_kernels(void **state)
 	                                  .best = {O2IB_VERSION, 8, LINK_MAX_FRAGMENTS},
 	                                  .oldest_version = O2IB_OLD_VERSION,
 	                                  .max_message = O2IB_MAX_MESSAGE,
-	                                  .encoding = ENCODING_O2IB};
+	                                  .ops = &o2ib_link_ops};
 	const struct link_hello request =
 		assert_hello_survives_padding_and_either_order(frame_captured(FRAME_CONNREQ));
 	const struct link_hello acceptance =
@@ -152,7 +153,7 @@ static void the_handshake_is_a_kernels(void **state)
 	assert_true(request.source.nid.value == DIALLER && request.source.pid == WEFT_PID_LISTENER);
 	assert_true(request.incarnation == DIALLER_INCARNATION && !hello_is_from_weft(&request));
 	assert_int_equal(hello_check_request(&listener, &request), LINK_ACCEPTED);
-	assert_true(hello_check_acceptance(&request, &acceptance));
+	assert_true(hello_check_acceptance(listener.ops, &request, &acceptance));
 	assert_memory_equal(o2ib_encode_hello(&ours).bytes, frame_captured(FRAME_CONNACK).bytes,
 	                    56);
 
@@ -170,7 +171,7 @@ static void an_incarnation_carries_an_initiators_pid(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(pids); i++) {
 		struct link_hello hello = {.type = HELLO_REQUEST,
-		                           .incarnation = o2ib_incarnation(pids[i], UINT64_MAX)};
+		                           .incarnation = incarnation_marked(pids[i], UINT64_MAX)};
 		const struct qp_private data = o2ib_encode_hello(&hello);
 
 		assert_true(o2ib_decode_hello(&data, &hello) && hello_is_from_weft(&hello));

@@ -2,7 +2,7 @@
 #ifndef WEFT_TESTS_WIRE_SWAP_H
 #define WEFT_TESTS_WIRE_SWAP_H
 
-#include "engine/link/bytes.h"
+#include "engine/link/wire/bytes.h"
 
 /* Each character is a field: a digit gives the bytes to reverse, and a dot passes over eight. */
 static inline uint8_t *swap_fields(uint8_t *at, const char *layout)

@@ -1,0 +1,228 @@
+/* Long payloads: exposing our memory, and moving data to and from the peer's. */
+#include <errno.h>
+
+#include "engine/link/credit/credit.h"
+
+/* So that a frozen peer cannot keep the pool from the others. */
+#define MAX_BOUNCES 4U
+/* What a link may move before the others, and new messages, have a turn. */
+#define BYTES_PER_TURN (256U << 10)
+
+static bool window_free(const struct credit_link *link)
+{
+	return link->windows < link->cookies.capacity;
+}
+
+static int expose(struct xfer *xfer, const struct span *span, enum key_access access)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	struct credit_link *link = credit_link_of(xfer->link);
+	const int status = link->driver->data.expose(link->qp, span, access, &priv->window, xfer);
+
+	if (status >= 0) {
+		priv->exposed = true;
+		link->windows++;
+	}
+	if (status == QP_PENDING)
+		xfer->waiting |= XFER_WAIT_EXPOSE;
+	return status;
+}
+
+static bool exposable(const struct credit_link *link, const struct span *span)
+{
+	return span_contiguous(span) || link->driver->caps.exposes_scattered;
+}
+
+bool xfer_offer(struct xfer *xfer)
+{
+	const struct credit_link *link = credit_link_of(xfer->link);
+
+	return credit_xfer_of(xfer)->exposed ||
+	       (link->offers && window_free(link) && exposable(link, &xfer->span) &&
+	        expose(xfer, &xfer->span, KEY_READ) == 0);
+}
+
+static bool take_bounce(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	struct credit_link *link = credit_link_of(xfer->link);
+
+	if (link->bounces == MAX_BOUNCES)
+		return false;
+	if (pool_alloc(link->base.worker->buffers, xfer->span.length, &priv->bounce) != 0) {
+		link->base.worker->stats->buffer_stalls++;
+		list_enlist(&link->base.worker->starved, &link->base.starved);
+		return false;
+	}
+	/* The peer may report bytes that it has not written. */
+	memset(priv->bounce, 0, xfer->span.length);
+	link->bounces++;
+	return true;
+}
+
+enum prepared xfer_prepare_sink(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	const struct credit_link *link = credit_link_of(xfer->link);
+
+	if (!priv->exposed && !xfer->status) {
+		struct span sink = xfer->span;
+		int status;
+
+		if (!window_free(link))
+			return PREPARE_LATER;
+		if (!exposable(link, &sink)) {
+			if (!priv->bounce && !take_bounce(xfer))
+				return PREPARE_LATER;
+			sink = span_of(priv->bounce, sink.length);
+		}
+		status = expose(xfer, &sink, KEY_WRITE);
+		if (status == -EAGAIN)
+			return PREPARE_LATER;
+		if (status < 0)
+			xfer_fail(xfer, -ENOBUFS);
+	}
+	if (xfer->status)
+		return PREPARE_FAILED;
+	return xfer->waiting & XFER_WAIT_EXPOSE ? PREPARE_LATER : PREPARED;
+}
+
+void credit_expose_sinks(struct credit_link *link)
+{
+	while (link_running(&link->base) && !list_empty(&link->sinks)) {
+		struct xfer *xfer = LIST_FIRST_OF(&link->sinks, struct xfer, queue_node);
+		const enum prepared prepared = xfer_prepare_sink(xfer);
+
+		if (prepared == PREPARE_LATER)
+			return;
+		xfer_dequeue(xfer);
+		if (prepared == PREPARE_FAILED) {
+			xfer_report_moved(xfer);
+			xfer_settle(xfer);
+			continue;
+		}
+		credit_xfer_of(xfer)->holds_credit = false;
+		credit_send_control(
+			link, &(struct control_msg){.type = LINK_PUT_ACK,
+		                                    .cookie = credit_xfer_of(xfer)->peer_cookie,
+		                                    .sink_cookie = cookie_issue(xfer, COOKIE_SINK),
+		                                    .window = credit_xfer_of(xfer)->window,
+		                                    .status = (int32_t)xfer->span.length});
+	}
+}
+
+bool xfer_set_remote(struct xfer *xfer, const struct link_window *window)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+
+	priv->remote_key = window->key;
+	priv->remote = window->fragments[0];
+	if (LIKELY(window->count == 1))
+		return true;
+	priv->remote_list = priv->remote_rest =
+		slab_take(&credit_link_of(xfer->link)->fragment_lists);
+	if (priv->remote_list)
+		memcpy(priv->remote_list, window->fragments + 1,
+		       (window->count - 1) * sizeof(*window->fragments));
+	return priv->remote_list;
+}
+
+static bool reads(const struct xfer *xfer)
+{
+	return xfer->role == XFER_RENDEZVOUS && xfer->header.type != LNET_GET;
+}
+
+void xfer_report_moved(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	const enum link_type type = xfer->role == XFER_OUTGOING ? LINK_PUT_DONE
+	                            : reads(xfer)               ? LINK_PUT_NAK
+	                                                        : LINK_GET_DONE;
+	/* Why this side gave up means nothing to the peer's caller. */
+	const int status = xfer->status == -EPROTO ? -EPROTO : -ECANCELED;
+
+	if (priv->reported)
+		return;
+	priv->reported = true;
+	if (!xfer->status && type == LINK_PUT_NAK)
+		LINK_COUNT(xfer->link, bytes_received, xfer->moved);
+	else if (!xfer->status)
+		LINK_COUNT(xfer->link, bytes_sent, xfer->moved);
+	credit_send_control(
+		credit_link_of(xfer->link),
+		&(struct control_msg){.type = (uint8_t)type,
+	                              .cookie = priv->peer_cookie,
+	                              .status = xfer->status ? status : (int32_t)xfer->moved});
+}
+
+static void finish_moving(struct xfer *xfer)
+{
+	xfer_dequeue(xfer);
+	/* A message cannot overtake a WRITE, but it can overtake a READ. */
+	if (!reads(xfer) || !credit_xfer_of(xfer)->moves_pending)
+		xfer_report_moved(xfer);
+	xfer_settle(xfer);
+}
+
+void xfer_start_moving(struct xfer *xfer, uint32_t length)
+{
+	credit_xfer_of(xfer)->unmoved = span_slice(xfer->span, 0, length);
+	if (length == 0 || xfer->status) {
+		finish_moving(xfer);
+		return;
+	}
+	xfer_enqueue(xfer, &credit_link_of(xfer->link)->moving);
+	link_schedule(xfer->link);
+}
+
+/* Post one request, which lies within one of the peer's fragments. Zero: there was no room. */
+static int32_t move_some(struct credit_link *link, struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	const struct qp_data_ops *ops = &link->driver->data;
+	struct span part = priv->unmoved;
+	struct qp_window remote;
+	struct qp_progress progress;
+
+	while (priv->remote.length == 0)
+		priv->remote = *priv->remote_rest++;
+	part.length = MIN_OF(part.length, priv->remote.length);
+	remote = (struct qp_window){.key = priv->remote_key, .addr = priv->remote.addr};
+	progress = (reads(xfer) ? ops->read : ops->write)(link->qp, &part, remote, xfer);
+	if (progress.bytes <= 0)
+		return progress.bytes;
+	priv->moves_pending += progress.pending;
+	xfer->moved += (uint32_t)progress.bytes;
+	priv->remote.addr += (uint32_t)progress.bytes;
+	priv->remote.length -= (uint32_t)progress.bytes;
+	span_advance(&priv->unmoved, (uint32_t)progress.bytes);
+	return progress.bytes;
+}
+
+void credit_move(struct credit_link *link)
+{
+	uint32_t moved = 0;
+
+	while (link_running(&link->base) && !list_empty(&link->moving)) {
+		struct xfer *xfer = LIST_FIRST_OF(&link->moving, struct xfer, queue_node);
+		int32_t bytes;
+
+		if (moved >= BYTES_PER_TURN) {
+			link_schedule(&link->base);
+			return;
+		}
+		bytes = xfer->status ? xfer->status : move_some(link, xfer);
+		if (bytes == 0)
+			return;
+		if (bytes == -EPROTO) {
+			link_violation(&link->base, "it named memory that it has not exposed");
+			return;
+		}
+		if (bytes < 0)
+			xfer_fail(xfer, bytes);
+		else
+			moved += (uint32_t)bytes;
+		if (bytes < 0 || credit_xfer_of(xfer)->unmoved.length == 0)
+			finish_moving(xfer);
+	}
+}

@@ -1,0 +1,380 @@
+/* A link's life: opening, signs of life from the peer, and closing. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/link/credit/credit.h"
+
+/* A driver whose sends complete at once has flow control of its own, and any NOOP is cheap. */
+#define EARLY_HIGH_WATER 32U
+
+/* Receive buffers for a queue pair: `depth` for requests, `depth` for answers, and two for NOOPs.
+ */
+static uint32_t receive_count(uint32_t depth)
+{
+	return 2 * depth + 2;
+}
+
+static void update_send_room(struct credit_link *link)
+{
+	link->send_room =
+		link_running(&link->base)
+			? link->concurrent_sends - (link->sends_posted - link->sends_completed)
+			: 0;
+}
+
+static void start_tick(struct credit_link *link)
+{
+	reactor_start_timer(link->base.worker->reactor, &link->base.tick,
+	                    link->base.timeout_ms / LINK_TICKS_PER_TIMEOUT);
+}
+
+/* o2iblnd's handshake agrees on no timeout, and an idle kernel says nothing for 100 s. */
+static bool expects_to_hear(const struct credit_link *link)
+{
+	return link->base.state != LINK_OPEN ||
+	       (!link->base.paused && !(link->codec.is_o2ib && link_idle(&link->base)));
+}
+
+static void tick(struct timer *timer)
+{
+	struct credit_link *link = CONTAINER_OF(timer, struct credit_link, base.tick);
+
+	link->base.unheard_ticks = link->base.rx_seen ? 0 : link->base.unheard_ticks + 1;
+	link->base.silent_ticks =
+		link->base.rx_seen || !expects_to_hear(link) ? 0 : link->base.silent_ticks + 1;
+	if (link->base.silent_ticks == LINK_TICKS_PER_TIMEOUT) {
+		link_close(&link->base, -EHOSTDOWN);
+		return;
+	}
+	if (link->base.state == LINK_OPEN && !link->tx_seen)
+		credit_send_keepalive(link);
+	else
+		link->keepalive_due = false;
+	link->base.rx_seen = false;
+	link->tx_seen = false;
+	start_tick(link);
+}
+
+static void free_early(struct credit_link *link)
+{
+	while (link->early) {
+		struct early_msg *early = link->early;
+
+		link->early = early->next;
+		free(early);
+	}
+}
+
+static void credit_fini(struct link *base)
+{
+	struct credit_link *link = credit_link_of(base);
+
+	list_remove(&link->base.scheduled);
+	list_remove(&link->base.starved);
+	free_early(link);
+	slab_fini(&link->rx_slab);
+	slab_fini(&link->routed_rx_slab);
+	slab_fini(&link->cookies);
+	slab_fini(&link->payloads);
+	slab_fini(&link->fragment_lists);
+	free(link->controls);
+}
+
+/* The credits bound everything that a peer can make this side keep. */
+static bool init(struct credit_link *link, const struct link_config *config,
+                 const struct link_hello *ours)
+{
+	const struct qp_caps *caps = &config->cq->driver->caps;
+	const struct codec codec = codec_for(config->ops == &o2ib_link_ops, ours->checksum);
+	const uint32_t depth = ours->terms.depth;
+	const uint32_t longest = ours->max_message - codec.header_bytes;
+
+	*link = (struct credit_link){
+		.driver = config->cq->driver,
+		.codec = codec,
+		/* Kernels choose by length alone, and expect the same of a peer. */
+		.short_length = codec.is_o2ib ? longest : MIN_OF(longest, caps->direct_from - 1),
+		.offers = caps->reads && !codec.is_o2ib,
+		.concurrent_sends = config->concurrent_sends,
+		.max_held = config->max_held};
+	link_init(&link->base, config, ours, tick);
+	list_init(&link->answers);
+	list_init(&link->requests);
+	list_init(&link->sinks);
+	list_init(&link->moving);
+	link->controls = reallocarray(NULL, 2 * (size_t)depth, sizeof(*link->controls));
+	return link->controls && !slab_init(&link->rx_slab, 2 * depth + 1, config->rx_size) &&
+	       !slab_init(&link->cookies, 2 * depth, sizeof(struct credit_cookie)) &&
+	       !slab_init(&link->payloads, depth, caps->max_message) &&
+	       !slab_init(&link->fragment_lists, 2 * depth,
+	                  credit_max_fragments(link) * sizeof(struct link_fragment));
+}
+
+static struct qp_params params_of(struct credit_link *link)
+{
+	return (struct qp_params){.owner = &link->base,
+	                          .receives = receive_count(link->base.terms.depth),
+	                          .windows = link->cookies.capacity,
+	                          .private_data = link->base.ops->encode_hello(&link->base.ours)};
+}
+
+static int begin(struct credit_link *link, enum link_state state)
+{
+	if (!link->qp) {
+		credit_fini(&link->base);
+		return -ENOMEM;
+	}
+	link->base.state = (uint8_t)state;
+	start_tick(link);
+	return 0;
+}
+
+static int credit_dial(struct link *base, const struct link_config *config,
+                       const struct link_hello *request)
+{
+	struct credit_link *link = credit_link_of(base);
+
+	if (init(link, config, request)) {
+		const struct qp_params params = params_of(link);
+
+		link->qp = link->driver->control.connect(config->cq, request->target, &params);
+	}
+	return begin(link, LINK_DIALLING);
+}
+
+static int credit_accept(struct link *base, const struct link_config *config,
+                         struct qp_request *request, const struct link_hello *theirs,
+                         const struct link_hello *ours)
+{
+	struct credit_link *link = credit_link_of(base);
+
+	if (init(link, config, ours)) {
+		struct qp_params params = params_of(link);
+		struct link_hello refusal = *ours;
+
+		refusal.type = HELLO_REJECT;
+		refusal.reason = REJECT_NO_RESOURCES;
+		params.refusal = link->base.ops->encode_hello(&refusal);
+		link->base.theirs = *theirs;
+		link->qp = link->driver->control.accept(config->cq, request, &params);
+	}
+	return begin(link, LINK_ACCEPTING);
+}
+
+static void credit_disconnect(struct link *base)
+{
+	struct credit_link *link = credit_link_of(base);
+
+	link->send_room = 0;
+	link->driver->control.disconnect(link->qp);
+}
+
+static void credit_pause(struct link *base)
+{
+	update_send_room(credit_link_of(base));
+	link_schedule(base);
+}
+
+static bool credit_flushed(const struct link *base)
+{
+	const struct credit_link *link = credit_link_of(base);
+
+	return !link->control_count && link->sends_posted == link->sends_completed;
+}
+
+static void keep_early(struct credit_link *link, const struct qp_event *event)
+{
+	struct early_msg **last = &link->early;
+	uint32_t count = 0;
+
+	for (; *last; last = &(*last)->next)
+		count++;
+	if (count == receive_count(link->base.terms.depth)) {
+		link_violation(&link->base, "it sent without a credit");
+		return;
+	}
+	*last = malloc(sizeof(**last) + event->length);
+	if (!*last) {
+		link_close(&link->base, -ENOBUFS);
+		return;
+	}
+	**last = (struct early_msg){.length = event->length};
+	memcpy((*last)->bytes, event->data, event->length);
+}
+
+static struct credits first_credits(const struct credit_link *link)
+{
+	const uint32_t depth = link->base.terms.depth;
+	const uint16_t noop_cost =
+		link->codec.is_o2ib && link->base.terms.version == O2IB_OLD_VERSION;
+	/* Half or more, so that at most two NOOPs with credits are ever unread. */
+	uint32_t high_water = (depth + 1) / 2;
+
+	if (noop_cost)
+		high_water = depth - 1;
+	else if (link->driver->caps.sends_complete_at_once)
+		high_water = MIN_OF(high_water, EARLY_HIGH_WATER);
+	return (struct credits){.send = depth - noop_cost,
+	                        .reserved = depth,
+	                        .peer = depth,
+	                        .high_water = high_water,
+	                        .noop_cost = noop_cost,
+	                        .kept = noop_cost};
+}
+
+static void establish(struct credit_link *link, const struct qp_event *event)
+{
+	if (link->base.state == LINK_DIALLING) {
+		if (!link->base.ops->decode_hello(event->data, &link->base.theirs) ||
+		    !hello_check_acceptance(link->base.ops, &link->base.ours, &link->base.theirs)) {
+			link->base.theirs.type = 0;
+			link_violation(&link->base, "it accepted with terms that were not offered");
+			return;
+		}
+		link->base.terms = link->base.theirs.terms;
+	}
+	if (link->codec.is_o2ib)
+		o2ib_ends_init(&link->codec.o2ib, &link->base.ours, &link->base.theirs,
+		               link->base.terms.version);
+	link->codec.lnet = hello_ends(&link->base.ours, &link->base.theirs);
+	link->credits = first_credits(link);
+	link->lowest_credits = link->credits.send;
+	if (!link->concurrent_sends)
+		link->concurrent_sends = link->base.terms.depth;
+	if (event->length)
+		link->base.timeout_ms = event->length;
+	/*
+	 * A kernel whose data is shorter than the sink of a GET_REQ leaves out its last WRITE, yet
+	 * reports the bytes as moved. So it always gets an eager GET: a REPLY's sink has the exact
+	 * length.
+	 */
+	if (hello_is_from_weft(&link->base.theirs))
+		link->base.max_eager_get = link->short_length;
+	if (link->driver->control.privileges)
+		link->base.privileges = link->driver->control.privileges(link->qp);
+	link->base.state = LINK_OPEN;
+	link->base.silent_ticks = 0;
+	update_send_room(link);
+	start_tick(link);
+	link->base.worker->up.opened(&link->base);
+	for (struct early_msg *early = link->early; early && link->base.state == LINK_OPEN;
+	     early = early->next)
+		credit_read(link, early->bytes, early->length);
+	free_early(link);
+}
+
+static void drained(struct credit_link *link)
+{
+	link->driver->control.destroy(link->qp);
+	link->qp = NULL;
+	link_finish_close(&link->base, xfer_flush);
+}
+
+NOINLINE void credit_handle_state(struct credit_link *link, const struct qp_event *event)
+{
+	if (link->base.state > LINK_OPEN) {
+		if (event->type == QP_DRAINED)
+			drained(link);
+		return;
+	}
+	switch (event->type) {
+	case QP_RECEIVED:
+		keep_early(link, event);
+		break;
+	case QP_SENT:
+		link->sends_completed += event->length;
+		update_send_room(link);
+		link_schedule(&link->base);
+		break;
+	case QP_WRITABLE:
+		link_schedule(&link->base);
+		break;
+	case QP_ESTABLISHED:
+		establish(link, event);
+		break;
+	case QP_REJECTED:
+		if (!link->base.ops->decode_hello(event->data, &link->base.theirs) ||
+		    link->base.theirs.type != HELLO_REJECT)
+			link->base.theirs =
+				(struct link_hello){.type = HELLO_REJECT, .reason = REJECT_FATAL};
+		link_close(&link->base, -ECONNREFUSED);
+		break;
+	case QP_DISCONNECTED:
+		if (event->status == -EPROTO)
+			link_violation(&link->base, "it corrupted the connection");
+		link_close(&link->base, event->status);
+		break;
+	default:
+		xfer_handle(event);
+	}
+}
+
+static struct link_status credit_status(const struct link *base, uint32_t most)
+{
+	const struct credit_link *link = credit_link_of(base);
+	const struct credits *credits = &link->credits;
+
+	return (struct link_status){
+		.queued = list_count(&link->answers, most) + list_count(&link->requests, most),
+		.credits = credits->send + credits->kept,
+		.lowest_credits = MIN_OF(link->lowest_credits, credits->send) + credits->kept};
+}
+
+static enum link_wait credit_waits_for(const struct xfer *xfer)
+{
+	const struct credits *credits = &credit_link_of(xfer->link)->credits;
+	const bool outgoing = xfer->role == XFER_OUTGOING;
+
+	if (xfer->waiting & XFER_WAIT_PEER)
+		return outgoing ? LINK_WAITS_FOR_ANSWER : LINK_WAITS_FOR_DATA;
+	if (!(xfer->waiting & XFER_WAIT_QUEUE))
+		return LINK_WAITS_FOR_DATA;
+	if (outgoing && !xfer->sent && (!credits->send || !credits->reserved))
+		return LINK_WAITS_FOR_CREDIT;
+	if (list_linked(&xfer->link->starved))
+		return LINK_WAITS_FOR_BUFFER;
+	return outgoing && !xfer->sent ? LINK_WAITS_FOR_ROOM : LINK_WAITS_FOR_DATA;
+}
+
+/* An idle link has touched only the first page of each of its four slabs. */
+static struct qp_cost credit_estimate(const struct qp_driver *driver, uint32_t depth,
+                                      uint32_t rx_size)
+{
+	const uint64_t rendezvous_bytes = rx_size + sizeof(struct credit_cookie) +
+	                                  LINK_MAX_FRAGMENTS * sizeof(struct link_fragment);
+	struct qp_cost cost = {0};
+
+	if (driver->control.estimate)
+		cost = driver->control.estimate(receive_count(depth));
+	cost.idle_bytes += 4 * (uint64_t)SMALL_PAGE;
+	cost.extra_busy_bytes += depth * (driver->caps.max_message + 2 * rendezvous_bytes);
+	return cost;
+}
+
+#define CREDIT_LINK_OPS                                                                            \
+	.send = credit_send, .try_send = credit_try_send, .hold_rx = credit_hold_rx,               \
+	.receive = credit_receive, .serve = credit_serve, .decline = credit_decline,               \
+	.release = credit_release, .abort = credit_abort, .peer_writes = credit_peer_writes,       \
+	.handle = credit_handle, .progress = credit_progress, .dial = credit_dial,                 \
+	.accept = credit_accept, .disconnect = credit_disconnect, .pause = credit_pause,           \
+	.flushed = credit_flushed, .fini = credit_fini, .status = credit_status,                   \
+	.waits_for = credit_waits_for, .estimate = credit_estimate,                                \
+	.size = sizeof(struct credit_link), .has_credits = true
+
+const struct link_ops compact_link_ops = {
+	CREDIT_LINK_OPS,
+	.encode_hello = compact_encode_hello,
+	.decode_hello = compact_decode_hello,
+	.oldest_version = COMPACT_VERSION,
+	.newest_version = COMPACT_VERSION,
+};
+
+const struct link_ops o2ib_link_ops = {
+	CREDIT_LINK_OPS,
+	.encode_hello = o2ib_encode_hello,
+	.decode_hello = o2ib_decode_hello,
+	.oldest_version = O2IB_OLD_VERSION,
+	.newest_version = O2IB_VERSION,
+	.oldest_version_depth = O2IB_OLD_DEPTH,
+	.kernel_peers = true,
+};

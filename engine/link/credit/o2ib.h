@@ -1,0 +1,188 @@
+/*
+ * o2iblnd's encoding, byte for byte. The message header may come in either byte order, and weft
+ * sends little-endian; the LNet header inside it is always little-endian.
+ */
+#ifndef WEFT_LINK_CREDIT_O2IB_H
+#define WEFT_LINK_CREDIT_O2IB_H
+
+#include "engine/link/credit/message.h"
+#include "pmd/qp.h"
+
+#define O2IB_MAGIC       0x0be91b91U
+#define O2IB_VERSION     0x12U
+#define O2IB_OLD_VERSION 0x11U
+#define O2IB_OLD_DEPTH   8U
+#define O2IB_MAX_MESSAGE 4096U
+
+enum o2ib_type {
+	O2IB_CONNREQ = 0xc0,
+	O2IB_CONNACK,
+	O2IB_NOOP = 0xd0, /* and from here in the order of enum link_type */
+};
+
+/* Where the fields are, from the start of a message. */
+enum o2ib_offset {
+	O2IB_AT_MAGIC = 0,
+	O2IB_AT_VERSION = 4,
+	O2IB_AT_TYPE = 6,
+	O2IB_AT_CREDITS = 7,
+	O2IB_AT_LENGTH = 8,
+	O2IB_AT_CHECKSUM = 12,
+	O2IB_AT_SENDER = 16,
+	O2IB_AT_SENDER_INCARNATION = 24,
+	O2IB_AT_RECEIVER = 32,
+	O2IB_AT_RECEIVER_INCARNATION = 40,
+	O2IB_AT_BODY = 48,
+	O2IB_AFTER_ADDRESSES = O2IB_AT_BODY + LNET_AT_TYPE,
+	O2IB_HEADER_BYTES = O2IB_AT_BODY + LNET_HEADER_BYTES,
+};
+
+/* What every message of one connection starts with. */
+struct o2ib_ends {
+	uint8_t outgoing[O2IB_AFTER_ADDRESSES];
+	uint8_t incoming[O2IB_AFTER_ADDRESSES];
+	uint64_t short_start; /* the first word of a PUT for the short way, without its credits */
+	struct lnet_ends lnet;
+};
+
+void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
+                    const struct link_hello *theirs, uint16_t version);
+
+static ALWAYS_INLINE void o2ib_encode_start(uint8_t *to, const struct o2ib_ends *ends,
+                                            uint32_t fixed_bytes, enum link_type type,
+                                            uint8_t credits, uint32_t length)
+{
+	memcpy(to, ends->outgoing, fixed_bytes);
+	store_le16(to + O2IB_AT_TYPE, (uint16_t)((O2IB_NOOP + type) | (uint32_t)credits << 8));
+	store_le32(to + O2IB_AT_LENGTH, length);
+}
+
+static ALWAYS_INLINE void o2ib_encode_header(uint8_t *to, const struct o2ib_ends *ends,
+                                             enum link_type type, uint8_t credits, uint32_t length,
+                                             const struct lnet_header *header)
+{
+	o2ib_encode_start(to, ends, O2IB_AFTER_ADDRESSES, type, credits, length);
+	lnet_encode(to + O2IB_AT_BODY, &ends->lnet, header);
+}
+
+static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint8_t *from,
+                                        uint32_t length, struct short_put *put)
+{
+	const uint32_t payload = length - O2IB_HEADER_BYTES;
+	uint64_t differs = 0;
+
+	if (payload > O2IB_MAX_MESSAGE - O2IB_HEADER_BYTES)
+		return false;
+
+	const uint64_t start = load_le64(from);
+	const uint32_t portal = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL);
+
+#pragma GCC unroll 8
+	for (uint32_t at = O2IB_AT_SENDER; at < O2IB_AFTER_ADDRESSES; at += sizeof(differs)) {
+		uint64_t theirs;
+		uint64_t wanted;
+
+		memcpy(&theirs, from + at, sizeof(theirs));
+		memcpy(&wanted, ends->incoming + at, sizeof(wanted));
+		differs |= theirs ^ wanted;
+	}
+	put->header = (struct lnet_header){
+		.match_bits = load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS),
+		.user_data = load_le64(from + O2IB_AT_BODY + LNET_AT_PUT_USER_DATA),
+		.handle = LNET_NO_HANDLE,
+		.offset = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_OFFSET),
+		.length = payload,
+		.type = LNET_PUT,
+		.portal = (uint8_t)portal};
+	put->payload = from + O2IB_HEADER_BYTES;
+	put->credits = (uint8_t)(start >> 56);
+	/* The length's word also holds the checksum, which must be absent. */
+	return !differs && start << 8 == ends->short_start && portal < WEFT_PORTALS &&
+	       load_le64(from + O2IB_AT_LENGTH) == length &&
+	       load_le64(from + O2IB_AT_BODY + LNET_AT_TYPE) ==
+	               ((uint64_t)payload << 32 | LNET_PUT) &&
+	       load_le64(from + O2IB_AT_BODY + LNET_AT_HANDLE) == LNET_NO_HANDLE;
+}
+
+typedef uint64_t o2ib_chunk __attribute__((vector_size(16)));
+
+/* The start of a PUT that o2ib_peek_put() took, to tell those like it with few instructions. */
+struct o2ib_model_put {
+	o2ib_chunk chunks[(O2IB_AT_BODY + LNET_AT_MATCH_BITS) / sizeof(o2ib_chunk)];
+	uint64_t match_bits;
+	uint32_t portal;
+};
+
+static ALWAYS_INLINE void o2ib_take_as_model(struct o2ib_model_put *model, const uint8_t *from)
+{
+	memcpy(model->chunks, from, sizeof(model->chunks));
+	((uint8_t *)model->chunks)[O2IB_AT_CREDITS] = 0;
+	model->match_bits = load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS);
+	model->portal = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL);
+}
+
+/*
+ * Whether a message of the model's length returns no credits, and differs from it in nothing but
+ * its offset, user data and payload.
+ */
+static ALWAYS_INLINE bool o2ib_follows_model(const struct o2ib_model_put *model,
+                                             const uint8_t *from)
+{
+	o2ib_chunk differs = {0};
+
+#pragma GCC unroll 8
+	for (size_t i = 0; i < ARRAY_SIZE(model->chunks); i++) {
+		o2ib_chunk chunk;
+
+		memcpy(&chunk, from + i * sizeof(chunk), sizeof(chunk));
+		differs |= chunk ^ model->chunks[i];
+	}
+	return !(differs[0] | differs[1]) &&
+	       load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS) == model->match_bits &&
+	       load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL) == model->portal;
+}
+
+/* Turn the model's @p put into its follower's. */
+static ALWAYS_INLINE void o2ib_peek_follower(const uint8_t *from, struct short_put *put)
+{
+	put->header.user_data = load_le64(from + O2IB_AT_BODY + LNET_AT_PUT_USER_DATA);
+	put->header.offset = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_OFFSET);
+	put->payload = from + O2IB_HEADER_BYTES;
+}
+
+uint32_t o2ib_size(const struct link_message *message);
+void o2ib_encode(uint8_t *to, const struct o2ib_ends *ends, const struct link_message *message);
+void o2ib_add_checksum(uint8_t *message, uint32_t length);
+
+/* NULL, or what is wrong. A window's fragments go to @p fragments; a payload stays in place. */
+const char *o2ib_decode(const struct o2ib_ends *ends, const uint8_t *from, uint32_t length,
+                        struct link_message *message,
+                        struct link_fragment fragments[LINK_MAX_FRAGMENTS]);
+
+/* A received message, cut to the length that it states. */
+struct o2ib_reader {
+	const uint8_t *bytes;
+	uint32_t length;
+	bool swapped;
+};
+
+/* NULL, or what is wrong with its magic, length or checksum. */
+const char *o2ib_open(struct o2ib_reader *reader, const uint8_t *from, uint32_t length);
+
+#define DEFINE_READ(bits)                                                                          \
+	static inline uint##bits##_t o2ib_read##bits(const struct o2ib_reader *reader,             \
+	                                             uint32_t at)                                  \
+	{                                                                                          \
+		return load##bits(reader->bytes + at, reader->swapped);                            \
+	}
+
+DEFINE_READ(16)
+DEFINE_READ(32)
+DEFINE_READ(64)
+
+/* ---- o2ib_hello.c ---- */
+
+struct qp_private o2ib_encode_hello(const struct link_hello *hello);
+bool o2ib_decode_hello(const struct qp_private *from, struct link_hello *hello);
+
+#endif

@@ -1,0 +1,195 @@
+/* How a transfer ends: one exit, taken when neither the peer nor the driver can touch its memory.
+ */
+#include <errno.h>
+
+#include "engine/link/credit/credit.h"
+
+void xfer_drop_credit(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	struct credit_link *link = credit_link_of(xfer->link);
+
+	if (priv->payload)
+		slab_give(&link->payloads, priv->payload);
+	if (priv->remote_list)
+		slab_give(&link->fragment_lists, priv->remote_list);
+	if (priv->holds_credit)
+		credit_return(link);
+	priv->payload = NULL;
+	priv->remote_list = NULL;
+	priv->holds_credit = false;
+}
+
+static void empty_bounce(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	const struct span filled = span_slice(xfer->span, 0, xfer->status ? 0 : xfer->moved);
+
+	span_write(&filled, priv->bounce);
+	pool_free(xfer->link->worker->buffers, priv->bounce);
+	priv->bounce = NULL;
+	credit_link_of(xfer->link)->bounces--;
+	link_schedule(xfer->link);
+}
+
+static void window_closed(struct xfer *xfer, int status)
+{
+	xfer_fail(xfer, status);
+	credit_xfer_of(xfer)->exposed = false;
+	credit_link_of(xfer->link)->windows--;
+	link_schedule(xfer->link);
+}
+
+static int revoke_window(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	const struct credit_link *link = credit_link_of(xfer->link);
+	const struct qp_data_ops *ops = &link->driver->data;
+
+	/* On a closing link, draining is what kills the key. */
+	if (link->base.state != LINK_OPEN)
+		return QP_PENDING;
+	if (ops->collect)
+		ops->collect(link->qp, priv->window, xfer->status ? 0 : xfer->moved);
+	return ops->revoke(link->qp, priv->window, xfer);
+}
+
+void xfer_settle(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+
+	if (xfer->waiting || priv->moves_pending)
+		return;
+	if (priv->exposed) {
+		const int status = revoke_window(xfer);
+
+		if (status == QP_PENDING) {
+			xfer->waiting = XFER_WAIT_REVOKE;
+			return;
+		}
+		window_closed(xfer, status);
+	}
+	if (priv->bounce)
+		empty_bounce(xfer);
+	xfer_drop_credit(xfer);
+	xfer_complete(xfer);
+}
+
+static void move_ended(struct xfer *xfer, int status)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	struct credit_link *link = credit_link_of(xfer->link);
+	/* It was recalled, or the peer took its source back. */
+	const bool withdrawn = status == -ECANCELED && link->driver->caps.aborts;
+
+	priv->moves_pending--;
+	if (status && !withdrawn)
+		link_close(&link->base, -ECONNRESET);
+	if (status)
+		xfer_fail(xfer, withdrawn ? status : link->base.failure);
+	if (xfer->header.type != LNET_GET && xfer->role == XFER_RENDEZVOUS &&
+	    !priv->moves_pending && !(xfer->waiting & XFER_WAIT_QUEUE))
+		xfer_report_moved(xfer);
+}
+
+void xfer_handle(const struct qp_event *event)
+{
+	struct xfer *xfer = event->context;
+	struct credit_link *link = credit_link_of(xfer->link);
+
+	if (event->type == QP_MOVED) {
+		move_ended(xfer, event->status);
+	} else if (event->type == QP_EXPOSED) {
+		xfer->waiting &= (uint8_t)~XFER_WAIT_EXPOSE;
+		if (event->status)
+			window_closed(xfer, -ENOBUFS);
+	} else {
+		xfer->waiting &= (uint8_t)~XFER_WAIT_REVOKE;
+		window_closed(xfer, event->status);
+	}
+	link_schedule(&link->base);
+	xfer_settle(xfer);
+}
+
+uint64_t cookie_issue(struct xfer *xfer, enum cookie_kind kind)
+{
+	struct slab *cookies = &credit_link_of(xfer->link)->cookies;
+	struct credit_cookie *cookie = slab_take(cookies);
+
+	cookie->xfer = xfer;
+	cookie->kind = kind;
+	cookie->generation++;
+	credit_xfer_of(xfer)->cookie = cookie;
+	xfer->waiting |= XFER_WAIT_PEER;
+	return (uint64_t)cookie->generation << 32 |
+	       (uint32_t)(cookie - (struct credit_cookie *)(void *)cookies->objects);
+}
+
+bool cookie_redeem(struct credit_link *link, uint64_t value, enum cookie_kind kind,
+                   struct xfer **xfer)
+{
+	struct credit_cookie *cookie = slab_find(&link->cookies, (uint32_t)value);
+
+	if (!cookie || cookie->kind != kind || cookie->generation != value >> 32)
+		return false;
+	*xfer = cookie->xfer;
+	if (*xfer)
+		(*xfer)->waiting &= (uint8_t)~XFER_WAIT_PEER;
+	cookie->kind = COOKIE_FREE;
+	slab_give(&link->cookies, cookie);
+	return true;
+}
+
+/* Whether the peer or the driver may be using the memory right now. */
+static bool in_reach(const struct xfer *xfer)
+{
+	const struct credit_xfer *priv = credit_xfer_of(xfer);
+
+	return priv->moves_pending || (priv->exposed && (xfer->waiting & XFER_WAIT_PEER));
+}
+
+void credit_abort(struct xfer *xfer, int status)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	struct credit_link *link = credit_link_of(xfer->link);
+
+	/* Only its key is left to die: it has finished first. */
+	if (xfer->waiting & XFER_WAIT_REVOKE)
+		return;
+	xfer_fail(xfer, status);
+	if (in_reach(xfer) && !link->driver->caps.aborts)
+		link_close(&link->base, -ECONNABORTED);
+	if (link->base.state > LINK_OPEN)
+		return;
+	if (xfer->waiting & XFER_WAIT_PEER) {
+		priv->cookie->xfer = NULL;
+		xfer->waiting &= (uint8_t)~XFER_WAIT_PEER;
+	} else if (xfer->waiting & XFER_WAIT_QUEUE) {
+		xfer_dequeue(xfer);
+		/* Otherwise the peer has heard of nothing, and is owed nothing. */
+		if (xfer->sent || xfer->role == XFER_RENDEZVOUS)
+			xfer_report_moved(xfer);
+		link_schedule(&link->base);
+	}
+	if (priv->moves_pending && link->base.state == LINK_OPEN)
+		link->driver->data.recall(link->qp, xfer);
+	xfer_settle(xfer);
+}
+
+void xfer_flush(struct xfer *xfer)
+{
+	struct credit_xfer *priv = credit_xfer_of(xfer);
+	const struct credit_link *link = credit_link_of(xfer->link);
+
+	/*
+	 * A transfer that waited only for its revocation has succeeded, except on a driver whose
+	 * revoke() can still report a recalled WRITE.
+	 */
+	if (xfer->waiting != XFER_WAIT_REVOKE || link->driver->caps.aborts)
+		xfer_fail(xfer, link->base.failure);
+	xfer_dequeue(xfer);
+	xfer->waiting = 0;
+	priv->moves_pending = 0;
+	priv->exposed = false;
+	xfer_settle(xfer);
+}

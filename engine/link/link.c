@@ -1,0 +1,123 @@
+/* The steps of a link's life that are the same for every protocol. */
+#include <errno.h>
+
+#include "engine/link/shared.h"
+
+void link_worker_init(struct link_worker *worker, const struct link_upcalls *upcalls,
+                      struct reactor *reactor, struct pool_cache *buffers, struct weft_stats *stats,
+                      uint64_t park_bytes)
+{
+	*worker = (struct link_worker){.reactor = reactor,
+	                               .buffers = buffers,
+	                               .stats = stats,
+	                               .up = *upcalls,
+	                               .park_room = park_bytes};
+	list_init(&worker->scheduled);
+	list_init(&worker->starved);
+	list_init(&worker->park_waiters);
+}
+
+void link_worker_run(struct link_worker *worker)
+{
+	struct list batch;
+
+	list_take_all(&batch, &worker->scheduled);
+	while (!list_empty(&batch)) {
+		struct link *link = LIST_FIRST_OF(&batch, struct link, scheduled);
+
+		list_remove(&link->scheduled);
+		if (link_running(link))
+			link->ops->progress(link);
+	}
+}
+
+void link_worker_buffers_available(struct link_worker *worker)
+{
+	list_for_each (node, &worker->starved) {
+		list_remove(node);
+		link_schedule(CONTAINER_OF(node, struct link, starved));
+	}
+}
+
+void link_init(struct link *link, const struct link_config *config, const struct link_hello *ours,
+               timer_fn *tick)
+{
+	*link = (struct link){.ops = config->ops,
+	                      .worker = config->worker,
+	                      .paused = config->paused,
+	                      .max_eager_get = UINT32_MAX,
+	                      .terms = ours->terms,
+	                      .timeout_ms = config->timeout_ms,
+	                      .ours = *ours};
+	list_init(&link->live);
+	list_init(&link->scheduled);
+	list_init(&link->starved);
+	timer_init(&link->tick, tick);
+}
+
+void link_pause(struct link *link, bool paused)
+{
+	link->paused = paused;
+	link->ops->pause(link);
+}
+
+bool link_idle(const struct link *link)
+{
+	return link->state > LINK_OPEN || (list_empty(&link->live) && link->ops->flushed(link));
+}
+
+void link_serve(struct xfer *xfer)
+{
+	if (xfer->role == XFER_RENDEZVOUS) {
+		xfer->link->ops->serve(xfer);
+		return;
+	}
+	link_decline(xfer, 0);
+	xfer->header = lnet_answer(&xfer->header, xfer->span.length);
+	link_send(xfer->link, xfer);
+}
+
+void link_close(struct link *link, int status)
+{
+	if (link->state > LINK_OPEN)
+		return;
+	link->state = LINK_CLOSING;
+	link->failure = status;
+	timer_stop(&link->tick);
+	link->ops->disconnect(link);
+	link->worker->up.closing(link);
+}
+
+COLD void link_violation(struct link *link, const char *what)
+{
+	if (link->state > LINK_OPEN)
+		return;
+	link->worker->up.violation(link, what);
+	link_close(link, -EPROTO);
+}
+
+static void drop_held(struct link *link)
+{
+	if (--link->held == 0 && UNLIKELY(link->state == LINK_CLOSED))
+		link->worker->up.unused(link);
+}
+
+void link_finish_close(struct link *link, xfer_fn *fail)
+{
+	link->state = LINK_CLOSED;
+	/* The extra count delays the `unused` upcall, should a callback release the last message.
+	 */
+	link->held++;
+	while (!list_empty(&link->live))
+		fail(LIST_FIRST_OF(&link->live, struct xfer, live));
+	link->worker->up.closed(link);
+	drop_held(link);
+}
+
+void link_release(struct xfer *xfer)
+{
+	struct link *link = xfer->link;
+
+	link->ops->release(xfer);
+	drop_held(link);
+}

@@ -1,0 +1,218 @@
+/* Reading a conn: short frames out of its buffer, and long payloads straight into their sinks. */
+#include "engine/link/socklnd/socklnd.h"
+
+enum step {
+	STOP,      /* for now: it has stalled, closed or had its turn */
+	NEED_MORE, /* for more bytes */
+	CONTINUE,
+};
+
+static enum step stall(struct sock_conn *conn)
+{
+	conn->stalled = conn->link->stalled = true;
+	return STOP;
+}
+
+void sock_link_resume(struct sock_link *link)
+{
+	if (LIKELY(!link->stalled))
+		return;
+	link->stalled = false;
+	for (uint32_t i = 0; i < link->conn_count; i++) {
+		struct sock_conn *conn = link->conns[i];
+
+		if (conn->stalled && conn->state == SOCK_CONN_OPEN)
+			list_enlist(&link->cq->to_read, &conn->to_read);
+		conn->stalled = false;
+	}
+}
+
+void sock_conn_set_sink(struct sock_conn *conn, struct xfer *xfer, struct span sink)
+{
+	conn->incoming = xfer;
+	conn->sink = sink;
+	conn->awaits_sink = false;
+	sock_link_resume(conn->link);
+}
+
+static void return_cookie(struct sock_conn *conn)
+{
+	if (UNLIKELY(conn->cookie))
+		sock_conn_queue_noop(conn, conn->cookie);
+	conn->cookie = 0;
+}
+
+static enum step take_payload(struct sock_conn *conn)
+{
+	const uint32_t bytes = MIN_OF(buffered(&conn->in), conn->payload_left);
+	uint32_t wanted;
+
+	if (conn->awaits_sink && !sock_conn_park_incoming(conn))
+		return stall(conn);
+	wanted = MIN_OF(bytes, conn->sink.length);
+	span_copy(conn->sink, span_of(conn->in.bytes + conn->in.start, wanted));
+	span_advance(&conn->sink, wanted);
+	conn->in.start += bytes;
+	conn->payload_left -= bytes;
+	if (conn->payload_left)
+		return NEED_MORE;
+	conn->in_payload = false;
+	return_cookie(conn);
+	sock_conn_finish_incoming(conn);
+	return CONTINUE;
+}
+
+static void begin_payload(struct sock_conn *conn, const struct lnet_header *header, bool stray)
+{
+	struct xfer *xfer = stray ? NULL : sock_hold_rx(&conn->link->base, header, NULL);
+
+	conn->in_payload = true;
+	conn->payload_left = header->length;
+	conn->incoming = xfer;
+	conn->sink = span_of(NULL, 0);
+	conn->awaits_sink = xfer;
+	if (!xfer)
+		return;
+	xfer->role = XFER_RENDEZVOUS;
+	sock_xfer_of(xfer)->conn = conn;
+	xfer->link->worker->up.rendezvous(xfer);
+}
+
+static enum step take_message(struct sock_conn *conn, const uint8_t *frame)
+{
+	struct sock_link *link = conn->link;
+	struct lnet_header header;
+	bool stray;
+	const char *fault = lnet_decode(frame + FRAME_BYTES, &link->ends, &header, &stray);
+	const uint32_t payload = lnet_payload_length(&header);
+	const uint32_t length = FRAME_HEADER_BYTES + (payload > SOCK_EAGER_BYTES ? 0 : payload);
+
+	if (UNLIKELY(fault)) {
+		link_violation(&link->base, fault);
+		return STOP;
+	}
+	conn->long_payload = payload > SOCK_EAGER_BYTES;
+	if (buffered(&conn->in) < length)
+		return NEED_MORE;
+	if (UNLIKELY(!sock_link_can_hold(link) || conn->cookie_count == SOCK_MAX_COOKIES))
+		return stall(conn);
+	conn->in.start += length;
+	conn->cookie = load64(frame + FRAME_AT_REQUEST, conn->swapped);
+	link->cq->quota--;
+	link->full_ticks = 0;
+	link->base.rx_seen = true;
+	LINK_COUNT(&link->base, messages_received, 1);
+	LINK_COUNT(&link->base, bytes_received, payload);
+	link->base.worker->stats->dropped += stray;
+	if (conn->long_payload) {
+		begin_payload(conn, &header, stray);
+		return CONTINUE;
+	}
+	return_cookie(conn);
+	if (LIKELY(!stray))
+		link->base.worker->up.eager(&link->base, &header, frame + FRAME_HEADER_BYTES);
+	return CONTINUE;
+}
+
+static enum step take_frame(struct sock_conn *conn)
+{
+	const uint8_t *frame = conn->in.bytes + conn->in.start;
+	const uint32_t length = buffered(&conn->in);
+	uint32_t type;
+
+	if (length < sizeof(type))
+		return NEED_MORE;
+	type = load32(frame + FRAME_AT_TYPE, conn->swapped);
+	if (UNLIKELY(type != FRAME_LNET && type != FRAME_NOOP)) {
+		link_violation(&conn->link->base, "it sent a frame of an unknown type");
+		return STOP;
+	}
+	if (length < (type == FRAME_LNET ? FRAME_HEADER_BYTES : FRAME_BYTES))
+		return NEED_MORE;
+	if (type == FRAME_NOOP) {
+		conn->in.start += FRAME_BYTES;
+		return CONTINUE;
+	}
+	if (LIKELY(conn->link->cq->quota))
+		return take_message(conn, frame);
+	list_enlist(&conn->link->cq->to_read, &conn->to_read);
+	return STOP;
+}
+
+static enum step parse(struct sock_conn *conn)
+{
+	enum step step = CONTINUE;
+
+	while (step == CONTINUE) {
+		if (UNLIKELY(conn->state != SOCK_CONN_OPEN))
+			return STOP;
+		if (UNLIKELY(!link_running(&conn->link->base)))
+			return stall(conn);
+		step = conn->in_payload ? take_payload(conn) : take_frame(conn);
+	}
+	return step;
+}
+
+/* The sink comes first, and the buffer takes what follows it. Returns the number of iov. */
+static uint32_t list_room(struct sock_conn *conn, struct iovec iov[SOCK_MAX_IOV + 1], size_t *room)
+{
+	struct sock_buffer *in = &conn->in;
+	const uint32_t count = sock_fill_iov(conn->sink, iov);
+	const uint32_t skipped = conn->payload_left - conn->sink.length;
+
+	*room = 0;
+	for (uint32_t i = 0; i < count; i++)
+		*room += iov[i].iov_len;
+	if (*room < conn->sink.length)
+		return count;
+	if (buffered(in))
+		memmove(in->bytes, in->bytes + in->start, buffered(in));
+	in->end -= in->start;
+	in->start = 0;
+	iov[count] = (struct iovec){
+		in->bytes + in->end,
+		MIN_OF(conn->long_payload ? skipped + FRAME_HEADER_BYTES : SOCK_BUFFER_BYTES,
+	               SOCK_BUFFER_BYTES) -
+			in->end};
+	*room += iov[count].iov_len;
+	return count + 1;
+}
+
+/* Returns the bytes read. @p more: the socket may have further ones. */
+static uint32_t fill(struct sock_conn *conn, bool *more)
+{
+	struct iovec iov[SOCK_MAX_IOV + 1];
+	size_t room;
+	const uint32_t count = list_room(conn, iov, &room);
+	const ssize_t received = tcp_receive(conn->fd, iov, count);
+	uint32_t placed;
+
+	*more = (size_t)received == room;
+	if (UNLIKELY(received < 0)) {
+		/* Nothing above has heard of the frame that the stream ended in. */
+		conn->link->base.worker->stats->dropped += buffered(&conn->in) > 0;
+		sock_conn_ended(conn, (int)received);
+	}
+	if (received <= 0)
+		return 0;
+	placed = MIN_OF((uint32_t)received, conn->sink.length);
+	span_advance(&conn->sink, placed);
+	conn->payload_left -= placed;
+	conn->in.end += (uint32_t)received - placed;
+	conn->stuck_ticks = 0;
+	conn->link->base.rx_seen = true;
+	return (uint32_t)received;
+}
+
+bool sock_conn_read(struct sock_conn *conn)
+{
+	const uint32_t quota = conn->link->cq->quota;
+	uint32_t total = 0;
+	bool more = true;
+
+	while (parse(conn) == NEED_MORE && more && total < SOCK_BYTES_PER_POLL)
+		total += fill(conn, &more);
+	if (UNLIKELY((!conn->watched && !conn->busy_polled) || conn->blocked) && !conn->stalled)
+		sock_conn_watch(conn);
+	return total || quota != conn->link->cq->quota;
+}

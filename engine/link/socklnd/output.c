@@ -1,0 +1,283 @@
+/* Writing a conn: short frames are gathered for one system call, and long payloads go from where
+ * they are. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/link/socklnd/socklnd.h"
+
+static bool has_queued(const struct sock_conn *conn)
+{
+	return !list_empty(&conn->answers) || !list_empty(&conn->requests);
+}
+
+bool sock_conn_has_output(const struct sock_conn *conn)
+{
+	return buffered(&conn->out) || conn->unsent.length || conn->cookie_count ||
+	       has_queued(conn);
+}
+
+static void schedule(struct sock_conn *conn)
+{
+	if (!conn->blocked && conn->state == SOCK_CONN_OPEN)
+		list_enlist(&conn->link->cq->to_write, &conn->to_write);
+}
+
+void sock_conn_queue_noop(struct sock_conn *conn, uint64_t cookie)
+{
+	conn->cookies[conn->cookie_count++] = cookie;
+	schedule(conn);
+}
+
+static struct sock_conn *next_bulk_conn(struct sock_link *link)
+{
+	for (uint32_t i = 0; i < link->conn_count; i++) {
+		struct sock_conn *conn = link->conns[link->next_bulk++ % link->conn_count];
+
+		if (conn->type == SOCK_CONN_BULK_OUT && conn->state == SOCK_CONN_OPEN)
+			return conn;
+	}
+	return NULL;
+}
+
+/* A receiver takes any frame on any conn, so a missing type is no obstacle. */
+static struct sock_conn *select_conn(struct sock_link *link, uint32_t payload)
+{
+	struct sock_conn *conn =
+		FRAME_HEADER_BYTES + payload >= FRAME_BULK_BYTES ? next_bulk_conn(link) : NULL;
+
+	if (!conn)
+		conn = sock_link_find_conn(link, SOCK_CONN_CONTROL);
+	return conn ? conn : link->conns[0];
+}
+
+static uint8_t *reserve(struct sock_conn *conn, uint32_t length)
+{
+	struct sock_buffer *out = &conn->out;
+
+	if (!buffered(out))
+		out->start = out->end = 0;
+	if (length > SOCK_BUFFER_BYTES - out->end)
+		return NULL;
+	out->end += length;
+	return out->bytes + out->end - length;
+}
+
+/* The header, and @p payload with it. False if there is no room. */
+static bool append(struct sock_conn *conn, const struct lnet_header *header,
+                   const struct span *payload)
+{
+	const struct lnet_ends *ends = &conn->link->ends;
+	uint8_t *to = reserve(conn, FRAME_HEADER_BYTES + payload->length);
+
+	if (!to)
+		return false;
+	frame_encode(to, FRAME_LNET, 0);
+	lnet_store_addresses(to + FRAME_BYTES, ends->peer, ends->self);
+	lnet_encode(to + FRAME_BYTES, ends, header);
+	span_read(to + FRAME_HEADER_BYTES, payload);
+	LINK_COUNT(&conn->link->base, messages_sent, 1);
+	LINK_COUNT(&conn->link->base, bytes_sent, lnet_payload_length(header));
+	return true;
+}
+
+static bool may_send(const struct sock_link *link)
+{
+	return link_running(&link->base) && !link->ending;
+}
+
+/* Behind a full socket a message waits its turn, where it can still be called "never sent". */
+static bool is_clear(const struct sock_conn *conn)
+{
+	return may_send(conn->link) && !conn->blocked && !conn->unsent.length && !has_queued(conn);
+}
+
+bool sock_try_send(struct link *base, const struct lnet_header *header, const struct span *payload)
+{
+	struct sock_conn *conn = select_conn(sock_link_of(base), payload->length);
+
+	if (payload->length > SOCK_EAGER_BYTES || !is_clear(conn))
+		return false;
+	if (UNLIKELY(!append(conn, header, payload))) {
+		sock_conn_write(conn);
+		if (!is_clear(conn) || !append(conn, header, payload))
+			return false;
+	}
+	schedule(conn);
+	return true;
+}
+
+static void finish(struct xfer *xfer)
+{
+	xfer->sent = true;
+	xfer->moved = lnet_payload_length(&xfer->header);
+	sock_xfer_of(xfer)->conn = NULL;
+	xfer_complete(xfer);
+}
+
+void sock_send(struct link *base, struct xfer *xfer)
+{
+	struct sock_link *link = sock_link_of(base);
+	const struct span payload = xfer_payload(xfer);
+
+	xfer_begin(&link->base, xfer);
+	xfer->role = XFER_OUTGOING;
+	sock_xfer_of(xfer)->conn = NULL;
+	if (link->base.state == LINK_CLOSED) {
+		xfer_fail(xfer, link->base.failure);
+		xfer_complete(xfer);
+	} else if (sock_try_send(base, &xfer->header, &payload)) {
+		finish(xfer);
+	} else {
+		struct sock_conn *conn = select_conn(link, payload.length);
+
+		LINK_COUNT(&link->base, credit_stalls, conn->blocked);
+		xfer_enqueue(xfer,
+		             lnet_is_answer(&xfer->header) ? &conn->answers : &conn->requests);
+		schedule(conn);
+	}
+}
+
+struct link_status sock_status(const struct link *base, uint32_t most)
+{
+	const struct sock_link *link = sock_link_of(base);
+	struct link_status status = {0};
+
+	for (uint32_t i = 0; i < link->conn_count; i++)
+		status.queued += list_count(&link->conns[i]->answers, most) +
+		                 list_count(&link->conns[i]->requests, most);
+	return status;
+}
+
+static void gather_noops(struct sock_conn *conn)
+{
+	uint8_t *to = reserve(conn, conn->cookie_count * FRAME_BYTES);
+
+	if (!to)
+		return;
+	for (uint32_t i = 0; i < conn->cookie_count; i++, to += FRAME_BYTES)
+		frame_encode(to, FRAME_NOOP, conn->cookies[i]);
+	conn->link->base.worker->stats->noops_sent += conn->cookie_count;
+	conn->cookie_count = 0;
+	sock_link_resume(conn->link);
+}
+
+/* Up to the first long payload. */
+static void gather(struct sock_conn *conn)
+{
+	const struct span nothing = span_of(NULL, 0);
+
+	if (UNLIKELY(conn->cookie_count) && !conn->unsent.length)
+		gather_noops(conn);
+	while (has_queued(conn) && may_send(conn->link) && !conn->unsent.length) {
+		struct list *queue = list_empty(&conn->answers) ? &conn->requests : &conn->answers;
+		struct xfer *xfer = LIST_FIRST_OF(queue, struct xfer, queue_node);
+		const struct span payload = xfer_payload(xfer);
+		const bool eager = payload.length <= SOCK_EAGER_BYTES;
+
+		if (!append(conn, &xfer->header, eager ? &payload : &nothing))
+			return;
+		xfer_dequeue(xfer);
+		if (eager) {
+			finish(xfer);
+			continue;
+		}
+		xfer->waiting = XFER_WAIT_PEER;
+		sock_xfer_of(xfer)->conn = conn;
+		conn->outgoing = xfer;
+		conn->unsent = payload;
+	}
+}
+
+static void count_sent(struct sock_conn *conn, uint32_t bytes)
+{
+	const uint32_t gathered = MIN_OF(bytes, buffered(&conn->out));
+	struct xfer *xfer = conn->outgoing;
+
+	conn->out.start += gathered;
+	if (bytes == gathered)
+		return;
+	span_advance(&conn->unsent, bytes - gathered);
+	if (conn->unsent.length)
+		return;
+	free(conn->aborted_payload);
+	conn->aborted_payload = NULL;
+	conn->outgoing = NULL;
+	if (xfer)
+		finish(xfer);
+}
+
+/* One system call. Returns the bytes sent, or zero if the conn can do no more now. */
+static uint32_t send_some(struct sock_conn *conn)
+{
+	struct iovec iov[1 + SOCK_MAX_IOV];
+	uint32_t count = buffered(&conn->out) > 0;
+	size_t offered = 0;
+	ssize_t sent;
+
+	iov[0] = (struct iovec){conn->out.bytes + conn->out.start, buffered(&conn->out)};
+	if (conn->unsent.length && !conn->link->base.paused)
+		count += sock_fill_iov(conn->unsent, iov + count);
+	if (!count)
+		return 0;
+	for (uint32_t i = 0; i < count; i++)
+		offered += iov[i].iov_len;
+	sent = tcp_send(conn->fd, iov, count);
+	if (sent < 0) {
+		sock_link_fail(conn->link, (int)sent);
+		return 0;
+	}
+	conn->blocked = (size_t)sent < offered;
+	count_sent(conn, (uint32_t)sent);
+	return conn->blocked ? 0 : (uint32_t)sent;
+}
+
+void sock_conn_write(struct sock_conn *conn)
+{
+	uint32_t total = 0;
+
+	while (conn->state == SOCK_CONN_OPEN && !conn->link->ending && sock_conn_has_output(conn)) {
+		uint32_t sent;
+
+		if (total >= SOCK_BYTES_PER_POLL) {
+			schedule(conn);
+			break;
+		}
+		gather(conn);
+		sent = send_some(conn);
+		if (!sent)
+			break;
+		total += sent;
+	}
+	sock_conn_watch(conn);
+}
+
+void sock_conn_drop_outgoing(struct sock_conn *conn)
+{
+	struct xfer *xfer = conn->outgoing;
+
+	if (!xfer)
+		return;
+	xfer->sent = buffered(&conn->out) < FRAME_HEADER_BYTES;
+	sock_xfer_of(xfer)->conn = NULL;
+	conn->outgoing = NULL;
+	conn->unsent = span_of(NULL, 0);
+	if (!xfer->sent)
+		conn->out.end -= FRAME_HEADER_BYTES;
+}
+
+void sock_conn_abort_outgoing(struct sock_conn *conn)
+{
+	const struct xfer *xfer = conn->outgoing;
+	const struct span rest = conn->unsent;
+
+	sock_conn_drop_outgoing(conn);
+	if (!xfer->sent || conn->state != SOCK_CONN_OPEN)
+		return;
+	conn->aborted_payload = malloc(rest.length);
+	if (!conn->aborted_payload) {
+		link_close(&conn->link->base, -ECONNABORTED);
+		return;
+	}
+	span_read(conn->aborted_payload, &rest);
+	conn->unsent = span_of(conn->aborted_payload, rest.length);
+}

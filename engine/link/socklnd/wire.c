@@ -1,0 +1,161 @@
+#include "engine/link/socklnd/wire.h"
+
+#include <assert.h>
+
+#include "engine/link/wire/incarnation.h"
+
+#define ACCEPTOR_MAGIC    0xacce7100U
+#define ACCEPTOR_VERSION  1U
+#define HELLO_MAGIC       0x45726963U
+#define SOCK_CONN_REFUSED UINT32_MAX
+
+/* Kernels ignore the receiver's PID and incarnation, so weft nodes say more there. */
+enum hello_offset {
+	AT_MAGIC = 0,
+	AT_VERSION = 4,
+	AT_SENDER = 8,
+	AT_RECEIVER = 16,
+	AT_SENDER_PID = 24,
+	AT_REASON = 28,
+	AT_INCARNATION = 32,
+	AT_LINK_ID = 40,
+	AT_TIMEOUT = 44,
+	AT_CONN_TYPE = 48,
+	AT_ADDRESS_COUNT = 52,
+};
+
+static_assert(HELLO_BYTES <= QP_PRIVATE_MAX, "a hello passes as private data");
+
+static bool starts_with(const uint8_t *from, uint32_t magic, bool *swapped)
+{
+	*swapped = load_le32(from) != magic;
+	return load32(from, *swapped) == magic;
+}
+
+void acceptor_encode(uint8_t *to, struct weft_nid target)
+{
+	store_le32(to + AT_MAGIC, ACCEPTOR_MAGIC);
+	store_le32(to + AT_VERSION, ACCEPTOR_VERSION);
+	store_le64(to + 8, target.value);
+}
+
+enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft_nid *target)
+{
+	bool swapped;
+
+	if (length < AT_VERSION)
+		return HANDSHAKE_SHORT;
+	/* A later acceptor protocol would start with the hello's magic. */
+	if (!starts_with(from, ACCEPTOR_MAGIC, &swapped))
+		return starts_with(from, HELLO_MAGIC, &swapped) ? HANDSHAKE_OTHER_VERSION
+		                                                : HANDSHAKE_FOREIGN;
+	if (length >= AT_SENDER && load32(from + AT_VERSION, swapped) != ACCEPTOR_VERSION)
+		return HANDSHAKE_OTHER_VERSION;
+	if (length < ACCEPTOR_BYTES)
+		return HANDSHAKE_SHORT;
+	target->value = load64(from + 8, swapped);
+	return HANDSHAKE_WHOLE;
+}
+
+enum handshake sock_measure_hello(const uint8_t *from, uint32_t length, uint32_t *whole)
+{
+	uint32_t version;
+	uint32_t addresses;
+	bool swapped;
+
+	*whole = HELLO_BYTES;
+	if (length < AT_SENDER)
+		return HANDSHAKE_SHORT;
+	if (!starts_with(from, HELLO_MAGIC, &swapped))
+		return HANDSHAKE_FOREIGN;
+	version = load32(from + AT_VERSION, swapped);
+	if (version < SOCK_OLD_VERSION || version > SOCK_VERSION)
+		return HANDSHAKE_OTHER_VERSION;
+	if (length < HELLO_BYTES)
+		return HANDSHAKE_SHORT;
+	addresses = load32(from + AT_ADDRESS_COUNT, swapped);
+	if (addresses > HELLO_MAX_TRAILER / sizeof(uint32_t))
+		return HANDSHAKE_FOREIGN;
+	*whole += addresses * (uint32_t)sizeof(uint32_t);
+	return length < *whole ? HANDSHAKE_SHORT : HANDSHAKE_WHOLE;
+}
+
+struct qp_private sock_encode_hello(const struct sock_hello *hello)
+{
+	const struct link_hello *base = &hello->base;
+	struct qp_private encoded = {.length = HELLO_BYTES};
+	uint8_t *to = encoded.bytes;
+
+	store_le32(to + AT_MAGIC, HELLO_MAGIC);
+	store_le32(to + AT_VERSION, base->terms.version);
+	store_le64(to + AT_SENDER, base->source.nid.value);
+	store_le64(to + AT_RECEIVER, base->target.value);
+	store_le32(to + AT_SENDER_PID, base->source.pid);
+	store_le32(to + AT_REASON, base->reason);
+	store_le64(to + AT_INCARNATION, base->incarnation);
+	store_le32(to + AT_LINK_ID, base->link_id);
+	store_le32(to + AT_TIMEOUT, hello->timeout_ms);
+	store_le32(to + AT_CONN_TYPE,
+	           base->type == HELLO_REJECT ? SOCK_CONN_REFUSED : hello->conn_type);
+	return encoded;
+}
+
+/* What the peer calls BULK_IN is BULK_OUT here, and the other way round. */
+static uint8_t mirror_type(uint32_t type)
+{
+	return (uint8_t)(type >= SOCK_CONN_BULK_IN ? SOCK_CONN_BULK_IN + SOCK_CONN_BULK_OUT - type
+	                                           : type);
+}
+
+bool sock_decode_hello(const struct qp_private *from, struct sock_hello *hello)
+{
+	const uint8_t *bytes = from->bytes;
+	bool swapped;
+	const bool known = starts_with(bytes, HELLO_MAGIC, &swapped);
+	const uint32_t type = load32(bytes + AT_CONN_TYPE, swapped);
+	const uint64_t incarnation = load64(bytes + AT_INCARNATION, swapped);
+
+	*hello = (struct sock_hello){.conn_type = mirror_type(type), .swapped = swapped};
+	/* socklnd has no queue depth and no fragments, so the terms get the lowest valid values. */
+	hello->base = (struct link_hello){
+		.type = type == SOCK_CONN_REFUSED ? HELLO_REJECT : HELLO_REQUEST,
+		.reason = type == SOCK_CONN_REFUSED ? REJECT_RACE : LINK_ACCEPTED,
+		.from_kernel = !incarnation_is_marked(incarnation),
+		.terms = {(uint16_t)load32(bytes + AT_VERSION, swapped), LINK_MIN_DEPTH, 1},
+		.source = {{load64(bytes + AT_SENDER, swapped)},
+	                   load32(bytes + AT_SENDER_PID, swapped),
+	                   0},
+		.target = {load64(bytes + AT_RECEIVER, swapped)},
+		.incarnation = incarnation};
+	if (hello_is_from_weft(&hello->base)) {
+		hello->base.link_id = load_le32(bytes + AT_LINK_ID);
+		hello->timeout_ms = load_le32(bytes + AT_TIMEOUT);
+		if (hello->base.reason && bytes[AT_REASON])
+			hello->base.reason = bytes[AT_REASON];
+	}
+	return known && (type <= SOCK_CONN_BULK_OUT || type == SOCK_CONN_REFUSED);
+}
+
+bool sock_check_answer(const struct sock_hello *request, struct sock_hello *answer)
+{
+	struct link_hello *base = &answer->base;
+
+	if (base->terms.version != request->base.terms.version) {
+		base->type = HELLO_REJECT;
+		base->reason = REJECT_VERSION;
+	}
+	if (base->type == HELLO_REJECT)
+		return true;
+	base->type = HELLO_ACCEPT;
+	return base->source.nid.value == request->base.target.value &&
+	       base->source.pid == WEFT_PID_LISTENER && answer->conn_type == request->conn_type &&
+	       base->incarnation != 0;
+}
+
+void sock_set_hello_target(struct qp_private *hello, struct weft_nid target)
+{
+	const bool swapped = load_le32(hello->bytes) != HELLO_MAGIC;
+
+	store_le64(hello->bytes + AT_RECEIVER,
+	           swapped ? __builtin_bswap64(target.value) : target.value);
+}

@@ -1,0 +1,82 @@
+/* socklnd on the wire. Peers write in their own byte order, and weft writes little-endian. */
+#ifndef WEFT_LINK_SOCKLND_WIRE_H
+#define WEFT_LINK_SOCKLND_WIRE_H
+
+#include "engine/link/hello.h"
+#include "pmd/qp.h"
+
+#define SOCK_VERSION     3U
+#define SOCK_OLD_VERSION 2U
+
+/* What a connection is for, from the point of view of the side that names it. */
+enum sock_conn_type {
+	SOCK_CONN_ANY,
+	SOCK_CONN_CONTROL,
+	SOCK_CONN_BULK_IN,
+	SOCK_CONN_BULK_OUT,
+};
+
+/* ---- The acceptor request, and the hello after it ---- */
+
+#define ACCEPTOR_BYTES      16U
+#define HELLO_BYTES         56U
+#define HELLO_MAX_TRAILER   (16U * 4)
+#define HANDSHAKE_MAX_BYTES (ACCEPTOR_BYTES + HELLO_BYTES + HELLO_MAX_TRAILER)
+
+enum handshake {
+	HANDSHAKE_WHOLE,
+	HANDSHAKE_SHORT,         /* so far so good */
+	HANDSHAKE_OTHER_VERSION, /* LNet, but not as spoken here */
+	HANDSHAKE_FOREIGN,
+};
+
+void acceptor_encode(uint8_t *to, struct weft_nid target);
+enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft_nid *target);
+
+/* @p whole is the hello's length, addresses included, as far as @p length bytes tell. */
+enum handshake sock_measure_hello(const uint8_t *from, uint32_t length, uint32_t *whole);
+
+/* A hello with the fields that only socklnd has. */
+struct sock_hello {
+	struct link_hello base;
+	uint8_t conn_type;   /* enum sock_conn_type, from the local point of view */
+	bool swapped;        /* the sender is big-endian */
+	uint32_t timeout_ms; /* the sender's peer timeout; zero from a kernel */
+};
+
+/* Encode a request or an answer. A rejection has a special connection type. */
+struct qp_private sock_encode_hello(const struct sock_hello *hello);
+/* Decode a hello as a request, since the wire does not tell a request from an acceptance. */
+bool sock_decode_hello(const struct qp_private *from, struct sock_hello *hello);
+/* Give a decoded hello the type of an answer. Returns false if it does not answer @p request. */
+bool sock_check_answer(const struct sock_hello *request, struct sock_hello *answer);
+/* Overwrite the target NID of an encoded hello, in the hello's own byte order. */
+void sock_set_hello_target(struct qp_private *hello, struct weft_nid target);
+
+/* ---- Frames ---- */
+
+enum frame_type {
+	FRAME_NOOP = 0xc0,
+	FRAME_LNET,
+};
+
+enum frame_offset {
+	FRAME_AT_TYPE = 0,
+	FRAME_AT_REQUEST = 8, /* a cookie that the sender wants back once its payload is read */
+	FRAME_AT_ANSWER = 16,
+	FRAME_BYTES = 24,
+	FRAME_HEADER_BYTES = FRAME_BYTES + LNET_HEADER_BYTES,
+};
+
+#define FRAME_KEEPALIVE  1U    /* in place of a cookie */
+#define FRAME_BULK_BYTES 1024U /* from this length, a frame goes on a bulk connection */
+
+/* With no checksum, and never a request: weft keeps no page that the kernel has sent. */
+static inline void frame_encode(uint8_t *to, enum frame_type type, uint64_t answer)
+{
+	store_le64(to + FRAME_AT_TYPE, type);
+	store_le64(to + FRAME_AT_REQUEST, 0);
+	store_le64(to + FRAME_AT_ANSWER, answer);
+}
+
+#endif

@@ -1,0 +1,61 @@
+/*
+ * The table of drivers: each type of network that weft knows, and what carries it.
+ *
+ * To add a driver, implement struct qp_driver (qp.h) in a new folder under pmd/, name the folder
+ * in pmd/meson.build, and add a row to the table in drivers.c. Nothing in engine/ has to change.
+ */
+#ifndef WEFT_PMD_DRIVERS_H
+#define WEFT_PMD_DRIVERS_H
+
+#include "pmd/qp.h"
+
+/*
+ * Network types, as the top 16 bits of a NID have them. The numbers are LNet's, where it has one.
+ * A new driver needs no name here, only a number in its row.
+ */
+enum net_type {
+	NET_TCP = 2,
+	NET_O2IB = 5,
+	NET_LO = 9,
+	/* From this number up, a NID is valid only on its own host, and discovery does not list it.
+	 */
+	NET_FIRST_HOST_LOCAL = 240,
+	NET_SHM = NET_FIRST_HOST_LOCAL,
+};
+
+/* What stands before the @ of a NID. */
+enum net_address {
+	NET_ADDRESS_NUMBER, /* any 32-bit number; a process that only initiates picks one at random
+	                     */
+	NET_ADDRESS_IPV4,   /* an address of a host interface, whose carrier the engine follows */
+	NET_ADDRESS_ZERO,   /* always 0, and the network has no number */
+};
+
+/* The link protocol that runs over the driver: see engine/link/. */
+enum net_link {
+	NET_LINK_COMPACT, /* the credit link with weft's own encoding: the choice for a new driver
+	                   */
+	NET_LINK_O2IB,    /* the credit link with o2iblnd's encoding */
+	NET_LINK_SOCKLND, /* socklnd, which brings its own driver */
+};
+
+struct net_driver {
+	char name[10]; /* what follows the @ of a NID: up to 9 characters, the last not a digit */
+	uint16_t type; /* enum net_type, or a new number */
+	enum net_address address;
+	enum net_link link;
+	const struct qp_driver *driver;
+	/* Tried before `driver` when the application sets rdma_driver to WEFT_RDMA_MLX5. */
+	const struct qp_driver *direct_driver;
+	uint16_t port; /* the default port, if the network has ports */
+	/* The driver cannot bind to an interface, so NIs that share a subnet need source routes. */
+	bool needs_source_route;
+};
+
+/* The table. A row with an empty name ends it. */
+extern const struct net_driver net_drivers[];
+
+/* The row for a network type, or NULL if weft has no driver for it. */
+const struct net_driver *net_driver_find(uint32_t type);
+
+#endif
