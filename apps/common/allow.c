@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
 #define IPV6_BITS 128U
@@ -30,19 +29,6 @@ struct client client_of_socket(const struct sockaddr *address)
 		return (struct client){ipv6->sin6_addr, ntohs(ipv6->sin6_port)};
 	return (struct client){0};
 }
-
-/* OLD-BEGIN */
-bool client_of_connection(int fd, struct client *client)
-{
-	struct sockaddr_storage peer = {0};
-	socklen_t length = sizeof(peer);
-
-	if (getpeername(fd, (struct sockaddr *)&peer, &length) != 0)
-		return false;
-	*client = client_of_socket((const struct sockaddr *)&peer);
-	return true;
-}
-/* OLD-END */
 
 const char *client_format(const struct client *client, char text[INET6_ADDRSTRLEN])
 {

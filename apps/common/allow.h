@@ -36,10 +36,6 @@ struct client client_of_ipv4(in_addr_t address, uint16_t port);
 /** Make a client from a socket address. It is all zero unless the family is IPv4 or IPv6. */
 struct client client_of_socket(const struct sockaddr *address);
 
-/* OLD-BEGIN */
-bool client_of_connection(int fd, struct client *client);
-/* OLD-END */
-
 /** Format the client's address, without its port. */
 const char *client_format(const struct client *client, char text[INET6_ADDRSTRLEN]);
 

@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,7 +107,7 @@ const char *eal_args_value(struct eal_args args, const char *name)
 }
 
 /* Call getopt_long(), and exit on an option that is unknown or lacks its value. */
-int cli_next(int argc, char **argv, const struct option *options)
+static int next_option(int argc, char **argv, const struct option *options)
 {
 	const char *const word = optind < argc ? argv[optind] : "";
 	int index = -1;
@@ -294,7 +295,7 @@ struct eal_args cli_parse(struct cli *cli, int argc, char **argv)
 		                           has_value ? required_argument : no_argument, NULL,
 		                           FIRST_OPTION + (int)i};
 	}
-	for (int next; (next = cli_next(argc, argv, known)) != -1;) {
+	for (int next; (next = next_option(argc, argv, known)) != -1;) {
 		if (next == OPERAND) {
 			if (operands == cli->max_operands)
 				usage_error("unexpected '%s'; %s", optarg,

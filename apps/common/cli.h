@@ -7,7 +7,6 @@
 #ifndef APPS_COMMON_CLI_H
 #define APPS_COMMON_CLI_H
 
-#include <getopt.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <weft/weft.h>
@@ -78,16 +77,6 @@ struct eal_args cli_begin(int *argc, char ***argv, const char *help);
 
 /** The value of the last EAL option called @p name, such as "-l" or "--lcores", or NULL. */
 const char *eal_args_value(struct eal_args args, const char *name);
-
-/* OLD-BEGIN */
-int cli_next(int argc, char **argv, const struct option *options);
-
-enum {
-	CLI_END = -1,
-	CLI_WORD = 1,
-	CLI_FIRST_OPTION = 256
-};
-/* OLD-END */
 
 /* ---- Parsers of single values. @p option names the value in the error message. ---- */
 

@@ -132,19 +132,6 @@ void fabric_add_options(struct cli *cli, struct fabric *fabric)
 	cli_add(cli, lists);
 }
 
-/* OLD-BEGIN */
-bool fabric_take_option(struct fabric *fabric, int option, const char *value)
-{
-	struct cli cli = {0};
-
-	if (option < FABRIC_WAIT || option > FABRIC_ROUTE)
-		return false;
-	fabric_add_options(&cli, fabric);
-	cli_store(&cli.options[option - FABRIC_WAIT], value != NULL ? value : "");
-	return true;
-}
-/* OLD-END */
-
 void fabric_merge_config(struct fabric *fabric, const struct weft_engine_opts *config)
 {
 	const struct weft_engine_opts given = fabric->opts;

@@ -50,57 +50,6 @@ void fabric_add_transport_options(struct cli *cli, struct fabric *fabric);
 /** Append a NID to @p arg, a struct fabric, as --nid does. Exits on a wrong or repeated NID. */
 void fabric_add_nid(void *arg, const char *text);
 
-/* OLD-BEGIN */
-enum fabric_option {
-	FABRIC_WAIT = 2 * CLI_FIRST_OPTION,
-	FABRIC_HUGEPAGES,
-	FABRIC_PEER_TIMEOUT,
-	FABRIC_OP_TIMEOUT,
-	FABRIC_ANY_USER,
-	FABRIC_PORT,
-	FABRIC_DRIVER,
-	FABRIC_EXPOSURE,
-	FABRIC_RETRIES,
-	FABRIC_RNR_RETRIES,
-	FABRIC_TOS,
-	FABRIC_CREDITS,
-	FABRIC_CHECKSUM,
-	FABRIC_NO_DISCOVERY,
-	FABRIC_LAZY_MEMORY,
-	FABRIC_PRIVILEGED_PORT,
-	FABRIC_NID,
-	FABRIC_ROUTE,
-};
-
-/** Ends a program's table for cli_next(). */
-/* clang-format off */
-#define FABRIC_OPTIONS_AND_END                                                \
-	{"wait", required_argument, NULL, FABRIC_WAIT},                       \
-	{"hugepages", required_argument, NULL, FABRIC_HUGEPAGES},             \
-	{"credits", required_argument, NULL, FABRIC_CREDITS},                 \
-	{"peer-timeout", required_argument, NULL, FABRIC_PEER_TIMEOUT},       \
-	{"op-timeout", required_argument, NULL, FABRIC_OP_TIMEOUT},           \
-	{"any-user", no_argument, NULL, FABRIC_ANY_USER},                     \
-	{"port", required_argument, NULL, FABRIC_PORT},                       \
-	{"driver", required_argument, NULL, FABRIC_DRIVER},                   \
-	{"exposure", required_argument, NULL, FABRIC_EXPOSURE},               \
-	{"checksum", no_argument, NULL, FABRIC_CHECKSUM},                     \
-	{"retries", required_argument, NULL, FABRIC_RETRIES},                 \
-	{"rnr-retries", required_argument, NULL, FABRIC_RNR_RETRIES},         \
-	{"tos", required_argument, NULL, FABRIC_TOS},                         \
-	{"privileged-port", required_argument, NULL, FABRIC_PRIVILEGED_PORT}, \
-	{"nid", required_argument, NULL, FABRIC_NID},                         \
-	{"route", required_argument, NULL, FABRIC_ROUTE},                     \
-	{"no-discovery", no_argument, NULL, FABRIC_NO_DISCOVERY},             \
-	{"lazy-memory", required_argument, NULL, FABRIC_LAZY_MEMORY},         \
-	{0}
-/* clang-format on */
-
-/** Returns false if @p option, from cli_next(), is none of these. Exits on a wrong value. */
-bool fabric_take_option(struct fabric *fabric, int option, const char *value);
-
-/* OLD-END */
-
 /**
  * Fill in from @p config, a configuration file's settings, whatever the command line did not set.
  * The file's NIDs count only if there was no --nid, and its routes only if there was no --route.

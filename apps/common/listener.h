@@ -41,15 +41,6 @@ int listener_open(struct listener *listener, const struct address *address,
  */
 int listener_accept_client(const struct listener *listener, struct client *client);
 
-/* OLD-BEGIN */
-static inline int listener_accept(const struct listener *listener)
-{
-	struct client client;
-
-	return listener_accept_client(listener, &client);
-}
-/* OLD-END */
-
 /** Close the socket and remove its file. Does nothing if `fd` is negative. */
 void listener_close(struct listener *listener);
 

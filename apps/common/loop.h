@@ -36,13 +36,10 @@ struct loop {
 	int signal_fd;
 	struct list clients; /* every task, oldest first */
 	uint32_t client_count;
-	struct list ready;          /* the tasks to serve in the next round */
-	uint64_t tick_ms;           /* the earliest time of the next tick */
-	uint64_t drain_until_ms;    /* the drain's deadline; zero until SIGTERM or SIGINT */
-	union {                     /* OLD */
-		bool drain_aborted; /* a second SIGTERM or SIGINT has arrived */
-		bool hurried;       /* OLD */
-	};                          /* OLD */
+	struct list ready;       /* the tasks to serve in the next round */
+	uint64_t tick_ms;        /* the earliest time of the next tick */
+	uint64_t drain_until_ms; /* the drain's deadline; zero until SIGTERM or SIGINT */
+	bool drain_aborted;      /* a second SIGTERM or SIGINT has arrived */
 	bool had_work;
 	bool listener_paused;
 	struct listener listener; /* `fd` is -1 if the gateway has no listening socket */
@@ -52,23 +49,16 @@ struct loop {
 struct loop_hooks {
 	/* The listener is readable. */
 	void (*accept)(struct loop *loop);
-	union { /* OLD */
-		/* epoll reported @p events on a client's socket. */
-		void (*socket_event)(struct task *task, uint32_t events);
-		void (*notice)(struct task *task, uint32_t events); /* OLD */
-	};                                                          /* OLD */
+	/* epoll reported @p events on a client's socket. */
+	void (*socket_event)(struct task *task, uint32_t events);
 	/* Do the work of a task that loop_wake() has queued. May free the task. */
 	void (*serve)(struct task *task);
-	/* Whether the gateway has timeouts to check. During a drain, `tick` is called regardless.
-	 */
+	/* Whether the gateway has timeouts to check. A drain gets ticks regardless. */
 	bool (*needs_ticks)(const struct loop *loop);
 	/* Check timeouts. Called about every LOOP_TICK_MS. */
 	void (*tick)(struct loop *loop, uint64_t now_ms);
-	union { /* OLD */
-		/* SIGUSR1 has arrived: log one line of counters. */
-		void (*log_counts)(const struct loop *loop);
-		void (*say_counts)(const struct loop *loop); /* OLD */
-	};                                                   /* OLD */
+	/* SIGUSR1 has arrived: log one line of counters. */
+	void (*log_counts)(const struct loop *loop);
 	/* SIGTERM or SIGINT has arrived, and the listener is closed. Optional. */
 	void (*start_drain)(struct loop *loop);
 };
@@ -85,11 +75,6 @@ void loop_init(struct loop *loop);
 /** Create the epoll set, and an engine with one worker whose warnings go to standard error. */
 int loop_start(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
                struct weft_error *error);
-
-/* OLD-BEGIN */
-#define loop_start_engine            loop_start
-#define loop_open_epoll(loop, error) 0
-/* OLD-END */
 
 /** Print "PROGRAM VERSION ready on TEXT, MODE wait", after any advice on hugepages. */
 void loop_announce(const struct loop *loop, struct eal_args eal, const struct fabric *fabric,

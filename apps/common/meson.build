@@ -10,5 +10,4 @@ common_sources = files(
   'node.c',
   'startup.c',
   'text.c',
-  'warning.c',
 )

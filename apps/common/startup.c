@@ -80,6 +80,32 @@ int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct we
 	return weft_engine_create(&opts, engine, error);
 }
 
+static void keep_warning(enum weft_log_level level, const char *line, void *arg)
+{
+	struct warning *const warning = arg;
+
+	if (level > WEFT_LOG_WARNING)
+		return;
+	pthread_mutex_lock(&warning->lock);
+	explain(&warning->latest, 0, "%s", line);
+	pthread_mutex_unlock(&warning->lock);
+}
+
+void warning_attach(struct warning *warning, struct weft_engine_opts *opts)
+{
+	*warning = (struct warning){.lock = PTHREAD_MUTEX_INITIALIZER};
+	opts->on_log = keep_warning;
+	opts->log_arg = warning;
+}
+
+bool warning_read(struct warning *warning, struct weft_error *latest)
+{
+	pthread_mutex_lock(&warning->lock);
+	*latest = warning->latest;
+	pthread_mutex_unlock(&warning->lock);
+	return latest->text[0] != '\0';
+}
+
 static unsigned long reserved_hugepages(void)
 {
 	FILE *const file = fopen("/proc/sys/vm/nr_hugepages", "re");

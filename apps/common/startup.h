@@ -1,9 +1,10 @@
-/* Starting a program's engine, and stopping it on a signal. */
+/* Starting a program's engine, hearing its warnings, and stopping it on a signal. */
 #ifndef APPS_COMMON_STARTUP_H
 #define APPS_COMMON_STARTUP_H
 
 #include "common/cli.h"
 
+#include <pthread.h>
 #include <stdint.h>
 #include <weft/weft.h>
 
@@ -16,6 +17,20 @@ int startup_eal(struct eal_args args, struct weft_error *error);
 /** Call weft_engine_create(). Without EAL arguments, the engine gets one worker. */
 int startup_engine(struct eal_args args, struct weft_engine_opts opts, struct weft_engine **engine,
                    struct weft_error *error);
+
+/** The engine's latest warning, which often explains a failure better than its errno does. */
+struct warning {
+	pthread_mutex_t lock;
+	struct weft_error latest;
+};
+
+/**
+ * Set @p warning as the log callback in @p opts. It must stay valid until the engine is destroyed.
+ */
+void warning_attach(struct warning *warning, struct weft_engine_opts *opts);
+
+/** Copy the latest warning to @p latest. Returns false if there has been none. */
+bool warning_read(struct warning *warning, struct weft_error *latest);
 
 /** Log how to reserve hugepages, if the engine has small pages and the user did not choose that. */
 void advise_on_hugepages(struct eal_args args, const struct weft_engine_opts *opts,

@@ -2,7 +2,6 @@
 #include "perf/client.h"
 
 #include "common/network.h"
-#include "common/startup.h"
 #include "perf/ticks.h"
 #include "selftest/events.h"
 

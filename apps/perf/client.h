@@ -9,8 +9,8 @@
 
 #include "bench/buffer.h"
 #include "bench/protocol.h"
+#include "common/startup.h"
 #include "common/text.h"
-#include "common/warning.h"
 #include "perf/options.h"
 
 #include <stdbool.h>

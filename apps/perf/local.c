@@ -125,8 +125,7 @@ static int start_child_eal(struct eal_args eal, struct weft_error *error)
 	return status == EXIT_SUCCESS ? 0 : -EINVAL;
 }
 
-/* Open the server on a free address. It gets one NID and no routes, so only that network is used.
- */
+/* Open the server on a free address. With one NID and no routes, it uses only that network. */
 static int open_on_free_address(struct server *server, const struct options *options,
                                 struct report *report)
 {

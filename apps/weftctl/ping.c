@@ -2,7 +2,6 @@
 #include "common/network.h"
 #include "common/startup.h"
 #include "common/text.h"
-#include "common/warning.h"
 #include "weftctl/weftctl.h"
 
 #include <errno.h>

@@ -96,8 +96,7 @@ static int print_check_result(const struct options *options)
 	return finish_output(EXIT_SUCCESS);
 }
 
-/* Run the node until a stop signal, and return an exit status. @p target is NULL without exports.
- */
+/* Run the node, and return an exit status. @p target is NULL if there are no exports. */
 static int serve(const struct options *options, const struct host *host,
                  struct block_target *target, struct weft_error *error)
 {

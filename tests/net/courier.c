@@ -105,19 +105,19 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 
 int main(int argc, char **argv)
 {
-	static const struct option known[] = {{"short", no_argument, NULL, 's'},
-	                                      FABRIC_OPTIONS_AND_END};
-	const struct eal_args eal = cli_begin(&argc, &argv, help);
+	const struct cli_option table[] = {{"--short", .flag = &only_short}, {0}};
+	struct cli cli = {.help = help, .max_operands = 1};
 	struct fabric fabric = {0};
 	struct weft_engine_opts opts;
 	struct weft_engine *engine;
 	struct weft_error error;
 
-	for (int option; (option = cli_next(argc, argv, known)) != CLI_END;)
-		if (option == 's')
-			only_short = true;
-		else if (!fabric_take_option(&fabric, option, optarg))
-			target.nid = cli_nid(optarg);
+	cli_add(&cli, table);
+	fabric_add_options(&cli, &fabric);
+	const struct eal_args eal = cli_parse(&cli, argc, argv);
+
+	if (cli.operands[0] != NULL)
+		target.nid = cli_nid(cli.operands[0]);
 	opts = fabric_engine_opts(&fabric);
 	opts.on_event = on_event;
 	opts.on_log = on_log;

@@ -1,3 +1,0 @@
-/* OLD */
-#include "common/loop.h"
-#define gateway_main loop_main
