@@ -21,11 +21,11 @@ static void msg_queue_init(struct msg_queue *queue)
 	queue->tail = &queue->head;
 }
 
-static void clear_wake(struct watch *watch)
+static void clear_wake(struct fd_handler *handler)
 {
 	eventfd_t count;
 
-	(void)eventfd_read(CONTAINER_OF(watch, struct reactor, wake_watch)->wake_fd, &count);
+	(void)eventfd_read(CONTAINER_OF(handler, struct reactor, wake_handler)->wake_fd, &count);
 }
 
 int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simulated_ns)
@@ -40,7 +40,7 @@ int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simula
 	reactor->wake_fd = FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (reactor->wake_fd < 0)
 		return -errno;
-	return reactor_watch(reactor, reactor->wake_fd, &reactor->wake_watch, clear_wake);
+	return reactor_add_fd(reactor, reactor->wake_fd, &reactor->wake_handler, clear_wake);
 }
 
 void reactor_fini(struct reactor *reactor)
@@ -154,21 +154,22 @@ void reactor_exchange_msgs(struct reactor *reactor)
 	}
 }
 
-int reactor_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
+int reactor_add_fd(struct reactor *reactor, int fd, struct fd_handler *handler,
+                   fd_handler_fn *ready)
 {
-	struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+	struct epoll_event event = {.events = EPOLLIN, .data.ptr = handler};
 
-	watch->ready = ready;
+	handler->ready = ready;
 	return epoll_ctl(reactor->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0 ? 0 : -errno;
 }
 
-void reactor_unwatch(struct reactor *reactor, int fd, struct watch *watch)
+void reactor_remove_fd(struct reactor *reactor, int fd, struct fd_handler *handler)
 {
 	struct epoll_event *events = reactor->dispatching;
 
 	(void)epoll_ctl(reactor->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 	for (int i = 0; events && i < EPOLL_EVENTS; i++)
-		if (events[i].data.ptr == watch)
+		if (events[i].data.ptr == handler)
 			events[i].data.ptr = NULL;
 }
 
@@ -201,10 +202,10 @@ void reactor_sleep(struct reactor *reactor, uint64_t until_ns)
 	reactor_read_clock(reactor);
 	reactor->dispatching = events;
 	for (int i = 0; i < count; i++) {
-		struct watch *watch = events[i].data.ptr;
+		struct fd_handler *handler = events[i].data.ptr;
 
-		if (watch)
-			watch->ready(watch);
+		if (handler)
+			handler->ready(handler);
 	}
 	reactor->dispatching = NULL;
 }

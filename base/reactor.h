@@ -36,11 +36,11 @@ struct msg_queue {
 };
 
 /* The handler of a descriptor in the reactor's epoll set. */
-struct watch;
-typedef void watch_fn(struct watch *watch);
+struct fd_handler;
+typedef void fd_handler_fn(struct fd_handler *handler);
 
-struct watch {
-	watch_fn *ready; /* may remove any handler, and may be called spuriously */
+struct fd_handler {
+	fd_handler_fn *ready; /* may remove any handler, and may be called spuriously */
 };
 
 struct reactor_route {
@@ -61,7 +61,7 @@ struct reactor {
 	uint32_t index;
 	int epoll_fd;
 	int wake_fd;
-	struct watch wake_watch;
+	struct fd_handler wake_handler;
 	void *dispatching; /* the epoll events being dispatched, or NULL */
 	struct reactor_route routes[MAX_REACTORS];
 
@@ -174,8 +174,9 @@ static inline uint32_t reactor_deliver(struct reactor *reactor, uint32_t budget)
 }
 
 /* Add @p fd to the epoll set (EPOLLIN, level-triggered), or remove it. */
-int reactor_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready);
-void reactor_unwatch(struct reactor *reactor, int fd, struct watch *watch);
+int reactor_add_fd(struct reactor *reactor, int fd, struct fd_handler *handler,
+                   fd_handler_fn *ready);
+void reactor_remove_fd(struct reactor *reactor, int fd, struct fd_handler *handler);
 
 /*
  * Prepare to sleep: from now on, messages and signals make the epoll set readable. Returns the time

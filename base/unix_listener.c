@@ -64,9 +64,9 @@ void unix_remove_if_dead(const char *folder, const char *name, int type)
 
 /* ---- Accepting ---- */
 
-static void on_readable(struct watch *watch)
+static void on_readable(struct fd_handler *handler)
 {
-	struct unix_listener *listener = CONTAINER_OF(watch, struct unix_listener, watch);
+	struct unix_listener *listener = CONTAINER_OF(handler, struct unix_listener, handler);
 
 	listener->ready(listener);
 }
@@ -75,13 +75,13 @@ static void resume(struct timer *timer)
 {
 	struct unix_listener *listener = CONTAINER_OF(timer, struct unix_listener, resume);
 
-	if (reactor_watch(listener->reactor, listener->fd, &listener->watch, on_readable) != 0)
+	if (reactor_add_fd(listener->reactor, listener->fd, &listener->handler, on_readable) != 0)
 		reactor_start_timer(listener->reactor, timer, PAUSE_MS);
 }
 
 void unix_listener_pause(struct unix_listener *listener)
 {
-	reactor_unwatch(listener->reactor, listener->fd, &listener->watch);
+	reactor_remove_fd(listener->reactor, listener->fd, &listener->handler);
 	reactor_start_timer(listener->reactor, &listener->resume, PAUSE_MS);
 }
 
@@ -164,7 +164,7 @@ static bool has_its_name(const struct unix_listener *listener)
 static void close_socket(struct unix_listener *listener)
 {
 	timer_stop(&listener->resume);
-	reactor_unwatch(listener->reactor, listener->fd, &listener->watch);
+	reactor_remove_fd(listener->reactor, listener->fd, &listener->handler);
 	fd_close(listener->fd);
 }
 

@@ -28,7 +28,7 @@ struct unix_listener {
 	struct sockaddr_un address;
 	dev_t device; /* with `inode`, identifies the file that bind() created */
 	ino_t inode;
-	struct watch watch;
+	struct fd_handler handler;
 	struct timer resume;
 	struct timer check;
 };

@@ -1,6 +1,6 @@
 mempool_sources = files(
   'keys.c',
-  'loan.c',
+  'mem_ref.c',
   'memfd.c',
   'pool.c',
   'pool_grow.c',

@@ -200,7 +200,7 @@ int pool_alloc(struct pool_cache *cache, uint64_t length, void **buffer)
 	status = ensure_cached(cache, size_cache);
 	if (status)
 		return status;
-	take(cache, size_cache, buffer)->lease_tag = 0;
+	take(cache, size_cache, buffer)->tag = 0;
 	return 0;
 }
 
@@ -217,7 +217,7 @@ int pool_free(struct pool_cache *cache, void *buffer)
 	freed = &pool->buffers[number];
 	if (buffer_state(freed) != BUFFER_ALLOCATED)
 		return -EINVAL;
-	/* These loads pair with the release stores in loan.c. */
+	/* These loads pair with the release stores in mem_ref.c. */
 	if (UNLIKELY(freed->owner_uses | freed->other_uses))
 		return -EBUSY;
 	buffer_set_state(freed, BUFFER_CACHED);
@@ -237,15 +237,15 @@ int pool_free(struct pool_cache *cache, void *buffer)
 	return 0;
 }
 
-static bool charge_quota(struct pool_store *store, struct pool_terms terms)
+static bool charge_quota(struct pool_store *store, struct pool_quota quota)
 {
-	const uint32_t part = MAX_OF(store->total / terms.among, 1U);
-	uint32_t quota_used = store->quota_used[terms.tenant];
+	const uint32_t part = MAX_OF(store->total / quota.divisor, 1U);
+	uint32_t quota_used = store->quota_used[quota.account];
 
 	do
 		if (quota_used >= part)
 			return false;
-	while (!atomic_compare_exchange_weak(&store->quota_used[terms.tenant], &quota_used,
+	while (!atomic_compare_exchange_weak(&store->quota_used[quota.account], &quota_used,
 	                                     quota_used + 1));
 	return true;
 }
@@ -259,7 +259,8 @@ static void ask_for_larger_quotas(struct pool *pool, struct pool_store *store)
 		ask_to_rebalance(pool);
 }
 
-int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer)
+int pool_alloc_quota(struct pool_cache *cache, struct pool_quota quota, uint32_t length,
+                     void **buffer)
 {
 	struct pool_size_cache *size_cache = &cache->sizes[size_for(length)];
 	struct pool_store *store = size_cache->store;
@@ -267,22 +268,22 @@ int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t lengt
 
 	if (status)
 		return status;
-	if (!charge_quota(store, terms)) {
+	if (!charge_quota(store, quota)) {
 		store->quota_waiters |= UINT64_C(1) << cache->worker;
 		ask_for_larger_quotas(cache->pool, store);
 		/* Retry, since a buffer that was freed before our bit was set woke nobody. */
-		if (!charge_quota(store, terms))
+		if (!charge_quota(store, quota))
 			return -EAGAIN;
 	}
 	(void)take(cache, size_cache, buffer);
 	return 0;
 }
 
-void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer)
+void pool_free_quota(struct pool_cache *cache, uint32_t account, uint32_t length, void *buffer)
 {
 	struct pool_store *store = cache->sizes[size_for(length)].store;
 
-	store->quota_used[tenant]--;
+	store->quota_used[account]--;
 	(void)pool_free(cache, buffer);
 	pool_wake(cache->pool, &store->quota_waiters);
 }

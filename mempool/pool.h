@@ -11,7 +11,7 @@
 
 #define POOL_SIZES       3U
 #define POOL_CACHE_SLOTS 64U
-#define POOL_TENANTS     32U
+#define POOL_ACCOUNTS    32U
 #define POOL_NODE_BYTES  (8U << 20) /* each NUMA node's initial and minimum memory */
 
 /* Bits for reactor_signal(). The engine uses the lower ones. */
@@ -39,7 +39,7 @@ struct pool_buffer {
 	 */
 	_Atomic uint32_t owner_uses;
 	_Atomic uint32_t other_uses;
-	uint64_t lease_tag; /* see pool_lease_tag() */
+	uint64_t tag; /* see pool_buffer_tag() */
 };
 
 /* One region of the pool. It is never released, though its blocks may change buffer size. */
@@ -123,24 +123,25 @@ static inline uint32_t pool_page_at(const struct pool *pool, const void *addr)
 /* The buffer that contains @p page. */
 struct pool_buffer *pool_buffer_of(const struct pool *pool, uint32_t page);
 
-struct pool_terms {
-	uint32_t tenant;
-	uint32_t among; /* the account may hold 1/`among` of the buffers of each size */
+struct pool_quota {
+	uint32_t account;
+	uint32_t divisor; /* the account may hold 1/`divisor` of the buffers of each size */
 };
 
 /* Like pool_alloc(), but charged to an account. Fails with -EAGAIN if that is over its quota. */
-int pool_lease(struct pool_cache *cache, struct pool_terms terms, uint32_t length, void **buffer);
+int pool_alloc_quota(struct pool_cache *cache, struct pool_quota quota, uint32_t length,
+                     void **buffer);
 /*
- * A word in which the user of a pool_lease() buffer can describe the contents that it leaves for
- * the next such user. The pool zeroes the word if the memory is used in any other way.
+ * A word in which the user of a pool_alloc_quota() buffer can describe the contents that it leaves
+ * for the next such user. The pool zeroes the word if the memory is used in any other way.
  */
-static inline uint64_t *pool_lease_tag(const struct pool *pool, const void *buffer)
+static inline uint64_t *pool_buffer_tag(const struct pool *pool, const void *buffer)
 {
-	return &pool->buffers[pool_page_at(pool, buffer)].lease_tag;
+	return &pool->buffers[pool_page_at(pool, buffer)].tag;
 }
 
-/* Free a pool_lease() buffer, on the worker that allocated it. */
-void pool_end_lease(struct pool_cache *cache, uint32_t tenant, uint32_t length, void *buffer);
+/* Free a pool_alloc_quota() buffer, on the worker that allocated it. */
+void pool_free_quota(struct pool_cache *cache, uint32_t account, uint32_t length, void *buffer);
 
 /* Return all of a worker's cached buffers to their stores. */
 void pool_cache_spill(struct pool_cache *cache);

@@ -29,7 +29,7 @@ static void assign_block(struct pool_store *store, uint32_t block)
 	store->pool->blocks[block].store = store;
 	store->total += buffers_per_block(store);
 	for (uint32_t i = buffers_per_block(store); i-- > 0;) {
-		store->pool->buffers[block * BLOCK_PAGES + i * pages].lease_tag = 0;
+		store->pool->buffers[block * BLOCK_PAGES + i * pages].tag = 0;
 		store_push(store, block * BLOCK_PAGES + i * pages);
 	}
 }

@@ -45,7 +45,7 @@ struct pool_store {
 	struct pool *pool;
 	const struct pool_size *size;
 	int node;
-	alignas(CACHE_LINE) _Atomic uint32_t quota_used[POOL_TENANTS];
+	alignas(CACHE_LINE) _Atomic uint32_t quota_used[POOL_ACCOUNTS];
 	_Atomic uint64_t quota_waiters; /* bitmap of workers that wait for quota */
 };
 

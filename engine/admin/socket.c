@@ -31,7 +31,7 @@ struct caller {
 	struct admin_socket *socket;
 	struct list link;
 	int fd;
-	struct watch watch;
+	struct fd_handler watch;
 	struct timer timer;
 	uint64_t progress_ns;
 	char *bytes; /* the request, and then the outcome */
@@ -47,7 +47,7 @@ static struct reactor *reactor_of(const struct caller *caller)
 
 static void hang_up(struct caller *caller)
 {
-	reactor_unwatch(reactor_of(caller), caller->fd, &caller->watch);
+	reactor_remove_fd(reactor_of(caller), caller->fd, &caller->watch);
 	timer_stop(&caller->timer);
 	list_remove(&caller->link);
 	caller->socket->caller_count--;
@@ -108,7 +108,7 @@ static void answer(struct task *task, json_t *outcome)
 
 static void stop_hearing(struct caller *caller)
 {
-	reactor_unwatch(reactor_of(caller), caller->fd, &caller->watch);
+	reactor_remove_fd(reactor_of(caller), caller->fd, &caller->watch);
 	timer_stop(&caller->timer);
 }
 
@@ -144,7 +144,7 @@ static bool make_room(struct caller *caller)
 	return bytes;
 }
 
-static void hear(struct watch *watch)
+static void hear(struct fd_handler *watch)
 {
 	struct caller *caller = CONTAINER_OF(watch, struct caller, watch);
 	ssize_t got;
@@ -197,7 +197,7 @@ static void greet(struct admin_socket *socket, int fd)
 		refuse(caller,
 		       &(struct weft_error){
 			       "the engine is another user's; run as that user, or as root"});
-	else if (reactor_watch(reactor_of(caller), fd, &caller->watch, hear) != 0)
+	else if (reactor_add_fd(reactor_of(caller), fd, &caller->watch, hear) != 0)
 		hang_up(caller);
 }
 

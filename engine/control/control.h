@@ -54,7 +54,7 @@ struct ni_monitor {
 		MONITOR_FAILED
 	} netlink;
 	int netlink_fd;
-	struct watch netlink_watch;
+	struct fd_handler netlink_watch;
 	struct timer hold_timer;
 };
 

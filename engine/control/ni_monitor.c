@@ -29,7 +29,7 @@ const char *ni_status_cause(enum ni_status status)
 /* ---- What the kernel says ---- */
 
 /* Every event causes all addresses to be read again, so lost events do no harm. */
-static void on_netlink(struct watch *watch)
+static void on_netlink(struct fd_handler *watch)
 {
 	struct weft_engine *engine =
 		&CONTAINER_OF(watch, struct control_plane, monitor.netlink_watch)->engine;
@@ -60,9 +60,10 @@ static int open_netlink(struct weft_engine *engine)
 	if (fd < 0)
 		return -errno;
 	monitor->netlink_fd = fd;
-	status = bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) != 0
-	                 ? -errno
-	                 : reactor_watch(&engine->control, fd, &monitor->netlink_watch, on_netlink);
+	status =
+		bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) != 0
+			? -errno
+			: reactor_add_fd(&engine->control, fd, &monitor->netlink_watch, on_netlink);
 	if (status)
 		fd_close(fd);
 	return status;

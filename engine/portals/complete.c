@@ -44,7 +44,7 @@ void op_emit_final(struct thread_msg *msg, struct reactor *here)
 	                                 .flags = WEFT_EVENT_FINAL,
 	                                 .delivery = op->delivery};
 
-	loan_end(&worker_of(here)->loans, &op->loans);
+	mem_ref_release(&worker_of(here)->mem_refs, &op->mem_refs);
 	op_release(worker_of(here), op);
 	worker_emit(worker_of(here), &event);
 }

@@ -10,7 +10,7 @@
 void entry_free(struct entry *entry)
 {
 	timer_stop(&entry->timer);
-	loan_end(&entry->worker->loans, &entry->loans);
+	mem_ref_release(&entry->worker->mem_refs, &entry->mem_refs);
 	entry->state = ENTRY_FREE;
 	entry->id += ID_GENERATION;
 	entry->worker->stats.entries--;
@@ -74,9 +74,9 @@ static int check(const struct weft_entry *given, uint32_t known_flags, struct sp
 }
 
 static int post(struct weft_worker *worker, const struct weft_entry *given,
-                struct weft_entry_id *id, bool records_loan)
+                struct weft_entry_id *id, bool is_tracked)
 {
-	const uint32_t known_flags = records_loan ? ENTRY_FLAGS : ENTRY_FLAGS | ENTRY_CLEARS_SINK;
+	const uint32_t known_flags = is_tracked ? ENTRY_FLAGS : ENTRY_FLAGS | ENTRY_CLEARS_SINK;
 	struct weft_entry resized;
 	struct entry *entry;
 	struct span span;
@@ -116,8 +116,8 @@ static int post(struct weft_worker *worker, const struct weft_entry *given,
 	entry->offset = 0;
 	entry->state = ENTRY_POSTED;
 	worker->stats.entries++;
-	if (records_loan)
-		loan_add(&worker->loans, &entry->loans, &span);
+	if (is_tracked)
+		mem_ref_add(&worker->mem_refs, &entry->mem_refs, &span);
 	match_insert(&worker->portals->matches, entry);
 	if (given->timeout_ms)
 		reactor_start_timer(&worker->reactor, &entry->timer, given->timeout_ms);
@@ -132,8 +132,8 @@ int weft_post(struct weft_worker *worker, const struct weft_entry *given, struct
 	return post(worker, given, id, true);
 }
 
-int entry_post_without_loan(struct weft_worker *worker, const struct weft_entry *given,
-                            struct weft_entry_id *id)
+int entry_post_untracked(struct weft_worker *worker, const struct weft_entry *given,
+                         struct weft_entry_id *id)
 {
 	return post(worker, given, id, false);
 }

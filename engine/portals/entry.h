@@ -5,14 +5,14 @@
 #include "engine/portals/portals.h"
 
 /*
- * A flag for entry_post_without_loan(), for contiguous entries that take only PUTs. It zeroes the
+ * A flag for entry_post_untracked(), for contiguous entries that take only PUTs. It zeroes the
  * sink before a peer writes there, because a peer may report bytes that it has not written.
  */
 #define ENTRY_CLEARS_SINK (1U << 31)
 
 /* Like weft_post(), for memory that is the library's own or is already recorded as lent. */
-int entry_post_without_loan(struct weft_worker *worker, const struct weft_entry *given,
-                            struct weft_entry_id *id);
+int entry_post_untracked(struct weft_worker *worker, const struct weft_entry *given,
+                         struct weft_entry_id *id);
 void entry_free(struct entry *entry);
 /* Queue the entry's WEFT_EVENT_UNLINKED, after which the entry is freed. */
 void entry_finish(struct entry *entry);

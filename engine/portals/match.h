@@ -34,7 +34,7 @@ struct entry {
 	int status;
 	struct timer timer;
 	struct weft_worker *worker;
-	struct loan *loans;
+	struct mem_ref *mem_refs;
 	/* queued here until other workers have been asked for their waiting PUTs */
 	struct list of_query;
 };

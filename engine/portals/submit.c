@@ -97,7 +97,7 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 		                                     : worker->engine->opts.op_timeout_ms);
 	/* A short PUT that waits only for its ACK has been copied, and is never sent again. */
 	if (op->waiting & ~(type == LNET_PUT ? OP_WAITS_ANSWER : 0))
-		loan_add(&worker->loans, &op->loans, &span);
+		mem_ref_add(&worker->mem_refs, &op->mem_refs, &span);
 	return 0;
 }
 

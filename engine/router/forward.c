@@ -53,9 +53,9 @@ static uint64_t buffer_limit_per_ni(const struct weft_worker *worker)
 	              WEFT_MAX_MESSAGE);
 }
 
-static uint32_t tenant_of(const struct weft_worker *worker, const struct worker_ni *worker_ni)
+static uint32_t account_of(const struct weft_worker *worker, const struct worker_ni *worker_ni)
 {
-	static_assert(MAX_NIS <= POOL_TENANTS, "each interface is a tenant of the pool");
+	static_assert(MAX_NIS <= POOL_ACCOUNTS, "each interface has an account in the pool");
 	return (uint32_t)(worker_ni - worker->worker_nis);
 }
 
@@ -93,8 +93,8 @@ static void finish(struct forward *forward, const struct lnet_header *header, in
 		destination->forwarded_ns = worker->reactor.now_ns;
 	}
 	if (forward->buffer)
-		pool_end_lease(&worker->buffers, tenant_of(worker, forward->worker_ni),
-		               forward->buffer_bytes, forward->buffer);
+		pool_free_quota(&worker->buffers, account_of(worker, forward->worker_ni),
+		                forward->buffer_bytes, forward->buffer);
 	forward->worker_ni->forward_bytes -= forward->buffer_bytes;
 	destination->forward_bytes -= forward->buffer_bytes;
 	destination->forwards--;
@@ -160,7 +160,7 @@ static void clear_stale_bytes(const struct rx *rx, uint8_t *buffer)
 	const struct conn *conn = rx->conn;
 	const uint32_t length = rx->xfer.header.length;
 	const uint64_t writer = (uint64_t)conn->worker->index << 32 | conn->serial;
-	uint64_t *tag = pool_lease_tag(conn->worker->buffers.pool, buffer);
+	uint64_t *tag = pool_buffer_tag(conn->worker->buffers.pool, buffer);
 	uint32_t own = *tag >> TAG_LENGTH_BITS == writer ? *tag & ((1U << TAG_LENGTH_BITS) - 1) : 0;
 
 	if (own < length && link_peer_writes(&rx->xfer)) {
@@ -195,14 +195,15 @@ static bool start_forward(struct rx *rx, struct peer_ni *destination, bool on_cr
 	struct weft_worker *worker = conn->worker;
 	const uint32_t buffer_bytes = buffer_bytes_for(&rx->xfer.header);
 	/* Messages without a credit may use only half of the NI's share of buffers. */
-	const struct pool_terms terms = {.tenant = tenant_of(worker, conn->worker_ni),
-	                                 .among = count_nids(worker) * (on_credit ? 1 : 2)};
+	const struct pool_quota terms = {.account = account_of(worker, conn->worker_ni),
+	                                 .divisor = count_nids(worker) * (on_credit ? 1 : 2)};
 	struct forward *forward;
 	void *buffer = NULL;
 
 	if (conn->worker_ni->forward_bytes + buffer_bytes > buffer_limit_per_ni(worker) ||
 	    worker->router->forwards.in_use == MAX_FORWARDS ||
-	    (buffer_bytes && pool_lease(&worker->buffers, terms, buffer_bytes, &buffer) != 0)) {
+	    (buffer_bytes &&
+	     pool_alloc_quota(&worker->buffers, terms, buffer_bytes, &buffer) != 0)) {
 		worker->stats.buffer_stalls++;
 		return false;
 	}

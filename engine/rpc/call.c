@@ -13,7 +13,7 @@ struct call {
 	uint64_t id;
 	struct weft_call given;
 	struct weft_outcome outcome;
-	struct loan *loans;
+	struct mem_ref *mem_refs;
 	struct list link;
 	struct timer deadline;
 	uint64_t started_ns;
@@ -96,7 +96,7 @@ static void finish(struct call *call)
 	outcome.delivery = !outcome.status || outcome.status == -EMSGSIZE ? WEFT_DELIVERED
 	                   : call->may_have_run                           ? WEFT_MAYBE_DELIVERED
 	                                                                  : WEFT_NEVER_SENT;
-	loan_end(&client->worker->loans, &call->loans);
+	mem_ref_release(&client->worker->mem_refs, &call->mem_refs);
 	call->open = false;
 	call->id += ID_GENERATION;
 	slab_give(&client->calls, call);
@@ -248,8 +248,8 @@ static int post(struct call *call, uint64_t bits, bool for_reply)
 		.cookie = cookie_of(for_reply ? &call->on_reply : &call->on_data),
 		.addr = for_reply ? given->reply : (void *)(uintptr_t)given->data,
 		.length = for_reply ? given->reply_length : given->data_length};
-	const int status = entry_post_without_loan(
-		call->client->worker, &entry, for_reply ? &call->reply_entry : &call->data_entry);
+	const int status = entry_post_untracked(call->client->worker, &entry,
+	                                        for_reply ? &call->reply_entry : &call->data_entry);
 
 	call->pending += !status;
 	return status;
@@ -393,8 +393,8 @@ static void lend_memory(struct call *call)
 	const struct span data = span_of((void *)(uintptr_t)given->data, given->data_length);
 	const struct span reply = span_of(given->reply, given->reply_length);
 
-	loan_add(&call->client->worker->loans, &call->loans, &data);
-	loan_add(&call->client->worker->loans, &call->loans, &reply);
+	mem_ref_add(&call->client->worker->mem_refs, &call->mem_refs, &data);
+	mem_ref_add(&call->client->worker->mem_refs, &call->mem_refs, &reply);
 }
 
 int weft_call_start(struct weft_client *client, const struct weft_call *theirs,

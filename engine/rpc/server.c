@@ -38,7 +38,7 @@ static int post_buffer(struct server *server)
 	request->listener.hear = request_came;
 	entry.cookie = cookie_of(&request->listener);
 	entry.addr = request->bytes;
-	status = entry_post_without_loan(server->worker, &entry, NULL);
+	status = entry_post_untracked(server->worker, &entry, NULL);
 	if (status)
 		return status;
 	list_remove(&request->link);

@@ -39,9 +39,9 @@ struct request {
 	/* Its pull or its reply. */
 	struct weft_op transfer;
 	bool pulling;
-	void *sink;         /* where a staged pull's data goes once it is whole; else NULL */
-	void *staged;       /* its staging buffer, once it has one */
-	struct loan *loans; /* while no operation has the service's memory */
+	void *sink;               /* where a staged pull's data goes once it is whole; else NULL */
+	void *staged;             /* its staging buffer, once it has one */
+	struct mem_ref *mem_refs; /* while no operation has the service's memory */
 	struct weft_op_id op;
 	struct list of_waiting;
 	int status;

@@ -40,7 +40,7 @@ static void finish(struct request *request, int status)
 
 	if (request->staged)
 		unstage(request, status);
-	loan_end(&request->server->worker->loans, &request->loans);
+	mem_ref_release(&request->server->worker->mem_refs, &request->mem_refs);
 	if (request->pulling) {
 		request->pulling = false;
 		request->lost |= status != 0;
@@ -85,8 +85,8 @@ static void lend_memory(struct request *request)
 	const struct span memory =
 		span_of(request->transfer.addr, (uint32_t)request->transfer.length);
 
-	if (!request->loans)
-		loan_add(&request->server->worker->loans, &request->loans, &memory);
+	if (!request->mem_refs)
+		mem_ref_add(&request->server->worker->mem_refs, &request->mem_refs, &memory);
 }
 
 static void try_again_soon(struct request *request)
@@ -174,7 +174,7 @@ static void prepare(struct request *request, const void *memory, uint32_t length
 	request->op.value = 0;
 	request->sink = NULL;
 	request->staged = NULL;
-	request->loans = NULL;
+	request->mem_refs = NULL;
 	request->done = done;
 	request->arg = arg;
 	list_init(&request->of_waiting);

@@ -42,7 +42,7 @@ static void deliver(struct thread_msg *msg, struct reactor *here)
 	void *const arg = call->arg;
 
 	(void)here;
-	loan_end(&conn->worker->loans, &call->loans);
+	mem_ref_release(&conn->worker->mem_refs, &call->mem_refs);
 	list_remove(&call->of_bucket);
 	slab_give(&conn->requester.calls, call);
 	conn_retire(conn);
@@ -332,9 +332,9 @@ int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn, const struct weft_rp
 		slab_give(&requester->calls, call);
 		return status;
 	}
-	loan_add(&worker->loans, &call->loans, &call->message);
-	loan_add(&worker->loans, &call->loans, &call->reply);
-	loan_add(&worker->loans, &call->loans, &call->result);
+	mem_ref_add(&worker->mem_refs, &call->mem_refs, &call->message);
+	mem_ref_add(&worker->mem_refs, &call->mem_refs, &call->reply);
+	mem_ref_add(&worker->mem_refs, &call->mem_refs, &call->result);
 	list_append(&requester->queued, &call->link);
 	list_append(bucket_of(requester, call->outcome.xid), &call->of_bucket);
 	timer_init(&call->deadline, time_out);

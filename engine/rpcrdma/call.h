@@ -50,7 +50,7 @@ struct call {
 	weft_rpcrdma_call_fn *done;
 	void *arg;
 	struct span message, reply, result;
-	struct loan *loans;
+	struct mem_ref *mem_refs;
 	struct weft_rpcrdma_item argument;
 	struct layout layout;
 	struct iovec iov[WEFT_RPCRDMA_MAX_IOV];

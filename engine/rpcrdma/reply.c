@@ -195,7 +195,7 @@ int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_r
 		return status;
 	if (!rpc_read_start(&message, RPC_REPLY, &xid) || xid != request->header.xid)
 		return -EINVAL;
-	loan_add(&conn->worker->loans, &request->loans, &message);
+	mem_ref_add(&conn->worker->mem_refs, &request->mem_refs, &message);
 	request->done = reply.done;
 	request->arg = reply.arg;
 	start_answer(request);

@@ -28,7 +28,7 @@ void request_free(struct request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 
-	loan_end(&conn->worker->loans, &request->loans);
+	mem_ref_release(&conn->worker->mem_refs, &request->mem_refs);
 	request_release(request);
 	list_remove(&request->link);
 	if (request->sent)

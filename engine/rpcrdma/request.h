@@ -35,7 +35,7 @@ struct request {
 	int status;
 	weft_rpcrdma_sent_fn *done;
 	void *arg;
-	struct loan *loans; /* of its reply */
+	struct mem_ref *mem_refs; /* of its reply */
 
 	/* Valid only as far as the counts say. */
 	struct iovec buffers[REQUEST_BUFFERS];

@@ -52,7 +52,7 @@ int weft_region_register(struct weft_engine *engine, const struct weft_region_op
 static bool is_lent(const struct weft_engine *engine, const struct region_view *region)
 {
 	for (uint32_t i = 0; i < engine->worker_count; i++)
-		if (loan_overlaps(&engine->workers[i]->loans, region->base, region->length))
+		if (mem_ref_overlaps(&engine->workers[i]->mem_refs, region->base, region->length))
 			return true;
 	return false;
 }

@@ -25,7 +25,7 @@ void weft_worker_set_handler(struct weft_worker *worker, weft_event_fn *on_event
 	worker->event_arg = arg;
 }
 
-static void clear_timer_fd(struct watch *watch)
+static void clear_timer_fd(struct fd_handler *watch)
 {
 	struct weft_worker *worker = CONTAINER_OF(watch, struct weft_worker, timer_watch);
 	uint64_t expirations;
@@ -46,8 +46,8 @@ static int open_reactor(struct weft_worker *worker)
 	worker->timer_fd = FD_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (worker->timer_fd < 0)
 		return -errno;
-	status = reactor_watch(&worker->reactor, worker->timer_fd, &worker->timer_watch,
-	                       clear_timer_fd);
+	status = reactor_add_fd(&worker->reactor, worker->timer_fd, &worker->timer_watch,
+	                        clear_timer_fd);
 	for (uint32_t i = 0; i < worker->index && !status; i++)
 		status = reactor_join(&worker->reactor, &engine->workers[i]->reactor);
 	return status ? status : reactor_join(&worker->reactor, &engine->control);
@@ -70,14 +70,15 @@ int worker_init(struct weft_worker *worker, int numa_node, struct weft_error *er
 		            "cannot make worker %u: %s; raise ulimit -n or use fewer",
 		            worker->index, strerror(-status));
 	worker->counted_ns = worker->reactor.now_ns;
-	if (loan_table_init(&worker->loans, &engine->pool, worker->index, LOAN_SLOTS(opts)))
+	if (mem_ref_table_init(&worker->mem_refs, &engine->pool, worker->index,
+	                       MEM_REF_SLOTS(opts)))
 		return FAIL(error, -ENOMEM, "out of memory; lower max_ops or max_entries");
 	return pool_cache_init(&worker->buffers, &engine->pool, &worker->reactor, numa_node, error);
 }
 
 void worker_fini(struct weft_worker *worker)
 {
-	loan_table_fini(&worker->loans);
+	mem_ref_table_fini(&worker->mem_refs);
 	if (worker->timer_fd >= 0)
 		fd_close(worker->timer_fd);
 	reactor_fini(&worker->reactor);

@@ -8,7 +8,7 @@
 #include "engine/link/link.h"
 #include "engine/worker/engine.h"
 #include "engine/worker/sent.h"
-#include "mempool/loan.h"
+#include "mempool/mem_ref.h"
 
 /* Signals to a worker. */
 #define SIGNAL_WAKE   (1U << 0)
@@ -32,7 +32,7 @@
 #define UNIQUE_WORKER_SHIFT 50U
 
 /* How many ranges a worker can record as lent. With more, it refuses to release any region. */
-#define LOAN_SLOTS(opts) (2 * ((opts)->max_ops + (opts)->max_entries) + 65536U)
+#define MEM_REF_SLOTS(opts) (2 * ((opts)->max_ops + (opts)->max_entries) + 65536U)
 
 /* Completion queues that one worker can poll: its NIs, and those that services add. */
 #define MAX_SERVICE_POLLERS 10U
@@ -104,7 +104,7 @@ struct weft_worker {
 	struct poller *polled[MAX_POLLERS];
 	const struct worker_hooks *hooks;
 	struct weft_stats stats;
-	struct loan_table loans;
+	struct mem_ref_table mem_refs;
 	struct reactor reactor;
 	struct link_worker links;
 	struct sent_ring sent;
@@ -128,7 +128,7 @@ struct weft_worker {
 
 	int timer_fd; /* makes weft_worker_fd() readable when the next timer is due */
 	uint64_t timer_fd_ns;
-	struct watch timer_watch;
+	struct fd_handler timer_watch;
 	uint64_t idle_since_ns; /* when weft_rest() last saw work */
 	uint64_t no_yield_ns;   /* the length of the latest period without sched_yield() */
 	uint64_t no_yield_until_ns;

@@ -92,16 +92,16 @@ static void handle_qp_event(const struct ibv_async_event *event)
 }
 
 /* Handle only one event per call, since an event may close the adapter. */
-static void on_async_event(struct watch *watch)
+static void on_async_event(struct fd_handler *handler)
 {
-	struct rc_adapter *adapter = CONTAINER_OF(watch, struct rc_adapter, async);
+	struct rc_adapter *adapter = CONTAINER_OF(handler, struct rc_adapter, async);
 	struct ibv_async_event event;
 
 	if (ibv_get_async_event(adapter->context, &event) != 0) {
 		if (errno == EAGAIN)
 			return;
 		/* A removed device's descriptor stays readable for ever, so stop polling it. */
-		reactor_unwatch(adapter->device->control, adapter->context->async_fd, watch);
+		reactor_remove_fd(adapter->device->control, adapter->context->async_fd, handler);
 		rc_lose_adapter(adapter->device, "failed");
 		return;
 	}
@@ -175,8 +175,8 @@ static int open_context(struct rc_adapter *adapter)
 	if (!status)
 		status = rc_make_nonblocking(adapter->context->async_fd);
 	if (!status)
-		status = reactor_watch(adapter->device->control, adapter->context->async_fd,
-		                       &adapter->async, on_async_event);
+		status = reactor_add_fd(adapter->device->control, adapter->context->async_fd,
+		                        &adapter->async, on_async_event);
 	if (status)
 		return status;
 	adapter->pd = ibv_alloc_pd(adapter->context);
@@ -218,7 +218,7 @@ void rc_adapter_close(struct rc_device *device)
 	if (adapter->pd)
 		ibv_dealloc_pd(adapter->pd);
 	if (adapter->context) {
-		reactor_unwatch(device->control, adapter->context->async_fd, &adapter->async);
+		reactor_remove_fd(device->control, adapter->context->async_fd, &adapter->async);
 		fd_untrack(adapter->context->cmd_fd);
 		fd_untrack(adapter->context->async_fd);
 		ibv_close_device(adapter->context);

@@ -104,9 +104,9 @@ void rc_on_error(struct rc_qp *qp, enum ibv_wc_status status)
 
 /* ---- Handlers of the control thread's async events ---- */
 
-static void on_wake(struct watch *watch)
+static void on_wake(struct fd_handler *handler)
 {
-	struct rc_worker *worker = CONTAINER_OF(watch, struct rc_worker, wake);
+	struct rc_worker *worker = CONTAINER_OF(handler, struct rc_worker, wake);
 	struct ibv_cq *verbs;
 	void *context;
 
@@ -123,7 +123,7 @@ void rc_on_queues_ready(struct rc_conn *conn)
 	if (conn->closing)
 		return;
 	if (!worker->attached_slots &&
-	    reactor_watch(worker->reactor, worker->channel->fd, &worker->wake, on_wake) != 0) {
+	    reactor_add_fd(worker->reactor, worker->channel->fd, &worker->wake, on_wake) != 0) {
 		set_failure(conn, -ENOBUFS);
 		return;
 	}
@@ -170,7 +170,7 @@ void rc_on_stopped(struct rc_conn *conn)
 		worker->cq->datapath->detach(conn->qp);
 	worker->attached_slots -= conn->cq_entries;
 	if (!worker->attached_slots)
-		reactor_unwatch(worker->reactor, worker->channel->fd, &worker->wake);
+		reactor_remove_fd(worker->reactor, worker->channel->fd, &worker->wake);
 }
 
 /* ---- Reporting. report() and report_end() write one event, or return false ---- */

@@ -367,9 +367,9 @@ static void handle_conn_event(struct rc_conn *conn, const struct cm_event *event
 }
 
 /* One event per call, so that a flood of requests does not starve the workers' messages. */
-void rc_on_cm_events(struct watch *watch)
+void rc_on_cm_events(struct fd_handler *handler)
 {
-	struct rc_device *device = CONTAINER_OF(watch, struct rc_device, channel_watch);
+	struct rc_device *device = CONTAINER_OF(handler, struct rc_device, channel_handler);
 	const struct rdma_conn_param *param;
 	struct rdma_cm_event *raw;
 	struct cm_event event;

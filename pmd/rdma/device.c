@@ -70,7 +70,7 @@ static void close_channel(struct rc_device *device)
 {
 	if (!device->channel)
 		return;
-	reactor_unwatch(device->control, device->channel->fd, &device->channel_watch);
+	reactor_remove_fd(device->control, device->channel->fd, &device->channel_handler);
 	fd_untrack(device->channel->fd);
 	rdma_destroy_event_channel(device->channel);
 	device->channel = NULL;
@@ -90,8 +90,8 @@ static int open_channel(struct rc_device *device, struct weft_error *error)
 	fd_track(device->channel->fd);
 	status = rc_make_nonblocking(device->channel->fd);
 	if (!status)
-		status = reactor_watch(device->control, device->channel->fd, &device->channel_watch,
-		                       rc_on_cm_events);
+		status = reactor_add_fd(device->control, device->channel->fd,
+		                        &device->channel_handler, rc_on_cm_events);
 	if (!status)
 		return 0;
 	close_channel(device);

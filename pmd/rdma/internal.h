@@ -57,7 +57,7 @@ struct rc_adapter {
 	enum weft_exposure exposure; /* never WEFT_EXPOSE_AUTO */
 	uint8_t port;
 	bool lost;
-	struct watch async;
+	struct fd_handler async;
 	struct rc_device *device;
 	_Atomic uint64_t pinned_bytes;
 	struct rc_region regions[REGION_SLOTS];
@@ -74,7 +74,7 @@ struct rc_device {
 	struct rc_cq *cqs[MAX_REACTORS];
 	bool listens;
 	struct rdma_event_channel *channel;
-	struct watch channel_watch;
+	struct fd_handler channel_handler;
 	/*
 	 * The listener, or else an id bound to our address only to learn of the adapter's removal.
 	 */
@@ -112,7 +112,7 @@ struct rc_worker {
 	struct list reporting;
 	struct list requests;
 	bool paused;
-	struct watch wake;
+	struct fd_handler wake;
 	struct region_view last_region;
 
 	/* Only the control thread uses these fields. */
@@ -282,7 +282,7 @@ void rc_free_queues(struct rc_conn *conn);
 struct rc_conn *rc_conn_new(struct rc_device *device);
 void rc_conn_free(struct rc_conn *conn);
 /* Handle one event from the device's rdma_cm channel. */
-void rc_on_cm_events(struct watch *watch);
+void rc_on_cm_events(struct fd_handler *handler);
 /* Handlers for the workers' messages: see the top of this file. */
 msg_fn rc_on_start, rc_on_proceed, rc_on_reject, rc_on_stop, rc_on_release, rc_on_reg_job;
 /* Fail one connection, or all of a device's, and tell their workers. */

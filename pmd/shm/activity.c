@@ -88,9 +88,9 @@ void shm_wake_peer(struct shm_conn *conn)
 		(void)send(conn->doorbell_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void on_doorbell(struct watch *watch)
+static void on_doorbell(struct fd_handler *handler)
 {
-	struct shm_conn *conn = CONTAINER_OF(watch, struct shm_conn, doorbell_watch);
+	struct shm_conn *conn = CONTAINER_OF(handler, struct shm_conn, doorbell_handler);
 	char rings[256];
 	const ssize_t count = recv(conn->doorbell_fd, rings, sizeof(rings), MSG_DONTWAIT);
 
@@ -101,8 +101,8 @@ static void on_doorbell(struct watch *watch)
 
 int shm_watch_doorbell(struct shm_conn *conn)
 {
-	const int status = reactor_watch(conn->cq->reactor, conn->doorbell_fd,
-	                                 &conn->doorbell_watch, on_doorbell);
+	const int status = reactor_add_fd(conn->cq->reactor, conn->doorbell_fd,
+	                                  &conn->doorbell_handler, on_doorbell);
 
 	conn->doorbell_watched = status == 0;
 	return status;
@@ -111,7 +111,7 @@ int shm_watch_doorbell(struct shm_conn *conn)
 void shm_unwatch_doorbell(struct shm_conn *conn)
 {
 	if (conn->doorbell_watched)
-		reactor_unwatch(conn->cq->reactor, conn->doorbell_fd, &conn->doorbell_watch);
+		reactor_remove_fd(conn->cq->reactor, conn->doorbell_fd, &conn->doorbell_handler);
 	conn->doorbell_watched = false;
 }
 

@@ -12,9 +12,9 @@
 
 #define REQUEST_TIMEOUT_MS 5000U
 
-static void unwatch(struct shm_conn *conn)
+static void stop_polling(struct shm_conn *conn)
 {
-	reactor_unwatch(conn->device->config.control, conn->cm.fd, &conn->cm.watch);
+	reactor_remove_fd(conn->device->config.control, conn->cm.fd, &conn->cm.handler);
 }
 
 void shm_cm_fail(struct shm_conn *conn, int status)
@@ -51,7 +51,7 @@ static void release_resources(struct shm_conn *conn)
 	timer_stop(&cm->timer);
 	list_remove(&cm->link);
 	if (cm->fd >= 0) {
-		unwatch(conn);
+		stop_polling(conn);
 		fd_close(cm->fd);
 		cm->fd = -1;
 	}
@@ -80,16 +80,16 @@ static void on_socket_error(struct shm_conn *conn, int status)
 		return;
 	}
 	cm->peer_closed = true;
-	unwatch(conn);
+	stop_polling(conn);
 	if (cm->state == CM_CONNECTING)
 		shm_fail_connect(conn, status);
 	else
 		shm_cm_fail(conn, malformed ? -EPROTO : status);
 }
 
-static void read_socket(struct watch *watch)
+static void read_socket(struct fd_handler *handler)
 {
-	struct shm_conn *conn = CONTAINER_OF(watch, struct shm_conn, cm.watch);
+	struct shm_conn *conn = CONTAINER_OF(handler, struct shm_conn, cm.handler);
 	const enum shm_cm_state state = conn->cm.state;
 	struct shm_cm_msg cm_msg;
 	int status = shm_receive(conn->cm.fd, &cm_msg);
@@ -147,7 +147,7 @@ int shm_cm_start(struct shm_conn *conn, int fd, enum shm_cm_state state)
 	reactor_start_timer(device->config.control, &cm->timer,
 	                    state == CM_AWAIT_REQUEST ? REQUEST_TIMEOUT_MS
 	                                              : device->config.timeout_ms);
-	return reactor_watch(device->config.control, fd, &cm->watch, read_socket);
+	return reactor_add_fd(device->config.control, fd, &cm->handler, read_socket);
 }
 
 void shm_on_close(struct thread_msg *msg, struct reactor *here)

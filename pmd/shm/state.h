@@ -161,7 +161,7 @@ struct shm_cm {
 	struct list link;
 	enum shm_cm_state state;
 	int fd;
-	struct watch watch;
+	struct fd_handler handler;
 	struct timer timer;
 	bool is_initiator;
 	bool has_worker;
@@ -214,7 +214,7 @@ struct shm_conn {
 	bool doorbell_watched;
 	bool needs_reads;  /* the upper layer cannot work unless the peer can READ */
 	uint64_t asked_ns; /* when a region was last requested to be shared */
-	struct watch doorbell_watch;
+	struct fd_handler doorbell_handler;
 	struct shm_pending_write writes[SHM_PENDING_WRITES];
 
 	/* One thread writes these fields, then passes them to the other with a message. */
@@ -235,7 +235,7 @@ struct shm_conn {
 
 	/* Both threads use these fields concurrently. */
 	struct shm_peer_region *_Atomic peer_regions[REGION_SLOTS];
-	/* the generation to share, by region slot */
+	/* For each region slot, the generation that the worker has asked to share. */
 	_Atomic uint32_t shares_asked[REGION_SLOTS];
 	_Atomic uint64_t shares_wanted[REGION_SLOTS / 64];
 	_Atomic bool share_msg_sent;

@@ -109,7 +109,7 @@ struct shm_half {
 	 */
 	alignas(SHM_LINE_PAIR) _Atomic uint64_t consumed;
 	alignas(SHM_LINE_PAIR) _Atomic uint32_t parked;
-	/* non-zero revokes all of this side's keys */
+	/* Set when this side disconnects, which revokes all its keys. */
 	alignas(SHM_LINE_PAIR) _Atomic uint32_t closed;
 	/* For each region slot of the peer, the generation that this side has mapped. */
 	_Atomic uint32_t mapped[REGION_SLOTS];

@@ -248,14 +248,14 @@ int tcp_reserve(int listener)
 	return or_errno(FD_OPEN(fcntl(listener, F_DUPFD_CLOEXEC, 0)));
 }
 
-int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
+int tcp_watch(struct reactor *reactor, int fd, struct fd_handler *watch, fd_handler_fn *ready)
 {
-	return reactor_watch(reactor, fd, watch, ready);
+	return reactor_add_fd(reactor, fd, watch, ready);
 }
 
-void tcp_unwatch(struct reactor *reactor, int fd, struct watch *watch)
+void tcp_unwatch(struct reactor *reactor, int fd, struct fd_handler *watch)
 {
-	reactor_unwatch(reactor, fd, watch);
+	reactor_remove_fd(reactor, fd, watch);
 }
 
 int tcp_set_open(void)

@@ -61,9 +61,9 @@ void tcp_abort(int fd);
 /* A descriptor that is only there to be closed, when there is no other. */
 int tcp_reserve(int listener);
 
-/* As reactor_watch(), for a socket or a set. */
-int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready);
-void tcp_unwatch(struct reactor *reactor, int fd, struct watch *watch);
+/* As reactor_add_fd(), for a socket or a set. */
+int tcp_watch(struct reactor *reactor, int fd, struct fd_handler *watch, fd_handler_fn *ready);
+void tcp_unwatch(struct reactor *reactor, int fd, struct fd_handler *watch);
 
 /* Sockets that are waited for together, as with epoll. Open returns a descriptor. */
 int tcp_set_open(void);

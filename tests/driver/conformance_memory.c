@@ -101,8 +101,7 @@ static void write_every_length(const struct pair *pair, uint8_t *source, uint8_t
 		pattern_fill(span_slice(exposed, offset, lengths[i]), BLANK, 0);
 		pattern_fill(after, BLANK, 0);
 		window = end_expose(pair->far, exposed, KEY_WRITE);
-		/* A driver that bounces collects from the window's start, so write that part too.
-		 */
+		/* A bouncing driver collects from the window's start, so write that part too. */
 		if (pair->driver->data.collect) {
 			pattern_fill(span_of(margin, offset), BLANK, 1);
 			end_move(pair->near, KEY_WRITE, span_of(margin, offset), window, &outcome);

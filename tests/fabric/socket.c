@@ -204,7 +204,7 @@ static uint32_t readiness(const struct socket *socket)
 }
 
 /* A simulated worker never sleeps, so its epoll set need not wake it. */
-int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *ready)
+int tcp_watch(struct reactor *reactor, int fd, struct fd_handler *watch, fd_handler_fn *ready)
 {
 	struct socket *socket = socket_of(fd);
 
@@ -219,7 +219,7 @@ int tcp_watch(struct reactor *reactor, int fd, struct watch *watch, watch_fn *re
 	return 0;
 }
 
-void tcp_unwatch(struct reactor *reactor, int fd, struct watch *watch)
+void tcp_unwatch(struct reactor *reactor, int fd, struct fd_handler *watch)
 {
 	struct socket *socket = socket_of(fd);
 

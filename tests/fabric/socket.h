@@ -42,7 +42,7 @@ struct socket {
 	struct list of_set;
 	struct epoll_event wanted;
 	const struct reactor *reactor;
-	struct watch *watch;
+	struct fd_handler *watch;
 	struct list watched;
 
 	/* Only streams use the fields below. */

@@ -171,54 +171,55 @@ static void a_waiting_worker_hears_when_another_size_is_freed_into_a_cache(void 
 	assert_int_equal(pool_alloc(&rig.caches[2], WEFT_MAX_MESSAGE, &buffer), 0);
 }
 
-static void a_tenants_part_grows_from_another_size(void **state)
+static void a_quota_grows_from_another_size(void **state)
 {
-	const struct pool_terms terms = {.among = 4};
+	const struct pool_quota quota = {.divisor = 4};
 	void *buffer;
 
 	(void)state;
 	free_held(0, 0, exhaust(SMALL_PAGE));
-	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), 0);
-	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), -EAGAIN);
+	assert_int_equal(pool_alloc_quota(&rig.caches[0], quota, WEFT_MAX_MESSAGE, &buffer), 0);
+	assert_int_equal(pool_alloc_quota(&rig.caches[0], quota, WEFT_MAX_MESSAGE, &buffer),
+	                 -EAGAIN);
 	run_control();
-	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), 0);
+	assert_int_equal(pool_alloc_quota(&rig.caches[0], quota, WEFT_MAX_MESSAGE, &buffer), 0);
 }
 
-static void a_tenant_gets_its_part_and_is_woken_for_more(void **state)
+static void an_account_gets_its_quota_and_is_woken_for_more(void **state)
 {
 	const uint32_t length = WEFT_MAX_MESSAGE;
-	const struct pool_terms terms = {.tenant = 3, .among = 2};
-	const struct pool_terms other = {.tenant = 4, .among = 2};
+	const struct pool_quota quota = {.account = 3, .divisor = 2};
+	const struct pool_quota other = {.account = 4, .divisor = 2};
 	void *buffer;
 
 	(void)state;
 	/* The node starts with four of this size. */
 	for (uint32_t i = 0; i < 2; i++)
-		assert_int_equal(pool_lease(&rig.caches[0], terms, length, &rig.held[i]), 0);
-	assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), -EAGAIN);
-	assert_int_equal(pool_lease(&rig.caches[0], other, length, &buffer), 0);
+		assert_int_equal(pool_alloc_quota(&rig.caches[0], quota, length, &rig.held[i]), 0);
+	assert_int_equal(pool_alloc_quota(&rig.caches[1], quota, length, &buffer), -EAGAIN);
+	assert_int_equal(pool_alloc_quota(&rig.caches[0], other, length, &buffer), 0);
 	assert_false(signalled(&rig.workers[1], POOL_SIGNAL_AVAILABLE));
-	pool_end_lease(&rig.caches[0], 3, length, rig.held[0]);
+	pool_free_quota(&rig.caches[0], 3, length, rig.held[0]);
 	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_AVAILABLE));
-	assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), 0);
+	assert_int_equal(pool_alloc_quota(&rig.caches[1], quota, length, &buffer), 0);
 
-	assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), -EAGAIN);
+	assert_int_equal(pool_alloc_quota(&rig.caches[1], quota, length, &buffer), -EAGAIN);
 	assert_true(signalled(&rig.control, POOL_SIGNAL_GROW));
 	pool_grow(&rig.pool);
 	assert_true(signalled(&rig.workers[1], POOL_SIGNAL_AVAILABLE));
 	for (uint32_t i = 0; i < 2; i++)
-		assert_int_equal(pool_lease(&rig.caches[1], terms, length, &buffer), 0);
+		assert_int_equal(pool_alloc_quota(&rig.caches[1], quota, length, &buffer), 0);
 }
 
-static void refused_leases_leave_a_quarter_and_do_not_stop_a_spill(void **state)
+static void growth_for_quotas_leaves_a_quarter_and_does_not_stop_a_spill(void **state)
 {
-	const struct pool_terms terms = {.among = 64};
+	const struct pool_quota quota = {.divisor = 64};
 	void *buffer;
 
 	(void)state;
-	assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer), 0);
+	assert_int_equal(pool_alloc_quota(&rig.caches[0], quota, WEFT_MAX_MESSAGE, &buffer), 0);
 	for (uint32_t i = 0; i < 4; i++) {
-		assert_int_equal(pool_lease(&rig.caches[0], terms, WEFT_MAX_MESSAGE, &buffer),
+		assert_int_equal(pool_alloc_quota(&rig.caches[0], quota, WEFT_MAX_MESSAGE, &buffer),
 		                 -EAGAIN);
 		pool_grow(&rig.pool);
 	}
@@ -421,9 +422,9 @@ int main(void)
 		POOL_TEST(free_memory_moves_to_whichever_size_needs_it),
 		POOL_TEST(a_block_with_one_buffer_in_use_stays),
 		POOL_TEST(a_waiting_worker_hears_when_another_size_is_freed_into_a_cache),
-		POOL_TEST(a_tenants_part_grows_from_another_size),
-		POOL_TEST(a_tenant_gets_its_part_and_is_woken_for_more),
-		POOL_TEST(refused_leases_leave_a_quarter_and_do_not_stop_a_spill),
+		POOL_TEST(a_quota_grows_from_another_size),
+		POOL_TEST(an_account_gets_its_quota_and_is_woken_for_more),
+		POOL_TEST(growth_for_quotas_leaves_a_quarter_and_does_not_stop_a_spill),
 		POOL_TEST(a_steady_rise_never_waits),
 		POOL_TEST(buffers_are_aligned_and_long_enough),
 		POOL_TEST(only_an_allocated_buffer_can_be_freed),

@@ -168,29 +168,29 @@ static void no_wake_up_is_lost(void **state)
 }
 
 struct rival {
-	struct watch watch;
+	struct fd_handler handler;
 	struct rival *other;
 	int fd;
 	uint32_t calls;
 };
 
-static void remove_other(struct watch *watch)
+static void remove_other(struct fd_handler *handler)
 {
-	struct rival *rival = CONTAINER_OF(watch, struct rival, watch);
+	struct rival *rival = CONTAINER_OF(handler, struct rival, handler);
 
 	rival->calls++;
-	reactor_unwatch(&states[0].reactor, rival->other->fd, &rival->other->watch);
+	reactor_remove_fd(&states[0].reactor, rival->other->fd, &rival->other->handler);
 }
 
-static void a_removed_watch_is_not_called(void **state)
+static void a_removed_handler_is_not_called(void **state)
 {
 	struct rival rivals[2];
 
 	(void)state;
 	for (uint32_t i = 0; i < 2; i++) {
 		rivals[i] = (struct rival){.other = &rivals[1 - i], .fd = eventfd(1, EFD_CLOEXEC)};
-		assert_int_equal(reactor_watch(&states[0].reactor, rivals[i].fd, &rivals[i].watch,
-		                               remove_other),
+		assert_int_equal(reactor_add_fd(&states[0].reactor, rivals[i].fd,
+		                                &rivals[i].handler, remove_other),
 		                 0);
 	}
 	sleep_once(&states[0]);
@@ -208,7 +208,7 @@ int main(void)
 		REACTOR_TEST(whatever_is_waiting_prevents_sleep),
 		REACTOR_TEST(messages_from_each_thread_keep_their_order),
 		REACTOR_TEST(no_wake_up_is_lost),
-		REACTOR_TEST(a_removed_watch_is_not_called),
+		REACTOR_TEST(a_removed_handler_is_not_called),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

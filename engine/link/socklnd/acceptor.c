@@ -115,7 +115,7 @@ static uint32_t parse_handshake(struct sock_request *request)
 }
 
 /* Reads no further than the hello: what follows is the worker's. */
-static void read_handshake(struct watch *watch)
+static void read_handshake(struct fd_handler *watch)
 {
 	struct sock_request *request = CONTAINER_OF(watch, struct sock_request, watch);
 
@@ -200,7 +200,7 @@ static int accept_without_descriptors(const struct sock_listener *listener, stru
 	return fd;
 }
 
-static void accept_conns(struct watch *watch)
+static void accept_conns(struct fd_handler *watch)
 {
 	struct sock_listener *listener = CONTAINER_OF(watch, struct sock_listener, watch);
 	struct sock_device *device = listener->device;

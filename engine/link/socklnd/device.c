@@ -47,7 +47,7 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	return status;
 }
 
-static void on_wake(struct watch *watch)
+static void on_wake(struct fd_handler *watch)
 {
 	CONTAINER_OF(watch, struct sock_cq, watch)->next_scan_ns = 0;
 }

@@ -35,7 +35,7 @@ extern const struct qp_driver sock_driver;
 struct sock_listener {
 	struct sock_device *device;
 	int fd;
-	struct watch watch;
+	struct fd_handler watch;
 	struct timer retry; /* watches the socket again after accept() has failed */
 };
 
@@ -69,7 +69,7 @@ struct sock_request {
 	uint32_t length; /* of what has been read into `bytes` */
 	uint8_t bytes[HANDSHAKE_MAX_BYTES];
 	struct list node; /* on sock_device.pending, and later on sock_cq.requests */
-	struct watch watch;
+	struct fd_handler watch;
 	struct timer timer;
 	struct thread_msg msg;
 };
@@ -89,7 +89,7 @@ struct sock_cq {
 	struct list changed;  /* links whose state changes in the next poll, outside engine calls */
 	struct list requests; /* to be reported as QP_REQUEST */
 	int epoll_fd;         /* -1 until the first socket needs it */
-	struct watch watch;
+	struct fd_handler watch;
 	struct tcp_dialler dialler;
 };
 

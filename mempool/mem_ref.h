@@ -3,15 +3,15 @@
  * references, and any thread may read the records. So releasing a region or freeing a pool buffer
  * that is in use can be refused, with no lock or locked instruction on the worker.
  */
-#ifndef WEFT_MEMPOOL_LOAN_H
-#define WEFT_MEMPOOL_LOAN_H
+#ifndef WEFT_MEMPOOL_MEM_REF_H
+#define WEFT_MEMPOOL_MEM_REF_H
 
 #include "mempool/pool.h"
 #include "mempool/span.h"
 
 /* A reference to one contiguous fragment. An operation holds a list of them, or NULL. */
-struct loan {
-	struct loan *next;
+struct mem_ref {
+	struct mem_ref *next;
 	/* For a pool buffer: the use count that this reference raised. */
 	_Atomic uint32_t *uses;
 	bool is_owner;
@@ -20,34 +20,34 @@ struct loan {
 	_Atomic uint64_t extent;
 };
 
-struct loan_table {
-	struct loan *free;
+struct mem_ref_table {
+	struct mem_ref *free;
 	const struct pool *pool;
 	uint32_t worker;
 	uint32_t capacity;
 	_Atomic uint32_t touched;
 	_Atomic uint32_t unrecorded; /* lists that did not fit, and end in `overflow` */
-	struct loan *loans;
-	struct loan overflow;
+	struct mem_ref *mem_refs;
+	struct mem_ref overflow;
 };
 
-int loan_table_init(struct loan_table *table, const struct pool *pool, uint32_t worker,
-                    uint32_t capacity);
-void loan_table_fini(struct loan_table *table);
+int mem_ref_table_init(struct mem_ref_table *table, const struct pool *pool, uint32_t worker,
+                       uint32_t capacity);
+void mem_ref_table_fini(struct mem_ref_table *table);
 
 /* Add references to @p span to @p list, on the table's worker. This cannot fail. */
-void loan_add(struct loan_table *table, struct loan **list, const struct span *span);
-void loan_end_list(struct loan_table *table, struct loan *list);
+void mem_ref_add(struct mem_ref_table *table, struct mem_ref **list, const struct span *span);
+void mem_ref_release_list(struct mem_ref_table *table, struct mem_ref *list);
 
 /* Release a list, on the table's worker, before the application is told it has the memory back. */
-static inline void loan_end(struct loan_table *table, struct loan **list)
+static inline void mem_ref_release(struct mem_ref_table *table, struct mem_ref **list)
 {
 	if (*list)
-		loan_end_list(table, *list);
+		mem_ref_release_list(table, *list);
 	*list = NULL;
 }
 
 /* Whether a reference taken before this call may overlap the range. Any thread may call this. */
-bool loan_overlaps(const struct loan_table *table, uintptr_t start, uint64_t length);
+bool mem_ref_overlaps(const struct mem_ref_table *table, uintptr_t start, uint64_t length);
 
 #endif
