@@ -3,7 +3,7 @@
 
 #include "engine/abi/sized.h"
 #include "engine/config/options.h"
-#include "engine/portals/rx.h"
+#include "engine/router/router.h"
 #include "engine/send/op.h"
 
 static uint64_t table_bytes(const struct weft_engine_opts *opts)
@@ -40,7 +40,10 @@ static void add_ni(struct weft_estimate *sum, const struct weft_engine_opts *opt
 static struct weft_estimate estimate_for(const struct weft_engine_opts *opts, uint32_t peers)
 {
 	const uint64_t workers = MAX_OF(opts->workers, 1U);
-	const uint64_t fixed = sizeof(struct weft_engine) + workers * sizeof(struct weft_worker);
+	const uint64_t worker_bytes = sizeof(struct weft_worker) + sizeof(struct peer_tables) +
+	                              sizeof(struct send_state) + sizeof(struct portals) +
+	                              sizeof(struct router);
+	const uint64_t fixed = sizeof(struct weft_engine) + workers * worker_bytes;
 	struct weft_estimate sum = {
 		.max_peers = (uint32_t)(workers * opts->max_connections / opts->nid_count),
 		.idle_bytes = fixed + POOL_NODE_BYTES,
