@@ -24,7 +24,7 @@ static int create(const struct weft_engine_opts *given, const struct weft_engine
 		return status;
 	}
 	if (has_admin && !environment->simulated_ns)
-		admin_publish(engine);
+		telemetry_add(engine);
 	*created = engine;
 	return 0;
 }

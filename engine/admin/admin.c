@@ -1,22 +1,22 @@
-/* Carrying out requests. Those that need the workers take turns at one survey. */
+/*
+ * The table of admin commands, and their execution on the control thread. Requests that need the
+ * workers are queued, and use the one snapshot in turn.
+ */
 #include "engine/admin/admin.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "engine/admin/report.h"
-#include "engine/admin/socket.h"
-#include "engine/admin/task.h"
-#include "engine/admin/telemetry.h"
+#include "engine/admin/request.h"
 #include "engine/control/control.h"
 
-#define CHANGE_PATIENCE_MS (CHANGE_GRACE_MS + SURVEY_PATIENCE_MS)
+#define CHANGE_TIMEOUT_MS (CHANGE_GRACE_MS + SNAPSHOT_TIMEOUT_MS)
 
 struct admin {
 	struct engine_service service;
-	struct survey survey;
-	struct list surveying; /* tasks; the first has the survey */
-	struct list changing;  /* tasks; those that are not applied wait for their turn */
+	struct snapshot snapshot;
+	struct list queued;   /* requests that need a snapshot; the first is using it */
+	struct list changing; /* requests whose change is in progress or waits for another */
 	struct admin_socket *socket;
 	bool closed;
 };
@@ -30,14 +30,10 @@ static struct admin *admin_of(const struct weft_engine *engine)
 
 static const struct weft_error stopping = {"the engine is stopping; start it again"};
 
-typedef int apply_fn(struct task *task, struct weft_error *error);
-
-static int apply_change(struct task *task, struct weft_error *error)
+static int apply_change(struct admin_request *request, uint32_t flags, struct weft_error *error)
 {
-	const struct admin_request *request = &task->request;
 	const struct weft_change change = {
-		.flags = (request->ask == ASK_DELETE ? WEFT_CHANGE_DELETE : 0) |
-	                 (request->if_needed ? WEFT_CHANGE_IF_NEEDED : 0),
+		.flags = flags | (request->if_needed ? WEFT_CHANGE_IF_NEEDED : 0),
 		.nids = request->nids,
 		.routes = request->routes,
 		.peers = request->peers,
@@ -45,58 +41,66 @@ static int apply_change(struct task *task, struct weft_error *error)
 		.route_count = request->route_count,
 		.peer_count = request->peer_count};
 
-	return change_apply(task->engine, &change, error);
+	return change_apply(request->engine, &change, error);
 }
 
-static int add_fault(struct task *task, struct weft_error *error)
+static int apply_add(struct admin_request *request, struct weft_error *error)
 {
-	const int id = fault_add(task->engine, &task->request.rule, error);
+	return apply_change(request, 0, error);
+}
 
-	task->fault_id = (uint32_t)MAX_OF(id, 0);
+static int apply_delete(struct admin_request *request, struct weft_error *error)
+{
+	return apply_change(request, WEFT_CHANGE_DELETE, error);
+}
+
+static int add_fault(struct admin_request *request, struct weft_error *error)
+{
+	const int id = fault_add(request->engine, &request->rule, error);
+
+	request->added_fault_id = (uint32_t)MAX_OF(id, 0);
 	return MIN_OF(id, 0);
 }
 
-static int delete_fault(struct task *task, struct weft_error *error)
+static int delete_fault(struct admin_request *request, struct weft_error *error)
 {
-	return fault_delete(task->engine, task->request.fault_id, error);
+	return fault_delete(request->engine, request->fault_id, error);
 }
 
-static int reset(struct task *task, struct weft_error *error)
+static int reset(struct admin_request *request, struct weft_error *error)
 {
-	struct weft_engine *engine = task->engine;
+	struct weft_engine *engine = request->engine;
 
-	if (weft_net_reset(engine, task->request.nids[0]) != 0)
+	if (weft_net_reset(engine, request->nids[0]) != 0)
 		return FAIL(error, -ENODEV, "%s is not a NID of this engine; see weftctl net show",
-		            NID_TEXT(task->request.nids[0]));
+		            NID_TEXT(request->nids[0]));
 	nis_reset(engine);
-	/* A change that changes nothing tells when the workers have followed. */
+	/*
+	 * Apply an empty change, so that the response waits until the workers have done the reset.
+	 */
 	return change_apply(engine, &(struct weft_change){0}, error);
 }
 
-/* A change surveys too, with no topic: it must not begin unless every worker can follow. */
-static const struct handler {
-	uint32_t topics;
-	report_fn *report;
-	apply_fn *apply;
-} handlers[] = {
-	[ASK_ENGINE] = {.report = report_engine},
-	[ASK_NETS] = {.report = report_nets},
-	[ASK_ROUTES] = {.topics = TOPIC_ROUTES, .report = report_routes},
-	[ASK_PEERS] = {.topics = TOPIC_PEERS, .report = report_peers},
-	[ASK_STATS] = {.topics = TOPIC_STATS, .report = report_stats},
-	[ASK_METRICS] = {.topics = TOPIC_STATS | TOPIC_PEERS, .report = report_metrics},
-	[ASK_OPS] = {.topics = TOPIC_OPS, .report = report_ops},
-	[ASK_EXPORT] = {.report = report_export},
-	[ASK_FAULTS] = {.report = report_faults},
-	[ASK_ADD] = {.apply = apply_change},
-	[ASK_DELETE] = {.apply = apply_change},
-	[ASK_ADD_FAULT] = {.apply = add_fault},
-	[ASK_DELETE_FAULT] = {.apply = delete_fault},
-	[ASK_RESET] = {.apply = reset},
+const struct admin_command admin_commands[] = {
+	{"engine", .report = report_engine},
+	{"nets", .report = report_nets},
+	{"routes", .topics = TOPIC_ROUTES, .report = report_routes},
+	{"peers", .topics = TOPIC_PEERS, .report = report_peers},
+	{"stats", .topics = TOPIC_STATS, .report = report_stats},
+	{"metrics", .topics = TOPIC_STATS | TOPIC_PEERS, .report = report_metrics},
+	{"ops", .topics = TOPIC_OPS, .report = report_ops},
+	{"export", .report = report_export},
+	{"faults", .report = report_faults},
+	{"add", .apply = apply_add},
+	{"delete", .apply = apply_delete},
+	{"add fault", .apply = add_fault},
+	{"delete fault", .apply = delete_fault},
+	{"reset", .apply = reset},
+	{0},
 };
 
-/* It may quote a request, cut in the middle of a character. */
-json_t *outcome_of_error(const struct weft_error *error)
+/* An error may quote part of a request and cut a UTF-8 character, so keep printable ASCII only. */
+json_t *admin_error_response(const struct weft_error *error)
 {
 	struct weft_error plain = *error;
 
@@ -106,143 +110,146 @@ json_t *outcome_of_error(const struct weft_error *error)
 	return json_pack("{ss}", "error", plain.text);
 }
 
-static void finish(struct task *task, json_t *outcome)
+static void finish(struct admin_request *request, json_t *response)
 {
-	list_remove(&task->link);
-	timer_stop(&task->deadline);
-	task->done(task, outcome);
+	list_remove(&request->link);
+	timer_stop(&request->deadline);
+	request->done(request, response);
 }
 
-static void succeed(struct task *task, json_t *answer, uint64_t silent)
+static void succeed(struct admin_request *request, json_t *answer, uint64_t silent)
 {
 	json_t *workers = json_array();
 
 	for (; silent; silent &= silent - 1)
 		workers = with_item(workers, json_integer(__builtin_ctzll(silent)));
-	finish(task, json_pack("{so so}", "answer", answer, "silent", workers));
+	finish(request, json_pack("{so so}", "answer", answer, "silent", workers));
 }
 
-static void report(struct task *task, uint64_t silent)
+static void report(struct admin_request *request, uint64_t silent)
 {
-	json_t *answer = handlers[task->request.ask].report(&admin_of(task->engine)->survey,
-	                                                    task->request.verbose);
+	struct snapshot *snapshot = &admin_of(request->engine)->snapshot;
+	json_t *answer;
 
+	snapshot->verbose = request->verbose;
+	answer = request->command->report(snapshot);
 	if (json_object_get(answer, "error"))
-		finish(task, answer);
+		finish(request, answer);
 	else
-		succeed(task, answer, silent);
+		succeed(request, answer, silent);
 }
 
 /* ---- Changes ---- */
 
-static void apply_if_free(struct task *task)
+static void apply_if_idle(struct admin_request *request)
 {
 	struct weft_error error;
 
-	if (control_of(task->engine)->change.stage != CHANGE_NONE)
+	if (control_of(request->engine)->change.stage != CHANGE_NONE)
 		return;
-	if (handlers[task->request.ask].apply(task, &error) == 0)
-		task->applied = true;
+	if (request->command->apply(request, &error) == 0)
+		request->applied = true;
 	else
-		finish(task, outcome_of_error(&error));
+		finish(request, admin_error_response(&error));
 }
 
-static void admin_changed(struct engine_service *service)
+static void on_change_done(struct engine_service *service)
 {
 	struct admin *admin = CONTAINER_OF(service, struct admin, service);
 
 	list_for_each (node, &admin->changing) {
-		struct task *task = CONTAINER_OF(node, struct task, link);
+		struct admin_request *request = CONTAINER_OF(node, struct admin_request, link);
 
-		if (task->applied)
-			succeed(task, task->fault_id ? json_integer(task->fault_id) : json_null(),
+		if (request->applied)
+			succeed(request,
+			        request->added_fault_id ? json_integer(request->added_fault_id)
+			                                : json_null(),
 			        0);
 		else
-			apply_if_free(task);
+			apply_if_idle(request);
 	}
 }
 
-static void lose_patience(struct timer *timer)
+static void on_change_timeout(struct timer *timer)
 {
-	struct task *task = CONTAINER_OF(timer, struct task, deadline);
+	struct admin_request *request = CONTAINER_OF(timer, struct admin_request, deadline);
 	struct weft_error error;
 
-	if (task->applied)
+	if (request->applied)
 		error_set(
 			&error,
-			"the change is made, but worker %d has yet to follow it; see that the program polls it",
-			__builtin_ctzll(control_of(task->engine)->change.awaited));
+			"the change is made, but worker %d has not applied it yet; check that the program polls that worker",
+			__builtin_ctzll(control_of(request->engine)->change.awaited));
 	else
-		(void)change_check_ready(task->engine, &error);
-	finish(task, outcome_of_error(&error));
+		(void)change_check_ready(request->engine, &error);
+	finish(request, admin_error_response(&error));
 }
 
-static void begin_change(struct task *task, uint64_t silent)
+static void begin_change(struct admin_request *request, uint64_t silent)
 {
-	struct weft_engine *engine = task->engine;
+	struct weft_engine *engine = request->engine;
 	struct weft_error error;
 
 	if (silent) {
 		error_set(
 			&error,
-			"worker %d has not been polled for %u s, so nothing was changed; see that the program polls it",
-			__builtin_ctzll(silent), SURVEY_PATIENCE_MS / 1000);
-		finish(task, outcome_of_error(&error));
+			"worker %d has not been polled for %u s, so nothing was changed; check that the program polls that worker",
+			__builtin_ctzll(silent), SNAPSHOT_TIMEOUT_MS / 1000);
+		finish(request, admin_error_response(&error));
 		return;
 	}
-	list_remove(&task->link);
-	list_append(&admin_of(engine)->changing, &task->link);
-	reactor_start_timer(&engine->control, &task->deadline, CHANGE_PATIENCE_MS);
-	apply_if_free(task);
+	list_remove(&request->link);
+	list_append(&admin_of(engine)->changing, &request->link);
+	reactor_start_timer(&engine->control, &request->deadline, CHANGE_TIMEOUT_MS);
+	apply_if_idle(request);
 }
 
-/* ---- Surveys ---- */
+/* ---- Snapshots ---- */
 
-static struct task *first_surveying(struct admin *admin)
+static struct admin_request *first_queued(struct admin *admin)
 {
-	return LIST_FIRST_OF(&admin->surveying, struct task, link);
+	return LIST_FIRST_OF(&admin->queued, struct admin_request, link);
 }
 
-static void on_surveyed(struct survey *survey)
+static void on_snapshot_done(struct snapshot *snapshot)
 {
-	struct admin *admin = CONTAINER_OF(survey, struct admin, survey);
-	struct task *task = first_surveying(admin);
+	struct admin *admin = CONTAINER_OF(snapshot, struct admin, snapshot);
+	struct admin_request *request = first_queued(admin);
 
-	if (survey->out_of_memory)
-		finish(task, NULL);
-	else if (handlers[task->request.ask].apply)
-		begin_change(task, survey->missing);
+	if (snapshot->out_of_memory)
+		finish(request, NULL);
+	else if (request->command->apply)
+		begin_change(request, snapshot->missing);
 	else
-		report(task, survey->missing);
-	survey_end(survey);
-	if (!list_empty(&admin->surveying))
-		survey_begin(survey, handlers[first_surveying(admin)->request.ask].topics);
+		report(request, snapshot->missing);
+	snapshot_end(snapshot);
+	if (!list_empty(&admin->queued))
+		snapshot_begin(snapshot, first_queued(admin)->command->topics);
 }
 
-void task_submit(struct weft_engine *engine, struct task *task)
+void admin_submit(struct weft_engine *engine, struct admin_request *request, admin_done_fn *done)
 {
-	const struct handler *handler = &handlers[task->request.ask];
 	struct admin *admin = admin_of(engine);
 
-	task->engine = engine;
-	task->applied = false;
-	task->fault_id = 0;
-	list_init(&task->link);
-	timer_init(&task->deadline, lose_patience);
+	request->engine = engine;
+	request->done = done;
+	list_init(&request->link);
+	timer_init(&request->deadline, on_change_timeout);
 	if (admin->closed) {
-		finish(task, outcome_of_error(&stopping));
+		finish(request, admin_error_response(&stopping));
 		return;
 	}
-	if (!handler->topics && !handler->apply) {
-		report(task, 0);
+	if (!request->command->topics && !request->command->apply) {
+		report(request, 0);
 		return;
 	}
-	list_append(&admin->surveying, &task->link);
-	if (first_surveying(admin) == task)
-		survey_begin(&admin->survey, handler->topics);
+	/* A change takes an empty snapshot first, to check that every worker is being polled. */
+	list_append(&admin->queued, &request->link);
+	if (first_queued(admin) == request)
+		snapshot_begin(&admin->snapshot, request->command->topics);
 }
 
-/* ---- Life ---- */
+/* ---- Start and shutdown ---- */
 
 int admin_open(struct weft_engine *engine, struct weft_error *error)
 {
@@ -251,31 +258,27 @@ int admin_open(struct weft_engine *engine, struct weft_error *error)
 	if (!admin)
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	engine_service_add(engine, &admin->service, &admin_ops);
-	list_init(&admin->surveying);
+	list_init(&admin->queued);
 	list_init(&admin->changing);
-	survey_init(&admin->survey, engine, on_surveyed);
+	snapshot_init(&admin->snapshot, engine, on_snapshot_done);
 	return engine->environment.simulated_ns ? 0 : socket_open(engine, &admin->socket, error);
 }
 
-void admin_publish(struct weft_engine *engine)
+static void refuse_all(struct list *requests)
 {
-	telemetry_add(engine);
+	list_for_each (node, requests)
+		finish(CONTAINER_OF(node, struct admin_request, link),
+		       admin_error_response(&stopping));
 }
 
-static void refuse_all(struct list *tasks)
-{
-	list_for_each (node, tasks)
-		finish(CONTAINER_OF(node, struct task, link), outcome_of_error(&stopping));
-}
-
-static int close_down(struct weft_engine *engine, void *arg)
+static int stop_serving(struct weft_engine *engine, void *arg)
 {
 	struct admin *admin = admin_of(engine);
 
 	(void)arg;
 	admin->closed = true;
-	survey_end(&admin->survey);
-	refuse_all(&admin->surveying);
+	snapshot_end(&admin->snapshot);
+	refuse_all(&admin->queued);
 	refuse_all(&admin->changing);
 	socket_close(admin->socket);
 	admin->socket = NULL;
@@ -286,22 +289,25 @@ static void admin_close(struct engine_service *service)
 {
 	struct admin *admin = CONTAINER_OF(service, struct admin, service);
 
-	/* First, since telemetry may be waiting for workers that nobody polls any more. */
-	(void)control_call(admin->survey.engine, close_down, NULL);
-	telemetry_remove(admin->survey.engine);
+	/*
+	 * Fail the open requests first: telemetry_remove() waits for one that may need a worker
+	 * which is no longer polled.
+	 */
+	(void)control_call(admin->snapshot.engine, stop_serving, NULL);
+	telemetry_remove(admin->snapshot.engine);
 }
 
 static void admin_free(struct engine_service *service)
 {
 	struct admin *admin = CONTAINER_OF(service, struct admin, service);
 
-	(void)close_down(admin->survey.engine, NULL);
-	survey_fini(&admin->survey);
+	(void)stop_serving(admin->snapshot.engine, NULL);
+	snapshot_fini(&admin->snapshot);
 	free(admin);
 }
 
 static const struct engine_service_ops admin_ops = {
-	.change_done = admin_changed,
+	.change_done = on_change_done,
 	.close = admin_close,
 	.free = admin_free,
 };

@@ -1,12 +1,22 @@
-/* The control socket and telemetry, which WEFT_ENGINE_CONTROL turns on. */
+/* The admin service, which WEFT_ENGINE_CONTROL turns on: the control socket and DPDK telemetry. */
 #ifndef WEFT_ADMIN_ADMIN_H
 #define WEFT_ADMIN_ADMIN_H
 
 #include <weft/weft.h>
 
-/* Open the control socket and register as a service, before the control thread starts. */
+/* Register the service and open the control socket. Call this before the control thread starts. */
 int admin_open(struct weft_engine *engine, struct weft_error *error);
-/* Add the engine to DPDK's telemetry, once the control thread runs. */
-void admin_publish(struct weft_engine *engine);
+
+struct admin_socket;
+
+/* Listen for weftctl in the runtime folder. */
+int socket_open(struct weft_engine *engine, struct admin_socket **opened, struct weft_error *error);
+/* Close the socket and its connections, none of which may have a request running. Accepts NULL. */
+void socket_close(struct admin_socket *socket);
+
+/* Publish the engine's counters in DPDK telemetry. The control thread must be running. */
+void telemetry_add(struct weft_engine *engine);
+/* Withdraw the engine from telemetry, after waiting for any query that is in progress. */
+void telemetry_remove(struct weft_engine *engine);
 
 #endif

@@ -1,28 +1,30 @@
+/* Scans of a worker's peer NIs, routes and connections, and the order in which all scans run. */
 #include "engine/admin/inspect.h"
 
 #include "engine/peer/peer.h"
 
-#define LONGEST_COUNT 4096U /* of a queue */
+#define LONGEST_COUNT 4096U /* longer queues are reported as this long */
 
-/* Each part returns whether it has reached its end. */
-typedef bool part_fn(struct weft_worker *worker, struct slice *slice);
-
-/* Whoever frees the object at the worker's bookmark moves that on. */
-static struct list *next_of(struct weft_worker *worker, struct slice *slice, struct list *list)
+/*
+ * Return the next node of @p list, or NULL at its end. Between batches the position is kept in the
+ * worker's bookmark, which is advanced if the object that it points to is freed.
+ */
+static struct list *next_node(struct weft_worker *worker, struct row_batch *batch,
+                              struct list *list)
 {
-	struct list *node = slice->place.begun ? worker->peers->bookmark : list->next;
+	struct list *node = batch->cursor.begun ? worker->peers->bookmark : list->next;
 
-	slice->place.begun = true;
+	batch->cursor.begun = true;
 	if (node == list)
 		node = NULL;
 	worker->peers->bookmark = node ? node->next : NULL;
 	return node;
 }
 
-/* Leaves room for all the rows of one more object. */
-static bool may_go_on(const struct slice *slice, uint32_t steps)
+/* Whether to visit another object. The low row limit leaves room for all the rows of that one. */
+static bool has_budget(const struct row_batch *batch, uint32_t steps)
 {
-	return steps < SLICE_STEPS && slice->count < SLICE_STEPS;
+	return steps < BATCH_STEPS && batch->count < BATCH_STEPS;
 }
 
 static enum rail_state state_of(const struct peer_ni *peer_ni)
@@ -57,7 +59,7 @@ static struct link_row describe_link(const struct conn *conn)
 	                         .has_credits = link->ops->has_credits};
 }
 
-static void add_peer_ni(struct slice *slice, struct peer_ni *peer_ni)
+static void add_peer_ni(struct row_batch *batch, struct peer_ni *peer_ni)
 {
 	const struct peer *peer = peer_ni->peer;
 	const struct weft_process primary =
@@ -74,7 +76,7 @@ static void add_peer_ni(struct slice *slice, struct peer_ni *peer_ni)
 	                           .counts = peer_ni->counts}};
 
 	for (uint32_t i = 0; peer && i < peer->count; i++)
-		slice_add(slice, &(struct row){.kind = ROW_RAIL,
+		batch_add(batch, &(struct row){.kind = ROW_RAIL,
 		                               .peer = primary,
 		                               .rail_id = peer->nids[i].node.id,
 		                               .rail.node_flags = peer->node_flags});
@@ -83,31 +85,31 @@ static void add_peer_ni(struct slice *slice, struct peer_ni *peer_ni)
 
 		link_counts_add(&own.rail.counts, &conn->link.counts);
 		if (conn->link.state == LINK_OPEN)
-			slice_add(slice, &(struct row){.kind = ROW_LINK,
+			batch_add(batch, &(struct row){.kind = ROW_LINK,
 			                               .peer = primary,
 			                               .rail_id = peer_ni->node.id,
 			                               .link = describe_link(conn)});
 	}
-	slice_add(slice, &own);
+	batch_add(batch, &own);
 }
 
-/* Each slice also counts queues, so it ends with the first peer that has a long one. */
-static bool list_peers(struct weft_worker *worker, struct slice *slice)
+/* Counting a peer NI's queues takes time, so its queued work counts against the step budget. */
+static bool scan_peers(struct weft_worker *worker, struct row_batch *batch)
 {
-	for (uint32_t steps = 0; may_go_on(slice, steps); steps++) {
-		struct list *node = next_of(worker, slice, &worker->peers->peer_nis.all);
+	for (uint32_t steps = 0; has_budget(batch, steps); steps++) {
+		struct list *node = next_node(worker, batch, &worker->peers->peer_nis.all);
 		struct peer_ni *peer_ni;
 
 		if (!node)
 			return true;
 		peer_ni = CONTAINER_OF(node, struct peer_ni, node.all);
-		add_peer_ni(slice, peer_ni);
+		add_peer_ni(batch, peer_ni);
 		steps += peer_ni->ops + peer_ni->load;
 	}
 	return false;
 }
 
-static bool list_routes(struct weft_worker *worker, struct slice *slice)
+static bool scan_routes(struct weft_worker *worker, struct row_batch *batch)
 {
 	for (uint32_t i = 0; i < worker->topology.route_count; i++) {
 		const struct weft_route *route = &worker->topology.routes[i];
@@ -116,77 +118,55 @@ static bool list_routes(struct weft_worker *worker, struct slice *slice)
 				? RAIL_DOWN
 				: state_of(peer_ni_find(worker, route_gateway(route)));
 
-		slice->rows[slice->count++] =
+		batch->rows[batch->count++] =
 			(struct row){.kind = ROW_ROUTE, .route = {*route, state}};
 	}
 	return true;
 }
 
-static bool list_ops(struct weft_worker *worker, struct slice *slice)
+static bool scan_rx(struct weft_worker *worker, struct row_batch *batch)
 {
-	for (uint32_t steps = 0; steps < SLICE_STEPS; steps++) {
-		const struct op *op = slab_find(&worker->send->ops, slice->place.index++);
-
-		if (!op)
-			return true;
-		pending_add_op(slice, op);
-	}
-	return false;
-}
-
-static bool list_rx(struct weft_worker *worker, struct slice *slice)
-{
-	for (uint32_t steps = 0; may_go_on(slice, steps); steps++) {
-		struct list *node = next_of(worker, slice, &worker->peers->conns);
+	for (uint32_t steps = 0; has_budget(batch, steps); steps++) {
+		struct list *node = next_node(worker, batch, &worker->peers->conns);
 		const struct conn *conn;
 
 		if (!node)
 			return true;
 		conn = CONTAINER_OF(node, struct conn, of_worker);
-		pending_add_rx(slice, conn);
+		pending_add_rx(batch, conn);
 		if (conn->peer_ni)
 			steps += conn->peer_ni->ops + conn->peer_ni->load;
 	}
 	return false;
 }
 
-static bool list_calls(struct weft_worker *worker, struct slice *slice)
-{
-	return pending_add_calls(slice, worker);
-}
-
-static bool list_parked(struct weft_worker *worker, struct slice *slice)
-{
-	pending_add_parked(slice, worker);
-	return true;
-}
-
-static const struct part {
+static const struct {
 	enum topic topic;
-	part_fn *run;
-} parts[] = {
-	{TOPIC_PEERS, list_peers}, {TOPIC_ROUTES, list_routes}, {TOPIC_OPS, list_ops},
-	{TOPIC_OPS, list_rx},      {TOPIC_OPS, list_parked},    {TOPIC_OPS, list_calls},
+	scan_fn *run;
+} scans[] = {
+	{TOPIC_PEERS, scan_peers}, {TOPIC_ROUTES, scan_routes}, {TOPIC_OPS, scan_ops},
+	{TOPIC_OPS, scan_rx},      {TOPIC_OPS, scan_unmatched}, {TOPIC_OPS, scan_calls},
 };
 
-static void skip_unwanted(struct slice *slice)
+/* Skip the scans whose topic was not requested. Returns false if no scan is left. */
+static bool find_scan(struct scan_cursor *cursor)
 {
-	while (slice->place.part < ARRAY_SIZE(parts) &&
-	       !(parts[slice->place.part].topic & slice->place.topics))
-		slice->place.part++;
+	while (cursor->scan < ARRAY_SIZE(scans) && !(scans[cursor->scan].topic & cursor->topics))
+		cursor->scan++;
+	return cursor->scan < ARRAY_SIZE(scans);
 }
 
-void inspect_slice(struct weft_worker *worker, struct slice *slice)
+void inspect_worker(struct weft_worker *worker, struct row_batch *batch)
 {
-	slice->count = 0;
-	skip_unwanted(slice);
-	if (slice->place.part < ARRAY_SIZE(parts) && !parts[slice->place.part].run(worker, slice))
-		return;
-	slice->place.part++;
-	slice->place.begun = false;
-	slice->place.index = 0;
-	skip_unwanted(slice);
-	slice->place.done = slice->place.part >= ARRAY_SIZE(parts);
-	if (slice->place.done)
-		slice->stats = worker_read_stats(worker);
+	struct scan_cursor *cursor = &batch->cursor;
+
+	batch->count = 0;
+	if (find_scan(cursor) && scans[cursor->scan].run(worker, batch)) {
+		cursor->scan++;
+		cursor->begun = false;
+		cursor->index = 0;
+	}
+	cursor->done = !find_scan(cursor);
+	if (cursor->done)
+		batch->stats = worker_read_stats(worker);
 }

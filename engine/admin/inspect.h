@@ -1,13 +1,15 @@
 /*
- * What a worker says of itself. It writes rows into a buffer that the control thread lends it by
- * mail, a slice at a time, and neither allocates nor formats.
+ * The worker's side of a snapshot. The control thread sends a worker an empty batch, and the worker
+ * fills it with rows that describe its peers, routes or pending operations. The work per batch is
+ * bounded, and the worker neither allocates nor formats text, so traffic is not held up.
  */
 #ifndef WEFT_ADMIN_INSPECT_H
 #define WEFT_ADMIN_INSPECT_H
 
 #include "engine/send/op.h"
 
-#define SLICE_ROWS 1024U
+#define BATCH_ROWS  1024U
+#define BATCH_STEPS 128U /* the most objects that a worker visits for one batch */
 
 enum topic {
 	TOPIC_STATS = 1U << 0,
@@ -16,21 +18,23 @@ enum topic {
 	TOPIC_OPS = 1U << 3,
 };
 
-/* A name for programs, and what it means. */
+/*
+ * What a pending operation can wait for: the enum name, the word in reports, and its explanation.
+ */
 #define WAITS(X)                                                                                   \
 	X(CONNECTION, "connection", "no connection to the peer, or to a gateway, is ready")        \
 	X(CREDIT, "credit", "the peer has not given back the credits of earlier messages")         \
 	X(ROOM, "room", "the connection is full: the peer has not read earlier messages")          \
 	X(BUFFER, "buffer", "the pool, or the router's share of it, has no free buffer")           \
 	X(MATCH, "match", "it is on a lazy portal, and no entry matches it yet")                   \
-	X(ANSWER, "answer", "it has left, and the peer has not answered or has no entry for it")   \
+	X(ANSWER, "answer", "it was sent, and the peer has not answered or has no entry for it")   \
 	X(SESSION, "session", "the server has not answered this client's hello")                   \
 	X(DATA, "data", "the peer has yet to take or to send the rest of its bytes")               \
 	X(FORWARD, "forward",                                                                      \
 	  "its sender's earlier messages hold the router's credits or buffers")                    \
 	X(RESUME, "resume", "its interface is quiesced")                                           \
 	X(CLOSE, "close", "its connection is closing")                                             \
-	X(WORKER, "worker", "another worker has the connection, and carries it")                   \
+	X(WORKER, "worker", "it was passed to the worker that owns the connection")                \
 	X(DELAY, "delay", "a fault rule holds it")
 
 enum wait {
@@ -39,8 +43,9 @@ enum wait {
 #undef X
 };
 
+/* Who started a pending operation or message. */
 enum origin {
-	ORIGIN_HOST,
+	ORIGIN_APPLICATION,
 	ORIGIN_CALL,
 	ORIGIN_PEER,
 	ORIGIN_DISCOVERY,
@@ -49,9 +54,9 @@ enum origin {
 };
 
 struct op_row {
-	struct weft_nid via; /* the neighbour that it goes by; zero before one is chosen */
+	struct weft_nid via; /* the next hop; zero until one is selected */
 	uint64_t age_ns;
-	uint64_t left_ns; /* NEVER if it has no deadline */
+	uint64_t left_ns; /* until the deadline; NEVER if there is none */
 	uint64_t match_bits;
 	uint64_t cookie;
 	uint32_t length;
@@ -61,7 +66,7 @@ struct op_row {
 	enum wait wait;
 };
 
-/* Of what several workers say, the highest holds. */
+/* The state of a peer NI. If workers report different states, the highest value is shown. */
 enum rail_state {
 	RAIL_UNUSED,
 	RAIL_ROUTED,
@@ -107,7 +112,7 @@ struct row {
 	} kind;
 	uint32_t worker;
 	struct weft_process peer;
-	struct weft_process rail_id; /* of a rail or a link */
+	struct weft_process rail_id; /* the peer NI, in ROW_RAIL and ROW_LINK */
 	union {
 		struct op_row op;
 		struct rail_row rail;
@@ -116,42 +121,42 @@ struct row {
 	};
 };
 
-/* Zero but for the topics before the first slice. */
-struct slice_place {
+/* A worker's position in its tables between batches. Initially, all but `topics` is zero. */
+struct scan_cursor {
 	uint32_t topics;
-	uint32_t part;
-	uint32_t client;
-	uint32_t index;
-	bool begun; /* that part */
+	uint32_t scan;   /* an index into inspect.c's table of scans */
+	uint32_t client; /* the number of RPC clients whose calls have been listed */
+	uint32_t index;  /* the next object in the slab that is being scanned */
+	bool begun;      /* the current scan has set the worker's list bookmark */
 	bool done;
-	uint64_t omitted; /* operations */
+	uint64_t omitted; /* operations that did not fit in a batch */
 };
 
-struct slice {
-	struct slice_place place;
-	struct weft_stats stats; /* once it is done */
+struct row_batch {
+	struct scan_cursor cursor;
+	struct weft_stats stats; /* valid in the last batch only */
 	uint32_t count;
-	struct row rows[SLICE_ROWS];
+	struct row rows[BATCH_ROWS];
 };
 
-/* The most objects that one slice looks at. */
-#define SLICE_STEPS 128U
+/* Fill @p batch with the next rows, and set `cursor.done` if they are the last. */
+void inspect_worker(struct weft_worker *worker, struct row_batch *batch);
 
-void inspect_slice(struct weft_worker *worker, struct slice *slice);
-
-static inline void slice_add(struct slice *slice, const struct row *row)
+/* Append a row, or count it as omitted if the batch is full. */
+static inline void batch_add(struct row_batch *batch, const struct row *row)
 {
-	if (slice->count < SLICE_ROWS)
-		slice->rows[slice->count++] = *row;
+	if (batch->count < BATCH_ROWS)
+		batch->rows[batch->count++] = *row;
 	else
-		slice->place.omitted++;
+		batch->cursor.omitted++;
 }
 
-/* pending.c */
-void pending_add_op(struct slice *slice, const struct op *op);
-/* Returns whether it has reached the last. */
-bool pending_add_calls(struct slice *slice, const struct weft_worker *worker);
-void pending_add_rx(struct slice *slice, const struct conn *conn);
-void pending_add_parked(struct slice *slice, struct weft_worker *worker);
+/* A scan adds the next rows of one of the worker's tables, and returns true at the table's end. */
+typedef bool scan_fn(struct weft_worker *worker, struct row_batch *batch);
+
+/* pending.c: scans of PUTs and GETs, of RPC calls, and of messages that are held unmatched. */
+scan_fn scan_ops, scan_calls, scan_unmatched;
+/* Add a row for each message that is being received, answered or forwarded on @p conn. */
+void pending_add_rx(struct row_batch *batch, const struct conn *conn);
 
 #endif

@@ -1,15 +1,15 @@
 admin_sources = files(
   'admin.c',
-  'counters.c',
   'inspect.c',
   'pending.c',
   'prometheus.c',
   'report_ops.c',
   'report_peers.c',
   'report_setup.c',
+  'report_stats.c',
   'request.c',
+  'snapshot.c',
   'socket.c',
-  'survey.c',
   'telemetry.c',
 )
 admin_libraries = [dependency('jansson')]

@@ -1,4 +1,4 @@
-/* What each unfinished operation and message waits for. */
+/* Rows for the unfinished operations, RPC calls and received messages, with what each waits for. */
 #include "engine/admin/inspect.h"
 #include "engine/portals/rx.h"
 #include "engine/rpc/client.h"
@@ -28,8 +28,8 @@ static enum wait wait_of_op(const struct op *op)
 	return op->waiting & OP_WAITS_ANSWER ? WAITS_FOR_ANSWER : WAITS_FOR_DATA;
 }
 
-/* A long transfer waits for whatever one of its pieces does. */
-static const struct op *part_in_flight(const struct op *op)
+/* An operation that was split into pieces waits for what its first unfinished piece waits for. */
+static const struct op *piece_in_flight(const struct op *op)
 {
 	for (uint32_t i = 0; (op->waiting & OP_WAITS_PIECES) && i < PIECES_AT_ONCE; i++)
 		if (op->pieces[i] && op->pieces[i]->waiting)
@@ -52,34 +52,46 @@ static struct op_row row_for(const struct weft_worker *worker, const struct lnet
 	                       .portal = header->portal};
 }
 
-static void add(struct slice *slice, struct weft_process peer, const struct op_row *op)
+static void add_row(struct row_batch *batch, struct weft_process peer, const struct op_row *op)
 {
-	slice_add(slice, &(struct row){.kind = ROW_OP, .peer = peer, .op = *op});
+	batch_add(batch, &(struct row){.kind = ROW_OP, .peer = peer, .op = *op});
 }
 
-void pending_add_op(struct slice *slice, const struct op *op)
+static void add_op(struct row_batch *batch, const struct op *op)
 {
-	const struct op *part;
+	const struct op *piece;
 	struct op_row row;
 
 	if (!op->peer_ni || !op->waiting || op->parent)
 		return;
-	part = part_in_flight(op);
+	piece = piece_in_flight(op);
 	row = row_for(op->worker, &op->xfer.header, op->started_ns, &op->timer);
-	row.wait = wait_of_op(part);
+	row.wait = wait_of_op(piece);
 	row.origin = op->owner       ? ORIGIN_WORKER
 	             : op->forwarded ? ORIGIN_ROUTER
 	             : op->internal  ? ORIGIN_DISCOVERY
-	                             : ORIGIN_HOST;
+	                             : ORIGIN_APPLICATION;
 	row.cookie = op->cookie;
 	if (op->next_hop)
 		row.via = op->next_hop->node.id.nid;
 	else if (op->waiting & (OP_WAITS_LINK | OP_WAITS_ANSWER))
 		row.via = conn_of_link(op->xfer.link)->rail.nid;
-	add(slice, op->peer_ni->node.id, &row);
+	add_row(batch, op->peer_ni->node.id, &row);
 }
 
-static void add_call(struct slice *slice, const struct weft_client *client,
+bool scan_ops(struct weft_worker *worker, struct row_batch *batch)
+{
+	for (uint32_t steps = 0; steps < BATCH_STEPS; steps++) {
+		const struct op *op = slab_find(&worker->send->ops, batch->cursor.index++);
+
+		if (!op)
+			return true;
+		add_op(batch, op);
+	}
+	return false;
+}
+
+static void add_call(struct row_batch *batch, const struct weft_client *client,
                      const struct call_view *call)
 {
 	const struct lnet_header header = {.match_bits = client->opts.service,
@@ -90,12 +102,12 @@ static void add_call(struct slice *slice, const struct weft_client *client,
 	row.wait = call->sent           ? WAITS_FOR_ANSWER
 	           : client->in_session ? WAITS_FOR_ROOM
 	                                : WAITS_FOR_SESSION;
-	add(slice, client->opts.server, &row);
+	add_row(batch, client->opts.server, &row);
 }
 
-bool pending_add_calls(struct slice *slice, const struct weft_worker *worker)
+bool scan_calls(struct weft_worker *worker, struct row_batch *batch)
 {
-	struct slice_place *place = &slice->place;
+	struct scan_cursor *cursor = &batch->cursor;
 	uint32_t skipped = 0;
 
 	if (!rpc_of(worker))
@@ -104,27 +116,29 @@ bool pending_add_calls(struct slice *slice, const struct weft_worker *worker)
 		const struct weft_client *client = CONTAINER_OF(node, struct weft_client, link);
 		struct call_view call;
 
-		if (skipped++ < place->client)
+		if (skipped++ < cursor->client)
 			continue;
 		for (uint32_t steps = 0;
-		     steps < SLICE_STEPS && place->index < client->calls.touched; steps++)
-			if (call_look_at(client, place->index++, &call))
-				add_call(slice, client, &call);
-		if (place->index >= client->calls.touched) {
-			place->client++;
-			place->index = 0;
+		     steps < BATCH_STEPS && cursor->index < client->calls.touched; steps++)
+			if (call_look_at(client, cursor->index++, &call))
+				add_call(batch, client, &call);
+		if (cursor->index >= client->calls.touched) {
+			cursor->client++;
+			cursor->index = 0;
 		}
 		return false;
 	}
 	return true;
 }
 
-static void add_rx(struct slice *slice, const struct rx *rx, enum wait wait)
+static void add_rx(struct row_batch *batch, const struct rx *rx, enum wait wait)
 {
 	const struct lnet_header *header = &rx->xfer.header;
 	struct op_row row = row_for(rx->conn->worker, header, rx->since_ns, &rx->timer);
 
-	/* One that is on its way out has become the answer, and has its addresses turned round. */
+	/*
+	 * Once a GET is being answered, its header is the REPLY's, so the peer is the destination.
+	 */
 	const struct weft_process peer = rx->xfer.role == XFER_OUTGOING && lnet_is_routed(header)
 	                                         ? lnet_destination(header)
 	                                         : rx_source(rx);
@@ -132,9 +146,10 @@ static void add_rx(struct slice *slice, const struct rx *rx, enum wait wait)
 	row.via = rx->conn->rail.nid;
 	row.origin = ORIGIN_PEER;
 	row.wait = wait;
-	add(slice, peer, &row);
+	add_row(batch, peer, &row);
 }
 
+/* Whether @p xfer is part of a struct op, which scan_ops() lists, and not of a struct rx. */
 static bool is_an_op(const struct weft_worker *worker, const struct xfer *xfer)
 {
 	const struct slab *ops = &worker->send->ops;
@@ -142,35 +157,37 @@ static bool is_an_op(const struct weft_worker *worker, const struct xfer *xfer)
 	return (uintptr_t)xfer - (uintptr_t)ops->objects < (size_t)ops->touched * ops->object_size;
 }
 
-void pending_add_rx(struct slice *slice, const struct conn *conn)
+void pending_add_rx(struct row_batch *batch, const struct conn *conn)
 {
 	list_for_each (node, &conn->link.live) {
 		const struct xfer *xfer = CONTAINER_OF(node, struct xfer, live);
 
 		if (!is_an_op(conn->worker, xfer))
-			add_rx(slice, CONTAINER_OF(xfer, struct rx, xfer), wait_of_xfer(xfer));
+			add_rx(batch, CONTAINER_OF(xfer, struct rx, xfer), wait_of_xfer(xfer));
 	}
 	list_for_each (node, &conn->to_forward)
-		add_rx(slice, CONTAINER_OF(node, struct rx, link), WAITS_FOR_FORWARD);
+		add_rx(batch, CONTAINER_OF(node, struct rx, link), WAITS_FOR_FORWARD);
 }
 
-static uint32_t add_while_room(struct slice *slice, const struct list *matched_rx, enum wait wait)
+/* Add rows for as many messages of a list as fit in the batch, and return their number. */
+static uint32_t add_rx_list(struct row_batch *batch, const struct list *matched_rx, enum wait wait)
 {
 	uint32_t count = 0;
 
 	for (const struct list *node = matched_rx->next;
-	     node != matched_rx && slice->count < SLICE_ROWS; node = node->next, count++)
-		add_rx(slice, CONTAINER_OF(node, struct rx, link), wait);
+	     node != matched_rx && batch->count < BATCH_ROWS; node = node->next, count++)
+		add_rx(batch, CONTAINER_OF(node, struct rx, link), wait);
 	return count;
 }
 
-void pending_add_parked(struct slice *slice, struct weft_worker *worker)
+bool scan_unmatched(struct weft_worker *worker, struct row_batch *batch)
 {
-	uint32_t listed = add_while_room(slice, &worker->portals->delayed, WAITS_FOR_DELAY);
+	uint32_t listed = add_rx_list(batch, &worker->portals->delayed, WAITS_FOR_DELAY);
 
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
-		listed += add_while_room(slice, &worker->portals->lazy[portal].waiting,
-		                         WAITS_FOR_MATCH);
-	slice->place.omitted +=
+		listed +=
+			add_rx_list(batch, &worker->portals->lazy[portal].waiting, WAITS_FOR_MATCH);
+	batch->cursor.omitted +=
 		worker->stats.waiting_puts + worker->portals->delayed_count - listed;
+	return true;
 }

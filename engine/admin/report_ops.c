@@ -1,9 +1,9 @@
-/* What is pending: first by peer and reason, then one by one, the oldest first. */
+/* The report for `weftctl ops`: a summary by peer and reason, then each operation, oldest first. */
 #include "engine/admin/report.h"
 #include "engine/admin/request.h"
 #include "engine/peer/peer.h"
 
-#define MOST_LISTED 20000U
+#define MAX_LISTED 20000U
 
 static const struct {
 	const char *word;
@@ -15,20 +15,20 @@ static const struct {
 };
 
 static const char *const origin_names[] = {
-	[ORIGIN_HOST] = "program",  [ORIGIN_CALL] = "program",
-	[ORIGIN_PEER] = "peer",     [ORIGIN_DISCOVERY] = "discovery",
-	[ORIGIN_ROUTER] = "router", [ORIGIN_WORKER] = "another worker"};
+	[ORIGIN_APPLICATION] = "program", [ORIGIN_CALL] = "program",
+	[ORIGIN_PEER] = "peer",           [ORIGIN_DISCOVERY] = "discovery",
+	[ORIGIN_ROUTER] = "router",       [ORIGIN_WORKER] = "another worker"};
 
 static int oldest_first(const void *a, const void *b)
 {
-	return ORDER_OF(((const struct row *)b)->op.age_ns, ((const struct row *)a)->op.age_ns);
+	return COMPARE(((const struct row *)b)->op.age_ns, ((const struct row *)a)->op.age_ns);
 }
 
 static int compare_groups(const struct row *a, const struct row *b)
 {
 	const int order = process_order(a->peer, b->peer);
 
-	return order ? order : ORDER_OF(a->op.wait, b->op.wait);
+	return order ? order : COMPARE(a->op.wait, b->op.wait);
 }
 
 static int by_group(const void *a, const void *b)
@@ -67,7 +67,7 @@ static json_t *summarise(const struct row *rows, size_t count)
 	return groups;
 }
 
-static json_t *describe(const struct row *row)
+static json_t *describe_op(const struct row *row)
 {
 	const struct op_row *op = &row->op;
 	const bool call = op->origin == ORIGIN_CALL;
@@ -87,23 +87,23 @@ static json_t *describe(const struct row *row)
 		item = with_field(item, "portal", json_integer(op->portal));
 		item = with_field(item, "match_bits", hexadecimal(op->match_bits));
 	}
-	return op->origin == ORIGIN_HOST ? with_field(item, "cookie", hexadecimal(op->cookie))
-	                                 : item;
+	return op->origin == ORIGIN_APPLICATION
+	               ? with_field(item, "cookie", hexadecimal(op->cookie))
+	               : item;
 }
 
-json_t *report_ops(struct survey *survey, bool verbose)
+json_t *report_ops(struct snapshot *snapshot)
 {
-	const size_t listed = MIN_OF(survey->count, MOST_LISTED);
+	const size_t listed = MIN_OF(snapshot->count, MAX_LISTED);
 	json_t *list = json_array();
 	json_t *summary;
 
-	(void)verbose;
-	survey_sort(survey, by_group);
-	summary = summarise(survey->rows, survey->count);
-	survey_sort(survey, oldest_first);
+	snapshot_sort(snapshot, by_group);
+	summary = summarise(snapshot->rows, snapshot->count);
+	snapshot_sort(snapshot, oldest_first);
 	for (size_t i = 0; i < listed; i++)
-		list = with_item(list, describe(&survey->rows[i]));
+		list = with_item(list, describe_op(&snapshot->rows[i]));
 	return json_pack("{sI so so}", "count",
-	                 (json_int_t)survey->count + (json_int_t)survey->omitted, "summary",
+	                 (json_int_t)snapshot->count + (json_int_t)snapshot->omitted, "summary",
 	                 summary, "pending", list);
 }

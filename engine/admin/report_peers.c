@@ -1,9 +1,11 @@
-/* Peers: what all workers say of each rail, put together. The names are lnetctl's where it has one.
+/*
+ * The report for `weftctl peer show`, which merges all workers' rows for each peer and peer NI. It
+ * uses lnetctl's keys where lnetctl has one.
  */
-#include "engine/admin/counters.h"
+#include "engine/admin/report.h"
 #include "engine/control/control.h"
 
-/* Rows that follow each other, and their sum. */
+/* The consecutive rows of one peer or of one peer NI, and their totals. */
 struct group {
 	const struct row *first;
 	const struct row *end;
@@ -26,7 +28,7 @@ static int by_peer(const void *a, const void *b)
 	return process_order(((const struct row *)a)->peer, ((const struct row *)b)->peer);
 }
 
-/* The primary rail is first. */
+/* Order rows by peer, and then by peer NI with the peer's primary NID first. */
 static int by_rail(const void *a, const void *b)
 {
 	const struct row *one = a;
@@ -50,6 +52,7 @@ static void add_rail(struct rail_row *sum, const struct rail_row *rail)
 	link_counts_add(&sum->counts, &rail->counts);
 }
 
+/* Collect the rows from @p first on that @p order finds equal to it. */
 static struct group group_from(const struct row *first, const struct row *end, row_order_fn *order)
 {
 	struct group group = {.first = first, .end = first};
@@ -96,7 +99,7 @@ static json_t *describe_rail(const struct group *peer, const struct group *rail,
 	for (const struct row *row = rail->first; row != rail->end; row++)
 		if (row->kind == ROW_LINK)
 			links = with_item(links, describe_link(row));
-	/* Nothing beats shared memory. */
+	/* While a peer has a shm rail that is up, its other rails carry no traffic. */
 	item = with_field(
 		item, "in use",
 		json_boolean(sum->state == RAIL_UP && rail->shm_is_up == peer->shm_is_up));
@@ -130,17 +133,17 @@ static json_t *describe_peer(const struct group *peer, bool verbose)
 	return with_field(item, "peer ni", rails);
 }
 
-/* No worker has a path to those that it has not dealt with. */
-static void add_configured(struct survey *survey)
+/* Add rows for the configured peers, since a worker reports only the peers that it has used. */
+static void add_configured(struct snapshot *snapshot)
 {
-	const struct configured_peers *configured = &control_of(survey->engine)->configured;
+	const struct configured_peers *configured = &control_of(snapshot->engine)->configured;
 
 	for (uint32_t i = 0; i < configured->count; i++) {
 		const struct weft_peer *peer = &configured->peers[i];
 
 		for (uint32_t j = 0; j < peer_nid_count(peer); j++)
-			survey_add_row(
-				survey,
+			snapshot_add_row(
+				snapshot,
 				&(struct row){.kind = ROW_RAIL,
 			                      .peer = {peer->nids[0], WEFT_PID_LISTENER, 0},
 			                      .rail_id = {peer->nids[j], WEFT_PID_LISTENER, 0},
@@ -149,18 +152,18 @@ static void add_configured(struct survey *survey)
 	}
 }
 
-json_t *report_peers(struct survey *survey, bool verbose)
+json_t *report_peers(struct snapshot *snapshot)
 {
 	json_t *peers = json_array();
 
-	add_configured(survey);
-	survey_sort(survey, by_rail);
-	for (size_t next = 0; next < survey->count;) {
-		const struct group peer =
-			group_from(survey->rows + next, survey->rows + survey->count, by_peer);
+	add_configured(snapshot);
+	snapshot_sort(snapshot, by_rail);
+	for (size_t next = 0; next < snapshot->count;) {
+		const struct group peer = group_from(snapshot->rows + next,
+		                                     snapshot->rows + snapshot->count, by_peer);
 
-		peers = with_item(peers, describe_peer(&peer, verbose));
-		next = (size_t)(peer.end - survey->rows);
+		peers = with_item(peers, describe_peer(&peer, snapshot->verbose));
+		next = (size_t)(peer.end - snapshot->rows);
 	}
-	return unless_failed(peers, survey->out_of_memory);
+	return unless_failed(peers, snapshot->out_of_memory);
 }

@@ -1,4 +1,4 @@
-/* What the engine has been set up with: nets, routes, fault rules and options. */
+/* Reports on the engine's configuration: its NIDs, nets, routes, fault rules and options. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,21 +7,21 @@
 
 #include "engine/admin/report.h"
 #include "engine/admin/request.h"
-#include "engine/admin/task.h"
 #include "engine/control/control.h"
 
-/* The loopback is last, and no NID of the engine's. */
+/*
+ * The number of NIDs that the engine listens on. The last NI is the loopback, which is not counted.
+ */
 static uint32_t nid_count(const struct weft_engine *engine)
 {
 	return engine->listens ? engine->topology.ni_count - 1 : 0;
 }
 
-json_t *report_engine(struct survey *survey, bool verbose)
+json_t *report_engine(struct snapshot *snapshot)
 {
-	const struct weft_engine *engine = survey->engine;
+	const struct weft_engine *engine = snapshot->engine;
 	json_t *nids = json_array();
 
-	(void)verbose;
 	for (uint32_t i = 0; i < nid_count(engine); i++)
 		nids = with_item(nids, json_string(NID_TEXT(engine->topology.nis[i]->self.nid)));
 	return json_pack("{so* ss si so}", "program", json_string(program_invocation_short_name),
@@ -65,9 +65,9 @@ static uint32_t net_at(const struct topology *topology, uint32_t index)
 	return nid_net(topology->nis[index]->self.nid);
 }
 
-json_t *report_nets(struct survey *survey, bool verbose)
+json_t *report_nets(struct snapshot *snapshot)
 {
-	const struct topology *topology = &survey->engine->topology;
+	const struct topology *topology = &snapshot->engine->topology;
 	json_t *nets = json_array();
 	uint32_t listed = 0;
 
@@ -80,8 +80,8 @@ json_t *report_nets(struct survey *survey, bool verbose)
 		for (uint32_t i = first; i < topology->ni_count; i++) {
 			if (net_at(topology, i) != net_at(topology, first))
 				continue;
-			nis = with_item(nis,
-			                describe_ni(survey->engine, topology->nis[i], verbose));
+			nis = with_item(nis, describe_ni(snapshot->engine, topology->nis[i],
+			                                 snapshot->verbose));
 			listed |= 1U << i;
 		}
 		nets = with_item(nets,
@@ -91,15 +91,14 @@ json_t *report_nets(struct survey *survey, bool verbose)
 	return nets;
 }
 
-json_t *report_routes(struct survey *survey, bool verbose)
+json_t *report_routes(struct snapshot *snapshot)
 {
-	const struct topology *topology = &survey->engine->topology;
+	const struct topology *topology = &snapshot->engine->topology;
 	enum rail_state states[WEFT_MAX_ROUTES] = {0};
 	json_t *routes = json_array();
 
-	(void)verbose;
-	for (size_t i = 0; i < survey->count; i++) {
-		const struct route_row *row = &survey->rows[i].route;
+	for (size_t i = 0; i < snapshot->count; i++) {
+		const struct route_row *row = &snapshot->rows[i].route;
 		const int index = topology_find_route(topology, &row->route);
 
 		if (index >= 0)
@@ -137,22 +136,24 @@ static json_t *describe_fault(const struct fault *fault)
 	return with_field(item, "hit", json_integer((json_int_t)fault_hits(fault)));
 }
 
-json_t *report_faults(struct survey *survey, bool verbose)
+json_t *report_faults(struct snapshot *snapshot)
 {
-	const struct topology *topology = &survey->engine->topology;
+	const struct topology *topology = &snapshot->engine->topology;
 	json_t *rules = json_array();
 
-	(void)verbose;
 	for (uint32_t i = 0; i < topology->fault_count; i++)
 		rules = with_item(rules, describe_fault(topology->faults[i]));
 	return rules;
 }
 
-/* A file that leaves the defaults out follows them from release to release. */
-json_t *report_export(struct survey *survey, bool verbose)
+/*
+ * Format the running configuration as a file. Unless the request is verbose, the file has only the
+ * options that were given, so that it gets a later release's defaults.
+ */
+json_t *report_export(struct snapshot *snapshot)
 {
-	const struct weft_engine *engine = survey->engine;
-	struct weft_engine_opts opts = verbose ? engine->opts : engine->given;
+	const struct weft_engine *engine = snapshot->engine;
+	struct weft_engine_opts opts = snapshot->verbose ? engine->opts : engine->given;
 	struct weft_nid nids[WEFT_MAX_NIDS];
 	struct weft_error error;
 	struct weft_config *loaded = NULL;
@@ -169,14 +170,19 @@ json_t *report_export(struct survey *survey, bool verbose)
 	opts.peers = control_of(engine)->configured.peers;
 	opts.peer_count = control_of(engine)->configured.count;
 	opts.runtime_dir = engine->runtime_dir;
-	/* Written out, the number that follows from the cores would ask for unpinned workers. */
+	/*
+	 * Do not write a worker count that was derived from the cores: an explicit count means
+	 * unpinned workers.
+	 */
 	opts.workers = engine->given.workers;
 	if (weft_config_format(&opts, &text, &error) != 0)
-		return outcome_of_error(&error);
-	/* A file that the next start would refuse is better refused now. */
+		return admin_error_response(&error);
+	/*
+	 * Parse the text again, so that a file that would fail at the next start is reported now.
+	 */
 	answer = weft_config_parse(text, strlen(text), "export", &loaded, &error) == 0
 	                 ? json_string(text)
-	                 : outcome_of_error(&error);
+	                 : admin_error_response(&error);
 	weft_config_free(loaded);
 	free(text);
 	return answer;

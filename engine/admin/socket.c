@@ -1,4 +1,8 @@
-#include "engine/admin/socket.h"
+/*
+ * The control socket, which is named PID.N.control and is in the runtime folder. A client writes
+ * one request, shuts down its sending side, and reads the response until end of file.
+ */
+#include "engine/admin/admin.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,166 +14,134 @@
 
 #include "base/fork.h"
 #include "base/unix_listener.h"
-#include "engine/admin/task.h"
+#include "engine/admin/request.h"
 
-#define MAX_CALLERS    16U
-#define NAMES_OF_A_PID 1000U  /* for its engines, and for other PID namespaces */
-#define PATIENCE_MS    10000U /* for a whole request, and for taking any more of an answer */
-#define WRITE_AGAIN_MS 2U
-#define FIRST_ROOM     4096U
+#define MAX_CLIENTS    16U
+#define NAMES_PER_PID  1000U  /* a PID may have several engines, or recur in other PID namespaces */
+#define TIMEOUT_MS     10000U /* to send a whole request, and to read each part of the response */
+#define WRITE_RETRY_MS 2U
 
 struct admin_socket {
 	struct weft_engine *engine;
 	struct folders folders;
 	struct unix_listener listener;
-	struct list callers;
-	uint32_t caller_count;
+	struct list clients;
+	uint32_t client_count;
 };
 
-struct caller {
-	struct task task;
+struct admin_client {
+	struct admin_request request;
 	struct admin_socket *socket;
 	struct list link;
 	int fd;
 	struct fd_handler watch;
 	struct timer timer;
 	uint64_t progress_ns;
-	char *bytes; /* the request, and then the outcome */
+	char *bytes; /* holds the request, and later the response */
 	size_t length;
-	size_t room;
 	size_t written;
 };
 
-static struct reactor *reactor_of(const struct caller *caller)
+static struct reactor *reactor_of(const struct admin_client *client)
 {
-	return &caller->socket->engine->control;
+	return &client->socket->engine->control;
 }
 
-static void hang_up(struct caller *caller)
+static void stop_reading(struct admin_client *client)
 {
-	reactor_remove_fd(reactor_of(caller), caller->fd, &caller->watch);
-	timer_stop(&caller->timer);
-	list_remove(&caller->link);
-	caller->socket->caller_count--;
-	fd_close(caller->fd);
-	admin_request_free(&caller->task.request);
-	free(caller->bytes);
-	free(caller);
+	reactor_remove_fd(reactor_of(client), client->fd, &client->watch);
+	timer_stop(&client->timer);
 }
 
-/* ---- Answering ---- */
+static void close_client(struct admin_client *client)
+{
+	stop_reading(client);
+	list_remove(&client->link);
+	client->socket->client_count--;
+	fd_close(client->fd);
+	admin_request_free(&client->request);
+	free(client->bytes);
+	free(client);
+}
 
 static void write_more(struct timer *timer)
 {
-	struct caller *caller = CONTAINER_OF(timer, struct caller, timer);
-	const uint64_t now_ns = reactor_tick(reactor_of(caller));
-	const ssize_t sent = send(caller->fd, caller->bytes + caller->written,
-	                          caller->length - caller->written, MSG_NOSIGNAL);
+	struct admin_client *client = CONTAINER_OF(timer, struct admin_client, timer);
+	const uint64_t now_ns = reactor_tick(reactor_of(client));
+	const ssize_t sent = send(client->fd, client->bytes + client->written,
+	                          client->length - client->written, MSG_NOSIGNAL);
 
 	if (sent > 0) {
-		caller->written += (size_t)sent;
-		caller->progress_ns = now_ns;
+		client->written += (size_t)sent;
+		client->progress_ns = now_ns;
 	}
-	if (caller->written == caller->length || (sent < 0 && errno != EAGAIN) ||
-	    now_ns - caller->progress_ns > PATIENCE_MS * NS_PER_MS)
-		hang_up(caller);
+	if (client->written == client->length || (sent < 0 && errno != EAGAIN) ||
+	    now_ns - client->progress_ns > TIMEOUT_MS * NS_PER_MS)
+		close_client(client);
 	else
-		reactor_start_timer(reactor_of(caller), timer, WRITE_AGAIN_MS);
+		reactor_start_timer(reactor_of(client), timer, WRITE_RETRY_MS);
 }
 
-static int append_text(const char *text, size_t length, void *stream)
+/*
+ * Avoid json_dumps(): the application may have given jansson an allocator that free() does not
+ * match.
+ */
+static void send_response(struct admin_request *request, json_t *response)
 {
-	return fwrite(text, 1, length, stream) == length ? 0 : -1;
-}
-
-/* Not json_dumps(), whose memory would come from an allocator that the host may have set. */
-static void answer(struct task *task, json_t *outcome)
-{
-	struct caller *caller = CONTAINER_OF(task, struct caller, task);
+	struct admin_client *client = CONTAINER_OF(request, struct admin_client, request);
 	FILE *stream;
 	bool failed;
 
-	free(caller->bytes);
-	caller->bytes = NULL;
-	stream = open_memstream(&caller->bytes, &caller->length);
-	failed = !stream ||
-	         (json_dump_callback(outcome, append_text, stream, JSON_COMPACT) | fclose(stream));
-	json_decref(outcome);
+	free(client->bytes);
+	client->bytes = NULL;
+	stream = open_memstream(&client->bytes, &client->length);
+	failed = !stream || (json_dumpf(response, stream, JSON_COMPACT) | fclose(stream));
+	json_decref(response);
 	if (failed) {
-		hang_up(caller);
+		close_client(client);
 		return;
 	}
-	caller->progress_ns = reactor_tick(reactor_of(caller));
-	timer_init(&caller->timer, write_more);
-	write_more(&caller->timer);
+	client->progress_ns = reactor_tick(reactor_of(client));
+	timer_init(&client->timer, write_more);
+	write_more(&client->timer);
 }
 
-/* ---- Hearing ---- */
-
-static void stop_hearing(struct caller *caller)
+static void on_readable(struct fd_handler *watch)
 {
-	reactor_remove_fd(reactor_of(caller), caller->fd, &caller->watch);
-	timer_stop(&caller->timer);
-}
-
-static void refuse(struct caller *caller, const struct weft_error *error)
-{
-	stop_hearing(caller);
-	answer(&caller->task, outcome_of_error(error));
-}
-
-static void take_request(struct caller *caller)
-{
+	struct admin_client *client = CONTAINER_OF(watch, struct admin_client, watch);
 	struct weft_error error;
+	const ssize_t got = recv(client->fd, client->bytes + client->length,
+	                         MAX_REQUEST_BYTES + 1 - client->length, 0);
 
-	if (admin_request_parse(caller->bytes, caller->length, &caller->task.request, &error) !=
-	    0) {
-		refuse(caller, &error);
+	if (got < 0) {
+		if (errno != EAGAIN)
+			close_client(client);
 		return;
 	}
-	stop_hearing(caller);
-	caller->task.done = answer;
-	task_submit(caller->socket->engine, &caller->task);
-}
-
-static bool make_room(struct caller *caller)
-{
-	const size_t room = MIN_OF(MAX_OF(2 * caller->room, FIRST_ROOM), MAX_REQUEST_BYTES + 1);
-	char *bytes = realloc(caller->bytes, room);
-
-	if (bytes) {
-		caller->bytes = bytes;
-		caller->room = room;
-	}
-	return bytes;
-}
-
-static void hear(struct fd_handler *watch)
-{
-	struct caller *caller = CONTAINER_OF(watch, struct caller, watch);
-	ssize_t got;
-
-	if (caller->length == caller->room && !make_room(caller)) {
-		hang_up(caller);
+	client->length += (size_t)got;
+	if (got > 0 && client->length <= MAX_REQUEST_BYTES)
 		return;
-	}
-	got = recv(caller->fd, caller->bytes + caller->length, caller->room - caller->length, 0);
-	if (got > 0)
-		caller->length += (size_t)got;
-	if (got < 0 && errno != EAGAIN)
-		hang_up(caller);
-	else if (got == 0 || caller->length > MAX_REQUEST_BYTES)
-		take_request(caller);
+	stop_reading(client);
+	if (admin_request_parse(client->bytes, client->length, &client->request, &error) == 0)
+		admin_submit(client->socket->engine, &client->request, send_response);
+	else
+		send_response(&client->request, admin_error_response(&error));
 }
 
-static void lose_patience(struct timer *timer)
+static void refuse(struct admin_client *client, const struct weft_error *error)
 {
-	refuse(CONTAINER_OF(timer, struct caller, timer),
+	stop_reading(client);
+	send_response(&client->request, admin_error_response(error));
+}
+
+static void on_request_timeout(struct timer *timer)
+{
+	refuse(CONTAINER_OF(timer, struct admin_client, timer),
 	       &(struct weft_error){
-		       "the request did not end in time; send it whole, and shut down"});
+		       "timed out reading the request; send all of it, then call shutdown()"});
 }
 
-/* The file's mode says the same, but anyone who is handed a connection gets past that. */
+/* Check the client's uid. The socket's mode is not enough, since it can be changed. */
 static bool is_owner_or_root(int fd)
 {
 	struct ucred peer;
@@ -179,26 +151,28 @@ static bool is_owner_or_root(int fd)
 	       (peer.uid == geteuid() || peer.uid == 0);
 }
 
-static void greet(struct admin_socket *socket, int fd)
+static void add_client(struct admin_socket *socket, int fd)
 {
-	struct caller *caller = calloc(1, sizeof(*caller));
+	struct admin_client *client = calloc(1, sizeof(*client));
 
-	if (!caller) {
+	if (!client) {
 		fd_close(fd);
 		return;
 	}
-	caller->socket = socket;
-	caller->fd = fd;
-	list_append(&socket->callers, &caller->link);
-	socket->caller_count++;
-	timer_init(&caller->timer, lose_patience);
-	reactor_start_timer(reactor_of(caller), &caller->timer, PATIENCE_MS);
+	client->socket = socket;
+	client->fd = fd;
+	client->bytes = malloc(MAX_REQUEST_BYTES + 1); /* a short request touches one page of it */
+	list_append(&socket->clients, &client->link);
+	socket->client_count++;
+	timer_init(&client->timer, on_request_timeout);
+	reactor_start_timer(reactor_of(client), &client->timer, TIMEOUT_MS);
 	if (!is_owner_or_root(fd))
-		refuse(caller,
+		refuse(client,
 		       &(struct weft_error){
 			       "the engine is another user's; run as that user, or as root"});
-	else if (reactor_add_fd(reactor_of(caller), fd, &caller->watch, hear) != 0)
-		hang_up(caller);
+	else if (!client->bytes ||
+	         reactor_add_fd(reactor_of(client), fd, &client->watch, on_readable) != 0)
+		close_client(client);
 }
 
 static void accept_one(struct unix_listener *listener)
@@ -206,19 +180,19 @@ static void accept_one(struct unix_listener *listener)
 	struct admin_socket *socket = CONTAINER_OF(listener, struct admin_socket, listener);
 	int fd;
 
-	if (socket->caller_count == MAX_CALLERS) {
+	if (socket->client_count == MAX_CLIENTS) {
 		unix_listener_pause(listener);
 		return;
 	}
 	fd = unix_listener_accept(listener);
 	if (fd >= 0)
-		greet(socket, fd);
+		add_client(socket, fd);
 }
 
-/* ---- Its name ---- */
-
-/* Remove what killed processes left. Their successors have other names. */
-static int sweep(const char *folder)
+/*
+ * Remove the sockets of killed processes. A restart has another PID, so it would not replace them.
+ */
+static int remove_stale_sockets(const char *folder)
 {
 	const int lock = folder_lock(folder);
 	DIR *entries = lock < 0 ? NULL : opendir(folder);
@@ -237,7 +211,7 @@ static int listen_under_free_name(struct unix_listener *listener)
 {
 	int status = -EADDRINUSE;
 
-	for (uint32_t i = 0; i < NAMES_OF_A_PID && status == -EADDRINUSE; i++) {
+	for (uint32_t i = 0; i < NAMES_PER_PID && status == -EADDRINUSE; i++) {
 		(void)snprintf(listener->name, sizeof(listener->name), "%d.%u.control", getpid(),
 		               i);
 		status = unix_listener_open(listener);
@@ -256,7 +230,7 @@ static int start_listening(struct admin_socket *socket, struct weft_error *error
 	                                          .ready = accept_one,
 	                                          .type = SOCK_STREAM,
 	                                          .mode = 0600};
-	status = sweep(folders_own(&socket->folders));
+	status = remove_stale_sockets(folders_own(&socket->folders));
 	if (!status)
 		status = listen_under_free_name(&socket->listener);
 	if (status)
@@ -275,7 +249,7 @@ int socket_open(struct weft_engine *engine, struct admin_socket **opened, struct
 	if (!socket)
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	socket->engine = engine;
-	list_init(&socket->callers);
+	list_init(&socket->clients);
 	status = start_listening(socket, error);
 	if (status) {
 		free(socket);
@@ -289,8 +263,8 @@ void socket_close(struct admin_socket *socket)
 {
 	if (!socket)
 		return;
-	list_for_each (node, &socket->callers)
-		hang_up(CONTAINER_OF(node, struct caller, link));
+	list_for_each (node, &socket->clients)
+		close_client(CONTAINER_OF(node, struct admin_client, link));
 	unix_listener_close(&socket->listener);
 	free(socket);
 }

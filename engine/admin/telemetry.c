@@ -1,40 +1,49 @@
-#include "engine/admin/telemetry.h"
-
+/*
+ * The /weft commands of DPDK telemetry. They run on telemetry's own threads, which submit admin
+ * requests to the control thread and wait for the responses.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include <rte_telemetry.h>
 
-#include "engine/admin/task.h"
+#include "engine/admin/admin.h"
+#include "engine/admin/request.h"
 #include "engine/control/control.h"
 
 #define MAX_ENGINES 64U
 
-/* DPDK cannot take a command back, so these outlive every engine. An engine's id is its place. */
+/*
+ * DPDK cannot unregister a command, so the commands look engines up here. An engine's id is its
+ * index.
+ */
 static pthread_mutex_t engines_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_engine *engines[MAX_ENGINES];
 
-struct question {
-	struct task task;
-	json_t *outcome;
+struct query {
+	struct admin_request request;
+	json_t *response;
 	sem_t answered;
 };
 
-static void on_answer(struct task *task, json_t *outcome)
+static void on_response(struct admin_request *request, json_t *response)
 {
-	struct question *question = CONTAINER_OF(task, struct question, task);
+	struct query *query = CONTAINER_OF(request, struct query, request);
 
-	question->outcome = outcome;
-	sem_post(&question->answered);
+	query->response = response;
+	sem_post(&query->answered);
 }
 
-static int submit(struct weft_engine *engine, void *task)
+static int submit(struct weft_engine *engine, void *request)
 {
-	task_submit(engine, task);
+	admin_submit(engine, request, on_response);
 	return 0;
 }
 
-/* UINT32_MAX if it is none. It ends at a comma. */
+/*
+ * Parse a decimal number that ends at a comma or at the end of @p text. Returns UINT32_MAX if
+ * invalid.
+ */
 static uint32_t number_at(const char *text)
 {
 	const size_t digits = strspn(text, "0123456789");
@@ -44,45 +53,40 @@ static uint32_t number_at(const char *text)
 	               : UINT32_MAX;
 }
 
-/* Without @p id, of the first engine. The caller frees the answer, which may be NULL. */
-static json_t *ask(const char *id, enum ask what)
+/*
+ * Make @p report for the engine whose id is the text @p id, or for the first engine if that is
+ * NULL. Returns the answer, which the caller must release, or NULL.
+ */
+static json_t *get_report(const char *id, report_fn *report, uint32_t topics)
 {
-	struct question question = {
-		.task = {.request = {.ask = what, .verbose = true}, .done = on_answer}};
+	const struct admin_command command = {.topics = topics, .report = report};
+	struct query query = {.request = {.command = &command, .verbose = true}};
 	uint32_t index = id ? number_at(id) : 0;
 	json_t *answer;
 
-	(void)sem_init(&question.answered, 0, 0);
+	(void)sem_init(&query.answered, 0, 0);
 	pthread_mutex_lock(&engines_lock);
 	while (!id && index < MAX_ENGINES && !engines[index])
 		index++;
 	if (index < MAX_ENGINES && engines[index]) {
-		(void)control_call(engines[index], submit, &question.task);
-		while (sem_wait(&question.answered) != 0)
+		(void)control_call(engines[index], submit, &query.request);
+		while (sem_wait(&query.answered) != 0)
 			continue;
 	}
 	pthread_mutex_unlock(&engines_lock);
-	sem_destroy(&question.answered);
-	answer = json_incref(json_object_get(question.outcome, "answer"));
-	json_decref(question.outcome);
+	sem_destroy(&query.answered);
+	answer = json_incref(json_object_get(query.response, "answer"));
+	json_decref(query.response);
 	return answer;
 }
 
-static const char *after_comma(const char *params)
-{
-	const char *comma = strchr(params, ',');
+/* The add_*() functions convert a report to telemetry data. Each returns false if it has none. */
 
-	return comma ? comma + 1 : NULL;
-}
-
-/* DPDK answers null for what is negative. */
-static int give_counters(json_t *object, struct rte_tel_data *data)
+static bool add_counters(json_t *object, struct rte_tel_data *data)
 {
 	const char *name;
 	const json_t *value;
 
-	if (!object)
-		return -1;
 	rte_tel_data_start_dict(data);
 	json_object_foreach(object, name, value)
 	{
@@ -90,15 +94,105 @@ static int give_counters(json_t *object, struct rte_tel_data *data)
 
 		if (number < 0)
 			rte_tel_data_add_dict_int(data, name, (int)number);
-		else if (!json_is_array(value))
-			rte_tel_data_add_dict_u64(data, name, (uint64_t)number);
+		else
+			rte_tel_data_add_dict_u64(data, name,
+			                          json_is_array(value) ? json_array_size(value)
+			                                               : (uint64_t)number);
 	}
-	return 0;
+	return object;
 }
 
-static int give_engines(const char *command, const char *params, struct rte_tel_data *data)
+/* Add the counters of the worker whose index is @p item, or their sums if that is NULL. */
+static bool add_stats(json_t *stats, const char *item, struct rte_tel_data *data)
 {
-	(void)command;
+	return add_counters(
+		item ? json_array_get(json_object_get(stats, "workers"), number_at(item)) : stats,
+		data);
+}
+
+/* Add the counters of the peer whose name is @p item, or all peers' names if that is NULL. */
+static bool add_peers(json_t *peers, const char *item, struct rte_tel_data *data)
+{
+	rte_tel_data_start_array(data, RTE_TEL_STRING_VAL);
+	for (size_t i = 0; i < json_array_size(peers); i++) {
+		const json_t *peer = json_array_get(peers, i);
+		const char *name = json_string_value(json_object_get(peer, "primary nid"));
+
+		if (!item)
+			rte_tel_data_add_array_string(data, name);
+		else if (strlen(name) == strcspn(item, ",") &&
+		         strncmp(name, item, strlen(name)) == 0)
+			return add_counters(json_object_get(peer, "statistics"), data);
+	}
+	return !item;
+}
+
+static bool add_nis(json_t *nets, const char *item, struct rte_tel_data *data)
+{
+	(void)item;
+	rte_tel_data_start_array(data, RTE_TEL_STRING_VAL);
+	for (size_t i = 0; i < json_array_size(nets); i++) {
+		const json_t *nis = json_object_get(json_array_get(nets, i), "local NI(s)");
+
+		for (size_t j = 0; j < json_array_size(nis); j++) {
+			const json_t *ni = json_array_get(nis, j);
+			char text[RTE_TEL_MAX_STRING_LEN];
+
+			/* Use an array, since DPDK allows no '@' or '.' in a dictionary's keys. */
+			(void)snprintf(text, sizeof(text), "%s %s",
+			               json_string_value(json_object_get(ni, "nid")),
+			               json_string_value(json_object_get(ni, "status")));
+			rte_tel_data_add_array_string(data, text);
+		}
+	}
+	return true;
+}
+
+static const struct telemetry_command {
+	const char *name;
+	report_fn *report;
+	uint32_t topics;
+	bool has_item; /* its first parameter selects one worker or peer */
+	bool (*add)(json_t *answer, const char *item, struct rte_tel_data *data);
+	const char *help;
+} commands[] = {
+	{"/weft/stats", report_stats, TOPIC_STATS, false, add_stats,
+         "Returns the sums of the counters. Parameters: [engine]"},
+	{"/weft/worker", report_stats, TOPIC_STATS, true, add_stats,
+         "Returns a worker's counters. Parameters: index[,engine]"},
+	{"/weft/nis", report_nets, 0, false, add_nis,
+         "Returns each local NID and its status. Parameters: [engine]"},
+	{"/weft/peers", report_peers, TOPIC_PEERS, false, add_peers,
+         "Returns the names of the peers. Parameters: [engine]"},
+	{"/weft/peer", report_peers, TOPIC_PEERS, true, add_peers,
+         "Returns a peer's counters. Parameters: name[,engine]"},
+};
+
+/* Run one of commands[]. For a negative result, DPDK answers null. */
+static int run_command(const char *name, const char *params, struct rte_tel_data *data)
+{
+	const struct telemetry_command *command = commands;
+	const char *item = NULL;
+	json_t *answer;
+	bool found;
+
+	while (strcmp(command->name, name) != 0)
+		command++;
+	if (command->has_item) {
+		if (!params)
+			return -1;
+		item = params;
+		params = strchr(item, ',') ? strchr(item, ',') + 1 : NULL;
+	}
+	answer = get_report(params, command->report, command->topics);
+	found = answer && command->add(answer, item, data);
+	json_decref(answer);
+	return found ? 0 : -1;
+}
+
+static int list_engines(const char *name, const char *params, struct rte_tel_data *data)
+{
+	(void)name;
 	(void)params;
 	rte_tel_data_start_array(data, RTE_TEL_INT_VAL);
 	pthread_mutex_lock(&engines_lock);
@@ -109,111 +203,15 @@ static int give_engines(const char *command, const char *params, struct rte_tel_
 	return 0;
 }
 
-static int give_stats(const char *command, const char *params, struct rte_tel_data *data)
-{
-	json_t *stats = ask(params, ASK_STATS);
-	const int status = give_counters(stats, data);
-
-	(void)command;
-	if (!status)
-		rte_tel_data_add_dict_u64(data, "workers",
-		                          json_array_size(json_object_get(stats, "workers")));
-	json_decref(stats);
-	return status;
-}
-
-static int give_worker(const char *command, const char *params, struct rte_tel_data *data)
-{
-	json_t *stats = params ? ask(after_comma(params), ASK_STATS) : NULL;
-	const int status = stats ? give_counters(json_array_get(json_object_get(stats, "workers"),
-	                                                        number_at(params)),
-	                                         data)
-	                         : -1;
-
-	(void)command;
-	json_decref(stats);
-	return status;
-}
-
-static const char *name_of(const json_t *peer)
-{
-	return json_string_value(json_object_get(peer, "primary nid"));
-}
-
-static int give_peers(const char *command, const char *params, struct rte_tel_data *data)
-{
-	json_t *peers = ask(params, ASK_PEERS);
-
-	(void)command;
-	if (!peers)
-		return -1;
-	rte_tel_data_start_array(data, RTE_TEL_STRING_VAL);
-	for (size_t i = 0; i < json_array_size(peers); i++)
-		rte_tel_data_add_array_string(data, name_of(json_array_get(peers, i)));
-	json_decref(peers);
-	return 0;
-}
-
-static int give_peer(const char *command, const char *params, struct rte_tel_data *data)
-{
-	json_t *peers = params ? ask(after_comma(params), ASK_PEERS) : NULL;
-	int status = -1;
-
-	(void)command;
-	for (size_t i = 0; peers && i < json_array_size(peers) && status; i++) {
-		const json_t *peer = json_array_get(peers, i);
-		const size_t length = strcspn(params, ",");
-
-		if (strlen(name_of(peer)) == length && strncmp(name_of(peer), params, length) == 0)
-			status = give_counters(json_object_get(peer, "statistics"), data);
-	}
-	json_decref(peers);
-	return status;
-}
-
-static int give_nis(const char *command, const char *params, struct rte_tel_data *data)
-{
-	json_t *nets = ask(params, ASK_NETS);
-
-	(void)command;
-	if (!nets)
-		return -1;
-	rte_tel_data_start_array(data, RTE_TEL_STRING_VAL);
-	for (size_t i = 0; i < json_array_size(nets); i++) {
-		const json_t *nis = json_object_get(json_array_get(nets, i), "local NI(s)");
-
-		for (size_t j = 0; j < json_array_size(nis); j++) {
-			const json_t *ni = json_array_get(nis, j);
-			char text[RTE_TEL_MAX_STRING_LEN];
-
-			/* DPDK allows no '@' or '.' in the keys of a dictionary. */
-			(void)snprintf(text, sizeof(text), "%s %s",
-			               json_string_value(json_object_get(ni, "nid")),
-			               json_string_value(json_object_get(ni, "status")));
-			rte_tel_data_add_array_string(data, text);
-		}
-	}
-	json_decref(nets);
-	return 0;
-}
-
 static void register_commands(void)
 {
-	rte_telemetry_register_cmd("/weft/engines", give_engines,
+	rte_telemetry_register_cmd("/weft/engines", list_engines,
 	                           "Returns the ids of the engines. Takes no parameters");
-	rte_telemetry_register_cmd("/weft/stats", give_stats,
-	                           "Returns the sums of the counters. Parameters: [engine]");
-	rte_telemetry_register_cmd("/weft/worker", give_worker,
-	                           "Returns a worker's counters. Parameters: index[,engine]");
-	rte_telemetry_register_cmd("/weft/nis", give_nis,
-	                           "Returns each local NID and its status. Parameters: [engine]");
-	rte_telemetry_register_cmd("/weft/peers", give_peers,
-	                           "Returns the names of the peers. Parameters: [engine]");
-	rte_telemetry_register_cmd("/weft/peer", give_peer,
-	                           "Returns a peer's counters. Parameters: name[,engine]");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		rte_telemetry_register_cmd(commands[i].name, run_command, commands[i].help);
 }
 
-static void replace(const struct weft_engine *former, struct weft_engine *engine)
+static void replace_engine(const struct weft_engine *former, struct weft_engine *engine)
 {
 	uint32_t index = 0;
 
@@ -230,10 +228,10 @@ void telemetry_add(struct weft_engine *engine)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, register_commands);
-	replace(NULL, engine);
+	replace_engine(NULL, engine);
 }
 
 void telemetry_remove(struct weft_engine *engine)
 {
-	replace(engine, NULL);
+	replace_engine(engine, NULL);
 }

@@ -1,7 +1,7 @@
 /* What an engine says of itself, its fault rules, and the requests that ask for both. */
 #include <stdlib.h>
 
-#include "engine/admin/task.h"
+#include "engine/admin/request.h"
 #include "engine/worker/engine.h"
 #include "tests/admin/support.h"
 
@@ -9,9 +9,9 @@
 
 static json_t *outcome; /* the last */
 
-static void keep_outcome(struct task *task, json_t *given)
+static void keep_outcome(struct admin_request *request, json_t *given)
 {
-	(void)task;
+	(void)request;
 	assert_non_null(given);
 	outcome = given;
 }
@@ -31,15 +31,15 @@ static int parse(const char *text, struct admin_request *request)
 
 static json_t *ask(const struct node *node, const char *text)
 {
-	struct task task = {.done = keep_outcome};
+	struct admin_request request;
 
 	json_decref(outcome);
 	outcome = NULL;
-	if (parse(text, &task.request) != 0)
+	if (parse(text, &request) != 0)
 		fail_msg("%s", refusal.text);
-	task_submit(node->engine, &task);
+	admin_submit(node->engine, &request, keep_outcome);
 	UNTIL(outcome);
-	admin_request_free(&task.request);
+	admin_request_free(&request);
 	return json_object_get(outcome, "answer");
 }
 
@@ -291,11 +291,11 @@ static void a_wrong_request_is_refused_with_its_cause(void **state)
 		{"{'ask': 'stats', 'more': 1}", "malformed"},
 		{"{'ask': 'stats', 'ask': 'ops'}", "malformed"},
 		{"{'ask': 'dance'}", "does not know 'dance'"},
-		{"{'ask': 'add', 'nids': '1@shm'}", "no list"},
+		{"{'ask': 'add', 'nids': '1@shm'}", "must be a list"},
 		{"{'ask': 'add', 'nids': [1]}", "not a NID"},
 		{"{'ask': 'add', 'nids': [1,2,3,4,5,6,7,8,9]}", "at most 8"},
 		{"{'ask': 'add', 'routes': ['tcp']}", "not a route"},
-		{"{'ask': 'add', 'peers': [['" B0 "'], 7]}", "no list"},
+		{"{'ask': 'add', 'peers': [['" B0 "'], 7]}", "must be a list"},
 		{"{'ask': 'add fault'}", "malformed"},
 		{"{'ask': 'add fault', 'rule': {'action': 'drop', 'rate': 0}}",
 	         "rate is out of range"},

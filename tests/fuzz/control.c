@@ -2,16 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/admin/task.h"
+#include "engine/admin/request.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ANY(words) (words)[feed_below(ARRAY_SIZE(words))]
 
-static const char *const asks[] = {
-#define X(name, word) word,
-	ASKS(X)
-#undef X
-};
 static const char *const nids[] = {"192.0.2.11@o2ib",
                                    "192.0.2.1@o2ib",
                                    "192.0.2.2@o2ib",
@@ -70,9 +65,18 @@ static json_t *draw_rule(void)
 	return rule;
 }
 
+static const char *draw_command(void)
+{
+	uint32_t count = 0;
+
+	while (admin_commands[count].name)
+		count++;
+	return admin_commands[feed_below(count)].name;
+}
+
 static uint32_t draw_request(char *text, uint32_t room)
 {
-	json_t *request = json_pack("{ss}", "ask", ANY(asks));
+	json_t *request = json_pack("{ss}", "ask", draw_command());
 	const uint32_t parts = feed_below(128);
 	const char *network = ANY(networks);
 	size_t length;
@@ -95,11 +99,11 @@ static uint32_t draw_request(char *text, uint32_t room)
 }
 
 /* Whatever the request held, its answer is text. */
-static void take_outcome(struct task *task, json_t *outcome)
+static void take_outcome(struct admin_request *request, json_t *outcome)
 {
 	char *text = json_dumps(outcome, 0);
 
-	(void)task;
+	(void)request;
 	assert_non_null(text);
 	assert_false(answered);
 	answered = true;
@@ -109,17 +113,17 @@ static void take_outcome(struct task *task, json_t *outcome)
 
 static void ask(void)
 {
-	struct task task = {.done = take_outcome};
+	struct admin_request request;
 	struct weft_error error;
 	char text[1024];
 
 	answered = false;
-	if (admin_request_parse(text, draw_request(text, sizeof(text)), &task.request, &error) == 0)
-		task_submit(node->engine, &task);
+	if (admin_request_parse(text, draw_request(text, sizeof(text)), &request, &error) == 0)
+		admin_submit(node->engine, &request, take_outcome);
 	else
-		take_outcome(&task, outcome_of_error(&error));
+		take_outcome(&request, admin_error_response(&error));
 	STAGE_UNTIL(answered);
-	admin_request_free(&task.request);
+	admin_request_free(&request);
 }
 
 static void start_ping(void)

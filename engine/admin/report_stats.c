@@ -1,48 +1,49 @@
-#include "engine/admin/counters.h"
+/* The tables of counters, and the report for `weftctl stats show`. */
+#include "engine/admin/report.h"
 
 #include <assert.h>
 
 static_assert(sizeof(struct weft_stats) == 168, "a new counter needs a line below");
 
 /* clang-format off */
-#define LEVEL(field, meaning)   {#field, meaning, true, offsetof(struct weft_stats, field)}
+#define GAUGE(field, meaning)   {#field, meaning, true, offsetof(struct weft_stats, field)}
 #define TOTAL(field, meaning)   {#field, meaning, false, offsetof(struct weft_stats, field)}
 #define OF_LINK(field, meaning) {#field, meaning, false, offsetof(struct link_counts, field)}
 /* clang-format on */
 
 const struct counter worker_counters[] = {
-	LEVEL(ops, "Operations in flight"),
-	LEVEL(entries, "Entries that are posted"),
-	LEVEL(connections, "Connections"),
-	LEVEL(waiting_puts, "PUTs that wait for an entry on a lazy portal"),
-	LEVEL(buffers,
-              "Pool buffers taken less those given back; only the sum over workers counts"),
+	GAUGE(ops, "Operations in flight"),
+	GAUGE(entries, "Entries that are posted"),
+	GAUGE(connections, "Connections"),
+	GAUGE(waiting_puts, "PUTs that wait for an entry on a lazy portal"),
+	GAUGE(buffers,
+              "Pool buffers allocated minus freed; only the sum over workers is meaningful"),
 	TOTAL(messages_sent, "Messages sent"),
 	TOTAL(messages_received, "Messages received"),
-	TOTAL(bytes_sent, "Payload sent"),
-	TOTAL(bytes_received, "Payload received"),
+	TOTAL(bytes_sent, "Payload bytes sent"),
+	TOTAL(bytes_received, "Payload bytes received"),
 	TOTAL(dropped, "Messages that were dropped"),
 	TOTAL(handed_over, "Messages and operations passed to another worker"),
 	TOTAL(credit_stalls, "Messages that had to queue"),
 	TOTAL(buffer_stalls, "Transfers that waited for a buffer"),
-	TOTAL(noops_sent, "Messages that only returned credits or showed life"),
+	TOTAL(noops_sent, "NOOP messages, sent to return credits or as keepalives"),
 	TOTAL(timeouts, "Deadlines that passed"),
-	TOTAL(connect_attempts, "Connections that were dialled"),
+	TOTAL(connect_attempts, "Outgoing connection attempts"),
 	TOTAL(rejects_sent, "Connections that were refused"),
 	TOTAL(protocol_errors, "Connections closed because the peer broke the protocol"),
 	TOTAL(sleeps, "Times that the worker slept"),
-	TOTAL(resent, "Operations that were given to another rail or gateway"),
-	TOTAL(forwarded, "Messages passed on as a router"),
-	TOTAL(busy_ns, "Time with work"),
-	TOTAL(idle_ns, "Time without work"),
+	TOTAL(resent, "Operations that were resent on another rail or gateway"),
+	TOTAL(forwarded, "Messages forwarded as a router"),
+	TOTAL(busy_ns, "Time that the worker was busy"),
+	TOTAL(idle_ns, "Time that the worker was idle"),
 	{0},
 };
 
 const struct counter link_counters[] = {
 	OF_LINK(messages_sent, "Messages sent to the peer"),
 	OF_LINK(messages_received, "Messages received from the peer"),
-	OF_LINK(bytes_sent, "Payload sent to the peer"),
-	OF_LINK(bytes_received, "Payload received from the peer"),
+	OF_LINK(bytes_sent, "Payload bytes sent to the peer"),
+	OF_LINK(bytes_received, "Payload bytes received from the peer"),
 	OF_LINK(credit_stalls, "Messages to the peer that had to queue"),
 	{0},
 };
@@ -51,7 +52,7 @@ json_int_t counter_read(const struct counter *counter, const void *from)
 {
 	const void *field = (const uint8_t *)from + counter->offset;
 
-	return counter->is_level ? *(const int32_t *)field : *(const int64_t *)field;
+	return counter->is_gauge ? *(const int32_t *)field : *(const int64_t *)field;
 }
 
 json_t *with_counters(json_t *object, const struct counter *counters, const void *from)
@@ -62,9 +63,9 @@ json_t *with_counters(json_t *object, const struct counter *counters, const void
 	return object;
 }
 
-json_t *report_stats(struct survey *survey, bool verbose)
+json_t *report_stats(struct snapshot *snapshot)
 {
-	const struct weft_engine *engine = survey->engine;
+	const struct weft_engine *engine = snapshot->engine;
 	json_t *sums = json_object();
 	json_t *workers;
 
@@ -72,17 +73,17 @@ json_t *report_stats(struct survey *survey, bool verbose)
 		json_int_t sum = 0;
 
 		for (uint32_t i = 0; i < engine->worker_count; i++)
-			sum += counter_read(counter, &survey->stats[i]);
+			sum += counter_read(counter, &snapshot->stats[i]);
 		sums = with_field(sums, counter->name, json_integer(sum));
 	}
 	sums = with_field(sums, "pool_bytes", json_integer((json_int_t)engine->pool.bytes));
-	if (!verbose)
+	if (!snapshot->verbose)
 		return sums;
 	workers = json_array();
 	for (uint32_t i = 0; i < engine->worker_count; i++)
 		workers =
 			with_item(workers, with_counters(json_pack("{si sb}", "worker", i, "polled",
-		                                                   !(survey->missing >> i & 1)),
-		                                         worker_counters, &survey->stats[i]));
+		                                                   !(snapshot->missing >> i & 1)),
+		                                         worker_counters, &snapshot->stats[i]));
 	return with_field(sums, "workers", workers);
 }
