@@ -9,7 +9,7 @@ int admin_open(struct weft_engine *engine, struct weft_error *error);
 
 struct admin_socket;
 
-/* Listen for weftctl in the runtime folder. */
+/* Listen for weftctl in the runtime folder. Even after a failure, socket_close() must follow. */
 int socket_open(struct weft_engine *engine, struct admin_socket **opened, struct weft_error *error);
 /* Close the socket and its connections, none of which may have a request running. Accepts NULL. */
 void socket_close(struct admin_socket *socket);

@@ -9,7 +9,7 @@
 #include "engine/send/op.h"
 
 #define BATCH_ROWS  1024U
-#define BATCH_STEPS 128U /* the most objects that a worker visits for one batch */
+#define BATCH_STEPS 128U /* the most operations, peer NIs or connections for one batch */
 
 enum topic {
 	TOPIC_STATS = 1U << 0,
@@ -124,10 +124,9 @@ struct row {
 /* A worker's position in its tables between batches. Initially, all but `topics` is zero. */
 struct scan_cursor {
 	uint32_t topics;
-	uint32_t scan;   /* an index into inspect.c's table of scans */
-	uint32_t client; /* the number of RPC clients whose calls have been listed */
-	uint32_t index;  /* the next object in the slab that is being scanned */
-	bool begun;      /* the current scan has set the worker's list bookmark */
+	uint32_t scan;  /* an index into inspect.c's table of scans */
+	uint32_t index; /* the next operation or RPC client of the current scan */
+	bool begun;     /* the current scan has set the worker's list bookmark */
 	bool done;
 	uint64_t omitted; /* operations that did not fit in a batch */
 };

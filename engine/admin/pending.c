@@ -91,41 +91,40 @@ bool scan_ops(struct weft_worker *worker, struct row_batch *batch)
 	return false;
 }
 
-static void add_call(struct row_batch *batch, const struct weft_client *client,
-                     const struct call_view *call)
+static void add_call(struct row_batch *batch, const struct rpc_call *call)
 {
+	const struct weft_client *client = call->client;
 	const struct lnet_header header = {.match_bits = client->opts.service,
-	                                   .length = call->length};
-	struct op_row row = row_for(client->worker, &header, call->started_ns, call->deadline);
+	                                   .length = call->given.request_length +
+	                                             call->given.data_length};
+	struct op_row row;
 
+	if (!call->open || call->decided)
+		return;
+	row = row_for(client->worker, &header, call->started_ns, &call->deadline);
 	row.origin = ORIGIN_CALL;
-	row.wait = call->sent           ? WAITS_FOR_ANSWER
+	row.wait = call->pending        ? WAITS_FOR_ANSWER
 	           : client->in_session ? WAITS_FOR_ROOM
 	                                : WAITS_FOR_SESSION;
 	add_row(batch, client->opts.server, &row);
 }
 
+/* Each batch has the calls of one client, which are at most WEFT_RPC_MAX_DEPTH. */
 bool scan_calls(struct weft_worker *worker, struct row_batch *batch)
 {
-	struct scan_cursor *cursor = &batch->cursor;
+	const struct rpc *rpc = rpc_of(worker);
 	uint32_t skipped = 0;
 
-	if (!rpc_of(worker))
+	if (!rpc)
 		return true;
-	list_for_each (node, &rpc_of(worker)->clients) {
-		const struct weft_client *client = CONTAINER_OF(node, struct weft_client, link);
-		struct call_view call;
+	list_for_each (node, &rpc->clients) {
+		const struct slab *calls = &CONTAINER_OF(node, struct weft_client, link)->calls;
 
-		if (skipped++ < cursor->client)
+		if (skipped++ < batch->cursor.index)
 			continue;
-		for (uint32_t steps = 0;
-		     steps < BATCH_STEPS && cursor->index < client->calls.touched; steps++)
-			if (call_look_at(client, cursor->index++, &call))
-				add_call(batch, client, &call);
-		if (cursor->index >= client->calls.touched) {
-			cursor->client++;
-			cursor->index = 0;
-		}
+		for (uint32_t i = 0; i < calls->touched; i++)
+			add_call(batch, slab_at(calls, i));
+		batch->cursor.index++;
 		return false;
 	}
 	return true;

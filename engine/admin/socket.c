@@ -219,13 +219,20 @@ static int listen_under_free_name(struct unix_listener *listener)
 	return status;
 }
 
-static int start_listening(struct admin_socket *socket, struct weft_error *error)
+int socket_open(struct weft_engine *engine, struct admin_socket **opened, struct weft_error *error)
 {
-	int status = folders_find(socket->engine->runtime_dir, &socket->folders, error);
+	struct admin_socket *socket = calloc(1, sizeof(*socket));
+	int status;
 
+	if (!socket)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	*opened = socket;
+	socket->engine = engine;
+	list_init(&socket->clients);
+	status = folders_find(engine->runtime_dir, &socket->folders, error);
 	if (status)
 		return status;
-	socket->listener = (struct unix_listener){.reactor = &socket->engine->control,
+	socket->listener = (struct unix_listener){.reactor = &engine->control,
 	                                          .folders = &socket->folders,
 	                                          .ready = accept_one,
 	                                          .type = SOCK_STREAM,
@@ -238,24 +245,6 @@ static int start_listening(struct admin_socket *socket, struct weft_error *error
 		            folders_own(&socket->folders), strerror(-status),
 		            status == -EMFILE ? "raise ulimit -n"
 		                              : "set WEFT_RUNTIME_DIR to a folder you can write");
-	return 0;
-}
-
-int socket_open(struct weft_engine *engine, struct admin_socket **opened, struct weft_error *error)
-{
-	struct admin_socket *socket = calloc(1, sizeof(*socket));
-	int status;
-
-	if (!socket)
-		return FAIL(error, -ENOMEM, "out of memory; free some");
-	socket->engine = engine;
-	list_init(&socket->clients);
-	status = start_listening(socket, error);
-	if (status) {
-		free(socket);
-		return status;
-	}
-	*opened = socket;
 	return 0;
 }
 

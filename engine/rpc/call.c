@@ -1,92 +1,15 @@
-/* A call: one attempt at a time, each a PUT and an entry or two, until it has an outcome. */
-
+/*
+ * An RPC call. Each attempt is a PUT of the request, an entry for the reply and, for long data, an
+ * entry that the server GETs from. Attempts follow each other until the call has an outcome.
+ */
 #include "engine/abi/sized.h"
 #include "engine/portals/entry.h"
 #include "engine/rpc/client.h"
 
-#define SHORT_PAUSE_MS 2U
-#define LONG_PAUSE_MS  100U
+#define RETRY_PAUSE_MS      2U
+#define NO_SERVICE_PAUSE_MS 100U
 
-struct call {
-	struct thread_msg msg;
-	struct weft_client *client;
-	uint64_t id;
-	struct weft_call given;
-	struct weft_outcome outcome;
-	struct mem_ref *mem_refs;
-	struct list link;
-	struct timer deadline;
-	uint64_t started_ns;
-	bool open;
-	bool decided;
-	bool may_have_run; /* in an attempt that is over */
-
-	/* The attempt. */
-	bool may_run;     /* the server has not said that it is done with it */
-	uint32_t pending; /* final events */
-	uint32_t session;
-	uint64_t bits;
-	uint64_t sent_ns;
-	struct listener on_sent;
-	struct listener on_reply;
-	struct listener on_data;
-	struct weft_op_id op;
-	struct weft_entry_id reply_entry;
-	struct weft_entry_id data_entry;
-	struct iovec parts[2];
-	uint8_t head[HEAD_BYTES + WEFT_RPC_MAX_REQUEST];
-};
-
-size_t call_size(void)
-{
-	return sizeof(struct call);
-}
-
-bool call_look_at(const struct weft_client *client, uint32_t index, struct call_view *view)
-{
-	const struct call *call = slab_at(&client->calls, index);
-
-	*view = (struct call_view){.started_ns = call->started_ns,
-	                           .deadline = &call->deadline,
-	                           .length = call->given.request_length + call->given.data_length,
-	                           .sent = call->pending};
-	return call->open && !call->decided;
-}
-
-uint64_t calls_oldest_sent_ns(const struct weft_client *client)
-{
-	return LIST_FIRST_OF(&client->sent, struct call, link)->sent_ns;
-}
-
-uint32_t calls_list(const struct weft_client *client, uint8_t *to)
-{
-	uint32_t length = 0;
-
-	list_for_each (node, &client->sent) {
-		store_le64(to + length, CONTAINER_OF(node, struct call, link)->bits);
-		length += sizeof(uint64_t);
-	}
-	return length;
-}
-
-void calls_refresh(struct weft_client *client, const uint8_t *bits, uint32_t length)
-{
-	for (uint32_t at = 0; at + sizeof(uint64_t) <= length; at += sizeof(uint64_t)) {
-		list_for_each (node, &client->sent) {
-			struct call *call = CONTAINER_OF(node, struct call, link);
-
-			if (call->bits != load_le64(bits + at))
-				continue;
-			client_note_progress(client);
-			call->sent_ns = client->worker->reactor.now_ns;
-			list_remove(node);
-			list_append(&client->sent, node);
-			break;
-		}
-	}
-}
-
-static void finish(struct call *call)
+static void finish(struct rpc_call *call)
 {
 	struct weft_client *client = call->client;
 	struct weft_outcome outcome = call->outcome;
@@ -107,18 +30,20 @@ static void finish(struct call *call)
 static void finish_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	rpc_count_callback(worker_of(here));
-	finish(CONTAINER_OF(msg, struct call, msg));
+	finish(CONTAINER_OF(msg, struct rpc_call, msg));
 }
 
-static void decide(struct call *call, struct weft_outcome outcome)
+static void decide(struct rpc_call *call, struct weft_outcome outcome)
 {
 	call->decided = true;
 	call->outcome = outcome;
 	timer_stop(&call->deadline);
 }
 
-/* Each part that has not ended does so with an event. */
-static void end_attempt(struct call *call)
+/*
+ * Cancel the attempt's PUT and unlink its entries. Each that is still active gives a final event.
+ */
+static void end_attempt(struct rpc_call *call)
 {
 	struct weft_worker *worker = call->client->worker;
 
@@ -131,13 +56,15 @@ static void end_attempt(struct call *call)
 		(void)weft_unlink(worker, call->data_entry);
 }
 
-static void doubt(const struct call *call)
+/* End the session in which the call was sent, unless a newer one has replaced it. */
+static void end_session(const struct rpc_call *call)
 {
 	if (call->session == call->client->sessions)
-		client_doubt(call->client);
+		client_end_session(call->client);
 }
 
-static void count_ended(struct call *call)
+/* After an attempt's last final event, either finish the call or queue it for another attempt. */
+static void count_final_event(struct rpc_call *call)
 {
 	struct weft_client *client = call->client;
 
@@ -145,7 +72,7 @@ static void count_ended(struct call *call)
 		return;
 	if (UNLIKELY(call->may_run)) {
 		call->may_have_run = true;
-		doubt(call);
+		end_session(call);
 	}
 	if (!call->decided && call->may_have_run && !(call->given.flags & WEFT_CALL_RETRY))
 		decide(call, (struct weft_outcome){.status = -ECONNRESET});
@@ -157,127 +84,108 @@ static void count_ended(struct call *call)
 	client_advance(client);
 }
 
-static void request_sent(struct listener *listener, const struct weft_event *event)
+static void on_request_sent(struct rpc_handler *handler, const struct weft_event *event)
 {
-	struct call *call = CONTAINER_OF(listener, struct call, on_sent);
+	struct rpc_call *call = CONTAINER_OF(handler, struct rpc_call, on_sent);
 
 	call->op.value = 0;
 	if (UNLIKELY(event->delivery == WEFT_NEVER_SENT)) {
 		call->may_run = false;
 		if (call->client->in_session)
-			client_pause(call->client, SHORT_PAUSE_MS);
+			client_pause(call->client, RETRY_PAUSE_MS);
 		end_attempt(call);
 	} else if (UNLIKELY(event->status) && call->may_run) {
-		doubt(call);
+		end_session(call);
 	}
-	count_ended(call);
+	count_final_event(call);
 }
 
-static void take_reply(struct call *call, const struct weft_event *event)
+static void take_reply(struct rpc_call *call, const struct weft_event *event)
 {
-	const uint32_t verdict = (uint32_t)(event->user_data >> 32);
-
-	decide(call, (struct weft_outcome){.status = verdict ? -EMSGSIZE : 0,
-	                                   .result = (int32_t)event->user_data,
-	                                   .length = event->length,
-	                                   .full_length = verdict ? verdict & ~VERDICT_TOO_LONG
-	                                                          : event->length});
-}
-
-static void take_verdict(struct call *call, const struct weft_event *event)
-{
-	const uint64_t verdict = event->status ? VERDICT_LOST : event->user_data >> 32;
+	const uint32_t status = event->status ? REPLY_LOST : (uint32_t)(event->user_data >> 32);
 
 	call->may_run = false;
-	/* A reply that has beaten a cancel stands. */
-	if (LIKELY(verdict == VERDICT_REPLY) || (verdict & VERDICT_TOO_LONG)) {
+	/* A reply that arrives while a cancel is in progress replaces the cancel's outcome. */
+	if (LIKELY(status == REPLY_OK) || (status & REPLY_TOO_LONG)) {
 		client_note_progress(call->client);
-		take_reply(call, event);
+		decide(call, (struct weft_outcome){.status = status ? -EMSGSIZE : 0,
+		                                   .result = (int32_t)event->user_data,
+		                                   .length = event->length,
+		                                   .full_length = status ? status & ~REPLY_TOO_LONG
+		                                                         : event->length});
 		return;
 	}
-	if (verdict == VERDICT_STALE)
-		doubt(call);
-	else if (verdict == VERDICT_BUSY)
+	if (status == REPLY_STALE)
+		end_session(call);
+	else if (status == REPLY_BUSY)
 		client_note_progress(call->client);
-	else if (verdict != VERDICT_NO_SERVICE)
+	else if (status != REPLY_NO_SERVICE)
 		call->may_have_run = true;
 	if (call->client->in_session)
 		client_pause(call->client,
-		             verdict == VERDICT_NO_SERVICE ? LONG_PAUSE_MS : SHORT_PAUSE_MS);
+		             status == REPLY_NO_SERVICE ? NO_SERVICE_PAUSE_MS : RETRY_PAUSE_MS);
 }
 
-static void reply_came(struct listener *listener, const struct weft_event *event)
+static void on_reply_event(struct rpc_handler *handler, const struct weft_event *event)
 {
-	struct call *call = CONTAINER_OF(listener, struct call, on_reply);
+	struct rpc_call *call = CONTAINER_OF(handler, struct rpc_call, on_reply);
 
 	if (LIKELY(event->type == WEFT_EVENT_PUT_RECEIVED))
-		take_verdict(call, event);
+		take_reply(call, event);
 	if (!(event->flags & WEFT_EVENT_FINAL))
 		return;
 	call->reply_entry.value = 0;
-	/* What the server has taken ends by itself, and on RDMA a cancel could close the link. */
+	/*
+	 * Do not cancel a PUT or a data entry that the server has consumed. Each completes by
+	 * itself, and on RDMA a cancel could close the connection.
+	 */
 	if (event->type == WEFT_EVENT_PUT_RECEIVED) {
 		call->op.value = 0;
 		if (entry_is_used_up(call->client->worker, call->data_entry))
 			call->data_entry.value = 0;
 	}
 	end_attempt(call);
-	count_ended(call);
+	count_final_event(call);
 }
 
-static void data_read(struct listener *listener, const struct weft_event *event)
+static void on_data_event(struct rpc_handler *handler, const struct weft_event *event)
 {
-	struct call *call = CONTAINER_OF(listener, struct call, on_data);
+	struct rpc_call *call = CONTAINER_OF(handler, struct rpc_call, on_data);
 
 	if (!(event->flags & WEFT_EVENT_FINAL))
 		return;
 	call->data_entry.value = 0;
-	count_ended(call);
+	count_final_event(call);
 }
 
-static int post(struct call *call, uint64_t bits, bool for_reply)
+static int post_entry(struct rpc_call *call, struct weft_entry entry, struct weft_entry_id *id)
 {
-	const struct weft_call *given = &call->given;
-	const struct weft_entry entry = {
-		.size = sizeof(entry),
-		.flags = (for_reply ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET) | WEFT_ENTRY_AUTO_UNLINK,
-		.source = call->client->opts.server,
-		.portal = WEFT_RPC_REPLY_PORTAL,
-		.threshold = 1,
-		.match_bits = bits,
-		.cookie = cookie_of(for_reply ? &call->on_reply : &call->on_data),
-		.addr = for_reply ? given->reply : (void *)(uintptr_t)given->data,
-		.length = for_reply ? given->reply_length : given->data_length};
-	const int status = entry_post_untracked(call->client->worker, &entry,
-	                                        for_reply ? &call->reply_entry : &call->data_entry);
+	const int status = entry_post_untracked(call->client->worker, &entry, id);
 
 	call->pending += !status;
 	return status;
 }
 
-static int put_request(struct call *call, uint64_t bits)
+static int put_request(struct rpc_call *call, uint64_t bits)
 {
 	const struct weft_client *client = call->client;
-	const bool with_data = call->parts[1].iov_len;
-	const struct weft_op op = {.size = sizeof(op),
-	                           .target = client->opts.server,
-	                           .portal = WEFT_RPC_REQUEST_PORTAL,
-	                           .match_bits = client->opts.service,
-	                           .user_data = bits,
-	                           .cookie = cookie_of(&call->on_sent),
-	                           .addr = with_data ? NULL : call->head,
-	                           .length = with_data ? 0 : call->parts[0].iov_len,
-	                           .iov = with_data ? call->parts : NULL,
-	                           .iov_count = with_data ? ARRAY_SIZE(call->parts) : 0};
+	struct weft_op op = client_op(client, bits, &call->on_sent);
 	int status;
 
+	if (call->iov[1].iov_len) {
+		op.iov = call->iov;
+		op.iov_count = ARRAY_SIZE(call->iov);
+	} else {
+		op.addr = call->head;
+		op.length = call->iov[0].iov_len;
+	}
 	session_name_store(call->head + HEAD_AT_SESSION, client->session);
 	status = weft_put(client->worker, &op, &call->op);
 	call->pending += !status;
 	return status;
 }
 
-static void abort_call(struct call *call, int status)
+static void abort_call(struct rpc_call *call, int status)
 {
 	if (!call->open || call->decided)
 		return;
@@ -287,16 +195,23 @@ static void abort_call(struct call *call, int status)
 		reactor_defer(&call->client->worker->reactor, &call->msg, finish_from_msg);
 }
 
-/* False if the engine has no room now. */
-static bool attempt(struct call *call)
+/* Returns false if the engine has refused the entries or the PUT, usually for lack of resources. */
+static bool start_attempt(struct rpc_call *call)
 {
 	struct weft_client *client = call->client;
 	struct reactor *reactor = &client->worker->reactor;
 	const uint64_t bits = weft_unique_bits(client->worker);
-	int status = post(call, bits, true);
+	const struct weft_call *given = &call->given;
+	int status = post_entry(call,
+	                        client_entry(client, WEFT_ENTRY_PUT, bits, &call->on_reply,
+	                                     given->reply, given->reply_length),
+	                        &call->reply_entry);
 
-	if (!status && call->given.data_length > WEFT_RPC_EAGER_DATA)
-		status = post(call, bits, false);
+	if (!status && given->data_length > WEFT_RPC_EAGER_DATA)
+		status = post_entry(call,
+		                    client_entry(client, WEFT_ENTRY_GET, bits, &call->on_data,
+		                                 given->data, given->data_length),
+		                    &call->data_entry);
 	if (!status)
 		status = put_request(call, bits);
 	call->may_run = !status;
@@ -312,25 +227,25 @@ static bool attempt(struct call *call)
 	call->sent_ns = reactor_tick(reactor);
 	list_remove(&call->link);
 	list_append(&client->sent, &call->link);
-	if (!timer_running(&client->patience))
-		reactor_start_timer(reactor, &client->patience, client->opts.patience_ms / 2);
+	if (!timer_running(&client->probe_timer))
+		reactor_start_timer(reactor, &client->probe_timer, client->opts.patience_ms / 2);
 	return true;
 }
 
 void calls_send(struct weft_client *client)
 {
 	while (!list_empty(&client->queued)) {
-		if (!attempt(LIST_FIRST_OF(&client->queued, struct call, link))) {
-			client_pause(client, SHORT_PAUSE_MS);
+		if (!start_attempt(LIST_FIRST_OF(&client->queued, struct rpc_call, link))) {
+			client_pause(client, RETRY_PAUSE_MS);
 			return;
 		}
 	}
 }
 
-void calls_take_back(struct weft_client *client)
+void calls_end_attempts(struct weft_client *client)
 {
 	while (!list_empty(&client->sent))
-		end_attempt(LIST_FIRST_OF(&client->sent, struct call, link));
+		end_attempt(LIST_FIRST_OF(&client->sent, struct rpc_call, link));
 }
 
 void calls_cancel(struct weft_client *client, int status)
@@ -339,15 +254,15 @@ void calls_cancel(struct weft_client *client, int status)
 		abort_call(slab_at(&client->calls, i), status);
 }
 
-static void time_out(struct timer *timer)
+static void on_deadline(struct timer *timer)
 {
-	struct call *call = CONTAINER_OF(timer, struct call, deadline);
+	struct rpc_call *call = CONTAINER_OF(timer, struct rpc_call, deadline);
 
 	call->client->worker->stats.timeouts++;
 	abort_call(call, -ETIMEDOUT);
 }
 
-static int check(const struct weft_call *given)
+static int check_call(const struct weft_call *given)
 {
 	if (given->request_length > WEFT_RPC_MAX_REQUEST || given->data_length > WEFT_MAX_MESSAGE ||
 	    given->reply_length > WEFT_MAX_MESSAGE)
@@ -360,17 +275,17 @@ static int check(const struct weft_call *given)
 	               : 0;
 }
 
-static COLD void init(struct weft_client *client, struct call *call)
+static COLD void init_call(struct weft_client *client, struct rpc_call *call)
 {
 	call->client = client;
 	call->id = ID_GENERATION | slab_index(&client->calls, call);
-	call->on_sent.hear = request_sent;
-	call->on_reply.hear = reply_came;
-	call->on_data.hear = data_read;
-	timer_init(&call->deadline, time_out);
+	call->on_sent.on_event = on_request_sent;
+	call->on_reply.on_event = on_reply_event;
+	call->on_data.on_event = on_data_event;
+	timer_init(&call->deadline, on_deadline);
 }
 
-static void write_head(struct call *call)
+static void write_head(struct rpc_call *call)
 {
 	const struct weft_call *given = &call->given;
 	const uint32_t length = data_offset(given->request_length);
@@ -381,13 +296,13 @@ static void write_head(struct call *call)
 	store_le32(call->head + HEAD_AT_DATA_LENGTH, given->data_length);
 	store_le32(call->head + HEAD_AT_REPLY_ROOM, given->reply_length);
 	copy_bytes(call->head + HEAD_BYTES, given->request, given->request_length);
-	call->parts[0] = (struct iovec){call->head, length};
-	call->parts[1] =
+	call->iov[0] = (struct iovec){call->head, length};
+	call->iov[1] =
 		(struct iovec){(void *)(uintptr_t)given->data, eager_length(given->data_length)};
 }
 
-/* For the whole call, since its entries last only for one attempt. */
-static void lend_memory(struct call *call)
+/* Mark the caller's buffers as in use for the whole call. The entries last for one attempt only. */
+static void track_memory(struct rpc_call *call)
 {
 	const struct weft_call *given = &call->given;
 	const struct span data = span_of((void *)(uintptr_t)given->data, given->data_length);
@@ -402,18 +317,18 @@ int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
 {
 	struct weft_worker *worker = client->worker;
 	struct weft_call given;
-	struct call *call;
+	struct rpc_call *call;
 	int status = SIZED_READ(&given, theirs);
 
 	if (!status)
-		status = client->stopped || worker->shutting_down ? -ESHUTDOWN : check(&given);
+		status = client->stopped || worker->shutting_down ? -ESHUTDOWN : check_call(&given);
 	if (status)
 		return status;
 	call = slab_take(&client->calls);
 	if (!call)
 		return -EAGAIN;
 	if (UNLIKELY(!call->client))
-		init(client, call);
+		init_call(client, call);
 	call->given = given;
 	call->open = true;
 	call->decided = false;
@@ -423,21 +338,21 @@ int weft_call_start(struct weft_client *client, const struct weft_call *theirs,
 		id->value = call->id;
 	list_append(&client->queued, &call->link);
 	client_advance(client);
-	lend_memory(call);
+	track_memory(call);
 	reactor_start_timer(&worker->reactor, &call->deadline,
 	                    given.timeout_ms ? given.timeout_ms
 	                                     : worker->engine->opts.op_timeout_ms);
 	call->started_ns = worker->reactor.now_ns;
-	/* The time in which the server had nothing to answer is no silence. */
-	if (!client->is_unanswered && client->calls.in_use == 1)
+	/* Time during which the client had no call open does not count as silence. */
+	if (!client->awaits_reply && client->calls.in_use == 1)
 		client->progress_ns = call->started_ns;
-	client->is_unanswered = true;
+	client->awaits_reply = true;
 	return 0;
 }
 
 int weft_call_cancel(struct weft_client *client, struct weft_call_id id)
 {
-	struct call *call = slab_find(&client->calls, id_index(id.value));
+	struct rpc_call *call = slab_find(&client->calls, id_index(id.value));
 
 	if (!call || call->id != id.value || !call->open)
 		return -ENOENT;

@@ -1,4 +1,6 @@
-/* A client and its session. */
+/*
+ * An RPC client's life and its session: hellos that ask for a session, and probes for slow calls.
+ */
 #include "engine/rpc/client.h"
 
 #include <stdlib.h>
@@ -8,149 +10,175 @@
 #include "engine/peer/peer.h"
 #include "engine/peer/peer_ni.h"
 
-#define DEFAULT_DEPTH  128U
-#define HELLO_EVERY_MS 250U
-/* After a failure the engine paces its dials by itself. */
-#define HELLO_AGAIN_MS 10U
+#define DEFAULT_DEPTH     128U
+#define HELLO_INTERVAL_MS 250U
+/*
+ * The retry of a failed hello can be quick, since the engine backs off its own connection attempts.
+ */
+#define HELLO_RETRY_MS 10U
 
 void client_pause(struct weft_client *client, uint32_t ms)
 {
-	reactor_start_timer(&client->worker->reactor, &client->pause, ms);
+	reactor_start_timer(&client->worker->reactor, &client->pause_timer, ms);
 }
 
-static void hello_sent(struct listener *listener, const struct weft_event *event)
+static void on_control_sent(struct rpc_handler *handler, const struct weft_event *event)
 {
-	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_hello_sent);
+	struct weft_client *client = CONTAINER_OF(handler, struct weft_client, on_control_sent);
 
-	client->hello_op.value = 0;
+	client->control_op.value = 0;
 	if (!client->in_session)
-		client_pause(client, event->status ? HELLO_AGAIN_MS : HELLO_EVERY_MS);
+		client_pause(client, event->status ? HELLO_RETRY_MS : HELLO_INTERVAL_MS);
 	client_free_if_done(client);
 }
 
-static int await_welcome(struct weft_client *client, uint64_t bits)
+static int post_control_entry(struct weft_client *client, uint64_t bits)
 {
-	const struct weft_entry entry = {.size = sizeof(entry),
-	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
-	                                 .source = client->opts.server,
-	                                 .portal = WEFT_RPC_REPLY_PORTAL,
-	                                 .threshold = 1,
-	                                 .match_bits = bits,
-	                                 .cookie = cookie_of(&client->on_welcome),
-	                                 .addr = client->welcome,
-	                                 .length = sizeof(client->welcome)};
+	const struct weft_entry entry =
+		client_entry(client, WEFT_ENTRY_PUT, bits, &client->on_control_reply,
+	                     client->control_reply, sizeof(client->control_reply));
 
-	client->hello_bits = bits;
-	return weft_post(client->worker, &entry, &client->welcome_entry);
+	client->control_bits = bits;
+	return weft_post(client->worker, &entry, &client->control_entry);
 }
 
-static void welcomed(struct listener *listener, const struct weft_event *event)
+/* Restart the wait of each call that a keepalive of @p length bytes lists. */
+static void take_keepalive(struct weft_client *client, uint32_t length)
 {
-	struct weft_client *client = CONTAINER_OF(listener, struct weft_client, on_welcome);
+	for (uint32_t at = 0; at + sizeof(uint64_t) <= length; at += sizeof(uint64_t)) {
+		list_for_each (node, &client->sent) {
+			struct rpc_call *call = CONTAINER_OF(node, struct rpc_call, link);
 
-	/* It has been unlinked meanwhile, so the answer is no longer wanted. */
+			if (call->bits != load_le64(client->control_reply + at))
+				continue;
+			client_note_progress(client);
+			call->sent_ns = client->worker->reactor.now_ns;
+			list_remove(node);
+			list_append(&client->sent, node);
+			break;
+		}
+	}
+}
+
+static void on_control_reply(struct rpc_handler *handler, const struct weft_event *event)
+{
+	struct weft_client *client = CONTAINER_OF(handler, struct weft_client, on_control_reply);
+
+	/*
+	 * An event that is not final means that the entry was unlinked meanwhile: ignore the reply.
+	 */
 	if (!(event->flags & WEFT_EVENT_FINAL))
 		return;
-	client->welcome_entry.value = 0;
+	client->control_entry.value = 0;
 	if (client->probing) {
 		client->probing = false;
 		if (!event->status)
-			calls_refresh(client, client->welcome, event->length);
-	} else if (!event->status && event->user_data >> 32 == VERDICT_BUSY && !client->stopped) {
-		/* The server holds a later copy of the hello, and will answer it to the same bits.
+			take_keepalive(client, event->length);
+	} else if (!event->status && event->user_data >> 32 == REPLY_BUSY && !client->stopped) {
+		/*
+		 * The server holds a later copy of the hello, and will answer it at the same match
+		 * bits.
 		 */
 		client_note_progress(client);
-		(void)await_welcome(client, client->hello_bits);
+		(void)post_control_entry(client, client->control_bits);
 	} else if (!event->status && event->length == SESSION_BYTES && !client->stopped) {
-		client->session = session_name_load(client->welcome);
+		client->session = session_name_load(client->control_reply);
 		client->sessions++;
 		client->in_session = true;
-		timer_stop(&client->pause);
-		calls_take_back(client);
+		timer_stop(&client->pause_timer);
+		calls_end_attempts(client);
 	}
 	client_advance(client);
 	client_free_if_done(client);
 }
 
-/* Any of its copies may be the one that is answered. */
-static void ask(struct weft_client *client, uint32_t magic, uint32_t request_length,
-                uint32_t data_length)
+/*
+ * Send a hello or a probe. Repeats share one reply entry, since the server may answer any of them.
+ */
+static void send_control(struct weft_client *client, uint32_t magic, uint32_t request_length,
+                         uint32_t data_length)
 {
-	const int status = client->welcome_entry.value
+	const int status = client->control_entry.value
 	                           ? 0
-	                           : await_welcome(client, weft_unique_bits(client->worker));
-	const struct weft_op op = {.size = sizeof(op),
-	                           .target = client->opts.server,
-	                           .portal = WEFT_RPC_REQUEST_PORTAL,
-	                           .match_bits = client->opts.service,
-	                           .user_data = client->hello_bits,
-	                           .cookie = cookie_of(&client->on_hello_sent),
-	                           .addr = client->hello,
-	                           .length = data_offset(request_length) + data_length};
+	                           : post_control_entry(client, weft_unique_bits(client->worker));
+	struct weft_op op = client_op(client, client->control_bits, &client->on_control_sent);
 
-	store_le32(client->hello + HEAD_AT_MAGIC, magic);
-	store_le32(client->hello + HEAD_AT_REQUEST_LENGTH, request_length);
-	store_le32(client->hello + HEAD_AT_DATA_LENGTH, data_length);
-	store_le32(client->hello + HEAD_AT_REPLY_ROOM, sizeof(client->welcome));
+	op.addr = client->control_request;
+	op.length = data_offset(request_length) + data_length;
+	store_le32(client->control_request + HEAD_AT_MAGIC, magic);
+	store_le32(client->control_request + HEAD_AT_REQUEST_LENGTH, request_length);
+	store_le32(client->control_request + HEAD_AT_DATA_LENGTH, data_length);
+	store_le32(client->control_request + HEAD_AT_REPLY_ROOM, sizeof(client->control_reply));
 	client->probing = !status && magic == MAGIC_PROBE;
-	session_name_store(client->hello + HEAD_AT_SESSION, client->session);
-	if (status || weft_put(client->worker, &op, &client->hello_op) != 0)
-		client_pause(client, HELLO_AGAIN_MS);
+	session_name_store(client->control_request + HEAD_AT_SESSION, client->session);
+	if (status || weft_put(client->worker, &op, &client->control_op) != 0)
+		client_pause(client, HELLO_RETRY_MS);
 }
 
-static void send_hello(struct weft_client *client)
+static void send_probe(struct weft_client *client)
 {
-	store_le64(client->hello + HEAD_BYTES, client->key);
-	ask(client, MAGIC_HELLO, HELLO_KEY_BYTES, 0);
+	uint32_t length = 0;
+
+	list_for_each (node, &client->sent) {
+		store_le64(client->control_request + HEAD_BYTES + length,
+		           CONTAINER_OF(node, struct rpc_call, link)->bits);
+		length += sizeof(uint64_t);
+	}
+	send_control(client, MAGIC_PROBE, 0, length);
 }
 
 void client_advance(struct weft_client *client)
 {
-	if (client->stopped || timer_running(&client->pause))
+	if (client->stopped || timer_running(&client->pause_timer))
 		return;
-	if (LIKELY(client->in_session))
+	if (LIKELY(client->in_session)) {
 		calls_send(client);
-	else if (client->calls.in_use && !client->hello_op.value && !client->probing)
-		send_hello(client);
+	} else if (client->calls.in_use && !client->control_op.value && !client->probing) {
+		store_le64(client->control_request + HEAD_BYTES, client->key);
+		send_control(client, MAGIC_HELLO, HELLO_KEY_BYTES, 0);
+	}
 }
 
 static void end_pause(struct timer *timer)
 {
-	client_advance(CONTAINER_OF(timer, struct weft_client, pause));
+	client_advance(CONTAINER_OF(timer, struct weft_client, pause_timer));
 }
 
-void client_doubt(struct weft_client *client)
+void client_end_session(struct weft_client *client)
 {
 	if (!client->in_session)
 		return;
 	client->in_session = false;
 	if (client->probing)
-		(void)weft_unlink(client->worker, client->welcome_entry);
+		(void)weft_unlink(client->worker, client->control_entry);
 	client_pause(client, 0);
 }
 
-/* A new session would hold up every later call, so a slow one first gets a probe. */
-static void check_patience(struct timer *timer)
+/*
+ * Probe when the oldest call has waited for half of `patience_ms`, and end the session after all of
+ * it. The probe comes first because a change of session holds up every later call.
+ */
+static void check_slow_calls(struct timer *timer)
 {
-	struct weft_client *client = CONTAINER_OF(timer, struct weft_client, patience);
+	struct weft_client *client = CONTAINER_OF(timer, struct weft_client, probe_timer);
 	struct reactor *reactor = &client->worker->reactor;
-	const uint64_t patience_ns = client->opts.patience_ms * NS_PER_MS;
-	uint64_t waited_ns;
+	const uint64_t timeout_ns = client->opts.patience_ms * NS_PER_MS;
+	uint64_t sent_ns;
 
 	if (list_empty(&client->sent) || !client->in_session)
 		return;
-	waited_ns = reactor->now_ns - calls_oldest_sent_ns(client);
-	/* The probe gets its own time, however late this worker is. */
-	if (waited_ns >= patience_ns &&
-	    client->probed_ns > calls_oldest_sent_ns(client) + patience_ns / 2) {
-		client_doubt(client);
-	} else if (waited_ns >= patience_ns / 2) {
+	sent_ns = LIST_FIRST_OF(&client->sent, struct rpc_call, link)->sent_ns;
+	/* Give up only after a probe has had its time, even if this timer fires very late. */
+	if (reactor->now_ns - sent_ns >= timeout_ns &&
+	    client->probed_ns > sent_ns + timeout_ns / 2) {
+		client_end_session(client);
+	} else if (reactor->now_ns - sent_ns >= timeout_ns / 2) {
 		client->probed_ns = reactor->now_ns + 1;
-		if (!client->hello_op.value)
-			ask(client, MAGIC_PROBE, 0, calls_list(client, client->hello + HEAD_BYTES));
-		timer_start(&reactor->wheel, timer, reactor->now_ns + patience_ns / 2);
+		if (!client->control_op.value)
+			send_probe(client);
+		timer_start(&reactor->wheel, timer, reactor->now_ns + timeout_ns / 2);
 	} else {
-		timer_start(&reactor->wheel, timer, reactor->now_ns + patience_ns / 2 - waited_ns);
+		timer_start(&reactor->wheel, timer, sent_ns + timeout_ns / 2);
 	}
 }
 
@@ -163,8 +191,11 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 	    (process_equal(neighbour, server) ||
 	     peer_has_nid(peer_find(client->worker, server), neighbour) ||
 	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour)))) {
-		client_doubt(client);
-		/* An earlier hello may be lost too, or have arrived under a former primary NID. */
+		client_end_session(client);
+		/*
+		 * Repeat any hello now: it may be lost too, or have been sent from a former primary
+		 * NID.
+		 */
 		client_pause(client, 0);
 	}
 }
@@ -204,17 +235,17 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 		return -ENOMEM;
 	*client = (struct weft_client){.worker = worker,
 	                               .opts = opts,
-	                               .on_hello_sent = {hello_sent},
-	                               .on_welcome = {welcomed}};
+	                               .on_control_sent = {on_control_sent},
+	                               .on_control_reply = {on_control_reply}};
 	if (getrandom(&client->key, sizeof(client->key), 0) != sizeof(client->key) ||
-	    slab_init(&client->calls, opts.depth, call_size()) != 0) {
+	    slab_init(&client->calls, opts.depth, sizeof(struct rpc_call)) != 0) {
 		free(client);
 		return -ENOMEM;
 	}
 	list_init(&client->queued);
 	list_init(&client->sent);
-	timer_init(&client->pause, end_pause);
-	timer_init(&client->patience, check_patience);
+	timer_init(&client->pause_timer, end_pause);
+	timer_init(&client->probe_timer, check_slow_calls);
 	list_append(&rpc_of(worker)->clients, &client->link);
 	*opened = client;
 	return 0;
@@ -222,15 +253,15 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 
 uint64_t weft_client_silence_ms(const struct weft_client *client)
 {
-	if (!client->is_unanswered && !client->calls.in_use)
+	if (!client->awaits_reply && !client->calls.in_use)
 		return 0;
 	return (reactor_tick(&client->worker->reactor) - client->progress_ns) / NS_PER_MS;
 }
 
 void client_free(struct weft_client *client)
 {
-	timer_stop(&client->pause);
-	timer_stop(&client->patience);
+	timer_stop(&client->pause_timer);
+	timer_stop(&client->probe_timer);
 	list_remove(&client->link);
 	slab_fini(&client->calls);
 	free(client);
@@ -239,18 +270,18 @@ void client_free(struct weft_client *client)
 static void free_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	client_free(CONTAINER_OF(msg, struct weft_client, freeing.msg));
+	client_free(CONTAINER_OF(msg, struct weft_client, free_msg.msg));
 }
 
 static bool is_done(const struct weft_client *client)
 {
-	return !client->calls.in_use && !client->hello_op.value && !client->welcome_entry.value;
+	return !client->calls.in_use && !client->control_op.value && !client->control_entry.value;
 }
 
 void client_free_if_done(struct weft_client *client)
 {
 	if (UNLIKELY(client->closed) && is_done(client))
-		worker_notify(client->worker, &client->freeing, free_from_msg);
+		worker_notify(client->worker, &client->free_msg, free_from_msg);
 }
 
 bool client_stop(struct weft_client *client)
@@ -258,8 +289,8 @@ bool client_stop(struct weft_client *client)
 	client->stopped = true;
 	client->in_session = false;
 	calls_cancel(client, client->worker->shutting_down ? -ESHUTDOWN : -ECANCELED);
-	(void)weft_cancel(client->worker, client->hello_op);
-	(void)weft_unlink(client->worker, client->welcome_entry);
+	(void)weft_cancel(client->worker, client->control_op);
+	(void)weft_unlink(client->worker, client->control_entry);
 	return !is_done(client) || client->closed;
 }
 

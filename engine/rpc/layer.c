@@ -1,3 +1,4 @@
+/* The hooks that attach the RPC layer to a worker: its event filter, link loss and shutdown. */
 #include "engine/rpc/layer.h"
 
 #include <stdlib.h>
@@ -5,19 +6,19 @@
 #include "engine/rpc/client.h"
 #include "engine/rpc/server.h"
 
-static void take_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
+static void filter_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	const uint64_t address = event->cookie ^ COOKIE_MARK;
-	struct listener *listener = (struct listener *)(uintptr_t)address;
+	struct rpc_handler *handler = (struct rpc_handler *)(uintptr_t)address;
 
 	if (address >> 56 == 0 &&
 	    (event->portal == WEFT_RPC_REQUEST_PORTAL || event->portal == WEFT_RPC_REPLY_PORTAL))
-		listener->hear(listener, event);
+		handler->on_event(handler, event);
 	else
 		worker->app_on_event(worker, event, arg);
 }
 
-static void lose_link(struct weft_worker *worker, struct weft_process neighbour)
+static void on_link_lost(struct weft_worker *worker, struct weft_process neighbour)
 {
 	list_for_each (node, &rpc_of(worker)->clients)
 		client_lose_link(CONTAINER_OF(node, struct weft_client, link), neighbour);
@@ -31,30 +32,32 @@ static bool is_busy(const struct weft_worker *worker)
 	return false;
 }
 
-static bool wind_up(struct weft_worker *worker)
+static bool abort_all(struct weft_worker *worker)
 {
 	struct rpc *rpc = rpc_of(worker);
-	bool left = false;
+	bool unfinished = false;
 
 	list_for_each (node, &rpc->clients)
-		left |= client_stop(CONTAINER_OF(node, struct weft_client, link));
+		unfinished |= client_stop(CONTAINER_OF(node, struct weft_client, link));
 	if (rpc->server)
-		server_try_again(rpc->server);
-	return left;
+		server_retry_transfers(rpc->server);
+	return unfinished;
 }
 
 static void free_layer(struct weft_worker *worker)
 {
-	list_for_each (node, &rpc_of(worker)->clients)
+	struct rpc *rpc = rpc_of(worker);
+
+	list_for_each (node, &rpc->clients)
 		client_free(CONTAINER_OF(node, struct weft_client, link));
-	server_free(rpc_of(worker)->server);
-	free(rpc_of(worker));
+	server_free(rpc->server);
+	free(rpc);
 }
 
 static const struct worker_service_ops rpc_ops = {
-	.link_lost = lose_link,
+	.link_lost = on_link_lost,
 	.is_busy = is_busy,
-	.abort = wind_up,
+	.abort = abort_all,
 	.free = free_layer,
 };
 
@@ -71,12 +74,11 @@ struct rpc *rpc_attach(struct weft_worker *worker)
 
 	if (rpc)
 		return rpc;
-	rpc = malloc(sizeof(*rpc));
+	rpc = calloc(1, sizeof(*rpc));
 	if (!rpc)
 		return NULL;
-	*rpc = (struct rpc){0};
 	list_init(&rpc->clients);
 	worker_service_add(worker, &rpc->service, &rpc_ops);
-	worker->on_event = take_event;
+	worker->on_event = filter_event;
 	return rpc;
 }

@@ -1,4 +1,7 @@
-/* The RPC layer on one worker. It uses the public calls, and takes its events ahead of the host. */
+/*
+ * The RPC layer's state on one worker. The layer is built on PUT and GET. It filters the worker's
+ * events, so that the application does not see those of the layer's own operations and entries.
+ */
 #ifndef WEFT_RPC_LAYER_H
 #define WEFT_RPC_LAYER_H
 
@@ -7,35 +10,33 @@
 #include "engine/rpc/wire.h"
 #include "engine/worker/worker.h"
 
-/* What each of its cookies points to. */
-struct listener;
-typedef void listener_fn(struct listener *listener, const struct weft_event *event);
-
-struct listener {
-	listener_fn *hear;
+/* The cookie of each of the layer's operations and entries points to one of these handlers. */
+struct rpc_handler {
+	void (*on_event)(struct rpc_handler *handler, const struct weft_event *event);
 };
 
-/* No address has these bits, and they keep a host that strays onto its portals from a crash. */
+/* Tags the layer's cookies, so that an application's cookie is not taken for a handler's address.
+ */
 #define COOKIE_MARK (UINT64_C(0xa7) << 56)
 
-static inline uint64_t cookie_of(const struct listener *listener)
+static inline uint64_t cookie_of(const struct rpc_handler *handler)
 {
-	return COOKIE_MARK | (uintptr_t)listener;
+	return COOKIE_MARK | (uintptr_t)handler;
 }
 
 struct rpc {
 	struct worker_service service;
 	struct list clients;
-	struct server *server; /* once a service has been opened */
+	struct rpc_server *server; /* NULL until a service is opened */
 };
 
-/* NULL until the worker has opened a client or a service. */
+/* Look up the worker's RPC state. Returns NULL until a client or a service has been opened. */
 struct rpc *rpc_of(const struct weft_worker *worker);
 
-/* NULL means no memory. */
+/* Return the worker's RPC state, which the first call creates. Returns NULL if out of memory. */
 struct rpc *rpc_attach(struct weft_worker *worker);
 
-/* A callback that comes from mail stands for that mail's one event. */
+/* Count an application callback that a thread message makes as one event of the poll's budget. */
 static inline void rpc_count_callback(struct weft_worker *worker)
 {
 	worker->budget--;

@@ -1,4 +1,7 @@
-/* Services, and the buffers that their requests arrive in. */
+/*
+ * Opening and closing RPC services, receiving their requests, and dispatching each request on the
+ * worker that owns its session.
+ */
 #include "engine/rpc/server.h"
 
 #include <stdlib.h>
@@ -6,15 +9,18 @@
 #include "engine/abi/sized.h"
 #include "engine/portals/entry.h"
 
-/* More than a burst can take before its events come. The lazy portal catches the rest. */
-#define POSTED       128U
-#define MOST_SPARE   256U
-#define MOST_RUNNING 4096U
-#define MAX_SESSIONS 16384U
+/*
+ * More than one burst of requests can use before the buffers are replaced. Any further requests
+ * wait on the lazy portal.
+ */
+#define POSTED_BUFFERS 128U
+#define MAX_SPARE      256U
+#define MAX_RUNNING    4096U
+#define MAX_SESSIONS   16384U
 
-static listener_fn request_came;
+static void on_request_event(struct rpc_handler *handler, const struct weft_event *event);
 
-static int post_buffer(struct server *server)
+static int post_buffer(struct rpc_server *server)
 {
 	struct weft_entry entry = {.size = sizeof(entry),
 	                           .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK |
@@ -23,7 +29,7 @@ static int post_buffer(struct server *server)
 	                           .threshold = 1,
 	                           .ignore_bits = UINT64_MAX,
 	                           .length = LONGEST_REQUEST};
-	struct request *request;
+	struct rpc_request *request;
 	int status;
 
 	if (list_empty(&server->spare)) {
@@ -33,10 +39,10 @@ static int post_buffer(struct server *server)
 		list_append(&server->spare, &request->link);
 		server->spare_count++;
 	}
-	request = CONTAINER_OF(server->spare.prev, struct request, link);
+	request = CONTAINER_OF(server->spare.prev, struct rpc_request, link);
 	request->server = server;
-	request->listener.hear = request_came;
-	entry.cookie = cookie_of(&request->listener);
+	request->handler.on_event = on_request_event;
+	entry.cookie = cookie_of(&request->handler);
 	entry.addr = request->bytes;
 	status = entry_post_untracked(server->worker, &entry, NULL);
 	if (status)
@@ -48,34 +54,36 @@ static int post_buffer(struct server *server)
 	return 0;
 }
 
-static int top_up(struct server *server)
+static int refill_buffers(struct rpc_server *server)
 {
 	const uint32_t wanted =
-		MAX_OF(MIN_OF(POSTED, server->worker->portals->entries.capacity / 2), 1U);
+		MAX_OF(MIN_OF(POSTED_BUFFERS, server->worker->portals->entries.capacity / 2), 1U);
 	int status = 0;
 
 	while (server->posted < wanted && !status)
 		status = post_buffer(server);
-	/* With none posted, no request would come to prompt another try. */
+	/*
+	 * If no buffer is posted, no request event will trigger the next refill, so use the timer.
+	 */
 	if (UNLIKELY(!server->posted) && !server->worker->shutting_down)
 		reactor_start_timer(&server->worker->reactor, &server->timer, 1);
 	return server->posted ? 0 : status;
 }
 
-static void tick(struct timer *timer)
+static void on_retry_timer(struct timer *timer)
 {
-	struct server *server = CONTAINER_OF(timer, struct server, timer);
+	struct rpc_server *server = CONTAINER_OF(timer, struct rpc_server, timer);
 
-	(void)top_up(server);
-	server_try_again(server);
+	(void)refill_buffers(server);
+	server_retry_transfers(server);
 }
 
-void server_recycle(struct request *request)
+void server_recycle(struct rpc_request *request)
 {
-	struct server *server = request->server;
+	struct rpc_server *server = request->server;
 
 	list_remove(&request->link);
-	if (server->spare_count == MOST_SPARE) {
+	if (server->spare_count == MAX_SPARE) {
 		free(request);
 		return;
 	}
@@ -83,7 +91,7 @@ void server_recycle(struct request *request)
 	server->spare_count++;
 }
 
-void server_pass(struct request *request, uint32_t worker, msg_fn *deliver)
+void server_hand_over(struct rpc_request *request, uint32_t worker, msg_fn *deliver)
 {
 	struct weft_worker *from = request->server->worker;
 
@@ -93,17 +101,19 @@ void server_pass(struct request *request, uint32_t worker, msg_fn *deliver)
 	reactor_send(&from->reactor, worker, &request->msg, deliver);
 }
 
-bool server_adopt(struct weft_worker *worker, struct request *request)
+bool server_adopt(struct weft_worker *worker, struct rpc_request *request)
 {
+	const struct rpc *rpc = rpc_of(worker);
+
 	worker->engine->cross_thread_work--;
-	request->server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
+	request->server = rpc ? rpc->server : NULL;
 	if (!request->server)
 		return false;
 	list_append(&request->server->requests, &request->link);
 	return true;
 }
 
-static struct weft_service_opts *find_service(struct server *server, uint64_t service)
+static struct weft_service_opts *find_service(struct rpc_server *server, uint64_t service)
 {
 	for (uint32_t i = 0; i < server->service_count; i++)
 		if (server->services[i].service == service)
@@ -112,103 +122,104 @@ static struct weft_service_opts *find_service(struct server *server, uint64_t se
 }
 
 /* @p owns: its session, if there is one, is on this worker. */
-static void run(struct request *request, bool owns)
+/* Run or refuse a request. @p owns says that the session's id names this worker. */
+static void dispatch(struct rpc_request *request, bool owns)
 {
-	struct server *server = request->server;
+	struct rpc_server *server = request->server;
 	const struct weft_service_opts *service = find_service(server, request->service);
 	struct session *session = owns ? session_of(request) : NULL;
 
 	if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_HELLO) {
 		sessions_take_hello(request, session);
 	} else if (!session || session->hello) {
-		request_answer(request, VERDICT_STALE, 0);
+		request_reply_status(request, REPLY_STALE, 0);
 	} else if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_PROBE) {
 		session_take_probe(session, request);
 	} else if (!service) {
-		request_answer(request, VERDICT_NO_SERVICE, 0);
-	} else if (server->running >= MOST_RUNNING ||
-	           session->request_count >= WEFT_RPC_MAX_DEPTH) {
-		request_answer(request, VERDICT_BUSY, 0);
+		request_reply_status(request, REPLY_NO_SERVICE, 0);
+	} else if (server->running >= MAX_RUNNING || session->request_count >= WEFT_RPC_MAX_DEPTH) {
+		request_reply_status(request, REPLY_BUSY, 0);
 	} else {
 		session_join(session, request);
-		request->counted = true;
+		request->is_running = true;
 		request->pull_begun = false;
 		server->running++;
-		service->on_request(server->worker, &request->shown, service->arg);
+		service->on_request(server->worker, &request->public, service->arg);
 	}
 }
 
+/* The worker that the session's id named has no server, so treat the session as unknown. */
 static void on_returned(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(msg, struct request, msg);
+	struct rpc_request *request = CONTAINER_OF(msg, struct rpc_request, msg);
 
 	(void)server_adopt(worker_of(here), request);
-	run(request, false);
+	dispatch(request, false);
 }
 
-static void on_owner(struct thread_msg *msg, struct reactor *here)
+static void on_handed_over(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(msg, struct request, msg);
+	struct rpc_request *request = CONTAINER_OF(msg, struct rpc_request, msg);
 	struct weft_worker *worker = worker_of(here);
 
 	if (server_adopt(worker, request)) {
 		rpc_count_callback(worker);
-		run(request, true);
+		dispatch(request, true);
 		return;
 	}
 	worker->engine->cross_thread_work++;
 	reactor_send(here, request->origin, msg, on_returned);
 }
 
-static bool read_head(struct request *request, const struct weft_event *event)
+static bool read_head(struct rpc_request *request, const struct weft_event *event)
 {
 	const uint8_t *head = request->bytes;
-	struct weft_request *shown = &request->shown;
+	struct weft_request *public = &request->public;
 
 	if (event->length < HEAD_BYTES ||
 	    (load_le32(head) != MAGIC_CALL && load_le32(head) != MAGIC_HELLO &&
 	     load_le32(head) != MAGIC_PROBE))
 		return false;
-	*shown = (struct weft_request){.peer = event->peer,
-	                               .bytes = head + HEAD_BYTES,
-	                               .length = load_le32(head + HEAD_AT_REQUEST_LENGTH),
-	                               .data_length = load_le32(head + HEAD_AT_DATA_LENGTH),
-	                               .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM),
-	                               .flags = event->flags &
-	                                        (WEFT_EVENT_PRIVILEGED | WEFT_EVENT_LOCAL)};
-	if (shown->length > WEFT_RPC_MAX_REQUEST || shown->data_length > WEFT_MAX_MESSAGE ||
-	    shown->reply_room > WEFT_MAX_MESSAGE ||
-	    event->length != data_offset(shown->length) + eager_length(shown->data_length))
+	*public = (struct weft_request){.peer = event->peer,
+	                                .bytes = head + HEAD_BYTES,
+	                                .length = load_le32(head + HEAD_AT_REQUEST_LENGTH),
+	                                .data_length = load_le32(head + HEAD_AT_DATA_LENGTH),
+	                                .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM),
+	                                .flags = event->flags &
+	                                         (WEFT_EVENT_PRIVILEGED | WEFT_EVENT_LOCAL)};
+	if (public->length > WEFT_RPC_MAX_REQUEST || public->data_length > WEFT_MAX_MESSAGE ||
+	    public->reply_room > WEFT_MAX_MESSAGE ||
+	    event->length != data_offset(public->length) + eager_length(public->data_length))
 		return false;
-	if (shown->data_length <= WEFT_RPC_EAGER_DATA)
-		shown->data = head + data_offset(shown->length);
+	if (public->data_length <= WEFT_RPC_EAGER_DATA)
+	public->data = head + data_offset(public->length);
 	request->service = event->match_bits;
 	request->bits = event->user_data;
 	request->origin = request->server->worker->index;
 	request->session = NULL;
-	request->counted = false;
+	request->is_running = false;
 	request->lost = false;
 	request->pulling = false;
 	return true;
 }
 
-static void request_came(struct listener *listener, const struct weft_event *event)
+static void on_request_event(struct rpc_handler *handler, const struct weft_event *event)
 {
-	struct request *request = CONTAINER_OF(listener, struct request, listener);
-	struct server *server = request->server;
+	struct rpc_request *request = CONTAINER_OF(handler, struct rpc_request, handler);
+	struct rpc_server *server = request->server;
 	struct weft_worker *worker = server->worker;
 	uint32_t owner;
 
 	if (!(event->flags & WEFT_EVENT_FINAL))
 		return;
 	server->posted--;
-	(void)top_up(server);
+	(void)refill_buffers(server);
 	if (UNLIKELY(event->status || !read_head(request, event))) {
 		if (!event->status) {
 			worker->stats.dropped++;
 			REACTOR_LOG(
 				&worker->reactor, WEFT_LOG_NOTICE,
-				"dropped a malformed request from %s; run the same release on both",
+				"dropped a malformed RPC request from %s; run the same weft release on both nodes",
 				PROCESS_TEXT(event->peer));
 		}
 		server_recycle(request);
@@ -216,14 +227,14 @@ static void request_came(struct listener *listener, const struct weft_event *eve
 	}
 	owner = unique_bits_worker(load_le64(request->bytes + HEAD_AT_SESSION));
 	if (LIKELY(owner == worker->index) || owner >= worker->engine->worker_count)
-		run(request, owner == worker->index);
+		dispatch(request, owner == worker->index);
 	else
-		server_pass(request, owner, on_owner);
+		server_hand_over(request, owner, on_handed_over);
 }
 
-static struct server *server_new(struct weft_worker *worker)
+static struct rpc_server *server_new(struct weft_worker *worker)
 {
-	struct server *server = calloc(1, sizeof(*server));
+	struct rpc_server *server = calloc(1, sizeof(*server));
 
 	if (!server || slab_init(&server->sessions, MAX_SESSIONS, sizeof(struct session)) != 0) {
 		free(server);
@@ -235,28 +246,27 @@ static struct server *server_new(struct weft_worker *worker)
 	list_init(&server->waiting);
 	list_init(&server->sessions_by_age);
 	staging_init(&server->staging);
-	timer_init(&server->timer, tick);
+	timer_init(&server->timer, on_retry_timer);
 	return server;
 }
 
-void server_free(struct server *server)
+void server_free(struct rpc_server *server)
 {
 	if (!server)
 		return;
-	list_for_each (node, &server->requests)
-		free(CONTAINER_OF(node, struct request, link));
+	list_splice(&server->spare, &server->requests);
 	list_for_each (node, &server->spare)
-		free(CONTAINER_OF(node, struct request, link));
+		free(CONTAINER_OF(node, struct rpc_request, link));
 	timer_stop(&server->timer);
 	slab_fini(&server->sessions);
-	staging_fini(&server->staging);
+	staging_trim(&server->staging);
 	free(server);
 }
 
 int weft_service_open(struct weft_worker *worker, const struct weft_service_opts *given)
 {
 	struct weft_service_opts opts;
-	struct server *server;
+	struct rpc_server *server;
 	struct rpc *rpc;
 	int status = worker->shutting_down ? -ESHUTDOWN : SIZED_READ(&opts, given);
 
@@ -270,7 +280,7 @@ int weft_service_open(struct weft_worker *worker, const struct weft_service_opts
 		return -ENOMEM;
 	if (find_service(server, opts.service))
 		return -EEXIST;
-	status = server->service_count == MAX_SERVICES ? -ENOSPC : top_up(server);
+	status = server->service_count == MAX_SERVICES ? -ENOSPC : refill_buffers(server);
 	if (status)
 		return status;
 	server->services[server->service_count++] = opts;
@@ -279,11 +289,11 @@ int weft_service_open(struct weft_worker *worker, const struct weft_service_opts
 
 int weft_service_close(struct weft_worker *worker, uint32_t service)
 {
-	struct server *server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
-	struct weft_service_opts *place = server ? find_service(server, service) : NULL;
+	struct rpc_server *server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
+	struct weft_service_opts *slot = server ? find_service(server, service) : NULL;
 
-	if (!place)
+	if (!slot)
 		return -ENOENT;
-	*place = server->services[--server->service_count];
+	*slot = server->services[--server->service_count];
 	return 0;
 }

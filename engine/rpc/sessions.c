@@ -1,29 +1,29 @@
 /*
- * A server's sessions. Forgetting one that runs nothing is always safe: its requests are then
- * refused, and its client asks for another. So none needs a timer.
+ * An RPC server's sessions. They need no expiry timer, because an idle one can be evicted at any
+ * time: its client's next request is refused, and the client then asks for a new session.
  */
 #include "engine/peer/peer.h"
 #include "engine/rpc/server.h"
 
-/* Whether it came from a privileged port, or over shared memory. */
-static bool is_trusted(const struct request *request)
+/* Whether the request came from a privileged port, or over shared memory. */
+static bool is_trusted(const struct rpc_request *request)
 {
-	return request->shown.flags != 0;
+	return request->public.flags != 0;
 }
 
-/* Zero for anything but a hello with a key. */
-static uint64_t hello_key(const struct request *request)
+/* The key that a hello carries, or zero for any other request. */
+static uint64_t hello_key(const struct rpc_request *request)
 {
 	return load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_HELLO &&
-	                       request->shown.length == HELLO_KEY_BYTES
+	                       request->public.length == HELLO_KEY_BYTES
 	               ? load_le64(request->bytes + HEAD_BYTES)
 	               : 0;
 }
 
-/* Discovery may have given the peer another primary NID since its hello. */
-static bool is_from_owner(const struct session *session, const struct request *request)
+/* Whether the session's owner sent @p request. Discovery may have changed its primary NID since. */
+static bool is_from_owner(const struct session *session, const struct rpc_request *request)
 {
-	const struct weft_process peer = request->shown.peer;
+	const struct weft_process peer = request->public.peer;
 
 	if (session->is_trusted && !is_trusted(request))
 		return false;
@@ -31,7 +31,7 @@ static bool is_from_owner(const struct session *session, const struct request *r
 	       peer_has_nid(peer_find(request->server->worker, peer), session->peer);
 }
 
-struct session *session_of(const struct request *request)
+struct session *session_of(const struct rpc_request *request)
 {
 	const struct session_name name = session_name_load(request->bytes + HEAD_AT_SESSION);
 	struct session *session = slab_find(&request->server->sessions, name.slot);
@@ -43,33 +43,33 @@ struct session *session_of(const struct request *request)
 	return session->key && session->key == hello_key(request) ? session : NULL;
 }
 
-static void forget(struct server *server, struct session *session)
+static void free_session(struct rpc_server *server, struct session *session)
 {
 	list_remove(&session->link);
 	session->id = 0;
 	slab_give(&server->sessions, session);
 }
 
-/* There are more sessions than running requests, so one is idle. */
-static void make_room(struct server *server)
+/* The table has more slots than there can be running requests, so some session is idle. */
+static void evict_idle_session(struct rpc_server *server)
 {
 	struct list *node = server->sessions_by_age.next;
 
 	while (CONTAINER_OF(node, struct session, link)->request_count)
 		node = node->next;
-	forget(server, CONTAINER_OF(node, struct session, link));
+	free_session(server, CONTAINER_OF(node, struct session, link));
 }
 
-static void welcome(struct request *hello)
+static void grant_session(struct rpc_request *hello)
 {
-	struct server *server = hello->server;
+	struct rpc_server *server = hello->server;
 	struct session *session;
 
 	if (server->sessions.in_use == server->sessions.capacity)
-		make_room(server);
+		evict_idle_session(server);
 	session = slab_take(&server->sessions);
 	*session = (struct session){.id = weft_unique_bits(server->worker),
-	                            .peer = hello->shown.peer,
+	                            .peer = hello->public.peer,
 	                            .key = hello_key(hello),
 	                            .is_trusted = is_trusted(hello)};
 	list_init(&session->requests);
@@ -78,94 +78,102 @@ static void welcome(struct request *hello)
 	session_name_store(
 		hello->bytes,
 		(struct session_name){session->id, slab_index(&server->sessions, session)});
-	request_answer(hello, VERDICT_REPLY, SESSION_BYTES);
+	request_reply_status(hello, REPLY_OK, SESSION_BYTES);
 }
 
-static void on_origin(struct thread_msg *msg, struct reactor *here)
+static void on_hello_returned(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *hello = CONTAINER_OF(msg, struct request, msg);
+	struct rpc_request *hello = CONTAINER_OF(msg, struct rpc_request, msg);
 
 	(void)server_adopt(worker_of(here), hello);
-	welcome(hello);
+	grant_session(hello);
 }
 
-/* The new session goes where the client's connection is now. */
-static void start_anew(struct request *hello)
+/*
+ * Create the new session on the worker that received the hello, which has the client's connection.
+ */
+static void grant_on_origin(struct rpc_request *hello)
 {
 	if (hello->origin == hello->server->worker->index)
-		welcome(hello);
+		grant_session(hello);
 	else
-		server_pass(hello, hello->origin, on_origin);
+		server_hand_over(hello, hello->origin, on_hello_returned);
 }
 
-static void end_if_drained(struct server *server, struct session *session)
+static void end_if_drained(struct rpc_server *server, struct session *session)
 {
-	struct request *hello = session->hello;
+	struct rpc_request *hello = session->hello;
 
 	if (LIKELY(!hello) || session->request_count)
 		return;
-	forget(server, session);
-	start_anew(hello);
+	free_session(server, session);
+	grant_on_origin(hello);
 }
 
-void sessions_take_hello(struct request *hello, struct session *former)
+void sessions_take_hello(struct rpc_request *hello, struct session *former)
 {
 	if (!former) {
-		start_anew(hello);
+		grant_on_origin(hello);
 		return;
 	}
-	/* The client repeats its hello, and learns from this that the server is alive. */
+	/*
+	 * Answer the earlier copy of a repeated hello, which shows the client that the server is
+	 * alive.
+	 */
 	if (former->hello)
-		request_answer(former->hello, VERDICT_BUSY, 0);
+		request_reply_status(former->hello, REPLY_BUSY, 0);
 	former->hello = hello;
-	/* The client may have taken their data away, and LNet would not say so. */
+	/*
+	 * Cancel the pulls: the client may have unlinked their data, and LNet drops such a GET
+	 * silently.
+	 */
 	list_for_each (node, &former->requests)
-		request_stop_pulling(CONTAINER_OF(node, struct request, of_session));
+		request_cancel_pull(CONTAINER_OF(node, struct rpc_request, session_link));
 	end_if_drained(hello->server, former);
 }
 
-static bool is_running(const struct session *session, uint64_t bits)
+static bool has_request(const struct session *session, uint64_t bits)
 {
 	list_for_each (node, &session->requests)
-		if (CONTAINER_OF(node, struct request, of_session)->bits == bits)
+		if (CONTAINER_OF(node, struct rpc_request, session_link)->bits == bits)
 			return true;
 	return false;
 }
 
-void session_take_probe(const struct session *session, struct request *probe)
+void session_take_probe(const struct session *session, struct rpc_request *probe)
 {
-	const uint8_t *asked = probe->bytes + HEAD_BYTES;
-	const size_t count = MIN_OF(probe->shown.data_length, LONGEST_PROBE) / sizeof(uint64_t);
+	const uint8_t *listed = probe->bytes + HEAD_BYTES;
+	const size_t count = MIN_OF(probe->public.data_length, MAX_PROBE_BYTES) / sizeof(uint64_t);
 	uint32_t length = 0;
 
-	for (size_t i = 0; probe->shown.data && i < count; i++) {
-		const uint64_t bits = load_le64(asked + i * sizeof(uint64_t));
+	for (size_t i = 0; probe->public.data && i < count; i++) {
+		const uint64_t bits = load_le64(listed + i * sizeof(uint64_t));
 
-		if (is_running(session, bits)) {
+		if (has_request(session, bits)) {
 			store_le64(probe->bytes + length, bits);
 			length += sizeof(uint64_t);
 		}
 	}
-	request_answer(probe, VERDICT_REPLY, length);
+	request_reply_status(probe, REPLY_OK, length);
 }
 
-void session_join(struct session *session, struct request *request)
+void session_join(struct session *session, struct rpc_request *request)
 {
 	request->session = session;
-	list_append(&session->requests, &request->of_session);
+	list_append(&session->requests, &request->session_link);
 	session->request_count++;
 	list_remove(&session->link);
 	list_append(&request->server->sessions_by_age, &session->link);
 }
 
-void session_leave(struct request *request)
+void session_leave(struct rpc_request *request)
 {
 	struct session *session = request->session;
 
 	if (!session)
 		return;
 	request->session = NULL;
-	list_remove(&request->of_session);
+	list_remove(&request->session_link);
 	session->request_count--;
 	end_if_drained(request->server, session);
 }

@@ -1,3 +1,4 @@
+/* A cache of staging buffers, with one free list for each size. */
 #include "engine/rpc/staging.h"
 
 #include <stdlib.h>
@@ -11,11 +12,11 @@
 
 _Static_assert(SMALLEST << (STAGING_SIZES - 1) == WEFT_MAX_MESSAGE, "the sizes cover all data");
 
-/* The start of a spare buffer. */
+/* This header overwrites the first bytes of a buffer while it is on a free list. */
 struct spare {
 	struct list link;
-	uint64_t session; /* that used it last */
-	uint32_t length;  /* of that use; further bytes may be another session's */
+	uint64_t session; /* the last session that used the buffer */
+	uint32_t length;  /* bytes that it used; the rest may hold another session's data */
 };
 
 static uint32_t size_index(uint32_t length)
@@ -39,7 +40,7 @@ void staging_init(struct staging *staging)
 		list_init(&staging->spare[i]);
 }
 
-static void free_spare_buffers(struct staging *staging)
+void staging_trim(struct staging *staging)
 {
 	for (uint32_t i = 0; i < STAGING_SIZES; i++) {
 		list_for_each (node, &staging->spare[i])
@@ -47,11 +48,6 @@ static void free_spare_buffers(struct staging *staging)
 		list_init(&staging->spare[i]);
 	}
 	staging->spare_bytes = 0;
-}
-
-void staging_fini(struct staging *staging)
-{
-	free_spare_buffers(staging);
 }
 
 void *staging_take(struct staging *staging, uint32_t length, uint64_t session)
@@ -83,9 +79,9 @@ void staging_give(struct staging *staging, void *buffer, uint32_t length, uint64
 	struct spare *const spare = buffer;
 	const uint32_t size = staging_size(length);
 
-	/* Starting afresh lets the spare buffers follow a change in the sizes that are pulled. */
+	/* Empty a full cache, so that it adapts when the sizes of the pulls change. */
 	if (staging->spare_bytes + size > MAX_SPARE_BYTES)
-		free_spare_buffers(staging);
+		staging_trim(staging);
 	spare->session = session;
 	spare->length = length;
 	list_append(&staging->spare[size_index(length)], &spare->link);

@@ -1,9 +1,9 @@
 /*
- * Staging buffers for weft_request_pull(). A transfer that fails may already have written any
- * bytes to its sink, so the data lands here first and reaches the service only when it is whole.
+ * Staging buffers for weft_request_pull(). A transfer that fails may already have written to its
+ * sink, so the data is received here, and copied to the service's buffer only after success.
  *
- * They are private memory. Taken from the pool, they could wait for ever on a service that has
- * given all pool buffers to its pulls.
+ * The buffers come from the heap. If they came from the pool, pulls could deadlock with a service
+ * that has taken every pool buffer as a sink.
  */
 #ifndef WEFT_RPC_STAGING_H
 #define WEFT_RPC_STAGING_H
@@ -22,17 +22,19 @@ struct staging {
 };
 
 void staging_init(struct staging *staging);
-/* Every buffer must have been given back. */
-void staging_fini(struct staging *staging);
+/* Free all buffers that are not in use. */
+void staging_trim(struct staging *staging);
 
 /* The size of the buffer that holds @p length bytes. */
 uint32_t staging_size(uint32_t length);
 
 /*
- * A peer may report bytes that it has not written, so the buffer holds only zeros and earlier data
- * of the same @p session. Returns NULL if the worker is at its limit or out of memory.
+ * Take a buffer for @p length bytes. A peer may report bytes that it has not written, so the buffer
+ * holds only zeros or earlier data of the same @p session. Returns NULL if the worker is at its
+ * limit or out of memory.
  */
 void *staging_take(struct staging *staging, uint32_t length, uint64_t session);
+/* Return a buffer, with the @p length and @p session that it was taken for. */
 void staging_give(struct staging *staging, void *buffer, uint32_t length, uint64_t session);
 
 #endif

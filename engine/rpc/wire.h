@@ -1,18 +1,22 @@
 /*
- * The RPC layer's messages, little-endian.
+ * The wire format of weft's RPC layer. All fields are little-endian.
  *
- *   request  a PUT to the request portal, with the service as its bits and the call's bits as its
- *            user data: a head, the caller's request padded to 8, and the data if that is short
- *   data     a GET from the call's bits on the reply portal
- *   reply    a PUT to the same, with a verdict and the service's result as its user data
+ *   request  A PUT to the request portal. Its match bits are the service number, and its user
+ *            data is the call's own match bits. The payload is a header, the request padded to
+ *            8 bytes, and the call's data if that is at most WEFT_RPC_EAGER_DATA bytes.
+ *   data     Longer data is fetched by a GET from the call's match bits on the reply portal.
+ *   reply    A PUT to the call's match bits on the reply portal. Its user data has a reply_status
+ *            in the upper half and the service's result in the lower.
  *
- * Requests belong to a session. A client in any doubt asks for a new one with a hello, which the
- * server answers only when it has ended the old one's requests, and it starts no more of those.
- * Before it doubts a slow call it sends a probe, whose data are the bits of such calls. The reply
- * has those that the server is working on.
+ * Every request belongs to a session. A client that does not know whether a call has run asks for a
+ * new session with a hello. The server then starts no more requests of the old session, and answers
+ * the hello once those that it has started have ended.
  *
- * A session serves only the peer that it was granted to. A hello carries a random key as its
- * request, with which a client can still end its old session after its own address has changed.
+ * Before it treats a slow call as lost, a client sends a probe, whose data is the match bits of its
+ * open calls. The reply is a keepalive, which lists those that the server is working on.
+ *
+ * A session serves only the peer that it was granted to. A hello's request is a random key, which
+ * lets a client end its old session even after the client's NID has changed.
  */
 #ifndef WEFT_RPC_WIRE_H
 #define WEFT_RPC_WIRE_H
@@ -36,23 +40,27 @@ enum head_offset {
 	HEAD_BYTES = HEAD_AT_SESSION + SESSION_BYTES,
 };
 
-#define LONGEST_PROBE   (WEFT_RPC_MAX_DEPTH * sizeof(uint64_t))
+#define MAX_PROBE_BYTES (WEFT_RPC_MAX_DEPTH * sizeof(uint64_t))
 #define LONGEST_REQUEST (HEAD_BYTES + WEFT_RPC_MAX_REQUEST + WEFT_RPC_EAGER_DATA)
 
-enum verdict {
-	VERDICT_REPLY, /* to a hello, with the new session */
-	VERDICT_LOST,  /* its data could not be fetched, and it has ended */
-	VERDICT_STALE, /* this and the next two: it has not run */
-	VERDICT_BUSY,  /* to a hello: the old session still has requests running */
-	VERDICT_NO_SERVICE,
+enum reply_status {
+	REPLY_OK,    /* the payload is the service's reply, a new session's name, or a keepalive */
+	REPLY_LOST,  /* the service has ended the request, but could not fetch its data */
+	REPLY_STALE, /* not run: the session is unknown or ending */
+	REPLY_BUSY,  /* not run: too many requests; for a hello, the old session still has some */
+	REPLY_NO_SERVICE, /* not run: the service is not open */
 };
 
-/* In place of a verdict: the reply did not fit, and the other 31 bits are its full length. */
-#define VERDICT_TOO_LONG 0x80000000U
+/* Replaces the status if the reply was truncated. The other 31 bits are then its full length. */
+#define REPLY_TOO_LONG 0x80000000U
 
 #define HELLO_KEY_BYTES 8U
 
-/* The id is unique bits, so it names the worker and no other start of the server has it. */
+/*
+ * A session's name on the wire. The id comes from weft_unique_bits(), so it identifies the worker
+ * that owns the session, and differs after a restart. The slot is an index into that worker's
+ * table.
+ */
 struct session_name {
 	uint64_t id;
 	uint32_t slot;
@@ -69,11 +77,13 @@ static inline void session_name_store(uint8_t *to, struct session_name name)
 	store_le64(to + 8, name.slot);
 }
 
+/* The offset of the eager data in a request's payload. */
 static inline uint32_t data_offset(uint32_t request_length)
 {
 	return HEAD_BYTES + ROUND_UP(request_length, 8);
 }
 
+/* How many bytes of a call's data are sent with its request: all or none. */
 static inline uint32_t eager_length(uint32_t data_length)
 {
 	return data_length <= WEFT_RPC_EAGER_DATA ? data_length : 0;

@@ -1,22 +1,26 @@
-/* A call's life: queued, sent, its keys revoked, and its callback. */
+/*
+ * The life of an outgoing call: it is queued, then sent, and after its reply or failure its keys
+ * are invalidated before its callback runs.
+ */
 #include "engine/rpcrdma/call.h"
 
-#include "engine/abi/iov.h"
 #include "engine/abi/sized.h"
-#include "engine/rpcrdma/message.h"
 
 #define RETRY_MS 1U
 
 static struct list *bucket_of(struct requester *requester, uint32_t xid)
 {
-	/* Linux counts its XIDs in the host's byte order, others in the wire's. */
+	/*
+	 * Mix both end bytes: Linux increments XIDs in host byte order, and others in network
+	 * order.
+	 */
 	return &requester->by_xid[(xid ^ xid >> 24) % XID_BUCKETS];
 }
 
-static struct call *find_call(struct requester *requester, uint32_t xid)
+static struct rdma_call *find_call(struct requester *requester, uint32_t xid)
 {
 	list_for_each (node, bucket_of(requester, xid)) {
-		struct call *call = CONTAINER_OF(node, struct call, of_bucket);
+		struct rdma_call *call = CONTAINER_OF(node, struct rdma_call, bucket_link);
 
 		if (call->outcome.xid == xid)
 			return call;
@@ -24,7 +28,7 @@ static struct call *find_call(struct requester *requester, uint32_t xid)
 	return NULL;
 }
 
-static void move_to(struct call *call, enum call_state state, struct list *list)
+static void set_state(struct rdma_call *call, enum call_state state, struct list *list)
 {
 	call->state = state;
 	list_remove(&call->link);
@@ -33,9 +37,9 @@ static void move_to(struct call *call, enum call_state state, struct list *list)
 
 /* ---- Ending ---- */
 
-static void deliver(struct thread_msg *msg, struct reactor *here)
+static void run_callback(struct thread_msg *msg, struct reactor *here)
 {
-	struct call *call = CONTAINER_OF(msg, struct call, msg);
+	struct rdma_call *call = CONTAINER_OF(msg, struct rdma_call, msg);
 	struct weft_rpcrdma_conn *conn = call->conn;
 	const struct weft_rpcrdma_outcome outcome = call->outcome;
 	weft_rpcrdma_call_fn *const done = call->done;
@@ -43,30 +47,34 @@ static void deliver(struct thread_msg *msg, struct reactor *here)
 
 	(void)here;
 	mem_ref_release(&conn->worker->mem_refs, &call->mem_refs);
-	list_remove(&call->of_bucket);
+	list_remove(&call->bucket_link);
 	slab_give(&conn->requester.calls, call);
-	conn_retire(conn);
-	conn_count_callback(conn);
+	rpcrdma_free_if_done(conn);
+	rpcrdma_count_callback(conn);
 	done(&outcome, arg);
 }
 
-/* Only now can the peer no longer change the reply. */
-static int check_reply(const struct call *call)
+/*
+ * Check the reply's XID and direction. This must follow the invalidation of the keys, since until
+ * then the peer can change the reply.
+ */
+static int check_reply(const struct rdma_call *call)
 {
 	const struct span reply = span_slice(call->reply, 0, call->outcome.reply_length);
 	uint32_t xid;
 
 	if (rpc_read_start(&reply, RPC_REPLY, &xid) && xid == call->outcome.xid)
 		return 0;
-	conn_violated(call->conn, "a reply is not the RPC that its header names");
+	rpcrdma_protocol_error(call->conn,
+	                       "a reply's XID or direction does not match its transport header");
 	return -EPROTO;
 }
 
-static void finish(struct call *call)
+static void finish(struct rdma_call *call)
 {
 	struct weft_rpcrdma_outcome *outcome = &call->outcome;
 
-	call_forget_offers(call);
+	call_free_offers(call);
 	if (!outcome->status)
 		outcome->status = check_reply(call);
 	if (outcome->status)
@@ -74,57 +82,53 @@ static void finish(struct call *call)
 	call->state = CALL_ENDED;
 	list_remove(&call->link);
 	timer_stop(&call->deadline);
-	reactor_defer(&call->conn->worker->reactor, &call->msg, deliver);
+	reactor_defer(&call->conn->worker->reactor, &call->msg, run_callback);
 }
 
-static void send_again(struct call *call, struct list *before)
-{
-	call_forget_offers(call);
-	call->spoiled = false;
-	move_to(call, CALL_QUEUED, before);
-}
-
-static void settle(struct call *call)
+static void finish_if_revoked(struct rdma_call *call)
 {
 	struct weft_rpcrdma_conn *conn = call->conn;
 
-	if (!call_withdraw(call))
+	if (!call_revoke_offers(call))
 		return;
-	/* Its connection is about to close, and it goes the way of those that are unanswered. */
-	if (call->spoiled && !call->outcome.status) {
+	/*
+	 * A peer aborts a WRITE only when it is closing. Treat the call as unanswered, and
+	 * disconnect.
+	 */
+	if (call->write_aborted && !call->outcome.status) {
 		call->outcome.delivery = WEFT_MAYBE_DELIVERED;
-		move_to(call, CALL_SENT, &conn->requester.sent);
-		conn_break(conn, -ECONNRESET);
+		set_state(call, CALL_SENT, &conn->requester.sent);
+		rpcrdma_disconnect(conn, -ECONNRESET);
 		return;
 	}
 	finish(call);
 }
 
-static void end(struct call *call, int status)
+static void end_call(struct rdma_call *call, int status)
 {
 	call->outcome.status = status;
-	move_to(call, CALL_ENDING, &call->conn->requester.ending);
-	settle(call);
+	set_state(call, CALL_ENDING, &call->conn->requester.ending);
+	finish_if_revoked(call);
 }
 
-static void abort_call(struct call *call, int status)
+static void abort_call(struct rdma_call *call, int status)
 {
 	struct weft_rpcrdma_conn *conn = call->conn;
 
 	if (call->state == CALL_QUEUED) {
-		end(call, status);
-		conn_pump(conn);
+		end_call(call, status);
+		rpcrdma_progress(conn);
 	} else if (call->state == CALL_SENT && !call->outcome.status) {
 		call->outcome.status = status;
-		conn_break(conn, -ECONNABORTED);
+		rpcrdma_disconnect(conn, -ECONNABORTED);
 	} else {
 		call->retries = false;
 	}
 }
 
-static void time_out(struct timer *timer)
+static void on_deadline(struct timer *timer)
 {
-	struct call *call = CONTAINER_OF(timer, struct call, deadline);
+	struct rdma_call *call = CONTAINER_OF(timer, struct rdma_call, deadline);
 
 	call->conn->worker->stats.timeouts++;
 	abort_call(call, -ETIMEDOUT);
@@ -132,7 +136,7 @@ static void time_out(struct timer *timer)
 
 int weft_rpcrdma_cancel(struct weft_rpcrdma_conn *conn, uint32_t xid)
 {
-	struct call *call = find_call(&conn->requester, xid);
+	struct rdma_call *call = find_call(&conn->requester, xid);
 
 	if (conn->worker->engine->is_inherited)
 		return -ESHUTDOWN;
@@ -148,12 +152,14 @@ void requester_reset(struct weft_rpcrdma_conn *conn, int status)
 	struct list *const unsent = requester->queued.next;
 
 	list_for_each (node, &requester->ending)
-		finish(CONTAINER_OF(node, struct call, link));
+		finish(CONTAINER_OF(node, struct rdma_call, link));
 	list_for_each (node, &requester->sent) {
-		struct call *call = CONTAINER_OF(node, struct call, link);
+		struct rdma_call *call = CONTAINER_OF(node, struct rdma_call, link);
 
 		if (!call->outcome.status && call->retries) {
-			send_again(call, unsent);
+			call_free_offers(call);
+			call->write_aborted = false;
+			set_state(call, CALL_QUEUED, unsent); /* ahead of the calls never sent */
 			continue;
 		}
 		if (!call->outcome.status)
@@ -161,11 +167,11 @@ void requester_reset(struct weft_rpcrdma_conn *conn, int status)
 		finish(call);
 	}
 	list_for_each (node, &requester->queued) {
-		struct call *call = CONTAINER_OF(node, struct call, link);
+		struct rdma_call *call = CONTAINER_OF(node, struct rdma_call, link);
 
-		call_forget_offers(call);
+		call_free_offers(call);
 		if (status)
-			end(call, status);
+			end_call(call, status);
 	}
 	timer_stop(&requester->retry);
 	requester->sent_count = 0;
@@ -177,47 +183,42 @@ void requester_reset(struct weft_rpcrdma_conn *conn, int status)
 void requester_take_event(const struct qp_event *event)
 {
 	struct offer *offer = event->context;
-	struct call *call = offer->call;
+	struct rdma_call *call = offer->call;
 	const bool opened = event->type == QP_EXPOSED && !event->status;
 
 	offer->state = opened ? OFFER_OPEN : OFFER_CLOSED;
-	call->spoiled |= event->type == QP_REVOKED && event->status;
+	call->write_aborted |= event->type == QP_REVOKED && event->status;
 	if (call->state == CALL_ENDING)
-		settle(call);
+		finish_if_revoked(call);
 	else if (!opened && call->conn->state == CONN_OPEN)
-		end(call, -ENOBUFS);
-}
-
-static int take_body(struct call *call, const struct span *body)
-{
-	if (body->length > call->reply.length)
-		return -EMSGSIZE;
-	span_copy(call->reply, *body);
-	call->outcome.reply_length = body->length;
-	return 0;
+		end_call(call, -ENOBUFS);
 }
 
 void requester_take_reply(struct weft_rpcrdma_conn *conn, const struct rdma_header *header,
                           const struct span *body)
 {
 	struct requester *requester = &conn->requester;
-	struct call *call = find_call(requester, header->xid);
-	const char *fault;
+	struct rdma_call *call = find_call(requester, header->xid);
+	const char *violation;
 	int status = 0;
 
 	if (!call || call->state != CALL_SENT) {
 		conn->worker->stats.dropped++;
 		return;
 	}
-	fault = header->type == RDMA_ERROR ? NULL : call_take_chunks(call, header);
-	if (fault) {
-		/* Sending it again would only provoke the same. */
+	violation = header->type == RDMA_ERROR ? NULL : call_take_chunks(call, header);
+	if (violation) {
+		/* Setting the status prevents a retry, which would only cause the same error. */
 		call->outcome.status = -EPROTO;
-		conn_violated(conn, fault);
+		rpcrdma_protocol_error(conn, violation);
 		return;
 	}
-	if (header->type == RDMA_MSG)
-		status = take_body(call, body);
+	if (header->type == RDMA_MSG && body->length > call->reply.length) {
+		status = -EMSGSIZE;
+	} else if (header->type == RDMA_MSG) {
+		span_copy(call->reply, *body);
+		call->outcome.reply_length = body->length;
+	}
 	if (header->type == RDMA_ERROR)
 		status = header->error == ERR_VERS ? -EPROTONOSUPPORT : -EREMOTEIO;
 	else
@@ -225,7 +226,7 @@ void requester_take_reply(struct weft_rpcrdma_conn *conn, const struct rdma_head
 	requester->sent_count--;
 	requester->granted = MIN_OF(MAX_OF(header->credits, 1U), requester->calls.capacity);
 	conn->backoff_ms = 0;
-	end(call, status);
+	end_call(call, status);
 }
 
 /* ---- Starting ---- */
@@ -235,13 +236,13 @@ static bool others_are_open(const struct requester *requester)
 	return !list_empty(&requester->sent) || !list_empty(&requester->ending);
 }
 
-void requester_pump(struct weft_rpcrdma_conn *conn)
+void requester_progress(struct weft_rpcrdma_conn *conn)
 {
 	struct requester *requester = &conn->requester;
 
 	while (!list_empty(&requester->queued) && requester->sent_count < requester->granted &&
 	       conn->state == CONN_OPEN) {
-		struct call *call = LIST_FIRST_OF(&requester->queued, struct call, link);
+		struct rdma_call *call = LIST_FIRST_OF(&requester->queued, struct rdma_call, link);
 		const int status = call_send(call);
 
 		if (status == -EBUSY && !timer_running(&requester->retry))
@@ -254,18 +255,18 @@ void requester_pump(struct weft_rpcrdma_conn *conn)
 			            "cannot expose the memory of an RPC to %s; raise ulimit -l",
 			            NID_TEXT(conn->opts.nid));
 		if (status) {
-			end(call, status);
+			end_call(call, status);
 			continue;
 		}
 		call->outcome.delivery = WEFT_MAYBE_DELIVERED;
-		move_to(call, CALL_SENT, &requester->sent);
+		set_state(call, CALL_SENT, &requester->sent);
 		requester->sent_count++;
 	}
 }
 
 static void retry(struct timer *timer)
 {
-	conn_pump(CONTAINER_OF(timer, struct weft_rpcrdma_conn, requester.retry));
+	rpcrdma_progress(CONTAINER_OF(timer, struct weft_rpcrdma_conn, requester.retry));
 }
 
 int requester_init(struct requester *requester, uint32_t depth)
@@ -277,10 +278,10 @@ int requester_init(struct requester *requester, uint32_t depth)
 		list_init(&requester->by_xid[i]);
 	timer_init(&requester->retry, retry);
 	requester->granted = 1;
-	return slab_init(&requester->calls, depth, ROUND_UP(sizeof(struct call), CACHE_LINE));
+	return slab_init(&requester->calls, depth, ROUND_UP(sizeof(struct rdma_call), CACHE_LINE));
 }
 
-static int read_call(struct call *call, const struct weft_rpcrdma_call *given)
+static int read_call(struct rdma_call *call, const struct weft_rpcrdma_call *given)
 {
 	const struct weft_rpcrdma_conn *conn = call->conn;
 	int status = message_read(given->iov, given->iov_count, call->iov, &call->message);
@@ -292,15 +293,16 @@ static int read_call(struct call *call, const struct weft_rpcrdma_call *given)
 		status = span_from_args(given->result, given->result_room, NULL, 0,
 		                        WEFT_MAX_MESSAGE, &call->result);
 	if (!status)
-		status = item_check(given->argument, RPC_LEAST_BYTES, call->message.length);
+		status = item_check(given->argument, RPC_MIN_BYTES, call->message.length);
 	if (status)
 		return status;
 	if (!given->done || (given->flags & ~WEFT_RPCRDMA_RETRY) ||
-	    call->reply.length < RPC_LEAST_BYTES ||
+	    call->reply.length < RPC_MIN_BYTES ||
 	    !rpc_read_start(&call->message, RPC_CALL, &call->outcome.xid))
 		return -EINVAL;
-	if (!conn->dialled && (call->result.length ||
-	                       call->message.length > conn->terms.send_bytes - HEADER_PLAIN_BYTES))
+	if (!conn->is_client &&
+	    (call->result.length ||
+	     call->message.length > conn->terms.send_bytes - HEADER_PLAIN_BYTES))
 		return -EMSGSIZE;
 	call->argument = given->argument.length ? given->argument : (struct weft_rpcrdma_item){0};
 	call->retries = given->flags & WEFT_RPCRDMA_RETRY;
@@ -314,17 +316,17 @@ int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn, const struct weft_rp
 	struct requester *requester = &conn->requester;
 	struct weft_worker *worker = conn->worker;
 	struct weft_rpcrdma_call spec;
-	struct call *call;
+	struct rdma_call *call;
 	int status = SIZED_READ(&spec, given);
 
 	if (status || worker->shutting_down)
 		return status ? status : -ESHUTDOWN;
-	if (conn->parting || (!conn->dialled && (!conn->qp || conn_is_closing(conn))))
+	if (conn->close_status || (!conn->is_client && (!conn->qp || rpcrdma_is_closing(conn))))
 		return -ENOTCONN;
 	call = slab_take(&requester->calls);
 	if (!call)
 		return -EAGAIN;
-	memset(call, 0, offsetof(struct call, iov));
+	memset(call, 0, offsetof(struct rdma_call, iov));
 	call->conn = conn;
 	call->outcome.delivery = WEFT_NEVER_SENT;
 	status = read_call(call, &spec);
@@ -336,10 +338,10 @@ int weft_rpcrdma_call_start(struct weft_rpcrdma_conn *conn, const struct weft_rp
 	mem_ref_add(&worker->mem_refs, &call->mem_refs, &call->reply);
 	mem_ref_add(&worker->mem_refs, &call->mem_refs, &call->result);
 	list_append(&requester->queued, &call->link);
-	list_append(bucket_of(requester, call->outcome.xid), &call->of_bucket);
-	timer_init(&call->deadline, time_out);
+	list_append(bucket_of(requester, call->outcome.xid), &call->bucket_link);
+	timer_init(&call->deadline, on_deadline);
 	reactor_start_timer(&worker->reactor, &call->deadline,
 	                    spec.timeout_ms ? spec.timeout_ms : worker->engine->opts.op_timeout_ms);
-	requester_pump(conn);
+	requester_progress(conn);
 	return 0;
 }

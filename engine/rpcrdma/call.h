@@ -1,17 +1,20 @@
-/* The requester: call.c has a call's life, and offer.c its chunks. */
+/* The requester of an RPC-over-RDMA connection. call.c manages calls, and offer.c their chunks. */
 #ifndef WEFT_RPCRDMA_CALL_H
 #define WEFT_RPCRDMA_CALL_H
 
 #include "engine/rpcrdma/conn.h"
 
-/* A segment is a fragment, of which one may be too long for a key. Then there is the result. */
+/*
+ * The most segments in a call. The message and the reply buffer each have one for each fragment,
+ * plus one if a fragment is too long for one key. The result buffer has one.
+ */
 #define CALL_SEGMENTS (2 * (WEFT_RPCRDMA_MAX_IOV + 1) + 1)
 
 enum call_state {
 	CALL_QUEUED,
 	CALL_SENT,
 	CALL_ENDING,
-	CALL_ENDED, /* its callback is in the mail */
+	CALL_ENDED, /* the callback is queued */
 };
 
 enum offer_state {
@@ -20,32 +23,36 @@ enum offer_state {
 	OFFER_OPEN,
 };
 
+/* One segment of a chunk: memory that a call exposes to the responder under one key. */
 struct offer {
-	struct call *call;
+	struct rdma_call *call;
 	struct span span;
 	struct qp_window window;
-	void *copy; /* a pool buffer, in place of memory that the peer cannot read */
+	void *copy; /* a bounce buffer, if the peer cannot read the original memory */
 	enum offer_state state;
 };
 
-/* Its offers are the read chunk's, then the result's, then the reply chunk's. */
+/*
+ * How a call's offers divide into chunks. The read chunk's come first, then the write chunk's, and
+ * the rest are the reply chunk's.
+ */
 struct layout {
 	bool made;
-	bool whole; /* the read chunk is the whole call */
+	bool is_long; /* a Long Call: the whole message is in the read chunk */
 	uint8_t reads;
 	uint8_t results;
 	uint8_t count;
 };
 
-struct call {
+struct rdma_call {
 	struct thread_msg msg;
 	struct weft_rpcrdma_conn *conn;
 	struct list link;
-	struct list of_bucket;
+	struct list bucket_link;
 	struct timer deadline;
 	enum call_state state;
 	bool retries;
-	bool spoiled; /* the peer withdrew a WRITE, as it does when it closes */
+	bool write_aborted; /* the peer aborted a WRITE, so the reply is incomplete */
 	struct weft_rpcrdma_outcome outcome;
 	weft_rpcrdma_call_fn *done;
 	void *arg;
@@ -58,24 +65,34 @@ struct call {
 	struct offer offers[CALL_SEGMENTS];
 };
 
-/* call.c */
+/* ---- call.c ---- */
+
 int requester_init(struct requester *requester, uint32_t depth);
-void requester_pump(struct weft_rpcrdma_conn *conn);
+/* Send queued calls in order, as far as credits and the driver's resources allow. */
+void requester_progress(struct weft_rpcrdma_conn *conn);
+/* Complete the call that a received reply or RDMA_ERROR belongs to. */
 void requester_take_reply(struct weft_rpcrdma_conn *conn, const struct rdma_header *header,
                           const struct span *body);
-/* QP_EXPOSED or QP_REVOKED. */
+/* Handle a QP_EXPOSED or QP_REVOKED event. */
 void requester_take_event(const struct qp_event *event);
-/* There is no queue pair. With @p status, no other will come. */
+/* Requeue or fail the calls once the queue pair is gone. A non-zero @p status fails them all. */
 void requester_reset(struct weft_rpcrdma_conn *conn, int status);
 
-/* offer.c */
-/* Zero once it has left; -EAGAIN if an event will follow, -EBUSY if none will; or an errno. */
-int call_send(struct call *call);
-/* Check the echoed chunks, bring their bytes home, and set the lengths. Else what is wrong. */
-const char *call_take_chunks(struct call *call, const struct rdma_header *header);
-/* Start revoking. True once no key is left. */
-bool call_withdraw(struct call *call);
-/* After that, or once the queue pair has drained. */
-void call_forget_offers(struct call *call);
+/* ---- offer.c ---- */
+
+/*
+ * Expose the call's chunks and post its SEND. Returns zero; -EAGAIN to try again after the next
+ * event; -EBUSY to try again after a delay, since no event will come; or another errno.
+ */
+int call_send(struct rdma_call *call);
+/*
+ * Check the chunks that a reply returns, copy any bounced data to the caller's buffers, and set the
+ * outcome's lengths. Returns NULL, or a description of the peer's protocol error.
+ */
+const char *call_take_chunks(struct rdma_call *call, const struct rdma_header *header);
+/* Start invalidating the call's keys. Returns true once they are all invalid. */
+bool call_revoke_offers(struct rdma_call *call);
+/* Free the call's bounce buffers and reset its layout. None of its keys may still be valid. */
+void call_free_offers(struct rdma_call *call);
 
 #endif

@@ -1,43 +1,55 @@
-/* A connection's life: opening, watching the peer, closing, and dialling again. */
+/* The life of an RPC-over-RDMA connection: opening, the peer timeout, closing and reconnecting. */
 #include <stdlib.h>
 
 #include "engine/abi/sized.h"
 #include "engine/rpcrdma/call.h"
 #include "engine/rpcrdma/request.h"
 
-#define FIRST_BACKOFF_MS   10U
-#define LONGEST_BACKOFF_MS 2000U
-#define TICKS_PER_TIMEOUT  4U
+#define FIRST_BACKOFF_MS  10U
+#define MAX_BACKOFF_MS    2000U
+#define TICKS_PER_TIMEOUT 4U
 
-static const struct rdma_terms least_terms = {INLINE_UNIT_BYTES, INLINE_UNIT_BYTES, false};
+static const struct rdma_terms default_terms = {INLINE_UNIT_BYTES, INLINE_UNIT_BYTES, false};
+
+static const struct worker_service_ops worker_ops;
+
+/* This searches the worker's services, so it is not for use on each message. */
+static struct rpcrdma_worker *rpcrdma_of(const struct weft_worker *worker)
+{
+	return CONTAINER_OF(worker_service_find(worker, &worker_ops), struct rpcrdma_worker,
+	                    service);
+}
 
 /* ---- Closing ---- */
 
-void rpcrdma_conn_free(struct weft_rpcrdma_conn *conn)
+static void free_conn(struct weft_rpcrdma_conn *conn)
 {
-	list_remove(&conn->of_worker);
+	list_remove(&conn->link);
 	slab_fini(&conn->requester.calls);
 	slab_fini(&conn->responder.requests);
 	free(conn);
 }
 
-static void free_by_msg(struct thread_msg *msg, struct reactor *here)
+static void free_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	rpcrdma_conn_free(CONTAINER_OF(msg, struct weft_rpcrdma_conn, free_msg));
+	free_conn(CONTAINER_OF(msg, struct weft_rpcrdma_conn, free_msg));
 }
 
-/* By mail, which comes behind its other mail and outlasts the caller's use of it. */
-void conn_retire(struct weft_rpcrdma_conn *conn)
+/*
+ * Freeing is deferred so that it follows the connection's other deferred messages, and so that the
+ * caller can go on using the connection.
+ */
+void rpcrdma_free_if_done(struct weft_rpcrdma_conn *conn)
 {
-	if (!conn->closed || conn->retired || conn->qp || conn->requester.calls.in_use ||
+	if (!conn->closed || conn->free_queued || conn->qp || conn->requester.calls.in_use ||
 	    conn->responder.requests.in_use)
 		return;
-	conn->retired = true;
-	reactor_defer(&conn->worker->reactor, &conn->free_msg, free_by_msg);
+	conn->free_queued = true;
+	reactor_defer(&conn->worker->reactor, &conn->free_msg, free_from_msg);
 }
 
-void conn_break(struct weft_rpcrdma_conn *conn, int status)
+void rpcrdma_disconnect(struct weft_rpcrdma_conn *conn, int status)
 {
 	if (conn->state == CONN_DOWN || conn->state == CONN_DRAINING)
 		return;
@@ -48,70 +60,74 @@ void conn_break(struct weft_rpcrdma_conn *conn, int status)
 	conn->driver->control.disconnect(conn->qp);
 }
 
-void conn_violated(struct weft_rpcrdma_conn *conn, const char *what)
+void rpcrdma_protocol_error(struct weft_rpcrdma_conn *conn, const char *reason)
 {
 	conn->worker->stats.protocol_errors++;
 	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
-	            "closing the RPC connection to %s: %s", NID_TEXT(conn->opts.nid), what);
-	conn_break(conn, -EPROTO);
+	            "closing the RPC-over-RDMA connection to %s: %s", NID_TEXT(conn->opts.nid),
+	            reason);
+	rpcrdma_disconnect(conn, -EPROTO);
 }
 
-static void report(struct weft_rpcrdma_conn *conn, int status)
+static void report_state(struct weft_rpcrdma_conn *conn, int status)
 {
-	if (conn->parting || !conn->opts.on_state)
+	if (conn->close_status || !conn->opts.on_state)
 		return;
-	conn_count_callback(conn);
+	rpcrdma_count_callback(conn);
 	conn->opts.on_state(conn, status, conn->opts.arg);
 }
 
-/* The next attempt waits for this report, so the reports keep their order. */
+/* Reconnecting starts only here, so that `on_state` reports events in the order they happened. */
 static void report_down(struct thread_msg *msg, struct reactor *here)
 {
 	struct weft_rpcrdma_conn *conn = CONTAINER_OF(msg, struct weft_rpcrdma_conn, down_msg);
 
-	if (conn->dialled && !conn->parting) {
+	if (conn->is_client && !conn->close_status) {
 		conn->backoff_ms =
-			MIN_OF(MAX_OF(2 * conn->backoff_ms, FIRST_BACKOFF_MS), LONGEST_BACKOFF_MS);
+			MIN_OF(MAX_OF(2 * conn->backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS);
 		reactor_start_timer(here, &conn->timer, conn->backoff_ms);
 	}
-	report(conn, conn->failure);
+	report_state(conn, conn->failure);
 }
 
-static void go_down(struct weft_rpcrdma_conn *conn)
+static void enter_down_state(struct weft_rpcrdma_conn *conn)
 {
 	conn->state = CONN_DOWN;
 	reactor_defer(&conn->worker->reactor, &conn->down_msg, report_down);
-	requester_reset(conn, conn->parting || conn->dialled ? conn->parting : conn->failure);
+	requester_reset(conn,
+	                conn->close_status || conn->is_client ? conn->close_status : conn->failure);
 	responder_reset(conn);
-	conn->terms = least_terms;
-	conn_retire(conn);
+	conn->terms = default_terms;
+	rpcrdma_free_if_done(conn);
 }
 
-static void watch_peer(struct weft_rpcrdma_conn *conn)
+static void start_timeout_tick(struct weft_rpcrdma_conn *conn)
 {
 	reactor_start_timer(&conn->worker->reactor, &conn->timer,
 	                    conn->worker->engine->opts.peer_timeout_ms / TICKS_PER_TIMEOUT);
 }
 
-static void part(struct weft_rpcrdma_conn *conn, int status)
+static void close_permanently(struct weft_rpcrdma_conn *conn, int status)
 {
-	if (!conn->parting)
-		conn->parting = status;
+	if (!conn->close_status)
+		conn->close_status = status;
 	timer_stop(&conn->timer);
 	if (conn->state == CONN_DOWN)
-		requester_reset(conn, conn->parting);
+		requester_reset(conn, conn->close_status);
 	else
-		conn_break(conn, conn->parting);
+		rpcrdma_disconnect(conn, conn->close_status);
 }
 
-/* Disconnecting would discard replies that their callbacks have said have left. */
+/*
+ * Delay the disconnect until the posted SENDs complete, since their replies were reported as sent.
+ */
 static void linger(struct weft_rpcrdma_conn *conn)
 {
 	conn->state = CONN_LINGERING;
-	conn->parting = -ECANCELED;
+	conn->close_status = -ECANCELED;
 	conn->epoch++;
 	conn->silent_ticks = 0;
-	watch_peer(conn);
+	start_timeout_tick(conn);
 }
 
 void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn)
@@ -119,114 +135,113 @@ void weft_rpcrdma_close(struct weft_rpcrdma_conn *conn)
 	if (!conn || conn->worker->engine->is_inherited)
 		return;
 	conn->closed = true;
-	if (!conn->dialled && conn->state == CONN_OPEN && conn->unfinished_sends)
+	if (!conn->is_client && conn->state == CONN_OPEN && conn->unfinished_sends)
 		linger(conn);
 	else
-		part(conn, -ECANCELED);
-	conn_retire(conn);
+		close_permanently(conn, -ECANCELED);
+	rpcrdma_free_if_done(conn);
 }
 
-static bool rpcrdma_wind_up(struct weft_worker *worker)
-{
-	list_for_each (node, &rpcrdma_of(worker)->conns)
-		part(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker), -ESHUTDOWN);
-	return false;
-}
+/* ---- The peer timeout, for opening and for the responder. Calls have their own deadlines ---- */
 
-/* ---- Watching. A call has its deadline; this is for what the responder has begun ---- */
-
-static bool responder_waits(const struct responder *responder)
+static bool responder_waits_for_peer(const struct responder *responder)
 {
-	return responder->transfers || !list_empty(&responder->pulling) ||
+	return responder->rdma_pending || !list_empty(&responder->pulling) ||
 	       !list_empty(&responder->replying);
 }
 
-/* Counting ticks, a process that was itself stopped does not blame its peer. */
+/*
+ * The timeout counts timer ticks and not elapsed time, so that a process that was itself suspended
+ * does not time out its peer.
+ */
 static void on_timer(struct timer *timer)
 {
 	struct weft_rpcrdma_conn *conn = CONTAINER_OF(timer, struct weft_rpcrdma_conn, timer);
 
 	if (conn->state == CONN_DOWN)
-		conn_dial_peer(conn);
-	else if (conn->state == CONN_OPEN && !responder_waits(&conn->responder))
+		rpcrdma_connect(conn);
+	else if (conn->state == CONN_OPEN && !responder_waits_for_peer(&conn->responder))
 		conn->silent_ticks = 0;
 	else if (conn->silent_ticks++ < TICKS_PER_TIMEOUT)
-		watch_peer(conn);
+		start_timeout_tick(conn);
 	else
-		conn_break(conn, -EHOSTDOWN);
+		rpcrdma_disconnect(conn, -EHOSTDOWN);
 }
 
-void conn_pump(struct weft_rpcrdma_conn *conn)
+void rpcrdma_progress(struct weft_rpcrdma_conn *conn)
 {
+	/* A child of fork() must not post to its parent's queue pair. */
 	if (UNLIKELY(conn->worker->shutting_down) && conn->worker->engine->is_inherited)
 		return;
-	responder_pump(conn);
-	/* Fetching a call may have refused it. */
-	replies_pump(conn);
-	requester_pump(conn);
-	if (conn->state == CONN_OPEN && responder_waits(&conn->responder) &&
+	responder_progress(conn);
+	/* A call that was fetched just now may have been refused, which queues an error reply. */
+	replies_progress(conn);
+	requester_progress(conn);
+	if (conn->state == CONN_OPEN && responder_waits_for_peer(&conn->responder) &&
 	    !timer_running(&conn->timer))
-		watch_peer(conn);
+		start_timeout_tick(conn);
 }
 
-static void rpcrdma_buffers_available(struct weft_worker *worker)
+/* ---- The worker's hooks ---- */
+
+static bool abort_all(struct weft_worker *worker)
 {
 	list_for_each (node, &rpcrdma_of(worker)->conns)
-		conn_pump(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker));
+		close_permanently(CONTAINER_OF(node, struct weft_rpcrdma_conn, link), -ESHUTDOWN);
+	return false;
 }
 
-static bool rpcrdma_is_busy(const struct weft_worker *worker)
+static void on_buffers_available(struct weft_worker *worker)
+{
+	list_for_each (node, &rpcrdma_of(worker)->conns)
+		rpcrdma_progress(CONTAINER_OF(node, struct weft_rpcrdma_conn, link));
+}
+
+static bool is_busy(const struct weft_worker *worker)
 {
 	list_for_each (node, &rpcrdma_of(worker)->conns) {
 		const struct weft_rpcrdma_conn *conn =
-			CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker);
+			CONTAINER_OF(node, struct weft_rpcrdma_conn, link);
 
-		if (conn->requester.calls.in_use || responder_waits(&conn->responder) ||
+		if (conn->requester.calls.in_use || responder_waits_for_peer(&conn->responder) ||
 		    conn->unfinished_sends)
 			return true;
 	}
 	return false;
 }
 
-static void rpcrdma_worker_free(struct weft_worker *worker)
+static void free_worker_state(struct weft_worker *worker)
 {
 	list_for_each (node, &rpcrdma_of(worker)->conns)
-		rpcrdma_conn_free(CONTAINER_OF(node, struct weft_rpcrdma_conn, of_worker));
+		free_conn(CONTAINER_OF(node, struct weft_rpcrdma_conn, link));
 	free(rpcrdma_of(worker));
 }
 
 static const struct worker_service_ops worker_ops = {
-	.buffers_available = rpcrdma_buffers_available,
-	.is_busy = rpcrdma_is_busy,
-	.abort = rpcrdma_wind_up,
-	.free = rpcrdma_worker_free,
+	.buffers_available = on_buffers_available,
+	.is_busy = is_busy,
+	.abort = abort_all,
+	.free = free_worker_state,
 };
 
-struct rpcrdma_worker *rpcrdma_of(const struct weft_worker *worker)
-{
-	struct worker_service *service = worker_service_find(worker, &worker_ops);
-
-	return service ? CONTAINER_OF(service, struct rpcrdma_worker, service) : NULL;
-}
-
-bool rpcrdma_attach(struct weft_worker *worker)
+struct rpcrdma_worker *rpcrdma_attach(struct weft_worker *worker)
 {
 	struct rpcrdma_worker *state;
 
-	if (rpcrdma_of(worker))
-		return true;
+	if (worker_service_find(worker, &worker_ops))
+		return rpcrdma_of(worker);
 	state = calloc(1, sizeof(*state));
-	if (!state)
-		return false;
-	list_init(&state->conns);
-	worker_service_add(worker, &state->service, &worker_ops);
-	return true;
+	if (state) {
+		list_init(&state->conns);
+		worker_service_add(worker, &state->service, &worker_ops);
+	}
+	return state;
 }
 
 /* ---- Opening ---- */
 
 struct weft_rpcrdma_conn *rpcrdma_conn_new(struct weft_worker *worker, struct qp_cq *cq,
-                                           const struct weft_rpcrdma_opts *opts, bool dialled)
+                                           const struct weft_rpcrdma_opts *opts, bool is_client)
 {
 	struct weft_rpcrdma_conn *conn = malloc(sizeof(*conn));
 
@@ -234,16 +249,16 @@ struct weft_rpcrdma_conn *rpcrdma_conn_new(struct weft_worker *worker, struct qp
 		return NULL;
 	*conn = (struct weft_rpcrdma_conn){.worker = worker,
 	                                   .driver = cq->driver,
-	                                   .terms = least_terms,
-	                                   .dialled = dialled,
+	                                   .terms = default_terms,
+	                                   .is_client = is_client,
 	                                   .opts = *opts,
 	                                   .cq = cq};
 	timer_init(&conn->timer, on_timer);
-	list_append(&rpcrdma_of(worker)->conns, &conn->of_worker);
-	if (requester_init(&conn->requester, dialled ? opts->credits : opts->back_credits) == 0 &&
-	    responder_init(&conn->responder, dialled ? opts->back_credits : opts->credits) == 0)
+	list_append(&rpcrdma_of(worker)->conns, &conn->link);
+	if (requester_init(&conn->requester, is_client ? opts->credits : opts->back_credits) == 0 &&
+	    responder_init(&conn->responder, is_client ? opts->back_credits : opts->credits) == 0)
 		return conn;
-	rpcrdma_conn_free(conn);
+	free_conn(conn);
 	return NULL;
 }
 
@@ -253,14 +268,14 @@ static struct qp_private offer_terms(const struct weft_rpcrdma_opts *opts, bool 
 		(struct rdma_terms){opts->inline_bytes, opts->inline_bytes, invalidation});
 }
 
-static void agree(struct weft_rpcrdma_conn *conn, const struct qp_private *data)
+static void negotiate(struct weft_rpcrdma_conn *conn, const struct qp_private *data)
 {
 	const struct rdma_terms theirs = terms_decode(data);
 
 	conn->terms = (struct rdma_terms){
 		.send_bytes = MIN_OF(conn->opts.inline_bytes, theirs.receive_bytes),
 		.receive_bytes = MIN_OF(conn->opts.inline_bytes, theirs.send_bytes),
-		.invalidation = !conn->dialled && theirs.invalidation &&
+		.invalidation = !conn->is_client && theirs.invalidation &&
 	                        conn->driver->data.commit_revoking};
 }
 
@@ -271,7 +286,7 @@ static struct qp_params params_for(struct weft_rpcrdma_conn *conn)
 
 	return (struct qp_params){.owner = conn,
 	                          .receives = opts->credits + opts->back_credits,
-	                          .windows = conn->dialled ? opts->credits * CALL_SEGMENTS : 0,
+	                          .windows = conn->is_client ? opts->credits * CALL_SEGMENTS : 0,
 	                          .private_data = offer_terms(opts, conn->terms.invalidation),
 	                          .refusal = offer_terms(opts, false)};
 }
@@ -290,16 +305,16 @@ static void start_opening(struct weft_rpcrdma_conn *conn)
 {
 	if (!conn->qp) {
 		conn->failure = -ENOBUFS;
-		go_down(conn);
+		enter_down_state(conn);
 		return;
 	}
 	conn->worker->stats.connections++;
 	conn->state = CONN_OPENING;
 	conn->silent_ticks = 0;
-	watch_peer(conn);
+	start_timeout_tick(conn);
 }
 
-void conn_dial_peer(struct weft_rpcrdma_conn *conn)
+void rpcrdma_connect(struct weft_rpcrdma_conn *conn)
 {
 	struct weft_worker *worker = conn->worker;
 	struct qp_params params = params_for(conn);
@@ -315,16 +330,16 @@ void conn_dial_peer(struct weft_rpcrdma_conn *conn)
 	start_opening(conn);
 }
 
-void conn_reject_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request)
+void rpcrdma_reject(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request)
 {
-	const struct qp_private why = terms_encode(least_terms);
+	const struct qp_private why = terms_encode(default_terms);
 
 	worker->stats.rejects_sent++;
 	cq->driver->control.reject(cq, request, &why);
 }
 
-void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request,
-                      const struct weft_rpcrdma_opts *opts)
+void rpcrdma_accept(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request,
+                    const struct weft_rpcrdma_opts *opts)
 {
 	struct weft_rpcrdma_conn *conn =
 		!worker->shutting_down && !request->forbidden && has_room(worker)
@@ -332,13 +347,13 @@ void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_re
 			: NULL;
 
 	if (!conn) {
-		conn_reject_peer(worker, cq, request);
+		rpcrdma_reject(worker, cq, request);
 		return;
 	}
 	conn->opts.nid = request->from;
 	conn->opts.port = request->from_port;
-	agree(conn, &request->private_data);
-	conn_count_callback(conn);
+	negotiate(conn, &request->private_data);
+	rpcrdma_count_callback(conn);
 	if (opts->on_accept(worker, conn, &conn->opts.arg) != 0)
 		weft_rpcrdma_close(conn);
 
@@ -346,7 +361,7 @@ void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_re
 
 	conn->qp = conn->closed ? NULL : cq->driver->control.accept(cq, request, &params);
 	if (!conn->qp)
-		conn_reject_peer(worker, cq, request);
+		rpcrdma_reject(worker, cq, request);
 	if (!conn->closed)
 		start_opening(conn);
 }
@@ -354,15 +369,15 @@ void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_re
 static void report_opened(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	report(CONTAINER_OF(msg, struct weft_rpcrdma_conn, opened_msg), 0);
+	report_state(CONTAINER_OF(msg, struct weft_rpcrdma_conn, opened_msg), 0);
 }
 
 static void take_established(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
 {
 	if (conn->state != CONN_OPENING)
 		return;
-	if (conn->dialled)
-		agree(conn, event->data);
+	if (conn->is_client)
+		negotiate(conn, event->data);
 	conn->state = CONN_OPEN;
 	conn->silent_ticks = 0;
 	reactor_defer(&conn->worker->reactor, &conn->opened_msg, report_opened);
@@ -370,26 +385,26 @@ static void take_established(struct weft_rpcrdma_conn *conn, const struct qp_eve
 
 /* ---- Events ---- */
 
-void conn_handle(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
+void rpcrdma_handle_event(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
 {
 	const struct qp_slot *slots = event->data;
 
 	switch (event->type) {
 	case QP_RECEIVED:
-		conn_receive(conn, event->data, event->length);
+		rpcrdma_receive(conn, event->data, event->length);
 		break;
 	case QP_RECEIVED_SLOTS:
 		for (uint32_t i = 0; i < event->length; i++)
-			conn_receive(conn, slots[i].bytes, qp_slot_length(&slots[i]));
+			rpcrdma_receive(conn, slots[i].bytes, qp_slot_length(&slots[i]));
 		break;
 	case QP_SENT:
 		conn->unfinished_sends -= event->length;
 		if (conn->state == CONN_LINGERING && !conn->unfinished_sends)
-			conn_break(conn, conn->parting);
+			rpcrdma_disconnect(conn, conn->close_status);
 		break;
 	case QP_MOVED:
 		conn->silent_ticks = 0;
-		responder_take_moved(event);
+		responder_take_completion(event);
 		break;
 	case QP_EXPOSED:
 	case QP_REVOKED:
@@ -399,21 +414,21 @@ void conn_handle(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
 		take_established(conn, event);
 		break;
 	case QP_REJECTED:
-		conn_break(conn, -ECONNREFUSED);
+		rpcrdma_disconnect(conn, -ECONNREFUSED);
 		break;
 	case QP_DISCONNECTED:
-		conn_break(conn, event->status);
+		rpcrdma_disconnect(conn, event->status);
 		break;
 	case QP_DRAINED:
 		conn->driver->control.destroy(conn->qp);
 		conn->qp = NULL;
 		conn->worker->stats.connections--;
-		go_down(conn);
+		enter_down_state(conn);
 		break;
 	default:
 		break;
 	}
-	conn_pump(conn);
+	rpcrdma_progress(conn);
 }
 
 int weft_rpcrdma_conn_info(const struct weft_rpcrdma_conn *conn, struct weft_rpcrdma_info *out)

@@ -1,6 +1,10 @@
 /*
- * One connection has a requester and a responder. Whichever belongs to the backchannel has no
- * chunks. Callbacks come from mail alone, so nothing changes under the code that moves messages.
+ * An RPC-over-RDMA connection, which has a requester (call.h) and a responder (request.h). On the
+ * client, the responder serves the backchannel; on the server, the requester does. Backchannel
+ * messages have no chunks.
+ *
+ * Callbacks to the application run from deferred thread messages, so they cannot change a
+ * connection while its events are being handled.
  */
 #ifndef WEFT_RPCRDMA_CONN_H
 #define WEFT_RPCRDMA_CONN_H
@@ -8,41 +12,44 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "engine/abi/iov.h"
 #include "engine/rpcrdma/wire.h"
 #include "engine/worker/worker.h"
 
 #define XID_BUCKETS 64U
 
-enum conn_state {
-	CONN_DOWN, /* it has no queue pair */
+enum rpcrdma_state {
+	CONN_DOWN, /* there is no queue pair */
 	CONN_OPENING,
 	CONN_OPEN,
-	CONN_LINGERING, /* closed by its owner, with replies still on their way */
+	CONN_LINGERING, /* closed by the application; replies are still being sent */
 	CONN_DRAINING,
 };
 
 struct requester {
 	struct slab calls;
-	struct list queued; /* only the first has memory exposed */
+	struct list queued; /* calls not yet sent; only the first may have memory exposed */
 	struct list sent;
-	struct list ending; /* wait for their keys to die */
+	struct list ending; /* calls whose keys are being invalidated */
 	uint32_t sent_count;
-	uint32_t granted;
+	uint32_t granted; /* the credits that the peer has granted */
 	struct timer retry;
 	struct list by_xid[XID_BUCKETS];
 };
 
 struct responder {
-	/* Twice the credits: a credit returns with its reply, whose memory may be lent for longer.
+	/*
+	 * There are twice as many requests as credits: a credit is returned when the reply is
+	 * posted, but the request lives on until its RDMA WRITEs complete.
 	 */
 	struct slab requests;
-	struct list arrived; /* wait for buffers, or for the connection to open */
-	struct list pulling; /* these two have more to post */
-	struct list replying;
+	struct list arrived;  /* requests that wait for buffers, or for CONN_OPEN */
+	struct list pulling;  /* requests that have RDMA READs to post */
+	struct list replying; /* requests that have RDMA WRITEs or their SEND to post */
 	uint32_t credits;
 	uint32_t unanswered;
-	uint32_t finishing;
-	uint32_t transfers; /* pending in the driver */
+	uint32_t finishing;    /* requests whose reply is posted, but which are not yet freed */
+	uint32_t rdma_pending; /* READs and WRITEs that have not completed */
 	uint32_t buffer_bytes;
 };
 
@@ -50,14 +57,14 @@ struct weft_rpcrdma_conn {
 	struct weft_worker *worker;
 	const struct qp_driver *driver;
 	struct qp *qp;
-	enum conn_state state;
-	uint32_t epoch;          /* rises as each queue pair closes */
-	struct rdma_terms terms; /* as agreed */
-	bool dialled;
-	bool closed; /* by its owner */
-	bool retired;
-	int parting; /* not zero: it is not to open again, and calls end with this */
-	int failure;
+	enum rpcrdma_state state;
+	uint32_t epoch;          /* incremented whenever a queue pair starts to close */
+	struct rdma_terms terms; /* as negotiated with the peer */
+	bool is_client;
+	bool closed; /* weft_rpcrdma_close() has been called */
+	bool free_queued;
+	int close_status; /* if set, never reconnect, and end calls with this status */
+	int failure;      /* why the last queue pair closed */
 	uint32_t unfinished_sends;
 	uint32_t silent_ticks;
 	uint32_t backoff_ms;
@@ -65,59 +72,71 @@ struct weft_rpcrdma_conn {
 	struct requester requester;
 	struct responder responder;
 	struct qp_cq *cq;
-	struct list of_worker;
-	struct timer timer; /* to dial when down; otherwise the watch on the peer */
+	struct list link;
+	struct timer timer; /* the reconnect delay in CONN_DOWN; otherwise the peer timeout */
 	struct thread_msg opened_msg, down_msg, free_msg;
 };
 
-/* On a driver with wide keys, a segment's offset carries their upper half above this bit. */
+/*
+ * A segment's handle has 32 bits. If the driver's keys are longer, their upper half is sent in the
+ * segment's offset, from this bit up.
+ */
 #define WIDE_KEY_SHIFT 40U
-static_assert(REGION_SLOTS <= 256, "a key has no more bits than that leaves");
+static_assert(REGION_SLOTS <= 256, "the upper half of a key must fit in a segment's offset");
 
-/* conn.c */
-#define RPCRDMA_LISTENERS 8U
-#define RPCRDMA_DIALLERS  2U /* one device for shared memory, and one for RDMA */
+#define RPCRDMA_LISTENERS      8U
+#define RPCRDMA_CLIENT_DEVICES 2U /* one device for shared memory, and one for RDMA */
 
 /* RPC-over-RDMA's state on one worker. */
 struct rpcrdma_worker {
 	struct worker_service service;
 	struct list conns;
-	struct rpcrdma_device *diallers[RPCRDMA_DIALLERS];
+	struct rpcrdma_device *client_devices[RPCRDMA_CLIENT_DEVICES];
 	uint32_t dials;
 };
 
-/* Register the service with the worker, unless it is there already. False if there is no memory. */
-bool rpcrdma_attach(struct weft_worker *worker);
-struct rpcrdma_worker *rpcrdma_of(const struct weft_worker *worker);
+/* ---- conn.c ---- */
 
-/* NULL means no memory. */
+/* Return the worker's state, which the first call creates. Returns NULL if out of memory. */
+struct rpcrdma_worker *rpcrdma_attach(struct weft_worker *worker);
+
+/* Create a connection in CONN_DOWN on an attached worker. Returns NULL if out of memory. */
 struct weft_rpcrdma_conn *rpcrdma_conn_new(struct weft_worker *worker, struct qp_cq *cq,
-                                           const struct weft_rpcrdma_opts *opts, bool dialled);
-void rpcrdma_conn_free(struct weft_rpcrdma_conn *conn);
-void conn_dial_peer(struct weft_rpcrdma_conn *conn);
-void conn_accept_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request,
-                      const struct weft_rpcrdma_opts *opts);
-void conn_reject_peer(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request);
-void conn_handle(struct weft_rpcrdma_conn *conn, const struct qp_event *event);
-/* Post whatever can be posted. */
-void conn_pump(struct weft_rpcrdma_conn *conn);
-void conn_break(struct weft_rpcrdma_conn *conn, int status);
-COLD void conn_violated(struct weft_rpcrdma_conn *conn, const char *what);
-/* Free it if nothing needs it any more. */
-void conn_retire(struct weft_rpcrdma_conn *conn);
+                                           const struct weft_rpcrdma_opts *opts, bool is_client);
+/* Start a connection attempt to the server. */
+void rpcrdma_connect(struct weft_rpcrdma_conn *conn);
+/* Accept a connect request if there is room and the application agrees; otherwise reject it. */
+void rpcrdma_accept(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request,
+                    const struct weft_rpcrdma_opts *opts);
+void rpcrdma_reject(struct weft_worker *worker, struct qp_cq *cq, struct qp_request *request);
+/* Handle an event of the connection's queue pair. */
+void rpcrdma_handle_event(struct weft_rpcrdma_conn *conn, const struct qp_event *event);
+/* Post the waiting replies, RDMA READs and calls, as far as resources allow. */
+void rpcrdma_progress(struct weft_rpcrdma_conn *conn);
+/* Start closing the queue pair. `on_state` gets @p status once that has drained. */
+void rpcrdma_disconnect(struct weft_rpcrdma_conn *conn, int status);
+/* Count and log the peer's protocol error, and disconnect with -EPROTO. */
+COLD void rpcrdma_protocol_error(struct weft_rpcrdma_conn *conn, const char *reason);
+/* Schedule freeing the connection, if it is closed and has no queue pair, call or request. */
+void rpcrdma_free_if_done(struct weft_rpcrdma_conn *conn);
 
-/* receive.c */
-void conn_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32_t length);
+/* ---- receive.c ---- */
 
-static inline bool conn_is_closing(const struct weft_rpcrdma_conn *conn)
+/* Decode a received SEND, and pass it to the requester or the responder. */
+void rpcrdma_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32_t length);
+
+static inline bool rpcrdma_is_closing(const struct weft_rpcrdma_conn *conn)
 {
 	return conn->state == CONN_LINGERING || conn->state == CONN_DRAINING;
 }
 
-/* Where to write what follows @p header, or NULL if there is no room. */
-static inline uint8_t *conn_reserve(struct weft_rpcrdma_conn *conn,
-                                    const struct rdma_header *header, uint32_t header_length,
-                                    uint32_t body_length)
+/*
+ * Reserve a SEND and write @p header to it. Returns where the body goes, or NULL if the queue is
+ * full.
+ */
+static inline uint8_t *rpcrdma_reserve(struct weft_rpcrdma_conn *conn,
+                                       const struct rdma_header *header, uint32_t header_length,
+                                       uint32_t body_length)
 {
 	uint8_t *message = conn->driver->data.reserve(conn->qp, header_length + body_length);
 
@@ -129,10 +148,35 @@ static inline uint8_t *conn_reserve(struct weft_rpcrdma_conn *conn,
 	return message + header_length;
 }
 
-/* A callback stands for its mail's one event. */
-static inline void conn_count_callback(const struct weft_rpcrdma_conn *conn)
+/* Count an application callback that a thread message makes as one event of the poll's budget. */
+static inline void rpcrdma_count_callback(const struct weft_rpcrdma_conn *conn)
 {
 	conn->worker->budget--;
+}
+
+/* Check the application's iovec array, save it in @p copy, and make @p span refer to the copy. */
+static inline int message_read(const struct iovec *iov, uint32_t count,
+                               struct iovec copy[WEFT_RPCRDMA_MAX_IOV], struct span *span)
+{
+	if (count > WEFT_RPCRDMA_MAX_IOV)
+		return -EMSGSIZE;
+	if (!iov)
+		return -EINVAL;
+	memcpy(copy, iov, count * sizeof(*iov));
+	return span_from_iov(copy, count, WEFT_RPCRDMA_MAX_MESSAGE, span);
+}
+
+/*
+ * Check that @p item is empty, or is aligned and lies with its padding between @p from and @p end.
+ */
+static inline int item_check(struct weft_rpcrdma_item item, uint32_t from, uint32_t end)
+{
+	if (item.length > WEFT_MAX_MESSAGE)
+		return -EMSGSIZE;
+	if (item.length && (item.offset % XDR_UNIT || item.offset < from || item.offset > end ||
+	                    xdr_padded(item.length) > end - item.offset))
+		return -EINVAL;
+	return 0;
 }
 
 #endif

@@ -1,5 +1,8 @@
-/* The devices that carry RPC-over-RDMA: a listener is on every worker, a dialler on one. */
-#include <assert.h>
+/*
+ * The driver devices that carry RPC-over-RDMA, and the API calls that open them. A listener's
+ * device has a completion queue on every worker. For outgoing connections, each worker opens its
+ * own devices.
+ */
 #include <stdlib.h>
 
 #include "engine/abi/sized.h"
@@ -12,19 +15,20 @@
 
 static_assert(sizeof(struct weft_rpcrdma_opts) == 64, "the options have no hidden padding");
 
-static_assert(RPCRDMA_LISTENERS + RPCRDMA_DIALLERS <= MAX_SERVICE_POLLERS, "workers can poll all");
+static_assert(RPCRDMA_LISTENERS + RPCRDMA_CLIENT_DEVICES <= MAX_SERVICE_POLLERS,
+              "a worker must have a poller for each device");
 
 struct rpcrdma_device {
 	struct engine_service service;
 	struct qp_device *driver_device;
 	bool listens;
-	struct weft_rpcrdma_opts opts; /* a listener's */
+	struct weft_rpcrdma_opts opts; /* a listener's options */
 	uint32_t next_worker;
-	struct poller pollers[]; /* one for each worker that it is on */
+	struct poller pollers[]; /* one for each worker that uses the device */
 };
 
-/* A connection request on its way to the worker that is to have it. */
-struct caller {
+/* A connect request that is being passed to the worker that will own the connection. */
+struct handoff {
 	struct thread_msg msg;
 	struct rpcrdma_device *device;
 	struct qp_request *request;
@@ -36,7 +40,8 @@ static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_
 	const int status = SIZED_READ(opts, given);
 
 	if (status)
-		return FAIL(error, status, "the options are not this release's; check their size");
+		return FAIL(error, status,
+		            "the options do not match this release; check their size field");
 	if (nid_type(opts->nid) != NET_SHM && nid_type(opts->nid) != NET_O2IB)
 		return FAIL(error, -EPROTONOSUPPORT,
 		            "RPC-over-RDMA cannot use %s; give a NID like 192.0.2.1@o2ib or 7@shm",
@@ -46,7 +51,7 @@ static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_
 	if (MAX_OF(opts->credits, opts->back_credits) > WEFT_RPCRDMA_MAX_CREDITS)
 		return FAIL(error, -EINVAL, "credits or back_credits is too high; give at most %u",
 		            WEFT_RPCRDMA_MAX_CREDITS);
-	if (opts->inline_bytes % INLINE_UNIT_BYTES || opts->inline_bytes > INLINE_MOST_BYTES)
+	if (opts->inline_bytes % INLINE_UNIT_BYTES || opts->inline_bytes > INLINE_MAX_BYTES)
 		return FAIL(error, -EINVAL, "inline_bytes is %u; give 1024, 2048, 3072 or 4096",
 		            opts->inline_bytes);
 	if (!opts->port && nid_type(opts->nid) == NET_O2IB)
@@ -56,7 +61,7 @@ static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_
 	if (!opts->back_credits)
 		opts->back_credits = DEFAULT_BACK_CREDITS;
 	if (!opts->inline_bytes)
-		opts->inline_bytes = INLINE_MOST_BYTES;
+		opts->inline_bytes = INLINE_MAX_BYTES;
 	if (!opts->request_max_bytes)
 		opts->request_max_bytes = DEFAULT_REQUEST_BYTES;
 	return 0;
@@ -166,7 +171,7 @@ static int open_listener(struct weft_engine *engine, const struct weft_rpcrdma_o
 	config.listens = true;
 	config.inet.port = (uint16_t)opts->port;
 	config.inet.issues_reads = true;
-	/* A responder exposes nothing, and this mode sets nothing up for it. */
+	/* A responder exposes no memory, so choose the mode that allocates nothing in advance. */
 	config.inet.exposure = WEFT_EXPOSE_REGISTER;
 	status = open_device(&config, engine->workers, engine->worker_count, &device, error);
 	if (!status)
@@ -192,7 +197,9 @@ int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_op
 		return FAIL(error, -ENOSPC, "an engine has at most %u RPC listeners; use fewer",
 		            RPCRDMA_LISTENERS);
 
-	/* A listening device joins the control thread's descriptors and timers. */
+	/*
+	 * Stop the control thread for a moment, since the device adds descriptors and timers to it.
+	 */
 	const bool threaded = control_of(engine)->thread_started;
 
 	control_join(engine);
@@ -207,32 +214,32 @@ int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_op
 	               : status;
 }
 
-static void take_caller(struct thread_msg *msg, struct reactor *here)
+static void accept_on_worker(struct thread_msg *msg, struct reactor *here)
 {
-	struct caller *caller = CONTAINER_OF(msg, struct caller, msg);
-	const struct rpcrdma_device *device = caller->device;
+	struct handoff *handoff = CONTAINER_OF(msg, struct handoff, msg);
+	const struct rpcrdma_device *device = handoff->device;
 
-	conn_accept_peer(worker_of(here), device->pollers[here->index].cq, caller->request,
-	                 &device->opts);
+	rpcrdma_accept(worker_of(here), device->pollers[here->index].cq, handoff->request,
+	               &device->opts);
 	worker_of(here)->engine->cross_thread_work--;
-	free(caller);
+	free(handoff);
 }
 
-/* Requests come to worker 0. */
-static void take_request(struct weft_worker *worker, struct poller *poller,
-                         struct qp_request *request)
+/* Drivers deliver connect requests to worker 0, which passes them to the workers in turn. */
+static void hand_off_request(struct weft_worker *worker, struct poller *poller,
+                             struct qp_request *request)
 {
 	struct rpcrdma_device *device = CONTAINER_OF(poller, struct rpcrdma_device, pollers);
-	struct caller *caller = malloc(sizeof(*caller));
+	struct handoff *handoff = malloc(sizeof(*handoff));
 
-	if (!caller) {
-		conn_reject_peer(worker, poller->cq, request);
+	if (!handoff) {
+		rpcrdma_reject(worker, poller->cq, request);
 		return;
 	}
-	*caller = (struct caller){.device = device, .request = request};
+	*handoff = (struct handoff){.device = device, .request = request};
 	worker->engine->cross_thread_work++;
 	reactor_send(&worker->reactor, device->next_worker++ % worker->engine->worker_count,
-	             &caller->msg, take_caller);
+	             &handoff->msg, accept_on_worker);
 }
 
 static void handle_events(struct weft_worker *worker, struct poller *poller,
@@ -240,16 +247,19 @@ static void handle_events(struct weft_worker *worker, struct poller *poller,
 {
 	for (const struct qp_event *event = events; event < events + count; event++)
 		if (event->type == QP_REQUEST)
-			take_request(worker, poller, event->context);
+			hand_off_request(worker, poller, event->context);
 		else
-			conn_handle(event->owner, event);
+			rpcrdma_handle_event(event->owner, event);
 }
 
-/* ---- Dialling ---- */
+/* ---- Connecting ---- */
 
-/* A device that does not listen leaves the control thread alone until it dials. */
-static int open_dialler(struct weft_worker *worker, enum net_type type,
-                        struct rpcrdma_device **device, struct weft_error *error)
+/*
+ * This is safe while the control thread runs, since opening a device that does not listen does not
+ * touch that thread's state.
+ */
+static int open_client_device(struct weft_worker *worker, enum net_type type,
+                              struct rpcrdma_device **device, struct weft_error *error)
 {
 	struct weft_process self = initiator_random_id(worker->engine);
 	struct qp_device_config config;
@@ -264,6 +274,8 @@ static int open_dialler(struct weft_worker *worker, enum net_type type,
 int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_rpcrdma_opts *given,
                          struct weft_rpcrdma_conn **conn, struct weft_error *error)
 {
+	struct rpcrdma_worker *state;
+	struct rpcrdma_device **device;
 	struct weft_rpcrdma_opts opts;
 	int status = read_opts(given, &opts, error);
 
@@ -271,19 +283,17 @@ int weft_rpcrdma_connect(struct weft_worker *worker, const struct weft_rpcrdma_o
 		return status;
 	if (worker->shutting_down)
 		return FAIL(error, -ESHUTDOWN,
-		            "the engine is being destroyed; dial from a new one");
-	if (!rpcrdma_attach(worker))
+		            "the engine is being destroyed; connect from a new one");
+	state = rpcrdma_attach(worker);
+	if (!state)
 		return FAIL(error, -ENOMEM, "out of memory; free some");
-
-	struct rpcrdma_device **device =
-		&rpcrdma_of(worker)->diallers[nid_type(opts.nid) == NET_SHM];
-
-	status = *device ? 0 : open_dialler(worker, nid_type(opts.nid), device, error);
+	device = &state->client_devices[nid_type(opts.nid) == NET_SHM];
+	status = *device ? 0 : open_client_device(worker, nid_type(opts.nid), device, error);
 	if (status)
 		return status;
 	*conn = rpcrdma_conn_new(worker, (*device)->pollers[0].cq, &opts, true);
 	if (!*conn)
 		return FAIL(error, -ENOMEM, "out of memory; lower the credits");
-	conn_dial_peer(*conn);
+	rpcrdma_connect(*conn);
 	return 0;
 }

@@ -1,7 +1,10 @@
-/* A call's chunks: choosing them, exposing them, and reading what the reply says of them. */
+/*
+ * The chunks of an outgoing call: choosing them, exposing their memory, checking the lengths that
+ * the reply returns, and invalidating their keys.
+ */
 #include "engine/rpcrdma/call.h"
 
-static uint8_t add_offers(struct call *call, struct span span)
+static uint8_t add_offers(struct rdma_call *call, struct span span)
 {
 	const uint8_t before = call->layout.count;
 
@@ -15,7 +18,7 @@ static uint8_t add_offers(struct call *call, struct span span)
 	return (uint8_t)(call->layout.count - before);
 }
 
-static void add_chunk(const struct call *call, struct rdma_header *header, struct chunk *chunk,
+static void add_chunk(const struct rdma_call *call, struct rdma_header *header, struct chunk *chunk,
                       uint32_t position, uint32_t count)
 {
 	header_open_chunk(header, chunk, position);
@@ -30,15 +33,15 @@ static void add_chunk(const struct call *call, struct rdma_header *header, struc
 	}
 }
 
-static void make_header(const struct call *call, struct rdma_header *header)
+static void make_header(const struct rdma_call *call, struct rdma_header *header)
 {
 	const struct layout *layout = &call->layout;
 
 	header_start(header, call->outcome.xid, call->conn->requester.calls.capacity);
-	header->type = layout->whole ? RDMA_NOMSG : RDMA_MSG;
+	header->type = layout->is_long ? RDMA_NOMSG : RDMA_MSG;
 	if (layout->reads)
 		add_chunk(call, header, &header->reads[header->read_count++],
-		          layout->whole ? 0 : call->argument.offset, layout->reads);
+		          layout->is_long ? 0 : call->argument.offset, layout->reads);
 	if (layout->results)
 		add_chunk(call, header, &header->writes[header->write_count++], 0, layout->results);
 	header->has_reply = header->segment_count < layout->count;
@@ -47,42 +50,46 @@ static void make_header(const struct call *call, struct rdma_header *header)
 		          (uint32_t)layout->count - header->segment_count);
 }
 
-static uint32_t inline_length(const struct call *call)
+static uint32_t inline_length(const struct rdma_call *call)
 {
-	if (call->layout.whole)
+	if (call->layout.is_long)
 		return 0;
 	return call->message.length - (call->layout.reads ? xdr_padded(call->argument.length) : 0);
 }
 
-/* With @p pulled as its read chunk. Returns whether the rest fits in a SEND. */
-static bool lay_out(struct call *call, struct span pulled, bool whole)
+/*
+ * Lay out the call with @p read_chunk as its read chunk. Returns whether the rest fits in a SEND.
+ */
+static bool try_layout(struct rdma_call *call, struct span read_chunk, bool is_long)
 {
 	const struct weft_rpcrdma_conn *conn = call->conn;
 	/* An inline reply's header echoes the write chunk. */
 	const uint32_t echo_bytes = HEADER_PLAIN_BYTES + (call->result.length ? 6 * XDR_UNIT : 0);
 	struct rdma_header header;
 
-	call->layout = (struct layout){.made = true, .whole = whole};
-	call->layout.reads = add_offers(call, pulled);
+	call->layout = (struct layout){.made = true, .is_long = is_long};
+	call->layout.reads = add_offers(call, read_chunk);
 	call->layout.results = add_offers(call, call->result);
-	if (conn->dialled && call->reply.length > conn->terms.receive_bytes - echo_bytes)
+	if (conn->is_client && call->reply.length > conn->terms.receive_bytes - echo_bytes)
 		add_offers(call, call->reply);
 	make_header(call, &header);
 	return header_bytes(&header) + inline_length(call) <= conn->terms.send_bytes;
 }
 
-static void choose_layout(struct call *call)
+static void choose_layout(struct rdma_call *call)
 {
 	const struct weft_rpcrdma_item argument = call->argument;
 
-	if (!lay_out(call, span_of(NULL, 0), false) &&
-	    !lay_out(call, span_slice(call->message, argument.offset, argument.length), false))
-		lay_out(call, call->message, true);
+	if (!try_layout(call, span_of(NULL, 0), false) &&
+	    !try_layout(call, span_slice(call->message, argument.offset, argument.length), false))
+		try_layout(call, call->message, true);
 }
 
 /* ---- Exposing ---- */
 
-/* A peer on shared memory reads only regions that it has mapped, and says nothing when it has. */
+/*
+ * A peer on shared memory can read only shared regions, so copy any other memory to a pool buffer.
+ */
 static int make_readable(struct offer *offer)
 {
 	struct weft_worker *worker = offer->call->conn->worker;
@@ -114,7 +121,7 @@ static int open_offer(struct offer *offer, enum key_access access)
 	return 0;
 }
 
-static int open_offers(struct call *call)
+static int open_offers(struct rdma_call *call)
 {
 	bool pending = false;
 
@@ -132,7 +139,7 @@ static int open_offers(struct call *call)
 	return pending ? -EAGAIN : 0;
 }
 
-int call_send(struct call *call)
+int call_send(struct rdma_call *call)
 {
 	struct weft_rpcrdma_conn *conn = call->conn;
 	struct rdma_header header;
@@ -151,7 +158,7 @@ int call_send(struct call *call)
 	const struct span head = span_slice(call->message, 0, before);
 	const struct span tail = span_slice(call->message, call->message.length - (length - before),
 	                                    length - before);
-	uint8_t *body = conn_reserve(conn, &header, header_length, length);
+	uint8_t *body = rpcrdma_reserve(conn, &header, header_length, length);
 
 	if (!body)
 		return -EAGAIN;
@@ -163,9 +170,12 @@ int call_send(struct call *call)
 
 /* ---- The reply ---- */
 
-/* Segments fill in order, so that their bytes are one run. */
-static bool echoes(const struct rdma_header *header, const struct chunk *chunk,
-                   const struct offer *offers, uint32_t count)
+/*
+ * Whether a chunk in a reply matches the offers: no segment is longer than offered, and they are
+ * filled in order, so that the data has no gaps.
+ */
+static bool is_valid_echo(const struct rdma_header *header, const struct chunk *chunk,
+                          const struct offer *offers, uint32_t count)
 {
 	bool ended = false;
 
@@ -181,6 +191,7 @@ static bool echoes(const struct rdma_header *header, const struct chunk *chunk,
 	return true;
 }
 
+/* Have a driver that uses bounce buffers copy a chunk's data out. Returns the chunk's length. */
 static uint32_t collect(const struct rdma_header *header, const struct chunk *chunk,
                         const struct offer *offers)
 {
@@ -194,7 +205,7 @@ static uint32_t collect(const struct rdma_header *header, const struct chunk *ch
 	return chunk->length;
 }
 
-const char *call_take_chunks(struct call *call, const struct rdma_header *header)
+const char *call_take_chunks(struct rdma_call *call, const struct rdma_header *header)
 {
 	static const struct chunk absent;
 	const struct layout *layout = &call->layout;
@@ -204,17 +215,18 @@ const char *call_take_chunks(struct call *call, const struct rdma_header *header
 	const struct chunk *reply = header->has_reply ? &header->reply : &absent;
 
 	if (header->read_count || header->write_count > layout->results ||
-	    !echoes(header, result, results, layout->results) ||
-	    !echoes(header, reply, replies, (uint32_t)(call->offers + layout->count - replies)))
+	    !is_valid_echo(header, result, results, layout->results) ||
+	    !is_valid_echo(header, reply, replies,
+	                   (uint32_t)(call->offers + layout->count - replies)))
 		return "a reply has chunks that its call did not offer";
 	if ((header->type == RDMA_NOMSG) != (reply->length > 0))
-		return "a reply is both inline and in its chunk, or in neither";
+		return "a reply is both inline and in the reply chunk, or in neither";
 	call->outcome.result_length = collect(header, result, results);
 	call->outcome.reply_length = collect(header, reply, replies);
 	return NULL;
 }
 
-bool call_withdraw(struct call *call)
+bool call_revoke_offers(struct rdma_call *call)
 {
 	const struct weft_rpcrdma_conn *conn = call->conn;
 	bool closed = true;
@@ -226,14 +238,14 @@ bool call_withdraw(struct call *call)
 				conn->driver->data.revoke(conn->qp, offer->window, offer);
 
 			offer->state = status == QP_PENDING ? OFFER_PENDING : OFFER_CLOSED;
-			call->spoiled |= status < 0;
+			call->write_aborted |= status < 0;
 		}
 		closed &= offer->state == OFFER_CLOSED;
 	}
 	return closed;
 }
 
-void call_forget_offers(struct call *call)
+void call_free_offers(struct rdma_call *call)
 {
 	for (uint32_t i = 0; i < call->layout.count; i++)
 		if (call->offers[i].copy)

@@ -1,26 +1,33 @@
-/* Telling calls from replies, which share a connection but not their XIDs or their credits. */
+/*
+ * Dispatch of received messages. Calls and replies of both directions share a connection, and each
+ * direction has its own XIDs and credits.
+ */
 #include "engine/rpcrdma/call.h"
 #include "engine/rpcrdma/request.h"
 
-/* No reply has a read chunk, and none in the backchannel has any. */
-static bool is_backward(const struct weft_rpcrdma_conn *conn, const struct rdma_header *header,
-                        const struct span *body)
+/*
+ * Whether a message belongs to the backchannel. Where the body cannot tell, the chunks do: a reply
+ * never has a read chunk, and a backchannel reply has no chunks at all.
+ */
+static bool is_backchannel(const struct weft_rpcrdma_conn *conn, const struct rdma_header *header,
+                           const struct span *body)
 {
 	uint32_t xid;
 
 	if (header->type == RDMA_ERROR)
-		return !conn->dialled;
+		return !conn->is_client;
 	if (header->type == RDMA_NOMSG)
-		return conn->dialled && header->read_count;
-	if (conn->dialled)
+		return conn->is_client && header->read_count;
+	if (conn->is_client)
 		return rpc_read_start(body, RPC_CALL, &xid);
 	return !header_has_chunks(header) && rpc_read_start(body, RPC_REPLY, &xid);
 }
 
 static COLD void take_malformed(struct weft_rpcrdma_conn *conn, const struct rdma_header *header)
 {
-	if (conn->dialled)
-		conn_violated(conn, "its RPC-over-RDMA header is malformed, or of another version");
+	if (conn->is_client)
+		rpcrdma_protocol_error(conn,
+		                       "a transport header is malformed, or is not version 1");
 	else if (header->version == RPCRDMA_VERSION &&
 	         (header->type == RDMA_DONE || header->type == RDMA_ERROR))
 		conn->worker->stats.dropped++;
@@ -28,17 +35,17 @@ static COLD void take_malformed(struct weft_rpcrdma_conn *conn, const struct rdm
 		responder_take_call(conn, header, NULL);
 }
 
-void conn_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32_t length)
+void rpcrdma_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32_t length)
 {
 	struct rdma_header header;
 	uint32_t header_length;
 
-	if (conn_is_closing(conn))
+	if (rpcrdma_is_closing(conn))
 		return;
 	conn->worker->stats.messages_received++;
-	if (length < HEADER_FIXED_BYTES || length > INLINE_MOST_BYTES) {
-		conn_violated(conn,
-		              "a message is too short for a header, or too long to be inline");
+	if (length < HEADER_FIXED_BYTES || length > INLINE_MAX_BYTES) {
+		rpcrdma_protocol_error(
+			conn, "a message is too short for a header, or too long to be inline");
 		return;
 	}
 	header_length = header_decode(message, length, &header);
@@ -50,7 +57,7 @@ void conn_receive(struct weft_rpcrdma_conn *conn, const uint8_t *message, uint32
 	const struct span body =
 		span_of((void *)(uintptr_t)(message + header_length), length - header_length);
 
-	if (conn->dialled == is_backward(conn, &header, &body))
+	if (conn->is_client == is_backchannel(conn, &header, &body))
 		responder_take_call(conn, &header, &body);
 	else
 		requester_take_reply(conn, &header, &body);

@@ -1,12 +1,13 @@
-/* A reply: its results go to their write chunks, and the rest inline or to the reply chunk. */
-
+/*
+ * Replies to incoming calls. Results are written to their write chunks, and the rest of the message
+ * goes inline or to the reply chunk.
+ */
 #include "engine/abi/sized.h"
-#include "engine/rpcrdma/message.h"
 #include "engine/rpcrdma/request.h"
 
-static void deliver(struct thread_msg *msg, struct reactor *here)
+static void run_callback(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(msg, struct request, msg);
+	struct rdma_request *request = CONTAINER_OF(msg, struct rdma_request, msg);
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 	weft_rpcrdma_sent_fn *const done = request->done;
 	void *const arg = request->arg;
@@ -14,37 +15,37 @@ static void deliver(struct thread_msg *msg, struct reactor *here)
 
 	(void)here;
 	request_free(request);
-	conn_pump(conn);
-	conn_count_callback(conn);
+	rpcrdma_progress(conn);
+	rpcrdma_count_callback(conn);
 	done(status, arg);
 }
 
-void reply_finish(struct request *request)
+void reply_finish(struct rdma_request *request)
 {
 	if (request->done)
-		reactor_defer(&request->public.conn->worker->reactor, &request->msg, deliver);
+		reactor_defer(&request->public.conn->worker->reactor, &request->msg, run_callback);
 	else
 		request_free(request);
 }
 
 /* ---- Sending ---- */
 
-static bool send_reply(struct request *request)
+static bool send_reply(struct rdma_request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
-	const struct move *end = request->moves + request->move_count;
+	const struct transfer *end = request->transfers + request->transfer_count;
 	const uint32_t header_length = header_bytes(&request->header);
 	uint32_t length = 0;
 	uint8_t *body;
 
-	for (const struct move *move = request->moves; move < end; move++)
-		length += move->local.length;
-	body = conn_reserve(conn, &request->header, header_length, length);
+	for (const struct transfer *transfer = request->transfers; transfer < end; transfer++)
+		length += transfer->local.length;
+	body = rpcrdma_reserve(conn, &request->header, header_length, length);
 	if (!body)
 		return false;
-	for (const struct move *move = request->moves; move < end; move++)
-		if (!move->chunk)
-			span_read(body + move->at, &move->local);
+	for (const struct transfer *transfer = request->transfers; transfer < end; transfer++)
+		if (!transfer->chunk)
+			span_read(body + transfer->at, &transfer->local);
 	if (request->invalidates)
 		conn->driver->data.commit_revoking(conn->qp, header_length + length,
 		                                   request->invalidated);
@@ -53,41 +54,42 @@ static bool send_reply(struct request *request)
 	return true;
 }
 
-void replies_pump(struct weft_rpcrdma_conn *conn)
+void replies_progress(struct weft_rpcrdma_conn *conn)
 {
 	struct responder *responder = &conn->responder;
 
 	while (!list_empty(&responder->replying) && conn->state == CONN_OPEN &&
 	       responder->finishing < responder->credits) {
-		struct request *request = LIST_FIRST_OF(&responder->replying, struct request, link);
+		struct rdma_request *request =
+			LIST_FIRST_OF(&responder->replying, struct rdma_request, link);
 
-		if (!request_post_moves(request) || !send_reply(request))
+		if (!request_post_transfers(request) || !send_reply(request))
 			return;
 		list_remove(&request->link);
 		request->sent = true;
 		responder->unanswered--;
 		responder->finishing++;
 		conn->silent_ticks = 0;
-		if (!request->transfers)
+		if (!request->rdma_pending)
 			reply_finish(request);
 	}
 }
 
 /* ---- Planning ---- */
 
-static void start_answer(struct request *request)
+static void start_answer(struct rdma_request *request)
 {
 	struct rdma_header *header = &request->header;
 
 	request_release(request);
 	request->answered = true;
-	request->move_count = request->moves_posted = 0;
+	request->transfer_count = request->transfers_posted = 0;
 	header->credits =
 		MIN_OF(MAX_OF(header->credits, 1U), request->public.conn->responder.credits);
 	header->read_count = 0;
 }
 
-static void queue_answer(struct request *request)
+static void queue_answer(struct rdma_request *request)
 {
 	if (request_is_live(request))
 		list_append(&request->public.conn->responder.replying, &request->link);
@@ -95,7 +97,7 @@ static void queue_answer(struct request *request)
 		reply_finish(request);
 }
 
-void reply_with_error(struct request *request, enum rdma_error error)
+void reply_with_error(struct rdma_request *request, enum rdma_error error)
 {
 	start_answer(request);
 	request->header.type = RDMA_ERROR;
@@ -104,8 +106,9 @@ void reply_with_error(struct request *request, enum rdma_error error)
 	queue_answer(request);
 }
 
-/* Leave in each segment the number of bytes that it gets. False if they do not all fit. */
-static bool fill(struct rdma_header *header, const struct chunk *chunk, uint32_t length)
+/* Spread @p length bytes over a chunk's segments in order. Returns false if they do not fit. */
+static bool set_segment_lengths(struct rdma_header *header, const struct chunk *chunk,
+                                uint32_t length)
 {
 	for (uint32_t i = 0; i < chunk->count; i++) {
 		struct segment *segment = &header->segments[chunk->first + i];
@@ -116,50 +119,54 @@ static bool fill(struct rdma_header *header, const struct chunk *chunk, uint32_t
 	return length == 0;
 }
 
-/* Returns whether the peer offered enough room. */
-static bool plan(struct request *request, const struct span *message,
-                 const struct weft_rpcrdma_item *results)
+/*
+ * Split the reply into transfers, and set its header. Returns false if the peer's chunks are too
+ * small. Transfers at even indices are the parts of the message around the results.
+ */
+static bool plan_transfers(struct rdma_request *request, const struct span *message,
+                           const struct weft_rpcrdma_item *results)
 {
 	struct rdma_header *header = &request->header;
-	uint32_t from = 0; /* in the message */
-	uint32_t rest = 0; /* the length of what is no result */
+	uint32_t from = 0; /* the offset in the message after the last result */
+	uint32_t rest = 0; /* the length of the message without its results */
 	bool fits = true;
 
 	for (uint32_t i = 0; i < header->write_count; i++) {
 		const struct weft_rpcrdma_item result = results[i];
 
-		/* A chunk with no segment asks for its result inline. */
+		/* A write chunk with no segments asks for its result to be sent inline. */
 		if (!header->writes[i].count)
 			continue;
-		fits &= fill(header, &header->writes[i], result.length);
+		fits &= set_segment_lengths(header, &header->writes[i], result.length);
 		if (!result.length)
 			continue;
-		request->moves[request->move_count++] =
-			(struct move){span_slice(*message, from, result.offset - from), NULL, rest};
-		request->moves[request->move_count++] = (struct move){
+		request->transfers[request->transfer_count++] = (struct transfer){
+			span_slice(*message, from, result.offset - from), NULL, rest};
+		request->transfers[request->transfer_count++] = (struct transfer){
 			span_slice(*message, result.offset, result.length), &header->writes[i], 0};
 		rest += result.offset - from;
 		from = result.offset + xdr_padded(result.length);
 	}
-	request->moves[request->move_count++] =
-		(struct move){span_slice(*message, from, message->length - from), NULL, rest};
+	request->transfers[request->transfer_count++] =
+		(struct transfer){span_slice(*message, from, message->length - from), NULL, rest};
 	rest += message->length - from;
 
 	const uint32_t room = request->public.conn->terms.send_bytes;
 	const bool is_short = header_bytes(header) + rest <= room;
 
 	header->type = is_short ? RDMA_MSG : RDMA_NOMSG;
-	for (uint32_t i = 0; i < request->move_count && !is_short; i += 2)
-		request->moves[i].chunk = &header->reply;
+	for (uint32_t i = 0; i < request->transfer_count && !is_short; i += 2)
+		request->transfers[i].chunk = &header->reply;
 	return fits && header_bytes(header) <= room &&
-	       (header->has_reply ? fill(header, &header->reply, is_short ? 0 : rest) : is_short);
+	       (header->has_reply ? set_segment_lengths(header, &header->reply, is_short ? 0 : rest)
+	                          : is_short);
 }
 
-/* One for each write chunk. */
+/* Check and copy the application's result items, at most one for each write chunk. */
 static int read_results(const struct weft_rpcrdma_reply *reply, uint32_t chunks, uint32_t length,
                         struct weft_rpcrdma_item *results)
 {
-	uint32_t end = RPC_LEAST_BYTES;
+	uint32_t end = RPC_MIN_BYTES;
 
 	if (reply->result_count && !reply->results)
 		return -EINVAL;
@@ -179,7 +186,7 @@ int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_r
 {
 	struct weft_rpcrdma_item results[WEFT_RPCRDMA_MAX_CHUNKS] = {0};
 	struct weft_rpcrdma_conn *conn = public->conn;
-	struct request *request = request_of(public);
+	struct rdma_request *request = request_of(public);
 	struct weft_rpcrdma_reply reply;
 	struct span message;
 	uint32_t xid;
@@ -199,13 +206,13 @@ int weft_rpcrdma_answer(struct weft_rpcrdma_request *public, const struct weft_r
 	request->done = reply.done;
 	request->arg = reply.arg;
 	start_answer(request);
-	if (plan(request, &message, results)) {
+	if (plan_transfers(request, &message, results)) {
 		queue_answer(request);
 	} else {
 		request->status = -EMSGSIZE;
 		reply_with_error(request, ERR_CHUNK);
 	}
-	conn_pump(conn);
+	rpcrdma_progress(conn);
 	return 0;
 }
 
@@ -214,5 +221,5 @@ void weft_rpcrdma_refuse(struct weft_rpcrdma_request *request)
 	struct weft_rpcrdma_conn *conn = request->conn;
 
 	reply_with_error(request_of(request), ERR_CHUNK);
-	conn_pump(conn);
+	rpcrdma_progress(conn);
 }

@@ -1,4 +1,7 @@
-/* A peer's call: checked, fetched and put together, and handed to the host. */
+/*
+ * An incoming call: its header is checked, its read chunks are fetched, and the reassembled message
+ * is passed to the application.
+ */
 #include "engine/rpcrdma/request.h"
 
 int responder_init(struct responder *responder, uint32_t credits)
@@ -8,10 +11,10 @@ int responder_init(struct responder *responder, uint32_t credits)
 	list_init(&responder->replying);
 	responder->credits = credits;
 	return slab_init(&responder->requests, 2 * credits,
-	                 ROUND_UP(sizeof(struct request), CACHE_LINE));
+	                 ROUND_UP(sizeof(struct rdma_request), CACHE_LINE));
 }
 
-void request_release(struct request *request)
+void request_release(struct rdma_request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 
@@ -24,7 +27,7 @@ void request_release(struct request *request)
 	request->public.iov_count = 0;
 }
 
-void request_free(struct request *request)
+void request_free(struct rdma_request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 
@@ -36,13 +39,13 @@ void request_free(struct request *request)
 	else if (request_is_live(request))
 		conn->responder.unanswered--;
 	slab_give(&conn->responder.requests, request);
-	conn_retire(conn);
+	rpcrdma_free_if_done(conn);
 }
 
 void weft_rpcrdma_release(struct weft_rpcrdma_request *request)
 {
 	request_release(request_of(request));
-	conn_pump(request->conn);
+	rpcrdma_progress(request->conn);
 }
 
 void weft_rpcrdma_drop(struct weft_rpcrdma_request *request)
@@ -50,22 +53,22 @@ void weft_rpcrdma_drop(struct weft_rpcrdma_request *request)
 	struct weft_rpcrdma_conn *conn = request->conn;
 
 	request_free(request_of(request));
-	conn_pump(conn);
+	rpcrdma_progress(conn);
 }
 
-/* ---- Putting it together ---- */
+/* ---- Reassembly ---- */
 
 static const struct chunk *base_chunk(const struct rdma_header *header)
 {
 	return header->read_count && header->reads[0].position == 0 ? header->reads : NULL;
 }
 
-/* The length of the rebuilt call, or zero if its chunks have no place in it. */
-static uint32_t measure(const struct rdma_header *header, uint32_t base_length)
+/* The length of the reassembled call, or zero if a chunk's position or a length is invalid. */
+static uint32_t call_length(const struct rdma_header *header, uint32_t base_length)
 {
 	const struct chunk *chunk = header->reads + (base_chunk(header) != NULL);
 	uint32_t length = base_length;
-	uint32_t end = RPC_LEAST_BYTES;
+	uint32_t end = RPC_MIN_BYTES;
 
 	if (length < end || length % XDR_UNIT || length > WEFT_RPCRDMA_MAX_MESSAGE)
 		return 0;
@@ -79,7 +82,7 @@ static uint32_t measure(const struct rdma_header *header, uint32_t base_length)
 	return length <= WEFT_RPCRDMA_MAX_MESSAGE ? length : 0;
 }
 
-static void append(struct request *request, struct span span)
+static void append(struct rdma_request *request, struct span span)
 {
 	while (span.length) {
 		const uint32_t length = span_first(&span);
@@ -89,8 +92,11 @@ static void append(struct request *request, struct span span)
 	}
 }
 
-/* The buffers are in the order of the chunks, so the base's come first. */
-static void assemble(struct request *request)
+/*
+ * Build the iovec of the reassembled call, and the list of READs that fill it. The buffers are in
+ * chunk order, so those of the base come first.
+ */
+static void assemble(struct rdma_request *request)
 {
 	const struct rdma_header *header = &request->header;
 	const struct chunk *chunk = header->reads;
@@ -101,7 +107,7 @@ static void assemble(struct request *request)
 	if (base_chunk(header)) {
 		base = span_of_iov(buffer, request->base_length);
 		buffer += span_contiguous(&base) ? 1 : BASE_BUFFERS;
-		request->moves[request->move_count++] = (struct move){base, chunk++, 0};
+		request->transfers[request->transfer_count++] = (struct transfer){base, chunk++, 0};
 	}
 	for (; chunk < header->reads + header->read_count; chunk++) {
 		const uint32_t padded = xdr_padded(chunk->length);
@@ -112,30 +118,36 @@ static void assemble(struct request *request)
 		span_advance(&base, chunk->position - position);
 		append(request, span_of(buffer->iov_base, padded));
 		memset((uint8_t *)buffer->iov_base + chunk->length, 0, padded - chunk->length);
-		request->moves[request->move_count++] =
-			(struct move){span_of(buffer->iov_base, chunk->length), chunk, 0};
+		request->transfers[request->transfer_count++] =
+			(struct transfer){span_of(buffer->iov_base, chunk->length), chunk, 0};
 		position = chunk->position + padded;
 		buffer++;
 	}
 	append(request, base);
 }
 
-/* Of a request that was given no buffer for @p length. */
-static COLD int give_buffers_back(struct request *request, uint32_t length)
+/*
+ * Release the request's buffers after one of @p length bytes could not be allocated. Returns
+ * -EAGAIN, or -ENOBUFS if the pool can never supply enough of that size.
+ */
+static COLD int on_alloc_failure(struct rdma_request *request, uint32_t length)
 {
 	struct weft_worker *worker = request->public.conn->worker;
-	uint32_t alike = 1;
+	uint32_t same_size = 1;
 
 	for (uint32_t i = 0; i < request->buffer_count; i++)
-		alike += pool_buffer_bytes((uint32_t)request->buffers[i].iov_len) ==
-		         pool_buffer_bytes(length);
+		same_size += pool_buffer_bytes((uint32_t)request->buffers[i].iov_len) ==
+		             pool_buffer_bytes(length);
 	request_release(request);
 	worker->stats.buffer_stalls++;
-	return pool_may_ever_give(&worker->buffers, alike, length) ? -EAGAIN : -ENOBUFS;
+	return pool_may_ever_give(&worker->buffers, same_size, length) ? -EAGAIN : -ENOBUFS;
 }
 
-/* All of them or none: two requests that each had half would wait for each other. */
-static int take_buffers(struct request *request)
+/*
+ * Allocate buffers for all read chunks or for none, since two requests with half each would
+ * deadlock.
+ */
+static int take_buffers(struct rdma_request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 	const struct rdma_header *header = &request->header;
@@ -148,7 +160,7 @@ static int take_buffers(struct request *request)
 
 			buffer->iov_len = MIN_OF(left, WEFT_MAX_MESSAGE);
 			if (pool_alloc(&conn->worker->buffers, buffer->iov_len, &buffer->iov_base))
-				return give_buffers_back(request, (uint32_t)buffer->iov_len);
+				return on_alloc_failure(request, (uint32_t)buffer->iov_len);
 			request->buffer_count++;
 			conn->responder.buffer_bytes +=
 				pool_buffer_bytes((uint32_t)buffer->iov_len);
@@ -158,11 +170,11 @@ static int take_buffers(struct request *request)
 	return 0;
 }
 
-/* ---- Handing it over ---- */
+/* ---- Delivery to the application ---- */
 
 static void deliver(struct thread_msg *msg, struct reactor *here)
 {
-	struct request *request = CONTAINER_OF(msg, struct request, msg);
+	struct rdma_request *request = CONTAINER_OF(msg, struct rdma_request, msg);
 	const struct weft_rpcrdma_conn *conn = request->public.conn;
 
 	(void)here;
@@ -170,21 +182,21 @@ static void deliver(struct thread_msg *msg, struct reactor *here)
 		request_free(request);
 		return;
 	}
-	conn_count_callback(conn);
+	rpcrdma_count_callback(conn);
 	conn->opts.on_request(&request->public, conn->opts.arg);
 }
 
-static void refuse(struct request *request, enum rdma_error error, const char *what)
+static void refuse(struct rdma_request *request, enum rdma_error error, const char *reason)
 {
 	struct weft_worker *worker = request->public.conn->worker;
 
 	worker->stats.protocol_errors++;
 	REACTOR_LOG(&worker->reactor, WEFT_LOG_WARNING, "refused an RPC from %s: %s",
-	            NID_TEXT(request->public.conn->opts.nid), what);
+	            NID_TEXT(request->public.conn->opts.nid), reason);
 	reply_with_error(request, error);
 }
 
-static void hand_over(struct request *request)
+static void queue_delivery(struct rdma_request *request)
 {
 	const struct span call = span_of_iov(request->iov, request->public.length);
 	uint32_t xid;
@@ -192,22 +204,23 @@ static void hand_over(struct request *request)
 	if (rpc_read_start(&call, RPC_CALL, &xid) && xid == request->public.xid)
 		reactor_defer(&request->public.conn->worker->reactor, &request->msg, deliver);
 	else
-		refuse(request, ERR_CHUNK, "it is not the call that its header names");
+		refuse(request, ERR_CHUNK,
+		       "its XID or direction does not match its transport header");
 }
 
-/* ---- Moving ---- */
+/* ---- RDMA READs and WRITEs ---- */
 
-static struct qp_progress post(struct request *request, const struct move *move)
+static struct qp_progress post_rdma(struct rdma_request *request, const struct transfer *transfer)
 {
 	const struct weft_rpcrdma_conn *conn = request->public.conn;
-	const struct segment *segment = &request->header.segments[move->chunk->first];
-	uint32_t at = move->at;
+	const struct segment *segment = &request->header.segments[transfer->chunk->first];
+	uint32_t at = transfer->at;
 
 	while (at >= segment->length)
 		at -= segment++->length;
 
-	const struct span local =
-		span_slice(move->local, 0, MIN_OF(move->local.length, segment->length - at));
+	const struct span local = span_slice(transfer->local, 0,
+	                                     MIN_OF(transfer->local.length, segment->length - at));
 	struct qp_window remote = {.key = segment->handle, .addr = segment->offset};
 
 	if (conn->driver->caps.wide_keys) {
@@ -219,60 +232,64 @@ static struct qp_progress post(struct request *request, const struct move *move)
 	                         : conn->driver->data.read(conn->qp, &local, remote, request);
 }
 
-bool request_post_moves(struct request *request)
+bool request_post_transfers(struct rdma_request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;
 
-	for (; request->moves_posted < request->move_count; request->moves_posted++) {
-		struct move *move = &request->moves[request->moves_posted];
+	for (; request->transfers_posted < request->transfer_count; request->transfers_posted++) {
+		struct transfer *transfer = &request->transfers[request->transfers_posted];
 
-		while (move->chunk && move->local.length) {
-			const struct qp_progress progress = post(request, move);
+		while (transfer->chunk && transfer->local.length) {
+			const struct qp_progress progress = post_rdma(request, transfer);
 
 			if (progress.bytes == -ECANCELED)
-				conn_break(conn, -ECONNRESET);
+				rpcrdma_disconnect(conn, -ECONNRESET);
 			else if (progress.bytes < 0)
-				conn_violated(conn, "it offered a chunk that cannot be used");
+				rpcrdma_protocol_error(
+					conn,
+					"the peer offered a chunk with an invalid key or range");
 			if (progress.bytes <= 0)
 				return false;
-			span_advance(&move->local, (uint32_t)progress.bytes);
-			move->at += (uint32_t)progress.bytes;
-			request->transfers += progress.pending;
-			conn->responder.transfers += progress.pending;
+			span_advance(&transfer->local, (uint32_t)progress.bytes);
+			transfer->at += (uint32_t)progress.bytes;
+			request->rdma_pending += progress.pending;
+			conn->responder.rdma_pending += progress.pending;
 			conn->silent_ticks = 0;
 		}
 	}
 	return true;
 }
 
-static void settle(struct request *request)
+/* Once a request has no RDMA left to post or to complete, take it to its next stage. */
+static void advance_if_idle(struct rdma_request *request)
 {
-	if (request->transfers || list_linked(&request->link))
+	if (request->rdma_pending || list_linked(&request->link))
 		return;
 	if (request->answered)
 		reply_finish(request);
 	else if (request_is_live(request))
-		hand_over(request);
+		queue_delivery(request);
 	else
 		request_free(request);
 }
 
-void responder_take_moved(const struct qp_event *event)
+void responder_take_completion(const struct qp_event *event)
 {
-	struct request *request = event->context;
+	struct rdma_request *request = event->context;
 
-	request->transfers--;
-	request->public.conn->responder.transfers--;
+	request->rdma_pending--;
+	request->public.conn->responder.rdma_pending--;
 	if (event->status) {
 		request->status = -ECONNRESET;
-		conn_break(request->public.conn, -ECONNRESET);
+		rpcrdma_disconnect(request->public.conn, -ECONNRESET);
 	}
-	settle(request);
+	advance_if_idle(request);
 }
 
 static bool start_pulling(struct responder *responder)
 {
-	struct request *request = LIST_FIRST_OF(&responder->arrived, struct request, link);
+	struct rdma_request *request =
+		LIST_FIRST_OF(&responder->arrived, struct rdma_request, link);
 	const int status = request->header.read_count ? take_buffers(request) : 0;
 
 	if (status == -EAGAIN)
@@ -288,24 +305,25 @@ static bool start_pulling(struct responder *responder)
 	return true;
 }
 
-void responder_pump(struct weft_rpcrdma_conn *conn)
+void responder_progress(struct weft_rpcrdma_conn *conn)
 {
 	struct responder *responder = &conn->responder;
 
-	/* Replies first: they give memory back. So does a call that is refused once fetched. */
-	replies_pump(conn);
+	/* Post replies first, since they free memory that the waiting requests may need. */
+	replies_progress(conn);
 	while (conn->state == CONN_OPEN) {
 		while (!list_empty(&responder->arrived) && start_pulling(responder))
 			continue;
 		if (list_empty(&responder->pulling))
 			return;
 
-		struct request *request = LIST_FIRST_OF(&responder->pulling, struct request, link);
+		struct rdma_request *request =
+			LIST_FIRST_OF(&responder->pulling, struct rdma_request, link);
 
-		if (!request_post_moves(request))
+		if (!request_post_transfers(request))
 			return;
 		list_remove(&request->link);
-		settle(request);
+		advance_if_idle(request);
 	}
 }
 
@@ -318,31 +336,32 @@ void responder_reset(struct weft_rpcrdma_conn *conn)
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
 		list_for_each (node, lists[i]) {
 			list_remove(node);
-			settle(CONTAINER_OF(node, struct request, link));
+			advance_if_idle(CONTAINER_OF(node, struct rdma_request, link));
 		}
 	}
 	responder->unanswered = 0;
 }
 
-/* ---- Arriving ---- */
+/* ---- Receiving ---- */
 
-static struct request *request_new(struct weft_rpcrdma_conn *conn, const struct rdma_header *header)
+static struct rdma_request *request_new(struct weft_rpcrdma_conn *conn,
+                                        const struct rdma_header *header)
 {
 	struct responder *responder = &conn->responder;
-	struct request *request;
+	struct rdma_request *request;
 
 	if (responder->unanswered == responder->credits) {
-		conn_violated(conn, "it has more calls open than it has credits");
+		rpcrdma_protocol_error(conn, "the peer has more calls open than it has credits");
 		return NULL;
 	}
-	/* The host still holds requests of earlier connections. */
+	/* This fails only if the application still holds requests from earlier queue pairs. */
 	request = slab_take(&responder->requests);
 	if (!request) {
-		conn_break(conn, -ENOBUFS);
+		rpcrdma_disconnect(conn, -ENOBUFS);
 		return NULL;
 	}
 	responder->unanswered++;
-	memset(request, 0, offsetof(struct request, buffers));
+	memset(request, 0, offsetof(struct rdma_request, buffers));
 	request->public = (struct weft_rpcrdma_request){.conn = conn,
 	                                                .iov = request->iov,
 	                                                .xid = header->xid,
@@ -355,8 +374,11 @@ static struct request *request_new(struct weft_rpcrdma_conn *conn, const struct 
 	return request;
 }
 
-/* Linux shares a key among its calls, for padding, but never offers that one alone. */
-static void choose_invalidation(struct request *request)
+/*
+ * Use Send With Invalidate only if all segments have the same key. Linux shares a key for XDR
+ * padding between calls, but that is never a call's only key.
+ */
+static void choose_invalidation(struct rdma_request *request)
 {
 	const struct rdma_header *header = &request->header;
 
@@ -368,16 +390,16 @@ static void choose_invalidation(struct request *request)
 		request->invalidates &= header->segments[i].handle == request->invalidated;
 }
 
-static bool admit(struct request *request, const struct span *body)
+static bool parse_call(struct rdma_request *request, const struct span *body)
 {
 	const struct rdma_header *header = &request->header;
 	const struct chunk *base = base_chunk(header);
 
 	if ((header->type == RDMA_NOMSG) != (base != NULL) || header_sinks_overlap(header) ||
-	    (request->public.conn->dialled && header_has_chunks(header)))
+	    (request->public.conn->is_client && header_has_chunks(header)))
 		return false;
 	request->base_length = base ? base->length : body->length;
-	request->public.length = measure(header, request->base_length);
+	request->public.length = call_length(header, request->base_length);
 	if (!base)
 		span_read(request->bytes, body);
 	choose_invalidation(request);
@@ -387,14 +409,14 @@ static bool admit(struct request *request, const struct span *body)
 void responder_take_call(struct weft_rpcrdma_conn *conn, const struct rdma_header *header,
                          const struct span *body)
 {
-	struct request *request = request_new(conn, header);
+	struct rdma_request *request = request_new(conn, header);
 
 	if (!request)
 		return;
 	if (header->version != RPCRDMA_VERSION) {
-		refuse(request, ERR_VERS, "it is not of RPC-over-RDMA version 1");
-	} else if (!body || !admit(request, body)) {
-		refuse(request, ERR_CHUNK, "its chunk lists are malformed, or past a limit");
+		refuse(request, ERR_VERS, "its RPC-over-RDMA version is not 1");
+	} else if (!body || !parse_call(request, body)) {
+		refuse(request, ERR_CHUNK, "its chunk lists are malformed or exceed a limit");
 	} else if (!conn->opts.on_request) {
 		conn->worker->stats.dropped++;
 		request_free(request);
@@ -402,6 +424,6 @@ void responder_take_call(struct weft_rpcrdma_conn *conn, const struct rdma_heade
 		list_append(&conn->responder.arrived, &request->link);
 	} else {
 		assemble(request);
-		hand_over(request);
+		queue_delivery(request);
 	}
 }

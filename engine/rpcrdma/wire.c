@@ -1,3 +1,4 @@
+/* Encoding and decoding of RPC-over-RDMA's transport header and connection private data. */
 #include "engine/rpcrdma/wire.h"
 
 #include "engine/link/wire/bytes.h"
@@ -49,7 +50,8 @@ static uint8_t *put_segment(uint8_t *to, const struct segment *segment)
 	return put_word(put_word(to, (uint32_t)(segment->offset >> 32)), (uint32_t)segment->offset);
 }
 
-static uint8_t *put_sink(uint8_t *to, const struct rdma_header *header, const struct chunk *chunk)
+static uint8_t *put_write_chunk(uint8_t *to, const struct rdma_header *header,
+                                const struct chunk *chunk)
 {
 	to = put_word(put_word(to, 1), chunk->count);
 	for (uint32_t i = 0; i < chunk->count; i++)
@@ -74,17 +76,17 @@ void header_encode(const struct rdma_header *header, uint8_t *to)
 			                 &header->segments[chunk->first + i]);
 	to = put_word(to, 0);
 	for (uint32_t i = 0; i < header->write_count; i++)
-		to = put_sink(to, header, &header->writes[i]);
+		to = put_write_chunk(to, header, &header->writes[i]);
 	to = put_word(to, 0);
 	if (header->has_reply)
-		put_sink(to, header, &header->reply);
+		put_write_chunk(to, header, &header->reply);
 	else
 		put_word(to, 0);
 }
 
 /* ---- Decoding ---- */
 
-/* Once it has failed, it gives zeros, which end every list. */
+/* An XDR reader. After an error it returns only zeros, which end every chunk list. */
 struct reader {
 	const uint8_t *next;
 	uint32_t left;
@@ -145,7 +147,7 @@ static void take_read_list(struct reader *reader, struct rdma_header *header)
 	}
 }
 
-static void take_sink(struct reader *reader, struct rdma_header *header, struct chunk *chunk)
+static void take_write_chunk(struct reader *reader, struct rdma_header *header, struct chunk *chunk)
 {
 	header_open_chunk(header, chunk, 0);
 	for (uint32_t count = take_word(reader); count && !reader->failed; count--)
@@ -156,10 +158,10 @@ static void take_lists(struct reader *reader, struct rdma_header *header)
 {
 	take_read_list(reader, header);
 	while (take_flag(reader) && require(reader, header->write_count < WEFT_RPCRDMA_MAX_CHUNKS))
-		take_sink(reader, header, &header->writes[header->write_count++]);
+		take_write_chunk(reader, header, &header->writes[header->write_count++]);
 	header->has_reply = take_flag(reader);
 	if (header->has_reply)
-		take_sink(reader, header, &header->reply);
+		take_write_chunk(reader, header, &header->reply);
 }
 
 uint32_t header_decode(const uint8_t *from, uint32_t length, struct rdma_header *header)
@@ -197,7 +199,7 @@ bool header_sinks_overlap(const struct rdma_header *header)
 
 bool rpc_read_start(const struct span *message, enum rpc_direction direction, uint32_t *xid)
 {
-	uint8_t start[RPC_LEAST_BYTES];
+	uint8_t start[RPC_MIN_BYTES];
 	struct span first = *message;
 
 	if (message->length < sizeof(start) || message->length % XDR_UNIT)
@@ -222,7 +224,9 @@ struct qp_private terms_encode(struct rdma_terms terms)
 	return data;
 }
 
-/* Another layer's data may come first, as iWARP's does. */
+/*
+ * Search for the magic number, since another layer's private data, such as iWARP's, may precede it.
+ */
 struct rdma_terms terms_decode(const struct qp_private *data)
 {
 	const uint32_t length = MIN_OF(data->length, QP_PRIVATE_MAX);

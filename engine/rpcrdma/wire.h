@@ -9,11 +9,11 @@
 #define RPCRDMA_VERSION 1U
 
 #define XDR_UNIT           4U
-#define RPC_LEAST_BYTES    8U  /* the XID and the direction */
-#define HEADER_FIXED_BYTES 16U /* as far as the type */
-#define HEADER_PLAIN_BYTES 28U /* with no chunk */
+#define RPC_MIN_BYTES      8U  /* the XID and the direction */
+#define HEADER_FIXED_BYTES 16U /* the XID, version, credits and type */
+#define HEADER_PLAIN_BYTES 28U /* a header with three empty chunk lists */
 #define INLINE_UNIT_BYTES  1024U
-#define INLINE_MOST_BYTES  4096U
+#define INLINE_MAX_BYTES   4096U
 
 enum rpc_direction {
 	RPC_CALL,
@@ -23,7 +23,7 @@ enum rpc_direction {
 enum rdma_type {
 	RDMA_MSG = 0,
 	RDMA_NOMSG = 1,
-	RDMA_DONE = 3, /* retired, and never answered */
+	RDMA_DONE = 3, /* obsolete; dropped without an answer */
 	RDMA_ERROR = 4,
 };
 
@@ -39,13 +39,13 @@ struct segment {
 };
 
 struct chunk {
-	uint32_t position; /* of a read chunk */
-	uint32_t length;   /* of its segments together, or UINT32_MAX if that is more */
+	uint32_t position; /* the XDR position, for a read chunk */
+	uint32_t length;   /* the sum of the segments' lengths, saturating at UINT32_MAX */
 	uint16_t first;
 	uint16_t count;
 };
 
-/* The segments are in the order of the wire. */
+/* A decoded transport header. Each chunk is a range of `segments`, which is in wire order. */
 struct rdma_header {
 	uint32_t xid;
 	uint32_t version;
@@ -72,7 +72,7 @@ static inline bool header_has_chunks(const struct rdma_header *header)
 	return header->read_count || header->write_count || header->has_reply;
 }
 
-/* An RDMA_MSG with no chunk. The unused arrays are left as they are. */
+/* Initialise @p header as an RDMA_MSG with no chunks. The arrays are not cleared. */
 static inline void header_start(struct rdma_header *header, uint32_t xid, uint32_t credits)
 {
 	memset(header, 0, offsetof(struct rdma_header, reads));
@@ -81,25 +81,28 @@ static inline void header_start(struct rdma_header *header, uint32_t xid, uint32
 	header->credits = credits;
 }
 
-/* Begin @p chunk, and add to it. The caller keeps within the limits. */
+/* Start a chunk, and append a segment to the newest chunk. Neither checks the arrays' limits. */
 void header_open_chunk(const struct rdma_header *header, struct chunk *chunk, uint32_t position);
 void header_add_segment(struct rdma_header *header, struct chunk *chunk, struct segment segment);
 
+/* Return the encoded length of a header, and encode it into a buffer of that length. */
 uint32_t header_bytes(const struct rdma_header *header);
 void header_encode(const struct rdma_header *header, uint8_t *to);
 
 /*
- * Returns the header's length, or zero if it is malformed. The fixed fields are filled even then:
- * @p length is at least HEADER_FIXED_BYTES. No byte is read twice.
+ * Decode a header from @p length bytes, which must be at least HEADER_FIXED_BYTES. Returns its
+ * length, or zero if it is malformed; the XID, version, credits and type are set even then. No byte
+ * is read twice, since a peer on shared memory can still change them.
  */
 uint32_t header_decode(const uint8_t *from, uint32_t length, struct rdma_header *header);
 
-/* Whether two segments that the responder may write name the same bytes. */
+/* Whether any two segments of the write chunks and the reply chunk overlap. */
 bool header_sinks_overlap(const struct rdma_header *header);
 
-/* Whether @p message can be RPC in that direction. If so, @p xid is its XID. */
+/* Whether @p message starts as an RPC call or reply, as @p direction says. If so, get its XID. */
 bool rpc_read_start(const struct span *message, enum rpc_direction direction, uint32_t *xid);
 
+/* What the private data negotiates: the inline thresholds, and the use of Send With Invalidate. */
 struct rdma_terms {
 	uint32_t send_bytes;
 	uint32_t receive_bytes;
@@ -107,7 +110,7 @@ struct rdma_terms {
 };
 
 struct qp_private terms_encode(struct rdma_terms terms);
-/* What is missing or unknown means the protocol's defaults. */
+/* Decode a peer's private data. If that is absent or unknown, return the protocol's defaults. */
 struct rdma_terms terms_decode(const struct qp_private *data);
 
 #endif

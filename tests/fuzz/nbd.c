@@ -37,7 +37,7 @@ static void damage_reply(struct weft_op *reply)
 	if (feed_one_in(4))
 		reply->user_data = feed_below(BLOCK_NO_WRITE_LOG + 3) - 1;
 	else if (feed_one_in(4))
-		reply->user_data = (uint64_t)feed_below(VERDICT_NO_SERVICE + 2) << 32;
+		reply->user_data = (uint64_t)feed_below(REPLY_NO_SERVICE + 2) << 32;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's --wrap */

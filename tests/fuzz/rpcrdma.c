@@ -37,10 +37,10 @@ static struct lent *lend(uint32_t xid, enum rpc_direction direction, struct weft
 {
 	struct lent *lent = sim_allocate(sizeof(*lent));
 
-	item->offset = RPC_LEAST_BYTES + xdr_padded(feed_length(2000));
+	item->offset = RPC_MIN_BYTES + xdr_padded(feed_length(2000));
 	item->length = feed_length(MOST_BYTES);
 	lent->message = allocate(item->offset + xdr_padded(item->length));
-	memcpy(lent->message.iov_base, (uint32_t[]){htonl(xid), htonl(direction)}, RPC_LEAST_BYTES);
+	memcpy(lent->message.iov_base, (uint32_t[]){htonl(xid), htonl(direction)}, RPC_MIN_BYTES);
 	lent_count++;
 	return lent;
 }
@@ -72,7 +72,7 @@ static void call(void)
 		.size = sizeof(spec), .iov_count = 1, .reply_iov_count = 1, .done = on_outcome};
 	struct lent *lent = lend(feed_below(XIDS), RPC_CALL, &spec.argument);
 
-	lent->room = allocate(RPC_LEAST_BYTES + feed_length(MOST_BYTES));
+	lent->room = allocate(RPC_MIN_BYTES + feed_length(MOST_BYTES));
 	lent->result = allocate(feed_length(MOST_BYTES));
 	spec.iov = &lent->message;
 	spec.reply_iov = &lent->room;
@@ -103,8 +103,7 @@ static void on_request(struct weft_rpcrdma_request *request, void *arg)
 		memcpy(whole + length, part->iov_base, part->iov_len);
 		length += (uint32_t)part->iov_len;
 	}
-	assert_true(length == request->length && length >= RPC_LEAST_BYTES &&
-	            length % XDR_UNIT == 0);
+	assert_true(length == request->length && length >= RPC_MIN_BYTES && length % XDR_UNIT == 0);
 	assert_int_equal(weft_rpcrdma_answer(request, &reply), 0);
 }
 
@@ -181,12 +180,12 @@ static void draw_call(struct rdma_header *header)
 {
 	header_start(header, feed_below(XIDS), feed_below(8));
 	header->type = feed_one_in(4) ? RDMA_NOMSG : RDMA_MSG;
-	for (uint32_t position = header->type == RDMA_MSG ? RPC_LEAST_BYTES : 0;
+	for (uint32_t position = header->type == RDMA_MSG ? RPC_MIN_BYTES : 0;
 	     header->read_count < WEFT_RPCRDMA_MAX_CHUNKS && (!position || feed_one_in(2));) {
 		struct chunk *chunk = &header->reads[header->read_count++];
 
 		draw_chunk(header, chunk, KEY_READ, position);
-		position += position ? xdr_padded(chunk->length) : RPC_LEAST_BYTES;
+		position += position ? xdr_padded(chunk->length) : RPC_MIN_BYTES;
 	}
 	while (header->write_count < WEFT_RPCRDMA_MAX_CHUNKS && feed_one_in(2))
 		draw_chunk(header, &header->writes[header->write_count++], KEY_WRITE, 0);
@@ -214,7 +213,7 @@ static void draw_reply(struct rdma_header *header)
 
 static void write_reply_chunk(const struct rdma_header *header)
 {
-	const struct span start = span_of(memory, RPC_LEAST_BYTES);
+	const struct span start = span_of(memory, RPC_MIN_BYTES);
 
 	if (!header->has_reply || !header->reply.count)
 		return;
@@ -226,7 +225,7 @@ static void write_reply_chunk(const struct rdma_header *header)
 
 static void send_message(bool replies)
 {
-	uint8_t bytes[INLINE_MOST_BYTES] = {0};
+	uint8_t bytes[INLINE_MAX_BYTES] = {0};
 	struct rdma_header header;
 	uint32_t length;
 
@@ -238,8 +237,8 @@ static void send_message(bool replies)
 	header_encode(&header, bytes);
 	length = header_bytes(&header);
 	if (header.type == RDMA_MSG) {
-		memcpy(bytes + length, memory, RPC_LEAST_BYTES);
-		length += RPC_LEAST_BYTES + xdr_padded(feed_length(2000));
+		memcpy(bytes + length, memory, RPC_MIN_BYTES);
+		length += RPC_MIN_BYTES + xdr_padded(feed_length(2000));
 	}
 	length = feed_damage(bytes, length, sizeof(bytes));
 	if (length)

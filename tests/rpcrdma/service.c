@@ -46,7 +46,7 @@ uint8_t *service_call_bytes(uint32_t xid, struct order order)
 
 	uint8_t *message = make_message(xid, RPC_CALL, order.call);
 
-	memcpy(message + RPC_LEAST_BYTES, (struct form[]){order.call, order.reply},
+	memcpy(message + RPC_MIN_BYTES, (struct form[]){order.call, order.reply},
 	       2 * sizeof(struct form));
 	return message;
 }
@@ -133,7 +133,7 @@ static struct form check_request(const struct weft_rpcrdma_request *request)
 		length += request->iov[i].iov_len;
 	assert_int_equal(length, request->length);
 	assert_true(length >= LEAST_HEAD);
-	memcpy(forms, call + RPC_LEAST_BYTES, sizeof(forms));
+	memcpy(forms, call + RPC_MIN_BYTES, sizeof(forms));
 	assert_int_equal(form_length(forms[0]), length);
 
 	uint8_t *expected = service_call_bytes(request->xid,

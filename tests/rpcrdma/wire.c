@@ -37,7 +37,7 @@ static const struct {
 static void assert_encodes_as(const struct rdma_header *header, const uint8_t *bytes,
                               uint32_t length)
 {
-	uint8_t again[INLINE_MOST_BYTES];
+	uint8_t again[INLINE_MAX_BYTES];
 
 	assert_int_equal(header_bytes(header), length);
 	header_encode(header, again);

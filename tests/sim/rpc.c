@@ -374,7 +374,7 @@ static void silence_tells_a_slow_server_from_a_dead_one(void **state)
 	world_pass_ms(1500);
 	assert_in_range(weft_client_silence_ms(client), 0, 100);
 	/* The server now holds back a new session until the slow request has ended. */
-	client_doubt(client);
+	client_end_session(client);
 	world_pass_ms(1500);
 	assert_false(client->in_session);
 	assert_in_range(weft_client_silence_ms(client), 0, 300);
@@ -533,7 +533,7 @@ static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
 	/* UNTIL()'s later steps would be too long to stop while it probes. */
 	for (uint32_t steps = 0; steps < 100000 && !client->probing; steps++)
 		world_step(10 * NS_PER_US);
-	UNTIL(!client->hello_op.value);
+	UNTIL(!client->control_op.value);
 	caller->unpolled = true;
 	world_settle();
 	assert_true(client->probing);
@@ -541,7 +541,7 @@ static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
 	for (uint32_t i = 0; i < 2; i++)
 		job_unlink(POST_AT(caller, .length = 0).entry);
 	assert_int_equal(weft_poll(node_worker(caller, 0), 1), 1);
-	client_doubt(client);
+	client_end_session(client);
 	world_pass_ms(2);
 	assert_int_equal(weft_poll(node_worker(caller, 0), 1), 1);
 	caller->unpolled = false;
