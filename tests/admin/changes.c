@@ -1,4 +1,4 @@
-/* Nets, routes and peers that come and go under traffic, each transfer of which is checked. */
+/* Adding and deleting nets, routes and peers under traffic, in which every transfer is checked. */
 #include <stdlib.h>
 
 #include <weft/rpc.h>
@@ -14,7 +14,7 @@
 #define BY_S   "o2ib1=" S_NEAR
 
 #define DEPTH      6U
-#define BUSY_STEPS 40U /* of a change, in which traffic never pauses */
+#define BUSY_STEPS 40U /* a change's first steps, in which traffic never pauses */
 
 #define NODE(number, ...)   START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
 #define ROUTER(number, ...) NODE(number, __VA_ARGS__, .opts.flags = WEFT_ENGINE_ROUTER)
@@ -67,7 +67,7 @@ static void open_one_way(struct node *a, struct node *b, const char *at_b)
 	back = (struct ledger){0};
 }
 
-/* The first round dials what is new. */
+/* Check that @p nid carries traffic. The first round only opens the new connections. */
 static void assert_carries(struct ledger *ledger, const char *nid)
 {
 	uint64_t before;
@@ -113,7 +113,7 @@ static void a_net_comes_and_goes_and_nothing_is_lost(void **state)
 	world_assert_idle();
 }
 
-static void so_do_shared_memory_and_a_second_nid_on_one_net(void **state)
+static void shm_and_a_second_nid_come_and_go_and_nothing_is_lost(void **state)
 {
 	struct node *a = NODE(1, A0, .opts.workers = 2);
 	struct node *b = NODE(2, B0 " 2@shm");
@@ -129,7 +129,7 @@ static void so_do_shared_memory_and_a_second_nid_on_one_net(void **state)
 	world_assert_idle();
 }
 
-static void the_primary_nid_can_go_too(void **state)
+static void the_primary_nid_can_be_deleted(void **state)
 {
 	struct node *a = NODE(1, A0 " " A2);
 	struct node *b = NODE(2, B0);
@@ -150,7 +150,7 @@ static void assert_known_as(struct node *node, struct node *by, const char *nid)
 	assert_int_equal(exchange.entry->last.peer.nid.value, nid_of(nid).value);
 }
 
-static void a_peer_behind_a_router_hears_of_the_next_primary(void **state)
+static void a_peer_behind_a_router_learns_the_new_primary(void **state)
 {
 	struct node *near = NODE(1, A0 " " A2, .routes = BY_R);
 	struct node *far = NODE(2, B1, .routes = "o2ib=" R_FAR);
@@ -184,7 +184,9 @@ static void keep_status(const struct weft_outcome *outcome, void *arg)
 	call_status = outcome->status;
 }
 
-/* The request came under the former name. The call must not run twice, so its reply must arrive. */
+/*
+ * Delete the NID that a call was sent from. The call must not run twice, so its reply must arrive.
+ */
 static void assert_call_outlives_the_primary(struct node *from, const struct node *server)
 {
 	const struct weft_service_opts service = {.size = sizeof(service),
@@ -206,7 +208,7 @@ static void assert_call_outlives_the_primary(struct node *from, const struct nod
 	weft_request_reply(held, 0, NULL, 0, NULL, NULL);
 	UNTIL(call_status != 1);
 	assert_int_equal(call_status, 0);
-	/* The client's own patience is 7.5 s. */
+	/* The reply must arrive well before the client's `patience_ms`, which is 7.5 s. */
 	assert_in_range(world_now() - start_ns, 0, 2 * NS_PER_SECOND);
 	from->self.nid = from->nids[1];
 }
@@ -217,13 +219,13 @@ static void a_call_on_another_net_outlives_the_primary(void **state)
 	assert_call_outlives_the_primary(NODE(1, A0 " " A1), NODE(2, B1));
 }
 
-static void so_does_one_whose_only_connection_goes(void **state)
+static void a_call_whose_only_connection_closes_outlives_the_primary(void **state)
 {
 	(void)state;
 	assert_call_outlives_the_primary(NODE(1, A0 " " A2), NODE(2, B0));
 }
 
-static void and_one_through_a_router(void **state)
+static void a_routed_call_outlives_the_primary(void **state)
 {
 	(void)state;
 	(void)ROUTER(3, R_NEAR " " R_FAR);
@@ -314,7 +316,7 @@ static void routes_come_and_go_and_nothing_is_lost(void **state)
 	assert_int_equal(node_stats(&world.nodes[3]).forwarded, forwarded);
 	change(near, DELETE, BY_S);
 	exchange_fails(SEND_TO(near, nid_of(B1), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
-	/* What was behind a router becomes a neighbour. */
+	/* With an NI on its net, the peer that was behind the routers is reached directly. */
 	change(near, ADD, A1);
 	assert_carries(&there, A1);
 }
@@ -359,7 +361,7 @@ static void a_configured_peer_is_one_without_discovery(void **state)
 	assert_carries(&there, A1);
 	change_losing_nothing(a, DELETE, "[" B0 "," B1 "]");
 	assert_int_equal(rails_known(a, B0), 1);
-	/* The other side still lists the NID that goes. */
+	/* b's configuration still lists the NID that is deleted. */
 	change_losing_nothing(a, DELETE, A1);
 	assert_int_equal(rails_known(b, A0), 2);
 }
@@ -376,7 +378,7 @@ static void discovery_does_not_overrule_a_configured_peer(void **state)
 	exchange_succeeds(exchange_start_by(a, b, nid_of(B1), (struct shape){.length = SHORT}));
 	assert_int_equal(rails_known(a, B0), 1);
 	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of(B1)));
-	/* Once that is forgotten, discovery has its say without a new connection. */
+	/* Once the configured peer is deleted, discovery takes over without a new connection. */
 	change_losing_nothing(a, DELETE, "[" B0 "]");
 	assert_int_equal(rails_known(a, B0), 2);
 	assert_false(node_sees_up(a, nid_of(B1)));
@@ -429,8 +431,11 @@ static void a_refused_change_changes_nothing(void **state)
 	assert_int_equal(a->events[WEFT_EVENT_NET_CHANGED], 0);
 }
 
-/* With connections that break, the books must still be right. Then the world ends in mid-change. */
-static void changes_at_random_on_both_sides_keep_the_books(void **state)
+/*
+ * Delivery reports must stay right while connections break. The engines are then destroyed during a
+ * change.
+ */
+static void random_changes_on_both_sides_keep_delivery_reports_right(void **state)
 {
 	static const char *const extras[2][4] = {{A1, A2, "1@shm", "[" B0 "," B1 "]"},
 	                                         {B1, S_NEAR, "2@shm", "[" A0 "]"}};
@@ -467,12 +472,12 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		SCENARIO(a_net_comes_and_goes_and_nothing_is_lost),
-		SCENARIO(so_do_shared_memory_and_a_second_nid_on_one_net),
-		SCENARIO(the_primary_nid_can_go_too),
-		SCENARIO(a_peer_behind_a_router_hears_of_the_next_primary),
+		SCENARIO(shm_and_a_second_nid_come_and_go_and_nothing_is_lost),
+		SCENARIO(the_primary_nid_can_be_deleted),
+		SCENARIO(a_peer_behind_a_router_learns_the_new_primary),
 		SCENARIO(a_call_on_another_net_outlives_the_primary),
-		SCENARIO(so_does_one_whose_only_connection_goes),
-		SCENARIO(and_one_through_a_router),
+		SCENARIO(a_call_whose_only_connection_closes_outlives_the_primary),
+		SCENARIO(a_routed_call_outlives_the_primary),
 		SCENARIO(a_quiesced_net_drains_when_it_is_deleted),
 		SCENARIO(what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent),
 		SCENARIO(long_transfers_finish_on_the_net_that_is_deleted),
@@ -483,7 +488,7 @@ int main(void)
 		SCENARIO(a_configured_peer_is_one_without_discovery),
 		SCENARIO(discovery_does_not_overrule_a_configured_peer),
 		SCENARIO(a_refused_change_changes_nothing),
-		SCENARIO(changes_at_random_on_both_sides_keep_the_books),
+		SCENARIO(random_changes_on_both_sides_keep_delivery_reports_right),
 	};
 	int failures = 0;
 

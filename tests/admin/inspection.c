@@ -1,5 +1,7 @@
-/* What an engine says of itself, its fault rules, and the requests that ask for both. */
+/* The admin service's reports, its fault rules, and the parsing of its requests. */
 #include <stdlib.h>
+
+#include <weft/rpc.h>
 
 #include "engine/admin/request.h"
 #include "engine/worker/engine.h"
@@ -7,16 +9,16 @@
 
 #define WATCHED(number, ...) START_NODE(number, .opts.flags = WEFT_ENGINE_CONTROL, __VA_ARGS__)
 
-static json_t *outcome; /* the last */
+static json_t *response; /* to the last request */
 
-static void keep_outcome(struct admin_request *request, json_t *given)
+static void keep_response(struct admin_request *request, json_t *given)
 {
 	(void)request;
 	assert_non_null(given);
-	outcome = given;
+	response = given;
 }
 
-/* With ' for ". */
+/* Parse a request that is written with single quotes for double ones. */
 static int parse(const char *text, struct admin_request *request)
 {
 	char *json = strdup(text);
@@ -33,17 +35,17 @@ static json_t *ask(const struct node *node, const char *text)
 {
 	struct admin_request request;
 
-	json_decref(outcome);
-	outcome = NULL;
+	json_decref(response);
+	response = NULL;
 	if (parse(text, &request) != 0)
 		fail_msg("%s", refusal.text);
-	admin_submit(node->engine, &request, keep_outcome);
-	UNTIL(outcome);
+	admin_submit(node->engine, &request, keep_response);
+	UNTIL(response);
 	admin_request_free(&request);
-	return json_object_get(outcome, "answer");
+	return json_object_get(response, "answer");
 }
 
-/* @p path is like "0/peer ni/1/state". */
+/* Return the element at @p path, which is like "0/peer ni/1/state". */
 static json_t *at(json_t *value, const char *path)
 {
 	char *copy = strdup(path);
@@ -53,11 +55,17 @@ static json_t *at(json_t *value, const char *path)
 		                             : json_object_get(value, step);
 	free(copy);
 	if (!value)
-		fail_msg("no %s in %s", path, json_dumps(outcome, 0));
+		fail_msg("no %s in %s", path, json_dumps(response, 0));
 	return value;
 }
 
-#define NUMBER(value, path) json_integer_value(at(value, path))
+static json_int_t integer_of(const json_t *value)
+{
+	assert_true(json_is_integer(value));
+	return json_integer_value(value);
+}
+
+#define NUMBER(value, path) integer_of(at(value, path))
 #define TEXT(value, path)   json_string_value(at(value, path))
 
 static json_int_t waiting_for(const struct node *node, const char *what)
@@ -85,13 +93,13 @@ static void a_frozen_peer_shows_in_operations_and_credits(void **state)
 	exchanges[0] = EXCHANGE(a, b, .length = SHORT);
 	b->frozen = true;
 	world_pass_ms(100);
-	/* More than one slice holds. */
+	/* Start more operations than a worker reports in one batch. */
 	for (size_t i = 1; i < ARRAY_SIZE(exchanges); i++)
 		exchanges[i] = EXCHANGE(a, b, .length = SHORT);
 	world_settle();
 	assert_int_equal(waiting_for(a, "answer"), 4);
 	assert_int_equal(waiting_for(a, "credit"), ARRAY_SIZE(exchanges) - 4);
-	answer = at(outcome, "answer/pending/0");
+	answer = at(response, "answer/pending/0");
 	assert_string_equal(TEXT(answer, "peer"), B0);
 	assert_string_equal(TEXT(answer, "type"), "put");
 	assert_in_range(NUMBER(answer, "age_ms"), 100, 120);
@@ -131,7 +139,7 @@ static void each_reason_for_waiting_is_named(void **state)
 	world_settle();
 	assert_int_equal(waiting_for(a, "answer"), 1);
 	assert_int_equal(waiting_for(b, "match"), 1);
-	assert_string_equal(TEXT(outcome, "answer/pending/0/started by"), "peer");
+	assert_string_equal(TEXT(response, "answer/pending/0/started by"), "peer");
 	exchange_post(&exchange);
 	exchange_succeeds(exchange);
 
@@ -142,6 +150,32 @@ static void each_reason_for_waiting_is_named(void **state)
 	assert_string_equal(TEXT(ask(a, "{'ask': 'nets'}"), "0/local NI(s)/0/status"), "quiesced");
 	assert_int_equal(weft_net_resume(a->engine, a->self.nid), 0);
 	exchange_succeeds(exchange);
+}
+
+static void ignore_outcome(const struct weft_outcome *outcome, void *arg)
+{
+	(void)outcome;
+	(void)arg;
+}
+
+static void the_open_calls_of_every_client_are_listed(void **state)
+{
+	static const uint32_t counts[] = {WEFT_RPC_MAX_DEPTH, 0, 3};
+	struct node *a = WATCHED(1, .nids = A0);
+	const struct weft_client_opts opts = {
+		.size = sizeof(opts), .server.nid = nid_of(B0), .depth = WEFT_RPC_MAX_DEPTH};
+	const struct weft_call call = {.size = sizeof(call), .done = ignore_outcome};
+	struct weft_client *client;
+	struct weft_call_id id;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+		assert_int_equal(weft_client_open(node_worker(a, 0), &opts, &client), 0);
+		for (uint32_t j = 0; j < counts[i]; j++)
+			assert_int_equal(weft_call_start(client, &call, &id), 0);
+	}
+	assert_int_equal(weft_call_cancel(client, id), 0);
+	assert_int_equal(waiting_for(a, "session"), WEFT_RPC_MAX_DEPTH + 2);
 }
 
 static void a_sink_that_must_bounce_waits_for_a_buffer(void **state)
@@ -185,14 +219,14 @@ static void every_byte_is_counted_once_on_each_side(void **state)
 	}
 	world_settle();
 	assert_int_equal(NUMBER(ask(a, "{'ask': 'stats'}"), "bytes_sent"), 2 * sum);
-	assert_int_equal(NUMBER(outcome, "answer/bytes_received"), sum);
-	/* What a closed connection has carried stays counted. */
+	assert_int_equal(NUMBER(response, "answer/bytes_received"), sum);
+	/* A peer's counters keep the bytes of its closed connections. */
 	assert_int_equal(sim_break(world.fabric, b->self.nid, 100), 2);
 	world_settle();
 	assert_int_equal(
 		NUMBER(ask(b, "{'ask': 'peers', 'verbose': true}"), "0/statistics/bytes_sent"),
 		sum);
-	assert_int_equal(NUMBER(outcome, "answer/0/statistics/bytes_received"), 2 * sum);
+	assert_int_equal(NUMBER(response, "answer/0/statistics/bytes_received"), 2 * sum);
 }
 
 static void rules_drop_delay_and_disconnect_just_what_they_name(void **state)
@@ -216,7 +250,7 @@ static void rules_drop_delay_and_disconnect_just_what_they_name(void **state)
 			exchange_succeeds(exchange);
 	}
 	assert_int_equal(NUMBER(ask(b, "{'ask': 'faults'}"), "0/matched"), 6);
-	assert_int_equal(NUMBER(outcome, "answer/0/hit"), 2);
+	assert_int_equal(NUMBER(response, "answer/0/hit"), 2);
 
 	assert_int_equal(
 		json_integer_value(ask(
@@ -235,7 +269,10 @@ static void rules_drop_delay_and_disconnect_just_what_they_name(void **state)
 	exchange_fails(EXCHANGE(a, b, .length = SHORT), -ECONNRESET, WEFT_MAYBE_DELIVERED);
 	exchange_succeeds(EXCHANGE(a, b, .length = SHORT));
 
-	/* Deleting a rule ends its delays, and so does the engine's end. */
+	/*
+	 * Delayed messages are released when their rule is deleted, or when the engine is
+	 * destroyed.
+	 */
 	for (uint32_t round = 0; round < 2; round++) {
 		ask(b, "{'ask': 'add fault', 'rule': {'action': 'delay', 'latency_ms': 3600000}}");
 		exchange = EXCHANGE(a, b, .length = LONG);
@@ -257,15 +294,16 @@ static void a_worker_that_is_not_polled_is_named_and_nothing_changes(void **stat
 	(void)state;
 	warm_up(a, b);
 	sent = NUMBER(ask(a, "{'ask': 'stats'}"), "messages_sent");
+	assert_true(sent > 0);
 	a->unpolled = true;
 	assert_int_equal(NUMBER(ask(a, "{'ask': 'stats'}"), "messages_sent"), sent);
-	assert_int_equal(NUMBER(outcome, "silent/0"), 0);
+	assert_int_equal(NUMBER(response, "silent/0"), 0);
 	assert_null(ask(a, "{'ask': 'add', 'nids': ['" A1 "']}"));
-	assert_non_null(strstr(TEXT(outcome, "error"), "worker 0 has not been polled"));
+	assert_non_null(strstr(TEXT(response, "error"), "worker 0 has not been polled"));
 	a->unpolled = false;
 	world_settle();
 	assert_int_equal(json_array_size(ask(a, "{'ask': 'peers'}")), 1);
-	assert_int_equal(json_array_size(at(outcome, "silent")), 0);
+	assert_int_equal(json_array_size(at(response, "silent")), 0);
 	assert_int_equal(json_array_size(at(ask(a, "{'ask': 'engine'}"), "nids")), 1);
 }
 
@@ -278,7 +316,7 @@ static void an_engine_that_is_ending_keeps_nobody_waiting_for_its_workers(void *
 		service->ops->close(service);
 	a->unpolled = true;
 	assert_null(ask(a, "{'ask': 'stats'}"));
-	assert_non_null(strstr(TEXT(outcome, "error"), "is stopping"));
+	assert_non_null(strstr(TEXT(response, "error"), "is stopping"));
 	a->unpolled = false;
 }
 
@@ -328,6 +366,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SCENARIO(a_frozen_peer_shows_in_operations_and_credits),
 		SCENARIO(each_reason_for_waiting_is_named),
+		SCENARIO(the_open_calls_of_every_client_are_listed),
 		SCENARIO(every_byte_is_counted_once_on_each_side),
 		SCENARIO(rules_drop_delay_and_disconnect_just_what_they_name),
 		SCENARIO(a_worker_that_is_not_polled_is_named_and_nothing_changes),
@@ -338,6 +377,6 @@ int main(void)
 
 	RUN_SCENARIOS(tests, ON_STRICT | ON_ABORTING, failures);
 	RUN_SCENARIOS(bouncing, ON_STRICT, failures);
-	json_decref(outcome);
+	json_decref(response);
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -32,9 +32,9 @@ class Live(Operator):
         self.end(self.sender)
         self.end(self.receiver)
 
-        def account(path: Path, verdict: str) -> collections.Counter[str]:
+        def account(path: Path, status: str) -> collections.Counter[str]:
             lines = [line.split() for line in path.read_text().splitlines()[1:]]
-            self.assertEqual({line[0] for line in lines}, {verdict})
+            self.assertEqual({line[0] for line in lines}, {status})
             return collections.Counter(line[1] for line in lines)
 
         self.assertEqual(account(self.sent, "delivered"), account(self.arrived, "received"))
@@ -141,15 +141,16 @@ class Live(Operator):
         self.assert_succeeded(self.ctl(f"ping {NID}"))
         self.wait_until(lambda: self.show("stats show")["connections"] == 0, "the ping is over")
         commands = ["/", "/weft/engines", "/weft/stats", "/weft/worker,0,0", "/weft/peers",
-                    f"/weft/peer,{B0}", "/weft/worker,1", "/weft/worker", "/weft/stats,x",
-                    "/weft/peer,nobody"]
+                    f"/weft/peer,{B0}", "/weft/nis,0", "/weft/worker,1", "/weft/worker",
+                    "/weft/stats,x", "/weft/stats,1", "/weft/peer,nobody", f"/weft/peer,{B0[:-1]}"]
         output = subprocess.run([script], input="\n".join(commands), env=self.environment, text=True,
                                 capture_output=True, check=True, timeout=PATIENCE_S).stdout
-        listed, engines, sums, worker, peers, peer, *wrong = (
+        listed, engines, sums, worker, peers, peer, nis, *wrong = (
             json.loads(line[line.index("{"):]).popitem()[1] for line in output.splitlines())
         stats = self.show("stats show")
         self.assertLessEqual({command.partition(",")[0] for command in commands}, set(listed))
-        self.assertEqual((engines, set(sums), wrong), ([0], {*stats, "workers"}, [None] * 4))
+        self.assertEqual((engines, set(sums), wrong), ([0], {*stats, "workers"}, [None] * 6))
+        self.assertEqual((sums["workers"], nis), (1, [f"{NID} up", "0@lo up"]))
         self.assertGreater(stats["bytes_sent"], 0)
         self.assertEqual((sums["bytes_sent"], worker["bytes_sent"]), (stats["bytes_sent"],) * 2)
         self.assertEqual((B0 in peers, peer["messages_sent"]), (True, 0))

@@ -1,6 +1,6 @@
 admin_support = static_library('admin-support', 'support.c', dependencies: weft_sim_dep)
 
-foreach name : ['changes', 'inspection', 'meetings']
+foreach name : ['changes', 'inspection', 'discovery']
   test(
     'admin-' + name,
     executable(
@@ -9,7 +9,7 @@ foreach name : ['changes', 'inspection', 'meetings']
       link_with: admin_support,
       dependencies: sim_world_dep,
     ),
-    # As for the other simulations.
+    # The same environment as the tests in tests/sim.
     env: {'WEFT_SIM_NETWORK': 'o2ib', 'MALLOC_PERTURB_': '0'},
     suite: 'admin',
     timeout: 120,

@@ -17,7 +17,7 @@ class Operator(Case):
         return self.execute(f"weftctl {arguments}")
 
     def do(self, arguments: str) -> None:
-        """Like lnetctl, a change that succeeds says nothing."""
+        """Make a change, which must succeed and, as with lnetctl, print nothing."""
         finished = self.ctl(arguments)
         self.assertEqual((finished.returncode, finished.stdout, finished.stderr), (0, "", ""))
 
@@ -26,11 +26,11 @@ class Operator(Case):
         return answer
 
     def nids(self, engine: str = "") -> list[str]:
-        return [iface["nid"] for net in self.show(f"net show {engine}")
-                for iface in net["local NI(s)"]]
+        return [ni["nid"] for net in self.show(f"net show {engine}")
+                for ni in net["local NI(s)"]]
 
     def embedder(self, program: str, arguments: str = "") -> tuple[Process, Path]:
-        """One of the tests' own programs that is ready, and the file with its output."""
+        """Start a test program and wait until it is ready. Return it and its output file."""
         output = self.folder / f"output{len(list(self.folder.glob('output*')))}"
         with output.open("wb") as sink:
             process = subprocess.Popen([str(BUILD / "tests" / program), *arguments.split()],

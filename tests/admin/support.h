@@ -1,4 +1,4 @@
-/* An administrator of the simulated world's nodes. */
+/* Helpers that make live changes to the nodes of the simulated world. */
 #ifndef WEFT_TESTS_ADMIN_SUPPORT_H
 #define WEFT_TESTS_ADMIN_SUPPORT_H
 
@@ -12,12 +12,13 @@
 #define ADD    0U
 #define DELETE WEFT_CHANGE_DELETE
 
-extern struct weft_error refusal; /* of the last change */
+extern struct weft_error refusal; /* the error of the last change */
 
 /* @p words has NIDs, routes, and peers as [NID,NID], parted by spaces. */
+/* Start a change. @p words lists NIDs, routes, and peers as [NID,NID], separated by spaces. */
 int change_start(const struct node *node, uint32_t flags, const char *words);
 bool is_changing(const struct node *node);
-/* It succeeds, and every worker follows. */
+/* Make a change, which must succeed, and wait until every worker has applied it. */
 void change(const struct node *node, uint32_t flags, const char *words);
 
 #endif

@@ -1,4 +1,6 @@
-/* Real drivers, and a thread for each worker. Another changes and inspects the engines meanwhile.
+/*
+ * Live changes and admin requests on real drivers, while each worker runs traffic on its own
+ * thread.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -24,7 +26,7 @@
 #define PORTAL  4U
 #define ROUNDS  2U
 
-struct station {
+struct worker_state {
 	struct weft_worker *worker;
 	pthread_t thread;
 	struct weft_nid target;
@@ -34,7 +36,7 @@ struct station {
 
 struct side {
 	struct weft_engine *engine;
-	struct station stations[WORKERS];
+	struct worker_state workers[WORKERS];
 };
 
 static char folder[] = "/tmp/weft-admin-XXXXXX";
@@ -51,43 +53,45 @@ static struct weft_nid nid_of(const char *text)
 	return nid;
 }
 
-/* A short one, one that just needs a rendezvous, and a long one. */
-static void fetch(struct station *station, uint64_t slot)
+/* Start the GET of a slot. The slots are short, just above the rendezvous threshold, and long. */
+static void fetch(struct worker_state *worker_state, uint64_t slot)
 {
 	static const uint32_t lengths[SLOTS] = {8, 5000, sizeof(source)};
 	const struct weft_op op = {.size = sizeof(op),
-	                           .target.nid = station->target,
+	                           .target.nid = worker_state->target,
 	                           .portal = PORTAL,
 	                           .cookie = slot,
-	                           .addr = station->sinks[slot],
+	                           .addr = worker_state->sinks[slot],
 	                           .length = lengths[slot]};
 	int status;
 
 	memset(op.addr, 0, op.length);
-	status = weft_get(station->worker, &op, NULL);
+	status = weft_get(worker_state->worker, &op, NULL);
 	if (status && !ending)
 		failure = status;
 }
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
-	struct station *station = &((struct side *)arg)->stations[weft_worker_index(worker)];
+	struct worker_state *worker_state =
+		&((struct side *)arg)->workers[weft_worker_index(worker)];
 
 	if (event->type != WEFT_EVENT_GET_DONE || ending)
 		return;
-	if (event->status || memcmp(station->sinks[event->cookie], source, event->requested) != 0)
+	if (event->status ||
+	    memcmp(worker_state->sinks[event->cookie], source, event->requested) != 0)
 		failure = event->status ? event->status : -EBADMSG;
-	station->verified++;
-	fetch(station, event->cookie);
+	worker_state->verified++;
+	fetch(worker_state, event->cookie);
 }
 
 static void *work(void *arg)
 {
-	struct station *station = arg;
+	struct worker_state *worker_state = arg;
 
 	for (uint32_t slot = 0; slot < SLOTS; slot++)
-		fetch(station, slot);
-	while (weft_wait(station->worker, 16, WEFT_FOREVER) >= 0)
+		fetch(worker_state, slot);
+	while (weft_wait(worker_state->worker, 16, WEFT_FOREVER) >= 0)
 		continue;
 	return NULL;
 }
@@ -115,32 +119,35 @@ static void create(struct side *side, const struct weft_nid *nids, uint32_t coun
 	if (weft_engine_create(&opts, &side->engine, &error) != 0)
 		fail_msg("%s", error.text);
 	for (uint32_t i = 0; i < WORKERS; i++)
-		side->stations[i].worker = weft_engine_worker(side->engine, i);
-	assert_int_equal(weft_post(side->stations[0].worker, &entry, NULL), 0);
+		side->workers[i].worker = weft_engine_worker(side->engine, i);
+	assert_int_equal(weft_post(side->workers[0].worker, &entry, NULL), 0);
 }
 
 static void launch(struct side *side, struct weft_nid target)
 {
-	for (struct station *station = side->stations; station < side->stations + WORKERS;
-	     station++) {
-		station->target = target;
-		assert_int_equal(pthread_create(&station->thread, NULL, work, station), 0);
+	for (struct worker_state *worker_state = side->workers;
+	     worker_state < side->workers + WORKERS; worker_state++) {
+		worker_state->target = target;
+		assert_int_equal(pthread_create(&worker_state->thread, NULL, work, worker_state),
+		                 0);
 	}
 }
 
 static void await_traffic(void)
 {
 	for (uint32_t i = 0; i < 2 * WORKERS; i++) {
-		const struct station *station = &sides[i / WORKERS].stations[i % WORKERS];
+		const struct worker_state *worker_state = &sides[i / WORKERS].workers[i % WORKERS];
 
-		for (const uint64_t enough = station->verified + 30;
-		     station->verified < enough && !failure;)
+		for (const uint64_t enough = worker_state->verified + 30;
+		     worker_state->verified < enough && !failure;)
 			usleep(500);
 	}
 	assert_int_equal(failure, 0);
 }
 
-/* The first engine's answer has @p expected in it. */
+/*
+ * Send @p request to the first engine's control socket, and check that the answer has @p expected.
+ */
 static void inspect(const char *request, const char *expected)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -216,7 +223,7 @@ static void nets_routes_and_peers_come_and_go_under_traffic(void **state)
 	for (struct side *side = sides; side < sides + 2; side++) {
 		weft_engine_stop(side->engine);
 		for (uint32_t i = 0; i < WORKERS; i++)
-			pthread_join(side->stations[i].thread, NULL);
+			pthread_join(side->workers[i].thread, NULL);
 		weft_engine_destroy(side->engine, 0);
 	}
 	assert_int_equal(rmdir(folder), 0);

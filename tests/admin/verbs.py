@@ -20,7 +20,7 @@ PEER = ["127.0.0.5@tcp", "127.0.1.5@tcp1", "127.0.2.5@tcp2"]
 NOBODY = 65534
 MAX_REQUEST_BYTES = 2 << 20
 
-# As lnetctl writes it, with what has no meaning here.
+# A file as lnetctl exports it, including keys that weft ignores.
 FROM_LUSTRE = """\
 net:
     - net type: lo
@@ -272,13 +272,13 @@ class Verbs(Operator):
             self.skipTest("being another user takes root and setpriv; the socket's mode is right")
         ask = ("import socket, sys; caller = socket.socket(socket.AF_UNIX); "
                "caller.connect(sys.argv[1]); print(caller.recv(4096).decode())")
-        stranger = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
-                    sys.executable, "-c", ask, str(path)]
+        other_user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
+                      sys.executable, "-c", ask, str(path)]
         self.folder.chmod(0o755)
         self.runtime.chmod(0o755)
         for mode, refusal in ((0o600, "Permission denied"), (0o666, "another user's")):
             path.chmod(mode)
-            finished = subprocess.run(stranger, capture_output=True, text=True, check=False,
+            finished = subprocess.run(other_user, capture_output=True, text=True, check=False,
                                       timeout=PATIENCE_S)
             self.assertIn(refusal, finished.stdout + finished.stderr)
 

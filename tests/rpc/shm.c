@@ -197,7 +197,9 @@ static void a_reply_that_does_not_fit_fails_on_both_sides(void **state)
 	assert_int_equal(rig.warnings, 1);
 }
 
-/* The server stops after each number of polls in turn, some of which fall within its copy. */
+/*
+ * Each round stops the server after another number of polls, sometimes in the middle of its copy.
+ */
 static void the_store_never_gets_what_a_caller_wrote_after_giving_up(void **state)
 {
 	static struct result result;

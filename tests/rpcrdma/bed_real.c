@@ -1,4 +1,7 @@
-/* Each argument names a subject: shm, or a driver and an exposure mode, as in verbs-window. */
+/*
+ * The test bed on real drivers. Each argument names one: shm, or an RDMA driver with an exposure
+ * mode, as in verbs-window.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,9 +12,9 @@
 #include "tests/mlx5/model/card.h"
 #include "tests/rpcrdma/bed.h"
 
-#define PATIENCE_S    60
+#define TIMEOUT_S     60
 #define LINGER_STEPS  100U
-#define BUSY_STEPS    20U /* before a wait leaves the core to the control threads */
+#define BUSY_STEPS    20U /* after these, an idle step sleeps so that control threads can run */
 #define NAP_NS        50000
 #define FOLDER_FORMAT "/tmp/weft-rpcrdma-XXXXXX"
 
@@ -126,7 +129,7 @@ void bed_step(uint32_t steps, const char *condition)
 	int events = 0;
 
 	if (steps == 0)
-		limit = time(NULL) + PATIENCE_S;
+		limit = time(NULL) + TIMEOUT_S;
 	if (time(NULL) > limit)
 		fail_msg("never happened: %s", condition);
 	for (uint32_t number = 0; number < BED_ENGINES; number++)

@@ -1,3 +1,4 @@
+/* The test bed on the simulated fabric. */
 #include "tests/rpcrdma/bed.h"
 #include "tests/sim/mock.h"
 

@@ -1,4 +1,4 @@
-/* weft against weft, through the public API, on whichever bed is linked. */
+/* An RPC-over-RDMA client against a weft server, through the public API, on either test bed. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,10 +11,12 @@
 
 #define BULK_BOTH_WAYS .call.item = LONG, .reply.item = LONG, .result_room = LONG
 
-static void all_is_well(const struct party *server, const struct party *client)
+/* Wait for all calls to end, and check that exactly @p failures of them have failed. */
+static void assert_clean(const struct party *server, const struct party *client, uint32_t failures)
 {
 	party_settles(client);
 	party_settles(server);
+	assert_int_equal(client->calls_failed + server->calls_failed, failures);
 	assert_int_equal(client->closings + server->closings, 0);
 	assert_int_equal(party_stats(client).protocol_errors, 0);
 	assert_int_equal(party_stats(server).protocol_errors, 0);
@@ -23,7 +25,7 @@ static void all_is_well(const struct party *server, const struct party *client)
 static void every_length_near_the_inline_limit_arrives(void **state)
 {
 	const struct party *server = LISTEN(SERVER, .rpc.inline_bytes = 1024);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
 	for (uint32_t length = 905; length < 1005; length += 3) {
@@ -33,9 +35,9 @@ static void every_length_near_the_inline_limit_arrives(void **state)
 		CALL(client, .call.item = length, .reply = {.item = 5, .tail = words},
 		     .result_room = 8);
 		CALL(client, .call = {.item = 2000, .tail = words}, .spare_room = 2000);
-		errand_succeeds(CALL(client, .call.tail = words, .reply.tail = words));
+		test_call_succeeds(CALL(client, .call.tail = words, .reply.tail = words));
 	}
-	all_is_well(server, client);
+	assert_clean(server, client, 0);
 	assert_int_equal(party_info(client).send_inline, 996);
 	assert_int_equal(party_info(server).receive_inline, 996);
 	assert_int_equal(server->requests, 4 * 34);
@@ -43,45 +45,45 @@ static void every_length_near_the_inline_limit_arrives(void **state)
 
 static void the_longest_messages_arrive_in_every_kind_of_chunk(void **state)
 {
-	const uint32_t rest = WEFT_RPCRDMA_MAX_MESSAGE - MIB - LEAST_HEAD;
+	const uint32_t rest = WEFT_RPCRDMA_MAX_MESSAGE - MIB - MIN_HEAD;
 	struct party *server = LISTEN(SERVER, AS_IS);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
-	const struct form longest = {LEAST_HEAD, MIB, rest};
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
+	const struct form longest = {MIN_HEAD, MIB, rest};
 
 	(void)state;
 	for (uint32_t round = 0; round < 2; round++) {
 		server->pooled = round;
-		errand_succeeds(CALL(client, .call.item = MIB, .reply.item = MIB - 1,
-		                     .result_room = MIB, .pooled = round));
-		errand_succeeds(CALL(client, .call = longest, .reply = longest,
-		                     .fragments = 1 + 3 * round, .pooled = round));
+		test_call_succeeds(CALL(client, .call.item = MIB, .reply.item = MIB - 1,
+		                        .result_room = MIB, .pooled = round));
+		test_call_succeeds(CALL(client, .call = longest, .reply = longest,
+		                        .fragments = 1 + 3 * round, .pooled = round));
 	}
-	all_is_well(server, client);
+	assert_clean(server, client, 0);
 	assert_int_equal(party_info(client).send_inline, 4068);
 }
 
 static void calls_of_every_form_overlap(void **state)
 {
 	struct party *server = LISTEN(SERVER, .rpc.credits = 12, .rpc.inline_bytes = 2048);
-	struct party *client = DIAL(CLIENT, SERVER, .rpc.credits = 20);
-	struct errand *errands[200];
+	struct party *client = CONNECT(CLIENT, SERVER, .rpc.credits = 20);
+	struct test_call *test_calls[200];
 	struct sim_random random = {7};
 
 	(void)state;
 	for (uint32_t i = 0; i < 200; i++) {
 		WAIT_FOR(client->calls_open < 20);
 		server->pooled = i / 20 % 2;
-		errands[i] = errand_start(client, order_random(&random, 300 * KIB));
+		test_calls[i] = test_call_start(client, order_random(&random, 300 * KIB));
 	}
 	for (uint32_t i = 0; i < 200; i++)
-		errand_succeeds(errands[i]);
-	all_is_well(server, client);
+		test_call_succeeds(test_calls[i]);
+	assert_clean(server, client, 0);
 }
 
 static void one_call_goes_before_the_first_reply_and_after_a_reconnection(void **state)
 {
 	struct party *server = LISTEN(SERVER, .rpc.credits = 4);
-	struct party *client = DIAL(CLIENT, SERVER, .rpc.credits = 8);
+	struct party *client = CONNECT(CLIENT, SERVER, .rpc.credits = 8);
 
 	(void)state;
 	for (uint32_t connection = 1; connection <= 2; connection++) {
@@ -101,6 +103,7 @@ static void one_call_goes_before_the_first_reply_and_after_a_reconnection(void *
 		assert_int_equal(party_info(client).credits, 4);
 		party_answer(server);
 		party_settles(client);
+		assert_int_equal(client->calls_failed, 0);
 		party_hang_up(server);
 	}
 }
@@ -108,128 +111,129 @@ static void one_call_goes_before_the_first_reply_and_after_a_reconnection(void *
 static void the_backchannel_has_its_own_xids_and_credits(void **state)
 {
 	struct party *server = LISTEN(SERVER, .rpc.credits = 1);
-	struct party *client = DIAL(CLIENT, SERVER, .rpc.credits = 1, .rpc.back_credits = 2);
+	struct party *client = CONNECT(CLIENT, SERVER, .rpc.credits = 1, .rpc.back_credits = 2);
 
 	(void)state;
 	server->holds = true;
 
-	const struct errand *forward = CALL(client, .xid = 1000, BULK_BOTH_WAYS);
+	const struct test_call *forward = CALL(client, .xid = 1000, BULK_BOTH_WAYS);
 
 	WAIT_FOR(server->held_count);
-	errand_succeeds(CALL(server, .xid = 1000, .call.item = 4068 - LEAST_HEAD,
-	                     .reply.item = 4068 - PLAIN_REPLY, .spare_room = 9000));
+	test_call_succeeds(CALL(server, .xid = 1000, .call.item = 4068 - MIN_HEAD,
+	                        .reply.item = 4068 - PLAIN_REPLY, .spare_room = 9000));
 	client->holds = true;
 	for (uint32_t i = 0; i < 5; i++)
 		CALL(server, .reply.item = i);
 	WAIT_FOR(client->held_count == 2);
 	bed_linger();
 	assert_int_equal(client->held_count, 2);
-	assert_int_equal(CALL(server, .call.item = 4069 - LEAST_HEAD)->refusal, -EMSGSIZE);
+	assert_int_equal(CALL(server, .call.item = 4069 - MIN_HEAD)->refusal, -EMSGSIZE);
 	assert_int_equal(CALL(server, .result_room = 8)->refusal, -EMSGSIZE);
 	party_answer(server);
-	errand_succeeds(forward);
+	test_call_succeeds(forward);
 	party_answer(client);
-	errand_ends(CALL(server, .reply.item = 5000), -EREMOTEIO, WEFT_MAYBE_DELIVERED);
-	all_is_well(server, client);
+	test_call_ends(CALL(server, .reply.item = 5000), -EREMOTEIO, WEFT_MAYBE_DELIVERED);
+	assert_clean(server, client, 1);
 }
 
 static void a_reply_without_room_fails_only_its_call(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
-	errand_ends(CALL(client, .reply.item = LONG, .result_room = LONG - 1), -EREMOTEIO,
-	            WEFT_MAYBE_DELIVERED);
+	test_call_ends(CALL(client, .reply.item = LONG, .result_room = LONG - 1), -EREMOTEIO,
+	               WEFT_MAYBE_DELIVERED);
 	WAIT_FOR(server->last_sent == -EMSGSIZE);
-	errand_ends(CALL(client, .reply.item = LONG, .spare_room = -4), -EREMOTEIO,
-	            WEFT_MAYBE_DELIVERED);
-	errand_ends(CALL(client, .reply.item = 100, .spare_room = -4), -EMSGSIZE, WEFT_DELIVERED);
+	test_call_ends(CALL(client, .reply.item = LONG, .spare_room = -4), -EREMOTEIO,
+	               WEFT_MAYBE_DELIVERED);
+	test_call_ends(CALL(client, .reply.item = 100, .spare_room = -4), -EMSGSIZE,
+	               WEFT_DELIVERED);
 	server->holds = true;
 
-	const struct errand *refused = CALL(client, BULK_BOTH_WAYS);
+	const struct test_call *refused = CALL(client, BULK_BOTH_WAYS);
 
 	weft_rpcrdma_refuse(party_take(server));
-	errand_ends(refused, -EREMOTEIO, WEFT_MAYBE_DELIVERED);
+	test_call_ends(refused, -EREMOTEIO, WEFT_MAYBE_DELIVERED);
 	party_answer(server);
-	errand_succeeds(CALL(client, BULK_BOTH_WAYS));
-	all_is_well(server, client);
+	test_call_succeeds(CALL(client, BULK_BOTH_WAYS));
+	assert_clean(server, client, 4);
 }
 
 static void a_call_that_is_given_up_takes_its_memory_back(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
 	server->holds = true;
 
-	const struct errand *sent = CALL(client, BULK_BOTH_WAYS);
-	const struct errand *queued = CALL(client, BULK_BOTH_WAYS);
-	const struct errand *bystander = CALL(client, BULK_BOTH_WAYS);
+	const struct test_call *sent = CALL(client, BULK_BOTH_WAYS);
+	const struct test_call *queued = CALL(client, BULK_BOTH_WAYS);
+	const struct test_call *bystander = CALL(client, BULK_BOTH_WAYS);
 
 	WAIT_FOR(server->held_count);
 	assert_int_equal(weft_rpcrdma_cancel(client->conn, queued->order.xid), 0);
-	errand_ends(queued, -ECANCELED, WEFT_NEVER_SENT);
+	test_call_ends(queued, -ECANCELED, WEFT_NEVER_SENT);
 	assert_int_equal(weft_rpcrdma_cancel(client->conn, queued->order.xid), -ENOENT);
 	assert_int_equal(client->closings, 0);
 	assert_int_equal(weft_rpcrdma_cancel(client->conn, sent->order.xid), 0);
-	errand_ends(sent, -ECANCELED, WEFT_MAYBE_DELIVERED);
+	test_call_ends(sent, -ECANCELED, WEFT_MAYBE_DELIVERED);
 	party_answer(server);
-	errand_succeeds(bystander);
+	test_call_succeeds(bystander);
 	assert_int_equal(client->last_closing, -ECONNABORTED);
 
 	server->holds = true;
-	errand_ends(CALL(client, .timeout_ms = 50), -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+	test_call_ends(CALL(client, .timeout_ms = 50), -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
 	party_answer(server);
 	party_settles(server);
 }
 
 static void a_client_waits_for_its_server_and_outlives_it(void **state)
 {
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
-	const struct errand *early = CALL(client, BULK_BOTH_WAYS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
+	const struct test_call *early = CALL(client, BULK_BOTH_WAYS);
 
 	(void)state;
 	WAIT_FOR(client->closings == 2);
 
 	struct party *server = LISTEN(SERVER, AS_IS);
 
-	errand_succeeds(early);
+	test_call_succeeds(early);
 	server->holds = true;
 
-	const struct errand *once = CALL(client, BULK_BOTH_WAYS);
-	const struct errand *repeated = CALL(client, BULK_BOTH_WAYS, .retry = true);
+	const struct test_call *once = CALL(client, BULK_BOTH_WAYS);
+	const struct test_call *repeated = CALL(client, BULK_BOTH_WAYS, .retry = true);
 
 	WAIT_FOR(server->held_count == 2);
 	party_stop(server, 0);
-	errand_ends(once, -ECONNRESET, WEFT_MAYBE_DELIVERED);
+	test_call_ends(once, -ECONNRESET, WEFT_MAYBE_DELIVERED);
 	server = LISTEN(SERVER, AS_IS);
-	errand_succeeds(repeated);
+	test_call_succeeds(repeated);
 	assert_int_equal(server->requests, 1);
 }
 
-static void a_listener_chooses_its_callers_and_spreads_them(void **state)
+static void a_listener_may_reject_and_spreads_connections_over_workers(void **state)
 {
 	struct party *server = LISTEN(SERVER, .engine.workers = 2);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
-	server->turns_away = true;
+	server->rejects = true;
 	WAIT_FOR(client->closings);
 	assert_int_equal(client->last_closing, -ECONNREFUSED);
-	server->turns_away = false;
-	errand_succeeds(CALL(client, BULK_BOTH_WAYS));
+	server->rejects = false;
+	test_call_succeeds(CALL(client, BULK_BOTH_WAYS));
 
 	const struct weft_worker *first = server->conn_worker;
 	struct weft_rpcrdma_conn *const first_conn = client->conn;
 
 	assert_int_equal(weft_rpcrdma_connect(client->worker, &client->opts, &client->conn, NULL),
 	                 0);
-	errand_succeeds(CALL(client, BULK_BOTH_WAYS));
+	test_call_succeeds(CALL(client, BULK_BOTH_WAYS));
 	assert_ptr_not_equal(server->conn_worker, first);
 	client->conn = first_conn;
-	errand_succeeds(CALL(client, BULK_BOTH_WAYS));
+	test_call_succeeds(CALL(client, BULK_BOTH_WAYS));
 	assert_int_equal(server->closings, 0);
 }
 
@@ -239,25 +243,25 @@ static void hang_up_once_answered(struct party *server)
 		party_hang_up(server);
 }
 
-static void a_reply_that_has_left_outruns_the_close(void **state)
+static void a_sent_reply_arrives_although_the_server_closes(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
 	server->meddle = hang_up_once_answered;
-	errand_succeeds(CALL(client, .call.item = LONG));
+	test_call_succeeds(CALL(client, .call.item = LONG));
 	WAIT_FOR(client->closings);
-	errand_succeeds(CALL(client, BULK_BOTH_WAYS));
+	test_call_succeeds(CALL(client, BULK_BOTH_WAYS));
 }
 
 static void held_requests_have_a_bounded_amount_of_memory(void **state)
 {
 	struct party *server = LISTEN(SERVER, .rpc.request_max_bytes = 2 * MIB);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
-	errand_succeeds(CALL(client, .call.item = 0));
+	test_call_succeeds(CALL(client, .call.item = 0));
 	server->holds = true;
 	for (uint32_t i = 0; i < 4; i++)
 		CALL(client, .call.item = MIB, .pooled = true);
@@ -271,22 +275,22 @@ static void held_requests_have_a_bounded_amount_of_memory(void **state)
 	weft_rpcrdma_refuse(oldest);
 	WAIT_FOR(server->held_count == 2);
 	party_answer(server);
-	all_is_well(server, client);
+	assert_clean(server, client, 1);
 }
 
 static void small_pools_only_slow_it_down(void **state)
 {
 	const struct party *server = LISTEN(SERVER, .engine.pool_max_bytes = 8 * MIB);
-	struct party *client = DIAL(CLIENT, SERVER, .engine.pool_max_bytes = 8 * MIB);
-	const struct errand *errands[12];
+	struct party *client = CONNECT(CLIENT, SERVER, .engine.pool_max_bytes = 8 * MIB);
+	const struct test_call *test_calls[12];
 
 	(void)state;
 	for (uint32_t i = 0; i < 12; i++)
-		errands[i] = CALL(client, .call = {.item = MIB, .tail = i % 2 * 8 * KIB},
-		                  .fragments = 1 + i % 3);
+		test_calls[i] = CALL(client, .call = {.item = MIB, .tail = i % 2 * 8 * KIB},
+		                     .fragments = 1 + i % 3);
 	for (uint32_t i = 0; i < 12; i++)
-		errand_succeeds(errands[i]);
-	all_is_well(server, client);
+		test_call_succeeds(test_calls[i]);
+	assert_clean(server, client, 0);
 }
 
 static void closing_or_destroying_ends_every_call(void **state)
@@ -296,17 +300,17 @@ static void closing_or_destroying_ends_every_call(void **state)
 	(void)state;
 	server->holds = true;
 	for (uint32_t destroys = 0; destroys < 2; destroys++) {
-		struct party *client = DIAL(CLIENT + destroys, SERVER, AS_IS);
-		const struct errand *sent = CALL(client, BULK_BOTH_WAYS, .retry = true);
-		const struct errand *queued = CALL(client, BULK_BOTH_WAYS);
+		struct party *client = CONNECT(CLIENT + destroys, SERVER, AS_IS);
+		const struct test_call *sent = CALL(client, BULK_BOTH_WAYS, .retry = true);
+		const struct test_call *queued = CALL(client, BULK_BOTH_WAYS);
 
 		WAIT_FOR(server->held_count > destroys);
 		if (destroys)
 			party_stop(client, 0);
 		else
 			party_hang_up(client);
-		errand_ends(sent, destroys ? -ESHUTDOWN : -ECANCELED, WEFT_MAYBE_DELIVERED);
-		errand_ends(queued, destroys ? -ESHUTDOWN : -ECANCELED, WEFT_NEVER_SENT);
+		test_call_ends(sent, destroys ? -ESHUTDOWN : -ECANCELED, WEFT_MAYBE_DELIVERED);
+		test_call_ends(queued, destroys ? -ESHUTDOWN : -ECANCELED, WEFT_NEVER_SENT);
 		WAIT_FOR(server->closings > destroys);
 		assert_int_equal(client->closings, 0);
 	}
@@ -350,12 +354,12 @@ static void bad_options_are_explained(void **state)
 static void bad_calls_and_replies_are_refused_at_once(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
 	server->holds = true;
 
-	const struct errand *good = CALL(client, .xid = 9000, .reply.item = 8, .result_room = 8);
+	const struct test_call *good = CALL(client, .xid = 9000, .reply.item = 8, .result_room = 8);
 
 	assert_int_equal(CALL(client, .xid = 9000)->refusal, -EEXIST);
 	assert_int_equal(CALL(client, .call.item = MIB + 1)->refusal, -EMSGSIZE);
@@ -383,7 +387,7 @@ static void bad_calls_and_replies_are_refused_at_once(void **state)
 	assert_int_equal(weft_rpcrdma_answer(server->held[0], &newer), -E2BIG);
 	free(iov.iov_base);
 	party_answer(server);
-	errand_succeeds(good);
+	test_call_succeeds(good);
 }
 
 int main(int argc, char **argv)
@@ -397,8 +401,8 @@ int main(int argc, char **argv)
 		SERVICE_TEST(a_reply_without_room_fails_only_its_call),
 		SERVICE_TEST(a_call_that_is_given_up_takes_its_memory_back),
 		SERVICE_TEST(a_client_waits_for_its_server_and_outlives_it),
-		SERVICE_TEST(a_listener_chooses_its_callers_and_spreads_them),
-		SERVICE_TEST(a_reply_that_has_left_outruns_the_close),
+		SERVICE_TEST(a_listener_may_reject_and_spreads_connections_over_workers),
+		SERVICE_TEST(a_sent_reply_arrives_although_the_server_closes),
 		SERVICE_TEST(held_requests_have_a_bounded_amount_of_memory),
 		SERVICE_TEST(small_pools_only_slow_it_down),
 		SERVICE_TEST(closing_or_destroying_ends_every_call),

@@ -1,4 +1,4 @@
-/* What shows only at the device, on the mock. */
+/* What RPC-over-RDMA does at the RDMA device, as seen by the verbs mock. */
 #include "engine/rpcrdma/conn.h"
 #include "pmd/rdma/rc.h"
 #include "tests/driver/mock/mock.h"
@@ -16,13 +16,13 @@ static void only_a_lone_window_is_invalidated_by_the_reply(void **state)
 		mock_rdma.has_windows = has_windows;
 
 		struct party *server = LISTEN(SERVER, AS_IS);
-		struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+		struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
-		errand_succeeds(CALL(client, .call.item = LONG, .pooled = true));
-		errand_succeeds(CALL(client, .reply.item = LONG, .result_room = LONG));
+		test_call_succeeds(CALL(client, .call.item = LONG, .pooled = true));
+		test_call_succeeds(CALL(client, .reply.item = LONG, .result_room = LONG));
 		assert_int_equal(mock_rdma.remote_invalidations, 2 * has_windows);
 		assert_int_equal(mock_rdma.local_invalidations, 0);
-		errand_succeeds(CALL(client, .call.item = LONG, .result_room = LONG));
+		test_call_succeeds(CALL(client, .call.item = LONG, .result_room = LONG));
 		assert_int_equal(mock_rdma.remote_invalidations, 2 * has_windows);
 		assert_int_equal(mock_rdma.local_invalidations, 2 * has_windows);
 		party_stop(client, 0);
@@ -36,9 +36,9 @@ static void reads_go_one_way_and_within_the_limit_of_the_device(void **state)
 	mock_rdma.max_reads = 2;
 	LISTEN(SERVER, AS_IS);
 
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
-	errand_succeeds(CALL(client, .call.item = LONG, .fragments = 4));
+	test_call_succeeds(CALL(client, .call.item = LONG, .fragments = 4));
 	assert_true(mock_rdma.reads >= 4);
 	assert_int_equal(mock_rdma.last_connect.responder_resources, 2);
 	assert_int_equal(mock_rdma.last_connect.initiator_depth, 0);
@@ -51,16 +51,16 @@ static void a_window_may_lie_unused_for_billions_of_calls(void **state)
 	(void)state;
 	LISTEN(SERVER, AS_IS);
 
-	struct party *client = DIAL(CLIENT, SERVER, .rpc.credits = 1);
+	struct party *client = CONNECT(CLIENT, SERVER, .rpc.credits = 1);
 
 	for (uint32_t i = 0; i < 16; i++)
-		errand_succeeds(CALL(client, .result_room = 8));
+		test_call_succeeds(CALL(client, .result_room = 8));
 	WAIT_FOR(!client->conn->unfinished_sends);
 
 	struct rc_qp *qp = rc_qp_of(client->conn->qp);
 
 	qp->sends = qp->burst_start = qp->sends_done += 3U << 30;
-	errand_succeeds(CALL(client, .result_room = 8, .timeout_ms = 10000));
+	test_call_succeeds(CALL(client, .result_room = 8, .timeout_ms = 10000));
 }
 
 static void at_the_memlock_limit_a_call_waits_for_others_but_not_for_itself(void **state)
@@ -68,43 +68,44 @@ static void at_the_memlock_limit_a_call_waits_for_others_but_not_for_itself(void
 	(void)state;
 	LISTEN(SERVER, AS_IS);
 
-	struct party *client = DIAL(CLIENT, SERVER, .engine.rdma_exposure = WEFT_EXPOSE_REGISTER);
+	struct party *client =
+		CONNECT(CLIENT, SERVER, .engine.rdma_exposure = WEFT_EXPOSE_REGISTER);
 
-	errand_succeeds(CALL(client, .call.item = 0));
+	test_call_succeeds(CALL(client, .call.item = 0));
 	mock_rdma.most_pinned = mock_rdma.pinned + MIB;
 
-	const struct errand *first = CALL(client, .result_room = MIB / 2 + LONG);
-	const struct errand *second = CALL(client, .result_room = MIB / 2 + LONG);
-	const struct errand *too_long =
+	const struct test_call *first = CALL(client, .result_room = MIB / 2 + LONG);
+	const struct test_call *second = CALL(client, .result_room = MIB / 2 + LONG);
+	const struct test_call *too_long =
 		CALL(client, .result_room = MIB / 2, .spare_room = MIB, .timeout_ms = 10000);
 
-	errand_succeeds(CALL(client, .result_room = LONG));
-	errand_succeeds(first);
-	errand_succeeds(second);
-	errand_ends(too_long, -ENOBUFS, WEFT_NEVER_SENT);
+	test_call_succeeds(CALL(client, .result_room = LONG));
+	test_call_succeeds(first);
+	test_call_succeeds(second);
+	test_call_ends(too_long, -ENOBUFS, WEFT_NEVER_SENT);
 }
 
 static void a_device_may_go_and_come_back(void **state)
 {
 	struct party *server = LISTEN(SERVER, AS_IS);
-	struct party *client = DIAL(CLIENT, SERVER, AS_IS);
+	struct party *client = CONNECT(CLIENT, SERVER, AS_IS);
 
 	(void)state;
-	errand_succeeds(CALL(client, .call.item = LONG));
+	test_call_succeeds(CALL(client, .call.item = LONG));
 	server->holds = true;
 
-	const struct errand *once = CALL(client, .result_room = LONG);
-	const struct errand *repeated = CALL(client, .call.item = LONG, .reply.item = LONG,
-	                                     .result_room = LONG, .pooled = true, .retry = true);
+	const struct test_call *once = CALL(client, .result_room = LONG);
+	const struct test_call *repeated = CALL(client, .call.item = LONG, .reply.item = LONG,
+	                                        .result_room = LONG, .pooled = true, .retry = true);
 
 	WAIT_FOR(server->held_count == 2);
 	mock_set_present(false);
-	/* Nothing holds the device but each side's event channel. */
+	/* Wait until the only verbs objects left are the two sides' event channels. */
 	WAIT_FOR(once->ended && server->closings && mock_rdma.objects == 2);
-	assert_int_not_equal(once->outcome.status, 0);
+	test_call_ends(once, -ECONNRESET, WEFT_MAYBE_DELIVERED);
 	party_answer(server);
 	mock_set_present(true);
-	errand_succeeds(repeated);
+	test_call_succeeds(repeated);
 }
 
 int main(int argc, char **argv)

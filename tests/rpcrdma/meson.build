@@ -8,8 +8,9 @@ test(
   kwargs: rpcrdma_options,
 )
 
-# Diallers on o2ib all have one address, by which the simulator can tell only one of them.
-foreach name, network : {'calls': 'shm', 'strangers': 'o2ib'}
+# The simulator tells clients apart by address, and on o2ib they all have the same one. So calls.c,
+# which has several clients, runs on shm.
+foreach name, network : {'calls': 'shm', 'scripted_peer': 'o2ib'}
   program = executable(
     'rpcrdma-@0@-sim'.format(name),
     [name + '.c', 'bed_sim.c'],
@@ -27,7 +28,7 @@ rpcrdma_calls = executable('rpcrdma-calls', 'calls.c', 'bed_real.c', dependencie
 test('rpcrdma-calls-shm', rpcrdma_calls, args: 'shm', kwargs: rpcrdma_options)
 test(
   'rpcrdma-shm',
-  executable('rpcrdma-shm', 'shm.c', 'bed_real.c', dependencies: rpcrdma_dep),
+  executable('rpcrdma-shm', 'shm.c', 'bed_real.c', link_with: api_rig, dependencies: rpcrdma_dep),
   args: 'shm',
   kwargs: rpcrdma_options,
 )

@@ -1,4 +1,5 @@
-/* Null calls between two processes, for null_bench.py: the main program, and each contender's part.
+/*
+ * A benchmark of null RPCs between two processes, which null_bench.py runs for weft and libtirpc.
  */
 #ifndef WEFT_TESTS_RPCRDMA_NULL_H
 #define WEFT_TESTS_RPCRDMA_NULL_H
@@ -12,7 +13,7 @@
 struct contender {
 	const char *name;
 	void (*prepare)(void); /* before the fork; may be NULL */
-	void (*serve)(void);   /* for ever */
+	void (*serve)(void);   /* never returns */
 	void (*connect)(void);
 	/* Make @p count calls, with up to @p depth open at once, and check each reply. */
 	void (*call)(uint32_t count, uint32_t depth);

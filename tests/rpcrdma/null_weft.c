@@ -73,7 +73,7 @@ static void on_state(struct weft_rpcrdma_conn *conn, int status, void *arg)
 		weft_rpcrdma_close(conn);
 }
 
-/* A slot comes round again only when its reply has long been received. */
+/* A slot is reused only long after its previous reply was received. */
 static void on_request(struct weft_rpcrdma_request *request, void *arg)
 {
 	struct slot *slot = &slots[request->xid % (2 * MOST_DEPTH)];

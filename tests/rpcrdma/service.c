@@ -1,3 +1,4 @@
+/* The test service of service.h: building and checking messages, and both ends of a connection. */
 #include "tests/rpcrdma/service.h"
 
 #include <arpa/inet.h>
@@ -9,7 +10,7 @@
 #include "tests/fabric/sim.h"
 
 static struct party parties[BED_ENGINES];
-static struct errand *errands;
+static struct test_call *test_calls;
 static uint32_t xids_used;
 
 /* ---- Messages ---- */
@@ -34,7 +35,7 @@ static uint8_t *make_message(uint32_t xid, enum rpc_direction direction, struct 
 
 static struct order with_defaults(struct order order)
 {
-	order.call.head = MAX_OF(order.call.head, LEAST_HEAD);
+	order.call.head = MAX_OF(order.call.head, MIN_HEAD);
 	order.reply.head = MAX_OF(order.reply.head, PLAIN_REPLY);
 	order.fragments = MAX_OF(order.fragments, 1U);
 	return order;
@@ -58,7 +59,7 @@ uint8_t *service_reply_bytes(uint32_t xid, struct form form)
 
 /* ---- Memory ---- */
 
-/* Plain memory if @p worker is NULL, or its pool has none. */
+/* Allocate from the worker's pool, or from the heap if @p worker is NULL or its pool is empty. */
 static void *take_memory(struct weft_worker *worker, size_t length)
 {
 	void *memory;
@@ -74,7 +75,7 @@ static void give_memory(struct weft_worker *worker, void *memory)
 		free(memory);
 }
 
-/* Cut at odd places, and filled from @p bytes unless that is NULL. */
+/* Allocate @p count uneven fragments, and fill them from @p bytes unless that is NULL. */
 static void scatter(struct weft_worker *worker, struct iovec *iov, uint32_t count,
                     const uint8_t *bytes, uint32_t length)
 {
@@ -132,7 +133,7 @@ static struct form check_request(const struct weft_rpcrdma_request *request)
 	for (uint32_t i = 0; i < request->iov_count; i++)
 		length += request->iov[i].iov_len;
 	assert_int_equal(length, request->length);
-	assert_true(length >= LEAST_HEAD);
+	assert_true(length >= MIN_HEAD);
 	memcpy(forms, call + RPC_MIN_BYTES, sizeof(forms));
 	assert_int_equal(form_length(forms[0]), length);
 
@@ -175,7 +176,7 @@ static void on_request(struct weft_rpcrdma_request *request, void *arg)
 	struct party *party = arg;
 
 	party->requests++;
-	assert_true(party->held_count < MOST_HELD);
+	assert_true(party->held_count < MAX_HELD);
 	if (party->holds)
 		party->held[party->held_count++] = request;
 	else
@@ -204,106 +205,108 @@ void party_answer(struct party *party)
 
 /* ---- Calling ---- */
 
-static void check_reply(const struct errand *errand)
+static void check_reply(const struct test_call *test_call)
 {
-	const struct form form = errand->order.reply;
-	const uint32_t placed = errand->order.result_room ? form.item : 0;
+	const struct form form = test_call->order.reply;
+	const uint32_t placed = test_call->order.result_room ? form.item : 0;
 	const uint32_t after = form.head + xdr_padded(placed);
-	uint8_t *expected = service_reply_bytes(errand->order.xid, form);
+	uint8_t *expected = service_reply_bytes(test_call->order.xid, form);
 
-	assert_int_equal(errand->outcome.delivery, WEFT_DELIVERED);
-	assert_int_equal(errand->outcome.result_length, placed);
-	assert_int_equal(errand->outcome.reply_length, form_length(form) - xdr_padded(placed));
+	assert_int_equal(test_call->outcome.delivery, WEFT_DELIVERED);
+	assert_int_equal(test_call->outcome.result_length, placed);
+	assert_int_equal(test_call->outcome.reply_length, form_length(form) - xdr_padded(placed));
 
-	uint8_t *reply = gather(errand->reply_iov, errand->outcome.reply_length);
+	uint8_t *reply = gather(test_call->reply_iov, test_call->outcome.reply_length);
 
 	assert_true(memcmp(reply, expected, form.head) == 0);
-	assert_true(memcmp(errand->result, expected + form.head, placed) == 0);
+	assert_true(memcmp(test_call->result, expected + form.head, placed) == 0);
 	assert_true(memcmp(reply + form.head, expected + after, form_length(form) - after) == 0);
 	free(reply);
 	free(expected);
 }
 
-static void free_memory(struct errand *errand)
+static void free_memory(struct test_call *test_call)
 {
-	for (uint32_t i = 0; i < errand->order.fragments; i++) {
-		give_memory(errand->worker, errand->iov[i].iov_base);
-		give_memory(errand->worker, errand->reply_iov[i].iov_base);
+	for (uint32_t i = 0; i < test_call->order.fragments; i++) {
+		give_memory(test_call->worker, test_call->iov[i].iov_base);
+		give_memory(test_call->worker, test_call->reply_iov[i].iov_base);
 	}
-	give_memory(errand->worker, errand->result);
+	give_memory(test_call->worker, test_call->result);
 }
 
 static void on_outcome(const struct weft_rpcrdma_outcome *outcome, void *arg)
 {
-	struct errand *errand = arg;
+	struct test_call *test_call = arg;
 
-	assert_false(errand->ended || errand->refusal);
-	assert_int_equal(outcome->xid, errand->order.xid);
-	errand->ended = true;
-	errand->outcome = *outcome;
-	errand->party->calls_open--;
+	assert_false(test_call->ended || test_call->refusal);
+	assert_int_equal(outcome->xid, test_call->order.xid);
+	test_call->ended = true;
+	test_call->outcome = *outcome;
+	test_call->party->calls_open--;
 	if (outcome->status == 0)
-		check_reply(errand);
-	free_memory(errand);
-	end_callback(errand->party);
+		check_reply(test_call);
+	else
+		test_call->party->calls_failed++;
+	free_memory(test_call);
+	end_callback(test_call->party);
 }
 
-struct errand *errand_start(struct party *party, struct order order)
+struct test_call *test_call_start(struct party *party, struct order order)
 {
-	struct errand *errand = sim_allocate_raw(sizeof(*errand));
+	struct test_call *test_call = sim_allocate_raw(sizeof(*test_call));
 
 	order = with_defaults(order);
 	order.xid = order.xid ? order.xid : ++xids_used;
-	*errand = (struct errand){.next = errands,
-	                          .party = party,
-	                          .worker = order.pooled ? party->conn_worker : NULL,
-	                          .order = order,
-	                          .refusal = -EINPROGRESS};
-	errands = errand;
+	*test_call = (struct test_call){.next = test_calls,
+	                                .party = party,
+	                                .worker = order.pooled ? party->conn_worker : NULL,
+	                                .order = order,
+	                                .refusal = -EINPROGRESS};
+	test_calls = test_call;
 
 	uint8_t *bytes = service_call_bytes(order.xid, order);
 	const uint32_t room = form_length(order.reply) + (uint32_t)order.spare_room -
 	                      (order.result_room ? xdr_padded(order.reply.item) : 0);
 
-	scatter(errand->worker, errand->iov, order.fragments, bytes, form_length(order.call));
-	scatter(errand->worker, errand->reply_iov, order.fragments, NULL, room);
-	errand->result = take_memory(errand->worker, order.result_room);
+	scatter(test_call->worker, test_call->iov, order.fragments, bytes, form_length(order.call));
+	scatter(test_call->worker, test_call->reply_iov, order.fragments, NULL, room);
+	test_call->result = take_memory(test_call->worker, order.result_room);
 	free(bytes);
 
 	const struct weft_rpcrdma_call call = {.size = sizeof(call),
 	                                       .flags = order.retry ? WEFT_RPCRDMA_RETRY : 0,
-	                                       .iov = errand->iov,
-	                                       .reply_iov = errand->reply_iov,
+	                                       .iov = test_call->iov,
+	                                       .reply_iov = test_call->reply_iov,
 	                                       .iov_count = order.fragments,
 	                                       .reply_iov_count = order.fragments,
 	                                       .argument = {order.call.head, order.call.item},
-	                                       .result = errand->result,
+	                                       .result = test_call->result,
 	                                       .result_room = order.result_room,
 	                                       .timeout_ms = order.timeout_ms,
 	                                       .done = on_outcome,
-	                                       .arg = errand};
+	                                       .arg = test_call};
 
-	errand->refusal = weft_rpcrdma_call_start(party->conn, &call);
-	party->calls_open += !errand->refusal;
-	if (errand->refusal)
-		free_memory(errand);
-	return errand;
+	test_call->refusal = weft_rpcrdma_call_start(party->conn, &call);
+	party->calls_open += !test_call->refusal;
+	if (test_call->refusal)
+		free_memory(test_call);
+	return test_call;
 }
 
-void errand_ends(const struct errand *errand, int status, enum weft_delivery delivery)
+void test_call_ends(const struct test_call *test_call, int status, enum weft_delivery delivery)
 {
-	assert_int_equal(errand->refusal, 0);
-	WAIT_FOR(errand->ended);
-	assert_int_equal(errand->outcome.status, status);
-	assert_int_equal(errand->outcome.delivery, delivery);
+	assert_int_equal(test_call->refusal, 0);
+	WAIT_FOR(test_call->ended);
+	assert_int_equal(test_call->outcome.status, status);
+	assert_int_equal(test_call->outcome.delivery, delivery);
 }
 
-void errand_succeeds(const struct errand *errand)
+void test_call_succeeds(const struct test_call *test_call)
 {
-	errand_ends(errand, 0, WEFT_DELIVERED);
+	test_call_ends(test_call, 0, WEFT_DELIVERED);
 }
 
-/* Mostly short, often near an inline limit, sometimes long. */
+/* A length that is mostly short, often near an inline threshold, and sometimes long. */
 static uint32_t random_length(struct sim_random *random, uint32_t longest)
 {
 	if (sim_chance(random, 50))
@@ -340,7 +343,7 @@ static int on_accept(struct weft_worker *worker, struct weft_rpcrdma_conn *conn,
 {
 	struct party *party = *arg;
 
-	if (party->turns_away)
+	if (party->rejects)
 		return -EACCES;
 	party->conn = conn;
 	party->conn_worker = worker;
@@ -396,7 +399,7 @@ struct party *party_listen(uint32_t number, struct party_config config)
 	return party;
 }
 
-struct party *party_dial(uint32_t number, uint32_t to, struct party_config config)
+struct party *party_connect(uint32_t number, uint32_t to, struct party_config config)
 {
 	struct party *party = party_start(number, to, config);
 	struct weft_error error;
@@ -457,11 +460,11 @@ int service_close(void **state)
 	for (struct party *party = parties; party < parties + BED_ENGINES; party++)
 		if (party->engine)
 			party_stop(party, 0);
-	while (errands) {
-		struct errand *next = errands->next;
+	while (test_calls) {
+		struct test_call *next = test_calls->next;
 
-		free(errands);
-		errands = next;
+		free(test_calls);
+		test_calls = next;
 	}
 	bed_close();
 	return 0;

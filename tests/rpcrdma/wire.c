@@ -10,7 +10,8 @@
 static const struct {
 	const char *hex;
 	uint32_t credits, type;
-	uint32_t position, read, write, reply; /* the lengths of its chunks */
+	/* the read chunk's position, and chunk lengths */
+	uint32_t position, read, write, reply;
 } captured[] = {
 	/* NULL */
 	{"1640f2f7000000010000008000000000000000000000000000000000", .credits = 128},

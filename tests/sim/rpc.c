@@ -26,7 +26,7 @@ struct record {
 	uint32_t callbacks;
 };
 
-struct task {
+struct server_job {
 	struct weft_request *request;
 	struct order order;
 	uint8_t *memory;
@@ -38,109 +38,118 @@ static struct {
 	uint32_t count;
 	uint32_t open;
 	uint32_t cells[CELLS];
-	struct task *held[MAX_HELD];
+	struct server_job *held[MAX_HELD];
 	uint32_t held_count;
-	uint32_t tasks;
-	bool holds; /* a request is carried out only by release() */
+	uint32_t server_jobs;
+	bool holds; /* hold requests until release() executes them */
 	bool misuses;
-} books;
+} fixture;
 
-static void free_task(int status, void *arg)
+static void free_server_job(int status, void *arg)
 {
-	struct task *task = arg;
+	struct server_job *server_job = arg;
 
 	(void)status;
-	books.tasks--;
-	free(task->memory);
-	free(task);
+	fixture.server_jobs--;
+	free(server_job->memory);
+	free(server_job);
 }
 
-/* Orders for one cell are made one after the other, so a lower serial is a late write. */
-static void carry_out(struct task *task)
+/*
+ * Calls for one cell are made one at a time, so a serial lower than the stored one is a late write.
+ */
+static void execute(struct server_job *server_job)
 {
-	const uint32_t room = task->request->reply_room;
+	const uint32_t room = server_job->request->reply_room;
 
-	if (task->whole) {
-		books.records[task->order.serial].runs++;
-		if (task->order.cell < CELLS) {
-			assert_true(books.cells[task->order.cell] <= task->order.serial);
-			books.cells[task->order.cell] = task->order.serial;
+	if (server_job->whole) {
+		fixture.records[server_job->order.serial].runs++;
+		if (server_job->order.cell < CELLS) {
+			assert_true(fixture.cells[server_job->order.cell] <=
+			            server_job->order.serial);
+			fixture.cells[server_job->order.cell] = server_job->order.serial;
 		}
 	}
-	pattern_fill(span_of(task->memory, room), task->order.serial, 0);
-	assert_int_equal(weft_request_reply(task->request, -(int32_t)task->order.serial,
-	                                    task->memory, room, free_task, task),
+	pattern_fill(span_of(server_job->memory, room), server_job->order.serial, 0);
+	assert_int_equal(weft_request_reply(server_job->request, -(int32_t)server_job->order.serial,
+	                                    server_job->memory, room, free_server_job, server_job),
 	                 0);
 }
 
 static void pulled(int status, void *arg)
 {
-	struct task *task = arg;
+	struct server_job *server_job = arg;
 
-	task->whole = status == 0;
-	assert_true(status || pattern_holds(span_of(task->memory, task->request->data_length),
-	                                    task->order.serial, 0));
-	if (books.holds && books.held_count < MAX_HELD)
-		books.held[books.held_count++] = task;
+	server_job->whole = status == 0;
+	assert_true(status ||
+	            pattern_holds(span_of(server_job->memory, server_job->request->data_length),
+	                          server_job->order.serial, 0));
+	if (fixture.holds && fixture.held_count < MAX_HELD)
+		fixture.held[fixture.held_count++] = server_job;
 	else
-		carry_out(task);
+		execute(server_job);
 }
 
-static void misuse_before_pull(struct task *task)
+static void misuse_before_pull(struct server_job *server_job)
 {
-	struct weft_request *request = task->request;
+	struct weft_request *request = server_job->request;
 	const uint32_t length = request->data_length;
 
-	assert_int_equal(weft_request_pull(request, task->memory, length - 1, pulled, task),
-	                 -EMSGSIZE);
-	assert_int_equal(weft_request_pull(request, NULL, length, pulled, task), -EINVAL);
-	assert_int_equal(weft_request_pull(request, task->memory, length, NULL, NULL), -EINVAL);
-	assert_int_equal(weft_request_reply(request, 0, NULL, 1, free_task, task), -EINVAL);
+	assert_int_equal(
+		weft_request_pull(request, server_job->memory, length - 1, pulled, server_job),
+		-EMSGSIZE);
+	assert_int_equal(weft_request_pull(request, NULL, length, pulled, server_job), -EINVAL);
+	assert_int_equal(weft_request_pull(request, server_job->memory, length, NULL, NULL),
+	                 -EINVAL);
+	assert_int_equal(weft_request_reply(request, 0, NULL, 1, free_server_job, server_job),
+	                 -EINVAL);
 }
 
-static void misuse_during_pull(struct task *task)
+static void misuse_during_pull(struct server_job *server_job)
 {
-	struct weft_request *request = task->request;
+	struct weft_request *request = server_job->request;
 
-	assert_int_equal(
-		weft_request_pull(request, task->memory, request->data_length, pulled, task),
-		-EALREADY);
-	assert_int_equal(weft_request_reply(request, 0, NULL, 0, free_task, task), -EBUSY);
+	assert_int_equal(weft_request_pull(request, server_job->memory, request->data_length,
+	                                   pulled, server_job),
+	                 -EALREADY);
+	assert_int_equal(weft_request_reply(request, 0, NULL, 0, free_server_job, server_job),
+	                 -EBUSY);
 }
 
 static void on_request(struct weft_worker *worker, struct weft_request *request, void *arg)
 {
-	struct task *task = malloc(sizeof(*task));
+	struct server_job *server_job = malloc(sizeof(*server_job));
 
 	(void)worker;
 	(void)arg;
 	assert_int_equal(request->length, sizeof(struct order));
 	assert_int_equal(request->data == NULL, request->data_length > WEFT_RPC_EAGER_DATA);
-	*task = (struct task){
+	*server_job = (struct server_job){
 		.request = request,
 		.order = *(const struct order *)request->bytes,
 		.memory = malloc(MAX_OF(request->data_length, request->reply_room) + 1)};
-	books.tasks++;
-	if (books.misuses)
-		misuse_before_pull(task);
-	assert_int_equal(
-		weft_request_pull(request, task->memory, request->data_length, pulled, task), 0);
-	if (books.misuses)
-		misuse_during_pull(task);
+	fixture.server_jobs++;
+	if (fixture.misuses)
+		misuse_before_pull(server_job);
+	assert_int_equal(weft_request_pull(request, server_job->memory, request->data_length,
+	                                   pulled, server_job),
+	                 0);
+	if (fixture.misuses)
+		misuse_during_pull(server_job);
 }
 
 static void release(uint32_t index)
 {
-	struct task *task = books.held[index];
+	struct server_job *server_job = fixture.held[index];
 
-	books.held[index] = books.held[--books.held_count];
-	carry_out(task);
+	fixture.held[index] = fixture.held[--fixture.held_count];
+	execute(server_job);
 }
 
 static void release_all(void)
 {
-	books.holds = false;
-	while (books.held_count)
+	fixture.holds = false;
+	while (fixture.held_count)
 		release(0);
 }
 
@@ -174,26 +183,26 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 
 	assert_int_equal(record->callbacks++, 0);
 	record->outcome = *outcome;
-	books.open--;
+	fixture.open--;
 	if (!outcome->status) {
 		assert_int_equal(outcome->result, -(int32_t)record->order.serial);
 		assert_int_equal(outcome->length, record->reply.length);
 		assert_true(record->runs && pattern_holds(record->reply, record->order.serial, 0));
 	}
-	/* The memory is the caller's again. */
+	/* Overwrite the buffers, so that any later access by the library shows. */
 	pattern_fill(record->data, CANARY, 0);
 	pattern_fill(record->reply, CANARY, 0);
 }
 
 static struct record *start_call(struct weft_client *client, uint32_t cell, struct weft_call call)
 {
-	struct record *record = &books.records[++books.count];
+	struct record *record = &fixture.records[++fixture.count];
 
-	assert_in_range(books.count, 1, MAX_CALLS - 1);
-	*record = (struct record){.order = {books.count, cell},
+	assert_in_range(fixture.count, 1, MAX_CALLS - 1);
+	*record = (struct record){.order = {fixture.count, cell},
 	                          .data = world_keep(memory_plain(call.data_length, 0)),
 	                          .reply = world_keep(memory_plain(call.reply_length, 0))};
-	pattern_fill(record->data, books.count, 0);
+	pattern_fill(record->data, fixture.count, 0);
 	call.size = sizeof(call);
 	call.request = &record->order;
 	call.request_length = sizeof(record->order);
@@ -203,7 +212,7 @@ static struct record *start_call(struct weft_client *client, uint32_t cell, stru
 	call.arg = record;
 	assert_int_equal(weft_call_start(client, &call, &record->id), 0);
 	assert_int_equal(record->callbacks, 0);
-	books.open++;
+	fixture.open++;
 	return record;
 }
 
@@ -224,23 +233,23 @@ static void succeeds(const struct record *record)
 	assert_outcome(record, 0, WEFT_DELIVERED, 1);
 }
 
-static int open_books(void **state)
+static int open_fixture(void **state)
 {
-	memset(&books, 0, sizeof(books));
+	memset(&fixture, 0, sizeof(fixture));
 	return scenario_open(state);
 }
 
-static int close_books(void **state)
+static int close_fixture(void **state)
 {
 	release_all();
 	world_settle();
-	for (const struct record *record = books.records + 1; record <= books.records + books.count;
-	     record++) {
+	for (const struct record *record = fixture.records + 1;
+	     record <= fixture.records + fixture.count; record++) {
 		assert_true(!record->callbacks || pattern_holds(record->reply, CANARY, 0));
 		assert_true(record->outcome.delivery != WEFT_NEVER_SENT || !record->runs);
 	}
 	scenario_close(state);
-	assert_int_equal(books.open + books.tasks, 0);
+	assert_int_equal(fixture.open + fixture.server_jobs, 0);
 	return 0;
 }
 
@@ -256,7 +265,7 @@ static void data_and_replies_of_every_size_arrive_whole(void **state)
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(lengths); i++)
 		succeeds(CALL(clients[i % 2], .data_length = lengths[i / 2],
 		              .reply_length = lengths[(i / 2 + 2 + i % 2) % ARRAY_SIZE(lengths)]));
-	/* The host's own traffic goes on beside it, and it sees no other. */
+	/* The application's own PUTs still work, and it sees none of the RPC layer's events. */
 	exchange_succeeds(EXCHANGE(caller, server, .length = SHORT));
 	assert_int_equal(server->events[WEFT_EVENT_PUT_RECEIVED], 1);
 	assert_int_equal(caller->events[WEFT_EVENT_PUT_DONE], 1);
@@ -297,10 +306,10 @@ static void a_restart_repeats_only_the_calls_that_allow_it(void **state)
 	const struct record *again;
 
 	(void)state;
-	books.holds = true;
+	fixture.holds = true;
 	once = CALL(client, .reply_length = SHORT);
 	again = CALL(client, .flags = WEFT_CALL_RETRY, .data_length = LONG);
-	UNTIL(books.held_count == 2);
+	UNTIL(fixture.held_count == 2);
 	sim_kill(world.fabric, server->self.nid);
 	release_all();
 	node_stop(server, 0);
@@ -324,10 +333,10 @@ static void nothing_overtakes_a_call_that_was_given_up(void **state)
 		const struct record *old;
 		const struct record *newer;
 
-		books.holds = true;
+		fixture.holds = true;
 		old = CALL_AT(client, 0, .data_length = round ? LONG : SHORT, .timeout_ms = 200);
-		UNTIL(books.held_count);
-		books.holds = false;
+		UNTIL(fixture.held_count);
+		fixture.holds = false;
 		if (round == 1)
 			assert_int_equal(weft_call_cancel(client, old->id), 0);
 		assert_outcome(old, round == 1 ? -ECANCELED : -ETIMEDOUT, WEFT_MAYBE_DELIVERED, 0);
@@ -350,10 +359,10 @@ static void a_slow_call_runs_once_and_holds_up_no_other(void **state)
 	const struct record *slow;
 
 	(void)state;
-	books.holds = true;
+	fixture.holds = true;
 	slow = CALL(client, .reply_length = LONG);
 	world_pass_ms(500);
-	books.holds = false;
+	fixture.holds = false;
 	succeeds(CALL(client, .data_length = LONG));
 	release_all();
 	succeeds(slow);
@@ -368,7 +377,7 @@ static void silence_tells_a_slow_server_from_a_dead_one(void **state)
 	succeeds(CALL(client, .reply_length = 8));
 	world_pass_ms(1500);
 	assert_int_equal(weft_client_silence_ms(client), 0);
-	books.holds = true;
+	fixture.holds = true;
 	(void)CALL(client, .flags = WEFT_CALL_RETRY, .timeout_ms = 6000);
 	assert_int_equal(weft_client_silence_ms(client), 0);
 	world_pass_ms(1500);
@@ -383,7 +392,7 @@ static void silence_tells_a_slow_server_from_a_dead_one(void **state)
 	node_stop(server, 0);
 	world_pass_ms(1500);
 	assert_in_range(weft_client_silence_ms(client), 1500, 1900);
-	UNTIL(!books.open);
+	UNTIL(!fixture.open);
 }
 
 static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
@@ -394,11 +403,13 @@ static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
 	const struct record *slow;
 
 	(void)state;
-	books.holds = true;
+	fixture.holds = true;
 	slow = CALL(owner, .reply_length = 8);
-	UNTIL(books.held_count);
-	books.holds = false;
-	/* Its call is refused, and the hello that follows does not end the owner's session. */
+	UNTIL(fixture.held_count);
+	fixture.holds = false;
+	/*
+	 * The other client's call is refused, and its next hello does not end the owner's session.
+	 */
 	other->session = owner->session;
 	other->in_session = true;
 	succeeds(CALL(other, .reply_length = 8));
@@ -406,14 +417,17 @@ static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
 	succeeds(CALL(owner, .reply_length = 8));
 	assert_int_equal(owner->sessions, 1);
 
-	/* With the owner's key, it is the owner at a new address, and waits for the slow call. */
+	/*
+	 * With the owner's key, the other client counts as the owner at a new NID, and waits for
+	 * the slow call.
+	 */
 	other->session = owner->session;
 	other->key = owner->key;
 	const struct record *later = CALL(other, .reply_length = 8);
 
 	world_pass_ms(600);
 	assert_int_equal(later->runs, 0);
-	/* That call's reply goes to the new address too, where this stand-in has no use for it. */
+	/* The slow call's reply goes to the new NID too, so the real owner never gets it. */
 	release_all();
 	assert_outcome(slow, -ECONNRESET, WEFT_MAYBE_DELIVERED, 1);
 	succeeds(later);
@@ -432,7 +446,7 @@ static void a_call_that_vanishes_is_sent_again(void **state)
 	(void)START_NODE(3, .nids = "192.0.2.3@o2ib 198.51.100.3@o2ib1",
 	                 .opts.flags = WEFT_ENGINE_ROUTER);
 	succeeds(CALL(client, .data_length = LONG));
-	/* Behind a router, no link tells of this. */
+	/* The server is behind a router, so the client sees no connection close. */
 	node_stop(far, 0);
 	lost = CALL(client, .flags = WEFT_CALL_RETRY, .timeout_ms = 1000);
 	world_pass_ms(20);
@@ -453,7 +467,7 @@ static void limits_push_back_and_lose_nothing(void **state)
 		(void)CALL(client, .data_length = i % 2 ? 5000 : 0, .reply_length = i % 3 * 3000);
 	assert_int_equal(weft_call_start(client, &call, NULL), -EAGAIN);
 	for (uint32_t i = 1; i <= 40; i++)
-		succeeds(&books.records[i]);
+		succeeds(&fixture.records[i]);
 
 	call.request_length = WEFT_RPC_MAX_REQUEST + 1;
 	assert_int_equal(weft_call_start(client, &call, NULL), -EMSGSIZE);
@@ -466,7 +480,7 @@ static void a_refused_pull_or_reply_leaves_the_request_as_it_was(void **state)
 	struct weft_client *client = PLAIN_CLIENT(2, serving(PLAIN_NODE(1))->self.nid);
 
 	(void)state;
-	books.misuses = true;
+	fixture.misuses = true;
 	succeeds(CALL(client, .data_length = 1, .reply_length = 8));
 	succeeds(CALL(client, .data_length = LONG, .reply_length = 8));
 }
@@ -480,7 +494,7 @@ static void a_deadline_counts_as_one_timeout(void **state)
 
 	(void)state;
 	succeeds(CALL(client, .reply_length = 8));
-	books.holds = true;
+	fixture.holds = true;
 	assert_outcome(CALL(client, .timeout_ms = 20), -ETIMEDOUT, WEFT_MAYBE_DELIVERED, 0);
 	assert_int_equal(weft_worker_stats(node_worker(caller, 0), &stats), 0);
 	assert_int_equal(stats.timeouts, 1);
@@ -501,7 +515,7 @@ static void closing_or_destroying_ends_every_call(void **state)
 	const struct record *calls[3];
 
 	(void)state;
-	books.holds = true;
+	fixture.holds = true;
 	calls[0] = CALL(closed, .reply_length = LONG);
 	calls[1] = CALL(CLIENT(caller, server->self.nid, .depth = 0), .data_length = LONG);
 	calls[2] = CALL(CLIENT(caller, world_nid(5), .depth = 0), .data_length = LONG);
@@ -512,7 +526,7 @@ static void closing_or_destroying_ends_every_call(void **state)
 						 .arg = CLIENT(caller, world_nid(7), .depth = 0)},
 	                                 NULL),
 	                 0);
-	UNTIL(books.held_count == 2);
+	UNTIL(fixture.held_count == 2);
 	weft_client_close(closed);
 	assert_outcome(calls[0], -ECANCELED, WEFT_MAYBE_DELIVERED, 0);
 	node_stop(caller, 5);
@@ -528,9 +542,9 @@ static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
 	struct weft_client *client = CLIENT(caller, server->self.nid, .patience_ms = 100);
 
 	(void)state;
-	books.holds = true;
+	fixture.holds = true;
 	(void)CALL(client, .reply_length = 8);
-	/* UNTIL()'s later steps would be too long to stop while it probes. */
+	/* Use short steps: UNTIL() would step over the moment in which the probe is in flight. */
 	for (uint32_t steps = 0; steps < 100000 && !client->probing; steps++)
 		world_step(10 * NS_PER_US);
 	UNTIL(!client->control_op.value);
@@ -555,7 +569,7 @@ static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
 static void a_malformed_request_is_dropped_and_service_goes_on(void **state)
 {
 	const struct node *server = serving(START_NODE(1, .opts.workers = 2));
-	struct node *stranger = PLAIN_NODE(3);
+	struct node *bad_client = PLAIN_NODE(3);
 	static const uint32_t heads[][4] = {{0, 0, 0, 0},
 	                                    {0x31637277, 8, 0, 0},
 	                                    {0x31637277, UINT32_MAX - 6, 0, 0},
@@ -566,7 +580,7 @@ static void a_malformed_request_is_dropped_and_service_goes_on(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(heads) + 2; i++) {
 		const bool whole = i < ARRAY_SIZE(heads);
-		struct job *job = job_new(stranger, 0,
+		struct job *job = job_new(bad_client, 0,
 		                          memory_plain(whole   ? 32
 		                                       : i % 2 ? 31
 		                                               : LONG,
@@ -591,7 +605,8 @@ static struct record *random_call(struct weft_client *client, uint32_t cell)
 	               .timeout_ms = 5 + sim_below(&world.random, 400));
 }
 
-static void upset(const struct node *server, struct weft_client *client, struct record *record)
+static void inject_fault(const struct node *server, struct weft_client *client,
+                         struct record *record)
 {
 	const struct weft_nid rail = server->nids[sim_below(&world.random, server->nid_count)];
 	const uint32_t draw = sim_below(&world.random, 100);
@@ -602,19 +617,19 @@ static void upset(const struct node *server, struct weft_client *client, struct 
 		sim_hold(world.fabric, rail, draw < 7 ? SIM_HOLD_WIRE : 0);
 	else if (draw < 24)
 		(void)weft_call_cancel(client, record->id);
-	else if (draw < 70 && books.held_count)
-		release(sim_below(&world.random, books.held_count));
-	books.holds = sim_chance(&world.random, 30);
+	else if (draw < 70 && fixture.held_count)
+		release(sim_below(&world.random, fixture.held_count));
+	fixture.holds = sim_chance(&world.random, 30);
 }
 
-/* WEFT_SIM_ROUNDS makes it longer. */
+/* Set WEFT_SIM_ROUNDS to run this test for longer. */
 static void no_late_write_lands_under_any_faults(void **state)
 {
-	const bool railed = !world_on_shm();
+	const bool multi_rail = !world_on_shm();
 	const char *given = getenv("WEFT_SIM_ROUNDS");
 	const struct node *server = serving(
 		START_NODE(1, .discovers = true, .opts = {.workers = 3, .peer_timeout_ms = 100},
-	                   .nids = railed ? "192.0.2.1@o2ib 192.0.2.11@o2ib" : NULL));
+	                   .nids = multi_rail ? "192.0.2.1@o2ib 192.0.2.11@o2ib" : NULL));
 	struct weft_client *client =
 		CLIENT(START_NODE(2, .discovers = true, .opts.peer_timeout_ms = 100),
 	               server->self.nid, .patience_ms = 30);
@@ -623,25 +638,25 @@ static void no_late_write_lands_under_any_faults(void **state)
 	(void)state;
 	sim_tuning(world.fabric)->patience_ms = 1;
 	for (uint64_t step = 1500 * (given ? strtoull(given, NULL, 10) : 1);
-	     step && books.count < MAX_CALLS - 2 * CELLS; step--) {
+	     step && fixture.count < MAX_CALLS - 2 * CELLS; step--) {
 		const uint32_t cell = sim_below(&world.random, CELLS);
 
 		if (!last[cell] || last[cell]->callbacks)
 			last[cell] = random_call(client, cell);
-		upset(server, client, last[cell]);
+		inject_fault(server, client, last[cell]);
 		world_step(sim_chance(&world.random, 30) ? 5 * NS_PER_MS : 10 * NS_PER_US);
 	}
 	for (uint32_t i = 0; i < server->nid_count; i++)
 		sim_hold(world.fabric, server->nids[i], 0);
 	release_all();
-	UNTIL(!books.open);
+	UNTIL(!fixture.open);
 	world_pass_ms(300);
 	for (uint32_t cell = 0; cell < CELLS; cell++)
 		succeeds(CALL_AT(client, cell, .data_length = LONG));
-	assert_true(books.count > 20);
+	assert_true(fixture.count > 20);
 }
 
-#define RPC_SCENARIO(test) cmocka_unit_test_setup_teardown(test, open_books, close_books)
+#define RPC_SCENARIO(test) cmocka_unit_test_setup_teardown(test, open_fixture, close_fixture)
 
 int main(void)
 {

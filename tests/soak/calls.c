@@ -6,7 +6,7 @@
 #define TIMEOUT_MS 200U
 
 static struct party *parties[BED_ENGINES];
-static const struct errand *latest[BED_ENGINES];
+static const struct test_call *latest[BED_ENGINES];
 static bool is_on;
 
 /* ---- The bed: its parties live on the world's first nodes ---- */
@@ -51,7 +51,7 @@ void bed_step(uint32_t steps, const char *condition)
 
 /* ---- Calls ---- */
 
-static const struct errand *call(struct party *party)
+static const struct test_call *call(struct party *party)
 {
 	struct order order = order_random(&world.random, 100 * KIB);
 
@@ -59,15 +59,15 @@ static const struct errand *call(struct party *party)
 		order = (struct order){.call.item = below(900)};
 	order.retry = chance(50);
 	order.timeout_ms = strikes(HAZARD_DEADLINES, 3) ? 1 : TIMEOUT_MS;
-	return errand_start(party, order);
+	return test_call_start(party, order);
 }
 
 static void cancel_latest(const struct party *party)
 {
-	const struct errand *errand = latest[party->number];
+	const struct test_call *test_call = latest[party->number];
 
-	if (errand && !errand->ended && !errand->refusal && party->conn)
-		(void)weft_rpcrdma_cancel(party->conn, errand->order.xid);
+	if (test_call && !test_call->ended && !test_call->refusal && party->conn)
+		(void)weft_rpcrdma_cancel(party->conn, test_call->order.xid);
 }
 
 static void hang_up(struct party *party)
@@ -126,7 +126,7 @@ static void start_party(struct node *node)
 	config.rpc.back_credits = 1 + below(3);
 	config.rpc.inline_bytes = KIB * (1 + below(4));
 	parties[number] = number == SERVER ? party_listen(SERVER, config)
-	                                   : party_dial(number, SERVER, config);
+	                                   : party_connect(number, SERVER, config);
 	latest[number] = NULL;
 }
 
@@ -189,8 +189,8 @@ static void finish(void)
 	for (uint32_t number = SERVER + 1; number < BED_ENGINES; number++) {
 		if (!parties[number]->conn)
 			hang_up(parties[number]);
-		errand_succeeds(CALL(parties[number], .call.item = 9001, .reply.item = 9001,
-		                     .retry = true, .timeout_ms = 10000));
+		test_call_succeeds(CALL(parties[number], .call.item = 9001, .reply.item = 9001,
+		                        .retry = true, .timeout_ms = 10000));
 	}
 	UNTIL(all_ended());
 }

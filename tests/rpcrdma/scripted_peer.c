@@ -1,4 +1,7 @@
-/* A scripted peer, which sends words as another implementation might, or as none should. */
+/*
+ * weft against a scripted peer, which sends raw headers: valid ones that weft itself never sends,
+ * and malformed ones.
+ */
 #include <arpa/inet.h>
 #include <stdlib.h>
 
@@ -6,9 +9,9 @@
 #include "tests/rpcrdma/service.h"
 #include "tests/sim/mock.h"
 
-#define WEFT     0U
-#define STRANGER 1U
-#define XID      0x01020304U
+#define WEFT 0U
+#define PEER 1U
+#define XID  0x01020304U
 
 enum {
 	MSG,
@@ -34,18 +37,18 @@ struct words {
 
 static const struct qp_private as_linux = {8, {0xf6, 0xab, 0x0e, 0x18, 1, 0, 3, 3}};
 
-static struct mock *open_stranger(void)
+static struct mock *open_scripted_peer(void)
 {
-	struct mock *mock = mock_open(WORLD_NODES + STRANGER);
+	struct mock *mock = mock_open(WORLD_NODES + PEER);
 
 	mock->is_raw = true;
 	sim_tuning(world.fabric)->unreadable_percent = 0;
 	return mock;
 }
 
-static struct mock *call_weft(void)
+static struct mock *connect_to_weft(void)
 {
-	struct mock *mock = open_stranger();
+	struct mock *mock = open_scripted_peer();
 
 	mock_connect(mock, bed_nid(WEFT), as_linux);
 	assert_true(mock->established);
@@ -68,7 +71,7 @@ static void send_call(struct mock *mock, const struct words *header, struct orde
 {
 	uint8_t *call = service_call_bytes(header->at[0], order);
 
-	send_words(mock, header, call, LEAST_HEAD);
+	send_words(mock, header, call, MIN_HEAD);
 	free(call);
 }
 
@@ -85,7 +88,7 @@ static uint32_t word_of(const struct mock_message *message, uint32_t index)
 	return ntohl(word);
 }
 
-/* Returns what follows the header. */
+/* Receive a message, check its header and length, and return its body. */
 static const uint8_t *expect(struct mock *mock, const struct words *header, uint32_t body_length)
 {
 	const struct mock_message *message = mock_receive(mock);
@@ -110,7 +113,7 @@ static struct qp_window lend(struct mock *mock, const uint8_t *bytes, uint32_t l
 	return mock_expose(mock, span, KEY_READ);
 }
 
-/* ---- weft answers ---- */
+/* ---- weft as the responder ---- */
 
 static void inline_sizes_come_from_the_private_data(void **state)
 {
@@ -125,7 +128,7 @@ static void inline_sizes_come_from_the_private_data(void **state)
 		{{7, {0xf6, 0xab, 0x0e, 0x18, 1, 0, 3, 3}}, 1024, 1024},
 	};
 	const struct party *server = LISTEN(WEFT, .rpc.inline_bytes = 3072);
-	struct mock *mock = open_stranger();
+	struct mock *mock = open_scripted_peer();
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -143,7 +146,7 @@ static void a_grant_is_never_zero_nor_above_either_side(void **state)
 	(void)state;
 	LISTEN(WEFT, .rpc.credits = 10);
 
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 
 	for (size_t i = 0; i < ARRAY_SIZE(asked_and_granted); i++) {
 		send_call(mock, WORDS(XID, 1, asked_and_granted[i][0], MSG, NO_CHUNKS),
@@ -152,7 +155,9 @@ static void a_grant_is_never_zero_nor_above_either_side(void **state)
 	}
 }
 
-/* Position zero, two read chunks in odd segments, and one of them with its padding inside. */
+/*
+ * The call has a Position Zero chunk and two more, in uneven segments. One may include its padding.
+ */
 static void a_call_is_put_together_from_any_chunks(void **state)
 {
 	const struct order order = {.call = {40, 1001, 500}};
@@ -165,7 +170,7 @@ static void a_call_is_put_together_from_any_chunks(void **state)
 	memcpy(base + 40, call + 1044, 200);
 	memcpy(base + 240, call + 1344, 200);
 
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 	const struct qp_window whole = lend(mock, call, 1544);
 	const struct qp_window rest = lend(mock, base, sizeof(base));
 
@@ -190,7 +195,7 @@ static void segments_fill_in_order_and_padding_is_not_written(void **state)
 	(void)state;
 	LISTEN(WEFT, AS_IS);
 
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 	const struct qp_window w = mock_expose(mock, sink, KEY_WRITE);
 
 	send_call(mock,
@@ -219,7 +224,7 @@ static void segments_fill_in_order_and_padding_is_not_written(void **state)
 static void another_version_gets_err_vers(void **state)
 {
 	const struct party *server = LISTEN(WEFT, AS_IS);
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 
 	(void)state;
 	for (uint32_t version = 0; version <= 2; version += 2) {
@@ -248,7 +253,7 @@ static void bad_chunk_lists_get_err_chunk(void **state)
 		WORDS(FIXED(MSG), 0, 1, ~0U, NOWHERE(8), 0, 0),
 		&too_many,
 		WORDS(FIXED(MSG), 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 0, 0),
-		/* Sinks that overlap. */
+		/* Write and reply segments that overlap. */
 		WORDS(FIXED(MSG), 0, 1, 2, 77, 16, 0, 0, 77, 16, 0, 15, 0, 0),
 		WORDS(FIXED(MSG), 0, 1, 1, 77, 16, 0, 8, 0, 1, 1, 77, 16, 0, 0),
 		/* Positions: odd, in the XID, past the end, backwards, inside another chunk. */
@@ -265,14 +270,14 @@ static void bad_chunk_lists_get_err_chunk(void **state)
 		WORDS(FIXED(MSG), 1, 32, NOWHERE(~0U), 1, 32, NOWHERE(9), NO_CHUNKS),
 		WORDS(FIXED(NOMSG), 1, 0, NOWHERE(WEFT_RPCRDMA_MAX_MESSAGE + 4), NO_CHUNKS),
 		WORDS(FIXED(NOMSG), 1, 0, NOWHERE(34), NO_CHUNKS),
-		/* The call is in neither place, or in both. */
+		/* The message is neither inline nor at position zero, or is both. */
 		WORDS(FIXED(NOMSG), NO_CHUNKS),
 		WORDS(FIXED(MSG), 1, 0, NOWHERE(32), NO_CHUNKS),
-		/* The call's XID is another. */
+		/* The message's XID differs from the header's. */
 		WORDS(FIXED(MSG), NO_CHUNKS, XID + 1, 0),
 	};
 	const struct party *server = LISTEN(WEFT, AS_IS);
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 	struct words cut =
 		*WORDS(FIXED(MSG), 1, 32, NOWHERE(8), 0, 1, 1, NOWHERE(8), 0, 1, 1, 78, 8, 0, 0);
 
@@ -294,14 +299,14 @@ static void bad_chunk_lists_get_err_chunk(void **state)
 	expect(mock, &just_enough, PLAIN_REPLY);
 }
 
-/* Each chunk takes a buffer of 1 MiB, and the least pool has four. */
+/* Each chunk needs a buffer of 1 MiB, and the smallest pool has four of those. */
 static void a_call_that_the_pool_can_never_hold_gets_err_chunk(void **state)
 {
 	const uint32_t chunk = 68 * KIB;
 	const struct party *server = LISTEN(WEFT, .engine.pool_max_bytes = 8 * MIB);
-	struct mock *mock = call_weft();
-	uint8_t *call = service_call_bytes(XID, (struct order){.call = {LEAST_HEAD, 4 * chunk}});
-	const struct qp_window w = lend(mock, call + LEAST_HEAD, 4 * chunk);
+	struct mock *mock = connect_to_weft();
+	uint8_t *call = service_call_bytes(XID, (struct order){.call = {MIN_HEAD, 4 * chunk}});
+	const struct qp_window w = lend(mock, call + MIN_HEAD, 4 * chunk);
 
 	(void)state;
 	send_words(mock,
@@ -311,11 +316,11 @@ static void a_call_that_the_pool_can_never_hold_gets_err_chunk(void **state)
 	           NULL, 0);
 	expect(mock, WORDS(FIXED(ERROR), 2), 0);
 	send_words(mock,
-	           WORDS(FIXED(MSG), 1, LEAST_HEAD, SEGMENT(w, 0, chunk), 1, LEAST_HEAD + chunk,
-	                 SEGMENT(w, chunk, chunk), 1, LEAST_HEAD + 2 * chunk,
-	                 SEGMENT(w, 2 * (uint64_t)chunk, chunk), 1, LEAST_HEAD + 3 * chunk,
+	           WORDS(FIXED(MSG), 1, MIN_HEAD, SEGMENT(w, 0, chunk), 1, MIN_HEAD + chunk,
+	                 SEGMENT(w, chunk, chunk), 1, MIN_HEAD + 2 * chunk,
+	                 SEGMENT(w, 2 * (uint64_t)chunk, chunk), 1, MIN_HEAD + 3 * chunk,
 	                 SEGMENT(w, 3 * (uint64_t)chunk, chunk), NO_CHUNKS),
-	           call, LEAST_HEAD);
+	           call, MIN_HEAD);
 	expect(mock, WORDS(FIXED(MSG), NO_CHUNKS), PLAIN_REPLY);
 	assert_int_equal(server->requests, 1);
 	free(call);
@@ -324,7 +329,7 @@ static void a_call_that_the_pool_can_never_hold_gets_err_chunk(void **state)
 static void what_needs_no_answer_gets_none(void **state)
 {
 	const struct party *server = LISTEN(WEFT, AS_IS);
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 
 	(void)state;
 	send_words(mock, WORDS(FIXED(DONE)), NULL, 0);
@@ -335,15 +340,15 @@ static void what_needs_no_answer_gets_none(void **state)
 	assert_still_served(mock);
 }
 
-static void worse_closes_only_that_connection(void **state)
+static void a_fatal_protocol_error_closes_only_that_connection(void **state)
 {
 	struct party *server = LISTEN(WEFT, .rpc.credits = 2);
-	struct party *bystander = DIAL(2, WEFT, AS_IS);
+	struct party *bystander = CONNECT(2, WEFT, AS_IS);
 
 	(void)state;
-	errand_succeeds(CALL(bystander, .call.item = LONG));
+	test_call_succeeds(CALL(bystander, .call.item = LONG));
 
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 
 	send_words(mock, WORDS(XID, 1, DEPTH), NULL, 0);
 	UNTIL(mock->closed && server->closings == 1);
@@ -357,13 +362,16 @@ static void worse_closes_only_that_connection(void **state)
 	assert_int_equal(server->last_closing, -EPROTO);
 	party_answer(server);
 
-	/* Keys that open nothing. The simulator would blame weft for using them. */
+	/*
+	 * Offer an invalid key. Tell the simulator first, or it would fail the test when weft uses
+	 * it.
+	 */
 	sim_excuse(world.fabric, bed_nid(WEFT));
 	mock_connect(mock, bed_nid(WEFT), as_linux);
 	send_call(mock, WORDS(FIXED(MSG), 1, 32, NOWHERE(64), NO_CHUNKS), (struct order){0});
 	UNTIL(mock->closed && server->closings == 3);
 
-	errand_succeeds(CALL(bystander, .call.item = LONG));
+	test_call_succeeds(CALL(bystander, .call.item = LONG));
 	assert_int_equal(bystander->closings, 0);
 	party_settles(server);
 }
@@ -371,7 +379,7 @@ static void worse_closes_only_that_connection(void **state)
 static void a_close_waits_for_its_last_reply_but_not_for_ever(void **state)
 {
 	struct party *server = LISTEN(WEFT, AS_IS);
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 
 	(void)state;
 	server->holds = true;
@@ -380,7 +388,10 @@ static void a_close_waits_for_its_last_reply_but_not_for_ever(void **state)
 	sim_hold(world.fabric, bed_nid(WEFT), SIM_HOLD_WIRE);
 	party_answer(server);
 	party_hang_up(server);
-	world_pass_ms(2 * WORLD_TIMEOUT_MS);
+	world_pass_ms(WORLD_TIMEOUT_MS / 2);
+	assert_int_equal(party_stats(server).connections, 1);
+	assert_false(mock->closed);
+	world_pass_ms(3 * WORLD_TIMEOUT_MS / 2);
 	assert_int_equal(party_stats(server).connections, 0);
 	sim_hold(world.fabric, bed_nid(WEFT), 0);
 }
@@ -388,41 +399,41 @@ static void a_close_waits_for_its_last_reply_but_not_for_ever(void **state)
 static void a_caller_that_freezes_in_mid_transfer_is_dropped(void **state)
 {
 	const struct party *server = LISTEN(WEFT, AS_IS);
-	struct mock *mock = call_weft();
+	struct mock *mock = connect_to_weft();
 	const struct qp_window w = mock_expose(mock, mock_memory(MIB, 0), KEY_READ);
 
 	(void)state;
 	send_call(mock, WORDS(FIXED(MSG), 1, 32, SEGMENT(w, 0, MIB), NO_CHUNKS), (struct order){0});
 	UNTIL(party_stats(server).buffers);
-	sim_hold(world.fabric, bed_nid(STRANGER), SIM_HOLD_WIRE);
+	sim_hold(world.fabric, bed_nid(PEER), SIM_HOLD_WIRE);
 	world_pass_ms(WORLD_TIMEOUT_MS - 100);
 	assert_int_equal(server->closings, 0);
 	world_pass_ms(WORLD_TIMEOUT_MS / 2);
 	assert_int_equal(server->last_closing, -EHOSTDOWN);
 	assert_int_equal(party_stats(server).buffers, 0);
-	sim_hold(world.fabric, bed_nid(STRANGER), 0);
+	sim_hold(world.fabric, bed_nid(PEER), 0);
 }
 
-/* ---- weft calls ---- */
+/* ---- weft as the requester ---- */
 
 static void any_grant_is_kept_between_one_and_the_request(void **state)
 {
 	static const uint32_t granted_and_used[][2] = {{0, 1}, {4, 4}, {2, 2}, {1000, 6}};
-	struct mock *mock = open_stranger();
-	struct party *client = DIAL(WEFT, STRANGER, .rpc.credits = 6, .rpc.back_credits = 1);
+	struct mock *mock = open_scripted_peer();
+	struct party *client = CONNECT(WEFT, PEER, .rpc.credits = 6, .rpc.back_credits = 1);
 
 	(void)state;
 	mock_accept_raw(mock, as_linux);
 	for (size_t i = 0; i < ARRAY_SIZE(granted_and_used); i++) {
-		const struct errand *errand = CALL(client, .xid = XID);
+		const struct test_call *test_call = CALL(client, .xid = XID);
 
-		expect(mock, WORDS(XID, 1, 6, MSG, NO_CHUNKS), LEAST_HEAD);
+		expect(mock, WORDS(XID, 1, 6, MSG, NO_CHUNKS), MIN_HEAD);
 		send_reply(mock, WORDS(XID + 1, 1, 5, MSG, NO_CHUNKS));
 		send_reply(mock, WORDS(XID, 1, granted_and_used[i][0], MSG, NO_CHUNKS));
-		errand_succeeds(errand);
+		test_call_succeeds(test_call);
 		assert_int_equal(party_info(client).credits, granted_and_used[i][1]);
 	}
-	/* A callback's credits are the backchannel's. */
+	/* The credits in a backchannel call do not change those of the forward direction. */
 	send_call(mock, WORDS(XID, 1, 2, MSG, NO_CHUNKS), (struct order){0});
 	expect(mock, WORDS(XID, 1, 1, MSG, NO_CHUNKS), PLAIN_REPLY);
 	assert_int_equal(party_info(client).credits, 6);
@@ -430,9 +441,9 @@ static void any_grant_is_kept_between_one_and_the_request(void **state)
 
 static void a_callback_with_chunks_gets_err_chunk(void **state)
 {
-	struct mock *mock = open_stranger();
-	struct party *client = DIAL(WEFT, STRANGER, AS_IS);
-	const struct errand *namesake = CALL(client, .xid = XID);
+	struct mock *mock = open_scripted_peer();
+	struct party *client = CONNECT(WEFT, PEER, AS_IS);
+	const struct test_call *same_xid = CALL(client, .xid = XID);
 
 	(void)state;
 	mock_accept_raw(mock, as_linux);
@@ -442,24 +453,24 @@ static void a_callback_with_chunks_gets_err_chunk(void **state)
 	send_words(mock, WORDS(XID, 1, 2, NOMSG, 1, 0, NOWHERE(9000), NO_CHUNKS), NULL, 0);
 	expect(mock, WORDS(XID, 1, 2, ERROR, 2), 0);
 	send_reply(mock, WORDS(FIXED(MSG), NO_CHUNKS));
-	errand_succeeds(namesake);
+	test_call_succeeds(same_xid);
 }
 
 static void rdma_error_fails_the_call_and_returns_its_credit(void **state)
 {
-	struct mock *mock = open_stranger();
-	struct party *client = DIAL(WEFT, STRANGER, AS_IS);
-	const struct errand *first = CALL(client, .xid = XID, .call.item = LONG);
-	const struct errand *second = CALL(client, .xid = XID + 1, .result_room = LONG);
+	struct mock *mock = open_scripted_peer();
+	struct party *client = CONNECT(WEFT, PEER, AS_IS);
+	const struct test_call *first = CALL(client, .xid = XID, .call.item = LONG);
+	const struct test_call *second = CALL(client, .xid = XID + 1, .result_room = LONG);
 
 	(void)state;
 	mock_accept_raw(mock, as_linux);
 	mock_receive(mock);
 	send_words(mock, WORDS(FIXED(ERROR), 1, 2, 2), NULL, 0);
-	errand_ends(first, -EPROTONOSUPPORT, WEFT_MAYBE_DELIVERED);
+	test_call_ends(first, -EPROTONOSUPPORT, WEFT_MAYBE_DELIVERED);
 	mock_receive(mock);
 	send_words(mock, WORDS(XID + 1, 1, 1, ERROR, 2), NULL, 0);
-	errand_ends(second, -EREMOTEIO, WEFT_MAYBE_DELIVERED);
+	test_call_ends(second, -EREMOTEIO, WEFT_MAYBE_DELIVERED);
 	assert_int_equal(client->closings, 0);
 }
 
@@ -476,55 +487,56 @@ static void a_reply_that_claims_what_was_not_offered_closes_the_connection(void 
 		WORDS(FIXED(NOMSG), 0, 0, 1, 2, NOWHERE(8), NOWHERE(8)),
 		WORDS(FIXED(MSG), NO_CHUNKS, XID + 1, 1),
 	};
-	struct mock *mock = open_stranger();
-	struct party *client = DIAL(WEFT, STRANGER, AS_IS);
+	struct mock *mock = open_scripted_peer();
+	struct party *client = CONNECT(WEFT, PEER, AS_IS);
 
 	(void)state;
 	for (uint32_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		const struct errand *errand =
+		const struct test_call *test_call =
 			CALL(client, .xid = XID, .result_room = 100, .spare_room = 9000,
 		             .fragments = 2, .retry = true);
 
 		mock_accept_raw(mock, as_linux);
 		mock_receive(mock);
 		send_reply(mock, cases[i]);
-		UNTIL(errand->ended && mock->closed && client->closings > i);
-		assert_int_equal(errand->outcome.status, -EPROTO);
-		assert_int_equal(errand->outcome.reply_length + errand->outcome.result_length, 0);
+		UNTIL(test_call->ended && mock->closed && client->closings > i);
+		assert_int_equal(test_call->outcome.status, -EPROTO);
+		assert_int_equal(test_call->outcome.reply_length + test_call->outcome.result_length,
+		                 0);
 	}
 }
 
 static void chunks_are_revoked_before_the_caller_sees_the_reply(void **state)
 {
-	struct mock *mock = open_stranger();
-	struct party *client = DIAL(WEFT, STRANGER, AS_IS);
-	const struct errand *errand =
+	struct mock *mock = open_scripted_peer();
+	struct party *client = CONNECT(WEFT, PEER, AS_IS);
+	const struct test_call *test_call =
 		CALL(client, .xid = XID, .call.item = LONG, .result_room = 64, .spare_room = 9000);
 
 	(void)state;
 	mock_accept_raw(mock, as_linux);
 	mock_receive(mock);
 
-	const struct weft_nid dialler = nid_make(NET_O2IB, 0, 0);
-	const struct sim_counters *counters = sim_counters(world.fabric, dialler);
+	const struct weft_nid client_nid = nid_make(NET_O2IB, 0, 0);
+	const struct sim_counters *counters = sim_counters(world.fabric, client_nid);
 
 	assert_int_equal(counters->windows, 3);
 	sim_tuning(world.fabric)->pending_percent = 100;
-	sim_hold(world.fabric, dialler, SIM_HOLD_COMPLETIONS);
+	sim_hold(world.fabric, client_nid, SIM_HOLD_COMPLETIONS);
 	send_reply(mock, WORDS(FIXED(MSG), NO_CHUNKS));
 	world_settle();
-	assert_false(errand->ended);
-	sim_hold(world.fabric, dialler, 0);
-	errand_succeeds(errand);
+	assert_false(test_call->ended);
+	sim_hold(world.fabric, client_nid, 0);
+	test_call_succeeds(test_call);
 	assert_int_equal(counters->windows, 0);
 }
 
-static void redialling_backs_off_to_two_seconds(void **state)
+static void reconnecting_backs_off_to_two_seconds(void **state)
 {
-	const struct party *client = DIAL(WEFT, STRANGER, AS_IS);
+	const struct party *client = CONNECT(WEFT, PEER, AS_IS);
 
 	(void)state;
-	/* After 10, 20, ..., 640 ms; and then 1,280 and 2,000 each time. */
+	/* The delays are 10, 20, ..., 640 ms, then 1,280 ms, and then always 2,000 ms. */
 	world_pass_ms(1400);
 	assert_int_equal(client->closings, 8);
 	world_pass_ms(5400);
@@ -542,7 +554,7 @@ int main(int argc, char **argv)
 		SERVICE_TEST(bad_chunk_lists_get_err_chunk),
 		SERVICE_TEST(a_call_that_the_pool_can_never_hold_gets_err_chunk),
 		SERVICE_TEST(what_needs_no_answer_gets_none),
-		SERVICE_TEST(worse_closes_only_that_connection),
+		SERVICE_TEST(a_fatal_protocol_error_closes_only_that_connection),
 		SERVICE_TEST(a_close_waits_for_its_last_reply_but_not_for_ever),
 		SERVICE_TEST(a_caller_that_freezes_in_mid_transfer_is_dropped),
 		SERVICE_TEST(any_grant_is_kept_between_one_and_the_request),
@@ -550,7 +562,7 @@ int main(int argc, char **argv)
 		SERVICE_TEST(rdma_error_fails_the_call_and_returns_its_credit),
 		SERVICE_TEST(a_reply_that_claims_what_was_not_offered_closes_the_connection),
 		SERVICE_TEST(chunks_are_revoked_before_the_caller_sees_the_reply),
-		SERVICE_TEST(redialling_backs_off_to_two_seconds),
+		SERVICE_TEST(reconnecting_backs_off_to_two_seconds),
 	};
 	int failures = 0;
 

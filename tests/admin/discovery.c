@@ -1,9 +1,9 @@
-/* Discovery that fails at first, and what a peer is taken for until it has succeeded. */
+/* Discovery that fails at first, and how a peer is identified until it has succeeded. */
 #include "tests/admin/support.h"
 
 #define NODE(number, ...) START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
 
-static void a_meeting_that_timed_out_is_held_again(void **state)
+static void discovery_that_timed_out_is_retried(void **state)
 {
 	struct node *a = NODE(1, A0 " " A1 " 1@shm");
 	struct node *b = NODE(2, B0 " " B1 " 2@shm");
@@ -25,10 +25,16 @@ static void a_meeting_that_timed_out_is_held_again(void **state)
 	/* Long enough for both pings to time out. */
 	world_pass_ms(WORLD_TIMEOUT_MS * 55 / 100);
 	assert_int_equal(weft_net_resume(b->engine, nid_of(B1)), 0);
-	/* It comes from a NID that is a stranger's for now, and waits. */
+	/*
+	 * The PUT comes from a NID that b cannot yet attribute to a, so it waits on the lazy
+	 * portal.
+	 */
 	UNTIL(put->ended);
 	assert_int_equal(put->last.status, 0);
-	/* The entry accepts any NID in the list, but the primary has yet to confirm that. */
+	/*
+	 * The entry matches any NID in a's list. The event names A1, since a's primary NID has not
+	 * yet confirmed the list.
+	 */
 	assert_int_equal(entry->last.peer.nid.value, nid_of(A1).value);
 	assert_int_equal(a->events[WEFT_EVENT_PEER_RESTARTED], 0);
 }
@@ -39,7 +45,7 @@ static void a_peer_that_is_left_with_one_rail_has_not_restarted(void **state)
 	struct node *b = NODE(2, B0 " " B1);
 
 	(void)state;
-	/* Its rails now differ in their incarnations. */
+	/* After the reset, a's two NIs have different incarnations. */
 	assert_int_equal(weft_net_reset(a->engine, nid_of(A1)), 0);
 	warm_up(a, b);
 	for (uint32_t i = 0; i < 4; i++)
@@ -55,7 +61,7 @@ static void a_peer_that_is_left_with_one_rail_has_not_restarted(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		SCENARIO(a_meeting_that_timed_out_is_held_again),
+		SCENARIO(discovery_that_timed_out_is_retried),
 		SCENARIO(a_peer_that_is_left_with_one_rail_has_not_restarted),
 	};
 	int failures = 0;
