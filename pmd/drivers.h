@@ -17,24 +17,21 @@ enum net_type {
 	NET_TCP = 2,
 	NET_O2IB = 5,
 	NET_LO = 9,
-	/* From this number up, a NID is valid only on its own host, and discovery does not list it.
-	 */
+	/* From this number up, a NID is valid only on its own host, and pings do not list it. */
 	NET_FIRST_HOST_LOCAL = 240,
 	NET_SHM = NET_FIRST_HOST_LOCAL,
 };
 
 /* What stands before the @ of a NID. */
 enum net_address {
-	NET_ADDRESS_NUMBER, /* any 32-bit number; a process that only initiates picks one at random
-	                     */
+	NET_ADDRESS_NUMBER, /* any 32-bit number; an initiator picks its own at random */
 	NET_ADDRESS_IPV4,   /* an address of a host interface, whose carrier the engine follows */
 	NET_ADDRESS_ZERO,   /* always 0, and the network has no number */
 };
 
 /* The link protocol that runs over the driver: see engine/link/. */
 enum net_link {
-	NET_LINK_COMPACT, /* the credit link with weft's own encoding: the choice for a new driver
-	                   */
+	NET_LINK_COMPACT, /* the credit link with weft's encoding; use it for a new driver */
 	NET_LINK_O2IB,    /* the credit link with o2iblnd's encoding */
 	NET_LINK_SOCKLND, /* socklnd, which brings its own driver */
 };

@@ -1,19 +1,26 @@
 /*
- * The queue-pair cut: what every driver offers the link above it.
+ * The driver interface: reliable connections with SEND, WRITE and READ, modelled on verbs.
+ * drivers.h says how to add a driver, loop/loop.c is the simplest one, and tests/driver checks the
+ * rules below.
  *
- * A driver moves bytes over reliable connections and reports events. It knows nothing of credits
- * and never calls upwards. A device is one interface of one engine; it has a completion queue on
- * each worker; a queue pair belongs to one completion queue, and to that worker's thread.
+ * A driver moves bytes and returns events from poll(). It knows nothing of credits, and never calls
+ * the layers above it. A device is one NI of one engine. It has one completion queue on each
+ * worker. A queue pair is one connection; it belongs to one completion queue, and only that
+ * worker's thread uses it.
  *
- * Every driver promises:
+ * A connection starts with connect(). The listener's poll() returns QP_REQUEST, and the engine
+ * calls accept() or reject(). After accept(), both ends get QP_ESTABLISHED. Each end finishes with
+ * disconnect(), QP_DRAINED and destroy(), in that order.
+ *
+ * Every driver must keep these rules:
  * - Messages arrive once, whole and in order, and never before a WRITE that was posted earlier.
- * - Each accepted request completes once: in the call itself, or by one event.
- * - The peer may not see a request before the next flush().
- * - A call that found no room is followed by an event on that queue pair once there is some.
- * - What the peer sent and flushed before it disconnected comes before QP_DISCONNECTED, provided
- *   that those sends had completed.
- * - After disconnect(), whatever is unfinished completes, and then QP_DRAINED is the last event.
- *   From then on every key of the queue pair is dead, and no memory lent to it is touched.
+ * - Each accepted request completes exactly once: in the call itself, or with one event.
+ * - Posted work may be held back until the next flush(), but no longer.
+ * - After a call has found no room, the queue pair gets an event once there is room again.
+ * - Messages that the peer had sent, flushed and seen complete before it disconnected are
+ *   delivered before QP_DISCONNECTED.
+ * - After disconnect(), unfinished requests complete, and then QP_DRAINED is the last event. From
+ *   then on the queue pair's keys are invalid, and the driver touches none of the caller's memory.
  */
 #ifndef WEFT_PMD_QP_H
 #define WEFT_PMD_QP_H
@@ -29,15 +36,15 @@ struct region_table;
 #define QP_PRIVATE_MAX 56U
 
 /*
- * What the link tells its peer in a connection request, an acceptance or a rejection. It may
- * arrive padded with zeros.
+ * The private data of a connection request, an acceptance or a rejection, which the driver passes
+ * on unread. It may arrive padded with zeros.
  */
 struct qp_private {
 	uint32_t length;
 	uint8_t bytes[QP_PRIVATE_MAX];
 };
 
-/* Each driver's objects start with these. */
+/* A driver embeds qp_device, qp_cq, qp and qp_request in its own structures. */
 struct qp_device {
 	const struct qp_driver *driver;
 };
@@ -65,7 +72,7 @@ struct qp_stage {
 };
 
 struct qp {
-	void *owner;           /* the link's; given to connect() or accept() */
+	void *owner;           /* from qp_params; the driver copies it into each event */
 	struct qp_stage stage; /* zero if the driver lends none */
 };
 
@@ -99,84 +106,94 @@ static inline uint32_t qp_slot_length(const struct qp_slot *slot)
 	return MIN_OF(length, QP_SLOT_BYTES);
 }
 
-/* An incoming connection. It may pass to any worker, which then accepts or rejects it. */
+/* An incoming connection. The engine may pass it to any worker, which accepts or rejects it. */
 struct qp_request {
 	struct qp_private private_data;
-	struct weft_nid from; /* as the driver sees it */
+	struct weft_nid from; /* the real source address, whatever the hello claims */
 	uint16_t from_port;
-	bool privileged; /* as `theirs` in struct qp_privileges */
-	bool forbidden;  /* by the driver's settings, which has logged why: reject it */
+	bool privileged; /* means the same as qp_privileges.theirs */
+	bool forbidden;  /* the device's settings forbid it; the driver has logged why */
 };
 
-/* Which ends of a connection have a port below 1024. */
+/* Which ends of a connection are privileged. On an IP network, those with a port below 1024. */
 struct qp_privileges {
 	bool ours;
-	bool theirs; /* on shared memory: the peer is root, or this process's own user */
+	bool theirs; /* on shared memory: the peer runs as root or as this process's user */
 };
 
-/* Memory that a peer can reach. The range's bytes have the addresses from `addr` up. */
+/* Exposed memory, as a peer names it: byte N of the range has the address `addr` + N. */
 struct qp_window {
 	uint64_t key;
 	uint64_t addr;
 };
 
+/* The comments name the fields of struct qp_event that each type uses. */
 enum qp_event_type {
-	QP_RECEIVED, /* `data`, `length`. May come before QP_ESTABLISHED on the accepting side */
+	/* A message: `data`, `length`. On the accepting side it may precede QP_ESTABLISHED. */
+	QP_RECEIVED,
 	QP_RECEIVED_SLOTS, /* the same for `length` slots at `data`, which the peer had staged */
-	QP_SENT,           /* `length` more sends have completed */
-	QP_MOVED,          /* a pending read() or write() ended: `context`, `status` */
-	QP_EXPOSED,        /* a pending expose() ended: `context`, `status` */
-	QP_REVOKED,        /* a pending revoke() ended: `context`, `status` */
-	QP_WRITABLE,       /* there is room again */
+	QP_SENT,           /* `length` more SENDs have completed */
+	QP_MOVED,          /* a pending read() or write() has ended: `context`, `status` */
+	QP_EXPOSED,        /* a pending expose() has ended: `context`, `status` */
+	QP_REVOKED,        /* a pending revoke() has ended: `context`, `status` */
+	QP_WRITABLE,       /* a call that found no room may be tried again */
 	QP_REQUEST,        /* `context` is a struct qp_request; there is no queue pair yet */
-	QP_ESTABLISHED,  /* `length`: the agreed timeout in ms, or 0. When dialled, `data` as below
-	                  */
-	QP_REJECTED,     /* `data` is the peer's struct qp_private. Call disconnect() */
-	QP_DISCONNECTED, /* it broke or never opened: `status`. Call disconnect() */
-	QP_DRAINED,      /* call destroy() */
+	/*
+	 * The connection is open. On the side that dialled, `data` is the listener's struct
+	 * qp_private. `length` is the peer timeout in ms if the driver has negotiated one, or zero.
+	 */
+	QP_ESTABLISHED,
+	/* The listener has rejected the connection, and `data` is its struct qp_private. */
+	QP_REJECTED,
+	/* The connection broke or never opened: `status`. The owner must call disconnect(). */
+	QP_DISCONNECTED,
+	QP_DRAINED, /* disconnect() has finished, and the owner must call destroy() */
 };
 
 struct qp_event {
-	void *owner; /* of the queue pair */
+	void *owner; /* the queue pair's, from qp_params */
 	union {
-		const void *data; /* lent until flush(); a peer may still be able to change it */
-		void *context;
+		const void *data; /* valid until flush(); a peer may still be able to change it */
+		void *context;    /* as given to the call that this event completes */
 	};
 	uint32_t length;
-	int16_t status;
-	uint16_t type; /* enum qp_event_type */
+	int16_t status; /* zero or a negative errno */
+	uint16_t type;  /* enum qp_event_type */
 };
 
+/* See qp_caps.reads_at_once. */
 #define QP_SHORT_READ (16U << 10)
 
-/* What protocol code may know of a driver. */
+/* A driver's limits and abilities. The layers above test these, and never which driver it is. */
 struct qp_caps {
-	uint32_t max_message; /* the longest SEND */
-	uint32_t
-		direct_from; /* from this length, moving data by key beats copying it into a SEND */
+	uint32_t max_message; /* the length of the longest SEND, headers included */
+	/* From this payload length on, a READ or WRITE is faster than a copy through a SEND. */
+	uint32_t direct_from;
 	/* If not zero, each connection takes this much of the engine's mailbox_max_bytes. */
 	uint32_t mailbox_bytes;
-	uint16_t queue_depth;        /* the default */
-	bool sends_complete_at_once; /* commit() is the completion: there is no QP_SENT */
-	bool exposes_scattered;      /* else expose() takes one contiguous range */
-	bool reads;                  /* has read(); exposing for KEY_READ is never pending */
-	bool reads_at_once;  /* read() is never pending, and takes QP_SHORT_READ bytes whole */
-	bool aborts;         /* has recall(), and a peer's use of a revoked key does no harm */
-	bool local;          /* both ends of a connection are on one completion queue */
-	bool wide_keys;      /* keys pass 32 bits, and only shared regions can be read */
-	bool places_unasked; /* a device places WRITEs, even while this side is paused */
+	uint16_t queue_depth;        /* the default number of credits, from 2 to 255 */
+	bool sends_complete_at_once; /* a SEND is complete after commit(); there is no QP_SENT */
+	bool exposes_scattered;      /* expose() accepts a span of several fragments */
+	bool reads;                  /* read() exists, and expose() for KEY_READ is never pending */
+	bool reads_at_once; /* read() is never pending, and takes up to QP_SHORT_READ bytes whole */
+	/* recall() exists, and a peer's use of a revoked key does not break the connection. */
+	bool aborts;
+	/* Both ends of a connection are on one completion queue. Only the loopback sets this. */
+	bool local;
+	bool wide_keys;      /* keys exceed 32 bits, and peers can read only shared regions */
+	bool places_unasked; /* hardware places the peer's WRITEs even while this side is paused */
 };
 
 /* What one connection costs, for weft_config_estimate(). */
 struct qp_cost {
 	uint64_t idle_bytes;
 	uint64_t extra_busy_bytes; /* added to idle_bytes once the connection has carried traffic */
-	uint64_t locked_bytes;     /* the part of both that counts against RLIMIT_MEMLOCK */
+	uint64_t locked_bytes;     /* the part of those two that counts against RLIMIT_MEMLOCK */
 	uint32_t descriptors;
 	bool locks_pool; /* each device also registers the engine's whole buffer pool */
 };
 
-/* weft.h's settings for o2ib and tcp, with their defaults filled in. */
+/* The engine options that apply to o2ib and tcp, with their defaults filled in. */
 struct qp_inet_config {
 	enum weft_exposure exposure;
 	uint16_t port;
@@ -185,25 +202,27 @@ struct qp_inet_config {
 	uint8_t type_of_service;
 	bool use_privileged_port;
 	bool require_privileged_port;
-	/* On RDMA, READs go only where one side asked to issue them and the other to serve them. */
+	/* An RDMA READ needs `issues_reads` on the reading side and `serves_reads` on the other. */
 	bool issues_reads;
 	bool serves_reads;
 };
 
+/* The argument of open(). Fields without a comment are the engine options of the same names. */
 struct qp_device_config {
-	struct weft_process self;
-	bool listens; /* requests come to the completion queue of reactor 0 */
+	struct weft_process self; /* the NID and PID of the NI */
+	bool listens; /* accept connections; report them on the completion queue of worker 0 */
 	bool any_user;
-	uint32_t timeout_ms;
+	uint32_t timeout_ms; /* the peer timeout */
 	uint32_t spare_mailboxes;
 	uint64_t mailbox_max_bytes;
-	const char *runtime_dir; /* NULL: the default */
-	struct reactor *control; /* for slow work */
-	struct region_table *regions;
-	void *fabric; /* of a simulated driver */
+	const char *runtime_dir;      /* NULL selects the default */
+	struct reactor *control;      /* the control thread, for work that would stall a worker */
+	struct region_table *regions; /* the engine's registered memory */
+	void *fabric;                 /* only for the simulated driver of the tests */
 	struct qp_inet_config inet;
 };
 
+/* A device's share of the gauges and counters that the engine reports under the same names. */
 struct qp_device_usage {
 	uint32_t mailboxes;
 	uint32_t spare_mailboxes;
@@ -211,110 +230,143 @@ struct qp_device_usage {
 	uint64_t callers_dropped;
 };
 
+/* The argument of connect() and accept(). */
 struct qp_params {
 	void *owner;
-	uint32_t receives; /* messages that the peer may have sent and this side not handed back */
-	uint32_t windows;  /* exposed at once */
-	/* Not zero: this many must fit whatever their sizes, since none closes before all are open.
-	 */
-	uint32_t windows_together;
-	uint32_t channel; /* not zero: it displaces only a connection with the same number */
-	uint16_t port;    /* to dial, if not the device's */
+	uint32_t receives; /* the most messages from the peer that can be unprocessed at one time */
+	uint32_t windows;  /* the most windows that are exposed at one time */
 	struct qp_private private_data;
-	struct qp_private
-		if_revocable;      /* if not empty: in its place, if peers can revoke our keys */
-	struct qp_private refusal; /* the rejection, if the driver finds no room after accept() */
+	/* For accept(): the rejection to send if the driver later finds that it has no room. */
+	struct qp_private refusal;
+
+	/* Only RPC-over-RDMA sets the rest. */
+	/* This many windows of any size must fit together, since none is revoked until all are
+	 * open. */
+	uint32_t windows_together;
+	uint32_t channel; /* if not zero, the connection replaces only one with the same number */
+	uint16_t port;    /* if not zero, the port to dial in place of the device's */
+	/* If not empty, this replaces `private_data` when the peer can invalidate our keys. */
+	struct qp_private if_revocable;
 };
 
-#define QP_PENDING 1 /* from expose() and revoke(): an event will tell */
+/* Returned by expose() and revoke() when an event will report the result. */
+#define QP_PENDING 1
 
-/* The result of read() and write(), which take a prefix of what they are given. */
+/* The result of read() and write(), which may take only the start of what they are given. */
 struct qp_progress {
-	int32_t bytes; /* zero: no room; negative: an errno, and nothing is pending */
-	bool pending;  /* QP_MOVED will tell, and the memory is lent until then */
+	int32_t bytes; /* the bytes taken; zero if there is no room; or a negative errno */
+	bool pending;  /* those bytes are still in use until a QP_MOVED event */
 };
 
+/* Set-up and tear-down. An operation is required unless its comment says that it is optional. */
 struct qp_control_ops {
-	/* On the control thread if that runs. A reactor's own thread may be running too. */
+	/*
+	 * Create a device, and a completion queue on it for the worker that has @p reactor. Both
+	 * return zero or a negative errno. They run on the control thread if that has started, so
+	 * the worker may be running at the same time.
+	 */
 	int (*open)(const struct qp_device_config *config, struct qp_device **device,
 	            struct weft_error *error);
 	int (*open_cq)(struct qp_device *device, struct reactor *reactor, struct qp_cq **cq);
-	/* Frees the completion queues too. Every queue pair and request has been ended. */
+	/* Free the device and its completion queues. No queue pair or reported request is left. */
 	void (*close)(struct qp_device *device);
 
-	/* Optional, on a worker that will outlive the device: its last call. It has no queue pair.
+	/*
+	 * Optional, on the worker: remove the completion queue's timers and descriptors from a
+	 * reactor that will outlive the device. No queue pair is left, and no other call follows.
 	 */
 	void (*leave_cq)(struct qp_cq *cq);
 
-	/* Optional, on the control thread. */
+	/* Optional, on the control thread: accept no more connections. */
 	void (*stop_listening)(struct qp_device *device);
+	/* Optional, on the control thread: weft_net_reset() was called, so act as if restarted. */
 	void (*reset)(struct qp_device *device);
+	/* Optional, on the control thread: the region table has gained or lost a region. */
 	void (*regions_changed)(struct qp_device *device);
-	/* For a listener, after open() and whenever the host's interfaces may have changed. */
+	/* Optional, on the control thread: a listener's host interfaces may have changed. */
 	void (*follow_interfaces)(struct qp_device *device);
-	/* Optional, on any thread: add to @p usage. */
+	/* Optional, on any thread: add the device's figures to @p usage. */
 	void (*usage)(const struct qp_device *device, struct qp_device_usage *usage);
-
-	/* Optional, without a device: the cost of a connection that has @p receives receive
-	 * buffers. */
+	/* Optional, on any thread: the cost of a connection that has this qp_params.receives. */
 	struct qp_cost (*estimate)(uint32_t receives);
-
-	/* Optional, on any thread: the NID by which a device that has none is known to @p to. */
+	/* Optional, on any thread: the NID that @p to sees, for a device that does not listen. */
 	struct weft_nid (*source)(const struct qp_device *device, struct weft_nid to);
 
-	/* Optional, on the worker, once the queue pair is established. */
-	struct qp_privileges (*privileges)(struct qp *qp);
+	/* The remaining operations run on the worker, and must not block. */
 
 	/*
-	 * On the worker, and never slow. NULL means no memory; other failures are events. A second
-	 * connection from one completion queue to one peer may displace the first.
+	 * Start a connection. Returns NULL if there is no memory; any other failure is an event. A
+	 * second connection from one completion queue to one peer may replace the first.
 	 */
 	struct qp *(*connect)(struct qp_cq *cq, struct weft_nid to, const struct qp_params *params);
-	/* Takes the request unless it returns NULL. */
+	/* Accept and free @p request. On NULL, which means no memory, the caller still has it. */
 	struct qp *(*accept)(struct qp_cq *cq, struct qp_request *request,
 	                     const struct qp_params *params);
+	/* Reject and free @p request. */
 	void (*reject)(struct qp_cq *cq, struct qp_request *request, const struct qp_private *why);
+	/* Start closing a queue pair in any state, also after QP_REJECTED. QP_DRAINED follows. */
 	void (*disconnect)(struct qp *qp);
+	/* Free a queue pair after QP_DRAINED. */
 	void (*destroy)(struct qp *qp);
-	/* While paused, nothing from peers is received or placed. Other events still come. */
+	/* Optional: which ends of an open connection are privileged. By default neither is. */
+	struct qp_privileges (*privileges)(struct qp *qp);
+	/* While paused, no message or data from a peer is delivered. Other events still are. */
 	void (*pause)(struct qp_cq *cq, bool paused);
-	/* True: nothing is waiting, and what comes will wake the reactor. poll() disarms. */
+	/*
+	 * Prepare for the worker to sleep. Returns true if poll() has nothing to report, and
+	 * anything new will wake the reactor, as a descriptor given to reactor_add_fd() does.
+	 * Returning false keeps the worker polling. The next poll() undoes this call.
+	 */
 	bool (*arm)(struct qp_cq *cq);
 };
 
-/* For an established queue pair, until disconnect(). */
+/* The data path. The calls on a queue pair are allowed from QP_ESTABLISHED until disconnect(). */
 struct qp_data_ops {
-	/* Where to write a message of @p length bytes, or NULL if there is no room. */
+	/* Return a buffer for a message of @p length bytes, or NULL if there is no room. */
 	uint8_t *(*reserve)(struct qp *qp, uint32_t length);
-	/* Send it. No other call comes between the two. */
+	/* SEND the message in the reserved buffer. This is the next call after reserve(). */
 	void (*commit)(struct qp *qp, uint32_t length);
-	/* Optional: the same, and it may revoke @p key of a peer that has said that it can be. */
+	/* Optional: commit() as a Send With Invalidate of @p key, if the peer allows that. */
 	void (*commit_revoking)(struct qp *qp, uint32_t length, uint32_t key);
 
-	/* @p local is not empty. Its iovec is lent like the memory; the span itself is copied. */
+	/*
+	 * Copy @p local, which is not empty, to or from memory that the peer has exposed. The
+	 * driver must copy the struct span; the memory and its iovec stay valid until the request
+	 * completes. read() is needed only with qp_caps.reads.
+	 */
 	struct qp_progress (*write)(struct qp *qp, const struct span *local,
 	                            struct qp_window remote, void *context);
 	struct qp_progress (*read)(struct qp *qp, const struct span *local, struct qp_window remote,
 	                           void *context);
-	/* Complete what is pending for @p context soon, whatever the peer does. */
+	/* With qp_caps.aborts: complete the pending moves of @p context soon, whatever the peer
+	 * does. */
 	void (*recall)(struct qp *qp, void *context);
 
 	/*
-	 * Zero, QP_PENDING, -EAGAIN if there is no room, or -ENOTSUP if peers cannot read this
-	 * memory. @p window is set by the time of success, and opens no later than the next message
-	 * leaves. With `windows_together`, only the caller knows whether a window will close and
-	 * make room, so a lack that nothing else can end is -ENOBUFS.
+	 * Let the peer access @p span, and set @p window to its key and address. The access must
+	 * work by the time that the next message arrives. mempool/keys.h has a key table for
+	 * drivers that copy in software. Returns zero, QP_PENDING, or a negative errno: -EAGAIN
+	 * there is no room now -ENOBUFS  there is no room, and with qp_params.windows_together
+	 * waiting would not help -ENOTSUP  peers cannot read this memory
 	 */
 	int (*expose)(struct qp *qp, const struct span *span, enum key_access access,
 	              struct qp_window *window, void *context);
-	/* Optional, just before revoke(): a driver that bounces brings the first bytes home. */
+	/* Optional, just before revoke(): copy the first @p length bytes from a bounce buffer to
+	 * the sink. */
 	void (*collect)(struct qp *qp, struct qp_window window, uint32_t length);
-	/* Zero, QP_PENDING, or -ECANCELED: done, but a recalled WRITE left the memory undefined. */
+	/*
+	 * End the peer's access to @p window. Returns zero, QP_PENDING, or -ECANCELED if the access
+	 * has ended but a WRITE that the peer recalled has left the memory undefined.
+	 */
 	int (*revoke)(struct qp *qp, struct qp_window window, void *context);
 
-	/* Sets @p busy if it did work that has no event. Each call is followed by flush(). */
+	/*
+	 * Store up to @p max events, and return their number. Sets @p busy if the driver did work
+	 * that has no event. flush() always follows before the next poll().
+	 */
 	uint32_t (*poll)(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy);
-	/* Take back the buffers that poll() lent, and only then publish what was posted. */
+	/* Reuse the buffers of the messages that poll() returned, and only then send what was
+	 * posted. */
 	void (*flush)(struct qp_cq *cq);
 };
 

@@ -1,4 +1,4 @@
-/* The rules of the connection handshake. */
+/* The rules of the connection handshake: building hellos, checking them, and renegotiating. */
 #include "engine/link/link.h"
 
 struct link_hello hello_request(const struct link_end *end, struct link_terms terms,
@@ -63,7 +63,7 @@ enum link_reject hello_check_request(const struct link_end *end, const struct li
 	if (source == 0 || source == UINT64_MAX || request->source.pid == 0 ||
 	    request->incarnation == 0 || request->target.value != end->self.nid.value)
 		return REJECT_FATAL;
-	/* The network's type, which the top half of a NID holds beside its number. */
+	/* Both NIDs must be on the same type of network, which is in their top 16 bits. */
 	if (source >> 48 != end->self.nid.value >> 48)
 		return REJECT_FATAL;
 	if (!supports_version(end, request->terms.version))
@@ -106,7 +106,7 @@ bool hello_renegotiate(const struct link_end *end, const struct link_hello *reje
 	case REJECT_STALE:
 		return true;
 	case REJECT_VERSION:
-	case REJECT_FATAL: /* all that an older listener knows to say of a newer version */
+	case REJECT_FATAL: /* an old listener rejects a newer version this way */
 		if (!lower(&terms->version, rejection->terms.version, end->oldest_version))
 			return false;
 		terms->depth = hello_max_depth(end, terms->version);
@@ -137,7 +137,7 @@ const char *hello_explain(enum link_reject reason)
 	case REJECT_VERSION:
 		return "the sides share no protocol version; run the same release on both";
 	case REJECT_STALE:
-		return "the incarnations do not settle; give each process its own NID";
+		return "its incarnation changes with every attempt; give each process its own NID";
 	case REJECT_FRAGMENTS:
 		return "the sides cannot agree on max_fragments; make it equal on both";
 	case REJECT_DEPTH:

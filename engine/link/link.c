@@ -23,9 +23,8 @@ void link_worker_run(struct link_worker *worker)
 
 	list_take_all(&batch, &worker->scheduled);
 	while (!list_empty(&batch)) {
-		struct link *link = LIST_FIRST_OF(&batch, struct link, scheduled);
+		struct link *link = CONTAINER_OF(list_pop(&batch), struct link, scheduled);
 
-		list_remove(&link->scheduled);
 		if (link_running(link))
 			link->ops->progress(link);
 	}
@@ -105,8 +104,7 @@ static void drop_held(struct link *link)
 void link_finish_close(struct link *link, xfer_fn *fail)
 {
 	link->state = LINK_CLOSED;
-	/* The extra count delays the `unused` upcall, should a callback release the last message.
-	 */
+	/* This extra count keeps the callbacks below from causing the `unused` upcall. */
 	link->held++;
 	while (!list_empty(&link->live))
 		fail(LIST_FIRST_OF(&link->live, struct xfer, live));

@@ -1,7 +1,7 @@
 /*
  * The link interface: what the engine asks of a connection to one peer NI, as struct lnet_lnd is
  * in Lustre. A link carries LNet messages. The engine calls it through struct link_ops, and it
- * reports to the engine through struct link_upcalls. protocols.c lists the implementations.
+ * reports to the engine through struct link_upcalls. links.c lists the implementations.
  *
  * To send, the engine fills in a struct xfer and calls link_send(). When a message arrives, the
  * link reports its header. The engine either consumes the message during that upcall, or holds it
@@ -124,10 +124,8 @@ struct link {
 	/* Keepalives and the peer timeout. */
 	struct timer tick;
 	uint32_t timeout_ms;
-	uint32_t
-		silent_ticks; /* consecutive ticks without traffic that the peer should have sent */
-	uint32_t
-		unheard_ticks; /* the same, expected or not; zero if the link does not count them */
+	uint32_t silent_ticks;  /* consecutive ticks in which expected traffic did not come */
+	uint32_t unheard_ticks; /* consecutive ticks without traffic, if the link counts them */
 
 	struct link_hello ours;
 	struct link_hello theirs; /* has type HELLO_REJECT if the peer rejected the connection */
@@ -210,8 +208,7 @@ struct link_ops {
 	/* For reports. status() stops counting each queue at @p most messages. */
 	struct link_status (*status)(const struct link *link, uint32_t most);
 	enum link_wait (*waits_for)(const struct xfer *xfer);
-	/* What one link costs, its driver's share included. @p rx_size is as in struct link_config.
-	 */
+	/* The cost of one link and its queue pair. @p rx_size is as in struct link_config. */
 	struct qp_cost (*estimate)(const struct qp_driver *driver, uint32_t depth,
 	                           uint32_t rx_size);
 
@@ -222,8 +219,7 @@ struct link_ops {
 	uint16_t newest_version;
 	uint16_t oldest_version_depth; /* if not zero, the only queue depth of the oldest version */
 	bool has_credits;              /* the queue depth and the credits in link_status apply */
-	/* The peer may be a Lustre kernel, so weft marks its incarnations: see wire/incarnation.h.
-	 */
+	/* Peers may be Lustre kernels, so weft marks its incarnations (wire/incarnation.h). */
 	bool kernel_peers;
 	/* A kernel accepts only one link from each peer, so only one worker may connect to it. */
 	bool one_link_per_kernel;

@@ -9,7 +9,7 @@ engine_sources += files(
   'credit/xfer.c',
   'hello.c',
   'link.c',
-  'protocols.c',
+  'links.c',
   'socklnd/acceptor.c',
   'socklnd/conn.c',
   'socklnd/device.c',

@@ -28,8 +28,7 @@ static inline const struct net_driver *nid_driver(struct weft_nid nid)
 	return net_driver_find(nid_type(nid));
 }
 
-/* Whether the NID names the same node on every host. The network need not be one that weft knows.
- */
+/* Whether the NID names the same node on every host, even if weft has no driver for it. */
 static inline bool nid_is_on_network(struct weft_nid nid)
 {
 	return nid_type(nid) && nid_type(nid) != NET_LO && nid_type(nid) < NET_FIRST_HOST_LOCAL;

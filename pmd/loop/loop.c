@@ -1,10 +1,12 @@
+/* The loopback driver. It is the simplest struct qp_driver, and a good model for a new one. */
 #include "pmd/loop/loop.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #define LOOP_MAX_MESSAGE 4416U
-#define LOOP_SLICE       (256U << 10) /* what one queue pair copies between two polls */
+/* the most that one queue pair copies between two polls */
+#define LOOP_SLICE (256U << 10)
 
 struct loop_device {
 	struct qp_device base;
@@ -14,10 +16,10 @@ struct loop_device {
 struct loop_cq {
 	struct qp_cq base;
 	struct list link;
-	struct list requests; /* not yet reported */
+	struct list requests; /* connection requests that poll() has not reported yet */
 	struct list ready;    /* queue pairs that may have an event */
-	struct list held;     /* those that wait for the end of a pause */
-	struct list lent;     /* messages */
+	struct list held;     /* queue pairs whose events wait for the end of a pause */
+	struct list lent;     /* messages that poll() has reported and flush() will free */
 	uint64_t polls;
 	bool paused;
 };
@@ -32,7 +34,7 @@ struct loop_message {
 struct loop_request {
 	struct qp_request base;
 	struct list link;
-	struct loop_qp *dialler; /* NULL once it has given up */
+	struct loop_qp *dialler; /* NULL if it has disconnected meanwhile */
 };
 
 struct loop_qp {
@@ -41,12 +43,12 @@ struct loop_qp {
 	struct loop_qp *peer; /* NULL unless both ends are open */
 	struct list link;
 	struct list inbox;
-	struct slab messages; /* the peer writes straight into these */
+	struct slab messages; /* receive buffers, which the peer writes straight into */
 	struct loop_message *reserved;
 	struct key_table keys;
-	uint64_t slice_poll; /* the poll that `slice_used` counts from */
+	uint64_t slice_poll; /* the value of loop_cq.polls when `slice_used` was reset */
 	uint32_t slice_used;
-	uint32_t due; /* a bit for each enum qp_event_type */
+	uint32_t due; /* events to report: a bit for each enum qp_event_type */
 	struct loop_request *request;
 	struct qp_private answer;
 };
@@ -61,17 +63,11 @@ static struct loop_qp *qp_of(struct qp *base)
 	return CONTAINER_OF(base, struct loop_qp, base);
 }
 
-static void make_ready(struct loop_qp *qp)
-{
-	if (!list_linked(&qp->link))
-		list_append(&qp->cq->ready, &qp->link);
-}
-
 static void raise_event(struct loop_qp *qp, enum qp_event_type type)
 {
 	qp->due |= 1U << type;
 	list_remove(&qp->link);
-	make_ready(qp);
+	list_append(&qp->cq->ready, &qp->link);
 }
 
 /* ---- Devices ---- */
@@ -132,7 +128,7 @@ static void loop_pause(struct qp_cq *base, bool paused)
 	}
 }
 
-/* Only this thread adds work, so there is nothing to be woken for. */
+/* Only the worker's own thread adds work, so no wake-up has to be set up. */
 static bool loop_arm(struct qp_cq *base)
 {
 	return list_empty(&cq_of(base)->ready) && list_empty(&cq_of(base)->requests);
@@ -185,7 +181,9 @@ static struct qp *loop_connect(struct qp_cq *cq, struct weft_nid to, const struc
 	return &qp->base;
 }
 
-/* Free the request, and return its dialler if that still waits. */
+/*
+ * Deliver @p answer and free the request. Returns the dialling queue pair, or NULL if it has gone.
+ */
 static struct loop_qp *answer_request(struct qp_request *base, enum qp_event_type type,
                                       const struct qp_private *answer)
 {
@@ -240,7 +238,10 @@ static void loop_disconnect(struct qp *base)
 
 /* ---- Messages and data ---- */
 
-/* The flush before the next poll makes room. Without a peer, QP_DISCONNECTED is the answer. */
+/*
+ * A call found no room. There will be some by the next poll, so report QP_WRITABLE then. If the
+ * peer has gone, QP_DISCONNECTED is reported instead.
+ */
 static COLD void retry_later(struct loop_qp *qp)
 {
 	if (qp->peer)
@@ -267,10 +268,10 @@ static void loop_commit(struct qp *base, uint32_t length)
 	message->receiver = qp->peer;
 	message->length = length;
 	list_append(&qp->peer->inbox, &message->link);
-	make_ready(qp->peer);
+	list_enlist(&qp->cq->ready, &qp->peer->link);
 }
 
-/* How many of @p wanted bytes may be copied now. */
+/* Take up to @p wanted bytes of this poll's copy budget, and return how many. */
 static uint32_t take_slice(struct loop_qp *qp, uint32_t wanted)
 {
 	uint32_t bytes = 0;
@@ -323,7 +324,7 @@ static struct qp_progress loop_read(struct qp *qp, const struct span *local,
 	return move(qp_of(qp), local, remote, KEY_READ);
 }
 
-/* Every copy ends in its own call, so nothing is ever pending. */
+/* Every READ and WRITE completes within its call, so there is never one to recall. */
 static void loop_recall(struct qp *qp, void *context)
 {
 	(void)qp;

@@ -1,3 +1,4 @@
+/* The system calls behind tcp.h. */
 #include "pmd/tcp/tcp.h"
 
 #include <errno.h>
@@ -14,7 +15,10 @@
 #include "base/fork.h"
 
 #define LOW_PORTS (INET_FIRST_FREE_PORT - INET_LOWEST_DIAL_PORT)
-/* Each try is four system calls on a worker, and a link works without its bulk connections. */
+/*
+ * The ports that TCP_ONLY_SPARE_PRIVILEGED tries. Each try costs a worker four system calls, and a
+ * link works without its bulk connections.
+ */
 #define SPARE_TRIES 64U
 
 static void set_option(int fd, int level, int option, int value)
@@ -22,7 +26,7 @@ static void set_option(int fd, int level, int option, int value)
 	(void)setsockopt(fd, level, option, &value, sizeof(value));
 }
 
-static int give_up(int fd)
+static int close_with_errno(int fd)
 {
 	const int status = -errno;
 
@@ -35,7 +39,10 @@ static void bind_to_interface(int fd, uint32_t index)
 	set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)index);
 }
 
-/* @p shares: beside a listener of this process at the same port. */
+/*
+ * Open a socket bound to @p at. With @p shares, it shares the port with this process's first
+ * listener.
+ */
 static int open_at(struct tcp_end at, bool shares)
 {
 	const struct sockaddr_in address = inet_socket_address(at.address, at.port);
@@ -43,7 +50,10 @@ static int open_at(struct tcp_end at, bool shares)
 
 	if (fd < 0)
 		return -errno;
-	/* The link gathers by itself. Accepted sockets inherit this. */
+	/*
+	 * The link batches short frames itself, so Nagle is off. Accepted sockets inherit the
+	 * option.
+	 */
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	if (shares)
 		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
@@ -51,10 +61,12 @@ static int open_at(struct tcp_end at, bool shares)
 		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	else
 		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ? fd : give_up(fd);
+	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0
+	               ? fd
+	               : close_with_errno(fd);
 }
 
-static int explain(int status, struct tcp_end at, struct weft_error *error)
+static int explain_listen_error(int status, struct tcp_end at, struct weft_error *error)
 {
 	if (status == -EADDRINUSE)
 		return FAIL(error, status,
@@ -75,19 +87,20 @@ static int explain(int status, struct tcp_end at, struct weft_error *error)
 
 int tcp_listen(struct tcp_end at, struct weft_error *error)
 {
-	/* These would bind, but no peer can dial them. */
-	const bool nobodys = at.address == INADDR_ANY || at.address == INADDR_BROADCAST ||
-	                     IN_MULTICAST(at.address);
-	int fd = nobodys ? -EADDRNOTAVAIL : open_at(at, false);
+	/* bind() would accept these addresses, but no peer could connect to them. */
+	const bool unreachable = at.address == INADDR_ANY || at.address == INADDR_BROADCAST ||
+	                         IN_MULTICAST(at.address);
+	int fd = unreachable ? -EADDRNOTAVAIL : open_at(at, false);
 
 	if (fd >= 0 && listen(fd, SOMAXCONN) != 0)
-		fd = give_up(fd);
-	return fd >= 0 ? fd : explain(fd, at, error);
+		fd = close_with_errno(fd);
+	return fd >= 0 ? fd : explain_listen_error(fd, at, error);
 }
 
 /*
- * A bound socket hears nothing from other interfaces, and cannot answer this host or a peer behind
- * a gateway. So a program chooses between the two listeners: it returns the index in their group.
+ * Attach a BPF program that chooses between the two listeners of the SO_REUSEPORT group. The bound
+ * one (index 1) gets connections that arrive on its interface from its subnet. It cannot serve the
+ * others: those on other interfaces, from this host, or from behind a gateway.
  */
 static int steer(int listener, uint32_t address, struct inet_binding binding)
 {
@@ -112,14 +125,19 @@ int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding)
 {
 	int fd;
 
-	/* The first was opened unshared, so it was refused if another process had the port. */
+	/*
+	 * The first listener was bound without SO_REUSEPORT, so that it failed if another process
+	 * had the port.
+	 */
 	set_option(first, SOL_SOCKET, SO_REUSEPORT, 1);
 	fd = open_at(at, true);
 	if (fd < 0)
 		return fd;
 	if (listen(fd, SOMAXCONN) != 0 || steer(fd, at.address, binding) != 0)
-		return give_up(fd);
-	/* Only now, since listeners form a group only while they are bound alike. */
+		return close_with_errno(fd);
+	/*
+	 * Bind to the interface last: listeners join a group only if their interfaces are the same.
+	 */
 	bind_to_interface(fd, binding.index);
 	return fd;
 }
@@ -145,7 +163,7 @@ static int dial_from(struct tcp_end from, uint32_t interface, struct tcp_end to)
 	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ||
 	    errno == EINPROGRESS)
 		return fd;
-	return give_up(fd);
+	return close_with_errno(fd);
 }
 
 static bool is_taken(int status)
@@ -163,7 +181,10 @@ static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, uint32_t 
 		const uint16_t port =
 			(uint16_t)(INET_FIRST_FREE_PORT - 1 - dialler->turn++ % range);
 
-		/* With nobody listening there, the socket would connect to itself. */
+		/*
+		 * Skip the destination's port: with no listener there, a local socket would connect
+		 * to itself.
+		 */
 		if (port != to.port)
 			fd = dial_from((struct tcp_end){from, port}, interface, to);
 	}
@@ -196,7 +217,7 @@ static ssize_t failure(void)
 	return errno == EAGAIN || errno == EINTR ? 0 : -errno;
 }
 
-/* The plain calls spare the kernel the import of a vector, which shows in a round trip. */
+/* For one buffer, send() and recv() are measurably faster than sendmsg() and recvmsg(). */
 ssize_t tcp_send(int fd, struct iovec *parts, uint32_t count)
 {
 	const struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};

@@ -1,12 +1,12 @@
-/* Long payloads: exposing our memory, and moving data to and from the peer's. */
+/* Rendezvous payloads: exposing local memory, and READs and WRITEs to the peer's memory. */
 #include <errno.h>
 
 #include "engine/link/credit/credit.h"
 
-/* So that a frozen peer cannot keep the pool from the others. */
+/* Bounce buffers per link. The limit keeps one frozen peer from holding the whole pool. */
 #define MAX_BOUNCES 4U
-/* What a link may move before the others, and new messages, have a turn. */
-#define BYTES_PER_TURN (256U << 10)
+/* A link moves this much, and then lets other links and new messages run. */
+#define BYTES_PER_POLL (256U << 10)
 
 static bool window_free(const struct credit_link *link)
 {
@@ -42,7 +42,7 @@ bool xfer_offer(struct xfer *xfer)
 	        expose(xfer, &xfer->span, KEY_READ) == 0);
 }
 
-static bool take_bounce(struct xfer *xfer)
+static bool alloc_bounce(struct xfer *xfer)
 {
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 	struct credit_link *link = credit_link_of(xfer->link);
@@ -54,7 +54,9 @@ static bool take_bounce(struct xfer *xfer)
 		list_enlist(&link->base.worker->starved, &link->base.starved);
 		return false;
 	}
-	/* The peer may report bytes that it has not written. */
+	/*
+	 * Clear the buffer: a peer can report bytes that it never wrote, which would leak old data.
+	 */
 	memset(priv->bounce, 0, xfer->span.length);
 	link->bounces++;
 	return true;
@@ -72,7 +74,7 @@ enum prepared xfer_prepare_sink(struct xfer *xfer)
 		if (!window_free(link))
 			return PREPARE_LATER;
 		if (!exposable(link, &sink)) {
-			if (!priv->bounce && !take_bounce(xfer))
+			if (!priv->bounce && !alloc_bounce(xfer))
 				return PREPARE_LATER;
 			sink = span_of(priv->bounce, sink.length);
 		}
@@ -101,6 +103,7 @@ void credit_expose_sinks(struct credit_link *link)
 			xfer_settle(xfer);
 			continue;
 		}
+		/* The cookie now holds the PUT_REQ's credit, until the PUT_DONE arrives. */
 		credit_xfer_of(xfer)->holds_credit = false;
 		credit_send_control(
 			link, &(struct control_msg){.type = LINK_PUT_ACK,
@@ -127,6 +130,7 @@ bool xfer_set_remote(struct xfer *xfer, const struct link_window *window)
 	return priv->remote_list;
 }
 
+/* Whether this side moves the data with READs, as the receiver of an offered PUT or REPLY does. */
 static bool reads(const struct xfer *xfer)
 {
 	return xfer->role == XFER_RENDEZVOUS && xfer->header.type != LNET_GET;
@@ -138,7 +142,9 @@ void xfer_report_moved(struct xfer *xfer)
 	const enum link_type type = xfer->role == XFER_OUTGOING ? LINK_PUT_DONE
 	                            : reads(xfer)               ? LINK_PUT_NAK
 	                                                        : LINK_GET_DONE;
-	/* Why this side gave up means nothing to the peer's caller. */
+	/*
+	 * The local reason for a failure would mislead the peer, so it gets only one of these two.
+	 */
 	const int status = xfer->status == -EPROTO ? -EPROTO : -ECANCELED;
 
 	if (priv->reported)
@@ -158,7 +164,7 @@ void xfer_report_moved(struct xfer *xfer)
 static void finish_moving(struct xfer *xfer)
 {
 	xfer_dequeue(xfer);
-	/* A message cannot overtake a WRITE, but it can overtake a READ. */
+	/* The final message may be sent behind pending WRITEs, but must wait for pending READs. */
 	if (!reads(xfer) || !credit_xfer_of(xfer)->moves_pending)
 		xfer_report_moved(xfer);
 	xfer_settle(xfer);
@@ -175,7 +181,10 @@ void xfer_start_moving(struct xfer *xfer, uint32_t length)
 	link_schedule(xfer->link);
 }
 
-/* Post one request, which lies within one of the peer's fragments. Zero: there was no room. */
+/*
+ * Post one READ or WRITE within the peer's current fragment. Returns the bytes taken, zero if the
+ * driver has no room, or a negative errno.
+ */
 static int32_t move_some(struct credit_link *link, struct xfer *xfer)
 {
 	struct credit_xfer *priv = credit_xfer_of(xfer);
@@ -207,7 +216,7 @@ void credit_move(struct credit_link *link)
 		struct xfer *xfer = LIST_FIRST_OF(&link->moving, struct xfer, queue_node);
 		int32_t bytes;
 
-		if (moved >= BYTES_PER_TURN) {
+		if (moved >= BYTES_PER_POLL) {
 			link_schedule(&link->base);
 			return;
 		}

@@ -1,4 +1,4 @@
-/* The choice between the encodings. Nothing else in the link knows which one it speaks. */
+/* Encoding and decoding link messages, in whichever of the two encodings a link uses. */
 #ifndef WEFT_LINK_CREDIT_CODEC_H
 #define WEFT_LINK_CREDIT_CODEC_H
 
@@ -6,14 +6,15 @@
 #include "engine/link/credit/o2ib.h"
 
 struct codec {
-	uint32_t header_bytes; /* before an IMMEDIATE's payload */
+	uint32_t header_bytes; /* the length of an IMMEDIATE without its payload */
 	bool is_o2ib;
 	bool checksum;
-	/* Known once the link is open. */
+	/* These two are set when the link opens. */
 	struct o2ib_ends o2ib;
 	struct lnet_ends lnet;
 };
 
+/* The codec of a link that is not open yet. Only o2iblnd's encoding has checksums. */
 static inline struct codec codec_for(bool is_o2ib, bool checksum)
 {
 	return (struct codec){.header_bytes = is_o2ib ? O2IB_HEADER_BYTES : COMPACT_HEADER_BYTES,
@@ -21,19 +22,21 @@ static inline struct codec codec_for(bool is_o2ib, bool checksum)
 	                      .checksum = is_o2ib && checksum};
 }
 
-/* What a message grows by, for addresses that the compact encoding otherwise leaves out. */
+/* The extra bytes that a routed message needs for its addresses in the compact encoding. */
 static inline uint32_t codec_route_bytes(const struct codec *codec,
                                          const struct lnet_header *header)
 {
 	return UNLIKELY(lnet_is_routed(header)) && !codec->is_o2ib ? COMPACT_ROUTE_BYTES : 0;
 }
 
+/* The encoded length of @p message. */
 static inline uint32_t codec_size(const struct codec *codec, const struct link_message *message)
 {
 	return codec->is_o2ib ? o2ib_size(message)
 	                      : compact_size(message) + codec_route_bytes(codec, &message->header);
 }
 
+/* Encode @p message into the codec_size() bytes at @p to. */
 static inline void codec_encode(const struct codec *codec, uint8_t *to,
                                 const struct link_message *message)
 {
@@ -46,7 +49,7 @@ static inline void codec_encode(const struct codec *codec, uint8_t *to,
 		compact_encode_route(to, compact_size(message), &codec->lnet, &message->header);
 }
 
-/* All but the payload of an IMMEDIATE that is @p length bytes long. */
+/* Encode the header of an IMMEDIATE. @p length is that of the whole message. */
 static ALWAYS_INLINE void codec_encode_immediate(const struct codec *codec, uint8_t *to,
                                                  uint8_t credits, uint32_t length,
                                                  const struct lnet_header *header)
@@ -57,14 +60,14 @@ static ALWAYS_INLINE void codec_encode_immediate(const struct codec *codec, uint
 		compact_encode_header(to, LINK_IMMEDIATE, credits, header);
 }
 
-/* Last of all, for every message. */
+/* Add the checksum, if the link uses them. Call this last for every message. */
 static ALWAYS_INLINE void codec_seal(const struct codec *codec, uint8_t *message, uint32_t length)
 {
 	if (UNLIKELY(codec->checksum))
 		o2ib_add_checksum(message, length);
 }
 
-/* NULL, or what the peer did wrong. */
+/* Decode a message. Returns NULL, or a description of the peer's protocol violation. */
 static inline const char *codec_decode(const struct codec *codec, const uint8_t *from,
                                        uint32_t length, struct link_message *message,
                                        struct link_fragment fragments[LINK_MAX_FRAGMENTS])
@@ -75,7 +78,10 @@ static inline const char *codec_decode(const struct codec *codec, const uint8_t 
 	                                                        : "it sent a malformed message";
 }
 
-/* False for anything but the plainest PUT, which is no verdict: codec_decode() gives that. */
+/*
+ * Decode a message if it is an unrouted IMMEDIATE PUT that wants no ACK. False does not mean that
+ * the message is invalid; only codec_decode() decides that.
+ */
 static ALWAYS_INLINE bool codec_peek_put(const struct codec *codec, const uint8_t *from,
                                          uint32_t length, struct short_put *put)
 {

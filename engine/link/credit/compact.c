@@ -1,3 +1,4 @@
+/* Encoding and decoding the compact messages and hellos. compact.h has the layout. */
 #include "engine/link/credit/compact.h"
 
 #include <assert.h>
@@ -12,7 +13,7 @@
 #define ROUTE_AT_OWNER   LNET_AT_TYPE
 #define TYPE_BITS        (COMPACT_ROUTED - 1)
 
-/* Every version keeps this layout, so that any two can tell each other what they speak. */
+/* Every version must keep this layout, so that any two versions can negotiate. */
 struct compact_hello {
 	uint32_t magic;
 	uint16_t version;
@@ -110,7 +111,10 @@ void compact_encode_route(uint8_t *message, uint32_t length, const struct lnet_e
 	store_le64(message + length + ROUTE_AT_OWNER, lnet_handle_owner(ends, header));
 }
 
-/* The first fragment has what the others leave of @p total. */
+/*
+ * Decode a window of @p total bytes. The first fragment's length is not on the wire: it is @p total
+ * minus the others.
+ */
 static bool decode_window(const uint8_t *from, uint32_t length, uint32_t total,
                           struct link_window *window, struct link_fragment *fragments)
 {

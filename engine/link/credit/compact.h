@@ -1,6 +1,7 @@
 /*
- * The compact encoding, for peers on one host: little-endian, and nothing that the connection
- * already says. A header with 28 bytes of payload, or any rendezvous message, is 60 bytes.
+ * The compact encoding, weft's own. It is little-endian, and leaves out what the connection already
+ * implies. An IMMEDIATE with 28 bytes of payload, or a rendezvous message with one fragment, is at
+ * most 60 bytes. The numbers below are byte offsets.
  *
  *   all        0 link type, 1 LNet type and flags, 2 credits, 3 portal
  *   LNet       4 offset (ACK: length), 8 match bits, 16 user data (GET: length), 24 handle
@@ -39,7 +40,10 @@ struct compact_header {
 #define COMPACT_STORE(bits, to, field, value)                                                      \
 	store_le##bits((to) + offsetof(struct compact_header, field), value)
 
-/* Field by field, here and below: a copy of the whole would wait for the stores that built it. */
+/*
+ * Encode the first 32 bytes of a message that has an LNet header. Each field is stored by itself,
+ * because copying a whole struct would stall on the stores that had just built it.
+ */
 static ALWAYS_INLINE void compact_encode_header(uint8_t *to, enum link_type type, uint8_t credits,
                                                 const struct lnet_header *header)
 {
@@ -71,23 +75,29 @@ static ALWAYS_INLINE bool compact_peek_put(const uint8_t *from, uint32_t length,
 	                                   .portal = (uint8_t)(start >> 24)};
 	put->payload = from + COMPACT_HEADER_BYTES;
 	put->credits = (uint8_t)(start >> 16);
-	/* The two types, and the portal's spare bits. */
+	/* Check the link type, the LNet type and the portal's range with one comparison. */
 	return (start & (0xffffU | ~(WEFT_PORTALS - 1) << 24)) ==
 	               (LNET_PUT << 8 | LINK_IMMEDIATE) &&
 	       COMPACT_LOAD(64, from, handle) == LNET_NO_HANDLE;
 }
 
-/* Add the route to a finished message of @p length bytes, not counting the route's own. */
+/* Append the addresses of a routed message. @p length is the message's length without them. */
 void compact_encode_route(uint8_t *message, uint32_t length, const struct lnet_ends *ends,
                           const struct lnet_header *header);
 
+/* The encoded length of @p message, without the addresses of a routed one. */
 uint32_t compact_size(const struct link_message *message);
+/* Encode @p message, without the addresses of a routed one. */
 void compact_encode(uint8_t *to, const struct link_message *message);
 
-/* False if it is malformed. A window's fragments go to @p fragments; a payload stays in place. */
+/*
+ * Decode a message, or return false if it is malformed. A window's fragments are copied to @p
+ * fragments; a payload stays where it is.
+ */
 bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *message,
                     struct link_fragment fragments[LINK_MAX_FRAGMENTS]);
 
+/* These implement link_ops.encode_hello() and link_ops.decode_hello(). */
 struct qp_private compact_encode_hello(const struct link_hello *hello);
 bool compact_decode_hello(const struct qp_private *from, struct link_hello *hello);
 

@@ -1,14 +1,16 @@
-/* A link's life: opening, signs of life from the peer, and closing. */
+/* The life of a credit link: the handshake, keepalives, closing, and its table of operations. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "engine/link/credit/credit.h"
 
-/* A driver whose sends complete at once has flow control of its own, and any NOOP is cheap. */
+/*
+ * An upper limit on credits.high_water for drivers whose sends complete at once. Such a driver has
+ * its own flow control and NOOPs are cheap, so credits can be returned sooner.
+ */
 #define EARLY_HIGH_WATER 32U
 
-/* Receive buffers for a queue pair: `depth` for requests, `depth` for answers, and two for NOOPs.
- */
+/* A queue pair needs `depth` receives for requests, `depth` for answers and two for NOOPs. */
 static uint32_t receive_count(uint32_t depth)
 {
 	return 2 * depth + 2;
@@ -28,8 +30,11 @@ static void start_tick(struct credit_link *link)
 	                    link->base.timeout_ms / LINK_TICKS_PER_TIMEOUT);
 }
 
-/* o2iblnd's handshake agrees on no timeout, and an idle kernel says nothing for 100 s. */
-static bool expects_to_hear(const struct credit_link *link)
+/*
+ * Whether silence counts toward the peer timeout. It does not on an idle o2ib link: that handshake
+ * negotiates no timeout, and an idle kernel sends a keepalive only every 100 s.
+ */
+static bool expects_traffic(const struct credit_link *link)
 {
 	return link->base.state != LINK_OPEN ||
 	       (!link->base.paused && !(link->codec.is_o2ib && link_idle(&link->base)));
@@ -41,7 +46,7 @@ static void tick(struct timer *timer)
 
 	link->base.unheard_ticks = link->base.rx_seen ? 0 : link->base.unheard_ticks + 1;
 	link->base.silent_ticks =
-		link->base.rx_seen || !expects_to_hear(link) ? 0 : link->base.silent_ticks + 1;
+		link->base.rx_seen || !expects_traffic(link) ? 0 : link->base.silent_ticks + 1;
 	if (link->base.silent_ticks == LINK_TICKS_PER_TIMEOUT) {
 		link_close(&link->base, -EHOSTDOWN);
 		return;
@@ -69,8 +74,8 @@ static void credit_fini(struct link *base)
 {
 	struct credit_link *link = credit_link_of(base);
 
-	list_remove(&link->base.scheduled);
-	list_remove(&link->base.starved);
+	list_remove(&base->scheduled);
+	list_remove(&base->starved);
 	free_early(link);
 	slab_fini(&link->rx_slab);
 	slab_fini(&link->routed_rx_slab);
@@ -80,7 +85,7 @@ static void credit_fini(struct link *base)
 	free(link->controls);
 }
 
-/* The credits bound everything that a peer can make this side keep. */
+/* Allocate all of the link's memory. The credits bound what a peer can make this side keep. */
 static bool init(struct credit_link *link, const struct link_config *config,
                  const struct link_hello *ours)
 {
@@ -92,7 +97,10 @@ static bool init(struct credit_link *link, const struct link_config *config,
 	*link = (struct credit_link){
 		.driver = config->cq->driver,
 		.codec = codec,
-		/* Kernels choose by length alone, and expect the same of a peer. */
+		/*
+	         * A kernel chooses between IMMEDIATE and rendezvous by whether the message fits,
+	         * and expects its peer to do the same.
+	         */
 		.short_length = codec.is_o2ib ? longest : MIN_OF(longest, caps->direct_from - 1),
 		.offers = caps->reads && !codec.is_o2ib,
 		.concurrent_sends = config->concurrent_sends,
@@ -154,8 +162,8 @@ static int credit_accept(struct link *base, const struct link_config *config,
 
 		refusal.type = HELLO_REJECT;
 		refusal.reason = REJECT_NO_RESOURCES;
-		params.refusal = link->base.ops->encode_hello(&refusal);
-		link->base.theirs = *theirs;
+		params.refusal = base->ops->encode_hello(&refusal);
+		base->theirs = *theirs;
 		link->qp = link->driver->control.accept(config->cq, request, &params);
 	}
 	return begin(link, LINK_ACCEPTING);
@@ -182,6 +190,7 @@ static bool credit_flushed(const struct link *base)
 	return !link->control_count && link->sends_posted == link->sends_completed;
 }
 
+/* Copy a message that arrived before QP_ESTABLISHED. establish() processes it later. */
 static void keep_early(struct credit_link *link, const struct qp_event *event)
 {
 	struct early_msg **last = &link->early;
@@ -202,12 +211,15 @@ static void keep_early(struct credit_link *link, const struct qp_event *event)
 	memcpy((*last)->bytes, event->data, event->length);
 }
 
-static struct credits first_credits(const struct credit_link *link)
+static struct credits initial_credits(const struct credit_link *link)
 {
 	const uint32_t depth = link->base.terms.depth;
 	const uint16_t noop_cost =
 		link->codec.is_o2ib && link->base.terms.version == O2IB_OLD_VERSION;
-	/* Half or more, so that at most two NOOPs with credits are ever unread. */
+	/*
+	 * With a mark of at least half the depth, the peer never has more than two unread NOOPs
+	 * that return credits.
+	 */
 	uint32_t high_water = (depth + 1) / 2;
 
 	if (noop_cost)
@@ -237,7 +249,7 @@ static void establish(struct credit_link *link, const struct qp_event *event)
 		o2ib_ends_init(&link->codec.o2ib, &link->base.ours, &link->base.theirs,
 		               link->base.terms.version);
 	link->codec.lnet = hello_ends(&link->base.ours, &link->base.theirs);
-	link->credits = first_credits(link);
+	link->credits = initial_credits(link);
 	link->lowest_credits = link->credits.send;
 	if (!link->concurrent_sends)
 		link->concurrent_sends = link->base.terms.depth;
@@ -336,7 +348,7 @@ static enum link_wait credit_waits_for(const struct xfer *xfer)
 	return outgoing && !xfer->sent ? LINK_WAITS_FOR_ROOM : LINK_WAITS_FOR_DATA;
 }
 
-/* An idle link has touched only the first page of each of its four slabs. */
+/* An idle link has touched only the first page of each of its four main slabs. */
 static struct qp_cost credit_estimate(const struct qp_driver *driver, uint32_t depth,
                                       uint32_t rx_size)
 {

@@ -29,8 +29,7 @@ extern const struct link_ops o2ib_link_ops;
  */
 struct credits {
 	uint32_t send;       /* messages that this side may still send */
-	uint32_t reserved;   /* rendezvous that this side may still start: it can receive their
-	                        answers */
+	uint32_t reserved;   /* rendezvous that this side may still start */
 	uint32_t owed;       /* the peer's credits that the next outgoing message will return */
 	uint32_t peer;       /* messages that the peer may still send */
 	uint32_t withheld;   /* the peer's credits that are not returned until an rx is free */
@@ -101,8 +100,7 @@ struct credit_link {
 	struct control_msg *controls; /* a ring of those that wait for room to be sent */
 	uint32_t first_control;
 	uint32_t control_count;
-	uint32_t noop_ends[2]; /* the values of sends_completed at which the last two NOOPs are done
-	                        */
+	uint32_t noop_ends[2]; /* sends_posted just after each of the last two NOOPs */
 	uint32_t windows;      /* exposed memory ranges */
 	uint32_t bounces;      /* bounce buffers in use */
 	struct early_msg *early;

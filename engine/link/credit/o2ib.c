@@ -1,3 +1,4 @@
+/* Encoding, decoding and checking o2iblnd's messages on an open connection. */
 #include "engine/link/credit/o2ib.h"
 
 #include <assert.h>
@@ -24,7 +25,10 @@ static void write_ends(uint8_t *to, const struct link_hello *sender,
 	store_le64(to + O2IB_AT_SENDER_INCARNATION, sender->incarnation);
 	store_le64(to + O2IB_AT_RECEIVER, receiver->source.nid.value);
 	store_le64(to + O2IB_AT_RECEIVER_INCARNATION, receiver->incarnation);
-	/* The connection says which process it is, and a kernel knows no other PID. */
+	/*
+	 * Both PIDs are always the listener's: a kernel knows no other, and weft peers have learnt
+	 * the real ones from the handshake.
+	 */
 	lnet_store_addresses(to + O2IB_AT_BODY,
 	                     (struct weft_process){receiver->source.nid, WEFT_PID_LISTENER, 0},
 	                     (struct weft_process){sender->source.nid, WEFT_PID_LISTENER, 0});
@@ -35,7 +39,10 @@ void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
 {
 	write_ends(ends->outgoing, ours, theirs, version);
 	write_ends(ends->incoming, theirs, ours, version);
-	/* No word shifted left is odd: the old version's credit rules never take the short way. */
+	/*
+	 * Version 0x11 has other credit rules and must not take the fast path. It gets an odd
+	 * value, which no shifted word equals.
+	 */
 	ends->short_start = version == O2IB_VERSION ? load_le64(ends->incoming) << 8 : 1;
 	ends->lnet = hello_ends(ours, theirs);
 	if (theirs->from_kernel)
@@ -108,7 +115,10 @@ void o2ib_encode(uint8_t *to, const struct o2ib_ends *ends, const struct link_me
 	}
 }
 
-/* Kernels add each byte as a plain char, which is signed on some of them. */
+/*
+ * o2iblnd's checksum. Kernels add each byte as a plain char, which is signed on some architectures,
+ * so there are two variants.
+ */
 static uint32_t checksum(const uint8_t *message, uint32_t length, bool sign_extends)
 {
 	uint32_t sum = 0;
@@ -251,7 +261,9 @@ const char *o2ib_decode(const struct o2ib_ends *ends, const uint8_t *from, uint3
 	case LINK_PUT_ACK:
 		if (reader.length < ACK_BYTES)
 			return TOO_SHORT;
-		/* Cookies are opaque, and never swapped. */
+		/*
+		 * Cookies are opaque to the peer that echoes them, so they are never byte-swapped.
+		 */
 		message->cookie = load_le64(from + O2IB_AT_BODY);
 		message->sink_cookie = load_le64(from + O2IB_AT_BODY + COOKIE_BYTES);
 		return decode_descriptor(&reader, ACK_BYTES, &message->window, fragments);

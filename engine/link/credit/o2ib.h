@@ -17,10 +17,10 @@
 enum o2ib_type {
 	O2IB_CONNREQ = 0xc0,
 	O2IB_CONNACK,
-	O2IB_NOOP = 0xd0, /* and from here in the order of enum link_type */
+	O2IB_NOOP = 0xd0, /* the other types follow, in the order of enum link_type */
 };
 
-/* Where the fields are, from the start of a message. */
+/* Byte offsets of the fields, from the start of a message. */
 enum o2ib_offset {
 	O2IB_AT_MAGIC = 0,
 	O2IB_AT_VERSION = 4,
@@ -37,7 +37,7 @@ enum o2ib_offset {
 	O2IB_HEADER_BYTES = O2IB_AT_BODY + LNET_HEADER_BYTES,
 };
 
-/* What every message of one connection starts with. */
+/* Templates of the first bytes of a connection's messages, which are mostly constant. */
 struct o2ib_ends {
 	uint8_t outgoing[O2IB_AFTER_ADDRESSES];
 	uint8_t incoming[O2IB_AFTER_ADDRESSES];
@@ -45,9 +45,11 @@ struct o2ib_ends {
 	struct lnet_ends lnet;
 };
 
+/* Build the templates from the two hellos of a completed handshake. */
 void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
                     const struct link_hello *theirs, uint16_t version);
 
+/* Copy @p fixed_bytes of the template, and fill in the type, the credits and the length. */
 static ALWAYS_INLINE void o2ib_encode_start(uint8_t *to, const struct o2ib_ends *ends,
                                             uint32_t fixed_bytes, enum link_type type,
                                             uint8_t credits, uint32_t length)
@@ -57,6 +59,7 @@ static ALWAYS_INLINE void o2ib_encode_start(uint8_t *to, const struct o2ib_ends 
 	store_le32(to + O2IB_AT_LENGTH, length);
 }
 
+/* Encode the o2iblnd header and the LNet header of a message that is @p length bytes long. */
 static ALWAYS_INLINE void o2ib_encode_header(uint8_t *to, const struct o2ib_ends *ends,
                                              enum link_type type, uint8_t credits, uint32_t length,
                                              const struct lnet_header *header)
@@ -150,23 +153,32 @@ static ALWAYS_INLINE void o2ib_peek_follower(const uint8_t *from, struct short_p
 	put->payload = from + O2IB_HEADER_BYTES;
 }
 
+/* The encoded length of @p message. */
 uint32_t o2ib_size(const struct link_message *message);
+/* Encode @p message into the o2ib_size() bytes at @p to. */
 void o2ib_encode(uint8_t *to, const struct o2ib_ends *ends, const struct link_message *message);
+/* Compute the checksum of a complete message, and store it in the message's header. */
 void o2ib_add_checksum(uint8_t *message, uint32_t length);
 
-/* NULL, or what is wrong. A window's fragments go to @p fragments; a payload stays in place. */
+/*
+ * Decode a message. Returns NULL, or a description of the peer's protocol violation. A window's
+ * fragments are copied to @p fragments; a payload stays where it is.
+ */
 const char *o2ib_decode(const struct o2ib_ends *ends, const uint8_t *from, uint32_t length,
                         struct link_message *message,
                         struct link_fragment fragments[LINK_MAX_FRAGMENTS]);
 
-/* A received message, cut to the length that it states. */
+/*
+ * A received message whose fields are read in its sender's byte order. `length` is the one in its
+ * header.
+ */
 struct o2ib_reader {
 	const uint8_t *bytes;
 	uint32_t length;
 	bool swapped;
 };
 
-/* NULL, or what is wrong with its magic, length or checksum. */
+/* Set up @p reader. Returns NULL, or what is wrong with the magic number, length or checksum. */
 const char *o2ib_open(struct o2ib_reader *reader, const uint8_t *from, uint32_t length);
 
 #define DEFINE_READ(bits)                                                                          \
@@ -180,8 +192,7 @@ DEFINE_READ(16)
 DEFINE_READ(32)
 DEFINE_READ(64)
 
-/* ---- o2ib_hello.c ---- */
-
+/* These implement link_ops.encode_hello() and link_ops.decode_hello(). */
 struct qp_private o2ib_encode_hello(const struct link_hello *hello);
 bool o2ib_decode_hello(const struct qp_private *from, struct link_hello *hello);
 

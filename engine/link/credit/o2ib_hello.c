@@ -1,4 +1,4 @@
-/* o2iblnd's connection request, acceptance and rejection. */
+/* Encoding and decoding o2iblnd's connection request, acceptance and rejection. */
 #include "engine/link/credit/o2ib.h"
 #include "engine/link/wire/incarnation.h"
 
@@ -53,7 +53,7 @@ static void decode_terms(const struct o2ib_reader *reader, uint32_t at, struct l
 	hello->max_message = o2ib_read32(reader, at + 4);
 }
 
-/* Old kernels end a rejection after its reason. */
+/* Old kernels end a rejection after its reason, so the missing fields are read as zero. */
 static bool decode_rejection(const struct qp_private *from, struct link_hello *hello)
 {
 	uint8_t padded[REJECT_BYTES] = {0};

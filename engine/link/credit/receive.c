@@ -1,9 +1,9 @@
-/* What comes in: credits, the peer's requests, and its answers to ours. */
+/* Receiving on a credit link: returned credits, the peer's requests, and its answers to ours. */
 #include <errno.h>
 
 #include "engine/link/credit/fast_path.h"
 
-static bool take_credits(struct credit_link *link, uint32_t returned)
+static bool add_send_credits(struct credit_link *link, uint32_t returned)
 {
 	struct credits *credits = &link->credits;
 	const uint32_t total = credits->send + credits->kept + returned;
@@ -31,11 +31,11 @@ static bool spend_peer_credit(struct credit_link *link)
 }
 
 /*
- * Through routers, the far end's answers queue behind its requests, as on a stream. If both ends
- * withheld credits while their own answers wait, neither's could pass. Without memory they still
- * do.
+ * Allow more held messages once routed ones arrive. Through a router, the far end's answers queue
+ * behind its requests. If both ends withheld credits while their own answers waited, they would
+ * deadlock. If this allocation fails, the link goes on with its normal limit.
  */
-static COLD void make_room_for_routed(struct credit_link *link)
+static COLD void init_routed_rx_slab(struct credit_link *link)
 {
 	(void)slab_init(&link->routed_rx_slab, link->max_held, link->rx_slab.object_size);
 }
@@ -45,7 +45,7 @@ static struct xfer *alloc_rx(struct credit_link *link, const struct lnet_header 
 	struct xfer *xfer = slab_take(&link->rx_slab);
 
 	if (UNLIKELY(lnet_is_routed(header)) && !link->routed_rx_slab.capacity)
-		make_room_for_routed(link);
+		init_routed_rx_slab(link);
 	if (UNLIKELY(!xfer)) {
 		xfer = slab_take(&link->routed_rx_slab);
 		xfer->overflow = true;
@@ -64,12 +64,15 @@ struct xfer *credit_hold_rx(struct link *base, const struct lnet_header *header,
 	priv->payload = xfer_hold(base, xfer, header, payload, &link->payloads);
 	priv->holds_credit = true;
 	if (credit_owes_noop(link))
-		link_schedule(&link->base);
+		link_schedule(base);
 	return xfer;
 }
 
-/* A block of a few KiB is copied sooner than a transfer could be set up for it. */
-static bool take_short_offer(struct credit_link *link, const struct link_message *message)
+/*
+ * Let the engine READ a short offered PUT at once. Copying a few KiB takes less time than setting
+ * up a transfer. Returns false if the PUT must take the general path.
+ */
+static bool read_short_offer(struct credit_link *link, const struct link_message *message)
 {
 	const struct control_msg done = {.type = LINK_PUT_NAK,
 	                                 .cookie = message->cookie,
@@ -88,11 +91,11 @@ static bool take_short_offer(struct credit_link *link, const struct link_message
 	return true;
 }
 
-static void take_request(struct credit_link *link, const struct link_message *message)
+static void handle_request(struct credit_link *link, const struct link_message *message)
 {
 	struct xfer *xfer;
 
-	if (!spend_peer_credit(link) || take_short_offer(link, message))
+	if (!spend_peer_credit(link) || read_short_offer(link, message))
 		return;
 	xfer = credit_hold_rx(&link->base, &message->header, NULL);
 	xfer->role = XFER_RENDEZVOUS;
@@ -112,8 +115,8 @@ static void take_request(struct credit_link *link, const struct link_message *me
 	link->base.worker->up.rendezvous(xfer);
 }
 
-static void take_put_ack(struct credit_link *link, const struct link_message *message,
-                         struct xfer *xfer)
+static void handle_put_ack(struct credit_link *link, const struct link_message *message,
+                           struct xfer *xfer)
 {
 	if (!xfer) {
 		credit_send_control(link, &(struct control_msg){.type = LINK_PUT_DONE,
@@ -127,14 +130,14 @@ static void take_put_ack(struct credit_link *link, const struct link_message *me
 	xfer_start_moving(xfer, xfer->status ? 0 : message->window.length);
 }
 
-/* A peer's errno is only passed on where the API gives it a meaning. */
+/* Translate a peer's errno. Only those that weft's API documents reach the application. */
 static int peer_failure(int32_t status)
 {
 	return status == -ENODATA || status == -EPROTO ? status : -ECANCELED;
 }
 
-static void take_completion(struct credit_link *link, const struct link_message *message,
-                            struct xfer *xfer)
+static void handle_completion(struct credit_link *link, const struct link_message *message,
+                              struct xfer *xfer)
 {
 	const uint32_t length = (uint32_t)message->status;
 
@@ -153,7 +156,7 @@ static void take_completion(struct credit_link *link, const struct link_message 
 	xfer_settle(xfer);
 }
 
-static void take_answer(struct credit_link *link, const struct link_message *message)
+static void handle_answer(struct credit_link *link, const struct link_message *message)
 {
 	const enum cookie_kind kind = message->type == LINK_PUT_DONE   ? COOKIE_SINK
 	                              : message->type == LINK_GET_DONE ? COOKIE_GET
@@ -169,12 +172,12 @@ static void take_answer(struct credit_link *link, const struct link_message *mes
 	else
 		link->credits.reserved++;
 	if (message->type == LINK_PUT_ACK)
-		take_put_ack(link, message, xfer);
+		handle_put_ack(link, message, xfer);
 	else if (xfer)
-		take_completion(link, message, xfer);
+		handle_completion(link, message, xfer);
 }
 
-static void take_immediate(struct credit_link *link, const struct link_message *message)
+static void handle_immediate(struct credit_link *link, const struct link_message *message)
 {
 	if (!spend_peer_credit(link))
 		return;
@@ -200,14 +203,14 @@ void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length
 		link_violation(&link->base, fault);
 		return;
 	}
-	if (!take_credits(link, message.credits))
+	if (!add_send_credits(link, message.credits))
 		return;
 	if (message.type == LINK_IMMEDIATE)
-		take_immediate(link, &message);
+		handle_immediate(link, &message);
 	else if (message.type == LINK_PUT_REQ || message.type == LINK_GET_REQ)
-		take_request(link, &message);
+		handle_request(link, &message);
 	else if (message.type != LINK_NOOP)
-		take_answer(link, &message);
+		handle_answer(link, &message);
 	else if (link->credits.noop_cost && spend_peer_credit(link))
 		credit_return(link);
 }
@@ -216,13 +219,13 @@ void credit_handle(struct link *base, const struct qp_event *event)
 {
 	struct credit_link *link = credit_link_of(base);
 
-	if (LIKELY(event->type == QP_RECEIVED && link->base.state == LINK_OPEN))
+	if (LIKELY(event->type == QP_RECEIVED && base->state == LINK_OPEN))
 		credit_read(link, event->data, event->length);
 	else
 		credit_handle_state(link, event);
 }
 
-/* False if the message's connection has gone, which ends it. */
+/* Start the transfer of a held rendezvous. If the link has closed, fail it and return false. */
 static bool begin_rendezvous(struct xfer *xfer)
 {
 	xfer_begin(xfer->link, xfer);

@@ -1,4 +1,4 @@
-/* What goes out, and in which order: notes, then answers, then requests, then a NOOP. */
+/* Sending on a credit link. The order is control messages, answers, requests, and last a NOOP. */
 #include <errno.h>
 
 #include "engine/link/credit/fast_path.h"
@@ -42,7 +42,7 @@ static bool emit_control(struct credit_link *link, const struct control_msg *con
 	return emit(link, &message);
 }
 
-/* Each side has at most `depth` rendezvous open, and each of those has one note at a time. */
+/* Each side has at most `depth` rendezvous open, and each has one control message at a time. */
 static uint32_t control_capacity(const struct credit_link *link)
 {
 	return link->cookies.capacity;
@@ -101,7 +101,10 @@ static bool start_rendezvous(struct credit_link *link, struct xfer *xfer, enum l
 	return true;
 }
 
-/* Whether the transfer has had its turn. This is where the protocol is chosen. */
+/*
+ * Choose between IMMEDIATE and rendezvous, and send the transfer's first message. Returns false if
+ * the transfer must wait for a credit, for room or for its sink.
+ */
 static bool start(struct credit_link *link, struct xfer *xfer)
 {
 	const struct lnet_header *header = &xfer->header;
@@ -131,8 +134,8 @@ static bool start(struct credit_link *link, struct xfer *xfer)
 }
 
 /*
- * No request starts while an answer waits. That bounds the answers that two saturated sides can
- * owe each other, so neither withholds credits from the other for good.
+ * Send queued messages. No request starts while an answer waits. That bounds the answers that two
+ * saturated sides can owe each other, so neither withholds the other's credits forever.
  */
 static void send_queued(struct credit_link *link)
 {
@@ -160,10 +163,10 @@ void credit_send(struct link *base, struct xfer *xfer)
 	memset(xfer->priv, 0, offsetof(struct credit_xfer, cookie));
 	xfer_begin(base, xfer);
 	xfer->role = XFER_OUTGOING;
-	if (link->base.state == LINK_CLOSED) {
-		xfer_fail(xfer, link->base.failure);
+	if (base->state == LINK_CLOSED) {
+		xfer_fail(xfer, base->failure);
 	} else if (!first || !start(link, xfer)) {
-		LINK_COUNT(&link->base, credit_stalls, 1);
+		LINK_COUNT(base, credit_stalls, 1);
 		xfer_enqueue(xfer, request ? &link->requests : &link->answers);
 	}
 	xfer_settle(xfer);
@@ -180,10 +183,15 @@ static bool may_send_noop(const struct credit_link *link)
 	const struct credits *credits = &link->credits;
 	const uint32_t until_older_ends = link->noop_ends[0] - link->sends_completed;
 
-	/* Were the last credit spent on a NOOP that returns none, both sides could be left dry. */
+	/*
+	 * In version 0x11 the last credit may pay only for a NOOP that returns credits. Otherwise
+	 * both sides could run out for good.
+	 */
 	if (credits->noop_cost)
 		return credits->send || (credits->kept && credits->owed);
-	/* The peer keeps two receives for NOOPs that cost nothing. */
+	/*
+	 * The peer reserves two receives for NOOPs, so the second-to-last NOOP must have completed.
+	 */
 	return until_older_ends == 0 || until_older_ends > link->concurrent_sends;
 }
 
@@ -211,7 +219,7 @@ void credit_send_keepalive(struct credit_link *link)
 		link_schedule(&link->base);
 		return;
 	}
-	/* The one thing that a paused link still says. */
+	/* A paused link has no send room, so allow one SEND just for this keepalive. */
 	link->send_room = link->sends_posted == link->sends_completed;
 	send_noop(link);
 	link->send_room = 0;

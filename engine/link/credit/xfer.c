@@ -1,4 +1,6 @@
-/* How a transfer ends: one exit, taken when neither the peer nor the driver can touch its memory.
+/*
+ * Completing and aborting the transfers of a credit link. Each ends in xfer_settle(), once neither
+ * the peer nor the driver can touch its memory.
  */
 #include <errno.h>
 
@@ -20,7 +22,7 @@ void xfer_drop_credit(struct xfer *xfer)
 	priv->holds_credit = false;
 }
 
-static void empty_bounce(struct xfer *xfer)
+static void copy_out_bounce(struct xfer *xfer)
 {
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 	const struct span filled = span_slice(xfer->span, 0, xfer->status ? 0 : xfer->moved);
@@ -46,7 +48,10 @@ static int revoke_window(struct xfer *xfer)
 	const struct credit_link *link = credit_link_of(xfer->link);
 	const struct qp_data_ops *ops = &link->driver->data;
 
-	/* On a closing link, draining is what kills the key. */
+	/*
+	 * On a closing link, QP_DRAINED invalidates every key, and xfer_flush() then completes the
+	 * transfer.
+	 */
 	if (link->base.state != LINK_OPEN)
 		return QP_PENDING;
 	if (ops->collect)
@@ -70,7 +75,7 @@ void xfer_settle(struct xfer *xfer)
 		window_closed(xfer, status);
 	}
 	if (priv->bounce)
-		empty_bounce(xfer);
+		copy_out_bounce(xfer);
 	xfer_drop_credit(xfer);
 	xfer_complete(xfer);
 }
@@ -79,14 +84,14 @@ static void move_ended(struct xfer *xfer, int status)
 {
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 	struct credit_link *link = credit_link_of(xfer->link);
-	/* It was recalled, or the peer took its source back. */
-	const bool withdrawn = status == -ECANCELED && link->driver->caps.aborts;
+	/* The connection survives if this side recalled the move or the peer revoked its source. */
+	const bool cancelled = status == -ECANCELED && link->driver->caps.aborts;
 
 	priv->moves_pending--;
-	if (status && !withdrawn)
+	if (status && !cancelled)
 		link_close(&link->base, -ECONNRESET);
 	if (status)
-		xfer_fail(xfer, withdrawn ? status : link->base.failure);
+		xfer_fail(xfer, cancelled ? status : link->base.failure);
 	if (xfer->header.type != LNET_GET && xfer->role == XFER_RENDEZVOUS &&
 	    !priv->moves_pending && !(xfer->waiting & XFER_WAIT_QUEUE))
 		xfer_report_moved(xfer);
@@ -140,7 +145,7 @@ bool cookie_redeem(struct credit_link *link, uint64_t value, enum cookie_kind ki
 	return true;
 }
 
-/* Whether the peer or the driver may be using the memory right now. */
+/* Whether the peer or the driver may be accessing the transfer's memory right now. */
 static bool in_reach(const struct xfer *xfer)
 {
 	const struct credit_xfer *priv = credit_xfer_of(xfer);
@@ -153,7 +158,7 @@ void credit_abort(struct xfer *xfer, int status)
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 	struct credit_link *link = credit_link_of(xfer->link);
 
-	/* Only its key is left to die: it has finished first. */
+	/* The transfer completed before the abort; only the revocation of its key is pending. */
 	if (xfer->waiting & XFER_WAIT_REVOKE)
 		return;
 	xfer_fail(xfer, status);
@@ -166,7 +171,7 @@ void credit_abort(struct xfer *xfer, int status)
 		xfer->waiting &= (uint8_t)~XFER_WAIT_PEER;
 	} else if (xfer->waiting & XFER_WAIT_QUEUE) {
 		xfer_dequeue(xfer);
-		/* Otherwise the peer has heard of nothing, and is owed nothing. */
+		/* A peer that knows of this rendezvous waits for a message that ends it. */
 		if (xfer->sent || xfer->role == XFER_RENDEZVOUS)
 			xfer_report_moved(xfer);
 		link_schedule(&link->base);

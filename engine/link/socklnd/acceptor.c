@@ -1,4 +1,7 @@
-/* Listening, on the control thread. A request reaches a worker only once its hello is whole. */
+/*
+ * The acceptor: it listens on the control thread and reads each new connection's handshake. A
+ * connection is passed to a worker only once its hello is complete.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -38,7 +41,10 @@ static void drop(struct sock_request *request, const char *why)
 	close_pending(request);
 }
 
-/* Last words fit any socket. Unread bytes would turn the close into a reset, which loses them. */
+/*
+ * Send a short final message, which fits any socket's buffer. Unread input is discarded first,
+ * because it would turn the close into a reset, and the peer could lose the message.
+ */
 static void send_before_close(int fd, uint8_t *bytes, uint32_t length)
 {
 	uint8_t unread[HANDSHAKE_MAX_BYTES];
@@ -75,20 +81,23 @@ static void hand_over(struct sock_request *request)
 	struct qp_private *hello = &request->base.private_data;
 
 	if (device->unanswered >= MAX_UNANSWERED) {
-		drop(request, "too many wait for an answer; poll every worker");
+		drop(request,
+		     "too many connections wait for a worker to accept them; poll every worker");
 		return;
 	}
 	hello->length = HELLO_BYTES;
 	memcpy(hello->bytes, request->bytes + ACCEPTOR_BYTES, HELLO_BYTES);
-	/* In socklnd the acceptor request names the target, and the hello's own field is ignored.
-	 */
+	/* socklnd takes the target from the acceptor request, and ignores the one in the hello. */
 	sock_set_hello_target(hello, device->self.nid);
 	remove_pending(request);
 	device->unanswered++;
 	reactor_send(device->control, 0, &request->msg, on_worker);
 }
 
-/* How many bytes the handshake needs, or zero once the request has been dealt with. */
+/*
+ * Check the handshake so far. Returns the total length to read up to, or zero if the request has
+ * been handed over or dropped.
+ */
 static uint32_t parse_handshake(struct sock_request *request)
 {
 	struct weft_nid target = {0};
@@ -114,7 +123,7 @@ static uint32_t parse_handshake(struct sock_request *request)
 	return 0;
 }
 
-/* Reads no further than the hello: what follows is the worker's. */
+/* Read the handshake, and no further: any frames after the hello are for the worker to read. */
 static void read_handshake(struct fd_handler *watch)
 {
 	struct sock_request *request = CONTAINER_OF(watch, struct sock_request, watch);
@@ -136,7 +145,7 @@ static void hello_timed_out(struct timer *timer)
 	drop(CONTAINER_OF(timer, struct sock_request, timer), "it sent no hello in time");
 }
 
-/* The oldest is the likeliest never to speak. */
+/* Make room by dropping the oldest pending connection, the least likely to send a hello still. */
 static void drop_oldest(struct sock_device *device)
 {
 	drop(LIST_FIRST_OF(&device->pending, struct sock_request, node),
@@ -178,7 +187,10 @@ static void open_spare_fd(struct sock_device *device)
 		device->spare_fd = tcp_reserve(device->listeners[0].fd);
 }
 
-/* Out of descriptors, accept() fails whether or not anyone calls. The spare one finds out. */
+/*
+ * Accept when the process is out of descriptors. accept() then fails whether or not a connection is
+ * waiting, so close the spare descriptor and try again.
+ */
 static int accept_without_descriptors(const struct sock_listener *listener, struct tcp_end *from)
 {
 	struct sock_device *device = listener->device;
@@ -216,7 +228,10 @@ static void accept_conns(struct fd_handler *watch)
 		} else if (fd == -EAGAIN) {
 			return;
 		} else if (fd != -ECONNABORTED) {
-			/* The listener stays readable, so it must not be watched for now. */
+			/*
+			 * The listener stays readable after such an error, so stop watching it for
+			 * a while.
+			 */
 			tcp_unwatch(device->control, listener->fd, watch);
 			reactor_start_timer(device->control, &listener->retry, RETRY_MS);
 			return;
@@ -267,7 +282,7 @@ int acceptor_open(struct sock_device *device, struct weft_error *error)
 	return 0;
 }
 
-/* Changing a socket's interface takes CAP_NET_RAW, so the bound listener is opened anew. */
+/* Moving a bound socket to another interface needs CAP_NET_RAW, so a new listener is opened. */
 void acceptor_bind(struct sock_device *device, struct inet_binding binding)
 {
 	int fd;

@@ -1,4 +1,4 @@
-/* One TCP connection of a link: making it, its hello, and its place in the epoll set. */
+/* One TCP connection of a link: dialling or accepting it, its hello, and its epoll events. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -10,7 +10,10 @@ static struct sock_conn *conn_new(struct sock_link *link, enum sock_conn_type ty
 
 	if (!conn)
 		return NULL;
-	/* The buffers stay untouched until they are used. */
+	/*
+	 * The cookies and buffers are not cleared, so their pages stay untouched until they are
+	 * used.
+	 */
 	memset(conn, 0, offsetof(struct sock_conn, cookies));
 	conn->link = link;
 	conn->type = (uint8_t)type;
@@ -53,7 +56,9 @@ void sock_conn_close(struct sock_conn *conn, bool abort)
 	if (conn->state == SOCK_CONN_CLOSED)
 		return;
 	conn->state = SOCK_CONN_CLOSED;
-	/* A forked child may share the socket, which would then stay in the set. */
+	/*
+	 * Leave the epoll set explicitly. Closing would not, if a forked child shares the socket.
+	 */
 	set_events(conn, 0);
 	if (abort)
 		tcp_abort(conn->fd);
@@ -81,7 +86,7 @@ static void append_hello(struct sock_conn *conn)
 	conn->out.end += HELLO_BYTES;
 }
 
-/* A listener takes a link's conns only if all of them are privileged, or none. */
+/* A listener accepts a link's connections only if all of them are privileged, or none. */
 static enum tcp_ports ports_for(const struct sock_link *link, enum sock_conn_type type)
 {
 	if (type != SOCK_CONN_CONTROL)
@@ -131,7 +136,7 @@ static void open_conn(struct sock_conn *conn, const struct sock_hello *theirs)
 {
 	conn->state = SOCK_CONN_OPEN;
 	conn->swapped = theirs->swapped;
-	/* A kernel says nothing for half a minute, so only TCP can tell that it has gone. */
+	/* An idle kernel sends keepalives only every 30 s, so let TCP detect a dead one. */
 	if (!hello_is_from_weft(&theirs->base))
 		tcp_set_timeout(conn->fd, conn->link->base.timeout_ms);
 	sock_conn_watch(conn);

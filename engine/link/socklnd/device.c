@@ -1,4 +1,4 @@
-/* The TCP link as an interface, and each worker's loop over its sockets. */
+/* The TCP link's driver: opening an NI, and each worker's poll of its sockets. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -6,10 +6,17 @@
 
 #define HELLO_TIMEOUT_MS 5000U
 #define SCAN_EVENTS      64
-/* Asking epoll takes longer than a round trip over shared memory, which must not wait for it. */
+/*
+ * epoll is called only this often, because the call takes longer than a round trip over shared
+ * memory on the same worker.
+ */
 #define SCAN_EVERY_NS (4 * NS_PER_US)
-#define SCAN_BUSY_NS  (16 * NS_PER_US) /* while the hot conn has something each time */
-/* epoll costs each packet's sender some time. A conn that is read this often leaves its set. */
+/* added to that while the hot connection has input at every poll */
+#define SCAN_BUSY_NS (16 * NS_PER_US)
+/*
+ * Being in an epoll set slows the delivery of each packet. After this many consecutive reads, a
+ * connection leaves the set and is only busy-polled.
+ */
 #define SPIN_AFTER_READS 32U
 #define HOT_NS           (200 * NS_PER_US)
 
@@ -76,7 +83,7 @@ static int open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq
 
 	if (!cq)
 		return -ENOMEM;
-	/* Processes that start at different ports seldom meet on one. */
+	/* The clock picks the first source port, so that processes seldom try the same one. */
 	*cq = (struct sock_cq){.base.driver = &sock_driver,
 	                       .device = device,
 	                       .reactor = reactor,
@@ -136,7 +143,7 @@ static void add_usage(const struct qp_device *device, struct qp_device_usage *us
 	usage->callers_dropped += ((const struct sock_device *)(const void *)device)->dropped;
 }
 
-/* Each link is paused by itself. */
+/* Nothing to do here: the engine also pauses each link, and that stops its sockets. */
 static void pause_cq(struct qp_cq *base, bool paused)
 {
 	(void)base;
@@ -207,9 +214,8 @@ static bool read_conns(struct sock_cq *cq, uint64_t now_ns)
 
 	list_take_all(&batch, &cq->to_read);
 	while (!list_empty(&batch) && cq->quota) {
-		struct sock_conn *conn = LIST_FIRST_OF(&batch, struct sock_conn, to_read);
+		struct sock_conn *conn = CONTAINER_OF(list_pop(&batch), struct sock_conn, to_read);
 
-		list_remove(&conn->to_read);
 		if (conn->state != SOCK_CONN_OPEN) {
 			sock_conn_handshake(conn);
 			busy = true;
@@ -219,13 +225,9 @@ static bool read_conns(struct sock_cq *cq, uint64_t now_ns)
 			busy = true;
 		}
 	}
-	/* Those that had no turn go first. */
-	while (!list_empty(&batch)) {
-		struct list *last = batch.prev;
-
-		list_remove(last);
-		list_append(cq->to_read.next, last);
-	}
+	/* Connections that the quota did not reach go first in the next poll. */
+	list_splice(&batch, &cq->to_read);
+	list_splice(&cq->to_read, &batch);
 	return busy;
 }
 
@@ -257,7 +259,9 @@ static uint32_t poll_cq(struct qp_cq *base, struct qp_event *events, uint32_t ma
 	if (cq->hot)
 		list_enlist(&cq->to_read, &cq->hot->to_read);
 	cq->quota = max;
-	/* The answer to what the hot conn has brought should not wait for epoll. */
+	/*
+	 * Read the hot connection first, so that an answer to its message does not wait for epoll.
+	 */
 	read = cq->hot && read_conns(cq, now_ns);
 	if (now_ns >= cq->next_scan_ns + (read ? SCAN_BUSY_NS : 0))
 		scan(cq, now_ns);
@@ -271,9 +275,8 @@ static void flush_cq(struct qp_cq *base)
 
 	list_take_all(&batch, &cq_of(base)->to_write);
 	while (!list_empty(&batch)) {
-		struct sock_conn *conn = LIST_FIRST_OF(&batch, struct sock_conn, to_write);
+		struct sock_conn *conn = CONTAINER_OF(list_pop(&batch), struct sock_conn, to_write);
 
-		list_remove(&conn->to_write);
 		sock_conn_write(conn);
 	}
 }

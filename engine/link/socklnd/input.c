@@ -1,9 +1,12 @@
-/* Reading a conn: short frames out of its buffer, and long payloads straight into their sinks. */
+/*
+ * Reading a connection. Short frames are parsed from its buffer, and long payloads are read
+ * straight into their sinks.
+ */
 #include "engine/link/socklnd/socklnd.h"
 
 enum step {
-	STOP,      /* for now: it has stalled, closed or had its turn */
-	NEED_MORE, /* for more bytes */
+	STOP,      /* the connection has stalled or closed, or the poll's quota is used */
+	NEED_MORE, /* more bytes must be read from the socket */
 	CONTINUE,
 };
 
@@ -42,7 +45,7 @@ static void return_cookie(struct sock_conn *conn)
 	conn->cookie = 0;
 }
 
-static enum step take_payload(struct sock_conn *conn)
+static enum step parse_payload(struct sock_conn *conn)
 {
 	const uint32_t bytes = MIN_OF(buffered(&conn->in), conn->payload_left);
 	uint32_t wanted;
@@ -78,7 +81,7 @@ static void begin_payload(struct sock_conn *conn, const struct lnet_header *head
 	xfer->link->worker->up.rendezvous(xfer);
 }
 
-static enum step take_message(struct sock_conn *conn, const uint8_t *frame)
+static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
 {
 	struct sock_link *link = conn->link;
 	struct lnet_header header;
@@ -114,7 +117,7 @@ static enum step take_message(struct sock_conn *conn, const uint8_t *frame)
 	return CONTINUE;
 }
 
-static enum step take_frame(struct sock_conn *conn)
+static enum step parse_frame(struct sock_conn *conn)
 {
 	const uint8_t *frame = conn->in.bytes + conn->in.start;
 	const uint32_t length = buffered(&conn->in);
@@ -134,7 +137,7 @@ static enum step take_frame(struct sock_conn *conn)
 		return CONTINUE;
 	}
 	if (LIKELY(conn->link->cq->quota))
-		return take_message(conn, frame);
+		return parse_message(conn, frame);
 	list_enlist(&conn->link->cq->to_read, &conn->to_read);
 	return STOP;
 }
@@ -148,13 +151,17 @@ static enum step parse(struct sock_conn *conn)
 			return STOP;
 		if (UNLIKELY(!link_running(&conn->link->base)))
 			return stall(conn);
-		step = conn->in_payload ? take_payload(conn) : take_frame(conn);
+		step = conn->in_payload ? parse_payload(conn) : parse_frame(conn);
 	}
 	return step;
 }
 
-/* The sink comes first, and the buffer takes what follows it. Returns the number of iov. */
-static uint32_t list_room(struct sock_conn *conn, struct iovec iov[SOCK_MAX_IOV + 1], size_t *room)
+/*
+ * Build the iovec for the next read: the sink, and then the connection's buffer for what follows
+ * the payload. Returns the number of entries, and sets @p room to their total length.
+ */
+static uint32_t build_read_iov(struct sock_conn *conn, struct iovec iov[SOCK_MAX_IOV + 1],
+                               size_t *room)
 {
 	struct sock_buffer *in = &conn->in;
 	const uint32_t count = sock_fill_iov(conn->sink, iov);
@@ -178,18 +185,18 @@ static uint32_t list_room(struct sock_conn *conn, struct iovec iov[SOCK_MAX_IOV 
 	return count + 1;
 }
 
-/* Returns the bytes read. @p more: the socket may have further ones. */
-static uint32_t fill(struct sock_conn *conn, bool *more)
+/* Read from the socket once. Returns the bytes read, and sets @p more if they filled the iovec. */
+static uint32_t read_socket(struct sock_conn *conn, bool *more)
 {
 	struct iovec iov[SOCK_MAX_IOV + 1];
 	size_t room;
-	const uint32_t count = list_room(conn, iov, &room);
+	const uint32_t count = build_read_iov(conn, iov, &room);
 	const ssize_t received = tcp_receive(conn->fd, iov, count);
 	uint32_t placed;
 
 	*more = (size_t)received == room;
 	if (UNLIKELY(received < 0)) {
-		/* Nothing above has heard of the frame that the stream ended in. */
+		/* If the stream ended inside a buffered frame, count that message as dropped. */
 		conn->link->base.worker->stats->dropped += buffered(&conn->in) > 0;
 		sock_conn_ended(conn, (int)received);
 	}
@@ -211,7 +218,7 @@ bool sock_conn_read(struct sock_conn *conn)
 	bool more = true;
 
 	while (parse(conn) == NEED_MORE && more && total < SOCK_BYTES_PER_POLL)
-		total += fill(conn, &more);
+		total += read_socket(conn, &more);
 	if (UNLIKELY((!conn->watched && !conn->busy_polled) || conn->blocked) && !conn->stalled)
 		sock_conn_watch(conn);
 	return total || quota != conn->link->cq->quota;

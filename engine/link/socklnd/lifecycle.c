@@ -1,10 +1,13 @@
-/* A TCP link's life: its conns open together, and the end of one is the end of all. */
+/*
+ * The life of a TCP link, and its table of operations. The link opens when the handshakes of all
+ * its connections have ended, and it closes when any open one fails.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "engine/link/socklnd/socklnd.h"
 
-/* A bound dial is given up after this long, or after this many of the five ticks of a timeout. */
+/* A dial from a socket that is bound to an interface is abandoned after either of these. */
 #define BOUND_DIAL_MS    1000U
 #define BOUND_DIAL_TICKS 3U
 
@@ -55,8 +58,8 @@ static void dial_control_conn(struct sock_link *link)
 }
 
 /*
- * With ARP flux the peer may send its answer to another interface, where a bound socket does not
- * read_handshake it. An unbound one does, so the peer stays reachable until the host is set up.
+ * With ARP flux, the peer's answer may arrive on another interface, where a bound socket does not
+ * receive it. An unbound socket does, so the peer stays reachable until the host is configured.
  */
 void sock_link_check_binding(struct sock_link *link)
 {
@@ -169,7 +172,7 @@ static void open_link(struct sock_link *link)
 	link->ends = hello_ends(&link->base.ours, &link->base.theirs);
 	link->base.state = LINK_OPEN;
 	sock_link_restart_timer(link);
-	/* Frames may have come in with a hello. */
+	/* Have every connection read once, since frames may have been buffered with its hello. */
 	for (uint32_t i = 0; i < link->conn_count; i++)
 		link->stalled = link->conns[i]->stalled = true;
 	sock_link_resume(link);
@@ -185,7 +188,7 @@ static bool any_conn_in(const struct sock_link *link, enum sock_conn_state least
 	return false;
 }
 
-/* A socket's errno as the API words it. */
+/* Translate a socket's errno into a status that weft's API documents. */
 static int status_of(const struct sock_link *link, int failure)
 {
 	struct reactor *reactor = link->cq->reactor;
@@ -220,7 +223,10 @@ void sock_link_fail(struct sock_link *link, int failure)
 	if (link->ending || link->base.state > LINK_OPEN)
 		return;
 	link->ending = status_of(link, failure);
-	/* What the peer sent before it left may still be on its way, or unread, on other conns. */
+	/*
+	 * The peer has closed. Keep reading the other connections, which may still have its
+	 * messages.
+	 */
 	if (link->base.state == LINK_OPEN && link->ending == -ECONNRESET) {
 		sock_link_restart_timer(link);
 		sock_link_resume(link);
@@ -239,7 +245,10 @@ void sock_conn_ended(struct sock_conn *conn, int failure)
 		link_close(&link->base, link->ending);
 }
 
-/* A kernel takes each connection from a high port for a process of its own. */
+/*
+ * A kernel treats each connection from a high port as a separate process, so it gets no bulk
+ * connections unless this side is privileged.
+ */
 static void dial_bulk_conns(struct sock_link *link)
 {
 	if (!hello_is_from_weft(&link->base.theirs) && !link->base.privileges.ours)
@@ -248,7 +257,10 @@ static void dial_bulk_conns(struct sock_link *link)
 	(void)sock_conn_dial(link, SOCK_CONN_BULK_OUT);
 }
 
-/* A listener that will not have this side says nothing: it hangs up. */
+/*
+ * Act on the handshake of the control connection. A kernel rejects a dialler by closing the
+ * connection without an answer.
+ */
 static void take_first_answer(struct sock_conn *conn, const struct sock_hello *answer, int status)
 {
 	struct sock_link *link = conn->link;
@@ -267,7 +279,10 @@ static void take_first_answer(struct sock_conn *conn, const struct sock_hello *a
 	} else {
 		link->base.theirs = answer->base;
 		link->peer_timeout_ms = answer->timeout_ms;
-		/* No conn that the peer dials belongs to this link, unless it is a kernel's. */
+		/*
+		 * Only a kernel's connections, which have no link id, may join a link that this
+		 * side dialled.
+		 */
 		link->base.theirs.link_id = 0;
 		if (answer->base.type == HELLO_REJECT)
 			link_close(&link->base, -ECONNREFUSED);
@@ -276,7 +291,7 @@ static void take_first_answer(struct sock_conn *conn, const struct sock_hello *a
 	}
 }
 
-/* A refusal in another protocol names no incarnation. */
+/* Whether @p answer is from another incarnation. A rejection in a foreign protocol has none. */
 static bool peer_has_restarted(const struct sock_link *link, const struct sock_hello *answer)
 {
 	return answer && answer->base.incarnation &&
@@ -292,7 +307,8 @@ void sock_conn_handshake_done(struct sock_conn *conn, const struct sock_hello *a
 		take_first_answer(conn, answer, status);
 	else if (peer_has_restarted(link, answer))
 		link_close(&link->base, -ECONNRESET);
-	else if (conn->state != SOCK_CONN_OPEN) /* any frame may go on the conns that remain */
+	/* the link works without a bulk connection that failed */
+	else if (conn->state != SOCK_CONN_OPEN)
 		sock_conn_close(conn, false);
 	if (link->base.state == LINK_DIALLING &&
 	    !any_conn_in(link, SOCK_CONN_CONNECTING, SOCK_CONN_HELLO_SENT))
@@ -340,7 +356,7 @@ static void sock_pause(struct link *base)
 {
 	struct sock_link *link = sock_link_of(base);
 
-	if (!link_running(&link->base))
+	if (!link_running(base))
 		return;
 	sock_link_resume(link);
 	for (uint32_t i = 0; i < link->conn_count; i++)
@@ -381,8 +397,7 @@ static enum link_wait sock_waits_for(const struct xfer *xfer)
 	return xfer->role == XFER_OUTGOING ? LINK_WAITS_FOR_ROOM : LINK_WAITS_FOR_DATA;
 }
 
-/* An idle link has touched the first page of its two slabs, and of each connection's two buffers.
- */
+/* An idle link has touched one page of each slab and of each connection's two buffers. */
 static struct qp_cost sock_estimate(const struct qp_driver *driver, uint32_t depth,
                                     uint32_t rx_size)
 {

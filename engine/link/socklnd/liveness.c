@@ -1,4 +1,4 @@
-/* Keepalives, and what a TCP link makes of silence. As on other links, it is counted in ticks. */
+/* Keepalives and timeouts of a TCP link, all driven by the link's periodic tick. */
 #include <errno.h>
 
 #include "engine/link/socklnd/socklnd.h"
@@ -12,8 +12,11 @@ static bool overdue(const struct sock_link *link, uint32_t *ticks, bool waiting)
 	return *ticks >= link->base.timeout_ms / link->tick_ms;
 }
 
-/* A weft peer's keepalives come on a conn that carries nothing else, so no stall hides them. */
-static bool expects_to_hear(const struct sock_link *link)
+/*
+ * Whether silence counts toward the peer timeout. A weft peer sends keepalives on our BULK_OUT
+ * connection, which carries no other input, so they are read even while other connections stall.
+ */
+static bool expects_traffic(const struct sock_link *link)
 {
 	if (link->base.state != LINK_OPEN)
 		return true;
@@ -21,7 +24,10 @@ static bool expects_to_hear(const struct sock_link *link)
 	       (!link->stalled || sock_link_find_conn(link, SOCK_CONN_BULK_OUT));
 }
 
-/* A weft peer may do so while it is quiesced, and its keepalives vouch for it. */
+/*
+ * Whether a kernel peer has left a frame unfinished for the whole timeout. A weft peer may do that
+ * while it is quiesced; its keepalives show that it is alive.
+ */
 static bool stopped_in_a_frame(struct sock_link *link)
 {
 	for (uint32_t i = 0; i < link->conn_count; i++) {
@@ -36,13 +42,16 @@ static bool stopped_in_a_frame(struct sock_link *link)
 	return false;
 }
 
-/* What is unread waits for another worker or a buffer, and not for the host to act. */
+/*
+ * Whether stalled input will be read without the application's help, because it waits only for
+ * another worker or for a buffer.
+ */
 static bool is_draining(const struct sock_link *link)
 {
 	return link->stalled && !link->base.paused && !list_linked(&link->park_wait);
 }
 
-/* On a busy worker, what has come may wait for its turn for longer than a tick. */
+/* Whether input is waiting to be read. On a busy worker that can take longer than a tick. */
 static bool has_unread(const struct sock_link *link)
 {
 	for (uint32_t i = 0; i < link->conn_count; i++)
@@ -57,7 +66,7 @@ static void send_keepalive(struct sock_link *link)
 
 	if (!conn)
 		conn = link->conns[0];
-	/* The old version has none. */
+	/* Version 2 of the protocol has no keepalives. */
 	if (!conn->cookie_count && !conn->cookie && link->base.terms.version >= SOCK_VERSION)
 		sock_conn_queue_noop(conn, FRAME_KEEPALIVE);
 }
@@ -76,21 +85,23 @@ static void end_drain(struct sock_link *link)
 void sock_link_tick(struct timer *timer)
 {
 	struct sock_link *link = CONTAINER_OF(timer, struct sock_link, base.tick);
-	const bool heard = link->base.rx_seen || has_unread(link);
+	const bool rx_seen = link->base.rx_seen || has_unread(link);
 
 	link->base.rx_seen = false;
 	reactor_start_timer(link->base.worker->reactor, timer, link->tick_ms);
 	if (link->ending) {
-		if (!heard && (!is_draining(link) || overdue(link, &link->base.silent_ticks, true)))
+		if (!rx_seen &&
+		    (!is_draining(link) || overdue(link, &link->base.silent_ticks, true)))
 			end_drain(link);
-	} else if (overdue(link, &link->base.silent_ticks, !heard && expects_to_hear(link))) {
+	} else if (overdue(link, &link->base.silent_ticks, !rx_seen && expects_traffic(link))) {
 		link_close(&link->base, -EHOSTDOWN);
 	} else if (stopped_in_a_frame(link)) {
 		link_violation(&link->base, "it stopped in the middle of a message");
 	} else if (overdue(link, &link->full_ticks,
 	                   !link->base.paused &&
 	                           link->base.held - link->parked >= link->max_held)) {
-		link_violation(&link->base, "it keeps asking, and does not read the answers");
+		link_violation(&link->base,
+		               "it keeps sending requests, and does not read the answers");
 	} else if (link->base.state == LINK_OPEN) {
 		send_keepalive(link);
 	} else {
@@ -101,7 +112,10 @@ void sock_link_tick(struct timer *timer)
 void sock_link_restart_timer(struct sock_link *link)
 {
 	const uint32_t theirs = link->peer_timeout_ms ? link->peer_timeout_ms : UINT32_MAX;
-	/* Each side keeps its own timeout, and speaks often enough for the shorter. */
+	/*
+	 * Each side applies its own timeout, and sends keepalives often enough for the shorter of
+	 * the two.
+	 */
 	const uint32_t shorter = MIN_OF(link->base.timeout_ms, MAX_OF(theirs, LEAST_TIMEOUT_MS));
 
 	link->tick_ms = link->ending ? DRAIN_TICK_MS : shorter / LINK_TICKS_PER_TIMEOUT;

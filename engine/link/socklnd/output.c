@@ -1,5 +1,7 @@
-/* Writing a conn: short frames are gathered for one system call, and long payloads go from where
- * they are. */
+/*
+ * Writing a connection. Short frames are gathered in its buffer to share one system call, and long
+ * payloads are sent straight from their source.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -39,7 +41,10 @@ static struct sock_conn *next_bulk_conn(struct sock_link *link)
 	return NULL;
 }
 
-/* A receiver takes any frame on any conn, so a missing type is no obstacle. */
+/*
+ * Choose the connection for a frame. Peers accept any frame on any connection, so another one will
+ * do if the right type is missing.
+ */
 static struct sock_conn *select_conn(struct sock_link *link, uint32_t payload)
 {
 	struct sock_conn *conn =
@@ -62,7 +67,7 @@ static uint8_t *reserve(struct sock_conn *conn, uint32_t length)
 	return out->bytes + out->end - length;
 }
 
-/* The header, and @p payload with it. False if there is no room. */
+/* Append a frame header and @p payload to the output buffer. Returns false if there is no room. */
 static bool append(struct sock_conn *conn, const struct lnet_header *header,
                    const struct span *payload)
 {
@@ -85,8 +90,11 @@ static bool may_send(const struct sock_link *link)
 	return link_running(&link->base) && !link->ending;
 }
 
-/* Behind a full socket a message waits its turn, where it can still be called "never sent". */
-static bool is_clear(const struct sock_conn *conn)
+/*
+ * Whether a new message may go straight into the output buffer. While the socket is full, messages
+ * are queued instead, so that a failure can still report them as never sent.
+ */
+static bool can_append(const struct sock_conn *conn)
 {
 	return may_send(conn->link) && !conn->blocked && !conn->unsent.length && !has_queued(conn);
 }
@@ -95,11 +103,11 @@ bool sock_try_send(struct link *base, const struct lnet_header *header, const st
 {
 	struct sock_conn *conn = select_conn(sock_link_of(base), payload->length);
 
-	if (payload->length > SOCK_EAGER_BYTES || !is_clear(conn))
+	if (payload->length > SOCK_EAGER_BYTES || !can_append(conn))
 		return false;
 	if (UNLIKELY(!append(conn, header, payload))) {
 		sock_conn_write(conn);
-		if (!is_clear(conn) || !append(conn, header, payload))
+		if (!can_append(conn) || !append(conn, header, payload))
 			return false;
 	}
 	schedule(conn);
@@ -119,18 +127,18 @@ void sock_send(struct link *base, struct xfer *xfer)
 	struct sock_link *link = sock_link_of(base);
 	const struct span payload = xfer_payload(xfer);
 
-	xfer_begin(&link->base, xfer);
+	xfer_begin(base, xfer);
 	xfer->role = XFER_OUTGOING;
 	sock_xfer_of(xfer)->conn = NULL;
-	if (link->base.state == LINK_CLOSED) {
-		xfer_fail(xfer, link->base.failure);
+	if (base->state == LINK_CLOSED) {
+		xfer_fail(xfer, base->failure);
 		xfer_complete(xfer);
 	} else if (sock_try_send(base, &xfer->header, &payload)) {
 		finish(xfer);
 	} else {
 		struct sock_conn *conn = select_conn(link, payload.length);
 
-		LINK_COUNT(&link->base, credit_stalls, conn->blocked);
+		LINK_COUNT(base, credit_stalls, conn->blocked);
 		xfer_enqueue(xfer,
 		             lnet_is_answer(&xfer->header) ? &conn->answers : &conn->requests);
 		schedule(conn);
@@ -161,7 +169,7 @@ static void gather_noops(struct sock_conn *conn)
 	sock_link_resume(conn->link);
 }
 
-/* Up to the first long payload. */
+/* Move queued messages into the output buffer, up to and including the first long one's header. */
 static void gather(struct sock_conn *conn)
 {
 	const struct span nothing = span_of(NULL, 0);
@@ -206,7 +214,7 @@ static void count_sent(struct sock_conn *conn, uint32_t bytes)
 		finish(xfer);
 }
 
-/* One system call. Returns the bytes sent, or zero if the conn can do no more now. */
+/* Make one send call. Returns the bytes sent, or zero if the connection can send no more now. */
 static uint32_t send_some(struct sock_conn *conn)
 {
 	struct iovec iov[1 + SOCK_MAX_IOV];

@@ -1,6 +1,7 @@
 /*
- * Messages that the layer above holds. A long one stops its conn until it has a sink. A PUT that
- * is parked on a lazy portal is read aside instead, as long as the worker's allowance lasts.
+ * Received messages that the engine holds. A long message stalls its connection until the engine
+ * supplies a sink. A PUT that is parked on a lazy portal is read into a park buffer instead, as
+ * long as link_worker.park_room lasts.
  */
 #include <stdlib.h>
 
@@ -27,8 +28,9 @@ static uint64_t park_cost(const struct xfer *xfer)
 }
 
 /*
- * A peer gets no more than it leaves for the others. One that has left may have all the room, since
- * what it has sent cannot wait in its sockets.
+ * Allocate a park buffer. A link may hold no more than the room that remains free, so one peer gets
+ * at most half. A peer that has disconnected may use it all, because its messages cannot wait in
+ * its sockets.
  */
 static bool alloc_park_buffer(struct xfer *xfer)
 {
@@ -66,7 +68,7 @@ static void free_park_buffer(struct xfer *xfer)
 	}
 }
 
-/* A short PUT that waits gives up its place among the few payloads that a link can hold. */
+/* Move a parked eager PUT to a park buffer, to free one of the link's few payload buffers. */
 static void buffer_parked_payload(struct xfer *xfer)
 {
 	struct sock_xfer *priv = sock_xfer_of(xfer);
@@ -79,7 +81,6 @@ static void buffer_parked_payload(struct xfer *xfer)
 	list_remove(&xfer->queue_node);
 }
 
-/* Holding cannot fail, so this comes before each message is read. */
 bool sock_link_can_hold(struct sock_link *link)
 {
 	if (UNLIKELY(!slab_room(&link->rx_slab)) && !link->spare_rx) {
@@ -156,7 +157,7 @@ void sock_conn_drop_incoming(struct sock_conn *conn)
 	sock_conn_set_sink(conn, NULL, span_of(NULL, 0));
 }
 
-/* What has been read aside moves to the sink, and the rest goes there straight. */
+/* Copy what has been read into the park buffer to the sink, and read the rest straight there. */
 static void redirect(struct xfer *xfer)
 {
 	struct sock_xfer *priv = sock_xfer_of(xfer);
@@ -186,7 +187,7 @@ void sock_receive(struct xfer *xfer)
 		finish(xfer);
 }
 
-/* The sender on a stream waits for no answer, so it is not told the status. */
+/* A TCP sender does not wait to hear that a message was declined, so @p status is not used. */
 void sock_decline(struct xfer *xfer, int status)
 {
 	struct sock_xfer *priv = sock_xfer_of(xfer);
@@ -202,7 +203,9 @@ void sock_abort(struct xfer *xfer, int status)
 	struct sock_conn *conn = sock_xfer_of(xfer)->conn;
 
 	xfer_fail(xfer, status);
-	/* A stream has no abort, but either side can finish a frame without the request's memory.
+	/*
+	 * A frame cannot be cut short, so it is finished without the transfer's memory: an incoming
+	 * payload is skipped, and an outgoing one is sent from a copy.
 	 */
 	if (conn && conn->incoming == xfer)
 		sock_conn_drop_incoming(conn);

@@ -78,8 +78,7 @@ struct sock_cq {
 	struct qp_cq base;
 	struct sock_device *device;
 	struct reactor *reactor;
-	struct sock_conn
-		*hot; /* the last connection with input, which each poll reads without epoll */
+	struct sock_conn *hot; /* last had input; each poll reads it without asking epoll */
 	uint64_t hot_until_ns;
 	uint32_t hot_reads; /* consecutive reads of `hot` that returned data */
 	uint64_t next_scan_ns;
@@ -123,12 +122,10 @@ struct sock_conn {
 	bool long_payload;    /* the last payload was long, so reads stop after the next header */
 	uint32_t stuck_ticks; /* consecutive ticks without progress inside a frame */
 	struct list to_read;
-	struct xfer
-		*incoming; /* the message whose payload is next in the stream, or NULL to skip it */
-	struct span sink;  /* takes the start of the remaining payload; the rest is skipped */
+	struct xfer *incoming; /* the message whose payload comes next, or NULL to skip it */
+	struct span sink;      /* takes the start of the remaining payload; the rest is skipped */
 	uint32_t payload_left;
-	uint64_t cookie; /* a zero-copy request, to be acknowledged once that payload has been read
-	                  */
+	uint64_t cookie; /* a zero-copy cookie to return once that payload has been read */
 
 	/* Sending. */
 	bool blocked; /* the socket's send buffer is full */
@@ -223,8 +220,7 @@ int sock_cq_open_epoll(struct sock_cq *cq);
 
 /* Add a connection to the link and start dialling it. Returns zero or a negative errno. */
 int sock_conn_dial(struct sock_link *link, enum sock_conn_type type);
-/* Add the request's socket to the link. Returns false, and leaves the request, if there is no room.
- */
+/* Add the request's socket to the link. If there is no room, return false and keep the request. */
 bool sock_conn_accept(struct sock_link *link, struct qp_request *request,
                       const struct sock_hello *theirs);
 /* Continue the handshake of a dialled connection whose socket is ready. */
@@ -269,11 +265,9 @@ void sock_conn_set_sink(struct sock_conn *conn, struct xfer *xfer, struct span s
 
 /* ---- rx.c ---- */
 
-/* Whether one more message could be held. sock_hold_rx() cannot fail, so ask before each message.
- */
+/* Whether one more message can be held. Ask before each one, since sock_hold_rx() cannot fail. */
 bool sock_link_can_hold(struct sock_link *link);
-/* If the incoming PUT is parked, try to allocate a park buffer as its sink. Returns whether it did.
- */
+/* If the incoming PUT is parked, try to make a park buffer its sink. Returns true on success. */
 bool sock_conn_park_incoming(struct sock_conn *conn);
 /* The incoming payload has been read to its end. */
 void sock_conn_finish_incoming(struct sock_conn *conn);

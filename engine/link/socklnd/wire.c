@@ -1,3 +1,4 @@
+/* Encoding and decoding the acceptor request and the hello that open a socklnd connection. */
 #include "engine/link/socklnd/wire.h"
 
 #include <assert.h>
@@ -9,7 +10,10 @@
 #define HELLO_MAGIC       0x45726963U
 #define SOCK_CONN_REFUSED UINT32_MAX
 
-/* Kernels ignore the receiver's PID and incarnation, so weft nodes say more there. */
+/*
+ * Byte offsets in a hello. Kernels ignore its fields for the receiver's PID and incarnation, so
+ * weft puts a rejection's reason, the link id and the peer timeout there.
+ */
 enum hello_offset {
 	AT_MAGIC = 0,
 	AT_VERSION = 4,
@@ -45,7 +49,7 @@ enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft
 
 	if (length < AT_VERSION)
 		return HANDSHAKE_SHORT;
-	/* A later acceptor protocol would start with the hello's magic. */
+	/* A newer acceptor protocol would start with the hello's magic number. */
 	if (!starts_with(from, ACCEPTOR_MAGIC, &swapped))
 		return starts_with(from, HELLO_MAGIC, &swapped) ? HANDSHAKE_OTHER_VERSION
 		                                                : HANDSHAKE_FOREIGN;

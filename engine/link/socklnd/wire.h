@@ -1,4 +1,4 @@
-/* socklnd on the wire. Peers write in their own byte order, and weft writes little-endian. */
+/* socklnd's wire format. A peer writes in its own byte order, and weft writes little-endian. */
 #ifndef WEFT_LINK_SOCKLND_WIRE_H
 #define WEFT_LINK_SOCKLND_WIRE_H
 
@@ -8,7 +8,7 @@
 #define SOCK_VERSION     3U
 #define SOCK_OLD_VERSION 2U
 
-/* What a connection is for, from the point of view of the side that names it. */
+/* What a connection carries. In a hello, IN and OUT are from the sender's point of view. */
 enum sock_conn_type {
 	SOCK_CONN_ANY,
 	SOCK_CONN_CONTROL,
@@ -16,7 +16,7 @@ enum sock_conn_type {
 	SOCK_CONN_BULK_OUT,
 };
 
-/* ---- The acceptor request, and the hello after it ---- */
+/* ---- The handshake: the dialler sends an acceptor request, and each side a hello ---- */
 
 #define ACCEPTOR_BYTES      16U
 #define HELLO_BYTES         56U
@@ -25,15 +25,21 @@ enum sock_conn_type {
 
 enum handshake {
 	HANDSHAKE_WHOLE,
-	HANDSHAKE_SHORT,         /* so far so good */
-	HANDSHAKE_OTHER_VERSION, /* LNet, but not as spoken here */
+	HANDSHAKE_SHORT,         /* the bytes so far are valid, but more are needed */
+	HANDSHAKE_OTHER_VERSION, /* an LNet protocol version that weft does not support */
+	/* not LNet at all */
 	HANDSHAKE_FOREIGN,
 };
 
+/* Encode an acceptor request, which names the NID that the dialler wants to reach. */
 void acceptor_encode(uint8_t *to, struct weft_nid target);
+/* Check the first @p length bytes of an acceptor request. If it is whole, set @p target. */
 enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft_nid *target);
 
-/* @p whole is the hello's length, addresses included, as far as @p length bytes tell. */
+/*
+ * Check the first @p length bytes of a hello. Sets @p whole to the hello's full length, with its
+ * trailing IP addresses, as far as that is known yet.
+ */
 enum handshake sock_measure_hello(const uint8_t *from, uint32_t length, uint32_t *whole);
 
 /* A hello with the fields that only socklnd has. */
@@ -62,16 +68,21 @@ enum frame_type {
 
 enum frame_offset {
 	FRAME_AT_TYPE = 0,
-	FRAME_AT_REQUEST = 8, /* a cookie that the sender wants back once its payload is read */
+	/* A zero-copy cookie, which the receiver must return once it has read the payload. */
+	FRAME_AT_REQUEST = 8,
+	/* a cookie that is being returned */
 	FRAME_AT_ANSWER = 16,
 	FRAME_BYTES = 24,
 	FRAME_HEADER_BYTES = FRAME_BYTES + LNET_HEADER_BYTES,
 };
 
-#define FRAME_KEEPALIVE  1U    /* in place of a cookie */
-#define FRAME_BULK_BYTES 1024U /* from this length, a frame goes on a bulk connection */
+#define FRAME_KEEPALIVE  1U    /* the returned cookie of a NOOP that is a keepalive */
+#define FRAME_BULK_BYTES 1024U /* frames of this length or more use a bulk connection */
 
-/* With no checksum, and never a request: weft keeps no page that the kernel has sent. */
+/*
+ * Encode a frame header. weft sends no checksum, and no cookie, since it does not use zero-copy
+ * sends.
+ */
 static inline void frame_encode(uint8_t *to, enum frame_type type, uint64_t answer)
 {
 	store_le64(to + FRAME_AT_TYPE, type);

@@ -1,6 +1,7 @@
 /*
- * Little-endian fields at any alignment. A load reads its bytes exactly once, so what was checked
- * is what is used, even where a peer can still write them.
+ * Loads and stores of little-endian fields at any alignment: load_le32(), store_le32() and so on. A
+ * load reads memory exactly once, so the value that was checked is the value that is used, even in
+ * memory that a peer can write.
  */
 #ifndef WEFT_LINK_WIRE_BYTES_H
 #define WEFT_LINK_WIRE_BYTES_H
@@ -21,7 +22,7 @@
 	{                                                                                          \
 		((struct field##bits *)to)->value = htole##bits(value);                            \
 	}                                                                                          \
-	/* For a field in its sender's order. */                                                   \
+	/* Load a field in the sender's byte order: big-endian if @p swapped. */                   \
 	static inline uint##bits##_t load##bits(const uint8_t *from, bool swapped)                 \
 	{                                                                                          \
 		const uint##bits##_t value = load_le##bits(from);                                  \

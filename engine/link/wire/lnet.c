@@ -1,6 +1,7 @@
+/* Decoding and checking LNet's message header. */
 #include "engine/link/wire/lnet.h"
 
-/* The part that depends on the type. Returns the portal, which may be past the last. */
+/* Decode the fields that depend on the message type. Returns the portal, not yet checked. */
 static uint32_t decode_operation(const uint8_t *from, struct lnet_header *header)
 {
 	if (header->type != LNET_REPLY)
@@ -46,7 +47,10 @@ static const char *decode_addresses(const uint8_t *from, const struct lnet_ends 
 		*stray |= lnet_is_answer(header) && header->handle_owner != ends->incarnation;
 		return NULL;
 	}
-	/* The top half of a NID is its network. */
+	/*
+	 * A destination on the local network (the top half of a NID) is never routed through this
+	 * node.
+	 */
 	if (destination != self && destination >> 32 == self >> 32)
 		return "it sent a message that is for another node";
 	if (lnet_is_answer(header))

@@ -1,4 +1,7 @@
-/* LNet's message header as o2iblnd and socklnd carry it: always little-endian. */
+/*
+ * LNet's message header: the decoded form that the engine uses, and the 72 little-endian bytes that
+ * o2iblnd and socklnd carry.
+ */
 #ifndef WEFT_LINK_WIRE_LNET_H
 #define WEFT_LINK_WIRE_LNET_H
 
@@ -16,72 +19,90 @@ enum lnet_type {
 	LNET_REPLY,
 };
 
-/* LNet keeps the top four bits of a PID for flags. */
+/* The bits of a PID that hold its number. LNet uses the top four for flags. */
 #define PID_BITS 0x0fffffffU
 
-#define LNET_NO_HANDLE UINT64_MAX /* a PUT that wants no ACK */
+#define LNET_NO_HANDLE UINT64_MAX /* the handle of a PUT that wants no ACK */
 
-/* What weft nodes tell each other of a message, beside LNet's header. */
+/* Flags that weft adds to a message. Only routed messages between weft nodes carry them. */
 enum lnet_privilege {
-	LNET_FROM_UNPRIVILEGED = 1U << 0, /* routed, and its source has shown no privileged port */
-	LNET_TO_PRIVILEGED = 1U << 1,     /* WEFT_OP_PRIVILEGED */
+	/* the original sender did not connect from a privileged port */
+	LNET_FROM_UNPRIVILEGED = 1U << 0,
+	/* deliver only to a privileged process: WEFT_OP_PRIVILEGED */
+	LNET_TO_PRIVILEGED = 1U << 1,
 };
 
 struct lnet_header {
 	uint64_t match_bits;
 	/*
-	 * A PUT's is the sender's own. In an answer that a weft node sends through a router, it is
-	 * the time at which that node started, which the node puts into the request when it takes
-	 * it.
+	 * In a PUT, the sender's user data. In an answer that a weft node sends through a router,
+	 * that node's start time, so that the initiator can detect a restart.
 	 */
 	uint64_t user_data;
-	uint64_t handle; /* names the initiator's operation; an answer echoes it */
-	/* o2iblnd's handles have a second word, for the initiator's start. Zero: this side's. */
+	uint64_t handle; /* identifies the initiator's operation; the answer echoes it */
+	/*
+	 * The other half of LNet's wire handle: the initiator's incarnation. In an outgoing
+	 * request, zero stands for the local one.
+	 */
 	uint64_t handle_owner;
 	uint32_t offset;
-	uint32_t length; /* of the payload; a GET's is of its sink, an ACK's of what was accepted */
-	uint8_t type;    /* enum lnet_type */
+	/*
+	 * The length of the payload. In a GET, of the sink; in an ACK, the bytes that were
+	 * accepted.
+	 */
+	uint32_t length;
+	uint8_t type; /* enum lnet_type */
 	uint8_t portal;
-	bool piece;        /* of a transfer that is longer than one message */
+	/* The message is one part of an operation that is longer than WEFT_MAX_MESSAGE. */
+	bool piece;
 	uint8_t privilege; /* enum lnet_privilege */
-	/* Only for a message that passes a router. A zero source is the sending end of the link. */
+	/*
+	 * The rest is zero unless the message is routed. A zero source means the link's sending
+	 * end.
+	 */
 	uint32_t destination_pid;
 	struct weft_nid destination;
 	struct weft_nid source;
 	uint32_t source_pid;
 };
 
+/* Whether data follows the header: true of a PUT and a REPLY. */
 static inline bool lnet_has_payload(const struct lnet_header *header)
 {
 	return header->type == LNET_PUT || header->type == LNET_REPLY;
 }
 
+/* The number of bytes that follow the header. */
 static inline uint32_t lnet_payload_length(const struct lnet_header *header)
 {
 	return lnet_has_payload(header) ? header->length : 0;
 }
 
+/* Whether the message is an ACK or a REPLY. */
 static inline bool lnet_is_answer(const struct lnet_header *header)
 {
 	return header->type == LNET_ACK || header->type == LNET_REPLY;
 }
 
+/* Whether the message's source or destination is not an end of the link that carries it. */
 static inline bool lnet_is_routed(const struct lnet_header *header)
 {
 	return header->destination.value;
 }
 
+/* The final destination of a routed message. */
 static inline struct weft_process lnet_destination(const struct lnet_header *header)
 {
 	return (struct weft_process){.nid = header->destination, .pid = header->destination_pid};
 }
 
+/* The original sender of a routed message. */
 static inline struct weft_process lnet_source(const struct lnet_header *header)
 {
 	return (struct weft_process){.nid = header->source, .pid = header->source_pid};
 }
 
-/* The ACK of a PUT, or the REPLY to a GET. It goes back the way that the request came. */
+/* Build the ACK of a PUT, or the REPLY to a GET. A routed request's addresses are swapped. */
 static inline struct lnet_header lnet_answer(const struct lnet_header *request, uint32_t length)
 {
 	const bool put = request->type == LNET_PUT;
@@ -98,6 +119,7 @@ static inline struct lnet_header lnet_answer(const struct lnet_header *request, 
 	                            .source_pid = request->destination_pid};
 }
 
+/* Byte offsets of the fields on the wire. From 48 on, they depend on the message type. */
 enum lnet_offset {
 	LNET_AT_DESTINATION = 0,
 	LNET_AT_SOURCE = 8,
@@ -115,24 +137,27 @@ enum lnet_offset {
 	LNET_AT_GET_OFFSET = 60,
 	LNET_AT_GET_LENGTH = 64,
 	LNET_AT_ACK_LENGTH = 56,
-	LNET_AT_ANSWER_START = 64, /* weft's own. A kernel sends zero, and forwards what it gets */
+	/* Only weft uses this field. A kernel sends zero here, but forwards what it receives. */
+	LNET_AT_ANSWER_START = 64,
 	LNET_HEADER_BYTES = 72,
 };
 
-/* Between weft nodes, a reserved bit of the destination PID marks a piece. */
+/* Between weft nodes, this reserved bit of the destination PID carries lnet_header.piece. */
 #define LNET_PIECE 0x40000000U
-/* In a routed message, the two reserved bits below it hold enum lnet_privilege. */
+/* In a routed message, the two reserved bits below LNET_PIECE carry enum lnet_privilege. */
 #define LNET_PRIVILEGE_SHIFT 28U
 #define LNET_PRIVILEGE_BITS  (3U << LNET_PRIVILEGE_SHIFT)
 
-/* The two ends of a connection, as its headers name them. */
+/* What a link needs to know about its two ends in order to encode and decode LNet headers. */
 struct lnet_ends {
 	struct weft_process self;
 	struct weft_process peer;
-	uint64_t incarnation; /* this side's, which owns its handles */
-	uint32_t piece_mark;  /* zero toward a kernel */
+	/* the local incarnation, which outgoing requests put in their handles */
+	uint64_t incarnation;
+	uint32_t piece_mark; /* LNET_PIECE, or zero if the peer is a kernel */
 };
 
+/* Encode the NIDs and PIDs at the start of a header. */
 static ALWAYS_INLINE void lnet_store_addresses(uint8_t *to, struct weft_process destination,
                                                struct weft_process source)
 {
@@ -142,6 +167,7 @@ static ALWAYS_INLINE void lnet_store_addresses(uint8_t *to, struct weft_process 
 	store_le32(to + LNET_AT_SOURCE_PID, source.pid);
 }
 
+/* The value to encode as the incarnation half of the header's wire handle. */
 static ALWAYS_INLINE uint64_t lnet_handle_owner(const struct lnet_ends *ends,
                                                 const struct lnet_header *header)
 {
@@ -150,6 +176,7 @@ static ALWAYS_INLINE uint64_t lnet_handle_owner(const struct lnet_ends *ends,
 	return header->handle == LNET_NO_HANDLE ? LNET_NO_HANDLE : ends->incarnation;
 }
 
+/* Encode the addresses of a routed message, with its privilege flags if the peer is weft. */
 static ALWAYS_INLINE void lnet_store_route(uint8_t *to, const struct lnet_ends *ends,
                                            const struct lnet_header *header)
 {
@@ -161,7 +188,10 @@ static ALWAYS_INLINE void lnet_store_route(uint8_t *to, const struct lnet_ends *
 	                     header->source.value ? lnet_source(header) : ends->self);
 }
 
-/* Over the addresses of a message that is not routed, which are at @p to already. */
+/*
+ * Encode a header. The caller has stored the link's own two addresses at @p to already; this
+ * overwrites them if the message is routed.
+ */
 static ALWAYS_INLINE void lnet_encode(uint8_t *to, const struct lnet_ends *ends,
                                       const struct lnet_header *header)
 {
@@ -193,12 +223,13 @@ static ALWAYS_INLINE void lnet_encode(uint8_t *to, const struct lnet_ends *ends,
 	store_le64(to + LNET_AT_ANSWER_START, header->user_data);
 }
 
-/* Take the addresses as those of a routed message. False if one of them names nobody. */
+/* Decode the addresses of a routed message. Returns false if either NID is zero. */
 bool lnet_load_route(const uint8_t *from, struct lnet_header *header);
 
 /*
- * NULL, or what the peer did wrong. @p stray: it is well-formed, but for a portal or a start that
- * is not here.
+ * Decode a header. Returns NULL, or a description of the peer's protocol violation. Sets @p stray
+ * if the message is valid but must be dropped, because it names a portal that does not exist or
+ * answers an earlier incarnation.
  */
 const char *lnet_decode(const uint8_t *from, const struct lnet_ends *ends,
                         struct lnet_header *header, bool *stray);
