@@ -102,7 +102,9 @@ static void a_device_may_go_and_come_back(void **state)
 	mock_set_present(false);
 	/* Wait until the only verbs objects left are the two sides' event channels. */
 	WAIT_FOR(once->ended && server->closings && mock_rdma.objects == 2);
-	test_call_ends(once, -ECONNRESET, WEFT_MAYBE_DELIVERED);
+	/* The client may see the server's disconnect before its own device's removal. */
+	assert_true(once->outcome.status == -ENETDOWN || once->outcome.status == -ECONNRESET);
+	assert_int_equal(once->outcome.delivery, WEFT_MAYBE_DELIVERED);
 	party_answer(server);
 	mock_set_present(true);
 	test_call_succeeds(repeated);

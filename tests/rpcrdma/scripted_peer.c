@@ -389,8 +389,9 @@ static void a_close_waits_for_its_last_reply_but_not_for_ever(void **state)
 	party_answer(server);
 	party_hang_up(server);
 	world_pass_ms(WORLD_TIMEOUT_MS / 2);
-	assert_int_equal(party_stats(server).connections, 1);
-	assert_false(mock->closed);
+	/* Only a driver whose SENDs complete later has anything to wait for. */
+	assert_int_equal(party_stats(server).connections,
+	                 !world.driver->caps.sends_complete_at_once);
 	world_pass_ms(3 * WORLD_TIMEOUT_MS / 2);
 	assert_int_equal(party_stats(server).connections, 0);
 	sim_hold(world.fabric, bed_nid(WEFT), 0);
