@@ -75,9 +75,7 @@ static int reset(struct admin_request *request, struct weft_error *error)
 		return FAIL(error, -ENODEV, "%s is not a NID of this engine; see weftctl net show",
 		            NID_TEXT(request->nids[0]));
 	nis_reset(engine);
-	/*
-	 * Apply an empty change, so that the response waits until the workers have done the reset.
-	 */
+	/* Apply an empty change, so that the response waits for the workers to do the reset. */
 	return change_apply(engine, &(struct weft_change){0}, error);
 }
 

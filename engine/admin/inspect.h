@@ -18,9 +18,7 @@ enum topic {
 	TOPIC_OPS = 1U << 3,
 };
 
-/*
- * What a pending operation can wait for: the enum name, the word in reports, and its explanation.
- */
+/* What a pending operation can wait for: the enum name, the word in reports, and its meaning. */
 #define WAITS(X)                                                                                   \
 	X(CONNECTION, "connection", "no connection to the peer, or to a gateway, is ready")        \
 	X(CREDIT, "credit", "the peer has not given back the credits of earlier messages")         \

@@ -135,9 +135,7 @@ static void add_rx(struct row_batch *batch, const struct rx *rx, enum wait wait)
 	const struct lnet_header *header = &rx->xfer.header;
 	struct op_row row = row_for(rx->conn->worker, header, rx->since_ns, &rx->timer);
 
-	/*
-	 * Once a GET is being answered, its header is the REPLY's, so the peer is the destination.
-	 */
+	/* While a GET is answered, its header is the REPLY's: the peer is the destination. */
 	const struct weft_process peer = rx->xfer.role == XFER_OUTGOING && lnet_is_routed(header)
 	                                         ? lnet_destination(header)
 	                                         : rx_source(rx);

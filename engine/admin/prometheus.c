@@ -1,7 +1,4 @@
-/*
- * The counters in Prometheus's text format. No label value can contain a character that would need
- * escaping.
- */
+/* The counters in Prometheus's text format. No label value ever needs escaping. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,9 +12,7 @@ static void write_header(FILE *out, const char *name, const char *meaning, bool 
 	              is_gauge ? "gauge" : "counter");
 }
 
-/*
- * Write one counter for every worker. Nanoseconds become seconds, as is the Prometheus convention.
- */
+/* Write one counter for every worker. Nanoseconds become seconds, as Prometheus expects. */
 static void write_worker_counter(FILE *out, const struct snapshot *snapshot,
                                  const struct counter *counter)
 {

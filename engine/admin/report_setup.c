@@ -9,9 +9,7 @@
 #include "engine/admin/request.h"
 #include "engine/control/control.h"
 
-/*
- * The number of NIDs that the engine listens on. The last NI is the loopback, which is not counted.
- */
+/* The number of NIDs that the engine listens on, without the loopback, which is the last NI. */
 static uint32_t nid_count(const struct weft_engine *engine)
 {
 	return engine->listens ? engine->topology.ni_count - 1 : 0;
@@ -177,9 +175,7 @@ json_t *report_export(struct snapshot *snapshot)
 	opts.workers = engine->given.workers;
 	if (weft_config_format(&opts, &text, &error) != 0)
 		return admin_error_response(&error);
-	/*
-	 * Parse the text again, so that a file that would fail at the next start is reported now.
-	 */
+	/* Parse the text, so that a file that would fail at the next start is reported now. */
 	answer = weft_config_parse(text, strlen(text), "export", &loaded, &error) == 0
 	                 ? json_string(text)
 	                 : admin_error_response(&error);

@@ -38,9 +38,7 @@ static void send_query(struct worker_query *query)
 	reactor_send(control, query->worker, &query->msg, fill_batch);
 }
 
-/*
- * The time at which all the missing workers will have timed out; zero if there is no need to wait.
- */
+/* The time at which all missing workers will have timed out; zero if there is no need to wait. */
 static uint64_t deadline_ns(const struct snapshot *snapshot)
 {
 	uint64_t at_ns = 0;

@@ -82,10 +82,7 @@ static void write_more(struct timer *timer)
 		reactor_start_timer(reactor_of(client), timer, WRITE_RETRY_MS);
 }
 
-/*
- * Avoid json_dumps(): the application may have given jansson an allocator that free() does not
- * match.
- */
+/* Avoid json_dumps(), which allocates with whatever the application has given jansson. */
 static void send_response(struct admin_request *request, json_t *response)
 {
 	struct admin_client *client = CONTAINER_OF(request, struct admin_client, request);
@@ -189,9 +186,7 @@ static void accept_one(struct unix_listener *listener)
 		add_client(socket, fd);
 }
 
-/*
- * Remove the sockets of killed processes. A restart has another PID, so it would not replace them.
- */
+/* Remove the sockets of killed processes. A restart has a new PID, so does not replace them. */
 static int remove_stale_sockets(const char *folder)
 {
 	const int lock = folder_lock(folder);

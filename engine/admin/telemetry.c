@@ -13,10 +13,7 @@
 
 #define MAX_ENGINES 64U
 
-/*
- * DPDK cannot unregister a command, so the commands look engines up here. An engine's id is its
- * index.
- */
+/* DPDK cannot unregister a command, so commands look engines up here. An index is an engine id. */
 static pthread_mutex_t engines_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_engine *engines[MAX_ENGINES];
 
@@ -40,10 +37,7 @@ static int submit(struct weft_engine *engine, void *request)
 	return 0;
 }
 
-/*
- * Parse a decimal number that ends at a comma or at the end of @p text. Returns UINT32_MAX if
- * invalid.
- */
+/* Parse a decimal number up to a comma or the end of @p text. Returns UINT32_MAX if invalid. */
 static uint32_t number_at(const char *text)
 {
 	const size_t digits = strspn(text, "0123456789");

@@ -40,9 +40,7 @@ static void decide(struct rpc_call *call, struct weft_outcome outcome)
 	timer_stop(&call->deadline);
 }
 
-/*
- * Cancel the attempt's PUT and unlink its entries. Each that is still active gives a final event.
- */
+/* Cancel the attempt's PUT and unlink its entries. Each that is active gives a final event. */
 static void end_attempt(struct rpc_call *call)
 {
 	struct weft_worker *worker = call->client->worker;

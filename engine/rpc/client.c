@@ -1,6 +1,4 @@
-/*
- * An RPC client's life and its session: hellos that ask for a session, and probes for slow calls.
- */
+/* An RPC client and its session: hellos that ask for a session, and probes for slow calls. */
 #include "engine/rpc/client.h"
 
 #include <stdlib.h>
@@ -12,9 +10,7 @@
 
 #define DEFAULT_DEPTH     128U
 #define HELLO_INTERVAL_MS 250U
-/*
- * The retry of a failed hello can be quick, since the engine backs off its own connection attempts.
- */
+/* A failed hello is retried quickly, since the engine backs off its own connection attempts. */
 #define HELLO_RETRY_MS 10U
 
 void client_pause(struct weft_client *client, uint32_t ms)
@@ -64,9 +60,7 @@ static void on_control_reply(struct rpc_handler *handler, const struct weft_even
 {
 	struct weft_client *client = CONTAINER_OF(handler, struct weft_client, on_control_reply);
 
-	/*
-	 * An event that is not final means that the entry was unlinked meanwhile: ignore the reply.
-	 */
+	/* A non-final event means that the entry was unlinked meanwhile: ignore the reply. */
 	if (!(event->flags & WEFT_EVENT_FINAL))
 		return;
 	client->control_entry.value = 0;
@@ -75,10 +69,7 @@ static void on_control_reply(struct rpc_handler *handler, const struct weft_even
 		if (!event->status)
 			take_keepalive(client, event->length);
 	} else if (!event->status && event->user_data >> 32 == REPLY_BUSY && !client->stopped) {
-		/*
-		 * The server holds a later copy of the hello, and will answer it at the same match
-		 * bits.
-		 */
+		/* The server will answer a later copy of the hello at the same match bits. */
 		client_note_progress(client);
 		(void)post_control_entry(client, client->control_bits);
 	} else if (!event->status && event->length == SESSION_BYTES && !client->stopped) {
@@ -92,9 +83,7 @@ static void on_control_reply(struct rpc_handler *handler, const struct weft_even
 	client_free_if_done(client);
 }
 
-/*
- * Send a hello or a probe. Repeats share one reply entry, since the server may answer any of them.
- */
+/* Send a hello or a probe. Repeats share one reply entry, since any of them may be answered. */
 static void send_control(struct weft_client *client, uint32_t magic, uint32_t request_length,
                          uint32_t data_length)
 {
@@ -192,10 +181,7 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour)
 	     peer_has_nid(peer_find(client->worker, server), neighbour) ||
 	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour)))) {
 		client_end_session(client);
-		/*
-		 * Repeat any hello now: it may be lost too, or have been sent from a former primary
-		 * NID.
-		 */
+		/* Repeat any hello now: it may be lost, or from a former primary NID. */
 		client_pause(client, 0);
 	}
 }

@@ -107,11 +107,9 @@ static inline struct weft_op client_op(const struct weft_client *client, uint64_
 void client_advance(struct weft_client *client);
 /* Send no call or hello for @p ms, and then call client_advance(). */
 void client_pause(struct weft_client *client, uint32_t ms);
-/* Stop using the session, because a request or a reply may be lost or late, and ask for a new one.
- */
+/* Stop using the session, since a request or reply may be lost or late, and ask for a new one. */
 void client_end_session(struct weft_client *client);
-/* End the session if calls are in flight and the lost link to @p neighbour may have carried them.
- */
+/* End the session if the lost link to @p neighbour may have carried calls that are in flight. */
 void client_lose_link(struct weft_client *client, struct weft_process neighbour);
 /* Cancel all calls and refuse new ones. Returns whether events are still to come. */
 bool client_stop(struct weft_client *client);

@@ -15,8 +15,7 @@ struct rpc_handler {
 	void (*on_event)(struct rpc_handler *handler, const struct weft_event *event);
 };
 
-/* Tags the layer's cookies, so that an application's cookie is not taken for a handler's address.
- */
+/* Tags the layer's cookies, so that an application's cookie is not taken for a handler. */
 #define COOKIE_MARK (UINT64_C(0xa7) << 56)
 
 static inline uint64_t cookie_of(const struct rpc_handler *handler)

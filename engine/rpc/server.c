@@ -62,9 +62,7 @@ static int refill_buffers(struct rpc_server *server)
 
 	while (server->posted < wanted && !status)
 		status = post_buffer(server);
-	/*
-	 * If no buffer is posted, no request event will trigger the next refill, so use the timer.
-	 */
+	/* With no buffer posted, no request will trigger the next refill, so use the timer. */
 	if (UNLIKELY(!server->posted) && !server->worker->shutting_down)
 		reactor_start_timer(&server->worker->reactor, &server->timer, 1);
 	return server->posted ? 0 : status;

@@ -96,8 +96,7 @@ void sessions_take_hello(struct rpc_request *hello, struct session *former);
 
 /* ---- transfer.c ---- */
 
-/* Reply without the service: with @p status and the first @p length bytes of the request's buffer.
- */
+/* Reply on the service's behalf, with @p status and @p length bytes of the request's buffer. */
 void request_reply_status(struct rpc_request *request, enum reply_status status, uint32_t length);
 /* Make the request's pull fail, if one is in progress. */
 void request_cancel_pull(struct rpc_request *request);

@@ -89,9 +89,7 @@ static void on_hello_returned(struct thread_msg *msg, struct reactor *here)
 	grant_session(hello);
 }
 
-/*
- * Create the new session on the worker that received the hello, which has the client's connection.
- */
+/* Create the new session on the worker that got the hello, which has the client's connection. */
 static void grant_on_origin(struct rpc_request *hello)
 {
 	if (hello->origin == hello->server->worker->index)
@@ -116,17 +114,11 @@ void sessions_take_hello(struct rpc_request *hello, struct session *former)
 		grant_on_origin(hello);
 		return;
 	}
-	/*
-	 * Answer the earlier copy of a repeated hello, which shows the client that the server is
-	 * alive.
-	 */
+	/* Answer the earlier copy of a repeated hello, to show that the server is alive. */
 	if (former->hello)
 		request_reply_status(former->hello, REPLY_BUSY, 0);
 	former->hello = hello;
-	/*
-	 * Cancel the pulls: the client may have unlinked their data, and LNet drops such a GET
-	 * silently.
-	 */
+	/* Cancel the pulls: a GET of data that the client has unlinked gets no answer. */
 	list_for_each (node, &former->requests)
 		request_cancel_pull(CONTAINER_OF(node, struct rpc_request, session_link));
 	end_if_drained(hello->server, former);

@@ -12,10 +12,7 @@
 
 static void try_transfer(struct rpc_request *request);
 
-/*
- * After a successful pull, copy the data to the service's buffer. Then start the session's queued
- * pulls.
- */
+/* Copy a successful pull's data to the service's buffer, and start the session's queued pulls. */
 static void release_staging(struct rpc_request *request, int status)
 {
 	struct session *session = request->session;
@@ -78,9 +75,7 @@ static void finish_later(struct rpc_request *request, int status)
 	reactor_defer(&request->server->worker->reactor, &request->msg, finish_from_msg);
 }
 
-/*
- * Mark the service's memory as in use. Call this before `transfer` is pointed at a staging buffer.
- */
+/* Mark the service's memory as in use. Call this before `transfer` points to a staging buffer. */
 static void track_memory(struct rpc_request *request)
 {
 	const struct span memory =
@@ -149,10 +144,7 @@ void server_retry_transfers(struct rpc_server *server)
 		try_transfer(CONTAINER_OF(list_pop(&waiting), struct rpc_request, wait_link));
 }
 
-/*
- * Where the request's transfers go. A later hello has the client's current NID, if that has
- * changed.
- */
+/* The target of the request's transfers. A later hello has the client's current NID. */
 static struct weft_process client_of(const struct rpc_request *request)
 {
 	const struct session *session = request->session;

@@ -10,10 +10,7 @@
 
 static struct list *bucket_of(struct requester *requester, uint32_t xid)
 {
-	/*
-	 * Mix both end bytes: Linux increments XIDs in host byte order, and others in network
-	 * order.
-	 */
+	/* Mix both end bytes: Linux increments XIDs in host order, others in network order. */
 	return &requester->by_xid[(xid ^ xid >> 24) % XID_BUCKETS];
 }
 
@@ -91,10 +88,7 @@ static void finish_if_revoked(struct rdma_call *call)
 
 	if (!call_revoke_offers(call))
 		return;
-	/*
-	 * A peer aborts a WRITE only when it is closing. Treat the call as unanswered, and
-	 * disconnect.
-	 */
+	/* A peer aborts a WRITE only when closing. Treat the call as unanswered; disconnect. */
 	if (call->write_aborted && !call->outcome.status) {
 		call->outcome.delivery = WEFT_MAYBE_DELIVERED;
 		set_state(call, CALL_SENT, &conn->requester.sent);

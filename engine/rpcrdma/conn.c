@@ -118,9 +118,7 @@ static void close_permanently(struct weft_rpcrdma_conn *conn, int status)
 		rpcrdma_disconnect(conn, conn->close_status);
 }
 
-/*
- * Delay the disconnect until the posted SENDs complete, since their replies were reported as sent.
- */
+/* Delay the disconnect until posted SENDs complete, since their replies were reported as sent. */
 static void linger(struct weft_rpcrdma_conn *conn)
 {
 	conn->state = CONN_LINGERING;
@@ -320,7 +318,7 @@ void rpcrdma_connect(struct weft_rpcrdma_conn *conn)
 	struct qp_params params = params_for(conn);
 
 	params.port = (uint16_t)conn->opts.port;
-	params.channel = ++rpcrdma_of(worker)->dials;
+	params.channel = ++rpcrdma_of(worker)->last_channel;
 	params.windows_together = CALL_SEGMENTS;
 	params.if_revocable = offer_terms(&conn->opts, true);
 	worker->stats.connect_attempts++;

@@ -92,7 +92,7 @@ struct rpcrdma_worker {
 	struct worker_service service;
 	struct list conns;
 	struct rpcrdma_device *client_devices[RPCRDMA_CLIENT_DEVICES];
-	uint32_t dials;
+	uint32_t last_channel;
 };
 
 /* ---- conn.c ---- */
@@ -130,10 +130,7 @@ static inline bool rpcrdma_is_closing(const struct weft_rpcrdma_conn *conn)
 	return conn->state == CONN_LINGERING || conn->state == CONN_DRAINING;
 }
 
-/*
- * Reserve a SEND and write @p header to it. Returns where the body goes, or NULL if the queue is
- * full.
- */
+/* Reserve a SEND and write @p header. Returns where the body goes, or NULL if the queue is full. */
 static inline uint8_t *rpcrdma_reserve(struct weft_rpcrdma_conn *conn,
                                        const struct rdma_header *header, uint32_t header_length,
                                        uint32_t body_length)
@@ -166,9 +163,7 @@ static inline int message_read(const struct iovec *iov, uint32_t count,
 	return span_from_iov(copy, count, WEFT_RPCRDMA_MAX_MESSAGE, span);
 }
 
-/*
- * Check that @p item is empty, or is aligned and lies with its padding between @p from and @p end.
- */
+/* Check that @p item is empty, or is aligned and lies, padded, between @p from and @p end. */
 static inline int item_check(struct weft_rpcrdma_item item, uint32_t from, uint32_t end)
 {
 	if (item.length > WEFT_MAX_MESSAGE)

@@ -197,9 +197,7 @@ int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_op
 		return FAIL(error, -ENOSPC, "an engine has at most %u RPC listeners; use fewer",
 		            RPCRDMA_LISTENERS);
 
-	/*
-	 * Stop the control thread for a moment, since the device adds descriptors and timers to it.
-	 */
+	/* Pause the control thread, since the device adds descriptors and timers to it. */
 	const bool threaded = control_of(engine)->thread_started;
 
 	control_join(engine);

@@ -57,9 +57,7 @@ static uint32_t inline_length(const struct rdma_call *call)
 	return call->message.length - (call->layout.reads ? xdr_padded(call->argument.length) : 0);
 }
 
-/*
- * Lay out the call with @p read_chunk as its read chunk. Returns whether the rest fits in a SEND.
- */
+/* Lay out the call with the given read chunk. Returns whether the rest fits in a SEND. */
 static bool try_layout(struct rdma_call *call, struct span read_chunk, bool is_long)
 {
 	const struct weft_rpcrdma_conn *conn = call->conn;
@@ -87,9 +85,7 @@ static void choose_layout(struct rdma_call *call)
 
 /* ---- Exposing ---- */
 
-/*
- * A peer on shared memory can read only shared regions, so copy any other memory to a pool buffer.
- */
+/* A peer on shared memory can read only shared regions, so copy other memory to a pool buffer. */
 static int make_readable(struct offer *offer)
 {
 	struct weft_worker *worker = offer->call->conn->worker;

@@ -143,10 +143,7 @@ static COLD int on_alloc_failure(struct rdma_request *request, uint32_t length)
 	return pool_may_ever_give(&worker->buffers, same_size, length) ? -EAGAIN : -ENOBUFS;
 }
 
-/*
- * Allocate buffers for all read chunks or for none, since two requests with half each would
- * deadlock.
- */
+/* Allocate buffers for all read chunks or none: two requests with half each would deadlock. */
 static int take_buffers(struct rdma_request *request)
 {
 	struct weft_rpcrdma_conn *conn = request->public.conn;

@@ -1,7 +1,4 @@
-/*
- * The responder of an RPC-over-RDMA connection. request.c receives calls, and reply.c sends
- * replies.
- */
+/* The responder of an RPC-over-RDMA connection: request.c receives calls, and reply.c answers. */
 #ifndef WEFT_RPCRDMA_REQUEST_H
 #define WEFT_RPCRDMA_REQUEST_H
 
@@ -43,10 +40,7 @@ struct rdma_request {
 	void *arg;
 	struct mem_ref *mem_refs; /* marks the reply's memory as in use */
 
-	/*
-	 * The remaining fields are not cleared for a new request. The counts above say what is
-	 * valid.
-	 */
+	/* These fields are not cleared for a new request. The counts say what is valid. */
 	struct iovec buffers[REQUEST_BUFFERS];
 	struct iovec iov[REQUEST_IOV];
 	struct iovec reply_iov[WEFT_RPCRDMA_MAX_IOV];

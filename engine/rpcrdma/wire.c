@@ -224,9 +224,7 @@ struct qp_private terms_encode(struct rdma_terms terms)
 	return data;
 }
 
-/*
- * Search for the magic number, since another layer's private data, such as iWARP's, may precede it.
- */
+/* Search for the magic number, since another layer's data, such as iWARP's, may precede it. */
 struct rdma_terms terms_decode(const struct qp_private *data)
 {
 	const uint32_t length = MIN_OF(data->length, QP_PRIVATE_MAX);
