@@ -1,12 +1,11 @@
-/* The credit link's handshake and messages, in the encoding of NETWORK: o2iblnd's, or the compact.
- */
+/* Fuzzes the credit link's handshake and messages, in the encoding that NETWORK uses. */
 #include "tests/fuzz/victim.h"
 #include "tests/sim/mock.h"
 
 #define MOST_MESSAGE 4096U
 
 static struct mock *mock;
-static struct mock_message latest[4]; /* of the victim's that have a cookie */
+static struct mock_message latest[4]; /* the victim's last messages that had a cookie */
 static uint32_t latest_count;
 static uint8_t memory[MOST_PAYLOAD];
 
@@ -91,7 +90,7 @@ static void read_messages(void)
 		const struct mock_message *raw = mock_receive(mock);
 		struct mock_message *kept = &latest[latest_count % ARRAY_SIZE(latest)];
 
-		/* A damaged hello may have left the two sides with different ideas. */
+		/* After a damaged hello, the mock may be unable to decode what the victim sends. */
 		if (codec_decode(&mock->codec, raw->bytes, raw->length, &kept->message,
 		                 kept->fragments))
 			kept->message = (struct link_message){0};

@@ -1,22 +1,22 @@
-/* The TCP link's greetings and frames, on simulated streams that either side may have dialled. */
+/* Fuzzes the TCP link's handshake and frames, on simulated streams that either side has dialled. */
 #include "engine/link/socklnd/wire.h"
 #include "engine/link/wire/incarnation.h"
 #include "pmd/drivers.h"
 #include "pmd/tcp/tcp.h"
 #include "tests/fuzz/victim.h"
 
-#define LANES 4U
+#define CONNS 4U
 
-struct lane {
+struct conn {
 	int fd;
-	uint32_t greeting_left; /* of the victim's */
-	uint32_t skip;          /* the rest of a payload */
+	uint32_t handshake_left; /* bytes of the victim's handshake still to read */
+	uint32_t skip;           /* bytes of a payload still to skip */
 	uint32_t have;
 	uint8_t head[FRAME_HEADER_BYTES];
 	struct lnet_ends ends;
 };
 
-static struct lane lanes[LANES];
+static struct conn conns[CONNS];
 
 static struct tcp_end end_of(uint32_t number)
 {
@@ -29,20 +29,22 @@ static void open_target(void)
 	victim_open();
 }
 
-static void hang_up(struct lane *lane)
+static void hang_up(struct conn *conn)
 {
-	if (lane->fd >= 0)
-		(feed_one_in(2) ? tcp_abort : tcp_close)(lane->fd);
-	*lane = (struct lane){.fd = -1};
+	if (conn->fd >= 0)
+		(feed_one_in(2) ? tcp_abort : tcp_close)(conn->fd);
+	*conn = (struct conn){.fd = -1};
 }
 
-static void say(const struct lane *lane, uint8_t *bytes, uint32_t length)
+static void say(const struct conn *conn, uint8_t *bytes, uint32_t length)
 {
 	struct iovec rest = {bytes, length};
 
-	/* What a stalled victim does not take is left out, which is one more kind of damage. */
+	/*
+	 * Bytes that a stalled victim does not read are dropped, which is one more kind of damage.
+	 */
 	for (uint32_t tries = 0; tries < 8 && rest.iov_len; tries++) {
-		const ssize_t sent = tcp_send(lane->fd, &rest, 1);
+		const ssize_t sent = tcp_send(conn->fd, &rest, 1);
 
 		if (sent < 0)
 			return;
@@ -52,9 +54,9 @@ static void say(const struct lane *lane, uint8_t *bytes, uint32_t length)
 	}
 }
 
-/* ---- Greetings ---- */
+/* ---- Handshakes ---- */
 
-static void greet(struct lane *lane, bool dialled)
+static void send_handshake(struct conn *conn, bool dialled)
 {
 	const uint64_t start = (1 + (uint64_t)feed_below(2)) << 16;
 	struct link_hello hello = {.type = feed_one_in(16) ? HELLO_REJECT : HELLO_REQUEST,
@@ -73,30 +75,30 @@ static void greet(struct lane *lane, bool dialled)
 	memcpy(bytes + at,
 	       sock_encode_hello(&(struct sock_hello){.base = hello, .conn_type = type}).bytes,
 	       HELLO_BYTES);
-	lane->greeting_left = ACCEPTOR_BYTES - at + HELLO_BYTES;
-	lane->ends = (struct lnet_ends){hello.source, victim->self, hello.incarnation, LNET_PIECE};
-	say(lane, bytes, feed_damage(bytes, at + HELLO_BYTES, sizeof(bytes)));
+	conn->handshake_left = ACCEPTOR_BYTES - at + HELLO_BYTES;
+	conn->ends = (struct lnet_ends){hello.source, victim->self, hello.incarnation, LNET_PIECE};
+	say(conn, bytes, feed_damage(bytes, at + HELLO_BYTES, sizeof(bytes)));
 }
 
-static void open_lane(struct lane *lane, int listener)
+static void open_conn(struct conn *conn, int listener)
 {
 	struct tcp_end caller;
 	bool privileged;
 
-	hang_up(lane);
-	lane->fd = tcp_accept(listener, &caller);
-	if (lane->fd >= 0) {
-		greet(lane, false);
+	hang_up(conn);
+	conn->fd = tcp_accept(listener, &caller);
+	if (conn->fd >= 0) {
+		send_handshake(conn, false);
 		return;
 	}
-	lane->fd = tcp_dial(NULL, end_of(PEER).address, 0, end_of(1), TCP_PREFER_PRIVILEGED,
+	conn->fd = tcp_dial(NULL, end_of(PEER).address, 0, end_of(1), TCP_PREFER_PRIVILEGED,
 	                    &privileged);
-	greet(lane, true);
+	send_handshake(conn, true);
 }
 
 /* ---- Frames ---- */
 
-static void send_frame(const struct lane *lane)
+static void send_frame(const struct conn *conn)
 {
 	static uint8_t bytes[FRAME_HEADER_BYTES + MOST_PAYLOAD + 64];
 	uint32_t length = FRAME_BYTES;
@@ -106,44 +108,47 @@ static void send_frame(const struct lane *lane)
 	if (bytes[FRAME_AT_TYPE] == FRAME_LNET) {
 		const struct lnet_header header = peer_draw_message(bytes + FRAME_HEADER_BYTES);
 
-		lnet_store_addresses(bytes + FRAME_BYTES, lane->ends.peer, lane->ends.self);
-		lnet_encode(bytes + FRAME_BYTES, &lane->ends, &header);
+		lnet_store_addresses(bytes + FRAME_BYTES, conn->ends.peer, conn->ends.self);
+		lnet_encode(bytes + FRAME_BYTES, &conn->ends, &header);
 		length = FRAME_HEADER_BYTES + lnet_payload_length(&header);
 	}
-	say(lane, bytes, feed_damage(bytes, length, sizeof(bytes)));
+	say(conn, bytes, feed_damage(bytes, length, sizeof(bytes)));
 }
 
-static uint32_t receive(const struct lane *lane, void *to, uint32_t most)
+static uint32_t receive(const struct conn *conn, void *to, uint32_t most)
 {
-	const ssize_t got = tcp_receive(lane->fd, &(struct iovec){to, most}, 1);
+	const ssize_t got = tcp_receive(conn->fd, &(struct iovec){to, most}, 1);
 
 	return got > 0 ? (uint32_t)got : 0;
 }
 
-/* Whatever it was told, the victim's own frames stay whole. Returns whether anything came. */
-static bool read_some(struct lane *lane)
+/*
+ * Read the victim's frames, which must be well-formed whatever it received. Returns whether any
+ * bytes came.
+ */
+static bool read_some(struct conn *conn)
 {
 	static uint8_t waste[MOST_PAYLOAD];
-	uint32_t *const skipped = lane->greeting_left ? &lane->greeting_left : &lane->skip;
-	const uint32_t wanted = lane->have < FRAME_BYTES ? FRAME_BYTES : FRAME_HEADER_BYTES;
+	uint32_t *const skipped = conn->handshake_left ? &conn->handshake_left : &conn->skip;
+	const uint32_t wanted = conn->have < FRAME_BYTES ? FRAME_BYTES : FRAME_HEADER_BYTES;
 	struct lnet_header header;
 	uint32_t got;
 	bool stray;
 
 	if (*skipped) {
-		got = receive(lane, waste, MIN_OF(*skipped, sizeof(waste)));
+		got = receive(conn, waste, MIN_OF(*skipped, sizeof(waste)));
 		*skipped -= got;
 		return got;
 	}
-	got = receive(lane, lane->head + lane->have, wanted - lane->have);
-	lane->have += got;
-	if (lane->have == FRAME_BYTES && load_le32(lane->head) == FRAME_NOOP) {
-		lane->have = 0;
-	} else if (lane->have == FRAME_HEADER_BYTES) {
-		assert_int_equal(load_le32(lane->head), FRAME_LNET);
-		lane->have = 0;
-		lane->skip = load_le32(lane->head + FRAME_BYTES + LNET_AT_PAYLOAD_LENGTH);
-		if (!lnet_decode(lane->head + FRAME_BYTES, &lane->ends, &header, &stray))
+	got = receive(conn, conn->head + conn->have, wanted - conn->have);
+	conn->have += got;
+	if (conn->have == FRAME_BYTES && load_le32(conn->head) == FRAME_NOOP) {
+		conn->have = 0;
+	} else if (conn->have == FRAME_HEADER_BYTES) {
+		assert_int_equal(load_le32(conn->head), FRAME_LNET);
+		conn->have = 0;
+		conn->skip = load_le32(conn->head + FRAME_BYTES + LNET_AT_PAYLOAD_LENGTH);
+		if (!lnet_decode(conn->head + FRAME_BYTES, &conn->ends, &header, &stray))
 			peer_heard(&header);
 	}
 	return got;
@@ -153,26 +158,26 @@ static void run(void)
 {
 	const int listener = tcp_listen(end_of(PEER), NULL);
 
-	for (struct lane *lane = lanes; lane < lanes + LANES; lane++)
-		*lane = (struct lane){.fd = -1};
+	for (struct conn *conn = conns; conn < conns + CONNS; conn++)
+		*conn = (struct conn){.fd = -1};
 	while (feed_has_more()) {
 		const uint32_t choice = feed_below(16);
-		struct lane *lane = &lanes[feed_one_in(4) ? feed_below(LANES) : 0];
+		struct conn *conn = &conns[feed_one_in(4) ? feed_below(CONNS) : 0];
 
 		if (choice >= 12)
 			victim_act();
-		else if (lane->fd < 0 || choice == 11)
-			open_lane(lane, listener);
+		else if (conn->fd < 0 || choice == 11)
+			open_conn(conn, listener);
 		else
-			send_frame(lane);
+			send_frame(conn);
 		if (choice % 2)
 			stage_step();
-		while (choice % 4 == 3 && lane->fd >= 0 && read_some(lane))
+		while (choice % 4 == 3 && conn->fd >= 0 && read_some(conn))
 			continue;
 	}
 	stage_step();
-	for (struct lane *lane = lanes; lane < lanes + LANES; lane++)
-		hang_up(lane);
+	for (struct conn *conn = conns; conn < conns + CONNS; conn++)
+		hang_up(conn);
 	tcp_close(listener);
 	victim_recover();
 }

@@ -47,7 +47,7 @@ int weft_engine_create(const struct weft_engine_opts *opts, struct weft_engine *
 	return NEXT(weft_engine_create)(&moved, engine, error);
 }
 
-/* An initiator that dials its own host comes from the first address. */
+/* Report an initiator as 127.0.0.1@tcp, which is how its peers on the loopback see it. */
 int weft_engine_info(const struct weft_engine *engine, struct weft_info *info)
 {
 	const int status = NEXT(weft_engine_info)(engine, info);

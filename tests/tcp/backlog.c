@@ -1,9 +1,9 @@
-/* What waits behind a stream that does not move, and what becomes of it. */
+/* Messages behind a blocked TCP stream: cancels, parked PUTs, and closing with data in flight. */
 #include <unistd.h>
 
 #include "groups.h"
 
-/* More mebibytes than the two sockets of a connection hold. */
+/* This many PUTs of 1 MiB do not fit into the socket buffers of one connection. */
 #define TOO_MANY 8U
 
 static const struct weft_engine_opts defaults;
@@ -14,9 +14,9 @@ static uint32_t waiting(const struct node *node)
 	return stats_of(node->worker).waiting_puts;
 }
 
-static struct node *lazy_node(uint64_t allowance)
+static struct node *lazy_node(uint64_t lazy_max_bytes)
 {
-	struct node *node = quiet_node((struct weft_engine_opts){.lazy_max_bytes = allowance});
+	struct node *node = quiet_node((struct weft_engine_opts){.lazy_max_bytes = lazy_max_bytes});
 
 	assert_int_equal(weft_portal_set_lazy(node->engine, 0, 1), 0);
 	return node;
@@ -41,44 +41,44 @@ static void collect(const struct node *node, uint64_t bits, uint32_t length)
 	assert_true(pattern_holds(sink, length, (uint32_t)bits));
 }
 
-struct jam {
+struct backlog {
 	struct work *works[TOO_MANY];
 	uint8_t *sources[TOO_MANY];
 };
 
-/* The mock reads none of these PUTs. */
-static struct jam jam_up(const struct node *node)
+/* Start more PUTs than the connection can take while the mock reads nothing. */
+static struct backlog fill_connection(const struct node *node)
 {
-	struct jam jam;
+	struct backlog backlog;
 
 	for (uint32_t i = 0; i < TOO_MANY; i++)
-		jam.works[i] = put_to_mock(node, i, jam.sources[i] = plain(MIB), MIB);
+		backlog.works[i] = put_to_mock(node, i, backlog.sources[i] = plain(MIB), MIB);
 	assert_rests(node);
-	assert_false(jam.works[TOO_MANY - 1]->ended);
-	return jam;
+	assert_false(backlog.works[TOO_MANY - 1]->ended);
+	return backlog;
 }
 
 static void small_messages_pass_bulk_that_is_stuck_both_ways(void **state)
 {
 	const struct node *node = quiet_node(defaults);
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 
 	(void)state;
-	jam_up(node);
+	fill_connection(node);
 	post_window(node->worker, 0, plain(MIB), MIB);
-	wire_say(lanes.out, header_of(kernel, (struct message){PUT, .length = MIB}));
+	wire_write(wires.out, header_of(kernel, (struct message){PUT, .length = MIB}));
 	put_to_mock(node, 99, plain(8), 8);
-	mock_expect_put(lanes.control, 99, 8);
-	mock_exchange(node, lanes.control, lanes.control);
+	mock_expect_put(wires.control, 99, 8);
+	mock_exchange(node, wires.control, wires.control);
 	for (uint32_t i = 0; i < TOO_MANY; i++)
-		mock_expect_put(lanes.in, i, MIB);
+		mock_expect_put(wires.in, i, MIB);
 }
 
 static void a_cancel_in_mid_frame_frees_the_source_and_keeps_the_stream_in_step(void **state)
 {
 	const struct node *node = quiet_node(defaults);
 	const struct wire *wire = mock_dial(kernel, CONTROL);
-	const struct jam jam = jam_up(node);
+	const struct backlog backlog = fill_connection(node);
 	struct work *small = put_to_mock(node, 98, plain(8), 8);
 	uint32_t cut = 0;
 
@@ -86,13 +86,16 @@ static void a_cancel_in_mid_frame_frees_the_source_and_keeps_the_stream_in_step(
 	assert_int_equal(cancel(small), 0);
 	assert_int_equal(ASSERT_ENDS(small, -ECANCELED)->last.delivery, WEFT_NEVER_SENT);
 	for (uint32_t i = TOO_MANY; i-- > 0;) {
-		cancel(jam.works[i]);
-		cut += await_end(jam.works[i]) && jam.works[i]->last.delivery != WEFT_NEVER_SENT;
-		memset(jam.sources[i], CANARY, MIB);
+		cancel(backlog.works[i]);
+		cut += await_end(backlog.works[i]) &&
+		       backlog.works[i]->last.delivery != WEFT_NEVER_SENT;
+		memset(backlog.sources[i], CANARY, MIB);
 	}
-	assert_in_range(cut, 0, 1);
+	/* Exactly one PUT was in mid-frame. It fails too, although the rest of its frame is sent.
+	 */
+	assert_int_equal(cut, 1);
 	put_to_mock(node, 99, plain(MIB), MIB);
-	for (uint32_t i = 0; jam.works[i]->last.delivery != WEFT_NEVER_SENT; i++)
+	for (uint32_t i = 0; backlog.works[i]->last.delivery != WEFT_NEVER_SENT; i++)
 		mock_expect_put(wire, i, MIB);
 	mock_expect_put(wire, 99, MIB);
 	assert_string_equal(node->history, "U");
@@ -136,16 +139,18 @@ static void a_lost_link_says_which_had_not_begun(void **state)
 {
 	struct node *node = quiet_node(defaults);
 	struct wire *wire = mock_dial(kernel, CONTROL);
-	const struct jam jam = jam_up(node);
+	const struct backlog backlog = fill_connection(node);
 	uint32_t begun = 0;
 
 	(void)state;
-	/* A violation closes it in good order, so all that had left still arrives. */
+	/*
+	 * A protocol violation closes the socket without a reset, so all sent bytes still arrive.
+	 */
 	wire_send(wire, "junk", 4);
-	ASSERT_ENDS(jam.works[TOO_MANY - 1], -EPROTO);
+	ASSERT_ENDS(backlog.works[TOO_MANY - 1], -EPROTO);
 	for (uint32_t i = 0; i < TOO_MANY; i++) {
-		await_end(jam.works[i]);
-		begun += jam.works[i]->last.delivery != WEFT_NEVER_SENT;
+		await_end(backlog.works[i]);
+		begun += backlog.works[i]->last.delivery != WEFT_NEVER_SENT;
 	}
 	assert_in_range(begun, 1, TOO_MANY - 1);
 	assert_int_equal((wire_await_end(wire) - 1) / (HEADER_BYTES + MIB) + 1, begun);
@@ -208,14 +213,14 @@ static void a_sink_is_taken_back_in_mid_frame(void **state)
 
 		message.type = is_put ? PUT : REPLY;
 		message.cookie = 5;
-		wire_say(wire, header_of(kernel, message));
+		wire_write(wire, header_of(kernel, message));
 		wire_send(wire, payload, FIRST);
 		AWAIT(pattern_holds(sink, FIRST, 1));
 		assert_int_equal(is_put ? unlink_entry(work) : cancel(work), 0);
 		assert_int_equal(ASSERT_ENDS(work, -ECANCELED)->successes, 0);
 		memset(sink, CANARY, LENGTH);
 		wire_send(wire, payload + FIRST, LENGTH - FIRST);
-		/* The cookie is still owed, and the ACK is not. */
+		/* weft must still return the zero-copy cookie, but must send no ACK. */
 		assert_int_equal(mock_receive(wire).cookie, 5);
 		mock_exchange(node, wire, wire);
 		assert_true(all_bytes_are(sink, LENGTH, CANARY));
@@ -223,7 +228,7 @@ static void a_sink_is_taken_back_in_mid_frame(void **state)
 	assert_string_equal(node->history, "U");
 }
 
-static void unmatched_puts_block_nothing_while_the_allowance_lasts(void **state)
+static void parked_puts_block_nothing_within_lazy_max_bytes(void **state)
 {
 	static const uint32_t lengths[] = {0, 8, 8 * KIB, 8 * KIB + 1, 100 * KIB};
 	const uint32_t count = 60 * COUNT_OF(lengths);
@@ -239,12 +244,12 @@ static void unmatched_puts_block_nothing_while_the_allowance_lasts(void **state)
 		collect(node, i, lengths[i % COUNT_OF(lengths)]);
 }
 
-static void fill_allowance(uint32_t length, uint32_t count)
+static void fill_park_room(uint32_t length, uint32_t count)
 {
 	enum {
-		ALLOWANCE = 40 * KIB
+		LAZY_MAX_BYTES = 40 * KIB
 	};
-	struct node *node = lazy_node(ALLOWANCE);
+	struct node *node = lazy_node(LAZY_MAX_BYTES);
 	const struct wire *wire = mock_dial(kernel, CONTROL);
 	const struct wire *other = mock_dial((struct mock){.host = 3}, CONTROL);
 	const struct work *behind = post_once(node, count, NULL, 0);
@@ -254,7 +259,7 @@ static void fill_allowance(uint32_t length, uint32_t count)
 	assert_rests(node);
 	assert_in_range(waiting(node), 2, count - 1);
 	assert_false(behind->ended);
-	/* One peer cannot have it all. */
+	/* The blocked peer has left room for the parked PUTs of another. */
 	mock_send(other, (struct message){PUT, 9 * KIB, .bits = count + 1});
 	mock_exchange(node, other, other);
 	for (uint32_t i = 0; i < count; i++)
@@ -264,14 +269,14 @@ static void fill_allowance(uint32_t length, uint32_t count)
 	node_stop(node, 0);
 }
 
-static void they_block_their_own_stream_when_it_is_spent_and_none_is_lost(void **state)
+static void parked_puts_beyond_the_limit_block_their_stream_and_none_is_lost(void **state)
 {
 	(void)state;
-	fill_allowance(9 * KIB, 12);
-	fill_allowance(100, 200);
+	fill_park_room(9 * KIB, 12);
+	fill_park_room(100, 200);
 }
 
-static void they_stop_blocking_when_others_give_it_back(void **state)
+static void a_blocked_stream_resumes_when_a_park_buffer_is_freed(void **state)
 {
 	enum {
 		SHORT_ONES = 70,
@@ -293,7 +298,7 @@ static void they_stop_blocking_when_others_give_it_back(void **state)
 		collect(node, i, 8);
 }
 
-static void an_entry_may_come_while_a_put_is_being_read_aside(void **state)
+static void an_entry_may_be_posted_while_a_parked_put_is_being_read(void **state)
 {
 	enum {
 		LENGTH = 50 * KIB,
@@ -309,7 +314,8 @@ static void an_entry_may_come_while_a_put_is_being_read_aside(void **state)
 		uint8_t *sink = plain(LENGTH + 1);
 		struct work *entry;
 
-		wire_say(wire, header_of(kernel, (struct message){PUT, LENGTH, .handle = {1, 2}}));
+		wire_write(wire,
+		           header_of(kernel, (struct message){PUT, LENGTH, .handle = {1, 2}}));
 		wire_send(wire, payload, FIRST);
 		AWAIT(waiting(node) == 1);
 		linger(1);
@@ -329,7 +335,7 @@ static void only_whole_puts_outlive_their_sender(void **state)
 
 	(void)state;
 	mock_send(wire, (struct message){PUT, 50 * KIB, .bits = 1});
-	wire_say(wire, header_of(kernel, (struct message){PUT, 50 * KIB, .bits = 2}));
+	wire_write(wire, header_of(kernel, (struct message){PUT, 50 * KIB, .bits = 2}));
 	AWAIT(waiting(node) == 2);
 	wire_close(wire);
 	AWAIT(waiting(node) == 1);
@@ -337,24 +343,24 @@ static void only_whole_puts_outlive_their_sender(void **state)
 	AWAIT(stats_of(node->worker).connections == 0);
 }
 
-/* The allowance holds twice what one link may take while its sender stays. */
+/* Park more PUTs than one link may buffer, which is half of lazy_max_bytes, and then disconnect. */
 static struct node *leave_more_than_a_share(uint32_t length, uint32_t count)
 {
 	struct node *node = lazy_node(60 * KIB);
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 
 	for (uint32_t i = 0; i < count; i++)
-		mock_send(lanes.out, (struct message){PUT, length, .bits = i});
+		mock_send(wires.out, (struct message){PUT, length, .bits = i});
 	assert_rests(node);
 	assert_in_range(waiting(node), 2, count - 1);
-	wire_close(lanes.control);
-	wire_close(lanes.in);
-	wire_close(lanes.out);
+	wire_close(wires.control);
+	wire_close(wires.in);
+	wire_close(wires.out);
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN]);
 	return node;
 }
 
-static void puts_that_were_unread_when_their_sender_left_take_the_rest_of_it(void **state)
+static void a_disconnected_peer_may_use_all_of_lazy_max_bytes(void **state)
 {
 	struct node *node = leave_more_than_a_share(9 * KIB, 6);
 
@@ -365,12 +371,14 @@ static void puts_that_were_unread_when_their_sender_left_take_the_rest_of_it(voi
 	assert_false(node_logged(node, "raise lazy_max_bytes"));
 }
 
-static void the_loss_of_those_beyond_it_is_logged(void **state)
+static void parked_puts_that_are_lost_at_a_disconnect_are_logged(void **state)
 {
 	struct node *node = leave_more_than_a_share(9 * KIB, 8);
 
 	(void)state;
 	AWAIT(waiting(node) == 6);
+	for (uint32_t i = 0; i < 6; i++)
+		collect(node, i, 9 * KIB);
 	assert_true(node_logged(node, "raise lazy_max_bytes"));
 }
 
@@ -411,38 +419,38 @@ static void *leave_gracefully(void *engine)
 static void what_was_sent_before_a_graceful_exit_arrives(void **state)
 {
 	struct node *node = quiet_node(defaults);
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 	const struct bytes keepalive = header_of(kernel, (struct message){NOOP, .cookie = 1});
 	struct weft_engine *engine = node->engine;
 	pthread_t thread;
 
 	(void)state;
-	jam_up(node);
+	fill_connection(node);
 	put_to_mock(node, 99, plain(8), 8);
 	node->engine = NULL;
 	node->frozen = ALL_WORKERS;
 	assert_int_equal(pthread_create(&thread, NULL, leave_gracefully, engine), 0);
 	for (uint32_t i = 0; i < TOO_MANY; i++) {
-		/* To a closed socket, this brings a reset, and the loss of what it had not sent. */
+		/* Had weft closed the socket early, this would cause a reset and lose the rest. */
 		usleep(5000);
-		wire_offer(lanes.in, keepalive.at, keepalive.length);
-		mock_expect_put(lanes.in, i, MIB);
+		wire_try_send(wires.in, keepalive.at, keepalive.length);
+		mock_expect_put(wires.in, i, MIB);
 	}
-	mock_expect_put(lanes.control, 99, 8);
+	mock_expect_put(wires.control, 99, 8);
 	assert_int_equal(pthread_join(thread, NULL), 0);
 }
 
-/* The host polls seldom, and has other peers to serve. */
+/* The application polls less often than the link ticks, and each poll takes only one message. */
 static void what_a_peer_sent_before_it_left_is_read_to_the_end(void **state)
 {
 	enum {
 		PEERS = 4,
 		PUTS = 20,
-		PAST_ITS_PATIENCE_US = 110000
+		OVER_A_DRAIN_TICK_US = 110000
 	};
 	struct node *node = quiet_node(defaults);
 	const struct work *entry = post_window(node->worker, 0, plain(KIB), KIB);
-	struct lanes peers[PEERS];
+	struct wires peers[PEERS];
 
 	(void)state;
 	for (uint32_t i = 0; i < PEERS; i++)
@@ -453,7 +461,7 @@ static void what_a_peer_sent_before_it_left_is_read_to_the_end(void **state)
 	for (uint32_t i = 0; i < PEERS * PUTS; i++)
 		mock_send(peers[i % PEERS].out, (struct message){PUT, .length = KIB});
 	for (uint32_t i = 0; i < 3; i++) {
-		usleep(PAST_ITS_PATIENCE_US);
+		usleep(OVER_A_DRAIN_TICK_US);
 		weft_poll(node->worker, 1);
 	}
 	node->frozen = 0;
@@ -464,7 +472,7 @@ static void what_a_peer_sent_before_it_left_is_read_to_the_end(void **state)
 static void every_worker_reaches_a_kernel_by_its_one_link(void **state)
 {
 	const struct node *node = quiet_node((struct weft_engine_opts){.workers = 3});
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 	uint32_t links = 0;
 
 	(void)state;
@@ -476,9 +484,9 @@ static void every_worker_reaches_a_kernel_by_its_one_link(void **state)
 
 		/* A worker first pings to learn what the peer is. */
 		do {
-			asked = mock_receive(lanes.control);
+			asked = mock_receive(wires.control);
 			asked.type = REPLY;
-			mock_send(lanes.out, asked);
+			mock_send(wires.out, asked);
 		} while (asked.bits == WEFT_PING_BITS);
 		ASSERT_ENDS(work, 0);
 		assert_true(pattern_holds(sink, 50 * KIB, i));
@@ -497,13 +505,13 @@ int test_backlog(void)
 		RIG_TEST(a_kernel_that_takes_nothing_is_down),
 		RIG_TEST(an_unlink_frees_the_source_of_a_reply),
 		RIG_TEST(a_sink_is_taken_back_in_mid_frame),
-		RIG_TEST(unmatched_puts_block_nothing_while_the_allowance_lasts),
-		RIG_TEST(they_block_their_own_stream_when_it_is_spent_and_none_is_lost),
-		RIG_TEST(they_stop_blocking_when_others_give_it_back),
-		RIG_TEST(an_entry_may_come_while_a_put_is_being_read_aside),
+		RIG_TEST(parked_puts_block_nothing_within_lazy_max_bytes),
+		RIG_TEST(parked_puts_beyond_the_limit_block_their_stream_and_none_is_lost),
+		RIG_TEST(a_blocked_stream_resumes_when_a_park_buffer_is_freed),
+		RIG_TEST(an_entry_may_be_posted_while_a_parked_put_is_being_read),
 		RIG_TEST(only_whole_puts_outlive_their_sender),
-		RIG_TEST(puts_that_were_unread_when_their_sender_left_take_the_rest_of_it),
-		RIG_TEST(the_loss_of_those_beyond_it_is_logged),
+		RIG_TEST(a_disconnected_peer_may_use_all_of_lazy_max_bytes),
+		RIG_TEST(parked_puts_that_are_lost_at_a_disconnect_are_logged),
 		RIG_TEST(two_sides_that_flood_each_other_do_not_deadlock),
 		RIG_TEST(what_was_sent_before_a_graceful_exit_arrives),
 		RIG_TEST(what_a_peer_sent_before_it_left_is_read_to_the_end),

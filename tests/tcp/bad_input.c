@@ -1,4 +1,7 @@
-/* Each of these costs its own connection, and is counted. Nothing spins, and service goes on. */
+/*
+ * Bad input on TCP. Each case may close only its own connection, must be counted, and must leave
+ * the engine idle and able to serve others.
+ */
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -6,7 +9,7 @@
 #include "groups.h"
 
 static const struct weft_engine_opts defaults;
-static const struct weft_engine_opts impatient = {.peer_timeout_ms = SHORT_TIMEOUT_MS};
+static const struct weft_engine_opts short_timeout = {.peer_timeout_ms = SHORT_TIMEOUT_MS};
 static const struct mock kernel;
 
 static void assert_still_serves(const struct node *node)
@@ -35,15 +38,15 @@ static uint32_t lines_logged(struct node *node)
 	return lines;
 }
 
-static void what_is_not_lnet_is_dropped_and_the_log_keeps_its_measure(void **state)
+static void foreign_protocols_are_dropped_and_the_log_is_rate_limited(void **state)
 {
 	enum {
 		CALLS = 200
 	};
 	static const char text[] = "GET / HTTP/1.1\r\n\r\n";
 	struct node *node = quiet_node(defaults);
-	const struct bytes good = greeting_of(kernel, CONTROL);
-	struct bytes strangers[] = {
+	const struct bytes good = handshake_of(kernel, CONTROL);
+	struct bytes foreign[] = {
 		{0},
 		changed(good, 8, 8, process_of(WEFT_HOST + 1).nid.value),
 		changed(good, REQUEST_BYTES, 4, 0xeebc0ded),
@@ -52,16 +55,16 @@ static void what_is_not_lnet_is_dropped_and_the_log_keeps_its_measure(void **sta
 	};
 
 	(void)state;
-	append(&strangers[0], text, sizeof(text));
+	append(&foreign[0], text, sizeof(text));
 	for (uint32_t i = 0; i < CALLS; i++) {
 		struct wire *wire = wire_connect(kernel);
 
-		wire_say(wire, strangers[i % COUNT_OF(strangers)]);
+		wire_write(wire, foreign[i % COUNT_OF(foreign)]);
 		assert_int_equal(wire_await_end(wire), 0);
 		assert_int_equal(info_of(node).callers_dropped, i + 1);
 	}
 	assert_true(node_logged(node, "does not speak LNet") && node_logged(node, "another NID"));
-	assert_in_range(lines_logged(node), COUNT_OF(strangers), CALLS / 2);
+	assert_in_range(lines_logged(node), COUNT_OF(foreign), CALLS / 2);
 	assert_still_serves(node);
 }
 
@@ -84,10 +87,10 @@ static void a_hello_that_names_nobody_is_refused(void **state)
 	for (uint32_t i = 0; i < COUNT_OF(hellos); i++) {
 		struct wire *wire = wire_connect(kernel);
 
-		wire_say(wire, request_of(kernel));
-		wire_say(wire, hellos[i]);
-		wire->hello = wire_hear(wire, HELLO_BYTES);
-		assert_int_equal(lane_named_by_weft(wire), REFUSED);
+		wire_write(wire, request_of(kernel));
+		wire_write(wire, hellos[i]);
+		wire->hello = wire_read(wire, HELLO_BYTES);
+		assert_int_equal(type_in_weft_hello(wire), REFUSED);
 		assert_int_equal(wire_await_end(wire), 0);
 	}
 	assert_int_equal(stats_of(node->worker).rejects_sent, COUNT_OF(hellos));
@@ -112,12 +115,12 @@ static void a_wrong_frame_closes_its_link(void **state)
 
 	(void)state;
 	for (uint32_t i = 0; i < COUNT_OF(frames); i++) {
-		const struct lanes lanes = mock_dial_all(kernel);
+		const struct wires wires = mock_dial_all(kernel);
 
-		wire_say(i % 2 ? lanes.control : lanes.out, frames[i]);
-		wire_await_end(lanes.control);
-		wire_await_end(lanes.in);
-		wire_await_end(lanes.out);
+		wire_write(i % 2 ? wires.control : wires.out, frames[i]);
+		wire_await_end(wires.control);
+		wire_await_end(wires.in);
+		wire_await_end(wires.out);
 		AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == i + 1);
 		assert_int_equal(node->last[WEFT_EVENT_PEER_DOWN].status, -EPROTO);
 		assert_int_equal(stats_of(node->worker).protocol_errors, i + 1);
@@ -131,11 +134,11 @@ static void half_a_header_and_then_the_end(void **state)
 	struct node *node = quiet_node(defaults);
 	struct wire *caller = wire_connect(kernel);
 	struct wire *peer = mock_dial(kernel, CONTROL);
-	const struct bytes greeting = greeting_of(kernel, CONTROL);
+	const struct bytes handshake = handshake_of(kernel, CONTROL);
 	const struct bytes header = header_of(kernel, (struct message){.type = PUT});
 
 	(void)state;
-	wire_send(caller, greeting.at, greeting.length / 2);
+	wire_send(caller, handshake.at, handshake.length / 2);
 	wire_close(caller);
 	AWAIT(info_of(node).callers_dropped == 1);
 	wire_send(peer, header.at, header.length / 2);
@@ -147,7 +150,7 @@ static void half_a_header_and_then_the_end(void **state)
 
 static void silence_before_a_hello_or_within_a_frame(void **state)
 {
-	struct node *node = quiet_node(impatient);
+	struct node *node = quiet_node(short_timeout);
 	const struct work *entry = post_window(node->worker, 0, plain(MIB), MIB);
 	const struct bytes request = request_of(kernel);
 	const struct bytes header = header_of(kernel, (struct message){PUT, .length = MIB});
@@ -156,9 +159,9 @@ static void silence_before_a_hello_or_within_a_frame(void **state)
 	                        mock_dial((struct mock){.host = 3}, CONTROL)};
 
 	(void)state;
-	wire_offer(wires[1], request.at, request.length);
+	wire_try_send(wires[1], request.at, request.length);
 	wire_send(wires[2], header.at, header.length / 2);
-	wire_say(wires[3], header_of(wires[3]->mock, (struct message){PUT, .length = MIB}));
+	wire_write(wires[3], header_of(wires[3]->mock, (struct message){PUT, .length = MIB}));
 	for (uint32_t i = 0; i < COUNT_OF(wires); i++)
 		wire_await_end(wires[i]);
 	assert_int_equal(info_of(node).callers_dropped, 2);
@@ -168,7 +171,7 @@ static void silence_before_a_hello_or_within_a_frame(void **state)
 	assert_still_serves(node);
 }
 
-static void silent_callers_make_way_for_one_that_speaks(void **state)
+static void the_oldest_connections_without_a_hello_are_dropped(void **state)
 {
 	enum {
 		ROOM = 256,
@@ -181,30 +184,35 @@ static void silent_callers_make_way_for_one_that_speaks(void **state)
 	for (uint32_t i = 1; i < CALLERS; i++)
 		wire_connect(kernel);
 	AWAIT(info_of(node).callers_dropped >= CALLERS - ROOM);
+	assert_rests(node);
+	assert_int_equal(info_of(node).callers_dropped, CALLERS - ROOM);
 	assert_false(wire_is_quiet(oldest));
 	assert_still_serves(node);
 }
 
-/* It claims to be a weft node and keeps the link alive, so no other timeout ends this. */
+/*
+ * The mock poses as a weft node and sends keepalives, so that only the limit on held messages can
+ * close the link.
+ */
 static void a_peer_that_asks_and_never_reads_is_cut_off(void **state)
 {
 	const struct mock mock = {.incarnation = WEFT_START};
-	struct node *node = quiet_node(impatient);
+	struct node *node = quiet_node(short_timeout);
 	const struct bytes get = header_of(mock, (struct message){GET, MIB, .handle = {1, 2}});
 	const struct bytes keepalive = header_of(mock, (struct message){NOOP, .cookie = 1});
 	const uint32_t length = 5000 * HEADER_BYTES;
 	uint8_t *gets = plain(length);
-	struct lanes lanes;
+	struct wires wires;
 	uint32_t sent = 0;
 
 	(void)state;
 	for (uint32_t at = 0; at < length; at += HEADER_BYTES)
 		memcpy(gets + at, get.at, HEADER_BYTES);
 	post_window(node->worker, 0, plain(MIB), MIB);
-	lanes = mock_dial_all(mock);
+	wires = mock_dial_all(mock);
 	for (uint32_t i = 0; i < PATIENCE_MS / 10 && !node->seen[WEFT_EVENT_PEER_DOWN]; i++) {
-		sent += wire_offer(lanes.control, gets + sent, length - sent);
-		wire_offer(lanes.in, keepalive.at, keepalive.length);
+		sent += wire_try_send(wires.control, gets + sent, length - sent);
+		wire_try_send(wires.in, keepalive.at, keepalive.length);
 		linger(10);
 	}
 	assert_true(node_logged(node, "does not read the answers"));
@@ -220,30 +228,33 @@ static struct {
 	struct rlimit usual;
 	int fds[LOW_LIMIT];
 	uint32_t count;
-} hoard;
+} taken;
 
 static void limit_descriptors(rlim_t most)
 {
-	if (!hoard.usual.rlim_max)
-		assert_int_equal(getrlimit(RLIMIT_NOFILE, &hoard.usual), 0);
-	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, hoard.usual.rlim_max}), 0);
+	if (!taken.usual.rlim_max)
+		assert_int_equal(getrlimit(RLIMIT_NOFILE, &taken.usual), 0);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, taken.usual.rlim_max}), 0);
 }
 
-/* Once the control thread is at rest: a failing accept() borrows a descriptor for a moment. */
+/*
+ * Open descriptors up to the limit. Wait for the control thread first, because a failing accept()
+ * holds one for a moment.
+ */
 static void use_up_descriptors(const struct node *node)
 {
 	assert_rests(node);
 	limit_descriptors(LOW_LIMIT);
 	for (int fd; (fd = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;)
-		hoard.fds[hoard.count++] = fd;
+		taken.fds[taken.count++] = fd;
 }
 
 static void give_descriptors_back(void)
 {
-	while (hoard.count)
-		close(hoard.fds[--hoard.count]);
-	if (hoard.usual.rlim_max)
-		limit_descriptors(hoard.usual.rlim_cur);
+	while (taken.count)
+		close(taken.fds[--taken.count]);
+	if (taken.usual.rlim_max)
+		limit_descriptors(taken.usual.rlim_cur);
 }
 
 static int end_shortage(void **state)
@@ -286,13 +297,13 @@ static void a_silent_caller_gives_up_its_descriptor(void **state)
 	(void)state;
 	use_up_descriptors(node);
 	assert_int_equal(wire_try_connect(caller), 0);
-	wire_say(caller, greeting_of(kernel, CONTROL));
-	wire_hear(caller, HELLO_BYTES);
+	wire_write(caller, handshake_of(kernel, CONTROL));
+	wire_read(caller, HELLO_BYTES);
 	mock_exchange(node, caller, caller);
 	assert_false(wire_is_quiet(silent));
 }
 
-/* Below that limit, even the descriptor that the listener keeps in reserve is of no use. */
+/* With a limit of 3, closing the acceptor's spare descriptor does not make accept() succeed. */
 static void a_caller_that_cannot_be_turned_away_waits(void **state)
 {
 	const struct node *node = quiet_node(defaults);
@@ -301,22 +312,22 @@ static void a_caller_that_cannot_be_turned_away_waits(void **state)
 	(void)state;
 	limit_descriptors(3);
 	assert_int_equal(wire_try_connect(caller), 0);
-	wire_say(caller, greeting_of(kernel, CONTROL));
+	wire_write(caller, handshake_of(kernel, CONTROL));
 	assert_rests(node);
 	give_descriptors_back();
-	wire_hear(caller, HELLO_BYTES);
+	wire_read(caller, HELLO_BYTES);
 	mock_exchange(node, caller, caller);
 }
 
 int test_bad_input(void)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(what_is_not_lnet_is_dropped_and_the_log_keeps_its_measure),
+		RIG_TEST(foreign_protocols_are_dropped_and_the_log_is_rate_limited),
 		RIG_TEST(a_hello_that_names_nobody_is_refused),
 		RIG_TEST(a_wrong_frame_closes_its_link),
 		RIG_TEST(half_a_header_and_then_the_end),
 		RIG_TEST(silence_before_a_hello_or_within_a_frame),
-		RIG_TEST(silent_callers_make_way_for_one_that_speaks),
+		RIG_TEST(the_oldest_connections_without_a_hello_are_dropped),
 		RIG_TEST(a_peer_that_asks_and_never_reads_is_cut_off),
 		SHORTAGE_TEST(without_descriptors_callers_are_turned_away),
 		SHORTAGE_TEST(a_silent_caller_gives_up_its_descriptor),

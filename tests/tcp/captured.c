@@ -67,7 +67,10 @@ static struct bytes captured(const char *hex)
 	return bytes;
 }
 
-/* For the fields that each start of a node chooses anew. */
+/*
+ * Copy a field that differs from run to run, such as an incarnation, so that the rest can be
+ * compared.
+ */
 static struct bytes borrow(struct bytes to, const struct bytes *from, uint32_t at, uint32_t length)
 {
 	memcpy(to.at + at, from->at + at, length);
@@ -80,7 +83,10 @@ static void assert_same(struct bytes got, struct bytes expected)
 	assert_memory_equal(got.at, expected.at, got.length);
 }
 
-/* weft also has a use for the receiver's incarnation, which kernels do not read. */
+/*
+ * The comparison skips the sender's incarnation, and the receiver's, where weft puts fields of its
+ * own.
+ */
 static void assert_hello(struct bytes got, const char *expected)
 {
 	assert_int_not_equal(number_at(&got, AT_INCARNATION, 8), 0);
@@ -90,20 +96,20 @@ static void assert_hello(struct bytes got, const char *expected)
 static struct bytes expect_request(const struct wire *wire, const char *hex)
 {
 	struct bytes expected = captured(hex);
-	const struct bytes got = wire_hear(wire, expected.length);
+	const struct bytes got = wire_read(wire, expected.length);
 
 	expected = borrow(expected, &got, AT_HANDLE, 16);
 	assert_same(got, borrow(expected, &got, AT_SEQUENCE, 4));
 	return got;
 }
 
-static struct wire *dial_as_captured(uint32_t lane)
+static struct wire *dial_as_captured(uint32_t type)
 {
 	struct wire *wire = wire_connect((struct mock){0});
 
-	wire_say(wire, captured(request));
-	wire_say(wire, captured(hellos[lane]));
-	assert_hello(wire_hear(wire, HELLO_BYTES), answers[lane]);
+	wire_write(wire, captured(request));
+	wire_write(wire, captured(hellos[type]));
+	assert_hello(wire_read(wire, HELLO_BYTES), answers[type]);
 	return wire;
 }
 
@@ -119,11 +125,11 @@ static void weft_listens_as_the_kernel_did(void **state)
 	assert_int_equal(mock_receive(control).bits, WEFT_PING_BITS);
 	dial_as_captured(1);
 	dial_as_captured(2);
-	wire_say(control, captured(ping));
-	reply = wire_hear(control, captured(ping_reply).length);
+	wire_write(control, captured(ping));
+	reply = wire_read(control, captured(ping_reply).length);
 	assert_same(reply, borrow(captured(ping_reply), &reply, AT_SEQUENCE, 4));
-	wire_say(control, captured(push));
-	assert_same(wire_hear(control, HEADER_BYTES), captured(push_ack));
+	wire_write(control, captured(push));
+	assert_same(wire_read(control, HEADER_BYTES), captured(push_ack));
 	assert_int_equal(weft_peer_info(node->worker, process_of(1), &known), 0);
 	assert_int_equal(known.rail_count, 1);
 	assert_int_equal(stats_of(node->worker).connections, 1);
@@ -145,31 +151,31 @@ static void weft_dials_as_the_kernel_did(void **state)
 	(void)state;
 	put(node->worker, (struct weft_op){.target = process_of(2), .match_bits = 5});
 	control = wire_accept(listener);
-	assert_same(wire_hear(control, REQUEST_BYTES), captured(request));
-	assert_hello(wire_hear(control, HELLO_BYTES), hellos[0]);
-	wire_say(control, captured(answers[0]));
-	for (uint32_t i = 0; i < 2 && dials_bulk_lanes(control); i++) {
-		const struct wire *bulk = mock_pick_up(listener);
-		const uint32_t lane = lane_named_by_weft(bulk) == BULK_IN ? 1 : 2;
+	assert_same(wire_read(control, REQUEST_BYTES), captured(request));
+	assert_hello(wire_read(control, HELLO_BYTES), hellos[0]);
+	wire_write(control, captured(answers[0]));
+	for (uint32_t i = 0; i < 2 && dials_bulk_conns(control); i++) {
+		const struct wire *bulk = mock_accept(listener);
+		const uint32_t type = type_in_weft_hello(bulk) == BULK_IN ? 1 : 2;
 
-		assert_hello(bulk->hello, hellos[lane]);
-		wire_say(bulk, captured(answers[lane]));
+		assert_hello(bulk->hello, hellos[type]);
+		wire_write(bulk, captured(answers[type]));
 	}
 	asked = expect_request(control, ping);
-	wire_say(control, borrow(captured(ping_reply), &asked, AT_HANDLE, 16));
+	wire_write(control, borrow(captured(ping_reply), &asked, AT_HANDLE, 16));
 	asked = expect_request(control, push);
-	wire_say(control, borrow(captured(push_ack), &asked, AT_HANDLE, 16));
+	wire_write(control, borrow(captured(push_ack), &asked, AT_HANDLE, 16));
 	mock_expect_put(control, 5, 0);
 	assert_int_equal(stats_of(node->worker).dropped + stats_of(node->worker).timeouts, 0);
 
-	wire_say(control, captured(bulk_header));
+	wire_write(control, captured(bulk_header));
 	wire_send(control, pattern_fill(plain(BULK_LENGTH), BULK_LENGTH, 1), BULK_LENGTH);
-	assert_same(wire_hear(control, NOOP_BYTES), captured(zero_copy_ack));
+	assert_same(wire_read(control, NOOP_BYTES), captured(zero_copy_ack));
 	AWAIT(entry->bytes == BULK_LENGTH);
 	assert_true(pattern_holds(sink, BULK_LENGTH, 1));
 }
 
-/* What the other tests say through the mock is what a kernel says. */
+/* The other tests rely on the mock, so check its bytes against the capture. */
 static void the_mock_speaks_as_the_kernel_did(void **state)
 {
 	const struct mock mock = {.incarnation = UINT64_C(0x18f48c78601ff294)};

@@ -1,4 +1,7 @@
-/* Frames on an open link: where they go, what they are owed, and however the stream is cut. */
+/*
+ * Frames on an open TCP link: the choice of connection, zero-copy cookies, keepalives, and streams
+ * that are split at any byte.
+ */
 #include <sys/socket.h>
 
 #include "groups.h"
@@ -6,11 +9,11 @@
 static const struct weft_engine_opts defaults;
 static const struct mock kernel;
 
-/* The library's short sends and its receives come here. */
+/* This program replaces send() and recv(), to count and to limit the library's calls. */
 static _Thread_local struct {
 	uint32_t sends;
-	uint32_t receives; /* that brought something */
-	size_t most_sent;  /* unless zero: as if the socket had room for no more */
+	uint32_t receives; /* calls that returned data */
+	size_t most_sent;  /* if not zero, send() takes at most this many bytes */
 } calls;
 
 ssize_t send(int fd, const void *buf, size_t n, int flags)
@@ -28,31 +31,31 @@ ssize_t recv(int fd, void *buf, size_t n, int flags)
 	return received;
 }
 
-static void assert_sorted_by_length(const struct node *node, struct lanes lanes)
+static void assert_sorted_by_length(const struct node *node, struct wires wires)
 {
 	static const uint32_t lengths[] = {0, 927, 928, 8 * KIB, 8 * KIB + 1, MIB};
 	uint8_t *source = plain(MIB);
 
 	for (uint32_t i = 0; i < COUNT_OF(lengths); i++) {
-		const struct wire *lane =
-			HEADER_BYTES + lengths[i] < KIB ? lanes.control : lanes.in;
+		const struct wire *wire =
+			HEADER_BYTES + lengths[i] < KIB ? wires.control : wires.in;
 		struct work *work = put_to_mock(node, i, source, lengths[i]);
 		struct message reply;
 
-		mock_expect_put(lane, i, lengths[i]);
+		mock_expect_put(wire, i, lengths[i]);
 		ASSERT_ENDS(work, 0);
 		post_window(node->worker, i, source, lengths[i]);
-		mock_send(lanes.control, (struct message){GET, lengths[i], i, .handle = {1, i}});
-		reply = mock_receive(lane);
+		mock_send(wires.control, (struct message){GET, lengths[i], i, .handle = {1, i}});
+		reply = mock_receive(wire);
 		assert_true(reply.type == REPLY && reply.handle[1] == i &&
 		            reply.length == lengths[i]);
 		assert_true(pattern_holds(reply.payload, lengths[i], i));
 	}
-	mock_exchange(node, lanes.out, lanes.control);
-	mock_exchange(node, lanes.in, lanes.control);
+	mock_exchange(node, wires.out, wires.control);
+	mock_exchange(node, wires.in, wires.control);
 }
 
-static void long_frames_go_on_the_bulk_lane_of_a_caller(void **state)
+static void long_frames_go_on_a_bulk_conn_that_the_peer_dialled(void **state)
 {
 	const struct node *node = quiet_node(defaults);
 
@@ -60,49 +63,54 @@ static void long_frames_go_on_the_bulk_lane_of_a_caller(void **state)
 	assert_sorted_by_length(node, mock_dial_all(kernel));
 }
 
-static void and_on_that_to_a_listener(void **state)
+static void long_frames_go_on_a_bulk_conn_that_weft_dialled(void **state)
 {
 	const struct node *node = quiet_node(defaults);
 	const struct wire *listener = wire_listen((struct mock){.incarnation = WEFT_START});
-	struct lanes lanes;
+	struct wires wires;
 
 	(void)state;
 	put_to_mock(node, 9, plain(1), 0);
-	lanes = mock_answer_all(listener, mock_pick_up(listener));
-	mock_expect_put(lanes.control, 9, 0);
-	assert_sorted_by_length(node, lanes);
+	wires = mock_answer_all(listener, mock_accept(listener));
+	mock_expect_put(wires.control, 9, 0);
+	assert_sorted_by_length(node, wires);
 }
 
-static void several_bulk_lanes_share_the_traffic(void **state)
+static void several_bulk_conns_share_the_traffic(void **state)
 {
 	enum {
-		LANES = 4,
+		CONNS = 4,
 		LENGTH = 20 * KIB
 	};
 	const struct node *node = quiet_node(defaults);
 	const struct wire *control = mock_dial(kernel, CONTROL);
-	const struct wire *ins[LANES];
-	const struct wire *outs[LANES];
-	uint8_t *sinks[LANES];
+	const struct wire *ins[CONNS];
+	const struct wire *outs[CONNS];
+	uint8_t *sinks[CONNS];
 	uint32_t seen = 0;
 
 	(void)state;
-	for (uint32_t i = 0; i < LANES; i++) {
+	for (uint32_t i = 0; i < CONNS; i++) {
 		ins[i] = mock_dial(kernel, BULK_IN);
 		outs[i] = mock_dial(kernel, BULK_OUT);
 	}
-	for (uint32_t i = 0; i < LANES; i++)
+	for (uint32_t i = 0; i < CONNS; i++)
 		put_to_mock(node, i, plain(LENGTH), LENGTH);
-	for (uint32_t i = 0; i < LANES; i++)
-		seen |= 1U << mock_receive(ins[i]).bits;
-	assert_int_equal(seen, (1U << LANES) - 1);
-	/* Payloads that are under way together end in the other order. */
-	for (uint32_t i = 0; i < LANES; i++) {
-		post_window(node->worker, i, sinks[i] = plain(LENGTH), LENGTH);
-		wire_say(outs[i],
-		         header_of(kernel, (struct message){PUT, LENGTH, i, .handle = {1, i}}));
+	for (uint32_t i = 0; i < CONNS; i++) {
+		const struct message message = mock_receive(ins[i]);
+
+		assert_true(message.type == PUT && message.length == LENGTH);
+		assert_true(pattern_holds(message.payload, LENGTH, (uint32_t)message.bits));
+		seen |= 1U << message.bits;
 	}
-	for (uint32_t i = LANES; i-- > 0;) {
+	assert_int_equal(seen, (1U << CONNS) - 1);
+	/* Start a payload on each connection, and finish them in reverse order. */
+	for (uint32_t i = 0; i < CONNS; i++) {
+		post_window(node->worker, i, sinks[i] = plain(LENGTH), LENGTH);
+		wire_write(outs[i],
+		           header_of(kernel, (struct message){PUT, LENGTH, i, .handle = {1, i}}));
+	}
+	for (uint32_t i = CONNS; i-- > 0;) {
 		wire_send(outs[i], pattern_fill(plain(LENGTH), LENGTH, i), LENGTH);
 		assert_int_equal(mock_receive(control).handle[1], i);
 		assert_true(pattern_holds(sinks[i], LENGTH, i));
@@ -116,7 +124,7 @@ static void a_cookie_comes_back_after_its_payload_even_if_that_is_dropped(void *
 		LENGTH = 100 * KIB
 	};
 	const struct node *node = quiet_node(defaults);
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 	uint8_t *payload = plain(LENGTH);
 
 	(void)state;
@@ -124,13 +132,13 @@ static void a_cookie_comes_back_after_its_payload_even_if_that_is_dropped(void *
 	post(node->worker,
 	     (struct weft_entry){.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_TRUNCATE, .match_bits = 1});
 	for (uint32_t bits = 0; bits < 3; bits++) {
-		wire_say(lanes.out, header_of(kernel, (struct message){PUT, LENGTH, bits,
-		                                                       .cookie = 2 + bits}));
-		wire_send(lanes.out, payload, LENGTH - 1);
-		mock_exchange(node, lanes.control, lanes.control);
-		assert_true(wire_is_quiet(lanes.out));
-		wire_send(lanes.out, payload, 1);
-		assert_int_equal(mock_receive(lanes.out).cookie, 2 + bits);
+		wire_write(wires.out, header_of(kernel, (struct message){PUT, LENGTH, bits,
+		                                                         .cookie = 2 + bits}));
+		wire_send(wires.out, payload, LENGTH - 1);
+		mock_exchange(node, wires.control, wires.control);
+		assert_true(wire_is_quiet(wires.out));
+		wire_send(wires.out, payload, 1);
+		assert_int_equal(mock_receive(wires.out).cookie, 2 + bits);
 	}
 	assert_int_equal(stats_of(node->worker).dropped, 1);
 }
@@ -166,7 +174,7 @@ static void expect_keepalives(const struct wire *wire)
 	const struct bytes keepalive = header_of(kernel, (struct message){NOOP, .cookie = 1});
 
 	for (uint32_t i = 0; i < 3; i++) {
-		const struct bytes heard = wire_hear(wire, NOOP_BYTES);
+		const struct bytes heard = wire_read(wire, NOOP_BYTES);
 
 		assert_memory_equal(heard.at, keepalive.at, NOOP_BYTES);
 	}
@@ -177,19 +185,19 @@ static void a_kernel_gets_keepalives_and_owes_none(void **state)
 {
 	const struct node *node =
 		quiet_node((struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 	const struct wire *old = mock_dial((struct mock){.host = 3, .version = 2}, ANY);
 
 	(void)state;
-	mock_send(lanes.in, (struct message){NOOP, .cookie = 1});
-	expect_keepalives(lanes.out);
-	expect_keepalives(lanes.out);
-	assert_true(wire_is_quiet(old) && wire_is_quiet(lanes.in));
-	mock_exchange(node, lanes.control, lanes.control);
+	mock_send(wires.in, (struct message){NOOP, .cookie = 1});
+	expect_keepalives(wires.out);
+	expect_keepalives(wires.out);
+	assert_true(wire_is_quiet(old) && wire_is_quiet(wires.in));
+	mock_exchange(node, wires.control, wires.control);
 	assert_string_equal(node->history, "UU");
 }
 
-static void a_weft_node_gets_them_as_often_as_it_asks(void **state)
+static void a_weft_node_gets_keepalives_as_often_as_it_asks(void **state)
 {
 	(void)state;
 	quiet_node(defaults);
@@ -197,7 +205,7 @@ static void a_weft_node_gets_them_as_often_as_it_asks(void **state)
 		mock_dial((struct mock){.incarnation = WEFT_START, .timeout_ms = 1}, CONTROL));
 }
 
-static void a_weft_node_that_sends_none_is_down(void **state)
+static void a_weft_node_that_sends_no_keepalives_is_down(void **state)
 {
 	struct node *node =
 		tcp_node(1, (struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
@@ -245,12 +253,12 @@ static void add_put(struct sample *sample, struct mock mock, struct message mess
 	sample->length += message.length;
 }
 
-/* A greeting, and then each kind of frame after each other kind. */
+/* A handshake followed by a short PUT, a long PUT and a GET, with keepalives between them. */
 static struct sample sample_of(struct mock mock)
 {
 	struct sample sample = {0};
 
-	add_bytes(&sample, greeting_of(mock, CONTROL));
+	add_bytes(&sample, handshake_of(mock, CONTROL));
 	add_put(&sample, mock, (struct message){PUT, SHORT, .bits = SHORT});
 	add_bytes(&sample, header_of(mock, (struct message){NOOP, .cookie = 1}));
 	add_put(&sample, mock, (struct message){PUT, LONG, .bits = LONG});
@@ -259,19 +267,21 @@ static struct sample sample_of(struct mock mock)
 	return sample;
 }
 
-/* The middle of a payload is like its ends. */
+/*
+ * The next offset to split at. The middle of the long payload is skipped, as it adds no new case.
+ */
 static uint32_t next_place(const struct sample *sample, uint32_t place)
 {
 	return place == sample->long_at + 2 ? sample->long_at + LONG - 2 : place + 1;
 }
 
-/* The control thread reads a greeting in its own time, and so may see the two parts as one. */
+/* The control thread reads the handshake asynchronously, so a split there is not always seen. */
 static void a_stream_may_be_cut_anywhere(void **state)
 {
 	const struct node *node = quiet_node(defaults);
 	uint8_t *sinks[] = {plain(SHORT), plain(LONG)};
 	const struct sample sample = sample_of((struct mock){.addresses = 2});
-	const uint32_t greeting = REQUEST_BYTES + HELLO_BYTES + 2 * 4;
+	const uint32_t handshake = REQUEST_BYTES + HELLO_BYTES + 2 * 4;
 
 	(void)state;
 	post_window(node->worker, SHORT, sinks[0], SHORT);
@@ -283,12 +293,12 @@ static void a_stream_may_be_cut_anywhere(void **state)
 		memset(sinks[0], 0, SHORT);
 		memset(sinks[1], 0, LONG);
 		wire_send(wire, sample.at, cut);
-		if (cut >= greeting)
-			wire_hear(wire, HELLO_BYTES);
+		if (cut >= handshake)
+			wire_read(wire, HELLO_BYTES);
 		linger(0);
 		wire_send(wire, sample.at + cut, sample.length - cut);
-		if (cut < greeting)
-			wire_hear(wire, HELLO_BYTES);
+		if (cut < handshake)
+			wire_read(wire, HELLO_BYTES);
 		reply = mock_receive(wire);
 		assert_true(reply.length == SHORT && pattern_holds(reply.payload, SHORT, SHORT));
 		assert_true(pattern_holds(sinks[1], LONG, LONG));
@@ -311,13 +321,13 @@ static void a_dialler_can_send_and_hear_a_byte_at_a_time(void **state)
 	calls.most_sent = 1;
 	for (uint32_t i = 0; i < 3; i++)
 		put_to_mock(node, i, plain(SHORT), SHORT);
-	wire = mock_pick_up(listener);
+	wire = mock_accept(listener);
 	for (uint32_t i = 0; i < answer.length; i++) {
 		wire_send(wire, answer.at + i, 1);
 		linger(0);
 	}
-	for (uint32_t i = 0; i < 2 && dials_bulk_lanes(wire); i++)
-		wire_close(mock_pick_up(listener));
+	for (uint32_t i = 0; i < 2 && dials_bulk_conns(wire); i++)
+		wire_close(mock_accept(listener));
 	for (uint32_t i = 0; i < 3; i++)
 		mock_expect_put(wire, i, SHORT);
 	calls.most_sent = 0;
@@ -347,7 +357,7 @@ static void a_mutated_stream_costs_only_its_connection(void **state)
 				(uint8_t)(random_below(2) ? 1U << random_below(8)
 			                                  : random_below(256));
 		}
-		wire_offer(wire, sample.at, sample.length);
+		wire_try_send(wire, sample.at, sample.length);
 		shutdown(wire->fd, SHUT_WR);
 		wire_await_end(wire);
 		AWAIT(stats_of(node->worker).connections == 1);
@@ -388,14 +398,14 @@ static void many_small_messages_take_few_system_calls(void **state)
 int test_frames(void)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(long_frames_go_on_the_bulk_lane_of_a_caller),
-		RIG_TEST(and_on_that_to_a_listener),
-		RIG_TEST(several_bulk_lanes_share_the_traffic),
+		RIG_TEST(long_frames_go_on_a_bulk_conn_that_the_peer_dialled),
+		RIG_TEST(long_frames_go_on_a_bulk_conn_that_weft_dialled),
+		RIG_TEST(several_bulk_conns_share_the_traffic),
 		RIG_TEST(a_cookie_comes_back_after_its_payload_even_if_that_is_dropped),
 		RIG_TEST(no_cookie_is_lost_while_the_peer_reads_nothing),
 		RIG_TEST(a_kernel_gets_keepalives_and_owes_none),
-		RIG_TEST(a_weft_node_gets_them_as_often_as_it_asks),
-		RIG_TEST(a_weft_node_that_sends_none_is_down),
+		RIG_TEST(a_weft_node_gets_keepalives_as_often_as_it_asks),
+		RIG_TEST(a_weft_node_that_sends_no_keepalives_is_down),
 		RIG_TEST(a_stream_may_be_cut_anywhere),
 		RIG_TEST(a_mutated_stream_costs_only_its_connection),
 		RIG_TEST(many_small_messages_take_few_system_calls),

@@ -1,4 +1,4 @@
-/* Making a link: versions, refusals, races, restarts and ports. */
+/* The TCP link's handshake: versions, rejections, races, restarts and source ports. */
 #include "groups.h"
 #include "loopback.h"
 
@@ -16,16 +16,16 @@ static void assert_never_sent(struct work *work, int status)
 	assert_int_equal(ASSERT_ENDS(work, status)->last.delivery, WEFT_NEVER_SENT);
 }
 
-static void hang_up(struct lanes lanes)
+static void hang_up(struct wires wires)
 {
-	wire_close(lanes.control);
-	if (lanes.in) {
-		wire_close(lanes.in);
-		wire_close(lanes.out);
+	wire_close(wires.control);
+	if (wires.in) {
+		wire_close(wires.in);
+		wire_close(wires.out);
 	}
 }
 
-static const struct mock dialects[] = {
+static const struct mock variants[] = {
 	{.version = 2},
 	{.addresses = 1},
 	{.addresses = 16},
@@ -33,39 +33,59 @@ static const struct mock dialects[] = {
 	{.swapped = true, .version = 2, .addresses = 3},
 };
 
-static void a_caller_is_answered_in_each_dialect(void **state)
+static void weft_accepts_each_variant_of_the_hello(void **state)
 {
 	struct node *node = quiet_node(defaults);
 
 	(void)state;
-	for (uint32_t i = 0; i < COUNT_OF(dialects); i++) {
-		struct mock mock = dialects[i];
+	for (uint32_t i = 0; i < COUNT_OF(variants); i++) {
+		struct mock mock = variants[i];
 		struct wire *wire;
 
 		mock.host = 10 + i;
 		wire = mock_dial(mock, mock.version == 2 ? ANY : CONTROL);
 		mock_exchange(node, wire, wire);
-		/* A cookie goes back as a number, in weft's byte order. */
+		/* weft returns a cookie's value in its own byte order, not the peer's. */
 		mock_send(wire, (struct message){PUT, 8, .cookie = 0x0102030405});
 		assert_int_equal(mock_receive(wire).cookie, 0x0102030405);
 	}
 }
 
-static void a_listener_is_understood_in_each_dialect(void **state)
+/* The acceptor request names the target, and socklnd does not check the one in the hello. */
+static void the_target_in_a_hello_is_ignored(void **state)
+{
+	struct node *node = quiet_node(defaults);
+
+	(void)state;
+	for (uint32_t swapped = 0; swapped < 2; swapped++) {
+		const struct mock mock = {.host = 10 + swapped, .swapped = swapped};
+		struct wire *wire = wire_connect(mock);
+		struct bytes hello = hello_of(mock, CONTROL);
+
+		set_number(&hello, AT_RECEIVER, 8, 0);
+		wire_write(wire, request_of(mock));
+		wire_write(wire, hello);
+		wire->hello = wire_read(wire, HELLO_BYTES);
+		assert_int_equal(type_in_weft_hello(wire), CONTROL);
+		mock_exchange(node, wire, wire);
+	}
+}
+
+static void weft_understands_each_variant_of_the_answer(void **state)
 {
 	(void)state;
-	for (uint32_t i = 0; i < COUNT_OF(dialects); i++) {
+	for (uint32_t i = 0; i < COUNT_OF(variants); i++) {
 		struct node *node = quiet_node(defaults);
-		struct wire *listener = wire_listen(dialects[i]);
+		struct wire *listener = wire_listen(variants[i]);
 		struct wire *first;
 
 		start_dial(node);
-		first = mock_pick_up(listener);
+		first = mock_accept(listener);
 		assert_int_equal(number_at(&first->hello, AT_VERSION, 4), 3);
-		if (dialects[i].version == 2) {
-			wire_say(first, hello_of(dialects[i], ANY));
+		if (variants[i].version == 2) {
+			wire_write(first, hello_of(variants[i], ANY));
 			wire_close(first);
-			first = mock_pick_up(listener);
+			first = mock_accept(listener);
 			assert_int_equal(number_at(&first->hello, AT_VERSION, 4), 2);
 		}
 		mock_answer_all(listener, first);
@@ -96,8 +116,8 @@ static void a_caller_of_another_version_is_told_this_one(void **state)
 		struct wire *wire = wire_connect(kernel);
 		struct bytes answer;
 
-		wire_say(wire, openings[i]);
-		answer = wire_hear(wire, REQUEST_BYTES);
+		wire_write(wire, openings[i]);
+		answer = wire_read(wire, REQUEST_BYTES);
 		assert_memory_equal(answer.at, ours.at, REQUEST_BYTES);
 		assert_int_equal(wire_await_end(wire), 0);
 	}
@@ -115,7 +135,7 @@ static void a_wrong_answer_fails_the_dial(void **state)
 		{0, 0x50545448, -ECONNREFUSED},   {AT_VERSION, 4, -ECONNREFUSED},
 		{AT_VERSION, 1, -ECONNREFUSED},   {AT_ADDRESS_COUNT, 17, -ECONNREFUSED},
 		{AT_SENDER, 0x7f000009, -EPROTO}, {AT_PID, 54321, -EPROTO},
-		{AT_LANE, BULK_IN, -EPROTO},      {AT_LANE, 4, -EPROTO},
+		{AT_CONN_TYPE, BULK_IN, -EPROTO}, {AT_CONN_TYPE, 4, -EPROTO},
 	};
 	const struct wire *listener = wire_listen(kernel);
 
@@ -123,11 +143,11 @@ static void a_wrong_answer_fails_the_dial(void **state)
 	for (uint32_t i = 0; i < COUNT_OF(wrongs); i++) {
 		struct node *node = quiet_node(defaults);
 		struct work *work = start_dial(node);
-		struct wire *wire = mock_pick_up(listener);
+		struct wire *wire = mock_accept(listener);
 		struct bytes answer = hello_of(kernel, CONTROL);
 
 		set_number(&answer, wrongs[i].at, 4, wrongs[i].value);
-		wire_say(wire, answer);
+		wire_write(wire, answer);
 		assert_never_sent(work, wrongs[i].status);
 		assert_int_equal(wire_await_end(wire), 0);
 		assert_string_equal(node->history, "");
@@ -135,7 +155,7 @@ static void a_wrong_answer_fails_the_dial(void **state)
 	}
 }
 
-static void so_does_no_answer(void **state)
+static void a_missing_answer_fails_the_dial(void **state)
 {
 	struct node *node =
 		quiet_node((struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
@@ -146,13 +166,13 @@ static void so_does_no_answer(void **state)
 	assert_never_sent(start_dial(node), -EHOSTUNREACH);
 	listener = wire_listen(kernel);
 	work = start_dial(node);
-	wire_close(mock_pick_up(listener));
+	wire_close(mock_accept(listener));
 	assert_never_sent(work, -ECONNREFUSED);
 	assert_true(node_logged(node, "it hung up"));
 	assert_never_sent(start_dial(node), -EHOSTDOWN);
 }
 
-static void a_link_does_without_bulk_lanes_that_are_refused(void **state)
+static void a_link_does_without_bulk_conns_that_are_refused(void **state)
 {
 	struct node *node = quiet_node(defaults);
 	const struct wire *listener = wire_listen(weft_like);
@@ -160,36 +180,36 @@ static void a_link_does_without_bulk_lanes_that_are_refused(void **state)
 
 	(void)state;
 	put_to_mock(node, 1, plain(MIB), MIB);
-	control = mock_pick_up(listener);
-	wire_say(control, hello_of(weft_like, CONTROL));
-	wire_say(mock_pick_up(listener), hello_of(weft_like, REFUSED));
-	wire_close(mock_pick_up(listener));
+	control = mock_accept(listener);
+	wire_write(control, hello_of(weft_like, CONTROL));
+	wire_write(mock_accept(listener), hello_of(weft_like, REFUSED));
+	wire_close(mock_accept(listener));
 	mock_expect_put(control, 1, MIB);
 	mock_exchange(node, control, control);
 }
 
-static void a_refusal_by_a_successor_ends_the_dial(void **state)
+static void a_rejection_by_a_restarted_peer_ends_the_dial(void **state)
 {
-	const struct mock successor = {.incarnation = WEFT_START + 1};
+	const struct mock restarted = {.incarnation = WEFT_START + 1};
 	struct node *node = quiet_node(defaults);
 	const struct wire *listener = wire_listen(weft_like);
 	struct work *work = start_dial(node);
 
 	(void)state;
-	wire_say(mock_pick_up(listener), hello_of(weft_like, CONTROL));
-	wire_say(mock_pick_up(listener), hello_of(successor, REFUSED));
-	wire_close(mock_pick_up(listener));
+	wire_write(mock_accept(listener), hello_of(weft_like, CONTROL));
+	wire_write(mock_accept(listener), hello_of(restarted, REFUSED));
+	wire_close(mock_accept(listener));
 	assert_never_sent(work, -ECONNRESET);
 }
 
-static void a_bulk_lane_of_weft_begins_no_link(void **state)
+static void a_bulk_conn_of_weft_begins_no_link(void **state)
 {
 	const struct mock weft = {.incarnation = WEFT_START};
 	struct node *node = quiet_node(defaults);
 	struct wire *control;
 
 	(void)state;
-	assert_int_equal(lane_named_by_weft(mock_ask(weft, BULK_IN)), REFUSED);
+	assert_int_equal(type_in_weft_hello(mock_ask(weft, BULK_IN)), REFUSED);
 	assert_int_equal(stats_of(node->worker).connections, 0);
 	control = mock_dial(weft, CONTROL);
 	mock_exchange(node, mock_dial(weft, BULK_OUT), control);
@@ -206,10 +226,10 @@ static void a_frame_may_come_with_the_answer(void **state)
 	(void)state;
 	start_dial(node);
 	append(&answer, early.at, early.length);
-	wire_say(mock_pick_up(listener), answer);
+	wire_write(mock_accept(listener), answer);
 	assert_rests(node);
-	wire_close(mock_pick_up(listener));
-	wire_close(mock_pick_up(listener));
+	wire_close(mock_accept(listener));
+	wire_close(mock_accept(listener));
 	AWAIT(entry->successes == 1);
 }
 
@@ -222,9 +242,9 @@ static void weft_wins_a_race_against_a_lower_nid(void **state)
 
 	(void)state;
 	start_dial(node);
-	wefts = mock_pick_up(listener);
+	wefts = mock_accept(listener);
 	ours = mock_ask(kernel, CONTROL);
-	assert_int_equal(lane_named_by_weft(ours), REFUSED);
+	assert_int_equal(type_in_weft_hello(ours), REFUSED);
 	assert_int_equal(wire_await_end(ours), 0);
 	mock_answer_all(listener, wefts);
 	mock_expect_put(wefts, 1, 8);
@@ -233,7 +253,7 @@ static void weft_wins_a_race_against_a_lower_nid(void **state)
 	assert_int_equal(stats_of(node->worker).connections, 1);
 }
 
-static void weft_loses_one_against_a_higher_nid(void **state)
+static void weft_loses_a_race_against_a_higher_nid(void **state)
 {
 	const struct mock higher = {.host = WEFT_HOST + 1};
 	struct node *node = quiet_node(defaults);
@@ -243,9 +263,9 @@ static void weft_loses_one_against_a_higher_nid(void **state)
 
 	(void)state;
 	put(node->worker, (struct weft_op){.target = process_of(higher.host), .match_bits = 1});
-	wefts = mock_pick_up(listener);
+	wefts = mock_accept(listener);
 	ours = mock_dial(higher, CONTROL);
-	wire_say(wefts, hello_of(higher, REFUSED));
+	wire_write(wefts, hello_of(higher, REFUSED));
 	assert_int_equal(wire_await_end(wefts), 0);
 	mock_expect_put(ours, 1, 0);
 	mock_exchange(node, ours, ours);
@@ -261,8 +281,8 @@ static void a_dial_that_is_told_to_try_again_does(void **state)
 	(void)state;
 	start_dial(node);
 	for (uint32_t i = 0; i < 3; i++)
-		wire_say(mock_pick_up(listener), hello_of(kernel, REFUSED));
-	mock_expect_put(mock_answer_all(listener, mock_pick_up(listener)).control, 1, 8);
+		wire_write(mock_accept(listener), hello_of(kernel, REFUSED));
+	mock_expect_put(mock_answer_all(listener, mock_accept(listener)).control, 1, 8);
 }
 
 static void two_nodes_that_dial_at_once_both_get_through(void **state)
@@ -291,20 +311,20 @@ static void two_nodes_that_dial_at_once_both_get_through(void **state)
 
 static void a_restarted_peer_is_refused_once(void **state)
 {
-	const struct mock reborn = {.incarnation = KERNEL_START + 1};
+	const struct mock restarted = {.incarnation = KERNEL_START + 1};
 	struct node *node = quiet_node(defaults);
-	const struct lanes old = mock_dial_all(kernel);
+	const struct wires old = mock_dial_all(kernel);
 	struct work *unanswered = put(node->worker, op_to(process_of(MOCK_HOST), 1, NULL, 0));
 	struct message stale = mock_receive(old.control);
 	struct wire *wire;
 
 	(void)state;
-	assert_int_equal(lane_named_by_weft(mock_ask(reborn, CONTROL)), REFUSED);
+	assert_int_equal(type_in_weft_hello(mock_ask(restarted, CONTROL)), REFUSED);
 	assert_int_equal(ASSERT_ENDS(unanswered, -ECONNRESET)->last.delivery, WEFT_MAYBE_DELIVERED);
 	wire_await_end(old.control);
 	wire_await_end(old.in);
 	wire_await_end(old.out);
-	wire = mock_dial(reborn, CONTROL);
+	wire = mock_dial(restarted, CONTROL);
 	stale.type = ACK;
 	mock_send(wire, stale);
 	mock_exchange(node, wire, wire);
@@ -312,15 +332,15 @@ static void a_restarted_peer_is_refused_once(void **state)
 	assert_string_equal(node->history, "UDRU");
 }
 
-static void the_end_of_one_lane_ends_the_others(void **state)
+static void the_end_of_one_conn_ends_the_others(void **state)
 {
 	struct node *node = quiet_node(defaults);
-	const struct lanes lanes = mock_dial_all(kernel);
+	const struct wires wires = mock_dial_all(kernel);
 
 	(void)state;
-	wire_close(lanes.in);
-	wire_await_end(lanes.control);
-	wire_await_end(lanes.out);
+	wire_close(wires.in);
+	wire_await_end(wires.control);
+	wire_await_end(wires.out);
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] && stats_of(node->worker).connections == 0);
 	assert_int_equal(node->last[WEFT_EVENT_PEER_DOWN].status, -ECONNRESET);
 	assert_int_equal(stats_of(node->worker).protocol_errors + stats_of(node->worker).dropped,
@@ -339,13 +359,13 @@ static void it_listens_only_at_the_addresses_of_its_nids(void **state)
 		                 host % 2 ? ECONNREFUSED : 0);
 }
 
-static int put_low_ports_aside(void **state)
+static int drop_low_ports(void **state)
 {
 	use_low_ports(false);
 	return rig_teardown(state);
 }
 
-#define LOW_PORT_TEST(name) cmocka_unit_test_setup_teardown(name, rig_setup, put_low_ports_aside)
+#define LOW_PORT_TEST(name) cmocka_unit_test_setup_teardown(name, rig_setup, drop_low_ports)
 
 static void skip_unless_low_ports_are(bool allowed)
 {
@@ -360,20 +380,20 @@ static void skip_unless_low_ports_are(bool allowed)
 static void it_dials_from_low_ports_when_it_may(void **state)
 {
 	const struct wire *listener = wire_listen(kernel);
-	struct lanes lanes;
+	struct wires wires;
 
 	(void)state;
 	skip_unless_low_ports_are(true);
 	start_dial(quiet_node(defaults));
-	lanes = mock_answer_all(listener, mock_pick_up(listener));
-	assert_in_range(lanes.control->weft_port, 512, 1023);
-	assert_in_range(lanes.in->weft_port, 512, 1023);
-	assert_in_range(lanes.out->weft_port, 512, 1023);
-	mock_expect_put(lanes.control, 1, 8);
-	hang_up(lanes);
+	wires = mock_answer_all(listener, mock_accept(listener));
+	assert_in_range(wires.control->weft_port, 512, 1023);
+	assert_in_range(wires.in->weft_port, 512, 1023);
+	assert_in_range(wires.out->weft_port, 512, 1023);
+	mock_expect_put(wires.control, 1, 8);
+	hang_up(wires);
 }
 
-/* A kernel would take a lane from a high port for another process's. */
+/* A kernel would treat a bulk connection from a high port as coming from another process. */
 static void a_link_to_a_kernel_does_not_mix_low_and_high_ports(void **state)
 {
 	const struct wire *listener = wire_listen(kernel);
@@ -382,9 +402,9 @@ static void a_link_to_a_kernel_does_not_mix_low_and_high_ports(void **state)
 	(void)state;
 	skip_unless_low_ports_are(true);
 	start_dial(quiet_node(defaults));
-	control = mock_pick_up(listener);
+	control = mock_accept(listener);
 	skip_unless_low_ports_are(false);
-	wire_say(control, hello_of(kernel, CONTROL));
+	wire_write(control, hello_of(kernel, CONTROL));
 	mock_expect_put(control, 1, 8);
 	assert_true(wire_is_quiet(listener));
 }
@@ -397,13 +417,13 @@ static void from_a_high_port_it_dials_a_kernel_only_once(void **state)
 	(void)state;
 	skip_unless_low_ports_are(false);
 	put_to_mock(quiet_node(defaults), 1, plain(MIB), MIB);
-	control = mock_answer_all(listener, mock_pick_up(listener)).control;
+	control = mock_answer_all(listener, mock_accept(listener)).control;
 	assert_in_range(control->weft_port, 1024, UINT16_MAX);
 	mock_expect_put(control, 1, MIB);
 	assert_true(wire_is_quiet(listener));
 }
 
-static void it_can_insist_on_a_low_port(void **state)
+static void weft_can_refuse_to_dial_from_a_high_port(void **state)
 {
 	const struct wire *listener = wire_listen(kernel);
 	struct node *node;
@@ -416,7 +436,7 @@ static void it_can_insist_on_a_low_port(void **state)
 	assert_true(wire_is_quiet(listener));
 }
 
-static void it_can_require_one(void **state)
+static void weft_can_require_a_low_port_of_its_peers(void **state)
 {
 	struct node *node =
 		quiet_node((struct weft_engine_opts){.flags = WEFT_ENGINE_REQUIRE_PRIVILEGED_PORT});
@@ -434,27 +454,28 @@ static void it_can_require_one(void **state)
 int test_handshake(void)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(a_caller_is_answered_in_each_dialect),
-		RIG_TEST(a_listener_is_understood_in_each_dialect),
+		RIG_TEST(weft_accepts_each_variant_of_the_hello),
+		RIG_TEST(the_target_in_a_hello_is_ignored),
+		RIG_TEST(weft_understands_each_variant_of_the_answer),
 		RIG_TEST(a_caller_of_another_version_is_told_this_one),
 		RIG_TEST(a_wrong_answer_fails_the_dial),
-		RIG_TEST(so_does_no_answer),
-		RIG_TEST(a_link_does_without_bulk_lanes_that_are_refused),
-		RIG_TEST(a_refusal_by_a_successor_ends_the_dial),
-		RIG_TEST(a_bulk_lane_of_weft_begins_no_link),
+		RIG_TEST(a_missing_answer_fails_the_dial),
+		RIG_TEST(a_link_does_without_bulk_conns_that_are_refused),
+		RIG_TEST(a_rejection_by_a_restarted_peer_ends_the_dial),
+		RIG_TEST(a_bulk_conn_of_weft_begins_no_link),
 		RIG_TEST(a_frame_may_come_with_the_answer),
 		RIG_TEST(weft_wins_a_race_against_a_lower_nid),
-		RIG_TEST(weft_loses_one_against_a_higher_nid),
+		RIG_TEST(weft_loses_a_race_against_a_higher_nid),
 		RIG_TEST(a_dial_that_is_told_to_try_again_does),
 		RIG_TEST(two_nodes_that_dial_at_once_both_get_through),
 		RIG_TEST(a_restarted_peer_is_refused_once),
-		RIG_TEST(the_end_of_one_lane_ends_the_others),
+		RIG_TEST(the_end_of_one_conn_ends_the_others),
 		RIG_TEST(it_listens_only_at_the_addresses_of_its_nids),
 		LOW_PORT_TEST(it_dials_from_low_ports_when_it_may),
 		LOW_PORT_TEST(a_link_to_a_kernel_does_not_mix_low_and_high_ports),
 		LOW_PORT_TEST(from_a_high_port_it_dials_a_kernel_only_once),
-		LOW_PORT_TEST(it_can_insist_on_a_low_port),
-		LOW_PORT_TEST(it_can_require_one),
+		LOW_PORT_TEST(weft_can_refuse_to_dial_from_a_high_port),
+		LOW_PORT_TEST(weft_can_require_a_low_port_of_its_peers),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

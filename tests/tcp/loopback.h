@@ -1,4 +1,4 @@
-/* Using the loopback interface beside other tests, and as an ordinary user would. */
+/* Helpers for tests on the loopback interface: a port of their own, and dropping privilege. */
 #ifndef WEFT_TESTS_TCP_LOOPBACK_H
 #define WEFT_TESTS_TCP_LOOPBACK_H
 
@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 /*
- * A port that the system gives to nobody else, at any address, while this process lives. Its
- * socket never listens, and so lets others with SO_REUSEADDR do that.
+ * Reserve a port that the kernel gives to no other process while this one lives. The reserving
+ * socket never listens, so sockets with SO_REUSEADDR can listen there.
  */
 static inline uint16_t reserve_port(void)
 {
@@ -27,7 +27,7 @@ static inline uint16_t reserve_port(void)
 	return ntohs(at.sin_port);
 }
 
-/* Put the calling thread's right to low ports aside, or take it up again. False if it has none. */
+/* Raise or drop the calling thread's CAP_NET_BIND_SERVICE. Returns false if it cannot be raised. */
 static inline bool use_low_ports(bool wanted)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};

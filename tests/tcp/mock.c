@@ -1,3 +1,4 @@
+/* The mock socklnd peer. mock.h describes its calls. */
 #include "mock.h"
 
 #include <fcntl.h>
@@ -11,7 +12,7 @@
 #define TCP_NET        UINT64_C(0x0002000000000000)
 #define LOOPBACK       0x7f000000U
 #define FIRST_HIGH     1024U
-#define RECEIVE_BUFFER (128 * 1024) /* fixed, so that a stream that is not read soon sticks */
+#define RECEIVE_BUFFER (128 * 1024) /* fixed, so that an unread stream soon blocks */
 
 static uint16_t port(void)
 {
@@ -106,7 +107,7 @@ struct bytes request_of(struct mock mock)
 	return bytes;
 }
 
-struct bytes hello_of(struct mock mock, enum lane lane)
+struct bytes hello_of(struct mock mock, enum conn_type type)
 {
 	struct bytes bytes = {0};
 
@@ -118,18 +119,18 @@ struct bytes hello_of(struct mock mock, enum lane lane)
 	add(&bytes, 4, mock.pid, mock.swapped);
 	add(&bytes, 4, 0, false);
 	add(&bytes, 8, mock.incarnation, mock.swapped);
-	add(&bytes, 4, mock.incarnation == WEFT_START, false); /* which of its links this is */
+	add(&bytes, 4, mock.incarnation == WEFT_START, false); /* the link id */
 	add(&bytes, 4, mock.timeout_ms, false);
-	add(&bytes, 4, (uint32_t)lane, mock.swapped);
+	add(&bytes, 4, (uint32_t)type, mock.swapped);
 	add(&bytes, 4, mock.addresses, mock.swapped);
 	for (uint32_t i = 1; i <= mock.addresses; i++)
 		add(&bytes, 4, LOOPBACK | i, mock.swapped);
 	return bytes;
 }
 
-struct bytes greeting_of(struct mock mock, enum lane lane)
+struct bytes handshake_of(struct mock mock, enum conn_type type)
 {
-	const struct bytes hello = hello_of(mock, lane);
+	const struct bytes hello = hello_of(mock, type);
 	struct bytes bytes = request_of(mock);
 
 	append(&bytes, hello.at, hello.length);
@@ -285,8 +286,8 @@ struct wire *wire_accept(const struct wire *listener)
 	return wire;
 }
 
-/* With sendto() and recvfrom(), since a test counts the calls that weft uses. */
-uint32_t wire_offer(const struct wire *wire, const void *bytes, uint32_t length)
+/* The mock uses sendto() and recvfrom(), because frames.c counts the calls of send() and recv(). */
+uint32_t wire_try_send(const struct wire *wire, const void *bytes, uint32_t length)
 {
 	const ssize_t sent = sendto(wire->fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 
@@ -297,15 +298,16 @@ void wire_send(const struct wire *wire, const void *bytes, uint32_t length)
 {
 	uint32_t sent = 0;
 
-	AWAIT((sent += wire_offer(wire, (const uint8_t *)bytes + sent, length - sent)) == length);
+	AWAIT((sent += wire_try_send(wire, (const uint8_t *)bytes + sent, length - sent)) ==
+	      length);
 }
 
-void wire_say(const struct wire *wire, struct bytes bytes)
+void wire_write(const struct wire *wire, struct bytes bytes)
 {
 	wire_send(wire, bytes.at, bytes.length);
 }
 
-/* Negative at the end of the stream. */
+/* Receive what is there. Returns the number of bytes, or -1 at the end of the stream. */
 static ssize_t take(const struct wire *wire, uint8_t *to, uint32_t length)
 {
 	const ssize_t received = recvfrom(wire->fd, to, length, MSG_DONTWAIT, NULL, NULL);
@@ -332,7 +334,7 @@ static void receive(const struct wire *wire, uint8_t *to, uint32_t length)
 	AWAIT(fill(wire, &to, end));
 }
 
-struct bytes wire_hear(const struct wire *wire, uint32_t length)
+struct bytes wire_read(const struct wire *wire, uint32_t length)
 {
 	struct bytes bytes = {.length = length};
 
@@ -361,82 +363,82 @@ uint32_t wire_await_end(struct wire *wire)
 
 /* ---- The handshake ---- */
 
-static enum lane mirror_of(enum lane lane)
+static enum conn_type mirror_of(enum conn_type type)
 {
-	return lane == BULK_IN ? BULK_OUT : lane == BULK_OUT ? BULK_IN : lane;
+	return type == BULK_IN ? BULK_OUT : type == BULK_OUT ? BULK_IN : type;
 }
 
-enum lane lane_named_by_weft(const struct wire *wire)
+enum conn_type type_in_weft_hello(const struct wire *wire)
 {
-	return (int32_t)number_at(&wire->hello, AT_LANE, 4);
+	return (int32_t)number_at(&wire->hello, AT_CONN_TYPE, 4);
 }
 
-struct wire *mock_ask(struct mock mock, enum lane lane)
+struct wire *mock_ask(struct mock mock, enum conn_type type)
 {
-	const struct bytes greeting = greeting_of(mock, lane);
+	const struct bytes handshake = handshake_of(mock, type);
 	struct wire *wire = wire_connect(mock);
 
-	wire_say(wire, greeting);
-	wire->hello = wire_hear(wire, HELLO_BYTES);
+	wire_write(wire, handshake);
+	wire->hello = wire_read(wire, HELLO_BYTES);
 	return wire;
 }
 
-struct wire *mock_dial(struct mock mock, enum lane lane)
+struct wire *mock_dial(struct mock mock, enum conn_type type)
 {
-	struct wire *wire = mock_ask(mock, lane);
+	struct wire *wire = mock_ask(mock, type);
 
-	assert_int_equal(lane_named_by_weft(wire), mirror_of(lane));
+	assert_int_equal(type_in_weft_hello(wire), mirror_of(type));
 	assert_int_equal(number_at(&wire->hello, AT_VERSION, 4), wire->mock.version);
 	return wire;
 }
 
-struct lanes mock_dial_all(struct mock mock)
+struct wires mock_dial_all(struct mock mock)
 {
-	struct lanes lanes = {.control = mock_dial(mock, CONTROL)};
+	struct wires wires = {.control = mock_dial(mock, CONTROL)};
 
-	lanes.in = mock_dial(mock, BULK_IN);
-	lanes.out = mock_dial(mock, BULK_OUT);
-	return lanes;
+	wires.in = mock_dial(mock, BULK_IN);
+	wires.out = mock_dial(mock, BULK_OUT);
+	return wires;
 }
 
-struct wire *mock_pick_up(const struct wire *listener)
+struct wire *mock_accept(const struct wire *listener)
 {
 	const struct bytes expected = request_of((struct mock){.weft_host = listener->mock.host});
 	struct wire *wire = wire_accept(listener);
-	const struct bytes request = wire_hear(wire, REQUEST_BYTES);
+	const struct bytes request = wire_read(wire, REQUEST_BYTES);
 
 	assert_memory_equal(request.at, expected.at, REQUEST_BYTES);
-	wire->hello = wire_hear(wire, HELLO_BYTES);
+	wire->hello = wire_read(wire, HELLO_BYTES);
 	return wire;
 }
 
-bool dials_bulk_lanes(const struct wire *first)
+bool dials_bulk_conns(const struct wire *first)
 {
 	return first->weft_port < FIRST_HIGH || first->mock.incarnation == WEFT_START;
 }
 
-struct lanes mock_answer_all(const struct wire *listener, struct wire *first)
+struct wires mock_answer_all(const struct wire *listener, struct wire *first)
 {
-	struct lanes lanes = {.control = first};
+	struct wires wires = {.control = first};
 
-	assert_int_equal(lane_named_by_weft(first), CONTROL);
-	wire_say(first, hello_of(listener->mock, CONTROL));
-	for (uint32_t i = 0; i < 2 && dials_bulk_lanes(first); i++) {
-		struct wire *wire = mock_pick_up(listener);
-		const enum lane lane = mirror_of(lane_named_by_weft(wire));
+	assert_int_equal(type_in_weft_hello(first), CONTROL);
+	wire_write(first, hello_of(listener->mock, CONTROL));
+	for (uint32_t i = 0; i < 2 && dials_bulk_conns(first); i++) {
+		struct wire *wire = mock_accept(listener);
+		const enum conn_type type = mirror_of(type_in_weft_hello(wire));
 
-		*(lane == BULK_IN ? &lanes.in : &lanes.out) = wire;
-		wire_say(wire, hello_of(listener->mock, lane));
+		*(type == BULK_IN ? &wires.in : &wires.out) = wire;
+		wire_write(wire, hello_of(listener->mock, type));
 	}
-	assert_true(!dials_bulk_lanes(first) || (lanes.in && lanes.out));
-	return lanes;
+	assert_true(!dials_bulk_conns(first) || (wires.in && wires.out));
+	return wires;
 }
 
 /* ---- Messages ---- */
 
 void mock_send(const struct wire *wire, struct message message)
 {
-	wire_say(wire, header_of(wire->mock, message));
+	wire_write(wire, header_of(wire->mock, message));
 	if (has_payload(&message) && message.length)
 		wire_send(
 			wire,
@@ -450,7 +452,7 @@ struct message mock_receive(const struct wire *wire)
 	struct bytes frame;
 
 	do {
-		frame = wire_hear(wire, NOOP_BYTES);
+		frame = wire_read(wire, NOOP_BYTES);
 		message = (struct message){.type = NOOP, .cookie = number_at(&frame, 16, 8)};
 	} while (number_at(&frame, 0, 8) == 0xc0 && message.cookie == 1);
 	assert_int_equal(number_at(&frame, 8, 8), 0);
@@ -514,7 +516,7 @@ static uint64_t cpu_ns(void)
 	return (uint64_t)used.tv_sec * 1000 * MS + (uint64_t)used.tv_nsec;
 }
 
-/* A thread that spins uses far more than this in any such spell, and load only makes it less. */
+/* Whether the process uses less than 1 ms of CPU in 20 ms. A spinning thread uses far more. */
 static bool all_sleep(const struct node *node)
 {
 	const uint64_t before_ns = cpu_ns();

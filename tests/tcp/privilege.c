@@ -30,7 +30,7 @@ static int set_up(void **state)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, rig_teardown)
 
-/* @p nids is a list with spaces between, and empty for an initiator. */
+/* Start an engine. @p nids is separated by spaces, and is empty for an initiator. */
 static struct node *start(const char *nids, struct weft_engine_opts opts)
 {
 	struct weft_nid parsed[4];
@@ -133,7 +133,7 @@ static void the_flag_follows_the_port_on_every_worker(void **state)
 	}
 }
 
-static void a_put_keeps_it_on_a_lazy_portal_and_in_a_final_event(void **state)
+static void a_put_keeps_the_flag_on_a_lazy_portal_and_in_a_final_event(void **state)
 {
 	struct node *node = quiet_node((struct weft_engine_opts){0});
 	struct wire *wire = mock_dial(root, CONTROL);
@@ -177,7 +177,7 @@ static void a_listener_on_a_low_port_is_privileged_to_its_caller(void **state)
 	assert_int_equal(stats_of(second->worker).connect_attempts, 0);
 }
 
-/* ---- Root is never unprivileged by chance ---- */
+/* ---- A privileged process always gets a privileged connection ---- */
 
 static void root_on_a_high_port_dials_although_it_was_dialled(void **state)
 {
@@ -280,9 +280,9 @@ static void the_last_low_port_is_found(void **state)
 
 /* ---- Reserved names ---- */
 
-static void assert_refused(struct mock mock, enum lane lane)
+static void assert_refused(struct mock mock, enum conn_type type)
 {
-	assert_int_equal(lane_named_by_weft(mock_ask(mock, lane)), REFUSED);
+	assert_int_equal(type_in_weft_hello(mock_ask(mock, type)), REFUSED);
 }
 
 static void a_user_neither_displaces_root_nor_joins_its_link(void **state)
@@ -344,7 +344,7 @@ static void a_user_may_have_the_nid_afterwards_but_no_answer_for_root(void **sta
 	mock_expect_put(wire, BITS, 8);
 }
 
-static void nor_does_a_user_that_takes_over_its_port(void **state)
+static void a_user_that_listens_at_roots_nid_gets_no_answer_for_root(void **state)
 {
 	struct node *node = quiet_node((struct weft_engine_opts){0});
 	struct wire *wire = mock_dial(root, CONTROL);
@@ -355,7 +355,7 @@ static void nor_does_a_user_that_takes_over_its_port(void **state)
 	wire_close(wire);
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN]);
 	op = answer(node, process_of(MOCK_HOST), WEFT_OP_PRIVILEGED);
-	wire = mock_answer_all(listener, mock_pick_up(listener)).control;
+	wire = mock_answer_all(listener, mock_accept(listener)).control;
 	assert_int_equal(await_end(op), -EACCES);
 	assert_true(wire_is_quiet(wire));
 }
@@ -392,10 +392,10 @@ static void push(const struct wire *wire, uint32_t primary, uint32_t second)
 		set_number(&block, 16 + 16 * i, 8, nids[i]);
 		set_number(&block, 24 + 16 * i, 4, 0x15aac0de);
 	}
-	wire_say(wire,
-	         header_of(wire->mock,
-	                   (struct message){PUT, block.length, WEFT_PING_BITS, {1, 1}, 0, NULL}));
-	wire_say(wire, block);
+	wire_write(wire,
+	           header_of(wire->mock,
+	                     (struct message){PUT, block.length, WEFT_PING_BITS, {1, 1}, 0, NULL}));
+	wire_write(wire, block);
 	assert_int_equal(mock_receive(wire).type, ACK);
 }
 
@@ -431,7 +431,7 @@ static void a_user_cannot_list_roots_nid_as_its_rail(void **state)
 	assert_keeps_its_traffic(node, victim, thief);
 }
 
-static void not_even_before_root_connects(void **state)
+static void a_user_cannot_list_roots_nid_before_root_connects(void **state)
 {
 	struct node *node = discovering_node();
 	const struct wire *thief = mock_dial(initiator_at(OTHER_HOST, false), CONTROL);
@@ -496,7 +496,7 @@ static void a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary(void *
 	      100);
 	/* They count as waiting while they still visit the other worker. */
 	linger(50);
-	/* Those before it miss, so the search goes by an index of senders. */
+	/* The first PUTs do not match, which makes the search use the index by sender. */
 	entry = post(node->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT,
 	                                               .source.nid = process_of(MOCK_HOST).nid,
 	                                               .match_bits = 98,
@@ -504,7 +504,7 @@ static void a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary(void *
 	AWAIT(entry->events == 2);
 }
 
-/* Its primary NID is on a network that the server does not have. */
+/* The client's primary NID is on a network that the server does not have. */
 static void assert_served_by_its_second_nid(const char *server_nids, const char *client_nids)
 {
 	const struct weft_engine_opts opts = {.port = HIGH_PORT};
@@ -529,7 +529,7 @@ static void a_primary_nid_need_not_reach_the_server(void **state)
 	assert_served_by_its_second_nid("127.0.1.2@tcp1", "127.0.0.3@tcp 127.0.1.3@tcp1");
 }
 
-static void nor_for_the_shm_rail(void **state)
+static void a_primary_nid_need_not_reach_a_server_that_has_an_shm_rail(void **state)
 {
 	(void)state;
 	assert_served_by_its_second_nid("127.0.1.2@tcp1 2@shm",
@@ -588,12 +588,12 @@ static void only_a_gateway_can_pass_on_privilege(void **state)
 		mock_dial((struct mock){.host = OTHER_HOST, .low_port = true}, CONTROL);
 
 	(void)state;
-	wire_say(liar, routed_put(liar->mock, process_at("127.0.1.9@tcp1"), "127.0.0.2@tcp"));
+	wire_write(liar, routed_put(liar->mock, process_at("127.0.1.9@tcp1"), "127.0.0.2@tcp"));
 	AWAIT(entry->events);
 	assert_false(is_privileged(entry));
 	mock_dial(root, CONTROL);
 	liar = mock_dial((struct mock){.host = OTHER_HOST + 1}, CONTROL);
-	wire_say(liar, routed_put(liar->mock, process_of(MOCK_HOST), "127.0.0.2@tcp"));
+	wire_write(liar, routed_put(liar->mock, process_of(MOCK_HOST), "127.0.0.2@tcp"));
 	AWAIT(stats_of(node->worker).dropped);
 	assert_int_equal(entry->events, 1);
 }
@@ -624,7 +624,7 @@ static void routers_pass_on_privilege_and_lend_none(void **state)
 	}
 }
 
-static void nor_through_a_router(void **state)
+static void a_primary_nid_need_not_reach_the_router(void **state)
 {
 	const struct node *server = start_routed("127.0.2.2@tcp2", "tcp1=127.0.2.4@tcp2", 0);
 	const struct work *entry = post_anything(server->worker);
@@ -660,7 +660,7 @@ static uint64_t forward_to_a_kernel(bool router_is_privileged)
 	opts.routes = &route;
 	use_low_ports(router_is_privileged);
 	answer(router, process_of(MOCK_HOST), 0);
-	mock_expect_put(mock_answer_all(listener, mock_pick_up(listener)).control, BITS, 8);
+	mock_expect_put(mock_answer_all(listener, mock_accept(listener)).control, BITS, 8);
 	for (uint32_t privileged = 0; privileged < 2; privileged++) {
 		use_low_ports(privileged);
 		answer(tcp_node(0, opts), process_of(MOCK_HOST), 0);
@@ -723,7 +723,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(the_flag_follows_the_port_on_every_worker),
-		TEST(a_put_keeps_it_on_a_lazy_portal_and_in_a_final_event),
+		TEST(a_put_keeps_the_flag_on_a_lazy_portal_and_in_a_final_event),
 		TEST(a_nid_at_another_address_is_not_privileged),
 		TEST(a_listener_on_a_low_port_is_privileged_to_its_caller),
 		TEST(root_on_a_high_port_dials_although_it_was_dialled),
@@ -735,16 +735,16 @@ int main(int argc, char **argv)
 		TEST(a_user_neither_displaces_root_nor_joins_its_link),
 		TEST(root_displaces_a_user_that_came_first),
 		TEST(a_user_may_have_the_nid_afterwards_but_no_answer_for_root),
-		TEST(nor_does_a_user_that_takes_over_its_port),
+		TEST(a_user_that_listens_at_roots_nid_gets_no_answer_for_root),
 		TEST(an_initiators_name_outlasts_its_connection),
 		TEST(a_user_cannot_list_roots_nid_as_its_rail),
-		TEST(not_even_before_root_connects),
+		TEST(a_user_cannot_list_roots_nid_before_root_connects),
 		TEST(a_user_cannot_be_a_rail_that_root_has_listed),
 		TEST(root_goes_by_a_proven_rail_until_its_primary_connects),
 		TEST(a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary),
 		TEST(a_primary_nid_need_not_reach_the_server),
-		TEST(nor_for_the_shm_rail),
-		TEST(nor_through_a_router),
+		TEST(a_primary_nid_need_not_reach_a_server_that_has_an_shm_rail),
+		TEST(a_primary_nid_need_not_reach_the_router),
 		TEST(a_listed_rail_counts_only_once_it_has_given_the_list_itself),
 		TEST(a_listener_is_asked_at_a_rail_that_it_does_not_dial_from),
 		TEST(only_a_gateway_can_pass_on_privilege),

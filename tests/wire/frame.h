@@ -30,7 +30,7 @@ enum frame_name {
 	FRAMES,
 };
 
-#define FIRST_MESSAGE FRAME_GET /* after the handshake */
+#define FIRST_MESSAGE FRAME_GET /* the first frame after the handshake */
 
 struct frame {
 	uint32_t length;
@@ -41,7 +41,9 @@ struct frame frame_from_hex(const char *hex);
 struct frame frame_captured(enum frame_name name);
 struct qp_private frame_private(const struct frame *frame);
 
-/* The captured connection, as the sender or the receiver of @p frame has it. */
+/*
+ * The codec of the captured connection's end that sent @p frame, and of the end that received it.
+ */
 struct codec frame_sender(const struct frame *frame);
 struct codec frame_receiver(const struct frame *frame);
 

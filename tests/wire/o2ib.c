@@ -65,7 +65,7 @@ static void captured_messages_encode_to_the_same_bytes(void **state)
 		assert_survives_either_byte_order(frame_captured(name));
 }
 
-/* The capture has neither, so they are made from a PUT_DONE. */
+/* The capture has no PUT_NAK and no NOOP, so they are made from a PUT_DONE. */
 static void a_put_nak_and_a_noop_have_their_documented_form(void **state)
 {
 	struct frame made = frame_captured(FRAME_PUT_DONE);
@@ -181,7 +181,7 @@ static void an_incarnation_carries_an_initiators_pid(void **state)
 
 static void a_checksum_is_verified_with_signed_or_unsigned_bytes(void **state)
 {
-	/* Worked out apart from the library. */
+	/* These sums were computed without the library. */
 	static const uint32_t sums[] = {0xd1542605U, 0xaa5316faU};
 
 	(void)state;

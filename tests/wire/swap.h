@@ -29,7 +29,7 @@ static inline void swap_descriptor(uint8_t *at)
 		at = swap_fields(at, "48");
 }
 
-/* It also takes a rejection. A checksum would have to be worked out afresh. */
+/* Swap a message, a hello or a rejection in place. A checksum is not recomputed. */
 static inline void swap_o2ib(uint8_t *message)
 {
 	const uint8_t type = message[6];
