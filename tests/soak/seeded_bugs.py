@@ -39,7 +39,7 @@ BUGS = [
     Bug("an answer is taken for a later operation", "send/op.c", "op->id != header->handle ||", ""),
     Bug("an unlinked TCP sink is still filled", "link/socklnd/rx.c",
         "if (conn && conn->incoming == xfer)\n\t\tsock_conn_drop_incoming(conn);",
-        "if (conn && conn->incoming == xfer)\n\t\tlane->incoming = NULL, sock_xfer_of(xfer)->conn = NULL;"),
+        "if (conn && conn->incoming == xfer)\n\t\tconn->incoming = NULL, sock_xfer_of(xfer)->conn = NULL;"),
     Bug("a PUT that was read aside loses its start", "link/socklnd/rx.c",
         "span_write(&first, priv->park_buffer);", ""),
     Bug("a router forwards what it failed to receive", "router/forward.c",
