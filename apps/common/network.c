@@ -18,8 +18,11 @@ const char *network_name(struct weft_nid nid, char text[WEFT_NID_TEXT])
 bool network_is(struct weft_nid nid, const char *kind)
 {
 	char text[WEFT_NID_TEXT];
+	const char *const name = network_name(nid, text);
+	const size_t length = strlen(kind);
 
-	return strncmp(network_name(nid, text), kind, strlen(kind)) == 0;
+	return strncmp(name, kind, length) == 0 &&
+	       !name[length + strspn(name + length, "0123456789")];
 }
 
 struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid target)
