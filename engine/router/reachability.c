@@ -99,7 +99,7 @@ static void ring_add(struct nid_ring *ring, struct weft_nid nid)
 		ring->nids[ring->added++ % REMEMBERED_PEERS] = nid;
 }
 
-/* ---- The shared verdict ---- */
+/* ---- The state that all workers share ---- */
 
 static void clear_silent(struct weft_engine *engine, struct reach *reach, uint64_t workers)
 {

@@ -29,7 +29,7 @@ LIBRARY = [
     ["engine/peer"],
     ["engine/worker"],
     ["engine/net"],
-    ["engine/link/protocols.c"],
+    ["engine/link/links.c"],
     ["engine/link/credit", "engine/link/socklnd"],
     ["engine/link"],
     ["engine/link/wire"],
