@@ -10,7 +10,10 @@
 #define SEED   3U
 #define BITS   1U
 
-/* In the last slice, a reader has made every check but the one after its copy. */
+/*
+ * Offsets at which the child stops. At the second, in the last slice of the copy, only the
+ * revocation check that follows the copy can still detect a cancel.
+ */
 static const uint32_t stops[] = {8 * KIB, LENGTH - 8 * KIB};
 
 struct scene {
@@ -19,7 +22,7 @@ struct scene {
 	uint8_t *memory;
 };
 
-/* From then on, the child reads the memory in place if it is a region. */
+/* Start a node and a child. Two PUTs make the child map the memory, if that is a region. */
 static struct scene scene_new(enum memory_kind kind)
 {
 	struct scene scene = {.node = node_start(0, NULL), .child = child_start(2)};
@@ -35,7 +38,10 @@ static struct scene scene_new(enum memory_kind kind)
 	return scene;
 }
 
-/* Start a transfer, wait for the child to stop in it, and take the memory back. */
+/*
+ * Start a transfer, wait until the child stops in the middle of it, cancel or unlink our side,
+ * overwrite our buffer and resume the child. Returns the child's side of the transfer.
+ */
 static struct work *interrupt(const struct scene *scene, bool ours_is_source, bool we_initiate,
                               uint32_t stop_at)
 {
@@ -64,7 +70,7 @@ static struct work *interrupt(const struct scene *scene, bool ours_is_source, bo
 	memset(scene->memory, CANARY, LENGTH);
 	child_thaw(scene->child);
 	AWAIT(theirs->events || !ours_is_source);
-	/* A sender moves its data in order, so after this it has no more of the earlier. */
+	/* The child sends data in order, so once this GET has ended no earlier data can follow. */
 	ASSERT_ENDS(get(scene->node->worker, op_to(scene->child->self, 0, plain(LENGTH), LENGTH)),
 	            0);
 	return theirs;
@@ -101,7 +107,7 @@ static void a_stopped_writer_changes_nothing_later(void **state)
 	interrupt_each_way(REGION, false);
 }
 
-/* Cancel after no poll, after one, and so on until the operation finishes first. */
+/* Cancel an operation after 0, 1, 2... polls, until it completes before the cancel. */
 static void take_back_at_each_step(const struct route *route, bool is_put, uint32_t length,
                                    uint8_t *local, uint8_t *remote)
 {

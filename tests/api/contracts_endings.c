@@ -69,7 +69,7 @@ static void destroying_ends_work_in_every_state(void **state)
 	}
 }
 
-/* Each kind of operation, ended once by its deadline and once by a cancel. */
+/* End a PUT and a GET of each length early, once by a deadline and once by a cancel. */
 static void end_each_early(const struct route *route, enum weft_delivery delivery)
 {
 	uint8_t *memory = plain(6 * MIB);
@@ -88,7 +88,7 @@ static void end_each_early(const struct route *route, enum weft_delivery deliver
 			assert_false(work->ended);
 		}
 		ASSERT_ENDS(work, by_deadline ? -ETIMEDOUT : -ECANCELED);
-		/* The engine's clock may be a few microseconds old. */
+		/* Allow 1 ms, because the deadline is computed from the worker's cached clock. */
 		assert_true(!by_deadline || now_ns() - start_ns >= (DEADLINE_MS - 1) * MS);
 		assert_int_equal(work->last.delivery, delivery);
 		assert_int_equal(work->last.length, 0);
@@ -135,7 +135,7 @@ static void what_ends_unanswered_may_have_been_delivered(void **state)
 	greet(route->from->worker, route->to);
 	route->to->frozen = ALL_WORKERS;
 	end_each_early(route, WEFT_MAYBE_DELIVERED);
-	/* The late answers are no fault of the peer's, and cost it nothing. */
+	/* Late answers are dropped, and must not cost the peer its connection. */
 	post_window(route->to->worker, 0, plain(6 * MIB), 6 * MIB);
 	route->to->frozen = 0;
 	AWAIT(stats_of(route->from->worker).dropped >= 4);

@@ -1,5 +1,6 @@
 /*
- * Contract 6: the library is a guest in its process.
+ * Contract 6: the library installs no signal handler, prints nothing and leaves the process's state
+ * alone.
  * Contract 7: nothing stays held after any exit, and the next start needs no clean-up.
  */
 #include <sched.h>
@@ -55,7 +56,10 @@ static int do_nothing(struct weft_worker *worker, void *arg)
 	return 0;
 }
 
-/* Includes a dropped message and a lost peer, which are worth a line in a log. */
+/*
+ * Create two engines, move data and destroy them. A dropped message and a lost peer provoke log
+ * lines.
+ */
 static void live_a_little(void)
 {
 	struct node *a = node_start(1, &(struct weft_engine_opts){.workers = 1});
@@ -103,7 +107,10 @@ static void an_engine_without_a_log_sink_prints_nothing(const void *arg)
 	weft_engine_destroy(engine, 0);
 }
 
-/* The kernel would give a signal to any thread that had not blocked it, and so end the process. */
+/*
+ * If an engine thread left SIGUSR1 unblocked, the kernel would deliver it there and kill the
+ * process.
+ */
 static void its_threads_take_no_signals(const void *arg)
 {
 	sigset_t wanted;
@@ -193,12 +200,15 @@ static void a_killed_process_leaves_nothing_held(const void *arg)
 	descriptors = open_descriptors();
 	bytes = shared_bytes();
 	child = child_in_mid_transfer(node);
-	/* Memory without a name goes when its last user does. */
+	/*
+	 * All shared mappings of the child must be unlinked files, which the kernel frees with
+	 * their last user.
+	 */
 	assert_true(count_mappings(child->pid, " rw-s ", NULL) > 0);
 	assert_int_equal(count_mappings(child->pid, " rw-s ", "(deleted)"), 0);
 	child_kill(child);
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN]);
-	/* One is the test's own, to the child. */
+	/* The extra descriptor is the test's command socket to the child. */
 	AWAIT(shared_bytes() == bytes && open_descriptors() == descriptors + 1);
 	assert_int_equal(info_of(node).mailboxes + info_of(node).purgatory_mailboxes, 0);
 	child_exchange(node->worker, child_start(2), MIB);

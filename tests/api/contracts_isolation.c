@@ -195,7 +195,10 @@ static void scribble_once(struct node *node, struct node *bystander, enum order_
 
 static void scribbling_costs_only_the_scribblers_connection(void **state)
 {
-	/* A low byte of one marks a slot as written; its kind and its length come next. */
+	/*
+	 * Words to fill the mailbox with. A low byte of 1 marks a slot as written; the higher bytes
+	 * are its type and its length.
+	 */
 	static const uint32_t fills[] = {0,          UINT32_MAX, 0x01010101, 0xffffff01,
 	                                 0xffff0101, 0x10000201, 0x00000301, 0x00000401};
 	struct node *node = node_start(1, NULL);

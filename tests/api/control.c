@@ -1,4 +1,4 @@
-/* Quiescing and resetting an interface, and destroying an engine. */
+/* Tests of quiescing and resetting an NI, and of destroying an engine. */
 #include "support/child.h"
 #include "support/routes.h"
 

@@ -1,4 +1,6 @@
-/* What matching and posting cost, in instructions, which the processor's single-step trap counts.
+/*
+ * Checks that the cost of matching and posting does not grow with the number of entries or waiting
+ * PUTs. Instructions are counted with the x86 single-step trap.
  */
 #include <signal.h>
 #include <ucontext.h>
@@ -37,7 +39,10 @@ static uint64_t post_unique(const struct route *route, struct work **entry)
 	return bits;
 }
 
-/* From the message in the ring to the end of the poll that matched it and unlinked its entry. */
+/*
+ * Count the instructions that the target needs to receive a queued PUT, match it and unlink its
+ * entry.
+ */
 static uint32_t cost_of_match(const struct route *route, uint64_t bits, const struct work *entry)
 {
 	put(route->from->worker, (struct weft_op){.target = route->target, .match_bits = bits});
@@ -56,7 +61,7 @@ static int compare(const void *a, const void *b)
 	return (int)(*(const uint32_t *)a - *(const uint32_t *)b);
 }
 
-/* The median, because a sample may also pay for a timer or for returning credits. */
+/* The median is used because some samples include a timer or a credit return. */
 static uint32_t median(uint32_t costs[SAMPLES])
 {
 	qsort(costs, SAMPLES, sizeof(*costs), compare);
@@ -89,7 +94,7 @@ static void matching_costs_the_same_among_100000_entries(void **state)
 	assert_in_range(median(crowded), 100, median(alone) * 5 / 4);
 }
 
-/* Of posting an entry like @p entry, which no waiting PUT matches. */
+/* Count the instructions of weft_post() for @p entry, which must match no waiting PUT. */
 static uint32_t cost_of_post(struct weft_worker *worker, struct weft_entry entry)
 {
 	uint32_t costs[SAMPLES];
@@ -103,7 +108,7 @@ static uint32_t cost_of_post(struct weft_worker *worker, struct weft_entry entry
 		entry.cookie = (uintptr_t)posted;
 		entry.match_bits += entry.source.nid.value ? 0 : UINT64_C(1) << 40;
 		steps = 0;
-		/* The first builds an index, which takes too long to step through. */
+		/* The first post builds an index, which takes too long to single-step. */
 		counting = i > 0;
 		(void)raise(SIGTRAP);
 		assert_int_equal(weft_post(worker, &entry, &id), 0);
@@ -115,7 +120,10 @@ static uint32_t cost_of_post(struct weft_worker *worker, struct weft_entry entry
 	return median(costs);
 }
 
-/* Every other PUT has bits 0, and the rest have bits of their own. */
+/*
+ * Send PUTs until @p count wait at the target. Half have match bits 0, and the others distinct
+ * bits.
+ */
 static void keep_waiting(struct node *sender, const struct node *target, uint32_t count)
 {
 	for (uint32_t i = stats_of(target->worker).waiting_puts; i < count; i++) {

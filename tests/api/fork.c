@@ -1,4 +1,4 @@
-/* A host that forks: what the child can do, and what it must not keep or disturb. */
+/* Tests of fork(): what the child process can do, and what it must not keep or disturb. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -40,7 +40,7 @@ static uint32_t test_port(void)
 	return 13000 + (uint32_t)getpid() % 8000;
 }
 
-/* Node 1 takes any PUT to bits 0. */
+/* PUT to node 1 over shm and over tcp. Node 1 must have an entry for match bits 0. */
 static void put_both_ways(struct node *from, uint8_t *source)
 {
 	ASSERT_ENDS(put(from->worker, op_to(shm_process(1), 0, source, MIB)), 0);
@@ -137,7 +137,7 @@ static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void
 			break;
 		node_stop(node, 0);
 		node_stop(target, 0);
-		/* These take the numbers that the first two engines had. */
+		/* These descriptors reuse the numbers that the first two engines had. */
 		for (uint32_t i = 0; i < COUNT_OF(hosts); i++)
 			hosts[i] = dup(STDOUT_FILENO);
 	}
@@ -152,7 +152,7 @@ static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void
 	await_success(child);
 }
 
-/* Serve until a peer has come by both networks, leave a child, and die without a word. */
+/* Receive PUTs over both networks, fork a child that stays alive, and die by SIGKILL. */
 static _Noreturn void fork_and_die(uint32_t port, int report)
 {
 	struct node *node = start_on_shm_and_tcp(1, port);
@@ -191,7 +191,7 @@ static void an_orphan_keeps_nothing_of_its_dead_parent(const void *arg)
 	put(node->worker, op_to(shm_process(1), 0, NULL, 0));
 	AWAIT(read(report[0], &orphan, sizeof(orphan)) == sizeof(orphan));
 	assert_int_equal(waitpid(parent, NULL, 0), parent);
-	/* The wait is shorter than the peer timeout. */
+	/* AWAIT gives up before the peer timeout, so these events must come from closed sockets. */
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == 2);
 	post_window(start_on_shm_and_tcp(1, port)->worker, 0, plain(MIB), MIB);
 	put_both_ways(node, plain(MIB));
@@ -206,7 +206,7 @@ static int greet_parent(struct weft_worker *worker, void *arg)
 	return await_end(put(worker, op_to(shm_process(1), 0, NULL, 0)));
 }
 
-/* The threads of EAL's further lcores stay in the parent. */
+/* EAL's worker lcore threads do not survive fork(), so the child's engine has one worker. */
 static void a_child_can_make_an_engine_of_its_own(const void *arg)
 {
 	struct node *parent;

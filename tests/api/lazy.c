@@ -1,4 +1,4 @@
-/* Lazy portals. */
+/* Tests of lazy portals, on which an unmatched PUT waits for an entry. */
 #include "support/buffers.h"
 #include "support/routes.h"
 
@@ -34,7 +34,10 @@ static void a_put_waits_for_its_entry(void **state)
 	assert_int_equal(weft_portal_set_lazy(route->to->engine, 0, 1), 0);
 	for (uint32_t i = 0; i < COUNT_OF(lengths); i++)
 		puts[i] = put_early(route, lengths[i], i);
-	/* Enough traffic to go round any ring that the waiting messages came by. */
+	/*
+	 * Send enough to wrap the receive ring, so that a waiting PUT that still points into it is
+	 * overwritten.
+	 */
 	for (uint32_t i = 0; i < 5000; i++)
 		greet(route->from->worker, route->to);
 	for (uint32_t i = COUNT_OF(lengths); i-- > 0;) {
@@ -122,7 +125,7 @@ static void a_long_put_that_was_cancelled_while_waiting_is_not_delivered(void **
 	assert_int_equal(entry->successes, 0);
 }
 
-/* A short PUT has come whole, and its sender may have been told that it was sent. */
+/* A short PUT has arrived completely, and may have been reported as sent, so it must be kept. */
 static void only_whole_puts_outlive_their_sender(void **state)
 {
 	const struct route *route = *state;

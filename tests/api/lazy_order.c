@@ -1,8 +1,8 @@
-/* Which of many waiting PUTs a new entry takes, against a model that scans them all. */
+/* Checks which waiting PUTs a new entry takes, against a model that scans them oldest first. */
 #include "support/buffers.h"
 
 #define SENDERS      3U
-#define MOST_WAITING 200U /* of one sender, within its credits */
+#define MOST_WAITING 200U /* per sender; fewer than its credits */
 #define ROUNDS       600U
 
 struct waiting {
@@ -112,7 +112,7 @@ static void start_nodes(uint32_t workers, uint32_t senders)
 	model.target = node_start(1, &(struct weft_engine_opts){.workers = workers});
 	model.target->on_event = note_number;
 	assert_int_equal(weft_portal_set_lazy(model.target->engine, 0, 1), 0);
-	/* The last only initiates, and so has a PID of its own. */
+	/* The third sender only initiates, so its PID differs from the others'. */
 	for (uint32_t i = 0; i < senders; i++)
 		model.senders[i] = node_start(i + 1 < SENDERS ? 2 + i : 0, NULL);
 }
@@ -121,7 +121,7 @@ static void play(uint32_t workers, uint32_t senders)
 {
 	start_nodes(workers, senders);
 	for (uint32_t round = 0; round < ROUNDS; round++) {
-		/* Now and then the queue empties, and its indexes go. */
+		/* Empty the queue now and then, which makes the engine drop its indexes. */
 		const bool drains = round % 200 == 199;
 
 		send_some(random_below(senders), random_below(24), random_below(4) == 0);
@@ -166,7 +166,10 @@ static void a_post_on_another_worker_moves_only_what_it_takes(void **state)
 	assert_in_range(handed_over() - before, 10, 20);
 }
 
-/* Its credits let the sender send the next ones while entries are still being filled. */
+/*
+ * Returned credits let the sender send more PUTs while earlier ones are still being handed to the
+ * other worker.
+ */
 static void later_puts_do_not_overtake_on_the_way_to_another_worker(void **state)
 {
 	const struct weft_entry entry = {.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,

@@ -1,4 +1,4 @@
-/* Releasing a region, or freeing a pool buffer, that work in flight is using. */
+/* Tests that a region or a pool buffer cannot be released while work in flight uses it. */
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -158,7 +158,7 @@ static void another_thread_gets_the_region_only_after_the_transfer(void **state)
 	assert_int_equal(failures, 0);
 }
 
-/* ---- Calls ---- */
+/* ---- RPC and RPC-over-RDMA ---- */
 
 static uint32_t callbacks;
 static void *held_request;
@@ -184,7 +184,7 @@ static void hold_request(struct weft_worker *worker, struct weft_request *reques
 	held_request = request;
 }
 
-/* Until the next callback, @p memory is refused. */
+/* Assert that releasing @p memory fails with -EBUSY until the next callback. */
 static void assert_kept(const struct node *node, enum memory_kind kind, void *memory)
 {
 	const uint32_t before = callbacks;
@@ -214,7 +214,10 @@ static void a_call_keeps_its_memory_on_both_sides(void **state)
 		                               .done = count_call};
 		struct weft_client *client;
 
-		/* A new client has no session, so its call has posted nothing yet. */
+		/*
+		 * A new client has no session yet, so the call has posted no entry that would hold
+		 * the memory.
+		 */
 		assert_int_equal(weft_client_open(node->worker, &opts, &client), 0);
 		held_request = NULL;
 		callbacks = 0;
@@ -277,7 +280,7 @@ static void an_rpc_over_rdma_keeps_its_memory_on_both_sides(void **state)
 	assert_int_equal(weft_rpcrdma_listen(server->engine, &opts, NULL), 0);
 	assert_int_equal(weft_rpcrdma_connect(node->worker, &opts, &conn, NULL), 0);
 	for (const enum memory_kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
-		/* All zeros are a call with XID 0. */
+		/* Eight zero bytes are the header of an RPC call with XID 0. */
 		const struct iovec message = {memset(memory_of(node, *kind, LENGTH), 0, 8), LENGTH};
 		const struct iovec room = {memory_of(node, *kind, LENGTH), LENGTH};
 		const struct iovec answer = {memset(memory_of(server, *kind, LENGTH), 0, 8),
@@ -300,7 +303,7 @@ static void an_rpc_over_rdma_keeps_its_memory_on_both_sides(void **state)
 		AWAIT(held_request);
 		for (uint32_t i = 0; i < COUNT_OF(lent); i++)
 			assert_int_equal(give_back(node, *kind, lent[i]), -EBUSY);
-		((uint8_t *)answer.iov_base)[7] = 1; /* which makes it a reply */
+		((uint8_t *)answer.iov_base)[7] = 1; /* RPC message type 1: REPLY */
 		assert_int_equal(weft_rpcrdma_answer(held_request, &reply), 0);
 		assert_int_equal(give_back(server, *kind, answer.iov_base), -EBUSY);
 		AWAIT(callbacks == 2);

@@ -2,19 +2,20 @@
 #include "support/buffers.h"
 #include "support/routes.h"
 
-#define BOTH      (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)
-#define REMOTE    WEFT_ENTRY_REMOTE_OFFSET
-#define TRUNCATE  WEFT_ENTRY_TRUNCATE
-#define AUTO      WEFT_ENTRY_AUTO_UNLINK
-#define TOP_BIT   (UINT64_C(1) << 63)
-#define PORTAL    5U
-#define UNITS     10U /* in every entry; the table's lengths and offsets are in units */
+#define BOTH     (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)
+#define REMOTE   WEFT_ENTRY_REMOTE_OFFSET
+#define TRUNCATE WEFT_ENTRY_TRUNCATE
+#define AUTO     WEFT_ENTRY_AUTO_UNLINK
+#define TOP_BIT  (UINT64_C(1) << 63)
+#define PORTAL   5U
+/* The length of every entry. Lengths and offsets in rules[] are in units of trial.unit bytes. */
+#define UNITS     10U
 #define LONG_UNIT 20001U
 
 enum outcome {
 	END_OF_RULE,
 	TAKEN,
-	TAKEN_LAST, /* by the entry's final event */
+	TAKEN_LAST, /* taken, and the entry unlinks */
 	DROPPED,
 };
 
@@ -69,11 +70,14 @@ struct trial {
 	const struct rule *rule;
 	bool is_put;
 	uint32_t unit;
-	uint8_t *memory; /* the entry's, followed by as much again that nobody may touch */
+	uint8_t *memory; /* the entry's memory, then a guard area of equal size */
 	struct work *entry;
 };
 
-/* Nothing answers most drops, so the initiator would otherwise wait for its deadline. */
+/*
+ * Start an operation and return whether it failed. Most dropped messages get no answer, so the
+ * operation is cancelled once the target counts a drop.
+ */
 static bool ends_unmatched(const struct route *route, bool is_put, struct weft_op op)
 {
 	const uint64_t dropped = stats_of(route->to->worker).dropped;
@@ -235,7 +239,10 @@ static void an_offset_near_the_limit_does_not_wrap(void **state)
 	assert_true(all_bytes_are(memory, 64, 0));
 }
 
-/* Exact and wildcard entries are kept apart inside, so their order is checked against a list. */
+/*
+ * The engine keeps exact and wildcard entries in separate lists, so compare its choice with one
+ * ordered list.
+ */
 static void the_oldest_matching_entry_wins(void **state)
 {
 	static const uint64_t masks[] = {0, 0, 0, 1, 6, UINT64_MAX};

@@ -1,4 +1,4 @@
-/* Pool buffers and regions. */
+/* Tests of pool buffers and memory regions. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #define CAP (24 * MIB)
 
-/* Returns how many buffers there were before the cap. */
+/* Allocate buffers until the pool returns -ENOBUFS, and return how many were allocated. */
 static uint32_t exhaust(struct node *node, size_t length, void **last)
 {
 	uint32_t count = 0;
@@ -34,7 +34,10 @@ static void the_pool_grows_to_its_cap_and_says_when_to_try_again(void **state)
 
 	(void)state;
 	assert_int_equal(info_of(node).pool_bytes, 8 * MIB);
-	/* The last growth counts against the cap a moment before its buffers can be had. */
+	/*
+	 * Retry, because the last chunk counts against the cap shortly before its buffers are
+	 * available.
+	 */
 	AWAIT((count += exhaust(node, MIB, &buffer)) == (CAP - 4 * MIB) / MIB);
 	assert_int_equal(info_of(node).pool_bytes, CAP);
 	assert_int_equal(stats_of(node->worker).buffers, count);
@@ -49,7 +52,7 @@ static void the_pool_grows_to_its_cap_and_says_when_to_try_again(void **state)
 	assert_ptr_equal(again, buffer);
 }
 
-/* The peer has mapped the chunks while they held small buffers. */
+/* Chunks that held 4 KiB buffers, and that the peer has mapped, are reused for 1 MiB buffers. */
 static void memory_that_one_size_has_freed_serves_another(void **state)
 {
 	static void *small[(CAP - 6 * MIB) / (4 * KIB)];
@@ -64,7 +67,7 @@ static void memory_that_one_size_has_freed_serves_another(void **state)
 		AWAIT(weft_buf_alloc(node->worker, 4 * KIB, &small[i]) == 0);
 	for (uint32_t i = 0; i < COUNT_OF(small); i += 256)
 		child_send_both_ways(node, child, small[i], 4 * KIB, i + 100);
-	/* In an order that leaves buffers of many blocks in each worker's cache. */
+	/* Free in a scattered order, so that each worker's cache holds buffers of many blocks. */
 	for (uint32_t i = 0; i < COUNT_OF(small); i++)
 		assert_int_equal(
 			weft_buf_free(node->workers[i % 2], small[i * 251 % COUNT_OF(small)]), 0);
@@ -149,7 +152,10 @@ static void no_peer_maps_a_private_pool(void **state)
 
 	(void)state;
 	child_send_both_ways(node, child, memory_of(node, POOL, MIB), MIB, 1);
-	/* Regions are announced in order, so a pool chunk would be mapped before this one is. */
+	/*
+	 * Memory is announced to the peer in order, so a pool chunk would be mapped before this
+	 * region.
+	 */
 	child_send_both_ways(node, child, memory_of(node, REGION, MIB), MIB, 2);
 	AWAIT(count_mappings(child->pid, "weft-region", NULL));
 	assert_int_equal(count_mappings(child->pid, "weft-pool", NULL), own_chunks);

@@ -65,7 +65,9 @@ static void a_stopped_peer_is_down_and_comes_back_without_a_restart(void **state
 
 	(void)state;
 	post_window(peer->worker, 0, NULL, 0);
-	/* On a loaded machine, so short a timeout can also fail a connection that is being made. */
+	/*
+	 * Retry, because on a loaded machine the 100 ms peer timeout can expire while connecting.
+	 */
 	AWAIT(await_end(put(node->worker, op_to(peer->self, 0, NULL, 0))) == 0);
 	peer->frozen = ALL_WORKERS;
 	assert_int_equal(ASSERT_ENDS(put(node->worker, op_to(peer->self, 0, NULL, 0)), -EHOSTDOWN)

@@ -1,4 +1,4 @@
-/* Transfers longer than one message. */
+/* Tests of transfers above WEFT_MAX_MESSAGE, which the engine splits into pieces. */
 #include "support/buffers.h"
 #include "support/routes.h"
 
@@ -20,7 +20,9 @@ static void move_in_pieces(const struct route *route, bool is_put, uint8_t *loca
 	                                 .addr = local,
 	                                 .length = length});
 	ASSERT_ENDS(work, 0);
-	/* Nothing has been polled since the final event, so every piece was there by then. */
+	/*
+	 * No poll has run since the final event, so this shows that all pieces arrived before it.
+	 */
 	assert_true(pattern_holds(is_put ? remote + offset : local, length, length + is_put));
 	assert_int_equal(work->last.delivery, WEFT_DELIVERED);
 	assert_int_equal(work->last.length, length);

@@ -1,4 +1,7 @@
-/* A host's loop: budgets, the descriptor, waiting, back-pressure, the handler and the log. */
+/*
+ * Tests of what an application's poll loop relies on: budgets, the worker's descriptor, waiting,
+ * back-pressure, the event handler and the log.
+ */
 #include <poll.h>
 
 #include "support/child.h"
@@ -16,7 +19,7 @@ static void fall_asleep(struct weft_worker *worker)
 	AWAIT(weft_arm(worker) == 0 && !readable(worker, 0));
 }
 
-/* As a host would, with nothing but the descriptor to wake it. */
+/* Run one iteration of an epoll-style loop, in which only the worker's descriptor ends a sleep. */
 static void sleep_or_poll(struct weft_worker *worker)
 {
 	const int status = weft_arm(worker);
@@ -25,7 +28,7 @@ static void sleep_or_poll(struct weft_worker *worker)
 	weft_poll(worker, 4);
 }
 
-/* No keepalive comes in time to make up for a lost wake-up. */
+/* Start a node with a long peer timeout, so that no keepalive hides a lost wake-up. */
 static struct node *sleeper_start(uint32_t address)
 {
 	return node_start(address,
@@ -146,7 +149,10 @@ static void arming_is_refused_while_there_is_work(void **state)
 		AWAIT(entry->events == i);
 		weft_wake(node->worker);
 		assert_int_equal(weft_arm(node->worker), -EAGAIN);
-		/* Whatever a refusal left armed must not keep the host awake. */
+		/*
+		 * After a refused weft_arm(), the descriptor must still be able to become
+		 * unreadable.
+		 */
 		fall_asleep(node->worker);
 		weft_poll(node->worker, 1);
 	}

@@ -1,4 +1,4 @@
-/* Workers on threads of their own. */
+/* Tests with each worker on its own thread. */
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -26,7 +26,9 @@ static void nor_does_one_with_resets(void **state)
 		.threaded = true});
 }
 
-/* One of two threads that take turns, each asleep until the other rouses it. */
+/*
+ * One of two ping-pong threads. Each sleeps until the other wakes it, by weft_wake() or by a PUT.
+ */
 struct player {
 	struct node *node;
 	struct weft_worker *worker;
@@ -71,7 +73,7 @@ static void *play(void *arg)
 	return NULL;
 }
 
-/* The peer timeout is long, so that no keepalive makes up for a lost wake-up. */
+/* The peer timeout is long, so that no keepalive hides a lost wake-up. */
 static void take_turns(bool by_message)
 {
 	const struct weft_engine_opts opts = {.wait_mode = WEFT_WAIT_SLEEP,

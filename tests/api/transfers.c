@@ -1,10 +1,14 @@
-/* Every kind of memory, whole and in fragments, at the lengths where the protocol changes. */
+/*
+ * Checks the data of transfers for every kind of memory, contiguous and scattered, at the lengths
+ * where the protocol changes.
+ */
 #include <stdio.h>
 
 #include "support/buffers.h"
 #include "support/routes.h"
 
-#define MIXED  MEMORY_KINDS /* a region for half of the fragments, plain memory for the rest */
+/* An extra memory kind: half of the fragments are in a region, and the rest in heap memory. */
+#define MIXED  MEMORY_KINDS
 #define KINDS  (MEMORY_KINDS + 1)
 #define BLOCKS 2U
 
@@ -33,7 +37,10 @@ static struct side *side_new(struct node *node, uint32_t kind)
 	return side;
 }
 
-/* Fragments go downwards through the block, at odd addresses, with gaps between them. */
+/*
+ * Append @p count fragments from one block, at descending, unaligned addresses with gaps between
+ * them.
+ */
 static void cut(struct side *side, uint32_t block, uint32_t length, uint32_t count)
 {
 	uint8_t *end = side->blocks[block] + side->block_length;
@@ -91,7 +98,9 @@ static bool holds(const struct side *side, const uint8_t *bytes)
 	return true;
 }
 
-/* A side of one fragment goes as `addr` and `length`. */
+/*
+ * The memory fields of an operation or entry: `addr` and `length` for one fragment, or else `iov`.
+ */
 #define MEMORY_OF_SIDE(side)                                                                       \
 	.addr = (side)->count == 1 ? (side)->iov[0].iov_base : NULL,                               \
 	.length = (side)->count == 1 ? (side)->iov[0].iov_len : 0,                                 \
@@ -143,7 +152,10 @@ static void try_lengths(const struct route *route, struct side *local, struct si
 		}
 }
 
-/* Only a source's kind matters to the engine, so each kind meets itself and one other. */
+/*
+ * Only the source's memory kind changes what the engine does, so each kind is paired with itself
+ * and one other.
+ */
 static void every_byte_arrives_and_no_other_changes(void **state)
 {
 	const struct route *route = *state;
@@ -179,7 +191,7 @@ static void every_short_length_arrives(void **state)
 	}
 }
 
-/* More than the credits, the rings and the bounce buffers hold, in both directions at once. */
+/* Start more transfers in both directions than the credits, rings and bounce buffers can hold. */
 static void flood_both_ways(const struct weft_engine_opts *opts)
 {
 	enum {

@@ -1,4 +1,4 @@
-/* Peers of another user on shared memory. Only root can run these. */
+/* Tests of shm peers that run as another user. They need root, and are skipped without it. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -32,7 +32,7 @@ static struct child *start_unmapped(uint32_t address, uint32_t flags)
 		(struct order){.user = OTHER_USER, .is_unmapped = true, .engine_flags = flags});
 }
 
-/* A process maps its own memory for writing, and a peer's for reading only. */
+/* Count a process's mappings of peers' data. Those are read-only, and its own are writable. */
 static uint32_t peer_memory_in(pid_t pid)
 {
 	return count_mappings(pid, " r--s ", "weft-status");
@@ -118,7 +118,7 @@ static void note_end(const struct weft_rpcrdma_outcome *outcome, void *status)
 	*(int *)status = outcome->status;
 }
 
-/* That protocol has the server read the arguments, so there has to be something to map. */
+/* An RPC-over-RDMA server READs the arguments, so it must map something: only a bounce region. */
 static void an_rpc_over_rdma_server_maps_only_a_bounce_region(void **state)
 {
 	(void)state;
@@ -143,7 +143,7 @@ static void an_rpc_over_rdma_server_maps_only_a_bounce_region(void **state)
 	                                       .arg = &status};
 	struct weft_rpcrdma_conn *conn;
 
-	/* A socket keeps the user that it began to listen as. */
+	/* SO_PEERCRED reports the user that called listen(), so the client sees another user. */
 	assert_int_equal(seteuid(OTHER_USER), 0);
 	assert_int_equal(weft_rpcrdma_listen(server->engine, &opts, NULL), 0);
 	assert_int_equal(seteuid(0), 0);
@@ -156,7 +156,7 @@ static void an_rpc_over_rdma_server_maps_only_a_bounce_region(void **state)
 	assert_int_equal(peer_memory_in(getpid()), 1);
 }
 
-/* In a user namespace that maps nobody, every user has the same uid. */
+/* In a user namespace without a uid map, every user appears as the overflow uid. */
 static void an_unmapped_user_is_not_taken_for_the_same(void **state)
 {
 	(void)state;
@@ -233,7 +233,7 @@ static void a_shared_folder_that_was_deleted_comes_back_shared(void **state)
 		node, 0);
 }
 
-/* As after su or sudo -E. */
+/* XDG_RUNTIME_DIR can name another user's folder after su or sudo -E. */
 static void another_users_session_folder_is_not_used(void **state)
 {
 	char text[WEFT_RUNTIME_DIR_TEXT];

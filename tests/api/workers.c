@@ -1,4 +1,7 @@
-/* Several workers, stepped by one thread: hand-over of messages, and relay of operations. */
+/*
+ * Tests of engines with several workers, polled by one thread: received messages are handed to the
+ * worker that has the entry, and operations are relayed to the worker that has the connection.
+ */
 #include "support/buffers.h"
 
 #define WORKERS 3U
@@ -90,7 +93,7 @@ static void a_waiting_put_finds_an_entry_posted_on_any_worker(void **state)
 	(void)state;
 	greet(from->worker, to);
 	assert_int_equal(weft_portal_set_lazy(to->engine, 0, 1), 0);
-	/* The entry comes at each point of the message's tour of the workers. */
+	/* Post the entry at varying points while the message is passed from worker to worker. */
 	for (uint32_t i = 0; i < 300; i++) {
 		const uint32_t length = lengths[i % 3];
 		const struct weft_entry entry = {

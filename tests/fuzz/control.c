@@ -1,4 +1,4 @@
-/* Requests on the control socket, carried out by an engine with traffic. */
+/* Fuzzes control socket requests, which an engine executes while it carries traffic. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -98,7 +98,7 @@ static uint32_t draw_request(char *text, uint32_t room)
 	return feed_damage(text, (uint32_t)length, room);
 }
 
-/* Whatever the request held, its answer is text. */
+/* Check that the request is answered once, with valid JSON. */
 static void take_outcome(struct admin_request *request, json_t *outcome)
 {
 	char *text = json_dumps(outcome, 0);

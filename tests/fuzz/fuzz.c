@@ -1,3 +1,4 @@
+/* The libFuzzer entry point, and the input and world helpers that all targets share. */
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
@@ -122,7 +123,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 	input = bytes;
 	input_left = length;
 	if (inputs_taken++ == 0 && fuzz_target.open) {
-		/* Outside a test, cmocka would end the process without a trace. */
+		/*
+		 * Make cmocka abort on a failed assertion. Outside a test it would exit, and
+		 * libFuzzer would give no stack trace.
+		 */
 		setenv("CMOCKA_TEST_ABORT", "1", 1);
 		fuzz_target.open();
 	}

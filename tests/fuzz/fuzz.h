@@ -1,13 +1,13 @@
 /*
- * What the libFuzzer targets share. An input is a script: its bytes choose what a peer does, fill
- * in well-formed messages, and then damage them. So no target needs a corpus to get past a header.
+ * Helpers for the libFuzzer targets. An input is a script: its bytes choose a peer's actions, fill
+ * in valid messages and then corrupt them. So no target needs a corpus to get past header checks.
  */
 #ifndef WEFT_TESTS_FUZZ_H
 #define WEFT_TESTS_FUZZ_H
 
 #include "tests/sim/ledger.h"
 
-/* Each target defines it. Engines are slow to make, so one set-up takes many inputs in turn. */
+/* Each fuzzer defines fuzz_target. Creating engines is slow, so one open() serves many inputs. */
 struct fuzz_target {
 	void (*open)(void); /* optional, like close() */
 	void (*run)(void);
@@ -16,29 +16,36 @@ struct fuzz_target {
 
 extern const struct fuzz_target fuzz_target;
 
-/* ---- The input. Past its end, it gives zeros. ---- */
+/* ---- Reading the input. After its end, every read returns zeros. ---- */
 
+/* Whether any input is left. */
 bool feed_has_more(void);
+/* Read a little-endian number of @p bytes bytes. */
 uint64_t feed_number(uint32_t bytes);
+/* Read a number below @p bound. */
 uint32_t feed_below(uint32_t bound);
-/* False on zeros. */
+/* True for one in @p count input values, and false once the input has ended. */
 bool feed_one_in(uint32_t count);
-/* Mostly short, or next to a power of two. */
+/* Read a length up to @p most. Short lengths and those near a power of two are favoured. */
 uint32_t feed_length(uint32_t most);
-/* Up to @p most bytes. Returns how many there were. */
+/* Copy up to @p most bytes of input, and return how many were copied. */
 uint32_t feed_copy(void *to, uint32_t most);
-/* Now and then change some of @p bytes, or their number. Returns the new length. */
+/*
+ * As the input directs, overwrite, truncate or extend a message within @p room. Returns its new
+ * length.
+ */
 uint32_t feed_damage(void *bytes, uint32_t length, uint32_t room);
 
 /* ---- Engines ---- */
 
-/* A world whose fabric adds no chance of its own. */
+/* Open a world whose fabric injects no random faults or delays. */
 void stage_open(const struct qp_driver *driver, const char *network);
-/* One step: short, or as the input says, long enough for timers. */
+/* Step the world by 10 us or, if the input says so, by 30 ms so that timers fire. */
 void stage_step(void);
-/* Take the node's events away from the world, and pass them to @p on_event unless that is NULL. */
+/* Send the node's events to @p on_event instead of the world's checks. NULL discards them. */
 void stage_take_events(const struct node *node, weft_event_fn *on_event);
 
+/* Step the world until the condition holds, and fail if it never does. */
 #define STAGE_UNTIL(condition)                                                                     \
 	for (uint32_t steps = 0; !(condition); steps++)                                            \
 	stage_wait_step(steps, #condition)

@@ -1,4 +1,4 @@
-/* Ping blocks. The link targets also push them to an engine. */
+/* Fuzzes the ping block decoder. The link fuzzers also push ping blocks to an engine. */
 
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ static void run(void)
 	struct weft_node node = {.size = sizeof(node)};
 	uint8_t given[WEFT_PING_BYTES];
 	const uint32_t length = feed_copy(given, sizeof(given));
-	/* Of its exact length, for the sanitizer. */
+	/* Allocate exactly `length` bytes, so that AddressSanitizer catches a read past the end. */
 	uint8_t *block = memcpy(sim_allocate_raw(length), given, length);
 	struct ping ping;
 	const bool understood = ping_decode(block, length, wanted, &ping);

@@ -1,6 +1,6 @@
 /*
- * Two real engines on shared memory, whose mailbox the input scribbles on between their polls. So
- * each has a peer that may write anything.
+ * Fuzzes the shm mailbox. Two real engines exchange traffic, and the input overwrites parts of
+ * their mailbox between polls, as a faulty peer could.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,7 +41,7 @@ static uint32_t work_count;
 static uint32_t open_count;
 static int last_status;
 static bool was_reset;
-static uint8_t *mailbox; /* a mapping of its own, of the newest */
+static uint8_t *mailbox; /* the fuzzer's own mapping of the newest mailbox */
 static uint8_t *hints;
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -143,7 +143,7 @@ static void end(const struct work *work)
 		(void)weft_cancel(work->worker, (struct weft_op_id){work->id});
 }
 
-/* A hang ends in libFuzzer's timeout. */
+/* Wait for all work, and check its memory. libFuzzer's timeout reports a hang. */
 static void await_all(void)
 {
 	for (uint32_t turn = 0; open_count; turn++) {
@@ -175,7 +175,10 @@ int __wrap_memfd_map_writable(int fd, uint64_t length, struct mapping *mapping)
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-/* A line that is in use, or the one after it, which is read next. */
+/*
+ * Pick a cache line of the mailbox that is in use, or the following one, which the consumer reads
+ * next.
+ */
 static uint8_t *draw_line(void)
 {
 	uint8_t *lines[MOST_LINES] = {mailbox};
@@ -214,7 +217,7 @@ static uint32_t connections(void)
 	return stats[0].connections + stats[1].connections;
 }
 
-/* A dial that was under way outlives a reset, and needs another. */
+/* Reset until no connection is left: a connection attempt in progress survives one reset. */
 static void close_connections(void)
 {
 	do {
@@ -227,7 +230,7 @@ static void close_connections(void)
 
 static void run(void)
 {
-	/* Whatever the last input did, a new connection works. */
+	/* Check that a new connection works, whatever the previous input did. */
 	start(0, GET, WEFT_PING_BITS, memory_plain(16, 0));
 	await_all();
 	assert_int_equal(last_status, 0);

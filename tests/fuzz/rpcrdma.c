@@ -1,4 +1,7 @@
-/* RPC-over-RDMA's private data and headers, toward a side that listens and one that dials. */
+/*
+ * Fuzzes RPC-over-RDMA private data and headers, against both the listening and the connecting
+ * side.
+ */
 #include <arpa/inet.h>
 #include <stdlib.h>
 
@@ -11,7 +14,10 @@
 #define MOST_BYTES 20000U
 #define XIDS       4U
 
-/* The victim's. It is freed in its callback, so that the sanitizer sees any later use. */
+/*
+ * The buffers of one call or reply. Its callback frees them, so AddressSanitizer reports any later
+ * use.
+ */
 struct lent {
 	struct iovec message;
 	struct iovec room;
@@ -21,12 +27,12 @@ struct lent {
 static struct node *node;
 static struct mock *mock;
 static struct weft_rpcrdma_conn *conn;
-static struct rdma_header heard; /* the victim's latest call */
+static struct rdma_header heard; /* the latest header that the node sent */
 static uint32_t lent_count;
-static uint32_t memory[MOST_BYTES / XDR_UNIT]; /* the stranger's */
-static struct qp_window windows[2];            /* onto that, to read and to write, once exposed */
+static uint32_t memory[MOST_BYTES / XDR_UNIT]; /* the mock peer's RDMA memory */
+static struct qp_window windows[2];            /* read and write windows onto `memory` */
 
-/* ---- The victim ---- */
+/* ---- The node under test ---- */
 
 static struct iovec allocate(uint32_t length)
 {
@@ -140,7 +146,7 @@ static struct weft_rpcrdma_opts options_for(uint32_t number)
 	                                  .on_request = on_request};
 }
 
-/* ---- The stranger ---- */
+/* ---- The mock peer ---- */
 
 static void open_connection(void)
 {
@@ -194,7 +200,7 @@ static void draw_call(struct rdma_header *header)
 		draw_chunk(header, &header->reply, KEY_WRITE, 0);
 }
 
-/* It repeats the call's sinks, and says how much it has written to each. */
+/* Build a reply that echoes the call's chunks, with lengths taken from the input. */
 static void draw_reply(struct rdma_header *header)
 {
 	*header = heard;

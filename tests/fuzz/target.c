@@ -1,3 +1,4 @@
+/* Runs the block target that the block and NBD fuzzers send requests to. */
 #include "tests/fuzz/target.h"
 
 #include "block/target.h"

@@ -9,10 +9,11 @@
 #define CLIENT       2U
 #define EXPORT_BYTES ((1U << 20) + 70001)
 
-/* Opens the stage, with a node for a client too. */
+/* Open a world with the target's node and a client node. */
 void target_open(void);
+/* Drain the target and close the world. */
 void target_close(void);
-/* Mostly within the export, or near its end. */
+/* Read an offset from the input. Most are inside the export or near its end. */
 uint64_t target_draw_offset(void);
 
 #endif

@@ -1,3 +1,4 @@
+/* Drives the node under test of the link fuzzers, and builds its peer's LNet messages. */
 #include "tests/fuzz/victim.h"
 
 #include <stdio.h>
@@ -110,7 +111,10 @@ void victim_recover(void)
 	for (uint32_t i = 0; i < job_count; i++)
 		end_job(i);
 	STAGE_UNTIL(node_is_idle(victim) && node_stats(victim).connections <= 2);
-	/* Long steps may have made its last connection time out. */
+	/*
+	 * Try twice, because a long step may have timed out the connection that the first ping
+	 * uses.
+	 */
 	assert_true(is_pinged() || is_pinged());
 	for (uint32_t i = 0; i < job_count; i++) {
 		assert_true(!jobs[i]->accepted || pattern_holds(jobs[i]->memory.span, CANARY, 0));

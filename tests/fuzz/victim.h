@@ -1,4 +1,6 @@
-/* An LNet node and router with entries and operations, and what a peer might say to it on any link.
+/*
+ * The node under test in the link fuzzers, a router with entries and operations, and a generator of
+ * the LNet messages that its fuzzed peer sends.
  */
 #ifndef WEFT_TESTS_FUZZ_VICTIM_H
 #define WEFT_TESTS_FUZZ_VICTIM_H
@@ -6,21 +8,24 @@
 #include "engine/link/wire/lnet.h"
 #include "tests/fuzz/fuzz.h"
 
-#define PEER         2U /* the number of the NID that the input speaks from */
+#define PEER         2U /* the node number of the fuzzed peer */
 #define MOST_PAYLOAD 20000U
 
 extern struct node *victim;
 
-/* After stage_open(). */
+/* Start the victim and a well-behaved second node. Call fuzz_open_world() first. */
 void victim_open(void);
-/* Post an entry, start an operation toward the peer, or end one of them. */
+/* As the input directs, post an entry, start an operation to the peer, or end one of those. */
 void victim_act(void);
-/* Once the peer has gone: all its work ends, nothing is left, and a bystander is served. */
+/*
+ * After the peer has disconnected, check that the victim's work ends, nothing leaks, and it answers
+ * a ping.
+ */
 void victim_recover(void);
 
-/* Note a PUT or a GET of the victim's, for an answer. */
+/* Record a PUT or GET from the victim, so that peer_draw_message() can answer it. */
 void peer_heard(const struct lnet_header *header);
-/* @p payload has room for MOST_PAYLOAD, which the header's length stays within. */
+/* Build an LNet message from the input. @p payload must have room for MOST_PAYLOAD bytes. */
 struct lnet_header peer_draw_message(uint8_t *payload);
 
 #endif

@@ -1,6 +1,7 @@
 /*
- * Numbered messages of many sizes, until SIGTERM. Each side prints what it saw of each, so that a
- * test can hold the two accounts against each other.
+ * A traffic generator for the failover tests. It sends or receives numbered PUTs of many sizes
+ * until SIGTERM. Each side prints the outcome of each message, so that a test can compare the two
+ * logs.
  */
 #include <errno.h>
 #include <inttypes.h>

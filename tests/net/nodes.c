@@ -1,4 +1,4 @@
-/* Pings, discovery and routes as a program sees them, over TCP on loopback and shared memory. */
+/* Tests of pings, discovery and routes through the public API, over loopback TCP and shm. */
 #include <dirent.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #define PORT   21988U
 #define LENGTH 300000U
 
-/* Each run of this program has loopback addresses of its own. */
+/* Return a loopback NID that depends on the PID, so that concurrent test runs do not collide. */
 static struct weft_process host(uint32_t number, const char *network)
 {
 	const uint32_t run = (uint32_t)getpid();
@@ -48,7 +48,7 @@ static struct weft_node ping(struct node *from, struct weft_process target)
 	return node;
 }
 
-/* Both ways. Returns the name by which the target saw the initiator. */
+/* PUT data to the NID @p by and GET it back. Returns the initiator's ID as the target saw it. */
 static struct weft_process move(struct weft_worker *from, struct node *to, struct weft_process by)
 {
 	const uint64_t bits = weft_unique_bits(to->worker);
@@ -103,7 +103,7 @@ static void store(uint8_t *to, uint64_t value, uint32_t bytes, bool big_endian)
 		to[big_endian ? bytes - 1 - i : i] = (uint8_t)(value >> 8 * i);
 }
 
-/* The odd ones of its NIDs are down. */
+/* Build a ping block with 0@lo and @p nids further NIDs, of which those at odd indexes are down. */
 static uint8_t *block_of(uint32_t nids, bool big_endian)
 {
 	uint8_t *block = plain(32 + 16 * (size_t)nids);
@@ -159,7 +159,7 @@ static void one_nid_is_enough_to_find_shared_memory(void **state)
 	assert_int_equal(caller.nid.value, process_at("127.0.0.1@tcp").nid.value);
 	assert_int_equal(caller.pid, client->self.pid);
 	AWAIT(known(client->worker, address).rails[1].flags);
-	/* With TCP stopped, only the other rail can carry these. */
+	/* With the tcp NI quiesced, only the shm rail can carry these transfers. */
 	assert_int_equal(weft_net_quiesce(server->engine, address.nid), 0);
 	AWAIT(server->seen[WEFT_EVENT_NET_CHANGED] == 3);
 	assert_int_equal(move(client->worker, server, address).nid.value, caller.nid.value);
@@ -228,7 +228,9 @@ static void each_worker_gets_its_own_link_to_a_weft_node(void **state)
 
 static void initiators_on_tcp_and_shared_memory_reach_a_far_node_and_back(void **state)
 {
-	/* The initiator on tcp has this very address, and differs from the router only by its PID.
+	/*
+	 * The tcp initiator also has the address 127.0.0.1, so only its PID differs from the
+	 * router's.
 	 */
 	const struct weft_process gateways[] = {process_at("127.0.0.1@tcp"), shm_process(1)};
 	const struct weft_process far_side = host(1, "tcp1");

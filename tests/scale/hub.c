@@ -1,9 +1,10 @@
 /*
- * The side that measures. All its PUTs are acknowledged, and each order is answered with a number.
+ * The measuring process of the scale benchmark. Its PUTs ask for ACKs, and it answers each command
+ * with one number.
  *
- *   greet FIRST PEERS             one PUT to each
- *   stream FIRST PEERS DEPTH MS   8 bytes to each in turn, DEPTH in all: ns for each
- *   ping FIRST BULK MS            64 bytes, one at a time, beside BULK PUTs of 1 MiB: p99 in ns
+ *   connect FIRST PEERS           send one PUT to each peer
+ *   stream FIRST PEERS DEPTH MS   keep DEPTH 8-byte PUTs in flight, round-robin; print ns per PUT
+ *   ping FIRST BULK MS            send 64 bytes at a time beside BULK 1 MiB PUTs; print p99 in ns
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,7 +80,7 @@ static double stream(uint32_t first, uint32_t peers, uint32_t depth, uint32_t ms
 	uint64_t start_ns = 0;
 	uint32_t next = 0;
 
-	/* The first round wakes the peers, and fills the window. */
+	/* The first round is an untimed warm-up, which wakes the peers and fills the window. */
 	for (uint32_t round = 0; round < 2; round++) {
 		start_ns = monotonic_ns();
 		ended[SHORT] = 0;

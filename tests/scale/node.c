@@ -1,3 +1,4 @@
+/* main() of the scale benchmark's processes, and every role except the hub. */
 #include "tests/scale/node.h"
 
 #include <poll.h>
@@ -48,7 +49,9 @@ struct weft_engine *engine_start(struct weft_engine_opts opts)
 	opts.port = port;
 	opts.workers = MAX(opts.workers, 1);
 	opts.hugepages = WEFT_HUGEPAGES_NEVER;
-	/* Each NID is then a peer of its own, and a thousand need not have a pool each. */
+	/*
+	 * Without discovery each NID is a separate peer, so one engine can stand for eight peers.
+	 */
 	opts.flags = WEFT_ENGINE_NO_DISCOVERY;
 	if (weft_engine_create(&opts, &engine, &error) != 0) {
 		say("%s", error.text);
@@ -96,7 +99,7 @@ void serve_until_order(struct weft_engine **engines, uint32_t count, uint64_t *b
 	}
 }
 
-/* ---- A crowd ---- */
+/* ---- Many passive peers ---- */
 
 static uint64_t crowd_busy_until_ns;
 
@@ -131,7 +134,7 @@ static int crowd(uint32_t first, uint32_t count)
 	return EXIT_SUCCESS;
 }
 
-/* ---- Visitors ---- */
+/* ---- Peers that connect once and leave ---- */
 
 static void count_success(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
@@ -166,7 +169,7 @@ static int visit(uint32_t count)
 	return EXIT_SUCCESS;
 }
 
-/* ---- Workers that each serve both ends ---- */
+/* ---- Workers that each send to themselves ---- */
 
 struct twin {
 	_Alignas(128) uint64_t ended;

@@ -1,4 +1,6 @@
-/* Send, reserved and owed credits, their queues, NOOPs, and the limit on concurrent sends. */
+/*
+ * Tests of the link's flow control: send, reserved and owed credits, NOOPs, and concurrent_sends.
+ */
 #include "tests/sim/mock.h"
 
 #define HIGH_WATER (DEPTH / 2)
@@ -91,7 +93,9 @@ static void a_noop_needs_no_credit_earns_none_and_is_not_answered(void **state)
 	assert_int_equal(mock_unread(mock), DEPTH);
 }
 
-/* Every message returns all that is owed. */
+/*
+ * Make the node send a message, which carries all owed credits. Returns the total returned so far.
+ */
 static uint32_t credits_after_a_message(void)
 {
 	world_settle();
@@ -149,7 +153,10 @@ static void the_last_free_credit_comes_back_although_the_rest_are_held(void **st
 	}
 }
 
-/* It takes the answers and keeps their credits, so the rest have to queue at the node. */
+/*
+ * The mock does not return the credits of the ACKs that it receives, so further ACKs queue at the
+ * node.
+ */
 static void a_peer_that_starves_its_answers_gets_no_more_credits(void **state)
 {
 	uint32_t sent = 0;

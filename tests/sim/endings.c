@@ -1,7 +1,7 @@
 /* Deadlines, cancels and broken connections: after the final event, the memory is the caller's. */
 #include "tests/sim/scenario.h"
 
-#define LAST_STEP 60U /* a transfer has ended by then, more often than not */
+#define LAST_STEP 60U /* most transfers have completed after this many steps */
 #define STEP_NS   (4 * NS_PER_US)
 
 static void take_back(struct job *job, const struct weft_event *event)
@@ -65,7 +65,10 @@ static void interrupt_at_every_step(interruption_fn *interrupt, bool keeps_conne
 	world_assert_idle();
 }
 
-/* The job must end with no help from the peer, which wakes only afterwards. */
+/*
+ * Freeze the peer, call @p end (or wait for the deadline), and assert that the job ends without the
+ * peer.
+ */
 static void end_while_frozen(const struct job *job, struct node *peer,
                              void (*end)(const struct job *))
 {

@@ -1,4 +1,6 @@
-/* Connection requests against a scripted peer: reject reasons, renegotiation and races. */
+/*
+ * Tests of connection set-up against a mock peer: reject reasons, renegotiation and connect races.
+ */
 #include "tests/sim/mock.h"
 
 #define RACES_BEFORE_GIVING_WAY 20U
@@ -46,7 +48,7 @@ static void a_malformed_or_misdirected_request_is_fatal(void **state)
 	data.bytes[0]++;
 	assert_int_equal(mock_dial_raw(mock, node, data), REJECT_FATAL);
 	assert_int_equal(node_stats(node).rejects_sent, 12);
-	/* Only the compact hello has a field for it. */
+	/* Only the compact encoding has a PID field in its connection request. */
 	if (world_on_shm()) {
 		ASSERT_VERDICT(source.pid, 0, REJECT_FATAL);
 		ASSERT_VERDICT(source.pid, 77, REJECT_FATAL);
@@ -96,7 +98,7 @@ static void a_listener_whose_driver_has_no_memory_says_so(void **state)
 	exchange_fails(SEND_TO(node, world_nid(1), .length = SHORT), -ENOBUFS, WEFT_NEVER_SENT);
 }
 
-/* The old process's connection is still open, since its end was never heard of. */
+/* The connection to the old process is still open, because the node never saw it close. */
 static void a_new_incarnation_closes_the_connections_of_the_old(void **state)
 {
 	struct link_hello request;
@@ -137,7 +139,7 @@ static void a_former_incarnation_that_opens_late_does_not_displace_the_present(v
 	request.incarnation--;
 	sim_hold(world.fabric, node->self.nid, SIM_HOLD_ESTABLISHED);
 	assert_int_equal(mock_dial(former, node, request), LINK_ACCEPTED);
-	/* One worker waits for that connection, and the other dials. */
+	/* One worker waits for that pending connection, and the other opens a new one. */
 	(void)SEND(.length = SHORT, .op_worker = 0);
 	(void)SEND(.length = SHORT, .op_worker = 1);
 	mock_accept(mock);

@@ -1,3 +1,4 @@
+/* Starts the transfers of a workload, and checks their outcomes. */
 #include "tests/sim/ledger.h"
 
 #include <stdlib.h>
@@ -42,7 +43,7 @@ static void start_line(struct ledger *ledger)
 	                   memory_plain(length, length ? sim_below(&world.random, 3) : 0));
 	pattern_fill((line->is_get ? line->entry : line->op)->memory.span, tag, 0);
 	pattern_fill((line->is_get ? line->op : line->entry)->memory.span, BLANK, 0);
-	/* It would take a second copy as readily as the first. */
+	/* The entry has no threshold, so a duplicate message would match it and be counted. */
 	assert_int_equal(
 		job_post(line->entry, (struct weft_entry){.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_GET |
 	                                                           WEFT_ENTRY_REMOTE_OFFSET,
@@ -91,7 +92,10 @@ static void check_line(const struct ledger_line *line, uint32_t tag, struct tall
 	} else if (end->status) {
 		tally->doubtful++;
 	} else {
-		/* A source may lose its connection before it hears that all was read. */
+		/*
+		 * A GET's source may see a failure if its connection closes after the data was
+		 * read.
+		 */
 		assert_int_equal(entry->successes + (line->is_get ? entry->failures : 0), 1);
 		assert_true(pattern_holds(line->op->memory.span, tag, 0));
 		tally->delivered++;

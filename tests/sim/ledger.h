@@ -1,6 +1,6 @@
 /*
- * Numbered transfers between two nodes, each checked against what its final event claimed: none
- * arrives twice, "never sent" did not arrive, "delivered" did, and no byte differs.
+ * A workload of numbered transfers between two nodes. Each is checked against its final event: none
+ * arrives twice, WEFT_NEVER_SENT did not arrive, WEFT_DELIVERED did, and the data is intact.
  */
 #ifndef WEFT_TESTS_SIM_LEDGER_H
 #define WEFT_TESTS_SIM_LEDGER_H
@@ -27,27 +27,34 @@ struct tally {
 	uint32_t delivered;
 	uint32_t doubtful;
 	uint32_t never_sent;
-	uint64_t longest_gap_ns; /* between two deliveries */
+	uint64_t longest_gap_ns; /* the longest time between two deliveries */
 };
 
+/* Parse a NID, asserting that it is valid. */
 struct weft_nid nid_of(const char *text);
 
+/* Prepare a workload that @p from sends to the NID @p target of @p to. */
 void ledger_open(struct ledger *ledger, struct node *from, struct node *to, const char *target);
-/* Start transfers of all kinds, on any workers, until @p depth are in flight. */
+/* Start PUTs and GETs of random lengths, on random workers, until @p depth are in flight. */
 void ledger_fill(struct ledger *ledger, uint32_t depth);
-/* Keep it filled for this long, looking every @p pace_ms. */
+/* Run for @p ms, and refill to @p depth every @p pace_ms. */
 void ledger_run(struct ledger *ledger, uint32_t depth, uint32_t ms, uint32_t pace_ms);
-/* Wait for every operation, check the books, and start new ones. */
+/*
+ * Wait for all operations, check each transfer and count the outcomes. The workload can then be
+ * reused.
+ */
 struct tally ledger_close(struct ledger *ledger);
-/* With no fault, @p count transfers are all delivered. */
+/* Run @p count transfers, and assert that all are delivered. */
 void ledger_assert_clean(struct ledger *ledger, uint32_t count);
 
-/* It succeeds long before any timeout could have helped. */
+/* Assert that the exchange succeeds within half the peer timeout, so without waiting for one. */
 void exchange_is_prompt(struct exchange exchange);
 
-/* Messages that the interface has sent. */
+/* The number of messages that the NI has sent. */
 uint64_t sends_of(const char *nid);
+/* Stop all traffic of the NI without telling its node, as a cut cable behind a switch would. */
 void cut(const char *nid);
+/* Undo cut(). */
 void heal(const char *nid);
 
 #endif

@@ -1,3 +1,4 @@
+/* Allocates test memory with guard bytes, and checks those. */
 #include "tests/sim/memory.h"
 
 #include <stdlib.h>

@@ -7,25 +7,26 @@
 #include "tests/sim/pattern.h"
 
 struct memory {
-	struct span span; /* all of its bytes */
+	struct span span; /* the usable bytes */
 	uint8_t *block;
-	struct iovec *iov;      /* NULL if it is in one piece */
-	struct iovec *lent_iov; /* the copy that the engine is given */
+	struct iovec *iov;      /* NULL for contiguous memory */
+	struct iovec *lent_iov; /* a copy of iov, which is passed to the engine */
 	uint32_t iov_count;
 	bool pooled;
 };
 
-/* In @p fragments of uneven length, some empty; zero means no iovec. */
+/* Allocate heap memory in @p fragments of uneven length, some empty. With zero it is contiguous. */
 struct memory memory_plain(uint32_t length, uint32_t fragments);
-/* Plain memory if the pool has none. */
+/* Allocate a pool buffer, or heap memory if the pool has none. */
 struct memory memory_pooled(struct weft_worker *worker, uint32_t length);
+/* Whether all guard bytes are unchanged. */
 bool memory_guards_intact(const struct memory *memory);
-/* Free `lent_iov`, so that a sanitizer sees any later use. */
+/* Free `lent_iov`, so that AddressSanitizer reports any later use by the engine. */
 void memory_reclaim_iov(struct memory *memory);
-/* A pool buffer goes back to @p worker, unless that is NULL because its engine is gone. */
+/* Free the memory. Pass NULL as @p worker if a pool buffer's engine has been destroyed. */
 void memory_free(struct memory *memory, struct weft_worker *worker);
 
-/* Fill in the memory of a struct weft_op or a struct weft_entry. */
+/* Set the memory fields of a struct weft_op or a struct weft_entry. */
 #define MEMORY_LEND(memory, request)                                                               \
 	do {                                                                                       \
 		(request)->iov = (memory)->lent_iov;                                               \

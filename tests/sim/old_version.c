@@ -1,4 +1,7 @@
-/* o2iblnd's version 0x11: a fixed depth, and NOOPs that cost a credit. */
+/*
+ * Tests of o2iblnd's protocol version 0x11, which has a fixed queue depth and NOOPs that cost a
+ * credit.
+ */
 #include "tests/sim/mock.h"
 
 static struct node *node;
@@ -67,7 +70,10 @@ static void the_last_credit_goes_only_to_a_noop_that_returns_some(void **state)
 {
 	(void)state;
 	join();
-	/* A NOOP may take the turn of a message that finds no room. */
+	/*
+	 * Disable refused posts: a NOOP could take the credit of a refused message, and change the
+	 * counts.
+	 */
 	sim_tuning(world.fabric)->no_room_percent = 0;
 	for (uint32_t i = 0; i < 2 * DEPTH; i++)
 		(void)SEND(.length = SHORT);
@@ -81,7 +87,7 @@ static void the_last_credit_goes_only_to_a_noop_that_returns_some(void **state)
 	MOCK_SEND(mock, .type = LINK_NOOP, .credits = 3);
 	assert_int_equal(mock_unread(mock), DEPTH - 1 + 2);
 	assert_int_equal(mock->credits_returned, 2 * DEPTH - 1);
-	/* Not even for a keepalive. */
+	/* The last credit is not spent on a keepalive either. */
 	world_pass_ms(WORLD_TIMEOUT_MS * 6 / 10);
 	assert_int_equal(mock->noops, 1);
 }
@@ -129,7 +135,10 @@ static void two_idle_nodes_neither_run_dry_nor_chatter(void **state)
 	world_assert_idle();
 }
 
-/* Each side holds all but one of the other's credits, and the one that is left is for NOOPs. */
+/*
+ * Waiting PUTs hold up to all but one of each side's credits. The last credit is reserved for
+ * NOOPs.
+ */
 static void traffic_goes_on_beside_puts_that_wait(void **state)
 {
 	struct node *nodes[] = {START_NODE(1, .newest_version = O2IB_OLD_VERSION), PLAIN_NODE(2)};

@@ -1,13 +1,18 @@
-/* Bytes that show where they came from, so that a misplaced or stale one is noticed. */
+/*
+ * Data patterns that depend on a tag and an offset, so that misplaced or stale bytes are detected.
+ */
 #ifndef WEFT_TESTS_SIM_PATTERN_H
 #define WEFT_TESTS_SIM_PATTERN_H
 
 #include "mempool/span.h"
 
-/* A prime, so that no length that a protocol favours is a multiple of it. */
+/* The period is prime, so that no usual message or page length is a multiple of it. */
 #define PATTERN_PERIOD 65521U
 
-/* The pattern from @p offset on. Cuts @p count to what follows there in one piece. */
+/*
+ * Return the pattern's bytes from @p offset on, and reduce @p count to how many are contiguous
+ * there.
+ */
 static inline const uint8_t *pattern_run(uint32_t tag, uint32_t offset, uint32_t *count)
 {
 	static uint8_t period[PATTERN_PERIOD];
@@ -21,7 +26,7 @@ static inline const uint8_t *pattern_run(uint32_t tag, uint32_t offset, uint32_t
 	return period + start;
 }
 
-/* With the pattern's bytes from @p offset on. */
+/* Fill @p span with the pattern of @p tag, starting at the pattern's byte @p offset. */
 static inline void pattern_fill(struct span span, uint32_t tag, uint32_t offset)
 {
 	for (uint32_t count; span.length; span_advance(&span, count), offset += count) {
@@ -33,6 +38,7 @@ static inline void pattern_fill(struct span span, uint32_t tag, uint32_t offset)
 	}
 }
 
+/* Whether @p span holds what pattern_fill() writes with the same arguments. */
 static inline bool pattern_holds(struct span span, uint32_t tag, uint32_t offset)
 {
 	for (uint32_t count; span.length; span_advance(&span, count), offset += count) {

@@ -1,4 +1,4 @@
-/* Peers between real engines: connecting, agreeing terms, falling silent and coming back. */
+/* Tests between two real engines: connecting, negotiating limits, peer timeouts and restarts. */
 #include "tests/sim/scenario.h"
 
 static void sends_queue_in_order_behind_one_connection_attempt(void **state)

@@ -1,4 +1,4 @@
-/* Discovery and Multi-Rail. */
+/* Tests of peer discovery and Multi-Rail. */
 #include <stdlib.h>
 
 #include "engine/net/ping_block.h"
@@ -260,7 +260,10 @@ static void add_nid(const struct node *node, const char *text)
 	assert_int_equal(weft_engine_change(node->engine, &change, NULL), 0);
 }
 
-/* Each side is known to the other by its primary NID, and in the end only shm is used. */
+/*
+ * Assert that each side sees the other under its primary NID, and that the traffic ends up on shm
+ * alone.
+ */
 static void assert_move_to_shared_memory(struct node *a, struct node *b)
 {
 	uint64_t on_network = 0;
@@ -307,7 +310,7 @@ static void shm_nids_that_are_added_in_turn_come_into_use(void **state)
 	assert_move_to_shared_memory(a, b);
 }
 
-/* As when the peer is in a container with a runtime folder of its own. */
+/* This happens when the peer runs in a container with its own runtime folder. */
 static void another_process_at_the_peers_shm_nid_is_not_the_peer(void **state)
 {
 	struct node *a = RAILED(1, A0 " 1@shm");
@@ -338,7 +341,7 @@ static void without_discovery_each_nid_is_a_peer(void **state)
 	assert_true(node_sees_up(a, nid_of(B1)) && node_sees_up(b, nid_of(A1)));
 }
 
-/* Captured from Lustre 2.17.0 at 192.0.2.2@o2ib. */
+/* A ping block captured from Lustre 2.17.0 at 192.0.2.2@o2ib. */
 static const uint8_t kernel_block[] = {0x67, 0x6e, 0x69, 0x70, 0x1e, 0, 0, 0, 0x39, 0x30, 0, 0, 2,
                                        0,    0,    0,    0,    0,    0, 0, 0, 0,    9,    0, 2, 0,
                                        0,    0,    0,    0,    0,    0, 2, 2, 0,    0xc0, 0, 0, 5,
@@ -366,7 +369,7 @@ static void a_kernel_is_pinged_and_pushed_to_before_its_traffic(void **state)
 	answer(kernel, &message.header, sizeof(kernel_block));
 
 	message = mock_expect(kernel, LINK_IMMEDIATE);
-	/* The loopback and two NIDs, with no word of shared memory. */
+	/* The push lists 0@lo and the two o2ib NIDs, and omits the shm NID. */
 	assert_int_equal(message.header.length, 64);
 	assert_memory_equal(message.payload, kernel_block, 12);
 	assert_int_equal(weft_ping_read(message.payload, 64, &pushed), 0);
@@ -509,7 +512,7 @@ static void a_rail_that_has_refused_is_dialled_again_while_another_is_silent(voi
 	heal(B1);
 }
 
-/* Only one rail connects to each start, and never the same as to the start before. */
+/* After each restart one network rail is blocked at first, alternating between the two. */
 static void a_restart_is_reported_once_under_the_primary_whichever_rail_finds_it(void **state)
 {
 	static const char *const rails[] = {B0, B1, "2@shm"};
@@ -559,7 +562,7 @@ static void the_answer_to_a_ping_outlasts_the_timeouts_of_its_sender(void **stat
 	struct job *ping = job_new(a, 0, memory_plain(WEFT_PING_BYTES, 0));
 
 	(void)state;
-	/* These hold all of b's credits. */
+	/* Two waiting PUTs hold all of b's credits, so b cannot send the ping's REPLY. */
 	assert_int_equal(weft_portal_set_lazy(a->engine, PORTAL, 1), 0);
 	exchange_succeeds(EXCHANGE(a, b, .length = SHORT));
 	for (uint32_t i = 0; i < 2; i++)
@@ -609,7 +612,7 @@ static void upset(struct node *node)
 	}
 }
 
-/* WEFT_SIM_ROUNDS makes it longer. */
+/* Set WEFT_SIM_ROUNDS to run more rounds. */
 static void the_books_balance_under_any_faults(void **state)
 {
 	static struct ledger back;

@@ -1,4 +1,4 @@
-/* Each exchange of the link, message by message, against a scripted peer. */
+/* Tests of the link's eager and rendezvous protocols, message by message, against a mock peer. */
 #include "tests/sim/mock.h"
 
 #define THEIR_COOKIE UINT64_C(0xfeedfacecafef00d)
@@ -14,7 +14,7 @@ static void join(void)
 
 #define SEND(...) SEND_TO(node, mock->end.self.nid, __VA_ARGS__)
 
-/* All of @p span as one fragment, which stays valid until the next call. */
+/* Expose @p span as a window of one fragment. The result is valid until the next call. */
 static struct link_window whole_window(struct span span, enum key_access access)
 {
 	static struct link_fragment whole;
@@ -232,7 +232,7 @@ static void a_direct_get_ends_with_get_done_and_no_reply(void **state)
 	assert_int_equal(mock_unread(mock), 0);
 }
 
-/* A routed GET arrives as an IMMEDIATE however long it is, and small ones may use rendezvous. */
+/* A routed GET arrives as an IMMEDIATE at any length, and a short REPLY may use a rendezvous. */
 static void either_form_is_accepted_at_any_length(void **state)
 {
 	struct link_message message;
@@ -260,7 +260,7 @@ static void either_form_is_accepted_at_any_length(void **state)
 	exchange_succeeds(get);
 }
 
-/* The fragments run backwards through their memory, with gaps, and some are empty. */
+/* Expose a window whose fragments are at descending addresses, with gaps; some are empty. */
 static struct link_window scattered_window(struct span *in_order, enum key_access access)
 {
 	static struct link_fragment fragments[LINK_MAX_FRAGMENTS];
@@ -386,7 +386,10 @@ static void a_sink_whose_put_done_never_comes_has_a_deadline(void **state)
 	world_assert_idle();
 }
 
-/* As a kernel does. Returns the GET, whose REPLY the node has accepted. */
+/*
+ * Start a GET, and answer it with a PUT_REQ on another connection, as a kernel peer may. Returns
+ * the GET, and the node's PUT_ACK in @p ack.
+ */
 static struct exchange answer_on_the_other_connection(struct mock *other, struct link_message *ack)
 {
 	const struct exchange get = SEND(.length = SHORT, .is_get = true);
@@ -411,7 +414,10 @@ static void an_answer_may_come_on_another_workers_connection(void **state)
 	exchange = SEND(.length = SHORT);
 	mock_accept(mock);
 	message = mock_expect(mock, LINK_IMMEDIATE);
-	/* Accepted connections go to each worker in turn. */
+	/*
+	 * Accepted connections are assigned to workers round-robin, so reconnect until worker 1 has
+	 * one.
+	 */
 	do {
 		assert_int_equal(mock_dial(other, node, mock_request(mock, node)), LINK_ACCEPTED);
 		world_settle();
@@ -433,7 +439,10 @@ static void an_answer_may_come_on_another_workers_connection(void **state)
 	assert_int_equal(mock_unread(mock), 0);
 }
 
-/* Only the revocation can tell whether a recalled WRITE has spoiled the sink. */
+/*
+ * On a driver that can abort WRITEs, only the completion of the revocation shows that the sink is
+ * intact.
+ */
 static void a_break_during_revocation_fails_a_sink_that_could_be_spoiled(void **state)
 {
 	struct link_message ack;

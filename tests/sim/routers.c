@@ -1,4 +1,4 @@
-/* Sending through routers, and being one. */
+/* Tests of routing: sending through gateways, and forwarding as a router. */
 #include <stdlib.h>
 
 #include "tests/sim/ledger.h"
@@ -40,7 +40,7 @@ static void exchange_all_kinds(struct node *from, struct node *to)
 	exchange_succeeds(EXCHANGE(from, to, .length = SHORT, .no_ack = true));
 }
 
-/* Answers go back the way that they came, so the far end needs no route for them. */
+/* Answers return through the router that the request came by, so the far node needs no route. */
 static void every_kind_of_message_passes_a_router(void **state)
 {
 	struct node *near = END(1, NEAR, .routes = BY_R);
@@ -50,7 +50,10 @@ static void every_kind_of_message_passes_a_router(void **state)
 	(void)state;
 	exchange_all_kinds(near, far);
 	world_assert_idle();
-	/* With the ping that came first. */
+	/*
+	 * Each of the 25 requests has an answer except the PUT without ACK; discovery adds a ping
+	 * and its REPLY.
+	 */
 	assert_int_equal(node_stats(router).forwarded, 2 * 25 + 1);
 	assert_true(node_sees_up(near, nid_of(R_NEAR)) && !node_sees_up(near, far->self.nid));
 }
@@ -201,7 +204,10 @@ static void a_first_ping_that_a_router_drops_is_repeated(void **state)
 	exchange_succeeds(entry);
 }
 
-/* The new process posts the same entry, and gets the pieces that the former one has not had. */
+/*
+ * Restart the target in the middle of a long transfer. The new process posts the same entry, and
+ * would accept the remaining pieces.
+ */
 static void restart_between_pieces(struct node *near, bool is_get)
 {
 	const struct shape shape = {.length = 12 * WEFT_MAX_MESSAGE, .is_get = is_get};
@@ -249,7 +255,10 @@ static void a_router_passes_on_nothing_in_its_own_name(void **state)
 	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header);
 	header.source_pid = WEFT_PID_INITIATOR | 7;
 	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header);
-	/* This is how another process on the router's host appears. */
+	/*
+	 * A source with the router's near NID and another PID is a process on the router's host,
+	 * and is forwarded.
+	 */
 	header.source = nid_of(R_NEAR);
 	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header);
 	UNTIL(node_stats(router).forwarded + node_stats(router).dropped == 3);
@@ -301,7 +310,7 @@ static void buffers_stay_within_their_limit_and_nothing_is_lost(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);
 
-	/* It stops in good order with its queues full. */
+	/* The router must also shut down cleanly while its queues are full. */
 	start_toward_a_stopped_node(near, slow, 100000, exchanges, ARRAY_SIZE(exchanges));
 	node_stop(router, 0);
 	slow->frozen = false;
@@ -321,7 +330,9 @@ static void the_last_hop_uses_every_rail_on_that_network(void **state)
 
 static void a_peer_behind_routers_is_one_and_answerable_by_any_of_its_nids(void **state)
 {
-	/* The far end has no route to the primary NID, which so cannot be proven. */
+	/*
+	 * The far node has no route to the near node's primary NID, so it cannot verify that NID.
+	 */
 	struct node *near =
 		END(1, "203.0.113.1@o2ib2 " NEAR, .routes = BY_R " o2ib1=203.0.113.4@o2ib2");
 	struct node *far = END(2, FAR, .routes = "o2ib=" R_FAR);
@@ -349,7 +360,7 @@ static void answers_reach_a_node_by_any_of_its_rails(void **state)
 	struct node *near = END(1, NEAR " 192.0.2.11@o2ib", .routes = BY_R);
 
 	(void)state;
-	/* The two interfaces now differ in their incarnations. */
+	/* The reset gives the two NIs different incarnations. */
 	assert_int_equal(weft_net_reset(near->engine, near->nids[1]), 0);
 	(void)ROUTER(3, R_NEAR " " R_FAR);
 	ledger_open(&ledger, near, END(2, FAR), FAR);
@@ -399,7 +410,10 @@ static void a_destination_that_has_stopped_holds_up_no_other(void **state)
 	sim_tuning(world.fabric)->patience_ms = 1;
 	warm_up(near, good);
 	warm_up(near, stopped);
-	/* What fits its share of the buffers is kept for it. */
+	/*
+	 * The router keeps as many messages for the stopped node as fit that node's share of the
+	 * buffers.
+	 */
 	start_toward_a_stopped_node(near, stopped, LONG, waiting, ARRAY_SIZE(waiting));
 	exchange_is_prompt(EXCHANGE(near, good, .length = LONG));
 	stopped->frozen = false;
@@ -414,7 +428,10 @@ static void a_destination_that_has_stopped_holds_up_no_other(void **state)
 	stopped->frozen = false;
 }
 
-/* A client on each side starts @p count transfers at once, with a server on the other. */
+/*
+ * Two routers in a row, with a client on each side that starts @p count transfers to a server on
+ * the other.
+ */
 static void flood_both_ways(struct weft_engine_opts router, uint32_t count, struct shape shape)
 {
 	static struct exchange exchanges[400];
@@ -430,7 +447,7 @@ static void flood_both_ways(struct weft_engine_opts router, uint32_t count, stru
 	assert_in_range(2 * count, 0, ARRAY_SIZE(exchanges));
 	for (uint32_t i = 0; i < 2 * count; i++)
 		exchanges[i] = exchange_start(clients[i % 2], servers[i % 2], shape);
-	/* A router takes 100 ms to notice a stall. */
+	/* A router breaks a stall after 100 ms, so a wait below 90 ms shows that none occurred. */
 	for (uint32_t i = 0; i < 2 * count; i++) {
 		const uint64_t start_ns = world_now();
 
@@ -449,7 +466,7 @@ static void two_routers_in_a_row_do_not_fill_up_for_each_other(void **state)
 	                (struct shape){.length = 70000});
 }
 
-/* That pool has 32 buffers of this size, which is just the share of one direction. */
+/* This pool has 32 buffers of the size used, which is exactly one direction's share. */
 static void one_direction_does_not_take_all_buffers_of_a_size(void **state)
 {
 	(void)state;
@@ -457,7 +474,7 @@ static void one_direction_does_not_take_all_buffers_of_a_size(void **state)
 	                200, (struct shape){.length = 5000});
 }
 
-/* Each server must go on reading while its answers wait behind requests for the other. */
+/* Each server must keep receiving while its REPLYs queue behind requests for the other server. */
 static void servers_that_owe_many_answers_do_not_block_the_routers(void **state)
 {
 	(void)state;
@@ -465,7 +482,7 @@ static void servers_that_owe_many_answers_do_not_block_the_routers(void **state)
 	                (struct shape){.length = 70000, .is_get = true});
 }
 
-/* WEFT_SIM_ROUNDS makes it longer. */
+/* Set WEFT_SIM_ROUNDS to run more rounds. */
 static void the_books_balance_while_routers_come_and_go(void **state)
 {
 	static struct ledger back;

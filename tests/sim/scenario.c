@@ -1,3 +1,4 @@
+/* Runs scripted tests on each simulated driver, and starts and checks single transfers. */
 #include "tests/sim/scenario.h"
 
 #define SEEDS 2U
@@ -11,7 +12,7 @@ static const struct {
 	{"aborting", &sim_aborting_driver},
 };
 
-static uint32_t round_number; /* also the seed */
+static uint32_t round_number; /* also serves as the seed */
 static uint32_t tags_used;
 
 static uint32_t driver_index(void)

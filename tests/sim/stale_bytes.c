@@ -1,4 +1,7 @@
-/* A peer that reports a WRITE that it never made gets no other peer's bytes from the engine. */
+/*
+ * Tests that a peer cannot read other peers' data from reused buffers by reporting an RDMA WRITE
+ * that it did not make in full.
+ */
 #include <endian.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -12,8 +15,9 @@
 #include "block/target.h"
 #include "tests/sim/scenario.h"
 
-#define SERVICE      0x7e57U
-#define WRITTEN      32U /* what the faulty peer's WRITEs place: the head of an RPC request */
+#define SERVICE 0x7e57U
+/* The bytes that a faulty peer's WRITE really places: enough for an RPC request header. */
+#define WRITTEN      32U
 #define EXPORT_BYTES (1U << 20)
 #define BY_R         "o2ib1=192.0.2.3@o2ib"
 
@@ -50,10 +54,10 @@ static void a_router_forwards_none(void **state)
 
 	(void)state;
 	exchange_succeeds(EXCHANGE(honest, far, .length = LONG));
-	/* The second is longer than what was cleared for the first. */
+	/* The second PUT is longer than the part of the buffer that was cleared for the first. */
 	assert_rest_is_zero(await_sink(EXCHANGE(other, far, .length = LONG / 2)));
 	assert_rest_is_zero(await_sink(EXCHANGE(other, far, .length = LONG)));
-	/* The router's host has the same buffer in between. */
+	/* The router's application uses the same pool buffer between two forwarded messages. */
 	world_settle();
 	hosts = memory_pooled(node_worker(router, 0), LONG);
 	assert_true(hosts.pooled);
@@ -62,7 +66,7 @@ static void a_router_forwards_none(void **state)
 	assert_rest_is_zero(await_sink(EXCHANGE(other, far, .length = LONG)));
 }
 
-/* That it gets its own bytes again shows that the buffer was not cleared. */
+/* The far node gets the first PUT's bytes again, which shows that the buffer was not cleared. */
 static void a_router_does_not_clear_a_buffer_for_the_same_connection(void **state)
 {
 	struct node *near = START_NODE(1, .routes = BY_R);
@@ -90,7 +94,7 @@ static void a_scattered_sink_gets_none_from_its_bounce_buffer(void **state)
 		EXCHANGE(faulty(PLAIN_NODE(3)), sink, .length = LONG, .entry_fragments = 3)));
 }
 
-/* ---- RPC: the service answers each call with its data ---- */
+/* ---- RPC: a service that echoes each call's data ---- */
 
 static uint8_t echoed[LONG];
 
@@ -147,7 +151,7 @@ static struct span canaries(uint32_t length)
 	return span;
 }
 
-/* Returns the last reply. */
+/* Make @p count echo calls, and return the last reply. */
 static struct span call_echo(const struct node *from, const struct node *to, uint32_t length,
                              uint32_t count)
 {
@@ -180,7 +184,7 @@ static void a_service_gets_none_from_a_staging_buffer(void **state)
 	assert_echoes_none(LONG, 1);
 }
 
-/* The calls are enough to fill every request buffer that the server posts. */
+/* 150 calls are enough to write to every request buffer that the server posts. */
 static void a_service_gets_none_from_a_request_buffer(void **state)
 {
 	(void)state;
@@ -194,7 +198,9 @@ static struct block_target *target;
 static void take_turn(struct weft_worker *worker)
 {
 	block_target_turn(target, worker);
-	/* The disk works in real time, and the calls would time out in simulated time. */
+	/*
+	 * File I/O takes real time. Without this sleep, the calls would time out in simulated time.
+	 */
 	usleep(300);
 }
 

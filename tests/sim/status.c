@@ -1,4 +1,7 @@
-/* The status of local interfaces: how it is found, whom it is pushed to, and what they do. */
+/*
+ * Tests of NI status: how a node detects that an NI is down, which peers it tells, and how they
+ * react.
+ */
 #include <weft/rpc.h>
 
 #include "engine/link/wire/bytes.h"
@@ -22,7 +25,7 @@
 #define CUT_OFF "is down: no peer on its network answers"
 #define SERVICE 7U
 
-/* Times are measured with the default timeout. */
+/* The engine's default peer timeout, which the time limits in these tests assume. */
 #define TIMEOUT_MS 30000U
 #define STRIDE_MS  20U
 #define END(number, ...)                                                                           \
@@ -93,7 +96,7 @@ static void assert_gets_traffic(const struct node *router)
 	assert_in_range(node_stats(router).forwarded - before, 20, 90);
 }
 
-/* A client reaches a server through two routers. Returns the first of those. */
+/* Start a client and a server with two routers between them. Returns the first router. */
 static struct node *start_two_routers(uint32_t workers)
 {
 	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.workers = workers);
@@ -183,7 +186,7 @@ static void an_operation_that_is_caught_on_the_route_ends_before_its_deadline(vo
 	assert_in_range(world_now() - start_ns, 0, 3100 * NS_PER_MS);
 }
 
-/* No push can reach this side. */
+/* The router's far NI is cut, so the server gets no push and must detect the silence itself. */
 static void a_server_avoids_a_gateway_that_has_fallen_silent(void **state)
 {
 	static struct ledger back;
@@ -237,7 +240,10 @@ static void a_dead_server_does_not_take_down_a_network_where_another_answers(voi
 	node_kill(dying);
 	for (uint32_t i = 0; i < 30; i++) {
 		(void)SEND_TO(near, nid_of(FAR), .length = SHORT);
-		/* The router must find the idle server again by itself. */
+		/*
+		 * Break the connection to the idle server, so that the router has to reconnect by
+		 * itself.
+		 */
 		if (i == 15)
 			wire_break(nid_of(OTHER), 100);
 		pass_ms(5000);
@@ -271,7 +277,10 @@ static void a_router_that_starts_cut_off_says_so_and_recovers_by_itself(void **s
 	(void)state;
 	cut(R_FAR);
 	(void)SEND_TO(near, far->self.nid, .length = SHORT);
-	/* Kernels there may need this long to ping it for the first time. */
+	/*
+	 * The router waits 60 s after its start, because a kernel peer may take that long to ping
+	 * it.
+	 */
 	pass_ms(60000);
 	assert_int_equal(times_logged(router, CUT_OFF), 0);
 	assert_logs_within(near, "not using " R_NEAR, 3000);
@@ -330,14 +339,16 @@ static void a_carrier_that_comes_and_goes_is_held_down(void **state)
 		node_set_link(router, nid_of(R_FAR), LINK_IS_UP);
 		pass_ms(1500);
 	}
-	/* For 500 ms, for 1 s, and then for longer than it lasts. */
+	/*
+	 * The NI is held down for 500 ms, then 1 s, and then for longer than the carrier stays up.
+	 */
 	assert_int_equal(times_logged(router, " is down:"), 3);
 	assert_int_equal(times_logged(ledger.from, "not using"), 3);
 	pass_ms(1000);
 	assert_gets_traffic(router);
 }
 
-/* ---- Who is told ---- */
+/* ---- Which peers get the status ---- */
 
 static void clients_without_discovery_or_on_shared_memory_are_told(void **state)
 {
@@ -367,7 +378,7 @@ static void a_quiesced_shm_network_is_reported_too(void **state)
 	assert_int_equal(times_logged(router, "3@shm1 is down: it has been quiesced"), 1);
 }
 
-/* A push of Lustre 2.17.0 from 192.0.2.1@tcp, as captured, with o2ib as the type of its NID. */
+/* A push captured from Lustre 2.17.0 at 192.0.2.1@tcp, with the NID's network changed to o2ib. */
 static const uint8_t kernel_block[] = {0x67, 0x6e, 0x69, 0x70, 0x1e, 0, 0, 0, 0x39, 0x30, 0, 0, 2,
                                        0,    0,    0,    0,    0,    0, 0, 0, 0,    9,    0, 2, 0,
                                        0,    0,    0,    0,    0,    0, 1, 2, 0,    0xc0, 0, 0, 5,
@@ -384,7 +395,7 @@ static struct link_message answer_next(struct mock *kernel, const uint8_t *block
 	return message;
 }
 
-/* Returns the sequence number. */
+/* Expect a push from the router with this status for its far NI, and return its sequence number. */
 static uint32_t expect_push(struct mock *kernel, uint32_t far_status)
 {
 	const struct link_message push = answer_next(kernel, kernel_block, sizeof(kernel_block));
@@ -419,7 +430,7 @@ static void a_kernel_that_has_dialled_in_is_pushed_each_change(void **state)
 	assert_int_equal(expect_push(kernel, 0x15aac0de), sequence + 2);
 }
 
-/* A kernel sends no keepalives, so only pings show that it is there. */
+/* A kernel peer sends no keepalives, so the router must ping it to see that the network works. */
 static void an_idle_kernel_keeps_its_network_up_until_it_stops_answering(void **state)
 {
 	const struct node *router = ROUTER(3, R_NEAR " " R_FAR);

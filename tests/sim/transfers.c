@@ -1,4 +1,7 @@
-/* PUT and GET between two engines: every form of transfer, and both sides flat out. */
+/*
+ * Tests of PUT and GET between two engines: every form of transfer, and saturation in both
+ * directions.
+ */
 #include "engine/link/credit/o2ib.h"
 #include "tests/sim/scenario.h"
 
@@ -124,7 +127,7 @@ static void scattered_sinks_take_turns_with_a_small_pool(void **state)
 	void *taken[3];
 
 	(void)state;
-	/* One of its four longest buffers is left. */
+	/* Take three of the pool's four 1 MiB buffers, so that all bounces share the last one. */
 	for (size_t i = 0; i < ARRAY_SIZE(taken); i++)
 		assert_int_equal(weft_buf_alloc(node_worker(a, 0), WEFT_MAX_MESSAGE, &taken[i]), 0);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
@@ -220,7 +223,9 @@ static void a_lazy_put_finds_an_entry_posted_later_on_any_worker(void **state)
 			EXCHANGE(a, b, .length = form & 4 ? SHORT : 5000, .unique_bits = form & 8,
 		                 .entry_worker = form % WORLD_WORKERS, .no_entry = true);
 
-		/* At any point of its search through the workers. */
+		/*
+		 * Post the entry at varying points while the PUT is passed from worker to worker.
+		 */
 		for (uint32_t steps = form / 16 * 2; steps; steps--)
 			world_step(5 * NS_PER_US);
 		exchange_post(&exchange);

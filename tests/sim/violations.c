@@ -1,4 +1,6 @@
-/* A peer that breaks the protocol loses its connection, and nobody else notices. */
+/*
+ * Tests that a peer that violates the protocol loses its own connection, and affects no other peer.
+ */
 #include "tests/sim/mock.h"
 
 #define FRAGMENTS 4U
@@ -6,7 +8,7 @@
 static struct node *node;
 static struct node *bystander;
 static struct mock *mock;
-static struct exchange waiting; /* the bystander's, in flight throughout */
+static struct exchange waiting; /* a PUT of the bystander that waits during the whole test */
 static uint64_t violations;
 
 #define SEND(...) SEND_TO(node, mock->end.self.nid, __VA_ARGS__)
@@ -47,7 +49,7 @@ static int close_scene(void **state)
 	return mock_scenario_close(state);
 }
 
-/* Then connect again, for the next one. */
+/* Assert that the node closed the mock's connection for a protocol error, and then reconnect. */
 static void expect_violation(void)
 {
 	world_settle();
@@ -200,7 +202,10 @@ static void sending_a_malformed_compact_message(void **state)
 	}
 }
 
-/* A PUT that would otherwise take the short way. tests/wire has the decoder's other faults. */
+/*
+ * Corrupt a PUT that would otherwise take the receive fast path. tests/wire covers the decoder's
+ * other errors.
+ */
 static void sending_a_malformed_o2ib_message(void **state)
 {
 	static const uint8_t spoiled[] = {O2IB_AT_MAGIC,

@@ -1,4 +1,4 @@
-/* The linker's --wrap brings these calls here, so that they follow the seed. */
+/* Wrappers (ld --wrap) that make allocation failures and getrandom() depend on the seed. */
 #include <sys/mman.h>
 
 #include "tests/soak/soak.h"

@@ -1,6 +1,6 @@
 /*
- * The block target on one host, and a client on each. A client has places of its own in the export,
- * and each read must bring what was last written there with success.
+ * A soak service: the block target on one end node, and a client on each. Every client has its own
+ * extents of the export, and each read must return the data of the last successful write.
  */
 #include <endian.h>
 
@@ -10,7 +10,7 @@
 #define TARGET       2U
 #define PLACES       3U
 #define PLACE_BYTES  20000U
-#define MOST_CLIENTS 16U /* over all restarts */
+#define MOST_CLIENTS 16U /* in one run, counting restarts */
 #define MOST_CALLS   1024U
 #define ZEROS        0U
 
@@ -19,7 +19,7 @@ struct place {
 	uint32_t length;
 	uint64_t offset;
 	uint32_t tag;
-	bool is_known; /* else a failed write may have left anything */
+	bool is_known; /* false after a failed write, whose effect is unknown */
 	struct call *call;
 };
 
@@ -38,7 +38,7 @@ struct call {
 	struct weft_call_id id;
 	struct span memory;
 	enum block_command command;
-	uint32_t tag; /* of its memory, from the callback on */
+	uint32_t tag; /* pattern tag of `memory`; CANARY after the callback */
 	bool must_succeed;
 	bool ended;
 };
@@ -180,7 +180,7 @@ static void act(void)
 		start_call(place, BLOCK_OPEN, !soak.hazards);
 }
 
-/* ---- Lives ---- */
+/* ---- Starting and stopping ---- */
 
 static void open_blocks(void)
 {

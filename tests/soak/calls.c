@@ -1,4 +1,4 @@
-/* RPC-over-RDMA in both directions at once, where the fabric can READ. */
+/* A soak service: RPC-over-RDMA calls in both directions, on the drivers that support RDMA READ. */
 #include "tests/rpcrdma/service.h"
 #include "tests/soak/soak.h"
 
@@ -9,7 +9,7 @@ static struct party *parties[BED_ENGINES];
 static const struct test_call *latest[BED_ENGINES];
 static bool is_on;
 
-/* ---- The bed: its parties live on the world's first nodes ---- */
+/* ---- The test bed of tests/rpcrdma, implemented on the world's first nodes ---- */
 
 static struct node *node_of(uint32_t number)
 {
@@ -77,7 +77,7 @@ static void hang_up(struct party *party)
 		(void)weft_rpcrdma_connect(party->worker, &party->opts, &party->conn, NULL);
 }
 
-/* From inside a callback. */
+/* Take a random action from inside an RPC callback. */
 static void meddle(struct party *party)
 {
 	if (party->conn && chance(5))
@@ -134,7 +134,10 @@ static void prepare_stop(struct node *node, bool killed)
 {
 	if (!is_on || node != node_of(SERVER))
 		return;
-	/* A device completes in the end, even if its wire is dead. */
+	/*
+	 * The wire may stay blocked, but release the other holds: a device always delivers its
+	 * completions.
+	 */
 	wire_hold(bed_nid(SERVER), chance(50) ? SIM_HOLD_WIRE : 0);
 	if (killed)
 		sim_kill(world.fabric, bed_nid(SERVER));
@@ -184,7 +187,7 @@ static void finish(void)
 		party_answer(parties[number]);
 	}
 	UNTIL(all_ended());
-	/* A dropped call keeps its credit until the connection is new. */
+	/* A dropped call never returns its credit, so force new connections. */
 	wire_break(bed_nid(SERVER), 100);
 	for (uint32_t number = SERVER + 1; number < BED_ENGINES; number++) {
 		if (!parties[number]->conn)

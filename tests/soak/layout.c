@@ -1,4 +1,4 @@
-/* Which node has which addresses and routes. */
+/* Draws the topology of a soak run, and each node's NIDs, routes and options. */
 #include <stdio.h>
 
 #include "engine/link/credit/o2ib.h"
@@ -108,7 +108,10 @@ static void write_addresses(uint32_t number, char nids[TEXT], char routes[TEXT])
 
 static struct weft_engine_opts draw_options(uint32_t number)
 {
-	/* Transfers that are under way name a worker. */
+	/*
+	 * A restarted node keeps its worker count, because pending transfers refer to its workers
+	 * by index.
+	 */
 	const uint32_t workers = world.nodes[number].config.opts.workers;
 	struct weft_engine_opts opts = {.workers = workers ? workers : 1 + below(3),
 	                                .peer_timeout_ms = soak.peer_timeout_ms,
@@ -172,7 +175,10 @@ static void change_rail(struct node *node, uint32_t number)
 		node->nids[node->nid_count++] = nid;
 }
 
-/* The one by its own side's router always stays. */
+/*
+ * Add or delete the route through the other side's router. The route through the node's own router
+ * stays.
+ */
 static void change_route(const struct node *node, uint32_t side)
 {
 	struct weft_route route;

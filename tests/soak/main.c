@@ -11,7 +11,7 @@
 
 #define ROUNDS     300U
 #define ENDLESS_MS 3600000U
-#define HEALING_MS 600U /* longer than any back-off */
+#define HEALING_MS 600U /* longer than any reconnect back-off */
 #define STRIDE_MS  4U
 
 #define REPLAYED_SEEDS 16U
@@ -40,7 +40,10 @@ static void set_hazards(uint32_t hazards)
 	tuning->pending_percent = below(101);
 	tuning->unreadable_percent = chance(50) ? below(91) : 0;
 	tuning->failure_percent = strikes(HAZARD_NO_MEMORY, 70) ? 5 : 0;
-	/* Where traffic has filled the receives, the first keepalive is one too many. */
+	/*
+	 * Keep this below the keepalive interval: when traffic has used all receive buffers, the
+	 * first keepalive already finds none.
+	 */
 	tuning->patience_ms = soak.peer_timeout_ms / 6;
 	allocations_fail(strikes(HAZARD_NO_MEMORY, 70) ? 1 + below(8) : 0);
 }
@@ -72,7 +75,10 @@ static bool all_idle(void)
 	return true;
 }
 
-/* A router may still hold messages, and a worker may have a rail left to try. */
+/*
+ * Wait until all nodes have been idle for @p for_ms: a router may still hold messages, and a worker
+ * may retry on another rail.
+ */
 static void await_idleness(uint32_t for_ms)
 {
 	for (uint32_t ms = 0, idle_ms = 0; ms < 10000 && idle_ms < for_ms; ms += STRIDE_MS) {
@@ -87,14 +93,17 @@ static void heal_all(void)
 	set_hazards(0);
 	nodes_heal();
 	transfers_finish();
-	/* Drop the PUTs whose entries were unlinked or went down with their node. */
+	/* Drop the waiting PUTs whose entries were unlinked, or were lost in a restart. */
 	nodes_set_lazy(false);
 	nodes_finish();
 	await_idleness(HEALING_MS);
 	nodes_set_lazy(true);
 }
 
-/* More than any connection has credits, so that a lost credit or buffer shows. */
+/*
+ * Run transfers between all end nodes without faults, so that a leaked credit or buffer causes a
+ * stall.
+ */
 static void demand_progress(void)
 {
 	for (struct node *from = &world.nodes[1]; from <= &world.nodes[HOSTS]; from++)
@@ -112,7 +121,10 @@ static void check_peer_events(uint32_t hazards)
 	const uint32_t harmless = aborts ? HAZARDS_OF_ONE_TRANSFER : 0;
 
 	for (const struct node *node = &world.nodes[1]; node <= &world.nodes[soak.nodes]; node++) {
-		/* A peer with rails may go down under the name by which it was first met. */
+		/*
+		 * Only in the flat layout: discovery reports a peer down under a NID that turns out
+		 * not to be its primary.
+		 */
 		if (!(hazards & ~harmless) && soak.layout == LAYOUT_FLAT)
 			assert_int_equal(node->events[WEFT_EVENT_PEER_DOWN], 0);
 		if (!(hazards & (HAZARD_RESTARTS | HAZARD_RESETS)))
@@ -141,7 +153,10 @@ static uint64_t run_seed(uint64_t seed)
 	transfers_open();
 	layout_draw();
 	hazards = draw_hazards();
-	/* Keepalives would wake a link that has forgotten to move on by itself. */
+	/*
+	 * Some runs have no keepalives, because those would restart a stalled link and hide the
+	 * bug.
+	 */
 	soak.peer_timeout_ms =
 		soak.layout == LAYOUT_FLAT && chance(50) ? ENDLESS_MS : PEER_TIMEOUT_MS;
 	if (world.verbose)
@@ -185,7 +200,10 @@ static void a_seed_replays_exactly(void **state)
 	for (uint32_t i = 0; i < REPLAYED_SEEDS; i++)
 		digests[i] = run_seed(first_seed + i);
 	assert_int_not_equal(digests[0], digests[1]);
-	/* Backwards, so that nothing which a seed leaves behind can help. */
+	/*
+	 * Replay in reverse order, so that state left over from the previous seed changes the
+	 * digest.
+	 */
 	for (uint32_t i = REPLAYED_SEEDS; i--;)
 		assert_int_equal(run_seed(first_seed + i), digests[i]);
 }
@@ -222,10 +240,13 @@ int main(void)
 		(void)fprintf(stderr, "WEFT_SIM_SEEDS takes a seed or a range, such as 1-1000\n");
 		return 2;
 	}
-	/* Each seed then finds its heap backed already. */
+	/* Keep freed memory in the heap, so that later seeds take no page faults. */
 	mallopt(M_MMAP_THRESHOLD, 32 << 20);
 	mallopt(M_TRIM_THRESHOLD, 1 << 30);
-	/* Chosen seeds are for hunting, where a second run would only be in the way. */
+	/*
+	 * With WEFT_SIM_SEEDS, skip the replay test: the caller is searching for or debugging a
+	 * failure.
+	 */
 	if (chosen)
 		cmocka_set_test_filter("every_seed*");
 	return cmocka_run_group_tests(seeds, NULL, NULL);

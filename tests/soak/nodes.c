@@ -1,4 +1,4 @@
-/* The lives of the nodes and their tenants, and what befalls them. */
+/* Starts and stops the soak test's nodes and their services, and injects faults into them. */
 #include "tests/soak/transfers.h"
 
 static const struct tenant *const tenants[] = {&calls_tenant, &blocks_tenant};
@@ -9,7 +9,10 @@ static const struct tenant *const tenants[] = {&calls_tenant, &blocks_tenant};
 
 static void start(uint32_t number)
 {
-	/* An engine has many allocations, and its tenants would only give up. */
+	/*
+	 * Fail at most 1% of the engine's many start-up allocations, and none of the services',
+	 * which do not retry.
+	 */
 	const uint32_t failing = allocations_fail(strikes(HAZARD_NO_MEMORY, 30));
 	struct node *node = node_start(number, layout_config(number));
 
@@ -66,7 +69,7 @@ static void heal_node(uint32_t number)
 	release_wires(node);
 }
 
-/* The host may stop while its NIC goes on, or the other way round. */
+/* Freeze the node's software, its NIC, or both. */
 static void freeze(struct node *node)
 {
 	const uint32_t holds = below(16);
@@ -108,7 +111,10 @@ void nodes_cause_a_fault(void)
 void nodes_open(void)
 {
 	EACH_TENANT(open());
-	/* Routers first, so that without a fault every first try succeeds. */
+	/*
+	 * Start the routers first, so that in a run without faults the first connection attempt
+	 * succeeds.
+	 */
 	for (uint32_t number = soak.nodes; number > 0; number--)
 		start(number);
 }

@@ -1,14 +1,16 @@
-/* What the parts of a seeded run share. A seed draws its fabric, its nodes, its work and its
- * faults. */
+/*
+ * Declarations shared by the parts of the soak test. A seed decides the topology, the node
+ * settings, the work and the faults of a run.
+ */
 #ifndef WEFT_TESTS_SOAK_H
 #define WEFT_TESTS_SOAK_H
 
 #include "tests/sim/ledger.h"
 
-#define HOSTS           4U /* are nodes 1 to 4, and routers come after them */
+#define HOSTS           4U /* Nodes 1 to 4 are end nodes. Routers have higher numbers. */
 #define PEER_TIMEOUT_MS 200U
 
-/* What work may be up against. Without any, all of it must succeed. */
+/* The kinds of fault that a run may inject. In a run without any, all work must succeed. */
 enum hazard {
 	HAZARD_CANCELS = 1 << 0,
 	HAZARD_UNLINKS = 1 << 1,
@@ -25,13 +27,13 @@ enum hazard {
 };
 
 enum layout {
-	LAYOUT_FLAT,   /* one NID each, on one network */
-	LAYOUT_RAILS,  /* up to four each, of any kinds */
-	LAYOUT_ROUTED, /* two hosts on each of two networks, and two routers side by side */
-	LAYOUT_CHAIN,  /* the same with the routers in a row */
+	LAYOUT_FLAT,   /* one NID per node, all on one network */
+	LAYOUT_RAILS,  /* up to four NIDs per node, of mixed types */
+	LAYOUT_ROUTED, /* two networks of two hosts, joined by two parallel routers */
+	LAYOUT_CHAIN,  /* like LAYOUT_ROUTED, with the routers in series */
 };
 
-/* Over all seeds, to show that they do something. */
+/* Totals over all seeds, which show that the runs exercise both success and failure. */
 struct outcomes {
 	uint64_t successes;
 	uint64_t failures;
@@ -40,7 +42,7 @@ struct outcomes {
 struct soak {
 	enum layout layout;
 	uint32_t nodes;
-	uint32_t hazards; /* for what starts from now on */
+	uint32_t hazards; /* the faults that are enabled now */
 	uint32_t peer_timeout_ms;
 	struct outcomes transfers;
 	struct outcomes calls;
@@ -49,16 +51,19 @@ struct soak {
 
 extern struct soak soak;
 
-/* A service that lives on the hosts beside the transfers. It decides whether a seed has it. */
+/*
+ * A service that runs on the end nodes beside the transfers. Its open() draws whether a seed uses
+ * it.
+ */
 struct tenant {
 	void (*open)(void);
 	void (*started)(struct node *node);
 	void (*stopping)(struct node *node, bool killed);
 	void (*stopped)(struct node *node);
 	void (*act)(void);
-	/* Every node runs again: end all work, and show that more can be done. */
+	/* Called once all faults are healed: finish all work, and check that new work succeeds. */
 	void (*finish)(void);
-	/* After every node has stopped. */
+	/* Called after every node has stopped. */
 	void (*close)(void);
 };
 
@@ -85,7 +90,7 @@ static inline void count_outcome(struct outcomes *outcomes, int status)
 	*(status ? &outcomes->failures : &outcomes->successes) += 1;
 }
 
-/* NULL if the one that it drew is down or frozen. */
+/* Pick a random end node. Returns NULL if that node is stopped or frozen. */
 static inline struct node *random_running_host(void)
 {
 	struct node *node = &world.nodes[1 + below(HOSTS)];
@@ -93,25 +98,33 @@ static inline struct node *random_running_host(void)
 	return node_runs(node) ? node : NULL;
 }
 
-/* layout.c */
+/* layout.c: draw the topology of a run. */
 void layout_draw(void);
+/* The primary NID of node @p number. */
 struct weft_nid layout_primary(uint32_t number);
-/* Its addresses, its routes, and settings that are new each time. */
+/* The node's NIDs and routes, with engine options that are drawn anew at each call. */
 struct node_config layout_config(uint32_t number);
-/* Add or delete one of a host's further NIDs or routes, unless it is changing already. */
+/* Add or delete a secondary NID or route of an end node, unless a change is already in progress. */
 void layout_change(struct node *node);
 
-/* nodes.c */
+/* nodes.c: start all nodes and their services. */
 void nodes_open(void);
+/* Let each service take one random action. */
 void nodes_act(void);
-/* Break, freeze, reset, change, stop or heal something. */
+/* With some probability, inject a fault into a random node or heal one. */
 void nodes_cause_a_fault(void);
+/* Restart stopped nodes, and remove every fault. */
 void nodes_heal(void);
+/* Call each service's finish(). */
 void nodes_finish(void);
+/* Stop all nodes, and close the services. */
 void nodes_close(void);
+/* Set whether LAZY_PORTAL is lazy, on every node. */
 void nodes_set_lazy(bool lazy);
 
-/* allocations.c: how many of the engine's allocations and mappings fail. Returns the last setting.
+/*
+ * allocations.c: set the percentage of allocations and mappings that fail. Returns the previous
+ * value.
  */
 uint32_t allocations_fail(uint32_t percent);
 

@@ -1,12 +1,17 @@
+/* Starts the soak test's random transfers, and checks their events and their data. */
 #include "tests/soak/transfers.h"
 
 #define MAX_TRANSFERS   1024U
 #define PLAIN_PORTAL    4U
 #define LONG_TIMEOUT_MS 20000U
-#define MOST_POOLED     3 /* a scattered sink must still find a bounce buffer in the smallest pool */
-#define NOISE_BITS      0xffU
-#define CANARY          0xc0ffeeU
-#define BLANK           0xb1a2cU
+/*
+ * Limit on pool buffers in use, so that the smallest pool still has a bounce buffer for a scattered
+ * sink.
+ */
+#define MOST_POOLED 3
+#define NOISE_BITS  0xffU
+#define CANARY      0xc0ffeeU
+#define BLANK       0xb1a2cU
 
 struct transfer {
 	struct job *op;
@@ -14,16 +19,16 @@ struct transfer {
 	struct node *target;
 	struct weft_process initiator;
 	uint32_t target_worker;
-	uint32_t tag; /* of its data */
+	uint32_t tag; /* pattern tag of the data */
 	uint64_t match_bits;
 	uint64_t ignore_bits;
 	uint32_t portal;
 	uint32_t offset;
 	uint32_t length;
-	uint32_t room; /* in the entry, after the offset */
+	uint32_t room; /* the entry's length beyond `offset` */
 	bool is_get;
 	bool acknowledged;
-	bool entry_due; /* its PUT is to wait on the lazy portal first */
+	bool entry_due; /* the entry is posted later, so the PUT waits for it */
 	bool must_succeed;
 	bool sink_touched;
 };
@@ -73,7 +78,10 @@ static uint32_t expected_length(const struct transfer *transfer)
 	return MIN_OF(transfer->length, transfer->room);
 }
 
-/* From now on the memory is the test's: a late reader gets wrong data, and a late writer shows. */
+/*
+ * Overwrite a job's memory at its final event, so that a later read or write by the engine is
+ * detected.
+ */
 static void take_back(struct job *job)
 {
 	assert_true(memory_guards_intact(&job->memory));
@@ -232,7 +240,7 @@ void transfers_start(struct node *initiator, uint32_t worker, struct node *targe
 	*transfer = (struct transfer){
 		.target = target,
 		.initiator = initiator->self,
-		/* A node without a NID can be reached only once it has connected. */
+		/* A node that only initiates is reachable only after it has connected. */
 		.must_succeed =
 			!soak.hazards && (!target->config.initiator || target == initiator ||
 	                                  node_sees_up(target, initiator->self.nid))};
@@ -305,7 +313,10 @@ static bool fully_received(const struct transfer *transfer)
 	       transfer->entry->bytes == expected_length(transfer);
 }
 
-/* A PUT that asks for no ACK is done before it has arrived. */
+/*
+ * Whether all transfers that must succeed have arrived. A PUT without an ACK completes before it
+ * arrives.
+ */
 static bool all_certain_ones_arrived(void)
 {
 	for (uint32_t i = 0; i < transfer_count; i++)

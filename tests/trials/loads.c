@@ -1,3 +1,4 @@
+/* Allocates, fills, checks and quarantines the buffers of partner.c. */
 #include "tests/trials/loads.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /*
- * A client or a server that checks every byte and every final event, in an epoll loop that has no
- * timeout. It takes orders on standard input, answers each with its counts, and ends with that
- * input.
+ * The client and server of trials.py. It checks every byte and every final event, and runs an epoll
+ * loop without a timeout. It reads one-letter commands from standard input, answers each with its
+ * counters as JSON, and exits at end of input.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,9 +22,9 @@
 #define MOST_DEPTH   1024U
 #define MOST_TARGETS 2U
 #define MOST_SENDERS 64U
-#define SOURCE       0U         /* the number of what a server lets clients GET */
-#define OFFSETS      (1U << 17) /* in it, a word apart */
-#define SERIAL_BITS  40U        /* of a message's number; the sender's PID is above them */
+#define SOURCE       0U         /* the pattern number of the data that clients GET */
+#define OFFSETS      (1U << 17) /* distinct GET offsets, 8 bytes apart */
+#define SERIAL_BITS  40U        /* low bits of a message number; the sender's PID is above */
 #define SLOW_US      20000U
 
 static const char help[] =
@@ -53,10 +53,10 @@ static const char help[] =
 	X(wakeups)                                                                                 \
 	X(needless_wakeups)                                                                        \
 	X(sinks)                                                                                   \
-	X(key) /* a server's, from weft_unique_bits() */                                           \
+	X(key) /* a server's match bits for --key */                                               \
 	X(senders)                                                                                 \
-	X(last_newcomer)  /* how many PUTs had been served before the latest sender's first */     \
-	X(first_follower) /* and before the first that was not among its sender's first --depth */
+	X(last_newcomer)  /* PUTs served before the last new sender's first */                     \
+	X(first_follower) /* PUTs served before any beyond a sender's first --depth */
 
 static struct {
 #define X(name) json_int_t name;
@@ -102,7 +102,7 @@ static uint32_t length_of(uint64_t number)
 	return MIN(lengths[number % ARRAY_SIZE(lengths)], plan.longest);
 }
 
-/* Each GET has bytes of its own, so that a reply to another one shows. */
+/* Each GET reads at another offset, so that data from the wrong REPLY is detected. */
 static uint32_t offset_of(uint64_t number)
 {
 	return (uint32_t)((number + (number >> SERIAL_BITS)) % OFFSETS * sizeof(uint64_t));
@@ -176,7 +176,7 @@ static bool is_right(const struct slot *slot, const struct weft_event *event)
 
 	if (event->type == WEFT_EVENT_PUT_RECEIVED) {
 		note_turn(event->peer.pid, event->user_data);
-		/* The sender compares this length, from the ACK, with its own. */
+		/* The sender checks this length too, when the ACK reports it. */
 		return event->length == event->requested && load_holds(moved, event->user_data, 0);
 	}
 	return event->length == slot->load.length &&
@@ -246,7 +246,7 @@ static void begin_serving(struct weft_engine *engine)
 	counts.sinks = SINKS;
 }
 
-/* ---- Orders ---- */
+/* ---- Commands ---- */
 
 static struct weft_stats stats_now(void)
 {
@@ -279,7 +279,7 @@ static void report(bool releases)
 	(void)fflush(stdout);
 }
 
-/* Returns false at the end of the input. */
+/* Read and execute one command. Returns false at end of input. */
 static bool obey(void)
 {
 	char order;
@@ -291,7 +291,8 @@ static bool obey(void)
 	plan.owes_answer = order == 'w';
 	if (order == 'h')
 		loads_hoard(worker);
-	/* So that no answer falls between the end of one piece of work and the start of the next.
+	/*
+	 * Refill first, so that the reported counters never show a slot between two pieces of work.
 	 */
 	fill_slots();
 	if (!plan.owes_answer)
@@ -389,7 +390,7 @@ int main(int argc, char **argv)
 		begin_serving(engine);
 	report(false);
 	loop();
-	/* The pool goes with the engine. */
+	/* Release the quarantined buffers now, because destroying the engine frees the pool. */
 	counts.corrupt += loads_release(worker);
 	plan.is_ending = true;
 	weft_engine_destroy(engine, 0);

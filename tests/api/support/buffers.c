@@ -1,9 +1,14 @@
+/* Allocates test memory of each kind, and writes and checks data patterns. */
 #include "buffers.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define FILE_OFFSET (64 * KIB) /* so that a peer that ignored it would read the wrong bytes */
+/*
+ * Shared regions start at this file offset, so a peer that ignored fd_offset would read wrong
+ * bytes.
+ */
+#define FILE_OFFSET (64 * KIB)
 
 struct mapped_file {
 	void *base;

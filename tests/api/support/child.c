@@ -1,4 +1,4 @@
-/* The test's side of a child. */
+/* The test process's side of child.h: starts children, sends commands and reads reports. */
 #include "child.h"
 
 #include <sched.h>

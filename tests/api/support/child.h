@@ -1,6 +1,6 @@
 /*
- * An engine in a process of its own, which does as the test orders and reports its events. EAL does
- * not survive fork(), so the child is this program again: main() starts with child_main().
+ * An engine in a child process, which executes the test's commands and reports its events. The
+ * child is a new run of the test program, so main() must start with child_main().
  */
 #ifndef WEFT_TESTS_API_CHILD_H
 #define WEFT_TESTS_API_CHILD_H
@@ -12,14 +12,18 @@
 #define CHILD_SOCKET 3
 
 enum order_type {
-	ORDER_START, /* destroy the engine if there is one, and make another */
-	ORDER_POST,  /* an entry for PUT and GET with remote offsets */
-	ORDER_PUT,   /* acknowledged */
+	ORDER_START, /* create an engine, replacing any earlier one */
+	ORDER_POST,  /* post an entry for PUT and GET, with remote offsets */
+	ORDER_PUT,   /* start a PUT that asks for an ACK */
 	ORDER_GET,
-	ORDER_FLOOD,          /* keep PUTs in flight, as many as the engine takes */
-	ORDER_HOLD_MAILBOXES, /* keep a mapping of all shared memory but pools and regions */
-	ORDER_SCRIBBLE,       /* write `length` random bytes into each of those */
-	ORDER_FILL,           /* fill them with the word `seed` */
+	ORDER_FLOOD, /* keep as many PUTs in flight as the engine accepts */
+	/*
+	 * Map all writable shared memory again, except pools and regions, and stop polling the
+	 * engine.
+	 */
+	ORDER_HOLD_MAILBOXES,
+	ORDER_SCRIBBLE, /* write `length` random bytes into each held mapping */
+	ORDER_FILL,     /* fill each held mapping with the word `seed` */
 };
 
 struct order {
@@ -29,17 +33,18 @@ struct order {
 	uint32_t portal;
 	uint64_t match_bits;
 	uint32_t length;
-	uint32_t seed;    /* of the pattern that the memory holds, or should come to hold */
-	bool is_source;   /* it starts out with the pattern */
-	uint32_t stop_at; /* unless zero, SIGSTOP on first touching the page at this offset */
+	uint32_t seed;  /* selects the pattern that is sent or expected */
+	bool is_source; /* fill the memory with the pattern first */
+	/* If not zero, the child raises SIGSTOP when it first touches the page at this offset. */
+	uint32_t stop_at;
 	uint64_t cookie;
-	/* For the first ORDER_START. */
-	uid_t user;       /* unless zero, become this user and group */
-	bool is_unmapped; /* then enter a user namespace that maps no user */
+	/* The remaining fields apply to the first CMD_START. */
+	uid_t user;       /* if not zero, switch to this uid and gid */
+	bool is_unmapped; /* then enter a user namespace that maps no uid */
 	uint32_t engine_flags;
 };
 
-/* An event, or with type zero the answer to an order. */
+/* A message from the child: an engine event or, if event.type is zero, the reply to a command. */
 struct report {
 	struct weft_event event;
 	bool intact;
@@ -53,31 +58,44 @@ struct child {
 	uint32_t unanswered;
 };
 
-/* Listen on `address@shm`, or with zero only initiate. */
+/* Start a child that listens on `address@shm`. With address zero it only initiates. */
 struct child *child_start(uint32_t address);
+/* Like child_start(), with the user and the engine flags given in @p start. */
 struct child *child_start_as(uint32_t address, struct order start);
+/* Whether the kernel lets @p user create a user namespace. */
 bool can_make_user_namespace(uid_t user);
 
-/* Returns once the child has done it; for a PUT or GET, which may stop it, at once. */
+/*
+ * Send a command and wait for the reply. CMD_PUT and CMD_GET return without waiting, because the
+ * child may stop itself during the transfer. The result collects the command's events.
+ */
 struct work *child_order(struct child *child, struct order order);
 
-/* Move @p length bytes from a new plain buffer to the child, and have it check them. */
+/* PUT @p length bytes of heap memory to the child, and check that they arrive intact. */
 void child_exchange(struct weft_worker *from, struct child *to, uint32_t length);
 
-/* Fill @p source with a new pattern, and move it to the child by a PUT and by the child's GET. */
+/*
+ * Fill @p source with the pattern of @p seed, and move it to the child twice: by a PUT, and by a
+ * GET that the child starts.
+ */
 void child_send_both_ways(struct node *node, struct child *child, uint8_t *source, uint32_t length,
                           uint32_t seed);
 
+/* Stop the child with SIGSTOP, and wait until it has stopped. */
 void child_freeze(const struct child *child);
+/* Whether the child is stopped. */
 bool child_is_frozen(const struct child *child);
+/* Resume the child with SIGCONT. */
 void child_thaw(const struct child *child);
+/* Kill the child with SIGKILL, and reap it. */
 void child_kill(struct child *child);
 
-/* For the rig. */
+/* Read the reports of all children, and return how many there were. Called by the rig. */
 int children_poll(void);
+/* Kill all children. Called by the rig's teardown. */
 void children_end(void);
 
-/* Returns only if this process is no child. */
+/* In a child process, execute commands and never return. In the test process, return at once. */
 void child_main(int argc, char **argv);
 
 #endif

@@ -1,4 +1,4 @@
-/* The child's side: carry out orders, and sleep on the worker's descriptor between them. */
+/* The child process's side of child.h: executes commands, and polls its engine in between. */
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -13,7 +13,7 @@
 
 #define MUST(condition) ((condition) ? (void)0 : give_up(#condition))
 
-/* An order that has memory. Its address is the cookie. */
+/* A command that needs a buffer. The task's address is the cookie of its operation or entry. */
 struct task {
 	struct order order;
 	uint8_t *memory;
@@ -26,7 +26,7 @@ static struct {
 	struct weft_worker *worker;
 	struct weft_op flood;
 	struct shared_mapping held[MAX_SHARED_MAPPINGS];
-	uint32_t held_count; /* once there are some, the engine is no longer polled */
+	uint32_t held_count; /* while not zero, the engine is not polled */
 	uint8_t *volatile trap;
 	size_t page_size;
 } self;
@@ -62,7 +62,10 @@ static void become(const struct order *order)
 {
 	MUST(setgid(order->user) == 0 && setuid(order->user) == 0);
 	MUST(!order->is_unmapped || unshare(CLONE_NEWUSER) == 0);
-	/* A change of user undoes the first and forbids the test to read this process's maps. */
+	/*
+	 * Changing the uid clears the parent-death signal, and makes /proc/PID/maps unreadable for
+	 * the test. Restore both.
+	 */
 	MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && prctl(PR_SET_DUMPABLE, 1) == 0);
 }
 
@@ -86,7 +89,7 @@ static void start_engine(const struct order *order)
 	self.worker = weft_engine_worker(self.engine, 0);
 }
 
-/* This is how a child comes to be stopped in the very middle of a copy. */
+/* SIGSEGV handler for the protected page: stops the child in the middle of a copy. */
 static void on_fault(int number, siginfo_t *info, void *context)
 {
 	(void)context;
@@ -154,7 +157,7 @@ static void start_task(const struct task *task)
 		MUST((order->type == ORDER_PUT ? weft_put : weft_get)(self.worker, &op, NULL) == 0);
 }
 
-/* Second mappings of the same pages, which stay when the engine drops its own. */
+/* Map the mailboxes a second time, so that they stay mapped after the engine unmaps them. */
 static void hold_mailboxes(void)
 {
 	struct shared_mapping mappings[MAX_SHARED_MAPPINGS];
@@ -173,7 +176,10 @@ static void hold_mailboxes(void)
 	MUST(self.held_count > 0);
 }
 
-/* Most of a mailbox is idle, so half of the bytes look for one that is in use. */
+/*
+ * Overwrite random bytes. Most of a mailbox is unused, so every second write aims at a nonzero
+ * byte.
+ */
 static void scribble(const struct shared_mapping *held, uint32_t bytes)
 {
 	for (uint32_t i = 0; i < bytes; i++) {
@@ -235,7 +241,7 @@ void child_main(int argc, char **argv)
 
 	if (argc != 3)
 		return;
-	/* A stopped child would not notice that the test is gone. */
+	/* Die with the test process: a stopped child would not see the command socket close. */
 	MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
 	self.folder = argv[1];
 	self.address = (uint32_t)strtoul(argv[2], NULL, 10);

@@ -1,3 +1,4 @@
+/* Runs a test body in a forked process, and checks its exit status and its output. */
 #include "fresh.h"
 
 #include <sched.h>
@@ -6,13 +7,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define RETURNED 42 /* zero could be the library calling exit() */
+/*
+ * Exit status after the body has returned. It is not zero, so that an exit(0) in the library fails
+ * the test.
+ */
+#define RETURNED 42
 
 static _Noreturn void run_body(int output, void (*body)(const void *arg), const void *arg)
 {
 	dup2(output, STDOUT_FILENO);
 	dup2(output, STDERR_FILENO);
-	/* Or a failed assertion would go on to the parent's next test. */
+	/*
+	 * Abort on a failed assertion. Otherwise cmocka would run the remaining tests in this
+	 * process too.
+	 */
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	assert_int_equal(rig_setup(NULL), 0);
 	body(arg);

@@ -1,3 +1,4 @@
+/* The fixture of the API tests: nodes, tracked operations and entries, and the poll loop. */
 #include "rig.h"
 
 #include <dirent.h>
@@ -23,7 +24,11 @@ static struct {
 	struct node *nodes[MAX_NODES];
 	struct work *works;
 	struct kept *kept;
-	const char *violation; /* failing from inside a handler would unwind through the library */
+	/*
+	 * Reported at teardown, because a cmocka failure inside an event handler would longjmp out
+	 * of the library.
+	 */
+	const char *violation;
 	uint32_t idle_turns;
 	unsigned short random[3];
 } rig;
@@ -55,7 +60,7 @@ int rig_setup(void **state)
 	(void)state;
 	memset(&rig, 0, sizeof(rig));
 	random_seed(0);
-	/* Not under TMPDIR, which may be too long for a socket's address. */
+	/* TMPDIR is ignored, because it may be too long for a Unix socket address. */
 	(void)snprintf(rig.folder, sizeof(rig.folder), "/tmp/weft-test-XXXXXX");
 	return mkdtemp(rig.folder) ? 0 : -1;
 }
@@ -267,7 +272,7 @@ void turn(void)
 		}
 	}
 	rig.idle_turns = events ? 0 : rig.idle_turns + 1;
-	/* Children and control threads may need this very core. */
+	/* Yield when idle: child processes and control threads may share this CPU. */
 	if (rig.idle_turns > TURNS_BEFORE_NAP)
 		usleep(20);
 }
@@ -280,7 +285,10 @@ void linger(uint32_t ms)
 		turn();
 }
 
-/* Refused work counts as ended, so that any event for it is a violation. */
+/*
+ * Record the result of starting work. Refused work is marked as ended, so any event for it fails
+ * the test.
+ */
 static int note_start(struct work *work, int status, uint64_t id, struct work **result)
 {
 	if (work->events)

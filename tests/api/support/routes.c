@@ -1,3 +1,4 @@
+/* Starts the nodes for the fixtures in routes.h. */
 #include "routes.h"
 
 static int route_setup(void **state, bool two_nodes, const char *target)

@@ -1,16 +1,17 @@
-/* Run one test over shared memory, over 0@lo, and to the node's own NID. */
+/* Fixtures that run a test between two nodes on shm, over 0@lo, and to a node's own NID. */
 #ifndef WEFT_TESTS_API_ROUTES_H
 #define WEFT_TESTS_API_ROUTES_H
 
 #include "rig.h"
 
-/* The test's state. On the two local routes, `from` is `to`. */
+/* The cmocka state of such a test. For 0@lo and the own NID, `from` and `to` are the same node. */
 struct route {
 	struct node *from;
 	struct node *to;
 	struct weft_process target;
 };
 
+/* The cmocka setup functions of the three cases. */
 int route_over_shm(void **state);
 int route_over_lo(void **state);
 int route_to_self(void **state);

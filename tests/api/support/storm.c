@@ -1,21 +1,26 @@
+/* Generates and checks the random traffic of the stress test. */
 #include "storm.h"
 
 #include <stdatomic.h>
 
 #include "buffers.h"
 
-#define NODES        3U /* the last only initiates, so workers must relay to it */
-#define SLOTS        12U
-#define SINKS        4U /* the first slots; then one source; the rest are operations */
+/* The last node only initiates, so other nodes' workers must relay operations to it. */
+#define NODES 3U
+#define SLOTS 12U
+/*
+ * Slots below SINKS hold PUT entries, slot SINKS holds the GET entry, and the rest hold operations.
+ */
+#define SINKS        4U
 #define SINK_BYTES   (300 * KIB)
 #define SOURCE_BYTES (5 * MIB + 3)
 #define SOURCE_SEED  77U
 #define PUT_PORTAL   0U
 #define GET_PORTAL   1U
 
-/* An operation or an entry. Its cookie is its serial number and its place. */
+/* One operation or entry. Its cookie is a serial number times SLOTS, plus the slot's index. */
 struct slot {
-	uint64_t cookie; /* zero while it is free */
+	uint64_t cookie; /* zero if the slot is free */
 	uint64_t id;
 	uint8_t *memory;
 	uint32_t length;

@@ -1,6 +1,7 @@
 /*
- * Random traffic between all workers of three engines, with cancels, unlinks and short deadlines.
- * Memory is spoiled and freed at its final event, and every success is checked byte for byte.
+ * A stress test: random traffic between all workers of three engines, with cancels, unlinks and
+ * short deadlines. Each buffer is overwritten and freed at its final event, and the data of every
+ * successful transfer is checked.
  */
 #ifndef WEFT_TESTS_API_STORM_H
 #define WEFT_TESTS_API_STORM_H
@@ -9,12 +10,12 @@
 
 struct storm_plan {
 	struct weft_engine_opts opts;
-	uint32_t successes; /* that each worker must see before the storm ends */
-	bool resets;        /* interfaces are also quiesced and reset */
-	bool threaded;      /* a thread for each worker, which waits in the engine's mode */
+	uint32_t successes; /* successful operations that each worker must reach */
+	bool resets;        /* also quiesce and reset NIs */
+	bool threaded;      /* run each worker on its own thread, in weft_wait() */
 };
 
-/* Ends by destroying the engines under load. */
+/* Run the stress test, and destroy the engines while operations are still in flight. */
 void storm_run(const struct storm_plan *plan);
 
 #endif

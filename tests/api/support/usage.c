@@ -1,3 +1,4 @@
+/* Parses /proc for the leak checks in usage.h. */
 #include "usage.h"
 
 #include <dirent.h>
