@@ -6,6 +6,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "../tcp/loopback.h"
 #include "support/routes.h"
 
 #define ENTRIES 100000U
@@ -139,8 +140,7 @@ static void posting_costs_the_same_with_20000_puts_waiting(void **state)
 	const struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO};
 	const struct weft_process stranger = process_at("127.0.0.9@tcp");
 	const struct weft_nid nid = process_at("127.0.0.1@tcp").nid;
-	struct weft_engine_opts opts = {.flags = WEFT_ENGINE_NO_DISCOVERY,
-	                                .port = 13000 + (uint32_t)getpid() % 8000};
+	struct weft_engine_opts opts = {.flags = WEFT_ENGINE_NO_DISCOVERY, .port = reserve_port()};
 	const struct weft_entry entries[] = {{.match_bits = 1},
 	                                     {.ignore_bits = 1},
 	                                     {.source = stranger},

@@ -9,19 +9,14 @@
 #include <weft/rpc.h>
 #include <weft/rpcrdma.h>
 
-#include "support/buffers.h"
+#include "../tcp/loopback.h"
+#include "support/child.h"
 #include "support/fresh.h"
 #include "support/usage.h"
 
-#define MUST(condition) ((condition) ? (void)0 : give_up(#condition))
+static uint32_t port;
 
-static _Noreturn void give_up(const char *condition)
-{
-	(void)fprintf(stderr, "the child failed: %s\n", condition);
-	_exit(1);
-}
-
-static struct node *start_on_shm_and_tcp(uint32_t number, uint32_t port)
+static struct node *start_on_shm_and_tcp(uint32_t number)
 {
 	char address[WEFT_NID_TEXT];
 	struct weft_nid nids[2] = {shm_process(number).nid};
@@ -33,11 +28,6 @@ static struct node *start_on_shm_and_tcp(uint32_t number, uint32_t port)
 	                                                .nids = nids,
 	                                                .nid_count = 2,
 	                                                .port = port});
-}
-
-static uint32_t test_port(void)
-{
-	return 13000 + (uint32_t)getpid() % 8000;
 }
 
 /* PUT to node 1 over shm and over tcp. Node 1 must have an entry for match bits 0. */
@@ -63,8 +53,8 @@ static void ignore_outcome(const struct weft_outcome *outcome, void *arg)
 
 static void a_child_cleans_up_without_disturbing_its_parent(const void *arg)
 {
-	struct node *target = start_on_shm_and_tcp(1, test_port());
-	struct node *node = start_on_shm_and_tcp(2, test_port());
+	struct node *target = start_on_shm_and_tcp(1);
+	struct node *node = start_on_shm_and_tcp(2);
 	const struct weft_client_opts client_opts = {.size = sizeof(client_opts),
 	                                             .server = target->self};
 	const struct weft_rpcrdma_opts conn_opts = {.size = sizeof(conn_opts),
@@ -113,7 +103,7 @@ static void a_child_cleans_up_without_disturbing_its_parent(const void *arg)
 	await_success(child);
 	ASSERT_ENDS(in_flight, 0);
 	put_both_ways(node, source);
-	put_both_ways(start_on_shm_and_tcp(3, test_port()), plain(MIB));
+	put_both_ways(start_on_shm_and_tcp(3), plain(MIB));
 	assert_int_equal(target->seen[WEFT_EVENT_PEER_DOWN], 0);
 	assert_int_equal(count_files(rig_folder()), sockets + 2);
 }
@@ -128,8 +118,8 @@ static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void
 	assert_int_equal(start_eal("", NULL), 0);
 	before = open_descriptors();
 	for (uint32_t round = 0; round < 2; round++) {
-		struct node *target = start_on_shm_and_tcp(1, test_port());
-		struct node *node = start_on_shm_and_tcp(2, test_port());
+		struct node *target = start_on_shm_and_tcp(1);
+		struct node *node = start_on_shm_and_tcp(2);
 
 		post_window(target->worker, 0, plain(MIB), MIB);
 		put_both_ways(node, memory_of(node, REGION, MIB));
@@ -141,6 +131,7 @@ static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void
 		for (uint32_t i = 0; i < COUNT_OF(hosts); i++)
 			hosts[i] = dup(STDOUT_FILENO);
 	}
+	assert_true(shared_bytes() > 0);
 	child = fork();
 	if (child == 0) {
 		for (uint32_t i = 0; i < COUNT_OF(hosts); i++)
@@ -153,9 +144,9 @@ static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void
 }
 
 /* Receive PUTs over both networks, fork a child that stays alive, and die by SIGKILL. */
-static _Noreturn void fork_and_die(uint32_t port, int report)
+static _Noreturn void fork_and_die(int report)
 {
-	struct node *node = start_on_shm_and_tcp(1, port);
+	struct node *node = start_on_shm_and_tcp(1);
 	pid_t orphan;
 
 	post_window(node->worker, 0, plain(MIB), MIB);
@@ -173,7 +164,6 @@ static _Noreturn void fork_and_die(uint32_t port, int report)
 
 static void an_orphan_keeps_nothing_of_its_dead_parent(const void *arg)
 {
-	const uint32_t port = test_port();
 	struct node *node;
 	pid_t orphan = 0;
 	int report[2];
@@ -184,8 +174,8 @@ static void an_orphan_keeps_nothing_of_its_dead_parent(const void *arg)
 	assert_int_equal(pipe2(report, O_NONBLOCK), 0);
 	parent = fork();
 	if (parent == 0)
-		fork_and_die(port, report[1]);
-	node = start_on_shm_and_tcp(2, port);
+		fork_and_die(report[1]);
+	node = start_on_shm_and_tcp(2);
 	AWAIT(read(report[0], &(char){0}, 1) == 1);
 	put_both_ways(node, plain(MIB));
 	put(node->worker, op_to(shm_process(1), 0, NULL, 0));
@@ -193,7 +183,7 @@ static void an_orphan_keeps_nothing_of_its_dead_parent(const void *arg)
 	assert_int_equal(waitpid(parent, NULL, 0), parent);
 	/* AWAIT gives up before the peer timeout, so these events must come from closed sockets. */
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == 2);
-	post_window(start_on_shm_and_tcp(1, port)->worker, 0, plain(MIB), MIB);
+	post_window(start_on_shm_and_tcp(1)->worker, 0, plain(MIB), MIB);
 	put_both_ways(node, plain(MIB));
 	assert_true(orphan > 0);
 	assert_int_equal(kill(orphan, SIGKILL), 0);
@@ -243,7 +233,7 @@ static void eals_descriptors_close_on_exec_and_the_hosts_do_not(const void *arg)
 	(void)arg;
 	(void)snprintf(lcores, sizeof(lcores), "--lcores (0,1)@%d", allowed_core(0));
 	assert_int_equal(start_eal(lcores, NULL), 0);
-	start_on_shm_and_tcp(1, test_port());
+	start_on_shm_and_tcp(1);
 	assert_int_equal(inheritable_descriptors(), before);
 	assert_int_equal(fcntl(hosts, F_GETFD), 0);
 }
@@ -258,5 +248,6 @@ int main(void)
 		FRESH_TEST(eals_descriptors_close_on_exec_and_the_hosts_do_not),
 	};
 
+	port = reserve_port();
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

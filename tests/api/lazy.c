@@ -148,12 +148,16 @@ static void they_outlive_it_only_for_the_operation_timeout(void **state)
 	const struct route route = {node_start(1, NULL),
 	                            node_start(2, &(struct weft_engine_opts){.op_timeout_ms = 50}),
 	                            shm_process(2)};
+	uint64_t stopped_ns;
 
 	(void)state;
 	assert_int_equal(weft_portal_set_lazy(route.to->engine, 0, 1), 0);
 	put_early(&route, 8, 0);
+	stopped_ns = now_ns();
 	node_stop(route.from, 0);
-	AWAIT(waiting(&route) == 0 && stats_of(route.to->worker).connections == 0);
+	AWAIT(waiting(&route) == 0);
+	assert_true(now_ns() - stopped_ns >= 45 * MS);
+	AWAIT(stats_of(route.to->worker).connections == 0);
 }
 
 int main(void)

@@ -22,19 +22,23 @@ static void an_operation_keeps_its_memory(void **state)
 	struct node *node = node_start(1, &(struct weft_engine_opts){.workers = 2});
 	struct node *peer = node_start(2, NULL);
 	uint8_t *theirs = plain(LENGTH);
+	uint32_t seed = 0;
 
 	(void)state;
-	post_window(peer->worker, 0, pattern_fill(theirs, LENGTH, 1), LENGTH);
+	post_window(peer->worker, 0, theirs, LENGTH);
 	for (uint32_t round = 0; round < 4; round++) {
 		for (const enum memory_kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
-			uint8_t *memory = pattern_fill(memory_of(node, *kind, LENGTH), LENGTH, 1);
-			struct work *work = start_op(node->workers[round / 2], round % 2,
-			                             op_to(peer->self, 0, memory, LENGTH));
+			const bool is_put = round % 2;
+			uint8_t *memory = memory_of(node, *kind, LENGTH);
+			struct work *work;
 
+			pattern_fill(is_put ? memory : theirs, LENGTH, ++seed);
+			work = start_op(node->workers[round / 2], is_put,
+			                op_to(peer->self, 0, memory, LENGTH));
 			for (; !work->ended; turn())
 				assert_int_equal(give_back(node, *kind, memory), -EBUSY);
 			assert_int_equal(work->last.status, 0);
-			assert_true(pattern_holds(theirs, LENGTH, 1));
+			assert_true(pattern_holds(is_put ? theirs : memory, LENGTH, seed));
 			assert_int_equal(give_back(node, *kind, memory), 0);
 		}
 	}
@@ -237,14 +241,6 @@ static void a_call_keeps_its_memory_on_both_sides(void **state)
 		assert_int_equal(give_back(node, *kind, data), 0);
 		assert_int_equal(give_back(node, *kind, call.reply), 0);
 	}
-}
-
-static int accept_any(struct weft_worker *worker, struct weft_rpcrdma_conn *conn, void **arg)
-{
-	(void)worker;
-	(void)conn;
-	(void)arg;
-	return 0;
 }
 
 static void ignore_state(struct weft_rpcrdma_conn *conn, int status, void *arg)

@@ -226,16 +226,16 @@ static void an_offset_near_the_limit_does_not_wrap(void **state)
 	const struct route *route = *state;
 	uint8_t *memory = plain(64);
 	struct weft_op op = empty_put(route, 0);
-	struct work *work;
+	const struct work *entry = post(
+		route->to->worker,
+		(struct weft_entry){.flags = BOTH | REMOTE, .addr = memory + 16, .length = 32});
 
-	post(route->to->worker,
-	     (struct weft_entry){.flags = BOTH | REMOTE, .addr = memory + 16, .length = 32});
 	op.addr = memset(plain(16), CANARY, 16);
 	op.length = 16;
 	op.offset = UINT32_MAX - 7;
-	op.timeout_ms = 50;
-	if (try_op(route->from->worker, true, op, &work) == 0)
-		ASSERT_ENDS(work, -ETIMEDOUT);
+	assert_true(ends_unmatched(route, true, op));
+	assert_int_equal(stats_of(route->to->worker).dropped, 1);
+	assert_int_equal(entry->events, 0);
 	assert_true(all_bytes_are(memory, 64, 0));
 }
 
@@ -333,11 +333,14 @@ static void an_unmatched_put_or_short_get_times_out(void **state)
 	struct weft_op op = {
 		.target = route->target, .addr = plain(MIB), .length = 8, .timeout_ms = 30};
 
+	/* Connect first, so that the operations do not time out before they are sent. */
+	greet(route->from->worker, route->to);
 	ASSERT_ENDS(get(route->from->worker, op), -ETIMEDOUT);
 	op.flags = WEFT_OP_ACK;
 	ASSERT_ENDS(put(route->from->worker, op), -ETIMEDOUT);
 	op.length = MIB;
 	ASSERT_ENDS(put(route->from->worker, op), -ETIMEDOUT);
+	AWAIT(stats_of(route->to->worker).dropped == 3);
 }
 
 static void an_unmatched_long_get_is_told_so(void **state)

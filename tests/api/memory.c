@@ -124,17 +124,12 @@ static void a_peer_lets_go_of_a_released_region(void **state)
 
 	(void)state;
 	for (uint32_t seed = 1; seed <= 3; seed++) {
-		uint8_t *region = pattern_fill(memory_of(node, REGION, MIB), MIB, seed);
-		const struct work *entry = child_order(child, (struct order){.type = ORDER_POST,
-		                                                             .match_bits = seed,
-		                                                             .length = MIB,
-		                                                             .seed = seed});
+		uint8_t *region = memory_of(node, REGION, MIB);
 
-		for (uint32_t sent = 1; sent <= 2; sent++) {
-			ASSERT_ENDS(put(node->worker, op_to(child->self, seed, region, MIB)), 0);
-			AWAIT(entry->events == sent &&
-			      count_mappings(child->pid, "weft-region", NULL));
-			assert_true(entry->intact);
+		/* The second round is sure to find the region mapped, and sends different bytes. */
+		for (uint32_t round = 0; round < 2; round++) {
+			child_send_both_ways(node, child, region, MIB, 2 * seed + round);
+			AWAIT(count_mappings(child->pid, "weft-region", NULL));
 		}
 		assert_int_equal(weft_region_release(node->engine, region + 1), -ENOENT);
 		assert_int_equal(weft_region_release(node->engine, region), 0);

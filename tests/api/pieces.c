@@ -61,15 +61,22 @@ static void a_gibibyte_goes_and_comes_back(void **state)
 static void truncation_shortens_the_whole(void **state)
 {
 	const struct route *route = *state;
+	const uint32_t length = 3 * MIB;
 	const uint32_t room = 2 * MIB + 100;
-	const struct weft_op op = {
-		.target = route->target, .addr = plain(3 * MIB), .length = 3 * MIB};
+	uint8_t *local = pattern_fill(plain(length), length, 1);
+	uint8_t *remote = plain(length);
+	const struct weft_op op = {.target = route->target, .addr = local, .length = length};
 
 	post(route->to->worker, (struct weft_entry){.flags = WINDOW | WEFT_ENTRY_TRUNCATE,
-	                                            .addr = plain(room),
+	                                            .addr = remote,
 	                                            .length = room});
 	assert_int_equal(ASSERT_ENDS(put(route->from->worker, op), 0)->last.length, room);
+	assert_true(pattern_holds(remote, room, 1));
+	assert_true(all_bytes_are(remote + room, length - room, 0));
+	memset(local, CANARY, length);
 	assert_int_equal(ASSERT_ENDS(get(route->from->worker, op), 0)->last.length, room);
+	assert_true(pattern_holds(local, room, 1));
+	assert_true(all_bytes_are(local + room, length - room, CANARY));
 }
 
 static void one_refused_piece_fails_the_whole(void **state)

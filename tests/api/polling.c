@@ -171,6 +171,11 @@ static void a_wait_ends_with_an_event_or_its_timeout(void **state)
 		post(node->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT, .timeout_ms = 20});
 		assert_int_equal(weft_wait(node->worker, 8, WEFT_FOREVER), 1);
 		assert_in_range(stats_of(node->worker).sleeps, 0, mode == WEFT_WAIT_SPIN ? 0 : 20);
+		/* The other modes must sleep. Retry, since a preempted thread can miss its chance.
+		 */
+		if (mode != WEFT_WAIT_SPIN)
+			AWAIT(weft_wait(node->worker, 1, 20 * MS) == 0 &&
+			      stats_of(node->worker).sleeps > 0);
 	}
 }
 
@@ -297,6 +302,7 @@ static void a_handler_cannot_poll_its_own_worker(void **state)
 static void the_log_names_the_peer_and_the_cause_and_is_rate_limited(void **state)
 {
 	const struct route *route = *state;
+	const uint64_t start_ns = now_ns();
 	uint32_t lines = 0;
 
 	for (uint32_t i = 0; i < 1000; i++)
@@ -309,7 +315,8 @@ static void the_log_names_the_peer_and_the_cause_and_is_rate_limited(void **stat
 	node_stop(route->to, 0);
 	for (const char *c = route->to->log; *c; c++)
 		lines += *c == '\n';
-	assert_in_range(lines, 1, 100);
+	/* The limit is 20 lines in 5 s, and one more line says how many were left out. */
+	assert_in_range(lines, 20, 21 * (1 + (now_ns() - start_ns) / (5000 * MS)));
 }
 
 int main(int argc, char **argv)

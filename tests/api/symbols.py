@@ -20,6 +20,8 @@ class Symbols(unittest.TestCase):
     def test_the_library_exports_each_with_a_version(self) -> None:
         listing = subprocess.check_output(["nm", "-D", "--defined-only", sys.argv[1]], text=True)
         self.assertCountEqual(re.findall(r" T (\w+)@@WEFT_", listing), FUNCTIONS)
+        self.assertEqual([line for line in listing.splitlines()
+                          if not re.search(r" T \w+@+WEFT_| A WEFT_", line)], [])
 
     def test_debian_lists_each_version(self) -> None:
         listed = (ROOT / "debian/libweft0.symbols").read_text()

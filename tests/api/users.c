@@ -91,14 +91,6 @@ static void the_side_that_dials_shares_nothing_either(void **state)
 
 static bool argument_is_intact;
 
-static int admit(struct weft_worker *worker, struct weft_rpcrdma_conn *conn, void **arg)
-{
-	(void)worker;
-	(void)conn;
-	(void)arg;
-	return 0;
-}
-
 static void expect_open(struct weft_rpcrdma_conn *conn, int status, void *arg)
 {
 	(void)conn;
@@ -126,7 +118,7 @@ static void an_rpc_over_rdma_server_maps_only_a_bounce_region(void **state)
 
 	const struct weft_rpcrdma_opts opts = {.size = sizeof(opts),
 	                                       .nid = shm_process(7).nid,
-	                                       .on_accept = admit,
+	                                       .on_accept = accept_any,
 	                                       .on_state = expect_open,
 	                                       .on_request = check_argument};
 	struct node *server = node_start(0, &(struct weft_engine_opts){.flags = ANY_USER});

@@ -1,6 +1,7 @@
 """Rails and routers that fail in mid-transfer, between network namespaces of the test's own."""
 
 import collections
+import json
 import shutil
 import signal
 import subprocess
@@ -90,8 +91,8 @@ class Failover(Case):
         return [(verdict, int(number), float(at)) for verdict, number, at in lines
                 if verdict != "ready"]
 
-    def assert_accounts_agree(self, sender: Process, receiver: Process, fault_s: float,
-                              silent: bool = True) -> None:
+    def assert_nothing_is_lost(self, sender: Process, receiver: Process) -> Account:
+        """Stop both programs and compare their logs. Returns the sender's."""
         sent = self.account_of(1, sender)
         arrived = self.account_of(2, receiver)
         verdicts = collections.Counter(verdict for verdict, _, _ in sent + arrived)
@@ -99,7 +100,16 @@ class Failover(Case):
         whole = {number for verdict, number, _ in arrived if verdict == "received"}
         self.assertEqual((verdicts["corrupt"], verdicts["never-sent"], max(copies.values())),
                          (0, 0, 1))
-        self.assertLessEqual({number for verdict, number, _ in sent if verdict == "delivered"}, whole)
+        delivered = {number for verdict, number, _ in sent if verdict == "delivered"}
+        self.assertTrue(delivered)
+        self.assertLessEqual(delivered, whole)
+        return sent
+
+    def assert_failed_over(self, sender: Process, receiver: Process, fault_s: float,
+                           silent: bool = True) -> None:
+        """Check the logs and print the failover times. A silent fault must have caught a message."""
+        sent = self.assert_nothing_is_lost(sender, receiver)
+        verdicts = collections.Counter(verdict for verdict, _, _ in sent)
         if silent:
             self.assertGreater(verdicts["doubtful"], 0)
         times = [at for verdict, _, at in sent if verdict == "delivered"]
@@ -123,7 +133,7 @@ class Failover(Case):
         self.await_traffic_at(2, "tcp1")
         self.ip(0, heal)
         self.await_traffic_at(2, "tcp")
-        self.assert_accounts_agree(sender, receiver, fault_s, silent)
+        self.assert_failed_over(sender, receiver, fault_s, silent)
 
     def test_a_rail_that_falls_silent_is_left_and_taken_back(self) -> None:
         self.lose_a_rail(f"--nid {nid(1, 'tcp')} --nid {nid(1, 'tcp1')}",
@@ -160,7 +170,7 @@ class Failover(Case):
         self.await_traffic_at(4, "tcp")
         self.router(3)
         self.await_traffic_at(3, "tcp")
-        self.assert_accounts_agree(sender, receiver, fault_s)
+        self.assert_failed_over(sender, receiver, fault_s)
 
     def await_traffic_or_doubt(self) -> None:
         before = self.received_bytes(4, "tcp")
@@ -179,14 +189,16 @@ class Failover(Case):
     def test_several_workers_everywhere_verify_through_both_gateways(self) -> None:
         eal = f"--lcores=(0-2)@({CORES[0]}-{CORES[-1]}) --"
         self.join_two_routers()
-        self.router(3, eal)
-        self.router(4, eal)
+        routers = [self.router(3, eal), self.router(4, eal)]
         self.on(2).serve(f"{eal} --nid {nid(2, 'tcp1')} --route tcp={nid(3, 'tcp1')} "
                          f"--route tcp={nid(4, 'tcp1')}")
         for test, size in (("bw", "300k"), ("lat", "64")):
             result = self.on(1).measure(f"{test} {nid(2, 'tcp1')} --verify --size {size} --iters 60 "
                                         f"--route tcp1={nid(3, 'tcp')} --route tcp1={nid(4, 'tcp')}")
-            self.assertEqual((result["iters"], result["errors"]), (60, 0))
+            self.assert_has(result, iters=60, errors=0, verified=True)
+        for router in routers:
+            shown = self.assert_succeeded(self.execute(f"weftctl stats show --json --engine {router.pid}"))
+            self.assertGreater(json.loads(shown)["statistics"]["forwarded"], 30)
         self.on(3).serve(f"{eal} --nid {nid(3, 'tcp')} --nid {nid(3, 'tcp1')} --nid 3@shm --port 999")
         self.assertEqual(self.on(4).measure(f"bw {nid(3, 'tcp1')} --verify --size 300k --iters 60 "
                                             "--port 999")["errors"], 0)

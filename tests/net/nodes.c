@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include "tests/api/support/buffers.h"
+#include "tests/tcp/loopback.h"
 
 #define PORT   21988U
 #define LENGTH 300000U
+#define BURST  8U
 
 /* Return a loopback NID that depends on the PID, so that concurrent test runs do not collide. */
 static struct weft_process host(uint32_t number, const char *network)
@@ -71,15 +73,11 @@ static struct weft_node known(struct weft_worker *worker, struct weft_process pe
 	return node;
 }
 
-static void the_engine_answers_pings_and_no_entry_sees_them(void **state)
+static void the_engine_answers_pings_on_every_nid(void **state)
 {
 	const struct weft_process rails[] = {host(1, "tcp"), host(2, "tcp1"), shm_process(1)};
 	struct node *server =
 		NODE(NIDS(rails[2].nid, rails[0].nid, rails[1].nid), .flags = WEFT_ENGINE_ROUTER);
-	const struct work *greedy =
-		post(server->worker, (struct weft_entry){.flags = WEFT_ENTRY_GET | WEFT_ENTRY_PUT |
-	                                                          WEFT_ENTRY_TRUNCATE,
-	                                                 .ignore_bits = UINT64_MAX});
 
 	(void)state;
 	for (uint32_t i = 0; i < 4; i++) {
@@ -93,8 +91,59 @@ static void the_engine_answers_pings_and_no_entry_sees_them(void **state)
 			assert_true(node.rails[rail].nid.value == rails[rail].nid.value &&
 			            node.rails[rail].flags == WEFT_RAIL_UP);
 	}
-	ASSERT_ENDS(put(server->worker, op_to(server->self, WEFT_PING_BITS, plain(8), 8)), 0);
-	assert_int_equal(greedy->events, 0);
+}
+
+/* Send each form of message that has its own receive path: GET, PUT with ACK, long PUT, burst. */
+static void send_every_form(struct node *from, struct weft_process target, uint64_t bits)
+{
+	struct weft_op op = op_to(target, bits, memory_of(from, REGION, LENGTH), 8);
+
+	ASSERT_ENDS(get(from->worker, op), 0);
+	ASSERT_ENDS(put(from->worker, op), 0);
+	op.length = LENGTH;
+	ASSERT_ENDS(put(from->worker, op), 0);
+	/* By now a shm target has mapped the region, and reads it in place. */
+	linger(5);
+	ASSERT_ENDS(put(from->worker, op), 0);
+	op.length = 8 * KIB;
+	ASSERT_ENDS(put(from->worker, op), 0);
+	op.length = 8;
+	op.flags = 0;
+	for (uint32_t i = 0; i < BURST; i++)
+		put(from->worker, op);
+	/* This ACK shows that the target has received the burst. */
+	op.flags = WEFT_OP_ACK;
+	ASSERT_ENDS(put(from->worker, op), 0);
+	linger(0);
+}
+
+static void no_entry_gets_a_message_with_the_ping_bits(void **state)
+{
+	const struct weft_process targets[] = {shm_process(1), host(1, "tcp"), process_at("0@lo")};
+	struct node *server =
+		NODE(NIDS(targets[0].nid, targets[1].nid), .flags = WEFT_ENGINE_NO_DISCOVERY);
+	struct node *client = NODE(.flags = WEFT_ENGINE_NO_DISCOVERY);
+	const struct work *exact =
+		post_window(server->worker, WEFT_PING_BITS, plain(LENGTH), LENGTH);
+	const struct work *wildcard =
+		post(server->worker, (struct weft_entry){.flags = WEFT_ENTRY_GET | WEFT_ENTRY_PUT |
+	                                                          WEFT_ENTRY_REMOTE_OFFSET,
+	                                                 .ignore_bits = UINT64_MAX,
+	                                                 .addr = plain(LENGTH),
+	                                                 .length = LENGTH});
+
+	(void)state;
+	for (uint32_t i = 0; i < COUNT_OF(targets); i++) {
+		struct node *from = i < 2 ? client : server;
+		const uint32_t before = wildcard->events;
+
+		send_every_form(from, targets[i], WEFT_PING_BITS);
+		assert_int_equal(exact->events, 0);
+		assert_int_equal(wildcard->events, before);
+		/* The same messages with other bits do reach the wildcard entry. */
+		send_every_form(from, targets[i], WEFT_PING_BITS + 1);
+		AWAIT(wildcard->successes == before + BURST + 6);
+	}
 }
 
 static void store(uint8_t *to, uint64_t value, uint32_t bytes, bool big_endian)
@@ -187,6 +236,13 @@ static void shared_memory_that_cannot_be_reached_is_done_without(void **state)
 		(void)unlinkat(dirfd(folder), entry->d_name, 0);
 	closedir(folder);
 	(void)move(client->worker, server, address);
+	/* Wait until the client has tried the shm rail too. */
+	AWAIT(stats_of(client->worker).connect_attempts >= 2);
+	linger(20);
+	(void)move(client->worker, server, address);
+	assert_int_equal(known(client->worker, address).rail_count, 2);
+	assert_int_equal(known(client->worker, address).rails[1].nid.value,
+	                 shm_process(1).nid.value);
 	assert_int_equal(known(client->worker, address).rails[0].flags, WEFT_RAIL_UP);
 	assert_int_equal(known(client->worker, address).rails[1].flags, 0);
 	assert_string_equal(client->log, "");
@@ -234,7 +290,7 @@ static void initiators_on_tcp_and_shared_memory_reach_a_far_node_and_back(void *
 	 */
 	const struct weft_process gateways[] = {process_at("127.0.0.1@tcp"), shm_process(1)};
 	const struct weft_process far_side = host(1, "tcp1");
-	const uint32_t port = 22000 + (uint32_t)getpid() % 8000;
+	const uint32_t port = reserve_port();
 	const struct node *router =
 		node_start(0, &(struct weft_engine_opts){
 				      NIDS(gateways[0].nid, gateways[1].nid, far_side.nid),
@@ -323,7 +379,8 @@ static void routes_that_cannot_work_are_refused(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(the_engine_answers_pings_and_no_entry_sees_them),
+		RIG_TEST(the_engine_answers_pings_on_every_nid),
+		RIG_TEST(no_entry_gets_a_message_with_the_ping_bits),
 		RIG_TEST(a_ping_block_is_read_in_either_order_and_at_any_length),
 		RIG_TEST(one_nid_is_enough_to_find_shared_memory),
 		RIG_TEST(shared_memory_that_cannot_be_reached_is_done_without),

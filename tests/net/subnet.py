@@ -68,14 +68,6 @@ class Subnet(Failover):
         receiver = self.courier(2, nids(2))
         return self.courier(1, f"{address(2, target_nic)}@tcp {nids(1)}"), receiver
 
-    def assert_nothing_is_lost(self, sender: Process, receiver: Process) -> None:
-        sent = self.account_of(1, sender)
-        arrived = self.account_of(2, receiver)
-        self.assertEqual({verdict for verdict, _, _ in sent + arrived} & {"corrupt", "never-sent"},
-                         set())
-        self.assertLessEqual({number for verdict, number, _ in sent if verdict == "delivered"},
-                             {number for verdict, number, _ in arrived if verdict == "received"})
-
     def ping(self, host: int, target: str, options: str = "") -> None:
         self.assert_succeeded(self.on(host).execute(f"weftctl ping {target}@tcp --timeout 20 {options}"))
 

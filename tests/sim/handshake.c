@@ -194,8 +194,7 @@ static void a_dialler_lowers_its_terms_one_rejection_at_a_time(void **state)
 	(void)reject(REJECT_STALE);
 	request = mock_await_request(mock);
 	assert_memory_equal(&request.terms, &mock->end.best, sizeof(request.terms));
-	assert_true(request.target_incarnation == 0 ||
-	            request.target_incarnation == mock->end.incarnation);
+	assert_int_equal(request.target_incarnation, mock->end.incarnation);
 	mock_accept(mock);
 	assert_int_equal(mock_unread(mock), 3);
 }

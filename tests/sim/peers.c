@@ -1,6 +1,15 @@
 /* Tests between two real engines: connecting, negotiating limits, peer timeouts and restarts. */
 #include "tests/sim/scenario.h"
 
+/* Assert that entries complete in the order of their exchanges. `arg` is the preceding entry. */
+static void expect_predecessor_ended(struct job *job, const struct weft_event *event)
+{
+	const struct job *predecessor = job->arg;
+
+	(void)event;
+	assert_true(!predecessor || predecessor->ended);
+}
+
 static void sends_queue_in_order_behind_one_connection_attempt(void **state)
 {
 	struct node *a = PLAIN_NODE(1);
@@ -13,15 +22,14 @@ static void sends_queue_in_order_behind_one_connection_attempt(void **state)
 	sim_hold(world.fabric, b->self.nid, SIM_HOLD_REQUESTS);
 	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
 		exchanges[i] = EXCHANGE(a, b, .length = SHORT, .no_ack = true);
+		exchanges[i].entry->on_event = expect_predecessor_ended;
+		exchanges[i].entry->arg = i ? exchanges[i - 1].entry : NULL;
 		world_pass_ms(1);
 		assert_false(exchanges[i].op->ended);
 	}
 	sim_hold(world.fabric, b->self.nid, 0);
-	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);
-		assert_true(i == 0 ||
-		            exchanges[i].entry->ended_ns >= exchanges[i - 1].entry->ended_ns);
-	}
 	assert_int_equal(node_counters(a)->connects, 1);
 	assert_int_equal(a->events[WEFT_EVENT_PEER_UP], 1);
 	assert_int_equal(b->events[WEFT_EVENT_PEER_UP], 1);
@@ -100,13 +108,20 @@ static void early_data_is_dropped_with_a_connection_that_never_opens(void **stat
 {
 	struct node *a = PLAIN_NODE(1);
 	struct node *b = PLAIN_NODE(2);
-	struct exchange exchange;
+	struct exchange exchanges[2];
 
 	(void)state;
 	sim_hold(world.fabric, b->self.nid, SIM_HOLD_ESTABLISHED);
-	exchange = EXCHANGE(a, b, .length = LONG, .no_entry = true);
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
+		exchanges[i] = EXCHANGE(a, b, .length = i ? LONG : SHORT);
 	world_pass_ms(2 * WORLD_TIMEOUT_MS);
-	assert_true(exchange.op->ended && exchange.op->failures);
+	assert_true(node_counters(b)->early_messages >= ARRAY_SIZE(exchanges));
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+		assert_true(exchanges[i].op->ended && exchanges[i].op->failures);
+		assert_false(exchanges[i].entry->ended);
+		assert_true(pattern_holds(exchanges[i].entry->memory.span, BLANK, 0));
+		job_unlink(exchanges[i].entry);
+	}
 	assert_int_equal(node_counters(b)->queue_pairs, 0);
 	assert_int_equal(b->events[WEFT_EVENT_PEER_UP], 0);
 	world_assert_idle();
@@ -275,7 +290,7 @@ static void a_full_listener_refuses_until_a_connection_ends(void **state)
 
 static void expect_peer_to_be_up(struct job *job, const struct weft_event *event)
 {
-	(void)event;
+	expect_predecessor_ended(job, event);
 	assert_int_equal(job->node->events[WEFT_EVENT_PEER_UP], 1);
 }
 
@@ -290,16 +305,14 @@ static void early_data_outlives_a_sender_that_has_left(void **state)
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
 		exchanges[i] = EXCHANGE(a, b, .length = 1 + 200 * i, .no_ack = true);
 		exchanges[i].entry->on_event = expect_peer_to_be_up;
+		exchanges[i].entry->arg = i ? exchanges[i - 1].entry : NULL;
 	}
 	node_stop(a, 100);
 	world_settle();
 	assert_int_equal(node_counters(b)->early_messages, ARRAY_SIZE(exchanges));
 	sim_hold(world.fabric, b->self.nid, 0);
-	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
+	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);
-		assert_true(i == 0 ||
-		            exchanges[i].entry->ended_ns >= exchanges[i - 1].entry->ended_ns);
-	}
 	world_assert_idle();
 }
 

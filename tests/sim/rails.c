@@ -111,7 +111,8 @@ static void a_cut_rail_is_avoided_and_taken_back(void **state)
 	cut(B0);
 	ledger_run(&ledger, 16, 2000, 50);
 	tally = ledger_close(&ledger);
-	assert_in_range(tally.longest_gap_ns, 0, 2 * NS_PER_SECOND);
+	/* Deliveries continue while the messages on the cut rail wait for the peer timeout. */
+	assert_in_range(tally.longest_gap_ns, 0, WORLD_TIMEOUT_MS / 4 * NS_PER_MS);
 	assert_in_range(tally.doubtful, 1, 4);
 	assert_int_equal(tally.never_sent, 0);
 	assert_true(node_stats(a).resent > 0);
@@ -325,6 +326,7 @@ static void another_process_at_the_peers_shm_nid_is_not_the_peer(void **state)
 	world_settle();
 	ledger_run(&ledger, 2, 100, 20);
 	assert_int_equal(ledger_close(&ledger).delivered, 10);
+	assert_int_equal(known_to(a, 0, B0).rails[1].nid.value, nid_of("2@shm").value);
 	assert_int_equal(known_to(a, 0, B0).rails[1].flags, 0);
 	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of("2@shm")));
 }
@@ -578,19 +580,34 @@ static void the_answer_to_a_ping_outlasts_the_timeouts_of_its_sender(void **stat
 	assert_int_equal(ping->last.status, 0);
 }
 
-static void a_ping_keeps_to_the_nid_that_it_names(void **state)
+static void ping_succeeds(struct node *from, const char *nid)
 {
-	struct node *a = RAILED(1, A0 " " A1);
-	struct job *ping = job_new(a, 0, memory_plain(WEFT_PING_BYTES, 0));
+	struct job *ping = job_new(from, 0, memory_plain(WEFT_PING_BYTES, 0));
 
-	(void)state;
-	(void)RAILED(2, B0 " " B1);
-	assert_int_equal(job_get(ping, (struct weft_op){.target.nid = nid_of(B1),
+	assert_int_equal(job_get(ping, (struct weft_op){.target.nid = nid_of(nid),
 	                                                .match_bits = WEFT_PING_BITS}),
 	                 0);
 	UNTIL(ping->ended);
 	assert_int_equal(ping->last.status, 0);
+}
+
+static void a_ping_keeps_to_the_nid_that_it_names(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+	uint64_t sends;
+
+	(void)state;
+	ping_succeeds(a, B1);
 	assert_int_equal(sim_counters(world.fabric, nid_of(A0))->connects, 0);
+	/* Once both rails are in use, any other operation would alternate between them. */
+	ledger_open(&ledger, a, b, B0);
+	ledger_assert_clean(&ledger, 4);
+	assert_spread(A0, A1);
+	sends = sends_of(A0);
+	for (uint32_t i = 0; i < 8; i++)
+		ping_succeeds(a, B1);
+	assert_int_equal(sends_of(A0), sends);
 }
 
 static void upset(struct node *node)

@@ -237,17 +237,20 @@ static void either_form_is_accepted_at_any_length(void **state)
 {
 	struct link_message message;
 	struct exchange get;
+	struct span sink;
 
 	(void)state;
 	join();
+	sink = mock_memory(LONG, BLANK);
 	get = POST_AT(node, .length = LONG, .is_get = true);
 	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .header = header_for(get));
 	message = mock_expect(mock, LINK_PUT_REQ);
 	assert_int_equal(message.header.type, LNET_REPLY);
 	assert_int_equal(message.header.handle, get.tag);
 	MOCK_SEND(mock, .type = LINK_PUT_ACK, .cookie = message.cookie, .sink_cookie = THEIR_COOKIE,
-	          .window = whole_window(mock_memory(LONG, BLANK), KEY_WRITE));
+	          .window = whole_window(sink, KEY_WRITE));
 	expect_completion(LINK_PUT_DONE, LONG);
+	assert_true(pattern_holds(sink, get.tag, 0));
 	exchange_succeeds(get);
 
 	get = SEND(.length = SHORT, .is_get = true);

@@ -100,7 +100,8 @@ static void equal_routes_share_and_a_dead_router_is_avoided_until_it_returns(voi
 	node_kill(r);
 	ledger_run(&ledger, 16, 2000, 50);
 	tally = ledger_close(&ledger);
-	assert_in_range(tally.longest_gap_ns, 0, 2 * NS_PER_SECOND);
+	/* Deliveries go on through the other router, without waiting for a peer timeout. */
+	assert_in_range(tally.longest_gap_ns, 0, WORLD_TIMEOUT_MS / 4 * NS_PER_MS);
 	assert_in_range(tally.doubtful, 1, 4);
 	assert_int_equal(tally.never_sent, 0);
 	assert_true(node_stats(near).resent > 0);

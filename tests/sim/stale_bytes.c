@@ -13,7 +13,7 @@
 
 #include "block/protocol.h"
 #include "block/target.h"
-#include "tests/sim/scenario.h"
+#include "tests/sim/mock.h"
 
 #define SERVICE 0x7e57U
 /* The bytes that a faulty peer's WRITE really places: enough for an RPC request header. */
@@ -143,21 +143,13 @@ static void call(struct weft_client *client, struct weft_call given)
 	UNTIL(ended);
 }
 
-static struct span canaries(uint32_t length)
-{
-	const struct span span = world_keep(memory_plain(length, 0));
-
-	pattern_fill(span, CANARY, 0);
-	return span;
-}
-
 /* Make @p count echo calls, and return the last reply. */
 static struct span call_echo(const struct node *from, const struct node *to, uint32_t length,
                              uint32_t count)
 {
 	struct weft_client *client = client_of(from, to, SERVICE);
-	const struct span data = canaries(length);
-	const struct span reply = world_keep(memory_plain(length, 0));
+	const struct span data = mock_memory(length, CANARY);
+	const struct span reply = mock_memory(length, BLANK);
 
 	for (uint32_t i = 0; i < count; i++)
 		call(client, (struct weft_call){.data = data.base,
@@ -207,7 +199,7 @@ static void take_turn(struct weft_worker *worker)
 static struct span write_and_read(const struct node *from, const struct node *to, char export)
 {
 	struct weft_client *client = client_of(from, to, BLOCK_SERVICE);
-	const struct span read = world_keep(memory_plain(LONG, 0));
+	const struct span read = mock_memory(LONG, BLANK);
 	struct {
 		struct block_request head;
 		char name;
@@ -222,7 +214,7 @@ static struct span write_and_read(const struct node *from, const struct node *to
 		.command = htole16(BLOCK_WRITE), .length = htole32(LONG), .handle = opened.handle};
 	call(client, (struct weft_call){.request = &request,
 	                                .request_length = sizeof(request.head),
-	                                .data = canaries(LONG).base,
+	                                .data = mock_memory(LONG, CANARY).base,
 	                                .data_length = LONG});
 	request.head.command = htole16(BLOCK_READ);
 	call(client, (struct weft_call){.request = &request,

@@ -45,6 +45,8 @@ static uint32_t times_logged(const struct node *node, const char *text)
 {
 	uint32_t count = 0;
 
+	/* A full log has lost lines, and any count could be too low. */
+	assert_in_range(strlen(node->log), 0, sizeof(node->log) - 2);
 	for (const char *at = node->log; (at = strstr(at, text)) != NULL; at++)
 		count++;
 	return count;

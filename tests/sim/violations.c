@@ -264,6 +264,7 @@ static void an_answer_for_another_peers_operation_is_dropped(void **state)
 		                     .handle = handle ^ UINT64_C(0x81) << bit,
 		                     .length = SHORT});
 	world_settle();
+	assert_int_equal(node_stats(node).dropped, 6);
 	assert_false(get.op->ended);
 	assert_true(pattern_holds(get.op->memory.span, BLANK, 0));
 	mock_hang_up(other);
@@ -282,9 +283,11 @@ static void an_answer_longer_than_the_operation_overruns_nothing(void **state)
 	          .header = {.type = LNET_ACK, .handle = put_handle, .length = SHORT + 1});
 	MOCK_SEND(mock, .type = LINK_IMMEDIATE, .payload = mock_memory(SHORT + 1, CANARY).base,
 	          .header = {.type = LNET_REPLY, .handle = get_handle, .length = SHORT + 1});
-	UNTIL(get.op->ended && put.op->ended);
-	assert_in_range(get.op->last.length, 0, SHORT);
-	assert_in_range(put.op->last.length, 0, SHORT);
+	exchange_fails(get, -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+	exchange_fails(put, -ETIMEDOUT, WEFT_MAYBE_DELIVERED);
+	assert_int_equal(get.op->last.length + put.op->last.length, 0);
+	assert_int_equal(node_stats(node).dropped, 2);
+	assert_true(pattern_holds(get.op->memory.span, BLANK, 0));
 	assert_true(memory_guards_intact(&get.op->memory));
 }
 

@@ -58,7 +58,7 @@ struct node {
 	uint32_t standing_entries; /* entries that the node's services keep posted when idle */
 	/* optional; called after each weft_poll() */
 	void (*after_poll)(struct weft_worker *worker);
-	char log[4096];
+	char log[4096]; /* later lines are lost once it is full */
 };
 
 struct job;

@@ -68,7 +68,7 @@ static bool all_idle(void)
 	for (uint32_t number = 1; number <= soak.nodes; number++) {
 		struct weft_info info = {.size = sizeof(info)};
 
-		weft_engine_info(world.nodes[number].engine, &info);
+		assert_int_equal(weft_engine_info(world.nodes[number].engine, &info), 0);
 		if (info.changing || !node_is_idle(&world.nodes[number]))
 			return false;
 	}

@@ -95,6 +95,10 @@ int children_poll(void);
 /* Kill all children. Called by the rig's teardown. */
 void children_end(void);
 
+/* An assertion for a child process, where cmocka cannot report: print the condition and exit. */
+#define MUST(condition) ((condition) ? (void)0 : child_fail(#condition))
+_Noreturn void child_fail(const char *condition);
+
 /* In a child process, execute commands and never return. In the test process, return at once. */
 void child_main(int argc, char **argv);
 

@@ -11,8 +11,6 @@
 #include "child.h"
 #include "usage.h"
 
-#define MUST(condition) ((condition) ? (void)0 : give_up(#condition))
-
 /* A command that needs a buffer. The task's address is the cookie of its operation or entry. */
 struct task {
 	struct order order;
@@ -31,7 +29,7 @@ static struct {
 	size_t page_size;
 } self;
 
-static _Noreturn void give_up(const char *condition)
+_Noreturn void child_fail(const char *condition)
 {
 	(void)fprintf(stderr, "the child failed: %s\n", condition);
 	_exit(1);
@@ -53,8 +51,8 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	if (event->type > WEFT_EVENT_UNLINKED || !task)
 		return;
 	report.event.cookie = task->order.cookie;
-	report.intact =
-		event->status == 0 && pattern_holds(task->memory, event->length, task->order.seed);
+	report.intact = event->status == 0 && event->length == task->order.length &&
+	                pattern_holds(task->memory, event->length, task->order.seed);
 	send_report(&report);
 }
 
@@ -85,7 +83,7 @@ static void start_engine(const struct order *order)
 	if (self.engine)
 		weft_engine_destroy(self.engine, 0);
 	if (weft_engine_create(&opts, &self.engine, &error) != 0)
-		give_up(error.text);
+		child_fail(error.text);
 	self.worker = weft_engine_worker(self.engine, 0);
 }
 

@@ -412,6 +412,14 @@ void greet(struct weft_worker *from, struct node *to)
 	ASSERT_ENDS(entry, 0);
 }
 
+int accept_any(struct weft_worker *worker, struct weft_rpcrdma_conn *conn, void **arg)
+{
+	(void)worker;
+	(void)conn;
+	(void)arg;
+	return 0;
+}
+
 void assert_explains(const struct weft_error *error, const char *word)
 {
 	if (!strstr(error->text, "; ") || strchr(error->text, '\n') || !strstr(error->text, word))

@@ -141,6 +141,10 @@ struct work *assert_ends(struct work *work, int status, const char *file, int li
 /* Assert that the error text is one line of the form "cause; fix", and contains @p word. */
 void assert_explains(const struct weft_error *error, const char *word);
 
+/* An RPC-over-RDMA on_accept callback that accepts every connection. */
+struct weft_rpcrdma_conn;
+int accept_any(struct weft_worker *worker, struct weft_rpcrdma_conn *conn, void **arg);
+
 /* A reproducible random number below @p limit. WEFT_TEST_SEED overrides the default seed. */
 uint32_t random_below(uint32_t limit);
 /* Restart the random sequence; each @p stream gives a different one. */

@@ -76,6 +76,8 @@ static void release(const struct actor *actor, struct slot *slot)
 		memset(slot->memory, CANARY, slot->length);
 		demand(actor, weft_buf_free(actor->worker, slot->memory) == 0, "a buffer was lost");
 	} else {
+		/* The compiler would remove a memset() before free(). */
+		explicit_bzero(slot->memory, slot->length);
 		free(slot->memory);
 	}
 	*slot = (struct slot){0};
@@ -114,7 +116,9 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 		check_op(actor, slot, event);
 	if (event->type == WEFT_EVENT_PUT_RECEIVED && !event->status)
 		demand(actor,
-		       pattern_holds(slot->memory, event->length, (uint32_t)event->user_data),
+		       event->length == event->requested &&
+		               pattern_holds(slot->memory, event->length,
+		                             (uint32_t)event->user_data),
 		       "a PUT arrived with the wrong bytes");
 	if (event->flags & WEFT_EVENT_FINAL)
 		release(actor, slot);
