@@ -19,14 +19,14 @@
 #define NODE(number, ...)   START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
 #define ROUTER(number, ...) NODE(number, __VA_ARGS__, .opts.flags = WEFT_ENGINE_ROUTER)
 
-static struct ledger there;
-static struct ledger back;
+static struct workload there;
+static struct workload back;
 
 static void keep_busy(uint64_t ns)
 {
-	ledger_fill(&there, DEPTH);
+	workload_fill(&there, DEPTH);
 	if (back.from)
-		ledger_fill(&back, DEPTH);
+		workload_fill(&back, DEPTH);
 	world_step(ns);
 }
 
@@ -41,11 +41,11 @@ static void change_under_traffic(const struct node *node, uint32_t flags, const 
 	}
 }
 
-static void assert_nothing_lost(struct ledger *ledger)
+static void assert_nothing_lost(struct workload *workload)
 {
-	const uint32_t count = ledger->count;
+	const uint32_t count = workload->count;
 
-	assert_int_equal(ledger_close(ledger).delivered, count);
+	assert_int_equal(workload_finish(workload).delivered, count);
 }
 
 static void change_losing_nothing(const struct node *node, uint32_t flags, const char *words)
@@ -57,24 +57,24 @@ static void change_losing_nothing(const struct node *node, uint32_t flags, const
 
 static void open_both_ways(struct node *a, const char *at_a, struct node *b, const char *at_b)
 {
-	ledger_open(&there, a, b, at_b);
-	ledger_open(&back, b, a, at_a);
+	workload_open(&there, a, b, at_b);
+	workload_open(&back, b, a, at_a);
 }
 
 static void open_one_way(struct node *a, struct node *b, const char *at_b)
 {
-	ledger_open(&there, a, b, at_b);
-	back = (struct ledger){0};
+	workload_open(&there, a, b, at_b);
+	back = (struct workload){0};
 }
 
 /* Check that @p nid carries traffic. The first round only opens the new connections. */
-static void assert_carries(struct ledger *ledger, const char *nid)
+static void assert_carries(struct workload *workload, const char *nid)
 {
 	uint64_t before;
 
-	ledger_assert_clean(ledger, 12);
+	workload_assert_clean(workload, 12);
 	before = sends_of(nid);
-	ledger_assert_clean(ledger, 24);
+	workload_assert_clean(workload, 24);
 	assert_in_range(sends_of(nid) - before, 6, 500);
 }
 
@@ -138,7 +138,7 @@ static void the_primary_nid_can_be_deleted(void **state)
 	open_both_ways(a, A2, b, B0);
 	change_losing_nothing(a, DELETE, A0);
 	a->self.nid = nid_of(A2);
-	ledger_assert_clean(&there, 4);
+	workload_assert_clean(&there, 4);
 	assert_true(node_sees_up(b, nid_of(A2)) && !node_sees_up(b, nid_of(A0)));
 }
 
@@ -249,15 +249,15 @@ static void what_is_sent_to_a_deleted_nid_arrives_or_was_never_sent(void **state
 {
 	struct node *a = START_NODE(1, .nids = A0 " " A1);
 	struct node *b = START_NODE(2, .nids = B1);
-	struct tally tally;
+	struct workload_result result;
 
 	(void)state;
 	open_one_way(b, a, A1);
-	ledger_assert_clean(&there, 1);
+	workload_assert_clean(&there, 1);
 	change_under_traffic(a, DELETE, A1);
-	tally = ledger_close(&there);
-	assert_int_equal(tally.doubtful, 0);
-	assert_true(tally.delivered && tally.never_sent);
+	result = workload_finish(&there);
+	assert_int_equal(result.maybe_delivered, 0);
+	assert_true(result.delivered && result.never_sent);
 	exchange_fails(SEND_TO(a, nid_of(B1), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
 }
 
@@ -312,7 +312,7 @@ static void routes_come_and_go_and_nothing_is_lost(void **state)
 
 	const uint64_t forwarded = node_stats(&world.nodes[3]).forwarded;
 
-	ledger_assert_clean(&there, 12);
+	workload_assert_clean(&there, 12);
 	assert_int_equal(node_stats(&world.nodes[3]).forwarded, forwarded);
 	change(near, DELETE, BY_S);
 	exchange_fails(SEND_TO(near, nid_of(B1), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
@@ -374,7 +374,7 @@ static void discovery_does_not_overrule_a_configured_peer(void **state)
 	(void)state;
 	change(a, ADD, "[" B0 "]");
 	open_one_way(a, b, B0);
-	ledger_assert_clean(&there, 12);
+	workload_assert_clean(&there, 12);
 	exchange_succeeds(exchange_start_by(a, b, nid_of(B1), (struct shape){.length = SHORT}));
 	assert_int_equal(rails_known(a, B0), 1);
 	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of(B1)));
@@ -458,10 +458,10 @@ static void random_changes_on_both_sides_keep_delivery_reports_right(void **stat
 			sim_break(world.fabric, nodes[side]->self.nid, 50);
 		keep_busy(sim_chance(&world.random, 70) ? 20 * NS_PER_US : 3 * NS_PER_MS);
 	}
-	assert_true(ledger_close(&there).delivered && ledger_close(&back).delivered);
+	assert_true(workload_finish(&there).delivered && workload_finish(&back).delivered);
 	UNTIL(!is_changing(nodes[0]) && !is_changing(nodes[1]));
-	ledger_assert_clean(&there, 12);
-	ledger_assert_clean(&back, 12);
+	workload_assert_clean(&there, 12);
+	workload_assert_clean(&back, 12);
 	world_assert_idle();
 	assert_int_equal(change_start(nodes[0], present[0] & 1, A1), 0);
 	for (uint32_t steps = sim_below(&world.random, 20); steps; steps--)

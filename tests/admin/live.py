@@ -17,9 +17,9 @@ B0, B1 = "127.0.0.2@tcp", "127.0.1.2@tcp1"
 
 
 class Live(Operator):
-    def couriers(self, sender: str, receiver: str) -> tuple[Process, Process]:
-        self.receiver, self.arrived = self.embedder("net/courier", f"{receiver} {self.port}")
-        self.sender, self.sent = self.embedder("net/courier", f"{sender} {self.port}")
+    def start_traffic(self, sender: str, receiver: str) -> tuple[Process, Process]:
+        self.receiver, self.arrived = self.embedder("net/traffic", f"{receiver} {self.port}")
+        self.sender, self.sent = self.embedder("net/traffic", f"{sender} {self.port}")
         self.await_deliveries()
         return self.sender, self.receiver
 
@@ -48,7 +48,7 @@ class Live(Operator):
                         f"{nid} carries traffic")
 
     def test_nets_come_and_go_at_both_ends_and_nothing_is_lost(self) -> None:
-        sender, receiver = self.couriers(f"{B0} --nid {A0} --nid {A1} --nid 1@shm", f"--nid {B0}")
+        sender, receiver = self.start_traffic(f"{B0} --nid {A0} --nid {A1} --nid 1@shm", f"--nid {B0}")
         self.do(f"net add --nid {B1} --engine {receiver.pid}")
         self.await_traffic_on(B1)
         self.do(f"net del --net tcp1 --engine {sender.pid}")
@@ -61,7 +61,7 @@ class Live(Operator):
     def test_routes_come_and_go_and_nothing_is_lost(self) -> None:
         for host in (3, 4):
             self.serve(f"--router --nid 127.0.0.{host}@tcp --nid 127.0.1.{host}@tcp1 {self.port}")
-        sender, _ = self.couriers(f"{B1} --nid {A0} --route tcp1=127.0.0.3@tcp", f"--nid {B1}")
+        sender, _ = self.start_traffic(f"{B1} --nid {A0} --route tcp1=127.0.0.3@tcp", f"--nid {B1}")
         self.do(f"route add --net tcp1 --gateway 127.0.0.4@tcp --engine {sender.pid}")
         self.await_traffic_on("127.0.0.4@tcp")
         self.do(f"route del --net tcp1 --gateway 127.0.0.3@tcp --engine {sender.pid}")
@@ -71,7 +71,8 @@ class Live(Operator):
 
     def test_ops_names_what_a_frozen_peer_holds_up(self) -> None:
         # A long message's bytes could fill the ring before the credits run out.
-        sender, receiver = self.couriers("2@shm --nid 1@shm --credits 4 --short", "--nid 2@shm --short")
+        sender, receiver = self.start_traffic("2@shm --nid 1@shm --credits 4 --short",
+                                              "--nid 2@shm --short")
         (sample,) = self.show("top --interval 50ms --engine 1@shm")
         self.assertEqual(sample["peers"][0]["peer"], "2@shm")
         receiver.send_signal(signal.SIGSTOP)

@@ -38,7 +38,7 @@ foreach name : ['live', 'verbs']
       'WEFT_BUILD_DIR': meson.project_build_root(),
       'PYTHONPATH': meson.project_source_root() / 'tests/apps',
     },
-    depends: [courier, idler, weftctl, weftd, weft_nbd, weft_perf],
+    depends: [traffic, idler, weftctl, weftd, weft_nbd, weft_perf],
     protocol: 'tap',
     suite: 'admin',
     timeout: 300,

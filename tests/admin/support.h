@@ -2,7 +2,7 @@
 #ifndef WEFT_TESTS_ADMIN_SUPPORT_H
 #define WEFT_TESTS_ADMIN_SUPPORT_H
 
-#include "tests/sim/ledger.h"
+#include "tests/sim/workload.h"
 
 #define A0 "192.0.2.1@o2ib"
 #define A1 "198.51.100.1@o2ib1"

@@ -44,7 +44,7 @@ static void wrong_operations_and_entries_are_refused(void **state)
 
 	(void)state;
 	/* Connect first, so that the fast path is tried too. */
-	greet(node->worker, peer);
+	round_trip(node->worker, peer);
 	for (uint32_t i = 0; i < COUNT_OF(wrong_for_both); i++) {
 		struct weft_op op = wrong_for_both[i].op;
 		const struct weft_entry entry = {.flags = op.flags | WEFT_ENTRY_PUT,
@@ -75,7 +75,7 @@ static void wrong_operations_and_entries_are_refused(void **state)
 	                          (struct weft_entry){.flags = WEFT_ENTRY_PUT, .max_size = 1},
 	                          NULL),
 	                 -EINVAL);
-	linger(2);
+	poll_for(2);
 	assert_int_equal(stats_of(node->worker).ops + stats_of(node->worker).entries, 0);
 	assert_int_equal(stats_of(peer->worker).dropped, 0);
 }
@@ -87,7 +87,7 @@ static void unknown_ids_give_enoent(void **state)
 	const struct work *op = put(node->worker, op_to(node->self, 0, plain(3 * MIB), 3 * MIB));
 
 	(void)state;
-	linger(0);
+	poll_for(0);
 	for (uint32_t bit = 0; bit <= 64; bit++) {
 		assert_int_equal(weft_cancel(node->worker,
 		                             (struct weft_op_id){
@@ -114,7 +114,7 @@ static void entries_stop_at_their_limit(void **state)
 	                 -ENOSPC);
 	assert_int_equal(unlink_entry(entry), 0);
 	ASSERT_ENDS(entry, -ECANCELED);
-	greet(node->worker, node);
+	round_trip(node->worker, node);
 }
 
 static void idle_peers_share_the_extra_operations(void **state)
@@ -337,7 +337,7 @@ static void wrong_options_are_explained_and_leave_nothing(void **state)
 	AWAIT(info_of(node).spare_mailboxes == 2);
 	for (uint32_t i = 0; i < COUNT_OF(cases); i++)
 		assert_int_equal(try_create(cases[i].opts, cases[i].word), cases[i].status);
-	greet(node_start(0, NULL)->worker, node);
+	round_trip(node_start(0, NULL)->worker, node);
 }
 
 static void the_check_and_creation_agree(void **state)

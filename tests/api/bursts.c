@@ -21,7 +21,7 @@ static struct route connected(const struct weft_engine_opts *opts)
 {
 	const struct route route = {node_start(1, opts), node_start(2, opts), shm_process(2)};
 
-	greet(route.from->worker, route.to);
+	round_trip(route.from->worker, route.to);
 	event_count = 0;
 	return route;
 }
@@ -96,7 +96,7 @@ static void run_mixed(uint32_t queue_depth, uint32_t longest)
 		puts[i] = put(route.from->worker, op);
 		op.offset += (uint32_t)op.length;
 		if (random_below(150) == 0)
-			turn();
+			poll_all();
 	}
 	AWAIT(event_count == PUTS);
 	for (uint32_t i = 0; i < PUTS; i++) {
@@ -142,7 +142,7 @@ static void batches_to_two_peers_keep_apart_and_keep_to_a_budget(void **state)
 	struct work *entries[2];
 
 	(void)state;
-	greet(first.from->worker, second.to);
+	round_trip(first.from->worker, second.to);
 	for (size_t side = 0; side < 2; side++)
 		entries[side] = post(routes[side]->to->worker,
 		                     (struct weft_entry){.flags = ONCE,
@@ -177,7 +177,7 @@ static void a_burst_to_two_peers_keeps_them_apart(void **state)
 	                          post_words(&second, 0, sink + 160, 20)};
 
 	(void)state;
-	greet(first.from->worker, second.to);
+	round_trip(first.from->worker, second.to);
 	for (size_t i = 0; i < 40; i++)
 		put(first.from->worker, word_to(i < 20 ? &first : &second, 0, source + 8 * i));
 	ASSERT_ENDS(entries[0], 0);

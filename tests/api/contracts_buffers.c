@@ -16,77 +16,80 @@
  */
 static const uint32_t stops[] = {8 * KIB, LENGTH - 8 * KIB};
 
-struct scene {
+struct fixture {
 	struct node *node;
 	struct child *child;
 	uint8_t *memory;
 };
 
 /* Start a node and a child. Two PUTs make the child map the memory, if that is a region. */
-static struct scene scene_new(enum memory_kind kind)
+static struct fixture fixture_new(enum memory_kind kind)
 {
-	struct scene scene = {.node = node_start(0, NULL), .child = child_start(2)};
+	struct fixture fixture = {.node = node_start(0, NULL), .child = child_start(2)};
 
-	scene.memory = memory_of(scene.node, kind, LENGTH);
-	child_order(scene.child, (struct order){.type = ORDER_POST, .length = LENGTH});
+	fixture.memory = memory_of(fixture.node, kind, LENGTH);
+	child_command(fixture.child, (struct command){.type = CMD_POST, .length = LENGTH});
 	for (uint32_t i = 0; i < 2; i++) {
-		ASSERT_ENDS(
-			put(scene.node->worker, op_to(scene.child->self, 0, scene.memory, LENGTH)),
-			0);
-		AWAIT(kind == PLAIN || count_mappings(scene.child->pid, "weft-region", NULL));
+		ASSERT_ENDS(put(fixture.node->worker,
+		                op_to(fixture.child->self, 0, fixture.memory, LENGTH)),
+		            0);
+		AWAIT(kind == PLAIN || count_mappings(fixture.child->pid, "weft-region", NULL));
 	}
-	return scene;
+	return fixture;
 }
 
 /*
  * Start a transfer, wait until the child stops in the middle of it, cancel or unlink our side,
  * overwrite our buffer and resume the child. Returns the child's side of the transfer.
  */
-static struct work *interrupt(const struct scene *scene, bool ours_is_source, bool we_initiate,
+static struct work *interrupt(const struct fixture *fixture, bool ours_is_source, bool we_initiate,
                               uint32_t stop_at)
 {
-	const uint64_t bits = weft_unique_bits(scene->node->worker);
-	struct order order = {.type = we_initiate      ? ORDER_POST
-	                              : ours_is_source ? ORDER_GET
-	                                               : ORDER_PUT,
-	                      .target = scene->node->self,
-	                      .match_bits = bits,
-	                      .length = LENGTH,
-	                      .seed = SEED,
-	                      .is_source = !ours_is_source,
-	                      .stop_at = stop_at};
+	const uint64_t bits = weft_unique_bits(fixture->node->worker);
+	struct command command = {.type = we_initiate      ? CMD_POST
+	                                  : ours_is_source ? CMD_GET
+	                                                   : CMD_PUT,
+	                          .target = fixture->node->self,
+	                          .match_bits = bits,
+	                          .length = LENGTH,
+	                          .seed = SEED,
+	                          .is_source = !ours_is_source,
+	                          .stop_at = stop_at};
 	struct work *ours =
-		we_initiate ? NULL : post_window(scene->node->worker, bits, scene->memory, LENGTH);
+		we_initiate ? NULL
+			    : post_window(fixture->node->worker, bits, fixture->memory, LENGTH);
 	struct work *theirs;
 
-	pattern_fill(scene->memory, LENGTH, SEED + !ours_is_source);
-	theirs = child_order(scene->child, order);
+	pattern_fill(fixture->memory, LENGTH, SEED + !ours_is_source);
+	theirs = child_command(fixture->child, command);
 	if (we_initiate)
-		ours = start_op(scene->node->worker, ours_is_source,
-		                op_to(scene->child->self, bits, scene->memory, LENGTH));
-	AWAIT(child_is_frozen(scene->child));
+		ours = start_op(fixture->node->worker, ours_is_source,
+		                op_to(fixture->child->self, bits, fixture->memory, LENGTH));
+	AWAIT(child_is_frozen(fixture->child));
 	assert_int_equal(we_initiate ? cancel(ours) : unlink_entry(ours), 0);
 	ASSERT_ENDS(ours, -ECANCELED);
-	memset(scene->memory, CANARY, LENGTH);
-	child_thaw(scene->child);
+	memset(fixture->memory, CANARY, LENGTH);
+	child_thaw(fixture->child);
 	AWAIT(theirs->events || !ours_is_source);
 	/* The child sends data in order, so once this GET has ended no earlier data can follow. */
-	ASSERT_ENDS(get(scene->node->worker, op_to(scene->child->self, 0, plain(LENGTH), LENGTH)),
-	            0);
+	ASSERT_ENDS(
+		get(fixture->node->worker, op_to(fixture->child->self, 0, plain(LENGTH), LENGTH)),
+		0);
 	return theirs;
 }
 
 static void interrupt_each_way(enum memory_kind kind, bool ours_is_source)
 {
-	const struct scene scene = scene_new(kind);
+	const struct fixture fixture = fixture_new(kind);
 
 	for (uint32_t i = 0; i < 2 * COUNT_OF(stops); i++) {
-		const struct work *theirs = interrupt(&scene, ours_is_source, i % 2, stops[i / 2]);
+		const struct work *theirs =
+			interrupt(&fixture, ours_is_source, i % 2, stops[i / 2]);
 
-		assert_true(all_bytes_are(scene.memory, LENGTH, CANARY));
+		assert_true(all_bytes_are(fixture.memory, LENGTH, CANARY));
 		assert_true(!ours_is_source || theirs->last.status != 0 || theirs->intact);
 	}
-	assert_string_equal(scene.node->history, "U");
+	assert_string_equal(fixture.node->history, "U");
 }
 
 static void a_stopped_reader_of_a_region_reports_no_changed_bytes(void **state)
@@ -108,8 +111,8 @@ static void a_stopped_writer_changes_nothing_later(void **state)
 }
 
 /* Cancel an operation after 0, 1, 2... polls, until it completes before the cancel. */
-static void take_back_at_each_step(const struct route *route, bool is_put, uint32_t length,
-                                   uint8_t *local, uint8_t *remote)
+static void cancel_at_each_step(const struct route *route, bool is_put, uint32_t length,
+                                uint8_t *local, uint8_t *remote)
 {
 	bool finished = false;
 
@@ -131,8 +134,8 @@ static void take_back_at_each_step(const struct route *route, bool is_put, uint3
 		            pattern_holds(is_put ? remote : local, length, SEED));
 		memset(local, CANARY, length);
 		route->to->frozen = 0;
-		greet(route->from->worker, route->to);
-		linger(0);
+		round_trip(route->from->worker, route->to);
+		poll_for(0);
 		assert_true(all_bytes_are(local, length, CANARY));
 		assert_true(entry->bytes < length || pattern_holds(remote, length, SEED));
 		assert_int_equal(unlink_entry(entry), 0);
@@ -145,34 +148,35 @@ static void a_cancel_after_any_step_gives_the_memory_back(void **state)
 	static const uint32_t lengths[] = {8, 4096, 100 * KIB, MIB, MIB + 5000};
 	const struct route *route = *state;
 
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	for (enum memory_kind kind = PLAIN; kind <= REGION; kind++) {
 		uint8_t *local = memory_of(route->from, kind, 2 * MIB);
 		uint8_t *remote = memory_of(route->to, kind, 2 * MIB);
 
 		for (uint32_t i = 0; i < 2 * COUNT_OF(lengths); i++)
-			take_back_at_each_step(route, i % 2, lengths[i / 2], local, remote);
+			cancel_at_each_step(route, i % 2, lengths[i / 2], local, remote);
 	}
 }
 
 static void a_stopped_reader_reports_no_bytes_from_after_a_reset(void **state)
 {
-	const struct scene scene = scene_new(REGION);
-	const struct work *theirs = child_order(scene.child, (struct order){.type = ORDER_POST,
-	                                                                    .match_bits = BITS,
-	                                                                    .length = LENGTH,
-	                                                                    .seed = SEED,
-	                                                                    .stop_at = stops[1]});
-	struct work *ours =
-		put(scene.node->worker, op_to(scene.child->self, BITS,
-	                                      pattern_fill(scene.memory, LENGTH, SEED), LENGTH));
+	const struct fixture fixture = fixture_new(REGION);
+	const struct work *theirs =
+		child_command(fixture.child, (struct command){.type = CMD_POST,
+	                                                      .match_bits = BITS,
+	                                                      .length = LENGTH,
+	                                                      .seed = SEED,
+	                                                      .stop_at = stops[1]});
+	struct work *ours = put(fixture.node->worker,
+	                        op_to(fixture.child->self, BITS,
+	                              pattern_fill(fixture.memory, LENGTH, SEED), LENGTH));
 
 	(void)state;
-	AWAIT(child_is_frozen(scene.child));
-	assert_int_equal(weft_net_reset(scene.node->engine, scene.node->self.nid), 0);
+	AWAIT(child_is_frozen(fixture.child));
+	assert_int_equal(weft_net_reset(fixture.node->engine, fixture.node->self.nid), 0);
 	ASSERT_ENDS(ours, -ENETRESET);
-	memset(scene.memory, CANARY, LENGTH);
-	child_thaw(scene.child);
+	memset(fixture.memory, CANARY, LENGTH);
+	child_thaw(fixture.child);
 	AWAIT(theirs->events);
 	assert_true(theirs->last.status != 0 || theirs->intact);
 }

@@ -4,15 +4,15 @@
  */
 #include "support/child.h"
 #include "support/routes.h"
-#include "support/storm.h"
+#include "support/stress.h"
 
 #define DEADLINE_MS 30U
 
 static const uint32_t lengths[] = {8, 3000, 300 * KIB, 6 * MIB};
 
-static void all_work_ends_once_in_a_storm(void **state)
+static void all_work_ends_once_under_stress(void **state)
 {
-	static const struct storm_plan plans[] = {
+	static const struct stress_plan plans[] = {
 		{.successes = 2000},
 		{.successes = 500, .resets = true, .opts = {.workers = 2}},
 		{.successes = 500,
@@ -21,7 +21,7 @@ static void all_work_ends_once_in_a_storm(void **state)
 
 	(void)state;
 	for (uint32_t i = 0; i < COUNT_OF(plans); i++)
-		storm_run(&plans[i]);
+		stress_run(&plans[i]);
 }
 
 static void back_pressure_is_a_refusal_and_a_dead_peer_is_an_event(void **state)
@@ -36,7 +36,7 @@ static void back_pressure_is_a_refusal_and_a_dead_peer_is_an_event(void **state)
 	child_freeze(child);
 	for (uint32_t i = 0; i < 3; i++)
 		assert_int_equal(try_op(node->worker, true, op, &works[i]), i < 2 ? 0 : -EAGAIN);
-	linger(5);
+	poll_for(5);
 	child_kill(child);
 	ASSERT_ENDS(works[0], -ECONNRESET);
 	ASSERT_ENDS(works[1], -ECONNRESET);
@@ -54,14 +54,14 @@ static void destroying_ends_work_in_every_state(void **state)
 	uint8_t *memory = plain(6 * MIB);
 
 	(void)state;
-	greet(node->worker, connected);
+	round_trip(node->worker, connected);
 	connected->frozen = silent->frozen = ALL_WORKERS;
 	works[0] = post_window(node->worker, 0, NULL, 0);
 	for (uint32_t i = 1; i < COUNT_OF(works); i++)
 		works[i] = start_op(
 			node->worker, i & 1,
 			op_to((i & 2 ? connected : silent)->self, 0, memory, lengths[(i - 1) / 4]));
-	linger(5);
+	poll_for(5);
 	node_stop(node, 0);
 	for (uint32_t i = 0; i < COUNT_OF(works); i++) {
 		assert_true(works[i]->ended);
@@ -83,7 +83,7 @@ static void end_each_early(const struct route *route, enum weft_delivery deliver
 		op.timeout_ms = by_deadline ? DEADLINE_MS : 0;
 		work = start_op(route->from->worker, i & 1, op);
 		if (!by_deadline) {
-			linger(1);
+			poll_for(1);
 			assert_int_equal(cancel(work), 0);
 			assert_false(work->ended);
 		}
@@ -102,8 +102,8 @@ static void assert_none_arrives(const struct route *route)
 	const struct work *entry = post_window(route->to->worker, 0, plain(6 * MIB), 6 * MIB);
 
 	route->to->frozen = 0;
-	greet(route->from->worker, route->to);
-	linger(5);
+	round_trip(route->from->worker, route->to);
+	poll_for(5);
 	assert_int_equal(entry->events, 0);
 }
 
@@ -120,7 +120,7 @@ static void what_ends_without_a_credit_was_never_sent(void **state)
 {
 	const struct route *route = *state;
 
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	route->to->frozen = ALL_WORKERS;
 	while (stats_of(route->from->worker).credit_stalls < 2)
 		put(route->from->worker, (struct weft_op){.target = route->target, .portal = 1});
@@ -132,14 +132,14 @@ static void what_ends_unanswered_may_have_been_delivered(void **state)
 {
 	const struct route *route = *state;
 
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	route->to->frozen = ALL_WORKERS;
 	end_each_early(route, WEFT_MAYBE_DELIVERED);
 	/* Late answers are dropped, and must not cost the peer its connection. */
 	post_window(route->to->worker, 0, plain(6 * MIB), 6 * MIB);
 	route->to->frozen = 0;
 	AWAIT(stats_of(route->from->worker).dropped >= 4);
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	assert_string_equal(route->from->history, "U");
 }
 
@@ -187,7 +187,7 @@ static void an_entry_ends_once_by_its_deadline_or_an_unlink(void **state)
 	next = post_window(node->worker, 0, NULL, 0);
 	assert_int_equal(unlink_entry(timed), -ENOENT);
 	assert_int_equal(unlink_entry(unlinked), -ENOENT);
-	linger(5);
+	poll_for(5);
 	assert_false(next->ended);
 }
 
@@ -198,7 +198,7 @@ static void a_sender_that_stalls_cannot_hold_an_entry_for_good(void **state)
 	struct work *entry;
 
 	(void)state;
-	greet(from->worker, to);
+	round_trip(from->worker, to);
 	entry = post(to->worker,
 	             (struct weft_entry){.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,
 	                                 .threshold = 1,
@@ -213,7 +213,7 @@ static void a_sender_that_stalls_cannot_hold_an_entry_for_good(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(all_work_ends_once_in_a_storm),
+		RIG_TEST(all_work_ends_once_under_stress),
 		RIG_TEST(back_pressure_is_a_refusal_and_a_dead_peer_is_an_event),
 		RIG_TEST(destroying_ends_work_in_every_state),
 		SHM_TEST(what_ends_while_connecting_was_never_sent),

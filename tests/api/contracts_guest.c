@@ -15,33 +15,34 @@
 #include "support/fresh.h"
 #include "support/usage.h"
 
-struct host {
+struct process_state {
 	cpu_set_t cores;
 	sigset_t blocked;
 	void (*handlers[NSIG])(int number);
 	int optind;
 };
 
-static struct host host_now(void)
+static struct process_state read_process_state(void)
 {
-	struct host host;
+	struct process_state process_state;
 
-	memset(&host, 0, sizeof(host));
-	host.optind = optind;
-	assert_int_equal(sched_getaffinity(0, sizeof(host.cores), &host.cores), 0);
-	assert_int_equal(pthread_sigmask(SIG_SETMASK, NULL, &host.blocked), 0);
+	memset(&process_state, 0, sizeof(process_state));
+	process_state.optind = optind;
+	assert_int_equal(sched_getaffinity(0, sizeof(process_state.cores), &process_state.cores),
+	                 0);
+	assert_int_equal(pthread_sigmask(SIG_SETMASK, NULL, &process_state.blocked), 0);
 	for (int number = 1; number < NSIG; number++) {
 		struct sigaction action = {0};
 
 		(void)sigaction(number, NULL, &action);
-		host.handlers[number] = action.sa_handler;
+		process_state.handlers[number] = action.sa_handler;
 	}
-	return host;
+	return process_state;
 }
 
-static void assert_host_is(const struct host *before)
+static void assert_state_unchanged(const struct process_state *before)
 {
-	const struct host now = host_now();
+	const struct process_state now = read_process_state();
 
 	assert_true(CPU_EQUAL(&now.cores, &before->cores));
 	assert_memory_equal(&now.blocked, &before->blocked, sizeof(now.blocked));
@@ -60,13 +61,13 @@ static int do_nothing(struct weft_worker *worker, void *arg)
  * Create two engines, move data and destroy them. A dropped message and a lost peer provoke log
  * lines.
  */
-static void live_a_little(void)
+static void use_two_engines(void)
 {
 	struct node *a = node_start(1, &(struct weft_engine_opts){.workers = 1});
 	struct node *b = node_start(0, NULL);
 	struct work *work;
 
-	greet(b->worker, a);
+	round_trip(b->worker, a);
 	post_window(a->worker, 0, plain(MIB), MIB);
 	ASSERT_ENDS(put(b->worker, op_to(a->self, 0, memory_of(b, REGION, MIB), MIB)), 0);
 	work = put(b->worker, op_to(a->self, 1, NULL, 0));
@@ -77,19 +78,19 @@ static void live_a_little(void)
 	node_stop(b, 0);
 }
 
-static void the_host_is_left_as_it_was(const void *arg)
+static void the_process_state_is_left_unchanged(const void *arg)
 {
-	struct host before;
+	struct process_state before;
 	char line[32];
 
 	(void)arg;
 	optind = 5;
-	before = host_now();
+	before = read_process_state();
 	(void)snprintf(line, sizeof(line), "-l %d", allowed_core(0));
 	assert_int_equal(start_eal(line, NULL), 0);
-	assert_host_is(&before);
-	live_a_little();
-	assert_host_is(&before);
+	assert_state_unchanged(&before);
+	use_two_engines();
+	assert_state_unchanged(&before);
 }
 
 static void an_engine_without_a_log_sink_prints_nothing(const void *arg)
@@ -111,7 +112,7 @@ static void an_engine_without_a_log_sink_prints_nothing(const void *arg)
  * If an engine thread left SIGUSR1 unblocked, the kernel would deliver it there and kill the
  * process.
  */
-static void its_threads_take_no_signals(const void *arg)
+static void the_engines_threads_take_no_signals(const void *arg)
 {
 	sigset_t wanted;
 	int number;
@@ -123,7 +124,7 @@ static void its_threads_take_no_signals(const void *arg)
 	sigaddset(&wanted, SIGUSR1);
 	assert_int_equal(pthread_sigmask(SIG_BLOCK, &wanted, NULL), 0);
 	assert_int_equal(kill(getpid(), SIGUSR1), 0);
-	linger(20);
+	poll_for(20);
 	assert_int_equal(sigwait(&wanted, &number), 0);
 }
 
@@ -137,7 +138,7 @@ static void engines_come_and_go_and_leave_nothing(const void *arg)
 	descriptors = open_descriptors();
 	threads = running_threads();
 	for (uint32_t i = 0; i < 10; i++) {
-		live_a_little();
+		use_two_engines();
 		assert_int_equal(open_descriptors(), descriptors);
 		assert_int_equal(shared_bytes(), 0);
 		assert_int_equal(count_files(rig_folder()), 0);
@@ -151,21 +152,21 @@ static void adopt(const void *arg)
 	const char *args[] = {"host",     "--lcores",       map,  "--no-huge", "--no-shconf",
 	                      "--no-pci", "--no-telemetry", "-m", "16"};
 	struct weft_error error;
-	struct host before;
+	struct process_state before;
 
 	(void)arg;
 	(void)snprintf(map, sizeof(map), "(0,1)@%d", allowed_core(0));
 	assert_true(rte_eal_init(COUNT_OF(args), (char **)args) >= 0);
-	before = host_now();
+	before = read_process_state();
 	assert_int_equal(start_eal("", &error), -EALREADY);
 	assert_explains(&error, "EAL");
 	assert_int_equal(node_start(5, NULL)->worker_count, 2);
-	live_a_little();
-	assert_host_is(&before);
+	use_two_engines();
+	assert_state_unchanged(&before);
 	assert_int_equal(rte_lcore_count(), 2);
 }
 
-static void the_hosts_own_eal_is_adopted(void **state)
+static void the_applications_own_eal_is_adopted(void **state)
 {
 	(void)state;
 	in_noisy_process(adopt, NULL);
@@ -174,16 +175,16 @@ static void the_hosts_own_eal_is_adopted(void **state)
 static struct child *child_in_mid_transfer(struct node *node)
 {
 	struct child *child = child_start(2);
-	const struct order order = {
-		.type = ORDER_PUT, .memory = REGION, .target = node->self, .length = MIB};
+	const struct command command = {
+		.type = CMD_PUT, .memory = REGION, .target = node->self, .length = MIB};
 
 	post_window(node->worker, 0, plain(MIB), MIB);
-	ASSERT_ENDS(child_order(child, order), 0);
+	ASSERT_ENDS(child_command(child, command), 0);
 	AWAIT(count_mappings(getpid(), "weft-region", NULL) == 1);
-	child_order(child, (struct order){.type = ORDER_FLOOD,
-	                                  .memory = REGION,
-	                                  .target = node->self,
-	                                  .length = MIB});
+	child_command(child, (struct command){.type = CMD_FLOOD,
+	                                      .memory = REGION,
+	                                      .target = node->self,
+	                                      .length = MIB});
 	AWAIT(count_mappings(getpid(), "weft-region", NULL) == 2);
 	return child;
 }
@@ -214,7 +215,7 @@ static void a_killed_process_leaves_nothing_held(const void *arg)
 	child_exchange(node->worker, child_start(2), MIB);
 }
 
-static void a_program_that_the_host_starts_inherits_nothing(const void *arg)
+static void a_program_that_the_application_starts_inherits_nothing(const void *arg)
 {
 	struct node *node;
 	uint32_t before;
@@ -232,13 +233,13 @@ static void a_program_that_the_host_starts_inherits_nothing(const void *arg)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		FRESH_TEST(the_host_is_left_as_it_was),
+		FRESH_TEST(the_process_state_is_left_unchanged),
 		FRESH_TEST(an_engine_without_a_log_sink_prints_nothing),
-		FRESH_TEST(its_threads_take_no_signals),
+		FRESH_TEST(the_engines_threads_take_no_signals),
 		FRESH_TEST(engines_come_and_go_and_leave_nothing),
-		cmocka_unit_test(the_hosts_own_eal_is_adopted),
+		cmocka_unit_test(the_applications_own_eal_is_adopted),
 		FRESH_TEST(a_killed_process_leaves_nothing_held),
-		FRESH_TEST(a_program_that_the_host_starts_inherits_nothing),
+		FRESH_TEST(a_program_that_the_application_starts_inherits_nothing),
 	};
 
 	child_main(argc, argv);

@@ -31,7 +31,7 @@ static void nothing_moves_while_quiesced_and_nothing_is_lost(void **state)
 	change(node, weft_net_quiesce);
 	memcpy(snapshot, sinks[0], 8 * MIB);
 	outgoing = put(node->workers[1], op_to(peer->self, 0, source, 8 * MIB));
-	linger(30);
+	poll_for(30);
 	assert_memory_equal(snapshot, sinks[0], 8 * MIB);
 	assert_false(incoming->ended || outgoing->ended || theirs->events);
 	change(node, weft_net_resume);
@@ -47,7 +47,7 @@ static void deadlines_cancels_and_destroy_work_while_quiesced(void **state)
 	struct weft_op op = op_to(route->target, 0, plain(MIB), MIB);
 	struct work *work;
 
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	work = put(route->from->worker, op);
 	change(route->from, weft_net_quiesce);
 	assert_int_equal(cancel(work), 0);
@@ -70,7 +70,7 @@ static void a_reset_fails_what_is_in_flight_and_keeps_the_entries(void **state)
 	struct work *ours;
 	struct work *theirs;
 
-	greet(peer->worker, node);
+	round_trip(peer->worker, node);
 	ours = put(node->worker, op_to(peer->self, 1, NULL, 0));
 	theirs = put(peer->worker, op_to(node->self, 1, NULL, 0));
 	change(node, weft_net_quiesce);
@@ -88,12 +88,12 @@ static void a_grace_period_lets_transfers_finish(void **state)
 	struct node *node = node_start(1, NULL);
 	struct child *child = child_start(2);
 	const struct work *entry =
-		child_order(child, (struct order){.type = ORDER_POST, .length = MIB, .seed = 1});
+		child_command(child, (struct command){.type = CMD_POST, .length = MIB, .seed = 1});
 	struct work *work =
 		put(node->worker, op_to(child->self, 0, pattern_fill(plain(MIB), MIB, 1), MIB));
 
 	(void)state;
-	node_stop(node, PATIENCE_MS);
+	node_stop(node, WAIT_LIMIT_MS);
 	ASSERT_ENDS(work, 0);
 	AWAIT(entry->events);
 	assert_true(entry->intact);
@@ -106,7 +106,7 @@ static void puts_that_were_reported_sent_outlive_their_engine(void **state)
 	const struct weft_op op = {.target = route->target, .addr = plain(8), .length = 8};
 	struct work *last = NULL;
 
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	for (uint32_t i = 0; i < 20; i++)
 		last = put(route->from->worker, op);
 	node_stop(route->from, 0);
@@ -137,7 +137,7 @@ static void a_handler_cannot_start_work_during_destroy(void **state)
 	struct node *node = node_start(1, NULL);
 
 	(void)state;
-	greet(node->worker, node);
+	round_trip(node->worker, node);
 	post_window(node->worker, 0, NULL, 0);
 	node->on_event = start_more;
 	node_stop(node, 0);
@@ -152,7 +152,7 @@ static void wake_again(struct weft_worker *worker, const struct weft_event *even
 		weft_wake(worker);
 }
 
-static void nor_keep_the_engine_alive_by_waking_itself(void **state)
+static void a_handler_that_wakes_itself_does_not_block_destroy(void **state)
 {
 	struct node *node = node_start(1, NULL);
 
@@ -173,7 +173,7 @@ int main(int argc, char **argv)
 		RIG_TEST(a_grace_period_lets_transfers_finish),
 		SHM_TEST(puts_that_were_reported_sent_outlive_their_engine),
 		RIG_TEST(a_handler_cannot_start_work_during_destroy),
-		RIG_TEST(nor_keep_the_engine_alive_by_waking_itself),
+		RIG_TEST(a_handler_that_wakes_itself_does_not_block_destroy),
 	};
 
 	child_main(argc, argv);

@@ -79,7 +79,7 @@ static void matching_costs_the_same_among_100000_entries(void **state)
 	uint32_t crowded[SAMPLES];
 
 	assert_int_equal(sigaction(SIGTRAP, &action, NULL), 0);
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	for (uint32_t i = 0; i < SAMPLES; i++) {
 		bits[i] = post_unique(route, &entries[i]);
 		alone[i] = cost_of_match(route, bits[i], entries[i]);
@@ -138,13 +138,13 @@ static void keep_waiting(struct node *sender, const struct node *target, uint32_
 static void posting_costs_the_same_with_20000_puts_waiting(void **state)
 {
 	const struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO};
-	const struct weft_process stranger = process_at("127.0.0.9@tcp");
+	const struct weft_process other_peer = process_at("127.0.0.9@tcp");
 	const struct weft_nid nid = process_at("127.0.0.1@tcp").nid;
 	struct weft_engine_opts opts = {.flags = WEFT_ENGINE_NO_DISCOVERY, .port = reserve_port()};
 	const struct weft_entry entries[] = {{.match_bits = 1},
 	                                     {.ignore_bits = 1},
-	                                     {.source = stranger},
-	                                     {.source.nid = stranger.nid}};
+	                                     {.source = other_peer},
+	                                     {.source.nid = other_peer.nid}};
 	struct node *sender = node_start(0, &opts);
 	uint32_t few[COUNT_OF(entries)];
 	struct node *target;

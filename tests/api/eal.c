@@ -68,7 +68,7 @@ static void a_heap_on_hugepages_is_made_or_asked_for(const void *arg)
 	} else {
 		assert_true(count_mappings(getpid(), "memfd:seg", NULL) > 0);
 	}
-	greet(node_start(0, NULL)->worker, node_start(1, NULL));
+	round_trip(node_start(0, NULL)->worker, node_start(1, NULL));
 }
 
 static void too_few_descriptors_are_an_error_and_no_panic(const void *arg)
@@ -216,7 +216,7 @@ static void threads_may_race_to_make_the_first_engine(const void *arg)
 	for (uint32_t i = 0; i < COUNT_OF(threads); i++)
 		pthread_join(threads[i], NULL);
 	assert_int_equal(failures, 0);
-	greet(node_start(0, NULL)->worker, node_start(1, NULL));
+	round_trip(node_start(0, NULL)->worker, node_start(1, NULL));
 }
 
 int main(void)

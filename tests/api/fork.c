@@ -31,7 +31,7 @@ static struct node *start_on_shm_and_tcp(uint32_t number)
 }
 
 /* PUT to node 1 over shm and over tcp. Node 1 must have an entry for match bits 0. */
-static void put_both_ways(struct node *from, uint8_t *source)
+static void put_over_both_networks(struct node *from, uint8_t *source)
 {
 	ASSERT_ENDS(put(from->worker, op_to(shm_process(1), 0, source, MIB)), 0);
 	ASSERT_ENDS(put(from->worker, op_to(process_at("127.0.0.1@tcp"), 0, source, MIB)), 0);
@@ -74,7 +74,7 @@ static void a_child_cleans_up_without_disturbing_its_parent(const void *arg)
 	pid_t child;
 
 	(void)arg;
-	put_both_ways(node, source);
+	put_over_both_networks(node, source);
 	assert_int_equal(weft_client_open(node->worker, &client_opts, &client), 0);
 	assert_int_equal(weft_call_start(client, &call, NULL), 0);
 	assert_int_equal(weft_rpcrdma_connect(node->worker, &conn_opts, &conn, NULL), 0);
@@ -102,15 +102,15 @@ static void a_child_cleans_up_without_disturbing_its_parent(const void *arg)
 	}
 	await_success(child);
 	ASSERT_ENDS(in_flight, 0);
-	put_both_ways(node, source);
-	put_both_ways(start_on_shm_and_tcp(3), plain(MIB));
+	put_over_both_networks(node, source);
+	put_over_both_networks(start_on_shm_and_tcp(3), plain(MIB));
 	assert_int_equal(target->seen[WEFT_EVENT_PEER_DOWN], 0);
 	assert_int_equal(count_files(rig_folder()), sockets + 2);
 }
 
-static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void *arg)
+static void a_child_keeps_the_applications_descriptors_only(const void *arg)
 {
-	int hosts[128];
+	int own_fds[128];
 	uint32_t before;
 	pid_t child;
 
@@ -122,20 +122,20 @@ static void a_child_has_the_hosts_descriptors_and_none_of_the_engines(const void
 		struct node *node = start_on_shm_and_tcp(2);
 
 		post_window(target->worker, 0, plain(MIB), MIB);
-		put_both_ways(node, memory_of(node, REGION, MIB));
+		put_over_both_networks(node, memory_of(node, REGION, MIB));
 		if (round == 1)
 			break;
 		node_stop(node, 0);
 		node_stop(target, 0);
 		/* These descriptors reuse the numbers that the first two engines had. */
-		for (uint32_t i = 0; i < COUNT_OF(hosts); i++)
-			hosts[i] = dup(STDOUT_FILENO);
+		for (uint32_t i = 0; i < COUNT_OF(own_fds); i++)
+			own_fds[i] = dup(STDOUT_FILENO);
 	}
 	assert_true(shared_bytes() > 0);
 	child = fork();
 	if (child == 0) {
-		for (uint32_t i = 0; i < COUNT_OF(hosts); i++)
-			MUST(close(hosts[i]) == 0);
+		for (uint32_t i = 0; i < COUNT_OF(own_fds); i++)
+			MUST(close(own_fds[i]) == 0);
 		MUST(open_descriptors() == before);
 		MUST(shared_bytes() == 0);
 		_exit(0);
@@ -177,20 +177,20 @@ static void an_orphan_keeps_nothing_of_its_dead_parent(const void *arg)
 		fork_and_die(report[1]);
 	node = start_on_shm_and_tcp(2);
 	AWAIT(read(report[0], &(char){0}, 1) == 1);
-	put_both_ways(node, plain(MIB));
+	put_over_both_networks(node, plain(MIB));
 	put(node->worker, op_to(shm_process(1), 0, NULL, 0));
 	AWAIT(read(report[0], &orphan, sizeof(orphan)) == sizeof(orphan));
 	assert_int_equal(waitpid(parent, NULL, 0), parent);
 	/* AWAIT gives up before the peer timeout, so these events must come from closed sockets. */
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == 2);
 	post_window(start_on_shm_and_tcp(1)->worker, 0, plain(MIB), MIB);
-	put_both_ways(node, plain(MIB));
+	put_over_both_networks(node, plain(MIB));
 	assert_true(orphan > 0);
 	assert_int_equal(kill(orphan, SIGKILL), 0);
 	assert_int_equal(waitpid(orphan, NULL, 0), orphan);
 }
 
-static int greet_parent(struct weft_worker *worker, void *arg)
+static int put_to_parent(struct weft_worker *worker, void *arg)
 {
 	(void)arg;
 	return await_end(put(worker, op_to(shm_process(1), 0, NULL, 0)));
@@ -216,7 +216,7 @@ static void a_child_can_make_an_engine_of_its_own(const void *arg)
 		node_stop(parent, 0);
 		own = node_start(2, NULL);
 		MUST(own->worker_count == 1 &&
-		     weft_engine_run(own->engine, greet_parent, NULL) == 0);
+		     weft_engine_run(own->engine, put_to_parent, NULL) == 0);
 		node_stop(own, 0);
 		_exit(0);
 	}
@@ -224,9 +224,9 @@ static void a_child_can_make_an_engine_of_its_own(const void *arg)
 	assert_int_equal(parent->seen[WEFT_EVENT_PUT_RECEIVED], 1);
 }
 
-static void eals_descriptors_close_on_exec_and_the_hosts_do_not(const void *arg)
+static void only_eals_descriptors_become_close_on_exec(const void *arg)
 {
-	const int hosts = dup(STDOUT_FILENO);
+	const int own_fds = dup(STDOUT_FILENO);
 	const uint32_t before = inheritable_descriptors();
 	char lcores[32];
 
@@ -235,17 +235,17 @@ static void eals_descriptors_close_on_exec_and_the_hosts_do_not(const void *arg)
 	assert_int_equal(start_eal(lcores, NULL), 0);
 	start_on_shm_and_tcp(1);
 	assert_int_equal(inheritable_descriptors(), before);
-	assert_int_equal(fcntl(hosts, F_GETFD), 0);
+	assert_int_equal(fcntl(own_fds, F_GETFD), 0);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		FRESH_TEST(a_child_cleans_up_without_disturbing_its_parent),
-		FRESH_TEST(a_child_has_the_hosts_descriptors_and_none_of_the_engines),
+		FRESH_TEST(a_child_keeps_the_applications_descriptors_only),
 		FRESH_TEST(an_orphan_keeps_nothing_of_its_dead_parent),
 		FRESH_TEST(a_child_can_make_an_engine_of_its_own),
-		FRESH_TEST(eals_descriptors_close_on_exec_and_the_hosts_do_not),
+		FRESH_TEST(only_eals_descriptors_become_close_on_exec),
 	};
 
 	port = reserve_port();

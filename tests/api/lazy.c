@@ -39,7 +39,7 @@ static void a_put_waits_for_its_entry(void **state)
 	 * overwritten.
 	 */
 	for (uint32_t i = 0; i < 5000; i++)
-		greet(route->from->worker, route->to);
+		round_trip(route->from->worker, route->to);
 	for (uint32_t i = COUNT_OF(lengths); i-- > 0;) {
 		const struct weft_entry entry = {.flags = ONCE,
 		                                 .threshold = 1,
@@ -73,7 +73,7 @@ static void waiting_puts_land_in_order_and_hold_back_their_sender(void **state)
 		put(route->from->worker,
 		    (struct weft_op){.target = route->target, .addr = &numbers[i], .length = 8});
 	AWAIT(waiting(route) > 0);
-	linger(20);
+	poll_for(20);
 	assert_in_range(waiting(route), 1, 255);
 	assert_true(stats_of(route->from->worker).credit_stalls > 0);
 	ASSERT_ENDS(post(route->to->worker, entry), 0);
@@ -90,7 +90,7 @@ static void a_get_never_waits(void **state)
 	assert_int_equal(waiting(route), 0);
 }
 
-static void turning_laziness_off_drops_those_that_wait(void **state)
+static void clearing_the_lazy_flag_drops_waiting_puts(void **state)
 {
 	const struct route *route = *state;
 	const struct work *entry;
@@ -103,7 +103,7 @@ static void turning_laziness_off_drops_those_that_wait(void **state)
 	AWAIT(waiting(route) == 0);
 	assert_int_equal(stats_of(route->to->worker).dropped, COUNT_OF(lengths));
 	entry = post(route->to->worker, (struct weft_entry){.flags = ONCE | WEFT_ENTRY_TRUNCATE});
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	assert_int_equal(entry->events, 0);
 }
 
@@ -120,8 +120,8 @@ static void a_long_put_that_was_cancelled_while_waiting_is_not_delivered(void **
 	entry = post(route->to->worker,
 	             (struct weft_entry){.flags = ONCE, .addr = plain(MIB), .length = MIB});
 	AWAIT(waiting(route) == 0);
-	greet(route->from->worker, route->to);
-	linger(10);
+	round_trip(route->from->worker, route->to);
+	poll_for(10);
 	assert_int_equal(entry->successes, 0);
 }
 
@@ -143,7 +143,7 @@ static void only_whole_puts_outlive_their_sender(void **state)
 	assert_true(pattern_holds(entry.addr, 8, 0));
 }
 
-static void they_outlive_it_only_for_the_operation_timeout(void **state)
+static void a_waiting_put_outlives_its_sender_by_the_operation_timeout(void **state)
 {
 	const struct route route = {node_start(1, NULL),
 	                            node_start(2, &(struct weft_engine_opts){.op_timeout_ms = 50}),
@@ -166,10 +166,10 @@ int main(void)
 		ROUTE_TESTS(a_put_waits_for_its_entry),
 		ROUTE_TESTS(waiting_puts_land_in_order_and_hold_back_their_sender),
 		ROUTE_TESTS(a_get_never_waits),
-		ROUTE_TESTS(turning_laziness_off_drops_those_that_wait),
+		ROUTE_TESTS(clearing_the_lazy_flag_drops_waiting_puts),
 		ROUTE_TESTS(a_long_put_that_was_cancelled_while_waiting_is_not_delivered),
 		SHM_TEST(only_whole_puts_outlive_their_sender),
-		RIG_TEST(they_outlive_it_only_for_the_operation_timeout),
+		RIG_TEST(a_waiting_put_outlives_its_sender_by_the_operation_timeout),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -139,7 +139,7 @@ static void an_entry_takes_the_oldest_that_it_accepts(void **state)
 	play(1, SENDERS);
 }
 
-static void so_does_one_on_another_worker(void **state)
+static void an_entry_on_another_worker_takes_the_oldest_too(void **state)
 {
 	(void)state;
 	play(3, 1);
@@ -159,7 +159,7 @@ static void a_post_on_another_worker_moves_only_what_it_takes(void **state)
 	(void)state;
 	start_nodes(2, 1);
 	send_some(0, MOST_WAITING, true);
-	linger(20);
+	poll_for(20);
 	before = handed_over();
 	for (uint32_t i = 0; i < 20; i++)
 		post_and_compare(model.target->workers[i % 2], entry);
@@ -183,7 +183,7 @@ static void later_puts_do_not_overtake_on_the_way_to_another_worker(void **state
 		put(model.senders[0]->worker,
 		    (struct weft_op){.target = model.target->self, .user_data = i});
 	AWAIT(waiting_puts() >= MOST_WAITING);
-	linger(20);
+	poll_for(20);
 	other = model.target->workers[stats_of(model.target->worker).waiting_puts != 0];
 	for (uint32_t i = 0; i < count; i++)
 		post(other, entry);
@@ -196,7 +196,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(an_entry_takes_the_oldest_that_it_accepts),
-		RIG_TEST(so_does_one_on_another_worker),
+		RIG_TEST(an_entry_on_another_worker_takes_the_oldest_too),
 		RIG_TEST(a_post_on_another_worker_moves_only_what_it_takes),
 		RIG_TEST(later_puts_do_not_overtake_on_the_way_to_another_worker),
 	};

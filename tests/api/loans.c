@@ -11,7 +11,7 @@
 
 static const enum memory_kind kinds[] = {REGION, POOL, REGISTERED, REGISTERED_SHARED};
 
-static int give_back(const struct node *node, enum memory_kind kind, void *memory)
+static int release(const struct node *node, enum memory_kind kind, void *memory)
 {
 	return kind == POOL ? weft_buf_free(node->worker, memory)
 	                    : weft_region_release(node->engine, memory);
@@ -35,11 +35,11 @@ static void an_operation_keeps_its_memory(void **state)
 			pattern_fill(is_put ? memory : theirs, LENGTH, ++seed);
 			work = start_op(node->workers[round / 2], is_put,
 			                op_to(peer->self, 0, memory, LENGTH));
-			for (; !work->ended; turn())
-				assert_int_equal(give_back(node, *kind, memory), -EBUSY);
+			for (; !work->ended; poll_all())
+				assert_int_equal(release(node, *kind, memory), -EBUSY);
 			assert_int_equal(work->last.status, 0);
 			assert_true(pattern_holds(is_put ? theirs : memory, LENGTH, seed));
-			assert_int_equal(give_back(node, *kind, memory), 0);
+			assert_int_equal(release(node, *kind, memory), 0);
 		}
 	}
 }
@@ -59,13 +59,13 @@ static void an_entry_keeps_its_fragments_and_nothing_between_them(void **state)
 			node->worker,
 			(struct weft_entry){.flags = WEFT_ENTRY_PUT, .iov = iov, .iov_count = 3});
 
-		assert_int_equal(give_back(node, *kind, parts[1]), 0);
+		assert_int_equal(release(node, *kind, parts[1]), 0);
 		assert_int_equal(unlink_entry(entry), 0);
-		assert_int_equal(give_back(node, *kind, parts[0]), -EBUSY);
-		assert_int_equal(give_back(node, *kind, parts[2]), -EBUSY);
+		assert_int_equal(release(node, *kind, parts[0]), -EBUSY);
+		assert_int_equal(release(node, *kind, parts[2]), -EBUSY);
 		ASSERT_ENDS(entry, -ECANCELED);
-		assert_int_equal(give_back(node, *kind, parts[0]), 0);
-		assert_int_equal(give_back(node, *kind, parts[2]), 0);
+		assert_int_equal(release(node, *kind, parts[0]), 0);
+		assert_int_equal(release(node, *kind, parts[2]), 0);
 	}
 }
 
@@ -193,7 +193,7 @@ static void assert_kept(const struct node *node, enum memory_kind kind, void *me
 {
 	const uint32_t before = callbacks;
 
-	AWAIT(callbacks > before || give_back(node, kind, memory) != -EBUSY);
+	AWAIT(callbacks > before || release(node, kind, memory) != -EBUSY);
 	assert_true(callbacks > before);
 }
 
@@ -226,20 +226,20 @@ static void a_call_keeps_its_memory_on_both_sides(void **state)
 		held_request = NULL;
 		callbacks = 0;
 		assert_int_equal(weft_call_start(client, &call, NULL), 0);
-		assert_int_equal(give_back(node, *kind, data), -EBUSY);
-		assert_int_equal(give_back(node, *kind, call.reply), -EBUSY);
+		assert_int_equal(release(node, *kind, data), -EBUSY);
+		assert_int_equal(release(node, *kind, call.reply), -EBUSY);
 		AWAIT(held_request);
 		assert_int_equal(weft_request_pull(held_request, sink, LENGTH, count_move, NULL),
 		                 0);
 		assert_kept(server, *kind, sink);
 		assert_int_equal(
 			weft_request_reply(held_request, 0, sink, LENGTH, count_move, NULL), 0);
-		assert_int_equal(give_back(server, *kind, sink), -EBUSY);
+		assert_int_equal(release(server, *kind, sink), -EBUSY);
 		AWAIT(callbacks == 3);
 		assert_true(pattern_holds(call.reply, LENGTH, 3));
-		assert_int_equal(give_back(server, *kind, sink), 0);
-		assert_int_equal(give_back(node, *kind, data), 0);
-		assert_int_equal(give_back(node, *kind, call.reply), 0);
+		assert_int_equal(release(server, *kind, sink), 0);
+		assert_int_equal(release(node, *kind, data), 0);
+		assert_int_equal(release(node, *kind, call.reply), 0);
 	}
 }
 
@@ -298,14 +298,14 @@ static void an_rpc_over_rdma_keeps_its_memory_on_both_sides(void **state)
 		assert_int_equal(weft_rpcrdma_call_start(conn, &call), 0);
 		AWAIT(held_request);
 		for (uint32_t i = 0; i < COUNT_OF(lent); i++)
-			assert_int_equal(give_back(node, *kind, lent[i]), -EBUSY);
+			assert_int_equal(release(node, *kind, lent[i]), -EBUSY);
 		((uint8_t *)answer.iov_base)[7] = 1; /* RPC message type 1: REPLY */
 		assert_int_equal(weft_rpcrdma_answer(held_request, &reply), 0);
-		assert_int_equal(give_back(server, *kind, answer.iov_base), -EBUSY);
+		assert_int_equal(release(server, *kind, answer.iov_base), -EBUSY);
 		AWAIT(callbacks == 2);
-		assert_int_equal(give_back(server, *kind, answer.iov_base), 0);
+		assert_int_equal(release(server, *kind, answer.iov_base), 0);
 		for (uint32_t i = 0; i < COUNT_OF(lent); i++)
-			assert_int_equal(give_back(node, *kind, lent[i]), 0);
+			assert_int_equal(release(node, *kind, lent[i]), 0);
 	}
 }
 

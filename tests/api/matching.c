@@ -323,7 +323,7 @@ static void an_ack_comes_only_if_both_sides_want_it(void **state)
 	op.flags = WEFT_OP_ACK;
 	work = put(route->from->worker, op);
 	AWAIT(entry->events == 2);
-	linger(20);
+	poll_for(20);
 	assert_false(work->ended);
 }
 
@@ -334,7 +334,7 @@ static void an_unmatched_put_or_short_get_times_out(void **state)
 		.target = route->target, .addr = plain(MIB), .length = 8, .timeout_ms = 30};
 
 	/* Connect first, so that the operations do not time out before they are sent. */
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	ASSERT_ENDS(get(route->from->worker, op), -ETIMEDOUT);
 	op.flags = WEFT_OP_ACK;
 	ASSERT_ENDS(put(route->from->worker, op), -ETIMEDOUT);
@@ -343,7 +343,7 @@ static void an_unmatched_put_or_short_get_times_out(void **state)
 	AWAIT(stats_of(route->to->worker).dropped == 3);
 }
 
-static void an_unmatched_long_get_is_told_so(void **state)
+static void an_unmatched_long_get_fails_with_enodata(void **state)
 {
 	const struct route *route = *state;
 	const struct weft_op op = {.target = route->target, .addr = plain(MIB), .length = MIB};
@@ -397,7 +397,7 @@ int main(void)
 		SHM_TEST(a_source_filter_takes_one_initiator),
 		ROUTE_TESTS(an_ack_comes_only_if_both_sides_want_it),
 		ROUTE_TESTS(an_unmatched_put_or_short_get_times_out),
-		ROUTE_TESTS(an_unmatched_long_get_is_told_so),
+		ROUTE_TESTS(an_unmatched_long_get_fails_with_enodata),
 		SHM_TEST(each_of_100000_entries_gets_its_own_message),
 	};
 

@@ -117,7 +117,7 @@ static void only_a_whole_buffer_of_this_engine_is_freed_and_only_once(void **sta
 	assert_int_equal(weft_buf_free(node->worker, buffer), -EINVAL);
 }
 
-static void a_peer_lets_go_of_a_released_region(void **state)
+static void a_peer_unmaps_a_released_region(void **state)
 {
 	struct node *node = node_start(1, NULL);
 	struct child *child = child_start(2);
@@ -244,7 +244,7 @@ int main(int argc, char **argv)
 		RIG_TEST(memory_that_one_size_has_freed_serves_another),
 		RIG_TEST(the_pool_grows_again_once_it_can),
 		RIG_TEST(only_a_whole_buffer_of_this_engine_is_freed_and_only_once),
-		RIG_TEST(a_peer_lets_go_of_a_released_region),
+		RIG_TEST(a_peer_unmaps_a_released_region),
 		RIG_TEST(no_peer_maps_a_private_pool),
 		RIG_TEST(a_wrong_region_is_refused_with_its_reason),
 		RIG_TEST(regions_run_out_and_come_back),

@@ -7,7 +7,7 @@ api_rig = static_library(
   'support/fresh.c',
   'support/rig.c',
   'support/routes.c',
-  'support/storm.c',
+  'support/stress.c',
   'support/usage.c',
   dependencies: [weft_dep, cmocka],
 )

@@ -24,7 +24,7 @@ static void a_listener_comes_goes_and_restarts(void **state)
 	child_exchange(node->worker, child, MIB);
 	assert_string_equal(node->history, "UDRU");
 	assert_peer(node, WEFT_EVENT_PEER_RESTARTED, shm_process(2), 0);
-	child_order(child, (struct order){.type = ORDER_START});
+	child_command(child, (struct command){.type = CMD_START});
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == 2);
 	child_exchange(node->worker, child, MIB);
 	assert_string_equal(node->history, "UDRUDRU");
@@ -38,9 +38,9 @@ static void initiators_need_no_nid_and_do_not_displace_each_other(void **state)
 
 	(void)state;
 	for (uint32_t i = 0; i < COUNT_OF(children); i++) {
-		ASSERT_ENDS(child_order(children[i], (struct order){.type = ORDER_PUT,
-		                                                    .target = node->self,
-		                                                    .length = 8}),
+		ASSERT_ENDS(child_command(children[i], (struct command){.type = CMD_PUT,
+		                                                        .target = node->self,
+		                                                        .length = 8}),
 		            0);
 		assert_true(entry->last.peer.pid & WEFT_PID_INITIATOR);
 		assert_memory_equal(&entry->last.peer, &children[i]->self,

@@ -112,7 +112,7 @@ static void cancel_stops_the_pieces_that_remain(void **state)
 		assert_int_equal(cancel(work), 0);
 		assert_int_equal(ASSERT_ENDS(work, -ECANCELED)->last.delivery,
 		                 WEFT_MAYBE_DELIVERED);
-		greet(route->from->worker, route->to);
+		round_trip(route->from->worker, route->to);
 		assert_in_range(entry->successes - before, 1, 128);
 	}
 	assert_int_equal(stats_of(route->from->worker).ops, 0);

@@ -24,7 +24,7 @@ static void sleep_or_poll(struct weft_worker *worker)
 {
 	const int status = weft_arm(worker);
 
-	assert_true(status == -EAGAIN || (status == 0 && readable(worker, PATIENCE_MS)));
+	assert_true(status == -EAGAIN || (status == 0 && readable(worker, WAIT_LIMIT_MS)));
 	weft_poll(worker, 4);
 }
 
@@ -35,7 +35,7 @@ static struct node *sleeper_start(uint32_t address)
 	                  &(struct weft_engine_opts){.peer_timeout_ms = LONGEST_TIMEOUT_MS});
 }
 
-static void a_host_rests_as_the_wait_mode_says(void **state)
+static void weft_rest_follows_the_wait_mode(void **state)
 {
 	(void)state;
 	for (uint32_t mode = WEFT_WAIT_ADAPTIVE; mode <= WEFT_WAIT_SLEEP; mode++) {
@@ -46,7 +46,7 @@ static void a_host_rests_as_the_wait_mode_says(void **state)
 		weft_wake(worker);
 		assert_int_equal(weft_poll(worker, 4), 1);
 		assert_int_equal(weft_rest(worker, 0), -EAGAIN);
-		linger(2);
+		poll_for(2);
 		if (mode == WEFT_WAIT_SPIN) {
 			for (uint32_t i = 0; i < 3; i++)
 				assert_int_equal(weft_rest(worker, 0), -EAGAIN);
@@ -54,7 +54,7 @@ static void a_host_rests_as_the_wait_mode_says(void **state)
 		}
 		AWAIT(weft_rest(worker, 0) == 0 && !readable(worker, 0));
 		weft_wake(worker);
-		assert_true(readable(worker, PATIENCE_MS));
+		assert_true(readable(worker, WAIT_LIMIT_MS));
 	}
 }
 
@@ -85,14 +85,14 @@ static void a_poll_keeps_to_its_budget_and_events_to_their_order(void **state)
 	}
 }
 
-static void the_descriptor_wakes_a_host_for_each_step_of_a_transfer(void **state)
+static void the_descriptor_signals_each_step_of_a_transfer(void **state)
 {
 	struct node *node = sleeper_start(1);
 	struct child *child = child_start(2);
 	uint8_t *memory = plain(3 * MIB);
 
 	(void)state;
-	child_order(child, (struct order){.type = ORDER_POST, .length = 3 * MIB});
+	child_command(child, (struct command){.type = CMD_POST, .length = 3 * MIB});
 	for (uint32_t i = 0; i < 40; i++) {
 		const struct work *work = start_op(node->worker, i % 2,
 		                                   op_to(child->self, 0, memory, 3 * MIB >> i / 2));
@@ -104,18 +104,18 @@ static void the_descriptor_wakes_a_host_for_each_step_of_a_transfer(void **state
 	}
 }
 
-static void a_message_a_wake_and_a_deadline_each_make_it_readable(void **state)
+static void a_message_a_wake_or_a_deadline_signals_the_descriptor(void **state)
 {
 	struct node *node = sleeper_start(1);
 	struct node *peer = sleeper_start(2);
 	const struct work *entry = post_window(node->worker, 0, NULL, 0);
 
 	(void)state;
-	greet(peer->worker, node);
+	round_trip(peer->worker, node);
 	fall_asleep(node->worker);
 	put(peer->worker, (struct weft_op){.target = node->self});
 	weft_flush(peer->worker);
-	assert_true(readable(node->worker, PATIENCE_MS));
+	assert_true(readable(node->worker, WAIT_LIMIT_MS));
 	AWAIT(entry->events == 1);
 
 	fall_asleep(node->worker);
@@ -141,7 +141,7 @@ static void arming_is_refused_while_there_is_work(void **state)
 	const struct work *entry = post_window(node->worker, 0, NULL, 0);
 
 	(void)state;
-	greet(peer->worker, node);
+	round_trip(peer->worker, node);
 	for (uint32_t i = 1; i <= 3; i++) {
 		put(peer->worker, (struct weft_op){.target = node->self});
 		assert_int_equal(weft_arm(peer->worker), -EAGAIN);
@@ -201,18 +201,18 @@ static void can_send_follows_back_pressure_once(void **state)
 		peer->frozen = ALL_WORKERS;
 		assert_int_equal(fill_up(node->worker, peer->self), 4);
 		assert_int_equal(fill_up(node->worker, peer->self), 0);
-		linger(2);
+		poll_for(2);
 		assert_int_equal(node->seen[WEFT_EVENT_CAN_SEND], round - 1);
 		peer->frozen = 0;
 		AWAIT(stats_of(node->worker).ops == 0);
-		linger(2);
+		poll_for(2);
 		assert_int_equal(node->seen[WEFT_EVENT_CAN_SEND], round);
 		assert_memory_equal(&node->last[WEFT_EVENT_CAN_SEND].peer, &peer->self,
 		                    sizeof(peer->self));
 	}
 }
 
-static void it_also_follows_when_another_peer_held_the_room(void **state)
+static void can_send_comes_when_another_peer_frees_operations(void **state)
 {
 	struct node *node = node_start(1, &(struct weft_engine_opts){.max_ops = 8});
 	struct node *slow = node_start(2, NULL);
@@ -239,7 +239,7 @@ static void short_puts_without_an_ack_are_held_back_too(void **state)
 	uint32_t accepted = 0;
 
 	(void)state;
-	greet(node->worker, peer);
+	round_trip(node->worker, peer);
 	while (try_op(node->worker, true, op, NULL) == 0)
 		assert_in_range(++accepted, 1, 2000);
 	AWAIT(node->seen[WEFT_EVENT_CAN_SEND] && entry->events == accepted);
@@ -265,7 +265,7 @@ static void an_event_stays_as_it_is_while_its_handler_sends(void **state)
 	const struct route *route = *state;
 	const struct work *entry = post_window(route->to->worker, 0, plain(8), 8);
 
-	greet(route->from->worker, route->to);
+	round_trip(route->from->worker, route->to);
 	route->from->on_event = send_until_refused;
 	put(route->from->worker,
 	    (struct weft_op){.target = route->target, .addr = plain(8), .length = 8});
@@ -322,14 +322,14 @@ static void the_log_names_the_peer_and_the_cause_and_is_rate_limited(void **stat
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(a_host_rests_as_the_wait_mode_says),
+		RIG_TEST(weft_rest_follows_the_wait_mode),
 		ROUTE_TESTS(a_poll_keeps_to_its_budget_and_events_to_their_order),
-		RIG_TEST(the_descriptor_wakes_a_host_for_each_step_of_a_transfer),
-		RIG_TEST(a_message_a_wake_and_a_deadline_each_make_it_readable),
+		RIG_TEST(the_descriptor_signals_each_step_of_a_transfer),
+		RIG_TEST(a_message_a_wake_or_a_deadline_signals_the_descriptor),
 		RIG_TEST(arming_is_refused_while_there_is_work),
 		RIG_TEST(a_wait_ends_with_an_event_or_its_timeout),
 		RIG_TEST(can_send_follows_back_pressure_once),
-		RIG_TEST(it_also_follows_when_another_peer_held_the_room),
+		RIG_TEST(can_send_comes_when_another_peer_frees_operations),
 		RIG_TEST(short_puts_without_an_ack_are_held_back_too),
 		SHM_TEST(an_event_stays_as_it_is_while_its_handler_sends),
 		RIG_TEST(a_handler_cannot_poll_its_own_worker),

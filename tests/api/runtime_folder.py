@@ -45,7 +45,7 @@ class Cleaner(FolderCase):
         self.await_sockets(self.runtime, server)
         self.assert_reachable()
 
-    def test_so_is_a_deleted_parent(self) -> None:
+    def test_a_deleted_parent_folder_is_made_again(self) -> None:
         self.runtime.mkdir()
         self.environment["WEFT_RUNTIME_DIR"] = str(self.runtime / "below")
         server = self.serve()

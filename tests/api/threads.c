@@ -3,23 +3,23 @@
 #include <unistd.h>
 
 #include "support/buffers.h"
-#include "support/storm.h"
+#include "support/stress.h"
 
 #define ROUNDS 2000U
 
-static void a_storm_loses_nothing_in_any_wait_mode(void **state)
+static void stress_loses_nothing_in_any_wait_mode(void **state)
 {
 	(void)state;
 	for (uint32_t mode = WEFT_WAIT_ADAPTIVE; mode <= WEFT_WAIT_SLEEP; mode++)
-		storm_run(&(struct storm_plan){.opts = {.workers = 2, .wait_mode = mode},
-		                               .successes = mode == WEFT_WAIT_SPIN ? 50 : 400,
-		                               .threaded = true});
+		stress_run(&(struct stress_plan){.opts = {.workers = 2, .wait_mode = mode},
+		                                 .successes = mode == WEFT_WAIT_SPIN ? 50 : 400,
+		                                 .threaded = true});
 }
 
-static void nor_does_one_with_resets(void **state)
+static void stress_with_resets_loses_nothing(void **state)
 {
 	(void)state;
-	storm_run(&(struct storm_plan){
+	stress_run(&(struct stress_plan){
 		.opts = {.workers = 3, .queue_depth = 4, .wait_mode = WEFT_WAIT_SLEEP},
 		.successes = 300,
 		.resets = true,
@@ -39,7 +39,7 @@ struct player {
 	pthread_t thread;
 };
 
-static void rouse_other(struct player *player)
+static void wake_other(struct player *player)
 {
 	const struct weft_op op = {.size = sizeof(op), .target = player->other->node->self};
 
@@ -56,7 +56,7 @@ static void on_turn(struct weft_worker *worker, const struct weft_event *event, 
 	(void)worker;
 	if (event->type == WEFT_EVENT_WAKE || event->type == WEFT_EVENT_PUT_RECEIVED) {
 		player->rounds++;
-		rouse_other(player);
+		wake_other(player);
 	}
 }
 
@@ -67,8 +67,8 @@ static void *play(void *arg)
 	while (player->rounds < ROUNDS && !player->failed) {
 		const uint64_t start_ns = now_ns();
 
-		weft_wait(player->worker, 1, PATIENCE_MS * MS);
-		player->failed |= now_ns() - start_ns >= PATIENCE_MS * MS;
+		weft_wait(player->worker, 1, WAIT_LIMIT_MS * MS);
+		player->failed |= now_ns() - start_ns >= WAIT_LIMIT_MS * MS;
 	}
 	return NULL;
 }
@@ -89,12 +89,12 @@ static void take_turns(bool by_message)
 		                             .other = &players[!i],
 		                             .by_message = by_message};
 	}
-	greet(players[0].worker, players[1].node);
+	round_trip(players[0].worker, players[1].node);
 	for (uint32_t i = 0; i < 2; i++) {
 		weft_worker_set_handler(players[i].worker, on_turn, &players[i]);
 		assert_int_equal(weft_post(players[i].worker, &entry, NULL), 0);
 	}
-	rouse_other(&players[0]);
+	wake_other(&players[0]);
 	for (uint32_t i = 0; i < 2; i++)
 		assert_int_equal(pthread_create(&players[i].thread, NULL, play, &players[i]), 0);
 	for (uint32_t i = 0; i < 2; i++) {
@@ -139,29 +139,30 @@ static void stopping_ends_every_wait(void **state)
 	}
 }
 
-struct meddler {
+struct side_thread {
 	struct node *node;
 	_Atomic bool done;
 	_Atomic uint32_t rounds;
 	bool failed;
 };
 
-static void *meddle(void *arg)
+static void *call_control_functions(void *arg)
 {
-	struct meddler *meddler = arg;
-	struct weft_engine *engine = meddler->node->engine;
+	struct side_thread *side_thread = arg;
+	struct weft_engine *engine = side_thread->node->engine;
 
-	for (; !meddler->done; meddler->rounds++) {
+	for (; !side_thread->done; side_thread->rounds++) {
 		struct weft_info info = {.size = sizeof(info)};
 		void *region;
 
-		meddler->failed |= weft_region_alloc(engine, 4096, &region, NULL) ||
-		                   weft_engine_info(engine, &info) ||
-		                   weft_net_quiesce(engine, info.self.nid) ||
-		                   weft_portal_set_lazy(engine, 0, meddler->rounds % 2 == 0) ||
-		                   weft_net_resume(engine, info.self.nid) ||
-		                   weft_region_release(engine, region);
-		weft_wake(meddler->node->worker);
+		side_thread->failed |=
+			weft_region_alloc(engine, 4096, &region, NULL) ||
+			weft_engine_info(engine, &info) ||
+			weft_net_quiesce(engine, info.self.nid) ||
+			weft_portal_set_lazy(engine, 0, side_thread->rounds % 2 == 0) ||
+			weft_net_resume(engine, info.self.nid) ||
+			weft_region_release(engine, region);
+		weft_wake(side_thread->node->worker);
 		usleep(100);
 	}
 	return NULL;
@@ -169,8 +170,8 @@ static void *meddle(void *arg)
 
 static void calls_for_any_thread_do_not_disturb_traffic(void **state)
 {
-	struct meddler *meddler = rig_keep(calloc(1, sizeof(*meddler)), free);
-	struct node *node = meddler->node = node_start(1, NULL);
+	struct side_thread *side_thread = rig_keep(calloc(1, sizeof(*side_thread)), free);
+	struct node *node = side_thread->node = node_start(1, NULL);
 	struct node *peer = node_start(2, NULL);
 	uint8_t *sink = plain(64 * KIB);
 	bool intact = true;
@@ -178,8 +179,8 @@ static void calls_for_any_thread_do_not_disturb_traffic(void **state)
 
 	(void)state;
 	post_window(peer->worker, 0, sink, 64 * KIB);
-	assert_int_equal(pthread_create(&thread, NULL, meddle, meddler), 0);
-	for (uint32_t i = 0; i < 100 || meddler->rounds < 100; i++) {
+	assert_int_equal(pthread_create(&thread, NULL, call_control_functions, side_thread), 0);
+	for (uint32_t i = 0; i < 100 || side_thread->rounds < 100; i++) {
 		uint8_t *source = memory_of(node, REGION, 64 * KIB);
 
 		for (uint32_t seed = 3 * i; seed < 3 * i + 3; seed++) {
@@ -191,16 +192,16 @@ static void calls_for_any_thread_do_not_disturb_traffic(void **state)
 		}
 		intact &= weft_region_release(node->engine, source) == 0;
 	}
-	meddler->done = true;
+	side_thread->done = true;
 	pthread_join(thread, NULL);
-	assert_true(intact && !meddler->failed);
+	assert_true(intact && !side_thread->failed);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		RIG_TEST(a_storm_loses_nothing_in_any_wait_mode),
-		RIG_TEST(nor_does_one_with_resets),
+		RIG_TEST(stress_loses_nothing_in_any_wait_mode),
+		RIG_TEST(stress_with_resets_loses_nothing),
 		RIG_TEST(no_wake_up_is_lost),
 		RIG_TEST(no_message_leaves_its_receiver_asleep),
 		RIG_TEST(stopping_ends_every_wait),

@@ -29,7 +29,7 @@ static struct child *start_unmapped(uint32_t address, uint32_t flags)
 	}
 	return child_start_as(
 		address,
-		(struct order){.user = OTHER_USER, .is_unmapped = true, .engine_flags = flags});
+		(struct command){.user = OTHER_USER, .is_unmapped = true, .engine_flags = flags});
 }
 
 /* Count a process's mappings of peers' data. Those are read-only, and its own are writable. */
@@ -45,7 +45,7 @@ static void no_kind_of_memory_is_mapped_by_another_user(void **state)
 
 	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
 	struct child *child =
-		child_start_as(2, (struct order){.user = OTHER_USER, .engine_flags = ANY_USER});
+		child_start_as(2, (struct command){.user = OTHER_USER, .engine_flags = ANY_USER});
 
 	for (enum memory_kind kind = PLAIN; kind < MEMORY_KINDS; kind++) {
 		uint8_t *source = memory_of(node, kind, LENGTH);
@@ -53,20 +53,20 @@ static void no_kind_of_memory_is_mapped_by_another_user(void **state)
 		for (uint32_t round = 1; round <= 3; round++)
 			child_send_both_ways(node, child, source, LENGTH, 4 * kind + round);
 	}
-	linger(50);
+	poll_for(50);
 	assert_int_equal(peer_memory_in(child->pid), 0);
 }
 
 static void put_from_region(struct child *child, const struct node *node, int status)
 {
-	const struct order order = {.type = ORDER_PUT,
-	                            .memory = REGION,
-	                            .target = node->self,
-	                            .length = LENGTH,
-	                            .seed = 7,
-	                            .is_source = true};
+	const struct command command = {.type = CMD_PUT,
+	                                .memory = REGION,
+	                                .target = node->self,
+	                                .length = LENGTH,
+	                                .seed = 7,
+	                                .is_source = true};
 
-	ASSERT_ENDS(child_order(child, order), status);
+	ASSERT_ENDS(child_command(child, command), status);
 }
 
 static void assert_child_shares_nothing(struct child *child)
@@ -77,16 +77,16 @@ static void assert_child_shares_nothing(struct child *child)
 	post_window(node->worker, 0, sink, LENGTH);
 	put_from_region(child, node, 0);
 	assert_true(pattern_holds(sink, LENGTH, 7));
-	linger(50);
+	poll_for(50);
 	assert_int_equal(peer_memory_in(getpid()), 0);
 }
 
-static void the_side_that_dials_shares_nothing_either(void **state)
+static void an_initiator_of_another_user_shares_no_memory(void **state)
 {
 	(void)state;
 	need_root(0777);
 	assert_child_shares_nothing(
-		child_start_as(0, (struct order){.user = OTHER_USER, .engine_flags = ANY_USER}));
+		child_start_as(0, (struct command){.user = OTHER_USER, .engine_flags = ANY_USER}));
 }
 
 static bool argument_is_intact;
@@ -149,7 +149,7 @@ static void an_rpc_over_rdma_server_maps_only_a_bounce_region(void **state)
 }
 
 /* In a user namespace without a uid map, every user appears as the overflow uid. */
-static void an_unmapped_user_is_not_taken_for_the_same(void **state)
+static void an_unmapped_user_counts_as_another_user(void **state)
 {
 	(void)state;
 	need_root(0777);
@@ -168,16 +168,16 @@ static void an_unmapped_user_is_refused_by_default(void **state)
 	put_from_region(child, node, -ECONNREFUSED);
 }
 
-static void unmapped_processes_meet_in_a_folder_that_is_closed_to_others(void **state)
+static void unmapped_processes_connect_in_a_private_folder(void **state)
 {
 	(void)state;
 	need_root(0700);
 
 	struct child *target = start_unmapped(2, 0);
-	const struct order order = {.type = ORDER_PUT, .target = target->self, .length = 8};
+	const struct command command = {.type = CMD_PUT, .target = target->self, .length = 8};
 
-	child_order(target, (struct order){.type = ORDER_POST, .length = 8});
-	ASSERT_ENDS(child_order(start_unmapped(0, 0), order), 0);
+	child_command(target, (struct command){.type = CMD_POST, .length = 8});
+	ASSERT_ENDS(child_command(start_unmapped(0, 0), command), 0);
 }
 
 static void another_user_cannot_take_over_a_connected_nid(void **state)
@@ -188,7 +188,7 @@ static void another_user_cannot_take_over_a_connected_nid(void **state)
 	need_root(0777);
 
 	struct node *node = node_start(1, &(struct weft_engine_opts){.flags = ANY_USER});
-	struct order start = {.user = OTHER_USER, .engine_flags = ANY_USER};
+	struct command start = {.user = OTHER_USER, .engine_flags = ANY_USER};
 	struct child *first = child_start_as(2, start);
 
 	post_window(node->worker, 0, plain(LENGTH), LENGTH);
@@ -220,9 +220,9 @@ static void a_shared_folder_that_was_deleted_comes_back_shared(void **state)
 	assert_int_equal(folder.st_mode & ALLPERMS, 01777);
 	assert_int_equal(folder.st_uid, OTHER_USER);
 	post_window(node->worker, 0, plain(LENGTH), LENGTH);
-	put_from_region(
-		child_start_as(0, (struct order){.user = OTHER_USER + 1, .engine_flags = ANY_USER}),
-		node, 0);
+	put_from_region(child_start_as(0, (struct command){.user = OTHER_USER + 1,
+	                                                   .engine_flags = ANY_USER}),
+	                node, 0);
 }
 
 /* XDG_RUNTIME_DIR can name another user's folder after su or sudo -E. */
@@ -244,11 +244,11 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(no_kind_of_memory_is_mapped_by_another_user),
-		RIG_TEST(the_side_that_dials_shares_nothing_either),
+		RIG_TEST(an_initiator_of_another_user_shares_no_memory),
 		RIG_TEST(an_rpc_over_rdma_server_maps_only_a_bounce_region),
-		RIG_TEST(an_unmapped_user_is_not_taken_for_the_same),
+		RIG_TEST(an_unmapped_user_counts_as_another_user),
 		RIG_TEST(an_unmapped_user_is_refused_by_default),
-		RIG_TEST(unmapped_processes_meet_in_a_folder_that_is_closed_to_others),
+		RIG_TEST(unmapped_processes_connect_in_a_private_folder),
 		RIG_TEST(another_user_cannot_take_over_a_connected_nid),
 		RIG_TEST(a_shared_folder_that_was_deleted_comes_back_shared),
 		RIG_TEST(another_users_session_folder_is_not_used),

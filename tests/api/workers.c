@@ -19,7 +19,7 @@ static uint64_t handed_over(const struct node *node)
 	return count;
 }
 
-static uint32_t carrier_of(const struct node *node)
+static uint32_t worker_with_connection(const struct node *node)
 {
 	uint32_t index = 0;
 
@@ -73,15 +73,15 @@ static void unique_bits_go_straight_to_their_worker(void **state)
 	struct node *to = node_start(1, &several);
 
 	(void)state;
-	greet(from->worker, to);
+	round_trip(from->worker, to);
 	for (uint32_t i = 0; i < WORKERS; i++) {
 		const uint64_t bits = weft_unique_bits(to->workers[i]);
 		const uint64_t before = handed_over(to);
 
 		post_window(to->workers[i], bits, NULL, 0);
-		to->frozen = ~(1U << i | 1U << carrier_of(to));
+		to->frozen = ~(1U << i | 1U << worker_with_connection(to));
 		ASSERT_ENDS(put(from->worker, op_to(to->self, bits, NULL, 0)), 0);
-		assert_int_equal(handed_over(to) - before, i != carrier_of(to));
+		assert_int_equal(handed_over(to) - before, i != worker_with_connection(to));
 	}
 }
 
@@ -91,7 +91,7 @@ static void a_waiting_put_finds_an_entry_posted_on_any_worker(void **state)
 	struct node *to = node_start(1, &several);
 
 	(void)state;
-	greet(from->worker, to);
+	round_trip(from->worker, to);
 	assert_int_equal(weft_portal_set_lazy(to->engine, 0, 1), 0);
 	/* Post the entry at varying points while the message is passed from worker to worker. */
 	for (uint32_t i = 0; i < 300; i++) {
@@ -108,7 +108,7 @@ static void a_waiting_put_finds_an_entry_posted_on_any_worker(void **state)
 		ASSERT_ENDS(work, 0);
 		assert_true(pattern_holds(entry.addr, length, i));
 	}
-	assert_int_equal(stats_of(to->workers[carrier_of(to)]).dropped, 0);
+	assert_int_equal(stats_of(to->workers[worker_with_connection(to)]).dropped, 0);
 }
 
 static void an_unlink_reaches_a_transfer_on_another_worker(void **state)
@@ -119,16 +119,16 @@ static void an_unlink_reaches_a_transfer_on_another_worker(void **state)
 	struct work *entry;
 
 	(void)state;
-	greet(from->worker, to);
-	entry = post_window(to->workers[(carrier_of(to) + 1) % WORKERS], 0, sink, MIB);
+	round_trip(from->worker, to);
+	entry = post_window(to->workers[(worker_with_connection(to) + 1) % WORKERS], 0, sink, MIB);
 	put(from->worker, op_to(to->self, 0, pattern_fill(plain(MIB), MIB, 1), MIB));
 	weft_flush(from->worker);
 	from->frozen = ALL_WORKERS;
-	linger(0);
+	poll_for(0);
 	assert_int_equal(unlink_entry(entry), 0);
 	assert_int_equal(ASSERT_ENDS(entry, -ECANCELED)->events, 2);
 	from->frozen = 0;
-	linger(10);
+	poll_for(10);
 	assert_true(all_bytes_are(sink, MIB, 0));
 }
 
@@ -138,7 +138,7 @@ static void any_worker_reaches_a_peer_that_only_initiates(void **state)
 	struct node *server = node_start(1, &several);
 
 	(void)state;
-	greet(client->worker, server);
+	round_trip(client->worker, server);
 	move_between_all(server, client);
 	assert_true(handed_over(server) > 0);
 	for (uint32_t i = 0; i < WORKERS; i++)
@@ -154,15 +154,15 @@ static void a_relayed_operation_ends_in_all_the_usual_ways(void **state)
 	struct work *work;
 
 	(void)state;
-	greet(client->worker, server);
-	worker = server->workers[(carrier_of(server) + 1) % WORKERS];
+	round_trip(client->worker, server);
+	worker = server->workers[(worker_with_connection(server) + 1) % WORKERS];
 	client->frozen = ALL_WORKERS;
 	for (uint32_t i = 0; i < 6 * COUNT_OF(lengths); i++) {
 		op.length = lengths[i % COUNT_OF(lengths)];
 		work = put(worker, op);
 		for (uint32_t steps = i / COUNT_OF(lengths); steps; steps--)
-			turn();
-		assert_int_equal(weft_cancel(server->workers[carrier_of(server)],
+			poll_all();
+		assert_int_equal(weft_cancel(server->workers[worker_with_connection(server)],
 		                             (struct weft_op_id){work->id}),
 		                 -ENOENT);
 		assert_int_equal(cancel(work), 0);

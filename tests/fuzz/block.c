@@ -47,7 +47,7 @@ static void call_well(struct weft_client *client, const void *request, uint32_t 
 	                                 .reply = reply,
 	                                 .reply_length = room,
 	                                 .timeout_ms = 20000});
-	STAGE_UNTIL(!calls_open);
+	FUZZ_UNTIL(!calls_open);
 	assert_true(outcome.status == 0 && outcome.result == 0 && outcome.length == room);
 }
 
@@ -157,15 +157,15 @@ static void run(void)
 		else
 			start(client, draw_call(request));
 		for (uint32_t steps = feed_below(4); steps; steps--)
-			stage_step();
+			fuzz_step();
 	}
-	STAGE_UNTIL(!calls_open);
+	FUZZ_UNTIL(!calls_open);
 	call_well(client, &read, sizeof(read), first_page, sizeof(first_page));
 	assert_memory_equal(first_page, zeros, sizeof(zeros));
 	weft_client_close(client);
 	for (size_t i = 0; i < ARRAY_SIZE(entries); i++)
 		assert_int_equal(weft_unlink(worker, entries[i]), 0);
-	STAGE_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
+	FUZZ_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
 }
 
 const struct fuzz_target fuzz_target = {open_target, run, target_close};

@@ -27,13 +27,13 @@ static void open_target(void)
 	const struct weft_engine_opts opts = {.workers = 2, .peer_timeout_ms = 200, .max_ops = 256};
 	struct node_config config = {.opts = opts, .discovers = true};
 
-	stage_open(&sim_driver, "o2ib");
+	fuzz_open_world(&sim_driver, "o2ib");
 	peer = START_NODE(2, .opts = opts, .discovers = true,
 	                  .nids = "192.0.2.2@o2ib 198.51.100.2@tcp 2@shm");
 	config.opts.flags = WEFT_ENGINE_CONTROL;
 	node = node_start(1, config);
-	stage_take_events(node, NULL);
-	stage_take_events(peer, NULL);
+	fuzz_set_handler(node, NULL);
+	fuzz_set_handler(peer, NULL);
 }
 
 static json_t *draw_nids(void)
@@ -122,7 +122,7 @@ static void ask(void)
 		admin_submit(node->engine, &request, take_outcome);
 	else
 		take_outcome(&request, admin_error_response(&error));
-	STAGE_UNTIL(answered);
+	FUZZ_UNTIL(answered);
 	admin_request_free(&request);
 }
 
@@ -147,7 +147,7 @@ static void run(void)
 			start_ping();
 		else
 			ask();
-		stage_step();
+		fuzz_step();
 	}
 }
 

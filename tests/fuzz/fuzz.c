@@ -83,19 +83,19 @@ uint32_t feed_damage(void *bytes, uint32_t length, uint32_t room)
 
 /* ---- Engines ---- */
 
-void stage_open(const struct qp_driver *driver, const char *network)
+void fuzz_open_world(const struct qp_driver *driver, const char *network)
 {
 	world_open(driver, 1);
 	world.network = network;
 	*sim_tuning(world.fabric) = (struct sim_tuning){.excuses_all = true};
 }
 
-void stage_step(void)
+void fuzz_step(void)
 {
 	world_step(feed_one_in(16) ? 30 * NS_PER_MS : 10 * NS_PER_US);
 }
 
-void stage_wait_step(uint32_t steps, const char *condition)
+void fuzz_wait_step(uint32_t steps, const char *condition)
 {
 	if (steps == MOST_WAIT_STEPS)
 		fail_msg("never happened: %s", condition);
@@ -109,7 +109,7 @@ static void ignore(struct weft_worker *worker, const struct weft_event *event, v
 	(void)arg;
 }
 
-void stage_take_events(const struct node *node, weft_event_fn *on_event)
+void fuzz_set_handler(const struct node *node, weft_event_fn *on_event)
 {
 	for (uint32_t i = 0; i < node->config.opts.workers; i++)
 		weft_worker_set_handler(node_worker(node, i), on_event ? on_event : ignore, NULL);

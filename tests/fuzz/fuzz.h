@@ -5,7 +5,7 @@
 #ifndef WEFT_TESTS_FUZZ_H
 #define WEFT_TESTS_FUZZ_H
 
-#include "tests/sim/ledger.h"
+#include "tests/sim/workload.h"
 
 /* Each fuzzer defines fuzz_target. Creating engines is slow, so one open() serves many inputs. */
 struct fuzz_target {
@@ -39,16 +39,16 @@ uint32_t feed_damage(void *bytes, uint32_t length, uint32_t room);
 /* ---- Engines ---- */
 
 /* Open a world whose fabric injects no random faults or delays. */
-void stage_open(const struct qp_driver *driver, const char *network);
+void fuzz_open_world(const struct qp_driver *driver, const char *network);
 /* Step the world by 10 us or, if the input says so, by 30 ms so that timers fire. */
-void stage_step(void);
+void fuzz_step(void);
 /* Send the node's events to @p on_event instead of the world's checks. NULL discards them. */
-void stage_take_events(const struct node *node, weft_event_fn *on_event);
+void fuzz_set_handler(const struct node *node, weft_event_fn *on_event);
 
 /* Step the world until the condition holds, and fail if it never does. */
-#define STAGE_UNTIL(condition)                                                                     \
+#define FUZZ_UNTIL(condition)                                                                      \
 	for (uint32_t steps = 0; !(condition); steps++)                                            \
-	stage_wait_step(steps, #condition)
-void stage_wait_step(uint32_t steps, const char *condition);
+	fuzz_wait_step(steps, #condition)
+void fuzz_wait_step(uint32_t steps, const char *condition);
 
 #endif

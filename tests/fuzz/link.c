@@ -15,7 +15,7 @@ static void open_target(void)
 	                                                  &sim_reading_driver};
 	static uint32_t turn;
 
-	stage_open(drivers[turn++ % ARRAY_SIZE(drivers)], NETWORK);
+	fuzz_open_world(drivers[turn++ % ARRAY_SIZE(drivers)], NETWORK);
 	victim_open();
 	mock = mock_open(PEER);
 	mock->is_raw = true;
@@ -180,10 +180,10 @@ static void run(void)
 		else
 			send_message();
 		if (choice % 2)
-			stage_step();
+			fuzz_step();
 		read_messages();
 	}
-	stage_step();
+	fuzz_step();
 	mock_hang_up(mock);
 	mock->refuses = true;
 	victim_recover();

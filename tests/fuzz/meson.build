@@ -1,5 +1,5 @@
 fuzz_dep = declare_dependency(
-  link_whole: static_library('fuzz-stage', 'fuzz.c', dependencies: weft_sim_dep),
+  link_whole: static_library('fuzz-main', 'fuzz.c', dependencies: weft_sim_dep),
   link_with: static_library(
     'fuzz-parts',
     files('target.c', 'victim.c'),

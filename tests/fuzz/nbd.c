@@ -135,7 +135,7 @@ static void client_send(uint8_t *bytes, const uint8_t *end, uint32_t room)
 	            MSG_NOSIGNAL);
 	for (uint32_t turns = feed_below(4); turns; turns--) {
 		poll_gateway();
-		stage_step();
+		fuzz_step();
 	}
 	if (!feed_one_in(4))
 		(void)!recv(client_fd, discarded, sizeof(discarded), 0);
@@ -186,11 +186,11 @@ static void run(void)
 		world_step(5 * NS_PER_MS);
 	play_client();
 	damages_replies = false;
-	STAGE_UNTIL(poll_gateway() && volume->state != VOLUME_CLOSED);
+	FUZZ_UNTIL(poll_gateway() && volume->state != VOLUME_CLOSED);
 	assert_true(volume->state == VOLUME_OPEN || may_lose);
 	volume_stop(volume);
-	STAGE_UNTIL(volume->calls == 0 && !volume->opening);
-	STAGE_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
+	FUZZ_UNTIL(volume->calls == 0 && !volume->opening);
+	FUZZ_UNTIL(node_is_idle(&world.nodes[TARGET]) && node_is_idle(&world.nodes[CLIENT]));
 	volume_free(volume);
 	assert_int_equal(gateway.borrowed, 0);
 }

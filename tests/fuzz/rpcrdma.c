@@ -10,7 +10,7 @@
 #include "tests/sim/mock.h"
 
 #define LISTENER   9U
-#define STRANGER   10U
+#define MOCK_PEER  10U
 #define MOST_BYTES 20000U
 #define XIDS       4U
 
@@ -153,7 +153,7 @@ static void open_connection(void)
 	struct qp_private terms =
 		terms_encode((struct rdma_terms){INLINE_UNIT_BYTES * (1 + feed_below(4)),
 	                                         INLINE_UNIT_BYTES * (1 + feed_below(4)), false});
-	const struct weft_rpcrdma_opts opts = options_for(STRANGER);
+	const struct weft_rpcrdma_opts opts = options_for(MOCK_PEER);
 
 	terms.length = feed_damage(terms.bytes, terms.length, QP_PRIVATE_MAX);
 	memset(windows, 0, sizeof(windows));
@@ -267,12 +267,12 @@ static void open_target(void)
 {
 	struct weft_rpcrdma_opts opts;
 
-	stage_open(&sim_reading_driver, "o2ib");
+	fuzz_open_world(&sim_reading_driver, "o2ib");
 	opts = options_for(LISTENER);
 	node = START_NODE(1, .opts.peer_timeout_ms = 200, .opts.op_timeout_ms = 200,
 	                  .opts.max_ops = 64);
 	assert_int_equal(weft_rpcrdma_listen(node->engine, &opts, NULL), 0);
-	mock = mock_open(STRANGER);
+	mock = mock_open(MOCK_PEER);
 	mock->is_raw = true;
 }
 
@@ -297,13 +297,13 @@ static void run(void)
 		else
 			send_message(choice >= 6);
 		for (uint32_t steps = feed_below(4); steps; steps--)
-			stage_step();
+			fuzz_step();
 		read_messages();
 	}
 	mock_hang_up(mock);
 	close_conn();
 	mock->refuses = true;
-	STAGE_UNTIL(!lent_count && node_is_idle(node));
+	FUZZ_UNTIL(!lent_count && node_is_idle(node));
 	mock->refuses = false;
 }
 

@@ -37,14 +37,14 @@ static void open_target(void)
 	const struct node *node;
 	struct weft_error error;
 
-	stage_open(&sim_driver, "o2ib");
-	stage_take_events(START_NODE(CONSOLE, .opts.max_ops = 256), NULL);
+	fuzz_open_world(&sim_driver, "o2ib");
+	fuzz_set_handler(START_NODE(CONSOLE, .opts.max_ops = 256), NULL);
 	console = node_worker(&world.nodes[CONSOLE], 0);
 	post(ST_ANSWER_PORTAL, WEFT_ENTRY_GET, bulk, sizeof(bulk));
 	post(ST_ANSWER_PORTAL, WEFT_ENTRY_PUT, waste, sizeof(waste));
 	post(ST_TEST_PORTAL, WEFT_ENTRY_PUT, heard, sizeof(heard));
 	node = START_NODE(NODE, .opts.workers = 1 + turn++ % 2, .opts.max_ops = 256);
-	stage_take_events(node, on_event);
+	fuzz_set_handler(node, on_event);
 	if (st_node_create(node->engine, 100, &tested, &error) != 0)
 		fail_msg("%s", error.text);
 }
@@ -151,7 +151,7 @@ static void run(void)
 	}
 	request(ST_MAKE_SESSION);
 	request(ST_REMOVE_SESSION);
-	STAGE_UNTIL(!node_stats(&world.nodes[CONSOLE]).ops);
+	FUZZ_UNTIL(!node_stats(&world.nodes[CONSOLE]).ops);
 }
 
 const struct fuzz_target fuzz_target = {open_target, run, close_target};

@@ -25,7 +25,7 @@ static struct tcp_end end_of(uint32_t number)
 
 static void open_target(void)
 {
-	stage_open(&sim_driver, "tcp");
+	fuzz_open_world(&sim_driver, "tcp");
 	victim_open();
 }
 
@@ -171,11 +171,11 @@ static void run(void)
 		else
 			send_frame(conn);
 		if (choice % 2)
-			stage_step();
+			fuzz_step();
 		while (choice % 4 == 3 && conn->fd >= 0 && read_some(conn))
 			continue;
 	}
-	stage_step();
+	fuzz_step();
 	for (struct conn *conn = conns; conn < conns + CONNS; conn++)
 		hang_up(conn);
 	tcp_close(listener);

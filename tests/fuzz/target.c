@@ -20,12 +20,12 @@ void target_open(void)
 	struct node_config config = {.opts = {.op_timeout_ms = 1000, .max_ops = 1024}};
 	struct weft_error error;
 
-	stage_open(turn % 2 ? &sim_driver : &sim_aborting_driver, "shm");
-	stage_take_events(node_start(CLIENT, config), NULL);
+	fuzz_open_world(turn % 2 ? &sim_driver : &sim_aborting_driver, "shm");
+	fuzz_set_handler(node_start(CLIENT, config), NULL);
 	config.opts.workers = 1 + turn++ / 2 % 2;
 	struct node *node = node_start(TARGET, config);
 
-	stage_take_events(node, NULL);
+	fuzz_set_handler(node, NULL);
 	if (block_target_create(&specs, &target, &error) != 0 ||
 	    block_target_attach(target, node->engine, &error) != 0)
 		fail_msg("%s", error.text);

@@ -12,7 +12,7 @@
 #define TIMEOUT_MS  100U
 #define FAR_SIDE    "198.51.100.1@o2ib1"
 #define BYSTANDER   "198.51.100.3@o2ib1"
-#define FAREWELL    UINT64_C(0x6c6c657765726166)
+#define DRAIN_MARK  UINT64_C(0x6c6c657765726166)
 
 struct node *victim;
 
@@ -39,7 +39,7 @@ void victim_open(void)
 	config.opts.flags = WEFT_ENGINE_ROUTER;
 	victim = node_start(1, config);
 	bystander = START_NODE(3, .opts = opts, .nids = BYSTANDER);
-	stage_take_events(bystander, NULL);
+	fuzz_set_handler(bystander, NULL);
 }
 
 static void take_back(struct job *job, const struct weft_event *event)
@@ -101,7 +101,7 @@ static bool is_pinged(void)
 
 	memset(block, 0, sizeof(block));
 	assert_int_equal(weft_get(node_worker(bystander, 0), &ping, NULL), 0);
-	STAGE_UNTIL(!node_stats(bystander).ops);
+	FUZZ_UNTIL(!node_stats(bystander).ops);
 	return weft_ping_read(block, sizeof(block), &node) == 0;
 }
 
@@ -110,7 +110,7 @@ void victim_recover(void)
 	assert_int_equal(weft_portal_set_lazy(victim->engine, LAZY_PORTAL, 0), 0);
 	for (uint32_t i = 0; i < job_count; i++)
 		end_job(i);
-	STAGE_UNTIL(node_is_idle(victim) && node_stats(victim).connections <= 2);
+	FUZZ_UNTIL(node_is_idle(victim) && node_stats(victim).connections <= 2);
 	/*
 	 * Try twice, because a long step may have timed out the connection that the first ping
 	 * uses.
@@ -176,7 +176,7 @@ struct lnet_header peer_draw_message(uint8_t *payload)
 	if (kind == 4 || kind == 5) {
 		header.portal = WEFT_PING_PORTAL;
 		header.match_bits = WEFT_PING_BITS;
-		header.user_data = feed_one_in(4) ? FAREWELL : 0;
+		header.user_data = feed_one_in(4) ? DRAIN_MARK : 0;
 		header.length = header.user_data ? 0 : draw_ping_block(payload);
 	} else {
 		header.portal += (uint8_t)feed_below(2);

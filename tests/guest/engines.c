@@ -30,7 +30,7 @@ static void both_sides_may_connect_at_once(void **state)
 		AWAIT(!stats_of(nodes[0]->worker).connections &&
 		      !stats_of(nodes[1]->worker).connections);
 		/* Wait out the back-off of a connection that closed during discovery. */
-		linger(20);
+		poll_for(20);
 	}
 }
 
@@ -55,7 +55,7 @@ static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
 	late = get(reader->worker, op);
 	AWAIT(stats_of(reader->worker).messages_sent > sent);
 	if (!timeout_ms) {
-		linger(100);
+		poll_for(100);
 		assert_int_equal(cancel(late), 0);
 	}
 	ASSERT_ENDS(late, timeout_ms ? -ETIMEDOUT : -ECANCELED);
@@ -108,10 +108,10 @@ static void a_restart_is_reported(void **state)
 	struct node *other = node_start(2, NULL);
 
 	(void)state;
-	greet(steady->worker, other);
+	round_trip(steady->worker, other);
 	node_stop(other, 0);
 	AWAIT(steady->seen[WEFT_EVENT_PEER_DOWN]);
-	greet(steady->worker, node_start(2, NULL));
+	round_trip(steady->worker, node_start(2, NULL));
 	AWAIT(strlen(steady->history) == 4);
 	assert_string_equal(steady->history, "UDRU");
 }
@@ -123,9 +123,9 @@ static void an_initiator_is_answered_at_its_own_identity(void **state)
 
 	(void)state;
 	for (uint32_t i = 0; i < 2; i++)
-		greet(clients[i]->worker, server);
+		round_trip(clients[i]->worker, server);
 	for (uint32_t i = 0; i < 2; i++) {
-		greet(server->worker, clients[i]);
+		round_trip(server->worker, clients[i]);
 		assert_int_equal(clients[i]->seen[WEFT_EVENT_PUT_RECEIVED], 1);
 	}
 	assert_string_equal(server->history, "UU");

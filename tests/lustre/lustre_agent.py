@@ -1,4 +1,4 @@
-"""Runs in Lustre's guest, and obeys the other guest: a line of JSON each way for each script."""
+"""Runs in Lustre's guest, and executes the other guest's shell scripts, one JSON line each way."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def check_version() -> None:
         sys.exit(f"lustre: the modules were not built for the guest's kernel, which is {release}")
 
 
-def obey(script: str) -> tuple[int, str]:
+def run_script(script: str) -> tuple[int, str]:
     with subprocess.Popen(["sh", "-ec", script], cwd=FOLDER, stdout=subprocess.PIPE,
                           stderr=subprocess.STDOUT, text=True, errors="replace",
                           start_new_session=True) as shell:
@@ -52,7 +52,7 @@ def main() -> None:
         while True:
             with listener.accept()[0] as caller, caller.makefile() as requests:
                 for request in requests:
-                    caller.sendall(json.dumps(obey(json.loads(request))).encode() + b"\n")
+                    caller.sendall(json.dumps(run_script(json.loads(request))).encode() + b"\n")
 
 
 if __name__ == "__main__":

@@ -47,38 +47,38 @@ class LustreCase(Case):
         super().setUp()
         self.kernel = the_kernel()
         self.kernel.start(self.setup)
-        self.kernel.take_complaints()
-        self.expected_complaints = [DEPTH_NEGOTIATION]
+        self.kernel.take_warnings()
+        self.expected_warnings = [DEPTH_NEGOTIATION]
         self.hosts = 0
 
     def tearDown(self) -> None:
-        complaints = self.kernel.take_complaints()
+        warnings = self.kernel.take_warnings()
         super().tearDown()
-        self.assert_expected(complaints)
+        self.assert_expected(warnings)
 
-    def assert_expected(self, complaints: list[str]) -> None:
-        others = [line for line in complaints
-                  if not any(re.search(pattern, line) for pattern in self.expected_complaints)
+    def assert_expected(self, warnings: list[str]) -> None:
+        others = [line for line in warnings
+                  if not any(re.search(pattern, line) for pattern in self.expected_warnings)
                   and departed.isdisjoint(re.findall(r"192\.0\.2\.\d+", line))]
         self.assertFalse(others, "in the kernel's log")
 
     def restart_kernel(self) -> None:
-        self.assert_expected(self.kernel.take_complaints())
+        self.assert_expected(self.kernel.take_warnings())
         self.kernel.stop()
-        self.kernel.take_complaints()  # it has some at every shutdown
+        self.kernel.take_warnings()  # LNet logs some at every shutdown
         self.kernel.start(self.setup)
-        self.expected_complaints.append("Stale connection request")  # how weft learns of it
+        self.expected_warnings.append("Stale connection request")  # how weft detects the restart
 
     def new_nid(self, net: str) -> str:
         address = f"192.0.2.{next(unused_hosts)}"
         subprocess.run(["ip", "address", "add", f"{address}/24", "dev", "v0"], check=True)
         self.addCleanup(departed.add, address)
-        # Or the kernel would go on probing a node that has gone.
+        # Delete the peer afterwards, or the kernel would keep probing it.
         self.addCleanup(self.kernel.attempt, f"lnetctl peer del --prim_nid {address}@{net}")
         return f"{address}@{net}"
 
     def start(self, command: str | Sequence[str]) -> Process:
-        """As if on a host of its own, so that shared memory is no short cut."""
+        """Give each process its own runtime folder, so that it cannot use shm."""
         self.hosts += 1
         self.environment["WEFT_RUNTIME_DIR"] = str(self.folder / f"run{self.hosts}")
         return super().start(command)
@@ -87,7 +87,7 @@ class LustreCase(Case):
         return self.serve(f"{options} --selftest " + " ".join(f"--nid {nid}" for nid in nids))
 
     def become_nobody(self) -> None:
-        """From a copy of the programs, since the tree may be closed to other users."""
+        """Run copies of the programs as nobody, who may be unable to read the build tree."""
         self.programs = self.folder / "apps"
         self.programs.mkdir()
         for name in "libweft.so.0", "apps/weftctl", "apps/weft-perf":
@@ -140,7 +140,7 @@ class LustreCase(Case):
 
 
 class Suites:
-    """Out of the loader's sight, which would run the class in here too."""
+    """Hides the base class from unittest's loader, which would otherwise run it too."""
 
     class OneNet(LustreCase):
         """A kernel with one NID, and the settings that it comes with."""
@@ -182,9 +182,9 @@ class Suites:
             self.assert_describes(
                 self.ask(f"discover {self.kernel_nid} --nid {nids[0]} --nid {nids[1]}"),
                 [self.kernel_nid])
-            # It leaves while the kernel is calling back.
+            # weftctl exits while the kernel is still connecting back to it.
             departed.update(map(address_of, nids))
-            # Only weft's push can have told it this.
+            # The kernel can know the second NID only from weft's push.
             self.assertEqual(self.kernel.peer(nids[1]), Peer(nids, True))
 
         def run_every_size(self, client: str) -> None:
@@ -203,7 +203,7 @@ class Suites:
 
         def test_weft_finds_the_damage_that_the_kernel_injects(self) -> None:
             inject = "echo {} >/sys/module/lnet_selftest/parameters/brw_inject_errors".format
-            self.expected_complaints += ["brw_status: 74", "Remote error 74"]
+            self.expected_warnings += ["brw_status: 74", "Remote error 74"]
             self.serve_selftest(self.nid)
             self.addCleanup(self.kernel.run, inject(0))
             # A server tells its client, which counts the error.
@@ -278,7 +278,7 @@ class Tcp(Suites.OneNet):
         self.become_nobody()
         self.assert_failed(self.execute(f"weftctl ping {self.kernel_nid}"), 1,
                            "(privileged|below 1024)")
-        self.assertRegex("\n".join(self.kernel.take_complaints()), "insecure port")
+        self.assertRegex("\n".join(self.kernel.take_warnings()), "insecure port")
 
 
 class CutOffRouter(LustreCase):
@@ -302,7 +302,7 @@ class CutOffRouter(LustreCase):
         self.ip(self.far_side, f"address add {address_of(self.SERVER)}/24 dev far",
                 "link set far up", "link set lo up")
         self.gateway = self.new_nid("tcp")
-        self.expected_complaints.append("route to tcp1 through .* has gone from")
+        self.expected_warnings.append("route to tcp1 through .* has gone from")
 
     def ip(self, launcher: list[str], *commands: str) -> None:
         subprocess.run([*launcher, "ip", "-batch", "-"], input="\n".join(commands), text=True,
@@ -414,7 +414,7 @@ class TunedRouter(LustreCase):
 
     def test_without_root_over_tcp(self) -> None:
         # It must not dial the kernel's o2ib rail, where it would displace a weftd at its address.
-        self.expected_complaints = []
+        self.expected_warnings = []
         # Before it answers a PUT, the kernel discovers its sender's address, at port 988.
         self.serve(f"--nid 192.0.2.{WEFT_HOST}@tcp")
         self.become_nobody()

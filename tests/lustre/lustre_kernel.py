@@ -79,7 +79,7 @@ class Kernel:
                 time.sleep(0.2)
 
     def attempt(self, *commands: str) -> tuple[int, str]:
-        """Up to the first that fails."""
+        """Run the commands until one fails. Returns the exit status and the output."""
         print(json.dumps("\n".join(commands)), file=self.agent, flush=True)
         status, output = json.loads(self.agent.readline())
         return status, output
@@ -118,7 +118,7 @@ class Kernel:
         """An lst session leaves request buffers behind, which a client must not count on."""
         self.run("rmmod lnet_selftest", LOAD_SELFTEST)
 
-    def take_complaints(self) -> list[str]:
+    def take_warnings(self) -> list[str]:
         """LNet's warnings and errors since the last call, and the kernel's own alarms."""
         lines = self.run("dmesg --read-clear --level emerg,alert,crit,err,warn").splitlines()
         return [line for line in lines if re.search("LNet|Lustre|BUG|WARNING|rxe", line)]
@@ -128,7 +128,7 @@ class Kernel:
                 re.findall(r"(\w+): (\d+)", self.run("lnetctl stats show"))}
 
     def sent_to(self, nid: str) -> int:
-        """Messages to this one NID of a peer."""
+        """The number of messages that the kernel has sent to this peer NI."""
         text = self.run(f"lnetctl peer show -v --nid {nid}")
         found = re.search(rf"- +nid: {re.escape(nid)}\n.*?send_count: (\d+)", text, re.DOTALL)
         assert found, text
@@ -153,7 +153,7 @@ class Kernel:
 
     @contextmanager
     def session(self, weft_nid: str) -> Iterator["Session"]:
-        """With the groups 'kernel' and 'weft'."""
+        """An lst session with the groups 'kernel' and 'weft'."""
         assert self.setup
         session = Session(self)
         session.lst("new_session --force interop")
@@ -173,7 +173,7 @@ class Session:
         return self.kernel.run("export LST_SESSION=1", *(f"lst {words}" for words in commands))
 
     def run(self, client: str, loads: Sequence[Load]) -> None:
-        """One batch, to its end."""
+        """Run one batch, and wait until it has stopped."""
         self.batches += 1
         batch = f"batch{self.batches}"
         server = "weft" if client == "kernel" else "kernel"
@@ -187,7 +187,7 @@ class Session:
             time.sleep(0.2)
 
     def errors(self) -> dict[str, int]:
-        """By NID, in this session. A node that does not answer is a failure."""
+        """This session's error counts by NID. Fails if a node does not answer."""
         text = self.lst("show_error --session kernel weft")
         found = re.findall(r"\d+-(\S+): \[Session (\d+) brw errors, (\d+) ping errors", text)
         totals = [int(count) for count in re.findall(r"Total (\d+) error nodes", text)]

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from harness import BUILD, CORES, Case, Process, main, stop
 
-# Long enough for a busy machine, and short enough to move over within two seconds.
+# This timeout is long enough for a busy machine, and gives failover within two seconds.
 TIMEOUT = "--peer-timeout 1s"
 NETWORKS = {"tcp": "192.0.2", "tcp1": "198.51.100"}
 BUSY_BYTES = 20_000_000
 UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 
-Account = list[tuple[str, int, float]]
+Log = list[tuple[str, int, float]]
 
 
 def nid(host: int, network: str) -> str:
@@ -38,7 +38,7 @@ class Failover(Case):
             self.ip(0, f"link add {network} up type bridge")
 
     def hold(self, command: list[str]) -> int:
-        """A process that keeps a namespace alive."""
+        """Start a process that keeps a namespace alive, and return its PID."""
         holder = subprocess.Popen([*command, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE,
                                   stdout=subprocess.PIPE)
         self.addCleanup(stop, holder)
@@ -74,33 +74,33 @@ class Failover(Case):
         self.wait_until(lambda: self.received_bytes(host, network) >= enough,
                         f"host {host} is busy on {network}")
 
-    def courier(self, host: int, arguments: str) -> Process:
-        account = self.folder / f"account{host}"
-        with account.open("wb") as output:
-            process = subprocess.Popen([*self.entering(host), str(BUILD / "tests/net/courier"),
+    def run_traffic(self, host: int, arguments: str) -> Process:
+        log = self.folder / f"traffic{host}"
+        with log.open("wb") as output:
+            process = subprocess.Popen([*self.entering(host), str(BUILD / "tests/net/traffic"),
                                         *f"{arguments} {TIMEOUT}".split()],
                                        env=self.environment, stdout=output)
         self.addCleanup(stop, process)
-        self.wait_until(lambda: account.stat().st_size > 0, "the courier is ready")
+        self.wait_until(lambda: log.stat().st_size > 0, "the traffic program is ready")
         return process
 
-    def account_of(self, host: int, courier: Process) -> Account:
-        courier.terminate()
-        self.assertEqual(courier.wait(), 0)
-        lines = (line.split() for line in (self.folder / f"account{host}").read_text().splitlines())
-        return [(verdict, int(number), float(at)) for verdict, number, at in lines
-                if verdict != "ready"]
+    def stop_and_read_log(self, host: int, program: Process) -> Log:
+        program.terminate()
+        self.assertEqual(program.wait(), 0)
+        lines = (line.split() for line in (self.folder / f"traffic{host}").read_text().splitlines())
+        return [(outcome, int(number), float(at)) for outcome, number, at in lines
+                if outcome != "ready"]
 
-    def assert_nothing_is_lost(self, sender: Process, receiver: Process) -> Account:
+    def assert_nothing_is_lost(self, sender: Process, receiver: Process) -> Log:
         """Stop both programs and compare their logs. Returns the sender's."""
-        sent = self.account_of(1, sender)
-        arrived = self.account_of(2, receiver)
-        verdicts = collections.Counter(verdict for verdict, _, _ in sent + arrived)
+        sent = self.stop_and_read_log(1, sender)
+        arrived = self.stop_and_read_log(2, receiver)
+        outcomes = collections.Counter(outcome for outcome, _, _ in sent + arrived)
         copies = collections.Counter(number for _, number, _ in arrived)
-        whole = {number for verdict, number, _ in arrived if verdict == "received"}
-        self.assertEqual((verdicts["corrupt"], verdicts["never-sent"], max(copies.values())),
+        whole = {number for outcome, number, _ in arrived if outcome == "received"}
+        self.assertEqual((outcomes["corrupt"], outcomes["never-sent"], max(copies.values())),
                          (0, 0, 1))
-        delivered = {number for verdict, number, _ in sent if verdict == "delivered"}
+        delivered = {number for outcome, number, _ in sent if outcome == "delivered"}
         self.assertTrue(delivered)
         self.assertLessEqual(delivered, whole)
         return sent
@@ -109,26 +109,26 @@ class Failover(Case):
                            silent: bool = True) -> None:
         """Check the logs and print the failover times. A silent fault must have caught a message."""
         sent = self.assert_nothing_is_lost(sender, receiver)
-        verdicts = collections.Counter(verdict for verdict, _, _ in sent)
+        outcomes = collections.Counter(outcome for outcome, _, _ in sent)
         if silent:
-            self.assertGreater(verdicts["doubtful"], 0)
-        times = [at for verdict, _, at in sent if verdict == "delivered"]
+            self.assertGreater(outcomes["maybe-sent"], 0)
+        times = [at for outcome, _, at in sent if outcome == "delivered"]
         pause = max(later - earlier for earlier, later in zip(times, times[1:]))
-        moved = max((at - fault_s for verdict, _, at in sent if verdict == "doubtful"), default=0)
-        print(f"# {dict(verdicts)}; all had moved over after {moved:.2f} s, "
+        moved = max((at - fault_s for outcome, _, at in sent if outcome == "maybe-sent"), default=0)
+        print(f"# {dict(outcomes)}; all had moved over after {moved:.2f} s, "
               f"and the longest pause was {pause:.3f} s", file=sys.stderr)
 
     def lose_a_rail(self, sender_options: str, cut: str, heal: str, silent: bool) -> None:
-        """A rail without a carrier is left at once, so it may catch no message at all."""
+        """Cut and heal one rail. Only a silent cut is sure to make some message fail."""
         self.join(1, *NETWORKS)
         self.join(2, *NETWORKS)
-        receiver = self.courier(2, f"--nid {nid(2, 'tcp')} --nid {nid(2, 'tcp1')}")
-        sender = self.courier(1, f"{nid(2, 'tcp')} {sender_options}")
+        receiver = self.run_traffic(2, f"--nid {nid(2, 'tcp')} --nid {nid(2, 'tcp1')}")
+        sender = self.run_traffic(1, f"{nid(2, 'tcp')} {sender_options}")
         self.await_traffic_at(2, "tcp1")
         self.await_traffic_at(2, "tcp")
         fault_s = time.monotonic()
         self.ip(0, cut)
-        self.wait_until(lambda: not silent or "doubtful" in (self.folder / "account1").read_text(),
+        self.wait_until(lambda: not silent or "maybe-sent" in (self.folder / "traffic1").read_text(),
                         "the sender gives the rail up")
         self.await_traffic_at(2, "tcp1")
         self.ip(0, heal)
@@ -139,7 +139,7 @@ class Failover(Case):
         self.lose_a_rail(f"--nid {nid(1, 'tcp')} --nid {nid(1, 'tcp1')}",
                          "link set tcph2 nomaster", "link set tcph2 master tcp", silent=True)
 
-    def test_an_initiator_whose_rail_loses_its_carrier_does_the_same(self) -> None:
+    def test_an_initiator_leaves_and_takes_back_a_rail_that_loses_its_carrier(self) -> None:
         self.lose_a_rail("", "link set tcph1 down", "link set tcph1 up", silent=False)
 
     def router(self, host: int, eal: str = "") -> Process:
@@ -156,15 +156,15 @@ class Failover(Case):
         self.join_two_routers()
         victim = self.router(3)
         self.router(4)
-        receiver = self.courier(2, f"--nid {nid(2, 'tcp1')}")
-        sender = self.courier(1, f"{nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} "
+        receiver = self.run_traffic(2, f"--nid {nid(2, 'tcp1')}")
+        sender = self.run_traffic(1, f"{nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} "
                                  f"--route tcp1={nid(4, 'tcp')}")
         self.await_traffic_at(4, "tcp")
         self.await_traffic_at(3, "tcp")
-        # Stopped first, so that it is sure to hold some messages when it dies.
+        # Stop the router first, so that it is sure to hold some messages when it is killed.
         fault_s = time.monotonic()
         victim.send_signal(signal.SIGSTOP)
-        self.await_traffic_or_doubt()
+        self.await_traffic_or_failure()
         victim.kill()
         victim.wait()
         self.await_traffic_at(4, "tcp")
@@ -172,10 +172,10 @@ class Failover(Case):
         self.await_traffic_at(3, "tcp")
         self.assert_failed_over(sender, receiver, fault_s)
 
-    def await_traffic_or_doubt(self) -> None:
+    def await_traffic_or_failure(self) -> None:
         before = self.received_bytes(4, "tcp")
         self.wait_until(lambda: self.received_bytes(4, "tcp") > before + BUSY_BYTES
-                        or "doubtful" in (self.folder / "account1").read_text(),
+                        or "maybe-sent" in (self.folder / "traffic1").read_text(),
                         "the sender has gone on")
 
     def test_a_router_whose_far_side_is_down_says_so(self) -> None:

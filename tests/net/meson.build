@@ -5,8 +5,8 @@ test(
   timeout: 120,
 )
 
-courier = executable('courier', 'courier.c', dependencies: apps_dep)
-# Under ThreadSanitizer, only the case whose programs have several workers.
+traffic = executable('traffic', 'traffic.c', dependencies: apps_dep)
+# Only the case with several workers is in the suite that runs under ThreadSanitizer.
 foreach name : ['rail', 'router', 'workers']
   test(
     'net-' + name,
@@ -16,14 +16,14 @@ foreach name : ['rail', 'router', 'workers']
       'WEFT_BUILD_DIR': meson.project_build_root(),
       'PYTHONPATH': meson.project_source_root() / 'tests/apps',
     },
-    depends: [courier, weftctl, weftd, weft_perf],
+    depends: [traffic, weftctl, weftd, weft_perf],
     protocol: 'tap',
     suite: name == 'workers' ? ['net', 'threads'] : 'net',
     timeout: 300,
   )
 endforeach
 
-# Their classes inherit the cases above, which the argument leaves out.
+# These classes inherit the cases of failover.py. The name filter leaves those out.
 foreach name : ['status', 'subnet']
   test(
     'net-' + name,
@@ -33,7 +33,7 @@ foreach name : ['status', 'subnet']
       'WEFT_BUILD_DIR': meson.project_build_root(),
       'PYTHONPATH': meson.project_source_root() / 'tests/apps',
     },
-    depends: [courier, weftctl, weftd, weft_perf],
+    depends: [traffic, weftctl, weftd, weft_perf],
     protocol: 'tap',
     suite: 'net',
     timeout: 300,

@@ -103,7 +103,7 @@ static void send_every_form(struct node *from, struct weft_process target, uint6
 	op.length = LENGTH;
 	ASSERT_ENDS(put(from->worker, op), 0);
 	/* By now a shm target has mapped the region, and reads it in place. */
-	linger(5);
+	poll_for(5);
 	ASSERT_ENDS(put(from->worker, op), 0);
 	op.length = 8 * KIB;
 	ASSERT_ENDS(put(from->worker, op), 0);
@@ -114,7 +114,7 @@ static void send_every_form(struct node *from, struct weft_process target, uint6
 	/* This ACK shows that the target has received the burst. */
 	op.flags = WEFT_OP_ACK;
 	ASSERT_ENDS(put(from->worker, op), 0);
-	linger(0);
+	poll_for(0);
 }
 
 static void no_entry_gets_a_message_with_the_ping_bits(void **state)
@@ -238,7 +238,7 @@ static void shared_memory_that_cannot_be_reached_is_done_without(void **state)
 	(void)move(client->worker, server, address);
 	/* Wait until the client has tried the shm rail too. */
 	AWAIT(stats_of(client->worker).connect_attempts >= 2);
-	linger(20);
+	poll_for(20);
 	(void)move(client->worker, server, address);
 	assert_int_equal(known(client->worker, address).rail_count, 2);
 	assert_int_equal(known(client->worker, address).rails[1].nid.value,

@@ -25,7 +25,7 @@ class Status(failover.Failover):
     """Host 1 is a client and host 2 a server. Hosts 3 and 4 are routers."""
 
     def run_on(self, host: int, program: str, arguments: str) -> Process:
-        """As if on a host of its own, with its output in files that can be read meanwhile."""
+        """Start a program with its host's runtime folder, and send its output to files."""
         with (self.folder / f"out{host}").open("wb") as out, \
                 (self.folder / f"log{host}").open("wb") as log:
             process = subprocess.Popen(
@@ -67,7 +67,7 @@ class Status(failover.Failover):
                     if ni["nid"] == wanted)
 
     def assert_reports(self, status: str) -> None:
-        """Of router 3's far NID."""
+        """Every view of router 3's far NID shows this status."""
         (answer,) = self.show(1, f"ping {nid(3, 'tcp')}")
         self.assertEqual({rail["nid"]: rail["status"] for rail in answer["peer ni"]},
                          {nid(3, "tcp"): "up", FAR_NID: status})
@@ -77,7 +77,7 @@ class Status(failover.Failover):
         self.assertEqual([route["state"] for route in self.show(1, "route show")], [status, "up"])
 
     def await_line(self, host: int, command: str, line: str) -> None:
-        """The client logs the line once more after the command, which runs on that host."""
+        """Run an ip command on the host, and wait until the client logs the line again."""
         before = self.logged(1, line)
         start = time.monotonic()
         self.ip(host, command)
@@ -88,8 +88,8 @@ class Status(failover.Failover):
         self.join_two_routers()
         self.start_router(3, options)
         self.start_router(4, options)
-        self.run_on(2, "../tests/net/courier", f"--short --nid {nid(2, 'tcp1')} {options}")
-        self.run_on(1, "../tests/net/courier", f"--short {nid(2, 'tcp1')} {ROUTES} {options}")
+        self.run_on(2, "../tests/net/traffic", f"--short --nid {nid(2, 'tcp1')} {options}")
+        self.run_on(1, "../tests/net/traffic", f"--short {nid(2, 'tcp1')} {ROUTES} {options}")
         self.await_forwarding(3)
         self.await_forwarding(4)
 
@@ -110,7 +110,7 @@ class Status(failover.Failover):
         self.assertNotRegex(self.output(1) + self.output(2), "never-sent|corrupt")
 
     def test_status_of_a_lost_carrier_or_address_is_pushed_to_an_initiator(self) -> None:
-        # No connection times out meanwhile.
+        # The peer timeout is long, so only a push can tell the client.
         self.start_traffic("--peer-timeout 120s")
         self.assert_fails_over(0, "link set tcp1h3 down", "link set tcp1h3 up",
                                "its interface is down or has no carrier")
@@ -128,7 +128,7 @@ class Status(failover.Failover):
         self.leave_the_bridge(SHORT_TIMEOUT)
 
     @long
-    def test_status_of_the_same_with_the_default_timeout(self) -> None:
+    def test_status_of_a_port_that_leaves_its_bridge_with_the_default_timeout(self) -> None:
         self.leave_the_bridge("")
 
     def test_status_goes_down_while_the_only_server_refuses_and_comes_back_unasked(self) -> None:
@@ -149,7 +149,7 @@ class Status(failover.Failover):
         self.start_router(3, SHORT_TIMEOUT)
         self.weftd(2, f"--nid {nid(2, 'tcp1')} {SHORT_TIMEOUT}")
         self.ask(1, f"ping {nid(2, 'tcp1')} --route tcp1={nid(3, 'tcp')} --timeout 3")
-        self.run_on(1, "../tests/net/courier", f"--short {FAR_NID} {SHORT_TIMEOUT}")
+        self.run_on(1, "../tests/net/traffic", f"--short {FAR_NID} {SHORT_TIMEOUT}")
         self.wait_until(lambda: f"{NETWORKS['tcp']}.1@tcp1" in self.ask(3, "peer show"),
                         "the client has dialled the far NID")
         self.ip(0, "link set tcp1h3 nomaster")
@@ -159,9 +159,9 @@ class Status(failover.Failover):
         self.join(1, *NETWORKS)
         self.join(2, *NETWORKS)
         options = "--short --peer-timeout 120s"
-        self.run_on(2, "../tests/net/courier",
+        self.run_on(2, "../tests/net/traffic",
                     f"--nid {nid(2, 'tcp')} --nid {nid(2, 'tcp1')} {options}")
-        self.run_on(1, "../tests/net/courier", f"{nid(2, 'tcp')} {options}")
+        self.run_on(1, "../tests/net/traffic", f"{nid(2, 'tcp')} {options}")
 
         def states(host: int) -> list[str]:
             return [rail["state"] for peer in self.show(host, "peer show")
@@ -177,23 +177,23 @@ class Status(failover.Failover):
     def test_status_of_an_initiators_only_rail_costs_no_message(self) -> None:
         self.join(1, "tcp")
         self.join(2, "tcp")
-        self.run_on(2, "../tests/net/courier", f"--short --nid {nid(2, 'tcp')}")
-        self.run_on(1, "../tests/net/courier", f"--short {nid(2, 'tcp')}")
+        self.run_on(2, "../tests/net/traffic", f"--short --nid {nid(2, 'tcp')}")
+        self.run_on(1, "../tests/net/traffic", f"--short {nid(2, 'tcp')}")
         self.wait_until(lambda: "delivered" in self.output(1), "messages arrive")
         self.await_line(0, "link set tcph1 down", "is down:")
         self.await_line(0, "link set tcph1 up", "is up again")
         before = self.output(1).count("delivered")
         self.wait_until(lambda: self.output(1).count("delivered") > before + 100, "they go on")
-        self.assertNotRegex(self.output(1), "never-sent|doubtful")
+        self.assertNotRegex(self.output(1), "never-sent|maybe-sent")
 
     def test_status_decides_which_address_an_initiator_is_known_by(self) -> None:
-        """Its gateways are on two networks, and the server takes each address for a peer."""
+        """The server takes each source address for a peer, so the initiator keeps to one."""
         self.join(1, *NETWORKS)
         self.join(3, *NETWORKS)
         self.weftd(3, f"--router --nid {nid(3, 'tcp')} --nid {FAR_NID} --nid 127.0.0.3@tcp2")
         self.hosts[2] = self.hosts[3]
-        self.run_on(2, "../tests/net/courier", "--short --nid 127.0.0.2@tcp2")
-        self.run_on(1, "../tests/net/courier", f"--short 127.0.0.2@tcp2 --route tcp2={nid(3, 'tcp')} "
+        self.run_on(2, "../tests/net/traffic", "--short --nid 127.0.0.2@tcp2")
+        self.run_on(1, "../tests/net/traffic", f"--short 127.0.0.2@tcp2 --route tcp2={nid(3, 'tcp')} "
                                                f"--route tcp2={FAR_NID}")
         self.await_forwarding(3)
         before = self.received_bytes(3, "tcp1")

@@ -65,8 +65,8 @@ class Subnet(Failover):
                         f"host {host} sends on {nics}")
 
     def stream(self, target_nic: int = 0) -> tuple[Process, Process]:
-        receiver = self.courier(2, nids(2))
-        return self.courier(1, f"{address(2, target_nic)}@tcp {nids(1)}"), receiver
+        receiver = self.run_traffic(2, nids(2))
+        return self.run_traffic(1, f"{address(2, target_nic)}@tcp {nids(1)}"), receiver
 
     def ping(self, host: int, target: str, options: str = "") -> None:
         self.assert_succeeded(self.on(host).execute(f"weftctl ping {target}@tcp --timeout 20 {options}"))
@@ -94,8 +94,8 @@ class Subnet(Failover):
             for each in NICS:
                 self.await_traffic_at(2, f"data{each}")
             self.ip(0, f"link set h{host}n{nic} nomaster")
-            before = (self.folder / "account1").read_text().count("doubtful")
-            self.wait_until(lambda: (self.folder / "account1").read_text().count("doubtful") > before,
+            before = (self.folder / "traffic1").read_text().count("maybe-sent")
+            self.wait_until(lambda: (self.folder / "traffic1").read_text().count("maybe-sent") > before,
                             "the sender gives the rail up")
             if host == 1:
                 self.await_sending(1, 1 - nic)
@@ -119,7 +119,7 @@ class Subnet(Failover):
         self.assertEqual(self.on(1).measure(f"lat {address(2, 1)}@tcp --nid {address(1, 1)}@tcp "
                                             "--iters 5")["errors"], 0)
 
-    def test_subnet_so_does_a_peer_that_sends_to_the_wrong_interface(self) -> None:
+    def test_subnet_a_peer_that_sends_to_the_wrong_interface_is_reachable(self) -> None:
         self.plug(1)
         self.plug(2, nics=(0,))
         self.ip(1, "link set data0 address 02:00:00:00:00:10")
@@ -157,7 +157,7 @@ class Subnet(Failover):
         self.ping(1, address(2, 1), "--no-discovery")
 
     def assert_follows(self, nics: tuple[int, ...], change: Callable[[], None], nic: int = 0) -> None:
-        """Host 1 keeps running. After the change only its data1 can carry its one NID."""
+        """Host 1's running weftd must move its NID to data1, the only way after the change."""
         self.plug(1, nics)
         self.plug(2, nics=(0,))
         self.shell(1, "sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2")
@@ -171,7 +171,7 @@ class Subnet(Failover):
                         "host 1 has dialled its gateway")
 
     def add_data1(self, own: str) -> None:
-        """The routes prefer data0, whose cable leads nowhere."""
+        """Disconnect data0, which the IP routes still prefer, and add a working data1."""
         self.ip(0, "link set h1n0 nomaster",
                 f"link add h1n1 master tcp up type veth peer name data1 netns {self.hosts[1]}")
         self.ip(1, f"address add {own}/24 dev data1", "link set data1 up")
@@ -181,7 +181,7 @@ class Subnet(Failover):
             1, f"address del {address(1, 0)}/24 dev data0", "link set data0 down",
             f"address add {address(1, 0)}/24 dev data1"))
 
-    def test_subnet_binding_follows_it_when_the_dead_interface_keeps_it_too(self) -> None:
+    def test_subnet_binding_follows_an_address_when_the_dead_interface_keeps_it_too(self) -> None:
         self.assert_follows(NICS, lambda: self.ip(
             1, "link set data0 down", f"address add {address(1, 0)}/24 dev data1"))
 

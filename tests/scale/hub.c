@@ -66,7 +66,7 @@ static void drain(void)
 		weft_wait(worker, 256, WEFT_FOREVER);
 }
 
-static double greet(uint32_t first, uint32_t peers)
+static double connect_all(uint32_t first, uint32_t peers)
 {
 	for (uint32_t i = 0; i < peers; i++) {
 		put(first + i, 8, 0);
@@ -122,16 +122,16 @@ static double ping(uint32_t peer, uint32_t bulk, uint32_t ms)
 	return p99;
 }
 
-static double obey(char *line)
+static double execute(char *line)
 {
-	const char *order = strsep(&line, " ");
+	const char *command = strsep(&line, " ");
 	uint32_t numbers[4] = {0};
 
 	for (size_t i = 0; i < ARRAY_SIZE(numbers) && line; i++)
 		numbers[i] = (uint32_t)strtoul(strsep(&line, " "), NULL, 10);
-	if (strcmp(order, "greet") == 0)
-		return greet(numbers[0], numbers[1]);
-	if (strcmp(order, "stream") == 0)
+	if (strcmp(command, "connect") == 0)
+		return connect_all(numbers[0], numbers[1]);
+	if (strcmp(command, "stream") == 0)
 		return stream(numbers[0], numbers[1], numbers[2], numbers[3]);
 	return ping(numbers[0], numbers[1], numbers[2]);
 }
@@ -155,9 +155,9 @@ int hub_main(bool listens)
 		abort();
 	puts("ready");
 	for (;;) {
-		serve_until_order(&engine, 1, &never_busy);
+		serve_until_command(&engine, 1, &never_busy);
 		if (!fgets(line, sizeof(line), stdin))
 			return EXIT_SUCCESS;
-		printf("%.1f\n", obey(line));
+		printf("%.1f\n", execute(line));
 	}
 }

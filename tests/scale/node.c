@@ -21,10 +21,10 @@
 
 static const char help[] =
 	"Usage: scale-node shm|tcp PORT ROLE [NUMBER]...\n\n"
-	"  hub [1]           measure, as it is ordered to; with 1, also listen\n"
+	"  hub [1]           measure as the commands on stdin say; with 1, also listen\n"
 	"  crowd FIRST N     be N peers, eight to an engine\n"
 	"  visit N           ping the hub from N new engines, one after the other\n"
-	"  twins N MS        have N workers each send to itself, and print the rate of all\n";
+	"  loopback N MS     have N workers each send to itself, and print the rate of all\n";
 
 static const char *network;
 static uint32_t port;
@@ -73,7 +73,7 @@ void post_sink(struct weft_worker *worker, uint64_t bits)
 		abort();
 }
 
-void serve_until_order(struct weft_engine **engines, uint32_t count, uint64_t *busy_until_ns)
+void serve_until_command(struct weft_engine **engines, uint32_t count, uint64_t *busy_until_ns)
 {
 	struct pollfd fds[MOST_ENGINES + 1];
 
@@ -130,7 +130,7 @@ static int crowd(uint32_t first, uint32_t count)
 		post_sink(weft_engine_worker(engines[engine_count], 0), 0);
 	}
 	puts("ready");
-	serve_until_order(engines, engine_count, &crowd_busy_until_ns);
+	serve_until_command(engines, engine_count, &crowd_busy_until_ns);
 	return EXIT_SUCCESS;
 }
 
@@ -171,7 +171,7 @@ static int visit(uint32_t count)
 
 /* ---- Workers that each send to themselves ---- */
 
-struct twin {
+struct sender {
 	_Alignas(128) uint64_t ended;
 	struct weft_worker *worker;
 	pthread_t thread;
@@ -180,51 +180,51 @@ struct twin {
 	double rate;
 };
 
-static void *run_twin(void *arg)
+static void *run_sender(void *arg)
 {
-	struct twin *twin = arg;
+	struct sender *sender = arg;
 	uint64_t word = 0;
 	const struct weft_op op = {.size = sizeof(op),
 	                           .flags = WEFT_OP_ACK,
 	                           .target.nid = cli_nid("0@lo"),
 	                           .portal = PORTAL,
-	                           .match_bits = weft_unique_bits(twin->worker),
+	                           .match_bits = weft_unique_bits(sender->worker),
 	                           .addr = &word,
 	                           .length = sizeof(word)};
 	cpu_set_t own;
 
 	CPU_ZERO(&own);
-	CPU_SET(twin->core, &own);
+	CPU_SET(sender->core, &own);
 	sched_setaffinity(0, sizeof(own), &own);
-	weft_worker_set_handler(twin->worker, count_success, &twin->ended);
-	post_sink(twin->worker, op.match_bits);
+	weft_worker_set_handler(sender->worker, count_success, &sender->ended);
+	post_sink(sender->worker, op.match_bits);
 	const uint64_t start_ns = monotonic_ns();
 
-	for (uint64_t started = 0; monotonic_ns() - start_ns < twin->duration_ns;) {
+	for (uint64_t started = 0; monotonic_ns() - start_ns < sender->duration_ns;) {
 		for (uint32_t i = 0; i < 64; i++)
-			started += weft_put(twin->worker, &op, NULL) == 0;
-		while (twin->ended < started)
-			weft_poll(twin->worker, 256);
+			started += weft_put(sender->worker, &op, NULL) == 0;
+		while (sender->ended < started)
+			weft_poll(sender->worker, 256);
 	}
-	twin->rate = (double)twin->ended * SECOND_NS / (double)(monotonic_ns() - start_ns);
+	sender->rate = (double)sender->ended * SECOND_NS / (double)(monotonic_ns() - start_ns);
 	return NULL;
 }
 
-static int twins(uint32_t count, uint32_t duration_ms, const cpu_set_t *cores)
+static int loopback(uint32_t count, uint32_t duration_ms, const cpu_set_t *cores)
 {
 	struct weft_engine *engine = engine_start(
 		(struct weft_engine_opts){.workers = count, .on_event = count_success});
-	struct twin all[2];
+	struct sender all[2];
 	double rate = 0;
 	size_t core = 0;
 
 	for (uint32_t i = 0; i < count; i++, core++) {
 		while (!CPU_ISSET(core, cores))
 			core++;
-		all[i] = (struct twin){.worker = weft_engine_worker(engine, i),
-		                       .core = core,
-		                       .duration_ns = duration_ms * UINT64_C(1000000)};
-		if (pthread_create(&all[i].thread, NULL, run_twin, &all[i]) != 0)
+		all[i] = (struct sender){.worker = weft_engine_worker(engine, i),
+		                         .core = core,
+		                         .duration_ns = duration_ms * UINT64_C(1000000)};
+		if (pthread_create(&all[i].thread, NULL, run_sender, &all[i]) != 0)
 			abort();
 	}
 	for (uint32_t i = 0; i < count; i++) {
@@ -237,7 +237,7 @@ static int twins(uint32_t count, uint32_t duration_ms, const cpu_set_t *cores)
 
 int main(int argc, char **argv)
 {
-	static const char *const roles[] = {"hub", "crowd", "visit", "twins", NULL};
+	static const char *const roles[] = {"hub", "crowd", "visit", "loopback", NULL};
 	const struct eal_args eal = cli_begin(&argc, &argv, help);
 	uint32_t numbers[2] = {0};
 	struct weft_error error;
@@ -261,7 +261,7 @@ int main(int argc, char **argv)
 	case 2:
 		return visit(numbers[0]);
 	default:
-		return twins(MIN(numbers[0], MIN((uint32_t)CPU_COUNT(&cores), 2)), numbers[1],
-		             &cores);
+		return loopback(MIN(numbers[0], MIN((uint32_t)CPU_COUNT(&cores), 2)), numbers[1],
+		                &cores);
 	}
 }

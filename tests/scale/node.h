@@ -24,7 +24,7 @@ void post_sink(struct weft_worker *worker, uint64_t bits);
  * Poll the engines until standard input is readable. Spin until *@p busy_until_ns, and sleep when
  * idle after that.
  */
-void serve_until_order(struct weft_engine **engines, uint32_t count, uint64_t *busy_until_ns);
+void serve_until_command(struct weft_engine **engines, uint32_t count, uint64_t *busy_until_ns);
 
 /* Run the measuring process; see hub.c. */
 int hub_main(bool listens);

@@ -34,7 +34,7 @@ class Node:
             raise RunFailed(f"{self.process.args!r} has failed; its own message is above")
         return line
 
-    def order(self, *words: object) -> float:
+    def command(self, *words: object) -> float:
         print(*words, file=self.process.stdin, flush=True)
         return float(self.answer())
 
@@ -47,7 +47,7 @@ class Node:
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
 
-def verdict(met: bool) -> str:
+def met_or_missed(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
@@ -86,7 +86,7 @@ class Bench:
                 runs[contender].append(contender())
         ratio = median(runs[other]) / median(runs[base])
         self.say(title, f"{with_spread(runs[base], unit)} -> {with_spread(runs[other], unit)}",
-                 f"{ratio:.2f} x", f"{target} {verdict(judge(ratio))}" if judge else "")
+                 f"{ratio:.2f} x", f"{target} {met_or_missed(judge(ratio))}" if judge else "")
 
     def say(self, title: str, figures: str, result: str, judgement: str) -> None:
         print(f"{self.network} {title:42} {figures:52} {result:9} {judgement}".rstrip(), flush=True)
@@ -96,35 +96,35 @@ class Bench:
         self.start(stack, "crowd", BUSY, 1)
         self.start(stack, "crowd", BUSY + 1, self.peers)
         for hub in alone, crowded:
-            hub.order("greet", BUSY, 1)
+            hub.command("connect", BUSY, 1)
         before = crowded.resident_bytes()
-        crowded.order("greet", BUSY + 1, self.peers)
+        crowded.command("connect", BUSY + 1, self.peers)
         each = (crowded.resident_bytes() - before) / self.peers / KIB
         self.say(f"memory of each of {self.peers} idle peers", "", f"{each:.0f} KiB",
-                 f"<= 256 KiB {verdict(each <= 256)}")
+                 f"<= 256 KiB {met_or_missed(each <= 256)}")
         for title, depth in ("round trip", 1), ("time of a PUT, 128 open", 128):
             self.compare(f"{title}, 0 -> {self.peers} idle", "ns",
-                         lambda: alone.order("stream", BUSY, 1, depth, self.ms),
-                         lambda: crowded.order("stream", BUSY, 1, depth, self.ms),
+                         lambda: alone.command("stream", BUSY, 1, depth, self.ms),
+                         lambda: crowded.command("stream", BUSY, 1, depth, self.ms),
                          lambda ratio: ratio < 1.1, "< 1.1 x")
         few = max(self.peers // 10, 1)
         self.start(stack, "crowd", BUSY + 1 + self.peers, few)
-        alone.order("greet", BUSY + 1 + self.peers, few)
+        alone.command("connect", BUSY + 1 + self.peers, few)
         self.compare(f"time of a PUT, {few} -> {self.peers} busy peers", "ns",
-                     lambda: alone.order("stream", BUSY + 1 + self.peers, few, few, self.ms),
-                     lambda: crowded.order("stream", BUSY + 1, self.peers, self.peers, self.ms),
+                     lambda: alone.command("stream", BUSY + 1 + self.peers, few, few, self.ms),
+                     lambda: crowded.command("stream", BUSY + 1, self.peers, self.peers, self.ms),
                      lambda ratio: ratio <= 2, "<= 2 x")
 
     def one_peer(self, stack: ExitStack) -> None:
         hub = self.start(stack, "hub")
         self.start(stack, "crowd", BUSY, 1)
         self.compare("time of a PUT, 1,000 -> 100,000 open", "ns",
-                     lambda: hub.order("stream", BUSY, 1, 1000, self.ms),
-                     lambda: hub.order("stream", BUSY, 1, 100000, self.ms),
+                     lambda: hub.command("stream", BUSY, 1, 1000, self.ms),
+                     lambda: hub.command("stream", BUSY, 1, 100000, self.ms),
                      lambda ratio: ratio <= 2, "<= 2 x")
         self.compare("p99 of 64 B, alone -> beside 16 x 1 MiB", "ns",
-                     lambda: hub.order("ping", BUSY, 0, self.ms),
-                     lambda: hub.order("ping", BUSY, 16, self.ms))
+                     lambda: hub.command("ping", BUSY, 0, self.ms),
+                     lambda: hub.command("ping", BUSY, 16, self.ms))
 
     def visitors(self, stack: ExitStack) -> None:
         hub = self.start(stack, "hub", 1)
@@ -132,17 +132,17 @@ class Bench:
         def after(cycles: int) -> tuple[int, int]:
             if subprocess.run([*self.command, "visit", str(cycles)], env=self.environment).returncode:
                 raise RunFailed("a visitor has failed; its own message is above")
-            # A path outlasts its peer for a moment.
+            # The hub frees a departed peer's state only after a delay.
             time.sleep(min(cycles / 100, 2))
             return hub.resident_bytes() // KIB, hub.descriptors()
 
         first, last = after(self.cycles // 5 + 1), after(self.cycles)
         self.say(f"over {self.cycles} peers that come and go",
                  f"{first[0]} KiB, {first[1]} descriptors -> {last[0]} KiB, {last[1]} descriptors", "",
-                 f"flat {verdict(last[0] <= 1.02 * first[0] and last[1] <= first[1])}")
+                 f"flat {met_or_missed(last[0] <= 1.02 * first[0] and last[1] <= first[1])}")
 
-    def twins(self, workers: int) -> float:
-        with self.node(self.cores, "twins", workers, self.ms) as node:
+    def loopback(self, workers: int) -> float:
+        with self.node(self.cores, "loopback", workers, self.ms) as node:
             return float(node.answer())
 
 
@@ -153,8 +153,8 @@ def run(arguments: argparse.Namespace, folder: str) -> None:
             with ExitStack() as stack:
                 part(stack)
     bench.network = "lo "
-    bench.compare("PUTs of one worker -> of two", "/s", lambda: bench.twins(1), lambda: bench.twins(2),
-                  lambda ratio: ratio >= 1.8, ">= 1.8 x")
+    bench.compare("PUTs of one worker -> of two", "/s", lambda: bench.loopback(1),
+                  lambda: bench.loopback(2), lambda ratio: ratio >= 1.8, ">= 1.8 x")
 
 
 def parse_arguments() -> argparse.Namespace:

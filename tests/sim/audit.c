@@ -1,3 +1,4 @@
+/* Checks the accounting of credits, windows and buffers in each open link. */
 #include "tests/sim/audit.h"
 
 #include "engine/link/credit/credit.h"

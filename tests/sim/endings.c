@@ -4,7 +4,7 @@
 #define LAST_STEP 60U /* most transfers have completed after this many steps */
 #define STEP_NS   (4 * NS_PER_US)
 
-static void take_back(struct job *job, const struct weft_event *event)
+static void check_and_overwrite(struct job *job, const struct weft_event *event)
 {
 	const struct exchange *exchange = job->arg;
 	const bool is_sink =
@@ -25,7 +25,7 @@ static void interrupt_once(struct node *a, struct node *b, struct shape shape, u
 
 	warm_up(a, b);
 	exchange = exchange_start(a, b, shape);
-	exchange.op->on_event = exchange.entry->on_event = take_back;
+	exchange.op->on_event = exchange.entry->on_event = check_and_overwrite;
 	exchange.op->arg = exchange.entry->arg = &exchange;
 	while (steps_first--)
 		world_step(STEP_NS);
@@ -205,7 +205,7 @@ static void a_late_answer_does_not_end_the_next_operation(void **state)
 	assert_int_equal(node_stats(a).connect_attempts, 1);
 }
 
-static void without_aborts_a_cancel_takes_its_neighbours_along(void **state)
+static void without_aborts_a_cancel_fails_the_whole_connection(void **state)
 {
 	struct node *a = PLAIN_NODE(1);
 	struct node *b = PLAIN_NODE(2);
@@ -232,17 +232,17 @@ static void a_graceful_stop_finishes_what_is_in_flight(void **state)
 	struct node *a = PLAIN_NODE(1);
 	struct node *b = PLAIN_NODE(2);
 	struct exchange exchanges[20];
-	struct exchange hopeless;
+	struct exchange unmatched;
 
 	(void)state;
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchanges[i] = EXCHANGE(a, b, .length = i % 2 ? SHORT : LONG, .is_get = i % 3 == 0,
 		                        .no_ack = i % 3 == 1);
-	hopeless = EXCHANGE(a, b, .length = SHORT, .no_entry = true);
+	unmatched = EXCHANGE(a, b, .length = SHORT, .no_entry = true);
 	node_stop(a, 200);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);
-	exchange_fails(hopeless, -ESHUTDOWN, WEFT_MAYBE_DELIVERED);
+	exchange_fails(unmatched, -ESHUTDOWN, WEFT_MAYBE_DELIVERED);
 }
 
 int main(void)
@@ -255,7 +255,7 @@ int main(void)
 		SCENARIO(each_deadline_fires_at_its_own_time),
 		SCENARIO(what_ends_in_the_queue_was_never_sent_and_disturbs_nothing),
 		SCENARIO(a_late_answer_does_not_end_the_next_operation),
-		SCENARIO(without_aborts_a_cancel_takes_its_neighbours_along),
+		SCENARIO(without_aborts_a_cancel_fails_the_whole_connection),
 		SCENARIO(a_graceful_stop_finishes_what_is_in_flight),
 	};
 	int failures = 0;

@@ -10,7 +10,7 @@ static struct mock *mock;
 
 #define SEND(...) SEND_TO(node, mock->end.self.nid, __VA_ARGS__)
 
-#define ASSERT_VERDICT(field, value, reason)                                                       \
+#define ASSERT_ANSWER(field, value, reason)                                                        \
 	do {                                                                                       \
 		struct link_hello changed = mock_request(mock, node);                              \
 		changed.field = (value);                                                           \
@@ -30,16 +30,16 @@ static void a_malformed_or_misdirected_request_is_fatal(void **state)
 
 	(void)state;
 	open_both();
-	ASSERT_VERDICT(target, world_nid(3), REJECT_FATAL);
-	ASSERT_VERDICT(source.nid.value, 0, REJECT_FATAL);
-	ASSERT_VERDICT(source.nid.value, UINT64_MAX, REJECT_FATAL);
-	ASSERT_VERDICT(source.nid.value, 1, REJECT_FATAL);
-	ASSERT_VERDICT(source, node->self, REJECT_FATAL);
-	ASSERT_VERDICT(incarnation, 0, REJECT_FATAL);
-	ASSERT_VERDICT(type, HELLO_ACCEPT, REJECT_FATAL);
-	ASSERT_VERDICT(terms.depth, 1, REJECT_FATAL);
-	ASSERT_VERDICT(terms.fragments, 0, REJECT_FATAL);
-	ASSERT_VERDICT(max_message, 4097, REJECT_FATAL);
+	ASSERT_ANSWER(target, world_nid(3), REJECT_FATAL);
+	ASSERT_ANSWER(source.nid.value, 0, REJECT_FATAL);
+	ASSERT_ANSWER(source.nid.value, UINT64_MAX, REJECT_FATAL);
+	ASSERT_ANSWER(source.nid.value, 1, REJECT_FATAL);
+	ASSERT_ANSWER(source, node->self, REJECT_FATAL);
+	ASSERT_ANSWER(incarnation, 0, REJECT_FATAL);
+	ASSERT_ANSWER(type, HELLO_ACCEPT, REJECT_FATAL);
+	ASSERT_ANSWER(terms.depth, 1, REJECT_FATAL);
+	ASSERT_ANSWER(terms.fragments, 0, REJECT_FATAL);
+	ASSERT_ANSWER(max_message, 4097, REJECT_FATAL);
 	request = mock_request(mock, node);
 	data = mock_encode_hello(mock, &request);
 	data.length--;
@@ -50,26 +50,26 @@ static void a_malformed_or_misdirected_request_is_fatal(void **state)
 	assert_int_equal(node_stats(node).rejects_sent, 12);
 	/* Only the compact encoding has a PID field in its connection request. */
 	if (world_on_shm()) {
-		ASSERT_VERDICT(source.pid, 0, REJECT_FATAL);
-		ASSERT_VERDICT(source.pid, 77, REJECT_FATAL);
+		ASSERT_ANSWER(source.pid, 0, REJECT_FATAL);
+		ASSERT_ANSWER(source.pid, 77, REJECT_FATAL);
 	}
 	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], 0);
 }
 
-static void a_rejection_states_the_terms_that_would_do(void **state)
+static void a_rejection_states_the_acceptable_limits(void **state)
 {
 	(void)state;
 	node = START_NODE(2, .opts = {.queue_depth = 6, .max_fragments = 30});
 	mock = mock_open(1);
 	mock->end.best = (struct link_terms){mock->end.best.version, 5, 29};
-	ASSERT_VERDICT(terms.version, mock->end.best.version + 1, REJECT_VERSION);
+	ASSERT_ANSWER(terms.version, mock->end.best.version + 1, REJECT_VERSION);
 	assert_int_equal(mock->answer.terms.version, mock->end.best.version);
-	ASSERT_VERDICT(terms.depth, 7, REJECT_DEPTH);
+	ASSERT_ANSWER(terms.depth, 7, REJECT_DEPTH);
 	assert_int_equal(mock->answer.terms.depth, 6);
-	ASSERT_VERDICT(terms.fragments, 31, REJECT_FRAGMENTS);
+	ASSERT_ANSWER(terms.fragments, 31, REJECT_FRAGMENTS);
 	assert_int_equal(mock->answer.terms.fragments, 30);
-	ASSERT_VERDICT(target_incarnation, 5, REJECT_STALE);
-	ASSERT_VERDICT(target_incarnation, mock->answer.incarnation, LINK_ACCEPTED);
+	ASSERT_ANSWER(target_incarnation, 5, REJECT_STALE);
+	ASSERT_ANSWER(target_incarnation, mock->answer.incarnation, LINK_ACCEPTED);
 	assert_int_equal(mock->answer.terms.depth, 5);
 	assert_int_equal(mock->answer.terms.fragments, 29);
 	assert_int_equal(mock->answer.target_incarnation, mock->end.incarnation);
@@ -103,27 +103,27 @@ static void a_new_incarnation_closes_the_connections_of_the_old(void **state)
 {
 	struct link_hello request;
 	struct exchange unanswered;
-	struct mock *reborn;
+	struct mock *restarted;
 
 	(void)state;
 	node = PLAIN_NODE(2);
 	mock = mock_join(1, node);
 	unanswered = SEND(.length = SHORT);
 	(void)mock_expect(mock, LINK_IMMEDIATE);
-	reborn = mock_open(5);
+	restarted = mock_open(5);
 	request = mock_request(mock, node);
 	request.incarnation++;
-	if (mock_dial(reborn, node, request) != LINK_ACCEPTED) {
-		assert_int_equal(reborn->answer.reason, REJECT_STALE);
-		assert_int_equal(mock_dial(reborn, node, request), LINK_ACCEPTED);
+	if (mock_dial(restarted, node, request) != LINK_ACCEPTED) {
+		assert_int_equal(restarted->answer.reason, REJECT_STALE);
+		assert_int_equal(mock_dial(restarted, node, request), LINK_ACCEPTED);
 	}
 	exchange_fails(unanswered, -ECONNRESET, WEFT_MAYBE_DELIVERED);
 	world_settle();
-	assert_true(mock->closed && !reborn->closed);
+	assert_true(mock->closed && !restarted->closed);
 	assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 1);
 	assert_int_equal(node->events[WEFT_EVENT_PEER_UP], 2);
 	(void)SEND(.length = SHORT);
-	(void)mock_expect(reborn, LINK_IMMEDIATE);
+	(void)mock_expect(restarted, LINK_IMMEDIATE);
 }
 
 static void a_former_incarnation_that_opens_late_does_not_displace_the_present(void **state)
@@ -161,7 +161,7 @@ static void a_restart_with_a_lower_or_an_earlier_incarnation_is_still_a_restart(
 	for (uint32_t i = 0; i < ARRAY_SIZE(incarnations); i++) {
 		mock_hang_up(mock);
 		world_settle();
-		ASSERT_VERDICT(incarnation, incarnations[i], LINK_ACCEPTED);
+		ASSERT_ANSWER(incarnation, incarnations[i], LINK_ACCEPTED);
 		assert_int_equal(mock_unread(mock), 0);
 		assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], i);
 	}
@@ -175,7 +175,7 @@ static struct link_hello reject(enum link_reject reason)
 	return request;
 }
 
-static void a_dialler_lowers_its_terms_one_rejection_at_a_time(void **state)
+static void an_initiator_lowers_its_limits_one_rejection_at_a_time(void **state)
 {
 	struct link_hello request;
 
@@ -199,7 +199,7 @@ static void a_dialler_lowers_its_terms_one_rejection_at_a_time(void **state)
 	assert_int_equal(mock_unread(mock), 3);
 }
 
-static void a_dialler_adopts_an_acceptance_with_lower_terms(void **state)
+static void an_initiator_adopts_lower_limits_from_an_accept(void **state)
 {
 	struct link_hello request;
 
@@ -404,14 +404,14 @@ int main(void)
 {
 	const struct CMUnitTest handshake[] = {
 		MOCK_SCENARIO(a_malformed_or_misdirected_request_is_fatal),
-		MOCK_SCENARIO(a_rejection_states_the_terms_that_would_do),
+		MOCK_SCENARIO(a_rejection_states_the_acceptable_limits),
 		MOCK_SCENARIO(a_full_listener_has_no_resources),
 		MOCK_SCENARIO(a_listener_whose_driver_has_no_memory_says_so),
 		MOCK_SCENARIO(a_new_incarnation_closes_the_connections_of_the_old),
 		MOCK_SCENARIO(a_former_incarnation_that_opens_late_does_not_displace_the_present),
 		MOCK_SCENARIO(a_restart_with_a_lower_or_an_earlier_incarnation_is_still_a_restart),
-		MOCK_SCENARIO(a_dialler_lowers_its_terms_one_rejection_at_a_time),
-		MOCK_SCENARIO(a_dialler_adopts_an_acceptance_with_lower_terms),
+		MOCK_SCENARIO(an_initiator_lowers_its_limits_one_rejection_at_a_time),
+		MOCK_SCENARIO(an_initiator_adopts_lower_limits_from_an_accept),
 		MOCK_SCENARIO(a_rejection_that_leaves_no_way_forward_fails_the_sends),
 		MOCK_SCENARIO(a_listener_that_always_says_stale_is_given_up),
 		MOCK_SCENARIO(an_acceptance_of_what_was_not_offered_is_a_protocol_error),

@@ -1,4 +1,4 @@
-/* What an o2iblnd peer in a kernel may do, and weft itself never does. */
+/* Tests of behaviour that a kernel o2iblnd peer may show, and a weft peer never does. */
 #include "engine/peer/conn.h"
 #include "tests/sim/mock.h"
 
@@ -21,7 +21,7 @@ static struct weft_nid foreign_nid(void)
 	return nid_make(NET_TCP, 1, 0xc6336401);
 }
 
-/* The entry that @p get reads has @p length bytes. */
+/* Answer the node's long GET as a kernel does, with a REPLY of @p length bytes by rendezvous. */
 static void answer_long_get(struct exchange get, uint32_t length)
 {
 	const uint64_t handle = mock_expect(mock, LINK_IMMEDIATE).header.handle;
@@ -37,7 +37,10 @@ static void answer_long_get(struct exchange get, uint32_t length)
 	exchange_succeeds(get);
 }
 
-/* A long PUT and a long GET in each direction: every type that has a field to swap. */
+/*
+ * Run a long PUT and a long GET in each direction, which covers every message type with fields to
+ * byte-swap.
+ */
 static void use_every_long_form(void)
 {
 	const struct span sink = mock_memory(LONG, BLANK);
@@ -139,7 +142,10 @@ static void the_form_of_a_message_follows_from_its_length_alone(void **state)
 	assert_int_equal(node_counters(node)->exposures, 1);
 }
 
-/* Lustre 2.17.0 answers such a GET_REQ with success and no data. */
+/*
+ * Lustre 2.17.0 answers a GET_REQ whose sink is longer than its data with success, but sends no
+ * data.
+ */
 static void a_kernel_is_never_shown_a_sink_longer_than_its_answer(void **state)
 {
 	(void)state;
@@ -174,7 +180,7 @@ static void a_get_writes_no_more_than_its_descriptor_covers(void **state)
 	struct span sink;
 
 	(void)state;
-	/* The agreed number of fragments does not bind a kernel's descriptors. */
+	/* A kernel's descriptors may have more fragments than were negotiated. */
 	node = START_NODE(2, .opts.max_fragments = 2);
 	mock = mock_open(1);
 	mock->end.best.fragments = 2;
@@ -219,7 +225,7 @@ static void stray_messages_are_dropped_and_their_credits_return(void **state)
 	mock_send(mock, put);
 	assert_int_equal(mock_expect(mock, LINK_PUT_NAK).status, 0);
 
-	/* It answers an operation of an earlier start, which had the same number. */
+	/* Send an ACK with the right handle, but for an earlier incarnation of the node. */
 	ours = SEND(.length = SHORT);
 	MOCK_SEND(mock, .type = LINK_IMMEDIATE,
 	          .header = {.type = LNET_ACK,

@@ -1,7 +1,7 @@
 sim_world = static_library(
   'sim-world',
   'audit.c',
-  'ledger.c',
+  'workload.c',
   'memory.c',
   'mock.c',
   'scenario.c',
@@ -11,13 +11,13 @@ sim_world = static_library(
 
 sim_world_dep = declare_dependency(
   link_with: sim_world,
-  # Whole, so that the linker never looks for the real sockets.
+  # Link the simulated streams whole, so that they replace the real socket code.
   link_whole: static_library('sim-streams', sim_stream_sources, dependencies: weft_internal_dep),
   link_args: '-Wl,--wrap=madvise',
   dependencies: weft_sim_dep,
 )
 
-# A test's network decides its encoding.
+# The network selects the link's encoding: compact on shm, o2iblnd's on o2ib.
 both = ['shm', 'o2ib']
 
 foreach name, networks : {
@@ -40,7 +40,7 @@ foreach name, networks : {
     test(
       name + '-' + network,
       program,
-      # Each seed makes new engines, and filling all of their heap would take most of the time.
+      # Each seed creates new engines, and MALLOC_PERTURB_ would spend most of the run on their heaps.
       env: {'WEFT_SIM_NETWORK': network, 'MALLOC_PERTURB_': '0'},
       suite: 'sim',
       timeout: 120,

@@ -1,3 +1,7 @@
+/*
+ * The mock peer of mock.h: drives a raw simulated queue pair, and encodes and decodes link
+ * messages.
+ */
 #include "tests/sim/mock.h"
 
 #include <stdlib.h>
@@ -154,7 +158,7 @@ void mock_hang_up(struct mock *mock)
 
 static struct qp_params params_of(struct mock *mock, struct qp_private data)
 {
-	/* As a kernel posts them. */
+	/* Post as many receives as kernel o2iblnd does. */
 	const bool pays_for_noops = mock->end.best.version == O2IB_OLD_VERSION;
 
 	return (struct qp_params){.owner = mock,
@@ -174,7 +178,7 @@ struct qp_private mock_encode_hello(const struct mock *mock, const struct link_h
 
 	if (mock->big_endian)
 		swap_o2ib(data.bytes);
-	/* As the RDMA connection manager pads it. */
+	/* rdma_cm pads private data to its maximum length. */
 	data.length = QP_PRIVATE_MAX;
 	return data;
 }
@@ -295,7 +299,7 @@ void mock_send_bytes(struct mock *mock, const void *bytes, uint32_t length)
 {
 	uint8_t *to = NULL;
 
-	/* Without a step in between, so that a test can queue a burst. */
+	/* Retry without stepping the world, so that a test can queue a burst. */
 	while (!to)
 		to = world.driver->data.reserve(mock->qp, length);
 	memcpy(to, bytes, length);

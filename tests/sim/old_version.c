@@ -46,7 +46,7 @@ static void a_listener_takes_a_depth_of_eight_and_no_other(void **state)
 	assert_int_equal(mock->answer.terms.version, O2IB_OLD_VERSION);
 }
 
-static void a_dialler_falls_back_when_an_old_kernel_calls_its_request_fatal(void **state)
+static void an_initiator_falls_back_after_an_old_kernels_fatal_reject(void **state)
 {
 	struct qp_private rejection = {.length = 7};
 	struct link_hello request;
@@ -120,7 +120,7 @@ static void a_noop_without_a_credit_is_a_violation(void **state)
 	assert_int_equal(node_stats(node).protocol_errors, 1);
 }
 
-static void two_idle_nodes_neither_run_dry_nor_chatter(void **state)
+static void idle_nodes_keep_their_credits_and_send_few_noops(void **state)
 {
 	struct node *old = START_NODE(1, .newest_version = O2IB_OLD_VERSION);
 
@@ -166,11 +166,11 @@ int main(void)
 {
 	const struct CMUnitTest old_version[] = {
 		MOCK_SCENARIO(a_listener_takes_a_depth_of_eight_and_no_other),
-		MOCK_SCENARIO(a_dialler_falls_back_when_an_old_kernel_calls_its_request_fatal),
+		MOCK_SCENARIO(an_initiator_falls_back_after_an_old_kernels_fatal_reject),
 		MOCK_SCENARIO(the_last_credit_goes_only_to_a_noop_that_returns_some),
 		MOCK_SCENARIO(credits_return_at_seven_and_a_noop_earns_one),
 		MOCK_SCENARIO(a_noop_without_a_credit_is_a_violation),
-		SCENARIO(two_idle_nodes_neither_run_dry_nor_chatter),
+		SCENARIO(idle_nodes_keep_their_credits_and_send_few_noops),
 		SCENARIO(traffic_goes_on_beside_puts_that_wait),
 	};
 	int failures = 0;

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "engine/net/ping_block.h"
-#include "tests/sim/ledger.h"
 #include "tests/sim/mock.h"
+#include "tests/sim/workload.h"
 
 #define A0 "192.0.2.1@o2ib"
 #define A1 "198.51.100.1@o2ib1"
@@ -12,7 +12,7 @@
 
 #define RAILED(number, ...) START_NODE(number, .discovers = true, .nids = __VA_ARGS__)
 
-static struct ledger ledger;
+static struct workload workload;
 
 static struct weft_node known_to(const struct node *node, uint32_t worker, const char *nid)
 {
@@ -57,7 +57,7 @@ static void an_entry_for_one_nid_takes_the_peers_others_and_nobody_else(void **s
 {
 	struct node *a = RAILED(1, A0 " " A1);
 	struct node *b = RAILED(2, B0 " " B1);
-	struct node *stranger = RAILED(3, "192.0.2.3@o2ib");
+	struct node *other = RAILED(3, "192.0.2.3@o2ib");
 	struct job *entry = job_new(b, 0, memory_plain(0, 0));
 
 	(void)state;
@@ -68,7 +68,7 @@ static void an_entry_for_one_nid_takes_the_peers_others_and_nobody_else(void **s
 	                 0);
 	for (uint32_t i = 0; i < 6; i++)
 		exchange_succeeds(SEND_TO(a, b->self.nid, .length = 0));
-	exchange_fails(SEND_TO(stranger, b->self.nid, .timeout_ms = 100), -ETIMEDOUT,
+	exchange_fails(SEND_TO(other, b->self.nid, .timeout_ms = 100), -ETIMEDOUT,
 	               WEFT_MAYBE_DELIVERED);
 	assert_int_equal(entry->successes, 6);
 }
@@ -77,7 +77,7 @@ static void assert_spread(const char *one, const char *other)
 {
 	const uint64_t before[] = {sends_of(one), sends_of(other)};
 
-	ledger_assert_clean(&ledger, 60);
+	workload_assert_clean(&workload, 60);
 	assert_in_range(sends_of(one) - before[0], 30, 200);
 	assert_in_range(sends_of(other) - before[1], 30, 200);
 }
@@ -85,13 +85,13 @@ static void assert_spread(const char *one, const char *other)
 static void traffic_spreads_over_networks_and_over_one_networks_nids(void **state)
 {
 	(void)state;
-	ledger_open(&ledger, RAILED(1, A0 " " A1), RAILED(2, B0 " " B1), B0);
-	ledger_assert_clean(&ledger, 4);
+	workload_open(&workload, RAILED(1, A0 " " A1), RAILED(2, B0 " " B1), B0);
+	workload_assert_clean(&workload, 4);
 	assert_spread(A0, A1);
 
-	ledger_open(&ledger, RAILED(3, "192.0.2.3@o2ib 192.0.2.13@o2ib"),
-	            RAILED(4, "192.0.2.4@o2ib 192.0.2.14@o2ib"), "192.0.2.4@o2ib");
-	ledger_assert_clean(&ledger, 4);
+	workload_open(&workload, RAILED(3, "192.0.2.3@o2ib 192.0.2.13@o2ib"),
+	              RAILED(4, "192.0.2.4@o2ib 192.0.2.14@o2ib"), "192.0.2.4@o2ib");
+	workload_assert_clean(&workload, 4);
 	assert_spread("192.0.2.3@o2ib", "192.0.2.13@o2ib");
 	assert_spread("192.0.2.4@o2ib", "192.0.2.14@o2ib");
 	world_assert_idle();
@@ -101,27 +101,27 @@ static void a_cut_rail_is_avoided_and_taken_back(void **state)
 {
 	struct node *a = RAILED(1, A0 " " A1, .opts.queue_depth = 2);
 	struct node *b = RAILED(2, B0 " " B1);
-	struct tally tally;
+	struct workload_result result;
 
 	(void)state;
 	sim_tuning(world.fabric)->patience_ms = 1;
-	ledger_open(&ledger, a, b, B0);
-	ledger_run(&ledger, 16, 100, 50);
-	ledger_fill(&ledger, 16);
+	workload_open(&workload, a, b, B0);
+	workload_run(&workload, 16, 100, 50);
+	workload_fill(&workload, 16);
 	cut(B0);
-	ledger_run(&ledger, 16, 2000, 50);
-	tally = ledger_close(&ledger);
+	workload_run(&workload, 16, 2000, 50);
+	result = workload_finish(&workload);
 	/* Deliveries continue while the messages on the cut rail wait for the peer timeout. */
-	assert_in_range(tally.longest_gap_ns, 0, WORLD_TIMEOUT_MS / 4 * NS_PER_MS);
-	assert_in_range(tally.doubtful, 1, 4);
-	assert_int_equal(tally.never_sent, 0);
+	assert_in_range(result.longest_gap_ns, 0, WORLD_TIMEOUT_MS / 4 * NS_PER_MS);
+	assert_in_range(result.maybe_delivered, 1, 4);
+	assert_int_equal(result.never_sent, 0);
 	assert_true(node_stats(a).resent > 0);
 	assert_int_equal(known_to(a, 0, B0).rails[0].flags, 0);
-	ledger_assert_clean(&ledger, 20);
+	workload_assert_clean(&workload, 20);
 
 	heal(B0);
-	ledger_run(&ledger, 2, 2000, 100);
-	assert_int_equal(ledger_close(&ledger).doubtful, 0);
+	workload_run(&workload, 2, 2000, 100);
+	assert_int_equal(workload_finish(&workload).maybe_delivered, 0);
 	assert_int_equal(known_to(a, 0, B0).rails[0].flags, WEFT_RAIL_UP);
 	assert_spread(A0, A1);
 	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN] + b->events[WEFT_EVENT_PEER_DOWN], 0);
@@ -133,10 +133,10 @@ static void a_rail_that_is_down_from_the_start_delays_nothing(void **state)
 	uint64_t start_ns;
 
 	(void)state;
-	ledger_open(&ledger, a, RAILED(2, B0 " " B1), B0);
+	workload_open(&workload, a, RAILED(2, B0 " " B1), B0);
 	cut(B1);
 	start_ns = world_now();
-	ledger_assert_clean(&ledger, 30);
+	workload_assert_clean(&workload, 30);
 	assert_in_range(world_now() - start_ns, 0, 100 * NS_PER_MS);
 	heal(B1);
 }
@@ -180,9 +180,9 @@ static void a_restart_is_one_event_however_many_rails_notice(void **state)
 
 	(void)state;
 	for (uint32_t restarts = 0; restarts < 3; restarts++) {
-		ledger_open(&ledger, a, b, B0);
-		ledger_run(&ledger, 8, 1500, 100);
-		(void)ledger_close(&ledger);
+		workload_open(&workload, a, b, B0);
+		workload_run(&workload, 8, 1500, 100);
+		(void)workload_finish(&workload);
 		assert_spread(A0, A1);
 		assert_int_equal(a->events[WEFT_EVENT_PEER_RESTARTED], restarts);
 		assert_true(node_sees_up(a, nid_of(B0)) && !node_sees_up(a, nid_of(B1)));
@@ -196,12 +196,12 @@ static void a_restart_that_a_later_rail_notices_ends_nothing_that_has_begun(void
 	struct node *a = RAILED(1, A1);
 
 	(void)state;
-	ledger_open(&ledger, a, b, B1);
-	ledger_assert_clean(&ledger, 1);
+	workload_open(&workload, a, b, B1);
+	workload_assert_clean(&workload, 1);
 	node_stop(a, 0);
 	UNTIL(b->events[WEFT_EVENT_PEER_DOWN]);
-	ledger_open(&ledger, RAILED(1, A0 " " A1), b, B0);
-	ledger_assert_clean(&ledger, 4);
+	workload_open(&workload, RAILED(1, A0 " " A1), b, B0);
+	workload_assert_clean(&workload, 4);
 	assert_spread(A0, A1);
 	assert_int_equal(b->events[WEFT_EVENT_PEER_DOWN], 1);
 }
@@ -210,20 +210,20 @@ static void a_nid_that_passes_to_another_process_gets_none_of_the_first_ones_tra
 {
 	struct node *a = RAILED(1, A0 " " A1);
 	struct node *b = RAILED(2, B0 " " B1);
-	struct node *heir;
+	struct node *new_owner;
 
 	(void)state;
-	ledger_open(&ledger, a, b, B0);
-	ledger_assert_clean(&ledger, 10);
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 10);
 	node_stop(b, 0);
 	UNTIL(!node_sees_up(a, nid_of(B0)));
 	b = RAILED(2, B0);
-	heir = RAILED(3, B1);
-	ledger_assert_clean(&ledger, 30);
-	assert_int_equal(node_stats(heir).dropped, 0);
+	new_owner = RAILED(3, B1);
+	workload_assert_clean(&workload, 30);
+	assert_int_equal(node_stats(new_owner).dropped, 0);
 	assert_int_equal(known_to(a, 0, B0).rail_count, 1);
-	exchange_succeeds(EXCHANGE(a, heir, .length = SHORT));
-	assert_true(node_sees_up(a, b->self.nid) && node_sees_up(a, heir->self.nid));
+	exchange_succeeds(EXCHANGE(a, new_owner, .length = SHORT));
+	assert_true(node_sees_up(a, b->self.nid) && node_sees_up(a, new_owner->self.nid));
 }
 
 static void shared_memory_is_found_preferred_and_survived(void **state)
@@ -235,10 +235,10 @@ static void shared_memory_is_found_preferred_and_survived(void **state)
 
 	(void)state;
 	sim_tuning(world.fabric)->patience_ms = 1;
-	ledger_open(&ledger, a, b, B0);
-	ledger_assert_clean(&ledger, 1);
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 1);
 	on_network = sends_of(A0) + sends_of(B0);
-	ledger_assert_clean(&ledger, 60);
+	workload_assert_clean(&workload, 60);
 	exchange =
 		exchange_start_by(b, a, nid_of(A0), (struct shape){.length = 2 * WEFT_MAX_MESSAGE});
 	exchange_succeeds(exchange);
@@ -248,7 +248,7 @@ static void shared_memory_is_found_preferred_and_survived(void **state)
 
 	cut("2@shm");
 	world_pass_ms(2 * WORLD_TIMEOUT_MS);
-	ledger_assert_clean(&ledger, 20);
+	workload_assert_clean(&workload, 20);
 	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN], 0);
 	heal("2@shm");
 }
@@ -318,14 +318,14 @@ static void another_process_at_the_peers_shm_nid_is_not_the_peer(void **state)
 	struct node *b = RAILED(2, B0 " 2@shm");
 
 	(void)state;
-	ledger_open(&ledger, a, b, B0);
-	ledger_assert_clean(&ledger, 4);
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 4);
 	(void)sim_break(world.fabric, nid_of("2@shm"), 100);
 	sim_kill(world.fabric, nid_of("2@shm"));
 	(void)RAILED(3, "2@shm");
 	world_settle();
-	ledger_run(&ledger, 2, 100, 20);
-	assert_int_equal(ledger_close(&ledger).delivered, 10);
+	workload_run(&workload, 2, 100, 20);
+	assert_int_equal(workload_finish(&workload).delivered, 10);
 	assert_int_equal(known_to(a, 0, B0).rails[1].nid.value, nid_of("2@shm").value);
 	assert_int_equal(known_to(a, 0, B0).rails[1].flags, 0);
 	assert_true(node_sees_up(a, nid_of(B0)) && node_sees_up(a, nid_of("2@shm")));
@@ -337,8 +337,8 @@ static void without_discovery_each_nid_is_a_peer(void **state)
 	struct node *b = START_NODE(2, .nids = B0 " " B1);
 
 	(void)state;
-	ledger_open(&ledger, a, b, B1);
-	ledger_assert_clean(&ledger, 20);
+	workload_open(&workload, a, b, B1);
+	workload_assert_clean(&workload, 20);
 	assert_int_equal(sends_of(A0) + sends_of(B0), 0);
 	assert_true(node_sees_up(a, nid_of(B1)) && node_sees_up(b, nid_of(A1)));
 }
@@ -466,35 +466,35 @@ static void a_push_is_believed_only_about_its_sender(void **state)
 {
 	struct node *a = RAILED(1, A0);
 	struct mock *kernel = mock_join(2, a);
-	static const char *const lies[][2] = {
+	static const char *const invalid[][2] = {
 		{B1, "192.0.2.9@o2ib"}, {B0, A0}, {B0, "1@shm"}, {B0, B0}};
 
 	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(lies); i++) {
-		push(kernel, lies[i][0], lies[i][1]);
+	for (size_t i = 0; i < ARRAY_SIZE(invalid); i++) {
+		push(kernel, invalid[i][0], invalid[i][1]);
 		assert_int_equal(known_to(a, 0, B0).rail_count, 1);
 	}
 	push(kernel, B1, B0);
 	assert_int_equal(known_to(a, 0, B0).rails[0].nid.value, nid_of(B1).value);
 }
 
-static void an_heir_that_dials_in_is_not_taken_for_the_former_owner(void **state)
+static void a_nids_new_owner_is_not_taken_for_the_former_one(void **state)
 {
 	struct node *a = RAILED(1, A0 " " A1);
 	struct node *b = RAILED(2, B0 " " B1);
-	struct node *heir;
+	struct node *new_owner;
 
 	(void)state;
-	ledger_open(&ledger, a, b, B0);
-	ledger_assert_clean(&ledger, 10);
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 10);
 	node_stop(b, 0);
 	UNTIL(!node_sees_up(a, nid_of(B0)));
-	heir = RAILED(3, B1);
-	(void)exchange_start_by(heir, a, nid_of(A1), (struct shape){.length = SHORT});
+	new_owner = RAILED(3, B1);
+	(void)exchange_start_by(new_owner, a, nid_of(A1), (struct shape){.length = SHORT});
 	UNTIL(node_sees_up(a, nid_of(B1)));
 	exchange_fails(SEND_TO(a, nid_of(B0), .length = SHORT), -EHOSTUNREACH, WEFT_NEVER_SENT);
 	assert_false(node_sees_up(a, nid_of(B0)));
-	assert_int_equal(node_stats(heir).dropped, 0);
+	assert_int_equal(node_stats(new_owner).dropped, 0);
 }
 
 static void a_rail_that_has_refused_is_dialled_again_while_another_is_silent(void **state)
@@ -544,14 +544,14 @@ static void resetting_or_quiescing_one_rail_leaves_the_peer_up(void **state)
 	struct node *b = RAILED(2, B0 " " B1 " 2@shm");
 
 	(void)state;
-	ledger_open(&ledger, a, b, B0);
-	ledger_assert_clean(&ledger, 10);
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 10);
 	assert_int_equal(weft_net_quiesce(a->engine, nid_of("1@shm")), 0);
 	world_settle();
-	ledger_assert_clean(&ledger, 10);
+	workload_assert_clean(&workload, 10);
 	assert_int_equal(weft_net_reset(b->engine, nid_of(B0)), 0);
 	world_pass_ms(100);
-	ledger_assert_clean(&ledger, 4);
+	workload_assert_clean(&workload, 4);
 	assert_spread(A0, A1);
 	assert_int_equal(a->events[WEFT_EVENT_PEER_DOWN] + a->events[WEFT_EVENT_PEER_RESTARTED], 0);
 	assert_int_equal(weft_net_resume(a->engine, nid_of("1@shm")), 0);
@@ -601,8 +601,8 @@ static void a_ping_keeps_to_the_nid_that_it_names(void **state)
 	ping_succeeds(a, B1);
 	assert_int_equal(sim_counters(world.fabric, nid_of(A0))->connects, 0);
 	/* Once both rails are in use, any other operation would alternate between them. */
-	ledger_open(&ledger, a, b, B0);
-	ledger_assert_clean(&ledger, 4);
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 4);
 	assert_spread(A0, A1);
 	sends = sends_of(A0);
 	for (uint32_t i = 0; i < 8; i++)
@@ -610,7 +610,7 @@ static void a_ping_keeps_to_the_nid_that_it_names(void **state)
 	assert_int_equal(sends_of(A0), sends);
 }
 
-static void upset(struct node *node)
+static void inject_fault(struct node *node)
 {
 	const struct weft_nid nid = node->nids[sim_below(&world.random, node->nid_count)];
 
@@ -630,9 +630,9 @@ static void upset(struct node *node)
 }
 
 /* Set WEFT_SIM_ROUNDS to run more rounds. */
-static void the_books_balance_under_any_faults(void **state)
+static void every_outcome_is_accurate_under_random_faults(void **state)
 {
-	static struct ledger back;
+	static struct workload back;
 	const char *given = getenv("WEFT_SIM_ROUNDS");
 	const uint64_t rounds = given ? strtoull(given, NULL, 10) : 2;
 	struct node *nodes[] = {
@@ -641,24 +641,24 @@ static void the_books_balance_under_any_faults(void **state)
 
 	(void)state;
 	sim_tuning(world.fabric)->patience_ms = 1;
-	ledger_open(&ledger, nodes[0], nodes[1], B0);
-	ledger_open(&back, nodes[1], nodes[0], A1);
+	workload_open(&workload, nodes[0], nodes[1], B0);
+	workload_open(&back, nodes[1], nodes[0], A1);
 	for (uint64_t round = 0; round < rounds; round++) {
 		for (uint32_t i = 0; i < 40; i++) {
-			ledger_fill(&ledger, 8);
-			ledger_fill(&back, 8);
+			workload_fill(&workload, 8);
+			workload_fill(&back, 8);
 			for (uint32_t steps = sim_below(&world.random, 20); steps; steps--)
 				world_step(10 * NS_PER_US);
-			upset(nodes[sim_below(&world.random, 2)]);
+			inject_fault(nodes[sim_below(&world.random, 2)]);
 			world_pass_ms(sim_below(&world.random, 30));
 		}
 		for (uint32_t i = 0; i < 6; i++)
 			sim_hold(world.fabric, nodes[i % 2]->nids[i / 2], 0);
-		(void)ledger_close(&ledger);
-		(void)ledger_close(&back);
+		(void)workload_finish(&workload);
+		(void)workload_finish(&back);
 		world_pass_ms(300);
-		ledger_assert_clean(&ledger, 10);
-		ledger_assert_clean(&back, 10);
+		workload_assert_clean(&workload, 10);
+		workload_assert_clean(&back, 10);
 	}
 	world_assert_idle();
 }
@@ -686,13 +686,13 @@ int main(void)
 		MOCK_SCENARIO(a_peer_that_answers_no_ping_still_gets_its_traffic),
 		MOCK_SCENARIO(a_ping_may_be_cut_or_start_anywhere),
 		MOCK_SCENARIO(a_push_is_believed_only_about_its_sender),
-		SCENARIO(an_heir_that_dials_in_is_not_taken_for_the_former_owner),
+		SCENARIO(a_nids_new_owner_is_not_taken_for_the_former_one),
 		SCENARIO(a_rail_that_has_refused_is_dialled_again_while_another_is_silent),
 		SCENARIO(a_restart_is_reported_once_under_the_primary_whichever_rail_finds_it),
 		SCENARIO(resetting_or_quiescing_one_rail_leaves_the_peer_up),
 		SCENARIO(the_answer_to_a_ping_outlasts_the_timeouts_of_its_sender),
 		SCENARIO(a_ping_keeps_to_the_nid_that_it_names),
-		SCENARIO(the_books_balance_under_any_faults),
+		SCENARIO(every_outcome_is_accurate_under_random_faults),
 	};
 	int failures = 0;
 

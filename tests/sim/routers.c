@@ -1,8 +1,8 @@
 /* Tests of routing: sending through gateways, and forwarding as a router. */
 #include <stdlib.h>
 
-#include "tests/sim/ledger.h"
 #include "tests/sim/mock.h"
+#include "tests/sim/workload.h"
 
 #define NEAR    "192.0.2.1@o2ib"
 #define FAR     "198.51.100.2@o2ib1"
@@ -18,7 +18,7 @@
 #define ROUTER(number, ...)                                                                        \
 	START_NODE(number, .discovers = true, .opts.flags = WEFT_ENGINE_ROUTER, .nids = __VA_ARGS__)
 
-static struct ledger ledger;
+static struct workload workload;
 
 static void exchange_all_kinds(struct node *from, struct node *to)
 {
@@ -76,9 +76,9 @@ static void a_router_answers_for_its_own_far_nid(void **state)
 	struct node *near = START_NODE(1, .nids = NEAR, .routes = BY_R);
 
 	(void)state;
-	ledger_open(&ledger, near, ROUTER(3, R_NEAR " " R_FAR), R_FAR);
-	ledger_assert_clean(&ledger, 20);
-	assert_int_equal(node_stats(ledger.to).forwarded, 0);
+	workload_open(&workload, near, ROUTER(3, R_NEAR " " R_FAR), R_FAR);
+	workload_assert_clean(&workload, 20);
+	assert_int_equal(node_stats(workload.to).forwarded, 0);
 }
 
 static void equal_routes_share_and_a_dead_router_is_avoided_until_it_returns(void **state)
@@ -86,29 +86,29 @@ static void equal_routes_share_and_a_dead_router_is_avoided_until_it_returns(voi
 	struct node *near = END(1, NEAR, .routes = BY_BOTH, .opts.queue_depth = 2);
 	struct node *r = ROUTER(3, R_NEAR " " R_FAR);
 	const struct node *s = ROUTER(4, S_NEAR " " S_FAR);
-	struct tally tally;
+	struct workload_result result;
 
 	(void)state;
-	ledger_open(&ledger, near, END(2, FAR), FAR);
+	workload_open(&workload, near, END(2, FAR), FAR);
 	world_settle();
-	ledger_assert_clean(&ledger, 40);
+	workload_assert_clean(&workload, 40);
 	assert_in_range(node_stats(r).forwarded, 30, 50);
 	assert_in_range(node_stats(s).forwarded, 30, 50);
 
-	ledger_run(&ledger, 16, 50, 50);
-	ledger_fill(&ledger, 16);
+	workload_run(&workload, 16, 50, 50);
+	workload_fill(&workload, 16);
 	node_kill(r);
-	ledger_run(&ledger, 16, 2000, 50);
-	tally = ledger_close(&ledger);
+	workload_run(&workload, 16, 2000, 50);
+	result = workload_finish(&workload);
 	/* Deliveries go on through the other router, without waiting for a peer timeout. */
-	assert_in_range(tally.longest_gap_ns, 0, WORLD_TIMEOUT_MS / 4 * NS_PER_MS);
-	assert_in_range(tally.doubtful, 1, 4);
-	assert_int_equal(tally.never_sent, 0);
+	assert_in_range(result.longest_gap_ns, 0, WORLD_TIMEOUT_MS / 4 * NS_PER_MS);
+	assert_in_range(result.maybe_delivered, 1, 4);
+	assert_int_equal(result.never_sent, 0);
 	assert_true(node_stats(near).resent > 0);
 
 	node_restart(r);
 	world_pass_ms(2 * WORLD_TIMEOUT_MS);
-	ledger_assert_clean(&ledger, 40);
+	workload_assert_clean(&workload, 40);
 	assert_in_range(node_stats(r).forwarded, 30, 50);
 }
 
@@ -120,35 +120,35 @@ static void a_lower_priority_serves_only_while_the_higher_cannot(void **state)
 	uint64_t by_spare;
 
 	(void)state;
-	ledger_open(&ledger, near, END(2, FAR), FAR);
-	ledger_assert_clean(&ledger, 20);
+	workload_open(&workload, near, END(2, FAR), FAR);
+	workload_assert_clean(&workload, 20);
 	assert_int_equal(node_stats(s).forwarded, 0);
 
 	assert_int_equal(weft_net_quiesce(r->engine, nid_of(R_FAR)), 0);
 	world_pass_ms(2 * WORLD_TIMEOUT_MS);
 	assert_non_null(
 		strstr(near->log, "not using " R_NEAR " for o2ib1: its interfaces there are down"));
-	ledger_assert_clean(&ledger, 20);
+	workload_assert_clean(&workload, 20);
 	by_spare = node_stats(s).forwarded;
 	assert_in_range(by_spare, 40, 44);
 
 	assert_int_equal(weft_net_resume(r->engine, nid_of(R_FAR)), 0);
 	world_pass_ms(WORLD_TIMEOUT_MS);
-	ledger_assert_clean(&ledger, 20);
+	workload_assert_clean(&workload, 20);
 	assert_int_equal(node_stats(s).forwarded, by_spare);
 }
 
 static void a_gateway_that_is_missing_or_no_router_gets_nothing(void **state)
 {
 	struct node *near = END(1, NEAR, .routes = BY_R);
-	const struct node *idler;
+	const struct node *non_router;
 
 	(void)state;
 	exchange_fails(SEND_TO(near, nid_of(FAR), .length = SHORT), -EHOSTUNREACH, WEFT_NEVER_SENT);
-	idler = END(3, R_NEAR " " R_FAR);
+	non_router = END(3, R_NEAR " " R_FAR);
 	exchange_fails(SEND_TO(near, nid_of(FAR), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
 	assert_non_null(strstr(near->log, "it does not route; make it a router"));
-	assert_int_equal(node_stats(idler).dropped, 0);
+	assert_int_equal(node_stats(non_router).dropped, 0);
 	assert_int_equal(job_put(job_new(near, 0, memory_plain(0, 0)),
 	                         (struct weft_op){.target.nid = nid_of("203.0.113.1@o2ib2")}),
 	                 -ENETUNREACH);
@@ -157,13 +157,13 @@ static void a_gateway_that_is_missing_or_no_router_gets_nothing(void **state)
 static void a_gateway_that_dials_in_is_asked_again_before_it_is_refused(void **state)
 {
 	struct node *near = START_NODE(1, .nids = NEAR, .routes = BY_R);
-	struct node *idler = START_NODE(3, .nids = R_NEAR " " R_FAR);
+	struct node *non_router = START_NODE(3, .nids = R_NEAR " " R_FAR);
 	struct node *far = START_NODE(2, .nids = FAR);
 	struct node *router;
 
 	(void)state;
 	exchange_fails(SEND_TO(near, nid_of(FAR), .length = SHORT), -ENETUNREACH, WEFT_NEVER_SENT);
-	node_kill(idler);
+	node_kill(non_router);
 	UNTIL(!node_sees_up(near, nid_of(R_NEAR)));
 	router = START_NODE(4, .nids = R_NEAR " " R_FAR, .opts.flags = WEFT_ENGINE_ROUTER);
 	(void)EXCHANGE(router, near, .length = SHORT);
@@ -240,7 +240,7 @@ static void a_long_transfer_fails_if_its_target_restarts_behind_a_router(void **
 		restart_between_pieces(nears[i / 2], i % 2);
 }
 
-static void a_router_passes_on_nothing_in_its_own_name(void **state)
+static void a_router_drops_messages_with_its_own_nid_as_source(void **state)
 {
 	const struct node *far = END(2, FAR);
 	const struct node *router = ROUTER(3, R_NEAR " " R_FAR);
@@ -323,9 +323,9 @@ static void the_last_hop_uses_every_rail_on_that_network(void **state)
 
 	(void)state;
 	(void)ROUTER(3, R_NEAR " " R_FAR);
-	ledger_open(&ledger, near, END(2, FAR " 198.51.100.12@o2ib1"), FAR);
-	ledger_assert_clean(&ledger, 4);
-	ledger_assert_clean(&ledger, 60);
+	workload_open(&workload, near, END(2, FAR " 198.51.100.12@o2ib1"), FAR);
+	workload_assert_clean(&workload, 4);
+	workload_assert_clean(&workload, 60);
 	assert_true(sends_of(FAR) >= 15 && sends_of("198.51.100.12@o2ib1") >= 15);
 }
 
@@ -364,10 +364,10 @@ static void answers_reach_a_node_by_any_of_its_rails(void **state)
 	/* The reset gives the two NIs different incarnations. */
 	assert_int_equal(weft_net_reset(near->engine, near->nids[1]), 0);
 	(void)ROUTER(3, R_NEAR " " R_FAR);
-	ledger_open(&ledger, near, END(2, FAR), FAR);
+	workload_open(&workload, near, END(2, FAR), FAR);
 	world_settle();
-	ledger_assert_clean(&ledger, 10);
-	ledger_assert_clean(&ledger, 30);
+	workload_assert_clean(&workload, 10);
+	workload_assert_clean(&workload, 30);
 }
 
 static void a_node_with_one_nid_learns_those_of_a_far_peer(void **state)
@@ -484,9 +484,9 @@ static void servers_that_owe_many_answers_do_not_block_the_routers(void **state)
 }
 
 /* Set WEFT_SIM_ROUNDS to run more rounds. */
-static void the_books_balance_while_routers_come_and_go(void **state)
+static void every_outcome_is_accurate_while_routers_restart(void **state)
 {
-	static struct ledger back;
+	static struct workload back;
 	const char *given = getenv("WEFT_SIM_ROUNDS");
 	const uint64_t rounds = given ? strtoull(given, NULL, 10) : 1;
 	struct node *nodes[] = {
@@ -497,14 +497,14 @@ static void the_books_balance_while_routers_come_and_go(void **state)
 
 	(void)state;
 	sim_tuning(world.fabric)->patience_ms = 1;
-	ledger_open(&ledger, nodes[0], nodes[1], FAR);
-	ledger_open(&back, nodes[1], nodes[0], NEAR);
+	workload_open(&workload, nodes[0], nodes[1], FAR);
+	workload_open(&back, nodes[1], nodes[0], NEAR);
 	for (uint64_t round = 0; round < rounds; round++) {
 		for (uint32_t i = 0; i < 20; i++) {
 			struct node *router = nodes[2 + sim_below(&world.random, 2)];
 
-			ledger_fill(&ledger, 8 + 2 * i);
-			ledger_fill(&back, 8 + 2 * i);
+			workload_fill(&workload, 8 + 2 * i);
+			workload_fill(&back, 8 + 2 * i);
 			for (uint32_t steps = sim_below(&world.random, 30); steps; steps--)
 				world_step(10 * NS_PER_US);
 			if (sim_chance(&world.random, 15))
@@ -513,11 +513,11 @@ static void the_books_balance_while_routers_come_and_go(void **state)
 				(void)sim_break(world.fabric, router->nids[i % 2], 50);
 			world_pass_ms(sim_below(&world.random, 30));
 		}
-		(void)ledger_close(&ledger);
-		(void)ledger_close(&back);
+		(void)workload_finish(&workload);
+		(void)workload_finish(&back);
 		world_pass_ms(300);
-		ledger_assert_clean(&ledger, 10);
-		ledger_assert_clean(&back, 10);
+		workload_assert_clean(&workload, 10);
+		workload_assert_clean(&back, 10);
 	}
 }
 
@@ -534,7 +534,7 @@ int main(void)
 		SCENARIO(what_a_router_cannot_pass_on_is_dropped_and_counted),
 		SCENARIO(a_first_ping_that_a_router_drops_is_repeated),
 		SCENARIO(a_long_transfer_fails_if_its_target_restarts_behind_a_router),
-		MOCK_SCENARIO(a_router_passes_on_nothing_in_its_own_name),
+		MOCK_SCENARIO(a_router_drops_messages_with_its_own_nid_as_source),
 		SCENARIO(a_peer_gets_only_its_credits_and_stalls_no_other),
 		SCENARIO(buffers_stay_within_their_limit_and_nothing_is_lost),
 		SCENARIO(the_last_hop_uses_every_rail_on_that_network),
@@ -546,7 +546,7 @@ int main(void)
 		SCENARIO(two_routers_in_a_row_do_not_fill_up_for_each_other),
 		SCENARIO(one_direction_does_not_take_all_buffers_of_a_size),
 		SCENARIO(servers_that_owe_many_answers_do_not_block_the_routers),
-		SCENARIO(the_books_balance_while_routers_come_and_go),
+		SCENARIO(every_outcome_is_accurate_while_routers_restart),
 	};
 	int failures = 0;
 

@@ -4,7 +4,7 @@
 #include <weft/rpc.h>
 
 #include "engine/rpc/client.h"
-#include "tests/sim/ledger.h"
+#include "tests/sim/workload.h"
 
 #define SERVICE   0x7e57U
 #define CELLS     4U

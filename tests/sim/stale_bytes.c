@@ -43,14 +43,14 @@ static struct span await_sink(struct exchange put)
 	return put.entry->memory.span;
 }
 
-static void a_router_forwards_none(void **state)
+static void a_router_forwards_no_stale_bytes(void **state)
 {
 	struct node *honest = START_NODE(1, .routes = BY_R);
 	struct node *other = faulty(START_NODE(4, .routes = BY_R));
 	struct node *far = START_NODE(2, .nids = "198.51.100.2@o2ib1");
 	const struct node *router = START_NODE(3, .opts.flags = WEFT_ENGINE_ROUTER,
 	                                       .nids = "192.0.2.3@o2ib 198.51.100.3@o2ib1");
-	struct memory hosts;
+	struct memory borrowed;
 
 	(void)state;
 	exchange_succeeds(EXCHANGE(honest, far, .length = LONG));
@@ -59,10 +59,10 @@ static void a_router_forwards_none(void **state)
 	assert_rest_is_zero(await_sink(EXCHANGE(other, far, .length = LONG)));
 	/* The router's application uses the same pool buffer between two forwarded messages. */
 	world_settle();
-	hosts = memory_pooled(node_worker(router, 0), LONG);
-	assert_true(hosts.pooled);
-	pattern_fill(hosts.span, CANARY, 0);
-	memory_free(&hosts, node_worker(router, 0));
+	borrowed = memory_pooled(node_worker(router, 0), LONG);
+	assert_true(borrowed.pooled);
+	pattern_fill(borrowed.span, CANARY, 0);
+	memory_free(&borrowed, node_worker(router, 0));
 	assert_rest_is_zero(await_sink(EXCHANGE(other, far, .length = LONG)));
 }
 
@@ -84,7 +84,7 @@ static void a_router_does_not_clear_a_buffer_for_the_same_connection(void **stat
 	                      first.tag, WRITTEN));
 }
 
-static void a_scattered_sink_gets_none_from_its_bounce_buffer(void **state)
+static void a_bounce_buffer_leaks_no_stale_bytes(void **state)
 {
 	struct node *sink = PLAIN_NODE(2);
 
@@ -159,7 +159,7 @@ static struct span call_echo(const struct node *from, const struct node *to, uin
 	return reply;
 }
 
-static void assert_echoes_none(uint32_t length, uint32_t honest_calls)
+static void assert_no_stale_bytes_echoed(uint32_t length, uint32_t honest_calls)
 {
 	const struct weft_service_opts opts = {sizeof(opts), SERVICE, echo, NULL};
 	const struct node *server = PLAIN_NODE(2);
@@ -170,17 +170,17 @@ static void assert_echoes_none(uint32_t length, uint32_t honest_calls)
 	assert_rest_is_zero(call_echo(faulty(PLAIN_NODE(3)), server, length, 1));
 }
 
-static void a_service_gets_none_from_a_staging_buffer(void **state)
+static void an_rpc_staging_buffer_leaks_no_stale_bytes(void **state)
 {
 	(void)state;
-	assert_echoes_none(LONG, 1);
+	assert_no_stale_bytes_echoed(LONG, 1);
 }
 
 /* 150 calls are enough to write to every request buffer that the server posts. */
-static void a_service_gets_none_from_a_request_buffer(void **state)
+static void an_rpc_request_buffer_leaks_no_stale_bytes(void **state)
 {
 	(void)state;
-	assert_echoes_none(WEFT_RPC_EAGER_DATA, 150);
+	assert_no_stale_bytes_echoed(WEFT_RPC_EAGER_DATA, 150);
 }
 
 /* ---- The block target ---- */
@@ -248,7 +248,7 @@ static struct export_specs two_exports(void)
 	                                       {.name = "b", .allow_any = true, .insecure = true}}};
 }
 
-static void a_ram_export_gets_none_of_another_export(void **state)
+static void a_ram_export_gets_no_bytes_of_another_export(void **state)
 {
 	static struct export_specs specs;
 
@@ -266,7 +266,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 	return remove(path);
 }
 
-static void a_file_export_gets_none_of_another_export(void **state)
+static void a_file_export_gets_no_bytes_of_another_export(void **state)
 {
 	static struct export_specs specs;
 	char folder[] = "/tmp/weft-stale-XXXXXX";
@@ -291,13 +291,13 @@ static void a_file_export_gets_none_of_another_export(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		SCENARIO(a_router_forwards_none),
+		SCENARIO(a_router_forwards_no_stale_bytes),
 		SCENARIO(a_router_does_not_clear_a_buffer_for_the_same_connection),
-		SCENARIO(a_scattered_sink_gets_none_from_its_bounce_buffer),
-		SCENARIO(a_service_gets_none_from_a_staging_buffer),
-		SCENARIO(a_service_gets_none_from_a_request_buffer),
-		SCENARIO(a_ram_export_gets_none_of_another_export),
-		SCENARIO(a_file_export_gets_none_of_another_export),
+		SCENARIO(a_bounce_buffer_leaks_no_stale_bytes),
+		SCENARIO(an_rpc_staging_buffer_leaks_no_stale_bytes),
+		SCENARIO(an_rpc_request_buffer_leaks_no_stale_bytes),
+		SCENARIO(a_ram_export_gets_no_bytes_of_another_export),
+		SCENARIO(a_file_export_gets_no_bytes_of_another_export),
 	};
 	int failures = 0;
 

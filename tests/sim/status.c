@@ -6,8 +6,8 @@
 
 #include "engine/link/wire/bytes.h"
 #include "engine/net/ping_block.h"
-#include "tests/sim/ledger.h"
 #include "tests/sim/mock.h"
+#include "tests/sim/workload.h"
 
 #define NEAR    "192.0.2.1@o2ib"
 #define NEAR_1  "198.51.100.1@o2ib1"
@@ -33,7 +33,7 @@
 	           .nids = __VA_ARGS__)
 #define ROUTER(number, ...) END(number, __VA_ARGS__, .opts.flags = WEFT_ENGINE_ROUTER)
 
-static struct ledger ledger;
+static struct workload workload;
 
 static void pass_ms(uint32_t ms)
 {
@@ -94,7 +94,7 @@ static void assert_gets_traffic(const struct node *router)
 
 	world_settle();
 	before = node_stats(router).forwarded;
-	ledger_assert_clean(&ledger, 40);
+	workload_assert_clean(&workload, 40);
 	assert_in_range(node_stats(router).forwarded - before, 20, 90);
 }
 
@@ -105,9 +105,9 @@ static struct node *start_two_routers(uint32_t workers)
 
 	sim_tuning(world.fabric)->patience_ms = 1;
 	(void)ROUTER(4, S_NEAR " " S_FAR);
-	ledger_open(&ledger, END(1, NEAR, .routes = BY_BOTH, .opts.workers = workers),
-	            END(2, FAR, .routes = "o2ib=" R_FAR " o2ib=" S_FAR), FAR);
-	ledger_assert_clean(&ledger, 20);
+	workload_open(&workload, END(1, NEAR, .routes = BY_BOTH, .opts.workers = workers),
+	              END(2, FAR, .routes = "o2ib=" R_FAR " o2ib=" S_FAR), FAR);
+	workload_assert_clean(&workload, 20);
 	assert_gets_traffic(router);
 	return router;
 }
@@ -120,13 +120,13 @@ static void lose_the_far_link(enum world_link fault, const char *line)
 
 	node_set_link(router, nid_of(R_FAR), fault);
 	world_settle();
-	assert_int_equal(times_logged(ledger.from, "not using " R_NEAR " for o2ib1"), 1);
-	ledger_assert_clean(&ledger, 60);
-	assert_false(answers_up(ledger.from, R_NEAR, R_FAR));
-	assert_true(answers_up(ledger.from, R_NEAR, R_NEAR));
+	assert_int_equal(times_logged(workload.from, "not using " R_NEAR " for o2ib1"), 1);
+	workload_assert_clean(&workload, 60);
+	assert_false(answers_up(workload.from, R_NEAR, R_FAR));
+	assert_true(answers_up(workload.from, R_NEAR, R_NEAR));
 
 	node_set_link(router, nid_of(R_FAR), LINK_IS_UP);
-	assert_logs_within(ledger.from, "using " R_NEAR " for o2ib1 again", 600);
+	assert_logs_within(workload.from, "using " R_NEAR " for o2ib1 again", 600);
 	assert_gets_traffic(router);
 	assert_int_equal(times_logged(router, line), 1);
 	assert_int_equal(times_logged(router, R_FAR " is up again"), 1);
@@ -138,29 +138,29 @@ static void a_lost_carrier_moves_every_worker_of_a_client_at_once(void **state)
 	lose_the_far_link(LINK_HAS_NO_CARRIER, R_FAR " is down: its interface is down or has no");
 }
 
-static void a_lost_address_does_the_same(void **state)
+static void a_lost_address_moves_every_worker_of_a_client_at_once(void **state)
 {
 	(void)state;
 	lose_the_far_link(LINK_HAS_NO_ADDRESS, R_FAR " is down: no interface has its address");
 }
 
-static void a_silent_cut_is_found_without_traffic_and_so_is_its_end(void **state)
+static void a_silent_cut_and_its_repair_are_found_without_traffic(void **state)
 {
 	const struct node *router = start_two_routers(3);
 
 	(void)state;
 	cut(R_FAR);
-	assert_logs_within(ledger.from, "not using " R_NEAR, 26000);
+	assert_logs_within(workload.from, "not using " R_NEAR, 26000);
 	world_settle();
-	ledger_assert_clean(&ledger, 40);
+	workload_assert_clean(&workload, 40);
 	pass_ms(245000);
-	assert_false(answers_up(ledger.from, R_NEAR, R_FAR));
+	assert_false(answers_up(workload.from, R_NEAR, R_FAR));
 	assert_int_equal(times_logged(router, " is down:"), 1);
 	assert_int_equal(times_logged(router, R_FAR " " CUT_OFF), 1);
 	assert_int_equal(times_logged(router, " is up"), 0);
 
 	heal(R_FAR);
-	assert_logs_within(ledger.from, "using " R_NEAR " for o2ib1 again", 10000);
+	assert_logs_within(workload.from, "using " R_NEAR " for o2ib1 again", 10000);
 	assert_gets_traffic(router);
 }
 
@@ -174,7 +174,7 @@ static void an_operation_that_is_caught_on_the_route_ends_before_its_deadline(vo
 	(void)state;
 	cut(R_FAR);
 	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++)
-		exchanges[i] = EXCHANGE(ledger.from, ledger.to, .length = SHORT);
+		exchanges[i] = EXCHANGE(workload.from, workload.to, .length = SHORT);
 	world_settle();
 	node_set_link(router, nid_of(R_FAR), LINK_HAS_NO_CARRIER);
 	for (size_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
@@ -191,25 +191,25 @@ static void an_operation_that_is_caught_on_the_route_ends_before_its_deadline(vo
 /* The router's far NI is cut, so the server gets no push and must detect the silence itself. */
 static void a_server_avoids_a_gateway_that_has_fallen_silent(void **state)
 {
-	static struct ledger back;
+	static struct workload back;
 	const struct node *router = start_two_routers(1);
 
 	(void)state;
-	ledger_open(&back, ledger.to, ledger.from, NEAR);
-	ledger_assert_clean(&back, 10);
+	workload_open(&back, workload.to, workload.from, NEAR);
+	workload_assert_clean(&back, 10);
 	cut(R_FAR);
 	for (uint32_t i = 0; i < 4; i++)
 		(void)EXCHANGE(back.from, back.to, .length = SHORT, .no_ack = true);
 	pass_ms(2600);
-	ledger_assert_clean(&back, 40);
+	workload_assert_clean(&back, 40);
 
 	heal(R_FAR);
 	pass_ms(600);
-	ledger = back;
+	workload = back;
 	assert_gets_traffic(router);
 }
 
-static void with_no_other_route_it_outlasts_a_short_fault(void **state)
+static void an_operation_on_the_only_route_survives_a_short_fault(void **state)
 {
 	struct node *router = ROUTER(3, R_NEAR " " R_FAR);
 	struct node *near = END(1, NEAR, .routes = BY_R);
@@ -305,7 +305,7 @@ static void a_server_that_the_router_does_not_know_brings_the_network_up(void **
 	assert_int_equal(times_logged(router, R_FAR " is up again"), 1);
 }
 
-static void a_configured_peer_is_asked_too(void **state)
+static void a_configured_peer_is_probed_to_keep_its_network_up(void **state)
 {
 	const struct weft_peer peer = {.nids = {nid_of(OTHER)}};
 	const struct node *router =
@@ -318,7 +318,7 @@ static void a_configured_peer_is_asked_too(void **state)
 	assert_int_equal(times_logged(router, " is down:"), 0);
 }
 
-static void a_router_that_was_stopped_blames_no_network(void **state)
+static void a_router_that_was_frozen_marks_no_network_down(void **state)
 {
 	struct node *router = start_two_routers(2);
 
@@ -345,7 +345,7 @@ static void a_carrier_that_comes_and_goes_is_held_down(void **state)
 	 * The NI is held down for 500 ms, then 1 s, and then for longer than the carrier stays up.
 	 */
 	assert_int_equal(times_logged(router, " is down:"), 3);
-	assert_int_equal(times_logged(ledger.from, "not using"), 3);
+	assert_int_equal(times_logged(workload.from, "not using"), 3);
 	pass_ms(1000);
 	assert_gets_traffic(router);
 }
@@ -485,7 +485,7 @@ static struct mock *accept_as_gateway(bool as_weft)
 	return gateway;
 }
 
-static void a_kernel_gateway_is_believed_at_the_same_sequence_and_a_stranger_never(void **state)
+static void only_the_gateway_is_believed_even_at_the_same_sequence(void **state)
 {
 	const struct node *near = START_NODE(1, .nids = NEAR, .routes = BY_R);
 	struct mock *gateway = accept_as_gateway(false);
@@ -533,7 +533,7 @@ static void calls_that_a_router_has_lost_are_sent_again_through_the_other(void *
 	const struct weft_service_opts service = {
 		.size = sizeof(service), .service = SERVICE, .on_request = reply};
 	const struct weft_client_opts opts = {
-		.size = sizeof(opts), .service = SERVICE, .server = ledger.to->self};
+		.size = sizeof(opts), .service = SERVICE, .server = workload.to->self};
 	const struct weft_call call = {.size = sizeof(call),
 	                               .flags = WEFT_CALL_RETRY,
 	                               .done = count_reply,
@@ -542,8 +542,8 @@ static void calls_that_a_router_has_lost_are_sent_again_through_the_other(void *
 
 	(void)state;
 	replies = 0;
-	assert_int_equal(weft_service_open(node_worker(ledger.to, 0), &service), 0);
-	assert_int_equal(weft_client_open(node_worker(ledger.from, 0), &opts, &client), 0);
+	assert_int_equal(weft_service_open(node_worker(workload.to, 0), &service), 0);
+	assert_int_equal(weft_client_open(node_worker(workload.from, 0), &opts, &client), 0);
 	assert_int_equal(weft_call_start(client, &call, NULL), 0);
 	UNTIL(replies == 1);
 	cut(R_FAR);
@@ -560,20 +560,20 @@ static void calls_that_a_router_has_lost_are_sent_again_through_the_other(void *
 
 static void both_ends_leave_a_rail_without_a_carrier_at_once(void **state)
 {
-	static struct ledger back;
+	static struct workload back;
 	struct node *a = END(1, NEAR " " NEAR_1, .opts.workers = 2);
 	struct node *b = END(2, FAR_0 " " FAR, .opts.workers = 2);
 	uint64_t sends;
 
 	(void)state;
-	ledger_open(&ledger, a, b, FAR_0);
-	ledger_open(&back, b, a, NEAR);
-	ledger_assert_clean(&ledger, 40);
-	ledger_assert_clean(&back, 40);
+	workload_open(&workload, a, b, FAR_0);
+	workload_open(&back, b, a, NEAR);
+	workload_assert_clean(&workload, 40);
+	workload_assert_clean(&back, 40);
 	node_set_link(a, nid_of(NEAR_1), LINK_HAS_NO_CARRIER);
 	world_settle();
-	ledger_assert_clean(&ledger, 40);
-	ledger_assert_clean(&back, 40);
+	workload_assert_clean(&workload, 40);
+	workload_assert_clean(&back, 40);
 	assert_false(answers_up(b, NEAR, NEAR_1));
 	assert_int_equal(rail_flags(a, FAR_0, 1), 0);
 	assert_int_equal(rail_flags(b, NEAR, 1), 0);
@@ -584,24 +584,24 @@ static void both_ends_leave_a_rail_without_a_carrier_at_once(void **state)
 	assert_int_equal(rail_flags(a, FAR_0, 1), WEFT_RAIL_UP);
 	assert_int_equal(rail_flags(b, NEAR, 1), WEFT_RAIL_UP);
 	sends = sends_of(FAR);
-	ledger_assert_clean(&back, 40);
+	workload_assert_clean(&back, 40);
 	assert_in_range(sends_of(FAR) - sends, 15, 200);
 }
 
-static void what_is_caught_on_such_a_rail_ends_or_moves_within_seconds(void **state)
+static void transfers_on_a_rail_that_loses_carrier_end_within_seconds(void **state)
 {
 	struct node *a = END(1, NEAR " " NEAR_1, .opts.queue_depth = 2);
-	struct tally tally;
+	struct workload_result result;
 
 	(void)state;
-	ledger_open(&ledger, a, END(2, FAR_0 " " FAR), FAR_0);
-	ledger_assert_clean(&ledger, 20);
-	ledger_fill(&ledger, 30);
+	workload_open(&workload, a, END(2, FAR_0 " " FAR), FAR_0);
+	workload_assert_clean(&workload, 20);
+	workload_fill(&workload, 30);
 	node_set_link(a, nid_of(NEAR_1), LINK_HAS_NO_CARRIER);
-	tally = ledger_close(&ledger);
-	assert_int_equal(tally.never_sent, 0);
-	assert_in_range(tally.doubtful, 0, 4);
-	assert_in_range(tally.longest_gap_ns, NS_PER_SECOND, 3100 * NS_PER_MS);
+	result = workload_finish(&workload);
+	assert_int_equal(result.never_sent, 0);
+	assert_in_range(result.maybe_delivered, 0, 4);
+	assert_in_range(result.longest_gap_ns, NS_PER_SECOND, 3100 * NS_PER_MS);
 }
 
 static void a_peer_with_one_nid_is_reached_from_another_interface(void **state)
@@ -609,11 +609,11 @@ static void a_peer_with_one_nid_is_reached_from_another_interface(void **state)
 	struct node *a = END(1, NEAR " 192.0.2.11@o2ib");
 
 	(void)state;
-	ledger_open(&ledger, a, END(2, FAR_0), FAR_0);
-	ledger_assert_clean(&ledger, 10);
+	workload_open(&workload, a, END(2, FAR_0), FAR_0);
+	workload_assert_clean(&workload, 10);
 	node_set_link(a, nid_of(NEAR), LINK_HAS_NO_CARRIER);
 	world_settle();
-	ledger_assert_clean(&ledger, 20);
+	workload_assert_clean(&workload, 20);
 }
 
 static void the_only_rail_keeps_its_connection_through_a_short_fault(void **state)
@@ -636,28 +636,27 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		SCENARIO(a_lost_carrier_moves_every_worker_of_a_client_at_once),
-		SCENARIO(a_lost_address_does_the_same),
-		SCENARIO(a_silent_cut_is_found_without_traffic_and_so_is_its_end),
+		SCENARIO(a_lost_address_moves_every_worker_of_a_client_at_once),
+		SCENARIO(a_silent_cut_and_its_repair_are_found_without_traffic),
 		SCENARIO(an_operation_that_is_caught_on_the_route_ends_before_its_deadline),
 		SCENARIO(a_server_avoids_a_gateway_that_has_fallen_silent),
-		SCENARIO(with_no_other_route_it_outlasts_a_short_fault),
+		SCENARIO(an_operation_on_the_only_route_survives_a_short_fault),
 		SCENARIO(a_dead_server_does_not_take_down_a_network_where_another_answers),
 		SCENARIO(an_idle_network_stays_up_before_its_first_peer_and_after_its_last),
 		SCENARIO(a_router_that_starts_cut_off_says_so_and_recovers_by_itself),
 		SCENARIO(a_server_that_the_router_does_not_know_brings_the_network_up),
-		SCENARIO(a_configured_peer_is_asked_too),
-		SCENARIO(a_router_that_was_stopped_blames_no_network),
+		SCENARIO(a_configured_peer_is_probed_to_keep_its_network_up),
+		SCENARIO(a_router_that_was_frozen_marks_no_network_down),
 		SCENARIO(a_carrier_that_comes_and_goes_is_held_down),
 		SCENARIO(clients_without_discovery_or_on_shared_memory_are_told),
 		SCENARIO(a_quiesced_shm_network_is_reported_too),
 		MOCK_SCENARIO(a_kernel_that_has_dialled_in_is_pushed_each_change),
 		MOCK_SCENARIO(an_idle_kernel_keeps_its_network_up_until_it_stops_answering),
-		MOCK_SCENARIO(
-			a_kernel_gateway_is_believed_at_the_same_sequence_and_a_stranger_never),
+		MOCK_SCENARIO(only_the_gateway_is_believed_even_at_the_same_sequence),
 		MOCK_SCENARIO(a_push_that_was_overtaken_changes_nothing),
 		SCENARIO(calls_that_a_router_has_lost_are_sent_again_through_the_other),
 		SCENARIO(both_ends_leave_a_rail_without_a_carrier_at_once),
-		SCENARIO(what_is_caught_on_such_a_rail_ends_or_moves_within_seconds),
+		SCENARIO(transfers_on_a_rail_that_loses_carrier_end_within_seconds),
 		SCENARIO(a_peer_with_one_nid_is_reached_from_another_interface),
 		SCENARIO(the_only_rail_keeps_its_connection_through_a_short_fault),
 	};

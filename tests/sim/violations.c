@@ -19,7 +19,7 @@ static void connect_mock(void)
 	world_settle();
 }
 
-static int open_scene(void **state)
+static int setup(void **state)
 {
 	(void)scenario_open(state);
 	node = START_NODE(1, .opts.peer_timeout_ms = 20 * WORLD_TIMEOUT_MS);
@@ -35,7 +35,7 @@ static int open_scene(void **state)
 	return 0;
 }
 
-static int close_scene(void **state)
+static int teardown(void **state)
 {
 	exchange_post(&waiting);
 	exchange_succeeds(waiting);
@@ -312,7 +312,7 @@ static void early_messages_are_read_in_order_and_only_up_to_a_bad_one(void **sta
 
 int main(void)
 {
-#define VIOLATION(test) cmocka_unit_test_setup_teardown(test, open_scene, close_scene)
+#define VIOLATION(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
 	const struct CMUnitTest bad_peers[] = {
 		VIOLATION(returning_more_credits_than_were_spent),
 		VIOLATION(sending_without_a_credit),

@@ -1,3 +1,4 @@
+/* Runs engines on the simulated fabric, and checks their events and accounting at every step. */
 #include "tests/sim/world.h"
 
 #include <inttypes.h>
@@ -12,7 +13,7 @@
 #define STEP_NS      (10 * NS_PER_US)
 #define SETTLE_STEPS 400U
 #define START_TRIES  1000U
-#define FINE_STEPS   2000U /* of a wait, before its strides become milliseconds */
+#define FINE_STEPS   2000U /* after this many steps, a wait takes steps of 1 ms */
 
 struct world world;
 
@@ -51,7 +52,9 @@ void world_close(void)
 	world.fabric = NULL;
 }
 
-/* The linker's --wrap. Backing every page of every pool would take half of a simulation's time. */
+/*
+ * Skip madvise() (ld --wrap): populating every pool's pages would take half of a simulation's time.
+ */
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 int __real_madvise(void *at, size_t bytes, int advice);
 int __wrap_madvise(void *at, size_t bytes, int advice);
@@ -178,14 +181,14 @@ static void pass_time(void *fabric)
 	world_step(10 * STEP_NS);
 }
 
-static bool books_balance(void)
+static bool accounting_balances(void)
 {
 	struct audit sums = {0};
 
 	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++)
 		for (uint32_t i = 0; node->engine && i < node->config.opts.workers; i++)
 			audit_worker(node_worker(node, i), &sums);
-	/* A mock keeps no books. */
+	/* Mocks do not track credits, so the totals can match only without them. */
 	return sums.held == 0 && (world.step_mocks || sums.send_credits == sums.peer_credits);
 }
 
@@ -204,8 +207,8 @@ bool node_is_idle(const struct node *node)
 void world_assert_idle(void)
 {
 	world_settle();
-	/* A keepalive may be on its way with credits. */
-	UNTIL(books_balance());
+	/* Wait, because a keepalive that carries credits may be in flight. */
+	UNTIL(accounting_balances());
 	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++) {
 		struct weft_stats stats;
 
@@ -262,7 +265,10 @@ bool node_sees_up(const struct node *node, struct weft_nid peer)
 	return place_of(node, peer) < ARRAY_SIZE(node->peers_up);
 }
 
-/* Up and down alternate, and a restart comes between them. */
+/*
+ * Check that UP and DOWN alternate for each listener, and that RESTARTED comes only while it is
+ * down.
+ */
 static void take_peer_event(struct node *node, const struct weft_event *event)
 {
 	const struct weft_nid nobody = {0};
@@ -368,7 +374,9 @@ struct node *node_start(uint32_t number, struct node_config config)
 	struct weft_engine_opts opts;
 
 	config.opts.workers = MAX_OF(config.opts.workers, 1);
-	/* An initiator's address on any other network comes from a real route. */
+	/*
+	 * Initiators run on shm only: on other networks the engine would look up a real IP route.
+	 */
 	config.initiator &= world_on_shm();
 	*node = (struct node){.config = config};
 	opts = config.opts;
@@ -393,7 +401,7 @@ struct node *node_start(uint32_t number, struct node_config config)
 
 		if (status == 0)
 			break;
-		/* A test may be making allocations fail. */
+		/* Retry on -ENOMEM, because the soak test makes allocations fail. */
 		if (status != -ENOMEM || tries == START_TRIES)
 			fail_msg("%s", error.text);
 	}

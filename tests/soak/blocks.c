@@ -8,13 +8,13 @@
 #include "tests/soak/soak.h"
 
 #define TARGET       2U
-#define PLACES       3U
-#define PLACE_BYTES  20000U
+#define EXTENTS      3U
+#define EXTENT_BYTES 20000U
 #define MOST_CLIENTS 16U /* in one run, counting restarts */
 #define MOST_CALLS   1024U
 #define ZEROS        0U
 
-struct place {
+struct extent {
 	struct client *client;
 	uint32_t length;
 	uint64_t offset;
@@ -30,11 +30,11 @@ struct client {
 	uint64_t store_id;
 	bool is_open;
 	uint32_t calls_open;
-	struct place places[PLACES];
+	struct extent extents[EXTENTS];
 };
 
 struct call {
-	struct place *place;
+	struct extent *extent;
 	struct weft_call_id id;
 	struct span memory;
 	enum block_command command;
@@ -58,7 +58,7 @@ static const struct export_specs specs = {
 	.items = {{.name = "ram",
                    .allow_any = true,
                    .insecure = true,
-                   .ram_bytes = (uint64_t)MOST_CLIENTS * PLACES * PLACE_BYTES}}};
+                   .ram_bytes = (uint64_t)MOST_CLIENTS * EXTENTS * EXTENT_BYTES}}};
 
 /* ---- Calls ---- */
 
@@ -73,25 +73,26 @@ static void take_opening(struct client *client)
 	if (client->opened.store_id == client->store_id)
 		return;
 	client->store_id = client->opened.store_id;
-	for (struct place *place = client->places; place < client->places + PLACES; place++) {
-		place->tag = ZEROS;
-		place->is_known = true;
+	for (struct extent *extent = client->extents; extent < client->extents + EXTENTS;
+	     extent++) {
+		extent->tag = ZEROS;
+		extent->is_known = true;
 	}
 }
 
 static void take_success(const struct call *call, uint32_t length)
 {
-	struct place *place = call->place;
+	struct extent *extent = call->extent;
 
 	if (call->command == BLOCK_OPEN) {
-		take_opening(place->client);
+		take_opening(extent->client);
 	} else if (call->command != BLOCK_READ) {
-		place->tag = call->command == BLOCK_WRITE ? call->tag : ZEROS;
-		place->is_known = true;
-	} else if (length != place->length ||
-	           (place->is_known &&
-	            !(place->tag == ZEROS ? holds_zeros(call->memory)
-	                                  : pattern_holds(call->memory, place->tag, 0)))) {
+		extent->tag = call->command == BLOCK_WRITE ? call->tag : ZEROS;
+		extent->is_known = true;
+	} else if (length != extent->length ||
+	           (extent->is_known &&
+	            !(extent->tag == ZEROS ? holds_zeros(call->memory)
+	                                   : pattern_holds(call->memory, extent->tag, 0)))) {
 		fail_msg("a block read did not bring what had been written");
 	}
 }
@@ -99,13 +100,13 @@ static void take_success(const struct call *call, uint32_t length)
 static void on_outcome(const struct weft_outcome *outcome, void *arg)
 {
 	struct call *call = arg;
-	struct place *place = call->place;
+	struct extent *extent = call->extent;
 	const bool succeeded = !outcome->status && !outcome->result;
 
 	assert_false(call->ended);
 	call->ended = true;
-	place->call = NULL;
-	place->client->calls_open--;
+	extent->call = NULL;
+	extent->client->calls_open--;
 	count_outcome(&soak.blocks, !succeeded);
 	if (succeeded) {
 		take_success(call, outcome->length);
@@ -113,25 +114,25 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 		fail_msg("a block call failed with status %d, result %d", outcome->status,
 		         outcome->result);
 	} else {
-		place->client->is_open &= outcome->status != 0;
+		extent->client->is_open &= outcome->status != 0;
 		if (call->command > BLOCK_READ && outcome->delivery != WEFT_NEVER_SENT)
-			place->is_known = false;
+			extent->is_known = false;
 	}
 	call->tag = CANARY;
 	pattern_fill(call->memory, CANARY, 0);
 }
 
-static void start_call(struct place *place, enum block_command command, bool must_succeed)
+static void start_call(struct extent *extent, enum block_command command, bool must_succeed)
 {
-	struct client *client = place->client;
+	struct client *client = extent->client;
 	struct call *call = &blocks.calls[blocks.call_count];
 	const bool opens = command == BLOCK_OPEN;
 	const struct {
 		struct block_request head;
 		char name[3];
 	} request = {{.command = htole16((uint16_t)command),
-	              .length = htole32(opens ? sizeof(request.name) : place->length),
-	              .offset = htole64(place->offset),
+	              .length = htole32(opens ? sizeof(request.name) : extent->length),
+	              .offset = htole64(extent->offset),
 	              .handle = client->opened.handle},
 	             {'r', 'a', 'm'}};
 	struct weft_call spec = {.size = sizeof(spec),
@@ -142,23 +143,25 @@ static void start_call(struct place *place, enum block_command command, bool mus
 	                         .arg = call};
 
 	assert_in_range(blocks.call_count++, 0, MOST_CALLS - 1);
-	*call = (struct call){.place = place,
-	                      .memory = world_keep(memory_plain(place->length, 0)),
+	*call = (struct call){.extent = extent,
+	                      .memory = world_keep(memory_plain(extent->length, 0)),
 	                      .command = command,
 	                      .tag = blocks.call_count,
 	                      .must_succeed = must_succeed};
 	pattern_fill(call->memory, call->tag, 0);
 	spec.flags = must_succeed || chance(70) ? WEFT_CALL_RETRY : 0;
-	spec.timeout_ms = must_succeed ? 20000 : strikes(HAZARD_DEADLINES, 10) ? 1 + below(5) : 0;
+	spec.timeout_ms = must_succeed                          ? 20000
+	                  : should_inject(INJECT_DEADLINES, 10) ? 1 + below(5)
+	                                                        : 0;
 	if (command == BLOCK_WRITE) {
 		spec.data = call->memory.base;
-		spec.data_length = place->length;
+		spec.data_length = extent->length;
 	} else if (command <= BLOCK_READ) {
 		spec.reply = opens ? (void *)&client->opened : call->memory.base;
-		spec.reply_length = opens ? sizeof(client->opened) : place->length;
+		spec.reply_length = opens ? sizeof(client->opened) : extent->length;
 	}
 	assert_int_equal(weft_call_start(client->rpc, &spec, &call->id), 0);
-	place->call = call;
+	extent->call = call;
 	client->calls_open++;
 }
 
@@ -168,16 +171,16 @@ static void act(void)
 	                                              BLOCK_WRITE, BLOCK_WRITE, BLOCK_WRITE,
 	                                              BLOCK_TRIM,  BLOCK_ZERO};
 	struct client *client = blocks.of_host[1 + below(HOSTS)];
-	struct place *place = client ? &client->places[below(PLACES)] : NULL;
+	struct extent *extent = client ? &client->extents[below(EXTENTS)] : NULL;
 
-	if (!place || !node_runs(client->node))
+	if (!extent || !node_runs(client->node))
 		return;
-	if (place->call && strikes(HAZARD_CANCELS, 15))
-		assert_int_equal(weft_call_cancel(client->rpc, place->call->id), 0);
-	else if (!place->call && client->is_open)
-		start_call(place, commands[below(ARRAY_SIZE(commands))], !soak.hazards);
+	if (extent->call && should_inject(INJECT_CANCELS, 15))
+		assert_int_equal(weft_call_cancel(client->rpc, extent->call->id), 0);
+	else if (!extent->call && client->is_open)
+		start_call(extent, commands[below(ARRAY_SIZE(commands))], !soak.faults);
 	else if (!client->calls_open)
-		start_call(place, BLOCK_OPEN, !soak.hazards);
+		start_call(extent, BLOCK_OPEN, !soak.faults);
 }
 
 /* ---- Starting and stopping ---- */
@@ -206,20 +209,20 @@ static void start_target(struct node *node)
 
 static void start_client(struct node *node)
 {
-	static const uint32_t lengths[PLACES] = {512, WEFT_RPC_EAGER_DATA, PLACE_BYTES};
+	static const uint32_t lengths[EXTENTS] = {512, WEFT_RPC_EAGER_DATA, EXTENT_BYTES};
 	const struct weft_client_opts opts = {.size = sizeof(opts),
 	                                      .service = BLOCK_SERVICE,
 	                                      .server.nid = layout_primary(TARGET),
-	                                      .depth = PLACES,
+	                                      .depth = EXTENTS,
 	                                      .patience_ms = chance(50) ? 20 + below(200) : 0};
 	struct client *client = &blocks.clients[blocks.client_count];
 
 	client->node = node;
-	for (uint32_t i = 0; i < PLACES; i++)
-		client->places[i] = (struct place){
+	for (uint32_t i = 0; i < EXTENTS; i++)
+		client->extents[i] = (struct extent){
 			.client = client,
 			.length = lengths[i] - below(2),
-			.offset = (uint64_t)(blocks.client_count * PLACES + i) * PLACE_BYTES};
+			.offset = (uint64_t)(blocks.client_count * EXTENTS + i) * EXTENT_BYTES};
 	assert_int_equal(weft_client_open(node_worker(node, below(node->config.opts.workers)),
 	                                  &opts, &client->rpc),
 	                 0);
@@ -256,10 +259,10 @@ static void forget_node(struct node *node)
 	}
 }
 
-static void on_every_place(struct client *client, enum block_command command)
+static void on_every_extent(struct client *client, enum block_command command)
 {
-	for (uint32_t i = 0; i < (command == BLOCK_OPEN ? 1 : PLACES); i++)
-		start_call(&client->places[i], command, true);
+	for (uint32_t i = 0; i < (command == BLOCK_OPEN ? 1 : EXTENTS); i++)
+		start_call(&client->extents[i], command, true);
 	UNTIL(!client->calls_open);
 }
 
@@ -271,10 +274,10 @@ static void finish(void)
 		if (!client)
 			continue;
 		UNTIL(!client->calls_open);
-		on_every_place(client, BLOCK_OPEN);
-		on_every_place(client, BLOCK_READ);
-		on_every_place(client, BLOCK_WRITE);
-		on_every_place(client, BLOCK_READ);
+		on_every_extent(client, BLOCK_OPEN);
+		on_every_extent(client, BLOCK_READ);
+		on_every_extent(client, BLOCK_WRITE);
+		on_every_extent(client, BLOCK_READ);
 		weft_client_close(client->rpc);
 		blocks.of_host[number] = NULL;
 	}
@@ -287,10 +290,10 @@ static void close_blocks(void)
 		assert_true(call->ended && pattern_holds(call->memory, call->tag, 0));
 }
 
-const struct tenant blocks_tenant = {.open = open_blocks,
-                                     .started = start_node,
-                                     .stopping = prepare_stop,
-                                     .stopped = forget_node,
-                                     .act = act,
-                                     .finish = finish,
-                                     .close = close_blocks};
+const struct soak_service block_service = {.open = open_blocks,
+                                           .started = start_node,
+                                           .stopping = prepare_stop,
+                                           .stopped = forget_node,
+                                           .act = act,
+                                           .finish = finish,
+                                           .close = close_blocks};

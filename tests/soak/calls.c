@@ -58,7 +58,7 @@ static const struct test_call *call(struct party *party)
 	if (party->listens)
 		order = (struct order){.call.item = below(900)};
 	order.retry = chance(50);
-	order.timeout_ms = strikes(HAZARD_DEADLINES, 3) ? 1 : TIMEOUT_MS;
+	order.timeout_ms = should_inject(INJECT_DEADLINES, 3) ? 1 : TIMEOUT_MS;
 	return test_call_start(party, order);
 }
 
@@ -82,29 +82,29 @@ static void meddle(struct party *party)
 {
 	if (party->conn && chance(5))
 		call(party);
-	else if (strikes(HAZARD_CANCELS, 1))
+	else if (should_inject(INJECT_CANCELS, 1))
 		cancel_latest(party);
 	else if (chance(4))
 		party_answer(party);
-	else if (strikes(HAZARD_BREAKS, 1))
+	else if (should_inject(INJECT_BREAKS, 1))
 		hang_up(party);
 }
 
-static void upset(struct party *party)
+static void inject_fault(struct party *party)
 {
-	if (node_of(SERVER)->engine && strikes(HAZARD_BREAKS, 1))
+	if (node_of(SERVER)->engine && should_inject(INJECT_BREAKS, 1))
 		wire_break(bed_nid(SERVER), 50);
-	else if (node_of(SERVER)->engine && strikes(HAZARD_FREEZES, 3))
+	else if (node_of(SERVER)->engine && should_inject(INJECT_FREEZES, 3))
 		wire_hold(bed_nid(SERVER), chance(80) ? 0 : below(16));
-	else if (strikes(HAZARD_CANCELS, 2))
+	else if (should_inject(INJECT_CANCELS, 2))
 		cancel_latest(party);
 	else if (chance(2))
 		party->holds = true;
 	else if (chance(10))
 		party_answer(party);
-	else if (party->held_count && strikes(HAZARD_NO_ENTRY, 2))
+	else if (party->held_count && should_inject(INJECT_NO_ENTRY, 2))
 		(chance(50) ? weft_rpcrdma_drop : weft_rpcrdma_refuse)(party_take(party));
-	else if (strikes(HAZARD_BREAKS, 1))
+	else if (should_inject(INJECT_BREAKS, 1))
 		hang_up(party);
 }
 
@@ -166,7 +166,7 @@ static void act(void)
 		latest[number] = call(party);
 	party->pooled = chance(50);
 	party->meddle = meddle;
-	upset(party);
+	inject_fault(party);
 }
 
 static bool all_ended(void)
@@ -203,10 +203,10 @@ static void close_service(void)
 	service_close(NULL);
 }
 
-const struct tenant calls_tenant = {.open = open_service,
-                                    .started = start_party,
-                                    .stopping = prepare_stop,
-                                    .stopped = forget_party,
-                                    .act = act,
-                                    .finish = finish,
-                                    .close = close_service};
+const struct soak_service rpcrdma_service = {.open = open_service,
+                                             .started = start_party,
+                                             .stopping = prepare_stop,
+                                             .stopped = forget_party,
+                                             .act = act,
+                                             .finish = finish,
+                                             .close = close_service};

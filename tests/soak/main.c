@@ -28,29 +28,29 @@ static void pass_ms(uint32_t ms)
 		world_step(MIN_OF(ms - passed, STRIDE_MS) * NS_PER_MS);
 }
 
-static void set_hazards(uint32_t hazards)
+static void set_faults(uint32_t faults)
 {
 	struct sim_tuning *tuning = sim_tuning(world.fabric);
 
-	soak.hazards = hazards;
+	soak.faults = faults;
 	tuning->delay_ns = 1000U << below(7);
 	tuning->no_room_percent = below(40);
 	tuning->no_window_percent = below(40);
 	tuning->prefix_percent = below(60);
 	tuning->pending_percent = below(101);
 	tuning->unreadable_percent = chance(50) ? below(91) : 0;
-	tuning->failure_percent = strikes(HAZARD_NO_MEMORY, 70) ? 5 : 0;
+	tuning->failure_percent = should_inject(INJECT_NO_MEMORY, 70) ? 5 : 0;
 	/*
 	 * Keep this below the keepalive interval: when traffic has used all receive buffers, the
 	 * first keepalive already finds none.
 	 */
 	tuning->patience_ms = soak.peer_timeout_ms / 6;
-	allocations_fail(strikes(HAZARD_NO_MEMORY, 70) ? 1 + below(8) : 0);
+	allocations_fail(should_inject(INJECT_NO_MEMORY, 70) ? 1 + below(8) : 0);
 }
 
-static void run_under_faults(uint32_t hazards)
+static void run_under_faults(uint32_t faults)
 {
-	set_hazards(hazards);
+	set_faults(faults);
 	for (uint32_t round = 0; round < ROUNDS; round++) {
 		for (uint32_t acts = chance(3) ? 20 : below(2); acts; acts--)
 			transfers_act();
@@ -58,7 +58,7 @@ static void run_under_faults(uint32_t hazards)
 		nodes_cause_a_fault();
 		for (uint32_t steps = below(6); steps; steps--)
 			world_step(below(30 * NS_PER_US));
-		if (hazards && chance(2))
+		if (faults && chance(2))
 			pass_ms(below(chance(30) ? 2 * PEER_TIMEOUT_MS : 20));
 	}
 }
@@ -90,7 +90,7 @@ static void await_idleness(uint32_t for_ms)
 
 static void heal_all(void)
 {
-	set_hazards(0);
+	set_faults(0);
 	nodes_heal();
 	transfers_finish();
 	/* Drop the waiting PUTs whose entries were unlinked, or were lost in a restart. */
@@ -104,7 +104,7 @@ static void heal_all(void)
  * Run transfers between all end nodes without faults, so that a leaked credit or buffer causes a
  * stall.
  */
-static void demand_progress(void)
+static void check_progress(void)
 {
 	for (struct node *from = &world.nodes[1]; from <= &world.nodes[HOSTS]; from++)
 		for (uint32_t worker = 0; worker < from->config.opts.workers; worker++)
@@ -114,45 +114,45 @@ static void demand_progress(void)
 	await_idleness(HEALING_MS / 2);
 }
 
-static void check_peer_events(uint32_t hazards)
+static void check_peer_events(uint32_t faults)
 {
 	const bool aborts = world.driver->caps.aborts && soak.layout == LAYOUT_FLAT &&
 	                    strcmp(world.network, "tcp") != 0;
-	const uint32_t harmless = aborts ? HAZARDS_OF_ONE_TRANSFER : 0;
+	const uint32_t harmless = aborts ? PER_TRANSFER_FAULTS : 0;
 
 	for (const struct node *node = &world.nodes[1]; node <= &world.nodes[soak.nodes]; node++) {
 		/*
 		 * Only in the flat layout: discovery reports a peer down under a NID that turns out
 		 * not to be its primary.
 		 */
-		if (!(hazards & ~harmless) && soak.layout == LAYOUT_FLAT)
+		if (!(faults & ~harmless) && soak.layout == LAYOUT_FLAT)
 			assert_int_equal(node->events[WEFT_EVENT_PEER_DOWN], 0);
-		if (!(hazards & (HAZARD_RESTARTS | HAZARD_RESETS)))
+		if (!(faults & (INJECT_RESTARTS | INJECT_RESETS)))
 			assert_int_equal(node->events[WEFT_EVENT_PEER_RESTARTED], 0);
 	}
 }
 
-static uint32_t draw_hazards(void)
+static uint32_t draw_faults(void)
 {
 	if (chance(15))
 		return 0;
 	if (chance(15))
-		return HAZARDS_OF_ONE_TRANSFER;
-	return chance(20) ? ALL_HAZARDS : below(ALL_HAZARDS + 1);
+		return PER_TRANSFER_FAULTS;
+	return chance(20) ? ALL_FAULTS : below(ALL_FAULTS + 1);
 }
 
 static uint64_t run_seed(uint64_t seed)
 {
 	const struct qp_driver *const drivers[] = {&sim_driver, &sim_reading_driver,
 	                                           &sim_aborting_driver};
-	uint32_t hazards;
+	uint32_t faults;
 	uint64_t digest;
 
 	running_seed = seed;
 	world_open(drivers[seed % ARRAY_SIZE(drivers)], seed);
 	transfers_open();
 	layout_draw();
-	hazards = draw_hazards();
+	faults = draw_faults();
 	/*
 	 * Some runs have no keepalives, because those would restart a stalled link and hide the
 	 * bug.
@@ -160,13 +160,13 @@ static uint64_t run_seed(uint64_t seed)
 	soak.peer_timeout_ms =
 		soak.layout == LAYOUT_FLAT && chance(50) ? ENDLESS_MS : PEER_TIMEOUT_MS;
 	if (world.verbose)
-		print_message("layout %u on %s, hazards %x, peer timeout %u ms\n", soak.layout,
-		              world.network, hazards, soak.peer_timeout_ms);
+		print_message("layout %u on %s, faults %x, peer timeout %u ms\n", soak.layout,
+		              world.network, faults, soak.peer_timeout_ms);
 	nodes_open();
-	run_under_faults(hazards);
+	run_under_faults(faults);
 	heal_all();
-	demand_progress();
-	check_peer_events(hazards);
+	check_progress();
+	check_peer_events(faults);
 	digest = world.digest ^ sim_trace(world.fabric);
 	nodes_close();
 	world_close();
@@ -174,7 +174,7 @@ static uint64_t run_seed(uint64_t seed)
 	return digest;
 }
 
-static void tell(const char *name, struct outcomes outcomes, uint64_t seeds)
+static void report_outcomes(const char *name, struct outcomes outcomes, uint64_t seeds)
 {
 	print_message("%s: %" PRIu64 " succeeded, and %" PRIu64 " failed\n", name,
 	              outcomes.successes, outcomes.failures);
@@ -187,9 +187,9 @@ static void every_seed_keeps_the_contracts(void **state)
 	(void)state;
 	for (uint64_t seed = first_seed; seed <= last_seed; seed++)
 		(void)run_seed(seed);
-	tell("transfers", soak.transfers, last_seed + 1 - first_seed);
-	tell("RPC-over-RDMA calls", soak.calls, last_seed + 1 - first_seed);
-	tell("block calls", soak.blocks, last_seed + 1 - first_seed);
+	report_outcomes("transfers", soak.transfers, last_seed + 1 - first_seed);
+	report_outcomes("RPC-over-RDMA calls", soak.calls, last_seed + 1 - first_seed);
+	report_outcomes("block calls", soak.blocks, last_seed + 1 - first_seed);
 }
 
 static void a_seed_replays_exactly(void **state)

@@ -1,11 +1,11 @@
 /* Starts and stops the soak test's nodes and their services, and injects faults into them. */
 #include "tests/soak/transfers.h"
 
-static const struct tenant *const tenants[] = {&calls_tenant, &blocks_tenant};
+static const struct soak_service *const services[] = {&rpcrdma_service, &block_service};
 
-#define EACH_TENANT(call)                                                                          \
-	for (size_t tenant = 0; tenant < ARRAY_SIZE(tenants); tenant++)                            \
-	tenants[tenant]->call
+#define EACH_SERVICE(call)                                                                         \
+	for (size_t each = 0; each < ARRAY_SIZE(services); each++)                                 \
+	services[each]->call
 
 static void start(uint32_t number)
 {
@@ -13,12 +13,12 @@ static void start(uint32_t number)
 	 * Fail at most 1% of the engine's many start-up allocations, and none of the services',
 	 * which do not retry.
 	 */
-	const uint32_t failing = allocations_fail(strikes(HAZARD_NO_MEMORY, 30));
+	const uint32_t failing = allocations_fail(should_inject(INJECT_NO_MEMORY, 30));
 	struct node *node = node_start(number, layout_config(number));
 
 	allocations_fail(0);
 	assert_int_equal(weft_portal_set_lazy(node->engine, LAZY_PORTAL, true), 0);
-	EACH_TENANT(started(node));
+	EACH_SERVICE(started(node));
 	allocations_fail(failing);
 }
 
@@ -47,12 +47,12 @@ static void stop(struct node *node, bool killed)
 {
 	release_wires(node);
 	node->stopping = true;
-	EACH_TENANT(stopping(node, killed));
+	EACH_SERVICE(stopping(node, killed));
 	if (killed)
 		node_kill(node);
 	else
 		node_stop(node, below(5));
-	EACH_TENANT(stopped(node));
+	EACH_SERVICE(stopped(node));
 }
 
 static void heal_node(uint32_t number)
@@ -81,7 +81,7 @@ static void freeze(struct node *node)
 		wire_hold(any_interface(node), holds);
 }
 
-static void disturb_interface(const struct node *node)
+static void disturb_ni(const struct node *node)
 {
 	const struct weft_nid nid = any_interface(node);
 
@@ -96,21 +96,21 @@ void nodes_cause_a_fault(void)
 		heal_node(1 + below(soak.nodes));
 	if (!node_runs(node))
 		return;
-	if (strikes(HAZARD_BREAKS, 3))
+	if (should_inject(INJECT_BREAKS, 3))
 		wire_break(any_interface(node), 40);
-	else if (strikes(HAZARD_FREEZES, 2))
+	else if (should_inject(INJECT_FREEZES, 2))
 		freeze(node);
-	else if (strikes(HAZARD_RESETS, 2))
-		disturb_interface(node);
-	else if (strikes(HAZARD_CHANGES, 6))
+	else if (should_inject(INJECT_RESETS, 2))
+		disturb_ni(node);
+	else if (should_inject(INJECT_CHANGES, 6))
 		layout_change(node);
-	else if (strikes(HAZARD_RESTARTS, 1))
+	else if (should_inject(INJECT_RESTARTS, 1))
 		stop(node, chance(50));
 }
 
 void nodes_open(void)
 {
-	EACH_TENANT(open());
+	EACH_SERVICE(open());
 	/*
 	 * Start the routers first, so that in a run without faults the first connection attempt
 	 * succeeds.
@@ -121,7 +121,7 @@ void nodes_open(void)
 
 void nodes_act(void)
 {
-	EACH_TENANT(act());
+	EACH_SERVICE(act());
 }
 
 void nodes_heal(void)
@@ -132,7 +132,7 @@ void nodes_heal(void)
 
 void nodes_finish(void)
 {
-	EACH_TENANT(finish());
+	EACH_SERVICE(finish());
 }
 
 void nodes_set_lazy(bool lazy)
@@ -146,5 +146,5 @@ void nodes_close(void)
 {
 	for (uint32_t number = 1; number <= soak.nodes; number++)
 		stop(&world.nodes[number], false);
-	EACH_TENANT(close());
+	EACH_SERVICE(close());
 }

@@ -5,25 +5,25 @@
 #ifndef WEFT_TESTS_SOAK_H
 #define WEFT_TESTS_SOAK_H
 
-#include "tests/sim/ledger.h"
+#include "tests/sim/workload.h"
 
 #define HOSTS           4U /* Nodes 1 to 4 are end nodes. Routers have higher numbers. */
 #define PEER_TIMEOUT_MS 200U
 
 /* The kinds of fault that a run may inject. In a run without any, all work must succeed. */
-enum hazard {
-	HAZARD_CANCELS = 1 << 0,
-	HAZARD_UNLINKS = 1 << 1,
-	HAZARD_DEADLINES = 1 << 2,
-	HAZARD_NO_ENTRY = 1 << 3,
-	HAZARD_BREAKS = 1 << 4,
-	HAZARD_FREEZES = 1 << 5,
-	HAZARD_RESTARTS = 1 << 6,
-	HAZARD_RESETS = 1 << 7,
-	HAZARD_NO_MEMORY = 1 << 8,
-	HAZARD_CHANGES = 1 << 9,
-	HAZARDS_OF_ONE_TRANSFER = HAZARD_BREAKS - 1,
-	ALL_HAZARDS = (1 << 10) - 1,
+enum fault_kind {
+	INJECT_CANCELS = 1 << 0,
+	INJECT_UNLINKS = 1 << 1,
+	INJECT_DEADLINES = 1 << 2,
+	INJECT_NO_ENTRY = 1 << 3,
+	INJECT_BREAKS = 1 << 4,
+	INJECT_FREEZES = 1 << 5,
+	INJECT_RESTARTS = 1 << 6,
+	INJECT_RESETS = 1 << 7,
+	INJECT_NO_MEMORY = 1 << 8,
+	INJECT_CHANGES = 1 << 9,
+	PER_TRANSFER_FAULTS = INJECT_BREAKS - 1,
+	ALL_FAULTS = (1 << 10) - 1,
 };
 
 enum layout {
@@ -42,7 +42,7 @@ struct outcomes {
 struct soak {
 	enum layout layout;
 	uint32_t nodes;
-	uint32_t hazards; /* the faults that are enabled now */
+	uint32_t faults; /* the faults that are enabled now */
 	uint32_t peer_timeout_ms;
 	struct outcomes transfers;
 	struct outcomes calls;
@@ -55,7 +55,7 @@ extern struct soak soak;
  * A service that runs on the end nodes beside the transfers. Its open() draws whether a seed uses
  * it.
  */
-struct tenant {
+struct soak_service {
 	void (*open)(void);
 	void (*started)(struct node *node);
 	void (*stopping)(struct node *node, bool killed);
@@ -67,8 +67,8 @@ struct tenant {
 	void (*close)(void);
 };
 
-extern const struct tenant calls_tenant;
-extern const struct tenant blocks_tenant;
+extern const struct soak_service rpcrdma_service;
+extern const struct soak_service block_service;
 
 static inline uint32_t below(uint32_t bound)
 {
@@ -80,9 +80,9 @@ static inline bool chance(uint32_t percent)
 	return sim_chance(&world.random, percent);
 }
 
-static inline bool strikes(enum hazard hazard, uint32_t percent)
+static inline bool should_inject(enum fault_kind fault_kind, uint32_t percent)
 {
-	return (soak.hazards & hazard) && chance(percent);
+	return (soak.faults & fault_kind) && chance(percent);
 }
 
 static inline void count_outcome(struct outcomes *outcomes, int status)

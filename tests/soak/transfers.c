@@ -82,7 +82,7 @@ static uint32_t expected_length(const struct transfer *transfer)
  * Overwrite a job's memory at its final event, so that a later read or write by the engine is
  * detected.
  */
-static void take_back(struct job *job)
+static void overwrite_memory(struct job *job)
 {
 	assert_true(memory_guards_intact(&job->memory));
 	pattern_fill(job->memory.span, CANARY, 0);
@@ -115,7 +115,7 @@ static void on_entry_event(struct job *job, const struct weft_event *event)
 	if (job->ended) {
 		transfer->sink_touched =
 			!transfer->is_get && !pattern_holds(job->memory.span, BLANK, 0);
-		take_back(job);
+		overwrite_memory(job);
 	}
 	act_from_handler();
 }
@@ -155,19 +155,19 @@ static void on_op_event(struct job *job, const struct weft_event *event)
 	if (event->status == 0 && transfer->is_get)
 		assert_true(pattern_holds(span_slice(job->memory.span, 0, event->length),
 		                          transfer->tag, transfer->offset));
-	take_back(job);
+	overwrite_memory(job);
 	act_from_handler();
 }
 
 static void post_entry(struct transfer *transfer)
 {
 	const bool in_pieces = transfer->length > WEFT_MAX_MESSAGE;
-	struct weft_entry entry = {.flags = (transfer->is_get ? WEFT_ENTRY_GET : WEFT_ENTRY_PUT) |
-	                                    WEFT_ENTRY_TRUNCATE,
-	                           .portal = transfer->portal,
-	                           .match_bits = transfer->match_bits ^ transfer->ignore_bits,
-	                           .ignore_bits = transfer->ignore_bits,
-	                           .timeout_ms = strikes(HAZARD_DEADLINES, 10) ? 1 + below(20) : 0};
+	struct weft_entry entry = {
+		.flags = (transfer->is_get ? WEFT_ENTRY_GET : WEFT_ENTRY_PUT) | WEFT_ENTRY_TRUNCATE,
+		.portal = transfer->portal,
+		.match_bits = transfer->match_bits ^ transfer->ignore_bits,
+		.ignore_bits = transfer->ignore_bits,
+		.timeout_ms = should_inject(INJECT_DEADLINES, 10) ? 1 + below(20) : 0};
 
 	if (in_pieces || transfer->offset)
 		entry.flags |= WEFT_ENTRY_REMOTE_OFFSET;
@@ -224,8 +224,8 @@ static int start_op(const struct transfer *transfer)
 		op.target.pid = 0;
 		assert_int_equal(weft_nid_parse("0@lo", &op.target.nid, NULL), 0);
 	}
-	if (soak.hazards)
-		op.timeout_ms = strikes(HAZARD_DEADLINES, 20) ? 1 + below(5) : 2000;
+	if (soak.faults)
+		op.timeout_ms = should_inject(INJECT_DEADLINES, 20) ? 1 + below(5) : 2000;
 	return transfer->is_get ? job_get(transfer->op, op) : job_put(transfer->op, op);
 }
 
@@ -241,9 +241,8 @@ void transfers_start(struct node *initiator, uint32_t worker, struct node *targe
 		.target = target,
 		.initiator = initiator->self,
 		/* A node that only initiates is reachable only after it has connected. */
-		.must_succeed =
-			!soak.hazards && (!target->config.initiator || target == initiator ||
-	                                  node_sees_up(target, initiator->self.nid))};
+		.must_succeed = !soak.faults && (!target->config.initiator || target == initiator ||
+	                                         node_sees_up(target, initiator->self.nid))};
 	draw_shape(transfer);
 	transfer->op =
 		job_new(initiator, worker, random_memory(initiator, worker, transfer->length));
@@ -253,11 +252,11 @@ void transfers_start(struct node *initiator, uint32_t worker, struct node *targe
 	             transfer->offset);
 	if (!transfer->is_get && transfer->portal == LAZY_PORTAL)
 		transfer->entry_due = true;
-	else if (node_runs(target) && !strikes(HAZARD_NO_ENTRY, 10))
+	else if (node_runs(target) && !should_inject(INJECT_NO_ENTRY, 10))
 		post_entry(transfer);
 	status = start_op(transfer);
 	assert_true(status == 0 || status == -EAGAIN ||
-	            (status == -ENOMEM && (soak.hazards & HAZARD_NO_MEMORY)));
+	            (status == -ENOMEM && (soak.faults & INJECT_NO_MEMORY)));
 }
 
 static void post_due_entries(uint32_t most)
@@ -290,9 +289,9 @@ void transfers_act(void)
 	if (transfer_count == 0)
 		return;
 	recent = &transfers[transfer_count - 1 - below(MIN_OF(transfer_count, 12))];
-	if (strikes(HAZARD_CANCELS, 15) && under_way(recent->op))
+	if (should_inject(INJECT_CANCELS, 15) && under_way(recent->op))
 		job_cancel(recent->op);
-	if (strikes(HAZARD_UNLINKS, 15) && under_way(recent->entry))
+	if (should_inject(INJECT_UNLINKS, 15) && under_way(recent->entry))
 		job_unlink(recent->entry);
 }
 

@@ -121,7 +121,7 @@ static void what_was_never_sent_does_not_arrive(void **state)
 			op.length = random_below(LONGEST);
 			works[i] = put(node->worker, op);
 		}
-		linger(5);
+		poll_for(5);
 		for (uint32_t i = 0; i < PUTS; i++)
 			cancel(works[i]);
 		put_to_mock(node, LAST, plain(1), 0);
@@ -318,7 +318,7 @@ static void an_entry_may_be_posted_while_a_parked_put_is_being_read(void **state
 		           header_of(kernel, (struct message){PUT, LENGTH, .handle = {1, 2}}));
 		wire_send(wire, payload, FIRST);
 		AWAIT(waiting(node) == 1);
-		linger(1);
+		poll_for(1);
 		entry = post_once(node, 0, sink, rooms[i]);
 		wire_send(wire, payload + FIRST, LENGTH - FIRST);
 		assert_int_equal(mock_receive(wire).length, rooms[i]);
@@ -404,7 +404,7 @@ static void two_sides_that_flood_each_other_do_not_deadlock(void **state)
 	struct node *const nodes[] = {tcp_node(1, defaults), tcp_node(2, defaults)};
 
 	(void)state;
-	greet(nodes[0]->worker, nodes[1]);
+	round_trip(nodes[0]->worker, nodes[1]);
 	flood_each_other(nodes, 900);
 	flood_each_other(nodes, 8 * KIB);
 	flood_each_other(nodes, 40 * KIB);
@@ -412,7 +412,7 @@ static void two_sides_that_flood_each_other_do_not_deadlock(void **state)
 
 static void *leave_gracefully(void *engine)
 {
-	weft_engine_destroy(engine, PATIENCE_MS);
+	weft_engine_destroy(engine, WAIT_LIMIT_MS);
 	return NULL;
 }
 

@@ -210,10 +210,10 @@ static void a_peer_that_asks_and_never_reads_is_cut_off(void **state)
 		memcpy(gets + at, get.at, HEADER_BYTES);
 	post_window(node->worker, 0, plain(MIB), MIB);
 	wires = mock_dial_all(mock);
-	for (uint32_t i = 0; i < PATIENCE_MS / 10 && !node->seen[WEFT_EVENT_PEER_DOWN]; i++) {
+	for (uint32_t i = 0; i < WAIT_LIMIT_MS / 10 && !node->seen[WEFT_EVENT_PEER_DOWN]; i++) {
 		sent += wire_try_send(wires.control, gets + sent, length - sent);
 		wire_try_send(wires.in, keepalive.at, keepalive.length);
-		linger(10);
+		poll_for(10);
 	}
 	assert_true(node_logged(node, "does not read the answers"));
 	assert_in_range(stats_of(node->worker).messages_received, 1, length / HEADER_BYTES - 1);

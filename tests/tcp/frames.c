@@ -213,14 +213,14 @@ static void a_weft_node_that_sends_no_keepalives_is_down(void **state)
 	struct work *work;
 
 	(void)state;
-	greet(node->worker, peer);
-	linger(SHORT_TIMEOUT_MS * 3 / 2);
+	round_trip(node->worker, peer);
+	poll_for(SHORT_TIMEOUT_MS * 3 / 2);
 	assert_string_equal(node->history, "U");
 	peer->frozen = ALL_WORKERS;
 	work = put(node->worker, op_to(peer->self, 0, NULL, 0));
 	assert_int_equal(ASSERT_ENDS(work, -EHOSTDOWN)->last.delivery, WEFT_MAYBE_DELIVERED);
 	peer->frozen = 0;
-	greet(node->worker, peer);
+	round_trip(node->worker, peer);
 	assert_string_equal(node->history, "UDU");
 }
 
@@ -295,7 +295,7 @@ static void a_stream_may_be_cut_anywhere(void **state)
 		wire_send(wire, sample.at, cut);
 		if (cut >= handshake)
 			wire_read(wire, HELLO_BYTES);
-		linger(0);
+		poll_for(0);
 		wire_send(wire, sample.at + cut, sample.length - cut);
 		if (cut < handshake)
 			wire_read(wire, HELLO_BYTES);
@@ -324,7 +324,7 @@ static void a_dialler_can_send_and_hear_a_byte_at_a_time(void **state)
 	wire = mock_accept(listener);
 	for (uint32_t i = 0; i < answer.length; i++) {
 		wire_send(wire, answer.at + i, 1);
-		linger(0);
+		poll_for(0);
 	}
 	for (uint32_t i = 0; i < 2 && dials_bulk_conns(wire); i++)
 		wire_close(mock_accept(listener));
@@ -381,7 +381,7 @@ static void many_small_messages_take_few_system_calls(void **state)
 	struct weft_op op = op_to(to->self, 0, plain(8), 8);
 
 	(void)state;
-	greet(from->worker, to);
+	round_trip(from->worker, to);
 	for (uint32_t round = 1; round <= 2; round++) {
 		struct work *last = NULL;
 

@@ -297,7 +297,7 @@ static void two_nodes_that_dial_at_once_both_get_through(void **state)
 		works[0] = put(nodes[steps % 2]->worker,
 		               op_to(nodes[1 - steps % 2]->self, 0, NULL, 0));
 		for (uint32_t i = 0; i < steps / 2; i++)
-			turn();
+			poll_all();
 		works[1] = put(nodes[1 - steps % 2]->worker,
 		               op_to(nodes[steps % 2]->self, 0, NULL, 0));
 		for (uint32_t i = 0; i < 2; i++)

@@ -43,7 +43,7 @@ as_tcp = shared_module(
 omitted = {
   'contracts_buffers': 'a_stopped_*',
   'contracts_endings': '*_without_a_credit_* what_ends_unanswered_*',
-  'contracts_guest': 'a_* an_* its_* the_*',
+  'contracts_guest': 'a_* an_* the_*',
   'contracts_isolation': '*_credits mailboxes_* a_killed_* scribbling_* *_a_region_*',
   'control': '',
   'lazy': 'waiting_puts_* a_long_put_* only_whole_*',

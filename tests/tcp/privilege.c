@@ -172,7 +172,7 @@ static void a_listener_on_a_low_port_is_privileged_to_its_caller(void **state)
 	struct node *second = start("127.0.0.3@tcp", opts);
 
 	(void)state;
-	greet(first->worker, second);
+	round_trip(first->worker, second);
 	assert_true(puts_privileged(second->worker, "127.0.0.2@tcp", post_anything(first->worker)));
 	assert_int_equal(stats_of(second->worker).connect_attempts, 0);
 }
@@ -188,7 +188,7 @@ static void root_on_a_high_port_dials_although_it_was_dialled(void **state)
 
 	(void)state;
 	for (uint32_t i = 0; i < 2; i++)
-		greet(server->workers[i], client);
+		round_trip(server->workers[i], client);
 	for (uint32_t i = 0; i < 2; i++)
 		assert_true(puts_privileged(client->workers[i], "127.0.0.2@tcp", entry));
 	assert_string_equal(server->history, "U");
@@ -250,7 +250,7 @@ static void the_shm_rail_is_as_privileged_as_the_network(void **state)
 			assert_int_equal(puts_privileged(client->worker, "127.0.0.2@tcp", entry),
 			                 privileged);
 		while (stats_of(client->worker).connections < 2);
-		linger(20);
+		poll_for(20);
 		assert_int_equal(puts_privileged(client->worker, "127.0.0.2@tcp", entry),
 		                 privileged);
 	}
@@ -318,7 +318,7 @@ static void root_displaces_a_user_that_came_first(void **state)
 		wire_close(wire);
 		AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] > downs &&
 		      !stats_of(node->worker).connections);
-		linger(5);
+		poll_for(5);
 	}
 }
 
@@ -495,7 +495,7 @@ static void a_waiting_put_from_such_a_peer_finds_an_entry_for_its_primary(void *
 	AWAIT(stats_of(node->workers[0]).waiting_puts + stats_of(node->workers[1]).waiting_puts ==
 	      100);
 	/* They count as waiting while they still visit the other worker. */
-	linger(50);
+	poll_for(50);
 	/* The first PUTs do not match, which makes the search use the index by sender. */
 	entry = post(node->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT,
 	                                               .source.nid = process_of(MOCK_HOST).nid,
@@ -519,7 +519,7 @@ static void assert_served_by_its_second_nid(const char *server_nids, const char 
 		                 process_at("127.0.1.3@tcp1").nid.value);
 		ASSERT_ENDS(answer(server, entry->last.peer, WEFT_OP_PRIVILEGED), 0);
 		AWAIT(reply->events == i);
-		linger(2);
+		poll_for(2);
 	}
 }
 
@@ -564,7 +564,7 @@ static void a_listener_is_asked_at_a_rail_that_it_does_not_dial_from(void **stat
 	const struct node *client = start("127.0.0.3@tcp 127.0.0.4@tcp", opts);
 
 	(void)state;
-	greet(client->worker, server);
+	round_trip(client->worker, server);
 	AWAIT(weft_peer_check_rail(server->worker, client->self, process_of(4).nid) == 0);
 }
 
@@ -619,7 +619,7 @@ static void routers_pass_on_privilege_and_lend_none(void **state)
 		answer(server, entry->last.peer, WEFT_OP_PRIVILEGED);
 		ASSERT_ENDS(put(server->worker, op_to(entry->last.peer, BITS, plain(8), 8)), 0);
 		AWAIT(reply->events == 1U + privileged);
-		linger(20);
+		poll_for(20);
 		assert_int_equal(reply->events, 1U + privileged);
 	}
 }
@@ -638,7 +638,7 @@ static void a_primary_nid_need_not_reach_the_router(void **state)
 		assert_true(puts_privileged(client->worker, "127.0.2.2@tcp2", entry));
 		assert_int_equal(entry->last.peer.nid.value,
 		                 process_at("127.0.1.3@tcp1").nid.value);
-		linger(2);
+		poll_for(2);
 	}
 }
 

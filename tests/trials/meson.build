@@ -1,11 +1,11 @@
 partner = executable(
   'partner',
-  files('loads.c', 'partner.c'),
+  files('payload.c', 'partner.c'),
   include_directories: private_includes,
   dependencies: apps_dep,
 )
 
-# They weigh processes, which a sanitizer's own memory would falsify.
+# The trials measure resident memory, which a sanitizer would inflate.
 foreach network : get_option('b_sanitize') == 'none' ? ['shm', 'tcp'] : []
   test(
     'trials-' + network,

@@ -14,7 +14,7 @@
 #include "common/fabric.h"
 #include "common/startup.h"
 #include "common/text.h"
-#include "tests/trials/loads.h"
+#include "tests/trials/payload.h"
 
 #define PORTAL       9U
 #define KEYED_PORTAL 10U
@@ -39,7 +39,7 @@ static const char help[] =
 	"  --only-gets\n"
 	"  --pool S     the cap of the pool\n"
 	"  --paused\n\n"
-	"Orders: ? (none), p (pause), g (go on), s (poll slowly), h (hoard the pool),\n"
+	"Commands: ? (none), p (pause), g (go on), s (poll slowly), h (exhaust the pool),\n"
 	"r (release and check the memory of failed work),\n"
 	"w (go on, and answer only once all operations have ended)\n\n" FABRIC_HELP;
 
@@ -67,7 +67,7 @@ static struct {
 } counts;
 
 struct slot {
-	struct load load;
+	struct payload payload;
 	uint64_t number;
 	uint32_t target;
 	bool is_open;
@@ -122,9 +122,9 @@ static int start_op(struct slot *slot)
 	                     .length = length_of(slot->number),
 	                     .timeout_ms = slot->target ? 0 : plan.deadline_ms};
 
-	slot->load = load_take(worker, (uint32_t)op.length, slot->number % 2);
-	load_fill(slot->load, slot->number);
-	op.addr = slot->load.words;
+	slot->payload = payload_alloc(worker, (uint32_t)op.length, slot->number % 2);
+	payload_fill(slot->payload, slot->number);
+	op.addr = slot->payload.words;
 	return (is_get ? weft_get : weft_put)(worker, &op, NULL);
 }
 
@@ -137,8 +137,8 @@ static int post_sink(struct slot *slot)
 	                           .cookie = (uintptr_t)slot,
 	                           .length = plan.longest};
 
-	slot->load = load_take(worker, plan.longest, slot->number % 2);
-	entry.addr = slot->load.words;
+	slot->payload = payload_alloc(worker, plan.longest, slot->number % 2);
+	entry.addr = slot->payload.words;
 	return weft_post(worker, &entry, NULL);
 }
 
@@ -158,7 +158,7 @@ static void fill_slots(void)
 	}
 }
 
-static void note_turn(uint32_t pid, uint64_t number)
+static void record_sender(uint32_t pid, uint64_t number)
 {
 	if (!counts.first_follower && number % (UINT64_C(1) << SERIAL_BITS) >= plan.depth)
 		counts.first_follower = counts.ended;
@@ -170,19 +170,20 @@ static void note_turn(uint32_t pid, uint64_t number)
 		senders[counts.senders++] = pid;
 }
 
-static bool is_right(const struct slot *slot, const struct weft_event *event)
+static bool is_intact(const struct slot *slot, const struct weft_event *event)
 {
-	const struct load moved = {slot->load.words, event->length, false};
+	const struct payload moved = {slot->payload.words, event->length, false};
 
 	if (event->type == WEFT_EVENT_PUT_RECEIVED) {
-		note_turn(event->peer.pid, event->user_data);
+		record_sender(event->peer.pid, event->user_data);
 		/* The sender checks this length too, when the ACK reports it. */
-		return event->length == event->requested && load_holds(moved, event->user_data, 0);
+		return event->length == event->requested &&
+		       payload_holds(moved, event->user_data, 0);
 	}
-	return event->length == slot->load.length &&
+	return event->length == slot->payload.length &&
 	       (event->type == WEFT_EVENT_GET_DONE
-	                ? load_holds(moved, SOURCE, offset_of(slot->number))
-	                : load_holds(moved, slot->number, 0));
+	                ? payload_holds(moved, SOURCE, offset_of(slot->number))
+	                : payload_holds(moved, slot->number, 0));
 }
 
 static void end(struct slot *slot, const struct weft_event *event)
@@ -192,11 +193,11 @@ static void end(struct slot *slot, const struct weft_event *event)
 	slot->is_open = false;
 	if (event->status) {
 		counts.failures[slot->target]++;
-		(plan.is_ending ? load_give : load_quarantine)(worker, slot->load);
+		(plan.is_ending ? payload_free : payload_quarantine)(worker, slot->payload);
 	} else {
 		counts.successes[slot->target]++;
-		counts.corrupt += !is_right(slot, event);
-		load_give(worker, slot->load);
+		counts.corrupt += !is_intact(slot, event);
+		payload_free(worker, slot->payload);
 	}
 	counts.ended++;
 }
@@ -214,14 +215,14 @@ static void on_event(struct weft_worker *own, const struct weft_event *event, vo
 	}
 }
 
-static void offer(uint32_t flags, uint64_t key, struct load load)
+static void offer(uint32_t flags, uint64_t key, struct payload payload)
 {
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = flags | WEFT_ENTRY_REMOTE_OFFSET,
 	                                 .portal = key ? KEYED_PORTAL : PORTAL,
 	                                 .match_bits = key,
-	                                 .addr = load.words,
-	                                 .length = load.length};
+	                                 .addr = payload.words,
+	                                 .length = payload.length};
 
 	if (weft_post(worker, &entry, NULL) != 0)
 		abort();
@@ -231,17 +232,17 @@ static void begin_serving(struct weft_engine *engine)
 {
 	static uint64_t reply_room[WEFT_MAX_MESSAGE / sizeof(uint64_t)];
 	const uint64_t key = weft_unique_bits(worker);
-	struct load source = {.length = WEFT_MAX_MESSAGE + OFFSETS * sizeof(uint64_t)};
+	struct payload source = {.length = WEFT_MAX_MESSAGE + OFFSETS * sizeof(uint64_t)};
 	void *region;
 
 	if (weft_region_alloc(engine, source.length, &region, NULL) != 0 ||
 	    weft_portal_set_lazy(engine, PORTAL, 1) != 0)
 		abort();
 	source.words = region;
-	load_fill(source, SOURCE);
+	payload_fill(source, SOURCE);
 	offer(WEFT_ENTRY_GET, 0, source);
 	offer(WEFT_ENTRY_GET, key, source);
-	offer(WEFT_ENTRY_PUT, key, (struct load){reply_room, sizeof(reply_room), false});
+	offer(WEFT_ENTRY_PUT, key, (struct payload){reply_room, sizeof(reply_room), false});
 	counts.key = (json_int_t)key;
 	counts.sinks = SINKS;
 }
@@ -258,7 +259,7 @@ static struct weft_stats stats_now(void)
 
 static void report(bool releases)
 {
-	const json_int_t spoiled = releases ? loads_release(worker) : 0;
+	const json_int_t spoiled = releases ? payload_release_quarantined(worker) : 0;
 	const struct weft_stats stats = stats_now();
 	json_t *all =
 		json_pack("{sI s[II] s[II] sI sI sI sI sI sI}", "spoiled", spoiled, "successes",
@@ -269,7 +270,7 @@ static void report(bool releases)
 	                  (json_int_t)stats.buffers, "stalls", (json_int_t)stats.credit_stalls);
 
 	json_object_set_new(all, "dropped", json_integer((json_int_t)stats.dropped));
-	json_object_set_new(all, "pooled", json_integer(loads_pooled()));
+	json_object_set_new(all, "pooled", json_integer(payload_pool_buffers()));
 #define X(name) json_object_set_new(all, #name, json_integer(counts.name));
 	COUNTS(X)
 #undef X
@@ -280,23 +281,23 @@ static void report(bool releases)
 }
 
 /* Read and execute one command. Returns false at end of input. */
-static bool obey(void)
+static bool execute_command(void)
 {
-	char order;
+	char command;
 
-	if (read(STDIN_FILENO, &order, 1) != 1)
+	if (read(STDIN_FILENO, &command, 1) != 1)
 		return false;
-	plan.paused = order == 'p' || (plan.paused && order != 'g' && order != 'w');
-	plan.slow = order == 's' || (plan.slow && order != 'g');
-	plan.owes_answer = order == 'w';
-	if (order == 'h')
-		loads_hoard(worker);
+	plan.paused = command == 'p' || (plan.paused && command != 'g' && command != 'w');
+	plan.slow = command == 's' || (plan.slow && command != 'g');
+	plan.owes_answer = command == 'w';
+	if (command == 'h')
+		payload_exhaust_pool(worker);
 	/*
 	 * Refill first, so that the reported counters never show a slot between two pieces of work.
 	 */
 	fill_slots();
 	if (!plan.owes_answer)
-		report(order == 'r');
+		report(command == 'r');
 	return true;
 }
 
@@ -335,7 +336,7 @@ static void loop(void)
 			usleep(SLOW_US);
 		if (epoll_wait(epoll_fd, &ready, 1, sleeps ? -1 : 0) != 1)
 			continue;
-		if (ready.data.fd == STDIN_FILENO && !obey())
+		if (ready.data.fd == STDIN_FILENO && !execute_command())
 			return;
 		if (ready.data.fd != STDIN_FILENO && sleeps)
 			count_wakeup();
@@ -391,7 +392,7 @@ int main(int argc, char **argv)
 	report(false);
 	loop();
 	/* Release the quarantined buffers now, because destroying the engine frees the pool. */
-	counts.corrupt += loads_release(worker);
+	counts.corrupt += payload_release_quarantined(worker);
 	plan.is_ending = true;
 	weft_engine_destroy(engine, 0);
 	if (counts.corrupt || counts.started != counts.ended)

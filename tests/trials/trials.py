@@ -30,7 +30,7 @@ SERVER, OTHER, *_ = NIDS[NETWORK]
 EMULATED = "WEFT_GUEST" in os.environ
 TIMEOUT_S = 3 if EMULATED else 1
 LATENESS_S = 5  # for a busy host, and still far from the default timeouts of 30 s
-GRACE_S = 2  # weftd's, after SIGTERM
+GRACE_S = 2  # how long weftd drains after SIGTERM
 OFFERS = 3  # a server's entries besides its sinks
 MIB = 1 << 20
 UNSHARE = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc",
@@ -42,7 +42,7 @@ def share_of(rounds: int, least: int = 2) -> int:
 
 
 class Partner:
-    """A process of partner.c."""
+    """One running process of partner.c."""
 
     def __init__(self, case: "Trial", arguments: str) -> None:
         self.case = case
@@ -57,20 +57,20 @@ class Partner:
         self.case.assertTrue(line, line or self.case.finish(self.process).stderr)
         return json.loads(line)
 
-    def order(self, order: str = "?") -> Any:
+    def command(self, command: str = "?") -> Any:
         if not self.is_ready:
             self.read_counts()
         self.is_ready = True
         assert self.process.stdin is not None
-        os.write(self.process.stdin.fileno(), order.encode())
+        os.write(self.process.stdin.fileno(), command.encode())
         return self.read_counts()
 
     def await_counts(self, **expected: int) -> None:
-        self.case.wait_until(lambda: expected.items() <= self.order().items(), f"it has {expected}")
+        self.case.wait_until(lambda: expected.items() <= self.command().items(), f"it has {expected}")
 
     def await_progress(self, target: int = 0, by: int = 10) -> None:
-        enough = self.order()["successes"][target] + by
-        self.case.wait_until(lambda: self.order()["successes"][target] >= enough, "it makes progress")
+        enough = self.command()["successes"][target] + by
+        self.case.wait_until(lambda: self.command()["successes"][target] >= enough, "it makes progress")
 
     def proc(self) -> Path:
         pid = self.process.pid
@@ -78,8 +78,8 @@ class Partner:
             pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
         return Path(f"/proc/{pid}")
 
-    def holdings(self) -> Counter[str]:
-        """Its descriptors and weft's mappings by kind, without its own pool, which only grows."""
+    def resources(self) -> Counter[str]:
+        """Count the descriptors and weft's mappings by kind, except the pool, which only grows."""
         held: Counter[str] = Counter()
         for path in self.proc().joinpath("fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
@@ -92,14 +92,14 @@ class Partner:
                 held[f"mapped {name}"] += 1
         return +held
 
-    def await_holdings(self, most: Counter[str]) -> None:
+    def await_resources(self, most: Counter[str]) -> None:
         try:
-            self.case.wait_until(lambda: not self.holdings() - most, "it lets go")
+            self.case.wait_until(lambda: not self.resources() - most, "it releases its resources")
         except AssertionError:
-            self.case.fail(f"it keeps {dict(self.holdings() - most)}")
+            self.case.fail(f"it keeps {dict(self.resources() - most)}")
 
     def resident_bytes(self) -> int:
-        """Without what it maps of its peers' memory."""
+        """Anonymous resident memory, which leaves out mappings of peers' memory."""
         found = re.search(r"RssAnon:\s*(\d+)", self.proc().joinpath("status").read_text())
         assert found is not None
         return int(found[1]) << 10
@@ -109,14 +109,14 @@ class Partner:
         self.case.finish(self.process)
 
     def end(self) -> None:
-        """Its status says whether each piece of work had one final event, and the right bytes."""
+        """End the process. It fails unless all work had one final event and the right bytes."""
         self.case.assert_succeeded(self.case.finish(self.process))
 
-    def end_quietly(self) -> Any:
-        """Of a client. Returns its last counts."""
-        self.order("p")
+    def drain_and_end(self) -> Any:
+        """Pause a client, wait for its operations and end it. Returns its last counters."""
+        self.command("p")
         self.await_counts(ops=0)
-        counts = self.order("r")
+        counts = self.command("r")
         self.case.assert_has(counts, corrupt=0, spoiled=0, buffers=0, ended=counts["started"])
         self.end()
         return counts
@@ -126,18 +126,18 @@ class Trial(Case):
     def setUp(self) -> None:
         super().setUp()
         self.port = free_port()
-        self.dice = random.Random(1)
+        self.random = random.Random(1)
 
     def server(self, arguments: str = "", nid: str = SERVER) -> Partner:
         server = Partner(self, f"--nid {nid} {arguments}")
-        server.order()
+        server.command()
         return server
 
     def client(self, arguments: str = "") -> Partner:
         return Partner(self, f"{SERVER} {arguments}")
 
     def pause_a_moment(self) -> None:
-        time.sleep(self.dice.random() * 0.02)
+        time.sleep(self.random.random() * 0.02)
 
     @contextlib.contextmanager
     def within(self, seconds: float) -> Iterator[None]:
@@ -145,49 +145,50 @@ class Trial(Case):
         yield
         self.assertLess(time.monotonic() - start, seconds + LATENESS_S, f"it was due in {seconds} s")
 
-    def assert_back_at_the_start(self, server: Partner, holdings: Counter[str]) -> None:
-        entries = server.order("g")["sinks"] + OFFERS
+    def assert_nothing_leaked(self, server: Partner, resources: Counter[str]) -> None:
+        entries = server.command("g")["sinks"] + OFFERS
         server.await_counts(connections=0, ops=0, waiting_puts=0, entries=entries)
-        server.await_holdings(holdings)
-        counts = server.order("r")
+        server.await_resources(resources)
+        counts = server.command("r")
         self.assert_has(counts, corrupt=0, spoiled=0, buffers=counts["pooled"])
         server.end()
 
-    def holdings_at_rest(self, server: Partner) -> Counter[str]:
-        """With both spare mailboxes, which come soon after its start."""
-        self.wait_until(lambda: NETWORK != "shm" or server.holdings()["mapped /memfd:weft-mailbox"] == 2,
-                        "it has its spares")
-        return server.holdings()
+    def idle_resources(self, server: Partner) -> Counter[str]:
+        """An idle server's resources, once it has created its two spare mailboxes."""
+        if NETWORK == "shm":
+            self.wait_until(lambda: server.resources()["mapped /memfd:weft-mailbox"] == 2,
+                            "it has its spares")
+        return server.resources()
 
 
 class Everywhere(Trial):
     def test_a_client_is_killed_again_and_again(self) -> None:
         server = self.server()
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         bystander = self.client()
         for _ in range(share_of(200)):
             victim = self.client()
-            victim.order()
-            if self.dice.random() < 0.8:
+            victim.command()
+            if self.random.random() < 0.8:
                 victim.await_progress(by=1)
                 self.pause_a_moment()
             victim.kill()
         bystander.await_progress()
-        self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
-        self.assert_back_at_the_start(server, holdings)
+        self.assert_has(bystander.drain_and_end(), failures=[0, 0], downs=0)
+        self.assert_nothing_leaked(server, resources)
 
     def assert_key_outcome(self, server: Partner, key: int, successes: int) -> None:
-        """A GET and two PUTs, as a peer would fetch and reply. LNet refuses by dropping them."""
-        dropped = server.order()["dropped"]
+        """Send a GET and two PUTs with these match bits. Those that match nothing are dropped."""
+        dropped = server.command()["dropped"]
         client = self.client(f"--key {key} --count 3 --longest 800")
         server.await_counts(dropped=dropped + 3 - successes)
         client.await_counts(ended=successes)
-        self.assert_has(client.order(), successes=[successes, 0])
+        self.assert_has(client.command(), successes=[successes, 0])
         client.end()
 
     def test_a_server_restarts_under_load(self) -> None:
         other = self.server(nid=OTHER)
-        holdings = self.holdings_at_rest(other)
+        resources = self.idle_resources(other)
         client = self.client(OTHER)
         rounds = share_of(50)
         server = self.server()
@@ -195,167 +196,168 @@ class Everywhere(Trial):
             server.await_progress(by=1)
             client.await_progress()
             self.pause_a_moment()
-            old = server.order()
+            old = server.command()
             self.assert_has(old, corrupt=0)
             server.kill()
             server = self.server()
             self.assert_key_outcome(server, old["key"], successes=0)
-        self.assert_key_outcome(server, server.order()["key"], successes=3)
+        self.assert_key_outcome(server, server.command()["key"], successes=3)
         server.await_progress()
-        counts = client.end_quietly()
+        counts = client.drain_and_end()
         self.assertEqual((counts["restarts"], counts["failures"][1]), (rounds + 1, 0))
-        # This one was never at rest, so it is held to the other's start.
-        self.assert_back_at_the_start(server, holdings)
-        self.assert_back_at_the_start(other, holdings)
+        # The last server was never idle, so compare it with the other server's baseline.
+        self.assert_nothing_leaked(server, resources)
+        self.assert_nothing_leaked(other, resources)
 
     def assert_canaries_survive(self, owner: Partner, sleeper: Partner, client: Partner) -> None:
         sleeper.process.send_signal(signal.SIGCONT)
-        owner.order("g")
+        owner.command("g")
         client.await_progress()
-        self.assert_has(owner.order("r"), spoiled=0, corrupt=0)
-        self.assert_has(sleeper.order(), corrupt=0)
+        self.assert_has(owner.command("r"), spoiled=0, corrupt=0)
+        self.assert_has(sleeper.command(), corrupt=0)
 
     def test_a_stopped_server_wakes_after_the_deadline(self) -> None:
         server, other = self.server(), self.server(nid=OTHER)
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         client = self.client(f"{OTHER} --deadline {TIMEOUT_S / 4}")
         for _ in range(share_of(20, 1)):
             client.await_progress()
             self.pause_a_moment()
-            failures = client.order()["failures"][0]
+            failures = client.command()["failures"][0]
             server.process.send_signal(signal.SIGSTOP)
-            self.wait_until(lambda: client.order()["failures"][0] > failures, "one fails")
+            self.wait_until(lambda: client.command()["failures"][0] > failures, "one fails")
             client.await_progress(target=1)
-            client.order("p")
+            client.command("p")
             client.await_counts(ops=0)
             self.assert_canaries_survive(client, server, client)
-        self.assertEqual(client.end_quietly()["failures"][1], 0)
-        self.assert_back_at_the_start(server, holdings)
-        self.assert_back_at_the_start(other, holdings)
+        self.assertEqual(client.drain_and_end()["failures"][1], 0)
+        self.assert_nothing_leaked(server, resources)
+        self.assert_nothing_leaked(other, resources)
 
     def test_a_stopped_client_wakes_after_the_deadline(self) -> None:
         server = self.server(f"--op-timeout {TIMEOUT_S / 4}")
-        holdings = self.holdings_at_rest(server)
-        # Unless it has more to send than its sockets hold, it would stop between messages.
+        resources = self.idle_resources(server)
+        # On tcp the client must have more in flight than its sockets hold, to stop in a message.
         depth = 128 if NETWORK == "tcp" else 8
         client = self.client(f"--depth {depth} --deadline {TIMEOUT_S}")
         # Short messages arrive whole, so a busy host cannot make them miss the server's deadline.
         bystander = self.client("--longest 800 --depth 1")
 
         def stop_in_mid_copy() -> bool:
-            """Not every stop finds a sink half filled."""
+            """Freeze the client once. Returns whether that caught a transfer in progress."""
             client.await_progress()
             self.pause_a_moment()
-            failures = server.order()["failures"][0]
+            failures = server.command()["failures"][0]
             client.process.send_signal(signal.SIGSTOP)
             time.sleep(TIMEOUT_S / 3)
             bystander.await_progress()
-            has_failed: bool = server.order()["failures"][0] > failures
+            has_failed: bool = server.command()["failures"][0] > failures
             self.assert_canaries_survive(server, client, client)
             return has_failed
 
         for _ in range(share_of(20, 1)):
             self.wait_until(stop_in_mid_copy, "a sink fails")
-        client.end_quietly()
-        self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
-        self.assert_back_at_the_start(server, holdings)
+        client.drain_and_end()
+        self.assert_has(bystander.drain_and_end(), failures=[0, 0], downs=0)
+        self.assert_nothing_leaked(server, resources)
 
     def test_a_frozen_peer_is_down_and_a_slow_one_is_not(self) -> None:
-        # Nothing but the peer timeout can end an operation within the test's patience.
+        # Nothing but the peer timeout can end an operation within the test's time limit.
         options = f"--peer-timeout {TIMEOUT_S} --op-timeout 1h --longest 8200"
         server, other = self.server(options), self.server(options, OTHER)
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         client = self.client(f"{OTHER} {options} --depth 600 --only-puts")
         client.await_progress()
-        server.order("s")
+        server.command("s")
         time.sleep(2.5 * TIMEOUT_S)
-        counts = client.order()
+        counts = client.command()
         self.assert_has(counts, downs=0, failures=[0, 0], ops=2 * 600)
         self.assertTrue(NETWORK == "tcp" or counts["stalls"] > 0)
-        server.order("g")
+        server.command("g")
         server.process.send_signal(signal.SIGSTOP)
         with self.within(TIMEOUT_S):
             client.await_counts(downs=1, last_down=errno.EHOSTDOWN)
         client.await_progress(target=1)
         server.process.send_signal(signal.SIGCONT)
         client.await_progress()
-        counts = client.end_quietly()
+        counts = client.drain_and_end()
         self.assertEqual((counts["restarts"], counts["failures"][1]), (0, 0))
-        self.assert_back_at_the_start(server, holdings)
-        self.assert_back_at_the_start(other, holdings)
+        self.assert_nothing_leaked(server, resources)
+        self.assert_nothing_leaked(other, resources)
 
     def test_a_new_peer_is_served_by_a_full_pool(self) -> None:
         server = self.server("--pool 8m")
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         bulk = self.client("--depth 16")
         bulk.await_progress()
-        server.order("h")
+        server.command("h")
         self.assertIn(SERVER, self.assert_succeeded(
             self.execute(f"weftctl ping {SERVER} --port {self.port} --timeout {PATIENCE_S}")))
         newcomer = self.client()
         for client in newcomer, bulk:
             client.await_progress()
-            self.assert_has(client.end_quietly(), failures=[0, 0])
-        self.assert_back_at_the_start(server, holdings)
+            self.assert_has(client.drain_and_end(), failures=[0, 0])
+        self.assert_nothing_leaked(server, resources)
 
 
 class OnTheHost(Trial):
     def test_a_crowd_floods_a_server_that_posts_nothing(self) -> None:
         crowd, depth = share_of(32, 8), 64
         server = self.server(f"--paused --lazy-memory 8m --depth {depth}")
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         resident = server.resident_bytes()
         clients = [self.client(f"--only-puts --depth {depth} --count {3 * depth}") for _ in range(crowd)]
         for client in clients:
             client.await_counts(ops=depth)
         server.await_counts(connections=crowd)
         time.sleep(max(5 / SHARE, 0.5))
-        # Each offers 12 MB.
+        # Each client has 12 MB in flight, far more than the server may buffer.
         self.assertLess(server.resident_bytes() - resident, 8 * MIB + crowd * MIB + 8 * MIB)
         bystander = self.client("--only-gets")
         bystander.await_progress()
-        self.assert_has(bystander.end_quietly(), failures=[0, 0], downs=0)
-        # On tcp, those that do not fit are still in their sockets.
+        self.assert_has(bystander.drain_and_end(), failures=[0, 0], downs=0)
+        # On tcp, the PUTs that do not fit are still in their sockets.
         least = crowd * depth if NETWORK == "shm" else crowd
-        self.wait_until(lambda: server.order()["waiting_puts"] >= least, "their PUTs wait")
-        waiting = server.order()["waiting_puts"]
-        server.order("g")
+        self.wait_until(lambda: server.command()["waiting_puts"] >= least, "their PUTs wait")
+        waiting = server.command()["waiting_puts"]
+        server.command("g")
         for client in clients:
             client.await_counts(ended=3 * depth)
-            self.assert_has(client.end_quietly(), failures=[0, 0])
-        counts = server.order()
-        # Those that waited go first, though the other sinks may still be filling with the last.
+            self.assert_has(client.drain_and_end(), failures=[0, 0])
+        counts = server.command()
+        # Waiting PUTs are served first, except that the last few may still be in progress.
         self.assertGreater(counts["first_follower"], waiting - counts["sinks"])
-        # Nobody's later messages overtake all of somebody else's first ones.
+        # No client's later messages overtake all of another client's first messages.
         self.assertEqual(counts["senders"], crowd)
         self.assertLess(counts["last_newcomer"], crowd * depth)
-        self.assert_back_at_the_start(server, holdings)
+        self.assert_nothing_leaked(server, resources)
 
     def test_an_epoll_loop_is_woken_for_each_operation_and_for_nothing_else(self) -> None:
-        # No keepalive, deadline, order or third peer comes to make up for a lost wake-up.
+        # No keepalive, deadline, command or third peer comes to make up for a lost wake-up.
         options, count = "--peer-timeout 1h --op-timeout 1h --longest 800", share_of(100000)
         server = self.server(options)
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         bystander = self.client(options)
         bystander.await_progress()
-        bystander.order("p")
+        bystander.command("p")
         bystander.await_counts(ops=0)
-        earlier = server.order()["needless_wakeups"]
+        earlier = server.command()["needless_wakeups"]
         client = self.client(f"{options} --depth 1 --count {count} --paused")
-        self.assert_has(client.order("w"), ended=count)
+        self.assert_has(client.command("w"), ended=count)
         time.sleep(0.3)
-        before = [partner.order() for partner in (client, server)]
+        before = [partner.command() for partner in (client, server)]
         time.sleep(0.5)
-        # Connecting takes a few. On shm, a bell may also ring for what has been taken already.
+        # Connecting causes a few needless wake-ups.
+        # On shm, a doorbell may also ring for a message already polled.
         allowed = 20 + (count // 100 if NETWORK == "shm" else 0)
         for partner, counts, start in zip((client, server), before, (0, earlier)):
-            self.assertEqual(partner.order()["wakeups"], counts["wakeups"])
+            self.assertEqual(partner.command()["wakeups"], counts["wakeups"])
             self.assertLess(counts["needless_wakeups"] - start, allowed)
-        bystander.order("g")
+        bystander.command("g")
         bystander.await_progress()
         for partner in client, bystander:
-            self.assert_has(partner.end_quietly(), failures=[0, 0], downs=0)
-        self.assert_back_at_the_start(server, holdings)
+            self.assert_has(partner.drain_and_end(), failures=[0, 0], downs=0)
+        self.assert_nothing_leaked(server, resources)
 
     def begin_a_handshake(self) -> None:
         if NETWORK == "tcp":
@@ -367,10 +369,10 @@ class OnTheHost(Trial):
         self.enterContext(caller)
 
     def test_sigterm_with_peers_flooding_frozen_and_half_connected(self) -> None:
-        # Waiting for any of them would outlast the test's patience.
+        # Waiting for any of these peers would outlast the test's time limit.
         options = f"--port {self.port} --peer-timeout 1h --op-timeout 1h"
         weftd, other = self.serve(f"--nid {SERVER} {options}"), self.server(nid=OTHER)
-        holdings = self.holdings_at_rest(other)
+        resources = self.idle_resources(other)
         frozen = self.start(f"weft-perf bw {SERVER} --op get --duration 1h {options}")
         self.await_traffic(weftd.pid)
         frozen.send_signal(signal.SIGSTOP)
@@ -387,22 +389,22 @@ class OnTheHost(Trial):
         self.assertEqual([self.finish(client).returncode for client in (flooding, frozen)], [1, 1])
         bystander.await_counts(downs=1)
         bystander.await_progress(target=1)
-        self.assertEqual(bystander.end_quietly()["failures"][1], 0)
-        self.assert_back_at_the_start(other, holdings)
+        self.assertEqual(bystander.drain_and_end()["failures"][1], 0)
+        self.assert_nothing_leaked(other, resources)
 
     @unittest.skipIf(subprocess.run([*UNSHARE, "true"], check=False, capture_output=True).returncode,
                      "this host allows no user namespaces")
     def test_peers_in_namespaces_of_their_own(self) -> None:
         self.launcher = UNSHARE
         server = self.server()
-        holdings = self.holdings_at_rest(server)
+        resources = self.idle_resources(server)
         bystander, victim = self.client(), self.client()
         victim.await_progress(by=50)
         victim.kill()
         server.await_counts(downs=1)
         bystander.await_progress(by=50)
-        self.assert_has(bystander.end_quietly(), failures=[0, 0])
-        self.assert_back_at_the_start(server, holdings)
+        self.assert_has(bystander.drain_and_end(), failures=[0, 0])
+        self.assert_nothing_leaked(server, resources)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@
 static struct child children[16];
 static uint32_t child_count;
 
-struct child *child_start_as(uint32_t address, struct order start)
+struct child *child_start_as(uint32_t address, struct command start)
 {
 	char address_text[16];
 	const char *argv[] = {program_invocation_name, rig_folder(), address_text, NULL};
@@ -32,14 +32,14 @@ struct child *child_start_as(uint32_t address, struct order start)
 		0);
 	posix_spawn_file_actions_destroy(&actions);
 	close(sockets[1]);
-	start.type = ORDER_START;
-	child_order(child, start);
+	start.type = CMD_START;
+	child_command(child, start);
 	return child;
 }
 
 struct child *child_start(uint32_t address)
 {
-	return child_start_as(address, (struct order){0});
+	return child_start_as(address, (struct command){0});
 }
 
 bool can_make_user_namespace(uid_t user)
@@ -53,14 +53,15 @@ bool can_make_user_namespace(uid_t user)
 	return status == 0;
 }
 
-struct work *child_order(struct child *child, struct order order)
+struct work *child_command(struct child *child, struct command command)
 {
 	struct work *work = work_new(NULL);
 
-	order.cookie = (uintptr_t)work;
-	assert_int_equal(send(child->socket, &order, sizeof(order), MSG_NOSIGNAL), sizeof(order));
+	command.cookie = (uintptr_t)work;
+	assert_int_equal(send(child->socket, &command, sizeof(command), MSG_NOSIGNAL),
+	                 sizeof(command));
 	child->unanswered++;
-	if (order.type != ORDER_PUT && order.type != ORDER_GET)
+	if (command.type != CMD_PUT && command.type != CMD_GET)
 		AWAIT(child->unanswered == 0);
 	return work;
 }
@@ -68,9 +69,9 @@ struct work *child_order(struct child *child, struct order order)
 void child_exchange(struct weft_worker *from, struct child *to, uint32_t length)
 {
 	const uint64_t bits = weft_unique_bits(from);
-	const struct work *entry = child_order(
-		to, (struct order){
-			    .type = ORDER_POST, .match_bits = bits, .length = length, .seed = 9});
+	const struct work *entry = child_command(
+		to, (struct command){
+			    .type = CMD_POST, .match_bits = bits, .length = length, .seed = 9});
 
 	ASSERT_ENDS(
 		put(from, op_to(to->self, bits, pattern_fill(plain(length), length, 9), length)),
@@ -82,9 +83,9 @@ void child_exchange(struct weft_worker *from, struct child *to, uint32_t length)
 void child_send_both_ways(struct node *node, struct child *child, uint8_t *source, uint32_t length,
                           uint32_t seed)
 {
-	struct order order = {
-		.type = ORDER_POST, .match_bits = seed, .length = length, .seed = seed};
-	const struct work *entry = child_order(child, order);
+	struct command command = {
+		.type = CMD_POST, .match_bits = seed, .length = length, .seed = seed};
+	const struct work *entry = child_command(child, command);
 	struct work *window;
 
 	pattern_fill(source, length, seed);
@@ -92,9 +93,9 @@ void child_send_both_ways(struct node *node, struct child *child, uint8_t *sourc
 	AWAIT(entry->events == 1);
 	assert_true(entry->intact);
 	window = post_window(node->worker, seed, source, length);
-	order.type = ORDER_GET;
-	order.target = node->self;
-	assert_true(ASSERT_ENDS(child_order(child, order), 0)->intact);
+	command.type = CMD_GET;
+	command.target = node->self;
+	assert_true(ASSERT_ENDS(child_command(child, command), 0)->intact);
 	AWAIT(window->events == 1);
 	assert_int_equal(unlink_entry(window), 0);
 	ASSERT_ENDS(window, -ECANCELED);

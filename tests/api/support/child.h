@@ -11,23 +11,23 @@
 
 #define CHILD_SOCKET 3
 
-enum order_type {
-	ORDER_START, /* create an engine, replacing any earlier one */
-	ORDER_POST,  /* post an entry for PUT and GET, with remote offsets */
-	ORDER_PUT,   /* start a PUT that asks for an ACK */
-	ORDER_GET,
-	ORDER_FLOOD, /* keep as many PUTs in flight as the engine accepts */
+enum command_type {
+	CMD_START, /* create an engine, replacing any earlier one */
+	CMD_POST,  /* post an entry for PUT and GET, with remote offsets */
+	CMD_PUT,   /* start a PUT that asks for an ACK */
+	CMD_GET,
+	CMD_FLOOD, /* keep as many PUTs in flight as the engine accepts */
 	/*
 	 * Map all writable shared memory again, except pools and regions, and stop polling the
 	 * engine.
 	 */
-	ORDER_HOLD_MAILBOXES,
-	ORDER_SCRIBBLE, /* write `length` random bytes into each held mapping */
-	ORDER_FILL,     /* fill each held mapping with the word `seed` */
+	CMD_HOLD_MAILBOXES,
+	CMD_SCRIBBLE, /* write `length` random bytes into each held mapping */
+	CMD_FILL,     /* fill each held mapping with the word `seed` */
 };
 
-struct order {
-	enum order_type type;
+struct command {
+	enum command_type type;
 	enum memory_kind memory; /* PLAIN or REGION */
 	struct weft_process target;
 	uint32_t portal;
@@ -61,7 +61,7 @@ struct child {
 /* Start a child that listens on `address@shm`. With address zero it only initiates. */
 struct child *child_start(uint32_t address);
 /* Like child_start(), with the user and the engine flags given in @p start. */
-struct child *child_start_as(uint32_t address, struct order start);
+struct child *child_start_as(uint32_t address, struct command start);
 /* Whether the kernel lets @p user create a user namespace. */
 bool can_make_user_namespace(uid_t user);
 
@@ -69,7 +69,7 @@ bool can_make_user_namespace(uid_t user);
  * Send a command and wait for the reply. CMD_PUT and CMD_GET return without waiting, because the
  * child may stop itself during the transfer. The result collects the command's events.
  */
-struct work *child_order(struct child *child, struct order order);
+struct work *child_command(struct child *child, struct command command);
 
 /* PUT @p length bytes of heap memory to the child, and check that they arrive intact. */
 void child_exchange(struct weft_worker *from, struct child *to, uint32_t length);

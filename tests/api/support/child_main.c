@@ -13,7 +13,7 @@
 
 /* A command that needs a buffer. The task's address is the cookie of its operation or entry. */
 struct task {
-	struct order order;
+	struct command command;
 	uint8_t *memory;
 };
 
@@ -50,16 +50,16 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	(void)arg;
 	if (event->type > WEFT_EVENT_UNLINKED || !task)
 		return;
-	report.event.cookie = task->order.cookie;
-	report.intact = event->status == 0 && event->length == task->order.length &&
-	                pattern_holds(task->memory, event->length, task->order.seed);
+	report.event.cookie = task->command.cookie;
+	report.intact = event->status == 0 && event->length == task->command.length &&
+	                pattern_holds(task->memory, event->length, task->command.seed);
 	send_report(&report);
 }
 
-static void become(const struct order *order)
+static void switch_user(const struct command *command)
 {
-	MUST(setgid(order->user) == 0 && setuid(order->user) == 0);
-	MUST(!order->is_unmapped || unshare(CLONE_NEWUSER) == 0);
+	MUST(setgid(command->user) == 0 && setuid(command->user) == 0);
+	MUST(!command->is_unmapped || unshare(CLONE_NEWUSER) == 0);
 	/*
 	 * Changing the uid clears the parent-death signal, and makes /proc/PID/maps unreadable for
 	 * the test. Restore both.
@@ -67,19 +67,19 @@ static void become(const struct order *order)
 	MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && prctl(PR_SET_DUMPABLE, 1) == 0);
 }
 
-static void start_engine(const struct order *order)
+static void start_engine(const struct command *command)
 {
 	const struct weft_nid nid = shm_process(self.address).nid;
 	const struct weft_engine_opts opts = {.size = sizeof(opts),
-	                                      .flags = order->engine_flags,
+	                                      .flags = command->engine_flags,
 	                                      .nids = &nid,
 	                                      .nid_count = self.address != 0,
 	                                      .on_event = on_event,
 	                                      .runtime_dir = self.folder};
 	struct weft_error error;
 
-	if (order->user)
-		become(order);
+	if (command->user)
+		switch_user(command);
 	if (self.engine)
 		weft_engine_destroy(self.engine, 0);
 	if (weft_engine_create(&opts, &self.engine, &error) != 0)
@@ -108,51 +108,51 @@ static void set_trap(uint8_t *at)
 	MUST(mprotect(self.trap, self.page_size, PROT_NONE) == 0);
 }
 
-static struct task *new_task(const struct order *order)
+static struct task *new_task(const struct command *command)
 {
 	struct task *task = rig_keep(malloc(sizeof(*task)), free);
 	void *memory = MAP_FAILED;
 
-	if (order->memory == REGION)
-		MUST(weft_region_alloc(self.engine, order->length, &memory, NULL) == 0);
+	if (command->memory == REGION)
+		MUST(weft_region_alloc(self.engine, command->length, &memory, NULL) == 0);
 	else
-		memory = mmap(NULL, order->length + 1, PROT_READ | PROT_WRITE,
+		memory = mmap(NULL, command->length + 1, PROT_READ | PROT_WRITE,
 		              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	MUST(memory != MAP_FAILED);
-	*task = (struct task){.order = *order, .memory = memory};
-	if (order->is_source)
-		pattern_fill(memory, order->length, order->seed);
-	if (order->stop_at)
-		set_trap(task->memory + order->stop_at);
+	*task = (struct task){.command = *command, .memory = memory};
+	if (command->is_source)
+		pattern_fill(memory, command->length, command->seed);
+	if (command->stop_at)
+		set_trap(task->memory + command->stop_at);
 	return task;
 }
 
 static void start_task(const struct task *task)
 {
-	const struct order *order = &task->order;
+	const struct command *command = &task->command;
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_GET |
 	                                          WEFT_ENTRY_REMOTE_OFFSET,
-	                                 .portal = order->portal,
-	                                 .match_bits = order->match_bits,
+	                                 .portal = command->portal,
+	                                 .match_bits = command->match_bits,
 	                                 .cookie = (uintptr_t)task,
 	                                 .addr = task->memory,
-	                                 .length = order->length};
+	                                 .length = command->length};
 	const struct weft_op op = {.size = sizeof(op),
-	                           .flags = order->type == ORDER_PUT ? WEFT_OP_ACK : 0,
-	                           .target = order->target,
-	                           .portal = order->portal,
-	                           .match_bits = order->match_bits,
-	                           .cookie = order->type == ORDER_FLOOD ? 0 : (uintptr_t)task,
+	                           .flags = command->type == CMD_PUT ? WEFT_OP_ACK : 0,
+	                           .target = command->target,
+	                           .portal = command->portal,
+	                           .match_bits = command->match_bits,
+	                           .cookie = command->type == CMD_FLOOD ? 0 : (uintptr_t)task,
 	                           .addr = task->memory,
-	                           .length = order->length};
+	                           .length = command->length};
 
-	if (order->type == ORDER_POST)
+	if (command->type == CMD_POST)
 		MUST(weft_post(self.worker, &entry, NULL) == 0);
-	else if (order->type == ORDER_FLOOD)
+	else if (command->type == CMD_FLOOD)
 		self.flood = op;
 	else
-		MUST((order->type == ORDER_PUT ? weft_put : weft_get)(self.worker, &op, NULL) == 0);
+		MUST((command->type == CMD_PUT ? weft_put : weft_get)(self.worker, &op, NULL) == 0);
 }
 
 /* Map the mailboxes a second time, so that they stay mapped after the engine unmaps them. */
@@ -195,28 +195,28 @@ static void fill(const struct shared_mapping *held, uint32_t word)
 		memcpy(held->base + at, &word, sizeof(word));
 }
 
-static void spoil_mailboxes(const struct order *order)
+static void corrupt_mailboxes(const struct command *command)
 {
-	random_seed(order->seed);
+	random_seed(command->seed);
 	for (uint32_t i = 0; i < self.held_count; i++)
-		if (order->type == ORDER_FILL)
-			fill(&self.held[i], order->seed);
+		if (command->type == CMD_FILL)
+			fill(&self.held[i], command->seed);
 		else
-			scribble(&self.held[i], order->length);
+			scribble(&self.held[i], command->length);
 }
 
-static void obey(const struct order *order)
+static void execute(const struct command *command)
 {
 	struct weft_info info = {.size = sizeof(info)};
 
-	if (order->type == ORDER_START)
-		start_engine(order);
-	else if (order->type == ORDER_HOLD_MAILBOXES)
+	if (command->type == CMD_START)
+		start_engine(command);
+	else if (command->type == CMD_HOLD_MAILBOXES)
 		hold_mailboxes();
-	else if (order->type == ORDER_SCRIBBLE || order->type == ORDER_FILL)
-		spoil_mailboxes(order);
+	else if (command->type == CMD_SCRIBBLE || command->type == CMD_FILL)
+		corrupt_mailboxes(command);
 	else
-		start_task(new_task(order));
+		start_task(new_task(command));
 	MUST(weft_engine_info(self.engine, &info) == 0);
 	send_report(&(struct report){.event.peer = info.self});
 }
@@ -234,7 +234,7 @@ static void work_or_sleep(void)
 
 void child_main(int argc, char **argv)
 {
-	struct order order;
+	struct command command;
 	ssize_t got;
 
 	if (argc != 3)
@@ -244,10 +244,10 @@ void child_main(int argc, char **argv)
 	self.folder = argv[1];
 	self.address = (uint32_t)strtoul(argv[2], NULL, 10);
 	self.page_size = (size_t)sysconf(_SC_PAGESIZE);
-	while ((got = recv(CHILD_SOCKET, &order, sizeof(order),
+	while ((got = recv(CHILD_SOCKET, &command, sizeof(command),
 	                   self.engine && !self.held_count ? MSG_DONTWAIT : 0)) != 0)
 		if (got > 0)
-			obey(&order);
+			execute(&command);
 		else
 			work_or_sleep();
 	_exit(0);

@@ -9,9 +9,9 @@
 
 #include "child.h"
 
-#define MAX_NODES        48U
-#define BUDGET           64U
-#define TURNS_BEFORE_NAP 256U
+#define MAX_NODES               48U
+#define BUDGET                  64U
+#define IDLE_POLLS_BEFORE_SLEEP 256U
 
 struct kept {
 	struct kept *next;
@@ -29,7 +29,7 @@ static struct {
 	 * of the library.
 	 */
 	const char *violation;
-	uint32_t idle_turns;
+	uint32_t idle_polls;
 	unsigned short random[3];
 } rig;
 
@@ -147,14 +147,14 @@ struct work *work_record(const struct weft_worker *worker, const struct weft_eve
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	struct node *node = arg;
-	const size_t told = strlen(node->history);
+	const size_t length = strlen(node->history);
 
 	node->seen[event->type]++;
 	node->last[event->type] = *event;
 	if (event->type <= WEFT_EVENT_UNLINKED)
 		work_record(worker, event);
-	else if (event->type <= WEFT_EVENT_PEER_RESTARTED && told + 1 < sizeof(node->history))
-		node->history[told] = "UDR"[event->type - WEFT_EVENT_PEER_UP];
+	else if (event->type <= WEFT_EVENT_PEER_RESTARTED && length + 1 < sizeof(node->history))
+		node->history[length] = "UDR"[event->type - WEFT_EVENT_PEER_UP];
 	if (node->on_event)
 		node->on_event(worker, event, node);
 }
@@ -256,7 +256,7 @@ struct weft_stats stats_of(const struct weft_worker *worker)
 	return stats;
 }
 
-void turn(void)
+void poll_all(void)
 {
 	int events = children_poll();
 
@@ -271,18 +271,18 @@ void turn(void)
 			events += count;
 		}
 	}
-	rig.idle_turns = events ? 0 : rig.idle_turns + 1;
+	rig.idle_polls = events ? 0 : rig.idle_polls + 1;
 	/* Yield when idle: child processes and control threads may share this CPU. */
-	if (rig.idle_turns > TURNS_BEFORE_NAP)
+	if (rig.idle_polls > IDLE_POLLS_BEFORE_SLEEP)
 		usleep(20);
 }
 
-void linger(uint32_t ms)
+void poll_for(uint32_t ms)
 {
 	const uint64_t until_ns = now_ns() + ms * MS;
 
-	for (uint32_t turns = 0; turns < 20 || now_ns() < until_ns; turns++)
-		turn();
+	for (uint32_t polls = 0; polls < 20 || now_ns() < until_ns; polls++)
+		poll_all();
 }
 
 /*
@@ -388,10 +388,10 @@ int await_end(const struct work *work)
 
 struct work *assert_ends(struct work *work, int status, const char *file, int line)
 {
-	const uint64_t limit_ns = now_ns() + PATIENCE_MS * MS;
+	const uint64_t limit_ns = now_ns() + WAIT_LIMIT_MS * MS;
 	char text[128];
 
-	for (; !work->ended; turn())
+	for (; !work->ended; poll_all())
 		_assert_true(now_ns() < limit_ns, "timed out before the final event", file, line);
 	(void)snprintf(text, sizeof(text), "it ended with status %d (%s), not %d",
 	               work->last.status, strerror(-work->last.status), status);
@@ -399,7 +399,7 @@ struct work *assert_ends(struct work *work, int status, const char *file, int li
 	return work;
 }
 
-void greet(struct weft_worker *from, struct node *to)
+void round_trip(struct weft_worker *from, struct node *to)
 {
 	struct work *entry = post(
 		to->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK,

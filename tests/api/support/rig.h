@@ -27,7 +27,7 @@
  * The longest wait of a test. It is below the engine's default timeouts, so that those cannot end a
  * wait.
  */
-#define PATIENCE_MS        20000U
+#define WAIT_LIMIT_MS      20000U
 #define LONGEST_TIMEOUT_MS 3600000U
 #define NODE_WORKERS       4U
 #define EVENT_TYPES        (WEFT_EVENT_NET_CHANGED + 1)
@@ -92,7 +92,7 @@ struct weft_info info_of(const struct node *node);
 struct weft_stats stats_of(const struct weft_worker *worker);
 
 /* Send one empty PUT to the last portal and wait for its ACK, which also opens the connection. */
-void greet(struct weft_worker *from, struct node *to);
+void round_trip(struct weft_worker *from, struct node *to);
 
 /*
  * Start a tracked operation or post a tracked entry; `size` and `cookie` are filled in. The try_
@@ -118,17 +118,17 @@ struct work *work_new(struct weft_worker *worker);
 struct work *work_record(const struct weft_worker *worker, const struct weft_event *event);
 
 /* Poll each worker that is not frozen, and each child's reports, once. */
-void turn(void);
+void poll_all(void);
 
 /* Keep polling for @p ms, and at least 20 times, so that an unwanted event has time to arrive. */
-void linger(uint32_t ms);
+void poll_for(uint32_t ms);
 
 /* CLOCK_MONOTONIC, in nanoseconds. */
 uint64_t now_ns(void);
 
 /* Poll until the condition holds. The test fails after WAIT_LIMIT_MS. */
 #define AWAIT(condition)                                                                           \
-	for (const uint64_t limit_ns = now_ns() + PATIENCE_MS * MS; !(condition); turn())          \
+	for (const uint64_t limit_ns = now_ns() + WAIT_LIMIT_MS * MS; !(condition); poll_all())    \
 	_assert_true(now_ns() < limit_ns, "timed out before " #condition, __FILE__, __LINE__)
 
 /* Wait for the final event, and return its status. */

@@ -2,30 +2,30 @@
  * A workload of numbered transfers between two nodes. Each is checked against its final event: none
  * arrives twice, WEFT_NEVER_SENT did not arrive, WEFT_DELIVERED did, and the data is intact.
  */
-#ifndef WEFT_TESTS_SIM_LEDGER_H
-#define WEFT_TESTS_SIM_LEDGER_H
+#ifndef WEFT_TESTS_SIM_WORKLOAD_H
+#define WEFT_TESTS_SIM_WORKLOAD_H
 
 #include "tests/sim/scenario.h"
 
-#define LEDGER_LINES 2048U
+#define WORKLOAD_MAX_TRANSFERS 2048U
 
-struct ledger_line {
+struct workload_transfer {
 	struct job *op;
 	struct job *entry;
 	bool is_get;
 };
 
-struct ledger {
+struct workload {
 	struct node *from;
 	struct node *to;
 	struct weft_nid target;
 	uint32_t count;
-	struct ledger_line lines[LEDGER_LINES];
+	struct workload_transfer transfers[WORKLOAD_MAX_TRANSFERS];
 };
 
-struct tally {
+struct workload_result {
 	uint32_t delivered;
-	uint32_t doubtful;
+	uint32_t maybe_delivered;
 	uint32_t never_sent;
 	uint64_t longest_gap_ns; /* the longest time between two deliveries */
 };
@@ -34,18 +34,19 @@ struct tally {
 struct weft_nid nid_of(const char *text);
 
 /* Prepare a workload that @p from sends to the NID @p target of @p to. */
-void ledger_open(struct ledger *ledger, struct node *from, struct node *to, const char *target);
+void workload_open(struct workload *workload, struct node *from, struct node *to,
+                   const char *target);
 /* Start PUTs and GETs of random lengths, on random workers, until @p depth are in flight. */
-void ledger_fill(struct ledger *ledger, uint32_t depth);
+void workload_fill(struct workload *workload, uint32_t depth);
 /* Run for @p ms, and refill to @p depth every @p pace_ms. */
-void ledger_run(struct ledger *ledger, uint32_t depth, uint32_t ms, uint32_t pace_ms);
+void workload_run(struct workload *workload, uint32_t depth, uint32_t ms, uint32_t pace_ms);
 /*
  * Wait for all operations, check each transfer and count the outcomes. The workload can then be
  * reused.
  */
-struct tally ledger_close(struct ledger *ledger);
+struct workload_result workload_finish(struct workload *workload);
 /* Run @p count transfers, and assert that all are delivered. */
-void ledger_assert_clean(struct ledger *ledger, uint32_t count);
+void workload_assert_clean(struct workload *workload, uint32_t count);
 
 /* Assert that the exchange succeeds within half the peer timeout, so without waiting for one. */
 void exchange_is_prompt(struct exchange exchange);

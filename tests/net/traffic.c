@@ -18,7 +18,7 @@
 #define WORDS  (WEFT_MAX_MESSAGE / sizeof(uint64_t))
 
 static const char help[] =
-	"Usage: courier [TARGET] [OPTION]...\n"
+	"Usage: traffic [TARGET] [OPTION]...\n"
 	"Send to TARGET, or without one receive.\n\n"
 	"  --short  only messages of one word; give it to both sides\n" FABRIC_HELP;
 
@@ -69,16 +69,16 @@ static void await_next(struct weft_worker *worker, uint64_t slot)
 	(void)weft_post(worker, &entry, NULL);
 }
 
-static const char *verdict_on(const struct weft_event *event)
+static const char *outcome_of(const struct weft_event *event)
 {
 	uint64_t difference = event->length ^ words_of(event->user_data) * sizeof(uint64_t);
 
 	if (event->type == WEFT_EVENT_PUT_DONE)
 		return event->delivery == WEFT_DELIVERED    ? "delivered"
 		       : event->delivery == WEFT_NEVER_SENT ? "never-sent"
-		                                            : "doubtful";
+		                                            : "maybe-sent";
 	if (event->status)
-		return "broken-off";
+		return "failed";
 	for (uint32_t i = 0; i < words_of(event->user_data); i++)
 		difference |= slots[event->cookie][i] ^ word_of(event->user_data, i);
 	return difference ? "corrupt" : "received";
@@ -92,7 +92,7 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	if (event->type != WEFT_EVENT_PUT_DONE && event->type != WEFT_EVENT_PUT_RECEIVED)
 		return;
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	printf("%s %" PRIu64 " %lld.%09ld\n", verdict_on(event), event->user_data,
+	printf("%s %" PRIu64 " %lld.%09ld\n", outcome_of(event), event->user_data,
 	       (long long)now.tv_sec, now.tv_nsec);
 	(target.nid.value ? send_next : await_next)(worker, event->cookie);
 }
@@ -101,7 +101,7 @@ static void on_log(enum weft_log_level level, const char *line, void *arg)
 {
 	(void)level;
 	(void)arg;
-	(void)fprintf(stderr, "courier: %s\n", line);
+	(void)fprintf(stderr, "traffic: %s\n", line);
 }
 
 int main(int argc, char **argv)
@@ -125,7 +125,7 @@ int main(int argc, char **argv)
 	opts.flags |= WEFT_ENGINE_CONTROL;
 	hold_stop_signals();
 	if (startup_engine(eal, opts, &engine, &error) != 0) {
-		(void)fprintf(stderr, "courier: %s\n", error.text);
+		(void)fprintf(stderr, "traffic: %s\n", error.text);
 		return EXIT_FAILURE;
 	}
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);

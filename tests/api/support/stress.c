@@ -1,5 +1,5 @@
 /* Generates and checks the random traffic of the stress test. */
-#include "storm.h"
+#include "stress.h"
 
 #include <stdatomic.h>
 
@@ -28,7 +28,7 @@ struct slot {
 };
 
 struct actor {
-	struct storm *storm;
+	struct stress *stress;
 	struct node *node;
 	struct weft_worker *worker;
 	pthread_t thread;
@@ -40,8 +40,8 @@ struct actor {
 	unsigned short random[3];
 };
 
-struct storm {
-	const struct storm_plan *plan;
+struct stress {
+	const struct stress_plan *plan;
 	struct node *nodes[NODES];
 	struct actor actors[NODES * NODE_WORKERS];
 	uint32_t actor_count;
@@ -55,10 +55,10 @@ static uint32_t pick(struct actor *actor, uint32_t limit)
 	return (uint32_t)(erand48(actor->random) * limit);
 }
 
-static void demand(const struct actor *actor, bool holds, const char *otherwise)
+static void check(const struct actor *actor, bool holds, const char *otherwise)
 {
 	if (!holds)
-		actor->storm->violation = otherwise;
+		actor->stress->violation = otherwise;
 }
 
 static void take_memory(struct actor *actor, struct slot *slot, uint32_t length)
@@ -74,7 +74,7 @@ static void release(const struct actor *actor, struct slot *slot)
 {
 	if (slot->pooled) {
 		memset(slot->memory, CANARY, slot->length);
-		demand(actor, weft_buf_free(actor->worker, slot->memory) == 0, "a buffer was lost");
+		check(actor, weft_buf_free(actor->worker, slot->memory) == 0, "a buffer was lost");
 	} else {
 		/* The compiler would remove a memset() before free(). */
 		explicit_bzero(slot->memory, slot->length);
@@ -85,20 +85,20 @@ static void release(const struct actor *actor, struct slot *slot)
 
 static void check_op(struct actor *actor, const struct slot *slot, const struct weft_event *event)
 {
-	demand(actor, event->flags & WEFT_EVENT_FINAL, "an operation's event was not final");
+	check(actor, event->flags & WEFT_EVENT_FINAL, "an operation's event was not final");
 	if (event->status) {
-		demand(actor, event->delivery != WEFT_DELIVERED, "a failure was called delivered");
+		check(actor, event->delivery != WEFT_DELIVERED, "a failure was called delivered");
 		actor->failures++;
 		return;
 	}
-	demand(actor, event->delivery != WEFT_NEVER_SENT, "a success was called never sent");
+	check(actor, event->delivery != WEFT_NEVER_SENT, "a success was called never sent");
 	if (event->type == WEFT_EVENT_GET_DONE)
-		demand(actor,
-		       event->length == slot->length &&
-		               pattern_holds(slot->memory, slot->length, SOURCE_SEED),
-		       "a GET succeeded with the wrong bytes");
-	if (++actor->successes == actor->storm->plan->successes)
-		actor->storm->unsatisfied--;
+		check(actor,
+		      event->length == slot->length &&
+		              pattern_holds(slot->memory, slot->length, SOURCE_SEED),
+		      "a GET succeeded with the wrong bytes");
+	if (++actor->successes == actor->stress->plan->successes)
+		actor->stress->unsatisfied--;
 }
 
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
@@ -109,17 +109,17 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	if (event->type > WEFT_EVENT_UNLINKED)
 		return;
 	if (worker != actor->worker || !slot->cookie || slot->cookie != event->cookie) {
-		demand(actor, false, "an event followed a final event or a refusal");
+		check(actor, false, "an event followed a final event or a refusal");
 		return;
 	}
 	if (event->type <= WEFT_EVENT_GET_DONE)
 		check_op(actor, slot, event);
 	if (event->type == WEFT_EVENT_PUT_RECEIVED && !event->status)
-		demand(actor,
-		       event->length == event->requested &&
-		               pattern_holds(slot->memory, event->length,
-		                             (uint32_t)event->user_data),
-		       "a PUT arrived with the wrong bytes");
+		check(actor,
+		      event->length == event->requested &&
+		              pattern_holds(slot->memory, event->length,
+		                            (uint32_t)event->user_data),
+		      "a PUT arrived with the wrong bytes");
 	if (event->flags & WEFT_EVENT_FINAL)
 		release(actor, slot);
 }
@@ -135,7 +135,7 @@ static uint32_t any_length(struct actor *actor, bool is_put)
 
 static void start_operation(struct actor *actor, struct slot *slot)
 {
-	const struct actor *to = &actor->storm->actors[pick(actor, actor->storm->actor_count)];
+	const struct actor *to = &actor->stress->actors[pick(actor, actor->stress->actor_count)];
 	const bool is_put = pick(actor, 2);
 	struct weft_op op = {.size = sizeof(op),
 	                     .flags = pick(actor, 2) ? WEFT_OP_ACK : 0,
@@ -153,7 +153,7 @@ static void start_operation(struct actor *actor, struct slot *slot)
 	op.addr = is_put ? pattern_fill(slot->memory, op.length, (uint32_t)op.user_data)
 	                 : slot->memory;
 	status = (is_put ? weft_put : weft_get)(actor->worker, &op, &id);
-	demand(actor, status == 0 || status == -EAGAIN, "an operation was refused");
+	check(actor, status == 0 || status == -EAGAIN, "an operation was refused");
 	if (status)
 		release(actor, slot);
 	else
@@ -180,11 +180,11 @@ static void post_entry(struct actor *actor, struct slot *slot, bool is_sink)
 		entry.length = SINK_BYTES;
 		entry.timeout_ms = pick(actor, 8) == 0;
 	}
-	demand(actor, weft_post(actor->worker, &entry, &id) == 0, "an entry was refused");
+	check(actor, weft_post(actor->worker, &entry, &id) == 0, "an entry was refused");
 	slot->id = id.value;
 }
 
-static void disturb_interface(struct actor *actor)
+static void disturb_ni(struct actor *actor)
 {
 	const struct node *node = actor->node;
 
@@ -198,7 +198,7 @@ static void disturb_interface(struct actor *actor)
 
 static void act(struct actor *actor)
 {
-	const uint32_t doomed = pick(actor, 6 * SLOTS);
+	const uint32_t to_end = pick(actor, 6 * SLOTS);
 	int status = 0;
 
 	for (uint32_t i = 0; i < SLOTS; i++) {
@@ -212,90 +212,91 @@ static void act(struct actor *actor)
 		else
 			post_entry(actor, slot, i < SINKS);
 	}
-	if (doomed <= SINKS)
+	if (to_end <= SINKS)
 		status =
-			weft_unlink(actor->worker, (struct weft_entry_id){actor->slots[doomed].id});
-	else if (doomed < SLOTS && actor->slots[doomed].cookie)
-		status = weft_cancel(actor->worker, (struct weft_op_id){actor->slots[doomed].id});
-	demand(actor, status == 0, "work was unknown before its final event");
-	if (actor->storm->plan->resets)
-		disturb_interface(actor);
+			weft_unlink(actor->worker, (struct weft_entry_id){actor->slots[to_end].id});
+	else if (to_end < SLOTS && actor->slots[to_end].cookie)
+		status = weft_cancel(actor->worker, (struct weft_op_id){actor->slots[to_end].id});
+	check(actor, status == 0, "work was unknown before its final event");
+	if (actor->stress->plan->resets)
+		disturb_ni(actor);
 }
 
-static bool raging(const struct storm *storm)
+static bool is_running(const struct stress *stress)
 {
-	return storm->unsatisfied && !storm->violation && now_ns() < storm->limit_ns;
+	return stress->unsatisfied && !stress->violation && now_ns() < stress->limit_ns;
 }
 
-static void *act_alone(void *arg)
+static void *actor_thread(void *arg)
 {
 	struct actor *actor = arg;
 
-	while (raging(actor->storm)) {
+	while (is_running(actor->stress)) {
 		act(actor);
 		weft_wait(actor->worker, 1 + pick(actor, 16), MS);
 	}
 	return NULL;
 }
 
-static void add_actor(struct storm *storm, struct node *node, struct weft_worker *worker)
+static void add_actor(struct stress *stress, struct node *node, struct weft_worker *worker)
 {
-	const enum memory_kind kind = storm->actor_count % 2 ? PLAIN : REGION;
-	struct actor *actor = &storm->actors[storm->actor_count++];
+	const enum memory_kind kind = stress->actor_count % 2 ? PLAIN : REGION;
+	struct actor *actor = &stress->actors[stress->actor_count++];
 
-	*actor = (struct actor){.storm = storm, .node = node, .worker = worker};
+	*actor = (struct actor){.stress = stress, .node = node, .worker = worker};
 	actor->source =
 		pattern_fill(memory_of(node, kind, SOURCE_BYTES), SOURCE_BYTES, SOURCE_SEED);
 	for (uint32_t i = 0; i < COUNT_OF(actor->random); i++)
 		actor->random[i] = (unsigned short)random_below(UINT16_MAX);
 	weft_worker_set_handler(worker, on_event, actor);
-	storm->unsatisfied++;
+	stress->unsatisfied++;
 }
 
-static void blow(struct storm *storm)
+static void run_actors(struct stress *stress)
 {
-	struct actor *const end = storm->actors + storm->actor_count;
+	struct actor *const end = stress->actors + stress->actor_count;
 
-	storm->limit_ns = now_ns() + 3 * PATIENCE_MS * MS;
-	if (storm->plan->threaded) {
-		for (struct actor *actor = storm->actors; actor < end; actor++)
-			assert_int_equal(pthread_create(&actor->thread, NULL, act_alone, actor), 0);
-		for (const struct actor *actor = storm->actors; actor < end; actor++)
+	stress->limit_ns = now_ns() + 3 * WAIT_LIMIT_MS * MS;
+	if (stress->plan->threaded) {
+		for (struct actor *actor = stress->actors; actor < end; actor++)
+			assert_int_equal(pthread_create(&actor->thread, NULL, actor_thread, actor),
+			                 0);
+		for (const struct actor *actor = stress->actors; actor < end; actor++)
 			pthread_join(actor->thread, NULL);
 	}
-	while (raging(storm)) {
-		struct actor *actor = &storm->actors[random_below(storm->actor_count)];
+	while (is_running(stress)) {
+		struct actor *actor = &stress->actors[random_below(stress->actor_count)];
 		const uint32_t budget = 1 + random_below(16);
 
 		act(actor);
-		demand(actor, weft_poll(actor->worker, budget) <= (int)budget, "a poll overspent");
+		check(actor, weft_poll(actor->worker, budget) <= (int)budget, "a poll overspent");
 	}
 }
 
-void storm_run(const struct storm_plan *plan)
+void stress_run(const struct stress_plan *plan)
 {
-	struct storm *storm = rig_keep(calloc(1, sizeof(*storm)), free);
+	struct stress *stress = rig_keep(calloc(1, sizeof(*stress)), free);
 	uint32_t failures = 0;
 
-	storm->plan = plan;
+	stress->plan = plan;
 	for (uint32_t i = 0; i < NODES; i++) {
-		struct node *node = storm->nodes[i] = node_start((i + 1) % NODES, &plan->opts);
+		struct node *node = stress->nodes[i] = node_start((i + 1) % NODES, &plan->opts);
 
 		assert_int_equal(weft_portal_set_lazy(node->engine, PUT_PORTAL, 1), 0);
 		for (uint32_t j = 0; j < node->worker_count; j++)
-			add_actor(storm, node, node->workers[j]);
+			add_actor(stress, node, node->workers[j]);
 	}
-	blow(storm);
+	run_actors(stress);
 	for (uint32_t i = 0; i < NODES; i++)
-		node_stop(storm->nodes[i], i % 2);
-	for (const struct actor *actor = storm->actors; actor < storm->actors + storm->actor_count;
-	     actor++) {
+		node_stop(stress->nodes[i], i % 2);
+	for (const struct actor *actor = stress->actors;
+	     actor < stress->actors + stress->actor_count; actor++) {
 		for (uint32_t i = 0; i < SLOTS; i++)
-			demand(actor, !actor->slots[i].cookie, "accepted work had no final event");
+			check(actor, !actor->slots[i].cookie, "accepted work had no final event");
 		failures += actor->failures;
 	}
-	if (storm->violation)
-		fail_msg("%s", storm->violation);
-	assert_int_equal(storm->unsatisfied, 0);
+	if (stress->violation)
+		fail_msg("%s", stress->violation);
+	assert_int_equal(stress->unsatisfied, 0);
 	assert_true(failures > 0);
 }

@@ -3,12 +3,12 @@
  * short deadlines. Each buffer is overwritten and freed at its final event, and the data of every
  * successful transfer is checked.
  */
-#ifndef WEFT_TESTS_API_STORM_H
-#define WEFT_TESTS_API_STORM_H
+#ifndef WEFT_TESTS_API_STRESS_H
+#define WEFT_TESTS_API_STRESS_H
 
 #include "rig.h"
 
-struct storm_plan {
+struct stress_plan {
 	struct weft_engine_opts opts;
 	uint32_t successes; /* successful operations that each worker must reach */
 	bool resets;        /* also quiesce and reset NIs */
@@ -16,6 +16,6 @@ struct storm_plan {
 };
 
 /* Run the stress test, and destroy the engines while operations are still in flight. */
-void storm_run(const struct storm_plan *plan);
+void stress_run(const struct stress_plan *plan);
 
 #endif
