@@ -22,7 +22,6 @@ struct nic {
 };
 
 struct doctor {
-	const char *root; /* the value of --root, or "" for the real host */
 	const struct node *node;
 	const char *config; /* the configuration file's path, or NULL */
 	struct weft_engine_opts opts;
@@ -37,7 +36,6 @@ struct doctor {
 	json_t *results; /* a JSON array with each check's result */
 	enum check_status worst;
 	const char *first_failure; /* the name of the first check that failed */
-	bool out_of_memory;
 };
 
 /*

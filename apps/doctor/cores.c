@@ -11,22 +11,21 @@
 #define NODES     "/sys/devices/system/node"
 #define NODE_PATH NODES "/node%d/"
 
-static cpu_set_t read_cores(const struct doctor *doctor, const char *path)
+static cpu_set_t read_cores(const char *path)
 {
-	return cores_parse(host_line(doctor->root, path).text);
+	return cores_parse(host_line(path).text);
 }
 
 /* Return the cpuset's cores. The affinity is no limit: a process may pin itself to any of these. */
-static cpu_set_t granted_cores(const struct doctor *doctor)
+static cpu_set_t granted_cores(void)
 {
-	const struct strbuf group = host_line(doctor->root, "/proc/self/cpuset");
-	cpu_set_t cores =
-		read_cores(doctor, strfmt(CGROUPS "%s/cpuset.cpus.effective", group.text).text);
+	const struct strbuf group = host_line("/proc/self/cpuset");
+	cpu_set_t cores = read_cores(strfmt(CGROUPS "%s/cpuset.cpus.effective", group.text).text);
 
 	if (CPU_COUNT(&cores) == 0)
 		cores = read_cores(
-			doctor, strfmt(CGROUPS "/cpuset%s/cpuset.effective_cpus", group.text).text);
-	return CPU_COUNT(&cores) > 0 ? cores : read_cores(doctor, "/sys/devices/system/cpu/online");
+			strfmt(CGROUPS "/cpuset%s/cpuset.effective_cpus", group.text).text);
+	return CPU_COUNT(&cores) > 0 ? cores : read_cores("/sys/devices/system/cpu/online");
 }
 
 static int worker_count(const struct doctor *doctor)
@@ -70,13 +69,13 @@ static void check_cpuset(struct doctor *doctor)
 /* Warn of a CPU quota on this cgroup or an ancestor: it pauses busy workers in every period. */
 static void check_quota(struct doctor *doctor)
 {
-	struct strbuf group = host_field(doctor->root, "/proc/self/cgroup", "0::");
+	struct strbuf group = host_field("/proc/self/cgroup", "0::");
 
 	for (char *end = group.text + strlen(group.text); end != NULL;
 	     end = strrchr(group.text, '/')) {
 		*end = '\0';
 		const struct strbuf path = strfmt(CGROUPS "%s/cpu.max", group.text);
-		const struct strbuf line = host_line(doctor->root, path.text);
+		const struct strbuf line = host_line(path.text);
 		char *rest;
 		const double quota = strtod(line.text, &rest);
 		const double period = strtod(rest, NULL);
@@ -92,9 +91,9 @@ static void check_quota(struct doctor *doctor)
 	}
 }
 
-static cpu_set_t cores_of_node(const struct doctor *doctor, int node, const cpu_set_t *among)
+static cpu_set_t cores_of_node(int node, const cpu_set_t *among)
 {
-	cpu_set_t cores = read_cores(doctor, strfmt(NODE_PATH "cpulist", node).text);
+	cpu_set_t cores = read_cores(strfmt(NODE_PATH "cpulist", node).text);
 
 	CPU_AND(&cores, &cores, among);
 	return cores;
@@ -115,22 +114,20 @@ static cpu_set_t best_cores(const struct doctor *doctor, const cpu_set_t *nodes)
 	cpu_set_t cores = {0};
 
 	for (uint32_t i = 0; i < doctor->nic_count && CPU_COUNT(&cores) == 0; i++)
-		cores = cores_of_node(doctor, doctor->nics[i].numa_node, &doctor->granted);
+		cores = cores_of_node(doctor->nics[i].numa_node, &doctor->granted);
 	for (int node = 0; node < CPU_SETSIZE && CPU_COUNT(&cores) == 0; node++) {
 		if (CPU_ISSET((size_t)node, nodes))
-			cores = cores_of_node(doctor, node, &doctor->granted);
+			cores = cores_of_node(node, &doctor->granted);
 	}
 	return cores;
 }
 
 static void check_node(struct doctor *doctor, int node, const cpu_set_t *nodes)
 {
-	const cpu_set_t cores = cores_of_node(doctor, node, &doctor->cores);
+	const cpu_set_t cores = cores_of_node(node, &doctor->cores);
 	const struct strbuf pool = strfmt(NODE_PATH HUGEPAGE_POOL, node);
-	const int64_t free_pages =
-		host_number(doctor->root, strfmt("%s/free_hugepages", pool.text).text, "", -1);
-	const int64_t pages =
-		host_number(doctor->root, strfmt("%s/nr_hugepages", pool.text).text, "", 0);
+	const int64_t free_pages = host_number(strfmt("%s/free_hugepages", pool.text).text, -1);
+	const int64_t pages = host_number(strfmt("%s/nr_hugepages", pool.text).text, 0);
 	const int64_t wanted = (int64_t)howmany(doctor->estimate.pool_bytes, HUGEPAGE_BYTES) *
 	                       CPU_COUNT(&cores) / CPU_COUNT(&doctor->cores);
 	const struct strbuf where =
@@ -160,7 +157,7 @@ static void check_node(struct doctor *doctor, int node, const cpu_set_t *nodes)
 
 static void check_numa(struct doctor *doctor)
 {
-	const cpu_set_t online = read_cores(doctor, NODES "/online");
+	const cpu_set_t online = read_cores(NODES "/online");
 	int reached = 0;
 
 	if (CPU_COUNT(&online) < 2) {
@@ -170,7 +167,7 @@ static void check_numa(struct doctor *doctor)
 	for (int node = 0; node < CPU_SETSIZE; node++) {
 		if (!CPU_ISSET((size_t)node, &online))
 			continue;
-		const cpu_set_t cores = cores_of_node(doctor, node, &doctor->granted);
+		const cpu_set_t cores = cores_of_node(node, &doctor->granted);
 
 		reached += CPU_COUNT(&cores) > 0;
 		if (CPU_COUNT(&doctor->cores) > 0)
@@ -185,7 +182,7 @@ static void check_numa(struct doctor *doctor)
 
 void check_cores(struct doctor *doctor)
 {
-	doctor->granted = granted_cores(doctor);
+	doctor->granted = granted_cores();
 	check_cpuset(doctor);
 	check_quota(doctor);
 	check_numa(doctor);

@@ -45,7 +45,7 @@ void add_result(struct doctor *doctor, const char *check, enum check_status stat
 		json_pack("{ss ss so so*}", "check", check, "status", status_names[status], "found",
 	                  text_json(found.text), "fix", status != CHECK_OK ? text_json(fix) : NULL);
 
-	doctor->out_of_memory |= json_array_append_new(doctor->results, entry) != 0;
+	json_array_append_new(doctor->results, entry);
 	if (status == CHECK_FAILED && doctor->first_failure == NULL)
 		doctor->first_failure = check;
 	if (status > doctor->worst)
@@ -116,7 +116,7 @@ static int run_checks(struct doctor *doctor, json_t **answer, struct weft_error 
 	check_subnets(doctor);
 	check_cores(doctor);
 	check_memory(doctor);
-	json_t *const report = json_pack(
+	*answer = json_pack(
 		"{ss so s{sI sI sI sI sI sI}}", "status", status_names[doctor->worst], "checks",
 		doctor->results, "estimate", "peers", (json_int_t)doctor->peers, "idle_bytes",
 		(json_int_t)sum->idle_bytes, "busy_bytes", (json_int_t)sum->busy_bytes,
@@ -124,12 +124,6 @@ static int run_checks(struct doctor *doctor, json_t **answer, struct weft_error 
 		(json_int_t)(doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : sum->pool_bytes),
 		"locked_bytes", (json_int_t)sum->locked_bytes, "descriptors",
 		(json_int_t)sum->descriptors);
-
-	if (report == NULL || doctor->out_of_memory) {
-		json_decref(report);
-		return explain(error, EXIT_FAILURE, "out of memory; free some");
-	}
-	*answer = report;
 	if (doctor->first_failure == NULL)
 		return EXIT_SUCCESS;
 	return explain(error, EXIT_FAILURE, "the %s check failed; the report has the fix",
@@ -140,16 +134,16 @@ int doctor_run(const struct doctor_options *options, struct eal_args eal,
                const struct fabric *fabric, json_t **answer, struct weft_error *error)
 {
 	struct node node;
-	struct doctor doctor = {.root = options->root != NULL ? options->root : "",
-	                        .node = &node,
+	struct doctor doctor = {.node = &node,
 	                        .config = options->config,
 	                        .peers = options->peers != 0 ? options->peers : DEFAULT_PEERS};
 
-	if (!host_allows(doctor.root, "/proc/meminfo", R_OK) ||
-	    !host_allows(doctor.root, "/sys/devices/system/cpu/online", R_OK))
+	host_root = options->root != NULL ? options->root : "";
+	if (!host_allows("/proc/meminfo", R_OK) ||
+	    !host_allows("/sys/devices/system/cpu/online", R_OK))
 		return explain(error, EXIT_FAILURE,
 		               "cannot read /proc and /sys under '%.200s/'; mount them there",
-		               doctor.root);
+		               host_root);
 	int status = node_open(&node, options->config, eal, fabric, error);
 
 	doctor.opts = fabric_engine_opts(&node.fabric);

@@ -25,7 +25,7 @@ void doctor_add_options(struct cli *cli, struct doctor_options *options);
 
 /*
  * Run all checks, and return an exit status, with the cause of a failure in @p error. The report is
- * stored in @p answer, also if a check has failed.
+ * stored in @p answer, also if a check has failed. jansson's allocator must not return NULL.
  */
 int doctor_run(const struct doctor_options *options, struct eal_args eal,
                const struct fabric *fabric, json_t **answer, struct weft_error *error);

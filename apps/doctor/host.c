@@ -11,6 +11,8 @@
 #define BLANKS " \t"
 #define PLAIN  "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./:@"
 
+const char *host_root;
+
 struct strbuf strfmt(const char *format, ...)
 {
 	struct strbuf made;
@@ -33,9 +35,9 @@ struct strbuf shell_quote(const char *word)
 	return strfmt("'%s'", inside.text);
 }
 
-struct strbuf host_field(const char *root, const char *path, const char *key)
+struct strbuf host_field(const char *path, const char *key)
 {
-	FILE *const file = fopen(strfmt("%s%s", root, path).text, "re");
+	FILE *const file = fopen(strfmt("%s%s", host_root, path).text, "re");
 	struct strbuf line;
 	bool found = false;
 
@@ -52,18 +54,18 @@ struct strbuf host_field(const char *root, const char *path, const char *key)
 	return strfmt("%s", rest + strspn(rest, BLANKS));
 }
 
-int64_t host_number(const char *root, const char *path, const char *key, int64_t otherwise)
+int64_t host_number(const char *path, int64_t otherwise)
 {
-	const struct strbuf field = host_field(root, path, key);
+	const struct strbuf field = host_line(path);
 	char *end;
 	const int64_t number = strtoll(field.text, &end, 10);
 
 	return end != field.text ? number : otherwise;
 }
 
-bool host_allows(const char *root, const char *path, int mode)
+bool host_allows(const char *path, int mode)
 {
-	return access(strfmt("%s%s", root, path).text, mode) == 0;
+	return access(strfmt("%s%s", host_root, path).text, mode) == 0;
 }
 
 static int is_shown(const struct dirent *entry)
@@ -71,12 +73,12 @@ static int is_shown(const struct dirent *entry)
 	return entry->d_name[0] != '.';
 }
 
-struct host_names host_list(const char *root, const char *path)
+struct host_names host_list(const char *path)
 {
 	struct host_names names;
 
-	names.count =
-		scandir(strfmt("%s%s", root, path).text, &names.entries, is_shown, versionsort);
+	names.count = scandir(strfmt("%s%s", host_root, path).text, &names.entries, is_shown,
+	                      versionsort);
 	return names.count < 0 ? (struct host_names){0} : names;
 }
 
@@ -87,19 +89,19 @@ void host_free_names(struct host_names names)
 	free(names.entries);
 }
 
-uint64_t host_limit(const char *root, const char *name, bool hard)
+uint64_t host_limit(const char *name, bool hard)
 {
-	const struct strbuf field = host_field(root, "/proc/self/limits", name);
+	const struct strbuf field = host_field("/proc/self/limits", name);
 	const char *limit = field.text + (hard ? strcspn(field.text, BLANKS) : 0);
 
 	limit += strspn(limit, BLANKS);
 	return isdigit((unsigned char)*limit) ? strtoull(limit, NULL, 10) : HOST_UNLIMITED;
 }
 
-bool host_is_capable(const char *root, unsigned capability, bool host_wide)
+bool host_is_capable(unsigned capability, bool host_wide)
 {
-	const struct strbuf mask = host_field(root, "/proc/self/status", "CapEff:");
-	const struct strbuf users = host_line(root, "/proc/self/uid_map");
+	const struct strbuf mask = host_field("/proc/self/status", "CapEff:");
+	const struct strbuf users = host_line("/proc/self/uid_map");
 	/* Only the initial user namespace maps all 2^32 - 1 user IDs. */
 	const bool is_outermost = users.text[0] == '\0' || strstr(users.text, "4294967295") != NULL;
 

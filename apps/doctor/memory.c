@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <linux/capability.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -14,17 +15,15 @@ static uint64_t mib(uint64_t bytes)
 	return howmany(bytes, 1U << 20);
 }
 
-static int64_t pool_counter(const struct doctor *doctor, const char *name)
+static int64_t pool_counter(const char *name)
 {
-	return host_number(doctor->root, strfmt(MACHINE_POOL "/%s_hugepages", name).text, "", 0);
+	return host_number(strfmt(MACHINE_POOL "/%s_hugepages", name).text, 0);
 }
 
-static uint64_t free_hugepage_bytes(const struct doctor *doctor)
+static uint64_t free_hugepage_bytes(void)
 {
-	const int64_t on_demand =
-		pool_counter(doctor, "nr_overcommit") - pool_counter(doctor, "surplus");
-	const int64_t pages =
-		pool_counter(doctor, "free") - pool_counter(doctor, "resv") + MAX(on_demand, 0);
+	const int64_t on_demand = pool_counter("nr_overcommit") - pool_counter("surplus");
+	const int64_t pages = pool_counter("free") - pool_counter("resv") + MAX(on_demand, 0);
 
 	return pages > 0 ? (uint64_t)pages * HUGEPAGE_BYTES : 0;
 }
@@ -32,7 +31,7 @@ static uint64_t free_hugepage_bytes(const struct doctor *doctor)
 static void check_hugepages(struct doctor *doctor)
 {
 	const bool required = doctor->opts.hugepages == WEFT_HUGEPAGES_REQUIRE;
-	const uint64_t have = free_hugepage_bytes(doctor);
+	const uint64_t have = free_hugepage_bytes();
 	const uint64_t want = doctor->estimate.pool_bytes;
 	const uint64_t lacking = want > have ? howmany(want - have, HUGEPAGE_BYTES) : 0;
 	const enum check_status if_short =
@@ -42,11 +41,11 @@ static void check_hugepages(struct doctor *doctor)
 	 */
 	const struct strbuf fix =
 		strfmt("echo %" PRIu64 " | sudo tee " MACHINE_POOL "/nr_hugepages",
-	               (uint64_t)pool_counter(doctor, "nr") + lacking);
+	               (uint64_t)pool_counter("nr") + lacking);
 
 	if (doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER)
 		add_result(doctor, "hugepages", CHECK_OK, NULL, "the node is set to use none");
-	else if (!host_allows(doctor->root, MACHINE_POOL, F_OK))
+	else if (!host_allows(MACHINE_POOL, F_OK))
 		add_result(doctor, "hugepages", if_short,
 		           weftd_command(doctor, "", "--hugepages never").text,
 		           "this kernel has no pages of 2 MiB");
@@ -61,13 +60,13 @@ static void check_hugepages(struct doctor *doctor)
 static void check_memlock(struct doctor *doctor)
 {
 	static const char name[] = "Max locked memory";
-	const uint64_t limit = host_limit(doctor->root, name, false);
+	const uint64_t limit = host_limit(name, false);
 	const uint64_t need = doctor->estimate.locked_bytes;
-	const char *const fix = host_limit(doctor->root, name, true) == HOST_UNLIMITED
+	const char *const fix = host_limit(name, true) == HOST_UNLIMITED
 	                                ? "ulimit -l unlimited"
 	                                : "sudo prlimit --memlock=unlimited --pid $$";
 
-	if (limit == HOST_UNLIMITED || host_is_capable(doctor->root, CAP_IPC_LOCK, true))
+	if (limit == HOST_UNLIMITED || host_is_capable(CAP_IPC_LOCK, true))
 		add_result(doctor, "memlock", CHECK_OK, NULL, "this process has no limit");
 	else if (need > 0)
 		add_result(doctor, "memlock", limit < need ? CHECK_FAILED : CHECK_OK, fix,
@@ -83,7 +82,7 @@ static void check_memlock(struct doctor *doctor)
 /* Only the hard limit matters, because weft's programs raise the soft limit themselves. */
 static void check_descriptors(struct doctor *doctor)
 {
-	const uint64_t limit = host_limit(doctor->root, "Max open files", true);
+	const uint64_t limit = host_limit("Max open files", true);
 	const uint64_t need = doctor->estimate.descriptors + OWN_DESCRIPTORS;
 
 	if (limit < need)
@@ -99,9 +98,9 @@ static void check_free_memory(struct doctor *doctor)
 {
 	const struct weft_estimate *const estimate = &doctor->estimate;
 	const uint64_t huge =
-		doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : free_hugepage_bytes(doctor);
-	const uint64_t small =
-		(uint64_t)host_number(doctor->root, "/proc/meminfo", "MemAvailable:", 0) << 10;
+		doctor->opts.hugepages == WEFT_HUGEPAGES_NEVER ? 0 : free_hugepage_bytes();
+	const struct strbuf available_kib = host_field("/proc/meminfo", "MemAvailable:");
+	const uint64_t small = strtoull(available_kib.text, NULL, 10) << 10;
 	const uint64_t have = small + MIN(huge, estimate->pool_bytes);
 	enum check_status status = have < estimate->busy_bytes ? CHECK_WARNING : CHECK_OK;
 

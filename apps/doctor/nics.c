@@ -81,34 +81,31 @@ static struct ni_list find_nis(const struct doctor *doctor)
 		weft_nid_format(nid, ni->text);
 		find_interface(ni, all);
 		ni->numa_node = (int)host_number(
-			doctor->root, strfmt(INTERFACES "/%s/device/numa_node", ni->interface).text,
-			"", NO_NUMA_NODE);
+			strfmt(INTERFACES "/%s/device/numa_node", ni->interface).text,
+			NO_NUMA_NODE);
 		nis.any_rdma |= ni->is_rdma;
 	}
 	freeifaddrs(all);
 	return nis;
 }
 
-static struct strbuf port_line(const struct doctor *doctor, const struct port *port,
-                               const char *file)
+static struct strbuf port_line(const struct port *port, const char *file)
 {
-	return host_line(doctor->root, strfmt("%s/%s", port->folder.text, file).text);
+	return host_line(strfmt("%s/%s", port->folder.text, file).text);
 }
 
 /*
  * A RoCE port lists the network interface of each GID. Return @p name if it is among them, or the
  * first one if @p name is "". Otherwise return "".
  */
-static struct strbuf gid_interface(const struct doctor *doctor, const struct port *port,
-                                   const char *name)
+static struct strbuf gid_interface(const struct port *port, const char *name)
 {
 	const struct host_names gids =
-		host_list(doctor->root, strfmt("%s/gid_attrs/ndevs", port->folder.text).text);
+		host_list(strfmt("%s/gid_attrs/ndevs", port->folder.text).text);
 	struct strbuf found = {""};
 
 	for (int i = 0; i < gids.count && found.text[0] == '\0'; i++) {
-		found = port_line(doctor, port,
-		                  strfmt("gid_attrs/ndevs/%s", gids.entries[i]->d_name).text);
+		found = port_line(port, strfmt("gid_attrs/ndevs/%s", gids.entries[i]->d_name).text);
 		if (*name != '\0' && strcmp(found.text, name) != 0)
 			found.text[0] = '\0';
 	}
@@ -120,15 +117,13 @@ static struct strbuf gid_interface(const struct doctor *doctor, const struct por
  * Whether an RDMA port carries a network interface. For RoCE, a GID names the interface. An IPoIB
  * interface shares the port's device, and its dev_port is the port number minus one.
  */
-static bool carries(const struct doctor *doctor, const struct port *port, const char *interface)
+static bool carries(const struct port *port, const char *interface)
 {
 	const struct strbuf folder = strfmt(INTERFACES "/%s", interface);
-	const int64_t index =
-		host_number(doctor->root, strfmt("%s/dev_port", folder.text).text, "", 0);
+	const int64_t index = host_number(strfmt("%s/dev_port", folder.text).text, 0);
 
-	return gid_interface(doctor, port, interface).text[0] != '\0' ||
-	       (host_allows(doctor->root,
-	                    strfmt("%s/device/infiniband/%s", folder.text, port->device).text,
+	return gid_interface(port, interface).text[0] != '\0' ||
+	       (host_allows(strfmt("%s/device/infiniband/%s", folder.text, port->device).text,
 	                    F_OK) &&
 	        index + 1 == strtol(port->number, NULL, 10));
 }
@@ -141,11 +136,9 @@ static const char *state_name(const char *line)
 	return space != NULL ? space + 1 : line;
 }
 
-static struct strbuf port_fix(const struct doctor *doctor, const struct port *port,
-                              const char *state, const char *interface)
+static struct strbuf port_fix(const struct port *port, const char *state, const char *interface)
 {
-	const bool is_infiniband =
-		strcmp(port_line(doctor, port, "link_layer").text, "InfiniBand") == 0;
+	const bool is_infiniband = strcmp(port_line(port, "link_layer").text, "InfiniBand") == 0;
 
 	if (is_infiniband && strcmp(state, "DOWN") != 0)
 		return strfmt(
@@ -159,35 +152,32 @@ static struct strbuf port_fix(const struct doctor *doctor, const struct port *po
 
 static void check_port(struct doctor *doctor, const struct port *port, struct ni_list *nis)
 {
-	const struct strbuf line = port_line(doctor, port, "state");
+	const struct strbuf line = port_line(port, "state");
 	const char *const state = state_name(line.text);
-	struct strbuf interface = gid_interface(doctor, port, "");
+	struct strbuf interface = gid_interface(port, "");
 	struct strbuf users = {""};
 	enum check_status if_down = nis->any_rdma ? CHECK_OK : CHECK_WARNING;
 
 	for (struct ni *ni = nis->items; ni < nis->items + nis->count; ni++) {
-		if (!ni->is_rdma || ni->interface[0] == '\0' ||
-		    !carries(doctor, port, ni->interface))
+		if (!ni->is_rdma || ni->interface[0] == '\0' || !carries(port, ni->interface))
 			continue;
 		ni->has_port = true;
 		ni->numa_node = (int)host_number(
-			doctor->root, strfmt(DEVICES "/%s/device/numa_node", port->device).text, "",
-			ni->numa_node);
+			strfmt(DEVICES "/%s/device/numa_node", port->device).text, ni->numa_node);
 		interface = strfmt("%s", ni->interface);
 		users = strfmt("%s %s", users.text, ni->text);
 		if_down = CHECK_FAILED;
 	}
 	add_result(doctor, "rdma", strcmp(state, "ACTIVE") == 0 ? CHECK_OK : if_down,
-	           port_fix(doctor, port, state, interface.text).text,
+	           port_fix(port, state, interface.text).text,
 	           "port %s of %s is %s (%s, %s), and carries%s", port->number, port->device, state,
-	           port_line(doctor, port, "link_layer").text, port_line(doctor, port, "rate").text,
+	           port_line(port, "link_layer").text, port_line(port, "rate").text,
 	           users.text[0] != '\0' ? users.text : " no NID of the node");
 }
 
 static void check_device(struct doctor *doctor, const char *device, struct ni_list *nis)
 {
-	const struct host_names numbers =
-		host_list(doctor->root, strfmt(DEVICES "/%s/ports", device).text);
+	const struct host_names numbers = host_list(strfmt(DEVICES "/%s/ports", device).text);
 
 	for (int i = 0; i < numbers.count; i++) {
 		const char *const number = numbers.entries[i]->d_name;
@@ -201,7 +191,7 @@ static void check_device(struct doctor *doctor, const char *device, struct ni_li
 
 static void check_rdma(struct doctor *doctor, struct ni_list *nis)
 {
-	const struct host_names devices = host_list(doctor->root, DEVICES);
+	const struct host_names devices = host_list(DEVICES);
 	const enum check_status if_closed = nis->any_rdma ? CHECK_FAILED : CHECK_WARNING;
 
 	doctor->has_rdma_device = devices.count > 0;
@@ -211,10 +201,10 @@ static void check_rdma(struct doctor *doctor, struct ni_list *nis)
 	if (!doctor->has_rdma_device && !nis->any_rdma)
 		add_result(doctor, "rdma", CHECK_OK, NULL,
 		           "the host has no device, and the node needs none");
-	else if (!host_allows(doctor->root, RDMA_CM, F_OK))
+	else if (!host_allows(RDMA_CM, F_OK))
 		add_result(doctor, "rdma", if_closed, "sudo modprobe rdma_ucm",
 		           RDMA_CM " is missing; a container must be given all of /dev/infiniband");
-	else if (!host_allows(doctor->root, RDMA_CM, R_OK | W_OK))
+	else if (!host_allows(RDMA_CM, R_OK | W_OK))
 		add_result(doctor, "rdma", if_closed,
 		           "sudo chmod a+rw " RDMA_CM " /dev/infiniband/uverbs*",
 		           "this user may not open " RDMA_CM);
@@ -224,7 +214,7 @@ static void check_interface(struct doctor *doctor, const struct ni *ni)
 {
 	const struct strbuf name = shell_quote(ni->interface);
 	const struct strbuf state =
-		host_line(doctor->root, strfmt(INTERFACES "/%s/operstate", ni->interface).text);
+		host_line(strfmt(INTERFACES "/%s/operstate", ni->interface).text);
 	/* This matches "lowerlayerdown" too. Many working virtual interfaces report "unknown". */
 	const bool is_down = strstr(state.text, "down") != NULL;
 
@@ -255,12 +245,11 @@ static bool check_privilege(struct doctor *doctor, const struct ni *ni)
 	const uint32_t well_known = ni->is_rdma ? O2IB_PORT : TCP_PORT;
 	const uint32_t port = doctor->opts.port != 0 ? doctor->opts.port : well_known;
 	const int64_t first_free =
-		ni->is_rdma
-			? PRIVILEGED_PORTS
-			: host_number(doctor->root, "/proc/sys/net/ipv4/ip_unprivileged_port_start",
-	                              "", PRIVILEGED_PORTS);
+		ni->is_rdma ? PRIVILEGED_PORTS
+			    : host_number("/proc/sys/net/ipv4/ip_unprivileged_port_start",
+	                                  PRIVILEGED_PORTS);
 
-	if (port >= first_free || host_is_capable(doctor->root, CAP_NET_BIND_SERVICE, ni->is_rdma))
+	if (port >= first_free || host_is_capable(CAP_NET_BIND_SERVICE, ni->is_rdma))
 		return true;
 	add_result(
 		doctor, "port", CHECK_FAILED,

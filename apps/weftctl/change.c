@@ -1,17 +1,14 @@
 /* The verbs that add and delete nets, peers and routes in a running engine. */
 #include "common/network.h"
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <weft/config.h>
 
-static int change(const struct command *command, const char *action, const char *key, json_t *list,
-                  json_t **answer, struct weft_error *error)
+static void change(struct command *command, const char *action, const char *key, json_t *list)
 {
-	return engine_find_and_ask(command, json_pack("{ss so}", "ask", action, key, list), answer,
-	                           error);
+	json_decref(engine_ask(command, json_pack("{ss so}", "ask", action, key, list)));
 }
 
 /* ---- Nets ---- */
@@ -39,16 +36,16 @@ static bool interface_nid(const char *net, const char *name, size_t length, stru
 	return found;
 }
 
-static int nids_of_interfaces(const struct command *command, json_t **nids,
-                              struct weft_error *error)
+static json_t *nids_of_interfaces(struct command *command)
 {
 	char text[WEFT_NID_TEXT];
-	const char *const net = network_name(cli_network(command->net), text);
+	const struct weft_nid network = cli_network(command->net);
+	const char *const net = network_name(network, text);
 	const char *list = command->interfaces;
 	struct weft_nid found[WEFT_MAX_NIDS];
 	uint32_t count = 0;
 
-	if (strncmp(net, "tcp", 3) != 0 && strncmp(net, "o2ib", 4) != 0)
+	if (!network_is(network, "tcp") && !network_is(network, "o2ib"))
 		usage_error("--if is for tcp and o2ib; give --nid, like 7@shm");
 	do {
 		const size_t length = strcspn(list, ",");
@@ -56,18 +53,16 @@ static int nids_of_interfaces(const struct command *command, json_t **nids,
 		if (count == WEFT_MAX_NIDS)
 			usage_error("--if names too many; give at most %u", WEFT_MAX_NIDS);
 		if (!interface_nid(net, list, length, &found[count++]))
-			return explain(
-				error, EXIT_FAILURE,
-				"this host has no interface '%.*s' with an IPv4 address; name one that 'ip -4 address' lists, or give --nid",
-				(int)length, list);
+			fail(command,
+			     "this host has no interface '%.*s' with an IPv4 address; name one that 'ip -4 address' lists, or give --nid",
+			     (int)length, list);
 		list += length;
 	} while (*list++ == ',');
-	*nids = nids_json(found, count);
-	return EXIT_SUCCESS;
+	return nids_json(found, count);
 }
 
-/* Collect the NIDs that --nid or --if names. With only --net, @p nids stays NULL. */
-static int nids_given(const struct command *command, json_t **nids, struct weft_error *error)
+/* Return the NIDs that --nid or --if names, or NULL if there is only --net. */
+static json_t *nids_given(struct command *command)
 {
 	const char *const net = command->net;
 	const uint32_t network = net != NULL ? network_of(cli_network(net)) : 0;
@@ -76,65 +71,57 @@ static int nids_given(const struct command *command, json_t **nids, struct weft_
 		usage_error(
 			"--if goes with --net, in place of --nid; write it like --net tcp --if eth0");
 	if (command->interfaces != NULL)
-		return nids_of_interfaces(command, nids, error);
+		return nids_of_interfaces(command);
 	for (uint32_t i = 0; net != NULL && i < command->nid_count; i++)
 		if (network_of(command->nids[i]) != network)
 			usage_error("a --nid is not on --net %s; leave --net out", net);
-	if (command->nid_count > 0)
-		*nids = nids_json(command->nids, command->nid_count);
-	return EXIT_SUCCESS;
+	return command->nid_count > 0 ? nids_json(command->nids, command->nid_count) : NULL;
 }
 
-int verb_net_add(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_net_add(struct command *command)
 {
-	json_t *nids = NULL;
-
 	if (command->nid_count == 0 && command->interfaces == NULL)
 		usage_error("net add needs an address; give --nid NID, or --net NET --if NAME");
-	const int status = nids_given(command, &nids, error);
-
-	return status == EXIT_SUCCESS ? change(command, "add", "nids", nids, answer, error)
-	                              : status;
+	change(command, "add", "nids", nids_given(command));
 }
 
-static int nids_on_the_network(const struct command *command, json_t **nids,
-                               struct weft_error *error)
+/* Run a show verb, and return its answer, which is then not printed. */
+static json_t *answer_of(verb_fn *show, struct command *command)
 {
-	json_t *nets = NULL;
-	int status = verb_net_show(command, &nets, error);
+	show(command);
+	json_t *const answer = command->answer;
+
+	command->answer = NULL;
+	return answer;
+}
+
+static json_t *nids_on_the_network(struct command *command)
+{
+	json_t *const nets = answer_of(verb_net_show, command);
 	const json_t *const nis = json_object_get(json_array_get(nets, 0), "local NI(s)");
 	struct weft_nid found[WEFT_MAX_NIDS];
 	uint32_t count = 0;
 
 	for (; count < json_array_size(nis) && count < WEFT_MAX_NIDS; count++)
 		found[count] = nid_in(json_array_get(nis, count), "nid");
-	if (status == EXIT_SUCCESS && count == 0)
-		status = explain(error, EXIT_FAILURE,
-		                 "the engine is not on %s; see weftctl net show", command->net);
-	if (status == EXIT_SUCCESS)
-		*nids = nids_json(found, count);
 	json_decref(nets);
-	return status;
+	if (count == 0)
+		fail(command, "the engine is not on %s; see weftctl net show", command->net);
+	return nids_json(found, count);
 }
 
-int verb_net_del(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_net_del(struct command *command)
 {
-	json_t *nids = NULL;
-
 	if (command->nid_count == 0 && command->net == NULL)
 		usage_error("net del needs to know which; give --nid NID or --net NET");
-	int status = nids_given(command, &nids, error);
+	json_t *const nids = nids_given(command);
 
-	if (status == EXIT_SUCCESS && command->nid_count == 0 && command->interfaces == NULL)
-		status = nids_on_the_network(command, &nids, error);
-	return status == EXIT_SUCCESS ? change(command, "delete", "nids", nids, answer, error)
-	                              : status;
+	change(command, "delete", "nids", nids != NULL ? nids : nids_on_the_network(command));
 }
 
 /* ---- Peers ---- */
 
-static int change_peer(const struct command *command, const char *action, json_t **answer,
-                       struct weft_error *error)
+static void change_peer(struct command *command, const char *action)
 {
 	struct weft_nid nids[1 + WEFT_MAX_RAILS] = {command->prim_nid};
 	uint32_t count = 1;
@@ -142,18 +129,17 @@ static int change_peer(const struct command *command, const char *action, json_t
 	for (uint32_t i = 0; i < command->nid_count; i++)
 		if (command->nids[i].value != nids[0].value)
 			nids[count++] = command->nids[i];
-	return change(command, action, "peers", json_pack("[o]", nids_json(nids, count)), answer,
-	              error);
+	change(command, action, "peers", json_pack("[o]", nids_json(nids, count)));
 }
 
-int verb_peer_add(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_peer_add(struct command *command)
 {
 	if (command->prim_nid.value == 0)
 		usage_error("peer add needs a primary NID; give --prim_nid NID");
-	return change_peer(command, "add", answer, error);
+	change_peer(command, "add");
 }
 
-int verb_peer_del(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_peer_del(struct command *command)
 {
 	if (command->prim_nid.value == 0)
 		usage_error("peer del needs a primary NID; give --prim_nid NID");
@@ -161,57 +147,52 @@ int verb_peer_del(const struct command *command, json_t **answer, struct weft_er
 		if (command->nids[i].value == command->prim_nid.value)
 			usage_error(
 				"a peer cannot lose its primary NID; leave --nid out to delete all of it");
-	return change_peer(command, "delete", answer, error);
+	change_peer(command, "delete");
 }
 
 /* ---- Routes ---- */
 
-static int change_route(const struct command *command, const char *action, json_t **answer,
-                        struct weft_error *error)
+static void change_route(struct command *command, const char *action)
 {
 	const struct weft_route route = {.net = network_of(cli_network(command->net)),
 	                                 .gateway = command->gateway,
 	                                 .priority = command->priority};
 
-	return change(command, action, "routes", json_pack("[o]", route_json(&route)), answer,
-	              error);
+	change(command, action, "routes", json_pack("[o]", route_json(&route)));
 }
 
-int verb_route_add(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_route_add(struct command *command)
 {
 	if (command->net == NULL || command->gateway.value == 0)
 		usage_error("route add needs a network and a router; give --net NET --gateway NID");
-	return change_route(command, "add", answer, error);
+	change_route(command, "add");
 }
 
-static int delete_routes_to_the_network(const struct command *command, json_t **answer,
-                                        struct weft_error *error)
+static void delete_routes_to_the_network(struct command *command)
 {
 	struct weft_route route = {.net = network_of(cli_network(command->net))};
-	json_t *const list = json_array();
-	json_t *shown = NULL;
-	int status = verb_route_show(command, &shown, error);
+	json_t *const routes = answer_of(verb_route_show, command);
 
-	for (size_t i = 0; status == EXIT_SUCCESS && i < json_array_size(shown); i++) {
-		route.gateway = nid_in(json_array_get(shown, i), "gateway");
-		if (json_array_append_new(list, route_json(&route)) != 0)
-			status = explain(error, EXIT_FAILURE, "out of memory; free some");
+	/* Replace each entry of the report with the text that a request has for a route. */
+	for (size_t i = 0; i < json_array_size(routes); i++) {
+		route.gateway = nid_in(json_array_get(routes, i), "gateway");
+		json_array_set_new(routes, i, route_json(&route));
 	}
-	if (status == EXIT_SUCCESS && json_array_size(list) == 0)
-		status = explain(error, EXIT_FAILURE,
-		                 "there is no route to %s; see weftctl route show", command->net);
-	if (status == EXIT_SUCCESS)
-		status = change(command, "delete", "routes", json_incref(list), answer, error);
-	json_decref(shown);
-	json_decref(list);
-	return status;
+	if (command->status == EXIT_SUCCESS && json_array_size(routes) == 0)
+		command->status =
+			explain(&command->error, EXIT_FAILURE,
+		                "there is no route to %s; see weftctl route show", command->net);
+	if (command->status == EXIT_SUCCESS)
+		change(command, "delete", "routes", json_incref(routes));
+	json_decref(routes);
 }
 
-int verb_route_del(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_route_del(struct command *command)
 {
 	if (command->net == NULL)
 		usage_error("route del needs a network; give --net NET");
 	if (command->gateway.value == 0)
-		return delete_routes_to_the_network(command, answer, error);
-	return change_route(command, "delete", answer, error);
+		delete_routes_to_the_network(command);
+	else
+		change_route(command, "delete");
 }

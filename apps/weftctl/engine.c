@@ -1,7 +1,6 @@
 /*
  * Finds running engines by their control sockets in the runtime folders, and sends them requests.
  */
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <dirent.h>
@@ -20,6 +19,7 @@
 
 /* A scan of the runtime folders. Each engine found has been sent the request "engine". */
 struct scan {
+	uint32_t timeout_ms;
 	uint32_t count;
 	uint32_t foreign;           /* sockets and folders that belong to another user */
 	char folders[FOLDERS_TEXT]; /* the folders that were searched, for error messages */
@@ -28,7 +28,7 @@ struct scan {
 	json_t *infos[MAX_ENGINES];         /* the replies; NULL where none has come */
 };
 
-/* ---- One request ---- */
+/* ---- The control socket ---- */
 
 static uint32_t request_timeout_ms(const struct command *command)
 {
@@ -39,10 +39,9 @@ static uint32_t request_timeout_ms(const struct command *command)
  * Connect to the engine, and return the socket or a negative errno. Only root accepts an engine of
  * another user.
  */
-static int connect_engine(struct engine *engine)
+static int connect_engine(struct engine *engine, uint32_t timeout_ms)
 {
-	const struct timeval timeout = {engine->timeout_ms / 1000,
-	                                engine->timeout_ms % 1000 * 1000L};
+	const struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000L};
 	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct ucred owner = {0};
 	socklen_t length = sizeof(owner);
@@ -57,24 +56,32 @@ static int connect_engine(struct engine *engine)
 		status = -errno;
 	else if (geteuid() != 0 && owner.uid != geteuid())
 		status = -EACCES;
-	if (status != 0)
+	if (status != 0) {
 		close(fd);
+		return status;
+	}
 	engine->pid = owner.pid;
-	return status != 0 ? status : fd;
+	return fd;
 }
 
-/* Send errors are ignored: an engine that closes early sends its reason, which is read next. */
-static void send_request(int fd, const char *text)
+/*
+ * Send @p request, and release it. Errors are ignored: an engine that closes early sends its
+ * reason, which is read next.
+ */
+static void send_request(int fd, json_t *request)
 {
-	for (size_t left = strlen(text); left > 0;) {
-		const ssize_t sent = send(fd, text, left, MSG_NOSIGNAL);
+	char *const text = json_dumps(request, JSON_COMPACT);
+
+	for (const char *rest = text; *rest != '\0';) {
+		const ssize_t sent = send(fd, rest, strlen(rest), MSG_NOSIGNAL);
 
 		if (sent < 0)
 			break;
-		text += sent;
-		left -= (size_t)sent;
+		rest += sent;
 	}
 	shutdown(fd, SHUT_WR);
+	free(text);
+	json_decref(request);
 }
 
 /* Read the reply and close @p fd. On failure returns NULL, with errno EAGAIN for a timeout. */
@@ -95,57 +102,6 @@ static json_t *read_reply(int fd)
 	return reply;
 }
 
-static int explain_no_reply(const struct engine *engine, int cause, struct weft_error *error)
-{
-	char time[QUANTITY_TEXT];
-
-	if (cause == EAGAIN)
-		return explain(
-			error, EXIT_FAILURE,
-			"process %d gave no answer in %s, and may still act on the request; check that it is not stopped, or raise --timeout",
-			engine->pid, format_time((double)engine->timeout_ms * NS_PER_MS, time));
-	return explain(error, EXIT_FAILURE, "lost the engine at %s: %s; check that it still runs",
-	               engine->address.sun_path, strerror(cause));
-}
-
-static int unpack_reply(const json_t *reply, json_t **answer, struct weft_error *error)
-{
-	const char *const failure = json_string_value(json_object_get(reply, "error"));
-	const json_t *const silent = json_object_get(reply, "silent");
-
-	if (failure != NULL)
-		return explain(error, EXIT_FAILURE, "%s", failure);
-	*answer = json_incref(json_object_get(reply, "answer"));
-	if (json_array_size(silent) == 0)
-		return EXIT_SUCCESS;
-	return explain(
-		error, EXIT_FAILURE,
-		"worker %lld%s not being polled, so the answer is incomplete; see that the program calls weft_poll() or weft_wait() on every worker",
-		json_integer_value(json_array_get(silent, 0)),
-		json_array_size(silent) == 1 ? " is" : " and others are");
-}
-
-int engine_ask(const struct engine *engine, json_t *request, json_t **answer,
-               struct weft_error *error)
-{
-	struct engine connected = *engine;
-	char *const text = json_dumps(request, JSON_COMPACT);
-	const int fd = text != NULL ? connect_engine(&connected) : -ENOMEM;
-	json_t *reply;
-	int status;
-
-	json_decref(request);
-	if (fd >= 0)
-		send_request(fd, text);
-	free(text);
-	reply = fd >= 0 ? read_reply(fd) : NULL;
-	if (reply == NULL)
-		return explain_no_reply(engine, fd < 0 ? -fd : errno, error);
-	status = unpack_reply(reply, answer, error);
-	json_decref(reply);
-	return status;
-}
-
 /* ---- Scanning for engines ---- */
 
 static int is_control_socket(const struct dirent *entry)
@@ -153,24 +109,23 @@ static int is_control_socket(const struct dirent *entry)
 	return fnmatch("*.*.control", entry->d_name, 0) == 0;
 }
 
-static void scan_socket(struct scan *scan, const char *folder, const char *name,
-                        uint32_t timeout_ms)
+static void scan_socket(struct scan *scan, const char *folder, const char *name)
 {
-	struct engine engine = {.address.sun_family = AF_UNIX, .timeout_ms = timeout_ms};
+	struct engine engine = {.address.sun_family = AF_UNIX};
 	const size_t room = sizeof(engine.address.sun_path);
 	const int fd = (size_t)snprintf(engine.address.sun_path, room, "%s/%s", folder, name) < room
-	                       ? connect_engine(&engine)
+	                       ? connect_engine(&engine, scan->timeout_ms)
 	                       : -ENAMETOOLONG;
 
 	scan->foreign += fd == -EACCES;
 	if (fd < 0)
 		return;
-	send_request(fd, "{\"ask\": \"engine\"}");
+	send_request(fd, json_pack("{ss}", "ask", "engine"));
 	scan->engines[scan->count] = engine;
 	scan->sockets[scan->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
-static void scan_folder(struct scan *scan, const char *folder, uint32_t timeout_ms)
+static void scan_folder(struct scan *scan, const char *folder)
 {
 	struct dirent **entries = NULL;
 	const int count = scandir(folder, &entries, is_control_socket, versionsort);
@@ -178,7 +133,7 @@ static void scan_folder(struct scan *scan, const char *folder, uint32_t timeout_
 	scan->foreign += count < 0 && errno == EACCES;
 	for (int i = 0; i < count; i++) {
 		if (scan->count < MAX_ENGINES)
-			scan_socket(scan, folder, entries[i]->d_name, timeout_ms);
+			scan_socket(scan, folder, entries[i]->d_name);
 		free(entries[i]);
 	}
 	free(entries);
@@ -189,13 +144,13 @@ static void scan_open(struct scan *scan, uint32_t timeout_ms)
 	char text[WEFT_RUNTIME_PATH_TEXT];
 	const char *folder;
 
-	*scan = (struct scan){0};
+	*scan = (struct scan){.timeout_ms = timeout_ms};
 	for (uint32_t i = 0; (folder = weft_runtime_search_dir(i, text)) != NULL; i++) {
 		const size_t used = strlen(scan->folders);
 
 		snprintf(scan->folders + used, sizeof(scan->folders) - used, "%s%s",
 		         i ? " or " : "", folder);
-		scan_folder(scan, folder, timeout_ms);
+		scan_folder(scan, folder);
 	}
 }
 
@@ -238,27 +193,24 @@ static const char *socket_name(const struct engine *engine)
 	return strrchr(engine->address.sun_path, '/') + 1;
 }
 
-int verb_engines(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_engines(struct command *command)
 {
 	struct scan scan;
-	int status = 0;
 
 	scan_open(&scan, request_timeout_ms(command));
 	while (scan_next_reply(&scan,
 	                       command->timeout_ms ? command->timeout_ms : LIST_TIMEOUT_MS) >= 0)
 		continue;
-	*answer = json_array();
+	command->answer = json_array();
 	for (uint32_t i = 0; i < scan.count; i++) {
 		json_t *const item = json_pack("{si so* sb}", "pid", scan.engines[i].pid, "socket",
 		                               json_string(socket_name(&scan.engines[i])),
 		                               "answers", scan.infos[i] != NULL);
 
 		json_object_update(item, scan.infos[i]);
-		status |= json_array_append_new(*answer, item);
+		json_array_append_new(command->answer, item);
 	}
 	scan_close(&scan);
-	return status == 0 ? EXIT_SUCCESS
-	                   : explain(error, EXIT_FAILURE, "out of memory; free some");
 }
 
 /* ---- Choosing an engine ---- */
@@ -287,7 +239,7 @@ static uint32_t choose(struct scan *scan, const char *choice, struct weft_nid ni
 	uint32_t matches = 0;
 
 	for (int i; nid.value != 0 && matches == 0 &&
-	            (i = scan_next_reply(scan, chosen->timeout_ms)) >= 0;) {
+	            (i = scan_next_reply(scan, scan->timeout_ms)) >= 0;) {
 		matches = engine_has_nid(scan->infos[i], nid);
 		*chosen = scan->engines[i];
 	}
@@ -304,7 +256,7 @@ static uint32_t choose(struct scan *scan, const char *choice, struct weft_nid ni
 	return matches;
 }
 
-int engine_find(const struct command *command, struct engine *engine, struct weft_error *error)
+static void find_engine(struct command *command)
 {
 	const char *const choice = command->engine;
 	const struct weft_nid nid = choice != NULL && strchr(choice, '@') != NULL
@@ -314,45 +266,82 @@ int engine_find(const struct command *command, struct engine *engine, struct wef
 	const char *const folder = scan.folders;
 	uint32_t matches;
 
-	engine->timeout_ms = request_timeout_ms(command);
-	scan_open(&scan, engine->timeout_ms);
-	matches = choose(&scan, choice, nid, engine);
+	scan_open(&scan, request_timeout_ms(command));
+	matches = choose(&scan, choice, nid, &command->chosen);
 	scan_close(&scan);
 	if (matches == 1)
-		return EXIT_SUCCESS;
+		return;
 	if (matches > 1)
-		return explain(
-			error, EXIT_FAILURE,
-			"%u engines run in %s; give --engine the PID, a NID or the socket of one that weftctl engines lists",
-			matches, choice != NULL ? "that process" : folder);
+		fail(command,
+		     "%u engines run in %s; give --engine the PID, a NID or the socket of one that weftctl engines lists",
+		     matches, choice != NULL ? "that process" : folder);
 	if (scan.count > 0)
-		return explain(error, EXIT_FAILURE,
-		               "no engine in %s answers to '%s'; see weftctl engines", folder,
-		               choice);
+		fail(command, "no engine in %s answers to '%s'; see weftctl engines", folder,
+		     choice);
 	if (scan.foreign > 0)
-		return explain(
-			error, EXIT_FAILURE,
-			"what runs in %s is another user's; run weftctl as that user, or as root",
-			folder);
+		fail(command,
+		     "what runs in %s is another user's; run weftctl as that user, or as root",
+		     folder);
 	if (geteuid() == 0 && getenv("SUDO_USER") != NULL && getenv("WEFT_RUNTIME_DIR") == NULL)
-		return explain(
-			error, EXIT_FAILURE,
-			"no engine of root's runs in %s; start weftd, or to reach an engine of your own user, run weftctl without sudo",
-			folder);
-	return explain(
-		error, EXIT_FAILURE,
-		"no engine with a control socket runs in %s; start weftd, or set WEFT_RUNTIME_DIR to its folder",
-		folder);
+		fail(command,
+		     "no engine of root's runs in %s; start weftd, or to reach an engine of your own user, run weftctl without sudo",
+		     folder);
+	fail(command,
+	     "no engine with a control socket runs in %s; start weftd, or set WEFT_RUNTIME_DIR to its folder",
+	     folder);
 }
 
-int engine_find_and_ask(const struct command *command, json_t *request, json_t **answer,
-                        struct weft_error *error)
-{
-	struct engine engine;
-	const int status = engine_find(command, &engine, error);
+/* ---- Requests ---- */
 
-	if (status == EXIT_SUCCESS)
-		return engine_ask(&engine, request, answer, error);
-	json_decref(request);
-	return status;
+static _Noreturn void fail_without_reply(struct command *command, int cause)
+{
+	char time[QUANTITY_TEXT];
+
+	if (cause == EAGAIN)
+		fail(command,
+		     "process %d gave no answer in %s, and may still act on the request; check that it is not stopped, or raise --timeout",
+		     command->chosen.pid,
+		     format_time((double)request_timeout_ms(command) * NS_PER_MS, time));
+	fail(command, "lost the engine at %s: %s; check that it still runs",
+	     command->chosen.address.sun_path, strerror(cause));
+}
+
+json_t *engine_ask(struct command *command, json_t *request)
+{
+	if (command->chosen.address.sun_family != AF_UNIX)
+		find_engine(command);
+	const int fd = connect_engine(&command->chosen, request_timeout_ms(command));
+
+	if (fd < 0) {
+		json_decref(request);
+		fail_without_reply(command, -fd);
+	}
+	send_request(fd, request);
+	json_t *const reply = read_reply(fd);
+
+	if (reply == NULL)
+		fail_without_reply(command, errno);
+	json_t *const answer = json_incref(json_object_get(reply, "answer"));
+	const char *const refusal = json_string_value(json_object_get(reply, "error"));
+	const json_t *const silent = json_object_get(reply, "silent");
+
+	if (answer == NULL)
+		command->status = explain(
+			&command->error, EXIT_FAILURE, "%s",
+			refusal != NULL ? refusal : "the engine sent no answer; see its log");
+	else if (json_array_size(silent) > 0)
+		command->status = explain(
+			&command->error, EXIT_FAILURE,
+			"worker %lld%s not being polled, so the answer is incomplete; see that the program calls weft_poll() or weft_wait() on every worker",
+			json_integer_value(json_array_get(silent, 0)),
+			json_array_size(silent) == 1 ? " is" : " and others are");
+	json_decref(reply);
+	if (answer == NULL)
+		exit(finish(command));
+	return answer;
+}
+
+json_t *engine_report(struct command *command, const char *name, bool verbose)
+{
+	return engine_ask(command, json_pack("{ss sb}", "ask", name, "verbose", verbose));
 }

@@ -1,13 +1,12 @@
 /* The verbs that add and delete fault rules, and reset an NI. */
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static int set_number(json_t *object, const char *key, uint64_t number)
+static void set_number(json_t *object, const char *key, uint64_t number)
 {
-	return json_object_set_new(object, key, json_integer((json_int_t)number));
+	json_object_set_new(object, key, json_integer((json_int_t)number));
 }
 
 static json_t *rule_json(const struct command *command)
@@ -17,61 +16,51 @@ static json_t *rule_json(const struct command *command)
 	const char *const action =
 		actions[cli_choice("a rule's action", command->operand, actions)];
 	json_t *const rule = json_pack("{ss}", "action", action);
-	int status = 0;
 
 	if ((strcmp(action, "delay") == 0) != (command->latency_ms != 0))
 		usage_error(
 			"a delay needs --latency, and no other rule takes it; correct the rule");
 	if (command->message != NULL)
-		status |= json_object_set_new(
+		json_object_set_new(
 			rule, "message",
 			json_string(messages[cli_choice("--message", command->message, messages)]));
 	if (command->source.value != 0)
-		status |= json_object_set_new(rule, "source", nid_json(command->source));
+		json_object_set_new(rule, "source", nid_json(command->source));
 	if (command->dest.value != 0)
-		status |= json_object_set_new(rule, "dest", nid_json(command->dest));
+		json_object_set_new(rule, "dest", nid_json(command->dest));
 	if (command->portal != NULL)
-		status |= set_number(rule, "portal",
-		                     cli_range("--portal", command->portal, 0, WEFT_PORTALS - 1));
+		set_number(rule, "portal",
+		           cli_range("--portal", command->portal, 0, WEFT_PORTALS - 1));
 	if (command->rate != 0)
-		status |= set_number(rule, "rate", command->rate);
+		set_number(rule, "rate", command->rate);
 	if (command->count != NULL)
-		status |=
-			set_number(rule, "count", cli_count("--count", command->count, UINT32_MAX));
+		set_number(rule, "count", cli_count("--count", command->count, UINT32_MAX));
 	if (command->latency_ms != 0)
-		status |= set_number(rule, "latency_ms", command->latency_ms);
-	if (status != 0)
-		json_decref(rule);
-	return status == 0 ? rule : NULL;
+		set_number(rule, "latency_ms", command->latency_ms);
+	return rule;
 }
 
-int verb_fault_add(const struct command *command, json_t **answer, struct weft_error *error)
-{
-	json_t *id = NULL;
-	const int status = engine_find_and_ask(
-		command, json_pack("{ss so}", "ask", "add fault", "rule", rule_json(command)), &id,
-		error);
-
-	*answer = json_pack("[{so}]", "id", id);
-	return status;
-}
-
-int verb_fault_del(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_fault_add(struct command *command)
 {
 	json_t *const request =
-		strcmp(command->operand, "all") == 0
-			? json_pack("{ss}", "ask", "delete fault")
-			: json_pack("{ss sI}", "ask", "delete fault", "id",
-	                            (json_int_t)cli_count("the ID, unless it is all,",
-	                                                  command->operand, INT32_MAX));
+		json_pack("{ss so}", "ask", "add fault", "rule", rule_json(command));
 
-	return engine_find_and_ask(command, request, answer, error);
+	command->answer = json_pack("[{so}]", "id", engine_ask(command, request));
 }
 
-int verb_fault_reset(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_fault_del(struct command *command)
 {
-	return engine_find_and_ask(
-		command,
-		json_pack("{ss s[o]}", "ask", "reset", "nids", nid_json(cli_nid(command->operand))),
-		answer, error);
+	json_t *id = NULL;
+
+	if (strcmp(command->operand, "all") != 0)
+		id = json_integer((json_int_t)cli_count("the ID, unless it is all,",
+		                                        command->operand, INT32_MAX));
+	json_decref(engine_ask(command, json_pack("{ss so*}", "ask", "delete fault", "id", id)));
+}
+
+void verb_fault_reset(struct command *command)
+{
+	json_t *const nid = nid_json(cli_nid(command->operand));
+
+	json_decref(engine_ask(command, json_pack("{ss s[o]}", "ask", "reset", "nids", nid)));
 }

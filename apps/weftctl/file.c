@@ -1,6 +1,5 @@
 /* The verbs export and import, which write a running engine's configuration and apply a file. */
 #include "common/json.h"
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <stdarg.h>
@@ -11,18 +10,20 @@
 
 #define ONLY_AT_START "takes effect only at the start; restart the program with this file"
 
-int verb_export(const struct command *command, json_t **answer, struct weft_error *error)
+/* Ask for the engine's configuration file, and convert it to JSON. */
+static json_t *export_as_json(struct command *command, bool verbose)
 {
-	const int status = engine_find_and_ask(
-		command, json_pack("{ss sb}", "ask", "export", "verbose", command->verbose), answer,
-		error);
-	json_t *const text = *answer;
+	json_t *const text = engine_report(command, "export", verbose);
+	json_t *const file = json_is_string(text) ? json_of_yaml(json_string_value(text)) : NULL;
 
-	if (json_is_string(text) && command->json) {
-		*answer = json_of_yaml(json_string_value(text));
-		json_decref(text);
-	}
-	return status;
+	json_decref(text);
+	return file;
+}
+
+void verb_export(struct command *command)
+{
+	command->answer = command->json ? export_as_json(command, command->verbose)
+	                                : engine_report(command, "export", command->verbose);
 }
 
 /*
@@ -42,10 +43,9 @@ static json_t *import_request(const struct weft_engine_opts *opts, const json_t 
 {
 	json_t *const routes = json_array();
 	json_t *const peers = json_array();
-	int status = 0;
 
 	for (uint32_t i = 0; i < opts->route_count; i++)
-		status |= json_array_append_new(routes, route_json(&opts->routes[i]));
+		json_array_append_new(routes, route_json(&opts->routes[i]));
 	for (uint32_t i = 0; i < opts->peer_count; i++) {
 		uint32_t count = 1;
 
@@ -53,18 +53,16 @@ static json_t *import_request(const struct weft_engine_opts *opts, const json_t 
 			continue;
 		while (!deletes && count < WEFT_MAX_RAILS && opts->peers[i].nids[count].value != 0)
 			count++;
-		status |= json_array_append_new(peers, nids_json(opts->peers[i].nids, count));
+		json_array_append_new(peers, nids_json(opts->peers[i].nids, count));
 	}
 	return json_pack("{ss sb so so so}", "ask", deletes ? "delete" : "add", "if_needed", true,
 	                 "routes", routes, "peers", peers, "nids",
-	                 status == 0 ? nids_json(opts->nids, opts->nid_count) : NULL);
+	                 nids_json(opts->nids, opts->nid_count));
 }
 
 /* ---- Notes on what an import cannot change ---- */
 
-static void note(json_t *notes, const char *format, ...) PRINTF(2, 3);
-
-static void note(json_t *notes, const char *format, ...)
+PRINTF(2, 3) static void note(json_t *notes, const char *format, ...)
 {
 	char text[2 * sizeof(struct weft_error)];
 	va_list arguments;
@@ -134,8 +132,8 @@ static void note_exports(json_t *notes, const struct weft_config *config, const 
 }
 
 /* Format the file as the engine would export it, so that equal values compare equal as JSON. */
-static int format_file(const struct weft_config *config, struct weft_engine_opts opts,
-                       json_t **wanted, struct weft_error *error)
+static json_t *format_file(struct command *command, const struct weft_config *config,
+                           struct weft_engine_opts opts)
 {
 	const struct weft_host_config *const given = weft_config_host(config);
 	struct weft_export exports[WEFT_MAX_EXPORTS];
@@ -146,24 +144,23 @@ static int format_file(const struct weft_config *config, struct weft_engine_opts
 	                              .selftest_timeout_s = given->selftest_timeout_s,
 	                              .eal_args = given->eal_args,
 	                              .eal_arg_count = given->eal_arg_count};
+	struct weft_error error;
 	char *text;
 
 	for (; weft_config_export(config, host.export_count) != NULL; host.export_count++)
 		exports[host.export_count] = *weft_config_export(config, host.export_count);
 	opts.host = &host;
-	if (weft_config_format(&opts, &text, error) < 0)
-		return EXIT_FAILURE;
-	*wanted = json_of_yaml(text);
+	if (weft_config_format(&opts, &text, &error) < 0)
+		fail(command, "%s", error.text);
+	json_t *const file = json_of_yaml(text);
+
 	free(text);
-	return *wanted != NULL ? EXIT_SUCCESS
-	                       : explain(error, EXIT_FAILURE, "out of memory; free some");
+	return file;
 }
 
-static json_t *import_notes(const struct weft_config *config, json_t *wanted, const json_t *export,
+static json_t *import_notes(const struct weft_config *config, json_t *wanted, json_t *running,
                             bool deletes)
 {
-	json_t *const running =
-		json_is_string(export) ? json_of_yaml(json_string_value(export)) : NULL;
 	const json_t *const eal = json_object_get(wanted, "eal");
 	json_t *const notes = json_array();
 
@@ -176,55 +173,32 @@ static json_t *import_notes(const struct weft_config *config, json_t *wanted, co
 	}
 	note_exports(notes, config, json_object_get(wanted, "export"),
 	             json_object_get(running, "export"), deletes);
-	json_decref(running);
 	return notes;
 }
 
-static int import(const struct command *command, const struct weft_config *config, json_t **answer,
-                  struct weft_error *error)
-{
-	const bool deletes = command->del;
-	struct weft_engine_opts opts = {.size = sizeof(opts)};
-	json_t *wanted = NULL;
-	json_t *export = NULL;
-	json_t *info = NULL;
-	json_t *done = NULL;
-	struct engine engine;
-	int status = engine_find(command, &engine, error);
-
-	(void)weft_config_engine_opts(config, &opts);
-	if (status == EXIT_SUCCESS)
-		status = format_file(config, opts, &wanted, error);
-	if (status == EXIT_SUCCESS)
-		status = engine_ask(&engine, json_pack("{ss sb}", "ask", "export", "verbose", true),
-		                    &export, error);
-	if (status == EXIT_SUCCESS && !deletes)
-		status = engine_ask(&engine, json_pack("{ss}", "ask", "engine"), &info, error);
-	if (status == EXIT_SUCCESS)
-		status = engine_ask(&engine, import_request(&opts, info, deletes), &done, error);
-	if (status == EXIT_SUCCESS) {
-		json_t *const notes = import_notes(config, wanted, export, deletes);
-
-		*answer = command->json ? json_pack("{sO}", "notes", notes) : json_null();
-		json_decref(notes);
-	}
-	json_decref(wanted);
-	json_decref(export);
-	json_decref(info);
-	json_decref(done);
-	return status;
-}
-
-int verb_import(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_import(struct command *command)
 {
 	const char *const path =
 		strcmp(command->operand, "-") == 0 ? "/dev/stdin" : command->operand;
+	struct weft_engine_opts opts = {.size = sizeof(opts)};
 	struct weft_config *config;
-	int status;
+	struct weft_error error;
 
-	if (weft_config_load(path, &config, error) < 0)
-		return EXIT_FAILURE;
-	status = import(command, config, answer, error);
+	if (weft_config_load(path, &config, &error) < 0)
+		fail(command, "%s", error.text);
+	(void)weft_config_engine_opts(config, &opts);
+	json_t *const wanted = format_file(command, config, opts);
+	json_t *const running = export_as_json(command, true);
+	json_t *const info = command->del ? NULL : engine_report(command, "engine", false);
+
+	json_decref(engine_ask(command, import_request(&opts, info, command->del)));
+	json_t *const notes = import_notes(config, wanted, running, command->del);
+
+	if (command->json)
+		command->answer = json_pack("{sO}", "notes", notes);
+	json_decref(notes);
+	json_decref(info);
+	json_decref(running);
+	json_decref(wanted);
 	weft_config_free(config);
-	return status;
 }

@@ -1,6 +1,4 @@
 /* weftctl's command line and main(): choose the verb, run it and print its answer. */
-#include "common/json.h"
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <stdbool.h>
@@ -78,9 +76,10 @@ static const char help[] =
 #define ASKS  "--engine --timeout "
 #define SHOWS ASKS "--verbose "
 
-static int verb_doctor(const struct command *command, json_t **answer, struct weft_error *error)
+static void verb_doctor(struct command *command)
 {
-	return doctor_run(&command->doctor, command->eal, &command->fabric, answer, error);
+	command->status = doctor_run(&command->doctor, command->eal, &command->fabric,
+	                             &command->answer, &command->error);
 }
 
 /* The rows of one verb are adjacent, and the first is its default action. */
@@ -88,7 +87,7 @@ static const struct verb {
 	const char *name;
 	const char *action;  /* the second word, or "" */
 	const char *operand; /* the operand's name in messages, or "" if there is none */
-	const char *key;     /* the answer is printed under this key; NULL prints it as it is */
+	const char *key;     /* see struct command */
 	verb_fn *run;
 	const char *options; /* those it accepts, besides --json, separated by spaces */
 	bool has_fabric;     /* it also accepts EAL arguments and the fabric options */
@@ -251,45 +250,22 @@ static const struct verb *parse(int argc, char **argv, struct command *command)
 	return verb;
 }
 
-/* Print the answer, and with --json also @p failure unless it is NULL. False if memory ran out. */
-static bool print(const struct verb *verb, json_t *answer, bool as_json, const char *failure)
+static void *allocate_or_exit(size_t size)
 {
-	json_t *document;
-	bool printed;
+	void *const memory = malloc(size);
 
-	if (json_is_string(answer)) {
-		fputs(json_string_value(answer), stdout);
-		return true;
-	}
-	if (answer == NULL || json_is_null(answer))
-		document = json_object();
-	else
-		document = verb->key != NULL ? json_pack("{sO}", verb->key, answer)
-		                             : json_incref(answer);
-	if (as_json && failure != NULL)
-		json_object_set_new(document, "error", text_json(failure));
-	printed = document != NULL &&
-	          (as_json ? output_json(document)
-	                   : json_object_size(document) == 0 || output_yaml(document));
-	json_decref(document);
-	return printed;
+	if (memory == NULL)
+		out_of_memory();
+	return memory;
 }
 
 int main(int argc, char **argv)
 {
 	struct command command = {0};
 	const struct verb *const verb = parse(argc, argv, &command);
-	struct weft_error error;
-	json_t *answer = NULL;
-	int status = verb->run(&command, &answer, &error);
 
-	if (status == EXIT_SUCCESS && answer == NULL)
-		status = explain(&error, EXIT_FAILURE, "out of memory; free some");
-	if (status != EXIT_USAGE &&
-	    !print(verb, answer, command.json, status == EXIT_SUCCESS ? NULL : error.text))
-		status = explain(&error, EXIT_FAILURE, "out of memory; free some");
-	if (status != EXIT_SUCCESS)
-		say("%s", error.text);
-	json_decref(answer);
-	return finish_output(status);
+	json_set_alloc_funcs(allocate_or_exit, free);
+	command.key = verb->key;
+	verb->run(&command);
+	return finish(&command);
 }

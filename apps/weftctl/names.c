@@ -1,6 +1,5 @@
 /* Converts networks, NIDs and routes between the command line and JSON. */
 #include "common/network.h"
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 struct weft_nid cli_network(const char *text)
@@ -28,12 +27,8 @@ json_t *nids_json(const struct weft_nid *nids, uint32_t count)
 {
 	json_t *const list = json_array();
 
-	for (uint32_t i = 0; i < count; i++) {
-		if (json_array_append_new(list, nid_json(nids[i])) != 0) {
-			json_decref(list);
-			return NULL;
-		}
-	}
+	for (uint32_t i = 0; i < count; i++)
+		json_array_append_new(list, nid_json(nids[i]));
 	return list;
 }
 

@@ -1,7 +1,6 @@
 /* The verbs ping and discover. They start an engine of their own to query a node. */
 #include "common/network.h"
 #include "common/startup.h"
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <errno.h>
@@ -87,26 +86,20 @@ static int ping(struct query *query)
 static json_t *node_json(const struct weft_node *node, const char *if_not_up)
 {
 	json_t *const rails = json_array();
-	char nid[WEFT_NID_TEXT];
 
-	for (const struct weft_rail *rail = node->rails; rail < node->rails + node->rail_count;
-	     rail++) {
-		if (json_array_append_new(
-			    rails,
-			    json_pack("{ss ss}", "nid", weft_nid_format(rail->nid, nid), "status",
-		                      rail->flags & WEFT_RAIL_UP ? "up" : if_not_up)) != 0) {
-			json_decref(rails);
-			return NULL;
-		}
-	}
-	return json_pack("[{ss sb sb so}]", "primary nid", weft_nid_format(node->rails[0].nid, nid),
+	for (uint32_t i = 0; i < node->rail_count; i++)
+		json_array_append_new(
+			rails, json_pack("{so ss}", "nid", nid_json(node->rails[i].nid), "status",
+		                         node->rails[i].flags & WEFT_RAIL_UP ? "up" : if_not_up));
+	return json_pack("[{so sb sb so}]", "primary nid", nid_json(node->rails[0].nid),
 	                 "Multi-Rail", (node->flags & WEFT_NODE_MULTI_RAIL) != 0, "router",
 	                 (node->flags & WEFT_NODE_ROUTER) != 0, "peer ni", rails);
 }
 
-static int query_node(const struct command *command, bool discovers, json_t **answer,
-                      struct weft_error *error)
+/* Returns an exit status, with the cause of a failure in the command's `error`. */
+static int query_node(struct command *command, bool discovers)
 {
+	struct weft_error *const error = &command->error;
 	struct query query = {
 		.command = command,
 		.target = {.nid = cli_nid(command->operand), .pid = WEFT_PID_LISTENER},
@@ -139,19 +132,19 @@ static int query_node(const struct command *command, bool discovers, json_t **an
 		query.node.rails[query.node.rail_count++] =
 			(struct weft_rail){.nid = query.target.nid, .flags = WEFT_RAIL_UP};
 	if (rc == 0)
-		*answer = node_json(&query.node, discovers ? "not connected" : "down");
+		command->answer = node_json(&query.node, discovers ? "not connected" : "down");
 	else
 		status = explain_failure(&query, rc, error);
 	weft_engine_destroy(query.engine, rc == 0 ? GRACE_MS : 0);
 	return status;
 }
 
-int verb_ping(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_ping(struct command *command)
 {
-	return query_node(command, false, answer, error);
+	command->status = query_node(command, false);
 }
 
-int verb_discover(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_discover(struct command *command)
 {
-	return query_node(command, true, answer, error);
+	command->status = query_node(command, true);
 }

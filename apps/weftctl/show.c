@@ -2,18 +2,14 @@
  * The read-only verbs. The engine returns everything, and filters such as --net are applied here.
  */
 #include "common/network.h"
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static int show(const struct command *command, const char *what, json_t **answer,
-                struct weft_error *error)
+static void show(struct command *command, const char *report)
 {
-	return engine_find_and_ask(command,
-	                           json_pack("{ss sb}", "ask", what, "verbose", command->verbose),
-	                           answer, error);
+	command->answer = engine_report(command, report, command->verbose);
 }
 
 /* Remove the entries of @p list whose field @p key is not @p wanted. NULL keeps all of them. */
@@ -33,14 +29,13 @@ static const char *wanted_network(const struct command *command, char text[WEFT_
 	return command->net != NULL ? network_name(cli_network(command->net), text) : NULL;
 }
 
-int verb_net_show(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_net_show(struct command *command)
 {
 	char text[WEFT_NID_TEXT];
 	const char *const net = wanted_network(command, text);
-	const int status = show(command, "nets", answer, error);
 
-	filter_by(*answer, "net type", net);
-	return status;
+	show(command, "nets");
+	filter_by(command->answer, "net type", net);
 }
 
 static bool has_a_wanted_nid(const struct command *command, const json_t *peer)
@@ -54,47 +49,42 @@ static bool has_a_wanted_nid(const struct command *command, const json_t *peer)
 	return command->nid_count == 0;
 }
 
-int verb_peer_show(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_peer_show(struct command *command)
 {
-	const int status = show(command, "peers", answer, error);
-
-	for (size_t i = json_array_size(*answer); i > 0; i--)
-		if (!has_a_wanted_nid(command, json_array_get(*answer, i - 1)))
-			json_array_remove(*answer, i - 1);
-	return status;
+	show(command, "peers");
+	for (size_t i = json_array_size(command->answer); i > 0; i--)
+		if (!has_a_wanted_nid(command, json_array_get(command->answer, i - 1)))
+			json_array_remove(command->answer, i - 1);
 }
 
-int verb_route_show(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_route_show(struct command *command)
 {
 	char texts[2][WEFT_NID_TEXT];
 	const char *const net = wanted_network(command, texts[0]);
 	const char *const gateway =
 		command->gateway.value != 0 ? weft_nid_format(command->gateway, texts[1]) : NULL;
-	const int status = show(command, "routes", answer, error);
 
-	filter_by(*answer, "net", net);
-	filter_by(*answer, "gateway", gateway);
-	return status;
+	show(command, "routes");
+	filter_by(command->answer, "net", net);
+	filter_by(command->answer, "gateway", gateway);
 }
 
-int verb_stats_show(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_stats_show(struct command *command)
 {
-	if (!command->prometheus)
-		return show(command, "stats", answer, error);
-	if (command->json)
+	if (command->prometheus && command->json)
 		usage_error("--prometheus and --json are two formats; choose one");
-	const int status = show(command, "metrics", answer, error);
-
+	show(command, command->prometheus ? "metrics" : "stats");
 	/* An unpolled worker is reported as a metric, so a partial answer counts as success. */
-	return *answer != NULL ? EXIT_SUCCESS : status;
+	if (command->prometheus)
+		command->status = EXIT_SUCCESS;
 }
 
-int verb_ops(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_ops(struct command *command)
 {
-	return show(command, "ops", answer, error);
+	show(command, "ops");
 }
 
-int verb_fault_show(const struct command *command, json_t **answer, struct weft_error *error)
+void verb_fault_show(struct command *command)
 {
-	return show(command, "faults", answer, error);
+	show(command, "faults");
 }

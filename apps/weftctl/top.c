@@ -1,5 +1,4 @@
 /* The verb top: reads an engine's counters periodically, and shows their rates. */
-#include "common/text.h"
 #include "weftctl/weftctl.h"
 
 #include <math.h>
@@ -39,38 +38,27 @@ static double number_in(const json_t *object, const char *key)
 	return json_number_value(json_object_get(object, key));
 }
 
-/* A partial answer counts as success, because the table marks the workers that are not polled. */
-static int ask(const struct engine *engine, const char *what, json_t **answer,
-               struct weft_error *error)
+static struct reading take_reading(struct command *command)
 {
-	const int status = engine_ask(engine, json_pack("{ss sb}", "ask", what, "verbose", true),
-	                              answer, error);
-
-	return *answer != NULL ? EXIT_SUCCESS : status;
-}
-
-static int take_reading(const struct engine *engine, struct reading *reading,
-                        struct weft_error *error)
-{
-	json_t *peers = NULL;
+	struct reading reading = {.peers = json_object()};
 	struct timespec now;
-	int status;
 
-	*reading = (struct reading){.peers = json_object()};
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	reading->at_s = (double)now.tv_sec + (double)now.tv_nsec / NS_PER_S;
-	status = ask(engine, "stats", &reading->stats, error);
-	if (status == EXIT_SUCCESS)
-		status = ask(engine, "peers", &peers, error);
+	reading.at_s = (double)now.tv_sec + (double)now.tv_nsec / NS_PER_S;
+	reading.stats = engine_report(command, "stats", true);
+	json_t *const peers = engine_report(command, "peers", true);
+
+	/* A partial answer counts as success, because the table marks the unpolled workers. */
+	command->status = EXIT_SUCCESS;
 	for (size_t i = 0; i < json_array_size(peers); i++) {
 		const json_t *const peer = json_array_get(peers, i);
 
-		json_object_set(reading->peers,
+		json_object_set(reading.peers,
 		                json_string_value(json_object_get(peer, "primary nid")),
 		                json_object_get(peer, "statistics"));
 	}
 	json_decref(peers);
-	return status;
+	return reading;
 }
 
 static void free_reading(const struct reading *reading)
@@ -208,50 +196,30 @@ static void print_sample(const json_t *sample)
 	putchar('\n');
 }
 
-/*
- * Take @p count samples, or endlessly if it is zero. Append them to @p samples, or print them if
- * that is NULL.
- */
-static int watch(const struct engine *engine, uint64_t interval_ns, uint64_t count, json_t *samples,
-                 struct weft_error *error)
+void verb_top(struct command *command)
 {
+	const uint64_t interval_ns = command->interval_ns != 0 ? command->interval_ns : NS_PER_S;
 	const struct timespec pause = {(time_t)(interval_ns / NS_PER_S),
 	                               (long)(interval_ns % NS_PER_S)};
-	struct reading before;
-	int status = take_reading(engine, &before, error);
+	/* Zero means endless. JSON output is one value, so its default is a single sample. */
+	const uint64_t count = command->count != NULL
+	                               ? cli_count("--count", command->count, MAX_SAMPLES)
+	                               : command->json;
+	struct reading before = take_reading(command);
 
-	for (uint64_t i = 0;
-	     status == EXIT_SUCCESS && (count == 0 || i < count) && fflush(stdout) == 0; i++) {
-		struct reading after;
-		json_t *sample;
-
+	command->answer = command->json ? json_array() : NULL;
+	for (uint64_t i = 0; (count == 0 || i < count) && fflush(stdout) == 0; i++) {
 		nanosleep(&pause, NULL);
-		status = take_reading(engine, &after, error);
-		sample = status == EXIT_SUCCESS ? sample_of(&before, &after) : NULL;
-		if (sample != NULL && samples != NULL)
-			json_array_append(samples, sample);
-		else if (sample != NULL)
+		const struct reading after = take_reading(command);
+		json_t *const sample = sample_of(&before, &after);
+
+		if (command->json)
+			json_array_append(command->answer, sample);
+		else
 			print_sample(sample);
 		json_decref(sample);
 		free_reading(&before);
 		before = after;
 	}
 	free_reading(&before);
-	return status;
-}
-
-int verb_top(const struct command *command, json_t **answer, struct weft_error *error)
-{
-	const uint64_t interval_ns = command->interval_ns != 0 ? command->interval_ns : NS_PER_S;
-	/* JSON output is one value, so it cannot be endless: its default is a single sample. */
-	const uint64_t count = command->count != NULL
-	                               ? cli_count("--count", command->count, MAX_SAMPLES)
-	                               : command->json;
-	struct engine engine;
-	const int status = engine_find(command, &engine, error);
-
-	if (status != EXIT_SUCCESS)
-		return status;
-	*answer = command->json ? json_array() : json_null();
-	return watch(&engine, interval_ns, count, command->json ? *answer : NULL, error);
 }

@@ -4,6 +4,7 @@
 
 #include "common/cli.h"
 #include "common/fabric.h"
+#include "common/text.h"
 #include "doctor/doctor.h"
 
 #include <jansson.h>
@@ -13,8 +14,15 @@
 
 #define NS_PER_MS 1000000U
 
-/* The parsed command line. An option that was not given is zero or NULL. */
+/* A running engine's control socket. */
+struct engine {
+	struct sockaddr_un address;
+	int pid;
+};
+
+/* One run of weftctl: its parsed command line, and its result. */
 struct command {
+	/* An option that was not given is zero or NULL. */
 	struct eal_args eal;
 	struct fabric fabric;
 	struct doctor_options doctor;
@@ -40,14 +48,16 @@ struct command {
 	struct weft_nid dest;
 	uint32_t rate;
 	uint32_t latency_ms;
+
+	struct engine chosen; /* the engine that requests go to; zero before the first one */
+	const char *key;      /* the answer is printed under this key; NULL prints it as it is */
+	json_t *answer;       /* NULL if there is none; a string is printed without formatting */
+	int status;           /* the exit status; a verb that has failed may still have an answer */
+	struct weft_error error; /* the cause, unless `status` is EXIT_SUCCESS */
 };
 
-/*
- * Run a verb. Returns an exit status, with the cause of a failure in @p error. @p answer may be set
- * even on failure; leaving it NULL on success means that memory ran out. main() prints the answer
- * under the verb's key, except that a string is printed as it is and a JSON null not at all.
- */
-typedef int verb_fn(const struct command *command, json_t **answer, struct weft_error *error);
+/* A verb stores its result in @p command, or calls fail(). */
+typedef void verb_fn(struct command *command);
 
 /* ping.c */
 verb_fn verb_ping;
@@ -78,29 +88,17 @@ verb_fn verb_fault_reset;
 /* top.c */
 verb_fn verb_top;
 
-/* ---- engine.c: requests to a running engine. Functions that take `error` return as verbs do. ----
- */
-
-/* A running engine's control socket. */
-struct engine {
-	struct sockaddr_un address;
-	int pid;
-	uint32_t timeout_ms;
-};
-
-/* Find the engine that --engine names, or without that option the only engine that runs. */
-int engine_find(const struct command *command, struct engine *engine, struct weft_error *error);
+/* ---- engine.c: requests to a running engine ---- */
 
 /*
- * Send @p request, whose reference this consumes, and wait for the answer. If some workers did not
- * reply, the call fails but still sets @p answer to the partial result.
+ * Send @p request, whose reference this consumes, and return the answer. It goes to the engine that
+ * --engine names, or else to the only one that runs. If some workers did not reply, the answer is
+ * partial, and the command's `status` and `error` say so. Any other error calls fail().
  */
-int engine_ask(const struct engine *engine, json_t *request, json_t **answer,
-               struct weft_error *error);
+json_t *engine_ask(struct command *command, json_t *request);
 
-/* Call engine_find() and then engine_ask(). */
-int engine_find_and_ask(const struct command *command, json_t *request, json_t **answer,
-                        struct weft_error *error);
+/* Call engine_ask() for the report called @p name, such as "peers". */
+json_t *engine_report(struct command *command, const char *name, bool verbose);
 
 /* Whether @p info, an engine's answer to the request "engine", lists @p nid. It may be NULL. */
 bool engine_has_nid(const json_t *info, struct weft_nid nid);
@@ -110,7 +108,7 @@ bool engine_has_nid(const json_t *info, struct weft_nid nid);
 /* Parse --net, and return the NID of address zero on that network. Exits on a wrong name. */
 struct weft_nid cli_network(const char *text);
 
-/* Convert a NID, a list of NIDs or a route to JSON. They return NULL if memory runs out. */
+/* Convert a NID, a list of NIDs or a route to JSON. */
 json_t *nid_json(struct weft_nid nid);
 json_t *nids_json(const struct weft_nid *nids, uint32_t count);
 json_t *route_json(const struct weft_route *route);
@@ -120,11 +118,16 @@ struct weft_nid nid_in(const json_t *object, const char *key);
 
 /* ---- output.c ---- */
 
-/* Print a value. False means that memory ran out; finish_output() reports write errors. */
-bool output_yaml(json_t *value);
-bool output_json(const json_t *value);
+/* Exit with an error. jansson's allocator calls this, so no JSON call in weftctl needs a check. */
+_Noreturn void out_of_memory(void);
 
-/* Convert YAML that weft_config_format() wrote to JSON. Returns NULL if memory runs out. */
+/* Print the command's answer and error, and return the exit status. */
+int finish(struct command *command);
+
+/* Call finish() with this error, and exit with EXIT_FAILURE. */
+_Noreturn void fail(struct command *command, const char *format, ...) PRINTF(2, 3);
+
+/* Convert YAML that weft_config_format() wrote to JSON. */
 json_t *json_of_yaml(const char *text);
 
 #endif
