@@ -5,7 +5,6 @@
 #include "selftest/call.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define MAX_CONCURRENCY 1024U
@@ -155,26 +154,11 @@ static uint32_t read_statistics(const struct st_framework *framework,
 	return 0;
 }
 
-/* Return a test's brw parameters as its RPCs will send them, with the length in bytes. */
-static struct st_brw brw_of(const struct st_message *request)
-{
-	struct st_brw brw = request->test.brw;
-
-	if (!(request->features & ST_BYTE_LENGTHS))
-		brw.length = brw.length <= WEFT_MAX_MESSAGE / ST_PAGE_BYTES
-		                     ? brw.length * ST_PAGE_BYTES
-		                     : 0;
-	/* Released kernels do not know DISCARD, and on the wire it is the same as NONE. */
-	if (brw.check == ST_CHECK_DISCARD)
-		brw.check = ST_CHECK_NONE;
-	return brw;
-}
-
 /* Returns zero if the test in @p request can be added, else a positive errno. */
 static uint32_t check_test(const struct st_framework *framework, const struct st_message *request)
 {
 	const struct st_test_spec *const spec = &request->test;
-	const struct st_brw brw = brw_of(request);
+	const struct st_brw brw = st_test_brw(request);
 
 	if (spec->loops == 0 || spec->concurrency == 0 || spec->concurrency > MAX_CONCURRENCY ||
 	    (spec->service != ST_SERVICE_BRW && spec->service != ST_SERVICE_PING))
@@ -192,70 +176,38 @@ static uint32_t check_test(const struct st_framework *framework, const struct st
 	return st_session_may_add(framework->session, spec->batch);
 }
 
-/* Add a test in the server role. For the client role, first fetch its destinations as bulk data. */
-static uint32_t add_test(struct st_framework *framework, const struct st_message *request,
-                         struct st_plan *plan)
+/* Add a test in the server role. One in the client role waits for st_framework_add_client(). */
+static uint32_t add_test(struct st_framework *framework, const struct st_message *request)
 {
 	const uint32_t status = check_test(framework, request);
 
-	if (status != 0)
-		return status;
-	if (request->test.is_client)
-		plan->bulk = (struct st_brw){
-			.direction = ST_WRITE,
-			.check = ST_CHECK_NONE,
-			.length = st_list_bytes(request->test.destinations, request->features),
-		};
-	else
+	if (status == 0 && !request->test.is_client)
 		st_session_add(framework->session, &request->test, NULL);
-	return 0;
+	return status;
 }
 
 static uint32_t add_client(struct st_framework *framework, const struct st_message *request,
-                           const struct weft_process *destinations)
+                           const uint8_t *list)
 {
 	struct st_session *const session = framework->session;
-	struct st_test_setup setup = {
-		.spec = request->test,
-		.features = request->features,
-		.destinations = destinations,
-		.errors = request->test.service == ST_SERVICE_BRW ? &session->brw_errors
-	                                                          : &session->ping_errors,
-		.runners = framework->runners,
-		.runner_count = framework->runner_count,
-	};
+	/* Check again: other requests may have been served while the list was fetched. */
+	const uint32_t status = check_test(framework, request);
+	struct weft_process last;
 
-	setup.spec.brw = brw_of(request);
-	struct st_test *const test = st_test_create(&setup);
+	if (status != 0)
+		return status;
+	if (!st_list_read(request, list, request->test.destinations - 1, &last))
+		return EINVAL;
+	struct st_test *const test =
+		st_test_create(request, list,
+	                       request->test.service == ST_SERVICE_BRW ? &session->brw_errors
+	                                                               : &session->ping_errors,
+	                       framework->runners, framework->runner_count);
 
 	if (test == NULL)
 		return ENOMEM;
 	st_session_add(session, &request->test, test);
 	return 0;
-}
-
-static uint32_t add_client_from_list(struct st_framework *framework,
-                                     const struct st_message *request, const uint8_t *list,
-                                     uint32_t length)
-{
-	/* Check again: other requests may have been served while the list was fetched. */
-	uint32_t status = check_test(framework, request);
-
-	if (status != 0)
-		return status;
-	struct weft_process *const destinations =
-		calloc(request->test.destinations, sizeof(*destinations));
-
-	if (destinations == NULL)
-		return ENOMEM;
-	for (uint32_t i = 0; i < request->test.destinations; i++) {
-		if (!st_list_read(list, length, request->big_endian, i, &destinations[i]))
-			status = EINVAL;
-	}
-	if (status == 0)
-		status = add_client(framework, request, destinations);
-	free(destinations);
-	return status;
 }
 
 static bool features_fit(const struct st_framework *framework, const struct st_message *request)
@@ -268,7 +220,7 @@ static bool features_fit(const struct st_framework *framework, const struct st_m
 }
 
 static uint32_t serve(struct st_framework *framework, const struct st_message *request,
-                      struct st_message *reply, struct st_plan *plan)
+                      struct st_message *reply)
 {
 	uint32_t status;
 
@@ -289,7 +241,7 @@ static uint32_t serve(struct st_framework *framework, const struct st_message *r
 	case ST_STATISTICS:
 		return read_statistics(framework, request, reply->counters);
 	case ST_ADD_TEST:
-		return add_test(framework, request, plan);
+		return add_test(framework, request);
 	default:
 		return describe_session(framework, reply);
 	}
@@ -306,24 +258,22 @@ static void set_reply_session(const struct st_framework *framework, struct st_me
 	reply->features = session != NULL ? session->features : ST_BYTE_LENGTHS;
 }
 
-static struct st_plan begin(void *arg, const struct st_message *request, struct st_message *reply)
+struct st_brw st_framework_serve(struct st_framework *framework, const struct st_message *request,
+                                 struct st_message *reply)
 {
-	struct st_framework *const framework = arg;
-	struct st_plan plan = {0};
-
 	reply->status =
-		features_fit(framework, request) ? serve(framework, request, reply, &plan) : EPROTO;
+		features_fit(framework, request) ? serve(framework, request, reply) : EPROTO;
 	set_reply_session(framework, reply);
 	framework->last_request_ms = clock_ms();
 	check_timeout(framework);
-	return plan;
+	if (reply->status != 0 || request->type != ST_ADD_TEST || !request->test.is_client)
+		return (struct st_brw){0};
+	return (struct st_brw){ST_WRITE, ST_CHECK_NONE, st_list_bytes(request)};
 }
 
-static void fetched(void *arg, const struct st_message *request, const uint8_t *bulk,
-                    uint32_t length, struct st_message *reply)
+void st_framework_add_client(struct st_framework *framework, const struct st_message *request,
+                             const uint8_t *list, struct st_message *reply)
 {
-	reply->status = add_client_from_list(arg, request, bulk, length);
-	set_reply_session(arg, reply);
+	reply->status = add_client(framework, request, list);
+	set_reply_session(framework, reply);
 }
-
-const struct st_service_ops st_framework_services = {.begin = begin, .fetched = fetched};

@@ -6,7 +6,6 @@
 #define APPS_SELFTEST_FRAMEWORK_H
 
 #include "selftest/events.h"
-#include "selftest/responder.h"
 #include "selftest/runner.h"
 #include "selftest/session.h"
 
@@ -29,8 +28,16 @@ struct st_framework {
 	bool alarm_is_set;
 };
 
-/** The service on the framework portal. Its argument is the struct st_framework. */
-extern const struct st_service_ops st_framework_services;
+/**
+ * Serve a request on the framework portal, and complete @p reply. Returns the bulk transfer that
+ * must fetch a client test's list of destinations before the reply is sent, or else all zero.
+ */
+struct st_brw st_framework_serve(struct st_framework *framework, const struct st_message *request,
+                                 struct st_message *reply);
+
+/** Add the client test of @p request, now that its @p list has been fetched. */
+void st_framework_add_client(struct st_framework *framework, const struct st_message *request,
+                             const uint8_t *list, struct st_message *reply);
 
 /** End the current session, if there is one, and stop its tests. */
 void st_framework_end_session(struct st_framework *framework);

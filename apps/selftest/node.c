@@ -1,10 +1,11 @@
-/* Sets up a selftest node on each worker, and serves ping and brw requests. */
+/* Sets up a selftest node on each worker, passes it events, and drains it. */
 #include "selftest/node.h"
 
 #include "common/alarm.h"
 #include "common/text.h"
 #include "selftest/framework.h"
 #include "selftest/pattern.h"
+#include "selftest/responder.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -33,39 +34,6 @@ struct st_node {
 	uint32_t worker_count;
 	struct per_worker workers[];
 };
-
-static bool can_serve(const struct st_brw *brw, uint32_t features)
-{
-	return (brw->direction == ST_READ || brw->direction == ST_WRITE) &&
-	       brw->check >= ST_CHECK_NONE && brw->check <= ST_CHECK_DISCARD && brw->length > 0 &&
-	       brw->length <= WEFT_MAX_MESSAGE &&
-	       ((features & ST_BYTE_LENGTHS) || brw->length % ST_PAGE_BYTES == 0);
-}
-
-/* Serve a ping or brw request. Neither needs a session. */
-static struct st_plan serve_test(void *arg, const struct st_message *request,
-                                 struct st_message *reply)
-{
-	(void)arg;
-	if (request->type == ST_PING) {
-		if (request->ping.magic != ST_PING_MAGIC)
-			return (struct st_plan){.drop = true};
-		reply->ping = request->ping;
-	}
-	if (request->features & ~ST_BYTE_LENGTHS) {
-		reply->status = EPROTO;
-		return (struct st_plan){0};
-	}
-	reply->features = request->features;
-	if (request->type == ST_PING)
-		return (struct st_plan){0};
-	if (can_serve(&request->brw, request->features))
-		return (struct st_plan){.bulk = request->brw};
-	reply->status = EINVAL;
-	return (struct st_plan){0};
-}
-
-static const struct st_service_ops test_services = {.begin = serve_test};
 
 bool st_node_handle(struct st_node *node, struct weft_worker *worker,
                     const struct weft_event *event)
@@ -96,16 +64,9 @@ static int init_worker(struct st_node *node, struct weft_worker *worker, uint8_t
 	st_runner_init(&per_worker->runner, worker, framework->worker, &per_worker->counters,
 	               pattern, sinks);
 	framework->runners[framework->runner_count++] = &per_worker->runner;
-	int rc = st_responder_init(&per_worker->responder, worker, &per_worker->counters, pattern,
-	                           sinks);
-
-	if (rc == 0)
-		rc = st_responder_listen(&per_worker->responder, ST_TEST_PORTAL, &test_services,
-		                         NULL);
-	if (rc == 0 && worker == framework->worker)
-		rc = st_responder_listen(&per_worker->responder, ST_FRAMEWORK_PORTAL,
-		                         &st_framework_services, framework);
-	return rc;
+	return st_responder_init(&per_worker->responder, worker,
+	                         worker == framework->worker ? framework : NULL,
+	                         &per_worker->counters, pattern, sinks);
 }
 
 int st_node_create(struct weft_engine *engine, uint32_t timeout_s, struct st_node **created,
@@ -167,9 +128,7 @@ void st_node_destroy(struct st_node *node)
 	if (node == NULL)
 		return;
 	st_framework_fini(&node->framework);
-	for (uint32_t i = 0; i < node->worker_count; i++) {
-		st_runner_fini(&node->workers[i].runner);
+	for (uint32_t i = 0; i < node->worker_count; i++)
 		st_responder_fini(&node->workers[i].responder);
-	}
 	free(node);
 }

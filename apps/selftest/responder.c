@@ -19,7 +19,7 @@
 struct st_job {
 	struct st_handler handler;
 	struct st_waiter waiter; /* its link also keeps an unused job on `free_jobs` */
-	const struct st_recv_buf *recv_buf;
+	struct st_responder *responder;
 	struct weft_process client;
 	uint64_t deadline_ms;
 	struct st_brw bulk; /* the bulk transfer still to do; zero once it is done */
@@ -37,7 +37,7 @@ static bool has_room(const struct st_responder *responder, const struct st_bucke
 
 static void end_job(struct st_job *job)
 {
-	struct st_responder *const responder = job->recv_buf->responder;
+	struct st_responder *const responder = job->responder;
 
 	job->waiter.bucket->requests--;
 	responder->busy--;
@@ -46,14 +46,14 @@ static void end_job(struct st_job *job)
 
 static void drop_job(struct st_job *job, int status)
 {
-	st_count(job->recv_buf->responder->counters,
-	         status == -ETIMEDOUT ? ST_RPCS_EXPIRED : ST_RPCS_DROPPED, 1);
+	st_count(job->responder->counters, status == -ETIMEDOUT ? ST_RPCS_EXPIRED : ST_RPCS_DROPPED,
+	         1);
 	end_job(job);
 }
 
 static int fetch(struct st_job *job, struct weft_op *op)
 {
-	struct st_responder *const responder = job->recv_buf->responder;
+	struct st_responder *const responder = job->responder;
 
 	job->sink = st_sink_alloc(&responder->queue, job->waiter.bucket, job->bulk.length);
 	if (job->sink == NULL)
@@ -70,7 +70,7 @@ static int fetch(struct st_job *job, struct weft_op *op)
 /* Start the job's next operation: the bulk transfer if there is one to do, else the reply. */
 static int start_step(struct st_job *job, uint32_t timeout_ms)
 {
-	struct st_responder *const responder = job->recv_buf->responder;
+	struct st_responder *const responder = job->responder;
 	struct weft_op op = {
 		.size = sizeof(op),
 		.target = job->client,
@@ -105,30 +105,29 @@ static bool attempt(struct st_waiter *waiter)
 	return rc != -EAGAIN;
 }
 
-/* Count a finished bulk transfer. If the data was fetched, check it and pass it to the service. */
+/* Count a finished bulk transfer. Check fetched data, and pass a test's destinations on. */
 static void on_bulk_done(struct st_job *job, const struct weft_event *event)
 {
-	const struct st_recv_buf *const recv_buf = job->recv_buf;
+	struct st_responder *const responder = job->responder;
 	const bool fetched = job->bulk.direction == ST_WRITE;
 
-	st_count(recv_buf->responder->counters, fetched ? ST_BULK_FETCHED : ST_BULK_PUT,
-	         event->length);
+	st_count(responder->counters, fetched ? ST_BULK_FETCHED : ST_BULK_PUT, event->length);
 	if (!fetched)
 		return;
 	if (event->length != job->bulk.length ||
 	    !st_pattern_check(job->sink, &job->bulk, job->request.big_endian)) {
-		st_count(recv_buf->responder->counters, ST_RPC_ERRORS, 1);
+		st_count(responder->counters, ST_RPC_ERRORS, 1);
 		job->reply.status = EBADMSG;
-	} else if (recv_buf->ops->fetched != NULL) {
-		recv_buf->ops->fetched(recv_buf->arg, &job->request, job->sink, event->length,
-		                       &job->reply);
+	} else if (job->request.type == ST_ADD_TEST) {
+		st_framework_add_client(responder->framework, &job->request, job->sink,
+		                        &job->reply);
 	}
 }
 
 static void on_step_done(struct st_handler *handler, const struct weft_event *event)
 {
 	struct st_job *const job = CONTAINER_OF(handler, struct st_job, handler);
-	struct st_responder *const responder = job->recv_buf->responder;
+	struct st_responder *const responder = job->responder;
 
 	if (job->bulk.direction == 0) {
 		if (event->status == 0)
@@ -152,10 +151,9 @@ static void on_step_done(struct st_handler *handler, const struct weft_event *ev
 	st_queue_resume(&responder->queue);
 }
 
-static struct st_job *begin_job(const struct st_recv_buf *recv_buf, struct st_bucket *bucket,
+static struct st_job *begin_job(struct st_responder *responder, struct st_bucket *bucket,
                                 struct weft_process client)
 {
-	struct st_responder *const responder = recv_buf->responder;
 	struct st_job *job = LIST_POP_OF(&responder->free_jobs, struct st_job, waiter.link);
 
 	if (job == NULL)
@@ -164,7 +162,8 @@ static struct st_job *begin_job(const struct st_recv_buf *recv_buf, struct st_bu
 	bucket->requests++;
 	job->handler.on_event = on_step_done;
 	job->waiter = (struct st_waiter){.bucket = bucket, .attempt = attempt};
-	job->recv_buf = recv_buf;
+	job->responder = responder;
+	job->bulk = (struct st_brw){0};
 	job->client = client;
 	job->deadline_ms = clock_ms() + ST_RPC_TIMEOUT_MS;
 	return job;
@@ -182,19 +181,47 @@ static bool read_request(const struct st_recv_buf *recv_buf, const struct weft_e
 	       st_portal_of(service) == recv_buf->portal;
 }
 
+static bool can_serve(const struct st_brw *brw, uint32_t features)
+{
+	return (brw->direction == ST_READ || brw->direction == ST_WRITE) &&
+	       brw->check >= ST_CHECK_NONE && brw->check <= ST_CHECK_DISCARD && brw->length > 0 &&
+	       brw->length <= WEFT_MAX_MESSAGE &&
+	       ((features & ST_BYTE_LENGTHS) || brw->length % ST_PAGE_BYTES == 0);
+}
+
+/* Serve a ping or brw request. Neither needs a session. */
+static void serve_test(struct st_job *job)
+{
+	const struct st_message *const request = &job->request;
+
+	if (request->type == ST_PING)
+		job->reply.ping = request->ping;
+	if (request->features & ~ST_BYTE_LENGTHS) {
+		job->reply.status = EPROTO;
+		return;
+	}
+	job->reply.features = request->features;
+	if (request->type == ST_PING)
+		return;
+	if (!can_serve(&request->brw, request->features))
+		job->reply.status = EINVAL;
+	else if (!has_room(job->responder, job->waiter.bucket, RESERVED_JOBS))
+		job->reply.status = EBUSY;
+	else
+		job->bulk = request->brw;
+}
+
 static void on_request(const struct st_recv_buf *recv_buf, const struct weft_event *event)
 {
 	struct st_responder *const responder = recv_buf->responder;
 	struct st_bucket *const bucket = st_queue_bucket(&responder->queue, event->peer);
-	struct st_job *const job = !responder->closed && has_room(responder, bucket, 0)
-	                                   ? begin_job(recv_buf, bucket, event->peer)
-	                                   : NULL;
-	struct st_plan plan = {0};
 
-	if (job == NULL) {
+	if (responder->closed || !has_room(responder, bucket, 0)) {
 		st_count(responder->counters, ST_RPCS_DROPPED, 1);
 		return;
 	}
+	struct st_job *const job = begin_job(responder, bucket, event->peer);
+
 	if (!read_request(recv_buf, event, &job->request)) {
 		drop_job(job, -EPROTO);
 		return;
@@ -206,20 +233,17 @@ static void on_request(const struct st_recv_buf *recv_buf, const struct weft_eve
 		.features = ST_BYTE_LENGTHS,
 		.session = ST_NO_SESSION,
 	};
-	if (job->request.version != ST_VERSION)
+	if (job->request.version != ST_VERSION) {
 		job->reply.status = EPROTO;
-	else
-		plan = recv_buf->ops->begin(recv_buf->arg, &job->request, &job->reply);
-	if (plan.bulk.direction != 0 && recv_buf->portal == ST_TEST_PORTAL &&
-	    !has_room(responder, bucket, RESERVED_JOBS)) {
-		job->reply.status = EBUSY;
-		plan.bulk = (struct st_brw){0};
-	}
-	job->bulk = plan.bulk;
-	if (plan.drop)
+	} else if (recv_buf->portal == ST_FRAMEWORK_PORTAL) {
+		job->bulk = st_framework_serve(responder->framework, &job->request, &job->reply);
+	} else if (job->request.type == ST_BRW || job->request.ping.magic == ST_PING_MAGIC) {
+		serve_test(job);
+	} else {
 		drop_job(job, -EPROTO);
-	else
-		st_queue_submit(&responder->queue, &job->waiter);
+		return;
+	}
+	st_queue_submit(&responder->queue, &job->waiter);
 }
 
 static int post_recv_buf(struct st_recv_buf *recv_buf)
@@ -251,8 +275,7 @@ static void on_recv_event(struct st_handler *handler, const struct weft_event *e
 		post_recv_buf(recv_buf);
 }
 
-int st_responder_listen(struct st_responder *responder, uint32_t portal,
-                        const struct st_service_ops *ops, void *arg)
+static int listen_on(struct st_responder *responder, uint32_t portal)
 {
 	int rc = 0;
 
@@ -263,23 +286,25 @@ int st_responder_listen(struct st_responder *responder, uint32_t portal,
 		recv_buf->handler.on_event = on_recv_event;
 		recv_buf->responder = responder;
 		recv_buf->portal = portal;
-		recv_buf->ops = ops;
-		recv_buf->arg = arg;
 		rc = post_recv_buf(recv_buf);
 	}
 	return rc;
 }
 
 int st_responder_init(struct st_responder *responder, struct weft_worker *worker,
-                      struct st_counters *counters, uint8_t *pattern, uint32_t max_sinks)
+                      struct st_framework *framework, struct st_counters *counters,
+                      uint8_t *pattern, uint32_t max_sinks)
 {
 	responder->worker = worker;
+	responder->framework = framework;
 	responder->counters = counters;
 	responder->pattern = pattern;
 	responder->jobs = calloc(MAX_JOBS, sizeof(*responder->jobs));
 	list_init(&responder->free_jobs);
 	st_queue_init(&responder->queue, worker, max_sinks);
-	return responder->jobs == NULL ? -ENOMEM : 0;
+	const int rc = responder->jobs == NULL ? -ENOMEM : listen_on(responder, ST_TEST_PORTAL);
+
+	return rc == 0 && framework != NULL ? listen_on(responder, ST_FRAMEWORK_PORTAL) : rc;
 }
 
 void st_responder_fini(struct st_responder *responder)

@@ -5,6 +5,7 @@
 #define APPS_SELFTEST_RESPONDER_H
 
 #include "selftest/events.h"
+#include "selftest/framework.h"
 #include "selftest/queue.h"
 #include "selftest/wire.h"
 
@@ -15,38 +16,17 @@
 #define ST_RECV_BUFS         4U /* receive buffers posted on each portal */
 #define ST_RECV_BUF_REQUESTS 128U
 
-/* A service's decision on how to answer a request. */
-struct st_plan {
-	struct st_brw bulk; /* the bulk transfer to do before the reply; all zero for none */
-	/* drop the request without a reply */
-	bool drop;
-};
-
-struct st_service_ops {
-	/*
-	 * Handle a request. @p reply has its header filled in, and is sent after any bulk transfer.
-	 */
-	struct st_plan (*begin)(void *arg, const struct st_message *request,
-	                        struct st_message *reply);
-	/*
-	 * Optional. Called with fetched bulk data that has passed its check; may change @p reply.
-	 */
-	void (*fetched)(void *arg, const struct st_message *request, const uint8_t *bulk,
-	                uint32_t length, struct st_message *reply);
-};
-
 /** A posted buffer that receives up to ST_RECV_BUF_REQUESTS requests. */
 struct st_recv_buf {
 	struct st_handler handler;
 	struct st_responder *responder;
 	uint32_t portal;
-	const struct st_service_ops *ops;
-	void *arg;
 	uint8_t bytes[ST_RECV_BUF_REQUESTS * ST_MESSAGE_BYTES];
 };
 
 struct st_responder {
 	struct weft_worker *worker;
+	struct st_framework *framework; /* NULL on every worker but the controller */
 	struct st_counters *counters;
 	uint8_t *pattern; /* the source buffer for every brw read */
 	bool closed;      /* new requests are dropped */
@@ -59,15 +39,14 @@ struct st_responder {
 	struct st_recv_buf recv_bufs[2][ST_RECV_BUFS];
 };
 
-/** Errors: -ENOMEM. Even then, call st_responder_fini(), after the engine has been destroyed. */
-int st_responder_init(struct st_responder *responder, struct weft_worker *worker,
-                      struct st_counters *counters, uint8_t *pattern, uint32_t max_sinks);
-void st_responder_fini(struct st_responder *responder);
-
 /**
- * Post receive buffers for @p ops on the test or framework portal. Errors: those of weft_post().
+ * Post receive buffers on the test portal, and with @p framework on the framework portal too.
+ * Errors: -ENOMEM; those of weft_post(). Even then, call st_responder_fini(), after the engine has
+ * been destroyed.
  */
-int st_responder_listen(struct st_responder *responder, uint32_t portal,
-                        const struct st_service_ops *ops, void *arg);
+int st_responder_init(struct st_responder *responder, struct weft_worker *worker,
+                      struct st_framework *framework, struct st_counters *counters,
+                      uint8_t *pattern, uint32_t max_sinks);
+void st_responder_fini(struct st_responder *responder);
 
 #endif

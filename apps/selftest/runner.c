@@ -207,29 +207,24 @@ void st_runner_init(struct st_runner *runner, struct weft_worker *worker,
 		.counters = counters,
 		.pattern = pattern,
 		.grace.on_event = on_grace_end,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	st_queue_init(&runner->queue, worker, max_sinks);
 	list_init(&runner->running);
 	list_init(&runner->starting);
-	pthread_mutex_init(&runner->lock, NULL);
 }
 
-void st_runner_fini(struct st_runner *runner)
-{
-	pthread_mutex_destroy(&runner->lock);
-}
-
-static void set_up_loop(struct loop *loop, struct st_share *share, struct weft_process server,
-                        uint32_t features)
+static void set_up_loop(struct loop *loop, struct st_share *share, const struct st_message *request,
+                        struct weft_process server)
 {
 	struct st_runner *const runner = share->runner;
 
 	loop->call = (struct st_call){
 		.worker = runner->worker,
 		.server = server,
-		.features = features,
+		.features = request->features,
 		.timeout_ms = ST_RPC_TIMEOUT_MS,
-		.brw = share->test->spec.brw,
+		.brw = st_test_brw(request),
 		.bulk = runner->pattern,
 		.done = on_rpc_done,
 	};
@@ -239,10 +234,12 @@ static void set_up_loop(struct loop *loop, struct st_share *share, struct weft_p
 	loop->share = share;
 }
 
-struct st_test *st_test_create(const struct st_test_setup *setup)
+struct st_test *st_test_create(const struct st_message *request, const uint8_t *list,
+                               _Atomic uint32_t *errors, struct st_runner *const *runners,
+                               uint32_t runner_count)
 {
-	const uint32_t loop_count = setup->spec.destinations * setup->spec.concurrency;
-	const uint32_t share_count = MIN_OF(loop_count, setup->runner_count);
+	const uint32_t loop_count = request->test.destinations * request->test.concurrency;
+	const uint32_t share_count = MIN_OF(loop_count, runner_count);
 	struct st_test *const test = calloc(1, sizeof(*test) + share_count * sizeof(*test->shares));
 	struct loop *next = calloc(loop_count, sizeof(*next));
 
@@ -251,19 +248,21 @@ struct st_test *st_test_create(const struct st_test_setup *setup)
 		free(next);
 		return NULL;
 	}
-	test->spec = setup->spec;
-	test->errors = setup->errors;
+	test->spec = request->test;
+	test->errors = errors;
 	test->loops = next;
 	test->loop_count = loop_count;
 	test->share_count = share_count;
 	for (uint32_t index = 0; index < share_count; index++) {
 		struct st_share *const share = &test->shares[index];
 
-		*share = (struct st_share){
-			.test = test, .runner = setup->runners[index], .loops = next};
-		for (uint32_t i = index; i < loop_count; i += share_count, share->loop_count++)
-			set_up_loop(next++, share, setup->destinations[i / setup->spec.concurrency],
-			            setup->features);
+		*share = (struct st_share){.test = test, .runner = runners[index], .loops = next};
+		for (uint32_t i = index; i < loop_count; i += share_count, share->loop_count++) {
+			struct weft_process server = {0};
+
+			st_list_read(request, list, i / test->spec.concurrency, &server);
+			set_up_loop(next++, share, request, server);
+		}
 	}
 	return test;
 }

@@ -39,25 +39,19 @@ struct st_runner {
 void st_runner_init(struct st_runner *runner, struct weft_worker *worker,
                     struct weft_worker *controller, struct st_counters *counters, uint8_t *pattern,
                     uint32_t max_sinks);
-void st_runner_fini(struct st_runner *runner);
 
 /** Start and stop tests as the controller has asked. Call this on WEFT_EVENT_WAKE. */
 void st_runner_on_wake(struct st_runner *runner);
 
 /* Only the controller's thread may call the functions below. */
 
-struct st_test_setup {
-	/* `brw` is zero for a ping; else it passes st_brw_is_safe() */
-	struct st_test_spec spec;
-	uint32_t features;
-	const struct weft_process *destinations;
-	_Atomic uint32_t *errors; /* counts the RPCs that fail */
-	struct st_runner *const *runners;
-	uint32_t runner_count;
-};
-
-/** Create a test and spread its loops over the runners. Returns NULL if out of memory. */
-struct st_test *st_test_create(const struct st_test_setup *setup);
+/**
+ * Create the test of a valid ST_ADD_TEST request and its @p list of destinations, and spread its
+ * loops over the runners. @p errors counts the RPCs that fail. Returns NULL if out of memory.
+ */
+struct st_test *st_test_create(const struct st_message *request, const uint8_t *list,
+                               _Atomic uint32_t *errors, struct st_runner *const *runners,
+                               uint32_t runner_count);
 
 /** Free a test. It must not be active, unless the engine has been destroyed. Accepts NULL. */
 void st_test_destroy(struct st_test *test);

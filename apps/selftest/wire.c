@@ -211,25 +211,42 @@ enum st_service st_service_of(uint32_t type)
 	return type % 2 == 0 && type < ARRAY_SIZE(services) ? services[type] : ST_NO_SERVICE;
 }
 
-uint32_t st_list_bytes(uint32_t count, uint32_t features)
+struct st_brw st_test_brw(const struct st_message *request)
 {
-	if (features & ST_BYTE_LENGTHS)
+	struct st_brw brw = request->test.brw;
+
+	if (!(request->features & ST_BYTE_LENGTHS))
+		brw.length = brw.length <= WEFT_MAX_MESSAGE / ST_PAGE_BYTES
+		                     ? brw.length * ST_PAGE_BYTES
+		                     : 0;
+	/* Released kernels do not know DISCARD, and on the wire it is the same as NONE. */
+	if (brw.check == ST_CHECK_DISCARD)
+		brw.check = ST_CHECK_NONE;
+	return brw;
+}
+
+uint32_t st_list_bytes(const struct st_message *request)
+{
+	const uint32_t count = request->test.destinations;
+
+	if (request->features & ST_BYTE_LENGTHS)
 		return count * LIST_ENTRY_BYTES;
 	return (count + LIST_PER_PAGE - 1) / LIST_PER_PAGE * ST_PAGE_BYTES;
 }
 
-bool st_list_read(const uint8_t *list, uint32_t length, bool big_endian, uint32_t index,
+bool st_list_read(const struct st_message *request, const uint8_t *list, uint32_t index,
                   struct weft_process *destination)
 {
+	const uint32_t length = st_list_bytes(request);
 	const uint32_t at =
 		index / LIST_PER_PAGE * ST_PAGE_BYTES + index % LIST_PER_PAGE * LIST_ENTRY_BYTES;
 
 	if (at + sizeof(destination->nid) > length)
 		return false;
-	*destination = (struct weft_process){.nid = {load(list + at, 8, big_endian)},
+	*destination = (struct weft_process){.nid = {load(list + at, 8, request->big_endian)},
 	                                     .pid = WEFT_PID_LISTENER};
 	/* With ST_BYTE_LENGTHS the length omits page padding, which can cut off the last PID. */
 	if (at + LIST_ENTRY_BYTES <= length)
-		destination->pid = (uint32_t)load(list + at + 8, 4, big_endian);
+		destination->pid = (uint32_t)load(list + at + 8, 4, request->big_endian);
 	return true;
 }

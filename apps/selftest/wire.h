@@ -175,11 +175,16 @@ static inline uint32_t st_portal_of(enum st_service service)
 	return service < ST_SERVICE_BRW ? ST_FRAMEWORK_PORTAL : ST_TEST_PORTAL;
 }
 
-/** Return the bulk length of a console's list of @p count test destinations. */
-uint32_t st_list_bytes(uint32_t count, uint32_t features);
+/* The next three take an ST_ADD_TEST request, whose bulk data is the list of its destinations. */
 
-/** Read element @p index of a destination list. Returns false if it lies beyond @p length bytes. */
-bool st_list_read(const uint8_t *list, uint32_t length, bool big_endian, uint32_t index,
+/** Return the test's brw parameters as its RPCs will send them, with the length in bytes. */
+struct st_brw st_test_brw(const struct st_message *request);
+
+/** Return the length of the list. */
+uint32_t st_list_bytes(const struct st_message *request);
+
+/** Read element @p index of the list. Returns false if it lies beyond st_list_bytes(). */
+bool st_list_read(const struct st_message *request, const uint8_t *list, uint32_t index,
                   struct weft_process *destination);
 
 #endif
