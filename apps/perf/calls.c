@@ -13,6 +13,19 @@
 #define KEEPALIVE_MS     20000U /* a session's default timeout is 100 s */
 #define CLOSE_TIMEOUT_MS 2000U
 
+/* Return an RPC to the server. It is a ping, unless the caller adds a brw or a console request. */
+static struct st_call rpc_to_server(const struct client *client, uint32_t timeout_ms,
+                                    void (*done)(struct st_call *rpc))
+{
+	return (struct st_call){
+		.worker = client->worker,
+		.server = client->server,
+		.features = ST_BYTE_LENGTHS,
+		.timeout_ms = timeout_ms,
+		.done = done,
+	};
+}
+
 static void on_console_reply(struct st_call *rpc)
 {
 	CONTAINER_OF(rpc, struct console, rpc)->busy = false;
@@ -23,14 +36,8 @@ static void console_send(struct console *console, struct st_message console_requ
 {
 	console->console_request = console_request;
 	console->console_request.session = console->session;
-	console->rpc = (struct st_call){
-		.worker = console->client->worker,
-		.server = console->client->server,
-		.features = ST_BYTE_LENGTHS,
-		.timeout_ms = timeout_ms,
-		.console_request = &console->console_request,
-		.done = on_console_reply,
-	};
+	console->rpc = rpc_to_server(console->client, timeout_ms, on_console_reply);
+	console->rpc.console_request = &console->console_request;
 	console->last_request_ms = clock_ms();
 	console->rpc.status = st_call_start(&console->rpc);
 	console->busy = console->rpc.status == 0;
@@ -100,7 +107,6 @@ static void console_close(struct console *console)
 	console_wait(console);
 	console_send(console, (struct st_message){.type = ST_REMOVE_SESSION}, CLOSE_TIMEOUT_MS);
 	console_wait(console);
-	console->has_session = false;
 }
 
 static void on_rpc_error(struct client *client, const struct st_call *rpc)
@@ -162,23 +168,13 @@ void calls_drain(struct calls *calls)
 	client_drain(client);
 }
 
-static struct st_call ping_to(const struct client *client, uint32_t timeout_ms)
-{
-	return (struct st_call){
-		.worker = client->worker,
-		.server = client->server,
-		.features = ST_BYTE_LENGTHS,
-		.timeout_ms = timeout_ms,
-		.done = on_rpc_done,
-	};
-}
-
 /* Send one ping with a short timeout, to check that the server runs the selftest service. */
 static void probe_service(struct calls *calls)
 {
 	struct client *const client = calls->client;
 
-	calls->at[0] = (struct call){ping_to(client, client_hello_timeout_ms(client)), calls};
+	calls->at[0] = (struct call){
+		rpc_to_server(client, client_hello_timeout_ms(client), on_rpc_done), calls};
 	const int rc = calls_start(calls, 0);
 
 	if (rc < 0)
@@ -217,7 +213,8 @@ bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 		return false;
 	st_pattern_fill(calls->memory.bytes, size);
 	for (uint32_t i = 0; i < calls->count; i++) {
-		calls->at[i] = (struct call){ping_to(client, client_timeout_ms(client)), calls};
+		calls->at[i] = (struct call){
+			rpc_to_server(client, client_timeout_ms(client), on_rpc_done), calls};
 		if (!is_brw)
 			continue;
 		calls->at[i].rpc.bulk = calls->memory.bytes + i * stride;

@@ -10,66 +10,57 @@
 /* An odd multiplier, so that no two 64-bit words of the pattern are equal. */
 #define PATTERN_STEP UINT64_C(0x9e3779b97f4a7c15)
 
-static int cannot_read(const struct content *content, int cause, struct weft_error *error)
+static void cannot_read(struct content *content, int cause)
 {
-	return explain(error, -cause, "cannot read --data '%s': %s; name a readable file",
-	               content->data_path, strerror(cause));
+	content->failed = true;
+	explain(&content->error, 0, "cannot read --data '%s': %s; name a readable file",
+	        content->data_path, strerror(cause));
 }
 
-static int cannot_write(const struct content *content, int cause, struct weft_error *error)
+static void cannot_write(struct content *content)
 {
-	return path_unwritable("--output", content->output_path, cause, error);
+	if (!content->failed)
+		path_unwritable("--output", content->output_path, errno, &content->error);
+	content->failed = true;
 }
 
-static int check_data(const struct content *content, const struct options *options,
-                      struct weft_error *error)
+void content_open(struct content *content, const struct options *options)
 {
 	struct stat data;
 
-	if (fstat(fileno(content->data), &data) != 0)
-		return cannot_read(content, errno, error);
-	if (S_ISDIR(data.st_mode))
-		return cannot_read(content, EISDIR, error);
-	if (options->sweep && fseeko(content->data, 0, SEEK_SET) != 0)
-		return explain(error, -ESPIPE,
-		               "--all reads --data '%s' once for each size; name a regular file",
-		               content->data_path);
-	return 0;
-}
-
-int content_open(struct content *content, const struct options *options, struct weft_error *error)
-{
 	*content = (struct content){.data_path = options->data_path,
 	                            .output_path = options->output_path};
 	if (content->data_path == NULL)
-		return 0;
+		return;
 	content->data = fopen(content->data_path, "rbe");
-	if (content->data == NULL)
-		return cannot_read(content, errno, error);
-
-	const int rc = check_data(content, options, error);
-
-	if (rc < 0)
-		content_close(content);
-	return rc;
+	if (content->data == NULL || fstat(fileno(content->data), &data) != 0) {
+		cannot_read(content, errno);
+	} else if (S_ISDIR(data.st_mode)) {
+		cannot_read(content, EISDIR);
+	} else if (options->sweep && fseeko(content->data, 0, SEEK_SET) != 0) {
+		content->failed = true;
+		explain(&content->error, 0,
+		        "--all reads --data '%s' once for each size; name a regular file",
+		        content->data_path);
+	}
 }
 
 void content_close(struct content *content)
 {
 	if (content->data != NULL)
 		fclose(content->data);
-	content->data = NULL;
 }
 
-int content_begin(struct content *content, struct weft_error *error)
+void content_begin(struct content *content)
 {
 	if (content->data != NULL && content->produced > 0 &&
 	    fseeko(content->data, 0, SEEK_SET) != 0)
-		return cannot_read(content, errno, error);
-	if (content->output_path == NULL)
-		return 0;
+		cannot_read(content, errno);
+	if (content->failed || content->output_path == NULL)
+		return;
 	content->output = fopen(content->output_path, "wbe");
-	return content->output == NULL ? cannot_write(content, errno, error) : 0;
+	if (content->output == NULL)
+		cannot_write(content);
 }
 
 static void write_pattern(struct content *content, uint8_t *bytes, uint64_t length)
@@ -86,31 +77,29 @@ static void write_pattern(struct content *content, uint8_t *bytes, uint64_t leng
 	content->produced = count;
 }
 
-int64_t content_next(struct content *content, uint8_t *bytes, uint64_t length,
-                     struct weft_error *error)
+uint64_t content_next(struct content *content, uint8_t *bytes, uint64_t length)
 {
 	if (content->data == NULL) {
 		write_pattern(content, bytes, length);
-		return (int64_t)length;
+		return length;
 	}
 	const size_t got = fread(bytes, 1, length, content->data);
 
 	content->produced += got;
-	return ferror(content->data) ? cannot_read(content, errno, error) : (int64_t)got;
+	if (ferror(content->data))
+		cannot_read(content, errno);
+	return content->failed ? 0 : got;
 }
 
-int content_save(struct content *content, const uint8_t *bytes, uint64_t length,
-                 struct weft_error *error)
+void content_save(struct content *content, const uint8_t *bytes, uint64_t length)
 {
 	if (content->output != NULL && fwrite(bytes, 1, length, content->output) != length)
-		return cannot_write(content, errno, error);
-	return 0;
+		cannot_write(content);
 }
 
-int content_end(struct content *content, struct weft_error *error)
+void content_end(struct content *content)
 {
-	FILE *const output = content->output;
-
+	if (content->output != NULL && fclose(content->output) != 0)
+		cannot_write(content);
 	content->output = NULL;
-	return output != NULL && fclose(output) != 0 ? cannot_write(content, errno, error) : 0;
 }

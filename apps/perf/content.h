@@ -8,35 +8,31 @@
 #include <stdio.h>
 #include <weft/weft.h>
 
-/* The functions return a negative errno on failure, with a message in @p error. */
-
 struct content {
 	const char *data_path;
 	const char *output_path;
 	FILE *data; /* NULL if the payload is the generated pattern */
 	FILE *output;
 	uint64_t produced; /* bytes read from the file, or words generated of the pattern */
+	bool failed;       /* a call below has failed; as with ferror(), this stays set */
+	struct weft_error error;
 };
 
-/** Open the --data file. The --output file is not touched until content_begin(). */
-int content_open(struct content *content, const struct options *options, struct weft_error *error);
+/** Open the --data file. Call content_close() even if this fails. */
+void content_open(struct content *content, const struct options *options);
 void content_close(struct content *content);
 
 /** Start the run for one size: rewind the --data file, and create the --output file. */
-int content_begin(struct content *content, struct weft_error *error);
+void content_begin(struct content *content);
 
-/**
- * Read the next @p length bytes. Returns their number, which is less only at the end of the file.
- */
-int64_t content_next(struct content *content, uint8_t *bytes, uint64_t length,
-                     struct weft_error *error);
+/** Read the next @p length bytes. Returns fewer at the end of the file, and zero after an error. */
+uint64_t content_next(struct content *content, uint8_t *bytes, uint64_t length);
 
 /** Append received bytes to the --output file, if there is one. */
-int content_save(struct content *content, const uint8_t *bytes, uint64_t length,
-                 struct weft_error *error);
+void content_save(struct content *content, const uint8_t *bytes, uint64_t length);
 
 /** Close the --output file. */
-int content_end(struct content *content, struct weft_error *error);
+void content_end(struct content *content);
 
 /** Check that --output and --plot are writable, and differ from each other, --data and stdout. */
 int paths_check(const struct options *options, struct weft_error *error);

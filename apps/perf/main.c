@@ -31,7 +31,7 @@ static int measure_each_size(struct weft_worker *worker, void *arg)
 	for (uint64_t size = options->first_size;; size *= 2) {
 		struct result *const result = &program->results[program->result_count];
 
-		if (!measure(client, options, &program->content, (uint32_t)size, result))
+		if (!measure(client, &program->content, (uint32_t)size, result))
 			return 0;
 		if (program->result_count == 0 && !client->failed)
 			advise_on_hugepages(options->eal, &options->fabric.opts,
@@ -56,7 +56,7 @@ static int run_client(struct program *program, struct weft_nid server, uint32_t 
 	if (rc < 0)
 		client_fail(client, "cannot run the worker: %s; check the EAL's core list",
 		            strerror(-rc));
-	const bool failed = client->failed;
+	const bool failed = client->failed; /* events during the shutdown do not count */
 	struct weft_error warning;
 
 	*error = client->failure;
@@ -66,7 +66,7 @@ static int run_client(struct program *program, struct weft_nid server, uint32_t 
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-/* Start the --local server if there is one, then EAL, and measure. Returns an exit status. */
+/* Open --data, start the --local server and EAL, and measure. Returns an exit status. */
 static int run(struct program *program, struct weft_error *error)
 {
 	const struct options *const options = program->options;
@@ -75,6 +75,9 @@ static int run(struct program *program, struct weft_error *error)
 	struct weft_nid server = options->target;
 	uint32_t port = 0;
 
+	content_open(&program->content, options);
+	if (program->content.failed)
+		return explain(error, EXIT_FAILURE, "%s", program->content.error.text);
 	if (options->local && local_start(&local, options, error) < 0)
 		return EXIT_FAILURE;
 	int status = startup_eal(options->eal, error);
@@ -98,11 +101,9 @@ int main(int argc, char **argv)
 	struct weft_error error;
 	int status = EXIT_FAILURE;
 
-	if (paths_check(&options, &error) == 0 &&
-	    content_open(&program.content, &options, &error) == 0) {
+	if (paths_check(&options, &error) == 0)
 		status = run(&program, &error);
-		content_close(&program.content);
-	}
+	content_close(&program.content);
 	if (status == EXIT_SUCCESS && options.plot_path != NULL &&
 	    plot_write(&options, program.results, program.result_count, &error) < 0)
 		status = EXIT_FAILURE;

@@ -97,9 +97,9 @@ static bool open_area(struct client *client, struct msg_bufs *bufs, struct buffe
 	       msg_bufs_create(bufs, client, options, count, size);
 }
 
-bool measure(struct client *client, const struct options *options, struct content *content,
-             uint32_t size, struct result *result)
+bool measure(struct client *client, struct content *content, uint32_t size, struct result *result)
 {
+	const struct options *const options = client->options;
 	struct samples *const samples = samples_create();
 	/* local memory as large as the server's area, for echoes and --verify */
 	struct buffer mirror = {0};

@@ -48,8 +48,7 @@ struct result {
  * Measure messages of @p size. Returns false if the run could not start. A run that failed later
  * has a result with errors. In both cases `client->failure` has the message.
  */
-bool measure(struct client *client, const struct options *options, struct content *content,
-             uint32_t size, struct result *result);
+bool measure(struct client *client, struct content *content, uint32_t size, struct result *result);
 
 /** Return the smaller of the client's and the server's page size. */
 uint64_t result_page_size(const struct result *result);

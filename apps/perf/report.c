@@ -10,20 +10,15 @@
 
 static const char *const statistics[] = {"min", "p50", "avg", "p99", "p99.9", "max"};
 
-/* With --rate the full response time is shown, because halving it would hide queueing. */
-static const char *samples_label(const struct options *options)
-{
-	return options->rate != 0 ? "due to answered" : "half round trip";
-}
-
 static void print_heading(const struct options *options, const struct result *result)
 {
 	char text[DESCRIPTION_TEXT];
 
 	printf("%s", describe_test(options, result, text));
 	printf(" (%s)\n", describe_setting(options, result, text));
+	/* With --rate the full response time is shown, because halving it would hide queueing. */
 	if (wants_samples(options))
-		printf("%50s%s\n", "", samples_label(options));
+		printf("%50s%s\n", "", options->rate != 0 ? "due to answered" : "half round trip");
 	printf("%9s %11s %13s %11s", "size", "messages", "rate", "bandwidth");
 	for (size_t i = 0; wants_samples(options) && i < ARRAY_SIZE(statistics); i++)
 		printf(" %8s", statistics[i]);
@@ -115,25 +110,17 @@ static json_t *result_json(const struct options *options, const struct result *r
 	/* clang-format on */
 }
 
-/* Write one object, or an array of them for --all. The last object carries @p failure, if any. */
-static bool write_json(const struct options *options, const struct result *results, uint32_t count,
-                       const char *failure)
+/* Write one object, or the array of them for --all. The last object carries @p failure, if any. */
+static bool write_json(json_t *records, bool as_array, const char *failure)
 {
-	json_t *const records = json_array();
-	int rc = 0;
-
-	for (uint32_t i = 0; i < count; i++)
-		rc |= json_array_append_new(records, result_json(options, &results[i]));
-	if (count == 0)
-		rc |= json_array_append_new(records, json_pack("{si}", "errors", 1));
+	if (json_array_size(records) == 0)
+		json_array_append_new(records, json_pack("{si}", "errors", 1));
 	json_t *const last = json_array_get(records, json_array_size(records) - 1);
 
-	if (failure != NULL)
-		rc |= json_object_set_new(last, "error", text_json(failure));
-	if (rc == 0)
-		rc = json_dumpf(options->sweep ? records : last, stdout, JSON_INDENT(2) | DIGITS);
-	json_decref(records);
-	return rc == 0 && putchar('\n') != EOF;
+	if (failure != NULL && json_object_set_new(last, "error", text_json(failure)) != 0)
+		return false;
+	return json_dumpf(as_array ? records : last, stdout, JSON_INDENT(2) | DIGITS) == 0 &&
+	       putchar('\n') != EOF;
 }
 
 /* No string needs CSV quoting: each is a fixed word, a network name or a formatted NID. */
@@ -150,51 +137,40 @@ static void write_csv_value(const json_t *value)
 	}
 }
 
-/* A nested field's column is named after both levels, as in "half_rtt_ns_p50". */
-static void write_csv_cells(json_t *object, const char *outer_name, bool is_header, bool *is_first)
+/*
+ * Write a record's values, or their names, as one row. A nested field's column is named after both
+ * levels, as in "half_rtt_ns_p50". @p outer_name is NULL at the top level.
+ */
+static void write_csv_row(json_t *object, const char *outer_name, bool is_header)
 {
-	for (void *field = json_object_iter(object); field != NULL;
-	     field = json_object_iter_next(object, field)) {
-		const char *const name = json_object_iter_key(field);
-		json_t *const value = json_object_iter_value(field);
+	const char *separator = "";
+	const char *name;
+	json_t *value;
 
-		if (json_is_object(value)) {
-			write_csv_cells(value, name, is_header, is_first);
-			continue;
-		}
-		if (!*is_first)
-			putchar(',');
-		*is_first = false;
-		if (!is_header)
+	json_object_foreach(object, name, value)
+	{
+		fputs(separator, stdout);
+		separator = ",";
+		if (json_is_object(value))
+			write_csv_row(value, name, is_header);
+		else if (!is_header)
 			write_csv_value(value);
 		else if (outer_name != NULL)
 			printf("%s_%s", outer_name, name);
 		else
 			fputs(name, stdout);
 	}
+	if (outer_name == NULL)
+		putchar('\n');
 }
 
-static void write_csv_row(json_t *record, bool is_header)
+static void write_csv(const json_t *records)
 {
-	bool is_first = true;
-
-	write_csv_cells(record, NULL, is_header, &is_first);
-	putchar('\n');
-}
-
-static bool write_csv(const struct options *options, const struct result *results, uint32_t count)
-{
-	for (uint32_t i = 0; i < count; i++) {
-		json_t *const record = result_json(options, &results[i]);
-
-		if (record == NULL)
-			return false;
+	for (size_t i = 0; i < json_array_size(records); i++) {
 		if (i == 0)
-			write_csv_row(record, true);
-		write_csv_row(record, false);
-		json_decref(record);
+			write_csv_row(json_array_get(records, i), NULL, true);
+		write_csv_row(json_array_get(records, i), NULL, false);
 	}
-	return true;
 }
 
 void report_progress(const struct options *options, const struct result *result, uint32_t index)
@@ -217,9 +193,15 @@ void report_progress(const struct options *options, const struct result *result,
 bool report_finish(const struct options *options, const struct result *results, uint32_t count,
                    const char *failure)
 {
-	if (options->format == FORMAT_JSON && !write_json(options, results, count, failure))
-		return false;
-	if (options->format == FORMAT_CSV && !write_csv(options, results, count))
-		return false;
-	return fflush(stdout) == 0 && !ferror(stdout);
+	json_t *const records = json_array();
+	bool ok = true;
+
+	for (uint32_t i = 0; i < count && ok && options->format != FORMAT_TEXT; i++)
+		ok = json_array_append_new(records, result_json(options, &results[i])) == 0;
+	if (ok && options->format == FORMAT_JSON)
+		ok = write_json(records, options->sweep, failure);
+	if (ok && options->format == FORMAT_CSV)
+		write_csv(records);
+	json_decref(records);
+	return ok && fflush(stdout) == 0 && !ferror(stdout);
 }

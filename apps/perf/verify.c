@@ -168,32 +168,29 @@ static struct totals move_and_compare(struct verifier *verifier, const struct ba
 	return (struct totals){0};
 }
 
-/* Run one batch. Returns the messages delivered, or a negative errno with a message in @p error. */
-static int64_t run_batch(struct verifier *verifier, struct weft_error *error)
+/* Run one batch. Returns the messages delivered. */
+static uint64_t run_batch(struct verifier *verifier)
 {
 	struct batch batch = *verifier->whole;
 	const uint64_t left = batch.limit - verifier->total.messages;
 	const uint32_t size = verifier->size;
 
 	batch.limit = left < batch.bufs->count ? left : batch.bufs->count;
-	const int64_t length =
-		content_next(verifier->content, verifier->expected, batch.limit * size, error);
+	const uint64_t length =
+		content_next(verifier->content, verifier->expected, batch.limit * size);
 
-	if (length < 0)
-		return length;
 	if (size > 0)
-		batch.limit = ((uint64_t)length + size - 1) / size;
+		batch.limit = (length + size - 1) / size;
 	if (batch.limit == 0)
 		return 0;
 
-	const struct totals moved = move_and_compare(verifier, &batch, (uint64_t)length);
-	const int rc = verifier->collected ? content_save(verifier->content, verifier->mirror,
-	                                                  moved.bytes, error)
-	                                   : 0;
+	const struct totals moved = move_and_compare(verifier, &batch, length);
 
+	if (verifier->collected)
+		content_save(verifier->content, verifier->mirror, moved.bytes);
 	verifier->total.messages += moved.messages;
 	verifier->total.bytes += moved.bytes;
-	return rc < 0 ? rc : (int64_t)moved.messages;
+	return moved.messages;
 }
 
 struct totals verify_run(const struct batch *whole, struct content *content, uint8_t *mirror)
@@ -207,24 +204,20 @@ struct totals verify_run(const struct batch *whole, struct content *content, uin
 		.expected = malloc((size_t)whole->bufs->count * size + 1),
 		.mirror = mirror,
 	};
-	struct weft_error error;
 
 	if (verifier.expected == NULL) {
 		client_fail(client, "out of memory; free some, or lower --size");
 		return verifier.total;
 	}
-	int64_t rc = content_begin(content, &error);
-
-	while (rc >= 0 && !client->failed) {
-		rc = run_batch(&verifier, &error);
+	content_begin(content);
+	while (!content->failed && !client->failed) {
 		/* A short batch means that the file, --iters or --duration has run out. */
-		if (rc < whole->bufs->count || ticks_now() >= whole->deadline)
+		if (run_batch(&verifier) < whole->bufs->count || ticks_now() >= whole->deadline)
 			break;
 	}
-	if (rc < 0)
-		client_fail(client, "%s", error.text);
-	if (content_end(content, &error) < 0)
-		client_fail(client, "%s", error.text);
+	content_end(content);
+	if (content->failed)
+		client_fail(client, "%s", content->error.text);
 	free(verifier.expected);
 	return verifier.total;
 }
