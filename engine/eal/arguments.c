@@ -9,6 +9,7 @@
 #include "engine/eal/arguments.h"
 
 #include <argz.h>
+#include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,11 +46,7 @@ static const char *const conflicts[][2] = {
 
 #define UNKNOWN ARRAY_SIZE(options)
 
-struct builder {
-	struct eal_command *command;
-	const char *values[UNKNOWN + 1]; /* by option: NULL if absent, and "" if it has no value */
-	bool out_of_memory;
-};
+static_assert(UNKNOWN < EAL_MAX_OPTIONS, "raise EAL_MAX_OPTIONS");
 
 /* Find an option by its whole name or, as getopt_long() does, by an unambiguous prefix. */
 static size_t find_option(const char *name, size_t length)
@@ -68,14 +65,13 @@ static size_t find_option(const char *name, size_t length)
 	return matches == 1 ? found : UNKNOWN;
 }
 
-/* Return the value that the user gave to the option @p name, or NULL. */
-static const char *given(const struct builder *builder, const char *name)
+const char *eal_given(const struct eal_command *command, const char *name)
 {
-	return builder->values[find_option(name, strlen(name))];
+	return command->values[find_option(name, strlen(name))];
 }
 
 /* Read the option at `args[*next]` and its value, and advance @p next past them. */
-static int read_option(struct builder *builder, const char *const *args, uint32_t count,
+static int read_option(struct eal_command *command, const char *const *args, uint32_t count,
                        uint32_t *next, struct weft_error *error)
 {
 	const char *arg = args[(*next)++];
@@ -103,13 +99,13 @@ static int read_option(struct builder *builder, const char *const *args, uint32_
 	if (value && !name[name_length])
 		return FAIL(error, -EINVAL, "the EAL option %s takes no value; drop it from '%s'",
 		            name, arg);
-	if (builder->values[id] && names_cores)
+	if (command->values[id] && names_cores)
 		return FAIL(error, -EINVAL, "the EAL option %.*s is given twice; keep one",
 		            name_length, name);
-	builder->values[id] = value ? value : "";
-	const char *log_level = given(builder, "--log-level");
+	command->values[id] = value ? value : "";
+	const char *log_level = eal_given(command, "--log-level");
 
-	if (given(builder, "-h") || given(builder, "--help") ||
+	if (eal_given(command, "-h") || eal_given(command, "--help") ||
 	    (log_level && strcmp(log_level, "help") == 0))
 		return FAIL(
 			error, -EINVAL,
@@ -117,139 +113,135 @@ static int read_option(struct builder *builder, const char *const *args, uint32_
 	return 0;
 }
 
-static void append(struct builder *builder, const char *arg)
+static void append(struct eal_command *command, const char *arg)
 {
-	if (argz_add(&builder->command->text, &builder->command->text_length, arg) != 0)
-		builder->out_of_memory = true;
+	if (argz_add(&command->text, &command->text_length, arg) != 0)
+		command->out_of_memory = true;
 }
 
-static int read_options(struct builder *builder, const char *const *args, uint32_t count,
+static int read_options(struct eal_command *command, const char *const *args, uint32_t count,
                         struct weft_error *error)
 {
-	append(builder, program_invocation_short_name);
+	append(command, program_invocation_short_name);
 	for (uint32_t i = 0; i < count; i++) {
 		if (!args || !args[i])
 			return FAIL(error, -EINVAL, "EAL argument %u is NULL; check the count", i);
-		append(builder, args[i]);
+		append(command, args[i]);
 	}
 	for (uint32_t next = 0; next < count;)
-		if (read_option(builder, args, count, &next, error))
+		if (read_option(command, args, count, &next, error))
 			return -EINVAL;
 	for (size_t i = 0; i < ARRAY_SIZE(conflicts); i++)
-		if (given(builder, conflicts[i][0]) && given(builder, conflicts[i][1]))
+		if (eal_given(command, conflicts[i][0]) && eal_given(command, conflicts[i][1]))
 			return FAIL(error, -EINVAL, "EAL refuses %s together with %s; keep one",
 			            conflicts[i][0], conflicts[i][1]);
 	return 0;
 }
 
 /* Append an option, and @p value if that is not NULL, unless the user gave the option. */
-static void add_default(struct builder *builder, const char *name, const char *value)
+static void add_default(struct eal_command *command, const char *name, const char *value)
 {
-	if (given(builder, name))
+	if (eal_given(command, name))
 		return;
-	append(builder, name);
+	append(command, name);
 	if (value)
-		append(builder, value);
+		append(command, value);
 }
 
-static int configure_cores(struct builder *builder, struct weft_error *error)
+static int configure_cores(struct eal_command *command, struct weft_error *error)
 {
-	struct eal_command *command = builder->command;
-	const struct core_options cores = {.list = given(builder, "-l"),
-	                                   .mask = given(builder, "-c"),
-	                                   .map = given(builder, "--lcores"),
-	                                   .main_lcore = given(builder, "--main-lcore")};
 	char text[CORES_TEXT];
 	char map[CORES_TEXT + sizeof("0@()")];
 
-	command->pinned = cores.list || cores.mask || cores.map || cores.main_lcore ||
-	                  given(builder, "-S") || given(builder, "-s");
+	command->pinned = eal_given(command, "-l") || eal_given(command, "-c") ||
+	                  eal_given(command, "--lcores") || eal_given(command, "--main-lcore") ||
+	                  eal_given(command, "-S") || eal_given(command, "-s");
 	if (command->pinned)
-		return cores_check(&cores, &command->lcores, error);
+		return cores_check(command, error);
 	/* By default EAL starts a thread on every core. Ask for one lcore that is not pinned. */
 	(void)snprintf(map, sizeof(map), "0@(%s)", cores_of_caller(text));
-	add_default(builder, "--lcores", map);
+	add_default(command, "--lcores", map);
 	command->lcores = 1;
 	return 0;
 }
 
-/* Choose options so that EAL's memory neither outlives the process nor collides with another's. */
-static int configure_memory(struct builder *builder, struct weft_error *error)
+static enum heap_kind heap_kind_of(const struct eal_command *command)
 {
-	const char *process_type = given(builder, "--proc-type");
 	/* These options make sense only if EAL's heap is in files on hugetlbfs. */
-	const bool wants_mount = process_type || given(builder, "--huge-dir") ||
-	                         given(builder, "--huge-unlink") || given(builder, "--legacy-mem");
+	const bool wants_mount =
+		eal_given(command, "--proc-type") || eal_given(command, "--huge-dir") ||
+		eal_given(command, "--huge-unlink") || eal_given(command, "--legacy-mem");
 	/* These options make sense only if EAL's heap is on hugepages. */
 	const bool wants_hugepages =
-		wants_mount || given(builder, "-m") || given(builder, "--socket-mem") ||
-		given(builder, "--socket-limit") || given(builder, "--in-memory") ||
-		given(builder, "--single-file-segments") || given(builder, "--match-allocations") ||
-		given(builder, "--huge-worker-stack");
-	const struct heap_options heap = {
-		.total_mib = given(builder, "-m"),
-		.node_mib = given(builder, "--socket-mem"),
-		.folder = given(builder, "--huge-dir"),
-		.on_hugepages = wants_hugepages && !given(builder, "--no-huge"),
-		.on_mount = wants_mount && !given(builder, "--in-memory")};
+		wants_mount || eal_given(command, "-m") || eal_given(command, "--socket-mem") ||
+		eal_given(command, "--socket-limit") || eal_given(command, "--in-memory") ||
+		eal_given(command, "--single-file-segments") ||
+		eal_given(command, "--match-allocations") ||
+		eal_given(command, "--huge-worker-stack");
 
-	/* With --proc-type the user shares EAL's state, and a secondary uses the primary's pages.
-	 */
+	if (!wants_hugepages || eal_given(command, "--no-huge"))
+		return HEAP_SMALL_PAGES;
+	return wants_mount && !eal_given(command, "--in-memory") ? HEAP_HUGETLBFS : HEAP_HUGEPAGES;
+}
+
+/* Choose options so that EAL's memory neither outlives the process nor collides with another's. */
+static int configure_memory(struct eal_command *command, struct weft_error *error)
+{
+	const char *process_type = eal_given(command, "--proc-type");
+	const enum heap_kind heap = heap_kind_of(command);
+
+	/* With --proc-type the user shares EAL's state; a secondary uses the primary's pages. */
 	if (process_type)
-		return strcasecmp(process_type, "primary") == 0 ? heap_check(&heap, error) : 0;
-	if (!heap.on_hugepages) {
-		add_default(builder, "--no-huge", NULL);
-		add_default(builder, "--no-shconf", NULL);
-		add_default(builder, "-m", SMALL_HEAP_MIB);
-	} else if (heap.on_mount) {
-		add_default(builder, "--no-shconf", NULL);
-		if (!given(builder, "--single-file-segments"))
-			add_default(builder, "--huge-unlink", NULL);
+		return strcasecmp(process_type, "primary") == 0 ? heap_check(command, heap, error)
+		                                                : 0;
+	if (heap == HEAP_SMALL_PAGES) {
+		add_default(command, "--no-huge", NULL);
+		add_default(command, "--no-shconf", NULL);
+		add_default(command, "-m", SMALL_HEAP_MIB);
+	} else if (heap == HEAP_HUGETLBFS) {
+		add_default(command, "--no-shconf", NULL);
+		if (!eal_given(command, "--single-file-segments"))
+			add_default(command, "--huge-unlink", NULL);
 	} else {
-		add_default(builder, "--in-memory", NULL);
+		add_default(command, "--in-memory", NULL);
 		/* Without this option, EAL holds a file descriptor for every page. */
-		add_default(builder, "--single-file-segments", NULL);
+		add_default(command, "--single-file-segments", NULL);
 	}
-	return heap_check(&heap, error);
+	return heap_check(command, heap, error);
 }
 
 /* Turn off the PCI scan and telemetry, unless the user's options need them. */
-static void configure_services(struct builder *builder)
+static void configure_services(struct eal_command *command)
 {
-	struct eal_command *command = builder->command;
-
-	if (!given(builder, "-a") && !given(builder, "--allow") && !given(builder, "-b") &&
-	    !given(builder, "--block"))
-		add_default(builder, "--no-pci", NULL);
-	if (!given(builder, "--telemetry"))
-		add_default(builder, "--no-telemetry", NULL);
-	command->runtime_dir_unused = !given(builder, "--telemetry") &&
-	                              !given(builder, "--proc-type") &&
-	                              !given(builder, "--file-prefix");
+	if (!eal_given(command, "-a") && !eal_given(command, "--allow") &&
+	    !eal_given(command, "-b") && !eal_given(command, "--block"))
+		add_default(command, "--no-pci", NULL);
+	if (!eal_given(command, "--telemetry"))
+		add_default(command, "--no-telemetry", NULL);
+	command->runtime_dir_unused = !eal_given(command, "--telemetry") &&
+	                              !eal_given(command, "--proc-type") &&
+	                              !eal_given(command, "--file-prefix");
 	if (command->runtime_dir_unused)
-		add_default(builder, "--file-prefix", "weft");
-	command->hugepages_refused = given(builder, "--no-huge") != NULL;
-	command->wants_log = given(builder, "--log-level") || given(builder, "-v");
+		add_default(command, "--file-prefix", "weft");
 }
 
 int eal_command_init(struct eal_command *command, const char *const *args, uint32_t count,
                      struct weft_error *error)
 {
-	struct builder builder = {.command = command};
 	int status;
 
 	*command = (struct eal_command){0};
-	status = read_options(&builder, args, count, error);
+	status = read_options(command, args, count, error);
 	if (!status)
-		status = configure_cores(&builder, error);
+		status = configure_cores(command, error);
 	if (!status)
-		status = configure_memory(&builder, error);
+		status = configure_memory(command, error);
 	if (status)
 		return status;
-	configure_services(&builder);
+	configure_services(command);
 	command->argc = (int)argz_count(command->text, command->text_length);
 	command->argv = calloc((size_t)command->argc + 1, sizeof(*command->argv));
-	if (!command->argv || builder.out_of_memory)
+	if (!command->argv || command->out_of_memory)
 		return FAIL(error, -ENOMEM, "no memory for EAL's arguments; free some");
 	argz_extract(command->text, command->text_length, command->argv);
 	return 0;

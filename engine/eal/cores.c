@@ -167,38 +167,39 @@ static cpu_set_t allowed_cores(void)
 	return set;
 }
 
-static int read_placement(const struct core_options *options, struct placement *placement,
+static int read_placement(const struct eal_command *command, struct placement *placement,
                           struct weft_error *error)
 {
-	const char *list = options->list;
+	const char *list = eal_given(command, "-l");
+	const char *mask = eal_given(command, "-c");
+	const char *map = eal_given(command, "--lcores");
 
-	if (options->map) {
-		if (read_map(options->map, placement))
-			return 0;
+	if (map && !read_map(map, placement))
 		return FAIL(
 			error, -EINVAL,
 			"'%s' is not a map of lcores to cores; write it like --lcores '0@2,1@(4,6)'",
-			options->map);
-	}
+			map);
+	if (map)
+		return 0;
 	if (list && !cores_read_list(list, &placement->cores))
 		return FAIL(error, -EINVAL,
 		            "'%s' is not a list of cores below %d; write it like -l 0-1 or -l 0,2",
-		            options->list, CPU_SETSIZE);
-	if (options->mask && !read_mask(options->mask, &placement->cores))
+		            list, CPU_SETSIZE);
+	if (mask && !read_mask(mask, &placement->cores))
 		return FAIL(error, -EINVAL, "'%s' is not a mask of cores; write it like -c 0x3",
-		            options->mask);
-	if (!options->list && !options->mask)
+		            mask);
+	if (!list && !mask)
 		placement->cores = caller_affinity();
 	placement->lcores = placement->cores;
 	return 0;
 }
 
-int cores_check(const struct core_options *options, uint32_t *lcores, struct weft_error *error)
+int cores_check(struct eal_command *command, struct weft_error *error)
 {
 	const cpu_set_t allowed = allowed_cores();
-	const char *main_text = options->main_lcore;
+	const char *main_text = eal_given(command, "--main-lcore");
 	struct placement placement = {0};
-	const int status = read_placement(options, &placement, error);
+	const int status = read_placement(command, &placement, error);
 	char text[CORES_TEXT];
 	size_t main_lcore;
 
@@ -218,7 +219,8 @@ int cores_check(const struct core_options *options, uint32_t *lcores, struct wef
 	if (main_text && !(read_number(&main_text, &main_lcore) && *main_text == '\0' &&
 	                   CPU_ISSET(main_lcore, &placement.lcores)))
 		return FAIL(error, -EINVAL, "--main-lcore %s is not an lcore; choose from %s",
-		            options->main_lcore, format_set(&placement.lcores, text));
-	*lcores = (uint32_t)CPU_COUNT(&placement.lcores);
+		            eal_given(command, "--main-lcore"),
+		            format_set(&placement.lcores, text));
+	command->lcores = (uint32_t)CPU_COUNT(&placement.lcores);
 	return 0;
 }

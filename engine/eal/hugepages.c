@@ -160,24 +160,25 @@ static int check_mount(const char *folder, struct weft_error *error)
 	return 0;
 }
 
-int heap_check(const struct heap_options *options, struct weft_error *error)
+int heap_check(const struct eal_command *command, enum heap_kind kind, struct weft_error *error)
 {
-	const char *total = options->total_mib;
+	const char *total = eal_given(command, "-m");
+	const char *by_node = eal_given(command, "--socket-mem");
 	uint64_t need_mib = 0;
 	int status = 0;
 
 	if (total && !(read_mib(&total, &need_mib) && *total == '\0'))
 		return FAIL(error, -EINVAL, "'%s' is not a number of MiB; write it like -m 64",
-		            options->total_mib);
-	if (!options->on_hugepages)
+		            eal_given(command, "-m"));
+	if (kind == HEAP_SMALL_PAGES)
 		return 0;
-	if (options->node_mib)
-		status = check_nodes(options->node_mib, error);
+	if (by_node)
+		status = check_nodes(by_node, error);
 	/* EAL needs one page for itself, even if -m asks for none. */
 	if (!status)
 		status = check_free(MACHINE_POOLS, "", MAX_OF(need_mib, SMALL_MIB),
 		                    "drop EAL's memory options", error);
-	if (!status && options->on_mount)
-		status = check_mount(options->folder, error);
+	if (!status && kind == HEAP_HUGETLBFS)
+		status = check_mount(eal_given(command, "--huge-dir"), error);
 	return status;
 }

@@ -250,7 +250,7 @@ static int run_init(struct eal_command *command, struct weft_error *error)
 	int eal_errno;
 	int status;
 
-	if (!capture_log(command->wants_log))
+	if (!capture_log(eal_given(command, "--log-level") || eal_given(command, "-v")))
 		return FAIL(error, -ENOMEM, "no memory for EAL's log; free some");
 	save_caller(&caller);
 	status = rte_eal_init(command->argc, command->argv);
@@ -263,7 +263,7 @@ static int run_init(struct eal_command *command, struct weft_error *error)
 		status = record_failure(eal_errno, &cause);
 		return FAIL(error, status, "%s", eal.failure_text.text);
 	}
-	set_running(command->pinned, command->hugepages_refused);
+	set_running(command->pinned, eal_given(command, "--no-huge") != NULL);
 	return 0;
 }
 
