@@ -49,11 +49,9 @@ int weft_config_parse(const char *text, size_t length, const char *name,
 	if (status == -EINVAL)
 		document_explain_pasted_text(report, text, length);
 	if (!status)
-		status = report_finish(report);
+		report_finish(&reader);
 	yaml_document_delete(&reader.document);
 	free(reader.origins.peers);
-	reader.config->notes = report->notes;
-	reader.config->note_count = report->note_count;
 	if (status)
 		weft_config_free(reader.config);
 	else
@@ -104,11 +102,8 @@ void weft_config_free(struct weft_config *config)
 {
 	if (!config)
 		return;
-	for (uint32_t i = 0; i < config->string_count; i++)
-		free(config->strings[i]);
 	free(config->strings);
 	free(config->peers);
-	free(config->notes);
 	free(config);
 }
 

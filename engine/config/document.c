@@ -155,6 +155,7 @@ static bool is_null(struct value value)
 	return !value.node;
 }
 
+/* Check the whole document, and allocate the memory for value_copy(). */
 static int check_root(struct value root)
 {
 	size_t room = WEFT_MAX_CONFIG_BYTES;
@@ -170,7 +171,8 @@ static int check_root(struct value root)
 	if (!expansion_fits(&root.reader->document, ROOT_NODE, 0, &room))
 		return REFUSE_VALUE(
 			root, "its aliases repeat more than a configuration holds; use fewer");
-	return 0;
+	root.reader->config->strings = malloc(WEFT_MAX_CONFIG_BYTES - room);
+	return root.reader->config->strings ? 0 : report_no_memory(&root.reader->report);
 }
 
 int document_parse(struct reader *reader, const char *text, size_t length)
@@ -260,17 +262,13 @@ struct value value_item(struct value list, uint32_t index)
 	return document_value(list.reader, list.key, list.node->data.sequence.items.start[index]);
 }
 
-int value_copy(struct value value, const char **copy)
+const char *value_copy(struct value value)
 {
 	struct weft_config *config = value.reader->config;
+	char *copy = config->strings + config->strings_used;
 
 	if (!value.text)
-		return 0;
-	char **strings = reallocarray(config->strings, config->string_count + 1, sizeof(*strings));
-
-	if (!strings)
-		return report_no_memory(&value.reader->report);
-	config->strings = strings;
-	*copy = strings[config->string_count++] = strdup(value.text);
-	return *copy ? 0 : report_no_memory(&value.reader->report);
+		return NULL;
+	config->strings_used += strlen(value.text) + 1;
+	return memcpy(copy, value.text, strlen(value.text) + 1);
 }

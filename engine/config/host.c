@@ -77,9 +77,9 @@ static int read_export(struct value exports, uint32_t index)
 		return -EINVAL;
 	export->flags |=
 		(read_only ? WEFT_EXPORT_READ_ONLY : 0) | (insecure ? WEFT_EXPORT_INSECURE : 0);
-	const int status = value_copy(value_get(entry, "name"), &export->name);
-
-	return status ? status : value_copy(path, &export->path);
+	export->name = value_copy(value_get(entry, "name"));
+	export->path = value_copy(path);
+	return 0;
 }
 
 static int read_eal_arg(struct value arg, const char **copy)
@@ -88,7 +88,8 @@ static int read_eal_arg(struct value arg, const char **copy)
 		return REFUSE_VALUE(
 			arg, "'%.64s' is several arguments; list each by itself, like [-m, 512]",
 			arg.text);
-	return value_copy(arg, copy);
+	*copy = value_copy(arg);
+	return 0;
 }
 
 static int check_cores(struct value cpt)

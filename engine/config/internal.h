@@ -14,8 +14,9 @@
 
 #include "base/compiler.h"
 
-#define CONFIG_VERSION  1U
-#define CONFIG_MAX_KEYS 128U /* bounds the rows of config_keys[] */
+#define CONFIG_VERSION   1U
+#define CONFIG_MAX_KEYS  128U /* bounds the rows of config_keys[] */
+#define CONFIG_MAX_NOTES 128U /* more than the pairs of a key and a reason to ignore it */
 
 /* ---- report.c: errors and notes of the form "file:line: key: text" ---- */
 
@@ -33,13 +34,10 @@ struct note {
 	uint32_t count;
 };
 
-/* Where the errors and notes of one load or check go. */
+/* Where the error of one load or check goes. */
 struct report {
 	const char *file; /* NULL if the options do not come from a file */
 	struct weft_error *error;
-	struct note *notes;
-	uint32_t note_count;
-	bool out_of_memory; /* a note could not be stored */
 };
 
 /* Write the report's error, prefixed with the file, line and key. */
@@ -52,11 +50,13 @@ void report_error(const struct report *report, struct place at, const char *form
 /* Set the error and return -ENOMEM. */
 int report_no_memory(const struct report *report);
 
-/* Add a note. The key and @p reason are not copied, and must outlive the report. */
-void report_note(struct report *report, struct place at, const char *reason);
+struct reader;
 
-/* Sort the notes by line and format their messages. Returns -ENOMEM if a note was lost. */
-int report_finish(struct report *report);
+/* Add a note. The key and @p reason are not copied, and must outlive the reader. */
+void report_note(struct reader *reader, struct place at, const char *reason);
+
+/* Sort the notes by line and format their messages. */
+void report_finish(struct reader *reader);
 
 /* Return text such as " (line 7)" for use in a message, or "" if the line is not known. */
 #define LINE_TEXT_BYTES 24U
@@ -82,9 +82,9 @@ struct weft_config {
 	struct weft_nid allowed[WEFT_MAX_EXPORTS][WEFT_MAX_ALLOWED];
 	uint32_t export_count;
 	const char *eal_args[WEFT_MAX_EAL_ARGS];
-	char **strings; /* owns the text that the fields above point to */
-	uint32_t string_count;
-	struct note *notes;
+	char *strings; /* the text that the fields above point to; has room for all of the file's */
+	size_t strings_used;
+	struct note notes[CONFIG_MAX_NOTES];
 	uint32_t note_count;
 };
 
@@ -184,8 +184,8 @@ struct value value_get(struct value mapping, const char *name);
 uint32_t value_count(struct value list);
 /* Return entry @p index of the entries that value_count() counts. */
 struct value value_item(struct value list, uint32_t index);
-/* Store a copy of the text, owned by the configuration, in @p copy. An absent value is skipped. */
-int value_copy(struct value value, const char **copy);
+/* Return a copy of the text that the configuration owns, or NULL. Copy each value only once. */
+const char *value_copy(struct value value);
 
 /* ---- scalar.c: numbers, sizes, times, switches and paths ---- */
 

@@ -98,7 +98,7 @@ bool lustre_skip_key(struct value mapping, const char *name, uint32_t line)
 		    fnmatch(foreign->pattern, name, FNM_CASEFOLD) != 0)
 			continue;
 		if (foreign->reason)
-			report_note(&mapping.reader->report, at, foreign->reason);
+			report_note(mapping.reader, at, foreign->reason);
 		return true;
 	}
 	return false;
@@ -106,19 +106,18 @@ bool lustre_skip_key(struct value mapping, const char *name, uint32_t line)
 
 bool lustre_skip_address(struct value value)
 {
-	struct report *report = &value.reader->report;
 	const char *at = strchr(value.text, '@');
 	const char *colon = strchr(value.text, ':');
 	const char *net = at ? at + 1 : value.text;
 
 	/* An IPv6 address has at least two colons. */
 	if (at && colon && memchr(colon + 1, ':', colon < at ? (size_t)(at - colon - 1) : 0)) {
-		report_note(report, value.at, "ignored: weft has no IPv6");
+		report_note(value.reader, value.at, "ignored: weft has no IPv6");
 		return true;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(foreign_nets); i++) {
 		if (strncasecmp(net, foreign_nets[i], strlen(foreign_nets[i])) == 0) {
-			report_note(report, value.at,
+			report_note(value.reader, value.at,
 			            "ignored: of Lustre's networks, weft has tcp and o2ib");
 			return true;
 		}

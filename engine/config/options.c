@@ -77,11 +77,11 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 {
 	int status = SIZED_READ(opts, given);
 
+	if (status == -E2BIG || (!status && opts->reserved))
+		return FAIL(error, -E2BIG,
+		            "the options use fields of a newer release; upgrade libweft");
 	if (status)
-		return FAIL(error, status, "%s",
-		            status == -E2BIG
-		                    ? "the options use fields of a newer release; upgrade libweft"
-		                    : "the options have a wrong size; set it to their sizeof");
+		return FAIL(error, status, "the options have a wrong size; set it to their sizeof");
 	if (check_range("flags", opts->flags, 0, 2 * WEFT_ENGINE_PRIVATE_POOL - 1, error) ||
 	    check_range("nid_count", opts->nid_count, 0, WEFT_MAX_NIDS, error) ||
 	    check_range("route_count", opts->route_count, 0, WEFT_MAX_ROUTES, error) ||
@@ -100,9 +100,6 @@ int options_read(const struct weft_engine_opts *given, struct weft_engine_opts *
 		            "route_count is set but routes is NULL; give the routes");
 	if (opts->peer_count && !opts->peers)
 		return FAIL(error, -EINVAL, "peer_count is set but peers is NULL; give the peers");
-	if (opts->reserved)
-		return FAIL(error, -E2BIG,
-		            "the options use fields of a newer release; upgrade libweft");
 	status = options_check_reserved(opts->routes, opts->route_count, opts->peers,
 	                                opts->peer_count, error);
 	return status ? status : check_nids(opts, error);

@@ -43,25 +43,20 @@ int report_no_memory(const struct report *report)
 	return FAIL(report->error, -ENOMEM, "out of memory; free some");
 }
 
-void report_note(struct report *report, struct place at, const char *reason)
+void report_note(struct reader *reader, struct place at, const char *reason)
 {
-	struct note *notes = report->notes;
+	struct weft_config *config = reader->config;
 
-	for (uint32_t i = 0; i < report->note_count; i++) {
-		if (notes[i].reason == reason &&
-		    strcmp(notes[i].first.key ? notes[i].first.key : "", at.key ? at.key : "") ==
-		            0) {
-			notes[i].count++;
+	for (struct note *note = config->notes; note < config->notes + config->note_count; note++) {
+		if (note->reason == reason &&
+		    strcmp(note->first.key ? note->first.key : "", at.key ? at.key : "") == 0) {
+			note->count++;
 			return;
 		}
 	}
-	notes = reallocarray(notes, report->note_count + 1, sizeof(*notes));
-	if (!notes) {
-		report->out_of_memory = true;
-		return;
-	}
-	notes[report->note_count++] = (struct note){.reason = reason, .first = at, .count = 1};
-	report->notes = notes;
+	if (config->note_count < CONFIG_MAX_NOTES)
+		config->notes[config->note_count++] =
+			(struct note){.reason = reason, .first = at, .count = 1};
 }
 
 static int by_line(const void *left, const void *right)
@@ -72,21 +67,18 @@ static int by_line(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-int report_finish(struct report *report)
+void report_finish(struct reader *reader)
 {
-	if (report->note_count)
-		qsort(report->notes, report->note_count, sizeof(*report->notes), by_line);
-	for (uint32_t i = 0; i < report->note_count; i++) {
-		struct note *note = &report->notes[i];
+	struct weft_config *config = reader->config;
+
+	qsort(config->notes, config->note_count, sizeof(*config->notes), by_line);
+	for (struct note *note = config->notes; note < config->notes + config->note_count; note++) {
 		struct weft_error text;
 
-		if (note->count > 1)
-			error_set(&text, "%s (and %u more)", note->reason, note->count - 1);
-		else
-			error_set(&text, "%s", note->reason);
-		compose(&note->message, report->file, note->first, text.text);
+		error_set(&text, "%s (and %u more)", note->reason, note->count - 1);
+		compose(&note->message, reader->report.file, note->first,
+		        note->count > 1 ? text.text : note->reason);
 	}
-	return report->out_of_memory ? report_no_memory(report) : 0;
 }
 
 const char *report_line(struct place at, char text[LINE_TEXT_BYTES])

@@ -3,7 +3,6 @@
 
 #include "base/folder.h"
 #include "engine/config/internal.h"
-#include "engine/config/options.h"
 #include "engine/net/nid.h"
 
 #define KEEPALIVES_PER_TIMEOUT 5U /* a link sends this many keepalives in one peer_timeout */
@@ -38,6 +37,7 @@ static struct place setting_place(const struct reader *reader, const struct key 
 static int read_setting(struct value value)
 {
 	struct weft_config *config = value.reader->config;
+	void *field = (uint8_t *)&config->settings + value.key->offset;
 	uint32_t *line = &config->lines[value.key - config_keys];
 	uint64_t number = 0;
 
@@ -47,30 +47,28 @@ static int read_setting(struct value value)
 		return REFUSE_VALUE(value, "it is given twice (line %u); keep one", *line);
 	*line = value.at.line;
 	if (value.key->type == KEY_TEXT)
-		return value_copy(value,
-		                  (void *)((uint8_t *)&config->settings + value.key->offset));
-	if (scalar_read(value, &number))
+		*(const char **)field = value_copy(value);
+	else if (scalar_read(value, &number))
 		return -EINVAL;
-	setting_put(&config->settings, value.key, number);
+	else
+		setting_put(&config->settings, value.key, number);
 	return 0;
 }
 
 int config_read_settings(struct value root)
 {
 	const struct value runtime_dir = value_get(value_get(root, "global"), "runtime_dir");
-	int status = 0;
 
-	for (const struct key *key = config_keys; key->name && !status; key++) {
+	for (const struct key *key = config_keys; key->name; key++) {
 		if (!key->offset)
 			continue;
 		const struct value section = value_get(root, key->parent);
 
 		/* A section is one mapping, except that `routing` may be a list of them. */
-		for (uint32_t i = 0; i < value_count(section) && !status; i++)
-			status = read_setting(value_get(value_item(section, i), key->name));
+		for (uint32_t i = 0; i < value_count(section); i++)
+			if (read_setting(value_get(value_item(section, i), key->name)))
+				return -EINVAL;
 	}
-	if (status)
-		return status;
 	if (runtime_dir.text && strlen(runtime_dir.text) > LONGEST_FOLDER)
 		return REFUSE_VALUE(
 			runtime_dir,
@@ -103,15 +101,12 @@ static int read_tunable(struct value value)
 			value, "%s contradicts %s: %s%s, which holds for every interface; keep one",
 			SCALAR_AS_TEXT(key, number), key->name, SCALAR_AS_TEXT(key, earlier),
 			LINE_TEXT(top.at));
-	report_note(&reader->report, value.at,
-	            "ignored: the first interface's value holds for all of them");
+	report_note(reader, value.at, "ignored: the first interface's value holds for all of them");
 	return 0;
 }
 
 int config_read_tunables(struct value section, uint32_t net)
 {
-	struct report *report = &section.reader->report;
-
 	for (const struct key *key = config_keys; key->name; key++) {
 		if (!key->also_in || strcmp(key->also_in, section.key->name) != 0)
 			continue;
@@ -121,9 +116,9 @@ int config_read_tunables(struct value section, uint32_t net)
 		if (!value.text || strcmp(value.text, "-1") == 0)
 			continue;
 		if (strcmp(value.text, "0") == 0)
-			report_note(report, value.at, "ignored: 0 leaves weft's default");
+			report_note(value.reader, value.at, "ignored: 0 leaves weft's default");
 		else if (net >> 16 == NET_TCP && key->type != KEY_MS) /* tcp uses only the times */
-			report_note(report, value.at,
+			report_note(value.reader, value.at,
 			            "ignored on tcp, where weft has no such setting");
 		else if (read_tunable(value))
 			return -EINVAL;
@@ -131,12 +126,22 @@ int config_read_tunables(struct value section, uint32_t net)
 	return 0;
 }
 
-static int check_keepalive(const struct reader *reader, uint32_t timeout_ms)
+/* Return a numeric setting's value in the file, or else its default. */
+static uint64_t setting_or_default(const struct reader *reader, const struct key *key)
+{
+	const uint64_t given = setting_get(&reader->config->settings, key);
+
+	return given ? given : key->preset;
+}
+
+static int check_keepalive(const struct reader *reader)
 {
 	const struct key *key = config_key("global", "keepalive");
-	const struct place timeout_at = setting_place(reader, config_key("global", "peer_timeout"));
+	const struct key *timeout = config_key("global", "peer_timeout");
+	const struct place timeout_at = setting_place(reader, timeout);
+	const uint64_t timeout_ms = setting_or_default(reader, timeout);
 	const uint32_t asked_ms = reader->config->settings.keepalive_ms;
-	const uint32_t actual_ms = timeout_ms / KEEPALIVES_PER_TIMEOUT;
+	const uint64_t actual_ms = timeout_ms / KEEPALIVES_PER_TIMEOUT;
 
 	if (!asked_ms || (asked_ms >= actual_ms && asked_ms < timeout_ms))
 		return 0;
@@ -155,22 +160,17 @@ int config_check_settings(struct value root)
 	struct reader *reader = root.reader;
 	const struct weft_engine_opts *given = &reader->config->settings.opts;
 	const struct key *key = config_key("routing", "memory");
-	const struct place pool_at = setting_place(reader, config_key("pool", "memory"));
-	const struct weft_engine_opts limits = {.size = sizeof(limits),
-	                                        .peer_timeout_ms = given->peer_timeout_ms,
-	                                        .pool_max_bytes = given->pool_max_bytes};
-	struct weft_engine_opts effective; /* `limits` with the defaults filled in */
-	const int status = options_read(&limits, &effective, reader->report.error);
+	const struct key *pool = config_key("pool", "memory");
+	const struct place pool_at = setting_place(reader, pool);
+	const uint64_t pool_bytes = setting_or_default(reader, pool);
 
 	reader->origins.router = setting_place(reader, config_key("routing", "enable"));
-	if (status)
-		return status;
-	if (given->router_max_bytes > effective.pool_max_bytes)
+	if (given->router_max_bytes > pool_bytes)
 		return REFUSE(&reader->report, setting_place(reader, key),
 		              "routing's %s is more than the pool's memory, %s%s, of which it is a "
 		              "part; lower the one or raise the other",
 		              SCALAR_AS_TEXT(key, given->router_max_bytes),
-		              SCALAR_AS_TEXT(key, effective.pool_max_bytes),
+		              SCALAR_AS_TEXT(key, pool_bytes),
 		              pool_at.line ? LINE_TEXT(pool_at) : " by default");
-	return check_keepalive(reader, effective.peer_timeout_ms);
+	return check_keepalive(reader);
 }

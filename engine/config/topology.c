@@ -194,11 +194,11 @@ static int read_peer(struct value value)
 	if (status || !entry.nid_count)
 		return status;
 	if (!is_multi_rail && entry.nid_count > 1)
-		report_note(&reader->report, multi_rail.at,
+		report_note(reader, multi_rail.at,
 		            "ignored: every NID of a peer is used as a rail");
 	/* A node skips its own entry, so that all nodes can share one list of peers. */
 	if (entry.is_self)
-		report_note(&reader->report, value.at, "ignored: this entry is the node itself");
+		report_note(reader, value.at, "ignored: this entry is the node itself");
 	else
 		reader->config->peers[reader->config->settings.opts.peer_count++] = entry.peer;
 	return 0;
