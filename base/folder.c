@@ -236,7 +236,7 @@ int folder_lock(const char *folder)
 	const int fd = FD_OPEN(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	for (uint32_t i = 0; i < FOLDER_LOCK_TRIES; i++) {
 		if (flock(fd, LOCK_EX | LOCK_NB) == 0)
 			return fd;

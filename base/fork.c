@@ -87,7 +87,7 @@ int fd_track_and_unblock(int fd)
 {
 	fd_track(fd);
 	fork_unblock();
-	return fd;
+	return fd < 0 ? -errno : fd;
 }
 
 void fd_close(int fd)

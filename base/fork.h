@@ -19,7 +19,7 @@ void fork_unblock(void);
 void fd_track(int fd);
 void fd_untrack(int fd);
 
-/* Evaluate a call that returns a new descriptor or -1, and track the descriptor. */
+/* Evaluate a call that opens a descriptor. Yields that, now tracked, or a negative errno. */
 #define FD_OPEN(call) (fork_block(), fd_track_and_unblock(call))
 int fd_track_and_unblock(int fd);
 /* Untrack and close @p fd. */

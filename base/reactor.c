@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <rte_ring.h>
@@ -36,10 +35,10 @@ int reactor_init(struct reactor *reactor, uint32_t index, const uint64_t *simula
 	wheel_init(&reactor->wheel, reactor->now_ns);
 	reactor->epoll_fd = FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 	if (reactor->epoll_fd < 0)
-		return -errno;
+		return reactor->epoll_fd;
 	reactor->wake_fd = FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (reactor->wake_fd < 0)
-		return -errno;
+		return reactor->wake_fd;
 	return reactor_add_fd(reactor, reactor->wake_fd, &reactor->wake_handler, clear_wake);
 }
 
@@ -77,15 +76,12 @@ int reactor_join(struct reactor *a, struct reactor *b)
 
 void reactor_read_clock(struct reactor *reactor)
 {
-	struct timespec now;
-
 	if (reactor->simulated_ns) {
 		reactor->now_ns = *reactor->simulated_ns;
 		return;
 	}
 	reactor->now_cycles = rte_rdtsc();
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	reactor->now_ns = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+	reactor->now_ns = clock_read_ns(CLOCK_MONOTONIC);
 }
 
 /* The caller's store and this load are seq_cst, as in reactor_arm(), so no wake-up is lost. */

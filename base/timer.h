@@ -3,6 +3,7 @@
 #define WEFT_BASE_TIMER_H
 
 #include <stdint.h>
+#include <time.h>
 
 #include "base/list.h"
 
@@ -29,6 +30,14 @@ struct wheel {
 	uint64_t occupied[WHEEL_LEVELS]; /* bitmaps of the slots that may hold timers */
 	struct list slots[WHEEL_LEVELS][WHEEL_SLOTS];
 };
+
+static inline uint64_t clock_read_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
 
 void wheel_init(struct wheel *wheel, uint64_t now_ns);
 

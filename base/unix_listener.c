@@ -23,9 +23,7 @@ static int set_address(struct sockaddr_un *address, const char *folder, const ch
 
 static int new_socket(int type)
 {
-	const int fd = FD_OPEN(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-
-	return fd < 0 ? -errno : fd;
+	return FD_OPEN(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 int unix_dial(const char *folder, const char *name, int type)
@@ -88,11 +86,10 @@ void unix_listener_pause(struct unix_listener *listener)
 int unix_listener_accept(struct unix_listener *listener)
 {
 	const int fd = FD_OPEN(accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-	const int status = fd < 0 ? -errno : 0;
 
-	if (status && status != -EAGAIN)
+	if (fd < 0 && fd != -EAGAIN)
 		unix_listener_pause(listener);
-	return status ? status : fd;
+	return fd;
 }
 
 /* ---- Owning the socket's name ---- */

@@ -39,9 +39,7 @@ void memfd_free(struct memfd *memfd)
 
 int memfd_dup(int fd)
 {
-	const int copy = FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-
-	return copy < 0 ? -errno : copy;
+	return FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
 /* Map with MADV_DONTFORK, so that a forked child cannot keep the pages alive. */
@@ -96,7 +94,7 @@ static int make_on(const struct memfd_spec *spec, bool huge, struct memfd *memfd
 
 	*memfd = (struct memfd){.fd = fd, .page_size = page_size};
 	if (fd < 0)
-		return -errno;
+		return fd;
 	status = ftruncate(fd, (off_t)length) == 0
 	                 ? map(fd, length, PROT_READ | PROT_WRITE, spec->node, &memfd->mapping)
 	                 : -errno;
@@ -168,29 +166,24 @@ int memfd_seal_foreign(int fd, struct weft_error *error)
 	return 0;
 }
 
-/* One line of /proc/self/maps: "start-end rw-s offset major:minor inode name". */
-struct map_line {
-	uint64_t start;
-	uint64_t end;
-	uint64_t offset;
-	uint64_t inode;
-	dev_t device;
-	bool shared;
-};
-
-static struct map_line parse_map_line(char *at)
+/*
+ * Parse a line of /proc/self/maps: "start-end rw-s offset major:minor inode name". If it shares
+ * byte @p offset of @p file at @p addr, return the end of its mapping. Otherwise return @p addr.
+ */
+static uint64_t skip_mapping(char *line, const struct stat *file, uint64_t offset, uint64_t addr)
 {
-	struct map_line line;
-	unsigned int major;
+	const uint64_t start = strtoull(line, &line, 16);
+	const uint64_t end = strtoull(line + 1, &line, 16);
+	const bool shared = line[4] == 's';
+	const uint64_t first_offset = strtoull(line + 5, &line, 16);
+	const uint64_t device_major = strtoull(line, &line, 16);
+	const uint64_t device_minor = strtoull(line + 1, &line, 16);
 
-	line.start = strtoull(at, &at, 16);
-	line.end = strtoull(at + 1, &at, 16);
-	line.shared = at[4] == 's';
-	line.offset = strtoull(at + 5, &at, 16);
-	major = (unsigned int)strtoul(at, &at, 16);
-	line.device = makedev(major, (unsigned int)strtoul(at + 1, &at, 16));
-	line.inode = strtoull(at, NULL, 10);
-	return line;
+	if (addr < start || addr >= end || !shared || first_offset + (addr - start) != offset ||
+	    device_major != major(file->st_dev) || device_minor != minor(file->st_dev) ||
+	    strtoull(line, NULL, 10) != file->st_ino)
+		return addr;
+	return end;
 }
 
 bool memfd_is_mapped_at(int fd, uint64_t offset, const void *addr, uint64_t length)
@@ -208,14 +201,8 @@ bool memfd_is_mapped_at(int fd, uint64_t offset, const void *addr, uint64_t leng
 	maps = fopen("/proc/self/maps", "re");
 	if (!maps)
 		return false;
-	while (checked < start + length && getline(&text, &room, maps) > 0) {
-		const struct map_line line = parse_map_line(text);
-
-		if (line.start <= checked && checked < line.end && line.shared &&
-		    line.inode == file.st_ino && line.device == file.st_dev &&
-		    line.offset - line.start == offset - start)
-			checked = line.end;
-	}
+	while (checked < start + length && getline(&text, &room, maps) > 0)
+		checked = skip_mapping(text, &file, offset + (checked - start), checked);
 	free(text);
 	(void)fclose(maps);
 	return checked >= start + length;

@@ -58,7 +58,7 @@ static int open_netlink(struct weft_engine *engine)
 	int status;
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	monitor->netlink_fd = fd;
 	status =
 		bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) != 0

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/random.h>
-#include <time.h>
 
 #include "engine/control/control.h"
 #include "engine/net/incarnation.h"
@@ -12,14 +11,12 @@
 
 static uint64_t start_time(const struct environment *environment)
 {
-	struct timespec now;
+	const uint64_t time =
+		environment->simulated_ns
+			? *environment->simulated_ns + environment->seed % NS_PER_US + 1
+			: clock_read_ns(CLOCK_REALTIME) >> INCARNATION_RESET_BITS;
 
-	if (environment->simulated_ns)
-		return (*environment->simulated_ns + environment->seed % NS_PER_US + 1)
-		       << INCARNATION_RESET_BITS;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return ((uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec) >>
-	       INCARNATION_RESET_BITS << INCARNATION_RESET_BITS;
+	return time << INCARNATION_RESET_BITS;
 }
 
 /* 59 random bits make initiators differ without any coordination or Linux process id. */

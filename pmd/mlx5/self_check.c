@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include <rdma/rdma_cma.h>
 
@@ -63,10 +62,7 @@ struct check {
 
 static uint64_t now_ms(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+	return clock_read_ns(CLOCK_MONOTONIC) / NS_PER_MS;
 }
 
 static int await_readable(struct check *check, int fd)

@@ -1,7 +1,6 @@
 /* Opens and closes shm devices and their completion queues, and defines the driver's table. */
 #include <errno.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "pmd/shm/control.h"
 #include "pmd/shm/shm.h"
@@ -9,11 +8,9 @@
 
 static void renew_peer_stamp(struct shm_device *device)
 {
-	struct timespec now;
+	const uint64_t now_ns = clock_read_ns(CLOCK_REALTIME);
 
-	clock_gettime(CLOCK_REALTIME, &now);
-	device->peer_stamp = MAX_OF((uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec,
-	                            device->peer_stamp + 1);
+	device->peer_stamp = MAX_OF(now_ns, device->peer_stamp + 1);
 }
 
 static void free_cq(struct shm_cq *cq)

@@ -34,11 +34,6 @@ static int close_with_errno(int fd)
 	return status;
 }
 
-static void bind_to_interface(int fd, uint32_t index)
-{
-	set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)index);
-}
-
 /*
  * Open a socket bound to @p at. With @p shares, it shares the port with this process's first
  * listener.
@@ -49,7 +44,7 @@ static int open_at(struct tcp_end at, bool shares)
 	const int fd = FD_OPEN(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	/*
 	 * The link batches short frames itself, so Nagle is off. Accepted sockets inherit the
 	 * option.
@@ -138,7 +133,7 @@ int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding)
 	/*
 	 * Bind to the interface last: listeners join a group only if their interfaces are the same.
 	 */
-	bind_to_interface(fd, binding.index);
+	set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)binding.index);
 	return fd;
 }
 
@@ -150,7 +145,7 @@ int tcp_accept(int listener, struct tcp_end *caller)
 		accept4(listener, (struct sockaddr *)&from, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 	*caller = (struct tcp_end){ntohl(from.sin_addr.s_addr), ntohs(from.sin_port)};
-	return fd >= 0 ? fd : -errno;
+	return fd;
 }
 
 static int dial_from(struct tcp_end from, uint32_t interface, struct tcp_end to)
@@ -159,7 +154,7 @@ static int dial_from(struct tcp_end from, uint32_t interface, struct tcp_end to)
 	const int fd = open_at(from, false);
 
 	if (fd >= 0 && interface)
-		bind_to_interface(fd, interface);
+		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface);
 	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ||
 	    errno == EINPROGRESS)
 		return fd;
@@ -259,14 +254,9 @@ void tcp_abort(int fd)
 	fd_close(fd);
 }
 
-static int or_errno(int result)
-{
-	return result >= 0 ? result : -errno;
-}
-
 int tcp_reserve(int listener)
 {
-	return or_errno(FD_OPEN(fcntl(listener, F_DUPFD_CLOEXEC, 0)));
+	return FD_OPEN(fcntl(listener, F_DUPFD_CLOEXEC, 0));
 }
 
 int tcp_watch(struct reactor *reactor, int fd, struct fd_handler *watch, fd_handler_fn *ready)
@@ -281,7 +271,7 @@ void tcp_unwatch(struct reactor *reactor, int fd, struct fd_handler *watch)
 
 int tcp_set_open(void)
 {
-	return or_errno(FD_OPEN(epoll_create1(EPOLL_CLOEXEC)));
+	return FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 }
 
 int tcp_set_change(int set, int fd, uint32_t events_before, struct epoll_event wanted)
@@ -290,10 +280,12 @@ int tcp_set_change(int set, int fd, uint32_t events_before, struct epoll_event w
 	                   : events_before ? EPOLL_CTL_MOD
 	                                   : EPOLL_CTL_ADD;
 
-	return or_errno(epoll_ctl(set, change, fd, &wanted));
+	return epoll_ctl(set, change, fd, &wanted) == 0 ? 0 : -errno;
 }
 
 int tcp_set_scan(int set, struct epoll_event *events, int most)
 {
-	return or_errno(epoll_wait(set, events, most, 0));
+	const int count = epoll_wait(set, events, most, 0);
+
+	return count >= 0 ? count : -errno;
 }
