@@ -81,24 +81,27 @@ void change_begin(struct weft_engine *engine, const struct topology *topology)
 }
 
 /* Make an update for each configured peer that the change adds, alters or deletes. */
-static struct peer_update *make_peer_updates(const struct configured_peers *before,
-                                             const struct configured_peers *after,
-                                             const struct weft_change *change, uint32_t *count)
+static int make_peer_updates(struct control_plane *control, const struct configured_peers *after,
+                             const struct weft_change *change, struct weft_error *error)
 {
 	struct peer_update *all = calloc(change->peer_count + 1, sizeof(*all));
+	uint32_t count = 0;
 
-	*count = 0;
-	for (uint32_t i = 0; all && i < change->peer_count; i++) {
-		const struct weft_peer *was =
-			configured_peers_find(before, change->peers[i].nids[0]);
-		const struct weft_peer *is = configured_peers_find(after, change->peers[i].nids[0]);
+	if (!all)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
+	for (uint32_t i = 0; i < change->peer_count; i++) {
+		const struct weft_nid primary = change->peers[i].nids[0];
+		const struct weft_peer *was = configured_peers_find(&control->configured, primary);
+		const struct weft_peer *is = configured_peers_find(after, primary);
 
 		if (is && (!was || memcmp(was, is, sizeof(*is)) != 0))
-			all[(*count)++] = peer_update_from_config(is, PEER_CONFIGURED);
+			all[count++] = peer_update_from_config(is, PEER_CONFIGURED);
 		else if (was && !is)
-			all[(*count)++] = peer_update_from_config(was, PEER_UNCONFIGURED);
+			all[count++] = peer_update_from_config(was, PEER_UNCONFIGURED);
 	}
-	return all;
+	control->change.updates = all;
+	control->change.update_count = count;
+	return 0;
 }
 
 static int add_nets(struct weft_engine *engine, struct topology *topology,
@@ -170,11 +173,7 @@ int change_apply(struct weft_engine *engine, const struct weft_change *change,
 		return status;
 	status = edit(engine, change, &topology, &configured, error);
 	if (!status)
-		control_of(engine)->change.updates =
-			make_peer_updates(&control_of(engine)->configured, &configured, change,
-		                          &control_of(engine)->change.update_count);
-	if (!status && !control_of(engine)->change.updates)
-		status = FAIL(error, -ENOMEM, "out of memory; free some");
+		status = make_peer_updates(control_of(engine), &configured, change, error);
 	if (status) {
 		/*
 		 * Close any NIs that were just opened. They have accepted nothing, as this thread
@@ -196,18 +195,17 @@ int change_set_up(struct weft_engine *engine, struct weft_error *error)
 	const struct weft_change peers = {.flags = WEFT_CHANGE_IF_NEEDED,
 	                                  .peers = engine->opts.peers,
 	                                  .peer_count = engine->opts.peer_count};
-	int status = configured_peers_edit(&(struct configured_peers){0}, &peers,
-	                                   &control_of(engine)->configured, error);
+	struct configured_peers *configured = &control_of(engine)->configured;
+	int status =
+		configured_peers_edit(&(struct configured_peers){0}, &peers, configured, error);
 
 	for (uint32_t i = 0; i < engine->worker_count && !status; i++) {
-		struct weft_worker *worker = engine->workers[i];
+		follow_first_topology(engine->workers[i]);
+		for (uint32_t j = 0; j < configured->count && !status; j++) {
+			const struct peer_update update =
+				peer_update_from_config(&configured->peers[j], PEER_CONFIGURED);
 
-		follow_first_topology(worker);
-		for (uint32_t j = 0; j < control_of(engine)->configured.count && !status; j++) {
-			const struct peer_update update = peer_update_from_config(
-				&control_of(engine)->configured.peers[j], PEER_CONFIGURED);
-
-			if (!peer_apply_update(worker, &update))
+			if (!peer_apply_update(engine->workers[i], &update))
 				status = FAIL(error, -ENOMEM, "out of memory; free some");
 		}
 	}

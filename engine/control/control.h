@@ -48,11 +48,8 @@ struct configured_peers {
 
 /* The control thread's subscription to the kernel's link and address events. */
 struct ni_monitor {
-	enum {
-		MONITOR_UNUSED,
-		MONITOR_OPEN,
-		MONITOR_FAILED
-	} netlink;
+	bool is_subscribed;
+	bool failure_logged;
 	int netlink_fd;
 	struct fd_handler netlink_watch;
 	struct timer hold_timer;
@@ -124,7 +121,7 @@ void conn_end(struct conn *conn, int status);
 
 /* ---- thread.c ---- */
 
-int control_start(struct weft_engine *engine);
+int control_start(struct weft_engine *engine, struct weft_error *error);
 void control_join(struct weft_engine *engine);
 /* Do the control thread's pending work without sleeping. Returns whether there was any. */
 bool control_poll(struct weft_engine *engine);

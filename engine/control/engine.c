@@ -133,17 +133,11 @@ int engine_new(const struct weft_engine_opts *given, const struct weft_engine_op
 
 int engine_start(struct weft_engine *engine, struct weft_error *error)
 {
-	int status;
-
 	ni_monitor_refresh(engine);
 	if (engine->environment.simulated_ns)
 		return 0;
-	status = control_start(engine);
-	if (status)
-		return FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
-		            strerror(-status));
 	fork_hook_add(&control_of(engine)->fork_hook, disable_after_fork);
-	return 0;
+	return control_start(engine, error);
 }
 
 int weft_engine_info(const struct weft_engine *engine, struct weft_info *out)

@@ -31,58 +31,43 @@ const char *ni_status_cause(enum ni_status status)
 /* Every event causes all addresses to be read again, so lost events do no harm. */
 static void on_netlink(struct fd_handler *watch)
 {
-	struct weft_engine *engine =
-		&CONTAINER_OF(watch, struct control_plane, monitor.netlink_watch)->engine;
+	struct control_plane *control =
+		CONTAINER_OF(watch, struct control_plane, monitor.netlink_watch);
 	char discarded;
 
-	while (recv(control_of(engine)->monitor.netlink_fd, &discarded, sizeof(discarded), 0) >=
-	               0 ||
-	       errno == ENOBUFS)
+	while (recv(control->monitor.netlink_fd, &discarded, 1, 0) >= 0 || errno == ENOBUFS)
 		continue;
-	ni_monitor_refresh(engine);
-}
-
-static int open_netlink(struct weft_engine *engine)
-{
-	struct ni_monitor *monitor = &control_of(engine)->monitor;
-	/*
-	 * Routing rules and rp_filter matter too: they decide whether sockets can bind to an
-	 * interface.
-	 */
-	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
-	                                                RTMGRP_IPV4_RULE |
-	                                                1U << (RTNLGRP_IPV4_NETCONF - 1)};
-	const int fd =
-		FD_OPEN(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
-	int status;
-
-	if (fd < 0)
-		return fd;
-	monitor->netlink_fd = fd;
-	status =
-		bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) != 0
-			? -errno
-			: reactor_add_fd(&engine->control, fd, &monitor->netlink_watch, on_netlink);
-	if (status)
-		fd_close(fd);
-	return status;
+	ni_monitor_refresh(&control->engine);
 }
 
 /* Open the netlink socket on first use. An engine with only shared memory never needs it. */
 static void subscribe(struct weft_engine *engine)
 {
-	int status;
+	struct ni_monitor *monitor = &control_of(engine)->monitor;
+	/* Routing rules and rp_filter decide whether sockets can bind to an interface. */
+	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
+	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+	                                                RTMGRP_IPV4_RULE |
+	                                                1U << (RTNLGRP_IPV4_NETCONF - 1)};
+	int fd;
 
-	if (control_of(engine)->monitor.netlink == MONITOR_OPEN)
+	if (monitor->is_subscribed)
 		return;
-	status = open_netlink(engine);
-	if (status && control_of(engine)->monitor.netlink == MONITOR_UNUSED)
+	fd = FD_OPEN(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
+	if (fd >= 0 && bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) == 0 &&
+	    reactor_add_fd(&engine->control, fd, &monitor->netlink_watch, on_netlink) == 0) {
+		monitor->netlink_fd = fd;
+		monitor->is_subscribed = true;
+		return;
+	}
+	if (!monitor->failure_logged)
 		REACTOR_LOG(&engine->control, WEFT_LOG_WARNING,
 		            "cannot follow the state of the interfaces: %s; allow netlink sockets, "
 		            "or raise ulimit -n",
-		            strerror(-status));
-	control_of(engine)->monitor.netlink = status ? MONITOR_FAILED : MONITOR_OPEN;
+		            strerror(errno));
+	monitor->failure_logged = true;
+	if (fd >= 0)
+		fd_close(fd);
 }
 
 static int find_interface(struct weft_engine *engine, uint32_t address,
@@ -227,6 +212,6 @@ void ni_monitor_refresh(struct weft_engine *engine)
 
 void ni_monitor_close(struct weft_engine *engine)
 {
-	if (control_of(engine)->monitor.netlink == MONITOR_OPEN)
+	if (control_of(engine)->monitor.is_subscribed)
 		fd_close(control_of(engine)->monitor.netlink_fd);
 }

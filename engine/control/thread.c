@@ -18,6 +18,7 @@ static void follow_regions(struct weft_engine *engine)
 
 static bool work(struct weft_engine *engine, uint32_t signals)
 {
+	struct control_call *call = &control_of(engine)->call;
 	struct reactor *control = &engine->control;
 	uint32_t done = reactor_deliver(control, BUDGET);
 
@@ -31,9 +32,8 @@ static bool work(struct weft_engine *engine, uint32_t signals)
 	if (signals & CONTROL_SIGNAL_REGIONS)
 		follow_regions(engine);
 	if (signals & CONTROL_SIGNAL_CALL) {
-		control_of(engine)->call.result =
-			control_of(engine)->call.body(engine, control_of(engine)->call.arg);
-		sem_post(&control_of(engine)->call.done);
+		call->result = call->body(engine, call->arg);
+		sem_post(&call->done);
 	}
 	return done || signals || control->backlogged;
 }
@@ -82,7 +82,7 @@ static void *run(void *arg)
 	return NULL;
 }
 
-int control_start(struct weft_engine *engine)
+int control_start(struct weft_engine *engine, struct weft_error *error)
 {
 	sigset_t all;
 	sigset_t before;
@@ -94,8 +94,11 @@ int control_start(struct weft_engine *engine)
 	status = rte_ctrl_thread_create(&control_of(engine)->thread, "weft-control", NULL, run,
 	                                engine);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	control_of(engine)->thread_started = status == 0;
-	return status;
+	if (status)
+		return FAIL(error, status, "cannot start a thread: %s; raise ulimit -u",
+		            strerror(-status));
+	control_of(engine)->thread_started = true;
+	return 0;
 }
 
 void control_join(struct weft_engine *engine)

@@ -46,14 +46,6 @@ int topology_edit_routes(struct topology *topology, const struct weft_change *ch
 	return status;
 }
 
-static bool has_ni_on(const struct topology *topology, uint32_t net)
-{
-	for (uint32_t i = 0; i < topology->ni_count; i++)
-		if (nid_net(topology->nis[i]->self.nid) == net)
-			return true;
-	return false;
-}
-
 /*
  * Refuse to delete the last NI on a gateway's network. The general check would catch that too, but
  * its message would blame the route.
@@ -61,11 +53,13 @@ static bool has_ni_on(const struct topology *topology, uint32_t net)
 static int check_gateways_stay(const struct topology *topology, struct weft_nid deleted,
                                struct weft_error *error)
 {
+	for (uint32_t i = 0; i < topology->ni_count; i++)
+		if (nid_net(topology->nis[i]->self.nid) == nid_net(deleted))
+			return 0;
 	for (uint32_t i = 0; i < topology->route_count; i++) {
 		const struct weft_route *route = &topology->routes[i];
 
-		if (nid_net(route->gateway) == nid_net(deleted) &&
-		    !has_ni_on(topology, nid_net(deleted)))
+		if (nid_net(route->gateway) == nid_net(deleted))
 			return FAIL(
 				error, -EINVAL,
 				"the route to %s would lose its gateway %s; delete the route first",

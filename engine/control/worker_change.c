@@ -25,7 +25,7 @@ static uint32_t grace_ms(const struct weft_worker *worker)
 	return MIN_OF(worker->engine->opts.peer_timeout_ms, CHANGE_GRACE_MS);
 }
 
-/* ---- Adopting ---- */
+/* ---- CHANGE_ADOPT ---- */
 
 static void take_topology(struct weft_worker *worker, const struct topology *topology)
 {
@@ -66,15 +66,6 @@ static void on_update_applied(struct peer_update *update)
 	follower_of(update->broadcast.origin)->updates_in_flight--;
 }
 
-/* The NID by which network peers know this engine, or zero if it has no network NID. */
-static uint64_t primary_network_nid(const struct topology *topology)
-{
-	for (uint32_t i = 0; i < topology->ni_count; i++)
-		if (nid_is_on_network(topology->nis[i]->self.nid))
-			return topology->nis[i]->self.nid.value;
-	return 0;
-}
-
 static uint64_t shm_nid(const struct topology *topology)
 {
 	for (uint32_t i = 0; i < topology->ni_count; i++)
@@ -86,11 +77,11 @@ static uint64_t shm_nid(const struct topology *topology)
 static void compare_nids(struct weft_worker *worker, const struct topology *after)
 {
 	struct follower *follower = follower_of(worker);
-	const uint64_t name = primary_network_nid(&worker->topology);
+	const struct ni *primary = topology_network_primary(&worker->topology);
 
 	follower->has_other_nids = after->sequence != worker->topology.sequence;
 	worker->own_nids.had_other_nids |= follower->has_other_nids;
-	worker->own_nids.renamed = name && name != primary_network_nid(after);
+	worker->own_nids.renamed = primary && primary != topology_network_primary(after);
 	if (shm_nid(after) && shm_nid(after) != shm_nid(&worker->topology))
 		worker->own_nids.shm_sequence = after->sequence;
 }
@@ -133,7 +124,7 @@ void follow_first_topology(struct weft_worker *worker)
 	reach_start(worker);
 }
 
-/* ---- Parting ---- */
+/* ---- CHANGE_DRAIN ---- */
 
 /* This includes connections that closed before the change, since they may still hold messages. */
 static bool must_close(const struct conn *conn)
@@ -236,7 +227,7 @@ static bool has_drained(struct weft_worker *worker)
 	return done;
 }
 
-/* ---- Announcing ---- */
+/* ---- CHANGE_PUSH ---- */
 
 /* A peer is no longer configured. Discover it now, rather than at its next connection. */
 static void rediscover(struct weft_worker *worker, const struct ping *former)

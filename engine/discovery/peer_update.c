@@ -92,15 +92,12 @@ int weft_peer_check_rail(struct weft_worker *worker, struct weft_process peer, s
 /* Dial the peer from our primary NID, since it trusts our list only once that NID has sent it. */
 static void connect_own_primary(struct weft_worker *worker, const struct peer *peer)
 {
-	struct ni *const *primary = worker->topology.nis;
+	const struct ni *primary = topology_network_primary(&worker->topology);
 	struct peer_ni *peer_ni;
 
-	while (primary + 1 < worker->topology.nis + worker->topology.ni_count &&
-	       !nid_is_on_network((*primary)->self.nid))
-		primary++;
-	for (uint32_t i = 0; peer && (*primary)->must_dial && i < peer->count; i++)
+	for (uint32_t i = 0; peer && primary && primary->must_dial && i < peer->count; i++)
 		if (peer_ni_get(worker, peer->nids[i].node.id, &peer_ni) == 0 &&
-		    peer_ni->worker_ni && peer_ni->worker_ni->ni == *primary) {
+		    peer_ni->worker_ni && peer_ni->worker_ni->ni == primary) {
 			(void)peer_ni_try_dial(peer_ni);
 			return;
 		}

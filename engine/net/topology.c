@@ -10,6 +10,14 @@ struct ni *topology_find(const struct topology *topology, struct weft_nid nid)
 	return NULL;
 }
 
+const struct ni *topology_network_primary(const struct topology *topology)
+{
+	for (uint32_t i = 0; i < topology->ni_count; i++)
+		if (nid_is_on_network(topology->nis[i]->self.nid))
+			return topology->nis[i];
+	return NULL;
+}
+
 bool topology_has(const struct topology *topology, const struct ni *ni)
 {
 	for (uint32_t i = 0; i < topology->ni_count; i++)

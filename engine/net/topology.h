@@ -24,6 +24,8 @@ struct topology {
 struct ni *topology_find(const struct topology *topology, struct weft_nid nid);
 /* The NI whose NID and PID are both those of @p id, or NULL. The loopback is searched too. */
 const struct ni *topology_find_own(const struct topology *topology, struct weft_process id);
+/* The first NI that is on a network, by whose NID peers know this engine. NULL if there is none. */
+const struct ni *topology_network_primary(const struct topology *topology);
 bool topology_has(const struct topology *topology, const struct ni *ni);
 bool topology_has_fault(const struct topology *topology, const struct fault *fault);
 /*

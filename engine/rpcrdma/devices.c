@@ -160,34 +160,40 @@ static uint32_t count_listeners(const struct weft_engine *engine)
 	return count;
 }
 
-static int open_listener(struct weft_engine *engine, const struct weft_rpcrdma_opts *opts,
-                         struct weft_error *error)
+struct listen_call {
+	struct weft_rpcrdma_opts opts;
+	struct weft_error *error;
+};
+
+/* This runs on the control thread, since the device adds descriptors and timers to its reactor. */
+static int open_listener(struct weft_engine *engine, void *arg)
 {
-	struct qp_device_config config =
-		net_device_config(engine, (struct weft_process){opts->nid, WEFT_PID_LISTENER, 0});
+	const struct listen_call *call = arg;
+	struct qp_device_config config = net_device_config(
+		engine, (struct weft_process){call->opts.nid, WEFT_PID_LISTENER, 0});
 	struct rpcrdma_device *device;
 	int status;
 
 	config.listens = true;
-	config.inet.port = (uint16_t)opts->port;
+	config.inet.port = (uint16_t)call->opts.port;
 	config.inet.issues_reads = true;
 	/* A responder exposes no memory, so choose the mode that allocates nothing in advance. */
 	config.inet.exposure = WEFT_EXPOSE_REGISTER;
-	status = open_device(&config, engine->workers, engine->worker_count, &device, error);
+	status = open_device(&config, engine->workers, engine->worker_count, &device, call->error);
 	if (!status)
-		device->opts = *opts;
+		device->opts = call->opts;
 	return status;
 }
 
 int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_opts *given,
                         struct weft_error *error)
 {
-	struct weft_rpcrdma_opts opts;
-	int status = read_opts(given, &opts, error);
+	struct listen_call call = {.error = error};
+	const int status = read_opts(given, &call.opts, error);
 
 	if (status)
 		return status;
-	if (!opts.on_accept || !opts.on_state)
+	if (!call.opts.on_accept || !call.opts.on_state)
 		return FAIL(error, -EINVAL,
 		            "a listener has no callbacks; set on_accept and on_state");
 	if (engine->phase != ENGINE_RUNNING)
@@ -196,20 +202,7 @@ int weft_rpcrdma_listen(struct weft_engine *engine, const struct weft_rpcrdma_op
 	if (count_listeners(engine) == RPCRDMA_LISTENERS)
 		return FAIL(error, -ENOSPC, "an engine has at most %u RPC listeners; use fewer",
 		            RPCRDMA_LISTENERS);
-
-	/* Pause the control thread, since the device adds descriptors and timers to it. */
-	const bool threaded = control_of(engine)->thread_started;
-
-	control_join(engine);
-	status = open_listener(engine, &opts, error);
-
-	const int restarted = threaded ? control_start(engine) : 0;
-
-	return restarted
-	               ? FAIL(error, restarted,
-	                      "cannot start a thread: %s; destroy the engine, and raise ulimit -u",
-	                      strerror(-restarted))
-	               : status;
+	return control_call(engine, open_listener, &call);
 }
 
 static void accept_on_worker(struct thread_msg *msg, struct reactor *here)
