@@ -7,6 +7,7 @@
 #include "engine/discovery/discovery.h"
 #include "engine/send/op.h"
 
+/* Without a retry, each side would treat the other's NIDs as separate peers until a reconnect. */
 #define RETRY_MS 100U
 /* The first ping through a router is repeated after this fraction of the peer timeout. */
 #define PINGS_PER_TIMEOUT 120U
@@ -60,15 +61,7 @@ struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trai
 }
 
 static bool start_ping(struct peer_ni *peer_ni, struct conn *conn, enum purpose purpose);
-static void retry_later(struct conn *conn);
-
-static void on_discovery_timer(struct timer *timer)
-{
-	struct conn *conn = CONTAINER_OF(timer, struct conn, discovery_timer);
-
-	if (conn->discovery || !start_ping(conn->peer_ni, conn, TO_DISCOVER))
-		retry_later(conn);
-}
+static timer_fn on_discovery_timer;
 
 static void discover_after(struct conn *conn, uint32_t ms)
 {
@@ -78,10 +71,18 @@ static void discover_after(struct conn *conn, uint32_t ms)
 		reactor_start_timer(&conn->worker->reactor, &conn->discovery_timer, ms);
 }
 
-/* Without a retry, each side would treat the other's NIDs as separate peers until a reconnect. */
-static void retry_later(struct conn *conn)
+static void on_discovery_timer(struct timer *timer)
 {
-	discover_after(conn, RETRY_MS);
+	struct conn *conn = CONTAINER_OF(timer, struct conn, discovery_timer);
+
+	if (conn->discovery || !start_ping(conn->peer_ni, conn, TO_DISCOVER))
+		discover_after(conn, RETRY_MS);
+}
+
+/* @p conn may be NULL, as it is for a peer behind a router. */
+static bool leads_to_weft(const struct conn *conn)
+{
+	return conn && hello_is_from_weft(&conn->link.theirs);
 }
 
 static void finish(struct discovery *discovery)
@@ -106,9 +107,8 @@ static void finish(struct discovery *discovery)
 /* Retry only after a lack of memory or with a weft peer: a kernel would fail in the same way. */
 static void fail(struct discovery *discovery, int status)
 {
-	if (discovery->conn &&
-	    (status == -ENOMEM || hello_is_from_weft(&discovery->conn->link.theirs)))
-		retry_later(discovery->conn);
+	if (discovery->conn && (status == -ENOMEM || leads_to_weft(discovery->conn)))
+		discover_after(discovery->conn, RETRY_MS);
 	finish(discovery);
 }
 
@@ -210,13 +210,13 @@ static void add_own_sources(const struct conn *conn, const struct ping *theirs, 
 /* A push on a deleted NI omits that NI's NID, and a weft peer would then forget all our others. */
 static bool push_omits_own_nid(const struct conn *conn)
 {
-	return conn->worker_ni->draining && hello_is_from_weft(&conn->link.theirs);
+	return conn->worker_ni->draining && leads_to_weft(conn);
 }
 
 static bool wants_push(const struct discovery *discovery, const struct ping *theirs)
 {
 	const struct conn *conn = discovery->conn;
-	const bool weft = conn && hello_is_from_weft(&conn->link.theirs);
+	const bool weft = leads_to_weft(conn);
 
 	if (!engine_discovers(discovery->peer_ni->worker->engine) ||
 	    !(ping_node_flags(theirs->features) & WEFT_NODE_MULTI_RAIL))
@@ -242,8 +242,8 @@ static void push_if_needed(struct peer_update *update)
 	const struct conn *conn = discovery->conn;
 
 	if (!update->lost && wants_push(discovery, &update->ping)) {
-		struct ping ours = ping_of_this_engine(
-			discovery->peer_ni->worker, conn && hello_is_from_weft(&conn->link.theirs));
+		struct ping ours =
+			ping_of_this_engine(discovery->peer_ni->worker, leads_to_weft(conn));
 
 		if (conn && !conn->worker_ni->ni->listens)
 			add_own_sources(conn, &update->ping, &ours);
@@ -310,7 +310,6 @@ static struct discovery *discovery_new(struct peer_ni *peer_ni, struct conn *con
 	discovery->purpose = purpose;
 	discovery->peer_ni = peer_ni;
 	discovery->conn = conn;
-	discovery->status_only = false;
 	discovery->renames = purpose >= TO_PUSH && peer_ni->worker->own_nids.renamed;
 	discovery->incarnation = conn ? conn->link.theirs.incarnation : 0;
 	return discovery;
@@ -352,7 +351,7 @@ bool discover_conn(struct conn *conn)
 		return false;
 	if (start_ping(peer_ni, conn, TO_DISCOVER))
 		return true;
-	retry_later(conn);
+	discover_after(conn, RETRY_MS);
 	return false;
 }
 
@@ -464,8 +463,7 @@ static bool start_push(struct peer_ni *peer_ni, struct conn *conn, bool status_o
 {
 	const struct weft_worker *worker = peer_ni->worker;
 	struct discovery *discovery = discovery_new(peer_ni, conn, conn ? TO_PUSH : TO_PUSH_ROUTED);
-	struct ping ours =
-		ping_of_this_engine(worker, conn && hello_is_from_weft(&conn->link.theirs));
+	struct ping ours = ping_of_this_engine(worker, leads_to_weft(conn));
 
 	if (!discovery)
 		return false;
@@ -483,8 +481,7 @@ static bool start_push(struct peer_ni *peer_ni, struct conn *conn, bool status_o
 static bool accepts_nid_pushes(const struct conn *conn)
 {
 	return engine_discovers(conn->worker->engine) && nid_is_on_network(conn->rail.nid) &&
-	       (hello_is_from_weft(&conn->link.theirs) ||
-	        (conn->peer_ni->node_flags & WEFT_NODE_MULTI_RAIL));
+	       (leads_to_weft(conn) || (conn->peer_ni->node_flags & WEFT_NODE_MULTI_RAIL));
 }
 
 /*
@@ -515,7 +512,7 @@ void discover_push(struct conn *conn)
 	conn->pushed_status = worker->status_changes;
 	/* An initiator's list of addresses depends on the peer's NIDs, so it must ping first. */
 	if (!conn->worker_ni->ni->listens) {
-		if (conn->peer_ni->peer && hello_is_from_weft(&conn->link.theirs))
+		if (conn->peer_ni->peer && leads_to_weft(conn))
 			discover_after(conn, 0);
 		return;
 	}
@@ -523,7 +520,7 @@ void discover_push(struct conn *conn)
 	if (start_push(conn->peer_ni, conn, !lacks_nids))
 		return;
 	conn->pushed_status--;
-	retry_later(conn);
+	discover_after(conn, RETRY_MS);
 }
 
 void discover_push_routed(struct peer_ni *peer_ni)

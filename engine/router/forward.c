@@ -29,13 +29,6 @@ struct forward {
 	uint32_t buffer_bytes;
 };
 
-static uint32_t buffer_bytes_for(const struct lnet_header *header)
-{
-	const uint32_t length = lnet_payload_length(header);
-
-	return length ? pool_buffer_bytes(length) : 0;
-}
-
 static uint32_t count_nids(const struct weft_worker *worker)
 {
 	return worker->topology.ni_count - 1;
@@ -193,9 +186,10 @@ static bool start_forward(struct rx *rx, struct peer_ni *destination, bool on_cr
 {
 	struct conn *conn = rx->conn;
 	struct weft_worker *worker = conn->worker;
-	const uint32_t buffer_bytes = buffer_bytes_for(&rx->xfer.header);
+	const uint32_t length = lnet_payload_length(&rx->xfer.header);
+	const uint32_t buffer_bytes = length ? pool_buffer_bytes(length) : 0;
 	/* Messages without a credit may use only half of the NI's share of buffers. */
-	const struct pool_quota terms = {.account = account_of(worker, conn->worker_ni),
+	const struct pool_quota quota = {.account = account_of(worker, conn->worker_ni),
 	                                 .divisor = count_nids(worker) * (on_credit ? 1 : 2)};
 	struct forward *forward;
 	void *buffer = NULL;
@@ -203,7 +197,7 @@ static bool start_forward(struct rx *rx, struct peer_ni *destination, bool on_cr
 	if (conn->worker_ni->forward_bytes + buffer_bytes > buffer_limit_per_ni(worker) ||
 	    worker->router->forwards.in_use == MAX_FORWARDS ||
 	    (buffer_bytes &&
-	     pool_alloc_quota(&worker->buffers, terms, buffer_bytes, &buffer) != 0)) {
+	     pool_alloc_quota(&worker->buffers, quota, buffer_bytes, &buffer) != 0)) {
 		worker->stats.buffer_stalls++;
 		return false;
 	}

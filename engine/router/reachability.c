@@ -69,7 +69,8 @@ static bool comes_by_another_subnet(const struct conn *conn)
 	return false;
 }
 
-static bool is_evidence(const struct conn *conn)
+/* Whether traffic on @p conn shows that the network of its NI works. */
+static bool tests_network(const struct conn *conn)
 {
 	return is_watched(conn->worker, conn->worker_ni) &&
 	       is_remote(conn->worker, conn->rail.nid) && !comes_by_another_subnet(conn);
@@ -78,11 +79,6 @@ static bool is_evidence(const struct conn *conn)
 static struct worker_ni *worker_ni_at(struct weft_worker *worker, uint32_t index)
 {
 	return &worker->worker_nis[worker->topology.nis[index]->slot];
-}
-
-static bool share_a_network(const struct ni *one, const struct ni *other)
-{
-	return nid_net(one->self.nid) == nid_net(other->self.nid);
 }
 
 static bool ring_has(const struct nid_ring *ring, struct weft_nid nid)
@@ -121,7 +117,7 @@ static void publish_answer(const struct weft_worker *worker, const struct worker
 	for (uint32_t i = 0; i < worker->topology.ni_count; i++) {
 		struct ni *ni = worker->topology.nis[i];
 
-		if (!share_a_network(ni, worker_ni->ni))
+		if (nid_net(ni->self.nid) != nid_net(worker_ni->ni->self.nid))
 			continue;
 		ni->reach.answers++;
 		ni->reach.suspect = false;
@@ -132,11 +128,11 @@ static void publish_answer(const struct weft_worker *worker, const struct worker
 static void publish_suspicion(const struct weft_worker *worker, const struct worker_ni *worker_ni)
 {
 	for (uint32_t i = 0; i < worker->topology.ni_count; i++)
-		if (share_a_network(worker->topology.nis[i], worker_ni->ni))
+		if (nid_net(worker->topology.nis[i]->self.nid) == nid_net(worker_ni->ni->self.nid))
 			worker->topology.nis[i]->reach.suspect = true;
 }
 
-/* ---- Asking ---- */
+/* ---- Pinging and dialling peers ---- */
 
 static void ping_peers(struct weft_worker *worker, const struct worker_ni *worker_ni, uint32_t most)
 {
@@ -148,7 +144,7 @@ static void ping_peers(struct weft_worker *worker, const struct worker_ni *worke
 			return;
 		if (conn->worker_ni == worker_ni && conn->peer_ni &&
 		    conn->peer_ni->open == &conn->link && !conn->peer_ni->probing &&
-		    is_evidence(conn))
+		    tests_network(conn))
 			most -= discover_probe(conn->peer_ni);
 	}
 }
@@ -209,48 +205,31 @@ static void summarise_conns(const struct weft_worker *worker, struct conn_summar
 {
 	list_for_each (node, &worker->peers->conns) {
 		const struct conn *conn = CONTAINER_OF(node, struct conn, of_worker);
-		struct conn_summary *conn_summary = &all[conn->worker_ni - worker->worker_nis];
+		struct conn_summary *summary = &all[conn->worker_ni - worker->worker_nis];
 
-		if (conn->link.state > LINK_OPEN || !is_evidence(conn))
+		if (conn->link.state > LINK_OPEN || !tests_network(conn))
 			continue;
-		conn_summary->has_conns = true;
-		conn_summary->received += conn->link.counts.messages_received;
-		conn_summary->has_unread |= !list_empty(&conn->to_forward);
-		conn_summary->has_keepalives |=
+		summary->has_conns = true;
+		summary->received += conn->link.counts.messages_received;
+		summary->has_unread |= !list_empty(&conn->to_forward);
+		summary->has_keepalives |=
 			conn->link.state == LINK_OPEN && has_keepalives(&conn->link);
 	}
 }
 
 static void look_for_answers(const struct weft_worker *worker, struct worker_ni *worker_ni,
-                             const struct conn_summary *conn_summary)
+                             const struct conn_summary *summary)
 {
-	const uint64_t received =
-		conn_summary->received + own_reach(worker, worker_ni)->received_closed;
+	struct worker_reach *own = own_reach(worker, worker_ni);
+	const uint64_t received = summary->received + own->received_closed;
 
-	if (received != own_reach(worker, worker_ni)->received || conn_summary->has_unread)
+	if (received != own->received || summary->has_unread)
 		publish_answer(worker, worker_ni);
-	own_reach(worker, worker_ni)->received = received;
-}
-
-static void reset_after_answer(const struct weft_worker *worker, struct worker_ni *worker_ni)
-{
-	struct reach *shared = &worker_ni->ni->reach;
-
-	own_reach(worker, worker_ni)->answers_seen = shared->answers;
-	own_reach(worker, worker_ni)->quiet_ticks = 0;
-	own_reach(worker, worker_ni)->suspect_ticks = 0;
-	own_reach(worker, worker_ni)->has_failure = false;
-	own_reach(worker, worker_ni)->wanted.added = 0;
-	/*
-	 * This worker may have set these just after another worker cleared them, so clear them
-	 * again.
-	 */
-	shared->suspect = false;
-	clear_silent(worker->engine, shared, UINT64_C(1) << worker->index);
+	own->received = received;
 }
 
 static void update_reach(struct weft_worker *worker, struct worker_ni *worker_ni,
-                         const struct conn_summary *conn_summary)
+                         const struct conn_summary *summary)
 {
 	struct worker_reach *own = own_reach(worker, worker_ni);
 	struct reach *shared = &worker_ni->ni->reach;
@@ -258,7 +237,13 @@ static void update_reach(struct weft_worker *worker, struct worker_ni *worker_ni
 
 	own->age_ticks += own->age_ticks < STARTUP_TICKS;
 	if (own->answers_seen != shared->answers) {
-		reset_after_answer(worker, worker_ni);
+		own->answers_seen = shared->answers;
+		own->quiet_ticks = own->suspect_ticks = 0;
+		own->has_failure = false;
+		own->wanted.added = 0;
+		/* This worker may have set these just after another worker cleared them. */
+		shared->suspect = false;
+		clear_silent(worker->engine, shared, bit);
 		return;
 	}
 	/* A quiesced NI sends no pings, so its silence proves nothing. */
@@ -268,12 +253,12 @@ static void update_reach(struct weft_worker *worker, struct worker_ni *worker_ni
 	}
 	if (++own->quiet_ticks == TICKS_TO_PING)
 		ping_peers(worker, worker_ni, 1);
-	if (own->quiet_ticks > TICKS_TO_PING && (conn_summary->has_conns || own->has_failure))
+	if (own->quiet_ticks > TICKS_TO_PING && (summary->has_conns || own->has_failure))
 		publish_suspicion(worker, worker_ni);
 	if (!shared->suspect)
 		return;
 	ping_and_dial_all(worker, worker_ni);
-	if (own->suspect_ticks++ >= TICKS_TO_CUT_OFF && !conn_summary->has_keepalives &&
+	if (own->suspect_ticks++ >= TICKS_TO_CUT_OFF && !summary->has_keepalives &&
 	    (own->answers_seen || own->age_ticks == STARTUP_TICKS))
 		set_silent(worker->engine, shared, bit);
 }
@@ -318,7 +303,7 @@ void reach_start(struct weft_worker *worker)
 
 void reach_heard(const struct conn *conn)
 {
-	if (is_evidence(conn))
+	if (tests_network(conn))
 		publish_answer(conn->worker, conn->worker_ni);
 }
 
@@ -327,7 +312,7 @@ void reach_conn_closing(const struct conn *conn)
 	const struct link *link = &conn->link;
 	struct worker_reach *own = own_reach(conn->worker, conn->worker_ni);
 
-	if (!is_evidence(conn))
+	if (!tests_network(conn))
 		return;
 	own->received_closed += link->counts.messages_received;
 	if (conn->rail.pid & WEFT_PID_INITIATOR)
