@@ -177,7 +177,7 @@ static int put_request(struct rpc_call *call, uint64_t bits)
 		op.addr = call->head;
 		op.length = call->iov[0].iov_len;
 	}
-	session_name_store(call->head + HEAD_AT_SESSION, client->session);
+	memcpy(call->head + HEAD_AT_SESSION, client->session, SESSION_BYTES);
 	status = weft_put(client->worker, &op, &call->op);
 	call->pending += !status;
 	return status;

@@ -73,7 +73,7 @@ static void on_control_reply(struct rpc_handler *handler, const struct weft_even
 		client_note_progress(client);
 		(void)post_control_entry(client, client->control_bits);
 	} else if (!event->status && event->length == SESSION_BYTES && !client->stopped) {
-		client->session = session_name_load(client->control_reply);
+		memcpy(client->session, client->control_reply, SESSION_BYTES);
 		client->sessions++;
 		client->in_session = true;
 		timer_stop(&client->pause_timer);
@@ -99,7 +99,7 @@ static void send_control(struct weft_client *client, uint32_t magic, uint32_t re
 	store_le32(client->control_request + HEAD_AT_DATA_LENGTH, data_length);
 	store_le32(client->control_request + HEAD_AT_REPLY_ROOM, sizeof(client->control_reply));
 	client->probing = !status && magic == MAGIC_PROBE;
-	session_name_store(client->control_request + HEAD_AT_SESSION, client->session);
+	memcpy(client->control_request + HEAD_AT_SESSION, client->session, SESSION_BYTES);
 	if (status || weft_put(client->worker, &op, &client->control_op) != 0)
 		client_pause(client, HELLO_RETRY_MS);
 }

@@ -23,7 +23,7 @@ struct weft_client {
 
 	bool in_session;
 	uint32_t sessions; /* the number of sessions granted so far */
-	struct session_name session;
+	uint8_t session[SESSION_BYTES];
 
 	/* The one control request, a hello or a probe, that may be in progress. */
 	bool probing;

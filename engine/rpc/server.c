@@ -119,7 +119,6 @@ static struct weft_service_opts *find_service(struct rpc_server *server, uint64_
 	return NULL;
 }
 
-/* @p owns: its session, if there is one, is on this worker. */
 /* Run or refuse a request. @p owns says that the session's id names this worker. */
 static void dispatch(struct rpc_request *request, bool owns)
 {
@@ -146,15 +145,6 @@ static void dispatch(struct rpc_request *request, bool owns)
 	}
 }
 
-/* The worker that the session's id named has no server, so treat the session as unknown. */
-static void on_returned(struct thread_msg *msg, struct reactor *here)
-{
-	struct rpc_request *request = CONTAINER_OF(msg, struct rpc_request, msg);
-
-	(void)server_adopt(worker_of(here), request);
-	dispatch(request, false);
-}
-
 static void on_handed_over(struct thread_msg *msg, struct reactor *here)
 {
 	struct rpc_request *request = CONTAINER_OF(msg, struct rpc_request, msg);
@@ -162,35 +152,36 @@ static void on_handed_over(struct thread_msg *msg, struct reactor *here)
 
 	if (server_adopt(worker, request)) {
 		rpc_count_callback(worker);
-		dispatch(request, true);
+		dispatch(request, worker->index != request->origin);
 		return;
 	}
+	/* This worker has no server. Return the request, and its session will count as unknown. */
 	worker->engine->cross_thread_work++;
-	reactor_send(here, request->origin, msg, on_returned);
+	reactor_send(here, request->origin, msg, on_handed_over);
 }
 
 static bool read_head(struct rpc_request *request, const struct weft_event *event)
 {
 	const uint8_t *head = request->bytes;
-	struct weft_request *public = &request->public;
+	struct weft_request *parsed = &request->public;
 
 	if (event->length < HEAD_BYTES ||
 	    (load_le32(head) != MAGIC_CALL && load_le32(head) != MAGIC_HELLO &&
 	     load_le32(head) != MAGIC_PROBE))
 		return false;
-	*public = (struct weft_request){.peer = event->peer,
+	*parsed = (struct weft_request){.peer = event->peer,
 	                                .bytes = head + HEAD_BYTES,
 	                                .length = load_le32(head + HEAD_AT_REQUEST_LENGTH),
 	                                .data_length = load_le32(head + HEAD_AT_DATA_LENGTH),
 	                                .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM),
 	                                .flags = event->flags &
 	                                         (WEFT_EVENT_PRIVILEGED | WEFT_EVENT_LOCAL)};
-	if (public->length > WEFT_RPC_MAX_REQUEST || public->data_length > WEFT_MAX_MESSAGE ||
-	    public->reply_room > WEFT_MAX_MESSAGE ||
-	    event->length != data_offset(public->length) + eager_length(public->data_length))
+	if (parsed->length > WEFT_RPC_MAX_REQUEST || parsed->data_length > WEFT_MAX_MESSAGE ||
+	    parsed->reply_room > WEFT_MAX_MESSAGE ||
+	    event->length != data_offset(parsed->length) + eager_length(parsed->data_length))
 		return false;
-	if (public->data_length <= WEFT_RPC_EAGER_DATA)
-	public->data = head + data_offset(public->length);
+	if (parsed->data_length <= WEFT_RPC_EAGER_DATA)
+		parsed->data = head + data_offset(parsed->length);
 	request->service = event->match_bits;
 	request->bits = event->user_data;
 	request->origin = request->server->worker->index;

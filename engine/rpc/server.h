@@ -20,7 +20,7 @@ struct session {
 	uint32_t request_count;
 	uint32_t staged_bytes;
 	struct list queued_pulls; /* requests that wait for `staged_bytes` to fall */
-	/* if set, the session is ending, and this hello is answered afterwards */
+	/* If set, the session is ending, and this hello is answered afterwards. */
 	struct rpc_request *hello;
 };
 

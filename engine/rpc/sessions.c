@@ -33,10 +33,11 @@ static bool is_from_owner(const struct session *session, const struct rpc_reques
 
 struct session *session_of(const struct rpc_request *request)
 {
-	const struct session_name name = session_name_load(request->bytes + HEAD_AT_SESSION);
-	struct session *session = slab_find(&request->server->sessions, name.slot);
+	const uint8_t *name = request->bytes + HEAD_AT_SESSION;
+	struct session *session =
+		slab_find(&request->server->sessions, load_le32(name + SESSION_AT_SLOT));
 
-	if (!session || !name.id || session->id != name.id)
+	if (!session || !session->id || session->id != load_le64(name + SESSION_AT_ID))
 		return NULL;
 	if (is_from_owner(session, request))
 		return session;
@@ -75,9 +76,8 @@ static void grant_session(struct rpc_request *hello)
 	list_init(&session->requests);
 	list_init(&session->queued_pulls);
 	list_append(&server->sessions_by_age, &session->link);
-	session_name_store(
-		hello->bytes,
-		(struct session_name){session->id, slab_index(&server->sessions, session)});
+	store_le64(hello->bytes + SESSION_AT_ID, session->id);
+	store_le64(hello->bytes + SESSION_AT_SLOT, slab_index(&server->sessions, session));
 	request_reply_status(hello, REPLY_OK, SESSION_BYTES);
 }
 

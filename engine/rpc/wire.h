@@ -30,13 +30,23 @@
 #define MAGIC_HELLO 0x31687277U /* "wrh1" */
 #define MAGIC_PROBE 0x31707277U /* "wrp1" */
 
+/*
+ * A session's name, which a client only copies from the hello's reply into each request. The id
+ * comes from weft_unique_bits(), so it identifies the worker that owns the session, and differs
+ * after a restart. The slot is an index into that worker's table.
+ */
+enum session_offset {
+	SESSION_AT_ID = 0,
+	SESSION_AT_SLOT = 8,
+	SESSION_BYTES = 16,
+};
+
 enum head_offset {
 	HEAD_AT_MAGIC = 0,
 	HEAD_AT_REQUEST_LENGTH = 4,
 	HEAD_AT_DATA_LENGTH = 8,
 	HEAD_AT_REPLY_ROOM = 12,
 	HEAD_AT_SESSION = 16,
-	SESSION_BYTES = 16,
 	HEAD_BYTES = HEAD_AT_SESSION + SESSION_BYTES,
 };
 
@@ -55,27 +65,6 @@ enum reply_status {
 #define REPLY_TOO_LONG 0x80000000U
 
 #define HELLO_KEY_BYTES 8U
-
-/*
- * A session's name on the wire. The id comes from weft_unique_bits(), so it identifies the worker
- * that owns the session, and differs after a restart. The slot is an index into that worker's
- * table.
- */
-struct session_name {
-	uint64_t id;
-	uint32_t slot;
-};
-
-static inline struct session_name session_name_load(const uint8_t *from)
-{
-	return (struct session_name){.id = load_le64(from), .slot = load_le32(from + 8)};
-}
-
-static inline void session_name_store(uint8_t *to, struct session_name name)
-{
-	store_le64(to, name.id);
-	store_le64(to + 8, name.slot);
-}
 
 /* The offset of the eager data in a request's payload. */
 static inline uint32_t data_offset(uint32_t request_length)

@@ -225,11 +225,6 @@ void requester_take_reply(struct weft_rpcrdma_conn *conn, const struct rdma_head
 
 /* ---- Starting ---- */
 
-static bool others_are_open(const struct requester *requester)
-{
-	return !list_empty(&requester->sent) || !list_empty(&requester->ending);
-}
-
 void requester_progress(struct weft_rpcrdma_conn *conn)
 {
 	struct requester *requester = &conn->requester;
@@ -238,11 +233,13 @@ void requester_progress(struct weft_rpcrdma_conn *conn)
 	       conn->state == CONN_OPEN) {
 		struct rdma_call *call = LIST_FIRST_OF(&requester->queued, struct rdma_call, link);
 		const int status = call_send(call);
+		const bool others_are_open =
+			!list_empty(&requester->sent) || !list_empty(&requester->ending);
 
 		if (status == -EBUSY && !timer_running(&requester->retry))
 			reactor_start_timer(&conn->worker->reactor, &requester->retry, RETRY_MS);
 		if (status == -EAGAIN || status == -EBUSY ||
-		    (status == -ENOBUFS && others_are_open(requester)))
+		    (status == -ENOBUFS && others_are_open))
 			return;
 		if (status == -ENOBUFS)
 			REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_ERROR,

@@ -33,7 +33,7 @@ static void free_conn(struct weft_rpcrdma_conn *conn)
 static void free_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	(void)here;
-	free_conn(CONTAINER_OF(msg, struct weft_rpcrdma_conn, free_msg));
+	free_conn(CONTAINER_OF(msg, struct weft_rpcrdma_conn, free_msg.msg));
 }
 
 /*
@@ -42,11 +42,9 @@ static void free_from_msg(struct thread_msg *msg, struct reactor *here)
  */
 void rpcrdma_free_if_done(struct weft_rpcrdma_conn *conn)
 {
-	if (!conn->closed || conn->free_queued || conn->qp || conn->requester.calls.in_use ||
-	    conn->responder.requests.in_use)
-		return;
-	conn->free_queued = true;
-	reactor_defer(&conn->worker->reactor, &conn->free_msg, free_from_msg);
+	if (conn->closed && !conn->qp && !conn->requester.calls.in_use &&
+	    !conn->responder.requests.in_use)
+		worker_notify(conn->worker, &conn->free_msg, free_from_msg);
 }
 
 void rpcrdma_disconnect(struct weft_rpcrdma_conn *conn, int status)

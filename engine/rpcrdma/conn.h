@@ -61,8 +61,7 @@ struct weft_rpcrdma_conn {
 	uint32_t epoch;          /* incremented whenever a queue pair starts to close */
 	struct rdma_terms terms; /* as negotiated with the peer */
 	bool is_client;
-	bool closed; /* weft_rpcrdma_close() has been called */
-	bool free_queued;
+	bool closed;      /* weft_rpcrdma_close() has been called */
 	int close_status; /* if set, never reconnect, and end calls with this status */
 	int failure;      /* why the last queue pair closed */
 	uint32_t unfinished_sends;
@@ -74,7 +73,8 @@ struct weft_rpcrdma_conn {
 	struct qp_cq *cq;
 	struct list link;
 	struct timer timer; /* the reconnect delay in CONN_DOWN; otherwise the peer timeout */
-	struct thread_msg opened_msg, down_msg, free_msg;
+	struct thread_msg opened_msg, down_msg;
+	struct coalesced_msg free_msg;
 };
 
 /*

@@ -410,10 +410,10 @@ static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
 	/*
 	 * The other client's call is refused, and its next hello does not end the owner's session.
 	 */
-	other->session = owner->session;
+	memcpy(other->session, owner->session, SESSION_BYTES);
 	other->in_session = true;
 	succeeds(CALL(other, .reply_length = 8));
-	assert_true(other->session.id != owner->session.id);
+	assert_memory_not_equal(other->session, owner->session, sizeof(uint64_t));
 	succeeds(CALL(owner, .reply_length = 8));
 	assert_int_equal(owner->sessions, 1);
 
@@ -421,7 +421,7 @@ static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
 	 * With the owner's key, the other client counts as the owner at a new NID, and waits for
 	 * the slow call.
 	 */
-	other->session = owner->session;
+	memcpy(other->session, owner->session, SESSION_BYTES);
 	other->key = owner->key;
 	const struct record *later = CALL(other, .reply_length = 8);
 
