@@ -187,8 +187,8 @@ struct inet_subnet inet_find_shared_subnet(uint32_t address)
 	subnet.gateway = find_default_gateway(&subnet);
 	subnet.strict_rp_filter = read_setting(subnet.interface, "rp_filter") == RP_FILTER_STRICT;
 	route = route_to_subnet(&subnet, address);
-	subnet.is_way_out = route.interface == subnet.index;
-	subnet.has_source_route = subnet.is_way_out && route.table != RT_TABLE_MAIN;
+	subnet.is_egress = route.interface == subnet.index;
+	subnet.has_source_route = subnet.is_egress && route.table != RT_TABLE_MAIN;
 	return subnet;
 }
 
@@ -215,7 +215,7 @@ struct inet_binding inet_find_binding(uint32_t address)
 	/*
 	 * Strict rp_filter drops packets that arrive on an interface other than the outgoing one.
 	 */
-	if (!subnet.index || (subnet.strict_rp_filter && !subnet.is_way_out))
+	if (!subnet.index || (subnet.strict_rp_filter && !subnet.is_egress))
 		return (struct inet_binding){0};
 	return (struct inet_binding){.index = subnet.index,
 	                             .host_bits = (uint16_t)__builtin_popcount(~subnet.netmask),

@@ -9,7 +9,7 @@
 #include "pmd/inet/inet.h"
 
 struct inet_subnet {
-	char interface[IF_NAMESIZE]; /* has the address; empty unless the subnet is shared */
+	char interface[IF_NAMESIZE]; /* the interface that has the address */
 	char other[IF_NAMESIZE];     /* another interface on the subnet */
 	uint32_t index;              /* the ifindex of `interface` */
 	uint32_t network;
@@ -17,8 +17,8 @@ struct inet_subnet {
 	uint32_t gateway;      /* the default gateway, if it is on the subnet */
 	bool arp_flux;         /* ARP may advertise an address on the wrong interface */
 	bool strict_rp_filter; /* `interface` has rp_filter=1 */
-	bool is_way_out;       /* the address is currently routed through `interface` */
-	bool has_source_route; /* and a source routing table, not the main one, does so */
+	bool is_egress;        /* packets from the address now leave by `interface` */
+	bool has_source_route; /* they do so because of a table other than the main one */
 };
 
 /* Describe the subnet of @p address. All zero unless another local interface is on it too. */

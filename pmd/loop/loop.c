@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #define LOOP_MAX_MESSAGE 4416U
-/* the most that one queue pair copies between two polls */
+/* The most bytes that one queue pair copies between two polls. */
 #define LOOP_SLICE (256U << 10)
 
 struct loop_device {
@@ -122,10 +122,7 @@ static void loop_pause(struct qp_cq *base, bool paused)
 	struct loop_cq *cq = cq_of(base);
 
 	cq->paused = paused;
-	list_for_each (node, &cq->held) {
-		list_remove(node);
-		list_append(&cq->ready, node);
-	}
+	list_splice(&cq->ready, &cq->held);
 }
 
 /* Only the worker's own thread adds work, so no wake-up has to be set up. */
@@ -364,12 +361,10 @@ static bool take_due(struct loop_qp *qp, enum qp_event_type type, struct qp_even
 
 static bool take_message(struct loop_qp *qp, struct qp_event *event)
 {
-	struct loop_message *message;
+	struct loop_message *message = LIST_POP_OF(&qp->inbox, struct loop_message, link);
 
-	if (list_empty(&qp->inbox))
+	if (!message)
 		return false;
-	message = LIST_FIRST_OF(&qp->inbox, struct loop_message, link);
-	list_remove(&message->link);
 	list_append(&qp->cq->lent, &message->link);
 	*event = (struct qp_event){.owner = qp->base.owner,
 	                           .data = message->bytes,
@@ -397,9 +392,8 @@ static uint32_t loop_poll(struct qp_cq *base, struct qp_event *events, uint32_t 
 	cq->polls++;
 	while (count < max && !list_empty(&cq->requests)) {
 		struct loop_request *request =
-			LIST_FIRST_OF(&cq->requests, struct loop_request, link);
+			CONTAINER_OF(list_pop(&cq->requests), struct loop_request, link);
 
-		list_remove(&request->link);
 		events[count++] = (struct qp_event){.context = &request->base, .type = QP_REQUEST};
 	}
 	while (count < max && !list_empty(&cq->ready)) {

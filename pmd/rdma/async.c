@@ -25,18 +25,13 @@ void rc_send_async(struct rc_conn *conn, struct rc_async *async, rc_async_fn *ap
 	             on_async_msg);
 }
 
-static void on_request(struct thread_msg *msg, struct reactor *here)
+void rc_on_request(struct thread_msg *msg, struct reactor *here)
 {
 	struct rc_conn *conn = CONTAINER_OF(msg, struct rc_conn, start);
 	struct rc_cq *cq = conn->device->cqs[here->index];
 
 	list_append(&cq->worker->requests, &conn->reporting);
 	cq->general_poll = true;
-}
-
-void rc_send_request(struct rc_conn *conn)
-{
-	reactor_send(conn->device->control, 0, &conn->start, on_request);
 }
 
 void rc_report_soon(struct rc_conn *conn)

@@ -300,7 +300,7 @@ static void handle_request(struct rc_device *device, const struct cm_event *even
 			ADDRESS_TEXT(conn->peer_address), ntohs(from->sin_port));
 	list_append(&device->conns, &conn->device_link);
 	device->pending_requests++;
-	rc_send_request(conn);
+	reactor_send(device->control, 0, &conn->start, rc_on_request);
 }
 
 static void handle_reply(struct rc_conn *conn, const struct cm_event *event)

@@ -291,10 +291,11 @@ void rc_fail_all(struct rc_device *device, int status);
 
 /* ---- On a worker ---- */
 
-/* Called by the control thread: send the worker an async event, or a new connection request. */
+/* Called by the control thread: send the worker an async event. */
 void rc_send_async(struct rc_conn *conn, struct rc_async *async, rc_async_fn *apply);
-void rc_send_request(struct rc_conn *conn);
 rc_async_fn rc_on_queues_ready, rc_on_replied, rc_on_failed, rc_on_stopped, rc_on_reg_done;
+/* Handler for the control thread's message to worker 0 about a new connection request. */
+msg_fn rc_on_request;
 /* Make the next poll check the connection for events to report. */
 void rc_report_soon(struct rc_conn *conn);
 /* Recompute `rx_ready` after the connection's state has changed. */

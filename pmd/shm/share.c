@@ -7,22 +7,17 @@
 
 #include "pmd/shm/control.h"
 
-/* Returns a new descriptor of the region's memfd, or a negative errno. */
-static int open_region(const struct shm_conn *conn, uint32_t slot, uint32_t generation)
-{
-	return conn->bounce ? memfd_dup(conn->bounce->file.fd)
-	                    : region_dup_fd(conn->device->config.regions, slot, generation);
-}
-
 static void announce(struct shm_conn *conn, uint32_t slot)
 {
 	const uint32_t generation = conn->shares_asked[slot];
+	const int fd = conn->bounce ? memfd_dup(conn->bounce->file.fd)
+	                            : region_dup_fd(conn->device->config.regions, slot, generation);
 	struct shm_cm_msg cm_msg = {.packet = {.type = SHM_REGION,
 	                                       .region_slot = slot,
 	                                       .region_generation = generation},
-	                            .fds = {open_region(conn, slot, generation)},
+	                            .fds = {fd},
 	                            .fd_count = 1};
-	const int status = cm_msg.fds[0] < 0 ? cm_msg.fds[0] : shm_send(conn->cm.fd, &cm_msg);
+	const int status = fd < 0 ? fd : shm_send(conn->cm.fd, &cm_msg);
 
 	shm_cm_msg_close(&cm_msg);
 	if (status == 0)
