@@ -157,6 +157,7 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	if (status)
 		return status;
 	warn_of_shared_subnet(engine, self.nid, &subnet);
+	/* The monitor does this too, but only once all NIs are open, and peers can connect now. */
 	if (subnet.index && device->driver->control.follow_interfaces)
 		device->driver->control.follow_interfaces(device);
 	while (ni->device)

@@ -106,24 +106,17 @@ static const struct engine_service_ops device_ops = {
 static void handle_events(struct weft_worker *worker, struct poller *poller,
                           const struct qp_event *events, uint32_t count);
 
-static int open_pollers(struct rpcrdma_device *device, struct weft_worker *const *workers,
-                        uint32_t count, struct weft_error *error)
+static int open_poller(struct qp_device *device, struct weft_worker *worker, struct poller *poller,
+                       struct weft_error *error)
 {
-	for (uint32_t i = 0; i < count; i++) {
-		const int status = device->driver_device->driver->control.open_cq(
-			device->driver_device, &workers[i]->reactor, &device->pollers[i].cq);
+	const int status = device->driver->control.open_cq(device, &worker->reactor, &poller->cq);
 
-		device->pollers[i].handle = handle_events;
-		if (!rpcrdma_attach(workers[i]))
-			return FAIL(error, -ENOMEM, "out of memory; free some");
-		if (status)
-			return FAIL(error, status,
-			            "cannot open RPC-over-RDMA on worker %u: %s; raise ulimit -n",
-			            workers[i]->index, strerror(-status));
-	}
-	for (uint32_t i = 0; i < count; i++)
-		worker_add_poller(workers[i], &device->pollers[i]);
-	return 0;
+	if (status)
+		return FAIL(error, status,
+		            "cannot open RPC-over-RDMA on worker %u: %s; raise ulimit -n",
+		            worker->index, strerror(-status));
+	poller->handle = handle_events;
+	return rpcrdma_attach(worker) ? 0 : FAIL(error, -ENOMEM, "out of memory; free some");
 }
 
 static int open_device(const struct qp_device_config *config, struct weft_worker *const *workers,
@@ -137,12 +130,14 @@ static int open_device(const struct qp_device_config *config, struct weft_worker
 		return FAIL(error, -ENOMEM, "out of memory; free some");
 	status = net_open_device(engine, &workers[0]->reactor, config, &device->driver_device,
 	                         error);
-	if (!status)
-		status = open_pollers(device, workers, count, error);
+	for (uint32_t i = 0; i < count && !status; i++)
+		status = open_poller(device->driver_device, workers[i], &device->pollers[i], error);
 	if (status) {
 		close_device(&device->service);
 		return status;
 	}
+	for (uint32_t i = 0; i < count; i++)
+		worker_add_poller(workers[i], &device->pollers[i]);
 	device->listens = config->listens;
 	engine_service_add(engine, &device->service, &device_ops);
 	*opened = device;

@@ -118,8 +118,8 @@ static inline void completion_ring_release(const struct completion_ring *ring)
 }
 
 /*
- * Request an event for when there is a CQE at the consumer index, even if there is one already. @p
- * events is the number of events read from the completion channel so far.
+ * Request an event for when there is a CQE at the consumer index, even if there is one already.
+ * @p events is the number of events read from the completion channel so far.
  */
 void completion_ring_arm(const struct completion_ring *ring, uint32_t events);
 

@@ -18,10 +18,8 @@ struct tcp_end {
 
 /* One thread's state for choosing source ports. */
 struct tcp_dialler {
-	/* counts the privileged ports tried, to rotate through them */
-	uint32_t turn;
-	/* the last try for a privileged port failed for lack of permission */
-	bool unprivileged;
+	uint32_t turn;     /* counts the privileged ports tried, to rotate through them */
+	bool unprivileged; /* the last try for a privileged port failed for lack of permission */
 };
 
 /* Which source ports a connection may have. */
