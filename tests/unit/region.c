@@ -137,7 +137,7 @@ static void a_peer_can_read_a_region_and_nothing_more(void **state)
 
 static void a_file_that_could_fault_is_not_mapped(void **state)
 {
-	const off_t length = 1 << 16;
+	const uint32_t length = 1 << 16;
 	const int fd = memfd_create("test", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	const int sparse = memfd_create("test", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	struct mapping mapping;
