@@ -13,15 +13,15 @@
 #define KEEPALIVE_MS     20000U /* a session's default timeout is 100 s */
 #define CLOSE_TIMEOUT_MS 2000U
 
-/* Return an RPC to the server. It is a ping, unless the caller adds a brw or a console request. */
-static struct st_call rpc_to_server(const struct client *client, uint32_t timeout_ms,
-                                    void (*done)(struct st_call *rpc))
+static struct st_call rpc_to_server(const struct client *client, struct st_message request,
+                                    uint32_t timeout_ms, void (*done)(struct st_call *rpc))
 {
+	request.features = ST_BYTE_LENGTHS;
 	return (struct st_call){
 		.worker = client->worker,
 		.server = client->server,
-		.features = ST_BYTE_LENGTHS,
 		.timeout_ms = timeout_ms,
+		.request = request,
 		.done = done,
 	};
 }
@@ -31,13 +31,10 @@ static void on_console_reply(struct st_call *rpc)
 	CONTAINER_OF(rpc, struct console, rpc)->busy = false;
 }
 
-static void console_send(struct console *console, struct st_message console_request,
-                         uint32_t timeout_ms)
+static void console_send(struct console *console, struct st_message request, uint32_t timeout_ms)
 {
-	console->console_request = console_request;
-	console->console_request.session = console->session;
-	console->rpc = rpc_to_server(console->client, timeout_ms, on_console_reply);
-	console->rpc.console_request = &console->console_request;
+	request.session = console->session;
+	console->rpc = rpc_to_server(console->client, request, timeout_ms, on_console_reply);
 	console->last_request_ms = clock_ms();
 	console->rpc.status = st_call_start(&console->rpc);
 	console->busy = console->rpc.status == 0;
@@ -50,9 +47,9 @@ static void console_wait(struct console *console)
 }
 
 /* Send a framework request and wait for the reply. Returns whether the node accepted it. */
-static bool console_call(struct console *console, struct st_message console_request)
+static bool console_call(struct console *console, struct st_message request)
 {
-	console_send(console, console_request, client_hello_timeout_ms(console->client));
+	console_send(console, request, client_hello_timeout_ms(console->client));
 	console_wait(console);
 	if (console->rpc.status != 0)
 		client_fail_operation(console->client, console->rpc.status);
@@ -62,7 +59,7 @@ static bool console_call(struct console *console, struct st_message console_requ
 /* Add a test to the session, so that the node serves requests of @p service. */
 static bool console_add_test(struct console *console, enum st_service service)
 {
-	const struct st_message console_request = {
+	const struct st_message request = {
 		.type = ST_ADD_TEST,
 		.test = {.batch = 1,
 	                 .service = service,
@@ -70,14 +67,13 @@ static bool console_add_test(struct console *console, enum st_service service)
 	                 .concurrency = 1},
 	};
 
-	return console_call(console, console_request);
+	return console_call(console, request);
 }
 
 /* Make a session on the node. A node that is in another console's session stays in that one. */
 static void console_open(struct console *console, struct client *client, bool serves_brw)
 {
-	const struct st_message console_request = {.type = ST_MAKE_SESSION,
-	                                           .about.name = "weft-perf"};
+	const struct st_message request = {.type = ST_MAKE_SESSION, .about.name = "weft-perf"};
 
 	/* A session id only has to be unique: nodes compare it and do not interpret it. */
 	*console = (struct console){
@@ -85,7 +81,7 @@ static void console_open(struct console *console, struct client *client, bool se
 		.session = {client->server.nid.value,
 	                    (uint64_t)time(NULL) << 24 ^ (uint64_t)getpid()},
 	};
-	console->has_session = console_call(console, console_request);
+	console->has_session = console_call(console, request);
 	if (console->has_session && console_add_test(console, ST_SERVICE_PING) && serves_brw)
 		console_add_test(console, ST_SERVICE_BRW);
 }
@@ -111,8 +107,7 @@ static void console_close(struct console *console)
 
 static void on_rpc_error(struct client *client, const struct st_call *rpc)
 {
-	char text[WEFT_NID_TEXT];
-	const char *const nid = weft_nid_format(client->server.nid, text);
+	const char *const nid = client->server_name;
 
 	/* EIO means that the server's bulk transfer failed, as it does when a rail fails. */
 	if (rpc->reply_status == EIO && client->can_fail_over) {
@@ -125,7 +120,7 @@ static void on_rpc_error(struct client *client, const struct st_call *rpc)
 		client_fail(
 			client,
 			"verification failed: what was %s %s is not the pattern; do not trust this path with data",
-			rpc->brw.direction == ST_READ ? "read from" : "written to", nid);
+			rpc->request.brw.direction == ST_READ ? "read from" : "written to", nid);
 	else
 		client_fail(client, "the selftest service at %s refused a request: %s; %s", nid,
 		            strerror((int)rpc->reply_status),
@@ -172,9 +167,10 @@ void calls_drain(struct calls *calls)
 static void probe_service(struct calls *calls)
 {
 	struct client *const client = calls->client;
+	const struct st_message ping = {.type = ST_PING};
 
 	calls->at[0] = (struct call){
-		rpc_to_server(client, client_hello_timeout_ms(client), on_rpc_done), calls};
+		rpc_to_server(client, ping, client_hello_timeout_ms(client), on_rpc_done), calls};
 	const int rc = calls_start(calls, 0);
 
 	if (rc < 0)
@@ -193,6 +189,7 @@ bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 	const bool is_brw = options->test == TEST_BW;
 	/* The RPCs share one buffer, except for reads that are verified. */
 	const uint64_t stride = options->verify && options->op == OP_GET ? size : 0;
+	struct st_message request = {.type = is_brw ? ST_BRW : ST_PING};
 
 	*calls = (struct calls){
 		.client = client,
@@ -212,17 +209,17 @@ bool calls_create(struct calls *calls, struct client *client, uint32_t size)
 	                  size + (calls->count - 1) * stride))
 		return false;
 	st_pattern_fill(calls->memory.bytes, size);
-	for (uint32_t i = 0; i < calls->count; i++) {
-		calls->at[i] = (struct call){
-			rpc_to_server(client, client_timeout_ms(client), on_rpc_done), calls};
-		if (!is_brw)
-			continue;
-		calls->at[i].rpc.bulk = calls->memory.bytes + i * stride;
-		calls->at[i].rpc.brw = (struct st_brw){
+	if (is_brw)
+		request.brw = (struct st_brw){
 			.direction = options->op == OP_GET ? ST_READ : ST_WRITE,
 			.check = options->verify ? ST_CHECK_FULL : ST_CHECK_NONE,
 			.length = size,
 		};
+	for (uint32_t i = 0; i < calls->count; i++) {
+		calls->at[i] = (struct call){
+			rpc_to_server(client, request, client_timeout_ms(client), on_rpc_done),
+			calls};
+		calls->at[i].rpc.bulk = calls->memory.bytes + i * stride;
 	}
 	return true;
 }

@@ -16,7 +16,6 @@
 struct console {
 	struct client *client;
 	struct st_call rpc;
-	struct st_message console_request;
 	struct st_session_id session;
 	bool has_session;
 	bool busy; /* `rpc` is in flight */

@@ -47,6 +47,7 @@ int client_create(struct client *client, const struct options *options, struct w
 		.server = {.nid = server, .pid = WEFT_PID_LISTENER},
 		.gateway = network_gateway(&options->fabric, server),
 	};
+	weft_nid_format(server, client->server_name);
 	warning_attach(&client->warning, &opts);
 	/* A shm connection fails only when the server does, so there is nothing to fail over to. */
 	client->can_fail_over = client->gateway.value != 0 || !network_is(server, "shm");
@@ -96,8 +97,7 @@ static void fail_no_listener(struct client *client, const char *nid)
 
 static void fail_on_status(struct client *client, int status)
 {
-	char text[WEFT_NID_TEXT];
-	const char *const nid = weft_nid_format(client->server.nid, text);
+	const char *const nid = client->server_name;
 
 	switch (-status) {
 	case EHOSTUNREACH:

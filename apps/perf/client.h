@@ -37,6 +37,7 @@ struct client {
 	struct weft_engine *engine;
 	struct weft_error listen_error; /* why create_listening() failed, if it did */
 	struct weft_process server;
+	char server_name[WEFT_NID_TEXT];
 	struct weft_nid gateway; /* zero unless the server is behind a router */
 	struct weft_node node;   /* the server's rails, as of client_refresh_rails() */
 	bool can_fail_over;      /* a lost message counts as a transient error */

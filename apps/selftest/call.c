@@ -15,13 +15,6 @@ bool st_brw_is_safe(const struct st_brw *brw, uint32_t features)
 	       brw->length <= WEFT_MAX_MESSAGE && brw->length % unit == 0;
 }
 
-static uint32_t type_of(const struct st_call *call)
-{
-	if (call->console_request != NULL)
-		return call->console_request->type;
-	return call->brw.direction != 0 ? ST_BRW : ST_PING;
-}
-
 static bool has_failed(const struct st_call *call)
 {
 	return call->status != 0 || call->reply_status != 0;
@@ -48,17 +41,18 @@ void st_call_abort(struct st_call *call, int status)
 /* Whether @p reply has the right type and, for a ping, the right magic and sequence number. */
 static bool is_reply_to(const struct st_call *call, const struct st_message *reply)
 {
-	if (reply->type != ST_REPLY_TO(type_of(call)))
+	if (reply->type != ST_REPLY_TO(call->request.type))
 		return false;
-	return reply->status != 0 || type_of(call) != ST_PING ||
-	       (reply->ping.magic == ST_PING_MAGIC && reply->ping.sequence == call->sequence);
+	return reply->status != 0 || call->request.type != ST_PING ||
+	       (reply->ping.magic == ST_PING_MAGIC &&
+	        reply->ping.sequence == call->request.ping.sequence);
 }
 
 static void on_reply(struct st_call *call, uint32_t length)
 {
 	struct st_message reply;
 
-	if (length != ST_MESSAGE_BYTES || !st_decode(call->reply, &reply) ||
+	if (length != ST_MESSAGE_BYTES || !st_decode(call->reply_bytes, &reply) ||
 	    !is_reply_to(call, &reply)) {
 		st_call_abort(call, -EPROTO);
 		return;
@@ -80,15 +74,15 @@ static void on_event(struct st_handler *handler, const struct weft_event *event)
 	if (event->status != 0) {
 		st_call_abort(call, event->status);
 	} else if (event->type != WEFT_EVENT_PUT_DONE && !has_failed(call)) {
-		if (event->match_bits == call->reply_bits)
+		if (event->match_bits == call->request.reply_bits)
 			on_reply(call, event->requested);
-		else if (event->requested != call->brw.length)
+		else if (event->requested != call->request.brw.length)
 			st_call_abort(call, -EPROTO);
 	}
 	if (!(event->flags & WEFT_EVENT_FINAL) || --call->pending > 0)
 		return;
-	if (!has_failed(call) && call->brw.direction == ST_READ &&
-	    !st_pattern_check(call->bulk, &call->brw, call->big_endian))
+	if (!has_failed(call) && st_call_reads(call) &&
+	    !st_pattern_check(call->bulk, &call->request.brw, call->big_endian))
 		call->reply_status = EBADMSG;
 	call->done(call);
 }
@@ -119,49 +113,41 @@ static void post(struct st_call *call, uint32_t access, uint64_t bits, void *byt
 		st_call_abort(call, rc);
 }
 
-static void write_request(struct st_call *call, uint64_t bulk_bits)
+static void next_ping(struct st_message *request)
 {
-	struct st_message request =
-		call->console_request != NULL ? *call->console_request : (struct st_message){0};
 	struct timespec now;
 
-	request.version = ST_VERSION;
-	request.type = type_of(call);
-	request.features = call->features;
-	request.reply_bits = call->reply_bits;
-	request.bulk_bits = bulk_bits;
-	if (request.type == ST_BRW) {
-		request.brw = call->brw;
-	} else if (request.type == ST_PING) {
-		clock_gettime(CLOCK_REALTIME_COARSE, &now);
-		request.ping.magic = ST_PING_MAGIC;
-		request.ping.sequence = ++call->sequence;
-		request.ping.seconds = (uint64_t)now.tv_sec;
-		request.ping.nanoseconds = (uint64_t)now.tv_nsec;
-	}
-	st_encode(&request, call->request);
+	clock_gettime(CLOCK_REALTIME_COARSE, &now);
+	request->ping.magic = ST_PING_MAGIC;
+	request->ping.sequence++;
+	request->ping.seconds = (uint64_t)now.tv_sec;
+	request->ping.nanoseconds = (uint64_t)now.tv_nsec;
 }
 
 int st_call_start(struct st_call *call)
 {
-	const bool has_bulk = type_of(call) == ST_BRW;
-	const uint64_t bulk_bits = has_bulk ? weft_unique_bits(call->worker) : 0;
+	struct st_message *const request = &call->request;
+	const bool has_bulk = request->type == ST_BRW;
 	const struct weft_op op = {
 		.size = sizeof(op),
 		.target = call->server,
-		.portal = st_portal_of(st_service_of(type_of(call))),
-		.match_bits = st_service_of(type_of(call)),
+		.portal = st_portal_of(st_service_of(request->type)),
+		.match_bits = st_service_of(request->type),
 		.cookie = st_cookie(&call->handler),
-		.addr = call->request,
-		.length = sizeof(call->request),
+		.addr = call->request_bytes,
+		.length = sizeof(call->request_bytes),
 		.timeout_ms = call->timeout_ms,
 	};
 
-	if (has_bulk && !st_brw_is_safe(&call->brw, call->features))
+	if (has_bulk && !st_brw_is_safe(&request->brw, request->features))
 		return -EINVAL;
 	call->handler.on_event = on_event;
-	call->reply_bits = weft_unique_bits(call->worker);
-	write_request(call, bulk_bits);
+	request->version = ST_VERSION;
+	request->bulk_bits = has_bulk ? weft_unique_bits(call->worker) : 0;
+	request->reply_bits = weft_unique_bits(call->worker);
+	if (request->type == ST_PING)
+		next_ping(request);
+	st_encode(request, call->request_bytes);
 
 	/*
 	 * Send the request before posting the entries, so that -EAGAIN leaves nothing to undo. The
@@ -175,12 +161,12 @@ int st_call_start(struct st_call *call)
 	call->pending = 1;
 	call->status = 0;
 	call->reply_status = 0;
-	post(call, WEFT_ENTRY_PUT, call->reply_bits, call->reply, sizeof(call->reply),
+	post(call, WEFT_ENTRY_PUT, request->reply_bits, call->reply_bytes, ST_MESSAGE_BYTES,
 	     &call->reply_entry);
-	if (call->brw.direction == ST_READ)
-		st_pattern_poison(call->bulk, &call->brw);
+	if (st_call_reads(call))
+		st_pattern_poison(call->bulk, &request->brw);
 	if (has_bulk)
-		post(call, call->brw.direction == ST_READ ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET,
-		     bulk_bits, call->bulk, call->brw.length, &call->bulk_entry);
+		post(call, st_call_reads(call) ? WEFT_ENTRY_PUT : WEFT_ENTRY_GET,
+		     request->bulk_bits, call->bulk, request->brw.length, &call->bulk_entry);
 	return 0;
 }

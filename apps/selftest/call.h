@@ -13,13 +13,10 @@ struct st_call {
 	/* Set by the caller before st_call_start(). */
 	struct weft_worker *worker;
 	struct weft_process server;
-	uint32_t features;
 	uint32_t timeout_ms;
-	struct st_brw brw; /* all zero for a ping */
-	/* for a write, the source filled with the pattern; for a read, the sink */
+	struct st_message request; /* its type, features and body; a ping needs no body */
+	/* for a brw write, the source filled with the pattern; for a read, the sink */
 	uint8_t *bulk;
-	/* if not NULL, a console request to send instead of a ping or brw */
-	const struct st_message *console_request;
 	void (*done)(struct st_call *call);
 
 	/* The result, valid in `done`. At most one of the two is non-zero. */
@@ -31,15 +28,19 @@ struct st_call {
 
 	struct st_handler handler;
 	uint32_t pending; /* the operation and entries that still wait for their final event */
-	uint32_t sequence;
 	bool big_endian;
-	uint64_t reply_bits;
 	struct weft_op_id request_op;
 	struct weft_entry_id reply_entry;
 	struct weft_entry_id bulk_entry;
-	uint8_t request[ST_MESSAGE_BYTES];
-	uint8_t reply[ST_MESSAGE_BYTES];
+	uint8_t request_bytes[ST_MESSAGE_BYTES];
+	uint8_t reply_bytes[ST_MESSAGE_BYTES];
 };
+
+/** Whether the call is a brw read, and so needs a sink. */
+static inline bool st_call_reads(const struct st_call *call)
+{
+	return call->request.type == ST_BRW && call->request.brw.direction == ST_READ;
+}
 
 /** Whether @p brw may be sent to any server. Other values can crash a Lustre kernel. */
 bool st_brw_is_safe(const struct st_brw *brw, uint32_t features);

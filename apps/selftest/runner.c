@@ -105,8 +105,9 @@ static bool attempt(struct st_waiter *waiter)
 		end_loop(loop);
 		return true;
 	}
-	if (loop->call.brw.direction == ST_READ) {
-		loop->sink = st_sink_alloc(&runner->queue, waiter->bucket, loop->call.brw.length);
+	if (st_call_reads(&loop->call)) {
+		loop->sink = st_sink_alloc(&runner->queue, waiter->bucket,
+		                           loop->call.request.brw.length);
 		if (loop->sink == NULL)
 			return false;
 		loop->call.bulk = loop->sink;
@@ -222,9 +223,10 @@ static void set_up_loop(struct loop *loop, struct st_share *share, const struct 
 	loop->call = (struct st_call){
 		.worker = runner->worker,
 		.server = server,
-		.features = request->features,
 		.timeout_ms = ST_RPC_TIMEOUT_MS,
-		.brw = st_test_brw(request),
+		.request = {.type = request->test.service == ST_SERVICE_BRW ? ST_BRW : ST_PING,
+	                    .features = request->features,
+	                    .brw = st_test_brw(request)},
 		.bulk = runner->pattern,
 		.done = on_rpc_done,
 	};
