@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #define CGROUPS   "/sys/fs/cgroup"
 #define NODES     "/sys/devices/system/node"

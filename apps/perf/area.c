@@ -78,8 +78,7 @@ static void unlink_session_entries(struct client *client)
 
 static void check_welcome(struct client *client)
 {
-	char text[WEFT_NID_TEXT];
-	const char *const nid = weft_nid_format(client->server.nid, text);
+	const char *const nid = client->server_name;
 	const uint64_t status = client->welcome.status;
 
 	if (status == BENCH_BUSY)
@@ -95,16 +94,6 @@ static void check_welcome(struct client *client)
 			client,
 			"%s speaks another benchmark protocol; run the same version at both ends",
 			nid);
-}
-
-static void await_welcome(struct client *client)
-{
-	const uint64_t deadline_ms = clock_ms() + client_timeout_ms(client);
-
-	while (!client->welcomed && client_is_ok(client)) {
-		if (!wait_until(client, deadline_ms))
-			client_message_lost(client, -ETIMEDOUT);
-	}
 }
 
 static void send_hello(struct client *client)
@@ -132,7 +121,12 @@ static void send_hello(struct client *client)
 		hello.echo_bits = post(client, ENTRY_ECHO, client->echo_sink, hello.area_bytes);
 	bench_swap(&hello, sizeof(hello));
 	run_op(client, OP_PUT, &op);
-	await_welcome(client);
+	const uint64_t deadline_ms = clock_ms() + client_timeout_ms(client);
+
+	while (!client->welcomed && client_is_ok(client)) {
+		if (!wait_until(client, deadline_ms))
+			client_message_lost(client, -ETIMEDOUT);
+	}
 	unlink_entry(client, ENTRY_WELCOME);
 }
 

@@ -5,7 +5,6 @@
 #include "common/startup.h"
 #include "common/text.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -42,33 +41,27 @@ _Static_assert(sizeof(struct report) <= PIPE_BUF, "one write and one read carry 
 
 /* The next two parsers do not validate their input, because the parent's EAL does. */
 
-static void add_listed_cores(const char *list, cpu_set_t *cores)
+static bool list_has_core(const char *list, unsigned long core)
 {
-	char *end;
-
-	for (;; list = end + 1) {
+	for (char *end;; list = end + 1) {
 		const unsigned long first = strtoul(list, &end, 10);
 		const unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
 
-		for (unsigned long core = first; core <= last && core < CPU_SETSIZE; core++)
-			CPU_SET(core, cores);
+		if (core >= first && core <= last)
+			return true;
 		if (*end != ',')
-			return;
+			return false;
 	}
 }
 
-static void add_masked_cores(const char *mask, cpu_set_t *cores)
+static bool mask_has_core(const char *mask, unsigned long core)
 {
-	size_t core = 0;
+	const size_t digits = strlen(mask);
 
-	for (size_t i = strlen(mask); i > 0 && isxdigit((unsigned char)mask[i - 1]); i--) {
-		const unsigned long digit = strtoul((const char[]){mask[i - 1], '\0'}, NULL, 16);
-
-		for (unsigned bit = 0; bit < 4 && core < CPU_SETSIZE; bit++, core++) {
-			if (digit >> bit & 1)
-				CPU_SET(core, cores);
-		}
-	}
+	if (core / 4 >= digits)
+		return false;
+	/* The "x" of "0x" reads as zero. */
+	return strtoul((const char[]){mask[digits - 1 - core / 4], '\0'}, NULL, 16) >> core % 4 & 1;
 }
 
 /* Return the first core of -l or -c other than the parent's main lcore, or -1 if there is none. */
@@ -78,15 +71,13 @@ static int spare_core(struct eal_args eal)
 	const char *const mask = eal_args_value(eal, "-c");
 	const char *const main_core = eal_args_value(eal, "--main-lcore");
 	long taken = main_core != NULL ? strtol(main_core, NULL, 0) : -1;
-	cpu_set_t cores;
 
-	CPU_ZERO(&cores);
-	if (list != NULL)
-		add_listed_cores(list, &cores);
-	else if (mask != NULL)
-		add_masked_cores(mask, &cores);
 	for (int core = 0; core < CPU_SETSIZE; core++) {
-		if (!CPU_ISSET((size_t)core, &cores) || core == taken)
+		const bool is_named = list != NULL
+		                              ? list_has_core(list, (unsigned)core)
+		                              : mask != NULL && mask_has_core(mask, (unsigned)core);
+
+		if (!is_named || core == taken)
 			continue;
 		if (taken >= 0)
 			return core;

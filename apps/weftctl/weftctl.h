@@ -116,7 +116,7 @@ json_t *route_json(const struct weft_route *route);
 /* Parse the NID in field @p key of @p object. Returns a zero NID if there is none. */
 struct weft_nid nid_in(const json_t *object, const char *key);
 
-/* ---- output.c ---- */
+/* ---- output.c: printing the result ---- */
 
 /* Exit with an error. jansson's allocator calls this, so no JSON call in weftctl needs a check. */
 _Noreturn void out_of_memory(void);

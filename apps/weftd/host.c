@@ -32,21 +32,19 @@ static bool describe_exports(struct host *host, const struct export_specs *specs
 	host->opts.export_count = specs->count;
 	for (uint32_t i = 0; i < specs->count; i++) {
 		const struct export_spec *const spec = &specs->items[i];
+		const bool is_file = spec->path[0] != '\0';
 
-		if (spec->path[0] != '\0') {
-			host->paths[i] = with_absolute_path(spec->path, 0);
-			if (host->paths[i] == NULL)
-				return false;
-		}
 		host->exports[i] = (struct weft_export){
 			.name = spec->name,
-			.path = host->paths[i],
+			.path = is_file ? with_absolute_path(spec->path, 0) : NULL,
 			.ram_bytes = spec->ram_bytes,
 			.allowed = spec->allowed,
 			.allowed_count = spec->allowed_count,
 			.flags = (spec->read_only ? WEFT_EXPORT_READ_ONLY : 0) |
 		                 (spec->allow_any ? WEFT_EXPORT_ALLOW_ANY : 0) |
 		                 (spec->insecure ? WEFT_EXPORT_INSECURE : 0)};
+		if (is_file && host->exports[i].path == NULL)
+			return false;
 	}
 	return true;
 }
@@ -75,16 +73,16 @@ static char *copy_eal_arg(const char *previous, const char *word)
 static bool describe_eal(struct host *host, const struct node *node)
 {
 	const struct eal_args args = node->eal_but_cores;
+	const char **const copies = calloc(args.count + 1, sizeof(*copies));
 
-	host->opts.cores = node->cores;
-	host->eal_args = calloc(args.count + 1, sizeof(*host->eal_args));
-	if (host->eal_args == NULL)
+	if (copies == NULL)
 		return false;
-	host->opts.eal_args = (const char *const *)host->eal_args;
+	host->opts.cores = node->cores;
+	host->opts.eal_args = copies;
 	host->opts.eal_arg_count = args.count;
 	for (uint32_t i = 0; i < args.count; i++) {
-		host->eal_args[i] = copy_eal_arg(i > 0 ? args.words[i - 1] : "", args.words[i]);
-		if (host->eal_args[i] == NULL)
+		copies[i] = copy_eal_arg(i > 0 ? args.words[i - 1] : "", args.words[i]);
+		if (copies[i] == NULL)
 			return false;
 	}
 	return true;
@@ -100,13 +98,4 @@ int host_describe(struct host *host, const struct options *options, struct weft_
 	return explain(error, EXIT_FAILURE,
 	               "cannot make the paths absolute: %s; give paths that start with /",
 	               strerror(errno));
-}
-
-void host_free(struct host *host)
-{
-	for (uint32_t i = 0; i < MAX_EXPORTS; i++)
-		free(host->paths[i]);
-	for (uint32_t i = 0; i < host->opts.eal_arg_count; i++)
-		free(host->eal_args[i]);
-	free(host->eal_args);
 }

@@ -137,8 +137,8 @@ static int serve(const struct options *options, const struct host *host,
 
 static int run(const struct options *options, struct weft_error *error)
 {
+	static struct host host;
 	struct block_target *target = NULL;
-	struct host host;
 
 	/* Keep serving if the process that reads the log goes away. */
 	signal(SIGPIPE, SIG_IGN);
@@ -153,7 +153,6 @@ static int run(const struct options *options, struct weft_error *error)
 	if (status == EXIT_SUCCESS)
 		status = serve(options, &host, target, error);
 	block_target_destroy(target);
-	host_free(&host);
 	return status;
 }
 

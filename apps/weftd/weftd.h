@@ -16,8 +16,6 @@ struct options {
 struct host {
 	struct weft_host_opts opts;
 	struct weft_export exports[MAX_EXPORTS];
-	char *paths[MAX_EXPORTS];
-	char **eal_args;
 };
 
 /**
@@ -27,11 +25,10 @@ struct host {
 int options_read(struct options *options, int argc, char **argv, struct weft_error *error);
 
 /**
- * Fill @p host, which then points into @p options. Paths are made absolute, so that an exported
- * file works from any folder. Returns an exit status. Call host_free() even after a failure.
+ * Fill @p host, which then points into @p options and to memory that is kept until the process
+ * exits. Paths are made absolute, so that an exported file works from any folder. Returns an exit
+ * status.
  */
 int host_describe(struct host *host, const struct options *options, struct weft_error *error);
-
-void host_free(struct host *host);
 
 #endif

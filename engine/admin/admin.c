@@ -30,28 +30,19 @@ static struct admin *admin_of(const struct weft_engine *engine)
 
 static const struct weft_error stopping = {"the engine is stopping; start it again"};
 
-static int apply_change(struct admin_request *request, uint32_t flags, struct weft_error *error)
+static int add_or_delete(struct admin_request *request, struct weft_error *error)
 {
-	const struct weft_change change = {
-		.flags = flags | (request->if_needed ? WEFT_CHANGE_IF_NEEDED : 0),
-		.nids = request->nids,
-		.routes = request->routes,
-		.peers = request->peers,
-		.nid_count = request->nid_count,
-		.route_count = request->route_count,
-		.peer_count = request->peer_count};
+	const struct weft_change change = {.flags =
+	                                           request->command->change_flags |
+	                                           (request->if_needed ? WEFT_CHANGE_IF_NEEDED : 0),
+	                                   .nids = request->nids,
+	                                   .routes = request->routes,
+	                                   .peers = request->peers,
+	                                   .nid_count = request->nid_count,
+	                                   .route_count = request->route_count,
+	                                   .peer_count = request->peer_count};
 
 	return change_apply(request->engine, &change, error);
-}
-
-static int apply_add(struct admin_request *request, struct weft_error *error)
-{
-	return apply_change(request, 0, error);
-}
-
-static int apply_delete(struct admin_request *request, struct weft_error *error)
-{
-	return apply_change(request, WEFT_CHANGE_DELETE, error);
 }
 
 static int add_fault(struct admin_request *request, struct weft_error *error)
@@ -89,8 +80,8 @@ const struct admin_command admin_commands[] = {
 	{"ops", .topics = TOPIC_OPS, .report = report_ops},
 	{"export", .report = report_export},
 	{"faults", .report = report_faults},
-	{"add", .apply = apply_add},
-	{"delete", .apply = apply_delete},
+	{"add", .apply = add_or_delete},
+	{"delete", .apply = add_or_delete, .change_flags = WEFT_CHANGE_DELETE},
 	{"add fault", .apply = add_fault},
 	{"delete fault", .apply = delete_fault},
 	{"reset", .apply = reset},

@@ -46,15 +46,12 @@ static enum rail_state state_of(const struct peer_ni *peer_ni)
 static struct link_row describe_link(const struct conn *conn)
 {
 	const struct link *link = &conn->link;
-	const struct link_status status = link->ops->status(link, LONGEST_COUNT);
 
 	return (struct link_row){.local = link->ours.source.nid,
 	                         .terms = link->terms,
 	                         .max_message = link->ours.max_message,
 	                         .timeout_ms = link->timeout_ms,
-	                         .credits = status.credits,
-	                         .lowest_credits = status.lowest_credits,
-	                         .queued = status.queued,
+	                         .status = link->ops->status(link, LONGEST_COUNT),
 	                         .awaiting = list_count(&conn->awaiting, LONGEST_COUNT),
 	                         .has_credits = link->ops->has_credits};
 }

@@ -89,9 +89,7 @@ struct link_row {
 	struct link_terms terms;
 	uint32_t max_message;
 	uint32_t timeout_ms;
-	uint32_t credits;
-	uint32_t lowest_credits;
-	uint32_t queued;
+	struct link_status status;
 	uint32_t awaiting;
 	bool has_credits;
 };

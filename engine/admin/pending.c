@@ -52,11 +52,6 @@ static struct op_row row_for(const struct weft_worker *worker, const struct lnet
 	                       .portal = header->portal};
 }
 
-static void add_row(struct row_batch *batch, struct weft_process peer, const struct op_row *op)
-{
-	batch_add(batch, &(struct row){.kind = ROW_OP, .peer = peer, .op = *op});
-}
-
 static void add_op(struct row_batch *batch, const struct op *op)
 {
 	const struct op *piece;
@@ -76,7 +71,7 @@ static void add_op(struct row_batch *batch, const struct op *op)
 		row.via = op->next_hop->node.id.nid;
 	else if (op->waiting & (OP_WAITS_LINK | OP_WAITS_ANSWER))
 		row.via = conn_of_link(op->xfer.link)->rail.nid;
-	add_row(batch, op->peer_ni->node.id, &row);
+	batch_add(batch, &(struct row){.kind = ROW_OP, .peer = op->peer_ni->node.id, .op = row});
 }
 
 bool scan_ops(struct weft_worker *worker, struct row_batch *batch)
@@ -106,7 +101,7 @@ static void add_call(struct row_batch *batch, const struct rpc_call *call)
 	row.wait = call->pending        ? WAITS_FOR_ANSWER
 	           : client->in_session ? WAITS_FOR_ROOM
 	                                : WAITS_FOR_SESSION;
-	add_row(batch, client->opts.server, &row);
+	batch_add(batch, &(struct row){.kind = ROW_OP, .peer = client->opts.server, .op = row});
 }
 
 /* Each batch has the calls of one client, which are at most WEFT_RPC_MAX_DEPTH. */
@@ -143,7 +138,7 @@ static void add_rx(struct row_batch *batch, const struct rx *rx, enum wait wait)
 	row.via = rx->conn->rail.nid;
 	row.origin = ORIGIN_PEER;
 	row.wait = wait;
-	add_row(batch, peer, &row);
+	batch_add(batch, &(struct row){.kind = ROW_OP, .peer = peer, .op = row});
 }
 
 /* Whether @p xfer is part of a struct op, which scan_ops() lists, and not of a struct rx. */
@@ -167,12 +162,12 @@ void pending_add_rx(struct row_batch *batch, const struct conn *conn)
 }
 
 /* Add rows for as many messages of a list as fit in the batch, and return their number. */
-static uint32_t add_rx_list(struct row_batch *batch, const struct list *matched_rx, enum wait wait)
+static uint32_t add_rx_list(struct row_batch *batch, const struct list *list, enum wait wait)
 {
 	uint32_t count = 0;
 
-	for (const struct list *node = matched_rx->next;
-	     node != matched_rx && batch->count < BATCH_ROWS; node = node->next, count++)
+	for (const struct list *node = list->next; node != list && batch->count < BATCH_ROWS;
+	     node = node->next, count++)
 		add_rx(batch, CONTAINER_OF(node, struct rx, link), wait);
 	return count;
 }

@@ -51,7 +51,7 @@ static void write_peers(FILE *out, const json_t *peers)
 	json_array_foreach(peers, i, peer)
 		write_peer_sample(out, "weft_peer_up", peer,
 	                          strcmp(json_string_value(json_object_get(peer, "state")),
-	                                 rail_state_name(RAIL_UP)) == 0);
+	                                 rail_state_names[RAIL_UP]) == 0);
 	for (const struct counter *counter = link_counters; counter->name; counter++) {
 		char name[NAME_TEXT];
 

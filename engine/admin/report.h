@@ -15,7 +15,7 @@ typedef json_t *report_fn(struct snapshot *snapshot);
 report_fn report_engine, report_nets, report_routes, report_faults, report_export, report_peers,
 	report_ops, report_stats, report_metrics;
 
-const char *rail_state_name(enum rail_state state);
+extern const char *const rail_state_names[];
 
 /* The description of one counter, which weftctl, DPDK telemetry and Prometheus all use. */
 struct counter {

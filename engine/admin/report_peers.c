@@ -13,15 +13,9 @@ struct group {
 	bool shm_is_up;
 };
 
-const char *rail_state_name(enum rail_state state)
-{
-	static const char *const names[] = {
-		[RAIL_UNUSED] = "not connected",  [RAIL_ROUTED] = "routed",
-		[RAIL_CONNECTING] = "connecting", [RAIL_DOWN] = "down",
-		[RAIL_QUIESCED] = "quiesced",     [RAIL_UP] = "up"};
-
-	return names[state];
-}
+const char *const rail_state_names[] = {[RAIL_UNUSED] = "not connected",  [RAIL_ROUTED] = "routed",
+                                        [RAIL_CONNECTING] = "connecting", [RAIL_DOWN] = "down",
+                                        [RAIL_QUIESCED] = "quiesced",     [RAIL_UP] = "up"};
 
 static int by_peer(const void *a, const void *b)
 {
@@ -74,14 +68,14 @@ static json_t *describe_link(const struct row *row)
 	const struct link_row *link = &row->link;
 	json_t *item = json_pack("{si ss si si si si}", "worker", row->worker, "local nid",
 	                         NID_TEXT(link->local), "version", link->terms.version,
-	                         "timeout_ms", link->timeout_ms, "tx_q_num_of_buf", link->queued,
-	                         "awaiting_answer", link->awaiting);
+	                         "timeout_ms", link->timeout_ms, "tx_q_num_of_buf",
+	                         link->status.queued, "awaiting_answer", link->awaiting);
 
 	if (!link->has_credits)
 		return item;
 	item = with_field(item, "max_ni_tx_credits", json_integer(link->terms.depth));
-	item = with_field(item, "available_tx_credits", json_integer(link->credits));
-	item = with_field(item, "min_tx_credits", json_integer(link->lowest_credits));
+	item = with_field(item, "available_tx_credits", json_integer(link->status.credits));
+	item = with_field(item, "min_tx_credits", json_integer(link->status.lowest_credits));
 	item = with_field(item, "max_message", json_integer(link->max_message));
 	return with_field(item, "max_fragments", json_integer(link->terms.fragments));
 }
@@ -90,7 +84,7 @@ static json_t *describe_rail(const struct group *peer, const struct group *rail,
 {
 	const struct rail_row *sum = &rail->sum;
 	json_t *item = json_pack("{ss ss}", "nid", NID_TEXT(rail->first->rail_id.nid), "state",
-	                         rail_state_name(sum->state));
+	                         rail_state_names[sum->state]);
 	json_t *links;
 
 	if (!verbose)
@@ -117,7 +111,7 @@ static json_t *describe_peer(const struct group *peer, bool verbose)
 	json_t *item =
 		json_pack("{so sb sb ss}", "primary nid", peer_name(peer->first->peer),
 	                  "Multi-Rail", (sum->node_flags & WEFT_NODE_MULTI_RAIL) != 0, "configured",
-	                  sum->configured, "state", rail_state_name(sum->state));
+	                  sum->configured, "state", rail_state_names[sum->state]);
 	json_t *rails = json_array();
 
 	if (verbose)

@@ -46,7 +46,7 @@ static json_t *describe_ni(struct weft_engine *engine, const struct ni *ni, bool
 	                              : status == NI_QUIESCED ? RAIL_QUIESCED
 	                                                      : RAIL_DOWN;
 	json_t *item = json_pack("{ss ss ss*}", "nid", NID_TEXT(ni->self.nid), "status",
-	                         rail_state_name(state), "cause",
+	                         rail_state_names[state], "cause",
 	                         state == RAIL_DOWN ? ni_status_cause(status) : NULL);
 
 	if (ni->health.interface[0] && status != NI_NO_ADDRESS)
@@ -108,7 +108,7 @@ json_t *report_routes(struct snapshot *snapshot)
 		routes = with_item(routes, json_pack("{ss ss sI ss}", "net", NET_TEXT(route->net),
 		                                     "gateway", NID_TEXT(route->gateway),
 		                                     "priority", (json_int_t)route->priority,
-		                                     "state", rail_state_name(states[i])));
+		                                     "state", rail_state_names[states[i]]));
 	}
 	return routes;
 }

@@ -19,6 +19,7 @@ struct admin_command {
 	uint32_t topics;  /* what the report needs from the workers */
 	report_fn *report;
 	int (*apply)(struct admin_request *request, struct weft_error *error);
+	uint32_t change_flags; /* WEFT_CHANGE_*, for a change of nets, routes and peers */
 };
 
 /* All commands. A NULL name ends the table. */

@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include <rte_launch.h>
 #include <rte_lcore.h>
@@ -93,12 +94,6 @@ int eal_lcore_node(uint32_t index)
 	return (int)here;
 }
 
-static void wait_for(sem_t *semaphore)
-{
-	while (sem_wait(semaphore) != 0 && errno == EINTR)
-		continue;
-}
-
 static void run_body(struct run *run, uint32_t index)
 {
 	int none = 0;
@@ -111,7 +106,7 @@ static int run_job(void *arg)
 {
 	struct job *job = arg;
 
-	wait_for(&job->go);
+	TEMP_FAILURE_RETRY(sem_wait(&job->go));
 	run_body(job->run, job->index);
 	sem_post(&job->done);
 	return 0;
@@ -161,7 +156,7 @@ int eal_run(uint32_t count, eal_lcore_fn *body, void *arg)
 		sem_post(&jobs[i].go);
 	run_on_caller(&run);
 	for (uint32_t i = 0; i < claimed; i++) {
-		wait_for(&jobs[i].done);
+		TEMP_FAILURE_RETRY(sem_wait(&jobs[i].done));
 		/* Wait until EAL marks the lcore idle, so that the next run can claim it. */
 		(void)rte_eal_wait_lcore(jobs[i].lcore);
 	}

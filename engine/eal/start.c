@@ -215,7 +215,7 @@ static int check_descriptors(uint32_t lcores, struct weft_error *error)
 		needed, got);
 }
 
-static int record_failure(int eal_errno, const struct weft_error *cause)
+static void record_failure(int eal_errno, const struct weft_error *cause)
 {
 	const bool memory = eal_errno == ENOMEM || eal_errno == EACCES;
 
@@ -225,7 +225,6 @@ static int record_failure(int eal_errno, const struct weft_error *cause)
 	          cause->text[0] ? cause->text : rte_strerror(eal_errno),
 	          memory ? "free some memory or change EAL's memory options"
 	                 : "correct EAL's arguments");
-	return eal.failure;
 }
 
 static void after_fork_in_child(struct fork_hook *hook)
@@ -260,8 +259,8 @@ static int run_init(struct eal_command *command, struct weft_error *error)
 	if (command->runtime_dir_unused)
 		(void)rmdir(rte_eal_get_runtime_dir());
 	if (status < 0) {
-		status = record_failure(eal_errno, &cause);
-		return FAIL(error, status, "%s", eal.failure_text.text);
+		record_failure(eal_errno, &cause);
+		return FAIL(error, eal.failure, "%s", eal.failure_text.text);
 	}
 	set_running(command->pinned, eal_given(command, "--no-huge") != NULL);
 	return 0;
