@@ -96,9 +96,12 @@ class Crashes(DiskCase):
         for block, allowed in enumerate(self.allowed):
             found = stored[block * BLOCK:(block + 1) * BLOCK]
             lacks_answered |= found != content(block, self.answered[block])
-            if all(found != content(block, version) for version in allowed):
-                self.fail(f"seed {SEED}: block {block} has {struct.unpack_from('<QQ', found)}, "
-                          f"and not one of the versions {allowed}")
+            if any(found == content(block, version) for version in allowed):
+                continue
+            # The kernel may write a page back while it is being overwritten, which mixes versions.
+            pieces = set(struct.iter_unpack("<QQ", found))
+            known = {(block, version) if version > 0 else (0, 0) for version in allowed}
+            self.assertLessEqual(pieces, known, f"seed {SEED}: block {block}")
         self.losses += lacks_answered and not self.writes
 
     def check_export(self) -> None:
