@@ -46,10 +46,7 @@ int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_
 	if (rc < 0)
 		return rc;
 
-	/*
-	 * Touch every page now. Otherwise pages would fault during the run, or all map the zero
-	 * page.
-	 */
+	/* Touch every page, or pages would fault during the run, or all map the zero page. */
 	memset(bytes, FILLER, length);
 	*buffer = (struct buffer){.bytes = bytes, .kind = kind};
 	return 0;

@@ -60,10 +60,7 @@ int server_run(struct server *server, struct weft_error *error)
 	hold_stop_signals();
 	if (server->on_stop != NULL)
 		server->on_stop();
-	/*
-	 * Drain the services first: an RPC needs several operations, and a draining engine starts
-	 * none.
-	 */
+	/* Drain the services first: their RPCs need operations, which a draining engine refuses. */
 	if (server->extra.drain != NULL) {
 		server->extra.drain(server->extra.arg, EXTRA_DRAIN_MS);
 		grace_ms -= EXTRA_DRAIN_MS;

@@ -1,11 +1,10 @@
-/*
- * The benchmark service: accepts hellos, limits the clients' memory, and routes events to sessions.
- */
+/* The benchmark service: accepts hellos, limits clients' memory, and routes events to sessions. */
 #include "bench/service.h"
 
 #include "bench/session.h"
 #include "common/text.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -15,23 +14,10 @@
 #define MAX_PAYLOAD_BYTES (UINT64_C(4) << 30)
 #define HELLOS_PER_WORKER 4U /* further hellos wait on the lazy portal */
 
-/* A slot in the table of sessions. The service's lock protects the slot, but not the session. */
-struct slot {
-	struct weft_worker *worker; /* the session's worker; NULL if the slot is free */
-	struct session *session;
-	struct weft_process client;
-	/* the session's payload memory, in bytes */
-	uint64_t cost;
-	uint64_t run; /* this and `serial` are copied from the session's hello */
-	uint64_t serial;
-	bool evicted; /* the session's worker must close the session when it next wakes */
-};
-
 struct bench_service {
 	struct weft_engine *engine;
-	pthread_mutex_t lock; /* taken when sessions start and end, never on the data path */
-	uint64_t payload_bytes;
-	struct slot slots[MAX_CLIENTS];
+	pthread_mutex_t lock; /* protects `sessions`; never taken on the data path */
+	struct list sessions; /* any worker may read a session's `worker`, `client` and `hello` */
 	struct bench_welcome invalid;
 	struct bench_welcome busy;
 	struct bench_hello hellos[WEFT_MAX_WORKERS][HELLOS_PER_WORKER];
@@ -53,40 +39,45 @@ static int post_hello(struct weft_worker *worker, struct bench_hello *hello)
 	return weft_post(worker, &entry, NULL);
 }
 
-/* Enter a session in the table. Returns false if there are too many clients or too much memory. */
-static bool add_session(struct bench_service *service, struct session *session)
+static bool hello_is_valid(const struct bench_hello *hello)
 {
-	const uint64_t cost = hello_cost(&session->hello);
-	struct slot *slot = service->slots;
+	return hello->magic == BENCH_MAGIC && hello->area_bytes <= WEFT_MAX_TRANSFER &&
+	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS &&
+	       hello->probe_ms >= BENCH_MIN_PROBE_MS && hello->probe_ms <= BENCH_MAX_PROBE_MS;
+}
+
+static uint64_t payload_bytes(const struct bench_hello *hello)
+{
+	return hello->area_bytes * (hello->echo == BENCH_ECHO ? 2 : 1);
+}
+
+static struct session *session_of(struct list *node)
+{
+	return CONTAINER_OF(node, struct session, link);
+}
+
+/* Create and list a session. Returns NULL if there are too many clients or too little memory. */
+static struct session *add_session(struct bench_service *service, struct weft_worker *worker,
+                                   struct weft_process client, const struct bench_hello *hello)
+{
+	uint64_t bytes = payload_bytes(hello);
+	struct session *session = NULL;
 
 	pthread_mutex_lock(&service->lock);
-	while (slot < service->slots + MAX_CLIENTS && slot->worker != NULL)
-		slot++;
-	const bool has_room = slot < service->slots + MAX_CLIENTS &&
-	                      service->payload_bytes + cost <= MAX_PAYLOAD_BYTES;
-
-	if (has_room) {
-		*slot = (struct slot){.worker = session->worker,
-		                      .session = session,
-		                      .client = session->client,
-		                      .cost = cost,
-		                      .run = session->hello.run,
-		                      .serial = session->hello.serial};
-		service->payload_bytes += cost;
-	}
+	list_for_each (node, &service->sessions)
+		bytes += payload_bytes(&session_of(node)->hello);
+	if (list_count(&service->sessions, MAX_CLIENTS) < MAX_CLIENTS && bytes <= MAX_PAYLOAD_BYTES)
+		session = session_create(service->engine, worker, client, hello);
+	if (session != NULL)
+		list_append(&service->sessions, &session->link);
 	pthread_mutex_unlock(&service->lock);
-	return has_room;
+	return session;
 }
 
 static void remove_session(struct bench_service *service, struct session *session)
 {
 	pthread_mutex_lock(&service->lock);
-	for (struct slot *slot = service->slots; slot < service->slots + MAX_CLIENTS; slot++) {
-		if (slot->session == session) {
-			service->payload_bytes -= slot->cost;
-			*slot = (struct slot){0};
-		}
-	}
+	list_remove(&session->link);
 	pthread_mutex_unlock(&service->lock);
 	session_destroy(session);
 }
@@ -97,10 +88,9 @@ static void remove_if_ended(struct bench_service *service, struct session *sessi
 		remove_session(service, session);
 }
 
-static bool belongs_to(const struct slot *slot, struct weft_process client)
+static bool belongs_to(const struct session *session, struct weft_process client)
 {
-	return slot->worker != NULL && slot->client.nid.value == client.nid.value &&
-	       slot->client.pid == client.pid;
+	return session->client.nid.value == client.nid.value && session->client.pid == client.pid;
 }
 
 /* Whether the client already has a session from a later hello, which overtook this one. */
@@ -110,9 +100,12 @@ static bool is_stale_hello(struct bench_service *service, struct weft_process cl
 	bool overtaken = false;
 
 	pthread_mutex_lock(&service->lock);
-	for (const struct slot *slot = service->slots; slot < service->slots + MAX_CLIENTS; slot++)
-		overtaken |= belongs_to(slot, client) && slot->run == hello->run &&
-		             slot->serial > hello->serial;
+	list_for_each (node, &service->sessions) {
+		const struct session *const session = session_of(node);
+
+		overtaken |= belongs_to(session, client) && session->hello.run == hello->run &&
+		             session->hello.serial > hello->serial;
+	}
 	pthread_mutex_unlock(&service->lock);
 	return overtaken;
 }
@@ -121,10 +114,10 @@ static bool is_stale_hello(struct bench_service *service, struct weft_process cl
 static void evict(struct bench_service *service, struct weft_process client)
 {
 	pthread_mutex_lock(&service->lock);
-	for (struct slot *slot = service->slots; slot < service->slots + MAX_CLIENTS; slot++) {
-		if (belongs_to(slot, client)) {
-			slot->evicted = true;
-			weft_wake(slot->worker);
+	list_for_each (node, &service->sessions) {
+		if (belongs_to(session_of(node), client)) {
+			session_of(node)->evicted = true;
+			weft_wake(session_of(node)->worker);
 		}
 	}
 	pthread_mutex_unlock(&service->lock);
@@ -133,20 +126,22 @@ static void evict(struct bench_service *service, struct weft_process client)
 /* Close this worker's evicted sessions, and resume its other ones. */
 static void resume_sessions(struct bench_service *service, const struct weft_worker *worker)
 {
-	struct slot slots[MAX_CLIENTS];
+	struct session *own[MAX_CLIENTS];
+	uint32_t count = 0;
 
 	pthread_mutex_lock(&service->lock);
-	memcpy(slots, service->slots, sizeof(slots));
+	list_for_each (node, &service->sessions) {
+		if (session_of(node)->worker == worker)
+			own[count++] = session_of(node);
+	}
 	pthread_mutex_unlock(&service->lock);
 
-	for (const struct slot *slot = slots; slot < slots + MAX_CLIENTS; slot++) {
-		if (slot->worker != worker)
-			continue;
-		if (slot->evicted)
-			session_close(slot->session);
+	for (uint32_t i = 0; i < count; i++) {
+		if (own[i]->evicted)
+			session_close(own[i]);
 		else
-			session_resume(slot->session);
-		remove_if_ended(service, slot->session);
+			session_resume(own[i]);
+		remove_if_ended(service, own[i]);
 	}
 }
 
@@ -168,16 +163,14 @@ static void start_session(struct bench_service *service, struct weft_worker *wor
 		return;
 	/* A client has one session, so the new session replaces any earlier one. */
 	evict(service, client);
-	struct session *const session = session_create(service->engine, worker, client, hello);
+	struct session *const session = add_session(service, worker, client, hello);
 
-	if (session != NULL && add_session(service, session)) {
-		session_resume(session);
-		remove_if_ended(service, session);
+	if (session == NULL) {
+		refuse(worker, client, hello, &service->busy);
 		return;
 	}
-	if (session != NULL)
-		session_destroy(session);
-	refuse(worker, client, hello, &service->busy);
+	session_resume(session);
+	remove_if_ended(service, session);
 }
 
 static void on_hello(struct bench_service *service, struct weft_worker *worker,
@@ -191,9 +184,7 @@ static void on_hello(struct bench_service *service, struct weft_worker *worker,
 	else if (event->status == 0)
 		refuse(worker, event->peer, hello, &service->invalid);
 	memset(hello, 0, sizeof(*hello));
-	/*
-	 * The new entry reuses the slot of the one just consumed, so this fails only at shutdown.
-	 */
+	/* This fails only at shutdown, since the consumed entry has just freed its slot. */
 	post_hello(worker, hello);
 }
 
@@ -203,9 +194,7 @@ static NOINLINE void on_rare_event(struct bench_service *service, struct weft_wo
 {
 	switch (event->type) {
 	case WEFT_EVENT_PEER_DOWN:
-		/*
-		 * -EREMCHG means that the peer only changed its primary NID, so its session stays.
-		 */
+		/* With -EREMCHG the peer has only changed its primary NID, so its session stays. */
 		if (event->status != -EREMCHG)
 			evict(service, event->peer);
 		break;
@@ -247,10 +236,9 @@ int bench_service_create(struct weft_engine *engine, struct bench_service **crea
 		return explain(error, -ENOMEM, "no memory for the benchmark service; free some");
 	service->engine = engine;
 	pthread_mutex_init(&service->lock, NULL);
-	service->invalid.status = BENCH_INVALID;
-	service->busy.status = BENCH_BUSY;
-	bench_swap(&service->invalid, BENCH_WELCOME_WORD_BYTES);
-	bench_swap(&service->busy, BENCH_WELCOME_WORD_BYTES);
+	list_init(&service->sessions);
+	service->invalid.status = htole64(BENCH_INVALID);
+	service->busy.status = htole64(BENCH_BUSY);
 
 	int rc = weft_portal_set_lazy(engine, BENCH_HELLO_PORTAL, 1);
 
@@ -268,8 +256,8 @@ void bench_service_destroy(struct bench_service *service)
 	if (service == NULL)
 		return;
 	/* Remaining sessions were waiting for a pool buffer. The pool was freed with the engine. */
-	for (uint32_t i = 0; i < MAX_CLIENTS; i++)
-		free(service->slots[i].session);
+	list_for_each (node, &service->sessions)
+		free(session_of(node));
 	pthread_mutex_destroy(&service->lock);
 	free(service);
 }

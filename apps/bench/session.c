@@ -11,18 +11,6 @@
 #define NO_RECEIPT        UINT64_MAX
 #define MAX_MISSED_PROBES 3U /* a failing rail can lose one or two probes */
 
-bool hello_is_valid(const struct bench_hello *hello)
-{
-	return hello->magic == BENCH_MAGIC && hello->area_bytes <= WEFT_MAX_TRANSFER &&
-	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS &&
-	       hello->probe_ms >= BENCH_MIN_PROBE_MS && hello->probe_ms <= BENCH_MAX_PROBE_MS;
-}
-
-uint64_t hello_cost(const struct bench_hello *hello)
-{
-	return hello->area_bytes * (hello->echo == BENCH_ECHO ? 2 : 1);
-}
-
 struct weft_op op_to_client(struct weft_process client, uint64_t match_bits, uint64_t cookie)
 {
 	return (struct weft_op){
@@ -63,12 +51,10 @@ void session_close(struct session *session)
 	if (session->state == SESSION_CLOSING)
 		return;
 	session->state = SESSION_CLOSING;
-	if (session->area_entry.value != 0)
-		weft_unlink(session->worker, session->area_entry);
-	if (session->command_entry.value != 0)
-		weft_unlink(session->worker, session->command_entry);
-	if (session->alarm.value != 0)
-		weft_unlink(session->worker, session->alarm);
+	/* An entry that was never posted has a zero id, which weft_unlink() does not find. */
+	weft_unlink(session->worker, session->area_entry);
+	weft_unlink(session->worker, session->command_entry);
+	weft_unlink(session->worker, session->alarm);
 }
 
 /* Start a PUT. Returns true if it must be tried again after WEFT_EVENT_CAN_SEND. */
@@ -122,9 +108,7 @@ static int set_alarm(struct session *session)
 	return rc;
 }
 
-/*
- * Check that the client is alive. No PEER_DOWN event reports the death of a client behind a router.
- */
+/* Check that the client is alive, since one that dies behind a router causes no PEER_DOWN. */
 static void probe(struct session *session)
 {
 	struct weft_op op = receipt_op(session);
@@ -256,9 +240,7 @@ static void on_ping(struct session *session, const struct weft_event *event)
 	ping->missing -= event->length;
 	if (ping->missing != 0)
 		return;
-	/*
-	 * Check the bounds: the length comes from the client, and its pieces may have overlapped.
-	 */
+	/* The length comes from the client, and the ping's pieces may have overlapped. */
 	if ((uint64_t)ping->offset + ping->length > session->hello.area_bytes)
 		session_close(session);
 	else

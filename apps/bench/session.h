@@ -2,6 +2,7 @@
 #ifndef APPS_BENCH_SESSION_H
 #define APPS_BENCH_SESSION_H
 
+#include "base/list.h"
 #include "bench/buffer.h"
 #include "bench/protocol.h"
 
@@ -14,10 +15,9 @@ enum cookie_role {
 	ROLE_AREA,
 	ROLE_COMMANDS,
 	ROLE_ALARM,
-	ROLE_SENT,  /* a PUT that the session has sent */
-	ROLE_HELLO, /* the address is that of a hello buffer */
-	/* the cookie has no address */
-	ROLE_REFUSAL,
+	ROLE_SENT,    /* a PUT that the session has sent */
+	ROLE_HELLO,   /* the address is that of a hello buffer */
+	ROLE_REFUSAL, /* the cookie has no address */
 	ROLE_MASK = 7,
 };
 
@@ -65,18 +65,12 @@ struct session {
 	struct weft_entry_id alarm;
 	uint32_t missed_probes;
 	struct bench_welcome welcome;
-	/* the welcome waits for WEFT_EVENT_CAN_SEND */
-	bool welcome_blocked;
-	/* a receipt waits for WEFT_EVENT_CAN_SEND */
+	bool welcome_blocked; /* this and the next: the PUT waits for WEFT_EVENT_CAN_SEND */
 	bool receipt_blocked;
+	struct list link;     /* on the service's list of sessions */
+	_Atomic bool evicted; /* the session's worker must close it when it next wakes */
 	struct ping pings[BENCH_MAX_DEPTH];
 };
-
-/** Whether a hello, in host byte order, has the right magic number and all fields in range. */
-bool hello_is_valid(const struct bench_hello *hello);
-
-/** Return the bytes of payload memory that a valid hello asks for. */
-uint64_t hello_cost(const struct bench_hello *hello);
 
 /** Return a PUT to one of the client's entries. The caller adds the payload. */
 struct weft_op op_to_client(struct weft_process client, uint64_t match_bits, uint64_t cookie);
