@@ -75,15 +75,14 @@ static bool earlier_changes_are_done(const struct job *job)
 
 bool barrier_poll(struct block_worker *worker)
 {
-	struct list waiting = {&waiting, &waiting};
 	bool busy = false;
 
-	list_splice(&waiting, &worker->waiting_opens);
-	for (struct job *job; (job = job_pop(&waiting)) != NULL;) {
-		if (!earlier_changes_are_done(job)) {
-			list_append(&worker->waiting_opens, &job->link);
+	list_for_each (node, &worker->waiting_opens) {
+		struct job *const job = CONTAINER_OF(node, struct job, link);
+
+		if (!earlier_changes_are_done(job))
 			continue;
-		}
+		list_remove(node);
 		atomic_fetch_sub(&job->export->waiting_opens, 1);
 		job->next(job);
 		busy = true;

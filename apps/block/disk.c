@@ -212,15 +212,9 @@ static void continue_unless_failed(struct job *job)
 		continue_io(job);
 }
 
-static void end_discard(struct job *job)
-{
-	job->done = job->length;
-	continue_unless_failed(job);
-}
-
 static void start_discard(struct job *job)
 {
-	job_thread_submit(&job->export->extent_thread, job, end_discard);
+	job_thread_submit(&job->export->extent_thread, job, continue_unless_failed);
 }
 
 static void find_extents(struct job *job)

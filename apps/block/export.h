@@ -68,6 +68,9 @@ uint64_t store_id_of(int fd);
 /** Returns a new random handle for the export with this index. */
 uint64_t new_handle(uint32_t index);
 
+/** Read up to @p room bytes from the start of a file. Returns their number, or -1. */
+ssize_t read_small_file(const char *path, void *bytes, size_t room);
+
 /** Returns 64 random bits. */
 uint64_t random_id(void);
 

@@ -44,13 +44,14 @@ static int32_t list_extents(struct job *job)
 }
 
 /* Discard the whole sectors of a range. TRIM is advisory, so EOPNOTSUPP counts as success. */
-static int32_t discard(const struct job *job)
+static int32_t discard(struct job *job)
 {
 	const uint64_t sector = job->export->sector;
 	const uint64_t from = roundup(job->offset, sector);
 	const uint64_t to = (job->offset + job->length) / sector * sector;
 	const uint64_t range[] = {from, to - from};
 
+	job->done = job->length;
 	return from >= to || ioctl(job->export->fd, BLKDISCARD, range) == 0 || errno == EOPNOTSUPP
 	               ? 0
 	               : BLOCK_IO_ERROR;

@@ -3,12 +3,8 @@
 #include "common/buffers.h"
 
 #include <endian.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
-/* Enough for the 4096 requests that the RPC layer gives a worker, plus replies being sent. */
-#define MAX_JOBS (4096U + JOB_SLOTS)
 /*
  * Buffer limit of all workers together. It stays well below the size of the pool, which has other
  * users and doubles when it is three quarters full.
@@ -16,39 +12,17 @@
 #define MAX_BYTES (UINT64_C(80) << 20)
 #define SHARES    8U /* one client gets at most 1/SHARES of the slots and buffers */
 
-/* The waiting jobs of one client, and the slots and buffer bytes that its started jobs hold. */
-struct client_queue {
-	struct list link;
-	struct weft_process client;
-	struct list waiting;
-	uint32_t started;
-	uint64_t bytes;
-};
-
-int jobs_init(struct jobs *jobs, uint32_t workers)
+void jobs_init(struct jobs *jobs, uint32_t workers)
 {
-	*jobs = (struct jobs){
-		.max_bytes = MAX(MAX_BYTES / workers, 2 * BLOCK_MAX_IO),
-		.all_jobs = calloc(MAX_JOBS, sizeof(struct job)),
-		.all_queues = calloc(MAX_JOBS, sizeof(struct client_queue)),
-	};
+	jobs->max_bytes = MAX(MAX_BYTES / workers, 2 * BLOCK_MAX_IO);
 	jobs->max_client_bytes = MAX(jobs->max_bytes / SHARES, BLOCK_MAX_IO);
 	list_init(&jobs->queues);
 	list_init(&jobs->free_queues);
 	list_init(&jobs->free_jobs);
-	if (jobs->all_jobs == NULL || jobs->all_queues == NULL)
-		return -ENOMEM;
 	for (uint32_t i = 0; i < MAX_JOBS; i++) {
 		list_append(&jobs->free_jobs, &jobs->all_jobs[i].link);
 		list_append(&jobs->free_queues, &jobs->all_queues[i].link);
 	}
-	return 0;
-}
-
-void jobs_fini(struct jobs *jobs)
-{
-	free(jobs->all_jobs);
-	free(jobs->all_queues);
 }
 
 struct job *job_create(struct block_worker *worker, struct block_export *export,

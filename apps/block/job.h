@@ -10,9 +10,19 @@
 
 #define JOB_SLOTS       512U /* started jobs per worker; each has at most one io_uring entry */
 #define JOB_MAX_EXTENTS 512U /* extents in one reply */
+/* Enough for the 4096 requests that the RPC layer gives a worker, plus replies being sent. */
+#define MAX_JOBS (4096U + JOB_SLOTS)
 
 struct block_worker;
-struct client_queue;
+
+/* The waiting jobs of one client, and the slots and buffer bytes that its started jobs hold. */
+struct client_queue {
+	struct list link;
+	struct weft_process client;
+	struct list waiting;
+	uint32_t started;
+	uint64_t bytes;
+};
 
 struct job {
 	struct list link; /* in whichever queue the job is waiting */
@@ -52,13 +62,12 @@ struct jobs {
 	struct list queues; /* a struct client_queue for each client that has jobs */
 	struct list free_queues;
 	struct list free_jobs;
-	struct client_queue *all_queues;
-	struct job *all_jobs;
+	struct client_queue all_queues[MAX_JOBS];
+	struct job all_jobs[MAX_JOBS];
 };
 
-/** Allocate one worker's jobs. Returns zero or -ENOMEM; call jobs_fini() in both cases. */
-int jobs_init(struct jobs *jobs, uint32_t workers);
-void jobs_fini(struct jobs *jobs);
+/** Initialise @p jobs, which is all zero, for one of @p workers workers. */
+void jobs_init(struct jobs *jobs, uint32_t workers);
 
 /** Start as many waiting jobs as the limits allow. Returns whether any started. */
 bool jobs_start(struct block_worker *worker);

@@ -1,4 +1,8 @@
-/* Grants, resumes and revokes an export's write lease, and handles failed syncs. */
+/*
+ * The work of an export's sync thread: it syncs, and it grants, resumes and revokes the write
+ * lease. The kernel reports a writeback error to only one of several concurrent syncs, so this one
+ * thread makes all of them.
+ */
 #include "block/job.h"
 #include "common/alarm.h"
 #include "common/text.h"
@@ -14,7 +18,8 @@
 /* After this many failed recoveries by the holder, other gateways get an error and stop waiting. */
 #define MAX_AWAITED_ATTEMPTS 3U
 /* No lease is granted this soon after another gateway's write, which would only revoke it again. */
-#define SHARED_MS 1000U
+#define SHARED_MS       1000U
+#define LEASE_TRY_LATER (-1)
 
 static uint64_t peer_hash(const struct job *job)
 {
@@ -117,7 +122,8 @@ void lease_init(struct block_export *export)
 		    export->spec->name);
 }
 
-bool lease_check_size(struct block_export *export)
+/* Read the store's size again. If it has shrunk, make every handle stale and return false. */
+static bool lease_check_size(struct block_export *export)
 {
 	const off_t size = lseek(export->fd, 0, SEEK_END);
 	const uint64_t before = atomic_load(&export->size);
@@ -137,7 +143,8 @@ bool lease_check_size(struct block_export *export)
 	return false;
 }
 
-bool lease_sync(struct block_export *export)
+/* Make all acknowledged writes durable. On failure, make every handle stale and return false. */
+static bool lease_sync(struct block_export *export)
 {
 	struct lease_record *const record = &export->lease.record;
 
@@ -171,7 +178,8 @@ static void end_recovery(struct block_export *export)
 		clear_failure(export);
 }
 
-int32_t lease_flushed(const struct job *job)
+/* Update the lease after a FLUSH's sync has succeeded. Returns zero or BLOCK_EARLIER_LOSS. */
+static int32_t lease_flushed(const struct job *job)
 {
 	struct block_export *const export = job->export;
 
@@ -309,7 +317,8 @@ static bool must_recover(const struct job *job)
 	return (job->flags & BLOCK_OPEN_UNFLUSHED) && !was_synced(&job->export->lease, job->handle);
 }
 
-int32_t lease_open(struct job *job)
+/* Serve an OPEN, and fill in its reply. Returns zero, an enum block_error or LEASE_TRY_LATER. */
+static int32_t lease_open(struct job *job)
 {
 	struct block_export *const export = job->export;
 	struct lease *const lease = &export->lease;
@@ -335,6 +344,57 @@ int32_t lease_open(struct job *job)
 	record_writer(lease, peer_hash(job), clock_ms());
 	atomic_store(&export->write_handle, atomic_load(&export->handle));
 	return reply(job, false);
+}
+
+/* One sync serves all queued flushes, because it starts after all of them have arrived. */
+static void flush_all(struct block_export *export, struct list *flushes)
+{
+	const bool is_durable = list_empty(flushes) || lease_sync(export);
+	struct job *job;
+
+	while ((job = job_pop(flushes)) != NULL) {
+		if (!is_durable)
+			job_thread_return(job, BLOCK_LOST);
+		else if (!export_has_handle(export, job->handle)) /* an earlier sync failed */
+			job_thread_return(job, BLOCK_STALE);
+		else
+			job_thread_return(job,
+			                  job->command == BLOCK_FLUSH ? lease_flushed(job) : 0);
+	}
+}
+
+static int32_t serve_query(struct job *job)
+{
+	if (atomic_load(&job->export->closing))
+		return BLOCK_STALE;
+	(void)lease_check_size(job->export);
+	if (job->command == BLOCK_OPEN)
+		return lease_open(job);
+	job->reply.size = htole64(atomic_load(&job->export->size));
+	return export_has_handle(job->export, job->handle) ? 0 : BLOCK_STALE;
+}
+
+void sync_thread_serve(struct list *jobs)
+{
+	struct block_export *const export = LIST_FIRST_OF(jobs, struct job, link)->export;
+	struct list queries = {&queries, &queries};
+	struct list flushes = {&flushes, &flushes};
+	struct job *job;
+
+	while ((job = job_pop(jobs)) != NULL) {
+		const bool is_query = job->command == BLOCK_OPEN || job->command == BLOCK_GET_SIZE;
+
+		list_append(is_query ? &queries : &flushes, &job->link);
+	}
+	flush_all(export, &flushes);
+	while ((job = job_pop(&queries)) != NULL) {
+		const int32_t result = serve_query(job);
+
+		if (result == LEASE_TRY_LATER)
+			list_append(jobs, &job->link);
+		else
+			job_thread_return(job, result);
+	}
 }
 
 bool lease_close(struct block_export *export)

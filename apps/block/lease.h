@@ -1,7 +1,4 @@
-/*
- * The write lease of an export on a file or a device; protocol.h explains its purpose. Unless a
- * function says otherwise, only the export's sync thread may call it while that thread runs.
- */
+/* The write lease of an export on a file or a device; protocol.h explains its purpose. */
 #ifndef APPS_BLOCK_LEASE_H
 #define APPS_BLOCK_LEASE_H
 
@@ -11,7 +8,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#define LEASE_TRY_LATER      (-1)
 #define RECORD_SYNCED_LEASES 32U
 
 struct block_export;
@@ -26,9 +22,8 @@ enum lease_state {
 
 /* The part of the lease state that is saved to disk, so that it survives a crash. */
 struct lease_record {
-	uint64_t lease; /* the current lease's id, or zero */
-	uint64_t
-		failed; /* a lease whose sync failed, until that is repaired or reported; or zero */
+	uint64_t lease;  /* the current lease's id, or zero */
+	uint64_t failed; /* a lease whose failed sync is not yet repaired or reported, or zero */
 	uint64_t synced[RECORD_SYNCED_LEASES]; /* recent leases that ended with a successful sync */
 };
 
@@ -65,18 +60,6 @@ void lease_init(struct block_export *export);
 /** Account for the start and the end of a request other than OPEN. Thread: any worker. */
 void lease_note_request(struct job *job);
 void lease_note_end(const struct job *job);
-
-/** Serve an OPEN, and fill in its reply. Returns zero, an enum block_error or LEASE_TRY_LATER. */
-int32_t lease_open(struct job *job);
-
-/** Make all acknowledged writes durable. On failure, make every handle stale and return false. */
-bool lease_sync(struct block_export *export);
-
-/** Read the store's size again. If it has shrunk, make every handle stale and return false. */
-bool lease_check_size(struct block_export *export);
-
-/** Update the lease after a FLUSH's sync has succeeded. Returns zero or BLOCK_EARLIER_LOSS. */
-int32_t lease_flushed(const struct job *job);
 
 /** Sync at exit, once no job is left, and end a held lease. Returns whether the sync succeeded. */
 bool lease_close(struct block_export *export);

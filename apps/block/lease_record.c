@@ -1,6 +1,5 @@
 /* Stores a lease record in a small file in the state folder, named after the store id. */
 #include "block/export.h"
-#include "common/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -58,14 +57,10 @@ struct lease_record lease_record_load(uint64_t store_id)
 {
 	char path[PATH_MAX];
 	struct record_file file;
-	const int fd = open(lease_record_path(store_id, path), O_RDONLY | O_CLOEXEC);
+	const ssize_t length =
+		read_small_file(lease_record_path(store_id, path), &file, sizeof(file));
 
-	if (fd < 0)
-		return (struct lease_record){0};
-	const bool is_whole = read(fd, &file, sizeof(file)) == sizeof(file);
-
-	close(fd);
-	return is_whole && file.format == FORMAT && file.checksum == checksum(&file)
+	return length == sizeof(file) && file.format == FORMAT && file.checksum == checksum(&file)
 	               ? file.record
 	               : (struct lease_record){0};
 }

@@ -10,7 +10,6 @@ block_sources = files(
   'service.c',
   'spec.c',
   'store_id.c',
-  'sync.c',
   'target.c',
   'thread.c',
   'write_log.c',

@@ -21,24 +21,13 @@ static const char *skip_prefix(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-/* Copy @p text up to the next comma into @p field. Returns a pointer to that comma or the NUL. */
-static const char *copy_field(const struct export_spec *spec, const char *text,
-                              char field[PATH_MAX])
-{
-	const size_t length = strcspn(text, ",");
-
-	if (length >= PATH_MAX)
-		usage_error("--export %s is too long; give a path of less than %d bytes",
-		            spec->name, PATH_MAX);
-	memcpy(field, text, length);
-	field[length] = '\0';
-	return text + length;
-}
-
 static void parse_store(struct export_spec *spec, const char *field)
 {
 	const char *const size = skip_prefix(field, RAM_PREFIX);
 
+	if (strlen(field) >= PATH_MAX)
+		usage_error("--export %s is too long; give a path of less than %d bytes",
+		            spec->name, PATH_MAX);
 	if (size == NULL) {
 		memcpy(spec->path, field, strlen(field) + 1);
 		return;
@@ -72,8 +61,7 @@ static void parse_option(struct export_spec *spec, const char *field)
 void export_specs_add(struct export_specs *specs, const char *text)
 {
 	const size_t name_length = strcspn(text, "=");
-	const char *rest = text + name_length;
-	char field[PATH_MAX];
+	const char *const rest = text + name_length;
 
 	if (name_length == 0 || rest[0] == '\0' || rest[1] == '\0' || rest[1] == ',')
 		usage_error(
@@ -93,12 +81,11 @@ void export_specs_add(struct export_specs *specs, const char *text)
 		if (strcmp(other->name, spec->name) == 0)
 			usage_error("--export %s is given twice; rename one", spec->name);
 	}
-	rest = copy_field(spec, rest + 1, field);
-	parse_store(spec, field);
-	while (*rest != '\0') {
-		rest = copy_field(spec, rest + 1, field);
-		parse_option(spec, field);
-	}
+	char *fields = strdupa(rest + 1);
+
+	parse_store(spec, strsep(&fields, ","));
+	while (fields != NULL)
+		parse_option(spec, strsep(&fields, ","));
 }
 
 void export_specs_copy(struct export_specs *specs, const struct weft_config *config)

@@ -1,6 +1,5 @@
 /* Computes store ids, by which a gateway recognises a file or device again, and random ids. */
 #include "block/export.h"
-#include "common/text.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -12,7 +11,6 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
-#include <time.h>
 #include <unistd.h>
 
 /* The parameters of the 64-bit FNV-1a hash. */
@@ -31,13 +29,13 @@ uint64_t hash_words(const uint64_t *inputs, size_t count)
 	return hash_add(HASH_START, inputs, count);
 }
 
-static ssize_t read_text(const char *path, void *text, size_t room)
+ssize_t read_small_file(const char *path, void *bytes, size_t room)
 {
 	const int fd = open(path, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
 		return -1;
-	const ssize_t length = read(fd, text, room);
+	const ssize_t length = read(fd, bytes, room);
 
 	close(fd);
 	return length;
@@ -48,7 +46,7 @@ static bool hash_add_file(uint64_t *hash, const char *path)
 {
 	uint64_t text[32] = {0};
 
-	if (read_text(path, text, sizeof(text)) <= 1)
+	if (read_small_file(path, text, sizeof(text)) <= 1)
 		return false;
 	*hash = hash_add(*hash, text, ARRAY_SIZE(text));
 	return true;
@@ -57,14 +55,11 @@ static bool hash_add_file(uint64_t *hash, const char *path)
 uint64_t random_id(void)
 {
 	uint64_t number;
-	struct timespec now;
 
-	if (getrandom(&number, sizeof(number), 0) == sizeof(number))
-		return number;
-	clock_gettime(CLOCK_REALTIME, &now);
-	const uint64_t inputs[] = {(uint64_t)getpid(), (uint64_t)now.tv_sec, (uint64_t)now.tv_nsec};
-
-	return hash_add(HASH_START, inputs, ARRAY_SIZE(inputs));
+	/* getrandom() fails only if a signal interrupts its wait for entropy, early in the boot. */
+	while (getrandom(&number, sizeof(number), 0) < 0)
+		continue;
+	return number;
 }
 
 uint64_t new_handle(uint32_t index)
@@ -142,7 +137,7 @@ static bool hash_add_backing_file(uint64_t *hash, int device_fd, dev_t device, c
 		return false;
 	snprintf(path, sizeof(path), "/sys/dev/block/%u:%u/%s/loop/backing_file", major(device),
 	         minor(device), folder);
-	const ssize_t length = read_text(path, path, sizeof(path));
+	const ssize_t length = read_small_file(path, path, sizeof(path));
 
 	if (length <= 1)
 		return false;

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define POLL_BUDGET 64U
-/* idle polls before sleeping; io_uring's threads may need the core */
+/* A worker that waits for disk I/O sleeps after this many idle polls, to free its core. */
 #define ADAPTIVE_POLLS 64U
 #define DRAIN_SLEEP_US 200U
 
@@ -41,8 +41,11 @@ int block_target_create(const struct export_specs *specs, struct block_target **
 	return rc;
 }
 
-static int start_threads(struct block_export *export, struct weft_error *error)
+static int start_export(struct block_export *export, struct weft_engine *engine,
+                        struct weft_error *error)
 {
+	if (export_is_ram(export))
+		return ram_open(export, engine, error);
 	int rc = job_thread_start(&export->sync_thread, sync_thread_serve);
 
 	if (rc == 0)
@@ -59,20 +62,6 @@ static void stop_threads(struct block_export *export)
 	job_thread_stop(&export->extent_thread);
 }
 
-static int start_exports(struct block_target *target, struct weft_engine *engine,
-                         struct weft_error *error)
-{
-	int rc = 0;
-
-	for (uint32_t i = 0; i < target->export_count && rc == 0; i++) {
-		struct block_export *const export = &target->exports[i];
-
-		rc = export_is_ram(export) ? ram_open(export, engine, error)
-		                           : start_threads(export, error);
-	}
-	return rc;
-}
-
 static int add_worker(struct block_target *target, struct weft_worker *weft_worker,
                       uint32_t worker_count, struct weft_error *error)
 {
@@ -82,15 +71,15 @@ static int add_worker(struct block_target *target, struct weft_worker *weft_work
 	                                       .on_request = block_service_handle,
 	                                       .arg = worker};
 
-	*worker = (struct block_worker){.target = target,
-	                                .weft_worker = weft_worker,
-	                                .returns.lock = PTHREAD_MUTEX_INITIALIZER,
-	                                .refusals.skip_repeats = true};
+	memset(worker, 0, sizeof(*worker));
+	worker->target = target;
+	worker->weft_worker = weft_worker;
+	worker->refusals.skip_repeats = true;
+	pthread_mutex_init(&worker->returns.lock, NULL);
 	list_init(&worker->zeroing);
 	list_init(&worker->waiting_opens);
 	list_init(&worker->returns.jobs);
-	if (jobs_init(&worker->jobs, worker_count) < 0)
-		return out_of_memory(error);
+	jobs_init(&worker->jobs, worker_count);
 	int rc = target->has_files ? disk_open(&worker->disk, error) : 0;
 
 	if (rc < 0)
@@ -105,6 +94,7 @@ int block_target_attach(struct block_target *target, struct weft_engine *engine,
                         struct weft_error *error)
 {
 	struct weft_info info = {.size = sizeof(info)};
+	int rc = 0;
 
 	weft_engine_info(engine, &info);
 	target->wait_mode = info.wait_mode;
@@ -112,8 +102,8 @@ int block_target_attach(struct block_target *target, struct weft_engine *engine,
 	                                info.workers * sizeof(struct block_worker));
 	if (target->workers == NULL)
 		return out_of_memory(error);
-	int rc = start_exports(target, engine, error);
-
+	for (uint32_t i = 0; i < target->export_count && rc == 0; i++)
+		rc = start_export(&target->exports[i], engine, error);
 	for (uint32_t i = 0; i < info.workers && rc == 0; i++)
 		rc = add_worker(target, weft_engine_worker(engine, i), info.workers, error);
 	return rc;
@@ -209,7 +199,6 @@ void block_target_destroy(struct block_target *target)
 	for (uint32_t i = 0; i < target->worker_count; i++) {
 		if (target->workers[i].disk.is_open)
 			io_uring_queue_exit(&target->workers[i].disk.ring);
-		jobs_fini(&target->workers[i].jobs);
 	}
 	for (uint32_t i = 0; i < target->export_count; i++) {
 		stop_threads(&target->exports[i]);

@@ -18,12 +18,12 @@ struct block_worker {
 	alignas(CACHE_LINE) struct block_target *target;
 	struct weft_worker *weft_worker;
 	bool closing; /* fail unfinished jobs with BLOCK_STALE, so that their clients retry */
-	struct jobs jobs;
 	struct list zeroing; /* TRIM and ZERO jobs on RAM exports */
 	struct list waiting_opens;
 	struct disk disk;
 	struct job_returns returns;
 	struct log_limit refusals;
+	struct jobs jobs;
 };
 
 struct block_target {
