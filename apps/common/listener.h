@@ -20,9 +20,8 @@ struct address {
 struct listener {
 	const struct address *address;
 	int fd;
-	ino_t inode; /* identifies the Unix socket file that this process made */
-	char name[NI_MAXHOST +
-	          16]; /* the address as typed, with the bound port in place of port 0 */
+	ino_t inode;                /* identifies the Unix socket file that this process made */
+	char name[NI_MAXHOST + 16]; /* the address as typed, with the port that was bound */
 };
 
 /**

@@ -145,8 +145,7 @@ void loop_handle_signal(struct loop *loop, const struct loop_hooks *hooks)
 	loop->drain_until_ms = clock_ms() + LOOP_DRAIN_MS;
 	listener_close(&loop->listener);
 	loop->listener_paused = false;
-	if (hooks->start_drain != NULL)
-		hooks->start_drain(loop);
+	loop_wake_all(loop);
 }
 
 void loop_close(struct loop *loop)

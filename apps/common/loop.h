@@ -59,8 +59,6 @@ struct loop_hooks {
 	void (*tick)(struct loop *loop, uint64_t now_ms);
 	/* SIGUSR1 has arrived: log one line of counters. */
 	void (*log_counts)(const struct loop *loop);
-	/* SIGTERM or SIGINT has arrived, and the listener is closed. Optional. */
-	void (*start_drain)(struct loop *loop);
 };
 
 /**

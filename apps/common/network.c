@@ -51,10 +51,7 @@ struct weft_nid network_source(struct weft_nid neighbour)
 
 	if (fd < 0)
 		return (struct weft_nid){0};
-	/*
-	 * connect() on a UDP socket sends nothing. It only selects the route and the source
-	 * address.
-	 */
+	/* connect() on a UDP socket sends nothing, but selects the route and source address. */
 	const bool found = connect(fd, (const struct sockaddr *)&to, sizeof(to)) == 0 &&
 	                   getsockname(fd, (struct sockaddr *)&from, &length) == 0;
 	const uint32_t address = ntohl(from.sin_addr.s_addr);

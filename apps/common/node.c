@@ -4,14 +4,11 @@
 #include "common/text.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/*
- * If the word at @p index starts a -l, -c or --lcores option, return its length in words; else 0.
- */
+/* Returns the number of words in the -l, -c or --lcores option at @p index, or zero if none. */
 static uint32_t core_option_words(struct eal_args args, uint32_t index)
 {
 	const char *const word = args.words[index];
@@ -38,27 +35,18 @@ static uint32_t copy_options(const char **to, struct eal_args args, bool of_core
 	return count;
 }
 
-/* Build an --lcores value that lets each worker run on all of this process's CPUs, or NULL. */
-static char *unpinned_map(uint32_t workers)
+/* Write an --lcores value that lets each worker run on all of this process's CPUs. */
+static const char *unpinned_map(uint32_t workers, char map[NODE_CORE_MAP_TEXT])
 {
-	const char *separator = "";
+	char *end = map + sprintf(map, "(0-%u)@(", workers - 1);
 	cpu_set_t cores = {0};
-	char *map = NULL;
-	size_t length;
-	FILE *const stream = open_memstream(&map, &length);
 
-	if (stream == NULL)
-		return NULL;
 	sched_getaffinity(0, sizeof(cores), &cores);
-	fprintf(stream, "(0-%u)@(", workers - 1);
 	for (size_t core = 0; core < CPU_SETSIZE; core++) {
-		if (CPU_ISSET(core, &cores)) {
-			fprintf(stream, "%s%zu", separator, core);
-			separator = ",";
-		}
+		if (CPU_ISSET(core, &cores))
+			end += sprintf(end, "%zu,", core);
 	}
-	fputc(')', stream);
-	fclose(stream);
+	end[-1] = ')'; /* replaces the last comma */
 	return map;
 }
 
@@ -98,11 +86,8 @@ static bool build_eal_args(struct node *node, struct eal_args given)
 		node->cores = eal_args_value(of_cores, "-l");
 	node->eal_but_cores = (struct eal_args){node->words, others + (node->cores ? 0 : count)};
 	if (count == 0 && *workers > 1) {
-		node->core_map = unpinned_map(*workers);
-		if (node->core_map == NULL)
-			return false;
 		tail[count++] = "--lcores";
-		tail[count++] = node->core_map;
+		tail[count++] = unpinned_map(*workers, node->core_map);
 	}
 	node->eal = (struct eal_args){node->words, others + count};
 	return true;
@@ -184,7 +169,6 @@ int node_check(const struct node *node, struct weft_error *error)
 void node_close(struct node *node)
 {
 	free(node->peers);
-	free(node->core_map);
 	free(node->words);
 	weft_config_free(node->file);
 }

@@ -5,9 +5,11 @@
 #include "common/cli.h"
 #include "common/fabric.h"
 
+#include <sched.h>
 #include <weft/config.h>
 
-#define NODE_DEFAULT_NID "1@shm"
+#define NODE_DEFAULT_NID   "1@shm"
+#define NODE_CORE_MAP_TEXT (CPU_SETSIZE * sizeof("1023,"))
 
 struct node {
 	struct weft_config *file; /* NULL without --config */
@@ -17,11 +19,9 @@ struct node {
 	const char *cores;
 	/* `eal` without `cores` and `core_map`, for weftctl export */
 	struct eal_args eal_but_cores;
-	const char **words; /* the storage of both lists of arguments */
-	/* the generated --lcores value for unpinned workers, or NULL */
-	char *core_map;
-	/* the file's peers, without this node */
-	struct weft_peer *peers;
+	const char **words;                /* the storage of both lists of arguments */
+	char core_map[NODE_CORE_MAP_TEXT]; /* the --lcores value for unpinned workers */
+	struct weft_peer *peers;           /* the file's peers, without this node */
 };
 
 /**

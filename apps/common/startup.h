@@ -24,9 +24,7 @@ struct warning {
 	struct weft_error latest;
 };
 
-/**
- * Set @p warning as the log callback in @p opts. It must stay valid until the engine is destroyed.
- */
+/** Make @p warning, which must outlive the engine, the log callback in @p opts. */
 void warning_attach(struct warning *warning, struct weft_engine_opts *opts);
 
 /** Copy the latest warning to @p latest. Returns false if there has been none. */

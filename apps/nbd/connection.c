@@ -2,7 +2,6 @@
 #include "nbd/connection.h"
 
 #include "common/alarm.h"
-#include "common/text.h"
 #include "nbd/wire.h"
 
 #include <errno.h>

@@ -12,8 +12,7 @@ struct gateway {
 	struct volume volume;
 	uint32_t max_clients;
 	uint32_t borrowed; /* buffer bytes that connections hold beyond their guaranteed shares */
-	bool handshakes_wait; /* a handshake is waiting for the target, so the next tick wakes all
-	                       */
+	bool handshakes_wait; /* a handshake waits for the target, so the next tick wakes all */
 	struct io size_query; /* a GET_SIZE for handshakes; in flight while its `done` is set */
 	uint64_t size_reply;
 	struct io last_flush; /* the FLUSH at exit; in flight while its `done` is set */

@@ -21,6 +21,7 @@ struct option_ctx {
 	const struct volume *volume;
 	uint32_t option;
 	struct span data;
+	bool must_wait; /* the option waits for the target, and is handled again later */
 };
 
 static struct span take(struct span *span, uint32_t length)
@@ -150,41 +151,30 @@ static bool refresh_size(struct connection *connection)
 	return query->done == NULL || clock_ms() >= connection->size_until_ms;
 }
 
-enum admission {
-	ADMITTED,
-	REFUSED,
-	UNDECIDED,
-};
-
-/* Decide whether the client may use the export now. REFUSED means that the error reply is sent. */
-static enum admission admit(const struct option_ctx *ctx)
+/* Whether the client may use the export now. If not, this refuses the option or makes it wait. */
+static bool admit(struct option_ctx *ctx)
 {
 	struct connection *const connection = ctx->connection;
 	struct gateway *const gateway = connection->gateway;
 	const bool known = volume_is_known(ctx->volume);
+	const int32_t refusal = known ? 0 : ctx->volume->refusal;
 	/* Wait for a disconnected client's writes, so that they cannot overwrite this client's. */
 	const bool is_ready = known && !has_orphaned_writes(gateway);
 
 	if (is_ready && refresh_size(connection))
-		return ADMITTED;
-	if (!known && (ctx->volume->refusal == BLOCK_FORBIDDEN ||
-	               ctx->volume->refusal == BLOCK_UNPRIVILEGED)) {
-		refuse(ctx, NBD_REP_ERR_POLICY,
-		       "the target does not allow this gateway; the gateway's log has the fix");
-		return REFUSED;
-	}
-	if (!known && ctx->volume->refusal != 0) {
-		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not have the export");
-		return REFUSED;
-	}
+		return true;
 	if (connection->hold_until_ms == 0)
 		connection->hold_until_ms = clock_ms() + gateway->options->hold_ms;
-	if (!is_ready && volume_is_overdue(ctx->volume, connection->hold_until_ms, clock_ms())) {
+	if (refusal == BLOCK_FORBIDDEN || refusal == BLOCK_UNPRIVILEGED)
+		refuse(ctx, NBD_REP_ERR_POLICY,
+		       "the target does not allow this gateway; the gateway's log has the fix");
+	else if (refusal != 0)
+		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not have the export");
+	else if (!is_ready && volume_is_overdue(ctx->volume, connection->hold_until_ms, clock_ms()))
 		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not answer");
-		return REFUSED;
-	}
-	gateway->handshakes_wait = true;
-	return UNDECIDED;
+	else
+		ctx->must_wait = true;
+	return false;
 }
 
 static uint8_t *put_export(uint8_t *at, const struct block_opened *export)
@@ -198,19 +188,19 @@ static uint8_t *put_export(uint8_t *at, const struct block_opened *export)
 	return put16(put64(at, export->size), flags);
 }
 
-static enum admission on_export_name(const struct option_ctx *ctx)
+static void on_export_name(struct option_ctx *ctx)
 {
 	struct connection *const connection = ctx->connection;
 	const uint32_t padding = connection->no_zeroes ? 0 : OLD_PADDING;
-	const enum admission admission = check_name(ctx, ctx->data) ? admit(ctx) : REFUSED;
 
-	if (admission == ADMITTED)
-		memset(put_export(extend_reply(connection, 10 + padding), &ctx->volume->export), 0,
-		       padding);
-	return admission;
+	if (!check_name(ctx, ctx->data) || !admit(ctx))
+		return;
+	memset(put_export(extend_reply(connection, 10 + padding), &ctx->volume->export), 0,
+	       padding);
+	connection->phase = PHASE_TRANSMISSION;
 }
 
-static enum admission on_info(struct option_ctx *ctx)
+static void on_info(struct option_ctx *ctx)
 {
 	const char *const own_name = ctx->volume->name;
 	const struct span name = take_string(&ctx->data);
@@ -218,11 +208,8 @@ static enum admission on_info(struct option_ctx *ctx)
 
 	for (uint16_t count = take16(&ctx->data); count > 0 && !ctx->data.truncated; count--)
 		wants_name |= take16(&ctx->data) == NBD_INFO_NAME;
-	const enum admission admission =
-		check_end(ctx) && check_name(ctx, name) ? admit(ctx) : REFUSED;
-
-	if (admission != ADMITTED)
-		return admission;
+	if (!check_end(ctx) || !check_name(ctx, name) || !admit(ctx))
+		return;
 	put_export(put16(add_reply(ctx, NBD_REP_INFO, 12), NBD_INFO_EXPORT), &ctx->volume->export);
 	if (wants_name)
 		put_bytes(put16(add_reply(ctx, NBD_REP_INFO, 2 + strlen(own_name)), NBD_INFO_NAME),
@@ -231,7 +218,8 @@ static enum admission on_info(struct option_ctx *ctx)
 
 	put32(put32(put32(sizes, 1), PREFERRED_BLOCK), NBD_MAX_PAYLOAD);
 	add_reply(ctx, NBD_REP_ACK, 0);
-	return ADMITTED;
+	if (ctx->option == NBD_OPT_GO)
+		ctx->connection->phase = PHASE_TRANSMISSION;
 }
 
 static void on_list(const struct option_ctx *ctx)
@@ -282,18 +270,15 @@ static void on_meta_context(struct option_ctx *ctx)
 	add_reply(ctx, NBD_REP_ACK, 0);
 }
 
-/* Handle one option. Returns false if it must wait for the target and be handled again later. */
-static bool handle_option(struct option_ctx *ctx)
+static void handle_option(struct option_ctx *ctx)
 {
-	enum admission admission = REFUSED;
-
 	switch (ctx->option) {
 	case NBD_OPT_EXPORT_NAME:
-		admission = on_export_name(ctx);
+		on_export_name(ctx);
 		break;
 	case NBD_OPT_INFO:
 	case NBD_OPT_GO:
-		admission = on_info(ctx);
+		on_info(ctx);
 		break;
 	case NBD_OPT_ABORT:
 		add_reply(ctx, NBD_REP_ACK, 0);
@@ -312,9 +297,6 @@ static bool handle_option(struct option_ctx *ctx)
 	default:
 		refuse(ctx, NBD_REP_ERR_UNSUP, "this option is not supported");
 	}
-	if (admission == ADMITTED && ctx->option != NBD_OPT_INFO)
-		ctx->connection->phase = PHASE_TRANSMISSION;
-	return admission != UNDECIDED;
 }
 
 static enum step read_option(struct connection *connection)
@@ -340,8 +322,12 @@ static enum step read_option(struct connection *connection)
 		refuse(&ctx, NBD_REP_ERR_TOO_BIG, "the option's data is too long");
 	else if (input_length(connection) < NBD_OPTION_BYTES + length)
 		return STEP_NEED_MORE;
-	else if (!handle_option(&ctx))
+	else
+		handle_option(&ctx);
+	if (ctx.must_wait) {
+		connection->gateway->handshakes_wait = true;
 		return STEP_BLOCKED;
+	}
 	connection->hold_until_ms = 0;
 	connection->input_start += NBD_OPTION_BYTES;
 	connection->skip = length;

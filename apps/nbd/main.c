@@ -1,5 +1,4 @@
-/* weft-nbd serves a weftd export to NBD clients. This file starts it, accepts clients and drains.
- */
+/* weft-nbd serves a weftd export to NBD clients. This file has its start-up and main loop. */
 #include "nbd/connection.h"
 
 #include <errno.h>
@@ -9,9 +8,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* a handshake this old is dropped if a new client needs its place */
 #define MAX_CLIENTS 256U
-#define SILENT_MS   1000U
+#define SILENT_MS   1000U /* a handshake this old is dropped if a new client needs its place */
 /* The pool grows by doubling, so its limit is well above the buffers that are in use. */
 #define POOL_MAX_BYTES (UINT64_C(1) << 30)
 /* File descriptors kept for the engine, to grow its pool and to reconnect to the target. */
@@ -78,11 +76,13 @@ static void log_counts(const struct loop *loop)
 	const struct gateway *const gateway = (const struct gateway *)loop;
 	const struct volume *const volume = &gateway->volume;
 	struct weft_stats stats = {.size = sizeof(stats)};
+	const uint32_t waiting =
+		list_count(&volume->queue, UINT32_MAX) + list_count(&volume->stalled, UINT32_MAX);
 
 	weft_worker_stats(loop->worker, &stats);
 	say("counts: clients=%" PRIu32 " buffers=%" PRId32 " calls=%" PRIu32 " waiting=%" PRIu32
 	    " ops=%" PRIu32 " entries=%" PRIu32 " answers=%" PRIu64 " unflushed=%" PRIu64,
-	    gateway->loop.client_count, stats.buffers, volume->calls, volume->waiting, stats.ops,
+	    gateway->loop.client_count, stats.buffers, volume->calls, waiting, stats.ops,
 	    stats.entries, volume->answers, journal_count(&volume->journal));
 }
 
@@ -110,7 +110,6 @@ static const struct loop_hooks hooks = {
 	.needs_ticks = needs_ticks,
 	.tick = tick,
 	.log_counts = log_counts,
-	.start_drain = loop_wake_all,
 };
 
 static void turn(struct gateway *gateway)

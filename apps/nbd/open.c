@@ -143,7 +143,7 @@ static uint16_t choose_flags(const struct volume *volume)
 
 static bool is_too_soon(const struct volume *volume)
 {
-	const bool can_wait = volume->recovery.has_failed && volume->waiting == 0;
+	const bool can_wait = volume->recovery.has_failed && list_empty(&volume->queue);
 
 	return volume->open_after_ms != 0 &&
 	       clock_ms() < volume->open_after_ms + (can_wait ? IDLE_RECOVERY_MS : 0);

@@ -18,16 +18,10 @@ static_assert(RECOVERY_DEPTH * READ_BYTES >= BLOCK_MAX_IO,
 static void begin_step(struct volume *volume, enum recovery_step step);
 static void advance(struct volume *volume);
 
-static void free_attempt(struct recovery *recovery)
+void recovery_free(struct recovery *recovery)
 {
 	replay_free(&recovery->replay);
 	free(recovery->read_buffers);
-	recovery->read_buffers = NULL;
-}
-
-void recovery_free(struct recovery *recovery)
-{
-	free_attempt(recovery);
 	free(recovery->overwritten);
 	*recovery = (struct recovery){0};
 }
@@ -86,7 +80,8 @@ static bool build_replay(struct volume *volume)
 static int32_t apply_write_log(struct volume *volume, const struct weft_outcome *outcome)
 {
 	struct recovery *const recovery = &volume->recovery;
-	const size_t count = outcome->length / sizeof(struct block_range);
+	const struct block_range *const log = (const void *)recovery->read_buffers;
+	const size_t count = outcome->length / sizeof(*log);
 	struct block_range *const overwritten =
 		reallocarray(recovery->overwritten, recovery->overwritten_count + count + 1,
 	                     sizeof(*overwritten));
@@ -94,13 +89,9 @@ static int32_t apply_write_log(struct volume *volume, const struct weft_outcome 
 	if (overwritten == NULL)
 		return BLOCK_IO_ERROR;
 	recovery->overwritten = overwritten;
-	for (size_t i = 0; i < count; i++) {
-		struct block_range range;
-
-		memcpy(&range, recovery->read_buffers + i * sizeof(range), sizeof(range));
+	for (size_t i = 0; i < count; i++)
 		overwritten[recovery->overwritten_count++] =
-			(struct block_range){le64toh(range.start), le64toh(range.end)};
-	}
+			(struct block_range){le64toh(log[i].start), le64toh(log[i].end)};
 	if (!build_replay(volume))
 		return BLOCK_IO_ERROR;
 	begin_step(volume, RECOVERY_RESEND);
@@ -273,16 +264,6 @@ static void advance(struct volume *volume)
 	}
 }
 
-static bool prepare(struct volume *volume)
-{
-	struct recovery *const recovery = &volume->recovery;
-
-	free_attempt(recovery);
-	recovery->error = 0;
-	recovery->read_buffers = malloc((size_t)RECOVERY_DEPTH * READ_BYTES);
-	return recovery->read_buffers != NULL && build_replay(volume);
-}
-
 void recovery_start(struct volume *volume, enum recovery_step step, uint64_t lease)
 {
 	struct recovery *const recovery = &volume->recovery;
@@ -307,7 +288,10 @@ void recovery_start(struct volume *volume, enum recovery_step step, uint64_t lea
 		recovery->step = MAX(step, RECOVERY_RESEND);
 		recovery->lost_lease = lease;
 	}
-	if (!prepare(volume)) {
+	recovery->error = 0;
+	if (recovery->read_buffers == NULL)
+		recovery->read_buffers = malloc((size_t)RECOVERY_DEPTH * READ_BYTES);
+	if (recovery->read_buffers == NULL || !build_replay(volume)) {
 		fail(volume, "weft-nbd is out of memory");
 		return;
 	}

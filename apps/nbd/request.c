@@ -1,6 +1,5 @@
 /* Reads a client's NBD requests, validates them, and splits them into subrequests. */
 #include "common/alarm.h"
-#include "common/text.h"
 #include "nbd/connection.h"
 #include "nbd/wire.h"
 

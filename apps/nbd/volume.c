@@ -1,7 +1,6 @@
 /* Queues I/O for the target, sends it as RPC calls, journals writes, and enforces --hold. */
 #include "nbd/volume.h"
 
-#include "common/alarm.h"
 #include "common/text.h"
 #include "nbd/wire.h"
 
@@ -28,18 +27,6 @@ void volume_set_lost(struct volume *volume, const char *why)
 
 /* ---- Queues and timeouts ---- */
 
-static void enqueue(struct list *queue, struct io *io)
-{
-	list_append(queue, &io->link);
-	io->volume->waiting++;
-}
-
-static void dequeue(struct io *io)
-{
-	list_remove(&io->link);
-	io->volume->waiting--;
-}
-
 /* Move the stalled changes to the front of the queue, since they have waited longest. */
 static void release_stalled(struct volume *volume)
 {
@@ -49,13 +36,11 @@ static void release_stalled(struct volume *volume)
 
 void volume_fail_waiting(struct volume *volume)
 {
-	release_stalled(volume);
-	while (!list_empty(&volume->queue)) {
-		struct io *const io = LIST_FIRST_OF(&volume->queue, struct io, link);
+	struct io *io;
 
-		dequeue(io);
+	release_stalled(volume);
+	while ((io = LIST_POP_OF(&volume->queue, struct io, link)) != NULL)
 		io->done(io, final_error(volume));
-	}
 }
 
 static void time_out(struct volume *volume, struct io *io)
@@ -81,7 +66,7 @@ static void expire_waiting(struct volume *volume, struct list *queue, uint64_t n
 		struct io *const io = CONTAINER_OF(node, struct io, link);
 
 		if (volume_is_overdue(volume, io->deadline_ms, now_ms)) {
-			dequeue(io);
+			list_remove(&io->link);
 			time_out(volume, io);
 		}
 	}
@@ -263,7 +248,7 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	else if (outcome->delivery != WEFT_DELIVERED)
 		time_out(volume, io);
 	else if (means_stale_handle(outcome) && may_retry(volume, io, outcome->result))
-		enqueue(&volume->queue, io);
+		list_append(&volume->queue, &io->link);
 	else
 		io->done(io, process_reply(volume, io, outcome));
 	release_stalled(volume);
@@ -321,7 +306,7 @@ static void send_io(struct volume *volume, struct io *io)
 {
 	io->is_journaled = io_writes(io) && (volume->export.flags & BLOCK_LEASED);
 	if (io->is_journaled && !may_send_change(volume, io)) {
-		enqueue(&volume->stalled, io);
+		list_append(&volume->stalled, &io->link);
 		return;
 	}
 	if (volume_call(volume, io, on_outcome))
@@ -341,7 +326,7 @@ static void send_waiting(struct volume *volume)
 			close_export(volume);
 			return;
 		}
-		dequeue(io);
+		list_remove(&io->link);
 		send_io(volume, io);
 	}
 	if (journal_is_half_full(&volume->journal))
@@ -363,10 +348,9 @@ void volume_advance(struct volume *volume)
 
 void volume_submit(struct volume *volume, struct io *io)
 {
-	io->volume = volume;
 	io->timed_out = false;
 	io->saw_failed_sync = false;
-	enqueue(&volume->queue, io);
+	list_append(&volume->queue, &io->link);
 	volume_advance(volume);
 }
 

@@ -104,8 +104,7 @@ struct volume {
 	bool logged_timeout; /* a timeout has been logged since the target last replied */
 
 	uint64_t answers;
-	uint32_t calls;   /* length of `sent` */
-	uint32_t waiting; /* length of `queue` plus `stalled` */
+	uint32_t calls; /* length of `sent` */
 	struct list sent;
 	struct list queue;
 	struct list stalled; /* changes that wait for journal space, or for an overlapping change */

@@ -78,9 +78,13 @@ static void send_reply(struct call *call, uint32_t count, uint32_t length)
 /* Answer with SYSTEM_ERR. Closing the connection would only make the client retransmit. */
 static void fail(struct call *call, const char *cause)
 {
+	const uint32_t reply[RPC_FAILURE_WORDS] = {
+		htonl(call->xid),     htonl(RPC_REPLY), htonl(RPC_MSG_ACCEPTED), 0, 0,
+		htonl(RPC_SYSTEM_ERR)};
+
 	session_log(call->session, "a call fails with SYSTEM_ERR, because %s", cause);
 	call->session->gateway->counts.failed++;
-	rpc_write_failure(call->xid, call->failure);
+	memcpy(call->failure, reply, sizeof(reply));
 	call->iov[0] = (struct iovec){call->failure, sizeof(call->failure)};
 	send_reply(call, 1, sizeof(call->failure));
 }

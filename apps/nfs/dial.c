@@ -41,11 +41,3 @@ uint16_t dial_first_port(const struct url *server)
 	close(fd);
 	return rc == -EACCES ? FIRST_UNPRIVILEGED_PORT : DIAL_FIRST_PRIVILEGED_PORT;
 }
-
-int dial_server(int fd, const struct url *server)
-{
-	const int rc = connect(fd, (const struct sockaddr *)&server->socket_address,
-	                       server->socket_length);
-
-	return rc < 0 && errno != EINPROGRESS ? -errno : 0;
-}

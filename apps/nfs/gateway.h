@@ -24,7 +24,6 @@ struct gateway {
 	struct memory memory;
 	uint32_t timed; /* the number of sessions that have a deadline */
 	struct counts counts;
-	struct nlm *nlm;     /* NULL unless the gateway refuses NFSv3 locks */
 	uint16_t first_port; /* the source port that has index 0 in `ports` */
 	struct ports ports;
 	struct log_limit error_log;
@@ -49,13 +48,10 @@ int dial_open_socket(const struct url *server);
 /** Bind @p fd to a source port. Returns zero or a negative errno, such as -EADDRINUSE. */
 int dial_bind(int fd, const struct url *server, uint32_t port);
 
-/** Start connecting @p fd to @p server. Returns zero or a negative errno. */
-int dial_server(int fd, const struct url *server);
+/** Start the process's thread that refuses NFSv3 locks, if one is needed and possible. */
+int nlm_start(const struct options *options, struct weft_error *error);
 
-/** Start the thread that refuses NFSv3 locks. @p started is NULL if none is needed or possible. */
-int nlm_start(const struct options *options, struct nlm **started, struct weft_error *error);
-
-/** Stop and free the thread of nlm_start(). @p nlm may be NULL. */
-void nlm_stop(struct nlm *nlm);
+/** Stop the thread of nlm_start(), if it runs. */
+void nlm_stop(void);
 
 #endif

@@ -21,12 +21,6 @@ struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const 
 	};
 }
 
-static void for_each_session(struct gateway *gateway, void (*action)(struct session *))
-{
-	list_for_each (node, &gateway->loop.clients)
-		action(session_of(node));
-}
-
 static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	(void)worker;
@@ -57,8 +51,8 @@ static bool needs_ticks(const struct loop *loop)
 
 static void tick(struct loop *loop, uint64_t now_ms)
 {
-	(void)now_ms;
-	for_each_session((struct gateway *)loop, session_tick);
+	list_for_each (node, &loop->clients)
+		session_tick(session_of(node), now_ms);
 }
 
 static const struct loop_hooks hooks = {
@@ -72,14 +66,14 @@ static const struct loop_hooks hooks = {
 
 static int serve(struct weft_worker *worker, void *arg)
 {
-	struct gateway *const gateway = arg;
-	struct loop *const loop = &gateway->loop;
+	struct loop *const loop = arg;
 
 	(void)worker;
 	while (loop->drain_until_ms == 0 || (loop->client_count > 0 && loop_has_time(loop)))
 		loop_turn(loop, &hooks);
 	/* Sessions with replies to a stalled RDMA client remain until the engine is destroyed. */
-	for_each_session(gateway, session_close);
+	list_for_each (node, &loop->clients)
+		session_close(session_of(node));
 	loop_serve_ready(loop, &hooks);
 	return 0;
 }
@@ -100,7 +94,7 @@ static int gateway_open(struct gateway *gateway, struct weft_error *error)
 	if (options->server.scheme == SCHEME_TCP)
 		gateway->first_port = dial_first_port(&options->server);
 	rc = gateway_listen(gateway, error);
-	return rc < 0 ? rc : nlm_start(options, &gateway->nlm, error);
+	return rc < 0 ? rc : nlm_start(options, error);
 }
 
 static void announce(const struct gateway *gateway)
@@ -128,9 +122,10 @@ static int run(void *options, struct weft_error *error)
 		announce(&gateway);
 		rc = loop_run(&gateway.loop, serve, error);
 	}
-	nlm_stop(gateway.nlm);
+	nlm_stop();
 	loop_close(&gateway.loop);
-	for_each_session(&gateway, session_free);
+	list_for_each (node, &gateway.loop.clients)
+		session_free(session_of(node));
 	return rc;
 }
 

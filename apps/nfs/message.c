@@ -15,17 +15,11 @@ static uint32_t cost_of(uint32_t length)
 	return pool_buffer_size(first) + pool_buffer_size(length - first);
 }
 
-static void free_buffers(const struct quota *quota, struct message *message)
+static bool allocate(struct quota *quota, struct message *message)
 {
-	for (uint32_t i = 0; i < MESSAGE_IOVS; i++) {
-		if (message->iov[i].iov_base != NULL)
-			weft_buf_free(quota->memory->worker, message->iov[i].iov_base);
-	}
-	*message = (struct message){.length = message->length};
-}
-
-static bool allocate(const struct quota *quota, struct message *message)
-{
+	message->charged = cost_of(message->length);
+	quota->bytes += message->charged;
+	quota->memory->bytes += message->charged;
 	for (uint32_t left = message->length; left > 0; message->count++) {
 		struct iovec element = {.iov_len = MIN(left, WEFT_MAX_MESSAGE)};
 
@@ -34,7 +28,6 @@ static bool allocate(const struct quota *quota, struct message *message)
 		message->iov[message->count] = element;
 		left -= (uint32_t)element.iov_len;
 	}
-	message->charged = cost_of(message->length);
 	return true;
 }
 
@@ -50,22 +43,20 @@ bool messages_alloc(struct quota *quota, struct message *messages, uint32_t coun
 		return false;
 	for (uint32_t i = 0; i < count && allocated; i++)
 		allocated = allocate(quota, &messages[i]);
-	if (!allocated) {
-		for (uint32_t i = 0; i < count; i++)
-			free_buffers(quota, &messages[i]);
-		return false;
-	}
-	quota->bytes += cost;
-	quota->memory->bytes += cost;
-	return true;
+	for (uint32_t i = 0; i < count && !allocated; i++)
+		message_free(quota, &messages[i]);
+	return allocated;
 }
 
 void message_free(struct quota *quota, struct message *message)
 {
 	quota->bytes -= message->charged;
 	quota->memory->bytes -= message->charged;
-	message->length = 0;
-	free_buffers(quota, message);
+	for (uint32_t i = 0; i < MESSAGE_IOVS; i++) {
+		if (message->iov[i].iov_base != NULL)
+			weft_buf_free(quota->memory->worker, message->iov[i].iov_base);
+	}
+	*message = (struct message){0};
 }
 
 void message_truncate(struct message *message, uint32_t length)

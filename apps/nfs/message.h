@@ -32,8 +32,8 @@ struct message {
 };
 
 /**
- * Allocate `length` bytes for each of the messages, or for none. After a failure, try again when
- * a message of this quota has been freed, or on WEFT_EVENT_CAN_ALLOC.
+ * Allocate `length` bytes for each of the messages, or for none. After a failure, set `length` and
+ * try again when a message of this quota has been freed, or on WEFT_EVENT_CAN_ALLOC.
  */
 bool messages_alloc(struct quota *quota, struct message *messages, uint32_t count);
 

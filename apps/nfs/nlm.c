@@ -11,7 +11,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -38,7 +37,7 @@
 #define NLM_GRANTED        0U
 #define NLM_DENIED_NOLOCKS 2U
 
-/* An RPC record to send, starting with its record mark. */
+/* An RPC record to send. Its first word is the record mark, which send_record() fills in. */
 struct nlm_record {
 	uint32_t count;
 	uint32_t words[NLM_MAX_COOKIE / XDR_UNIT + 16];
@@ -50,7 +49,8 @@ struct nlm_conn {
 	uint8_t bytes[XDR_UNIT + MAX_CALL_BYTES];
 };
 
-struct nlm {
+static struct {
+	bool is_running;
 	pthread_t thread;
 	struct address address;
 	char address_text[NI_MAXHOST + 16];
@@ -58,7 +58,7 @@ struct nlm {
 	struct log_limit refusals;
 	uint32_t next_conn;
 	struct nlm_conn conns[MAX_CONNS];
-};
+} nlm;
 
 /* ---- Messages ---- */
 
@@ -96,11 +96,6 @@ static void begin(struct nlm_record *record, uint32_t xid, enum rpc_direction di
 	*record = (struct nlm_record){.count = 1};
 	put(record, xid);
 	put(record, direction);
-}
-
-static void end(struct nlm_record *record)
-{
-	record->words[0] = htonl(LAST_FRAGMENT | (record->count - 1) * XDR_UNIT);
 }
 
 static void answer_lookup(struct xdr *call, uint32_t version, uint16_t port,
@@ -159,7 +154,6 @@ static bool write_reply(struct xdr call, uint16_t port, struct nlm_record *reply
 		refused = answer_lock(&call, requested.number, reply);
 	else
 		put(reply, RPC_PROC_UNAVAIL);
-	end(reply);
 	return refused;
 }
 
@@ -178,7 +172,6 @@ static void write_registration(bool ipv6, uint16_t port, struct nlm_record *call
 	put_string(call, ipv6 ? "tcp6" : "tcp");
 	put_address(call, ipv6, port);
 	put_string(call, ""); /* the owner, which rpcbind derives from the socket */
-	end(call);
 }
 
 /* ---- Connections ---- */
@@ -192,21 +185,22 @@ static void close_conn(struct nlm_conn *conn)
 }
 
 /* Reuse the oldest slot, closing its connection. That client reconnects when it needs to. */
-static void accept_conn(struct nlm *nlm)
+static void accept_conn(void)
 {
-	struct nlm_conn *const conn = &nlm->conns[nlm->next_conn++ % MAX_CONNS];
+	struct nlm_conn *const conn = &nlm.conns[nlm.next_conn++ % MAX_CONNS];
 	struct client client;
 
 	close_conn(conn);
-	conn->fd = listener_accept_client(&nlm->listener, &client);
+	conn->fd = listener_accept_client(&nlm.listener, &client);
 	if (conn->fd == -EMFILE || conn->fd == -ENFILE)
 		usleep(100000);
 }
 
-static bool send_record(int fd, const struct nlm_record *record)
+static bool send_record(int fd, struct nlm_record *record)
 {
-	const size_t length = (size_t)record->count * XDR_UNIT;
+	const uint32_t length = record->count * XDR_UNIT;
 
+	record->words[0] = htonl(LAST_FRAGMENT | (length - XDR_UNIT));
 	return send(fd, record->words, length, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
@@ -224,7 +218,7 @@ static uint32_t bytes_wanted(const struct nlm_conn *conn)
 }
 
 /* Read from the connection, and answer a complete call. Returns false if it should be closed. */
-static bool serve_conn(struct nlm *nlm, struct nlm_conn *conn)
+static bool serve_conn(struct nlm_conn *conn)
 {
 	const ssize_t got =
 		recv(conn->fd, conn->bytes + conn->filled, bytes_wanted(conn) - conn->filled, 0);
@@ -238,9 +232,9 @@ static bool serve_conn(struct nlm *nlm, struct nlm_conn *conn)
 	const struct iovec call = {conn->bytes + XDR_UNIT, conn->filled - XDR_UNIT};
 
 	conn->filled = 0;
-	if (write_reply(xdr_open(&call, (uint32_t)call.iov_len), nlm->address.port, &reply))
+	if (write_reply(xdr_open(&call, (uint32_t)call.iov_len), nlm.address.port, &reply))
 		say_limited(
-			&nlm->refusals,
+			&nlm.refusals,
 			"refused an NFSv3 lock, since the server's lock manager is on another host; "
 			"mount with version 4, or run weft-nfs on the server's host");
 	return send_record(conn->fd, &reply);
@@ -263,56 +257,55 @@ static void register_with_rpcbind(bool ipv6)
 }
 
 /* Wait for and serve one round of events. Returns false once nlm_stop() has been called. */
-static bool poll_once(struct nlm *nlm)
+static bool poll_once(void)
 {
 	struct pollfd fds[MAX_CONNS + 1];
 	struct pollfd *const listener = &fds[MAX_CONNS];
 
 	for (uint32_t i = 0; i < MAX_CONNS; i++)
-		fds[i] = (struct pollfd){.fd = nlm->conns[i].fd, .events = POLLIN};
-	*listener = (struct pollfd){.fd = nlm->listener.fd, .events = POLLIN};
+		fds[i] = (struct pollfd){.fd = nlm.conns[i].fd, .events = POLLIN};
+	*listener = (struct pollfd){.fd = nlm.listener.fd, .events = POLLIN};
 	poll(fds, ARRAY_SIZE(fds), REGISTER_EVERY_MS);
 	for (uint32_t i = 0; i < MAX_CONNS; i++) {
-		if (fds[i].revents != 0 && !serve_conn(nlm, &nlm->conns[i]))
-			close_conn(&nlm->conns[i]);
+		if (fds[i].revents != 0 && !serve_conn(&nlm.conns[i]))
+			close_conn(&nlm.conns[i]);
 	}
 	if (listener->revents == POLLIN)
-		accept_conn(nlm);
+		accept_conn();
 	return !(listener->revents & POLLHUP);
 }
 
 static void *run(void *arg)
 {
-	struct nlm *const nlm = arg;
 	uint64_t register_ms = 0;
 
+	(void)arg;
 	do {
-		if (nlm->address.port == NLM_PORT && clock_ms() >= register_ms) {
+		if (nlm.address.port == NLM_PORT && clock_ms() >= register_ms) {
 			register_with_rpcbind(false);
 			register_with_rpcbind(true);
 			register_ms = clock_ms() + REGISTER_EVERY_MS;
 		}
-	} while (poll_once(nlm));
+	} while (poll_once());
 	return NULL;
 }
 
 /* ---- Starting and stopping ---- */
 
-static int listen_on(struct nlm *nlm, const struct url *url, uint16_t port,
-                     struct weft_error *error)
+static int listen_on(const struct url *url, uint16_t port, struct weft_error *error)
 {
-	nlm->address = url->address;
-	nlm->address.port = port;
-	nlm->address.text = nlm->address_text;
-	snprintf(nlm->address_text, sizeof(nlm->address_text), "%s:%u", url->address.host, port);
-	return listener_open(&nlm->listener, &nlm->address, error);
+	nlm.address = url->address;
+	nlm.address.port = port;
+	nlm.address.text = nlm.address_text;
+	snprintf(nlm.address_text, sizeof(nlm.address_text), "%s:%u", url->address.host, port);
+	return listener_open(&nlm.listener, &nlm.address, error);
 }
 
 /* Listen on rpcbind's port and serve both programs there, or else on NLM_PORT. */
-static bool open_listener(struct nlm *nlm, const struct url *url)
+static bool open_listener(const struct url *url)
 {
 	struct weft_error error;
-	int rc = listen_on(nlm, url, RPCBIND_PORT, &error);
+	int rc = listen_on(url, RPCBIND_PORT, &error);
 
 	if (rc == -EACCES && access(RPCBIND_SOCKET, F_OK) != 0) {
 		say("NFSv3 locks will hang, since nothing answers on port %u; start rpcbind, or run as root or with CAP_NET_BIND_SERVICE",
@@ -320,7 +313,7 @@ static bool open_listener(struct nlm *nlm, const struct url *url)
 		return false;
 	}
 	if (rc < 0)
-		rc = listen_on(nlm, url, NLM_PORT, &error);
+		rc = listen_on(url, NLM_PORT, &error);
 	/* If the port is in use, a lock manager or another gateway already answers there. */
 	if (rc < 0 && rc != -EADDRINUSE)
 		say("NFSv3 locks may hang: %s", error.text);
@@ -336,43 +329,30 @@ static bool is_loopback(const char *host)
 	return strcmp(host, "::1") == 0 || strcmp(host, "localhost") == 0;
 }
 
-int nlm_start(const struct options *options, struct nlm **started, struct weft_error *error)
+int nlm_start(const struct options *options, struct weft_error *error)
 {
-	*started = NULL;
 	/* With a loopback address, the client's own kernel runs a lockd here that refuses locks. */
 	if (options->server_is_local || options->listen.scheme == SCHEME_SHM ||
-	    is_loopback(options->listen.address.host))
+	    is_loopback(options->listen.address.host) || !open_listener(&options->listen))
 		return 0;
-	struct nlm *const nlm = calloc(1, sizeof(*nlm));
-
-	if (nlm == NULL)
-		return explain(error, -ENOMEM, "out of memory; free some");
 	for (uint32_t i = 0; i < MAX_CONNS; i++)
-		nlm->conns[i].fd = -1;
-	if (!open_listener(nlm, &options->listen)) {
-		free(nlm);
-		return 0;
-	}
-	const int rc = pthread_create(&nlm->thread, NULL, run, nlm);
+		nlm.conns[i].fd = -1;
+	const int rc = pthread_create(&nlm.thread, NULL, run, NULL);
 
-	if (rc != 0) {
-		listener_close(&nlm->listener);
-		free(nlm);
-		return explain(error, -rc, "cannot start a thread: %s; raise ulimit -u",
-		               strerror(rc));
-	}
-	*started = nlm;
-	return 0;
+	nlm.is_running = rc == 0;
+	if (rc == 0)
+		return 0;
+	listener_close(&nlm.listener);
+	return explain(error, -rc, "cannot start a thread: %s; raise ulimit -u", strerror(rc));
 }
 
-void nlm_stop(struct nlm *nlm)
+void nlm_stop(void)
 {
-	if (nlm == NULL)
+	if (!nlm.is_running)
 		return;
-	shutdown(nlm->listener.fd, SHUT_RDWR); /* wakes the thread with POLLHUP */
-	pthread_join(nlm->thread, NULL);
+	shutdown(nlm.listener.fd, SHUT_RDWR); /* wakes the thread with POLLHUP */
+	pthread_join(nlm.thread, NULL);
 	for (uint32_t i = 0; i < MAX_CONNS; i++)
-		close_conn(&nlm->conns[i]);
-	listener_close(&nlm->listener);
-	free(nlm);
+		close_conn(&nlm.conns[i]);
+	listener_close(&nlm.listener);
 }

@@ -89,27 +89,20 @@ void options_parse(struct options *options, int argc, char **argv)
 	options->only_this_host = options->allow.count == 0;
 }
 
-static int locate_server(struct options *options, struct weft_error *error)
-{
-	const struct client server =
-		client_of_socket((const struct sockaddr *)&options->server.socket_address);
-	struct allow_list own = {0};
-	const int rc = allow_this_host(&own, error);
-
-	options->server_is_local = allow_has(&own, &server);
-	return rc;
-}
-
 int options_resolve(struct options *options, struct weft_error *error)
 {
+	struct allow_list own = {0};
 	int rc = url_resolve(&options->server, error);
+	const struct client server =
+		client_of_socket((const struct sockaddr *)&options->server.socket_address);
 
-	if (rc == 0 && options->server.scheme != SCHEME_SHM)
-		rc = locate_server(options, error);
 	/* listener_open() resolves a TCP address itself, so that it can try each of a host's. */
 	if (rc == 0 && options->listen.scheme != SCHEME_TCP)
 		rc = url_resolve(&options->listen, error);
-	if (rc == 0 && options->only_this_host && options->listen.scheme != SCHEME_SHM)
-		rc = allow_this_host(&options->allow, error);
+	if (rc == 0 && (options->only_this_host || options->server.scheme != SCHEME_SHM))
+		rc = allow_this_host(&own, error);
+	options->server_is_local = allow_has(&own, &server);
+	if (options->only_this_host)
+		options->allow = own;
 	return rc;
 }

@@ -1,4 +1,4 @@
-/* Parses and builds the headers of ONC RPC messages. */
+/* Parses the headers of ONC RPC messages. */
 #include "nfs/rpc.h"
 
 #define RPCSEC_GSS       6U
@@ -48,12 +48,4 @@ bool rpc_read_reply(struct xdr *xdr)
 	xdr_skip(xdr, XDR_UNIT);
 	xdr_skip_opaque(xdr);
 	return xdr_word(xdr) == RPC_SUCCESS && !xdr->failed;
-}
-
-void rpc_write_failure(uint32_t xid, uint32_t words[RPC_FAILURE_WORDS])
-{
-	const uint32_t reply[RPC_FAILURE_WORDS] = {
-		htonl(xid), htonl(RPC_REPLY), htonl(RPC_MSG_ACCEPTED), 0, 0, htonl(RPC_SYSTEM_ERR)};
-
-	memcpy(words, reply, sizeof(reply));
 }

@@ -40,7 +40,4 @@ bool rpc_is_signed(struct xdr call);
 /** Parse a reply's header, leaving @p xdr at its results. Returns false unless it is a success. */
 bool rpc_read_reply(struct xdr *xdr);
 
-/** Build a reply with the status SYSTEM_ERR. */
-void rpc_write_failure(uint32_t xid, uint32_t words[RPC_FAILURE_WORDS]);
-
 #endif

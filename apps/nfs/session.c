@@ -64,11 +64,6 @@ static void start_peer_timeout(struct session *session)
 
 /* ---- Closing ---- */
 
-static bool is_open(const struct session *session, enum side side)
-{
-	return side == SIDE_TCP ? session->fd >= 0 : session->conn != NULL;
-}
-
 static bool is_busy(const struct session *session)
 {
 	return session->calls.count > 0 || session->requests.count > 0;
@@ -125,7 +120,7 @@ void session_fail(struct session *session, enum side side, int status)
 {
 	const bool is_client = side == session->client_side;
 
-	if (!is_open(session, side))
+	if (side == SIDE_TCP ? session->fd < 0 : session->conn == NULL)
 		return;
 	if (!is_routine(session, side, status))
 		session_log(session, "the connection to %s has failed: %s; check the %s",
@@ -143,9 +138,9 @@ static void on_deadline(struct session *session)
 		session_fail(session, SIDE_RDMA, -ETIMEDOUT);
 }
 
-void session_tick(struct session *session)
+void session_tick(struct session *session, uint64_t now_ms)
 {
-	if (session->deadline_ms != 0 && clock_ms() >= session->deadline_ms)
+	if (session->deadline_ms != 0 && now_ms >= session->deadline_ms)
 		on_deadline(session);
 	else if (session->gateway->loop.drain_until_ms != 0 && !session->lingering &&
 	         !is_busy(session))
@@ -431,6 +426,7 @@ static int bind_index(struct session *session, uint32_t index, uint32_t xid)
 static void dial(struct session *session, int earlier, uint32_t xid)
 {
 	const struct gateway *const gateway = session->gateway;
+	const struct url *const server = &gateway->options->server;
 	uint16_t indexes[PORT_COUNT];
 	const uint32_t count =
 		ports_list_free(&gateway->ports, session->address, clock_ms(), indexes);
@@ -438,9 +434,10 @@ static void dial(struct session *session, int earlier, uint32_t xid)
 
 	for (uint32_t i = 0; i < count && rc == -EADDRINUSE; i++)
 		rc = bind_index(session, indexes[i], xid);
-	if (rc == 0)
-		rc = dial_server(session->fd, &gateway->options->server);
-	if (rc == 0)
+	if (rc == 0 && connect(session->fd, (const struct sockaddr *)&server->socket_address,
+	                       server->socket_length) < 0)
+		rc = -errno;
+	if (rc == 0 || rc == -EINPROGRESS)
 		watch_socket(session, session->fd);
 	else
 		on_dial_failure(session, rc);

@@ -133,7 +133,7 @@ void session_close(struct session *session);
 void session_free(struct session *session);
 
 /** Periodic work: act on the session's deadline, and close an idle session during a drain. */
-void session_tick(struct session *session);
+void session_tick(struct session *session, uint64_t now_ms);
 
 /** Queue a record on the TCP side. */
 void session_send(struct session *session, struct tx_record *tx);

@@ -11,44 +11,22 @@
 #define NAME_BYTES            1028U
 #define LABEL_BYTES           4108U
 
-enum attribute {
-	ATTRIBUTE_ACL = 12,
-	ATTRIBUTE_FILEHANDLE = 19,
-	ATTRIBUTE_FS_LOCATIONS = 24,
-	ATTRIBUTE_MIMETYPE = 32,
-	ATTRIBUTE_OWNER = 36,
-	ATTRIBUTE_OWNER_GROUP = 37,
-	ATTRIBUTE_DACL = 58,
-	ATTRIBUTE_SACL = 59,
-	ATTRIBUTE_FS_STATUS = 61,
-	ATTRIBUTE_FS_LOCATIONS_INFO = 67,
-	ATTRIBUTE_MDSTHRESHOLD = 68,
-	ATTRIBUTE_SEC_LABEL = 80,
-	ATTRIBUTE_LAST_KNOWN = 82,
-};
+#define LAST_KNOWN_ATTRIBUTE 82U
 
 static uint32_t attribute_bytes(uint32_t attribute)
 {
-	switch (attribute) {
-	case ATTRIBUTE_FILEHANDLE:
-		return HANDLE_BYTES;
-	case ATTRIBUTE_MIMETYPE:
-	case ATTRIBUTE_OWNER:
-	case ATTRIBUTE_OWNER_GROUP:
-		return NAME_BYTES;
-	case ATTRIBUTE_SEC_LABEL:
-		return LABEL_BYTES;
-	case ATTRIBUTE_ACL:
-	case ATTRIBUTE_FS_LOCATIONS:
-	case ATTRIBUTE_DACL:
-	case ATTRIBUTE_SACL:
-	case ATTRIBUTE_FS_STATUS:
-	case ATTRIBUTE_FS_LOCATIONS_INFO:
-	case ATTRIBUTE_MDSTHRESHOLD:
+	static const uint32_t long_attributes[LAST_KNOWN_ATTRIBUTE + 1] = {
+		[12] /* acl */ = UNBOUNDED,          [19] /* filehandle */ = HANDLE_BYTES,
+		[24] /* fs_locations */ = UNBOUNDED, [32] /* mimetype */ = NAME_BYTES,
+		[36] /* owner */ = NAME_BYTES,       [37] /* owner_group */ = NAME_BYTES,
+		[58] /* dacl */ = UNBOUNDED,         [59] /* sacl */ = UNBOUNDED,
+		[61] /* fs_status */ = UNBOUNDED,    [67] /* fs_locations_info */ = UNBOUNDED,
+		[68] /* mdsthreshold */ = UNBOUNDED, [80] /* sec_label */ = LABEL_BYTES,
+	};
+
+	if (attribute > LAST_KNOWN_ATTRIBUTE)
 		return UNBOUNDED;
-	default:
-		return attribute <= ATTRIBUTE_LAST_KNOWN ? PLAIN_ATTRIBUTE_BYTES : UNBOUNDED;
-	}
+	return long_attributes[attribute] != 0 ? long_attributes[attribute] : PLAIN_ATTRIBUTE_BYTES;
 }
 
 static uint64_t read_bitmap(struct xdr *xdr)
