@@ -1,6 +1,13 @@
 # The examples see only the public headers and the shared library, as any application does.
 examples = [executable('dpdk_lcores', 'dpdk_lcores.c', dependencies: [weft_dep, dpdk])]
-foreach name : ['bulk_write', 'put_get_client', 'put_get_server', 'rpc_client', 'rpc_server']
+foreach name : [
+  'bulk_write',
+  'burst_sender',
+  'put_get_client',
+  'put_get_server',
+  'rpc_client',
+  'rpc_server',
+]
   examples += executable(name, name + '.c', dependencies: weft_dep)
 endforeach
 

@@ -53,57 +53,55 @@ struct qp_cq {
 	const struct qp_driver *driver;
 };
 
-#define QP_SLOT_BYTES 60U
-
-/* A short message in one cache line. */
-struct qp_slot {
-	uint8_t bytes[QP_SLOT_BYTES];
-	_Atomic uint32_t mark; /* written last: length << 16, and bits of the driver's */
-};
-
 /*
- * Slots that a driver may lend until it is next called. Filling one is the same as reserve() and
- * commit(), without the calls. When they are full, a reserve() alone may lend more.
+ * A tx batch is a buffer that a driver may lend from its reserve(), and take back in any later
+ * call. qp_batch_append() adds a message to it without calling the driver. Each message follows its
+ * 32-bit length, and both are padded to a multiple of QP_BATCH_ALIGN bytes.
  */
-struct qp_stage {
-	struct qp_slot *next;
-	struct qp_slot *end;
-	uint32_t mark; /* the driver's bits */
-};
+#define QP_BATCH_ALIGN 8U
 
 struct qp {
-	void *owner;           /* from qp_params; the driver copies it into each event */
-	struct qp_stage stage; /* zero if the driver lends none */
+	void *owner;         /* from qp_params; the driver copies it into each event */
+	uint8_t *batch_next; /* the first free byte of the tx batch */
+	uint8_t *batch_end;  /* both are NULL if the driver lends none */
+	/*
+	 * A driver that expects a reply to be sent soon may reserve space ahead. A message shorter
+	 * than `reserved_below` then needs no reserve(), and goes to `reserved`. Zero means no such
+	 * space.
+	 */
+	uint32_t reserved_below;
+	uint8_t *reserved;
 };
 
-static inline bool qp_can_stage(const struct qp *qp, uint32_t length)
-{
-	return qp->stage.next != qp->stage.end && length <= QP_SLOT_BYTES;
-}
-
 /*
- * Start taking the next slot's line from a peer that polls it, while its message is still being
- * made. Only a real store does that: a prefetch is content with a shared copy.
+ * Start fetching the cache line of the next message while the application still prepares it. The
+ * peer polls that line, so this takes a real store: a prefetch is satisfied by a shared copy.
  */
-static inline void qp_claim_stage(const struct qp *qp)
+static ALWAYS_INLINE void qp_prefetch_send(const struct qp *qp)
 {
-	if (qp->stage.next != qp->stage.end)
-		*(volatile uint8_t *)qp->stage.next->bytes = 0;
+	if (qp->reserved_below)
+		*(volatile uint8_t *)qp->reserved = 0;
 }
 
-/* Send what has been written to `stage.next`. */
-static inline void qp_stage(struct qp *qp, uint32_t length)
+/* The bytes that a message of @p length takes in a tx batch. */
+static inline uint32_t qp_batch_bytes(uint32_t length)
 {
-	struct qp_slot *slot = qp->stage.next++;
-
-	atomic_store_explicit(&slot->mark, length << 16 | qp->stage.mark, memory_order_release);
+	return QP_BATCH_ALIGN + ROUND_UP(length, QP_BATCH_ALIGN);
 }
 
-static inline uint32_t qp_slot_length(const struct qp_slot *slot)
+static inline bool qp_batch_fits(const struct qp *qp, uint32_t length)
 {
-	const uint32_t length = atomic_load_explicit(&slot->mark, memory_order_relaxed) >> 16;
+	return qp_batch_bytes(length) <= (uintptr_t)qp->batch_end - (uintptr_t)qp->batch_next;
+}
 
-	return MIN_OF(length, QP_SLOT_BYTES);
+/* Add a message that fits to the tx batch, and return where its bytes go. */
+static ALWAYS_INLINE uint8_t *qp_batch_append(struct qp *qp, uint32_t length)
+{
+	uint8_t *start = qp->batch_next;
+
+	qp->batch_next += qp_batch_bytes(length);
+	memcpy(start, &length, sizeof(length));
+	return start + QP_BATCH_ALIGN;
 }
 
 /* An incoming connection. The engine may pass it to any worker, which accepts or rejects it. */
@@ -131,13 +129,12 @@ struct qp_window {
 enum qp_event_type {
 	/* A message: `data`, `length`. On the accepting side it may precede QP_ESTABLISHED. */
 	QP_RECEIVED,
-	QP_RECEIVED_SLOTS, /* the same for `length` slots at `data`, which the peer had staged */
-	QP_SENT,           /* `length` more SENDs have completed */
-	QP_MOVED,          /* a pending read() or write() has ended: `context`, `status` */
-	QP_EXPOSED,        /* a pending expose() has ended: `context`, `status` */
-	QP_REVOKED,        /* a pending revoke() has ended: `context`, `status` */
-	QP_WRITABLE,       /* a call that found no room may be tried again */
-	QP_REQUEST,        /* `context` is a struct qp_request; there is no queue pair yet */
+	QP_SENT,     /* `length` more SENDs have completed */
+	QP_MOVED,    /* a pending read() or write() has ended: `context`, `status` */
+	QP_EXPOSED,  /* a pending expose() has ended: `context`, `status` */
+	QP_REVOKED,  /* a pending revoke() has ended: `context`, `status` */
+	QP_WRITABLE, /* a call that found no room may be tried again */
+	QP_REQUEST,  /* `context` is a struct qp_request; there is no queue pair yet */
 	/*
 	 * The connection is open. On the side that dialled, `data` is the listener's struct
 	 * qp_private. `length` is the peer timeout in ms if the driver has negotiated one, or zero.

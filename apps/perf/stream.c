@@ -5,15 +5,17 @@
 
 #include <errno.h>
 
+#define BURST 64U /* the most operations in one call */
+
 struct stream {
 	struct client *client;
 	struct msg_bufs *bufs;
 	uint64_t sent;
 	uint64_t limit;
-	uint32_t next_buf;
 	uint64_t failed; /* operations that were started and then failed */
 	uint64_t failed_bytes;
 	uint64_t failed_events;
+	struct weft_op burst[BURST];
 };
 
 /* The number of events that a PUT causes at the target: one for each WEFT_MAX_MESSAGE piece. */
@@ -50,50 +52,49 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	}
 }
 
-/*
- * Start operations until `depth` are in flight. Inlined once for each value of @p rewrite, because
- * this loop is a tenth of the cost of an 8-byte message.
- */
-static ALWAYS_INLINE void fill_window(struct stream *stream, const struct options *options,
-                                      bool rewrite)
+/* Copy the operations of the next @p count messages to `burst`. */
+static void prepare_burst(struct stream *stream, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		stream->burst[i] = stream->bufs->at[(stream->sent + i) % stream->bufs->count].op;
+}
+
+/* Start operations until `depth` are in flight. */
+static void fill_window(struct stream *stream, const struct options *options)
 {
 	struct client *const client = stream->client;
-	struct weft_worker *const worker = client->worker;
-	__typeof__(weft_put) *const start = options->op == OP_PUT ? weft_put : weft_get;
-	struct msg_buf *const bufs = stream->bufs->at;
-	const uint32_t buf_count = stream->bufs->count;
-	const uint64_t left = stream->limit - stream->sent;
-	const uint32_t room = options->depth - client->ops;
-	const uint32_t wanted = left < room ? (uint32_t)left : room;
-	uint32_t next = stream->next_buf;
-	uint32_t started = 0;
+	__typeof__(weft_put_burst) *const start =
+		options->op == OP_PUT ? weft_put_burst : weft_get_burst;
 
-	for (; started < wanted; started++) {
-		struct msg_buf *const buf = &bufs[next];
+	while (stream->sent < stream->limit && client->ops < options->depth) {
+		const uint32_t room =
+			MIN_OF(options->depth - client->ops, options->rewrite ? 1 : BURST);
+		const uint32_t count = (uint32_t)MIN_OF(stream->limit - stream->sent, room);
+		const uint32_t index = (uint32_t)(stream->sent % stream->bufs->count);
 
-		if (rewrite) {
-			if (buf->in_flight)
-				break;
-			msg_bufs_fill(stream->bufs, next, (uint8_t)(stream->sent + started));
+		if (options->rewrite) {
+			if (stream->bufs->at[index].in_flight)
+				return;
+			msg_bufs_fill(stream->bufs, index, (uint8_t)stream->sent);
 		}
-		const int rc = start(worker, &buf->op, NULL);
+		/* With one buffer, every burst is the same as the first. */
+		if (stream->bufs->count > 1)
+			prepare_burst(stream, count);
+		const int started = start(client->worker, stream->burst, count, NULL);
 
-		if (rc < 0) {
-			if (rc != -EAGAIN)
-				client_fail_operation(client, rc);
-			break;
+		if (started < 0) {
+			if (started != -EAGAIN)
+				client_fail_operation(client, started);
+			return;
 		}
-		if (rewrite) {
-			buf->in_flight = true;
+		stream->sent += (uint32_t)started;
+		client->ops += (uint32_t)started;
+		if (options->rewrite) {
+			stream->bufs->at[index].in_flight = true;
 			/* Send now, so the peer copies this message while we fill the next. */
-			weft_flush(worker);
+			weft_flush(client->worker);
 		}
-		if (++next == buf_count)
-			next = 0;
 	}
-	stream->next_buf = next;
-	stream->sent += started;
-	client->ops += started;
 }
 
 /*
@@ -132,12 +133,10 @@ struct totals stream_run(const struct batch *batch)
 	struct stream stream = {.client = client, .bufs = batch->bufs, .limit = batch->limit};
 	const uint64_t start = ticks_now();
 
+	prepare_burst(&stream, BURST);
 	weft_worker_set_handler(client->worker, on_event, &stream);
 	while (stream.sent < stream.limit && client_is_ok(client)) {
-		if (batch->options->rewrite)
-			fill_window(&stream, batch->options, true);
-		else
-			fill_window(&stream, batch->options, false);
+		fill_window(&stream, batch->options);
 		if (!client->failed)
 			client_wait(client);
 		if (stream.sent > 0 && ticks_now() >= batch->deadline)

@@ -65,8 +65,6 @@ static void disable_after_fork(struct fork_hook *hook)
 		reactor_disarm(&worker->reactor);
 		worker->polling = true;
 		worker->shutting_down = true;
-		worker->last_peer_ni = NULL;
-		worker->sent.burst = (struct burst){0};
 	}
 }
 

@@ -64,13 +64,11 @@ static void take_ping(struct rx *rx)
 static const struct worker_hooks worker_hooks = {
 	.take_signals = take_signals,
 	.deliver_sent = deliver_sent,
-	.end_burst = burst_end,
 };
 
 static const struct link_upcalls link_upcalls = {
-	.eager = portals_take_eager,
-	.rendezvous = dispatch_rx,
-	.offer = portals_take_offer,
+	.receive_fast = portals_receive_fast,
+	.receive_held = dispatch_rx,
 	.opened = conn_on_opened,
 	.violation = conn_on_violation,
 	.closing = conn_on_closing,

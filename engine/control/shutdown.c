@@ -114,11 +114,8 @@ void weft_engine_destroy(struct weft_engine *engine, uint32_t grace_ms)
 		service->ops->close(service);
 	control_join(engine);
 	engine->phase = ENGINE_DRAINING;
-	for (uint32_t i = 0; i < engine->worker_count; i++) {
+	for (uint32_t i = 0; i < engine->worker_count; i++)
 		engine->workers[i]->shutting_down = true;
-		/* The fast path of weft_put() does not check `shutting_down`, so make it miss. */
-		engine->workers[i]->last_peer_ni = NULL;
-	}
 	for (uint32_t i = 0; i < engine->topology.ni_count; i++)
 		ni_stop_listening(engine->topology.nis[i]);
 	FOR_EACH_SERVICE (service, engine, stop_listening)

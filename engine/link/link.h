@@ -3,10 +3,12 @@
  * in Lustre. A link carries LNet messages. The engine calls it through struct link_ops, and it
  * reports to the engine through struct link_upcalls. links.c lists the implementations.
  *
- * To send, the engine fills in a struct xfer and calls link_send(). When a message arrives, the
- * link reports its header. The engine either consumes the message during that upcall, or holds it
- * as a struct xfer, later calls one of link_receive(), link_serve() and link_decline(), and last
- * calls link_release().
+ * Each direction has a general path, where a message is a struct xfer, and a fast path, where it is
+ * copied during one call. To send, the engine fills in a struct xfer and calls link_send(), or
+ * passes short PUTs to link_send_puts(). A link first offers short received messages to the
+ * `receive_fast` upcall. It holds all others as a struct xfer and reports them to `receive_held`.
+ * The engine later calls one of link_receive(), link_serve() and link_decline(), and last calls
+ * link_release().
  *
  * A link belongs to one worker, and every call and upcall runs on that worker's thread.
  */
@@ -18,8 +20,15 @@
 #include "pmd/drivers.h"
 
 struct link;
-struct link_window;
 struct xfer;
+
+/* ---- Messages on the fast path ---- */
+
+/* A short message that has been received. It is valid only during the upcall that reports it. */
+struct link_rx {
+	struct lnet_header header;
+	const uint8_t *payload; /* NULL in a PUT that needs link_ops.read_payload() */
+};
 
 /* ---- Transfers ---- */
 
@@ -93,13 +102,6 @@ static inline void link_counts_add(struct link_counts *sum, const struct link_co
 	sum->credit_stalls += more->credit_stalls;
 }
 
-/* The benchmark that measures the cost of the counters builds a library without them. */
-#ifdef WEFT_UNCOUNTED
-#define COUNTING false
-#else
-#define COUNTING true
-#endif
-
 /*
  * The state that every link has. The implementation's own state follows it in memory, so the
  * owner of a link must allocate link_ops.size bytes for it.
@@ -109,10 +111,11 @@ struct link {
 	struct link_worker *worker;
 	uint8_t state; /* enum link_state */
 	bool paused;
-	bool rx_seen;      /* something has arrived since the last tick */
-	bool host_refused; /* the dial failed because nothing listens there, so the host is up */
-	int failure;       /* why the link is closing: a negative errno */
-	uint32_t held;     /* received messages that the engine has not released */
+	bool rx_seen;       /* something has arrived since the last tick */
+	bool host_refused;  /* the dial failed because nothing listens there, so the host is up */
+	int failure;        /* why the link is closing: a negative errno */
+	uint32_t held;      /* received messages that the engine has not released */
+	uint32_t max_short; /* the longest payload that the link sends by copying it */
 	uint32_t max_eager_get; /* see link_get_is_direct() */
 	struct link_counts counts;
 	struct link_terms terms;
@@ -165,18 +168,25 @@ struct link_ops {
 	void (*send)(struct link *link, struct xfer *xfer);
 	bool (*try_send)(struct link *link, const struct lnet_header *header,
 	                 const struct span *payload);
-	struct xfer *(*hold_rx)(struct link *link, const struct lnet_header *header,
-	                        const uint8_t *payload);
+	uint32_t (*send_puts)(struct link *link, const struct weft_op *puts, uint32_t count);
+	/*
+	 * Optional: during `receive_fast`, fill @p sink with the payload of a PUT that is still in
+	 * the peer's memory. If this returns false, the contents of the sink are undefined.
+	 */
+	bool (*read_payload)(struct link *link, const struct link_rx *rx, const struct span *sink);
 	void (*receive)(struct xfer *xfer);
-	/* Optional: needed only by a link that reports GETs through link_upcalls.rendezvous(). */
+	/* Optional: needed only by a link that holds GETs as XFER_RENDEZVOUS. */
 	void (*serve)(struct xfer *xfer);
 	void (*decline)(struct xfer *xfer, int status);
 	void (*release)(struct xfer *xfer);
 	void (*abort)(struct xfer *xfer, int status);
 	void (*park)(struct xfer *xfer);              /* optional */
 	bool (*peer_writes)(const struct xfer *xfer); /* optional */
-	/* Optional: take an event that the driver's poll() returned for this link's queue pair. */
-	void (*handle)(struct link *link, const struct qp_event *event);
+	/*
+	 * Optional: take events from the driver's poll(). The first is for this link's queue pair.
+	 * Returns how many it has taken, which is at least one.
+	 */
+	uint32_t (*handle)(struct link *link, const struct qp_event *events, uint32_t count);
 	/* Optional: do the work for which the link put itself on link_worker.scheduled. */
 	void (*progress)(struct link *link);
 
@@ -228,19 +238,13 @@ struct link_ops {
 /* How links report to the engine. */
 struct link_upcalls {
 	/*
-	 * A whole message has arrived. @p payload is valid only during the call. Returns whether
-	 * the engine kept the message with link_hold_rx().
+	 * Short messages have arrived. If there are several, all must be unrouted PUTs that have
+	 * their payload and want no ACK. Returns how many the engine has finished with, from the
+	 * first. The link offers the rest again, but after a return of zero it must hold the first.
 	 */
-	bool (*eager)(struct link *link, const struct lnet_header *header, const uint8_t *payload);
-	/* A header has arrived without its data. The message is already held. */
-	void (*rendezvous)(struct xfer *xfer);
-	/*
-	 * A PUT has arrived whose payload can be read from @p source during the call. If this
-	 * returns false, `rendezvous` follows. Otherwise @p held says whether link_hold_rx() was
-	 * called.
-	 */
-	bool (*offer)(struct link *link, const struct lnet_header *header,
-	              const struct link_window *source, bool *held);
+	uint32_t (*receive_fast)(struct link *link, const struct link_rx *burst, uint32_t count);
+	/* A message has arrived, and the link holds it until link_release(). */
+	void (*receive_held)(struct xfer *xfer);
 
 	/* The handshake has completed. */
 	void (*opened)(struct link *link);
@@ -254,6 +258,9 @@ struct link_upcalls {
 	void (*unused)(struct link *link);
 };
 
+/* The most messages that one `receive_fast` upcall gets. */
+#define LINK_RX_BURST 64U
+
 /* What all links of one worker share. */
 struct link_worker {
 	struct list scheduled; /* links that wait for a call of link_ops.progress() */
@@ -264,6 +271,8 @@ struct link_worker {
 	struct link_upcalls up;
 	uint64_t park_room;       /* bytes that links may still allocate for parked PUTs */
 	struct list park_waiters; /* links that wait for park_room to grow */
+	/* For decoding bursts. The headers always describe unrouted PUTs that want no ACK. */
+	struct link_rx rx_burst[LINK_RX_BURST];
 };
 
 /* The link protocol that the table of drivers names for @p net. */
@@ -308,6 +317,15 @@ static inline bool link_try_send(struct link *link, const struct lnet_header *he
 }
 
 /*
+ * Send PUTs in order, until one would have to wait. Returns how many were sent; their payloads have
+ * been copied. Each must be valid, have no flags, and have at most `max_short` bytes at `addr`.
+ */
+static inline uint32_t link_send_puts(struct link *link, const struct weft_op *puts, uint32_t count)
+{
+	return link->ops->send_puts(link, puts, count);
+}
+
+/*
  * Whether the target of this GET writes straight into the sink, so that the data is there when the
  * transfer is done and no REPLY follows. A router has no sink to write into.
  */
@@ -320,16 +338,6 @@ static inline bool link_get_is_direct(const struct xfer *xfer)
 static inline void link_abort(struct xfer *xfer, int status)
 {
 	xfer->link->ops->abort(xfer, status);
-}
-
-/*
- * During an `eager` or `offer` upcall, keep the message for later. This cannot fail. @p payload
- * is copied, or is NULL if the caller will not need it.
- */
-static inline struct xfer *link_hold_rx(struct link *link, const struct lnet_header *header,
-                                        const uint8_t *payload)
-{
-	return link->ops->hold_rx(link, header, payload);
 }
 
 /* Tell the link that a held PUT may wait for long, and should not block the messages behind it. */

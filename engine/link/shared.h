@@ -13,7 +13,7 @@
 /* Add to a counter of the link, and to the same counter of its worker. */
 #define LINK_COUNT(link, counter, amount)                                                          \
 	do {                                                                                       \
-		const uint64_t counted = COUNTING ? (amount) : 0;                                  \
+		const uint64_t counted = (amount);                                                 \
                                                                                                    \
 		(link)->counts.counter += counted;                                                 \
 		(link)->worker->stats->counter += counted;                                         \
@@ -42,6 +42,18 @@ static inline bool link_running(const struct link *link)
 static inline void link_schedule(struct link *link)
 {
 	list_enlist(&link->worker->scheduled, &link->scheduled);
+}
+
+/* The LNet header of @p put. */
+static ALWAYS_INLINE struct lnet_header link_put_header(const struct weft_op *put)
+{
+	return (struct lnet_header){.match_bits = put->match_bits,
+	                            .user_data = put->user_data,
+	                            .handle = LNET_NO_HANDLE,
+	                            .offset = put->offset,
+	                            .length = (uint32_t)put->length,
+	                            .type = LNET_PUT,
+	                            .portal = (uint8_t)put->portal};
 }
 
 /*

@@ -173,8 +173,9 @@ static enum link_reject check_request(struct weft_worker *worker, const struct w
 	return !reason && worker->shutting_down ? REJECT_NO_RESOURCES : reason;
 }
 
-void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
-                       struct qp_request *request)
+/* Check a connect request from a driver, and pass it to the peer's home worker or reject it. */
+static COLD void take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
+                              struct qp_request *request)
 {
 	struct link_hello hello;
 	enum link_reject reason = REJECT_FATAL;
@@ -209,6 +210,31 @@ void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
 	record->ni_slot = (uint32_t)(worker_ni - worker->worker_nis);
 	worker_ni->ni->requests++;
 	home_report_request(worker, record);
+}
+
+static NOINLINE void handle_each(struct weft_worker *worker, struct poller *poller,
+                                 const struct qp_event *events, uint32_t count)
+{
+	for (uint32_t i = 0; i < count;) {
+		struct link *link = events[i].owner;
+
+		if (LIKELY(events[i].type != QP_REQUEST))
+			i += link->ops->handle(link, &events[i], count - i);
+		else
+			take_request(worker, CONTAINER_OF(poller, struct worker_ni, poller),
+			             events[i++].context);
+	}
+}
+
+void conns_handle_events(struct weft_worker *worker, struct poller *poller,
+                         const struct qp_event *events, uint32_t count)
+{
+	struct link *link = events->owner;
+
+	if (count == 1 && events->type != QP_REQUEST)
+		link->ops->handle(link, events, 1);
+	else
+		handle_each(worker, poller, events, count);
 }
 
 void conns_evict(struct weft_worker *worker)

@@ -60,9 +60,9 @@ static inline size_t conn_size(const struct link_ops *ops)
 
 /* Start a connection to @p peer_ni. Returns 0 or -ENOMEM. */
 int conn_dial(struct peer_ni *peer_ni);
-/* Check a connect request from a driver, and pass it to the peer's home worker or reject it. */
-void conn_take_request(struct weft_worker *worker, struct worker_ni *worker_ni,
-                       struct qp_request *request);
+/* Pass the events of an NI's completion queue to their links, and take its connect requests. */
+void conns_handle_events(struct weft_worker *worker, struct poller *poller,
+                         const struct qp_event *events, uint32_t count);
 /* Accept a request, or reject it for lack of resources. @p record is NULL for a loopback. */
 void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
                  struct qp_request *request, const struct link_hello *hello,

@@ -13,15 +13,16 @@ void deliver_sent(struct weft_worker *worker)
 
 	while (!sent_is_empty(ring) && worker->budget) {
 		const struct sent_put *put = &ring->puts[ring->head++ % SENT_PUTS];
+		struct peer_ni *peer_ni = put->peer_ni;
 
 		event.cookie = put->cookie;
-		event.peer = put->peer_ni->node.id;
+		event.peer = peer_ni->node.id;
 		event.match_bits = put->match_bits;
 		event.user_data = put->user_data;
 		event.portal = put->portal;
 		event.offset = put->offset;
 		event.length = event.requested = put->length;
-		op_uncount(worker, put->peer_ni);
+		op_uncount(worker, peer_ni);
 		worker_emit(worker, &event);
 	}
 }
@@ -51,7 +52,7 @@ void op_emit_final(struct thread_msg *msg, struct reactor *here)
 
 static bool is_in_sent_ring(const struct weft_worker *worker, uint64_t id)
 {
-	const uint64_t oldest = id_first(worker, ID_SENT) + worker->sent.head * ID_GENERATION;
+	const uint64_t oldest = id_of_sent(worker, worker->sent.head);
 
 	return (id - oldest) % ID_GENERATION == 0 &&
 	       (id - oldest) / ID_GENERATION < worker->sent.tail - worker->sent.head;

@@ -56,14 +56,7 @@ void faults_release(const struct conn *conn)
 
 void faults_follow(struct weft_worker *worker)
 {
-	const bool has_faults = worker->topology.fault_count;
-
-	/*
-	 * Count the rules as a queued event, which sends every received message down the general
-	 * path.
-	 */
-	worker->queued_events += (uint32_t)has_faults - (uint32_t)worker->has_faults;
-	worker->has_faults = has_faults;
+	worker->has_faults = worker->topology.fault_count;
 	list_for_each (node, &worker->portals->delayed) {
 		struct rx *rx = CONTAINER_OF(node, struct rx, link);
 

@@ -22,7 +22,7 @@ struct entry {
 	struct weft_process source;
 	struct span span;
 	uint64_t cookie;
-	uint64_t age;
+	uint64_t age; /* the order of posting, from 1; zero unless it is in the match table */
 	uint32_t flags;
 	uint32_t portal;
 	uint32_t threshold; /* how many more messages it accepts; zero means no limit */
@@ -43,7 +43,7 @@ struct entry {
 struct match_table {
 	struct entry **buckets; /* each points to the oldest entry of a circular list */
 	uint32_t shift;
-	uint64_t next_age;
+	uint64_t last_age;
 	struct list wildcards[WEFT_PORTALS];
 };
 
@@ -101,12 +101,12 @@ static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
 	const struct list *wildcards = &table->wildcards[header->portal];
 	struct entry *exact = first;
 
-	while (exact && UNLIKELY(!entry_accepts(exact, header, source))) {
+	while (LIKELY(exact) && UNLIKELY(!entry_accepts(exact, header, source))) {
 		exact = CONTAINER_OF(exact->chain.next, struct entry, chain);
 		if (exact == first)
 			exact = NULL;
 	}
-	for (struct list *node = wildcards->next; node != wildcards; node = node->next) {
+	for (struct list *node = wildcards->next; UNLIKELY(node != wildcards); node = node->next) {
 		struct entry *wild = CONTAINER_OF(node, struct entry, chain);
 
 		if (exact && exact->age < wild->age)

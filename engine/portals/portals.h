@@ -30,15 +30,8 @@ struct portals {
 /* Set up `worker->portals`, after worker_init(). Returns 0 or -ENOMEM. */
 int portals_init(struct weft_worker *worker, const struct portals_hooks *hooks);
 
-/* Handle a burst of events from the completion queue of an NI. */
-void portals_handle_events(struct weft_worker *worker, struct poller *poller,
-                           const struct qp_event *events, uint32_t count);
-
-/* These implement `eager` and `offer` of struct link_upcalls. */
-bool portals_take_eager(struct link *link, const struct lnet_header *header,
-                        const uint8_t *payload);
-bool portals_take_offer(struct link *link, const struct lnet_header *header,
-                        const struct link_window *source, bool *held);
+/* The fast path for receiving. This implements link_upcalls.receive_fast(). */
+uint32_t portals_receive_fast(struct link *link, const struct link_rx *burst, uint32_t count);
 
 /* Deliver the final event of an application's PUT or GET, and free the operation. */
 msg_fn op_emit_final;

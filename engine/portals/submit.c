@@ -1,9 +1,9 @@
-/* weft_put() and weft_get(): checks, limits, and the short way for a small PUT. */
-#include <assert.h>
-
+/*
+ * Starting the application's PUTs and GETs. submit() is the general path, which checks an operation
+ * and gives it a struct op. put_fast() is the fast path, which hands short PUTs straight to a link.
+ */
 #include "engine/abi/iov.h"
 #include "engine/abi/sized.h"
-#include "engine/link/credit/fast_path.h"
 #include "engine/portals/portals.h"
 #include "engine/send/op.h"
 
@@ -14,30 +14,7 @@ static ALWAYS_INLINE struct weft_process target_of(const struct weft_op *given)
 	                                                      : WEFT_PID_LISTENER};
 }
 
-static ALWAYS_INLINE struct lnet_header header_of(const struct weft_op *given, enum lnet_type type,
-                                                  uint32_t length)
-{
-	return (struct lnet_header){.match_bits = given->match_bits,
-	                            .user_data = type == LNET_PUT ? given->user_data : 0,
-	                            .handle = LNET_NO_HANDLE,
-	                            .offset = given->offset,
-	                            .length = length,
-	                            .type = (uint8_t)type,
-	                            .portal = (uint8_t)given->portal,
-	                            .handle_owner = 0,
-	                            .piece = false,
-	                            .privilege = 0,
-	                            .destination_pid = 0,
-	                            .destination = {0},
-	                            .source = {0},
-	                            .source_pid = 0};
-}
-
-/* Out of line, so that telling the causes apart costs accepted work nothing. */
-static COLD int refusal_of(const struct weft_op *given)
-{
-	return given->target.reserved ? -E2BIG : -EINVAL;
-}
+/* ---- The general path ---- */
 
 static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
 {
@@ -46,10 +23,12 @@ static ALWAYS_INLINE int check(const struct weft_op *given, struct span *span)
 
 	if (status)
 		return status;
+	if (given->target.reserved)
+		return -E2BIG;
 	if ((given->flags & ~(WEFT_OP_ACK | WEFT_OP_PRIVILEGED)) || given->portal >= WEFT_PORTALS ||
-	    given->target.reserved || !given->target.nid.value)
-		return refusal_of(given);
-	/* A piece's offset has 32 bits. */
+	    !given->target.nid.value)
+		return -EINVAL;
+	/* Each piece of a long transfer carries its own offset, which must fit in 32 bits. */
 	return span->length > WEFT_MAX_MESSAGE && span->length > UINT32_MAX - given->offset
 	               ? -EMSGSIZE
 	               : 0;
@@ -80,9 +59,16 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 		return op_push_back(worker, peer_ni);
 	op = op_admit(worker, peer_ni, op_emit_final);
 	op->cookie = given->cookie;
-	/* Field by field: a copy of the whole would wait for the stores that built it. */
-	op->xfer.header = header_of(given, type, span.length);
-	op->xfer.header.privilege = given->flags & WEFT_OP_PRIVILEGED ? LNET_TO_PRIVILEGED : 0;
+	op->xfer.header = (struct lnet_header){
+		.match_bits = given->match_bits,
+		.user_data = type == LNET_PUT ? given->user_data : 0,
+		.handle = LNET_NO_HANDLE,
+		.offset = given->offset,
+		.length = span.length,
+		.type = (uint8_t)type,
+		.portal = (uint8_t)given->portal,
+		.privilege = given->flags & WEFT_OP_PRIVILEGED ? LNET_TO_PRIVILEGED : 0};
+	/* Copying the span whole would stall on the stores that have just built it. */
 	op->xfer.span.base = span.base;
 	op->xfer.span.rest = span.rest;
 	op->xfer.span.head = span.head;
@@ -91,7 +77,7 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	if (id)
 		id->value = op->id;
 	op_start(op);
-	/* Both can wait until the message is on its way. */
+	/* Start the timer and record the memory only now, so that neither delays the message. */
 	if (op->waiting)
 		op_start_timer(op, given->timeout_ms ? given->timeout_ms
 		                                     : worker->engine->opts.op_timeout_ms);
@@ -101,225 +87,146 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 	return 0;
 }
 
-static ALWAYS_INLINE void record(struct sent_put *put, struct peer_ni *peer_ni,
-                                 const struct weft_op *given)
+/* ---- The fast path ---- */
+
+/*
+ * Whether @p given may take the fast path to @p peer_ni. It must be a valid PUT of at most @p
+ * max_length bytes from one buffer, without flags.
+ */
+static ALWAYS_INLINE bool can_put_fast(const struct weft_op *given, struct weft_process target,
+                                       uint32_t max_length)
 {
-	put->cookie = given->cookie;
-	put->match_bits = given->match_bits;
-	put->user_data = given->user_data;
-	put->portal = given->portal;
-	put->offset = given->offset;
-	put->peer_ni = peer_ni;
-	put->length = (uint32_t)given->length;
+	return given->size == sizeof(*given) && given->length <= max_length &&
+	       !(given->flags | given->target.reserved | given->iov_count) && !given->iov &&
+	       given->addr && given->portal < WEFT_PORTALS &&
+	       process_equal(target, target_of(given));
 }
 
-static ALWAYS_INLINE uint64_t id_of_sent(const struct weft_worker *worker, uint64_t position)
+/*
+ * How many PUTs the fast path may accept now. A poll delivers the events of the ring of sent PUTs
+ * before those in the inbox, so a PUT that joined the ring now would overtake any that wait there.
+ */
+static ALWAYS_INLINE uint32_t fast_room(const struct weft_worker *worker,
+                                        const struct peer_ni *peer_ni, uint32_t wanted)
 {
-	return id_first(worker, ID_SENT) + position * ID_GENERATION;
+	if (UNLIKELY(worker->shutting_down || worker->reactor.inbox.head ||
+	             worker->stats.ops >= worker->max_ops || peer_ni->ops >= worker->max_peer_ops ||
+	             sent_is_full(&worker->sent)))
+		return 0;
+	if (wanted == 1)
+		return 1;
+	return MIN_OF(
+		MIN_OF(wanted, sent_room(&worker->sent)),
+		MIN_OF(worker->max_ops - worker->stats.ops, worker->max_peer_ops - peer_ni->ops));
 }
 
-static NOINLINE void burst_begin(struct weft_worker *worker, const struct weft_op *like)
+/*
+ * Send the leading PUTs of @p ops that qualify, on @p link. Returns how many were sent. Zero means
+ * that the first must take the general path, which also reports any error.
+ */
+static ALWAYS_INLINE uint32_t put_fast(struct weft_worker *worker, struct peer_ni *peer_ni,
+                                       struct link *link, const struct weft_op *ops, uint32_t count,
+                                       struct weft_op_id *ids)
 {
-	struct sent_ring *ring = &worker->sent;
+	const struct weft_process target = peer_ni->node.id;
+	const uint32_t max_length = link->max_short;
+	const uint32_t room =
+		can_put_fast(ops, target, max_length) ? fast_room(worker, peer_ni, count) : 0;
+
+	if (UNLIKELY(!room))
+		return 0;
+	count = 1;
+	while (count < room && LIKELY(can_put_fast(&ops[count], target, max_length)))
+		count++;
+	count = link_send_puts(link, ops, count);
+	for (uint32_t i = 0; ids && i < count; i++)
+		ids[i].value = id_of_sent(worker, worker->sent.tail + i);
+	sent_add(&worker->sent, peer_ni, ops, count);
+	op_count(worker, peer_ni, count);
+	return count;
+}
+
+/* Like put_fast(), but first find the target of @p ops and choose one of its rails. */
+static NOINLINE uint32_t put_fast_to_any(struct weft_worker *worker, const struct weft_op *ops,
+                                         uint32_t count, struct weft_op_id *ids)
+{
 	struct peer_ni *peer_ni = worker->last_peer_ni;
-	struct credit_link *link = credit_link_of(peer_ni->link);
-	const uint32_t first = ring->tail % SENT_PUTS;
-	uint32_t count = MIN_OF(sent_room(ring), SENT_PUTS - first);
+	struct link *link;
 
-	if (worker->stats.ops >= worker->max_ops)
-		return;
-	count = MIN_OF(count, worker->max_ops - worker->stats.ops);
-	count = credit_begin_burst(link, MIN_OF(count, worker->max_peer_ops - peer_ni->ops));
-	ring->burst = (struct burst){.next = &ring->puts[first],
-	                             .end = &ring->puts[first + count],
-	                             .qp = link->qp,
-	                             .peer_ni = peer_ni,
-	                             .link = link,
-	                             .bound = credit_burst_bound(link)};
-	memcpy(ring->burst.like, like, sizeof(ring->burst.like));
-	ring->tail += count;
-	peer_ni->ops += count;
-	worker->stats.ops += count;
+	if (!ops || ops->size != sizeof(*ops) || ops->flags)
+		return 0;
+	if (!peer_ni || !process_equal(peer_ni->node.id, target_of(ops)))
+		worker->last_peer_ni = peer_ni = peer_ni_find(worker, target_of(ops));
+	if (!peer_ni)
+		return 0;
+	link = peer_ni->link ? peer_ni->link : select_open_rail(peer_ni);
+	count = link ? put_fast(worker, peer_ni, link, ops, count, ids) : 0;
+	peer_ni->turn += count > 0;
+	return count;
 }
 
-void burst_end(struct weft_worker *worker)
-{
-	struct burst *burst = &worker->sent.burst;
-	const uint32_t unused = burst_unused(burst);
+/* ---- The API ---- */
 
-	if (!burst->peer_ni)
-		return;
-	credit_end_burst(burst->link, unused, burst->bytes);
-	worker->sent.tail -= unused;
-	burst->peer_ni->ops -= unused;
-	worker->stats.ops -= unused;
-	burst->end = burst->next;
-	burst->peer_ni = NULL;
+/* The most PUTs that one call of a link sends. A multi-rail peer changes rails this often. */
+#define PUTS_PER_LINK_CALL 32U
+
+static ALWAYS_INLINE int submit_burst(struct weft_worker *worker, const struct weft_op *ops,
+                                      uint32_t count, enum lnet_type type, struct weft_op_id *ids)
+{
+	const uint8_t *next = (const uint8_t *)ops;
+	uint32_t most = PUTS_PER_LINK_CALL;
+	uint32_t started = 0;
+
+	while (started < count) {
+		const struct weft_op *given = (const struct weft_op *)(const void *)next;
+		struct weft_op_id *id = ids ? ids + started : NULL;
+		uint32_t n = 0;
+
+		if (started && given->size != ops->size)
+			break;
+		if (type == LNET_PUT)
+			n = put_fast_to_any(worker, given, MIN_OF(count - started, most), id);
+		/* A link that has just refused will probably refuse again, so offer it only one. */
+		most = n ? PUTS_PER_LINK_CALL : 1;
+		if (!n) {
+			const int status = submit(worker, given, type, id);
+
+			if (status)
+				return started ? (int)started : status;
+			n = 1;
+		}
+		started += n;
+		next += (size_t)n * ops->size;
+	}
+	return (int)started;
 }
 
-static ALWAYS_INLINE int keep_sent(struct weft_worker *worker, const struct weft_op *given,
-                                   struct weft_op_id *id)
+int weft_put_burst(struct weft_worker *worker, const struct weft_op *ops, uint32_t count,
+                   struct weft_op_id *ids)
 {
-	const uint64_t position = worker->sent.tail++;
-
-	record(&worker->sent.puts[position % SENT_PUTS], worker->last_peer_ni, given);
-	op_count(worker, worker->last_peer_ni);
-	if (id)
-		id->value = id_of_sent(worker, position);
-	return 0;
+	return submit_burst(worker, ops, count, LNET_PUT, ids);
 }
 
-static NOINLINE int put_by_other_means(struct weft_worker *worker, const struct weft_op *given,
-                                       struct weft_op_id *id)
+int weft_get_burst(struct weft_worker *worker, const struct weft_op *ops, uint32_t count,
+                   struct weft_op_id *ids)
 {
-	const struct span span = span_of(given->addr, (uint32_t)given->length);
-	const struct lnet_header header = header_of(given, LNET_PUT, span.length);
-	struct link *link = worker->last_peer_ni->link;
-
-	if (given->length <= WEFT_MAX_MESSAGE && link_try_send(link, &header, &span))
-		return keep_sent(worker, given, id);
-	return submit(worker, given, LNET_PUT, id);
+	return submit_burst(worker, ops, count, LNET_GET, ids);
 }
 
-static NOINLINE int put_by_driver(struct weft_worker *worker, const struct weft_op *given,
-                                  struct weft_op_id *id)
+int weft_put(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id)
 {
-	const struct span span = span_of(given->addr, (uint32_t)given->length);
-	const struct lnet_header header = header_of(given, LNET_PUT, span.length);
-	struct credit_link *link = credit_link_of(worker->last_peer_ni->link);
+	struct peer_ni *peer_ni = worker->last_peer_ni;
+	uint32_t sent;
 
-	if (UNLIKELY(given->length > WEFT_MAX_MESSAGE || !credit_send_short(link, &header, &span)))
-		return submit(worker, given, LNET_PUT, id);
-	keep_sent(worker, given, id);
-	/* A handler's PUTs alternate with the engine's own work, which would end a burst at once.
-	 */
-	if (!worker->polling && credit_can_burst(link, span.length))
-		burst_begin(worker, given);
-	return 0;
+	if (LIKELY(peer_ni && peer_ni->link && op && op->size == sizeof(*op) &&
+	           process_equal(peer_ni->node.id, target_of(op))))
+		sent = put_fast(worker, peer_ni, peer_ni->link, op, 1, id);
+	else
+		sent = put_fast_to_any(worker, op, 1, id);
+	return sent ? 0 : submit(worker, op, LNET_PUT, id);
 }
 
-/* From one buffer, to a portal that exists. */
-static ALWAYS_INLINE bool is_plain(const struct weft_op *given)
+int weft_get(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id)
 {
-	return given->portal < WEFT_PORTALS && !(given->iov_count | (uintptr_t)given->iov) &&
-	       given->addr;
-}
-
-/* With no ACK, to the peer last used. */
-static ALWAYS_INLINE bool may_be_short(const struct weft_op *given, const struct peer_ni *peer_ni)
-{
-	return given && given->size == sizeof(*given) && peer_ni && peer_ni->link &&
-	       !(given->flags | given->target.reserved) && is_plain(given) &&
-	       process_equal(peer_ni->node.id, target_of(given));
-}
-
-static NOINLINE int put_alone(struct weft_worker *worker, const struct weft_op *given,
-                              struct weft_op_id *id)
-{
-	const struct peer_ni *peer_ni = worker->last_peer_ni;
-
-	/* The ring's events come before any mail, so they must not be younger than any. */
-	if (UNLIKELY(!may_be_short(given, peer_ni) || !op_has_room(worker, peer_ni) ||
-	             worker->reactor.inbox.head || !sent_room(&worker->sent)))
-		return submit(worker, given, LNET_PUT, id);
-	if (!peer_ni->link->ops->has_credits)
-		return put_by_other_means(worker, given, id);
-
-	struct credit_link *link = credit_link_of(peer_ni->link);
-
-	if (!worker->polling || !credit_can_stage(link, given->length))
-		return put_by_driver(worker, given, id);
-
-	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
-
-	credit_stage(link, &header, given->addr);
-	return keep_sent(worker, given, id);
-}
-
-static NOINLINE int put_after_burst(struct weft_worker *worker, const struct weft_op *given,
-                                    struct weft_op_id *id)
-{
-	burst_end(worker);
-	return put_alone(worker, given, id);
-}
-
-static ALWAYS_INLINE bool joins(const struct burst *burst, const struct weft_op *given)
-{
-	uint64_t words[ARRAY_SIZE(burst->like)];
-
-	static_assert(sizeof(words) == offsetof(struct weft_op, portal), "size, flags and target");
-	if (burst->next == burst->end || !given)
-		return false;
-	/* The first word has the size, which says whether there are others. */
-	memcpy(&words[0], given, sizeof(words[0]));
-	if (words[0] != burst->like[0])
-		return false;
-	memcpy(&words[1], &given->target, sizeof(given->target));
-	return words[1] == burst->like[1] && words[2] == burst->like[2] && is_plain(given);
-}
-
-static ALWAYS_INLINE int keep_in_burst(struct weft_worker *worker, const struct weft_op *given,
-                                       struct weft_op_id *id)
-{
-	struct burst *burst = &worker->sent.burst;
-
-	if (id)
-		id->value = id_of_sent(worker, worker->sent.tail - burst_unused(burst));
-	burst->bytes += COUNTING ? given->length : 0;
-	record(burst->next++, burst->peer_ni, given);
-	return 0;
-}
-
-static ALWAYS_INLINE int put_in_stage(struct weft_worker *worker, const struct weft_op *given,
-                                      struct weft_op_id *id)
-{
-	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
-
-	credit_fill_slot(worker->sent.burst.qp, 0, &header, given->addr);
-	return keep_in_burst(worker, given, id);
-}
-
-static NOINLINE int put_in_next_stage(struct weft_worker *worker, const struct weft_op *given,
-                                      struct weft_op_id *id)
-{
-	return credit_renew_stage(worker->sent.burst.link, given->length)
-	               ? put_in_stage(worker, given, id)
-	               : put_after_burst(worker, given, id);
-}
-
-/* An o2ib burst never has a stage. Any other has filled its own, or this PUT does not suit it. */
-static NOINLINE int put_without_stage(struct weft_worker *worker, const struct weft_op *given,
-                                      struct weft_op_id *id)
-{
-	struct credit_link *link = worker->sent.burst.link;
-	uint8_t *to = given->length < worker->sent.burst.bound
-	                      ? credit_reserve_in_burst(link, (uint32_t)given->length)
-	                      : NULL;
-
-	if (UNLIKELY(!to))
-		return put_in_next_stage(worker, given, id);
-
-	const struct lnet_header header = header_of(given, LNET_PUT, (uint32_t)given->length);
-	const void *payload = given->addr;
-
-	keep_in_burst(worker, given, id);
-	credit_commit_in_burst(link, to, &header, payload);
-	return 0;
-}
-
-int weft_put(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
-{
-	struct burst *burst = &worker->sent.burst;
-
-	if (!joins(burst, given))
-		return burst->peer_ni ? put_after_burst(worker, given, id)
-		                      : put_alone(worker, given, id);
-	return credit_burst_takes(burst->qp, given->length) ? put_in_stage(worker, given, id)
-	                                                    : put_without_stage(worker, given, id);
-}
-
-int weft_get(struct weft_worker *worker, const struct weft_op *given, struct weft_op_id *id)
-{
-	burst_end(worker);
-	return submit(worker, given, LNET_GET, id);
+	return submit(worker, op, LNET_GET, id);
 }

@@ -383,15 +383,9 @@ static void take_established(struct weft_rpcrdma_conn *conn, const struct qp_eve
 
 void rpcrdma_handle_event(struct weft_rpcrdma_conn *conn, const struct qp_event *event)
 {
-	const struct qp_slot *slots = event->data;
-
 	switch (event->type) {
 	case QP_RECEIVED:
 		rpcrdma_receive(conn, event->data, event->length);
-		break;
-	case QP_RECEIVED_SLOTS:
-		for (uint32_t i = 0; i < event->length; i++)
-			rpcrdma_receive(conn, slots[i].bytes, qp_slot_length(&slots[i]));
 		break;
 	case QP_SENT:
 		conn->unfinished_sends -= event->length;

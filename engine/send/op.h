@@ -160,10 +160,11 @@ static ALWAYS_INLINE bool op_has_room(const struct weft_worker *worker,
 	        (!peer_ni->ops && worker->stats.ops < worker->max_ops + WEFT_EXTRA_OPS));
 }
 
-static ALWAYS_INLINE void op_count(struct weft_worker *worker, struct peer_ni *peer_ni)
+static ALWAYS_INLINE void op_count(struct weft_worker *worker, struct peer_ni *peer_ni,
+                                   uint32_t count)
 {
-	peer_ni->ops++;
-	worker->stats.ops++;
+	peer_ni->ops += count;
+	worker->stats.ops += count;
 }
 
 static ALWAYS_INLINE void op_uncount(struct weft_worker *worker, struct peer_ni *peer_ni)
@@ -180,7 +181,7 @@ static ALWAYS_INLINE void op_uncount(struct weft_worker *worker, struct peer_ni 
 static ALWAYS_INLINE struct op *op_admit(struct weft_worker *worker, struct peer_ni *peer_ni,
                                          msg_fn *done)
 {
-	op_count(worker, peer_ni);
+	op_count(worker, peer_ni, 1);
 	return op_take(worker, peer_ni, done);
 }
 
@@ -224,6 +225,11 @@ void ops_fail_waiting(struct peer_ni *peer_ni, int status);
 void select_init(struct send_state *send);
 /* Choose a rail or a gateway for the operation and send it, or queue it until one is ready. */
 void select_and_send(struct peer_ni *peer_ni, struct op *op);
+/*
+ * For the fast path: the open link of the rail that select_and_send() would choose now. NULL if an
+ * operation would wait, be relayed or be routed. A caller that uses the link advances `turn`.
+ */
+struct link *select_open_rail(struct peer_ni *peer_ni);
 /* Schedule another selection for all operations that have no next hop yet. */
 void select_again(struct weft_worker *worker);
 /* Whether some next hop to that peer, or to that network, is connected and not down. */

@@ -195,8 +195,7 @@ static const struct candidate *choose_best(struct peer_ni *peer_ni,
 	const struct candidate *best = NULL;
 	bool better_coming = false;
 
-	peer_ni->turn++;
-	for (uint32_t i = 0; i < candidates->count; i++) {
+	for (uint32_t i = 1; i <= candidates->count; i++) {
 		const struct candidate *candidate =
 			&candidates->all[(peer_ni->turn + i) % candidates->count];
 
@@ -216,6 +215,14 @@ static const struct candidate *choose_best(struct peer_ni *peer_ni,
 	return better_coming ? NULL : best;
 }
 
+/* No rail can beat one of rank zero, so skip selection for as long as its link stays open. */
+static void borrow_if_unbeatable(struct peer_ni *peer_ni, const struct candidate *candidate)
+{
+	if (!candidate->destination_nid.nid.value && candidate->rank == 0 &&
+	    candidate->next_hop->open)
+		peer_ni_borrow_link(peer_ni, candidate->next_hop);
+}
+
 static void send_via(struct peer_ni *peer_ni, const struct candidate *candidate, struct op *op)
 {
 	struct lnet_header *header = &op->xfer.header;
@@ -226,9 +233,7 @@ static void send_via(struct peer_ni *peer_ni, const struct candidate *candidate,
 
 	header->destination = destination.nid;
 	header->destination_pid = destination.pid;
-	/* The best rank cannot be beaten, so skip selection for as long as this link stays open. */
-	if (!routed && candidate->rank == 0 && next_hop->open)
-		peer_ni_borrow_link(peer_ni, next_hop);
+	borrow_if_unbeatable(peer_ni, candidate);
 	op_set_next_hop(op, next_hop);
 	op_send_to_peer_ni(next_hop, op);
 }
@@ -346,6 +351,7 @@ static void select_for_waiting(struct peer_ni *peer_ni)
 		if (UNLIKELY(peer_ni->worker->routes_down))
 			ping_through_down_routes(peer_ni, &candidates);
 		candidate = choose_best(peer_ni, &candidates);
+		peer_ni->turn++;
 		if (candidate) {
 			op_stop_waiting(op);
 			send_via(peer_ni, candidate, op);
@@ -380,6 +386,23 @@ void select_and_send(struct peer_ni *peer_ni, struct op *op)
 		return;
 	list_enlist(&peer_ni->worker->send->awaiting_selection, &peer_ni->of_awaiting_selection);
 	select_for_waiting(peer_ni);
+}
+
+struct link *select_open_rail(struct peer_ni *peer_ni)
+{
+	const struct candidate *best;
+	struct candidates rails;
+
+	if (!peer_ni->peer || !peer_ni->worker_ni || peer_ni->awaits_discovery ||
+	    !list_empty(&peer_ni->awaiting_selection) || peer_ni->worker->shutting_down)
+		return NULL;
+	rails.count = 0;
+	add_rails(&rails, peer_ni, false);
+	best = choose_best(peer_ni, &rails);
+	if (!best)
+		return NULL;
+	borrow_if_unbeatable(peer_ni, best);
+	return best->next_hop->open;
 }
 
 static void select_for_all(struct thread_msg *msg, struct reactor *here)

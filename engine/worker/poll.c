@@ -97,7 +97,7 @@ static bool poll_pass(struct weft_worker *worker)
 		busy |= run_poller(worker, worker->polled[i]);
 	busy |= run_links(worker);
 	if (busy) {
-		worker->worked = COUNTING;
+		worker->worked = true;
 		deliver_msgs(worker);
 		run_links(worker);
 	}
@@ -136,7 +136,7 @@ static bool poll_pass_with_timers(struct weft_worker *worker)
 	const bool fired = run_timers(worker);
 
 	/* The cached clock advances only every few microseconds, so this is rarely true. */
-	if (COUNTING && UNLIKELY(worker->reactor.now_ns != worker->counted_ns))
+	if (UNLIKELY(worker->reactor.now_ns != worker->counted_ns))
 		count_time(worker);
 	if (!fired)
 		return busy;
@@ -161,11 +161,8 @@ static ALWAYS_INLINE int begin_poll(struct weft_worker *worker, uint32_t budget)
 		reactor_sleep(&worker->reactor, 0);
 		count_sleep(worker);
 	}
-	/*
-	 * Publish the last burst first, so that the peer receives it while events are delivered
-	 * here.
-	 */
-	if (worker->sent.burst.peer_ni)
+	/* Flush new PUTs first, so that the peer receives them while their events are delivered. */
+	if (!sent_is_empty(&worker->sent))
 		weft_flush(worker);
 	worker->polling = true;
 	worker->budget = MIN_OF(budget, INT32_MAX);
@@ -205,8 +202,6 @@ void weft_flush(struct weft_worker *worker)
 	 */
 	if (worker->polling)
 		return;
-	if (worker->sent.burst.peer_ni)
-		worker->hooks->end_burst(worker);
 	run_links(worker);
 	flush_pollers(worker);
 }

@@ -1,62 +1,67 @@
 /*
- * A short PUT with no ACK is over as soon as the driver has it. All that is left of it is its final
- * event, which waits here for the next poll.
+ * The ring of sent PUTs. A PUT on the fast path has no operation object, because it is complete as
+ * soon as its link has copied it. Its record waits here until a poll delivers its final event.
  */
 #ifndef WEFT_WORKER_SENT_H
 #define WEFT_WORKER_SENT_H
 
-#include "pmd/qp.h"
+#include <weft/weft.h>
+
+#include "base/compiler.h"
 
 #define SENT_PUTS 256U
 
+struct peer_ni;
+
+/* What the final event of a PUT needs. */
 struct sent_put {
-	uint64_t cookie;
-	uint64_t match_bits;
-	uint64_t user_data;
 	uint32_t portal;
 	uint32_t offset;
+	uint64_t match_bits;
+	uint64_t user_data;
+	uint64_t cookie;
 	struct peer_ni *peer_ni;
 	uint32_t length;
 };
 
-/*
- * PUTs that follow each other to one peer, between two polls. The limits are checked and the
- * credits taken for all of them at the start, and burst_end() gives back what was not used.
- */
-struct burst {
-	struct sent_put *next;
-	struct sent_put *end;
-	struct qp *qp;
-	uint64_t bytes;
-	struct credit_link *link;
-	uint64_t bound;          /* credit_burst_bound() */
-	struct peer_ni *peer_ni; /* NULL: there is no burst */
-	uint64_t like[3];        /* the size, flags and target of each struct weft_op in it */
-};
-
+/* `head` and `tail` only grow. Position N is at index N % SENT_PUTS. */
 struct sent_ring {
-	struct burst burst;
 	uint64_t head;
-	uint64_t tail; /* counts the whole of a burst */
+	uint64_t tail;
 	struct sent_put puts[SENT_PUTS];
 };
+
+static inline bool sent_is_full(const struct sent_ring *ring)
+{
+	return ring->tail - ring->head == SENT_PUTS;
+}
 
 static inline bool sent_is_empty(const struct sent_ring *ring)
 {
 	return ring->head == ring->tail;
 }
 
+/* How many PUTs can be added before the ring is full or wraps around. */
 static inline uint32_t sent_room(const struct sent_ring *ring)
 {
-	return SENT_PUTS - (uint32_t)(ring->tail - ring->head);
+	return SENT_PUTS - (uint32_t)MAX_OF(ring->tail - ring->head, ring->tail % SENT_PUTS);
 }
 
-static inline uint32_t burst_unused(const struct burst *burst)
+/* Record @p count PUTs, for which there must be room. */
+static ALWAYS_INLINE void sent_add(struct sent_ring *ring, struct peer_ni *peer_ni,
+                                   const struct weft_op *ops, uint32_t count)
 {
-	return (uint32_t)(burst->end - burst->next);
-}
+	struct sent_put *put = &ring->puts[ring->tail % SENT_PUTS];
 
-/* Call before anything else sends or polls. */
-void burst_end(struct weft_worker *worker);
+	ring->tail += count;
+	for (const struct weft_op *op = ops; op < ops + count; op++)
+		*put++ = (struct sent_put){.portal = op->portal,
+		                           .offset = op->offset,
+		                           .match_bits = op->match_bits,
+		                           .user_data = op->user_data,
+		                           .cookie = op->cookie,
+		                           .peer_ni = peer_ni,
+		                           .length = (uint32_t)op->length};
+}
 
 #endif

@@ -156,9 +156,6 @@ struct weft_stats worker_read_stats(const struct weft_worker *worker)
 {
 	struct weft_stats stats = worker->stats;
 
-	stats.ops -= burst_unused(&worker->sent.burst);
-	stats.messages_sent -= burst_unused(&worker->sent.burst);
-	stats.bytes_sent += worker->sent.burst.peer_ni ? worker->sent.burst.bytes : 0;
 	stats.buffers = worker->buffers.taken;
 	return stats;
 }

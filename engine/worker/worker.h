@@ -76,7 +76,6 @@ struct worker_hooks {
 	void (*take_signals)(struct weft_worker *worker, uint32_t signals);
 	/* Deliver the final events of the PUTs in `sent`, as far as the budget allows. */
 	void (*deliver_sent)(struct weft_worker *worker);
-	void (*end_burst)(struct weft_worker *worker);
 };
 
 struct weft_worker {
@@ -143,6 +142,12 @@ static inline struct weft_worker *worker_of(struct reactor *reactor)
 static inline uint64_t id_first(const struct weft_worker *worker, uint32_t index)
 {
 	return (uint64_t)(worker->index + 1) << ID_INDEX_BITS | index;
+}
+
+/* The id of the PUT at @p position of the ring of sent PUTs. */
+static inline uint64_t id_of_sent(const struct weft_worker *worker, uint64_t position)
+{
+	return id_first(worker, ID_SENT) + position * ID_GENERATION;
 }
 
 static inline uint32_t id_index(uint64_t id)

@@ -645,6 +645,26 @@ WEFT_API int weft_put(struct weft_worker *worker, const struct weft_op *op, stru
 WEFT_API int weft_get(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
 /**
+ * Start up to @p count PUTs in order, as that many calls of weft_put() would, and stop at the first
+ * one that is refused. Their targets and lengths may differ. The burst is faster than the separate
+ * calls where neighbours have one target and are short PUTs from one buffer, without flags.
+ *
+ * Returns how many were started. If that is less than @p count, pass the rest again to continue or
+ * to learn the cause. If the first one is refused, returns its error as weft_put() does. Whenever
+ * back-pressure ends a burst, WEFT_EVENT_CAN_SEND follows.
+ *
+ * The `size` of the first element is the stride of @p ops, and the burst ends before an element
+ * that has another `size`. @p ids is NULL, or gets the id of each PUT that was started.
+ * Ownership: as for weft_put(). The array itself may be reused when the call returns.
+ */
+WEFT_API int weft_put_burst(struct weft_worker *worker, const struct weft_op *ops, uint32_t count,
+                            struct weft_op_id *ids);
+
+/** Like weft_put_burst(), but start GETs, as weft_get() does. */
+WEFT_API int weft_get_burst(struct weft_worker *worker, const struct weft_op *ops, uint32_t count,
+                            struct weft_op_id *ids);
+
+/**
  * End an operation early. Its final event still follows, once the peer can no longer reach the
  * memory, and reports success if the operation finished first.
  * Errors: -ENOENT it has had its final event, or is another worker's.

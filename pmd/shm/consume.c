@@ -7,14 +7,7 @@
 #define ALWAYS_ACTIVE     4U
 #define POLLS_BEFORE_PARK 1024U
 
-/* In a ping-pong exchange, open a tx batch on the next ring slot, to write the reply in place. */
-static ALWAYS_INLINE void prepare_reply_slot(struct shm_conn *conn)
-{
-	if (conn->ping_pong && !conn->tx_batch_start && !conn->coalescing && shm_fits(conn, 0))
-		shm_open_tx_batch(conn, &conn->ours->slots[conn->tx_slot % SHM_SLOTS], 1);
-}
-
-static ALWAYS_INLINE const struct qp_slot *slot_at(const struct shm_conn *conn, uint32_t position)
+static ALWAYS_INLINE const struct shm_slot *slot_at(const struct shm_conn *conn, uint32_t position)
 {
 	return &conn->theirs->slots[position % SHM_SLOTS];
 }
@@ -25,11 +18,6 @@ static ALWAYS_INLINE bool next_mark(const struct shm_conn *conn, uint32_t positi
 	/* Pairs with the release in the peer's shm_publish(). */
 	*mark = atomic_load_explicit(&slot_at(conn, position)->mark, memory_order_acquire);
 	return (*mark & 0xffU) == shm_phase(position);
-}
-
-static ALWAYS_INLINE uint32_t followers_in(uint32_t mark)
-{
-	return mark >> SHM_FOLLOWERS_SHIFT & SHM_MAX_FOLLOWERS;
 }
 
 bool shm_has_work(const struct shm_conn *conn)
@@ -54,7 +42,8 @@ static const uint8_t *take_data(struct shm_conn *conn, uint32_t length)
 }
 
 /* Execute the WRITE in @p slot. Returns the bytes copied, or a negative errno. */
-static NOINLINE int32_t take_write(struct shm_conn *conn, const struct qp_slot *slot, uint32_t kind)
+static NOINLINE int32_t take_write(struct shm_conn *conn, const struct shm_slot *slot,
+                                   uint32_t kind)
 {
 	struct shm_write write;
 
@@ -69,97 +58,70 @@ static NOINLINE int32_t take_write(struct shm_conn *conn, const struct qp_slot *
 	return -EPROTO;
 }
 
-/* The caller's event array. A run of slots is one event, but each message counts against `room`. */
-struct event_array {
-	struct qp_event *next;
-	uint32_t room;
-};
-
-static ALWAYS_INLINE uint32_t take_run(const struct shm_conn *conn, uint32_t position,
-                                       uint32_t followers, uint32_t room, struct qp_event *event)
-{
-	const struct qp_slot *slots = slot_at(conn, position);
-	const uint32_t count =
-		MIN_OF(MIN_OF(followers + 1, room), SHM_SLOTS - position % SHM_SLOTS);
-
-	for (uint32_t i = 1; i < count; i++)
-		__builtin_prefetch(&slots[i]);
-	*event = (struct qp_event){
-		.owner = conn->qp.owner, .data = slots, .length = count, .type = QP_RECEIVED_SLOTS};
-	return count;
-}
-
 /*
- * Report up to @p most messages of a coalesced entry of @p total bytes. Returns their number, or
- * -EPROTO. Leaves `rx_coalesced` zero if the entry is finished.
+ * Report up to @p most messages of a batch of @p total bytes. Returns their number, or -EPROTO.
+ * Leaves `rx_batch_at` zero if the batch is finished.
  */
-static NOINLINE int32_t take_coalesced(struct shm_conn *conn, uint32_t total,
-                                       struct qp_event *events, uint32_t most)
+static NOINLINE int32_t take_batch(struct shm_conn *conn, uint32_t total, struct qp_event *events,
+                                   uint32_t most)
 {
 	const uint8_t *bytes =
 		&conn->theirs->data[shm_data_start(conn->rx_data, total) % SHM_DATA_BYTES];
-	uint32_t at = conn->rx_coalesced;
-	uint32_t count = 0;
+	const uint8_t *const end = bytes + total;
+	const uint8_t *at = bytes + conn->rx_batch_at;
+	void *const owner = conn->qp.owner;
+	struct qp_event *event = events;
 
-	if (total > SHM_COALESCE_BYTES || total % SHM_COALESCE_PREFIX || at >= total)
+	if (total > SHM_BATCH_BYTES || total % QP_BATCH_ALIGN || conn->rx_batch_at >= total)
 		return -EPROTO;
-	for (uint32_t line = at; line < total; line += CACHE_LINE)
-		__builtin_prefetch(bytes + line);
-	while (at < total && count < most) {
+	for (const uint8_t *line = bytes; at == bytes && line < end; line += CACHE_LINE)
+		__builtin_prefetch(line);
+	do {
 		uint32_t length;
 
-		memcpy(&length, bytes + at, sizeof(length));
+		memcpy(&length, at, sizeof(length));
 		READ_ONCE_BARRIER();
-		if (length > total - at - SHM_COALESCE_PREFIX)
+		at += QP_BATCH_ALIGN;
+		if (UNLIKELY(length > (size_t)(end - at)))
 			return -EPROTO;
-		events[count++] = (struct qp_event){.owner = conn->qp.owner,
-		                                    .data = bytes + at + SHM_COALESCE_PREFIX,
-		                                    .length = length,
-		                                    .type = QP_RECEIVED};
-		at += shm_coalesced_bytes(length);
-	}
-	conn->rx_coalesced = at % total;
-	if (at == total)
+		*event = (struct qp_event){
+			.owner = owner, .data = at, .length = length, .type = QP_RECEIVED};
+		at += ROUND_UP(length, QP_BATCH_ALIGN);
+	} while (++event < events + most && at < end);
+	conn->rx_batch_at = at < end ? (uint32_t)(at - bytes) : 0;
+	if (at == end)
 		(void)take_data(conn, total);
-	return (int32_t)count;
+	return (int32_t)(event - events);
 }
 
-/* Receive up to @p max messages. The caller has found the slot at `rx_slot` new, with @p mark. */
-static ALWAYS_INLINE void receive(struct shm_conn *conn, uint32_t mark, struct event_array *out,
-                                  uint32_t max)
+/*
+ * Receive up to @p max messages, and return their number. The caller has found the slot at
+ * `rx_slot` new, with @p mark.
+ */
+static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, struct qp_event *events,
+                                      uint32_t max)
 {
 	uint32_t position = conn->rx_slot;
 	uint32_t count = 0;
 	uint32_t copied = 0;
 
 	do {
-		const struct qp_slot *slot = slot_at(conn, position);
-		const uint32_t followers = followers_in(mark);
+		const struct shm_slot *slot = slot_at(conn, position++);
 		const uint32_t kind = mark >> 8 & 7U;
 		const uint32_t length = mark >> 16;
 		const uint8_t *data = slot->bytes;
 
-		if (followers) {
-			const uint32_t taken =
-				take_run(conn, position, followers, max - count, out->next++);
-
-			position += taken;
-			count += taken;
-			continue;
-		}
-		position++;
 		if (UNLIKELY(kind != SHM_SEND_INLINE || length > SHM_SLOT_BYTES)) {
-			if (kind == SHM_SEND_COALESCED) {
+			if (kind == SHM_SEND_BATCH) {
 				const int32_t taken =
-					take_coalesced(conn, length, out->next, max - count);
+					take_batch(conn, length, events + count, max - count);
 
 				if (taken < 0) {
 					shm_fail(conn, taken);
 					break;
 				}
-				out->next += taken;
 				count += (uint32_t)taken;
-				position -= conn->rx_coalesced != 0;
+				position -= conn->rx_batch_at != 0;
 				continue;
 			}
 			if (kind != SHM_SEND_BUFFERED || length > SHM_MAX_MESSAGE) {
@@ -181,15 +143,14 @@ static ALWAYS_INLINE void receive(struct shm_conn *conn, uint32_t mark, struct e
 			}
 			data = take_data(conn, length);
 		}
-		*out->next++ = (struct qp_event){.owner = conn->qp.owner,
-		                                 .data = data,
-		                                 .length = length,
-		                                 .type = QP_RECEIVED};
-		count++;
+		events[count++] = (struct qp_event){.owner = conn->qp.owner,
+		                                    .data = data,
+		                                    .length = length,
+		                                    .type = QP_RECEIVED};
 	} while (count < max && next_mark(conn, position, &mark));
-	out->room -= count;
 	conn->rx_slot = position;
 	shm_mark_dirty(conn, FLUSH_CONSUMED);
+	return count;
 }
 
 static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event *events,
@@ -208,27 +169,22 @@ static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event 
 	return count + shm_report_completed(conn, events + count, max - count);
 }
 
-static ALWAYS_INLINE void poll_conn(struct shm_conn *conn, struct event_array *out, bool *busy)
+/* Poll one connection for up to @p max events, and return their number. */
+static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *events,
+                                        uint32_t max, bool *busy)
 {
+	uint32_t count = 0;
 	uint32_t mark;
 
 	if (UNLIKELY(waits_for_progress(conn))) {
-		const uint32_t count = report_progress(conn, out->next, out->room);
-
-		out->next += count;
-		out->room -= count;
-		if (!out->room || conn->stopped)
-			return;
+		count = report_progress(conn, events, max);
+		if (count == max || conn->stopped)
+			return count;
 	}
 	if (next_mark(conn, conn->rx_slot, &mark)) {
-		const bool alone = !followers_in(mark);
-
-		if (alone)
-			prepare_reply_slot(conn);
-		/*
-		 * After an idle poll take one message: peeking at the next slot may miss the cache.
+		/* After an idle poll take one message: peeking at the next slot may miss the cache.
 		 */
-		receive(conn, mark, out, alone && conn->idle_polls ? 1 : out->room);
+		count += receive(conn, mark, events + count, conn->idle_polls ? 1 : max - count);
 		conn->idle_polls = 0;
 		*busy = true;
 	} else if (UNLIKELY(conn->lost)) {
@@ -238,12 +194,13 @@ static ALWAYS_INLINE void poll_conn(struct shm_conn *conn, struct event_array *o
 		if (conn->cq->active_count > ALWAYS_ACTIVE)
 			shm_park(conn);
 	}
+	return count;
 }
 
 uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, bool *busy)
 {
 	struct shm_cq *cq = cq_of(base);
-	struct event_array out = {.next = events, .room = max};
+	uint32_t count = 0;
 
 	if (UNLIKELY(cq->armed))
 		shm_disarm(cq);
@@ -256,8 +213,9 @@ uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, boo
 	if (UNLIKELY(atomic_load_explicit(&cq->hints->summary, memory_order_relaxed)))
 		shm_take_hints(cq);
 	list_for_each (link, &cq->active) {
-		poll_conn(CONTAINER_OF(link, struct shm_conn, active_link), &out, busy);
-		if (!out.room) {
+		count += poll_conn(CONTAINER_OF(link, struct shm_conn, active_link), events + count,
+		                   max - count, busy);
+		if (count == max) {
 			/* Rotate the list, so that the next poll starts where this one stopped. */
 			if (link_next != &cq->active) {
 				list_remove(&cq->active);
@@ -266,5 +224,5 @@ uint32_t shm_poll(struct qp_cq *base, struct qp_event *events, uint32_t max, boo
 			break;
 		}
 	}
-	return (uint32_t)(out.next - events);
+	return count;
 }

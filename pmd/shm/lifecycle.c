@@ -82,7 +82,7 @@ void shm_disconnect(struct qp *qp)
 	conn->async_events &= ASYNC_CANCELLED;
 	stop(conn);
 	if (conn->ours) {
-		shm_publish_pending(conn);
+		shm_publish_tx_batch(conn);
 		atomic_store(&conn->ours->closed, 1);
 		/* The peer must see `closed` before any new contents of the exposed buffers. */
 		rte_wmb();
@@ -99,8 +99,6 @@ void shm_destroy(struct qp *qp)
 
 	conn->cq->by_hint[conn->hint] = NULL;
 	conn->cq->conn_count--;
-	if (conn->cq->coalescer.last == conn)
-		conn->cq->coalescer.last = NULL;
 	shm_msg_control(conn->cq, &conn->end_msg, shm_on_free);
 }
 

@@ -4,8 +4,8 @@
 #include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
-/* Longer messages are not coalesced: the extra copy costs more than the cache misses it saves. */
-#define LONGEST_COALESCED 352U
+/* A longer message opens no tx batch: the extra copy costs more than the cache misses it saves. */
+#define LONGEST_BATCHED 352U
 
 bool shm_read_progress(struct shm_conn *conn)
 {
@@ -47,40 +47,31 @@ bool shm_has_room(struct shm_conn *conn, uint32_t data_bytes)
 	       ((!conn->blocked || conn->cq->paused) && wait_for_room(conn, data_bytes));
 }
 
-/*
- * Open a tx batch in private memory. A store to the shared ring misses the cache and stalls later
- * work, so a burst written in place pays one miss per message. When the batch is copied to the ring
- * in one go, the misses overlap.
- */
-static ALWAYS_INLINE void open_private_batch(struct shm_conn *conn)
+static NOINLINE void publish_open_batch(struct shm_conn *conn)
 {
-	const uint32_t free = SHM_SLOTS - (conn->tx_slot - conn->tx_slot_done);
-	const uint32_t until_wrap = SHM_SLOTS - conn->tx_slot % SHM_SLOTS;
+	const uint32_t bytes = (uint32_t)(conn->qp.batch_next - conn->tx_batch);
+	uint32_t first_length;
 
-	shm_open_tx_batch(conn, conn->tx_batch,
-	                  MIN_OF(MIN_OF(free, until_wrap), SHM_TX_BATCH_SLOTS));
+	conn->qp.batch_next = NULL;
+	conn->qp.batch_end = NULL;
+	if (!bytes)
+		return;
+	memcpy(&first_length, conn->tx_batch, sizeof(first_length));
+	/* A single message that fits goes in the slot, which saves the peer a cache miss. */
+	if (bytes == qp_batch_bytes(first_length) && first_length <= SHM_SLOT_BYTES) {
+		memcpy(shm_next_slot(conn), conn->tx_batch + QP_BATCH_ALIGN, SHM_SLOT_BYTES);
+		shm_publish(conn, SHM_SEND_INLINE, first_length);
+		return;
+	}
+	memcpy(shm_next_data(conn, bytes), conn->tx_batch, bytes);
+	shm_fill_data(conn, bytes);
+	shm_publish(conn, SHM_SEND_BATCH, bytes);
 }
 
 void shm_publish_tx_batch(struct shm_conn *conn)
 {
-	const struct qp_slot *from = conn->tx_batch_start;
-	const uint32_t count = (uint32_t)(conn->qp.stage.next - from);
-	struct qp_slot *to = &conn->ours->slots[conn->tx_slot % SHM_SLOTS];
-
-	conn->tx_batch_start = conn->qp.stage.next = conn->qp.stage.end = NULL;
-	if (count == 0)
-		return;
-	conn->tx_slot += count;
-	conn->flush_flags |= FLUSH_PRODUCED;
-	if (from == to)
-		return;
-	/*
-	 * Write the first slot's mark last: the peer reads none of the batch before it sees that.
-	 */
-	memcpy(to + 1, from + 1, (count - 1) * sizeof(*to));
-	memcpy(to->bytes, from->bytes, sizeof(to->bytes));
-	atomic_store_explicit(&to->mark, from->mark | (count - 1) << SHM_FOLLOWERS_SHIFT,
-	                      memory_order_release);
+	if (conn->qp.batch_next)
+		publish_open_batch(conn);
 }
 
 /* Prefetch the next @p length bytes of the data ring for writing. */
@@ -90,93 +81,57 @@ static void prefetch_data(const struct shm_conn *conn, uint32_t length)
 		__builtin_prefetch(&conn->ours->data[(conn->tx_data + at) % SHM_DATA_BYTES], 1);
 }
 
-void shm_publish_coalesced(struct shm_cq *cq)
+/* Whether a full tx batch fits. Only the poll reads progress on a blocked connection. */
+static bool fits_batch(struct shm_conn *conn)
 {
-	struct shm_coalescer *coalescer = &cq->coalescer;
-	struct shm_conn *conn = coalescer->conn;
-
-	conn->coalescing = false;
-	coalescer->conn = NULL;
-	coalescer->used = MAX_OF(coalescer->used, coalescer->length);
-	if (!coalescer->length)
-		return;
-	memcpy(shm_next_data(conn, coalescer->length), coalescer->bytes, coalescer->length);
-	shm_fill_data(conn, coalescer->length);
-	shm_publish(conn, SHM_SEND_COALESCED, coalescer->length);
+	return shm_fits(conn, SHM_BATCH_BYTES) ||
+	       (!conn->blocked && shm_read_progress(conn) && shm_fits(conn, SHM_BATCH_BYTES));
 }
 
-/* Whether a full coalescing buffer fits. Only the poll reads progress on a blocked connection. */
-static bool fits_coalesced(struct shm_conn *conn)
+static ALWAYS_INLINE uint8_t *reserve_in_ring(struct shm_conn *conn, uint32_t length)
 {
-	return shm_fits(conn, SHM_COALESCE_BYTES) ||
-	       (!conn->blocked && shm_read_progress(conn) && shm_fits(conn, SHM_COALESCE_BYTES));
+	if (LIKELY(length <= SHM_SLOT_BYTES))
+		return shm_has_room(conn, 0) ? shm_next_slot(conn) : NULL;
+	return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
 }
 
 /*
- * Reserve space for a message that is too long for a slot. The first message after a flush is
- * written directly to the data ring, for latency; short ones that follow are coalesced.
+ * Reserve space for a message that follows another since the last flush. Short ones go to a tx
+ * batch in private memory. A store to the shared rings misses the cache and stalls later work, so a
+ * burst written in place pays one miss per message. When a batch is copied, the misses overlap.
  */
-static NOINLINE uint8_t *reserve_buffered(struct shm_conn *conn, uint32_t length)
+static NOINLINE uint8_t *reserve_following(struct shm_conn *conn, uint32_t length)
 {
-	const bool follows = conn->flush_flags & FLUSH_PRODUCED;
-	struct shm_coalescer *coalescer = &conn->cq->coalescer;
-
-	if (follows && length > LONGEST_COALESCED)
+	if (qp_batch_fits(&conn->qp, length))
+		return conn->qp.batch_next + QP_BATCH_ALIGN;
+	shm_publish_tx_batch(conn);
+	if (length > LONGEST_BATCHED) {
 		prefetch_data(conn, 2 * length);
-	if (!follows || length > LONGEST_COALESCED || !fits_coalesced(conn))
-		return shm_has_room(conn, length) ? shm_next_data(conn, length) : NULL;
-	if (coalescer->conn)
-		shm_publish_coalesced(conn->cq);
-	/* Padding is sent too, so clear the bytes that were meant for another peer. */
-	if (coalescer->last != conn) {
-		memset(coalescer->bytes, 0, coalescer->used);
-		coalescer->used = 0;
+	} else if (fits_batch(conn)) {
+		conn->qp.batch_next = conn->tx_batch;
+		conn->qp.batch_end = conn->tx_batch + SHM_BATCH_BYTES;
+		return conn->tx_batch + QP_BATCH_ALIGN;
 	}
-	coalescer->last = coalescer->conn = conn;
-	coalescer->length = 0;
-	conn->coalescing = true;
-	return coalescer->bytes + SHM_COALESCE_PREFIX;
+	return reserve_in_ring(conn, length);
 }
 
-static NOINLINE uint8_t *reserve_slow(struct shm_conn *conn, uint32_t length)
-{
-	const bool bursting = conn->tx_batch_start == conn->tx_batch;
-
-	shm_publish_pending(conn);
-	if (UNLIKELY(length > SHM_SLOT_BYTES))
-		return reserve_buffered(conn, length);
-	if (!shm_has_room(conn, 0))
-		return NULL;
-	if (!bursting)
-		return shm_next_slot(conn);
-	open_private_batch(conn);
-	return conn->tx_batch->bytes;
-}
-
+/* The first message after a flush is written directly to the rings, for latency. */
 uint8_t *shm_reserve(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
-	struct shm_coalescer *coalescer = &conn->cq->coalescer;
 
-	if (conn->coalescing &&
-	    coalescer->length + shm_coalesced_bytes(length) <= SHM_COALESCE_BYTES)
-		return coalescer->bytes + coalescer->length + SHM_COALESCE_PREFIX;
-	return reserve_slow(conn, length);
+	return conn->flush_flags & FLUSH_PRODUCED ? reserve_following(conn, length)
+	                                          : reserve_in_ring(conn, length);
 }
 
 void shm_commit(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
-	struct shm_coalescer *coalescer = &conn->cq->coalescer;
 
-	if (conn->coalescing) {
-		memcpy(coalescer->bytes + coalescer->length, &length, sizeof(length));
-		coalescer->length += shm_coalesced_bytes(length);
-	} else if (qp_can_stage(qp, length)) {
-		qp_stage(qp, length);
+	if (qp->batch_next) {
+		(void)qp_batch_append(qp, length);
 	} else if (LIKELY(length <= SHM_SLOT_BYTES)) {
 		shm_publish(conn, SHM_SEND_INLINE, length);
-		open_private_batch(conn);
 	} else {
 		shm_fill_data(conn, length);
 		shm_publish(conn, SHM_SEND_BUFFERED, length);
@@ -193,13 +148,16 @@ void shm_flush(struct qp_cq *base)
 	for (; conn; conn = conn->next_dirty) {
 		if (UNLIKELY(conn->flush_flags & FLUSH_CLOSE))
 			continue;
-		shm_publish_pending(conn);
-		if (!(conn->flush_flags & FLUSH_CONSUMED))
-			continue;
-		conn->ping_pong = conn->flush_flags & FLUSH_PRODUCED;
-		atomic_store_explicit(&conn->ours->consumed,
-		                      shm_positions(conn->rx_data, conn->rx_slot),
-		                      memory_order_release);
+		shm_publish_tx_batch(conn);
+		if (conn->flush_flags & FLUSH_CONSUMED) {
+			conn->ping_pong = conn->flush_flags & FLUSH_PRODUCED;
+			atomic_store_explicit(&conn->ours->consumed,
+			                      shm_positions(conn->rx_data, conn->rx_slot),
+			                      memory_order_release);
+		}
+		conn->qp.reserved = shm_next_slot(conn);
+		conn->qp.reserved_below =
+			conn->ping_pong && shm_fits(conn, 0) ? SHM_SLOT_BYTES + 1 : 0;
 	}
 	/* Pairs with the peer's fence in shm_park(): it sees our slots, or we see it parked. */
 	atomic_thread_fence(memory_order_seq_cst);

@@ -17,7 +17,6 @@
 #include "pmd/shm/wire.h"
 
 #define SHM_PENDING_WRITES 128U
-#define SHM_TX_BATCH_SLOTS (SHM_MAX_FOLLOWERS + 1)
 
 struct shm_device {
 	struct qp_device base;
@@ -39,18 +38,6 @@ struct shm_device {
 	_Atomic uint32_t purgatory_count;
 };
 
-/*
- * A worker's buffer for coalescing messages that are too long for a slot, so that several are
- * copied to the data ring at once. One connection uses it at a time.
- */
-struct shm_coalescer {
-	struct shm_conn *conn;       /* the current user, or NULL */
-	const struct shm_conn *last; /* the last user, or NULL if that has closed */
-	uint32_t used;               /* high-water mark of the last user's bytes */
-	uint32_t length;
-	alignas(SHM_COALESCE_PREFIX) uint8_t bytes[SHM_COALESCE_BYTES];
-};
-
 struct shm_cq {
 	struct qp_cq base;
 	struct list active;      /* connections that each poll visits; the others are parked */
@@ -69,7 +56,6 @@ struct shm_cq {
 	struct timer sweep;
 	uint64_t swept_asleep_ns;
 	uint32_t conn_count;
-	struct shm_coalescer coalescer;
 	struct shm_conn *by_hint[SHM_HINTS];
 };
 
@@ -187,16 +173,13 @@ struct shm_conn {
 	uint32_t tx_data_done;
 	uint32_t rx_slot;
 	uint32_t rx_data;
-	uint32_t rx_coalesced; /* bytes already received of a coalesced entry at `rx_slot` */
+	uint32_t rx_batch_at; /* bytes already received of the batch at `rx_slot` */
 	uint32_t idle_polls;
 	uint8_t flush_flags;
-	bool ping_pong;  /* this side sent in the same poll as it last received */
-	bool coalescing; /* uses the worker's coalescing buffer, and so no tx batch */
-	bool blocked;    /* a send found no room, so QP_WRITABLE is due */
-	bool lost;       /* report the peer's close once its ring is empty */
+	bool ping_pong; /* this side sent in the same poll as it last received */
+	bool blocked;   /* a send found no room, so QP_WRITABLE is due */
+	bool lost;      /* report the peer's close once its ring is empty */
 	bool stopped;
-	/* The first slot of the open tx batch, or NULL. It will be published at `tx_slot`. */
-	struct qp_slot *tx_batch_start;
 	struct shm_conn *next_dirty;
 	struct list active_link;
 	uint32_t writes_posted;
@@ -204,7 +187,8 @@ struct shm_conn {
 	uint32_t last_woken; /* the value of the peer's `parked` when it was last woken */
 	uint32_t park_count;
 	struct key_table keys;
-	alignas(CACHE_LINE) struct qp_slot tx_batch[SHM_TX_BATCH_SLOTS];
+	/* Lent through `qp` while open. It is not shared, since its padding is sent uncleared. */
+	alignas(CACHE_LINE) uint8_t tx_batch[SHM_BATCH_BYTES];
 
 	struct list async_link;
 	uint32_t async_events;

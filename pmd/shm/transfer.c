@@ -180,7 +180,7 @@ struct qp_progress shm_write(struct qp *qp, const struct span *local, struct qp_
 	const struct span first = span_of(local->base, MIN_OF(span_first(local), SHM_SLICE_BYTES));
 	struct shm_write write = {.sink = remote, .length = first.length};
 
-	shm_publish_pending(conn);
+	shm_publish_tx_batch(conn);
 	/* A full table of pending WRITEs needs no QP_WRITABLE: their completions are events. */
 	if (conn->writes_posted - conn->writes_completed == SHM_PENDING_WRITES ||
 	    !shm_has_room(conn, 0))

@@ -14,7 +14,7 @@
 #define SHM_VERSION 1U
 
 #define SHM_SLOTS       512U
-#define SHM_SLOT_BYTES  QP_SLOT_BYTES
+#define SHM_SLOT_BYTES  60U
 #define SHM_DATA_BYTES  (64U << 10)
 #define SHM_MAX_MESSAGE 4416U        /* a 4 KiB block plus protocol headers */
 #define SHM_PIECE_BYTES (16U << 10)  /* most bytes of a WRITE per data ring entry */
@@ -33,25 +33,17 @@ enum shm_slot_kind {
 	SHM_SEND_BUFFERED,  /* the message is in the data ring */
 	SHM_WRITE_BUFFERED, /* a struct shm_write, with its payload in the data ring */
 	SHM_WRITE_BY_REF,   /* a struct shm_write that points into the sender's region */
-	SHM_SEND_COALESCED, /* several messages are in the data ring, each after its length */
+	SHM_SEND_BATCH,     /* a tx batch (see pmd/qp.h) is in the data ring */
 };
 
-#define SHM_COALESCE_BYTES  4096U
-#define SHM_COALESCE_PREFIX 8U /* a 32-bit length, padded to keep the message aligned */
+#define SHM_BATCH_BYTES 4096U /* the longest SHM_SEND_BATCH */
 
-/* The bytes that a message of @p length takes in an SHM_SEND_COALESCED entry. */
-static inline uint32_t shm_coalesced_bytes(uint32_t length)
-{
-	return SHM_COALESCE_PREFIX + ROUND_UP(length, SHM_COALESCE_PREFIX);
-}
-
-/*
- * A slot's `mark` word is length << 16 | followers << 11 | kind << 8 | phase. `followers` counts
- * the inline slots after this one that were published together with it, so that the receiver need
- * not check their phases.
- */
-#define SHM_FOLLOWERS_SHIFT 11U
-#define SHM_MAX_FOLLOWERS   31U
+/* One cache line of the slot ring. */
+struct shm_slot {
+	uint8_t bytes[SHM_SLOT_BYTES];
+	/* Written last: length << 16 | kind << 8 | phase. A receiver ignores bits 11 to 15. */
+	_Atomic uint32_t mark;
+};
 
 /*
  * The phase of a ring position. It changes with each pass over the ring and starts at 1, so the
@@ -102,7 +94,7 @@ struct shm_write {
 
 /* The half of a mailbox that one side writes. The other side reads it, and trusts none of it. */
 struct shm_half {
-	struct qp_slot slots[SHM_SLOTS];
+	struct shm_slot slots[SHM_SLOTS];
 	uint8_t data[SHM_DATA_BYTES];
 	/*
 	 * How much of the peer's half this side has consumed: data position << 32 | slot position.
@@ -123,7 +115,8 @@ struct shm_mailbox {
 	struct shm_half listener;
 };
 
-static_assert(sizeof(struct qp_slot) == CACHE_LINE, "a slot is one line");
+static_assert(sizeof(struct shm_slot) == CACHE_LINE, "a slot is one line");
+static_assert(QP_BATCH_ALIGN == 8, "the layout is part of the version");
 static_assert(sizeof(struct shm_write) <= SHM_SLOT_BYTES, "a descriptor is one slot");
 static_assert(sizeof(struct shm_mailbox) == SHM_MAILBOX_BYTES, "the layout is part of the version");
 

@@ -10,10 +10,8 @@ void shm_commit(struct qp *qp, uint32_t length);
 void shm_flush(struct qp_cq *base);
 /* Whether a slot and @p data_bytes bytes of the data ring are free. If not, QP_WRITABLE follows. */
 bool shm_has_room(struct shm_conn *conn, uint32_t data_bytes);
-/* Close the connection's tx batch and publish its messages. */
+/* Publish and close the tx batch, if one is open. Call this before writing to the rings. */
 void shm_publish_tx_batch(struct shm_conn *conn);
-/* Copy the worker's coalescing buffer to its user's data ring and publish it. */
-void shm_publish_coalesced(struct shm_cq *cq);
 /* Read the peer's consumer position, and return whether it has advanced. */
 bool shm_read_progress(struct shm_conn *conn);
 
@@ -49,16 +47,6 @@ static ALWAYS_INLINE bool shm_fits(const struct shm_conn *conn, uint32_t data_by
 	                               SHM_DATA_BYTES);
 }
 
-/* Open a tx batch: let the link fill @p count slots at @p slots without calling the driver. */
-static ALWAYS_INLINE void shm_open_tx_batch(struct shm_conn *conn, struct qp_slot *slots,
-                                            uint32_t count)
-{
-	conn->tx_batch_start = slots;
-	conn->qp.stage = (struct qp_stage){.next = slots,
-	                                   .end = slots + count,
-	                                   .mark = shm_mark(conn->tx_slot, SHM_SEND_INLINE, 0)};
-}
-
 /* Make the next flush visit the connection. */
 static inline void shm_mark_dirty(struct shm_conn *conn, enum shm_flush_flag flag)
 {
@@ -84,15 +72,6 @@ static inline void shm_fill_data(struct shm_conn *conn, uint32_t length)
 	conn->tx_data = shm_data_end(shm_data_start(conn->tx_data, length), length);
 }
 
-/* Publish batched or coalesced messages. To keep order, call this before writing to the ring. */
-static inline void shm_publish_pending(struct shm_conn *conn)
-{
-	if (conn->tx_batch_start)
-		shm_publish_tx_batch(conn);
-	else if (UNLIKELY(conn->coalescing))
-		shm_publish_coalesced(conn->cq);
-}
-
 /* Make the next slot visible to the peer. */
 static inline void shm_publish(struct shm_conn *conn, enum shm_slot_kind kind, uint32_t length)
 {
@@ -101,6 +80,7 @@ static inline void shm_publish(struct shm_conn *conn, enum shm_slot_kind kind, u
 	/* Pairs with the acquire in the peer's next_mark(). */
 	atomic_store_explicit(&conn->ours->slots[position % SHM_SLOTS].mark,
 	                      shm_mark(position, kind, length), memory_order_release);
+	conn->qp.reserved_below = 0;
 	shm_mark_dirty(conn, FLUSH_PRODUCED);
 }
 

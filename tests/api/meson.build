@@ -9,6 +9,7 @@ api_rig = static_library(
   'support/routes.c',
   'support/stress.c',
   'support/usage.c',
+  c_args: fat_objects,
   dependencies: [weft_dep, cmocka],
 )
 api_rig_dep = declare_dependency(link_with: api_rig, dependencies: [weft_dep, cmocka, threads])

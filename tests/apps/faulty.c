@@ -13,6 +13,7 @@
 typedef int start_fn(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
 start_fn __real_weft_put, __real_weft_get, __wrap_weft_put, __wrap_weft_get;
+__typeof__(weft_put_burst) __wrap_weft_put_burst, __wrap_weft_get_burst;
 
 static struct weft_op spoiled(struct weft_op op)
 {
@@ -37,4 +38,21 @@ int __wrap_weft_get(struct weft_worker *worker, const struct weft_op *op, struct
 	const struct weft_op changed = spoiled(*op);
 
 	return __real_weft_get(worker, &changed, id);
+}
+
+/* A burst may accept fewer operations than it was given, so these start only the first. */
+int __wrap_weft_put_burst(struct weft_worker *worker, const struct weft_op *ops, uint32_t count,
+                          struct weft_op_id *ids)
+{
+	const int status = count ? __wrap_weft_put(worker, ops, ids) : 0;
+
+	return status ? status : count > 0;
+}
+
+int __wrap_weft_get_burst(struct weft_worker *worker, const struct weft_op *ops, uint32_t count,
+                          struct weft_op_id *ids)
+{
+	const int status = count ? __wrap_weft_get(worker, ops, ids) : 0;
+
+	return status ? status : count > 0;
 }

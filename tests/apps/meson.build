@@ -2,7 +2,7 @@ weft_perf_faulty = executable(
   'weft-perf-faulty',
   'faulty.c',
   objects: weft_perf.extract_all_objects(recursive: false),
-  link_args: ['-Wl,--wrap=weft_put', '-Wl,--wrap=weft_get'],
+  link_args: '-Wl,--wrap=weft_put,--wrap=weft_get,--wrap=weft_put_burst,--wrap=weft_get_burst',
   dependencies: perf_deps,
 )
 

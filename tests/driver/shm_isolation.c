@@ -62,12 +62,12 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 	} slots[] = {
 		{.kind = SHM_SEND_INLINE, .length = SHM_SLOT_BYTES + 1},
 		{.kind = SHM_SEND_BUFFERED, .length = SHM_MAX_MESSAGE + 1},
-		{.kind = SHM_SEND_COALESCED + 1},
-		{.kind = SHM_SEND_COALESCED},
-		{.kind = SHM_SEND_COALESCED, .length = SHM_COALESCE_PREFIX + 1},
-		{.kind = SHM_SEND_COALESCED, .length = SHM_COALESCE_BYTES + SHM_COALESCE_PREFIX},
-		{.kind = SHM_SEND_COALESCED, .length = 64, .prefix = 64 - SHM_COALESCE_PREFIX + 1},
-		{.kind = SHM_SEND_COALESCED, .length = 64, .prefix = UINT32_MAX},
+		{.kind = SHM_SEND_BATCH + 1},
+		{.kind = SHM_SEND_BATCH},
+		{.kind = SHM_SEND_BATCH, .length = QP_BATCH_ALIGN + 1},
+		{.kind = SHM_SEND_BATCH, .length = SHM_BATCH_BYTES + QP_BATCH_ALIGN},
+		{.kind = SHM_SEND_BATCH, .length = 64, .prefix = 64 - QP_BATCH_ALIGN + 1},
+		{.kind = SHM_SEND_BATCH, .length = 64, .prefix = UINT32_MAX},
 		{.kind = SHM_WRITE_BUFFERED, .bytes = SHM_PIECE_BYTES + 1},
 		{.kind = SHM_WRITE_BUFFERED, .bytes = SINK + 1},
 		{.kind = SHM_WRITE_BUFFERED, .sink_addr = SINK, .bytes = 1},
@@ -98,7 +98,7 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 	}
 }
 
-static void coalescing_shows_a_peer_nothing_of_another(void **state)
+static void a_tx_batch_shows_a_peer_nothing_of_another(void **state)
 {
 	struct mock *mock = mock_connect();
 	struct qp *qp = mock_join(mock)->qp;
@@ -108,7 +108,7 @@ static void coalescing_shows_a_peer_nothing_of_another(void **state)
 	(void)state;
 	for (size_t i = 0; i < 10; i++)
 		assert_true(end_try_send(other, 300));
-	assert_true(conn_of(other->qp)->coalescing);
+	assert_non_null(other->qp->batch_end);
 	for (size_t i = 0; i < 10; i++) {
 		memset(shm_driver.data.reserve(qp, 65), 0, 65);
 		shm_driver.data.commit(qp, 65);
@@ -335,7 +335,7 @@ int main(void)
 {
 	const struct CMUnitTest isolation[] = {
 		SCENE(a_malformed_slot_breaks_the_connection),
-		SCENE(coalescing_shows_a_peer_nothing_of_another),
+		SCENE(a_tx_batch_shows_a_peer_nothing_of_another),
 		SCENE(claiming_to_have_consumed_too_much_breaks_the_connection),
 		SCENE(garbage_or_an_unsafe_region_on_the_socket_breaks_the_connection),
 		SCENE(a_peer_that_scribbles_on_its_mailbox_harms_nobody_else),

@@ -220,7 +220,7 @@ void mock_hang_up(struct mock *mock)
 
 void mock_publish(struct mock *mock, uint32_t kind, uint32_t length, const struct shm_write *write)
 {
-	struct qp_slot *slot = &mock->half->slots[mock->position % SHM_SLOTS];
+	struct shm_slot *slot = &mock->half->slots[mock->position % SHM_SLOTS];
 
 	if (write)
 		memcpy(slot->bytes, write, sizeof(*write));

@@ -47,6 +47,9 @@ class Examples(Case):
     def test_put_and_get(self) -> None:
         self.replay("put_get_client")
 
+    def test_bursts(self) -> None:
+        self.replay("burst_sender")
+
     def test_bulk_write(self) -> None:
         self.replay("bulk_write")
 

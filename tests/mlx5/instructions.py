@@ -17,6 +17,7 @@ class Pattern(NamedTuple):
     name: str
     burst: int
     owed: int = 0
+    call: str = "burst"
 
 
 # The target is for the first: a sender that keeps a connection of the default depth full.
@@ -24,7 +25,8 @@ PATTERNS = (
     Pattern("32 for each doorbell", 32),
     Pattern("32, of which one waits for a credit", 32, owed=1),
     Pattern("8 for each doorbell", 8),
-    Pattern("one at a time", 1),
+    Pattern("32, with weft_put() for each", 32, call="loop"),
+    Pattern("one at a time", 1, call="loop"),
 )
 
 
@@ -32,7 +34,7 @@ def count(program: Path, pattern: Pattern, profile: Path) -> float:
     result = subprocess.run(
         ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--collect-atstart=no",
          "--toggle-collect=counted_*", "--zero-before=start_counting*", "--fair-sched=yes",
-         program, str(pattern.burst), str(MESSAGES), str(pattern.owed)],
+         program, str(pattern.burst), str(MESSAGES), str(pattern.owed), pattern.call],
         capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"{program} failed under callgrind:\n{result.stderr[-2000:]}")

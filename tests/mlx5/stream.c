@@ -5,6 +5,7 @@
  */
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "base/compiler.h"
@@ -12,6 +13,7 @@
 #include "tests/mlx5/model/card.h"
 
 #define WARM_UP    256U
+#define MOST_BURST 64U
 #define BUDGET     64U
 #define MOST_STEPS 1000U
 
@@ -19,7 +21,8 @@ static struct side sender;
 static struct side receiver;
 static uint64_t source;
 static uint64_t sink;
-static struct weft_op put = {.size = sizeof(put), .addr = &source, .length = sizeof(source)};
+static struct weft_op ops[MOST_BURST];
+static bool one_call; /* send with weft_put_burst(), and not with a loop of weft_put() */
 
 /* Debian 12's valgrind lacks this system call. Nothing that is counted sleeps. */
 int epoll_pwait2(int epfd, struct epoll_event *events, int maxevents,
@@ -37,15 +40,18 @@ static void on_counted_event(struct weft_worker *worker, const struct weft_event
 	++*(uint64_t *)arg;
 }
 
-static NOINLINE int counted_send(uint32_t burst)
+static NOINLINE bool counted_send(uint32_t burst)
 {
 	struct weft_worker *worker = sender.worker;
-	int status = 0;
+	bool accepted = true;
 
-	for (uint32_t i = 0; i < burst; i++)
-		status |= weft_put(worker, &put, NULL);
+	if (one_call)
+		accepted = weft_put_burst(worker, ops, burst, NULL) == (int)burst;
+	else
+		for (uint32_t i = 0; i < burst; i++)
+			accepted &= weft_put(worker, ops, NULL) == 0;
 	weft_flush(worker);
-	return status;
+	return accepted;
 }
 
 static NOINLINE void counted_poll(const struct side *side)
@@ -59,7 +65,7 @@ static void stream(uint32_t burst, uint32_t messages)
 		const uint64_t goal = receiver.events + burst;
 
 		source++;
-		require(counted_send(burst) == 0, "a PUT was refused");
+		require(counted_send(burst), "a PUT was refused");
 		card_step();
 		for (uint32_t steps = 0; receiver.events < goal || sender.events < goal; steps++) {
 			require(steps < MOST_STEPS, "a PUT did not arrive");
@@ -80,19 +86,25 @@ static NOINLINE struct card_counters start_counting(void)
 
 int main(int argc, char **argv)
 {
-	const uint32_t burst = argc == 4 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
-	const uint32_t messages = argc == 4 ? (uint32_t)strtoul(argv[2], NULL, 10) : 0;
-	const uint32_t owed = argc == 4 ? (uint32_t)strtoul(argv[3], NULL, 10) : 0;
+	const uint32_t burst = argc == 5 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
+	const uint32_t messages = argc == 5 ? (uint32_t)strtoul(argv[2], NULL, 10) : 0;
+	const uint32_t owed = argc == 5 ? (uint32_t)strtoul(argv[3], NULL, 10) : 0;
 	const struct weft_entry entry = {.size = sizeof(entry),
 	                                 .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_REMOTE_OFFSET,
 	                                 .addr = &sink,
 	                                 .length = sizeof(sink)};
 	struct card_counters before;
 
-	require(burst && messages && messages % burst == 0,
-	        "give the burst, a multiple of it to send, and the credits to leave owed before");
+	require(burst && burst <= MOST_BURST && messages && messages % burst == 0,
+	        "give the burst, a multiple of it to send, the credits to leave owed before, and "
+	        "'burst' or 'loop'");
+	one_call = strcmp(argv[4], "burst") == 0;
 	engines_open(&sender, &receiver);
-	put.target.nid = receiver.nid;
+	for (uint32_t i = 0; i < burst; i++)
+		ops[i] = (struct weft_op){.size = sizeof(*ops),
+		                          .target.nid = receiver.nid,
+		                          .addr = &source,
+		                          .length = sizeof(source)};
 	require(weft_post(receiver.worker, &entry, NULL) == 0, "cannot post an entry");
 	stream(1, owed);
 	stream(burst, WARM_UP);

@@ -11,8 +11,7 @@ static struct sim_random random_source = {1};
 struct tally {
 	uint32_t refused;
 	uint32_t accepted;
-	uint32_t short_way;
-	uint32_t followers;
+	uint32_t peeked;
 };
 
 /* Sized exactly, so that a sanitizer sees any read past its end. */
@@ -58,32 +57,15 @@ static void assert_safe(const struct link_message *message, const uint8_t *bytes
 		assert_true(message->payload + header->length <= bytes + length);
 }
 
-static void assert_same_put(const struct short_put *put, const struct link_message *message)
+static void assert_same_put(const struct lnet_header *put, const struct link_message *message)
 {
 	const struct lnet_header *header = &message->header;
 
 	assert_true(message->type == LINK_IMMEDIATE && !message->stray);
 	assert_true(header->type == LNET_PUT && header->handle == LNET_NO_HANDLE && !header->piece);
-	assert_true(put->credits == message->credits && put->payload == message->payload);
-	assert_true(put->header.match_bits == header->match_bits);
-	assert_true(put->header.user_data == header->user_data);
-	assert_true(put->header.offset == header->offset && put->header.length == header->length);
-	assert_true(put->header.portal == header->portal);
-}
-
-/* Whether @p bytes would be taken as a follower of the undamaged message. */
-static bool follows(const struct codec *codec, const struct frame *good, const uint8_t *bytes,
-                    uint32_t length, struct short_put *put)
-{
-	struct o2ib_model_put model;
-
-	if (!codec->is_o2ib || length != good->length ||
-	    !codec_peek_put(codec, good->bytes, length, put))
-		return false;
-	o2ib_take_as_model(&model, good->bytes);
-	o2ib_peek_follower(bytes, put);
-	put->credits = 0;
-	return o2ib_follows_model(&model, bytes);
+	assert_true(put->match_bits == header->match_bits && put->user_data == header->user_data);
+	assert_true(put->offset == header->offset && put->length == header->length);
+	assert_true(put->portal == header->portal);
 }
 
 static void damage(const struct codec *codec, const struct frame *good, struct tally *tally)
@@ -91,7 +73,8 @@ static void damage(const struct codec *codec, const struct frame *good, struct t
 	for (uint32_t round = 0; round < ROUNDS; round++) {
 		struct link_fragment fragments[LINK_MAX_FRAGMENTS];
 		struct link_message message;
-		struct short_put put;
+		struct lnet_header put;
+		uint8_t credits;
 		uint32_t length;
 		uint8_t *bytes = damaged_copy(good, &length);
 		const char *fault = codec_decode(codec, bytes, length, &message, fragments);
@@ -100,15 +83,13 @@ static void damage(const struct codec *codec, const struct frame *good, struct t
 		tally->accepted += fault == NULL;
 		if (!fault)
 			assert_safe(&message, bytes, length);
-		if (codec_peek_put(codec, bytes, length, &put)) {
-			tally->short_way++;
+		if (codec_peek_put(codec, codec->is_o2ib, bytes, length, &put, &credits)) {
+			tally->peeked++;
 			assert_null(fault);
 			assert_same_put(&put, &message);
-		}
-		if (follows(codec, good, bytes, length, &put)) {
-			tally->followers++;
-			assert_null(fault);
-			assert_same_put(&put, &message);
+			assert_int_equal(credits, message.credits);
+			assert_ptr_equal(bytes + codec_header_bytes(codec->is_o2ib),
+			                 message.payload);
 		}
 		free(bytes);
 	}
@@ -140,8 +121,7 @@ static void damage_every_message(bool compact)
 		}
 	}
 	assert_true(tally.refused > ROUNDS && tally.accepted > ROUNDS);
-	assert_true(tally.short_way > ROUNDS / 4);
-	assert_true(compact || tally.followers > ROUNDS / 8);
+	assert_true(tally.peeked > ROUNDS / 4);
 }
 
 static void o2ib_messages_are_refused_or_safe_and_both_ways_agree(void **state)

@@ -6,7 +6,6 @@
 #include "engine/link/credit/o2ib.h"
 
 struct codec {
-	uint32_t header_bytes; /* the length of an IMMEDIATE without its payload */
 	bool is_o2ib;
 	bool checksum;
 	/* These two are set when the link opens. */
@@ -17,9 +16,7 @@ struct codec {
 /* The codec of a link that is not open yet. Only o2iblnd's encoding has checksums. */
 static inline struct codec codec_for(bool is_o2ib, bool checksum)
 {
-	return (struct codec){.header_bytes = is_o2ib ? O2IB_HEADER_BYTES : COMPACT_HEADER_BYTES,
-	                      .is_o2ib = is_o2ib,
-	                      .checksum = is_o2ib && checksum};
+	return (struct codec){.is_o2ib = is_o2ib, .checksum = is_o2ib && checksum};
 }
 
 /* The extra bytes that a routed message needs for its addresses in the compact encoding. */
@@ -49,17 +46,6 @@ static inline void codec_encode(const struct codec *codec, uint8_t *to,
 		compact_encode_route(to, compact_size(message), &codec->lnet, &message->header);
 }
 
-/* Encode the header of an IMMEDIATE. @p length is that of the whole message. */
-static ALWAYS_INLINE void codec_encode_immediate(const struct codec *codec, uint8_t *to,
-                                                 uint8_t credits, uint32_t length,
-                                                 const struct lnet_header *header)
-{
-	if (codec->is_o2ib)
-		o2ib_encode_header(to, &codec->o2ib, LINK_IMMEDIATE, credits, length, header);
-	else
-		compact_encode_header(to, LINK_IMMEDIATE, credits, header);
-}
-
 /* Add the checksum, if the link uses them. Call this last for every message. */
 static ALWAYS_INLINE void codec_seal(const struct codec *codec, uint8_t *message, uint32_t length)
 {
@@ -79,14 +65,45 @@ static inline const char *codec_decode(const struct codec *codec, const uint8_t 
 }
 
 /*
- * Decode a message if it is an unrouted IMMEDIATE PUT that wants no ACK. False does not mean that
- * the message is invalid; only codec_decode() decides that.
+ * The fast path's functions take the codec's `is_o2ib` as an argument. Their callers pass a
+ * constant, and so are compiled once for each encoding.
  */
-static ALWAYS_INLINE bool codec_peek_put(const struct codec *codec, const uint8_t *from,
-                                         uint32_t length, struct short_put *put)
+
+/* The length of an IMMEDIATE without its payload. */
+static ALWAYS_INLINE uint32_t codec_header_bytes(bool is_o2ib)
 {
-	return codec->is_o2ib ? o2ib_peek_put(&codec->o2ib, from, length, put)
-	                      : compact_peek_put(from, length, put);
+	return is_o2ib ? O2IB_HEADER_BYTES : COMPACT_HEADER_BYTES;
+}
+
+/* Encode a whole IMMEDIATE, which is @p length bytes long. */
+static ALWAYS_INLINE void codec_encode_immediate(const struct codec *codec, bool is_o2ib,
+                                                 uint8_t *to, uint32_t length, uint8_t credits,
+                                                 const struct lnet_header *header,
+                                                 const struct span *payload)
+{
+	if (is_o2ib)
+		o2ib_encode_header(to, &codec->o2ib, LINK_IMMEDIATE, credits, length, header);
+	else
+		compact_encode_header(to, LINK_IMMEDIATE, credits, header);
+	span_read(to + codec_header_bytes(is_o2ib), payload);
+	if (is_o2ib)
+		codec_seal(codec, to, length);
+	else if (UNLIKELY(lnet_is_routed(header)))
+		compact_encode_route(to, length - COMPACT_ROUTE_BYTES, &codec->lnet, header);
+}
+
+/*
+ * Decode a message if it is an unrouted IMMEDIATE PUT that wants no ACK. This sets only the fields
+ * of
+ * @p header in which such PUTs differ. False does not mean that the message is invalid;
+ * codec_decode() decides that.
+ */
+static ALWAYS_INLINE bool codec_peek_put(const struct codec *codec, bool is_o2ib,
+                                         const uint8_t *from, uint32_t length,
+                                         struct lnet_header *header, uint8_t *credits)
+{
+	return is_o2ib ? o2ib_peek_put(&codec->o2ib, from, length, header, credits)
+	               : compact_peek_put(from, length, header, credits);
 }
 
 #endif

@@ -58,23 +58,21 @@ static ALWAYS_INLINE void compact_encode_header(uint8_t *to, enum link_type type
 	COMPACT_STORE(64, to, handle, header->handle);
 }
 
+/* See codec_peek_put(). */
 static ALWAYS_INLINE bool compact_peek_put(const uint8_t *from, uint32_t length,
-                                           struct short_put *put)
+                                           struct lnet_header *header, uint8_t *credits)
 {
 	if (length < COMPACT_HEADER_BYTES)
 		return false;
 
 	const uint32_t start = load_le32(from);
 
-	put->header = (struct lnet_header){.match_bits = COMPACT_LOAD(64, from, match_bits),
-	                                   .user_data = COMPACT_LOAD(64, from, user_data),
-	                                   .handle = LNET_NO_HANDLE,
-	                                   .offset = COMPACT_LOAD(32, from, offset),
-	                                   .length = length - COMPACT_HEADER_BYTES,
-	                                   .type = LNET_PUT,
-	                                   .portal = (uint8_t)(start >> 24)};
-	put->payload = from + COMPACT_HEADER_BYTES;
-	put->credits = (uint8_t)(start >> 16);
+	header->match_bits = COMPACT_LOAD(64, from, match_bits);
+	header->user_data = COMPACT_LOAD(64, from, user_data);
+	header->offset = COMPACT_LOAD(32, from, offset);
+	header->length = length - COMPACT_HEADER_BYTES;
+	header->portal = (uint8_t)(start >> 24);
+	*credits = (uint8_t)(start >> 16);
 	/* Check the link type, the LNet type and the portal's range with one comparison. */
 	return (start & (0xffffU | ~(WEFT_PORTALS - 1) << 24)) ==
 	               (LNET_PUT << 8 | LINK_IMMEDIATE) &&

@@ -92,20 +92,19 @@ static bool init(struct credit_link *link, const struct link_config *config,
 	const struct qp_caps *caps = &config->cq->driver->caps;
 	const struct codec codec = codec_for(config->ops == &o2ib_link_ops, ours->checksum);
 	const uint32_t depth = ours->terms.depth;
-	const uint32_t longest = ours->max_message - codec.header_bytes;
+	const uint32_t longest = ours->max_message - codec_header_bytes(codec.is_o2ib);
 
-	*link = (struct credit_link){
-		.driver = config->cq->driver,
-		.codec = codec,
-		/*
-	         * A kernel chooses between IMMEDIATE and rendezvous by whether the message fits,
-	         * and expects its peer to do the same.
-	         */
-		.short_length = codec.is_o2ib ? longest : MIN_OF(longest, caps->direct_from - 1),
-		.offers = caps->reads && !codec.is_o2ib,
-		.concurrent_sends = config->concurrent_sends,
-		.max_held = config->max_held};
+	*link = (struct credit_link){.driver = config->cq->driver,
+	                             .codec = codec,
+	                             .offers = caps->reads && !codec.is_o2ib,
+	                             .concurrent_sends = config->concurrent_sends,
+	                             .max_held = config->max_held};
 	link_init(&link->base, config, ours, tick);
+	/*
+	 * A kernel chooses between IMMEDIATE and rendezvous by whether the message fits,
+	 * and expects its peer to do the same.
+	 */
+	link->base.max_short = codec.is_o2ib ? longest : MIN_OF(longest, caps->direct_from - 1);
 	list_init(&link->answers);
 	list_init(&link->requests);
 	list_init(&link->sinks);
@@ -261,7 +260,7 @@ static void establish(struct credit_link *link, const struct qp_event *event)
 	 * length.
 	 */
 	if (hello_is_from_weft(&link->base.theirs))
-		link->base.max_eager_get = link->short_length;
+		link->base.max_eager_get = link->base.max_short;
 	if (link->driver->control.privileges)
 		link->base.privileges = link->driver->control.privileges(link->qp);
 	link->base.state = LINK_OPEN;
@@ -364,17 +363,18 @@ static struct qp_cost credit_estimate(const struct qp_driver *driver, uint32_t d
 }
 
 #define CREDIT_LINK_OPS                                                                            \
-	.send = credit_send, .try_send = credit_try_send, .hold_rx = credit_hold_rx,               \
+	.send = credit_send, .try_send = credit_try_send, .read_payload = credit_read_payload,     \
 	.receive = credit_receive, .serve = credit_serve, .decline = credit_decline,               \
 	.release = credit_release, .abort = credit_abort, .peer_writes = credit_peer_writes,       \
-	.handle = credit_handle, .progress = credit_progress, .dial = credit_dial,                 \
-	.accept = credit_accept, .disconnect = credit_disconnect, .pause = credit_pause,           \
-	.flushed = credit_flushed, .fini = credit_fini, .status = credit_status,                   \
-	.waits_for = credit_waits_for, .estimate = credit_estimate,                                \
-	.size = sizeof(struct credit_link), .has_credits = true
+	.progress = credit_progress, .dial = credit_dial, .accept = credit_accept,                 \
+	.disconnect = credit_disconnect, .pause = credit_pause, .flushed = credit_flushed,         \
+	.fini = credit_fini, .status = credit_status, .waits_for = credit_waits_for,               \
+	.estimate = credit_estimate, .size = sizeof(struct credit_link), .has_credits = true
 
 const struct link_ops compact_link_ops = {
 	CREDIT_LINK_OPS,
+	.send_puts = compact_send_puts,
+	.handle = compact_handle,
 	.encode_hello = compact_encode_hello,
 	.decode_hello = compact_decode_hello,
 	.oldest_version = COMPACT_VERSION,
@@ -383,6 +383,8 @@ const struct link_ops compact_link_ops = {
 
 const struct link_ops o2ib_link_ops = {
 	CREDIT_LINK_OPS,
+	.send_puts = o2ib_send_puts,
+	.handle = o2ib_handle,
 	.encode_hello = o2ib_encode_hello,
 	.decode_hello = o2ib_decode_hello,
 	.oldest_version = O2IB_OLD_VERSION,

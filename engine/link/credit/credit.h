@@ -76,8 +76,7 @@ struct credit_link {
 	struct qp *qp;
 	const struct qp_driver *driver;
 	struct credits credits;
-	uint32_t send_room;    /* SENDs that may be posted now; zero unless link_running() */
-	uint32_t short_length; /* a PUT, REPLY or GET up to this length is sent as an IMMEDIATE */
+	uint32_t send_room; /* SENDs that may be posted now; zero unless link_running() */
 	uint32_t lowest_credits;
 	bool tx_seen; /* something has been sent since the last tick */
 	bool offers;  /* a PUT_REQ may offer its source for the peer to READ */
@@ -197,9 +196,9 @@ void credit_handle_state(struct credit_link *link, const struct qp_event *event)
 void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length);
 
 /* These implement the operations of struct link_ops that have the same names. */
-void credit_handle(struct link *base, const struct qp_event *event);
-struct xfer *credit_hold_rx(struct link *base, const struct lnet_header *header,
-                            const uint8_t *payload);
+uint32_t compact_handle(struct link *base, const struct qp_event *events, uint32_t count);
+uint32_t o2ib_handle(struct link *base, const struct qp_event *events, uint32_t count);
+bool credit_read_payload(struct link *base, const struct link_rx *rx, const struct span *sink);
 bool credit_peer_writes(const struct xfer *xfer);
 void credit_receive(struct xfer *xfer);
 void credit_serve(struct xfer *xfer);
@@ -217,6 +216,8 @@ void credit_send_keepalive(struct credit_link *link);
 void credit_send(struct link *base, struct xfer *xfer);
 bool credit_try_send(struct link *base, const struct lnet_header *header,
                      const struct span *payload);
+uint32_t compact_send_puts(struct link *base, const struct weft_op *puts, uint32_t count);
+uint32_t o2ib_send_puts(struct link *base, const struct weft_op *puts, uint32_t count);
 void credit_progress(struct link *base);
 
 /* ---- bulk.c ---- */

@@ -4,13 +4,6 @@
 
 #include "engine/link/hello.h"
 
-/* A decoded IMMEDIATE PUT that wants no ACK. */
-struct short_put {
-	struct lnet_header header;
-	const uint8_t *payload;
-	uint8_t credits;
-};
-
 /* The comments name the fields of struct link_message that each type uses. */
 enum link_type {
 	LINK_NOOP,

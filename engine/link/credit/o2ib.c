@@ -40,7 +40,7 @@ void o2ib_ends_init(struct o2ib_ends *ends, const struct link_hello *ours,
 	write_ends(ends->outgoing, ours, theirs, version);
 	write_ends(ends->incoming, theirs, ours, version);
 	/*
-	 * Version 0x11 has other credit rules and must not take the fast path. It gets an odd
+	 * Version 0x11 has other credit rules and must not pass o2ib_peek_put(). It gets an odd
 	 * value, which no shifted word equals.
 	 */
 	ends->short_start = version == O2IB_VERSION ? load_le64(ends->incoming) << 8 : 1;

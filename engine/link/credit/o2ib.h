@@ -5,6 +5,8 @@
 #ifndef WEFT_LINK_CREDIT_O2IB_H
 #define WEFT_LINK_CREDIT_O2IB_H
 
+#include <assert.h>
+
 #include "engine/link/credit/message.h"
 #include "pmd/qp.h"
 
@@ -41,7 +43,7 @@ enum o2ib_offset {
 struct o2ib_ends {
 	uint8_t outgoing[O2IB_AFTER_ADDRESSES];
 	uint8_t incoming[O2IB_AFTER_ADDRESSES];
-	uint64_t short_start; /* the first word of a PUT for the short way, without its credits */
+	uint64_t short_start; /* the first word of an incoming IMMEDIATE, without its credits */
 	struct lnet_ends lnet;
 };
 
@@ -68,89 +70,49 @@ static ALWAYS_INLINE void o2ib_encode_header(uint8_t *to, const struct o2ib_ends
 	lnet_encode(to + O2IB_AT_BODY, &ends->lnet, header);
 }
 
+/* Whether a message has the NIDs, PIDs and incarnations of the `incoming` template. */
+static ALWAYS_INLINE bool o2ib_has_addresses(const struct o2ib_ends *ends, const uint8_t *from)
+{
+	typedef uint64_t chunk __attribute__((vector_size(16), aligned(1), may_alias));
+	const chunk *theirs = (const chunk *)(from + O2IB_AT_SENDER);
+	const chunk *wanted = (const chunk *)(ends->incoming + O2IB_AT_SENDER);
+	const chunk differs =
+		(theirs[0] ^ wanted[0]) | (theirs[1] ^ wanted[1]) | (theirs[2] ^ wanted[2]);
+	const uint32_t pids = O2IB_AT_BODY + LNET_AT_DESTINATION_PID;
+
+	static_assert(O2IB_AT_SENDER + 3 * sizeof(chunk) + 8 == O2IB_AFTER_ADDRESSES, "no gap");
+	return !(differs[0] | differs[1]) &&
+	       load_le64(from + pids) == load_le64(ends->incoming + pids);
+}
+
+/* See codec_peek_put(). */
 static ALWAYS_INLINE bool o2ib_peek_put(const struct o2ib_ends *ends, const uint8_t *from,
-                                        uint32_t length, struct short_put *put)
+                                        uint32_t length, struct lnet_header *header,
+                                        uint8_t *credits)
 {
 	const uint32_t payload = length - O2IB_HEADER_BYTES;
-	uint64_t differs = 0;
 
 	if (payload > O2IB_MAX_MESSAGE - O2IB_HEADER_BYTES)
 		return false;
 
 	const uint64_t start = load_le64(from);
-	const uint32_t portal = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL);
+	const uint8_t *lnet = from + O2IB_AT_BODY;
+	const uint32_t portal = load_le32(lnet + LNET_AT_PUT_PORTAL);
 
-#pragma GCC unroll 8
-	for (uint32_t at = O2IB_AT_SENDER; at < O2IB_AFTER_ADDRESSES; at += sizeof(differs)) {
-		uint64_t theirs;
-		uint64_t wanted;
-
-		memcpy(&theirs, from + at, sizeof(theirs));
-		memcpy(&wanted, ends->incoming + at, sizeof(wanted));
-		differs |= theirs ^ wanted;
-	}
-	put->header = (struct lnet_header){
-		.match_bits = load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS),
-		.user_data = load_le64(from + O2IB_AT_BODY + LNET_AT_PUT_USER_DATA),
-		.handle = LNET_NO_HANDLE,
-		.offset = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_OFFSET),
-		.length = payload,
-		.type = LNET_PUT,
-		.portal = (uint8_t)portal};
-	put->payload = from + O2IB_HEADER_BYTES;
-	put->credits = (uint8_t)(start >> 56);
 	/* The length's word also holds the checksum, which must be absent. */
-	return !differs && start << 8 == ends->short_start && portal < WEFT_PORTALS &&
-	       load_le64(from + O2IB_AT_LENGTH) == length &&
-	       load_le64(from + O2IB_AT_BODY + LNET_AT_TYPE) ==
-	               ((uint64_t)payload << 32 | LNET_PUT) &&
-	       load_le64(from + O2IB_AT_BODY + LNET_AT_HANDLE) == LNET_NO_HANDLE;
-}
-
-typedef uint64_t o2ib_chunk __attribute__((vector_size(16)));
-
-/* The start of a PUT that o2ib_peek_put() took, to tell those like it with few instructions. */
-struct o2ib_model_put {
-	o2ib_chunk chunks[(O2IB_AT_BODY + LNET_AT_MATCH_BITS) / sizeof(o2ib_chunk)];
-	uint64_t match_bits;
-	uint32_t portal;
-};
-
-static ALWAYS_INLINE void o2ib_take_as_model(struct o2ib_model_put *model, const uint8_t *from)
-{
-	memcpy(model->chunks, from, sizeof(model->chunks));
-	((uint8_t *)model->chunks)[O2IB_AT_CREDITS] = 0;
-	model->match_bits = load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS);
-	model->portal = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL);
-}
-
-/*
- * Whether a message of the model's length returns no credits, and differs from it in nothing but
- * its offset, user data and payload.
- */
-static ALWAYS_INLINE bool o2ib_follows_model(const struct o2ib_model_put *model,
-                                             const uint8_t *from)
-{
-	o2ib_chunk differs = {0};
-
-#pragma GCC unroll 8
-	for (size_t i = 0; i < ARRAY_SIZE(model->chunks); i++) {
-		o2ib_chunk chunk;
-
-		memcpy(&chunk, from + i * sizeof(chunk), sizeof(chunk));
-		differs |= chunk ^ model->chunks[i];
-	}
-	return !(differs[0] | differs[1]) &&
-	       load_le64(from + O2IB_AT_BODY + LNET_AT_MATCH_BITS) == model->match_bits &&
-	       load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_PORTAL) == model->portal;
-}
-
-/* Turn the model's @p put into its follower's. */
-static ALWAYS_INLINE void o2ib_peek_follower(const uint8_t *from, struct short_put *put)
-{
-	put->header.user_data = load_le64(from + O2IB_AT_BODY + LNET_AT_PUT_USER_DATA);
-	put->header.offset = load_le32(from + O2IB_AT_BODY + LNET_AT_PUT_OFFSET);
-	put->payload = from + O2IB_HEADER_BYTES;
+	if (start << 8 != ends->short_start || portal >= WEFT_PORTALS ||
+	    load_le64(from + O2IB_AT_LENGTH) != length || !o2ib_has_addresses(ends, from) ||
+	    load_le32(lnet + LNET_AT_TYPE) != LNET_PUT ||
+	    load_le32(lnet + LNET_AT_PAYLOAD_LENGTH) != payload ||
+	    load_le64(lnet + LNET_AT_HANDLE) != LNET_NO_HANDLE)
+		return false;
+	header->match_bits = load_le64(lnet + LNET_AT_MATCH_BITS);
+	header->user_data = load_le64(lnet + LNET_AT_PUT_USER_DATA);
+	header->offset = load_le32(lnet + LNET_AT_PUT_OFFSET);
+	header->length = payload;
+	header->portal = (uint8_t)portal;
+	*credits = (uint8_t)(start >> 56);
+	return true;
 }
 
 /* The encoded length of @p message. */

@@ -1,23 +1,37 @@
 /* Receiving on a credit link: returned credits, the peer's requests, and its answers to ours. */
 #include <errno.h>
 
-#include "engine/link/credit/fast_path.h"
+#include "engine/link/credit/credit.h"
 
-static bool add_send_credits(struct credit_link *link, uint32_t returned)
+/* The copy of a longer PUT takes so long that the peer would undo an earlier qp_prefetch_send(). */
+#define LONGEST_QUICK_COPY 512U
+
+/* A PUT_REQ whose source the engine may read with credit_read_payload(). */
+struct offer {
+	struct link_rx rx;
+	struct qp_window source;
+};
+
+static ALWAYS_INLINE bool add_send_credits(struct credit_link *link, uint32_t returned)
 {
 	struct credits *credits = &link->credits;
-	const uint32_t total = credits->send + credits->kept + returned;
 
-	if (UNLIKELY(total > link->base.terms.depth)) {
+	if (UNLIKELY(credits->send + credits->kept + returned > link->base.terms.depth)) {
 		link_violation(&link->base, "it returned more credits than it had");
 		return false;
 	}
-	credit_track_lowest(link);
-	credits->kept = (uint16_t)MIN_OF(total, credits->noop_cost);
-	credits->send = total - credits->kept;
+	/* Send credits rise only here, so this is where their lowest value shows. */
+	if (UNLIKELY(credits->send < link->lowest_credits))
+		link->lowest_credits = credits->send;
+	credits->send += returned;
+	return true;
+}
+
+/* Schedule the link if a received message has made something possible or necessary to send. */
+static ALWAYS_INLINE void schedule_sends(struct credit_link *link)
+{
 	if (UNLIKELY(credit_has_queued(link) || credit_owes_noop(link) || link->keepalive_due))
 		link_schedule(&link->base);
-	return true;
 }
 
 static bool spend_peer_credit(struct credit_link *link)
@@ -53,19 +67,65 @@ static struct xfer *alloc_rx(struct credit_link *link, const struct lnet_header 
 	return xfer;
 }
 
-struct xfer *credit_hold_rx(struct link *base, const struct lnet_header *header,
+/* Hold a message that has spent a credit. @p payload is copied, unless it is NULL. */
+static struct xfer *hold_rx(struct credit_link *link, const struct lnet_header *header,
                             const uint8_t *payload)
 {
-	struct credit_link *link = credit_link_of(base);
+	struct link *base = &link->base;
 	/* The credit that the message spent guarantees a free rx and a free payload buffer. */
 	struct xfer *xfer = alloc_rx(link, header);
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 
 	priv->payload = xfer_hold(base, xfer, header, payload, &link->payloads);
 	priv->holds_credit = true;
-	if (credit_owes_noop(link))
-		link_schedule(base);
 	return xfer;
+}
+
+/*
+ * Offer messages to the engine's fast path, and return how many it took. Those use no rx, so their
+ * credits are owed to the peer again at once. The peer must have had @p count credits.
+ */
+static ALWAYS_INLINE uint32_t receive_fast(struct credit_link *link, const struct link_rx *burst,
+                                           uint32_t count)
+{
+	const uint32_t taken = link->base.worker->up.receive_fast(&link->base, burst, count);
+
+	link->credits.peer -= taken;
+	link->credits.owed += taken;
+	return taken;
+}
+
+/* Hold an IMMEDIATE that the engine's fast path has refused. */
+static NOINLINE void hold_immediate(struct credit_link *link, const struct link_rx *rx)
+{
+	if (link->base.state == LINK_OPEN && spend_peer_credit(link))
+		link->base.worker->up.receive_held(hold_rx(link, &rx->header, rx->payload));
+}
+
+/* Pass IMMEDIATEs to the engine, on its fast path or else held. */
+static ALWAYS_INLINE void deliver_immediates(struct credit_link *link, const struct link_rx *rx,
+                                             uint32_t count)
+{
+	for (;;) {
+		uint32_t taken = receive_fast(link, rx, count);
+
+		if (UNLIKELY(!taken)) {
+			hold_immediate(link, rx);
+			taken = 1;
+		}
+		if (LIKELY(taken >= count))
+			return;
+		rx += taken;
+		count -= taken;
+	}
+}
+
+bool credit_read_payload(struct link *base, const struct link_rx *rx, const struct span *sink)
+{
+	const struct credit_link *link = credit_link_of(base);
+	const struct qp_window source = CONTAINER_OF(rx, struct offer, rx)->source;
+
+	return link->driver->data.read(link->qp, sink, source, NULL).bytes == (int32_t)sink->length;
 }
 
 /*
@@ -74,20 +134,21 @@ struct xfer *credit_hold_rx(struct link *base, const struct lnet_header *header,
  */
 static bool read_short_offer(struct credit_link *link, const struct link_message *message)
 {
-	const struct control_msg done = {.type = LINK_PUT_NAK,
-	                                 .cookie = message->cookie,
-	                                 .status = (int32_t)message->header.length};
-	bool held = false;
-
 	if (message->header.type != LNET_PUT || message->window.count != 1 ||
 	    message->header.length - 1 >= QP_SHORT_READ || !link->driver->caps.reads_at_once ||
-	    !link_running(&link->base) || !list_empty(&link->moving) ||
-	    !link->base.worker->up.offer(&link->base, &message->header, &message->window, &held))
+	    !link_running(&link->base) || !list_empty(&link->moving) || !link->credits.peer)
 		return false;
-	if (!held)
-		credit_return(link);
+
+	const struct offer offer = {
+		.rx.header = message->header,
+		.source = {message->window.key, message->window.fragments[0].addr}};
+
+	if (!receive_fast(link, &offer.rx, 1))
+		return false;
 	LINK_COUNT(&link->base, bytes_received, message->header.length);
-	credit_send_control(link, &done);
+	credit_send_control(link, &(struct control_msg){.type = LINK_PUT_NAK,
+	                                                .cookie = message->cookie,
+	                                                .status = (int32_t)message->header.length});
 	return true;
 }
 
@@ -95,9 +156,9 @@ static void handle_request(struct credit_link *link, const struct link_message *
 {
 	struct xfer *xfer;
 
-	if (!spend_peer_credit(link) || read_short_offer(link, message))
+	if (read_short_offer(link, message) || !spend_peer_credit(link))
 		return;
-	xfer = credit_hold_rx(&link->base, &message->header, NULL);
+	xfer = hold_rx(link, &message->header, NULL);
 	xfer->role = XFER_RENDEZVOUS;
 	credit_xfer_of(xfer)->peer_cookie = message->cookie;
 	credit_xfer_of(xfer)->offered = message->window.count;
@@ -112,7 +173,7 @@ static void handle_request(struct credit_link *link, const struct link_message *
 		link_violation(&link->base, "it has more rendezvous open than its credits allow");
 		return;
 	}
-	link->base.worker->up.rendezvous(xfer);
+	link->base.worker->up.receive_held(xfer);
 }
 
 static void handle_put_ack(struct credit_link *link, const struct link_message *message,
@@ -179,17 +240,16 @@ static void handle_answer(struct credit_link *link, const struct link_message *m
 
 static void handle_immediate(struct credit_link *link, const struct link_message *message)
 {
-	if (!spend_peer_credit(link))
-		return;
 	LINK_COUNT(&link->base, bytes_received, lnet_payload_length(&message->header));
-	if (UNLIKELY(message->stray))
+	if (LIKELY(link->credits.peer && !message->stray)) {
+		deliver_immediates(link, &(struct link_rx){message->header, message->payload}, 1);
+	} else if (spend_peer_credit(link)) {
 		link->base.worker->stats->dropped++;
-	else if (link->base.worker->up.eager(&link->base, &message->header, message->payload))
-		return;
-	credit_return(link);
+		credit_return(link);
+	}
 }
 
-void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length)
+NOINLINE void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length)
 {
 	struct link_fragment fragments[LINK_MAX_FRAGMENTS];
 	struct link_message message;
@@ -205,6 +265,10 @@ void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length
 	}
 	if (!add_send_credits(link, message.credits))
 		return;
+	if (UNLIKELY(link->credits.kept < link->credits.noop_cost) && link->credits.send) {
+		link->credits.kept++;
+		link->credits.send--;
+	}
 	if (message.type == LINK_IMMEDIATE)
 		handle_immediate(link, &message);
 	else if (message.type == LINK_PUT_REQ || message.type == LINK_GET_REQ)
@@ -213,16 +277,85 @@ void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length
 		handle_answer(link, &message);
 	else if (link->credits.noop_cost && spend_peer_credit(link))
 		credit_return(link);
+	schedule_sends(link);
 }
 
-void credit_handle(struct link *base, const struct qp_event *event)
+/* Decode a message into @p rx, and return whether it is an IMMEDIATE PUT without an ACK. */
+static ALWAYS_INLINE bool peek_put(const struct credit_link *link, bool is_o2ib,
+                                   const struct qp_event *event, struct link_rx *rx,
+                                   uint8_t *credits)
 {
-	struct credit_link *link = credit_link_of(base);
+	const uint8_t *message = event->data;
 
-	if (LIKELY(event->type == QP_RECEIVED && base->state == LINK_OPEN))
-		credit_read(link, event->data, event->length);
-	else
-		credit_handle_state(link, event);
+	rx->payload = message + codec_header_bytes(is_o2ib);
+	return codec_peek_put(&link->codec, is_o2ib, message, event->length, &rx->header, credits);
+}
+
+/*
+ * Receive the leading events that are IMMEDIATE PUTs without an ACK, and return their number. They
+ * are decoded and accounted for together, which is much cheaper than credit_read() for each. A
+ * sender returns credits with the first message of a burst, so a later one that does ends this one.
+ */
+static ALWAYS_INLINE uint32_t receive_puts(struct credit_link *link, bool is_o2ib,
+                                           const struct qp_event *event, uint32_t count)
+{
+	struct link_rx *const burst = link->base.worker->rx_burst;
+	struct link_rx *rx = burst;
+	uint64_t bytes;
+	uint8_t returned;
+	uint8_t more;
+
+	if (UNLIKELY(!link->credits.peer || !peek_put(link, is_o2ib, event, rx, &returned)))
+		return 0;
+	bytes = rx++->header.length;
+	if (count > 1) {
+		const struct qp_event *end =
+			event + MIN_OF(count, MIN_OF(link->credits.peer, LINK_RX_BURST));
+
+		while (++event < end && LIKELY(event->type == QP_RECEIVED && event->owner == link &&
+		                               peek_put(link, is_o2ib, event, rx, &more) && !more))
+			bytes += rx++->header.length;
+	} else if (bytes <= LONGEST_QUICK_COPY) {
+		qp_prefetch_send(link->qp);
+	}
+	count = (uint32_t)(rx - burst);
+	if (add_send_credits(link, returned))
+		deliver_immediates(link, burst, count);
+	schedule_sends(link);
+	link->base.rx_seen = true;
+	LINK_COUNT(&link->base, messages_received, count);
+	LINK_COUNT(&link->base, bytes_received, bytes);
+	return count;
+}
+
+static ALWAYS_INLINE uint32_t handle(struct credit_link *link, bool is_o2ib,
+                                     const struct qp_event *events, uint32_t count)
+{
+	if (UNLIKELY(events->type != QP_RECEIVED || link->base.state != LINK_OPEN)) {
+		credit_handle_state(link, events);
+		return 1;
+	}
+	count = receive_puts(link, is_o2ib, events, count);
+	if (!count)
+		credit_read(link, events->data, events->length);
+	return MAX_OF(count, 1U);
+}
+
+static NOINLINE uint32_t compact_handle_several(struct link *base, const struct qp_event *events,
+                                                uint32_t count)
+{
+	return handle(credit_link_of(base), false, events, count);
+}
+
+uint32_t compact_handle(struct link *base, const struct qp_event *events, uint32_t count)
+{
+	return LIKELY(count == 1) ? handle(credit_link_of(base), false, events, 1)
+	                          : compact_handle_several(base, events, count);
+}
+
+uint32_t o2ib_handle(struct link *base, const struct qp_event *events, uint32_t count)
+{
+	return handle(credit_link_of(base), true, events, count);
 }
 
 /* Start the transfer of a held rendezvous. If the link has closed, fail it and return false. */

@@ -1,21 +1,104 @@
 /* Sending on a credit link. The order is control messages, answers, requests, and last a NOOP. */
 #include <errno.h>
 
-#include "engine/link/credit/fast_path.h"
+#include "engine/link/credit/credit.h"
+
+/* Take the credits that are owed to the peer, for the header of the message being written. */
+static uint8_t take_owed(struct credit_link *link)
+{
+	const uint32_t owed = link->credits.owed;
+
+	link->credits.peer += owed;
+	link->credits.owed = 0;
+	return (uint8_t)owed;
+}
+
+static ALWAYS_INLINE void count_sends(struct credit_link *link, uint32_t count)
+{
+	link->tx_seen = true;
+	LINK_COUNT(&link->base, messages_sent, count);
+	if (!link->driver->caps.sends_complete_at_once) {
+		link->sends_posted += count;
+		link->send_room -= count;
+	}
+}
 
 static uint8_t *reserve(struct credit_link *link, const struct link_message *message)
 {
-	return credit_reserve(link, codec_size(&link->codec, message));
+	return link->send_room
+	               ? link->driver->data.reserve(link->qp, codec_size(&link->codec, message))
+	               : NULL;
 }
 
 static void commit(struct credit_link *link, uint8_t *to, struct link_message *message)
 {
 	const uint32_t length = codec_size(&link->codec, message);
 
-	message->credits = credit_take_owed(link);
+	message->credits = take_owed(link);
 	codec_encode(&link->codec, to, message);
 	codec_seal(&link->codec, to, length);
-	credit_commit(link, length);
+	link->driver->data.commit(link->qp, length);
+	count_sends(link, 1);
+}
+
+/* The space for one outgoing IMMEDIATE. */
+struct tx_space {
+	uint8_t *bytes; /* NULL if the driver has no room */
+	uint32_t length;
+	bool batched; /* it is in the driver's tx batch, so it needs no commit() */
+};
+
+/* No RDMA driver has a tx batch or reserves ahead, so the o2iblnd encoding looks for neither. */
+static ALWAYS_INLINE struct tx_space reserve_immediate(const struct credit_link *link, bool is_o2ib,
+                                                       uint32_t after_header)
+{
+	const uint32_t length = codec_header_bytes(is_o2ib) + after_header;
+	struct qp *qp = link->qp;
+
+	if (!is_o2ib && qp_batch_fits(qp, length))
+		return (struct tx_space){qp_batch_append(qp, length), length, true};
+	if (!is_o2ib && length < qp->reserved_below)
+		return (struct tx_space){qp->reserved, length, false};
+	return (struct tx_space){link->driver->data.reserve(qp, length), length, false};
+}
+
+/* Write and post an IMMEDIATE that returns @p credits. count_immediates() must follow. */
+static ALWAYS_INLINE void post_immediate(const struct credit_link *link, bool is_o2ib,
+                                         struct tx_space space, uint8_t credits,
+                                         const struct lnet_header *header,
+                                         const struct span *payload)
+{
+	codec_encode_immediate(&link->codec, is_o2ib, space.bytes, space.length, credits, header,
+	                       payload);
+	if (!space.batched)
+		link->driver->data.commit(link->qp, space.length);
+}
+
+/* Account for IMMEDIATEs that have been posted. The first has returned the owed credits. */
+static ALWAYS_INLINE void count_immediates(struct credit_link *link, uint32_t count, uint64_t bytes)
+{
+	(void)take_owed(link);
+	link->credits.send -= count;
+	count_sends(link, count);
+	LINK_COUNT(&link->base, bytes_sent, bytes);
+}
+
+/* Send an IMMEDIATE ahead of anything that is queued. Returns false without a credit or room. */
+static bool emit_immediate(struct credit_link *link, const struct lnet_header *header,
+                           const struct span *payload)
+{
+	const bool is_o2ib = link->codec.is_o2ib;
+	struct tx_space space;
+
+	if (!link->credits.send || !link->send_room)
+		return false;
+	space = reserve_immediate(link, is_o2ib,
+	                          payload->length + codec_route_bytes(&link->codec, header));
+	if (!space.bytes)
+		return false;
+	post_immediate(link, is_o2ib, space, (uint8_t)link->credits.owed, header, payload);
+	count_immediates(link, 1, payload->length);
+	return true;
 }
 
 static bool emit(struct credit_link *link, struct link_message *message)
@@ -72,7 +155,7 @@ static bool start_eager(struct credit_link *link, struct xfer *xfer)
 {
 	const struct span payload = xfer_payload(xfer);
 
-	if (!credit_emit_immediate(link, &xfer->header, &payload))
+	if (!emit_immediate(link, &xfer->header, &payload))
 		return false;
 	xfer->sent = true;
 	xfer->moved = payload.length;
@@ -109,11 +192,11 @@ static bool start(struct credit_link *link, struct xfer *xfer)
 {
 	const struct lnet_header *header = &xfer->header;
 	const bool fits = header->length + codec_route_bytes(&link->codec, header) <=
-	                  link->base.ours.max_message - link->codec.header_bytes;
+	                  link->base.ours.max_message - codec_header_bytes(link->codec.is_o2ib);
 
 	if (!link->credits.send || !link->send_room)
 		return false;
-	if (header->type == LNET_ACK || (header->length <= link->short_length && fits) ||
+	if (header->type == LNET_ACK || (header->length <= link->base.max_short && fits) ||
 	    (header->type == LNET_GET && !link_get_is_direct(xfer)))
 		return start_eager(link, xfer);
 	if (header->type != LNET_GET) {
@@ -153,11 +236,15 @@ static void send_queued(struct credit_link *link)
 	}
 }
 
+/* Whether a new message may be sent ahead of the queues. An answer may overtake requests. */
+static bool is_next_in_order(const struct credit_link *link, const struct lnet_header *header)
+{
+	return lnet_is_answer(header) ? list_empty(&link->answers) : !credit_has_queued(link);
+}
+
 void credit_send(struct link *base, struct xfer *xfer)
 {
 	struct credit_link *link = credit_link_of(base);
-	const bool request = xfer->header.type == LNET_PUT || xfer->header.type == LNET_GET;
-	const bool first = list_empty(&link->answers) && (!request || list_empty(&link->requests));
 
 	/* An operation is reused, and its last transfer may have been on another type of link. */
 	memset(xfer->priv, 0, offsetof(struct credit_xfer, cookie));
@@ -165,9 +252,10 @@ void credit_send(struct link *base, struct xfer *xfer)
 	xfer->role = XFER_OUTGOING;
 	if (base->state == LINK_CLOSED) {
 		xfer_fail(xfer, base->failure);
-	} else if (!first || !start(link, xfer)) {
+	} else if (!is_next_in_order(link, &xfer->header) || !start(link, xfer)) {
 		LINK_COUNT(base, credit_stalls, 1);
-		xfer_enqueue(xfer, request ? &link->requests : &link->answers);
+		xfer_enqueue(xfer,
+		             lnet_is_answer(&xfer->header) ? &link->answers : &link->requests);
 	}
 	xfer_settle(xfer);
 }
@@ -175,7 +263,56 @@ void credit_send(struct link *base, struct xfer *xfer)
 bool credit_try_send(struct link *base, const struct lnet_header *header,
                      const struct span *payload)
 {
-	return credit_send_short(credit_link_of(base), header, payload);
+	struct credit_link *link = credit_link_of(base);
+
+	return payload->length <= base->max_short && is_next_in_order(link, header) &&
+	       emit_immediate(link, header, payload);
+}
+
+static ALWAYS_INLINE uint32_t send_puts(struct credit_link *link, bool is_o2ib,
+                                        const struct weft_op *puts, uint32_t count)
+{
+	uint64_t bytes = 0;
+	uint32_t sent = 0;
+
+	if (UNLIKELY(!link->credits.send || !link->send_room || credit_has_queued(link)))
+		return 0;
+	if (count > 1)
+		count = MIN_OF(count, MIN_OF(link->credits.send, link->send_room));
+	for (const struct weft_op *put = puts; sent < count; sent++, put++) {
+		const struct tx_space space =
+			reserve_immediate(link, is_o2ib, (uint32_t)put->length);
+
+		if (UNLIKELY(!space.bytes))
+			break;
+
+		const struct lnet_header header = link_put_header(put);
+		const struct span payload = span_of(put->addr, header.length);
+
+		bytes += header.length;
+		post_immediate(link, is_o2ib, space, sent ? 0 : (uint8_t)link->credits.owed,
+		               &header, &payload);
+	}
+	if (LIKELY(sent))
+		count_immediates(link, sent, bytes);
+	return sent;
+}
+
+static NOINLINE uint32_t compact_send_several(struct link *base, const struct weft_op *puts,
+                                              uint32_t count)
+{
+	return send_puts(credit_link_of(base), false, puts, count);
+}
+
+uint32_t compact_send_puts(struct link *base, const struct weft_op *puts, uint32_t count)
+{
+	return LIKELY(count == 1) ? send_puts(credit_link_of(base), false, puts, 1)
+	                          : compact_send_several(base, puts, count);
+}
+
+uint32_t o2ib_send_puts(struct link *base, const struct weft_op *puts, uint32_t count)
+{
+	return send_puts(credit_link_of(base), true, puts, count);
 }
 
 static bool may_send_noop(const struct credit_link *link)

@@ -78,16 +78,16 @@ static void begin_payload(struct sock_conn *conn, const struct lnet_header *head
 		return;
 	xfer->role = XFER_RENDEZVOUS;
 	sock_xfer_of(xfer)->conn = conn;
-	xfer->link->worker->up.rendezvous(xfer);
+	xfer->link->worker->up.receive_held(xfer);
 }
 
 static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
 {
 	struct sock_link *link = conn->link;
-	struct lnet_header header;
+	struct link_rx rx;
 	bool stray;
-	const char *fault = lnet_decode(frame + FRAME_BYTES, &link->ends, &header, &stray);
-	const uint32_t payload = lnet_payload_length(&header);
+	const char *fault = lnet_decode(frame + FRAME_BYTES, &link->ends, &rx.header, &stray);
+	const uint32_t payload = lnet_payload_length(&rx.header);
 	const uint32_t length = FRAME_HEADER_BYTES + (payload > SOCK_EAGER_BYTES ? 0 : payload);
 
 	if (UNLIKELY(fault)) {
@@ -108,12 +108,14 @@ static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
 	LINK_COUNT(&link->base, bytes_received, payload);
 	link->base.worker->stats->dropped += stray;
 	if (conn->long_payload) {
-		begin_payload(conn, &header, stray);
+		begin_payload(conn, &rx.header, stray);
 		return CONTINUE;
 	}
 	return_cookie(conn);
-	if (LIKELY(!stray))
-		link->base.worker->up.eager(&link->base, &header, frame + FRAME_HEADER_BYTES);
+	rx.payload = frame + FRAME_HEADER_BYTES;
+	if (LIKELY(!stray) && !link->base.worker->up.receive_fast(&link->base, &rx, 1))
+		link->base.worker->up.receive_held(
+			sock_hold_rx(&link->base, &rx.header, rx.payload));
 	return CONTINUE;
 }
 

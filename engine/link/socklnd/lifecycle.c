@@ -37,6 +37,7 @@ static bool init(struct sock_link *link, const struct link_config *config,
 	*link = (struct sock_link){.cq = CONTAINER_OF(config->cq, struct sock_cq, base),
 	                           .max_held = config->max_held};
 	link_init(&link->base, config, ours, sock_link_tick);
+	link->base.max_short = SOCK_EAGER_BYTES;
 	list_init(&link->changed);
 	list_init(&link->unbuffered);
 	list_init(&link->park_wait);
@@ -413,7 +414,7 @@ static struct qp_cost sock_estimate(const struct qp_driver *driver, uint32_t dep
 const struct link_ops sock_link_ops = {
 	.send = sock_send,
 	.try_send = sock_try_send,
-	.hold_rx = sock_hold_rx,
+	.send_puts = sock_send_puts,
 	.receive = sock_receive,
 	.decline = sock_decline,
 	.release = sock_release,

@@ -114,6 +114,18 @@ bool sock_try_send(struct link *base, const struct lnet_header *header, const st
 	return true;
 }
 
+uint32_t sock_send_puts(struct link *base, const struct weft_op *puts, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		const struct lnet_header header = link_put_header(&puts[i]);
+		const struct span payload = span_of(puts[i].addr, header.length);
+
+		if (!sock_try_send(base, &header, &payload))
+			return i;
+	}
+	return count;
+}
+
 static void finish(struct xfer *xfer)
 {
 	xfer->sent = true;

@@ -274,9 +274,11 @@ void sock_conn_finish_incoming(struct sock_conn *conn);
 /* Detach the incoming message from the connection. The rest of its payload is skipped. */
 void sock_conn_drop_incoming(struct sock_conn *conn);
 
-/* These implement the operations of struct link_ops that have the same names. */
+/* Hold a received message. @p payload is copied, unless it is NULL. */
 struct xfer *sock_hold_rx(struct link *base, const struct lnet_header *header,
                           const uint8_t *payload);
+
+/* These implement the operations of struct link_ops that have the same names. */
 void sock_park(struct xfer *xfer);
 void sock_receive(struct xfer *xfer);
 void sock_decline(struct xfer *xfer, int status);
@@ -297,6 +299,7 @@ void sock_conn_drop_outgoing(struct sock_conn *conn);
 void sock_conn_abort_outgoing(struct sock_conn *conn);
 
 /* These implement the operations of struct link_ops that have the same names. */
+uint32_t sock_send_puts(struct link *base, const struct weft_op *puts, uint32_t count);
 bool sock_try_send(struct link *base, const struct lnet_header *header, const struct span *payload);
 void sock_send(struct link *base, struct xfer *xfer);
 struct link_status sock_status(const struct link *base, uint32_t most);
