@@ -1,4 +1,5 @@
-/* Creating an engine: checking its options, building it, and attaching the services they ask for.
+/*
+ * Creating an engine: checking its options, building it, and attaching the services they ask for.
  */
 #include "engine/admin/admin.h"
 #include "engine/config/check.h"

@@ -22,6 +22,12 @@ enum net_type {
 	NET_SHM = NET_FIRST_HOST_LOCAL,
 };
 
+/*
+ * The shared memory of one shm connection, and so the least value of `mailbox_max_bytes`. Peers
+ * must agree on it, so it is part of the shm protocol's version.
+ */
+#define SHM_MAILBOX_BYTES (208U << 10)
+
 /* What stands before the @ of a NID. */
 enum net_address {
 	NET_ADDRESS_NUMBER, /* any 32-bit number; an initiator picks its own at random */

@@ -65,9 +65,9 @@ struct qp {
 	uint8_t *batch_next; /* the first free byte of the tx batch */
 	uint8_t *batch_end;  /* both are NULL if the driver lends none */
 	/*
-	 * A driver that expects a reply to be sent soon may reserve space ahead. A message shorter
-	 * than `reserved_below` then needs no reserve(), and goes to `reserved`. Zero means no such
-	 * space.
+	 * Optional: a driver that expects a reply to be sent soon may reserve space ahead. The
+	 * caller then writes a message shorter than `reserved_below` to `reserved`, and calls
+	 * commit() without reserve(). Zero means that there is no such space.
 	 */
 	uint32_t reserved_below;
 	uint8_t *reserved;
@@ -237,8 +237,10 @@ struct qp_params {
 	struct qp_private refusal;
 
 	/* Only RPC-over-RDMA sets the rest. */
-	/* This many windows of any size must fit together, since none is revoked until all are
-	 * open. */
+	/*
+	 * The driver must be able to expose this many windows at once, whatever their size, because
+	 * an RPC exposes all of its windows before it revokes any.
+	 */
 	uint32_t windows_together;
 	uint32_t channel; /* if not zero, the connection replaces only one with the same number */
 	uint16_t port;    /* if not zero, the port to dial in place of the device's */
@@ -321,7 +323,8 @@ struct qp_control_ops {
 struct qp_data_ops {
 	/* Return a buffer for a message of @p length bytes, or NULL if there is no room. */
 	uint8_t *(*reserve)(struct qp *qp, uint32_t length);
-	/* SEND the message in the reserved buffer. This is the next call after reserve(). */
+	/* SEND the message in the reserved buffer. No other call comes between reserve() and this.
+	 */
 	void (*commit)(struct qp *qp, uint32_t length);
 	/* Optional: commit() as a Send With Invalidate of @p key, if the peer allows that. */
 	void (*commit_revoking)(struct qp *qp, uint32_t length, uint32_t key);
@@ -335,21 +338,26 @@ struct qp_data_ops {
 	                            struct qp_window remote, void *context);
 	struct qp_progress (*read)(struct qp *qp, const struct span *local, struct qp_window remote,
 	                           void *context);
-	/* With qp_caps.aborts: complete the pending moves of @p context soon, whatever the peer
-	 * does. */
+	/*
+	 * With qp_caps.aborts: complete the pending moves of @p context soon, whatever the peer
+	 * does.
+	 */
 	void (*recall)(struct qp *qp, void *context);
 
 	/*
 	 * Let the peer access @p span, and set @p window to its key and address. The access must
 	 * work by the time that the next message arrives. mempool/keys.h has a key table for
-	 * drivers that copy in software. Returns zero, QP_PENDING, or a negative errno: -EAGAIN
-	 * there is no room now -ENOBUFS  there is no room, and with qp_params.windows_together
-	 * waiting would not help -ENOTSUP  peers cannot read this memory
+	 * drivers that copy in software. Returns zero, QP_PENDING, or a negative errno:
+	 * - -EAGAIN: there is no room now.
+	 * - -ENOBUFS: there is no room, and with qp_params.windows_together waiting would not help.
+	 * - -ENOTSUP: peers cannot read this memory.
 	 */
 	int (*expose)(struct qp *qp, const struct span *span, enum key_access access,
 	              struct qp_window *window, void *context);
-	/* Optional, just before revoke(): copy the first @p length bytes from a bounce buffer to
-	 * the sink. */
+	/*
+	 * Optional, just before revoke(): copy the first @p length bytes from a bounce buffer to
+	 * the sink.
+	 */
 	void (*collect)(struct qp *qp, struct qp_window window, uint32_t length);
 	/*
 	 * End the peer's access to @p window. Returns zero, QP_PENDING, or -ECANCELED if the access
@@ -362,8 +370,10 @@ struct qp_data_ops {
 	 * that has no event. flush() always follows before the next poll().
 	 */
 	uint32_t (*poll)(struct qp_cq *cq, struct qp_event *events, uint32_t max, bool *busy);
-	/* Reuse the buffers of the messages that poll() returned, and only then send what was
-	 * posted. */
+	/*
+	 * Reuse the buffers of the messages that poll() returned, and only then send what was
+	 * posted.
+	 */
 	void (*flush)(struct qp_cq *cq);
 };
 

@@ -145,7 +145,7 @@ static void end_fallocate(struct job *job, int32_t result)
 
 static void fail_past_the_end(struct job *job, uint64_t end)
 {
-	const struct export_spec *const spec = job->export->spec;
+	const struct weft_export *const spec = job->export->spec;
 
 	if (!atomic_exchange(&job->export->logged_shrink, true))
 		say("export %s has lost data: another program has shrunk '%.300s' to %" PRIu64

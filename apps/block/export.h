@@ -10,10 +10,10 @@
 #define HANDLE_INDEX_MASK UINT64_C(0xff)
 #define NO_HANDLE         UINT64_MAX
 
-static_assert(MAX_EXPORTS <= HANDLE_INDEX_MASK, "NO_HANDLE names no export");
+static_assert(WEFT_MAX_EXPORTS <= HANDLE_INDEX_MASK, "NO_HANDLE names no export");
 
 struct block_export {
-	const struct export_spec *spec;
+	const struct weft_export *spec;
 	uint32_t index;
 	uint64_t store_id;
 	_Atomic uint64_t size;

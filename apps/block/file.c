@@ -62,7 +62,7 @@ static int lock_image(int fd, bool read_only)
 	return rc;
 }
 
-static int explain_errno(const struct export_spec *spec, int code, struct weft_error *error)
+static int explain_errno(const struct weft_export *spec, int code, struct weft_error *error)
 {
 	const char *fix = "check the path";
 
@@ -71,8 +71,8 @@ static int explain_errno(const struct export_spec *spec, int code, struct weft_e
 	else if (code == EMFILE)
 		fix = "raise ulimit -n";
 	else if (code == EACCES || code == EPERM || code == EROFS || code == ETXTBSY)
-		fix = spec->read_only ? "check its permissions"
-		                      : "check its permissions, or add ,ro";
+		fix = export_is_read_only(spec) ? "check its permissions"
+		                                : "check its permissions, or add ,ro";
 	return explain(error, -code, "cannot export '%.300s': %s; %s", spec->path, strerror(code),
 	               fix);
 }
@@ -94,17 +94,17 @@ static bool is_same_file(int fd, const struct stat *file)
  */
 static int try_to_lock(struct block_export *export, bool is_device)
 {
-	const struct export_spec *const spec = export->spec;
-	const int access = spec->read_only ? O_RDONLY : O_RDWR | (is_device ? O_EXCL : 0);
+	const struct weft_export *const spec = export->spec;
+	const int access = export_is_read_only(spec) ? O_RDONLY : O_RDWR | (is_device ? O_EXCL : 0);
 
 	if (export->fd < 0)
 		export->fd = open(spec->path, access | O_CLOEXEC);
-	return export->fd < 0 ? -errno : lock_image(export->fd, spec->read_only);
+	return export->fd < 0 ? -errno : lock_image(export->fd, export_is_read_only(spec));
 }
 
 static int read_size_and_id(struct block_export *export, bool is_device, struct weft_error *error)
 {
-	const struct export_spec *const spec = export->spec;
+	const struct weft_export *const spec = export->spec;
 	const off_t size = lseek(export->fd, 0, SEEK_END);
 	int sector = 1;
 	int is_protected = 0;
@@ -112,7 +112,7 @@ static int read_size_and_id(struct block_export *export, bool is_device, struct 
 	if (size < 0 || (is_device && (ioctl(export->fd, BLKSSZGET, &sector) != 0 ||
 	                               ioctl(export->fd, BLKROGET, &is_protected) != 0)))
 		return explain_errno(spec, errno, error);
-	if (is_protected && !spec->read_only)
+	if (is_protected && !export_is_read_only(spec))
 		return explain_errno(spec, EROFS, error);
 	if (size == 0)
 		return explain(error, -ENODATA, "cannot export '%.300s': it is empty; %s",
@@ -128,7 +128,7 @@ static int read_size_and_id(struct block_export *export, bool is_device, struct 
 int file_open(struct block_export *exports, uint32_t index, struct weft_error *error)
 {
 	struct block_export *const export = &exports[index];
-	const struct export_spec *const spec = export->spec;
+	const struct weft_export *const spec = export->spec;
 	const uint64_t deadline_ms = clock_ms() + LOCK_WAIT_MS;
 	struct stat file;
 	int rc;
@@ -141,7 +141,8 @@ int file_open(struct block_export *exports, uint32_t index, struct weft_error *e
 		               "cannot export '%.300s': it is a %s; name a file or a block device",
 		               spec->path, S_ISDIR(file.st_mode) ? "folder" : "special file");
 	for (const struct block_export *other = exports; other < export; other++) {
-		if (is_same_file(other->fd, &file) && !(spec->read_only && other->spec->read_only))
+		if (is_same_file(other->fd, &file) &&
+		    !(export_is_read_only(spec) && export_is_read_only(other->spec)))
 			return explain(
 				error, -EEXIST,
 				"cannot export '%.300s' twice; remove one, or add ,ro to both",

@@ -114,7 +114,7 @@ void lease_init(struct block_export *export)
 {
 	export->lease.record = lease_record_load(export->store_id);
 	pthread_mutex_init(&export->lease.write_log.lock, NULL);
-	if (!export->spec->read_only)
+	if (!export_is_read_only(export->spec))
 		log_record_error(export, lease_record_prepare(export->store_id), true);
 	make_handles_stale(export);
 	if (export->lease.record.failed != 0)
@@ -150,7 +150,7 @@ static bool lease_sync(struct block_export *export)
 
 	/* A read-only file system may not support fdatasync(), and has nothing to sync. */
 	if (fdatasync(export->fd) == 0 ||
-	    (export->spec->read_only && (errno == EINVAL || errno == EROFS)))
+	    (export_is_read_only(export->spec) && (errno == EINVAL || errno == EROFS)))
 		return lease_check_size(export);
 	/* The kernel reports a writeback error only once, and does not retry the lost pages. */
 	say("export %s: cannot sync '%.300s': %s, so unflushed writes may be gone; repair the storage, and their gateway will send them again",
@@ -261,9 +261,10 @@ static int32_t reply(struct job *job, bool is_leased)
 		.size = htole64(atomic_load(&export->size)),
 		.store_id = htole64(export->store_id),
 		.cache_id = htole64(is_leased ? lease->record.lease : lease->cache_id),
-		.flags = htole32((export->spec->read_only ? BLOCK_READ_ONLY : BLOCK_HAS_LEASES) |
-	                         (is_leased ? BLOCK_LEASED : 0) |
-	                         (was_synced(lease, job->handle) ? BLOCK_SYNCED : 0)),
+		.flags = htole32(
+			(export_is_read_only(export->spec) ? BLOCK_READ_ONLY : BLOCK_HAS_LEASES) |
+			(is_leased ? BLOCK_LEASED : 0) |
+			(was_synced(lease, job->handle) ? BLOCK_SYNCED : 0)),
 	};
 	return 0;
 }
@@ -323,7 +324,7 @@ static int32_t lease_open(struct job *job)
 	struct block_export *const export = job->export;
 	struct lease *const lease = &export->lease;
 
-	if (export->spec->read_only)
+	if (export_is_read_only(export->spec))
 		return reply(job, false);
 	if (is_from_holder(job))
 		return resume_lease(job);
@@ -399,7 +400,7 @@ void sync_thread_serve(struct list *jobs)
 
 bool lease_close(struct block_export *export)
 {
-	if (export->spec->read_only)
+	if (export_is_read_only(export->spec))
 		return true;
 	/* Failing to save the record is no error here: the holder merely resends its writes. */
 	return export->lease.state == LEASE_HELD ? end_lease(export) != LEASE_TRY_LATER

@@ -203,7 +203,7 @@ void ram_reply_info(struct job *job)
 		.size = htole64(export->size),
 		.store_id = htole64(export->store_id),
 		.cache_id = htole64(export->store_id),
-		.flags = htole32(export->spec->read_only ? BLOCK_READ_ONLY : 0),
+		.flags = htole32(export_is_read_only(export->spec) ? BLOCK_READ_ONLY : 0),
 	};
 	if (job->command == BLOCK_GET_SIZE)
 		job->reply.size = htole64(export->size);

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
-static bool is_listed(const struct export_spec *spec, struct weft_nid nid)
+static bool is_listed(const struct weft_export *spec, struct weft_nid nid)
 {
 	for (uint32_t i = 0; i < spec->allowed_count; i++) {
 		if (spec->allowed[i].value == nid.value)
@@ -18,7 +18,7 @@ static bool is_listed(const struct export_spec *spec, struct weft_nid nid)
  * Look for an allowed NID among all of the peer's NIDs. Returns zero, BLOCK_FORBIDDEN, or
  * BLOCK_STALE while the engine is still verifying that the peer owns such a NID.
  */
-static int32_t check_peer_nids(const struct export_spec *spec, struct weft_worker *worker,
+static int32_t check_peer_nids(const struct weft_export *spec, struct weft_worker *worker,
                                struct weft_process peer, bool needs_proof)
 {
 	struct weft_node node = {.size = sizeof(node)};
@@ -41,14 +41,15 @@ static int32_t check_peer_nids(const struct export_spec *spec, struct weft_worke
 }
 
 /* Returns zero, BLOCK_FORBIDDEN, BLOCK_UNPRIVILEGED, or BLOCK_STALE to make the client retry. */
-static int32_t check_access(const struct export_spec *spec, struct weft_worker *worker,
+static int32_t check_access(const struct weft_export *spec, struct weft_worker *worker,
                             const struct weft_request *request)
 {
 	/* A shared-memory peer needs no privileged port: the engine has checked its user id. */
 	const bool is_local = request->flags & WEFT_EVENT_LOCAL;
-	const bool needs_privilege = !is_local && !spec->insecure;
+	const bool needs_privilege = !is_local && !(spec->flags & WEFT_EXPORT_INSECURE);
 	const bool is_privileged = request->flags & WEFT_EVENT_PRIVILEGED;
-	const bool is_allowed = spec->allow_any || (is_local && spec->allowed_count == 0) ||
+	const bool is_allowed = (spec->flags & WEFT_EXPORT_ALLOW_ANY) ||
+	                        (is_local && spec->allowed_count == 0) ||
 	                        is_listed(spec, request->peer.nid);
 	const int32_t refusal = is_allowed ? 0
 	                                   : check_peer_nids(spec, worker, request->peer,
@@ -57,7 +58,7 @@ static int32_t check_access(const struct export_spec *spec, struct weft_worker *
 	return refusal == 0 && needs_privilege && !is_privileged ? BLOCK_UNPRIVILEGED : refusal;
 }
 
-static void log_refusal(struct log_limit *limit, const struct export_spec *spec,
+static void log_refusal(struct log_limit *limit, const struct weft_export *spec,
                         const struct weft_request *request, int32_t refusal)
 {
 	char nid[WEFT_NID_TEXT];
@@ -152,7 +153,7 @@ static int32_t check_request(const struct block_worker *worker, const struct blo
 
 	if (refusal != 0)
 		return refusal;
-	if (block_is_change(cmd->command) && export->spec->read_only)
+	if (block_is_change(cmd->command) && export_is_read_only(export->spec))
 		return BLOCK_IS_READ_ONLY;
 	if (block_is_change(cmd->command) && cmd->handle != atomic_load(&export->write_handle))
 		return BLOCK_STALE;

@@ -32,7 +32,7 @@ struct block_target {
 	uint32_t wait_mode;
 	bool has_files;
 	struct block_worker *workers;
-	struct block_export exports[MAX_EXPORTS];
+	struct block_export exports[WEFT_MAX_EXPORTS];
 	bool sync_failed; /* an export's final sync at exit has failed */
 };
 

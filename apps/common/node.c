@@ -38,15 +38,9 @@ static uint32_t copy_options(const char **to, struct eal_args args, bool of_core
 /* Write an --lcores value that lets each worker run on all of this process's CPUs. */
 static const char *unpinned_map(uint32_t workers, char map[NODE_CORE_MAP_TEXT])
 {
-	char *end = map + sprintf(map, "(0-%u)@(", workers - 1);
-	cpu_set_t cores = {0};
+	const cpu_set_t cores = cores_of_caller();
 
-	sched_getaffinity(0, sizeof(cores), &cores);
-	for (size_t core = 0; core < CPU_SETSIZE; core++) {
-		if (CPU_ISSET(core, &cores))
-			end += sprintf(end, "%zu,", core);
-	}
-	end[-1] = ')'; /* replaces the last comma */
+	sprintf(map, "(0-%u)@(%s)", workers - 1, cores_format(&cores).text);
 	return map;
 }
 

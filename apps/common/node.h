@@ -2,6 +2,7 @@
 #ifndef APPS_COMMON_NODE_H
 #define APPS_COMMON_NODE_H
 
+#include "base/cores.h"
 #include "common/cli.h"
 #include "common/fabric.h"
 
@@ -9,7 +10,7 @@
 #include <weft/config.h>
 
 #define NODE_DEFAULT_NID   "1@shm"
-#define NODE_CORE_MAP_TEXT (CPU_SETSIZE * sizeof("1023,"))
+#define NODE_CORE_MAP_TEXT (CORES_TEXT + sizeof("(0-4294967295)@()"))
 
 struct node {
 	struct weft_config *file; /* NULL without --config */

@@ -42,7 +42,7 @@ static struct strbuf pin_command(const struct doctor *doctor, cpu_set_t cores)
 
 static void check_cpuset(struct doctor *doctor)
 {
-	const struct strbuf granted = cores_format(&doctor->granted);
+	const struct cores_list granted = cores_format(&doctor->granted);
 	const struct strbuf fix = pin_command(doctor, doctor->granted);
 	cpu_set_t outside;
 

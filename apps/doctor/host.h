@@ -4,9 +4,10 @@
 
 #include "common/text.h"
 
+#include "base/cores.h"
+
 #include <dirent.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdbool.h>
 
 #define HOST_UNLIMITED UINT64_MAX
@@ -55,11 +56,5 @@ uint64_t host_limit(const char *name, bool hard);
 
 /* Whether this process has a capability; with @p host_wide, in the initial user namespace. */
 bool host_is_capable(unsigned capability, bool host_wide);
-
-/* Parse a list of cores such as "0-3,8". Returns an empty set on a syntax error. */
-cpu_set_t cores_parse(const char *list);
-
-/* Format a set of cores as a list such as "0-3,8". */
-struct strbuf cores_format(const cpu_set_t *cores);
 
 #endif

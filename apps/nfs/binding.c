@@ -28,7 +28,7 @@ static const struct operation *operation_of(struct rpc_procedure procedure)
 
 /* ---- Calls ---- */
 
-/* The sizes that a call's operations add up to; see struct call_plan. */
+/* A struct call_plan while it is being built. Each operation of the call updates it. */
 struct totals {
 	struct weft_rpcrdma_item argument;
 	uint64_t rest_bytes;

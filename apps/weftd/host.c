@@ -31,19 +31,11 @@ static bool describe_exports(struct host *host, const struct export_specs *specs
 	host->opts.exports = host->exports;
 	host->opts.export_count = specs->count;
 	for (uint32_t i = 0; i < specs->count; i++) {
-		const struct export_spec *const spec = &specs->items[i];
-		const bool is_file = spec->path[0] != '\0';
+		const char *const path = specs->items[i].path;
 
-		host->exports[i] = (struct weft_export){
-			.name = spec->name,
-			.path = is_file ? with_absolute_path(spec->path, 0) : NULL,
-			.ram_bytes = spec->ram_bytes,
-			.allowed = spec->allowed,
-			.allowed_count = spec->allowed_count,
-			.flags = (spec->read_only ? WEFT_EXPORT_READ_ONLY : 0) |
-		                 (spec->allow_any ? WEFT_EXPORT_ALLOW_ANY : 0) |
-		                 (spec->insecure ? WEFT_EXPORT_INSECURE : 0)};
-		if (is_file && host->exports[i].path == NULL)
+		host->exports[i] = specs->items[i];
+		host->exports[i].path = path != NULL ? with_absolute_path(path, 0) : NULL;
+		if (path != NULL && host->exports[i].path == NULL)
 			return false;
 	}
 	return true;

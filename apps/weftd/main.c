@@ -68,9 +68,9 @@ static void warn_of_local_exports(const struct options *options)
 	if (!has_network_nid(&options->node.fabric))
 		return;
 	for (uint32_t i = 0; i < options->exports.count; i++) {
-		const struct export_spec *const spec = &options->exports.items[i];
+		const struct weft_export *const spec = &options->exports.items[i];
 
-		if (spec->allowed_count == 0 && !spec->allow_any)
+		if (spec->allowed_count == 0 && !(spec->flags & WEFT_EXPORT_ALLOW_ANY))
 			say("export %s names no client, so it is not served over the network; add allow=NID or allow=any to --export, or 'allow:' to its entry in the file",
 			    spec->name);
 	}
@@ -82,9 +82,9 @@ static int print_check_result(const struct options *options)
 	const struct weft_engine_opts *const opts = &options->node.fabric.opts;
 	const struct export_specs *const exports = &options->exports;
 
-	for (const struct export_spec *spec = exports->items;
+	for (const struct weft_export *spec = exports->items;
 	     spec < exports->items + exports->count; spec++) {
-		if (spec->path[0] != '\0' && access(spec->path, F_OK) != 0)
+		if (spec->path != NULL && access(spec->path, F_OK) != 0)
 			say("export %s would not open on this host: %s: %s", spec->name, spec->path,
 			    strerror(errno));
 	}

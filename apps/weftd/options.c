@@ -121,8 +121,12 @@ int options_read(struct options *options, int argc, char **argv, struct weft_err
 	const struct eal_args eal = cli_parse(&cli, argc, argv);
 	int status = node_open(node, flags.config, eal, &flags.fabric, error);
 
-	if (node->file != NULL && options->exports.count == 0)
-		export_specs_copy(&options->exports, node->file);
+	if (node->file != NULL && options->exports.count == 0) {
+		const struct weft_export *given;
+
+		while ((given = weft_config_export(node->file, options->exports.count)) != NULL)
+			options->exports.items[options->exports.count++] = *given;
+	}
 	if (status == EXIT_SUCCESS)
 		status = merge_router(&flags, &node->fabric.opts, error);
 	if (status == EXIT_SUCCESS)

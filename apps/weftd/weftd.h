@@ -15,7 +15,7 @@ struct options {
 /** The settings that are weftd's and not the engine's, in the form that `weftctl export` shows. */
 struct host {
 	struct weft_host_opts opts;
-	struct weft_export exports[MAX_EXPORTS];
+	struct weft_export exports[WEFT_MAX_EXPORTS];
 };
 
 /**

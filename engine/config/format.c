@@ -68,7 +68,7 @@ static const char *setting_text(const struct settings *settings, const struct ke
 
 static void write_keys(struct writer *writer)
 {
-	int section = 0; /* is added with its first setting, so that no section is empty */
+	int section = 0; /* a section is added with its first setting, so that none is empty */
 
 	write_text(writer, ROOT_NODE, "version",
 	           SCALAR_AS_TEXT(config_key("", "version"), CONFIG_VERSION));

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/cores.h"
 #include "base/log.h"
 #include "engine/abi/sized.h"
 #include "engine/config/internal.h"
-#include "engine/eal/arguments.h"
 #include "engine/net/nid.h"
 
 static int check_export_name(struct value exports, uint32_t index)
@@ -96,11 +96,12 @@ static int check_cores(struct value cpt)
 {
 	const struct value cores = value_get(cpt, "cores");
 	const uint32_t workers = cpt.reader->config->settings.opts.workers;
-	cpu_set_t set = {0};
+	cpu_set_t set;
 
 	if (!cores.text)
 		return 0;
-	if (!cores_read_list(cores.text, &set))
+	set = cores_parse(cores.text);
+	if (!CPU_COUNT(&set))
 		return REFUSE_VALUE(
 			cores, "'%.64s' is not allowed; give cores from 0 to %d, like 2 or 2-3,6",
 			cores.text, CPU_SETSIZE - 1);

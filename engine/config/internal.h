@@ -137,8 +137,8 @@ struct key {
 	uint64_t max;               /* the largest number or choice, or a list's longest length */
 	const char *const *choices; /* the words for the numbers 0 to `max` */
 	size_t offset;              /* of a setting in struct settings; zero for other keys */
-	const char
-		*option; /* the name of the field, if it is a number in struct weft_engine_opts */
+	/* the name of the field, if it is a number in struct weft_engine_opts */
+	const char *option;
 	uint64_t preset; /* the default of that field; zero if EAL or the driver decides later */
 	uint32_t bit;    /* the flag that a switch sets in the field at `offset` */
 	bool inverted;   /* the flag is set when the switch is off */

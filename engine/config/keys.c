@@ -10,7 +10,7 @@
 #include "engine/link/hello.h"
 #include "engine/worker/engine.h"
 #include "mempool/pool.h"
-#include "pmd/shm/shm.h"
+#include "pmd/drivers.h"
 
 #define MIB     (UINT64_C(1) << 20)
 #define TIB     (UINT64_C(1) << 40)

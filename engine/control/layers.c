@@ -147,7 +147,8 @@ int worker_create(struct weft_engine *engine, int numa_node, struct weft_error *
 	worker->router->worker = worker;
 	gateways_init(worker);
 	failover_init(worker);
-	/* The slabs are first touched by the worker's thread, which places them on its NUMA node.
+	/*
+	 * The slabs are first touched by the worker's thread, which places them on its NUMA node.
 	 */
 	if (send_init(worker, &send_hooks) || portals_init(worker, &portals_hooks) ||
 	    forward_init(worker))

@@ -45,11 +45,6 @@ bool control_poll(struct weft_engine *engine)
 	return work(engine, reactor_take_signals(&engine->control));
 }
 
-void engine_poll_control(struct weft_engine *engine)
-{
-	control_poll(engine);
-}
-
 int control_call(struct weft_engine *engine, control_fn *body, void *arg)
 {
 	struct control_call *call = &control_of(engine)->call;

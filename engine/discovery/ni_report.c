@@ -68,8 +68,10 @@ void ni_report_broadcast(struct weft_worker *worker, struct ni_report *report, b
 	apply_push(worker, report);
 	report->broadcast =
 		(struct broadcast){.apply = apply_elsewhere, .done = done, .origin = worker};
-	/* The status matters to other workers only if they choose among this peer's rails or
-	 * routes. */
+	/*
+	 * The status matters to other workers only if they choose among this peer's rails or
+	 * routes.
+	 */
 	if (worker->engine->worker_count > 1 &&
 	    (peer_find(worker, report->sender) || routes_use(&worker->topology, report->sender)))
 		broadcast_start(worker, &report->broadcast);

@@ -21,7 +21,10 @@ static void release(struct rx *rx)
 	link_release(&rx->xfer);
 }
 
-/* Also close a neighbour's connection: it reconnects sooner than its ping would time out. */
+/*
+ * Drop a ping or push for lack of memory. If the sender is connected directly, close its
+ * connection, so that it tries again without waiting for its timeout.
+ */
 static void fail_without_memory(struct rx *rx)
 {
 	struct weft_worker *worker = rx->conn->worker;

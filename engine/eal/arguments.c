@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cores.h"
 #include "base/log.h"
 
 /* weft keeps nothing in EAL's heap, so the heap only has to hold EAL's own data. */
@@ -150,7 +151,7 @@ static void add_default(struct eal_command *command, const char *name, const cha
 
 static int configure_cores(struct eal_command *command, struct weft_error *error)
 {
-	char text[CORES_TEXT];
+	const cpu_set_t cores = cores_of_caller();
 	char map[CORES_TEXT + sizeof("0@()")];
 
 	command->pinned = eal_given(command, "-l") || eal_given(command, "-c") ||
@@ -159,7 +160,7 @@ static int configure_cores(struct eal_command *command, struct weft_error *error
 	if (command->pinned)
 		return cores_check(command, error);
 	/* By default EAL starts a thread on every core. Ask for one lcore that is not pinned. */
-	(void)snprintf(map, sizeof(map), "0@(%s)", cores_of_caller(text));
+	(void)snprintf(map, sizeof(map), "0@(%s)", cores_format(&cores).text);
 	add_default(command, "--lcores", map);
 	command->lcores = 1;
 	return 0;

@@ -32,16 +32,8 @@ const char *eal_given(const struct eal_command *command, const char *name);
 
 /* ---- cores.c: checks the core options, because EAL panics if it cannot pin an lcore ---- */
 
-#define CORES_TEXT (CPU_SETSIZE * sizeof("1023")) /* a buffer size that fits any core list */
-
 /* Check the syntax of the core options and that this process may use the cores. Sets `lcores`. */
 int cores_check(struct eal_command *command, struct weft_error *error);
-
-/* Add the cores of a list such as "0-3,8" to @p set. Returns false on a syntax error. */
-bool cores_read_list(const char *text, cpu_set_t *set);
-
-/* Format the calling thread's affinity as a list such as "0-3,8", and return @p text. */
-const char *cores_of_caller(char text[CORES_TEXT]);
 
 /* ---- hugepages.c: checks that the machine has the hugepages that the options ask for ---- */
 

@@ -56,8 +56,10 @@ struct link_hello {
 	struct weft_nid target;
 	uint64_t incarnation;
 	uint64_t target_incarnation; /* in a request: the last one that the sender knew, or zero */
-	/* If not zero, requests with the same number are connections of one link: see
-	 * link_ops.join. */
+	/*
+	 * If not zero, requests with the same number are connections of one link: see
+	 * link_ops.join.
+	 */
 	uint32_t link_id;
 };
 

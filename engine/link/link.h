@@ -131,7 +131,7 @@ struct link {
 	uint32_t unheard_ticks; /* consecutive ticks without traffic, if the link counts them */
 
 	struct link_hello ours;
-	struct link_hello theirs; /* has type HELLO_REJECT if the peer rejected the connection */
+	struct link_hello theirs; /* its type is HELLO_REJECT if the peer rejected the connection */
 };
 
 /* What link_ops.dial() and link_ops.accept() need besides the hellos. */
@@ -171,7 +171,8 @@ struct link_ops {
 	uint32_t (*send_puts)(struct link *link, const struct weft_op *puts, uint32_t count);
 	/*
 	 * Optional: during `receive_fast`, fill @p sink with the payload of a PUT that is still in
-	 * the peer's memory. If this returns false, the contents of the sink are undefined.
+	 * the peer's memory. @p rx must be the pointer that the upcall got, and not a copy. If this
+	 * returns false, the contents of the sink are undefined.
 	 */
 	bool (*read_payload)(struct link *link, const struct link_rx *rx, const struct span *sink);
 	void (*receive)(struct xfer *xfer);

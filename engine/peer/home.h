@@ -17,8 +17,8 @@ struct conn_record {
 	struct qp_request *request; /* NULL if this side dialled */
 	struct link_hello hello;
 	uint64_t incarnation;
-	bool privileged; /* the peer has a privileged port; for a dial, known only once it is open
-	                  */
+	/* the peer has a privileged port; for a dial, known only once it is open */
+	bool privileged;
 	int status;
 	_Atomic bool evicted; /* the home worker wants the connection closed */
 	struct thread_msg first_msg;

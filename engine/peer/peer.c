@@ -147,10 +147,11 @@ static bool is_proven(struct weft_worker *worker, const struct peer_update *upda
 	const struct weft_process primary = ping_rail_id(&update->ping, 0);
 	const struct peer *known = peer_find(worker, primary);
 	/*
-	 * The update continues a known peer if it comes from one of its NIDs, or has its random
-	 * PID.
+	 * The update is from a process that is already known if its start and primary NID match,
+	 * and it was sent from one of that peer's NIDs. An initiator may send from any NID, because
+	 * its PID is random and so identifies it.
 	 */
-	const bool continues =
+	const bool is_same_process =
 		known && known->start == update->start &&
 		process_equal(known->nids[0].node.id, primary) &&
 		((primary.pid & WEFT_PID_INITIATOR) || peer_has_nid(known, update->sender));
@@ -159,7 +160,7 @@ static bool is_proven(struct weft_worker *worker, const struct peer_update *upda
 		return true;
 	return update->privileged &&
 	       (process_equal(rail, update->sender) ||
-	        (continues && peer_nid && peer_nid->peer == known && peer_nid->proven));
+	        (is_same_process && peer_nid && peer_nid->peer == known && peer_nid->proven));
 }
 
 static void close_impostors(struct weft_worker *worker, const struct peer *peer)

@@ -1,6 +1,6 @@
 /*
- * Peers that have several NIDs, whether discovered or configured. Each worker has its own copy of
- * this table, so it finds a peer's primary NID and its other NIDs without a lock.
+ * The table of configured peers, and of discovered peers that have several NIDs. Each worker has
+ * its own copy, so it finds a peer's primary NID and its other NIDs without a lock.
  */
 #ifndef WEFT_PEER_PEER_H
 #define WEFT_PEER_PEER_H

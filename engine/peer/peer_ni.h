@@ -11,8 +11,8 @@
 struct peer_ni {
 	struct process_node node;
 	struct weft_worker *worker;
-	struct peer
-		*peer; /* NULL unless the peer is known to have several NIDs, or is configured */
+	/* NULL unless the peer is known to have several NIDs, or is configured */
+	struct peer *peer;
 	struct timer timer;  /* dials again after the back-off, or frees an unused peer NI */
 	uint32_t holds;      /* references by the engine's own work; see peer_ni_release() */
 	uint32_t node_flags; /* WEFT_NODE_*, from its latest ping block */
@@ -40,9 +40,9 @@ struct peer_ni {
 	uint64_t forwarded_ns; /* when forwarding to it began or last made progress */
 
 	/* ---- As a next hop ---- */
-	struct worker_ni
-		*worker_ni; /* the local NI that reaches it; NULL if it is not a neighbour */
-	struct link *open;  /* the link to this very NID that is ready for traffic, or NULL */
+	/* the local NI that reaches it; NULL if it is not a neighbour */
+	struct worker_ni *worker_ni;
+	struct link *open; /* the link to this very NID that is ready for traffic, or NULL */
 	struct list conns;
 	struct list waiting;       /* operations that wait for a connection to it */
 	struct list borrowers;     /* destinations whose `link` is this peer NI's `open` */

@@ -15,8 +15,8 @@ struct reservation_update {
 	uint64_t start; /* incarnation_start() of the privileged process */
 	bool connected; /* false when its last privileged connection has closed */
 	bool lingers;   /* without a connection, keep the name reserved for the peer timeout */
-	struct thread_msg
-		*then; /* if not NULL, this is delivered once every worker has the update */
+	/* if not NULL, this is delivered once every worker has the update */
+	struct thread_msg *then;
 };
 
 /* Apply @p update on every worker. Then deliver its `then` on @p last, and free() it. */

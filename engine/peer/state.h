@@ -13,7 +13,8 @@ struct ni_up_report {
 	uint64_t incarnation;
 	uint64_t start; /* incarnation_start() */
 	bool has_rails; /* the peer has several NIDs, so a reset of this one is not a restart */
-	/* If the incarnation is new: when the old one last connected on this NID. Otherwise zero.
+	/*
+	 * If the incarnation is new: when the old one last connected on this NID. Otherwise zero.
 	 */
 	uint64_t restarted_after_ns;
 };

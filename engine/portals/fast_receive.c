@@ -13,7 +13,8 @@ static ALWAYS_INLINE bool may_emit(const struct weft_worker *worker)
 	return worker->budget && !worker->queued_events;
 }
 
-/* Whether a message may take the fast path. An answer needs no budget, since its event is queued.
+/*
+ * Whether a message may take the fast path. An answer needs no budget, since its event is queued.
  */
 static ALWAYS_INLINE bool can_receive_fast(const struct weft_worker *worker,
                                            const struct link *link,

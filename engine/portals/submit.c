@@ -90,8 +90,8 @@ static NOINLINE int submit(struct weft_worker *worker, const struct weft_op *giv
 /* ---- The fast path ---- */
 
 /*
- * Whether @p given may take the fast path to @p peer_ni. It must be a valid PUT of at most @p
- * max_length bytes from one buffer, without flags.
+ * Whether @p given may take the fast path. It must be a valid PUT to @p target without flags, and
+ * its payload must be one buffer of at most @p max_length bytes.
  */
 static ALWAYS_INLINE bool can_put_fast(const struct weft_op *given, struct weft_process target,
                                        uint32_t max_length)
@@ -146,12 +146,33 @@ static ALWAYS_INLINE uint32_t put_fast(struct weft_worker *worker, struct peer_n
 	return count;
 }
 
-/* Like put_fast(), but first find the target of @p ops and choose one of its rails. */
+/* No link's `max_short` is above this. */
+#define LONGEST_FAST_PUT (8U << 10)
+
+/* Like put_fast(), but first choose one of the peer's rails. */
+static NOINLINE uint32_t put_fast_on_rail(struct weft_worker *worker, struct peer_ni *peer_ni,
+                                          const struct weft_op *ops, uint32_t count,
+                                          struct weft_op_id *ids)
+{
+	struct link *link = NULL;
+	uint32_t n = 0;
+
+	/* A PUT with the ping bits is a push, which must go to the very NID that it names. */
+	while (n < count && can_put_fast(&ops[n], peer_ni->node.id, LONGEST_FAST_PUT) &&
+	       !match_is_reserved(ops[n].portal, ops[n].match_bits))
+		n++;
+	if (n && fast_room(worker, peer_ni, 1))
+		link = select_open_rail(peer_ni);
+	n = link ? put_fast(worker, peer_ni, link, ops, n, ids) : 0;
+	peer_ni->turn += n > 0;
+	return n;
+}
+
+/* Like put_fast(), but first find the target of @p ops and its link. */
 static NOINLINE uint32_t put_fast_to_any(struct weft_worker *worker, const struct weft_op *ops,
                                          uint32_t count, struct weft_op_id *ids)
 {
 	struct peer_ni *peer_ni = worker->last_peer_ni;
-	struct link *link;
 
 	if (!ops || ops->size != sizeof(*ops) || ops->flags)
 		return 0;
@@ -159,10 +180,8 @@ static NOINLINE uint32_t put_fast_to_any(struct weft_worker *worker, const struc
 		worker->last_peer_ni = peer_ni = peer_ni_find(worker, target_of(ops));
 	if (!peer_ni)
 		return 0;
-	link = peer_ni->link ? peer_ni->link : select_open_rail(peer_ni);
-	count = link ? put_fast(worker, peer_ni, link, ops, count, ids) : 0;
-	peer_ni->turn += count > 0;
-	return count;
+	return LIKELY(peer_ni->link) ? put_fast(worker, peer_ni, peer_ni->link, ops, count, ids)
+	                             : put_fast_on_rail(worker, peer_ni, ops, count, ids);
 }
 
 /* ---- The API ---- */

@@ -29,7 +29,7 @@ static void finish(struct rpc_call *call)
 
 static void finish_from_msg(struct thread_msg *msg, struct reactor *here)
 {
-	rpc_count_callback(worker_of(here));
+	worker_count_callback(worker_of(here));
 	finish(CONTAINER_OF(msg, struct rpc_call, msg));
 }
 

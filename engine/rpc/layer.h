@@ -35,10 +35,4 @@ struct rpc *rpc_of(const struct weft_worker *worker);
 /* Return the worker's RPC state, which the first call creates. Returns NULL if out of memory. */
 struct rpc *rpc_attach(struct weft_worker *worker);
 
-/* Count an application callback that a thread message makes as one event of the poll's budget. */
-static inline void rpc_count_callback(struct weft_worker *worker)
-{
-	worker->budget--;
-}
-
 #endif

@@ -151,7 +151,7 @@ static void on_handed_over(struct thread_msg *msg, struct reactor *here)
 	struct weft_worker *worker = worker_of(here);
 
 	if (server_adopt(worker, request)) {
-		rpc_count_callback(worker);
+		worker_count_callback(worker);
 		dispatch(request, worker->index != request->origin);
 		return;
 	}

@@ -65,7 +65,7 @@ static void finish_from_msg(struct thread_msg *msg, struct reactor *here)
 {
 	struct rpc_request *request = CONTAINER_OF(msg, struct rpc_request, msg);
 
-	rpc_count_callback(worker_of(here));
+	worker_count_callback(worker_of(here));
 	finish(request, request->status);
 }
 

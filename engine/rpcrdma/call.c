@@ -47,7 +47,7 @@ static void run_callback(struct thread_msg *msg, struct reactor *here)
 	list_remove(&call->bucket_link);
 	slab_give(&conn->requester.calls, call);
 	rpcrdma_free_if_done(conn);
-	rpcrdma_count_callback(conn);
+	worker_count_callback(conn->worker);
 	done(&outcome, arg);
 }
 

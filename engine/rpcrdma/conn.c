@@ -71,7 +71,7 @@ static void report_state(struct weft_rpcrdma_conn *conn, int status)
 {
 	if (conn->close_status || !conn->opts.on_state)
 		return;
-	rpcrdma_count_callback(conn);
+	worker_count_callback(conn->worker);
 	conn->opts.on_state(conn, status, conn->opts.arg);
 }
 
@@ -349,7 +349,7 @@ void rpcrdma_accept(struct weft_worker *worker, struct qp_cq *cq, struct qp_requ
 	conn->opts.nid = request->from;
 	conn->opts.port = request->from_port;
 	negotiate(conn, &request->private_data);
-	rpcrdma_count_callback(conn);
+	worker_count_callback(conn->worker);
 	if (opts->on_accept(worker, conn, &conn->opts.arg) != 0)
 		weft_rpcrdma_close(conn);
 

@@ -145,12 +145,6 @@ static inline uint8_t *rpcrdma_reserve(struct weft_rpcrdma_conn *conn,
 	return message + header_length;
 }
 
-/* Count an application callback that a thread message makes as one event of the poll's budget. */
-static inline void rpcrdma_count_callback(const struct weft_rpcrdma_conn *conn)
-{
-	conn->worker->budget--;
-}
-
 /* Check the application's iovec array, save it in @p copy, and make @p span refer to the copy. */
 static inline int message_read(const struct iovec *iov, uint32_t count,
                                struct iovec copy[WEFT_RPCRDMA_MAX_IOV], struct span *span)

@@ -16,7 +16,7 @@ static void run_callback(struct thread_msg *msg, struct reactor *here)
 	(void)here;
 	request_free(request);
 	rpcrdma_progress(conn);
-	rpcrdma_count_callback(conn);
+	worker_count_callback(conn->worker);
 	done(status, arg);
 }
 

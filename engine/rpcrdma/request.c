@@ -179,7 +179,7 @@ static void deliver(struct thread_msg *msg, struct reactor *here)
 		request_free(request);
 		return;
 	}
-	rpcrdma_count_callback(conn);
+	worker_count_callback(conn->worker);
 	conn->opts.on_request(&request->public, conn->opts.arg);
 }
 

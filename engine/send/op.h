@@ -80,8 +80,8 @@ struct op {
 	struct list queue;
 	struct timer timer;
 	uint64_t started_ns;
-	struct mem_ref
-		*mem_refs; /* records the application's memory while a transfer may still use it */
+	/* records the application's memory while a transfer may still use it */
+	struct mem_ref *mem_refs;
 	struct rx *reply;
 
 	/* For an operation above 1 MiB, and for its pieces. See pieces.c. */

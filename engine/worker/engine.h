@@ -36,7 +36,8 @@ enum engine_phase {
 
 struct weft_engine {
 	struct weft_engine_opts opts;
-	/* The options as the caller gave them, without defaults. The only valid pointer is `host`.
+	/*
+	 * The options as the caller gave them, without defaults. The only valid pointer is `host`.
 	 */
 	struct weft_engine_opts given;
 	enum engine_phase phase; /* changes only after all other threads have stopped */

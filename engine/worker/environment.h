@@ -24,7 +24,4 @@ int engine_create_simulated(const struct weft_engine_opts *given,
                             const struct environment *environment, struct weft_engine **engine,
                             struct weft_error *error);
 
-/* Do the control thread's pending work, since a simulated engine has no such thread. */
-void engine_poll_control(struct weft_engine *engine);
-
 #endif

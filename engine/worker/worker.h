@@ -169,6 +169,12 @@ static inline uint32_t unique_bits_worker(uint64_t bits)
 	               : MAX_REACTORS - 1;
 }
 
+/* Count an application callback that a thread message makes as one event of the poll's budget. */
+static inline void worker_count_callback(struct weft_worker *worker)
+{
+	worker->budget--;
+}
+
 /*
  * Deliver an event to the application. To stay within the poll's budget, a thread message may call
  * this once, and other callers must check `budget` first.

@@ -647,7 +647,7 @@ WEFT_API int weft_get(struct weft_worker *worker, const struct weft_op *op, stru
 /**
  * Start up to @p count PUTs in order, as that many calls of weft_put() would, and stop at the first
  * one that is refused. Their targets and lengths may differ. The burst is faster than the separate
- * calls where neighbours have one target and are short PUTs from one buffer, without flags.
+ * calls if consecutive PUTs have the same target, are short, and have neither `iov` nor flags.
  *
  * Returns how many were started. If that is less than @p count, pass the rest again to continue or
  * to learn the cause. If the first one is refused, returns its error as weft_put() does. Whenever

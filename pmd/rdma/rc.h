@@ -26,7 +26,7 @@ struct rc_datapath;
 struct rc_cq {
 	struct qp_cq base;
 	struct list dirty; /* queue pairs that the next flush() must visit */
-	bool general_poll; /* poll() has async events to handle, or no CQ to poll */
+	bool general_poll; /* poll() must take its slow path: for async events, or without a CQ */
 	const struct rc_datapath *datapath;
 	/* The verbs objects exist from adopt_cq() until the last queue pair is destroyed. */
 	struct ibv_cq *verbs;

@@ -182,7 +182,8 @@ static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *
 			return count;
 	}
 	if (next_mark(conn, conn->rx_slot, &mark)) {
-		/* After an idle poll take one message: peeking at the next slot may miss the cache.
+		/*
+		 * After an idle poll take one message: peeking at the next slot may miss the cache.
 		 */
 		count += receive(conn, mark, events + count, conn->idle_polls ? 1 : max - count);
 		conn->idle_polls = 0;

@@ -187,7 +187,7 @@ struct shm_conn {
 	uint32_t last_woken; /* the value of the peer's `parked` when it was last woken */
 	uint32_t park_count;
 	struct key_table keys;
-	/* Lent through `qp` while open. It is not shared, since its padding is sent uncleared. */
+	/* Each connection has its own, so that stale bytes in the padding reach no other peer. */
 	alignas(CACHE_LINE) uint8_t tx_batch[SHM_BATCH_BYTES];
 
 	struct list async_link;

@@ -41,7 +41,10 @@ enum shm_slot_kind {
 /* One cache line of the slot ring. */
 struct shm_slot {
 	uint8_t bytes[SHM_SLOT_BYTES];
-	/* Written last: length << 16 | kind << 8 | phase. A receiver ignores bits 11 to 15. */
+	/*
+	 * Written last: length << 16 | kind << 8 | phase. A receiver ignores bits 11 to 15, in
+	 * which release 0.1.0 sends a prefetch hint.
+	 */
 	_Atomic uint32_t mark;
 };
 

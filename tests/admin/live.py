@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from harness import NID, PATIENCE_S, Process, main
+from harness import NID, WAIT_LIMIT_S, Process, main
 from operator_case import Operator
 
 A0, A1 = "127.0.0.1@tcp", "127.0.1.1@tcp1"
@@ -145,7 +145,7 @@ class Live(Operator):
                     f"/weft/peer,{B0}", "/weft/nis,0", "/weft/worker,1", "/weft/worker",
                     "/weft/stats,x", "/weft/stats,1", "/weft/peer,nobody", f"/weft/peer,{B0[:-1]}"]
         output = subprocess.run([script], input="\n".join(commands), env=self.environment, text=True,
-                                capture_output=True, check=True, timeout=PATIENCE_S).stdout
+                                capture_output=True, check=True, timeout=WAIT_LIMIT_S).stdout
         listed, engines, sums, worker, peers, peer, nis, *wrong = (
             json.loads(line[line.index("{"):]).popitem()[1] for line in output.splitlines())
         stats = self.show("stats show")

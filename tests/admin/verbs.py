@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from harness import CORES, NID, PATIENCE_S, main
+from harness import CORES, NID, WAIT_LIMIT_S, main
 from operator_case import Operator
 
 OWN = "127.0.0.1@tcp"
@@ -247,7 +247,7 @@ class Verbs(Operator):
 
         def call() -> socket.socket:
             caller = self.enterContext(socket.socket(socket.AF_UNIX))
-            caller.settimeout(PATIENCE_S)
+            caller.settimeout(WAIT_LIMIT_S)
             caller.connect(str(self.control_socket()))
             return caller
 
@@ -279,7 +279,7 @@ class Verbs(Operator):
         for mode, refusal in ((0o600, "Permission denied"), (0o666, "another user's")):
             path.chmod(mode)
             finished = subprocess.run(other_user, capture_output=True, text=True, check=False,
-                                      timeout=PATIENCE_S)
+                                      timeout=WAIT_LIMIT_S)
             self.assertIn(refusal, finished.stdout + finished.stderr)
 
 

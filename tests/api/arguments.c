@@ -271,8 +271,8 @@ static void results_fill_the_callers_size_and_no_more(void **state)
 }
 
 /*
- * Create and destroy an engine, and return the status. Asserts that an error message contains @p
- * word, and that nothing leaks.
+ * Create and destroy an engine, and return the status. Asserts that an error message contains
+ * @p word, and that nothing leaks.
  */
 static int try_create(struct weft_engine_opts opts, const char *word)
 {

@@ -1,8 +1,8 @@
-/* Short PUTs that follow each other take a way of their own, which must differ in nothing. */
+/* Tests of weft_put_burst() and weft_get_burst(), and of short PUTs that arrive together. */
 #include "support/buffers.h"
 #include "support/routes.h"
 
-#define PUTS 1500U /* more than any ring on the way holds */
+#define PUTS 1500U /* more than any ring between the two workers holds */
 #define ONCE (WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK)
 
 static struct weft_event events[2 * PUTS];
@@ -42,7 +42,22 @@ static struct work *post_words(const struct route *route, uint64_t bits, uint8_t
 	                                                   .length = (size_t)count * 8});
 }
 
-/* Mostly like the one before, so that bursts form and are broken in every way. */
+/* Start all of @p ops with one call. */
+static void put_burst(const struct route *route, struct weft_op *ops, uint32_t count,
+                      struct work **puts)
+{
+	assert_int_equal(try_burst(route->from->worker, true, ops, count, puts), count);
+}
+
+/* Fill @p ops with PUTs of consecutive 8-byte words from @p source. */
+static void words_to(const struct route *route, struct weft_op *ops, uint32_t count,
+                     uint8_t *source)
+{
+	for (size_t i = 0; i < count; i++)
+		ops[i] = word_to(route, 0, source + 8 * i);
+}
+
+/* Change few fields, so that runs of similar PUTs form, and end for every possible reason. */
 static void vary(struct weft_op *op, uint32_t longest)
 {
 	if (random_below(12) == 0)
@@ -93,9 +108,16 @@ static void run_mixed(uint32_t queue_depth, uint32_t longest)
 		vary(&op, longest);
 		op.addr = source + op.offset;
 		ops[i] = op;
-		puts[i] = put(route.from->worker, op);
 		op.offset += (uint32_t)op.length;
-		if (random_below(150) == 0)
+	}
+	for (uint32_t i = 0, count; i < PUTS; i += count) {
+		count = random_below(2) ? 1 : 1 + random_below(80);
+		count = count < PUTS - i ? count : PUTS - i;
+		if (count == 1)
+			puts[i] = put(route.from->worker, ops[i]);
+		else
+			put_burst(&route, ops + i, count, puts + i);
+		if (random_below(8) == 0)
 			poll_all();
 	}
 	AWAIT(event_count == PUTS);
@@ -118,14 +140,14 @@ static void mixed_puts_arrive_in_order_with_their_own_events(void **state)
 	run_mixed(0, 40);
 }
 
-static void they_do_so_with_few_credits_too(void **state)
+static void mixed_puts_keep_their_order_with_few_credits(void **state)
 {
 	(void)state;
 	run_mixed(5, 40);
 }
 
-/* These go in batches or alone, and fill the ring of bytes. */
-static void they_do_so_when_longer_than_a_slot(void **state)
+/* On shm, PUTs of these lengths go in batches or alone, and fill the byte ring. */
+static void mixed_puts_keep_their_order_when_longer_than_a_slot(void **state)
 {
 	(void)state;
 	run_mixed(0, 600);
@@ -175,40 +197,64 @@ static void a_burst_to_two_peers_keeps_them_apart(void **state)
 	uint8_t *sink = plain(KIB);
 	struct work *entries[] = {post_words(&first, 0, sink, 20),
 	                          post_words(&second, 0, sink + 160, 20)};
+	struct weft_op ops[40];
+	struct work *puts[40];
 
 	(void)state;
 	round_trip(first.from->worker, second.to);
-	for (size_t i = 0; i < 40; i++)
-		put(first.from->worker, word_to(i < 20 ? &first : &second, 0, source + 8 * i));
+	words_to(&first, ops, 20, source);
+	words_to(&second, ops + 20, 20, source + 160);
+	put_burst(&first, ops, 40, puts);
 	ASSERT_ENDS(entries[0], 0);
 	ASSERT_ENDS(entries[1], 0);
 	assert_memory_equal(sink, source, 320);
+	for (uint32_t i = 0; i < 40; i++)
+		assert_int_equal(ASSERT_ENDS(puts[i], 0)->last.peer.nid.value,
+		                 ops[i].target.nid.value);
 }
 
-static void a_burst_counts_only_what_was_sent_and_stops_at_the_limit(void **state)
+static void a_burst_opens_its_connection(void **state)
+{
+	const struct route *route = *state;
+	uint8_t *source = pattern_fill(plain(KIB), KIB, 1);
+	uint8_t *sink = plain(KIB);
+	struct work *entry = post_words(route, 0, sink, 50);
+	struct weft_op ops[50];
+	struct work *puts[50];
+
+	words_to(route, ops, 50, source);
+	put_burst(route, ops, 50, puts);
+	ASSERT_ENDS(entry, 0);
+	assert_memory_equal(sink, source, 400);
+}
+
+static void a_burst_stops_at_the_limit_and_can_send_follows(void **state)
 {
 	const struct route route = connected(&(struct weft_engine_opts){.max_peer_ops = 10});
 	struct weft_worker *worker = route.from->worker;
 	const uint64_t sent = stats_of(worker).messages_sent;
-	const struct weft_op op = word_to(&route, 0, plain(8));
-	struct work *refused;
+	struct weft_op ops[25];
+	struct work *puts[25];
 
 	(void)state;
-	for (uint32_t i = 1; i <= 10; i++) {
-		put(worker, op);
-		assert_int_equal(stats_of(worker).ops, i);
-		assert_int_equal(stats_of(worker).messages_sent, sent + i);
-	}
-	assert_int_equal(try_op(worker, true, op, &refused), -EAGAIN);
-	AWAIT(route.from->seen[WEFT_EVENT_CAN_SEND] == 1);
+	words_to(&route, ops, 25, plain(KIB));
+	assert_int_equal(try_burst(worker, true, ops, 25, puts), 10);
+	assert_int_equal(stats_of(worker).ops, 10);
+	assert_int_equal(stats_of(worker).messages_sent, sent + 10);
+	AWAIT(route.from->seen[WEFT_EVENT_CAN_SEND] == 1 && puts[9]->ended);
+
+	assert_int_equal(try_burst(worker, true, ops + 10, 15, puts), 10);
+	assert_int_equal(try_burst(worker, true, ops + 20, 5, puts), -EAGAIN);
+	AWAIT(route.from->seen[WEFT_EVENT_CAN_SEND] == 2);
 }
 
-static void a_wrong_put_is_refused_within_a_burst(void **state)
+static void a_burst_ends_before_an_invalid_put(void **state)
 {
 	const struct route route = connected(NULL);
 	const struct weft_op good = word_to(&route, 0, plain(8));
-	struct weft_op wrong[] = {good, good, good, good, good};
-	struct work *refused;
+	struct weft_op wrong[] = {good, good, good, good, good, good, good};
+	const int errors[] = {EINVAL, EINVAL, EINVAL, EINVAL, EMSGSIZE, E2BIG, EINVAL};
+	struct work *puts[4];
 
 	(void)state;
 	wrong[0].portal = WEFT_PORTALS;
@@ -216,24 +262,94 @@ static void a_wrong_put_is_refused_within_a_burst(void **state)
 	wrong[2].iov_count = 1;
 	wrong[3].flags = 0x80;
 	wrong[4].length += UINT64_C(1) << 32;
+	wrong[5].target.reserved = 1;
+	wrong[6].target.nid.value = 0;
 	for (uint32_t i = 0; i < COUNT_OF(wrong); i++) {
-		put(route.from->worker, good);
-		put(route.from->worker, good);
-		assert_int_equal(try_op(route.from->worker, true, wrong[i], &refused),
-		                 i == 4 ? -EMSGSIZE : -EINVAL);
+		struct weft_op ops[] = {good, good, wrong[i], good};
+
+		assert_int_equal(try_burst(route.from->worker, true, ops, 4, puts), 2);
+		assert_int_equal(-try_burst(route.from->worker, true, ops + 2, 2, puts), errors[i]);
 	}
+	assert_int_equal(weft_put_burst(route.from->worker, NULL, 0, NULL), 0);
+	assert_int_equal(weft_put_burst(route.from->worker, NULL, 1, NULL), -EINVAL);
+	assert_int_equal(weft_get_burst(route.from->worker, NULL, 1, NULL), -EINVAL);
+}
+
+/* A program built with a later header passes an array of larger elements. */
+static void a_burst_takes_its_stride_from_the_size_field(void **state)
+{
+	const struct route route = connected(NULL);
+	uint8_t *source = pattern_fill(plain(KIB), KIB, 1);
+	uint8_t *sink = plain(KIB);
+	struct work *entry = post_words(&route, 0, sink, 3);
+	struct {
+		struct weft_op op;
+		uint64_t later_field;
+	} newer[4] = {0};
+
+	(void)state;
+	for (size_t i = 0; i < COUNT_OF(newer); i++) {
+		newer[i].op = word_to(&route, 0, source + 8 * i);
+		newer[i].op.size = sizeof(*newer);
+		newer[i].op.cookie = i < 3 ? (uintptr_t)work_new(route.from->worker) : 0;
+	}
+	newer[3].later_field = 1;
+	assert_int_equal(weft_put_burst(route.from->worker, &newer->op, 4, NULL), 3);
+	assert_int_equal(weft_put_burst(route.from->worker, &newer[3].op, 1, NULL), -E2BIG);
+	ASSERT_ENDS(entry, 0);
+	assert_memory_equal(sink, source, 24);
+}
+
+static void a_burst_ends_before_an_element_of_another_size(void **state)
+{
+	const struct route route = connected(NULL);
+	struct weft_op ops[3];
+
+	(void)state;
+	words_to(&route, ops, 3, plain(KIB));
+	for (uint32_t i = 0; i < 2; i++) {
+		ops[i].size = sizeof(*ops);
+		ops[i].cookie = (uintptr_t)work_new(route.from->worker);
+	}
+	ops[2].size = sizeof(*ops) + 8;
+	assert_int_equal(weft_put_burst(route.from->worker, ops, 3, NULL), 2);
+}
+
+static void a_burst_of_gets_fills_each_sink(void **state)
+{
+	const struct route *route = *state;
+	const uint32_t lengths[] = {8, 0, 100, 5000, 8, 70000, 1};
+	uint8_t *source = pattern_fill(plain(MIB), MIB, 1);
+	uint8_t *sink = plain(MIB);
+	struct weft_op ops[COUNT_OF(lengths)];
+	struct work *gets[COUNT_OF(lengths)];
+	uint32_t end = 0;
+
+	post_window(route->to->worker, 0, source, MIB);
+	for (uint32_t i = 0; i < COUNT_OF(ops); end += lengths[i++])
+		ops[i] = (struct weft_op){.target = route->target,
+		                          .offset = end,
+		                          .addr = sink + end,
+		                          .length = lengths[i]};
+	assert_int_equal(try_burst(route->from->worker, false, ops, COUNT_OF(ops), gets),
+	                 COUNT_OF(ops));
+	for (uint32_t i = 0; i < COUNT_OF(ops); i++) {
+		assert_int_equal(ASSERT_ENDS(gets[i], 0)->last.type, WEFT_EVENT_GET_DONE);
+		assert_int_equal(gets[i]->last.length, lengths[i]);
+	}
+	assert_memory_equal(sink, source, end);
+	assert_true(all_bytes_are(sink + end, MIB - end, 0));
 }
 
 static void each_put_of_a_burst_has_an_id_until_its_event(void **state)
 {
 	const struct route route = connected(NULL);
+	struct weft_op ops[100];
 	struct work *puts[100];
 
 	(void)state;
-	for (uint32_t i = 0; i < COUNT_OF(puts); i++) {
-		puts[i] = put(route.from->worker, word_to(&route, 0, plain(8)));
-		assert_true(i == 0 || puts[i]->id != puts[i - 1]->id);
-	}
+	words_to(&route, ops, 100, plain(KIB));
+	put_burst(&route, ops, 100, puts);
 	for (uint32_t i = 0; i < COUNT_OF(puts); i++) {
 		assert_int_equal(cancel(puts[i]), 0);
 		assert_int_equal(weft_poll(route.from->worker, 1), 1);
@@ -260,7 +376,7 @@ static void a_burst_moves_on_when_its_entry_is_used_up(void **state)
 	assert_memory_equal(sink, source, 56 * COUNT_OF(entries));
 }
 
-/* The new entry takes the memory of the one that has just ended, under other bits. */
+/* The new entry reuses the object of the one that has just ended, with other match bits. */
 static void replace_victim(struct weft_worker *worker, const struct weft_event *event, void *arg)
 {
 	(void)arg;
@@ -339,12 +455,16 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(mixed_puts_arrive_in_order_with_their_own_events),
-		RIG_TEST(they_do_so_with_few_credits_too),
-		RIG_TEST(they_do_so_when_longer_than_a_slot),
+		RIG_TEST(mixed_puts_keep_their_order_with_few_credits),
+		RIG_TEST(mixed_puts_keep_their_order_when_longer_than_a_slot),
 		RIG_TEST(batches_to_two_peers_keep_apart_and_keep_to_a_budget),
 		RIG_TEST(a_burst_to_two_peers_keeps_them_apart),
-		RIG_TEST(a_burst_counts_only_what_was_sent_and_stops_at_the_limit),
-		RIG_TEST(a_wrong_put_is_refused_within_a_burst),
+		ROUTE_TESTS(a_burst_opens_its_connection),
+		RIG_TEST(a_burst_stops_at_the_limit_and_can_send_follows),
+		RIG_TEST(a_burst_ends_before_an_invalid_put),
+		RIG_TEST(a_burst_takes_its_stride_from_the_size_field),
+		RIG_TEST(a_burst_ends_before_an_element_of_another_size),
+		ROUTE_TESTS(a_burst_of_gets_fills_each_sink),
 		RIG_TEST(each_put_of_a_burst_has_an_id_until_its_event),
 		RIG_TEST(a_burst_moves_on_when_its_entry_is_used_up),
 		RIG_TEST(a_burst_does_not_follow_its_entry_into_reuse),

@@ -171,7 +171,8 @@ static void a_wait_ends_with_an_event_or_its_timeout(void **state)
 		post(node->worker, (struct weft_entry){.flags = WEFT_ENTRY_PUT, .timeout_ms = 20});
 		assert_int_equal(weft_wait(node->worker, 8, WEFT_FOREVER), 1);
 		assert_in_range(stats_of(node->worker).sleeps, 0, mode == WEFT_WAIT_SPIN ? 0 : 20);
-		/* The other modes must sleep. Retry, since a preempted thread can miss its chance.
+		/*
+		 * The other modes must sleep. Retry, since a preempted thread can miss its chance.
 		 */
 		if (mode != WEFT_WAIT_SPIN)
 			AWAIT(weft_wait(node->worker, 1, 20 * MS) == 0 &&

@@ -13,7 +13,8 @@
 typedef int start_fn(struct weft_worker *worker, const struct weft_op *op, struct weft_op_id *id);
 
 start_fn __real_weft_put, __real_weft_get, __wrap_weft_put, __wrap_weft_get;
-__typeof__(weft_put_burst) __wrap_weft_put_burst, __wrap_weft_get_burst;
+/* weft-perf only takes the addresses of these two, and link-time optimisation would drop them. */
+__attribute__((used)) __typeof__(weft_put_burst) __wrap_weft_put_burst, __wrap_weft_get_burst;
 
 static struct weft_op spoiled(struct weft_op op)
 {

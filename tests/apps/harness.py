@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 BUILD = Path(os.environ["WEFT_BUILD_DIR"])
-PATIENCE_S = 60  # only a failing test waits this long
+WAIT_LIMIT_S = 60  # only a failing test waits this long
 CORES = sorted(os.sched_getaffinity(0))
 NID = "7@shm"
 
@@ -50,7 +50,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def complaints(stderr: str) -> list[str]:
+def diagnostics(stderr: str) -> list[str]:
     return [line for line in stderr.splitlines() if "to get hugepages" not in line]
 
 
@@ -92,7 +92,7 @@ class Case(unittest.TestCase):
         return process
 
     def finish(self, process: Process, feed: bytes | None = None) -> Finished:
-        stdout, stderr = process.communicate(feed, timeout=PATIENCE_S)
+        stdout, stderr = process.communicate(feed, timeout=WAIT_LIMIT_S)
         return subprocess.CompletedProcess(process.args, process.returncode, stdout.decode(),
                                            stderr.decode(errors="replace"))
 
@@ -113,7 +113,7 @@ class Case(unittest.TestCase):
         return json.loads(self.assert_succeeded(self.execute(f"weft-perf {arguments} --json")))
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + WAIT_LIMIT_S
         while not condition():
             self.assertLess(time.monotonic(), deadline, f"gave up waiting until {what}")
             time.sleep(0.005)
@@ -132,7 +132,7 @@ class Case(unittest.TestCase):
 
     def assert_failed(self, finished: Finished, status: int, cause: str) -> None:
         """The program exited with `status` and one line: the cause, a semicolon and the fix."""
-        lines = complaints(finished.stderr)
+        lines = diagnostics(finished.stderr)
         self.assertEqual((finished.returncode, len(lines)), (status, 1),
                          f"{finished.args}: {finished.stderr}")
         self.assertRegex(lines[0], rf"^weft[-a-z]+: .*{cause}")

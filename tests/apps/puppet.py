@@ -5,7 +5,7 @@ import queue
 import threading
 from collections import defaultdict
 
-from harness import BUILD, PATIENCE_S, Case, Process
+from harness import BUILD, WAIT_LIMIT_S, Case, Process
 
 
 class Puppet:
@@ -26,7 +26,7 @@ class Puppet:
     def close(self) -> None:
         assert self.process.stdin is not None
         self.process.stdin.close()
-        self.case.assertEqual(self.process.wait(PATIENCE_S), 0)
+        self.case.assertEqual(self.process.wait(WAIT_LIMIT_S), 0)
         self.reader.join()
 
     def box(self, portal: int, bits: int) -> queue.Queue[bytes]:
@@ -47,7 +47,7 @@ class Puppet:
         self.process.stdin.flush()
 
     def take(self, bits: int, portal: int | None = None) -> bytes:
-        return self.box(portal or self.portal, bits).get(timeout=PATIENCE_S)
+        return self.box(portal or self.portal, bits).get(timeout=WAIT_LIMIT_S)
 
     def offer(self, data: bytes | int, count: int = 1) -> int:
         """Post `data` for a GET or, given a length, a sink for `count` PUTs. Returns the bits."""

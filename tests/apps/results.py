@@ -6,7 +6,7 @@ import signal
 import time
 from xml.etree import ElementTree
 
-from harness import NID, Case, complaints, main
+from harness import NID, Case, diagnostics, main
 
 SWEEP = [1 << power for power in range(23)]
 SVG = "{http://www.w3.org/2000/svg}"
@@ -54,7 +54,7 @@ class Results(Case):
         finished = self.execute("weft-perf bw --local shm --all --iters 3 --json")
         results = json.loads(self.assert_succeeded(finished))
         self.assertEqual([result["size"] for result in results], SWEEP)
-        self.assertEqual(complaints(finished.stderr)[-1], "weft-perf: measured 4 MiB (23 of 23)")
+        self.assertEqual(diagnostics(finished.stderr)[-1], "weft-perf: measured 4 MiB (23 of 23)")
 
     def test_eal_logging_stays_out_of_the_json(self) -> None:
         self.assertEqual(self.measure("--log-level 8 -- lat --local shm --iters 5")["iters"], 5)

@@ -49,7 +49,7 @@ struct sim_tuning {
 	 * Keepalives to a host that has stopped use up its receives in the end. Once a message has
 	 * been unread for this long, an overrun only breaks the connection. Zero: never.
 	 */
-	uint32_t patience_ms;
+	uint32_t unread_limit_ms;
 	bool forbids_requests;
 	bool excuses_all; /* sim_excuse() for all nodes, for tests that corrupt messages */
 };

@@ -70,8 +70,8 @@ static bool stopped_reading(const struct sim_qp *qp)
 {
 	const struct sim_fabric *fabric = qp->connection->fabric;
 
-	return fabric->tuning.patience_ms && !list_empty(&qp->arrivals) &&
-	       sim_work_of(qp->arrivals.next)->due_ns + fabric->tuning.patience_ms * NS_PER_MS <
+	return fabric->tuning.unread_limit_ms && !list_empty(&qp->arrivals) &&
+	       sim_work_of(qp->arrivals.next)->due_ns + fabric->tuning.unread_limit_ms * NS_PER_MS <
 	               fabric->now_ns;
 }
 

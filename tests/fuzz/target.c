@@ -6,7 +6,7 @@
 static const struct export_specs specs = {
 	.count = 2,
 	.items = {{.name = "a", .ram_bytes = EXPORT_BYTES},
-                  {.name = "b", .ram_bytes = EXPORT_BYTES, .read_only = true}}};
+                  {.name = "b", .ram_bytes = EXPORT_BYTES, .flags = WEFT_EXPORT_READ_ONLY}}};
 static struct block_target *target;
 
 static void take_turn(struct weft_worker *worker)

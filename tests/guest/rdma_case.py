@@ -5,7 +5,7 @@ import os
 import select
 import subprocess
 
-from harness import PATIENCE_S, Case, Process
+from harness import WAIT_LIMIT_S, Case, Process
 
 ADDRESSES = os.environ["WEFT_RDMA_ADDRESSES"].split()
 IN_GUEST = "WEFT_GUEST" in os.environ
@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 
 def run(command: str) -> None:
-    subprocess.run(command.split(), check=True, timeout=PATIENCE_S)
+    subprocess.run(command.split(), check=True, timeout=WAIT_LIMIT_S)
 
 
 class RdmaCase(Case):

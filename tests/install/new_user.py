@@ -11,7 +11,7 @@ import unittest
 from functools import cache
 from pathlib import Path
 
-from harness import PATIENCE_S, Case, long, main
+from harness import WAIT_LIMIT_S, Case, long, main
 from newcomer import AS_USER, Newcomer
 from pages import TREE, blocks
 
@@ -228,7 +228,7 @@ class Packages(Installed):
         self.assertEqual(unit["Type"], "notify")
         systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         systemd.bind(str(self.folder / "notify"))
-        systemd.settimeout(PATIENCE_S)
+        systemd.settimeout(WAIT_LIMIT_S)
         self.launcher = ["env", f"NOTIFY_SOCKET={self.folder}/notify", unit["Environment"]]
         self.servers.append(self.start(["sh", "-c", f"exec {unit['ExecStart']}"]))
         self.assertIn(b"READY=1", systemd.recv(4096).splitlines())

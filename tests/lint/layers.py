@@ -43,7 +43,16 @@ LIBRARY = [
     ["base"],
 ]
 # These are all of the library that programs may include. They need none of its hidden symbols.
-PUBLIC = [["base/list.h"], ["base/compiler.h"], ["include/weft"]]
+PUBLIC = [["base/list.h", "base/cores.h"], ["base/compiler.h"], ["include/weft"]]
+# Each of these parts is an implementation behind a table, and only the table's file includes it.
+TABLES = {
+    "engine/link/credit": "engine/link/links.c",
+    "engine/link/socklnd": "engine/link/links.c",
+    "pmd/loop": "pmd/drivers.c",
+    "pmd/mlx5": "pmd/drivers.c",
+    "pmd/shm": "pmd/drivers.c",
+    "pmd/verbs": "pmd/drivers.c",
+}
 LAYERS = PROGRAMS + LIBRARY + PUBLIC
 ROWS = {part: row for row, parts in enumerate(LAYERS) for part in parts}
 
@@ -68,6 +77,8 @@ def objection(source: Path, name: str) -> str | None:
     other, other_row = locate(found[0])
     if is_program and len(PROGRAMS) <= other_row < len(PROGRAMS + LIBRARY):
         return "programs may use only the library's public headers"
+    if other != part and TABLES.get(other, part) != part:
+        return f"only {TABLES[other]} may include {other}"
     return None if other == part or other_row > row else f"{other} is not below {part}"
 
 

@@ -20,7 +20,7 @@ AGENT = (FIRST, 7000)
 FOLDER = Path("/run/share")
 MODULES = ("libcfs", "lnet", "ksocklnd", "ko2iblnd", "lnet_selftest")
 TOOLS = ("lnetctl", "lst")
-PATIENCE_S = 120
+WAIT_LIMIT_S = 120
 
 
 def check_version() -> None:
@@ -34,10 +34,10 @@ def run_script(script: str) -> tuple[int, str]:
                           stderr=subprocess.STDOUT, text=True, errors="replace",
                           start_new_session=True) as shell:
         try:
-            output = shell.communicate(timeout=PATIENCE_S)[0]
+            output = shell.communicate(timeout=WAIT_LIMIT_S)[0]
         except subprocess.TimeoutExpired:
             os.killpg(shell.pid, signal.SIGKILL)
-            output = f"{shell.communicate()[0]}(killed after {PATIENCE_S} s)"
+            output = f"{shell.communicate()[0]}(killed after {WAIT_LIMIT_S} s)"
     return shell.returncode, output
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lustre_agent import AGENT, INTERFACES, MODULES, PATIENCE_S
+from lustre_agent import AGENT, INTERFACES, MODULES, WAIT_LIMIT_S
 
 CONCURRENCY = 8
 RPC_BYTES = 160
@@ -68,10 +68,10 @@ def read_peer(text: str) -> Peer:
 class Kernel:
     def __init__(self) -> None:
         self.setup: Setup | None = None
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + WAIT_LIMIT_S
         while True:
             try:
-                self.agent = socket.create_connection(AGENT, 2 * PATIENCE_S).makefile("rw")
+                self.agent = socket.create_connection(AGENT, 2 * WAIT_LIMIT_S).makefile("rw")
                 break
             except OSError:
                 if time.monotonic() > deadline:
@@ -181,7 +181,7 @@ class Session:
                  *(f"add_test --batch {batch} --from {client} --to {server} {load}"
                    for load in loads),
                  f"run {batch}")
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + WAIT_LIMIT_S
         while "is stopped" not in (state := self.lst(f"query --timeout {WAIT_S} {batch}")):
             assert "is running" in state and time.monotonic() < deadline, state
             time.sleep(0.2)

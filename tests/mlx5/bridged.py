@@ -2,7 +2,7 @@
 
 import random
 
-from harness import BUILD, Finished, Process, complaints, long, main
+from harness import BUILD, Finished, Process, diagnostics, long, main
 from rdma_case import IN_GUEST, MIB, NID, PORT, RdmaCase
 
 MODEL = ["env", f"LD_PRELOAD={BUILD / 'tests/mlx5/libmlx5-card.so'}"]
@@ -53,7 +53,7 @@ class Bridged(RdmaCase):
         server.terminate()
         for finished in client, self.finish(server):
             self.assertEqual(finished.returncode, 0, finished.stderr)
-            self.assertEqual(len(complaints(finished.stderr)), 1, finished.stderr)
+            self.assertEqual(len(diagnostics(finished.stderr)), 1, finished.stderr)
             self.assertIn("verbs driver in place of mlx5: rxe0 is not an mlx5", finished.stderr)
 
 

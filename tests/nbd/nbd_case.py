@@ -8,7 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from harness import NID, PATIENCE_S, Case, Process, stop
+from harness import NID, WAIT_LIMIT_S, Case, Process, stop
 from nbd_raw import MIB, Client
 
 PACKAGES = {"fio": "fio", "nbdcopy": "libnbd-bin", "nbdinfo": "libnbd-bin", "qemu-io": "qemu-utils",
@@ -104,7 +104,7 @@ class GatewayCase(Case):
         wrapper = ("unshare", "--user", "--map-current-user", "--keep-caps", "--mount", "sh", "-c",
                    f'mount {mount} && exec "$@"', "sh")
         probe = subprocess.run([*wrapper, "true"], cwd=self.folder, capture_output=True, text=True,
-                               timeout=PATIENCE_S, check=False)
+                               timeout=WAIT_LIMIT_S, check=False)
         if probe.returncode != 0:
             self.skipTest(f"cannot mount in a user namespace: {' '.join(probe.stderr.split())}")
         return wrapper

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import PATIENCE_S
+from harness import WAIT_LIMIT_S
 from nbd_case import GatewayCase
 from nbd_raw import MIB
 
@@ -31,7 +31,7 @@ def enter_mount_namespace() -> None:
 
 def attempt(*command: str | Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, env={**os.environ, "PATH": TOOL_PATH}, capture_output=True,
-                          text=True, timeout=PATIENCE_S, check=False)
+                          text=True, timeout=WAIT_LIMIT_S, check=False)
 
 
 def control(folder: Path, request: int, flags: int = 0) -> None:

@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from harness import PATIENCE_S
+from harness import WAIT_LIMIT_S
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -54,7 +54,7 @@ class Reply:
 class Client:
     def __init__(self, address: str | tuple[str, int]) -> None:
         self.socket = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
-        self.socket.settimeout(PATIENCE_S)
+        self.socket.settimeout(WAIT_LIMIT_S)
         self.socket.connect(address)
         self.structured = False
         self.cookie = 0

@@ -11,7 +11,7 @@ from typing import Any
 
 import failover
 from failover import NETWORKS, nid
-from harness import PATIENCE_S, Process, long, main, stop
+from harness import WAIT_LIMIT_S, Process, long, main, stop
 
 SHORT_TIMEOUT = "--peer-timeout 3s"
 ROUTES = f"--route tcp1={nid(3, 'tcp')} --route tcp1={nid(4, 'tcp')}"
@@ -56,7 +56,7 @@ class Status(failover.Failover):
         return subprocess.run(
             [*self.entering(host), str(self.programs / "weftctl"), *arguments.split()],
             env=self.environment_of(host), capture_output=True, text=True, check=True,
-            timeout=PATIENCE_S).stdout
+            timeout=WAIT_LIMIT_S).stdout
 
     def show(self, host: int, arguments: str) -> Any:
         (answer,) = json.loads(self.ask(host, f"{arguments} --json")).values()
@@ -217,7 +217,7 @@ class Status(failover.Failover):
         self.assertEqual({rail["nid"]: rail["status"] for rail in answer["peer ni"]}, expected)
         self.assertEqual({name: self.local_ni(3, name)["status"] for name in expected}, expected)
         line = subprocess.run([script], input="/weft/nis", env=self.environment_of(3), text=True,
-                              capture_output=True, check=True, timeout=PATIENCE_S).stdout
+                              capture_output=True, check=True, timeout=WAIT_LIMIT_S).stdout
         self.assertEqual(dict(map(str.split, json.loads(line[line.index("{"):])["/weft/nis"])),
                          {**expected, "0@lo": "up"})
 

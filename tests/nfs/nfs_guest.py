@@ -9,12 +9,12 @@ from pathlib import Path
 EXPORT = Path("/export")
 SERVER = "192.0.2.1"
 GATEWAY_PORTS = {"rdma": 20050, "tcp": 2050}  # knfsd has the usual ones
-PATIENCE_S = 300
+WAIT_LIMIT_S = 300
 
 
 def run(*command: object) -> str:
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                          timeout=PATIENCE_S, check=False)
+                          timeout=WAIT_LIMIT_S, check=False)
     if done.returncode != 0:
         raise RuntimeError(f"{done.args} failed: {done.stderr or done.stdout}")
     return done.stdout

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from harness import Case, main, stop
 from nfs_case import Gateway
-from nfs_guest import (EXPORT, GATEWAY_PORTS, PATIENCE_S, gateway_arguments, mounted, run,
+from nfs_guest import (EXPORT, GATEWAY_PORTS, WAIT_LIMIT_S, gateway_arguments, mounted, run,
                        start_server)
 from nfs_rpc import LAST, NFS, Stream, call, opaque, reply, words
 
@@ -253,7 +253,7 @@ class Mounts(Case):
             for gateway in [self.start_gateway(proto, host=host) for proto, host in hosts.items()]:
                 gateway.await_ready()
             for copy, target in zip(copies, targets):
-                self.assertEqual(copy.wait(PATIENCE_S), 0)
+                self.assertEqual(copy.wait(WAIT_LIMIT_S), 0)
                 self.assertTrue(target.read_bytes() == content, target)
             self.assertEqual((len(ports), ports_toward_server()), (2, ports))
 
@@ -309,7 +309,7 @@ class Mounts(Case):
     def test_reconnecting_rdma_clients_keep_their_ports(self) -> None:
         """A second gateway is the RDMA client, and the test is the server."""
         listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
-        listener.settimeout(PATIENCE_S)
+        listener.settimeout(WAIT_LIMIT_S)
         back = Gateway(self, f"--listen rdma://{HOST}:20051 --any-port "
                              f"--server tcp://127.0.0.1:{listener.getsockname()[1]}")
         front = Gateway(self, f"--listen tcp://127.0.0.1:0 --any-port --server rdma://{HOST}:20051")

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from harness import PATIENCE_S, Case, main
+from harness import WAIT_LIMIT_S, Case, main
 from nfs_case import Gateway
 from nfs_rpc import LAST, Stream, call, opaque, reply, words
 
@@ -56,7 +56,7 @@ class Relay(Case):
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         self.listener = self.enterContext(socket.create_server(holder.getsockname()))
-        self.listener.settimeout(PATIENCE_S)
+        self.listener.settimeout(WAIT_LIMIT_S)
         self.threads = self.enterContext(ThreadPoolExecutor(1))
 
     def tearDown(self) -> None:

@@ -4,7 +4,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from harness import PATIENCE_S
+from harness import WAIT_LIMIT_S
 
 LAST = 1 << 31
 NFS = 100003
@@ -31,7 +31,7 @@ def reply(xid: int, body: bytes = b"", status: int = 0) -> bytes:
 class Stream:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        connection.settimeout(PATIENCE_S)
+        connection.settimeout(WAIT_LIMIT_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def close(self) -> None:

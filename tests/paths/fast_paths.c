@@ -3,7 +3,8 @@
  * once as a program would, and once with every fast path closed. The two logs must be equal.
  *
  * A fault rule that matches nothing closes the receiver's fast paths, and memory that is given as
- * an iovec closes the sender's. o2ib runs on the mock verbs device.
+ * an iovec closes the sender's. With odd seeds, the first run also uses weft_put_burst(). o2ib runs
+ * on the mock verbs device.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -25,7 +26,7 @@
 #define LAZY_BURST   10U /* twice this leaves credits over, even on o2ib */
 #define FENCE_PORTAL 63U
 #define FENCE        UINT64_MAX /* as a cookie */
-#define PATIENCE_S   20
+#define WAIT_LIMIT_S 20
 
 #define PICK(...)                                                                                  \
 	((const uint64_t[]){__VA_ARGS__}[random_below(                                             \
@@ -53,6 +54,9 @@ struct message {
 static struct run {
 	struct random random;
 	bool is_general;
+	bool uses_bursts;
+	uint32_t batched; /* PUTs in `batch` that are not started yet */
+	struct weft_op batch[BURST];
 	FILE *log;
 	struct side sender;
 	struct side target;
@@ -127,10 +131,11 @@ static void step(uint32_t steps, const char *condition)
 	static time_t limit;
 
 	if (steps == 0)
-		limit = time(NULL) + PATIENCE_S;
+		limit = time(NULL) + WAIT_LIMIT_S;
 	if (time(NULL) > limit)
 		fail_msg("never happened: %s", condition);
-	/* Small budgets end runs of messages part way. They must not draw on the script's numbers.
+	/*
+	 * Small budgets end runs of messages part way. They must not draw on the script's numbers.
 	 */
 	if (weft_poll(run.sender.worker, 64) + weft_poll(run.target.worker, 64 >> steps % 7) == 0 &&
 	    steps > 20)
@@ -240,12 +245,39 @@ static void spoil(struct newer_op *newer)
 	}
 }
 
+static void note_start(const struct weft_op *op, int status)
+{
+	(void)fprintf(run.log, "start %" PRIu64 ": %d\n", op->cookie, status);
+	run.expected +=
+		!status && !(op->portal == WEFT_PING_PORTAL && op->match_bits == WEFT_PING_BITS);
+}
+
+static void start_batch(void)
+{
+	const struct weft_op *op = run.batch;
+	const struct weft_op *end = op + run.batched;
+
+	while (op < end) {
+		struct weft_op_id ids[BURST];
+		const int started =
+			weft_put_burst(run.sender.worker, op, (uint32_t)(end - op), ids);
+
+		if (started < 0)
+			note_start(op++, started);
+		for (int i = 0; i < started; i++) {
+			run.messages[op->cookie].id = ids[i];
+			note_start(op++, 0);
+		}
+	}
+	run.batched = 0;
+}
+
+/* The caller must call start_batch() before it polls. */
 static void start(uint32_t index, bool is_get, struct weft_op op)
 {
 	struct message *message = &run.messages[index];
 	struct newer_op newer = {.op = op};
 	struct weft_op *given = &newer.op;
-	int status;
 
 	given->cookie = index;
 	given->user_data = random_next(&run.random);
@@ -259,10 +291,12 @@ static void start(uint32_t index, bool is_get, struct weft_op op)
 		given->length = 0;
 	}
 	message->event = (struct weft_event){0};
-	status = (is_get ? weft_get : weft_put)(run.sender.worker, given, &message->id);
-	(void)fprintf(run.log, "start %u: %d\n", index, status);
-	run.expected +=
-		!status && !(op.portal == WEFT_PING_PORTAL && op.match_bits == WEFT_PING_BITS);
+	if (run.uses_bursts && !is_get && given->size == sizeof(*given)) {
+		run.batch[run.batched++] = *given;
+		return;
+	}
+	start_batch();
+	note_start(given, (is_get ? weft_get : weft_put)(run.sender.worker, given, &message->id));
 }
 
 static struct weft_op pick_op(uint32_t portal)
@@ -276,7 +310,7 @@ static struct weft_op pick_op(uint32_t portal)
 	return op;
 }
 
-/* Runs of like PUTs, as the fastest paths want them, with an odd one now and then. */
+/* Start runs of similar PUTs, which suit the fast path, with a different one now and then. */
 static uint32_t start_burst(uint32_t portal)
 {
 	const uint32_t count =
@@ -292,6 +326,7 @@ static uint32_t start_burst(uint32_t portal)
 			op.flags = 0;
 		start(i, false, op);
 	}
+	start_batch();
 	return count;
 }
 
@@ -306,6 +341,7 @@ static uint32_t start_one(uint32_t portal)
 	/* The answer to a ping differs from one engine to the next. */
 	op.match_bits += is_get && op.match_bits == WEFT_PING_BITS;
 	start(0, is_get, op);
+	start_batch();
 	UNTIL(accounted() >= run.expected);
 	if (is_get ? run.matched > matched
 	           : !op.flags || (portal == WEFT_PING_PORTAL && op.match_bits == WEFT_PING_BITS))
@@ -438,6 +474,7 @@ static char *play(const char *const *nids, uint64_t seed, bool is_general)
 	memset(&run, 0, sizeof(run));
 	run.random = random_start(seed);
 	run.is_general = is_general;
+	run.uses_bursts = !is_general && seed % 2;
 	run.log = open_memstream(&log, &length);
 	open_engines(nids);
 	for (uint32_t round = 0; round < ROUNDS; round++)
@@ -448,6 +485,7 @@ static char *play(const char *const *nids, uint64_t seed, bool is_general)
 	last.target.nid = run.target.nid;
 	for (uint32_t i = 0; i < 8; i++)
 		start(i, false, last);
+	start_batch();
 	weft_engine_destroy(run.sender.engine, 0);
 	assert_int_equal(run.status_in_destroy, 0);
 	weft_engine_destroy(run.target.engine, 0);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/net/ping_block.h"
+#include "engine/worker/worker.h"
 #include "tests/sim/mock.h"
 #include "tests/sim/workload.h"
 
@@ -97,6 +98,31 @@ static void traffic_spreads_over_networks_and_over_one_networks_nids(void **stat
 	world_assert_idle();
 }
 
+static void short_puts_take_the_fast_path_on_every_rail(void **state)
+{
+	struct node *a = RAILED(1, A0 " " A1);
+	struct node *b = RAILED(2, B0 " " B1);
+	struct job *entry = job_new(b, 0, memory_plain(64, 0));
+	const struct weft_entry sink = {.flags = WEFT_ENTRY_PUT, .portal = PORTAL + 1};
+	const struct weft_op put = {.target.nid = nid_of(B0), .portal = PORTAL + 1};
+	const uint64_t *fast_puts = &node_worker(a, 0)->sent.tail;
+
+	(void)state;
+	workload_open(&workload, a, b, B0);
+	workload_assert_clean(&workload, 8);
+	world_settle();
+
+	const uint64_t before[] = {sends_of(A0), sends_of(A1), *fast_puts};
+
+	assert_int_equal(job_post(entry, sink), 0);
+	for (uint32_t i = 0; i < 8; i++)
+		assert_int_equal(job_put(job_new(a, 0, memory_plain(8, 0)), put), 0);
+	assert_int_equal(*fast_puts - before[2], 8);
+	UNTIL(entry->successes == 8);
+	assert_int_equal(sends_of(A0) - before[0], 4);
+	assert_int_equal(sends_of(A1) - before[1], 4);
+}
+
 static void a_cut_rail_is_avoided_and_taken_back(void **state)
 {
 	struct node *a = RAILED(1, A0 " " A1, .opts.queue_depth = 2);
@@ -104,7 +130,7 @@ static void a_cut_rail_is_avoided_and_taken_back(void **state)
 	struct workload_result result;
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	workload_open(&workload, a, b, B0);
 	workload_run(&workload, 16, 100, 50);
 	workload_fill(&workload, 16);
@@ -234,7 +260,7 @@ static void shared_memory_is_found_preferred_and_survived(void **state)
 	uint64_t on_network;
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	workload_open(&workload, a, b, B0);
 	workload_assert_clean(&workload, 1);
 	on_network = sends_of(A0) + sends_of(B0);
@@ -522,7 +548,7 @@ static void a_restart_is_reported_once_under_the_primary_whichever_rail_finds_it
 	struct node *b = RAILED(2, B0 " " B1 " 2@shm");
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	warm_up(a, b);
 	for (uint32_t restarts = 1; restarts <= 4; restarts++) {
 		node_stop(b, 0);
@@ -640,7 +666,7 @@ static void every_outcome_is_accurate_under_random_faults(void **state)
 		RAILED(2, B1 " 2@shm " B0, .opts = {.workers = 3, .peer_timeout_ms = 100})};
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	workload_open(&workload, nodes[0], nodes[1], B0);
 	workload_open(&back, nodes[1], nodes[0], A1);
 	for (uint64_t round = 0; round < rounds; round++) {
@@ -669,6 +695,7 @@ int main(void)
 		SCENARIO(a_peer_with_two_nids_is_one_to_every_worker),
 		SCENARIO(an_entry_for_one_nid_takes_the_peers_others_and_nobody_else),
 		SCENARIO(traffic_spreads_over_networks_and_over_one_networks_nids),
+		SCENARIO(short_puts_take_the_fast_path_on_every_rail),
 		SCENARIO(a_cut_rail_is_avoided_and_taken_back),
 		SCENARIO(a_rail_that_is_down_from_the_start_delays_nothing),
 		SCENARIO(with_every_rail_gone_an_operation_was_never_sent),

@@ -408,7 +408,7 @@ static void a_destination_that_has_stopped_holds_up_no_other(void **state)
 	struct exchange waiting[12];
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	warm_up(near, good);
 	warm_up(near, stopped);
 	/*
@@ -496,7 +496,7 @@ static void every_outcome_is_accurate_while_routers_restart(void **state)
 		ROUTER(4, S_FAR " " S_NEAR, .opts.router_credits = 1, .opts.peer_timeout_ms = 100)};
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	workload_open(&workload, nodes[0], nodes[1], FAR);
 	workload_open(&back, nodes[1], nodes[0], NEAR);
 	for (uint64_t round = 0; round < rounds; round++) {

@@ -636,7 +636,7 @@ static void no_late_write_lands_under_any_faults(void **state)
 	struct record *last[CELLS] = {0};
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	for (uint64_t step = 1500 * (given ? strtoull(given, NULL, 10) : 1);
 	     step && fixture.count < MAX_CALLS - 2 * CELLS; step--) {
 		const uint32_t cell = sim_below(&world.random, CELLS);

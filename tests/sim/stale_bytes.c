@@ -243,9 +243,10 @@ static void assert_exports_are_apart(const struct export_specs *specs)
 
 static struct export_specs two_exports(void)
 {
-	return (struct export_specs){.count = 2,
-	                             .items = {{.name = "a", .allow_any = true, .insecure = true},
-	                                       {.name = "b", .allow_any = true, .insecure = true}}};
+	return (struct export_specs){
+		.count = 2,
+		.items = {{.name = "a", .flags = WEFT_EXPORT_ALLOW_ANY | WEFT_EXPORT_INSECURE},
+	                  {.name = "b", .flags = WEFT_EXPORT_ALLOW_ANY | WEFT_EXPORT_INSECURE}}};
 }
 
 static void a_ram_export_gets_no_bytes_of_another_export(void **state)
@@ -281,7 +282,7 @@ static void a_file_export_gets_no_bytes_of_another_export(void **state)
 
 		assert_int_equal(ftruncate(fd, EXPORT_BYTES), 0);
 		close(fd);
-		specs.items[i].path[0] = specs.items[i].name[0];
+		specs.items[i].path = specs.items[i].name;
 	}
 	assert_exports_are_apart(&specs);
 	assert_int_equal(chdir("/"), 0);

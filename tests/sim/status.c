@@ -103,7 +103,7 @@ static struct node *start_two_routers(uint32_t workers)
 {
 	struct node *router = ROUTER(3, R_NEAR " " R_FAR, .opts.workers = workers);
 
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	(void)ROUTER(4, S_NEAR " " S_FAR);
 	workload_open(&workload, END(1, NEAR, .routes = BY_BOTH, .opts.workers = workers),
 	              END(2, FAR, .routes = "o2ib=" R_FAR " o2ib=" S_FAR), FAR);
@@ -439,7 +439,7 @@ static void an_idle_kernel_keeps_its_network_up_until_it_stops_answering(void **
 	struct mock *kernel = mock_join(1, router);
 
 	(void)state;
-	sim_tuning(world.fabric)->patience_ms = 1;
+	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	for (uint32_t i = 0; i < 30; i++)
 		(void)answer_next(kernel, kernel_block, sizeof(kernel_block));
 	assert_in_range(world_now(), 70 * NS_PER_SECOND, UINT64_MAX);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/worker/engine.h"
+#include "engine/control/control.h"
 #include "pmd/inet/inet.h"
 #include "tests/fabric/stream.h"
 #include "tests/sim/audit.h"
@@ -131,7 +131,7 @@ static void poll_node(const struct node *node)
 	const uint32_t first = sim_below(&world.random, workers);
 
 	streams_serve(&node->engine->control);
-	engine_poll_control(node->engine);
+	control_poll(node->engine);
 	for (uint32_t i = 0; i < workers && !node->unpolled; i++) {
 		const uint32_t budget = 1U << sim_below(&world.random, 7);
 		struct weft_worker *worker = node_worker(node, (first + i) % workers);

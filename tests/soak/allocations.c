@@ -21,7 +21,8 @@ static bool fails(void)
 	return true;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
+/*
+ * NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
  */
 #define WRAP(name, failure, parameters, ...)                                                       \
 	void *__real_##name parameters;                                                            \

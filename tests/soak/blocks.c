@@ -56,8 +56,7 @@ static struct {
 static const struct export_specs specs = {
 	.count = 1,
 	.items = {{.name = "ram",
-                   .allow_any = true,
-                   .insecure = true,
+                   .flags = WEFT_EXPORT_ALLOW_ANY | WEFT_EXPORT_INSECURE,
                    .ram_bytes = (uint64_t)MOST_CLIENTS * EXTENTS * EXTENT_BYTES}}};
 
 /* ---- Calls ---- */

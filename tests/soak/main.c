@@ -44,7 +44,7 @@ static void set_faults(uint32_t faults)
 	 * Keep this below the keepalive interval: when traffic has used all receive buffers, the
 	 * first keepalive already finds none.
 	 */
-	tuning->patience_ms = soak.peer_timeout_ms / 6;
+	tuning->unread_limit_ms = soak.peer_timeout_ms / 6;
 	allocations_fail(should_inject(INJECT_NO_MEMORY, 70) ? 1 + below(8) : 0);
 }
 

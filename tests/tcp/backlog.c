@@ -91,7 +91,8 @@ static void a_cancel_in_mid_frame_frees_the_source_and_keeps_the_stream_in_step(
 		       backlog.works[i]->last.delivery != WEFT_NEVER_SENT;
 		memset(backlog.sources[i], CANARY, MIB);
 	}
-	/* Exactly one PUT was in mid-frame. It fails too, although the rest of its frame is sent.
+	/*
+	 * Exactly one PUT was in mid-frame. It fails too, although the rest of its frame is sent.
 	 */
 	assert_int_equal(cut, 1);
 	put_to_mock(node, 99, plain(MIB), MIB);

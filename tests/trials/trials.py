@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import BUILD, PATIENCE_S, Case, free_port, main
+from harness import BUILD, WAIT_LIMIT_S, Case, free_port, main
 
 NETWORK = os.environ.get("WEFT_TRIAL_NETWORK", "o2ib")
 SHARE = int(os.environ.get("WEFT_TRIAL_SHARE", "100"))
@@ -52,7 +52,7 @@ class Partner:
 
     def read_counts(self) -> Any:
         assert self.process.stdout is not None
-        self.case.assertTrue(select.select([self.process.stdout], [], [], PATIENCE_S)[0], "it hangs")
+        self.case.assertTrue(select.select([self.process.stdout], [], [], WAIT_LIMIT_S)[0], "it hangs")
         line = self.process.stdout.readline()
         self.case.assertTrue(line, line or self.case.finish(self.process).stderr)
         return json.loads(line)
@@ -292,7 +292,7 @@ class Everywhere(Trial):
         bulk.await_progress()
         server.command("h")
         self.assertIn(SERVER, self.assert_succeeded(
-            self.execute(f"weftctl ping {SERVER} --port {self.port} --timeout {PATIENCE_S}")))
+            self.execute(f"weftctl ping {SERVER} --port {self.port} --timeout {WAIT_LIMIT_S}")))
         newcomer = self.client()
         for client in newcomer, bulk:
             client.await_progress()

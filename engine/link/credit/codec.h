@@ -93,10 +93,9 @@ static ALWAYS_INLINE void codec_encode_immediate(const struct codec *codec, bool
 }
 
 /*
- * Decode a message if it is an unrouted IMMEDIATE PUT that wants no ACK. This sets only the fields
- * of
- * @p header in which such PUTs differ. False does not mean that the message is invalid;
- * codec_decode() decides that.
+ * Decode a message if it is an unrouted IMMEDIATE PUT that wants no ACK. The caller must preset the
+ * fields of @p header that are the same in all such PUTs. False does not mean that the message is
+ * invalid; codec_decode() decides that.
  */
 static ALWAYS_INLINE bool codec_peek_put(const struct codec *codec, bool is_o2ib,
                                          const uint8_t *from, uint32_t length,

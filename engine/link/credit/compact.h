@@ -89,8 +89,8 @@ uint32_t compact_size(const struct link_message *message);
 void compact_encode(uint8_t *to, const struct link_message *message);
 
 /*
- * Decode a message, or return false if it is malformed. A window's fragments are copied to @p
- * fragments; a payload stays where it is.
+ * Decode a message, or return false if it is malformed. A window's fragments are copied to
+ * @p fragments; a payload stays where it is.
  */
 bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *message,
                     struct link_fragment fragments[LINK_MAX_FRAGMENTS]);

@@ -3,7 +3,7 @@
 
 #include "engine/link/credit/credit.h"
 
-/* The copy of a longer PUT takes so long that the peer would undo an earlier qp_prefetch_send(). */
+/* While a longer PUT is copied, the polling peer would take a prefetched cache line back. */
 #define LONGEST_QUICK_COPY 512U
 
 /* A PUT_REQ whose source the engine may read with credit_read_payload(). */
@@ -294,7 +294,7 @@ static ALWAYS_INLINE bool peek_put(const struct credit_link *link, bool is_o2ib,
 /*
  * Receive the leading events that are IMMEDIATE PUTs without an ACK, and return their number. They
  * are decoded and accounted for together, which is much cheaper than credit_read() for each. A
- * sender returns credits with the first message of a burst, so a later one that does ends this one.
+ * message that returns credits starts a new burst.
  */
 static ALWAYS_INLINE uint32_t receive_puts(struct credit_link *link, bool is_o2ib,
                                            const struct qp_event *event, uint32_t count)

@@ -314,6 +314,23 @@ int try_op(struct weft_worker *worker, bool is_put, struct weft_op op, struct wo
 	return note_start(made, status, id.value, work);
 }
 
+int try_burst(struct weft_worker *worker, bool is_put, struct weft_op *ops, uint32_t count,
+              struct work **works)
+{
+	struct weft_op_id *ids = rig_keep(calloc(count + 1, sizeof(*ids)), free);
+	int started;
+
+	for (uint32_t i = 0; i < count; i++) {
+		works[i] = work_new(worker);
+		ops[i].size = sizeof(*ops);
+		ops[i].cookie = (uintptr_t)works[i];
+	}
+	started = (is_put ? weft_put_burst : weft_get_burst)(worker, ops, count, ids);
+	for (uint32_t i = 0; i < count; i++)
+		note_start(works[i], (int)i < started ? 0 : -EAGAIN, ids[i].value, NULL);
+	return started;
+}
+
 struct work *start_op(struct weft_worker *worker, bool is_put, struct weft_op op)
 {
 	struct work *work;

@@ -99,6 +99,8 @@ void round_trip(struct weft_worker *from, struct node *to);
  * functions return the status, and the others assert that it is zero.
  */
 int try_op(struct weft_worker *worker, bool is_put, struct weft_op op, struct work **work);
+int try_burst(struct weft_worker *worker, bool is_put, struct weft_op *ops, uint32_t count,
+              struct work **works);
 struct work *start_op(struct weft_worker *worker, bool is_put, struct weft_op op);
 struct work *put(struct weft_worker *worker, struct weft_op op);
 struct work *get(struct weft_worker *worker, struct weft_op op);
