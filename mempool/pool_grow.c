@@ -240,7 +240,7 @@ static void rebalance(struct timer *pause)
 
 	if (!atomic_exchange(&pool->rebalance_due, false))
 		return;
-	/* A store with waiters gives nothing, so clear stale waiter bits where buffers are free. */
+	/* No block is taken from a store that has waiters, so first wake those who can go on. */
 	for (uint32_t i = 0; i < pool->store_count; i++)
 		if (pool->stores[i]->free > 0)
 			pool_wake(pool, &pool->stores[i]->waiters);

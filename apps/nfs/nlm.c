@@ -301,7 +301,7 @@ static int listen_on(const struct url *url, uint16_t port, struct weft_error *er
 	return listener_open(&nlm.listener, &nlm.address, error);
 }
 
-/* Listen on rpcbind's port and serve both programs there, or else on NLM_PORT. */
+/* Serve both rpcbind and NLM on rpcbind's port. If that fails, serve NLM on NLM_PORT. */
 static bool open_listener(const struct url *url)
 {
 	struct weft_error error;

@@ -24,7 +24,7 @@ struct st_session {
 	uint64_t started_ms;
 	_Atomic uint32_t brw_errors;
 	_Atomic uint32_t ping_errors;
-	uint32_t loops; /* the RPC loops of all its tests */
+	uint32_t loops; /* destinations * concurrency, summed over its client tests */
 	uint32_t test_count;
 	struct {
 		uint64_t batch;

@@ -115,7 +115,7 @@ struct st_brw {
 struct st_test_spec {
 	uint64_t batch;
 	uint32_t service; /* ST_SERVICE_BRW or ST_SERVICE_PING */
-	uint32_t loops;   /* RPCs for each loop; endless if negative as an int32_t */
+	uint32_t loops;   /* lst's --loop: RPCs that each loop sends; endless if negative */
 	uint32_t concurrency;
 	uint32_t is_client;
 	uint32_t stop_on_error;

@@ -10,7 +10,7 @@
 #include "engine/control/control.h"
 #include "pmd/inet/inet.h"
 
-/* A recovered interface stays down for this fraction of the peer timeout: 500 ms by default. */
+/* A recovered NI stays down for the peer timeout divided by this, or longer if it flaps. */
 #define HOLDS_PER_TIMEOUT 60U
 #define RETRY_MS          100U
 

@@ -9,7 +9,7 @@
 
 /* Without a retry, each side would treat the other's NIDs as separate peers until a reconnect. */
 #define RETRY_MS 100U
-/* The first ping through a router is repeated after this fraction of the peer timeout. */
+/* The first ping through a router is repeated after the peer timeout divided by this. */
 #define PINGS_PER_TIMEOUT 120U
 
 enum purpose {

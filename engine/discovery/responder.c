@@ -4,7 +4,7 @@
 
 #include "engine/discovery/discovery.h"
 
-/* A peer may wait twice its own timeout for this answer, so use the longest that it can have. */
+/* The limit on serving a ping or push. Its sender waits up to twice an unknown peer timeout. */
 #define TIMEOUT_MS (2 * LONGEST_PEER_TIMEOUT_MS)
 
 struct push {

@@ -103,8 +103,8 @@ static ALWAYS_INLINE bool can_put_fast(const struct weft_op *given, struct weft_
 }
 
 /*
- * How many PUTs the fast path may accept now. A poll delivers the events of the ring of sent PUTs
- * before those in the inbox, so a PUT that joined the ring now would overtake any that wait there.
+ * How many PUTs the fast path may accept now. A poll delivers the events of fast-path PUTs before
+ * those in the inbox, so it accepts none while the inbox has events that they would overtake.
  */
 static ALWAYS_INLINE uint32_t fast_room(const struct weft_worker *worker,
                                         const struct peer_ni *peer_ni, uint32_t wanted)

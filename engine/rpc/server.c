@@ -9,10 +9,7 @@
 #include "engine/abi/sized.h"
 #include "engine/portals/entry.h"
 
-/*
- * More than one burst of requests can use before the buffers are replaced. Any further requests
- * wait on the lazy portal.
- */
+/* Enough for the requests that arrive between two refills. Others wait on the lazy portal. */
 #define POSTED_BUFFERS 128U
 #define MAX_SPARE      256U
 #define MAX_RUNNING    4096U

@@ -110,7 +110,7 @@ int send_init(struct weft_worker *worker, const struct send_hooks *hooks);
 /* Initialise an operation the first time that it is taken from the slab. */
 void op_init(struct weft_worker *worker, struct op *op);
 
-/* Allocate an operation. This cannot fail, since the slab is sized for all the limits. */
+/* Allocate an operation. The slab has room for all that may be admitted, so this cannot fail. */
 static ALWAYS_INLINE struct op *op_take(struct weft_worker *worker, struct peer_ni *peer_ni,
                                         msg_fn *done)
 {

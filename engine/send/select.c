@@ -12,7 +12,7 @@
 #define MAX_CANDIDATES WEFT_MAX_ROUTES
 /* How long traffic waits for a better candidate that is being dialled, if a worse one is ready. */
 #define WAIT_FOR_BETTER_MS 100U
-/* Traffic waits for a route that is down for this fraction of the peer timeout: 1 s by default. */
+/* Traffic waits for a route that is down for the peer timeout divided by this. */
 #define ROUTE_WAITS_PER_TIMEOUT 30U
 
 /* The candidate with the lowest rank wins. A route's priority is shifted by RANK_PRIORITY. */

@@ -25,7 +25,7 @@
 #define ID_INDEX_BITS  24U
 #define ID_WORKER_BITS 6U
 #define ID_GENERATION  (UINT64_C(1) << (ID_INDEX_BITS + ID_WORKER_BITS))
-/* This slab index marks a PUT in the ring of sent PUTs. The generation is its position there. */
+/* The index in a fast-path PUT's id. The id's generation is its position in `worker->sent`. */
 #define ID_SENT ((1U << ID_INDEX_BITS) - 1)
 
 /* Unique match bits have a mark in the top byte, then the worker's index, then a counter. */
@@ -144,7 +144,7 @@ static inline uint64_t id_first(const struct weft_worker *worker, uint32_t index
 	return (uint64_t)(worker->index + 1) << ID_INDEX_BITS | index;
 }
 
-/* The id of the PUT at @p position of the ring of sent PUTs. */
+/* The id of the fast-path PUT at @p position in `worker->sent`. */
 static inline uint64_t id_of_sent(const struct weft_worker *worker, uint64_t position)
 {
 	return id_first(worker, ID_SENT) + position * ID_GENERATION;

@@ -153,7 +153,7 @@ static void post_transfer(struct rc_qp *rc, enum ibv_wr_opcode opcode, const str
 {
 	struct send_ring *sends = &direct_qp_of(rc)->sends;
 
-	/* End any burst of SENDs here, so that flush() always signals the newest WQE. */
+	/* flush() signals only the newest WQE, so signal the last SEND before this one now. */
 	if (rc_end_burst(rc))
 		send_ring_signal(sends);
 	send_ring_transfer(

@@ -165,7 +165,7 @@ static ALWAYS_INLINE uint32_t rc_take_receives(struct rc_qp *qp)
 	return qp->receives_posted - before;
 }
 
-/* End a burst of SENDs. Returns true if it has any: the caller must then signal the last. */
+/* End a run of SENDs that share one completion. If true, the caller must signal the last. */
 static ALWAYS_INLINE bool rc_end_burst(struct rc_qp *qp)
 {
 	if (qp->sends == qp->burst_start)
