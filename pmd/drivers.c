@@ -1,6 +1,8 @@
 /* The table of drivers. drivers.h says how to add one. */
 #include "pmd/drivers.h"
 
+#include <assert.h>
+
 #include "pmd/loop/loop.h"
 #include "pmd/mlx5/mlx5.h"
 #include "pmd/shm/shm.h"
@@ -33,6 +35,9 @@ const struct net_driver net_drivers[] = {
          .needs_source_route = true},
 	{.name = ""},
 };
+
+static_assert(ARRAY_SIZE(net_drivers) - 2 <= WEFT_MAX_NIDS,
+              "an engine without NIDs needs an NI for each row, besides the loopback");
 
 const struct net_driver *net_driver_find(uint32_t type)
 {

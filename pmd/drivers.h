@@ -17,7 +17,11 @@ enum net_type {
 	NET_TCP = 2,
 	NET_O2IB = 5,
 	NET_LO = 9,
-	/* From this number up, a NID is valid only on its own host, and pings do not list it. */
+	/*
+	 * From this number up, a NID is valid only on its own host, and pings do not list it. Peers
+	 * there are trusted as local (WEFT_EVENT_LOCAL), so the driver must check their user: see
+	 * `any_user` and `forbidden` in qp.h.
+	 */
 	NET_FIRST_HOST_LOCAL = 240,
 	NET_SHM = NET_FIRST_HOST_LOCAL,
 };

@@ -16,6 +16,7 @@
  * - Messages arrive once, whole and in order, and never before a WRITE that was posted earlier.
  * - Each accepted request completes exactly once: in the call itself, or with one event.
  * - Posted work may be held back until the next flush(), but no longer.
+ * - A new connection has room for a WRITE of 64 KiB and a SEND, even if the peer does not poll.
  * - After a call has found no room, the queue pair gets an event once there is room again.
  * - Messages that the peer had sent, flushed and seen complete before it disconnected are
  *   delivered before QP_DISCONNECTED.
@@ -142,7 +143,10 @@ enum qp_event_type {
 	QP_ESTABLISHED,
 	/* The listener has rejected the connection, and `data` is its struct qp_private. */
 	QP_REJECTED,
-	/* The connection broke or never opened: `status`. The owner must call disconnect(). */
+	/*
+	 * The connection broke or never opened, and the owner must call disconnect(). `status` is
+	 * -EHOSTUNREACH if nothing listens, and -ECONNRESET if the peer has closed it.
+	 */
 	QP_DISCONNECTED,
 	QP_DRAINED, /* disconnect() has finished, and the owner must call destroy() */
 };
@@ -164,7 +168,7 @@ struct qp_event {
 /* A driver's limits and abilities. The layers above test these, and never which driver it is. */
 struct qp_caps {
 	uint32_t max_message; /* the length of the longest SEND, headers included */
-	/* From this payload length on, a READ or WRITE is faster than a copy through a SEND. */
+	/* From this payload length on, a READ or WRITE beats a copy through a SEND. Not zero. */
 	uint32_t direct_from;
 	/* If not zero, each connection takes this much of the engine's mailbox_max_bytes. */
 	uint32_t mailbox_bytes;
@@ -175,7 +179,10 @@ struct qp_caps {
 	bool reads_at_once; /* read() is never pending, and takes up to QP_SHORT_READ bytes whole */
 	/* recall() exists, and a peer's use of a revoked key does not break the connection. */
 	bool aborts;
-	/* Both ends of a connection are on one completion queue. Only the loopback sets this. */
+	/*
+	 * The driver connects an engine to itself, whatever the address. Only the loopback sets
+	 * this.
+	 */
 	bool local;
 	bool wide_keys;      /* keys exceed 32 bits, and peers can read only shared regions */
 	bool places_unasked; /* hardware places the peer's WRITEs even while this side is paused */
@@ -212,7 +219,7 @@ struct qp_device_config {
 	uint32_t timeout_ms; /* the peer timeout */
 	uint32_t spare_mailboxes;
 	uint64_t mailbox_max_bytes;
-	const char *runtime_dir;      /* NULL selects the default */
+	const char *runtime_dir;      /* may be NULL; pass it to folders_find() in base/folder.h */
 	struct reactor *control;      /* the control thread, for work that would stall a worker */
 	struct region_table *regions; /* the engine's registered memory */
 	void *fabric;                 /* only for the simulated driver of the tests */
@@ -260,9 +267,11 @@ struct qp_progress {
 /* Set-up and tear-down. An operation is required unless its comment says that it is optional. */
 struct qp_control_ops {
 	/*
-	 * Create a device, and a completion queue on it for the worker that has @p reactor. Both
+	 * Create a device, and then one completion queue on it for each worker, in order. Both
 	 * return zero or a negative errno. They run on the control thread if that has started, so
-	 * the worker may be running at the same time.
+	 * the worker may be running at the same time. An engine without NIDs opens a device of
+	 * every driver with `listens` false, and fails if one fails. So in that case do not require
+	 * the hardware in open(), and report its absence after connect().
 	 */
 	int (*open)(const struct qp_device_config *config, struct qp_device **device,
 	            struct weft_error *error);
@@ -309,7 +318,10 @@ struct qp_control_ops {
 	void (*destroy)(struct qp *qp);
 	/* Optional: which ends of an open connection are privileged. By default neither is. */
 	struct qp_privileges (*privileges)(struct qp *qp);
-	/* While paused, no message or data from a peer is delivered. Other events still are. */
+	/*
+	 * While paused, no message or data from a peer is delivered, and arm() ignores them. Other
+	 * events are still delivered, but a peer's disconnect waits behind its messages.
+	 */
 	void (*pause)(struct qp_cq *cq, bool paused);
 	/*
 	 * Prepare for the worker to sleep. Returns true if poll() has nothing to report, and

@@ -20,6 +20,11 @@ const char *network_name(struct weft_nid nid, char text[WEFT_NID_TEXT]);
 /** Whether the NID's network has the type @p kind, such as "tcp", with any number. */
 bool network_is(struct weft_nid nid, const char *kind);
 
+static inline bool network_is_ip(struct weft_nid nid)
+{
+	return network_is(nid, "tcp") || network_is(nid, "o2ib");
+}
+
 /** Return the best-priority gateway for @p target, or a zero NID if its network has no route. */
 struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid target);
 

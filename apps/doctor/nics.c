@@ -73,7 +73,7 @@ static struct ni_list find_nis(const struct doctor *doctor)
 	for (uint32_t i = 0; i < doctor->opts.nid_count; i++) {
 		const struct weft_nid nid = doctor->opts.nids[i];
 
-		if (network_is(nid, "shm"))
+		if (!network_is_ip(nid))
 			continue;
 		struct ni *const ni = &nis.items[nis.count++];
 

@@ -90,9 +90,9 @@ static void fail_no_listener(struct client *client, const char *nid)
 		client_fail(client,
 		            "nothing listens at %s; start 'weftd --nid %s%s' with the same %s", nid,
 		            nid, client->options->selftest ? " --selftest" : "",
-		            network_is(client->server.nid, "shm")
-		                    ? "user and WEFT_RUNTIME_DIR, or use --local shm"
-		                    : "--port");
+		            network_is_ip(client->server.nid)
+		                    ? "--port"
+		                    : "user and WEFT_RUNTIME_DIR, or use --local shm");
 }
 
 static void fail_on_status(struct client *client, int status)

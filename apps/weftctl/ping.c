@@ -47,8 +47,8 @@ static int explain_failure(struct query *query, int status, struct weft_error *e
 	if (status == -EHOSTUNREACH && gateway.value == 0)
 		return explain(error, EXIT_FAILURE,
 		               "nothing listens at %s; start a node there, with the same %s", nid,
-		               network_is(query->target.nid, "shm") ? "user and WEFT_RUNTIME_DIR"
-		                                                    : "--port");
+		               network_is_ip(query->target.nid) ? "--port"
+		                                                : "user and WEFT_RUNTIME_DIR");
 	if (warning_read(&query->warning, &warning))
 		return explain(error, EXIT_FAILURE, "cannot ping %s: %s", nid, warning.text);
 	if (gateway.value != 0)

@@ -57,7 +57,7 @@ static void announce_stop(void)
 static bool has_network_nid(const struct fabric *fabric)
 {
 	for (uint32_t i = 0; i < fabric->opts.nid_count; i++) {
-		if (network_is(fabric->nids[i], "tcp") || network_is(fabric->nids[i], "o2ib"))
+		if (network_is_ip(fabric->nids[i]))
 			return true;
 	}
 	return false;

@@ -83,7 +83,7 @@ static void finish(struct rx *rx, int status)
 	reactor_send(&worker->reactor, rx->owner->index, &rx->msg, deliver_event);
 }
 
-static void link_done(struct xfer *xfer)
+static void transfer_done(struct xfer *xfer)
 {
 	finish(CONTAINER_OF(xfer, struct rx, xfer), xfer->status);
 }
@@ -109,7 +109,7 @@ struct rx *rx_init(struct xfer *held)
 	atomic_store_explicit(&rx->aborted, 0, memory_order_relaxed);
 	list_init(&rx->link);
 	timer_init(&rx->timer, time_out);
-	held->done = link_done;
+	held->done = transfer_done;
 	return rx;
 }
 

@@ -46,13 +46,15 @@ static void an_address_without_a_listener_is_unreachable(void **state)
 {
 	const struct pair *pair = *state;
 	struct qp_device_config config = rig_config(pair->rig, 3);
+	const bool can_stop = pair->driver->control.stop_listening;
 
 	if (pair->driver->caps.local)
 		skip();
 	config.listens = false;
 	(void)rig_open(pair->rig, config);
-	pair->driver->control.stop_listening(pair->server->device);
-	for (uint32_t number = 2; number <= 4; number++) {
+	if (can_stop)
+		pair->driver->control.stop_listening(pair->server->device);
+	for (uint32_t number = can_stop ? 2 : 3; number <= 4; number++) {
 		const struct end *near =
 			end_connect(pair->client, rig_config(pair->rig, number).self.nid, "");
 

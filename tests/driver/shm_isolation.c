@@ -127,7 +127,7 @@ static void claiming_to_have_consumed_too_much_breaks_the_connection(void **stat
 	(void)state;
 	mock->half->consumed = 100000;
 	while (end_try_send(end, 8))
-		assert_true(end->sent <= SHM_SLOTS);
+		assert_true(end->sent <= SHM_SLOTS + SHM_DATA_BYTES / qp_batch_bytes(8));
 	assert_broken(end);
 }
 

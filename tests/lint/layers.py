@@ -36,7 +36,7 @@ LIBRARY = [
     ["engine/eal", "engine/abi"],
     ["pmd/drivers.c"],
     ["pmd/*"],
-    ["pmd/rdma"],
+    ["pmd/rdma", "pmd/tcp"],
     ["pmd/inet"],
     ["pmd"],
     ["mempool"],
@@ -44,15 +44,8 @@ LIBRARY = [
 ]
 # These are all of the library that programs may include. They need none of its hidden symbols.
 PUBLIC = [["base/list.h", "base/cores.h"], ["base/compiler.h"], ["include/weft"]]
-# Each of these parts is an implementation behind a table, and only the table's file includes it.
-TABLES = {
-    "engine/link/credit": "engine/link/links.c",
-    "engine/link/socklnd": "engine/link/links.c",
-    "pmd/loop": "pmd/drivers.c",
-    "pmd/mlx5": "pmd/drivers.c",
-    "pmd/shm": "pmd/drivers.c",
-    "pmd/verbs": "pmd/drivers.c",
-}
+# The parts in the row below each of these files are behind its table, and only it includes them.
+TABLES = ["engine/link/links.c", "pmd/drivers.c"]
 LAYERS = PROGRAMS + LIBRARY + PUBLIC
 ROWS = {part: row for row, parts in enumerate(LAYERS) for part in parts}
 
@@ -77,8 +70,9 @@ def objection(source: Path, name: str) -> str | None:
     other, other_row = locate(found[0])
     if is_program and len(PROGRAMS) <= other_row < len(PROGRAMS + LIBRARY):
         return "programs may use only the library's public headers"
-    if other != part and TABLES.get(other, part) != part:
-        return f"only {TABLES[other]} may include {other}"
+    for table in TABLES:
+        if other_row == ROWS[table] + 1 and part not in (table, other):
+            return f"only {table} may include {other}"
     return None if other == part or other_row > row else f"{other} is not below {part}"
 
 

@@ -1,6 +1,6 @@
 /*
- * Bursts of mostly identical PUTs, through the public API and the mlx5 driver. Each layer has a
- * fast path for such a run, and a PUT that differs in any field must leave it.
+ * Runs of mostly identical PUTs, through the public API and the mlx5 driver. The receiver handles
+ * such a run together, and must notice a PUT that differs in any field.
  */
 #include <string.h>
 
@@ -127,6 +127,10 @@ static void start(void)
 
 static void poll_side(const struct side *side)
 {
+	/* A poll would ring for the new PUTs and again at its end, but the card needs a step
+	 * between. */
+	weft_flush(side->worker);
+	card_step();
 	weft_poll(side->worker, 1 + seldom(63, 8));
 	card_step();
 }

@@ -26,7 +26,7 @@ mlx5_model_dep = declare_dependency(
   include_directories: private_includes,
 )
 
-foreach name, args : {'bursts': [], 'stream': ['8', '4000', '1']}
+foreach name, args : {'bursts': [], 'stream': ['8', '4000', '1', 'burst']}
   program = executable(
     'mlx5-' + name,
     name + '.c',

@@ -111,6 +111,7 @@ static void short_puts_take_the_fast_path_on_every_rail(void **state)
 	workload_open(&workload, a, b, B0);
 	workload_assert_clean(&workload, 8);
 	world_settle();
+	sim_tuning(world.fabric)->no_room_percent = 0;
 
 	const uint64_t before[] = {sends_of(A0), sends_of(A1), *fast_puts};
 

@@ -99,10 +99,10 @@ static bool can_append(const struct sock_conn *conn)
 	return may_send(conn->link) && !conn->blocked && !conn->unsent.length && !has_queued(conn);
 }
 
-bool sock_try_send(struct link *base, const struct lnet_header *header, const struct span *payload)
+/* Copy a short message to the connection's output buffer, if that is possible now. */
+static bool try_send_on(struct sock_conn *conn, const struct lnet_header *header,
+                        const struct span *payload)
 {
-	struct sock_conn *conn = select_conn(sock_link_of(base), payload->length);
-
 	if (payload->length > SOCK_EAGER_BYTES || !can_append(conn))
 		return false;
 	if (UNLIKELY(!append(conn, header, payload))) {
@@ -112,6 +112,11 @@ bool sock_try_send(struct link *base, const struct lnet_header *header, const st
 	}
 	schedule(conn);
 	return true;
+}
+
+bool sock_try_send(struct link *base, const struct lnet_header *header, const struct span *payload)
+{
+	return try_send_on(select_conn(sock_link_of(base), payload->length), header, payload);
 }
 
 uint32_t sock_send_puts(struct link *base, const struct weft_op *puts, uint32_t count)
@@ -136,8 +141,8 @@ static void finish(struct xfer *xfer)
 
 void sock_send(struct link *base, struct xfer *xfer)
 {
-	struct sock_link *link = sock_link_of(base);
 	const struct span payload = xfer_payload(xfer);
+	struct sock_conn *conn;
 
 	xfer_begin(base, xfer);
 	xfer->role = XFER_OUTGOING;
@@ -145,11 +150,12 @@ void sock_send(struct link *base, struct xfer *xfer)
 	if (base->state == LINK_CLOSED) {
 		xfer_fail(xfer, base->failure);
 		xfer_complete(xfer);
-	} else if (sock_try_send(base, &xfer->header, &payload)) {
+		return;
+	}
+	conn = select_conn(sock_link_of(base), payload.length);
+	if (try_send_on(conn, &xfer->header, &payload)) {
 		finish(xfer);
 	} else {
-		struct sock_conn *conn = select_conn(link, payload.length);
-
 		LINK_COUNT(base, credit_stalls, conn->blocked);
 		xfer_enqueue(xfer,
 		             lnet_is_answer(&xfer->header) ? &conn->answers : &conn->requests);
