@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define CORES_TEXT (CPU_SETSIZE * sizeof("1023")) /* a buffer size that fits any core list */
 
@@ -66,6 +67,25 @@ static inline cpu_set_t cores_parse(const char *text)
 	cpu_set_t set = {0};
 
 	return cores_read_list(&text, '\0', &set) ? set : (cpu_set_t){0};
+}
+
+/* Add a hexadecimal mask, such as "0x3", to @p set. Returns false if it is invalid or zero. */
+static inline bool cores_read_mask(const char *text, cpu_set_t *set)
+{
+	size_t digits;
+
+	if (strncasecmp(text, "0x", 2) == 0)
+		text += 2;
+	digits = strlen(text);
+	if (digits > CPU_SETSIZE / 4 || strspn(text, "0123456789abcdefABCDEF") != digits)
+		return false;
+	for (size_t bit = 0; bit < digits * 4; bit++) {
+		const char digit[] = {text[digits - 1 - bit / 4], '\0'};
+
+		if (strtoul(digit, NULL, 16) >> bit % 4 & 1)
+			CPU_SET(bit, set);
+	}
+	return CPU_COUNT(set) > 0;
 }
 
 struct cores_list {

@@ -5,11 +5,12 @@
 #include "common/startup.h"
 #include "common/text.h"
 
+#include "base/cores.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,31 +40,6 @@ struct report {
 
 _Static_assert(sizeof(struct report) <= PIPE_BUF, "one write and one read carry a report");
 
-/* The next two parsers do not validate their input, because the parent's EAL does. */
-
-static bool list_has_core(const char *list, unsigned long core)
-{
-	for (char *end;; list = end + 1) {
-		const unsigned long first = strtoul(list, &end, 10);
-		const unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-
-		if (core >= first && core <= last)
-			return true;
-		if (*end != ',')
-			return false;
-	}
-}
-
-static bool mask_has_core(const char *mask, unsigned long core)
-{
-	const size_t digits = strlen(mask);
-
-	if (core / 4 >= digits)
-		return false;
-	/* The "x" of "0x" reads as zero. */
-	return strtoul((const char[]){mask[digits - 1 - core / 4], '\0'}, NULL, 16) >> core % 4 & 1;
-}
-
 /* Return the first core of -l or -c other than the parent's main lcore, or -1 if there is none. */
 static int spare_core(struct eal_args eal)
 {
@@ -71,13 +47,15 @@ static int spare_core(struct eal_args eal)
 	const char *const mask = eal_args_value(eal, "-c");
 	const char *const main_core = eal_args_value(eal, "--main-lcore");
 	long taken = main_core != NULL ? strtol(main_core, NULL, 0) : -1;
+	cpu_set_t named = {0};
 
+	/* The parent's EAL reports an invalid list or mask. */
+	if (list != NULL)
+		named = cores_parse(list);
+	else if (mask != NULL)
+		cores_read_mask(mask, &named);
 	for (int core = 0; core < CPU_SETSIZE; core++) {
-		const bool is_named = list != NULL
-		                              ? list_has_core(list, (unsigned)core)
-		                              : mask != NULL && mask_has_core(mask, (unsigned)core);
-
-		if (!is_named || core == taken)
+		if (!CPU_ISSET((size_t)core, &named) || core == taken)
 			continue;
 		if (taken >= 0)
 			return core;

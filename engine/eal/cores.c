@@ -40,24 +40,6 @@ static bool read_map(const char *text, struct placement *placement)
 	return cores_skip(&text, '\0');
 }
 
-static bool read_mask(const char *text, cpu_set_t *set)
-{
-	size_t digits;
-
-	if (strncasecmp(text, "0x", 2) == 0)
-		text += 2;
-	digits = strlen(text);
-	if (digits > CPU_SETSIZE / 4 || strspn(text, "0123456789abcdefABCDEF") != digits)
-		return false;
-	for (size_t bit = 0; bit < digits * 4; bit++) {
-		const char digit[] = {text[digits - 1 - bit / 4], '\0'};
-
-		if (strtoul(digit, NULL, 16) >> bit % 4 & 1)
-			CPU_SET(bit, set);
-	}
-	return CPU_COUNT(set) > 0;
-}
-
 /*
  * Return the cores of this process's cpuset, which may be more than the caller's affinity. They are
  * found by asking the kernel for all cores and reading back what it granted.
@@ -94,7 +76,7 @@ static int read_placement(const struct eal_command *command, struct placement *p
 		return FAIL(error, -EINVAL,
 		            "'%s' is not a list of cores below %d; write it like -l 0-1 or -l 0,2",
 		            list, CPU_SETSIZE);
-	if (mask && !read_mask(mask, &placement->cores))
+	if (mask && !cores_read_mask(mask, &placement->cores))
 		return FAIL(error, -EINVAL, "'%s' is not a mask of cores; write it like -c 0x3",
 		            mask);
 	if (!list && !mask)
