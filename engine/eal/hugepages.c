@@ -15,6 +15,7 @@
 #include <rte_config.h>
 
 #include "base/log.h"
+#include "base/sysfs.h"
 #include "engine/eal/arguments.h"
 
 #define MACHINE_POOLS "/sys/kernel/mm/hugepages"
@@ -26,17 +27,9 @@
 static uint64_t read_counter(const char *pools, const char *pool, const char *counter)
 {
 	char path[PATH_MAX];
-	char text[32] = "";
-	FILE *file;
 
 	(void)snprintf(path, sizeof(path), "%s/%s/%s", pools, pool, counter);
-	file = fopen(path, "re");
-	if (!file)
-		return 0;
-	if (!fgets(text, sizeof(text), file))
-		text[0] = '\0';
-	(void)fclose(file);
-	return strtoull(text, NULL, 10);
+	return sysfs_number(path, 0, 0);
 }
 
 /* Sum the free memory of all page sizes. Like EAL, count overcommit pages as free. */

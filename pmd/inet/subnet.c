@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/sysfs.h"
+
 #define RP_FILTER_STRICT  1
 #define ARP_ANNOUNCE_BEST 2
 /* How many of a subnet's first addresses to try, since the host may own some of them itself. */
@@ -20,17 +22,13 @@ static int64_t read_setting(const char *interface, const char *name)
 	int64_t value = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(scopes); i++) {
-		char text[128];
-		FILE *file;
+		char path[128];
 
-		(void)snprintf(text, sizeof(text), "/proc/sys/net/ipv4/conf/%s/%s", scopes[i],
+		(void)snprintf(path, sizeof(path), "/proc/sys/net/ipv4/conf/%s/%s", scopes[i],
 		               name);
-		file = fopen(text, "re");
-		if (!file)
-			continue;
-		if (fgets(text, sizeof(text), file))
-			value = MAX_OF(value, strtol(text, NULL, 10));
-		(void)fclose(file);
+		const int64_t setting = (int64_t)sysfs_number(path, 0, 0);
+
+		value = MAX_OF(value, setting);
 	}
 	return value;
 }
