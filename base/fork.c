@@ -92,6 +92,8 @@ int fd_track_and_unblock(int fd)
 
 void fd_close(int fd)
 {
+	if (fd < 0)
+		return;
 	fork_block();
 	fd_untrack(fd);
 	close(fd);

@@ -22,7 +22,7 @@ void fd_untrack(int fd);
 /* Evaluate a call that opens a descriptor. Yields that, now tracked, or a negative errno. */
 #define FD_OPEN(call) (fork_block(), fd_track_and_unblock(call))
 int fd_track_and_unblock(int fd);
-/* Untrack and close @p fd. */
+/* Untrack and close @p fd, unless it is negative. */
 void fd_close(int fd);
 
 struct fork_hook {

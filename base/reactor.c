@@ -45,10 +45,8 @@ void reactor_fini(struct reactor *reactor)
 {
 	for (uint32_t i = 0; i < MAX_REACTORS; i++)
 		free(reactor->routes[i].incoming);
-	if (reactor->wake_fd >= 0)
-		fd_close(reactor->wake_fd);
-	if (reactor->epoll_fd >= 0)
-		fd_close(reactor->epoll_fd);
+	fd_close(reactor->wake_fd);
+	fd_close(reactor->epoll_fd);
 }
 
 static int add_route(struct reactor *from, struct reactor *to)

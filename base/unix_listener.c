@@ -44,8 +44,7 @@ static int probe(const char *folder, const char *name, int type)
 {
 	const int fd = unix_dial(folder, name, type);
 
-	if (fd >= 0)
-		fd_close(fd);
+	fd_close(fd);
 	return fd >= 0 || fd == -EAGAIN ? 0 : fd;
 }
 
@@ -141,9 +140,8 @@ static int claim_name(struct unix_listener *listener)
 	const int fd = lock < 0 ? lock : new_socket(listener->type);
 	const int status = fd < 0 ? fd : bind_and_listen(listener, fd);
 
-	if (lock >= 0)
-		fd_close(lock);
-	if (status && fd >= 0)
+	fd_close(lock);
+	if (status)
 		fd_close(fd);
 	return status ? status : fd;
 }

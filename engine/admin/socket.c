@@ -197,8 +197,7 @@ static int remove_stale_sockets(const char *folder)
 			unix_remove_if_dead(folder, entry->d_name, SOCK_STREAM);
 	if (entries)
 		closedir(entries);
-	if (lock >= 0)
-		fd_close(lock);
+	fd_close(lock);
 	return MIN_OF(lock, 0);
 }
 

@@ -65,8 +65,7 @@ static void subscribe(struct weft_engine *engine)
 		            "or raise ulimit -n",
 		            strerror(errno));
 	monitor->failure_logged = true;
-	if (fd >= 0)
-		fd_close(fd);
+	fd_close(fd);
 }
 
 static int find_interface(struct weft_engine *engine, uint32_t address,

@@ -79,8 +79,7 @@ int worker_init(struct weft_worker *worker, int numa_node, struct weft_error *er
 void worker_fini(struct weft_worker *worker)
 {
 	mem_ref_table_fini(&worker->mem_refs);
-	if (worker->timer_fd >= 0)
-		fd_close(worker->timer_fd);
+	fd_close(worker->timer_fd);
 	reactor_fini(&worker->reactor);
 }
 

@@ -36,8 +36,7 @@ static void drop_peer_pages(struct shm_conn *conn)
 	shm_bounce_free(conn);
 	mapping_free(&conn->cm.peer_hints);
 	mapping_free(&conn->cm.peer_status);
-	if (conn->doorbell_fd >= 0)
-		fd_close(conn->doorbell_fd);
+	fd_close(conn->doorbell_fd);
 	conn->doorbell_fd = -1;
 }
 

@@ -34,8 +34,7 @@ int shm_send(int fd, struct shm_cm_msg *cm_msg)
 void shm_cm_msg_close(struct shm_cm_msg *cm_msg)
 {
 	for (uint32_t i = 0; i < cm_msg->fd_count; i++)
-		if (cm_msg->fds[i] >= 0)
-			fd_close(cm_msg->fds[i]);
+		fd_close(cm_msg->fds[i]);
 	cm_msg->fd_count = 0;
 }
 
