@@ -4,6 +4,7 @@
 
 #include "base/reactor.h"
 #include "engine/link/wire/lnet.h"
+#include "engine/net/ping_block.h"
 #include "engine/peer/process_table.h"
 #include "mempool/span.h"
 
@@ -84,11 +85,6 @@ static ALWAYS_INLINE bool entry_accepts(const struct entry *entry, const struct 
 	        entry_source_is_same_peer(entry, *source));
 }
 
-static inline bool match_is_reserved(uint32_t portal, uint64_t bits)
-{
-	return bits == WEFT_PING_BITS && portal == WEFT_PING_PORTAL;
-}
-
 /*
  * Find the oldest entry that accepts the message. No entry accepts a ping or a push: a wildcard is
  * checked here, and an exact entry for the ping bits is never put in a bucket.
@@ -112,9 +108,7 @@ static ALWAYS_INLINE struct entry *match_find(const struct match_table *table,
 		if (exact && exact->age < wild->age)
 			break;
 		if (entry_accepts(wild, header, source))
-			return UNLIKELY(match_is_reserved(header->portal, header->match_bits))
-			               ? NULL
-			               : wild;
+			return UNLIKELY(is_ping_or_push(header)) ? NULL : wild;
 	}
 	return exact;
 }
