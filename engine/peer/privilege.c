@@ -128,7 +128,8 @@ static bool is_reserved_listener(const struct conn *conn, const struct reservati
 	       reservation->start == incarnation_start(conn->rail, conn->link.theirs.incarnation);
 }
 
-bool privilege_reaches(const struct conn *conn)
+/* Whether messages that are sent on the connection reach a privileged process. */
+static bool privilege_reaches(const struct conn *conn)
 {
 	return conn->privileged ||
 	       is_reserved_listener(conn, find_covering(conn->worker, conn->rail));

@@ -30,8 +30,6 @@ void reservations_free(struct weft_worker *worker);
 bool privilege_is_impostor(const struct conn *conn);
 /* Close this worker's connections to @p id for which privilege_is_impostor() is true. */
 void privilege_close_impostors(struct weft_worker *worker, struct weft_process id);
-/* Whether messages that are sent on the connection reach a privileged process. */
-bool privilege_reaches(const struct conn *conn);
 
 /* The sender to name in events on worker @p here. A privileged sender has proven that NID. */
 struct weft_process privilege_sender(struct weft_worker *here, const struct conn *conn);
