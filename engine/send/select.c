@@ -414,9 +414,8 @@ static void select_for_all(struct thread_msg *msg, struct reactor *here)
 	list_take_all(&peer_nis, &worker->send->awaiting_selection);
 	while (!list_empty(&peer_nis)) {
 		struct peer_ni *peer_ni =
-			LIST_FIRST_OF(&peer_nis, struct peer_ni, of_awaiting_selection);
+			CONTAINER_OF(list_pop(&peer_nis), struct peer_ni, of_awaiting_selection);
 
-		list_remove(&peer_ni->of_awaiting_selection);
 		list_append(&worker->send->awaiting_selection, &peer_ni->of_awaiting_selection);
 		if (peer_ni->awaits_discovery)
 			worker->send->hooks->retry_discovery(peer_ni);

@@ -237,9 +237,8 @@ static uint32_t report_requests(struct sock_cq *cq, struct qp_event *events, uin
 
 	for (; count < max && !list_empty(&cq->requests); count++) {
 		struct sock_request *request =
-			LIST_FIRST_OF(&cq->requests, struct sock_request, node);
+			CONTAINER_OF(list_pop(&cq->requests), struct sock_request, node);
 
-		list_remove(&request->node);
 		events[count] = (struct qp_event){.type = QP_REQUEST, .context = &request->base};
 	}
 	return count;
