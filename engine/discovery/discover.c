@@ -228,7 +228,7 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 	if (push_omits_own_nid(conn))
 		return false;
 	if (!conn->worker_ni->ni->listens)
-		return weft && (theirs->count > 1 || theirs->shm.nid.value);
+		return weft && ping_has_several_rails(theirs);
 	/*
 	 * A weft peer that dialled us has sent its own ping. A kernel may have NIDs from before a
 	 * restart.
