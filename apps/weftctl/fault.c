@@ -1,7 +1,6 @@
 /* The verbs that add and delete fault rules, and reset an NI. */
 #include "weftctl/weftctl.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static void set_number(json_t *object, const char *key, uint64_t number)

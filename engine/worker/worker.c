@@ -1,7 +1,6 @@
 /* Setting up a worker, its list of pollers, and its small public calls. */
 #include "engine/worker/worker.h"
 
-#include <stdlib.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
