@@ -21,7 +21,8 @@ bool key_grant(struct key_table *table, const struct span *span, enum key_access
 	grant->span = *span;
 	grant->access = (uint8_t)access;
 	grant->spoiled = false;
-	*key = (uint64_t)slab_index(&table->grants, grant) << 32 | grant->generation;
+	*key = (uint64_t)(grant - (struct key_grant *)slab_at(&table->grants, 0)) << 32 |
+	       grant->generation;
 	return true;
 }
 

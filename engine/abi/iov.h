@@ -18,7 +18,10 @@ static inline int span_from_args(void *addr, uint64_t length, const struct iovec
 		return addr || length ? -EINVAL : span_from_iov(iov, count, limit, span);
 	if (UNLIKELY(length > limit))
 		return -EMSGSIZE;
-	*span = span_of(addr, (uint32_t)length);
+	/* gcc would build a whole struct on the stack, and stall on reading it back. */
+	span->base = addr;
+	span->rest = NULL;
+	span->head = span->length = (uint32_t)length;
 	return LIKELY(addr) || !length ? 0 : -EINVAL;
 }
 

@@ -29,14 +29,14 @@ struct ping {
 	bool shm_is_down;        /* encoded as a status word after the trailer */
 };
 
-static inline bool match_is_reserved(uint32_t portal, uint64_t bits)
+static inline bool is_ping_address(uint32_t portal, uint64_t bits)
 {
 	return bits == WEFT_PING_BITS && portal == WEFT_PING_PORTAL;
 }
 
 static inline bool is_ping_or_push(const struct lnet_header *header)
 {
-	return match_is_reserved(header->portal, header->match_bits);
+	return is_ping_address(header->portal, header->match_bits);
 }
 
 /* The header of a ping if @p type is LNET_GET, or of a push if it is LNET_PUT. */

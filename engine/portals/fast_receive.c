@@ -52,6 +52,14 @@ static ALWAYS_INLINE bool fits_whole(const struct entry *entry, bool is_limited,
 	       (!is_limited || !entry->max_size || claim->length <= entry->max_size);
 }
 
+static ALWAYS_INLINE bool try_answer(struct link *link, const struct lnet_header *request,
+                                     const struct span *payload)
+{
+	const struct lnet_header answer = lnet_answer(request, request->length);
+
+	return link_try_send(link, &answer, payload);
+}
+
 /*
  * Write a PUT's payload to the entry and send its ACK, or send a GET's REPLY. If the link cannot do
  * that now, this returns false, and the general path repeats the work on the same range.
@@ -60,17 +68,15 @@ static NOINLINE bool transfer(struct link *link, const struct link_rx *rx,
                               const struct entry *entry, uint32_t offset)
 {
 	const struct lnet_header *header = &rx->header;
-	const struct lnet_header answer = lnet_answer(header, header->length);
 	const struct span memory = span_slice(entry->span, offset, header->length);
-	const struct span nothing = span_of(NULL, 0);
 
 	if (header->type == LNET_GET)
-		return link_try_send(link, &answer, &memory);
+		return try_answer(link, header, &memory);
 	if (rx->payload)
 		span_write(&memory, rx->payload);
 	else if (!link->ops->read_payload(link, rx, &memory))
 		return false;
-	return !ack_wanted(header, entry) || link_try_send(link, &answer, &nothing);
+	return !ack_wanted(header, entry) || try_answer(link, header, &(struct span){0});
 }
 
 /* Whether transfer() would only copy one range of bytes. */

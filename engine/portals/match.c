@@ -30,7 +30,7 @@ void match_insert(struct match_table *table, struct entry *entry)
 	list_init(&entry->chain);
 	if (entry->ignore_bits)
 		list_append(&table->wildcards[entry->portal], &entry->chain);
-	else if (match_is_reserved(entry->portal, entry->match_bits))
+	else if (is_ping_address(entry->portal, entry->match_bits))
 		return;
 	else if (*bucket)
 		list_append(&(*bucket)->chain, &entry->chain);

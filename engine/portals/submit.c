@@ -138,7 +138,12 @@ static ALWAYS_INLINE uint32_t put_fast(struct weft_worker *worker, struct peer_n
 	count = 1;
 	while (count < room && LIKELY(can_put_fast(&ops[count], target, max_length)))
 		count++;
-	count = link_send_puts(link, ops, count);
+	const uint32_t sent = link_send_puts(link, ops, count);
+
+	if (UNLIKELY(!sent))
+		return 0;
+	/* This changes nothing, but lets the compiler drop the loops below if `count` is one. */
+	count = MIN_OF(count, sent);
 	for (uint32_t i = 0; ids && i < count; i++)
 		ids[i].value = id_of_sent(worker, worker->sent.tail + i);
 	sent_add(&worker->sent, peer_ni, ops, count);
@@ -159,7 +164,7 @@ static NOINLINE uint32_t put_fast_on_rail(struct weft_worker *worker, struct pee
 
 	/* A PUT with the ping bits is a push, which must go to the very NID that it names. */
 	while (n < count && can_put_fast(&ops[n], peer_ni->node.id, LONGEST_FAST_PUT) &&
-	       !match_is_reserved(ops[n].portal, ops[n].match_bits))
+	       !is_ping_address(ops[n].portal, ops[n].match_bits))
 		n++;
 	if (n && fast_room(worker, peer_ni, 1))
 		link = select_open_rail(peer_ni);

@@ -233,7 +233,8 @@ bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *m
 	case LINK_IMMEDIATE:
 	case LINK_PUT_REQ:
 	case LINK_GET_REQ:
-		message->payload = from + COMPACT_HEADER_BYTES;
+		message->payload =
+			message->type == LINK_IMMEDIATE ? from + COMPACT_HEADER_BYTES : NULL;
 		return decode_addressed(from, length, start, message, fragments);
 	case LINK_PUT_ACK:
 		if (length < ACK_BYTES)

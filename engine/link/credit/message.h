@@ -2,7 +2,7 @@
 #ifndef WEFT_LINK_CREDIT_MESSAGE_H
 #define WEFT_LINK_CREDIT_MESSAGE_H
 
-#include "engine/link/hello.h"
+#include "engine/link/link.h"
 
 /* The comments name the fields of struct link_message that each type uses. */
 enum link_type {
@@ -42,9 +42,14 @@ struct link_message {
 	int32_t status;
 	uint64_t cookie;
 	uint64_t sink_cookie;
-	const uint8_t *payload;
 	struct link_window window;
-	struct lnet_header header;
+	union {
+		struct link_rx rx; /* the same two fields, as the engine takes them */
+		struct {
+			struct lnet_header header;
+			const uint8_t *payload;
+		};
+	};
 };
 
 #endif

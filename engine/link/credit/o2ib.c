@@ -249,6 +249,7 @@ const char *o2ib_decode(const struct o2ib_ends *ends, const uint8_t *from, uint3
 	message->credits = from[O2IB_AT_CREDITS];
 	message->stray = false;
 	message->window = (struct link_window){0};
+	message->payload = NULL;
 	switch (message->type) {
 	case LINK_NOOP:
 		return NULL;

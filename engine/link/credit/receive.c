@@ -6,12 +6,6 @@
 /* While a longer PUT is copied, the polling peer would take a prefetched cache line back. */
 #define LONGEST_QUICK_COPY 512U
 
-/* A PUT_REQ whose source the engine may read with credit_read_payload(). */
-struct offer {
-	struct link_rx rx;
-	struct qp_window source;
-};
-
 static ALWAYS_INLINE bool add_send_credits(struct credit_link *link, uint32_t returned)
 {
 	struct credits *credits = &link->credits;
@@ -123,9 +117,13 @@ static ALWAYS_INLINE void deliver_immediates(struct credit_link *link, const str
 bool credit_read_payload(struct link *base, const struct link_rx *rx, const struct span *sink)
 {
 	const struct credit_link *link = credit_link_of(base);
-	const struct qp_window source = CONTAINER_OF(rx, struct offer, rx)->source;
+	const struct link_window *offer = &CONTAINER_OF(rx, struct link_message, rx)->window;
+	const struct qp_window source = {offer->key, offer->fragments[0].addr};
 
-	return link->driver->data.read(link->qp, sink, source, NULL).bytes == (int32_t)sink->length;
+	if (link->driver->data.read(link->qp, sink, source, NULL).bytes != (int32_t)sink->length)
+		return false;
+	qp_prefetch_send(link->qp);
+	return true;
 }
 
 /*
@@ -138,12 +136,7 @@ static bool read_short_offer(struct credit_link *link, const struct link_message
 	    message->header.length - 1 >= QP_SHORT_READ || !link->driver->caps.reads_at_once ||
 	    !link_running(&link->base) || !list_empty(&link->moving) || !link->credits.peer)
 		return false;
-
-	const struct offer offer = {
-		.rx.header = message->header,
-		.source = {message->window.key, message->window.fragments[0].addr}};
-
-	if (!receive_fast(link, &offer.rx, 1))
+	if (!receive_fast(link, &message->rx, 1))
 		return false;
 	LINK_COUNT(&link->base, bytes_received, message->header.length);
 	credit_send_control(link, &(struct control_msg){.type = LINK_PUT_NAK,
@@ -242,7 +235,7 @@ static void handle_immediate(struct credit_link *link, const struct link_message
 {
 	LINK_COUNT(&link->base, bytes_received, lnet_payload_length(&message->header));
 	if (LIKELY(link->credits.peer && !message->stray)) {
-		deliver_immediates(link, &(struct link_rx){message->header, message->payload}, 1);
+		deliver_immediates(link, &message->rx, 1);
 	} else if (spend_peer_credit(link)) {
 		link->base.worker->stats->dropped++;
 		credit_return(link);

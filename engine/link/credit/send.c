@@ -113,15 +113,15 @@ static bool emit(struct credit_link *link, struct link_message *message)
 static bool emit_control(struct credit_link *link, const struct control_msg *control)
 {
 	const struct link_fragment sink = {control->window.addr, (uint32_t)control->status};
-	struct link_message message = {.type = control->type,
-	                               .status = control->status,
-	                               .cookie = control->cookie,
-	                               .sink_cookie = control->sink_cookie,
-	                               .window = {.key = control->window.key,
-	                                          .fragments = &sink,
-	                                          .count = 1,
-	                                          .length = sink.length}};
+	struct link_message message;
 
+	/* An initialiser would clear the whole struct with a slow `rep stos`. */
+	message.type = control->type;
+	message.status = control->status;
+	message.cookie = control->cookie;
+	message.sink_cookie = control->sink_cookie;
+	message.window = (struct link_window){control->window.key, &sink, 1, sink.length};
+	message.header = (struct lnet_header){0};
 	return emit(link, &message);
 }
 
@@ -166,14 +166,14 @@ static bool start_rendezvous(struct credit_link *link, struct xfer *xfer, enum l
 {
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 	const struct link_fragment ours = {priv->window.addr, xfer->span.length};
-	struct link_message message = {.type = (uint8_t)type,
-	                               .header = xfer->header,
-	                               .window = {.key = priv->window.key,
-	                                          .fragments = &ours,
-	                                          .count = priv->exposed,
-	                                          .length = ours.length}};
-	uint8_t *to = reserve(link, &message);
+	struct link_message message;
+	uint8_t *to;
 
+	/* An initialiser would clear the whole struct with a slow `rep stos`. */
+	message.type = (uint8_t)type;
+	message.header = xfer->header;
+	message.window = (struct link_window){priv->window.key, &ours, priv->exposed, ours.length};
+	to = reserve(link, &message);
 	if (!to)
 		return false;
 	link->credits.send--;
