@@ -184,8 +184,7 @@ struct qp_caps {
 	 * this.
 	 */
 	bool local;
-	bool wide_keys;      /* keys exceed 32 bits, and peers can read only shared regions */
-	bool places_unasked; /* hardware places the peer's WRITEs even while this side is paused */
+	bool wide_keys; /* keys exceed 32 bits, and peers can read only shared regions */
 };
 
 /* What one connection costs, for weft_config_estimate(). */

@@ -86,9 +86,11 @@ static inline void xfer_begin(struct link *link, struct xfer *xfer)
 }
 
 /* The bytes that follow the header of an outgoing message. An ACK or a GET has none. */
-static inline struct span xfer_payload(const struct xfer *xfer)
+static inline const struct span *xfer_payload(const struct xfer *xfer)
 {
-	return lnet_has_payload(&xfer->header) ? xfer->span : span_of(NULL, 0);
+	static const struct span none;
+
+	return lnet_has_payload(&xfer->header) ? &xfer->span : &none;
 }
 
 /* Append the transfer to one of its link's queues. */

@@ -275,6 +275,6 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 
 #define RC_CAPS                                                                                    \
 	.max_message = RC_MESSAGE_BYTES, .direct_from = RC_MESSAGE_BYTES, .queue_depth = 32,       \
-	.exposes_scattered = true, .reads = true, .places_unasked = true
+	.exposes_scattered = true, .reads = true
 
 #endif

@@ -13,8 +13,9 @@ int pair_open(void **state)
 		return -1;
 	*state = pair;
 	pair->driver = subject->driver;
-	pair->rig = subject->exposure ? rig_create_rdma(pair->driver, subject->exposure)
-	                              : rig_create(pair->driver, seed);
+	pair->is_rdma = subject->exposure;
+	pair->rig = pair->is_rdma ? rig_create_rdma(pair->driver, subject->exposure)
+	                          : rig_create(pair->driver, seed);
 	pair->client = rig_open(pair->rig, rig_config(pair->rig, 1));
 	pair->server = pair->driver->caps.local ? pair->client
 	                                        : rig_open(pair->rig, rig_config(pair->rig, 2));

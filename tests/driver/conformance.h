@@ -18,6 +18,7 @@ struct pair {
 	struct host *server; /* the client again, for a local driver */
 	struct end *near;    /* the client's end, which connected */
 	struct end *far;
+	bool is_rdma;
 };
 
 int pair_open(void **state);

@@ -367,7 +367,8 @@ static void nothing_is_placed_during_a_pause(void **state)
 	const struct qp_window window = end_expose(pair->far, sink, KEY_WRITE);
 	struct outcome outcome = {0};
 
-	if (pair->driver->caps.places_unasked)
+	/* An RDMA device places a WRITE without the target's processor. */
+	if (pair->is_rdma)
 		skip();
 	pattern_fill(source, DATA, 0);
 	pattern_fill(sink, BLANK, 0);

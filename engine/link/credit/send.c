@@ -153,12 +153,12 @@ static void send_queued_controls(struct credit_link *link)
 
 static bool start_eager(struct credit_link *link, struct xfer *xfer)
 {
-	const struct span payload = xfer_payload(xfer);
+	const struct span *payload = xfer_payload(xfer);
 
-	if (!emit_immediate(link, &xfer->header, &payload))
+	if (!emit_immediate(link, &xfer->header, payload))
 		return false;
 	xfer->sent = true;
-	xfer->moved = payload.length;
+	xfer->moved = payload->length;
 	return true;
 }
 

@@ -141,7 +141,7 @@ static void finish(struct xfer *xfer)
 
 void sock_send(struct link *base, struct xfer *xfer)
 {
-	const struct span payload = xfer_payload(xfer);
+	const struct span *payload = xfer_payload(xfer);
 	struct sock_conn *conn;
 
 	xfer_begin(base, xfer);
@@ -152,8 +152,8 @@ void sock_send(struct link *base, struct xfer *xfer)
 		xfer_complete(xfer);
 		return;
 	}
-	conn = select_conn(sock_link_of(base), payload.length);
-	if (try_send_on(conn, &xfer->header, &payload)) {
+	conn = select_conn(sock_link_of(base), payload->length);
+	if (try_send_on(conn, &xfer->header, payload)) {
 		finish(xfer);
 	} else {
 		LINK_COUNT(base, credit_stalls, conn->blocked);
@@ -197,10 +197,10 @@ static void gather(struct sock_conn *conn)
 	while (has_queued(conn) && may_send(conn->link) && !conn->unsent.length) {
 		struct list *queue = list_empty(&conn->answers) ? &conn->requests : &conn->answers;
 		struct xfer *xfer = LIST_FIRST_OF(queue, struct xfer, queue_node);
-		const struct span payload = xfer_payload(xfer);
-		const bool eager = payload.length <= SOCK_EAGER_BYTES;
+		const struct span *payload = xfer_payload(xfer);
+		const bool eager = payload->length <= SOCK_EAGER_BYTES;
 
-		if (!append(conn, &xfer->header, eager ? &payload : &nothing))
+		if (!append(conn, &xfer->header, eager ? payload : &nothing))
 			return;
 		xfer_dequeue(xfer);
 		if (eager) {
@@ -210,7 +210,7 @@ static void gather(struct sock_conn *conn)
 		xfer->waiting = XFER_WAIT_PEER;
 		sock_xfer_of(xfer)->conn = conn;
 		conn->outgoing = xfer;
-		conn->unsent = payload;
+		conn->unsent = *payload;
 	}
 }
 
