@@ -79,7 +79,8 @@ static void write_block(struct weft_worker *worker, struct weft_nid store)
 	void *block;
 
 	check(weft_buf_alloc(worker, sizeof(disk), &block), "weft_buf_alloc");
-	strcpy(memset(block, 0, sizeof(disk)), "hello");
+	memset(block, 0, sizeof(disk));
+	memcpy(block, "hello", sizeof("hello"));
 	sent = (struct request){.bits = weft_unique_bits(worker), .length = sizeof(disk)};
 
 	const struct weft_entry entry = {.size = sizeof(entry),

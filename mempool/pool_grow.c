@@ -154,7 +154,7 @@ static uint32_t take_stack(struct pool_store *store)
 	return (uint32_t)top;
 }
 
-/* Move up to @p most entirely free blocks, and return their number. */
+/* Move blocks whose buffers are all free to another store, at most @p most. Returns how many. */
 static uint32_t move_blocks(struct pool_store *giver, struct pool_store *taker, uint32_t most)
 {
 	const struct pool *pool = giver->pool;

@@ -73,7 +73,7 @@ struct bench_welcome {
 
 #define BENCH_WELCOME_WORD_BYTES offsetof(struct bench_welcome, reason)
 
-/** Convert a message between host and wire order, in either direction. */
+/** Convert the 64-bit words of a message between host and wire order, in either direction. */
 void bench_swap(void *message, size_t bytes);
 
 /** Set a bit for each core that this thread may run on. */

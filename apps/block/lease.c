@@ -341,7 +341,7 @@ static int32_t lease_open(struct job *job)
 		return grant_lease(job, LEASE_RECOVERING);
 	if ((job->flags & BLOCK_OPEN_LEASE) && !has_other_writer(lease, peer_hash(job)))
 		return grant_lease(job, LEASE_HELD);
-	/* Count the gateway as a writer now, so that no lease is granted before its first write. */
+	/* Count the gateway as a writer now, so that no other gets a lease before it writes. */
 	record_writer(lease, peer_hash(job), clock_ms());
 	atomic_store(&export->write_handle, atomic_load(&export->handle));
 	return reply(job, false);

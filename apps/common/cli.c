@@ -113,8 +113,8 @@ static int next_option(int argc, char **argv, const struct option *options)
 	int index = -1;
 	const int option = getopt_long(argc, argv, "-:", options, &index);
 	/* Refuse abbreviations: a new option could change what one means. */
-	const bool abbreviated =
-		index >= 0 && strcspn(word, "=") != strlen("--") + strlen(options[index].name);
+	const bool abbreviated = index >= 0 && options[index].name &&
+	                         strcspn(word, "=") != strlen("--") + strlen(options[index].name);
 
 	if (option == ':')
 		usage_error("%s needs a value; see --help", word);

@@ -11,7 +11,7 @@
 /* More than the credit limit, so that a callback's reply can be read while calls wait. */
 #define MAX_CALLS   (WEFT_RPCRDMA_MAX_CREDITS + 65U)
 #define XID_BUCKETS 64U
-/* The library's limit: a credit returns to the peer while its reply may still be in transfer. */
+/* libweft keeps two requests open for each credit, as a credit returns before its reply is done. */
 #define MAX_REQUESTS (2 * WEFT_RPCRDMA_MAX_CREDITS)
 
 /* The buffers that receive a reply over RDMA. */

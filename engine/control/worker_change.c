@@ -48,10 +48,10 @@ static void take_topology(struct weft_worker *worker, const struct topology *top
 		 * Keep `forward_bytes`: messages from the slot's previous NI may still be in
 		 * flight.
 		 */
-		*worker_ni =
-			(struct worker_ni){.ni = ni,
-		                           .poller = {ni->cqs[worker->index], conns_handle_events},
-		                           .forward_bytes = worker_ni->forward_bytes};
+		*worker_ni = (struct worker_ni){
+			.ni = ni,
+			.poller = {.cq = ni->cqs[worker->index], .handle = conns_handle_events},
+			.forward_bytes = worker_ni->forward_bytes};
 		worker->router->reach[ni->slot] = (struct worker_reach){0};
 	}
 	gateways_follow(worker, &before);

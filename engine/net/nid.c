@@ -177,13 +177,6 @@ const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT])
 	return text;
 }
 
-int nid_fail_without_driver(struct weft_nid nid, struct weft_error *error)
-{
-	return FAIL(error, -EPROTONOSUPPORT,
-	            "this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@tcp",
-	            NID_TEXT(nid));
-}
-
 const char *weft_process_format(struct weft_process process, char text[WEFT_PROCESS_TEXT])
 {
 	(void)snprintf(text, WEFT_PROCESS_TEXT, "%s%u-%s",

@@ -2,6 +2,8 @@
 #ifndef WEFT_NET_NID_H
 #define WEFT_NET_NID_H
 
+#include <errno.h>
+
 #include "pmd/drivers.h"
 
 /* Put a NID together. @p type is an enum net_type, or another number from the table of drivers. */
@@ -48,9 +50,6 @@ static inline bool process_equal(struct weft_process a, struct weft_process b)
 	return a.nid.value == b.nid.value && a.pid == b.pid;
 }
 
-/* Say in @p error that nid_driver() has found no driver, and return -EPROTONOSUPPORT. */
-int nid_fail_without_driver(struct weft_nid nid, struct weft_error *error);
-
 /* Format a network's name, such as "tcp1". The result points into @p text, not at its start. */
 const char *net_format(uint32_t net, char text[WEFT_NID_TEXT]);
 
@@ -58,5 +57,13 @@ const char *net_format(uint32_t net, char text[WEFT_NID_TEXT]);
 #define NID_TEXT(nid)         weft_nid_format(nid, (char[WEFT_NID_TEXT]){0})
 #define NET_TEXT(net)         net_format(net, (char[WEFT_NID_TEXT]){0})
 #define PROCESS_TEXT(process) weft_process_format(process, (char[WEFT_PROCESS_TEXT]){0})
+
+/* Say in @p error that nid_driver() has found no driver, and return -EPROTONOSUPPORT. */
+static inline int nid_fail_without_driver(struct weft_nid nid, struct weft_error *error)
+{
+	return FAIL(error, -EPROTONOSUPPORT,
+	            "this release has no driver for %s; use a NID like 7@shm or 192.0.2.1@tcp",
+	            NID_TEXT(nid));
+}
 
 #endif

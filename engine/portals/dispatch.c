@@ -1,7 +1,7 @@
 /*
  * Finding the entry or operation for a held message. The handle of an ACK or REPLY names its
- * worker. A PUT or GET tries the worker that received it and then each other worker, starting with
- * the one that its match bits name.
+ * worker. A PUT or GET tries the worker that received it, and then each other worker. If its match
+ * bits came from weft_unique_bits(), the worker that made them is the first of those.
  */
 #include "engine/net/ping_block.h"
 #include "engine/peer/privilege.h"

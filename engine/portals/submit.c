@@ -179,7 +179,7 @@ static NOINLINE uint32_t put_fast_to_any(struct weft_worker *worker, const struc
 {
 	struct peer_ni *peer_ni = worker->last_peer_ni;
 
-	if (!ops || ops->size != sizeof(*ops) || ops->flags)
+	if (!ops || ops->size != sizeof(*ops))
 		return 0;
 	if (!peer_ni || !process_equal(peer_ni->node.id, target_of(ops)))
 		worker->last_peer_ni = peer_ni = peer_ni_find(worker, target_of(ops));

@@ -16,7 +16,7 @@ struct inet_subnet {
 	uint32_t netmask;
 	uint32_t gateway;      /* the default gateway, if it is on the subnet */
 	bool arp_flux;         /* ARP may advertise an address on the wrong interface */
-	bool strict_rp_filter; /* `interface` has rp_filter=1 */
+	bool strict_rp_filter; /* the effective rp_filter of `interface` is 1 */
 	bool is_egress;        /* packets from the address now leave by `interface` */
 	bool has_source_route; /* they do so because of a table other than the main one */
 };

@@ -3,6 +3,7 @@
 #define WEFT_PMD_MLX5_BARRIER_H
 
 /* x86-64 keeps ordinary memory in order. On arm64 the NIC is in the outer shareable domain. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): an asm template must be a bare string */
 #if defined(__x86_64__)
 #define MLX5_BARRIER(x86, arm64) __asm__ volatile(x86 ::: "memory")
 #elif defined(__aarch64__)
@@ -10,6 +11,7 @@
 #else
 #error "the mlx5 driver has barriers for x86-64 and arm64 only"
 #endif
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Orders WQE stores before the store to the doorbell record. */
 #define mlx5_wqe_barrier() MLX5_BARRIER("", "dmb oshst")

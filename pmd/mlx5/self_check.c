@@ -80,15 +80,16 @@ static int last_errno(void)
 	return errno ? -errno : -EIO;
 }
 
-static int bind_listener(struct check *check, uint32_t address)
+/* Returns whether @p address is on an RDMA device. */
+static bool bind_listener(struct check *check, uint32_t address)
 {
 	struct sockaddr_in any_port = inet_socket_address(address, 0);
 
 	check->events = rdma_create_event_channel();
-	if (!check->events || rdma_create_id(check->events, &check->listener, NULL, RDMA_PS_TCP) ||
-	    rdma_bind_addr(check->listener, (struct sockaddr *)&any_port))
-		return last_errno();
-	return check->listener->verbs ? 0 : -ENODEV;
+	return check->events &&
+	       !rdma_create_id(check->events, &check->listener, NULL, RDMA_PS_TCP) &&
+	       !rdma_bind_addr(check->listener, (struct sockaddr *)&any_port) &&
+	       check->listener->verbs;
 }
 
 static int create_resources(struct check *check)
@@ -370,7 +371,7 @@ static int check_address(uint32_t address, char checked[IBV_SYSFS_NAME_MAX],
 
 	if (!check)
 		return FAIL(error, -ENOMEM, "there is no memory for the mlx5 self-check");
-	if (bind_listener(check, address))
+	if (!bind_listener(check, address))
 		status = FAIL(error, -ENODEV, "the mlx5 self-check found no RDMA device to run on");
 	else
 		status = check_device(check, checked, error) ? -ENOTSUP : 0;

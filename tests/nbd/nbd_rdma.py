@@ -14,7 +14,7 @@ class Rdma(GatewayCase):
         self.access = f",allow={self.nid}"
         self.make_file("disk", 8 * MIB)
         self.start_both("disk")
-        self.check_copy_of_a_filesystem(8, SOURCES / "include")
+        self.check_copy_of_a_filesystem(8, SOURCES.with_name("include"))
         self.check_unaligned_io(MIB + 3)
         self.assert_verified(self.start_verifying_fio("--size=3m"))
 

@@ -167,7 +167,7 @@ static ALWAYS_INLINE void lnet_store_addresses(uint8_t *to, struct weft_process 
 	store_le32(to + LNET_AT_SOURCE_PID, source.pid);
 }
 
-/* The value to encode as the incarnation half of the header's wire handle. */
+/* The initiator's incarnation, which is the first half of the handle on the wire. */
 static ALWAYS_INLINE uint64_t lnet_handle_owner(const struct lnet_ends *ends,
                                                 const struct lnet_header *header)
 {

@@ -75,7 +75,7 @@ static void release(const struct actor *actor, struct slot *slot)
 	if (slot->pooled) {
 		memset(slot->memory, CANARY, slot->length);
 		check(actor, weft_buf_free(actor->worker, slot->memory) == 0, "a buffer was lost");
-	} else {
+	} else if (slot->memory) {
 		/* The compiler would remove a memset() before free(). */
 		explicit_bzero(slot->memory, slot->length);
 		free(slot->memory);
