@@ -153,7 +153,9 @@ static inline int message_read(const struct iovec *iov, uint32_t count,
 		return -EMSGSIZE;
 	if (!iov)
 		return -EINVAL;
-	memcpy(copy, iov, count * sizeof(*iov));
+	/* gcc would inline a memcpy() here as `rep movsq`, which is slow for so few bytes. */
+	for (uint32_t i = 0; i < count; i++)
+		copy[i] = iov[i];
 	return span_from_iov(copy, count, WEFT_RPCRDMA_MAX_MESSAGE, span);
 }
 
