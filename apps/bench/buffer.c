@@ -1,6 +1,7 @@
-/* Allocates and frees the benchmark's payload memory. */
+/* Allocates, writes, reads and frees the benchmark's payload memory. */
 #include "bench/buffer.h"
 
+#include "base/compiler.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -63,4 +64,32 @@ void buffer_free(struct buffer *buffer, struct weft_engine *engine, struct weft_
 	else
 		free(buffer->bytes);
 	buffer->bytes = NULL;
+}
+
+void payload_rewrite(uint8_t *bytes, uint64_t length)
+{
+	/* All bytes of a source are equal, so a value that differs from the first changes each. */
+	if (length > 0)
+		memset(bytes, bytes[0] + 1, length);
+}
+
+NOINLINE void payload_read(const uint8_t *bytes, uint64_t length)
+{
+	typedef uint64_t word __attribute__((aligned(1), may_alias));
+	typedef uint64_t vector __attribute__((vector_size(16), aligned(1), may_alias));
+
+	/* The compiler must emit each volatile load, although nothing uses its value. */
+	for (; length >= 4 * sizeof(vector); length -= 4 * sizeof(vector)) {
+		const volatile vector *const line = (const volatile vector *)bytes;
+
+		(void)line[0];
+		(void)line[1];
+		(void)line[2];
+		(void)line[3];
+		bytes += 4 * sizeof(vector);
+	}
+	for (; length >= sizeof(word); length -= sizeof(word), bytes += sizeof(word))
+		(void)*(const volatile word *)bytes;
+	for (; length > 0; length--, bytes++)
+		(void)*(const volatile uint8_t *)bytes;
 }

@@ -30,4 +30,10 @@ int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_
 /** Free the buffer's memory, if it has any. */
 void buffer_free(struct buffer *buffer, struct weft_engine *engine, struct weft_worker *worker);
 
+/** Change every byte, as a sender does that produces a new message. */
+void payload_rewrite(uint8_t *bytes, uint64_t length);
+
+/** Load every byte, as a receiver does that uses a message. */
+void payload_read(const uint8_t *bytes, uint64_t length);
+
 #endif

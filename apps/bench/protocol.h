@@ -5,6 +5,10 @@
  * entry, and PUTs a welcome. The client then PUTs to and GETs from the area. If the hello asked for
  * echoes, the service answers each complete PUT (a "ping") with a PUT of the same length.
  *
+ * With BENCH_NEW_BYTES, the service reads every byte that is PUT, and writes new bytes into each
+ * echo. It learns of a GET only once that has been served, so it then rewrites the bytes that were
+ * fetched, for the next GET of that place.
+ *
  * A command is an empty PUT whose user data is BENCH_GOODBYE or a number of events. Once the area
  * has had that many PUT events, the service sends a receipt: an empty PUT whose user data holds the
  * totals of events and bytes.
@@ -20,7 +24,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BENCH_MAGIC 0x3268636e65626677U /* "wfbench2"; change it when the protocol changes */
+#define BENCH_MAGIC 0x3268636e65626677U /* "wfbench2"; an incompatible protocol needs another */
 
 #define BENCH_HELLO_PORTAL   58U
 #define BENCH_SESSION_PORTAL 59U
@@ -38,6 +42,9 @@ enum bench_echo {
 	BENCH_ECHO_KINDS,
 };
 
+/* The flags of a hello. */
+#define BENCH_NEW_BYTES UINT64_C(1)
+
 /* The hello and the welcome consist of little-endian 64-bit words, except for `reason`. */
 
 struct bench_hello {
@@ -52,7 +59,14 @@ struct bench_hello {
 	uint64_t probe_ms; /* the interval between the service's probes */
 	uint64_t run;      /* identifies the client process: the same in all its hellos */
 	uint64_t serial;   /* increases with each hello of a run */
+	uint64_t flags;
 };
+
+/* A hello without flags ends before that field, because release 0.1.0 refuses any other length. */
+static inline size_t bench_hello_bytes(const struct bench_hello *hello)
+{
+	return hello->flags != 0 ? sizeof(*hello) : offsetof(struct bench_hello, flags);
+}
 
 enum bench_status {
 	BENCH_ACCEPTED,

@@ -43,7 +43,8 @@ static bool hello_is_valid(const struct bench_hello *hello)
 {
 	return hello->magic == BENCH_MAGIC && hello->area_bytes <= WEFT_MAX_TRANSFER &&
 	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS &&
-	       hello->probe_ms >= BENCH_MIN_PROBE_MS && hello->probe_ms <= BENCH_MAX_PROBE_MS;
+	       (hello->flags & ~BENCH_NEW_BYTES) == 0 && hello->probe_ms >= BENCH_MIN_PROBE_MS &&
+	       hello->probe_ms <= BENCH_MAX_PROBE_MS;
 }
 
 static uint64_t payload_bytes(const struct bench_hello *hello)
@@ -179,7 +180,8 @@ static void on_hello(struct bench_service *service, struct weft_worker *worker,
 	struct bench_hello *const hello = cookie_object(event->cookie);
 
 	bench_swap(hello, sizeof(*hello));
-	if (event->status == 0 && event->requested == sizeof(*hello) && hello_is_valid(hello))
+	if (event->status == 0 && event->requested == bench_hello_bytes(hello) &&
+	    hello_is_valid(hello))
 		start_session(service, worker, event->peer, hello);
 	else if (event->status == 0)
 		refuse(worker, event->peer, hello, &service->invalid);

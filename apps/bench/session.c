@@ -122,13 +122,24 @@ static void probe(struct session *session)
 	try_send(session, &op);
 }
 
-static void send_echo(struct session *session, uint32_t slot)
+static bool wants_new_bytes(const struct session *session)
 {
-	struct ping *const ping = &session->pings[slot];
+	return session->hello.flags & BENCH_NEW_BYTES;
+}
+
+static uint8_t *echo_bytes(const struct session *session, const struct ping *ping)
+{
 	const struct buffer *const source =
 		session->hello.echo == BENCH_ECHO ? &session->echo_source : &session->area;
 
-	session->echo.addr = source->bytes + ping->offset;
+	return source->bytes + ping->offset;
+}
+
+static void send_echo(struct session *session, uint32_t slot)
+{
+	struct ping *const ping = &session->pings[slot];
+
+	session->echo.addr = echo_bytes(session, ping);
 	session->echo.length = ping->length;
 	session->echo.offset = ping->offset;
 	session->echo.user_data = bench_ping(slot, ping->length);
@@ -241,10 +252,13 @@ static void on_ping(struct session *session, const struct weft_event *event)
 	if (ping->missing != 0)
 		return;
 	/* The length comes from the client, and the ping's pieces may have overlapped. */
-	if ((uint64_t)ping->offset + ping->length > session->hello.area_bytes)
+	if ((uint64_t)ping->offset + ping->length > session->hello.area_bytes) {
 		session_close(session);
-	else
-		send_echo(session, slot);
+		return;
+	}
+	if (wants_new_bytes(session))
+		payload_rewrite(echo_bytes(session, ping), ping->length);
+	send_echo(session, slot);
 }
 
 static void on_command(struct session *session, uint64_t command)
@@ -282,6 +296,8 @@ void session_handle(struct session *session, const struct weft_event *event)
 	if (event->type != WEFT_EVENT_PUT_RECEIVED) {
 		if (event->delivery == WEFT_DELIVERED)
 			session->missed_probes = 0;
+		if (event->type == WEFT_EVENT_GET_SERVED && wants_new_bytes(session))
+			payload_rewrite(session->area.bytes + event->offset, event->length);
 		return;
 	}
 	if (session->state != SESSION_SERVING)
@@ -290,6 +306,8 @@ void session_handle(struct session *session, const struct weft_event *event)
 		on_command(session, event->user_data);
 		return;
 	}
+	if (wants_new_bytes(session))
+		payload_read(session->area.bytes + event->offset, event->length);
 	if (session->hello.echo != BENCH_NO_ECHO)
 		on_ping(session, event);
 	session->bytes += event->length;

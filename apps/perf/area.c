@@ -89,6 +89,11 @@ static void check_welcome(struct client *client)
 	else if (status == BENCH_NO_MEMORY)
 		client_fail(client, "%s has no memory for this run: %.*s", nid,
 		            (int)sizeof(client->welcome.reason), client->welcome.reason);
+	else if (status == BENCH_INVALID && (client->hello.flags & BENCH_NEW_BYTES))
+		client_fail(
+			client,
+			"%s refuses to read and rewrite messages, as a weftd of 0.1.0 does; upgrade it, or add --same-bytes",
+			nid);
 	else if (status != BENCH_ACCEPTED || client->welcome.wait_mode > WEFT_WAIT_SLEEP)
 		client_fail(
 			client,
@@ -105,7 +110,7 @@ static void send_hello(struct client *client)
 		.target = client->server,
 		.portal = BENCH_HELLO_PORTAL,
 		.addr = &hello,
-		.length = sizeof(hello),
+		.length = bench_hello_bytes(&hello),
 		.timeout_ms = client_hello_timeout_ms(client),
 	};
 
@@ -158,6 +163,7 @@ bool area_open(struct client *client, uint64_t bytes, enum buffer_kind memory, e
 	client->hello.area_bytes = bytes;
 	client->hello.memory = memory;
 	client->hello.echo = echo;
+	client->hello.flags = client->options->pattern == PATTERN_NEW ? BENCH_NEW_BYTES : 0;
 	client->echo_sink = echo_sink;
 	return start_session(client);
 }

@@ -21,6 +21,7 @@ struct batch {
 	struct msg_bufs *bufs;
 	/* with --selftest, the RPCs to send in place of `bufs`; else NULL */
 	struct calls *calls;
+	uint32_t depth; /* the most messages in flight */
 	uint64_t limit; /* the most messages to send */
 	/* in ticks; after it no message is started, except the batch's first */
 	uint64_t deadline;

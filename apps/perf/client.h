@@ -46,7 +46,7 @@ struct client {
 	/* The state of the benchmark protocol, which area.c drives. */
 	struct weft_entry_id entries[CLIENT_ENTRIES]; /* zero while not posted */
 	struct bench_hello hello;
-	void *echo_sink;
+	uint8_t *echo_sink;
 	bool welcomed;
 	bool in_session;
 	struct bench_welcome welcome;

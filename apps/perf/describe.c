@@ -102,9 +102,15 @@ static void append_cores(char text[DESCRIPTION_TEXT], const struct setting *sett
 const char *describe_setting(const struct options *options, const struct result *result,
                              char text[DESCRIPTION_TEXT])
 {
+	const uint32_t first_depth = options_depth(options, options->first_size);
+	const uint32_t last_depth = options_depth(options, options->last_size);
 	char quantity[QUANTITY_TEXT];
 
-	snprintf(text, DESCRIPTION_TEXT, "depth %u, ", options->depth);
+	snprintf(text, DESCRIPTION_TEXT, "%s bytes, depth %u", pattern_names[options->pattern],
+	         first_depth);
+	if (last_depth != first_depth)
+		append(text, " down to %u", last_depth);
+	append(text, ", ");
 	if (options->rate != 0)
 		append(text, "%s offered, ",
 		       format_decimal((double)options->rate, "msg/s", quantity));
@@ -112,8 +118,6 @@ const char *describe_setting(const struct options *options, const struct result 
 		append(text, "%s memory, ", buffer_kind_names[options->memory]);
 	if (options->fragments > 1)
 		append(text, "%u fragments, ", options->fragments);
-	if (options->rewrite)
-		append(text, "source rewritten, ");
 	append(text, "cores ");
 	append_cores(text, &result->client);
 	if (!options->selftest)

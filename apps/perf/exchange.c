@@ -23,6 +23,8 @@ struct exchange {
 	uint64_t start;
 	uint64_t sent;
 	uint32_t next_buf;
+	/* PATTERN_NEW: each slot has its own buffer; other patterns take the buffers in turn */
+	bool new_bytes;
 	/* a message is answered by an echo, not by its own completion */
 	bool echoed;
 	bool blocked;           /* a send returned -EAGAIN; cleared by WEFT_EVENT_CAN_SEND */
@@ -41,10 +43,11 @@ static int start_operation(struct exchange *exchange, uint32_t index, uint32_t *
 	const struct batch *const batch = &exchange->batch;
 	struct weft_worker *const worker = batch->client->worker;
 	struct msg_buf *const buf =
-		&batch->bufs->at[batch->options->rewrite ? index : exchange->next_buf];
+		&batch->bufs->at[exchange->new_bytes ? index : exchange->next_buf];
 
-	if (batch->options->rewrite)
-		msg_bufs_fill(batch->bufs, index, (uint8_t)exchange->sent);
+	/* The slot's last message has been answered, so the server has all of its bytes. */
+	if (exchange->new_bytes && batch->options->op == OP_PUT)
+		msg_bufs_rewrite(batch->bufs, index);
 	buf->op.cookie = index;
 	buf->op.user_data = bench_ping(index, buf->length);
 	const int rc = batch->options->op == OP_PUT ? weft_put(worker, &buf->op, NULL)
@@ -122,6 +125,8 @@ static void on_echo(struct exchange *exchange, const struct weft_event *event)
 		client_fail_operation(exchange->batch.client, -EPROTO);
 		return;
 	}
+	if (exchange->new_bytes)
+		payload_read(exchange->batch.client->echo_sink + event->offset, event->length);
 	slot->missing -= event->length;
 	if (slot->missing == 0)
 		on_answer(exchange, index);
@@ -137,6 +142,8 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 		on_echo(exchange, event);
 	} else if (succeeded && event->type <= WEFT_EVENT_GET_DONE) {
 		client->ops--;
+		if (exchange->new_bytes && event->type == WEFT_EVENT_GET_DONE)
+			msg_bufs_consume(exchange->batch.bufs, (uint32_t)event->cookie);
 		if (!exchange->echoed)
 			on_answer(exchange, (uint32_t)event->cookie);
 	} else if (event->type == WEFT_EVENT_CAN_SEND) {
@@ -239,10 +246,14 @@ static void wait_last_interval(const struct exchange *exchange)
 struct totals exchange_run(const struct batch *batch)
 {
 	struct client *const client = batch->client;
-	struct exchange exchange = {.batch = *batch, .echoed = wants_echo(batch->options)};
+	struct exchange exchange = {
+		.batch = *batch,
+		.new_bytes = batch->options->pattern == PATTERN_NEW,
+		.echoed = wants_echo(batch->options),
+	};
 	const uint64_t maybe_delivered_before = client->maybe_delivered;
 
-	for (uint32_t index = batch->options->depth; index > 0; index--)
+	for (uint32_t index = batch->depth; index > 0; index--)
 		exchange.idle[exchange.idle_count++] = index - 1;
 	if (batch->calls != NULL) {
 		batch->calls->on_answer = on_reply;

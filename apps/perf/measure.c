@@ -33,8 +33,8 @@ static struct totals run(struct batch batch, struct content *content, uint8_t *m
 	if (options->rate != 0)
 		batch.interval = 1e9 * ticks_per_ns() / (double)options->rate;
 	batch.deadline = deadline_after(options->duration_ns);
-	return options->verify && !options->selftest ? verify_run(&batch, content, mirror)
-	                                             : batch_run(&batch);
+	return options->pattern == PATTERN_CHECKED ? verify_run(&batch, content, mirror)
+	                                           : batch_run(&batch);
 }
 
 static void record_figures(struct result *result, struct totals totals, struct samples *samples)
@@ -71,9 +71,9 @@ static void record_settings(struct result *result, struct client *client)
 
 static uint32_t buf_count(const struct options *options, uint32_t size)
 {
-	if (options->verify)
+	if (options->pattern == PATTERN_CHECKED)
 		return verify_batch_length(options, size);
-	return options->rewrite ? options->depth : 1;
+	return options->pattern == PATTERN_NEW ? options_depth(options, size) : 1;
 }
 
 static enum bench_echo echo_kind(const struct options *options)
@@ -88,7 +88,7 @@ static bool open_area(struct client *client, struct msg_bufs *bufs, struct buffe
 {
 	const struct options *const options = client->options;
 	const uint32_t count = buf_count(options, size);
-	const uint64_t area_bytes = options->verify ? (uint64_t)count * size : size;
+	const uint64_t area_bytes = (uint64_t)count * size;
 
 	if (options->verify || wants_echo(options))
 		client_alloc(client, mirror, options->memory, area_bytes);
@@ -119,6 +119,7 @@ bool measure(struct client *client, struct content *content, uint32_t size, stru
 		                            .options = options,
 		                            .bufs = &bufs,
 		                            .calls = options->selftest ? &calls : NULL,
+		                            .depth = options_depth(options, size),
 		                            .samples = samples};
 
 		*result = (struct result){.size = size,

@@ -64,8 +64,7 @@ bool msg_bufs_create(struct msg_bufs *bufs, struct client *client, const struct 
 
 		*op = area_op(client);
 		op->cookie = index;
-		if (options->verify)
-			op->offset = index * size;
+		op->offset = index * size;
 		/*
 		 * Ask for an ACK to time a paced PUT, or to know which PUTs --verify must find at
 		 * the server when a rail can fail.
@@ -93,12 +92,20 @@ void msg_bufs_destroy(struct msg_bufs *bufs, struct client *client)
 	free(bufs->iov);
 }
 
-void msg_bufs_fill(const struct msg_bufs *bufs, uint32_t index, uint8_t value)
+void msg_bufs_rewrite(const struct msg_bufs *bufs, uint32_t index)
 {
 	const struct iovec *const iov = fragments_of(bufs, index);
 
 	for (uint32_t i = 0; i < bufs->fragments; i++)
-		memset(iov[i].iov_base, value, iov[i].iov_len);
+		payload_rewrite(iov[i].iov_base, iov[i].iov_len);
+}
+
+NOINLINE void msg_bufs_consume(const struct msg_bufs *bufs, uint32_t index)
+{
+	const struct iovec *const iov = fragments_of(bufs, index);
+
+	for (uint32_t i = 0; i < bufs->fragments; i++)
+		payload_read(iov[i].iov_base, iov[i].iov_len);
 }
 
 void msg_bufs_write(const struct msg_bufs *bufs, uint32_t index, const uint8_t *from)

@@ -1,6 +1,7 @@
 /*
- * The client's message buffers, each with a prepared PUT or GET. Normally all messages share one
- * buffer. With --rewrite each message in flight has its own, and with --verify each of a batch.
+ * The client's message buffers, each with a prepared PUT or GET. Each buffer has its own place in
+ * the server's area. There is a buffer for each message in flight, or with --verify for each
+ * message of a batch. With --same-bytes all messages share one.
  */
 #ifndef APPS_PERF_MSG_BUFS_H
 #define APPS_PERF_MSG_BUFS_H
@@ -15,7 +16,7 @@
 struct msg_buf {
 	struct weft_op op; /* op.cookie is the index of this buffer */
 	uint32_t length;
-	/* an operation is using the buffer; tracked only with --rewrite */
+	/* a stream's operation is using the buffer; not tracked with --same-bytes */
 	bool in_flight;
 	bool failed; /* the buffer's last operation failed */
 };
@@ -40,8 +41,10 @@ void msg_bufs_retarget(struct msg_bufs *bufs, const struct client *client);
 /** Set the length of a buffer's message, up to the size that the buffer was created with. */
 void msg_bufs_set_length(struct msg_bufs *bufs, uint32_t index, uint32_t length);
 
-/** Set every byte of a buffer's message to @p value. */
-void msg_bufs_fill(const struct msg_bufs *bufs, uint32_t index, uint8_t value);
+/** Write new bytes into a buffer's message. */
+void msg_bufs_rewrite(const struct msg_bufs *bufs, uint32_t index);
+/** Read every byte of a buffer's message. */
+void msg_bufs_consume(const struct msg_bufs *bufs, uint32_t index);
 /** Scatter @p from into a buffer's fragments. */
 void msg_bufs_write(const struct msg_bufs *bufs, uint32_t index, const uint8_t *from);
 /** Gather a buffer's fragments into @p to. */

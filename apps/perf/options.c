@@ -10,7 +10,7 @@
 #define SWEEP_DURATION_NS   UINT64_C(200000000)
 #define SWEEP_LAST_SIZE     (4U << 20)
 #define MAX_ITERS           UINT64_C(1000000000000)
-#define MAX_SOURCE_BYTES    (UINT64_C(4) << 30)
+#define MAX_WINDOW_BYTES    (UINT64_C(256) << 20) /* of new bytes in flight */
 #define MAX_RATE            UINT64_C(1000000000)
 
 static const char help[] =
@@ -34,12 +34,14 @@ static const char help[] =
 	"  --rate N          offer N messages a second, and time each from when it was due\n"
 	"\n"
 	"Data\n"
+	"  --rewrite         the default: the sender writes new bytes into each message, and the\n"
+	"                    receiver reads them all; lowers the depth to fit 256 MiB\n"
+	"  --same-bytes      send one unchanged buffer that nobody reads, as ucx_perftest does\n"
 	"  --verify          send a pattern that differs in each message, and check every byte\n"
 	"  --data FILE       send this file once instead, and check every byte\n"
 	"  --output FILE     save what arrived of --data\n"
 	"  --memory KIND     pool (default; a region above 1 MiB), region or plain\n"
 	"  --fragments N     scatter each message over N fragments, up to 256\n"
-	"  --rewrite         write to the source before each send (rate and bw, with put)\n"
 	"\n"
 	"Results\n"
 	"  --json, --csv     for programs to read\n"
@@ -53,6 +55,8 @@ static const char help[] =
 
 const char *const test_names[] = {[TEST_LAT] = "lat", [TEST_RATE] = "rate", [TEST_BW] = "bw", NULL};
 const char *const operation_names[] = {[OP_PUT] = "put", [OP_GET] = "get", NULL};
+const char *const pattern_names[] = {
+	[PATTERN_NEW] = "new", [PATTERN_SAME] = "same", [PATTERN_CHECKED] = "checked"};
 
 static const struct {
 	uint32_t size;
@@ -74,10 +78,10 @@ static const struct {
 	{"--data", "--iters", "both end the run"},
 	{"--data", "--duration", "both end the run"},
 	{"--json", "--csv", "both set the format"},
-	{"--rewrite", "--verify", "both write the source"},
-	{"--rewrite", "--data", "both write the source"},
+	{"--same-bytes", "--rewrite", "both choose the bytes"},
+	{"--same-bytes", "--verify", "both choose the bytes"},
+	{"--same-bytes", "--data", "both choose the bytes"},
 	{"--selftest", "--data", "both choose the bytes"},
-	{"--selftest", "--rewrite", "both choose the bytes"},
 	{"--selftest", "--fragments", "both lay out the memory"},
 };
 
@@ -115,6 +119,11 @@ static void apply_defaults(struct options *options, const struct cli *cli)
 	if (options->depth == 0)
 		options->depth = defaults[options->test].depth;
 	options->verify |= options->data_path != NULL;
+	/* Selftest's protocol fixes the bytes of its bulk data. */
+	if (options->selftest)
+		options->pattern = PATTERN_SAME;
+	else if (options->verify)
+		options->pattern = PATTERN_CHECKED;
 }
 
 static void check_data_options(const struct options *options)
@@ -123,11 +132,6 @@ static void check_data_options(const struct options *options)
 		usage_error("--output saves what arrived of a file; add --data FILE");
 	if (options->data_path != NULL && options->first_size == 0)
 		usage_error("--data cannot travel in empty messages; give a --size above 0");
-	if (options->rewrite && (options->test == TEST_LAT || options->op == OP_GET))
-		usage_error("--rewrite is for a stream of PUTs; use rate or bw, with --op put");
-	if (options->rewrite && options->depth * options->last_size > MAX_SOURCE_BYTES)
-		usage_error(
-			"--rewrite would need more than 4 GiB of sources; lower --size or --depth");
 }
 
 /* Restrict the sizes to those that lnet_selftest's ping and brw RPCs can carry. */
@@ -174,7 +178,8 @@ struct options options_parse(int argc, char **argv)
 		{"--output", .text = &options.output_path},
 		{"--memory", .choice = &options.memory, .choices = buffer_kind_names},
 		{"--fragments", .count = &options.fragments, .min = 1, .max = WEFT_MAX_IOV},
-		{"--rewrite", .flag = &options.rewrite},
+		{"--rewrite", .bits = &options.pattern, .mask = PATTERN_NEW},
+		{"--same-bytes", .bits = &options.pattern, .mask = PATTERN_SAME},
 		{"--json", .bits = &options.format, .mask = FORMAT_JSON},
 		{"--csv", .bits = &options.format, .mask = FORMAT_CSV},
 		{"--plot", .text = &options.plot_path},
@@ -201,4 +206,11 @@ struct options options_parse(int argc, char **argv)
 	if (options.selftest)
 		apply_selftest_limits(&options, &cli, size);
 	return options;
+}
+
+uint32_t options_depth(const struct options *options, uint64_t size)
+{
+	if (options->pattern != PATTERN_NEW || options->depth * size <= MAX_WINDOW_BYTES)
+		return options->depth;
+	return (uint32_t)MAX_OF(MAX_WINDOW_BYTES / size, 1);
 }

@@ -19,6 +19,12 @@ enum operation {
 	OP_PUT,
 	OP_GET
 };
+/* What happens to the payload of the messages. */
+enum pattern {
+	PATTERN_NEW,     /* the sender writes each message, and the receiver reads it */
+	PATTERN_SAME,    /* one unchanged buffer is sent again and again */
+	PATTERN_CHECKED, /* each batch is written before it is timed, and compared afterwards */
+};
 enum local_transport {
 	LOCAL_SHM,
 	LOCAL_TCP
@@ -31,6 +37,7 @@ enum format {
 
 extern const char *const test_names[];
 extern const char *const operation_names[];
+extern const char *const pattern_names[];
 
 struct options {
 	struct eal_args eal;
@@ -47,12 +54,12 @@ struct options {
 	bool sweep;
 	uint64_t iters;       /* UINT64_MAX: no limit */
 	uint64_t duration_ns; /* 0: no limit */
-	uint32_t depth;
-	uint64_t rate; /* messages a second; 0: as many as possible */
+	uint32_t depth;       /* as asked for; see options_depth() */
+	uint64_t rate;        /* messages a second; 0: as many as possible */
 
 	enum buffer_kind memory;
 	uint32_t fragments;
-	bool rewrite;
+	enum pattern pattern;
 	bool verify;
 	const char *data_path;
 	const char *output_path;
@@ -63,6 +70,9 @@ struct options {
 
 /** Parse the command line. Exits on wrong usage, and after --help or --version. */
 struct options options_parse(int argc, char **argv);
+
+/** Return how many messages of @p size to keep in flight: --depth, or fewer to limit memory. */
+uint32_t options_depth(const struct options *options, uint64_t size);
 
 /** Whether the server echoes each PUT back, as the PUT latency test needs. */
 static inline bool wants_echo(const struct options *options)

@@ -80,7 +80,7 @@ static json_t *result_json(const struct options *options, const struct result *r
 
 	/* "o*" leaves a key out if its value is NULL, and "s?" writes null for NULL. */
 	/* clang-format off */
-	return json_pack("{ss ss sI sI sI sI sI sf sf sf so* so* so* sb si ss si sb sb ss ss ss ss? s{so so} sI ss}",
+	return json_pack("{ss ss sI sI sI sI sI sf sf sf so* so* so* sb si ss si sb sb ss ss ss ss? s{so so} sI ss ss}",
 		"test", test_names[options->test],
 		"op", operation_names[options->op],
 		"size", (json_int_t)result->size,
@@ -95,10 +95,10 @@ static json_t *result_json(const struct options *options, const struct result *r
 		"offered_per_s", is_paced ? json_integer((json_int_t)options->rate) : NULL,
 		"response_ns", is_paced ? summary_json(&result->response_ns) : NULL,
 		"verified", options->verify && result->errors == 0,
-		"depth", (int)options->depth,
+		"depth", (int)options_depth(options, result->size),
 		"memory", buffer_kind_names[result->memory],
 		"fragments", (int)options->fragments,
-		"rewrite", options->rewrite,
+		"rewrite", options->pattern == PATTERN_NEW,
 		"selftest", options->selftest,
 		"target", weft_nid_format(result->target, nid),
 		"transport", describe_transport(result, transport),
@@ -106,7 +106,8 @@ static json_t *result_json(const struct options *options, const struct result *r
 		"server_wait", options->selftest ? NULL : wait_mode_names[result->server.wait_mode],
 		"cores", "client", cores_json(&result->client), "server", cores_json(&result->server),
 		"page_size", (json_int_t)result_page_size(result),
-		"version", weft_version());
+		"version", weft_version(),
+		"pattern", pattern_names[options->pattern]);
 	/* clang-format on */
 }
 

@@ -27,7 +27,7 @@ const char *describe_transport(const struct result *result, char text[DESCRIPTIO
 const char *describe_test(const struct options *options, const struct result *result,
                           char text[DESCRIPTION_TEXT]);
 
-/** List the settings, as in "depth 1, cores 0 and 1, adaptive wait, 4 KiB pages, weft 0.2.0". */
+/** List the settings, as in "new bytes, depth 1, cores 0 and 1, adaptive wait, ...". */
 const char *describe_setting(const struct options *options, const struct result *result,
                              char text[DESCRIPTION_TEXT]);
 

@@ -6,11 +6,18 @@
 #include <errno.h>
 
 #define BURST 64U /* the most operations in one call */
+/* PUTs are flushed once this much is written, so the server can read while the client writes. */
+#define FLUSH_BYTES (16U << 10)
 
 struct stream {
 	struct client *client;
 	struct msg_bufs *bufs;
+	bool writes; /* each PUT gets new bytes */
+	bool reads;  /* the bytes of each GET are read */
 	uint64_t sent;
+	uint64_t
+		written; /* exceeds `sent` while messages that were refused wait in their buffers */
+	uint64_t unflushed; /* bytes written since the last flush or poll */
 	uint64_t limit;
 	uint64_t failed; /* operations that were started and then failed */
 	uint64_t failed_bytes;
@@ -47,39 +54,54 @@ static void on_event(struct weft_worker *worker, const struct weft_event *event,
 	if (event->type <= WEFT_EVENT_GET_DONE && event->status == 0) {
 		stream->client->ops--;
 		stream->bufs->at[event->cookie].in_flight = false;
+		if (stream->reads)
+			msg_bufs_consume(stream->bufs, (uint32_t)event->cookie);
 	} else {
 		on_rare_event(worker, event, stream);
 	}
 }
 
-/* Copy the operations of the next @p count messages to `burst`. */
-static void prepare_burst(struct stream *stream, uint32_t count)
+/*
+ * Copy the operations of up to @p most next messages to `burst`, and write their bytes. The burst
+ * ends before a buffer that is still in flight, or once it holds FLUSH_BYTES of new bytes. Returns
+ * the number of operations.
+ */
+static uint32_t prepare_burst(struct stream *stream, uint32_t most)
 {
-	for (uint32_t i = 0; i < count; i++)
-		stream->burst[i] = stream->bufs->at[(stream->sent + i) % stream->bufs->count].op;
+	const struct msg_bufs *const bufs = stream->bufs;
+	uint32_t index = (uint32_t)(stream->sent % bufs->count);
+	uint32_t count = 0;
+
+	while (count < most && !bufs->at[index].in_flight && stream->unflushed < FLUSH_BYTES) {
+		if (stream->writes && stream->written == stream->sent + count) {
+			msg_bufs_rewrite(bufs, index);
+			stream->written++;
+			stream->unflushed += bufs->at[index].length;
+		}
+		stream->burst[count++] = bufs->at[index].op;
+		if (++index == bufs->count)
+			index = 0;
+	}
+	return count;
 }
 
 /* Start operations until `depth` are in flight. */
-static void fill_window(struct stream *stream, const struct options *options)
+static void fill_window(struct stream *stream, const struct batch *batch)
 {
 	struct client *const client = stream->client;
 	__typeof__(weft_put_burst) *const start =
-		options->op == OP_PUT ? weft_put_burst : weft_get_burst;
+		batch->options->op == OP_PUT ? weft_put_burst : weft_get_burst;
+	/* With one shared buffer every burst is the same, and stream_run() has prepared it. */
+	const bool shared = batch->options->pattern == PATTERN_SAME;
 
-	while (stream->sent < stream->limit && client->ops < options->depth) {
-		const uint32_t room =
-			MIN_OF(options->depth - client->ops, options->rewrite ? 1 : BURST);
-		const uint32_t count = (uint32_t)MIN_OF(stream->limit - stream->sent, room);
-		const uint32_t index = (uint32_t)(stream->sent % stream->bufs->count);
+	stream->unflushed = 0;
+	while (stream->sent < stream->limit && client->ops < batch->depth) {
+		const uint32_t room = MIN_OF(batch->depth - client->ops, BURST);
+		const uint32_t most = (uint32_t)MIN_OF(stream->limit - stream->sent, room);
+		const uint32_t count = shared ? most : prepare_burst(stream, most);
 
-		if (options->rewrite) {
-			if (stream->bufs->at[index].in_flight)
-				return;
-			msg_bufs_fill(stream->bufs, index, (uint8_t)stream->sent);
-		}
-		/* With one buffer, every burst is the same as the first. */
-		if (stream->bufs->count > 1)
-			prepare_burst(stream, count);
+		if (count == 0)
+			return;
 		const int started = start(client->worker, stream->burst, count, NULL);
 
 		if (started < 0) {
@@ -89,10 +111,11 @@ static void fill_window(struct stream *stream, const struct options *options)
 		}
 		stream->sent += (uint32_t)started;
 		client->ops += (uint32_t)started;
-		if (options->rewrite) {
-			stream->bufs->at[index].in_flight = true;
-			/* Send now, so the peer copies this message while we fill the next. */
+		for (int i = 0; !shared && i < started; i++)
+			stream->bufs->at[stream->burst[i].cookie].in_flight = true;
+		if (stream->unflushed >= FLUSH_BYTES) {
 			weft_flush(client->worker);
+			stream->unflushed = 0;
 		}
 	}
 }
@@ -130,13 +153,21 @@ static void apply_receipt(const struct stream *stream, struct totals *totals, ui
 struct totals stream_run(const struct batch *batch)
 {
 	struct client *const client = batch->client;
-	struct stream stream = {.client = client, .bufs = batch->bufs, .limit = batch->limit};
+	const bool new_bytes = batch->options->pattern == PATTERN_NEW;
+	struct stream stream = {
+		.client = client,
+		.bufs = batch->bufs,
+		.writes = new_bytes && batch->options->op == OP_PUT,
+		.reads = new_bytes && batch->options->op == OP_GET,
+		.limit = batch->limit,
+	};
 	const uint64_t start = ticks_now();
 
-	prepare_burst(&stream, BURST);
+	for (uint32_t i = 0; i < BURST; i++)
+		stream.burst[i] = batch->bufs->at[0].op;
 	weft_worker_set_handler(client->worker, on_event, &stream);
 	while (stream.sent < stream.limit && client_is_ok(client)) {
-		fill_window(&stream, batch->options);
+		fill_window(&stream, batch);
 		if (!client->failed)
 			client_wait(client);
 		if (stream.sent > 0 && ticks_now() >= batch->deadline)

@@ -52,9 +52,14 @@ class Data(Case):
             self.assertEqual({(r["iters"], r["verified"]) for r in results}, {(3, True)})
         self.assertEqual(self.measure(f"rate {NID} --size 0 --iters 50 --verify")["iters"], 50)
 
-    def test_a_rewritten_source(self) -> None:
-        result = self.measure(f"bw {NID} --size 64k --iters 100 --rewrite")
-        self.assertEqual((result["bytes"], result["rewrite"]), (100 << 16, True))
+    def test_new_bytes_in_messages_of_every_shape(self) -> None:
+        shapes = (("--size 0", 0), ("--size 77 --fragments 256 --depth 1024", 77),
+                  ("--size 20001 --credits 2 --depth 50 --memory plain", 20001),
+                  ("--size 4k --rate 100k", 4096), (f"--size {2 * MIB + 1} --depth 3", 2 * MIB + 1))
+        for test, op, (shape, size) in itertools.product(("lat", "bw"), ("put", "get"), shapes):
+            with self.subTest(f"{test} {op} {shape}"):
+                self.assert_has(self.measure(f"{test} {NID} --op {op} {shape} --iters 100"),
+                                iters=100, bytes=100 * size, errors=0, pattern="new")
 
     def test_a_pipe(self) -> None:
         content = random.Random(3).randbytes(MIB + 1)

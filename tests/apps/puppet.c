@@ -3,6 +3,7 @@
  * side of any protocol. Usage: puppet NID PORT
  *
  *   put    NID PORTAL BITS HEX       prints nothing
+ *   ping   NID PORTAL BITS HEX       a put with the user data of a benchmark's ping
  *   get    NID PORTAL BITS LENGTH    prints "fetched PORTAL BITS HEX"
  *   sink   -   PORTAL BITS LENGTH    prints "received PORTAL BITS HEX" for each PUT
  *   source -   PORTAL BITS HEX       prints nothing
@@ -79,7 +80,8 @@ static void run_command(struct weft_worker *worker, char *line)
 	const uint32_t portal = (uint32_t)strtoul(next_word(&line), NULL, 10);
 	const uint64_t bits = strtoull(next_word(&line), NULL, 10);
 	const char *const data = next_word(&line);
-	const bool is_put = strcmp(verb, "put") == 0;
+	const bool is_ping = strcmp(verb, "ping") == 0;
+	const bool is_put = is_ping || strcmp(verb, "put") == 0;
 	const bool is_sink = strcmp(verb, "sink") == 0;
 	const bool is_source = strcmp(verb, "source") == 0;
 	const size_t length = is_put || is_source ? strlen(data) / 2 : strtoul(data, NULL, 10);
@@ -88,6 +90,7 @@ static void run_command(struct weft_worker *worker, char *line)
 	struct weft_op op = {.size = sizeof(op),
 	                     .portal = portal,
 	                     .match_bits = bits,
+	                     .user_data = is_ping ? (uint64_t)length << 32 : 0,
 	                     .cookie = (uintptr_t)bytes,
 	                     .addr = bytes,
 	                     .length = length};

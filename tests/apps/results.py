@@ -36,6 +36,27 @@ class Results(Case):
                         target=NID, maybe_delivered=0)
         self.assertEqual({"half_rtt_ns", "offered_per_s", "response_ns"} & set(result), set())
 
+    def test_every_format_names_the_pattern(self) -> None:
+        self.serve(f"--nid {NID} --selftest")
+        for option, pattern in (("", "new"), ("--rewrite", "new"), ("--same-bytes", "same"),
+                                ("--verify", "checked"), ("--selftest", "same")):
+            with self.subTest(option):
+                run = f"lat {NID} --iters 5 {option}"
+                self.assert_has(self.measure(run), pattern=pattern, rewrite=pattern == "new")
+                text = self.assert_succeeded(self.execute(f"weft-perf {run} --plot plot.svg"))
+                self.assertIn(f"({pattern} bytes, depth 1, ", text)
+                self.assertIn(f">{pattern} bytes, ", (self.folder / "plot.svg").read_text())
+                text = self.assert_succeeded(self.execute(f"weft-perf {run} --csv"))
+                self.assertEqual(next(csv.DictReader(text.splitlines()))["pattern"], pattern)
+
+    def test_the_depth_is_lowered_to_limit_memory_and_reported(self) -> None:
+        self.serve()
+        run = f"bw {NID} --size 100m --iters 3"
+        self.assert_has(self.measure(run), depth=2, iters=3)
+        self.assert_has(self.measure(f"{run} --same-bytes"), depth=16, iters=3)
+        self.assertIn("depth 128 down to 64, ",
+                      self.assert_succeeded(self.execute(f"weft-perf rate {NID} --all --iters 1")))
+
     def test_half_round_trips_account_for_the_run(self) -> None:
         result = self.measure("lat --local shm --duration 200ms")
         half = result["half_rtt_ns"]

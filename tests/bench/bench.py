@@ -58,7 +58,7 @@ class Outcome:
 
 
 def latency(name: str, size: int, ucx_rate: float, target: float) -> Test:
-    test = Test({"weft": lambda run: run.weft("lat", size),
+    test = Test({"weft": lambda run: run.weft("lat", size, "--same-bytes"),
                  "ucx": lambda run: run.ucx("tag_lat", size, ucx_rate)},
                 [Goal(f"{name} half round trip", "p50", "ucx", target),
                  Goal("  its mean", "mean", "ucx", None)])
@@ -68,7 +68,7 @@ def latency(name: str, size: int, ucx_rate: float, target: float) -> Test:
 
 
 def rate(size: int, target: float | None) -> Test:
-    test = Test({"weft": lambda run: run.weft("rate", size),
+    test = Test({"weft": lambda run: run.weft("rate", size, "--same-bytes"),
                  "ucx": lambda run: run.ucx("tag_bw", size, 1.2e7 if size < 256 else 6e6)},
                 [Goal(f"{size} B messages a second", "rate", "ucx", target)])
     if size == 8:
@@ -77,7 +77,7 @@ def rate(size: int, target: float | None) -> Test:
 
 
 def bandwidth(name: str, size: int, ucx_rate: float, target: float) -> Test:
-    return Test({"weft": lambda run: run.weft("bw", size),
+    return Test({"weft": lambda run: run.weft("bw", size, "--same-bytes"),
                  "ucx": lambda run: run.ucx("tag_bw", size, ucx_rate),
                  "bare": lambda run: run.bare("memcpy", size, DEPTH)},
                 [Goal(f"{name} bandwidth", "bandwidth", "ucx", target)])
@@ -103,16 +103,16 @@ TESTS = {
                     [Goal("round trip on one core", "p50", None, 50000),
                      Goal("  its mean", "mean", None, 50000)]),
     "idle": Test({"weft": Contenders.idle_weftd}, [Goal("idle weftd, of a core", "cpu", None, 1)]),
-    "tcp-lat8": Test({"weft": lambda run: run.weft("lat", 8),
+    "tcp-lat8": Test({"weft": lambda run: run.weft("lat", 8, "--same-bytes"),
                       "ucx": lambda run: run.ucx("tag_lat", 8, 8e4),
                       "bare": lambda run: run.bare("tcp-lat", 8, 1)},
                      [Goal("tcp 8 B half round trip", "p50", "ucx", 0.85),
                       Goal("  its mean", "mean", "ucx", None)], "tcp"),
-    "tcp-rate8": Test({"weft": lambda run: run.weft("rate", 8),
+    "tcp-rate8": Test({"weft": lambda run: run.weft("rate", 8, "--same-bytes"),
                        "ucx": lambda run: run.ucx("tag_bw", 8, 1.7e5),
                        "bare": lambda run: run.bare("tcp-flow", 8, RATE_DEPTH)},
                       [Goal("tcp 8 B a second", "rate", "ucx", 10.0)], "tcp"),
-    "tcp-bw1m": Test({"weft": lambda run: run.weft("bw", MIB),
+    "tcp-bw1m": Test({"weft": lambda run: run.weft("bw", MIB, "--same-bytes"),
                       "ucx": lambda run: run.ucx("tag_bw", MIB, 1.3e3),
                       "bare": lambda run: run.bare("tcp-flow", MIB, 1)},
                      [Goal("tcp 1 MiB bandwidth", "bandwidth", "ucx", 2.0)], "tcp"),

@@ -35,7 +35,7 @@ class RdmaContenders(Contenders):
             if weftd.stdout is None or not weftd.stdout.readline():
                 raise RunFailed(f"weftd did not start at {nid}; run it by hand to see why")
             figures = self.weft_perf("-l", self.cores[0], "--", "lat" if name == "lat8" else "bw",
-                                     nid, "--duration", self.seconds, *options)
+                                     nid, "--same-bytes", "--duration", self.seconds, *options)
         self.count = max(2 * DEPTH, (self.weft_record or {})["iters"])
         return figures
 
