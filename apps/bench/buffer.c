@@ -11,6 +11,9 @@
 
 #define FILLER 0x5a
 
+typedef uint64_t word __attribute__((aligned(1), may_alias));
+typedef uint64_t vector __attribute__((vector_size(16), aligned(1), may_alias));
+
 const char *const buffer_kind_names[] = {
 	[BUFFER_POOL] = "pool",
 	[BUFFER_REGION] = "region",
@@ -68,16 +71,27 @@ void buffer_free(struct buffer *buffer, struct weft_engine *engine, struct weft_
 
 void payload_rewrite(uint8_t *bytes, uint64_t length)
 {
+	if (length == 0)
+		return;
 	/* All bytes of a source are equal, so a value that differs from the first changes each. */
-	if (length > 0)
-		memset(bytes, bytes[0] + 1, length);
+	const uint8_t value = (uint8_t)(bytes[0] + 1);
+
+	/*
+	 * With AVX-512, a short memset() is a masked store. The processor cannot forward that to
+	 * the load that sends the message. Plain stores save 30 ns of an 8 B half round trip.
+	 */
+	if (length >= CACHE_LINE) {
+		memset(bytes, value, length);
+		return;
+	}
+	for (; length >= sizeof(word); length -= sizeof(word), bytes += sizeof(word))
+		*(volatile word *)bytes = value * UINT64_C(0x0101010101010101);
+	for (; length > 0; length--, bytes++)
+		*(volatile uint8_t *)bytes = value;
 }
 
 NOINLINE void payload_read(const uint8_t *bytes, uint64_t length)
 {
-	typedef uint64_t word __attribute__((aligned(1), may_alias));
-	typedef uint64_t vector __attribute__((vector_size(16), aligned(1), may_alias));
-
 	/* The compiler must emit each volatile load, although nothing uses its value. */
 	for (; length >= 4 * sizeof(vector); length -= 4 * sizeof(vector)) {
 		const volatile vector *const line = (const volatile vector *)bytes;
