@@ -129,19 +129,25 @@ static void count_sleep(struct weft_worker *worker)
 	count_time(worker);
 }
 
-/* Poll before running timers, so that an answer that arrived in time does not time out. */
-static bool poll_pass_with_timers(struct weft_worker *worker)
+/* Run the timers that are due, and then the work that they have made. Returns whether any were. */
+static bool poll_timers(struct weft_worker *worker)
 {
-	const bool busy = poll_pass(worker);
 	const bool fired = run_timers(worker);
 
 	/* The cached clock advances only every few microseconds, so this is rarely true. */
 	if (UNLIKELY(worker->reactor.now_ns != worker->counted_ns))
 		count_time(worker);
-	if (!fired)
-		return busy;
-	poll_pass(worker);
-	return true;
+	if (fired)
+		poll_pass(worker);
+	return fired;
+}
+
+/* Poll before running timers, so that an answer that arrived in time does not time out. */
+static bool poll_pass_with_timers(struct weft_worker *worker)
+{
+	const bool busy = poll_pass(worker);
+
+	return poll_timers(worker) || busy;
 }
 
 /* `polling` is set during a poll, and permanently in the child of a fork(). */
@@ -181,7 +187,14 @@ int weft_poll(struct weft_worker *worker, uint32_t budget)
 
 	if (granted < 0)
 		return granted;
-	worker->was_busy |= poll_pass_with_timers(worker);
+	const bool busy = poll_pass(worker);
+
+	/*
+	 * Reading the clock would delay the caller's answer to an event. So a poll that has
+	 * delivered events leaves the timers to the next poll, but not twice in a row.
+	 */
+	worker->timers_are_late = worker->budget != (uint32_t)granted && !worker->timers_are_late;
+	worker->was_busy |= (!worker->timers_are_late && poll_timers(worker)) || busy;
 	return end_poll(worker, granted);
 }
 

@@ -94,8 +94,9 @@ struct weft_worker {
 	bool polling;
 	bool shutting_down; /* the engine is being destroyed, so new work is refused */
 	bool armed;
-	bool was_busy;    /* a poll has found work since the last weft_rest() */
-	bool ops_ran_out; /* an operation was refused because of `max_ops` */
+	bool was_busy;        /* a poll has found work since the last weft_rest() */
+	bool timers_are_late; /* the last weft_poll() did not run the timers */
+	bool ops_ran_out;     /* an operation was refused because of `max_ops` */
 	bool has_faults;
 	bool worked;         /* a poll has found work since `counted_ns` */
 	uint64_t counted_ns; /* time up to here has been added to busy_ns or idle_ns */
