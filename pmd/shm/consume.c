@@ -6,6 +6,15 @@
 /* Up to this many connections are never parked: polling them costs less than parking. */
 #define ALWAYS_ACTIVE     4U
 #define POLLS_BEFORE_PARK 1024U
+/*
+ * Publishing our consumer position takes a fence, which would delay the application's answer. So it
+ * waits until this part of a ring has been consumed. The peer cannot be out of room before then.
+ */
+#define PUBLISH_FRACTION 8U
+
+static_assert(SHM_DATA_BYTES / PUBLISH_FRACTION + SHM_MAX_MESSAGE + 2 * SHM_PIECE_BYTES <=
+                      SHM_DATA_BYTES,
+              "the longest entry fits behind the unpublished ones, even if it wraps");
 
 static ALWAYS_INLINE const struct shm_slot *slot_at(const struct shm_conn *conn, uint32_t position)
 {
@@ -26,7 +35,7 @@ bool shm_has_work(const struct shm_conn *conn)
 		&conn->writes[conn->writes_completed % SHM_PENDING_WRITES];
 	uint32_t mark;
 
-	return conn->lost || next_mark(conn, conn->rx_slot, &mark) ||
+	return conn->lost || conn->writable || next_mark(conn, conn->rx_slot, &mark) ||
 	       (waits_for_progress(conn) &&
 	        conn->theirs->consumed != shm_positions(conn->tx_data_done, conn->tx_slot_done)) ||
 	       (conn->writes_posted != conn->writes_completed &&
@@ -52,7 +61,7 @@ static NOINLINE int32_t take_write(struct shm_conn *conn, const struct shm_slot 
 	if (kind == SHM_WRITE_BUFFERED && write.length <= SHM_PIECE_BYTES &&
 	    shm_execute_write(conn, &write, take_data(conn, write.length)))
 		return (int32_t)write.length;
-	if (kind == SHM_WRITE_BY_REF && write.length <= SHM_SLICE_BYTES &&
+	if (kind == SHM_WRITE_BY_REF && write.length <= SHM_MAX_BY_REF &&
 	    shm_execute_write(conn, &write, NULL))
 		return (int32_t)write.length;
 	return -EPROTO;
@@ -105,6 +114,7 @@ static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, stru
 	uint32_t count = 0;
 	uint32_t copied = 0;
 
+	conn->rx_expected = 0;
 	do {
 		const struct shm_slot *slot = slot_at(conn, position++);
 		const uint32_t kind = mark >> 8 & 7U;
@@ -142,6 +152,7 @@ static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, stru
 				continue;
 			}
 			data = take_data(conn, length);
+			conn->rx_expected = length <= SHM_POLLED_BYTES ? length : 0;
 		}
 		events[count++] = (struct qp_event){.owner = conn->qp.owner,
 		                                    .data = data,
@@ -149,7 +160,11 @@ static ALWAYS_INLINE uint32_t receive(struct shm_conn *conn, uint32_t mark, stru
 		                                    .type = QP_RECEIVED};
 	} while (count < max && next_mark(conn, position, &mark));
 	conn->rx_slot = position;
-	shm_mark_dirty(conn, FLUSH_CONSUMED);
+	conn->cq->last_receiver = conn;
+	/* The peer learns from our position that its WRITEs have completed. */
+	if (copied || position - conn->rx_slot_published >= SHM_SLOTS / PUBLISH_FRACTION ||
+	    conn->rx_data - conn->rx_data_published >= SHM_DATA_BYTES / PUBLISH_FRACTION)
+		shm_mark_dirty(conn, FLUSH_CONSUMED);
 	return count;
 }
 
@@ -158,13 +173,11 @@ static NOINLINE uint32_t report_progress(struct shm_conn *conn, struct qp_event 
 {
 	uint32_t count = 0;
 
-	if (shm_read_progress(conn)) {
+	if (shm_read_progress(conn))
 		conn->idle_polls = 0;
-		if (conn->blocked) {
-			conn->blocked = false;
-			events[count++] =
-				(struct qp_event){.owner = conn->qp.owner, .type = QP_WRITABLE};
-		}
+	if (conn->writable) {
+		conn->writable = false;
+		events[count++] = (struct qp_event){.owner = conn->qp.owner, .type = QP_WRITABLE};
 	}
 	return count + shm_report_completed(conn, events + count, max - count);
 }
@@ -181,6 +194,9 @@ static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *
 		if (count == max || conn->stopped)
 			return count;
 	}
+	/* The misses on the slot and on its message then overlap. */
+	for (uint32_t at = 0; at < conn->rx_expected; at += CACHE_LINE)
+		__builtin_prefetch(&conn->theirs->data[(conn->rx_data + at) % SHM_DATA_BYTES]);
 	if (next_mark(conn, conn->rx_slot, &mark)) {
 		/*
 		 * After an idle poll take one message: peeking at the next slot may miss the cache.

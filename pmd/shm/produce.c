@@ -4,8 +4,12 @@
 #include "pmd/shm/control.h"
 #include "pmd/shm/worker.h"
 
-/* A longer message opens no tx batch: the extra copy costs more than the cache misses it saves. */
-#define LONGEST_BATCHED 352U
+/*
+ * A tx batch has room for this many messages like its first, and at least SHORTEST_BATCH bytes. A
+ * larger batch would save little more, and the peer could not start on it until it is complete.
+ */
+#define BATCH_MESSAGES 8U
+#define SHORTEST_BATCH 512U
 
 bool shm_read_progress(struct shm_conn *conn)
 {
@@ -24,12 +28,21 @@ bool shm_read_progress(struct shm_conn *conn)
 	}
 	conn->tx_slot_done = slot;
 	conn->tx_data_done = data;
+	conn->writable |= conn->blocked;
+	conn->blocked = false;
 	return true;
+}
+
+/* Like shm_fits(), but reads the peer's position again if necessary. */
+static bool fits_now(struct shm_conn *conn, uint32_t data_bytes)
+{
+	return shm_fits(conn, data_bytes) ||
+	       (shm_read_progress(conn) && shm_fits(conn, data_bytes));
 }
 
 static NOINLINE bool wait_for_room(struct shm_conn *conn, uint32_t data_bytes)
 {
-	if (shm_read_progress(conn) && shm_fits(conn, data_bytes))
+	if (fits_now(conn, data_bytes))
 		return true;
 	conn->blocked = true;
 	shm_activate(conn);
@@ -38,57 +51,40 @@ static NOINLINE bool wait_for_room(struct shm_conn *conn, uint32_t data_bytes)
 
 bool shm_has_room(struct shm_conn *conn, uint32_t data_bytes)
 {
-	/*
-	 * While a connection is blocked, only the poll reads the peer's progress, so that it
-	 * notices the change and reports QP_WRITABLE. A paused queue does not poll, so progress is
-	 * read here; the poll will later see the peer consume what is sent now.
-	 */
-	return LIKELY(shm_fits(conn, data_bytes)) ||
-	       ((!conn->blocked || conn->cq->paused) && wait_for_room(conn, data_bytes));
+	return LIKELY(shm_fits(conn, data_bytes)) || wait_for_room(conn, data_bytes);
 }
 
-static NOINLINE void publish_open_batch(struct shm_conn *conn)
+void shm_publish_tx_batch(struct shm_conn *conn)
 {
-	const uint32_t bytes = (uint32_t)(conn->qp.batch_next - conn->tx_batch);
-	uint32_t first_length;
+	if (!conn->qp.batch_next)
+		return;
+
+	const uint32_t bytes = (uint32_t)(conn->qp.batch_next - conn->batch_start);
 
 	conn->qp.batch_next = NULL;
 	conn->qp.batch_end = NULL;
 	if (!bytes)
 		return;
-	memcpy(&first_length, conn->tx_batch, sizeof(first_length));
-	/* A single message that fits goes in the slot, which saves the peer a cache miss. */
-	if (bytes == qp_batch_bytes(first_length) && first_length <= SHM_SLOT_BYTES) {
-		memcpy(shm_next_slot(conn), conn->tx_batch + QP_BATCH_ALIGN, SHM_SLOT_BYTES);
-		shm_publish(conn, SHM_SEND_INLINE, first_length);
-		return;
-	}
-	memcpy(shm_next_data(conn, bytes), conn->tx_batch, bytes);
 	shm_fill_data(conn, bytes);
 	shm_publish(conn, SHM_SEND_BATCH, bytes);
 }
 
-void shm_publish_tx_batch(struct shm_conn *conn)
+/*
+ * Prefetch the next @p length bytes of the data ring for writing. The peer has those cache lines,
+ * and a store that misses the cache holds up all the stores behind it.
+ */
+static void prefetch_data(struct shm_conn *conn, uint32_t length)
 {
-	if (conn->qp.batch_next)
-		publish_open_batch(conn);
+	uint32_t at = conn->tx_prefetched;
+
+	if (at - conn->tx_data > SHM_DATA_BYTES)
+		at = conn->tx_data;
+	for (; at - conn->tx_data < length; at += CACHE_LINE)
+		__builtin_prefetch(&conn->ours->data[at % SHM_DATA_BYTES], 1);
+	conn->tx_prefetched = at;
 }
 
-/* Prefetch the next @p length bytes of the data ring for writing. */
-static void prefetch_data(const struct shm_conn *conn, uint32_t length)
-{
-	for (uint32_t at = 0; at < length; at += CACHE_LINE)
-		__builtin_prefetch(&conn->ours->data[(conn->tx_data + at) % SHM_DATA_BYTES], 1);
-}
-
-/* Whether a full tx batch fits. Only the poll reads progress on a blocked connection. */
-static bool fits_batch(struct shm_conn *conn)
-{
-	return shm_fits(conn, SHM_BATCH_BYTES) ||
-	       (!conn->blocked && shm_read_progress(conn) && shm_fits(conn, SHM_BATCH_BYTES));
-}
-
-static ALWAYS_INLINE uint8_t *reserve_in_ring(struct shm_conn *conn, uint32_t length)
+static ALWAYS_INLINE uint8_t *reserve_alone(struct shm_conn *conn, uint32_t length)
 {
 	if (LIKELY(length <= SHM_SLOT_BYTES))
 		return shm_has_room(conn, 0) ? shm_next_slot(conn) : NULL;
@@ -96,32 +92,35 @@ static ALWAYS_INLINE uint8_t *reserve_in_ring(struct shm_conn *conn, uint32_t le
 }
 
 /*
- * Reserve space for a message that follows another since the last flush. Short ones go to a tx
- * batch in private memory. A store to the shared rings misses the cache and stalls later work, so a
- * burst written in place pays one miss per message. When a batch is copied, the misses overlap.
+ * Reserve space in a tx batch, which is a range of the data ring that one slot announces. The peer
+ * polls the next slot, so each slot costs a cache miss on both sides.
  */
-static NOINLINE uint8_t *reserve_following(struct shm_conn *conn, uint32_t length)
+static NOINLINE uint8_t *reserve_in_batch(struct shm_conn *conn, uint32_t length)
 {
+	const uint32_t bytes = qp_batch_bytes(length);
+	const uint32_t wanted = MAX_OF(BATCH_MESSAGES * bytes, SHORTEST_BATCH);
+	uint32_t room;
+
 	if (qp_batch_fits(&conn->qp, length))
 		return conn->qp.batch_next + QP_BATCH_ALIGN;
 	shm_publish_tx_batch(conn);
-	if (length > LONGEST_BATCHED) {
-		prefetch_data(conn, 2 * length);
-	} else if (fits_batch(conn)) {
-		conn->qp.batch_next = conn->tx_batch;
-		conn->qp.batch_end = conn->tx_batch + SHM_BATCH_BYTES;
-		return conn->tx_batch + QP_BATCH_ALIGN;
-	}
-	return reserve_in_ring(conn, length);
+	prefetch_data(conn, 2 * (wanted > SHM_BATCH_BYTES ? length : wanted));
+	/* A batch wraps to the start of the ring only if its first message does. */
+	room = MIN_OF(wanted,
+	              SHM_DATA_BYTES - shm_data_start(conn->tx_data, bytes) % SHM_DATA_BYTES);
+	if (wanted > SHM_BATCH_BYTES || !fits_now(conn, room))
+		return reserve_alone(conn, length);
+	conn->qp.batch_next = conn->batch_start = shm_next_data(conn, bytes);
+	conn->qp.batch_end = conn->qp.batch_next + room;
+	return conn->qp.batch_next + QP_BATCH_ALIGN;
 }
 
-/* The first message after a flush is written directly to the rings, for latency. */
 uint8_t *shm_reserve(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
 
-	return conn->flush_flags & FLUSH_PRODUCED ? reserve_following(conn, length)
-	                                          : reserve_in_ring(conn, length);
+	return conn->sent_alone < SHM_SENT_ALONE ? reserve_alone(conn, length)
+	                                         : reserve_in_batch(conn, length);
 }
 
 void shm_commit(struct qp *qp, uint32_t length)
@@ -130,12 +129,32 @@ void shm_commit(struct qp *qp, uint32_t length)
 
 	if (qp->batch_next) {
 		(void)qp_batch_append(qp, length);
-	} else if (LIKELY(length <= SHM_SLOT_BYTES)) {
-		shm_publish(conn, SHM_SEND_INLINE, length);
-	} else {
-		shm_fill_data(conn, length);
-		shm_publish(conn, SHM_SEND_BUFFERED, length);
+		return;
 	}
+	conn->sent_alone++;
+	if (LIKELY(length <= SHM_SLOT_BYTES)) {
+		shm_publish(conn, SHM_SEND_INLINE, length);
+		return;
+	}
+	conn->tx_expected = length;
+	shm_fill_data(conn, length);
+	shm_publish(conn, SHM_SEND_BUFFERED, length);
+}
+
+/* Publish what the connection has sent and received, and get ready for its next message. */
+static void flush_conn(struct shm_conn *conn)
+{
+	shm_publish_tx_batch(conn);
+	if (conn->flush_flags & FLUSH_CONSUMED) {
+		conn->rx_slot_published = conn->rx_slot;
+		conn->rx_data_published = conn->rx_data;
+		atomic_store_explicit(&conn->ours->consumed,
+		                      shm_positions(conn->rx_data, conn->rx_slot),
+		                      memory_order_release);
+	}
+	conn->sent_alone = 0;
+	conn->qp.reserved = shm_next_slot(conn);
+	conn->qp.reserved_below = conn->ping_pong && shm_fits(conn, 0) ? SHM_SLOT_BYTES + 1 : 0;
 }
 
 void shm_flush(struct qp_cq *base)
@@ -143,22 +162,16 @@ void shm_flush(struct qp_cq *base)
 	struct shm_cq *cq = cq_of(base);
 	struct shm_conn *conn = cq->dirty;
 
+	if (cq->last_receiver) {
+		cq->last_receiver->ping_pong = cq->last_receiver->flush_flags & FLUSH_PRODUCED;
+		cq->last_receiver->qp.reserved_below = 0;
+		cq->last_receiver = NULL;
+	}
 	if (!conn)
 		return;
-	for (; conn; conn = conn->next_dirty) {
-		if (UNLIKELY(conn->flush_flags & FLUSH_CLOSE))
-			continue;
-		shm_publish_tx_batch(conn);
-		if (conn->flush_flags & FLUSH_CONSUMED) {
-			conn->ping_pong = conn->flush_flags & FLUSH_PRODUCED;
-			atomic_store_explicit(&conn->ours->consumed,
-			                      shm_positions(conn->rx_data, conn->rx_slot),
-			                      memory_order_release);
-		}
-		conn->qp.reserved = shm_next_slot(conn);
-		conn->qp.reserved_below =
-			conn->ping_pong && shm_fits(conn, 0) ? SHM_SLOT_BYTES + 1 : 0;
-	}
+	for (; conn; conn = conn->next_dirty)
+		if (LIKELY(!(conn->flush_flags & FLUSH_CLOSE)))
+			flush_conn(conn);
 	/* Pairs with the peer's fence in shm_park(): it sees our slots, or we see it parked. */
 	atomic_thread_fence(memory_order_seq_cst);
 	while ((conn = cq->dirty)) {
@@ -166,11 +179,15 @@ void shm_flush(struct qp_cq *base)
 
 		cq->dirty = conn->next_dirty;
 		conn->flush_flags = 0;
-		if (UNLIKELY(flush_flags & FLUSH_CLOSE))
+		if (UNLIKELY(flush_flags & FLUSH_CLOSE)) {
 			shm_msg_control(cq, &conn->end_msg, shm_on_close);
-		else if (UNLIKELY(
-				 atomic_load_explicit(&conn->theirs->parked, memory_order_relaxed) &
-				 flush_flags))
+			continue;
+		}
+		if (UNLIKELY(atomic_load_explicit(&conn->theirs->parked, memory_order_relaxed) &
+		             flush_flags))
 			shm_wake_peer(conn);
+		if (conn->tx_expected > SHM_POLLED_BYTES)
+			prefetch_data(conn, conn->tx_expected);
+		conn->tx_expected = 0;
 	}
 }

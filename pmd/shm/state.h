@@ -17,6 +17,13 @@
 #include "pmd/shm/wire.h"
 
 #define SHM_PENDING_WRITES 128U
+/* After a flush this many messages are published at once, for latency. Later ones are batched. */
+#define SHM_SENT_ALONE 2U
+/*
+ * Each side expects the next message in the data ring to be as long as the last, and prefetches it.
+ * Up to this length the receiver does that, as it polls. Above it the sender does, for writing.
+ */
+#define SHM_POLLED_BYTES 128U
 
 struct shm_device {
 	struct qp_device base;
@@ -43,6 +50,7 @@ struct shm_cq {
 	struct list active;      /* connections that each poll visits; the others are parked */
 	struct list async_conns; /* connections that have async events to report */
 	struct shm_conn *dirty;  /* connections that the next flush must visit */
+	struct shm_conn *last_receiver; /* the last connection with a message since the flush */
 	struct shm_hints *hints;
 	uint32_t active_count;
 	bool paused;
@@ -167,17 +175,25 @@ struct shm_conn {
 	struct shm_cq *cq;
 	struct shm_half *ours; /* NULL unless the connection is open */
 	const struct shm_half *theirs;
+	uint8_t *batch_start; /* of the open tx batch, in the data ring */
 	uint32_t tx_slot;
 	uint32_t tx_data;
 	uint32_t tx_slot_done; /* the peer's consumer position, as last read */
 	uint32_t tx_data_done;
+	uint32_t tx_prefetched; /* the data ring position up to which it is prefetched */
+	uint32_t tx_expected;   /* see SHM_POLLED_BYTES; zero for none */
+	uint32_t sent_alone;    /* see SHM_SENT_ALONE */
 	uint32_t rx_slot;
 	uint32_t rx_data;
+	uint32_t rx_slot_published; /* our consumer position, as last stored in the mailbox */
+	uint32_t rx_data_published;
+	uint32_t rx_expected; /* see SHM_POLLED_BYTES; zero for none */
 	uint32_t rx_batch_at; /* bytes already received of the batch at `rx_slot` */
 	uint32_t idle_polls;
 	uint8_t flush_flags;
 	bool ping_pong; /* this side sent in the same poll as it last received */
-	bool blocked;   /* a send found no room, so QP_WRITABLE is due */
+	bool blocked;   /* a send found no room, and the peer has consumed nothing since */
+	bool writable;  /* the peer has consumed something since, so QP_WRITABLE is due */
 	bool lost;      /* report the peer's close once its ring is empty */
 	bool stopped;
 	struct shm_conn *next_dirty;
@@ -187,8 +203,6 @@ struct shm_conn {
 	uint32_t last_woken; /* the value of the peer's `parked` when it was last woken */
 	uint32_t park_count;
 	struct key_table keys;
-	/* Each connection has its own, so that stale bytes in the padding reach no other peer. */
-	alignas(CACHE_LINE) uint8_t tx_batch[SHM_BATCH_BYTES];
 
 	struct list async_link;
 	uint32_t async_events;

@@ -71,6 +71,10 @@ int shm_expose(struct qp *qp, const struct span *span, enum key_access access,
 	struct shm_conn *conn = conn_of(qp);
 
 	(void)context;
+	/* The next message names the window. Do not batch it, so that the peer can start copying.
+	 */
+	shm_publish_tx_batch(conn);
+	conn->sent_alone = 0;
 	if (access == KEY_READ && UNLIKELY(conn->bounce))
 		return is_mapped_by_peer(conn, SHM_BOUNCE_SLOT, SHM_BOUNCE_GENERATION)
 		               ? shm_bounce_expose(conn, span, window)

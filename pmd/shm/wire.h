@@ -18,7 +18,8 @@
 #define SHM_DATA_BYTES  (64U << 10)
 #define SHM_MAX_MESSAGE 4416U        /* a 4 KiB block plus protocol headers */
 #define SHM_PIECE_BYTES (16U << 10)  /* most bytes of a WRITE per data ring entry */
-#define SHM_SLICE_BYTES (256U << 10) /* most bytes copied before other work is polled */
+#define SHM_SLICE_BYTES (64U << 10)  /* most bytes copied before other work is polled */
+#define SHM_MAX_BY_REF  (256U << 10) /* the longest SHM_WRITE_BY_REF that a peer may send */
 #define SHM_KEYS        1024U
 
 #define SHM_MIN_TIMEOUT_MS 100U
@@ -101,6 +102,7 @@ struct shm_half {
 	uint8_t data[SHM_DATA_BYTES];
 	/*
 	 * How much of the peer's half this side has consumed: data position << 32 | slot position.
+	 * It may lag by an eighth of either ring, except after a WRITE.
 	 */
 	alignas(SHM_LINE_PAIR) _Atomic uint64_t consumed;
 	alignas(SHM_LINE_PAIR) _Atomic uint32_t parked;

@@ -23,7 +23,7 @@ bool shm_has_work(const struct shm_conn *conn);
 /* Whether an event is due once the peer consumes more of our ring. */
 static inline bool waits_for_progress(const struct shm_conn *conn)
 {
-	return conn->blocked || conn->writes_posted != conn->writes_completed;
+	return conn->blocked || conn->writable || conn->writes_posted != conn->writes_completed;
 }
 
 /* Send a message from the worker to the control thread. */

@@ -72,7 +72,7 @@ static void a_malformed_slot_breaks_the_connection(void **state)
 		{.kind = SHM_WRITE_BUFFERED, .bytes = SINK + 1},
 		{.kind = SHM_WRITE_BUFFERED, .sink_addr = SINK, .bytes = 1},
 		{.kind = SHM_WRITE_BUFFERED, .sink_addr = UINT64_MAX, .bytes = 2},
-		{.kind = SHM_WRITE_BY_REF, .bytes = SHM_SLICE_BYTES + 1},
+		{.kind = SHM_WRITE_BY_REF, .bytes = SHM_MAX_BY_REF + 1},
 		{.kind = SHM_WRITE_BY_REF, .bytes = SMALL_PAGE + 1},
 		{.kind = SHM_WRITE_BY_REF, .bytes = 2, .source.addr = UINT64_MAX},
 		{.kind = SHM_WRITE_BY_REF,
@@ -114,9 +114,44 @@ static void a_tx_batch_shows_a_peer_nothing_of_another(void **state)
 		shm_driver.data.commit(qp, 65);
 	}
 	rig_settle(scene.rig);
-	assert_int_equal(conn->tx_slot, 2);
+	assert_in_range(conn->tx_slot, 1, SHM_SENT_ALONE + 1);
 	for (size_t i = 0; i < conn->tx_data; i++)
 		assert_true(conn->ours->data[i] == 0 || conn->ours->data[i] == 65);
+}
+
+/* Messages that fit in a slot do not advance the data ring, so only a batch can wrap it. */
+static void short_messages_are_still_batched_at_the_end_of_the_data_ring(void **state)
+{
+	struct end *writer = scene.bystander;
+	const struct shm_conn *conn = conn_of(writer->qp);
+
+	(void)state;
+	for (uint32_t length = 8; length <= SHM_SLOT_BYTES; length += 4) {
+		for (const uint32_t from = conn->tx_data; conn->tx_data - from < SHM_DATA_BYTES;) {
+			const uint32_t first_slot = conn->tx_slot;
+
+			for (uint32_t i = 0; i < 30; i++)
+				assert_true(end_try_send(writer, length));
+			RIG_UNTIL(scene.rig, scene.bystander_peer->received == writer->sent);
+			assert_in_range(conn->tx_slot - first_slot, 1, 8);
+		}
+	}
+}
+
+static void a_message_that_names_a_window_does_not_wait_for_the_flush(void **state)
+{
+	struct end *writer = scene.bystander;
+	const struct shm_conn *conn = conn_of(writer->qp);
+	uint32_t published;
+
+	(void)state;
+	for (uint32_t i = 0; i <= SHM_SENT_ALONE; i++)
+		assert_true(end_try_send(writer, 8));
+	published = conn->tx_slot;
+	assert_non_null(writer->qp->batch_end);
+	(void)expose_middle(writer);
+	assert_true(end_try_send(writer, 8));
+	assert_int_equal(conn->tx_slot, published + 2);
 }
 
 static void claiming_to_have_consumed_too_much_breaks_the_connection(void **state)
@@ -336,6 +371,8 @@ int main(void)
 	const struct CMUnitTest isolation[] = {
 		SCENE(a_malformed_slot_breaks_the_connection),
 		SCENE(a_tx_batch_shows_a_peer_nothing_of_another),
+		SCENE(short_messages_are_still_batched_at_the_end_of_the_data_ring),
+		SCENE(a_message_that_names_a_window_does_not_wait_for_the_flush),
 		SCENE(claiming_to_have_consumed_too_much_breaks_the_connection),
 		SCENE(garbage_or_an_unsafe_region_on_the_socket_breaks_the_connection),
 		SCENE(a_peer_that_scribbles_on_its_mailbox_harms_nobody_else),

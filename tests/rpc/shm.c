@@ -219,7 +219,7 @@ static void the_store_never_gets_what_a_caller_wrote_after_giving_up(void **stat
 		const struct weft_call_id id = start(CLIENT, call, &result);
 
 		UNTIL(rig.requests > replies);
-		for (uint32_t polls = 0; polls < round % 8; polls++)
+		for (uint32_t polls = 0; polls < round % 32; polls++)
 			turn();
 		rig.stopped[SERVER] = true;
 		(void)weft_call_cancel(rig.clients[CLIENT], id);

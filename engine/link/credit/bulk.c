@@ -6,7 +6,7 @@
 /* Bounce buffers per link. The limit keeps one frozen peer from holding the whole pool. */
 #define MAX_BOUNCES 4U
 /* A link moves this much, and then lets other links and new messages run. */
-#define BYTES_PER_POLL (256U << 10)
+#define BYTES_PER_POLL (64U << 10)
 
 static bool window_free(const struct credit_link *link)
 {
