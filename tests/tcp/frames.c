@@ -31,14 +31,15 @@ ssize_t recv(int fd, void *buf, size_t n, int flags)
 	return received;
 }
 
-static void assert_sorted_by_length(const struct node *node, struct wires wires)
+static void assert_sorted_by_length(const struct node *node, struct wires wires,
+                                    uint32_t longest_on_control)
 {
-	static const uint32_t lengths[] = {0, 927, 928, 8 * KIB, 8 * KIB + 1, MIB};
+	static const uint32_t lengths[] = {0, 927, 928, 16 * KIB, 16 * KIB + 1, MIB};
 	uint8_t *source = plain(MIB);
 
 	for (uint32_t i = 0; i < COUNT_OF(lengths); i++) {
 		const struct wire *wire =
-			HEADER_BYTES + lengths[i] < KIB ? wires.control : wires.in;
+			lengths[i] <= longest_on_control ? wires.control : wires.in;
 		struct work *work = put_to_mock(node, i, source, lengths[i]);
 		struct message reply;
 
@@ -60,7 +61,7 @@ static void long_frames_go_on_a_bulk_conn_that_the_peer_dialled(void **state)
 	const struct node *node = quiet_node(defaults);
 
 	(void)state;
-	assert_sorted_by_length(node, mock_dial_all(kernel));
+	assert_sorted_by_length(node, mock_dial_all(kernel), KIB - 1 - HEADER_BYTES);
 }
 
 static void long_frames_go_on_a_bulk_conn_that_weft_dialled(void **state)
@@ -73,7 +74,8 @@ static void long_frames_go_on_a_bulk_conn_that_weft_dialled(void **state)
 	put_to_mock(node, 9, plain(1), 0);
 	wires = mock_answer_all(listener, mock_accept(listener));
 	mock_expect_put(wires.control, 9, 0);
-	assert_sorted_by_length(node, wires);
+	/* This peer is weft, which gets more on the control connection than a kernel does. */
+	assert_sorted_by_length(node, wires, 16 * KIB);
 }
 
 static void several_bulk_conns_share_the_traffic(void **state)
@@ -228,7 +230,7 @@ static void a_weft_node_that_sends_no_keepalives_is_down(void **state)
 
 enum {
 	SHORT = 11,
-	LONG = 8 * KIB + 1,
+	LONG = 16 * KIB + 1,
 	SAMPLE_MOST = LONG + KIB
 };
 

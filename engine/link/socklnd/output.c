@@ -43,12 +43,15 @@ static struct sock_conn *next_bulk_conn(struct sock_link *link)
 
 /*
  * Choose the connection for a frame. Peers accept any frame on any connection, so another one will
- * do if the right type is missing.
+ * do if the right type is missing. A bulk connection carries data one way, so each frame on it
+ * costs a separate TCP ACK. Between weft nodes only long payloads go there.
  */
 static struct sock_conn *select_conn(struct sock_link *link, uint32_t payload)
 {
-	struct sock_conn *conn =
-		FRAME_HEADER_BYTES + payload >= FRAME_BULK_BYTES ? next_bulk_conn(link) : NULL;
+	const bool is_bulk = hello_is_from_weft(&link->base.theirs)
+	                             ? payload > SOCK_EAGER_BYTES
+	                             : FRAME_HEADER_BYTES + payload >= FRAME_BULK_BYTES;
+	struct sock_conn *conn = is_bulk ? next_bulk_conn(link) : NULL;
 
 	if (!conn)
 		conn = sock_link_find_conn(link, SOCK_CONN_CONTROL);

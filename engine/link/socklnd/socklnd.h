@@ -18,9 +18,9 @@
 
 #define SOCK_BUFFER_BYTES (64U << 10)
 /* Payloads up to this length are copied through the buffers, so that many share a system call. */
-#define SOCK_EAGER_BYTES (8U << 10)
+#define SOCK_EAGER_BYTES (16U << 10)
 /* A connection moves this much in one direction, and then lets the others run. */
-#define SOCK_BYTES_PER_POLL (512U << 10)
+#define SOCK_BYTES_PER_POLL (128U << 10)
 /* The most payload fragments in one sendmsg() or recvmsg(). */
 #define SOCK_MAX_IOV 64U
 /* The most zero-copy ACKs that may wait to be sent on one connection. */
