@@ -1,7 +1,9 @@
 """Runs the built programs as a user would, and reports unittest's results as TAP."""
 
+import contextlib
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -42,12 +44,15 @@ def is_running(pid: int) -> bool:
 
 
 def free_port() -> int:
-    """A TCP port that is free on every local address."""
-    with socket.socket() as probe:
-        # A child that another thread is forking may briefly keep this socket open.
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
+    """A TCP port that is free on every local address, and that no outgoing connection will take."""
+    while True:
+        with socket.socket() as probe:
+            # A child that another thread is forking may briefly keep this socket open.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port = random.SystemRandom().randrange(11000, 20000)
+            with contextlib.suppress(OSError):
+                probe.bind(("", port))
+                return port
 
 
 def diagnostics(stderr: str) -> list[str]:
