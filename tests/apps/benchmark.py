@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from statistics import median
 from typing import Any
+from xml.etree import ElementTree
 
 from harness import BUILD, CORES, Case, Finished, main
 
@@ -43,7 +44,7 @@ class Benchmark(Case):
 
     def test_every_target_is_shown_and_a_slow_rival_is_beaten(self) -> None:
         text = self.assert_succeeded(self.bench("--runs 1", "9,9e9,0,9e9,0,0,0,0.0001"))
-        self.assertRegex(text, r"\n\d+ of 10 targets met")
+        self.assertRegex(text, r"\n\d+ of 8 targets met")
         beside_ucx = [line for line in text.splitlines() if "x ucx" in line]
         self.assertEqual([line.split()[-1] for line in beside_ucx if "= " in line], ["met"] * 5)
         self.assertEqual(sum("messages a second" in line for line in beside_ucx), 3)
@@ -68,6 +69,48 @@ class Benchmark(Case):
         finished = self.bench("lat4k --runs 1", "nonsense")
         self.assertEqual(finished.returncode, 1)
         self.assertRegex(finished.stderr, r"\Abench: cannot read .*'nonsense'; .*\n\Z")
+
+
+# A mock of the sweep's program for UCX: latency takes a second, and a stream a thousandth of a nanosecond.
+MOCK_SWEEP = f"""#!{sys.executable}
+import json, sys
+for size in sys.argv[7:]:
+    for test, ns in ("latency", 1e9), ("stream", 1e-3):
+        print(json.dumps(dict(test=test, size=int(size), ns=ns, version="9.9")))
+"""
+
+
+class Sweep(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        if len(CORES) < 2:
+            self.skipTest("needs two cores")
+        programs = self.folder / "tests/bench/sweep"
+        programs.mkdir(parents=True)
+        for name in "bare", "sweep/sweep-weft", "sweep/sweep-bare":
+            (programs.parent / name).symlink_to(BUILD.resolve() / "tests/bench" / name)
+        (programs / "sweep-ucx").write_text(MOCK_SWEEP)
+        (programs / "sweep-ucx").chmod(0o755)
+
+    def sweep(self, arguments: str) -> str:
+        return self.assert_succeeded(self.execute(
+            [sys.executable, "-B", str(BENCH.with_name("sweep.py")), "--build", str(self.folder),
+             "--runs", "1", "--seconds", "0.001", *arguments.split()]))
+
+    def test_each_size_and_memory_is_judged_on_tcp(self) -> None:
+        results = json.loads(self.sweep("tcp --json --sizes 1 20000"))["results"]
+        self.assertEqual([(cell["memory"], cell["test"], cell["size"], cell["met"]) for cell in results],
+                         [(memory, test, size, test == "latency") for memory in ("own", "plain")
+                          for test in ("latency", "stream") for size in (1, 20000)])
+        for cell in results:
+            self.assertEqual(cell["ratio"], cell["runs"]["weft"][0] / cell["runs"]["ucx"][0])
+
+    def test_the_table_marks_each_miss_and_the_plot_has_each_curve(self) -> None:
+        text = self.sweep(f"--sizes 8 1536 --plot {self.folder}/plot.svg")
+        self.assertIn("4 of 8 targets met; network shm", text)
+        self.assertEqual([line.count("*") for line in text.splitlines() if "1.5 KiB" in line], [0, 2])
+        curves = ElementTree.parse(self.folder / "plot.svg").findall("{*}polyline")
+        self.assertEqual([len(curve.attrib["points"].split()) for curve in curves], [2] * 10)
 
 
 if __name__ == "__main__":

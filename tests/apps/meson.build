@@ -29,7 +29,7 @@ foreach name, arguments : apps_tests
     find_program('python3'),
     args: ['-B', arguments],
     env: {'WEFT_BUILD_DIR': meson.project_build_root()},
-    depends: [weftd, weft_perf, weftctl, weft_perf_faulty, puppet, bare],
+    depends: [weftd, weft_perf, weftctl, weft_perf_faulty, puppet, bare, sweep_programs],
     protocol: 'tap',
     suite: ['apps'] + {'benchmark': ['release'], 'workers': ['threads']}.get(name, []),
     # limits.py counts the machine's free hugepages, so it must run alone.

@@ -38,7 +38,6 @@ static const char help[] =
 	"  lat       ping-pong of 8 bytes through two rings of 64-byte slots\n"
 	"  rate      a stream of 8-byte messages through one such ring\n"
 	"  memcpy    SIZE bytes copied again and again by one process\n"
-	"  rewrite   one process fills DEPTH buffers in turn, and the other copies each out\n"
 	"  tcp-lat   ping-pong of SIZE bytes through polled sockets on loopback\n"
 	"  tcp-flow  a stream through them, with DEPTH messages of SIZE bytes in each call\n";
 
@@ -187,28 +186,6 @@ static void copy_alone(struct run *run, uint64_t deadline)
 	} while (ticks_now() < deadline);
 }
 
-static void send_rewritten(struct run *run, uint64_t deadline)
-{
-	do {
-		const uint64_t offset = run->sent % run->depth * run->size;
-
-		await_release(run, run->depth - 1);
-		memset(run->sources + offset, (uint8_t)run->sent, run->size);
-		ring_send(run->forth, ++run->sent, offset);
-	} while (ticks_now() < deadline);
-	await_release(run, 0);
-}
-
-static void copy_rewritten(const struct run *run)
-{
-	uint64_t offset;
-
-	for (uint64_t n = 1; (offset = ring_receive(run->forth, n)) != LAST_MESSAGE; n++) {
-		copy(run, run->sources + offset);
-		ring_release(run->forth, n);
-	}
-}
-
 static void connect_sockets(struct run *run)
 {
 	struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -290,8 +267,7 @@ static void take_socket_stream(const struct run *run)
 		;
 }
 
-static const char *const test_names[] = {"lat",     "rate",     "memcpy", "rewrite",
-                                         "tcp-lat", "tcp-flow", NULL};
+static const char *const test_names[] = {"lat", "rate", "memcpy", "tcp-lat", "tcp-flow", NULL};
 
 /* The tests, in the order of test_names. */
 static const struct test {
@@ -302,7 +278,6 @@ static const struct test {
 	{send_pings, echo_pings, false},
 	{send_stream, take_stream, false},
 	{copy_alone, NULL, false},
-	{send_rewritten, copy_rewritten, false},
 	{send_socket_pings, echo_socket_pings, true},
 	{send_socket_stream, take_socket_stream, true},
 };

@@ -1,4 +1,4 @@
-"""Measure weft beside UCX and the machine's bare limits, and judge each ratio of medians.
+"""Compare weft-perf with ucx_perftest and the bare limits, all sending the same bytes again and again.
 
 The contenders take turns in short runs, so that a machine whose speed drifts treats them alike.
 A round during which the two cores moved nearer or further apart is run again.
@@ -83,12 +83,6 @@ def bandwidth(name: str, size: int, ucx_rate: float, target: float) -> Test:
                 [Goal(f"{name} bandwidth", "bandwidth", "ucx", target)])
 
 
-def rewritten(name: str, size: int) -> Test:
-    return Test({"weft": lambda run: run.weft("bw", size, "--rewrite", "--depth", DEPTH),
-                 "bare": lambda run: run.bare("rewrite", size, DEPTH)},
-                [Goal(f"{name}, source rewritten", "bandwidth", "bare", 0.8)])
-
-
 TESTS = {
     "lat8": latency("8 B", 8, 3e6, 0.95),
     "lat4k": latency("4 KiB", 4 * KIB, 8e5, 1.0),
@@ -97,8 +91,6 @@ TESTS = {
     "rate256": rate(256, None),
     "bw64k": bandwidth("64 KiB", 64 * KIB, 1e5, 3.0),
     "bw1m": bandwidth("1 MiB", MIB, 1.5e4, 1.15),
-    "rewrite64k": rewritten("64 KiB", 64 * KIB),
-    "rewrite1m": rewritten("1 MiB", MIB),
     "onecore": Test({"weft": Contenders.weft_on_one_core},
                     [Goal("round trip on one core", "p50", None, 50000),
                      Goal("  its mean", "mean", None, 50000)]),
@@ -220,7 +212,7 @@ def add_run_options(parser: argparse.ArgumentParser, runs: int, seconds: float) 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="./dev bench", description=__doc__,
+        prog="./dev bench perftest", description=__doc__,
         epilog="UCX_PERFTEST names the ucx_perftest to use (default: the one on PATH).")
     parser.add_argument("tests", nargs="*", metavar="TEST",
                         help=f"shm (the default) or tcp for all tests of that transport, "

@@ -1,7 +1,7 @@
 /*
  * The sweep without a library. On shared memory, a short message travels in the cache line that
- * announces it, and the receiver copies a longer one straight from the sender's source. On TCP it is
- * one send() and one recv() for each message, with no header.
+ * announces it, and the receiver copies a longer one straight from the sender's source. On TCP it
+ * is one send() and one recv() for each message, with no header.
  */
 #include "library.h"
 
@@ -50,9 +50,9 @@ static void connect_sockets(void)
 
 	require(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) == 0 &&
 	                (side.is_client || (bind(fd, any, sizeof(at)) == 0 && listen(fd, 1) == 0)),
-	        "listen on loopback");
+	        "cannot listen on loopback");
 	swap_with_peer(&on, &on, sizeof(on));
-	require(!side.is_client || connect(fd, any, sizeof(at)) == 0, "connect on loopback");
+	require(!side.is_client || connect(fd, any, sizeof(at)) == 0, "cannot connect on loopback");
 	connection = side.is_client ? fd : accept(fd, NULL, NULL);
 }
 
@@ -61,10 +61,11 @@ const char *library_open(void)
 {
 	struct half *halves;
 
-	require(ftruncate(side.shared_file, 2 * sizeof(*halves)) == 0, "allocate shared memory");
+	require(ftruncate(side.shared_file, 2 * sizeof(*halves)) == 0,
+	        "cannot allocate shared memory");
 	halves = mmap(NULL, 2 * sizeof(*halves), PROT_READ | PROT_WRITE, MAP_SHARED,
 	              side.shared_file, 0);
-	require(halves != MAP_FAILED, "map shared memory");
+	require(halves != MAP_FAILED, "cannot map shared memory");
 	ours = &halves[side.is_client];
 	theirs = &halves[!side.is_client];
 	side.source = ours->source;
@@ -86,7 +87,8 @@ void library_send(uint32_t slot, uint32_t offset, uint32_t length)
 	/* sweep.c reuses a slot only after a reply has shown that its message was received. */
 	side.source_is_free[slot] = true;
 	if (side.on_tcp) {
-		require(send(connection, side.source + offset, length, MSG_NOSIGNAL) == length, "send");
+		require(send(connection, side.source + offset, length, MSG_NOSIGNAL) == length,
+		        "cannot send");
 		return;
 	}
 	if (length <= sizeof(line->bytes))
@@ -103,7 +105,7 @@ static bool receive_some(struct receive *next)
 	if (side.on_tcp) {
 		const ssize_t length = recv(connection, to, next->length, MSG_DONTWAIT);
 
-		require(length > 0 || (length < 0 && errno == EAGAIN), "receive");
+		require(length > 0 || (length < 0 && errno == EAGAIN), "cannot receive");
 		next->offset += length > 0 ? (uint32_t)length : 0;
 		next->length -= length > 0 ? (uint32_t)length : 0;
 		return !next->length;
@@ -111,7 +113,8 @@ static bool receive_some(struct receive *next)
 	/* Pairs with the release in library_send(). */
 	if (atomic_load_explicit(&line->number, memory_order_acquire) != received + 1)
 		return false;
-	memcpy(to, next->length <= sizeof(line->bytes) ? line->bytes : theirs->source + next->offset,
+	memcpy(to,
+	       next->length <= sizeof(line->bytes) ? line->bytes : theirs->source + next->offset,
 	       next->length);
 	return true;
 }

@@ -19,7 +19,8 @@ struct side {
 	int control;     /* a socket to the other process */
 	int shared_file; /* an empty file that the other process has too */
 
-	/* BUFFER_BYTES each. If they are NULL, library_open() allocates the library's own memory. */
+	/* BUFFER_BYTES each. If they are NULL, library_open() allocates the library's own memory.
+	 */
 	uint8_t *source;
 	uint8_t *sink;
 
@@ -38,8 +39,8 @@ void library_expect(uint32_t slot, uint32_t offset, uint32_t length);
 void library_send(uint32_t slot, uint32_t offset, uint32_t length);
 void library_poll(void);
 
-/* Exit with a message about @p what unless @p is_fine. */
-void require(bool is_fine, const char *what);
+/* Exit with @p message unless @p is_fine. */
+void require(bool is_fine, const char *message);
 /* Send bytes to the other process, and receive as many from it. */
 void swap_with_peer(const void *ours, void *theirs, size_t length);
 

@@ -48,11 +48,11 @@ struct flow {
 
 struct side side;
 
-void require(bool is_fine, const char *what)
+void require(bool is_fine, const char *message)
 {
 	if (is_fine)
 		return;
-	say("cannot %s", what);
+	say("%s", message);
 	exit(EXIT_FAILURE);
 }
 
@@ -60,7 +60,7 @@ void swap_with_peer(const void *ours, void *theirs, size_t length)
 {
 	require(send(side.control, ours, length, MSG_NOSIGNAL) == (ssize_t)length &&
 	                recv(side.control, theirs, length, 0) == (ssize_t)length,
-	        "reach the other process");
+	        "cannot reach the other process");
 }
 
 static uint32_t offset_of(const struct flow *flow, uint64_t number)
@@ -95,7 +95,7 @@ static void receive_next(struct flow *flow)
 		library_poll();
 	side.arrived[slot] = false;
 	require(bytes[0] == byte_of(flow->done++) && memcmp(bytes, bytes + 1, flow->size - 1) == 0,
-	        "go on, because a message has wrong bytes");
+	        "a message has wrong bytes");
 }
 
 /* Tell the library about the next messages, as far as there are free slots. */
@@ -110,10 +110,11 @@ static struct batch synchronise(struct batch batch)
 {
 	ssize_t length;
 
-	require(send(side.control, &batch, sizeof(batch), MSG_NOSIGNAL) > 0, "reach the peer");
+	require(send(side.control, &batch, sizeof(batch), MSG_NOSIGNAL) > 0,
+	        "cannot reach the peer");
 	while ((length = recv(side.control, &batch, sizeof(batch), MSG_DONTWAIT)) < 0)
 		library_poll();
-	require(length == sizeof(batch), "hear from the other process");
+	require(length == sizeof(batch), "cannot hear from the other process");
 	return batch;
 }
 
@@ -179,14 +180,14 @@ static void start_both(const char *client_core, const char *server_core)
 
 	side.shared_file = memfd_create("sweep", 0);
 	require(side.shared_file >= 0 && socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) == 0,
-	        "make a socket");
+	        "cannot make a socket");
 	child = fork();
-	require(child > 0 || (child == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0), "fork");
+	require(child > 0 || (child == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0), "cannot fork");
 	side.is_client = child > 0;
 	side.control = pair[side.is_client];
 	close(pair[!side.is_client]);
 	CPU_SET(cores[side.is_client], &allowed);
-	require(sched_setaffinity(0, sizeof(allowed), &allowed) == 0, "run on that core");
+	require(sched_setaffinity(0, sizeof(allowed), &allowed) == 0, "cannot run on that core");
 }
 
 int main(int argc, char **argv)
@@ -197,14 +198,15 @@ int main(int argc, char **argv)
 	side.on_tcp = cli_choice("the network", argv[1], (const char *[]){"shm", "tcp", NULL});
 	side.port = (uint16_t)cli_count("PORT", argv[3], UINT16_MAX);
 
-	const bool plain = cli_choice("the memory", argv[2], (const char *[]){"own", "plain", NULL});
+	const bool plain =
+		cli_choice("the memory", argv[2], (const char *[]){"own", "plain", NULL});
 	const double ns = (double)cli_time("TIME", argv[4]);
 
 	start_both(argv[5], argv[6]);
 	if (plain) {
 		side.source = aligned_alloc(CACHE_LINE, BUFFER_BYTES);
 		side.sink = aligned_alloc(CACHE_LINE, BUFFER_BYTES);
-		require(side.source && side.sink, "allocate the buffers");
+		require(side.source && side.sink, "cannot allocate the buffers");
 	}
 	memset(side.source_is_free, true, sizeof(side.source_is_free));
 
@@ -216,6 +218,8 @@ int main(int argc, char **argv)
 			_exit(EXIT_SUCCESS);
 		run_batch(batch);
 	}
+	/* Long messages make a library connect, and map or register the buffers. */
+	order_batch((struct batch){LONGEST, 1, LONGEST, 3 * SLOTS});
 	for (int i = 7; i < argc; i++) {
 		const uint32_t size = (uint32_t)cli_size("SIZE", argv[i], LONGEST);
 

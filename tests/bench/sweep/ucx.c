@@ -13,7 +13,7 @@ static ucp_ep_h endpoint;
 /* @p flag is the slot's `arrived` or `source_is_free`. */
 static void on_done(void *request, ucs_status_t status, void *flag)
 {
-	require(status == UCS_OK, "finish a request");
+	require(status == UCS_OK, "cannot finish a request");
 	*(bool *)flag = true;
 	ucp_request_free(request);
 }
@@ -36,7 +36,7 @@ static uint8_t *allocate(ucp_context_h context)
 
 	require(ucp_mem_map(context, &params, &handle) == UCS_OK &&
 	                ucp_mem_query(handle, &mapped) == UCS_OK,
-	        "allocate UCX's memory");
+	        "cannot allocate UCX's memory");
 	return mapped.address;
 }
 
@@ -58,21 +58,21 @@ const char *library_open(void)
 	                ucp_worker_create(context, &one_thread, &worker) == UCS_OK &&
 	                ucp_worker_get_address(worker, &address, &length) == UCS_OK &&
 	                length <= ADDRESS_BYTES,
-	        "start UCX");
+	        "cannot start UCX");
 	if (!side.source) {
 		side.source = allocate(context);
 		side.sink = allocate(context);
 	}
 	memcpy(ours, address, length);
 	swap_with_peer(ours, theirs, ADDRESS_BYTES);
-	require(ucp_ep_create(worker, &to_peer, &endpoint) == UCS_OK, "connect with UCX");
+	require(ucp_ep_create(worker, &to_peer, &endpoint) == UCS_OK, "cannot connect with UCX");
 	return ucp_get_version_string();
 }
 
 /* UCX returns NULL and makes no callback if a request has finished at once. */
 static void note_start(ucs_status_ptr_t request, bool *flag)
 {
-	require(!UCS_PTR_IS_ERR(request), "start a request");
+	require(!UCS_PTR_IS_ERR(request), "cannot start a request");
 	if (!request)
 		*flag = true;
 }

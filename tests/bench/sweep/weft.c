@@ -19,7 +19,7 @@ static void on_event(struct weft_worker *here, const struct weft_event *event, v
 		side.source_is_free[event->cookie] = true;
 	else
 		return;
-	require(event->status == 0, "finish a PUT");
+	require(event->status == 0, "cannot finish a PUT");
 }
 
 const char *library_open(void)
@@ -55,7 +55,7 @@ const char *library_open(void)
 		side.sink = side.source + BUFFER_BYTES;
 	}
 	entry.addr = side.sink;
-	require(weft_post(worker, &entry, NULL) == 0, "post an entry");
+	require(weft_post(worker, &entry, NULL) == 0, "cannot post an entry");
 	swap_with_peer(&nid, &peer.nid, sizeof(nid));
 	return weft_version();
 }
@@ -77,7 +77,7 @@ void library_send(uint32_t slot, uint32_t offset, uint32_t length)
 	                           .addr = side.source + offset,
 	                           .length = length};
 
-	require(weft_put(worker, &op, NULL) == 0, "start a PUT");
+	require(weft_put(worker, &op, NULL) == 0, "cannot start a PUT");
 }
 
 void library_poll(void)
