@@ -2,7 +2,7 @@
 
 One program, tests/bench/sweep/sweep.c, is built with each. The three take turns, and each ratio is
 weft's median time divided by UCX's. The exit status is 1 if a run fails; a missed target is only
-reported. To use another UCX than the system's, name its lib folder in LD_LIBRARY_PATH.
+reported.
 """
 
 import argparse
@@ -62,6 +62,8 @@ class Sweep:
         self.machine = Contenders(arguments.build, "", tuple(arguments.cores), arguments.seconds,
                                   "spin", {"WEFT_RUNTIME_DIR": runtime_dir})
         self.machine.use(arguments.network)
+        if arguments.ucx:
+            self.machine.environment["LD_LIBRARY_PATH"] = str(arguments.ucx)
         self.versions: dict[str, str] = {}
 
     def run(self, library: str, memory: str, sizes: list[int]) -> dict[tuple[str, int], float]:
@@ -179,6 +181,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cores", type=int, nargs=2, metavar="CORE",
                         default=sorted(os.sched_getaffinity(0))[:2],
                         help="the client's and the server's (default: the first two)")
+    parser.add_argument("--ucx", type=Path, metavar="FOLDER",
+                        help="where libucp.so.0 is (default: the system's UCX)")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also draw the curves")
     parser.add_argument("--json", action="store_true", help="print every run, for programs")
     add_run_options(parser, runs=5, seconds=0.02)
@@ -190,6 +194,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--sizes must be from 1 to {KIB * KIB}")
     if len(set(arguments.cores) & os.sched_getaffinity(0)) != 2:
         parser.error("--cores must be two different cores that this process may use")
+    if arguments.ucx and not (arguments.ucx / "libucp.so.0").exists():
+        parser.error(f"--ucx {arguments.ucx} has no libucp.so.0; name the lib folder of a UCX")
     if arguments.plot and not arguments.plot.parent.is_dir():
         parser.error(f"--plot names the folder {arguments.plot.parent}, which does not exist")
     return arguments

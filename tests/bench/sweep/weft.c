@@ -13,12 +13,15 @@ static void on_event(struct weft_worker *here, const struct weft_event *event, v
 {
 	(void)here;
 	(void)arg;
-	if (event->type == WEFT_EVENT_PUT_RECEIVED)
+	if (event->type == WEFT_EVENT_PUT_RECEIVED) {
 		side.arrived[event->user_data] = true;
-	else if (event->type == WEFT_EVENT_PUT_DONE)
+		peer = event->peer; /* the client does not listen, so this tells the server its name
+		                     */
+	} else if (event->type == WEFT_EVENT_PUT_DONE) {
 		side.source_is_free[event->cookie] = true;
-	else
+	} else {
 		return;
+	}
 	require(event->status == 0, "cannot finish a PUT");
 }
 
@@ -27,7 +30,7 @@ const char *library_open(void)
 	struct weft_nid nid;
 	const struct weft_engine_opts opts = {.size = sizeof(opts),
 	                                      .nids = &nid,
-	                                      .nid_count = 1,
+	                                      .nid_count = !side.is_client,
 	                                      .workers = 1,
 	                                      .on_event = on_event,
 	                                      .port = side.port};
@@ -38,11 +41,8 @@ const char *library_open(void)
 	struct weft_error error = {""};
 	char text[WEFT_NID_TEXT];
 
-	if (side.on_tcp)
-		(void)snprintf(text, sizeof(text), "127.0.0.%d@tcp", 1 + side.is_client);
-	else
-		(void)snprintf(text, sizeof(text), "%d@shm", (int)getpid());
-	require(weft_nid_parse(text, &nid, &error) == 0 &&
+	(void)snprintf(text, sizeof(text), "%d@shm", (int)getpid());
+	require(weft_nid_parse(side.on_tcp ? "127.0.0.1@tcp" : text, &nid, &error) == 0 &&
 	                weft_engine_create(&opts, &engine, &error) == 0,
 	        error.text);
 	worker = weft_engine_worker(engine, 0);
