@@ -1,10 +1,9 @@
-"""Checks that the manual agrees with the tree: links, file names, quoted code, options and plot."""
+"""Checks that the manual agrees with the tree: links, file names, quoted code, options and figures."""
 
 import re
 import textwrap
 from pathlib import Path
 
-import plot_speed
 from harness import Case, main
 from pages import PAGES, TREE
 
@@ -67,10 +66,11 @@ class Manual(Case):
             self.assertIn("--wait", options)
             self.assertEqual(options - options_in(text), set(), page)
 
-    def test_the_plot_shows_the_current_figures(self) -> None:
-        rows, fix = plot_speed.read_rows(), "run docs/images/plot_speed.py"
-        self.assertEqual(plot_speed.PICTURE.read_text(), plot_speed.draw(rows), fix)
-        self.assertEqual(plot_speed.README.read_text(), plot_speed.readme_with(rows), fix)
+    def test_the_readme_repeats_the_current_figures(self) -> None:
+        headline = re.findall(r"^\| .* on (?:shm|tcp) (\|.*)", (TREE / "README.md").read_text(), re.M)
+        measured = re.findall(r"own memory (\|.*)", (TREE / "docs/performance.md").read_text())
+        self.assertEqual(len(headline), 4)
+        self.assertEqual(headline, measured)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ foreach name : ['consistency', 'transcripts']
     args: ['-B', files(name + '.py')],
     env: {
       'WEFT_BUILD_DIR': meson.project_build_root(),
-      'PYTHONPATH': '@0@/tests/apps:@0@/docs/images'.format(meson.project_source_root()),
+      'PYTHONPATH': meson.project_source_root() / 'tests/apps',
     },
     depends: [examples, weftd, weftctl, weft_perf, weft_nbd, weft_nfs],
     protocol: 'tap',
