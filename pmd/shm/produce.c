@@ -5,8 +5,9 @@
 #include "pmd/shm/worker.h"
 
 /*
- * A tx batch has room for this many messages like its first, and at least SHORTEST_BATCH bytes. A
- * larger batch would save little more, and the peer could not start on it until it is complete.
+ * A tx batch has room for this many messages like its first, and for at least SHORTEST_BATCH bytes.
+ * It is kept short because the peer cannot start on it until it is complete. A sender that writes
+ * much between flushes gets longer batches: see `batch_bytes`.
  */
 #define BATCH_MESSAGES 8U
 #define SHORTEST_BATCH 512U
@@ -98,7 +99,8 @@ static ALWAYS_INLINE uint8_t *reserve_alone(struct shm_conn *conn, uint32_t leng
 static NOINLINE uint8_t *reserve_in_batch(struct shm_conn *conn, uint32_t length)
 {
 	const uint32_t bytes = qp_batch_bytes(length);
-	const uint32_t wanted = MAX_OF(BATCH_MESSAGES * bytes, SHORTEST_BATCH);
+	const uint32_t wanted =
+		MAX_OF(BATCH_MESSAGES * bytes, MAX_OF(conn->batch_bytes, SHORTEST_BATCH));
 	uint32_t room;
 
 	if (qp_batch_fits(&conn->qp, length))
@@ -151,6 +153,12 @@ static void flush_conn(struct shm_conn *conn)
 		atomic_store_explicit(&conn->ours->consumed,
 		                      shm_positions(conn->rx_data, conn->rx_slot),
 		                      memory_order_release);
+	}
+	if (conn->tx_data != conn->tx_data_flushed) {
+		conn->batch_bytes =
+			MIN_OF(ROUND_UP((conn->tx_data - conn->tx_data_flushed) / 2, CACHE_LINE),
+		               SHM_BATCH_BYTES);
+		conn->tx_data_flushed = conn->tx_data;
 	}
 	conn->sent_alone = 0;
 	conn->qp.reserved = shm_next_slot(conn);

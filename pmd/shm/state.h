@@ -183,6 +183,8 @@ struct shm_conn {
 	uint32_t tx_prefetched; /* the data ring position up to which it is prefetched */
 	uint32_t tx_expected;   /* see SHM_POLLED_BYTES; zero for none */
 	uint32_t sent_alone;    /* see SHM_SENT_ALONE */
+	uint32_t tx_data_flushed;
+	uint32_t batch_bytes; /* half of the data ring bytes that the last flush covered */
 	uint32_t rx_slot;
 	uint32_t rx_data;
 	uint32_t rx_slot_published; /* our consumer position, as last stored in the mailbox */
