@@ -334,7 +334,7 @@ struct qp_control_ops {
 struct qp_data_ops {
 	/* Return a buffer for a message of @p length bytes, or NULL if there is no room. */
 	uint8_t *(*reserve)(struct qp *qp, uint32_t length);
-	/* SEND the message in the reserved buffer. No other call comes between reserve() and this.
+	/* SEND the message in the reserved buffer. It follows a reserve() of the same length.
 	 */
 	void (*commit)(struct qp *qp, uint32_t length);
 	/* Optional: commit() as a Send With Invalidate of @p key, if the peer allows that. */

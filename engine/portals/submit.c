@@ -152,7 +152,7 @@ static ALWAYS_INLINE uint32_t put_fast(struct weft_worker *worker, struct peer_n
 }
 
 /* No link's `max_short` is above this. */
-#define LONGEST_FAST_PUT (16U << 10)
+#define LONGEST_FAST_PUT (8U << 10)
 
 /* Like put_fast(), but first choose one of the peer's rails. */
 static NOINLINE uint32_t put_fast_on_rail(struct weft_worker *worker, struct peer_ni *peer_ni,

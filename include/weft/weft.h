@@ -462,7 +462,8 @@ WEFT_API void weft_worker_set_handler(struct weft_worker *worker, weft_event_fn 
                                       void *arg);
 
 /**
- * Do a bounded amount of work and deliver at most @p budget events. Never blocks.
+ * Do a bounded amount of work and deliver at most @p budget events. Never blocks. A poll that
+ * delivers events may leave timeouts that are due to the next poll.
  * Returns the number delivered. Errors: -EDEADLK called from the handler; -EINVAL no budget.
  */
 WEFT_API int weft_poll(struct weft_worker *worker, uint32_t budget);

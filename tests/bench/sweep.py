@@ -59,7 +59,8 @@ def time_text(ns: float) -> str:
 class Sweep:
     def __init__(self, arguments: argparse.Namespace, runtime_dir: str) -> None:
         self.arguments = arguments
-        self.machine = Contenders(arguments.build, "", tuple(arguments.cores), arguments.seconds,
+        client, server = arguments.cores
+        self.machine = Contenders(arguments.build, "", (client, server), arguments.seconds,
                                   "spin", {"WEFT_RUNTIME_DIR": runtime_dir})
         self.machine.use(arguments.network)
         if arguments.ucx:

@@ -53,7 +53,7 @@ static void interrupt_at_every_step(interruption_fn *interrupt, bool keeps_conne
 	for (uint32_t steps = 0; steps < LAST_STEP; steps++)
 		for (uint32_t form = 0; form < 2; form++)
 			interrupt_once(a, b,
-			               (struct shape){.length = 17000,
+			               (struct shape){.length = 9000,
 			                              .is_get = form,
 			                              .op_fragments = steps % 3 == 0 ? 4 : 0,
 			                              .entry_fragments = steps % 5 == 0 ? 4 : 0,

@@ -597,7 +597,7 @@ static void a_malformed_request_is_dropped_and_service_goes_on(void **state)
 
 static struct record *random_call(struct weft_client *client, uint32_t cell)
 {
-	static const uint32_t lengths[] = {0, SHORT, 4096, 17000};
+	static const uint32_t lengths[] = {0, SHORT, 4096, 9000};
 
 	return CALL_AT(client, cell, .flags = sim_chance(&world.random, 70) ? WEFT_CALL_RETRY : 0,
 	               .data_length = lengths[sim_below(&world.random, 4)],

@@ -152,7 +152,7 @@ static void saturate(struct node_config config)
 	warm_up(nodes[0], nodes[1]);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchanges[i] = EXCHANGE(nodes[i % 2], nodes[1 - i % 2],
-		                        .length = sim_chance(&world.random, 50) ? SHORT : 17000,
+		                        .length = sim_chance(&world.random, 50) ? SHORT : 9000,
 		                        .is_get = sim_chance(&world.random, 50));
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++) {
 		exchange_succeeds(exchanges[i]);

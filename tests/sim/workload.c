@@ -26,7 +26,7 @@ static uint32_t any_worker(const struct node *node)
 
 static void start_transfer(struct workload *workload)
 {
-	static const uint32_t lengths[] = {0, 8, SHORT, 1023, 3960, 4064, 4097, 17000};
+	static const uint32_t lengths[] = {0, 8, SHORT, 1023, 3960, 4064, 4097, 9000};
 	struct workload_transfer *transfer = &workload->transfers[workload->count];
 	const uint32_t tag = ++workload->count;
 	const uint32_t length = lengths[sim_below(&world.random, ARRAY_SIZE(lengths))];

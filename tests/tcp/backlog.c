@@ -231,7 +231,7 @@ static void a_sink_is_taken_back_in_mid_frame(void **state)
 
 static void parked_puts_block_nothing_within_lazy_max_bytes(void **state)
 {
-	static const uint32_t lengths[] = {0, 8, 16 * KIB, 16 * KIB + 1, 100 * KIB};
+	static const uint32_t lengths[] = {0, 8, 8 * KIB, 8 * KIB + 1, 100 * KIB};
 	const uint32_t count = 60 * COUNT_OF(lengths);
 	const struct node *node = lazy_node(0);
 	const struct wire *wire = mock_dial(kernel, CONTROL);
@@ -248,7 +248,7 @@ static void parked_puts_block_nothing_within_lazy_max_bytes(void **state)
 static void fill_park_room(uint32_t length, uint32_t count)
 {
 	enum {
-		LAZY_MAX_BYTES = 72 * KIB
+		LAZY_MAX_BYTES = 40 * KIB
 	};
 	struct node *node = lazy_node(LAZY_MAX_BYTES);
 	const struct wire *wire = mock_dial(kernel, CONTROL);
@@ -261,7 +261,7 @@ static void fill_park_room(uint32_t length, uint32_t count)
 	assert_in_range(waiting(node), 2, count - 1);
 	assert_false(behind->ended);
 	/* The blocked peer has left room for the parked PUTs of another. */
-	mock_send(other, (struct message){PUT, 17 * KIB, .bits = count + 1});
+	mock_send(other, (struct message){PUT, 9 * KIB, .bits = count + 1});
 	mock_exchange(node, other, other);
 	for (uint32_t i = 0; i < count; i++)
 		collect(node, i, length);
@@ -273,8 +273,8 @@ static void fill_park_room(uint32_t length, uint32_t count)
 static void parked_puts_beyond_the_limit_block_their_stream_and_none_is_lost(void **state)
 {
 	(void)state;
-	fill_park_room(17 * KIB, 12);
-	fill_park_room(100, 400);
+	fill_park_room(9 * KIB, 12);
+	fill_park_room(100, 200);
 }
 
 static void a_blocked_stream_resumes_when_a_park_buffer_is_freed(void **state)
@@ -347,7 +347,7 @@ static void only_whole_puts_outlive_their_sender(void **state)
 /* Park more PUTs than one link may buffer, which is half of lazy_max_bytes, and then disconnect. */
 static struct node *leave_more_than_a_share(uint32_t length, uint32_t count)
 {
-	struct node *node = lazy_node(108 * KIB);
+	struct node *node = lazy_node(60 * KIB);
 	const struct wires wires = mock_dial_all(kernel);
 
 	for (uint32_t i = 0; i < count; i++)
@@ -363,23 +363,23 @@ static struct node *leave_more_than_a_share(uint32_t length, uint32_t count)
 
 static void a_disconnected_peer_may_use_all_of_lazy_max_bytes(void **state)
 {
-	struct node *node = leave_more_than_a_share(17 * KIB, 6);
+	struct node *node = leave_more_than_a_share(9 * KIB, 6);
 
 	(void)state;
 	assert_int_equal(waiting(node), 6);
 	for (uint32_t i = 0; i < 6; i++)
-		collect(node, i, 17 * KIB);
+		collect(node, i, 9 * KIB);
 	assert_false(node_logged(node, "raise lazy_max_bytes"));
 }
 
 static void parked_puts_that_are_lost_at_a_disconnect_are_logged(void **state)
 {
-	struct node *node = leave_more_than_a_share(17 * KIB, 8);
+	struct node *node = leave_more_than_a_share(9 * KIB, 8);
 
 	(void)state;
 	AWAIT(waiting(node) == 6);
 	for (uint32_t i = 0; i < 6; i++)
-		collect(node, i, 17 * KIB);
+		collect(node, i, 9 * KIB);
 	assert_true(node_logged(node, "raise lazy_max_bytes"));
 }
 
@@ -407,7 +407,7 @@ static void two_sides_that_flood_each_other_do_not_deadlock(void **state)
 	(void)state;
 	round_trip(nodes[0]->worker, nodes[1]);
 	flood_each_other(nodes, 900);
-	flood_each_other(nodes, 16 * KIB);
+	flood_each_other(nodes, 8 * KIB);
 	flood_each_other(nodes, 40 * KIB);
 }
 

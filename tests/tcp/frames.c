@@ -34,7 +34,7 @@ ssize_t recv(int fd, void *buf, size_t n, int flags)
 static void assert_sorted_by_length(const struct node *node, struct wires wires,
                                     uint32_t longest_on_control)
 {
-	static const uint32_t lengths[] = {0, 927, 928, 16 * KIB, 16 * KIB + 1, MIB};
+	static const uint32_t lengths[] = {0, 927, 928, 8 * KIB, 8 * KIB + 1, MIB};
 	uint8_t *source = plain(MIB);
 
 	for (uint32_t i = 0; i < COUNT_OF(lengths); i++) {
@@ -75,7 +75,7 @@ static void long_frames_go_on_a_bulk_conn_that_weft_dialled(void **state)
 	wires = mock_answer_all(listener, mock_accept(listener));
 	mock_expect_put(wires.control, 9, 0);
 	/* This peer is weft, which gets more on the control connection than a kernel does. */
-	assert_sorted_by_length(node, wires, 16 * KIB);
+	assert_sorted_by_length(node, wires, 8 * KIB);
 }
 
 static void several_bulk_conns_share_the_traffic(void **state)
@@ -230,7 +230,7 @@ static void a_weft_node_that_sends_no_keepalives_is_down(void **state)
 
 enum {
 	SHORT = 11,
-	LONG = 16 * KIB + 1,
+	LONG = 8 * KIB + 1,
 	SAMPLE_MOST = LONG + KIB
 };
 

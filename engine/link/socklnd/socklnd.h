@@ -18,7 +18,7 @@
 
 #define SOCK_BUFFER_BYTES (64U << 10)
 /* Payloads up to this length are copied through the buffers, so that many share a system call. */
-#define SOCK_EAGER_BYTES (16U << 10)
+#define SOCK_EAGER_BYTES (8U << 10)
 /* A connection moves this much in one direction, and then lets the others run. */
 #define SOCK_BYTES_PER_POLL (128U << 10)
 /* The most payload fragments in one sendmsg() or recvmsg(). */
