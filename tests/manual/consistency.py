@@ -68,7 +68,7 @@ class Manual(Case):
 
     def test_the_readme_repeats_the_current_figures(self) -> None:
         headline = re.findall(r"^\| .* on (?:shm|tcp) (\|.*)", (TREE / "README.md").read_text(), re.M)
-        measured = re.findall(r"own memory (\|.*)", (TREE / "docs/performance.md").read_text())
+        measured = re.findall(r"UCX\*\*, own memory (\|.*)", (TREE / "docs/performance.md").read_text())
         self.assertEqual(len(headline), 4)
         self.assertEqual(headline, measured)
 
