@@ -39,8 +39,14 @@ void library_expect(uint32_t slot, uint32_t offset, uint32_t length);
 void library_send(uint32_t slot, uint32_t offset, uint32_t length);
 void library_poll(void);
 
-/* Exit with @p message unless @p is_fine. */
-void require(bool is_fine, const char *message);
+_Noreturn void fail(const char *message);
+
+static inline void require(bool is_fine, const char *message)
+{
+	if (!is_fine)
+		fail(message);
+}
+
 /* Send bytes to the other process, and receive as many from it. */
 void swap_with_peer(const void *ours, void *theirs, size_t length);
 

@@ -48,10 +48,8 @@ struct flow {
 
 struct side side;
 
-void require(bool is_fine, const char *message)
+void fail(const char *message)
 {
-	if (is_fine)
-		return;
 	say("%s", message);
 	exit(EXIT_FAILURE);
 }

@@ -39,10 +39,11 @@ const char *library_open(void)
 	                           .length = BUFFER_BYTES};
 	struct weft_engine *engine;
 	struct weft_error error = {""};
-	char text[WEFT_NID_TEXT];
+	char text[WEFT_NID_TEXT] = "127.0.0.1@tcp";
 
-	(void)snprintf(text, sizeof(text), "%d@shm", (int)getpid());
-	require(weft_nid_parse(side.on_tcp ? "127.0.0.1@tcp" : text, &nid, &error) == 0 &&
+	if (!side.on_tcp)
+		(void)snprintf(text, sizeof(text), "%d@shm", (int)getpid());
+	require(weft_nid_parse(text, &nid, &error) == 0 &&
 	                weft_engine_create(&opts, &engine, &error) == 0,
 	        error.text);
 	worker = weft_engine_worker(engine, 0);
