@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import skipIf
 from xml.etree import ElementTree
 
 from harness import BUILD, CORES, Case, Finished, main
@@ -23,11 +24,10 @@ else:
 """
 
 
+@skipIf(len(CORES) < 2, "needs two cores")
 class Benchmark(Case):
     def setUp(self) -> None:
         super().setUp()
-        if len(CORES) < 2:
-            self.skipTest("needs two cores")
         mock = self.folder / "ucx_perftest"
         mock.write_text(MOCK_UCX)
         mock.chmod(0o755)
@@ -74,17 +74,16 @@ class Benchmark(Case):
 # A mock of the sweep's program for UCX: latency takes a second, and a stream a thousandth of a nanosecond.
 MOCK_SWEEP = f"""#!{sys.executable}
 import json, sys
-for size in sys.argv[7:]:
+for size in sys.argv[8:]:
     for test, ns in ("latency", 1e9), ("stream", 1e-3):
         print(json.dumps(dict(test=test, size=int(size), ns=ns, version="9.9")))
 """
 
 
+@skipIf(len(CORES) < 2, "needs two cores")
 class Sweep(Case):
     def setUp(self) -> None:
         super().setUp()
-        if len(CORES) < 2:
-            self.skipTest("needs two cores")
         programs = self.folder / "tests/bench/sweep"
         programs.mkdir(parents=True)
         for name in "bare", "sweep/sweep-weft", "sweep/sweep-bare":
@@ -104,6 +103,12 @@ class Sweep(Case):
                           for test in ("latency", "stream") for size in (1, 20000)])
         for cell in results:
             self.assertEqual(cell["ratio"], cell["runs"]["weft"][0] / cell["runs"]["ucx"][0])
+
+    def test_every_byte_arrives_when_sizes_portals_or_peers_take_turns(self) -> None:
+        for network in "shm", "tcp":
+            for vary in "sizes", "portals", "peers":
+                self.assertIn(f"4 of 8 targets met; network {network}, vary {vary}",
+                              self.sweep(f"{network} --vary {vary} --sizes 100 70000"))
 
     def test_the_table_marks_each_miss_and_the_plot_has_each_curve(self) -> None:
         text = self.sweep(f"--sizes 8 1536 --plot {self.folder}/plot.svg")

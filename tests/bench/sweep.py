@@ -70,7 +70,8 @@ class Sweep:
     def run(self, library: str, memory: str, sizes: list[int]) -> dict[tuple[str, int], float]:
         output = self.machine.output_of(
             [self.arguments.build / f"tests/bench/sweep/sweep-{library}", self.arguments.network,
-             memory, free_port(), self.arguments.seconds, *self.arguments.cores, *sizes])
+             memory, self.arguments.vary, free_port(), self.arguments.seconds,
+             *self.arguments.cores, *sizes])
         records = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
         self.versions[library] = records[0]["version"]
         return {(record["test"], record["size"]): record["ns"] for record in records}
@@ -160,7 +161,7 @@ def draw(cells: list[Cell], network: str) -> str:
 def run(arguments: argparse.Namespace, runtime_dir: str) -> None:
     sweep = Sweep(arguments, runtime_dir)
     cells = sweep.measure()
-    setting = {"network": arguments.network, "weft": sweep.versions["weft"],
+    setting = {"network": arguments.network, "vary": arguments.vary, "weft": sweep.versions["weft"],
                "ucx": sweep.versions["ucx"], "cores": arguments.cores, "runs": arguments.runs,
                "seconds": arguments.seconds, "hop_ns": median(cells[0].hops_ns)}
     if arguments.plot:
@@ -179,6 +180,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("network", nargs="?", choices=("shm", "tcp"), default="shm")
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, metavar="BYTES",
                         help="the message sizes (default: 31 sizes from 8 B to 1 MiB)")
+    parser.add_argument("--vary", choices=("nothing", "sizes", "portals", "peers"), default="nothing",
+                        help="let the size, an eighth and a 64th of it take turns, or four portals, "
+                             "or four peers (default: nothing)")
     parser.add_argument("--cores", type=int, nargs=2, metavar="CORE",
                         default=sorted(os.sched_getaffinity(0))[:2],
                         help="the client's and the server's (default: the first two)")

@@ -1,7 +1,8 @@
 /*
  * The sweep without a library. On shared memory, a short message travels in the cache line that
  * announces it, and the receiver copies a longer one straight from the sender's source. On TCP it
- * is one send() and one recv() for each message, with no header.
+ * is one send() and one recv() for each message, with no header. There are no portals, and only one
+ * peer.
  */
 #include "library.h"
 
@@ -68,7 +69,8 @@ const char *library_open(void)
 	require(halves != MAP_FAILED, "cannot map shared memory");
 	ours = &halves[side.is_client];
 	theirs = &halves[!side.is_client];
-	side.source = ours->source;
+	for (uint32_t slot = 0; slot < SLOTS; slot++)
+		side.sources[slot] = ours->source;
 	side.sink = ours->sink;
 	if (side.on_tcp)
 		connect_sockets();
@@ -87,12 +89,12 @@ void library_send(uint32_t slot, uint32_t offset, uint32_t length)
 	/* sweep.c reuses a slot only after a reply has shown that its message was received. */
 	side.source_is_free[slot] = true;
 	if (side.on_tcp) {
-		require(send(connection, side.source + offset, length, MSG_NOSIGNAL) == length,
+		require(send(connection, ours->source + offset, length, MSG_NOSIGNAL) == length,
 		        "cannot send");
 		return;
 	}
 	if (length <= sizeof(line->bytes))
-		memcpy(line->bytes, side.source + offset, length);
+		memcpy(line->bytes, ours->source + offset, length);
 	atomic_store_explicit(&line->number, sent, memory_order_release);
 }
 

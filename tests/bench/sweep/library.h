@@ -11,18 +11,31 @@
 #define LONGEST      (1U << 20)
 #define BUFFER_BYTES ((size_t)SLOTS * LONGEST)
 
+/* With several portals or peers, slot N uses number N % WAYS of them. */
+#define WAYS 4U
+
+/* What differs from each message to the next, apart from its bytes and its slot. */
+enum variation {
+	VARY_NOTHING,
+	VARY_SIZES,
+	VARY_PORTALS,
+	VARY_PEERS, /* the server's process has several endpoints, and polls them in turn */
+};
+
 /* One of the two processes. */
 struct side {
 	bool is_client;
 	bool on_tcp;
+	enum variation variation;
 	uint16_t port;   /* a free TCP port */
 	int control;     /* a socket to the other process */
 	int shared_file; /* an empty file that the other process has too */
 
-	/* BUFFER_BYTES each. If they are NULL, library_open() allocates the library's own memory.
-	 */
-	uint8_t *source;
+	/* BUFFER_BYTES each. library_open() allocates the sink if that is NULL. */
 	uint8_t *sink;
+	uint8_t *plain_memory; /* the source, or NULL to use the library's own memory */
+	/* library_open() sets each slot's source, since each endpoint may have its own memory. */
+	uint8_t *sources[SLOTS];
 
 	/* The library sets these from library_poll() or library_send(), and sweep.c clears them. */
 	bool arrived[SLOTS];
@@ -30,6 +43,12 @@ struct side {
 };
 
 extern struct side side;
+
+/* How many endpoints the server has. The client has one. */
+static inline uint32_t server_count(void)
+{
+	return side.variation == VARY_PEERS ? WAYS : 1;
+}
 
 /* Connect to the other process. Returns the library's version. */
 const char *library_open(void);

@@ -22,13 +22,20 @@
 #define REPLY_BYTES 8U
 
 static const char help[] =
-	"Usage: sweep-LIBRARY shm|tcp own|plain PORT TIME CORE CORE SIZE...\n"
+	"Usage: sweep-LIBRARY shm|tcp own|plain VARY PORT TIME CORE CORE SIZE...\n"
 	"\n"
 	"For each SIZE, run two tests for about TIME each, from the library's own memory or from\n"
 	"malloc()'s, and print the mean time of one message:\n"
 	"\n"
 	"  latency   each message is answered by one of the same size\n"
-	"  stream    32 messages are answered by one of 8 bytes\n";
+	"  stream    32 messages are answered by one of 8 bytes\n"
+	"\n"
+	"VARY says what changes from each message to the next:\n"
+	"\n"
+	"  nothing\n"
+	"  sizes     SIZE, SIZE / 8 and SIZE / 64 take turns, but none is below 8 bytes\n"
+	"  portals   four portals take turns\n"
+	"  peers     four endpoints in the server's process take turns\n";
 
 /* In each round the client sends `count` messages, and the server answers with one. */
 struct batch {
@@ -40,7 +47,8 @@ struct batch {
 
 /* One direction of a batch. */
 struct flow {
-	uint32_t size;
+	uint32_t size;           /* of the longest message */
+	uint32_t lengths[SLOTS]; /* of the message in each slot */
 	uint64_t total;
 	uint64_t done;
 	uint64_t expected; /* for the receiver: how many it has told the library about */
@@ -59,6 +67,17 @@ void swap_with_peer(const void *ours, void *theirs, size_t length)
 	require(send(side.control, ours, length, MSG_NOSIGNAL) == (ssize_t)length &&
 	                recv(side.control, theirs, length, 0) == (ssize_t)length,
 	        "cannot reach the other process");
+}
+
+static struct flow flow_of(uint32_t size, uint64_t total)
+{
+	struct flow flow = {.size = size, .total = total};
+
+	for (uint32_t slot = 0; slot < SLOTS; slot++)
+		flow.lengths[slot] = side.variation == VARY_SIZES
+		                             ? MAX_OF(size >> slot % 3 * 3, MIN_OF(size, 8U))
+		                             : size;
+	return flow;
 }
 
 static uint32_t offset_of(const struct flow *flow, uint64_t number)
@@ -80,8 +99,8 @@ static void send_next(struct flow *flow)
 	while (!side.source_is_free[slot])
 		library_poll();
 	side.source_is_free[slot] = false;
-	memset(side.source + offset, byte_of(flow->done++), flow->size);
-	library_send(slot, offset, flow->size);
+	memset(side.sources[slot] + offset, byte_of(flow->done++), flow->lengths[slot]);
+	library_send(slot, offset, flow->lengths[slot]);
 }
 
 static void receive_next(struct flow *flow)
@@ -92,7 +111,8 @@ static void receive_next(struct flow *flow)
 	while (!side.arrived[slot])
 		library_poll();
 	side.arrived[slot] = false;
-	require(bytes[0] == byte_of(flow->done++) && memcmp(bytes, bytes + 1, flow->size - 1) == 0,
+	require(bytes[0] == byte_of(flow->done++) &&
+	                memcmp(bytes, bytes + 1, flow->lengths[slot] - 1) == 0,
 	        "a message has wrong bytes");
 }
 
@@ -100,7 +120,8 @@ static void receive_next(struct flow *flow)
 static void expect_more(struct flow *flow)
 {
 	for (; flow->expected < MIN_OF(flow->done + SLOTS, flow->total); flow->expected++)
-		library_expect(flow->expected % SLOTS, offset_of(flow, flow->expected), flow->size);
+		library_expect(flow->expected % SLOTS, offset_of(flow, flow->expected),
+		               flow->lengths[flow->expected % SLOTS]);
 }
 
 /* Send @p batch to the other process, and poll until it has sent one too. */
@@ -119,8 +140,8 @@ static struct batch synchronise(struct batch batch)
 /* Both processes call this. Returns the nanoseconds that one round took. */
 static double run_batch(struct batch batch)
 {
-	struct flow requests = {.size = batch.size, .total = (uint64_t)batch.rounds * batch.count};
-	struct flow replies = {.size = batch.reply_size, .total = batch.rounds};
+	struct flow requests = flow_of(batch.size, (uint64_t)batch.rounds * batch.count);
+	struct flow replies = flow_of(batch.reply_size, batch.rounds);
 	struct flow *const incoming = side.is_client ? &replies : &requests;
 
 	expect_more(incoming);
@@ -191,20 +212,22 @@ static void start_both(const char *client_core, const char *server_core)
 int main(int argc, char **argv)
 {
 	cli_begin(&argc, &argv, help);
-	if (argc < 8)
-		usage_error("give at least seven arguments; see --help");
+	if (argc < 9)
+		usage_error("give at least eight arguments; see --help");
 	side.on_tcp = cli_choice("the network", argv[1], (const char *[]){"shm", "tcp", NULL});
-	side.port = (uint16_t)cli_count("PORT", argv[3], UINT16_MAX);
+	side.variation = cli_choice("VARY", argv[3],
+	                            (const char *[]){"nothing", "sizes", "portals", "peers", NULL});
+	side.port = (uint16_t)cli_count("PORT", argv[4], UINT16_MAX);
 
 	const bool plain =
 		cli_choice("the memory", argv[2], (const char *[]){"own", "plain", NULL});
-	const double ns = (double)cli_time("TIME", argv[4]);
+	const double ns = (double)cli_time("TIME", argv[5]);
 
-	start_both(argv[5], argv[6]);
+	start_both(argv[6], argv[7]);
 	if (plain) {
-		side.source = aligned_alloc(CACHE_LINE, BUFFER_BYTES);
+		side.plain_memory = aligned_alloc(CACHE_LINE, BUFFER_BYTES);
 		side.sink = aligned_alloc(CACHE_LINE, BUFFER_BYTES);
-		require(side.source && side.sink, "cannot allocate the buffers");
+		require(side.plain_memory && side.sink, "cannot allocate the buffers");
 	}
 	memset(side.source_is_free, true, sizeof(side.source_is_free));
 
@@ -218,7 +241,7 @@ int main(int argc, char **argv)
 	}
 	/* Long messages make a library connect, and map or register the buffers. */
 	order_batch((struct batch){LONGEST, 1, LONGEST, 3 * SLOTS});
-	for (int i = 7; i < argc; i++) {
+	for (int i = 8; i < argc; i++) {
 		const uint32_t size = (uint32_t)cli_size("SIZE", argv[i], LONGEST);
 
 		if (!size)

@@ -1,4 +1,7 @@
-/* The sweep on UCX's tag API. Each slot has its own tag, and its receive is posted in advance. */
+/*
+ * The sweep on UCX's tag API. Each slot has its own tag, and its receive is posted in advance. UCX
+ * has no portals.
+ */
 #include "library.h"
 
 #include <string.h>
@@ -7,8 +10,14 @@
 
 #define ADDRESS_BYTES 4096U
 
-static ucp_worker_h worker;
-static ucp_ep_h endpoint;
+static ucp_worker_h workers[WAYS];
+static uint32_t worker_count;
+
+/* Where the message in each slot is sent and received. */
+static struct route {
+	ucp_worker_h worker;
+	ucp_ep_h endpoint;
+} routes[SLOTS];
 
 /* @p flag is the slot's `arrived` or `source_is_free`. */
 static void on_done(void *request, ucs_status_t status, void *flag)
@@ -46,26 +55,42 @@ const char *library_open(void)
 	                             .features = UCP_FEATURE_TAG};
 	const ucp_worker_params_t one_thread = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
 	                                        .thread_mode = UCS_THREAD_MODE_SINGLE};
-	static uint8_t ours[ADDRESS_BYTES];
-	static uint8_t theirs[ADDRESS_BYTES];
-	const ucp_ep_params_t to_peer = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-	                                 .address = (const void *)theirs};
+	static uint8_t ours[WAYS][ADDRESS_BYTES];
+	static uint8_t theirs[WAYS][ADDRESS_BYTES];
 	ucp_context_h context = NULL;
-	ucp_address_t *address = NULL;
-	size_t length = 0;
+	ucp_ep_h endpoints[WAYS];
 
-	require(ucp_init(&params, NULL, &context) == UCS_OK &&
-	                ucp_worker_create(context, &one_thread, &worker) == UCS_OK &&
-	                ucp_worker_get_address(worker, &address, &length) == UCS_OK &&
-	                length <= ADDRESS_BYTES,
-	        "cannot start UCX");
-	if (!side.source) {
-		side.source = allocate(context);
-		side.sink = allocate(context);
+	require(ucp_init(&params, NULL, &context) == UCS_OK, "cannot start UCX");
+	worker_count = side.is_client ? 1 : server_count();
+	for (uint32_t i = 0; i < worker_count; i++) {
+		ucp_address_t *address = NULL;
+		size_t length = 0;
+
+		require(ucp_worker_create(context, &one_thread, &workers[i]) == UCS_OK &&
+		                ucp_worker_get_address(workers[i], &address, &length) == UCS_OK &&
+		                length <= ADDRESS_BYTES,
+		        "cannot create a UCX worker");
+		memcpy(ours[i], address, length);
 	}
-	memcpy(ours, address, length);
-	swap_with_peer(ours, theirs, ADDRESS_BYTES);
-	require(ucp_ep_create(worker, &to_peer, &endpoint) == UCS_OK, "cannot connect with UCX");
+	swap_with_peer(ours, theirs, sizeof(ours));
+	for (uint32_t i = 0; i < server_count(); i++) {
+		const ucp_ep_params_t to_peer = {
+			.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+			.address = (const void *)theirs[side.is_client ? i : 0]};
+
+		require(ucp_ep_create(workers[i % worker_count], &to_peer, &endpoints[i]) == UCS_OK,
+		        "cannot connect with UCX");
+	}
+
+	uint8_t *const source = side.plain_memory ? side.plain_memory : allocate(context);
+
+	if (!side.sink)
+		side.sink = allocate(context);
+	for (uint32_t slot = 0; slot < SLOTS; slot++) {
+		routes[slot] = (struct route){workers[slot % worker_count],
+		                              endpoints[slot % server_count()]};
+		side.sources[slot] = source;
+	}
 	return ucp_get_version_string();
 }
 
@@ -84,7 +109,8 @@ void library_expect(uint32_t slot, uint32_t offset, uint32_t length)
 	                                 .cb.recv = on_received,
 	                                 .user_data = &side.arrived[slot]};
 
-	note_start(ucp_tag_recv_nbx(worker, side.sink + offset, length, slot, UINT64_MAX, &how),
+	note_start(ucp_tag_recv_nbx(routes[slot].worker, side.sink + offset, length, slot,
+	                            UINT64_MAX, &how),
 	           how.user_data);
 }
 
@@ -95,11 +121,13 @@ void library_send(uint32_t slot, uint32_t offset, uint32_t length)
 	                                 .cb.send = on_done,
 	                                 .user_data = &side.source_is_free[slot]};
 
-	note_start(ucp_tag_send_nbx(endpoint, side.source + offset, length, slot, &how),
+	note_start(ucp_tag_send_nbx(routes[slot].endpoint, side.sources[slot] + offset, length,
+	                            slot, &how),
 	           how.user_data);
 }
 
 void library_poll(void)
 {
-	ucp_worker_progress(worker);
+	for (uint32_t i = 0; i < worker_count; i++)
+		ucp_worker_progress(workers[i]);
 }
