@@ -349,6 +349,8 @@ struct qp_data_ops {
 	                            struct qp_window remote, void *context);
 	struct qp_progress (*read)(struct qp *qp, const struct span *local, struct qp_window remote,
 	                           void *context);
+	/* Optional: a read() of this range will probably follow. The range may be invalid. */
+	void (*prefetch)(struct qp *qp, struct qp_window remote, uint32_t length);
 	/*
 	 * With qp_caps.aborts: complete the pending moves of @p context soon, whatever the peer
 	 * does.

@@ -194,7 +194,7 @@ static ALWAYS_INLINE uint32_t poll_conn(struct shm_conn *conn, struct qp_event *
 		if (count == max || conn->stopped)
 			return count;
 	}
-	/* The misses on the slot and on its message then overlap. */
+	/* Fetch the expected message while waiting for its slot, so that the two misses overlap. */
 	for (uint32_t at = 0; at < conn->rx_expected; at += CACHE_LINE)
 		__builtin_prefetch(&conn->theirs->data[(conn->rx_data + at) % SHM_DATA_BYTES]);
 	if (next_mark(conn, conn->rx_slot, &mark)) {

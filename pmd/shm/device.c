@@ -139,6 +139,7 @@ const struct qp_driver shm_driver = {
                  .commit = shm_commit,
                  .write = shm_write,
                  .read = shm_read,
+                 .prefetch = shm_prefetch,
                  .recall = shm_cancel,
                  .expose = shm_expose,
                  .revoke = shm_revoke,

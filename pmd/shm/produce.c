@@ -121,26 +121,34 @@ uint8_t *shm_reserve(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
 
-	return conn->sent_alone < SHM_SENT_ALONE ? reserve_alone(conn, length)
-	                                         : reserve_in_batch(conn, length);
+	return conn == conn->cq->last_sender && conn->cq->sent_alone >= SHM_SENT_ALONE
+	               ? reserve_in_batch(conn, length)
+	               : reserve_alone(conn, length);
 }
 
 void shm_commit(struct qp *qp, uint32_t length)
 {
 	struct shm_conn *conn = conn_of(qp);
+	struct shm_cq *cq = conn->cq;
 
 	if (qp->batch_next) {
 		(void)qp_batch_append(qp, length);
 		return;
 	}
-	conn->sent_alone++;
 	if (LIKELY(length <= SHM_SLOT_BYTES)) {
 		shm_publish(conn, SHM_SEND_INLINE, length);
-		return;
+	} else {
+		conn->tx_expected = length;
+		shm_fill_data(conn, length);
+		shm_publish(conn, SHM_SEND_BUFFERED, length);
 	}
-	conn->tx_expected = length;
-	shm_fill_data(conn, length);
-	shm_publish(conn, SHM_SEND_BUFFERED, length);
+	if (conn != cq->last_sender) {
+		if (cq->last_sender)
+			shm_publish_tx_batch(cq->last_sender);
+		cq->last_sender = conn;
+		cq->sent_alone = 0;
+	}
+	cq->sent_alone++;
 }
 
 /* Publish what the connection has sent and received, and get ready for its next message. */
@@ -160,7 +168,6 @@ static void flush_conn(struct shm_conn *conn)
 		               SHM_BATCH_BYTES);
 		conn->tx_data_flushed = conn->tx_data;
 	}
-	conn->sent_alone = 0;
 	conn->qp.reserved = shm_next_slot(conn);
 	conn->qp.reserved_below = conn->ping_pong && shm_fits(conn, 0) ? SHM_SLOT_BYTES + 1 : 0;
 }
@@ -177,6 +184,7 @@ void shm_flush(struct qp_cq *base)
 	}
 	if (!conn)
 		return;
+	cq->last_sender = NULL;
 	for (; conn; conn = conn->next_dirty)
 		if (LIKELY(!(conn->flush_flags & FLUSH_CLOSE)))
 			flush_conn(conn);

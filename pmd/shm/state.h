@@ -17,7 +17,10 @@
 #include "pmd/shm/wire.h"
 
 #define SHM_PENDING_WRITES 128U
-/* After a flush this many messages are published at once, for latency. Later ones are batched. */
+/*
+ * Of consecutive messages to one peer, this many are published at once, for latency. Later ones are
+ * batched, until a flush or a message to another peer.
+ */
 #define SHM_SENT_ALONE 2U
 /*
  * Each side expects the next message in the data ring to be as long as the last, and prefetches it.
@@ -51,6 +54,8 @@ struct shm_cq {
 	struct list async_conns; /* connections that have async events to report */
 	struct shm_conn *dirty;  /* connections that the next flush must visit */
 	struct shm_conn *last_receiver; /* the last connection with a message since the flush */
+	struct shm_conn *last_sender;   /* the same for sending; no other has an open tx batch */
+	uint32_t sent_alone;            /* by `last_sender`: see SHM_SENT_ALONE */
 	struct shm_hints *hints;
 	uint32_t active_count;
 	bool paused;
@@ -182,7 +187,6 @@ struct shm_conn {
 	uint32_t tx_data_done;
 	uint32_t tx_prefetched; /* the data ring position up to which it is prefetched */
 	uint32_t tx_expected;   /* see SHM_POLLED_BYTES; zero for none */
-	uint32_t sent_alone;    /* see SHM_SENT_ALONE */
 	uint32_t tx_data_flushed;
 	uint32_t batch_bytes; /* half of the data ring bytes that the last flush covered */
 	uint32_t rx_slot;
