@@ -24,6 +24,8 @@ from contenders import RUN_TIMEOUT_S, RunFailed, last_line
 
 SIZE = 256 << 20
 RAMP_MS = 200
+LONGEST_RUN_S = 60
+UNITS = {"rate": "IOPS", "bandwidth": "B/s", "p99": "ns", "cpu": "ns"}
 PACKAGES = {"fio": "fio", "nbdkit": "nbdkit", "nbdcopy": "libnbd-bin"}
 # On SIGTERM it finishes the copy that is under way: nbdkit 1.32 can die with a killed client.
 BULK_COPY = 'trap exit TERM; while nbdcopy --no-extents --connections=1 "$0" null:; do :; done'
@@ -33,9 +35,28 @@ BULK_COPY = 'trap exit TERM; while nbdcopy --no-extents --connections=1 "$0" nul
 class Test:
     title: str
     job: str
-    unit: str  # which also says what is measured
+    figure: str  # a key of UNITS
     target: float | None
     beside_copy: bool = False
+
+    def is_time(self) -> bool:
+        return UNITS[self.figure] == "ns"
+
+    def is_met(self, ratio: float) -> bool | None:
+        if self.target is None:
+            return None
+        return ratio <= self.target if self.is_time() else ratio >= self.target
+
+
+@dataclass(frozen=True)
+class Server:
+    uri: str
+    pids: list[int]
+
+    def cpu_ns(self) -> float:
+        """The user and system time of all its processes so far."""
+        fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self.pids]
+        return sum(int(stat[11]) + int(stat[12]) for stat in fields) * 1e9 / os.sysconf("SC_CLK_TCK")
 
 
 @dataclass(frozen=True)
@@ -48,19 +69,20 @@ class Outcome:
 
 
 TESTS = {
-    "deep": Test("4 KiB reads, depth 32", "--rw=randread --bs=4k --iodepth=32", "IOPS", 1.5),
-    "single": Test("4 KiB reads, depth 1", "--rw=randread --bs=4k --iodepth=1", "IOPS", 0.8),
-    "bulk": Test("1 MiB reads, depth 4", "--rw=read --bs=1m --iodepth=4", "B/s", 0.9),
-    "tail": Test("4 KiB p99 beside a copy", "--rw=randread --bs=4k --iodepth=1", "ns", None, True),
-    "write": Test("4 KiB writes, depth 32", "--rw=randwrite --bs=4k --iodepth=32", "IOPS", None),
-    "bulkwrite": Test("1 MiB writes, depth 4", "--rw=write --bs=1m --iodepth=4", "B/s", None),
+    "deep": Test("4 KiB reads, depth 32", "--rw=randread --bs=4k --iodepth=32", "rate", 1.5),
+    "single": Test("4 KiB reads, depth 1", "--rw=randread --bs=4k --iodepth=1", "rate", 0.8),
+    "bulk": Test("1 MiB reads, depth 4", "--rw=read --bs=1m --iodepth=4", "bandwidth", 0.9),
+    "tail": Test("4 KiB p99 beside a copy", "--rw=randread --bs=4k --iodepth=1", "p99", 1.5, True),
+    "cpu": Test("4 KiB read, servers' CPU", "--rw=randread --bs=4k --iodepth=32", "cpu", 0.75),
+    "write": Test("4 KiB writes, depth 32", "--rw=randwrite --bs=4k --iodepth=32", "rate", None),
+    "bulkwrite": Test("1 MiB writes, depth 4", "--rw=write --bs=1m --iodepth=4", "bandwidth", None),
 }
 
 
-def output_of(command: Sequence[str], seconds: float = 0) -> str:
+def output_of(command: Sequence[str]) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True,
-                              timeout=RUN_TIMEOUT_S + seconds, check=False)
+                              timeout=RUN_TIMEOUT_S + LONGEST_RUN_S, check=False)
     except subprocess.TimeoutExpired as error:
         raise RunFailed(str(error)) from error
     if done.returncode != 0:
@@ -80,8 +102,8 @@ def running(*command: object) -> Iterator["subprocess.Popen[str]"]:
             process.terminate()
 
 
-def start_servers(stack: ExitStack, arguments: argparse.Namespace, folder: Path) -> dict[str, str]:
-    """Returns the URI of each contender."""
+def start_servers(stack: ExitStack, arguments: argparse.Namespace, folder: Path) -> dict[str, Server]:
+    pids: dict[str, list[int]] = {"weft": []}
     apps, wait = arguments.build / "apps", ("--wait", arguments.wait)
     for command in ((apps / "weftd", "--nid", "1@shm", "--export", f"disk=ram:{SIZE}", *wait),
                     (apps / "weft-nbd", "--target", "1@shm", "--export", "disk",
@@ -89,42 +111,46 @@ def start_servers(stack: ExitStack, arguments: argparse.Namespace, folder: Path)
         server = stack.enter_context(running(*command))
         if server.stdout is None or not server.stdout.readline():
             raise RunFailed(f"{command[0]} did not start; run it by hand to see why")
+        pids["weft"].append(server.pid)
     nbdkit = stack.enter_context(running("nbdkit", "--foreground", "--unix", folder / "nbdkit",
                                          "--pidfile", folder / "ready", "memory", SIZE))
     while not (folder / "ready").exists():
         if nbdkit.poll() is not None:
             raise RunFailed("nbdkit did not start; run 'nbdkit -f memory 1M' to see why")
         time.sleep(0.005)
-    return {who: f"nbd+unix:///?socket={folder / who}" for who in ("weft", "nbdkit")}
+    pids["nbdkit"] = [nbdkit.pid]
+    return {who: Server(f"nbd+unix:///?socket={folder / who}", pids[who]) for who in pids}
 
 
-def fio(uri: str, job: str, seconds: float = 0) -> dict[str, float]:
-    """Run one measurement, and return its figures by unit."""
-    timing = f"--time_based --ramp_time={RAMP_MS}ms --runtime={round(1000 * seconds)}ms"
-    output = output_of(["fio", "--name=job", "--ioengine=nbd", f"--uri={uri}", f"--size={SIZE}",
-                        "--output-format=json", "--lat_percentiles=1", *job.split(),
-                        *(timing.split() if seconds else ())], seconds)
+def fio(server: Server, job: str) -> dict[str, float]:
+    """Run one job, and return its figures. The CPU time is right only for a job without a ramp."""
+    cpu_ns = server.cpu_ns()
+    output = output_of(["fio", "--name=job", "--ioengine=nbd", f"--uri={server.uri}", f"--size={SIZE}",
+                        "--output-format=json", "--lat_percentiles=1", *job.split()])
     (report,) = json.loads(output[output.index("{"):])["jobs"]
     side = report["write" if "write" in job else "read"]
     if report["error"] != 0 or side["total_ios"] == 0:
         raise RunFailed(f"fio {job} moved nothing, or met error {report['error']}; run it by hand")
-    return {"IOPS": side["iops"], "B/s": side["bw_bytes"],
-            "ns": side["lat_ns"]["percentile"]["99.000000"]}
+    return {"rate": side["iops"], "bandwidth": side["bw_bytes"],
+            "p99": side["lat_ns"]["percentile"]["99.000000"],
+            "cpu": (server.cpu_ns() - cpu_ns) / side["total_ios"]}
 
 
-def run_once(test: Test, uri: str, seconds: float) -> float:
-    with running("sh", "-c", BULK_COPY, uri) if test.beside_copy else nullcontext():
-        return fio(uri, test.job, seconds)[test.unit]
+def run_once(test: Test, server: Server, seconds: float) -> float:
+    ramp_ms = 0 if test.figure == "cpu" else RAMP_MS
+    job = f"{test.job} --time_based --ramp_time={ramp_ms}ms --runtime={round(1000 * seconds)}ms"
+    with running("sh", "-c", BULK_COPY, server.uri) if test.beside_copy else nullcontext():
+        return fio(server, job)[test.figure]
 
 
-def measure(name: str, uris: dict[str, str], arguments: argparse.Namespace) -> Outcome:
+def measure(name: str, servers: dict[str, Server], arguments: argparse.Namespace) -> Outcome:
     test = TESTS[name]
-    runs: dict[str, list[float]] = {who: [] for who in uris}
+    runs: dict[str, list[float]] = {who: [] for who in servers}
     for turn in range(arguments.runs):
-        for who in list(uris)[::(-1) ** turn]:
-            runs[who].append(run_once(test, uris[who], arguments.seconds))
+        for who in list(servers)[::(-1) ** turn]:
+            runs[who].append(run_once(test, servers[who], arguments.seconds))
     ratio = median(runs["weft"]) / median(runs["nbdkit"])
-    return Outcome(name, test, runs, ratio, None if test.target is None else ratio >= test.target)
+    return Outcome(name, test, runs, ratio, test.is_met(ratio))
 
 
 def print_columns(*cells: str) -> None:
@@ -135,9 +161,9 @@ def print_columns(*cells: str) -> None:
 def print_outcome(outcome: Outcome) -> None:
     test, runs = outcome.test, outcome.runs
     rounds = [ours / theirs for ours, theirs in zip(runs["weft"], runs["nbdkit"])]
-    print_columns(test.title, *(with_spread(values, test.unit) for values in runs.values()),
+    print_columns(test.title, *(with_spread(values, UNITS[test.figure]) for values in runs.values()),
                   f"{outcome.ratio:.2f} x ({min(rounds):.2f}-{max(rounds):.2f})",
-                  f">= {digits(test.target)} x" if test.target else "",
+                  f"{'<=' if test.is_time() else '>='} {digits(test.target)} x" if test.target else "",
                   {True: "met", False: "MISSED", None: ""}[outcome.met])
 
 
@@ -151,14 +177,14 @@ def run_tests(arguments: argparse.Namespace, folder: str) -> None:
     os.environ["WEFT_RUNTIME_DIR"] = f"{folder}/run"
     outcomes = []
     with ExitStack() as stack:
-        uris = start_servers(stack, arguments, Path(folder))
-        for uri in uris.values():
-            fio(uri, "--rw=write --bs=1m --iodepth=4 --refill_buffers")
+        servers = start_servers(stack, arguments, Path(folder))
+        for server in servers.values():
+            fio(server, "--rw=write --bs=1m --iodepth=4 --refill_buffers")
         if not arguments.json:
             print_columns("median (least-most)", "weft", "nbdkit", "ratio (of each round)",
                           "target")
         for name in arguments.tests or TESTS:
-            outcomes.append(measure(name, uris, arguments))
+            outcomes.append(measure(name, servers, arguments))
             if not arguments.json:
                 print_outcome(outcomes[-1])
     setting = {"nbdkit": output_of(["nbdkit", "--version"]).split()[1],
@@ -188,8 +214,8 @@ def parse_arguments() -> argparse.Namespace:
     for name in arguments.tests:
         if name not in TESTS:
             parser.error(f"no test is called {name!r}; use {', '.join(TESTS)}")
-    if arguments.runs < 1 or not 0.01 <= arguments.seconds <= 60:
-        parser.error("--runs must be at least 1, and --seconds from 0.01 to 60")
+    if arguments.runs < 1 or not 0.1 <= arguments.seconds <= LONGEST_RUN_S:
+        parser.error(f"--runs must be at least 1, and --seconds from 0.1 to {LONGEST_RUN_S}")
     if len(set(arguments.cores) & os.sched_getaffinity(0)) != 2:
         parser.error("--cores must be two different cores that this process may use")
     return arguments
