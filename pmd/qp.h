@@ -168,8 +168,9 @@ struct qp_event {
 /* A driver's limits and abilities. The layers above test these, and never which driver it is. */
 struct qp_caps {
 	uint32_t max_message; /* the length of the longest SEND, headers included */
-	/* From this payload length on, a READ or WRITE beats a copy through a SEND. Not zero. */
-	uint32_t direct_from;
+	/* A GET of this length or more is served with a WRITE, even if it fits in a SEND. Not zero.
+	 */
+	uint32_t direct_get_from;
 	/* If not zero, each connection takes this much of the engine's mailbox_max_bytes. */
 	uint32_t mailbox_bytes;
 	uint16_t queue_depth;        /* the default number of credits, from 2 to 255 */
@@ -349,8 +350,6 @@ struct qp_data_ops {
 	                            struct qp_window remote, void *context);
 	struct qp_progress (*read)(struct qp *qp, const struct span *local, struct qp_window remote,
 	                           void *context);
-	/* Optional: a read() of this range will probably follow. The range may be invalid. */
-	void (*prefetch)(struct qp *qp, struct qp_window remote, uint32_t length);
 	/*
 	 * With qp_caps.aborts: complete the pending moves of @p context soon, whatever the peer
 	 * does.

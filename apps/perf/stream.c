@@ -15,8 +15,7 @@ struct stream {
 	bool writes; /* each PUT gets new bytes */
 	bool reads;  /* the bytes of each GET are read */
 	uint64_t sent;
-	uint64_t
-		written; /* exceeds `sent` while messages that were refused wait in their buffers */
+	uint64_t written;   /* exceeds `sent` while refused messages wait in their buffers */
 	uint64_t unflushed; /* bytes written since the last flush or poll */
 	uint64_t limit;
 	uint64_t failed; /* operations that were started and then failed */

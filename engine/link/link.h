@@ -24,6 +24,9 @@ struct xfer;
 
 /* ---- Messages on the fast path ---- */
 
+/* No link's `max_short` is above this. */
+#define LINK_MAX_SHORT (8U << 10)
+
 /* A short message that has been received. It is valid only during the upcall that reports it. */
 struct link_rx {
 	struct lnet_header header;

@@ -151,9 +151,6 @@ static ALWAYS_INLINE uint32_t put_fast(struct weft_worker *worker, struct peer_n
 	return count;
 }
 
-/* No link's `max_short` is above this. */
-#define LONGEST_FAST_PUT (8U << 10)
-
 /* Like put_fast(), but first choose one of the peer's rails. */
 static NOINLINE uint32_t put_fast_on_rail(struct weft_worker *worker, struct peer_ni *peer_ni,
                                           const struct weft_op *ops, uint32_t count,
@@ -163,7 +160,7 @@ static NOINLINE uint32_t put_fast_on_rail(struct weft_worker *worker, struct pee
 	uint32_t n = 0;
 
 	/* A PUT with the ping bits is a push, which must go to the very NID that it names. */
-	while (n < count && can_put_fast(&ops[n], peer_ni->node.id, LONGEST_FAST_PUT) &&
+	while (n < count && can_put_fast(&ops[n], peer_ni->node.id, LINK_MAX_SHORT) &&
 	       !is_ping_address(ops[n].portal, ops[n].match_bits))
 		n++;
 	if (n && fast_room(worker, peer_ni, 1))

@@ -441,7 +441,7 @@ const struct qp_driver loop_driver = {
                     .pause = loop_pause,
                     .arm = loop_arm},
 	.caps = {.max_message = LOOP_MAX_MESSAGE,
-                 .direct_from = 1024,
+                 .direct_get_from = 1024,
                  .queue_depth = 64,
                  .sends_complete_at_once = true,
                  .exposes_scattered = true,

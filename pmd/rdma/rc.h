@@ -274,7 +274,7 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 	.revoke = rc_revoke
 
 #define RC_CAPS                                                                                    \
-	.max_message = RC_MESSAGE_BYTES, .direct_from = RC_MESSAGE_BYTES, .queue_depth = 32,       \
+	.max_message = RC_MESSAGE_BYTES, .direct_get_from = RC_MESSAGE_BYTES, .queue_depth = 32,   \
 	.exposes_scattered = true, .reads = true
 
 #endif

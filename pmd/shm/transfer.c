@@ -12,9 +12,7 @@
 
 /* A shorter fragment is cheaper to copy through the data ring than to send by reference. */
 #define SHORTEST_BY_REF 1024U
-/* How much of a source is prefetched. After that the CPU's own prefetcher keeps up. */
-#define PREFETCH_BYTES 1024U
-#define ASK_AGAIN_NS   (100 * NS_PER_MS)
+#define ASK_AGAIN_NS    (100 * NS_PER_MS)
 
 /* Have the control thread send the peer a region's memfd. */
 static COLD void ask_to_share(struct shm_conn *conn, uint32_t slot, uint32_t generation)
@@ -114,41 +112,22 @@ static bool key_still_valid(const struct shm_conn *conn, uint64_t key)
 	       !atomic_load_explicit(&conn->theirs->closed, memory_order_relaxed);
 }
 
-/* Where @p length bytes of the peer's @p source are mapped, or NULL if they are not. */
-static const uint8_t *find_source(const struct shm_conn *conn, struct qp_window source,
-                                  uint32_t length)
+/* Copy from the peer's region to @p sink. Returns -ECANCELED if the peer has revoked @p source. */
+static int copy_from_peer(const struct shm_conn *conn, const struct span *sink,
+                          struct qp_window source)
 {
 	/* Pairs with the control thread's exchange in replace_peer_region(). */
 	const struct shm_peer_region *remote = atomic_load_explicit(
 		&conn->peer_regions[(source.key >> SHM_KEY_REGION_SHIFT) % REGION_SLOTS],
 		memory_order_acquire);
 
-	if (UNLIKELY(!remote || source.addr > remote->mapping.length ||
-	             length > remote->mapping.length - source.addr))
-		return NULL;
-	return remote->mapping.base + source.addr;
-}
-
-void shm_prefetch(struct qp *qp, struct qp_window remote, uint32_t length)
-{
-	const uint8_t *const bytes = find_source(conn_of(qp), remote, length);
-
-	for (uint32_t at = 0; bytes && at < MIN_OF(length, PREFETCH_BYTES); at += CACHE_LINE)
-		__builtin_prefetch(bytes + at);
-}
-
-/* Copy from the peer's region to @p sink. Returns -ECANCELED if the peer has revoked @p source. */
-static int copy_from_peer(const struct shm_conn *conn, const struct span *sink,
-                          struct qp_window source)
-{
-	const uint8_t *const bytes = find_source(conn, source, sink->length);
-
 	/* A missing region is legal if the peer has revoked the key and released the region. */
-	if (UNLIKELY(!bytes))
+	if (UNLIKELY(!remote || source.addr > remote->mapping.length ||
+	             sink->length > remote->mapping.length - source.addr))
 		return key_still_valid(conn, source.key) ? -EPROTO : -ECANCELED;
 	__builtin_prefetch(
 		(const void *)&conn->theirs->key_generations[key_slot(source.key) % SHM_KEYS]);
-	span_write(sink, bytes);
+	span_write(sink, remote->mapping.base + source.addr);
 	return key_still_valid(conn, source.key) ? 0 : -ECANCELED;
 }
 

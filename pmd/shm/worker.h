@@ -89,7 +89,6 @@ struct qp_progress shm_write(struct qp *qp, const struct span *local, struct qp_
                              void *context);
 struct qp_progress shm_read(struct qp *qp, const struct span *local, struct qp_window remote,
                             void *context);
-void shm_prefetch(struct qp *qp, struct qp_window remote, uint32_t length);
 void shm_cancel(struct qp *qp, void *context);
 int shm_expose(struct qp *qp, const struct span *span, enum key_access access,
                struct qp_window *window, void *context);

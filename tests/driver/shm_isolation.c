@@ -154,6 +154,20 @@ static void a_message_that_names_a_window_does_not_wait_for_the_flush(void **sta
 	assert_int_equal(conn->tx_slot, published + 2);
 }
 
+static void a_message_to_another_peer_publishes_the_open_batch(void **state)
+{
+	struct end *first = mock_join(mock_connect());
+	struct end *second = scene.bystander_peer;
+
+	(void)state;
+	for (uint32_t i = 0; i <= SHM_SENT_ALONE; i++)
+		assert_true(end_try_send(first, 8));
+	assert_int_equal(conn_of(first->qp)->tx_slot, SHM_SENT_ALONE);
+	assert_true(end_try_send(second, 8));
+	assert_int_equal(conn_of(first->qp)->tx_slot, SHM_SENT_ALONE + 1);
+	RIG_UNTIL(scene.rig, scene.bystander->received == second->sent);
+}
+
 static void claiming_to_have_consumed_too_much_breaks_the_connection(void **state)
 {
 	struct mock *mock = mock_connect();
@@ -371,6 +385,7 @@ int main(void)
 	const struct CMUnitTest isolation[] = {
 		SCENE(a_malformed_slot_breaks_the_connection),
 		SCENE(a_tx_batch_shows_a_peer_nothing_of_another),
+		SCENE(a_message_to_another_peer_publishes_the_open_batch),
 		SCENE(short_messages_are_still_batched_at_the_end_of_the_data_ring),
 		SCENE(a_message_that_names_a_window_does_not_wait_for_the_flush),
 		SCENE(claiming_to_have_consumed_too_much_breaks_the_connection),

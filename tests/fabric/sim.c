@@ -125,20 +125,20 @@ static struct qp_privileges privileges(struct qp *qp)
 const struct qp_driver sim_driver = {
 	.data = DATA_OPS,
 	.control = CONTROL_OPS(open_strict),
-	.caps = {.max_message = 4096, .direct_from = 4096, .queue_depth = 8},
+	.caps = {.max_message = 4096, .direct_get_from = 4096, .queue_depth = 8},
 };
 
 const struct qp_driver sim_reading_driver = {
 	.data = DATA_OPS,
 	.control = CONTROL_OPS(open_reading),
-	.caps = {.max_message = 4096, .direct_from = 4096, .queue_depth = 8, .reads = true},
+	.caps = {.max_message = 4096, .direct_get_from = 4096, .queue_depth = 8, .reads = true},
 };
 
 const struct qp_driver sim_aborting_driver = {
 	.data = DATA_OPS,
 	.control = CONTROL_OPS(open_aborting),
 	.caps = {.max_message = 4096,
-                 .direct_from = 2048,
+                 .direct_get_from = 4096,
                  .queue_depth = 8,
                  .sends_complete_at_once = true,
                  .exposes_scattered = true,

@@ -46,7 +46,7 @@ static void each_driver_has_what_its_link_needs(void **state)
 		            data->revoke);
 		assert_true(data->read || !driver->caps.reads);
 		assert_true(data->recall || !driver->caps.aborts);
-		assert_true(driver->caps.max_message && driver->caps.direct_from);
+		assert_true(driver->caps.max_message && driver->caps.direct_get_from);
 	}
 }
 

@@ -33,13 +33,13 @@ static bool exposable(const struct credit_link *link, const struct span *span)
 	return span_contiguous(span) || link->driver->caps.exposes_scattered;
 }
 
-bool xfer_offer(struct xfer *xfer)
+void xfer_offer(struct xfer *xfer)
 {
 	const struct credit_link *link = credit_link_of(xfer->link);
 
-	return credit_xfer_of(xfer)->exposed ||
-	       (link->offers && window_free(link) && exposable(link, &xfer->span) &&
-	        expose(xfer, &xfer->span, KEY_READ) == 0);
+	if (!credit_xfer_of(xfer)->exposed && link->offers && window_free(link) &&
+	    exposable(link, &xfer->span))
+		(void)expose(xfer, &xfer->span, KEY_READ);
 }
 
 static bool alloc_bounce(struct xfer *xfer)

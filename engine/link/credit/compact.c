@@ -256,15 +256,6 @@ bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *m
 	}
 }
 
-uint32_t compact_peek_offer(const uint8_t *from, uint32_t length, struct qp_window *source)
-{
-	if (length != REQUEST_BYTES + WINDOW_BYTES || from[0] != LINK_PUT_REQ)
-		return 0;
-	source->key = load_le64(from + REQUEST_BYTES);
-	source->addr = load_le64(from + REQUEST_BYTES + 8);
-	return load_le32(from + 40);
-}
-
 struct qp_private compact_encode_hello(const struct link_hello *hello)
 {
 	const struct compact_hello raw = {.magic = HELLO_MAGIC,

@@ -95,12 +95,6 @@ void compact_encode(uint8_t *to, const struct link_message *message);
 bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *message,
                     struct link_fragment fragments[LINK_MAX_FRAGMENTS]);
 
-/*
- * If the message is a PUT_REQ that offers one fragment, set @p source and return its length.
- * Otherwise return zero. Nothing else in the message is checked.
- */
-uint32_t compact_peek_offer(const uint8_t *from, uint32_t length, struct qp_window *source);
-
 /* These implement link_ops.encode_hello() and link_ops.decode_hello(). */
 struct qp_private compact_encode_hello(const struct link_hello *hello);
 bool compact_decode_hello(const struct qp_private *from, struct link_hello *hello);

@@ -92,7 +92,6 @@ static bool init(struct credit_link *link, const struct link_config *config,
 	const struct qp_caps *caps = &config->cq->driver->caps;
 	const struct codec codec = codec_for(config->ops == &o2ib_link_ops, ours->checksum);
 	const uint32_t depth = ours->terms.depth;
-	const uint32_t longest = ours->max_message - codec_header_bytes(codec.is_o2ib);
 
 	*link = (struct credit_link){.driver = config->cq->driver,
 	                             .codec = codec,
@@ -100,11 +99,7 @@ static bool init(struct credit_link *link, const struct link_config *config,
 	                             .concurrent_sends = config->concurrent_sends,
 	                             .max_held = config->max_held};
 	link_init(&link->base, config, ours, tick);
-	/*
-	 * A kernel chooses between IMMEDIATE and rendezvous by whether the message fits,
-	 * and expects its peer to do the same.
-	 */
-	link->base.max_short = codec.is_o2ib ? longest : MIN_OF(longest, caps->direct_from - 1);
+	link->base.max_short = ours->max_message - codec_header_bytes(codec.is_o2ib);
 	list_init(&link->answers);
 	list_init(&link->requests);
 	list_init(&link->sinks);
@@ -260,7 +255,8 @@ static void establish(struct credit_link *link, const struct qp_event *event)
 	 * length.
 	 */
 	if (hello_is_from_weft(&link->base.theirs))
-		link->base.max_eager_get = link->base.max_short;
+		link->base.max_eager_get =
+			MIN_OF(link->base.max_short, link->driver->caps.direct_get_from - 1);
 	if (link->driver->control.privileges)
 		link->base.privileges = link->driver->control.privileges(link->qp);
 	link->base.state = LINK_OPEN;

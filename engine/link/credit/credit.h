@@ -230,8 +230,8 @@ enum prepared {
 
 /* Expose the transfer's span, or a bounce buffer for it, for the peer to WRITE into. */
 enum prepared xfer_prepare_sink(struct xfer *xfer);
-/* Try to expose the transfer's span for the peer to READ. Returns whether it is exposed. */
-bool xfer_offer(struct xfer *xfer);
+/* Try to expose the transfer's span for the peer to READ. Otherwise it will be written. */
+void xfer_offer(struct xfer *xfer);
 /* Store the peer's window. Returns false if the peer has more rendezvous open than it may. */
 bool xfer_set_remote(struct xfer *xfer, const struct link_window *window);
 /* Queue the first @p length bytes of the span to be moved to or from the peer's window. */

@@ -321,19 +321,6 @@ static ALWAYS_INLINE uint32_t receive_puts(struct credit_link *link, bool is_o2i
 	return count;
 }
 
-/* If @p next offers a payload, let the driver fetch that while the message before it is handled. */
-static void prefetch_offer(const struct credit_link *link, const struct qp_event *next)
-{
-	struct qp_window source;
-	uint32_t length;
-
-	if (next->type != QP_RECEIVED || next->owner != link || !link->driver->data.prefetch)
-		return;
-	length = compact_peek_offer(next->data, next->length, &source);
-	if (length)
-		link->driver->data.prefetch(link->qp, source, length);
-}
-
 static ALWAYS_INLINE uint32_t handle(struct credit_link *link, bool is_o2ib,
                                      const struct qp_event *events, uint32_t count)
 {
@@ -341,14 +328,10 @@ static ALWAYS_INLINE uint32_t handle(struct credit_link *link, bool is_o2ib,
 		credit_handle_state(link, events);
 		return 1;
 	}
-	const uint32_t puts = receive_puts(link, is_o2ib, events, count);
-
-	if (puts)
-		return puts;
-	if (!is_o2ib && count > 1)
-		prefetch_offer(link, &events[1]);
-	credit_read(link, events->data, events->length);
-	return 1;
+	count = receive_puts(link, is_o2ib, events, count);
+	if (!count)
+		credit_read(link, events->data, events->length);
+	return MAX_OF(count, 1U);
 }
 
 static NOINLINE uint32_t compact_handle_several(struct link *base, const struct qp_event *events,

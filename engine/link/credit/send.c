@@ -191,21 +191,20 @@ static bool start_rendezvous(struct credit_link *link, struct xfer *xfer, enum l
 static bool start(struct credit_link *link, struct xfer *xfer)
 {
 	const struct lnet_header *header = &xfer->header;
-	const bool fits = header->length + codec_route_bytes(&link->codec, header) <=
-	                  link->base.ours.max_message - codec_header_bytes(link->codec.is_o2ib);
+	const bool fits =
+		header->length + codec_route_bytes(&link->codec, header) <= link->base.max_short;
 
 	if (!link->credits.send || !link->send_room)
 		return false;
-	if (header->type == LNET_ACK || (header->length <= link->base.max_short && fits) ||
-	    (header->type == LNET_GET && !link_get_is_direct(xfer)))
+	if (header->type == LNET_ACK ||
+	    (header->type == LNET_GET ? !link_get_is_direct(xfer) : fits))
 		return start_eager(link, xfer);
-	if (header->type != LNET_GET) {
-		if (!(link->credits.reserved && xfer_offer(xfer)) && fits)
-			return start_eager(link, xfer);
-		return link->credits.reserved && start_rendezvous(link, xfer, LINK_PUT_REQ);
-	}
 	if (!link->credits.reserved)
 		return false;
+	if (header->type != LNET_GET) {
+		xfer_offer(xfer);
+		return start_rendezvous(link, xfer, LINK_PUT_REQ);
+	}
 	switch (xfer_prepare_sink(xfer)) {
 	case PREPARED:
 		return start_rendezvous(link, xfer, LINK_GET_REQ);
