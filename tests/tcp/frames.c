@@ -78,6 +78,31 @@ static void long_frames_go_on_a_bulk_conn_that_weft_dialled(void **state)
 	assert_sorted_by_length(node, wires, 8 * KIB);
 }
 
+static void a_listener_uses_the_same_bulk_conn_as_a_weft_dialler(void **state)
+{
+	const struct node *node = quiet_node(defaults);
+	const struct wires wires = mock_dial_all((struct mock){.incarnation = WEFT_START});
+
+	(void)state;
+	assert_sorted_by_length(node, (struct wires){wires.control, wires.out, wires.in}, 8 * KIB);
+}
+
+static void queued_payloads_of_medium_length_share_a_system_call(void **state)
+{
+	const struct node *node = quiet_node(defaults);
+	const struct wires wires = mock_dial_all(kernel);
+	const uint32_t length = 12 * KIB;
+
+	(void)state;
+	mock_exchange(node, wires.out, wires.control);
+	for (uint32_t i = 0; i < 5; i++)
+		put_to_mock(node, i, plain(length), length);
+	calls.sends = 0;
+	for (uint32_t i = 0; i < 5; i++)
+		mock_expect_put(wires.in, i, length);
+	assert_int_equal(calls.sends, 1);
+}
+
 static void several_bulk_conns_share_the_traffic(void **state)
 {
 	enum {
@@ -183,6 +208,13 @@ static void expect_keepalives(const struct wire *wire)
 }
 
 /* A kernel may say nothing for longer than the peer timeout. */
+static void a_listener_keeps_its_keepalives_apart_from_a_weft_diallers_data(void **state)
+{
+	(void)state;
+	quiet_node((struct weft_engine_opts){.peer_timeout_ms = SHORT_TIMEOUT_MS});
+	expect_keepalives(mock_dial_all((struct mock){.incarnation = WEFT_START}).in);
+}
+
 static void a_kernel_gets_keepalives_and_owes_none(void **state)
 {
 	const struct node *node =
@@ -402,6 +434,9 @@ int test_frames(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(long_frames_go_on_a_bulk_conn_that_the_peer_dialled),
 		RIG_TEST(long_frames_go_on_a_bulk_conn_that_weft_dialled),
+		RIG_TEST(a_listener_uses_the_same_bulk_conn_as_a_weft_dialler),
+		RIG_TEST(a_listener_keeps_its_keepalives_apart_from_a_weft_diallers_data),
+		RIG_TEST(queued_payloads_of_medium_length_share_a_system_call),
 		RIG_TEST(several_bulk_conns_share_the_traffic),
 		RIG_TEST(a_cookie_comes_back_after_its_payload_even_if_that_is_dropped),
 		RIG_TEST(no_cookie_is_lost_while_the_peer_reads_nothing),

@@ -7,11 +7,11 @@
 #define HELLO_TIMEOUT_MS 5000U
 #define SCAN_EVENTS      64
 /*
- * epoll is called only this often, because the call takes longer than a round trip over shared
- * memory on the same worker.
+ * While there is no traffic, or all of it is on one connection, epoll is called only this often.
+ * The call takes longer than a round trip over shared memory on the same worker.
  */
 #define SCAN_EVERY_NS (4 * NS_PER_US)
-/* added to that while the hot connection has input at every poll */
+/* This is added while the busy-polled connection has input at every poll. */
 #define SCAN_BUSY_NS (16 * NS_PER_US)
 /*
  * Being in an epoll set slows the delivery of each packet. After this many consecutive reads, a
@@ -248,20 +248,22 @@ static uint32_t poll_cq(struct qp_cq *base, struct qp_event *events, uint32_t ma
 {
 	struct sock_cq *cq = cq_of(base);
 	const uint64_t now_ns = reactor_tick(cq->reactor);
-	bool read;
+	bool read = false;
 
 	*busy = has_work(cq);
 	while (!list_empty(&cq->changed))
 		sock_link_apply_change(LIST_FIRST_OF(&cq->changed, struct sock_link, changed));
 	if (cq->hot && (cq->hot->stalled || now_ns > cq->hot_until_ns))
 		set_hot(cq, NULL);
-	if (cq->hot)
-		list_enlist(&cq->to_read, &cq->hot->to_read);
 	cq->quota = max;
-	/*
-	 * Read the hot connection first, so that an answer to its message does not wait for epoll.
-	 */
-	read = cq->hot && read_conns(cq, now_ns);
+	if (cq->hot && cq->hot->busy_polled) {
+		/* Read it first, so that an answer to its message does not wait for epoll. */
+		list_enlist(&cq->to_read, &cq->hot->to_read);
+		read = read_conns(cq, now_ns);
+	} else if (cq->hot) {
+		/* There is traffic, and the next message may come on any connection. */
+		cq->next_scan_ns = 0;
+	}
 	if (now_ns >= cq->next_scan_ns + (read ? SCAN_BUSY_NS : 0))
 		scan(cq, now_ns);
 	*busy |= read_conns(cq, now_ns) || read || has_work(cq);

@@ -94,7 +94,7 @@ static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
 		link_violation(&link->base, fault);
 		return STOP;
 	}
-	conn->long_payload = payload > SOCK_EAGER_BYTES;
+	conn->stops_at_header = payload > SOCK_COPY_BYTES;
 	if (buffered(&conn->in) < length)
 		return NEED_MORE;
 	if (UNLIKELY(!sock_link_can_hold(link) || conn->cookie_count == SOCK_MAX_COOKIES))
@@ -107,7 +107,7 @@ static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
 	LINK_COUNT(&link->base, messages_received, 1);
 	LINK_COUNT(&link->base, bytes_received, payload);
 	link->base.worker->stats->dropped += stray;
-	if (conn->long_payload) {
+	if (payload > SOCK_EAGER_BYTES) {
 		begin_payload(conn, &rx.header, stray);
 		return CONTINUE;
 	}
@@ -180,7 +180,7 @@ static uint32_t build_read_iov(struct sock_conn *conn, struct iovec iov[SOCK_MAX
 	in->start = 0;
 	iov[count] = (struct iovec){
 		in->bytes + in->end,
-		MIN_OF(conn->long_payload ? skipped + FRAME_HEADER_BYTES : SOCK_BUFFER_BYTES,
+		MIN_OF(conn->stops_at_header ? skipped + FRAME_HEADER_BYTES : SOCK_BUFFER_BYTES,
 	               SOCK_BUFFER_BYTES) -
 			in->end};
 	*room += iov[count].iov_len;

@@ -13,15 +13,16 @@ static bool overdue(const struct sock_link *link, uint32_t *ticks, bool waiting)
 }
 
 /*
- * Whether silence counts toward the peer timeout. A weft peer sends keepalives on our BULK_OUT
- * connection, which carries no other input, so they are read even while other connections stall.
+ * Whether silence counts toward the peer timeout. If a link has both bulk connections, one of them
+ * brings only a weft peer's keepalives, so those are read even while other connections stall.
  */
 static bool expects_traffic(const struct sock_link *link)
 {
 	if (link->base.state != LINK_OPEN)
 		return true;
 	return hello_is_from_weft(&link->base.theirs) && !link->base.paused &&
-	       (!link->stalled || sock_link_find_conn(link, SOCK_CONN_BULK_OUT));
+	       (!link->stalled || (sock_link_find_conn(link, SOCK_CONN_BULK_IN) &&
+	                           sock_link_find_conn(link, SOCK_CONN_BULK_OUT)));
 }
 
 /*
@@ -62,7 +63,7 @@ static bool has_unread(const struct sock_link *link)
 
 static void send_keepalive(struct sock_link *link)
 {
-	struct sock_conn *conn = sock_link_find_conn(link, SOCK_CONN_BULK_IN);
+	struct sock_conn *conn = sock_link_find_conn(link, keepalive_conn_type(link));
 
 	if (!conn)
 		conn = link->conns[0];

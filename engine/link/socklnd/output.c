@@ -35,7 +35,7 @@ static struct sock_conn *next_bulk_conn(struct sock_link *link)
 	for (uint32_t i = 0; i < link->conn_count; i++) {
 		struct sock_conn *conn = link->conns[link->next_bulk++ % link->conn_count];
 
-		if (conn->type == SOCK_CONN_BULK_OUT && conn->state == SOCK_CONN_OPEN)
+		if (conn->type == data_conn_type(link) && conn->state == SOCK_CONN_OPEN)
 			return conn;
 	}
 	return NULL;
@@ -43,8 +43,8 @@ static struct sock_conn *next_bulk_conn(struct sock_link *link)
 
 /*
  * Choose the connection for a frame. Peers accept any frame on any connection, so another one will
- * do if the right type is missing. A bulk connection carries data one way, so each frame on it
- * costs a separate TCP ACK. Between weft nodes only long payloads go there.
+ * do if the right type is missing. Between weft nodes, an eager payload stays on the control
+ * connection with the short frames that usually answer it, which saves a separate TCP ACK.
  */
 static struct sock_conn *select_conn(struct sock_link *link, uint32_t payload)
 {
@@ -201,12 +201,15 @@ static void gather(struct sock_conn *conn)
 		struct list *queue = list_empty(&conn->answers) ? &conn->requests : &conn->answers;
 		struct xfer *xfer = LIST_FIRST_OF(queue, struct xfer, queue_node);
 		const struct span *payload = xfer_payload(xfer);
-		const bool eager = payload->length <= SOCK_EAGER_BYTES;
+		/* A payload that has a system call to itself gains nothing from a copy. */
+		const bool is_alone = !buffered(&conn->out) && xfer->queue_node.next == queue;
+		const bool copied =
+			payload->length <= (is_alone ? SOCK_EAGER_BYTES : SOCK_COPY_BYTES);
 
-		if (!append(conn, &xfer->header, eager ? payload : &nothing))
+		if (!append(conn, &xfer->header, copied ? payload : &nothing))
 			return;
 		xfer_dequeue(xfer);
-		if (eager) {
+		if (copied) {
 			finish(xfer);
 			continue;
 		}

@@ -17,8 +17,10 @@
 #include "pmd/tcp/tcp.h"
 
 #define SOCK_BUFFER_BYTES (64U << 10)
-/* Payloads up to this length are copied through the buffers, so that many share a system call. */
-#define SOCK_EAGER_BYTES (8U << 10)
+/* A payload up to this length is accepted whole, so it never stalls its connection for a sink. */
+#define SOCK_EAGER_BYTES LINK_MAX_SHORT
+/* Up to this length, copying a payload through a buffer is cheaper than one more system call. */
+#define SOCK_COPY_BYTES (24U << 10)
 /* A connection moves this much in one direction, and then lets the others run. */
 #define SOCK_BYTES_PER_POLL (128U << 10)
 /* The most payload fragments in one sendmsg() or recvmsg(). */
@@ -78,7 +80,7 @@ struct sock_cq {
 	struct qp_cq base;
 	struct sock_device *device;
 	struct reactor *reactor;
-	struct sock_conn *hot; /* last had input; each poll reads it without asking epoll */
+	struct sock_conn *hot; /* the last one that had input, if that was recently */
 	uint64_t hot_until_ns;
 	uint32_t hot_reads; /* consecutive reads of `hot` that returned data */
 	uint64_t next_scan_ns;
@@ -119,7 +121,8 @@ struct sock_conn {
 	bool stalled;         /* nothing is read until sock_link_resume() */
 	bool in_payload;      /* the stream is inside a long payload */
 	bool awaits_sink;     /* the engine has neither received nor declined `incoming` */
-	bool long_payload;    /* the last payload was long, so reads stop after the next header */
+	bool stops_at_header; /* the last payload was above SOCK_COPY_BYTES, so the next may be too
+	                       */
 	uint32_t stuck_ticks; /* consecutive ticks without progress inside a frame */
 	struct list to_read;
 	struct xfer *incoming; /* the message whose payload comes next, or NULL to skip it */
@@ -189,6 +192,26 @@ static inline struct sock_link *sock_link_of(const struct link *link)
 static inline struct sock_xfer *sock_xfer_of(const struct xfer *xfer)
 {
 	return (struct sock_xfer *)(void *)xfer->priv;
+}
+
+/*
+ * In socklnd each side sends its data on BULK_OUT, so every frame costs a separate TCP ACK. Between
+ * weft nodes the listener uses the same connections as the dialler: one for long frames in both
+ * directions, and one for keepalives.
+ */
+static inline bool follows_dialler(const struct sock_link *link)
+{
+	return link->base.ours.type != HELLO_REQUEST && hello_is_from_weft(&link->base.theirs);
+}
+
+static inline enum sock_conn_type data_conn_type(const struct sock_link *link)
+{
+	return follows_dialler(link) ? SOCK_CONN_BULK_IN : SOCK_CONN_BULK_OUT;
+}
+
+static inline enum sock_conn_type keepalive_conn_type(const struct sock_link *link)
+{
+	return follows_dialler(link) ? SOCK_CONN_BULK_OUT : SOCK_CONN_BULK_IN;
 }
 
 /* The number of valid bytes in @p buffer. */
