@@ -182,14 +182,15 @@ uint64_t reactor_arm(struct reactor *reactor)
 	return until_ns;
 }
 
-void reactor_sleep(struct reactor *reactor, uint64_t until_ns)
+bool reactor_sleep_with_mask(struct reactor *reactor, uint64_t until_ns, const sigset_t *mask)
 {
 	struct epoll_event events[EPOLL_EVENTS] = {0};
 	const uint64_t wait_ns = until_ns > reactor->now_ns ? until_ns - reactor->now_ns : 0;
 	const struct timespec wait = {.tv_sec = (time_t)(wait_ns / NS_PER_SECOND),
 	                              .tv_nsec = (long)(wait_ns % NS_PER_SECOND)};
 	const int count = epoll_pwait2(reactor->epoll_fd, events, EPOLL_EVENTS,
-	                               until_ns == NEVER ? NULL : &wait, NULL);
+	                               until_ns == NEVER ? NULL : &wait, mask);
+	const bool interrupted = count < 0 && errno == EINTR;
 
 	reactor_disarm(reactor);
 	reactor_read_clock(reactor);
@@ -201,4 +202,5 @@ void reactor_sleep(struct reactor *reactor, uint64_t until_ns)
 			handler->ready(handler);
 	}
 	reactor->dispatching = NULL;
+	return interrupted;
 }

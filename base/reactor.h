@@ -6,6 +6,7 @@
 #ifndef WEFT_BASE_REACTOR_H
 #define WEFT_BASE_REACTOR_H
 
+#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -189,7 +190,16 @@ static inline void reactor_disarm(struct reactor *reactor)
 	atomic_store_explicit(&reactor->asleep, false, memory_order_relaxed);
 }
 
-/* Sleep until a descriptor is ready or until @p until_ns, disarm, and call the ready handlers. */
-void reactor_sleep(struct reactor *reactor, uint64_t until_ns);
+/*
+ * Sleep until a descriptor is ready or until @p until_ns, disarm, and call the ready handlers.
+ * The thread sleeps with the signal mask @p mask, unless that is NULL. Returns whether a signal
+ * ended the sleep.
+ */
+bool reactor_sleep_with_mask(struct reactor *reactor, uint64_t until_ns, const sigset_t *mask);
+
+static inline void reactor_sleep(struct reactor *reactor, uint64_t until_ns)
+{
+	(void)reactor_sleep_with_mask(reactor, until_ns, NULL);
+}
 
 #endif

@@ -21,6 +21,7 @@
 	X(weft_estimate, 56U)                                                                      \
 	X(weft_host_opts, 48U)                                                                     \
 	X(weft_info, 72U)                                                                          \
+	X(weft_limits, 72U)                                                                        \
 	X(weft_node, 272U)                                                                         \
 	X(weft_op, 88U)                                                                            \
 	X(weft_region_opts, 40U)                                                                   \

@@ -164,6 +164,26 @@ int weft_engine_info(const struct weft_engine *engine, struct weft_info *out)
 	return SIZED_WRITE(out, &info);
 }
 
+int weft_engine_limits(const struct weft_engine *engine, struct weft_limits *out)
+{
+	const struct weft_engine_opts *opts = &engine->opts;
+	const struct weft_limits limits = {.max_ops = opts->max_ops,
+	                                   .max_peer_ops = opts->max_peer_ops,
+	                                   .max_entries = opts->max_entries,
+	                                   .max_connections = opts->max_connections,
+	                                   .op_timeout_ms = opts->op_timeout_ms,
+	                                   .peer_timeout_ms = opts->peer_timeout_ms,
+	                                   .router_credits = opts->router_credits,
+	                                   .pool_max_bytes = opts->pool_max_bytes,
+	                                   .mailbox_max_bytes = opts->mailbox_max_bytes,
+	                                   .router_max_bytes = opts->router_max_bytes,
+	                                   .lazy_max_bytes = opts->lazy_max_bytes,
+	                                   .max_transfer = WEFT_MAX_TRANSFER,
+	                                   .max_iov = WEFT_MAX_IOV};
+
+	return SIZED_WRITE(out, &limits);
+}
+
 struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index)
 {
 	return index < engine->worker_count ? engine->workers[index] : NULL;

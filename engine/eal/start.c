@@ -21,6 +21,7 @@
 
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "engine/eal/arguments.h"
 #include "engine/eal/eal.h"
 
@@ -166,19 +167,13 @@ struct caller {
  */
 static void save_caller(struct caller *caller)
 {
-	static const int faults[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-	sigset_t asynchronous;
-
 	*caller = (struct caller){.fds = list_fds(),
 	                          .optarg = optarg,
 	                          .optind = optind,
 	                          .opterr = opterr,
 	                          .optopt = optopt};
 	(void)sched_getaffinity(0, sizeof(caller->affinity), &caller->affinity);
-	sigfillset(&asynchronous);
-	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
-		sigdelset(&asynchronous, faults[i]);
-	pthread_sigmask(SIG_BLOCK, &asynchronous, &caller->blocked);
+	signals_block(&caller->blocked);
 	opterr = 0;
 }
 

@@ -3,5 +3,6 @@ engine_sources += files(
   'memory.c',
   'poll.c',
   'service.c',
+  'timers.c',
   'worker.c',
 )

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/timerfd.h>
 
+#include "base/signals.h"
 #include "engine/worker/worker.h"
 
 #define BURST              64U
@@ -21,6 +22,13 @@
 #define SLOW_YIELD_NS        (500 * NS_PER_US)
 #define SHORTEST_NO_YIELD_NS (2 * NS_PER_MS)
 #define LONGEST_NO_YIELD_NS  (128 * NS_PER_MS)
+/*
+ * A thread cannot tell that a signal handler has run while it was polling. So weft_wait() blocks
+ * signals, and lets them in while it sleeps and every SIGNAL_CHECK_NS. Blocking costs two system
+ * calls, which a wait that ends within UNMASKED_NS, as a round trip does, is spared.
+ */
+#define UNMASKED_NS     (20 * NS_PER_US)
+#define SIGNAL_CHECK_NS NS_PER_MS
 
 static ALWAYS_INLINE bool has_deferred(const struct weft_worker *worker)
 {
@@ -257,15 +265,42 @@ int weft_arm(struct weft_worker *worker)
 	return 0;
 }
 
-static void sleep_until(struct weft_worker *worker, uint64_t deadline_ns)
+static void mask_signals(struct weft_worker *worker)
+{
+	if (!worker->masks_signals)
+		signals_block(&worker->app_sigmask);
+	worker->masks_signals = true;
+}
+
+COLD void worker_restore_sigmask(struct weft_worker *worker)
+{
+	worker->masks_signals = false;
+	pthread_sigmask(SIG_SETMASK, &worker->app_sigmask, NULL);
+}
+
+/* Mask signals, or handle those that have come since. Returns whether a handler has run. */
+static bool check_signals(struct weft_worker *worker)
+{
+	if (worker->masks_signals)
+		return signals_handle_pending(&worker->app_sigmask);
+	mask_signals(worker);
+	return false;
+}
+
+/* Returns whether a signal ended the sleep. */
+static bool sleep_until(struct weft_worker *worker, uint64_t deadline_ns)
 {
 	const uint64_t until_ns = arm(worker);
 
 	if (until_ns == 0)
-		return;
+		return false;
 	worker->stats.sleeps++;
-	reactor_sleep(&worker->reactor, MIN_OF(until_ns, deadline_ns));
+	mask_signals(worker);
+	const bool interrupted = reactor_sleep_with_mask(
+		&worker->reactor, MIN_OF(until_ns, deadline_ns), &worker->app_sigmask);
+
 	count_sleep(worker);
+	return interrupted;
 }
 
 static void yield(struct weft_worker *worker)
@@ -298,14 +333,16 @@ static bool should_sleep(struct weft_worker *worker, uint64_t idle_since_ns, uin
 	return false;
 }
 
-static void idle(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
+/* Spin, yield or sleep once. Returns whether a signal ended a sleep. */
+static bool idle(struct weft_worker *worker, uint64_t idle_since_ns, uint64_t deadline_ns)
 {
 	const struct environment *environment = &worker->engine->environment;
 
-	if (environment->pass_time)
+	if (environment->pass_time) {
 		environment->pass_time(environment->fabric);
-	else if (should_sleep(worker, idle_since_ns, SPIN_NS))
-		sleep_until(worker, deadline_ns);
+		return false;
+	}
+	return should_sleep(worker, idle_since_ns, SPIN_NS) && sleep_until(worker, deadline_ns);
 }
 
 int weft_rest(struct weft_worker *worker, int had_work)
@@ -335,6 +372,7 @@ static void wait_for_events(struct weft_worker *worker, uint64_t timeout_ns)
 	uint64_t idle_since_ns = worker->reactor.now_ns;
 	const uint64_t deadline_ns =
 		timeout_ns < NEVER - idle_since_ns ? idle_since_ns + timeout_ns : NEVER;
+	uint64_t check_signals_ns = idle_since_ns + UNMASKED_NS;
 
 	while (worker->reactor.now_ns < deadline_ns && !stopped(worker)) {
 		bool busy = false;
@@ -346,10 +384,15 @@ static void wait_for_events(struct weft_worker *worker, uint64_t timeout_ns)
 		busy |= poll_pass_with_timers(worker);
 		if (worker->budget != granted)
 			return;
+		if (worker->reactor.now_ns >= check_signals_ns) {
+			if (check_signals(worker))
+				return;
+			check_signals_ns = worker->reactor.now_ns + SIGNAL_CHECK_NS;
+		}
 		if (busy)
 			idle_since_ns = worker->reactor.now_ns;
-		else if (!stopped(worker))
-			idle(worker, idle_since_ns, deadline_ns);
+		else if (!stopped(worker) && idle(worker, idle_since_ns, deadline_ns))
+			return;
 	}
 }
 
@@ -362,6 +405,8 @@ int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns)
 	poll_pass_with_timers(worker);
 	if (worker->budget == (uint32_t)granted)
 		wait_for_events(worker, timeout_ns);
+	if (worker->masks_signals)
+		worker_restore_sigmask(worker);
 	granted = end_poll(worker, granted);
 	return granted == 0 && stopped(worker) ? -ESHUTDOWN : granted;
 }

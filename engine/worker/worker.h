@@ -98,6 +98,7 @@ struct weft_worker {
 	bool timers_are_late; /* the last weft_poll() did not run the timers */
 	bool ops_ran_out;     /* an operation was refused because of `max_ops` */
 	bool has_faults;
+	bool masks_signals;  /* weft_wait() has replaced the thread's signal mask, `app_sigmask` */
 	bool worked;         /* a poll has found work since `counted_ns` */
 	uint64_t counted_ns; /* time up to here has been added to busy_ns or idle_ns */
 	uint32_t polled_count;
@@ -132,6 +133,7 @@ struct weft_worker {
 	uint64_t idle_since_ns; /* when weft_rest() last saw work */
 	uint64_t no_yield_ns;   /* the length of the latest period without sched_yield() */
 	uint64_t no_yield_until_ns;
+	sigset_t app_sigmask;
 };
 
 static inline struct weft_worker *worker_of(struct reactor *reactor)
@@ -170,10 +172,18 @@ static inline uint32_t unique_bits_worker(uint64_t bits)
 	               : MAX_REACTORS - 1;
 }
 
-/* Count an application callback that a thread message makes as one event of the poll's budget. */
+/* Give the thread the signal mask that it had before weft_wait(). */
+void worker_restore_sigmask(struct weft_worker *worker);
+
+/*
+ * Call this before an application callback that a thread message makes. It counts the callback as
+ * one event of the poll's budget.
+ */
 static inline void worker_count_callback(struct weft_worker *worker)
 {
 	worker->budget--;
+	if (UNLIKELY(worker->masks_signals))
+		worker_restore_sigmask(worker);
 }
 
 /*
@@ -182,7 +192,7 @@ static inline void worker_count_callback(struct weft_worker *worker)
  */
 static inline void worker_emit(struct weft_worker *worker, const struct weft_event *event)
 {
-	worker->budget--;
+	worker_count_callback(worker);
 	worker->on_event(worker, event, worker->event_arg);
 }
 

@@ -369,6 +369,29 @@ struct weft_info {
 /** Fill @p info, up to its `size`. Thread: any. Errors: -EINVAL no size. */
 WEFT_API int weft_engine_info(const struct weft_engine *engine, struct weft_info *info);
 
+/** The limits in force: the engine's options of the same names, with the defaults filled in. */
+struct weft_limits {
+	uint32_t size;
+	uint32_t max_ops;
+	uint32_t max_peer_ops;
+	uint32_t max_entries;
+	uint32_t max_connections;
+	uint32_t op_timeout_ms;
+	uint32_t peer_timeout_ms;
+	uint32_t router_credits;
+	uint64_t pool_max_bytes;
+	uint64_t mailbox_max_bytes;
+	uint64_t router_max_bytes;
+	uint64_t lazy_max_bytes;
+	/* WEFT_MAX_TRANSFER and WEFT_MAX_IOV of the library, which may be newer than this header.
+	 */
+	uint32_t max_transfer;
+	uint32_t max_iov;
+};
+
+/** Fill @p limits, up to its `size`. Thread: any. Errors: -EINVAL no size. */
+WEFT_API int weft_engine_limits(const struct weft_engine *engine, struct weft_limits *limits);
+
 #define WEFT_RUNTIME_DIR_TEXT  32U
 #define WEFT_RUNTIME_PATH_TEXT 108U
 
@@ -471,8 +494,11 @@ WEFT_API int weft_poll(struct weft_worker *worker, uint32_t budget);
 #define WEFT_FOREVER UINT64_MAX
 
 /**
- * Poll, waiting in the engine's wait mode, until there are events or @p timeout_ns has passed.
- * Errors: those of weft_poll(); -ESHUTDOWN after weft_engine_stop().
+ * Poll, waiting in the engine's wait mode, until there are events, @p timeout_ns has passed, or a
+ * signal interrupts this thread. Returns the number of events: a signal is no error, and gives
+ * zero. A signal that comes before the call, or in its first 20 microseconds, may not end the wait.
+ * To be sure of that, call weft_wake() in the signal handler. Errors: those of weft_poll();
+ * -ESHUTDOWN after weft_engine_stop().
  */
 WEFT_API int weft_wait(struct weft_worker *worker, uint32_t budget, uint64_t timeout_ns);
 
@@ -537,6 +563,40 @@ struct weft_stats {
 
 /** Fill @p stats, up to its `size`. Errors: -EINVAL no size. */
 WEFT_API int weft_worker_stats(const struct weft_worker *worker, struct weft_stats *stats);
+
+/* ---- Timers ----
+ *
+ * A timer belongs to one worker, and only the thread that polls that worker may use it.
+ */
+
+struct weft_timer;
+
+/**
+ * A timer's callback. It runs where the event handler runs, under the same rules, and counts as one
+ * event. It may start, stop or close any of the worker's timers, including its own.
+ */
+typedef void weft_timer_fn(struct weft_worker *worker, struct weft_timer *timer, void *arg);
+
+/**
+ * Allocate a timer, which is stopped. weft_engine_destroy() runs timers during its grace period,
+ * does not wait for them, and closes those that are still open.
+ * Errors: -EINVAL no callback; -ENOMEM; -ESHUTDOWN.
+ */
+WEFT_API int weft_timer_open(struct weft_worker *worker, weft_timer_fn *on_timer, void *arg,
+                             struct weft_timer **timer);
+
+/**
+ * Run the callback after @p delay_ms, and then every @p period_ms unless that is zero. This
+ * replaces the timer's earlier schedule. A callback is never early, and up to 1 ms late on a worker
+ * that is being polled. Periods that pass while a callback is overdue are skipped.
+ */
+WEFT_API void weft_timer_start(struct weft_timer *timer, uint32_t delay_ms, uint32_t period_ms);
+
+/** The callback does not run until the timer is started again, even if it is already due. */
+WEFT_API void weft_timer_stop(struct weft_timer *timer);
+
+/** Stop and free @p timer, which may be NULL. */
+WEFT_API void weft_timer_close(struct weft_timer *timer);
 
 /* ---- Memory ----
  *

@@ -191,6 +191,34 @@ static uint32_t fill_up(struct weft_worker *worker, struct weft_process target)
 	return accepted;
 }
 
+static void the_limits_are_those_in_force(void **state)
+{
+	struct node *node = node_start(
+		1, &(struct weft_engine_opts){.max_peer_ops = 7, .pool_max_bytes = 64 * MIB});
+	struct weft_limits limits = {0};
+
+	(void)state;
+	assert_int_equal(weft_engine_limits(node->engine, &limits), -EINVAL);
+	limits.size = sizeof(limits);
+	assert_int_equal(weft_engine_limits(node->engine, &limits), 0);
+	const struct weft_limits expected = {.size = sizeof(expected),
+	                                     .max_ops = 16384,
+	                                     .max_peer_ops = fill_up(node->worker, shm_process(2)),
+	                                     .max_entries = 131072,
+	                                     .max_connections = 2048,
+	                                     .op_timeout_ms = 30000,
+	                                     .peer_timeout_ms = 30000,
+	                                     .router_credits = 8,
+	                                     .pool_max_bytes = 64 * MIB,
+	                                     .mailbox_max_bytes = 256 * MIB,
+	                                     .router_max_bytes = 32 * MIB,
+	                                     .lazy_max_bytes = 64 * MIB,
+	                                     .max_transfer = WEFT_MAX_TRANSFER,
+	                                     .max_iov = WEFT_MAX_IOV};
+
+	assert_memory_equal(&limits, &expected, sizeof(limits));
+}
+
 static void can_send_follows_back_pressure_once(void **state)
 {
 	struct node *node = node_start(1, &(struct weft_engine_opts){.max_peer_ops = 4});
@@ -329,6 +357,7 @@ int main(int argc, char **argv)
 		RIG_TEST(a_message_a_wake_or_a_deadline_signals_the_descriptor),
 		RIG_TEST(arming_is_refused_while_there_is_work),
 		RIG_TEST(a_wait_ends_with_an_event_or_its_timeout),
+		RIG_TEST(the_limits_are_those_in_force),
 		RIG_TEST(can_send_follows_back_pressure_once),
 		RIG_TEST(can_send_comes_when_another_peer_frees_operations),
 		RIG_TEST(short_puts_without_an_ack_are_held_back_too),
