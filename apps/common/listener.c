@@ -13,16 +13,20 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#define UNIX_PREFIX  "unix:"
-#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
-#define MAX_PATH     (sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1)
-#define LOCK_TRIES   100U
-#define LOCK_WAIT_US 10000U
+#define UNIX_PREFIX        "unix:"
+#define SOCKET_FLAGS       (SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define MAX_PATH           (sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1)
+#define LOCK_TRIES         100U
+#define LOCK_WAIT_US       10000U
+#define PROBES_PER_TIMEOUT 5
+/* A peer is silent only after this many probes or retransmissions: the last may be in flight. */
+#define MIN_UNANSWERED 3
 /* The kernel doubles this value, so the reply to a 1 MiB read fits in one send call. */
 #define UNIX_SEND_BUFFER (1 << 20)
 
@@ -53,6 +57,30 @@ void address_parse(void *arg, const char *text)
 void socket_set(int fd, int level, int name, int value)
 {
 	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+void socket_keep_alive(int fd, uint32_t timeout_ms)
+{
+	const int probe_s = (int)howmany(timeout_ms, PROBES_PER_TIMEOUT * 1000);
+
+	socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
+	socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
+	socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, 2 * PROBES_PER_TIMEOUT);
+}
+
+/* TCP_USER_TIMEOUT does not suit: it also ends a connection whose live peer has stopped reading. */
+bool socket_drop_if_silent(int fd, uint32_t timeout_ms)
+{
+	const struct linger reset = {.l_onoff = 1};
+	struct tcp_info info;
+	socklen_t length = sizeof(info);
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
+	    MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) < timeout_ms ||
+	    MAX(info.tcpi_probes, info.tcpi_retransmits) < MIN_UNANSWERED)
+		return false;
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	return true;
 }
 
 /* Returns a listening socket, or a negative errno. */

@@ -46,4 +46,13 @@ void listener_close(struct listener *listener);
 /** Set an integer socket option, and ignore a failure. */
 void socket_set(int fd, int level, int name, int value);
 
+/** Make an accepted TCP socket probe its idle peer often enough for socket_drop_if_silent(). */
+void socket_keep_alive(int fd, uint32_t timeout_ms);
+
+/**
+ * Whether the peer's host has acknowledged nothing for @p timeout_ms, although it was asked to. If
+ * so, close() will reset the connection and discard its unsent data.
+ */
+bool socket_drop_if_silent(int fd, uint32_t timeout_ms);
+
 #endif

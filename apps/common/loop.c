@@ -43,7 +43,8 @@ int loop_main(struct eal_args eal, int (*run)(void *arg, struct weft_error *erro
 
 void loop_init(struct loop *loop)
 {
-	*loop = (struct loop){.epoll_fd = -1, .signal_fd = -1, .listener.fd = -1};
+	*loop = (struct loop){
+		.epoll_fd = -1, .signal_fd = -1, .idle_tick_ms = -1, .listener.fd = -1};
 	list_init(&loop->clients);
 	list_init(&loop->ready);
 }

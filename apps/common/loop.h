@@ -36,8 +36,9 @@ struct loop {
 	int signal_fd;
 	struct list clients; /* every task, oldest first */
 	uint32_t client_count;
-	struct list ready;       /* the tasks to serve in the next round */
-	uint64_t tick_ms;        /* the earliest time of the next tick */
+	struct list ready;    /* the tasks to serve in the next round */
+	uint64_t tick_ms;     /* the earliest time of the next tick */
+	int32_t idle_tick_ms; /* the longest sleep while no ticks are needed, or -1 for no limit */
 	uint64_t drain_until_ms; /* the drain's deadline; zero until SIGTERM or SIGINT */
 	bool drain_aborted;      /* a second SIGTERM or SIGINT has arrived */
 	bool had_work;
@@ -53,9 +54,9 @@ struct loop_hooks {
 	void (*socket_event)(struct task *task, uint32_t events);
 	/* Do the work of a task that loop_wake() has queued. May free the task. */
 	void (*serve)(struct task *task);
-	/* Whether the gateway has timeouts to check. A drain gets ticks regardless. */
+	/* Whether the loop must wake up for ticks. During a drain it does so regardless. */
 	bool (*needs_ticks)(const struct loop *loop);
-	/* Check timeouts. Called about every LOOP_TICK_MS. */
+	/* Check timeouts. Called about every LOOP_TICK_MS while the loop is awake. */
 	void (*tick)(struct loop *loop, uint64_t now_ms);
 	/* SIGUSR1 has arrived: log one line of counters. */
 	void (*log_counts)(const struct loop *loop);
@@ -191,12 +192,11 @@ static inline void loop_turn(struct loop *loop, const struct loop_hooks *hooks)
 {
 	int timeout_ms = 0;
 
-	if (loop_needs_ticks(loop, hooks))
-		loop_tick(loop, hooks);
+	loop_tick(loop, hooks);
 	loop->had_work |= weft_poll(loop->worker, LOOP_POLL_BUDGET) > 0;
 	loop->had_work |= loop_serve_ready(loop, hooks);
 	if (weft_rest(loop->worker, loop->had_work) == 0)
-		timeout_ms = loop_needs_ticks(loop, hooks) ? LOOP_TICK_MS : -1;
+		timeout_ms = loop_needs_ticks(loop, hooks) ? LOOP_TICK_MS : loop->idle_tick_ms;
 	loop->had_work = loop_handle_events(loop, hooks, timeout_ms);
 	loop->had_work |= loop_serve_ready(loop, hooks);
 }

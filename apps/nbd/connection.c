@@ -23,13 +23,14 @@ static int watch(struct connection *connection, int operation)
 	                  &connection->task);
 }
 
-int connection_open(struct gateway *gateway, int fd)
+int connection_open(struct gateway *gateway, int fd, const struct client *client)
 {
 	struct connection *const connection = calloc(1, sizeof(*connection));
 
 	if (connection != NULL) {
 		connection->gateway = gateway;
 		connection->fd = fd;
+		connection->client = *client;
 	}
 	if (connection == NULL || watch(connection, EPOLL_CTL_ADD) < 0) {
 		free(connection);

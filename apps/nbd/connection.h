@@ -65,6 +65,7 @@ struct connection {
 	struct task task; /* must be first: the loop's hooks cast it to this struct */
 	struct gateway *gateway;
 	int fd;
+	struct client client; /* all zero on a Unix socket */
 	bool readable;
 	bool congested;      /* the socket's send buffer is full */
 	bool watches_output; /* EPOLLOUT is enabled */
@@ -132,7 +133,7 @@ static inline void connection_wake(struct connection *connection)
 }
 
 /** Start serving an accepted socket. Returns zero, or closes @p fd and returns -ENOMEM. */
-int connection_open(struct gateway *gateway, int fd);
+int connection_open(struct gateway *gateway, int fd, const struct client *client);
 
 /** Record the epoll events of a connection's socket, and wake the connection. */
 void connection_on_epoll(struct task *task, uint32_t events);
@@ -161,8 +162,11 @@ enum step request_step(struct connection *connection);
 /** Fail a partly submitted request, because no more input will come. */
 void request_abandon(struct connection *connection);
 
-/** Allocate a subrequest with @p length bytes of buffer. If NULL, the connection is woken later. */
-struct subreq *subreq_alloc(struct connection *connection, uint32_t length);
+/**
+ * Allocate a subrequest with @p length bytes of buffer, or if memory is short with fewer, but at
+ * least @p min_length. If NULL, the connection is woken later.
+ */
+struct subreq *subreq_alloc(struct connection *connection, uint32_t length, uint32_t min_length);
 
 /** Take a subrequest off the output queue if it is there, and free it with its buffer. */
 void subreq_free(struct subreq *subreq);

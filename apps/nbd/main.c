@@ -8,10 +8,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define MAX_CLIENTS 256U
-#define SILENT_MS   1000U /* a handshake this old is dropped if a new client needs its place */
-/* The pool grows by doubling, so its limit is well above the buffers that are in use. */
-#define POOL_MAX_BYTES (UINT64_C(1) << 30)
+#define SILENT_MS 1000U /* a handshake this old is dropped if a new client needs its place */
+#define SWEEP_MS  1000  /* how often the clients on TCP are checked for a dead host */
 /* File descriptors kept for the engine, to grow its pool and to reconnect to the target. */
 #define SPARE_DESCRIPTORS 24U
 
@@ -55,8 +53,12 @@ static void accept_client(struct loop *loop)
 		close(rc);
 		return;
 	}
+	if (rc >= 0 && options->listen.path == NULL) {
+		socket_keep_alive(rc, fabric_peer_timeout_ms(&options->fabric));
+		loop->idle_tick_ms = SWEEP_MS;
+	}
 	if (rc >= 0)
-		rc = connection_open(gateway, rc);
+		rc = connection_open(gateway, rc, &client);
 	if (rc == 0 || rc == -EAGAIN || drop_silent_client(gateway))
 		return;
 	/* The listener stays readable, so pause it until the next tick to avoid spinning. */
@@ -93,11 +95,34 @@ static bool needs_ticks(const struct loop *loop)
 	return volume_needs_ticks(&gateway->volume) || gateway->handshakes_wait;
 }
 
+/* Disconnect the clients on TCP whose host has stopped answering, to free their slots. */
+static void drop_vanished_clients(struct gateway *gateway, uint64_t now_ms)
+{
+	const uint32_t timeout_ms = fabric_peer_timeout_ms(&gateway->options->fabric);
+	char name[INET6_ADDRSTRLEN];
+
+	if (gateway->options->listen.path != NULL || now_ms < gateway->swept_ms + SWEEP_MS / 2)
+		return;
+	gateway->swept_ms = now_ms;
+	gateway->loop.idle_tick_ms = gateway->loop.client_count > 0 ? SWEEP_MS : -1;
+	list_for_each (node, &gateway->loop.clients) {
+		struct connection *const connection = connection_of(node);
+
+		if (connection->output_ended || !socket_drop_if_silent(connection->fd, timeout_ms))
+			continue;
+		say_limited(&gateway->vanish_log,
+		            "disconnected %s, whose host has not answered for the peer timeout",
+		            client_format(&connection->client, name));
+		connection_abort(connection);
+	}
+}
+
 static void tick(struct loop *loop, uint64_t now_ms)
 {
 	struct gateway *const gateway = (struct gateway *)loop;
 
 	volume_tick(&gateway->volume, now_ms);
+	drop_vanished_clients(gateway, now_ms);
 	if (gateway->handshakes_wait)
 		loop_wake_all(&gateway->loop);
 	gateway->handshakes_wait = false;
@@ -204,6 +229,7 @@ static int run(void *arg, struct weft_error *error)
 	struct options *const options = arg;
 	struct gateway gateway = {.options = options,
 	                          .full_log.skip_repeats = true,
+	                          .vanish_log.skip_repeats = true,
 	                          .refusal_log.skip_repeats = true};
 	struct loop *const loop = &gateway.loop;
 	struct volume *const volume = &gateway.volume;

@@ -128,7 +128,7 @@ static enum step fail_request(struct connection *connection, struct request *req
 		connection->current = NULL;
 		return STEP_PROGRESS;
 	}
-	struct subreq *const subreq = subreq_alloc(connection, 0);
+	struct subreq *const subreq = subreq_alloc(connection, 0, 0);
 
 	if (subreq == NULL)
 		return STEP_BLOCKED;
@@ -150,19 +150,21 @@ static uint32_t buffer_length(const struct request *request)
 static enum step submit_next_subreq(struct connection *connection, struct request *request)
 {
 	const struct command *const command = &commands[request->command];
+	const uint32_t length = buffer_length(request);
+	/* Without structured replies a read can be split only as a stream, which must run alone. */
+	const bool splits_as_stream = request->command == NBD_CMD_READ && !connection->structured &&
+	                              connection->stream.request == NULL;
+	const bool must_fit = splits_as_stream && connection->calls > 0;
 
-	if (buffer_length(request) == 0 && connection->bufferless_calls == MAX_BUFFERLESS_CALLS)
+	if ((length == 0 && connection->bufferless_calls == MAX_BUFFERLESS_CALLS) ||
+	    (must_fit && request->left > length))
 		return STEP_BLOCKED;
-	if (request->command == NBD_CMD_READ && request->left > BLOCK_MAX_IO &&
-	    !connection->structured && connection->stream.request == NULL) {
-		if (connection->calls > 0)
-			return STEP_BLOCKED;
-		connection->stream = (struct stream){.request = request};
-	}
-	struct subreq *const subreq = subreq_alloc(connection, buffer_length(request));
+	struct subreq *const subreq = subreq_alloc(connection, length, must_fit ? length : 0);
 
 	if (subreq == NULL)
 		return STEP_BLOCKED;
+	if (splits_as_stream && request->left > subreq->io.buffer_length)
+		connection->stream = (struct stream){.request = request};
 	subreq->request = request;
 	subreq->io.done = on_done;
 	subreq->io.command = command->block_command;

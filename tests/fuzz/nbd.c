@@ -159,7 +159,7 @@ static void play_client(void)
 
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
 	client_fd = ends[1];
-	assert_int_equal(connection_open(&gateway, ends[0]), 0);
+	assert_int_equal(connection_open(&gateway, ends[0], &(struct client){0}), 0);
 	client_send(bytes, put32(bytes, NBD_FLAG_FIXED_NEWSTYLE ^ feed_below(4)), sizeof(bytes));
 	for (uint32_t i = 0; i < 64 && feed_has_more() && gateway.loop.client_count; i++) {
 		const uint32_t option = transmits ? 0 : choose_option(i);

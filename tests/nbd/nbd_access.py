@@ -1,6 +1,7 @@
 """Access control of exports and of the gateway. Runs in its own network namespace."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from nbd_raw import MIB
 NAMESPACE = ["unshare", "--map-root-user", "--net"] if os.geteuid() != 0 else ["unshare", "--net"]
 # A local route makes these addresses usable as sources, but no interface has them.
 ELSEWHERE = "198.51.100"
+VANISHING = "203.0.113.7"
 AS_USER = ["setpriv", "--bounding-set", "-net_bind_service"]
 
 
@@ -112,6 +114,28 @@ class Gateways(NetworkCase):
         self.start_gateway(f"--allow {ELSEWHERE}.0/28", listen="0.0.0.0:0")
         self.assertEqual([self.is_greeted(source) for source in
                           (f"{ELSEWHERE}.7", f"{ELSEWHERE}.17", "127.0.0.1")], [True, False, False])
+
+    def test_vanished_clients_lose_their_slots_and_live_ones_stay(self) -> None:
+        self.start_target()
+        self.start_gateway(f"--allow 127.0.0.1 --allow {VANISHING} --peer-timeout 1s",
+                           listen="0.0.0.0:0")
+        subprocess.run(["ip", "route", "add", "local", VANISHING, "dev", "lo"], check=True)
+        quiet, stalled = self.attach(), self.attach()
+        stalled.send(nbd.READ, 0, 32 * MIB)
+        gone = [nbd.Client(self.address, source=VANISHING) for _ in range(3)]
+        self.clients += gone
+        gone[0].greet().go()
+        gone[1].greet().go()
+        self.target.send_signal(signal.SIGSTOP)
+        gone[1].send(nbd.READ, 0, 100)  # its reply will never be acknowledged
+        # Packets to the address now leave through the loopback interface, and nobody takes them.
+        subprocess.run(["ip", "-batch", "-"], text=True, check=True,
+                       input=f"route add {VANISHING} dev lo\nroute del local {VANISHING} dev lo\n")
+        self.target.send_signal(signal.SIGCONT)
+        self.await_counts(clients=2)
+        self.assertTrue(self.logged(f"disconnected {VANISHING}"))
+        self.assertEqual(quiet.read(0, 1), bytes(1))
+        self.assertTrue(stalled.receive().data() == bytes(32 * MIB))
 
     def test_allow_is_refused_for_a_unix_socket(self) -> None:
         self.assert_failed(self.execute("weft-nbd --target 1@shm --export disk --listen unix:nbd "

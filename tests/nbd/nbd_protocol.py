@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 import resource
 import socket
 import stat
 import struct
 import time
+from pathlib import Path
 
 import nbd_raw as nbd
 from harness import NID, cpu_ticks, main
@@ -190,22 +192,51 @@ class Protocol(GatewayCase):
         self.assertEqual(bystander.read(0, 8), bytes(8))
         self.await_counts(clients=1, buffers=0, calls=0)
 
+    def stall_clients(self, count: int, length: int) -> list[nbd.Client]:
+        """Connect clients that ask for 16 MiB in reads of this length, and read no reply."""
+        stalled = [self.attach(structured=bool(number % 2)) for number in range(count)]
+        for client in stalled:
+            client.socket.sendall(b"".join(client.header(nbd.READ, offset, length)
+                                           for offset in range(0, 16 * MIB, length)))
+        self.wait_until(lambda: (counts := self.counts())["calls"] == 0 and counts == self.counts(),
+                        "the gateway has stopped reading them")
+        return stalled
+
+    def assert_still_serves(self) -> None:
+        data = os.urandom(3 * MIB)
+        for structured in (True, False):
+            client = self.attach(structured)
+            self.assertEqual(client.write(32 * MIB, data), 0)
+            for length in (3 * MIB, MIB, MIB, 100):
+                client.send(nbd.READ, 32 * MIB, length)
+            for reply in [client.receive() for _ in range(4)]:
+                self.assertTrue(reply.data() == data[:reply.length])
+
     def test_stalled_clients_hold_a_bounded_share(self) -> None:
         self.start_both()
         self.connect()
         half_way = self.attach()
         half_way.socket.sendall(half_way.header(nbd.WRITE, 0, 32 * MIB) + b"half")
-        stalled = [self.attach(structured=bool(number % 2)) for number in range(12)]
-        for client in stalled:
-            client.send(nbd.READ, 0, 16 * MIB)
-        # A buffer of its own for each, and the 32 that can be borrowed.
-        self.await_counts(buffers=13 + 32, calls=0)
-        client = self.attach()
-        self.assertEqual(client.write(32 * MIB, b"x" * 3 * MIB), 0)
-        self.assertTrue(client.read(32 * MIB, 3 * MIB) == b"x" * 3 * MIB)
-        self.assertLessEqual(self.counts()["buffers"], 13 + 32)
-        for client in stalled[:2]:
+        stalled = self.stall_clients(24, 16 * MIB)
+        self.assert_still_serves()
+        for client in stalled[:2] + stalled[-2:]:
             self.assertTrue(client.receive().data() == bytes(16 * MIB))
+
+    def test_resident_memory_with_250_stalled_clients(self) -> None:
+        self.start_both()
+        # The first clients make the pool grow in buffers that the later ones do not ask for.
+        for client in self.stall_clients(100, 64 * nbd.KIB):
+            client.close()
+        self.await_counts(clients=0, buffers=0)
+        self.stall_clients(250, 16 * MIB)
+        self.assert_still_serves()
+        maps = Path(f"/proc/{self.gateway.pid}/maps").read_text()
+        if "libasan" in maps or "libtsan" in maps:
+            self.skipTest("a sanitizer's own memory would count")
+        status = Path(f"/proc/{self.gateway.pid}/status").read_text()
+        resident = sum(map(int, re.findall(r"^(?:VmHWM|HugetlbPages):\s+(\d+) kB", status, re.M)))
+        print(f"# {resident // 1024} MiB resident")
+        self.assertLessEqual(resident * nbd.KIB, 288 * MIB)
 
     def test_out_of_descriptors(self) -> None:
         self.start_both()

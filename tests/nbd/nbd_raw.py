@@ -52,9 +52,11 @@ class Reply:
 
 
 class Client:
-    def __init__(self, address: str | tuple[str, int]) -> None:
+    def __init__(self, address: str | tuple[str, int], source: str = "") -> None:
         self.socket = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
         self.socket.settimeout(WAIT_LIMIT_S)
+        if source:
+            self.socket.bind((source, 0))
         self.socket.connect(address)
         self.structured = False
         self.cookie = 0
