@@ -26,7 +26,7 @@ static int stored;
 static void check(int status, const char *what)
 {
 	if (status < 0) {
-		fprintf(stderr, "%s: %s\n", what, strerror(-status));
+		fprintf(stderr, "%s: %s\n", what, weft_status_text(status));
 		exit(1);
 	}
 }

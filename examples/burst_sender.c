@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include <weft/weft.h>
 
@@ -24,7 +23,7 @@ static uint32_t started, finished;
 static void check(int status, const char *what)
 {
 	if (status < 0) {
-		fprintf(stderr, "%s: %s\n", what, strerror(-status));
+		fprintf(stderr, "%s: %s\n", what, weft_status_text(status));
 		exit(1);
 	}
 }

@@ -6,7 +6,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include <weft/weft.h>
 
@@ -20,7 +19,7 @@ static bool finished;
 static void check(int status, const char *what)
 {
 	if (status < 0) {
-		fprintf(stderr, "%s: %s\n", what, strerror(-status));
+		fprintf(stderr, "%s: %s\n", what, weft_status_text(status));
 		exit(1);
 	}
 }

@@ -6,7 +6,6 @@
  */
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 
 #include <weft/weft.h>
 
@@ -72,7 +71,7 @@ int main(int argc, char **argv)
 	int status = weft_post(worker, &entry, NULL);
 
 	if (status < 0) {
-		fprintf(stderr, "weft_post: %s\n", strerror(-status));
+		fprintf(stderr, "weft_post: %s\n", weft_status_text(status));
 		return 1;
 	}
 	signal(SIGINT, on_signal);

@@ -46,7 +46,7 @@ int buffer_alloc(struct buffer *buffer, struct weft_engine *engine, struct weft_
 		        "the buffer pool is full or cannot grow; wait for another run to finish, or raise ulimit -n");
 	else if (rc < 0 && kind != BUFFER_REGION)
 		explain(error, rc, "cannot get %s of %s memory: %s; free some, or lower --size",
-		        format_size(length, size), buffer_kind_names[kind], strerror(-rc));
+		        format_size(length, size), buffer_kind_names[kind], weft_status_text(rc));
 	if (rc < 0)
 		return rc;
 

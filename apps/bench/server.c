@@ -72,6 +72,6 @@ int server_run(struct server *server, struct weft_error *error)
 	server_close(server, grace_ms);
 	if (rc < 0)
 		explain(error, rc, "cannot run the workers: %s; check the EAL's core list",
-		        strerror(-rc));
+		        weft_status_text(rc));
 	return rc;
 }

@@ -249,7 +249,7 @@ int bench_service_create(struct weft_engine *engine, struct bench_service **crea
 			rc = post_hello(worker, &service->hellos[index][i]);
 	}
 	if (rc < 0)
-		explain(error, rc, "cannot start the benchmark service: %s", strerror(-rc));
+		explain(error, rc, "cannot start the benchmark service: %s", weft_status_text(rc));
 	return rc;
 }
 

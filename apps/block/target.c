@@ -86,7 +86,8 @@ static int add_worker(struct block_target *target, struct weft_worker *weft_work
 		return rc;
 	rc = weft_service_open(weft_worker, &opts);
 	if (rc < 0)
-		explain(error, rc, "cannot offer the exports: %s; free memory", strerror(-rc));
+		explain(error, rc, "cannot offer the exports: %s; free memory",
+		        weft_status_text(rc));
 	return rc;
 }
 

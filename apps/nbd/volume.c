@@ -401,7 +401,8 @@ int volume_start(struct volume *volume, struct weft_worker *worker, const struct
 	const int rc = weft_client_open(worker, &opts, &volume->client);
 
 	if (rc < 0)
-		return explain(error, rc, "cannot call %s: %s; %s", volume->target, strerror(-rc),
+		return explain(error, rc, "cannot call %s: %s; %s", volume->target,
+		               weft_status_text(rc),
 		               rc == -ENETUNREACH ? "add a --nid on its network, or a --route to it"
 		                                  : "check --target, and that memory is free");
 	volume_advance(volume);

@@ -125,7 +125,8 @@ void session_fail(struct session *session, enum side side, int status)
 	if (!is_routine(session, side, status))
 		session_log(session, "the connection to %s has failed: %s; check the %s",
 		            is_client ? "the client" : session->gateway->options->server.text,
-		            strerror(-status), is_client ? "client and its network" : "server");
+		            side == SIDE_TCP ? strerror(-status) : weft_status_text(status),
+		            is_client ? "client and its network" : "server");
 	close_after_failure(session, side);
 }
 

@@ -57,7 +57,7 @@ static uint64_t post(struct client *client, enum client_entry which, void *sink,
 	const int rc = weft_post(client->worker, &entry, &client->entries[which]);
 
 	if (rc < 0)
-		client_fail(client, "cannot post an entry: %s", strerror(-rc));
+		client_fail(client, "cannot post an entry: %s", weft_status_text(rc));
 	return entry.match_bits;
 }
 

@@ -75,7 +75,8 @@ static void fail_to_reach(struct client *client, const char *nid, int status, co
 	if (warning_read(&client->warning, &warning))
 		client_fail(client, "cannot reach %s: %s", nid, warning.text);
 	else
-		client_fail(client, "cannot reach %s: %s; %s", nid, strerror(-status), advice);
+		client_fail(client, "cannot reach %s: %s; %s", nid, weft_status_text(status),
+		            advice);
 }
 
 static void fail_no_listener(struct client *client, const char *nid)

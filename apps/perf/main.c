@@ -55,7 +55,7 @@ static int run_client(struct program *program, struct weft_nid server, uint32_t 
 
 	if (rc < 0)
 		client_fail(client, "cannot run the worker: %s; check the EAL's core list",
-		            strerror(-rc));
+		            weft_status_text(rc));
 	const bool failed = client->failed; /* events during the shutdown do not count */
 	struct weft_error warning;
 

@@ -98,7 +98,7 @@ int st_node_create(struct weft_engine *engine, uint32_t timeout_s, struct st_nod
 		                 MAX_OF(share, MIN_WORKER_SINKS));
 	if (rc < 0)
 		explain(error, rc, "cannot start the selftest service: %s; free some memory",
-		        strerror(-rc));
+		        weft_status_text(rc));
 	return rc;
 }
 

@@ -57,7 +57,7 @@ static int explain_failure(struct query *query, int status, struct weft_error *e
 		advice = "use a NID on a network of this host, or give a --route";
 	else if (status == -ETIMEDOUT || status == -EHOSTDOWN)
 		advice = "check that it is running, or raise --timeout";
-	return explain(error, EXIT_FAILURE, "cannot ping %s: %s; %s", nid, strerror(-status),
+	return explain(error, EXIT_FAILURE, "cannot ping %s: %s; %s", nid, weft_status_text(status),
 	               advice);
 }
 

@@ -1,5 +1,6 @@
 engine_sources += files(
   'iov.c',
   'sized.c',
+  'status.c',
   'version.c',
 )

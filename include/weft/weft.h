@@ -66,6 +66,13 @@ WEFT_API const char *weft_version(void);
  */
 WEFT_API uint32_t weft_version_number(void);
 
+/**
+ * What @p status, which is zero or a negative errno, means in weft. The text is a constant phrase
+ * in English, and never NULL. After a call that fills a struct weft_error, print that instead: it
+ * is more exact. Thread: any.
+ */
+WEFT_API const char *weft_status_text(int status);
+
 /** Why a set-up call failed: one line with the cause and the fix. */
 struct weft_error {
 	char text[512];

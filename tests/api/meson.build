@@ -47,6 +47,13 @@ foreach name : [
   test('api-' + name, program, suite: name in ['eal', 'loans', 'threads'] ? ['api', 'threads'] : 'api', timeout: 180)
 endforeach
 
+test(
+  'api-status',
+  executable('api-status', 'status.c', dependencies: api_rig_dep),
+  args: meson.project_source_root() / 'include/weft/*.h',
+  suite: 'api',
+)
+
 test('api-symbols', find_program('symbols.py'), args: libweft, suite: 'api')
 
 test(

@@ -239,15 +239,15 @@ class Relay(Case):
         client = self.dial()
         self.accept().close()
         self.assert_closed(client)
-        for gateway in self.front, self.back:
-            gateway.await_line("has failed: Connection reset by peer; check the server")
+        self.front.await_line("has failed: the connection broke, .*; check the server")
+        self.back.await_line("has failed: Connection reset by peer; check the server")
 
     def test_an_unanswered_call_closes_the_connection(self) -> None:
         self.start_both("--any-port --op-timeout 100ms")
         client, server = self.dial(), self.accept()
         client.send(call(1))
         self.assert_closed(client)
-        self.front.await_line("timed out")
+        self.front.await_line("the deadline has passed")
         self.assert_idle()
         server.close()
 
@@ -281,7 +281,7 @@ class Relay(Case):
         server = self.connect()[1]
         server.send(call(1, 1, program=CALLBACK))
         self.assert_closed(server)
-        self.back.await_line("to the client has failed: Connection timed out; check the client")
+        self.back.await_line("to the client has failed: the deadline has passed; check the client")
         self.assert_idle()
 
     def test_a_client_that_takes_no_data_is_logged(self) -> None:
