@@ -70,7 +70,7 @@ ping:
         self.assertIn("nothing listens", json.loads(finished.stdout)["error"])
         with socket.create_server((SERVER.partition("@")[0], self.port_number)):
             finished = self.execute(f"weftctl discover {SERVER} {self.port} --timeout 100ms")
-        self.assert_failed(finished, 1, "timed out; .*--timeout")
+        self.assert_failed(finished, 1, "the deadline has passed; .*--timeout")
         self.assertEqual(finished.stdout, "")
 
     def test_the_report_names_the_rails_that_were_used(self) -> None:
