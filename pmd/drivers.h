@@ -10,23 +10,6 @@
 #include "pmd/qp.h"
 
 /*
- * Network types, as the top 16 bits of a NID have them. The numbers are LNet's, where it has one.
- * A new driver needs no name here, only a number in its row.
- */
-enum net_type {
-	NET_TCP = 2,
-	NET_O2IB = 5,
-	NET_LO = 9,
-	/*
-	 * From this number up, a NID is valid only on its own host, and pings do not list it. Peers
-	 * there are trusted as local (WEFT_EVENT_LOCAL), so the driver must check their user: see
-	 * `any_user` and `forbidden` in qp.h.
-	 */
-	NET_FIRST_HOST_LOCAL = 240,
-	NET_SHM = NET_FIRST_HOST_LOCAL,
-};
-
-/*
  * The shared memory of one shm connection, and so the least value of `mailbox_max_bytes`. Peers
  * must agree on it, so it is part of the shm protocol's version.
  */
@@ -35,7 +18,7 @@ enum net_type {
 /* What stands before the @ of a NID. */
 enum net_address {
 	NET_ADDRESS_NUMBER, /* any 32-bit number; an initiator picks its own at random */
-	NET_ADDRESS_IPV4,   /* an address of a host interface, whose carrier the engine follows */
+	NET_ADDRESS_IP,     /* an address of a host interface, whose carrier the engine follows */
 	NET_ADDRESS_ZERO,   /* always 0, and the network has no number */
 };
 

@@ -31,6 +31,7 @@
 #include "base/reactor.h"
 #include "mempool/keys.h"
 #include "mempool/span.h"
+#include "pmd/nid.h"
 
 struct region_table;
 
@@ -48,6 +49,7 @@ struct qp_private {
 /* A driver embeds qp_device, qp_cq, qp and qp_request in its own structures. */
 struct qp_device {
 	const struct qp_driver *driver;
+	uint16_t port; /* the one that it listens on, if its network has ports */
 };
 
 struct qp_cq {
@@ -200,7 +202,7 @@ struct qp_cost {
 /* The engine options that apply to o2ib and tcp, with their defaults filled in. */
 struct qp_inet_config {
 	enum weft_exposure exposure;
-	uint16_t port;
+	uint16_t port; /* for a NID that names none */
 	uint8_t retries;
 	uint8_t rnr_retries;
 	uint8_t type_of_service;

@@ -32,7 +32,7 @@ struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid tar
 	for (uint32_t i = 0; i < fabric->opts.route_count; i++) {
 		const struct weft_route *const route = &fabric->routes[i];
 
-		if (route->net == network_of(target) &&
+		if (route->net == weft_nid_net(target) &&
 		    (best == NULL || route->priority < best->priority))
 			best = route;
 	}
@@ -59,5 +59,5 @@ struct weft_nid network_source(struct weft_nid neighbour)
 	close(fd);
 	if (!found || address == (uint32_t)neighbour.value || address >> 24 == IN_LOOPBACKNET)
 		return (struct weft_nid){0};
-	return (struct weft_nid){(uint64_t)network_of(neighbour) << 32 | address};
+	return (struct weft_nid){(uint64_t)weft_nid_net(neighbour) << 32 | address};
 }

@@ -8,12 +8,6 @@
 #include <stdint.h>
 #include <weft/weft.h>
 
-/** Return the NID's network: its type and number, as in struct weft_route. */
-static inline uint32_t network_of(struct weft_nid nid)
-{
-	return (uint32_t)(nid.value >> 32);
-}
-
 /** Return the name of the NID's network, such as "tcp1". The result points into @p text. */
 const char *network_name(struct weft_nid nid, char text[WEFT_NID_TEXT]);
 

@@ -32,7 +32,7 @@ static bool is_network_in_use(const struct weft_node *node, uint32_t index)
 		if (!(node->rails[i].flags & WEFT_RAIL_UP))
 			continue;
 		if ((network_is(other, "shm") && !network_is(nid, "shm")) ||
-		    (i < index && network_of(other) == network_of(nid)))
+		    (i < index && weft_nid_net(other) == weft_nid_net(nid)))
 			return false;
 	}
 	return true;

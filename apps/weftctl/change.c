@@ -65,7 +65,7 @@ static json_t *nids_of_interfaces(struct command *command)
 static json_t *nids_given(struct command *command)
 {
 	const char *const net = command->net;
-	const uint32_t network = net != NULL ? network_of(cli_network(net)) : 0;
+	const uint32_t network = net != NULL ? weft_nid_net(cli_network(net)) : 0;
 
 	if (command->interfaces != NULL && (net == NULL || command->nid_count > 0))
 		usage_error(
@@ -73,7 +73,7 @@ static json_t *nids_given(struct command *command)
 	if (command->interfaces != NULL)
 		return nids_of_interfaces(command);
 	for (uint32_t i = 0; net != NULL && i < command->nid_count; i++)
-		if (network_of(command->nids[i]) != network)
+		if (weft_nid_net(command->nids[i]) != network)
 			usage_error("a --nid is not on --net %s; leave --net out", net);
 	return command->nid_count > 0 ? nids_json(command->nids, command->nid_count) : NULL;
 }
@@ -154,7 +154,7 @@ void verb_peer_del(struct command *command)
 
 static void change_route(struct command *command, const char *action)
 {
-	const struct weft_route route = {.net = network_of(cli_network(command->net)),
+	const struct weft_route route = {.net = weft_nid_net(cli_network(command->net)),
 	                                 .gateway = command->gateway,
 	                                 .priority = command->priority};
 
@@ -170,7 +170,7 @@ void verb_route_add(struct command *command)
 
 static void delete_routes_to_the_network(struct command *command)
 {
-	struct weft_route route = {.net = network_of(cli_network(command->net))};
+	struct weft_route route = {.net = weft_nid_net(cli_network(command->net))};
 	json_t *const routes = answer_of(verb_route_show, command);
 
 	/* Replace each entry of the report with the text that a request has for a route. */

@@ -26,12 +26,9 @@ static const char *plural(uint32_t count)
 	return count == 1 ? "" : "s";
 }
 
-static void print_nids(const struct fabric *fabric)
+static void print_nid(struct weft_nid nid)
 {
-	char nid[WEFT_NID_TEXT];
-
-	for (uint32_t i = 0; i < fabric->opts.nid_count; i++)
-		printf(" %s", weft_nid_format(fabric->nids[i], nid));
+	printf(" %s", weft_nid_format(nid, (char[WEFT_NID_TEXT]){0}));
 }
 
 static void announce(const struct weft_engine *engine, const struct node *node)
@@ -42,7 +39,8 @@ static void announce(const struct weft_engine *engine, const struct node *node)
 	weft_engine_info(engine, &info);
 	advise_on_hugepages(node->eal, &node->fabric.opts, info.page_size);
 	printf("weftd %s ready on", weft_version());
-	print_nids(&node->fabric);
+	for (uint32_t i = 0; weft_engine_nid(engine, i).value != 0; i++)
+		print_nid(weft_engine_nid(engine, i));
 	printf(": %u worker%s, %s wait, %s pages\n", info.workers, plural(info.workers),
 	       wait_mode_names[info.wait_mode], format_size(info.page_size, pages));
 	fflush(stdout);
@@ -89,7 +87,8 @@ static int print_check_result(const struct options *options)
 			    strerror(errno));
 	}
 	printf("valid: %s on", opts->flags & WEFT_ENGINE_ROUTER ? "router" : "node");
-	print_nids(&options->node.fabric);
+	for (uint32_t i = 0; i < options->node.fabric.opts.nid_count; i++)
+		print_nid(options->node.fabric.nids[i]);
 	printf(", %u route%s, %u peer%s, %u export%s\n", opts->route_count,
 	       plural(opts->route_count), opts->peer_count, plural(opts->peer_count),
 	       exports->count, plural(exports->count));

@@ -34,8 +34,10 @@ static json_t *tunables_of(struct weft_engine *engine, const struct ni *ni)
 	if (end.ops->has_credits)
 		tunables = with_field(tunables, "peer_credits", json_integer(end.best.depth));
 	if (nid_driver(ni->self.nid)->port)
-		tunables = with_field(tunables, "port",
-		                      json_integer(net_device_config(engine, ni->self).inet.port));
+		tunables = with_field(
+			tunables, "port",
+			json_integer(nid_port(ni->self.nid,
+		                              net_device_config(engine, ni->self).inet.port)));
 	return tunables;
 }
 

@@ -65,8 +65,8 @@ static int read_nids(const json_t *list, uint32_t most, struct weft_nid *nids, u
 	int status = read_list_length(list, "NIDs", most, count, error);
 
 	for (uint32_t i = 0; !status && i < *count; i++)
-		status =
-			weft_nid_parse(json_string_value(json_array_get(list, i)), &nids[i], error);
+		status = nid_parse_numeric(json_string_value(json_array_get(list, i)), &nids[i],
+		                           error);
 	return status;
 }
 
@@ -76,8 +76,8 @@ static int read_routes(const json_t *list, struct admin_request *request, struct
 		read_list_length(list, "routes", WEFT_MAX_ROUTES, &request->route_count, error);
 
 	for (uint32_t i = 0; !status && i < request->route_count; i++)
-		status = weft_route_parse(json_string_value(json_array_get(list, i)),
-		                          &request->routes[i], error);
+		status = route_parse_numeric(json_string_value(json_array_get(list, i)),
+		                             &request->routes[i], error);
 	return status;
 }
 
@@ -118,8 +118,8 @@ static int read_rule(json_t *given, struct fault_rule *rule, struct weft_error *
 		return malformed(&json_error, error);
 	if (read_word(action, fault_action_names, &index, error) ||
 	    (message && read_word(message, message_names, &rule->type, error)) ||
-	    (source && weft_nid_parse(source, &rule->source, error)) ||
-	    (destination && weft_nid_parse(destination, &rule->destination, error)) ||
+	    (source && nid_parse_numeric(source, &rule->source, error)) ||
+	    (destination && nid_parse_numeric(destination, &rule->destination, error)) ||
 	    read_number(portal, "portal", 0, WEFT_PORTALS - 1, &rule->portal, error) ||
 	    read_number(rate, "rate", 1, UINT32_MAX, &rule->rate, error) ||
 	    read_number(most, "count", 1, UINT32_MAX, &rule->most, error) ||

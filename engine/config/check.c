@@ -45,6 +45,15 @@ static bool is_neighbour(const struct weft_engine_opts *opts, struct weft_nid ni
 	return !is_own(opts, nid) && local_nid_on(opts, nid_net(nid)) >= 0;
 }
 
+static int check_dialable(const struct report *report, struct place at, struct weft_nid nid)
+{
+	return nid_has_port_zero(nid)
+	               ? REFUSE(report, at,
+	                        "%s cannot be dialled; give the port that it listens on",
+	                        NID_TEXT(nid))
+	               : 0;
+}
+
 static int check_route(const struct check *check, uint32_t index)
 {
 	const struct weft_engine_opts *opts = check->opts;
@@ -60,6 +69,8 @@ static int check_route(const struct check *check, uint32_t index)
 		              "%s%s is on %s, which needs no route; remove the route",
 		              NID_TEXT(opts->nids[own]), LINE_TEXT(origins->nids[own]),
 		              NET_TEXT(route->net));
+	if (check_dialable(check->report, origins->gateways[index], route->gateway))
+		return -EINVAL;
 	if (!is_neighbour(opts, route->gateway))
 		return REFUSE(check->report, origins->gateways[index],
 		              "gateway %s is not a neighbour; give another node's NID on a network "
@@ -109,6 +120,8 @@ static int check_peer(const struct report *report, const struct weft_peer *peer,
 			return REFUSE(report, at,
 			              "%s cannot be a configured peer's; give NIDs on tcp or o2ib",
 			              NID_TEXT(nid));
+		if (check_dialable(report, at, nid))
+			return -EINVAL;
 	}
 	return 0;
 }

@@ -72,7 +72,7 @@ static int read_local_ni(struct value ni, struct value net_type, uint32_t net)
 	uint32_t named = 0;
 	struct weft_nid nid;
 
-	if (!given.text && net_driver_find(net >> 16)->address != NET_ADDRESS_IPV4)
+	if (!given.text && net_driver_find(net >> 16)->address != NET_ADDRESS_IP)
 		return REFUSE_VALUE(ni, "this entry has no 'nid'; add one like 7@%s",
 		                    NET_TEXT(net));
 	for (uint32_t i = 0; i < WEFT_MAX_NIDS; i++) {

@@ -184,6 +184,18 @@ int weft_engine_limits(const struct weft_engine *engine, struct weft_limits *out
 	return SIZED_WRITE(out, &limits);
 }
 
+struct weft_nid weft_engine_nid(const struct weft_engine *engine, uint32_t index)
+{
+	pthread_mutex_t *lock = (pthread_mutex_t *)&engine->topology_lock;
+	struct weft_nid nid = {0};
+
+	pthread_mutex_lock(lock);
+	if (index < engine->topology.ni_count && engine->topology.nis[index]->listens)
+		nid = engine->topology.nis[index]->self.nid;
+	pthread_mutex_unlock(lock);
+	return nid;
+}
+
 struct weft_worker *weft_engine_worker(struct weft_engine *engine, uint32_t index)
 {
 	return index < engine->worker_count ? engine->workers[index] : NULL;

@@ -160,6 +160,12 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	/* The monitor does this too, but only once all NIs are open, and peers can connect now. */
 	if (subnet.index && device->driver->control.follow_interfaces)
 		device->driver->control.follow_interfaces(device);
+	/* The NID gets the port that was chosen for it, and none if that is Lustre's anyway. */
+	if (nid_has_port_zero(self.nid))
+		self.nid = nid_with_port(self.nid, device->port);
+	if (nid_has_port(self.nid) && device->port == config.inet.port &&
+	    device->port == nid_driver(self.nid)->port)
+		self.nid = nid_without_port(self.nid);
 	while (ni->device)
 		ni++;
 	*ni = (struct ni){.self = self,
@@ -174,7 +180,7 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	if (has_address && inet_find_interface(inet_address_of(self.nid), &found) == 0)
 		ni->netmask = found.netmask;
 	ni->must_dial = has_address && nid_driver(self.nid)->port &&
-	                !inet_port_is_privileged(config.inet.port) && inet_has_privileged_ports();
+	                !inet_port_is_privileged(device->port) && inet_has_privileged_ports();
 	topology->nis[topology->ni_count++] = ni;
 	return open_cqs(engine, ni, error);
 }

@@ -34,11 +34,23 @@ struct discovery {
 	uint8_t block[WEFT_PING_BYTES];
 };
 
+static bool has_nid_without_port(const struct topology *topology)
+{
+	for (uint32_t i = 0; i < topology->ni_count; i++)
+		if (nid_is_on_network(topology->nis[i]->self.nid) &&
+		    !nid_has_port(topology->nis[i]->self.nid))
+			return true;
+	return false;
+}
+
 struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trailer)
 {
 	const struct weft_engine *engine = worker->engine;
 	const struct topology *topology = &worker->topology;
 	const bool discovers = engine_discovers(engine);
+	/* A block without the trailer may be for a kernel, unless no kernel can name this engine.
+	 */
+	const bool with_ports = with_trailer || !has_nid_without_port(topology);
 	struct ping ping = {.features = PING_HAS_STATUS |
 	                                (engine_routes(engine) ? 0 : PING_NO_ROUTING) |
 	                                (discovers && engine->listens ? PING_ONE_PEER : 0),
@@ -50,13 +62,33 @@ struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trai
 	for (uint32_t i = 0; i < topology->ni_count; i++) {
 		const struct ni *ni = topology->nis[i];
 
-		if (ni->listens)
+		if (ni->listens && (with_ports || !nid_has_port(ni->self.nid)))
 			ping_add_rail(&ping, ni->self.nid, ni_status_of(engine, ni) == NI_UP);
 		if (nid_type(ni->self.nid) == NET_SHM && discovers && !ping.shm.nid.value) {
 			ping.shm = ni->self;
 			ping.shm_is_down = ni_status_of(engine, ni) != NI_UP;
 		}
 	}
+	return ping;
+}
+
+struct ping ping_for_conn(const struct conn *conn)
+{
+	const bool to_weft = hello_is_from_weft(&conn->link.theirs);
+	const struct ping whole = ping_of_this_engine(conn->worker, to_weft);
+	struct ping ping = whole;
+
+	if (!conn_is_aliased(conn))
+		return ping;
+	/* The peer gets the name that it knows, and a router's other networks for their status. */
+	ping.features &= ~PING_ONE_PEER;
+	ping.shm = (struct weft_process){0};
+	ping.count = 0;
+	ping_add_rail(&ping, conn->link.ours.source.nid, true);
+	for (const struct weft_rail *rail = whole.rails; rail < whole.rails + whole.count; rail++)
+		if (nid_net(rail->nid) != nid_net(conn->link.ours.source.nid) &&
+		    hello_takes_nid(&conn->link.theirs, rail->nid))
+			ping_add_rail(&ping, rail->nid, rail->flags);
 	return ping;
 }
 
@@ -225,7 +257,7 @@ static bool wants_push(const struct discovery *discovery, const struct ping *the
 		return discovery->purpose == TO_DISCOVER_ROUTED &&
 		       (discovery->peer_ni->worker->own_nids.had_other_nids ||
 		        ping_of_this_engine(discovery->peer_ni->worker, false).count > 1);
-	if (push_omits_own_nid(conn))
+	if (push_omits_own_nid(conn) || conn_is_aliased(conn))
 		return false;
 	if (!conn->worker_ni->ni->listens)
 		return weft && ping_has_several_rails(theirs);
@@ -346,8 +378,9 @@ bool discover_conn(struct conn *conn)
 	const struct weft_process id = peer_ni->node.id;
 
 	/* An initiator is not pinged: it pushes its addresses itself if they matter. */
-	if (!peer_ni->gateway && (!engine_discovers(conn->worker->engine) || !conn->record ||
-	                          !nid_is_on_network(id.nid) || (id.pid & WEFT_PID_INITIATOR)))
+	if (!peer_ni->gateway &&
+	    (!engine_discovers(conn->worker->engine) || !conn->record || conn_is_aliased(conn) ||
+	     !nid_is_on_network(id.nid) || (id.pid & WEFT_PID_INITIATOR)))
 		return false;
 	if (start_ping(peer_ni, conn, TO_DISCOVER))
 		return true;
@@ -463,7 +496,7 @@ static bool start_push(struct peer_ni *peer_ni, struct conn *conn, bool status_o
 {
 	const struct weft_worker *worker = peer_ni->worker;
 	struct discovery *discovery = discovery_new(peer_ni, conn, conn ? TO_PUSH : TO_PUSH_ROUTED);
-	struct ping ours = ping_of_this_engine(worker, leads_to_weft(conn));
+	struct ping ours = conn ? ping_for_conn(conn) : ping_of_this_engine(worker, false);
 
 	if (!discovery)
 		return false;
@@ -481,6 +514,7 @@ static bool start_push(struct peer_ni *peer_ni, struct conn *conn, bool status_o
 static bool accepts_nid_pushes(const struct conn *conn)
 {
 	return engine_discovers(conn->worker->engine) && nid_is_on_network(conn->rail.nid) &&
+	       !conn_is_aliased(conn) &&
 	       (leads_to_weft(conn) || (conn->peer_ni->node_flags & WEFT_NODE_MULTI_RAIL));
 }
 

@@ -18,6 +18,8 @@ struct discovery_hooks {
 
 /* This engine's ping block. An initiator has no NIDs of its own, so its list is empty. */
 struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trailer);
+/* The ping block for the peer at the other end of @p conn. */
+struct ping ping_for_conn(const struct conn *conn);
 /* Start discovery on an open connection. If this returns true, peer_ni_conn_ready() follows. */
 bool discover_conn(struct conn *conn);
 void discover_conn_closing(struct conn *conn);

@@ -35,7 +35,7 @@ static bool try_to_confirm(struct weft_worker *worker, struct weft_process rail,
 	 * A listener on a high port proves nothing when dialled. It must dial us: see
 	 * connect_own_primary().
 	 */
-	if (worker->engine->opts.port < INET_FIRST_FREE_PORT)
+	if (nid_port(rail.nid, (uint16_t)worker->engine->opts.port) < INET_FIRST_FREE_PORT)
 		(void)peer_ni_try_dial(peer_ni);
 	return !peer_ni->failures;
 }

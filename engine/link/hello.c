@@ -63,8 +63,7 @@ enum link_reject hello_check_request(const struct link_end *end, const struct li
 	if (source == 0 || source == UINT64_MAX || request->source.pid == 0 ||
 	    request->incarnation == 0 || request->target.value != end->self.nid.value)
 		return REJECT_FATAL;
-	/* Both NIDs must be on the same type of network, which is in their top 16 bits. */
-	if (source >> 48 != end->self.nid.value >> 48)
+	if (nid_type(request->source.nid) != nid_type(end->self.nid))
 		return REJECT_FATAL;
 	if (!supports_version(end, request->terms.version))
 		return REJECT_VERSION;
@@ -154,6 +153,8 @@ const char *hello_explain(enum link_reject reason)
 	case REJECT_HIGH_PORT:
 		return "it hung up; check the NID, or it takes only privileged ports: run as root or "
 		       "with CAP_NET_BIND_SERVICE";
+	case REJECT_PORT:
+		return "Lustre and weft 0.1.0 do not know ports in NIDs; upgrade weft there, or use NIDs without a port";
 	default:
 		return "the request is malformed or meant for another NID; check the address";
 	}

@@ -29,6 +29,7 @@ enum link_reject {
 	/* Never sent: the listener closed the connection without an answer. */
 	REJECT_HUNG_UP = 0x80,
 	REJECT_HIGH_PORT, /* the same, after a dial from an unprivileged port */
+	REJECT_PORT,      /* never sent: the listener does not understand a NID with a port */
 };
 
 /* The parameters that the two ends of a link negotiate. */
@@ -103,6 +104,12 @@ struct lnet_ends hello_ends(const struct link_hello *ours, const struct link_hel
 static inline bool hello_is_from_weft(const struct link_hello *hello)
 {
 	return !hello->from_kernel;
+}
+
+/* Whether the peer that sent @p theirs can be given @p nid without cutting it. */
+static inline bool hello_takes_nid(const struct link_hello *theirs, struct weft_nid nid)
+{
+	return nid_is_classic(nid) || hello_is_from_weft(theirs);
 }
 
 /* The cause of a rejection and how to fix it, for the log. */

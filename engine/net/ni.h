@@ -72,6 +72,15 @@ static inline struct weft_nid ni_source_nid(const struct ni *ni, struct weft_nid
 	               : ni->self.nid;
 }
 
+/*
+ * Whether a peer that dialled @p target has reached the right NI. It has whatever port it named,
+ * since a port may be forwarded, or be given by the `port` option on one side only.
+ */
+static inline bool ni_answers_to(const struct ni *ni, struct weft_nid target)
+{
+	return nid_without_port(target).value == nid_without_port(ni->self.nid).value;
+}
+
 /* This NI's side of a handshake, with its current incarnation. */
 static inline struct link_end ni_link_end(const struct ni *ni)
 {

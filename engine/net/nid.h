@@ -1,28 +1,10 @@
-/* The parts of a NID: a 16-bit network type, a 16-bit network number and a 32-bit address. */
+/* What the engine asks about a NID, and NIDs as text. pmd/nid.h has the layout of its bits. */
 #ifndef WEFT_NET_NID_H
 #define WEFT_NET_NID_H
 
 #include <errno.h>
 
 #include "pmd/drivers.h"
-
-/* Put a NID together. @p type is an enum net_type, or another number from the table of drivers. */
-static inline struct weft_nid nid_make(uint32_t type, uint16_t number, uint32_t address)
-{
-	return (struct weft_nid){(uint64_t)type << 48 | (uint64_t)number << 32 | address};
-}
-
-/* The type of the NID's network. */
-static inline uint32_t nid_type(struct weft_nid nid)
-{
-	return (uint32_t)(nid.value >> 48);
-}
-
-/* The NID's network: its type and its number together. */
-static inline uint32_t nid_net(struct weft_nid nid)
-{
-	return (uint32_t)(nid.value >> 32);
-}
 
 /* The row of the table of drivers for the NID's network, or NULL if weft has no driver for it. */
 static inline const struct net_driver *nid_driver(struct weft_nid nid)
@@ -41,7 +23,7 @@ static inline bool nid_has_ip(struct weft_nid nid)
 {
 	const struct net_driver *net = nid_driver(nid);
 
-	return net && net->address == NET_ADDRESS_IPV4;
+	return net && net->address == NET_ADDRESS_IP;
 }
 
 /* Whether two processes have the same NID and PID. */
@@ -49,6 +31,16 @@ static inline bool process_equal(struct weft_process a, struct weft_process b)
 {
 	return a.nid.value == b.nid.value && a.pid == b.pid;
 }
+
+/* Whether the NID asks for a free port, so that it can be listened on but not dialled. */
+static inline bool nid_has_port_zero(struct weft_nid nid)
+{
+	return nid_port(nid, 1) == 0;
+}
+
+/* Like weft_nid_parse() and weft_route_parse(), but they refuse host names and so never block. */
+int nid_parse_numeric(const char *text, struct weft_nid *nid, struct weft_error *error);
+int route_parse_numeric(const char *text, struct weft_route *route, struct weft_error *error);
 
 /* Format a network's name, such as "tcp1". The result points into @p text, not at its start. */
 const char *net_format(uint32_t net, char text[WEFT_NID_TEXT]);

@@ -85,6 +85,8 @@ int topology_ni_for(const struct topology *topology, struct weft_process peer, u
 
 	if (peer.nid.value == loopback->self.nid.value || topology_find_own(topology, peer))
 		return (int)loopback->slot;
+	if (nid_has_port_zero(peer.nid))
+		return -EINVAL;
 	/* A peer has either the well-known PID of a listener or the PID of an initiator. */
 	if (peer.pid != WEFT_PID_LISTENER && !(peer.pid & WEFT_PID_INITIATOR))
 		return -EINVAL;

@@ -19,7 +19,7 @@ static struct link_config config_for(const struct weft_worker *worker,
 }
 
 /*
- * This side of a handshake with @p peer. A loopback takes whichever of the engine's names was
+ * This side of a dial to @p peer. A loopback takes whichever of the engine's names was
  * dialled. An initiator takes the source address of the host's route to the peer.
  */
 static struct link_end end_for(const struct worker_ni *worker_ni, struct weft_process peer)
@@ -31,6 +31,20 @@ static struct link_end end_for(const struct worker_ni *worker_ni, struct weft_pr
 		end.self = peer;
 	else
 		end.self.nid = ni_source_nid(ni, peer.nid);
+	return end;
+}
+
+/* This side's answer to @p request. An NI takes whichever of its names the peer has dialled. */
+static struct link_end end_answering(const struct worker_ni *worker_ni,
+                                     const struct link_hello *request)
+{
+	const struct ni *ni = worker_ni->ni;
+	struct link_end end = ni_link_end(ni);
+
+	if (ni->driver->caps.local)
+		end.self = request->source;
+	else if (ni_answers_to(ni, request->target))
+		end.self.nid = request->target;
 	return end;
 }
 
@@ -105,7 +119,7 @@ void conn_reject(struct weft_worker *worker, const struct worker_ni *worker_ni,
                  struct qp_request *request, const struct link_hello *hello,
                  enum link_reject reason)
 {
-	const struct link_end end = ni_link_end(worker_ni->ni);
+	const struct link_end end = end_answering(worker_ni, hello);
 	const struct link_hello answer = hello_answer(&end, hello, reason);
 	const struct qp_private why = end.ops->encode_hello(&answer);
 
@@ -134,7 +148,7 @@ void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
                  struct conn_record *record)
 {
 	const struct link_config config = config_for(worker, worker_ni);
-	const struct link_end end = end_for(worker_ni, hello->source);
+	const struct link_end end = end_answering(worker_ni, hello);
 	const struct link_hello answer = hello_answer(&end, hello, LINK_ACCEPTED);
 	struct conn *conn;
 	struct peer_ni *peer_ni;
@@ -159,7 +173,7 @@ void conn_accept(struct weft_worker *worker, struct worker_ni *worker_ni,
 static enum link_reject check_request(struct weft_worker *worker, const struct worker_ni *worker_ni,
                                       const struct link_hello *hello, bool privileged)
 {
-	const struct link_end end = ni_link_end(worker_ni->ni);
+	const struct link_end end = end_answering(worker_ni, hello);
 	const int slot = topology_ni_for(&worker->topology, hello->source, 0);
 	const enum link_reject reason = hello_check_request(&end, hello);
 
@@ -265,6 +279,13 @@ void conn_on_opened(struct link *link)
 			"closing the connection to %s: it is not the privileged process that has "
 			"that NID; give each process its own",
 			PROCESS_TEXT(conn->rail));
+		link_close(link, -ECONNREFUSED);
+		return;
+	}
+	if (!hello_takes_nid(&link->theirs, link->ours.source.nid)) {
+		REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
+		            "closing the connection to %s: %s", PROCESS_TEXT(conn->rail),
+		            hello_explain(REJECT_PORT));
 		link_close(link, -ECONNREFUSED);
 		return;
 	}

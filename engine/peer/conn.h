@@ -52,6 +52,17 @@ static inline struct conn *conn_of_link(struct link *link)
 	return CONTAINER_OF(link, struct conn, link);
 }
 
+/*
+ * Whether the peer knows this engine by a name that is none of its NIDs. Such a peer may be unable
+ * to reach those NIDs, so the two sides do not use each other's further rails.
+ */
+static inline bool conn_is_aliased(const struct conn *conn)
+{
+	const struct ni *ni = conn->worker_ni->ni;
+
+	return ni->listens && conn->link.ours.source.nid.value != ni->self.nid.value;
+}
+
 /* The bytes to allocate for a connection whose link is implemented by @p ops. */
 static inline size_t conn_size(const struct link_ops *ops)
 {

@@ -368,6 +368,18 @@ void peer_ni_conn_opened(struct conn *conn)
 		peer_ni_conn_ready(conn);
 }
 
+/* A listener that does not know ports in NIDs takes a request that has one for malformed. */
+static enum link_reject cause_of_rejection(const struct link *link)
+{
+	const bool has_port =
+		nid_has_port(link->ours.source.nid) || nid_has_port(link->ours.target);
+
+	return link->theirs.reason == REJECT_FATAL && has_port &&
+	                       !nid_has_port(link->theirs.source.nid)
+	               ? REJECT_PORT
+	               : link->theirs.reason;
+}
+
 static void handle_rejection(struct peer_ni *peer_ni, const struct link *link)
 {
 	const struct link_hello *rejection = &link->theirs;
@@ -390,7 +402,7 @@ static void handle_rejection(struct peer_ni *peer_ni, const struct link *link)
 	           !hello_renegotiate(&end, rejection, &peer_ni->terms)) {
 		REACTOR_LOG(&peer_ni->worker->reactor, WEFT_LOG_WARNING,
 		            "%s refused the connection: %s", PROCESS_TEXT(peer_ni->node.id),
-		            hello_explain(rejection->reason));
+		            hello_explain(cause_of_rejection(link)));
 		back_off(peer_ni, -ECONNREFUSED);
 	} else {
 		/* Dial again with the new terms, even if no operation is waiting. */

@@ -54,6 +54,17 @@ static int read_opts(const struct weft_rpcrdma_opts *given, struct weft_rpcrdma_
 	if (opts->inline_bytes % INLINE_UNIT_BYTES || opts->inline_bytes > INLINE_MAX_BYTES)
 		return FAIL(error, -EINVAL, "inline_bytes is %u; give 1024, 2048, 3072 or 4096",
 		            opts->inline_bytes);
+	if (nid_has_port(opts->nid)) {
+		const uint16_t port = nid_port(opts->nid, 0);
+
+		if (!port || (opts->port && opts->port != port))
+			return FAIL(
+				error, -EINVAL,
+				"the port of %s is zero, or differs from the option; give one port, from 1 up",
+				NID_TEXT(opts->nid));
+		opts->port = port;
+		opts->nid = nid_without_port(opts->nid);
+	}
 	if (!opts->port && nid_type(opts->nid) == NET_O2IB)
 		opts->port = WEFT_RPCRDMA_PORT;
 	if (!opts->credits)

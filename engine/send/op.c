@@ -53,14 +53,31 @@ COLD void op_init(struct weft_worker *worker, struct op *op)
 	timer_init(&op->timer, time_out);
 }
 
+/* Whether @p link can carry both NIDs of a routed message. If it cannot, this logs why. */
+static bool carries_route(struct link *link, const struct lnet_header *header)
+{
+	const struct conn *conn = conn_of_link(link);
+	const struct weft_nid nid = hello_takes_nid(&link->theirs, header->source)
+	                                    ? header->destination
+	                                    : header->source;
+
+	if (hello_takes_nid(&link->theirs, nid))
+		return true;
+	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
+	            "cannot send a message that names %s by %s: %s", NID_TEXT(nid),
+	            NID_TEXT(conn->rail.nid), hello_explain(REJECT_PORT));
+	return false;
+}
+
 void op_send(struct op *op, struct link *link)
 {
 	struct xfer *xfer = &op->xfer;
 
 	if (UNLIKELY(xfer->header.privilege))
 		link = privilege_choose_link(&xfer->header, link);
-	if (UNLIKELY(!link)) {
-		op->status = -EACCES;
+	if (UNLIKELY(!link ||
+	             (lnet_is_routed(&xfer->header) && !carries_route(link, &xfer->header)))) {
+		op->status = link ? -ENETUNREACH : -EACCES;
 		op_finish_if_done(op);
 		return;
 	}

@@ -80,7 +80,10 @@ struct weft_error {
 
 /* ---- Addresses ---- */
 
-/** A network address in LNet's 64-bit layout. Zero is no address. */
+/**
+ * A network address. Zero is no address, and two NIDs are the same if their values are. A NID
+ * without a port has LNet's 64-bit layout.
+ */
 struct weft_nid {
 	uint64_t value;
 };
@@ -99,7 +102,8 @@ struct weft_process {
 #define WEFT_PROCESS_TEXT 48U
 
 /**
- * Read a NID such as "7@shm", "0@lo" or "192.0.2.1@o2ib3", in either letter case.
+ * Read a NID such as "7@shm", "0@lo", "192.0.2.1@o2ib3" or "store3:7001@tcp", in either letter
+ * case. A host name is looked up here, once, and that can block: do not pass one on a busy worker.
  * Thread: any. Errors: -EINVAL, explained in @p error unless that is NULL.
  */
 WEFT_API int weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_error *error);
@@ -107,12 +111,18 @@ WEFT_API int weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_
 /** Write the NID into @p text, and return @p text. Thread: any. */
 WEFT_API const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT]);
 
+/** The NID's network, as `net` in struct weft_route has it. Thread: any. */
+WEFT_API uint32_t weft_nid_net(struct weft_nid nid);
+
+/** The port in the NID, or -ENOENT if it names none. Thread: any. */
+WEFT_API int weft_nid_port(struct weft_nid nid);
+
 /** Write the process into @p text as "12345-7@shm", with a leading U for an initiator. */
 WEFT_API const char *weft_process_format(struct weft_process process, char text[WEFT_PROCESS_TEXT]);
 
 /** A route: the gateway through which to reach a network that this engine is not on. */
 struct weft_route {
-	uint32_t net;      /* the top 32 bits of that network's NIDs */
+	uint32_t net;      /* weft_nid_net() of that network's NIDs */
 	uint32_t priority; /* the lowest working one is used; equal ones share traffic */
 	struct weft_nid gateway;
 	uint64_t reserved;
@@ -319,7 +329,7 @@ struct weft_engine_opts {
 	uint32_t concurrent_sends; /* unfinished sends of a connection; default: the queue depth */
 	uint32_t max_fragments;    /* in a peer's RDMA descriptor, 1 to 257; default 257 */
 	uint32_t spare_mailboxes;  /* shm mailboxes a listener keeps ready; default 2 */
-	uint32_t port;             /* to listen on and to dial; default 987 on o2ib, 988 on tcp */
+	uint32_t port;             /* of NIDs that name none; default 987 on o2ib, 988 on tcp */
 	uint32_t rdma_driver;      /* enum weft_rdma_driver */
 	uint32_t rdma_exposure;    /* enum weft_exposure */
 	uint32_t rdma_retries;     /* resends of an unacknowledged packet, 1 to 7; default 5 */
@@ -398,6 +408,12 @@ struct weft_limits {
 
 /** Fill @p limits, up to its `size`. Thread: any. Errors: -EINVAL no size. */
 WEFT_API int weft_engine_limits(const struct weft_engine *engine, struct weft_limits *limits);
+
+/**
+ * NID @p index of those that the engine listens on, or zero past the last. A NID that was given
+ * with port 0 has the port that was chosen. Thread: any.
+ */
+WEFT_API struct weft_nid weft_engine_nid(const struct weft_engine *engine, uint32_t index);
 
 #define WEFT_RUNTIME_DIR_TEXT  32U
 #define WEFT_RUNTIME_PATH_TEXT 108U

@@ -49,10 +49,8 @@ uint32_t inet_route_from(uint32_t address)
 
 struct weft_nid inet_source(const struct qp_device *device, struct weft_nid to)
 {
-	const uint32_t address = inet_address_of(to);
-
 	(void)device;
-	return (struct weft_nid){to.value - address + inet_route_from(address)};
+	return inet_nid_near(to, inet_route_from(inet_address_of(to)));
 }
 
 uint32_t inet_address_in(const struct sockaddr *any)

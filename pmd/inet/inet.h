@@ -22,6 +22,12 @@ static inline uint32_t inet_address_of(struct weft_nid nid)
 	return (uint32_t)nid.value;
 }
 
+/* The NID that has @p address and no port, on the network of @p neighbour. */
+static inline struct weft_nid inet_nid_near(struct weft_nid neighbour, uint32_t address)
+{
+	return (struct weft_nid){(uint64_t)nid_net(neighbour) << 32 | address};
+}
+
 static inline bool inet_port_is_privileged(uint16_t port)
 {
 	return port != 0 && port < INET_FIRST_FREE_PORT;

@@ -170,9 +170,7 @@ static int bind_source(struct rc_conn *conn, struct weft_error *error)
 
 static void start_connect(struct rc_conn *conn)
 {
-	struct sockaddr_in to = inet_socket_address(
-		conn->peer_address,
-		conn->params.port ? conn->params.port : conn->device->settings.port);
+	struct sockaddr_in to = inet_socket_address(conn->peer_address, conn->peer_port);
 	struct weft_error error;
 	const int status = bind_source(conn, &error);
 
@@ -285,13 +283,13 @@ static void handle_request(struct rc_device *device, const struct cm_event *even
 	conn->peer_address = ntohl(from->sin_addr.s_addr);
 	limit_reads(conn, event->reads.served, event->reads.issued);
 	conn->request.private_data = event->private_data;
-	conn->request.from.value = device->nid.value >> 32 << 32 | conn->peer_address;
+	conn->request.from = inet_nid_near(device->nid, conn->peer_address);
 	conn->request.from_port = ntohs(from->sin_port);
 	conn->request.privileged = inet_port_is_privileged(conn->request.from_port);
 	conn->request.forbidden =
 		device->settings.require_privileged_port && !conn->request.privileged;
 	conn->privileges =
-		(struct qp_privileges){.ours = inet_port_is_privileged(device->settings.port),
+		(struct qp_privileges){.ours = inet_port_is_privileged(device->base.port),
 	                               .theirs = conn->request.privileged};
 	if (conn->request.forbidden)
 		REACTOR_LOG(

@@ -115,8 +115,10 @@ static int attach(struct rc_device *device, uint32_t address, struct weft_error 
 		return FAIL(error, -ENOMEM, "cannot use rdma_cm: %s; free some memory",
 		            strerror(errno));
 	device->bound_address = address;
-	status = rc_bind(device, device->bound_id, address,
-	                 device->listens ? device->settings.port : 0, error);
+	status = rc_bind(device, device->bound_id, address, device->listens ? device->base.port : 0,
+	                 error);
+	if (!status && device->listens && !device->base.port)
+		device->base.port = ntohs(rdma_get_src_port(device->bound_id));
 	if (!status)
 		status = rc_adapter_open(device, error);
 	if (!status && device->listens && rdma_listen(device->bound_id, BACKLOG) != 0)
@@ -211,13 +213,14 @@ int rc_open(const struct rc_datapath *datapath, const struct qp_device_config *c
 	device = malloc(sizeof(*device));
 	if (!device)
 		return FAIL(error, -ENOMEM, "out of memory for the RDMA device");
-	*device = (struct rc_device){.base.driver = datapath->driver,
-	                             .datapath = datapath,
-	                             .settings = config->inet,
-	                             .nid = config->self.nid,
-	                             .control = config->control,
-	                             .regions = config->regions,
-	                             .listens = config->listens};
+	*device = (struct rc_device){
+		.base = {datapath->driver, nid_port(config->self.nid, config->inet.port)},
+		.datapath = datapath,
+		.settings = config->inet,
+		.nid = config->self.nid,
+		.control = config->control,
+		.regions = config->regions,
+		.listens = config->listens};
 	list_init(&device->conns);
 	timer_init(&device->retry, retry);
 	if (device->listens)

@@ -177,6 +177,7 @@ struct rc_conn {
 	struct rc_qp *qp;
 	struct qp_params params;
 	uint32_t peer_address;
+	uint16_t peer_port; /* the one that this side dials */
 	bool is_initiator;
 
 	/* The control thread writes these fields. The worker reads them after an async event. */

@@ -71,6 +71,7 @@ struct qp *rc_connect(struct qp_cq *base, struct weft_nid to, const struct qp_pa
 		return NULL;
 	conn->is_initiator = true;
 	conn->peer_address = inet_address_of(to);
+	conn->peer_port = params->port ? params->port : nid_port(to, conn->device->settings.port);
 	qp = start(cq, conn, params);
 	if (!qp)
 		free(conn);

@@ -79,16 +79,24 @@ static int explain_listen_error(int status, struct tcp_end at, struct weft_error
 	            ADDRESS_TEXT(at.address), strerror(-status));
 }
 
-int tcp_listen(struct tcp_end at, struct weft_error *error)
+int tcp_listen(struct tcp_end *at, struct weft_error *error)
 {
 	/* bind() would accept these addresses, but no peer could connect to them. */
-	const bool unreachable = at.address == INADDR_ANY || at.address == INADDR_BROADCAST ||
-	                         IN_MULTICAST(at.address);
-	int fd = unreachable ? -EADDRNOTAVAIL : open_at(at, false);
+	const bool unreachable = at->address == INADDR_ANY || at->address == INADDR_BROADCAST ||
+	                         IN_MULTICAST(at->address);
+	int fd = unreachable ? -EADDRNOTAVAIL : open_at(*at, false);
+	struct sockaddr_in bound = {0};
+	socklen_t length = sizeof(bound);
 
-	if (fd >= 0 && listen(fd, SOMAXCONN) != 0)
+	if (fd >= 0 && (listen(fd, SOMAXCONN) != 0 ||
+	                getsockname(fd, (struct sockaddr *)&bound, &length) != 0))
 		fd = close_with_errno(fd);
-	return fd >= 0 ? fd : explain_listen_error(fd, at, error);
+	if (fd < 0)
+		return explain_listen_error(fd, *at, error);
+	/* A port that the kernel chose must be free at once for a restart, like a given one. */
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	at->port = ntohs(bound.sin_port);
+	return fd;
 }
 
 /*

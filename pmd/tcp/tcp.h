@@ -34,8 +34,8 @@ enum tcp_ports {
 	TCP_ONLY_UNPRIVILEGED,
 };
 
-/* Listen at @p at, and return the descriptor. */
-int tcp_listen(struct tcp_end at, struct weft_error *error);
+/* Listen at @p at, and return the descriptor. A port of zero is replaced with a free one. */
+int tcp_listen(struct tcp_end *at, struct weft_error *error);
 /* Accept one connection, set @p caller to its remote end, and return the descriptor. */
 int tcp_accept(int listener, struct tcp_end *caller);
 /*

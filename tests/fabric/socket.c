@@ -51,11 +51,14 @@ static bool lacks_resources(void)
 
 /* ---- Opening and closing ---- */
 
-int tcp_listen(struct tcp_end at, struct weft_error *error)
+int tcp_listen(struct tcp_end *at, struct weft_error *error)
 {
-	return find_listener(at)
+	if (!at->port)
+		for (at->port = INET_FIRST_FREE_PORT; find_listener(*at);)
+			at->port++;
+	return find_listener(*at)
 	               ? FAIL(error, -EADDRINUSE, "a simulated node has this NID; choose another")
-	               : open_as(SOCKET_LISTENER, at);
+	               : open_as(SOCKET_LISTENER, *at);
 }
 
 /* A simulated host has no interfaces. */

@@ -1,9 +1,21 @@
 /* The configuration file. What loads must also be written back, and load again. */
+#include <netdb.h>
 #include <stdlib.h>
 
 #include <weft/config.h>
 
 #include "tests/fuzz/fuzz.h"
+
+/* This replaces the C library's, so that no generated host name is sent to a name server. */
+int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                struct addrinfo **pai)
+{
+	(void)name;
+	(void)service;
+	(void)req;
+	(void)pai;
+	return EAI_NONAME;
+}
 
 static char *formatted(const char *text, size_t length, struct weft_error *error)
 {

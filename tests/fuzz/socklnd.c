@@ -156,7 +156,8 @@ static bool read_some(struct conn *conn)
 
 static void run(void)
 {
-	const int listener = tcp_listen(end_of(PEER), NULL);
+	struct tcp_end at = end_of(PEER);
+	const int listener = tcp_listen(&at, NULL);
 
 	for (struct conn *conn = conns; conn < conns + CONNS; conn++)
 		*conn = (struct conn){.fd = -1};

@@ -1,4 +1,6 @@
 /* Whole engines over RDMA, where timing has to be exact: crossing, cancelling and restarting. */
+#include <stdio.h>
+
 #include "tests/api/support/buffers.h"
 #include "tests/guest/as_o2ib.h"
 
@@ -32,6 +34,29 @@ static void both_sides_may_connect_at_once(void **state)
 		/* Wait out the back-off of a connection that closed during discovery. */
 		poll_for(20);
 	}
+}
+
+static void servers_on_free_ports_share_an_address(void **state)
+{
+	struct node *client = node_start(2, NULL);
+	char plain_name[WEFT_NID_TEXT];
+	char any_port[2 * WEFT_NID_TEXT];
+	struct node *servers[2];
+	struct weft_nid nid;
+
+	(void)state;
+	weft_nid_format(client->self.nid, plain_name);
+	(void)snprintf(any_port, sizeof(any_port), "%.*s:0@o2ib", (int)strcspn(plain_name, "@"),
+	               plain_name);
+	nid = process_at(any_port).nid;
+	for (uint32_t i = 0; i < COUNT_OF(servers); i++) {
+		servers[i] =
+			node_start(0, &(struct weft_engine_opts){.nids = &nid, .nid_count = 1});
+		assert_true(weft_nid_port(servers[i]->self.nid) > 0);
+		round_trip(client->worker, servers[i]);
+	}
+	round_trip(servers[0]->worker, servers[1]);
+	round_trip(servers[1]->worker, client);
 }
 
 /* Cancel or time out a GET while the target, which has the sink's rkey, is frozen. */
@@ -135,6 +160,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(both_sides_may_connect_at_once),
+		RIG_TEST(servers_on_free_ports_share_an_address),
 		RIG_TEST(a_late_write_never_lands_in_any_mode),
 		RIG_TEST(a_short_answer_leaves_the_rest_of_a_bounced_sink),
 		RIG_TEST(a_restart_is_reported),

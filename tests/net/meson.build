@@ -1,9 +1,11 @@
-test(
-  'net-nodes',
-  executable('net-nodes', 'nodes.c', include_directories: private_includes, dependencies: api_rig_dep),
-  suite: 'net',
-  timeout: 120,
-)
+foreach name : ['addresses', 'nodes']
+  test(
+    'net-' + name,
+    executable('net-' + name, name + '.c', include_directories: private_includes, dependencies: api_rig_dep),
+    suite: 'net',
+    timeout: 120,
+  )
+endforeach
 
 traffic = executable('traffic', 'traffic.c', dependencies: apps_dep)
 # Only the case with several workers is in the suite that runs under ThreadSanitizer.

@@ -4,6 +4,7 @@
 #include <weft/weft.h>
 
 #include "base/compiler.h"
+#include "engine/net/nid.h"
 #include "tests/unit/unit.h"
 
 static void text_and_value_agree_with_lnet(void **state)
@@ -18,6 +19,12 @@ static void text_and_value_agree_with_lnet(void **state)
 		{"192.168.1.2@TCP0", 0x00020000c0a80102, "192.168.1.2@tcp"},
 		{"10.0.0.1@o2ib3", 0x000500030a000001, "10.0.0.1@o2ib3"},
 		{"255.255.255.255@O2iB65535", 0x0005ffffffffffff, "255.255.255.255@o2ib65535"},
+		{"192.0.2.1:7001@tcp", 0x80001b59c0000201, "192.0.2.1:7001@tcp"},
+		{"192.0.2.1:0@tcp2", 0x80020000c0000201, "192.0.2.1:0@tcp2"},
+		{"255.255.255.255:65535@o2ib8191", 0xbfffffffffffffff,
+	         "255.255.255.255:65535@o2ib8191"},
+		{"localhost@tcp", 0x000200007f000001, "127.0.0.1@tcp"},
+		{"localhost:7001@o2ib1", 0xa0011b597f000001, "127.0.0.1:7001@o2ib1"},
 	};
 	char text[WEFT_NID_TEXT];
 	struct weft_nid nid;
@@ -59,6 +66,16 @@ static void wrong_text_is_refused_in_one_line(void **state)
 		"1.2.3.4.5@tcp",
 		"1.2.3.256@o2ib",
 		"1..2.3@o2ib",
+		"0x7f.1@tcp",
+		"a b@tcp",
+		"1.2.3.4:@tcp",
+		"1.2.3.4:65536@tcp",
+		"1.2.3.4:-1@tcp",
+		"1.2.3.4:http@tcp",
+		"1.2.3.4:1:2@tcp",
+		"1.2.3.4:1@tcp8192",
+		":1@tcp",
+		"7:1@shm",
 	};
 	struct weft_nid nid;
 
@@ -76,8 +93,8 @@ static void wrong_text_is_refused_in_one_line(void **state)
 
 static void whatever_parses_survives_printing(void **state)
 {
-	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4@tcp12"};
-	static const char alphabet[] = "0123456789.@shmtcplo2ib -";
+	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4:5@tcp12"};
+	static const char alphabet[] = "0123456789.:@shmtcplo2ib -";
 	struct random random = random_start(0);
 	uint32_t parsed = 0;
 
@@ -92,13 +109,29 @@ static void whatever_parses_survives_printing(void **state)
 		for (uint32_t edits = random_below(&random, 3); edits; edits--)
 			text[random_below(&random, (uint32_t)strlen(text) + 1)] =
 				alphabet[random_below(&random, sizeof(alphabet))];
-		if (weft_nid_parse(text, &nid, NULL) != 0)
+		if (nid_parse_numeric(text, &nid, NULL) != 0)
 			continue;
 		assert_int_equal(weft_nid_parse(weft_nid_format(nid, text), &again, NULL), 0);
 		assert_int_equal(again.value, nid.value);
 		parsed++;
 	}
 	assert_in_range(parsed, 20000, 40000);
+}
+
+static void a_route_has_a_port_and_a_priority(void **state)
+{
+	struct weft_route route;
+	struct weft_nid nid;
+
+	(void)state;
+	assert_int_equal(weft_route_parse("o2ib3=192.0.2.9:7001@tcp1:5", &route, NULL), 0);
+	assert_string_equal(NID_TEXT(route.gateway), "192.0.2.9:7001@tcp1");
+	assert_int_equal(weft_nid_port(route.gateway), 7001);
+	assert_int_equal(route.priority, 5);
+	assert_int_equal(weft_nid_parse("192.0.2.1:9@o2ib3", &nid, NULL), 0);
+	assert_int_equal(weft_nid_net(nid), route.net);
+	assert_int_equal(weft_route_parse("tcp=192.0.2.9@tcp1", &route, NULL), 0);
+	assert_int_equal(weft_nid_port(route.gateway), -ENOENT);
 }
 
 static void a_process_prints_as_in_lnet(void **state)
@@ -136,6 +169,7 @@ int main(void)
 		cmocka_unit_test(text_and_value_agree_with_lnet),
 		cmocka_unit_test(wrong_text_is_refused_in_one_line),
 		cmocka_unit_test(whatever_parses_survives_printing),
+		cmocka_unit_test(a_route_has_a_port_and_a_priority),
 		cmocka_unit_test(a_process_prints_as_in_lnet),
 		cmocka_unit_test(any_value_prints_within_its_buffer),
 	};

@@ -19,7 +19,7 @@ static void each_network_parses_and_formats_as_itself(void **state)
 		struct weft_nid nid;
 
 		(void)snprintf(text, sizeof(text), "%s@%s%s",
-		               net->address == NET_ADDRESS_IPV4 ? "192.0.2.1" : "0", net->name,
+		               net->address == NET_ADDRESS_IP ? "192.0.2.1" : "0", net->name,
 		               net->address == NET_ADDRESS_ZERO ? "" : "65535");
 		assert_int_equal(weft_nid_parse(text, &nid, NULL), 0);
 		assert_ptr_equal(nid_driver(nid), net);

@@ -87,8 +87,7 @@ static void hand_over(struct sock_request *request)
 	}
 	hello->length = HELLO_BYTES;
 	memcpy(hello->bytes, request->bytes + ACCEPTOR_BYTES, HELLO_BYTES);
-	/* socklnd takes the target from the acceptor request, and ignores the one in the hello. */
-	sock_set_hello_target(hello, device->self.nid);
+	sock_set_hello_target(hello, nid_without_port(device->self.nid));
 	remove_pending(request);
 	device->unanswered++;
 	reactor_send(device->control, 0, &request->msg, on_worker);
@@ -105,7 +104,7 @@ static uint32_t parse_handshake(struct sock_request *request)
 	const bool at_hello = result == HANDSHAKE_WHOLE;
 	uint32_t hello_bytes = HELLO_BYTES;
 
-	if (at_hello && target.value != request->device->self.nid.value) {
+	if (at_hello && target.value != nid_without_port(request->device->self.nid).value) {
 		drop(request, "it asked for another NID; check its address and network number");
 		return 0;
 	}
@@ -170,7 +169,7 @@ static void add_request(struct sock_device *device, int fd, struct tcp_end from)
 		drop_oldest(device);
 	request->device = device;
 	request->from = from;
-	request->base.from.value = device->self.nid.value >> 32 << 32 | from.address;
+	request->base.from.value = inet_nid_near(device->self.nid, from.address).value;
 	request->base.from_port = from.port;
 	request->base.privileged = inet_port_is_privileged(from.port);
 	request->fd = fd;
@@ -269,15 +268,18 @@ static void close_last_listener(struct sock_device *device)
 
 static struct tcp_end end_of(const struct sock_device *device)
 {
-	return (struct tcp_end){inet_address_of(device->self.nid), device->settings.port};
+	return (struct tcp_end){inet_address_of(device->self.nid), device->base.port};
 }
 
 int acceptor_open(struct sock_device *device, struct weft_error *error)
 {
-	const int fd = tcp_listen(end_of(device), error);
+	struct tcp_end at = {inet_address_of(device->self.nid),
+	                     nid_port(device->self.nid, device->settings.port)};
+	const int fd = tcp_listen(&at, error);
 
 	if (fd < 0)
 		return fd;
+	device->base.port = at.port;
 	add_listener(device, fd);
 	return 0;
 }

@@ -111,7 +111,8 @@ int sock_conn_dial(struct sock_link *link, enum sock_conn_type type)
 {
 	const struct link_hello *ours = &link->base.ours;
 	struct sock_cq *cq = link->cq;
-	const struct tcp_end to = {inet_address_of(ours->target), cq->device->settings.port};
+	const struct tcp_end to = {inet_address_of(ours->target),
+	                           nid_port(ours->target, cq->device->settings.port)};
 	const int status = sock_cq_open_epoll(cq);
 	struct sock_conn *conn = status ? NULL : conn_new(link, type);
 	bool privileged;

@@ -130,8 +130,7 @@ static int sock_accept(struct link *base, const struct link_config *config,
 	base->state = LINK_ACCEPTING;
 	base->theirs = *theirs;
 	base->privileges = (struct qp_privileges){
-		.ours = inet_port_is_privileged(link->cq->device->settings.port),
-		.theirs = privileged};
+		.ours = inet_port_is_privileged(link->cq->device->base.port), .theirs = privileged};
 	link->peer_timeout_ms = hello.timeout_ms;
 	schedule_change(link);
 	return 0;

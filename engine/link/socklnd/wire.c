@@ -40,7 +40,7 @@ void acceptor_encode(uint8_t *to, struct weft_nid target)
 {
 	store_le32(to + AT_MAGIC, ACCEPTOR_MAGIC);
 	store_le32(to + AT_VERSION, ACCEPTOR_VERSION);
-	store_le64(to + 8, target.value);
+	store_le64(to + 8, nid_without_port(target).value);
 }
 
 enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft_nid *target)
@@ -151,7 +151,8 @@ bool sock_check_answer(const struct sock_hello *request, struct sock_hello *answ
 	if (base->type == HELLO_REJECT)
 		return true;
 	base->type = HELLO_ACCEPT;
-	return base->source.nid.value == request->base.target.value &&
+	return (base->source.nid.value == request->base.target.value ||
+	        base->source.nid.value == nid_without_port(request->base.target).value) &&
 	       base->source.pid == WEFT_PID_LISTENER && answer->conn_type == request->conn_type &&
 	       base->incarnation != 0;
 }
@@ -159,7 +160,9 @@ bool sock_check_answer(const struct sock_hello *request, struct sock_hello *answ
 void sock_set_hello_target(struct qp_private *hello, struct weft_nid target)
 {
 	const bool swapped = load_le32(hello->bytes) != HELLO_MAGIC;
+	const struct weft_nid named = {load64(hello->bytes + AT_RECEIVER, swapped)};
 
-	store_le64(hello->bytes + AT_RECEIVER,
-	           swapped ? __builtin_bswap64(target.value) : target.value);
+	if (nid_without_port(named).value != target.value)
+		store_le64(hello->bytes + AT_RECEIVER,
+		           swapped ? __builtin_bswap64(target.value) : target.value);
 }

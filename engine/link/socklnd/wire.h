@@ -31,7 +31,8 @@ enum handshake {
 	HANDSHAKE_FOREIGN,
 };
 
-/* Encode an acceptor request, which names the NID that the dialler wants to reach. */
+/* Encode an acceptor request, which names the NID that the dialler wants to reach. It leaves out
+ * the port, so a listener that knows nothing of ports in NIDs accepts it too. */
 void acceptor_encode(uint8_t *to, struct weft_nid target);
 /* Check the first @p length bytes of an acceptor request. If it is whole, set @p target. */
 enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft_nid *target);
@@ -56,7 +57,10 @@ struct qp_private sock_encode_hello(const struct sock_hello *hello);
 bool sock_decode_hello(const struct qp_private *from, struct sock_hello *hello);
 /* Give a decoded hello the type of an answer. Returns false if it does not answer @p request. */
 bool sock_check_answer(const struct sock_hello *request, struct sock_hello *answer);
-/* Overwrite the target NID of an encoded hello, in the hello's own byte order. */
+/*
+ * Make @p target, from the acceptor request, the target of an encoded hello: socklnd ignores the
+ * hello's own. That is kept only if it is the same NID with a port.
+ */
 void sock_set_hello_target(struct qp_private *hello, struct weft_nid target);
 
 /* ---- Frames ---- */

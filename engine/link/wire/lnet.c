@@ -47,11 +47,9 @@ static const char *decode_addresses(const uint8_t *from, const struct lnet_ends 
 		*stray |= lnet_is_answer(header) && header->handle_owner != ends->incarnation;
 		return NULL;
 	}
-	/*
-	 * A destination on the local network (the top half of a NID) is never routed through this
-	 * node.
-	 */
-	if (destination != self && destination >> 32 == self >> 32)
+	/* A destination on the local network is never routed through this node. */
+	if (destination != self &&
+	    nid_net((struct weft_nid){destination}) == nid_net(ends->self.nid))
 		return "it sent a message that is for another node";
 	if (lnet_is_answer(header))
 		header->user_data = load_le64(from + LNET_AT_ANSWER_START);

@@ -11,6 +11,7 @@
 
 #include "base/compiler.h"
 #include "engine/link/wire/bytes.h"
+#include "pmd/nid.h"
 
 enum lnet_type {
 	LNET_ACK,
