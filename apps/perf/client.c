@@ -112,6 +112,7 @@ static void fail_on_status(struct client *client, int status)
 				: "use a NID on a network of this host, such as 1@shm, or give a --route");
 		break;
 	case ECONNRESET:
+	case ENOTCONN:
 	case ECANCELED:
 		if (client->listen_error.text[0])
 			client_fail(client,

@@ -82,8 +82,12 @@ void link_close(struct link *link, int status)
 {
 	if (link->state > LINK_OPEN)
 		return;
+	link->says_goodbye = status == -ESHUTDOWN && link->state == LINK_OPEN &&
+	                     hello_is_from_weft(&link->theirs);
 	link->state = LINK_CLOSING;
-	link->failure = status;
+	link->failure = link->peer_exits && (status == -ECONNRESET || status == -EHOSTDOWN)
+	                        ? -ENOTCONN
+	                        : status;
 	timer_stop(&link->tick);
 	link->ops->disconnect(link);
 	link->worker->up.closing(link);

@@ -114,11 +114,13 @@ struct link {
 	struct link_worker *worker;
 	uint8_t state; /* enum link_state */
 	bool paused;
-	bool rx_seen;       /* something has arrived since the last tick */
-	bool host_refused;  /* the dial failed because nothing listens there, so the host is up */
-	int failure;        /* why the link is closing: a negative errno */
-	uint32_t held;      /* received messages that the engine has not released */
-	uint32_t max_short; /* the longest payload that the link sends by copying it */
+	bool rx_seen;      /* something has arrived since the last tick */
+	bool host_refused; /* the dial failed because nothing listens there, so the host is up */
+	bool says_goodbye; /* the link closes because this engine exits, and tells its weft peer */
+	bool peer_exits;   /* the peer has said goodbye, so the end of the connection is no crash */
+	int failure;       /* why the link is closing: a negative errno */
+	uint32_t held;     /* received messages that the engine has not released */
+	uint32_t max_short;     /* the longest payload that the link sends by copying it */
 	uint32_t max_eager_get; /* see link_get_is_direct() */
 	struct link_counts counts;
 	struct link_terms terms;
@@ -294,7 +296,10 @@ void link_worker_run(struct link_worker *worker);
 /* Schedule the links that were waiting for a pool buffer. */
 void link_worker_buffers_available(struct link_worker *worker);
 
-/* Start closing the link, unless it is closing already. Its transfers will fail with @p status. */
+/*
+ * Start closing the link, unless it is closing already. Its transfers will fail with @p status, or
+ * with -ENOTCONN if the connection was lost after the peer's goodbye. -ESHUTDOWN says goodbye.
+ */
 void link_close(struct link *link, int status);
 /* Stop or restart traffic. A paused link still sends keepalives. */
 void link_pause(struct link *link, bool paused);

@@ -328,9 +328,11 @@ void reach_conn_closing(const struct conn *conn)
 		return;
 	}
 	/*
-	 * A reset by the peer is no failure, unless a ping was pending: RDMA reports a lost ping so
+	 * A close by the peer is no failure, unless a ping was pending: RDMA reports a lost ping so
 	 * too.
 	 */
-	own->has_failure |= !conn->ready || link->failure != -ECONNRESET || conn->peer_ni->probing;
+	own->has_failure |= !conn->ready ||
+	                    (link->failure != -ECONNRESET && link->failure != -ENOTCONN) ||
+	                    conn->peer_ni->probing;
 	ring_add(conn->ready ? &own->known : &own->wanted, conn->rail.nid);
 }

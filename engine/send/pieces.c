@@ -84,21 +84,21 @@ static void piece_done(struct thread_msg *msg, struct reactor *here)
 		parent->delivery = WEFT_MAYBE_DELIVERED;
 	piece->parent = NULL;
 	op_give(worker_of(here), piece);
-	/*
-	 * Do not continue on a new connection: the peer may have restarted and lost the earlier
-	 * pieces.
-	 */
-	if (!status && has_more(parent) && !conn)
-		status = -ECONNRESET;
 	if (status && !parent->status) {
 		parent->status = status;
 		pieces_abort(parent);
 	}
-	if (has_more(parent))
+	/*
+	 * Do not continue on a new connection: the peer may have restarted and lost the earlier
+	 * pieces. Those that are still in flight will tell why the connection has closed.
+	 */
+	if (has_more(parent) && conn)
 		start_piece(parent, place, conn);
 	for (uint32_t i = 0; i < PIECES_AT_ONCE; i++)
 		if (parent->pieces[i])
 			return;
+	if (has_more(parent))
+		parent->status = -ECONNRESET;
 	if (!parent->status)
 		parent->delivery = WEFT_DELIVERED;
 	if (conn)

@@ -194,7 +194,9 @@ enum weft_delivery {
  *   -ESHUTDOWN     the engine is being destroyed
  *   -EHOSTUNREACH  nothing listens at that address, or that initiator is not connected
  *   -ECONNREFUSED  the peer refused the connection; the log says why
- *   -ECONNRESET    the peer died, closed or restarted
+ *   -ECONNRESET    the connection broke, or the peer died or restarted
+ *   -ENOTCONN      the peer has exited in order, by weft_engine_destroy(). A kernel or a peer of
+ *                  release 0.1.0 cannot say so, and gives -ECONNRESET
  *   -EHOSTDOWN     the peer was silent for the peer timeout
  *   -ECONNABORTED  the connection was closed to cancel another operation
  *   -ENETDOWN      the RDMA device is missing, down or unusable, and the log says why; or the

@@ -74,7 +74,7 @@ static void use_two_engines(void)
 	AWAIT(stats_of(a->worker).dropped);
 	assert_int_equal(weft_engine_run(a->engine, do_nothing, NULL), 0);
 	node_stop(a, 0);
-	ASSERT_ENDS(work, -ECONNRESET);
+	ASSERT_ENDS(work, -ENOTCONN);
 	node_stop(b, 0);
 }
 

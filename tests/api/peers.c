@@ -26,8 +26,35 @@ static void a_listener_comes_goes_and_restarts(void **state)
 	assert_peer(node, WEFT_EVENT_PEER_RESTARTED, shm_process(2), 0);
 	child_command(child, (struct command){.type = CMD_START});
 	AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == 2);
+	assert_peer(node, WEFT_EVENT_PEER_DOWN, shm_process(2), -ENOTCONN);
 	child_exchange(node->worker, child, MIB);
 	assert_string_equal(node->history, "UDRUDRU");
+}
+
+static void an_exit_in_order_differs_from_a_crash(void **state)
+{
+	struct node *node = node_start(1, NULL);
+
+	(void)state;
+	/* The peer is an initiator or a listener, and exits while it is running or quiesced. */
+	for (uint32_t i = 0; i < 3; i++) {
+		struct node *peer =
+			node_start(i ? 1 + i : 0, &(struct weft_engine_opts){.workers = 2});
+
+		round_trip(peer->workers[0], node);
+		round_trip(peer->workers[1], node);
+		struct work *unanswered =
+			put(node->worker, op_to(node->last[WEFT_EVENT_PEER_UP].peer, 1, NULL, 0));
+
+		AWAIT(stats_of(peer->workers[0]).dropped + stats_of(peer->workers[1]).dropped);
+		if (i == 2)
+			assert_int_equal(weft_net_quiesce(peer->engine, peer->self.nid), 0);
+		node_stop(peer, 0);
+		ASSERT_ENDS(unanswered, -ENOTCONN);
+		AWAIT(node->seen[WEFT_EVENT_PEER_DOWN] == i + 1);
+		assert_int_equal(node->last[WEFT_EVENT_PEER_DOWN].status, -ENOTCONN);
+	}
+	assert_int_equal(stats_of(node->worker).protocol_errors, 0);
 }
 
 static void initiators_need_no_nid_and_do_not_displace_each_other(void **state)
@@ -115,6 +142,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(a_listener_comes_goes_and_restarts),
+		RIG_TEST(an_exit_in_order_differs_from_a_crash),
 		RIG_TEST(initiators_need_no_nid_and_do_not_displace_each_other),
 		RIG_TEST(a_stopped_peer_is_down_and_comes_back_without_a_restart),
 		RIG_TEST(a_listener_that_starts_late_is_found),

@@ -173,7 +173,7 @@ static void a_relayed_operation_ends_in_all_the_usual_ways(void **state)
 	op.timeout_ms = 10;
 	ASSERT_ENDS(put(worker, op), -ETIMEDOUT);
 	node_stop(client, 0);
-	ASSERT_ENDS(work, -ECONNRESET);
+	ASSERT_ENDS(work, -ENOTCONN);
 	AWAIT(server->seen[WEFT_EVENT_PEER_DOWN]);
 	op.timeout_ms = 0;
 	assert_int_equal(ASSERT_ENDS(put(worker, op), -EHOSTUNREACH)->last.delivery,

@@ -245,6 +245,48 @@ static void a_graceful_stop_finishes_what_is_in_flight(void **state)
 	exchange_fails(unmatched, -ESHUTDOWN, WEFT_MAYBE_DELIVERED);
 }
 
+static void an_exit_at_any_step_is_told_from_a_crash(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+
+	(void)state;
+	for (uint32_t delay = 0; delay < LAST_STEP; delay += 3) {
+		struct node *b = PLAIN_NODE(2);
+		const bool crashes = delay % 5 == 0;
+		const int expected = crashes ? -ECONNRESET : -ENOTCONN;
+		struct exchange unmatched;
+
+		warm_up(b, a);
+		unmatched = EXCHANGE(a, b, .length = SHORT, .no_entry = true);
+		world_settle();
+		(void)EXCHANGE(b, a, .length = LONG, .is_get = delay % 2);
+		for (uint32_t i = 0; i < delay; i++)
+			world_step(STEP_NS);
+		if (crashes)
+			node_kill(b);
+		else
+			node_stop(b, 0);
+		exchange_fails(unmatched, expected, WEFT_MAYBE_DELIVERED);
+		UNTIL(!node_sees_up(a, b->self.nid));
+		assert_int_equal(a->last[WEFT_EVENT_PEER_DOWN].status, expected);
+	}
+	assert_int_equal(node_stats(a).protocol_errors, 0);
+}
+
+static void an_exit_does_not_wait_long_for_a_goodbye_that_cannot_be_sent(void **state)
+{
+	struct node *a = PLAIN_NODE(1);
+	struct node *b = PLAIN_NODE(2);
+	uint64_t since_ns;
+
+	(void)state;
+	warm_up(a, b);
+	sim_hold(world.fabric, b->self.nid, SIM_HOLD_WIRE);
+	since_ns = world_now();
+	node_stop(a, 0);
+	assert_true(world_now() - since_ns < 500 * NS_PER_MS);
+}
+
 int main(void)
 {
 	const struct CMUnitTest endings[] = {
@@ -257,6 +299,8 @@ int main(void)
 		SCENARIO(a_late_answer_does_not_end_the_next_operation),
 		SCENARIO(without_aborts_a_cancel_fails_the_whole_connection),
 		SCENARIO(a_graceful_stop_finishes_what_is_in_flight),
+		SCENARIO(an_exit_at_any_step_is_told_from_a_crash),
+		SCENARIO(an_exit_does_not_wait_long_for_a_goodbye_that_cannot_be_sent),
 	};
 	int failures = 0;
 

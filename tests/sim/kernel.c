@@ -109,6 +109,18 @@ static void a_big_endian_peer_dials_rejects_and_accepts(void **state)
 	use_every_form();
 }
 
+static void only_a_weft_peer_is_sent_a_goodbye(void **state)
+{
+	(void)state;
+	for (uint32_t is_weft = 0; is_weft < 2; is_weft++) {
+		node = PLAIN_NODE(2);
+		mock = is_weft ? mock_join_as_weft(3, node) : mock_join(1, node);
+		node_stop(node, 0);
+		UNTIL(mock->closed);
+		assert_int_equal(mock->noops, is_weft);
+	}
+}
+
 static void each_side_chooses_whether_to_add_checksums(void **state)
 {
 	(void)state;
@@ -365,6 +377,7 @@ int main(void)
 {
 	const struct CMUnitTest kernel[] = {
 		MOCK_SCENARIO(a_big_endian_peer_dials_rejects_and_accepts),
+		MOCK_SCENARIO(only_a_weft_peer_is_sent_a_goodbye),
 		MOCK_SCENARIO(each_side_chooses_whether_to_add_checksums),
 		MOCK_SCENARIO(the_form_of_a_message_follows_from_its_length_alone),
 		MOCK_SCENARIO(a_kernel_is_never_shown_a_sink_longer_than_its_answer),

@@ -309,7 +309,8 @@ static void early_data_outlives_a_sender_that_has_left(void **state)
 	}
 	node_stop(a, 100);
 	world_settle();
-	assert_int_equal(node_counters(b)->early_messages, ARRAY_SIZE(exchanges));
+	assert_int_equal(node_counters(b)->early_messages,
+	                 ARRAY_SIZE(exchanges) + 1 /* the goodbye */);
 	sim_hold(world.fabric, b->self.nid, 0);
 	for (uint32_t i = 0; i < ARRAY_SIZE(exchanges); i++)
 		exchange_succeeds(exchanges[i]);

@@ -122,10 +122,10 @@ static void on_entry_event(struct job *job, const struct weft_event *event)
 
 static void assert_documented_failure(const struct weft_event *event)
 {
-	static const uintmax_t statuses[] = {ETIMEDOUT,  ECANCELED, ESHUTDOWN,    EHOSTUNREACH,
-	                                     ECONNRESET, EHOSTDOWN, ECONNABORTED, ECONNREFUSED,
-	                                     ENETRESET,  ENODATA,   ENOBUFS,      ENETDOWN,
-	                                     ENETUNREACH};
+	static const uintmax_t statuses[] = {ETIMEDOUT,   ECANCELED, ESHUTDOWN,    EHOSTUNREACH,
+	                                     ECONNRESET,  EHOSTDOWN, ECONNABORTED, ECONNREFUSED,
+	                                     ENETRESET,   ENODATA,   ENOBUFS,      ENETDOWN,
+	                                     ENETUNREACH, ENOTCONN};
 	bool documented = false;
 
 	for (size_t i = 0; i < ARRAY_SIZE(statuses); i++)

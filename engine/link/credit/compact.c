@@ -75,6 +75,7 @@ void compact_encode(uint8_t *to, const struct link_message *message)
 	switch (message->type) {
 	case LINK_NOOP:
 		memcpy(to, start, sizeof(start));
+		to[1] = message->goodbye ? COMPACT_GOODBYE : 0;
 		break;
 	case LINK_IMMEDIATE:
 		compact_encode_header(to, LINK_IMMEDIATE, message->credits, &message->header);
@@ -229,6 +230,7 @@ bool compact_decode(const uint8_t *from, uint32_t length, struct link_message *m
 	message->window.count = 0;
 	switch (message->type) {
 	case LINK_NOOP:
+		message->goodbye = start[1] == COMPACT_GOODBYE;
 		return length == NOOP_BYTES;
 	case LINK_IMMEDIATE:
 	case LINK_PUT_REQ:

@@ -4,6 +4,7 @@
  * most 60 bytes. The numbers below are byte offsets.
  *
  *   all        0 link type, 1 LNet type and flags, 2 credits, 3 portal
+ *   NOOP       1 is COMPACT_GOODBYE or zero; release 0.1.0 ignores it
  *   LNet       4 offset (ACK: length), 8 match bits, 16 user data (GET: length), 24 handle
  *   IMMEDIATE  32 payload
  *   PUT_REQ, GET_REQ   32 cookie, 40 length, 44 window (optional in a PUT_REQ)
@@ -22,6 +23,7 @@
 #define COMPACT_HEADER_BYTES 32U
 #define COMPACT_PIECE        0x80U
 #define COMPACT_ROUTED       0x40U
+#define COMPACT_GOODBYE      0x01U
 #define COMPACT_ROUTE_BYTES  32U
 
 struct compact_header {

@@ -9,6 +9,8 @@
  * its own flow control and NOOPs are cheap, so credits can be returned sooner.
  */
 #define EARLY_HIGH_WATER 32U
+/* A closing link waits this many milliseconds at most for its goodbye to be sent. */
+#define GOODBYE_TICKS 200U
 
 /* A queue pair needs `depth` receives for requests, `depth` for answers and two for NOOPs. */
 static uint32_t receive_count(uint32_t depth)
@@ -163,12 +165,39 @@ static int credit_accept(struct link *base, const struct link_config *config,
 	return begin(link, LINK_ACCEPTING);
 }
 
+static void disconnect_now(struct credit_link *link)
+{
+	link->base.says_goodbye = false;
+	timer_stop(&link->base.tick);
+	link->driver->control.disconnect(link->qp);
+}
+
+/* A driver delivers only what has been flushed and has completed before disconnect(). */
+static void tick_goodbye(struct timer *timer)
+{
+	struct credit_link *link = CONTAINER_OF(timer, struct credit_link, base.tick);
+
+	if ((link->goodbye_sent && link->sends_posted == link->sends_completed) ||
+	    link->base.silent_ticks++ == GOODBYE_TICKS) {
+		disconnect_now(link);
+		return;
+	}
+	credit_send_goodbye(link);
+	reactor_start_timer(link->base.worker->reactor, timer, 0);
+}
+
 static void credit_disconnect(struct link *base)
 {
 	struct credit_link *link = credit_link_of(base);
 
 	link->send_room = 0;
-	link->driver->control.disconnect(link->qp);
+	if (!base->says_goodbye) {
+		disconnect_now(link);
+		return;
+	}
+	base->silent_ticks = 0;
+	timer_init(&base->tick, tick_goodbye);
+	tick_goodbye(&base->tick);
 }
 
 static void credit_pause(struct link *base)
@@ -282,6 +311,10 @@ NOINLINE void credit_handle_state(struct credit_link *link, const struct qp_even
 	if (link->base.state > LINK_OPEN) {
 		if (event->type == QP_DRAINED)
 			drained(link);
+		else if (event->type == QP_SENT)
+			link->sends_completed += event->length;
+		else if (event->type == QP_DISCONNECTED && link->base.says_goodbye)
+			disconnect_now(link);
 		return;
 	}
 	switch (event->type) {

@@ -81,6 +81,7 @@ struct credit_link {
 	bool tx_seen; /* something has been sent since the last tick */
 	bool offers;  /* a PUT_REQ may offer its source for the peer to READ */
 	bool keepalive_due;
+	bool goodbye_sent;
 	struct list answers;  /* queued ACKs and REPLYs, which are sent before any request */
 	struct list requests; /* queued PUTs and GETs */
 	uint32_t concurrent_sends;
@@ -211,6 +212,8 @@ void credit_release(struct xfer *xfer);
 void credit_send_control(struct credit_link *link, const struct control_msg *control);
 /* Send a NOOP soon, unless another message goes first. */
 void credit_send_keepalive(struct credit_link *link);
+/* On a closing link: send the goodbye, unless it was sent before or there is no room now. */
+void credit_send_goodbye(struct credit_link *link);
 
 /* These implement the operations of struct link_ops that have the same names. */
 void credit_send(struct link *base, struct xfer *xfer);

@@ -6,7 +6,7 @@
 
 /* The comments name the fields of struct link_message that each type uses. */
 enum link_type {
-	LINK_NOOP,
+	LINK_NOOP,      /* `goodbye` */
 	LINK_IMMEDIATE, /* `header` and `payload` */
 	LINK_PUT_REQ,   /* `header`, `cookie`, and a `window` if the source may be read */
 	LINK_PUT_NAK,   /* `cookie`, `status`: an errno, or the bytes read from the source */
@@ -38,7 +38,8 @@ struct link_window {
 struct link_message {
 	uint8_t type; /* enum link_type */
 	uint8_t credits;
-	bool stray; /* the message is valid but must be dropped: see lnet_decode() */
+	bool stray;   /* the message is valid but must be dropped: see lnet_decode() */
+	bool goodbye; /* the sender is a weft node that is about to exit */
 	int32_t status;
 	uint64_t cookie;
 	uint64_t sink_cookie;

@@ -10,6 +10,10 @@
 #define DESCRIPTOR_BYTES 8U
 #define FRAGMENT_BYTES   12U
 
+/* A goodbye is a NOOP with this word as its body, which release 0.1.0 ignores. */
+#define GOODBYE       1U
+#define GOODBYE_BYTES (O2IB_AT_BODY + 4U)
+
 #define TOO_SHORT "it sent a message that is too short for its type"
 
 static_assert(O2IB_NOOP + LINK_GET_DONE == 0xd7, "the types are in o2iblnd's order");
@@ -58,7 +62,7 @@ uint32_t o2ib_size(const struct link_message *message)
 {
 	switch (message->type) {
 	case LINK_NOOP:
-		return O2IB_AT_BODY;
+		return message->goodbye ? GOODBYE_BYTES : O2IB_AT_BODY;
 	case LINK_IMMEDIATE:
 		return O2IB_HEADER_BYTES + lnet_payload_length(&message->header);
 	case LINK_PUT_REQ:
@@ -94,6 +98,8 @@ void o2ib_encode(uint8_t *to, const struct o2ib_ends *ends, const struct link_me
 		o2ib_encode_start(to, ends, O2IB_AT_BODY, type, message->credits, length);
 	switch (type) {
 	case LINK_NOOP:
+		if (message->goodbye)
+			store_le32(to + O2IB_AT_BODY, GOODBYE);
 		break;
 	case LINK_IMMEDIATE:
 		copy_bytes(to + O2IB_HEADER_BYTES, message->payload, length - O2IB_HEADER_BYTES);
@@ -252,6 +258,8 @@ const char *o2ib_decode(const struct o2ib_ends *ends, const uint8_t *from, uint3
 	message->payload = NULL;
 	switch (message->type) {
 	case LINK_NOOP:
+		message->goodbye = reader.length >= GOODBYE_BYTES &&
+		                   o2ib_read32(&reader, O2IB_AT_BODY) == GOODBYE;
 		return NULL;
 	case LINK_IMMEDIATE:
 		message->payload = from + O2IB_HEADER_BYTES;

@@ -242,6 +242,13 @@ static void handle_immediate(struct credit_link *link, const struct link_message
 	}
 }
 
+static void handle_noop(struct credit_link *link, const struct link_message *message)
+{
+	link->base.peer_exits |= message->goodbye && hello_is_from_weft(&link->base.theirs);
+	if (link->credits.noop_cost && spend_peer_credit(link))
+		credit_return(link);
+}
+
 NOINLINE void credit_read(struct credit_link *link, const uint8_t *bytes, uint32_t length)
 {
 	struct link_fragment fragments[LINK_MAX_FRAGMENTS];
@@ -268,8 +275,8 @@ NOINLINE void credit_read(struct credit_link *link, const uint8_t *bytes, uint32
 		handle_request(link, &message);
 	else if (message.type != LINK_NOOP)
 		handle_answer(link, &message);
-	else if (link->credits.noop_cost && spend_peer_credit(link))
-		credit_return(link);
+	else
+		handle_noop(link, &message);
 	schedule_sends(link);
 }
 

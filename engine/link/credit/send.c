@@ -331,13 +331,13 @@ static bool may_send_noop(const struct credit_link *link)
 	return until_older_ends == 0 || until_older_ends > link->concurrent_sends;
 }
 
-static void send_noop(struct credit_link *link)
+static bool send_noop(struct credit_link *link)
 {
 	struct credits *credits = &link->credits;
-	struct link_message noop = {.type = LINK_NOOP};
+	struct link_message noop = {.type = LINK_NOOP, .goodbye = link->base.says_goodbye};
 
 	if (!may_send_noop(link) || !emit(link, &noop))
-		return;
+		return false;
 	if (credits->send)
 		credits->send -= credits->noop_cost;
 	else
@@ -346,19 +346,33 @@ static void send_noop(struct credit_link *link)
 	link->noop_ends[1] = link->sends_posted;
 	link->keepalive_due = false;
 	link->base.worker->stats->noops_sent++;
+	return true;
+}
+
+/* A paused or closing link has no send room, so allow one SEND just for this NOOP. */
+static bool send_noop_while_stopped(struct credit_link *link)
+{
+	bool sent;
+
+	link->send_room = link->sends_posted == link->sends_completed;
+	sent = send_noop(link);
+	link->send_room = 0;
+	return sent;
+}
+
+void credit_send_goodbye(struct credit_link *link)
+{
+	if (!link->goodbye_sent)
+		link->goodbye_sent = send_noop_while_stopped(link);
 }
 
 void credit_send_keepalive(struct credit_link *link)
 {
 	link->keepalive_due = true;
-	if (!link->base.paused) {
+	if (link->base.paused)
+		(void)send_noop_while_stopped(link);
+	else
 		link_schedule(&link->base);
-		return;
-	}
-	/* A paused link has no send room, so allow one SEND just for this keepalive. */
-	link->send_room = link->sends_posted == link->sends_completed;
-	send_noop(link);
-	link->send_room = 0;
 }
 
 void credit_progress(struct link *base)
@@ -370,5 +384,5 @@ void credit_progress(struct link *base)
 	send_queued(link);
 	credit_move(link);
 	if (credit_owes_noop(link) || (link->keepalive_due && !link->tx_seen))
-		send_noop(link);
+		(void)send_noop(link);
 }

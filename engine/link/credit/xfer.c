@@ -163,7 +163,7 @@ void credit_abort(struct xfer *xfer, int status)
 		return;
 	xfer_fail(xfer, status);
 	if (in_reach(xfer) && !link->driver->caps.aborts)
-		link_close(&link->base, -ECONNABORTED);
+		link_close(&link->base, status == -ESHUTDOWN ? status : -ECONNABORTED);
 	if (link->base.state > LINK_OPEN)
 		return;
 	if (xfer->waiting & XFER_WAIT_PEER) {

@@ -135,6 +135,8 @@ static enum step parse_frame(struct sock_conn *conn)
 	if (length < (type == FRAME_LNET ? FRAME_HEADER_BYTES : FRAME_BYTES))
 		return NEED_MORE;
 	if (type == FRAME_NOOP) {
+		if (load_le64(frame + FRAME_AT_ANSWER) == FRAME_GOODBYE)
+			conn->link->base.peer_exits = hello_is_from_weft(&conn->link->base.theirs);
 		conn->in.start += FRAME_BYTES;
 		return CONTINUE;
 	}

@@ -320,6 +320,9 @@ static void sock_disconnect(struct link *base)
 	struct sock_link *link = sock_link_of(base);
 	const bool abort = base->failure != -ESHUTDOWN && base->failure != -EPROTO;
 
+	/* Some connections may be in the middle of a frame, so try them all. */
+	for (uint32_t i = 0; i < link->conn_count && base->says_goodbye; i++)
+		sock_conn_say_goodbye(link->conns[i]);
 	for (uint32_t i = 0; i < link->conn_count; i++)
 		sock_conn_close(link->conns[i], abort);
 	schedule_change(link);

@@ -30,6 +30,16 @@ void sock_conn_queue_noop(struct sock_conn *conn, uint64_t cookie)
 	schedule(conn);
 }
 
+void sock_conn_say_goodbye(struct sock_conn *conn)
+{
+	uint8_t frame[FRAME_BYTES];
+
+	if (conn->state != SOCK_CONN_OPEN || buffered(&conn->out) || conn->unsent.length)
+		return;
+	frame_encode(frame, FRAME_NOOP, FRAME_GOODBYE);
+	(void)tcp_send(conn->fd, &(struct iovec){frame, sizeof(frame)}, 1);
+}
+
 static struct sock_conn *next_bulk_conn(struct sock_link *link)
 {
 	for (uint32_t i = 0; i < link->conn_count; i++) {

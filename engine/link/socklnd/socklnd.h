@@ -314,6 +314,8 @@ void sock_abort(struct xfer *xfer, int status);
 void sock_conn_write(struct sock_conn *conn);
 /* Queue a NOOP frame with @p cookie. The caller has checked that `cookies` has room. */
 void sock_conn_queue_noop(struct sock_conn *conn, uint64_t cookie);
+/* Send a goodbye now, unless the connection has other output or its socket is full. */
+void sock_conn_say_goodbye(struct sock_conn *conn);
 /* Whether anything is buffered or queued to be sent. */
 bool sock_conn_has_output(const struct sock_conn *conn);
 /* Detach the outgoing transfer from the connection, and set xfer.sent if any of it has left. */

@@ -80,7 +80,9 @@ enum frame_offset {
 	FRAME_HEADER_BYTES = FRAME_BYTES + LNET_HEADER_BYTES,
 };
 
-#define FRAME_KEEPALIVE  1U    /* the returned cookie of a NOOP that is a keepalive */
+#define FRAME_KEEPALIVE 1U /* the returned cookie of a NOOP that is a keepalive */
+/* The returned cookie of a NOOP by which a weft node says that it exits. Kernels never get it. */
+#define FRAME_GOODBYE    UINT64_MAX
 #define FRAME_BULK_BYTES 1024U /* frames of this length or more use a bulk connection */
 
 /*
