@@ -54,8 +54,9 @@ struct shm_cq {
 	struct list async_conns; /* connections that have async events to report */
 	struct shm_conn *dirty;  /* connections that the next flush must visit */
 	struct shm_conn *last_receiver; /* the last connection with a message since the flush */
-	struct shm_conn *last_sender;   /* the same for sending; no other has an open tx batch */
-	uint32_t sent_alone;            /* by `last_sender`: see SHM_SENT_ALONE */
+	/* The last connection that has sent since the flush. Only it can have an open tx batch. */
+	struct shm_conn *last_sender;
+	uint32_t sent_alone; /* how many messages `last_sender` has sent outside a batch */
 	struct shm_hints *hints;
 	uint32_t active_count;
 	bool paused;
@@ -199,7 +200,7 @@ struct shm_conn {
 	uint8_t flush_flags;
 	bool ping_pong; /* this side sent in the same poll as it last received */
 	bool blocked;   /* a send found no room, and the peer has consumed nothing since */
-	bool writable;  /* the peer has consumed something since, so QP_WRITABLE is due */
+	bool writable;  /* the peer has made room for a blocked send, so QP_WRITABLE is due */
 	bool lost;      /* report the peer's close once its ring is empty */
 	bool stopped;
 	struct shm_conn *next_dirty;

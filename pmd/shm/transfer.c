@@ -73,7 +73,8 @@ int shm_expose(struct qp *qp, const struct span *span, enum key_access access,
 	(void)context;
 	/* The next message names the window. Send it alone, so that the peer can start copying. */
 	shm_publish_tx_batch(conn);
-	conn->cq->sent_alone = 0;
+	if (conn == conn->cq->last_sender)
+		conn->cq->sent_alone = 0;
 	if (access == KEY_READ && UNLIKELY(conn->bounce))
 		return is_mapped_by_peer(conn, SHM_BOUNCE_SLOT, SHM_BOUNCE_GENERATION)
 		               ? shm_bounce_expose(conn, span, window)

@@ -168,6 +168,19 @@ static void a_message_to_another_peer_publishes_the_open_batch(void **state)
 	RIG_UNTIL(scene.rig, scene.bystander->received == second->sent);
 }
 
+static void exposing_memory_to_another_peer_leaves_the_open_batch_whole(void **state)
+{
+	struct end *other = mock_join(mock_connect());
+	struct end *writer = scene.bystander_peer;
+
+	(void)state;
+	for (uint32_t i = 0; i <= SHM_SENT_ALONE; i++)
+		assert_true(end_try_send(writer, 100));
+	(void)expose_middle(other);
+	assert_true(end_try_send(writer, 100));
+	RIG_UNTIL(scene.rig, scene.bystander->received == writer->sent);
+}
+
 static void claiming_to_have_consumed_too_much_breaks_the_connection(void **state)
 {
 	struct mock *mock = mock_connect();
@@ -386,6 +399,7 @@ int main(void)
 		SCENE(a_malformed_slot_breaks_the_connection),
 		SCENE(a_tx_batch_shows_a_peer_nothing_of_another),
 		SCENE(a_message_to_another_peer_publishes_the_open_batch),
+		SCENE(exposing_memory_to_another_peer_leaves_the_open_batch_whole),
 		SCENE(short_messages_are_still_batched_at_the_end_of_the_data_ring),
 		SCENE(a_message_that_names_a_window_does_not_wait_for_the_flush),
 		SCENE(claiming_to_have_consumed_too_much_breaks_the_connection),
