@@ -2,7 +2,7 @@
 
 One program, tests/bench/sweep/sweep.c, is built with each. The three take turns, and each ratio is
 weft's median time divided by UCX's. The exit status is 1 if a run fails; a missed target is only
-reported.
+reported. ./dev --help lists the other benchmarks.
 """
 
 import argparse
@@ -47,7 +47,7 @@ class Cell:
 
 
 def size_text(size: int) -> str:
-    power = min(int(math.log(size, KIB) + 1e-9), 2)
+    power = min(int(math.log(size, KIB) + 1e-9), 2) if size % 512 == 0 else 0
     return f"{size / KIB ** power:g} {('B', 'KiB', 'MiB')[power]}"
 
 
@@ -86,6 +86,8 @@ class Sweep:
                 hops.append(self.machine.hop_ns())
             if max(hops) < MOVED * min(hops):
                 break
+        else:
+            print("bench: the distance between the cores keeps changing, so expect noise", file=sys.stderr)
         for cell in cells:
             cell.hops_ns.append(median(hops))
             for library, times in results.items():
@@ -163,7 +165,8 @@ def run(arguments: argparse.Namespace, runtime_dir: str) -> None:
     cells = sweep.measure()
     setting = {"network": arguments.network, "vary": arguments.vary, "weft": sweep.versions["weft"],
                "ucx": sweep.versions["ucx"], "cores": arguments.cores, "runs": arguments.runs,
-               "seconds": arguments.seconds, "hop_ns": median(cells[0].hops_ns)}
+               "seconds": arguments.seconds,
+               "ns_between_cores": round(median(cells[0].hops_ns))}
     if arguments.plot:
         arguments.plot.write_text(draw(cells, arguments.network), encoding="utf-8")
     if arguments.json:
@@ -201,8 +204,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--cores must be two different cores that this process may use")
     if arguments.ucx and not (arguments.ucx / "libucp.so.0").exists():
         parser.error(f"--ucx {arguments.ucx} has no libucp.so.0; name the lib folder of a UCX")
-    if arguments.plot and not arguments.plot.parent.is_dir():
-        parser.error(f"--plot names the folder {arguments.plot.parent}, which does not exist")
+    if arguments.plot and (arguments.plot.is_dir() or not arguments.plot.parent.is_dir()):
+        parser.error(f"--plot {arguments.plot} must name a file in a folder that exists")
     return arguments
 
 
