@@ -4,10 +4,15 @@ subdir('eal')
 subdir('rpcrdma')
 
 engine_sources = admin_sources + config_sources + eal_sources + rpcrdma_sources + files(
+  'rpc/attempt.c',
   'rpc/call.c',
+  'rpc/channel.c',
   'rpc/client.c',
   'rpc/layer.c',
+  'rpc/order.c',
+  'rpc/request.c',
   'rpc/server.c',
+  'rpc/services.c',
   'rpc/sessions.c',
   'rpc/staging.c',
   'rpc/transfer.c',

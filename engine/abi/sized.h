@@ -31,7 +31,8 @@
 	X(weft_rpcrdma_reply, 48U)                                                                 \
 	X(weft_service_opts, 24U)                                                                  \
 	X(weft_stats, 168U)                                                                        \
-	X(weft_subnet, 56U)
+	X(weft_subnet, 56U)                                                                        \
+	X(weft_transfer, 64U)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a _Generic association cannot have them. */
 #define FIRST_SIZE_CASE(name, bytes) , struct name : bytes

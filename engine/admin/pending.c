@@ -94,13 +94,13 @@ static void add_call(struct row_batch *batch, const struct rpc_call *call)
 	                                             call->given.data_length};
 	struct op_row row;
 
-	if (!call->open || call->decided)
+	if (call->state != CALL_OPEN)
 		return;
 	row = row_for(client->worker, &header, call->started_ns, &call->deadline);
 	row.origin = ORIGIN_CALL;
-	row.wait = call->pending        ? WAITS_FOR_ANSWER
-	           : client->in_session ? WAITS_FOR_ROOM
-	                                : WAITS_FOR_SESSION;
+	row.wait = call->pending               ? WAITS_FOR_ANSWER
+	           : call->channel->in_session ? WAITS_FOR_ROOM
+	                                       : WAITS_FOR_SESSION;
 	batch_add(batch, &(struct row){.kind = ROW_OP, .peer = client->opts.server, .op = row});
 }
 

@@ -29,6 +29,9 @@ static COLD void take_signals(struct weft_worker *worker, uint32_t signals)
 		conns_evict(worker);
 	if (signals & SIGNAL_RETRY)
 		dispatch_retry(worker);
+	if (signals & SIGNAL_SERVICES)
+		FOR_EACH_SERVICE (service, worker, signalled)
+			service->ops->signalled(worker);
 	if (signals & POOL_SIGNAL_AVAILABLE)
 		forward_resume(worker);
 }
@@ -50,7 +53,7 @@ static void conn_closed(struct conn *conn)
 	while (!list_empty(&conn->awaiting))
 		op_abort(LIST_FIRST_OF(&conn->awaiting, struct op, queue), conn->link.failure);
 	if (conn->ready && !conn->drained)
-		services_report_link_lost(conn->worker, conn->rail);
+		services_report_conn_closed(conn->worker, conn->rail, conn->link.failure);
 	dispatch_conn_closed(conn);
 }
 

@@ -150,11 +150,18 @@ int weft_unlink(struct weft_worker *worker, struct weft_entry_id id)
 	return 0;
 }
 
-bool entry_is_used_up(const struct weft_worker *worker, struct weft_entry_id id)
+bool entry_close(struct weft_worker *worker, struct weft_entry_id id)
 {
-	const struct entry *entry = slab_find(&worker->portals->entries, id_index(id.value));
+	struct entry *entry = slab_at(&worker->portals->entries, id_index(id.value));
 
-	return entry && entry->id == id.value && entry->state == ENTRY_USED_UP;
+	if (entry->state != ENTRY_POSTED)
+		return false;
+	match_remove(&worker->portals->matches, entry);
+	entry->state = ENTRY_USED_UP;
+	if (!list_empty(&entry->matched_rx))
+		return false;
+	entry_free(entry);
+	return true;
 }
 
 void entries_unlink_all(struct weft_worker *worker)

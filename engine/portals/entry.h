@@ -16,8 +16,11 @@ int entry_post_untracked(struct weft_worker *worker, const struct weft_entry *gi
 void entry_free(struct entry *entry);
 /* Queue the entry's WEFT_EVENT_UNLINKED, after which the entry is freed. */
 void entry_finish(struct entry *entry);
-/* Whether the entry accepts no more messages. Transfers into it may still be in progress. */
-bool entry_is_used_up(const struct weft_worker *worker, struct weft_entry_id id);
+/*
+ * Stop matching an entry with WEFT_ENTRY_AUTO_UNLINK whose final event is still to come, and let
+ * its transfers finish. Returns true if it had none: then it has ended, and gives no final event.
+ */
+bool entry_close(struct weft_worker *worker, struct weft_entry_id id);
 void entries_unlink_all(struct weft_worker *worker);
 
 static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,

@@ -1,4 +1,4 @@
-/* An RPC client and its session: hellos that ask for a session, and probes for slow calls. */
+/* An RPC client: opening and closing it, and failures that concern all of its calls. */
 #include "engine/rpc/client.h"
 
 #include <stdlib.h>
@@ -8,182 +8,53 @@
 #include "engine/peer/peer.h"
 #include "engine/peer/peer_ni.h"
 
-#define DEFAULT_DEPTH     128U
-#define HELLO_INTERVAL_MS 250U
-/* A failed hello is retried quickly, since the engine backs off its own connection attempts. */
-#define HELLO_RETRY_MS 10U
+#define DEFAULT_DEPTH 128U
 
-void client_pause(struct weft_client *client, uint32_t ms)
+void client_report_failure(struct weft_client *client, int status)
 {
-	reactor_start_timer(&client->worker->reactor, &client->pause_timer, ms);
-}
-
-static void on_control_sent(struct rpc_handler *handler, const struct weft_event *event)
-{
-	struct weft_client *client = CONTAINER_OF(handler, struct weft_client, on_control_sent);
-
-	client->control_op.value = 0;
-	if (!client->in_session)
-		client_pause(client, event->status ? HELLO_RETRY_MS : HELLO_INTERVAL_MS);
-	client_free_if_done(client);
-}
-
-static int post_control_entry(struct weft_client *client, uint64_t bits)
-{
-	const struct weft_entry entry =
-		client_entry(client, WEFT_ENTRY_PUT, bits, &client->on_control_reply,
-	                     client->control_reply, sizeof(client->control_reply));
-
-	client->control_bits = bits;
-	return weft_post(client->worker, &entry, &client->control_entry);
-}
-
-/* Restart the wait of each call that a keepalive of @p length bytes lists. */
-static void take_keepalive(struct weft_client *client, uint32_t length)
-{
-	for (uint32_t at = 0; at + sizeof(uint64_t) <= length; at += sizeof(uint64_t)) {
-		list_for_each (node, &client->sent) {
-			struct rpc_call *call = CONTAINER_OF(node, struct rpc_call, link);
-
-			if (call->bits != load_le64(client->control_reply + at))
-				continue;
-			client_note_progress(client);
-			call->sent_ns = client->worker->reactor.now_ns;
-			list_remove(node);
-			list_append(&client->sent, node);
-			break;
-		}
-	}
-}
-
-static void on_control_reply(struct rpc_handler *handler, const struct weft_event *event)
-{
-	struct weft_client *client = CONTAINER_OF(handler, struct weft_client, on_control_reply);
-
-	/* A non-final event means that the entry was unlinked meanwhile: ignore the reply. */
-	if (!(event->flags & WEFT_EVENT_FINAL))
+	/* These come from this side, and say nothing about the server. */
+	if (!status || status == -ECANCELED || status == -ECONNABORTED || status == -ESHUTDOWN)
 		return;
-	client->control_entry.value = 0;
-	if (client->probing) {
-		client->probing = false;
-		if (!event->status)
-			take_keepalive(client, event->length);
-	} else if (!event->status && event->user_data >> 32 == REPLY_BUSY && !client->stopped) {
-		/* The server will answer a later copy of the hello at the same match bits. */
-		client_note_progress(client);
-		(void)post_control_entry(client, client->control_bits);
-	} else if (!event->status && event->length == SESSION_BYTES && !client->stopped) {
-		memcpy(client->session, client->control_reply, SESSION_BYTES);
-		client->sessions++;
-		client->in_session = true;
-		timer_stop(&client->pause_timer);
-		calls_end_attempts(client);
-	}
-	client_advance(client);
-	client_free_if_done(client);
-}
+	client->cause = status == -ETIMEDOUT ? -EHOSTDOWN : status;
+	for (uint32_t i = 0; i < client->calls.touched; i++) {
+		struct rpc_call *call = slab_at(&client->calls, i);
 
-/* Send a hello or a probe. Repeats share one reply entry, since any of them may be answered. */
-static void send_control(struct weft_client *client, uint32_t magic, uint32_t request_length,
-                         uint32_t data_length)
-{
-	const int status = client->control_entry.value
-	                           ? 0
-	                           : post_control_entry(client, weft_unique_bits(client->worker));
-	struct weft_op op = client_op(client, client->control_bits, &client->on_control_sent);
-
-	op.addr = client->control_request;
-	op.length = data_offset(request_length) + data_length;
-	store_le32(client->control_request + HEAD_AT_MAGIC, magic);
-	store_le32(client->control_request + HEAD_AT_REQUEST_LENGTH, request_length);
-	store_le32(client->control_request + HEAD_AT_DATA_LENGTH, data_length);
-	store_le32(client->control_request + HEAD_AT_REPLY_ROOM, sizeof(client->control_reply));
-	client->probing = !status && magic == MAGIC_PROBE;
-	memcpy(client->control_request + HEAD_AT_SESSION, client->session, SESSION_BYTES);
-	if (status || weft_put(client->worker, &op, &client->control_op) != 0)
-		client_pause(client, HELLO_RETRY_MS);
-}
-
-static void send_probe(struct weft_client *client)
-{
-	uint32_t length = 0;
-
-	list_for_each (node, &client->sent) {
-		store_le64(client->control_request + HEAD_BYTES + length,
-		           CONTAINER_OF(node, struct rpc_call, link)->bits);
-		length += sizeof(uint64_t);
-	}
-	send_control(client, MAGIC_PROBE, 0, length);
-}
-
-void client_advance(struct weft_client *client)
-{
-	if (client->stopped || timer_running(&client->pause_timer))
-		return;
-	if (LIKELY(client->in_session)) {
-		calls_send(client);
-	} else if (client->calls.in_use && !client->control_op.value && !client->probing) {
-		store_le64(client->control_request + HEAD_BYTES, client->key);
-		send_control(client, MAGIC_HELLO, HELLO_KEY_BYTES, 0);
+		if (call->given.flags & WEFT_CALL_FAIL_FAST)
+			call_abort(call, client->cause);
 	}
 }
 
-static void end_pause(struct timer *timer)
-{
-	client_advance(CONTAINER_OF(timer, struct weft_client, pause_timer));
-}
-
-void client_end_session(struct weft_client *client)
-{
-	if (!client->in_session)
-		return;
-	client->in_session = false;
-	if (client->probing)
-		(void)weft_unlink(client->worker, client->control_entry);
-	client_pause(client, 0);
-}
-
-/*
- * Probe when the oldest call has waited for half of `patience_ms`, and end the session after all of
- * it. The probe comes first because a change of session holds up every later call.
- */
-static void check_slow_calls(struct timer *timer)
-{
-	struct weft_client *client = CONTAINER_OF(timer, struct weft_client, probe_timer);
-	struct reactor *reactor = &client->worker->reactor;
-	const uint64_t timeout_ns = client->opts.patience_ms * NS_PER_MS;
-	uint64_t sent_ns;
-
-	if (list_empty(&client->sent) || !client->in_session)
-		return;
-	sent_ns = LIST_FIRST_OF(&client->sent, struct rpc_call, link)->sent_ns;
-	/* Give up only after a probe has had its time, even if this timer fires very late. */
-	if (reactor->now_ns - sent_ns >= timeout_ns &&
-	    client->probed_ns > sent_ns + timeout_ns / 2) {
-		client_end_session(client);
-	} else if (reactor->now_ns - sent_ns >= timeout_ns / 2) {
-		client->probed_ns = reactor->now_ns + 1;
-		if (!client->control_op.value)
-			send_probe(client);
-		timer_start(&reactor->wheel, timer, reactor->now_ns + timeout_ns / 2);
-	} else {
-		timer_start(&reactor->wheel, timer, sent_ns + timeout_ns / 2);
-	}
-}
-
-void client_lose_link(struct weft_client *client, struct weft_process neighbour)
+void client_lose_link(struct weft_client *client, struct weft_process neighbour, int status)
 {
 	const struct topology *topology = &client->worker->topology;
 	const struct weft_process server = client->opts.server;
+	const bool is_server = process_equal(neighbour, server) ||
+	                       peer_has_nid(peer_find(client->worker, server), neighbour);
+	bool had_calls = false;
 
-	if (!list_empty(&client->sent) &&
-	    (process_equal(neighbour, server) ||
-	     peer_has_nid(peer_find(client->worker, server), neighbour) ||
-	     (routes_reach(topology, server.nid) && routes_use(topology, neighbour)))) {
-		client_end_session(client);
+	if (!is_server && !(routes_reach(topology, server.nid) && routes_use(topology, neighbour)))
+		return;
+	for (uint32_t i = 0; i < client->opts.server_workers; i++) {
+		struct channel *channel = &client->channels[i];
+
+		if (!channel->attempts)
+			continue;
+		had_calls = true;
+		channel_end_session(channel);
 		/* Repeat any hello now: it may be lost, or from a former primary NID. */
-		client_pause(client, 0);
+		channel_pause(channel, 0);
 	}
+	if (had_calls && is_server)
+		client_report_failure(client, status);
+}
+
+bool client_is_busy(const struct weft_client *client)
+{
+	for (uint32_t i = 0; i < client->opts.server_workers; i++)
+		list_for_each (node, &client->channels[i].sent)
+			if (CONTAINER_OF(node, struct rpc_call, link)->state == CALL_OPEN)
+				return true;
+	return false;
 }
 
 static int read_options(struct weft_worker *worker, const struct weft_client_opts *given,
@@ -194,12 +65,15 @@ static int read_options(struct weft_worker *worker, const struct weft_client_opt
 
 	if (status)
 		return status;
-	if (opts->server.reserved)
+	if (opts->server.reserved || opts->reserved)
 		return -E2BIG;
-	if (opts->depth > WEFT_RPC_MAX_DEPTH || !opts->server.nid.value)
+	if (opts->depth > WEFT_RPC_MAX_DEPTH || opts->server_workers > WEFT_MAX_WORKERS ||
+	    !opts->server.nid.value)
 		return -EINVAL;
 	if (!opts->depth)
 		opts->depth = DEFAULT_DEPTH;
+	if (!opts->server_workers)
+		opts->server_workers = 1;
 	if (!opts->patience_ms)
 		opts->patience_ms = MAX_OF(worker->engine->opts.op_timeout_ms / 4, 1U);
 	if (!opts->server.pid)
@@ -216,22 +90,25 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 
 	if (status)
 		return status;
-	client = rpc_attach(worker) ? malloc(sizeof(*client)) : NULL;
+	client = rpc_attach(worker)
+	                 ? calloc(1, sizeof(*client) + opts.server_workers * sizeof(struct channel))
+	                 : NULL;
 	if (!client)
 		return -ENOMEM;
-	*client = (struct weft_client){.worker = worker,
-	                               .opts = opts,
-	                               .on_control_sent = {on_control_sent},
-	                               .on_control_reply = {on_control_reply}};
+	/* Abandoned calls are limited by the attempts that the channels allow. */
 	if (getrandom(&client->key, sizeof(client->key), 0) != sizeof(client->key) ||
-	    slab_init(&client->calls, opts.depth, sizeof(struct rpc_call)) != 0) {
+	    slab_init(&client->calls, opts.depth + opts.server_workers * WEFT_RPC_MAX_DEPTH,
+	              sizeof(struct rpc_call)) != 0) {
 		free(client);
 		return -ENOMEM;
 	}
-	list_init(&client->queued);
-	list_init(&client->sent);
-	timer_init(&client->pause_timer, end_pause);
-	timer_init(&client->probe_timer, check_slow_calls);
+	client->worker = worker;
+	client->opts = opts;
+	client->unknown_since_ns = NEVER;
+	list_init(&client->abandoned);
+	list_init(&client->blocked);
+	for (uint32_t i = 0; i < opts.server_workers; i++)
+		channel_init(&client->channels[i], client);
 	list_append(&rpc_of(worker)->clients, &client->link);
 	*opened = client;
 	return 0;
@@ -239,15 +116,17 @@ int weft_client_open(struct weft_worker *worker, const struct weft_client_opts *
 
 uint64_t weft_client_silence_ms(const struct weft_client *client)
 {
-	if (!client->awaits_reply && !client->calls.in_use)
+	if (!client->awaits_reply && !client->open_calls)
 		return 0;
 	return (reactor_tick(&client->worker->reactor) - client->progress_ns) / NS_PER_MS;
 }
 
 void client_free(struct weft_client *client)
 {
-	timer_stop(&client->pause_timer);
-	timer_stop(&client->probe_timer);
+	for (uint32_t i = 0; i < client->opts.server_workers; i++) {
+		timer_stop(&client->channels[i].pause_timer);
+		timer_stop(&client->channels[i].probe_timer);
+	}
 	list_remove(&client->link);
 	slab_fini(&client->calls);
 	free(client);
@@ -261,7 +140,10 @@ static void free_from_msg(struct thread_msg *msg, struct reactor *here)
 
 static bool is_done(const struct weft_client *client)
 {
-	return !client->calls.in_use && !client->control_op.value && !client->control_entry.value;
+	for (uint32_t i = 0; i < client->opts.server_workers; i++)
+		if (client->channels[i].control_op.value || client->channels[i].control_entry.value)
+			return false;
+	return !client->calls.in_use;
 }
 
 void client_free_if_done(struct weft_client *client)
@@ -273,10 +155,23 @@ void client_free_if_done(struct weft_client *client)
 bool client_stop(struct weft_client *client)
 {
 	client->stopped = true;
-	client->in_session = false;
-	calls_cancel(client, client->worker->shutting_down ? -ESHUTDOWN : -ECANCELED);
-	(void)weft_cancel(client->worker, client->control_op);
-	(void)weft_unlink(client->worker, client->control_entry);
+	for (uint32_t i = 0; i < client->calls.touched; i++)
+		call_abort(slab_at(&client->calls, i),
+		           client->worker->shutting_down ? -ESHUTDOWN : -ECANCELED);
+	for (uint32_t i = 0; i < client->opts.server_workers; i++) {
+		struct channel *channel = &client->channels[i];
+
+		channel->in_session = false;
+		/* Only abandoned calls are left here. Their abandon messages may still be sent. */
+		list_for_each (node, &channel->sent) {
+			struct rpc_call *call = CONTAINER_OF(node, struct rpc_call, link);
+
+			call->op.value = 0;
+			attempt_end(call);
+		}
+		(void)weft_cancel(client->worker, channel->control_op);
+		(void)weft_unlink(client->worker, channel->control_entry);
+	}
 	return !is_done(client) || client->closed;
 }
 

@@ -18,16 +18,22 @@ static void filter_event(struct weft_worker *worker, const struct weft_event *ev
 		worker->app_on_event(worker, event, arg);
 }
 
-static void on_link_lost(struct weft_worker *worker, struct weft_process neighbour)
+static void on_link_lost(struct weft_worker *worker, struct weft_process neighbour, int status)
 {
 	list_for_each (node, &rpc_of(worker)->clients)
-		client_lose_link(CONTAINER_OF(node, struct weft_client, link), neighbour);
+		client_lose_link(CONTAINER_OF(node, struct weft_client, link), neighbour, status);
+}
+
+static void on_signal(struct weft_worker *worker)
+{
+	if (rpc_of(worker)->server)
+		server_start_posted(rpc_of(worker)->server);
 }
 
 static bool is_busy(const struct weft_worker *worker)
 {
 	list_for_each (node, &rpc_of(worker)->clients)
-		if (!list_empty(&CONTAINER_OF(node, struct weft_client, link)->sent))
+		if (client_is_busy(CONTAINER_OF(node, struct weft_client, link)))
 			return true;
 	return false;
 }
@@ -39,8 +45,10 @@ static bool abort_all(struct weft_worker *worker)
 
 	list_for_each (node, &rpc->clients)
 		unfinished |= client_stop(CONTAINER_OF(node, struct weft_client, link));
-	if (rpc->server)
+	if (rpc->server) {
+		server_start_posted(rpc->server);
 		server_retry_transfers(rpc->server);
+	}
 	return unfinished;
 }
 
@@ -56,6 +64,7 @@ static void free_layer(struct weft_worker *worker)
 
 static const struct worker_service_ops rpc_ops = {
 	.link_lost = on_link_lost,
+	.signalled = on_signal,
 	.is_busy = is_busy,
 	.abort = abort_all,
 	.free = free_layer,

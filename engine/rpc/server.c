@@ -1,12 +1,8 @@
-/*
- * Opening and closing RPC services, receiving their requests, and dispatching each request on the
- * worker that owns its session.
- */
+/* Receiving RPC requests, and dispatching each on the worker that owns its session. */
 #include "engine/rpc/server.h"
 
 #include <stdlib.h>
 
-#include "engine/abi/sized.h"
 #include "engine/portals/entry.h"
 
 /* Enough for the requests that arrive between two refills. Others wait on the lazy portal. */
@@ -33,6 +29,8 @@ static int post_buffer(struct rpc_server *server)
 		request = aligned_alloc(CACHE_LINE, sizeof(*request));
 		if (!request)
 			return -ENOMEM;
+		request->share = NULL;
+		list_init(&request->transfers);
 		list_append(&server->spare, &request->link);
 		server->spare_count++;
 	}
@@ -51,7 +49,7 @@ static int post_buffer(struct rpc_server *server)
 	return 0;
 }
 
-static int refill_buffers(struct rpc_server *server)
+int server_refill(struct rpc_server *server)
 {
 	const uint32_t wanted =
 		MAX_OF(MIN_OF(POSTED_BUFFERS, server->worker->portals->entries.capacity / 2), 1U);
@@ -69,14 +67,49 @@ static void on_retry_timer(struct timer *timer)
 {
 	struct rpc_server *server = CONTAINER_OF(timer, struct rpc_server, timer);
 
-	(void)refill_buffers(server);
+	(void)server_refill(server);
 	server_retry_transfers(server);
+}
+
+/*
+ * Count the request as running, unless its peer already has as many as there is room left for. One
+ * peer then gets at most half of the room, and two get a third each.
+ */
+static bool take_share(struct rpc_request *request, struct weft_process peer)
+{
+	struct rpc_server *server = request->server;
+	struct process_node *node = process_find(&server->shares_by_peer, peer);
+	struct peer_share *share = node ? CONTAINER_OF(node, struct peer_share, node) : NULL;
+
+	if ((share ? share->running : 0) >= MAX_RUNNING - server->running)
+		return false;
+	if (!share) {
+		share = slab_take(&server->shares);
+		share->node.id = peer;
+		process_insert(&server->shares_by_peer, &share->node);
+	}
+	share->running++;
+	server->running++;
+	request->share = share;
+	return true;
+}
+
+static void give_share(struct rpc_server *server, struct peer_share *share)
+{
+	server->running--;
+	if (--share->running)
+		return;
+	process_remove(&server->shares_by_peer, &share->node);
+	slab_give(&server->shares, share);
 }
 
 void server_recycle(struct rpc_request *request)
 {
 	struct rpc_server *server = request->server;
 
+	if (request->share)
+		give_share(server, request->share);
+	request->share = NULL;
 	list_remove(&request->link);
 	if (server->spare_count == MAX_SPARE) {
 		free(request);
@@ -108,38 +141,60 @@ bool server_adopt(struct weft_worker *worker, struct rpc_request *request)
 	return true;
 }
 
-static struct weft_service_opts *find_service(struct rpc_server *server, uint64_t service)
+/* Why this worker cannot run a request for a service that it does not have. */
+static COLD enum reply_status status_without_service(const struct rpc_request *request)
 {
-	for (uint32_t i = 0; i < server->service_count; i++)
-		if (server->services[i].service == service)
-			return &server->services[i];
-	return NULL;
+	const struct service_workers workers =
+		service_find_workers(request->server->worker->engine, request->service);
+
+	/* The client's next session will be on a worker that has the service. */
+	if (workers.open)
+		return REPLY_STALE;
+	return workers.closed && !caller_is_old(request) ? REPLY_CLOSED : REPLY_NO_SERVICE;
+}
+
+static void take_call(struct session *session, struct rpc_request *request)
+{
+	struct weft_worker *worker = request->server->worker;
+	const struct weft_service_opts *service = service_find(request->server, request->service);
+	struct weft_request *public = &request->public;
+
+	if (UNLIKELY(!service)) {
+		request_reply_status(request, status_without_service(request), 0);
+	} else if (UNLIKELY(public->data_length > service->max_length)) {
+		request_reply_status(request, REPLY_TOO_BIG, 0);
+	} else if (session->request_count >= WEFT_RPC_MAX_DEPTH ||
+	           session_has_moved_on(session, request) || !take_share(request, session->peer)) {
+		request_reply_status(request, REPLY_BUSY, 0);
+	} else {
+		session_join(session, request);
+		request->on_abandon = service->on_abandon;
+		request->service_arg = service->arg;
+		public->reply_room = MIN_OF(public->reply_room, service->max_length);
+		public->deadline_ns =
+			caller_is_old(request)
+				? WEFT_FOREVER
+				: reactor_tick(&worker->reactor) + request->upper_bits * NS_PER_MS;
+		service->on_request(worker, public, service->arg);
+	}
 }
 
 /* Run or refuse a request. @p owns says that the session's id names this worker. */
 static void dispatch(struct rpc_request *request, bool owns)
 {
-	struct rpc_server *server = request->server;
-	const struct weft_service_opts *service = find_service(server, request->service);
+	const uint32_t magic = load_le32(request->bytes + HEAD_AT_MAGIC);
 	struct session *session = owns ? session_of(request) : NULL;
 
-	if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_HELLO) {
+	if (magic == MAGIC_HELLO)
 		sessions_take_hello(request, session);
-	} else if (!session || session->hello) {
+	else if (magic == MAGIC_ABANDON && session)
+		session_take_abandon(session, request);
+	else if (!session || session->hello)
 		request_reply_status(request, REPLY_STALE, 0);
-	} else if (load_le32(request->bytes + HEAD_AT_MAGIC) == MAGIC_PROBE) {
+	else if (magic == MAGIC_PROBE)
 		session_take_probe(session, request);
-	} else if (!service) {
-		request_reply_status(request, REPLY_NO_SERVICE, 0);
-	} else if (server->running >= MAX_RUNNING || session->request_count >= WEFT_RPC_MAX_DEPTH) {
-		request_reply_status(request, REPLY_BUSY, 0);
-	} else {
-		session_join(session, request);
-		request->is_running = true;
-		request->pull_begun = false;
-		server->running++;
-		service->on_request(server->worker, &request->public, service->arg);
-	}
+	else
+		take_call(session, request);
 }
 
 static void on_handed_over(struct thread_msg *msg, struct reactor *here)
@@ -164,7 +219,7 @@ static bool read_head(struct rpc_request *request, const struct weft_event *even
 
 	if (event->length < HEAD_BYTES ||
 	    (load_le32(head) != MAGIC_CALL && load_le32(head) != MAGIC_HELLO &&
-	     load_le32(head) != MAGIC_PROBE))
+	     load_le32(head) != MAGIC_PROBE && load_le32(head) != MAGIC_ABANDON))
 		return false;
 	*parsed = (struct weft_request){.peer = event->peer,
 	                                .bytes = head + HEAD_BYTES,
@@ -173,19 +228,19 @@ static bool read_head(struct rpc_request *request, const struct weft_event *even
 	                                .reply_room = load_le32(head + HEAD_AT_REPLY_ROOM),
 	                                .flags = event->flags &
 	                                         (WEFT_EVENT_PRIVILEGED | WEFT_EVENT_LOCAL)};
-	if (parsed->length > WEFT_RPC_MAX_REQUEST || parsed->data_length > WEFT_MAX_MESSAGE ||
-	    parsed->reply_room > WEFT_MAX_MESSAGE ||
+	if (parsed->length > WEFT_RPC_MAX_REQUEST ||
 	    event->length != data_offset(parsed->length) + eager_length(parsed->data_length))
 		return false;
 	if (parsed->data_length <= WEFT_RPC_EAGER_DATA)
 		parsed->data = head + data_offset(parsed->length);
-	request->service = event->match_bits;
+	request->service = (uint32_t)event->match_bits;
+	request->upper_bits = (uint32_t)(event->match_bits >> 32);
 	request->bits = event->user_data;
 	request->origin = request->server->worker->index;
 	request->session = NULL;
-	request->is_running = false;
-	request->lost = false;
-	request->pulling = false;
+	request->failure = 0;
+	request->pull_begun = false;
+	request->replied = false;
 	return true;
 }
 
@@ -199,7 +254,7 @@ static void on_request_event(struct rpc_handler *handler, const struct weft_even
 	if (!(event->flags & WEFT_EVENT_FINAL))
 		return;
 	server->posted--;
-	(void)refill_buffers(server);
+	(void)server_refill(server);
 	if (UNLIKELY(event->status || !read_head(request, event))) {
 		if (!event->status) {
 			worker->stats.dropped++;
@@ -218,11 +273,15 @@ static void on_request_event(struct rpc_handler *handler, const struct weft_even
 		server_hand_over(request, owner, on_handed_over);
 }
 
-static struct rpc_server *server_new(struct weft_worker *worker)
+struct rpc_server *server_new(struct weft_worker *worker)
 {
 	struct rpc_server *server = calloc(1, sizeof(*server));
 
-	if (!server || slab_init(&server->sessions, MAX_SESSIONS, sizeof(struct session)) != 0) {
+	if (!server)
+		return NULL;
+	if (slab_init(&server->sessions, MAX_SESSIONS, sizeof(struct session)) != 0 ||
+	    slab_init(&server->shares, MAX_RUNNING, sizeof(struct peer_share)) != 0) {
+		slab_fini(&server->sessions);
 		free(server);
 		return NULL;
 	}
@@ -231,6 +290,7 @@ static struct rpc_server *server_new(struct weft_worker *worker)
 	list_init(&server->spare);
 	list_init(&server->waiting);
 	list_init(&server->sessions_by_age);
+	process_table_init(&server->shares_by_peer);
 	staging_init(&server->staging);
 	timer_init(&server->timer, on_retry_timer);
 	return server;
@@ -245,41 +305,7 @@ void server_free(struct rpc_server *server)
 		free(CONTAINER_OF(node, struct rpc_request, link));
 	timer_stop(&server->timer);
 	slab_fini(&server->sessions);
+	slab_fini(&server->shares);
 	staging_trim(&server->staging);
 	free(server);
-}
-
-int weft_service_open(struct weft_worker *worker, const struct weft_service_opts *given)
-{
-	struct weft_service_opts opts;
-	struct rpc_server *server;
-	struct rpc *rpc;
-	int status = worker->shutting_down ? -ESHUTDOWN : SIZED_READ(&opts, given);
-
-	if (status || !opts.on_request)
-		return status ? status : -EINVAL;
-	rpc = rpc_attach(worker);
-	if (rpc && !rpc->server)
-		rpc->server = server_new(worker);
-	server = rpc ? rpc->server : NULL;
-	if (!server)
-		return -ENOMEM;
-	if (find_service(server, opts.service))
-		return -EEXIST;
-	status = server->service_count == MAX_SERVICES ? -ENOSPC : refill_buffers(server);
-	if (status)
-		return status;
-	server->services[server->service_count++] = opts;
-	return weft_portal_set_lazy(worker->engine, WEFT_RPC_REQUEST_PORTAL, 1);
-}
-
-int weft_service_close(struct weft_worker *worker, uint32_t service)
-{
-	struct rpc_server *server = rpc_of(worker) ? rpc_of(worker)->server : NULL;
-	struct weft_service_opts *slot = server ? find_service(server, service) : NULL;
-
-	if (!slot)
-		return -ENOENT;
-	*slot = server->services[--server->service_count];
-	return 0;
 }

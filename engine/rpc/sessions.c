@@ -72,16 +72,18 @@ static void grant_session(struct rpc_request *hello)
 	*session = (struct session){.id = weft_unique_bits(server->worker),
 	                            .peer = hello->public.peer,
 	                            .key = hello_key(hello),
+	                            .epoch = 1,
 	                            .is_trusted = is_trusted(hello)};
 	list_init(&session->requests);
 	list_init(&session->queued_pulls);
 	list_append(&server->sessions_by_age, &session->link);
 	store_le64(hello->bytes + SESSION_AT_ID, session->id);
-	store_le64(hello->bytes + SESSION_AT_SLOT, slab_index(&server->sessions, session));
+	store_le32(hello->bytes + SESSION_AT_SLOT, slab_index(&server->sessions, session));
+	store_le32(hello->bytes + SESSION_AT_EPOCH, session->epoch);
 	request_reply_status(hello, REPLY_OK, SESSION_BYTES);
 }
 
-static void on_hello_returned(struct thread_msg *msg, struct reactor *here)
+static void on_hello_handed_over(struct thread_msg *msg, struct reactor *here)
 {
 	struct rpc_request *hello = CONTAINER_OF(msg, struct rpc_request, msg);
 
@@ -89,13 +91,30 @@ static void on_hello_returned(struct thread_msg *msg, struct reactor *here)
 	grant_session(hello);
 }
 
-/* Create the new session on the worker that got the hello, which has the client's connection. */
-static void grant_on_origin(struct rpc_request *hello)
+/*
+ * The worker for a new session. It must have the service, if any worker does. Unless the hello asks
+ * for a certain one, the best is the one that got the hello, which has the client's connection.
+ */
+static uint32_t choose_worker(const struct rpc_request *hello)
 {
-	if (hello->origin == hello->server->worker->index)
+	uint64_t workers = service_find_workers(hello->server->worker->engine, hello->service).open;
+	const uint64_t choice = hello->upper_bits ? hello->upper_bits - 1 : hello->bits;
+
+	if (!workers || (!hello->upper_bits && workers >> hello->origin & 1))
+		return hello->origin;
+	for (uint64_t skip = choice % (uint64_t)__builtin_popcountll(workers); skip; skip--)
+		workers &= workers - 1;
+	return (uint32_t)__builtin_ctzll(workers);
+}
+
+static void grant_on_best_worker(struct rpc_request *hello)
+{
+	const uint32_t worker = choose_worker(hello);
+
+	if (worker == hello->server->worker->index)
 		grant_session(hello);
 	else
-		server_hand_over(hello, hello->origin, on_hello_returned);
+		server_hand_over(hello, worker, on_hello_handed_over);
 }
 
 static void end_if_drained(struct rpc_server *server, struct session *session)
@@ -105,13 +124,13 @@ static void end_if_drained(struct rpc_server *server, struct session *session)
 	if (LIKELY(!hello) || session->request_count)
 		return;
 	free_session(server, session);
-	grant_on_origin(hello);
+	grant_on_best_worker(hello);
 }
 
 void sessions_take_hello(struct rpc_request *hello, struct session *former)
 {
 	if (!former) {
-		grant_on_origin(hello);
+		grant_on_best_worker(hello);
 		return;
 	}
 	/* Answer the earlier copy of a repeated hello, to show that the server is alive. */
@@ -120,16 +139,48 @@ void sessions_take_hello(struct rpc_request *hello, struct session *former)
 	former->hello = hello;
 	/* Cancel the pulls: a GET of data that the client has unlinked gets no answer. */
 	list_for_each (node, &former->requests)
-		request_cancel_pull(CONTAINER_OF(node, struct rpc_request, session_link));
+		request_cancel_transfers(CONTAINER_OF(node, struct rpc_request, session_link),
+		                         -ECONNRESET, false);
 	end_if_drained(hello->server, former);
 }
 
-static bool has_request(const struct session *session, uint64_t bits)
+static struct rpc_request *find_request(const struct session *session, uint64_t bits)
 {
 	list_for_each (node, &session->requests)
 		if (CONTAINER_OF(node, struct rpc_request, session_link)->bits == bits)
-			return true;
-	return false;
+			return CONTAINER_OF(node, struct rpc_request, session_link);
+	return NULL;
+}
+
+static uint32_t epoch_of(const struct rpc_request *request)
+{
+	return load_le32(request->bytes + HEAD_AT_SESSION + SESSION_AT_EPOCH);
+}
+
+bool session_has_moved_on(const struct session *session, const struct rpc_request *request)
+{
+	return (int32_t)(epoch_of(request) - session->epoch) < 0;
+}
+
+void session_take_abandon(struct session *session, struct rpc_request *message)
+{
+	struct rpc_request *request = find_request(session, message->bits);
+
+	if (!session_has_moved_on(session, message))
+		session->epoch = epoch_of(message);
+	if (!request) {
+		request_reply_status(message, REPLY_LOST, 0);
+		return;
+	}
+	server_recycle(message);
+	if (request->public.abandoned)
+		return;
+	request->public.abandoned = 1;
+	request->failure = -ECANCELED;
+	request_cancel_transfers(request, -ECANCELED, true);
+	if (request->on_abandon && !request->replied)
+		request->on_abandon(request->server->worker, &request->public,
+		                    request->service_arg);
 }
 
 void session_take_probe(const struct session *session, struct rpc_request *probe)
@@ -141,7 +192,7 @@ void session_take_probe(const struct session *session, struct rpc_request *probe
 	for (size_t i = 0; probe->public.data && i < count; i++) {
 		const uint64_t bits = load_le64(listed + i * sizeof(uint64_t));
 
-		if (has_request(session, bits)) {
+		if (find_request(session, bits)) {
 			store_le64(probe->bytes + length, bits);
 			length += sizeof(uint64_t);
 		}

@@ -1,147 +1,169 @@
-/* An RPC server's transfers: the GET that pulls a request's data, and the PUT of its reply. */
-#include <string.h>
+/* An RPC server's transfers: the GETs of pulls, and the PUTs of pushes and replies. */
+#include <stdlib.h>
 
 #include "engine/rpc/server.h"
 
 #define RETRY_MS 1U
-/* How long a new session waits for the ACK of the old one's reply. An abandoned call sends none. */
+/* How long a new session waits for the ACK of the old one's reply. A client of 0.1.0 may send none.
+ */
 #define LAST_ACK_MS 1000U
+/* A transfer gets the engine's `op_timeout_ms` once more for each time that it has this length. */
+#define BYTES_PER_TIMEOUT (64U << 20)
 
 /* This limit keeps a client that stops answering pulls from holding all the staging buffers. */
 #define MAX_SESSION_STAGED_BYTES (8U << 20)
 
-static void try_transfer(struct rpc_request *request);
+static void try_transfer(struct rpc_transfer *transfer);
+static void start_reply(struct rpc_transfer *reply);
 
-/* Copy a successful pull's data to the service's buffer, and start the session's queued pulls. */
-static void release_staging(struct rpc_request *request, int status)
+static bool is_pull(const struct rpc_transfer *transfer)
 {
-	struct session *session = request->session;
-	const uint32_t length = request->public.data_length;
+	return transfer->kind == TRANSFER_PULL || transfer->kind == TRANSFER_PULL_DIRECT;
+}
 
-	if (!status)
-		memcpy(request->sink, request->staged, length);
-	staging_give(&request->server->staging, request->staged, length, session->id);
-	request->staged = NULL;
+/*
+ * Whether the transfer's next PUT is a push. A reply is one message, so the bytes of a longer one
+ * are pushed first.
+ */
+static bool pushes(const struct rpc_transfer *transfer)
+{
+	return transfer->kind == TRANSFER_PUSH ||
+	       (transfer->kind == TRANSFER_REPLY && transfer->memory.length > WEFT_MAX_MESSAGE);
+}
+
+static uint32_t staged_length(const struct rpc_transfer *transfer)
+{
+	return MIN_OF(transfer->memory.length, WEFT_MAX_MESSAGE);
+}
+
+/* Copy a successful pull's data to the service's memory, and start the session's queued pulls. */
+static void release_staging(struct rpc_transfer *transfer, int status)
+{
+	struct session *session = transfer->request->session;
+	const uint32_t length = staged_length(transfer);
+
+	if (!status) {
+		span_copy(transfer->memory, span_of(transfer->staged, length));
+		span_advance(&transfer->memory, length);
+		transfer->offset += length;
+	}
+	staging_give(&transfer->request->server->staging, transfer->staged, length, session->id);
+	transfer->staged = NULL;
 	session->staged_bytes -= staging_size(length);
 	while (!list_empty(&session->queued_pulls) &&
 	       session->staged_bytes < MAX_SESSION_STAGED_BYTES)
-		try_transfer(CONTAINER_OF(list_pop(&session->queued_pulls), struct rpc_request,
+		try_transfer(CONTAINER_OF(list_pop(&session->queued_pulls), struct rpc_transfer,
 		                          wait_link));
 }
 
-static void finish(struct rpc_request *request, int status)
+static void fail_request(struct rpc_request *request, int status)
 {
-	weft_moved_fn *done = request->done;
-	void *arg = request->arg;
+	if (!request->failure)
+		request->failure = status;
+}
 
-	if (request->staged)
-		release_staging(request, status);
-	mem_ref_release(&request->server->worker->mem_refs, &request->mem_refs);
-	if (request->pulling) {
-		request->pulling = false;
-		request->lost |= status != 0;
-	} else {
-		if (UNLIKELY(request->transfer.user_data >> 32 & REPLY_TOO_LONG) && !status)
-			status = -EMSGSIZE;
+static void finish(struct rpc_transfer *transfer, int status)
+{
+	struct rpc_request *request = transfer->request;
+	weft_moved_fn *done = transfer->done;
+	void *arg = transfer->arg;
+
+	mem_ref_release(&request->server->worker->mem_refs, &transfer->mem_refs);
+	if (LIKELY(transfer->kind == TRANSFER_REPLY)) {
 		session_leave(request);
-		request->server->running -= request->is_running;
 		server_recycle(request);
+	} else {
+		fail_request(request, status);
+		list_remove(&transfer->link);
+		free(transfer);
+		if (request->replied && list_empty(&request->transfers))
+			start_reply(&request->reply);
 	}
 	if (done)
 		done(status, arg);
 }
 
-static void on_transfer_done(struct rpc_handler *handler, const struct weft_event *event)
+/* The transfer's current operation has ended, or could not start. */
+static void end_step(struct rpc_transfer *transfer, int status)
 {
-	const bool truncated =
-		event->type == WEFT_EVENT_GET_DONE && event->length != event->requested;
-
-	finish(CONTAINER_OF(handler, struct rpc_request, handler), event->status ? event->status
-	                                                           : truncated   ? -EPROTO
-	                                                                         : 0);
+	transfer->op.value = 0;
+	if (UNLIKELY(transfer->staged))
+		release_staging(transfer, status);
+	if (UNLIKELY(transfer->kind == TRANSFER_REPLY && pushes(transfer))) {
+		fail_request(transfer->request, status);
+		transfer->memory.length = 0;
+		start_reply(transfer);
+	} else if (transfer->kind == TRANSFER_PULL && !status && transfer->memory.length) {
+		try_transfer(transfer);
+	} else {
+		/* `status` of a transfer is the reason for which it was cancelled or cut short. */
+		finish(transfer, transfer->status && (status || transfer->kind == TRANSFER_REPLY)
+		                         ? transfer->status
+		                         : status);
+	}
 }
 
-static void finish_from_msg(struct thread_msg *msg, struct reactor *here)
+static void on_op_done(struct rpc_handler *handler, const struct weft_event *event)
 {
-	struct rpc_request *request = CONTAINER_OF(msg, struct rpc_request, msg);
+	struct rpc_transfer *transfer = CONTAINER_OF(handler, struct rpc_transfer, handler);
+
+	/* Only the entry of an abandoned call truncates a push. */
+	if (UNLIKELY(event->length != event->requested) && !event->status)
+		end_step(transfer, is_pull(transfer) ? -EPROTO : -ECANCELED);
+	else
+		end_step(transfer, event->status);
+}
+
+static void end_from_msg(struct thread_msg *msg, struct reactor *here)
+{
+	struct rpc_transfer *transfer = CONTAINER_OF(msg, struct rpc_transfer, msg);
 
 	worker_count_callback(worker_of(here));
-	finish(request, request->status);
+	end_step(transfer, transfer->status);
 }
 
-static void finish_later(struct rpc_request *request, int status)
+static void end_later(struct rpc_transfer *transfer, int status)
 {
-	request->status = status;
-	reactor_defer(&request->server->worker->reactor, &request->msg, finish_from_msg);
+	transfer->status = status;
+	reactor_defer(&transfer->request->server->worker->reactor, &transfer->msg, end_from_msg);
 }
 
-/* Mark the service's memory as in use. Call this before `transfer` points to a staging buffer. */
-static void track_memory(struct rpc_request *request)
+/* Mark the service's memory as in use, for a transfer that has no operation on that memory. */
+static void track_memory(struct rpc_transfer *transfer)
 {
-	const struct span memory =
-		span_of(request->transfer.addr, (uint32_t)request->transfer.length);
-
-	if (!request->mem_refs)
-		mem_ref_add(&request->server->worker->mem_refs, &request->mem_refs, &memory);
+	if (!transfer->mem_refs)
+		mem_ref_add(&transfer->request->server->worker->mem_refs, &transfer->mem_refs,
+		            &transfer->memory);
 }
 
-static void retry_later(struct rpc_request *request)
+static void retry_later(struct rpc_transfer *transfer)
 {
-	struct rpc_server *server = request->server;
+	struct rpc_server *server = transfer->request->server;
 
-	track_memory(request);
-	list_append(&server->waiting, &request->wait_link);
+	track_memory(transfer);
+	list_append(&server->waiting, &transfer->wait_link);
 	if (!timer_running(&server->timer))
 		reactor_start_timer(&server->worker->reactor, &server->timer, RETRY_MS);
 }
 
 /* Returns false if the pull has to wait for a staging buffer, and has been queued for that. */
-static bool acquire_staging(struct rpc_request *request)
+static bool acquire_staging(struct rpc_transfer *transfer)
 {
-	struct session *session = request->session;
-	const uint32_t length = request->public.data_length;
+	struct session *session = transfer->request->session;
+	const uint32_t length = staged_length(transfer);
 
+	track_memory(transfer);
 	if (session->staged_bytes >= MAX_SESSION_STAGED_BYTES) {
-		list_append(&session->queued_pulls, &request->wait_link);
+		list_append(&session->queued_pulls, &transfer->wait_link);
 		return false;
 	}
-	request->staged = staging_take(&request->server->staging, length, session->id);
-	if (!request->staged) {
-		retry_later(request);
+	transfer->staged = staging_take(&transfer->request->server->staging, length, session->id);
+	if (!transfer->staged) {
+		retry_later(transfer);
 		return false;
 	}
 	session->staged_bytes += staging_size(length);
-	request->transfer.addr = request->staged;
 	return true;
-}
-
-static void try_transfer(struct rpc_request *request)
-{
-	struct weft_worker *worker = request->server->worker;
-	int status;
-
-	/* A worker that is shutting down refuses the GET, which then needs no buffer. */
-	if (request->sink && !request->staged && !worker->shutting_down &&
-	    !acquire_staging(request))
-		return;
-	status = (request->pulling ? weft_get : weft_put)(worker, &request->transfer, &request->op);
-	/*
-	 * Retry only for running requests. Other replies are dropped, since nothing limits their
-	 * number.
-	 */
-	if (UNLIKELY(status == -EAGAIN) && request->is_running)
-		retry_later(request);
-	else if (UNLIKELY(status))
-		finish_later(request, status);
-}
-
-void server_retry_transfers(struct rpc_server *server)
-{
-	struct list waiting;
-
-	list_take_all(&waiting, &server->waiting);
-	while (!list_empty(&waiting))
-		try_transfer(CONTAINER_OF(list_pop(&waiting), struct rpc_request, wait_link));
 }
 
 /* The target of the request's transfers. A later hello has the client's current NID. */
@@ -153,125 +175,186 @@ static struct weft_process client_of(const struct rpc_request *request)
 	                                           : request->public.peer;
 }
 
-static void prepare_transfer(struct rpc_request *request, const void *memory, uint32_t length,
-                             weft_moved_fn *done, void *arg)
+static ALWAYS_INLINE struct weft_op op_of(struct rpc_transfer *transfer)
 {
-	request->transfer = (struct weft_op){
-		.size = sizeof(struct weft_op),
+	const struct rpc_request *request = transfer->request;
+	const uint32_t length = transfer->memory.length;
+	struct weft_op op = {
+		.size = sizeof(op),
 		.flags = request->public.flags & WEFT_EVENT_PRIVILEGED ? WEFT_OP_PRIVILEGED : 0,
 		.target = client_of(request),
 		.portal = WEFT_RPC_REPLY_PORTAL,
+		.offset = length ? transfer->offset : 0,
 		.match_bits = request->bits,
-		.cookie = cookie_of(&request->handler),
+		.cookie = cookie_of(&transfer->handler)};
+
+	if (transfer->staged) {
+		op.addr = transfer->staged;
+		op.length = staged_length(transfer);
+	} else if (transfer->iov && length) {
+		op.iov = transfer->iov;
+		op.iov_count = transfer->iov_count;
+	} else {
 		/* The fast path needs a non-NULL address even for zero bytes. */
-		.addr = length ? (void *)(uintptr_t)memory : request,
-		.length = length};
-	request->handler.on_event = on_transfer_done;
-	request->op.value = 0;
-	request->sink = NULL;
-	request->staged = NULL;
-	request->mem_refs = NULL;
-	request->done = done;
-	request->arg = arg;
-	list_init(&request->wait_link);
-}
-
-static int pull(struct weft_request *public, void *sink, size_t length, bool in_place,
-                weft_moved_fn *done, void *arg)
-{
-	struct rpc_request *request = CONTAINER_OF(public, struct rpc_request, public);
-
-	if (!done || (length && !sink))
-		return -EINVAL;
-	if (length < public->data_length)
-		return -EMSGSIZE;
-	/* The client's entry for the data allows only one GET. */
-	if (request->pull_begun)
-		return -EALREADY;
-	prepare_transfer(request, sink, public->data_length, done, arg);
-	request->pull_begun = true;
-	request->pulling = true;
-	if (public->data) {
-		copy_bytes(sink, public->data, public->data_length);
-		finish_later(request, 0);
-	} else if (request->session->hello) {
-		finish_later(request, -ECONNRESET);
-	} else {
-		request->sink = in_place ? NULL : sink;
-		track_memory(request);
-		try_transfer(request);
+		op.addr = length ? (void *)transfer->memory.base : transfer;
+		op.length = length;
 	}
-	return 0;
+	if (UNLIKELY(length >= BYTES_PER_TIMEOUT))
+		op.timeout_ms = (uint32_t)MIN_OF(
+			(uint64_t)request->server->worker->engine->opts.op_timeout_ms *
+				(1 + length / BYTES_PER_TIMEOUT),
+			UINT32_MAX);
+	if (pushes(transfer)) {
+		op.flags |= WEFT_OP_ACK;
+		op.user_data = (uint64_t)REPLY_PUSH << 32;
+	} else if (transfer->kind == TRANSFER_REPLY) {
+		op.user_data = transfer->user_data;
+		/* A reply is still in its session only if that is ending: see start_reply(). */
+		if (UNLIKELY(request->session)) {
+			op.flags |= WEFT_OP_ACK;
+			op.timeout_ms = LAST_ACK_MS;
+		}
+	}
+	return op;
 }
 
-int weft_request_pull(struct weft_request *request, void *sink, size_t length, weft_moved_fn *done,
-                      void *arg)
+static void try_transfer(struct rpc_transfer *transfer)
 {
-	return pull(request, sink, length, false, done, arg);
-}
+	const struct rpc_request *request = transfer->request;
+	struct weft_worker *worker = request->server->worker;
+	int status;
 
-int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t length,
-                               weft_moved_fn *done, void *arg)
-{
-	return pull(request, sink, length, true, done, arg);
-}
-
-void request_cancel_pull(struct rpc_request *request)
-{
-	if (!request->pulling)
+	if (transfer->kind != TRANSFER_REPLY && (transfer->status || request->failure)) {
+		end_later(transfer, transfer->status ? transfer->status : request->failure);
 		return;
-	if (list_linked(&request->wait_link)) {
-		list_remove(&request->wait_link);
-		finish_later(request, -ECONNRESET);
-	} else {
-		(void)weft_cancel(request->server->worker, request->op);
 	}
+	/* A worker that is shutting down refuses the GET, which then needs no buffer. */
+	if (transfer->kind == TRANSFER_PULL && !transfer->staged && !worker->shutting_down &&
+	    !acquire_staging(transfer))
+		return;
+
+	const struct weft_op op = op_of(transfer);
+
+	status = (is_pull(transfer) ? weft_get : weft_put)(worker, &op, &transfer->op);
+	/* Retry only for running requests. Nothing limits the number of other replies. */
+	if (UNLIKELY(status == -EAGAIN) && request->share)
+		retry_later(transfer);
+	else if (UNLIKELY(status))
+		end_later(transfer, status);
 }
 
-void request_reply_status(struct rpc_request *request, enum reply_status status, uint32_t length)
+void server_retry_transfers(struct rpc_server *server)
 {
-	prepare_transfer(request, request->bytes, length, NULL, NULL);
-	request->transfer.user_data = (uint64_t)status << 32;
-	try_transfer(request);
+	struct list waiting;
+
+	list_take_all(&waiting, &server->waiting);
+	while (!list_empty(&waiting))
+		try_transfer(CONTAINER_OF(list_pop(&waiting), struct rpc_transfer, wait_link));
 }
 
-static COLD void mark_too_long(struct rpc_request *request, uint32_t length)
+static COLD void note_too_long(struct rpc_transfer *reply)
 {
-	request->transfer.user_data |= (uint64_t)(REPLY_TOO_LONG | MIN_OF(length, ~REPLY_TOO_LONG))
-	                               << 32;
+	const struct rpc_request *request = reply->request;
+
+	reply->status = -EMSGSIZE;
 	/* Without a callback, the log is the only way to tell the service. */
-	if (!request->done)
+	if (!reply->done)
 		REACTOR_LOG(
 			&request->server->worker->reactor, WEFT_LOG_WARNING,
 			"an RPC reply of %u bytes to %s was truncated to %u, so the call fails; keep replies within reply_room",
-			length, PROCESS_TEXT(request->public.peer), request->public.reply_room);
+			(uint32_t)(reply->user_data >> 32) & ~REPLY_TOO_LONG,
+			PROCESS_TEXT(request->public.peer), request->public.reply_room);
 }
 
-int weft_request_reply(struct weft_request *public, int32_t result, const void *reply,
-                       uint32_t length, weft_moved_fn *done, void *arg)
+/* Send the reply of a request that has no other transfer left. */
+static void start_reply(struct rpc_transfer *reply)
 {
-	struct rpc_request *request = CONTAINER_OF(public, struct rpc_request, public);
+	struct rpc_request *request = reply->request;
 
-	if (length && !reply)
-		return -EINVAL;
-	if (request->pulling)
-		return -EBUSY;
-	prepare_transfer(request, reply, request->lost ? 0 : MIN_OF(length, public->reply_room),
-	                 done, arg);
-	request->transfer.user_data = request->lost ? (uint64_t)REPLY_LOST << 32 : (uint32_t)result;
-	if (UNLIKELY(length > public->reply_room) && !request->lost)
-		mark_too_long(request, length);
+	if (UNLIKELY(request->failure)) {
+		reply->status = request->failure;
+		reply->memory.length = 0;
+		reply->user_data = (uint64_t)REPLY_LOST << 32;
+	} else if (UNLIKELY(reply->user_data >> 32 & REPLY_TOO_LONG) && !pushes(reply)) {
+		note_too_long(reply);
+	}
 	/*
 	 * If the session is ending, keep it until this reply is acknowledged. If the new session's
 	 * grant overtook the reply, the client would drop the reply, and a slow call might never
-	 * complete.
+	 * complete. Nobody waits for the reply to an abandoned call.
 	 */
-	if (UNLIKELY(request->session->hello)) {
-		request->transfer.flags |= WEFT_OP_ACK;
-		request->transfer.timeout_ms = LAST_ACK_MS;
-	} else {
+	if (request->session && !pushes(reply) &&
+	    (LIKELY(!request->session->hello) || request->public.abandoned))
 		session_leave(request);
+	try_transfer(reply);
+}
+
+static void start_pull(struct rpc_transfer *pull)
+{
+	struct rpc_request *request = pull->request;
+	const bool is_second = request->pull_begun;
+
+	request->pull_begun = true;
+	if (request->public.data) {
+		span_write(&pull->memory, (const uint8_t *)request->public.data + pull->offset);
+		pull->memory.length = 0;
 	}
-	try_transfer(request);
-	return 0;
+	if (!pull->memory.length)
+		end_later(pull, 0);
+	else if (request->session->hello)
+		end_later(pull, -ECONNRESET);
+	else if (is_second && caller_is_old(request))
+		end_later(pull, -EOPNOTSUPP);
+	else
+		try_transfer(pull);
+}
+
+void transfer_start(struct rpc_transfer *transfer)
+{
+	struct rpc_request *request = transfer->request;
+
+	transfer->status = 0;
+	transfer->handler.on_event = on_op_done;
+	transfer->op.value = 0;
+	transfer->staged = NULL;
+	transfer->mem_refs = NULL;
+	list_init(&transfer->wait_link);
+	if (LIKELY(transfer->kind == TRANSFER_REPLY)) {
+		request->replied = true;
+		if (LIKELY(list_empty(&request->transfers)))
+			start_reply(transfer);
+		else
+			track_memory(transfer);
+		return;
+	}
+	list_append(&request->transfers, &transfer->link);
+	if (is_pull(transfer))
+		start_pull(transfer);
+	else
+		try_transfer(transfer);
+}
+
+static void cancel(struct rpc_transfer *transfer, int status)
+{
+	/* A pull of eager data has already filled its sink. */
+	if (!transfer->status && transfer->memory.length)
+		transfer->status = status;
+	if (list_linked(&transfer->wait_link)) {
+		list_remove(&transfer->wait_link);
+		end_later(transfer, status);
+	} else if (transfer->op.value) {
+		(void)weft_cancel(transfer->request->server->worker, transfer->op);
+	}
+}
+
+void request_cancel_transfers(struct rpc_request *request, int status, bool all)
+{
+	list_for_each (node, &request->transfers) {
+		struct rpc_transfer *transfer = CONTAINER_OF(node, struct rpc_transfer, link);
+
+		if (all || is_pull(transfer))
+			cancel(transfer, status);
+	}
+	if (all && request->replied && list_empty(&request->transfers) && pushes(&request->reply))
+		cancel(&request->reply, status);
 }

@@ -11,8 +11,13 @@
 
 /* Called on the worker's thread. */
 struct worker_service_ops {
-	/* A connection to @p neighbour has closed, and messages on it may have been lost. */
-	void (*link_lost)(struct weft_worker *worker, struct weft_process neighbour);
+	/*
+	 * Messages to or from @p neighbour may have been lost. @p status says why a connection has
+	 * closed, and is zero for any other cause.
+	 */
+	void (*link_lost)(struct weft_worker *worker, struct weft_process neighbour, int status);
+	/* Some thread has sent SIGNAL_SERVICES to the worker. */
+	void (*signalled)(struct weft_worker *worker);
 	/* The pool has free buffers again after an allocation failed. */
 	void (*buffers_available)(struct weft_worker *worker);
 	/* Whether weft_engine_destroy() should use its grace period to wait for this service. */
@@ -56,7 +61,9 @@ struct worker_service *worker_service_find(const struct weft_worker *worker,
 struct engine_service *engine_service_find(const struct weft_engine *engine,
                                            const struct engine_service_ops *ops);
 
-/* Call the link_lost() hook of each of the worker's services. */
+/* Call the link_lost() hook of each of the worker's services, with @p status or with zero. */
+void services_report_conn_closed(struct weft_worker *worker, struct weft_process neighbour,
+                                 int status);
 void services_report_link_lost(struct weft_worker *worker, struct weft_process neighbour);
 
 /* Loop over the services of a worker or of an engine that implement @p hook. */

@@ -11,12 +11,13 @@
 #include "mempool/mem_ref.h"
 
 /* Signals to a worker. */
-#define SIGNAL_WAKE   (1U << 0)
-#define SIGNAL_STOP   (1U << 1)
-#define SIGNAL_NIS    (1U << 2) /* an NI has been quiesced or reset, or its status has changed */
-#define SIGNAL_ABORTS (1U << 3) /* another worker has cancelled a transfer that runs here */
-#define SIGNAL_EVICT  (1U << 4) /* a home worker has marked a connection here to be closed */
-#define SIGNAL_RETRY  (1U << 5) /* PUTs that wait on lazy portals should be matched again */
+#define SIGNAL_WAKE     (1U << 0)
+#define SIGNAL_STOP     (1U << 1)
+#define SIGNAL_NIS      (1U << 2) /* an NI has been quiesced or reset, or its status has changed */
+#define SIGNAL_ABORTS   (1U << 3) /* another worker has cancelled a transfer that runs here */
+#define SIGNAL_EVICT    (1U << 4) /* a home worker has marked a connection here to be closed */
+#define SIGNAL_RETRY    (1U << 5) /* PUTs that wait on lazy portals should be matched again */
+#define SIGNAL_SERVICES (1U << 6) /* another thread has work for one of the worker's services */
 
 /*
  * The id of an operation or an entry has three fields, from the top: a generation, the worker's

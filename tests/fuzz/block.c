@@ -87,6 +87,9 @@ static struct weft_call draw_call(uint8_t bytes[WEFT_RPC_MAX_REQUEST])
 	bytes[sizeof(request)] = 'a';
 	call.request_length =
 		feed_damage(bytes, sizeof(request) + (command == BLOCK_OPEN), WEFT_RPC_MAX_REQUEST);
+	call.flags = feed_below(4);
+	call.conflicts = feed_below(3);
+	call.timeout_ms = feed_one_in(4) ? 1 + feed_below(4) : 0;
 	call.data_length = feed_one_in(8)           ? feed_length(MOST_DATA)
 	                   : command == BLOCK_WRITE ? length
 	                                            : 0;
@@ -97,7 +100,7 @@ static struct weft_call draw_call(uint8_t bytes[WEFT_RPC_MAX_REQUEST])
 /* Send a damaged RPC message directly with weft_put(), bypassing the RPC client. */
 static void put_raw(void)
 {
-	static const uint32_t magics[] = {MAGIC_HELLO, MAGIC_CALL, MAGIC_PROBE};
+	static const uint32_t magics[] = {MAGIC_HELLO, MAGIC_CALL, MAGIC_PROBE, MAGIC_ABANDON};
 	static uint8_t messages[32][LONGEST_REQUEST];
 	static uint32_t turn;
 	uint8_t *message = messages[turn++ % ARRAY_SIZE(messages)];
@@ -108,14 +111,11 @@ static void put_raw(void)
 	struct weft_op op = {.size = sizeof(op),
 	                     .target.nid = world_nid(TARGET),
 	                     .portal = WEFT_RPC_REQUEST_PORTAL,
-	                     .match_bits = BLOCK_SERVICE,
+	                     .match_bits = (uint64_t)feed_below(3) << 32 | BLOCK_SERVICE,
 	                     .user_data = magic == MAGIC_HELLO ? 1 : 2 + feed_below(2),
 	                     .addr = message};
 
-	store_le32(message + HEAD_AT_MAGIC, magic);
-	store_le32(message + HEAD_AT_REQUEST_LENGTH, call.request_length);
-	store_le32(message + HEAD_AT_DATA_LENGTH, data_length);
-	store_le32(message + HEAD_AT_REPLY_ROOM, call.reply_length);
+	store_head(message, magic, call.request_length, data_length, call.reply_length);
 	memcpy(message + HEAD_AT_SESSION, session, sizeof(session));
 	op.length =
 		feed_damage(message, data_offset(call.request_length) + eager_length(data_length),

@@ -1,6 +1,6 @@
 test(
   'api-rpc',
   executable('api-rpc', 'shm.c', include_directories: private_includes, dependencies: [weft_dep, cmocka]),
-  suite: 'api',
+  suite: ['api', 'threads'],
   timeout: 120,
 )

@@ -1,5 +1,6 @@
 /* Calls over real shared memory, between engines that this thread polls one step at a time. */
 #include <errno.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,7 +78,8 @@ static void on_request(struct weft_worker *worker, struct weft_request *request,
 
 static int set_up(void **state)
 {
-	const struct weft_service_opts service = {sizeof(service), SERVICE, on_request, NULL};
+	const struct weft_service_opts service = {
+		.size = sizeof(service), .service = SERVICE, .on_request = on_request};
 	struct weft_client_opts client = {
 		.size = sizeof(client), .service = SERVICE, .depth = WEFT_RPC_MAX_DEPTH};
 
@@ -226,7 +228,7 @@ static void the_store_never_gets_what_a_caller_wrote_after_giving_up(void **stat
 		UNTIL(result.done);
 		memset(data, 'X', MIB);
 		rig.stopped[SERVER] = false;
-		/* A later call ends the old session, and with it a pull that nothing answers. */
+		/* A later call waits until the service has ended the abandoned one. */
 		assert_int_equal(make_call(CLIENT, (struct weft_call){0}).status, 0);
 		UNTIL(rig.replies == rig.requests);
 		assert_true(is_all(rig.store, MIB, 'o') || is_all(rig.store, MIB, 'n'));
@@ -258,6 +260,102 @@ static void a_stopped_caller_does_not_hold_up_the_pulls_of_another(void **state)
 	}
 }
 
+#define HOLDING_SERVICE 2U
+#define MOST_HELD       4096U
+#define THREADS         4U
+
+static struct weft_request *held[MOST_HELD];
+
+static void hold_request(struct weft_worker *worker, struct weft_request *request, void *arg)
+{
+	(void)worker;
+	(void)arg;
+	assert_in_range(rig.requests, 0, MOST_HELD - 1);
+	held[rig.requests++] = request;
+}
+
+/* Open a service that only collects its requests in `held`. */
+static void open_holding_service(void)
+{
+	const struct weft_service_opts service = {
+		.size = sizeof(service), .service = HOLDING_SERVICE, .on_request = hold_request};
+
+	assert_int_equal(weft_service_open(rig.workers[SERVER], &service), 0);
+}
+
+static void use_holding_service(enum side side)
+{
+	struct weft_client_opts client = {
+		.size = sizeof(client), .service = HOLDING_SERVICE, .depth = WEFT_RPC_MAX_DEPTH};
+
+	assert_int_equal(weft_nid_parse("1@shm", &client.server.nid, NULL), 0);
+	assert_int_equal(weft_client_open(rig.workers[side], &client, &rig.clients[side]), 0);
+}
+
+static void one_peer_cannot_take_all_the_room_for_requests(void **state)
+{
+	static struct result results[MOST_HELD + 1];
+
+	(void)state;
+	open_holding_service();
+	for (uint32_t i = 0; i < MOST_HELD; i++) {
+		if (i % WEFT_RPC_MAX_DEPTH == 0)
+			use_holding_service(CLIENT);
+		(void)start(CLIENT, (struct weft_call){0}, &results[i]);
+	}
+	UNTIL(rig.requests == MOST_HELD / 2);
+	for (uint32_t i = 0; i < 2000; i++)
+		turn();
+	assert_int_equal(rig.requests, MOST_HELD / 2);
+	assert_int_equal(make_call(OTHER_CLIENT, (struct weft_call){0}).status, 0);
+}
+
+/* Answer every THREADS-th held request, from the one that @p first points to, with its own bytes.
+ */
+static void *answer_held(void *first)
+{
+	for (struct weft_request **at = first; at < held + WEFT_RPC_MAX_DEPTH; at += THREADS) {
+		const struct weft_transfer reply = {.size = sizeof(reply),
+		                                    .flags = WEFT_TRANSFER_ANY_THREAD,
+		                                    .addr = (void *)(uintptr_t)(*at)->bytes,
+		                                    .length = (*at)->length,
+		                                    .done = on_replied};
+
+		if (weft_request_finish(*at, 0, &reply) != 0)
+			abort();
+	}
+	return NULL;
+}
+
+static void several_threads_answer_while_the_worker_polls(void **state)
+{
+	static struct result results[WEFT_RPC_MAX_DEPTH];
+	static uint32_t replies[WEFT_RPC_MAX_DEPTH];
+	pthread_t threads[THREADS];
+
+	(void)state;
+	open_holding_service();
+	use_holding_service(CLIENT);
+	for (uint32_t i = 0; i < WEFT_RPC_MAX_DEPTH; i++)
+		(void)start(CLIENT,
+		            (struct weft_call){.request = &i,
+		                               .request_length = sizeof(i),
+		                               .reply = &replies[i],
+		                               .reply_length = sizeof(i)},
+		            &results[i]);
+	UNTIL(rig.requests == WEFT_RPC_MAX_DEPTH);
+	for (uint32_t i = 0; i < THREADS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, answer_held, &held[i]), 0);
+	for (uint32_t i = 0; i < WEFT_RPC_MAX_DEPTH; i++) {
+		UNTIL(results[i].done);
+		assert_int_equal(results[i].outcome.status, 0);
+		assert_int_equal(replies[i], i);
+	}
+	UNTIL(rig.replies == WEFT_RPC_MAX_DEPTH);
+	for (uint32_t i = 0; i < THREADS; i++)
+		assert_int_equal(pthread_join(threads[i], NULL), 0);
+}
+
 #define RPC_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -265,6 +363,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RPC_TEST(a_reply_that_does_not_fit_fails_on_both_sides),
 		RPC_TEST(the_store_never_gets_what_a_caller_wrote_after_giving_up),
+		RPC_TEST(one_peer_cannot_take_all_the_room_for_requests),
+		RPC_TEST(several_threads_answer_while_the_worker_polls),
 		RPC_TEST(a_stopped_caller_does_not_hold_up_the_pulls_of_another),
 	};
 

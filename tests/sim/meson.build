@@ -1,6 +1,7 @@
 sim_world = static_library(
   'sim-world',
   'audit.c',
+  'cells.c',
   'workload.c',
   'memory.c',
   'mock.c',
@@ -31,6 +32,8 @@ foreach name, networks : {
   'rendezvous': both,
   'routers': ['o2ib'],
   'rpc': both,
+  'rpc_endings': both,
+  'rpc_ranges': both,
   'status': ['o2ib'],
   'transfers': both,
   'violations': both,

@@ -1,257 +1,8 @@
-/* The RPC layer, with a service that stores values in cells and may be as slow as a test likes. */
+/* The RPC layer: calls, sessions, retries and limits. */
 #include <stdlib.h>
 
-#include <weft/rpc.h>
-
 #include "engine/rpc/client.h"
-#include "tests/sim/workload.h"
-
-#define SERVICE   0x7e57U
-#define CELLS     4U
-#define MAX_CALLS 2048U
-#define MAX_HELD  600U
-
-struct order {
-	uint32_t serial; /* also the pattern of its data and of its reply */
-	uint32_t cell;
-};
-
-struct record {
-	struct order order;
-	struct weft_call_id id;
-	struct weft_outcome outcome;
-	struct span data;
-	struct span reply;
-	uint32_t runs;
-	uint32_t callbacks;
-};
-
-struct server_job {
-	struct weft_request *request;
-	struct order order;
-	uint8_t *memory;
-	bool whole;
-};
-
-static struct {
-	struct record records[MAX_CALLS];
-	uint32_t count;
-	uint32_t open;
-	uint32_t cells[CELLS];
-	struct server_job *held[MAX_HELD];
-	uint32_t held_count;
-	uint32_t server_jobs;
-	bool holds; /* hold requests until release() executes them */
-	bool misuses;
-} fixture;
-
-static void free_server_job(int status, void *arg)
-{
-	struct server_job *server_job = arg;
-
-	(void)status;
-	fixture.server_jobs--;
-	free(server_job->memory);
-	free(server_job);
-}
-
-/*
- * Calls for one cell are made one at a time, so a serial lower than the stored one is a late write.
- */
-static void execute(struct server_job *server_job)
-{
-	const uint32_t room = server_job->request->reply_room;
-
-	if (server_job->whole) {
-		fixture.records[server_job->order.serial].runs++;
-		if (server_job->order.cell < CELLS) {
-			assert_true(fixture.cells[server_job->order.cell] <=
-			            server_job->order.serial);
-			fixture.cells[server_job->order.cell] = server_job->order.serial;
-		}
-	}
-	pattern_fill(span_of(server_job->memory, room), server_job->order.serial, 0);
-	assert_int_equal(weft_request_reply(server_job->request, -(int32_t)server_job->order.serial,
-	                                    server_job->memory, room, free_server_job, server_job),
-	                 0);
-}
-
-static void pulled(int status, void *arg)
-{
-	struct server_job *server_job = arg;
-
-	server_job->whole = status == 0;
-	assert_true(status ||
-	            pattern_holds(span_of(server_job->memory, server_job->request->data_length),
-	                          server_job->order.serial, 0));
-	if (fixture.holds && fixture.held_count < MAX_HELD)
-		fixture.held[fixture.held_count++] = server_job;
-	else
-		execute(server_job);
-}
-
-static void misuse_before_pull(struct server_job *server_job)
-{
-	struct weft_request *request = server_job->request;
-	const uint32_t length = request->data_length;
-
-	assert_int_equal(
-		weft_request_pull(request, server_job->memory, length - 1, pulled, server_job),
-		-EMSGSIZE);
-	assert_int_equal(weft_request_pull(request, NULL, length, pulled, server_job), -EINVAL);
-	assert_int_equal(weft_request_pull(request, server_job->memory, length, NULL, NULL),
-	                 -EINVAL);
-	assert_int_equal(weft_request_reply(request, 0, NULL, 1, free_server_job, server_job),
-	                 -EINVAL);
-}
-
-static void misuse_during_pull(struct server_job *server_job)
-{
-	struct weft_request *request = server_job->request;
-
-	assert_int_equal(weft_request_pull(request, server_job->memory, request->data_length,
-	                                   pulled, server_job),
-	                 -EALREADY);
-	assert_int_equal(weft_request_reply(request, 0, NULL, 0, free_server_job, server_job),
-	                 -EBUSY);
-}
-
-static void on_request(struct weft_worker *worker, struct weft_request *request, void *arg)
-{
-	struct server_job *server_job = malloc(sizeof(*server_job));
-
-	(void)worker;
-	(void)arg;
-	assert_int_equal(request->length, sizeof(struct order));
-	assert_int_equal(request->data == NULL, request->data_length > WEFT_RPC_EAGER_DATA);
-	*server_job = (struct server_job){
-		.request = request,
-		.order = *(const struct order *)request->bytes,
-		.memory = malloc(MAX_OF(request->data_length, request->reply_room) + 1)};
-	fixture.server_jobs++;
-	if (fixture.misuses)
-		misuse_before_pull(server_job);
-	assert_int_equal(weft_request_pull(request, server_job->memory, request->data_length,
-	                                   pulled, server_job),
-	                 0);
-	if (fixture.misuses)
-		misuse_during_pull(server_job);
-}
-
-static void release(uint32_t index)
-{
-	struct server_job *server_job = fixture.held[index];
-
-	fixture.held[index] = fixture.held[--fixture.held_count];
-	execute(server_job);
-}
-
-static void release_all(void)
-{
-	fixture.holds = false;
-	while (fixture.held_count)
-		release(0);
-}
-
-static struct node *serving(struct node *node)
-{
-	const struct weft_service_opts opts = {sizeof(opts), SERVICE, on_request, NULL};
-
-	for (uint32_t i = 0; i < node->config.opts.workers; i++)
-		assert_int_equal(weft_service_open(node_worker(node, i), &opts), 0);
-	return node;
-}
-
-static struct weft_client *client_of(const struct node *node, struct weft_nid server,
-                                     struct weft_client_opts opts)
-{
-	struct weft_client *client;
-
-	opts.size = sizeof(opts);
-	opts.service = SERVICE;
-	opts.server.nid = server;
-	assert_int_equal(weft_client_open(node_worker(node, 0), &opts, &client), 0);
-	return client;
-}
-
-#define CLIENT(node, server, ...)    client_of(node, server, (struct weft_client_opts){__VA_ARGS__})
-#define PLAIN_CLIENT(number, server) CLIENT(PLAIN_NODE(number), server, .depth = 0)
-
-static void on_outcome(const struct weft_outcome *outcome, void *arg)
-{
-	struct record *record = arg;
-
-	assert_int_equal(record->callbacks++, 0);
-	record->outcome = *outcome;
-	fixture.open--;
-	if (!outcome->status) {
-		assert_int_equal(outcome->result, -(int32_t)record->order.serial);
-		assert_int_equal(outcome->length, record->reply.length);
-		assert_true(record->runs && pattern_holds(record->reply, record->order.serial, 0));
-	}
-	/* Overwrite the buffers, so that any later access by the library shows. */
-	pattern_fill(record->data, CANARY, 0);
-	pattern_fill(record->reply, CANARY, 0);
-}
-
-static struct record *start_call(struct weft_client *client, uint32_t cell, struct weft_call call)
-{
-	struct record *record = &fixture.records[++fixture.count];
-
-	assert_in_range(fixture.count, 1, MAX_CALLS - 1);
-	*record = (struct record){.order = {fixture.count, cell},
-	                          .data = world_keep(memory_plain(call.data_length, 0)),
-	                          .reply = world_keep(memory_plain(call.reply_length, 0))};
-	pattern_fill(record->data, fixture.count, 0);
-	call.size = sizeof(call);
-	call.request = &record->order;
-	call.request_length = sizeof(record->order);
-	call.data = record->data.base;
-	call.reply = record->reply.base;
-	call.done = on_outcome;
-	call.arg = record;
-	assert_int_equal(weft_call_start(client, &call, &record->id), 0);
-	assert_int_equal(record->callbacks, 0);
-	fixture.open++;
-	return record;
-}
-
-#define CALL_AT(client, cell, ...) start_call(client, cell, (struct weft_call){__VA_ARGS__})
-#define CALL(client, ...)          CALL_AT(client, CELLS, __VA_ARGS__)
-
-static void assert_outcome(const struct record *record, int status, enum weft_delivery delivery,
-                           uint32_t runs)
-{
-	UNTIL(record->callbacks);
-	assert_int_equal(record->outcome.status, status);
-	assert_int_equal(record->outcome.delivery, delivery);
-	assert_int_equal(record->runs, runs);
-}
-
-static void succeeds(const struct record *record)
-{
-	assert_outcome(record, 0, WEFT_DELIVERED, 1);
-}
-
-static int open_fixture(void **state)
-{
-	memset(&fixture, 0, sizeof(fixture));
-	return scenario_open(state);
-}
-
-static int close_fixture(void **state)
-{
-	release_all();
-	world_settle();
-	for (const struct record *record = fixture.records + 1;
-	     record <= fixture.records + fixture.count; record++) {
-		assert_true(!record->callbacks || pattern_holds(record->reply, CANARY, 0));
-		assert_true(record->outcome.delivery != WEFT_NEVER_SENT || !record->runs);
-	}
-	scenario_close(state);
-	assert_int_equal(fixture.open + fixture.server_jobs, 0);
-	return 0;
-}
+#include "tests/sim/cells.h"
 
 static void data_and_replies_of_every_size_arrive_whole(void **state)
 {
@@ -383,9 +134,9 @@ static void silence_tells_a_slow_server_from_a_dead_one(void **state)
 	world_pass_ms(1500);
 	assert_in_range(weft_client_silence_ms(client), 0, 100);
 	/* The server now holds back a new session until the slow request has ended. */
-	client_end_session(client);
+	channel_end_session(client->channels);
 	world_pass_ms(1500);
-	assert_false(client->in_session);
+	assert_false(client->channels->in_session);
 	assert_in_range(weft_client_silence_ms(client), 0, 300);
 	sim_kill(world.fabric, server->self.nid);
 	release_all();
@@ -410,18 +161,19 @@ static void a_session_serves_only_the_peer_that_it_was_granted_to(void **state)
 	/*
 	 * The other client's call is refused, and its next hello does not end the owner's session.
 	 */
-	memcpy(other->session, owner->session, SESSION_BYTES);
-	other->in_session = true;
+	memcpy(other->channels->session, owner->channels->session, SESSION_BYTES);
+	other->channels->in_session = true;
 	succeeds(CALL(other, .reply_length = 8));
-	assert_memory_not_equal(other->session, owner->session, sizeof(uint64_t));
+	assert_memory_not_equal(other->channels->session, owner->channels->session,
+	                        sizeof(uint64_t));
 	succeeds(CALL(owner, .reply_length = 8));
-	assert_int_equal(owner->sessions, 1);
+	assert_int_equal(owner->channels->sessions, 1);
 
 	/*
 	 * With the owner's key, the other client counts as the owner at a new NID, and waits for
 	 * the slow call.
 	 */
-	memcpy(other->session, owner->session, SESSION_BYTES);
+	memcpy(other->channels->session, owner->channels->session, SESSION_BYTES);
 	other->key = owner->key;
 	const struct record *later = CALL(other, .reply_length = 8);
 
@@ -545,17 +297,17 @@ static void a_probe_given_up_as_its_answer_comes_leaves_no_entry(void **state)
 	fixture.holds = true;
 	(void)CALL(client, .reply_length = 8);
 	/* Use short steps: UNTIL() would step over the moment in which the probe is in flight. */
-	for (uint32_t steps = 0; steps < 100000 && !client->probing; steps++)
+	for (uint32_t steps = 0; steps < 100000 && !client->channels->probing; steps++)
 		world_step(10 * NS_PER_US);
-	UNTIL(!client->control_op.value);
+	UNTIL(!client->channels->control_op.value);
 	caller->unpolled = true;
 	world_settle();
-	assert_true(client->probing);
+	assert_true(client->channels->probing);
 	/* Each of these events uses up a poll. */
 	for (uint32_t i = 0; i < 2; i++)
 		job_unlink(POST_AT(caller, .length = 0).entry);
 	assert_int_equal(weft_poll(node_worker(caller, 0), 1), 1);
-	client_end_session(client);
+	channel_end_session(client->channels);
 	world_pass_ms(2);
 	assert_int_equal(weft_poll(node_worker(caller, 0), 1), 1);
 	caller->unpolled = false;
@@ -574,8 +326,7 @@ static void a_malformed_request_is_dropped_and_service_goes_on(void **state)
 	                                    {0x31637277, 8, 0, 0},
 	                                    {0x31637277, UINT32_MAX - 6, 0, 0},
 	                                    {0x31637277, 0, 100, 0},
-	                                    {0x31637277, 0, UINT32_MAX, 0},
-	                                    {0x31637277, 0, 0, UINT32_MAX}};
+	                                    {0x31617277, 8, 0, 0}};
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(heads) + 2; i++) {
@@ -599,7 +350,14 @@ static struct record *random_call(struct weft_client *client, uint32_t cell)
 {
 	static const uint32_t lengths[] = {0, SHORT, 4096, 9000};
 
-	return CALL_AT(client, cell, .flags = sim_chance(&world.random, 70) ? WEFT_CALL_RETRY : 0,
+	const uint32_t conflicts = cell == CELLS                   ? WEFT_CONFLICTS_NONE
+	                           : sim_chance(&world.random, 70) ? WEFT_CONFLICTS_KEY
+	                                                           : WEFT_CONFLICTS_ALL;
+	const uint32_t flags = (sim_chance(&world.random, 70) ? WEFT_CALL_RETRY : 0) |
+	                       (sim_chance(&world.random, 20) ? WEFT_CALL_FAIL_FAST : 0);
+
+	return CALL_AT(client, cell, .flags = flags, .conflicts = conflicts,
+	               .key = conflicts == WEFT_CONFLICTS_KEY ? cell : 0,
 	               .data_length = lengths[sim_below(&world.random, 4)],
 	               .reply_length = lengths[sim_below(&world.random, 4)],
 	               .timeout_ms = 5 + sim_below(&world.random, 400));
@@ -630,16 +388,16 @@ static void no_late_write_lands_under_any_faults(void **state)
 	const struct node *server = serving(
 		START_NODE(1, .discovers = true, .opts = {.workers = 3, .peer_timeout_ms = 100},
 	                   .nids = multi_rail ? "192.0.2.1@o2ib 192.0.2.11@o2ib" : NULL));
-	struct weft_client *client =
-		CLIENT(START_NODE(2, .discovers = true, .opts.peer_timeout_ms = 100),
-	               server->self.nid, .patience_ms = 30);
-	struct record *last[CELLS] = {0};
+	struct weft_client *client = CLIENT(
+		START_NODE(2, .discovers = true, .opts.peer_timeout_ms = 100), server->self.nid,
+		.patience_ms = 30, .server_workers = 1 + 2 * sim_below(&world.random, 2));
+	struct record *last[CELLS + 1] = {0};
 
 	(void)state;
 	sim_tuning(world.fabric)->unread_limit_ms = 1;
 	for (uint64_t step = 1500 * (given ? strtoull(given, NULL, 10) : 1);
 	     step && fixture.count < MAX_CALLS - 2 * CELLS; step--) {
-		const uint32_t cell = sim_below(&world.random, CELLS);
+		const uint32_t cell = sim_below(&world.random, CELLS + 1);
 
 		if (!last[cell] || last[cell]->callbacks)
 			last[cell] = random_call(client, cell);
@@ -655,8 +413,6 @@ static void no_late_write_lands_under_any_faults(void **state)
 		succeeds(CALL_AT(client, cell, .data_length = LONG));
 	assert_true(fixture.count > 20);
 }
-
-#define RPC_SCENARIO(test) cmocka_unit_test_setup_teardown(test, open_fixture, close_fixture)
 
 int main(void)
 {

@@ -161,7 +161,8 @@ static struct span call_echo(const struct node *from, const struct node *to, uin
 
 static void assert_no_stale_bytes_echoed(uint32_t length, uint32_t honest_calls)
 {
-	const struct weft_service_opts opts = {sizeof(opts), SERVICE, echo, NULL};
+	const struct weft_service_opts opts = {
+		.size = sizeof(opts), .service = SERVICE, .on_request = echo, .arg = NULL};
 	const struct node *server = PLAIN_NODE(2);
 
 	assert_int_equal(weft_service_open(node_worker(server, 0), &opts), 0);
