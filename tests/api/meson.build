@@ -57,6 +57,16 @@ test(
 test('api-symbols', find_program('symbols.py'), args: libweft, suite: 'api')
 
 test(
+  'api-cplusplus',
+  find_program('python3'),
+  args: ['-B', files('cplusplus.py')],
+  env: {'WEFT_BUILD_DIR': meson.project_build_root(), 'PYTHONPATH': meson.current_source_dir() / '../apps'},
+  protocol: 'tap',
+  suite: 'api',
+  timeout: 180,
+)
+
+test(
   'api-runtime-folder',
   find_program('python3'),
   args: ['-B', files('runtime_folder.py')],
