@@ -10,6 +10,9 @@ foreach name : [
 ]
   examples += executable(name, name + '.c', dependencies: weft_dep)
 endforeach
+foreach name : ['client', 'server']
+  examples += executable('store_' + name, 'object-store' / name + '.c', dependencies: weft_dep)
+endforeach
 
 install_subdir(
   meson.current_source_dir(),

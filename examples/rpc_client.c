@@ -46,6 +46,8 @@ static void write_block(struct weft_client *client, uint32_t index)
 	const struct weft_call call = {
 		.size = sizeof(call),
 		.flags = WEFT_CALL_RETRY, /* writing a block twice does no harm */
+		.conflicts = WEFT_CONFLICTS_KEY,
+		.key = index,
 		.request = &index,
 		.request_length = sizeof(index),
 		.data = blocks[index],

@@ -51,11 +51,11 @@ class Manual(Case):
                           if not (TREE / name).exists()], [])
 
     def test_quoted_code_is_in_its_example(self) -> None:
-        quotes = re.findall(r"^From \[(\S+\.c)\]\S+:\n\n```c\n(.*?)^```$",
-                            (TREE / "docs/embedding.md").read_text(), re.MULTILINE | re.DOTALL)
-        self.assertTrue(quotes)
+        guides = "".join((TREE / "docs" / page).read_text() for page in ("embedding.md", "storage-service.md"))
+        quotes = re.findall(r"^From \[\S+\]\(\.\./(\S+)\):\n\n```c\n(.*?)^```$", guides, re.MULTILINE | re.DOTALL)
+        self.assertGreater(len(quotes), 10)
         for name, quote in quotes:
-            source = (TREE / "examples" / name).read_text()
+            source = (TREE / name).read_text()
             self.assertTrue(any(textwrap.indent(quote, "\t" * depth) in source
                                 for depth in range(4)), f"{name} lacks:\n{quote}")
 

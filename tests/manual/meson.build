@@ -1,4 +1,4 @@
-foreach name : ['consistency', 'transcripts']
+foreach name : ['consistency', 'object_store', 'transcripts']
   test(
     'manual-' + name,
     find_program('python3'),
