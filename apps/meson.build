@@ -46,6 +46,7 @@ subdir('nfs')
 weftctl_sources = files(
   'weftctl/change.c',
   'weftctl/engine.c',
+  'weftctl/exports.c',
   'weftctl/fault.c',
   'weftctl/file.c',
   'weftctl/main.c',
@@ -72,7 +73,7 @@ weft_nfs = executable('weft-nfs', nfs_sources, dependencies: apps_dep, kwargs: i
 
 weftd = executable(
   'weftd',
-  files('weftd/host.c', 'weftd/main.c', 'weftd/options.c'),
+  files('weftd/commands.c', 'weftd/host.c', 'weftd/main.c', 'weftd/options.c', 'weftd/reload.c'),
   dependencies: [apps_dep, dependency('libsystemd')],
   kwargs: installed,
 )

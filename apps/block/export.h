@@ -10,10 +10,19 @@
 #define HANDLE_INDEX_MASK UINT64_C(0xff)
 #define NO_HANDLE         UINT64_MAX
 
-static_assert(WEFT_MAX_EXPORTS <= HANDLE_INDEX_MASK, "NO_HANDLE names no export");
+/* One change may replace every export, and opens the new ones before it closes the old. */
+#define EXPORT_SLOTS (2 * WEFT_MAX_EXPORTS)
+
+static_assert(EXPORT_SLOTS <= HANDLE_INDEX_MASK, "NO_HANDLE names no export");
+
+/* The memory of a RAM export. */
+struct ram {
+	uint8_t *bytes;
+	_Atomic uint64_t *written; /* one bit per page; a page whose bit is clear holds zeros */
+};
 
 struct block_export {
-	const struct weft_export *spec;
+	struct weft_export *_Atomic spec; /* from export_copy(); a live change replaces it */
 	uint32_t index;
 	uint64_t store_id;
 	_Atomic uint64_t size;
@@ -25,13 +34,12 @@ struct block_export {
 	_Atomic uint32_t changes[2];
 	_Atomic uint32_t waiting_opens;
 
-	/* Only for a RAM export. */
-	uint8_t *memory;
-	_Atomic uint64_t *written; /* one bit per page; a page whose bit is clear holds zeros */
+	/* Only for a RAM export. `ram` changes only while `handle` is NO_HANDLE. */
+	struct ram ram;
 	_Atomic bool zeroing;
 
 	/* Only for an export on a file or a block device. */
-	int fd;
+	int fd;          /* -1 for a RAM export */
 	uint32_t sector; /* a device's sector size; 1 for a file */
 	_Atomic bool logged_shrink;
 	_Atomic bool closing;
@@ -42,7 +50,7 @@ struct block_export {
 
 static inline bool export_is_ram(const struct block_export *export)
 {
-	return export->spec->ram_bytes != 0;
+	return export->fd < 0;
 }
 
 static inline bool export_is_device(const struct block_export *export)
@@ -56,11 +64,34 @@ static inline bool export_has_handle(const struct block_export *export, uint64_t
 	       handle == atomic_load(&export->lease_handle);
 }
 
-/** Open and lock exports[index], retrying for up to 2 s. The caller closes `fd`, even on error. */
-int file_open(struct block_export *exports, uint32_t index, struct weft_error *error);
+/**
+ * Open and lock the export's store, retrying for up to 2 s. @p others has the target's exports, and
+ * NULL in its free slots. The caller closes `fd`, even on error.
+ */
+int file_open(struct block_export *export, struct block_export *const others[EXPORT_SLOTS],
+              struct weft_error *error);
 
-/** Allocate a RAM export. The caller frees `written`, and the engine frees `memory`. */
-int ram_open(struct block_export *export, struct weft_engine *engine, struct weft_error *error);
+/** Returns the present size of a file or device, which may be more than `size`. */
+uint64_t file_size(const struct block_export *export);
+
+/** Extend a file to @p size bytes, and sync its new size. */
+int file_grow(const struct block_export *export, uint64_t size, struct weft_error *error);
+
+/** Allocate zeroed memory for @p spec. Call ram_free() even on error. */
+int ram_alloc(struct ram *ram, const struct weft_export *spec, struct weft_engine *engine,
+              struct weft_error *error);
+
+/** Free memory that no request uses. @p engine is NULL if it has been destroyed. */
+void ram_free(struct ram *ram, struct weft_engine *engine);
+
+/** Refuse all requests with BLOCK_STALE, and likewise end the jobs that have yet to complete. */
+void ram_pause(struct block_export *export);
+
+/** Copy a paused export's data into @p ram, and exchange the two. No worker may be copying data. */
+void ram_move(struct block_export *export, struct ram *ram);
+
+/** Start or resume serving the export, with the size in its `spec`. */
+void ram_resume(struct block_export *export);
 
 /** Returns an id of the file or device that stays the same across remounts, reboots and resizes. */
 uint64_t store_id_of(int fd);

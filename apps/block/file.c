@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
@@ -125,9 +126,9 @@ static int read_size_and_id(struct block_export *export, bool is_device, struct 
 	return 0;
 }
 
-int file_open(struct block_export *exports, uint32_t index, struct weft_error *error)
+int file_open(struct block_export *export, struct block_export *const others[EXPORT_SLOTS],
+              struct weft_error *error)
 {
-	struct block_export *const export = &exports[index];
 	const struct weft_export *const spec = export->spec;
 	const uint64_t deadline_ms = clock_ms() + LOCK_WAIT_MS;
 	struct stat file;
@@ -140,13 +141,15 @@ int file_open(struct block_export *exports, uint32_t index, struct weft_error *e
 		return explain(error, -ENOTBLK,
 		               "cannot export '%.300s': it is a %s; name a file or a block device",
 		               spec->path, S_ISDIR(file.st_mode) ? "folder" : "special file");
-	for (const struct block_export *other = exports; other < export; other++) {
-		if (is_same_file(other->fd, &file) &&
+	for (uint32_t i = 0; i < EXPORT_SLOTS; i++) {
+		const struct block_export *const other = others[i];
+
+		if (other != NULL && is_same_file(other->fd, &file) &&
 		    !(export_is_read_only(spec) && export_is_read_only(other->spec)))
 			return explain(
 				error, -EEXIST,
-				"cannot export '%.300s' twice; remove one, or add ,ro to both",
-				spec->path);
+				"cannot export '%.300s' twice; remove export %.64s first, or add ,ro to both",
+				spec->path, other->spec->name);
 	}
 	while ((rc = try_to_lock(export, S_ISBLK(file.st_mode))) == -EBUSY &&
 	       clock_ms() < deadline_ms)
@@ -158,4 +161,37 @@ int file_open(struct block_export *exports, uint32_t index, struct weft_error *e
 			spec->path);
 	return rc < 0 ? explain_errno(spec, -rc, error)
 	              : read_size_and_id(export, S_ISBLK(file.st_mode), error);
+}
+
+uint64_t file_size(const struct block_export *export)
+{
+	const off_t size = lseek(export->fd, 0, SEEK_END);
+
+	return size < 0 ? atomic_load(&export->size) : (uint64_t)size;
+}
+
+int file_grow(const struct block_export *export, uint64_t size, struct weft_error *error)
+{
+	const struct weft_export *const spec = export->spec;
+	char path[32];
+
+	if (export_is_device(export) || export_is_read_only(spec))
+		return explain(
+			error, -EPERM,
+			"export %s is %s, which weftd cannot resize; enlarge '%.200s' itself, and new clients will see its size",
+			spec->name, export_is_device(export) ? "a device" : "read-only",
+			spec->path);
+	/*
+	 * Sync through a second open file. The kernel reports a writeback error once to each, and
+	 * the sync thread must be the one that hears of it on the export's own.
+	 */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", export->fd);
+	const int fd = open(path, O_WRONLY | O_CLOEXEC);
+	const int rc = fd < 0 || ftruncate(fd, (off_t)size) != 0 || fdatasync(fd) != 0 ? -errno : 0;
+
+	if (fd >= 0)
+		close(fd);
+	return rc < 0 ? explain(error, rc, "cannot resize '%.300s': %s; check its file system",
+	                        spec->path, strerror(-rc))
+	              : 0;
 }

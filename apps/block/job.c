@@ -3,6 +3,7 @@
 #include "common/buffers.h"
 
 #include <endian.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 /*
@@ -10,7 +11,7 @@
  * users and doubles when it is three quarters full.
  */
 #define MAX_BYTES (UINT64_C(80) << 20)
-#define SHARES    8U /* one client gets at most 1/SHARES of the slots and buffers */
+#define SHARES    8U /* one queue gets at most 1/SHARES of the slots and buffers */
 
 void jobs_init(struct jobs *jobs, uint32_t workers)
 {
@@ -37,6 +38,7 @@ struct job *job_create(struct block_worker *worker, struct block_export *export,
 	worker->jobs.count++;
 	*job = (struct job){.worker = worker,
 	                    .export = export,
+	                    .users = worker_use_export(worker, export),
 	                    .request = request,
 	                    .handle = cmd->handle,
 	                    .command = cmd->command,
@@ -51,18 +53,20 @@ struct job *job_create(struct block_worker *worker, struct block_export *export,
 	return job;
 }
 
-static struct client_queue *queue_of(struct jobs *jobs, struct weft_process client)
+static struct client_queue *queue_of(struct jobs *jobs, const struct job *job)
 {
+	const struct weft_process client = job->request->peer;
 	struct client_queue *queue;
 
 	list_for_each (node, &jobs->queues) {
 		queue = CONTAINER_OF(node, struct client_queue, link);
-		if (queue->client.nid.value == client.nid.value && queue->client.pid == client.pid)
+		if (queue->client.nid.value == client.nid.value &&
+		    queue->client.pid == client.pid && queue->export == job->export)
 			return queue;
 	}
 	/* This cannot fail: there are as many client queues as jobs. */
 	queue = CONTAINER_OF(list_pop(&jobs->free_queues), struct client_queue, link);
-	*queue = (struct client_queue){.client = client};
+	*queue = (struct client_queue){.client = client, .export = job->export};
 	list_init(&queue->waiting);
 	list_prepend(&jobs->queues, &queue->link);
 	return queue;
@@ -74,9 +78,20 @@ void job_enqueue(struct job *job, uint32_t buffer_bytes, job_fn *start)
 
 	job->buffer_bytes = buffer_bytes;
 	job->next = start;
-	job->queue = queue_of(jobs, job->request->peer);
+	job->queue = queue_of(jobs, job);
 	list_append(&job->queue->waiting, &job->link);
 	jobs->waiting++;
+}
+
+/* Clients may have mapped the pool before the first export was restricted, so avoid it then. */
+static bool alloc_buffer(struct block_worker *worker, struct job *job)
+{
+	job->has_heap_buffer =
+		!worker->target->has_private_pool && export_is_restricted(job->export->spec);
+	if (!job->has_heap_buffer)
+		return weft_buf_alloc(worker->weft_worker, job->buffer_bytes, &job->buffer) == 0;
+	job->buffer = malloc(job->buffer_bytes);
+	return job->buffer != NULL;
 }
 
 /*
@@ -93,7 +108,7 @@ static bool reserve_resources(struct block_worker *worker, const struct client_q
 	/* If the pool is empty, WEFT_EVENT_CAN_ALLOC later wakes the worker to try again. */
 	return job->buffer_bytes == 0 ||
 	       (jobs->bytes < jobs->max_bytes && queue->bytes < jobs->max_client_bytes &&
-	        weft_buf_alloc(worker->weft_worker, job->buffer_bytes, &job->buffer) == 0);
+	        alloc_buffer(worker, job));
 }
 
 static bool start_one(struct block_worker *worker, struct client_queue *queue)
@@ -158,10 +173,13 @@ static void release(struct job *job)
 
 	barrier_end_change(job);
 	lease_note_end(job);
-	if (job->buffer != NULL)
+	if (job->has_heap_buffer)
+		free(job->buffer);
+	else if (job->buffer != NULL)
 		weft_buf_free(job->worker->weft_worker, job->buffer);
 	if (job->queue != NULL)
 		release_resources(jobs, job);
+	(*job->users)--;
 	jobs->count--;
 	list_prepend(&jobs->free_jobs, &job->link);
 }

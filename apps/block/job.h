@@ -1,7 +1,7 @@
 /*
- * A job is a request that cannot be answered at once. Jobs wait in one queue per client and start
- * round-robin, so that no client takes more than a share of its worker's buffers and io_uring
- * slots.
+ * A job is a request that cannot be answered at once. Jobs wait in one queue per client and export,
+ * and start round-robin, so that no queue takes more than a share of its worker's buffers and
+ * io_uring slots.
  */
 #ifndef APPS_BLOCK_JOB_H
 #define APPS_BLOCK_JOB_H
@@ -15,10 +15,11 @@
 
 struct block_worker;
 
-/* The waiting jobs of one client, and the slots and buffer bytes that its started jobs hold. */
+/* One client's waiting jobs for one export, and the slots and bytes that its started jobs hold. */
 struct client_queue {
 	struct list link;
 	struct weft_process client;
+	const struct block_export *export;
 	struct list waiting;
 	uint32_t started;
 	uint64_t bytes;
@@ -28,6 +29,7 @@ struct job {
 	struct list link; /* in whichever queue the job is waiting */
 	struct block_worker *worker;
 	struct block_export *export;
+	uint32_t *users; /* from worker_use_export() */
 	struct weft_request *request;
 	struct client_queue *queue; /* NULL if the job did not go through job_enqueue() */
 	job_fn *next;               /* the step to run when the job's current wait ends */
@@ -43,6 +45,7 @@ struct job {
 	uint32_t epoch;
 	bool is_change; /* the job is counted in the export's `changes` */
 	bool is_recovery;
+	bool has_heap_buffer;
 	int32_t result; /* zero or an enum block_error, from job_pull() or a helper thread */
 	union {
 		struct block_opened opened;
@@ -59,7 +62,7 @@ struct jobs {
 	uint64_t bytes;
 	uint64_t max_bytes;
 	uint64_t max_client_bytes;
-	struct list queues; /* a struct client_queue for each client that has jobs */
+	struct list queues; /* each struct client_queue that has jobs */
 	struct list free_queues;
 	struct list free_jobs;
 	struct client_queue all_queues[MAX_JOBS];

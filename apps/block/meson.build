@@ -1,6 +1,8 @@
 block_sources = files(
   'barrier.c',
+  'change.c',
   'disk.c',
+  'export.c',
   'extents.c',
   'file.c',
   'job.c',

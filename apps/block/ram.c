@@ -38,33 +38,77 @@ static uint64_t available_memory(void)
 	return MAX(values[0], values[1] * values[2]) << 10;
 }
 
-int ram_open(struct block_export *export, struct weft_engine *engine, struct weft_error *error)
+int ram_alloc(struct ram *ram, const struct weft_export *spec, struct weft_engine *engine,
+              struct weft_error *error)
 {
 	const uint64_t available = available_memory();
-	const char *const name = export->spec->name;
 	char size[QUANTITY_TEXT];
 	struct weft_error cause;
-	void *memory;
+	void *bytes;
 
-	export->size = export->spec->ram_bytes;
-	export->store_id = random_id();
-	export->handle = export->write_handle = new_handle(export->index);
-	export->lease_handle = NO_HANDLE;
 	/* A region is populated at once, so an oversized one would invoke the OOM killer. */
-	if (export->size > available)
+	if (spec->ram_bytes > available)
 		return explain(error, -ENOMEM,
 		               "export %s needs %s of memory, and %" PRIu64
 		               " MiB are available; ask for less, or export a file",
-		               name, format_size(export->size, size), available >> 20);
-	export->written = calloc(export->size / WORD_SPAN + 1, sizeof(*export->written));
-	if (export->written == NULL)
-		return explain(error, -ENOMEM, "no memory for export %s; free some", name);
-	const int rc = weft_region_alloc(engine, export->size, &memory, &cause);
+		               spec->name, format_size(spec->ram_bytes, size), available >> 20);
+	ram->written = calloc(spec->ram_bytes / WORD_SPAN + 1, sizeof(*ram->written));
+	if (ram->written == NULL)
+		return explain(error, -ENOMEM, "no memory for export %s; free some", spec->name);
+	const int rc = weft_region_alloc(engine, spec->ram_bytes, &bytes, &cause);
 
 	if (rc < 0)
-		return explain(error, rc, "export %s: %s", name, cause.text);
-	export->memory = memory;
+		return explain(error, rc, "export %s: %s", spec->name, cause.text);
+	ram->bytes = bytes;
 	return 0;
+}
+
+void ram_free(struct ram *ram, struct weft_engine *engine)
+{
+	if (ram->bytes != NULL && engine != NULL)
+		weft_region_release(engine, ram->bytes);
+	free(ram->written);
+	*ram = (struct ram){0};
+}
+
+void ram_pause(struct block_export *export)
+{
+	atomic_store(&export->write_handle, NO_HANDLE);
+	atomic_store(&export->handle, NO_HANDLE);
+}
+
+void ram_move(struct block_export *export, struct ram *ram)
+{
+	const struct ram old = export->ram;
+	const uint64_t size = export->size;
+
+	for (uint64_t word = 0; word <= size / WORD_SPAN; word++) {
+		ram->written[word] = old.written[word];
+		for (uint64_t left = old.written[word]; left != 0; left &= left - 1) {
+			const uint64_t at =
+				word * WORD_SPAN + (uint64_t)__builtin_ctzll(left) * PAGE;
+
+			memcpy(ram->bytes + at, old.bytes + at, MIN(PAGE, size - at));
+		}
+	}
+	export->ram = *ram;
+	*ram = old;
+}
+
+void ram_resume(struct block_export *export)
+{
+	const uint64_t handle = new_handle(export->index);
+
+	atomic_store(&export->size, export->spec->ram_bytes);
+	atomic_store(&export->lease_handle, NO_HANDLE);
+	atomic_store(&export->write_handle, handle);
+	atomic_store(&export->handle, handle);
+}
+
+/* Whether the export has been paused since the job's request came. The client will then retry. */
+static bool is_stale(const struct job *job)
+{
+	return job->handle != atomic_load(&job->export->handle);
 }
 
 /* Returns the mask for the pages [first, end), which must lie in one bitmap word. */
@@ -90,12 +134,14 @@ static void mark_written(struct block_export *export, uint64_t from, uint64_t en
 {
 	for (uint64_t to; from < end; from = to) {
 		to = word_end(from, end);
-		atomic_fetch_or(&export->written[from / WORD_SPAN], touched_bits(from, to));
+		atomic_fetch_or(&export->ram.written[from / WORD_SPAN], touched_bits(from, to));
 	}
 }
 
 static void end_pull(struct job *job)
 {
+	if (is_stale(job))
+		job->result = BLOCK_STALE;
 	if (job->result == 0)
 		mark_written(job->export, job->offset, job->offset + job->length);
 	job_end(job, job->result);
@@ -104,7 +150,7 @@ static void end_pull(struct job *job)
 /* Zero a range that one bitmap word covers. Returns whether any of its pages had been written. */
 static bool zero(struct block_export *export, uint64_t from, uint64_t to, bool keep_allocated)
 {
-	_Atomic uint64_t *const word = &export->written[from / WORD_SPAN];
+	_Atomic uint64_t *const word = &export->ram.written[from / WORD_SPAN];
 	const uint64_t touched = touched_bits(from, to);
 	const uint64_t whole =
 		page_bits(howmany(from, PAGE), to == export->size ? howmany(to, PAGE) : to / PAGE);
@@ -116,7 +162,7 @@ static bool zero(struct block_export *export, uint64_t from, uint64_t to, bool k
 			from / WORD_SPAN * WORD_SPAN + (uint64_t)__builtin_ctzll(left) * PAGE;
 		const uint64_t start = MAX(page, from);
 
-		memset(export->memory + start, 0, MIN(page + PAGE, to) - start);
+		memset(export->ram.bytes + start, 0, MIN(page + PAGE, to) - start);
 	}
 	return written != 0;
 }
@@ -151,10 +197,11 @@ bool ram_poll(struct block_worker *worker)
 
 	if (job == NULL)
 		return false;
-	zero_slice(job);
+	if (!is_stale(job))
+		zero_slice(job);
 	if (job->done == job->length)
 		job_end(job, 0);
-	else if (worker->closing)
+	else if (worker->closing || is_stale(job))
 		job_end(job, BLOCK_STALE);
 	else
 		queue_zeroing(job);
@@ -166,7 +213,7 @@ static uint64_t run_end(const struct block_export *export, uint64_t from, uint64
                         bool is_hole)
 {
 	for (uint64_t to; from < end; from = to) {
-		const uint64_t word = atomic_load(&export->written[from / WORD_SPAN]);
+		const uint64_t word = atomic_load(&export->ram.written[from / WORD_SPAN]);
 
 		to = word_end(from, end);
 		const uint64_t others = (is_hole ? word : ~word) & touched_bits(from, to);
@@ -185,6 +232,10 @@ static void list_extents(struct job *job)
 	bool has_room = true;
 	bool is_hole = true;
 
+	if (is_stale(job)) {
+		job_end(job, BLOCK_STALE);
+		return;
+	}
 	for (uint64_t from = job->offset, to; from < end && has_room; from = to) {
 		to = run_end(job->export, from, end, is_hole);
 		if (to > from)
@@ -197,9 +248,11 @@ static void list_extents(struct job *job)
 void ram_reply_info(struct job *job)
 {
 	const struct block_export *const export = job->export;
+	const uint64_t handle = atomic_load(&export->handle);
 
+	job->result = handle == NO_HANDLE ? BLOCK_STALE : 0;
 	job->reply.opened = (struct block_opened){
-		.handle = htole64(export->handle),
+		.handle = htole64(handle),
 		.size = htole64(export->size),
 		.store_id = htole64(export->store_id),
 		.cache_id = htole64(export->store_id),
@@ -210,13 +263,22 @@ void ram_reply_info(struct job *job)
 	job_send(job);
 }
 
+static void on_read_sent(int status, void *arg)
+{
+	uint32_t *const users = arg;
+
+	(void)status;
+	(*users)--;
+}
+
 void ram_serve(struct block_worker *worker, struct block_export *export,
                struct weft_request *request, const struct block_request *cmd)
 {
-	uint8_t *const place = export->memory + cmd->offset;
+	uint8_t *const place = export->ram.bytes + cmd->offset;
 
 	if (cmd->command == BLOCK_READ) {
-		weft_request_reply(request, 0, place, cmd->length, NULL, NULL);
+		weft_request_reply(request, 0, place, cmd->length, on_read_sent,
+		                   worker_use_export(worker, export));
 		return;
 	}
 	if (cmd->command == BLOCK_WRITE && request->data != NULL) {

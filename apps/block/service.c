@@ -5,15 +5,6 @@
 #include <errno.h>
 #include <string.h>
 
-static bool is_listed(const struct weft_export *spec, struct weft_nid nid)
-{
-	for (uint32_t i = 0; i < spec->allowed_count; i++) {
-		if (spec->allowed[i].value == nid.value)
-			return true;
-	}
-	return false;
-}
-
 /*
  * Look for an allowed NID among all of the peer's NIDs. Returns zero, BLOCK_FORBIDDEN, or
  * BLOCK_STALE while the engine is still verifying that the peer owns such a NID.
@@ -27,7 +18,7 @@ static int32_t check_peer_nids(const struct weft_export *spec, struct weft_worke
 	if (weft_peer_info(worker, peer, &node) < 0)
 		return refusal;
 	for (uint32_t i = 0; i < node.rail_count; i++) {
-		if (!is_listed(spec, node.rails[i].nid))
+		if (!export_lists(spec, node.rails[i].nid))
 			continue;
 		const int status =
 			needs_proof ? weft_peer_check_rail(worker, peer, node.rails[i].nid) : 0;
@@ -50,7 +41,7 @@ static int32_t check_access(const struct weft_export *spec, struct weft_worker *
 	const bool is_privileged = request->flags & WEFT_EVENT_PRIVILEGED;
 	const bool is_allowed = (spec->flags & WEFT_EXPORT_ALLOW_ANY) ||
 	                        (is_local && spec->allowed_count == 0) ||
-	                        is_listed(spec, request->peer.nid);
+	                        export_lists(spec, request->peer.nid);
 	const int32_t refusal = is_allowed ? 0
 	                                   : check_peer_nids(spec, worker, request->peer,
 	                                                     needs_privilege && is_privileged);
@@ -85,11 +76,12 @@ static void log_refusal(struct log_limit *limit, const struct weft_export *spec,
 static struct block_export *find_export(struct block_target *target, const char *name,
                                         size_t length)
 {
-	for (uint32_t i = 0; i < target->export_count; i++) {
-		const char *const own = target->exports[i].spec->name;
+	for (uint32_t i = 0; i < EXPORT_SLOTS; i++) {
+		struct block_export *const export = atomic_load(&target->served[i]);
 
-		if (strlen(own) == length && memcmp(own, name, length) == 0)
-			return &target->exports[i];
+		if (export != NULL && strlen(export->spec->name) == length &&
+		    memcmp(export->spec->name, name, length) == 0)
+			return export;
 	}
 	return NULL;
 }
@@ -176,13 +168,13 @@ static void serve(struct block_worker *worker, struct weft_request *request,
                   const struct block_request *cmd)
 {
 	const uint64_t index = cmd->handle & HANDLE_INDEX_MASK;
+	struct block_export *const export =
+		index < EXPORT_SLOTS ? atomic_load(&worker->target->served[index]) : NULL;
 
-	if (index >= worker->target->export_count ||
-	    !export_has_handle(&worker->target->exports[index], cmd->handle)) {
+	if (export == NULL || !export_has_handle(export, cmd->handle)) {
 		reply_with_result(request, BLOCK_STALE);
 		return;
 	}
-	struct block_export *const export = &worker->target->exports[index];
 	const int32_t result = check_request(worker, export, request, cmd);
 
 	if (result != 0 || has_nothing_to_do(export, cmd))

@@ -1,4 +1,4 @@
-/* Parses export definitions. */
+/* Parses, compares and copies export definitions. */
 #include "block/spec.h"
 
 #include "common/cli.h"
@@ -10,9 +10,8 @@
 #include <string.h>
 #include <strings.h>
 
-#define RAM_PREFIX    "ram:"
-#define ALLOW_PREFIX  "allow="
-#define MAX_RAM_BYTES (UINT64_C(64) << 40)
+#define RAM_PREFIX   "ram:"
+#define ALLOW_PREFIX "allow="
 
 static_assert(WEFT_MAX_EXPORT_NAME == BLOCK_MAX_NAME, "a configured name fits the protocol");
 
@@ -90,4 +89,80 @@ void export_specs_add(struct export_specs *specs, const char *text)
 	parse_store(spec, strsep(&fields, ","));
 	while (fields != NULL)
 		parse_option(spec, allowed, strsep(&fields, ","));
+}
+
+bool export_lists(const struct weft_export *spec, struct weft_nid nid)
+{
+	for (uint32_t i = 0; i < spec->allowed_count; i++) {
+		if (spec->allowed[i].value == nid.value)
+			return true;
+	}
+	return false;
+}
+
+bool export_has_same_store(const struct weft_export *one, const struct weft_export *other)
+{
+	return one->path != NULL && other->path != NULL ? strcmp(one->path, other->path) == 0
+	                                                : one->path == other->path;
+}
+
+bool export_equals(const struct weft_export *one, const struct weft_export *other)
+{
+	return export_has_same_store(one, other) && one->ram_bytes == other->ram_bytes &&
+	       one->flags == other->flags && one->allowed_count == other->allowed_count &&
+	       (one->allowed_count == 0 || memcmp(one->allowed, other->allowed,
+	                                          one->allowed_count * sizeof(*one->allowed)) == 0);
+}
+
+struct weft_export *export_copy(const struct weft_export *spec)
+{
+	const size_t name_bytes = strlen(spec->name) + 1;
+	const size_t path_bytes = spec->path != NULL ? strlen(spec->path) + 1 : 0;
+	struct {
+		struct weft_export spec;
+		struct weft_nid allowed[WEFT_MAX_ALLOWED];
+		char text[];
+	} *const copy = malloc(sizeof(*copy) + name_bytes + path_bytes);
+
+	if (copy == NULL)
+		return NULL;
+	copy->spec = *spec;
+	copy->spec.allowed = copy->allowed;
+	for (uint32_t i = 0; i < spec->allowed_count; i++)
+		copy->allowed[i] = spec->allowed[i];
+	copy->spec.name = memcpy(copy->text, spec->name, name_bytes);
+	if (spec->path != NULL)
+		copy->spec.path = memcpy(copy->text + name_bytes, spec->path, path_bytes);
+	return &copy->spec;
+}
+
+struct weft_export *export_copy_absolute(const struct weft_export *spec)
+{
+	struct weft_export absolute = *spec;
+	char *const path = spec->path != NULL ? with_absolute_path(spec->path, 0) : NULL;
+
+	absolute.path = path;
+	struct weft_export *const copy =
+		path != NULL || spec->path == NULL ? export_copy(&absolute) : NULL;
+
+	free(path);
+	return copy;
+}
+
+uint32_t export_specs_find(const struct export_specs *specs, const char *name)
+{
+	uint32_t index = 0;
+
+	while (index < specs->count && strcmp(specs->items[index].name, name) != 0)
+		index++;
+	return index;
+}
+
+bool export_specs_need_private_pool(const struct export_specs *specs)
+{
+	for (uint32_t i = 0; i < specs->count; i++) {
+		if (export_is_restricted(&specs->items[i]))
+			return true;
+	}
+	return false;
 }

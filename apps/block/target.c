@@ -9,7 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define POLL_BUDGET 64U
+#define POLL_BUDGET      64U
+#define NO_EXPORT_BUDGET 256U /* no job can be waiting for the poll to end */
 /* A worker that waits for disk I/O sleeps after this many idle polls, to free its core. */
 #define ADAPTIVE_POLLS 64U
 #define DRAIN_SLEEP_US 200U
@@ -28,63 +29,44 @@ int block_target_create(const struct export_specs *specs, struct block_target **
 	*created = target;
 	if (target == NULL)
 		return out_of_memory(error);
+	target->has_private_pool = export_specs_need_private_pool(specs);
 	for (uint32_t i = 0; i < specs->count && rc == 0; i++) {
-		target->exports[i].spec = &specs->items[i];
-		target->exports[i].index = i;
-		target->exports[i].fd = -1;
-		target->export_count++;
-		if (!export_is_ram(&target->exports[i])) {
-			target->has_files = true;
-			rc = file_open(target->exports, i, error);
-		}
+		struct block_export *export;
+
+		rc = export_create(target, &specs->items[i], &export, error);
 	}
 	return rc;
 }
 
-static int start_export(struct block_export *export, struct weft_engine *engine,
-                        struct weft_error *error)
-{
-	if (export_is_ram(export))
-		return ram_open(export, engine, error);
-	int rc = job_thread_start(&export->sync_thread, sync_thread_serve);
-
-	if (rc == 0)
-		rc = job_thread_start(&export->extent_thread, extent_thread_serve);
-	return rc < 0 ? explain(error, rc,
-	                        "cannot start a thread for export %s: %s; raise ulimit -u",
-	                        export->spec->name, strerror(-rc))
-	              : 0;
-}
-
-static void stop_threads(struct block_export *export)
-{
-	job_thread_stop(&export->sync_thread);
-	job_thread_stop(&export->extent_thread);
-}
-
-static int add_worker(struct block_target *target, struct weft_worker *weft_worker,
-                      uint32_t worker_count, struct weft_error *error)
+static void add_worker(struct block_target *target, struct weft_worker *weft_worker,
+                       uint32_t worker_count)
 {
 	struct block_worker *const worker = &target->workers[target->worker_count++];
-	const struct weft_service_opts opts = {.size = sizeof(opts),
-	                                       .service = BLOCK_SERVICE,
-	                                       .on_request = block_service_handle,
-	                                       .arg = worker};
 
 	memset(worker, 0, sizeof(*worker));
 	worker->target = target;
 	worker->weft_worker = weft_worker;
 	worker->refusals.skip_repeats = true;
+	worker_call_init(&worker->call);
 	pthread_mutex_init(&worker->returns.lock, NULL);
 	list_init(&worker->zeroing);
 	list_init(&worker->waiting_opens);
 	list_init(&worker->returns.jobs);
 	jobs_init(&worker->jobs, worker_count);
-	int rc = target->has_files ? disk_open(&worker->disk, error) : 0;
+}
 
-	if (rc < 0)
+int worker_prepare(struct block_worker *worker, bool for_files, struct weft_error *error)
+{
+	const struct weft_service_opts opts = {.size = sizeof(opts),
+	                                       .service = BLOCK_SERVICE,
+	                                       .on_request = block_service_handle,
+	                                       .arg = worker};
+	int rc = for_files && !worker->disk.is_open ? disk_open(&worker->disk, error) : 0;
+
+	if (rc < 0 || worker->has_service)
 		return rc;
-	rc = weft_service_open(weft_worker, &opts);
+	rc = weft_service_open(worker->weft_worker, &opts);
+	worker->has_service = rc == 0;
 	if (rc < 0)
 		explain(error, rc, "cannot offer the exports: %s; free memory",
 		        weft_status_text(rc));
@@ -98,20 +80,28 @@ int block_target_attach(struct block_target *target, struct weft_engine *engine,
 	int rc = 0;
 
 	weft_engine_info(engine, &info);
+	target->engine = engine;
 	target->wait_mode = info.wait_mode;
 	target->workers = aligned_alloc(alignof(struct block_worker),
 	                                info.workers * sizeof(struct block_worker));
 	if (target->workers == NULL)
 		return out_of_memory(error);
-	for (uint32_t i = 0; i < target->export_count && rc == 0; i++)
-		rc = start_export(&target->exports[i], engine, error);
-	for (uint32_t i = 0; i < info.workers && rc == 0; i++)
-		rc = add_worker(target, weft_engine_worker(engine, i), info.workers, error);
+	for (uint32_t i = 0; i < info.workers; i++)
+		add_worker(target, weft_engine_worker(engine, i), info.workers);
+	for (uint32_t i = 0; target->exports[i] != NULL && rc == 0; i++) {
+		struct block_export *const export = target->exports[i];
+
+		rc = export_start(target, export, error);
+		for (uint32_t j = 0; j < info.workers && rc == 0; j++)
+			rc = worker_prepare(&target->workers[j], !export_is_ram(export), error);
+		target->served[i] = export;
+	}
 	return rc;
 }
 
 static bool poll_jobs(struct block_worker *worker)
 {
+	worker_call_serve(&worker->call);
 	if (worker->jobs.count == worker->jobs.in_transfer)
 		return false;
 	bool busy = jobs_start(worker);
@@ -139,8 +129,9 @@ int block_target_serve(struct weft_worker *weft_worker, void *arg)
 		const bool busy = poll_jobs(worker);
 		/* weft_wait() must not sleep during disk I/O: it does not watch the io_uring. */
 		const bool has_disk_io = worker->disk.in_flight > 0;
+		const uint32_t budget = worker->has_service ? POLL_BUDGET : NO_EXPORT_BUDGET;
 		const int events =
-			weft_wait(weft_worker, POLL_BUDGET, busy || has_disk_io ? 0 : WEFT_FOREVER);
+			weft_wait(weft_worker, budget, busy || has_disk_io ? 0 : WEFT_FOREVER);
 
 		if (events < 0)
 			return events == -ESHUTDOWN ? 0 : events;
@@ -152,6 +143,17 @@ int block_target_serve(struct weft_worker *weft_worker, void *arg)
 	}
 }
 
+bool block_target_poll(struct block_target *target)
+{
+	bool busy = false;
+
+	for (uint32_t i = 0; i < target->worker_count; i++) {
+		busy |= poll_jobs(&target->workers[i]);
+		busy |= weft_poll(target->workers[i].weft_worker, POLL_BUDGET) > 0;
+	}
+	return busy;
+}
+
 void block_target_drain(void *arg, uint32_t grace_ms)
 {
 	struct block_target *const target = arg;
@@ -161,26 +163,27 @@ void block_target_drain(void *arg, uint32_t grace_ms)
 
 	for (struct block_worker *worker = target->workers; worker < end; worker++)
 		weft_service_close(worker->weft_worker, BLOCK_SERVICE);
-	for (uint32_t i = 0; i < target->export_count; i++)
-		atomic_store(&target->exports[i].closing, true);
+	for (uint32_t i = 0; i < EXPORT_SLOTS; i++) {
+		if (target->exports[i] != NULL)
+			atomic_store(&target->exports[i]->closing, true);
+	}
 	do {
 		const bool closing = clock_ms() >= deadline_ms;
-		bool busy = false;
+
+		for (struct block_worker *worker = target->workers; worker < end; worker++)
+			worker->closing = closing;
+		const bool busy = block_target_poll(target);
 
 		left = 0;
 		for (struct block_worker *worker = target->workers; worker < end; worker++) {
-			worker->closing = closing;
-			busy |= poll_jobs(worker);
-			busy |= weft_poll(worker->weft_worker, POLL_BUDGET) > 0;
 			/* After the deadline, weft_engine_destroy() cancels the RPC transfers. */
 			left += worker->jobs.count - (closing ? worker->jobs.in_transfer : 0);
 		}
 		if (left > 0 && !busy)
 			usleep(DRAIN_SLEEP_US);
 	} while (left > 0);
-	for (uint32_t i = 0; i < target->export_count; i++) {
-		stop_threads(&target->exports[i]);
-		if (!export_is_ram(&target->exports[i]) && !lease_close(&target->exports[i]))
+	for (uint32_t i = 0; i < EXPORT_SLOTS; i++) {
+		if (target->exports[i] != NULL && !export_stop(target->exports[i]))
 			target->sync_failed = true;
 	}
 }
@@ -201,12 +204,10 @@ void block_target_destroy(struct block_target *target)
 		if (target->workers[i].disk.is_open)
 			io_uring_queue_exit(&target->workers[i].disk.ring);
 	}
-	for (uint32_t i = 0; i < target->export_count; i++) {
-		stop_threads(&target->exports[i]);
-		if (target->exports[i].fd >= 0)
-			close(target->exports[i].fd);
-		free(target->exports[i].written);
-		free(target->exports[i].lease.write_log.ranges);
+	target->engine = NULL;
+	for (uint32_t i = 0; i < EXPORT_SLOTS; i++) {
+		if (target->exports[i] != NULL)
+			export_destroy(target, target->exports[i]);
 	}
 	free(target->workers);
 	free(target);

@@ -8,13 +8,16 @@ struct block_target;
 
 /**
  * Open and lock the exported files. This may wait for an exiting target to release them, so call it
- * before the engine listens. @p specs must outlive the target. Destroy the target even if this
- * fails.
+ * before the engine listens. Destroy the target even if this fails.
  */
 int block_target_create(const struct export_specs *specs, struct block_target **created,
                         struct weft_error *error);
 
-/** Allocate the RAM exports and open the service on all workers. Block SIGTERM and SIGINT first. */
+/**
+ * Allocate the RAM exports, and if there are exports, open the service on all workers. Block
+ * SIGTERM and SIGINT first. The engine must have the pool that export_specs_need_private_pool()
+ * asks for.
+ */
 int block_target_attach(struct block_target *target, struct weft_engine *engine,
                         struct weft_error *error);
 
@@ -23,6 +26,9 @@ bool block_target_turn(struct block_target *target, const struct weft_worker *we
 
 /** A worker's main loop, for weft_engine_run(). @p arg is the target. */
 int block_target_serve(struct weft_worker *weft_worker, void *arg);
+
+/** Poll every worker once, after weft_engine_run() has returned. Returns whether any had work. */
+bool block_target_poll(struct block_target *target);
 
 /**
  * Give requests @p grace_ms to complete, wait for I/O that the kernel still has, and sync the

@@ -4,6 +4,7 @@
 
 #include "block/job.h"
 #include "common/text.h"
+#include "common/worker_call.h"
 
 #include <liburing.h>
 #include <stdalign.h>
@@ -14,27 +15,71 @@ struct disk {
 	uint32_t in_flight;
 };
 
+/*
+ * Counts one worker's jobs and RAM reads on one export. A live change switches to the other
+ * counter, and frees what it has replaced once the former counter is zero.
+ */
+struct export_users {
+	uint32_t counts[2];
+	uint32_t current;
+};
+
 struct block_worker {
 	alignas(CACHE_LINE) struct block_target *target;
 	struct weft_worker *weft_worker;
 	bool closing; /* fail unfinished jobs with BLOCK_STALE, so that their clients retry */
+	bool has_service;
+	struct worker_call call;
 	struct list zeroing; /* TRIM and ZERO jobs on RAM exports */
 	struct list waiting_opens;
 	struct disk disk;
 	struct job_returns returns;
 	struct log_limit refusals;
+	struct export_users users[EXPORT_SLOTS];
 	struct jobs jobs;
 };
 
 struct block_target {
-	uint32_t export_count;
+	struct weft_engine *engine;
 	uint32_t worker_count;
 	uint32_t wait_mode;
-	bool has_files;
-	struct block_worker *workers;
-	struct block_export exports[WEFT_MAX_EXPORTS];
+	bool has_private_pool;
 	bool sync_failed; /* an export's final sync at exit has failed */
+	struct block_worker *workers;
+	/* The exports that the workers serve, by the index in their handles; NULL in other slots.
+	 */
+	struct block_export *_Atomic served[EXPORT_SLOTS];
+	/* Those, and the exports that a change is opening or closing. The workers do not read it.
+	 */
+	struct block_export *exports[EXPORT_SLOTS];
 };
+
+/** Count a user of the export. Returns the counter to decrement when that user has finished. */
+static inline uint32_t *worker_use_export(struct block_worker *worker,
+                                          const struct block_export *export)
+{
+	struct export_users *const users = &worker->users[export->index];
+
+	users->counts[users->current]++;
+	return &users->counts[users->current];
+}
+
+/** Put a new export into a free slot of `exports`, and open its file. It is not served yet. */
+int export_create(struct block_target *target, const struct weft_export *spec,
+                  struct block_export **created, struct weft_error *error);
+
+/** Allocate a created export's memory, or start its threads. */
+int export_start(struct block_target *target, struct block_export *export,
+                 struct weft_error *error);
+
+/** Stop an export that has no jobs, and sync it. Returns whether the sync succeeded. */
+bool export_stop(struct block_export *export);
+
+/** Free an export that is not served, and its slot. */
+void export_destroy(struct block_target *target, struct block_export *export);
+
+/** On the worker's thread: open the service, and with @p for_files the io_uring, unless open. */
+int worker_prepare(struct block_worker *worker, bool for_files, struct weft_error *error);
 
 /** Reply to a request with zero or an enum block_error, and no data. */
 static inline void reply_with_result(struct weft_request *request, int32_t result)

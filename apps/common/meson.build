@@ -8,6 +8,8 @@ common_sources = files(
   'loop.c',
   'network.c',
   'node.c',
+  'node_change.c',
+  'reloader.c',
   'startup.c',
   'text.c',
 )

@@ -1,4 +1,4 @@
-/* Combines a node's configuration file with its command line. weftd and weftctl doctor use it. */
+/* Combines a node's configuration file with its command line. */
 #include "common/node.h"
 
 #include "common/text.h"
@@ -139,8 +139,8 @@ static int read_file(struct node *node, const char *path, struct weft_error *err
 	return EXIT_SUCCESS;
 }
 
-int node_open(struct node *node, const char *path, struct eal_args eal, const struct fabric *flags,
-              struct weft_error *error)
+int node_open_gateway(struct node *node, const char *path, struct eal_args eal,
+                      const struct fabric *flags, struct weft_error *error)
 {
 	*node = (struct node){.fabric = *flags};
 	int status = path != NULL ? read_file(node, path, error) : EXIT_SUCCESS;
@@ -148,6 +148,14 @@ int node_open(struct node *node, const char *path, struct eal_args eal, const st
 	if (status == EXIT_SUCCESS && !build_eal_args(node, eal))
 		status = explain(error, EXIT_FAILURE, "out of memory; free some");
 	node->fabric.opts.size = sizeof(node->fabric.opts);
+	return status;
+}
+
+int node_open(struct node *node, const char *path, struct eal_args eal, const struct fabric *flags,
+              struct weft_error *error)
+{
+	const int status = node_open_gateway(node, path, eal, flags, error);
+
 	if (node->fabric.opts.nid_count == 0)
 		fabric_add_nid(&node->fabric, NODE_DEFAULT_NID);
 	return status;

@@ -36,6 +36,20 @@ int node_open(struct node *node, const char *path, struct eal_args eal, const st
 /** Validate the combined settings. Returns an exit status, as node_open() does. */
 int node_check(const struct node *node, struct weft_error *error);
 
+/** Like node_open(), but for a gateway, which listens on no NID unless it is given one. */
+int node_open_gateway(struct node *node, const char *path, struct eal_args eal,
+                      const struct fabric *flags, struct weft_error *error);
+
+/**
+ * Add and delete the NIDs, routes and peers by which @p to differs from @p from, and wait for the
+ * workers to follow. After an error, which is a negative errno, the engine is as it was.
+ */
+int node_change(struct weft_engine *engine, const struct node *from, const struct node *to,
+                struct weft_error *error);
+
+/** Log a line if @p loaded differs from @p started in a setting that node_change() leaves alone. */
+void node_note_fixed_settings(const struct node *started, const struct node *loaded);
+
 void node_close(struct node *node);
 
 #endif

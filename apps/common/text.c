@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* From this value on, three digits would round to 1000, so the next prefix is used. */
 #define NEXT_PREFIX 999.5
@@ -90,6 +91,20 @@ int finish_output(int status)
 		return status;
 	say("cannot write to standard output; check where it leads");
 	return EXIT_FAILURE;
+}
+
+char *with_absolute_path(const char *text, size_t offset)
+{
+	if (text[offset] == '/')
+		return strdup(text);
+	char *const folder = getcwd(NULL, 0);
+	char *result = NULL;
+
+	if (folder != NULL && asprintf(&result, "%.*s%s/%s", (int)offset, text,
+	                               strcmp(folder, "/") == 0 ? "" : folder, text + offset) < 0)
+		result = NULL;
+	free(folder);
+	return result;
 }
 
 const char *format_size(uint64_t bytes, char text[QUANTITY_TEXT])

@@ -43,6 +43,12 @@ int exit_status_of(int rc);
 /** Flush standard output. Returns @p status, or EXIT_FAILURE if any write to it has failed. */
 int finish_output(int status);
 
+/**
+ * Return a copy of @p text in which the path at @p offset is absolute, or NULL on failure. Symbolic
+ * links are not resolved, since /dev/disk/by-id/... is more stable than its target.
+ */
+char *with_absolute_path(const char *text, size_t offset);
+
 /** Format a size in the largest unit that divides it, as in "8 B" or "64 KiB". */
 const char *format_size(uint64_t bytes, char text[QUANTITY_TEXT]);
 

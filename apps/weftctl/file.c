@@ -123,11 +123,12 @@ static void note_exports(json_t *notes, const struct weft_config *config, const 
 		const char *const name = weft_config_export(config, i)->name;
 
 		if (deletes && served != NULL)
-			note(notes, "export %s is still served; restart the program without it",
+			note(notes, "export %s is still served; remove it with weftctl export del",
 			     name);
 		else if (!deletes && !json_equal(export, served))
-			note(notes, "export %s is %s, and " ONLY_AT_START, name,
-			     served != NULL ? "not as the engine has it" : "new");
+			note(notes,
+			     "export %s is %s, and import does not change exports; use weftctl export add, or reload weftd with SIGHUP",
+			     name, served != NULL ? "not as the engine has it" : "new");
 	}
 }
 

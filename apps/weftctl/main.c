@@ -1,4 +1,5 @@
 /* weftctl's command line and main(): choose the verb, run it and print its answer. */
+#include "block/spec.h"
 #include "weftctl/weftctl.h"
 
 #include <stdbool.h>
@@ -27,6 +28,10 @@ static const char help[] =
 	"  ops               list what is pending, with its age and what it waits for\n"
 	"  top               show rates, stalls and busy time, by worker and by peer\n"
 	"  export            write the whole configuration; -v adds the defaults\n"
+	"  export show       list a weftd's storage exports\n"
+	"  export add SPEC   serve another one; write SPEC as for weftd's --export\n"
+	"  export del NAME   stop serving one, and sync it; a RAM export's data is lost\n"
+	"  export resize NAME  enlarge a file or RAM export to --size\n"
 	"  import FILE       add the nets, routes and peers of FILE, or none; - is standard input\n"
 	"  fault show        list the fault rules\n"
 	"  fault add ACTION  drop, delay or disconnect on messages that arrive\n"
@@ -38,11 +43,12 @@ static const char help[] =
 	"\n"
 	"Options\n"
 	"  --engine PID|NID  the engine to ask, if several run\n"
-	"  --timeout T       give up after T (default: 5s for ping and discover, else 10s)\n"
+	"  --timeout T       give up after T (default: 10s; ping, discover: 5s; export changes: 1m)\n"
 	"  --json            JSON in place of YAML\n"
 	"  -v, --verbose     show more\n"
 	"  --prometheus      for stats show: Prometheus's text in place of YAML\n"
 	"  --del             for import: delete what FILE lists\n"
+	"  --size SIZE       for export resize: the new size\n"
 	"  --interval T      for top: the time between samples (default: 1s)\n"
 	"  --count N         for top: stop after N samples; for a fault rule: after N hits\n"
 	"  --help, --version\n"
@@ -69,6 +75,7 @@ static const char help[] =
 	"Examples\n"
 	"  weftctl net add --net tcp1 --if eth1\n"
 	"  weftctl route add --net o2ib --gateway 192.0.2.1@tcp\n"
+	"  weftctl export add disk=disk.img,allow=192.0.2.7@tcp\n"
 	"  weftctl fault add delay --source 192.0.2.7@tcp --latency 50ms\n"
 	"  weftctl ping 192.0.2.1@tcp\n"
 	"  weftctl ping 198.51.100.7@o2ib --route o2ib=192.0.2.1@tcp\n";
@@ -106,6 +113,10 @@ static const struct verb {
 	{"ops", "", "", "ops", verb_ops, .options = ASKS},
 	{"top", "", "", "top", verb_top, .options = ASKS "--interval --count"},
 	{"export", "", "", NULL, verb_export, .options = SHOWS},
+	{"export", "show", "", "export", verb_export_show, .options = ASKS},
+	{"export", "add", "SPEC", NULL, verb_export_add, .options = ASKS},
+	{"export", "del", "NAME", NULL, verb_export_del, .options = ASKS},
+	{"export", "resize", "NAME", NULL, verb_export_resize, .options = ASKS "--size"},
 	{"import", "", "FILE", "import", verb_import, .options = ASKS "--del"},
 	{"fault", "show", "", "fault", verb_fault_show, .options = SHOWS},
 	{"fault", "add", "ACTION", "fault", verb_fault_add,
@@ -153,9 +164,12 @@ static const struct verb *read_words(const char *const *words, struct command *c
 	if (*words == NULL)
 		usage_error("name a verb, as in: weftctl ping 192.0.2.1@tcp; see --help");
 	const struct verb *verb = find_verb(*words++);
+	/* An unnamed default action may have named ones after it, as with export. */
+	const bool has_next_row =
+		verb + 1 < verbs + ARRAY_SIZE(verbs) && strcmp(verb[1].name, verb->name) == 0;
 
-	if (*verb->action && *words != NULL)
-		verb = find_action(verb, *words++);
+	if ((*verb->action || has_next_row) && *words != NULL)
+		verb = find_action(*verb->action ? verb : verb + 1, *words++);
 	if (*verb->operand && *words == NULL)
 		usage_error("the %s is missing; use: weftctl " VERB_FORMAT " %s", verb->operand,
 		            VERB_ARGS(verb), verb->operand);
@@ -201,6 +215,7 @@ static void add_options(struct cli *cli, struct command *command)
 		{"--priority", .count = &command->priority, .max = UINT32_MAX},
 		{"--interval", .ns = &command->interval_ns},
 		{"--count", .text = &command->count},
+		{"--size", .size = &command->size, .min = 1, .max = MAX_RAM_BYTES},
 		{"--source", .nid = &command->source},
 		{"--dest", .nid = &command->dest},
 		{"--portal", .text = &command->portal},

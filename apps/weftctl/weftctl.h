@@ -48,6 +48,7 @@ struct command {
 	struct weft_nid dest;
 	uint32_t rate;
 	uint32_t latency_ms;
+	uint64_t size;
 
 	struct engine chosen; /* the engine that requests go to; zero before the first one */
 	const char *key;      /* the answer is printed under this key; NULL prints it as it is */
@@ -81,6 +82,11 @@ verb_fn verb_route_del;
 /* file.c */
 verb_fn verb_export;
 verb_fn verb_import;
+/* exports.c */
+verb_fn verb_export_show;
+verb_fn verb_export_add;
+verb_fn verb_export_del;
+verb_fn verb_export_resize;
 /* fault.c */
 verb_fn verb_fault_add;
 verb_fn verb_fault_del;

@@ -3,43 +3,8 @@
 #include "weftd/weftd.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-/*
- * Return a copy of @p text in which the path at @p offset is absolute, or NULL on failure. Symbolic
- * links are not resolved, since /dev/disk/by-id/... is more stable than its target.
- */
-static char *with_absolute_path(const char *text, size_t offset)
-{
-	if (text[offset] == '/')
-		return strdup(text);
-	char *const folder = getcwd(NULL, 0);
-	char *result = NULL;
-
-	if (folder != NULL && asprintf(&result, "%.*s%s/%s", (int)offset, text,
-	                               strcmp(folder, "/") == 0 ? "" : folder, text + offset) < 0)
-		result = NULL;
-	free(folder);
-	return result;
-}
-
-static bool describe_exports(struct host *host, const struct export_specs *specs)
-{
-	host->opts.exports = host->exports;
-	host->opts.export_count = specs->count;
-	for (uint32_t i = 0; i < specs->count; i++) {
-		const char *const path = specs->items[i].path;
-
-		host->exports[i] = specs->items[i];
-		host->exports[i].path = path != NULL ? with_absolute_path(path, 0) : NULL;
-		if (path != NULL && host->exports[i].path == NULL)
-			return false;
-	}
-	return true;
-}
 
 /* Copy one EAL argument, and make it absolute if it is a path. */
 static char *copy_eal_arg(const char *previous, const char *word)
@@ -62,16 +27,16 @@ static char *copy_eal_arg(const char *previous, const char *word)
 	return strdup(word);
 }
 
-static bool describe_eal(struct host *host, const struct node *node)
+static bool describe_eal(struct weft_host_opts *opts, const struct node *node)
 {
 	const struct eal_args args = node->eal_but_cores;
 	const char **const copies = calloc(args.count + 1, sizeof(*copies));
 
 	if (copies == NULL)
 		return false;
-	host->opts.cores = node->cores;
-	host->opts.eal_args = copies;
-	host->opts.eal_arg_count = args.count;
+	opts->cores = node->cores;
+	opts->eal_args = copies;
+	opts->eal_arg_count = args.count;
 	for (uint32_t i = 0; i < args.count; i++) {
 		copies[i] = copy_eal_arg(i > 0 ? args.words[i - 1] : "", args.words[i]);
 		if (copies[i] == NULL)
@@ -80,14 +45,49 @@ static bool describe_eal(struct host *host, const struct node *node)
 	return true;
 }
 
-int host_describe(struct host *host, const struct options *options, struct weft_error *error)
+static int explain_failure(struct weft_error *error)
 {
-	*host = (struct host){.opts = {.size = sizeof(host->opts),
-	                               .selftest = options->selftest_timeout_s != 0,
-	                               .selftest_timeout_s = options->selftest_timeout_s}};
-	if (describe_exports(host, &options->exports) && describe_eal(host, &options->node))
-		return EXIT_SUCCESS;
-	return explain(error, EXIT_FAILURE,
+	return explain(error, -ENOMEM,
 	               "cannot make the paths absolute: %s; give paths that start with /",
 	               strerror(errno));
+}
+
+int host_describe(struct weft_host_opts *opts, const struct options *options,
+                  struct weft_error *error)
+{
+	*opts = (struct weft_host_opts){.size = sizeof(*opts),
+	                                .selftest = options->selftest_timeout_s != 0,
+	                                .selftest_timeout_s = options->selftest_timeout_s};
+	return describe_eal(opts, &options->node) ? 0 : explain_failure(error);
+}
+
+struct host *host_create(const struct weft_host_opts *opts, const struct export_specs *exports,
+                         struct weft_error *error)
+{
+	struct host *const host = calloc(1, sizeof(*host));
+
+	if (host == NULL) {
+		explain(error, 0, "out of memory; free some");
+		return NULL;
+	}
+	host->opts = *opts;
+	host->opts.exports = host->exports;
+	host->opts.export_count = exports->count;
+	for (uint32_t i = 0; i < exports->count; i++) {
+		host->copies[i] = export_copy_absolute(&exports->items[i]);
+		if (host->copies[i] == NULL) {
+			explain_failure(error);
+			host_free(host);
+			return NULL;
+		}
+		host->exports[i] = *host->copies[i];
+	}
+	return host;
+}
+
+void host_free(struct host *host)
+{
+	for (uint32_t i = 0; host != NULL && i < WEFT_MAX_EXPORTS; i++)
+		free(host->copies[i]);
+	free(host);
 }

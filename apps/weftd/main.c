@@ -1,7 +1,6 @@
 /* weftd: an LNet node that serves benchmarks, and on request storage, selftest and routing. */
 #include "bench/server.h"
 #include "block/target.h"
-#include "common/network.h"
 #include "common/startup.h"
 #include "common/text.h"
 #include "weftd/weftd.h"
@@ -13,6 +12,8 @@
 #include <string.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
+
+#define RELOAD_POLL_US 200U
 
 static void on_log(enum weft_log_level level, const char *line, void *arg)
 {
@@ -52,28 +53,6 @@ static void announce_stop(void)
 	sd_notify(0, "STOPPING=1");
 }
 
-static bool has_network_nid(const struct fabric *fabric)
-{
-	for (uint32_t i = 0; i < fabric->opts.nid_count; i++) {
-		if (network_is_ip(fabric->nids[i]))
-			return true;
-	}
-	return false;
-}
-
-static void warn_of_local_exports(const struct options *options)
-{
-	if (!has_network_nid(&options->node.fabric))
-		return;
-	for (uint32_t i = 0; i < options->exports.count; i++) {
-		const struct weft_export *const spec = &options->exports.items[i];
-
-		if (spec->allowed_count == 0 && !(spec->flags & WEFT_EXPORT_ALLOW_ANY))
-			say("export %s names no client, so it is not served over the network; add allow=NID or allow=any to --export, or 'allow:' to its entry in the file",
-			    spec->name);
-	}
-}
-
 /* Print the result of --check. The file may be for another host, so a missing export only warns. */
 static int print_check_result(const struct options *options)
 {
@@ -95,21 +74,39 @@ static int print_check_result(const struct options *options)
 	return finish_output(EXIT_SUCCESS);
 }
 
-/* Run the node, and return an exit status. @p target is NULL if there are no exports. */
-static int serve(const struct options *options, const struct host *host,
-                 struct block_target *target, struct weft_error *error)
+static int serve_exports(struct weft_worker *worker, void *arg)
 {
+	const struct daemon *const daemon = arg;
+
+	return block_target_serve(worker, daemon->target);
+}
+
+static void drain_exports(void *arg, uint32_t grace_ms)
+{
+	struct daemon *const daemon = arg;
+
+	commands_enable(daemon, false);
+	while (!reloader_stop(&daemon->reloader)) {
+		if (!block_target_poll(daemon->target))
+			usleep(RELOAD_POLL_US);
+	}
+	reloader_join(&daemon->reloader);
+	block_target_drain(daemon->target, grace_ms);
+}
+
+/* Run the node, and return an exit status. */
+static int serve(struct daemon *daemon, struct weft_error *error)
+{
+	const struct options *const options = daemon->started;
 	struct weft_engine_opts opts = fabric_engine_opts(&options->node.fabric);
 	struct server server;
 
 	opts.on_log = on_log;
-	opts.host = &host->opts;
+	opts.host = &daemon->host->opts;
 	opts.flags |= WEFT_ENGINE_CONTROL;
 	/* Pool buffers carry all exports' data: if one is restricted, clients may not map them. */
-	for (uint32_t i = 0; i < options->exports.count; i++) {
-		if (options->exports.items[i].allowed_count > 0)
-			opts.flags |= WEFT_ENGINE_PRIVATE_POOL;
-	}
+	if (export_specs_need_private_pool(&options->exports))
+		opts.flags |= WEFT_ENGINE_PRIVATE_POOL;
 	const int rc =
 		server_open(&server, options->node.eal, opts, options->selftest_timeout_s, error);
 
@@ -118,57 +115,72 @@ static int serve(const struct options *options, const struct host *host,
 		               "max_entries leaves no room for weftd's own services; raise it");
 	if (rc < 0)
 		return exit_status_of(rc);
-	if (target != NULL) {
-		if (block_target_attach(target, server.engine, error) < 0) {
-			server_close(&server, 0);
-			return EXIT_FAILURE;
-		}
-		server.extra =
-			(struct extra_service){block_target_serve, block_target_drain, target};
+	daemon->engine = server.engine;
+	if (block_target_attach(daemon->target, server.engine, error) < 0 ||
+	    reloader_start(&daemon->reloader, error) < 0) {
+		server_close(&server, 0);
+		return EXIT_FAILURE;
 	}
+	commands_enable(daemon, true);
+	server.extra = (struct extra_service){serve_exports, drain_exports, daemon};
 	server.on_stop = announce_stop;
 	announce(server.engine, &options->node);
-	if (server_run(&server, error) < 0 ||
-	    (target != NULL && block_target_status(target, error) < 0))
+	if (server_run(&server, error) < 0 || block_target_status(daemon->target, error) < 0)
 		return EXIT_FAILURE;
 	return EXIT_SUCCESS;
 }
 
-static int run(const struct options *options, struct weft_error *error)
+static int run(const struct flags *flags, struct options *options, struct weft_error *error)
 {
-	static struct host host;
-	struct block_target *target = NULL;
+	static struct daemon daemon = {
+		.reloader = {.reload = daemon_reload, .on_wake = commands_run, .arg = &daemon},
+		.lock = PTHREAD_MUTEX_INITIALIZER};
 
+	daemon.flags = flags;
+	daemon.started = daemon.loaded = options;
+	daemon.reloader.path = flags->config;
+	list_init(&daemon.commands);
 	/* Keep serving if the process that reads the log goes away. */
 	signal(SIGPIPE, SIG_IGN);
 	hold_stop_signals();
-	int status = host_describe(&host, options, error);
+	if (host_describe(&daemon.described, options, error) < 0)
+		return EXIT_FAILURE;
+	daemon.described.on_command = commands_queue;
+	daemon.described.command_arg = &daemon;
+	daemon.host = host_create(&daemon.described, &options->exports, error);
+	int status = daemon.host != NULL ? startup_eal(options->node.eal, error) : EXIT_FAILURE;
 
-	if (status == EXIT_SUCCESS)
-		status = startup_eal(options->node.eal, error);
-	if (status == EXIT_SUCCESS && options->exports.count > 0 &&
-	    block_target_create(&options->exports, &target, error) < 0)
+	if (status == EXIT_SUCCESS &&
+	    block_target_create(&options->exports, &daemon.target, error) < 0)
 		status = EXIT_FAILURE;
 	if (status == EXIT_SUCCESS)
-		status = serve(options, &host, target, error);
-	block_target_destroy(target);
+		status = serve(&daemon, error);
+	commands_free(&daemon);
+	block_target_destroy(daemon.target);
+	host_free(daemon.host);
+	if (daemon.loaded != options)
+		options_free(daemon.loaded);
 	return status;
 }
 
 int main(int argc, char **argv)
 {
-	static struct options options;
+	static struct flags flags;
+	struct options *options;
 	struct weft_error error;
-	int status = options_read(&options, argc, argv, &error);
 
-	if (status == EXIT_SUCCESS)
-		warn_of_local_exports(&options);
-	if (status == EXIT_SUCCESS && !options.check_only)
-		status = run(&options, &error);
+	reloader_hold_signal();
+	flags_parse(&flags, argc, argv);
+	int status = options_load(&flags, &options, &error);
+
+	for (uint32_t i = 0; status == EXIT_SUCCESS && i < options->exports.count; i++)
+		warn_if_local(options, &options->exports.items[i]);
+	if (status == EXIT_SUCCESS && !flags.check_only)
+		status = run(&flags, options, &error);
 	if (status != EXIT_SUCCESS)
 		say("%s", error.text);
-	else if (options.check_only)
-		status = print_check_result(&options);
-	node_close(&options.node);
+	else if (flags.check_only)
+		status = print_check_result(options);
+	options_free(options);
 	return status;
 }

@@ -1,4 +1,5 @@
 /* Parses weftd's command line, and merges it with the configuration file. */
+#include "common/network.h"
 #include "common/text.h"
 #include "weftd/weftd.h"
 
@@ -12,7 +13,7 @@ static const char help[] =
 	"\n"
 	"Be an LNet node that serves weft-perf's benchmarks, on " NODE_DEFAULT_NID
 	" unless NIDs are given.\n"
-	"On SIGTERM or SIGINT, drain and exit.\n"
+	"On SIGTERM or SIGINT, drain and exit. On SIGHUP, reload the file of --config.\n"
 	"\n"
 	"  --config FILE     read the node's settings from YAML; the other options override them\n"
 	"  --check           say whether the file and the options are valid, and start nothing\n"
@@ -34,17 +35,6 @@ static const char help[] =
 	"With EAL arguments, such as -l 2-3, each core gets a pinned worker. Without them\n"
 	"there is one worker, not pinned. WEFT_RUNTIME_DIR names the folder where processes\n"
 	"meet over shared memory.\n";
-
-/* The options that override the configuration file. */
-struct flags {
-	const char *config;
-	struct fabric fabric;
-	bool selftest;
-	bool router;
-	uint32_t selftest_timeout_s;
-	uint32_t router_credits;
-	uint64_t router_bytes;
-};
 
 static void parse_selftest_timeout(void *arg, const char *text)
 {
@@ -97,30 +87,40 @@ static int merge_selftest(const struct flags *flags, struct options *options,
 	return EXIT_SUCCESS;
 }
 
-int options_read(struct options *options, int argc, char **argv, struct weft_error *error)
+void flags_parse(struct flags *flags, int argc, char **argv)
 {
-	struct flags flags = {0};
 	const struct cli_option table[] = {
-		{"--config", .text = &flags.config, .if_repeated = "put the settings in one file"},
-		{"--check", .flag = &options->check_only},
-		{"--export", .parse = parse_export, .arg = &options->exports},
-		{"--selftest", .flag = &flags.selftest},
+		{"--config", .text = &flags->config, .if_repeated = "put the settings in one file"},
+		{"--check", .flag = &flags->check_only},
+		{"--export", .parse = parse_export, .arg = &flags->exports},
+		{"--selftest", .flag = &flags->selftest},
 		{"--selftest-timeout", .parse = parse_selftest_timeout,
-	         .arg = &flags.selftest_timeout_s},
-		{"--router", .flag = &flags.router},
-		{"--router-credits", .count = &flags.router_credits, .min = 1, .max = UINT8_MAX},
-		{"--router-memory", .size = &flags.router_bytes, .min = 1, .max = FABRIC_MAX_BYTES},
+	         .arg = &flags->selftest_timeout_s},
+		{"--router", .flag = &flags->router},
+		{"--router-credits", .count = &flags->router_credits, .min = 1, .max = UINT8_MAX},
+		{"--router-memory", .size = &flags->router_bytes, .min = 1,
+	         .max = FABRIC_MAX_BYTES},
 		{0},
 	};
 	struct cli cli = {.help = help,
 	                  .if_surplus = "give an address as --nid NID, or a file as --config FILE"};
-	struct node *const node = &options->node;
 
 	cli_add(&cli, table);
-	fabric_add_options(&cli, &flags.fabric);
-	const struct eal_args eal = cli_parse(&cli, argc, argv);
-	int status = node_open(node, flags.config, eal, &flags.fabric, error);
+	fabric_add_options(&cli, &flags->fabric);
+	flags->eal = cli_parse(&cli, argc, argv);
+}
 
+int options_load(const struct flags *flags, struct options **loaded, struct weft_error *error)
+{
+	struct options *const options = calloc(1, sizeof(*options));
+
+	*loaded = options;
+	if (options == NULL)
+		return explain(error, EXIT_FAILURE, "out of memory; free some");
+	struct node *const node = &options->node;
+	int status = node_open(node, flags->config, flags->eal, &flags->fabric, error);
+
+	options->exports = flags->exports;
 	if (node->file != NULL && options->exports.count == 0) {
 		const struct weft_export *given;
 
@@ -128,8 +128,27 @@ int options_read(struct options *options, int argc, char **argv, struct weft_err
 			options->exports.items[options->exports.count++] = *given;
 	}
 	if (status == EXIT_SUCCESS)
-		status = merge_router(&flags, &node->fabric.opts, error);
+		status = merge_router(flags, &node->fabric.opts, error);
 	if (status == EXIT_SUCCESS)
-		status = merge_selftest(&flags, options, error);
+		status = merge_selftest(flags, options, error);
 	return status == EXIT_SUCCESS ? node_check(node, error) : status;
+}
+
+void options_free(struct options *options)
+{
+	if (options != NULL)
+		node_close(&options->node);
+	free(options);
+}
+
+void warn_if_local(const struct options *options, const struct weft_export *spec)
+{
+	const struct fabric *const fabric = &options->node.fabric;
+	bool has_network_nid = false;
+
+	for (uint32_t i = 0; i < fabric->opts.nid_count; i++)
+		has_network_nid |= network_is_ip(fabric->nids[i]);
+	if (has_network_nid && spec->allowed_count == 0 && !(spec->flags & WEFT_EXPORT_ALLOW_ANY))
+		say("export %s names no client, so it is not served over the network; add allow=NID or allow=any to --export, or 'allow:' to its entry in the file",
+		    spec->name);
 }

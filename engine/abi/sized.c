@@ -11,7 +11,8 @@
 /* When a released struct grows, record its growth here and leave FIRST_SIZES unchanged. */
 #define GROWTH(name)                                                                               \
 	_Generic((struct name *)NULL, struct weft_engine_opts * : 8U, struct weft_call * : 48U,    \
-	         struct weft_client_opts * : 8U, struct weft_service_opts * : 16U, default : 0U)
+	         struct weft_client_opts * : 8U, struct weft_service_opts * : 16U,                 \
+	         struct weft_host_opts * : 16U, default : 0U)
 #define HAS_ITS_SIZE(name, bytes)                                                                  \
 	static_assert(sizeof(struct name) == (bytes) + GROWTH(name), #name " has changed its size");
 FIRST_SIZES(HAS_ITS_SIZE)

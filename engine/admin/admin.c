@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "engine/abi/sized.h"
 #include "engine/admin/request.h"
 #include "engine/control/control.h"
 
@@ -17,6 +18,8 @@ struct admin {
 	struct snapshot snapshot;
 	struct list queued;   /* requests that need a snapshot; the first is using it */
 	struct list changing; /* requests whose change is in progress or waits for another */
+	struct list at_host;  /* requests that the application has yet to answer */
+	uint64_t last_host_id;
 	struct admin_socket *socket;
 	bool closed;
 };
@@ -85,6 +88,7 @@ const struct admin_command admin_commands[] = {
 	{"add fault", .apply = add_fault},
 	{"delete fault", .apply = delete_fault},
 	{"reset", .apply = reset},
+	{"host", .is_for_host = true},
 	{0},
 };
 
@@ -193,6 +197,69 @@ static void begin_change(struct admin_request *request, uint64_t silent)
 	apply_if_idle(request);
 }
 
+/* ---- Commands for the application ---- */
+
+static void pass_to_host(struct admin *admin, struct admin_request *request)
+{
+	const struct weft_host_opts *given = request->engine->given.host;
+	struct weft_host_opts host;
+
+	if (!given || SIZED_READ(&host, given) != 0 || !host.on_command) {
+		finish(request,
+		       admin_error_response(&(struct weft_error){
+			       "this engine's program does not take that command; choose a weftd with --engine"}));
+		return;
+	}
+	request->host_id = ++admin->last_host_id;
+	list_append(&admin->at_host, &request->link);
+	host.on_command(request->host_id, request->text ? request->text : "", host.command_arg);
+}
+
+struct host_answer {
+	uint64_t id;
+	int status;
+	const char *text;
+};
+
+static int answer_for_host(struct weft_engine *engine, void *arg)
+{
+	const struct host_answer *answer = arg;
+	struct weft_error error;
+
+	if (!engine_service_find(engine, &admin_ops))
+		return -ENOENT;
+	list_for_each (node, &admin_of(engine)->at_host) {
+		struct admin_request *request = CONTAINER_OF(node, struct admin_request, link);
+
+		if (request->host_id != answer->id)
+			continue;
+		error_set(&error, "%s", answer->text);
+		if (answer->status)
+			finish(request, admin_error_response(&error));
+		else
+			succeed(request, json_string(answer->text), 0);
+		return 0;
+	}
+	return -ENOENT;
+}
+
+int weft_host_answer(struct weft_engine *engine, uint64_t id, int status, const char *text)
+{
+	return control_call(engine, answer_for_host,
+	                    &(struct host_answer){id, status, text ? text : ""});
+}
+
+static int replace_host(struct weft_engine *engine, void *arg)
+{
+	engine->opts.host = engine->given.host = *(const struct weft_host_opts **)arg;
+	return 0;
+}
+
+void weft_host_replace(struct weft_engine *engine, const struct weft_host_opts *host)
+{
+	(void)control_call(engine, replace_host, &host);
+}
+
 /* ---- Snapshots ---- */
 
 static struct admin_request *first_queued(struct admin *admin)
@@ -228,6 +295,10 @@ void admin_submit(struct weft_engine *engine, struct admin_request *request, adm
 		finish(request, admin_error_response(&stopping));
 		return;
 	}
+	if (request->command->is_for_host) {
+		pass_to_host(admin, request);
+		return;
+	}
 	if (!request->command->topics && !request->command->apply) {
 		report(request, 0);
 		return;
@@ -249,6 +320,7 @@ int admin_open(struct weft_engine *engine, struct weft_error *error)
 	engine_service_add(engine, &admin->service, &admin_ops);
 	list_init(&admin->queued);
 	list_init(&admin->changing);
+	list_init(&admin->at_host);
 	snapshot_init(&admin->snapshot, engine, on_snapshot_done);
 	return engine->environment.simulated_ns ? 0 : socket_open(engine, &admin->socket, error);
 }
@@ -269,6 +341,7 @@ static int stop_serving(struct weft_engine *engine, void *arg)
 	snapshot_end(&admin->snapshot);
 	refuse_all(&admin->queued);
 	refuse_all(&admin->changing);
+	refuse_all(&admin->at_host);
 	socket_close(admin->socket);
 	admin->socket = NULL;
 	return 0;

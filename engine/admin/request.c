@@ -139,6 +139,7 @@ static int read_rule(json_t *given, struct fault_rule *rule, struct weft_error *
 static int read_request(json_t *root, struct admin_request *request, struct weft_error *error)
 {
 	const char *name = NULL;
+	const char *text = NULL;
 	int verbose = 0;
 	int if_needed = 0;
 	json_t *nids = NULL;
@@ -149,10 +150,10 @@ static int read_request(json_t *root, struct admin_request *request, struct weft
 	json_error_t json_error;
 	const struct admin_command *command = admin_commands;
 
-	if (json_unpack_ex(root, &json_error, JSON_STRICT, "{ss s?b s?b s?o s?o s?o s?o s?o}",
+	if (json_unpack_ex(root, &json_error, JSON_STRICT, "{ss s?b s?b s?o s?o s?o s?o s?o s?s}",
 	                   "ask", &name, "verbose", &verbose, "if_needed", &if_needed, "nids",
-	                   &nids, "routes", &routes, "peers", &peers, "id", &id, "rule",
-	                   &rule) != 0)
+	                   &nids, "routes", &routes, "peers", &peers, "id", &id, "rule", &rule,
+	                   "text", &text) != 0)
 		return malformed(&json_error, error);
 	while (command->name && strcmp(command->name, name) != 0)
 		command++;
@@ -164,6 +165,9 @@ static int read_request(json_t *root, struct admin_request *request, struct weft
 	    (strcmp(name, "add fault") == 0 &&
 	     read_rule(rule ? rule : json_null(), &request->rule, error)))
 		return -EINVAL;
+	request->text = text ? strdup(text) : NULL;
+	if (text && !request->text)
+		return FAIL(error, -ENOMEM, "out of memory; free some");
 	request->command = command;
 	request->verbose = verbose;
 	request->if_needed = if_needed;
@@ -194,4 +198,6 @@ void admin_request_free(struct admin_request *request)
 {
 	free(request->peers);
 	request->peers = NULL;
+	free(request->text);
+	request->text = NULL;
 }

@@ -13,12 +13,13 @@
 
 struct admin_request;
 
-/* A command either makes a report or applies a change. */
+/* A command makes a report, applies a change, or is passed to the application. */
 struct admin_command {
 	const char *name; /* the value of the request's "ask" key */
 	uint32_t topics;  /* what the report needs from the workers */
 	report_fn *report;
 	int (*apply)(struct admin_request *request, struct weft_error *error);
+	bool is_for_host;
 	uint32_t change_flags; /* WEFT_CHANGE_*, for a change of nets, routes and peers */
 };
 
@@ -43,6 +44,7 @@ struct admin_request {
 	uint32_t peer_count;
 	uint32_t fault_id; /* the rule to delete, or FAULT_ANY */
 	struct fault_rule rule;
+	char *text; /* a command for the application, or NULL */
 
 	/* admin_submit() sets the remaining fields. */
 	struct weft_engine *engine;
@@ -51,6 +53,7 @@ struct admin_request {
 	struct timer deadline;
 	bool applied;
 	uint32_t added_fault_id;
+	uint64_t host_id; /* names the command in weft_host_answer() */
 };
 
 /*

@@ -49,6 +49,13 @@ WEFT_API const struct weft_export *weft_config_export(const struct weft_config *
                                                       uint32_t index);
 
 /**
+ * Receives a command for the application from the control socket, as `weftctl export add` sends
+ * one. It runs on the engine's control thread, so it must neither block nor call the engine: copy
+ * @p text, and call weft_host_answer() with @p id from another thread.
+ */
+typedef void weft_command_fn(uint64_t id, const char *text, void *arg);
+
+/**
  * The settings that an application runs with, for `host` in the engine's options.
  * weft_config_format() and `weftctl export` write them out. The fields are as described above.
  */
@@ -62,7 +69,24 @@ struct weft_host_opts {
 	const char *const *eal_args;
 	uint32_t eal_arg_count;
 	uint32_t reserved;
+	weft_command_fn *on_command; /* if NULL, commands are refused */
+	void *command_arg;
 };
+
+/**
+ * Replace `host` in the engine's options. The engine no longer reads the former one when this
+ * returns. Thread: any, but not in `on_command` or the log function.
+ * Ownership: @p host, which may be NULL, is lent until it is replaced or the engine is destroyed.
+ */
+WEFT_API void weft_host_replace(struct weft_engine *engine, const struct weft_host_opts *host);
+
+/**
+ * End command @p id. Its sender gets @p text, in UTF-8: as the answer if @p status is zero, and
+ * otherwise as the cause of the failure. Thread: as for weft_host_replace().
+ * Errors: -ENOENT no such command is open.
+ */
+WEFT_API int weft_host_answer(struct weft_engine *engine, uint64_t id, int status,
+                              const char *text);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import random
+import re
+import select
 import signal
 import socket
 import subprocess
@@ -113,6 +115,17 @@ class Case(unittest.TestCase):
             self.fail(f"weftd did not start: {self.finish(server).stderr}")
         self.servers.append(server)
         return server
+
+    def reload(self, daemon: Process) -> str:
+        """Send SIGHUP, and return what the daemon logs up to the line that gives the result."""
+        assert daemon.stderr is not None
+        daemon.send_signal(signal.SIGHUP)
+        log = b""
+        while not re.search(rb"(reloaded|SIGHUP changes nothing).*\n", log):
+            self.assertTrue(select.select([daemon.stderr], [], [], WAIT_LIMIT_S)[0], log)
+            self.assertTrue(more := os.read(daemon.stderr.fileno(), 65536), log)
+            log += more
+        return log.decode()
 
     def measure(self, arguments: str) -> Any:
         return json.loads(self.assert_succeeded(self.execute(f"weft-perf {arguments} --json")))

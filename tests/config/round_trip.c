@@ -188,7 +188,8 @@ static void the_applications_settings_read_back(void **state)
 		{"null", NULL, 3 * MIB, &client, 1, WEFT_EXPORT_ALLOW_ANY | WEFT_EXPORT_INSECURE},
 		{"caf\xc3\xa9: ", "/a #b", 0, NULL, 0, WEFT_EXPORT_READ_ONLY},
 	};
-	const struct weft_host_opts host = {sizeof(host), 2, exports, "2-3", 1, 90, eal_args, 3, 0};
+	const struct weft_host_opts host = {sizeof(host), 2, exports, "2-3", 1,   90,
+	                                    eal_args,     3, 0,       NULL,  NULL};
 	const struct weft_engine_opts opts = {.size = sizeof(opts), .host = &host};
 	char *text = format(&opts);
 	struct weft_config *config = parse(text);

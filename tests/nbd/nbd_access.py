@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import nbd_raw as nbd
 from harness import free_port, main
@@ -143,16 +142,6 @@ class Gateways(NetworkCase):
 
 
 class SharedMemory(GatewayCase):
-    def mapped_bytes(self) -> bytes:
-        """All shared memory that the gateway can read."""
-        found = bytearray()
-        with open(f"/proc/{self.gateway.pid}/mem", "rb", buffering=0) as memory:
-            for line in Path(f"/proc/{self.gateway.pid}/maps").read_text().splitlines():
-                if "memfd:" in line and line.split()[1].startswith("r"):
-                    start, end = (int(text, 16) for text in line.split()[0].split("-"))
-                    found += os.pread(memory.fileno(), end - start, start)
-        return bytes(found)
-
     def test_a_gateway_maps_no_data_of_an_export_that_it_may_not_use(self) -> None:
         self.make_file("hidden", MIB).write_bytes(b"secret!!" * (MIB // 8))
         self.make_file("disk", MIB).write_bytes(b"public!!" * (MIB // 8))

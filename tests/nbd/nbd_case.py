@@ -82,6 +82,16 @@ class GatewayCase(Case):
             self.log += more
         return [line for line in self.log.decode().split("\n")[:-1] if text in line]
 
+    def mapped_bytes(self) -> bytes:
+        """All shared memory that the gateway can read."""
+        found = bytearray()
+        with open(f"/proc/{self.gateway.pid}/mem", "rb", buffering=0) as memory:
+            for line in Path(f"/proc/{self.gateway.pid}/maps").read_text().splitlines():
+                if "memfd:" in line and line.split()[1].startswith("r"):
+                    start, end = (int(text, 16) for text in line.split()[0].split("-"))
+                    found += os.pread(memory.fileno(), end - start, start)
+        return bytes(found)
+
     def counts(self) -> dict[str, int]:
         before = len(self.logged("counts:"))
         self.gateway.send_signal(signal.SIGUSR1)
