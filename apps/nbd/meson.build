@@ -1,4 +1,4 @@
-nbd_journal_sources = files('journal.c', 'replay.c')
+nbd_journal_sources = files('abandoned.c', 'journal.c', 'replay.c')
 nbd_protocol_sources = nbd_journal_sources + files(
   'connection.c',
   'handshake.c',

@@ -4,6 +4,7 @@
 #include "nbd/volume.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -99,18 +100,23 @@ static void report_refusal(const struct volume *volume)
 	}
 }
 
-static void process_open_reply(struct volume *volume, const struct weft_outcome *outcome)
+static void set_refusal(struct volume *volume, int32_t refusal)
 {
 	const int32_t earlier = volume->refusal;
 
-	volume->refusal = outcome->result == 0 && outcome->full_length != sizeof(volume->reply)
-	                          ? BLOCK_INVALID
-	                          : outcome->result;
+	volume->refusal = refusal;
+	if (refusal != 0 && refusal != earlier)
+		report_refusal(volume);
+}
+
+static void process_open_reply(struct volume *volume, const struct weft_outcome *outcome)
+{
+	set_refusal(volume, outcome->result == 0 && outcome->full_length != sizeof(volume->reply)
+	                            ? BLOCK_INVALID
+	                            : outcome->result);
 	if (volume->refusal == 0) {
 		volume->open_after_ms = 0;
 		apply_open_reply(volume, &volume->reply);
-	} else if (volume->refusal != earlier) {
-		report_refusal(volume);
 	}
 }
 
@@ -120,6 +126,15 @@ static void on_opened(const struct weft_outcome *outcome, void *arg)
 
 	volume->opening = false;
 	volume->open_after_ms = clock_ms() + REOPEN_MS;
+	if (outcome->delivery == WEFT_DELIVERED) {
+		volume->cause = 0;
+		abandoned_forget(&volume->abandoned, volume->open_ordering);
+	} else {
+		volume_note_cause(volume, outcome);
+	}
+	/* A weftd without exports has no service. One that is starting has none for a moment. */
+	if (outcome->status == -ENOSYS && !volume->open_fails_fast)
+		set_refusal(volume, BLOCK_NO_EXPORT);
 	/* BLOCK_STALE means retry: the target is stopping, or is still verifying our NIDs. */
 	if (!volume_has_ended(volume) && outcome->delivery == WEFT_DELIVERED &&
 	    outcome->result != BLOCK_STALE)
@@ -154,6 +169,10 @@ void volume_open(struct volume *volume)
 	if (volume->opening || is_too_soon(volume))
 		return;
 	volume->open_flags = choose_flags(volume);
+	volume->open_ordering =
+		abandoned_choose(&volume->abandoned, BLOCK_OPEN, 0, (struct block_range){0});
+	/* Fail fast once, to learn the cause for the log. The next OPEN waits for the target. */
+	volume->open_fails_fast = volume->cause == 0;
 
 	const uint32_t length = (uint32_t)strlen(volume->name);
 	struct {
@@ -164,7 +183,8 @@ void volume_open(struct volume *volume)
 	                        .length = htole32(length),
 	                        .handle = htole64(volume->lease)}};
 	const struct weft_call call = {.size = sizeof(call),
-	                               .flags = WEFT_CALL_RETRY,
+	                               .flags = WEFT_CALL_RETRY |
+	                                        (volume->open_fails_fast ? WEFT_CALL_FAIL_FAST : 0),
 	                               .request = &request,
 	                               .request_length = (uint32_t)sizeof(request.header) + length,
 	                               .reply = &volume->reply,

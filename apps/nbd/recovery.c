@@ -113,7 +113,7 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	struct volume *const volume = call->io.volume;
 	struct recovery *const recovery = &volume->recovery;
 
-	volume_end_call(&call->io);
+	volume_end_call(&call->io, outcome);
 	call->is_busy = false;
 	if (recovery->error == 0)
 		recovery->error = error_of(&call->io, outcome);

@@ -43,11 +43,18 @@ void volume_fail_waiting(struct volume *volume)
 		io->done(io, final_error(volume));
 }
 
+static const char *cause_text(const struct volume *volume)
+{
+	if (volume->refusal != 0)
+		return "it refuses to open the export";
+	return volume->cause != 0 ? weft_status_text(volume->cause) : "no reply has come";
+}
+
 static void time_out(struct volume *volume, struct io *io)
 {
 	if (!volume->logged_timeout)
-		say("%s has not served '%s' in time, so requests get EIO; start the target, or give a longer --hold",
-		    volume->target, volume->name);
+		say("%s has not served '%s' in time (%s), so requests get EIO; start the target, or give a longer --hold",
+		    volume->target, volume->name, cause_text(volume));
 	volume->logged_timeout = true;
 	io->timed_out = true;
 	io->done(io, NBD_EIO);
@@ -82,8 +89,8 @@ static void expire(struct volume *volume, uint64_t now_ms)
 		volume->active_ms = now_ms - MIN(weft_client_silence_ms(volume->client), now_ms);
 	if (volume->opening && !volume->logged_silence && volume->refusal == 0 &&
 	    now_ms >= volume->active_ms + LOG_SILENCE_MS) {
-		say("waiting for %s, which does not answer; start it, or check --target and --port",
-		    volume->target);
+		say("waiting for %s, which does not answer for '%s' (%s); start it with that export, or check --target and --port",
+		    volume->target, volume->name, cause_text(volume));
 		volume->logged_silence = true;
 	}
 	if (!volume_is_overdue(volume, 0, now_ms))
@@ -100,6 +107,11 @@ static void expire(struct volume *volume, uint64_t now_ms)
 
 /* ---- Calls ---- */
 
+static struct block_range range_of(const struct io *io)
+{
+	return (struct block_range){io->offset, io->offset + io->length};
+}
+
 bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 {
 	/* Without a lease a write could not be resent safely, so it is sent with FUA. */
@@ -113,6 +125,9 @@ bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 		.length = htole32(io->length),
 		.offset = htole64(io->offset),
 		.handle = htole64(volume->export.handle)};
+
+	io->ordering = abandoned_choose(&volume->abandoned, io->command, le16toh(request.flags),
+	                                range_of(io));
 	struct weft_call call = {.size = sizeof(call),
 	                         .flags = WEFT_CALL_RETRY,
 	                         .request = &request,
@@ -120,7 +135,9 @@ bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 	                         /* no RPC timeout: expire() cancels the call */
 	                         .timeout_ms = UINT32_MAX,
 	                         .done = done,
-	                         .arg = io};
+	                         .arg = io,
+	                         .key = io->ordering.key,
+	                         .conflicts = io->ordering.conflicts};
 
 	if (io->command == BLOCK_WRITE) {
 		call.data = io->buffer;
@@ -138,10 +155,29 @@ bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done)
 	return true;
 }
 
-void volume_end_call(struct io *io)
+void volume_note_cause(struct volume *volume, const struct weft_outcome *outcome)
 {
+	const bool gave_up = outcome->status == -ECANCELED || outcome->status == -ETIMEDOUT;
+	const int32_t cause = gave_up ? outcome->cause : outcome->status;
+
+	if (cause != 0)
+		volume->cause = cause;
+}
+
+void volume_end_call(struct io *io, const struct weft_outcome *outcome)
+{
+	struct volume *const volume = io->volume;
+
 	list_remove(&io->link);
-	io->volume->calls--;
+	volume->calls--;
+	if (outcome->delivery == WEFT_DELIVERED) {
+		volume->cause = 0;
+		abandoned_forget(&volume->abandoned, io->ordering);
+		return;
+	}
+	volume_note_cause(volume, outcome);
+	if (io_writes(io) && outcome->delivery != WEFT_NEVER_SENT)
+		abandoned_add(&volume->abandoned, range_of(io), io->ordering);
 }
 
 static uint32_t nbd_error(int32_t result)
@@ -238,16 +274,20 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	struct io *const io = arg;
 	struct volume *const volume = io->volume;
 
-	volume_end_call(io);
+	volume_end_call(io, outcome);
 	if (io->is_journaled)
 		journal_unreserve(&volume->journal, data_length(io));
-	if (means_stale_handle(outcome))
+	/* A weftd that has restarted without exports has no service, until one is added. */
+	const bool lacks_service = outcome->status == -ENOSYS;
+
+	if (lacks_service || means_stale_handle(outcome))
 		close_export(volume);
 	if (volume_has_ended(volume))
 		io->done(io, final_error(volume));
-	else if (outcome->delivery != WEFT_DELIVERED)
+	else if (outcome->delivery != WEFT_DELIVERED && !lacks_service)
 		time_out(volume, io);
-	else if (means_stale_handle(outcome) && may_retry(volume, io, outcome->result))
+	else if (lacks_service ||
+	         (means_stale_handle(outcome) && may_retry(volume, io, outcome->result)))
 		list_append(&volume->queue, &io->link);
 	else
 		io->done(io, process_reply(volume, io, outcome));
@@ -260,7 +300,7 @@ static void on_background_flush(const struct weft_outcome *outcome, void *arg)
 	struct io *const io = arg;
 	struct volume *const volume = io->volume;
 
-	volume_end_call(io);
+	volume_end_call(io, outcome);
 	volume->is_flushing = false;
 	if (outcome->status == 0 && outcome->result == 0)
 		journal_trim(&volume->journal, io->journal_end);
@@ -359,6 +399,7 @@ void volume_target_down(struct volume *volume)
 	if (volume->state == VOLUME_STOPPED)
 		return;
 	volume->refusal = 0;
+	volume->cause = 0;
 	volume->logged_open = false;
 	volume->open_after_ms = 0;
 	close_export(volume);

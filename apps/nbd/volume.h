@@ -7,6 +7,7 @@
 #define APPS_NBD_VOLUME_H
 
 #include "base/list.h"
+#include "nbd/abandoned.h"
 #include "nbd/journal.h"
 #include "nbd/options.h"
 
@@ -30,6 +31,7 @@ struct io {
 	bool is_journaled; /* space is reserved for this change in the journal */
 	bool saw_failed_sync;
 	uint64_t journal_end; /* the journal's `end` when the call was sent */
+	struct ordering ordering;
 	struct weft_call_id id;
 	struct volume *volume;
 	struct list link;
@@ -91,7 +93,10 @@ struct volume {
 	uint64_t open_after_ms;  /* earliest retry after a refused OPEN or a failed recovery */
 	uint64_t lease_after_ms; /* when to ask for a lease again, while writing without one */
 	int32_t refusal;         /* result of the last OPEN: zero or an enum block_error */
-	uint16_t open_flags;     /* flags of the last OPEN */
+	struct ordering open_ordering;
+	int32_t cause; /* why a call has failed since the target last replied, or zero */
+	bool open_fails_fast;
+	uint16_t open_flags; /* flags of the last OPEN */
 	bool opening;
 	bool logged_open; /* an OPEN has been logged since the target was last down */
 
@@ -113,6 +118,7 @@ struct volume {
 	struct io background_flush;
 	bool is_flushing;
 	struct recovery recovery;
+	struct abandoned abandoned;
 };
 
 static inline bool io_writes(const struct io *io)
@@ -168,7 +174,10 @@ void volume_free(struct volume *volume);
 
 /** Start the RPC for @p io, or return false. @p done must call volume_end_call(). */
 bool volume_call(struct volume *volume, struct io *io, weft_call_fn *done);
-void volume_end_call(struct io *io);
+void volume_end_call(struct io *io, const struct weft_outcome *outcome);
+
+/** Remember why a call has ended without a reply, for the log. */
+void volume_note_cause(struct volume *volume, const struct weft_outcome *outcome);
 
 /** Do what the volume's state allows: open the export, or send or fail the queued I/O. */
 void volume_advance(struct volume *volume);

@@ -13,14 +13,16 @@ foreach name : ['access', 'clients', 'crashes', 'failures', 'live', 'protocol', 
   )
 endforeach
 
-test(
-  'nbd-journal',
-  executable(
-    'nbd-journal',
-    'journal.c',
-    nbd_journal_sources,
-    include_directories: private_includes,
-    dependencies: [apps_dep, cmocka],
-  ),
-  suite: 'nbd',
-)
+foreach name : ['abandoned', 'journal']
+  test(
+    'nbd-' + name,
+    executable(
+      'nbd-' + name,
+      name + '.c',
+      nbd_journal_sources,
+      include_directories: private_includes,
+      dependencies: [apps_dep, cmocka],
+    ),
+    suite: 'nbd',
+  )
+endforeach

@@ -238,6 +238,25 @@ class Failures(GatewayCase):
         self.wait_until(lambda: client.ask(nbd.READ, 0, 4).chunks == {0: b"kept"}, "it recovers")
         self.assertTrue(self.logged("give a longer --hold"))
 
+    def test_the_log_says_why_requests_fail(self) -> None:
+        self.start_with_hold("1s")
+        client = self.attach()
+        self.kill(self.target)
+        self.wait_until(lambda: self.counts()["entries"] > 0, "the gateway calls the target again")
+        self.assertEqual(client.ask(nbd.READ, 0, 1).error, nbd.EIO)
+        self.assertRegex(self.logged("in time")[0], r"in time \((?!no reply)\w.*\), so")
+        self.start_target()
+
+    def test_a_target_that_restarts_without_exports_is_waited_for(self) -> None:
+        self.start_on_file()
+        client = self.attach()
+        self.assertEqual(client.write(0, b"data"), 0)
+        self.kill(self.target)
+        client.send(nbd.READ, 0, 4)
+        self.target = self.serve()
+        self.assert_succeeded(self.execute(f"weftctl export add disk=disk --engine {self.nid}"))
+        self.assertEqual(client.receive().data(), b"data")
+
     def test_sigterm_drains(self) -> None:
         self.start_on_file()
         idle, busy, greeted = self.attach(), self.attach(), self.connect().greet()
