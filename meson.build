@@ -62,6 +62,8 @@ weft_internal = static_library(
     '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
     '-DPROJECT_VERSION_NUMBER=WEFT_VERSION_OF(@0@)'.format(meson.project_version().replace('.', ',')),
     fat_objects,
+    # With DPDK's tuning, gcc clears and copies small structs with slow `rep` instructions.
+    cc.get_supported_arguments('-mtune=skylake'),
   ],
   include_directories: [public_includes, private_includes],
   dependencies: libraries,

@@ -8,6 +8,8 @@
 #include "engine/peer/process_table.h"
 #include "mempool/span.h"
 
+#define MATCH_RUN_BITS 9U /* see match_bucket() */
+
 enum entry_state {
 	ENTRY_FREE,
 	ENTRY_POSTED,   /* it is in the match table */
@@ -68,7 +70,13 @@ static inline struct entry **match_bucket(const struct match_table *table, uint3
 	 */
 	const uint64_t key = (bits ^ bits >> 32) + ((uint64_t)portal << 40);
 
-	return &table->buckets[key * HASH_MULTIPLIER >> table->shift];
+	/*
+	 * The low bits are added and not hashed. Consecutive values of weft_unique_bits() then use
+	 * neighbouring buckets, and do not each miss the cache.
+	 */
+	return &table->buckets[((key >> MATCH_RUN_BITS) * HASH_MULTIPLIER +
+	                        (key << table->shift)) >>
+	                       table->shift];
 }
 
 /* Whether the entry's source is another NID of the same peer as @p source. */

@@ -244,17 +244,11 @@ static bool read_head(struct rpc_request *request, const struct weft_event *even
 	return true;
 }
 
-static void on_request_event(struct rpc_handler *handler, const struct weft_event *event)
+static void take_request(struct rpc_request *request, const struct weft_event *event)
 {
-	struct rpc_request *request = CONTAINER_OF(handler, struct rpc_request, handler);
-	struct rpc_server *server = request->server;
-	struct weft_worker *worker = server->worker;
+	struct weft_worker *worker = request->server->worker;
 	uint32_t owner;
 
-	if (!(event->flags & WEFT_EVENT_FINAL))
-		return;
-	server->posted--;
-	(void)server_refill(server);
 	if (UNLIKELY(event->status || !read_head(request, event))) {
 		if (!event->status) {
 			worker->stats.dropped++;
@@ -271,6 +265,19 @@ static void on_request_event(struct rpc_handler *handler, const struct weft_even
 		dispatch(request, owner == worker->index);
 	else
 		server_hand_over(request, owner, on_handed_over);
+}
+
+static void on_request_event(struct rpc_handler *handler, const struct weft_event *event)
+{
+	struct rpc_request *request = CONTAINER_OF(handler, struct rpc_request, handler);
+	struct rpc_server *server = request->server;
+
+	if (!(event->flags & WEFT_EVENT_FINAL))
+		return;
+	server->posted--;
+	take_request(request, event);
+	/* The buffer is replaced only now, so that this does not delay the reply. */
+	(void)server_refill(server);
 }
 
 struct rpc_server *server_new(struct weft_worker *worker)
