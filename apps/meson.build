@@ -13,6 +13,7 @@ apps_shared = static_library(
   files(
     'bench/buffer.c',
     'bench/protocol.c',
+    'bench/rpc_service.c',
     'bench/server.c',
     'bench/service.c',
     'bench/session.c',

@@ -9,6 +9,10 @@
  * echo. It learns of a GET only once that has been served, so it then rewrites the bytes that were
  * fetched, for the next GET of that place.
  *
+ * With BENCH_CALLS, the session also has an RPC service, whose number is the lower half of the
+ * area's match bits. It pulls a call's data into the area, and fills the reply buffer from there.
+ * The request is the 64-bit offset into the area, or is empty for offset zero.
+ *
  * A command is an empty PUT whose user data is BENCH_GOODBYE or a number of events. Once the area
  * has had that many PUT events, the service sends a receipt: an empty PUT whose user data holds the
  * totals of events and bytes.
@@ -44,6 +48,7 @@ enum bench_echo {
 
 /* The flags of a hello. */
 #define BENCH_NEW_BYTES UINT64_C(1)
+#define BENCH_CALLS     UINT64_C(2)
 
 /* The hello and the welcome consist of little-endian 64-bit words, except for `reason`. */
 

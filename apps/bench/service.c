@@ -43,8 +43,8 @@ static bool hello_is_valid(const struct bench_hello *hello)
 {
 	return hello->magic == BENCH_MAGIC && hello->area_bytes <= WEFT_MAX_TRANSFER &&
 	       hello->memory < BUFFER_KINDS && hello->echo < BENCH_ECHO_KINDS &&
-	       (hello->flags & ~BENCH_NEW_BYTES) == 0 && hello->probe_ms >= BENCH_MIN_PROBE_MS &&
-	       hello->probe_ms <= BENCH_MAX_PROBE_MS;
+	       (hello->flags & ~(BENCH_NEW_BYTES | BENCH_CALLS)) == 0 &&
+	       hello->probe_ms >= BENCH_MIN_PROBE_MS && hello->probe_ms <= BENCH_MAX_PROBE_MS;
 }
 
 static uint64_t payload_bytes(const struct bench_hello *hello)

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <weft/rpc.h>
 
 #define NO_RECEIPT        UINT64_MAX
 #define MAX_MISSED_PROBES 3U /* a failing rail can lose one or two probes */
@@ -51,6 +52,8 @@ void session_close(struct session *session)
 	if (session->state == SESSION_CLOSING)
 		return;
 	session->state = SESSION_CLOSING;
+	if (session->serves_calls)
+		weft_service_close(session->worker, session->service);
 	/* An entry that was never posted has a zero id, which weft_unlink() does not find. */
 	weft_unlink(session->worker, session->area_entry);
 	weft_unlink(session->worker, session->command_entry);
@@ -120,11 +123,6 @@ static void probe(struct session *session)
 	op.flags = WEFT_OP_ACK;
 	op.timeout_ms = (uint32_t)session->hello.probe_ms;
 	try_send(session, &op);
-}
-
-static bool wants_new_bytes(const struct session *session)
-{
-	return session->hello.flags & BENCH_NEW_BYTES;
 }
 
 static uint8_t *echo_bytes(const struct session *session, const struct ping *ping)
@@ -201,6 +199,10 @@ static void try_to_open(struct session *session)
 		return;
 	if (rc == 0 && (rc = post_entries(session)) < 0)
 		explain(&error, rc, "cannot post an entry; wait for another run to finish");
+	if (rc == 0 && (session->hello.flags & BENCH_CALLS) &&
+	    (rc = session_serve_calls(session)) < 0)
+		explain(&error, rc,
+		        "cannot open another RPC service; wait for another run to finish");
 	if (rc < 0)
 		snprintf(session->welcome.reason, sizeof(session->welcome.reason), "%.255s",
 		         error.text);

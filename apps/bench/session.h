@@ -50,7 +50,7 @@ struct session {
 	uint64_t events;
 	uint64_t bytes;
 	uint64_t receipt_at; /* send a receipt when `events` reaches this number */
-	uint32_t pending;    /* entries and operations that wait for their final event */
+	uint32_t pending;    /* entries, operations and RPC requests that have yet to end */
 	enum session_state state;
 	struct bench_hello hello;
 	struct weft_op echo;
@@ -63,6 +63,8 @@ struct session {
 	struct weft_entry_id area_entry;
 	struct weft_entry_id command_entry;
 	struct weft_entry_id alarm;
+	bool serves_calls;
+	uint32_t service; /* the number of its RPC service, if it has one */
 	uint32_t missed_probes;
 	struct bench_welcome welcome;
 	bool welcome_blocked; /* this and the next: the PUT waits for WEFT_EVENT_CAN_SEND */
@@ -71,6 +73,11 @@ struct session {
 	_Atomic bool evicted; /* the session's worker must close it when it next wakes */
 	struct ping pings[BENCH_MAX_DEPTH];
 };
+
+static inline bool wants_new_bytes(const struct session *session)
+{
+	return session->hello.flags & BENCH_NEW_BYTES;
+}
 
 /** Return a PUT to one of the client's entries. The caller adds the payload. */
 struct weft_op op_to_client(struct weft_process client, uint64_t match_bits, uint64_t cookie);
@@ -84,6 +91,9 @@ void session_resume(struct session *session);
 
 /** Handle an event whose cookie points to this session. */
 void session_handle(struct session *session, const struct weft_event *event);
+
+/** Open the session's RPC service. Errors: those of weft_service_open(). */
+int session_serve_calls(struct session *session);
 
 /** Start to close the session by unlinking its entries. */
 void session_close(struct session *session);

@@ -72,6 +72,8 @@ static void unlink_entry(struct client *client, enum client_entry which)
 static void unlink_session_entries(struct client *client)
 {
 	client->in_session = false;
+	weft_client_close(client->caller);
+	client->caller = NULL;
 	unlink_entry(client, ENTRY_RECEIPT);
 	unlink_entry(client, ENTRY_ECHO);
 }
@@ -89,6 +91,8 @@ static void check_welcome(struct client *client)
 	else if (status == BENCH_NO_MEMORY)
 		client_fail(client, "%s has no memory for this run: %.*s", nid,
 		            (int)sizeof(client->welcome.reason), client->welcome.reason);
+	else if (status == BENCH_INVALID && (client->hello.flags & BENCH_CALLS))
+		client_fail(client, "%s refuses calls, as a weftd of 0.1.0 does; upgrade it", nid);
 	else if (status == BENCH_INVALID && (client->hello.flags & BENCH_NEW_BYTES))
 		client_fail(
 			client,
@@ -135,6 +139,18 @@ static void send_hello(struct client *client)
 	unlink_entry(client, ENTRY_WELCOME);
 }
 
+static void open_caller(struct client *client)
+{
+	const struct weft_client_opts opts = {.size = sizeof(opts),
+	                                      .service = (uint32_t)client->welcome.area_bits,
+	                                      .server = client->server,
+	                                      .depth = WEFT_RPC_MAX_DEPTH};
+	const int rc = weft_client_open(client->worker, &opts, &client->caller);
+
+	if (rc < 0)
+		client_fail_operation(client, rc);
+}
+
 /* Start a new session, in place of the current one if there is one. */
 static bool start_session(struct client *client)
 {
@@ -148,6 +164,8 @@ static bool start_session(struct client *client)
 		client_fail_operation(client, client->transient_error);
 	bench_swap(&client->welcome, BENCH_WELCOME_WORD_BYTES);
 	check_welcome(client);
+	if (!client->failed && wants_calls(client->options))
+		open_caller(client);
 	client_refresh_rails(client);
 	client->in_session = !client->failed;
 	return client->in_session;
@@ -163,7 +181,8 @@ bool area_open(struct client *client, uint64_t bytes, enum buffer_kind memory, e
 	client->hello.area_bytes = bytes;
 	client->hello.memory = memory;
 	client->hello.echo = echo;
-	client->hello.flags = client->options->pattern == PATTERN_NEW ? BENCH_NEW_BYTES : 0;
+	client->hello.flags = (client->options->pattern == PATTERN_NEW ? BENCH_NEW_BYTES : 0) |
+	                      (wants_calls(client->options) ? BENCH_CALLS : 0);
 	client->echo_sink = echo_sink;
 	return start_session(client);
 }

@@ -20,7 +20,8 @@ bool batch_recover(const struct batch *batch)
 
 struct totals batch_pass(const struct batch *batch)
 {
-	const bool one_by_one = wants_samples(batch->options) || batch->calls != NULL;
+	const bool one_by_one = wants_samples(batch->options) || wants_calls(batch->options) ||
+	                        batch->calls != NULL;
 
 	return one_by_one ? exchange_run(batch) : stream_run(batch);
 }

@@ -15,7 +15,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <weft/weft.h>
+#include <weft/rpc.h>
 
 /* The entries that the client posts. Each value is also that entry's cookie. */
 enum client_entry {
@@ -47,6 +47,7 @@ struct client {
 	struct weft_entry_id entries[CLIENT_ENTRIES]; /* zero while not posted */
 	struct bench_hello hello;
 	uint8_t *echo_sink;
+	struct weft_client *caller; /* for the session's RPC service, if it has one; else NULL */
 	bool welcomed;
 	bool in_session;
 	struct bench_welcome welcome;

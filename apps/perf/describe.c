@@ -57,8 +57,11 @@ const char *describe_transport(const struct result *result, char text[DESCRIPTIO
 
 static const char *describe_load(const struct options *options)
 {
+	static const char *const loads[] = {
+		[OP_PUT] = "PUT", [OP_GET] = "GET", [OP_CALL] = "call", [OP_FETCH] = "fetch"};
+
 	if (!options->selftest)
-		return options->op == OP_PUT ? "PUT" : "GET";
+		return loads[options->op];
 	if (options->test != TEST_BW)
 		return "selftest ping";
 	return options->op == OP_PUT ? "selftest write" : "selftest read";

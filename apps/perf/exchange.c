@@ -1,8 +1,9 @@
-/* The sending loop that times each message: for the lat test, --rate and --selftest. */
+/* The sending loop that times each message: for the lat test, --rate, calls and --selftest. */
 #include "common/alarm.h"
 #include "perf/batch.h"
 #include "perf/ticks.h"
 
+#include <endian.h>
 #include <errno.h>
 
 /* A sleep can end this late, so poll for this long before a paced message is due. */
@@ -11,6 +12,7 @@
 
 /* The state of one message in flight. There are `depth` slots. */
 struct slot {
+	struct exchange *exchange;
 	uint64_t started; /* in ticks; with --rate, the time at which the message was due */
 	uint32_t length;
 	uint32_t missing; /* bytes of the echo that have not arrived yet */
@@ -38,6 +40,56 @@ struct exchange {
 	struct slot slots[BENCH_MAX_DEPTH];
 };
 
+static void on_answer(struct exchange *exchange, uint32_t index);
+
+static void on_call_done(const struct weft_outcome *outcome, void *arg)
+{
+	const struct slot *const slot = arg;
+	struct exchange *const exchange = slot->exchange;
+	struct client *const client = exchange->batch.client;
+	const uint32_t index = (uint32_t)(slot - exchange->slots);
+
+	client->ops--;
+	if (outcome->status != 0 || outcome->result != 0) {
+		client_message_lost(client, outcome->status != 0 ? outcome->status : -EPROTO);
+		client->maybe_delivered +=
+			!client->failed && outcome->delivery == WEFT_MAYBE_DELIVERED;
+		return;
+	}
+	if (exchange->new_bytes && outcome->length > 0)
+		msg_bufs_consume(exchange->batch.bufs, index);
+	on_answer(exchange, index);
+}
+
+/* Start a call whose data or reply, or both, are the memory of @p op. */
+static int start_call(struct exchange *exchange, uint32_t index, const struct weft_op *op)
+{
+	const struct options *const options = exchange->batch.options;
+	const uint64_t offset = htole64(op->offset);
+	struct weft_call call = {.size = sizeof(call),
+	                         .flags = WEFT_CALL_FAIL_FAST,
+	                         .conflicts = WEFT_CONFLICTS_NONE,
+	                         .request = &offset,
+	                         .request_length = offset != 0 ? sizeof(offset) : 0,
+	                         .done = on_call_done,
+	                         .arg = &exchange->slots[index]};
+
+	if (options->op == OP_CALL) {
+		call.data = op->addr;
+		call.data_length = (uint32_t)op->length;
+		call.data_iov = op->iov;
+		call.data_iov_count = op->iov_count;
+	}
+	if (options->op == OP_FETCH || options->test == TEST_LAT) {
+		call.reply = op->addr;
+		call.reply_length = (uint32_t)op->length;
+		call.reply_iov = op->iov;
+		call.reply_iov_count = op->iov_count;
+	}
+	exchange->slots[index].exchange = exchange;
+	return weft_call_start(exchange->batch.client->caller, &call, NULL);
+}
+
 static int start_operation(struct exchange *exchange, uint32_t index, uint32_t *length)
 {
 	const struct batch *const batch = &exchange->batch;
@@ -46,12 +98,13 @@ static int start_operation(struct exchange *exchange, uint32_t index, uint32_t *
 		&batch->bufs->at[exchange->new_bytes ? index : exchange->next_buf];
 
 	/* The slot's last message has been answered, so the server has all of its bytes. */
-	if (exchange->new_bytes && batch->options->op == OP_PUT)
+	if (exchange->new_bytes && (batch->options->op == OP_PUT || batch->options->op == OP_CALL))
 		msg_bufs_rewrite(batch->bufs, index);
 	buf->op.cookie = index;
 	buf->op.user_data = bench_ping(index, buf->length);
-	const int rc = batch->options->op == OP_PUT ? weft_put(worker, &buf->op, NULL)
-	                                            : weft_get(worker, &buf->op, NULL);
+	const int rc = batch->options->op == OP_PUT   ? weft_put(worker, &buf->op, NULL)
+	               : batch->options->op == OP_GET ? weft_get(worker, &buf->op, NULL)
+	                                              : start_call(exchange, index, &buf->op);
 
 	*length = buf->length;
 	if (rc == 0 && ++exchange->next_buf == batch->bufs->count)

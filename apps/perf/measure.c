@@ -120,7 +120,7 @@ bool measure(struct client *client, struct content *content, uint32_t size, stru
 		                            .bufs = &bufs,
 		                            .calls = options->selftest ? &calls : NULL,
 		                            .depth = options_depth(options, size),
-		                            .samples = samples};
+		                            .samples = wants_samples(options) ? samples : NULL};
 
 		*result = (struct result){.size = size,
 		                          .memory = options->selftest ? calls.memory.kind

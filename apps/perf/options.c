@@ -6,6 +6,8 @@
 #include "common/text.h"
 #include "selftest/wire.h"
 
+#include <weft/rpc.h>
+
 #define DEFAULT_DURATION_NS UINT64_C(1000000000)
 #define SWEEP_DURATION_NS   UINT64_C(200000000)
 #define SWEEP_LAST_SIZE     (4U << 20)
@@ -25,7 +27,9 @@ static const char help[] =
 	"Load\n"
 	"  --selftest        use the target's lnet_selftest, as a Lustre kernel has it: ping RPCs for\n"
 	"                    lat and rate, and brw RPCs of up to 1m for bw\n"
-	"  --op put|get      the operation (default: put)\n"
+	"  --op put|get|call|fetch\n"
+	"                    the operation (default: put); call and fetch are RPCs that have the\n"
+	"                    bytes in their data and in their reply\n"
 	"  --size S          bytes in a message, from 0 to 1g\n"
 	"  --all             each power of two from 1 B to 4 MiB\n"
 	"  --iters N         stop after N messages\n"
@@ -54,7 +58,8 @@ static const char help[] =
 	"  weft-perf bw 1@shm --op get --data disk.img --verify --output copy.img\n";
 
 const char *const test_names[] = {[TEST_LAT] = "lat", [TEST_RATE] = "rate", [TEST_BW] = "bw", NULL};
-const char *const operation_names[] = {[OP_PUT] = "put", [OP_GET] = "get", NULL};
+const char *const operation_names[] = {
+	[OP_PUT] = "put", [OP_GET] = "get", [OP_CALL] = "call", [OP_FETCH] = "fetch", NULL};
 const char *const pattern_names[] = {
 	[PATTERN_NEW] = "new", [PATTERN_SAME] = "same", [PATTERN_CHECKED] = "checked"};
 
@@ -134,6 +139,20 @@ static void check_data_options(const struct options *options)
 		usage_error("--data cannot travel in empty messages; give a --size above 0");
 }
 
+static void check_call_options(const struct options *options, const struct cli *cli)
+{
+	static const char *const others[] = {"--selftest", "--verify", "--data"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+		if (cli_given(cli, others[i]))
+			usage_error("%s works only with --op put or get; leave one of them out",
+			            others[i]);
+	}
+	if (options->depth > WEFT_RPC_MAX_DEPTH)
+		usage_error("a client has at most %u calls open; lower --depth",
+		            WEFT_RPC_MAX_DEPTH);
+}
+
 /* Restrict the sizes to those that lnet_selftest's ping and brw RPCs can carry. */
 static void apply_selftest_limits(struct options *options, const struct cli *cli, const char *size)
 {
@@ -203,6 +222,8 @@ struct options options_parse(int argc, char **argv)
 	parse_target(&options, cli.operands[1]);
 	apply_defaults(&options, &cli);
 	check_data_options(&options);
+	if (wants_calls(&options))
+		check_call_options(&options, &cli);
 	if (options.selftest)
 		apply_selftest_limits(&options, &cli, size);
 	return options;

@@ -17,7 +17,9 @@ enum test {
 };
 enum operation {
 	OP_PUT,
-	OP_GET
+	OP_GET,
+	OP_CALL,  /* an RPC whose data has the bytes; for the lat test its reply has as many */
+	OP_FETCH, /* an RPC whose reply has the bytes */
 };
 /* What happens to the payload of the messages. */
 enum pattern {
@@ -78,6 +80,12 @@ uint32_t options_depth(const struct options *options, uint64_t size);
 static inline bool wants_echo(const struct options *options)
 {
 	return options->test == TEST_LAT && options->op == OP_PUT && !options->selftest;
+}
+
+/** Whether the messages are calls of <weft/rpc.h>. */
+static inline bool wants_calls(const struct options *options)
+{
+	return options->op == OP_CALL || options->op == OP_FETCH;
 }
 
 /** Whether each message is timed, and not just the run. */

@@ -17,7 +17,7 @@ class Results(Case):
         self.serve(f"--nid {NID} --wait sleep")
         version = self.greeting.split()[1]
         for test in "lat", "rate", "bw":
-            for op in "put", "get":
+            for op in "put", "get", "call", "fetch":
                 result = self.measure(f"{test} {NID} --op {op} --size 4k --iters 300")
                 expected = {"test": test, "op": op, "size": 4096, "iters": 300, "errors": 0,
                             "bytes": 300 * 4096, "verified": False, "transport": "shm",
@@ -27,6 +27,14 @@ class Results(Case):
                 self.assertAlmostEqual(result["bytes_per_s"] / result["msgs_per_s"], 4096, places=3)
                 self.assertGreaterEqual(result["page_size"], 4096)
                 self.assertEqual("half_rtt_ns" in result, test == "lat")
+
+    def test_calls_take_any_size_and_fragments_and_refuse_what_they_cannot_do(self) -> None:
+        self.serve()
+        for op in "call", "fetch":
+            for options in "--size 0", "--size 3m --depth 2", "--size 9k --fragments 5":
+                self.assert_has(self.measure(f"bw {NID} --op {op} --iters 4 {options}"), iters=4, errors=0)
+        self.assert_failed(self.execute(f"weft-perf bw {NID} --op call --verify"), 2, "--verify works only")
+        self.assert_failed(self.execute(f"weft-perf bw {NID} --op call --depth 257"), 2, "at most 256 calls")
 
     def test_the_record_repeats_the_settings(self) -> None:
         self.serve()
