@@ -25,4 +25,7 @@
 #define CONTAINER_OF(pointer, type, member)                                                        \
 	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* 2^64 divided by the golden ratio, for multiplicative hashing. */
+#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
+
 #endif

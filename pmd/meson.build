@@ -1,4 +1,4 @@
-pmd_sources = files('drivers.c')
+pmd_sources = files('drivers.c', 'nid.c')
 
 # The meson.build of each folder lists its files in FOLDER_sources.
 foreach folder : ['inet', 'loop', 'mlx5', 'rdma', 'shm', 'tcp', 'verbs']

@@ -211,6 +211,10 @@ struct qp_inet_config {
 	/* An RDMA READ needs `issues_reads` on the reading side and `serves_reads` on the other. */
 	bool issues_reads;
 	bool serves_reads;
+	/* If not NULL, an open device whose listening socket a tcp device shares. */
+	struct qp_device *shares_with;
+	/* The NID is a name by which peers reach `shares_with`, and need not be this host's address. */
+	bool is_public_name;
 };
 
 /* The argument of open(). Fields without a comment are the engine options of the same names. */

@@ -1,6 +1,7 @@
 /* Command-line parsing: option tables on top of getopt_long(), and parsers of single values. */
 #include "common/cli.h"
 
+#include "common/network.h"
 #include "common/text.h"
 
 #include <assert.h>
@@ -209,6 +210,17 @@ struct weft_nid cli_nid(const char *text)
 
 	if (weft_nid_parse(text, &nid, &error) < 0)
 		usage_error("%s", error.text);
+	return nid;
+}
+
+struct weft_nid cli_target(const char *text)
+{
+	const struct weft_nid nid = cli_nid(text);
+	const struct in6_addr address = network_address(nid);
+	const bool is_wildcard = IN6_IS_ADDR_UNSPECIFIED(&address) || (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr32[3] == INADDR_ANY);
+
+	if (network_is_ip(nid) && (is_wildcard || weft_nid_port(nid) == 0))
+		usage_error("%s cannot be dialled; give the address and the port that the node listens on", text);
 	return nid;
 }
 

@@ -101,4 +101,7 @@ uint32_t cli_choice(const char *option, const char *text, const char *const *nam
 /** Parse a NID such as "192.0.2.1@tcp". */
 struct weft_nid cli_nid(const char *text);
 
+/** Like cli_nid(), for the NID of another node, which cannot have port 0 or be a wildcard. */
+struct weft_nid cli_target(const char *text);
+
 #endif

@@ -20,7 +20,7 @@
 	"  --any-user        talk to processes of other users over shared memory\n"                      \
 	"\n"                                                                                             \
 	"TCP and RDMA\n"                                                                                 \
-	"  --port N          listen on and dial this port (default: 988 on tcp, 987 on o2ib)\n"          \
+	"  --port N          for NIDs that name no port (default: 988 on tcp, 987 on o2ib)\n"            \
 	"  --privileged-port use|require\n"                                                              \
 	"                    dial only from ports below 1024; require also refuses peers that do not\n"  \
 	"  --lazy-memory S   for PUTs from tcp that wait for an entry (default: 64m)\n"                  \

@@ -1,7 +1,7 @@
 /* Finds the network of a NID, its gateway, and this host's address on it. */
 #include "common/network.h"
 
-#include <netinet/in.h>
+#include <arpa/inet.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,6 +25,18 @@ bool network_is(struct weft_nid nid, const char *kind)
 	       !name[length + strspn(name + length, "0123456789")];
 }
 
+struct in6_addr network_address(struct weft_nid nid)
+{
+	struct in6_addr address = {.s6_addr32 = {0, 0, htonl(0xffff), htonl((uint32_t)nid.value)}};
+	char text[WEFT_NID_TEXT];
+
+	/* Only its text has an IPv6 NID's address. For any other NID, inet_pton() changes nothing. */
+	weft_nid_format(nid, text);
+	text[strcspn(text, "]@")] = '\0';
+	inet_pton(AF_INET6, text + (text[0] == '['), &address);
+	return address;
+}
+
 struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid target)
 {
 	const struct weft_route *best = NULL;
@@ -41,13 +53,14 @@ struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid tar
 
 struct weft_nid network_source(struct weft_nid neighbour)
 {
+	const struct in6_addr ip = network_address(neighbour);
 	const struct sockaddr_in to = {.sin_family = AF_INET,
 	                               .sin_port = htons(ANY_PORT),
 	                               .sin_addr.s_addr = htonl((uint32_t)neighbour.value)};
 	struct sockaddr_in from = {0};
 	socklen_t length = sizeof(from);
 	const int fd =
-		network_is(neighbour, "tcp") ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+		network_is(neighbour, "tcp") && IN6_IS_ADDR_V4MAPPED(&ip) ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
 
 	if (fd < 0)
 		return (struct weft_nid){0};

@@ -4,6 +4,7 @@
 
 #include "common/fabric.h"
 
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <weft/weft.h>
@@ -19,12 +20,21 @@ static inline bool network_is_ip(struct weft_nid nid)
 	return network_is(nid, "tcp") || network_is(nid, "o2ib");
 }
 
+/** For advice: how a node must be given the port of the IP NID @p target. */
+static inline const char *network_port_setting(struct weft_nid target)
+{
+	return weft_nid_port(target) >= 0 ? "port in its NID" : "--port";
+}
+
+/** Return the address of a NID on tcp or o2ib. An IPv4 address has the IPv4-mapped form. */
+struct in6_addr network_address(struct weft_nid nid);
+
 /** Return the best-priority gateway for @p target, or a zero NID if its network has no route. */
 struct weft_nid network_gateway(const struct fabric *fabric, struct weft_nid target);
 
 /**
  * Return the NID that this host would have as the source of a connection to @p neighbour. It is
- * zero if @p neighbour is not on a tcp network, has no route, or is on this host. Sends nothing.
+ * zero if @p neighbour is not an IPv4 NID on tcp, has no route, or is on this host. Sends nothing.
  */
 struct weft_nid network_source(struct weft_nid neighbour);
 

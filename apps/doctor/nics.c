@@ -21,6 +21,7 @@
 /* One of the node's NIs on tcp or o2ib. */
 struct ni {
 	struct weft_nid nid;
+	struct weft_nid wildcard; /* the NID whose socket serves it on every address, or zero */
 	char text[WEFT_NID_TEXT];
 	char interface[IF_NAMESIZE]; /* empty if no interface has the address */
 	bool is_rdma;
@@ -47,21 +48,43 @@ static uint32_t address_in(const struct sockaddr *address)
 	               : 0;
 }
 
+static bool has_address(const struct ifaddrs *entry, struct in6_addr wanted)
+{
+	/* The loopback interface accepts every IPv4 address of its subnet. */
+	const uint32_t mask = entry->ifa_flags & IFF_LOOPBACK ? address_in(entry->ifa_netmask) : UINT32_MAX;
+	const uint32_t address = address_in(entry->ifa_addr);
+	const struct sockaddr_in6 *const ipv6 = (const void *)entry->ifa_addr;
+
+	if (IN6_IS_ADDR_V4MAPPED(&wanted))
+		return address != 0 && ((address ^ ntohl(wanted.s6_addr32[3])) & mask) == 0;
+	return ipv6 != NULL && ipv6->sin6_family == AF_INET6 && IN6_ARE_ADDR_EQUAL(&ipv6->sin6_addr, &wanted);
+}
+
 static void find_interface(struct ni *ni, const struct ifaddrs *all)
 {
-	for (; all != NULL; all = all->ifa_next) {
-		/* The loopback interface accepts every address of its subnet. */
-		const uint32_t mask =
-			all->ifa_flags & IFF_LOOPBACK ? address_in(all->ifa_netmask) : UINT32_MAX;
-		const uint32_t address = address_in(all->ifa_addr);
+	/* Strip an address label, such as the ":1" of eth0:1. */
+	for (; all != NULL && ni->interface[0] == '\0'; all = all->ifa_next)
+		if (has_address(all, network_address(ni->nid)))
+			memcpy(ni->interface, all->ifa_name, strcspn(all->ifa_name, ":") % sizeof(ni->interface));
+}
 
-		/* Strip an address label, such as the ":1" of eth0:1. */
-		if (address != 0 && ((address ^ (uint32_t)ni->nid.value) & mask) == 0)
-			memcpy(ni->interface, all->ifa_name,
-			       strcspn(all->ifa_name, ":") % sizeof(ni->interface));
-		if (ni->interface[0] != '\0')
-			return;
+/* Return the wildcard NID whose socket serves @p nid, which may be @p nid itself, or else zero. */
+static struct weft_nid find_wildcard(const struct doctor *doctor, struct weft_nid nid)
+{
+	struct in6_addr any = network_address(nid);
+
+	if (IN6_IS_ADDR_V4MAPPED(&any))
+		any.s6_addr32[3] = INADDR_ANY;
+	else
+		any = in6addr_any;
+	for (uint32_t i = 0; i < doctor->opts.nid_count && network_is(nid, "tcp"); i++) {
+		const struct weft_nid own = doctor->opts.nids[i];
+		const struct in6_addr address = network_address(own);
+
+		if (weft_nid_net(own) == weft_nid_net(nid) && IN6_ARE_ADDR_EQUAL(&address, &any))
+			return own;
 	}
+	return (struct weft_nid){0};
 }
 
 static struct ni_list find_nis(const struct doctor *doctor)
@@ -77,7 +100,7 @@ static struct ni_list find_nis(const struct doctor *doctor)
 			continue;
 		struct ni *const ni = &nis.items[nis.count++];
 
-		*ni = (struct ni){.nid = nid, .is_rdma = network_is(nid, "o2ib")};
+		*ni = (struct ni){.nid = nid, .wildcard = find_wildcard(doctor, nid), .is_rdma = network_is(nid, "o2ib")};
 		weft_nid_format(nid, ni->text);
 		find_interface(ni, all);
 		ni->numa_node = (int)host_number(
@@ -218,9 +241,11 @@ static void check_interface(struct doctor *doctor, const struct ni *ni)
 	/* This matches "lowerlayerdown" too. Many working virtual interfaces report "unknown". */
 	const bool is_down = strstr(state.text, "down") != NULL;
 
-	if (ni->interface[0] == '\0')
+	if (ni->wildcard.value != 0)
+		add_result(doctor, "interface", CHECK_OK, NULL, "%s is served on every interface", ni->text);
+	else if (ni->interface[0] == '\0')
 		add_result(doctor, "interface", CHECK_FAILED,
-		           "ip -4 -brief address  # give the NID one of these",
+		           "ip -brief address  # give the NID one of these",
 		           "no interface has the address of %s", ni->text);
 	else if (ni->is_rdma && !ni->has_port && !is_down)
 		add_result(
@@ -243,13 +268,14 @@ static void check_interface(struct doctor *doctor, const struct ni *ni)
 static bool check_privilege(struct doctor *doctor, const struct ni *ni)
 {
 	const uint32_t well_known = ni->is_rdma ? O2IB_PORT : TCP_PORT;
-	const uint32_t port = doctor->opts.port != 0 ? doctor->opts.port : well_known;
+	const int named = weft_nid_port(ni->wildcard.value != 0 ? ni->wildcard : ni->nid);
+	const uint32_t port = named >= 0 ? (uint32_t)named : doctor->opts.port != 0 ? doctor->opts.port : well_known;
 	const int64_t first_free =
 		ni->is_rdma ? PRIVILEGED_PORTS
 			    : host_number("/proc/sys/net/ipv4/ip_unprivileged_port_start",
 	                                  PRIVILEGED_PORTS);
 
-	if (port >= first_free || host_is_capable(CAP_NET_BIND_SERVICE, ni->is_rdma))
+	if (port == 0 || port >= first_free || host_is_capable(CAP_NET_BIND_SERVICE, ni->is_rdma))
 		return true;
 	add_result(
 		doctor, "port", CHECK_FAILED,

@@ -92,7 +92,7 @@ static void fail_no_listener(struct client *client, const char *nid)
 		            "nothing listens at %s; start 'weftd --nid %s%s' with the same %s", nid,
 		            nid, client->options->selftest ? " --selftest" : "",
 		            network_is_ip(client->server.nid)
-		                    ? "--port"
+		                    ? network_port_setting(client->server.nid)
 		                    : "user and WEFT_RUNTIME_DIR, or use --local shm");
 }
 

@@ -103,7 +103,7 @@ static void parse_target(struct options *options, const char *nid)
 				"--local cannot share out --lcores; name the cores with -l or -c");
 		return;
 	}
-	options->target = cli_nid(nid);
+	options->target = cli_target(nid);
 	bool is_own = network_is(options->target, "lo");
 
 	for (uint32_t i = 0; i < options->fabric.opts.nid_count; i++)

@@ -54,8 +54,8 @@ static json_t *nids_of_interfaces(struct command *command)
 			usage_error("--if names too many; give at most %u", WEFT_MAX_NIDS);
 		if (!interface_nid(net, list, length, &found[count++]))
 			fail(command,
-			     "this host has no interface '%.*s' with an IPv4 address; name one that 'ip -4 address' lists, or give --nid",
-			     (int)length, list);
+			     "this host has no interface '%.*s' with an %s address; name one that 'ip address' lists, or give --nid",
+			     (int)length, list, network_is(network, "tcp") ? "IP" : "IPv4");
 		list += length;
 	} while (*list++ == ',');
 	return nids_json(found, count);

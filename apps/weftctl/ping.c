@@ -47,8 +47,9 @@ static int explain_failure(struct query *query, int status, struct weft_error *e
 	if (status == -EHOSTUNREACH && gateway.value == 0)
 		return explain(error, EXIT_FAILURE,
 		               "nothing listens at %s; start a node there, with the same %s", nid,
-		               network_is_ip(query->target.nid) ? "--port"
-		                                                : "user and WEFT_RUNTIME_DIR");
+		               network_is_ip(query->target.nid)
+		                       ? network_port_setting(query->target.nid)
+		                       : "user and WEFT_RUNTIME_DIR");
 	if (warning_read(&query->warning, &warning))
 		return explain(error, EXIT_FAILURE, "cannot ping %s: %s", nid, warning.text);
 	if (gateway.value != 0)
@@ -102,7 +103,7 @@ static int query_node(struct command *command, bool discovers)
 	struct weft_error *const error = &command->error;
 	struct query query = {
 		.command = command,
-		.target = {.nid = cli_nid(command->operand), .pid = WEFT_PID_LISTENER},
+		.target = {.nid = cli_target(command->operand), .pid = WEFT_PID_LISTENER},
 		.node.size = sizeof(query.node),
 	};
 	struct weft_engine_opts opts = fabric_engine_opts(&command->fabric);

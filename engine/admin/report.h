@@ -8,6 +8,7 @@
 #include <jansson.h>
 
 #include "engine/admin/snapshot.h"
+#include "engine/link/wire/large_nid.h"
 
 /* A report that fails returns an object with an "error" key. */
 typedef json_t *report_fn(struct snapshot *snapshot);
@@ -38,7 +39,7 @@ json_t *with_counters(json_t *object, const struct counter *counters, const void
 
 static inline int process_order(struct weft_process a, struct weft_process b)
 {
-	return a.nid.value != b.nid.value ? COMPARE(a.nid.value, b.nid.value)
+	return a.nid.value != b.nid.value ? large_nid_compare(a.nid, b.nid)
 	                                  : COMPARE(a.pid, b.pid);
 }
 

@@ -42,14 +42,17 @@ static bool is_neighbour(const struct weft_engine_opts *opts, struct weft_nid ni
 	/* An engine without NIDs only initiates, and can reach every network that has a driver. */
 	if (!opts->nid_count)
 		return nid_driver(nid) && nid_type(nid) != NET_LO;
-	return !is_own(opts, nid) && local_nid_on(opts, nid_net(nid)) >= 0;
+	for (uint32_t i = 0; i < opts->nid_count; i++)
+		if (nid_net(opts->nids[i]) == nid_net(nid) && nid_is_ipv6(opts->nids[i]) == nid_is_ipv6(nid))
+			return !is_own(opts, nid);
+	return false;
 }
 
 static int check_dialable(const struct report *report, struct place at, struct weft_nid nid)
 {
-	return nid_has_port_zero(nid)
+	return !nid_is_dialable(nid)
 	               ? REFUSE(report, at,
-	                        "%s cannot be dialled; give the port that it listens on",
+	                        "%s cannot be dialled; give the address and the port that it listens on",
 	                        NID_TEXT(nid))
 	               : 0;
 }
@@ -171,6 +174,9 @@ static int check_router(const struct check *check)
 	/* A file without NIDs may get them from flags, or be imported into an engine. */
 	if (!(opts->flags & WEFT_ENGINE_ROUTER) || (check->report->file && !opts->nid_count))
 		return 0;
+	for (uint32_t i = 0; i < opts->nid_count; i++)
+		if (nid_is_wildcard(opts->nids[i]))
+			return REFUSE(check->report, check->origins->nids[i], "a router must tell its peers where it is on each network, and %s is a wildcard; give an address", NID_TEXT(opts->nids[i]));
 	for (uint32_t i = 1; i < opts->nid_count; i++)
 		if (nid_net(opts->nids[i]) != nid_net(opts->nids[0]))
 			return 0;

@@ -107,14 +107,8 @@ bool lustre_skip_key(struct value mapping, const char *name, uint32_t line)
 bool lustre_skip_address(struct value value)
 {
 	const char *at = strchr(value.text, '@');
-	const char *colon = strchr(value.text, ':');
 	const char *net = at ? at + 1 : value.text;
 
-	/* An IPv6 address has at least two colons. */
-	if (at && colon && memchr(colon + 1, ':', colon < at ? (size_t)(at - colon - 1) : 0)) {
-		report_note(value.reader, value.at, "ignored: weft has no IPv6");
-		return true;
-	}
 	for (size_t i = 0; i < ARRAY_SIZE(foreign_nets); i++) {
 		if (strncasecmp(net, foreign_nets[i], strlen(foreign_nets[i])) == 0) {
 			report_note(value.reader, value.at,

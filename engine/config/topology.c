@@ -7,6 +7,7 @@
 
 #include "engine/config/internal.h"
 #include "engine/net/nid.h"
+#include "pmd/inet/inet.h"
 
 static int read_net_name(struct value value, uint32_t *net)
 {
@@ -39,29 +40,34 @@ static int add_local_nid(struct value value, struct weft_nid nid)
 	return 0;
 }
 
-/* Add the NID of a named interface. Like Lustre, use the interface's first IPv4 address. */
+/*
+ * Add the NID of a named interface. Like Lustre, use the interface's first IPv4 address, or on tcp
+ * its first IPv6 address that is not link-local if it has no other.
+ */
 static int add_interface(struct value name, uint32_t net)
 {
+	struct weft_nid nid = {0};
 	struct ifaddrs *all;
-	uint32_t address = 0;
 
 	name.at.key = "interfaces"; /* the entry's own key is only a digit */
 	if (getifaddrs(&all))
 		return REFUSE_VALUE(name,
 		                    "cannot list this host's interfaces: %s; give a nid instead",
 		                    strerror(errno));
-	for (const struct ifaddrs *one = all; one && !address; one = one->ifa_next)
-		if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
-		    strcmp(one->ifa_name, name.text) == 0)
-			address = ntohl(
-				((struct sockaddr_in *)(void *)one->ifa_addr)->sin_addr.s_addr);
+	for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+		const struct in6_addr ip = inet_ip_in(one->ifa_addr);
+
+		if (strcmp(one->ifa_name, name.text) == 0 && !ip_is_wildcard(ip) && !IN6_IS_ADDR_LINKLOCAL(&ip) &&
+		    (!nid.value || (nid_is_ipv6(nid) && ip_is_v4(ip))))
+			nid = nid_pack((struct nid_parts){.net = net, .ip = ip});
+	}
 	freeifaddrs(all);
-	if (!address)
+	if (!nid.value || !nid_keep(nid))
 		return REFUSE_VALUE(name,
-		                    "this host has no '%.64s' with an IPv4 address; name one that "
-		                    "'ip -4 address' lists, or give a nid",
-		                    name.text);
-	return add_local_nid(name, (struct weft_nid){(uint64_t)net << 32 | address});
+		                    "this host has no '%.64s' with an %s address; name one that "
+		                    "'ip address' lists, or give a nid",
+		                    name.text, net >> 16 == NET_TCP ? "IP" : "IPv4");
+	return add_local_nid(name, nid);
 }
 
 /* Read the `nid`, or else the `interfaces`, of one entry of `local NI(s)`. */

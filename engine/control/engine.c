@@ -119,6 +119,8 @@ int engine_new(const struct weft_engine_opts *given, const struct weft_engine_op
 		engine->topology.routes[engine->topology.route_count++] = opts->routes[i];
 	engine->listens = opts->nid_count;
 	engine->topology_lock = control->call.turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	engine->alias_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	list_init(&engine->aliased_conns);
 	(void)sem_init(&control->call.done, 0, 0);
 	engine->environment = *environment;
 	status = build(engine, error);

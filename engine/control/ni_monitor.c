@@ -45,7 +45,7 @@ static void subscribe(struct weft_engine *engine)
 	struct ni_monitor *monitor = &control_of(engine)->monitor;
 	/* Routing rules and rp_filter decide whether sockets can bind to an interface. */
 	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
 	                                                RTMGRP_IPV4_RULE |
 	                                                1U << (RTNLGRP_IPV4_NETCONF - 1)};
 	int fd;
@@ -68,7 +68,7 @@ static void subscribe(struct weft_engine *engine)
 	fd_close(fd);
 }
 
-static int find_interface(struct weft_engine *engine, uint32_t address,
+static int find_interface(struct weft_engine *engine, struct in6_addr address,
                           struct inet_interface *found)
 {
 	const struct environment *environment = &engine->environment;
@@ -81,7 +81,7 @@ static int find_interface(struct weft_engine *engine, uint32_t address,
 	status = inet_find_interface(address, found);
 	/* A local route, such as 127.0.0.0/8, gives the host addresses that no interface lists. */
 	if (status == -EADDRNOTAVAIL &&
-	    (address >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET || inet_route_from(address) == address))
+	    ((ip_is_v4(address) && ip_v4(address) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET) || ip_equal(inet_route_from(address), address)))
 		return 0;
 	return status;
 }
@@ -136,7 +136,7 @@ static void mark_recovering(struct weft_engine *engine, struct ni_health *health
 		refresh_at(engine, health->usable_at_ns);
 }
 
-static void follow_link(struct weft_engine *engine, struct ni_health *health, uint32_t address)
+static void follow_link(struct weft_engine *engine, struct ni_health *health, struct in6_addr address)
 {
 	struct inet_interface found = {.running = true};
 	const int status = find_interface(engine, address, &found);
@@ -191,15 +191,16 @@ void ni_monitor_refresh(struct weft_engine *engine)
 			continue;
 		if (ni->driver->control.follow_interfaces && !engine->environment.simulated_ns)
 			ni->driver->control.follow_interfaces(ni->device);
-		if (nid_has_ip(nid))
-			follow_link(engine, &ni->health, inet_address_of(nid));
+		if (nid_has_ip(nid) && !nid_is_wildcard(nid) && !ni->is_public_name)
+			follow_link(engine, &ni->health, nid_ip(nid));
 		changed |= report(engine, &ni->health, NID_TEXT(nid), ni_status_of(engine, ni));
 	}
 	for (uint32_t i = 0; i < MAX_SOURCES && engine->source_addresses[i].address; i++) {
 		struct ni_source *source = &engine->source_addresses[i];
+		const struct in6_addr ip = nid_ip((struct weft_nid){source->address});
 
-		follow_link(engine, &source->health, source->address);
-		changed |= report(engine, &source->health, ADDRESS_TEXT(source->address),
+		follow_link(engine, &source->health, ip);
+		changed |= report(engine, &source->health, IP_TEXT(ip),
 		                  source->health.status);
 	}
 	if (!changed)

@@ -138,6 +138,44 @@ static struct link_end make_link_end(const struct weft_engine *engine, const str
 	return end;
 }
 
+/*
+ * Choose the NI, if any, whose listening socket a new one shares. Beside its network's wildcard, a NID
+ * is a public name of that socket. Otherwise NIs share one if they are on different networks, and
+ * have the same address and port.
+ */
+static void choose_socket(const struct topology *topology, struct qp_device_config *config)
+{
+	const struct weft_nid nid = config->self.nid;
+
+	for (uint32_t i = 0; nid_type(nid) == NET_TCP && i < topology->ni_count; i++) {
+		const struct ni *ni = topology->nis[i];
+		const struct weft_nid other = ni->self.nid;
+
+		if (nid_type(other) != NET_TCP || ni->is_public_name || !ip_covers(nid_ip(other), nid_ip(nid)))
+			continue;
+		if (nid_net(other) == nid_net(nid) && nid_is_wildcard(other) && !nid_is_wildcard(nid)) {
+			config->inet.shares_with = ni->device;
+			config->inet.is_public_name = true;
+			return;
+		}
+		if (nid_net(other) != nid_net(nid) && ni->device->port == nid_port(nid, config->inet.port))
+			config->inet.shares_with = ni->device;
+	}
+}
+
+/* The NID gets the port that was chosen for it, and none if that is Lustre's anyway. */
+static struct weft_nid final_nid(const struct qp_device_config *config, const struct qp_device *device)
+{
+	struct weft_nid nid = config->self.nid;
+
+	if (nid_has_port_zero(nid))
+		nid = nid_with_port(nid, device->port);
+	if (nid_port(nid, config->inet.port) == config->inet.port && config->inet.port == nid_driver(nid)->port)
+		nid = nid_without_port(nid);
+	(void)nid_keep(nid);
+	return nid;
+}
+
 /* Open an NI and append it to @p topology. After a failure, call nis_close_unused(). */
 static int open_ni(struct weft_engine *engine, struct topology *topology, struct weft_process self,
                    bool listens, struct weft_error *error)
@@ -152,7 +190,11 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	struct qp_device *device;
 	int status;
 
+	if (listens && nid_is_wildcard(self.nid) && nid_type(self.nid) != NET_TCP)
+		return FAIL(error, -EADDRNOTAVAIL, "%s is a wildcard, and only tcp can listen on every address; give the address of an RDMA interface", NID_TEXT(self.nid));
 	config.listens = listens;
+	if (listens)
+		choose_socket(topology, &config);
 	status = net_open_device(engine, &engine->control, &config, &device, error);
 	if (status)
 		return status;
@@ -160,25 +202,20 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	/* The monitor does this too, but only once all NIs are open, and peers can connect now. */
 	if (subnet.index && device->driver->control.follow_interfaces)
 		device->driver->control.follow_interfaces(device);
-	/* The NID gets the port that was chosen for it, and none if that is Lustre's anyway. */
-	if (nid_has_port_zero(self.nid))
-		self.nid = nid_with_port(self.nid, device->port);
-	if (nid_has_port(self.nid) && device->port == config.inet.port &&
-	    device->port == nid_driver(self.nid)->port)
-		self.nid = nid_without_port(self.nid);
+	self.nid = final_nid(&config, device);
 	while (ni->device)
 		ni++;
 	*ni = (struct ni){.self = self,
 	                  .driver = device->driver,
 	                  .device = device,
 	                  .slot = (uint32_t)(ni - engine->nis),
-	                  .listens = listens};
+	                  .listens = listens, .is_public_name = config.inet.is_public_name};
 	ni->end = make_link_end(engine, ni);
 	ni->incarnation = ni->end.ops->kernel_peers
 	                          ? incarnation_marked(self.pid, engine->started_ns)
 	                          : engine->started_ns;
-	if (has_address && inet_find_interface(inet_address_of(self.nid), &found) == 0)
-		ni->netmask = found.netmask;
+	if (has_address && inet_find_interface(nid_ip(self.nid), &found) == 0)
+		ni->prefix_bits = found.prefix_bits;
 	ni->must_dial = has_address && nid_driver(self.nid)->port &&
 	                !inet_port_is_privileged(device->port) && inet_has_privileged_ports();
 	topology->nis[topology->ni_count++] = ni;
@@ -253,6 +290,28 @@ static uint64_t identify_host(void)
 	return host;
 }
 
+/* Open the wildcards first, since other NIs may share their sockets, but keep the given order. */
+static int open_listeners(struct weft_engine *engine, struct weft_error *error)
+{
+	struct topology *topology = &engine->topology;
+	const uint32_t count = engine->opts.nid_count;
+	struct ni *opened[WEFT_MAX_NIDS];
+
+	for (uint32_t turn = 0; turn < 2 * count; turn++) {
+		const struct weft_process self = {engine->opts.nids[turn % count], WEFT_PID_LISTENER, 0};
+		int status;
+
+		if (nid_is_wildcard(self.nid) != (turn < count))
+			continue;
+		status = open_ni(engine, topology, self, true, error);
+		if (status)
+			return status;
+		opened[turn % count] = topology->nis[topology->ni_count - 1];
+	}
+	memcpy(topology->nis, opened, count * sizeof(struct ni *));
+	return 0;
+}
+
 int nis_open(struct weft_engine *engine, struct weft_error *error)
 {
 	const struct weft_process loopback = {nid_make(NET_LO, 0, 0), WEFT_PID_LISTENER, 0};
@@ -261,12 +320,7 @@ int nis_open(struct weft_engine *engine, struct weft_error *error)
 	engine->started_ns = start_time(&engine->environment);
 	engine->topology.sequence = (uint32_t)(engine->started_ns / NS_PER_SECOND);
 	engine->host = engine->environment.simulated_ns ? 0 : identify_host();
-	status = engine->opts.nid_count ? 0 : open_initiator(engine, error);
-	for (uint32_t i = 0; i < engine->opts.nid_count && !status; i++) {
-		const struct weft_process self = {engine->opts.nids[i], WEFT_PID_LISTENER, 0};
-
-		status = open_ni(engine, &engine->topology, self, true, error);
-	}
+	status = engine->opts.nid_count ? open_listeners(engine, error) : open_initiator(engine, error);
 	if (!status)
 		status = open_ni(engine, &engine->topology, loopback, false, error);
 	return status;

@@ -62,7 +62,7 @@ struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trai
 	for (uint32_t i = 0; i < topology->ni_count; i++) {
 		const struct ni *ni = topology->nis[i];
 
-		if (ni->listens && (with_ports || !nid_has_port(ni->self.nid)))
+		if (ni->listens && !ni_is_wildcard(ni) && (with_ports || !nid_has_port(ni->self.nid)))
 			ping_add_rail(&ping, ni->self.nid, ni_status_of(engine, ni) == NI_UP);
 		if (nid_type(ni->self.nid) == NET_SHM && discovers && !ping.shm.nid.value) {
 			ping.shm = ni->self;
@@ -87,7 +87,7 @@ struct ping ping_for_conn(const struct conn *conn)
 	ping_add_rail(&ping, conn->link.ours.source.nid, true);
 	for (const struct weft_rail *rail = whole.rails; rail < whole.rails + whole.count; rail++)
 		if (nid_net(rail->nid) != nid_net(conn->link.ours.source.nid) &&
-		    hello_takes_nid(&conn->link.theirs, rail->nid))
+		    (to_weft || !nid_has_port(rail->nid)))
 			ping_add_rail(&ping, rail->nid, rail->flags);
 	return ping;
 }
@@ -234,7 +234,7 @@ static void add_own_sources(const struct conn *conn, const struct ping *theirs, 
 
 		if (next_hop && next_hop->open && ni_is_down(conn_of_link(next_hop->open)->health))
 			ping_add_rail(ours, next_hop->open->ours.source.nid, false);
-		if ((uint32_t)source.value)
+		if (!nid_is_wildcard(source))
 			ping_add_rail(ours, source, true);
 	}
 }

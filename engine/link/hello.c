@@ -153,6 +153,10 @@ const char *hello_explain(enum link_reject reason)
 	case REJECT_HIGH_PORT:
 		return "it hung up; check the NID, or it takes only privileged ports: run as root or "
 		       "with CAP_NET_BIND_SERVICE";
+	case REJECT_OTHER_NAME:
+		return "the two are connected already, under another name of the listener; dial it by one address only, and make that one of its NIDs";
+	case REJECT_IPV6:
+		return "that link cannot carry an IPv6 NID, which needs tcp and either weft 0.2.0 or socklnd version 4; upgrade the peer, or reach it over IPv6";
 	case REJECT_PORT:
 		return "Lustre and weft 0.1.0 do not know ports in NIDs; upgrade weft there, or use NIDs without a port";
 	default:

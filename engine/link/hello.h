@@ -26,10 +26,12 @@ enum link_reject {
 	REJECT_SERVICE,
 	REJECT_EARLY,
 	REJECT_RESERVED = 0x40, /* only from weft: a privileged process has that NID and PID */
+	REJECT_OTHER_NAME, /* only from weft: the dialler is connected by another of its addresses */
 	/* Never sent: the listener closed the connection without an answer. */
 	REJECT_HUNG_UP = 0x80,
 	REJECT_HIGH_PORT, /* the same, after a dial from an unprivileged port */
 	REJECT_PORT,      /* never sent: the listener does not understand a NID with a port */
+	REJECT_IPV6, /* never sent: the link cannot carry an IPv6 NID */
 };
 
 /* The parameters that the two ends of a link negotiate. */
@@ -50,6 +52,7 @@ struct link_hello {
 	uint8_t type;     /* enum link_hello_type */
 	uint8_t reason;   /* enum link_reject */
 	bool from_kernel; /* the sender is Lustre's LNet and not weft */
+	bool takes_ipv6; /* routed messages to the sender may name IPv6 NIDs */
 	bool checksum;    /* the sender adds checksums to its messages */
 	struct link_terms terms;
 	uint32_t max_message;
@@ -106,10 +109,15 @@ static inline bool hello_is_from_weft(const struct link_hello *hello)
 	return !hello->from_kernel;
 }
 
-/* Whether the peer that sent @p theirs can be given @p nid without cutting it. */
-static inline bool hello_takes_nid(const struct link_hello *theirs, struct weft_nid nid)
+/*
+ * Whether a link to the peer that sent @p theirs can carry @p nid without cutting it. Returns zero,
+ * REJECT_PORT or REJECT_IPV6.
+ */
+static inline enum link_reject hello_check_nid(const struct link_hello *theirs, struct weft_nid nid)
 {
-	return nid_is_classic(nid) || hello_is_from_weft(theirs);
+	if (nid_has_port(nid) && !hello_is_from_weft(theirs))
+		return REJECT_PORT;
+	return nid_is_ipv6(nid) && !theirs->takes_ipv6 ? REJECT_IPV6 : LINK_ACCEPTED;
 }
 
 /* The cause of a rejection and how to fix it, for the log. */

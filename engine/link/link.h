@@ -233,6 +233,9 @@ struct link_ops {
 	const struct qp_driver *driver;
 	uint16_t oldest_version;
 	uint16_t newest_version;
+	/* If not zero, the first version with IPv6 NIDs. It is dialled only where those may occur.
+	 */
+	uint16_t ipv6_version;
 	uint16_t oldest_version_depth; /* if not zero, the only queue depth of the oldest version */
 	bool has_credits;              /* the queue depth and the credits in link_status apply */
 	/* Peers may be Lustre kernels, so weft marks its incarnations (wire/incarnation.h). */

@@ -14,10 +14,12 @@ engine_sources += files(
   'socklnd/conn.c',
   'socklnd/device.c',
   'socklnd/input.c',
+  'socklnd/large.c',
   'socklnd/lifecycle.c',
   'socklnd/liveness.c',
   'socklnd/output.c',
   'socklnd/rx.c',
   'socklnd/wire.c',
+  'wire/large_nid.c',
   'wire/lnet.c',
 )

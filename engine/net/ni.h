@@ -43,7 +43,9 @@ struct ni {
 	bool listens;
 	/* The NI listens on a high port, so peers see its privilege only when it dials them. */
 	bool must_dial;
-	uint32_t netmask;
+	/* Its NID is a name for a wildcard NI's socket, and need not be an address of this host. */
+	bool is_public_name;
+	uint32_t prefix_bits; /* as in struct inet_interface; zero if the subnet is not known */
 	struct link_end end; /* the terms that it offers in a handshake; use ni_link_end() */
 	_Atomic uint64_t incarnation;
 	_Atomic uint32_t changes; /* incremented by each quiesce, resume and reset */
@@ -64,21 +66,29 @@ static inline bool reach_is_cut_off(const struct reach *reach, uint32_t workers)
 	return reach->silent_workers == (UINT64_C(1) << workers) - 1;
 }
 
-/* The local NID that @p to will see. An initiator's depends on the host's route to that peer. */
-static inline struct weft_nid ni_source_nid(const struct ni *ni, struct weft_nid to)
+static inline bool ni_is_wildcard(const struct ni *ni)
 {
-	return !ni->listens && ni->driver->control.source
-	               ? ni->driver->control.source(ni->device, to)
-	               : ni->self.nid;
+	return ni->listens && nid_is_wildcard(ni->self.nid);
+}
+
+/* Whether the NI's subnet is known, and has the address of @p nid. */
+static inline bool ni_shares_subnet(const struct ni *ni, struct weft_nid nid)
+{
+	return ni->prefix_bits && ip_common_bits(nid_ip(ni->self.nid), nid_ip(nid)) >= ni->prefix_bits;
 }
 
 /*
- * Whether a peer that dialled @p target has reached the right NI. It has whatever port it named,
- * since a port may be forwarded, or be given by the `port` option on one side only.
+ * The local NID that @p to will see. An initiator's or a wildcard NI's depends on the host's route to
+ * that peer.
  */
-static inline bool ni_answers_to(const struct ni *ni, struct weft_nid target)
+static inline struct weft_nid ni_source_nid(const struct ni *ni, struct weft_nid to)
 {
-	return nid_without_port(target).value == nid_without_port(ni->self.nid).value;
+	struct weft_nid source;
+
+	if ((ni->listens && !ni_is_wildcard(ni)) || !ni->driver->control.source)
+		return ni->self.nid;
+	source = ni->driver->control.source(ni->device, to);
+	return nid_has_port(ni->self.nid) ? nid_with_port(source, ni->device->port) : source;
 }
 
 /* This NI's side of a handshake, with its current incarnation. */

@@ -27,24 +27,22 @@ const char *net_format(uint32_t net, char text[WEFT_NID_TEXT])
 const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT])
 {
 	const struct net_driver *net = nid_driver(nid);
-	char address[INET_ADDRSTRLEN];
-	char port[sizeof(":65535")] = "";
+	const struct nid_parts parts = nid_unpack(nid);
+	int length;
 
-	if (!net) {
+	if (!net || parts.is_forgotten) {
 		(void)snprintf(text, WEFT_NID_TEXT, "0x%016" PRIx64, nid.value);
 		return text;
 	}
-	if (net->address == NET_ADDRESS_IP)
-		inet_text(inet_address_of(nid), address);
+	if (net->address != NET_ADDRESS_IP)
+		length = snprintf(text, WEFT_NID_TEXT, "%u", (uint32_t)nid.value);
+	else if (!parts.has_port)
+		length = snprintf(text, WEFT_NID_TEXT, "%s", IP_TEXT(parts.ip));
 	else
-		(void)snprintf(address, sizeof(address), "%u", (uint32_t)nid.value);
-	if (nid_has_port(nid))
-		(void)snprintf(port, sizeof(port), ":%u", nid_port(nid, 0));
+		length = snprintf(text, WEFT_NID_TEXT, nid_is_ipv6(nid) ? "[%s]:%u" : "%s:%u", IP_TEXT(parts.ip), parts.port);
 	/* A precision of zero prints nothing for network 0. */
-	return snprintf(text, WEFT_NID_TEXT, "%s%s@%s%.0u", address, port, net->name,
-	                (uint16_t)nid_net(nid)) < 0
-	               ? ""
-	               : text;
+	(void)snprintf(text + length, WEFT_NID_TEXT - (size_t)length, "@%s%.0u", net->name, (uint16_t)parts.net);
+	return text;
 }
 
 const char *weft_process_format(struct weft_process process, char text[WEFT_PROCESS_TEXT])

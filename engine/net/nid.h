@@ -18,7 +18,7 @@ static inline bool nid_is_on_network(struct weft_nid nid)
 	return nid_type(nid) && nid_type(nid) != NET_LO && nid_type(nid) < NET_FIRST_HOST_LOCAL;
 }
 
-/* Whether the NID's address is an IPv4 address. */
+/* Whether the NID's address is an IP address. */
 static inline bool nid_has_ip(struct weft_nid nid)
 {
 	const struct net_driver *net = nid_driver(nid);
@@ -36,6 +36,12 @@ static inline bool process_equal(struct weft_process a, struct weft_process b)
 static inline bool nid_has_port_zero(struct weft_nid nid)
 {
 	return nid_port(nid, 1) == 0;
+}
+
+/* Whether the NID names one listener, as one with port 0 or the wildcard address does not. */
+static inline bool nid_is_dialable(struct weft_nid nid)
+{
+	return !nid_has_port_zero(nid) && !nid_is_wildcard(nid);
 }
 
 /* Like weft_nid_parse() and weft_route_parse(), but they refuse host names and so never block. */

@@ -82,8 +82,9 @@ static const char *example_address(const struct net_driver *net)
 
 static int fail_address(const struct nid_text *text, struct weft_error *error)
 {
-	return FAIL(error, -EINVAL, "NID '%.64s' has a wrong address; write it like %s@%s",
-	            text->whole, example_address(text->net), text->net->name);
+	return FAIL(error, -EINVAL, "NID '%.64s' has a wrong address; write it like %s@%s%s",
+	            text->whole, example_address(text->net), text->net->name,
+	            text->net->type == NET_TCP ? ", store3:7001@tcp or [2001:db8::1]:7001@tcp" : "");
 }
 
 static int split(const char *whole, struct nid_text *text, struct weft_error *error)
@@ -111,7 +112,15 @@ static int split(const char *whole, struct nid_text *text, struct weft_error *er
 		return fail_address(text, error);
 	memcpy(text->copy, whole, (size_t)(at - whole));
 	colon = net->port ? strchr(text->copy, ':') : NULL;
-	if (colon && colon == strrchr(text->copy, ':')) {
+	if (colon && text->copy[0] == '[') {
+		char *const bracket = strchr(colon, ']');
+
+		if (!bracket || (bracket[1] && bracket[1] != ':'))
+			return fail_address(text, error);
+		*bracket = '\0';
+		text->host++;
+		text->port = bracket[1] ? bracket + 2 : NULL;
+	} else if (colon && colon == strrchr(text->copy, ':')) {
 		*colon = '\0';
 		text->port = colon + 1;
 	}
@@ -128,65 +137,76 @@ static bool is_host_name(const char *host)
 	       host[strspn(host, "0123456789.")] && !inet_aton(host, &(struct in_addr){0});
 }
 
-static int look_up(const struct nid_text *text, uint32_t *address, struct weft_error *error)
+/* Take the name's first IPv4 address, which every peer can use, or else its first IPv6 one. */
+static int look_up(const struct nid_text *text, struct in6_addr *ip, struct weft_error *error)
 {
-	const struct addrinfo hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-	struct addrinfo *found;
-	const int status = getaddrinfo(text->host, NULL, &hints, &found);
+	const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+	struct addrinfo *all;
+	const int status = getaddrinfo(text->host, NULL, &hints, &all);
 
 	if (status)
-		return FAIL(
-			error, -EINVAL,
-			"cannot look up the host of NID '%.300s': %s; correct the name, or give "
-			"an address",
-			text->whole, status == EAI_SYSTEM ? strerror(errno) : gai_strerror(status));
-	*address = inet_address_in(found->ai_addr);
-	freeaddrinfo(found);
+		return FAIL(error, -EINVAL,
+		            "cannot look up the host of NID '%.300s': %s; correct the name, or give "
+		            "an address",
+		            text->whole,
+		            status == EAI_SYSTEM ? strerror(errno) : gai_strerror(status));
+	*ip = inet_ip_in(all->ai_addr);
+	for (const struct addrinfo *one = all; one && !ip_is_v4(*ip); one = one->ai_next)
+		if (one->ai_family == AF_INET)
+			*ip = inet_ip_in(one->ai_addr);
+	freeaddrinfo(all);
 	return 0;
 }
 
-static int parse_address(const struct nid_text *text, bool looks_up, uint32_t *address,
-                         struct weft_error *error)
+static int parse_ip(const struct nid_text *text, bool looks_up, struct in6_addr *ip, struct weft_error *error)
 {
-	const uint32_t most = text->net->address == NET_ADDRESS_ZERO ? 0 : UINT32_MAX;
-	struct in_addr ip;
-
-	if (text->net->address != NET_ADDRESS_IP)
-		return parse_number(text->host, most, address) ? 0 : fail_address(text, error);
-	if (inet_pton(AF_INET, text->host, &ip) == 1) {
-		*address = ntohl(ip.s_addr);
+	*ip = ip_of_v4(0);
+	if (inet_pton(AF_INET, text->host, &ip->s6_addr32[3]) == 1 || inet_pton(AF_INET6, text->host, ip) == 1)
 		return 0;
-	}
-	return looks_up && is_host_name(text->host) ? look_up(text, address, error)
-	                                            : fail_address(text, error);
+	return looks_up && is_host_name(text->host) ? look_up(text, ip, error) : fail_address(text, error);
+}
+
+static int parse_ip_nid(const struct nid_text *text, bool looks_up, struct weft_nid *nid, struct weft_error *error)
+{
+	struct nid_parts parts = {.net = (uint32_t)text->net->type << 16 | text->number, .has_port = text->port};
+	struct weft_nid packed;
+	uint32_t port = 0;
+
+	if (text->port && !parse_number(text->port, UINT16_MAX, &port))
+		return FAIL(error, -EINVAL,
+		            "NID '%.300s' has a wrong port; give 1 to 65535, or 0 to listen on a free one",
+		            text->whole);
+	parts.port = (uint16_t)port;
+	if (parse_ip(text, looks_up, &parts.ip, error))
+		return -EINVAL;
+	if (!ip_is_v4(parts.ip) && text->net->type != NET_TCP)
+		return FAIL(error, -EINVAL, "NID '%.300s' has an IPv6 address, which only tcp can carry; give an IPv4 address", text->whole);
+	if (IN6_IS_ADDR_LINKLOCAL(&parts.ip))
+		return FAIL(error, -EINVAL, "NID '%.300s' has a link-local address, and a NID cannot name its link; give a global or a unique local address", text->whole);
+	if ((parts.has_port || !ip_is_v4(parts.ip)) && text->number > NID_MAX_SHORT_NUMBER)
+		return FAIL(error, -EINVAL,
+		            "NID '%.300s' has too high a network number for a port or an IPv6 address; give at most %u",
+		            text->whole, NID_MAX_SHORT_NUMBER);
+	packed = nid_pack(parts);
+	if (!packed.value || !nid_keep(packed))
+		return FAIL(error, -ENOSPC, "no room for NID '%.300s'; a process can name at most %u different IPv6 addresses", text->whole, NID_MAX_KEPT);
+	*nid = packed;
+	return 0;
 }
 
 static int parse_nid(const char *whole, bool looks_up, struct weft_nid *nid,
                      struct weft_error *error)
 {
 	struct nid_text text;
-	uint32_t address = 0;
-	uint32_t port = 0;
+	uint32_t address;
 
 	if (split(whole, &text, error))
 		return -EINVAL;
-	if (text.port && !parse_number(text.port, UINT16_MAX, &port))
-		return FAIL(
-			error, -EINVAL,
-			"NID '%.300s' has a wrong port; give 1 to 65535, or 0 to listen on a free "
-			"one",
-			whole);
-	if (text.port && text.number > NID_MAX_SHORT_NUMBER)
-		return FAIL(
-			error, -EINVAL,
-			"NID '%.300s' has too high a network number for a NID with a port; give "
-			"at most %u",
-			whole, NID_MAX_SHORT_NUMBER);
-	if (parse_address(&text, looks_up, &address, error))
-		return -EINVAL;
+	if (text.net->address == NET_ADDRESS_IP)
+		return parse_ip_nid(&text, looks_up, nid, error);
+	if (!parse_number(text.host, text.net->address == NET_ADDRESS_ZERO ? 0 : UINT32_MAX, &address))
+		return fail_address(&text, error);
 	*nid = nid_make(text.net->type, (uint16_t)text.number, address);
-	if (text.port)
-		*nid = nid_with_port(*nid, (uint16_t)port);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /*
  * LNet's ping block, in which a node lists its NIDs and their status. It is the reply to a ping and
- * the payload of a push. Between weft nodes, a trailer with the shared-memory NID follows it.
+ * the payload of a push. IPv6 NIDs are in large entries, after the classic ones. Between weft nodes,
+ * a trailer with the shared-memory NID follows those.
  */
 #ifndef WEFT_NET_PING_BLOCK_H
 #define WEFT_NET_PING_BLOCK_H
@@ -12,7 +13,7 @@
 #define PING_MULTI_RAIL  0x08U
 #define PING_DISCOVERY   0x10U
 #define PING_ONE_PEER    (PING_MULTI_RAIL | PING_DISCOVERY) /* all listed NIDs form one peer */
-#define PING_OWN_MAXIMUM (16U * (2 + WEFT_MAX_RAILS) + 28U) /* the most that weft encodes */
+#define PING_OWN_MAXIMUM (32U + 28U * WEFT_MAX_RAILS + 28U) /* the most that weft encodes */
 
 struct ping {
 	uint32_t features;

@@ -60,15 +60,18 @@ const struct ni *topology_find_own(const struct topology *topology, struct weft_
 }
 
 /*
- * How well @p ni reaches @p peer: 3 on the same subnet, 2 on the same LNet network, 1 if only the
- * network type is the same and one side is an initiator, and 0 if not at all.
+ * How well @p ni reaches @p peer: 4 on the same subnet, 3 on the same LNet network, 2 if it is that
+ * network's wildcard, 1 if only the network type is the same and one side is an initiator, and 0 if
+ * not at all.
  */
 static uint32_t suitability(const struct ni *ni, struct weft_process peer)
 {
 	const struct weft_nid own = ni->self.nid;
 
+	if (ni->listens && nid_is_ipv6(own) != nid_is_ipv6(peer.nid))
+		return 0;
 	if (nid_net(own) == nid_net(peer.nid))
-		return (own.value ^ peer.nid.value) & ni->netmask ? 2 : 3;
+		return ni_is_wildcard(ni) ? 2 : ni->prefix_bits && !ni_shares_subnet(ni, peer.nid) ? 3 : 4;
 	/*
 	 * An initiator has no network number, so it counts as being on every network of its type.
 	 */
@@ -85,7 +88,7 @@ int topology_ni_for(const struct topology *topology, struct weft_process peer, u
 
 	if (peer.nid.value == loopback->self.nid.value || topology_find_own(topology, peer))
 		return (int)loopback->slot;
-	if (nid_has_port_zero(peer.nid))
+	if (peer.pid == WEFT_PID_LISTENER && !nid_is_dialable(peer.nid))
 		return -EINVAL;
 	/* A peer has either the well-known PID of a listener or the PID of an initiator. */
 	if (peer.pid != WEFT_PID_LISTENER && !(peer.pid & WEFT_PID_INITIATOR))

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "engine/peer/alias.h"
 #include "engine/peer/home.h"
 #include "engine/peer/privilege.h"
 
@@ -19,18 +20,20 @@ static struct link_config config_for(const struct weft_worker *worker,
 }
 
 /*
- * This side of a dial to @p peer. A loopback takes whichever of the engine's names was
- * dialled. An initiator takes the source address of the host's route to the peer.
+ * This side of a dial. A loopback takes whichever of the engine's names is dialled. Otherwise it is
+ * the name that the peer knows already, or the NI's own.
  */
-static struct link_end end_for(const struct worker_ni *worker_ni, struct weft_process peer)
+static struct link_end end_dialling(const struct peer_ni *peer_ni)
 {
-	const struct ni *ni = worker_ni->ni;
+	const struct ni *ni = peer_ni->worker_ni->ni;
+	const struct weft_process peer = peer_ni->node.id;
 	struct link_end end = ni_link_end(ni);
 
 	if (ni->driver->caps.local)
 		end.self = peer;
 	else
-		end.self.nid = ni_source_nid(ni, peer.nid);
+		end.self.nid =
+			alias_for(peer_ni->worker->engine, peer, ni_source_nid(ni, peer.nid));
 	return end;
 }
 
@@ -43,7 +46,7 @@ static struct link_end end_answering(const struct worker_ni *worker_ni,
 
 	if (ni->driver->caps.local)
 		end.self = request->source;
-	else if (ni_answers_to(ni, request->target))
+	else if (nid_answers_to(ni->self.nid, request->target))
 		end.self.nid = request->target;
 	return end;
 }
@@ -66,6 +69,8 @@ static void conn_register(struct conn *conn, struct peer_ni *peer_ni, struct wor
 	struct weft_worker *worker = peer_ni->worker;
 
 	conn->peer = conn->rail = peer_ni->node.id;
+	conn->addresses[0] = nid_hold(conn->rail.nid);
+	conn->addresses[1] = nid_hold(conn->link.ours.source.nid);
 	conn->event_flags = 0;
 	conn->privileged = conn->own_port_privileged = false;
 	conn->worker = worker;
@@ -86,6 +91,7 @@ static void conn_register(struct conn *conn, struct peer_ni *peer_ni, struct wor
 	timer_init(&conn->linger, NULL);
 	list_append(&peer_ni->conns, &conn->of_peer_ni);
 	list_append(&worker->peers->conns, &conn->of_worker);
+	alias_add(conn);
 	timer_stop(&peer_ni->timer);
 	worker->stats.connections++;
 	worker_add_poller(worker, &worker_ni->poller);
@@ -97,7 +103,7 @@ int conn_dial(struct peer_ni *peer_ni)
 	struct worker_ni *worker_ni = peer_ni->worker_ni;
 	const bool local = worker_ni->ni->driver->caps.local;
 	const struct link_config config = config_for(worker, worker_ni);
-	const struct link_end end = end_for(worker_ni, peer_ni->node.id);
+	const struct link_end end = end_dialling(peer_ni);
 	const struct link_hello request =
 		hello_request(&end, peer_ni->terms, peer_ni->node.id.nid, peer_ni->incarnation);
 	struct conn *conn = conn_new(worker, worker_ni);
@@ -110,8 +116,11 @@ int conn_dial(struct peer_ni *peer_ni)
 	}
 	worker->stats.connect_attempts++;
 	conn_register(conn, peer_ni, worker_ni, record);
-	if (record)
-		home_report_dialling(worker, record);
+	if (!record)
+		return 0;
+	record->own_name = end.self.nid;
+	record->aliased = conn_is_aliased(conn);
+	home_report_dialling(worker, record);
 	return 0;
 }
 
@@ -205,8 +214,7 @@ static COLD void take_request(struct weft_worker *worker, struct worker_ni *work
 		 * A privileged port counts only if the connection comes from the address in the
 		 * peer's NID.
 		 */
-		request->privileged &=
-			(uint32_t)request->from.value == (uint32_t)hello.source.nid.value;
+		request->privileged &= ip_equal(nid_ip(request->from), nid_ip(hello.source.nid));
 		reason = check_request(worker, worker_ni, &hello, request->privileged);
 	}
 	if ((reason == REJECT_FATAL && !request->forbidden) || reason == REJECT_RESERVED)
@@ -221,6 +229,8 @@ static COLD void take_request(struct weft_worker *worker, struct worker_ni *work
 	record->request = request;
 	record->privileged = request->privileged && nid_is_on_network(hello.source.nid);
 	record->hello = hello;
+	record->own_name = hello.target;
+	record->aliased = hello.target.value != worker_ni->ni->self.nid.value;
 	record->ni_slot = (uint32_t)(worker_ni - worker->worker_nis);
 	worker_ni->ni->requests++;
 	home_report_request(worker, record);
@@ -282,7 +292,7 @@ void conn_on_opened(struct link *link)
 		link_close(link, -ECONNREFUSED);
 		return;
 	}
-	if (!hello_takes_nid(&link->theirs, link->ours.source.nid)) {
+	if (hello_check_nid(&link->theirs, link->ours.source.nid) == REJECT_PORT) {
 		REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
 		            "closing the connection to %s: %s", PROCESS_TEXT(conn->rail),
 		            hello_explain(REJECT_PORT));
@@ -325,6 +335,7 @@ void conn_on_closed(struct link *link)
 	if (conn->record)
 		home_report_closed(worker, conn->record, link->failure);
 	conn->record = NULL;
+	alias_remove(conn);
 	list_remove(&conn->of_peer_ni);
 	link_counts_add(&conn->peer_ni->counts, &link->counts);
 	peer_ni_free_if_unused(conn->peer_ni);
@@ -340,6 +351,8 @@ static void free_conn(struct thread_msg *msg, struct reactor *here)
 	list_remove(&conn->of_worker);
 	conn->worker->peers->hooks->conn_freed(conn);
 	conn->link.ops->fini(&conn->link);
+	nid_release(conn->addresses[0]);
+	nid_release(conn->addresses[1]);
 	free(conn);
 }
 

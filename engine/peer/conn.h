@@ -24,6 +24,9 @@ struct conn {
 	uint32_t long_transfers; /* operations above 1 MiB that have more pieces to send on it */
 	bool ready;              /* it may carry operations */
 
+	struct list of_aliased;         /* see alias.h */
+	struct nid_entry *addresses[2]; /* holds on the IPv6 addresses of its two ends */
+
 	/* Discovery. */
 	struct discovery *discovery;  /* the ping or push in progress, or NULL */
 	struct timer discovery_timer; /* starts discovery again */

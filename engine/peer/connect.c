@@ -7,7 +7,6 @@
 #include "engine/peer/conn.h"
 #include "engine/peer/home.h"
 #include "engine/peer/peer.h"
-#include "pmd/inet/inet.h"
 
 #define FIRST_BACKOFF_MS   10U
 #define LONGEST_BACKOFF_MS 250U
@@ -16,9 +15,25 @@
 /* How long traffic waits for a privileged dial before it uses an unprivileged connection. */
 #define FALLBACK_AFTER_MS 2000U
 
+/* Whether IPv6 NIDs may pass between this engine and the peer NI, as its own or in routed messages. */
+static bool expects_ipv6(const struct peer_ni *peer_ni)
+{
+	const struct weft_worker *worker = peer_ni->worker;
+	const bool routed = peer_ni->gateway || engine_routes(worker->engine);
+
+	for (uint32_t i = 0; routed && i < worker->topology.ni_count; i++)
+		if (nid_is_ipv6(worker->topology.nis[i]->self.nid))
+			return true;
+	return nid_is_ipv6(peer_ni->node.id.nid);
+}
+
 static void reset_terms(struct peer_ni *peer_ni)
 {
-	peer_ni->terms = ni_link_end(peer_ni->worker_ni->ni).best;
+	const struct link_end end = ni_link_end(peer_ni->worker_ni->ni);
+
+	peer_ni->terms = end.best;
+	if (end.best.version == end.ops->ipv6_version && !expects_ipv6(peer_ni))
+		peer_ni->terms.version--;
 	peer_ni->renegotiations = 0;
 }
 
@@ -339,16 +354,19 @@ static bool waits_for_discovery(const struct conn *conn)
 static const struct ni_health *health_of_source(struct weft_engine *engine, const struct ni *ni,
                                                 struct weft_nid source)
 {
-	const uint32_t address = inet_address_of(source);
+	uint64_t address;
 
-	if (ni->listens || !nid_has_ip(source) || !address)
+	if (ni->listens || !nid_has_ip(source) || nid_is_wildcard(source))
 		return &ni->health;
+	address = nid_near(nid_make(NET_TCP, 0, 0), nid_ip(source)).value;
 	for (uint32_t i = 0; i < MAX_SOURCES; i++) {
 		struct ni_source *place = &engine->source_addresses[i];
-		uint32_t found = 0;
+		uint64_t found = 0;
 
-		if (atomic_compare_exchange_strong(&place->address, &found, address))
+		if (atomic_compare_exchange_strong(&place->address, &found, address)) {
+			(void)nid_keep(source);
 			reactor_signal(&engine->control, CONTROL_SIGNAL_STATUS);
+		}
 		if (!found || found == address)
 			return &place->health;
 	}
@@ -374,6 +392,8 @@ static enum link_reject cause_of_rejection(const struct link *link)
 	const bool has_port =
 		nid_has_port(link->ours.source.nid) || nid_has_port(link->ours.target);
 
+	if (link->theirs.reason == REJECT_VERSION && nid_is_ipv6(link->ours.target))
+		return REJECT_IPV6;
 	return link->theirs.reason == REJECT_FATAL && has_port &&
 	                       !nid_has_port(link->theirs.source.nid)
 	               ? REJECT_PORT
@@ -383,8 +403,10 @@ static enum link_reject cause_of_rejection(const struct link *link)
 static void handle_rejection(struct peer_ni *peer_ni, const struct link *link)
 {
 	const struct link_hello *rejection = &link->theirs;
-	const struct link_end end = ni_link_end(peer_ni->worker_ni->ni);
+	struct link_end end = ni_link_end(peer_ni->worker_ni->ni);
 
+	if (nid_is_ipv6(peer_ni->node.id.nid))
+		end.oldest_version = end.ops->ipv6_version;
 	peer_ni->incarnation = rejection->incarnation;
 	if (rejection->reason == REJECT_RACE) {
 		/* The peer won the race, so its connection should arrive before we dial again. */

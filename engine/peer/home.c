@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "engine/link/wire/large_nid.h"
 #include "engine/net/incarnation.h"
 #include "engine/peer/peer.h"
 #include "engine/peer/privilege.h"
@@ -265,6 +266,27 @@ static const struct conn_record *find_first_of_link(const struct conn_record *jo
 	return NULL;
 }
 
+/*
+ * Whether the peer is connected under another name of this engine, and cannot learn that both are
+ * one node. Messages to it would take either connection, and so seem to come from the wrong node.
+ */
+static bool uses_another_name(const struct conn_record *asking)
+{
+	list_for_each (node, &asking->home_ni->records) {
+		const struct conn_record *record =
+			CONTAINER_OF(node, struct conn_record, of_home_ni);
+
+		const bool is_current =
+			record->request ? record->hello.incarnation == asking->hello.incarnation
+					: record->open;
+
+		if (is_current && (record->aliased || asking->aliased) &&
+		    record->own_name.value != asking->own_name.value)
+			return true;
+	}
+	return false;
+}
+
 /* Decide on a connect request. If it is accepted, set the worker that is to have the connection. */
 static enum link_reject check_request(struct weft_worker *home, struct conn_record *record)
 {
@@ -286,6 +308,8 @@ static enum link_reject check_request(struct weft_worker *home, struct conn_reco
 		if (!record->privileged || home_ni->privileged)
 			return REJECT_STALE;
 	}
+	if (uses_another_name(record))
+		return REJECT_OTHER_NAME;
 	if (first) {
 		record->worker = first->worker;
 		return LINK_ACCEPTED;
@@ -294,7 +318,8 @@ static enum link_reject check_request(struct weft_worker *home, struct conn_reco
 	 * When both sides dial at once, the higher NID wins. Kernel versions differ in how they
 	 * break this tie on o2ib, so with a kernel there both connections are kept.
 	 */
-	if (dialling && (weft || one_link) && record->id.nid.value < record->hello.target.value &&
+	if (dialling && (weft || one_link) &&
+	    large_nid_compare(record->id.nid, record->hello.target) < 0 &&
 	    home_ni->races++ < MAX_RACES_WON)
 		return REJECT_RACE;
 	home_ni->races = 0;

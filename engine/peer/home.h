@@ -16,6 +16,8 @@ struct conn_record {
 	uint32_t ni_slot;
 	struct qp_request *request; /* NULL if this side dialled */
 	struct link_hello hello;
+	struct weft_nid own_name; /* of this engine, on this connection */
+	bool aliased;             /* that name is none of the engine's NIDs */
 	uint64_t incarnation;
 	/* the peer has a privileged port; for a dial, known only once it is open */
 	bool privileged;

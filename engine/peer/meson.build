@@ -1,4 +1,5 @@
 engine_sources += files(
+  'alias.c',
   'conn.c',
   'connect.c',
   'home.c',

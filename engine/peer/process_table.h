@@ -7,9 +7,6 @@
 
 #define PROCESS_BUCKETS 4096U
 
-/* 2^64 divided by the golden ratio, for multiplicative hashing. */
-#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
-
 struct process_node {
 	struct weft_process id;
 	struct process_node *next;

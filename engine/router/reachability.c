@@ -50,21 +50,16 @@ static bool is_remote(const struct weft_worker *worker, struct weft_nid nid)
 	return !topology_find(&worker->topology, nid);
 }
 
-static bool is_on_subnet_of(const struct ni *ni, struct weft_nid nid)
-{
-	return ni->netmask && !((ni->self.nid.value ^ nid.value) & ni->netmask);
-}
-
 /* A host on another of the router's subnets can reach this NI without using this NI's network. */
 static bool comes_by_another_subnet(const struct conn *conn)
 {
 	const struct topology *topology = &conn->worker->topology;
 
-	if (is_on_subnet_of(conn->worker_ni->ni, conn->rail.nid))
+	if (ni_shares_subnet(conn->worker_ni->ni, conn->rail.nid))
 		return false;
 	for (uint32_t i = 0; i < topology->ni_count; i++)
 		if (nid_net(topology->nis[i]->self.nid) != nid_net(conn->worker_ni->ni->self.nid) &&
-		    is_on_subnet_of(topology->nis[i], conn->rail.nid))
+		    ni_shares_subnet(topology->nis[i], conn->rail.nid))
 			return true;
 	return false;
 }

@@ -53,20 +53,23 @@ COLD void op_init(struct weft_worker *worker, struct op *op)
 	timer_init(&op->timer, time_out);
 }
 
-/* Whether @p link can carry both NIDs of a routed message. If it cannot, this logs why. */
-static bool carries_route(struct link *link, const struct lnet_header *header)
+/* Whether @p link can carry a NID of a routed message. If it cannot, this logs why. */
+static bool carries_nid(struct link *link, struct weft_nid nid)
 {
 	const struct conn *conn = conn_of_link(link);
-	const struct weft_nid nid = hello_takes_nid(&link->theirs, header->source)
-	                                    ? header->destination
-	                                    : header->source;
+	const enum link_reject reason = hello_check_nid(&link->theirs, nid);
 
-	if (hello_takes_nid(&link->theirs, nid))
+	if (LIKELY(nid_is_classic(nid) || (!reason && !nid_unpack(nid).is_forgotten)))
 		return true;
 	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
 	            "cannot send a message that names %s by %s: %s", NID_TEXT(nid),
-	            NID_TEXT(conn->rail.nid), hello_explain(REJECT_PORT));
+	            NID_TEXT(conn->rail.nid), reason ? hello_explain(reason) : "too many other IPv6 addresses have been seen since that one; get its NID from weft_nid_parse()");
 	return false;
+}
+
+static bool carries_route(struct link *link, const struct lnet_header *header)
+{
+	return carries_nid(link, header->destination) && carries_nid(link, header->source);
 }
 
 void op_send(struct op *op, struct link *link)

@@ -24,7 +24,9 @@
 
 /* A local IP address that an initiator has dialled from. */
 struct ni_source {
-	_Atomic uint32_t address; /* zero until a worker claims this slot, which is never freed */
+	/* The value of its NID on tcp. Zero until a worker claims this slot, which is never freed.
+	 */
+	_Atomic uint64_t address;
 	struct ni_health health;
 };
 
@@ -53,6 +55,9 @@ struct weft_engine {
 	/* The control thread writes `topology` under the lock, so that any thread can read it. */
 	struct topology topology;
 	pthread_mutex_t topology_lock;
+
+	struct list aliased_conns; /* see peer/alias.h */
+	pthread_mutex_t alias_lock;
 
 	struct engine_service *_Atomic services;
 	char *runtime_dir; /* a copy of the option, for devices that are opened later */

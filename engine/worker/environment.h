@@ -12,7 +12,7 @@ struct environment {
 	void *fabric;
 	void (*pass_time)(void *fabric); /* called wherever a real engine would sleep */
 	/* Replaces inet_find_interface(). If it is NULL, every interface is up. */
-	int (*find_interface)(uint32_t address, struct inet_interface *found);
+	int (*find_interface)(struct in6_addr ip, struct inet_interface *found);
 	uint64_t seed; /* seeds everything that the engine picks at random */
 	/* The range of link protocol versions to offer. Zero keeps the real limit. */
 	uint16_t oldest_version;

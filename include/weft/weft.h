@@ -9,7 +9,8 @@
  * - Leave `reserved` fields zero: any other value gives -E2BIG. An unknown flag gives -EINVAL.
  * - Later releases may add errors, statuses, enum values and flags to what the library returns.
  *   Test flags by mask, and treat an unknown negative status as a failure.
- * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the ABI, and never change.
+ * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the ABI. No call writes more than the size that
+ *   its caller was built with.
  * - Unless a call says otherwise, only the thread that polls a worker may pass that worker to
  *   it. That includes the worker's event handler.
  * - An engine belongs to the process that created it. In the child of a fork() it has no
@@ -82,7 +83,8 @@ struct weft_error {
 
 /**
  * A network address. Zero is no address, and two NIDs are the same if their values are. A NID
- * without a port has LNet's 64-bit layout.
+ * without a port or an IPv6 address has LNet's 64-bit layout. The value of an IPv6 NID means
+ * nothing in another process, so pass NIDs between processes as text.
  */
 struct weft_nid {
 	uint64_t value;
@@ -98,13 +100,14 @@ struct weft_process {
 	uint32_t reserved;
 };
 
-#define WEFT_NID_TEXT     32U /* the buffer size for any NID as text */
-#define WEFT_PROCESS_TEXT 48U
+#define WEFT_NID_TEXT     64U /* the buffer size for any NID as text */
+#define WEFT_PROCESS_TEXT 80U
 
 /**
- * Read a NID such as "7@shm", "0@lo", "192.0.2.1@o2ib3" or "store3:7001@tcp", in either letter
- * case. A host name is looked up here, once, and that can block: do not pass one on a busy worker.
- * Thread: any. Errors: -EINVAL, explained in @p error unless that is NULL.
+ * Read a NID such as "7@shm", "192.0.2.1@o2ib3", "store3:7001@tcp" or "[2001:db8::1]:7001@tcp", in
+ * either letter case. A host name is looked up here, once, and that can block: do not pass one on a
+ * busy worker. Thread: any. Errors, explained in @p error unless that is NULL: -EINVAL, also for an
+ * unknown host; -ENOSPC the process has named 65,536 different IPv6 addresses.
  */
 WEFT_API int weft_nid_parse(const char *text, struct weft_nid *nid, struct weft_error *error);
 

@@ -1,4 +1,7 @@
-/* IPv4 helpers for the tcp and RDMA drivers. Addresses are integers in host byte order. */
+/*
+ * IP helpers for the tcp and RDMA drivers. An address that is an integer is IPv4, in host byte
+ * order. A struct in6_addr may be of either family: see pmd/ip.h.
+ */
 #ifndef WEFT_PMD_INET_H
 #define WEFT_PMD_INET_H
 
@@ -13,19 +16,20 @@
 
 struct inet_interface {
 	char name[IF_NAMESIZE];
-	uint32_t netmask;
+	uint32_t prefix_bits; /* of the address's subnet, as ip_common_bits() counts them */
 	bool running;
 };
 
+union inet_socket {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+/* The NID's IPv4 address, or zero if it is an IPv6 NID. */
 static inline uint32_t inet_address_of(struct weft_nid nid)
 {
-	return (uint32_t)nid.value;
-}
-
-/* The NID that has @p address and no port, on the network of @p neighbour. */
-static inline struct weft_nid inet_nid_near(struct weft_nid neighbour, uint32_t address)
-{
-	return (struct weft_nid){(uint64_t)nid_net(neighbour) << 32 | address};
+	return nid_is_ipv6(nid) ? 0 : (uint32_t)nid.value;
 }
 
 static inline bool inet_port_is_privileged(uint16_t port)
@@ -41,20 +45,27 @@ struct sockaddr_in inet_socket_address(uint32_t address, uint16_t port);
 /* The address in @p any, or zero if that is NULL or not IPv4. */
 uint32_t inet_address_in(const struct sockaddr *any);
 
-const char *inet_text(uint32_t address, char text[INET_ADDRSTRLEN]);
-#define ADDRESS_TEXT(address) inet_text(address, (char[INET_ADDRSTRLEN]){0})
+union inet_socket inet_socket_of(struct in6_addr ip, uint16_t port);
+/* The address in @p any, or :: if that is NULL or has none. */
+struct in6_addr inet_ip_in(const struct sockaddr *any);
 
-/* The local address that the routing table chooses for reaching @p address, or zero. */
-uint32_t inet_route_from(uint32_t address);
+const char *inet_text(struct in6_addr ip, char text[INET6_ADDRSTRLEN]);
+#define IP_TEXT(ip)           inet_text(ip, (char[INET6_ADDRSTRLEN]){0})
+#define ADDRESS_TEXT(address) IP_TEXT(ip_of_v4(address))
+
+/* The local address that the routing table chooses for reaching @p ip, or else the wildcard. */
+struct in6_addr inet_route_from(struct in6_addr ip);
+/* Whether @p from is an address of this host, from which it has a route to @p to. Sends nothing. */
+bool inet_can_send_from(struct in6_addr from, struct in6_addr to);
 /* Implements a driver's source(): the NID with that local address, on the network of @p to. */
 struct weft_nid inet_source(const struct qp_device *device, struct weft_nid to);
 
-/* Find the interface with @p address. Returns zero, -EADDRNOTAVAIL, or getifaddrs()'s error. */
-int inet_find_interface(uint32_t address, struct inet_interface *interface);
+/* Find the interface with @p ip. Returns zero, -EADDRNOTAVAIL, or getifaddrs()'s error. */
+int inet_find_interface(struct in6_addr ip, struct inet_interface *interface);
 
 struct ifaddrs;
 
-/* The entry in @p all that has @p address, or NULL. A running interface is preferred. */
-const struct ifaddrs *inet_entry_of(const struct ifaddrs *all, uint32_t address);
+/* The entry in @p all that has @p ip, or NULL. A running interface is preferred. */
+const struct ifaddrs *inet_entry_of(const struct ifaddrs *all, struct in6_addr ip);
 
 #endif

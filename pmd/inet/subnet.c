@@ -57,7 +57,7 @@ static void copy_name(char name[IF_NAMESIZE], const struct ifaddrs *entry)
 
 static struct inet_subnet find_interfaces(const struct ifaddrs *all, uint32_t address)
 {
-	const struct ifaddrs *own = inet_entry_of(all, address);
+	const struct ifaddrs *own = inet_entry_of(all, ip_of_v4(address));
 	struct inet_subnet subnet = {0};
 
 	if (!own || !uses_arp(own))
@@ -190,22 +190,6 @@ struct inet_subnet inet_find_shared_subnet(uint32_t address)
 	return subnet;
 }
 
-/* Whether @p address belongs to this host: only then can a socket use it as its source. */
-static bool is_local(uint32_t address)
-{
-	const struct sockaddr_in from = inet_socket_address(address, 0);
-	const struct sockaddr_in to = inet_socket_address(address, 1);
-	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool local;
-
-	if (fd < 0)
-		return false;
-	local = bind(fd, (const struct sockaddr *)&from, sizeof(from)) == 0 &&
-	        connect(fd, (const struct sockaddr *)&to, sizeof(to)) == 0;
-	close(fd);
-	return local;
-}
-
 struct inet_binding inet_find_binding(uint32_t address)
 {
 	const struct inet_subnet subnet = inet_find_shared_subnet(address);
@@ -222,7 +206,8 @@ struct inet_binding inet_find_binding(uint32_t address)
 
 uint32_t inet_binding_interface(struct inet_binding binding, uint32_t own, uint32_t peer)
 {
-	return binding.index && !((own ^ peer) & inet_binding_netmask(binding)) && !is_local(peer)
+	return binding.index && !((own ^ peer) & inet_binding_netmask(binding)) &&
+	                       !inet_can_send_from(ip_of_v4(peer), ip_of_v4(peer))
 	               ? binding.index
 	               : 0;
 }

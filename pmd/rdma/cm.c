@@ -142,7 +142,7 @@ static int bind_source(struct rc_conn *conn, struct weft_error *error)
 {
 	struct rc_device *device = conn->device;
 	const uint32_t own = inet_address_of(device->nid);
-	const uint32_t source = own ? own : inet_route_from(conn->peer_address);
+	const uint32_t source = own ? own : ip_v4(inet_route_from(ip_of_v4(conn->peer_address)));
 	int status;
 
 	if (!source)
@@ -283,7 +283,7 @@ static void handle_request(struct rc_device *device, const struct cm_event *even
 	conn->peer_address = ntohl(from->sin_addr.s_addr);
 	limit_reads(conn, event->reads.served, event->reads.issued);
 	conn->request.private_data = event->private_data;
-	conn->request.from = inet_nid_near(device->nid, conn->peer_address);
+	conn->request.from = nid_near(device->nid, ip_of_v4(conn->peer_address));
 	conn->request.from_port = ntohs(from->sin_port);
 	conn->request.privileged = inet_port_is_privileged(conn->request.from_port);
 	conn->request.forbidden =

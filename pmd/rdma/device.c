@@ -25,7 +25,7 @@ static int explain_no_device(uint32_t address, struct weft_error *error)
 {
 	struct inet_interface found;
 
-	if (inet_find_interface(address, &found) != 0)
+	if (inet_find_interface(ip_of_v4(address), &found) != 0)
 		return FAIL(error, -EADDRNOTAVAIL,
 		            "%s is not an address of this host; use one that `ip address` shows "
 		            "on an RDMA interface",

@@ -39,8 +39,8 @@ static int close_with_errno(int fd)
  */
 static int open_at(struct tcp_end at, bool shares)
 {
-	const struct sockaddr_in address = inet_socket_address(at.address, at.port);
-	const int fd = FD_OPEN(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	const union inet_socket address = inet_socket_of(at.address, at.port);
+	const int fd = FD_OPEN(socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
 		return fd;
@@ -49,13 +49,16 @@ static int open_at(struct tcp_end at, bool shares)
 	 * option.
 	 */
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* The wildcard of each family is a NID of its own. */
+	if (!ip_is_v4(at.address))
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
 	if (shares)
 		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 	if (at.port)
 		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	else
 		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0
+	return bind(fd, &address.any, sizeof(address)) == 0
 	               ? fd
 	               : close_with_errno(fd);
 }
@@ -65,7 +68,7 @@ static int explain_listen_error(int status, struct tcp_end at, struct weft_error
 	if (status == -EADDRINUSE)
 		return FAIL(error, status,
 		            "TCP port %u at %s is in use; stop its owner, or choose another port",
-		            at.port, ADDRESS_TEXT(at.address));
+		            at.port, IP_TEXT(at.address));
 	if (status == -EACCES)
 		return FAIL(error, status,
 		            "TCP port %u is privileged; run as root or with CAP_NET_BIND_SERVICE, "
@@ -73,29 +76,35 @@ static int explain_listen_error(int status, struct tcp_end at, struct weft_error
 		            at.port);
 	if (status == -EADDRNOTAVAIL)
 		return FAIL(error, status,
-		            "%s is not an address of this host; use one that `ip address` shows",
-		            ADDRESS_TEXT(at.address));
+		            "%s is not an address of this host; use one that `ip address` shows, or behind address translation add a NID with the wildcard %s",
+		            IP_TEXT(at.address), IP_TEXT(ip_wildcard_like(at.address)));
+	if (status == -EAFNOSUPPORT)
+		return FAIL(error, -EADDRNOTAVAIL, "this host has IPv6 turned off; use an IPv4 address in place of %s", IP_TEXT(at.address));
 	return FAIL(error, status, "cannot listen at %s: %s; raise ulimit -n",
-	            ADDRESS_TEXT(at.address), strerror(-status));
+	            IP_TEXT(at.address), strerror(-status));
+}
+
+static struct tcp_end end_in(const union inet_socket *at)
+{
+	return (struct tcp_end){inet_ip_in(&at->any), ntohs(at->any.sa_family == AF_INET ? at->v4.sin_port : at->v6.sin6_port)};
 }
 
 int tcp_listen(struct tcp_end *at, struct weft_error *error)
 {
 	/* bind() would accept these addresses, but no peer could connect to them. */
-	const bool unreachable = at->address == INADDR_ANY || at->address == INADDR_BROADCAST ||
-	                         IN_MULTICAST(at->address);
+	const bool unreachable = ip_is_v4(at->address) ? ip_v4(at->address) == INADDR_BROADCAST || IN_MULTICAST(ip_v4(at->address)) : IN6_IS_ADDR_MULTICAST(&at->address);
 	int fd = unreachable ? -EADDRNOTAVAIL : open_at(*at, false);
-	struct sockaddr_in bound = {0};
+	union inet_socket bound = {0};
 	socklen_t length = sizeof(bound);
 
 	if (fd >= 0 && (listen(fd, SOMAXCONN) != 0 ||
-	                getsockname(fd, (struct sockaddr *)&bound, &length) != 0))
+	                getsockname(fd, &bound.any, &length) != 0))
 		fd = close_with_errno(fd);
 	if (fd < 0)
 		return explain_listen_error(fd, *at, error);
 	/* A port that the kernel chose must be free at once for a restart, like a given one. */
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	at->port = ntohs(bound.sin_port);
+	at->port = end_in(&bound).port;
 	return fd;
 }
 
@@ -135,7 +144,7 @@ int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding)
 	fd = open_at(at, true);
 	if (fd < 0)
 		return fd;
-	if (listen(fd, SOMAXCONN) != 0 || steer(fd, at.address, binding) != 0)
+	if (listen(fd, SOMAXCONN) != 0 || steer(fd, ip_v4(at.address), binding) != 0)
 		return close_with_errno(fd);
 	/*
 	 * Bind to the interface last: listeners join a group only if their interfaces are the same.
@@ -146,23 +155,23 @@ int tcp_listen_bound(int first, struct tcp_end at, struct inet_binding binding)
 
 int tcp_accept(int listener, struct tcp_end *caller)
 {
-	struct sockaddr_in from = {0};
+	union inet_socket from = {0};
 	socklen_t length = sizeof(from);
 	const int fd = FD_OPEN(
-		accept4(listener, (struct sockaddr *)&from, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+		accept4(listener, &from.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
-	*caller = (struct tcp_end){ntohl(from.sin_addr.s_addr), ntohs(from.sin_port)};
+	*caller = end_in(&from);
 	return fd;
 }
 
 static int dial_from(struct tcp_end from, uint32_t interface, struct tcp_end to)
 {
-	const struct sockaddr_in address = inet_socket_address(to.address, to.port);
+	const union inet_socket address = inet_socket_of(to.address, to.port);
 	const int fd = open_at(from, false);
 
 	if (fd >= 0 && interface)
 		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface);
-	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ||
+	if (fd < 0 || connect(fd, &address.any, sizeof(address)) == 0 ||
 	    errno == EINPROGRESS)
 		return fd;
 	return close_with_errno(fd);
@@ -173,7 +182,7 @@ static bool is_taken(int status)
 	return status == -EADDRINUSE || status == -EADDRNOTAVAIL;
 }
 
-static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, uint32_t interface,
+static int dial_privileged(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface,
                            struct tcp_end to, bool spare)
 {
 	const uint32_t range = spare ? LOW_PORTS / 2 : LOW_PORTS;
@@ -193,7 +202,7 @@ static int dial_privileged(struct tcp_dialler *dialler, uint32_t from, uint32_t 
 	return fd;
 }
 
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, uint32_t interface, struct tcp_end to,
+int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface, struct tcp_end to,
              enum tcp_ports ports, bool *privileged)
 {
 	*privileged = false;

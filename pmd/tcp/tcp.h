@@ -12,7 +12,7 @@
 #include "pmd/inet/subnet.h"
 
 struct tcp_end {
-	uint32_t address;
+	struct in6_addr address;
 	uint16_t port;
 };
 
@@ -43,7 +43,7 @@ int tcp_accept(int listener, struct tcp_end *caller);
  * has connected or failed. @p interface is an index to bind to, or zero. Sets @p privileged if the
  * source port is below 1024.
  */
-int tcp_dial(struct tcp_dialler *dialler, uint32_t from, uint32_t interface, struct tcp_end to,
+int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface, struct tcp_end to,
              enum tcp_ports ports, bool *privileged);
 
 /*

@@ -9,6 +9,7 @@ weft_perf_faulty = executable(
 puppet = executable('puppet', 'puppet.c', dependencies: weft_dep)
 
 apps_tests = {
+  'addresses': [files('addresses.py')],
   'data': [files('data.py')],
   'lifecycle': [files('lifecycle.py')],
   'limits': [files('limits.py')],

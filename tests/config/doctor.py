@@ -149,7 +149,7 @@ class Doctor(Case):
     def test_a_strange_address_and_a_privileged_port(self) -> None:
         self.assert_finds(
             self.examine({}, "--nid 203.0.113.77@tcp"),
-            ("interface", "failed", "ip -4 -brief address"),
+            ("interface", "failed", "ip -brief address"),
             ("port", "failed", 'sudo setcap cap_net_bind_service=+ep "$(command -v weftd)"'))
 
     def test_more_peers_than_fit(self) -> None:

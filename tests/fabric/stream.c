@@ -86,7 +86,7 @@ struct socket *find_listener(struct tcp_end at)
 	list_for_each (link, &streams.listeners) {
 		struct socket *listener = CONTAINER_OF(link, struct socket, link);
 
-		if (listener->own.address == at.address && listener->own.port == at.port)
+		if (ip_covers(listener->own.address, at.address) && listener->own.port == at.port)
 			return listener;
 	}
 	return NULL;
@@ -175,8 +175,8 @@ void streams_advance(void)
 		struct stream *stream = stream_at(link);
 		struct socket *initiator = &stream->initiator;
 		struct socket *acceptor = &stream->acceptor;
-		const bool held = place_among_held(initiator->own.address) ||
-		                  place_among_held(acceptor->own.address);
+		const bool held = place_among_held(ip_v4(initiator->own.address)) ||
+		                  place_among_held(ip_v4(acceptor->own.address));
 
 		if (initiator->closed && acceptor->closed) {
 			free_stream(stream);
@@ -209,8 +209,8 @@ void streams_break(uint32_t address, uint32_t percent)
 	list_for_each (link, &streams.all) {
 		struct stream *stream = stream_at(link);
 
-		if ((stream->initiator.own.address == address ||
-		     stream->acceptor.own.address == address) &&
+		if ((ip_v4(stream->initiator.own.address) == address ||
+		     ip_v4(stream->acceptor.own.address) == address) &&
 		    sim_chance(&streams.fabric->random, percent)) {
 			stream_reset(&stream->initiator);
 			stream_reset(&stream->acceptor);
@@ -225,7 +225,7 @@ void streams_kill(uint32_t address)
 	list_for_each (link, &streams.listeners) {
 		struct socket *listener = CONTAINER_OF(link, struct socket, link);
 
-		if (listener->own.address == address)
+		if (ip_v4(listener->own.address) == address)
 			listener_stop(listener);
 	}
 }

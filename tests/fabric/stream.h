@@ -1,7 +1,7 @@
 /*
  * Simulated TCP, on a fabric's clock and seed. Linking it replaces pmd/tcp/tcp.h's sockets, for one
  * fabric at a time. Bytes arrive late and in arbitrary pieces, and socket buffers may be tiny.
- * Hosts are identified by their IPv4 addresses.
+ * Hosts are identified by the last four bytes of their addresses.
  */
 #ifndef WEFT_TESTS_FABRIC_STREAM_H
 #define WEFT_TESTS_FABRIC_STREAM_H

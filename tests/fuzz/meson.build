@@ -22,7 +22,8 @@ fuzz_targets = {
   'ring': {'link_args': '-Wl,--wrap=memfd_map_writable', 'runs': 500},
   'rpcrdma': {},
   'selftest': {},
-  'socklnd': {},
+  'socklnd': {'c_args': '-DON_IPV6=false'},
+  'socklnd-ipv6': {'source': 'socklnd.c', 'c_args': '-DON_IPV6=true'},
 }
 
 fuzzers = []

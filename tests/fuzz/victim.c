@@ -135,7 +135,7 @@ static struct weft_nid draw_nid(void)
 {
 	static const char *const others[] = {
 		BYSTANDER, FAR_SIDE, "192.0.2.12@o2ib", "192.0.2.12@tcp", "203.0.113.2@tcp7",
-		"2@shm",   "0@lo"};
+		"2@shm",   "0@lo", "192.0.2.12:7001@tcp", "2001:db8::12@tcp", "[2001:db8::12]:7001@tcp7"};
 	const uint32_t choice = feed_below(ARRAY_SIZE(others) + 2);
 
 	return choice < 2 ? world_nid(PEER - choice) : nid_of(others[choice - 2]);

@@ -174,7 +174,7 @@ static void a_router_joins_nodes_that_have_ports(void **state)
 	route_between(nids, nids);
 }
 
-static void port_zero_cannot_be_dialled(void **state)
+static void port_zero_and_the_wildcard_cannot_be_dialled(void **state)
 {
 	const struct weft_process nowhere = process_at("127.0.0.1:0@tcp");
 	struct work *work;
@@ -182,9 +182,186 @@ static void port_zero_cannot_be_dialled(void **state)
 	(void)state;
 	assert_int_equal(try_op(INITIATOR()->worker, true, op_to(nowhere, 1, NULL, 0), &work),
 	                 -EINVAL);
+	assert_int_equal(try_op(INITIATOR()->worker, true,
+	                        op_to(process_at("0.0.0.0@tcp"), 1, NULL, 0), &work),
+	                 -EINVAL);
 	REFUSED(-EINVAL, "cannot be dialled", ROUTES(route("tcp1", nowhere)));
 	REFUSED(-EINVAL, "cannot be dialled", .peers = &(struct weft_peer){.nids = {nowhere.nid}},
 	        .peer_count = 1);
+}
+
+/* ---- Sharing a socket ---- */
+
+static void a_wildcard_answers_under_the_name_that_was_dialled(void **state)
+{
+	struct node *server = NODE(NIDS(nid("0.0.0.0:0@tcp"), shm_process(1).nid), .workers = 2);
+	struct node *other = NODE(NIDS(nid("0.0.0.0:0@tcp")));
+	const int port = weft_nid_port(server->self.nid);
+	const struct weft_process name = at_port("127.0.0.1", port, "tcp");
+	const struct weft_process second_name = at_port("127.0.0.2", port, "tcp");
+	const struct weft_node listed = ping(INITIATOR(), second_name);
+
+	(void)state;
+	assert_int_equal(listed.rail_count, 1);
+	assert_int_equal(listed.rails[0].nid.value, second_name.nid.value);
+	converse(INITIATOR(), server, name);
+	converse(NODE(NIDS(nid("127.0.0.3:0@tcp"), shm_process(2).nid)), server, second_name);
+	converse(other, server, name);
+	converse(server, other, at_port("127.0.0.1", weft_nid_port(other->self.nid), "tcp"));
+	move(server, server, name);
+	REFUSED(-EADDRNOTAVAIL, "only tcp", NIDS(nid("0.0.0.0@o2ib")));
+	REFUSED(-EINVAL, "wildcard", NIDS(nid("0.0.0.0:0@tcp"), nid("127.0.0.1:0@tcp1")),
+	        .flags = WEFT_ENGINE_ROUTER);
+}
+
+static void every_worker_of_a_wildcard_dials_back_under_the_same_name(void **state)
+{
+	struct node *server = NODE(NIDS(nid("0.0.0.0:0@tcp")), .workers = 3);
+	struct node *client = NODE(NIDS(nid("127.0.0.1:0@tcp")));
+	const struct weft_process name =
+		at_port("127.0.0.2", weft_nid_port(server->self.nid), "tcp");
+	const struct work *entry = post_window(client->worker, 1, plain(8), 8);
+
+	(void)state;
+	move(client, server, name);
+	for (uint32_t i = 0; i < server->worker_count; i++) {
+		ASSERT_ENDS(put(server->workers[i], op_to(client->self, 1, NULL, 0)), 0);
+		AWAIT(entry->events == i + 1);
+		assert_string_equal(TEXT_OF(entry->last.peer.nid), TEXT_OF(name.nid));
+	}
+	assert_true(stats_of(client->worker).connections > 1);
+}
+
+static void a_second_name_for_one_wildcard_is_refused(void **state)
+{
+	struct node *server = NODE(NIDS(nid("0.0.0.0:0@tcp")));
+	struct node *client = NODE(NIDS(nid("127.0.0.1:0@tcp")));
+	const int port = weft_nid_port(server->self.nid);
+
+	(void)state;
+	/* The server dials first, and so is known by its source address. */
+	move(server, client, client->self);
+	converse(client, server, at_port("127.0.0.1", port, "tcp"));
+	ASSERT_ENDS(put(client->worker, op_to(at_port("127.0.0.2", port, "tcp"), 1, NULL, 0)),
+	            -ECONNREFUSED);
+	assert_true(node_logged(client, "by one address only"));
+}
+
+static void a_public_name_is_what_peers_see(void **state)
+{
+	const uint16_t port = reserve_port();
+	const struct weft_process names[] = {at_port("127.0.0.7", port, "tcp"),
+	                                     process_at("203.0.113.5:30001@tcp")};
+	const struct weft_nid wildcard = at_port("0.0.0.0", port, "tcp").nid;
+
+	(void)state;
+	for (uint32_t i = 0; i < COUNT_OF(names); i++) {
+		struct node *server = NODE(NIDS(names[i].nid, wildcard));
+		struct node *peer = NODE(NIDS(nid("127.0.0.1:0@tcp")));
+
+		assert_int_equal(server->self.nid.value, names[i].nid.value);
+		assert_int_equal(move(server, peer, peer->self).nid.value, names[i].nid.value);
+		/* Only the first name leads to this host. */
+		if (i == 0)
+			converse(INITIATOR(), server, names[i]);
+		node_stop(peer, 0);
+		node_stop(server, 0);
+	}
+	REFUSED(-EADDRNOTAVAIL, "wildcard", NIDS(names[1].nid));
+}
+
+static void networks_share_an_address_and_a_port(void **state)
+{
+	const struct weft_process names[] = {process_at("127.0.0.1@tcp"),
+	                                     process_at("127.0.0.1@tcp1"),
+	                                     process_at("127.0.0.1@tcp2")};
+	const uint16_t port = reserve_port();
+	struct node *server = NODE(NIDS(names[0].nid, names[1].nid), .port = port,
+	                           .flags = WEFT_ENGINE_NO_DISCOVERY);
+	struct weft_change change = {.size = sizeof(change), NIDS(names[2].nid)};
+
+	(void)state;
+	assert_int_equal(weft_engine_change(server->engine, &change, NULL), 0);
+	AWAIT(!info_of(server).changing);
+	for (uint32_t i = 0; i < COUNT_OF(names); i++)
+		converse(NODE(.port = port), server, names[i]);
+	/* The socket outlives the NI that opened it. */
+	change = (struct weft_change){.size = sizeof(change),
+	                              .flags = WEFT_CHANGE_DELETE,
+	                              .nids = &names[0].nid,
+	                              .nid_count = 1};
+	assert_int_equal(weft_engine_change(server->engine, &change, NULL), 0);
+	AWAIT(!info_of(server).changing);
+	converse(NODE(.port = port), server, names[1]);
+	ASSERT_ENDS(put(NODE(.port = port)->worker, op_to(names[0], 1, NULL, 0)), -ECONNREFUSED);
+}
+
+/* ---- IPv6 ---- */
+
+static void need_ipv6(void)
+{
+	const struct sockaddr_in6 at = {.sin6_family = AF_INET6,
+	                                .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+	const int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	const bool works = bind(fd, (const struct sockaddr *)&at, sizeof(at)) == 0;
+
+	close(fd);
+	if (works)
+		return;
+	print_message("this host has no IPv6 on its loopback interface\n");
+	skip();
+}
+
+static void ipv6_carries_messages_with_or_without_a_port(void **state)
+{
+	struct node *server;
+	int port;
+
+	(void)state;
+	need_ipv6();
+	server = NODE(NIDS(nid("[::1]:0@tcp")), .workers = 2);
+	port = weft_nid_port(server->self.nid);
+	converse(INITIATOR(), server, address_of(server, 0));
+	converse(NODE(NIDS(nid("[::1]:0@tcp")), .workers = 2), server, address_of(server, 0));
+	node_stop(server, 0);
+	server = NODE(NIDS(nid("::1@tcp")), .port = (uint32_t)port);
+	converse(NODE(.port = (uint32_t)port), server, process_at("::1@tcp"));
+	converse(INITIATOR(), server, at_port("[::1]", port, "tcp"));
+	node_stop(server, 0);
+	server = NODE(NIDS(at_port("[::]", port, "tcp").nid));
+	converse(INITIATOR(), server, at_port("[::1]", port, "tcp"));
+}
+
+static void both_families_are_rails_of_one_peer(void **state)
+{
+	struct weft_node known = {.size = sizeof(known)};
+	struct node *server;
+	struct node *client;
+
+	(void)state;
+	need_ipv6();
+	server = NODE(NIDS(nid("[::1]:0@tcp"), nid("127.0.0.1:0@tcp")));
+	client = NODE(NIDS(nid("127.0.0.1:0@tcp"), nid("[::1]:0@tcp")));
+	assert_int_equal(move(client, server, address_of(server, 1)).nid.value,
+	                 client->self.nid.value);
+	converse(client, server, server->self);
+	assert_int_equal(weft_peer_info(client->worker, address_of(server, 1), &known), 0);
+	assert_int_equal(known.rail_count, 2);
+	assert_int_equal(known.rails[0].nid.value, server->self.nid.value);
+	AWAIT(stats_of(server->worker).connections >= 2);
+	converse(INITIATOR(), server, server->self);
+}
+
+static void a_router_joins_the_two_families(void **state)
+{
+	static const char *const nids[][2] = {{"127.0.0.1:0@tcp", "[::1]:0@tcp1"},
+	                                      {"[::1]:0@tcp", "127.0.0.1:0@tcp1"},
+	                                      {"[::1]:0@tcp", "[::1]:0@tcp1"}};
+
+	(void)state;
+	need_ipv6();
+	for (uint32_t i = 0; i < COUNT_OF(nids); i++)
+		route_between(nids[i], nids[i]);
 }
 
 int main(void)
@@ -194,8 +371,18 @@ int main(void)
 		RIG_TEST(the_port_option_and_a_port_in_the_nid_reach_each_other),
 		RIG_TEST(rails_with_ports_are_discovered_or_configured),
 		RIG_TEST(a_router_joins_nodes_that_have_ports),
-		RIG_TEST(port_zero_cannot_be_dialled),
+		RIG_TEST(port_zero_and_the_wildcard_cannot_be_dialled),
+		RIG_TEST(a_wildcard_answers_under_the_name_that_was_dialled),
+		RIG_TEST(every_worker_of_a_wildcard_dials_back_under_the_same_name),
+		RIG_TEST(a_second_name_for_one_wildcard_is_refused),
+		RIG_TEST(a_public_name_is_what_peers_see),
+		RIG_TEST(networks_share_an_address_and_a_port),
+		RIG_TEST(ipv6_carries_messages_with_or_without_a_port),
+		RIG_TEST(both_families_are_rails_of_one_peer),
+		RIG_TEST(a_router_joins_the_two_families),
 	};
 
+	/* A privileged engine would dial its peers back, also at names where nothing listens. */
+	use_low_ports(false);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

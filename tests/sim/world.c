@@ -29,6 +29,7 @@ void world_open(const struct qp_driver *driver, uint64_t seed)
 	                       .fabric = sim_create(seed, fail_on_violation, NULL),
 	                       .random = {seed},
 	                       .verbose = getenv("WEFT_SIM_VERBOSE") != NULL};
+	nid_use_fixed_key();
 	list_init(&world.jobs);
 	streams_open(world.fabric);
 	sim_tuning(world.fabric)->no_window_percent = 10;
@@ -79,7 +80,7 @@ static bool is_stream(struct weft_nid nid)
 void wire_hold(struct weft_nid nid, uint32_t holds)
 {
 	if (is_stream(nid))
-		streams_hold(inet_address_of(nid), holds & SIM_HOLD_WIRE);
+		streams_hold(ip_v4(nid_ip(nid)), holds & SIM_HOLD_WIRE);
 	else
 		sim_hold(world.fabric, nid, holds);
 }
@@ -87,7 +88,7 @@ void wire_hold(struct weft_nid nid, uint32_t holds)
 void wire_break(struct weft_nid nid, uint32_t percent)
 {
 	if (is_stream(nid))
-		streams_break(inet_address_of(nid), percent);
+		streams_break(ip_v4(nid_ip(nid)), percent);
 	else
 		(void)sim_break(world.fabric, nid, percent);
 }
@@ -95,7 +96,7 @@ void wire_break(struct weft_nid nid, uint32_t percent)
 static void wire_kill(struct weft_nid nid)
 {
 	if (is_stream(nid))
-		streams_kill(inet_address_of(nid));
+		streams_kill(ip_v4(nid_ip(nid)));
 	else
 		sim_kill(world.fabric, nid);
 }
@@ -109,11 +110,11 @@ void node_set_link(struct node *node, struct weft_nid nid, enum world_link link)
 	reactor_signal(&node->engine->control, CONTROL_SIGNAL_STATUS);
 }
 
-static int find_interface(uint32_t address, struct inet_interface *found)
+static int find_interface(struct in6_addr address, struct inet_interface *found)
 {
 	for (const struct node *node = world.nodes; node < world.nodes + WORLD_NODES; node++) {
 		for (uint32_t i = 0; node->engine && i < node->nid_count; i++) {
-			if (inet_address_of(node->nids[i]) != address)
+			if (!ip_equal(nid_ip(node->nids[i]), address))
 				continue;
 			found->running = node->links[i] == LINK_IS_UP;
 			return node->links[i] == LINK_HAS_NO_ADDRESS ? -EADDRNOTAVAIL : 0;
@@ -338,7 +339,11 @@ struct weft_nid world_nid(uint32_t number)
 	(void)snprintf(text, sizeof(text), "%s@%s", world_on_shm() ? "0" : "192.0.2.0",
 	               network_name());
 	assert_int_equal(weft_nid_parse(text, &nid, NULL), 0);
-	return (struct weft_nid){nid.value + number};
+	if (!world.on_ipv6)
+		return (struct weft_nid){nid.value + number};
+	(void)snprintf(text, sizeof(text), "2001:db8::192.0.2.%u@%s", number, network_name());
+	assert_int_equal(weft_nid_parse(text, &nid, NULL), 0);
+	return nid;
 }
 
 static void read_addresses(struct node *node, struct weft_route *routes, uint32_t *route_count)

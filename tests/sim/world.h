@@ -86,6 +86,7 @@ struct world {
 	const struct qp_driver *driver;
 	/* The network of world_nid(). Default: WEFT_SIM_NETWORK, or shm if that is not set. */
 	const char *network;
+	bool on_ipv6; /* world_nid() has an IPv6 address; the network must be tcp */
 	struct sim_fabric *fabric;
 	struct sim_random random;
 	uint64_t digest; /* a hash of all events, for comparing runs */

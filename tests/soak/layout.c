@@ -6,7 +6,7 @@
 
 #define RAILS         4U
 #define OP_TIMEOUT_MS 2000U
-#define TEXT          160U
+#define TEXT          200U
 
 enum routed_network {
 	NEAR,
@@ -17,6 +17,8 @@ enum routed_network {
 static const char *const kinds[] = {"o2ib", "tcp", "shm"};
 static char networks[RAILS][8];
 static bool discovers;
+static bool has_port[RAILS];
+static bool has_ipv6[RAILS];
 
 /* A node's address on one of the layout's networks, in a buffer that the next call reuses. */
 static const char *address_of(uint32_t number, uint32_t network)
@@ -26,14 +28,28 @@ static const char *address_of(uint32_t number, uint32_t network)
 	if (networks[network][0] == 's')
 		(void)snprintf(text, sizeof(text), "%u@%s", number, networks[network]);
 	else
-		(void)snprintf(text, sizeof(text), "198.18.%u.%u@%s", network, number,
-		               networks[network]);
+		(void)snprintf(text, sizeof(text), "%s198.18.%u.%u%s%s@%s", has_ipv6[network] ? "[2001:db8::" : "", network, number,
+		               has_ipv6[network] ? "]" : "", has_port[network] ? ":701" : "", networks[network]);
 	return text;
 }
 
 static void name_network(uint32_t network, const char *kind, uint32_t number)
 {
 	(void)snprintf(networks[network], sizeof(networks[network]), "%s%u", kind, number);
+}
+
+/* A routed message can name an IPv6 NID only if every hop is on tcp. */
+static void draw_address_forms(void)
+{
+	const uint32_t used = soak.layout == LAYOUT_CHAIN ? BETWEEN + 1 : FAR + 1;
+	bool allows_ipv6 = true;
+
+	for (uint32_t network = 0; soak.layout >= LAYOUT_ROUTED && network < used; network++)
+		allows_ipv6 &= networks[network][0] == 't';
+	for (uint32_t network = 0; network < RAILS; network++) {
+		has_port[network] = networks[network][0] == 't' && chance(30);
+		has_ipv6[network] = networks[network][0] == 't' && allows_ipv6 && chance(50);
+	}
 }
 
 void layout_draw(void)
@@ -53,6 +69,7 @@ void layout_draw(void)
 		else
 			name_network(network, "shm", 0);
 	}
+	draw_address_forms();
 }
 
 /* ---- Settings ---- */

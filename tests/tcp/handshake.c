@@ -101,7 +101,7 @@ static void a_caller_of_another_version_is_told_this_one(void **state)
 	struct node *node = quiet_node(defaults);
 	struct bytes openings[] = {request_of(kernel), hello_of(kernel, CONTROL)};
 	struct bytes ours = request_of(kernel);
-	const uint32_t versions[] = {1, 4, 0x01000003};
+	const uint32_t versions[] = {1, 5, 0x01000003};
 
 	(void)state;
 	for (uint32_t i = 0; i < COUNT_OF(versions); i++) {
@@ -110,7 +110,7 @@ static void a_caller_of_another_version_is_told_this_one(void **state)
 		assert_int_equal(number_at(&wire->hello, 0, 8), UINT64_C(3) << 32 | 0x45726963);
 		assert_int_equal(wire_await_end(wire), 0);
 	}
-	set_number(&openings[0], AT_VERSION, 4, 2);
+	set_number(&openings[0], AT_VERSION, 4, 3);
 	set_number(&ours, 8, 8, 0);
 	for (uint32_t i = 0; i < COUNT_OF(openings); i++) {
 		struct wire *wire = wire_connect(kernel);
@@ -132,7 +132,7 @@ static void a_wrong_answer_fails_the_dial(void **state)
 		uint32_t value;
 		int status;
 	} wrongs[] = {
-		{0, 0x50545448, -ECONNREFUSED},   {AT_VERSION, 4, -ECONNREFUSED},
+		{0, 0x50545448, -ECONNREFUSED},   {AT_VERSION, 5, -ECONNREFUSED},
 		{AT_VERSION, 1, -ECONNREFUSED},   {AT_ADDRESS_COUNT, 17, -ECONNREFUSED},
 		{AT_SENDER, 0x7f000009, -EPROTO}, {AT_PID, 54321, -EPROTO},
 		{AT_CONN_TYPE, BULK_IN, -EPROTO}, {AT_CONN_TYPE, 4, -EPROTO},

@@ -29,6 +29,8 @@ test(
   timeout: 180,
 )
 
+test('tcp-ipv6', executable('tcp-ipv6', 'ipv6.c', dependencies: sim_world_dep), suite: 'tcp')
+
 # ---- The tests of the public API, moved to tcp ----
 
 as_tcp = shared_module(

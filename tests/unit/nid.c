@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <pthread.h>
 #include <string.h>
 
 #include <weft/weft.h>
@@ -76,6 +77,15 @@ static void wrong_text_is_refused_in_one_line(void **state)
 		"1.2.3.4:1@tcp8192",
 		":1@tcp",
 		"7:1@shm",
+		"::1@o2ib",
+		"::1@tcp8192",
+		"fe80::1@tcp",
+		"::1%lo@tcp",
+		"[::1@tcp",
+		"[::1]7001@tcp",
+		"[::1]:@tcp",
+		"[::1]:65536@tcp",
+		"2001:db8:::1@tcp",
 	};
 	struct weft_nid nid;
 
@@ -93,8 +103,8 @@ static void wrong_text_is_refused_in_one_line(void **state)
 
 static void whatever_parses_survives_printing(void **state)
 {
-	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4:5@tcp12"};
-	static const char alphabet[] = "0123456789.:@shmtcplo2ib -";
+	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4:5@tcp12", "[2001:db8::1]:7@tcp"};
+	static const char alphabet[] = "0123456789.:[]@shmtcplo2ib -";
 	struct random random = random_start(0);
 	uint32_t parsed = 0;
 
@@ -116,6 +126,91 @@ static void whatever_parses_survives_printing(void **state)
 		parsed++;
 	}
 	assert_in_range(parsed, 20000, 40000);
+}
+
+static void an_ipv6_nid_has_one_value_and_one_text(void **state)
+{
+	static const char *const cases[][2] = {
+		{"2001:DB8:0:0::1@TCP0", "2001:db8::1@tcp"},
+		{"[2001:db8::1]@tcp1", "2001:db8::1@tcp1"},
+		{"[2001:db8::1]:07001@tcp", "[2001:db8::1]:7001@tcp"},
+		{"[::]:0@tcp", "[::]:0@tcp"},
+		{"[::ffff:192.0.2.1]:7@tcp", "192.0.2.1:7@tcp"},
+		{"[2001:db8a:bbbb:cccc:dddd:eeee:255.255.255.255]:65535@tcp8191", "[2001:db8a:bbbb:cccc:dddd:eeee:ffff:ffff]:65535@tcp8191"},
+	};
+	struct weft_nid nids[2];
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(weft_nid_parse(cases[i][0], &nids[0], NULL), 0);
+		assert_int_equal(weft_nid_parse(cases[i][1], &nids[1], NULL), 0);
+		assert_int_equal(nids[0].value, nids[1].value);
+		assert_string_equal(NID_TEXT(nids[0]), cases[i][1]);
+	}
+}
+
+/* The NID of an address that a peer has named. */
+static struct weft_nid heard_of(uint32_t number)
+{
+	return nid_pack((struct nid_parts){.net = NET_TCP << 16, .ip.s6_addr32 = {htonl(0x20010db8), 0, htonl(1), htonl(number)}});
+}
+
+#define FLOOD (6 * NID_MAX_KEPT)
+
+static void *flood(void *first)
+{
+	for (uint32_t number = *(uint32_t *)first; number < FLOOD; number += 2) {
+		const struct nid_parts parts = nid_unpack(heard_of(number));
+
+		if (!parts.is_forgotten && ip_v4(parts.ip) != number)
+			return first;
+		/* This peer keeps sending. */
+		(void)nid_unpack(heard_of(3));
+	}
+	return NULL;
+}
+
+static void a_flood_of_ipv6_addresses_keeps_no_other_out(void **state)
+{
+	const struct weft_nid idle = heard_of(1);
+	const struct weft_nid connected = heard_of(2);
+	const struct weft_nid busy = heard_of(3);
+	struct nid_entry *hold = nid_hold(connected);
+	uint32_t firsts[] = {4, 5};
+	struct weft_nid named;
+	pthread_t thread;
+	void *wrong;
+
+	(void)state;
+	assert_int_equal(weft_nid_parse("2001:db8::7@tcp", &named, NULL), 0);
+	assert_int_equal(pthread_create(&thread, NULL, flood, &firsts[0]), 0);
+	assert_null(flood(&firsts[1]));
+	assert_int_equal(pthread_join(thread, &wrong), 0);
+	assert_null(wrong);
+	assert_string_equal(NID_TEXT(named), "2001:db8::7@tcp");
+	assert_string_equal(NID_TEXT(connected), "2001:db8::1:0:2@tcp");
+	assert_string_equal(NID_TEXT(busy), "2001:db8::1:0:3@tcp");
+	assert_true(nid_unpack(idle).is_forgotten);
+	assert_int_equal(heard_of(1).value, idle.value);
+	assert_string_equal(NID_TEXT(idle), "2001:db8::1:0:1@tcp");
+	nid_release(hold);
+}
+
+/* This fills the table for good, so it runs last. */
+static void too_many_named_ipv6_addresses_are_refused(void **state)
+{
+	struct weft_error error;
+	struct weft_nid nid;
+	uint32_t kept = 0;
+
+	(void)state;
+	while (nid_keep(heard_of(kept)))
+		kept++;
+	assert_in_range(kept, NID_MAX_KEPT / 2, NID_MAX_KEPT);
+	assert_int_equal(weft_nid_parse("2001:db8:ffff::1@tcp", &nid, &error), -ENOSPC);
+	assert_non_null(strstr(error.text, "65536"));
+	assert_int_equal(weft_nid_parse("2001:db8::7@tcp", &nid, NULL), 0);
+	assert_false(nid_unpack(heard_of(FLOOD)).is_forgotten);
 }
 
 static void a_route_has_a_port_and_a_priority(void **state)
@@ -172,7 +267,11 @@ int main(void)
 		cmocka_unit_test(a_route_has_a_port_and_a_priority),
 		cmocka_unit_test(a_process_prints_as_in_lnet),
 		cmocka_unit_test(any_value_prints_within_its_buffer),
+		cmocka_unit_test(an_ipv6_nid_has_one_value_and_one_text),
+		cmocka_unit_test(a_flood_of_ipv6_addresses_keeps_no_other_out),
+		cmocka_unit_test(too_many_named_ipv6_addresses_are_refused),
 	};
 
+	nid_use_fixed_key();
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

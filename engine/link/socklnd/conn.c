@@ -81,19 +81,25 @@ static struct sock_hello hello_of(const struct sock_conn *conn)
 static void append_hello(struct sock_conn *conn)
 {
 	const struct sock_hello hello = hello_of(conn);
+	const struct qp_private encoded = sock_encode_hello(&hello);
 
-	memcpy(conn->out.bytes + conn->out.end, sock_encode_hello(&hello).bytes, HELLO_BYTES);
-	conn->out.end += HELLO_BYTES;
+	conn->out.end += sock_write_hello(conn->out.bytes + conn->out.end, &encoded);
 }
 
 /* A listener accepts a link's connections only if all of them are privileged, or none. */
-static enum tcp_ports ports_for(const struct sock_link *link, enum sock_conn_type type)
+static enum tcp_ports ports_for(const struct sock_link *link, enum sock_conn_type type,
+                                struct tcp_end to)
 {
+	/* Lustre 2.17 with accept=all fails an assertion when it is dialled over IPv6 from a high
+	 * port. */
+	const bool may_harm_kernel = !ip_is_v4(to.address) && inet_port_is_privileged(to.port);
+
 	if (type != SOCK_CONN_CONTROL)
 		return link->base.privileges.ours ? TCP_ONLY_SPARE_PRIVILEGED
 		                                  : TCP_ONLY_UNPRIVILEGED;
-	return link->cq->device->settings.use_privileged_port ? TCP_ONLY_PRIVILEGED
-	                                                      : TCP_PREFER_PRIVILEGED;
+	return link->cq->device->settings.use_privileged_port || may_harm_kernel
+	               ? TCP_ONLY_PRIVILEGED
+	               : TCP_PREFER_PRIVILEGED;
 }
 
 static void record_privileges(struct sock_link *link, struct tcp_end to, bool privileged)
@@ -104,14 +110,28 @@ static void record_privileges(struct sock_link *link, struct tcp_end to, bool pr
 		REACTOR_LOG(link->cq->reactor, WEFT_LOG_WARNING,
 		            "every privileged port to %s is in use, so this connection is "
 		            "unprivileged; use fewer processes or workers at one address",
-		            ADDRESS_TEXT(to.address));
+		            IP_TEXT(to.address));
+}
+
+/* Dial from the address in this side's name, unless that is a translated one that the host lacks.
+ */
+static struct in6_addr source_address(const struct sock_link *link, struct tcp_end to)
+{
+	const struct sock_device *device = link->cq->device;
+	const struct in6_addr named = nid_ip(link->base.ours.source.nid);
+	const bool may_be_translated = device->settings.is_public_name ||
+	                               (device->base.port && nid_is_wildcard(device->self.nid));
+
+	return may_be_translated && !inet_can_send_from(named, to.address)
+	               ? ip_wildcard_like(to.address)
+	               : named;
 }
 
 int sock_conn_dial(struct sock_link *link, enum sock_conn_type type)
 {
 	const struct link_hello *ours = &link->base.ours;
 	struct sock_cq *cq = link->cq;
-	const struct tcp_end to = {inet_address_of(ours->target),
+	const struct tcp_end to = {nid_ip(ours->target),
 	                           nid_port(ours->target, cq->device->settings.port)};
 	const int status = sock_cq_open_epoll(cq);
 	struct sock_conn *conn = status ? NULL : conn_new(link, type);
@@ -119,15 +139,14 @@ int sock_conn_dial(struct sock_link *link, enum sock_conn_type type)
 
 	if (!conn)
 		return status ? status : -ENOMEM;
-	conn->fd = tcp_dial(&cq->dialler, inet_address_of(ours->source.nid), link->interface, to,
-	                    ports_for(link, type), &privileged);
+	conn->fd = tcp_dial(&cq->dialler, source_address(link, to), link->interface, to,
+	                    ports_for(link, type, to), &privileged);
 	if (conn->fd < 0)
 		return conn->fd;
 	if (type == SOCK_CONN_CONTROL)
 		record_privileges(link, to, privileged);
 	conn->state = SOCK_CONN_CONNECTING;
-	acceptor_encode(conn->out.bytes, ours->target);
-	conn->out.end = ACCEPTOR_BYTES;
+	conn->out.end = acceptor_encode(conn->out.bytes, ours->target);
 	append_hello(conn);
 	sock_conn_watch(conn);
 	return 0;
@@ -176,10 +195,9 @@ static void send_hello(struct sock_conn *conn)
 static void take_answer(struct sock_conn *conn, uint32_t length)
 {
 	const struct sock_hello request = hello_of(conn);
-	struct qp_private raw = {.length = HELLO_BYTES};
+	const struct qp_private raw = sock_read_hello(conn->in.bytes);
 	struct sock_hello answer;
 
-	memcpy(raw.bytes, conn->in.bytes, HELLO_BYTES);
 	conn->in.start = length;
 	if (!sock_decode_hello(&raw, &answer) || !sock_check_answer(&request, &answer)) {
 		sock_conn_handshake_done(conn, NULL, -EPROTO);

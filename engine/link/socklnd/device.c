@@ -41,12 +41,11 @@ static int open_device(const struct qp_device_config *config, struct qp_device *
 	*device = (struct sock_device){.base.driver = &sock_driver,
 	                               .self = config->self,
 	                               .settings = config->inet,
-	                               .control = config->control,
-	                               .spare_fd = -1,
-	                               .hello_timeout_ms =
-	                                       MIN_OF(config->timeout_ms, HELLO_TIMEOUT_MS)};
-	list_init(&device->pending);
-	status = config->listens ? acceptor_open(device, error) : 0;
+	                               .control = config->control};
+	status =
+		config->listens
+			? acceptor_open(device, MIN_OF(config->timeout_ms, HELLO_TIMEOUT_MS), error)
+			: 0;
 	if (status)
 		free(device);
 	else
@@ -96,7 +95,7 @@ static int open_cq(struct qp_device *base, struct reactor *reactor, struct qp_cq
 	list_init(&cq->requests);
 	device->cqs[device->cq_count++] = cq;
 	*opened = &cq->base;
-	return device->listener_count ? sock_cq_open_epoll(cq) : 0;
+	return device->acceptor ? sock_cq_open_epoll(cq) : 0;
 }
 
 static void leave_cq(struct qp_cq *base)
@@ -115,14 +114,11 @@ static void stop_listening(struct qp_device *device)
 static void follow_interfaces(struct qp_device *base)
 {
 	struct sock_device *device = device_of(base);
-	const struct inet_binding former = device->binding;
-	const struct inet_binding binding = inet_find_binding(inet_address_of(device->self.nid));
-	const bool lacks_listener = binding.index && device->listener_count == 1;
 
-	device->binding = binding;
-	if (binding.index != former.index || binding.host_bits != former.host_bits ||
-	    lacks_listener)
-		acceptor_bind(device, binding);
+	if (device->settings.is_public_name)
+		return;
+	device->binding = inet_find_binding(inet_address_of(device->self.nid));
+	acceptor_bind(device, device->binding);
 }
 
 static void close_device(struct qp_device *base)

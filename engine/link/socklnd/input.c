@@ -81,14 +81,18 @@ static void begin_payload(struct sock_conn *conn, const struct lnet_header *head
 	xfer->link->worker->up.receive_held(xfer);
 }
 
-static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
+static enum step parse_message(struct sock_conn *conn, const uint8_t *frame, uint32_t header_bytes)
 {
 	struct sock_link *link = conn->link;
 	struct link_rx rx;
 	bool stray;
-	const char *fault = lnet_decode(frame + FRAME_BYTES, &link->ends, &rx.header, &stray);
+	const char *fault =
+		header_bytes == FRAME_HEADER_BYTES
+			? lnet_decode(frame + FRAME_BYTES, &link->ends, &rx.header, &stray)
+			: frame_decode_large(frame, &link->names_in, &link->ends, &rx.header,
+	                                     &stray);
 	const uint32_t payload = lnet_payload_length(&rx.header);
-	const uint32_t length = FRAME_HEADER_BYTES + (payload > SOCK_EAGER_BYTES ? 0 : payload);
+	const uint32_t length = header_bytes + (payload > SOCK_EAGER_BYTES ? 0 : payload);
 
 	if (UNLIKELY(fault)) {
 		link_violation(&link->base, fault);
@@ -112,27 +116,39 @@ static enum step parse_message(struct sock_conn *conn, const uint8_t *frame)
 		return CONTINUE;
 	}
 	return_cookie(conn);
-	rx.payload = frame + FRAME_HEADER_BYTES;
+	rx.payload = frame + header_bytes;
 	if (LIKELY(!stray) && !link->base.worker->up.receive_fast(&link->base, &rx, 1))
 		link->base.worker->up.receive_held(
 			sock_hold_rx(&link->base, &rx.header, rx.payload));
 	return CONTINUE;
 }
 
+/* The length of a frame of @p type without its payload, or zero if the type is unknown. */
+static uint32_t header_bytes_of(const struct sock_link *link, uint32_t type)
+{
+	if (LIKELY(type == FRAME_LNET))
+		return link->is_large ? FRAME_LARGE_HEADER_BYTES : FRAME_HEADER_BYTES;
+	if (type == FRAME_LNET_LARGE && hello_is_from_weft(&link->base.theirs))
+		return FRAME_LARGE_HEADER_BYTES;
+	return type == FRAME_NOOP ? FRAME_BYTES : 0;
+}
+
 static enum step parse_frame(struct sock_conn *conn)
 {
 	const uint8_t *frame = conn->in.bytes + conn->in.start;
 	const uint32_t length = buffered(&conn->in);
+	uint32_t header_bytes;
 	uint32_t type;
 
 	if (length < sizeof(type))
 		return NEED_MORE;
 	type = load32(frame + FRAME_AT_TYPE, conn->swapped);
-	if (UNLIKELY(type != FRAME_LNET && type != FRAME_NOOP)) {
+	header_bytes = header_bytes_of(conn->link, type);
+	if (UNLIKELY(!header_bytes)) {
 		link_violation(&conn->link->base, "it sent a frame of an unknown type");
 		return STOP;
 	}
-	if (length < (type == FRAME_LNET ? FRAME_HEADER_BYTES : FRAME_BYTES))
+	if (length < header_bytes)
 		return NEED_MORE;
 	if (type == FRAME_NOOP) {
 		if (load_le64(frame + FRAME_AT_ANSWER) == FRAME_GOODBYE)
@@ -141,7 +157,7 @@ static enum step parse_frame(struct sock_conn *conn)
 		return CONTINUE;
 	}
 	if (LIKELY(conn->link->cq->quota))
-		return parse_message(conn, frame);
+		return parse_message(conn, frame, header_bytes);
 	list_enlist(&conn->link->cq->to_read, &conn->to_read);
 	return STOP;
 }
@@ -180,11 +196,12 @@ static uint32_t build_read_iov(struct sock_conn *conn, struct iovec iov[SOCK_MAX
 		memmove(in->bytes, in->bytes + in->start, buffered(in));
 	in->end -= in->start;
 	in->start = 0;
-	iov[count] = (struct iovec){
-		in->bytes + in->end,
-		MIN_OF(conn->stops_at_header ? skipped + FRAME_HEADER_BYTES : SOCK_BUFFER_BYTES,
-	               SOCK_BUFFER_BYTES) -
-			in->end};
+	iov[count] =
+		(struct iovec){in->bytes + in->end,
+	                       MIN_OF(conn->stops_at_header ? skipped + FRAME_LARGE_HEADER_BYTES
+	                                                    : SOCK_BUFFER_BYTES,
+	                              SOCK_BUFFER_BYTES) -
+	                               in->end};
 	*room += iov[count].iov_len;
 	return count + 1;
 }

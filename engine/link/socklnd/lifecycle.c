@@ -71,8 +71,7 @@ void sock_link_check_binding(struct sock_link *link)
 	    link->conns[0]->state != SOCK_CONN_CONNECTING ||
 	    (link->base.silent_ticks < BOUND_DIAL_TICKS &&
 	     link->base.silent_ticks * link->tick_ms < BOUND_DIAL_MS) ||
-	    inet_find_interface(inet_address_of(link->base.ours.source.nid), &found) != 0 ||
-	    !found.running)
+	    inet_find_interface(nid_ip(link->base.ours.source.nid), &found) != 0 || !found.running)
 		return;
 	sock_conn_close(link->conns[0], true);
 	free(link->conns[0]);
@@ -170,6 +169,9 @@ struct sock_conn *sock_link_find_conn(const struct sock_link *link, enum sock_co
 static void open_link(struct sock_link *link)
 {
 	link->ends = hello_ends(&link->base.ours, &link->base.theirs);
+	link->is_large = link->base.terms.version == SOCK_LARGE_VERSION;
+	link->names_out = large_names_of(link->ends.peer.nid, link->ends.self.nid);
+	link->names_in = large_names_of(link->ends.self.nid, link->ends.peer.nid);
 	link->base.state = LINK_OPEN;
 	sock_link_restart_timer(link);
 	/* Have every connection read once, since frames may have been buffered with its hello. */
@@ -204,9 +206,10 @@ static int status_of(const struct sock_link *link, int failure)
 		            strerror(-failure));
 		return -ENOBUFS;
 	case EACCES:
-		REACTOR_LOG(reactor, WEFT_LOG_WARNING,
-		            "cannot dial from a privileged port; run as root or with "
-		            "CAP_NET_BIND_SERVICE");
+		REACTOR_LOG(
+			reactor, WEFT_LOG_WARNING,
+			"cannot dial from a privileged port%s; run as root or with CAP_NET_BIND_SERVICE",
+			nid_is_ipv6(link->base.ours.target) ? ", which IPv6 needs toward one" : "");
 		return -ENETDOWN;
 	case ECONNRESET:
 	case EPIPE:
@@ -437,7 +440,8 @@ const struct link_ops sock_link_ops = {
 	.size = sizeof(struct sock_link),
 	.driver = &sock_driver,
 	.oldest_version = SOCK_OLD_VERSION,
-	.newest_version = SOCK_VERSION,
+	.newest_version = SOCK_LARGE_VERSION,
+	.ipv6_version = SOCK_LARGE_VERSION,
 	.kernel_peers = true,
 	.one_link_per_kernel = true,
 };

@@ -79,7 +79,7 @@ static void end_drain(struct sock_link *link)
 			link->cq->reactor, WEFT_LOG_WARNING,
 			"%s has left, and there is no room for the rest of its PUTs that wait for "
 			"an entry; raise lazy_max_bytes, or post entries sooner",
-			ADDRESS_TEXT(inet_address_of(link->base.theirs.source.nid)));
+			IP_TEXT(nid_ip(link->base.theirs.source.nid)));
 	link_close(&link->base, link->ending);
 }
 

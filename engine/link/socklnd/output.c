@@ -84,15 +84,21 @@ static uint8_t *reserve(struct sock_conn *conn, uint32_t length)
 static bool append(struct sock_conn *conn, const struct lnet_header *header,
                    const struct span *payload)
 {
-	const struct lnet_ends *ends = &conn->link->ends;
-	uint8_t *to = reserve(conn, FRAME_HEADER_BYTES + payload->length);
+	const struct sock_link *link = conn->link;
+	const uint32_t header_bytes = sock_header_bytes(link, header);
+	uint8_t *to = reserve(conn, header_bytes + payload->length);
 
 	if (!to)
 		return false;
-	frame_encode(to, FRAME_LNET, 0);
-	lnet_store_addresses(to + FRAME_BYTES, ends->peer, ends->self);
-	lnet_encode(to + FRAME_BYTES, ends, header);
-	span_read(to + FRAME_HEADER_BYTES, payload);
+	if (header_bytes == FRAME_HEADER_BYTES) {
+		frame_encode(to, FRAME_LNET, 0);
+		lnet_store_addresses(to + FRAME_BYTES, link->ends.peer, link->ends.self);
+		lnet_encode(to + FRAME_BYTES, &link->ends, header);
+	} else {
+		frame_encode(to, link->is_large ? FRAME_LNET : FRAME_LNET_LARGE, 0);
+		frame_encode_large(to, &link->names_out, &link->ends, header);
+	}
+	span_read(to + header_bytes, payload);
 	LINK_COUNT(&conn->link->base, messages_sent, 1);
 	LINK_COUNT(&conn->link->base, bytes_sent, lnet_payload_length(header));
 	return true;
@@ -299,12 +305,12 @@ void sock_conn_drop_outgoing(struct sock_conn *conn)
 
 	if (!xfer)
 		return;
-	xfer->sent = buffered(&conn->out) < FRAME_HEADER_BYTES;
+	xfer->sent = buffered(&conn->out) < sock_header_bytes(conn->link, &xfer->header);
 	sock_xfer_of(xfer)->conn = NULL;
 	conn->outgoing = NULL;
 	conn->unsent = span_of(NULL, 0);
 	if (!xfer->sent)
-		conn->out.end -= FRAME_HEADER_BYTES;
+		conn->out.end -= sock_header_bytes(conn->link, &xfer->header);
 }
 
 void sock_conn_abort_outgoing(struct sock_conn *conn)

@@ -2,10 +2,11 @@
  * The TCP link, which speaks Lustre's socklnd protocol. TCP does the flow control, and a payload
  * follows its header in the stream, so there are no credits and no RDMA.
  *
- *   sock_device  one NI. Its acceptor runs on the control thread.
- *   sock_cq      that NI on one worker: an epoll set, and the connections that are ready.
- *   sock_link    a link to one peer NI: a control connection and, usually, two bulk connections.
- *   sock_conn    one TCP connection, with a buffer for each direction.
+ *   sock_acceptor  a listening socket on the control thread, which several NIs may share.
+ *   sock_device    one NI.
+ *   sock_cq        that NI on one worker: an epoll set, and the connections that are ready.
+ *   sock_link      a link to one peer NI: a control connection and, usually, two bulk ones.
+ *   sock_conn      one TCP connection, with a buffer for each direction.
  */
 #ifndef WEFT_LINK_SOCKLND_SOCKLND_H
 #define WEFT_LINK_SOCKLND_SOCKLND_H
@@ -35,10 +36,24 @@ extern const struct link_ops sock_link_ops;
 extern const struct qp_driver sock_driver;
 
 struct sock_listener {
-	struct sock_device *device;
+	struct sock_acceptor *acceptor;
 	int fd;
 	struct fd_handler watch;
 	struct timer retry; /* watches the socket again after accept() has failed */
+};
+
+/* A listening address and port, for one or more NIs. Only the control thread uses it. */
+struct sock_acceptor {
+	struct reactor *control;
+	struct tcp_end at;
+	struct list devices;               /* never empty */
+	struct sock_listener listeners[2]; /* for the second, see tcp_listen_bound() */
+	uint32_t listener_count;
+	struct inet_binding binding; /* of the second listener */
+	int spare_fd;        /* closed to make room for accept() when descriptors have run out */
+	struct list pending; /* requests whose hello is incomplete, oldest first */
+	uint32_t pending_count;
+	uint32_t hello_timeout_ms;
 };
 
 struct sock_device {
@@ -54,23 +69,20 @@ struct sock_device {
 
 	/* Only the control thread uses the rest. */
 	struct reactor *control;
-	struct sock_listener listeners[2]; /* for the second, see tcp_listen_bound() */
-	uint32_t listener_count;
-	int spare_fd;        /* closed to make room for accept() when descriptors have run out */
-	struct list pending; /* requests whose hello is incomplete, oldest first */
-	uint32_t pending_count;
-	uint32_t hello_timeout_ms;
+	struct sock_acceptor *acceptor; /* NULL unless the NI listens */
+	struct list of_acceptor;
 };
 
 /* An accepted TCP connection, until a worker has answered its hello. */
 struct sock_request {
 	struct qp_request base;
-	struct sock_device *device;
+	struct sock_acceptor *acceptor;
+	struct sock_device *device; /* set once the hello is complete */
 	struct tcp_end from;
 	int fd;
 	uint32_t length; /* of what has been read into `bytes` */
 	uint8_t bytes[HANDSHAKE_MAX_BYTES];
-	struct list node; /* on sock_device.pending, and later on sock_cq.requests */
+	struct list node; /* on sock_acceptor.pending, and later on sock_cq.requests */
 	struct fd_handler watch;
 	struct timer timer;
 	struct thread_msg msg;
@@ -149,6 +161,7 @@ struct sock_link {
 	struct link base;
 	struct sock_cq *cq;
 	struct lnet_ends ends;
+	bool is_large; /* every header has large NIDs */
 	uint32_t conn_count;
 	uint32_t next_bulk; /* spreads long messages over the bulk connections */
 	int ending; /* a negative errno once a connection has failed; the others are only drained */
@@ -159,6 +172,10 @@ struct sock_link {
 	uint32_t peer_timeout_ms; /* from a weft peer's hello; zero for a kernel */
 	uint32_t tick_ms;
 	uint32_t full_ticks; /* consecutive ticks with max_held messages held */
+
+	/* The large NIDs of a message that is not routed. */
+	struct large_names names_out;
+	struct large_names names_in;
 
 	/* Held messages. */
 	struct slab rx_slab;
@@ -214,6 +231,17 @@ static inline enum sock_conn_type keepalive_conn_type(const struct sock_link *li
 	return follows_dialler(link) ? SOCK_CONN_BULK_OUT : SOCK_CONN_BULK_IN;
 }
 
+/* The length of the frame that carries @p header on @p link, without its payload. */
+static inline uint32_t sock_header_bytes(const struct sock_link *link,
+                                         const struct lnet_header *header)
+{
+	const bool is_large = link->is_large ||
+	                      (UNLIKELY(lnet_is_routed(header)) && link->base.theirs.takes_ipv6 &&
+	                       (nid_is_ipv6(header->destination) || nid_is_ipv6(header->source)));
+
+	return is_large ? FRAME_LARGE_HEADER_BYTES : FRAME_HEADER_BYTES;
+}
+
 /* The number of valid bytes in @p buffer. */
 static inline uint32_t buffered(const struct sock_buffer *buffer)
 {
@@ -222,11 +250,11 @@ static inline uint32_t buffered(const struct sock_buffer *buffer)
 
 /* ---- acceptor.c ---- */
 
-/* Start listening at the device's address. */
-int acceptor_open(struct sock_device *device, struct weft_error *error);
+/* Start listening at the device's address, or join the acceptor that its settings name. */
+int acceptor_open(struct sock_device *device, uint32_t hello_timeout_ms, struct weft_error *error);
 /* Bind the connections accepted from now on as @p binding says. An index of zero binds none. */
 void acceptor_bind(struct sock_device *device, struct inet_binding binding);
-/* Stop listening, and close the connections whose hello is incomplete. */
+/* Leave the acceptor. Its last device closes it, and the connections whose hello is incomplete. */
 void acceptor_close(struct sock_device *device);
 /* On a worker: free the request and return its socket. */
 int sock_request_take(struct qp_request *base);

@@ -5,10 +5,14 @@
 
 #include "engine/link/wire/incarnation.h"
 
-#define ACCEPTOR_MAGIC    0xacce7100U
-#define ACCEPTOR_VERSION  1U
-#define HELLO_MAGIC       0x45726963U
-#define SOCK_CONN_REFUSED UINT32_MAX
+#define ACCEPTOR_MAGIC         0xacce7100U
+#define ACCEPTOR_VERSION       1U
+#define ACCEPTOR_LARGE_VERSION 2U
+#define ACCEPTOR_AT_TARGET     8U
+#define HELLO_MAGIC            0x45726963U
+#define SOCK_CONN_REFUSED      UINT32_MAX
+/* In the link id: the sender understands FRAME_LNET_LARGE. Release 0.1.0 only compares link ids. */
+#define TAKES_LARGE_FRAMES 0x80000000U
 
 /*
  * Byte offsets in a hello. Kernels ignore its fields for the receiver's PID and incarnation, so
@@ -26,6 +30,13 @@ enum hello_offset {
 	AT_TIMEOUT = 44,
 	AT_CONN_TYPE = 48,
 	AT_ADDRESS_COUNT = 52,
+	/* In version 4, the fields from the sender's PID on follow two large NIDs. */
+	LARGE_AT_RECEIVER = AT_SENDER + LARGE_NID_BYTES,
+	LARGE_AT_SENDER_PID = LARGE_AT_RECEIVER + LARGE_NID_BYTES,
+	LARGE_AT_INCARNATION = LARGE_AT_SENDER_PID + AT_INCARNATION - AT_SENDER_PID,
+	/* No addresses follow it, so weft has the ports of the two NIDs in place of their count. */
+	LARGE_AT_SENDER_PORT = 76,
+	LARGE_AT_RECEIVER_PORT = 78,
 };
 
 static_assert(HELLO_BYTES <= QP_PRIVATE_MAX, "a hello passes as private data");
@@ -36,28 +47,44 @@ static bool starts_with(const uint8_t *from, uint32_t magic, bool *swapped)
 	return load32(from, *swapped) == magic;
 }
 
-void acceptor_encode(uint8_t *to, struct weft_nid target)
+uint32_t acceptor_encode(uint8_t *to, struct weft_nid target)
 {
 	store_le32(to + AT_MAGIC, ACCEPTOR_MAGIC);
+	if (nid_is_ipv6(target)) {
+		store_le32(to + AT_VERSION, ACCEPTOR_LARGE_VERSION);
+		(void)large_nid_store(to + ACCEPTOR_AT_TARGET, target);
+		return ACCEPTOR_LARGE_BYTES;
+	}
 	store_le32(to + AT_VERSION, ACCEPTOR_VERSION);
-	store_le64(to + 8, nid_without_port(target).value);
+	store_le64(to + ACCEPTOR_AT_TARGET, nid_without_port(target).value);
+	return ACCEPTOR_BYTES;
 }
 
-enum handshake acceptor_decode(const uint8_t *from, uint32_t length, struct weft_nid *target)
+enum handshake acceptor_decode(const uint8_t *from, uint32_t length, uint32_t *whole,
+                               struct weft_nid *target)
 {
+	uint32_t version;
 	bool swapped;
 
+	*whole = ACCEPTOR_BYTES;
 	if (length < AT_VERSION)
 		return HANDSHAKE_SHORT;
 	/* A newer acceptor protocol would start with the hello's magic number. */
 	if (!starts_with(from, ACCEPTOR_MAGIC, &swapped))
 		return starts_with(from, HELLO_MAGIC, &swapped) ? HANDSHAKE_OTHER_VERSION
 		                                                : HANDSHAKE_FOREIGN;
-	if (length >= AT_SENDER && load32(from + AT_VERSION, swapped) != ACCEPTOR_VERSION)
-		return HANDSHAKE_OTHER_VERSION;
-	if (length < ACCEPTOR_BYTES)
+	if (length < ACCEPTOR_AT_TARGET)
 		return HANDSHAKE_SHORT;
-	target->value = load64(from + 8, swapped);
+	version = load32(from + AT_VERSION, swapped);
+	if (version == ACCEPTOR_LARGE_VERSION)
+		*whole = ACCEPTOR_LARGE_BYTES;
+	else if (version != ACCEPTOR_VERSION)
+		return HANDSHAKE_OTHER_VERSION;
+	if (length < *whole)
+		return HANDSHAKE_SHORT;
+	*target = version == ACCEPTOR_VERSION
+	                  ? (struct weft_nid){load64(from + ACCEPTOR_AT_TARGET, swapped)}
+	                  : large_nid_load(from + ACCEPTOR_AT_TARGET, 0);
 	return HANDSHAKE_WHOLE;
 }
 
@@ -73,8 +100,12 @@ enum handshake sock_measure_hello(const uint8_t *from, uint32_t length, uint32_t
 	if (!starts_with(from, HELLO_MAGIC, &swapped))
 		return HANDSHAKE_FOREIGN;
 	version = load32(from + AT_VERSION, swapped);
-	if (version < SOCK_OLD_VERSION || version > SOCK_VERSION)
+	if (version < SOCK_OLD_VERSION || version > SOCK_LARGE_VERSION)
 		return HANDSHAKE_OTHER_VERSION;
+	if (version == SOCK_LARGE_VERSION) {
+		*whole = HELLO_LARGE_BYTES;
+		return length < *whole ? HANDSHAKE_SHORT : HANDSHAKE_WHOLE;
+	}
 	if (length < HELLO_BYTES)
 		return HANDSHAKE_SHORT;
 	addresses = load32(from + AT_ADDRESS_COUNT, swapped);
@@ -82,6 +113,50 @@ enum handshake sock_measure_hello(const uint8_t *from, uint32_t length, uint32_t
 		return HANDSHAKE_FOREIGN;
 	*whole += addresses * (uint32_t)sizeof(uint32_t);
 	return length < *whole ? HANDSHAKE_SHORT : HANDSHAKE_WHOLE;
+}
+
+static void store_nid(uint8_t *to, struct weft_nid nid, bool swapped)
+{
+	store_le64(to, swapped ? __builtin_bswap64(nid.value) : nid.value);
+}
+
+uint32_t sock_write_hello(uint8_t *to, const struct qp_private *hello)
+{
+	const uint8_t *from = hello->bytes;
+
+	memcpy(to, from, HELLO_BYTES);
+	if (load_le32(from + AT_VERSION) != SOCK_LARGE_VERSION)
+		return HELLO_BYTES;
+	memcpy(to + LARGE_AT_SENDER_PID, from + AT_SENDER_PID, AT_ADDRESS_COUNT - AT_SENDER_PID);
+	store_le16(to + LARGE_AT_SENDER_PORT,
+	           large_nid_store(to + AT_SENDER, (struct weft_nid){load_le64(from + AT_SENDER)}));
+	store_le16(to + LARGE_AT_RECEIVER_PORT,
+	           large_nid_store(to + LARGE_AT_RECEIVER,
+	                           (struct weft_nid){load_le64(from + AT_RECEIVER)}));
+	return HELLO_LARGE_BYTES;
+}
+
+struct qp_private sock_read_hello(const uint8_t *from)
+{
+	const bool swapped = load_le32(from) != HELLO_MAGIC;
+	struct qp_private hello = {.length = HELLO_BYTES};
+	bool has_ports;
+
+	memcpy(hello.bytes, from, HELLO_BYTES);
+	if (load32(from + AT_VERSION, swapped) != SOCK_LARGE_VERSION)
+		return hello;
+	has_ports = incarnation_is_marked(load64(from + LARGE_AT_INCARNATION, swapped));
+	store_nid(hello.bytes + AT_SENDER,
+	          large_nid_load(from + AT_SENDER,
+	                         has_ports ? load_le16(from + LARGE_AT_SENDER_PORT) : 0),
+	          swapped);
+	store_nid(hello.bytes + AT_RECEIVER,
+	          large_nid_load(from + LARGE_AT_RECEIVER,
+	                         has_ports ? load_le16(from + LARGE_AT_RECEIVER_PORT) : 0),
+	          swapped);
+	memcpy(hello.bytes + AT_SENDER_PID, from + LARGE_AT_SENDER_PID,
+	       HELLO_BYTES - AT_SENDER_PID);
+	return hello;
 }
 
 struct qp_private sock_encode_hello(const struct sock_hello *hello)
@@ -97,7 +172,7 @@ struct qp_private sock_encode_hello(const struct sock_hello *hello)
 	store_le32(to + AT_SENDER_PID, base->source.pid);
 	store_le32(to + AT_REASON, base->reason);
 	store_le64(to + AT_INCARNATION, base->incarnation);
-	store_le32(to + AT_LINK_ID, base->link_id);
+	store_le32(to + AT_LINK_ID, base->link_id | TAKES_LARGE_FRAMES);
 	store_le32(to + AT_TIMEOUT, hello->timeout_ms);
 	store_le32(to + AT_CONN_TYPE,
 	           base->type == HELLO_REJECT ? SOCK_CONN_REFUSED : hello->conn_type);
@@ -131,8 +206,12 @@ bool sock_decode_hello(const struct qp_private *from, struct sock_hello *hello)
 	                   0},
 		.target = {load64(bytes + AT_RECEIVER, swapped)},
 		.incarnation = incarnation};
+	hello->base.takes_ipv6 = hello->base.terms.version == SOCK_LARGE_VERSION;
 	if (hello_is_from_weft(&hello->base)) {
-		hello->base.link_id = load_le32(bytes + AT_LINK_ID);
+		const uint32_t link_id = load_le32(bytes + AT_LINK_ID);
+
+		hello->base.link_id = link_id & ~TAKES_LARGE_FRAMES;
+		hello->base.takes_ipv6 |= !!(link_id & TAKES_LARGE_FRAMES);
 		hello->timeout_ms = load_le32(bytes + AT_TIMEOUT);
 		if (hello->base.reason && bytes[AT_REASON])
 			hello->base.reason = bytes[AT_REASON];
@@ -157,12 +236,13 @@ bool sock_check_answer(const struct sock_hello *request, struct sock_hello *answ
 	       base->incarnation != 0;
 }
 
-void sock_set_hello_target(struct qp_private *hello, struct weft_nid target)
+struct weft_nid sock_set_hello_target(struct qp_private *hello, struct weft_nid target)
 {
 	const bool swapped = load_le32(hello->bytes) != HELLO_MAGIC;
 	const struct weft_nid named = {load64(hello->bytes + AT_RECEIVER, swapped)};
 
-	if (nid_without_port(named).value != target.value)
-		store_le64(hello->bytes + AT_RECEIVER,
-		           swapped ? __builtin_bswap64(target.value) : target.value);
+	if (nid_without_port(named).value == target.value)
+		return named;
+	store_nid(hello->bytes + AT_RECEIVER, target, swapped);
+	return target;
 }
