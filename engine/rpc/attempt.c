@@ -106,7 +106,7 @@ static void on_sent(struct rpc_handler *handler, const struct weft_event *event)
 		} else if (call->may_run && call->state != CALL_DECIDED) {
 			end_session(call);
 		}
-		client_report_failure(call->client, event->status);
+		client_report_loss(call->client, event->status);
 	}
 	count_final_events(call, 1);
 }
@@ -324,6 +324,7 @@ static bool start_attempt(struct rpc_call *call)
 	call->may_run = true;
 	call->push_failed = false;
 	call->pushed = 0;
+	call->loss = 0;
 	call->session = channel->sessions;
 	call->is_counted = true;
 	channel->attempts++;

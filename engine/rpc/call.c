@@ -64,9 +64,29 @@ void call_abort(struct rpc_call *call, int status)
 static void on_deadline(struct timer *timer)
 {
 	struct rpc_call *call = CONTAINER_OF(timer, struct rpc_call, deadline);
+	struct weft_worker *worker = call->client->worker;
 
-	call->client->worker->stats.timeouts++;
-	call_abort(call, -ETIMEDOUT);
+	if (worker->reactor.now_ns >= call_deadline_ns(call)) {
+		worker->stats.timeouts++;
+		call_abort(call, -ETIMEDOUT);
+	} else if (channel_is_silent(call->channel)) {
+		call_abort(call, -EHOSTDOWN);
+	} else {
+		timer_start(&worker->reactor.wheel, timer, call_deadline_ns(call));
+	}
+}
+
+/*
+ * A call that is to fail fast on a silent server does so only after the next poll. The application
+ * may not have polled for a while, and the server's answer may be waiting.
+ */
+static void start_deadline(struct rpc_call *call)
+{
+	const bool will_fail =
+		(call->given.flags & WEFT_CALL_FAIL_FAST) && channel_is_silent(call->channel);
+
+	timer_start(&call->client->worker->reactor.wheel, &call->deadline,
+	            UNLIKELY(will_fail) ? call->started_ns : call_deadline_ns(call));
 }
 
 /* The memory of a call. */
@@ -178,10 +198,8 @@ int weft_call_start(struct weft_client *client, const struct weft_call *given,
 	/* The rest comes after the request has been sent, so as not to delay it. */
 	mem_ref_add(&worker->mem_refs, &call->mem_refs, &parts.data);
 	mem_ref_add(&worker->mem_refs, &call->mem_refs, &parts.reply);
-	if (UNLIKELY(given->flags & WEFT_CALL_FAIL_FAST) && channel_is_silent(call->channel))
-		call_abort(call, -EHOSTDOWN);
 	if (LIKELY(call->state == CALL_OPEN))
-		timer_start(&worker->reactor.wheel, &call->deadline, call_deadline_ns(call));
+		start_deadline(call);
 	return 0;
 }
 

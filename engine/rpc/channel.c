@@ -24,7 +24,7 @@ void channel_pause(struct channel *channel, uint32_t ms)
 
 bool channel_is_silent(const struct channel *channel)
 {
-	return !channel->in_session && reactor_of(channel)->now_ns >= channel->silent_ns;
+	return reactor_of(channel)->now_ns >= channel->silent_ns;
 }
 
 /* Give the server its full time to answer a hello, from now on. */
@@ -90,6 +90,32 @@ static void take_keepalive(struct channel *channel, uint32_t length)
 	}
 }
 
+/* A server that was silent has answered a probe. */
+static void end_silence(struct channel *channel)
+{
+	const uint64_t now_ns = reactor_of(channel)->now_ns;
+
+	channel->silent_ns = NEVER;
+	channel->client->cause = 0;
+	/* That probe may be old, so ask about each call once more before it counts as lost. */
+	list_for_each (node, &channel->sent)
+		CONTAINER_OF(node, struct rpc_call, link)->sent_ns =
+			now_ns - MIN_OF(now_ns, patience_ns(channel) / 2);
+}
+
+static void take_probe_answer(struct channel *channel, const struct weft_event *event)
+{
+	if (event->status || !channel->in_session)
+		return;
+	if (event->user_data >> 32 == REPLY_STALE) {
+		channel_end_session(channel);
+		return;
+	}
+	if (channel_is_silent(channel))
+		end_silence(channel);
+	take_keepalive(channel, event->length);
+}
+
 static void begin_session(struct channel *channel)
 {
 	struct list unanswered;
@@ -98,6 +124,7 @@ static void begin_session(struct channel *channel)
 	channel->server_is_old = !load_le32(channel->session + SESSION_AT_EPOCH);
 	channel->sessions++;
 	channel->in_session = true;
+	channel->silent_ns = NEVER;
 	channel->client->cause = 0;
 	timer_stop(&channel->pause_timer);
 	timer_stop(&channel->probe_timer);
@@ -118,8 +145,7 @@ static void on_control_reply(struct rpc_handler *handler, const struct weft_even
 	channel->control_entry.value = 0;
 	if (channel->probing) {
 		channel->probing = false;
-		if (!event->status)
-			take_keepalive(channel, event->length);
+		take_probe_answer(channel, event);
 	} else if (!event->status && event->user_data >> 32 == REPLY_BUSY && !client->stopped) {
 		/* The server will answer a later copy of the hello at the same match bits. */
 		client_note_progress(client);
@@ -182,9 +208,10 @@ void channel_advance(struct channel *channel)
 {
 	if (channel->client->stopped || timer_running(&channel->pause_timer))
 		return;
-	if (LIKELY(channel->in_session))
+	if (LIKELY(channel->in_session && channel->silent_ns == NEVER))
 		attempts_send(channel);
-	else if (channel->client->open_calls && !channel->control_op.value && !channel->probing)
+	else if (!channel->in_session && channel->client->open_calls &&
+	         !channel->control_op.value && !channel->probing)
 		send_hello(channel);
 }
 
@@ -205,9 +232,22 @@ void channel_end_session(struct channel *channel)
 	channel_pause(channel, 0);
 }
 
+/* Tell the calls that the server is silent, and keep probing it. */
+static void report_silence(struct channel *channel)
+{
+	client_report_failure(channel->client, -EHOSTDOWN);
+	if (!channel->in_session)
+		return;
+	if (!channel->control_op.value)
+		send_probe(channel);
+	reactor_start_timer(reactor_of(channel), &channel->probe_timer,
+	                    MIN_OF(channel->client->opts.patience_ms / 2 + 1, HELLO_INTERVAL_MS));
+}
+
 /*
- * Probe when the oldest call has waited for half of `patience_ms`, and end the session after all of
- * it. The probe comes first because a change of session holds up every later call.
+ * Probe when the oldest call has waited for half of `patience_ms`. After all of it, the server is
+ * silent if it has not answered, and otherwise the call is lost. Only a loss ends the session,
+ * because a change of session holds up every later call.
  */
 static void check_slow_calls(struct channel *channel)
 {
@@ -218,12 +258,11 @@ static void check_slow_calls(struct channel *channel)
 	/* Give up only after a probe has had its time, even if this timer fires very late. */
 	if (reactor->now_ns - sent_ns >= timeout_ns &&
 	    channel->probed_ns > sent_ns + timeout_ns / 2) {
-		const bool is_silent = channel->probing;
-
-		channel_end_session(channel);
-		if (is_silent) {
+		if (channel->probing) {
 			channel->silent_ns = reactor->now_ns;
-			client_report_failure(channel->client, -EHOSTDOWN);
+			report_silence(channel);
+		} else {
+			channel_end_session(channel);
 		}
 	} else if (reactor->now_ns - sent_ns >= timeout_ns / 2) {
 		channel->probed_ns = reactor->now_ns + 1;
@@ -240,10 +279,12 @@ static void on_probe_timer(struct timer *timer)
 {
 	struct channel *channel = CONTAINER_OF(timer, struct channel, probe_timer);
 
-	if (channel->in_session && !list_empty(&channel->sent))
+	if (channel->client->stopped)
+		return;
+	if (channel_is_silent(channel))
+		report_silence(channel);
+	else if (channel->in_session && !list_empty(&channel->sent))
 		check_slow_calls(channel);
-	else if (channel->client->open_calls && channel_is_silent(channel))
-		client_report_failure(channel->client, -EHOSTDOWN);
 }
 
 void channel_init(struct channel *channel, struct weft_client *client)

@@ -18,10 +18,24 @@ void client_report_failure(struct weft_client *client, int status)
 	client->cause = status == -ETIMEDOUT ? -EHOSTDOWN : status;
 	for (uint32_t i = 0; i < client->calls.touched; i++) {
 		struct rpc_call *call = slab_at(&client->calls, i);
+		const bool is_lost = call->may_run && call->loss && status == -EHOSTUNREACH;
 
 		if (call->given.flags & WEFT_CALL_FAIL_FAST)
-			call_abort(call, client->cause);
+			call_abort(call, is_lost ? call->loss : client->cause);
+		else if (is_lost && !(call->given.flags & WEFT_CALL_RETRY))
+			call_abort(call, -ECONNRESET);
 	}
+}
+
+void client_report_loss(struct weft_client *client, int status)
+{
+	if (status != -ECONNRESET && status != -ENOTCONN) {
+		client_report_failure(client, status);
+		return;
+	}
+	client->cause = status;
+	for (uint32_t i = 0; i < client->calls.touched; i++)
+		((struct rpc_call *)slab_at(&client->calls, i))->loss = status;
 }
 
 void client_lose_link(struct weft_client *client, struct weft_process neighbour, int status)
@@ -45,7 +59,7 @@ void client_lose_link(struct weft_client *client, struct weft_process neighbour,
 		channel_pause(channel, 0);
 	}
 	if (had_calls && is_server)
-		client_report_failure(client, status);
+		client_report_loss(client, status);
 }
 
 bool client_is_busy(const struct weft_client *client)

@@ -22,8 +22,8 @@ struct channel {
 	uint32_t sessions;  /* the number of sessions granted so far */
 	uint8_t session[SESSION_BYTES];
 	uint64_t hello_ns; /* when the last hello was sent */
-	uint64_t
-		silent_ns; /* if no hello is answered or fails by then, the server counts as down */
+	/* From this time on the server counts as down, until it answers a hello or a probe. */
+	uint64_t silent_ns;
 
 	/* The one control request, a hello or a probe, that may be in progress. */
 	bool probing;
@@ -84,6 +84,7 @@ struct rpc_call {
 	bool is_counted;  /* it counts in the channel's `attempts` */
 	bool may_run;     /* the request may have been sent, and no reply has arrived */
 	bool push_failed; /* so the reply buffer is undefined, whatever the reply says */
+	int loss;         /* why its connection has closed, or zero */
 	uint32_t pushed;  /* the end of the highest range that has been pushed */
 	uint32_t pending; /* final events still to come, from the PUT and the entries */
 	uint32_t session; /* the channel's `sessions` when the request was sent */
@@ -137,8 +138,10 @@ static inline struct weft_op client_op(const struct weft_client *client, uint64_
 
 /* ---- client.c ---- */
 
-/* The server cannot be reached because of @p status. End the calls that are to fail fast. */
+/* The server cannot be reached because of @p status. End the calls that should not wait for it. */
 void client_report_failure(struct weft_client *client, int status);
+/* A connection has closed with @p status. The next one will show whether the server is there. */
+void client_report_loss(struct weft_client *client, int status);
 /* End the sessions if the lost link to @p neighbour may have carried calls that are in flight. */
 void client_lose_link(struct weft_client *client, struct weft_process neighbour, int status);
 /* Whether an open call has been sent, and waits for its reply. */
@@ -160,7 +163,7 @@ void channel_pause(struct channel *channel, uint32_t ms);
 void channel_end_session(struct channel *channel);
 /* Put an attempt on `sent`, and probe the server if its reply takes long. */
 void channel_await_reply(struct channel *channel, struct rpc_call *call);
-/* Whether the server has left the channel's hellos unanswered for too long. */
+/* Whether the server has left the channel's hellos or probes unanswered for too long. */
 bool channel_is_silent(const struct channel *channel);
 
 /* ---- call.c ---- */

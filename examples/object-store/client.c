@@ -176,7 +176,7 @@ static bool run(const char *line)
 	}
 
 	const bool is_put = verb[0] == 'p';
-	const int fd = open(path, is_put ? O_RDONLY : O_RDWR | O_CREAT, 0600);
+	const int fd = open(path, is_put ? O_RDONLY | O_NONBLOCK : O_RDWR | O_CREAT, 0600);
 	const char *failure = fd < 0   ? strerror(errno)
 	                      : is_put ? put(request, fd)
 	                               : get(request, fd);

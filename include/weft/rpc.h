@@ -79,7 +79,7 @@ struct weft_outcome {
 	 *   -EMSGSIZE    the reply was longer than `reply_length`. `result` is valid, and the
 	 *                reply buffer has the first `length` of `full_length` bytes
 	 *   -ECONNRESET  the request or the reply was lost, and the call lacks WEFT_CALL_RETRY
-	 *   -ENOSYS      the server has had no such service for 2 s
+	 *   -ENOSYS      the server has not known the service in 2 s of asking
 	 *   -EFBIG       the data is longer than the service's `max_length`
 	 *   -EOPNOTSUPP  the data or the reply buffer is above 1 MiB, and the server runs 0.1.0
 	 *   -ETIMEDOUT, -ECANCELED, -ESHUTDOWN
@@ -119,7 +119,7 @@ typedef void weft_call_fn(const struct weft_outcome *outcome, void *arg);
 enum weft_conflicts {
 	WEFT_CONFLICTS_ALL,  /* with every call, except those that conflict with none */
 	WEFT_CONFLICTS_KEY,  /* with calls of the same `key`, and those that conflict with all */
-	WEFT_CONFLICTS_NONE, /* it never waits, and no call waits for it */
+	WEFT_CONFLICTS_NONE, /* with no call */
 };
 
 struct weft_call {
@@ -134,7 +134,7 @@ struct weft_call {
 	uint32_t timeout_ms; /* covers all attempts; default: `op_timeout_ms` */
 	weft_call_fn *done;
 	void *arg;
-	uint64_t key;
+	uint64_t key;       /* must be zero unless `conflicts` is WEFT_CONFLICTS_KEY */
 	uint32_t conflicts; /* enum weft_conflicts */
 	/* Each part may be an iovec in place of its pointer and length, with less than 4 GiB. */
 	uint32_t request_iov_count;

@@ -155,7 +155,7 @@ static void an_absent_server_is_reported_at_once_or_at_the_deadline(void **state
 	succeeds(CALL(client, FAIL_FAST));
 }
 
-static void a_crash_ends_a_fail_fast_call_in_flight(void **state)
+static void a_crash_ends_the_calls_that_cannot_wait_for_a_restart(void **state)
 {
 	struct node *server = serving(PLAIN_NODE(1));
 	struct weft_client *client = PLAIN_CLIENT(2, server->self.nid);
@@ -163,12 +163,66 @@ static void a_crash_ends_a_fail_fast_call_in_flight(void **state)
 	(void)state;
 	fixture.holds = true;
 
-	const struct record *record = CALL(client, .flags = WEFT_CALL_FAIL_FAST | WEFT_CALL_RETRY);
+	const struct record *impatient =
+		CALL(client, .flags = WEFT_CALL_FAIL_FAST | WEFT_CALL_RETRY);
+	const struct record *only_once = CALL(client, .flags = 0);
+	const struct record *patient = CALL(client, .flags = WEFT_CALL_RETRY);
+
+	UNTIL(fixture.held_count == 3);
+	sim_kill(world.fabric, server->self.nid);
+	release_all();
+	node_stop(server, 0);
+	assert_ends_within_ms(impatient, 50, -ECONNRESET);
+	assert_ends_within_ms(only_once, 0, -ECONNRESET);
+	assert_int_equal(impatient->outcome.delivery, WEFT_MAYBE_DELIVERED);
+	serving(node_restart(server));
+	assert_outcome(patient, 0, WEFT_DELIVERED, 2);
+}
+
+static void a_call_does_not_fail_fast_for_what_happened_while_nobody_polled(void **state)
+{
+	struct node *server = serving(PLAIN_NODE(1));
+	struct node *caller = START_NODE(2, .opts.peer_timeout_ms = 5000);
+	struct weft_client *client = CLIENT(caller, server->self.nid, .patience_ms = 100);
+	const struct record *record;
+
+	(void)state;
+	succeeds(CALL(client, UNORDERED));
+	for (uint32_t restarts = 0; restarts < 2; restarts++) {
+		server->frozen = !restarts;
+		if (!restarts)
+			assert_ends_within_ms(CALL(client, FAIL_FAST, UNORDERED), 120, -EHOSTDOWN);
+		caller->unpolled = true;
+		server->frozen = false;
+		if (restarts)
+			serving(node_restart(server));
+		world_pass_ms(100);
+		record = CALL(client, .flags = WEFT_CALL_FAIL_FAST | WEFT_CALL_RETRY, UNORDERED);
+		caller->unpolled = false;
+		succeeds(record);
+	}
+}
+
+static void after_a_freeze_new_calls_do_not_wait_for_a_slow_one(void **state)
+{
+	struct node *server = serving(PLAIN_NODE(1));
+	struct weft_client *client = CLIENT(PLAIN_NODE(2), server->self.nid, .patience_ms = 100);
+
+	(void)state;
+	fixture.holds = true;
+
+	const struct record *slow = CALL(client, .reply_length = 8);
 
 	UNTIL(fixture.held_count);
-	(void)sim_break(world.fabric, server->self.nid, 100);
-	assert_ends_within_ms(record, 20, -ECONNRESET);
-	assert_int_equal(record->outcome.delivery, WEFT_MAYBE_DELIVERED);
+	fixture.holds = false;
+	server->frozen = true;
+	assert_ends_within_ms(CALL(client, FAIL_FAST, UNORDERED), 300, -EHOSTDOWN);
+	server->frozen = false;
+	assert_ends_within_ms(CALL(client, UNORDERED), 20, 0);
+	world_pass_ms(500);
+	release_all();
+	succeeds(slow);
+	assert_int_equal(client->channels->sessions, 1);
 }
 
 static void a_frozen_server_costs_the_patience_once(void **state)
@@ -281,7 +335,9 @@ int main(void)
 		RPC_SCENARIO(the_service_sees_the_deadline_and_hears_when_the_caller_gives_up),
 		RPC_SCENARIO(abandoned_calls_take_bounded_room_and_give_it_back),
 		RPC_SCENARIO(an_absent_server_is_reported_at_once_or_at_the_deadline),
-		RPC_SCENARIO(a_crash_ends_a_fail_fast_call_in_flight),
+		RPC_SCENARIO(a_crash_ends_the_calls_that_cannot_wait_for_a_restart),
+		RPC_SCENARIO(a_call_does_not_fail_fast_for_what_happened_while_nobody_polled),
+		RPC_SCENARIO(after_a_freeze_new_calls_do_not_wait_for_a_slow_one),
 		RPC_SCENARIO(a_frozen_server_costs_the_patience_once),
 		RPC_SCENARIO(an_unknown_service_fails_and_a_closed_one_is_waited_for),
 		RPC_SCENARIO(a_service_is_found_on_whichever_worker_has_it),
