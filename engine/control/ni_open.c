@@ -139,9 +139,9 @@ static struct link_end make_link_end(const struct weft_engine *engine, const str
 }
 
 /*
- * Choose the NI, if any, whose listening socket a new one shares. Beside its network's wildcard, a NID
- * is a public name of that socket. Otherwise NIs share one if they are on different networks, and
- * have the same address and port.
+ * Choose the NI, if any, whose listening socket a new one shares. Beside its network's wildcard, a
+ * NID is a public name of that socket. Otherwise NIs share one if they are on different networks,
+ * and have the same address and port.
  */
 static void choose_socket(const struct topology *topology, struct qp_device_config *config)
 {
@@ -151,26 +151,31 @@ static void choose_socket(const struct topology *topology, struct qp_device_conf
 		const struct ni *ni = topology->nis[i];
 		const struct weft_nid other = ni->self.nid;
 
-		if (nid_type(other) != NET_TCP || ni->is_public_name || !ip_covers(nid_ip(other), nid_ip(nid)))
+		if (nid_type(other) != NET_TCP || ni->is_public_name ||
+		    !ip_covers(nid_ip(other), nid_ip(nid)))
 			continue;
-		if (nid_net(other) == nid_net(nid) && nid_is_wildcard(other) && !nid_is_wildcard(nid)) {
+		if (nid_net(other) == nid_net(nid) && nid_is_wildcard(other) &&
+		    !nid_is_wildcard(nid)) {
 			config->inet.shares_with = ni->device;
 			config->inet.is_public_name = true;
 			return;
 		}
-		if (nid_net(other) != nid_net(nid) && ni->device->port == nid_port(nid, config->inet.port))
+		if (nid_net(other) != nid_net(nid) &&
+		    ni->device->port == nid_port(nid, config->inet.port))
 			config->inet.shares_with = ni->device;
 	}
 }
 
 /* The NID gets the port that was chosen for it, and none if that is Lustre's anyway. */
-static struct weft_nid final_nid(const struct qp_device_config *config, const struct qp_device *device)
+static struct weft_nid final_nid(const struct qp_device_config *config,
+                                 const struct qp_device *device)
 {
 	struct weft_nid nid = config->self.nid;
 
 	if (nid_has_port_zero(nid))
 		nid = nid_with_port(nid, device->port);
-	if (nid_port(nid, config->inet.port) == config->inet.port && config->inet.port == nid_driver(nid)->port)
+	if (nid_port(nid, config->inet.port) == config->inet.port &&
+	    config->inet.port == nid_driver(nid)->port)
 		nid = nid_without_port(nid);
 	(void)nid_keep(nid);
 	return nid;
@@ -191,7 +196,10 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	int status;
 
 	if (listens && nid_is_wildcard(self.nid) && nid_type(self.nid) != NET_TCP)
-		return FAIL(error, -EADDRNOTAVAIL, "%s is a wildcard, and only tcp can listen on every address; give the address of an RDMA interface", NID_TEXT(self.nid));
+		return FAIL(
+			error, -EADDRNOTAVAIL,
+			"%s is a wildcard, and only tcp can listen on every address; give the address of an RDMA interface",
+			NID_TEXT(self.nid));
 	config.listens = listens;
 	if (listens)
 		choose_socket(topology, &config);
@@ -206,10 +214,12 @@ static int open_ni(struct weft_engine *engine, struct topology *topology, struct
 	while (ni->device)
 		ni++;
 	*ni = (struct ni){.self = self,
+	                  .given = config.self.nid,
 	                  .driver = device->driver,
 	                  .device = device,
 	                  .slot = (uint32_t)(ni - engine->nis),
-	                  .listens = listens, .is_public_name = config.inet.is_public_name};
+	                  .listens = listens,
+	                  .is_public_name = config.inet.is_public_name};
 	ni->end = make_link_end(engine, ni);
 	ni->incarnation = ni->end.ops->kernel_peers
 	                          ? incarnation_marked(self.pid, engine->started_ns)
@@ -298,7 +308,8 @@ static int open_listeners(struct weft_engine *engine, struct weft_error *error)
 	struct ni *opened[WEFT_MAX_NIDS];
 
 	for (uint32_t turn = 0; turn < 2 * count; turn++) {
-		const struct weft_process self = {engine->opts.nids[turn % count], WEFT_PID_LISTENER, 0};
+		const struct weft_process self = {engine->opts.nids[turn % count],
+		                                  WEFT_PID_LISTENER, 0};
 		int status;
 
 		if (nid_is_wildcard(self.nid) != (turn < count))
@@ -320,7 +331,8 @@ int nis_open(struct weft_engine *engine, struct weft_error *error)
 	engine->started_ns = start_time(&engine->environment);
 	engine->topology.sequence = (uint32_t)(engine->started_ns / NS_PER_SECOND);
 	engine->host = engine->environment.simulated_ns ? 0 : identify_host();
-	status = engine->opts.nid_count ? open_listeners(engine, error) : open_initiator(engine, error);
+	status = engine->opts.nid_count ? open_listeners(engine, error)
+	                                : open_initiator(engine, error);
 	if (!status)
 		status = open_ni(engine, &engine->topology, loopback, false, error);
 	return status;

@@ -36,6 +36,7 @@ struct reach {
 
 struct ni {
 	struct weft_process self;
+	struct weft_nid given; /* the NID as it was configured, which may have port 0 */
 	const struct qp_driver *driver;
 	struct qp_device *device; /* NULL if this slot of the engine's array is free */
 	struct qp_cq *cqs[WEFT_MAX_WORKERS];
@@ -46,7 +47,7 @@ struct ni {
 	/* Its NID is a name for a wildcard NI's socket, and need not be an address of this host. */
 	bool is_public_name;
 	uint32_t prefix_bits; /* as in struct inet_interface; zero if the subnet is not known */
-	struct link_end end; /* the terms that it offers in a handshake; use ni_link_end() */
+	struct link_end end;  /* the terms that it offers in a handshake; use ni_link_end() */
 	_Atomic uint64_t incarnation;
 	_Atomic uint32_t changes; /* incremented by each quiesce, resume and reset */
 	_Atomic bool paused;
@@ -74,12 +75,13 @@ static inline bool ni_is_wildcard(const struct ni *ni)
 /* Whether the NI's subnet is known, and has the address of @p nid. */
 static inline bool ni_shares_subnet(const struct ni *ni, struct weft_nid nid)
 {
-	return ni->prefix_bits && ip_common_bits(nid_ip(ni->self.nid), nid_ip(nid)) >= ni->prefix_bits;
+	return ni->prefix_bits &&
+	       ip_common_bits(nid_ip(ni->self.nid), nid_ip(nid)) >= ni->prefix_bits;
 }
 
 /*
- * The local NID that @p to will see. An initiator's or a wildcard NI's depends on the host's route to
- * that peer.
+ * The local NID that @p to will see. An initiator's or a wildcard NI's depends on the host's route
+ * to that peer.
  */
 static inline struct weft_nid ni_source_nid(const struct ni *ni, struct weft_nid to)
 {

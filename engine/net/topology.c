@@ -5,7 +5,8 @@
 struct ni *topology_find(const struct topology *topology, struct weft_nid nid)
 {
 	for (uint32_t i = 0; i + 1 < topology->ni_count; i++)
-		if (topology->nis[i]->self.nid.value == nid.value)
+		if (topology->nis[i]->self.nid.value == nid.value ||
+		    topology->nis[i]->given.value == nid.value)
 			return topology->nis[i];
 	return NULL;
 }
@@ -71,7 +72,9 @@ static uint32_t suitability(const struct ni *ni, struct weft_process peer)
 	if (ni->listens && nid_is_ipv6(own) != nid_is_ipv6(peer.nid))
 		return 0;
 	if (nid_net(own) == nid_net(peer.nid))
-		return ni_is_wildcard(ni) ? 2 : ni->prefix_bits && !ni_shares_subnet(ni, peer.nid) ? 3 : 4;
+		return ni_is_wildcard(ni)                                   ? 2
+		       : ni->prefix_bits && !ni_shares_subnet(ni, peer.nid) ? 3
+		                                                            : 4;
 	/*
 	 * An initiator has no network number, so it counts as being on every network of its type.
 	 */

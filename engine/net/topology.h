@@ -20,7 +20,7 @@ struct topology {
 	struct weft_route routes[WEFT_MAX_ROUTES];
 };
 
-/* The NI that has @p nid, or NULL. The loopback is not searched. */
+/* The NI that has @p nid or was configured with it, or NULL. The loopback is not searched. */
 struct ni *topology_find(const struct topology *topology, struct weft_nid nid);
 /* The NI whose NID and PID are both those of @p id, or NULL. The loopback is searched too. */
 const struct ni *topology_find_own(const struct topology *topology, struct weft_process id);

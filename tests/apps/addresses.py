@@ -36,6 +36,12 @@ class Addresses(Case):
         answer = json.loads(self.assert_succeeded(self.execute(f"weftctl ping {nid} --json")))
         return [rail["nid"] for rail in answer["ping"][0]["peer ni"]]
 
+    def isolate(self, preparation: str) -> None:
+        """Run each program in a network namespace of its own, where it can reach no other host."""
+        self.launcher = [*UNSHARE, "sh", "-c", f'{preparation} >/dev/null && exec "$@"', "sh"]
+        if subprocess.run([*self.launcher, "true"], check=False, capture_output=True).returncode:
+            self.skipTest(f"this needs a network namespace in which `{preparation}` works")
+
     def forward(self, outside: socket.socket, port: int) -> None:
         """Pass the connections of `outside` on to a local port, as a container's host does."""
         def serve() -> None:
@@ -90,12 +96,20 @@ class Addresses(Case):
             self.assert_failed(self.execute(command), 2, cause)
 
     def test_an_unknown_host_is_named(self) -> None:
-        # In a network namespace of its own, the program can reach no name server.
-        if subprocess.run([*UNSHARE, "true"], check=False, capture_output=True).returncode:
-            self.skipTest("this user may not make network namespaces")
-        self.launcher = UNSHARE
+        self.isolate("true")
         self.assert_failed(self.execute("weftd --nid store3.invalid:7001@tcp"), 2,
                            "cannot look up .*store3.invalid")
+
+    def test_a_low_ipv6_port_is_never_dialled_from_a_high_one(self) -> None:
+        self.isolate("ip link set lo up && ip address show lo | grep -q inet6")
+        self.launcher += ["setpriv", "--bounding-set=-net_bind_service"]
+        self.assert_failed(self.execute("weftctl ping ::1@tcp"), 1, "privileged port, which IPv6 needs")
+
+    def test_an_interface_gives_its_ipv6_address_if_it_has_no_other(self) -> None:
+        (self.folder / "lo.yaml").write_text("net: [{net type: tcp, local NI(s): [{interfaces: {0: lo}}]}]")
+        for change, nid in ("show lo", "127.0.0.1@tcp"), ("del 127.0.0.1/8 dev lo", "::1@tcp"):
+            self.isolate(f"ip link set lo up && ip address show lo | grep -q inet6 && ip address {change}")
+            self.assertIn(nid, self.assert_succeeded(self.execute("weftd --config lo.yaml --check")))
 
 
 if __name__ == "__main__":

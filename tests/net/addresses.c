@@ -130,6 +130,22 @@ static void the_port_option_and_a_port_in_the_nid_reach_each_other(void **state)
 	                 plain_name.nid.value);
 }
 
+static void a_change_may_name_an_ni_as_it_was_configured(void **state)
+{
+	const struct weft_nid any_port = nid("127.0.0.1:0@tcp");
+	struct node *server = NODE(NIDS(shm_process(1).nid, any_port));
+	struct weft_change change = {
+		.size = sizeof(change), .flags = WEFT_CHANGE_IF_NEEDED, NIDS(any_port)};
+
+	(void)state;
+	assert_int_equal(weft_engine_change(server->engine, &change, NULL), 0);
+	AWAIT(!info_of(server).changing);
+	assert_int_equal(weft_engine_nid(server->engine, 2).value, 0);
+	change.flags = WEFT_CHANGE_DELETE;
+	assert_int_equal(weft_engine_change(server->engine, &change, NULL), 0);
+	assert_int_equal(weft_engine_nid(server->engine, 1).value, 0);
+}
+
 static void rails_with_ports_are_discovered_or_configured(void **state)
 {
 	struct node *server = NODE(NIDS(nid("127.0.0.1:0@tcp"), nid("127.0.0.1:0@tcp1")));
@@ -364,11 +380,50 @@ static void a_router_joins_the_two_families(void **state)
 		route_between(nids[i], nids[i]);
 }
 
+static void a_ping_block_with_large_entries_is_read_at_any_length(void **state)
+{
+	/* It is from a big-endian node, and its second large entry has an unknown, longer address.
+	 */
+	static const char block[] = "ping"
+				    "\0\0\0\x7e"
+				    "\0\0\x30\x39"
+				    "\0\0\0\x02"
+				    "\0\x09\0\0\0\0\0\0"
+				    "\0\0\0\x03"
+				    "\0\0\0\x80"
+				    "\0\x02\0\x01\xc6\x33\x64\x15"
+				    "\x15\xaa\xc0\xde"
+				    "\0\0\0\0"
+				    "\x15\xaa\xc0\xde"
+				    "\x0c\x02\0\0"
+				    "\x20\x01\x0d\xb8\0\0\0\0\0\0\0\0\0\0\0\x21"
+				    "\x15\xaa\xc0\xde"
+				    "\x14\x02\0\0"
+				    "twenty-four bytes of it."
+				    "\xde\xad\xfa\xce"
+				    "\x0c\x02\0\x02"
+				    "\x20\x01\x0d\xb8\0\0\0\0\0\0\0\0\0\0\0\x22";
+	struct weft_node node = {.size = sizeof(node)};
+
+	(void)state;
+	for (uint32_t length = 32; length < sizeof(block); length++) {
+		assert_int_equal(
+			weft_ping_read(memcpy(plain(length), block, length), length, &node), 0);
+		assert_int_equal(node.rail_count,
+		                 (length >= 48) + (length >= 72) + (length >= 128));
+	}
+	assert_string_equal(TEXT_OF(node.rails[0].nid), "2001:db8::21@tcp");
+	assert_string_equal(TEXT_OF(node.rails[1].nid), "198.51.100.21@tcp1");
+	assert_string_equal(TEXT_OF(node.rails[2].nid), "2001:db8::22@tcp2");
+	assert_true(node.rails[0].flags == WEFT_RAIL_UP && !node.rails[2].flags);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(servers_share_an_address_and_one_client_reaches_them_all),
 		RIG_TEST(the_port_option_and_a_port_in_the_nid_reach_each_other),
+		RIG_TEST(a_change_may_name_an_ni_as_it_was_configured),
 		RIG_TEST(rails_with_ports_are_discovered_or_configured),
 		RIG_TEST(a_router_joins_nodes_that_have_ports),
 		RIG_TEST(port_zero_and_the_wildcard_cannot_be_dialled),
@@ -380,6 +435,7 @@ int main(void)
 		RIG_TEST(ipv6_carries_messages_with_or_without_a_port),
 		RIG_TEST(both_families_are_rails_of_one_peer),
 		RIG_TEST(a_router_joins_the_two_families),
+		RIG_TEST(a_ping_block_with_large_entries_is_read_at_any_length),
 	};
 
 	/* A privileged engine would dial its peers back, also at names where nothing listens. */
