@@ -29,7 +29,6 @@ static void release(struct rpc_call *call)
 static void forget(struct rpc_call *call)
 {
 	release(call);
-	order_remove_abandoned(call);
 	call_free(call);
 }
 
@@ -131,6 +130,8 @@ static COLD void take_refusal(struct rpc_call *call, uint32_t status)
 {
 	if (status == REPLY_STALE)
 		end_session(call);
+	else if (status == REPLY_MOVED)
+		call->channel->is_moving |= is_in_last_session(call);
 	else if (status == REPLY_BUSY)
 		client_note_progress(call->client);
 	else if (status != REPLY_NO_SERVICE && status != REPLY_CLOSED && status != REPLY_TOO_BIG)
@@ -150,8 +151,6 @@ static void take_reply(struct rpc_call *call, const struct weft_event *event)
 	const uint32_t status = event->status || call->push_failed
 	                                ? REPLY_LOST
 	                                : (uint32_t)(event->user_data >> 32);
-	const uint32_t length =
-		MAX_OF(call->pushed, event->length ? event->offset + event->length : 0);
 
 	if (UNLIKELY(status != REPLY_OK) && !(status & REPLY_TOO_LONG)) {
 		take_refusal(call, status);
@@ -160,11 +159,11 @@ static void take_reply(struct rpc_call *call, const struct weft_event *event)
 	client_note_progress(call->client);
 	call->client->unknown_since_ns = NEVER;
 	/* A reply that arrives while a cancel is in progress replaces the cancel's outcome. */
-	call_decide(call, (struct weft_outcome){.status = status ? -EMSGSIZE : 0,
-	                                        .result = (int32_t)event->user_data,
-	                                        .length = length,
-	                                        .full_length = status ? status & ~REPLY_TOO_LONG
-	                                                              : MIN_OF(length, INT32_MAX)});
+	call_decide(call, (struct weft_outcome){
+				  .status = status ? -EMSGSIZE : 0,
+				  .result = (int32_t)event->user_data,
+				  .length = event->length ? event->offset + event->length : 0,
+				  .full_length = status & ~REPLY_TOO_LONG});
 }
 
 /* Returns whether the PUT is the attempt's reply, which shows that the service is done with it. */
@@ -172,14 +171,14 @@ static bool take_put(struct rpc_call *call, const struct weft_event *event)
 {
 	const uint32_t status = (uint32_t)(event->user_data >> 32);
 
-	if (UNLIKELY(!call->may_run))
-		return false;
 	if (UNLIKELY(status == REPLY_PUSH)) {
 		call->push_failed |= event->status != 0;
 		call->pushed = MAX_OF(call->pushed, event->offset + event->length);
 		client_note_progress(call->client);
 		return false;
 	}
+	if (UNLIKELY(!call->may_run))
+		return false;
 	if (LIKELY(call->state != CALL_ABANDONED)) {
 		take_reply(call, event);
 	} else if (status == REPLY_STALE) {

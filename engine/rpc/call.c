@@ -7,6 +7,8 @@
 void call_free(struct rpc_call *call)
 {
 	call->state = CALL_FREE;
+	if (UNLIKELY(list_linked(&call->order_link)))
+		order_remove_abandoned(call);
 	slab_give(&call->client->calls, call);
 	client_free_if_done(call->client);
 }
@@ -21,6 +23,11 @@ void call_finish(struct rpc_call *call)
 	outcome.delivery = !outcome.status || outcome.status == -EMSGSIZE ? WEFT_DELIVERED
 	                   : call->may_have_run                           ? WEFT_MAYBE_DELIVERED
 	                                                                  : WEFT_NEVER_SENT;
+	/* A push that came through another worker may have had its event after the reply. */
+	if (outcome.delivery == WEFT_DELIVERED)
+		outcome.length = MAX_OF(outcome.length, call->pushed);
+	if (!outcome.status)
+		outcome.full_length = MIN_OF(outcome.length, INT32_MAX);
 	mem_ref_release(&client->worker->mem_refs, &call->mem_refs);
 	call->id += ID_GENERATION;
 	client->open_calls--;
@@ -56,6 +63,9 @@ void call_abort(struct rpc_call *call, int status)
 			!client->cause && list_linked(&call->order_link) ? -EBUSY : client->cause;
 	call_decide(call, outcome);
 	list_remove(&call->order_link);
+	/* The caller may start a conflicting call before this one's callback has run. */
+	if (call->may_run)
+		order_add_abandoned(call);
 	attempt_end(call);
 	if (!call->pending)
 		reactor_defer(&client->worker->reactor, &call->msg, finish_from_msg);

@@ -36,6 +36,13 @@ static void restart_silence(struct channel *channel)
 	timer_start(&reactor->wheel, &channel->probe_timer, channel->silent_ns);
 }
 
+/* The server's silence is counted again from the next hello. */
+static void forget_silence(struct channel *channel)
+{
+	channel->silent_ns = NEVER;
+	timer_stop(&channel->probe_timer);
+}
+
 static void on_control_sent(struct rpc_handler *handler, const struct weft_event *event)
 {
 	struct channel *channel = CONTAINER_OF(handler, struct channel, on_control_sent);
@@ -44,8 +51,8 @@ static void on_control_sent(struct rpc_handler *handler, const struct weft_event
 	if (!channel->in_session) {
 		channel_pause(channel, event->status ? HELLO_RETRY_MS : HELLO_INTERVAL_MS);
 		if (event->status && event->status != -EHOSTDOWN && event->status != -ETIMEDOUT)
-			restart_silence(channel);
-		client_report_failure(channel->client, event->status);
+			forget_silence(channel);
+		client_report_failure(channel->client, NULL, event->status);
 	}
 	client_free_if_done(channel->client);
 }
@@ -124,10 +131,10 @@ static void begin_session(struct channel *channel)
 	channel->server_is_old = !load_le32(channel->session + SESSION_AT_EPOCH);
 	channel->sessions++;
 	channel->in_session = true;
-	channel->silent_ns = NEVER;
+	channel->is_moving = false;
 	channel->client->cause = 0;
 	timer_stop(&channel->pause_timer);
-	timer_stop(&channel->probe_timer);
+	forget_silence(channel);
 	/* The attempts of the old session will get no reply now. */
 	list_take_all(&unanswered, &channel->sent);
 	while (!list_empty(&unanswered))
@@ -197,7 +204,7 @@ static void send_hello(struct channel *channel)
 	const uint64_t now_ns = reactor_of(channel)->now_ns;
 
 	/* Silence that was seen long ago says nothing about the server now. */
-	if (!channel->hello_ns || now_ns - channel->hello_ns > 2 * HELLO_ANSWER_NS)
+	if (channel->silent_ns == NEVER || now_ns - channel->hello_ns > 2 * HELLO_ANSWER_NS)
 		restart_silence(channel);
 	channel->hello_ns = now_ns;
 	store_le64(channel->control_request + HEAD_BYTES, channel->client->key);
@@ -208,11 +215,17 @@ void channel_advance(struct channel *channel)
 {
 	if (channel->client->stopped || timer_running(&channel->pause_timer))
 		return;
-	if (LIKELY(channel->in_session && channel->silent_ns == NEVER))
+	if (UNLIKELY(!channel->in_session)) {
+		if (channel->client->open_calls && !channel->control_op.value && !channel->probing)
+			send_hello(channel);
+	} else if (UNLIKELY(channel->is_moving)) {
+		/* A hello would make the server cancel the pulls of the calls that are still open.
+		 */
+		if (!channel->attempts)
+			channel_end_session(channel);
+	} else if (LIKELY(channel->silent_ns == NEVER)) {
 		attempts_send(channel);
-	else if (!channel->in_session && channel->client->open_calls &&
-	         !channel->control_op.value && !channel->probing)
-		send_hello(channel);
+	}
 }
 
 static void end_pause(struct timer *timer)
@@ -227,15 +240,14 @@ void channel_end_session(struct channel *channel)
 	channel->in_session = false;
 	if (channel->probing)
 		(void)weft_unlink(channel->client->worker, channel->control_entry);
-	channel->hello_ns = reactor_of(channel)->now_ns;
-	restart_silence(channel);
+	forget_silence(channel);
 	channel_pause(channel, 0);
 }
 
 /* Tell the calls that the server is silent, and keep probing it. */
 static void report_silence(struct channel *channel)
 {
-	client_report_failure(channel->client, -EHOSTDOWN);
+	client_report_failure(channel->client, channel, -EHOSTDOWN);
 	if (!channel->in_session)
 		return;
 	if (!channel->control_op.value)

@@ -10,7 +10,7 @@
 
 #define DEFAULT_DEPTH 128U
 
-void client_report_failure(struct weft_client *client, int status)
+void client_report_failure(struct weft_client *client, const struct channel *channel, int status)
 {
 	/* These come from this side, and say nothing about the server. */
 	if (!status || status == -ECANCELED || status == -ECONNABORTED || status == -ESHUTDOWN)
@@ -20,6 +20,8 @@ void client_report_failure(struct weft_client *client, int status)
 		struct rpc_call *call = slab_at(&client->calls, i);
 		const bool is_lost = call->may_run && call->loss && status == -EHOSTUNREACH;
 
+		if (channel && call->channel != channel)
+			continue;
 		if (call->given.flags & WEFT_CALL_FAIL_FAST)
 			call_abort(call, is_lost ? call->loss : client->cause);
 		else if (is_lost && !(call->given.flags & WEFT_CALL_RETRY))
@@ -30,7 +32,7 @@ void client_report_failure(struct weft_client *client, int status)
 void client_report_loss(struct weft_client *client, int status)
 {
 	if (status != -ECONNRESET && status != -ENOTCONN) {
-		client_report_failure(client, status);
+		client_report_failure(client, NULL, status);
 		return;
 	}
 	client->cause = status;

@@ -18,6 +18,7 @@ struct channel {
 	uint64_t probed_ns;
 
 	bool in_session;
+	bool is_moving; /* the service has left this worker, so the session ends when it is idle */
 	bool server_is_old; /* the server runs 0.1.0 */
 	uint32_t sessions;  /* the number of sessions granted so far */
 	uint8_t session[SESSION_BYTES];
@@ -138,8 +139,11 @@ static inline struct weft_op client_op(const struct weft_client *client, uint64_
 
 /* ---- client.c ---- */
 
-/* The server cannot be reached because of @p status. End the calls that should not wait for it. */
-void client_report_failure(struct weft_client *client, int status);
+/*
+ * The server cannot be reached because of @p status. End the calls that should not wait for it:
+ * those of one channel, or all if @p channel is NULL.
+ */
+void client_report_failure(struct weft_client *client, const struct channel *channel, int status);
 /* A connection has closed with @p status. The next one will show whether the server is there. */
 void client_report_loss(struct weft_client *client, int status);
 /* End the sessions if the lost link to @p neighbour may have carried calls that are in flight. */
@@ -192,7 +196,7 @@ void attempt_abandon(struct rpc_call *call);
 
 /* Queue a new call on its channel, or block it behind an abandoned call that it conflicts with. */
 void order_admit(struct rpc_call *call);
-/* From now on, new calls that conflict with @p call are blocked. */
+/* From now on, new calls that conflict with @p call are blocked. It may be added twice. */
 void order_add_abandoned(struct rpc_call *call);
 /* The service cannot run @p call any more, so queue the calls that waited only for it. */
 void order_remove_abandoned(struct rpc_call *call);

@@ -53,7 +53,7 @@ void order_admit(struct rpc_call *call)
 
 void order_add_abandoned(struct rpc_call *call)
 {
-	if (call->given.conflicts == WEFT_CONFLICTS_NONE)
+	if (call->given.conflicts == WEFT_CONFLICTS_NONE || list_linked(&call->order_link))
 		return;
 	call->abandons = ++call->client->abandons;
 	list_append(&call->client->abandoned, &call->order_link);
@@ -64,8 +64,6 @@ void order_remove_abandoned(struct rpc_call *call)
 	struct weft_client *client = call->client;
 	struct list ready;
 
-	if (!list_linked(&call->order_link))
-		return;
 	list_remove(&call->order_link);
 	list_init(&ready);
 	list_for_each (node, &client->blocked) {

@@ -145,6 +145,13 @@ int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t 
 
 /* ---- Replies ---- */
 
+/* A reply on the worker must wait for the transfers that other threads have asked for before it. */
+static ALWAYS_INLINE void catch_up(const struct rpc_request *request)
+{
+	if (UNLIKELY(request->server->posted_transfers))
+		server_start_posted(request->server);
+}
+
 static ALWAYS_INLINE int reply(struct rpc_request *request, uint64_t user_data,
                                const struct weft_transfer *given)
 {
@@ -171,6 +178,7 @@ static ALWAYS_INLINE int reply(struct rpc_request *request, uint64_t user_data,
 int weft_request_reply(struct weft_request *request, int32_t result, const void *bytes,
                        uint32_t length, weft_moved_fn *done, void *arg)
 {
+	catch_up(request_of(request));
 	list_for_each (node, &request_of(request)->transfers)
 		if (CONTAINER_OF(node, struct rpc_transfer, link)->kind != TRANSFER_PUSH)
 			return -EBUSY;
@@ -187,7 +195,11 @@ int weft_request_finish(struct weft_request *request, int32_t result,
 	struct weft_transfer given;
 	const int status = read_transfer(transfer, &given, WEFT_TRANSFER_ANY_THREAD);
 
-	return status ? status : reply(request_of(request), (uint32_t)result, &given);
+	if (status)
+		return status;
+	if (!(given.flags & WEFT_TRANSFER_ANY_THREAD))
+		catch_up(request_of(request));
+	return reply(request_of(request), (uint32_t)result, &given);
 }
 
 void request_reply_status(struct rpc_request *request, enum reply_status status, uint32_t length)

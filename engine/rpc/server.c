@@ -86,6 +86,7 @@ static bool take_share(struct rpc_request *request, struct weft_process peer)
 	if (!share) {
 		share = slab_take(&server->shares);
 		share->node.id = peer;
+		list_init(&share->queued_pulls);
 		process_insert(&server->shares_by_peer, &share->node);
 	}
 	share->running++;
@@ -147,10 +148,9 @@ static COLD enum reply_status status_without_service(const struct rpc_request *r
 	const struct service_workers workers =
 		service_find_workers(request->server->worker->engine, request->service);
 
-	/* The client's next session will be on a worker that has the service. */
-	if (workers.open)
-		return REPLY_STALE;
-	return workers.closed && !caller_is_old(request) ? REPLY_CLOSED : REPLY_NO_SERVICE;
+	if (caller_is_old(request))
+		return workers.open ? REPLY_STALE : REPLY_NO_SERVICE;
+	return workers.open ? REPLY_MOVED : workers.closed ? REPLY_CLOSED : REPLY_NO_SERVICE;
 }
 
 static void take_call(struct session *session, struct rpc_request *request)
@@ -164,7 +164,8 @@ static void take_call(struct session *session, struct rpc_request *request)
 	} else if (UNLIKELY(public->data_length > service->max_length)) {
 		request_reply_status(request, REPLY_TOO_BIG, 0);
 	} else if (session->request_count >= WEFT_RPC_MAX_DEPTH ||
-	           session_has_moved_on(session, request) || !take_share(request, session->peer)) {
+	           (session_has_moved_on(session, request) && !caller_is_old(request)) ||
+	           !take_share(request, session->peer)) {
 		request_reply_status(request, REPLY_BUSY, 0);
 	} else {
 		session_join(session, request);

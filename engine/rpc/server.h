@@ -21,8 +21,6 @@ struct session {
 	uint32_t epoch;  /* requests of earlier epochs are refused */
 	struct list requests;
 	uint32_t request_count;
-	uint32_t staged_bytes;
-	struct list queued_pulls; /* transfers that wait for `staged_bytes` to fall */
 	/* If set, the session is ending, and this hello is answered afterwards. */
 	struct rpc_request *hello;
 };
@@ -31,6 +29,8 @@ struct session {
 struct peer_share {
 	struct process_node node;
 	uint32_t running;
+	uint32_t staged_bytes;
+	struct list queued_pulls; /* transfers that wait for `staged_bytes` to fall */
 };
 
 enum transfer_kind {
@@ -58,7 +58,7 @@ struct rpc_transfer {
 	void *staged;             /* the staging buffer, while the pull has one */
 	struct mem_ref *mem_refs; /* marks the service's memory as in use while no operation does */
 	struct list link;         /* in the request's `transfers` */
-	struct list wait_link;    /* in the server's `waiting`, or the session's `queued_pulls` */
+	struct list wait_link;    /* in the server's `waiting`, or the peer's `queued_pulls` */
 	struct rpc_transfer *next_posted;
 };
 

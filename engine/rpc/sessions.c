@@ -75,7 +75,6 @@ static void grant_session(struct rpc_request *hello)
 	                            .epoch = 1,
 	                            .is_trusted = is_trusted(hello)};
 	list_init(&session->requests);
-	list_init(&session->queued_pulls);
 	list_append(&server->sessions_by_age, &session->link);
 	store_le64(hello->bytes + SESSION_AT_ID, session->id);
 	store_le32(hello->bytes + SESSION_AT_SLOT, slab_index(&server->sessions, session));

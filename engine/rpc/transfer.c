@@ -7,11 +7,11 @@
 /* How long a new session waits for the ACK of the old one's reply. A client of 0.1.0 may send none.
  */
 #define LAST_ACK_MS 1000U
-/* A transfer gets the engine's `op_timeout_ms` once more for each time that it has this length. */
+/* A transfer's timeout is the engine's `op_timeout_ms`, plus as much again for every 64 MiB. */
 #define BYTES_PER_TIMEOUT (64U << 20)
 
-/* This limit keeps a client that stops answering pulls from holding all the staging buffers. */
-#define MAX_SESSION_STAGED_BYTES (8U << 20)
+/* This limit keeps a peer that stops answering pulls from holding all the staging buffers. */
+#define MAX_PEER_STAGED_BYTES (8U << 20)
 
 static void try_transfer(struct rpc_transfer *transfer);
 static void start_reply(struct rpc_transfer *reply);
@@ -36,10 +36,11 @@ static uint32_t staged_length(const struct rpc_transfer *transfer)
 	return MIN_OF(transfer->memory.length, WEFT_MAX_MESSAGE);
 }
 
-/* Copy a successful pull's data to the service's memory, and start the session's queued pulls. */
+/* Copy a successful pull's data to the service's memory, and start the peer's queued pulls. */
 static void release_staging(struct rpc_transfer *transfer, int status)
 {
-	struct session *session = transfer->request->session;
+	const struct session *session = transfer->request->session;
+	struct peer_share *share = transfer->request->share;
 	const uint32_t length = staged_length(transfer);
 
 	if (!status) {
@@ -49,10 +50,9 @@ static void release_staging(struct rpc_transfer *transfer, int status)
 	}
 	staging_give(&transfer->request->server->staging, transfer->staged, length, session->id);
 	transfer->staged = NULL;
-	session->staged_bytes -= staging_size(length);
-	while (!list_empty(&session->queued_pulls) &&
-	       session->staged_bytes < MAX_SESSION_STAGED_BYTES)
-		try_transfer(CONTAINER_OF(list_pop(&session->queued_pulls), struct rpc_transfer,
+	share->staged_bytes -= staging_size(length);
+	while (!list_empty(&share->queued_pulls) && share->staged_bytes < MAX_PEER_STAGED_BYTES)
+		try_transfer(CONTAINER_OF(list_pop(&share->queued_pulls), struct rpc_transfer,
 		                          wait_link));
 }
 
@@ -96,7 +96,11 @@ static void end_step(struct rpc_transfer *transfer, int status)
 	} else if (transfer->kind == TRANSFER_PULL && !status && transfer->memory.length) {
 		try_transfer(transfer);
 	} else {
-		/* `status` of a transfer is the reason for which it was cancelled or cut short. */
+		/*
+		 * If the transfer was cancelled or its reply truncated, report that and not what
+		 * the operation says. A cancel that came too late to stop a pull or a push does not
+		 * count.
+		 */
 		finish(transfer, transfer->status && (status || transfer->kind == TRANSFER_REPLY)
 		                         ? transfer->status
 		                         : status);
@@ -149,12 +153,13 @@ static void retry_later(struct rpc_transfer *transfer)
 /* Returns false if the pull has to wait for a staging buffer, and has been queued for that. */
 static bool acquire_staging(struct rpc_transfer *transfer)
 {
-	struct session *session = transfer->request->session;
+	const struct session *session = transfer->request->session;
+	struct peer_share *share = transfer->request->share;
 	const uint32_t length = staged_length(transfer);
 
 	track_memory(transfer);
-	if (session->staged_bytes >= MAX_SESSION_STAGED_BYTES) {
-		list_append(&session->queued_pulls, &transfer->wait_link);
+	if (share->staged_bytes >= MAX_PEER_STAGED_BYTES) {
+		list_append(&share->queued_pulls, &transfer->wait_link);
 		return false;
 	}
 	transfer->staged = staging_take(&transfer->request->server->staging, length, session->id);
@@ -162,7 +167,7 @@ static bool acquire_staging(struct rpc_transfer *transfer)
 		retry_later(transfer);
 		return false;
 	}
-	session->staged_bytes += staging_size(length);
+	share->staged_bytes += staging_size(length);
 	return true;
 }
 
@@ -277,6 +282,10 @@ static void start_reply(struct rpc_transfer *reply)
 		reply->user_data = (uint64_t)REPLY_LOST << 32;
 	} else if (UNLIKELY(reply->user_data >> 32 & REPLY_TOO_LONG) && !pushes(reply)) {
 		note_too_long(reply);
+		/* A client of 0.1.0 expects the cut reply, and would take this status for a loss.
+		 */
+		if (caller_is_old(request))
+			reply->user_data = (uint32_t)reply->user_data;
 	}
 	/*
 	 * If the session is ending, keep it until this reply is acknowledged. If the new session's

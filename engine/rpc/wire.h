@@ -1,13 +1,14 @@
 /*
  * The wire format of weft's RPC layer. All fields are little-endian.
  *
- *   request  A PUT to the request portal. Its match bits have the service number in the lower half,
- *            and the call's remaining time in ms in the upper. Its user data is the call's own
- * match bits. The payload is a header, the request padded to 8 bytes, and the call's data if that
- * is at most WEFT_RPC_EAGER_DATA bytes. data     Longer data is fetched by GETs from the call's
- * match bits on the reply portal. push     An acknowledged PUT to those match bits, with the status
- * REPLY_PUSH. reply    The last PUT to those match bits. Its user data has a reply_status in the
- * upper half and the service's result in the lower.
+ *   request  A PUT to the request portal. Its match bits have the service number in the lower
+ *            half, and the call's remaining time in ms in the upper. Its user data is the call's
+ *            own match bits. The payload is a header, the request padded to 8 bytes, and the
+ *            call's data if that is at most WEFT_RPC_EAGER_DATA bytes.
+ *   data     Longer data is fetched by GETs from the call's match bits on the reply portal.
+ *   push     An acknowledged PUT to those match bits, with the status REPLY_PUSH.
+ *   reply    The last PUT to those match bits. Its user data has a reply_status in the upper half
+ *            and the service's result in the lower.
  *
  * Every request belongs to a session. A client that may have lost a message asks for a new session
  * with a hello. The server then starts no more requests of the old session, and answers the hello
@@ -25,7 +26,8 @@
  * lets a client end its old session even after the client's NID has changed.
  *
  * Release 0.1.0 has no time in its requests, no epochs, abandon messages, pushes or ranges, and no
- * length above 1 MiB. Its server grants epoch zero, and its client sends a time of zero.
+ * length above 1 MiB. Its server grants epoch zero, and its client sends zero as the time
+ * and as the epoch. That client knows no status after REPLY_NO_SERVICE.
  */
 #ifndef WEFT_RPC_WIRE_H
 #define WEFT_RPC_WIRE_H
@@ -72,7 +74,8 @@ enum reply_status {
 	REPLY_NO_SERVICE, /* not run: the service is not open */
 	REPLY_CLOSED,     /* not run: the service is not open now, but it has been */
 	REPLY_TOO_BIG,    /* not run: the data is longer than the service accepts */
-	REPLY_PUSH,       /* the PUT is a push, and the reply is still to come */
+	REPLY_MOVED, /* not run: only other workers have the service, so ask for a new session */
+	REPLY_PUSH,  /* the PUT is a push, and the reply is still to come */
 };
 
 /* Replaces the status if the reply was truncated. The other 31 bits are then its full length. */

@@ -44,12 +44,21 @@ struct job {
 
 static struct weft_engine *engine;
 
+static uint64_t version_of(const struct stat *file)
+{
+	return (uint64_t)file->st_mtim.tv_sec * NS_PER_S + (uint64_t)file->st_mtim.tv_nsec;
+}
+
+/* weft orders the calls of one client. Between clients, the higher version wins. */
 static int commit(const struct job *job)
 {
 	const struct timespec version = {(time_t)(job->asked->version / NS_PER_S),
 	                                 (long)(job->asked->version % NS_PER_S)};
 	const struct timespec times[] = {version, version};
+	struct stat old;
 
+	if (stat(job->asked->name, &old) == 0 && version_of(&old) > job->asked->version)
+		return unlink(job->new_name) < 0 ? -errno : 0;
 	if (futimens(job->fd, times) < 0 || rename(job->new_name, job->asked->name) < 0)
 		return -errno;
 	return 0;
@@ -147,8 +156,7 @@ static int reply_with_stat(struct weft_request *request, const struct stat *file
 
 	if (reply == NULL)
 		return -ENOMEM;
-	reply->version =
-		(uint64_t)file->st_mtim.tv_sec * NS_PER_S + (uint64_t)file->st_mtim.tv_nsec;
+	reply->version = version_of(file);
 	reply->length = (uint64_t)file->st_size;
 	return weft_request_reply(request, 0, reply, sizeof(*reply), free_reply, reply);
 }

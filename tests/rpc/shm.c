@@ -157,6 +157,16 @@ static struct weft_outcome make_call(enum side side, struct weft_call call)
 	return result.outcome;
 }
 
+/* Give @p side a new client. Its former one stays open. */
+static void use_service(enum side side, uint32_t service)
+{
+	struct weft_client_opts client = {
+		.size = sizeof(client), .service = service, .depth = WEFT_RPC_MAX_DEPTH};
+
+	assert_int_equal(weft_nid_parse("1@shm", &client.server.nid, NULL), 0);
+	assert_int_equal(weft_client_open(rig.workers[side], &client, &rig.clients[side]), 0);
+}
+
 static bool is_all(const uint8_t *bytes, size_t length, uint8_t value)
 {
 	return bytes[0] == value && memcmp(bytes, bytes + 1, length - 1) == 0;
@@ -242,16 +252,23 @@ static void a_stopped_caller_does_not_hold_up_the_pulls_of_another(void **state)
 	static struct result results[WEFT_RPC_MAX_DEPTH];
 	static uint8_t data[MIB];
 	const struct weft_call call = {.data = data, .data_length = MIB};
+	struct weft_client *clients[20];
 
 	(void)state;
-	assert_int_equal(make_call(CLIENT, call).status, 0);
+	for (uint32_t i = 0; i < 20; i++) {
+		use_service(CLIENT, SERVICE);
+		clients[i] = rig.clients[CLIENT];
+		assert_int_equal(make_call(CLIENT, call).status, 0);
+	}
 	rig.stopped[SERVER] = true;
-	for (uint32_t i = 0; i < 200; i++)
+	for (uint32_t i = 0; i < 200; i++) {
+		rig.clients[CLIENT] = clients[i % 20];
 		(void)start(CLIENT, call, &results[i]);
+	}
 	turn();
 	rig.stopped[SERVER] = false;
 	rig.stopped[CLIENT] = true;
-	UNTIL(rig.requests == 201);
+	UNTIL(rig.requests == 220);
 	assert_int_equal(make_call(OTHER_CLIENT, call).status, 0);
 	rig.stopped[CLIENT] = false;
 	for (uint32_t i = 0; i < 200; i++) {
@@ -283,15 +300,6 @@ static void open_holding_service(void)
 	assert_int_equal(weft_service_open(rig.workers[SERVER], &service), 0);
 }
 
-static void use_holding_service(enum side side)
-{
-	struct weft_client_opts client = {
-		.size = sizeof(client), .service = HOLDING_SERVICE, .depth = WEFT_RPC_MAX_DEPTH};
-
-	assert_int_equal(weft_nid_parse("1@shm", &client.server.nid, NULL), 0);
-	assert_int_equal(weft_client_open(rig.workers[side], &client, &rig.clients[side]), 0);
-}
-
 static void one_peer_cannot_take_all_the_room_for_requests(void **state)
 {
 	static struct result results[MOST_HELD + 1];
@@ -300,7 +308,7 @@ static void one_peer_cannot_take_all_the_room_for_requests(void **state)
 	open_holding_service();
 	for (uint32_t i = 0; i < MOST_HELD; i++) {
 		if (i % WEFT_RPC_MAX_DEPTH == 0)
-			use_holding_service(CLIENT);
+			use_service(CLIENT, HOLDING_SERVICE);
 		(void)start(CLIENT, (struct weft_call){0}, &results[i]);
 	}
 	UNTIL(rig.requests == MOST_HELD / 2);
@@ -335,7 +343,7 @@ static void several_threads_answer_while_the_worker_polls(void **state)
 
 	(void)state;
 	open_holding_service();
-	use_holding_service(CLIENT);
+	use_service(CLIENT, HOLDING_SERVICE);
 	for (uint32_t i = 0; i < WEFT_RPC_MAX_DEPTH; i++)
 		(void)start(CLIENT,
 		            (struct weft_call){.request = &i,

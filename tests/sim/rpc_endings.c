@@ -57,6 +57,25 @@ static void only_conflicting_calls_wait_for_an_abandoned_one(void **state)
 	succeeds(same_key);
 }
 
+static void a_call_waits_from_the_moment_of_the_cancel(void **state)
+{
+	struct weft_client *client = PLAIN_CLIENT(2, serving(PLAIN_NODE(1))->self.nid);
+	const struct record *old = CALL_AT(client, 0, KEYED(0));
+
+	(void)state;
+	fixture.holds = true;
+	UNTIL(fixture.held_count);
+	fixture.holds = false;
+	assert_int_equal(weft_call_cancel(client, old->id), 0);
+
+	const struct record *newer = CALL_AT(client, 0, KEYED(0));
+
+	world_pass_ms(100);
+	assert_int_equal(newer->runs, 0);
+	release_all();
+	succeeds(newer);
+}
+
 static void a_later_call_does_not_wait_for_calls_that_are_still_wanted(void **state)
 {
 	struct weft_client *client = PLAIN_CLIENT(2, serving(PLAIN_NODE(1))->self.nid);
@@ -285,6 +304,32 @@ static void a_service_is_found_on_whichever_worker_has_it(void **state)
 	}
 }
 
+static void a_move_to_another_worker_lets_the_open_calls_finish(void **state)
+{
+	const struct node *server = START_NODE(1, .opts.workers = 2);
+	struct weft_client *client = PLAIN_CLIENT(2, server->self.nid);
+
+	(void)state;
+	serve_on(server, 0);
+	fixture.holds = true;
+
+	const struct record *slow = CALL(client, .reply_length = 8);
+
+	UNTIL(fixture.held_count);
+	fixture.holds = false;
+	serve_on(server, 1);
+	assert_int_equal(weft_service_close(node_worker(server, 0), SERVICE), 0);
+
+	const struct record *later = CALL(client, .reply_length = 8);
+
+	world_pass_ms(50);
+	assert_true(client->channels->in_session && !later->runs);
+	release_all();
+	succeeds(slow);
+	succeeds(later);
+	assert_int_equal(later->worker, 1);
+}
+
 static void one_client_spreads_over_the_workers_and_keeps_a_key_on_one(void **state)
 {
 	const struct node *server = serving(START_NODE(1, .opts.workers = 3));
@@ -312,7 +357,9 @@ static void an_old_server_keeps_the_order_by_a_new_session(void **state)
 
 	(void)state;
 	succeeds(CALL(client, UNORDERED));
+	/* The client now also sends what one of 0.1.0 does: no time, and epoch zero. */
 	client->channels->server_is_old = true;
+	store_le32(client->channels->session + SESSION_AT_EPOCH, 0);
 	assert_outcome(CALL(client, .data_length = WEFT_MAX_MESSAGE + 1), -EOPNOTSUPP,
 	               WEFT_NEVER_SENT, 0);
 	abandon(client, CALL_AT(client, 0, KEYED(0), .data_length = LONG));
@@ -330,6 +377,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RPC_SCENARIO(only_conflicting_calls_wait_for_an_abandoned_one),
+		RPC_SCENARIO(a_call_waits_from_the_moment_of_the_cancel),
+		RPC_SCENARIO(a_move_to_another_worker_lets_the_open_calls_finish),
 		RPC_SCENARIO(a_later_call_does_not_wait_for_calls_that_are_still_wanted),
 		RPC_SCENARIO(a_request_that_arrives_after_its_abandon_message_is_not_run),
 		RPC_SCENARIO(the_service_sees_the_deadline_and_hears_when_the_caller_gives_up),

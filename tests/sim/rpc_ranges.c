@@ -201,18 +201,22 @@ static void a_reply_above_one_message_arrives_whole_or_says_that_it_did_not(void
 
 static void a_reply_waits_for_the_pushes_before_it(void **state)
 {
-	const struct span reply = start(0, MIB, 0, 0);
 	const struct memory first = kept(MIB - 10, 3, 3);
 	const struct memory last = kept(10, 2, 3);
-	const struct weft_transfer ranges[] = {transfer_of(&first, 0),
-	                                       transfer_of(&last, MIB - 10)};
+	struct weft_transfer ranges[] = {transfer_of(&first, 0), transfer_of(&last, MIB - 10)};
 
 	(void)state;
 	pattern_fill(last.span, 3, MIB - 10);
-	UNTIL(rig.request);
-	assert_int_equal(weft_request_push(rig.request, &ranges[0]), 0);
-	assert_int_equal(weft_request_finish(rig.request, 0, &ranges[1]), 0);
-	assert_reply(reply, 0, MIB, 3);
+	for (uint32_t i = 0; i < 4; i++) {
+		const struct span reply = start(0, MIB, 0, 0);
+
+		ranges[0].flags = i % 2 * WEFT_TRANSFER_ANY_THREAD;
+		ranges[1].flags = i / 2 * WEFT_TRANSFER_ANY_THREAD;
+		UNTIL(rig.request);
+		assert_int_equal(weft_request_push(rig.request, &ranges[0]), 0);
+		assert_int_equal(weft_request_finish(rig.request, 0, &ranges[1]), 0);
+		assert_reply(reply, 0, MIB, 3);
+	}
 }
 
 static void what_lies_outside_the_call_is_refused(void **state)
@@ -239,14 +243,21 @@ static void what_lies_outside_the_call_is_refused(void **state)
 
 	/* The client now behaves as one of release 0.1.0. */
 	rig.client->channels->server_is_old = true;
-	(void)start(LONG, LONG, 0, 0);
+	const struct span reply = start(LONG, LONG, 0, 0);
+
 	UNTIL(rig.request);
 	range = transfer_of(&buffer, 8);
 	assert_int_equal(weft_request_pull_range(rig.request, &range), -EOPNOTSUPP);
 	assert_int_equal(weft_request_push(rig.request, &range), -EOPNOTSUPP);
 	assert_int_equal(weft_request_finish(rig.request, 0, &range), -EOPNOTSUPP);
-	assert_int_equal(weft_request_reply(rig.request, 0, NULL, 0, NULL, NULL), 0);
-	assert_reply(buffer.span, 0, 0, 0);
+
+	/* It takes a cut reply as it is, and only the service hears of the cut. */
+	const struct memory too_long = kept(LONG + 1, 0, 3);
+
+	range = transfer_of(&too_long, 0);
+	assert_int_equal(weft_request_finish(rig.request, 0, &range), 0);
+	assert_reply(reply, 0, LONG, 3);
+	UNTIL(rig.moved_status == -EMSGSIZE);
 }
 
 static void a_cancel_or_a_broken_link_at_any_moment_corrupts_nothing(void **state)
