@@ -5,9 +5,11 @@
 #include "common/text.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define IPV6_BITS 128U
@@ -61,21 +63,21 @@ bool allow_has(const struct allow_list *list, const struct client *client)
 	return false;
 }
 
-bool allow_check(const struct allow_list *list, const struct client *client, struct log_limit *log)
+void allow_log_refusal(const struct client *client, struct log_limit *log)
 {
 	char name[INET6_ADDRSTRLEN];
 
-	if (allow_has(list, client))
-		return true;
 	client_format(client, name);
-	say_limited(log, "refused %s, which is not allowed; to serve it, add --allow %s", name,
-	            name);
-	return false;
+	say_limited(
+		log,
+		"refused %s, which is not allowed; to serve it, add --allow %s, or the address to 'allow:' in the file",
+		name, name);
 }
 
-void allow_add(void *arg, const char *text)
+/* Add ADDRESS or ADDRESS/BITS. @p what names the value in a message. Returns zero or -EINVAL. */
+static int add_network(struct allow_list *list, const char *what, const char *text,
+                       struct weft_error *error)
 {
-	struct allow_list *const list = arg;
 	const size_t length = strcspn(text, "/");
 	struct allowed network = {.bits = IPV6_BITS};
 	char host[INET6_ADDRSTRLEN] = "";
@@ -87,17 +89,48 @@ void allow_add(void *arg, const char *text)
 		network.address = client_of_ipv4(ipv4.s_addr, 0).address;
 	else if (inet_pton(AF_INET6, host, &network.address) != 1 ||
 	         IN6_IS_ADDR_V4MAPPED(&network.address))
-		usage_error(
-			"--allow '%s' is no address or network; write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32",
-			text);
+		return explain(
+			error, -EINVAL,
+			"%s '%.64s' is no address or network; write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32",
+			what, text);
 	const uint32_t most = IN6_IS_ADDR_V4MAPPED(&network.address) ? IPV4_BITS : IPV6_BITS;
 
-	if (text[length] == '/')
-		network.bits -= most - (uint32_t)cli_range("the prefix of --allow",
-		                                           text + length + 1, 0, most);
+	if (text[length] == '/') {
+		const char *const prefix = text + length + 1;
+		char *end;
+		const unsigned long bits = strtoul(prefix, &end, 10);
+
+		if (!isdigit((unsigned char)*prefix) || *end != '\0' || bits > most)
+			return explain(error, -EINVAL,
+			               "%s '%.64s' has a prefix that is out of range; give 0 to %u",
+			               what, text, most);
+		network.bits -= most - (uint32_t)bits;
+	}
 	if (list->count == ALLOW_MAX)
-		usage_error("--allow %s is one too many; give at most %u", text, ALLOW_MAX);
+		return explain(error, -EINVAL, "%s %s is one too many; give at most %u", what, text,
+		               ALLOW_MAX);
 	list->networks[list->count++] = network;
+	return 0;
+}
+
+void allow_add(void *arg, const char *text)
+{
+	struct weft_error error;
+
+	if (add_network(arg, "--allow", text, &error) < 0)
+		usage_error("%s", error.text);
+}
+
+int allow_add_from_file(struct allow_list *list, const char *path,
+                        const struct weft_config_allow *given, struct weft_error *error)
+{
+	struct weft_error place;
+	int rc = 0;
+
+	for (uint32_t i = 0; i < given->count && rc == 0; i++)
+		rc = add_network(list, place_in_file(path, given->items[i].line, "allow", &place),
+		                 given->items[i].text, error);
+	return rc;
 }
 
 int allow_this_host(struct allow_list *list, struct weft_error *error)

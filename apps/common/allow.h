@@ -7,9 +7,9 @@
 
 #include <netinet/in.h>
 #include <stdbool.h>
-#include <weft/weft.h>
+#include <weft/host.h>
 
-#define ALLOW_MAX 1024U
+#define ALLOW_MAX WEFT_MAX_ALLOWED_NETWORKS
 
 struct log_limit;
 
@@ -42,13 +42,17 @@ const char *client_format(const struct client *client, char text[INET6_ADDRSTRLE
 /** Add ADDRESS or ADDRESS/BITS to @p arg, a struct allow_list. Exits on wrong usage. */
 void allow_add(void *arg, const char *text);
 
+/** Add a list from the configuration file at @p path. Returns zero or -EINVAL. */
+int allow_add_from_file(struct allow_list *list, const char *path,
+                        const struct weft_config_allow *given, struct weft_error *error);
+
 /** Add the loopback network and this host's own addresses, except link-local ones. */
 int allow_this_host(struct allow_list *list, struct weft_error *error);
 
 /** Whether the client's address is in one of the list's networks. */
 bool allow_has(const struct allow_list *list, const struct client *client);
 
-/** Like allow_has(), but also log the refusal of a client that is not on the list. */
-bool allow_check(const struct allow_list *list, const struct client *client, struct log_limit *log);
+/** Log that a client was refused because it is not on the list. */
+void allow_log_refusal(const struct client *client, struct log_limit *log);
 
 #endif

@@ -84,6 +84,16 @@ static void add_route(void *arg, const char *text)
 		usage_error("%s", error.text);
 }
 
+/* Add options whose text is kept in @p given, for fabric_merge_config(). */
+static void add_remembered(struct cli *cli, const struct cli_option *table, const char **given)
+{
+	const uint32_t first = cli->option_count;
+
+	cli_add(cli, table);
+	for (uint32_t i = first; i < cli->option_count; i++)
+		cli->options[i].text = &given[i - first];
+}
+
 void fabric_add_transport_options(struct cli *cli, struct fabric *fabric)
 {
 	struct weft_engine_opts *const opts = &fabric->opts;
@@ -104,7 +114,7 @@ void fabric_add_transport_options(struct cli *cli, struct fabric *fabric)
 		{0},
 	};
 
-	cli_add(cli, table);
+	add_remembered(cli, table, fabric->given);
 }
 
 void fabric_add_options(struct cli *cli, struct fabric *fabric)
@@ -126,9 +136,7 @@ void fabric_add_options(struct cli *cli, struct fabric *fabric)
 	const uint32_t first = cli->option_count;
 
 	fabric_add_transport_options(cli, fabric);
-	cli_add(cli, table);
-	for (uint32_t i = first; i < cli->option_count; i++)
-		cli->options[i].text = &fabric->given[i - first];
+	add_remembered(cli, table, fabric->given + (cli->option_count - first));
 	cli_add(cli, lists);
 }
 

@@ -30,28 +30,26 @@
 /* The kernel doubles this value, so the reply to a 1 MiB read fits in one send call. */
 #define UNIX_SEND_BUFFER (1 << 20)
 
-void address_parse(void *arg, const char *text)
+void address_parse(struct address *address, const char *what, const char *text)
 {
-	struct address *const address = arg;
 	const char *const colon = strrchr(text, ':');
 
 	*address = (struct address){.text = text};
 	if (strncmp(text, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0) {
 		address->path = text + strlen(UNIX_PREFIX);
 		if (address->path[0] == '\0' || strlen(address->path) > MAX_PATH)
-			usage_error(
-				"the path of --listen is empty or too long; give 1 to %zu bytes",
-				MAX_PATH);
+			usage_error("%s the path is empty or too long; give 1 to %zu bytes", what,
+			            MAX_PATH);
 		return;
 	}
 	if (colon == NULL || colon == text || colon - text >= NI_MAXHOST)
 		usage_error(
-			"--listen '%s' is no address; write it like unix:/run/disk.sock, 127.0.0.1:10809 or [::1]:10809",
-			text);
+			"%s '%s' is no address; write it like unix:/run/disk.sock, 127.0.0.1:10809 or [::1]:10809",
+			what, text);
 	const int brackets = text[0] == '[' && colon[-1] == ']';
 
 	memcpy(address->host, text + brackets, (size_t)(colon - text - 2 * brackets));
-	address->port = (uint16_t)cli_range("the port of --listen", colon + 1, 0, UINT16_MAX);
+	address->port = (uint16_t)cli_range(what, colon + 1, 0, UINT16_MAX);
 }
 
 void socket_set(int fd, int level, int name, int value)

@@ -25,10 +25,10 @@ struct listener {
 };
 
 /**
- * Parse unix:PATH or HOST:PORT into @p arg, a struct address, which then points into @p text.
- * Exits on wrong usage.
+ * Parse unix:PATH or HOST:PORT into @p address, which then points into @p text. Exits on wrong
+ * usage, with a message that calls the value @p what.
  */
-void address_parse(void *arg, const char *text);
+void address_parse(struct address *address, const char *what, const char *text);
 
 /** Listen on @p address. A Unix socket file that nobody listens on is replaced. */
 int listener_open(struct listener *listener, const struct address *address,

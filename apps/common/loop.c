@@ -47,6 +47,7 @@ void loop_init(struct loop *loop)
 		.epoll_fd = -1, .signal_fd = -1, .idle_tick_ms = -1, .listener.fd = -1};
 	list_init(&loop->clients);
 	list_init(&loop->ready);
+	worker_call_init(&loop->call);
 }
 
 static void on_log(enum weft_log_level level, const char *line, void *arg)
@@ -69,23 +70,39 @@ static int epoll_failed(struct weft_error *error)
 	               strerror(errno));
 }
 
+int loop_attach(struct loop *loop, struct weft_engine *engine, uint32_t index,
+                struct weft_error *error)
+{
+	loop->engine = engine;
+	loop->worker = weft_engine_worker(engine, index);
+	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (loop->epoll_fd < 0 ||
+	    loop_watch(loop, EPOLL_CTL_ADD, weft_worker_fd(loop->worker), EPOLLIN, NULL) < 0)
+		return epoll_failed(error);
+	return 0;
+}
+
+void loop_detach(struct loop *loop)
+{
+	if (loop->epoll_fd >= 0)
+		close(loop->epoll_fd);
+}
+
 int loop_start(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
                struct weft_error *error)
 {
 	const sigset_t signals = handled_signals();
 
-	opts.workers = 1;
 	opts.on_log = on_log;
-	const int rc = startup_engine(eal, opts, &loop->engine, error);
+	int rc = startup_engine(eal, opts, &loop->engine, error);
 
+	if (rc == 0)
+		rc = loop_attach(loop, loop->engine, 0, error);
 	if (rc < 0)
 		return rc;
-	loop->worker = weft_engine_worker(loop->engine, 0);
-	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	loop->signal_fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-	if (loop->epoll_fd < 0 || loop->signal_fd < 0 ||
-	    loop_watch(loop, EPOLL_CTL_ADD, loop->signal_fd, EPOLLIN, &loop->signal_fd) < 0 ||
-	    loop_watch(loop, EPOLL_CTL_ADD, weft_worker_fd(loop->worker), EPOLLIN, NULL) < 0)
+	if (loop->signal_fd < 0 ||
+	    loop_watch(loop, EPOLL_CTL_ADD, loop->signal_fd, EPOLLIN, &loop->signal_fd) < 0)
 		return epoll_failed(error);
 	return 0;
 }
@@ -142,6 +159,13 @@ void loop_handle_signal(struct loop *loop, const struct loop_hooks *hooks)
 		hooks->log_counts(loop);
 		return;
 	}
+	loop_stop(loop);
+	if (hooks->on_stop != NULL)
+		hooks->on_stop(loop);
+}
+
+void loop_stop(struct loop *loop)
+{
 	loop->drain_aborted = loop->drain_until_ms != 0;
 	loop->drain_until_ms = clock_ms() + LOOP_DRAIN_MS;
 	listener_close(&loop->listener);
@@ -155,6 +179,5 @@ void loop_close(struct loop *loop)
 	weft_engine_destroy(loop->engine, 0);
 	if (loop->signal_fd >= 0)
 		close(loop->signal_fd);
-	if (loop->epoll_fd >= 0)
-		close(loop->epoll_fd);
+	loop_detach(loop);
 }

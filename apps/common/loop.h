@@ -1,9 +1,10 @@
 /*
- * The main loop of a gateway (weft-nbd, weft-nfs). One thread polls the engine's only worker and
- * one epoll set, which holds the listener, the clients' sockets and a signalfd.
+ * The main loop of a gateway (weft-nbd, weft-nfs). One thread polls one worker and one epoll set,
+ * which holds the clients' sockets. The first worker's set also has the listener and a signalfd.
  *
  * main() calls loop_main(). The function that it passes calls loop_init(), loop_start(),
- * loop_announce(), loop_run() and loop_close(), and may open `listener` before loop_run().
+ * loop_announce(), loop_run() and loop_close(), and may open `listener` before loop_run(). The loop
+ * of each further worker needs only loop_init(), loop_attach() and loop_detach().
  */
 #ifndef APPS_COMMON_LOOP_H
 #define APPS_COMMON_LOOP_H
@@ -12,6 +13,7 @@
 #include "common/alarm.h"
 #include "common/fabric.h"
 #include "common/listener.h"
+#include "common/worker_call.h"
 
 #include <stdbool.h>
 #include <sys/epoll.h>
@@ -43,6 +45,7 @@ struct loop {
 	bool drain_aborted;      /* a second SIGTERM or SIGINT has arrived */
 	bool had_work;
 	bool listener_paused;
+	struct worker_call call;  /* for the thread that reloads the configuration */
 	struct listener listener; /* `fd` is -1 if the gateway has no listening socket */
 };
 
@@ -60,6 +63,8 @@ struct loop_hooks {
 	void (*tick)(struct loop *loop, uint64_t now_ms);
 	/* SIGUSR1 has arrived: log one line of counters. */
 	void (*log_counts)(const struct loop *loop);
+	/* Optional: SIGTERM or SIGINT has arrived, and loop_stop() has been called. */
+	void (*on_stop)(struct loop *loop);
 };
 
 /**
@@ -71,15 +76,25 @@ int loop_main(struct eal_args eal, int (*run)(void *arg, struct weft_error *erro
 /** Initialise @p loop. After this, loop_close() is safe whichever later step fails. */
 void loop_init(struct loop *loop);
 
-/** Create the epoll set, and an engine with one worker whose warnings go to standard error. */
+/** Create an engine whose warnings go to standard error, and attach the loop to worker 0. */
 int loop_start(struct loop *loop, struct eal_args eal, struct weft_engine_opts opts,
                struct weft_error *error);
+
+/** Create the loop's epoll set, for worker @p index of @p engine. */
+int loop_attach(struct loop *loop, struct weft_engine *engine, uint32_t index,
+                struct weft_error *error);
+
+/** Close the loop's epoll set. */
+void loop_detach(struct loop *loop);
+
+/** Stop accepting and begin the drain, or abort a drain that has begun. */
+void loop_stop(struct loop *loop);
 
 /** Print "PROGRAM VERSION ready on TEXT, MODE wait", after any advice on hugepages. */
 void loop_announce(const struct loop *loop, struct eal_args eal, const struct fabric *fabric,
                    const char *format, ...) PRINTF(4, 5);
 
-/** Start accepting, and call @p serve(worker, loop) on the worker's thread to run loop_turn(). */
+/** Start accepting, and call @p serve(worker, loop) on each worker's thread to run loop_turn(). */
 int loop_run(struct loop *loop, weft_worker_fn *serve, struct weft_error *error);
 
 /** Close the listener and destroy the engine, which delivers its last callbacks here. */
@@ -192,6 +207,7 @@ static inline void loop_turn(struct loop *loop, const struct loop_hooks *hooks)
 {
 	int timeout_ms = 0;
 
+	worker_call_serve(&loop->call);
 	loop_tick(loop, hooks);
 	loop->had_work |= weft_poll(loop->worker, LOOP_POLL_BUDGET) > 0;
 	loop->had_work |= loop_serve_ready(loop, hooks);

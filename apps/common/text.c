@@ -78,6 +78,12 @@ int explain(struct weft_error *error, int status, const char *format, ...)
 	return status;
 }
 
+const char *place_in_file(const char *path, uint32_t line, const char *key, struct weft_error *text)
+{
+	explain(text, 0, "%.160s:%" PRIu32 ": %s:", path, line, key);
+	return text->text;
+}
+
 int exit_status_of(int rc)
 {
 	if (rc == 0)

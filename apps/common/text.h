@@ -37,6 +37,10 @@ _Noreturn void usage_error(const char *format, ...) PRINTF(1, 2);
 /** Format a message into @p error, and return @p status. */
 int explain(struct weft_error *error, int status, const char *format, ...) PRINTF(3, 4);
 
+/** Return "PATH:LINE: KEY:", with which a message about a value in a configuration file begins. */
+const char *place_in_file(const char *path, uint32_t line, const char *key,
+                          struct weft_error *text);
+
 /** Map zero to EXIT_SUCCESS, -EINVAL to EXIT_USAGE and any other errno to EXIT_FAILURE. */
 int exit_status_of(int rc);
 

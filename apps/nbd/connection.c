@@ -19,16 +19,16 @@ static int watch(struct connection *connection, int operation)
 	const uint32_t events =
 		EPOLLET | EPOLLIN | EPOLLRDHUP | (connection->watches_output ? EPOLLOUT : 0);
 
-	return loop_watch(&connection->gateway->loop, operation, connection->fd, events,
+	return loop_watch(&connection->worker->loop, operation, connection->fd, events,
 	                  &connection->task);
 }
 
-int connection_open(struct gateway *gateway, int fd, const struct client *client)
+int connection_open(struct nbd_worker *worker, int fd, const struct client *client)
 {
 	struct connection *const connection = calloc(1, sizeof(*connection));
 
 	if (connection != NULL) {
-		connection->gateway = gateway;
+		connection->worker = worker;
 		connection->fd = fd;
 		connection->client = *client;
 	}
@@ -45,19 +45,56 @@ int connection_open(struct gateway *gateway, int fd, const struct client *client
 		list_append(&connection->free_subreqs, &connection->subreqs[i].link);
 	for (uint32_t i = 0; i < ARRAY_SIZE(connection->requests); i++)
 		list_prepend(&connection->free_requests, &connection->requests[i].link);
-	loop_add_client(&gateway->loop, &connection->task);
+	atomic_fetch_add(&worker->gateway->client_count, 1);
+	loop_add_client(&worker->loop, &connection->task);
 	handshake_greet(connection);
 	connection_wake(connection);
 	return 0;
 }
 
+/* Pass a connection that is in its handshake, and so has no subrequests, to its `destination`. */
+static void hand_over(struct connection *connection)
+{
+	struct nbd_worker *const destination = connection->destination;
+	struct gateway *const gateway = destination->gateway;
+
+	watch(connection, EPOLL_CTL_DEL);
+	loop_remove_client(&connection->worker->loop, &connection->task);
+	connection->worker = destination;
+	connection->destination = NULL;
+	pthread_mutex_lock(&gateway->lock);
+	list_append(&destination->arrivals, &connection->task.client_link);
+	pthread_mutex_unlock(&gateway->lock);
+	worker_notify(destination, NOTICE_ARRIVALS);
+}
+
+void connections_adopt(struct nbd_worker *worker)
+{
+	struct list arrivals = {&arrivals, &arrivals};
+
+	pthread_mutex_lock(&worker->gateway->lock);
+	list_splice(&arrivals, &worker->arrivals);
+	pthread_mutex_unlock(&worker->gateway->lock);
+	while (!list_empty(&arrivals)) {
+		struct connection *const connection = connection_of(list_pop(&arrivals));
+
+		loop_add_client(&worker->loop, &connection->task);
+		if (watch(connection, EPOLL_CTL_ADD) < 0)
+			connection_abort(connection);
+		connection_wake(connection);
+	}
+}
+
 static void destroy(struct connection *connection)
 {
-	struct gateway *const gateway = connection->gateway;
+	struct nbd_worker *const worker = connection->worker;
 
-	loop_remove_client(&gateway->loop, &connection->task);
+	loop_remove_client(&worker->loop, &connection->task);
+	atomic_fetch_sub(&worker->gateway->client_count, 1);
+	if (connection->export != NULL)
+		connection->export->connections--;
 	/* Tick at once: a handshake or the paused listener may be waiting for this client to go. */
-	gateway->loop.tick_ms = 0;
+	worker->loop.tick_ms = 0;
 	close(connection->fd);
 	free(connection);
 }
@@ -239,7 +276,7 @@ static void on_input_empty(struct connection *connection)
 	if (connection->current != NULL)
 		return;
 	connection->overdue = false;
-	if (connection->gateway->loop.drain_until_ms != 0 && connection->subreqs_in_use == 0)
+	if (connection->worker->loop.drain_until_ms != 0 && connection->subreqs_in_use == 0)
 		connection_end_input(connection);
 }
 
@@ -278,7 +315,10 @@ void connection_serve(struct task *task)
 	process_input(connection);
 	if (has_output(connection) && !connection->congested)
 		connection_wake(connection);
-	if (connection->input_ended && !task->ready && connection->subreqs_in_use == 0 &&
-	    !has_output(connection))
+	if (task->ready)
+		return;
+	if (connection->input_ended && connection->subreqs_in_use == 0 && !has_output(connection))
 		destroy(connection);
+	else if (connection->destination != NULL)
+		hand_over(connection);
 }

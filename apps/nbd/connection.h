@@ -11,7 +11,7 @@
 #include "nbd/gateway.h"
 
 #define INPUT_BYTES        (32U << 10)
-#define OPTION_REPLY_BYTES 1024U /* enough for all replies to any one option */
+#define OPTION_REPLY_BYTES 1024U /* enough for the replies of one step of any option */
 #define MAX_SUBREQS        64U   /* per connection */
 
 struct request {
@@ -63,7 +63,8 @@ enum step {
 
 struct connection {
 	struct task task; /* must be first: the loop's hooks cast it to this struct */
-	struct gateway *gateway;
+	struct nbd_worker *worker;
+	struct nbd_export *export; /* NULL until the transmission phase */
 	int fd;
 	struct client client; /* all zero on a Unix socket */
 	bool readable;
@@ -81,6 +82,9 @@ struct connection {
 	uint64_t accepted_ms;
 	uint64_t hold_until_ms; /* deadline of an option that waits for the target, or zero */
 	uint64_t size_until_ms; /* deadline of the query for the export's size, or zero */
+	const struct nbd_export *sized; /* the export of that query; it may have been freed */
+	uint32_t listed;                /* the offers that the current LIST has gone through */
+	struct nbd_worker *destination; /* the worker that must handle the next option, or NULL */
 	uint32_t option_reply_length;
 
 	/* State of the transmission phase. */
@@ -129,11 +133,14 @@ static inline uint32_t input_length(const struct connection *connection)
 /** Make the event loop call connection_serve(). */
 static inline void connection_wake(struct connection *connection)
 {
-	loop_wake(&connection->gateway->loop, &connection->task);
+	loop_wake(&connection->worker->loop, &connection->task);
 }
 
 /** Start serving an accepted socket. Returns zero, or closes @p fd and returns -ENOMEM. */
-int connection_open(struct gateway *gateway, int fd, const struct client *client);
+int connection_open(struct nbd_worker *worker, int fd, const struct client *client);
+
+/** Start serving the connections that other workers have handed over. */
+void connections_adopt(struct nbd_worker *worker);
 
 /** Record the epoll events of a connection's socket, and wake the connection. */
 void connection_on_epoll(struct task *task, uint32_t events);

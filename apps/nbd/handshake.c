@@ -18,10 +18,12 @@ struct span {
 /* The option that is being handled. */
 struct option_ctx {
 	struct connection *connection;
-	const struct volume *volume;
+	const struct options *options; /* the gateway's lock is held, so these stay valid */
+	const struct offer *offer;     /* set by check_name() */
 	uint32_t option;
 	struct span data;
 	bool must_wait; /* the option waits for the target, and is handled again later */
+	bool continues; /* the option has more replies, and is handled again once these are sent */
 };
 
 static struct span take(struct span *span, uint32_t length)
@@ -96,23 +98,32 @@ static bool check_end(const struct option_ctx *ctx)
 	return is_valid;
 }
 
-static bool check_name(const struct option_ctx *ctx, struct span name)
+/* The empty name means the only export. Among several, it could open the wrong disk. */
+static bool check_name(struct option_ctx *ctx, struct span name)
 {
-	const bool known = name.length == 0 || equals(name, ctx->volume->name);
+	const struct options *const options = ctx->options;
 
-	if (!known)
-		refuse(ctx, NBD_REP_ERR_UNKNOWN,
-		       "no export has that name; list them, or give none");
-	return known;
+	for (uint32_t i = 0; i < options->offer_count; i++) {
+		if (equals(name, options->offers[i].name) ||
+		    (name.length == 0 && options->offer_count == 1))
+			ctx->offer = &options->offers[i];
+	}
+	if (ctx->offer == NULL)
+		refuse(ctx, NBD_REP_ERR_UNKNOWN, "no export has that name; list them");
+	else if (!offer_admits(options, ctx->offer, &ctx->connection->client))
+		refuse(ctx, NBD_REP_ERR_POLICY, "the export does not allow this client's address");
+	else
+		return true;
+	return false;
 }
 
 /* Whether a client that has disconnected still has writes in flight, or unread in its socket. */
-static bool has_orphaned_writes(const struct gateway *gateway)
+static bool has_orphaned_writes(const struct nbd_export *export)
 {
-	list_for_each (node, &gateway->loop.clients) {
+	list_for_each (node, &export->worker->loop.clients) {
 		const struct connection *const other = connection_of(node);
 
-		if (other->hung_up && other->phase == PHASE_TRANSMISSION &&
+		if (other->hung_up && other->export == export &&
 		    (other->input_ended
 		             ? other->writing > 0
 		             : other->output_ended || other->task.ready || other->calls > 0))
@@ -123,54 +134,62 @@ static bool has_orphaned_writes(const struct gateway *gateway)
 
 static void on_size(struct io *io, uint32_t error)
 {
-	struct gateway *const gateway = CONTAINER_OF(io, struct gateway, size_query);
+	const struct nbd_export *const export = CONTAINER_OF(io, struct nbd_export, size_query);
 
 	(void)error;
 	io->done = NULL;
 	/* Tick at once, which wakes the handshakes that wait for the size. */
-	gateway->loop.tick_ms = 0;
+	export->worker->loop.tick_ms = 0;
 }
 
 /* Ask the target for the size, which may have grown. Returns true on a reply or a timeout. */
-static bool refresh_size(struct connection *connection)
+static bool refresh_size(struct connection *connection, struct nbd_export *export)
 {
-	struct gateway *const gateway = connection->gateway;
-	struct io *const query = &gateway->size_query;
+	struct io *const query = &export->size_query;
 
-	if (connection->size_until_ms == 0) {
+	if (connection->sized != export) {
+		connection->sized = export;
 		connection->size_until_ms = clock_ms() + SIZE_WAIT_MS;
 		if (query->done == NULL) {
 			*query = (struct io){.done = on_size,
-			                     .buffer = &gateway->size_reply,
-			                     .buffer_length = sizeof(gateway->size_reply),
+			                     .buffer = &export->size_reply,
+			                     .buffer_length = sizeof(export->size_reply),
 			                     .deadline_ms = NO_DEADLINE,
 			                     .command = BLOCK_GET_SIZE};
-			volume_submit(&gateway->volume, query);
+			volume_submit(&export->volume, query);
 		}
 	}
 	return query->done == NULL || clock_ms() >= connection->size_until_ms;
 }
 
-/* Whether the client may use the export now. If not, this refuses the option or makes it wait. */
+/* Whether the client may use the export now. If not, the option is refused, waits, or moves. */
 static bool admit(struct option_ctx *ctx)
 {
 	struct connection *const connection = ctx->connection;
-	struct gateway *const gateway = connection->gateway;
-	const bool known = volume_is_known(ctx->volume);
-	const int32_t refusal = known ? 0 : ctx->volume->refusal;
-	/* Wait for a disconnected client's writes, so that they cannot overwrite this client's. */
-	const bool is_ready = known && !has_orphaned_writes(gateway);
+	struct nbd_export *const export = ctx->offer->export;
+	const struct volume *const volume = &export->volume;
 
-	if (is_ready && refresh_size(connection))
+	if (export->worker != connection->worker) {
+		connection->destination = export->worker;
+		return false;
+	}
+	const bool known = volume_is_known(volume);
+	const bool is_withdrawn =
+		volume->refusal == BLOCK_NO_EXPORT || block_denies_access(volume->refusal);
+	const int32_t refusal = known && !is_withdrawn ? 0 : volume->refusal;
+	/* Wait for a disconnected client's writes, so that they cannot overwrite this client's. */
+	const bool is_ready = known && refusal == 0 && !has_orphaned_writes(export);
+
+	if (is_ready && refresh_size(connection, export))
 		return true;
 	if (connection->hold_until_ms == 0)
-		connection->hold_until_ms = clock_ms() + gateway->options->hold_ms;
-	if (refusal == BLOCK_FORBIDDEN || refusal == BLOCK_UNPRIVILEGED)
+		connection->hold_until_ms = clock_ms() + volume->hold_ms;
+	if (block_denies_access(refusal))
 		refuse(ctx, NBD_REP_ERR_POLICY,
 		       "the target does not allow this gateway; the gateway's log has the fix");
 	else if (refusal != 0)
 		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not have the export");
-	else if (!is_ready && volume_is_overdue(ctx->volume, connection->hold_until_ms, clock_ms()))
+	else if (!is_ready && volume_is_overdue(volume, connection->hold_until_ms, clock_ms()))
 		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not answer");
 	else
 		ctx->must_wait = true;
@@ -188,6 +207,13 @@ static uint8_t *put_export(uint8_t *at, const struct block_opened *export)
 	return put16(put64(at, export->size), flags);
 }
 
+static void begin_transmission(const struct option_ctx *ctx)
+{
+	ctx->connection->phase = PHASE_TRANSMISSION;
+	ctx->connection->export = ctx->offer->export;
+	ctx->offer->export->connections++;
+}
+
 static void on_export_name(struct option_ctx *ctx)
 {
 	struct connection *const connection = ctx->connection;
@@ -195,14 +221,14 @@ static void on_export_name(struct option_ctx *ctx)
 
 	if (!check_name(ctx, ctx->data) || !admit(ctx))
 		return;
-	memset(put_export(extend_reply(connection, 10 + padding), &ctx->volume->export), 0,
-	       padding);
-	connection->phase = PHASE_TRANSMISSION;
+	memset(put_export(extend_reply(connection, 10 + padding),
+	                  &ctx->offer->export->volume.export),
+	       0, padding);
+	begin_transmission(ctx);
 }
 
 static void on_info(struct option_ctx *ctx)
 {
-	const char *const own_name = ctx->volume->name;
 	const struct span name = take_string(&ctx->data);
 	bool wants_name = false;
 
@@ -210,7 +236,10 @@ static void on_info(struct option_ctx *ctx)
 		wants_name |= take16(&ctx->data) == NBD_INFO_NAME;
 	if (!check_end(ctx) || !check_name(ctx, name) || !admit(ctx))
 		return;
-	put_export(put16(add_reply(ctx, NBD_REP_INFO, 12), NBD_INFO_EXPORT), &ctx->volume->export);
+	const char *const own_name = ctx->offer->name;
+
+	put_export(put16(add_reply(ctx, NBD_REP_INFO, 12), NBD_INFO_EXPORT),
+	           &ctx->offer->export->volume.export);
 	if (wants_name)
 		put_bytes(put16(add_reply(ctx, NBD_REP_INFO, 2 + strlen(own_name)), NBD_INFO_NAME),
 		          own_name, strlen(own_name));
@@ -219,18 +248,28 @@ static void on_info(struct option_ctx *ctx)
 	put32(put32(put32(sizes, 1), PREFERRED_BLOCK), NBD_MAX_PAYLOAD);
 	add_reply(ctx, NBD_REP_ACK, 0);
 	if (ctx->option == NBD_OPT_GO)
-		ctx->connection->phase = PHASE_TRANSMISSION;
+		begin_transmission(ctx);
 }
 
-static void on_list(const struct option_ctx *ctx)
+/* List the exports that the client may use, one in each step. */
+static void on_list(struct option_ctx *ctx)
 {
-	const char *const name = ctx->volume->name;
-	const uint32_t length = (uint32_t)strlen(name);
+	struct connection *const connection = ctx->connection;
 
 	if (!check_end(ctx))
 		return;
-	put_bytes(put32(add_reply(ctx, NBD_REP_SERVER, 4 + length), length), name, length);
-	add_reply(ctx, NBD_REP_ACK, 0);
+	if (connection->listed >= ctx->options->offer_count) {
+		connection->listed = 0;
+		add_reply(ctx, NBD_REP_ACK, 0);
+		return;
+	}
+	const struct offer *const offer = &ctx->options->offers[connection->listed++];
+	const uint32_t length = (uint32_t)strlen(offer->name);
+
+	if (offer_admits(ctx->options, offer, &connection->client))
+		put_bytes(put32(add_reply(ctx, NBD_REP_SERVER, 4 + length), length), offer->name,
+		          length);
+	ctx->continues = true;
 }
 
 static void on_structured_reply(const struct option_ctx *ctx)
@@ -272,6 +311,10 @@ static void on_meta_context(struct option_ctx *ctx)
 
 static void handle_option(struct option_ctx *ctx)
 {
+	struct gateway *const gateway = ctx->connection->worker->gateway;
+
+	pthread_mutex_lock(&gateway->lock);
+	ctx->options = gateway->options;
 	switch (ctx->option) {
 	case NBD_OPT_EXPORT_NAME:
 		on_export_name(ctx);
@@ -297,6 +340,7 @@ static void handle_option(struct option_ctx *ctx)
 	default:
 		refuse(ctx, NBD_REP_ERR_UNSUP, "this option is not supported");
 	}
+	pthread_mutex_unlock(&gateway->lock);
 }
 
 static enum step read_option(struct connection *connection)
@@ -311,7 +355,6 @@ static enum step read_option(struct connection *connection)
 	}
 	const uint32_t length = get32(header + 12);
 	struct option_ctx ctx = {.connection = connection,
-	                         .volume = &connection->gateway->volume,
 	                         .option = get32(header + 8),
 	                         .data = {.bytes = header + NBD_OPTION_BYTES, .length = length}};
 
@@ -325,9 +368,13 @@ static enum step read_option(struct connection *connection)
 	else
 		handle_option(&ctx);
 	if (ctx.must_wait) {
-		connection->gateway->handshakes_wait = true;
+		connection->worker->handshakes_wait = true;
 		return STEP_BLOCKED;
 	}
+	if (connection->destination != NULL)
+		return STEP_BLOCKED;
+	if (ctx.continues)
+		return STEP_PROGRESS;
 	connection->hold_until_ms = 0;
 	connection->input_start += NBD_OPTION_BYTES;
 	connection->skip = length;
@@ -358,11 +405,11 @@ void handshake_greet(struct connection *connection)
 
 enum step handshake_step(struct connection *connection)
 {
-	if (connection->gateway->loop.drain_until_ms != 0 || connection->output_ended) {
+	if (connection->worker->loop.drain_until_ms != 0 || connection->output_ended) {
 		connection_abort(connection);
 		return STEP_BLOCKED;
 	}
-	if (connection->option_reply_length > 0)
+	if (connection->option_reply_length > 0 || connection->destination != NULL)
 		return STEP_BLOCKED;
 	return connection->phase == PHASE_FLAGS ? read_flags(connection) : read_option(connection);
 }

@@ -1,203 +1,23 @@
-/* weft-nbd serves a weftd export to NBD clients. This file has its start-up and main loop. */
-#include "nbd/connection.h"
+/* weft-nbd serves exports of weftd to NBD clients. This file has its start-up and its exit. */
+#include "common/node.h"
+#include "nbd/gateway.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
-#define SILENT_MS 1000U /* a handshake this old is dropped if a new client needs its place */
-#define SWEEP_MS  1000  /* how often the clients on TCP are checked for a dead host */
-/* File descriptors kept for the engine, to grow its pool and to reconnect to the target. */
-#define SPARE_DESCRIPTORS 24U
-
-static void on_event(struct weft_worker *worker, const struct weft_event *event, void *arg)
-{
-	struct gateway *const gateway = arg;
-
-	(void)worker;
-	if (event->type == WEFT_EVENT_CAN_ALLOC)
-		loop_wake_all(&gateway->loop);
-	else if (event->type == WEFT_EVENT_PEER_DOWN && event->peer.pid == WEFT_PID_LISTENER)
-		volume_target_down(&gateway->volume);
-}
-
-/* Drop the oldest client that is stuck in its handshake. Returns whether there was one. */
-static bool drop_silent_client(struct gateway *gateway)
-{
-	list_for_each (node, &gateway->loop.clients) {
-		struct connection *const connection = connection_of(node);
-
-		if (connection->phase != PHASE_TRANSMISSION && connection->hold_until_ms == 0 &&
-		    clock_ms() - connection->accepted_ms >= SILENT_MS) {
-			connection_abort(connection);
-			return true;
-		}
-	}
-	return false;
-}
-
-static void accept_client(struct loop *loop)
-{
-	struct gateway *const gateway = (struct gateway *)loop;
-	const struct options *const options = gateway->options;
-	struct client client;
-	int rc = loop->client_count < gateway->max_clients
-	                 ? listener_accept_client(&loop->listener, &client)
-	                 : -EMFILE;
-
-	if (rc >= 0 && options->listen.path == NULL &&
-	    !allow_check(&options->allow, &client, &gateway->refusal_log)) {
-		close(rc);
-		return;
-	}
-	if (rc >= 0 && options->listen.path == NULL) {
-		socket_keep_alive(rc, fabric_peer_timeout_ms(&options->fabric));
-		loop->idle_tick_ms = SWEEP_MS;
-	}
-	if (rc >= 0)
-		rc = connection_open(gateway, rc, &client);
-	if (rc == 0 || rc == -EAGAIN || drop_silent_client(gateway))
-		return;
-	/* The listener stays readable, so pause it until the next tick to avoid spinning. */
-	loop_pause_listener(loop, true);
-	if (gateway->loop.client_count == MAX_CLIENTS)
-		say_limited(&gateway->full_log,
-		            "new clients wait, since %u are connected; close some", MAX_CLIENTS);
-	else
-		say_limited(&gateway->full_log,
-		            "new clients wait, with %" PRIu32
-		            " connected: %s; close some, or raise ulimit -n",
-		            gateway->loop.client_count, strerror(-rc));
-}
-
-static void log_counts(const struct loop *loop)
-{
-	const struct gateway *const gateway = (const struct gateway *)loop;
-	const struct volume *const volume = &gateway->volume;
-	struct weft_stats stats = {.size = sizeof(stats)};
-	const uint32_t waiting =
-		list_count(&volume->queue, UINT32_MAX) + list_count(&volume->stalled, UINT32_MAX);
-
-	weft_worker_stats(loop->worker, &stats);
-	say("counts: clients=%" PRIu32 " buffers=%" PRId32 " calls=%" PRIu32 " waiting=%" PRIu32
-	    " ops=%" PRIu32 " entries=%" PRIu32 " answers=%" PRIu64 " unflushed=%" PRIu64,
-	    gateway->loop.client_count, stats.buffers, volume->calls, waiting, stats.ops,
-	    stats.entries, volume->answers, journal_count(&volume->journal));
-}
-
-static bool needs_ticks(const struct loop *loop)
-{
-	const struct gateway *const gateway = (const struct gateway *)loop;
-
-	return volume_needs_ticks(&gateway->volume) || gateway->handshakes_wait;
-}
-
-/* Disconnect the clients on TCP whose host has stopped answering, to free their slots. */
-static void drop_vanished_clients(struct gateway *gateway, uint64_t now_ms)
-{
-	const uint32_t timeout_ms = fabric_peer_timeout_ms(&gateway->options->fabric);
-	char name[INET6_ADDRSTRLEN];
-
-	if (gateway->options->listen.path != NULL || now_ms < gateway->swept_ms + SWEEP_MS / 2)
-		return;
-	gateway->swept_ms = now_ms;
-	gateway->loop.idle_tick_ms = gateway->loop.client_count > 0 ? SWEEP_MS : -1;
-	list_for_each (node, &gateway->loop.clients) {
-		struct connection *const connection = connection_of(node);
-
-		if (connection->output_ended || !socket_drop_if_silent(connection->fd, timeout_ms))
-			continue;
-		say_limited(&gateway->vanish_log,
-		            "disconnected %s, whose host has not answered for the peer timeout",
-		            client_format(&connection->client, name));
-		connection_abort(connection);
-	}
-}
-
-static void tick(struct loop *loop, uint64_t now_ms)
-{
-	struct gateway *const gateway = (struct gateway *)loop;
-
-	volume_tick(&gateway->volume, now_ms);
-	drop_vanished_clients(gateway, now_ms);
-	if (gateway->handshakes_wait)
-		loop_wake_all(&gateway->loop);
-	gateway->handshakes_wait = false;
-}
-
-static const struct loop_hooks hooks = {
-	.accept = accept_client,
-	.socket_event = connection_on_epoll,
-	.serve = connection_serve,
-	.needs_ticks = needs_ticks,
-	.tick = tick,
-	.log_counts = log_counts,
-};
-
-static void turn(struct gateway *gateway)
-{
-	loop_turn(&gateway->loop, &hooks);
-}
-
-static void on_last_flush(struct io *io, uint32_t error)
-{
-	(void)error;
-	io->done = NULL;
-}
-
-/* Flush at exit, since the journal dies with the process. Wait as long as the target is active. */
-static void flush_at_exit(struct gateway *gateway)
-{
-	struct volume *const volume = &gateway->volume;
-	struct io *const flush = &gateway->last_flush;
-	const uint64_t start_ms = clock_ms();
-
-	if (volume_has_ended(volume) || !volume_is_dirty(volume))
-		return;
-	*flush = (struct io){
-		.done = on_last_flush, .command = BLOCK_FLUSH, .deadline_ms = NO_DEADLINE};
-	volume_submit(volume, flush);
-	while (flush->done != NULL && !gateway->loop.drain_aborted &&
-	       clock_ms() < MAX(start_ms, volume->active_ms) + LOOP_DRAIN_MS)
-		turn(gateway);
-}
-
-static void drain(struct gateway *gateway)
-{
-	struct volume *const volume = &gateway->volume;
-
-	while (gateway->loop.client_count > 0 && loop_has_time(&gateway->loop))
-		turn(gateway);
-	flush_at_exit(gateway);
-	gateway->leaves_unflushed = volume_is_dirty(volume) && volume->state != VOLUME_LOST;
-	volume_stop(volume);
-	while (volume->calls > 0)
-		turn(gateway);
-	loop_serve_ready(&gateway->loop, &hooks);
-	list_for_each (node, &gateway->loop.clients)
-		connection_abort(connection_of(node));
-	while (gateway->loop.client_count > 0)
-		loop_serve_ready(&gateway->loop, &hooks);
-}
-
-static int serve(struct weft_worker *worker, void *arg)
-{
-	struct gateway *const gateway = arg;
-
-	(void)worker;
-	while (gateway->loop.drain_until_ms == 0)
-		turn(gateway);
-	drain(gateway);
-	return 0;
-}
+/* File descriptors kept for the engine, to grow its pool and to reconnect to a target. */
+#define SPARE_DESCRIPTORS      24U
+#define DESCRIPTORS_PER_EXPORT 3U /* for each further export, which may need its own connection */
 
 /* Descriptors are allocated lowest first, so @p latest_fd tells how many are in use. */
-static uint32_t room_for_clients(int latest_fd)
+static uint32_t room_for_clients(int latest_fd, uint32_t exports)
 {
-	const rlim_t taken = (rlim_t)latest_fd + 1 + SPARE_DESCRIPTORS;
+	const rlim_t taken = (rlim_t)latest_fd + 1 + SPARE_DESCRIPTORS +
+	                     (rlim_t)(MAX(exports, 1) - 1) * DESCRIPTORS_PER_EXPORT;
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
@@ -207,59 +27,145 @@ static uint32_t room_for_clients(int latest_fd)
 
 static int gateway_open(struct gateway *gateway, struct weft_error *error)
 {
-	const struct options *const options = gateway->options;
-	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
+	struct options *const options = gateway->options;
+	struct loop *const first = &gateway->workers[0].loop;
+	struct weft_engine_opts opts = fabric_engine_opts(&options->node->fabric);
 
 	opts.flags |= WEFT_ENGINE_CONTROL;
-	opts.pool_max_bytes = POOL_MAX_BYTES;
-	opts.on_event = on_event;
+	if (opts.pool_max_bytes == 0)
+		opts.pool_max_bytes = POOL_MAX_BYTES;
+	opts.on_event = worker_on_event;
 	opts.event_arg = gateway;
-	int rc = listener_open(&gateway->loop.listener, &options->listen, error);
+	worker_init(&gateway->workers[gateway->worker_count++], gateway);
+	int rc = listener_open(&first->listener, &options->listen, error);
 
 	if (rc == 0)
-		rc = loop_start(&gateway->loop, options->eal, opts, error);
+		rc = loop_start(first, options->node->eal, opts, error);
+	int latest_fd = first->signal_fd;
+
+	for (uint32_t i = 1; rc == 0 && weft_engine_worker(first->engine, i) != NULL; i++) {
+		worker_init(&gateway->workers[gateway->worker_count++], gateway);
+		rc = loop_attach(&gateway->workers[i].loop, first->engine, i, error);
+		latest_fd = gateway->workers[i].loop.epoll_fd;
+	}
 	if (rc < 0)
 		return rc;
-	gateway->max_clients = room_for_clients(gateway->loop.signal_fd);
-	return volume_start(&gateway->volume, gateway->loop.worker, options, error);
+	gateway->max_clients = room_for_clients(latest_fd, options->offer_count);
+	rc = exports_acquire(gateway, options, false, error);
+	return rc < 0 ? rc : reloader_start(&gateway->reloader, error);
+}
+
+static void announce(const struct gateway *gateway)
+{
+	const struct options *const options = gateway->started;
+	const struct loop *const loop = &gateway->workers[0].loop;
+	struct weft_error what;
+	char nid[WEFT_NID_TEXT];
+
+	if (options->offer_count == 1)
+		explain(&what, 0, "'%s' of %s", options->offers[0].name,
+		        weft_nid_format(options->offers[0].target, nid));
+	else
+		explain(&what, 0, "%" PRIu32 " exports on %" PRIu32 " worker%s",
+		        options->offer_count, gateway->worker_count,
+		        gateway->worker_count == 1 ? "" : "s");
+	loop_announce(loop, options->node->eal, &options->node->fabric, "%s: %s",
+	              loop->listener.name, what.text);
+}
+
+/* Report each export that is left with unflushed writes, the last one in @p error. */
+static int check_flushed(const struct gateway *gateway, struct weft_error *error)
+{
+	int rc = 0;
+
+	list_for_each (node, &gateway->exports) {
+		const struct nbd_export *const export =
+			CONTAINER_OF(node, struct nbd_export, gateway_link);
+
+		if (!export->leaves_unflushed)
+			continue;
+		if (rc < 0)
+			say("%s", error->text);
+		rc = explain(
+			error, -EIO,
+			"some writes to '%s' are not flushed, and are lost if %s has crashed or failed to sync; see its log",
+			export->volume.name, export->volume.target);
+	}
+	return rc;
+}
+
+static void gateway_close(struct gateway *gateway)
+{
+	for (uint32_t i = 0; i < gateway->worker_count; i++) {
+		list_for_each (node, &gateway->workers[i].exports)
+			volume_stop(&export_of(node)->volume);
+	}
+	loop_close(&gateway->workers[0].loop);
+	for (uint32_t i = 0; i < gateway->worker_count; i++) {
+		list_for_each (node, &gateway->workers[i].exports)
+			export_free(export_of(node));
+		if (i > 0)
+			loop_detach(&gateway->workers[i].loop);
+	}
+	if (gateway->options != gateway->started)
+		options_free(gateway->options);
 }
 
 static int run(void *arg, struct weft_error *error)
 {
-	struct options *const options = arg;
-	struct gateway gateway = {.options = options,
-	                          .full_log.skip_repeats = true,
-	                          .vanish_log.skip_repeats = true,
-	                          .refusal_log.skip_repeats = true};
-	struct loop *const loop = &gateway.loop;
-	struct volume *const volume = &gateway.volume;
-
-	if (options->listen.path == NULL && options->allow.count == 0 &&
-	    allow_this_host(&options->allow, error) < 0)
-		return -EIO;
-	loop_init(loop);
-	int rc = gateway_open(&gateway, error);
+	struct gateway *const gateway = arg;
+	int rc = gateway_open(gateway, error);
 
 	if (rc == 0) {
-		loop_announce(loop, options->eal, &options->fabric, "%s: '%s' of %s",
-		              loop->listener.name, volume->name, volume->target);
-		rc = loop_run(loop, serve, error);
+		announce(gateway);
+		rc = loop_run(&gateway->workers[0].loop, worker_serve, error);
 	}
-	if (rc == 0 && gateway.leaves_unflushed)
-		rc = explain(
-			error, -EIO,
-			"some writes to '%s' are not flushed, and are lost if %s has crashed or failed to sync; see its log",
-			volume->name, volume->target);
-	volume_stop(volume);
-	loop_close(loop);
-	volume_free(volume);
+	reloader_join(&gateway->reloader);
+	if (rc == 0)
+		rc = check_flushed(gateway, error);
+	gateway_close(gateway);
 	return rc;
+}
+
+static int print_check_result(const struct options *options)
+{
+	char nid[WEFT_NID_TEXT];
+
+	printf("valid: gateway on %s, %" PRIu32 " export%s\n", options->listen.text,
+	       options->offer_count, options->offer_count == 1 ? "" : "s");
+	for (const struct offer *offer = options->offers;
+	     offer < options->offers + options->offer_count; offer++)
+		printf("  %s: '%s' of %s\n", offer->name, offer->remote_name,
+		       weft_nid_format(offer->target, nid));
+	return finish_output(EXIT_SUCCESS);
 }
 
 int main(int argc, char **argv)
 {
-	struct options options;
+	static struct flags flags;
+	static struct nbd_worker workers[WEFT_MAX_WORKERS];
+	static struct gateway gateway = {.flags = &flags,
+	                                 .workers = workers,
+	                                 .reloader = {.reload = gateway_reload, .arg = &gateway},
+	                                 .full_log.skip_repeats = true,
+	                                 .refusal_log.skip_repeats = true,
+	                                 .lock = PTHREAD_MUTEX_INITIALIZER};
+	struct options *options;
+	struct weft_error error;
 
-	options_parse(&options, argc, argv);
-	return loop_main(options.eal, run, &options);
+	reloader_hold_signal();
+	flags_parse(&flags, argc, argv);
+	int status = options_load(&flags, NULL, &options, &error);
+
+	gateway.started = gateway.options = options;
+	gateway.reloader.path = flags.config;
+	list_init(&gateway.exports);
+	if (status != EXIT_SUCCESS)
+		say("%s", error.text);
+	else if (flags.check_only)
+		status = print_check_result(options);
+	else
+		status = loop_main(options->node->eal, run, &gateway);
+	options_free(options);
+	return status;
 }

@@ -9,4 +9,11 @@ nbd_protocol_sources = nbd_journal_sources + files(
   'subreq.c',
   'volume.c',
 )
-nbd_sources = nbd_protocol_sources + files('main.c', 'options.c')
+nbd_sources = nbd_protocol_sources + files(
+  'clients.c',
+  'exports.c',
+  'main.c',
+  'options.c',
+  'reload.c',
+  'worker.c',
+)

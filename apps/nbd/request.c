@@ -28,9 +28,9 @@ static const struct command {
 
 static uint32_t check_request(const struct connection *connection, const struct request *request)
 {
-	const struct block_opened *const export = &connection->gateway->volume.export;
+	const struct block_opened *const export = &connection->export->volume.export;
 
-	if (connection->gateway->loop.drain_until_ms != 0)
+	if (connection->worker->loop.drain_until_ms != 0)
 		return NBD_ESHUTDOWN;
 	if (request->command >= ARRAY_SIZE(commands))
 		return NBD_EINVAL;
@@ -100,8 +100,8 @@ static void on_done(struct io *io, uint32_t error)
 static void submit(struct connection *connection, struct subreq *subreq)
 {
 	struct request *const request = subreq->request;
-	struct gateway *const gateway = connection->gateway;
-	const uint32_t hold_ms = gateway->options->hold_ms;
+	struct volume *const volume = &connection->export->volume;
+	const uint32_t hold_ms = volume->hold_ms;
 
 	request->offset += subreq->io.length;
 	request->left -= subreq->io.length;
@@ -113,7 +113,7 @@ static void submit(struct connection *connection, struct subreq *subreq)
 	connection->writing += io_writes(&subreq->io);
 	subreq->io.deadline_ms =
 		clock_ms() + (connection->overdue ? MIN(hold_ms, OVERDUE_HOLD_MS) : hold_ms);
-	volume_submit(&gateway->volume, &subreq->io);
+	volume_submit(volume, &subreq->io);
 }
 
 static enum step fail_request(struct connection *connection, struct request *request)

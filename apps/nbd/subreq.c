@@ -24,16 +24,22 @@ static uint32_t borrowed_part(uint32_t buffer_bytes)
 	return buffer_bytes > OWN_BYTES ? buffer_bytes - OWN_BYTES : 0;
 }
 
-static uint32_t borrowed_if(const struct connection *connection, uint32_t buffer_bytes)
+/* Change a connection's total, unless that would exceed the shared allowance. */
+static bool set_buffer_bytes(struct connection *connection, uint32_t buffer_bytes)
 {
-	return connection->gateway->borrowed - borrowed_part(connection->buffer_bytes) +
-	       borrowed_part(buffer_bytes);
-}
+	_Atomic uint32_t *const borrowed = &connection->worker->gateway->borrowed;
+	const uint32_t before = borrowed_part(connection->buffer_bytes);
+	const uint32_t after = borrowed_part(buffer_bytes);
 
-static void set_buffer_bytes(struct connection *connection, uint32_t buffer_bytes)
-{
-	connection->gateway->borrowed = borrowed_if(connection, buffer_bytes);
+	if (after < before)
+		atomic_fetch_sub(borrowed, before - after);
+	if (after > before &&
+	    atomic_fetch_add(borrowed, after - before) + (after - before) > SHARED_BYTES) {
+		atomic_fetch_sub(borrowed, after - before);
+		return false;
+	}
 	connection->buffer_bytes = buffer_bytes;
+	return true;
 }
 
 /* Errors: -ENOBUFS a buffer of another size may be available; -EAGAIN wait for one of this size. */
@@ -43,9 +49,13 @@ static int take_buffer(struct connection *connection, uint32_t size, void **buff
 
 	if (buffer_bytes > MAX_BYTES)
 		return -EAGAIN;
-	if (borrowed_if(connection, buffer_bytes) > SHARED_BYTES)
+	if (!set_buffer_bytes(connection, buffer_bytes))
 		return connection->buffer_bytes < OWN_BYTES ? -ENOBUFS : -EAGAIN;
-	return weft_buf_alloc(connection->gateway->loop.worker, size, buffer);
+	const int rc = weft_buf_alloc(connection->worker->loop.worker, size, buffer);
+
+	if (rc < 0)
+		set_buffer_bytes(connection, buffer_bytes - size);
+	return rc;
 }
 
 /*
@@ -85,7 +95,6 @@ struct subreq *subreq_alloc(struct connection *connection, uint32_t length, uint
 		CONTAINER_OF(list_pop(&connection->free_subreqs), struct subreq, link);
 
 	connection->subreqs_in_use++;
-	set_buffer_bytes(connection, connection->buffer_bytes + buffer_size);
 	subreq->connection = connection;
 	subreq->buffer_size = buffer_size;
 	subreq->io.buffer = buffer;
@@ -98,7 +107,7 @@ void subreq_free(struct subreq *subreq)
 	struct connection *const connection = subreq->connection;
 
 	if (subreq->io.buffer != NULL)
-		weft_buf_free(connection->gateway->loop.worker, subreq->io.buffer);
+		weft_buf_free(connection->worker->loop.worker, subreq->io.buffer);
 	set_buffer_bytes(connection, connection->buffer_bytes - subreq->buffer_size);
 	connection->subreqs_in_use--;
 	list_remove(&subreq->link);

@@ -5,6 +5,7 @@
 #include "nbd/wire.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/param.h>
 
 /* Shorter than the target's GRACE_MS, so that an idle gateway notices a failed sync in time. */
@@ -280,7 +281,9 @@ static void on_outcome(const struct weft_outcome *outcome, void *arg)
 	/* A weftd that has restarted without exports has no service, until one is added. */
 	const bool lacks_service = outcome->status == -ENOSYS;
 
-	if (lacks_service || means_stale_handle(outcome))
+	/* After a change of its access list, the next OPEN makes both sides log the refusal. */
+	if (lacks_service || means_stale_handle(outcome) ||
+	    (outcome->status == 0 && block_denies_access(outcome->result)))
 		close_export(volume);
 	if (volume_has_ended(volume))
 		io->done(io, final_error(volume));
@@ -417,13 +420,13 @@ void volume_tick(struct volume *volume, uint64_t now_ms)
 }
 
 /* How long a call may go without a keepalive: the RPC default, but at most half of --hold. */
-static uint32_t keepalive_timeout_ms(const struct options *options)
+static uint32_t keepalive_timeout_ms(const struct volume_opts *options)
 {
-	return MIN(options->hold_ms / 2, fabric_op_timeout_ms(&options->fabric) / 4);
+	return MIN(options->hold_ms / 2, options->op_timeout_ms / 4);
 }
 
-int volume_start(struct volume *volume, struct weft_worker *worker, const struct options *options,
-                 struct weft_error *error)
+int volume_start(struct volume *volume, struct weft_worker *worker,
+                 const struct volume_opts *options, struct weft_error *error)
 {
 	const struct weft_client_opts opts = {.size = sizeof(opts),
 	                                      .service = BLOCK_SERVICE,
@@ -431,7 +434,7 @@ int volume_start(struct volume *volume, struct weft_worker *worker, const struct
 	                                      .depth = WEFT_RPC_MAX_DEPTH,
 	                                      .patience_ms = keepalive_timeout_ms(options)};
 
-	*volume = (struct volume){.name = options->export_name, .hold_ms = options->hold_ms};
+	*volume = (struct volume){.name = options->name, .hold_ms = options->hold_ms};
 	list_init(&volume->sent);
 	list_init(&volume->queue);
 	list_init(&volume->stalled);

@@ -1,7 +1,7 @@
 /*
- * A volume is the gateway's RPC client for the target's export, shared by all NBD clients. When its
- * handle becomes stale, I/O waits while it is reopened. If acknowledged data is lost, all I/O
- * fails.
+ * A volume is the gateway's RPC client for one export of a target, shared by all its NBD clients.
+ * When its handle becomes stale, I/O waits while it is reopened. If acknowledged data is lost, all
+ * I/O fails.
  */
 #ifndef APPS_NBD_VOLUME_H
 #define APPS_NBD_VOLUME_H
@@ -9,7 +9,6 @@
 #include "base/list.h"
 #include "nbd/abandoned.h"
 #include "nbd/journal.h"
-#include "nbd/options.h"
 
 #define VOLUME_MAX_CALLS (WEFT_RPC_MAX_DEPTH - 1) /* one call is kept for the background flush */
 #define RECOVERY_DEPTH   16U
@@ -121,6 +120,11 @@ struct volume {
 	struct abandoned abandoned;
 };
 
+static inline bool block_denies_access(int32_t result)
+{
+	return result == BLOCK_FORBIDDEN || result == BLOCK_UNPRIVILEGED;
+}
+
 static inline bool io_writes(const struct io *io)
 {
 	return block_is_change(io->command);
@@ -148,9 +152,17 @@ static inline bool volume_needs_ticks(const struct volume *volume)
 	                             (volume->state != VOLUME_OPEN || volume_is_dirty(volume)));
 }
 
+struct volume_opts {
+	const char *name; /* of the export on the target; it must outlive the volume */
+	struct weft_nid target;
+	uint32_t hold_ms;
+	uint32_t op_timeout_ms;
+	uint64_t unflushed_bytes;
+};
+
 /** Start opening the export. Call volume_stop() and volume_free() even if this fails. */
-int volume_start(struct volume *volume, struct weft_worker *worker, const struct options *options,
-                 struct weft_error *error);
+int volume_start(struct volume *volume, struct weft_worker *worker,
+                 const struct volume_opts *options, struct weft_error *error);
 
 /** Queue an I/O. @p io and its buffer must stay valid until its `done` is called. */
 void volume_submit(struct volume *volume, struct io *io);

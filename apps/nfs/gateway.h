@@ -3,6 +3,7 @@
 #define APPS_NFS_GATEWAY_H
 
 #include "common/loop.h"
+#include "common/reloader.h"
 #include "common/text.h"
 #include "nfs/message.h"
 #include "nfs/options.h"
@@ -21,6 +22,8 @@ struct counts {
 struct gateway {
 	struct loop loop; /* must be first: the loop's hooks cast it to this struct */
 	const struct options *options;
+	struct access access; /* the rules in force */
+	struct reloader reloader;
 	struct memory memory;
 	uint32_t timed; /* the number of sessions that have a deadline */
 	struct counts counts;
@@ -35,6 +38,9 @@ struct weft_rpcrdma_opts gateway_rdma_opts(const struct gateway *gateway, const 
 
 /** Listen for clients on TCP, RDMA or shared memory, as --listen says. */
 int gateway_listen(struct gateway *gateway, struct weft_error *error);
+
+/** The reloader's `reload`: apply the file's access rules, also to connected clients. */
+bool gateway_reload(void *arg, struct weft_error *error);
 
 /** Accept one TCP client, and start its session if it is allowed. */
 void gateway_accept_tcp(struct loop *loop);

@@ -13,16 +13,16 @@ static bool count_refusal(struct gateway *gateway)
 	return false;
 }
 
-static bool admit_client(struct gateway *gateway, const struct client *client, const char *name)
+static bool is_allowed(struct gateway *gateway, const struct client *client, const char *name)
 {
-	const struct options *const options = gateway->options;
-	const enum scheme scheme = options->listen.scheme;
+	const struct access *const access = &gateway->access;
+	const enum scheme scheme = gateway->options->listen.scheme;
 
-	if (gateway->loop.drain_until_ms != 0)
-		return false;
-	if (scheme != SCHEME_SHM && !allow_check(&options->allow, client, &gateway->refusal_log))
+	if (scheme != SCHEME_SHM && !allow_has(&access->allow, client)) {
+		allow_log_refusal(client, &gateway->refusal_log);
 		return count_refusal(gateway);
-	if (scheme != SCHEME_SHM && !options->any_port && client->port >= IPPORT_RESERVED) {
+	}
+	if (scheme != SCHEME_SHM && !access->any_port && client->port >= IPPORT_RESERVED) {
 		say_limited(
 			&gateway->refusal_log, "refused %s, whose port %u is not privileged; %s",
 			name, client->port,
@@ -31,6 +31,13 @@ static bool admit_client(struct gateway *gateway, const struct client *client, c
 				: "Linux never uses one on RDMA, so add --any-port if you trust every user of that host");
 		return count_refusal(gateway);
 	}
+	return true;
+}
+
+static bool admit_client(struct gateway *gateway, const struct client *client, const char *name)
+{
+	if (gateway->loop.drain_until_ms != 0 || !is_allowed(gateway, client, name))
+		return false;
 	if (gateway->loop.client_count < MAX_CLIENTS)
 		return true;
 	say_limited(&gateway->error_log,
@@ -77,6 +84,37 @@ void gateway_accept_tcp(struct loop *loop)
 		session_open_for_tcp(gateway, fd, &client, name);
 	else
 		close(fd);
+}
+
+struct new_access {
+	struct gateway *gateway;
+	struct access access;
+};
+
+static int apply_access(void *arg)
+{
+	const struct new_access *const change = arg;
+	struct gateway *const gateway = change->gateway;
+
+	gateway->access = change->access;
+	list_for_each (node, &gateway->loop.clients) {
+		struct session *const session = session_of(node);
+
+		if (!is_allowed(gateway, &session->remote, session->client))
+			session_close(session);
+	}
+	return 0;
+}
+
+bool gateway_reload(void *arg, struct weft_error *error)
+{
+	struct gateway *const gateway = arg;
+	struct new_access change = {.gateway = gateway};
+
+	if (!options_reload(gateway->options, &change.access, error))
+		return false;
+	worker_call_make(&gateway->loop.call, gateway->loop.worker, apply_access, &change);
+	return true;
 }
 
 int gateway_listen(struct gateway *gateway, struct weft_error *error)

@@ -71,6 +71,8 @@ static int serve(struct weft_worker *worker, void *arg)
 	(void)worker;
 	while (loop->drain_until_ms == 0 || (loop->client_count > 0 && loop_has_time(loop)))
 		loop_turn(loop, &hooks);
+	while (!reloader_stop(&((struct gateway *)loop)->reloader))
+		loop_turn(loop, &hooks);
 	/* Sessions with replies to a stalled RDMA client remain until the engine is destroyed. */
 	list_for_each (node, &loop->clients)
 		session_close(session_of(node));
@@ -81,12 +83,14 @@ static int serve(struct weft_worker *worker, void *arg)
 static int gateway_open(struct gateway *gateway, struct weft_error *error)
 {
 	const struct options *const options = gateway->options;
-	struct weft_engine_opts opts = fabric_engine_opts(&options->fabric);
+	struct weft_engine_opts opts = fabric_engine_opts(&options->node.fabric);
 
-	opts.pool_max_bytes = POOL_MAX_BYTES;
+	opts.workers = 1;
+	if (opts.pool_max_bytes == 0)
+		opts.pool_max_bytes = POOL_MAX_BYTES;
 	opts.on_event = on_event;
 	opts.event_arg = &gateway->loop;
-	int rc = loop_start(&gateway->loop, options->eal, opts, error);
+	int rc = loop_start(&gateway->loop, options->node.eal, opts, error);
 
 	if (rc < 0)
 		return rc;
@@ -104,24 +108,32 @@ static void announce(const struct gateway *gateway)
 
 	if (!listens_on_tcp && gateway->first_port != DIAL_FIRST_PRIVILEGED_PORT)
 		say("cannot dial from privileged ports; run as root or with CAP_NET_BIND_SERVICE, or export with 'insecure'");
-	loop_announce(&gateway->loop, options->eal, &options->fabric, "%s: %s for %s",
+	loop_announce(&gateway->loop, options->node.eal, &options->node.fabric, "%s: %s for %s",
 	              listens_on_tcp ? gateway->loop.listener.name : options->listen.text,
 	              options->server.text,
-	              options->only_this_host ? "this host only" : "the allowed clients");
+	              options->access.only_this_host ? "this host only" : "the allowed clients");
 }
 
-static int run(void *options, struct weft_error *error)
+static int run(void *arg, struct weft_error *error)
 {
-	struct gateway gateway = {.options = options};
+	struct options *const options = arg;
+	struct gateway gateway = {.options = options,
+	                          .access = options->access,
+	                          .reloader = {.path = options->flags.config,
+	                                       .reload = gateway_reload,
+	                                       .arg = &gateway}};
 	int rc = options_resolve(options, error);
 
 	loop_init(&gateway.loop);
 	if (rc == 0)
 		rc = gateway_open(&gateway, error);
+	if (rc == 0)
+		rc = reloader_start(&gateway.reloader, error);
 	if (rc == 0) {
 		announce(&gateway);
 		rc = loop_run(&gateway.loop, serve, error);
 	}
+	reloader_join(&gateway.reloader);
 	nlm_stop();
 	loop_close(&gateway.loop);
 	list_for_each (node, &gateway.loop.clients)
@@ -131,8 +143,12 @@ static int run(void *options, struct weft_error *error)
 
 int main(int argc, char **argv)
 {
-	struct options options;
+	static struct options options;
 
+	reloader_hold_signal();
 	options_parse(&options, argc, argv);
-	return loop_main(options.eal, run, &options);
+	const int status = loop_main(options.node.eal, run, &options);
+
+	node_close(&options.node);
+	return status;
 }

@@ -1,10 +1,10 @@
-/* weft-nfs's command line. */
+/* weft-nfs's command line and configuration file. */
 #ifndef APPS_NFS_OPTIONS_H
 #define APPS_NFS_OPTIONS_H
 
 #include "common/allow.h"
-#include "common/fabric.h"
 #include "common/listener.h"
+#include "common/node.h"
 
 enum scheme {
 	SCHEME_TCP,
@@ -23,20 +23,38 @@ struct url {
 	socklen_t socket_length;
 };
 
-struct options {
+/* Who may connect. A reload can change this. */
+struct access {
+	struct allow_list allow;
+	bool any_port;
+	bool only_this_host; /* no list was given */
+};
+
+/* The command line, which overrides the configuration file. */
+struct flags {
+	const char *config;
+	const char *listen;
+	const char *server;
 	struct eal_args eal;
 	struct fabric fabric;
+	struct access access;
+};
+
+struct options {
+	struct flags flags;
+	struct node node; /* from the start, whatever is reloaded later */
 	struct url listen;
 	struct url server;
-	struct allow_list allow;
+	struct access access;
 	uint32_t credits;
-	bool any_port;
-	bool only_this_host;  /* no --allow was given */
 	bool server_is_local; /* the server has one of this host's addresses */
 };
 
-/** Parse the command line. Exits with EXIT_USAGE if it is wrong. */
+/** Parse the command line and load the file. Exits if either is wrong. Call node_close() later. */
 void options_parse(struct options *options, int argc, char **argv);
+
+/** Load the file again, and fill @p access from it. Returns false if it cannot be applied. */
+bool options_reload(const struct options *options, struct access *access, struct weft_error *error);
 
 /** Resolve the host names, and find this host's own addresses. Returns zero or a negative errno. */
 int options_resolve(struct options *options, struct weft_error *error);

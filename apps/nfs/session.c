@@ -59,7 +59,7 @@ static void set_deadline(struct session *session, uint64_t deadline_ms)
 static void start_peer_timeout(struct session *session)
 {
 	set_deadline(session,
-	             clock_ms() + fabric_peer_timeout_ms(&session->gateway->options->fabric));
+	             clock_ms() + fabric_peer_timeout_ms(&session->gateway->options->node.fabric));
 }
 
 /* ---- Closing ---- */
@@ -316,7 +316,8 @@ void session_serve(struct task *task)
 
 /* ---- Opening ---- */
 
-static struct session *new_session(struct gateway *gateway, enum side client_side, const char *name)
+static struct session *new_session(struct gateway *gateway, enum side client_side,
+                                   const struct client *client, const char *name)
 {
 	struct session *const session = calloc(1, sizeof(*session));
 
@@ -327,6 +328,7 @@ static struct session *new_session(struct gateway *gateway, enum side client_sid
 	}
 	session->gateway = gateway;
 	session->client_side = client_side;
+	session->remote = *client;
 	session->fd = -1;
 	session->records.memory = &gateway->memory;
 	snprintf(session->client, sizeof(session->client), "%s", name);
@@ -340,7 +342,7 @@ static struct session *new_session(struct gateway *gateway, enum side client_sid
 static void watch_socket(struct session *session, int fd)
 {
 	const struct gateway *const gateway = session->gateway;
-	const int timeout_ms = (int)fabric_peer_timeout_ms(&gateway->options->fabric);
+	const int timeout_ms = (int)fabric_peer_timeout_ms(&gateway->options->node.fabric);
 	const int probe_s = MAX(timeout_ms / 3000, 1);
 
 	session->fd = fd;
@@ -377,7 +379,7 @@ static uint32_t xid_mask_of(const struct client *client)
 void session_open_for_tcp(struct gateway *gateway, int fd, const struct client *client,
                           const char *name)
 {
-	struct session *const session = new_session(gateway, SIDE_TCP, name);
+	struct session *const session = new_session(gateway, SIDE_TCP, client, name);
 	struct weft_rpcrdma_opts opts = gateway_rdma_opts(gateway, &gateway->options->server);
 	struct weft_error error;
 
@@ -457,7 +459,7 @@ void session_note_xid(struct session *session, uint32_t xid)
 struct session *session_open_for_rdma(struct gateway *gateway, struct weft_rpcrdma_conn *conn,
                                       const struct client *client, const char *name)
 {
-	struct session *const session = new_session(gateway, SIDE_RDMA, name);
+	struct session *const session = new_session(gateway, SIDE_RDMA, client, name);
 
 	if (session == NULL)
 		return NULL;

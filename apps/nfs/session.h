@@ -70,6 +70,7 @@ struct session {
 	struct task task; /* must be first: the loop's hooks cast it to this struct */
 	struct gateway *gateway;
 	enum side client_side;
+	struct client remote; /* all zero on shared memory */
 	char client[INET6_ADDRSTRLEN];
 	int fd;                         /* -1 once the TCP side has closed */
 	struct weft_rpcrdma_conn *conn; /* NULL once the RDMA side has closed */

@@ -11,8 +11,8 @@
 static int read_document(struct reader *reader)
 {
 	static int (*const steps[])(struct value) = {
-		config_check_keys, config_read_settings,  config_read_topology,
-		config_read_host,  config_check_settings,
+		config_check_keys, config_read_settings, config_read_topology,
+		config_read_host,  config_read_gateways, config_check_settings,
 	};
 	int status = 0;
 
@@ -102,6 +102,7 @@ void weft_config_free(struct weft_config *config)
 {
 	if (!config)
 		return;
+	config_free_gateways(config);
 	free(config->strings);
 	free(config->peers);
 	free(config);

@@ -11,7 +11,7 @@
 #include "engine/config/internal.h"
 #include "engine/net/nid.h"
 
-static int check_export_name(struct value exports, uint32_t index)
+int config_check_export_name(struct value exports, uint32_t index)
 {
 	const struct value name = value_get(value_item(exports, index), "name");
 
@@ -62,7 +62,7 @@ static int read_export(struct value exports, uint32_t index)
 	uint64_t read_only = 0;
 	uint64_t insecure = 0;
 
-	if (check_export_name(exports, index))
+	if (config_check_export_name(exports, index))
 		return -EINVAL;
 	if (!path.text && !ram.text)
 		return REFUSE_VALUE(entry,

@@ -81,6 +81,10 @@ struct weft_config {
 	struct weft_export exports[WEFT_MAX_EXPORTS];
 	struct weft_nid allowed[WEFT_MAX_EXPORTS][WEFT_MAX_ALLOWED];
 	uint32_t export_count;
+	struct weft_nbd_config nbd;
+	struct weft_nbd_export nbd_exports[WEFT_MAX_NBD_EXPORTS];
+	uint32_t nbd_export_count;
+	struct weft_nfs_config nfs;
 	const char *eal_args[WEFT_MAX_EAL_ARGS];
 	char *strings; /* the text that the fields above point to; has room for all of the file's */
 	size_t strings_used;
@@ -227,10 +231,17 @@ void config_write_routes(struct writer *writer);
 void config_write_peers(struct writer *writer);
 
 int config_read_host(struct value root);
+/* Refuse a `name` of an entry that is empty, too long, or that of an earlier entry. */
+int config_check_export_name(struct value exports, uint32_t index);
 /* Validate the `host` of the writer's engine options, and copy it into the writer. */
 int config_prepare_host(struct writer *writer, struct weft_error *error);
 void config_write_eal_args(struct writer *writer);
 void config_write_exports(struct writer *writer);
+
+/* ---- gateways.c: the sections nbd and nfs ---- */
+
+int config_read_gateways(struct value root);
+void config_free_gateways(struct weft_config *config);
 
 /* ---- check.c ---- */
 

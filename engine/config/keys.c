@@ -144,6 +144,23 @@ const struct key config_keys[] = {
 	{"export", "read_only", SWITCH},
 	{"export", "insecure", SWITCH},
 	{"export", "allow", TEXT_LIST(WEFT_MAX_ALLOWED)},
+
+	{"", "nbd", MAPPING},
+	{"nbd", "listen", TEXT},
+	{"nbd", "allow", TEXT_LIST(WEFT_MAX_ALLOWED_NETWORKS)},
+	{"nbd", "hold", RANGE(MS, 100, 24 * HOUR_MS)},
+	{"nbd", "unflushed", RANGE(BYTES, 2 * MIB, TIB / 16)},
+	{"nbd", "exports", LIST(WEFT_MAX_NBD_EXPORTS)},
+	{"exports", "name", TEXT, .required = true},
+	{"exports", "target", TEXT, .required = true},
+	{"exports", "remote_name", TEXT},
+	{"exports", "allow", TEXT_LIST(WEFT_MAX_ALLOWED_NETWORKS)},
+
+	{"", "nfs", MAPPING},
+	{"nfs", "listen", TEXT},
+	{"nfs", "server", TEXT},
+	{"nfs", "allow", TEXT_LIST(WEFT_MAX_ALLOWED_NETWORKS)},
+	{"nfs", "any_port", SWITCH},
 	{0},
 };
 /* clang-format on */

@@ -4,6 +4,7 @@ config_sources = files(
   'document.c',
   'estimate.c',
   'format.c',
+  'gateways.c',
   'host.c',
   'keys.c',
   'lustre.c',

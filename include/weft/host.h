@@ -1,6 +1,7 @@
 /*
- * The keys of the configuration file that the engine does not use: cores, EAL arguments, selftest
- * and storage exports. They are for the application, such as weftd. config.h loads the file.
+ * The keys of the configuration file that the engine does not use: cores, EAL arguments, selftest,
+ * storage exports and gateways. They are for the application, such as weftd. config.h loads the
+ * file.
  */
 #ifndef WEFT_HOST_H
 #define WEFT_HOST_H
@@ -47,6 +48,55 @@ struct weft_export {
 /** Return export number @p index, or NULL if there are no more. */
 WEFT_API const struct weft_export *weft_config_export(const struct weft_config *config,
                                                       uint32_t index);
+
+#define WEFT_MAX_NBD_EXPORTS      256U
+#define WEFT_MAX_ALLOWED_NETWORKS 1024U /* in one `allow` list of a gateway */
+
+/** A value that the application must parse, with its line for the application's messages. */
+struct weft_config_text {
+	const char *text; /* NULL if the file does not give the value */
+	uint32_t line;
+	uint32_t reserved;
+};
+
+/** The IP addresses and networks from which a gateway serves clients. */
+struct weft_config_allow {
+	const struct weft_config_text *items;
+	uint32_t count; /* zero if the file gives no list */
+	uint32_t reserved;
+};
+
+/** The section `nbd`, for weft-nbd. Later releases add fields at the end. */
+struct weft_nbd_config {
+	struct weft_config_text listen;
+	struct weft_config_allow allow;
+	uint64_t unflushed_bytes; /* zero if not given, as is `hold_ms` */
+	uint32_t hold_ms;
+};
+
+/** An export of a weftd that weft-nbd serves. Later releases add fields at the end. */
+struct weft_nbd_export {
+	const char *name;        /* for NBD clients */
+	const char *remote_name; /* on the target */
+	struct weft_nid target;
+	struct weft_config_allow allow;
+};
+
+/** The section `nfs`, for weft-nfs. Later releases add fields at the end. */
+struct weft_nfs_config {
+	struct weft_config_text listen;
+	struct weft_config_text server;
+	struct weft_config_allow allow;
+	uint32_t any_port;
+};
+
+/** Return a section, which is all zero if the file lacks it. */
+WEFT_API const struct weft_nbd_config *weft_config_nbd(const struct weft_config *config);
+WEFT_API const struct weft_nfs_config *weft_config_nfs(const struct weft_config *config);
+
+/** Return entry @p index of `exports` in the section `nbd`, or NULL if there are no more. */
+WEFT_API const struct weft_nbd_export *weft_config_nbd_export(const struct weft_config *config,
+                                                              uint32_t index);
 
 /**
  * Receives a command for the application from the control socket, as `weftctl export add` sends

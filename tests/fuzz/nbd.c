@@ -14,11 +14,11 @@
 
 #define MOST_DATA 70000U
 
-static struct options options = {.export_name = "a",
-                                 .fabric.opts.op_timeout_ms = 1000,
-                                 .hold_ms = 30000,
-                                 .unflushed_bytes = 2 << 20};
-static struct gateway gateway;
+static struct nbd_worker nbd_worker;
+static struct nbd_export export = {.worker = &nbd_worker};
+static struct options options = {
+	.listen.path = "socket", .offer_count = 1, .offers = {{.name = "a", .export = &export}}};
+static struct gateway gateway = {.options = &options, .lock = PTHREAD_MUTEX_INITIALIZER};
 static int client_fd;
 static bool damages_replies;
 
@@ -56,17 +56,16 @@ int __wrap_weft_put(struct weft_worker *worker, const struct weft_op *given, str
 static void open_target(void)
 {
 	target_open();
-	options.target = world_nid(TARGET);
-	gateway = (struct gateway){.options = &options};
-	loop_init(&gateway.loop);
-	gateway.loop.worker = node_worker(&world.nodes[CLIENT], 0);
-	gateway.loop.epoll_fd = epoll_create1(0);
+	nbd_worker = (struct nbd_worker){.gateway = &gateway};
+	loop_init(&nbd_worker.loop);
+	nbd_worker.loop.worker = node_worker(&world.nodes[CLIENT], 0);
+	nbd_worker.loop.epoll_fd = epoll_create1(0);
 }
 
 static void close_target(void)
 {
 	target_close();
-	close(gateway.loop.epoll_fd);
+	close(nbd_worker.loop.epoll_fd);
 }
 
 /* Run the gateway for one iteration. Returns whether the connection has closed. */
@@ -74,15 +73,15 @@ static bool poll_gateway(void)
 {
 	struct epoll_event event;
 
-	if (epoll_wait(gateway.loop.epoll_fd, &event, 1, 0) == 1)
+	if (epoll_wait(nbd_worker.loop.epoll_fd, &event, 1, 0) == 1)
 		connection_on_epoll(event.data.ptr, event.events);
 	/* The pause before another OPEN is on the real clock, which hardly moves here. */
-	gateway.volume.open_after_ms = 0;
-	volume_tick(&gateway.volume, clock_ms());
+	export.volume.open_after_ms = 0;
+	volume_tick(&export.volume, clock_ms());
 	/* Wake the connection, as WEFT_EVENT_CAN_ALLOC would. */
-	loop_wake_all(&gateway.loop);
-	loop_serve_ready(&gateway.loop, &(const struct loop_hooks){.serve = connection_serve});
-	return !gateway.loop.client_count;
+	loop_wake_all(&nbd_worker.loop);
+	loop_serve_ready(&nbd_worker.loop, &(const struct loop_hooks){.serve = connection_serve});
+	return !nbd_worker.loop.client_count;
 }
 
 static uint8_t *put_text(uint8_t *at, const char *text)
@@ -159,9 +158,9 @@ static void play_client(void)
 
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
 	client_fd = ends[1];
-	assert_int_equal(connection_open(&gateway, ends[0], &(struct client){0}), 0);
+	assert_int_equal(connection_open(&nbd_worker, ends[0], &(struct client){0}), 0);
 	client_send(bytes, put32(bytes, NBD_FLAG_FIXED_NEWSTYLE ^ feed_below(4)), sizeof(bytes));
-	for (uint32_t i = 0; i < 64 && feed_has_more() && gateway.loop.client_count; i++) {
+	for (uint32_t i = 0; i < 64 && feed_has_more() && nbd_worker.loop.client_count; i++) {
 		const uint32_t option = transmits ? 0 : choose_option(i);
 
 		client_send(bytes, transmits ? draw_request(bytes) : draw_option(bytes, option),
@@ -174,12 +173,17 @@ static void play_client(void)
 /* Each input gets a new volume, since damaged replies can make one fail permanently. */
 static void run(void)
 {
-	struct volume *volume = &gateway.volume;
+	struct volume *volume = &export.volume;
+	const struct volume_opts opts = {.name = "a",
+	                                 .target = world_nid(TARGET),
+	                                 .hold_ms = 30000,
+	                                 .op_timeout_ms = 1000,
+	                                 .unflushed_bytes = 2 << 20};
 	const bool may_lose = feed_one_in(2);
 	struct weft_error error;
 
 	damages_replies = may_lose;
-	if (volume_start(volume, gateway.loop.worker, &options, &error) != 0)
+	if (volume_start(volume, nbd_worker.loop.worker, &opts, &error) != 0)
 		fail_msg("%s", error.text);
 	/* This wait has no timeout: damaged replies can delay the OPEN until the input ends. */
 	while (volume->opening && feed_has_more())

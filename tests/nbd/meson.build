@@ -1,13 +1,13 @@
 nbd_faulty_target = executable('faulty-target', 'faulty_target.c', dependencies: apps_dep)
 
-foreach name : ['access', 'clients', 'crashes', 'failures', 'live', 'protocol', 'storage']
+foreach name : ['access', 'clients', 'crashes', 'failures', 'live', 'many', 'protocol', 'storage']
   test(
     'nbd-' + name,
     find_program('env'),
     args: [python_environment, 'python3', '-B', files('nbd_@0@.py'.format(name))],
     depends: [weftd, weftctl, weft_nbd, nbd_faulty_target],
     protocol: 'tap',
-    suite: name == 'live' ? ['nbd', 'threads'] : 'nbd',
+    suite: name in ['live', 'many'] ? ['nbd', 'threads'] : 'nbd',
     priority: 1,
     timeout: 300,
   )

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import select
 import signal
 from typing import Any
 
@@ -62,6 +61,7 @@ class Verbs(LiveCase):
         client.send_write(0, b"UN")
         self.wait_until(lambda: self.logged("has no export"), "the gateway misses the export")
         self.assertEqual(image.read_bytes()[:9], b"unflushed")
+        self.assertEqual(self.connect().greet().status(nbd.GO, nbd.export()), nbd.UNKNOWN)
 
         self.change("add disk=image")
         self.assertEqual((client.receive().error, client.ask(nbd.FLUSH).error), (0, 0))
@@ -155,6 +155,7 @@ class Reloads(LiveCase):
     def test_without_a_file_sighup_only_logs(self) -> None:
         self.start_both()
         self.assertIn("start with --config", self.reload(self.target))
+        self.assertIn("start with --config", self.reload(self.gateway))
         self.assertEqual(self.attach().read(0, 1), bytes(1))
 
     def test_a_reload_applies_what_has_changed_in_the_file(self) -> None:
@@ -219,8 +220,8 @@ class Reloads(LiveCase):
         self.assertEqual(allowed.write(0, b"secret!!" * (MIB // 8), nbd.FUA), 0)
         self.assertEqual(allowed.read(0, MIB)[-8:], b"secret!!")
         excluded.send(nbd.READ, 0, 8)
-        self.wait_until(lambda: select.select([excluded.socket], [], [], 0)[0] or
-                        self.logged("does not allow"), "the gateway is refused")
+        self.wait_until(lambda: self.logged("does not allow"), "the gateway is refused")
+        self.assertEqual(self.connect().greet().status(nbd.GO, nbd.export()), nbd.POLICY)
         self.assertNotIn(b"secret!!", self.mapped_bytes())
         self.gateway.send_signal(signal.SIGTERM)
         self.wait_until(lambda: not (self.folder / "nbd").exists(), "the gateway drains")

@@ -281,7 +281,10 @@ class Protocol(GatewayCase):
                 ("--export disk --listen unix:nbd", "target is missing"),
                 (f"--target {NID} --listen unix:nbd", "export is missing"),
                 (f"--target {NID} --export disk", "address is missing"),
-                ("--export a --export b", "twice"), (f"--export {'x' * 256}", "too long"),
+                ("--export a --export a", "twice"),
+                ("--target 1@shm --target 2@shm --export a", "no --export follows --target 1@shm"),
+                ("--export a --target 1@shm --export b --target 2@shm", "before its exports"),
+                (f"--export {'x' * 256}", "too long"),
                 ("--listen nbd", "no address"), ("--listen :1", "no address"),
                 ("--listen 127.0.0.1:65536", "out of range"), ("--listen unix:", "empty"),
                 ("--hold 1ms", "out of range"), ("word", "unexpected")):

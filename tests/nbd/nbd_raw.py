@@ -110,12 +110,12 @@ class Client:
     def status(self, option: int, data: bytes = b"") -> int:
         return self.option(option, data)[-1][0]
 
-    def go(self, structured: bool = True) -> "Client":
+    def go(self, structured: bool = True, name: bytes = b"") -> "Client":
         self.structured = structured
         if structured:
             assert self.status(STRUCTURED) == ACK
-            assert self.status(SET_CONTEXTS, queries(ALLOCATION)) == ACK
-        assert self.status(GO, export()) == ACK
+            assert self.status(SET_CONTEXTS, queries(ALLOCATION, name=name)) == ACK
+        assert self.status(GO, export(name)) == ACK
         return self
 
     def header(self, command: int, offset: int = 0, length: int = 0, flags: int = 0) -> bytes:

@@ -368,6 +368,30 @@ class Relay(Case):
         self.dial("127.0.0.2").socket.sendall(words(LAST | 4))
         self.front.await_line("for 127.0.0.2, .* an invalid length")
 
+    def test_sighup_reloads_the_allowed_clients(self) -> None:
+        def configure(allow: str, server: str = "shm://7") -> None:
+            (self.folder / "nfs.yaml").write_text(
+                f"nfs:\n  listen: tcp://127.0.0.1:0\n  server: {server}\n  any_port: yes\n"
+                f"  allow: [{allow}]\ncpt: {{wait: spin}}\n")
+
+        configure("127.0.0.2, 127.0.0.3")
+        self.back = self.start_back().await_ready()
+        self.front = Gateway(self, "--config nfs.yaml --wait sleep").await_ready()
+        self.assertIn("sleep wait", self.front.greeting)
+        self.assertIn("start with --config", self.reload(self.back.process))
+        stays, server, goes = self.dial("127.0.0.2"), self.accept(), self.dial("127.0.0.3")
+        other_server = self.accept()
+        for allow, url, cause in (("127.0.0.2, 127.0.0.4/33", "shm://7", "nfs.yaml:5: allow:"),
+                                  ("127.0.0.2", "shm://8", "cannot change")):
+            configure(allow, url)
+            self.assertRegex(self.reload(self.front.process), f"nothing has changed: .*{cause}")
+        self.assert_relayed(goes, other_server, call(1), reply(1))
+        configure("127.0.0.2, 127.0.0.4")
+        self.assertIn("reloaded nfs.yaml", self.reload(self.front.process))
+        self.assert_closed(goes)
+        self.assert_relayed(stays, server, call(2), reply(2))
+        self.assert_relayed(self.dial("127.0.0.4"), self.accept(), call(3), reply(3))
+
     def test_ports_must_be_privileged(self) -> None:
         self.start_both("")
         self.assertIn("for this host only", self.front.greeting)
