@@ -5,7 +5,7 @@ foreach name : ['access', 'clients', 'crashes', 'failures', 'live', 'many', 'pro
     'nbd-' + name,
     find_program('env'),
     args: [python_environment, 'python3', '-B', files('nbd_@0@.py'.format(name))],
-    depends: [weftd, weftctl, weft_nbd, nbd_faulty_target],
+    depends: [weftd, weftctl, weft_nbd, weft_perf, nbd_faulty_target],
     protocol: 'tap',
     suite: name in ['live', 'many'] ? ['nbd', 'threads'] : 'nbd',
     priority: 1,

@@ -254,6 +254,9 @@ class Failures(GatewayCase):
         self.kill(self.target)
         client.send(nbd.READ, 0, 4)
         self.target = self.serve()
+        # Once a weftd has had any RPC service, it answers that it lacks the block service.
+        self.measure(f"lat {self.nid} --op call --iters 1")
+        self.wait_until(lambda: self.logged("has no export"), "the gateway misses the export")
         self.assert_succeeded(self.execute(f"weftctl export add disk=disk --engine {self.nid}"))
         self.assertEqual(client.receive().data(), b"data")
 

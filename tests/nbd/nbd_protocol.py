@@ -223,6 +223,8 @@ class Protocol(GatewayCase):
             self.assertTrue(client.receive().data() == bytes(16 * MIB))
 
     def test_resident_memory_with_250_stalled_clients(self) -> None:
+        # meson sets this, and malloc() then writes to memory that the gateway never touches.
+        self.environment.pop("MALLOC_PERTURB_", None)
         self.start_both()
         # The first clients make the pool grow in buffers that the later ones do not ask for.
         for client in self.stall_clients(100, 64 * nbd.KIB):
