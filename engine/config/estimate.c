@@ -3,12 +3,14 @@
 
 #include "engine/abi/sized.h"
 #include "engine/config/options.h"
+#include "engine/portals/assembly.h"
 #include "engine/router/router.h"
 #include "engine/send/op.h"
 
 static uint64_t table_bytes(const struct weft_engine_opts *opts)
 {
 	return OP_SLOTS(opts->max_ops) * ROUND_UP(sizeof(struct op), CACHE_LINE) +
+	       opts->max_ops * sizeof(struct assembly) +
 	       opts->max_entries *
 	               (ROUND_UP(sizeof(struct entry), CACHE_LINE) + 2 * sizeof(struct entry *));
 }

@@ -168,6 +168,7 @@ void worker_free(struct weft_worker *worker)
 	peers_free(worker);
 	match_table_fini(&worker->portals->matches);
 	slab_fini(&worker->portals->entries);
+	slab_fini(&worker->portals->assemblies);
 	slab_fini(&worker->send->ops);
 	slab_fini(&worker->router->forwards);
 	worker_fini(worker);

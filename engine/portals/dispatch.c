@@ -5,6 +5,7 @@
  */
 #include "engine/net/ping_block.h"
 #include "engine/peer/privilege.h"
+#include "engine/portals/assembly.h"
 #include "engine/portals/entry.h"
 #include "engine/portals/fault.h"
 #include "engine/send/op.h"
@@ -53,24 +54,17 @@ static void drop(struct weft_worker *here, struct rx *rx, const char *why)
 	rx_discard(here, rx);
 }
 
-static void consume_entry(struct weft_worker *owner, struct rx *rx, struct entry *entry)
+static void start_claimed(struct weft_worker *owner, struct rx *rx, struct entry *entry,
+                          struct claim claim)
 {
 	const struct lnet_header *header = &rx->xfer.header;
 	const struct weft_process sender = dispatch_sender(owner, rx);
-	struct claim claim;
 
-	if (!match_measure(entry, header, &claim)) {
-		drop(owner, rx,
-		     header->piece
-		             ? "a transfer above 1 MiB needs an entry with room, remote offsets, "
-		               "no threshold and no max_size"
-		             : "its entry is too short; post a longer one or let it truncate");
-		return;
-	}
-	match_consume(&owner->portals->matches, entry, claim);
 	rx->entry = entry;
 	rx->event = entry_event(entry, header, &sender, flags_of(owner, rx), claim);
-	rx->wants_ack = ack_wanted(header, entry);
+	rx->defers_ack =
+		rx->assembly && piece_number(header->handle) == piece_last_number(header->handle);
+	rx->wants_ack = ack_wanted(header, entry) && !rx->defers_ack;
 	if (UNLIKELY(lnet_is_routed(header)))
 		rx->xfer.header.user_data = owner->engine->started_ns;
 	rx->xfer.span = span_slice(entry->span, claim.offset, claim.length);
@@ -80,14 +74,80 @@ static void consume_entry(struct weft_worker *owner, struct rx *rx, struct entry
 	rx_start(owner, rx);
 }
 
+static void ask_to_retry(struct weft_worker *worker, uint32_t portal)
+{
+	worker->portals->retry_portals |= UINT64_C(1) << portal;
+	reactor_signal(&worker->reactor, SIGNAL_RETRY);
+}
+
+/* Returns false unless the message is a piece of a PUT that this worker is assembling. */
+static bool try_assembly(struct weft_worker *here, struct rx *rx)
+{
+	struct assembly *assembly =
+		is_piece_of_put(&rx->xfer.header) ? assembly_find(here, rx) : NULL;
+	struct claim claim;
+
+	if (LIKELY(!assembly))
+		return false;
+	const char *refusal = assembly_add(assembly, rx, &claim);
+
+	if (refusal)
+		drop(here, rx, refusal);
+	else
+		start_claimed(here, rx, assembly->entry, claim);
+	return true;
+}
+
+static void start_assembly(struct weft_worker *owner, struct rx *rx, struct entry *entry)
+{
+	const char *refusal = assembly_start(entry, rx, flags_of(owner, rx));
+
+	if (refusal) {
+		drop(owner, rx, refusal);
+		return;
+	}
+	/* An entry that is now used up will not be offered to the PUT's other waiting pieces. */
+	if (entry->state != ENTRY_POSTED && may_wait(owner, &rx->xfer.header))
+		for (uint32_t i = 0; i < owner->engine->worker_count; i++)
+			ask_to_retry(owner->engine->workers[i], entry->portal);
+	(void)try_assembly(owner, rx);
+}
+
+static void consume_entry(struct weft_worker *owner, struct rx *rx, struct entry *entry)
+{
+	const struct lnet_header *header = &rx->xfer.header;
+	struct claim claim;
+
+	if (entry_assembles(entry, header)) {
+		start_assembly(owner, rx, entry);
+		return;
+	}
+	if (!match_measure(entry, header, &claim)) {
+		drop(owner, rx,
+		     header->piece
+		             ? "a transfer above 1 MiB needs an entry with room, remote offsets, "
+		               "no threshold and no max_size"
+		             : "its entry is too short; post a longer one or let it truncate");
+		return;
+	}
+	match_consume(&owner->portals->matches, entry, claim);
+	start_claimed(owner, rx, entry, claim);
+}
+
 static bool try_here(struct weft_worker *here, struct rx *rx)
 {
-	const struct weft_process sender = dispatch_sender(here, rx);
-	struct entry *entry = match_find(&here->portals->matches, &rx->xfer.header, &sender);
+	const struct lnet_header *header = &rx->xfer.header;
 
-	if (entry)
-		consume_entry(here, rx, entry);
-	return entry;
+	if (try_assembly(here, rx))
+		return true;
+	const struct weft_process sender = dispatch_sender(here, rx);
+	struct entry *entry = match_find(&here->portals->matches, header, &sender);
+
+	/* A later piece goes on to look for its assembly on the other workers. */
+	if (!entry || (entry_assembles(entry, header) && piece_is_never_first(header)))
+		return false;
+	consume_entry(here, rx, entry);
+	return true;
 }
 
 static void park_or_drop(struct weft_worker *worker, struct rx *rx)
@@ -161,9 +221,11 @@ static void find_entry(struct weft_worker *worker, struct rx *rx)
 	                ~(UINT64_C(1) << worker->index);
 	/*
 	 * If an earlier PUT with the same sender and bits is parked, no entry matches this one
-	 * either. Park it at once, so that it cannot overtake that one.
+	 * either. Park it at once, so that it cannot overtake that one. But a piece may belong to
+	 * an assembly on another worker.
 	 */
-	if (!rx->unvisited || (waits && is_new && lazy_has_parked_twin(rx))) {
+	if (!rx->unvisited ||
+	    (waits && is_new && !is_piece_of_put(&rx->xfer.header) && lazy_has_parked_twin(rx))) {
 		park_or_drop(worker, rx);
 		return;
 	}
@@ -275,7 +337,7 @@ static enum lazy_step take_if_parked(struct rx *rx, struct entry *entry)
 	if (!entry_accepts(entry, &rx->xfer.header, &sender))
 		return LAZY_MISS;
 	/* A PUT that is visiting other workers tries this worker's entries when it returns. */
-	if (rx->lazy_state == LAZY_PARKED)
+	if (rx->lazy_state == LAZY_PARKED && !try_assembly(entry->worker, rx))
 		consume_entry(entry->worker, rx, entry);
 	return entry->state == ENTRY_POSTED ? LAZY_NEXT : LAZY_STOP;
 }
@@ -378,12 +440,6 @@ void dispatch_entry_posted(struct weft_worker *worker, struct entry *entry)
 		query->unasked = 0;
 		query_next(worker);
 	}
-}
-
-static void ask_to_retry(struct weft_worker *worker, uint32_t portal)
-{
-	worker->portals->retry_portals |= UINT64_C(1) << portal;
-	reactor_signal(&worker->reactor, SIGNAL_RETRY);
 }
 
 void dispatch_retry_everywhere(struct weft_engine *engine)

@@ -3,9 +3,9 @@
 
 #include "engine/abi/iov.h"
 #include "engine/abi/sized.h"
-#include "engine/portals/rx.h"
+#include "engine/portals/assembly.h"
 
-#define ENTRY_FLAGS (WEFT_ENTRY_NO_ACK * 2 - 1)
+#define ENTRY_FLAGS (WEFT_ENTRY_ONE_EVENT * 2 - 1)
 
 void entry_free(struct entry *entry)
 {
@@ -46,8 +46,10 @@ static void unlink_entry(struct entry *entry, int status)
 	entry->state = ENTRY_UNLINKED;
 	entry->status = status;
 	timer_stop(&entry->timer);
-	if (list_empty(&entry->matched_rx))
+	if (entry_is_idle(entry))
 		entry_finish(entry);
+	if (entry->assemblies)
+		assemblies_fail(entry, status);
 	list_for_each (node, &entry->matched_rx)
 		rx_abort(CONTAINER_OF(node, struct rx, of_entry), status);
 }
@@ -69,6 +71,10 @@ static int check(const struct weft_entry *given, uint32_t known_flags, struct sp
 		return status;
 	if ((given->flags & ~known_flags) || !(given->flags & (WEFT_ENTRY_PUT | WEFT_ENTRY_GET)) ||
 	    given->portal >= WEFT_PORTALS || given->max_size > span->length)
+		return -EINVAL;
+	/* The length of a long PUT is not known at its first piece, so it cannot be appended. */
+	if (UNLIKELY(given->flags & WEFT_ENTRY_ONE_EVENT) &&
+	    (!(given->flags & WEFT_ENTRY_REMOTE_OFFSET) || given->max_size))
 		return -EINVAL;
 	return given->reserved || given->source.reserved ? -E2BIG : 0;
 }
@@ -184,12 +190,14 @@ int portals_init(struct weft_worker *worker, const struct portals_hooks *hooks)
 	portals->hooks = hooks;
 	/* Starting from the clock keeps late messages for an earlier process from matching. */
 	portals->unique_bits = worker->reactor.now_ns;
+	list_init(&portals->assembling);
 	list_init(&portals->foreign_rx);
 	list_init(&portals->delayed);
 	list_init(&portals->query.entries);
 	for (uint32_t portal = 0; portal < WEFT_PORTALS; portal++)
 		list_init(&portals->lazy[portal].waiting);
-	if (slab_init(&portals->entries, max_entries, ROUND_UP(sizeof(struct entry), CACHE_LINE)))
+	if (slab_init(&portals->entries, max_entries, ROUND_UP(sizeof(struct entry), CACHE_LINE)) ||
+	    slab_init(&portals->assemblies, worker->max_ops, sizeof(struct assembly)))
 		return -ENOMEM;
 	return match_table_init(&portals->matches, max_entries);
 }

@@ -43,11 +43,17 @@ static ALWAYS_INLINE struct weft_event entry_event(const struct entry *entry,
 	                           .delivery = 0};
 }
 
+/* Whether the events of all messages that have matched the entry are delivered. */
+static inline bool entry_is_idle(const struct entry *entry)
+{
+	return list_empty(&entry->matched_rx) && !entry->assemblies;
+}
+
 /* Deliver a message's event. If it is the entry's last, also end the entry. */
 static ALWAYS_INLINE void entry_emit(struct weft_worker *worker, struct entry *entry,
                                      struct weft_event *event)
 {
-	if (UNLIKELY(entry->state != ENTRY_POSTED) && list_empty(&entry->matched_rx)) {
+	if (UNLIKELY(entry->state != ENTRY_POSTED) && entry_is_idle(entry)) {
 		if (entry->state == ENTRY_UNLINKED) {
 			entry_finish(entry);
 		} else if (entry->flags & WEFT_ENTRY_AUTO_UNLINK) {

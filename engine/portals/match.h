@@ -35,6 +35,7 @@ struct entry {
 	struct list matched_rx; /* matched messages whose events are not delivered yet */
 	uint64_t id;
 	int status;
+	uint32_t assemblies; /* long PUTs whose one event is not delivered yet */
 	struct timer timer;
 	struct weft_worker *worker;
 	struct mem_ref *mem_refs;
@@ -138,8 +139,10 @@ static ALWAYS_INLINE bool match_measure(const struct entry *entry, const struct 
 		return false;
 	/*
 	 * The pieces of a long transfer match in any order, so none of them may use up the entry.
+	 * An assembly counts them as one message.
 	 */
-	return LIKELY(!header->piece) || (remote && !entry->threshold && !entry->max_size);
+	return LIKELY(!header->piece) || (remote && !entry->threshold && !entry->max_size) ||
+	       ((entry->flags & WEFT_ENTRY_ONE_EVENT) && header->type == LNET_PUT);
 }
 
 /* Count a message against the entry's threshold and space. Returns whether it is now used up. */

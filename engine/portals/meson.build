@@ -1,4 +1,5 @@
 engine_sources += files(
+  'assembly.c',
   'complete.c',
   'dispatch.c',
   'entry.c',

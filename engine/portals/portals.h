@@ -18,6 +18,8 @@ struct portals {
 	struct slab entries;
 	const struct portals_hooks *hooks;
 	uint64_t unique_bits;
+	struct slab assemblies;
+	struct list assembling; /* the assemblies in use */
 	struct list
 		foreign_rx;  /* messages whose data this worker moves for another worker's entry */
 	struct list delayed; /* messages that fault rules are delaying */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "engine/portals/assembly.h"
 #include "engine/portals/entry.h"
 #include "engine/send/op.h"
 
@@ -18,12 +19,25 @@ static void on_event_delivered(struct thread_msg *msg, struct reactor *here)
 	drop_reference(CONTAINER_OF(msg, struct rx, msg));
 }
 
+static void on_ack_due(struct thread_msg *msg, struct reactor *here)
+{
+	struct rx *rx = CONTAINER_OF(msg, struct rx, msg);
+
+	(void)here;
+	rx_acknowledge(rx, rx->event.length);
+}
+
 static void run_on_conn_worker(struct weft_worker *here, struct rx *rx, msg_fn *deliver)
 {
 	if (here == rx->conn->worker)
 		deliver(&rx->msg, &here->reactor);
 	else
 		reactor_send(&here->reactor, rx->conn->worker->index, &rx->msg, deliver);
+}
+
+void rx_release(struct weft_worker *owner, struct rx *rx, bool acknowledges)
+{
+	run_on_conn_worker(owner, rx, acknowledges ? on_ack_due : on_event_delivered);
 }
 
 static void finish_reply(struct op *op, int status)
@@ -46,7 +60,11 @@ static void deliver_event(struct thread_msg *msg, struct reactor *here)
 		list_remove(&rx->of_entry);
 	else
 		finish_reply(rx->op, event.status);
-	run_on_conn_worker(owner, rx, on_event_delivered);
+	if (UNLIKELY(rx->assembly)) {
+		assembly_piece_done(rx);
+		return;
+	}
+	rx_release(owner, rx, false);
 	if (entry)
 		entry_emit(owner, entry, &event);
 }
@@ -102,6 +120,7 @@ struct rx *rx_init(struct xfer *held)
 
 	rx->conn = conn_of_link(held->link);
 	rx->entry = NULL;
+	rx->assembly = NULL;
 	rx->lazy_state = LAZY_ABSENT;
 	rx->since_ns = rx->conn->worker->reactor.now_ns;
 	rx->wants_ack = false;

@@ -22,10 +22,12 @@ struct rx {
 
 	/* Set by the owner. */
 	struct weft_worker *owner;
-	struct entry *entry; /* for a PUT or a GET; NULL for a REPLY */
-	struct op *op;       /* for a REPLY */
+	struct entry *entry;       /* for a PUT or a GET; NULL for a REPLY */
+	struct op *op;             /* for a REPLY */
+	struct assembly *assembly; /* for a piece of a PUT that gets one event; else NULL */
 	struct weft_event event;
 	bool wants_ack;
+	bool defers_ack; /* in an assembly: only rx_release() acknowledges this piece */
 	struct list of_entry;
 	_Atomic int aborted; /* the status with which the owner wants the transfer ended */
 
@@ -71,6 +73,8 @@ void rx_apply_aborts(struct weft_worker *worker);
 void rx_transfer(struct rx *rx, struct span span, uint32_t timeout_ms, xfer_fn *done);
 /* Release the message without moving data and without an event. Any worker may call this. */
 void rx_discard(struct weft_worker *here, struct rx *rx);
+/* On the owner: release a message whose transfer has ended, after an ACK if @p acknowledges. */
+void rx_release(struct weft_worker *owner, struct rx *rx, bool acknowledges);
 /* Send an ACK for the message, and release the message once the ACK has been sent. */
 void rx_acknowledge(struct rx *rx, uint32_t accepted);
 

@@ -61,9 +61,12 @@ static bool carries_nid(struct link *link, struct weft_nid nid)
 
 	if (LIKELY(nid_is_classic(nid) || (!reason && !nid_unpack(nid).is_forgotten)))
 		return true;
-	REACTOR_LOG(&conn->worker->reactor, WEFT_LOG_WARNING,
-	            "cannot send a message that names %s by %s: %s", NID_TEXT(nid),
-	            NID_TEXT(conn->rail.nid), reason ? hello_explain(reason) : "too many other IPv6 addresses have been seen since that one; get its NID from weft_nid_parse()");
+	REACTOR_LOG(
+		&conn->worker->reactor, WEFT_LOG_WARNING,
+		"cannot send a message that names %s by %s: %s", NID_TEXT(nid),
+		NID_TEXT(conn->rail.nid),
+		reason ? hello_explain(reason)
+		       : "too many other IPv6 addresses have been seen since that one; get its NID from weft_nid_parse()");
 	return false;
 }
 
@@ -96,7 +99,8 @@ void op_send(struct op *op, struct link *link)
 
 		if (get ? !link_get_is_direct(xfer) : op->wants_ack)
 			op->waiting |= OP_WAITS_ANSWER;
-		xfer->header.handle = get || op->wants_ack ? op->id : LNET_NO_HANDLE;
+		if (LIKELY(!xfer->header.piece))
+			xfer->header.handle = get || op->wants_ack ? op->id : LNET_NO_HANDLE;
 	}
 	link_send(link, xfer);
 }
@@ -258,8 +262,10 @@ struct op *op_take_answer(struct weft_worker *worker, const struct lnet_header *
 {
 	struct op *op = slab_find(&worker->send->ops, id_index(header->handle));
 
-	if (!op || op->id != header->handle || !(op->waiting & OP_WAITS_ANSWER) || !op->xfer.sent ||
-	    (op->xfer.header.type == LNET_GET) != (header->type == LNET_REPLY) ||
+	if (UNLIKELY(!op))
+		op = pieces_find(worker, header->handle);
+	if (!op || op->xfer.header.handle != header->handle || !(op->waiting & OP_WAITS_ANSWER) ||
+	    !op->xfer.sent || (op->xfer.header.type == LNET_GET) != (header->type == LNET_REPLY) ||
 	    header->length > op->xfer.header.length || !may_answer(op, header, &conn->rail))
 		return NULL;
 	if (UNLIKELY(op->xfer.header.privilege) && !is_privileged_answer(op, header, conn))
@@ -295,6 +301,9 @@ int send_init(struct weft_worker *worker, const struct send_hooks *hooks)
 	send->hooks = hooks;
 	list_init(&send->blocked_peer_nis);
 	list_init(&send->proxies);
+	list_init(&send->in_pieces);
+	/* Starting from the clock keeps a target from mixing up the pieces of two processes. */
+	send->pieces_serial = worker->reactor.now_ns;
 	select_init(send);
 	return slab_init(&send->ops, OP_SLOTS(worker->max_ops),
 	                 ROUND_UP(sizeof(struct op), CACHE_LINE));

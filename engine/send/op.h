@@ -9,9 +9,8 @@
 #include <errno.h>
 
 #include "engine/peer/conn.h"
+#include "engine/send/piece.h"
 
-/* An operation above 1 MiB is cut into pieces, of which this many are in flight. */
-#define PIECES_AT_ONCE 4U
 /* Internal operations have this limit of their own, and do not count against `max_ops`. */
 #define MAX_INTERNAL_OPS  16384U
 #define OP_SLOTS(max_ops) (((max_ops) + WEFT_EXTRA_OPS) * (1 + PIECES_AT_ONCE) + MAX_INTERNAL_OPS)
@@ -42,6 +41,8 @@ struct send_state {
 	struct list awaiting_selection; /* peer NIs with operations that have no next hop yet */
 	struct coalesced_msg reselect;
 	struct timer select_timer;
+	struct list in_pieces;  /* operations above 1 MiB whose pieces may be answered */
+	uint64_t pieces_serial; /* of the latest such operation */
 };
 
 /* What an operation is waiting for. It ends when no bit is left. */
@@ -240,6 +241,8 @@ bool select_can_reach_network(struct weft_worker *worker, uint32_t net);
 
 void pieces_start(struct op *parent, struct conn *conn);
 void pieces_abort(struct op *parent);
+/* The piece in flight that has @p handle, or NULL. */
+struct op *pieces_find(struct weft_worker *worker, uint64_t handle);
 
 /* ---- relay.c ---- */
 

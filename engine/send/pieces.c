@@ -15,6 +15,7 @@ static void start_piece(struct op *parent, struct op **place, struct conn *conn)
 	piece->wants_ack = true;
 	piece->xfer.header = parent->xfer.header;
 	piece->xfer.header.offset += parent->next_piece_offset;
+	piece->xfer.header.handle += parent->next_piece_offset / WEFT_MAX_MESSAGE;
 	piece->xfer.header.length = length;
 	piece->xfer.header.piece = true;
 	piece->xfer.span = span_slice(parent->xfer.span, parent->next_piece_offset, length);
@@ -44,6 +45,11 @@ static struct conn *conn_of_pieces(const struct op *parent)
 
 void pieces_start(struct op *parent, struct conn *conn)
 {
+	struct send_state *send = parent->worker->send;
+
+	parent->xfer.header.handle = piece_first_handle(parent->worker, ++send->pieces_serial,
+	                                                parent->xfer.header.length);
+	list_append(&send->in_pieces, &parent->queue);
 	parent->waiting = OP_WAITS_PIECES;
 	parent->next_piece_offset = 0;
 	parent->target_start = 0;
@@ -58,6 +64,20 @@ void pieces_abort(struct op *parent)
 	for (uint32_t i = 0; i < PIECES_AT_ONCE; i++)
 		if (parent->pieces[i])
 			op_abort(parent->pieces[i], parent->status);
+}
+
+struct op *pieces_find(struct weft_worker *worker, uint64_t handle)
+{
+	list_for_each (node, &worker->send->in_pieces) {
+		const struct op *parent = CONTAINER_OF(node, struct op, queue);
+
+		if (parent->xfer.header.handle != handle - piece_number(handle))
+			continue;
+		for (uint32_t i = 0; i < PIECES_AT_ONCE; i++)
+			if (parent->pieces[i] && parent->pieces[i]->xfer.header.handle == handle)
+				return parent->pieces[i];
+	}
+	return NULL;
 }
 
 /* No connection closes when a routed peer restarts, so compare the start times in its answers. */
@@ -103,6 +123,6 @@ static void piece_done(struct thread_msg *msg, struct reactor *here)
 		parent->delivery = WEFT_DELIVERED;
 	if (conn)
 		conn->long_transfers--;
-	parent->waiting = 0;
+	op_stop_waiting(parent);
 	op_finish_if_done(parent);
 }

@@ -722,7 +722,7 @@ struct weft_op_id {
 /**
  * Start a PUT, connecting if need be. Exactly one WEFT_EVENT_PUT_DONE follows. Never blocks.
  * Above WEFT_MAX_MESSAGE it goes as acknowledged pieces, which need an entry with
- * WEFT_ENTRY_REMOTE_OFFSET, no threshold and no `max_size`.
+ * WEFT_ENTRY_ONE_EVENT, or else with WEFT_ENTRY_REMOTE_OFFSET, no threshold and no `max_size`.
  * Ownership: the memory and the `iov` array are lent until the final event. @p id may be NULL.
  * Errors: -EAGAIN back-pressure, WEFT_EVENT_CAN_SEND follows; -ENETUNREACH no interface or route
  *         for it; -EMSGSIZE past a limit; -EINVAL, also for a PID that is neither a listener's
@@ -768,6 +768,13 @@ WEFT_API int weft_cancel(struct weft_worker *worker, struct weft_op_id id);
 #define WEFT_ENTRY_TRUNCATE      0x08U /* truncate a long message instead of dropping it */
 #define WEFT_ENTRY_AUTO_UNLINK   0x10U /* end when used up: the last event is WEFT_EVENT_FINAL */
 #define WEFT_ENTRY_NO_ACK        0x20U /* never acknowledge a PUT */
+/**
+ * A PUT above WEFT_MAX_MESSAGE gives one event when all of it has arrived, instead of one for each
+ * piece, and counts once against `threshold`. This needs WEFT_ENTRY_REMOTE_OFFSET, and no
+ * `max_size`. The event has -ETIMEDOUT if no piece comes for `op_timeout_ms`, and -EMSGSIZE if the
+ * last one does not fit.
+ */
+#define WEFT_ENTRY_ONE_EVENT 0x40U
 
 struct weft_entry {
 	uint32_t size;

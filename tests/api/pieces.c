@@ -48,6 +48,76 @@ static void the_target_sees_each_piece_and_the_initiator_one_event(void **state)
 	}
 }
 
+static struct work *post_for_one_event(const struct route *route, struct weft_entry entry)
+{
+	entry.flags |= WINDOW | WEFT_ENTRY_ONE_EVENT;
+	return post(route->to->worker, entry);
+}
+
+static void an_entry_can_ask_for_one_event(void **state)
+{
+	static const uint32_t lengths[] = {100, MIB, MIB + 1, 2 * MIB, 9 * MIB - 1};
+	const struct route *route = *state;
+	uint8_t *local = plain(9 * MIB);
+	uint8_t *remote = plain(10 * MIB);
+
+	for (uint32_t i = 0; i < COUNT_OF(lengths); i++) {
+		struct work *entry = post_for_one_event(
+			route, (struct weft_entry){.flags = WEFT_ENTRY_AUTO_UNLINK,
+		                                   .threshold = 1,
+		                                   .addr = remote,
+		                                   .length = 10 * MIB});
+		struct work *work = put(route->from->worker,
+		                        (struct weft_op){.target = route->target,
+		                                         .offset = 12345,
+		                                         .user_data = i,
+		                                         .addr = pattern_fill(local, lengths[i], i),
+		                                         .length = lengths[i]});
+
+		ASSERT_ENDS(entry, 0);
+		assert_true(pattern_holds(remote + 12345, lengths[i], i));
+		assert_int_equal(entry->events, 1);
+		assert_int_equal(entry->last.type, WEFT_EVENT_PUT_RECEIVED);
+		assert_int_equal(entry->last.offset, 12345);
+		assert_int_equal(entry->last.length, lengths[i]);
+		assert_int_equal(entry->last.user_data, i);
+		ASSERT_ENDS(work, 0);
+	}
+}
+
+static void puts_that_overlap_in_time_each_give_one_event(void **state)
+{
+	const struct route *route = *state;
+	const struct work *entry =
+		post_for_one_event(route, (struct weft_entry){.flags = WEFT_ENTRY_TRUNCATE,
+	                                                      .addr = plain(14 * MIB),
+	                                                      .length = 14 * MIB});
+	struct work *works[3];
+
+	for (uint32_t i = 0; i < COUNT_OF(works); i++)
+		works[i] = put(route->from->worker, (struct weft_op){.target = route->target,
+		                                                     .offset = 6 * MIB * i,
+		                                                     .addr = plain(6 * MIB),
+		                                                     .length = 6 * MIB});
+	for (uint32_t i = 0; i < COUNT_OF(works); i++)
+		assert_int_equal(ASSERT_ENDS(works[i], 0)->last.length, i < 2 ? 6 * MIB : 2 * MIB);
+	assert_int_equal(entry->events, 3);
+	assert_int_equal(entry->bytes, 14 * MIB);
+}
+
+static void one_event_needs_remote_offsets_and_no_max_size(void **state)
+{
+	struct weft_entry entry = {
+		.flags = WEFT_ENTRY_PUT | WEFT_ENTRY_ONE_EVENT, .addr = plain(8), .length = 8};
+	struct weft_worker *worker = node_start(1, NULL)->worker;
+
+	(void)state;
+	assert_int_equal(try_post(worker, entry, NULL), -EINVAL);
+	entry.flags |= WEFT_ENTRY_REMOTE_OFFSET;
+	entry.max_size = 8;
+	assert_int_equal(try_post(worker, entry, NULL), -EINVAL);
+}
+
 static void a_gibibyte_goes_and_comes_back(void **state)
 {
 	const struct route *route = *state;
@@ -56,6 +126,11 @@ static void a_gibibyte_goes_and_comes_back(void **state)
 
 	move_in_pieces(route, true, local, remote, 0, WEFT_MAX_TRANSFER);
 	move_in_pieces(route, false, local, remote, 0, WEFT_MAX_TRANSFER);
+	const struct work *entry = post_for_one_event(
+		route, (struct weft_entry){.addr = remote, .length = WEFT_MAX_TRANSFER});
+
+	ASSERT_ENDS(put(route->from->worker, op_to(route->target, 0, local, WEFT_MAX_TRANSFER)), 0);
+	assert_int_equal(entry->last.length, WEFT_MAX_TRANSFER);
 }
 
 static void truncation_shortens_the_whole(void **state)
@@ -132,6 +207,9 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		ROUTE_TESTS(the_target_sees_each_piece_and_the_initiator_one_event),
+		ROUTE_TESTS(an_entry_can_ask_for_one_event),
+		ROUTE_TESTS(puts_that_overlap_in_time_each_give_one_event),
+		RIG_TEST(one_event_needs_remote_offsets_and_no_max_size),
 		SHM_TEST(a_gibibyte_goes_and_comes_back),
 		ROUTE_TESTS(truncation_shortens_the_whole),
 		ROUTE_TESTS(one_refused_piece_fails_the_whole),

@@ -1,6 +1,8 @@
 /* Drives the node under test of the link fuzzers, and builds its peer's LNet messages. */
 #include "tests/fuzz/victim.h"
 
+#include "engine/send/piece.h"
+
 #include <stdio.h>
 
 #include "engine/net/nid.h"
@@ -57,7 +59,7 @@ static void start_job(void)
 	struct job *job = job_new(victim, worker, memory_plain(length, feed_below(3)));
 	const struct weft_op op = {.flags = kind == 1 ? feed_below(2) : 0,
 	                           .target.nid = world_nid(PEER)};
-	struct weft_entry entry = {.flags = 1 + feed_below(2 * WEFT_ENTRY_NO_ACK - 1)};
+	struct weft_entry entry = {.flags = 1 + feed_below(2 * WEFT_ENTRY_ONE_EVENT - 1)};
 
 	job->on_event = take_back;
 	is_entry[job_count] = kind == 0;
@@ -133,9 +135,16 @@ void peer_heard(const struct lnet_header *header)
 
 static struct weft_nid draw_nid(void)
 {
-	static const char *const others[] = {
-		BYSTANDER, FAR_SIDE, "192.0.2.12@o2ib", "192.0.2.12@tcp", "203.0.113.2@tcp7",
-		"2@shm",   "0@lo", "192.0.2.12:7001@tcp", "2001:db8::12@tcp", "[2001:db8::12]:7001@tcp7"};
+	static const char *const others[] = {BYSTANDER,
+	                                     FAR_SIDE,
+	                                     "192.0.2.12@o2ib",
+	                                     "192.0.2.12@tcp",
+	                                     "203.0.113.2@tcp7",
+	                                     "2@shm",
+	                                     "0@lo",
+	                                     "192.0.2.12:7001@tcp",
+	                                     "2001:db8::12@tcp",
+	                                     "[2001:db8::12]:7001@tcp7"};
 	const uint32_t choice = feed_below(ARRAY_SIZE(others) + 2);
 
 	return choice < 2 ? world_nid(PEER - choice) : nid_of(others[choice - 2]);
@@ -185,6 +194,8 @@ struct lnet_header peer_draw_message(uint8_t *payload)
 	}
 	header.offset = feed_one_in(4) ? feed_length(UINT32_MAX - 1) : 0;
 	header.piece = feed_one_in(16);
+	if (header.piece && header.type == LNET_PUT && feed_one_in(2))
+		header.handle = PIECE_MARK + feed_below(2) * MAX_PIECES + feed_below(2);
 	if (feed_one_in(8)) {
 		header.destination = draw_nid();
 		header.source = draw_nid();

@@ -26,6 +26,7 @@ foreach name, networks : {
   'endings': both,
   'handshake': both,
   'kernel': ['o2ib'],
+  'long_puts': both,
   'old_version': ['o2ib'],
   'peers': both,
   'rails': ['o2ib'],
