@@ -213,7 +213,8 @@ struct qp_inet_config {
 	bool serves_reads;
 	/* If not NULL, an open device whose listening socket a tcp device shares. */
 	struct qp_device *shares_with;
-	/* The NID is a name by which peers reach `shares_with`, and need not be this host's address. */
+	/* The NID is a name by which peers reach `shares_with`, and need not be this host's
+	 * address. */
 	bool is_public_name;
 };
 
@@ -377,6 +378,12 @@ struct qp_data_ops {
 	 * the sink.
 	 */
 	void (*collect)(struct qp *qp, struct qp_window window, uint32_t length);
+	/*
+	 * Optional: if the peer reaches only a bounce buffer through @p window, return true and
+	 * never touch the exposed memory again. The key works until revoke(), and no collect()
+	 * follows.
+	 */
+	bool (*detach)(struct qp *qp, struct qp_window window);
 	/*
 	 * End the peer's access to @p window. Returns zero, QP_PENDING, or -ECANCELED if the access
 	 * has ended but a WRITE that the peer recalled has left the memory undefined.

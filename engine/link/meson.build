@@ -1,4 +1,5 @@
 engine_sources += files(
+  'credit/abort.c',
   'credit/bulk.c',
   'credit/compact.c',
   'credit/connection.c',

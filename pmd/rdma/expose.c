@@ -178,6 +178,11 @@ void rc_collect(struct qp *qp, struct qp_window window, uint32_t length)
 		span_write(&filled, (const uint8_t *)(uintptr_t)window.addr);
 }
 
+bool rc_detach(struct qp *qp, struct qp_window window)
+{
+	return find(rc_qp_of(qp)->conn, window)->bounce_units;
+}
+
 void rc_free_exposure(struct rc_conn *conn, struct rc_exposure *exposure)
 {
 	return_bounce(conn, exposure);

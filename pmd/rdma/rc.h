@@ -259,6 +259,7 @@ struct qp_progress rc_read(struct qp *base, const struct span *local, struct qp_
 int rc_expose(struct qp *qp, const struct span *span, enum key_access access,
               struct qp_window *window, void *context);
 void rc_collect(struct qp *qp, struct qp_window window, uint32_t length);
+bool rc_detach(struct qp *qp, struct qp_window window);
 int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 
 /* Initialisers for a driver's table. The driver adds open(), which calls rc_open(). */
@@ -271,7 +272,7 @@ int rc_revoke(struct qp *qp, struct qp_window window, void *context);
 
 #define RC_MEMORY_OPS                                                                              \
 	.write = rc_write, .read = rc_read, .expose = rc_expose, .collect = rc_collect,            \
-	.revoke = rc_revoke
+	.detach = rc_detach, .revoke = rc_revoke
 
 #define RC_CAPS                                                                                    \
 	.max_message = RC_MESSAGE_BYTES, .direct_get_from = RC_MESSAGE_BYTES, .queue_depth = 32,   \

@@ -157,6 +157,19 @@ static void a_key_is_useless_to_another_peer(void **state)
 	assert_true(pattern_holds(sink, DATA, 0));
 }
 
+static void only_a_bounced_sink_can_be_detached(void **state)
+{
+	const struct pair *pair = *state;
+	const struct span sink = new_sink(pair, SINK_BYTES);
+	const struct qp_window window = end_expose(pair->far, sink, KEY_WRITE);
+	const bool detached = pair->driver->data.detach(pair->far->qp, window);
+
+	assert_true(detached || pair->rig->rdma.exposure != WEFT_EXPOSE_BOUNCE);
+	assert_true(write_through(pair->near, pair->far, window, sink.length));
+	assert_int_equal(end_revoke(pair->far, window), 0);
+	assert_true(pattern_holds(sink, detached ? CANARY : DATA, 0));
+}
+
 static void a_message_too_long_for_a_receive_ends_only_its_connection(void **state)
 {
 	const struct pair *pair = *state;
@@ -287,6 +300,7 @@ int run_rdma_tests(void)
 		WITH_CONNECTION(a_write_one_byte_too_long_is_refused),
 		WITH_HOSTS(by_default_no_write_lands_beside_its_sink),
 		WITH_CONNECTION(a_key_is_useless_to_another_peer),
+		WITH_CONNECTION(only_a_bounced_sink_can_be_detached),
 		WITH_CONNECTION(a_message_too_long_for_a_receive_ends_only_its_connection),
 		WITH_CONNECTION(a_windows_key_is_not_soon_reused),
 		WITH_CONNECTION(a_lack_of_room_to_expose_ends_with_an_event),

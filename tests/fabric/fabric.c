@@ -31,6 +31,7 @@ struct sim_fabric *sim_create(uint64_t seed, sim_violation_fn *on_violation, voi
 	fabric->tuning = (struct sim_tuning){.delay_ns = 20 * NS_PER_US,
 	                                     .no_room_percent = 10,
 	                                     .prefix_percent = 30,
+	                                     .bounce_percent = 50,
 	                                     .pending_percent = 50};
 	list_init(&fabric->devices);
 	list_init(&fabric->connections);

@@ -184,6 +184,7 @@ struct qp_progress sim_read(struct qp *base, const struct span *local, struct qp
 void sim_recall(struct qp *base, void *context);
 int sim_expose(struct qp *base, const struct span *span, enum key_access access,
                struct qp_window *window, void *context);
+bool sim_detach(struct qp *base, struct qp_window window);
 int sim_revoke(struct qp *base, struct qp_window window, void *context);
 struct key_grant *sim_find_window(const struct sim_qp *qp, uint64_t key);
 /* Revoke @p key, and return the status of the revocation. */

@@ -188,6 +188,21 @@ struct key_grant *sim_find_window(const struct sim_qp *qp, uint64_t key)
 	return grant && grant->access && wire_key(qp, slot, grant) == key ? grant : NULL;
 }
 
+bool sim_detach(struct qp *base, struct qp_window window)
+{
+	static uint8_t bounce[WEFT_MAX_MESSAGE]; /* never read, so all windows can share it */
+	struct sim_qp *qp = sim_qp_of(base);
+	struct sim_fabric *fabric = qp->connection->fabric;
+	struct key_grant *grant = sim_find_window(qp, window.key);
+
+	if (!usable(qp) || !require(qp, grant != NULL, "detach() of a key that is not exposed") ||
+	    grant->access != KEY_WRITE ||
+	    !sim_chance(&fabric->random, fabric->tuning.bounce_percent))
+		return false;
+	grant->span = span_of(bounce, grant->span.length);
+	return true;
+}
+
 int16_t sim_close_window(struct sim_qp *qp, uint64_t key)
 {
 	struct key_grant *grant = sim_find_window(qp, key);

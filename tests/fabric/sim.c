@@ -111,7 +111,7 @@ static struct qp_privileges privileges(struct qp *qp)
 	{                                                                                          \
 		.reserve = sim_reserve, .commit = sim_commit, .write = sim_write,                  \
 		.read = sim_read, .recall = sim_recall, .expose = sim_expose,                      \
-		.revoke = sim_revoke, .poll = sim_poll, .flush = sim_flush,                        \
+		.detach = sim_detach, .revoke = sim_revoke, .poll = sim_poll, .flush = sim_flush,  \
 	}
 
 #define CONTROL_OPS(open_device)                                                                   \

@@ -43,6 +43,7 @@ struct sim_tuning {
 	uint32_t no_window_percent;  /* expose() for KEY_WRITE fails with -EAGAIN */
 	uint32_t prefix_percent;     /* a transfer is accepted or placed in parts */
 	uint32_t pending_percent;    /* expose() or revoke() completes later */
+	uint32_t bounce_percent;     /* detach() succeeds, as for a sink behind a bounce buffer */
 	uint32_t unreadable_percent; /* expose() for KEY_READ fails with -ENOTSUP */
 	uint32_t failure_percent;    /* connect(), accept() or expose() lacks memory */
 	/*

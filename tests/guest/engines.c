@@ -60,7 +60,7 @@ static void servers_on_free_ports_share_an_address(void **state)
 }
 
 /* Cancel or time out a GET while the target, which has the sink's rkey, is frozen. */
-static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
+static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms, bool is_bounced)
 {
 	struct node *target = node_start(1, NULL);
 	struct node *reader = node_start(2, NULL);
@@ -69,6 +69,7 @@ static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
 	const struct work *entry = post_window(target->worker, 1, source, LENGTH);
 	struct weft_op op = op_to(target->self, 1, sink, LENGTH);
 	uint64_t sent;
+	struct work *neighbour;
 	struct work *late;
 
 	/* A first GET registers all memory, so the target later WRITEs as soon as it wakes. */
@@ -79,6 +80,7 @@ static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
 	op.timeout_ms = timeout_ms;
 	late = get(reader->worker, op);
 	AWAIT(stats_of(reader->worker).messages_sent > sent);
+	neighbour = put(reader->worker, op_to(target->self, 2, NULL, 0));
 	if (!timeout_ms) {
 		poll_for(100);
 		assert_int_equal(cancel(late), 0);
@@ -87,8 +89,10 @@ static void end_a_get_early(enum memory_kind kind, uint32_t timeout_ms)
 	assert_int_equal(late->last.delivery, WEFT_MAYBE_DELIVERED);
 	memset(sink, CANARY, LENGTH);
 
+	post_window(target->worker, 2, NULL, 0);
 	target->frozen = 0;
-	AWAIT(entry->events == 2 && target->seen[WEFT_EVENT_PEER_DOWN]);
+	ASSERT_ENDS(neighbour, is_bounced ? 0 : -ECONNABORTED);
+	AWAIT(entry->events == 2 && (is_bounced || target->seen[WEFT_EVENT_PEER_DOWN]));
 	op.timeout_ms = 0;
 	op.addr = plain(LENGTH);
 	ASSERT_ENDS(get(reader->worker, op), 0);
@@ -103,9 +107,50 @@ static void a_late_write_never_lands_in_any_mode(void **state)
 	(void)state;
 	for (enum weft_exposure mode = WEFT_EXPOSE_WINDOW; mode <= WEFT_EXPOSE_POOL; mode++) {
 		choose_exposure(mode);
-		end_a_get_early(POOL, 0);
-		end_a_get_early(POOL, 400);
-		end_a_get_early(PLAIN, 0);
+		end_a_get_early(POOL, mode % 2 ? 400 : 0, mode == WEFT_EXPOSE_BOUNCE);
+		end_a_get_early(PLAIN, mode % 2 ? 0 : 400, mode != WEFT_EXPOSE_REGISTER);
+	}
+	choose_exposure(WEFT_EXPOSE_AUTO);
+}
+
+/* Cancel a long PUT or GET after @p polls, between two transfers on the same connection. */
+static void cancel_among_others(struct node *from, struct node *to, uint8_t *memory, bool is_put,
+                                uint32_t polls)
+{
+	uint8_t *sinks[] = {plain(LENGTH), plain(LENGTH)};
+	struct work *before = get(from->worker, op_to(to->self, 1, sinks[0], LENGTH));
+	struct work *cancelled = start_op(from->worker, is_put, op_to(to->self, 2, memory, LENGTH));
+	struct work *after;
+
+	while (polls--)
+		poll_all();
+	(void)cancel(cancelled);
+	after = get(from->worker, op_to(to->self, 1, sinks[1], LENGTH));
+	assert_true(await_end(cancelled) == 0 || cancelled->last.status == -ECANCELED);
+	memset(memory, CANARY, LENGTH);
+	ASSERT_ENDS(before, 0);
+	ASSERT_ENDS(after, 0);
+	assert_true(pattern_holds(sinks[0], LENGTH, 1) && pattern_holds(sinks[1], LENGTH, 1));
+	assert_true(all_bytes_are(memory, LENGTH, CANARY));
+}
+
+static void a_cancel_spares_the_other_operations_in_any_mode(void **state)
+{
+	(void)state;
+	for (enum weft_exposure mode = WEFT_EXPOSE_WINDOW; mode <= WEFT_EXPOSE_POOL; mode++) {
+		choose_exposure(mode);
+		struct node *to = node_start(1, NULL);
+		struct node *from = node_start(2, NULL);
+		uint8_t *memory = memory_of(from, POOL, LENGTH);
+
+		post_window(to->worker, 1, pattern_fill(plain(LENGTH), LENGTH, 1), LENGTH);
+		post_window(to->worker, 2, plain(LENGTH), LENGTH);
+		ASSERT_ENDS(get(from->worker, op_to(to->self, 1, memory, LENGTH)), 0);
+		for (uint32_t i = 0; i < 8; i++)
+			cancel_among_others(from, to, memory, i % 2, i / 2);
+		assert_string_equal(from->history, "U");
+		node_stop(to, 0);
+		node_stop(from, 0);
 	}
 	choose_exposure(WEFT_EXPOSE_AUTO);
 }
@@ -136,6 +181,7 @@ static void a_restart_is_reported(void **state)
 	round_trip(steady->worker, other);
 	node_stop(other, 0);
 	AWAIT(steady->seen[WEFT_EVENT_PEER_DOWN]);
+	assert_int_equal(steady->last[WEFT_EVENT_PEER_DOWN].status, -ENOTCONN);
 	round_trip(steady->worker, node_start(2, NULL));
 	AWAIT(strlen(steady->history) == 4);
 	assert_string_equal(steady->history, "UDRU");
@@ -162,6 +208,7 @@ int main(void)
 		RIG_TEST(both_sides_may_connect_at_once),
 		RIG_TEST(servers_on_free_ports_share_an_address),
 		RIG_TEST(a_late_write_never_lands_in_any_mode),
+		RIG_TEST(a_cancel_spares_the_other_operations_in_any_mode),
 		RIG_TEST(a_short_answer_leaves_the_rest_of_a_bounced_sink),
 		RIG_TEST(a_restart_is_reported),
 		RIG_TEST(an_initiator_is_answered_at_its_own_identity),

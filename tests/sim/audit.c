@@ -50,7 +50,10 @@ static void audit_memory(const struct credit_link *link)
 		windows += credit_xfer_of(xfer)->exposed;
 		bounces += credit_xfer_of(xfer)->bounce != NULL;
 	}
-	assert_int_equal(link->windows, windows);
+	for (uint32_t i = 0; i < link->cookies.touched; i++)
+		windows += ((const struct credit_cookie *)slab_at(&link->cookies, i))->holds_window;
+	/* A window that a cookie held still counts while it is being revoked. */
+	assert_in_range(link->windows, windows, link->cookies.capacity);
 	assert_int_equal(link->bounces, bounces);
 }
 

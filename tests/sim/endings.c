@@ -3,6 +3,8 @@
 
 #define LAST_STEP 60U /* most transfers have completed after this many steps */
 #define STEP_NS   (4 * NS_PER_US)
+/* An aborted transfer whose memory is exposed waits this long for a silent peer. */
+#define SILENCE_MS (WORLD_TIMEOUT_MS / 5)
 
 static void check_and_overwrite(struct job *job, const struct weft_event *event)
 {
@@ -79,7 +81,9 @@ static void end_while_frozen(const struct job *job, struct node *peer,
 	if (end)
 		end(job);
 	UNTIL(job->ended);
-	assert_true(world_now() - since_ns < (end ? 20 : 100) * NS_PER_MS);
+	assert_true(world_now() - since_ns <
+	            ((end ? 20 : 100) + (world.driver->caps.aborts ? 0 : 2 * SILENCE_MS)) *
+	                    NS_PER_MS);
 	peer->frozen = false;
 	sim_hold(world.fabric, peer->self.nid, 0);
 }
@@ -100,6 +104,29 @@ static void await_deadline(const struct exchange *exchange)
 	assert_true(exchange->op->successes || exchange->op->last.status == -ETIMEDOUT);
 }
 
+/* End one side of the exchange while its peer runs, with more transfers in each direction. */
+static void end_among_others(const struct exchange *exchange, const struct job *job,
+                             void (*end)(const struct job *))
+{
+	const struct exchange others[] = {
+		EXCHANGE(exchange->op->node, exchange->target, .length = 9000),
+		EXCHANGE(exchange->op->node, exchange->target, .length = 9000, .is_get = true)};
+
+	end(job);
+	for (uint32_t i = 0; i < ARRAY_SIZE(others); i++)
+		exchange_succeeds(others[i]);
+}
+
+static void cancel_among_others(const struct exchange *exchange)
+{
+	end_among_others(exchange, exchange->op, job_cancel);
+}
+
+static void unlink_among_others(const struct exchange *exchange)
+{
+	end_among_others(exchange, exchange->entry, job_unlink);
+}
+
 static void break_connection(const struct exchange *exchange)
 {
 	assert_int_equal(sim_break(world.fabric, exchange->target->self.nid, 100), 1);
@@ -117,6 +144,18 @@ static void an_unlink_at_any_step_returns_the_memory(void **state)
 {
 	(void)state;
 	interrupt_at_every_step(unlink_entry, world.driver->caps.aborts);
+}
+
+static void a_cancel_at_any_step_spares_the_other_operations(void **state)
+{
+	(void)state;
+	interrupt_at_every_step(cancel_among_others, true);
+}
+
+static void an_unlink_at_any_step_spares_the_other_operations(void **state)
+{
+	(void)state;
+	interrupt_at_every_step(unlink_among_others, true);
 }
 
 static void a_deadline_at_any_step_returns_the_memory(void **state)
@@ -205,26 +244,80 @@ static void a_late_answer_does_not_end_the_next_operation(void **state)
 	assert_int_equal(node_stats(a).connect_attempts, 1);
 }
 
-static void without_aborts_a_cancel_fails_the_whole_connection(void **state)
+/* A long GET, whose sink the frozen target has the key to, and a neighbour on its connection. */
+struct stuck {
+	struct node *target;
+	struct exchange get;
+	struct exchange neighbour;
+};
+
+static struct stuck cancel_toward_a_frozen_peer(uint32_t bounce_percent)
 {
 	struct node *a = PLAIN_NODE(1);
-	struct node *b = PLAIN_NODE(2);
-	struct exchange cancelled;
-	struct exchange neighbour;
+	struct stuck stuck = {.target = PLAIN_NODE(2)};
+
+	sim_tuning(world.fabric)->bounce_percent = bounce_percent;
+	warm_up(a, stuck.target);
+	stuck.target->frozen = true;
+	stuck.get = EXCHANGE(a, stuck.target, .length = LONG, .is_get = true);
+	stuck.neighbour = EXCHANGE(a, stuck.target, .length = SHORT);
+	world_settle();
+	job_cancel(stuck.get.op);
+	world_settle();
+	return stuck;
+}
+
+static void a_bounced_sink_is_returned_at_once_though_its_peer_is_frozen(void **state)
+{
+	const struct stuck stuck = cancel_toward_a_frozen_peer(100);
 
 	(void)state;
-	warm_up(a, b);
-	b->frozen = true;
-	cancelled = EXCHANGE(a, b, .length = LONG, .is_get = true);
-	neighbour = EXCHANGE(a, b, .length = SHORT);
-	world_settle();
-	job_cancel(cancelled.op);
-	exchange_fails(cancelled, -ECANCELED, WEFT_MAYBE_DELIVERED);
-	b->frozen = false;
+	assert_true(stuck.get.op->ended);
+	world_pass_ms(2 * SILENCE_MS);
+	stuck.target->frozen = false;
+	exchange_succeeds(stuck.neighbour);
+	UNTIL(stuck.get.entry->ended);
+	world_assert_idle();
+	assert_true(pattern_holds(stuck.get.op->memory.span, BLANK, 0));
+}
+
+static void a_peer_that_never_answers_for_a_bounced_sink_times_out(void **state)
+{
+	const struct stuck stuck = cancel_toward_a_frozen_peer(100);
+
+	(void)state;
+	UNTIL(node_counters(stuck.get.op->node)->windows == 0);
+	if (!world.driver->caps.aborts)
+		exchange_fails(stuck.neighbour, -EHOSTDOWN, WEFT_MAYBE_DELIVERED);
+}
+
+static void an_exposed_sink_waits_for_a_peer_that_is_slow(void **state)
+{
+	const struct stuck stuck = cancel_toward_a_frozen_peer(0);
+
+	(void)state;
+	world_pass_ms(SILENCE_MS / 2);
+	assert_int_equal(stuck.get.op->ended, world.driver->caps.aborts);
+	stuck.target->frozen = false;
+	exchange_fails(stuck.get, -ECANCELED, WEFT_MAYBE_DELIVERED);
+	exchange_succeeds(stuck.neighbour);
+}
+
+static void an_exposed_sink_costs_the_connection_if_its_peer_stays_frozen(void **state)
+{
+	const struct stuck stuck = cancel_toward_a_frozen_peer(0);
+
+	(void)state;
+	world_pass_ms(SILENCE_MS + 20);
+	assert_true(stuck.get.op->ended);
+	exchange_fails(stuck.get, -ECANCELED, WEFT_MAYBE_DELIVERED);
+	stuck.target->frozen = false;
 	if (world.driver->caps.aborts)
-		exchange_succeeds(neighbour);
+		exchange_succeeds(stuck.neighbour);
 	else
-		exchange_fails(neighbour, -ECONNABORTED, WEFT_MAYBE_DELIVERED);
+		exchange_fails(stuck.neighbour, -ECONNABORTED, WEFT_MAYBE_DELIVERED);
+	world_pass_ms(20);
+	assert_true(pattern_holds(stuck.get.op->memory.span, BLANK, 0));
 }
 
 static void a_graceful_stop_finishes_what_is_in_flight(void **state)
@@ -297,7 +390,12 @@ int main(void)
 		SCENARIO(each_deadline_fires_at_its_own_time),
 		SCENARIO(what_ends_in_the_queue_was_never_sent_and_disturbs_nothing),
 		SCENARIO(a_late_answer_does_not_end_the_next_operation),
-		SCENARIO(without_aborts_a_cancel_fails_the_whole_connection),
+		SCENARIO(a_cancel_at_any_step_spares_the_other_operations),
+		SCENARIO(an_unlink_at_any_step_spares_the_other_operations),
+		SCENARIO(a_bounced_sink_is_returned_at_once_though_its_peer_is_frozen),
+		SCENARIO(a_peer_that_never_answers_for_a_bounced_sink_times_out),
+		SCENARIO(an_exposed_sink_waits_for_a_peer_that_is_slow),
+		SCENARIO(an_exposed_sink_costs_the_connection_if_its_peer_stays_frozen),
 		SCENARIO(a_graceful_stop_finishes_what_is_in_flight),
 		SCENARIO(an_exit_at_any_step_is_told_from_a_crash),
 		SCENARIO(an_exit_does_not_wait_long_for_a_goodbye_that_cannot_be_sent),

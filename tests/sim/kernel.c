@@ -121,6 +121,45 @@ static void only_a_weft_peer_is_sent_a_goodbye(void **state)
 	}
 }
 
+/* Cancel a PUT into an entry after its PUT_ACK, and return how long the final event took. */
+static uint64_t unlink_while_exposed(uint32_t keepalive_ms)
+{
+	const struct exchange put = POST_AT(node, .length = LONG, .no_ack = true);
+	uint64_t since_ns;
+
+	MOCK_SEND(mock, .type = LINK_PUT_REQ, .header = header_for(put));
+	(void)mock_expect(mock, LINK_PUT_ACK);
+	since_ns = world_now();
+	job_unlink(put.entry);
+	for (world_settle(); !put.entry->ended && world_now() - since_ns < 5 * NS_PER_SECOND;
+	     world_pass_ms(keepalive_ms))
+		if (!mock->closed)
+			MOCK_SEND(mock, .type = LINK_NOOP);
+	world_settle();
+	assert_int_equal(mock->closed, !world.driver->caps.aborts);
+	return (put.entry->ended_ns - since_ns) / NS_PER_MS;
+}
+
+static void a_cancel_closes_the_connection_to_a_kernel_at_once(void **state)
+{
+	(void)state;
+	join();
+	sim_tuning(world.fabric)->bounce_percent = 100;
+	assert_in_range(unlink_while_exposed(1), 0, 10);
+}
+
+static void
+a_weft_peer_that_talks_and_never_answers_delays_a_cancel_by_the_peer_timeout(void **state)
+{
+	(void)state;
+	node = PLAIN_NODE(2);
+	mock = mock_join_as_weft(1, node);
+	sim_tuning(world.fabric)->bounce_percent = 0;
+	const uint32_t least_ms = world.driver->caps.aborts ? 0 : WORLD_TIMEOUT_MS;
+
+	assert_in_range(unlink_while_exposed(100), least_ms, least_ms + 50);
+}
+
 static void each_side_chooses_whether_to_add_checksums(void **state)
 {
 	(void)state;
@@ -378,6 +417,9 @@ int main(void)
 	const struct CMUnitTest kernel[] = {
 		MOCK_SCENARIO(a_big_endian_peer_dials_rejects_and_accepts),
 		MOCK_SCENARIO(only_a_weft_peer_is_sent_a_goodbye),
+		MOCK_SCENARIO(a_cancel_closes_the_connection_to_a_kernel_at_once),
+		MOCK_SCENARIO(
+			a_weft_peer_that_talks_and_never_answers_delays_a_cancel_by_the_peer_timeout),
 		MOCK_SCENARIO(each_side_chooses_whether_to_add_checksums),
 		MOCK_SCENARIO(the_form_of_a_message_follows_from_its_length_alone),
 		MOCK_SCENARIO(a_kernel_is_never_shown_a_sink_longer_than_its_answer),

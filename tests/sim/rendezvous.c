@@ -373,13 +373,15 @@ static void a_sink_whose_put_done_never_comes_has_a_deadline(void **state)
 	(void)state;
 	node = START_NODE(1, .opts.op_timeout_ms = 50);
 	mock = mock_join(2, node);
+	sim_tuning(world.fabric)->bounce_percent = 100;
 	put = POST_AT(node, .length = LONG);
 	ack = request_put(put);
 	world_pass_ms(45);
 	assert_false(put.entry->ended);
 	world_pass_ms(15);
 	assert_int_equal(put.entry->last.status, -ETIMEDOUT);
-	assert_int_equal(mock->closed, !world.driver->caps.aborts);
+	/* On o2ib the mock is a kernel. */
+	assert_int_equal(mock->closed, !world.driver->caps.aborts && !world_on_shm());
 	if (!mock->closed) {
 		mock_move(mock, KEY_WRITE, mock_memory(LONG, put.tag), &ack.window);
 		MOCK_SEND(mock, .type = LINK_PUT_DONE, .cookie = ack.sink_cookie, .status = LONG);
@@ -435,6 +437,7 @@ static void an_answer_may_come_on_another_workers_connection(void **state)
 	exchange_succeeds(exchange);
 
 	exchange = answer_on_the_other_connection(other, &message);
+	sim_tuning(world.fabric)->bounce_percent = 0;
 	job_cancel(exchange.op);
 	exchange_fails(exchange, -ECANCELED, WEFT_MAYBE_DELIVERED);
 	assert_int_equal(node_counters(node)->windows, 0);

@@ -130,17 +130,11 @@ bool xfer_set_remote(struct xfer *xfer, const struct link_window *window)
 	return priv->remote_list;
 }
 
-/* Whether this side moves the data with READs, as the receiver of an offered PUT or REPLY does. */
-static bool reads(const struct xfer *xfer)
-{
-	return xfer->role == XFER_RENDEZVOUS && xfer->header.type != LNET_GET;
-}
-
 void xfer_report_moved(struct xfer *xfer)
 {
 	struct credit_xfer *priv = credit_xfer_of(xfer);
 	const enum link_type type = xfer->role == XFER_OUTGOING ? LINK_PUT_DONE
-	                            : reads(xfer)               ? LINK_PUT_NAK
+	                            : xfer_reads(xfer)          ? LINK_PUT_NAK
 	                                                        : LINK_GET_DONE;
 	/*
 	 * The local reason for a failure would mislead the peer, so it gets only one of these two.
@@ -165,7 +159,7 @@ static void finish_moving(struct xfer *xfer)
 {
 	xfer_dequeue(xfer);
 	/* The final message may be sent behind pending WRITEs, but must wait for pending READs. */
-	if (!reads(xfer) || !credit_xfer_of(xfer)->moves_pending)
+	if (!xfer_reads(xfer) || !credit_xfer_of(xfer)->moves_pending)
 		xfer_report_moved(xfer);
 	xfer_settle(xfer);
 }
@@ -197,10 +191,10 @@ static int32_t move_some(struct credit_link *link, struct xfer *xfer)
 		priv->remote = *priv->remote_rest++;
 	part.length = MIN_OF(part.length, priv->remote.length);
 	remote = (struct qp_window){.key = priv->remote_key, .addr = priv->remote.addr};
-	progress = (reads(xfer) ? ops->read : ops->write)(link->qp, &part, remote, xfer);
+	progress = (xfer_reads(xfer) ? ops->read : ops->write)(link->qp, &part, remote, xfer);
 	if (progress.bytes <= 0)
 		return progress.bytes;
-	priv->moves_pending += progress.pending;
+	priv->moves_pending = (uint16_t)(priv->moves_pending + progress.pending);
 	xfer->moved += (uint32_t)progress.bytes;
 	priv->remote.addr += (uint32_t)progress.bytes;
 	priv->remote.length -= (uint32_t)progress.bytes;

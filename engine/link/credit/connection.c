@@ -39,7 +39,8 @@ static void start_tick(struct credit_link *link)
 static bool expects_traffic(const struct credit_link *link)
 {
 	return link->base.state != LINK_OPEN ||
-	       (!link->base.paused && !(link->codec.is_o2ib && link_idle(&link->base)));
+	       (!link->base.paused &&
+	        !(link->codec.is_o2ib && link_idle(&link->base) && !link->windows));
 }
 
 static void tick(struct timer *timer)
@@ -106,6 +107,7 @@ static bool init(struct credit_link *link, const struct link_config *config,
 	list_init(&link->requests);
 	list_init(&link->sinks);
 	list_init(&link->moving);
+	timer_init(&link->abort_timer, credit_check_aborts);
 	link->controls = reallocarray(NULL, 2 * (size_t)depth, sizeof(*link->controls));
 	return link->controls && !slab_init(&link->rx_slab, 2 * depth + 1, config->rx_size) &&
 	       !slab_init(&link->cookies, 2 * depth, sizeof(struct credit_cookie)) &&
@@ -191,6 +193,7 @@ static void credit_disconnect(struct link *base)
 	struct credit_link *link = credit_link_of(base);
 
 	link->send_room = 0;
+	timer_stop(&link->abort_timer);
 	if (!base->says_goodbye) {
 		disconnect_now(link);
 		return;
@@ -345,7 +348,7 @@ NOINLINE void credit_handle_state(struct credit_link *link, const struct qp_even
 		link_close(&link->base, event->status);
 		break;
 	default:
-		xfer_handle(event);
+		xfer_handle(link, event);
 	}
 }
 

@@ -48,11 +48,14 @@ enum cookie_kind {
 /*
  * Matches the peer's answer to a rendezvous. The value on the wire is the generation and the slab
  * index. After an abort `xfer` is NULL, and the cookie stays until the answer has arrived.
+ * So does a window that the driver has detached from the transfer's memory.
  */
 struct credit_cookie {
 	struct xfer *xfer;
 	uint32_t generation;
-	uint32_t kind; /* enum cookie_kind */
+	uint8_t kind; /* enum cookie_kind */
+	bool holds_window;
+	struct qp_window window;
 };
 
 /* A PUT_ACK, PUT_NAK, PUT_DONE or GET_DONE. It needs no credit, and may outlive its transfer. */
@@ -104,6 +107,11 @@ struct credit_link {
 	uint32_t windows;      /* exposed memory ranges */
 	uint32_t bounces;      /* bounce buffers in use */
 	struct early_msg *early;
+
+	/* For aborted transfers whose memory the peer or the driver can still reach. */
+	struct timer abort_timer;
+	uint64_t moves_ended;
+	uint64_t progress_seen; /* received messages plus `moves_ended` when that timer started */
 };
 
 /* Further bits of xfer.waiting: the driver has yet to complete an expose() or a revoke(). */
@@ -116,7 +124,8 @@ struct credit_xfer {
 	bool offered;           /* the peer's request came with a window */
 	bool holds_credit;      /* the received message's credit has not been returned */
 	bool reported;          /* the PUT_NAK, PUT_DONE or GET_DONE has been sent or queued */
-	uint32_t moves_pending; /* READs and WRITEs that the driver has yet to complete */
+	uint16_t moves_pending; /* READs and WRITEs that the driver has yet to complete */
+	uint16_t abort_ticks;   /* how often abort_timer has fired since the transfer was aborted */
 	void *bounce;           /* a pool buffer that is exposed in place of a scattered sink */
 	uint8_t *payload;       /* the copied payload of a held IMMEDIATE */
 	struct link_fragment *remote_list; /* the peer's fragments after the first, or NULL */
@@ -143,6 +152,12 @@ static inline struct credit_link *credit_link_of(const struct link *link)
 static inline struct credit_xfer *credit_xfer_of(const struct xfer *xfer)
 {
 	return (struct credit_xfer *)(void *)xfer->priv;
+}
+
+/* Whether this side moves the data with READs, as the receiver of an offered PUT or REPLY does. */
+static inline bool xfer_reads(const struct xfer *xfer)
+{
+	return xfer->role == XFER_RENDEZVOUS && xfer->header.type != LNET_GET;
 }
 
 /*
@@ -251,7 +266,7 @@ void credit_move(struct credit_link *link);
 /* Complete the transfer if it waits for nothing more, revoking its window first. */
 void xfer_settle(struct xfer *xfer);
 /* Handle QP_MOVED, QP_EXPOSED or QP_REVOKED. */
-void xfer_handle(const struct qp_event *event);
+void xfer_handle(struct credit_link *link, const struct qp_event *event);
 /* Free what a held message's credit paid for, and return that credit to the peer. */
 void xfer_drop_credit(struct xfer *xfer);
 /* Complete a transfer whose queue pair has been drained. */
@@ -261,7 +276,12 @@ uint64_t cookie_issue(struct xfer *xfer, enum cookie_kind kind);
 /* Free the cookie that an answer names, or return false. @p xfer is NULL after an abort. */
 bool cookie_redeem(struct credit_link *link, uint64_t value, enum cookie_kind kind,
                    struct xfer **xfer);
+
+/* ---- abort.c ---- */
+
 /* This implements link_ops.abort(). */
 void credit_abort(struct xfer *xfer, int status);
+/* The callback of `abort_timer`. */
+void credit_check_aborts(struct timer *timer);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * Completing and aborting the transfers of a credit link. Each ends in xfer_settle(), once neither
+ * Completing the transfers of a credit link. Each ends in xfer_settle(), once neither
  * the peer nor the driver can touch its memory.
  */
 #include <errno.h>
@@ -34,12 +34,17 @@ static void copy_out_bounce(struct xfer *xfer)
 	link_schedule(xfer->link);
 }
 
+static void count_window_closed(struct credit_link *link)
+{
+	link->windows--;
+	link_schedule(&link->base);
+}
+
 static void window_closed(struct xfer *xfer, int status)
 {
 	xfer_fail(xfer, status);
 	credit_xfer_of(xfer)->exposed = false;
-	credit_link_of(xfer->link)->windows--;
-	link_schedule(xfer->link);
+	count_window_closed(credit_link_of(xfer->link));
 }
 
 static int revoke_window(struct xfer *xfer)
@@ -88,20 +93,24 @@ static void move_ended(struct xfer *xfer, int status)
 	const bool cancelled = status == -ECANCELED && link->driver->caps.aborts;
 
 	priv->moves_pending--;
+	link->moves_ended++;
 	if (status && !cancelled)
 		link_close(&link->base, -ECONNRESET);
 	if (status)
 		xfer_fail(xfer, cancelled ? status : link->base.failure);
-	if (xfer->header.type != LNET_GET && xfer->role == XFER_RENDEZVOUS &&
-	    !priv->moves_pending && !(xfer->waiting & XFER_WAIT_QUEUE))
+	if (xfer_reads(xfer) && !priv->moves_pending && !(xfer->waiting & XFER_WAIT_QUEUE))
 		xfer_report_moved(xfer);
 }
 
-void xfer_handle(const struct qp_event *event)
+void xfer_handle(struct credit_link *link, const struct qp_event *event)
 {
 	struct xfer *xfer = event->context;
-	struct credit_link *link = credit_link_of(xfer->link);
 
+	/* Only the revocation of a window that a cookie held has no transfer. */
+	if (UNLIKELY(!xfer)) {
+		count_window_closed(link);
+		return;
+	}
 	if (event->type == QP_MOVED) {
 		move_ended(xfer, event->status);
 	} else if (event->type == QP_EXPOSED) {
@@ -122,7 +131,7 @@ uint64_t cookie_issue(struct xfer *xfer, enum cookie_kind kind)
 	struct credit_cookie *cookie = slab_take(cookies);
 
 	cookie->xfer = xfer;
-	cookie->kind = kind;
+	cookie->kind = (uint8_t)kind;
 	cookie->generation++;
 	credit_xfer_of(xfer)->cookie = cookie;
 	xfer->waiting |= XFER_WAIT_PEER;
@@ -140,45 +149,13 @@ bool cookie_redeem(struct credit_link *link, uint64_t value, enum cookie_kind ki
 	*xfer = cookie->xfer;
 	if (*xfer)
 		(*xfer)->waiting &= (uint8_t)~XFER_WAIT_PEER;
+	if (UNLIKELY(cookie->holds_window) &&
+	    link->driver->data.revoke(link->qp, cookie->window, NULL) != QP_PENDING)
+		count_window_closed(link);
+	cookie->holds_window = false;
 	cookie->kind = COOKIE_FREE;
 	slab_give(&link->cookies, cookie);
 	return true;
-}
-
-/* Whether the peer or the driver may be accessing the transfer's memory right now. */
-static bool in_reach(const struct xfer *xfer)
-{
-	const struct credit_xfer *priv = credit_xfer_of(xfer);
-
-	return priv->moves_pending || (priv->exposed && (xfer->waiting & XFER_WAIT_PEER));
-}
-
-void credit_abort(struct xfer *xfer, int status)
-{
-	struct credit_xfer *priv = credit_xfer_of(xfer);
-	struct credit_link *link = credit_link_of(xfer->link);
-
-	/* The transfer completed before the abort; only the revocation of its key is pending. */
-	if (xfer->waiting & XFER_WAIT_REVOKE)
-		return;
-	xfer_fail(xfer, status);
-	if (in_reach(xfer) && !link->driver->caps.aborts)
-		link_close(&link->base, status == -ESHUTDOWN ? status : -ECONNABORTED);
-	if (link->base.state > LINK_OPEN)
-		return;
-	if (xfer->waiting & XFER_WAIT_PEER) {
-		priv->cookie->xfer = NULL;
-		xfer->waiting &= (uint8_t)~XFER_WAIT_PEER;
-	} else if (xfer->waiting & XFER_WAIT_QUEUE) {
-		xfer_dequeue(xfer);
-		/* A peer that knows of this rendezvous waits for a message that ends it. */
-		if (xfer->sent || xfer->role == XFER_RENDEZVOUS)
-			xfer_report_moved(xfer);
-		link_schedule(&link->base);
-	}
-	if (priv->moves_pending && link->base.state == LINK_OPEN)
-		link->driver->data.recall(link->qp, xfer);
-	xfer_settle(xfer);
 }
 
 void xfer_flush(struct xfer *xfer)
