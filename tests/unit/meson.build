@@ -1,5 +1,5 @@
 foreach name : ['keys', 'log', 'nid', 'pool', 'reactor', 'region', 'sized', 'slab', 'span', 'timer']
   program = executable('unit-' + name, name + '.c', dependencies: [weft_internal_dep, cmocka])
-  threaded = name in ['nid', 'pool', 'reactor', 'region']
+  threaded = name in ['pool', 'reactor', 'region']
   test('unit-' + name, program, suite: threaded ? ['unit', 'threads'] : 'unit', timeout: 120)
 endforeach
