@@ -73,6 +73,8 @@ struct qp {
 	 * commit() without reserve(). Zero means that there is no such space.
 	 */
 	uint32_t reserved_below;
+	bool ends_soon; /* set by the owner: disconnect() will follow, so a failure needs no warning
+	                 */
 	uint8_t *reserved;
 };
 

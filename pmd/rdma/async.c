@@ -90,7 +90,8 @@ void rc_on_error(struct rc_qp *qp, enum ibv_wc_status status)
 	/* The peer gave us an invalid rkey or range, or sent a message that is too long. */
 	const bool violation = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_LEN_ERR;
 
-	if (status != IBV_WC_WR_FLUSH_ERR && !violation && !conn->fault && !conn->closing)
+	if (status != IBV_WC_WR_FLUSH_ERR && !violation && !conn->fault && !conn->closing &&
+	    !qp->base.ends_soon)
 		REACTOR_LOG(conn->worker->reactor, WEFT_LOG_WARNING,
 		            "the RDMA connection to %s failed: %s; check the peer and the fabric",
 		            ADDRESS_TEXT(conn->peer_address), ibv_wc_status_str(status));

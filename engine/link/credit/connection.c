@@ -198,6 +198,7 @@ static void credit_disconnect(struct link *base)
 		disconnect_now(link);
 		return;
 	}
+	link->qp->ends_soon = true;
 	base->silent_ticks = 0;
 	timer_init(&base->tick, tick_goodbye);
 	tick_goodbye(&base->tick);
