@@ -58,7 +58,7 @@ static void parse_target(void *arg, const char *text)
 
 	if (flags->target_count++ > 0)
 		check_target_has_export(flags);
-	flags->target = cli_nid(text);
+	flags->target = cli_target(text);
 }
 
 static void parse_export(void *arg, const char *name)
