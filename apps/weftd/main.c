@@ -132,13 +132,16 @@ static int serve(struct daemon *daemon, struct weft_error *error)
 
 static int run(const struct flags *flags, struct options *options, struct weft_error *error)
 {
-	static struct daemon daemon = {
-		.reloader = {.reload = daemon_reload, .on_wake = commands_run, .arg = &daemon},
-		.lock = PTHREAD_MUTEX_INITIALIZER};
+	static struct daemon daemon;
 
-	daemon.flags = flags;
-	daemon.started = daemon.loaded = options;
-	daemon.reloader.path = flags->config;
+	daemon = (struct daemon){.flags = flags,
+	                         .started = options,
+	                         .loaded = options,
+	                         .reloader = {.path = flags->config,
+	                                      .reload = daemon_reload,
+	                                      .on_wake = commands_run,
+	                                      .arg = &daemon},
+	                         .lock = PTHREAD_MUTEX_INITIALIZER};
 	list_init(&daemon.commands);
 	/* Keep serving if the process that reads the log goes away. */
 	signal(SIGPIPE, SIG_IGN);

@@ -31,8 +31,12 @@ static void damage_reply(struct weft_op *reply)
 	const uint32_t length = (uint32_t)MIN_OF(reply->length, sizeof(*copies));
 
 	memcpy(copy, reply->addr, length);
-	reply->addr = copy;
 	reply->length = feed_damage(copy, length, sizeof(*copies));
+	/* Keep a new session's epoch. With a wrong one, the server would stay busy for ever. */
+	if (length == SESSION_BYTES)
+		memcpy(copy + SESSION_AT_EPOCH, (const uint8_t *)reply->addr + SESSION_AT_EPOCH,
+		       sizeof(uint32_t));
+	reply->addr = copy;
 	/* Set a service result or an RPC status that is known, or just out of range. */
 	if (feed_one_in(4))
 		reply->user_data = feed_below(BLOCK_NO_WRITE_LOG + 3) - 1;
