@@ -166,6 +166,28 @@ struct sock_conn *sock_link_find_conn(const struct sock_link *link, enum sock_co
 	return NULL;
 }
 
+/*
+ * In socklnd a bulk connection carries data one way only, so no answer can carry the TCP ACK of a
+ * request. Between weft nodes the listener therefore uses the same connections as the dialler: one
+ * for long frames in both directions, and one for keepalives. Without the second, a dialler of
+ * release 0.1.0 expects keepalives on the first.
+ */
+static bool follows_dialler(const struct sock_link *link)
+{
+	return link->base.ours.type != HELLO_REQUEST && hello_is_from_weft(&link->base.theirs) &&
+	       sock_link_find_conn(link, SOCK_CONN_BULK_OUT);
+}
+
+enum sock_conn_type sock_data_conn_type(const struct sock_link *link)
+{
+	return follows_dialler(link) ? SOCK_CONN_BULK_IN : SOCK_CONN_BULK_OUT;
+}
+
+enum sock_conn_type sock_keepalive_conn_type(const struct sock_link *link)
+{
+	return follows_dialler(link) ? SOCK_CONN_BULK_OUT : SOCK_CONN_BULK_IN;
+}
+
 static void open_link(struct sock_link *link)
 {
 	link->ends = hello_ends(&link->base.ours, &link->base.theirs);

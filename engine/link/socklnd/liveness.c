@@ -63,7 +63,7 @@ static bool has_unread(const struct sock_link *link)
 
 static void send_keepalive(struct sock_link *link)
 {
-	struct sock_conn *conn = sock_link_find_conn(link, keepalive_conn_type(link));
+	struct sock_conn *conn = sock_link_find_conn(link, sock_keepalive_conn_type(link));
 
 	if (!conn)
 		conn = link->conns[0];

@@ -45,7 +45,7 @@ static struct sock_conn *next_bulk_conn(struct sock_link *link)
 	for (uint32_t i = 0; i < link->conn_count; i++) {
 		struct sock_conn *conn = link->conns[link->next_bulk++ % link->conn_count];
 
-		if (conn->type == data_conn_type(link) && conn->state == SOCK_CONN_OPEN)
+		if (conn->type == sock_data_conn_type(link) && conn->state == SOCK_CONN_OPEN)
 			return conn;
 	}
 	return NULL;

@@ -133,8 +133,7 @@ struct sock_conn {
 	bool stalled;         /* nothing is read until sock_link_resume() */
 	bool in_payload;      /* the stream is inside a long payload */
 	bool awaits_sink;     /* the engine has neither received nor declined `incoming` */
-	bool stops_at_header; /* the last payload was above SOCK_COPY_BYTES, so the next may be too
-	                       */
+	bool stops_at_header; /* reads end after the next header, since a long payload may follow */
 	uint32_t stuck_ticks; /* consecutive ticks without progress inside a frame */
 	struct list to_read;
 	struct xfer *incoming; /* the message whose payload comes next, or NULL to skip it */
@@ -211,26 +210,6 @@ static inline struct sock_xfer *sock_xfer_of(const struct xfer *xfer)
 	return (struct sock_xfer *)(void *)xfer->priv;
 }
 
-/*
- * In socklnd each side sends its data on BULK_OUT, so every frame costs a separate TCP ACK. Between
- * weft nodes the listener uses the same connections as the dialler: one for long frames in both
- * directions, and one for keepalives.
- */
-static inline bool follows_dialler(const struct sock_link *link)
-{
-	return link->base.ours.type != HELLO_REQUEST && hello_is_from_weft(&link->base.theirs);
-}
-
-static inline enum sock_conn_type data_conn_type(const struct sock_link *link)
-{
-	return follows_dialler(link) ? SOCK_CONN_BULK_IN : SOCK_CONN_BULK_OUT;
-}
-
-static inline enum sock_conn_type keepalive_conn_type(const struct sock_link *link)
-{
-	return follows_dialler(link) ? SOCK_CONN_BULK_OUT : SOCK_CONN_BULK_IN;
-}
-
 /* The length of the frame that carries @p header on @p link, without its payload. */
 static inline uint32_t sock_header_bytes(const struct sock_link *link,
                                          const struct lnet_header *header)
@@ -297,6 +276,9 @@ void sock_link_apply_change(struct sock_link *link);
 struct sock_conn *sock_link_find_conn(const struct sock_link *link, enum sock_conn_type type);
 /* On each tick while dialling: dial again, unbound, if a bound socket gets no answer. */
 void sock_link_check_binding(struct sock_link *link);
+/* The type of the bulk connection on which this side sends long frames, or keepalives. */
+enum sock_conn_type sock_data_conn_type(const struct sock_link *link);
+enum sock_conn_type sock_keepalive_conn_type(const struct sock_link *link);
 
 /* ---- liveness.c ---- */
 
