@@ -53,7 +53,7 @@ static void conn_closed(struct conn *conn)
 	while (!list_empty(&conn->awaiting))
 		op_abort(LIST_FIRST_OF(&conn->awaiting, struct op, queue), conn->link.failure);
 	if (conn->ready && !conn->drained)
-		services_report_conn_closed(conn->worker, conn->rail, conn->link.failure);
+		services_report_link_lost(conn->worker, conn->rail, conn->link.failure);
 	dispatch_conn_closed(conn);
 }
 

@@ -62,7 +62,8 @@ struct ping ping_of_this_engine(const struct weft_worker *worker, bool with_trai
 	for (uint32_t i = 0; i < topology->ni_count; i++) {
 		const struct ni *ni = topology->nis[i];
 
-		if (ni->listens && !ni_is_wildcard(ni) && (with_ports || !nid_has_port(ni->self.nid)))
+		if (ni->listens && !ni_is_wildcard(ni) &&
+		    (with_ports || !nid_has_port(ni->self.nid)))
 			ping_add_rail(&ping, ni->self.nid, ni_status_of(engine, ni) == NI_UP);
 		if (nid_type(ni->self.nid) == NET_SHM && discovers && !ping.shm.nid.value) {
 			ping.shm = ni->self;
@@ -473,7 +474,7 @@ static void on_change_pushed(struct thread_msg *msg, struct reactor *here)
 	 * The peer can no longer reply to requests that it received under our former primary NID.
 	 */
 	if (discovery->renames)
-		services_report_link_lost(worker, discovery->peer_ni->node.id);
+		services_report_link_lost(worker, discovery->peer_ni->node.id, 0);
 	/* Mark the status as not pushed, so that finish() pushes it again. */
 	if (status == -ETIMEDOUT && discovery->conn && discovery->status_only)
 		discovery->conn->pushed_status = worker->status_changes - 1;

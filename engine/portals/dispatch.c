@@ -68,8 +68,11 @@ static void start_claimed(struct weft_worker *owner, struct rx *rx, struct entry
 	if (UNLIKELY(lnet_is_routed(header)))
 		rx->xfer.header.user_data = owner->engine->started_ns;
 	rx->xfer.span = span_slice(entry->span, claim.offset, claim.length);
-	if (UNLIKELY(entry->flags & ENTRY_CLEARS_SINK) && link_peer_writes(&rx->xfer))
+	if (UNLIKELY(entry->flags & ENTRY_TAKES_REQUEST) && link_peer_writes(&rx->xfer)) {
 		memset(rx->xfer.span.base, 0, claim.length);
+		if (list_empty(&owner->portals->matches.wildcards[entry->portal]))
+			reactor_signal(&owner->reactor, SIGNAL_SERVICES);
+	}
 	list_append(&entry->matched_rx, &rx->of_entry);
 	rx_start(owner, rx);
 }

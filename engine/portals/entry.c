@@ -82,7 +82,7 @@ static int check(const struct weft_entry *given, uint32_t known_flags, struct sp
 static int post(struct weft_worker *worker, const struct weft_entry *given,
                 struct weft_entry_id *id, bool is_tracked)
 {
-	const uint32_t known_flags = is_tracked ? ENTRY_FLAGS : ENTRY_FLAGS | ENTRY_CLEARS_SINK;
+	const uint32_t known_flags = is_tracked ? ENTRY_FLAGS : ENTRY_FLAGS | ENTRY_TAKES_REQUEST;
 	struct weft_entry resized;
 	struct entry *entry;
 	struct span span;

@@ -5,10 +5,12 @@
 #include "engine/portals/portals.h"
 
 /*
- * A flag for entry_post_untracked(), for contiguous entries that take only PUTs. It zeroes the
- * sink before a peer writes there, because a peer may report bytes that it has not written.
+ * A flag for entry_post_untracked(), for a service's contiguous wildcard entries that take one PUT
+ * from any peer. The sink is zeroed before a peer writes there, because a peer may report bytes
+ * that it has not written. A peer may also never write, so the worker gets SIGNAL_SERVICES when
+ * such a PUT takes the portal's last entry.
  */
-#define ENTRY_CLEARS_SINK (1U << 31)
+#define ENTRY_TAKES_REQUEST (1U << 31)
 
 /* Like weft_post(), for memory that is the library's own or is already recorded as lent. */
 int entry_post_untracked(struct weft_worker *worker, const struct weft_entry *given,

@@ -71,7 +71,7 @@ static void fail_over_routes(struct weft_worker *worker)
 		abort_unanswered(gateway, route->net);
 		/* An RPC request or its reply may have been lost at that gateway. */
 		if (!(worker->router->routes_left >> index & 1))
-			services_report_link_lost(worker, gateway->node.id);
+			services_report_link_lost(worker, gateway->node.id, 0);
 		worker->router->routes_left |= UINT64_C(1) << index;
 	}
 }

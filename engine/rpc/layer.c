@@ -26,8 +26,12 @@ static void on_link_lost(struct weft_worker *worker, struct weft_process neighbo
 
 static void on_signal(struct weft_worker *worker)
 {
-	if (rpc_of(worker)->server)
-		server_start_posted(rpc_of(worker)->server);
+	struct rpc_server *server = rpc_of(worker)->server;
+
+	if (!server)
+		return;
+	server_start_posted(server);
+	server_replace_busy_buffers(server);
 }
 
 static bool is_busy(const struct weft_worker *worker)

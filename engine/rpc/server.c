@@ -17,7 +17,7 @@ static int post_buffer(struct rpc_server *server)
 {
 	struct weft_entry entry = {.size = sizeof(entry),
 	                           .flags = WEFT_ENTRY_PUT | WEFT_ENTRY_AUTO_UNLINK |
-	                                    WEFT_ENTRY_NO_ACK | ENTRY_CLEARS_SINK,
+	                                    WEFT_ENTRY_NO_ACK | ENTRY_TAKES_REQUEST,
 	                           .portal = WEFT_RPC_REQUEST_PORTAL,
 	                           .threshold = 1,
 	                           .ignore_bits = UINT64_MAX,
@@ -49,10 +49,10 @@ static int post_buffer(struct rpc_server *server)
 	return 0;
 }
 
-int server_refill(struct rpc_server *server)
+static int post_up_to(struct rpc_server *server, uint32_t count)
 {
 	const uint32_t wanted =
-		MAX_OF(MIN_OF(POSTED_BUFFERS, server->worker->portals->entries.capacity / 2), 1U);
+		MAX_OF(MIN_OF(count, server->worker->portals->entries.capacity / 2), 1U);
 	int status = 0;
 
 	while (server->posted < wanted && !status)
@@ -61,6 +61,17 @@ int server_refill(struct rpc_server *server)
 	if (UNLIKELY(!server->posted) && !server->worker->shutting_down)
 		reactor_start_timer(&server->worker->reactor, &server->timer, 1);
 	return server->posted ? 0 : status;
+}
+
+int server_refill(struct rpc_server *server)
+{
+	return post_up_to(server, POSTED_BUFFERS);
+}
+
+void server_replace_busy_buffers(struct rpc_server *server)
+{
+	if (list_empty(&server->worker->portals->matches.wildcards[WEFT_RPC_REQUEST_PORTAL]))
+		(void)post_up_to(server, MIN_OF(server->posted + POSTED_BUFFERS, MAX_RUNNING));
 }
 
 static void on_retry_timer(struct timer *timer)

@@ -127,6 +127,8 @@ struct rpc_server *server_new(struct weft_worker *worker);
 void server_free(struct rpc_server *server);
 /* Post buffers for requests. Returns a negative errno if not even one is posted. */
 int server_refill(struct rpc_server *server);
+/* Post more buffers if all are taken by requests that have yet to arrive, as from a frozen peer. */
+void server_replace_busy_buffers(struct rpc_server *server);
 /* Keep a finished request's buffer for a later request, or free it. */
 void server_recycle(struct rpc_request *request);
 /* Move @p request to another worker, where @p deliver must call server_adopt(). */

@@ -37,14 +37,9 @@ struct engine_service *engine_service_find(const struct weft_engine *engine,
 	return service;
 }
 
-void services_report_conn_closed(struct weft_worker *worker, struct weft_process neighbour,
-                                 int status)
+void services_report_link_lost(struct weft_worker *worker, struct weft_process neighbour,
+                               int status)
 {
 	FOR_EACH_SERVICE (service, worker, link_lost)
 		service->ops->link_lost(worker, neighbour, status);
-}
-
-void services_report_link_lost(struct weft_worker *worker, struct weft_process neighbour)
-{
-	services_report_conn_closed(worker, neighbour, 0);
 }

@@ -61,10 +61,9 @@ struct worker_service *worker_service_find(const struct weft_worker *worker,
 struct engine_service *engine_service_find(const struct weft_engine *engine,
                                            const struct engine_service_ops *ops);
 
-/* Call the link_lost() hook of each of the worker's services, with @p status or with zero. */
-void services_report_conn_closed(struct weft_worker *worker, struct weft_process neighbour,
-                                 int status);
-void services_report_link_lost(struct weft_worker *worker, struct weft_process neighbour);
+/* Call the link_lost() hook of each of the worker's services. */
+void services_report_link_lost(struct weft_worker *worker, struct weft_process neighbour,
+                               int status);
 
 /* Loop over the services of a worker or of an engine that implement @p hook. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares @p service */

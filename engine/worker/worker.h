@@ -17,7 +17,7 @@
 #define SIGNAL_ABORTS   (1U << 3) /* another worker has cancelled a transfer that runs here */
 #define SIGNAL_EVICT    (1U << 4) /* a home worker has marked a connection here to be closed */
 #define SIGNAL_RETRY    (1U << 5) /* PUTs that wait on lazy portals should be matched again */
-#define SIGNAL_SERVICES (1U << 6) /* another thread has work for one of the worker's services */
+#define SIGNAL_SERVICES (1U << 6) /* one of the worker's services has work */
 
 /*
  * The id of an operation or an entry has three fields, from the top: a generation, the worker's

@@ -277,6 +277,28 @@ static void a_stopped_caller_does_not_hold_up_the_pulls_of_another(void **state)
 	}
 }
 
+/* Such a request is too long for one message on shm, so it arrives only when its sender polls. */
+static void a_stopped_caller_cannot_take_all_the_buffers_for_requests(void **state)
+{
+	static struct result results[250];
+	static uint8_t bytes[WEFT_RPC_EAGER_DATA];
+	const struct weft_call call = {.request = bytes,
+	                               .request_length = WEFT_RPC_MAX_REQUEST,
+	                               .data = bytes,
+	                               .data_length = sizeof(bytes)};
+
+	(void)state;
+	assert_int_equal(make_call(CLIENT, call).status, 0);
+	for (uint32_t i = 0; i < 250; i++)
+		(void)start(CLIENT, call, &results[i]);
+	weft_flush(rig.workers[CLIENT]);
+	rig.stopped[CLIENT] = true;
+	for (uint32_t i = 0; i < 100; i++)
+		turn();
+	assert_int_equal(make_call(OTHER_CLIENT, call).status, 0);
+	assert_int_equal(rig.requests, 2);
+}
+
 #define HOLDING_SERVICE 2U
 #define MOST_HELD       4096U
 #define THREADS         4U
@@ -373,6 +395,7 @@ int main(void)
 		RPC_TEST(the_store_never_gets_what_a_caller_wrote_after_giving_up),
 		RPC_TEST(one_peer_cannot_take_all_the_room_for_requests),
 		RPC_TEST(several_threads_answer_while_the_worker_polls),
+		RPC_TEST(a_stopped_caller_cannot_take_all_the_buffers_for_requests),
 		RPC_TEST(a_stopped_caller_does_not_hold_up_the_pulls_of_another),
 	};
 
