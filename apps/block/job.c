@@ -195,10 +195,13 @@ static void on_pulled(int status, void *arg)
 
 void job_pull(struct job *job, void *sink, job_fn *pulled)
 {
-	const int rc = sink == job->buffer
-	                       ? weft_request_pull_in_place(job->request, sink, job->length,
-	                                                    on_pulled, job)
-	                       : weft_request_pull(job->request, sink, job->length, on_pulled, job);
+	const struct weft_transfer all = {.size = sizeof(all),
+	                                  .flags = sink == job->buffer ? WEFT_TRANSFER_IN_PLACE : 0,
+	                                  .addr = sink,
+	                                  .length = job->length,
+	                                  .done = on_pulled,
+	                                  .arg = job};
+	const int rc = weft_request_pull_range(job->request, &all);
 
 	job->next = pulled;
 	job->worker->jobs.in_transfer++;

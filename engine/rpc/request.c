@@ -116,31 +116,19 @@ int weft_request_push(struct weft_request *request, const struct weft_transfer *
 	return status ? status : start_range(request_of(request), TRANSFER_PUSH, &given);
 }
 
-static int pull_whole(struct weft_request *public, enum transfer_kind kind, void *sink,
-                      size_t length, weft_moved_fn *done, void *arg)
-{
-	if (!done || (length && !sink))
-		return -EINVAL;
-	if (length < public->data_length)
-		return -EMSGSIZE;
-	if (request_of(public)->pull_begun)
-		return -EALREADY;
-	return start_range(
-		request_of(public), kind,
-		&(struct weft_transfer){
-			.addr = sink, .length = public->data_length, .done = done, .arg = arg});
-}
-
 int weft_request_pull(struct weft_request *request, void *sink, size_t length, weft_moved_fn *done,
                       void *arg)
 {
-	return pull_whole(request, TRANSFER_PULL, sink, length, done, arg);
-}
-
-int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t length,
-                               weft_moved_fn *done, void *arg)
-{
-	return pull_whole(request, TRANSFER_PULL_DIRECT, sink, length, done, arg);
+	if (!done || (length && !sink))
+		return -EINVAL;
+	if (length < request->data_length)
+		return -EMSGSIZE;
+	if (request_of(request)->pull_begun)
+		return -EALREADY;
+	return start_range(
+		request_of(request), TRANSFER_PULL,
+		&(struct weft_transfer){
+			.addr = sink, .length = request->data_length, .done = done, .arg = arg});
 }
 
 /* ---- Replies ---- */

@@ -239,15 +239,6 @@ WEFT_API int weft_request_pull(struct weft_request *request, void *sink, size_t 
                                weft_moved_fn *done, void *arg);
 
 /**
- * Like weft_request_pull(), but without the copy through a staging buffer. After a failure the sink
- * may hold anything, even bytes that the client wrote to its buffer after it abandoned the call, so
- * the service must discard it. A client can also claim to have sent bytes that it has not. Those
- * keep their old contents, so clear a reused sink first.
- */
-WEFT_API int weft_request_pull_in_place(struct weft_request *request, void *sink, size_t length,
-                                        weft_moved_fn *done, void *arg);
-
-/**
  * Send the reply, which ends the request. A reply longer than the request's `reply_room` is
  * truncated, and both the call and @p done get -EMSGSIZE. If @p done is NULL, a warning is logged
  * instead.
@@ -261,7 +252,12 @@ WEFT_API int weft_request_reply(struct weft_request *request, int32_t result, co
 
 /* ---- Ranges, iovecs and other threads ---- */
 
-/** Pull without a staging buffer, at the risks that weft_request_pull_in_place() describes. */
+/**
+ * Pull without the copy through a staging buffer. After a failure the sink may hold anything, even
+ * bytes that the client wrote to its buffer after it abandoned the call, so the service must
+ * discard it. A client can also claim to have sent bytes that it has not. Those keep their old
+ * contents, so clear a reused sink first.
+ */
 #define WEFT_TRANSFER_IN_PLACE 0x1U
 /**
  * The function is called on any thread, and the request's worker starts the transfer in its next
