@@ -50,7 +50,8 @@ static inline uint32_t ip_common_bits(struct in6_addr a, struct in6_addr b)
 {
 	for (uint32_t i = 0; i < 4; i++)
 		if (a.s6_addr32[i] != b.s6_addr32[i])
-			return 32 * i + (uint32_t)__builtin_clz(ntohl(a.s6_addr32[i] ^ b.s6_addr32[i]));
+			return 32 * i +
+			       (uint32_t)__builtin_clz(ntohl(a.s6_addr32[i] ^ b.s6_addr32[i]));
 	return 128;
 }
 

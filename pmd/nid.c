@@ -66,14 +66,17 @@ void nid_use_fixed_key(void)
 	(void)pthread_once(&key_once, fix_key);
 }
 
-/* Multiply-shift hashing, which is strongly universal. The lowest bit keeps a tag from being zero. */
+/* Multiply-shift hashing, which is strongly universal. The lowest bit keeps a tag from being zero.
+ */
 static uint64_t tag_of(const struct endpoint *endpoint)
 {
 	uint128 sum;
 
 	(void)pthread_once(&key_once, draw_key);
-	sum = key[0] + key[1] * endpoint->ip[0] + key[2] * endpoint->ip[1] + key[3] * endpoint->port;
-	return (uint64_t)(sum >> (128 - (TAG_BITS - 1))) | 1 | (endpoint->port ? NID_IPV6_HAS_PORT : 0);
+	sum = key[0] + key[1] * endpoint->ip[0] + key[2] * endpoint->ip[1] +
+	      key[3] * endpoint->port;
+	return (uint64_t)(sum >> (128 - (TAG_BITS - 1))) | 1 |
+	       (endpoint->port ? NID_IPV6_HAS_PORT : 0);
 }
 
 /* The entries that may have a tag, by double hashing. */
@@ -82,7 +85,8 @@ static struct nid_entry *probe(uint64_t tag, uint32_t turn)
 	return &table[((tag >> 1) + turn * (tag >> TAG_BITS / 2 | 1)) % TABLE_ENTRIES];
 }
 
-/* Find the entry of @p tag, copy it to @p endpoint, and count that as a use. NULL if it has none. */
+/* Find the entry of @p tag, copy it to @p endpoint, and count that as a use. NULL if it has none.
+ */
 static struct nid_entry *find(uint64_t tag, struct endpoint *endpoint)
 {
 	for (uint32_t turn = 0; turn < PROBES && probe(tag, turn)->state; turn++) {
@@ -113,7 +117,8 @@ static struct nid_entry *choose_entry(uint64_t tag, uint64_t *state)
 
 		if (seen & (STATE_KEPT | STATE_HOLDS))
 			continue;
-		if (!seen || !oldest || (int32_t)(now - entry->used) > (int32_t)(now - oldest->used)) {
+		if (!seen || !oldest ||
+		    (int32_t)(now - entry->used) > (int32_t)(now - oldest->used)) {
 			oldest = entry;
 			*state = seen;
 		}
@@ -160,7 +165,8 @@ struct weft_nid nid_pack(struct nid_parts parts)
 	tag = tag_of(&wanted);
 	if (!find(tag, &found))
 		insert(tag, &wanted);
-	else if (found.ip[0] != wanted.ip[0] || found.ip[1] != wanted.ip[1] || found.port != wanted.port)
+	else if (found.ip[0] != wanted.ip[0] || found.ip[1] != wanted.ip[1] ||
+	         found.port != wanted.port)
 		return (struct weft_nid){0};
 	return (struct weft_nid){(uint64_t)NID_IPV6 << NID_FORM_SHIFT | number | tag};
 }

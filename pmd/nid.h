@@ -39,7 +39,7 @@ enum nid_form {
 	NID_IPV6 = 6,
 };
 
-#define NID_FORM_SHIFT 61U
+#define NID_FORM_SHIFT    61U
 #define NID_IPV6_HAS_PORT (UINT64_C(1) << 47)
 /* The highest network number of a NID that is not classic. */
 #define NID_MAX_SHORT_NUMBER 0x1fffU
@@ -58,7 +58,8 @@ static inline bool nid_is_ipv6(struct weft_nid nid)
 static inline bool nid_has_port(struct weft_nid nid)
 {
 	return nid.value >> NID_FORM_SHIFT == NID_TCP_PORT ||
-	       nid.value >> NID_FORM_SHIFT == NID_O2IB_PORT || (nid_is_ipv6(nid) && (nid.value & NID_IPV6_HAS_PORT));
+	       nid.value >> NID_FORM_SHIFT == NID_O2IB_PORT ||
+	       (nid_is_ipv6(nid) && (nid.value & NID_IPV6_HAS_PORT));
 }
 
 /* Whether the NID has LNet's 64-bit layout, which every peer understands. */
@@ -90,7 +91,8 @@ struct nid_parts {
 	struct in6_addr ip;
 	uint16_t port;
 	bool has_port;
-	/* The table of IPv6 addresses has dropped the NID's, so `ip` is one that cannot be dialled. */
+	/* The table of IPv6 addresses has dropped the NID's, so `ip` is one that cannot be dialled.
+	 */
 	bool is_forgotten;
 };
 
@@ -133,23 +135,27 @@ static inline struct weft_nid nid_without_port(struct weft_nid nid)
 
 static inline struct weft_nid nid_with_port(struct weft_nid nid, uint16_t port)
 {
-	return nid_pack((struct nid_parts){.net = nid_net(nid), .ip = nid_ip(nid), .port = port, .has_port = true});
+	return nid_pack((struct nid_parts){
+		.net = nid_net(nid), .ip = nid_ip(nid), .port = port, .has_port = true});
 }
 
 /* Whether the NID stands for all of the host's addresses of one family, as 0.0.0.0@tcp does. */
 static inline bool nid_is_wildcard(struct weft_nid nid)
 {
-	return (nid_type(nid) == NET_TCP || nid_type(nid) == NET_O2IB) && ip_is_wildcard(nid_ip(nid));
+	return (nid_type(nid) == NET_TCP || nid_type(nid) == NET_O2IB) &&
+	       ip_is_wildcard(nid_ip(nid));
 }
 
 /*
- * Whether a peer that dialled @p target, and has reached the listener of @p own, is at the right NI.
- * The ports may differ, since one may be forwarded, or be given by the `port` option on one side.
+ * Whether a peer that dialled @p target, and has reached the listener of @p own, is at the right
+ * NI. The ports may differ, since one may be forwarded, or be given by the `port` option on one
+ * side.
  */
 static inline bool nid_answers_to(struct weft_nid own, struct weft_nid target)
 {
 	return nid_net(own) == nid_net(target) &&
-	       (nid_is_wildcard(own) ? ip_covers(nid_ip(own), nid_ip(target)) : ip_equal(nid_ip(own), nid_ip(target)));
+	       (nid_is_wildcard(own) ? ip_covers(nid_ip(own), nid_ip(target))
+	                             : ip_equal(nid_ip(own), nid_ip(target)));
 }
 
 #endif

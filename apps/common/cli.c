@@ -217,10 +217,14 @@ struct weft_nid cli_target(const char *text)
 {
 	const struct weft_nid nid = cli_nid(text);
 	const struct in6_addr address = network_address(nid);
-	const bool is_wildcard = IN6_IS_ADDR_UNSPECIFIED(&address) || (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr32[3] == INADDR_ANY);
+	const bool is_wildcard =
+		IN6_IS_ADDR_UNSPECIFIED(&address) ||
+		(IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr32[3] == INADDR_ANY);
 
 	if (network_is_ip(nid) && (is_wildcard || weft_nid_port(nid) == 0))
-		usage_error("%s cannot be dialled; give the address and the port that the node listens on", text);
+		usage_error(
+			"%s cannot be dialled; give the address and the port that the node listens on",
+			text);
 	return nid;
 }
 

@@ -30,7 +30,8 @@ struct in6_addr network_address(struct weft_nid nid)
 	struct in6_addr address = {.s6_addr32 = {0, 0, htonl(0xffff), htonl((uint32_t)nid.value)}};
 	char text[WEFT_NID_TEXT];
 
-	/* Only its text has an IPv6 NID's address. For any other NID, inet_pton() changes nothing. */
+	/* Only its text has an IPv6 NID's address. For any other NID, inet_pton() changes nothing.
+	 */
 	weft_nid_format(nid, text);
 	text[strcspn(text, "]@")] = '\0';
 	inet_pton(AF_INET6, text + (text[0] == '['), &address);
@@ -59,8 +60,9 @@ struct weft_nid network_source(struct weft_nid neighbour)
 	                               .sin_addr.s_addr = htonl((uint32_t)neighbour.value)};
 	struct sockaddr_in from = {0};
 	socklen_t length = sizeof(from);
-	const int fd =
-		network_is(neighbour, "tcp") && IN6_IS_ADDR_V4MAPPED(&ip) ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+	const int fd = network_is(neighbour, "tcp") && IN6_IS_ADDR_V4MAPPED(&ip)
+	                       ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)
+	                       : -1;
 
 	if (fd < 0)
 		return (struct weft_nid){0};

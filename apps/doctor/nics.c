@@ -51,13 +51,15 @@ static uint32_t address_in(const struct sockaddr *address)
 static bool has_address(const struct ifaddrs *entry, struct in6_addr wanted)
 {
 	/* The loopback interface accepts every IPv4 address of its subnet. */
-	const uint32_t mask = entry->ifa_flags & IFF_LOOPBACK ? address_in(entry->ifa_netmask) : UINT32_MAX;
+	const uint32_t mask =
+		entry->ifa_flags & IFF_LOOPBACK ? address_in(entry->ifa_netmask) : UINT32_MAX;
 	const uint32_t address = address_in(entry->ifa_addr);
 	const struct sockaddr_in6 *const ipv6 = (const void *)entry->ifa_addr;
 
 	if (IN6_IS_ADDR_V4MAPPED(&wanted))
 		return address != 0 && ((address ^ ntohl(wanted.s6_addr32[3])) & mask) == 0;
-	return ipv6 != NULL && ipv6->sin6_family == AF_INET6 && IN6_ARE_ADDR_EQUAL(&ipv6->sin6_addr, &wanted);
+	return ipv6 != NULL && ipv6->sin6_family == AF_INET6 &&
+	       IN6_ARE_ADDR_EQUAL(&ipv6->sin6_addr, &wanted);
 }
 
 static void find_interface(struct ni *ni, const struct ifaddrs *all)
@@ -65,7 +67,8 @@ static void find_interface(struct ni *ni, const struct ifaddrs *all)
 	/* Strip an address label, such as the ":1" of eth0:1. */
 	for (; all != NULL && ni->interface[0] == '\0'; all = all->ifa_next)
 		if (has_address(all, network_address(ni->nid)))
-			memcpy(ni->interface, all->ifa_name, strcspn(all->ifa_name, ":") % sizeof(ni->interface));
+			memcpy(ni->interface, all->ifa_name,
+			       strcspn(all->ifa_name, ":") % sizeof(ni->interface));
 }
 
 /* Return the wildcard NID whose socket serves @p nid, which may be @p nid itself, or else zero. */
@@ -100,7 +103,9 @@ static struct ni_list find_nis(const struct doctor *doctor)
 			continue;
 		struct ni *const ni = &nis.items[nis.count++];
 
-		*ni = (struct ni){.nid = nid, .wildcard = find_wildcard(doctor, nid), .is_rdma = network_is(nid, "o2ib")};
+		*ni = (struct ni){.nid = nid,
+		                  .wildcard = find_wildcard(doctor, nid),
+		                  .is_rdma = network_is(nid, "o2ib")};
 		weft_nid_format(nid, ni->text);
 		find_interface(ni, all);
 		ni->numa_node = (int)host_number(
@@ -242,7 +247,8 @@ static void check_interface(struct doctor *doctor, const struct ni *ni)
 	const bool is_down = strstr(state.text, "down") != NULL;
 
 	if (ni->wildcard.value != 0)
-		add_result(doctor, "interface", CHECK_OK, NULL, "%s is served on every interface", ni->text);
+		add_result(doctor, "interface", CHECK_OK, NULL, "%s is served on every interface",
+		           ni->text);
 	else if (ni->interface[0] == '\0')
 		add_result(doctor, "interface", CHECK_FAILED,
 		           "ip -brief address  # give the NID one of these",
@@ -269,7 +275,9 @@ static bool check_privilege(struct doctor *doctor, const struct ni *ni)
 {
 	const uint32_t well_known = ni->is_rdma ? O2IB_PORT : TCP_PORT;
 	const int named = weft_nid_port(ni->wildcard.value != 0 ? ni->wildcard : ni->nid);
-	const uint32_t port = named >= 0 ? (uint32_t)named : doctor->opts.port != 0 ? doctor->opts.port : well_known;
+	const uint32_t port = named >= 0               ? (uint32_t)named
+	                      : doctor->opts.port != 0 ? doctor->opts.port
+	                                               : well_known;
 	const int64_t first_free =
 		ni->is_rdma ? PRIVILEGED_PORTS
 			    : host_number("/proc/sys/net/ipv4/ip_unprivileged_port_start",

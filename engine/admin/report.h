@@ -39,8 +39,7 @@ json_t *with_counters(json_t *object, const struct counter *counters, const void
 
 static inline int process_order(struct weft_process a, struct weft_process b)
 {
-	return a.nid.value != b.nid.value ? large_nid_compare(a.nid, b.nid)
-	                                  : COMPARE(a.pid, b.pid);
+	return a.nid.value != b.nid.value ? large_nid_compare(a.nid, b.nid) : COMPARE(a.pid, b.pid);
 }
 
 /* The name of a peer in reports: its NID, with its PID unless that is the listening PID. */

@@ -43,7 +43,8 @@ static bool is_neighbour(const struct weft_engine_opts *opts, struct weft_nid ni
 	if (!opts->nid_count)
 		return nid_driver(nid) && nid_type(nid) != NET_LO;
 	for (uint32_t i = 0; i < opts->nid_count; i++)
-		if (nid_net(opts->nids[i]) == nid_net(nid) && nid_is_ipv6(opts->nids[i]) == nid_is_ipv6(nid))
+		if (nid_net(opts->nids[i]) == nid_net(nid) &&
+		    nid_is_ipv6(opts->nids[i]) == nid_is_ipv6(nid))
 			return !is_own(opts, nid);
 	return false;
 }
@@ -176,7 +177,10 @@ static int check_router(const struct check *check)
 		return 0;
 	for (uint32_t i = 0; i < opts->nid_count; i++)
 		if (nid_is_wildcard(opts->nids[i]))
-			return REFUSE(check->report, check->origins->nids[i], "a router must tell its peers where it is on each network, and %s is a wildcard; give an address", NID_TEXT(opts->nids[i]));
+			return REFUSE(
+				check->report, check->origins->nids[i],
+				"a router must tell its peers where it is on each network, and %s is a wildcard; give an address",
+				NID_TEXT(opts->nids[i]));
 	for (uint32_t i = 1; i < opts->nid_count; i++)
 		if (nid_net(opts->nids[i]) != nid_net(opts->nids[0]))
 			return 0;

@@ -57,7 +57,8 @@ static int add_interface(struct value name, uint32_t net)
 	for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
 		const struct in6_addr ip = inet_ip_in(one->ifa_addr);
 
-		if (strcmp(one->ifa_name, name.text) == 0 && !ip_is_wildcard(ip) && !IN6_IS_ADDR_LINKLOCAL(&ip) &&
+		if (strcmp(one->ifa_name, name.text) == 0 && !ip_is_wildcard(ip) &&
+		    !IN6_IS_ADDR_LINKLOCAL(&ip) &&
 		    (!nid.value || (nid_is_ipv6(nid) && ip_is_v4(ip))))
 			nid = nid_pack((struct nid_parts){.net = net, .ip = ip});
 	}

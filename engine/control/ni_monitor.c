@@ -45,8 +45,8 @@ static void subscribe(struct weft_engine *engine)
 	struct ni_monitor *monitor = &control_of(engine)->monitor;
 	/* Routing rules and rp_filter decide whether sockets can bind to an interface. */
 	const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
-	                                                RTMGRP_IPV4_RULE |
+	                                   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+	                                                RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_RULE |
 	                                                1U << (RTNLGRP_IPV4_NETCONF - 1)};
 	int fd;
 
@@ -81,7 +81,8 @@ static int find_interface(struct weft_engine *engine, struct in6_addr address,
 	status = inet_find_interface(address, found);
 	/* A local route, such as 127.0.0.0/8, gives the host addresses that no interface lists. */
 	if (status == -EADDRNOTAVAIL &&
-	    ((ip_is_v4(address) && ip_v4(address) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET) || ip_equal(inet_route_from(address), address)))
+	    ((ip_is_v4(address) && ip_v4(address) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET) ||
+	     ip_equal(inet_route_from(address), address)))
 		return 0;
 	return status;
 }
@@ -136,7 +137,8 @@ static void mark_recovering(struct weft_engine *engine, struct ni_health *health
 		refresh_at(engine, health->usable_at_ns);
 }
 
-static void follow_link(struct weft_engine *engine, struct ni_health *health, struct in6_addr address)
+static void follow_link(struct weft_engine *engine, struct ni_health *health,
+                        struct in6_addr address)
 {
 	struct inet_interface found = {.running = true};
 	const int status = find_interface(engine, address, &found);
@@ -200,8 +202,7 @@ void ni_monitor_refresh(struct weft_engine *engine)
 		const struct in6_addr ip = nid_ip((struct weft_nid){source->address});
 
 		follow_link(engine, &source->health, ip);
-		changed |= report(engine, &source->health, IP_TEXT(ip),
-		                  source->health.status);
+		changed |= report(engine, &source->health, IP_TEXT(ip), source->health.status);
 	}
 	if (!changed)
 		return;

@@ -26,12 +26,13 @@ enum link_reject {
 	REJECT_SERVICE,
 	REJECT_EARLY,
 	REJECT_RESERVED = 0x40, /* only from weft: a privileged process has that NID and PID */
-	REJECT_OTHER_NAME, /* only from weft: the dialler is connected by another of its addresses */
+	REJECT_OTHER_NAME, /* only from weft: the dialler is connected by another of its addresses
+	                    */
 	/* Never sent: the listener closed the connection without an answer. */
 	REJECT_HUNG_UP = 0x80,
 	REJECT_HIGH_PORT, /* the same, after a dial from an unprivileged port */
 	REJECT_PORT,      /* never sent: the listener does not understand a NID with a port */
-	REJECT_IPV6, /* never sent: the link cannot carry an IPv6 NID */
+	REJECT_IPV6,      /* never sent: the link cannot carry an IPv6 NID */
 };
 
 /* The parameters that the two ends of a link negotiate. */
@@ -52,7 +53,7 @@ struct link_hello {
 	uint8_t type;     /* enum link_hello_type */
 	uint8_t reason;   /* enum link_reject */
 	bool from_kernel; /* the sender is Lustre's LNet and not weft */
-	bool takes_ipv6; /* routed messages to the sender may name IPv6 NIDs */
+	bool takes_ipv6;  /* routed messages to the sender may name IPv6 NIDs */
 	bool checksum;    /* the sender adds checksums to its messages */
 	struct link_terms terms;
 	uint32_t max_message;

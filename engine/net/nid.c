@@ -39,9 +39,11 @@ const char *weft_nid_format(struct weft_nid nid, char text[WEFT_NID_TEXT])
 	else if (!parts.has_port)
 		length = snprintf(text, WEFT_NID_TEXT, "%s", IP_TEXT(parts.ip));
 	else
-		length = snprintf(text, WEFT_NID_TEXT, nid_is_ipv6(nid) ? "[%s]:%u" : "%s:%u", IP_TEXT(parts.ip), parts.port);
+		length = snprintf(text, WEFT_NID_TEXT, nid_is_ipv6(nid) ? "[%s]:%u" : "%s:%u",
+		                  IP_TEXT(parts.ip), parts.port);
 	/* A precision of zero prints nothing for network 0. */
-	(void)snprintf(text + length, WEFT_NID_TEXT - (size_t)length, "@%s%.0u", net->name, (uint16_t)parts.net);
+	(void)snprintf(text + length, WEFT_NID_TEXT - (size_t)length, "@%s%.0u", net->name,
+	               (uint16_t)parts.net);
 	return text;
 }
 

@@ -84,7 +84,8 @@ static int fail_address(const struct nid_text *text, struct weft_error *error)
 {
 	return FAIL(error, -EINVAL, "NID '%.64s' has a wrong address; write it like %s@%s%s",
 	            text->whole, example_address(text->net), text->net->name,
-	            text->net->type == NET_TCP ? ", store3:7001@tcp or [2001:db8::1]:7001@tcp" : "");
+	            text->net->type == NET_TCP ? ", store3:7001@tcp or [2001:db8::1]:7001@tcp"
+	                                       : "");
 }
 
 static int split(const char *whole, struct nid_text *text, struct weft_error *error)
@@ -145,11 +146,11 @@ static int look_up(const struct nid_text *text, struct in6_addr *ip, struct weft
 	const int status = getaddrinfo(text->host, NULL, &hints, &all);
 
 	if (status)
-		return FAIL(error, -EINVAL,
-		            "cannot look up the host of NID '%.300s': %s; correct the name, or give "
-		            "an address",
-		            text->whole,
-		            status == EAI_SYSTEM ? strerror(errno) : gai_strerror(status));
+		return FAIL(
+			error, -EINVAL,
+			"cannot look up the host of NID '%.300s': %s; correct the name, or give "
+			"an address",
+			text->whole, status == EAI_SYSTEM ? strerror(errno) : gai_strerror(status));
 	*ip = inet_ip_in(all->ai_addr);
 	for (const struct addrinfo *one = all; one && !ip_is_v4(*ip); one = one->ai_next)
 		if (one->ai_family == AF_INET)
@@ -158,38 +159,54 @@ static int look_up(const struct nid_text *text, struct in6_addr *ip, struct weft
 	return 0;
 }
 
-static int parse_ip(const struct nid_text *text, bool looks_up, struct in6_addr *ip, struct weft_error *error)
+static int parse_ip(const struct nid_text *text, bool looks_up, struct in6_addr *ip,
+                    struct weft_error *error)
 {
 	*ip = ip_of_v4(0);
-	if (inet_pton(AF_INET, text->host, &ip->s6_addr32[3]) == 1 || inet_pton(AF_INET6, text->host, ip) == 1)
+	if (inet_pton(AF_INET, text->host, &ip->s6_addr32[3]) == 1 ||
+	    inet_pton(AF_INET6, text->host, ip) == 1)
 		return 0;
-	return looks_up && is_host_name(text->host) ? look_up(text, ip, error) : fail_address(text, error);
+	return looks_up && is_host_name(text->host) ? look_up(text, ip, error)
+	                                            : fail_address(text, error);
 }
 
-static int parse_ip_nid(const struct nid_text *text, bool looks_up, struct weft_nid *nid, struct weft_error *error)
+static int parse_ip_nid(const struct nid_text *text, bool looks_up, struct weft_nid *nid,
+                        struct weft_error *error)
 {
-	struct nid_parts parts = {.net = (uint32_t)text->net->type << 16 | text->number, .has_port = text->port};
+	struct nid_parts parts = {.net = (uint32_t)text->net->type << 16 | text->number,
+	                          .has_port = text->port};
 	struct weft_nid packed;
 	uint32_t port = 0;
 
 	if (text->port && !parse_number(text->port, UINT16_MAX, &port))
-		return FAIL(error, -EINVAL,
-		            "NID '%.300s' has a wrong port; give 1 to 65535, or 0 to listen on a free one",
-		            text->whole);
+		return FAIL(
+			error, -EINVAL,
+			"NID '%.300s' has a wrong port; give 1 to 65535, or 0 to listen on a free one",
+			text->whole);
 	parts.port = (uint16_t)port;
 	if (parse_ip(text, looks_up, &parts.ip, error))
 		return -EINVAL;
 	if (!ip_is_v4(parts.ip) && text->net->type != NET_TCP)
-		return FAIL(error, -EINVAL, "NID '%.300s' has an IPv6 address, which only tcp can carry; give an IPv4 address", text->whole);
+		return FAIL(
+			error, -EINVAL,
+			"NID '%.300s' has an IPv6 address, which only tcp can carry; give an IPv4 address",
+			text->whole);
 	if (IN6_IS_ADDR_LINKLOCAL(&parts.ip))
-		return FAIL(error, -EINVAL, "NID '%.300s' has a link-local address, and a NID cannot name its link; give a global or a unique local address", text->whole);
+		return FAIL(
+			error, -EINVAL,
+			"NID '%.300s' has a link-local address, and a NID cannot name its link; give a global or a unique local address",
+			text->whole);
 	if ((parts.has_port || !ip_is_v4(parts.ip)) && text->number > NID_MAX_SHORT_NUMBER)
-		return FAIL(error, -EINVAL,
-		            "NID '%.300s' has too high a network number for a port or an IPv6 address; give at most %u",
-		            text->whole, NID_MAX_SHORT_NUMBER);
+		return FAIL(
+			error, -EINVAL,
+			"NID '%.300s' has too high a network number for a port or an IPv6 address; give at most %u",
+			text->whole, NID_MAX_SHORT_NUMBER);
 	packed = nid_pack(parts);
 	if (!packed.value || !nid_keep(packed))
-		return FAIL(error, -ENOSPC, "no room for NID '%.300s'; a process can name at most %u different IPv6 addresses", text->whole, NID_MAX_KEPT);
+		return FAIL(
+			error, -ENOSPC,
+			"no room for NID '%.300s'; a process can name at most %u different IPv6 addresses",
+			text->whole, NID_MAX_KEPT);
 	*nid = packed;
 	return 0;
 }
@@ -204,7 +221,8 @@ static int parse_nid(const char *whole, bool looks_up, struct weft_nid *nid,
 		return -EINVAL;
 	if (text.net->address == NET_ADDRESS_IP)
 		return parse_ip_nid(&text, looks_up, nid, error);
-	if (!parse_number(text.host, text.net->address == NET_ADDRESS_ZERO ? 0 : UINT32_MAX, &address))
+	if (!parse_number(text.host, text.net->address == NET_ADDRESS_ZERO ? 0 : UINT32_MAX,
+	                  &address))
 		return fail_address(&text, error);
 	*nid = nid_make(text.net->type, (uint16_t)text.number, address);
 	return 0;

@@ -16,8 +16,9 @@
 
 /* Feature bits that describe the block itself. */
 #define HAS_LARGE_ENTRIES 0x20U
-#define PRIMARY_IS_LARGE 0x40U
-/* The NID of a large entry that has a port has this first byte. A kernel steps over so long a NID. */
+#define PRIMARY_IS_LARGE  0x40U
+/* The NID of a large entry that has a port has this first byte. A kernel steps over so long a NID.
+ */
 #define SIZE_WITH_PORT (LARGE_NID_IPV6 + 2U)
 
 enum block_offset {
@@ -132,7 +133,8 @@ struct block_reader {
 };
 
 /* Add a NID. If the list is full, the wanted one replaces the last. */
-static void take_entry(const struct block_reader *reader, struct weft_nid nid, const uint8_t *status)
+static void take_entry(const struct block_reader *reader, struct weft_nid nid,
+                       const uint8_t *status)
 {
 	struct ping *ping = reader->ping;
 
@@ -153,16 +155,20 @@ static void take_large_entry(const struct block_reader *reader, const uint8_t *e
 		return;
 	memcpy(nid, entry + LARGE_AT_NID, sizeof(nid));
 	nid[0] = LARGE_NID_IPV6;
-	/* A NID for which the list has no room must not take any in the table of addresses either. */
+	/* A NID for which the list has no room must not take any in the table of addresses either.
+	 */
 	if (reader->ping->count < WEFT_MAX_RAILS ||
-	    (large_nid_store(wanted, reader->wanted) == port && memcmp(wanted, nid, sizeof(nid)) == 0))
+	    (large_nid_store(wanted, reader->wanted) == port &&
+	     memcmp(wanted, nid, sizeof(nid)) == 0))
 		take_entry(reader, large_nid_load(nid, port), entry);
 }
 
 /* Take up to @p most of the large entries that lie between the offsets @p at and @p end. */
-static void take_large_entries(const struct block_reader *reader, size_t at, size_t end, uint32_t most)
+static void take_large_entries(const struct block_reader *reader, size_t at, size_t end,
+                               uint32_t most)
 {
-	for (; most && at + LARGE_AT_NID < end && at + large_entry_bytes(reader->from + at) <= end; most--) {
+	for (; most && at + LARGE_AT_NID < end && at + large_entry_bytes(reader->from + at) <= end;
+	     most--) {
 		take_large_entry(reader, reader->from + at);
 		at += large_entry_bytes(reader->from + at);
 	}
@@ -174,12 +180,14 @@ static void decode_entries(const struct block_reader *reader, size_t length, uin
 	const uint8_t *from = reader->from;
 	const uint32_t features = reader->ping->features;
 	const size_t large_at = AT_ENTRIES + (size_t)entries * ENTRY_BYTES;
-	const size_t stated = features & HAS_LARGE_ENTRIES ? load32(from + AT_LENGTH, reader->swapped) & ~3U : 0;
+	const size_t stated =
+		features & HAS_LARGE_ENTRIES ? load32(from + AT_LENGTH, reader->swapped) & ~3U : 0;
 	const size_t end = MAX_OF(stated, large_at);
 
 	if (features & PRIMARY_IS_LARGE)
 		take_large_entries(reader, large_at, MIN_OF(end, length), 1);
-	for (size_t at = AT_ENTRIES + ENTRY_BYTES; at + ENTRY_BYTES <= MIN_OF(large_at, length); at += ENTRY_BYTES) {
+	for (size_t at = AT_ENTRIES + ENTRY_BYTES; at + ENTRY_BYTES <= MIN_OF(large_at, length);
+	     at += ENTRY_BYTES) {
 		const struct weft_nid nid = {load64(from + at, reader->swapped)};
 
 		if (!nid_is_ipv6(nid))

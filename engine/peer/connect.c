@@ -15,7 +15,8 @@
 /* How long traffic waits for a privileged dial before it uses an unprivileged connection. */
 #define FALLBACK_AFTER_MS 2000U
 
-/* Whether IPv6 NIDs may pass between this engine and the peer NI, as its own or in routed messages. */
+/* Whether IPv6 NIDs may pass between this engine and the peer NI, as its own or in routed messages.
+ */
 static bool expects_ipv6(const struct peer_ni *peer_ni)
 {
 	const struct weft_worker *worker = peer_ni->worker;

@@ -40,7 +40,8 @@ static int close_with_errno(int fd)
 static int open_at(struct tcp_end at, bool shares)
 {
 	const union inet_socket address = inet_socket_of(at.address, at.port);
-	const int fd = FD_OPEN(socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	const int fd = FD_OPEN(
+		socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
 		return fd;
@@ -58,9 +59,7 @@ static int open_at(struct tcp_end at, bool shares)
 		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	else
 		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	return bind(fd, &address.any, sizeof(address)) == 0
-	               ? fd
-	               : close_with_errno(fd);
+	return bind(fd, &address.any, sizeof(address)) == 0 ? fd : close_with_errno(fd);
 }
 
 static int explain_listen_error(int status, struct tcp_end at, struct weft_error *error)
@@ -75,30 +74,36 @@ static int explain_listen_error(int status, struct tcp_end at, struct weft_error
 		            "or use a port from 1024 up",
 		            at.port);
 	if (status == -EADDRNOTAVAIL)
-		return FAIL(error, status,
-		            "%s is not an address of this host; use one that `ip address` shows, or behind address translation add a NID with the wildcard %s",
-		            IP_TEXT(at.address), IP_TEXT(ip_wildcard_like(at.address)));
+		return FAIL(
+			error, status,
+			"%s is not an address of this host; use one that `ip address` shows, or behind address translation add a NID with the wildcard %s",
+			IP_TEXT(at.address), IP_TEXT(ip_wildcard_like(at.address)));
 	if (status == -EAFNOSUPPORT)
-		return FAIL(error, -EADDRNOTAVAIL, "this host has IPv6 turned off; use an IPv4 address in place of %s", IP_TEXT(at.address));
-	return FAIL(error, status, "cannot listen at %s: %s; raise ulimit -n",
-	            IP_TEXT(at.address), strerror(-status));
+		return FAIL(error, -EADDRNOTAVAIL,
+		            "this host has IPv6 turned off; use an IPv4 address in place of %s",
+		            IP_TEXT(at.address));
+	return FAIL(error, status, "cannot listen at %s: %s; raise ulimit -n", IP_TEXT(at.address),
+	            strerror(-status));
 }
 
 static struct tcp_end end_in(const union inet_socket *at)
 {
-	return (struct tcp_end){inet_ip_in(&at->any), ntohs(at->any.sa_family == AF_INET ? at->v4.sin_port : at->v6.sin6_port)};
+	return (struct tcp_end){
+		inet_ip_in(&at->any),
+		ntohs(at->any.sa_family == AF_INET ? at->v4.sin_port : at->v6.sin6_port)};
 }
 
 int tcp_listen(struct tcp_end *at, struct weft_error *error)
 {
 	/* bind() would accept these addresses, but no peer could connect to them. */
-	const bool unreachable = ip_is_v4(at->address) ? ip_v4(at->address) == INADDR_BROADCAST || IN_MULTICAST(ip_v4(at->address)) : IN6_IS_ADDR_MULTICAST(&at->address);
+	const bool unreachable = ip_is_v4(at->address) ? ip_v4(at->address) == INADDR_BROADCAST ||
+	                                                         IN_MULTICAST(ip_v4(at->address))
+	                                               : IN6_IS_ADDR_MULTICAST(&at->address);
 	int fd = unreachable ? -EADDRNOTAVAIL : open_at(*at, false);
 	union inet_socket bound = {0};
 	socklen_t length = sizeof(bound);
 
-	if (fd >= 0 && (listen(fd, SOMAXCONN) != 0 ||
-	                getsockname(fd, &bound.any, &length) != 0))
+	if (fd >= 0 && (listen(fd, SOMAXCONN) != 0 || getsockname(fd, &bound.any, &length) != 0))
 		fd = close_with_errno(fd);
 	if (fd < 0)
 		return explain_listen_error(fd, *at, error);
@@ -157,8 +162,7 @@ int tcp_accept(int listener, struct tcp_end *caller)
 {
 	union inet_socket from = {0};
 	socklen_t length = sizeof(from);
-	const int fd = FD_OPEN(
-		accept4(listener, &from.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	const int fd = FD_OPEN(accept4(listener, &from.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 	*caller = end_in(&from);
 	return fd;
@@ -171,8 +175,7 @@ static int dial_from(struct tcp_end from, uint32_t interface, struct tcp_end to)
 
 	if (fd >= 0 && interface)
 		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)interface);
-	if (fd < 0 || connect(fd, &address.any, sizeof(address)) == 0 ||
-	    errno == EINPROGRESS)
+	if (fd < 0 || connect(fd, &address.any, sizeof(address)) == 0 || errno == EINPROGRESS)
 		return fd;
 	return close_with_errno(fd);
 }
@@ -202,8 +205,8 @@ static int dial_privileged(struct tcp_dialler *dialler, struct in6_addr from, ui
 	return fd;
 }
 
-int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface, struct tcp_end to,
-             enum tcp_ports ports, bool *privileged)
+int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface,
+             struct tcp_end to, enum tcp_ports ports, bool *privileged)
 {
 	*privileged = false;
 	if (ports != TCP_ONLY_UNPRIVILEGED) {

@@ -43,8 +43,8 @@ int tcp_accept(int listener, struct tcp_end *caller);
  * has connected or failed. @p interface is an index to bind to, or zero. Sets @p privileged if the
  * source port is below 1024.
  */
-int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface, struct tcp_end to,
-             enum tcp_ports ports, bool *privileged);
+int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface,
+             struct tcp_end to, enum tcp_ports ports, bool *privileged);
 
 /*
  * Open a second listener on the port of @p first, and return its descriptor. It is bound to the

@@ -83,7 +83,7 @@ class Sessions(Case):
             self.assert_changing(fetched, flags)
 
     def test_an_unknown_flag_is_refused(self) -> None:
-        self.assertEqual(self.welcome(self.hello(1, flags=2))[0], INVALID)
+        self.assertEqual(self.welcome(self.hello(1, flags=4))[0], INVALID)
 
 
 class Client(Case):

@@ -67,7 +67,7 @@ static void an_export_loads_with_a_note_for_each_foreign_setting(void **state)
 	             "- {net type: o2ib, local NI(s): [{nid: 198.51.100.9@o2ib}]}\n"
 	             "route: [{net: o2ib1, gateway: 198.51.100.10@o2ib, priority: 3}]\n"
 	             "peer: [{primary nid: 192.0.2.2@tcp, "
-" peer ni: [{nid: 198.51.100.2@o2ib}, {nid: '2001:db8::2@tcp'}]}]\n"
+	             " peer ni: [{nid: 198.51.100.2@o2ib}, {nid: '2001:db8::2@tcp'}]}]\n"
 	             "global: {peer_timeout: 180, peer_credits: 16, transaction_timeout: 150}\n"
 	             "rdma: {concurrent_sends: 32, tos: 106}\n"
 	             "routing: {enable: true}\n");

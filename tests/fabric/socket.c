@@ -86,8 +86,8 @@ int tcp_accept(int listener, struct tcp_end *caller)
 	return give_descriptor(accepted);
 }
 
-int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface, struct tcp_end to,
-             enum tcp_ports ports, bool *privileged)
+int tcp_dial(struct tcp_dialler *dialler, struct in6_addr from, uint32_t interface,
+             struct tcp_end to, enum tcp_ports ports, bool *privileged)
 {
 	const uint16_t port = (uint16_t)(1 + streams.ports_used++ % (INET_FIRST_FREE_PORT - 1));
 

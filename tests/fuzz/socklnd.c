@@ -79,7 +79,8 @@ static void send_handshake(struct conn *conn, bool dialled)
 	if (feed_one_in(8))
 		hello.target = nid_with_port(hello.target, end_of(1).port);
 
-	const struct qp_private encoded = sock_encode_hello(&(struct sock_hello){.base = hello, .conn_type = type});
+	const struct qp_private encoded =
+		sock_encode_hello(&(struct sock_hello){.base = hello, .conn_type = type});
 
 	length += sock_write_hello(bytes + length, &encoded);
 	conn->awaits_request = !dialled;
@@ -117,7 +118,8 @@ static void send_frame(const struct conn *conn)
 		const bool large = conn->says_large || feed_one_in(8);
 		const uint32_t at = large ? FRAME_LARGE_HEADER_BYTES : FRAME_HEADER_BYTES;
 		const struct lnet_header header = peer_draw_message(bytes + at);
-		const struct large_names usual = large_names_of(conn->ends.peer.nid, conn->ends.self.nid);
+		const struct large_names usual =
+			large_names_of(conn->ends.peer.nid, conn->ends.self.nid);
 
 		if (large) {
 			bytes[FRAME_AT_TYPE] = conn->says_large ? FRAME_LNET : FRAME_LNET_LARGE;
@@ -151,7 +153,8 @@ static uint32_t head_bytes(const struct conn *conn)
 	else if (conn->have < FRAME_BYTES || type == FRAME_NOOP)
 		whole = FRAME_BYTES;
 	else
-		whole = conn->hears_large || type == FRAME_LNET_LARGE ? FRAME_LARGE_HEADER_BYTES : FRAME_HEADER_BYTES;
+		whole = conn->hears_large || type == FRAME_LNET_LARGE ? FRAME_LARGE_HEADER_BYTES
+		                                                      : FRAME_HEADER_BYTES;
 	return whole;
 }
 
@@ -164,7 +167,9 @@ static void take_frame(struct conn *conn)
 
 	assert_in_range(load_le32(conn->head), FRAME_LNET, FRAME_LNET_LARGE);
 	conn->skip = load_le32(classic + LNET_AT_PAYLOAD_LENGTH);
-	if (conn->have == FRAME_HEADER_BYTES ? !lnet_decode(classic, &conn->ends, &header, &stray) : !frame_decode_large(conn->head, &usual, &conn->ends, &header, &stray))
+	if (conn->have == FRAME_HEADER_BYTES
+	            ? !lnet_decode(classic, &conn->ends, &header, &stray)
+	            : !frame_decode_large(conn->head, &usual, &conn->ends, &header, &stray))
 		peer_heard(&header);
 }
 

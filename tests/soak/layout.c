@@ -28,8 +28,10 @@ static const char *address_of(uint32_t number, uint32_t network)
 	if (networks[network][0] == 's')
 		(void)snprintf(text, sizeof(text), "%u@%s", number, networks[network]);
 	else
-		(void)snprintf(text, sizeof(text), "%s198.18.%u.%u%s%s@%s", has_ipv6[network] ? "[2001:db8::" : "", network, number,
-		               has_ipv6[network] ? "]" : "", has_port[network] ? ":701" : "", networks[network]);
+		(void)snprintf(text, sizeof(text), "%s198.18.%u.%u%s%s@%s",
+		               has_ipv6[network] ? "[2001:db8::" : "", network, number,
+		               has_ipv6[network] ? "]" : "", has_port[network] ? ":701" : "",
+		               networks[network]);
 	return text;
 }
 

@@ -21,24 +21,28 @@
 #define ANY_16_BYTES "................................"
 
 #define REQUEST "0071ceac02000000" CALLED_BYTES
-#define HELLO(from, to, incarnations, type) "6369724504000000" from to "3930000000000000" incarnations type "00000000000000"
+#define HELLO(from, to, incarnations, type)                                                        \
+	"6369724504000000" from to "3930000000000000" incarnations type "00000000000000"
 #define CALLER_START "bd0fc938a44bf6180000000000000000"
 #define CALLED_START "68e65a2ba54bf6180000000000000000"
 
-#define FORTH FRAME CALLED_BYTES CALLER_BYTES "3930000039300000"
-#define BACK  FRAME CALLER_BYTES CALLED_BYTES "3930000039300000"
+#define FORTH       FRAME CALLED_BYTES CALLER_BYTES "3930000039300000"
+#define BACK        FRAME CALLER_BYTES CALLED_BYTES "3930000039300000"
 #define PING_HANDLE "d729b497a04bf6180d00000000000000"
 #define PUSH_HANDLE "d729b497a04bf6181500000000000000"
 
-#define PING(handle) FORTH "0200000000000000" handle "00000000000000800000000000000000780f000000000000"
-#define PING_REPLY(handle, sequence) BACK "0300000048000000" handle \
-	"000000000000000000000000000000000000000000000000" \
-	"676e69707e00000039300000020000000000000000000900" sequence "48000000" \
-	"156433c601000200dec0aa1500000000dec0aa15" CALLED_BYTES
-#define PUSH(handle, sequence) FORTH "0100000038000000" handle \
-	"000000000000008000000000000000000000000000000000" \
-	"676e69707e00000039300000010000000000000000000900" sequence "38000000dec0aa15" CALLER_BYTES
-#define PUSH_ACK(handle) BACK "0000000000000000" handle "000000000000008038000000000000000000000000000000"
+#define PING(handle)                                                                               \
+	FORTH "0200000000000000" handle "00000000000000800000000000000000780f000000000000"
+#define PING_REPLY(handle, sequence)                                                               \
+	BACK "0300000048000000" handle "000000000000000000000000000000000000000000000000"          \
+	     "676e69707e00000039300000020000000000000000000900" sequence "48000000"                \
+	     "156433c601000200dec0aa1500000000dec0aa15" CALLED_BYTES
+#define PUSH(handle, sequence)                                                                     \
+	FORTH "0100000038000000" handle "000000000000008000000000000000000000000000000000"         \
+	      "676e69707e00000039300000010000000000000000000900" sequence                          \
+	      "38000000dec0aa15" CALLER_BYTES
+#define PUSH_ACK(handle)                                                                           \
+	BACK "0000000000000000" handle "000000000000008038000000000000000000000000000000"
 
 enum {
 	MOST_BYTES = 256,
@@ -86,7 +90,8 @@ static int dial(const char *from, const char *to)
 {
 	bool privileged;
 
-	return tcp_dial(NULL, end_of(from).address, 0, end_of(to), TCP_ONLY_PRIVILEGED, &privileged);
+	return tcp_dial(NULL, end_of(from).address, 0, end_of(to), TCP_ONLY_PRIVILEGED,
+	                &privileged);
 }
 
 static int accept_one(int listener)
@@ -123,7 +128,8 @@ static void weft_listens_as_the_kernel_did(void **state)
 	say(control, REQUEST HELLO(CALLER_BYTES, CALLED_BYTES, CALLER_START, "01"));
 	expect(control, HELLO(CALLED_BYTES, CALLER_BYTES, ANY_16_BYTES, "01"));
 	/* weft pings whoever calls, at once. */
-	expect(control, BACK "0200000000000000" ANY_16_BYTES "00000000000000800000000000000000780f000000000000");
+	expect(control, BACK "0200000000000000" ANY_16_BYTES
+	                     "00000000000000800000000000000000780f000000000000");
 	say(bulk, REQUEST HELLO(CALLER_BYTES, CALLED_BYTES, CALLER_START, "02"));
 	expect(bulk, HELLO(CALLED_BYTES, CALLER_BYTES, ANY_16_BYTES, "03"));
 	say(control, PING(PING_HANDLE));
@@ -155,7 +161,9 @@ static void weft_dials_as_the_kernel_did(void **state)
 	say(control, PUSH_ACK(ANY_16_BYTES));
 	expect(control, FORTH "01000000");
 	UNTIL(put->ended);
-	assert_int_equal(weft_peer_info(node_worker(node, 0), (struct weft_process){.nid = nid_of(CALLED)}, &known), 0);
+	assert_int_equal(weft_peer_info(node_worker(node, 0),
+	                                (struct weft_process){.nid = nid_of(CALLED)}, &known),
+	                 0);
 	assert_int_equal(known.rail_count, 2);
 	assert_string_equal(NID_TEXT(known.rails[0].nid), CALLED);
 	assert_string_equal(NID_TEXT(known.rails[1].nid), CALLED_TOO);
@@ -183,23 +191,30 @@ static int put_by_old_peer(struct node *node, const char *target, const char *an
 	/* A gateway is pinged first. */
 	if (node->config.routes) {
 		hear(control, 48);
-		expect(control, FRAME OLD_PEER_BYTES OWN_BYTES "39300000393000000200000000000000" ANY_16_BYTES "00000000000000800000000000000000780f000000000000");
-		say(control, FRAME OWN_BYTES OLD_PEER_BYTES "39300000393000000300000040000000" ANY_16_BYTES
+		expect(control, FRAME OLD_PEER_BYTES OWN_BYTES
+		       "39300000393000000200000000000000" ANY_16_BYTES
+		       "00000000000000800000000000000000780f000000000000");
+		say(control, FRAME OWN_BYTES OLD_PEER_BYTES
+		    "39300000393000000300000040000000" ANY_16_BYTES
 		    "000000000000000000000000000000000000000000000000"
-		    "676e6970020000003930000003000000" "00000000000009000100000000000000"
-		    OLD_PEER_BYTES "dec0aa1500000000" "150200c000000200dec0aa1500000000");
+		    "676e6970020000003930000003000000"
+		    "00000000000009000100000000000000" OLD_PEER_BYTES "dec0aa1500000000"
+		    "150200c000000200dec0aa1500000000");
 	}
 	UNTIL(put->ended);
 	tcp_close(control);
 	return put->last.status;
 }
 
-#define OLD_HELLO(incarnations) "6369724503000000" OLD_PEER_BYTES OWN_BYTES "3930000000000000" incarnations "0100000000000000"
+#define OLD_HELLO(incarnations)                                                                    \
+	"6369724503000000" OLD_PEER_BYTES OWN_BYTES "3930000000000000" incarnations                \
+	"0100000000000000"
 
 static void a_kernel_is_reached_at_a_port_in_its_nid(void **state)
 {
 	(void)state;
-	assert_int_equal(put_by_old_peer(WEFT(OWN), "198.51.100.21:988@tcp1", OLD_HELLO(CALLED_START)), 0);
+	assert_int_equal(
+		put_by_old_peer(WEFT(OWN), "198.51.100.21:988@tcp1", OLD_HELLO(CALLED_START)), 0);
 }
 
 static void a_kernel_gets_no_sender_that_has_a_port(void **state)
@@ -216,7 +231,8 @@ static void a_kernel_router_gets_no_destination_that_has_a_port(void **state)
 	struct node *node = WEFT(OWN, .routes = "tcp=" OLD_PEER);
 
 	(void)state;
-	assert_int_equal(put_by_old_peer(node, "192.0.2.1:7001@tcp", OLD_HELLO(CALLED_START)), -ENETUNREACH);
+	assert_int_equal(put_by_old_peer(node, "192.0.2.1:7001@tcp", OLD_HELLO(CALLED_START)),
+	                 -ENETUNREACH);
 	assert_non_null(strstr(node->log, "do not know ports"));
 }
 
@@ -237,8 +253,11 @@ static void a_router_with_ipv6_dials_version_4_over_ipv4(void **state)
 	(void)state;
 	put_to(WEFT(OWN " " CALLER, .opts.flags = WEFT_ENGINE_ROUTER), OLD_PEER);
 	control = accept_one(listener);
-	expect(control, "0071ceac01000000" OLD_PEER_BYTES HELLO("00020001c633640b000000000000000000000000", "00020001c6336415000000000000000000000000", ANY_16_BYTES, "01"));
-	say(control, "6369724503000000" OLD_PEER_BYTES OWN_BYTES "3930000000000000" CALLED_START "ffffffff00000000");
+	expect(control, "0071ceac01000000" OLD_PEER_BYTES HELLO(
+				"00020001c633640b000000000000000000000000",
+				"00020001c6336415000000000000000000000000", ANY_16_BYTES, "01"));
+	say(control, "6369724503000000" OLD_PEER_BYTES OWN_BYTES "3930000000000000" CALLED_START
+	             "ffffffff00000000");
 	tcp_close(control);
 	control = accept_one(listener);
 	expect(control, "0071ceac01000000" OLD_PEER_BYTES "6369724503000000");

@@ -103,7 +103,8 @@ static void wrong_text_is_refused_in_one_line(void **state)
 
 static void whatever_parses_survives_printing(void **state)
 {
-	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4:5@tcp12", "[2001:db8::1]:7@tcp"};
+	static const char *const seeds[] = {"7@shm", "10.0.0.1@o2ib3", "0@lo", "1.2.3.4:5@tcp12",
+	                                    "[2001:db8::1]:7@tcp"};
 	static const char alphabet[] = "0123456789.:[]@shmtcplo2ib -";
 	struct random random = random_start(0);
 	uint32_t parsed = 0;
@@ -136,7 +137,8 @@ static void an_ipv6_nid_has_one_value_and_one_text(void **state)
 		{"[2001:db8::1]:07001@tcp", "[2001:db8::1]:7001@tcp"},
 		{"[::]:0@tcp", "[::]:0@tcp"},
 		{"[::ffff:192.0.2.1]:7@tcp", "192.0.2.1:7@tcp"},
-		{"[2001:db8a:bbbb:cccc:dddd:eeee:255.255.255.255]:65535@tcp8191", "[2001:db8a:bbbb:cccc:dddd:eeee:ffff:ffff]:65535@tcp8191"},
+		{"[2001:db8a:bbbb:cccc:dddd:eeee:255.255.255.255]:65535@tcp8191",
+	         "[2001:db8a:bbbb:cccc:dddd:eeee:ffff:ffff]:65535@tcp8191"},
 	};
 	struct weft_nid nids[2];
 
@@ -152,7 +154,9 @@ static void an_ipv6_nid_has_one_value_and_one_text(void **state)
 /* The NID of an address that a peer has named. */
 static struct weft_nid heard_of(uint32_t number)
 {
-	return nid_pack((struct nid_parts){.net = NET_TCP << 16, .ip.s6_addr32 = {htonl(0x20010db8), 0, htonl(1), htonl(number)}});
+	return nid_pack((struct nid_parts){
+		.net = NET_TCP << 16,
+		.ip.s6_addr32 = {htonl(0x20010db8), 0, htonl(1), htonl(number)}});
 }
 
 #define FLOOD (6 * NID_MAX_KEPT)
