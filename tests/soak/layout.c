@@ -80,7 +80,8 @@ static void append(char text[TEXT], const char *first, const char *second)
 {
 	const size_t used = strlen(text);
 
-	(void)snprintf(text + used, TEXT - used, "%s%s", first, second);
+	if (snprintf(text + used, TEXT - used, "%s%s", first, second) >= (int)(TEXT - used))
+		abort();
 }
 
 static void append_route(char text[TEXT], uint32_t to, uint32_t gateway, uint32_t by)
