@@ -6,7 +6,17 @@
 
 #include <errno.h>
 
+#include "engine/net/incarnation.h"
 #include "engine/portals/entry.h"
+
+static void remember_failure(struct weft_worker *worker, const struct assembly *assembly)
+{
+	struct portals *portals = worker->portals;
+
+	portals->failed_puts[portals->failed_put_count++ % FAILED_PUTS] = (struct failed_put){
+		assembly->key,
+		worker->reactor.now_ns + worker->engine->opts.op_timeout_ms * NS_PER_MS};
+}
 
 static void emit(struct thread_msg *msg, struct reactor *here)
 {
@@ -16,8 +26,10 @@ static void emit(struct thread_msg *msg, struct reactor *here)
 	struct weft_event event = assembly->event;
 	struct rx *last = assembly->unacknowledged;
 
-	if (event.status)
+	if (event.status) {
 		event.length = 0;
+		remember_failure(worker, assembly);
+	}
 	if (last)
 		rx_release(worker, last, !event.status && ack_wanted(&last->xfer.header, entry));
 	timer_stop(&assembly->timer);
@@ -51,36 +63,66 @@ static void restart_timer(struct assembly *assembly)
 	reactor_start_timer(&worker->reactor, &assembly->timer, worker->engine->opts.op_timeout_ms);
 }
 
-/* Discovery may rename the sender meanwhile, so either of its two names identifies it. */
-static bool is_from(const struct assembly *assembly, const struct rx *piece)
+static struct put_key key_of(struct weft_worker *worker, const struct rx *piece)
 {
-	return process_equal(assembly->source, rx_source(piece)) ||
-	       process_equal(assembly->event.peer, dispatch_sender(assembly->entry->worker, piece));
+	const struct lnet_header *header = &piece->xfer.header;
+	const struct weft_process source = rx_source(piece);
+	const uint64_t incarnation = lnet_is_routed(header) ? header->handle_owner
+	                                                    : piece->conn->link.theirs.incarnation;
+
+	return (struct put_key){.source = source,
+	                        .sender = dispatch_sender(worker, piece),
+	                        .start = incarnation_start(source, incarnation),
+	                        .handle = header->handle - piece_number(header->handle),
+	                        .match_bits = header->match_bits,
+	                        .portal = header->portal};
+}
+
+/* Discovery may rename the sender meanwhile, so either of its two names identifies it. */
+static bool has_same_sender(const struct put_key *a, const struct put_key *b)
+{
+	return process_equal(a->source, b->source) || process_equal(a->sender, b->sender);
+}
+
+static bool is_same_put(const struct put_key *a, const struct put_key *b)
+{
+	return a->handle == b->handle && a->start == b->start && a->match_bits == b->match_bits &&
+	       a->portal == b->portal && has_same_sender(a, b);
 }
 
 struct assembly *assembly_find(struct weft_worker *worker, const struct rx *piece)
 {
-	const struct lnet_header *header = &piece->xfer.header;
+	const struct put_key key = key_of(worker, piece);
 
 	list_for_each (node, &worker->portals->assembling) {
 		struct assembly *assembly = CONTAINER_OF(node, struct assembly, link);
 
-		if (assembly->handle == header->handle - piece_number(header->handle) &&
-		    assembly->event.match_bits == header->match_bits &&
-		    assembly->event.portal == header->portal && is_from(assembly, piece))
+		if (is_same_put(&assembly->key, &key))
 			return assembly;
 	}
 	return NULL;
 }
 
-static bool sender_has_room(const struct weft_worker *worker, const struct rx *piece)
+bool assembly_has_failed(struct weft_worker *worker, const struct rx *piece)
+{
+	const struct portals *portals = worker->portals;
+	const struct put_key key = key_of(worker, piece);
+
+	for (uint32_t i = 0; i < MIN_OF(portals->failed_put_count, FAILED_PUTS); i++)
+		if (worker->reactor.now_ns < portals->failed_puts[i].until_ns &&
+		    is_same_put(&portals->failed_puts[i].key, &key))
+			return true;
+	return false;
+}
+
+static bool sender_has_room(const struct weft_worker *worker, const struct put_key *key)
 {
 	uint32_t count = 0;
 
 	if (worker->portals->assemblies.in_use < worker->max_peer_ops)
 		return true;
 	list_for_each (node, &worker->portals->assembling)
-		count += is_from(CONTAINER_OF(node, struct assembly, link), piece);
+		count += has_same_sender(&CONTAINER_OF(node, struct assembly, link)->key, key);
 	return count < worker->max_peer_ops;
 }
 
@@ -101,7 +143,7 @@ const char *assembly_start(struct entry *entry, const struct rx *piece, uint32_t
 {
 	const struct lnet_header *header = &piece->xfer.header;
 	struct weft_worker *worker = entry->worker;
-	const struct weft_process sender = dispatch_sender(worker, piece);
+	const struct put_key key = key_of(worker, piece);
 	const uint32_t number = piece_number(header->handle);
 	const uint32_t last = piece_last_number(header->handle);
 	const uint32_t offset = header->offset - number * WEFT_MAX_MESSAGE;
@@ -118,15 +160,15 @@ const char *assembly_start(struct entry *entry, const struct rx *piece, uint32_t
 		return TOO_LONG;
 	if (piece_is_never_first(header))
 		return "the earlier pieces of its PUT have failed, or gone to another entry";
-	assembly = sender_has_room(worker, piece) ? slab_take(&worker->portals->assemblies) : NULL;
+	assembly = sender_has_room(worker, &key) ? slab_take(&worker->portals->assemblies) : NULL;
 	if (!assembly)
 		return "too many PUTs above 1 MiB are arriving; raise max_ops and max_peer_ops";
-	*assembly = (struct assembly){.entry = entry,
-	                              .event = entry_event(entry, header, &sender, flags, start),
-	                              .source = rx_source(piece),
-	                              .handle = header->handle - number,
-	                              .offset = offset,
-	                              .missing = (uint16_t)(last + 1)};
+	*assembly =
+		(struct assembly){.entry = entry,
+	                          .event = entry_event(entry, header, &key.sender, flags, start),
+	                          .key = key,
+	                          .offset = offset,
+	                          .missing = (uint16_t)(last + 1)};
 	assembly->event.requested = 0;
 	timer_init(&assembly->timer, time_out);
 	restart_timer(assembly);
@@ -143,7 +185,7 @@ const char *assembly_add(struct assembly *assembly, struct rx *piece, struct cla
 	const uint64_t bit = UINT64_C(1) << number % 64;
 
 	if (assembly->event.status)
-		return "the PUT above 1 MiB that it is a piece of has failed";
+		return PUT_HAS_FAILED;
 	if (!is_well_formed(header, assembly->offset) || (assembly->seen[number / 64] & bit)) {
 		fail(assembly, -EPROTO);
 		return MALFORMED;
@@ -156,6 +198,7 @@ const char *assembly_add(struct assembly *assembly, struct rx *piece, struct cla
 	assembly->seen[number / 64] |= bit;
 	assembly->moving++;
 	piece->assembly = assembly;
+	restart_timer(assembly);
 	return NULL;
 }
 

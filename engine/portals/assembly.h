@@ -12,16 +12,17 @@ struct assembly {
 	struct thread_msg msg;
 	struct list link; /* on portals.assembling */
 	struct entry *entry;
-	struct weft_event event;    /* its lengths are the sums over the pieces so far */
-	struct weft_process source; /* rx_source() of its first piece */
-	uint64_t handle;            /* of piece zero */
-	uint32_t offset;            /* of piece zero, as the sender gave it */
-	uint16_t missing;           /* pieces that have not been received in full */
-	uint16_t moving;            /* pieces whose transfers are in progress */
-	struct rx *unacknowledged;  /* the last piece, once it has been received */
+	struct weft_event event; /* its lengths are the sums over the pieces so far */
+	struct put_key key;
+	uint32_t offset;           /* of piece zero, as the sender gave it */
+	uint16_t missing;          /* pieces that have not been received in full */
+	uint16_t moving;           /* pieces whose transfers are in progress */
+	struct rx *unacknowledged; /* the last piece, once it has been received */
 	struct timer timer;
 	uint64_t seen[MAX_PIECES / 64]; /* a bit for each piece that has arrived */
 };
+
+#define PUT_HAS_FAILED "the PUT above 1 MiB that it is a piece of has failed"
 
 /* Whether @p entry would put the message into an assembly. */
 static inline bool entry_assembles(const struct entry *entry, const struct lnet_header *header)
@@ -37,6 +38,9 @@ static inline bool piece_is_never_first(const struct lnet_header *header)
 
 /* The assembly on @p worker that the piece belongs to, or NULL. */
 struct assembly *assembly_find(struct weft_worker *worker, const struct rx *piece);
+
+/* Whether the piece belongs to a PUT whose assembly on @p worker has recently failed. */
+bool assembly_has_failed(struct weft_worker *worker, const struct rx *piece);
 
 /*
  * Start the assembly of a piece that has matched @p entry, and count the PUT against the entry.

@@ -83,16 +83,18 @@ static void ask_to_retry(struct weft_worker *worker, uint32_t portal)
 	reactor_signal(&worker->reactor, SIGNAL_RETRY);
 }
 
-/* Returns false unless the message is a piece of a PUT that this worker is assembling. */
+/* Returns false unless the message is a piece of a PUT that this worker assembles or has failed. */
 static bool try_assembly(struct weft_worker *here, struct rx *rx)
 {
-	struct assembly *assembly =
-		is_piece_of_put(&rx->xfer.header) ? assembly_find(here, rx) : NULL;
 	struct claim claim;
 
-	if (LIKELY(!assembly))
+	if (LIKELY(!is_piece_of_put(&rx->xfer.header)))
 		return false;
-	const char *refusal = assembly_add(assembly, rx, &claim);
+	struct assembly *assembly = assembly_find(here, rx);
+
+	if (!assembly && !assembly_has_failed(here, rx))
+		return false;
+	const char *refusal = assembly ? assembly_add(assembly, rx, &claim) : PUT_HAS_FAILED;
 
 	if (refusal)
 		drop(here, rx, refusal);

@@ -13,6 +13,24 @@ struct portals_hooks {
 	void (*take_ping)(struct rx *rx);
 };
 
+#define FAILED_PUTS 64U /* a worker remembers this many of its latest failed assemblies */
+
+/* What identifies the pieces of one PUT above 1 MiB. */
+struct put_key {
+	struct weft_process source; /* rx_source() of the first piece to arrive */
+	struct weft_process sender; /* the name in that piece's event */
+	uint64_t start;             /* of the sender, which repeats its handles after a restart */
+	uint64_t handle;            /* of piece zero */
+	uint64_t match_bits;
+	uint32_t portal;
+};
+
+/* A PUT whose one event has reported a failure. Its remaining pieces must reach no entry. */
+struct failed_put {
+	struct put_key key;
+	uint64_t until_ns;
+};
+
 struct portals {
 	struct match_table matches;
 	struct slab entries;
@@ -27,6 +45,8 @@ struct portals {
 	struct lazy_portal lazy[WEFT_PORTALS];
 	struct lazy_query query;
 	_Atomic uint64_t retry_portals; /* lazy portals to match again; any thread may set bits */
+	uint32_t failed_put_count;
+	struct failed_put failed_puts[FAILED_PUTS];
 };
 
 /* Set up `worker->portals`, after worker_init(). Returns 0 or -ENOMEM. */

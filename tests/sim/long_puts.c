@@ -155,6 +155,25 @@ static void a_repeated_misplaced_or_oversized_piece_fails_its_put(void **state)
 	assert_int_equal(entry->successes, 0);
 }
 
+static void the_rest_of_a_failed_put_reaches_no_other_entry(void **state)
+{
+	struct mock *mock = start((struct weft_engine_opts){0});
+	const struct job *first = POST(0, OFFSET + 3 * MIB + TAIL - 1, ONCE);
+	const struct job *second = POST(0, 4 * MIB, ONCE);
+
+	(void)state;
+	assert_false(send_piece(mock, piece(0, 3)));
+	UNTIL(first->ended);
+	assert_int_equal(first->last.status, -EMSGSIZE);
+	assert_false(send_piece(mock, piece(0, 0)));
+	for (uint32_t number = 0; number < 4; number++) {
+		assert_true(send_piece(mock, piece(1, number)));
+		assert_int_equal(take_acks(mock), 1);
+	}
+	assert_int_equal(second->successes, 1);
+	assert_int_equal(second->last.user_data, 1);
+}
+
 static void the_pieces_of_an_old_release_are_refused_with_the_cause(void **state)
 {
 	struct mock *mock = start((struct weft_engine_opts){0});
@@ -263,6 +282,7 @@ int main(void)
 		MOCK_SCENARIO(pieces_in_any_order_give_one_event_and_the_last_ack_waits_for_it),
 		MOCK_SCENARIO(a_missing_piece_fails_the_put_and_withholds_the_last_ack),
 		MOCK_SCENARIO(a_repeated_misplaced_or_oversized_piece_fails_its_put),
+		MOCK_SCENARIO(the_rest_of_a_failed_put_reaches_no_other_entry),
 		MOCK_SCENARIO(the_pieces_of_an_old_release_are_refused_with_the_cause),
 		MOCK_SCENARIO(unfinished_puts_are_limited_for_each_sender_and_in_all),
 		SCENARIO(waiting_puts_each_go_to_one_entry_on_any_worker),
