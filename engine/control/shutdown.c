@@ -36,7 +36,8 @@ static bool in_flight(const struct weft_engine *engine)
 	for (uint32_t i = 0; i < engine->worker_count; i++) {
 		const struct weft_worker *worker = engine->workers[i];
 
-		if (worker->stats.ops || worker->router->forwards.in_use)
+		if (worker->stats.ops || worker->router->forwards.in_use ||
+		    worker->portals->assemblies.in_use)
 			return true;
 		FOR_EACH_SERVICE (service, worker, is_busy)
 			if (service->ops->is_busy(worker))

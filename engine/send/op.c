@@ -170,8 +170,13 @@ void op_finish_if_done(struct op *op)
 		peer_ni_free_if_unused(op->next_hop);
 		op->next_hop = NULL;
 	}
-	if (UNLIKELY(op->status) && resend(op, detoured))
-		return;
+	if (UNLIKELY(op->status)) {
+		/* It is the gateway that has exited in order. The target may still be running. */
+		if (op->status == -ENOTCONN && lnet_is_routed(&op->xfer.header))
+			op->status = -ECONNRESET;
+		if (resend(op, detoured))
+			return;
+	}
 	timer_stop(&op->timer);
 	reactor_defer(&op->worker->reactor, &op->msg, op->done);
 }
