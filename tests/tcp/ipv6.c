@@ -142,6 +142,20 @@ static void weft_listens_as_the_kernel_did(void **state)
 	tcp_close(bulk);
 }
 
+static void the_answer_to_a_version_3_hello_shows_no_ipv6_nid(void **state)
+{
+	(void)WEFT(CALLED, .discovers = true);
+	const int fd = dial(CALLER, CALLED);
+
+	(void)state;
+	say(fd, REQUEST "6369724503000000"
+	                "0b6433c600000200"
+	                "156433c600000200"
+	                "3930000000000000" CALLER_START "0100000000000000");
+	expect(fd, "63697245" ANY_4_BYTES "0000000000000000");
+	tcp_close(fd);
+}
+
 static void weft_dials_as_the_kernel_did(void **state)
 {
 	const int listener = listen_at(CALLED);
@@ -270,6 +284,7 @@ int main(void)
 	struct CMUnitTest tests[] = {
 		SCENARIO(weft_listens_as_the_kernel_did),
 		SCENARIO(weft_dials_as_the_kernel_did),
+		SCENARIO(the_answer_to_a_version_3_hello_shows_no_ipv6_nid),
 		SCENARIO(a_kernel_is_reached_at_a_port_in_its_nid),
 		SCENARIO(a_kernel_gets_no_sender_that_has_a_port),
 		SCENARIO(a_kernel_router_gets_no_destination_that_has_a_port),

@@ -120,13 +120,28 @@ static void store_nid(uint8_t *to, struct weft_nid nid, bool swapped)
 	store_le64(to, swapped ? __builtin_bswap64(nid.value) : nid.value);
 }
 
+/*
+ * The value of an IPv6 NID is a secret hash that means something only in this process. A hello
+ * without large NIDs therefore neither shows nor accepts one.
+ */
+static void erase_ipv6_nids(uint8_t *hello, bool swapped)
+{
+	static const size_t offsets[] = {AT_SENDER, AT_RECEIVER};
+
+	for (size_t i = 0; i < ARRAY_SIZE(offsets); i++)
+		if (nid_is_ipv6((struct weft_nid){load64(hello + offsets[i], swapped)}))
+			store_le64(hello + offsets[i], 0);
+}
+
 uint32_t sock_write_hello(uint8_t *to, const struct qp_private *hello)
 {
 	const uint8_t *from = hello->bytes;
 
 	memcpy(to, from, HELLO_BYTES);
-	if (load_le32(from + AT_VERSION) != SOCK_LARGE_VERSION)
+	if (load_le32(from + AT_VERSION) != SOCK_LARGE_VERSION) {
+		erase_ipv6_nids(to, false);
 		return HELLO_BYTES;
+	}
 	memcpy(to + LARGE_AT_SENDER_PID, from + AT_SENDER_PID, AT_ADDRESS_COUNT - AT_SENDER_PID);
 	store_le16(to + LARGE_AT_SENDER_PORT,
 	           large_nid_store(to + AT_SENDER, (struct weft_nid){load_le64(from + AT_SENDER)}));
@@ -143,8 +158,10 @@ struct qp_private sock_read_hello(const uint8_t *from)
 	bool has_ports;
 
 	memcpy(hello.bytes, from, HELLO_BYTES);
-	if (load32(from + AT_VERSION, swapped) != SOCK_LARGE_VERSION)
+	if (load32(from + AT_VERSION, swapped) != SOCK_LARGE_VERSION) {
+		erase_ipv6_nids(hello.bytes, swapped);
 		return hello;
+	}
 	has_ports = incarnation_is_marked(load64(from + LARGE_AT_INCARNATION, swapped));
 	store_nid(hello.bytes + AT_SENDER,
 	          large_nid_load(from + AT_SENDER,
