@@ -30,6 +30,7 @@ struct nbd_export {
 	char remote_name[BLOCK_MAX_NAME + 1];
 	_Atomic uint32_t offers;     /* the offers that point here; it rises only under the lock */
 	_Atomic bool target_is_down; /* the worker has yet to tell the volume */
+	uint64_t store_id;           /* of the store that its clients were given; under the lock */
 
 	/* Only the worker uses the following fields. */
 	uint32_t connections; /* those in the transmission phase */
@@ -139,6 +140,12 @@ void exports_release(struct options *options);
 /** Run the timeouts of a worker's exports, and retire those that are no longer needed. */
 void exports_tick(struct nbd_worker *worker, uint64_t now_ms);
 bool exports_need_ticks(const struct nbd_worker *worker);
+
+/**
+ * Whether an export that a reload has removed still has clients or unflushed writes on the store
+ * of @p export, which it reaches by another NID or name. Call this with the lock held.
+ */
+bool export_has_predecessor(const struct nbd_export *export);
 
 /** Make the exports of a target that has gone down reopen. Thread: any worker. */
 void exports_note_target_down(struct gateway *gateway, struct weft_nid target);

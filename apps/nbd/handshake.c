@@ -177,11 +177,15 @@ static bool admit(struct option_ctx *ctx)
 	const bool is_withdrawn =
 		volume->refusal == BLOCK_NO_EXPORT || block_denies_access(volume->refusal);
 	const int32_t refusal = known && !is_withdrawn ? 0 : volume->refusal;
-	/* Wait for a disconnected client's writes, so that they cannot overwrite this client's. */
-	const bool is_ready = known && refusal == 0 && !has_orphaned_writes(export);
+	/* Wait for the writes of former clients, so that they cannot overwrite this client's. */
+	const bool has_predecessor = known && export_has_predecessor(export);
+	const bool is_ready =
+		known && refusal == 0 && !has_predecessor && !has_orphaned_writes(export);
 
-	if (is_ready && refresh_size(connection, export))
+	if (is_ready && refresh_size(connection, export)) {
+		export->store_id = volume->export.store_id;
 		return true;
+	}
 	if (connection->hold_until_ms == 0)
 		connection->hold_until_ms = clock_ms() + volume->hold_ms;
 	if (block_denies_access(refusal))
@@ -189,6 +193,10 @@ static bool admit(struct option_ctx *ctx)
 		       "the target does not allow this gateway; the gateway's log has the fix");
 	else if (refusal != 0)
 		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not have the export");
+	else if (has_predecessor && clock_ms() >= connection->hold_until_ms)
+		refuse(ctx, NBD_REP_ERR_UNKNOWN,
+		       "unflushed writes wait for the export's former NID; make that reachable, or "
+		       "restart the gateway to discard them");
 	else if (!is_ready && volume_is_overdue(volume, connection->hold_until_ms, clock_ms()))
 		refuse(ctx, NBD_REP_ERR_UNKNOWN, "the target does not answer");
 	else

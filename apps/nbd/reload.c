@@ -45,8 +45,8 @@ bool gateway_reload(void *arg, struct weft_error *error)
 	}
 	pthread_mutex_lock(&gateway->lock);
 	gateway->options = options;
-	pthread_mutex_unlock(&gateway->lock);
 	exports_release(former);
+	pthread_mutex_unlock(&gateway->lock);
 	if (former != gateway->started)
 		options_free(former);
 	for (uint32_t i = 0; i < gateway->worker_count; i++) {

@@ -166,6 +166,21 @@ class Reloads(ManyCase):
         self.wait_until(lambda: self.per_worker("exports") == [1, 0], "the export has retired")
         self.assertEqual((self.folder / "c").read_bytes()[:12], b"acknowledged")
 
+    def test_a_moved_export_waits_for_the_writes_at_its_former_nid(self) -> None:
+        self.start_configured(A, C, more="hold: 1s")
+        self.assertEqual(self.open("c").write(0, b"acknowledged"), 0)
+        self.kill(self.second)
+        (self.folder / "c").write_bytes(bytes(3 * MIB))  # as if the page cache were lost
+        moved = self.serve("--nid 9@shm --export c=c")
+        self.reconfigure(A, "name: c, target: 9@shm", more="hold: 1s")
+        self.assertEqual(self.greet().status(nbd.GO, nbd.export(b"c")), nbd.UNKNOWN)
+        self.kill(moved)
+        former = self.serve("--nid 8@shm --export c=c")
+        self.wait_until(lambda: sum(self.per_worker("exports")) == 2, "the export has retired")
+        self.kill(former)
+        self.serve("--nid 9@shm --export c=c")
+        self.assertEqual(self.open("c").read(0, 12), b"acknowledged")
+
     def test_access_lists_hold_for_each_export_and_for_connected_clients(self) -> None:
         self.address = ("127.0.0.1", free_port())
         self.listen = f"127.0.0.1:{self.address[1]}"
