@@ -12,6 +12,8 @@
 #include "engine/control/control.h"
 
 #define CHANGE_TIMEOUT_MS (CHANGE_GRACE_MS + SNAPSHOT_TIMEOUT_MS)
+/* Fewer than the socket has clients, so that a stuck application blocks no other command. */
+#define MAX_AT_HOST 8U
 
 struct admin {
 	struct engine_service service;
@@ -203,7 +205,16 @@ static void pass_to_host(struct admin *admin, struct admin_request *request)
 {
 	const struct weft_host_opts *given = request->engine->given.host;
 	struct weft_host_opts host;
+	uint32_t waiting = 0;
 
+	list_for_each (node, &admin->at_host)
+		waiting++;
+	if (waiting == MAX_AT_HOST) {
+		finish(request,
+		       admin_error_response(&(struct weft_error){
+			       "too many earlier commands wait for this engine's program; check its storage, and try again"}));
+		return;
+	}
 	if (!given || SIZED_READ(&host, given) != 0 || !host.on_command) {
 		finish(request,
 		       admin_error_response(&(struct weft_error){

@@ -68,6 +68,23 @@ class Verbs(LiveCase):
         self.assertEqual(client.read(0, 9), b"UNflushed")
         self.assertEqual(self.logged("may have lost"), [], "the removal has synced the write")
 
+    def test_commands_that_wait_for_a_stuck_reload_block_no_other_verb(self) -> None:
+        config = self.folder / "weftd.yaml"
+        config.write_text("cpt: {workers: 1}\n")
+        self.target = self.serve(f"--nid {NID} --config weftd.yaml")
+        config.unlink()
+        os.mkfifo(config)
+        self.target.send_signal(signal.SIGHUP)
+        with config.open("w") as unfinished:
+            commands = [self.start(f"weftctl export show --engine {self.target.pid}")
+                        for _ in range(9)]
+            self.wait_until(lambda: any(command.poll() for command in commands), "one is refused")
+            self.assert_succeeded(self.weftctl("net show"))
+            unfinished.write("cpt: {workers: 1}\n")
+        failed = [each.stderr for each in map(self.finish, commands) if each.returncode]
+        self.assertEqual(len(failed), 1)
+        self.assertIn("too many earlier commands", failed[0])
+
     def test_a_ram_export_that_is_added_again_is_another_store(self) -> None:
         self.start_both()
         client = self.attach()
