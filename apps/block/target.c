@@ -154,6 +154,12 @@ bool block_target_poll(struct block_target *target)
 	return busy;
 }
 
+void block_target_refuse_requests(struct block_target *target)
+{
+	for (uint32_t i = 0; i < target->worker_count; i++)
+		weft_service_close(target->workers[i].weft_worker, BLOCK_SERVICE);
+}
+
 void block_target_drain(void *arg, uint32_t grace_ms)
 {
 	struct block_target *const target = arg;
@@ -161,8 +167,7 @@ void block_target_drain(void *arg, uint32_t grace_ms)
 	const uint64_t deadline_ms = clock_ms() + grace_ms;
 	uint32_t left;
 
-	for (struct block_worker *worker = target->workers; worker < end; worker++)
-		weft_service_close(worker->weft_worker, BLOCK_SERVICE);
+	block_target_refuse_requests(target);
 	for (uint32_t i = 0; i < EXPORT_SLOTS; i++) {
 		if (target->exports[i] != NULL)
 			atomic_store(&target->exports[i]->closing, true);

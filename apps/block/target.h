@@ -30,6 +30,9 @@ int block_target_serve(struct weft_worker *weft_worker, void *arg);
 /** Poll every worker once, after weft_engine_run() has returned. Returns whether any had work. */
 bool block_target_poll(struct block_target *target);
 
+/** Take no further request. Call it after weft_engine_run(). */
+void block_target_refuse_requests(struct block_target *target);
+
 /**
  * Give requests @p grace_ms to complete, wait for I/O that the kernel still has, and sync the
  * exports. Call it after weft_engine_run() and before weft_engine_destroy(). @p arg is the target.

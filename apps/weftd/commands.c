@@ -146,7 +146,8 @@ void commands_run(void *arg)
 	struct daemon *const daemon = arg;
 	struct command *command;
 
-	while ((command = next_command(daemon)) != NULL) {
+	while (!atomic_load(&daemon->reloader.is_stopping) &&
+	       (command = next_command(daemon)) != NULL) {
 		json_t *const request = json_loads(command->text, 0, NULL);
 		struct weft_error error;
 		char *answer = NULL;

@@ -86,6 +86,7 @@ static void drain_exports(void *arg, uint32_t grace_ms)
 	struct daemon *const daemon = arg;
 
 	commands_enable(daemon, false);
+	block_target_refuse_requests(daemon->target);
 	while (!reloader_stop(&daemon->reloader)) {
 		if (!block_target_poll(daemon->target))
 			usleep(RELOAD_POLL_US);
