@@ -5,7 +5,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+/* File descriptors kept for the engine, to grow its pool and to reconnect to a target. */
+#define SPARE_DESCRIPTORS      24U
+#define DESCRIPTORS_PER_EXPORT 3U /* for each further export, which may need its own connection */
 
 #define SILENT_MS 1000U /* a handshake this old is dropped if a new client needs its place */
 #define SWEEP_MS  1000  /* how often the clients on TCP are checked for a dead host */
@@ -120,6 +126,17 @@ static const char *find_exclusion(struct gateway *gateway, const struct connecti
 	}
 	pthread_mutex_unlock(&gateway->lock);
 	return why;
+}
+
+void clients_set_limit(struct gateway *gateway, uint32_t exports)
+{
+	const rlim_t taken = (rlim_t)gateway->own_descriptors + SPARE_DESCRIPTORS +
+	                     (rlim_t)(MAX(exports, 1) - 1) * DESCRIPTORS_PER_EXPORT;
+	struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+	(void)getrlimit(RLIMIT_NOFILE, &limit);
+	gateway->max_clients =
+		limit.rlim_cur > taken ? (uint32_t)MIN(limit.rlim_cur - taken, MAX_CLIENTS) : 1;
 }
 
 int clients_drop_excluded(void *arg)

@@ -73,7 +73,8 @@ struct gateway {
 	const struct options *started; /* has the settings that a reload cannot change */
 	struct nbd_worker *workers;
 	uint32_t worker_count;
-	uint32_t max_clients;
+	uint32_t own_descriptors; /* those that were open before the first client */
+	_Atomic uint32_t max_clients;
 	_Atomic uint32_t client_count;
 	_Atomic uint32_t borrowed; /* buffer bytes that connections hold beyond their guarantees */
 	_Atomic uint32_t drained;  /* the workers that have finished their drain */
@@ -124,6 +125,9 @@ void clients_drop_vanished(struct nbd_worker *worker, uint64_t now_ms);
 
 /** Disconnect the clients that the options no longer admit. @p arg is the worker. */
 worker_call_fn clients_drop_excluded;
+
+/** Limit the clients to the file descriptors that are left beside this many @p exports. */
+void clients_set_limit(struct gateway *gateway, uint32_t exports);
 
 /* ---- exports.c ---- */
 

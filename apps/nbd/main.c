@@ -6,24 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/param.h>
-#include <sys/resource.h>
-
-/* File descriptors kept for the engine, to grow its pool and to reconnect to a target. */
-#define SPARE_DESCRIPTORS      24U
-#define DESCRIPTORS_PER_EXPORT 3U /* for each further export, which may need its own connection */
-
-/* Descriptors are allocated lowest first, so @p latest_fd tells how many are in use. */
-static uint32_t room_for_clients(int latest_fd, uint32_t exports)
-{
-	const rlim_t taken = (rlim_t)latest_fd + 1 + SPARE_DESCRIPTORS +
-	                     (rlim_t)(MAX(exports, 1) - 1) * DESCRIPTORS_PER_EXPORT;
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-		return MAX_CLIENTS;
-	return limit.rlim_cur > taken ? (uint32_t)MIN(limit.rlim_cur - taken, MAX_CLIENTS) : 1;
-}
 
 static int gateway_open(struct gateway *gateway, struct weft_error *error)
 {
@@ -50,7 +32,9 @@ static int gateway_open(struct gateway *gateway, struct weft_error *error)
 	}
 	if (rc < 0)
 		return rc;
-	gateway->max_clients = room_for_clients(latest_fd, options->offer_count);
+	/* Descriptors are allocated lowest first, so the latest tells how many are in use. */
+	gateway->own_descriptors = (uint32_t)latest_fd + 1;
+	clients_set_limit(gateway, options->offer_count);
 	rc = exports_acquire(gateway, options, false, error);
 	return rc < 0 ? rc : reloader_start(&gateway->reloader, error);
 }

@@ -47,6 +47,7 @@ bool gateway_reload(void *arg, struct weft_error *error)
 	gateway->options = options;
 	exports_release(former);
 	pthread_mutex_unlock(&gateway->lock);
+	clients_set_limit(gateway, options->offer_count);
 	if (former != gateway->started)
 		options_free(former);
 	for (uint32_t i = 0; i < gateway->worker_count; i++) {

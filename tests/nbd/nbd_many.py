@@ -177,7 +177,8 @@ class Reloads(ManyCase):
         self.kill(moved)
         former = self.serve("--nid 8@shm --export c=c")
         self.wait_until(lambda: sum(self.per_worker("exports")) == 2, "the export has retired")
-        self.kill(former)
+        former.terminate()
+        self.assert_succeeded(self.finish(former))
         self.serve("--nid 9@shm --export c=c")
         self.assertEqual(self.open("c").read(0, 12), b"acknowledged")
 
