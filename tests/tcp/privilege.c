@@ -2,6 +2,7 @@
  * WEFT_EVENT_PRIVILEGED, and the names of privileged peers. The program has a network namespace of
  * its own, where it may use every port. Its engines are privileged unless a test says otherwise.
  */
+#include <endian.h>
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
@@ -10,14 +11,15 @@
 #include "loopback.h"
 #include "mock.h"
 
-#define BITS          7U
-#define LOW_PORT      988U
-#define HIGH_PORT     9988U
-#define OTHER_HOST    3U
-#define AT_SOURCE     (AT_DESTINATION + 8)
-#define AT_SOURCE_PID (AT_DESTINATION + 20)
-#define INITIATOR_PID (WEFT_PID_INITIATOR | 77U)
-#define EXIT_SKIPPED  77
+#define BITS            7U
+#define LOW_PORT        988U
+#define HIGH_PORT       9988U
+#define AT_HELLO_TARGET 16U
+#define OTHER_HOST      3U
+#define AT_SOURCE       (AT_DESTINATION + 8)
+#define AT_SOURCE_PID   (AT_DESTINATION + 20)
+#define INITIATOR_PID   (WEFT_PID_INITIATOR | 77U)
+#define EXIT_SKIPPED    77
 
 static const struct mock root = {.low_port = true};
 static const struct mock user = {0};
@@ -320,6 +322,23 @@ static void root_displaces_a_user_that_came_first(void **state)
 		      !stats_of(node->worker).connections);
 		poll_for(5);
 	}
+}
+
+static void root_displaces_a_user_that_has_dialled_an_alias(void **state)
+{
+	const struct mock squatting = {.incarnation = WEFT_START};
+	const uint64_t alias = htole64(process_at("127.0.0.2:9@tcp").nid.value);
+	struct node *node = quiet_node((struct weft_engine_opts){0});
+	struct bytes handshake = handshake_of(squatting, CONTROL);
+	struct wire *squatter = wire_connect(squatting);
+
+	(void)state;
+	memcpy(handshake.at + REQUEST_BYTES - sizeof(alias), &alias, sizeof(alias));
+	memcpy(handshake.at + REQUEST_BYTES + AT_HELLO_TARGET, &alias, sizeof(alias));
+	wire_write(squatter, handshake);
+	AWAIT(node->seen[WEFT_EVENT_PEER_UP]);
+	(void)mock_dial((struct mock){.incarnation = WEFT_START, .low_port = true}, CONTROL);
+	assert_int_equal(wire_await_end(squatter), HELLO_BYTES);
 }
 
 static void a_user_may_have_the_nid_afterwards_but_no_answer_for_root(void **state)
@@ -734,6 +753,7 @@ int main(int argc, char **argv)
 		TEST(the_last_low_port_is_found),
 		TEST(a_user_neither_displaces_root_nor_joins_its_link),
 		TEST(root_displaces_a_user_that_came_first),
+		TEST(root_displaces_a_user_that_has_dialled_an_alias),
 		TEST(a_user_may_have_the_nid_afterwards_but_no_answer_for_root),
 		TEST(a_user_that_listens_at_roots_nid_gets_no_answer_for_root),
 		TEST(an_initiators_name_outlasts_its_connection),
