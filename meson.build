@@ -85,9 +85,8 @@ libweft = shared_library(
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'engine/weft.map',
   link_depends: 'engine/weft.map',
   dependencies: libraries,
-  version: meson.project_version(),
-  # The interface never breaks, so this stays when the major version rises.
-  soversion: '0',
+  # Raise this when programs must be built again, whatever the release's number is.
+  soversion: '1',
   install: true,
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes)

@@ -1,6 +1,5 @@
 engine_sources += files(
   'nid.c',
-  'nid_0_1.c',
   'nid_parse.c',
   'ping_block.c',
   'topology.c',

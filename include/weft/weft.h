@@ -9,8 +9,7 @@
  * - Leave `reserved` fields zero: any other value gives -E2BIG. An unknown flag gives -EINVAL.
  * - Later releases may add errors, statuses, enum values and flags to what the library returns.
  *   Test flags by mask, and treat an unknown negative status as a failure.
- * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the ABI. No call writes more than the size that
- *   its caller was built with.
+ * - WEFT_MAX_RAILS and the *_TEXT sizes are part of the ABI. They change only with the soname.
  * - Unless a call says otherwise, only the thread that polls a worker may pass that worker to
  *   it. That includes the worker's event handler.
  * - An engine belongs to the process that created it. In the child of a fork() it has no

@@ -21,10 +21,10 @@ class Symbols(unittest.TestCase):
         listing = subprocess.check_output(["nm", "-D", "--defined-only", sys.argv[1]], text=True)
         self.assertCountEqual(re.findall(r" T (\w+)@@WEFT_", listing), FUNCTIONS)
         self.assertEqual([line for line in listing.splitlines()
-                          if not re.search(r" T \w+@+WEFT_| A WEFT_", line)], [])
+                          if not re.search(r" T \w+@@WEFT_| A WEFT_", line)], [])
 
     def test_debian_lists_each_version(self) -> None:
-        listed = (ROOT / "debian/libweft0.symbols").read_text()
+        listed = (ROOT / "debian/libweft1.symbols").read_text()
         self.assertEqual(re.findall(r"\(symver\)(\S+)", listed), re.findall(r"(\S+) \{", SCRIPT))
 
     def test_no_function_hides_a_type_from_cpp(self) -> None:

@@ -19,7 +19,7 @@ def free_hugepages() -> int:
 class Limits(Case):
     def become_nobody(self) -> None:
         """Run later commands as nobody, from copies, since that user may not read the build."""
-        for path in BUILD / "apps/weftd", BUILD / "apps/weft-perf", BUILD / "libweft.so.0":
+        for path in BUILD / "apps/weftd", BUILD / "apps/weft-perf", BUILD / "libweft.so.1":
             shutil.copy(path, self.folder)
         os.chown(self.folder, NOBODY, NOBODY)
         self.programs = self.folder

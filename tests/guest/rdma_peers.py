@@ -118,7 +118,7 @@ class BadInput(RdmaCase):
         """From a copy of the programs, since the tree may be closed to other users."""
         copy = self.folder / "copy"
         (copy / "apps").mkdir(parents=True)
-        for path in BUILD / "libweft.so.0", BUILD / "apps/weftd", BUILD / "apps/weft-perf":
+        for path in BUILD / "libweft.so.1", BUILD / "apps/weftd", BUILD / "apps/weft-perf":
             shutil.copy(path, copy / path.relative_to(BUILD))
         self.programs = copy / "apps"
         self.launcher = ["prlimit", f"--memlock={memlock_kib << 10}"]

@@ -59,7 +59,7 @@ class Installed(Case):
     def assert_example_works(self, linking: str, loads_libweft: bool) -> None:
         self.assertEqual(self.shell(f"cc -o example example.c {linking} && ./example"),
                          EXAMPLE_PRINTS)
-        self.assertEqual("[libweft.so.0]" in self.shell("readelf -d example"), loads_libweft)
+        self.assertEqual("[libweft.so.1]" in self.shell("readelf -d example"), loads_libweft)
 
 
 class Clone(Installed):
@@ -190,7 +190,7 @@ class Packages(Installed):
         version = self.shell("pkg-config --modversion weft").strip()
         self.assertEqual(self.shell("weftd --version"), f"weftd {version}\n")
         self.assertEqual([path.name.split("_")[:2] for path in user.packages],
-                         [[name, version] for name in ("libweft-dev", "libweft0", "weft")])
+                         [[name, version] for name in ("libweft-dev", "libweft1", "weft")])
 
     def test_packages_bring_what_pkg_config_requires(self) -> None:
         depends = self.shell("dpkg-query -W -f '${Depends}' libweft-dev")

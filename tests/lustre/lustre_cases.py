@@ -90,7 +90,7 @@ class LustreCase(Case):
         """Run copies of the programs as nobody, who may be unable to read the build tree."""
         self.programs = self.folder / "apps"
         self.programs.mkdir()
-        for name in "libweft.so.0", "apps/weftctl", "apps/weft-perf":
+        for name in "libweft.so.1", "apps/weftctl", "apps/weft-perf":
             shutil.copy(BUILD / name, self.folder / name)
         self.folder.chmod(0o777)
         self.launcher = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]

@@ -1,5 +1,4 @@
 /* Tests of the forms that an address on tcp can take, through the public API and over loopback. */
-#include <dlfcn.h>
 #include <stdio.h>
 
 #include "tests/api/support/buffers.h"
@@ -419,23 +418,6 @@ static void a_ping_block_with_large_entries_is_read_at_any_length(void **state)
 	assert_true(node.rails[0].flags == WEFT_RAIL_UP && !node.rails[2].flags);
 }
 
-static void a_program_of_release_0_1_gets_no_more_text_than_it_has_room_for(void **state)
-{
-	const char *(*const format_nid)(struct weft_nid, char *) =
-		dlvsym(RTLD_DEFAULT, "weft_nid_format", "WEFT_0.1");
-	const char *(*const format_process)(struct weft_process, char *) =
-		dlvsym(RTLD_DEFAULT, "weft_process_format", "WEFT_0.1");
-	const struct weft_process longest =
-		process_at("2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff@tcp1");
-	char text[WEFT_PROCESS_TEXT];
-
-	(void)state;
-	assert_string_equal(format_nid(nid("192.0.2.1:7001@tcp"), text), "192.0.2.1:7001@tcp");
-	assert_int_equal(strtoull(format_nid(longest.nid, text), NULL, 16), longest.nid.value);
-	assert_in_range(strlen(format_process(longest, text)), 1, 47);
-	assert_memory_equal(text, "12345-0x", 8);
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -453,7 +435,6 @@ int main(void)
 		RIG_TEST(ipv6_carries_messages_with_or_without_a_port),
 		RIG_TEST(both_families_are_rails_of_one_peer),
 		RIG_TEST(a_router_joins_the_two_families),
-		RIG_TEST(a_program_of_release_0_1_gets_no_more_text_than_it_has_room_for),
 		RIG_TEST(a_ping_block_with_large_entries_is_read_at_any_length),
 	};
 
