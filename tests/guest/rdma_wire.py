@@ -20,6 +20,7 @@ CONNREQ, CONNACK, NOOP, IMMEDIATE, PUT_REQ, PUT_ACK, PUT_DONE, GET_REQ, GET_DONE
 TRANSPORT_HEADER_BYTES = 12
 GET_DESCRIPTOR_OFFSET = 128
 UNCLAIMED_PAYLOAD = re.compile(r"Capture:(\d+) offset:120 \(length:\1\) msg_type:1 ib_type:d1")
+GOODBYE = "Capture:52 offset:48 (length:52) msg_type:0 ib_type:d0"
 
 
 def capture(pcap: str) -> None:
@@ -69,8 +70,11 @@ class Wire(unittest.TestCase):
 
         # tshark 4.0 calls two things malformed, in Lustre's own frames too: a PUT's payload that
         # is no Lustre RPC, and a GET_REQ's descriptor, which it reads four bytes early.
+        # It also does not know the body of the goodbye, a NOOP that only weft peers are sent.
+        self.assertEqual({bytes.fromhex(frame[4])[TRANSPORT_HEADER_BYTES + 48:][:4]
+                          for frame in frames if frame[1] == GOODBYE}, {struct.pack("<I", 1)})
         self.assertEqual([(kind, complaint) for kind, complaint, *_ in frames
-                          if complaint and int(kind, 16) != GET_REQ
+                          if complaint not in ("", GOODBYE) and int(kind, 16) != GET_REQ
                           and not UNCLAIMED_PAYLOAD.fullmatch(complaint)], [])
         offered = {struct.unpack_from("<IIIQ", bytes.fromhex(frame[4]),
                                       TRANSPORT_HEADER_BYTES + GET_DESCRIPTOR_OFFSET)
