@@ -25,18 +25,6 @@ static struct nbd_export *find(struct gateway *gateway, const struct offer *offe
 	return NULL;
 }
 
-bool export_has_predecessor(const struct nbd_export *export)
-{
-	list_for_each (node, &export->worker->gateway->exports) {
-		const struct nbd_export *const other = listed_export(node);
-
-		if (atomic_load(&other->offers) == 0 &&
-		    other->store_id == export->volume.export.store_id)
-			return true;
-	}
-	return false;
-}
-
 /* Make an export on the worker that has the fewest. Call this with the lock held. */
 static struct nbd_export *create(struct gateway *gateway, const struct offer *offer)
 {

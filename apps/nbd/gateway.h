@@ -145,12 +145,6 @@ void exports_release(struct options *options);
 void exports_tick(struct nbd_worker *worker, uint64_t now_ms);
 bool exports_need_ticks(const struct nbd_worker *worker);
 
-/**
- * Whether an export that a reload has removed still has clients or unflushed writes on the store
- * of @p export, which it reaches by another NID or name. Call this with the lock held.
- */
-bool export_has_predecessor(const struct nbd_export *export);
-
 /** Make the exports of a target that has gone down reopen. Thread: any worker. */
 void exports_note_target_down(struct gateway *gateway, struct weft_nid target);
 

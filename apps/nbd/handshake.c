@@ -132,6 +132,23 @@ static bool has_orphaned_writes(const struct nbd_export *export)
 	return false;
 }
 
+/*
+ * Whether an export that a reload has removed still has clients or unflushed writes on the store
+ * of @p export, which it reaches by another NID or name.
+ */
+static bool export_has_predecessor(const struct nbd_export *export)
+{
+	list_for_each (node, &export->worker->gateway->exports) {
+		const struct nbd_export *const other =
+			CONTAINER_OF(node, struct nbd_export, gateway_link);
+
+		if (atomic_load(&other->offers) == 0 &&
+		    other->store_id == export->volume.export.store_id)
+			return true;
+	}
+	return false;
+}
+
 static void on_size(struct io *io, uint32_t error)
 {
 	const struct nbd_export *const export = CONTAINER_OF(io, struct nbd_export, size_query);

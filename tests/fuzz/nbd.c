@@ -60,6 +60,7 @@ int __wrap_weft_put(struct weft_worker *worker, const struct weft_op *given, str
 static void open_target(void)
 {
 	target_open();
+	list_init(&gateway.exports);
 	nbd_worker = (struct nbd_worker){.gateway = &gateway};
 	loop_init(&nbd_worker.loop);
 	nbd_worker.loop.worker = node_worker(&world.nodes[CLIENT], 0);
