@@ -198,8 +198,8 @@ static void on_request(struct weft_worker *worker, struct weft_request *request,
 static void stop(int signal)
 {
 	(void)signal;
-	weft_engine_stop(
-		engine); /* NOLINT(bugprone-signal-handler,cert-sig30-c): weft.h allows it */
+	/* NOLINTNEXTLINE(bugprone-signal-handler): weft.h allows this call in a signal handler. */
+	weft_engine_stop(engine);
 }
 
 int main(int argc, char **argv)
