@@ -91,6 +91,8 @@ class Devices(RdmaCase):
         """It runs last of these, as it leaves the second device."""
         subprocess.run(Path(__file__).with_name("two-devices"), check=True)
         server = self.serve(f"--nid {FAR_NID} {PORT}")
+        # The first connection to a new emulated device can take longer than the timeout below.
+        self.measure(f"lat --iters 1 {FAR_NID} {PORT}")
         client = self.start_stream(server, "bw --op get --peer-timeout 3", FAR_NID)
         run("rdma link delete rxe1")
         self.await_line(server, "rxe1 was removed")
