@@ -26,17 +26,18 @@ class Bug(NamedTuple):
 BUGS = [
     Bug("a sink's credit is never returned", "link/credit/receive.c",
         "if (kind == COOKIE_SINK)\n\t\tcredit_return(link);", "if (kind == COOKIE_SINK)\n\t\t;"),
-    Bug("a cancel leaves memory in the peer's reach", "link/credit/xfer.c",
-        "if (in_reach(xfer) && !link->driver->caps.aborts)", "if (0)"),
+    Bug("a cancel leaves memory in the peer's reach", "link/credit/abort.c",
+        "if (!ops->detach || !ops->detach(link->qp, priv->window))\n\t\t\treturn;", ""),
     Bug("a bounce buffer is not freed", "link/credit/xfer.c",
         "pool_free(xfer->link->worker->buffers, priv->bounce);", ""),
     Bug("a READ is reported before it ends", "link/credit/bulk.c",
-        "if (!reads(xfer) || !credit_xfer_of(xfer)->moves_pending)", "if (1)"),
+        "if (!xfer_reads(xfer) || !credit_xfer_of(xfer)->moves_pending)", "if (1)"),
     Bug("a failed registration is ignored", "link/credit/bulk.c", "xfer_fail(xfer, -ENOBUFS);", ";"),
     Bug("what may have arrived is sent again", "send/op.c", "op->delivery != WEFT_NEVER_SENT ||",
         "op->delivery == WEFT_DELIVERED ||"),
     Bug("what has left counts as never sent", "send/op.c", "op->delivery = WEFT_MAYBE_DELIVERED;", ";"),
-    Bug("an answer is taken for a later operation", "send/op.c", "op->id != header->handle ||", ""),
+    Bug("an answer is taken for a later operation", "send/op.c",
+        "op->xfer.header.handle != header->handle ||", ""),
     Bug("an unlinked TCP sink is still filled", "link/socklnd/rx.c",
         "if (conn && conn->incoming == xfer)\n\t\tsock_conn_drop_incoming(conn);",
         "if (conn && conn->incoming == xfer)\n\t\tconn->incoming = NULL, sock_xfer_of(xfer)->conn = NULL;"),
@@ -46,8 +47,8 @@ BUGS = [
         "const int status = xfer->status;", "const int status = 0;"),
     Bug("an RPC ends before its keys are dead", "rpcrdma/offer.c",
         "closed &= offer->state == OFFER_CLOSED;", "closed &= offer->state != OFFER_OPEN;"),
-    Bug("a request whose data was lost succeeds", "rpc/transfer.c", "request->lost |= status != 0;",
-        "status = 0;"),
+    Bug("a request whose data was lost succeeds", "rpc/transfer.c",
+        "end_step(transfer, event->status);", "end_step(transfer, 0);"),
 ]
 
 
