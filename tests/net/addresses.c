@@ -43,17 +43,6 @@ static struct weft_route route(const char *network, struct weft_process gateway)
 	return parsed;
 }
 
-static struct weft_node ping(struct node *from, struct weft_process target)
-{
-	uint8_t *block = plain(WEFT_PING_BYTES);
-	struct weft_node node = {.size = sizeof(node)};
-	const struct work *work = ASSERT_ENDS(
-		get(from->worker, op_to(target, WEFT_PING_BITS, block, WEFT_PING_BYTES)), 0);
-
-	assert_int_equal(weft_ping_read(block, work->last.length, &node), 0);
-	return node;
-}
-
 /* PUT data to @p to at its address @p by, and GET it back. Returns the sender that @p to saw. */
 static struct weft_process move(struct node *from, struct node *to, struct weft_process by)
 {
@@ -126,7 +115,7 @@ static void the_port_option_and_a_port_in_the_nid_reach_each_other(void **state)
 	node_stop(server, 0);
 	server = NODE(NIDS(full_name.nid));
 	converse(NODE(.port = port), server, plain_name);
-	assert_int_equal(ping(NODE(.port = port), plain_name).rails[0].nid.value,
+	assert_int_equal(ping_node(NODE(.port = port), plain_name).rails[0].nid.value,
 	                 plain_name.nid.value);
 }
 
@@ -178,7 +167,7 @@ static void route_between(const char *const nodes[2], const char *const gateways
 	converse(near, far, address_of(far, 0));
 	converse(far, near, address_of(near, 0));
 	converse(NODE(ROUTES(route("tcp1", address_of(router, 0)))), far, address_of(far, 0));
-	assert_int_equal(ping(near, far->self).rails[0].nid.value, far->self.nid.value);
+	assert_int_equal(ping_node(near, far->self).rails[0].nid.value, far->self.nid.value);
 	assert_true(stats_of(router->worker).forwarded > 0);
 }
 
@@ -215,7 +204,7 @@ static void a_wildcard_answers_under_the_name_that_was_dialled(void **state)
 	const int port = weft_nid_port(server->self.nid);
 	const struct weft_process name = at_port("127.0.0.1", port, "tcp");
 	const struct weft_process second_name = at_port("127.0.0.2", port, "tcp");
-	const struct weft_node listed = ping(INITIATOR(), second_name);
+	const struct weft_node listed = ping_node(INITIATOR(), second_name);
 
 	(void)state;
 	assert_int_equal(listed.rail_count, 1);

@@ -39,17 +39,6 @@ static struct weft_route route(const char *network, struct weft_process gateway)
 #define NODE(...)   node_start(0, &(struct weft_engine_opts){.port = PORT, __VA_ARGS__})
 #define INITIATOR() NODE(.workers = 1)
 
-static struct weft_node ping(struct node *from, struct weft_process target)
-{
-	uint8_t *block = plain(WEFT_PING_BYTES);
-	struct weft_node node = {.size = sizeof(node)};
-	const struct work *work = ASSERT_ENDS(
-		get(from->worker, op_to(target, WEFT_PING_BITS, block, WEFT_PING_BYTES)), 0);
-
-	assert_int_equal(weft_ping_read(block, work->last.length, &node), 0);
-	return node;
-}
-
 /* PUT data to the NID @p by and GET it back. Returns the initiator's ID as the target saw it. */
 static struct weft_process move(struct weft_worker *from, struct node *to, struct weft_process by)
 {
@@ -81,8 +70,8 @@ static void the_engine_answers_pings_on_every_nid(void **state)
 
 	(void)state;
 	for (uint32_t i = 0; i < 4; i++) {
-		const struct weft_node node =
-			i < 3 ? ping(INITIATOR(), rails[i]) : ping(server, process_at("0@lo"));
+		const struct weft_node node = i < 3 ? ping_node(INITIATOR(), rails[i])
+		                                    : ping_node(server, process_at("0@lo"));
 
 		assert_int_equal(node.flags, WEFT_NODE_MULTI_RAIL | WEFT_NODE_ROUTER);
 		assert_int_equal(node.pid, WEFT_PID_LISTENER);
@@ -311,7 +300,7 @@ static void initiators_on_tcp_and_shared_memory_reach_a_far_node_and_back(void *
 		assert_int_equal(caller.nid.value >> 32, gateways[i].nid.value >> 32);
 		assert_int_equal(move(server->worker, client, caller).nid.value,
 		                 server->self.nid.value);
-		assert_int_equal(ping(client, server->self).rails[0].nid.value,
+		assert_int_equal(ping_node(client, server->self).rails[0].nid.value,
 		                 server->self.nid.value);
 	}
 	assert_int_equal(

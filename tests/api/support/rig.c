@@ -429,6 +429,17 @@ void round_trip(struct weft_worker *from, struct node *to)
 	ASSERT_ENDS(entry, 0);
 }
 
+struct weft_node ping_node(struct node *from, struct weft_process target)
+{
+	uint8_t *block = plain(WEFT_PING_BYTES);
+	struct weft_node node = {.size = sizeof(node)};
+	const struct work *work = ASSERT_ENDS(
+		get(from->worker, op_to(target, WEFT_PING_BITS, block, WEFT_PING_BYTES)), 0);
+
+	assert_int_equal(weft_ping_read(block, work->last.length, &node), 0);
+	return node;
+}
+
 int accept_any(struct weft_worker *worker, struct weft_rpcrdma_conn *conn, void **arg)
 {
 	(void)worker;

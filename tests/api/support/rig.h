@@ -93,6 +93,8 @@ struct weft_stats stats_of(const struct weft_worker *worker);
 
 /* Send one empty PUT to the last portal and wait for its ACK, which also opens the connection. */
 void round_trip(struct weft_worker *from, struct node *to);
+/* Ping @p target, which must answer, and return what it says of itself. */
+struct weft_node ping_node(struct node *from, struct weft_process target);
 
 /*
  * Start a tracked operation or post a tracked entry; `size` and `cookie` are filled in. The try_
