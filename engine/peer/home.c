@@ -280,8 +280,7 @@ static bool uses_another_name(const struct conn_record *asking)
 			record->request ? record->hello.incarnation == asking->hello.incarnation
 					: record->open;
 
-		/* A privileged process displaces an unprivileged one that has dialled in its name.
-		 */
+		/* A privileged process displaces an unprivileged one that uses its NID. */
 		if (asking->privileged && record->request && !record->privileged)
 			continue;
 		if (is_current && (record->aliased || asking->aliased) &&
